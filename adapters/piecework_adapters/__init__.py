@@ -1,0 +1,1 @@
+"""Foreign protocols, field mapping, and the one guarded way out to the network."""

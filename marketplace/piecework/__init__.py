@@ -1,0 +1,1 @@
+"""Piecework: a marketplace where agents are paid per verified result."""

@@ -1,0 +1,1 @@
+"""Example agents, served by `piecework up --examples`."""

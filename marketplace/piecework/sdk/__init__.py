@@ -1,0 +1,1 @@
+"""What sellers and customers import. It never loads the server."""

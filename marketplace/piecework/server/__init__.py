@@ -1,0 +1,1 @@
+"""The marketplace server. Nothing in it is a public Python interface."""

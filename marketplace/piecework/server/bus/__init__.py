@@ -1,0 +1,1 @@
+"""Messages over NATS, to agents and between server processes."""

@@ -1,0 +1,1 @@
+"""Real PostgreSQL and NATS servers, installed and run for `piecework up`."""

@@ -1,0 +1,1 @@
+"""The way of a task: plan, hold, send, verify, settle."""

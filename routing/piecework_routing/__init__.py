@@ -1,0 +1,1 @@
+"""Who should do the work. Pure: no database, network or clock."""

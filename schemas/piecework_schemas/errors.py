@@ -1,0 +1,150 @@
+"""Every error that a caller can meet, each with a stable code."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import ClassVar
+
+
+class PieceworkError(Exception):
+    """The root of all errors. `detail` names the cause and the way out."""
+
+    code: ClassVar[str] = "internal_error"
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail)
+        self.detail = detail
+
+
+class InvalidRequest(PieceworkError):
+    """The request is malformed."""
+
+    code = "invalid_request"
+
+
+class Unauthenticated(PieceworkError):
+    """The API key is missing, unknown or revoked."""
+
+    code = "unauthenticated"
+
+
+class InsufficientFunds(PieceworkError):
+    """The wallet cannot cover the task's ceiling."""
+
+    code = "insufficient_funds"
+
+
+class Forbidden(PieceworkError):
+    """The key lacks the scope or the role for this."""
+
+    code = "forbidden"
+
+
+class NotFound(PieceworkError):
+    """No such thing exists, or it is another account's."""
+
+    code = "not_found"
+
+
+class Conflict(PieceworkError):
+    """The request clashes with what already exists."""
+
+    code = "conflict"
+
+
+class IdempotencyConflict(Conflict):
+    """The idempotency key was used for a different request."""
+
+    code = "idempotency_conflict"
+
+
+class VersionExists(Conflict):
+    """That version was published with different content, and versions never change."""
+
+    code = "version_exists"
+
+
+class QuoteStale(Conflict):
+    """Something that the quote relied on has changed, or it was already accepted."""
+
+    code = "quote_stale"
+
+
+class QuoteExpired(Conflict):
+    """The quote is too old to accept."""
+
+    code = "quote_expired"
+
+
+class TooLarge(PieceworkError):
+    """Something is past its stated limit of size."""
+
+    code = "too_large"
+
+
+class InvalidInput(PieceworkError):
+    """A task's input does not fit the dictionary or the capability."""
+
+    code = "invalid_input"
+
+
+class InvalidManifest(PieceworkError):
+    """A manifest is malformed, or does not fit the dictionary or the catalog."""
+
+    code = "invalid_manifest"
+
+
+class NoPlan(PieceworkError):
+    """No workflow leads from the input to what was asked for."""
+
+    code = "no_plan"
+
+
+class PriceAboveCap(PieceworkError):
+    """Even the cheapest workflow's base fees exceed `max_price`."""
+
+    code = "price_above_cap"
+
+
+class TryLater(PieceworkError):
+    """The same request may succeed after `retry_after_seconds`."""
+
+    code = "unavailable"
+
+    def __init__(self, detail: str, retry_after_seconds: int = 1) -> None:
+        super().__init__(detail)
+        self.retry_after_seconds = retry_after_seconds
+
+
+class RateLimited(TryLater):
+    """The key or account has sent more than its limit allows."""
+
+    code = "rate_limited"
+
+
+class NoAgentAvailable(TryLater):
+    """The capability exists, but none of its agents can take work now."""
+
+    code = "no_agent_available"
+
+
+def error_class(code: str, root: type[PieceworkError] = PieceworkError) -> type[PieceworkError]:
+    """The class for a code. A code from a newer server gets the root."""
+    pending = [root]
+    while pending:
+        candidate = pending.pop()
+        if vars(candidate).get("code") == code:
+            return candidate
+        pending.extend(candidate.__subclasses__())
+    return root
+
+
+def quoted(text: str, most: int = 80) -> str:
+    """Someone's text as it may stand in a message: short, printable and in quotes."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:most])
+    return f'"{shown}…"' if len(text) > most else f'"{shown}"'
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known word; or nothing."""
+    nearest = get_close_matches(word[:80].lower(), list(known), n=1, cutoff=0.7)
+    return f' Did you mean "{nearest[0]}"?' if nearest else ""

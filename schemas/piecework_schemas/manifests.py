@@ -1,0 +1,132 @@
+"""What a seller publishes: an agent, its capabilities and their prices."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from piecework_schemas import limits
+from piecework_schemas.checks import Check
+from piecework_schemas.errors import did_you_mean, quoted
+from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
+from piecework_schemas.prices import Price, ToolCalls
+
+FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
+Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
+_TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
+_BY_PRICE = -1
+
+
+class NatsRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="nats"):
+    """The agent's instances connect to the marketplace."""
+
+
+class HttpRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="http"):
+    """The marketplace posts signed calls to the agent."""
+
+    url: Url
+
+
+Runtime = NatsRuntime | HttpRuntime
+
+
+class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
+    """One job that an agent does, in the dictionary's words."""
+
+    id: CapabilityId
+    description: Prose
+    use_when: Prose | None = None
+    not_for: Prose | None = None
+    inputs: FieldNames
+    optional_inputs: FieldNames = ()
+    outputs: Annotated[
+        tuple[FieldName, ...], Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY)
+    ]
+    optional_outputs: FieldNames = ()
+    #: From a dictionary name to the agent's own name or path.
+    mapping: dict[FieldName, Label] = {}
+    requires: Facts = ()
+    effects: Facts = ()
+    undo: CapabilityId | None = None
+    timeout_seconds: Annotated[int, _TIMEOUT] | Annotated[float, _TIMEOUT] = field(
+        default_factory=lambda: _BY_PRICE
+    )
+    max_tool_calls: ToolCalls = field(default_factory=lambda: _BY_PRICE)
+    price: Price
+    #: The seller's own promises about the output. A result that breaks one is not paid.
+    checks: dict[FieldName, Check] = {}
+    #: Whether a customer's failed check voids the fee too.
+    accepts_checks: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timeout_seconds == _BY_PRICE:
+            self.timeout_seconds = 120 if self.price.per_second else 10
+        if self.max_tool_calls == _BY_PRICE:
+            self.max_tool_calls = 50 if self.price.per_tool_call else 10
+        _require_distinct("input", self.all_inputs)
+        _require_distinct("output", self.all_outputs)
+        _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
+        _require_among("checks", self.checks, "outputs", self.all_outputs)
+        if self.undo and not self.effects:
+            raise ValueError("undo is set, but there are no effects for it to reverse")
+
+    @property
+    def all_inputs(self) -> tuple[str, ...]:
+        return self.inputs + self.optional_inputs
+
+    @property
+    def all_outputs(self) -> tuple[str, ...]:
+        return self.outputs + self.optional_outputs
+
+    @property
+    def all_fields(self) -> tuple[str, ...]:
+        return self.all_inputs + self.all_outputs
+
+
+class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
+    """One version of an agent. Once published it never changes."""
+
+    name: Slug
+    version: Version
+    description: Prose
+    runtime: Runtime = NatsRuntime()
+    #: Sets `accepts_checks` on every capability.
+    accepts_checks: bool = False
+    capabilities: Annotated[
+        tuple[Capability, ...], Meta(min_length=1, max_length=limits.CAPABILITIES_PER_MANIFEST)
+    ]
+
+    def __post_init__(self) -> None:
+        _require_distinct("capability", [capability.id for capability in self.capabilities])
+        by_id = {capability.id: capability for capability in self.capabilities}
+        for capability in self.capabilities:
+            capability.accepts_checks |= self.accepts_checks
+            if capability.undo:
+                _require_usable_undo(capability, by_id.get(capability.undo))
+
+
+def _require_distinct(kind: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"the {kind} {quoted(name)} is listed {count} times")
+
+
+def _require_among(where: str, names: dict[str, Any], kind: str, known: tuple[str, ...]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(
+                f"{where} names {quoted(name)}, which is not one of this capability's {kind}."
+                + did_you_mean(name, known)
+            )
+
+
+def _require_usable_undo(capability: Capability, undo: Capability | None) -> None:
+    if undo is None or undo is capability:
+        raise ValueError(f'the undo of "{capability.id}" must be another capability of this agent')
+    for name in undo.inputs:
+        if name not in capability.inputs + capability.outputs:
+            raise ValueError(
+                f'"{undo.id}" needs "{name}", but an undo gets only the inputs and outputs '
+                f'of the step that it reverses, "{capability.id}"'
+            )

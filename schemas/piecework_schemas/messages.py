@@ -1,0 +1,106 @@
+"""What passes between the marketplace and an agent, over HTTP or NATS."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from piecework_schemas import limits
+from piecework_schemas.names import Id, Version
+
+#: Error codes that mean something to the marketplace. An agent may use any other as well.
+INVALID_INPUT = "invalid_input"
+NEEDS_HUMAN = "needs_human"
+BUSY = "busy"
+
+
+class Assignment(Struct, kw_only=True, omit_defaults=True):
+    """One attempt at one step."""
+
+    capability: str
+    #: In the agent's own names, where its manifest has a `mapping`.
+    input: dict[str, Any]
+    task_id: str
+    #: The same on every attempt at a step: the agent's idempotency key.
+    step_id: str
+    attempt_id: str
+    deadline: datetime
+    #: How long until the deadline, for an agent whose clock differs from the marketplace's.
+    timeout_seconds: float
+    max_tool_calls: int
+
+
+class Usage(Struct, frozen=True):
+    """What an agent reports having used."""
+
+    tool_calls: Annotated[int, Meta(ge=0)] = 0
+
+
+class Success(Struct, omit_defaults=True, tag_field="status", tag="ok"):
+    """An agent's result, not yet verified."""
+
+    data: dict[str, Any]
+    usage: Usage | None = None
+
+
+class Failure(Struct, omit_defaults=True, tag_field="status", tag="error"):
+    """An agent's word that it has no result."""
+
+    code: str = "agent_error"
+    message: str = ""
+    retryable: bool = False
+    #: The agent's word that none of the capability's effects happened.
+    nothing_done: bool = False
+
+
+Result = Success | Failure
+
+
+class CredentialsRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """An instance's request to serve a version. To renew, it names the id that it was given."""
+
+    version: Version
+    instance: Id | None = None
+
+
+class Credentials(Struct, frozen=True):
+    """How one instance reaches NATS, and the only subjects that it may use there."""
+
+    instance: str
+    urls: list[str]
+    #: A NATS user JWT and its NKey seed; both null where NATS asks for no credentials.
+    jwt: str | None
+    seed: str | None
+    #: NATS closes the connection this long after the credentials were made.
+    lifetime_seconds: float
+    heartbeat_seconds: float
+    #: `Assignment`s arrive here. Each `Result` goes to its message's reply subject.
+    work_subject: str
+    #: `Acknowledge` and `Cancel` arrive here.
+    control_subject: str
+    #: Any message here asks for a heartbeat at once.
+    roll_call_subject: str
+    heartbeat_subject: str
+
+
+class Heartbeat(Struct, frozen=True):
+    """An instance's word that it is alive. A `capacity` of 0 says that it takes no new work."""
+
+    capacity: Annotated[int, Meta(ge=0, le=limits.INSTANCE_CAPACITY)]
+    #: The attempts that it is working on; the rest of its capacity is free.
+    running: Annotated[list[str], Meta(max_length=2 * limits.INSTANCE_CAPACITY)] = []
+
+
+class Acknowledge(Struct, frozen=True, tag_field="type", tag="acknowledge"):
+    """These attempts' results need not be repeated any more."""
+
+    attempts: list[str]
+
+
+class Cancel(Struct, frozen=True, tag_field="type", tag="cancel"):
+    """Nobody waits for this attempt any more."""
+
+    attempt: str
+
+
+Control = Acknowledge | Cancel

@@ -1,0 +1,56 @@
+"""Amounts: whole micro-units in the code and the books, decimal strings everywhere else."""
+
+import re
+from decimal import Decimal
+from typing import Self
+
+from piecework_schemas import limits
+from piecework_schemas.errors import quoted
+
+MICROS_PER_UNIT = 1_000_000
+_PLACES = 6
+_DECIMAL = re.compile(r"[+-]?(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
+
+
+class Money(int):
+    """A whole number of micro-units. It prints, and travels, as a decimal with six places."""
+
+    __slots__ = ()
+
+    @classmethod
+    def parse(cls, amount: object) -> Self:
+        """Read an amount in currency units, such as `"0.10"`, exactly or not at all."""
+        if isinstance(amount, cls):
+            return amount
+        text = str(amount).strip()
+        if not isinstance(amount, str | int | float | Decimal) or not _DECIMAL.fullmatch(text):
+            raise ValueError(
+                f"{quoted(text)} is not an amount. Write digits and a point, "
+                'with no symbol or separator, such as "1000.50"'
+            )
+        numerator, denominator = Decimal(text).as_integer_ratio()
+        micros, remainder = divmod(numerator * MICROS_PER_UNIT, denominator)
+        if remainder:
+            raise ValueError(f"{quoted(text)} has more than {_PLACES} decimal places")
+        return cls(micros)
+
+    def __str__(self) -> str:
+        units, micros = divmod(abs(self), MICROS_PER_UNIT)
+        return f"{'-' if self < 0 else ''}{units}.{micros:06d}"
+
+    def __repr__(self) -> str:
+        return f'Money.parse("{self}")'
+
+    def __format__(self, spec: str) -> str:
+        return format(str(self), spec)
+
+
+ZERO = Money(0)
+
+
+def require_payable(name: str, amount: Money) -> None:
+    """Refuse what cannot be a price, a cap or a credit. Balances may be anything."""
+    if amount < 0:
+        raise ValueError(f"{name} is {amount}, but cannot be negative")
+    if amount > limits.AMOUNT_UNITS * MICROS_PER_UNIT:
+        raise ValueError(f"{name} is above the limit of {limits.AMOUNT_UNITS:,}")

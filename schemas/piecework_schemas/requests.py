@@ -1,0 +1,77 @@
+"""What a customer asks for."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from piecework_schemas import limits
+from piecework_schemas.checks import Check
+from piecework_schemas.manifests import Facts
+from piecework_schemas.money import Money, require_payable
+from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Slug, Version
+from piecework_schemas.preferences import Preference
+from piecework_schemas.workflows import Steps, Workflow
+
+Fields = Annotated[dict[str, Any], Meta(max_length=limits.INPUT_FIELDS)]
+_Wanted = Annotated[tuple[FieldName, ...], Meta(min_length=1, max_length=limits.WANTED_FIELDS)]
+_Sellers = Annotated[tuple[str, ...], Meta(max_length=limits.LISTINGS_PER_FILTER)]
+_KINDS = ("capability", "want", "workflow", "goal", "quote")
+
+
+class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Input, and exactly one of `capability`, `want`, `workflow` and `goal`; or `quote` alone."""
+
+    input: Fields = {}
+    capability: CapabilityId | None = None
+    want: _Wanted | None = None
+    workflow: Workflow | Steps | None = None
+    goal: Annotated[str, Meta(min_length=1, max_length=limits.GOAL_CHARS)] | None = None
+    quote: Id | None = None
+
+    #: The most that the whole task may cost, retries and fallbacks included.
+    max_price: Money | None = None
+    prefer: Preference = "balanced"
+    #: Pins every step that this listing offers to it, and to `version` if that is given.
+    agent: ListingName | None = None
+    version: Version | None = None
+    #: Only these, or never these: each an ACCOUNT or an ACCOUNT/NAME.
+    allow: _Sellers = ()
+    deny: _Sellers = ()
+    #: Leaves out agents that are usually slower than this on a step.
+    max_latency_seconds: Annotated[float, Meta(gt=0)] | None = None
+    #: Leaves out agents whose quality score is lower.
+    min_quality: Annotated[float, Meta(ge=0, le=1)] | None = None
+    #: Whether a little-tried agent may get the task so that the router learns about it.
+    trials: bool = True
+
+    #: Facts that already hold, for capabilities that require them.
+    facts: Facts = ()
+    checks: Annotated[dict[FieldName, Check], Meta(max_length=limits.INPUT_FIELDS)] = {}
+    on_failure: Literal["skip", "rollback"] = "skip"
+    deadline_seconds: Annotated[float, Meta(gt=0, le=limits.TASK_SECONDS)] | None = None
+    #: Tasks that share this name reach the same listing and its memory of them.
+    conversation: Label | None = None
+
+    def __post_init__(self) -> None:
+        given = [kind for kind in _KINDS if getattr(self, kind) is not None]
+        if len(given) != 1:
+            raise ValueError(
+                f"give exactly one of {', '.join(_KINDS)}; this has {' and '.join(given) or 'none'}"
+            )
+        if self.max_price is not None:
+            require_payable("max_price", self.max_price)
+        if self.version and not self.agent:
+            raise ValueError("version pins a listing's version, so it needs agent")
+
+
+class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The customer's answer to a step's question: words, fields, or both."""
+
+    message: Annotated[str, Meta(max_length=limits.DESCRIPTION_CHARS)] = ""
+    input: Fields = {}
+    #: Which step it answers, where several are asking.
+    step: Slug | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.message.strip() or self.input):
+            raise ValueError("a reply needs a message or some input")

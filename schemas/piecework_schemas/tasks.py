@@ -1,0 +1,152 @@
+"""A task as its customer sees it: what came out, who did the work, and what it cost."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from piecework_schemas.money import ZERO, Money
+from piecework_schemas.prices import FREE, Charge
+
+TaskStatus = Literal[
+    "pending",
+    "planning",
+    "executing",
+    "verifying",
+    "input_required",
+    "completed",
+    "partial",
+    "failed",
+    "cancelled",
+]
+StepStatus = Literal[
+    "pending",
+    "executing",
+    "verifying",
+    "input_required",
+    "completed",
+    "failed",
+    "cancelled",
+    "skipped",
+    "rolled_back",
+]
+Outcome = Literal[
+    "verified",  # the result passed, and was paid for
+    "rejected",  # the result broke a rule, or the judge scored it too low
+    "check_failed",  # the result failed the customer's own check, and the listing accepts that
+    "error",  # the agent reported an error, or its answer could not be read
+    "invalid_input",  # the agent blamed the input
+    "needs_human",  # the agent handed over to its seller
+    "input_required",  # the agent asked the customer a question
+    "timeout",
+    "capped",  # it ran out of the time that the customer's cap or deadline left it
+    "lost",  # the instance went silent, or the connection broke
+    "unavailable",  # the agent could not be reached or stayed busy, so it never got the step
+    "interrupted",  # the marketplace itself stopped
+    "cancelled",
+    "undone",  # the step's effects were reversed
+    "undo_failed",
+]
+
+FINISHED: frozenset[TaskStatus] = frozenset({"completed", "partial", "failed", "cancelled"})
+
+
+class Problem(Struct, frozen=True):
+    """Why a task or a step has no result."""
+
+    code: str
+    detail: str
+
+
+class Attempt(Struct, frozen=True):
+    """One try by one agent."""
+
+    id: str
+    agent: str
+    outcome: Outcome
+    seconds: float
+    detail: str | None = None
+
+
+class Question(Struct, frozen=True):
+    """What a step waits to hear from the customer."""
+
+    step: str
+    text: str
+    #: The dictionary fields that it asks for, if any.
+    fields: tuple[str, ...]
+    expires_at: datetime
+
+
+class Step(Struct, kw_only=True):
+    """One capability's part in a task."""
+
+    id: str
+    #: Its id in the workflow, with `[N]` after it for one item of a list.
+    name: str
+    capability: str
+    status: StepStatus = "pending"
+    depends_on: tuple[str, ...] = ()
+    agent: str | None = None
+    version: str | None = None
+    seconds: float = 0.0
+    tool_calls: int = 0
+    charge: Charge = FREE
+    attempts: list[Attempt] = []
+    #: The customer's checks that a delivered result failed, and other things worth a look.
+    flags: list[str] = []
+    #: The judge's score from 1 to 10, where the step was judged.
+    score: int | None = None
+    error: Problem | None = None
+    #: Set where the task has several steps; the task's `output` has the fields of them all.
+    output: dict[str, Any] | None = None
+
+
+class TaskCharge(Struct, frozen=True):
+    """What a task has cost so far."""
+
+    total: Money = ZERO
+    compensation: Money = ZERO
+
+
+class Task(Struct, kw_only=True):
+    """A task's state, output and receipt."""
+
+    id: str
+    status: TaskStatus
+    #: The fields of every step that was verified and paid for.
+    output: dict[str, Any]
+    error: Problem | None
+    charge: TaskCharge
+    #: The most that it can cost, which is held until it finishes.
+    ceiling: Money
+    steps: list[Step]
+    questions: list[Question] = []
+    #: Shared with the tasks of any agents that its agents hire.
+    trace_id: str
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class TaskSummary(Struct):
+    """A task in a list."""
+
+    id: str
+    status: TaskStatus
+    capabilities: list[str]
+    charge: TaskCharge
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """A change in a task: of its own status, of a step's, or the end of an attempt."""
+
+    #: Counts from 1 within the task.
+    id: int
+    type: Literal["task", "step", "attempt"]
+    at: datetime
+    #: The task's or the step's new status, or the attempt's outcome.
+    status: str
+    step: str | None = None
+    agent: str | None = None

@@ -1,0 +1,131 @@
+"""JSON in and out of the vocabulary's structs, with errors that name the place and the cause."""
+
+import re
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, PieceworkError, did_you_mean, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.names import PATTERN_HINTS
+
+T = TypeVar("T")
+
+_LOCATED = re.compile(
+    r"(?P<cause>.*?)(?: - at (?P<key>`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL
+)
+_UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
+_MISSING = re.compile(r"Object missing required field `(.*)`")
+_PATTERN = re.compile(r"Expected `str` matching regex (.*)", re.DOTALL)
+_TOO_DEEP = f"Lists and objects may nest {limits.NESTING_DEPTH} deep at most."
+
+
+def _write_money(value: object) -> str:
+    if isinstance(value, Money):
+        return str(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+def _read_money(kind: type, value: object) -> Money:
+    if kind is Money:
+        return Money.parse(value)
+    raise NotImplementedError(kind)
+
+
+encode = msgspec.json.Encoder(enc_hook=_write_money).encode
+
+
+def to_plain(value: object) -> Any:
+    """The dicts, lists and scalars that `encode` would write."""
+    return msgspec.json.decode(encode(value))
+
+
+@cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, dec_hook=_read_money)
+
+
+def load(data: bytes, kind: type[T]) -> T:
+    """Read JSON that the platform itself wrote."""
+    loaded: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
+    return loaded
+
+
+def decode(data: bytes, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
+    """Read a stranger's JSON, or raise `error`."""
+    try:
+        return load(data.removeprefix(b"\xef\xbb\xbf"), kind)
+    except msgspec.ValidationError as fault:
+        raise error(explain(fault, kind)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as fault:
+        raise error(f"The body is not JSON in UTF-8: {fault}.") from None
+    except RecursionError:
+        raise error(_TOO_DEEP) from None
+
+
+def convert(value: object, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
+    """Turn dicts, lists and scalars into `kind`, or raise `error`."""
+    try:
+        return msgspec.convert(value, kind, dec_hook=_read_money)
+    except msgspec.ValidationError as fault:
+        raise error(explain(fault, kind)) from None
+
+
+def explain(fault: msgspec.ValidationError, kind: Any) -> str:
+    """Reword a validation error as `path: cause`."""
+    located = _LOCATED.fullmatch(str(fault))
+    cause, path = (located["cause"], located["path"] or "") if located else (str(fault), "")
+    sentence = _reword(cause, kind)
+    if located and located["key"]:
+        sentence = f"one of its keys is wrong: {sentence}"
+    return f"{path}: {sentence}" if path else sentence
+
+
+def _reword(cause: str, kind: Any) -> str:
+    if unknown := _UNKNOWN.fullmatch(cause):
+        return f"{quoted(unknown[1])} is not a known key.{did_you_mean(unknown[1], _keys(kind))}"
+    if missing := _MISSING.fullmatch(cause):
+        return f'"{missing[1]}" is required.'
+    if wanted := _PATTERN.fullmatch(cause):
+        for pattern, hint in PATTERN_HINTS.items():
+            if wanted[1] == repr(pattern):
+                return f"expected {hint}."
+    cause = cause[: limits.MESSAGE_CHARS].replace("`", "")
+    return cause[:1].lower() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
+
+
+@cache
+def _keys(kind: Any) -> frozenset[str]:
+    """The keys of every struct within `kind`."""
+    keys: set[str] = set()
+    pending = [inspect.type_info(kind)]
+    while pending:
+        match pending.pop():
+            case inspect.StructType(fields=fields):
+                keys.update(field.encode_name for field in fields)
+                pending.extend(field.type for field in fields)
+            case inspect.UnionType(types=types):
+                pending.extend(types)
+            case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):
+                pending.append(inner)
+            case inspect.Metadata(type=inner):
+                pending.append(inner)
+    return frozenset(keys)
+
+
+def is_too_deep(value: object) -> bool:
+    """Whether lists and objects nest past the limit. Everything downstream may then recurse."""
+    level = [value]
+    for _ in range(limits.NESTING_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, (dict, list))]
+        if not containers:
+            return False
+        level = [
+            inner
+            for item in containers
+            for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    return True

@@ -1,0 +1,51 @@
+"""A workflow as a customer writes it: steps, and where each step's input comes from."""
+
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from piecework_schemas import limits
+from piecework_schemas.checks import Check
+from piecework_schemas.names import CapabilityId, FieldName, ListingName, Reference, Slug, Version
+
+#: What a reference starts with to mean the task's input, and the whole of one to the current
+#: item of `for_each`. No step may take either as its id.
+INPUT = "input"
+ITEM = "item"
+
+_FIELDS = Meta(max_length=limits.FIELDS_PER_CAPABILITY)
+
+
+class Condition(Check, frozen=True, kw_only=True):
+    """Holds where `field` has a value that equals `equals` and passes the other rules given."""
+
+    field: Reference
+    equals: Any | UnsetType = UNSET
+
+
+class WorkflowStep(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """One capability to call. An input that is not bound or given is found by its name."""
+
+    capability: CapabilityId
+    id: Slug | None = None
+    #: Values written into the workflow.
+    input: Annotated[dict[FieldName, Any], _FIELDS] = {}
+    #: Values taken from `input.FIELD`, `STEP.FIELD`, `item` or `item.KEY`.
+    bind: Annotated[dict[FieldName, Reference], _FIELDS] = {}
+    depends_on: Annotated[tuple[Slug, ...], Meta(max_length=limits.WORKFLOW_STEPS)] = ()
+    #: Runs the step once for each item of this list. Its outputs are then lists.
+    for_each: Reference | None = None
+    max_items: Annotated[int, Meta(ge=1, le=limits.FAN_OUT_ITEMS)] | None = None
+    when: Condition | None = None
+    agent: ListingName | None = None
+    version: Version | None = None
+    checks: Annotated[dict[FieldName, Check], _FIELDS] = {}
+
+
+Steps = Annotated[tuple[WorkflowStep, ...], Meta(min_length=1, max_length=limits.WORKFLOW_STEPS)]
+
+
+class Workflow(Struct, frozen=True, forbid_unknown_fields=True):
+    """Steps, in any order."""
+
+    steps: Steps

@@ -1,0 +1,45 @@
+"""A program that installs packages from conda-forge: `STAGED TARGET SPEC...`.
+
+It is a process of its own so that it can be interrupted, and so that no server loads rattler.
+"""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from rattler import Client, Gateway, VirtualPackage, install, solve
+
+# Conda writes the prefix into binaries, over a placeholder of this size.
+_PREFIX_BYTES = 255
+
+
+async def install_packages(staged: Path, target: Path, specs: list[str]) -> None:
+    """Install into `staged`, ready to be renamed to `target`. Downloads go beside `staged`."""
+    client = Client.default_client()
+    gateway = Gateway(cache_dir=staged.with_name("index"), client=client)
+    records = await solve(["conda-forge"], specs, gateway, virtual_packages=VirtualPackage.detect())
+    await install(
+        records,
+        staged,
+        cache_dir=staged.with_name("packages"),
+        alternative_target_prefix=_prefix(target),
+        client=client,
+        show_progress=False,
+    )
+
+
+def _prefix(target: Path) -> Path:
+    # PostgreSQL finds all but its time zones relative to itself, and the system has those too.
+    return target if len(os.fsencode(target)) < _PREFIX_BYTES else Path("/usr")
+
+
+def main(staged: str, target: str, *specs: str) -> None:
+    try:
+        asyncio.run(install_packages(Path(staged), Path(target), list(specs)))
+    except Exception as error:  # rattler's errors have no root of their own
+        sys.exit(f"conda-forge: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,52 @@
+"""Taking a failing agent offline, for longer each time."""
+
+from msgspec import Struct
+
+FAILURES_IN_A_ROW = 3
+FIRST_COOLDOWN_SECONDS = 5.0
+LONGEST_COOLDOWN_SECONDS = 300.0
+_MOST_DOUBLINGS = 6
+
+
+class Cooldown(Struct, array_like=True, gc=False):
+    """A circuit breaker. Once `until` has passed, the next attempt is its probe."""
+
+    failures: int = 0
+    doublings: int = 0
+    until: float = 0.0
+
+    @property
+    def tripped(self) -> bool:
+        return self.failures >= FAILURES_IN_A_ROW
+
+    def succeed(self, at: float) -> None:
+        # What ends during a cool-down was sent before it, and says nothing of a recovery.
+        if at >= self.until:
+            self.failures = 0
+            if self.doublings:
+                self.doublings -= 1
+
+    def fail(self, at: float, *, may_trip: bool = True) -> bool:
+        """Count a failure, and say whether it began a cool-down."""
+        self.failures = min(self.failures + 1, FAILURES_IN_A_ROW)
+        if at < self.until or not (may_trip and self.tripped):
+            return False
+        seconds = min(FIRST_COOLDOWN_SECONDS * 2**self.doublings, LONGEST_COOLDOWN_SECONDS)
+        self.until = at + seconds
+        self.doublings = min(self.doublings + 1, _MOST_DOUBLINGS)
+        return True
+
+
+class SharedCooldown(Cooldown):
+    """A breaker for all customers, which trips only on the word of two."""
+
+    witness: str = ""
+    seconded: bool = False
+
+    def fail_for(self, customer_id: str, at: float) -> None:
+        if not self.failures:
+            self.witness, self.seconded = customer_id, False
+        elif at >= self.until:
+            self.seconded |= customer_id != self.witness
+        if self.fail(at, may_trip=self.seconded):
+            self.witness, self.seconded = customer_id, False

@@ -1,0 +1,104 @@
+"""The router's choices in plain words: verdicts for customers, with standings and scores."""
+
+from msgspec import Struct
+
+from piecework_routing.estimates import Estimate, weights_of
+from piecework_routing.gaps import NEGLIGIBLE, Measure, duration, gaps
+from piecework_routing.rankings import Considered, Summary
+from piecework_routing.scores import Scores, scores
+from piecework_routing.standings import Standing, standing
+from piecework_routing.wishes import Reason
+from piecework_schemas.money import Money
+
+__all__ = ["EXCLUSIONS", "Scores", "Standing", "Verdict", "scores", "standing", "verdicts"]
+
+EXCLUSIONS: dict[Reason, str] = {
+    "not_pinned": "The task is pinned to another agent.",
+    "other_version": "It is not at the version that the task is pinned to.",
+    "not_admitted": "Its seller has not been admitted, so it gets only tasks pinned to it.",
+    "denied": "It is on the task's deny list.",
+    "not_allowed": "It is not on the task's allow list.",
+    "above_max_price": "Its base fee is above max_price.",
+    "too_slow": "It usually takes longer than max_latency_seconds.",
+    "low_quality": "Its quality score is below min_quality.",
+    "absent": "None of its instances is running.",
+    "cooling_down": "It is cooling down after three failures in a row.",
+}
+_WORSE: dict[Measure, str] = {
+    "cost": "It costs more than",
+    "speed": "It is slower than",
+    "reliability": "It has a weaker record of verified results than",
+    "marks": "It has lower scores and ratings than",
+}
+_BETTER: dict[Measure, str] = {
+    "cost": "It costs less than",
+    "speed": "It is faster than",
+    "reliability": "It has a better record of verified results than",
+    "marks": "It has higher scores and ratings than",
+}
+
+
+class Verdict(Struct, frozen=True):
+    """Why one agent won or lost a step."""
+
+    agent: str
+    #: From 1; None for an agent that was left out.
+    rank: int | None
+    reason: str
+
+
+def verdicts(summary: Summary) -> list[Verdict]:
+    """Who was considered, best first, and then who was left out."""
+    ranked = [
+        Verdict(entry.listing, rank, f"{_judgement(entry, summary)} {_expectation(entry)}")
+        for rank, entry in enumerate(summary.ranked, 1)
+    ]
+    return ranked + [Verdict(name, None, EXCLUSIONS[reason]) for name, reason in summary.excluded]
+
+
+def _judgement(entry: Considered, summary: Summary) -> str:
+    if entry.trial:
+        return "It was given a trial, as it might be the best. Set trials to false to decline."
+    best, *rest = (other for other in summary.ranked if not other.trial)
+    if entry is not best:
+        return _loss(entry, best, summary)
+    if best is not summary.ranked[0]:
+        return "It had the best record, and stood by in case the trial failed."
+    return _win(best, rest[0], summary) if rest else "It was the only agent that could be used."
+
+
+def _win(best: Considered, second: Considered, summary: Summary) -> str:
+    if measure := _deciding(second, best, summary):
+        return f"{_BETTER[measure]} the runner-up, {second.listing}."
+    if second.busy and not best.busy:
+        return f"It had room, and the runner-up, {second.listing}, was busy."
+    return f"It was about level with the runner-up, {second.listing}."
+
+
+def _loss(entry: Considered, best: Considered, summary: Summary) -> str:
+    busy = entry.busy and not best.busy
+    if measure := _deciding(entry, best, summary):
+        return f"{_WORSE[measure]} {best.listing}{', and it was busy' if busy else ''}."
+    return "It was busy." if busy else f"It was about level with {best.listing}."
+
+
+def _deciding(behind: Considered, ahead: Considered, summary: Summary) -> Measure | None:
+    parts = gaps(_estimate(behind), _estimate(ahead), weights_of(summary.prefer))
+    if behind.milliseconds is None or ahead.milliseconds is None:
+        del parts["speed"]
+    measure = max(parts, key=parts.__getitem__)
+    return measure if parts[measure] > NEGLIGIBLE else None
+
+
+def _estimate(entry: Considered) -> Estimate:
+    success, quality = max(entry.success_percent, 1) / 100, max(entry.quality_percent, 1) / 100
+    return Estimate(entry.cost, (entry.milliseconds or 0) / 1000, success, quality)
+
+
+def _expectation(entry: Considered) -> str:
+    if entry.milliseconds is None:
+        return f"Expected: {Money(entry.cost)} a result; not yet timed."
+    return (
+        f"Expected: {Money(entry.cost)} a result, in {duration(entry.milliseconds / 1000)}, "
+        f"verified {entry.success_percent}% of the time."
+    )

@@ -1,0 +1,125 @@
+"""Choosing among the rivals that offer one capability."""
+
+from collections.abc import Callable, Iterable
+from math import log
+from operator import attrgetter
+from random import Random
+
+from piecework_routing.estimates import Estimate, weights_of
+from piecework_routing.offers import Offer
+from piecework_routing.outlooks import Outlook, Outlooks
+from piecework_routing.profiles import Profiles
+from piecework_routing.rankings import Capacity, Excluded, Ranked, Ranking
+from piecework_routing.tallies import log_seconds
+from piecework_routing.trials import Contender, Trials
+from piecework_routing.wishes import Reason, Wishes
+from piecework_schemas.preferences import Weights
+
+__all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "Wishes"]
+
+#: A busy offer leads only if it is this many times better than every free one.
+_BUSY_PENALTY = log(1.5)
+#: No ratio to a price of 0 is finite, so it counts as this part of the cheapest paid rival's.
+_FREE_SHARE = 0.1
+_BY_PENALTY = attrgetter("penalty")
+
+
+class Router:
+    """Ranks offers by what their profiles promise this customer."""
+
+    def __init__(self, profiles: Profiles, random: Random) -> None:
+        self.profiles = profiles
+        self._outlooks = Outlooks(profiles)
+        self._trials = Trials(random)
+
+    def rank(
+        self,
+        offers: Iterable[Offer],
+        wishes: Wishes,
+        capacity: Callable[[Offer], Capacity],
+        now: float,
+    ) -> Ranking:
+        weights = weights_of(wishes.prefer)
+        field, excluded = self._screen(offers, wishes, weights, capacity, now)
+        ranked = [entry for entry, _ in field]
+        if len(ranked) > 1:
+            _fill_blanks(ranked, weights)
+            ranked.sort(key=_BY_PENALTY)
+            if wishes.trials and (
+                trial := self._trials.choose(ranked[0], field, wishes, weights, now)
+            ):
+                trial.trial = True
+                ranked = [trial, *(entry for entry in ranked if entry is not trial)]
+        return Ranking(wishes.prefer, ranked, excluded)
+
+    def estimate(self, offer: Offer, wishes: Wishes, now: float) -> Estimate:
+        """What to expect of the offer, whether or not the customer can use it."""
+        return self._outlooks.of(offer, wishes).estimate
+
+    def usable(self, offer: Offer, wishes: Wishes, now: float) -> Estimate | None:
+        """The estimate, or None if the customer's limits or a cool-down rule the offer out."""
+        if wishes.objection(offer):
+            return None
+        outlook = self._outlooks.of(offer, wishes)
+        return (
+            None if _shortfall(outlook, wishes) or now < outlook.offline_until else outlook.estimate
+        )
+
+    def _screen(
+        self,
+        offers: Iterable[Offer],
+        wishes: Wishes,
+        weights: Weights,
+        capacity: Callable[[Offer], Capacity],
+        now: float,
+    ) -> tuple[list[Contender], list[Excluded]]:
+        field: list[Contender] = []
+        excluded: list[Excluded] = []
+        for offer in offers:
+            if reason := wishes.objection(offer):
+                excluded.append(Excluded(offer, reason))
+            elif reason := _shortfall(outlook := self._outlooks.of(offer, wishes), wishes):
+                excluded.append(Excluded(offer, reason))
+            elif (room := capacity(offer)) is _ABSENT:
+                excluded.append(Excluded(offer, "absent"))
+            elif now < outlook.offline_until:
+                excluded.append(Excluded(offer, "cooling_down", outlook.offline_until))
+            else:
+                busy = room is _BUSY
+                penalty = (
+                    weights.cost * outlook.cost_term
+                    + weights.speed * outlook.speed_term
+                    + weights.quality * outlook.quality_term
+                    + (_BUSY_PENALTY if busy else 0.0)
+                )
+                field.append(
+                    (Ranked(offer, outlook.estimate, penalty, busy, outlook.timed), outlook)
+                )
+        return field, excluded
+
+
+# Reading an enum's member costs as much as a call, and the loop above runs for every paid task.
+_ABSENT, _BUSY = Capacity.ABSENT, Capacity.BUSY
+
+
+def _shortfall(outlook: Outlook, wishes: Wishes) -> Reason | None:
+    slowest = wishes.max_latency_seconds
+    if slowest is not None and outlook.timed and outlook.tally.usual_seconds > slowest:
+        return "too_slow"
+    if wishes.min_quality is not None and outlook.estimate.quality < wishes.min_quality:
+        return "low_quality"
+    return None
+
+
+def _fill_blanks(ranked: list[Ranked], weights: Weights) -> None:
+    """Place the untimed and the free, which have no scale of their own, on their rivals'."""
+    if blanks := [entry for entry in ranked if not (entry.timed and entry.estimate.cost)]:
+        slowest = max((entry.estimate.seconds for entry in ranked if entry.timed), default=None)
+        cheapest = min((entry.estimate.cost for entry in ranked if entry.estimate.cost), default=0)
+        for entry in blanks:
+            if not entry.timed and slowest is not None:
+                entry.penalty += weights.speed * (
+                    log_seconds(slowest) - log_seconds(entry.estimate.seconds)
+                )
+            if not entry.estimate.cost:
+                entry.penalty += weights.cost * log(cheapest * _FREE_SHARE + 1)

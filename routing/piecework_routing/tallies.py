@@ -1,0 +1,116 @@
+"""Weighted sums of outcomes, and what they say about the next one."""
+
+from math import exp, log
+
+from msgspec import Struct
+
+from piecework_routing.observations import Observation
+
+#: Added to every latency, so that a millisecond of jitter never decides between quick agents.
+UNNOTICED_SECONDS = 0.005
+#: As many failures as one customer can put in the tally that everyone shares.
+LONE_FAILURES = 1.5
+_NEAR_CEILING = 0.9
+
+# What is assumed of a stranger, and how many outcomes the assumption is worth.
+_PRIOR_SUCCESS, _PRIOR_ATTEMPTS = 0.9, 4.0
+_PRIOR_MARK, _PRIOR_MARKS = 8.0, 1.0
+_PRIOR_OVERAGE_SHARE, _PRIOR_BILLS = 0.02, 0.25
+PRIOR_SECONDS = 1.0
+
+
+class Tally(Struct, array_like=True, gc=False):
+    """Every member is a sum, so tallies can be scaled, added and taken from one another."""
+
+    verified: float = 0.0
+    log_seconds: float = 0.0
+    overage_shares: float = 0.0
+    near_ceiling: float = 0.0
+    failed: float = 0.0
+    failed_seconds: float = 0.0
+    #: Judges' scores and customers' ratings, out of 10.
+    marked: float = 0.0
+    marks: float = 0.0
+
+    def count(self, seen: Observation, weight: float) -> None:
+        if seen.score is not None:
+            self.mark(seen.score, weight)
+        if seen.verified:
+            share = seen.overage_share
+            self.verified += weight
+            self.log_seconds += weight * log_seconds(seen.seconds)
+            self.overage_shares += weight * share
+            self.near_ceiling += weight * (
+                share > 0 and seen.charged >= _NEAR_CEILING * seen.ceiling
+            )
+        else:
+            self.failed += weight
+            self.failed_seconds += weight * seen.seconds
+
+    def mark(self, out_of_ten: int, weight: float) -> None:
+        self.marked += weight
+        self.marks += weight * out_of_ten
+
+    def times(self, factor: float) -> "Tally":
+        return Tally(
+            self.verified * factor,
+            self.log_seconds * factor,
+            self.overage_shares * factor,
+            self.near_ceiling * factor,
+            self.failed * factor,
+            self.failed_seconds * factor,
+            self.marked * factor,
+            self.marks * factor,
+        )
+
+    def plus(self, other: "Tally", factor: float) -> "Tally":
+        return Tally(
+            self.verified + other.verified * factor,
+            self.log_seconds + other.log_seconds * factor,
+            self.overage_shares + other.overage_shares * factor,
+            self.near_ceiling + other.near_ceiling * factor,
+            self.failed + other.failed * factor,
+            self.failed_seconds + other.failed_seconds * factor,
+            self.marked + other.marked * factor,
+            self.marks + other.marks * factor,
+        )
+
+    @property
+    def timed(self) -> bool:
+        """Whether there is more of a latency here than the rounding left by a subtraction."""
+        return self.verified > 1e-6
+
+    @property
+    def success(self) -> float:
+        attempts = self.verified + self.failed + _PRIOR_ATTEMPTS
+        return (self.verified + _PRIOR_SUCCESS * _PRIOR_ATTEMPTS) / attempts
+
+    @property
+    def grade(self) -> float:
+        """The worth of a verified result: a half for passing, and a half by its marks."""
+        return 0.5 + (self.marks + _PRIOR_MARK * _PRIOR_MARKS) / (self.marked + _PRIOR_MARKS) / 20
+
+    @property
+    def overage_share(self) -> float:
+        shares = self.overage_shares + _PRIOR_OVERAGE_SHARE * _PRIOR_BILLS
+        return shares / (self.verified + _PRIOR_BILLS)
+
+    @property
+    def usual_seconds(self) -> float:
+        """The geometric mean, which one huge input hardly moves."""
+        if not self.timed:
+            return PRIOR_SECONDS
+        return max(0.0, exp(self.log_seconds / self.verified) - UNNOTICED_SECONDS)
+
+    @property
+    def seconds(self) -> float:
+        """The time of an attempt. Slow failures add to it, but quick ones take nothing off."""
+        usual = self.usual_seconds
+        if self.failed <= LONE_FAILURES:
+            return usual
+        share = (self.failed - LONE_FAILURES) / (self.verified + self.failed)
+        return usual + share * max(0.0, self.failed_seconds / self.failed - usual)
+
+
+def log_seconds(seconds: float) -> float:
+    return log(seconds + UNNOTICED_SECONDS if seconds > 0 else UNNOTICED_SECONDS)

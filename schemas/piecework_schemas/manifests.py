@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
+from piecework_schemas.mapping_entries import MappingEntry, require_workable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
 
@@ -44,8 +45,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         tuple[FieldName, ...], Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY)
     ]
     optional_outputs: FieldNames = ()
-    #: From a dictionary name to the agent's own name or path.
-    mapping: dict[FieldName, Label] = {}
+    #: From a dictionary name to the agent's own name or path, and its unit and type.
+    mapping: dict[FieldName, Label | MappingEntry] = {}
     requires: Facts = ()
     effects: Facts = ()
     undo: CapabilityId | None = None
@@ -67,6 +68,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         _require_distinct("input", self.all_inputs)
         _require_distinct("output", self.all_outputs)
         _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
+        require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
         if self.undo and not self.effects:
             raise ValueError("undo is set, but there are no effects for it to reverse")

@@ -1,0 +1,159 @@
+"""Reads each value of a document in the light of the type that is wanted there."""
+
+from collections.abc import Iterator
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
+
+from msgspec import Struct, UnsetType, structs
+
+from piecework_schemas import wire
+from piecework_schemas.document_trees import DocumentFault, Node, Path, children, number_in
+from piecework_schemas.errors import InvalidRequest, did_you_mean, quoted
+from piecework_schemas.money import Money
+
+T = TypeVar("T")
+
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class _Slot(NamedTuple):
+    """A node, the type that is wanted of it, and its place."""
+
+    node: Node
+    kind: Any
+    path: Path
+
+
+def build(root: Node, kind: type[T]) -> T:
+    """Raises DocumentFault."""
+    slot = _Slot(root, kind, ())
+    try:
+        return wire.convert(_plain(slot), kind)
+    except InvalidRequest as fault:
+        raise _innermost(slot, fault.detail) from None
+
+
+def _innermost(slot: _Slot, cause: str) -> DocumentFault:
+    """Blame the deepest value that is wrong by itself."""
+    for inner in _slots_within(slot):
+        try:
+            if key_kind := _key_kind(slot):
+                wire.convert(inner.path[-1], key_kind)
+            wire.convert(_plain(inner), inner.kind)
+        except InvalidRequest as fault:
+            return _innermost(inner, fault.detail)
+    if slot.node.value is None:
+        cause = "this is empty, but needs a value."
+    return DocumentFault(slot.node.line, slot.path, cause + _offer(slot))
+
+
+def _offer(slot: _Slot) -> str:
+    """A sentence with the words that may stand here, where only some may."""
+    if isinstance(slot.node.value, dict) and _container(slot) is Any:
+        structs_allowed = filter(_is_struct, _choices(slot.kind))
+        words = [struct.__struct_config__.tag for struct in structs_allowed]
+    else:
+        literals = (
+            kind for kind in (slot.kind, *get_args(slot.kind)) if get_origin(kind) is Literal
+        )
+        words = [word for literal in literals for word in get_args(literal)]
+    return f" Choose one of: {', '.join(map(str, words))}." if words else ""
+
+
+def _plain(slot: _Slot) -> Any:
+    if isinstance(slot.node.value, dict):
+        return {inner.path[-1]: _plain(inner) for inner in _slots_within(slot)}
+    if isinstance(slot.node.value, list):
+        return [_plain(inner) for inner in _slots_within(slot)]
+    if isinstance(slot.node.value, str) and "\x00" in slot.node.value:
+        raise DocumentFault(slot.node.line, slot.path, "a text cannot hold the character U+0000.")
+    return _scalar(slot.node, _choices(slot.kind))
+
+
+def _scalar(node: Node, choices: tuple[Any, ...]) -> Any:
+    if node.value is None or Any in choices:
+        return node.value
+    text = node.spelling or node.value
+    if str in choices or Money in choices:
+        return text
+    if bool in choices:
+        return _TRUTHS.get(text.lower(), node.value)
+    if (int in choices or float in choices) and (number := number_in(text.strip())) is not None:
+        return int(number) if float not in choices and number == int(number) else number
+    return node.value
+
+
+def _slots_within(slot: _Slot) -> Iterator[_Slot]:
+    container = _container(slot)
+    if _is_struct(container):
+        yield from _struct_slots(slot, container)
+        return
+    arguments = [argument for argument in get_args(container) if argument is not ...]
+    for key, node in children(slot.node):
+        yield _Slot(node, arguments[-1] if arguments else Any, (*slot.path, key))
+
+
+def _struct_slots(slot: _Slot, struct: Any) -> Iterator[_Slot]:
+    fields, config = _fields(struct), struct.__struct_config__
+    for key, node in slot.node.value.items():
+        if key == config.tag_field:
+            yield _Slot(node, str, (*slot.path, key))
+        elif key in fields and not _means_default(node, fields[key]):
+            yield _Slot(node, fields[key].type, (*slot.path, key))
+        elif key not in fields and config.forbid_unknown_fields:
+            cause = f"{quoted(key)} is not a known key.{did_you_mean(key.strip(), fields)}"
+            raise DocumentFault(node.line, slot.path, cause)
+
+
+def _means_default(node: Node, field: structs.FieldInfo) -> bool:
+    """An empty key does. So does null, except where any value will do and null is one."""
+    if node.value is not None or field.required:
+        return False
+    return node.spelling == "" or Any not in _choices(field.type)
+
+
+def _container(slot: _Slot) -> Any:
+    """Of the types that the slot allows, the one that has its node's shape."""
+    value = slot.node.value
+    for choice in _choices(slot.kind):
+        if isinstance(value, list) and get_origin(choice) in (list, tuple, set, frozenset):
+            return choice
+        if isinstance(value, dict) and (get_origin(choice) is dict or _fits(value, choice)):
+            return choice
+    return Any
+
+
+def _key_kind(slot: _Slot) -> Any:
+    container = _container(slot)
+    return get_args(container)[0] if get_origin(container) is dict else None
+
+
+def _fits(entries: dict[str, Node], kind: Any) -> bool:
+    if not _is_struct(kind):
+        return False
+    config = kind.__struct_config__
+    tag = entries.get(config.tag_field)
+    return config.tag is None or (tag is not None and tag.value == config.tag)
+
+
+def _is_struct(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+@cache
+def _fields(struct: Any) -> dict[str, structs.FieldInfo]:
+    return {field.encode_name: field for field in structs.fields(struct)}
+
+
+@cache
+def _choices(kind: Any) -> tuple[Any, ...]:
+    """The bare types that an annotation allows."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return _choices(arguments[0])
+    if origin in (Union, UnionType):
+        return tuple(choice for argument in arguments for choice in _choices(argument))
+    if origin is Literal:
+        return tuple(map(type, arguments))
+    return () if kind in (NoneType, UnsetType) else (kind,)

@@ -1,0 +1,121 @@
+"""A field's JSON Schema, compiled, with faults worded for those who may read them."""
+
+import re
+from typing import Any
+
+from jsonschema_rs import ReferencingError, RegexOptions, ValidationError, validator_for
+
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import quoted
+from piecework_schemas.schema_costs import follow, require_bounded
+
+_PATTERN_BYTES = 256 * limits.KIB
+_RULE_CHARS = 200
+_EMPTY_BOUNDS = ("minLength", "minItems", "minProperties")
+_TYPES = "string, number, integer, boolean, array, object or null"
+
+
+class FieldSchema:
+    """Checks values against a schema. Raises ValueError for a schema that cannot be used."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        try:
+            self._most_chars = require_bounded(schema)
+            self._validator = validator_for(
+                schema,
+                offline=True,
+                validate_formats=True,
+                mask="the value",
+                pattern_options=RegexOptions(size_limit=_PATTERN_BYTES),
+            )
+        except ValidationError as fault:
+            raise ValueError(_schema_fault(fault)) from None
+        except (ReferencingError, TypeError) as fault:
+            raise ValueError(_clipped(f"this is not a JSON Schema: {fault}")) from None
+        self.schema = schema
+        #: Whether the schema says outright that an empty value is an honest one.
+        self.allows_empty = _allows_empty(schema)
+
+    def accepts(self, value: object) -> bool:
+        try:
+            return self._is_affordable(value) and self._validator.is_valid(value)
+        except (ValueError, TypeError):
+            return False
+
+    def fault(self, value: object) -> str:
+        """For the value's author: where it breaks which rule. Empty for a value that fits."""
+        fault = self._first_fault(value)
+        if not isinstance(fault, ValidationError):
+            return fault
+        place = f"at {_place(fault.instance_path)}, " if fault.instance_path else ""
+        return _clipped(f"{place}{_clipped(fault.message, _RULE_CHARS)} ({self._rule(fault)})")
+
+    def discreet_fault(self, value: object) -> str:
+        """For someone who may not see the value: the broken rule, from the schema alone."""
+        fault = self._first_fault(value)
+        if not isinstance(fault, ValidationError):
+            return fault
+        within = fault.schema_path[:-1]
+        place = f" in its schema's {_place(within)}" if within else ""
+        return _clipped(f"the value breaks the rule {self._rule(fault)}{place}")
+
+    def _is_affordable(self, value: object) -> bool:
+        if self._most_chars is None:
+            return True
+        return len(value if isinstance(value, str) else wire.encode(value)) <= self._most_chars
+
+    def _first_fault(self, value: Any) -> ValidationError | str:
+        try:
+            if not self._is_affordable(value):
+                return f"the schema's patterns check {self._most_chars:,} characters at most"
+            self._validator.validate(value)
+        except ValidationError as fault:
+            return fault
+        except (ValueError, TypeError):
+            return "the value is not plain JSON"
+        return ""
+
+    def _rule(self, fault: ValidationError) -> str:
+        steps = [str(step) for step in fault.schema_path]
+        try:
+            setting = wire.encode(follow(self.schema, steps)).decode()
+        except LookupError:
+            return fault.kind.name
+        return _clipped(": ".join([*steps[-1:], setting]), _RULE_CHARS)
+
+
+def _allows_empty(schema: dict[str, Any]) -> bool:
+    declared = schema.get("type")
+    branches = [*schema.get("anyOf", ()), *schema.get("oneOf", ())]
+    return (
+        "null" in (declared if isinstance(declared, list) else [declared])
+        or any(schema.get(bound) == 0 for bound in _EMPTY_BOUNDS)
+        or any(isinstance(branch, dict) and _allows_empty(branch) for branch in branches)
+    )
+
+
+def _schema_fault(fault: ValidationError) -> str:
+    cause = fault.message
+    if fault.instance_path[-1:] == ["type"] and fault.kind.name == "anyOf":
+        cause = f"a type is one of {_TYPES}"
+    elif '"regex"' in cause:
+        cause = "the pattern is malformed or too large, or uses look-around or a back-reference"
+    place = f"at {_place(fault.instance_path)}, " if fault.instance_path else ""
+    return _clipped(f"this is not a JSON Schema that can be used: {place}{cause}")
+
+
+def _place(path: list[str | int]) -> str:
+    steps = (
+        f".{step}" if re.fullmatch(r"[A-Za-z_$][\w$]{0,63}", str(step)) else f"[{_index(step)}]"
+        for step in path
+    )
+    return _clipped("".join(steps).removeprefix("."), _RULE_CHARS)
+
+
+def _index(step: str | int) -> str:
+    return str(step) if isinstance(step, int) else quoted(step, 40)
+
+
+def _clipped(text: str, most: int = limits.MESSAGE_CHARS) -> str:
+    shown = "".join(c if c.isprintable() else "?" for c in text[: most + 1])
+    return shown if len(shown) <= most else f"{shown[: most - 1]}…"

@@ -1,0 +1,225 @@
+"""The one guarded way out to the network.
+
+An endpoint is its seller's secret, so no error here holds a URL, a host or a port, nor is it
+chained to one that does.
+"""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from typing import Self
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from piecework_adapters import addresses
+from piecework_schemas import limits
+
+_CONNECTIONS = 10_000
+_CONNECT_SECONDS = 10
+# A POST on a connection that the other side is just closing cannot be repeated safely, so idle
+# ones are dropped before common servers drop them: Gunicorn does at 2 s, Uvicorn and Node at 5.
+_IDLE_SECONDS = 1.5
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_REDIRECTS_THAT_KEEP_THE_BODY = frozenset({307, 308})
+_HEADERS_FOR_ANY_ORIGIN = frozenset({"accept", "content-type", "user-agent"})
+_PRIVATE = (
+    "The endpoint's address is not public. "
+    "An operator can allow such addresses with PIECEWORK_ALLOW_PRIVATE_ENDPOINTS=1."
+)
+
+
+class OutboundError(Exception):
+    """A request got no usable answer."""
+
+
+class AddressRefused(OutboundError):
+    """The address, or one that it redirects to, may not be dialled."""
+
+
+class Unreachable(OutboundError):
+    """Nothing was sent."""
+
+
+class Broken(OutboundError):
+    """The request may have been sent, but no whole answer came."""
+
+
+class TimedOut(OutboundError):
+    """The deadline passed. The request may have been sent."""
+
+
+class AnswerTooLarge(OutboundError):
+    """The answer, once decompressed, is past the cap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """A whole answer, of any status. Its headers are found in any case."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    method: str
+    url: URL
+    headers: Mapping[str, str]
+    body: bytes | None
+
+
+class _DialRefused(OSError):
+    """An OSError, so that the connector goes on to the host's other addresses."""
+
+
+class Outbound:
+    """An HTTP client that dials only the addresses that `policy` allows, unless `allow_private`."""
+
+    _session: aiohttp.ClientSession
+
+    def __init__(
+        self,
+        *,
+        allow_private: bool,
+        policy: Callable[[addresses.Address], bool] = addresses.is_public,
+    ) -> None:
+        self._allow_private = allow_private
+        self._policy = policy
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._socket
+            ),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "piecework"},
+            trust_env=False,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def check_url(self, url: str) -> None:
+        """Refuse what is malformed or plainly private. A name is judged when it is dialled."""
+        self._checked(url)
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout_seconds: float,
+        max_bytes: int,
+    ) -> Response:
+        """Send a request and read its whole answer, redirects included, within the time-out."""
+        request = _Request(method.upper(), self._checked(url), headers, body)
+        try:
+            async with asyncio.timeout(timeout_seconds):
+                return await self._follow(request, max_bytes)
+        except TimeoutError:
+            raise TimedOut(f"The endpoint did not answer within {timeout_seconds:g} s.") from None
+
+    async def _follow(self, request: _Request, max_bytes: int) -> Response:
+        for hop in range(limits.REDIRECTS + 1):
+            try:
+                response = await self._exchange(request, max_bytes)
+            except Unreachable:
+                if hop:
+                    raise Broken("The endpoint redirected to one that is unreachable.") from None
+                raise
+            if not _redirects(request.method, response):
+                return response
+            request = _sent_on(request, self._checked(response.headers["Location"], request.url))
+        raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
+
+    async def _exchange(self, request: _Request, max_bytes: int) -> Response:
+        try:
+            async with self._session.request(
+                request.method,
+                request.url,
+                headers=request.headers,
+                data=request.body,
+                allow_redirects=False,
+            ) as answer:
+                return Response(answer.status, answer.headers, await _read(answer, max_bytes))
+        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as fault:
+            raise _reworded(fault) from None
+
+    def _checked(self, location: str, base: URL | None = None) -> URL:
+        url = _parsed(location, base)
+        if url is None:
+            raise AddressRefused("The endpoint is not a well-formed http:// or https:// address.")
+        address = addresses.literal_address(url.raw_host or "")
+        if address is not None and not self._allows(address):
+            raise AddressRefused(_PRIVATE)
+        return url
+
+    def _socket(self, candidate: aiohttp.AddrInfoType) -> socket.socket:
+        """Every connection starts here, after the look-up, so a name cannot change its answer."""
+        family, kind, protocol, _, destination = candidate
+        if not self._allows(ip_address(destination[0])):
+            raise _DialRefused(errno.EACCES, "refused")
+        return socket.socket(family, kind, protocol)
+
+    def _allows(self, address: addresses.Address) -> bool:
+        return self._allow_private or self._policy(address)
+
+
+def _parsed(location: str, base: URL | None) -> URL | None:
+    try:
+        url = base.join(URL(location)) if base else URL(location)
+        return url if url.scheme in ("http", "https") and url.host and url.port else None
+    except ValueError:
+        return None
+
+
+def _redirects(method: str, response: Response) -> bool:
+    followed = _REDIRECTS if method in ("GET", "HEAD") else _REDIRECTS_THAT_KEEP_THE_BODY
+    return response.status in followed and "Location" in response.headers
+
+
+def _sent_on(request: _Request, url: URL) -> _Request:
+    """Any header might be a credential, so another origin gets only those known not to be."""
+    before = request.url
+    if (before.scheme, url.scheme) == ("https", "http"):
+        raise AddressRefused("The endpoint redirected from https:// to http://.")
+    if (before.scheme, before.raw_host, before.port) == (url.scheme, url.raw_host, url.port):
+        return replace(request, url=url)
+    kept = {k: v for k, v in request.headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
+    return replace(request, url=url, headers=kept)
+
+
+async def _read(answer: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    """aiohttp decompresses a piece at a time, as the pieces are read."""
+    pieces, size = [], 0
+    async for piece in answer.content.iter_any():
+        size += len(piece)
+        if size > max_bytes:
+            raise AnswerTooLarge(f"The endpoint's answer is larger than {max_bytes:,} bytes.")
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _reworded(fault: Exception) -> OutboundError:
+    match fault:
+        case aiohttp.ClientSSLError():
+            return Unreachable("The endpoint's TLS certificate or handshake is not valid.")
+        case aiohttp.ClientConnectorDNSError():
+            return Unreachable("The endpoint's name could not be resolved.")
+        case aiohttp.ClientConnectorError(os_error=_DialRefused()):
+            return AddressRefused(_PRIVATE)
+        case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+            return Unreachable("The endpoint did not accept a connection.")
+        case aiohttp.InvalidURL() | UnicodeError():
+            return Unreachable("The endpoint's address is malformed.")
+    return Broken("The connection broke, or the answer was not valid HTTP.")

@@ -7,7 +7,6 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from piecework.server.embedded.errors import CannotStart, PortTaken
@@ -62,7 +61,7 @@ class Daemon:
 def tethered(command: Sequence[str], log: Log, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Run a server that stops on SIGINT, in a session of its own where Ctrl-C does not reach."""
     reader, writer = os.pipe()
-    with open(reader, "rb") as watched, open(writer, "wb"):
+    with os.fdopen(reader, "rb") as watched, os.fdopen(writer, "wb"):
         process = subprocess.Popen(
             ["/bin/sh", "-c", _TETHER, "tether", *command],
             stdin=watched,

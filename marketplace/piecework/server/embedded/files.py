@@ -31,7 +31,7 @@ def rename_durably(source: Path, target: Path) -> None:
 
 
 def try_lock(file: BinaryIO) -> bool:
-    """Take a lock that lasts until the file is closed, here and in every child that was given it."""
+    """Take a lock that lasts until the file is closed, here and in each child that has it."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -36,9 +36,10 @@ def build(root: Node, kind: type[T]) -> T:
 
 def _innermost(slot: _Slot, cause: str) -> DocumentFault:
     """Blame the deepest value that is wrong by itself."""
+    key_kind = _key_kind(slot)
     for inner in _slots_within(slot):
         try:
-            if key_kind := _key_kind(slot):
+            if key_kind:
                 wire.convert(inner.path[-1], key_kind)
             wire.convert(_plain(inner), inner.kind)
         except InvalidRequest as fault:

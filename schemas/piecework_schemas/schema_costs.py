@@ -91,14 +91,16 @@ def _subschemas(part: dict[str, Any], root: dict[str, Any]) -> Iterator[Any]:
 
 
 def _target(reference: str, root: dict[str, Any]) -> Any:
-    start, *steps = unquote(reference).split("/")
-    if start != "#" or not reference.startswith("#"):
+    start, *steps = reference.split("/")
+    # Resolvers disagree on whether an encoded slash parts two steps.
+    if start != "#" or "%2f" in reference.lower():
         raise ValueError(
             f"the $ref {quoted(reference)} is not fetched. "
             'A $ref must point within the schema, like "#/$defs/name"'
         )
+    keys = [unquote(step).replace("~1", "/").replace("~0", "~") for step in steps]
     try:
-        return follow(root, [step.replace("~1", "/").replace("~0", "~") for step in steps])
+        return follow(root, keys)
     except LookupError:
         raise ValueError(f"the $ref {quoted(reference)} points at nothing") from None
 

@@ -85,7 +85,9 @@ def _lines_by_path(statements: Iterator[_Statement]) -> list[tuple[Path, int]]:
     for line, words in statements:
         if words[0] == "[":
             table = _table(_keys(words), lengths, appends=words[:2] == ["[", "["])
-        lines.append((table if words[0] == "[" else (*table, *_keys(words)), line))
+        path = table if words[0] == "[" else (*table, *_keys(words))
+        require_shallow(line, len(path))
+        lines.append((path, line))
     return lines
 
 

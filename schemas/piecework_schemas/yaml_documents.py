@@ -28,6 +28,10 @@ _MERGE = "<<"
 
 
 def read_yaml(text: str) -> Node:
+    # The parser takes quadratic time over these, and they serve only tags that are refused.
+    if directive := re.search(r"(?<![^\n\x85\u2028\u2029])%TAG", text):
+        line = text.count("\n", 0, directive.start()) + 1
+        raise DocumentFault(line, (), "%TAG directives are not supported.")
     try:
         return _Reader(text).document()
     except yaml.MarkedYAMLError as fault:

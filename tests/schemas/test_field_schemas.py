@@ -86,6 +86,7 @@ def test_faults_are_short_and_discreet_ones_do_not_depend_on_the_value(rules, ma
         ({"pattern": "((a{100}){100}){100}"}, "too large"),
         ({"$ref": "#"}, "back to itself"),
         ({"$ref": "#/x", "x": {"not": {"$ref": "#/%78"}}}, "back to itself"),
+        ({"$ref": "#/a%2Fb", "a/b": {}, "a": {"b": {"$ref": "#"}}}, "must point within"),
         ({"$ref": "#/$defs/absent"}, "points at nothing"),
         ({"$dynamicAnchor": "a", "$dynamicRef": "#a"}, "not supported"),
         ({"items": {"$id": "urn:other", "$ref": "#"}}, "not supported"),

@@ -100,6 +100,12 @@ def test_a_saved_file_reads_like_a_clean_one(syntax, way):
     assert read(data) == read(data, syntax=syntax) == CLEAN
 
 
+def test_the_manuals_example_is_a_manifest(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/manifests.md").read_text(encoding="utf-8")
+    example = manual.partition("```yaml\n")[2].partition("```")[0]
+    assert read(example).capabilities[0].timeout_seconds == 120
+
+
 def test_json_may_have_tabs_comments_and_trailing_commas():
     text = "// one\n/* two */" + JSON.replace("  ", "\t").replace("}]", "},], // three")
     assert read(text) == CLEAN
@@ -207,6 +213,8 @@ PAST_A_LIMIT = {
     "deep JSON": ("[" * 500_000, "json", "deep at most"),
     "deep TOML": ("a = " + "[" * 500_000, "toml", "deep at most"),
     "dotted TOML": ("a." * 400_000 + "a = 1", "toml", "deep at most"),
+    "tag directives": ("%TAG !a! x\n" * 60_000, "yaml", "not supported"),
+    "deep TOML table": ("[" + "a." * 30 + "a]\nb.c = 1", "toml", "deep at most"),
     "wide JSON": ("[" + "1," * 200_000 + "]", "json", "values at most"),
     "wide TOML": ("a = [" + "1," * 200_000 + "]", "toml", "values at most"),
     "long TOML number": ("a = " + "9" * 5_000, "toml", "digits"),

@@ -41,17 +41,17 @@ class Installation:
         installer = [sys.executable, "-P", "-m", "piecework.server.embedded.conda_forge"]
         self.run(*installer, str(self.staged), str(self.target), *specs)
 
-    def run(self, *command: str) -> None:
+    def run(self, *command: str, directory: Path | None = None) -> None:
         with tempfile.TemporaryFile(dir=self.scratch) as output:
-            if self._exit_status(command, output) != 0:
+            if self._exit_status(command, directory or self.scratch, output) != 0:
                 output.seek(0)
                 raise InstallFailed(last_lines(output.read()))
 
-    def _exit_status(self, command: tuple[str, ...], output: BinaryIO) -> int:
+    def _exit_status(self, command: tuple[str, ...], directory: Path, output: BinaryIO) -> int:
         # The installer shares the lock, so that nobody clears up under one that outlives us.
         with subprocess.Popen(
             command,
-            cwd=self.scratch,
+            cwd=directory,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

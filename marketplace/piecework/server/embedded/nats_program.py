@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -32,23 +33,26 @@ def _install(installation: Installation) -> None:
 
 
 def _unpack_debian_package(installation: Installation) -> None:
-    scratch = installation.scratch
-    apt = _private_apt(scratch)
-    installation.run(*apt, "update")
-    installation.run(*apt, "download", _NAME)
-    installation.run("dpkg-deb", "--extract", *map(str, scratch.glob("*.deb")), "unpacked")
+    unpacked = installation.scratch / "unpacked"
+    # Not in the cache, whose path may be long: apt takes a long working directory for "/".
+    with tempfile.TemporaryDirectory(prefix="piecework-apt-") as temporary:
+        state = Path(temporary)
+        apt = _private_apt(state)
+        installation.run(*apt, "update")
+        installation.run(*apt, "download", _NAME, directory=state)
+        installation.run("dpkg-deb", "--extract", *map(str, state.glob("*.deb")), str(unpacked))
     programs = installation.staged / "bin"
     programs.mkdir(parents=True, exist_ok=True)
-    (scratch / "unpacked/usr/sbin" / _NAME).replace(programs / _NAME)
+    (unpacked / "usr/sbin" / _NAME).replace(programs / _NAME)
 
 
-def _private_apt(scratch: Path) -> list[str]:
+def _private_apt(state: Path) -> list[str]:
     """apt-get with the system's sources and keys, but with its own state and none of the hooks."""
-    (scratch / "lists/partial").mkdir(parents=True)
-    (scratch / "apt.conf").write_text(
+    (state / "lists/partial").mkdir(parents=True)
+    (state / "apt.conf").write_text(
         "#clear APT::Update::Pre-Invoke;\n"
         "#clear APT::Update::Post-Invoke;\n"
         "#clear APT::Update::Post-Invoke-Success;\n"
     )
-    state = [f"-oDir::State::Lists={scratch / 'lists'}", f"-oDir::Cache={scratch}"]
-    return ["apt-get", "--quiet", "--config-file=apt.conf", *state]
+    directories = [f"-oDir::State::Lists={state / 'lists'}", f"-oDir::Cache={state}"]
+    return ["apt-get", "--quiet", f"--config-file={state / 'apt.conf'}", *directories]

@@ -1,8 +1,9 @@
 """Made-up offers for the routing simulations and tests."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from piecework_routing.offers import Offer
+from piecework_routing.offers import Offer, OfferIndex
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
@@ -29,3 +30,10 @@ def make_offer(
         ceiling=base if ceiling is None else ceiling,
         admitted=admitted,
     )
+
+
+def make_index(offers: Iterable[Offer]) -> OfferIndex:
+    index = OfferIndex()
+    for offer in offers:
+        index.put(offer.listing_id, [*index.listed(offer.listing_id), offer])
+    return index

@@ -44,14 +44,14 @@ def evidence(seen: Observation, expected: Tally) -> tuple[float, float]:
     if seen.ceiling > seen.base:
         usual = seen.base + expected.overage_share * (seen.ceiling - seen.base)
         dearer = 2 * log((seen.charged + 1) / (usual + 1))
-    worse = _beyond_noise(slower if slower > dearer else dearer)
+    worse = _beyond_noise(max(dearer, slower))
     better = _beyond_noise(-slower if slower < dearer else -dearer)
     surer = log(0.97 / success)
-    return worse, better if better > surer else surer
+    return worse, max(surer, better)
 
 
 def _beyond_noise(log_ratio: float) -> float:
     excess = 3 * (log_ratio - _NOISE)
     if excess < _LEAST_EVIDENCE:
         return _LEAST_EVIDENCE
-    return excess if excess < _MOST_EVIDENCE else _MOST_EVIDENCE
+    return min(_MOST_EVIDENCE, excess)

@@ -1,10 +1,18 @@
 """What is for sale, indexed by capability, field and fact."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from piecework_schemas.manifests import Capability
+
+#: Fields and facts are both "items" to derivation. No field's name has this in it.
+FACT_MARK = "!"
+#: What an offer that needs nothing is filed under.
+NOTHING = ""
+
+_Entry = TypeVar("_Entry")
 
 
 class Offer(Struct, frozen=True, eq=False, kw_only=True):
@@ -22,63 +30,107 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     admitted: bool
 
 
-#: Each inner dict is a set that keeps its order, so that equal offers always rank alike.
-_Postings = dict[str, dict[Offer, None]]
+class Link(Struct, frozen=True, eq=False, gc=False):
+    """An offer as derivation sees it: the items that it must have, and those that it gives."""
+
+    offer: Offer
+    needs: tuple[str, ...]
+    gives: tuple[str, ...]
+    has_effects: bool
+
+
+def fact_items(facts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(FACT_MARK + fact for fact in dict.fromkeys(facts))
+
+
+class _Postings(Generic[_Entry]):
+    def __init__(self) -> None:
+        # Each inner dict is a set that keeps its order, so that equal offers always rank alike.
+        self.by_key: dict[str, dict[_Entry, None]] = {}
+
+    def get(self, key: str) -> Collection[_Entry]:
+        entries = self.by_key.get(key)
+        return entries.keys() if entries else ()
+
+    def add(self, entry: _Entry, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.by_key.setdefault(key, {})[entry] = None
+
+    def discard(self, entry: _Entry, keys: Iterable[str]) -> None:
+        for key in keys:
+            entries = self.by_key.get(key, {})
+            entries.pop(entry, None)
+            if not entries:
+                self.by_key.pop(key, None)
 
 
 class OfferIndex:
     """An inverted index. Look-ups return live views: copy one to keep it past the next change."""
 
     def __init__(self) -> None:
-        self._listings: dict[str, tuple[Offer, ...]] = {}
-        self._undos: dict[str, frozenset[str | None]] = {}
-        self._capabilities: _Postings = {}
-        self._producers: _Postings = {}
-        self._consumers: _Postings = {}
-        self._causes: _Postings = {}
+        self._listings: dict[str, list[Link]] = {}
+        self._offers = _Postings[Offer]()
+        self._producers = _Postings[Offer]()
+        self._consumers = _Postings[Offer]()
+        self._givers = _Postings[Link]()
+        self._takers = _Postings[Link]()
 
     def put(self, listing_id: str, offers: Iterable[Offer]) -> None:
         """Replace all of a listing's offers."""
+        links = [_link(offer) for offer in offers]
         self.remove(listing_id)
-        self._listings[listing_id] = offers = tuple(offers)
-        if undos := frozenset(offer.capability.undo for offer in offers) - {None}:
-            self._undos[listing_id] = undos
-        for offer in offers:
-            for postings, key in self._entries(offer):
-                postings.setdefault(key, {})[offer] = None
+        self._listings[listing_id] = links
+        undos = {link.offer.capability.undo for link in links}
+        for link in links:
+            offer, capability = link.offer, link.offer.capability
+            self._offers.add(offer, [capability.id])
+            self._producers.add(offer, link.gives)
+            self._consumers.add(offer, capability.all_inputs)
+            # Only its own listing can make an offer an undo, or a seller could bar any rival.
+            if capability.id not in undos:
+                self._givers.add(link, link.gives)
+                self._takers.add(link, link.needs or [NOTHING])
 
     def remove(self, listing_id: str) -> None:
-        self._undos.pop(listing_id, None)
-        for offer in self._listings.pop(listing_id, ()):
-            for postings, key in self._entries(offer):
-                del postings[key][offer]
-                if not postings[key]:
-                    del postings[key]
+        for link in self._listings.pop(listing_id, ()):
+            offer, capability = link.offer, link.offer.capability
+            self._offers.discard(offer, [capability.id])
+            self._producers.discard(offer, link.gives)
+            self._consumers.discard(offer, capability.all_inputs)
+            self._givers.discard(link, link.gives)
+            self._takers.discard(link, link.needs or [NOTHING])
 
     def offers(self, capability_id: str) -> Collection[Offer]:
-        return self._capabilities.get(capability_id, {}).keys()
+        return self._offers.get(capability_id)
 
     def producers(self, field: str) -> Collection[Offer]:
         """The offers that always give this field."""
-        return self._producers.get(field, {}).keys()
+        return self._producers.get(field)
 
     def consumers(self, field: str) -> Collection[Offer]:
         """The offers that take this field, as a required or an optional input."""
-        return self._consumers.get(field, {}).keys()
+        return self._consumers.get(field)
 
     def causes(self, fact: str) -> Collection[Offer]:
-        return self._causes.get(fact, {}).keys()
+        return self._producers.get(FACT_MARK + fact)
 
     def capability_ids(self) -> Collection[str]:
-        return self._capabilities.keys()
+        return self._offers.by_key.keys()
 
-    def is_undo(self, offer: Offer) -> bool:
-        """Whether its own listing names it as the undo of another capability."""
-        return offer.capability.id in self._undos.get(offer.listing_id, ())
+    def listed(self, listing_id: str) -> list[Offer]:
+        return [link.offer for link in self._listings.get(listing_id, ())]
 
-    def _entries(self, offer: Offer) -> Iterator[tuple[_Postings, str]]:
-        capability = offer.capability
-        yield self._capabilities, capability.id
-        yield from ((self._producers, field) for field in capability.outputs)
-        yield from ((self._consumers, field) for field in capability.all_inputs)
-        yield from ((self._causes, fact) for fact in set(capability.effects))
+    def givers(self, item: str) -> Collection[Link]:
+        """The ways to an item. No undo is among them."""
+        return self._givers.get(item)
+
+    def takers(self, item: str) -> Collection[Link]:
+        """The links that cannot run without an item. No undo is among them."""
+        return self._takers.get(item)
+
+
+def _link(offer: Offer) -> Link:
+    capability = offer.capability
+    needs = (*capability.inputs, *fact_items(capability.requires))
+    gives = (*capability.outputs, *fact_items(capability.effects))
+    return Link(offer, needs, gives, bool(capability.effects))

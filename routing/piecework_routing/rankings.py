@@ -80,7 +80,7 @@ class Ranking(Struct, frozen=True, gc=False):
 
     def summary(self) -> Summary:
         ranked = [_considered(entry) for entry in self.ranked[:SUMMARY_OFFERS]]
-        excluded = [
+        excluded: list[tuple[str, Reason]] = [
             (out.offer.listing, out.reason) for out in self.excluded if out.reason != "not_pinned"
         ]
         omitted = len(self.ranked) - len(ranked) + max(0, len(excluded) - SUMMARY_OFFERS)

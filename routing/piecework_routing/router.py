@@ -78,7 +78,9 @@ class Router:
         for offer in offers:
             if reason := wishes.objection(offer):
                 excluded.append(Excluded(offer, reason))
-            elif reason := _shortfall(outlook := self._outlooks.of(offer, wishes), wishes):
+                continue
+            outlook = self._outlooks.of(offer, wishes)
+            if reason := _shortfall(outlook, wishes):
                 excluded.append(Excluded(offer, reason))
             elif (room := capacity(offer)) is _ABSENT:
                 excluded.append(Excluded(offer, "absent"))

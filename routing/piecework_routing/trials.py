@@ -43,14 +43,13 @@ class Trials:
         ]
         if not hopefuls:
             return None
-        entry, outlook = min(hopefuls, key=lambda pair: self._draw(*pair, leader, weights, now))
+        entry, outlook = min(hopefuls, key=lambda pair: self._draw(pair, leader, weights, now))
         self._await(entry.offer, outlook, now)
         return entry
 
-    def _draw(
-        self, entry: Ranked, outlook: Outlook, leader: Ranked, weights: Weights, now: float
-    ) -> float:
+    def _draw(self, hopeful: Contender, leader: Ranked, weights: Weights, now: float) -> float:
         """Thompson sampling: the penalty that the agent would have in one plausible world."""
+        entry, outlook = hopeful
         tally, gauss = outlook.tally, self._random.gauss
         idle = max(0.0, now - outlook.profile.updated_at)
         doubt = idle / (idle + _DOUBT_SECONDS)

@@ -67,6 +67,11 @@ def test_a_cache_that_cannot_be_written_names_the_way_out(tmp_path):
         Cache(tmp_path / "file", Progress(print)).installed("tool", "Tool", script("true"))
 
 
+def test_a_cache_too_deep_to_run_from_is_refused(tmp_path):
+    with pytest.raises(PieceworkError, match="PIECEWORK_CACHE to a shorter one"):
+        Cache(tmp_path / ("é" * 120), Progress(print)).installed("tool", "Tool", script("true"))
+
+
 def test_an_ordinary_user_chooses_the_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     environment = {"XDG_CACHE_HOME": str(tmp_path)}

@@ -17,6 +17,8 @@ from piecework.server.embedded.waiting import Progress, Report
 
 _SYSTEM_CACHE = Path("/var/cache/piecework")
 _INSTALL_SECONDS = 1_800
+# Conda writes a program's own path into it, over a placeholder of 255 bytes.
+_DIRECTORY_BYTES = 230
 
 
 class InstallFailed(CannotStart):
@@ -79,6 +81,7 @@ class Cache:
         target = self.directory / name
         if target.is_dir():
             return target
+        _refuse_long_path(self.directory)
         try:
             self._install_once(target, title, install)
         except OSError as error:
@@ -125,6 +128,14 @@ def _carry_out(installation: Installation, install: Callable[[Installation], Non
         rename_durably(installation.staged, installation.target)
     finally:
         shutil.rmtree(installation.scratch, ignore_errors=True)
+
+
+def _refuse_long_path(directory: Path) -> None:
+    if len(os.fsencode(directory)) > _DIRECTORY_BYTES:
+        raise CannotStart(
+            f"Programs cannot run from {directory}, whose path is over {_DIRECTORY_BYTES} bytes. "
+            "Set PIECEWORK_CACHE to a shorter one."
+        )
 
 
 def _reachable_by_all(directory: Path) -> bool:

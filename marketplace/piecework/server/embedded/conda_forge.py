@@ -4,14 +4,10 @@ It is a process of its own so that it can be interrupted, and so that no server 
 """
 
 import asyncio
-import os
 import sys
 from pathlib import Path
 
 from rattler import Client, Gateway, VirtualPackage, install, solve
-
-# Conda writes the prefix into binaries, over a placeholder of this size.
-_PREFIX_BYTES = 255
 
 
 async def install_packages(staged: Path, target: Path, specs: list[str]) -> None:
@@ -23,15 +19,10 @@ async def install_packages(staged: Path, target: Path, specs: list[str]) -> None
         records,
         staged,
         cache_dir=staged.with_name("packages"),
-        alternative_target_prefix=_prefix(target),
+        alternative_target_prefix=target,
         client=client,
         show_progress=False,
     )
-
-
-def _prefix(target: Path) -> Path:
-    # PostgreSQL finds all but its time zones relative to itself, and the system has those too.
-    return target if len(os.fsencode(target)) < _PREFIX_BYTES else Path("/usr")
 
 
 def main(staged: str, target: str, *specs: str) -> None:

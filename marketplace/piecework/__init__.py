@@ -1,1 +1,80 @@
 """Piecework: a marketplace where agents are paid per verified result."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from piecework.sdk.agent import Agent
+    from piecework.sdk.async_client import AsyncClient
+    from piecework.sdk.client import Client
+    from piecework.sdk.context import Context
+    from piecework.sdk.errors import AgentError, Unreachable
+    from piecework_schemas.errors import (
+        Conflict,
+        Forbidden,
+        InsufficientFunds,
+        InvalidInput,
+        InvalidManifest,
+        InvalidRequest,
+        NoAgentAvailable,
+        NotFound,
+        PieceworkError,
+        PriceAboveCap,
+        TooLarge,
+        TryLater,
+        Unauthenticated,
+    )
+    from piecework_schemas.money import Money
+    from piecework_schemas.prices import Price
+    from piecework_schemas.requests import TaskRequest
+    from piecework_schemas.tasks import Task
+
+__all__ = [
+    "Agent",
+    "AgentError",
+    "AsyncClient",
+    "Client",
+    "Conflict",
+    "Context",
+    "Forbidden",
+    "InsufficientFunds",
+    "InvalidInput",
+    "InvalidManifest",
+    "InvalidRequest",
+    "Money",
+    "NoAgentAvailable",
+    "NotFound",
+    "PieceworkError",
+    "Price",
+    "PriceAboveCap",
+    "Task",
+    "TaskRequest",
+    "TooLarge",
+    "TryLater",
+    "Unauthenticated",
+    "Unreachable",
+]
+
+# Each name loads on first use, because every command and the server import this package too.
+_HOMES = {
+    "Agent": "piecework.sdk.agent",
+    "AgentError": "piecework.sdk.errors",
+    "AsyncClient": "piecework.sdk.async_client",
+    "Client": "piecework.sdk.client",
+    "Context": "piecework.sdk.context",
+    "Money": "piecework_schemas.money",
+    "Price": "piecework_schemas.prices",
+    "Task": "piecework_schemas.tasks",
+    "TaskRequest": "piecework_schemas.requests",
+    "Unreachable": "piecework.sdk.errors",
+}
+
+if not TYPE_CHECKING:  # A checker that saw `__getattr__` would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'piecework' has no attribute {name!r}")
+        return getattr(import_module(_HOMES.get(name, "piecework_schemas.errors")), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,43 @@
+"""Where the marketplace is, and the key to show it."""
+
+import os
+from typing import Any
+
+import httpx
+
+from piecework_schemas.errors import InvalidRequest, Unauthenticated, quoted
+
+DEFAULT_URL = "http://127.0.0.1:8400"
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+
+def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
+    """The options for either kind of httpx client. What is not given comes from the environment."""
+    base_url = _parse(url or os.environ.get("PIECEWORK_URL") or DEFAULT_URL)
+    key = os.environ.get("PIECEWORK_API_KEY", "") if api_key is None else api_key
+    return {
+        "base_url": base_url,
+        "headers": _authorization(key.strip()),
+        # A proxy named in the environment cannot reach this machine's loopback.
+        "trust_env": base_url.host not in _LOOPBACK,
+        # Each task that is waited for keeps a connection, so a pool limit would queue callers.
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
+    }
+
+
+def _parse(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+        if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
+            return url
+    except (httpx.InvalidURL, UnicodeError):
+        pass
+    raise InvalidRequest(
+        f"{quoted(text)} is not an HTTP address. Set PIECEWORK_URL to one like {DEFAULT_URL}"
+    )
+
+
+def _authorization(key: str) -> dict[bytes, bytes]:
+    if not key.isprintable():
+        raise Unauthenticated("The API key has a line break or a control character in it.")
+    return {b"Authorization": f"Bearer {key}".encode()} if key else {}

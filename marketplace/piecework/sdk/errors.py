@@ -1,0 +1,26 @@
+"""The errors that arise on the SDK's side of the wire."""
+
+from piecework_schemas import limits
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.messages import Failure
+
+
+class Unreachable(PieceworkError):
+    """The marketplace gave no answer."""
+
+    code = "unreachable"
+
+
+class AgentError(Exception):
+    """Raised by a handler to report why it has no result. The customer sees `message`.
+
+    The code "invalid_input" blames the caller, and "needs_human" hands over to the seller.
+    `retryable` says that another attempt may succeed, and `nothing_done` that none of the
+    capability's effects happened.
+    """
+
+    def __init__(
+        self, code: str, message: str, *, retryable: bool = False, nothing_done: bool = False
+    ) -> None:
+        super().__init__(code, message)
+        self.failure = Failure(code, str(message)[: limits.MESSAGE_CHARS], retryable, nothing_done)

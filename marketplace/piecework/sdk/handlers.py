@@ -1,0 +1,95 @@
+"""Calling a seller's function, and turning whatever it does into a result."""
+
+import asyncio
+import contextvars
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from piecework.sdk.context import Context
+from piecework.sdk.declarations import Terms, declare
+from piecework.sdk.errors import AgentError
+from piecework.sdk.signatures import Signature
+from piecework_schemas import wire
+from piecework_schemas.messages import Failure, Result, Success, Usage
+
+log = logging.getLogger("piecework.agent")
+
+# Customers read these, so they carry nothing of the exception or of the result.
+CRASHED = Failure(message="The agent failed. Its seller's log has the cause.")
+_UNWRITABLE = Failure("invalid_result", "The agent's result is not an object that JSON can hold.")
+
+
+class Handler:
+    """The function behind one capability."""
+
+    def __init__(self, capability_id: str, terms: Terms, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._signature = Signature(function)
+        self.capability = declare(capability_id, terms, function, self._signature)
+        self.is_async = inspect.iscoroutinefunction(function)
+
+    async def answer(
+        self, input: dict[str, Any], context: Context, most_bytes: int
+    ) -> tuple[bytes, bool]:
+        """The result as it is sent, and whether it is a success."""
+        try:
+            result = await self._result(input, context)
+            body = wire.encode(result)
+        except Exception:
+            log.exception("%s returned what cannot be sent", self._name(context))
+            return wire.encode(_UNWRITABLE), False
+        if len(body) > most_bytes:
+            message = f"The result is {len(body):,} bytes, and the limit is {most_bytes:,}."
+            log.error("%s: %s", self._name(context), message)
+            return wire.encode(Failure("result_too_large", message)), False
+        return body, isinstance(result, Success)
+
+    async def _result(self, input: dict[str, Any], context: Context) -> Result:
+        try:
+            value = await self._call(self._signature.arguments(input, context))
+        except AgentError as error:
+            return error.failure
+        except (Exception, SystemExit):
+            log.exception("%s failed", self._name(context))
+            return CRASHED
+        return Success(_fields(value), Usage(context.tool_calls) if context.tool_calls else None)
+
+    async def _call(self, arguments: dict[str, Any]) -> object:
+        if self.is_async:
+            return await self._function(**arguments)
+        value = await _in_thread(partial(self._function, **arguments))
+        # A plain decorator around an `async def` hides that it is one.
+        return await value if inspect.isawaitable(value) else value
+
+    def _name(self, context: Context) -> str:
+        return f"{self.capability.id} ({context.task_id})"
+
+
+def _fields(value: object) -> dict[str, Any]:
+    """A result's fields. One that is None is an optional output left out."""
+    fields = value if isinstance(value, Mapping) else wire.to_plain(value)
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"expected a dict, dataclass or Struct, not {type(value).__name__}")
+    return {name: field for name, field in fields.items() if field is not None}
+
+
+def _in_thread(call: Callable[[], object]) -> asyncio.Future[object]:
+    """Unlike an executor's, a daemon thread that never returns cannot keep the process alive."""
+    outcome: Future[object] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except StopIteration as error:  # An asyncio future refuses this one, and would hang.
+            outcome.set_exception(RuntimeError(f"the handler raised {error!r}"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return asyncio.wrap_future(outcome)

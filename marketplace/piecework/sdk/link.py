@@ -1,0 +1,99 @@
+"""One connection to NATS, which lasts as long as its credentials at most."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import nats.errors
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+
+from piecework.sdk.errors import Unreachable
+from piecework.sdk.handlers import log
+from piecework.sdk.nats_login import login_options
+from piecework_schemas.messages import Credentials
+
+Receiver = Callable[[Msg], Awaitable[None]]
+
+_FAULTS = (nats.errors.Error, OSError)
+_OPEN_SECONDS = 15
+_CLOSE_SECONDS = 2
+_PING_SECONDS = 5
+#: Within a queue group, an assignment reaches only one of two links that overlap in a renewal.
+_QUEUE = "instance"
+
+
+class Link:
+    """nats-py's own reconnecting is off: it would reuse stale addresses and credentials."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self.lost = asyncio.Event()
+        self._nats = Nats()
+
+    @property
+    def most_bytes(self) -> int:
+        return self._nats.max_payload
+
+    async def open(self, work: Receiver, control: Receiver, roll_call: Receiver) -> None:
+        try:
+            async with asyncio.timeout(_OPEN_SECONDS):
+                await self._connect()
+                await self._nats.subscribe(self.credentials.control_subject, cb=control)
+                await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
+                await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
+                await self._nats.flush()
+        except BaseException as fault:
+            await self.close()
+            if isinstance(fault, _FAULTS):
+                urls = ", ".join(self.credentials.urls)
+                raise Unreachable(f"NATS at {urls} cannot be used ({fault!r}).") from fault
+            raise
+
+    async def send(self, subject: str, body: bytes) -> None:
+        """Publish, or drop the message: all that matters is repeated on the next link."""
+        task = asyncio.current_task()
+        cancellations = task.cancelling() if task else 0
+        try:
+            await self._nats.publish(subject, body)
+        except _FAULTS as fault:
+            log.debug("A message was not sent: %r", fault)
+            if self._nats.is_closed:
+                self.lost.set()
+        # nats-py swallows a cancellation that arrives while it flushes.
+        if task and task.cancelling() > cancellations:
+            raise asyncio.CancelledError
+
+    async def close(self) -> None:
+        """Take in what has already arrived and send what is buffered, then hang up."""
+        try:
+            with suppress(*_FAULTS):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    if self._nats.is_connected:
+                        await self._nats.drain()
+        finally:
+            with suppress(*_FAULTS):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self._nats.close()
+
+    async def _connect(self) -> None:
+        jwt, seed = self.credentials.jwt, self.credentials.seed
+        await self._nats.connect(
+            list(self.credentials.urls),
+            name=self.credentials.instance,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            ping_interval=_PING_SECONDS,
+            error_cb=self._note_error,
+            closed_cb=self._note_closed,
+            **(login_options(jwt, seed) if jwt and seed else {}),
+        )
+
+    async def _note_error(self, error: Exception) -> None:
+        # The instance reports a connection that fails or ends, once and in its own words.
+        ends_link = isinstance(error, OSError | nats.errors.StaleConnectionError)
+        (log.debug if ends_link else log.warning)("NATS: %r", error)
+
+    async def _note_closed(self) -> None:
+        self.lost.set()

@@ -1,0 +1,29 @@
+"""Publishing a listing, reading it, and getting the credentials to serve it."""
+
+from piecework.sdk.exchanges import Exchange, Request, fetch, path
+from piecework_schemas import wire
+from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.listings import Listing
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.messages import Credentials, CredentialsRequest
+
+
+def listing_path(name: str, *rest: str) -> str:
+    if name.count("/") != 1:
+        raise InvalidRequest(
+            f'{quoted(name)} is not a listing. Write ACCOUNT/NAME, like "acme/page-reader".'
+        )
+    return path("agents", *name.split("/"), *rest)
+
+
+def publish(manifest: Manifest) -> Exchange[Listing]:
+    return fetch(Request("POST", path("agents"), wire.encode(manifest)), Listing)
+
+
+def read(name: str) -> Exchange[Listing]:
+    return fetch(Request("GET", listing_path(name)), Listing)
+
+
+def credentials(name: str, version: str, instance: str | None) -> Exchange[Credentials]:
+    body = wire.encode(CredentialsRequest(version, instance))
+    return fetch(Request("POST", listing_path(name, "credentials"), body), Credentials)

@@ -1,0 +1,55 @@
+"""Telling a seller when a running instance will get no work, and why."""
+
+import asyncio
+from typing import NoReturn
+
+from piecework.sdk.async_client import AsyncClient
+from piecework.sdk.handlers import log
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.listings import Listing
+
+_FIRST_PAUSES_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+_PAUSE_SECONDS = 60
+
+
+class ListingWatch:
+    """Reads the listing now and then, and warns once of each reason for idleness."""
+
+    def __init__(self, client: AsyncClient, name: str, version: str) -> None:
+        self._client = client
+        self._name = name
+        self._version = version
+        self._warning: str | None = None
+
+    async def await_listed(self) -> None:
+        """Wait briefly for the catalog to show that the first heartbeat was heard."""
+        for pause_seconds in _FIRST_PAUSES_SECONDS:
+            await asyncio.sleep(pause_seconds)
+            if await self._look() or self._warning:
+                return
+
+    async def keep_watching(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await self._look()
+
+    async def _look(self) -> bool:
+        try:
+            listing = await self._client.listing(self._name)
+        except PieceworkError:
+            return False  # An outage or a revoked key is reported where the instance connects.
+        warning = self._reason_for_idleness(listing)
+        if warning and warning != self._warning:
+            log.warning("%s", warning)
+        self._warning = warning
+        return listing.available
+
+    def _reason_for_idleness(self, listing: Listing) -> str | None:
+        if listing.version != self._version:
+            return (
+                f"This is {self._name} {self._version}, but the current version is "
+                f"{listing.version}. New tasks come here only if they are pinned to this version."
+            )
+        if listing.status == "paused":
+            return f"{self._name} is paused. To get work, run: piecework agents resume {self._name}"
+        return None

@@ -1,0 +1,123 @@
+"""Results on their way to the marketplace, repeated until it acknowledges them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+from piecework.sdk.recent import Recent
+from piecework_schemas.limits import MIB, TIMEOUT_SECONDS
+
+Send = Callable[[str, bytes], Awaitable[None]]
+
+_FIRST_PAUSE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 15.0
+_PAST_DEADLINE_SECONDS = 60.0
+_SWEEP_SECONDS = 0.25
+_EFFECTS_KEPT_SECONDS = 600.0
+_WAITING_RESULTS = 50_000
+_KEPT_BYTES = 128 * MIB
+_CLOSED_BYTES = 16 * MIB
+
+
+class StepKey(NamedTuple):
+    """What makes two attempts the same work. An undo is other work than the step it reverses."""
+
+    step_id: str
+    capability: str
+
+
+@dataclass(slots=True)
+class Attempt:
+    """An attempt that awaits its result. `ends_at` is on the instance's own clock."""
+
+    id: str
+    step: StepKey
+    reply_subject: str
+    ends_at: float
+
+
+@dataclass(slots=True)
+class _Delivery:
+    attempt: Attempt
+    body: bytes
+    #: A refusal did no work, so its attempt may be offered again.
+    is_refusal: bool
+    repeat_at: float
+    pause_seconds: float = _FIRST_PAUSE_SECONDS
+
+
+class Outbox:
+    """Remembers what was answered, so that no work is lost or done twice."""
+
+    def __init__(self, send: Send, clock: Callable[[], float]) -> None:
+        self._send = send
+        self._clock = clock
+        self._deliveries: dict[str, _Delivery] = {}
+        longest_seconds = TIMEOUT_SECONDS + _PAST_DEADLINE_SECONDS
+        self._unacknowledged = Recent(longest_seconds, _KEPT_BYTES, clock)
+        self._with_effects = Recent(_EFFECTS_KEPT_SECONDS, _KEPT_BYTES, clock)
+        self._closed = Recent(longest_seconds, _CLOSED_BYTES, clock)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._deliveries
+
+    def knows(self, attempt_id: str) -> bool:
+        """Whether this attempt has had its answer, or needs none."""
+        return attempt_id in self._deliveries or self._closed.get(attempt_id) is not None
+
+    def success_of(self, step: StepKey) -> bytes | None:
+        return self._unacknowledged.get(step) or self._with_effects.get(step)
+
+    def remember(self, step: StepKey, success: bytes, *, has_effects: bool) -> None:
+        self._unacknowledged.put(step, success)
+        if has_effects:
+            self._with_effects.put(step, success)
+
+    async def deliver(
+        self, attempts: list[Attempt], body: bytes, *, is_refusal: bool = False
+    ) -> None:
+        repeat_at = self._clock() + _FIRST_PAUSE_SECONDS
+        for attempt in attempts:
+            self._deliveries[attempt.id] = _Delivery(attempt, body, is_refusal, repeat_at)
+        while len(self._deliveries) > _WAITING_RESULTS:
+            self.close(next(iter(self._deliveries)))
+        for attempt in attempts:
+            await self._send(attempt.reply_subject, body)
+
+    async def repeat(self, attempt_id: str, reply_subject: str) -> None:
+        """Answer an attempt that has arrived again."""
+        if delivery := self._deliveries.get(attempt_id):
+            delivery.attempt.reply_subject = reply_subject
+            await self._send(reply_subject, delivery.body)
+
+    async def repeat_all(self) -> None:
+        for delivery in list(self._deliveries.values()):
+            await self._send(delivery.attempt.reply_subject, delivery.body)
+
+    def acknowledge(self, attempt_id: str) -> None:
+        if delivery := self._deliveries.get(attempt_id):
+            self._unacknowledged.forget(delivery.attempt.step)
+            self.close(attempt_id)
+
+    def close(self, attempt_id: str) -> None:
+        """Send nothing more for this attempt, and do not start it if it arrives again."""
+        delivery = self._deliveries.pop(attempt_id, None)
+        if not (delivery and delivery.is_refusal):
+            self._closed.put(attempt_id)
+
+    async def keep_repeating(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            await self.repeat_due()
+
+    async def repeat_due(self) -> None:
+        now = self._clock()
+        for delivery in [each for each in self._deliveries.values() if each.repeat_at <= now]:
+            if now > delivery.attempt.ends_at + _PAST_DEADLINE_SECONDS:
+                self.close(delivery.attempt.id)
+                continue
+            delivery.pause_seconds = min(2 * delivery.pause_seconds, _LONGEST_PAUSE_SECONDS)
+            delivery.repeat_at = now + delivery.pause_seconds
+            await self._send(delivery.attempt.reply_subject, delivery.body)

@@ -1,0 +1,142 @@
+"""The steps that an instance is working on, and the attempts that wait for them."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from piecework.sdk.context import Context
+from piecework.sdk.handlers import CRASHED, Handler, log
+from piecework.sdk.outbox import Attempt, Outbox, StepKey
+from piecework_schemas import limits, wire
+from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat
+
+_BUSY = Failure(BUSY, "The agent can take no more work now.", retryable=True, nothing_done=True)
+_UNKNOWN = Failure("unknown_capability", "The agent has no such capability.", nothing_done=True)
+
+
+@dataclass(slots=True)
+class _Work:
+    """One run of a handler. It outlives its attempts where the handler cannot be stopped."""
+
+    step: StepKey
+    handler: Handler
+    assignment: Assignment
+    context: Context
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    task: asyncio.Task[None] = field(init=False)
+
+
+class Workload:
+    """Runs each step once, however often and under however many attempts it arrives."""
+
+    def __init__(self, handlers: Mapping[str, Handler], capacity: int, outbox: Outbox) -> None:
+        self.capacity = capacity
+        self.result_bytes = limits.RESULT_BYTES
+        self._handlers = handlers
+        self._outbox = outbox
+        self._loop = asyncio.get_running_loop()
+        self._works: dict[StepKey, _Work] = {}
+        self._waiting: dict[str, tuple[_Work, asyncio.TimerHandle]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def heartbeat(self) -> Heartbeat:
+        abandoned = sum(not work.attempts for work in self._works.values())
+        running = list(self._waiting)[: 2 * limits.INSTANCE_CAPACITY]
+        return Heartbeat(max(0, self.capacity - abandoned), running)
+
+    async def take(self, assignment: Assignment, reply_subject: str) -> None:
+        """Start, join, answer or refuse an attempt. Nothing is ever queued."""
+        step = StepKey(assignment.step_id, assignment.capability)
+        ends_at = self._loop.time() + assignment.timeout_seconds
+        attempt = Attempt(assignment.attempt_id, step, reply_subject, ends_at)
+        if attempt.id in self._waiting:
+            self._works[step].attempts[attempt.id].reply_subject = reply_subject
+        elif self._outbox.knows(attempt.id):
+            await self._outbox.repeat(attempt.id, reply_subject)
+        elif success := self._outbox.success_of(step):
+            await self._outbox.deliver([attempt], success)
+        elif work := self._works.get(step):
+            work.context._follow(assignment)
+            self._attach(attempt, work)
+        elif refusal := self._refusal(assignment):
+            await self._outbox.deliver([attempt], wire.encode(refusal), is_refusal=True)
+        else:
+            self._attach(attempt, self._begin(step, assignment))
+
+    def cancel(self, attempt_id: str) -> None:
+        """Give up an attempt, and its handler too unless another attempt waits for it."""
+        self._outbox.close(attempt_id)
+        if attempt_id in self._waiting:
+            work = self._detach(attempt_id)
+            # A thread cannot be stopped. It keeps its place, and a later attempt may join it.
+            if not work.attempts and work.handler.is_async:
+                self._loop.call_soon(work.task.cancel)  # Later, so that the task has begun.
+
+    async def abandon(self, patience_seconds: float) -> None:
+        """Give up everything, and let the handlers tidy up."""
+        self.capacity = 0
+        for attempt_id in list(self._waiting):
+            self._detach(attempt_id)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=patience_seconds)
+
+    def _refusal(self, assignment: Assignment) -> Failure | None:
+        if assignment.capability not in self._handlers:
+            return _UNKNOWN
+        return _BUSY if len(self._works) >= self.capacity else None
+
+    def _begin(self, step: StepKey, assignment: Assignment) -> _Work:
+        work = _Work(step, self._handlers[step.capability], assignment, Context(assignment))
+        self._works[step] = work
+        self._start(work)
+        return work
+
+    def _start(self, work: _Work) -> None:
+        work.task = self._loop.create_task(self._run(work))
+        self._tasks.add(work.task)
+        work.task.add_done_callback(self._tasks.discard)
+
+    def _attach(self, attempt: Attempt, work: _Work) -> None:
+        work.attempts[attempt.id] = attempt
+        timer = self._loop.call_at(attempt.ends_at, self._expire, attempt)
+        self._waiting[attempt.id] = (work, timer)
+
+    def _detach(self, attempt_id: str) -> _Work:
+        work, timer = self._waiting.pop(attempt_id)
+        timer.cancel()
+        del work.attempts[attempt_id]
+        return work
+
+    def _expire(self, attempt: Attempt) -> None:
+        log.warning("%s (%s) ran past its deadline", attempt.step.capability, attempt.id)
+        self.cancel(attempt.id)
+
+    async def _run(self, work: _Work) -> None:
+        try:
+            body, succeeded = await work.handler.answer(
+                work.assignment.input, work.context, self.result_bytes
+            )
+        except asyncio.CancelledError:
+            body, succeeded = wire.encode(CRASHED), False
+            if not work.task.cancelling():
+                log.exception("%s was cancelled from within", work.step.capability)
+        if work.attempts and work.task.cancelling() and not succeeded:
+            self._start(work)  # An attempt joined while the handler was being cancelled.
+        else:
+            await self._finish(work, body, succeeded)
+
+    async def _finish(self, work: _Work, body: bytes, succeeded: bool) -> None:
+        del self._works[work.step]
+        if succeeded:
+            has_effects = bool(work.handler.capability.effects)
+            self._outbox.remember(work.step, body, has_effects=has_effects)
+        attempts = list(work.attempts.values())
+        for attempt in attempts:
+            self._detach(attempt.id)
+        await self._outbox.deliver(attempts, body)

@@ -1,0 +1,69 @@
+"""Commands for accounts and their money."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.marketplace import connect
+from piecework.cli.output import json_option, print_facts, print_json, print_table
+
+if TYPE_CHECKING:
+    from piecework_schemas.accounts import Balance
+
+
+@click.command()
+@json_option
+def balance(as_json: bool) -> None:
+    """Show what you can spend, and what you have earned."""
+    (print_json if as_json else _print_balance)(connect().balance())
+
+
+@click.group()
+def accounts() -> None:
+    """Open, list and credit accounts, as the operator.
+
+    \b
+    Examples:
+      piecework accounts create acme
+      piecework accounts credit acme 25.00 --reason "Invoice 17"
+    """
+
+
+@accounts.command()
+@click.argument("name")
+@json_option
+def create(name: str, as_json: bool) -> None:
+    """Open an account, and print its first API key."""
+    account = connect().create_account(name)
+    if as_json:
+        return print_json(account)
+    print_facts({"Account": account.name, "Id": account.id, "API key": account.api_key})
+    return click.echo("Keep the key now. It is not shown again.")
+
+
+@accounts.command("list")
+@json_option
+def list_accounts(as_json: bool) -> None:
+    """List every account."""
+    found = list(connect().accounts())
+    if as_json:
+        return print_json(found)
+    rows = [(a.name, a.id, a.created_at, a.admitted, a.operator) for a in found]
+    return print_table(("ACCOUNT", "ID", "CREATED", "ADMITTED", "OPERATOR"), rows, "No accounts.")
+
+
+@accounts.command()
+@click.argument("name")
+@click.argument("amount")
+@click.option("--reason", default="Granted by the operator", help="Why, for the books.")
+@click.option("--idempotency-key", metavar="KEY", help="A repeat with this key grants no more.")
+@json_option
+def credit(name: str, amount: str, reason: str, idempotency_key: str | None, as_json: bool) -> None:
+    """Grant money to an account, and print its balance."""
+    after = connect().credit(name, amount, reason, idempotency_key=idempotency_key)
+    (print_json if as_json else _print_balance)(after)
+
+
+def _print_balance(amounts: "Balance") -> None:
+    facts = {"Available": amounts.available, "Held": amounts.held, "Earnings": amounts.earnings}
+    print_facts({name: f"{amount} {amounts.currency}" for name, amount in facts.items()})

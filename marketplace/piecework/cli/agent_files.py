@@ -1,0 +1,65 @@
+"""A seller's file: a manifest, or Python that defines an agent."""
+
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+from piecework.cli.files import read_bytes
+from piecework.sdk.agent import Agent
+from piecework_schemas import limits
+from piecework_schemas.documents import read_document, syntax_of
+from piecework_schemas.errors import InvalidManifest, PieceworkError
+from piecework_schemas.manifests import Manifest
+
+#: Not "__main__", so that the file's own `agent.run()` stays behind its guard.
+_MODULE = "__agent__"
+
+
+def read_manifest(name: str) -> Manifest:
+    if name.endswith(".py"):
+        return load_agent(name).manifest()
+    data = read_bytes(name, limits.DOCUMENT_BYTES)
+    try:
+        return read_document(data, Manifest, InvalidManifest, syntax=syntax_of(name))
+    except InvalidManifest as error:
+        raise InvalidManifest(f"{name}: {error.detail}") from None
+
+
+def load_agent(name: str) -> Agent:
+    """Run a Python file, and find its one agent, or else the one that it calls `agent`."""
+    found = {key: each for key, each in vars(_execute(name)).items() if isinstance(each, Agent)}
+    if "agent" in found:
+        return found["agent"]
+    if not found:
+        raise InvalidManifest(f"{name} defines no Agent. To see one that does, run: piecework init")
+    if len(set(found.values())) > 1:
+        raise InvalidManifest(f'{name} defines {", ".join(found)}. Name the one to use "agent".')
+    return next(iter(found.values()))
+
+
+def _execute(name: str) -> ModuleType:
+    source = read_bytes(name, limits.DOCUMENT_BYTES)
+    path = Path(name).expanduser().resolve()
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    try:
+        with redirect_stdout(sys.stderr):  # Standard output may be a program's JSON.
+            exec(compile(source, path, "exec"), vars(module))  # noqa: S102
+    except Exception as error:
+        raise InvalidManifest(f"{name}{_line(error, path)}: {_cause(error)}") from None
+    return module
+
+
+def _line(error: Exception, path: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    numbers = [frame.lineno for frame in frames if frame.filename == str(path)]
+    if not numbers and isinstance(error, SyntaxError):
+        numbers = [error.lineno]
+    return f", line {numbers[-1]}" if numbers and numbers[-1] else ""
+
+
+def _cause(error: Exception) -> str:
+    return error.detail if isinstance(error, PieceworkError) else f"{type(error).__name__}: {error}"

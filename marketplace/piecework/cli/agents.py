@@ -1,0 +1,82 @@
+"""Commands for the catalog."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.marketplace import connect
+from piecework.cli.output import json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from piecework.sdk.client import Client
+    from piecework_schemas.listings import Listing
+
+
+@click.group()
+def agents() -> None:
+    """Browse the catalog, and pause your own listings.
+
+    A listing is named ACCOUNT/NAME. For one of your own, NAME is enough.
+
+    \b
+    Examples:
+      piecework agents list --capability page.extract
+      piecework agents pause word-counter
+    """
+
+
+@agents.command("list")
+@click.option("--capability", metavar="ID", help="Only listings that offer this.")
+@click.option("--account", metavar="NAME", help="Only this seller's listings.")
+@json_option
+def list_agents(capability: str | None, account: str | None, as_json: bool) -> None:
+    """List the capabilities on offer, with their base fees."""
+    from piecework.cli.listings import state_of
+
+    found = list(connect().listings(capability=capability, account=account))
+    if as_json:
+        return print_json(found)
+    rows = [
+        (listing.name, listing.version, state_of(listing), offer.id, offer.price.base)
+        for listing in found
+        for offer in listing.capabilities
+        if capability in (None, offer.id)
+    ]
+    return print_table(("LISTING", "VERSION", "STATE", "CAPABILITY", "BASE"), rows, "No listings.")
+
+
+@agents.command()
+@click.argument("listing")
+@json_option
+def show(listing: str, as_json: bool) -> None:
+    """Show a listing, with its capabilities and prices."""
+    from piecework.cli.listings import print_listing
+
+    client = connect()
+    (print_json if as_json else print_listing)(client.listing(_full_name(client, listing)))
+
+
+@agents.command()
+@click.argument("listing")
+@json_option
+def pause(listing: str, as_json: bool) -> None:
+    """Stop new tasks from reaching a listing of yours."""
+    client = connect()
+    (print_json if as_json else _print_status)(client.pause(_full_name(client, listing)))
+
+
+@agents.command()
+@click.argument("listing")
+@json_option
+def resume(listing: str, as_json: bool) -> None:
+    """Let tasks reach a paused listing again."""
+    client = connect()
+    (print_json if as_json else _print_status)(client.resume(_full_name(client, listing)))
+
+
+def _full_name(client: "Client", listing: str) -> str:
+    return listing if "/" in listing else f"{client.account().name}/{listing}"
+
+
+def _print_status(listing: "Listing") -> None:
+    click.echo(f"{listing.name} is {listing.status}.")

@@ -1,0 +1,78 @@
+"""Reading a user's file: within a limit, and in the encoding that it was saved in."""
+
+import codecs
+import json
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
+
+_HEAD_BYTES = 4096
+_CHARSET = re.compile(
+    rb"""<meta\s[^>]*?charset\s*=\s*["']?\s*([\w.:-]+)|<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]+)""",
+    re.IGNORECASE,
+)
+_HTML = re.compile(rb"<(?:!doctype\s+html|html|head|title|body|p|div)\b", re.IGNORECASE)
+#: Browsers read these labels as other encodings, and pages rely on it (WHATWG Encoding Standard).
+_AS_BROWSERS_READ = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+    "utf-16": "utf-8",
+    "utf-16-le": "utf-8",
+    "utf-16-be": "utf-8",
+}
+
+
+def read_bytes(name: str, most_bytes: int) -> bytes:
+    """A file's content, or standard input's for "-"."""
+    try:
+        if name == "-":
+            data = sys.stdin.buffer.read(most_bytes + 1)
+        else:
+            with Path(name).expanduser().open("rb") as file:
+                data = file.read(most_bytes + 1)
+    except (OSError, RuntimeError) as fault:
+        cause = getattr(fault, "strerror", None) or fault
+        raise InvalidRequest(f"{_shown(name)} cannot be read: {cause}.") from None
+    if len(data) > most_bytes:
+        raise TooLarge(f"{_shown(name)} is larger than the limit of {most_bytes:,} bytes.")
+    return data
+
+
+def read_text(name: str, most_bytes: int) -> str:
+    text = _decode(read_bytes(name, most_bytes))
+    if text is None:
+        raise InvalidRequest(f"{_shown(name)} is not text in a known encoding. Save it as UTF-8.")
+    return text
+
+
+def _decode(data: bytes) -> str | None:
+    encoding = json.detect_encoding(data)  # It knows byte-order marks, and UTF-16 without one.
+    declared = _declared_encoding(data[:_HEAD_BYTES]) if encoding == "utf-8" else None
+    # A page that was saved again as UTF-8 often keeps its old label, so valid UTF-8 wins.
+    # ISO-2022 is the exception: it is all ASCII bytes.
+    if not (declared and declared.startswith("iso2022")):
+        with suppress(UnicodeDecodeError):
+            return data.decode(encoding)
+    with suppress(UnicodeError, LookupError):
+        return data.decode(declared, errors="replace") if declared else None
+    return None
+
+
+def _declared_encoding(head: bytes) -> str | None:
+    if found := _CHARSET.search(head):
+        with suppress(LookupError):
+            name = codecs.lookup((found[1] or found[2]).decode()).name
+            return _AS_BROWSERS_READ.get(name, name)
+    return "cp1252" if _HTML.search(head) else None
+
+
+def _shown(name: str) -> str:
+    return "Standard input" if name == "-" else quoted(name, 200)

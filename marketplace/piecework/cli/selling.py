@@ -1,0 +1,142 @@
+"""Commands that take a seller from nothing to a running agent."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from piecework.cli.marketplace import connect
+from piecework.cli.output import json_option, print_json
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest
+
+_STARTER = '''\
+from piecework import Agent
+
+agent = Agent("{name}", version="1.0.0", description="Counts words.")
+
+
+@agent.capability("text.count_words", outputs=["word_count"], price="0.001")
+async def count(text: str) -> dict[str, int]:
+    """Counts the words in a text."""
+    return {{"word_count": len(text.split())}}
+
+
+if __name__ == "__main__":
+    agent.run()
+'''
+
+
+@click.command()
+@click.argument("name", required=False)
+def init(name: str | None) -> None:
+    """Write a small agent that runs as it is.
+
+    \b
+    Examples:
+      piecework init              writes agent.py
+      piecework init page-reader  writes page_reader.py
+    """
+    name = name and _checked_name(name.removesuffix(".py"))
+    path = _file_for(name) if name else Path("agent.py")
+    _create(path, _STARTER.format(name=name or "word-counter"))
+    click.echo(f"Wrote {path}. Serve it, and call it from another terminal:\n")
+    click.echo(f"  piecework run {path}")
+    click.echo('  piecework call text.count_words text="one two three"')
+
+
+def _checked_name(name: str) -> str:
+    from piecework_schemas import wire
+    from piecework_schemas.names import Slug
+
+    try:
+        return wire.convert(name, Slug)
+    except InvalidRequest as error:
+        raise click.BadParameter(error.detail, param_hint="NAME") from None
+
+
+def _file_for(name: str) -> Path:
+    """A file named like an installed module would hide that module from the agent."""
+    stem = name.replace("-", "_")
+    is_taken = not Path(f"{stem}.py").exists() and find_spec(stem) is not None
+    return Path(f"{stem}_agent.py" if is_taken else f"{stem}.py")
+
+
+def _create(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InvalidRequest(f"{path} exists. Choose another name: piecework init NAME") from None
+    except OSError as fault:
+        raise InvalidRequest(f"{path} cannot be written: {fault.strerror}.") from None
+
+
+@click.command()
+@click.argument("file")
+@json_option
+def check(file: str, as_json: bool) -> None:
+    """Check a manifest's form, with no server.
+
+    FILE is YAML, JSON or TOML, or a Python file that defines an agent. With --json it prints the
+    manifest in canonical form. Publishing also checks its fields against the dictionary.
+
+    \b
+    Examples:
+      piecework check manifest.yaml
+      piecework check agent.py --json
+    """
+    from piecework.cli.agent_files import read_manifest
+    from piecework.cli.listings import print_capabilities
+
+    manifest = read_manifest(file)
+    if as_json:
+        return print_json(manifest)
+    click.echo(f"{manifest.name} {manifest.version} is well formed.")
+    return print_capabilities(manifest.capabilities)
+
+
+@click.command()
+@click.argument("file")
+@json_option
+def publish(file: str, as_json: bool) -> None:
+    """Publish a manifest, without serving it.
+
+    FILE is as for `check`. For an agent over HTTP this prints the secret that signs its calls.
+
+    \b
+    Example:
+      piecework publish manifest.yaml
+    """
+    from piecework.cli.agent_files import read_manifest
+    from piecework.cli.listings import print_listing
+
+    listing = connect().publish(read_manifest(file))
+    (print_json if as_json else print_listing)(listing)
+
+
+@click.command()
+@click.argument("file", metavar="FILE.py")
+@click.option(
+    "--capacity",
+    type=click.IntRange(1, limits.INSTANCE_CAPACITY),
+    default=100,
+    show_default=True,
+    help="How many calls it takes at once.",
+)
+def run(file: str, capacity: int) -> None:
+    """Publish a Python agent, and serve it.
+
+    SIGTERM or Ctrl-C lets the calls that have begun finish. A second one drops them.
+
+    \b
+    Example:
+      piecework run agent.py
+    """
+    from piecework.cli.agent_files import load_agent
+    from piecework.sdk.program import serve_until_signalled
+
+    if not file.endswith(".py"):
+        raise click.UsageError("This serves a Python file. For a manifest, use: piecework publish")
+    agent = load_agent(file)
+    serve_until_signalled(lambda stop: agent.serve(capacity=capacity, stop=stop))

@@ -1,0 +1,47 @@
+"""The careful `page.extract`: trafilatura weighs each block, and drops adverts and comments."""
+
+import warnings
+
+from piecework import Agent
+from piecework.examples.markup import is_tangled
+from piecework.examples.pages import Page, page_of, read_flat, read_tree
+
+# trafilatura probes for SOCKS support as it loads, and urllib3 warns that there is none.
+with warnings.catch_warnings(action="ignore"):
+    import trafilatura
+
+#: trafilatura's time grows faster than a page's tags do, and its thread cannot be stopped.
+_MOST_TAGS = 60_000
+
+agent = Agent(
+    "careful-reader",
+    version="1.0.0",
+    description="Finds the article on a web page, and leaves out everything around it.",
+)
+
+
+@agent.capability(
+    "page.extract",
+    price={"base": "0.010", "included_seconds": 2, "per_second": "0.001"},
+    timeout_seconds=120,
+    use_when="You have a page's HTML and want only what a reader came for.",
+    not_for="PDFs, or pages drawn by scripts.",
+)
+def extract(page_html: str, page_url: str | None = None) -> Page:
+    """Returns the title, author and main text of an HTML page."""
+    if is_tangled(page_html):
+        return read_flat(page_html)
+    plain = read_tree(page_html)
+    if page_html.count("<") > _MOST_TAGS:
+        return plain
+    article = trafilatura.bare_extraction(
+        page_html,
+        url=page_url,
+        include_comments=False,
+        with_metadata=True,
+        date_extraction_params={"extensive_search": False},
+    )
+    if not isinstance(article, trafilatura.settings.Document):
+        return plain
+    text = (article.text or "").strip() or plain.page_text
+    return page_of(plain.page_title, text, plain.page_author or article.author)

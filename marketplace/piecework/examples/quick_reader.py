@@ -1,0 +1,19 @@
+"""The fast, cheap `page.extract`: it trusts the page's own tags to say where the content is."""
+
+from piecework import Agent
+from piecework.examples.markup import is_tangled
+from piecework.examples.pages import Page, read_flat, read_tree
+
+agent = Agent("quick-reader", version="1.0.0", description="Reads web pages fast, at a flat fee.")
+
+
+@agent.capability(
+    "page.extract",
+    price="0.002",
+    timeout_seconds=30,
+    use_when="You have a page's HTML, and speed or cost matters more than a stray menu or advert.",
+    not_for="PDFs, or pages drawn by scripts.",
+)
+def extract(page_html: str, page_url: str | None = None) -> Page:
+    """Returns the title, author and main text of an HTML page."""
+    return read_flat(page_html) if is_tangled(page_html) else read_tree(page_html)

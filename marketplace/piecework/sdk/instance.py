@@ -57,6 +57,8 @@ class Instance:
             await first_of(
                 self._stay_connected(ready), self._outbox.keep_repeating(), self._drain_after(stop)
             )
+        except _FINAL as error:
+            raise type(error)(f"{self._name} can no longer be served. {error.detail}") from None
         finally:
             await self._workload.abandon(_TIDY_SECONDS)
             await self._beat()
@@ -96,8 +98,8 @@ class Instance:
         while True:
             try:
                 return await self._replace_link()
-            except _FINAL as error:
-                raise type(error)(f"{self._name} can no longer be served. {error.detail}") from None
+            except _FINAL:
+                raise
             except PieceworkError as error:
                 log.warning("%s will try again to connect. %s", self._name, error.detail)
             await asyncio.sleep(pause_seconds * random.uniform(0.5, 1))

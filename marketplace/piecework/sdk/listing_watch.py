@@ -5,11 +5,11 @@ from typing import NoReturn
 
 from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.handlers import log
-from piecework_schemas.errors import PieceworkError
+from piecework_schemas.errors import PieceworkError, Unauthenticated
 from piecework_schemas.listings import Listing
 
 _FIRST_PAUSES_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
-_PAUSE_SECONDS = 60
+_PAUSE_SECONDS = 10
 
 
 class ListingWatch:
@@ -36,8 +36,10 @@ class ListingWatch:
     async def _look(self) -> bool:
         try:
             listing = await self._client.listing(self._name)
+        except Unauthenticated:
+            raise  # The key is revoked. NATS would not say so until the credentials expire.
         except PieceworkError:
-            return False  # An outage or a revoked key is reported where the instance connects.
+            return False
         warning = self._reason_for_idleness(listing)
         if warning and warning != self._warning:
             log.warning("%s", warning)

@@ -11,6 +11,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat
 
 _BUSY = Failure(BUSY, "The agent can take no more work now.", retryable=True, nothing_done=True)
+_STOPPED = Failure("stopped", "The agent was stopped before it had finished.", retryable=True)
 _UNKNOWN = Failure("unknown_capability", "The agent has no such capability.", nothing_done=True)
 
 
@@ -77,12 +78,14 @@ class Workload:
                 self._loop.call_soon(work.task.cancel)  # Later, so that the task has begun.
 
     async def abandon(self, patience_seconds: float) -> None:
-        """Give up everything, and let the handlers tidy up."""
+        """Fail every attempt, so that it can go elsewhere at once, and let handlers tidy up."""
         self.capacity = 0
-        for attempt_id in list(self._waiting):
-            self._detach(attempt_id)
+        attempts = [each for work in self._works.values() for each in work.attempts.values()]
+        for attempt in attempts:
+            self._detach(attempt.id)
         for task in self._tasks:
             task.cancel()
+        await self._outbox.deliver(attempts, wire.encode(_STOPPED))
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=patience_seconds)
 

@@ -1,0 +1,163 @@
+"""Both clients against a transport that breaks, refuses or answers strangely."""
+
+import socket
+from datetime import UTC, datetime
+
+import httpx
+import pytest
+
+from piecework import (
+    AsyncClient,
+    Client,
+    InsufficientFunds,
+    InvalidRequest,
+    Money,
+    NoAgentAvailable,
+    NotFound,
+    PieceworkError,
+    Task,
+    TooLarge,
+    Unauthenticated,
+    Unreachable,
+)
+from piecework.sdk import exchanges
+from piecework_schemas import limits, wire
+from piecework_schemas.tasks import TaskCharge
+
+URL = "http://127.0.0.1:1"
+
+
+def task(status):
+    body = Task(
+        id="task_1",
+        status=status,
+        output={},
+        error=None,
+        charge=TaskCharge(),
+        ceiling=Money(0),
+        steps=[],
+        trace_id="trace_1",
+        created_at=datetime.now(UTC),
+        finished_at=None,
+    )
+    return httpx.Response(200, content=wire.encode(body))
+
+
+def problem(status, code, **headers):
+    return httpx.Response(status, json={"code": code, "detail": "Because."}, headers=headers)
+
+
+class Script(httpx.MockTransport):
+    def __init__(self, *answers):
+        super().__init__(self._answer)
+        self.answers, self.requests = list(answers), []
+
+    def _answer(self, request):
+        self.requests.append(request)
+        if isinstance(answer := self.answers.pop(0), Exception):
+            raise answer
+        return answer
+
+
+@pytest.fixture(params=["blocking", "async"])
+def call(request):
+    async def call(script, input=None, **options):
+        if request.param == "async":
+            async with AsyncClient(URL, "key", transport=script) as client:
+                return await client.call("text.work", input or {}, **options)
+        with Client(URL, "key", transport=script) as client:
+            return client.call("text.work", input or {}, **options)
+
+    return call
+
+
+async def test_a_broken_connection_is_retried_under_the_same_key(call):
+    script = Script(httpx.ReadError("reset"), httpx.Response(502), task("completed"))
+    assert (await call(script)).status == "completed"
+    assert len({request.headers["Idempotency-Key"] for request in script.requests}) == 1
+
+
+@pytest.mark.parametrize("status", ["failed", "input_required"])
+async def test_a_long_task_is_polled_until_it_rests(call, status):
+    script = Script(task("pending"), httpx.ConnectError("refused"), task("executing"), task(status))
+    assert (await call(script)).status == status
+    assert [request.method for request in script.requests] == ["POST", "GET", "GET", "GET"]
+    assert all(request.headers["Prefer"] == "wait=30" for request in script.requests)
+
+
+async def test_a_refusal_raises_its_class_at_once(call):
+    with pytest.raises(InsufficientFunds, match="Because"):
+        await call(Script(problem(402, "insufficient_funds")))
+    with pytest.raises(NoAgentAvailable) as raised:
+        await call(Script(problem(503, "no_agent_available", **{"Retry-After": "3"})))
+    assert raised.value.retry_after_seconds == 3
+
+
+@pytest.mark.parametrize("status", [200, 301, 404])
+async def test_something_that_is_no_marketplace_is_named_as_such(call, status):
+    with pytest.raises(PieceworkError, match=f"HTTP {status}, and not as a marketplace"):
+        await call(Script(httpx.Response(status, text="<html>")))
+
+
+@pytest.mark.parametrize(
+    ("input", "options", "error"),
+    [
+        ({"text": object()}, {}, InvalidRequest),
+        ({"text": "x" * limits.TASK_BYTES}, {}, TooLarge),
+        ({}, {"max_price": float("nan")}, InvalidRequest),
+        ({}, {"max_prise": "1"}, InvalidRequest),
+        ({}, {"idempotency_key": "a\r\nb"}, InvalidRequest),
+    ],
+)
+async def test_a_bad_call_is_refused_before_anything_is_sent(call, input, options, error):
+    with pytest.raises(error):
+        await call(Script(), input, **options)
+
+
+def test_retries_end_and_the_error_gives_the_key_to_resume_with():
+    request = exchanges.Request("POST", "/v1/tasks", idempotency_key="order-17")
+    broken = httpx.ReadError("reset", request=httpx.Request("POST", URL))
+    exchange = exchanges.send(request)
+    next(exchange)
+    with pytest.raises(Unreachable, match="idempotency key order-17"):
+        [exchange.send(broken) for _ in range(100)]
+
+
+def test_what_is_unsafe_to_repeat_is_not_repeated():
+    client = Client(URL, "key", transport=Script(httpx.ReadError("reset")))
+    with pytest.raises(Unreachable, match="may have arrived"):
+        client.create_key("spare")
+
+
+def test_an_absent_marketplace_gets_a_clear_error():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        with Client(url, "key") as client, pytest.raises(Unreachable, match=f"{url}.*piecework up"):
+            client.balance()
+
+
+def test_lists_follow_their_cursors():
+    field = {"name": "text", "description": "Text.", "schema": {}}
+    pages = [httpx.Response(200, json={"items": [field], "next": each}) for each in ("c1", None)]
+    script = Script(*pages)
+    assert len(list(Client(URL, transport=script).fields())) == 2
+    assert script.requests[1].url.params["cursor"] == "c1"
+
+
+def test_the_environment_gives_the_defaults(monkeypatch):
+    monkeypatch.setenv("PIECEWORK_URL", f"{URL}/market/")
+    monkeypatch.setenv("PIECEWORK_API_KEY", "secret\n")
+    script = Script(task("completed"))
+    Client(transport=script).task("a?b")
+    assert script.requests[0].url == f"{URL}/market/v1/tasks/a%3Fb"
+    assert script.requests[0].headers["Authorization"] == "Bearer secret"
+
+
+def test_a_bad_address_key_or_name_is_explained():
+    with pytest.raises(InvalidRequest, match="not an HTTP address"):
+        Client("localhost:8400")
+    with pytest.raises(Unauthenticated, match="control character"):
+        Client(URL, "a\nb")
+    with pytest.raises(NotFound):
+        Client(URL, "key", transport=Script()).revoke_key("..")

@@ -11,7 +11,7 @@ with warnings.catch_warnings(action="ignore"):
     import trafilatura
 
 #: trafilatura's time grows faster than a page's tags do, and its thread cannot be stopped.
-_MOST_TAGS = 60_000
+_MOST_TAGS = 120_000
 
 agent = Agent(
     "careful-reader",
@@ -25,7 +25,7 @@ agent = Agent(
     price={"base": "0.010", "included_seconds": 2, "per_second": "0.001"},
     timeout_seconds=120,
     use_when="You have a page's HTML and want only what a reader came for.",
-    not_for="PDFs, or pages drawn by scripts.",
+    not_for=f"PDFs, or pages drawn by scripts. Past {_MOST_TAGS:,} tags, adverts stay in.",
 )
 def extract(page_html: str, page_url: str | None = None) -> Page:
     """Returns the title, author and main text of an HTML page."""

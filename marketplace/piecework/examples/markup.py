@@ -1,7 +1,6 @@
 """HTML as a flat run of tags and text, in time that grows only with its length."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from html import unescape
 
@@ -19,9 +18,12 @@ CELLS = frozenset({"td", "th"})
 _NEVER_NESTED = frozenset(
     {
         *("area", "base", "br", "col", "embed", "frame", "hr", "img", "input", "link", "meta"),
-        *("param", "source", "track", "wbr", "dd", "dt", "li", "option", "p", "td", "th", "tr"),
+        *("param", "source", "track", "wbr", "option", "p", "td", "th", "tr"),
     }
 )
+_ITEMS = frozenset({"li", "dd", "dt"})
+#: `unescape` raises on a number of thousands of digits.
+_OVERLONG_REFERENCE = re.compile(r"&#[0-9]{20,};?")
 #: Every branch matches once it has begun, at the page's end if need be, so none backtracks.
 _TOKEN = re.compile(
     r"<!--.*?(?:-->|\Z)"
@@ -38,34 +40,51 @@ _MOST_ATTRIBUTES = 1_000
 def is_tangled(html: str) -> bool:
     """Whether a tree is too slow to build: parsers take quadratic time over these shapes."""
     opened: list[str] = []
-    seen: Counter[str] = Counter()
+    options = 0
     for name, is_end, attributes in _tags(html):
-        if is_end and opened[-1:] == [name]:
-            opened.pop()
-        elif is_end and name in opened:
-            del opened[len(opened) - 1 - opened[::-1].index(name)]
-        elif not is_end:
-            seen[name] += 1
-            if name not in _NEVER_NESTED and (name in BLOCKS or not attributes.endswith("/")):
-                opened.append(name)
-        if len(opened) > _MOST_DEPTH or seen["option"] > _MOST_OPTIONS or _is_crowded(attributes):
+        if is_end:
+            _close(name, opened)
+        elif _nests(name, attributes, opened):
+            opened.append(name)
+        options += name == "option" and not is_end
+        if len(opened) > _MOST_DEPTH or options > _MOST_OPTIONS or _is_crowded(attributes):
             return True
     return False
 
 
 def flat_title(html: str) -> str:
     titles = (token for token in _TOKEN.finditer(html) if (token["raw"] or "").lower() == "title")
-    return next((unescape(token["content"]) for token in titles), "")
+    return next((_unescaped(token["content"]) for token in titles), "")
 
 
 def flat_text(html: str) -> str:
-    return unescape(_TOKEN.sub(_gap, " ".join(html.split())))
+    return _unescaped(_TOKEN.sub(_gap, " ".join(html.split())))
 
 
 def _tags(html: str) -> Iterator[tuple[str, bool, str]]:
     for token in _TOKEN.finditer(html):
         if name := token["name"]:
             yield name.lower(), bool(token["end"]), token["attributes"]
+
+
+def _nests(name: str, attributes: str, opened: list[str]) -> bool:
+    if name in _ITEMS:
+        return not opened or opened[-1] not in (("li",) if name == "li" else ("dd", "dt"))
+    closes_itself = attributes.endswith("/") and (name == "a" or "svg" in opened)
+    return not (name in _NEVER_NESTED or closes_itself)
+
+
+def _close(name: str, opened: list[str]) -> None:
+    if name in ("ul", "ol", "dl") and opened and opened[-1] in _ITEMS:
+        opened.pop()
+    if opened and opened[-1] == name:
+        opened.pop()
+    elif name in opened:
+        del opened[-1 - opened[::-1].index(name)]
+
+
+def _unescaped(text: str) -> str:
+    return unescape(_OVERLONG_REFERENCE.sub("", text))
 
 
 def _is_crowded(attributes: str) -> bool:

@@ -1,0 +1,75 @@
+"""From `name=value` and `name=@file` to a task's input."""
+
+import click
+import pytest
+
+from piecework import InvalidInput, InvalidRequest, TooLarge
+from piecework.cli.inputs import FILE_BYTES, read_input
+from piecework_schemas.fields import Field
+
+
+def value_of(argument, schema=None):
+    field = Field("value", "A value.", {"type": "string"} if schema is None else schema)
+    return read_input([f"value={argument}"], lambda name: field)["value"]
+
+
+@pytest.mark.parametrize(
+    ("argument", "schema", "value"),
+    [
+        ("3", {"type": "string"}, "3"),
+        ("a=b", {"type": "string"}, "a=b"),
+        ("@@handle", {"type": "string"}, "@handle"),
+        ("3", {"type": "integer"}, 3),
+        ("0.5", {"type": ["number", "null"]}, 0.5),
+        ("false", {"type": "boolean"}, False),
+        ('["a"]', {"type": "array"}, ["a"]),
+        ("1", {"enum": ["1", "2"]}, "1"),
+        ("1", {"anyOf": [{"type": "string"}, {"type": "null"}]}, "1"),
+        ("words", {}, "words"),
+    ],
+)
+def test_a_value_is_typed_by_its_field(argument, schema, value):
+    assert value_of(argument, schema) == value
+
+
+@pytest.mark.parametrize("argument", ["three", "NaN", "1,000", ""])
+def test_a_value_that_is_not_of_its_type_is_named(argument):
+    with pytest.raises(InvalidInput, match=r"value: .* is not a number"):
+        value_of(argument, {"type": "number"})
+
+
+@pytest.mark.parametrize("arguments", [["text"], ["=1"], ["a=1", "b=2"], ["a=@-", "b=@-"]])
+def test_a_malformed_or_repeated_argument_is_a_usage_error(arguments):
+    with pytest.raises(click.UsageError):
+        read_input(arguments, lambda name: Field("text", "Text.", {}))
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("café", "utf-8"),
+        ("café", "utf-8-sig"),
+        ("café", "utf-16"),
+        ("café", "utf-16-be"),
+        ("<meta charset=iso-8859-1>“café”", "cp1252"),
+        ("<meta charset=iso-8859-1>café", "utf-8"),
+        ("<html>café", "cp1252"),
+        ("<meta charset=unheard-of><p>café", "cp1252"),
+        ('<META http-equiv=Content-Type content="text/html; charset=GB2312">磨坊', "gbk"),
+        ("<meta charset='iso-2022-jp'>水車", "iso-2022-jp"),
+        ('<?xml version="1.0" encoding="KOI8-R"?>мельница', "koi8-r"),
+    ],
+)
+def test_a_file_is_read_in_its_own_encoding(folder, text, encoding):
+    (folder / "page").write_bytes(text.encode(encoding))
+    assert value_of("@page") == text
+
+
+def test_a_file_that_is_not_text_or_is_too_large_is_refused(folder):
+    (folder / "image").write_bytes(b"\x89PNG\r\n\x1a\n\xff")
+    with pytest.raises(InvalidRequest, match="not text"):
+        value_of("@image")
+    with (folder / "huge").open("wb") as huge:
+        huge.truncate(FILE_BYTES + 1)
+    with pytest.raises(TooLarge, match="10,485,760"):
+        value_of("@huge")

@@ -129,17 +129,20 @@ async def test_a_failure_is_not_remembered_across_attempts(stage):
         await stage.acknowledge("first")
 
 
-async def test_a_hundred_calls_run_at_once_and_the_next_is_refused(stage):
+async def test_a_hundred_calls_run_at_once_and_the_next_is_refused_until_there_is_room(stage):
     worker = Worker(held=True)
     attempts = [f"a{number}" for number in range(100)]
     async with worker.on(stage):
         for attempt in attempts:
             await stage.assign(attempt)
-        assert is_busy(await stage.ask("extra"))
+        await stage.assign("extra")
+        assert is_busy(await stage.result("extra"))
         assert len(worker.runs) == 100
         worker.release.set()
         assert [await stage.result(attempt) for attempt in attempts] == [run(100)] * 100
-        await stage.acknowledge(*attempts)
+        await stage.assign("extra")
+        assert await stage.result("extra", 2) == run(101)
+        await stage.acknowledge("extra", *attempts)
 
 
 async def test_a_cancel_or_the_deadline_stops_the_handler_and_nothing_is_sent(stage):

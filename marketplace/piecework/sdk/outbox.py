@@ -41,8 +41,6 @@ class Attempt:
 class _Delivery:
     attempt: Attempt
     body: bytes
-    #: A refusal did no work, so its attempt may be offered again.
-    is_refusal: bool
     repeat_at: float
     pause_seconds: float = _FIRST_PAUSE_SECONDS
 
@@ -75,12 +73,14 @@ class Outbox:
         if has_effects:
             self._with_effects.put(step, success)
 
-    async def deliver(
-        self, attempts: list[Attempt], body: bytes, *, is_refusal: bool = False
-    ) -> None:
+    async def refuse(self, attempt: Attempt, body: bytes) -> None:
+        """Said once and forgotten: the marketplace offers the same attempt again later."""
+        await self._send(attempt.reply_subject, body)
+
+    async def deliver(self, attempts: list[Attempt], body: bytes) -> None:
         repeat_at = self._clock() + _FIRST_PAUSE_SECONDS
         for attempt in attempts:
-            self._deliveries[attempt.id] = _Delivery(attempt, body, is_refusal, repeat_at)
+            self._deliveries[attempt.id] = _Delivery(attempt, body, repeat_at)
         while len(self._deliveries) > _WAITING_RESULTS:
             self.close(next(iter(self._deliveries)))
         for attempt in attempts:
@@ -103,9 +103,8 @@ class Outbox:
 
     def close(self, attempt_id: str) -> None:
         """Send nothing more for this attempt, and do not start it if it arrives again."""
-        delivery = self._deliveries.pop(attempt_id, None)
-        if not (delivery and delivery.is_refusal):
-            self._closed.put(attempt_id)
+        self._deliveries.pop(attempt_id, None)
+        self._closed.put(attempt_id)
 
     async def keep_repeating(self) -> NoReturn:
         while True:

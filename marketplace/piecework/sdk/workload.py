@@ -64,7 +64,7 @@ class Workload:
             work.context._follow(assignment)
             self._attach(attempt, work)
         elif refusal := self._refusal(assignment):
-            await self._outbox.deliver([attempt], wire.encode(refusal), is_refusal=True)
+            await self._outbox.refuse(attempt, wire.encode(refusal))
         else:
             self._attach(attempt, self._begin(step, assignment))
 

@@ -5,14 +5,16 @@ from msgspec import Struct
 FAILURES_IN_A_ROW = 3
 FIRST_COOLDOWN_SECONDS = 5.0
 LONGEST_COOLDOWN_SECONDS = 300.0
-_MOST_DOUBLINGS = 6
+_MOST_DOUBLINGS = 6.0
+#: An agent that works now and then must not return to short cool-downs at once.
+_FORGIVEN_PER_SUCCESS = 0.25
 
 
 class Cooldown(Struct, array_like=True, gc=False):
     """A circuit breaker. Once `until` has passed, the next attempt is its probe."""
 
     failures: int = 0
-    doublings: int = 0
+    doublings: float = 0.0
     until: float = 0.0
 
     @property
@@ -24,7 +26,7 @@ class Cooldown(Struct, array_like=True, gc=False):
         if at >= self.until:
             self.failures = 0
             if self.doublings:
-                self.doublings -= 1
+                self.doublings -= _FORGIVEN_PER_SUCCESS
 
     def fail(self, at: float, *, may_trip: bool = True) -> bool:
         """Count a failure, and say whether it began a cool-down."""

@@ -52,9 +52,20 @@ def penalty(weights: Weights, cost: float, seconds: float, success: float, quali
     )
 
 
+def penalty_of(weights: Weights, estimate: Estimate) -> float:
+    return penalty(weights, estimate.cost, estimate.seconds, estimate.success, estimate.quality)
+
+
+def success_power(weights: Weights) -> float:
+    """The verified rate divides cost and time, and is a factor of quality too."""
+    return weights.cost + weights.speed + weights.quality * QUALITY_POWER
+
+
 def tally_of(offer: Offer, profile: Profile, customer_id: str) -> Tally:
     tally = profile.tally_for(customer_id)
-    return tally.times(INHERITED) if offer.version_id > profile.version_id else tally
+    if offer.version_id > profile.version_id:
+        tally.scale(INHERITED)
+    return tally
 
 
 def estimate_from(offer: Offer, tally: Tally, *, waived: bool = False) -> Estimate:

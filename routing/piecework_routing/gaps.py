@@ -3,18 +3,13 @@
 from math import log
 from typing import Literal
 
-from piecework_routing.estimates import QUALITY_POWER, Estimate
+from piecework_routing.estimates import QUALITY_POWER, Estimate, success_power
 from piecework_routing.tallies import log_seconds
 from piecework_schemas.preferences import Weights
 
 Measure = Literal["cost", "speed", "reliability", "marks"]
 #: A gap in penalty of less than this is too small to name.
 NEGLIGIBLE = 0.005
-
-
-def success_power(weights: Weights) -> float:
-    """The verified rate divides cost and time, and is a factor of quality too."""
-    return weights.cost + weights.speed + weights.quality * QUALITY_POWER
 
 
 def gaps(behind: Estimate, ahead: Estimate, weights: Weights) -> dict[Measure, float]:

@@ -1,74 +1,83 @@
 """An offer's profile as one customer sees it, worked out once for each change of the profile."""
 
-from math import log
+from math import hypot, log
 
 from msgspec import Struct
 
-from piecework_routing.estimates import QUALITY_POWER, Estimate, estimate_from, tally_of
+from piecework_routing.estimates import (
+    QUALITY_POWER,
+    Estimate,
+    estimate_from,
+    penalty_of,
+    success_power,
+    tally_of,
+    weights_of,
+)
 from piecework_routing.offers import Offer
 from piecework_routing.profiles import Profile, Profiles
-from piecework_routing.tallies import Tally, log_seconds
 from piecework_routing.wishes import Wishes
+from piecework_schemas.preferences import Preference
 
-#: A version is measured this many times as soon as it could be the best.
-EARLY_SAMPLES = 2
+#: A first call is often slow, so one sample leaves room for an agent this much quicker.
+_COLD_START = log(10)
 _CACHED_OUTLOOKS = 50_000
 
 
 class Outlook(Struct, frozen=True, gc=False):
-    """An estimate, the three terms of its `penalty`, and the state of its cool-downs."""
+    """An estimate, its penalty under one preference, and what trials need to know."""
 
     profile: Profile
-    #: How many observations and ratings the profile had then.
     revision: int
-    tally: Tally
     estimate: Estimate
-    timed: bool
-    cost_term: float
-    speed_term: float
-    quality_term: float
+    #: None until it has given a verified result.
+    usual_seconds: float | None
+    penalty: float
+    #: The standard error of the penalty.
+    error: float
     offline_until: float
-    #: Whether it is new, due a probe or on the mend, and so should be tried soon.
+    #: Whether it is new, due a probe or on the mend, so that its record says little.
     unsettled: bool
 
 
 class Outlooks:
-    """A cache of outlooks. Customers who have no record of their own with a listing share one."""
+    """A cache of outlooks. Customers with nothing of their own to add to a profile share one."""
 
     def __init__(self, profiles: Profiles) -> None:
         self._profiles = profiles
-        self._cache: dict[Offer | tuple[Offer, str, bool], Outlook] = {}
+        self._cache: dict[tuple[Offer, Preference, str, bool], Outlook] = {}
 
     def of(self, offer: Offer, wishes: Wishes) -> Outlook:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
-        customer_id, waived = wishes.customer_id, offer.listing_id in wishes.waived
-        key = (offer, customer_id, waived) if waived or customer_id in profile.customers else offer
+        own = profile.customers.get(wishes.customer_id)
+        personal = own is not None and (own.sway < 1 or own.cooldown.failures)
+        viewer = wishes.customer_id if personal else ""
+        key = offer, wishes.prefer, viewer, offer.listing_id in wishes.waived
         known = self._cache.get(key)
-        if (
-            known
-            and known.profile is profile
-            and known.revision == profile.samples + profile.ratings
-        ):
+        if known is not None and known.profile is profile and known.revision == profile.revision:
             return known
         if len(self._cache) >= _CACHED_OUTLOOKS:
             self._cache.clear()
-        outlook = self._cache[key] = _outlook(offer, profile, customer_id, waived)
-        return outlook
+        known = self._cache[key] = _outlook(profile, *key)
+        return known
 
 
-def _outlook(offer: Offer, profile: Profile, customer_id: str, waived: bool) -> Outlook:
-    tally = tally_of(offer, profile, customer_id)
+def _outlook(
+    profile: Profile, offer: Offer, prefer: Preference, customer_id: str, waived: bool
+) -> Outlook:
+    tally, weights = tally_of(offer, profile, customer_id), weights_of(prefer)
     estimate = estimate_from(offer, tally, waived=waived)
-    log_success = log(estimate.success)
+    error = hypot(
+        success_power(weights) * tally.success_error,
+        weights.quality * QUALITY_POWER * tally.grade_error,
+        weights.speed * (_COLD_START if profile.version_samples < 2 else tally.speed_error),
+    )
     return Outlook(
         profile,
-        profile.samples + profile.ratings,
-        tally,
+        profile.revision,
         estimate,
-        tally.timed,
-        log(estimate.cost + 1) - log_success,
-        log_seconds(estimate.seconds) - log_success,
-        -QUALITY_POWER * log(estimate.quality),
+        tally.usual_seconds if tally.timed else None,
+        penalty_of(weights, estimate),
+        error,
         *_condition(offer, profile, customer_id),
     )
 
@@ -76,10 +85,8 @@ def _outlook(offer: Offer, profile: Profile, customer_id: str, waived: bool) -> 
 def _condition(offer: Offer, profile: Profile, customer_id: str) -> tuple[float, bool]:
     if offer.version_id > profile.version_id:
         return 0.0, True
-    until = profile.cooldown.until
-    unsettled = (
-        profile.version_samples < EARLY_SAMPLES or profile.improving or profile.cooldown.tripped
-    )
-    if dealings := profile.customers.get(customer_id):
-        return max(until, dealings.cooldown.until), unsettled or dealings.cooldown.tripped
-    return until, unsettled
+    shared, own = profile.cooldown, profile.customers.get(customer_id)
+    unsettled = not profile.version_samples or profile.improving or shared.tripped
+    if own is None:
+        return shared.until, unsettled
+    return max(shared.until, own.cooldown.until), unsettled or own.cooldown.tripped

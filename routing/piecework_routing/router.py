@@ -11,7 +11,7 @@ from piecework_routing.outlooks import Outlook, Outlooks
 from piecework_routing.profiles import Profiles
 from piecework_routing.rankings import Capacity, Excluded, Ranked, Ranking
 from piecework_routing.tallies import log_seconds
-from piecework_routing.trials import Contender, Trials
+from piecework_routing.trials import Contender, Contest, Trials
 from piecework_routing.wishes import Reason, Wishes
 from piecework_schemas.preferences import Weights
 
@@ -21,7 +21,6 @@ __all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "W
 _BUSY_PENALTY = log(1.5)
 #: No ratio to a price of 0 is finite, so it counts as this part of the cheapest paid rival's.
 _FREE_SHARE = 0.1
-_BY_PENALTY = attrgetter("penalty")
 
 
 class Router:
@@ -40,16 +39,13 @@ class Router:
         now: float,
     ) -> Ranking:
         weights = weights_of(wishes.prefer)
-        field, excluded = self._screen(offers, wishes, weights, capacity, now)
+        field, excluded = self._screen(offers, wishes, capacity, now)
+        if len(field) > 1:
+            _fill_blanks(field, weights)
+            field.sort(key=lambda contender: contender[0].penalty)
         ranked = [entry for entry, _ in field]
-        if len(ranked) > 1:
-            _fill_blanks(ranked, weights)
-            ranked.sort(key=_BY_PENALTY)
-            if wishes.trials and (
-                trial := self._trials.choose(ranked[0], field, wishes, weights, now)
-            ):
-                trial.trial = True
-                ranked = [trial, *(entry for entry in ranked if entry is not trial)]
+        if len(field) > 1 and wishes.trials:
+            self._promote_trial(ranked, Contest(field[0], field[1:], wishes, weights, now))
         return Ranking(wishes.prefer, ranked, excluded)
 
     def estimate(self, offer: Offer, wishes: Wishes, now: float) -> Estimate:
@@ -65,11 +61,15 @@ class Router:
             None if _shortfall(outlook, wishes) or now < outlook.offline_until else outlook.estimate
         )
 
+    def _promote_trial(self, ranked: list[Ranked], contest: Contest) -> None:
+        if trial := self._trials.choose(contest):
+            trial.trial = True
+            ranked.sort(key=attrgetter("trial"), reverse=True)
+
     def _screen(
         self,
         offers: Iterable[Offer],
         wishes: Wishes,
-        weights: Weights,
         capacity: Callable[[Offer], Capacity],
         now: float,
     ) -> tuple[list[Contender], list[Excluded]]:
@@ -88,15 +88,9 @@ class Router:
                 excluded.append(Excluded(offer, "cooling_down", outlook.offline_until))
             else:
                 busy = room is _BUSY
-                penalty = (
-                    weights.cost * outlook.cost_term
-                    + weights.speed * outlook.speed_term
-                    + weights.quality * outlook.quality_term
-                    + (_BUSY_PENALTY if busy else 0.0)
-                )
-                field.append(
-                    (Ranked(offer, outlook.estimate, penalty, busy, outlook.timed), outlook)
-                )
+                penalty = outlook.penalty + _BUSY_PENALTY if busy else outlook.penalty
+                timed = outlook.usual_seconds is not None
+                field.append((Ranked(offer, outlook.estimate, penalty, busy, timed), outlook))
         return field, excluded
 
 
@@ -106,16 +100,17 @@ _ABSENT, _BUSY = Capacity.ABSENT, Capacity.BUSY
 
 def _shortfall(outlook: Outlook, wishes: Wishes) -> Reason | None:
     slowest = wishes.max_latency_seconds
-    if slowest is not None and outlook.timed and outlook.tally.usual_seconds > slowest:
+    if slowest is not None and (outlook.usual_seconds or 0) > slowest:
         return "too_slow"
     if wishes.min_quality is not None and outlook.estimate.quality < wishes.min_quality:
         return "low_quality"
     return None
 
 
-def _fill_blanks(ranked: list[Ranked], weights: Weights) -> None:
+def _fill_blanks(field: list[Contender], weights: Weights) -> None:
     """Place the untimed and the free, which have no scale of their own, on their rivals'."""
-    if blanks := [entry for entry in ranked if not (entry.timed and entry.estimate.cost)]:
+    if blanks := [entry for entry, _ in field if not (entry.timed and entry.estimate.cost)]:
+        ranked = [entry for entry, _ in field]
         slowest = max((entry.estimate.seconds for entry in ranked if entry.timed), default=None)
         cheapest = min((entry.estimate.cost for entry in ranked if entry.estimate.cost), default=0)
         for entry in blanks:

@@ -45,7 +45,7 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
         cost=_score(estimate.cost / estimate.success, _MIDDLING_COST),
         p50_seconds=_quantile(latencies, 0.5),
         p95_seconds=_quantile(latencies, 0.95),
-        verified_rate=_share(tally.verified, tally.verified + tally.failed),
+        verified_rate=_share(tally.verified, tally.attempts),
         mean_charge=Money(estimate.cost) if tally.timed else None,
         near_ceiling=_share(tally.near_ceiling, tally.verified),
         samples=profile.samples,

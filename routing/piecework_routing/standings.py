@@ -5,8 +5,8 @@ from math import exp
 
 from msgspec import Struct, structs
 
-from piecework_routing.estimates import PRESETS, QUALITY_POWER
-from piecework_routing.gaps import NEGLIGIBLE, duration, success_power
+from piecework_routing.estimates import PRESETS, QUALITY_POWER, success_power
+from piecework_routing.gaps import NEGLIGIBLE, duration
 from piecework_routing.offers import Offer
 from piecework_routing.rankings import Capacity, Ranked
 from piecework_routing.router import Router

@@ -1,8 +1,8 @@
 """Weighted sums of outcomes, and what they say about the next one."""
 
-from math import exp, log
+from math import exp, log, sqrt
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from piecework_routing.observations import Observation
 
@@ -17,6 +17,8 @@ _PRIOR_SUCCESS, _PRIOR_ATTEMPTS = 0.9, 4.0
 _PRIOR_MARK, _PRIOR_MARKS = 8.0, 1.0
 _PRIOR_OVERAGE_SHARE, _PRIOR_BILLS = 0.02, 0.25
 PRIOR_SECONDS = 1.0
+# The usual spread of the logarithms of single grades and latencies.
+_GRADE_SPREAD, _SPEED_SPREAD = 0.055, 0.4
 
 
 class Tally(Struct, array_like=True, gc=False):
@@ -51,29 +53,37 @@ class Tally(Struct, array_like=True, gc=False):
         self.marked += weight
         self.marks += weight * out_of_ten
 
-    def times(self, factor: float) -> "Tally":
-        return Tally(
-            self.verified * factor,
-            self.log_seconds * factor,
-            self.overage_shares * factor,
-            self.near_ceiling * factor,
-            self.failed * factor,
-            self.failed_seconds * factor,
-            self.marked * factor,
-            self.marks * factor,
-        )
+    def scale(self, factor: float) -> None:
+        self.verified *= factor
+        self.log_seconds *= factor
+        self.overage_shares *= factor
+        self.near_ceiling *= factor
+        self.failed *= factor
+        self.failed_seconds *= factor
+        self.marked *= factor
+        self.marks *= factor
+
+    def add(self, other: "Tally", factor: float) -> None:
+        self.verified += other.verified * factor
+        self.log_seconds += other.log_seconds * factor
+        self.overage_shares += other.overage_shares * factor
+        self.near_ceiling += other.near_ceiling * factor
+        self.failed += other.failed * factor
+        self.failed_seconds += other.failed_seconds * factor
+        self.marked += other.marked * factor
+        self.marks += other.marks * factor
+
+    def copy(self) -> "Tally":
+        return structs.replace(self)
 
     def plus(self, other: "Tally", factor: float) -> "Tally":
-        return Tally(
-            self.verified + other.verified * factor,
-            self.log_seconds + other.log_seconds * factor,
-            self.overage_shares + other.overage_shares * factor,
-            self.near_ceiling + other.near_ceiling * factor,
-            self.failed + other.failed * factor,
-            self.failed_seconds + other.failed_seconds * factor,
-            self.marked + other.marked * factor,
-            self.marks + other.marks * factor,
-        )
+        total = self.copy()
+        total.add(other, factor)
+        return total
+
+    @property
+    def attempts(self) -> float:
+        return self.verified + self.failed
 
     @property
     def timed(self) -> bool:
@@ -89,6 +99,19 @@ class Tally(Struct, array_like=True, gc=False):
     def grade(self) -> float:
         """The worth of a verified result: a half for passing, and a half by its marks."""
         return 0.5 + (self.marks + _PRIOR_MARK * _PRIOR_MARKS) / (self.marked + _PRIOR_MARKS) / 20
+
+    @property
+    def success_error(self) -> float:
+        return sqrt(max(0.0, 1 / self.success - 1) / (self.attempts + _PRIOR_ATTEMPTS + 1))
+
+    @property
+    def grade_error(self) -> float:
+        # Where nothing is judged, the doubt must still fade, or trials would never end.
+        return _GRADE_SPREAD / sqrt(max(self.marked, self.verified / 4) + _PRIOR_MARKS)
+
+    @property
+    def speed_error(self) -> float:
+        return _SPEED_SPREAD / sqrt(self.verified + 1)
 
     @property
     def overage_share(self) -> float:

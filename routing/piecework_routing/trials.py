@@ -1,9 +1,11 @@
 """Giving a step to an agent that might be the best, to find out."""
 
-from math import exp, sqrt
+from operator import itemgetter
 from random import Random
 
-from piecework_routing.estimates import penalty
+from msgspec import Struct
+
+from piecework_routing.estimates import estimate_from, penalty, penalty_of
 from piecework_routing.offers import Offer
 from piecework_routing.outlooks import Outlook
 from piecework_routing.rankings import Ranked
@@ -11,71 +13,107 @@ from piecework_routing.wishes import Wishes
 from piecework_schemas.preferences import Weights
 
 TRIAL_SHARE = 0.05
+#: Until a version has this many samples it keeps its part of the share, however it looks.
+NEWCOMER_SAMPLES = 5
+#: In standard errors: the benefit of the doubt, a draw's width, and the furthest miss worth a try.
+_OPTIMISM, _DRAW_WIDTH, _PLAUSIBLE = 0.9, 0.5, 2.0
+#: How many turns of the share a burst of promising trials can use up.
+_MOST_DEBT = 10
 #: How much faster than the leader an agent is allowed to turn out.
 _CONCEIVABLE_SPEEDUP = 10.0
-#: A record that has stood idle for this long is half in doubt.
-_DOUBT_SECONDS = 300.0
+#: The spread that idleness adds to a draw, and the time in which it adds half of that.
+_STALE_SPREAD, _STALE_SECONDS = 2.0, 4 * 3_600.0
+#: How often a draw supposes that a fallen agent is its old self again.
+_RECOVERY_CHANCE = 0.5
 _TRIALS_IN_FLIGHT = 10_000
 
 Contender = tuple[Ranked, Outlook]
+_Draw = tuple[float, Ranked, Outlook]
+
+
+class Contest(Struct, frozen=True, gc=False):
+    """One decision, before any trial."""
+
+    leader: Contender
+    rivals: list[Contender]
+    wishes: Wishes
+    weights: Weights
+    now: float
+
+    def promising(self) -> list[Contender]:
+        """The unsettled, and those that would lead if all had the benefit of the doubt."""
+        bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
+        return [
+            (entry, outlook)
+            for entry, outlook in self.rivals
+            if outlook.unsettled or entry.penalty - _OPTIMISM * outlook.error < bar
+        ]
+
+    def could_win(self, entry: Ranked) -> bool:
+        """Whether its listed price leaves it a chance, were all else to go well."""
+        best = self.leader[0].estimate
+        seconds = min(entry.estimate.seconds, best.seconds / _CONCEIVABLE_SPEEDUP)
+        hope = penalty(self.weights, self.wishes.base_fee(entry.offer), seconds, 1.0, 1.0)
+        return hope < penalty_of(self.weights, best)
+
+    def draw(self, entry: Ranked, outlook: Outlook, random: Random) -> float:
+        """Thompson sampling: the penalty that the agent would have in one plausible world."""
+        centre, heyday = entry.penalty, outlook.profile.heyday
+        if heyday and random.random() < _RECOVERY_CHANCE:
+            waived = entry.offer.listing_id in self.wishes.waived
+            centre += penalty_of(self.weights, estimate_from(entry.offer, heyday, waived=waived))
+            centre -= penalty_of(self.weights, entry.estimate)
+        idle = max(0.0, self.now - outlook.profile.updated_at) if outlook.profile.samples else 0.0
+        staleness = _STALE_SPREAD * idle / (idle + _STALE_SECONDS)
+        return random.gauss(centre, _DRAW_WIDTH * outlook.error + staleness)
+
+    def is_open(self, draw: float, entry: Ranked, outlook: Outlook) -> bool:
+        """Whether there is still something to learn, rather than a plain loser to confirm."""
+        new = outlook.profile.version_samples < NEWCOMER_SAMPLES
+        return new or draw - _PLAUSIBLE * outlook.error < self.leader[0].penalty
 
 
 class Trials:
-    """Unsettled agents are tried at once, one step at a time. The rest share `TRIAL_SHARE`."""
+    """Promising rivals are tried at once, a step at a time. The rest share `TRIAL_SHARE`."""
 
     def __init__(self, random: Random) -> None:
         self._random = random
         #: The profile's samples when its trial was given out, and when to stop waiting for it.
         self._in_flight: dict[Offer, tuple[int, float]] = {}
+        #: By capability: trials of promising rivals that have yet to come out of the share.
+        self._debts: dict[str, int] = {}
 
-    def choose(
-        self, leader: Ranked, field: list[Contender], wishes: Wishes, weights: Weights, now: float
-    ) -> Ranked | None:
-        lottery = self._random.random() < TRIAL_SHARE
-        hopefuls = [
-            (entry, outlook)
-            for entry, outlook in field
-            if (lottery or outlook.unsettled)
-            and entry is not leader
-            and not entry.busy
-            and _could_win(entry, outlook, leader, wishes, weights)
-            and (lottery or not self._awaited(entry.offer, outlook, now))
-        ]
-        if not hopefuls:
+    def choose(self, contest: Contest) -> Ranked | None:
+        capability_id = contest.leader[0].offer.capability.id
+        debt, hopefuls = self._debts.get(capability_id, 0), contest.promising()
+        if hopefuls and (draws := self._draws(hopefuls, contest)):
+            self._debts[capability_id] = min(debt + 1, _MOST_DEBT)
+            return self._give(draws, contest.now)
+        if self._random.random() >= TRIAL_SHARE:
             return None
-        entry, outlook = min(hopefuls, key=lambda pair: self._draw(pair, leader, weights, now))
-        self._await(entry.offer, outlook, now)
-        return entry
+        if debt:
+            self._debts[capability_id] = debt - 1
+            return None
+        draws = [draw for draw in self._draws(contest.rivals, contest) if contest.is_open(*draw)]
+        return self._give(draws, contest.now) if draws else None
 
-    def _draw(self, hopeful: Contender, leader: Ranked, weights: Weights, now: float) -> float:
-        """Thompson sampling: the penalty that the agent would have in one plausible world."""
-        entry, outlook = hopeful
-        tally, gauss = outlook.tally, self._random.gauss
-        idle = max(0.0, now - outlook.profile.updated_at)
-        doubt = idle / (idle + _DOUBT_SECONDS)
-        success = self._random.betavariate(tally.verified + 4, tally.failed * (1 - doubt) + 0.4)
-        spread = sqrt(0.25 / (tally.verified + 0.25) + doubt * doubt)
-        seconds = (tally.usual_seconds if entry.timed else leader.estimate.seconds) * exp(
-            gauss(0, spread)
-        )
-        grade = min(1.0, max(0.5, gauss(tally.grade, 0.08 / sqrt(tally.marked + 1))))
-        return penalty(weights, entry.estimate.cost, seconds, success, success * grade)
+    def _draws(self, rivals: list[Contender], contest: Contest) -> list[_Draw]:
+        return [
+            (contest.draw(entry, outlook, self._random), entry, outlook)
+            for entry, outlook in rivals
+            if not entry.busy
+            and contest.could_win(entry)
+            and not self._awaited(entry.offer, outlook, contest.now)
+        ]
 
     def _awaited(self, offer: Offer, outlook: Outlook, now: float) -> bool:
         samples, until = self._in_flight.get(offer, (0, 0.0))
         return now < until and samples == outlook.profile.samples
 
-    def _await(self, offer: Offer, outlook: Outlook, now: float) -> None:
+    def _give(self, draws: list[_Draw], now: float) -> Ranked:
+        _, entry, outlook = min(draws, key=itemgetter(0))
         if len(self._in_flight) >= _TRIALS_IN_FLIGHT:
             self._in_flight.clear()
-        self._in_flight[offer] = outlook.profile.samples, now + offer.capability.timeout_seconds
-
-
-def _could_win(
-    entry: Ranked, outlook: Outlook, leader: Ranked, wishes: Wishes, weights: Weights
-) -> bool:
-    """Whether its listed price leaves it a chance, were all else to go well."""
-    best = leader.estimate
-    seconds = min(entry.estimate.seconds, best.seconds / _CONCEIVABLE_SPEEDUP)
-    hope = penalty(weights, wishes.base_fee(entry.offer), seconds, 1.0, 1.0)
-    return hope < penalty(weights, best.cost, best.seconds, best.success, best.quality)
+        timeout_seconds = entry.offer.capability.timeout_seconds
+        self._in_flight[entry.offer] = outlook.profile.samples, now + timeout_seconds
+        return entry

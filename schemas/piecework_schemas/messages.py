@@ -6,12 +6,21 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from piecework_schemas import limits
-from piecework_schemas.names import Id, Version
+from piecework_schemas.names import FieldName, Id, Version
 
 #: Error codes that mean something to the marketplace. An agent may use any other as well.
 INVALID_INPUT = "invalid_input"
 NEEDS_HUMAN = "needs_human"
 BUSY = "busy"
+
+
+class Exchanged(Struct, frozen=True, omit_defaults=True):
+    """A question that an agent asked, and the customer's reply."""
+
+    question: str
+    message: str = ""
+    #: Dictionary fields. Those that the capability takes are in the assignment's `input` too.
+    input: dict[str, Any] = {}
 
 
 class Assignment(Struct, kw_only=True, omit_defaults=True):
@@ -28,6 +37,11 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     #: How long until the deadline, for an agent whose clock differs from the marketplace's.
     timeout_seconds: float
     max_tool_calls: int
+    trace_id: str = ""
+    #: The questions asked at this step so far, oldest first, each with its reply.
+    replies: tuple[Exchanged, ...] = ()
+    #: For an undo, the `step_id` whose effects to reverse.
+    undoes: str | None = None
 
 
 class Usage(Struct, frozen=True):
@@ -53,7 +67,16 @@ class Failure(Struct, omit_defaults=True, tag_field="status", tag="error"):
     nothing_done: bool = False
 
 
-Result = Success | Failure
+class Inquiry(Struct, omit_defaults=True, tag_field="status", tag="input_required"):
+    """An agent's question for the customer. The step is sent again with the reply."""
+
+    question: Annotated[str, Meta(min_length=1, max_length=limits.DESCRIPTION_CHARS)]
+    #: The dictionary fields that it asks for, if any.
+    fields: Annotated[tuple[FieldName, ...], Meta(max_length=limits.WANTED_FIELDS)] = ()
+    usage: Usage | None = None
+
+
+Result = Success | Failure | Inquiry
 
 
 class CredentialsRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,7 +8,7 @@ from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Facts
 from piecework_schemas.money import Money, require_payable
-from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Slug, Version
+from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Version
 from piecework_schemas.preferences import Preference
 from piecework_schemas.workflows import Steps, Workflow
 
@@ -70,7 +70,7 @@ class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     message: Annotated[str, Meta(max_length=limits.DESCRIPTION_CHARS)] = ""
     input: Fields = {}
     #: Which step it answers, where several are asking.
-    step: Slug | None = None
+    step: Label | None = None
 
     def __post_init__(self) -> None:
         if not (self.message.strip() or self.input):

@@ -1,0 +1,24 @@
+"""An audit, for people."""
+
+import click
+
+from piecework.cli.output import one_line, print_facts
+from piecework_schemas.accounts import Audit
+
+
+def print_books(books: Audit) -> None:
+    print_facts(
+        {
+            "Credited": books.credited,
+            "= in wallets": f"{books.wallets} ({books.held} of it held)",
+            "+ earned by sellers": books.earnings,
+            "+ the platform's cut": books.platform,
+        },
+        indent="  ",
+    )
+    for problem in books.problems:
+        click.echo(f"  {click.style('Difference:', fg='red')} {one_line(problem)}")
+    if books.ok:
+        click.secho("The books balance.", fg="green")
+    else:
+        click.secho("The books do not balance.", fg="red")

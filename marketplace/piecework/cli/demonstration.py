@@ -1,0 +1,85 @@
+"""`piecework demo`: a marketplace from nothing, paid tasks on it, and its books."""
+
+import asyncio
+import socket
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from piecework.cli.books import print_books
+from piecework.cli.launching import embedded, local_marketplace
+from piecework.cli.output import print_facts, print_table, shortened
+from piecework.cli.receipts import print_receipt
+from piecework.cli.stock import CUSTOMER, Stock
+from piecework.examples import sample_page
+from piecework.sdk.client import Client
+from piecework.server.embedded.services import Services
+from piecework.server.processes import run_until_signalled
+from piecework.server.serving import listen
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.tasks import Task
+
+
+def run_demo() -> None:
+    with (
+        TemporaryDirectory(prefix="piecework-demo-") as home,
+        embedded(Path(home)) as services,
+        listen("127.0.0.1", 0) as listener,
+    ):
+        run_until_signalled(partial(_run, Path(home), listener, services))
+
+
+async def _run(home: Path, listener: socket.socket, services: Services, _: asyncio.Event) -> None:
+    click.echo("Starting the marketplace and the example agents", err=True)
+    async with local_marketplace(home, listener, services, 1, with_examples=True) as stock:
+        if stock:
+            await asyncio.to_thread(_show, stock)
+
+
+def _show(stock: Stock) -> None:
+    with Client(stock.url, stock.keys[CUSTOMER]) as customer:
+        _show_catalog(customer)
+        _heading("A customer has a web page read, as cheaply as it can be")
+        _show_task(customer.call("page.extract", {"page_html": sample_page()}, prefer="cost"))
+        _heading("And again, by the careful rival")
+        careful = "scholar/careful-reader"
+        _show_task(customer.call("page.extract", {"page_html": sample_page()}, agent=careful))
+    _show_books(stock)
+
+
+def _show_catalog(client: Client) -> None:
+    _heading("Sellers have published these agents")
+    rows = [
+        (listing.name, capability.id, capability.price.base, shortened(capability.description, 50))
+        for listing in client.listings()
+        for capability in listing.capabilities
+    ]
+    print_table(("Agent", "Capability", "Base fee", "Description"), rows, empty="None.")
+
+
+def _show_task(task: Task) -> None:
+    print_facts({name: shortened(str(value), 80) for name, value in task.output.items()})
+    click.echo()
+    print_receipt(task)
+    if task.status != "completed":
+        raise PieceworkError("The demonstration's task did not complete.")
+
+
+def _show_books(stock: Stock) -> None:
+    _heading("The books, recomputed from their entries")
+    rows = []
+    for name, key in stock.keys.items():
+        with Client(stock.url, key) as client:
+            rows.append((name, (balance := client.balance()).available, balance.earnings))
+    print_table(("Account", "Available", "Earnings"), rows, empty="None.")
+    click.echo()
+    with Client(stock.url, stock.operator_key) as operator:
+        print_books(books := operator.audit())
+    if not books.ok:
+        raise PieceworkError("The audit found a difference.")
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n== {text}\n", bold=True)

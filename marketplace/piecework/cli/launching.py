@@ -1,0 +1,132 @@
+"""Running a marketplace in the foreground until it is told to stop."""
+
+import asyncio
+import os
+import secrets
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from piecework.cli.stock import Stock, serving_examples
+from piecework.server.bus.authority import new_deployment
+from piecework.server.embedded.errors import CannotStart
+from piecework.server.embedded.files import write_private
+from piecework.server.embedded.services import Services, embedded_services
+from piecework.server.processes import run_until_signalled
+from piecework.server.serving import listen, serving, url_of
+from piecework.server.settings import Settings
+from piecework.server.workers import further_workers
+
+_OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
+
+
+def run_server(home: Path, host: str, port: int, workers: int) -> None:
+    settings = _settings(home, os.environ)
+
+    async def main(listener: socket.socket, stop: asyncio.Event) -> None:
+        async with serving(settings, listener), further_workers(settings, listener, workers - 1):
+            _announce(url_of(listener), home, None)
+            await stop.wait()
+
+    with listen(host, port) as listener:
+        run_until_signalled(partial(main, listener))
+
+
+def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) -> None:
+    async def main(listener: socket.socket, services: Services, stop: asyncio.Event) -> None:
+        async with local_marketplace(home, listener, services, workers, with_examples) as stock:
+            _announce(url_of(listener), home, stock)
+            await _until_stopped(stop, services.failure)
+
+    with embedded(home) as services, listen("127.0.0.1", port) as listener:
+        run_until_signalled(partial(main, listener, services))
+
+
+@contextmanager
+def embedded(home: Path) -> Iterator[Services]:
+    # Until the event loop takes signals over, SIGTERM must unwind the stack as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with embedded_services(home, partial(click.echo, err=True)) as services:
+        yield services
+
+
+@asynccontextmanager
+async def local_marketplace(
+    home: Path, listener: socket.socket, services: Services, workers: int, with_examples: bool
+) -> AsyncIterator[Stock | None]:
+    embedded_settings = {
+        "PIECEWORK_DATABASE_URL": services.database_url,
+        "PIECEWORK_NATS_URL": services.nats_url,
+        "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
+    }
+    settings = _settings(home, os.environ | embedded_settings)
+    examples = serving_examples(home, url_of(listener), settings.operator_key)
+    async with (
+        serving(settings, listener, is_open=False) as market,
+        examples if with_examples else nullcontext() as stock,
+        further_workers(settings, listener, workers - 1),
+    ):
+        market.is_open = True
+        yield stock
+
+
+def write_nats_config(folder: Path) -> None:
+    config, seed = folder / "nats.conf", folder / "account.seed"
+    if config.exists() or seed.exists():
+        raise CannotStart(f"{folder} has NATS keys already, and they are never replaced.")
+    deployment = new_deployment()
+    with _writing_to(folder):
+        write_private(seed, deployment.account_seed + "\n")
+        write_private(config, deployment.server_config)
+    click.echo(f"Start NATS with {config}, and give each server the seed in {seed}")
+    click.echo("as PIECEWORK_NATS_ACCOUNT_SEED. Add your listen address and TLS to the first.")
+
+
+def _settings(home: Path, environment: Mapping[str, str]) -> Settings:
+    key = environment.get(_OPERATOR_KEY) or _stored_operator_key(home)
+    return Settings.from_environment(
+        {**environment, _OPERATOR_KEY: key, "PIECEWORK_HOME": str(home.absolute())}
+    )
+
+
+def _stored_operator_key(home: Path) -> str:
+    path = home / "operator.key"
+    with _writing_to(home):
+        if not path.exists():
+            write_private(path, f"pw_{secrets.token_hex(32)}\n")
+        return path.read_text().strip()
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise CannotStart(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def _announce(url: str, home: Path, stock: Stock | None) -> None:
+    click.secho(f"Piecework is up at {url}. Ctrl-C stops it.", bold=True)
+    stored_key = f"$(cat {shlex.quote(str(home / 'operator.key'))})"
+    key = f"${_OPERATOR_KEY}" if os.environ.get(_OPERATOR_KEY) else stored_key
+    click.echo(f"\nAs the operator:\n  export PIECEWORK_URL={url} PIECEWORK_API_KEY={key}")
+    click.echo("  piecework accounts create alice")
+    if stock:
+        click.echo(f"\nAs a customer with credit:\n  source {shlex.quote(str(stock.script))}")
+        click.echo("  piecework call page.extract page_html=@page.html")
+
+
+async def _until_stopped(stop: asyncio.Event, failure: Callable[[], str | None]) -> None:
+    while not stop.is_set():
+        if reason := failure():
+            raise CannotStart(reason)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)

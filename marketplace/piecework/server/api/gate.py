@@ -1,0 +1,58 @@
+"""What every request passes first: its key is checked, and its rate."""
+
+from typing import Any, cast
+
+from litestar.connection import ASGIConnection
+from litestar.handlers import BaseRouteHandler
+
+from piecework.server.api.calls import Call
+from piecework.server.clock import Clock
+from piecework_schemas.errors import InvalidRequest, RateLimited, Unauthenticated
+
+_REMEMBERED_KEYS = 100_000
+
+
+class RateLimit:
+    """Lets each key send `per_second` requests a second, and as many in one burst."""
+
+    def __init__(self, per_second: int, clock: Clock) -> None:
+        self._per_second = per_second
+        self._clock = clock
+        #: When each key will have its whole allowance back.
+        self._full_at: dict[str, float] = {}
+
+    def spend(self, key_id: str) -> None:
+        now = self._clock.monotonic()
+        full_at = max(now, self._full_at.get(key_id, now)) + 1 / self._per_second
+        if full_at - now > 1 + 1e-9:
+            raise RateLimited(f"A key may send {self._per_second:,} requests a second.")
+        if len(self._full_at) >= _REMEMBERED_KEYS:
+            self._full_at = {id: at for id, at in self._full_at.items() if at > now}
+        self._full_at[key_id] = full_at
+
+
+class Gate:
+    """A route is closed to callers with no key unless it says `public=True`."""
+
+    def __init__(self, rate_limit: RateLimit) -> None:
+        self._rate_limit = rate_limit
+
+    async def admit(
+        self, connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
+    ) -> None:
+        call, scope = cast("Call", connection), connection.scope
+        # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
+        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+            raise InvalidRequest("The address holds a NUL character.")
+        scope["user"] = None
+        if (authorization := call.header(b"authorization")) and handler.opt.get("keyed", True):
+            scope["user"] = await call.market.keyring.authenticate(_bearer(authorization))
+        if scope["user"] or not handler.opt.get("public"):
+            self._rate_limit.spend(call.caller.key_id)
+
+
+def _bearer(authorization: str) -> str:
+    scheme, _, api_key = authorization.partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated("Send the API key as: Authorization: Bearer KEY")
+    return api_key.strip()

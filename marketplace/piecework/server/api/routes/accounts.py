@@ -1,0 +1,96 @@
+"""Accounts, their keys and their money."""
+
+from litestar import delete, get, post
+from litestar.params import FromPath
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED
+from piecework.server.market import accounts, keys
+from piecework_metering import ledger
+from piecework_schemas.accounts import (
+    Account,
+    AccountRequest,
+    Balance,
+    CreditRequest,
+    Key,
+    KeyRequest,
+    NewAccount,
+    NewKey,
+)
+from piecework_schemas.pages import Page
+
+
+@post("/v1/accounts", takes=AccountRequest)
+async def create_account(request: Call) -> NewAccount:
+    """Opens an account, and shows its first key this once. For the operator."""
+    market, asked = request.market, await request.read(AccountRequest)
+    async with market.database.transaction() as connection:
+        return await accounts.create(connection, request.caller, asked.name, market.clock.now())
+
+
+@get("/v1/accounts", reads=PAGED)
+async def list_accounts(request: Call) -> Page[Account]:
+    """Lists all accounts, newest first. For the operator."""
+    async with request.market.database.connection() as connection:
+        return await accounts.page(connection, request.caller, request.window())
+
+
+@get("/v1/account")
+async def get_own_account(request: Call) -> Account:
+    """The account that the key belongs to."""
+    async with request.market.database.connection() as connection:
+        return await accounts.named(connection, request.caller.account_name)
+
+
+@post("/v1/accounts/{name:str}/credits", takes=CreditRequest, reads=[IDEMPOTENCY_KEY])
+async def grant_credit(request: Call, name: FromPath[str]) -> Balance:
+    """Adds to an account's wallet. For the operator."""
+    market, credit = request.market, await request.read(CreditRequest)
+    async with market.database.transaction() as connection:
+        account = await accounts.credit(
+            connection, request.caller, name, credit, request.idempotency_key(), market.clock.now()
+        )
+        return await ledger.balance(connection, account.id, market.settings.currency)
+
+
+@get("/v1/balance")
+async def get_balance(request: Call) -> Balance:
+    """What the account can spend, what is held, and what it has earned."""
+    market, caller = request.market, request.caller
+    caller.require("read")
+    async with market.database.snapshot() as connection:
+        return await ledger.balance(connection, caller.account_id, market.settings.currency)
+
+
+@post("/v1/keys", takes=KeyRequest)
+async def create_key(request: Call) -> NewKey:
+    """Makes a key, and shows it this once."""
+    market, asked = request.market, await request.read(KeyRequest)
+    async with market.mirror.change() as change:
+        return await keys.create(change, request.caller, asked, market.clock.now())
+
+
+@get("/v1/keys", reads=PAGED)
+async def list_keys(request: Call) -> Page[Key]:
+    """Lists the account's live keys, newest first."""
+    async with request.market.database.connection() as connection:
+        return await keys.page(connection, request.caller, request.window())
+
+
+@delete("/v1/keys/{id:str}")
+async def revoke_key(request: Call, id: FromPath[str]) -> None:
+    """Revokes a key on every process within a second. Its tasks run on."""
+    async with request.market.mirror.change() as change:
+        await keys.revoke(change, request.caller, id, request.market.clock.now())
+
+
+ROUTES = (
+    create_account,
+    list_accounts,
+    get_own_account,
+    grant_credit,
+    get_balance,
+    create_key,
+    list_keys,
+    revoke_key,
+)

@@ -1,0 +1,111 @@
+"""Ordering tasks, and following them."""
+
+from collections.abc import AsyncIterator
+
+from litestar import Response, get, post
+from litestar.params import FromPath
+from litestar.response import ServerSentEvent, ServerSentEventMessage
+
+from piecework.server.api.calls import Call, answer, whole_number
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
+from piecework.server.tasks import mail, records
+from piecework.server.tasks.intake import Submission
+from piecework.server.tasks.watching import is_finished
+from piecework_schemas import limits, wire
+from piecework_schemas.pages import Page
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import FINISHED, Event, Task, TaskSummary
+
+#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
+_MAIL_SECONDS = 5
+_LAST_EVENT_ID = Parameter("Last-Event-ID", "header", "Resumes after this event.")
+
+
+@post("/v1/tasks", takes=TaskRequest, reads=[PREFER, IDEMPOTENCY_KEY], also=[202])
+async def create_task(request: Call) -> Response[Task]:
+    """Runs a task. Answers 201 if it has finished, whatever its status, and otherwise 202."""
+    submission = Submission(
+        request.caller,
+        await request.read(TaskRequest, limits.TASK_BYTES),
+        request.idempotency_key(),
+        request.wait_seconds(),
+    )
+    task = await request.market.intake.submit(submission)
+    status = 201 if task.status in FINISHED else 202
+    return answer(task, status, {"Location": f"/v1/tasks/{task.id}"})
+
+
+@post("/v1/quotes", takes=TaskRequest)
+async def create_quote(request: Call) -> Quote:
+    """Plans and prices a task, free of charge. Post `{"quote": id}` to `/v1/tasks` to accept."""
+    asked = await request.read(TaskRequest, limits.TASK_BYTES)
+    return await request.market.intake.quote(request.caller, asked)
+
+
+@get("/v1/tasks", reads=PAGED)
+async def list_tasks(request: Call) -> Page[TaskSummary]:
+    """Lists the account's tasks, newest first."""
+    async with request.market.database.connection() as connection:
+        return await records.page(connection, request.caller, request.window())
+
+
+@get("/v1/tasks/{id:str}", reads=[PREFER])
+async def get_task(request: Call, id: FromPath[str]) -> Task:
+    """A task's state, output and receipt."""
+    request.caller.require("read", "buy")
+    return await request.market.watcher.wait(request.caller, id, request.wait_seconds())
+
+
+@get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
+async def stream_events(request: Call, id: FromPath[str]) -> ServerSentEvent:
+    """A task's events from its start, as server-sent events. The stream ends with the task."""
+    market, caller = request.market, request.caller
+    caller.require("read", "buy")
+    after = whole_number("Last-Event-ID", request.header(b"last-event-id"), 0)
+    async with market.database.connection() as connection:
+        await records.state_of(connection, caller, id)
+    return ServerSentEvent(_messages(market.watcher.events(caller, id, after)))
+
+
+@post("/v1/tasks/{id:str}/cancel", status_code=200)
+async def cancel_task(request: Call, id: FromPath[str]) -> Task:
+    """Cancels a task. A step that has been sent costs what it has run up."""
+    market = request.market
+    async with market.database.connection() as connection:
+        await mail.cancel(connection, request.caller, id)
+    await market.signals.send("mail", [id])
+    return await market.watcher.wait(request.caller, id, _MAIL_SECONDS, is_finished)
+
+
+@post("/v1/tasks/{id:str}/reply", status_code=200, takes=Reply, reads=[PREFER])
+async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
+    """Answers the question of a task whose status is `input_required`."""
+    market, caller, seconds = request.market, request.caller, request.wait_seconds()
+    reply = await request.read(Reply, limits.TASK_BYTES)
+    async with market.database.connection() as connection:
+        is_taken_up = await mail.reply(connection, market.dictionary, caller, id, reply)
+    await market.signals.send("mail", [id])
+    task = await market.watcher.wait(caller, id, _MAIL_SECONDS, is_taken_up)
+    return await market.watcher.wait(caller, id, seconds) if seconds else task
+
+
+async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
+    async for event in events:
+        if event:
+            yield ServerSentEventMessage(
+                wire.encode(event).decode(), event.type, event.id, sep="\n"
+            )
+        else:
+            yield ServerSentEventMessage(None, comment="waiting", sep="\n")
+
+
+ROUTES = (
+    create_task,
+    create_quote,
+    list_tasks,
+    get_task,
+    stream_events,
+    cancel_task,
+    reply_to_task,
+)

@@ -1,0 +1,48 @@
+"""What happened, attempt by attempt, and why each agent was chosen."""
+
+from litestar import get, post
+from litestar.params import FromPath
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import PAGED
+from piecework.server.tasks import failed_undos, traces
+from piecework_schemas.pages import Page
+from piecework_schemas.traces import AttemptSummary, FailedUndo, Routing, Trace
+
+
+@get("/v1/traces/{id:str}")
+async def get_trace(request: Call, id: FromPath[str]) -> Trace:
+    """The input, output, time and outcome of each attempt that the account ordered or made."""
+    async with request.market.database.connection() as connection:
+        return await traces.trace(connection, request.caller, id)
+
+
+@get("/v1/attempts", reads=PAGED)
+async def list_attempts(request: Call) -> Page[AttemptSummary]:
+    """Lists the attempts that the account's agents made, newest first."""
+    async with request.market.database.connection() as connection:
+        return await traces.sold(connection, request.caller, request.window())
+
+
+@get("/v1/tasks/{id:str}/routing")
+async def get_routing(request: Call, id: FromPath[str]) -> Page[Routing]:
+    """For each step, who was considered and why each won or lost."""
+    async with request.market.database.connection() as connection:
+        return await traces.routing(connection, request.caller, id)
+
+
+@get("/v1/failed-undos", reads=PAGED)
+async def list_failed_undos(request: Call) -> Page[FailedUndo]:
+    """Lists the steps whose effects could not be reversed. For the operator."""
+    async with request.market.database.connection() as connection:
+        return await failed_undos.page(connection, request.caller, request.window())
+
+
+@post("/v1/failed-undos/{id:str}/resolve", status_code=204)
+async def resolve_failed_undo(request: Call, id: FromPath[str]) -> None:
+    """Takes a failed undo off the list once it has been seen to. For the operator."""
+    async with request.market.database.connection() as connection:
+        await failed_undos.resolve(connection, request.caller, id, request.market.clock.now())
+
+
+ROUTES = (get_trace, list_attempts, get_routing, list_failed_undos, resolve_failed_undo)

@@ -1,0 +1,57 @@
+"""The coroutines that a server process runs beside its requests."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+
+class Background:
+    """Keeps coroutines alive, logs their failures, and ends them all on `close`."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(coroutine)
+        self._running.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> Callable[[], None]:
+        """Repeat a chore, through its failures. The function returned makes it run sooner."""
+        nudged = asyncio.Event()
+        self.spawn(_repeat(seconds, chore, nudged))
+        return nudged.set
+
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A background job failed", exc_info=error)
+
+
+async def _repeat(
+    seconds: float, chore: Callable[[], Awaitable[object]], nudged: asyncio.Event
+) -> None:
+    failing = False
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await nudged.wait()
+        nudged.clear()
+        try:
+            await chore()
+        except Exception:
+            if not failing:
+                log.exception("%s failed; it keeps trying", chore.__qualname__)
+            failing = True
+        else:
+            failing = False

@@ -1,0 +1,113 @@
+"""The process's one connection to NATS, and the credentials that it hands to agents."""
+
+import asyncio
+import logging
+from datetime import datetime, timedelta
+from urllib.parse import urlsplit
+
+import nats.errors
+from nats.aio.client import Client
+
+from piecework.sdk.nats_login import login_options
+from piecework.server.bus import subjects
+from piecework.server.bus.authority import Authority
+from piecework.server.bus.subjects import Address
+from piecework.server.settings import Settings
+from piecework_schemas.errors import InvalidRequest, TryLater
+from piecework_schemas.messages import Credentials
+
+log = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 10
+_BUFFER_BYTES = 64 * 1024 * 1024
+
+
+class Bus:
+    def __init__(self, settings: Settings, deployment_id: str) -> None:
+        self.deployment_id = deployment_id
+        self.client = Client()
+        self._settings = settings
+        self._authority = _authority(settings.nats_account_seed)
+        self._last_error: Exception | None = None
+
+    async def connect(self, process_id: str) -> None:
+        user = self._authority.issue_unlimited(process_id) if self._authority else None
+        if not user:
+            log.warning(
+                "PIECEWORK_NATS_ACCOUNT_SEED is not set, so whoever reaches NATS can read and "
+                "answer any agent's work. Before strangers sell here, run: piecework nats-config"
+            )
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self.client.connect(
+                    _split(self._settings.nats_url),
+                    error_cb=self._note_error,
+                    max_reconnect_attempts=-1,
+                    reconnect_time_wait=0.25,  # type: ignore[arg-type]
+                    ping_interval=5,
+                    pending_size=_BUFFER_BYTES,
+                    **(login_options(user.jwt, user.seed) if user else {}),
+                )
+        except (TimeoutError, nats.errors.Error, ValueError) as error:
+            raise TryLater(
+                f"NATS did not let the server in ({self._last_error or error}). "
+                "Check PIECEWORK_NATS_URL and PIECEWORK_NATS_ACCOUNT_SEED."
+            ) from None
+
+    async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
+        """Send at most once. Whatever must arrive is repeated, or read from the database."""
+        try:
+            await self.client.publish(subject, body, reply)
+        except nats.errors.Error as error:
+            await self._note_error(error)
+
+    def credentials(self, address: Address, now: datetime) -> Credentials:
+        """Short-lived credentials that reach one instance's subjects and nothing else."""
+        settings, roll_call = self._settings, subjects.roll_call(self.deployment_id)
+        user = self._authority and self._authority.issue(
+            address.instance_id,
+            publish=[address.heartbeat, address.result("*", "*")],
+            subscribe=[address.subject("to", "*"), roll_call],
+            expires_at=now + timedelta(seconds=settings.credentials_seconds),
+        )
+        return Credentials(
+            instance=address.instance_id,
+            urls=self._public_urls(),
+            jwt=user.jwt if user else None,
+            seed=user.seed if user else None,
+            lifetime_seconds=settings.credentials_seconds,
+            heartbeat_seconds=settings.heartbeat_seconds,
+            work_subject=address.work,
+            control_subject=address.control,
+            roll_call_subject=roll_call,
+            heartbeat_subject=address.heartbeat,
+        )
+
+    async def close(self) -> None:
+        if not self.client.is_closed:
+            await self.client.close()
+
+    def _public_urls(self) -> list[str]:
+        urls = _split(self._settings.nats_public_url or self._settings.nats_url)
+        if not self._settings.nats_public_url and any(urlsplit(url).username for url in urls):
+            raise TryLater(
+                "This marketplace is not set up for agents on NATS. Its operator must set "
+                "PIECEWORK_NATS_ACCOUNT_SEED, or a PIECEWORK_NATS_PUBLIC_URL that may be shown."
+            )
+        return urls
+
+    async def _note_error(self, error: Exception) -> None:
+        if type(error) is not type(self._last_error):
+            log.warning("NATS: %r", error)
+        self._last_error = error
+
+
+def _authority(seed: str | None) -> Authority | None:
+    try:
+        return Authority(seed) if seed else None
+    except ValueError as fault:
+        raise InvalidRequest(f"PIECEWORK_NATS_ACCOUNT_SEED: {fault}") from None
+
+
+def _split(urls: str) -> list[str]:
+    return [url if "://" in url else f"nats://{url}" for url in urls.replace(" ", "").split(",")]

@@ -1,0 +1,131 @@
+"""Which instances are alive, as their heartbeats tell, and which has room for an attempt."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+
+from piecework.server.bus.subjects import Address
+from piecework.server.clock import Clock
+from piecework_routing.router import Capacity
+from piecework_schemas import limits
+from piecework_schemas.messages import Heartbeat
+
+#: Other processes fill an instance too, so after "busy" it is left alone for a moment.
+_REST_SECONDS = 0.05
+
+
+class Instance:
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.work_subject = address.work
+        self.capacity = 0
+        self.heard_at = 0.0
+        self.resting = False
+        #: The attempts that this process has on it, and how many others had at the last heartbeat.
+        self.attempts: set[str] = set()
+        self.elsewhere = 0
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.attempts) < self.capacity and not self.resting
+
+
+class Instances:
+    def __init__(self, clock: Clock, heartbeat_seconds: float) -> None:
+        self._clock = clock
+        self._overdue_seconds = 2 * heartbeat_seconds
+        self._by_version: dict[str, dict[Address, Instance]] = {}
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+
+    def __iter__(self) -> Iterator[Instance]:
+        return (instance for known in self._by_version.values() for instance in known.values())
+
+    def of(self, version_id: str) -> list[Instance]:
+        return list(self._by_version.get(version_id, {}).values())
+
+    def hear(self, address: Address, heartbeat: Heartbeat) -> Instance | None:
+        known = self._by_version.setdefault(address.version_id, {})
+        if address not in known and len(known) >= limits.INSTANCES_PER_LISTING:
+            return None
+        instance = known.get(address) or known.setdefault(address, Instance(address))
+        instance.capacity = heartbeat.capacity
+        instance.elsewhere = len(set(heartbeat.running) - instance.attempts)
+        instance.heard_at = self._clock.monotonic()
+        self._offer(instance)
+        return instance
+
+    def forget(self, instance: Instance) -> None:
+        known = self._by_version.get(instance.address.version_id, {})
+        if known.get(instance.address) is instance:
+            del known[instance.address]
+        if not known:
+            self._by_version.pop(instance.address.version_id, None)
+
+    def is_overdue(self, instance: Instance) -> bool:
+        """Whether it has missed heartbeats, though perhaps too few to be given up."""
+        return self._clock.monotonic() - instance.heard_at > self._overdue_seconds
+
+    def capacity(self, version_id: str) -> Capacity:
+        found = Capacity.ABSENT
+        for instance in self._by_version.get(version_id, {}).values():
+            if instance.has_room:
+                return Capacity.FREE
+            if instance.capacity:
+                found = Capacity.BUSY
+        return found
+
+    def take(self, version_id: str, attempt_id: str) -> Instance | None:
+        """Give the attempt a place on the emptiest instance, if any has room."""
+        roomy = [each for each in self._by_version.get(version_id, {}).values() if each.has_room]
+        if not roomy:
+            return None
+        instance = min(roomy, key=self._crowding) if len(roomy) > 1 else roomy[0]
+        instance.attempts.add(attempt_id)
+        return instance
+
+    async def wait_to_take(
+        self, version_id: str, attempt_id: str, still_wanted: Callable[[], bool]
+    ) -> Instance | None:
+        """Queue for a place, first come first served. The caller bounds the wait."""
+        while not (instance := self.take(version_id, attempt_id)) and still_wanted():
+            turn = asyncio.get_running_loop().create_future()
+            self._waiting.setdefault(version_id, deque()).append(turn)
+            await turn
+        return instance
+
+    def release(self, instance: Instance, attempt_id: str) -> None:
+        instance.attempts.discard(attempt_id)
+        if self._waiting:
+            self._offer(instance, places=1)
+
+    def rest(self, instance: Instance) -> None:
+        if not instance.resting:
+            instance.resting = True
+            asyncio.get_running_loop().call_later(_REST_SECONDS, self._end_rest, instance)
+
+    def stir(self) -> None:
+        """Make every waiting attempt look again, and drop those that have given up."""
+        for version_id in list(self._waiting):
+            self._wake(version_id, len(self._waiting[version_id]))
+
+    def _end_rest(self, instance: Instance) -> None:
+        instance.resting = False
+        self._offer(instance)
+
+    def _offer(self, instance: Instance, places: int | None = None) -> None:
+        if instance.has_room:
+            free = instance.capacity - len(instance.attempts)
+            self._wake(instance.address.version_id, places or free)
+
+    def _wake(self, version_id: str, count: int) -> None:
+        queue = self._waiting.get(version_id)
+        while queue and count:
+            if not (turn := queue.popleft()).done():
+                turn.set_result(None)
+                count -= 1
+        if not queue:
+            self._waiting.pop(version_id, None)
+
+    def _crowding(self, instance: Instance) -> tuple[bool, float]:
+        load = len(instance.attempts) + instance.elsewhere
+        return self.is_overdue(instance), load / instance.capacity

@@ -1,0 +1,36 @@
+"""Word between server processes that something in the database has changed.
+
+A signal only wakes a process that would look anyway, so losing one costs time and nothing else.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from nats.aio.msg import Msg
+
+from piecework.server.bus import subjects
+from piecework.server.bus.connection import Bus
+
+#: `market`: the mirror is behind. `progress`: these tasks have advanced. `mail`: these tasks
+#: have a cancellation or a reply. `work`: these tasks have no owner.
+Topic = Literal["market", "progress", "mail", "work"]
+
+
+class Signals:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def send(self, topic: Topic, ids: Iterable[str] = ()) -> None:
+        subject = subjects.signal(self._bus.deployment_id, topic)
+        await self._bus.publish(subject, " ".join(ids).encode())
+
+    async def listen(
+        self, topic: Topic, hear: Callable[[list[str]], object], *, shared: bool = False
+    ) -> None:
+        """Hear every signal on a topic; or, if `shared`, take turns with the other processes."""
+
+        async def deliver(message: Msg) -> None:
+            hear(message.data.decode("ascii", "ignore").split())
+
+        subject = subjects.signal(self._bus.deployment_id, topic)
+        await self._bus.client.subscribe(subject, queue="servers" if shared else "", cb=deliver)

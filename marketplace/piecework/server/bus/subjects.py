@@ -1,0 +1,44 @@
+"""Every NATS subject. All are made of ids that the platform minted, never of users' text."""
+
+from typing import NamedTuple, Self
+
+
+class Address(NamedTuple):
+    """Which instance a message is from or for. NATS enforces it, so it is the agent's identity."""
+
+    version_id: str
+    key_id: str
+    instance_id: str
+
+    @classmethod
+    def in_subject(cls, subject: str) -> Self:
+        return cls(*subject.split(".")[2:5])
+
+    def subject(self, direction: str, *rest: str) -> str:
+        return ".".join(("pw", direction, *self, *rest))
+
+    @property
+    def work(self) -> str:
+        return self.subject("to", "work")
+
+    @property
+    def control(self) -> str:
+        return self.subject("to", "control")
+
+    @property
+    def heartbeat(self) -> str:
+        return self.subject("beat")
+
+    def result(self, process_id: str, attempt_id: str) -> str:
+        return self.subject("from", process_id, attempt_id)
+
+
+ANY_INSTANCE = Address("*", "*", "*")
+
+
+def roll_call(deployment_id: str) -> str:
+    return f"pw.roll_call.{deployment_id}"
+
+
+def signal(deployment_id: str, topic: str) -> str:
+    return f"pw.signal.{deployment_id}.{topic}"

@@ -1,0 +1,89 @@
+"""Opening accounts, finding them, and granting them credit."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import Row, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market import keys
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import OPERATOR, digest
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.market import accounts
+from piecework_metering import ledger
+from piecework_schemas.accounts import ALL_SCOPES, Account, CreditRequest, NewAccount
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
+
+
+async def establish_operator(connection: AsyncConnection, now: datetime) -> None:
+    operator = Account(
+        id=OPERATOR.account_id,
+        name=OPERATOR.account_name,
+        operator=True,
+        admitted=True,
+        created_at=now,
+    )
+    await _add(connection, operator)
+
+
+async def create(
+    connection: AsyncConnection, caller: Caller, name: str, now: datetime
+) -> NewAccount:
+    """Accounts that the operator opens are admitted as sellers from the start."""
+    caller.require_operator("manage")
+    account = Account(
+        id=new_id("account", now), name=name, operator=False, admitted=True, created_at=now
+    )
+    if not await _add(connection, account):
+        raise Conflict(f"The account name {quoted(name)} is taken. Choose another.")
+    key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+    return NewAccount(**asdict(account), api_key=key.api_key)
+
+
+async def named(connection: AsyncConnection, name: str) -> Account:
+    found = await connection.execute(select(accounts).where(accounts.c.name == name))
+    if not (row := found.first()):
+        raise NotFound(f"There is no account {quoted(name)}.")
+    return _account(row)
+
+
+async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Account]:
+    caller.require_operator("read")
+    return await newest_first(connection, select(accounts), accounts.c.id, window, _account)
+
+
+async def credit(
+    connection: AsyncConnection,
+    caller: Caller,
+    name: str,
+    request: CreditRequest,
+    idempotency_key: str | None,
+    now: datetime,
+) -> Account:
+    caller.require_operator("manage")
+    account = await named(connection, name)
+    await ledger.grant_credit(
+        connection,
+        f"credit_{digest(idempotency_key).hex()}" if idempotency_key else new_id("credit", now),
+        owner_id=account.id,
+        amount=request.amount,
+        reason=request.reason,
+        now=now,
+    )
+    return account
+
+
+async def _add(connection: AsyncConnection, account: Account) -> bool:
+    row = insert(accounts).values(asdict(account)).on_conflict_do_nothing()
+    if added := bool((await connection.execute(row)).rowcount):
+        await ledger.open_wallet(connection, account.id)
+    return added
+
+
+def _account(row: Row[*tuple[Any, ...]]) -> Account:
+    return Account(**row._asdict())

@@ -1,0 +1,26 @@
+"""Whether a listing could take a step now."""
+
+from piecework.server.bus.instances import Instances
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.versions import Version
+from piecework_routing.offers import Offer
+from piecework_routing.router import Capacity
+from piecework_schemas.manifests import NatsRuntime
+
+
+class Availability:
+    def __init__(self, catalog: Catalog, instances: Instances) -> None:
+        self._catalog = catalog
+        self._instances = instances
+
+    def of(self, offer: Offer) -> Capacity:
+        version = self._catalog.current(offer.version_id)
+        return self.of_version(version) if version else Capacity.ABSENT
+
+    def of_version(self, version: Version) -> Capacity:
+        """An endpoint is taken to be there until calls to it fail."""
+        if version.listing.paused:
+            return Capacity.ABSENT
+        if isinstance(version.manifest.runtime, NatsRuntime):
+            return self._instances.capacity(version.id)
+        return Capacity.FREE

@@ -1,0 +1,160 @@
+"""One server process's parts, and how they are put together."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from random import Random
+
+from piecework.server.background import Background
+from piecework.server.bus.connection import Bus
+from piecework.server.bus.exchange import Exchange
+from piecework.server.bus.signals import Signals
+from piecework.server.clock import Clock
+from piecework.server.market import accounts, proposals
+from piecework.server.market.availability import Availability
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.keyring import Keyring
+from piecework.server.market.mirror import Mirror
+from piecework.server.market.publishing import Publisher
+from piecework.server.market.reputation import Reputation
+from piecework.server.settings import Settings
+from piecework.server.store import schema
+from piecework.server.store.database import Database, reachable
+from piecework.server.store.deployment import Deployment, establish
+from piecework.server.tasks import quotes
+from piecework.server.tasks.executor.courier import Courier
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.intake import Intake
+from piecework.server.tasks.journal import Journal
+from piecework.server.tasks.planner.planner import Planner
+from piecework.server.tasks.runner import Runner
+from piecework.server.tasks.watching import Watcher
+from piecework_adapters.outbound import Outbound
+from piecework_routing.router import Router
+from piecework_schemas.names import new_id
+
+log = logging.getLogger(__name__)
+
+_TIDY_SECONDS = 600
+
+
+class Marketplace:
+    """Building one does no I/O. `open_marketplace` also starts it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        deployment: Deployment,
+        clock: Clock,
+        random: Random,
+    ) -> None:
+        self.settings = settings
+        self.database = database
+        self.clock = clock
+        self.process_id = new_id("process", clock.now())
+        #: Whether `/health` may say yes.
+        self.is_open = False
+
+        self.outbound = Outbound(allow_private=settings.allow_private_endpoints)
+        self.bus = Bus(settings, deployment.id)
+        self.signals = Signals(self.bus)
+
+        self.mirror = Mirror(database, self.signals)
+        self.keyring = Keyring(database, self.mirror, settings.operator_key)
+        self.dictionary = Dictionary(self.mirror)
+        self.catalog = Catalog(self.mirror, self.dictionary)
+        self.publisher = Publisher(self.catalog, self.dictionary, self.outbound)
+        self.reputation = Reputation(database)
+        self.router = Router(self.reputation.profiles, random)
+
+        self.exchange = Exchange(self.bus, self.process_id, settings, clock, self.keyring.is_live)
+        self.availability = Availability(self.catalog, self.exchange.instances)
+        self.planner = Planner(
+            self.catalog, self.dictionary, self.router, self.availability, database, clock
+        )
+        self.journal = Journal(database, self.signals, self.process_id)
+        self.watcher = Watcher(database, clock)
+        self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
+        self.intake = self._intake()
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        """Whatever is started here is stopped by `stack`, in reverse."""
+        await stack.enter_async_context(self.outbound)
+        stack.push_async_callback(self.bus.close)
+        await self.bus.connect(self.process_id)
+        stack.push_async_callback(self._hand_over)
+        background = Background()
+        stack.push_async_callback(background.close)
+
+        await self.mirror.start(background)
+        await self.exchange.start(background)
+        async with self.mirror.change() as change:
+            await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
+        await self.reputation.start(background)
+        self.journal.start(background)
+        await self.watcher.start(self.signals)
+        await self.runner.start(background)
+        background.every(_TIDY_SECONDS, self._tidy)
+
+    async def drain(self) -> None:
+        """Let the tasks here end if they soon will, and answer all who still wait."""
+        self.is_open = False
+        await self.runner.drain(self.settings.drain_seconds)
+        self.watcher.close()
+
+    async def _hand_over(self) -> None:
+        try:
+            await self.runner.surrender()
+            await self.exchange.send_acknowledgements()
+            await self.reputation.share()
+        except Exception as error:
+            log.warning("Could not hand over (%r). Tasks move when the lease runs out.", error)
+
+    async def _tidy(self) -> None:
+        async with self.database.connection() as connection:
+            await quotes.clear_expired(connection, self.clock.now())
+
+    def _facilities(self) -> Facilities:
+        wait_seconds = self.settings.capacity_wait_seconds
+        return Facilities(
+            settings=self.settings,
+            clock=self.clock,
+            database=self.database,
+            dictionary=self.dictionary,
+            journal=self.journal,
+            courier=Courier(self.exchange, self.outbound, self.clock, wait_seconds),
+            planner=self.planner,
+            reputation=self.reputation,
+        )
+
+    def _intake(self) -> Intake:
+        return Intake(
+            settings=self.settings,
+            clock=self.clock,
+            database=self.database,
+            mirror=self.mirror,
+            catalog=self.catalog,
+            availability=self.availability,
+            planner=self.planner,
+            journal=self.journal,
+            runner=self.runner,
+            watcher=self.watcher,
+            signals=self.signals,
+        )
+
+
+@asynccontextmanager
+async def open_marketplace(
+    settings: Settings, clock: Clock, random: Random
+) -> AsyncIterator[Marketplace]:
+    async with AsyncExitStack() as stack:
+        database = await stack.enter_async_context(reachable(settings.database_url))
+        async with database.transaction() as connection:
+            await schema.upgrade(connection)
+            deployment = await establish(connection, settings.currency, clock.now())
+            await accounts.establish_operator(connection, clock.now())
+        marketplace = Marketplace(settings, database, deployment, clock, random)
+        await marketplace.start(stack)
+        yield marketplace

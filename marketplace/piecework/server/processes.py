@@ -1,0 +1,94 @@
+"""Being a long-running process, and keeping others running beside it."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import uvloop
+
+log = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 1
+_STOP_SECONDS = 30
+#: A paid call makes hundreds of short-lived objects; Python's default collects every 700.
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """Run `main` with an event that SIGTERM and SIGINT set."""
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await main(stop)
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    uvloop.run(run())
+
+
+@asynccontextmanager
+async def children(
+    module: str, count: int, environment: Mapping[str, str], share: Sequence[int] = ()
+) -> AsyncIterator[None]:
+    """Keep `count` processes of `module` running. They get the descriptors in `share`."""
+    stop = asyncio.Event()
+    keepers = [asyncio.create_task(_keep(module, environment, share, stop)) for _ in range(count)]
+    try:
+        yield
+    finally:
+        stop.set()
+        await asyncio.gather(*keepers)
+
+
+def die_with_parent() -> None:
+    """A child's standard input is a pipe that closes when its parent is gone, even by SIGKILL."""
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+async def _keep(
+    module: str, environment: Mapping[str, str], share: Sequence[int], stop: asyncio.Event
+) -> None:
+    while not stop.is_set():
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", module, *map(str, share)),
+            stdin=asyncio.subprocess.PIPE,
+            env=os.environ | environment,
+            pass_fds=share,
+            start_new_session=True,
+        )
+        await _wait_for_either(child, stop)
+        if child.returncode is None:
+            await _end(child)
+        else:
+            log.warning("%s ended with code %s, and is started again", module, child.returncode)
+            await asyncio.sleep(_RESTART_SECONDS)
+
+
+async def _wait_for_either(child: asyncio.subprocess.Process, stop: asyncio.Event) -> None:
+    waits = [asyncio.ensure_future(child.wait()), asyncio.ensure_future(stop.wait())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+
+
+async def _end(child: asyncio.subprocess.Process) -> None:
+    with suppress(ProcessLookupError):
+        child.terminate()
+        try:
+            await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+        except TimeoutError:
+            child.kill()
+            await child.wait()

@@ -1,0 +1,88 @@
+"""A marketplace on a socket: how it starts, and how it stops without failing a task."""
+
+import asyncio
+import resource
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from random import Random
+
+import uvicorn
+
+from piecework.server.api.app import create_app
+from piecework.server.clock import Clock
+from piecework.server.marketplace import Marketplace, open_marketplace
+from piecework.server.settings import Settings
+from piecework_schemas.errors import Conflict
+
+_BACKLOG = 4096
+#: Longer than clients keep an idle connection, so that they never reuse one as it closes.
+_KEEP_ALIVE_SECONDS = 75
+_LAST_ANSWERS_SECONDS = 3
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the command, which has more to stop than this server."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise Conflict(
+            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --port."
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings,
+    listener: socket.socket,
+    clock: Clock | None = None,
+    random: Random | None = None,
+    *,
+    is_open: bool = True,
+) -> AsyncIterator[Marketplace]:
+    _allow_many_connections()
+    async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
+        market.is_open = is_open
+        server = _Server(_config(market))
+        served = asyncio.create_task(server.serve([listener]))
+        try:
+            yield market
+        finally:
+            server.should_exit = True
+            await market.drain()
+            await served
+
+
+def _config(market: Marketplace) -> uvicorn.Config:
+    return uvicorn.Config(
+        create_app(market),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=round(market.settings.drain_seconds) + _LAST_ANSWERS_SECONDS,
+    )
+
+
+def _allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

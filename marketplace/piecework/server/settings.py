@@ -1,0 +1,78 @@
+"""What an operator can set. Each setting `name` is the variable `PIECEWORK_NAME`."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from piecework_schemas.errors import InvalidRequest
+
+_PREFIX = "PIECEWORK_"
+_Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    database_url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
+    #: One address, or several of a cluster with commas between them.
+    nats_url: str
+    #: Signs the credentials that confine agents. Without it NATS must be open to them.
+    nats_account_seed: str | None = None
+    #: Where agents reach NATS, if not at `nats_url`.
+    nats_public_url: str | None = None
+    operator_key: Annotated[str, Meta(min_length=24)]
+    #: The folder for what is not kept in the database.
+    home: str
+    allow_private_endpoints: bool = False
+
+    currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
+    take_percent: Decimal = Decimal(15)
+    #: Requests a second, for each key in each process.
+    rate_limit: Annotated[int, Meta(ge=1)] = 1_000
+
+    heartbeat_seconds: _Seconds = 3
+    silence_seconds: _Seconds = 30
+    credentials_seconds: _Seconds = 900
+    lease_seconds: _Seconds = 10
+    #: How long a step waits for an agent whose instances are all busy or gone.
+    capacity_wait_seconds: _Seconds = 10
+    #: How long a stopping server lets its tasks run before it leaves them to another.
+    drain_seconds: _Seconds = 10
+    quote_seconds: _Seconds = 600
+    reply_seconds: _Seconds = 3_600
+
+    def __post_init__(self) -> None:
+        percent = self.take_percent
+        if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):
+            raise ValueError(f"{_PREFIX}TAKE_PERCENT must be 0 to 100, with two decimals at most")
+
+    @property
+    def take_basis_points(self) -> int:
+        return int(self.take_percent * 100)
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> Self:
+        given = {}
+        for field in msgspec.structs.fields(cls):
+            variable = _PREFIX + field.name.upper()
+            if text := environment.get(variable, "").strip():
+                given[field.name] = _read(variable, text, field.type)
+            elif field.required:
+                raise InvalidRequest(f"{variable} is not set. See docs/settings.md.")
+        try:
+            return cls(**given)  # type: ignore[arg-type]
+        except ValueError as fault:
+            raise InvalidRequest(f"{fault}.") from None
+
+    def to_environment(self) -> dict[str, str]:
+        """What `from_environment` turns back into these settings, for a worker process."""
+        values = msgspec.structs.asdict(self).items()
+        return {_PREFIX + name.upper(): str(value) for name, value in values if value is not None}
+
+
+def _read(variable: str, text: str, kind: type[object]) -> object:
+    try:
+        return msgspec.convert(text, kind, strict=False)
+    except msgspec.ValidationError as fault:
+        raise InvalidRequest(f"{variable}: {str(fault).replace('`', '')}.") from None

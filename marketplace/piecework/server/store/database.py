@@ -1,0 +1,96 @@
+"""Connections to PostgreSQL: SQLAlchemy for most work, bare asyncpg for the paid call."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, TypeAlias
+
+import asyncpg
+from sqlalchemy import exc
+from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
+
+from piecework_schemas.errors import TryLater
+
+if TYPE_CHECKING:
+    Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
+
+_POOL_SIZE = 8
+_CONNECT_SECONDS = 5
+_SESSION = {
+    "application_name": "piecework",
+    # A frozen process must not keep its locks, and a charge must be on disk before it is shown.
+    "idle_in_transaction_session_timeout": "30s",
+    "synchronous_commit": "on",
+    "jit": "off",
+}
+
+_OUTAGES = (
+    OSError,
+    TimeoutError,
+    exc.TimeoutError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.ReadOnlySQLTransactionError,
+)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database was at fault rather than the statement, so a retry may succeed."""
+    if isinstance(error, exc.DBAPIError) and error.connection_invalidated:
+        return True
+    if isinstance(error, asyncpg.InterfaceError) and "closed" in str(error):
+        return True
+    return isinstance(error, _OUTAGES) or bool(error.__cause__ and is_outage(error.__cause__))
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=self.connect,
+            pool_size=_POOL_SIZE,
+            pool_timeout=_CONNECT_SECONDS,
+            hide_parameters=True,
+        )
+        self._reads = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._snapshots = self._engine.execution_options(isolation_level="REPEATABLE READ")
+
+    async def connect(self) -> "Driver":
+        """A connection outside the pool, for its caller to keep and to close."""
+        return await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION)
+
+    def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """Commits at the end, or rolls back on an error."""
+        return self._engine.begin()
+
+    def connection(self) -> AbstractAsyncContextManager[AsyncConnection]:
+        """Each statement is its own transaction, which saves two round trips."""
+        return self._reads.connect()
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[AsyncConnection]:
+        """Every statement sees the database as of the same moment."""
+        async with self._snapshots.begin() as connection:
+            yield connection
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+
+@asynccontextmanager
+async def reachable(url: str) -> AsyncIterator[Database]:
+    """A database that has let this process in once, so that a wrong address fails at the start."""
+    database = Database(url)
+    try:
+        await (await database.connect()).close()
+    except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        raise TryLater(
+            f"PostgreSQL did not let the server in ({error or 'no answer'}). "
+            "Check PIECEWORK_DATABASE_URL."
+        ) from None
+    try:
+        yield database
+    finally:
+        await database.close()

@@ -1,0 +1,109 @@
+-- The two commits of a paid call, each for a whole batch of tasks, and each safe to repeat.
+-- Rows come as JSON, by column name; their documents come beside them as bytes.
+
+-- Records tasks together with their idempotency keys and holds. Answers each row, in order,
+-- with the task that now stands for it (its own, or an earlier one under the same key), or
+-- with no task if the wallet cannot cover it.
+CREATE OR REPLACE FUNCTION open_tasks(task_rows json, ceilings bigint[], orders bytea[], states bytea[])
+RETURNS TABLE (task_id text, task_digest text, available bigint)
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    placed text[];
+BEGIN
+    -- The wallet's lock also makes one account's idempotency keys race-free across processes.
+    PERFORM lock_wallets(ARRAY(SELECT DISTINCT account_id FROM unnest(batch)));
+
+    placed := place_holds(ARRAY(
+        SELECT (id, account_id, ceilings[ordinality], 0, NULL)::holds
+        FROM (
+            SELECT id, account_id, idempotency_key, ordinality,
+                   row_number() OVER (PARTITION BY account_id, idempotency_key ORDER BY ordinality) AS turn
+            FROM unnest(batch) WITH ORDINALITY
+        ) AS asked
+        WHERE (SELECT true FROM holds WHERE holds.id = asked.id) IS NULL
+          AND (idempotency_key IS NULL OR turn = 1 AND (
+              SELECT true FROM tasks
+              WHERE tasks.account_id = asked.account_id
+                AND tasks.idempotency_key = asked.idempotency_key
+          ) IS NULL)
+        ORDER BY ordinality
+    ));
+
+    INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
+                       hired_by, status, owner, revision, "order", state, created_at)
+    SELECT id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
+           hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at
+    FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);
+
+    RETURN QUERY
+    SELECT CASE WHEN asked.id = ANY(placed) THEN asked.id ELSE earlier.id END,
+           earlier.request_digest,
+           CASE WHEN asked.id <> ALL(placed) THEN
+               (SELECT balance - held FROM wallets WHERE owner_id = asked.account_id)
+           END
+    FROM unnest(batch) WITH ORDINALITY AS asked
+    LEFT JOIN LATERAL (
+        SELECT id, request_digest FROM tasks WHERE asked.id <> ALL(placed) AND id = asked.id
+        UNION ALL
+        SELECT id, request_digest FROM tasks
+        WHERE asked.id <> ALL(placed)
+          AND account_id = asked.account_id AND idempotency_key = asked.idempotency_key
+        LIMIT 1
+    ) AS earlier ON true
+    ORDER BY asked.ordinality;
+END $$;
+
+
+-- Records tasks' progress together with their attempts and charges, and releases the holds of
+-- those that have finished. Nothing is written for a task that `process` no longer owns.
+-- Returns the tasks whose progress is now stored.
+CREATE OR REPLACE FUNCTION advance_tasks(
+    process text,
+    task_rows json, states bytea[],
+    attempt_rows json, inputs bytea[], outputs bytea[],
+    charge_rows json
+) RETURNS text[]
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    advanced text[];
+    finished text[];
+BEGIN
+    WITH changed AS (
+        UPDATE tasks
+        SET status = new.status, revision = new.revision, finished_at = new.finished_at,
+            state = states[new.ordinality]
+        FROM unnest(batch) WITH ORDINALITY AS new
+        -- The owner is compared in a way that no index serves: only the key is selective.
+        WHERE tasks.id = new.id AND tasks.owner IS NOT DISTINCT FROM process
+          AND tasks.revision = new.revision - 1
+        RETURNING tasks.id, tasks.finished_at
+    )
+    SELECT coalesce(array_agg(id), '{}'),
+           coalesce(array_agg(id) FILTER (WHERE finished_at IS NOT NULL), '{}')
+    INTO advanced, finished FROM changed;
+
+    INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
+                          elapsed_ms, tool_calls, charged, diagnosis, input, output, started_at)
+    SELECT task_id, id, step_id, seller_id, version_id, capability_id, outcome, elapsed_ms,
+           tool_calls, charged, diagnosis, inputs[ordinality], outputs[ordinality], started_at
+    FROM json_populate_recordset(NULL::attempts, attempt_rows) WITH ORDINALITY
+    WHERE task_id = ANY(advanced);
+
+    PERFORM settle(
+        ARRAY(
+            SELECT charge FROM json_populate_recordset(NULL::charges, charge_rows) AS charge
+            WHERE hold_id = ANY(advanced)
+        ),
+        finished
+    );
+
+    IF cardinality(advanced) = cardinality(batch) THEN
+        RETURN advanced;
+    END IF;
+    RETURN ARRAY(
+        SELECT tasks.id FROM unnest(batch) AS new JOIN tasks USING (id, revision)
+        WHERE tasks.owner IS NOT DISTINCT FROM process
+    );
+END $$;

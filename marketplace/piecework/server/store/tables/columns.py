@@ -1,0 +1,32 @@
+"""The kinds of column that the tables share."""
+
+from datetime import datetime
+
+from sqlalchemy import Boolean, Column, DateTime, ForeignKey, LargeBinary, MetaData, Text, false
+
+metadata = MetaData()
+
+
+def key(name: str = "id") -> Column[str]:
+    return Column(name, Text, primary_key=True)
+
+
+def words(name: str, *, optional: bool = False) -> Column[str]:
+    return Column(name, Text, nullable=optional)
+
+
+def link(name: str, target: str, *, primary_key: bool = False) -> Column[str]:
+    return Column(name, Text, ForeignKey(target), nullable=False, primary_key=primary_key)
+
+
+def flag(name: str) -> Column[bool]:
+    return Column(name, Boolean, nullable=False, server_default=false())
+
+
+def moment(name: str, *, optional: bool = False) -> Column[datetime]:
+    return Column(name, DateTime(timezone=True), nullable=optional)
+
+
+def document(name: str, *, optional: bool = False) -> Column[bytes]:
+    """JSON, kept as bytes: `jsonb` refuses the character U+0000, which users' data may hold."""
+    return Column(name, LargeBinary, nullable=optional)

@@ -1,0 +1,108 @@
+"""Accounts, the dictionary and the catalog."""
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Index,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    true,
+)
+
+from piecework.server.store.tables.columns import document, flag, key, link, metadata, moment, words
+
+deployment = Table(
+    "deployment",
+    metadata,
+    Column("sole", Boolean, primary_key=True, server_default=true()),
+    words("id"),
+    words("currency"),
+    #: Signs what one process hands out and another must recognise.
+    Column("secret", LargeBinary, nullable=False),
+    #: Counts changes to the market. Its row lock puts them in one order.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
+    CheckConstraint("sole", name="deployment_has_one_row"),
+)
+
+#: When each account, key, field and listing last changed, for the processes that mirror them.
+changes = Table(
+    "changes",
+    metadata,
+    key("kind"),
+    key(),
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    key(),
+    Column("name", Text, nullable=False, unique=True),
+    flag("operator"),
+    flag("admitted"),
+    moment("created_at"),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    key(),
+    link("account_id", "accounts.id"),
+    words("name"),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("scopes", ARRAY(Text), nullable=False),
+    moment("created_at"),
+    moment("revoked_at", optional=True),
+    Index("api_keys_by_account", "account_id", "id"),
+)
+
+fields = Table(
+    "fields",
+    metadata,
+    key("name"),
+    document("definition"),
+    words("status"),
+    link("proposed_by", "accounts.id"),
+    moment("proposed_at"),
+)
+
+#: What each capability id takes and gives, as the first manifest to use it said.
+contracts = Table("contracts", metadata, key("capability_id"), document("terms"))
+
+listings = Table(
+    "listings",
+    metadata,
+    key(),
+    link("account_id", "accounts.id"),
+    words("name"),
+    words("current_version_id"),
+    flag("paused"),
+    words("signing_secret"),
+    UniqueConstraint("account_id", "name"),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    key(),
+    link("listing_id", "listings.id"),
+    words("version"),
+    document("manifest"),
+    moment("published_at"),
+    UniqueConstraint("listing_id", "version"),
+)
+
+profiles = Table(
+    "profiles",
+    metadata,
+    key("listing_id"),
+    key("capability_id"),
+    document("profile"),
+    moment("saved_at"),
+    Index("profiles_by_time", "saved_at"),
+)

@@ -1,0 +1,151 @@
+"""One attempt: send the step to an agent, verify what comes back, and record it."""
+
+from msgspec.structs import replace
+
+from piecework.server.tasks import verifier
+from piecework.server.tasks.executor import findings
+from piecework.server.tasks.executor.courier import Delivery, Mishap
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.findings import Finding
+from piecework.server.tasks.live import AttemptRow, LiveTask
+from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.stop import Stop
+from piecework_metering.rating import Usage, full_allowance
+from piecework_routing.offers import Offer
+from piecework_schemas import limits, wire
+from piecework_schemas.mappings import MappingError
+from piecework_schemas.messages import Assignment, Failure, Inquiry, Success
+from piecework_schemas.names import new_id
+from piecework_schemas.tasks import Attempt, Outcome
+
+
+class AttemptRun:
+    def __init__(
+        self, task: LiveTask, step: StepState, offer: Offer, input: Fields, facilities: Facilities
+    ) -> None:
+        self.offer = offer
+        self.started_at = facilities.clock.now()
+        self.id = new_id("attempt", self.started_at)
+        self.usage = Usage()
+        self._task = task
+        self._step = step
+        self._input = {name: input[name] for name in offer.capability.all_inputs if name in input}
+        self._facilities = facilities
+        self._version = task.versions[offer.version_id]
+        self._mapping = self._version.mapping(offer.capability.id)
+        self._delivery: Delivery | None = None
+
+    async def perform(self, allowance: Usage, *, patient: bool) -> Finding:
+        """Try the step within `allowance`."""
+        step, seconds = self._step, allowance.elapsed_ms / 1000
+        if (seconds_left := self._task.seconds_left()) is not None:
+            seconds = max(0.001, min(seconds, seconds_left))
+        finding = await self._send(step.shown.id, seconds, allowance, self._task.stop, patient)
+        if finding.output is not None:
+            return self._apply_customers_checks(finding, finding.output)
+        return finding
+
+    async def undo(self) -> Finding:
+        """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
+        allowance = full_allowance(self.offer.capability)
+        # A rival may do the step again after an undo, so each turn has an undo of its own.
+        undo_id = f"{self._step.shown.id}_undo_{self._step.turn + 1}"
+        finding = await self._send(undo_id, allowance.elapsed_ms / 1000, allowance, Stop(), True)
+        outcome: Outcome = "undone" if finding.outcome == "verified" else "undo_failed"
+        return replace(finding, outcome=outcome, output=None)
+
+    def record(self, finding: Finding, charged: int = 0) -> None:
+        """Add the attempt to the task, to be committed with it."""
+        offer, delivery, changes = self.offer, self._delivery, self._task.changes()
+        diagnosis = finding.diagnosis or finding.detail
+        row = AttemptRow(
+            task_id=self._task.id,
+            id=self.id,
+            step_id=self._step.shown.id,
+            seller_id=offer.seller_id,
+            version_id=offer.version_id,
+            capability_id=offer.capability.id,
+            outcome=finding.outcome,
+            elapsed_ms=self.usage.elapsed_ms,
+            tool_calls=self.usage.tool_calls,
+            charged=int(charged),
+            diagnosis=diagnosis and findings.printable(diagnosis, limits.DESCRIPTION_CHARS),
+            started_at=self.started_at,
+        )
+        answered = delivery.body if delivery else None
+        output = answered if finding.output is None else wire.encode(finding.output)
+        changes.attempts.append((row, wire.encode(self._input), output))
+        if delivery and delivery.acknowledge:
+            changes.afterwards.append(delivery.acknowledge)
+        seconds = self.usage.elapsed_ms / 1000
+        attempt = Attempt(self.id, offer.listing, finding.outcome, seconds, finding.detail)
+        self._task.add_attempt(self._step, attempt)
+
+    async def _send(
+        self, step_id: str, seconds: float, allowance: Usage, stop: Stop, patient: bool
+    ) -> Finding:
+        try:
+            assignment = self._assignment(step_id, seconds, allowance.tool_calls)
+        except MappingError as fault:
+            return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
+        courier = self._facilities.courier
+        self._delivery = await courier.deliver(self._version, assignment, stop, patient=patient)
+        granted_ms = self._step.used.elapsed_ms + round(seconds * 1000)
+        shortened = granted_ms < full_allowance(self.offer.capability).elapsed_ms
+        finding = self._examine(self._delivery, stop, shortened)
+        self.usage = Usage(self._delivery.elapsed_ms, finding.tool_calls).within(allowance)
+        return finding
+
+    def _assignment(self, step_id: str, seconds: float, tool_calls: int) -> Assignment:
+        is_undo = step_id != self._step.shown.id
+        return Assignment(
+            capability=self.offer.capability.id,
+            input=self._mapping.to_agent(self._input),
+            task_id=self._task.id,
+            step_id=step_id,
+            attempt_id=self.id,
+            deadline=self.started_at,
+            timeout_seconds=seconds,
+            max_tool_calls=tool_calls,
+            trace_id=self._task.order.trace_id,
+            replies=self._step.replies,
+            undoes=self._step.shown.id if is_undo else None,
+        )
+
+    def _examine(self, delivery: Delivery, stop: Stop, shortened: bool) -> Finding:
+        match answer := delivery.answer:
+            case Success():
+                return self._verify(answer)
+            case Failure():
+                return findings.of_failure(answer)
+            case Inquiry():
+                return self._hear(answer)
+            case Mishap():
+                return findings.of_mishap(answer, stop.reason, shortened=shortened)
+
+    def _verify(self, success: Success) -> Finding:
+        tool_calls = success.usage.tool_calls if success.usage else 0
+        dictionary = self._facilities.dictionary
+        try:
+            output = verifier.verify(success.data, self.offer.capability, self._mapping, dictionary)
+        except verifier.Rejected as fault:
+            return Finding(
+                outcome="rejected", detail=fault.reason, diagnosis=fault.diagnosis, blame="yes"
+            )
+        return Finding(outcome="verified", output=output, tool_calls=tool_calls)
+
+    def _hear(self, inquiry: Inquiry) -> Finding:
+        if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:
+            detail = f"The agent asked more than {limits.QUESTIONS_PER_STEP} questions."
+            return Finding(outcome="error", detail=detail, blame="yes")
+        tool_calls = inquiry.usage.tool_calls if inquiry.usage else 0
+        return Finding(outcome="input_required", inquiry=inquiry, tool_calls=tool_calls)
+
+    def _apply_customers_checks(self, finding: Finding, output: Fields) -> Finding:
+        failures = list(verifier.failed_checks(output, self._step.plan.checks))
+        if failures and self.offer.capability.accepts_checks:
+            return Finding(
+                outcome="check_failed", detail=f"The result fails a check: {failures[0]}"
+            )
+        finding.flags += [f"The result fails a check: {failure}" for failure in failures]
+        return finding

@@ -1,0 +1,159 @@
+"""Gets one assignment to an agent, over NATS or HTTP, and times the answer."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import partial
+from math import ceil
+
+from msgspec import Struct
+
+from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
+from piecework.server.bus.instances import Instance
+from piecework.server.clock import Clock
+from piecework.server.market.versions import Version
+from piecework.server.tasks.stop import Stop
+from piecework_adapters import outbound
+from piecework_adapters.http_agents import call_agent
+from piecework_routing.router import Capacity
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.manifests import HttpRuntime
+from piecework_schemas.messages import BUSY, Assignment, Failure, Result
+from piecework_schemas.tasks import Outcome
+
+
+class Mishap(Struct, frozen=True):
+    """Why there is no result. `detail` is for the customer."""
+
+    outcome: Outcome
+    detail: str
+    diagnosis: str | None = None
+    #: False where it is certain that the agent never got the assignment.
+    sent: bool = True
+    agents_fault: bool = True
+
+
+class Delivery(Struct, frozen=True):
+    answer: Result | Mishap
+    elapsed_ms: int = 0
+    body: bytes | None = None
+    #: To be called once the answer has been committed.
+    acknowledge: Callable[[], None] | None = None
+
+
+_NO_ROOM = Mishap("unavailable", "No instance had room.", sent=False, agents_fault=False)
+_TOO_LARGE = Mishap(
+    "unavailable", "The input is too large for NATS here.", sent=False, agents_fault=False
+)
+_LOST = Mishap("lost", "The agent's instance went away.")
+_LATE = Mishap("timeout", "The agent did not answer in time.")
+_OUR_OUTAGE = Mishap("lost", "The marketplace lost its link to the agent.", agents_fault=False)
+
+
+class Courier:
+    def __init__(
+        self, exchange: Exchange, web: outbound.Outbound, clock: Clock, wait_seconds: float
+    ) -> None:
+        self._exchange = exchange
+        self._instances = exchange.instances
+        self._web = web
+        self._clock = clock
+        self._wait_seconds = wait_seconds
+
+    async def deliver(
+        self, version: Version, assignment: Assignment, stop: Stop, *, patient: bool
+    ) -> Delivery:
+        """Any caller waits for a busy instance; only a `patient` one waits for one to appear."""
+        if isinstance(runtime := version.manifest.runtime, HttpRuntime):
+            return await self._post(runtime.url, version.listing.signing_secret, assignment, stop)
+        give_up_at = self._clock.monotonic() + self._wait_seconds
+        while instance := await self._place(version.id, assignment, stop, give_up_at, patient):
+            try:
+                if delivery := await self._ask(instance, assignment, stop):
+                    return delivery
+            finally:
+                self._instances.release(instance, assignment.attempt_id)
+        return Delivery(_NO_ROOM)
+
+    async def _place(
+        self, version_id: str, assignment: Assignment, stop: Stop, give_up_at: float, patient: bool
+    ) -> Instance | None:
+        seconds_left = give_up_at - self._clock.monotonic()
+        if stop.reason or seconds_left <= 0:
+            return None
+        if instance := self._instances.take(version_id, assignment.attempt_id):
+            return instance
+
+        def worth_waiting() -> bool:
+            return patient or self._instances.capacity(version_id) is not Capacity.ABSENT
+
+        try:
+            async with stop.within(seconds_left):
+                attempt_id = assignment.attempt_id
+                return await self._instances.wait_to_take(version_id, attempt_id, worth_waiting)
+        except TimeoutError:
+            return None
+
+    async def _ask(self, instance: Instance, assignment: Assignment, stop: Stop) -> Delivery | None:
+        """None if the instance did not take the work, so that another may."""
+        sent_at, link = self._start_clock(assignment), self._exchange.link()
+        if not self._exchange.fits(message := wire.encode(assignment)):
+            return Delivery(_TOO_LARGE)
+        try:
+            async with stop.within(assignment.timeout_seconds):
+                body = await self._exchange.ask(instance, assignment.attempt_id, message)
+        except InstanceGone:
+            return None
+        except (InstanceLost, TimeoutError) as fault:
+            elapsed_ms = self._since(sent_at)
+            await self._exchange.cancel(instance, assignment.attempt_id)
+            lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
+            ours = link is None or link != self._exchange.link()
+            return Delivery(_OUR_OUTAGE if ours else _LOST if lost else _LATE, elapsed_ms)
+        elapsed_ms, answer = self._since(sent_at), _read(body)
+        acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
+        if isinstance(answer, Failure) and answer.code == BUSY:
+            self._instances.rest(instance)
+            acknowledge()
+            await self._exchange.send_acknowledgements()
+            return None
+        return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)
+
+    async def _post(self, url: str, secret: str, assignment: Assignment, stop: Stop) -> Delivery:
+        sent_at = self._start_clock(assignment)
+        try:
+            async with stop.within(assignment.timeout_seconds):
+                body = await call_agent(self._web, url, secret, assignment, self._clock.now())
+        except (TimeoutError, outbound.OutboundError) as fault:
+            return Delivery(_mishap(fault), self._since(sent_at))
+        elapsed_ms = self._since(sent_at)
+        return Delivery(_read(body), elapsed_ms, body)
+
+    def _start_clock(self, assignment: Assignment) -> float:
+        """The agent's time starts now, after any wait for room."""
+        assignment.deadline = self._clock.now() + timedelta(seconds=assignment.timeout_seconds)
+        return self._clock.monotonic()
+
+    def _since(self, sent_at: float) -> int:
+        return ceil(round((self._clock.monotonic() - sent_at) * 1000, 3))
+
+
+def _mishap(fault: Exception) -> Mishap:
+    match fault:
+        case TimeoutError() | outbound.TimedOut():
+            return _LATE
+        case outbound.Unreachable():
+            return Mishap("unavailable", str(fault), sent=False)
+        case outbound.Broken():
+            return Mishap("lost", str(fault))
+    return Mishap("error", str(fault))
+
+
+def _read(body: bytes) -> Result | Mishap:
+    if len(body) > limits.RESULT_BYTES:
+        return Mishap("error", f"The agent's answer is over {limits.RESULT_BYTES:,} bytes.")
+    try:
+        result: Result = wire.decode(body, Result)  # type: ignore[arg-type]
+    except InvalidRequest as fault:
+        return Mishap("error", "The agent's answer is not a well-formed result.", fault.detail)
+    return result

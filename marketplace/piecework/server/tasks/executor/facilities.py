@@ -1,0 +1,24 @@
+"""What the executor works with."""
+
+from dataclasses import dataclass
+
+from piecework.server.clock import Clock
+from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.reputation import Reputation
+from piecework.server.settings import Settings
+from piecework.server.store.database import Database
+from piecework.server.tasks.executor.courier import Courier
+from piecework.server.tasks.journal import Journal
+from piecework.server.tasks.planner.planner import Planner
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facilities:
+    settings: Settings
+    clock: Clock
+    database: Database
+    dictionary: Dictionary
+    journal: Journal
+    courier: Courier
+    planner: Planner
+    reputation: Reputation

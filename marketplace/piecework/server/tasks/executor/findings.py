@@ -1,0 +1,78 @@
+"""What an attempt came to, and what follows from that for the step and for the agent."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from piecework.server.tasks.executor.courier import Mishap
+from piecework.server.tasks.state import Fields
+from piecework.server.tasks.stop import StopReason
+from piecework_schemas import limits
+from piecework_schemas.messages import BUSY, INVALID_INPUT, NEEDS_HUMAN, Failure, Inquiry
+from piecework_schemas.tasks import Outcome
+
+#: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
+Blame = Literal["no", "yes", "if_a_rival_succeeds"]
+
+
+class Finding(Struct, kw_only=True):
+    outcome: Outcome
+    #: For the customer.
+    detail: str | None = None
+    #: For the seller, where there is more to say than a customer may hear.
+    diagnosis: str | None = None
+    blame: Blame = "no"
+    retryable: bool = False
+    #: Whether it is certain that the attempt caused none of the capability's effects.
+    nothing_done: bool = False
+    output: Fields | None = None
+    inquiry: Inquiry | None = None
+    tool_calls: int = 0
+    flags: list[str] = []
+    score: int | None = None
+
+
+def of_failure(failure: Failure) -> Finding:
+    detail = printable(f"{failure.code[: limits.NAME_CHARS]}: {failure.message}".rstrip(": "))
+    if failure.code == INVALID_INPUT:
+        return Finding(
+            outcome="invalid_input", detail=detail, blame="if_a_rival_succeeds", nothing_done=True
+        )
+    if failure.code == NEEDS_HUMAN:
+        return Finding(
+            outcome="needs_human",
+            detail=detail,
+            blame="if_a_rival_succeeds",
+            nothing_done=failure.nothing_done,
+        )
+    busy = failure.code == BUSY
+    return Finding(
+        outcome="error",
+        detail=detail,
+        blame="yes",
+        retryable=failure.retryable or busy,
+        nothing_done=failure.nothing_done or busy,
+    )
+
+
+def of_mishap(mishap: Mishap, stop: StopReason | None, *, shortened: bool) -> Finding:
+    """`shortened` says that the customer's cap or deadline left the agent less than its time."""
+    unsent = not mishap.sent
+    if stop == "cancelled":
+        return Finding(outcome="cancelled", nothing_done=unsent)
+    if stop == "deadline" or (shortened and mishap.outcome == "timeout"):
+        detail = "The time that the task's max_price or deadline left the agent ran out."
+        return Finding(outcome="capped", detail=detail, nothing_done=unsent)
+    return Finding(
+        outcome=mishap.outcome,
+        detail=mishap.detail,
+        diagnosis=mishap.diagnosis,
+        blame="yes" if mishap.agents_fault else "no",
+        retryable=mishap.outcome == "lost" or (unsent and mishap.agents_fault),
+        nothing_done=unsent,
+    )
+
+
+def printable(text: str, most: int = limits.MESSAGE_CHARS) -> str:
+    """An agent's words, made fit to store and to show."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text[:most])

@@ -1,0 +1,104 @@
+"""Which steps can start, given how the steps before them ended."""
+
+from msgspec import UNSET
+
+from piecework.server.tasks.executor.inputs import value_at
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Source, StepState
+from piecework.server.tasks.transitions import OPEN
+from piecework.server.tasks.verifier import unmet_demand
+from piecework.server.tasks.views import runs_of
+from piecework_schemas.tasks import Problem
+from piecework_schemas.workflows import ITEM, Condition
+
+_ROLLING_BACK = Problem("rolled_back", "Another step failed, and the task is rolled back.")
+
+
+def start_ready_steps(task: LiveTask) -> list[StepState]:
+    """Settle every step that needs no agent, and mark as executing those that now need one."""
+    started: list[StepState] = []
+    seen = -1
+    while seen != len(task.state.events):
+        seen = len(task.state.events)
+        for step in task.state.steps:
+            if step.shown.status == "pending":
+                if _is_due(task, step) and _start(task, step):
+                    started.append(step)
+            elif step.is_group and step.shown.status == "executing":
+                _close_group(task, step)
+    return started
+
+
+def _is_due(task: LiveTask, step: StepState) -> bool:
+    return all(task.step_named(name).shown.status not in OPEN for name in step.plan.depends_on)
+
+
+def _start(task: LiveTask, step: StepState) -> bool:
+    """Whether the step is now for an agent to do."""
+    if task.stop.reason == "cancelled":
+        task.move_step(step, "cancelled")
+    elif obstacle := _obstacle(task, step):
+        task.move_step(step, "skipped", obstacle)
+    elif step.item is None and not _applies(task, step):
+        task.move_step(step, "skipped")
+    elif step.is_group:
+        _fan_out(task, step)
+    else:
+        task.move_step(step, "executing")
+        return True
+    return False
+
+
+def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
+    if task.stop.reason:
+        return Problem("deadline_exceeded", "The task's deadline passed before this step.")
+    for name in step.plan.depends_on:
+        if task.step_named(name).shown.error:
+            return Problem("dependency_failed", f'It depends on "{name}", which has no result.')
+    rolls_back = task.order.request.on_failure == "rollback" and not task.order.wanted
+    if rolls_back and any(other.shown.status == "failed" for other in task.state.steps):
+        return _ROLLING_BACK
+    return None
+
+
+def _applies(task: LiveTask, step: StepState) -> bool:
+    """A step falls away with its own condition, and with a step whose result it needs."""
+    plan = step.plan
+    if plan.when and not _holds(plan.when, value_at(task, Source.parse(plan.when.field))):
+        return False
+    return all(task.step_named(name).shown.status != "skipped" for name in plan.needs)
+
+
+def _holds(condition: Condition, value: object) -> bool:
+    if condition.equals is not UNSET:
+        # In Python `True == 1`; in JSON they differ.
+        is_same_kind = isinstance(value, bool) == isinstance(condition.equals, bool)
+        return is_same_kind and value == condition.equals and not unmet_demand(value, condition)
+    return value is not None and not unmet_demand(value, condition)
+
+
+def _fan_out(task: LiveTask, group: StepState) -> None:
+    source = group.plan.for_each or Source(ITEM, None)
+    items = value_at(task, source)
+    if not isinstance(items, list):
+        task.move_step(group, "failed", Problem("invalid_input", f"{source} is not a list."))
+    elif len(items) > group.plan.runs:
+        detail = f"{source} has {len(items)} items, and this step's max_items is {group.plan.runs}."
+        task.move_step(group, "failed", Problem("too_large", detail))
+    else:
+        task.move_step(group, "executing")
+        for item in range(len(items)):
+            task.add_step(group.plan, item)
+
+
+def _close_group(task: LiveTask, group: StepState) -> None:
+    runs = [run.shown for run in runs_of(group, task.state)]
+    if any(run.status in OPEN for run in runs):
+        return
+    if any(run.status == "cancelled" for run in runs):
+        task.move_step(group, "cancelled")
+    elif errors := [run.error for run in runs if run.error]:
+        detail = f"{len(errors)} of {len(runs)} items have no result. {errors[0].detail}"
+        task.move_step(group, "failed", Problem(errors[0].code, detail))
+    else:
+        task.move_step(group, "completed")

@@ -1,0 +1,77 @@
+"""Another route to the wanted fields, when a step has failed for good.
+
+Only where the customer named the result. One who named the steps gets those steps or none.
+"""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.planner.drafts import Draft
+from piecework.server.tasks.planner.planner import Progress
+from piecework.server.tasks.views import all_output
+from piecework_schemas import limits
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.money import Money
+
+
+async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
+    """Whether the task now has new steps to run."""
+    state, wanted = task.state, task.order.wanted
+    if not wanted or task.stop.reason or state.replans >= limits.REPLANS_PER_TASK:
+        return False
+    if all_output(state, task.outputs).keys() >= set(wanted):
+        return False
+    task.move("planning")
+    if not (draft := await _draft(task, facilities)):
+        return False
+    if (needed := state.spent + draft.proposal.ceiling) > state.ceiling:
+        await facilities.journal.raise_hold(task, needed)
+    if state.spent + sum(step.least_cost for step in draft.proposal.steps) > state.ceiling:
+        return False
+    state.replans += 1
+    for plan in draft.proposal.steps:
+        task.add_step(plan)
+    task.versions |= draft.versions
+    return True
+
+
+async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
+    order = task.order
+    # The hold may grow only as far as the customer has agreed to pay: a quote's ceiling is final.
+    cap = None if order.is_quoted else order.request.max_price
+    left = Money(max(cap or 0, task.state.ceiling) - task.state.spent)
+    request = replace(order.request, max_price=left, input=dict(order.request.input))
+    try:
+        draft = await facilities.planner.derive(
+            order.account_id, request, order.wanted, _progress(task)
+        )
+    except PieceworkError:
+        return None
+    is_small_enough = len(task.state.steps) + len(draft.proposal.steps) <= limits.TASK_STEPS
+    return draft if is_small_enough else None
+
+
+def _progress(task: LiveTask) -> Progress:
+    holders: dict[str, str] = {}
+    facts: set[str] = set()
+    caused: set[str] = set()
+    barred: defaultdict[str, set[str]] = defaultdict(set)
+    for step in task.state.steps:
+        offers = [task.versions[id].offers[step.plan.capability] for id in step.plan.candidates]
+        if step.exposed:
+            caused.update(offers[0].capability.effects)
+        if step.shown.status == "completed" and not step.plan.for_each:
+            holders |= dict.fromkeys(task.outputs[step.shown.id], step.shown.name)
+            facts.update(offers[0].capability.effects)
+        elif step.shown.status == "failed":
+            barred[step.plan.capability].update(offer.listing_id for offer in offers)
+    return Progress(
+        steps=[step.shown.name for step in task.state.steps],
+        holders=holders,
+        facts=frozenset(facts),
+        caused=frozenset(caused),
+        barred=barred,
+    )

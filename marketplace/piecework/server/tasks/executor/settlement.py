@@ -1,0 +1,59 @@
+"""Charging for a step, and telling the router how its agents did."""
+
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import StepState
+from piecework_metering.ledger import posting
+from piecework_metering.rating import Usage, rate
+from piecework_routing.observations import Observation
+from piecework_routing.offers import Offer
+from piecework_schemas.prices import FREE, Charge
+
+
+def charge(
+    task: LiveTask, step: StepState, offer: Offer, usage: Usage, facilities: Facilities
+) -> Charge:
+    """Bill the step. The money moves when the task is next saved, together with its state."""
+    shown = step.shown
+    shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
+    shown.charge = rate(offer.capability.price, usage)
+    task.changes().postings.append(
+        posting(
+            shown.id,
+            task.id,
+            shown.charge,
+            payer_id=task.order.account_id,
+            payee_id=offer.seller_id,
+            take_basis_points=facilities.settings.take_basis_points,
+            now=facilities.clock.now(),
+        )
+    )
+    return shown.charge
+
+
+def observe(
+    task: LiveTask,
+    offer: Offer,
+    usage: Usage,
+    facilities: Facilities,
+    *,
+    paid: Charge | None = None,
+    score: int | None = None,
+) -> None:
+    """`paid` is None for a failure. A developer's calls to their own agents count for nothing."""
+    if offer.seller_id != task.order.account_id:
+        facilities.reputation.observe(
+            Observation(
+                listing_id=offer.listing_id,
+                capability_id=offer.capability.id,
+                version_id=offer.version_id,
+                customer_id=task.order.account_id,
+                verified=paid is not None,
+                seconds=usage.elapsed_ms / 1000,
+                charged=int((paid or FREE).total),
+                ceiling=offer.ceiling,
+                base=int((paid or FREE).base),
+                score=score,
+                at=facilities.clock.now().timestamp(),
+            )
+        )

@@ -1,0 +1,193 @@
+"""One step, from its first candidate to a verified result or a failure for good."""
+
+import asyncio
+from contextlib import suppress
+
+from piecework.server.tasks.executor import cap, questions, settlement, undoing
+from piecework.server.tasks.executor.attempts import AttemptRun
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.findings import Finding
+from piecework.server.tasks.executor.inputs import input_of
+from piecework.server.tasks.executor.retries import back_off_seconds
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import StepState
+from piecework.server.tasks.transitions import ACTIVE
+from piecework_metering.rating import Usage, allowance
+from piecework_routing.offers import Offer
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput
+from piecework_schemas.tasks import Outcome, Problem
+
+_CODES: dict[Outcome, str] = {
+    "rejected": "verification_failed",
+    "check_failed": "check_failed",
+    "invalid_input": "invalid_input",
+    "needs_human": "needs_human",
+    "timeout": "timeout",
+    "capped": "timeout",
+    "unavailable": "no_agent_available",
+}
+DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
+_NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
+_EXPOSED = "The step may have had its effects, so no other agent was tried."
+
+
+class StepRun:
+    def __init__(self, task: LiveTask, step: StepState, facilities: Facilities) -> None:
+        self._task = task
+        self._step = step
+        self._facilities = facilities
+        self._resumed = False
+        self._code = "agent_failed"
+        self._reasons: list[str] = []
+        self._refusals: list[AttemptRun] = []
+
+    async def run(self) -> None:
+        try:
+            await self._try_candidates()
+        except InvalidInput as fault:
+            self._fail(Problem(fault.code, fault.detail))
+
+    async def resume(self) -> None:
+        """Carry on where another process, or an earlier run of this one, left off."""
+        step, self._resumed = self._step, True
+        if step.shown.agent and not step.question and step.turn < len(step.plan.candidates):
+            detail = "The marketplace restarted while the agent was working."
+            self._attempt(self._offer()).record(Finding(outcome="interrupted", detail=detail))
+            self._task.move_step(step, "executing")
+        await self.run()
+
+    async def _try_candidates(self) -> None:
+        task, step = self._task, self._step
+        while step.turn < len(step.plan.candidates):
+            await self._give_turn(self._offer())
+            if step.shown.status not in ACTIVE:
+                return
+            # Once sent, a step with effects goes to another seller only if they are surely gone.
+            if step.exposed and not await undoing.undo(task, step, self._facilities):
+                self._reasons.append(_EXPOSED)
+                break
+            if task.stop.reason:
+                break
+            step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
+        self._give_up()
+
+    async def _give_turn(self, offer: Offer) -> None:
+        """Try one candidate until it succeeds, or another try would not help."""
+        tries = 0
+        while await self._has_reply_if_asked(offer) and self._take_share(offer):
+            finding = await self._try(offer)
+            if finding.inquiry:
+                continue
+            tries += 1
+            if not finding.retryable or tries == limits.ATTEMPTS_PER_CANDIDATE:
+                return
+            with suppress(TimeoutError):
+                async with self._task.stop.within(back_off_seconds(tries)):
+                    await asyncio.Future()
+
+    async def _has_reply_if_asked(self, offer: Offer) -> bool:
+        task, step = self._task, self._step
+        if not step.question or await questions.await_reply(
+            task, step, step.question, self._facilities
+        ):
+            return not task.stop.reason
+        if task.stop.reason == "cancelled":
+            self._conclude(self._attempt(offer), Finding(outcome="cancelled"))
+        else:
+            self._fail(DEADLINE_PASSED if task.stop.reason else _NO_REPLY)
+        return False
+
+    def _take_share(self, offer: Offer) -> bool:
+        step = self._step
+        if (share := cap.share_for(self._task.state, step, offer)) is None:
+            self._code = self._code if step.shown.attempts else "price_above_cap"
+            base = offer.capability.price.base
+            self._reasons.append(f"{offer.listing} costs {base}, more than max_price leaves.")
+            return False
+        step.share = max(share, step.share)
+        step.shown.agent, step.shown.version = offer.listing, offer.version
+        return True
+
+    async def _try(self, offer: Offer) -> Finding:
+        task, step, attempt = self._task, self._step, self._attempt(offer)
+        was_exposed = step.exposed
+        if offer.capability.effects and not was_exposed:
+            # After a crash, this is how the next owner knows who may already have acted.
+            step.exposed = True
+            task.changes()
+            await self._facilities.journal.save(task)
+        is_last = step.turn == len(step.plan.candidates) - 1
+        allowed = allowance(offer.capability, step.share).less(step.used)
+        finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
+        if finding.nothing_done:
+            step.exposed = was_exposed
+        self._conclude(attempt, finding)
+        return finding
+
+    def _conclude(self, attempt: AttemptRun, finding: Finding) -> None:
+        task, step = self._task, self._step
+        if finding.output is not None:
+            task.outputs[step.shown.id] = finding.output
+            self._settle(attempt, finding)
+        elif finding.outcome == "cancelled" and not finding.nothing_done:
+            paid = settlement.charge(
+                task, step, attempt.offer, step.used + attempt.usage, self._facilities
+            )
+            attempt.record(finding, paid.total)
+            task.move_step(step, "cancelled")
+        elif finding.inquiry:
+            step.used += attempt.usage
+            attempt.record(finding)
+            questions.pose(task, step, finding.inquiry, self._facilities)
+        else:
+            self._note_failure(attempt, finding)
+
+    def _settle(self, attempt: AttemptRun, finding: Finding) -> None:
+        task, step, facilities = self._task, self._step, self._facilities
+        usage = step.used + attempt.usage
+        paid = settlement.charge(task, step, attempt.offer, usage, facilities)
+        attempt.record(finding, paid.total)
+        step.shown.flags += finding.flags
+        step.shown.score = finding.score
+        task.move_step(step, "completed")
+        settlement.observe(task, attempt.offer, usage, facilities, paid=paid, score=finding.score)
+        for refusal in self._refusals:
+            settlement.observe(task, refusal.offer, refusal.usage, facilities)
+
+    def _note_failure(self, attempt: AttemptRun, finding: Finding) -> None:
+        attempt.record(finding)
+        self._code = _CODES.get(finding.outcome, "agent_failed")
+        self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
+        if finding.blame == "if_a_rival_succeeds":
+            self._refusals.append(attempt)
+        elif finding.blame == "yes":
+            settlement.observe(
+                self._task, attempt.offer, attempt.usage, self._facilities, score=finding.score
+            )
+
+    def _give_up(self) -> None:
+        if self._task.stop.reason == "cancelled":
+            self._task.move_step(self._step, "cancelled")
+        elif self._task.stop.reason:
+            self._fail(DEADLINE_PASSED)
+        else:
+            reasons = [*dict.fromkeys(self._reasons), *self._step.plan.left_out]
+            detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
+            self._fail(Problem(self._code, f"No agent gave a verified result. {detail}".strip()))
+
+    def _fail(self, problem: Problem) -> None:
+        self._task.move_step(self._step, "failed", problem)
+
+    def _offer(self) -> Offer:
+        plan = self._step.plan
+        return self._task.versions[plan.candidates[self._step.turn]].offers[plan.capability]
+
+    def _attempt(self, offer: Offer) -> AttemptRun:
+        input = input_of(self._task, self._step, self._facilities.dictionary)
+        for name in offer.capability.inputs:
+            if name not in input:
+                raise InvalidInput(
+                    f'"{name}" is needed, and {self._step.plan.sources[name]} is not there.'
+                )
+        return AttemptRun(self._task, self._step, offer, input, self._facilities)

@@ -1,0 +1,131 @@
+"""One task, from its hold to its end. A single call is a workflow of one step."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from piecework.server.tasks.executor import replanning, undoing
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.readiness import start_ready_steps
+from piecework.server.tasks.executor.step_run import StepRun
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.planner import learning
+from piecework.server.tasks.state import StepState
+from piecework.server.tasks.transitions import ACTIVE, OPEN, PAID
+from piecework.server.tasks.views import all_output
+from piecework_schemas.tasks import Problem, TaskStatus
+
+_Work = Coroutine[Any, Any, None]
+
+_GAVE_UP = Problem("internal_error", "The marketplace could not finish this task.")
+
+
+class TaskRun:
+    def __init__(self, task: LiveTask, facilities: Facilities) -> None:
+        self._task = task
+        self._facilities = facilities
+
+    async def run(self) -> None:
+        task = self._task
+        with task.stop.at_deadline(task.seconds_left()):
+            await self._run_steps()
+            while await replanning.find_another_route(task, self._facilities):
+                await self._run_steps()
+        if task.order.request.on_failure == "rollback" and not self._has_succeeded():
+            await self._roll_back()
+        await self._finish()
+
+    async def give_up(self) -> None:
+        """End the task without running anything. What was verified stays paid."""
+        for step in self._task.state.steps:
+            if step.shown.status in OPEN:
+                step.question = None
+                self._task.move_step(step, "failed", _GAVE_UP)
+        await self._finish()
+
+    async def _run_steps(self) -> None:
+        """Run each step as soon as those before it have ended, until none is left."""
+        running: set[asyncio.Task[None]] = set()
+        resumed = [step for step in self._task.state.steps if _is_under_way(step)]
+        try:
+            while (ready := start_ready_steps(self._task)) or resumed or running:
+                # A result and its charge are committed before any later step sees the result.
+                if self._task.outputs:
+                    await self._facilities.journal.save(self._task)
+                work = [self._step_run(step).resume() for step in resumed]
+                work += [self._step_run(step).run() for step in ready]
+                resumed = []
+                running = await _until_one_ends(work, running)
+        finally:
+            for step_task in running:
+                step_task.cancel()
+
+    def _step_run(self, step: StepState) -> StepRun:
+        return StepRun(self._task, step, self._facilities)
+
+    async def _roll_back(self) -> None:
+        task = self._task
+        for step in reversed(task.steps_by_end()):
+            if step.exposed and undoing.NOT_UNDONE not in step.shown.flags:
+                await self._facilities.journal.save(task)
+                await undoing.roll_back(task, step, self._facilities)
+
+    async def _finish(self) -> None:
+        """The last commit also releases what is left of the hold."""
+        task = self._task
+        status = self._final_status()
+        task.state.error = None if status == "completed" else self._problem(status)
+        task.move(status)
+        await self._facilities.journal.save(task)
+        task.final = task.view()
+        if task.order.derivation and not task.stop.reason:
+            now = self._facilities.clock.now().timestamp()
+            async with self._facilities.database.transaction() as connection:
+                await learning.record(connection, task, task.order.derivation, now)
+
+    def _has_succeeded(self) -> bool:
+        task = self._task
+        if any(step.shown.status == "rolled_back" for step in task.state.steps):
+            return False
+        if task.order.wanted:
+            return all_output(task.state, task.outputs).keys() >= set(task.order.wanted)
+        return not any(
+            step.shown.error or step.shown.status == "cancelled" for step in task.state.steps
+        )
+
+    def _final_status(self) -> TaskStatus:
+        task = self._task
+        if self._has_succeeded():
+            return "completed"
+        if task.stop.reason == "cancelled":
+            return "cancelled"
+        some_paid = any(step.shown.status in PAID for step in task.state.steps if not step.is_group)
+        return "partial" if some_paid and task.order.request.on_failure == "skip" else "failed"
+
+    def _problem(self, status: TaskStatus) -> Problem:
+        if status == "cancelled":
+            return Problem("cancelled", "The task was cancelled.")
+        steps = [step.shown for step in self._task.state.steps if step.item is None]
+        for step in sorted(steps, key=lambda step: step.status != "failed"):
+            if step.error:
+                prefix = f'Step "{step.name}": ' if len(steps) > 1 else ""
+                return Problem(step.error.code, prefix + step.error.detail)
+        return _GAVE_UP
+
+
+def _is_under_way(step: StepState) -> bool:
+    return step.shown.status in ACTIVE and not step.is_group
+
+
+async def _until_one_ends(
+    work: list[_Work], running: set[asyncio.Task[None]]
+) -> set[asyncio.Task[None]]:
+    """Start `work` beside what is `running`, and return what still runs once something ends."""
+    if len(work) == 1 and not running:
+        await work[0]
+        return running
+    running.update(asyncio.create_task(each) for each in work)
+    ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+    for step_task in ended:
+        step_task.result()
+    return running - ended

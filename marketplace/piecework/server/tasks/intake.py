@@ -1,0 +1,194 @@
+"""The one way in. Every door, and every agent that hires another, submits its task here.
+
+request → check input → plan → route → hold → hand to the executor
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+
+import asyncpg
+from msgspec import Struct, json
+
+from piecework.server.bus.signals import Signals
+from piecework.server.clock import Clock
+from piecework.server.market.availability import Availability
+from piecework.server.market.callers import Caller
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.mirror import Mirror
+from piecework.server.settings import Settings
+from piecework.server.store.database import Database
+from piecework.server.tasks import quotes, records
+from piecework.server.tasks.journal import Journal, Opened, Ticket
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.planner import pricing
+from piecework.server.tasks.planner.drafts import Draft
+from piecework.server.tasks.planner.planner import Planner
+from piecework.server.tasks.runner import Runner
+from piecework.server.tasks.state import Order, Parent, TaskState
+from piecework.server.tasks.watching import Watcher
+from piecework_schemas.errors import (
+    IdempotencyConflict,
+    InvalidRequest,
+    PieceworkError,
+    QuoteStale,
+)
+from piecework_schemas.names import new_id
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Event, Task
+
+#: Other tasks may drain the wallet between fitting the candidates to it and placing the hold.
+_HOLD_TRIES = 3
+
+_in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
+
+
+class Submission(Struct, frozen=True):
+    caller: Caller
+    request: TaskRequest
+    idempotency_key: str | None = None
+    wait_seconds: float = 0
+    parent: Parent | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intake:
+    settings: Settings
+    clock: Clock
+    database: Database
+    mirror: Mirror
+    catalog: Catalog
+    availability: Availability
+    planner: Planner
+    journal: Journal
+    runner: Runner
+    watcher: Watcher
+    signals: Signals
+
+    async def submit(self, submission: Submission) -> Task:
+        """The task once it is at rest, or as it stands when the wait is over."""
+        submission.caller.require("buy")
+        ticket = _ticket(submission)
+        try:
+            draft = await self._draft(submission.caller, submission.request)
+            task, opened = await self._hold(submission, ticket, draft)
+        except PieceworkError:
+            # A replay gets its task even if the same request could not be accepted now.
+            if not (earlier := await self._earlier(submission)):
+                raise
+            return await self._replay(submission, ticket, earlier)
+        if opened.task_id != task.id:
+            return await self._replay(submission, ticket, opened)
+        if not submission.wait_seconds:
+            await self.signals.send("work", [task.id])
+            return task.view()
+        return await self._wait(submission, task)
+
+    async def quote(self, caller: Caller, request: TaskRequest) -> Quote:
+        caller.require("buy")
+        if request.quote:
+            raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
+        draft = await self._draft(caller, request)
+        async with self.database.connection() as connection:
+            now, seconds = self.clock.now(), self.settings.quote_seconds
+            return await quotes.offer(connection, caller.account_id, draft, now, seconds)
+
+    async def _draft(self, caller: Caller, request: TaskRequest) -> Draft:
+        if request.quote:
+            await self.mirror.refresh()
+            async with self.database.connection() as connection:
+                now = self.clock.now()
+                proposal = await quotes.proposal_of(connection, caller.account_id, request, now)
+            return quotes.as_draft(proposal, self.catalog, self.availability)
+        revision = self.mirror.revision
+        try:
+            return await self.planner.plan(caller.account_id, request)
+        except PieceworkError:
+            # What it lacks may have been published through another process a moment ago.
+            await self.mirror.refresh()
+            if self.mirror.revision == revision:
+                raise
+        return await self.planner.plan(caller.account_id, request)
+
+    async def _hold(
+        self, submission: Submission, ticket: Ticket, draft: Draft
+    ) -> tuple[LiveTask, Opened]:
+        proposal = draft.proposal
+        for _ in range(_HOLD_TRIES):
+            task = self._new_task(submission, draft)
+            opened = await self._open(task, ticket, run_here=bool(submission.wait_seconds))
+            if opened.task_id:
+                return task, opened
+            if not draft.choices or proposal.request.max_price is not None:
+                break
+            proposal.ceiling = pricing.fit_to_wallet(draft.choices, opened.available or 0)
+            draft.versions = self.catalog.all_current(proposal.version_ids())
+            if draft.versions.keys() != set(proposal.version_ids()):
+                break
+        raise pricing.short_of(task.state.ceiling, opened.available or 0)
+
+    async def _open(self, task: LiveTask, ticket: Ticket, *, run_here: bool) -> Opened:
+        with self.runner.opening(task.id):
+            try:
+                opened = await self.journal.open(task, ticket, owned=run_here)
+            except asyncpg.UniqueViolationError:
+                raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
+            if run_here and opened.task_id == task.id:
+                self.runner.run(task)
+        return opened
+
+    def _new_task(self, submission: Submission, draft: Draft) -> LiveTask:
+        proposal, parent, now = draft.proposal, submission.parent, self.clock.now()
+        task_id = new_id("task", now)
+        order = Order(
+            id=task_id,
+            account_id=submission.caller.account_id,
+            trace_id=parent.trace_id if parent else task_id,
+            request=proposal.request,
+            wanted=proposal.wanted,
+            derivation=proposal.derivation,
+            is_quoted=bool(submission.request.quote),
+            parent=parent,
+            created_at=now,
+        )
+        events = [Event(1, "task", now, "pending")]
+        state = TaskState(status="pending", ceiling=proposal.ceiling, steps=[], events=events)
+        task = LiveTask(order, state, draft.versions, self.clock)
+        for plan in proposal.steps:
+            task.add_step(plan)
+        return task
+
+    async def _wait(self, submission: Submission, task: LiveTask) -> Task:
+        give_up_at = self.clock.monotonic() + submission.wait_seconds
+        with suppress(TimeoutError):
+            async with asyncio.timeout(submission.wait_seconds):
+                await task.news.wait()
+        seconds_left = give_up_at - self.clock.monotonic()
+        return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
+
+    async def _earlier(self, submission: Submission) -> Opened | None:
+        if not (key := submission.idempotency_key):
+            return None
+        async with self.database.connection() as connection:
+            row = await records.under_key(connection, submission.caller.account_id, key)
+        return Opened(row.id, row.request_digest, None) if row else None
+
+    async def _replay(self, submission: Submission, ticket: Ticket, earlier: Opened) -> Task:
+        if earlier.request_digest != ticket.request_digest:
+            raise IdempotencyConflict(
+                "This Idempotency-Key was used for a different request. Use a new key."
+            )
+        task_id = earlier.task_id or ""
+        return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)
+
+
+def _ticket(submission: Submission) -> Ticket:
+    key, request = submission.idempotency_key, submission.request
+    return Ticket(
+        key_id=submission.caller.key_id,
+        idempotency_key=key,
+        request_digest=sha256(_in_key_order(request)).hexdigest() if key else None,
+        quote_id=request.quote,
+    )

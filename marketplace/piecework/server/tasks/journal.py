@@ -1,0 +1,180 @@
+"""The two commits of a task: its opening with the hold, and its progress with the charges."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import text
+
+from piecework.server.background import Background
+from piecework.server.bus.signals import Signals
+from piecework.server.store.database import Database
+from piecework.server.store.group_commit import GroupCommit
+from piecework.server.tasks.live import LiveTask, Unsaved
+from piecework_schemas import wire
+from piecework_schemas.money import Money
+
+if TYPE_CHECKING:
+    from piecework.server.store.database import Driver
+
+
+class NotOwner(Exception):
+    """Another process has adopted the task, so this one's writes are refused."""
+
+
+class Ticket(Struct, frozen=True, kw_only=True):
+    """What makes a request count once: who sent it, under which key, or on which quote."""
+
+    key_id: str
+    idempotency_key: str | None = None
+    request_digest: str | None = None
+    quote_id: str | None = None
+
+
+class Opened(NamedTuple):
+    """The task that stands for a request: the new one, an earlier one, or none."""
+
+    task_id: str | None
+    request_digest: str | None
+    #: What the wallet had, where it could not cover the hold.
+    available: int | None
+
+
+class _OpeningRow(Ticket, frozen=True, kw_only=True):
+    id: str
+    account_id: str
+    trace_id: str
+    hired_by: str | None
+    status: str
+    owner: str | None
+    created_at: datetime
+
+
+class _Opening(NamedTuple):
+    row: _OpeningRow
+    ceiling: int
+    order: bytes
+    state: bytes
+
+
+class _ProgressRow(Struct, frozen=True):
+    id: str
+    status: str
+    revision: int
+    finished_at: datetime | None
+
+
+class _Progress(NamedTuple):
+    row: _ProgressRow
+    state: bytes
+    changes: Unsaved
+
+
+class Journal:
+    def __init__(self, database: Database, signals: Signals, process_id: str) -> None:
+        self._database = database
+        self._signals = signals
+        self._process_id = process_id
+        self._openings = GroupCommit(database, self._open)
+        self._progress = GroupCommit(database, self._advance)
+
+    def start(self, background: Background) -> None:
+        background.spawn(self._openings.run())
+        background.spawn(self._progress.run())
+
+    async def open(self, task: LiveTask, ticket: Ticket, *, owned: bool) -> Opened:
+        """Commit the task, its idempotency key and its hold together."""
+        order, state = task.order, task.state
+        row = _OpeningRow(
+            id=order.id,
+            account_id=order.account_id,
+            trace_id=order.trace_id,
+            hired_by=order.parent.attempt_id if order.parent else None,
+            status=state.status,
+            owner=self._process_id if owned else None,
+            created_at=order.created_at,
+            key_id=ticket.key_id,
+            idempotency_key=ticket.idempotency_key,
+            request_digest=ticket.request_digest,
+            quote_id=ticket.quote_id,
+        )
+        task.unsaved = None
+        opening = _Opening(row, state.ceiling, wire.encode(order), wire.encode(state))
+        return await self._openings.submit(opening, len(opening.order))
+
+    async def save(self, task: LiveTask) -> None:
+        """Commit every change so far: results together with their charges."""
+        async with task.saving:
+            if not (changes := task.unsaved):
+                return
+            task.unsaved = None
+            task.revision += 1
+            try:
+                await self._commit(task, changes)
+            except BaseException:
+                # The next save must not pass for done. If this one was lost, it is refused.
+                task.changes()
+                raise
+        for action in changes.afterwards:
+            action()
+
+    async def raise_hold(self, task: LiveTask, wanted: int) -> None:
+        """Hold up to `wanted` for the task, as far as the wallet allows."""
+        async with self._database.connection() as connection:
+            raised = await connection.execute(
+                text("SELECT raise_hold(:id, :wanted)"), {"id": task.id, "wanted": int(wanted)}
+            )
+        task.state.ceiling = Money(raised.scalar_one())
+        task.changes()
+
+    async def _commit(self, task: LiveTask, changes: Unsaved) -> None:
+        state = wire.encode(task.state)
+        row = _ProgressRow(task.id, task.state.status, task.revision, task.state.finished_at)
+        size_bytes = sum(len(input) + len(output or b"") for _, input, output in changes.attempts)
+        if not await self._progress.submit(_Progress(row, state, changes), size_bytes + len(state)):
+            raise NotOwner(task.id)
+
+    async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[Opened]:
+        rows, ceilings, orders, states = zip(*batch, strict=True)
+        answers = await connection.fetch(
+            "SELECT * FROM open_tasks($1, $2, $3, $4)", _json(rows), ceilings, orders, states
+        )
+        return [Opened(*answer) for answer in answers]
+
+    async def _advance(self, connection: "Driver", batch: list[_Progress]) -> list[bool]:
+        if any(progress.changes.riders for progress in batch):
+            async with connection.transaction():
+                stored = await self._advance_tasks(connection, batch)
+                await _add_riders(connection, [each for each in batch if each.row.id in stored])
+        else:
+            stored = await self._advance_tasks(connection, batch)
+        await self._signals.send("progress", stored)
+        return [progress.row.id in stored for progress in batch]
+
+    async def _advance_tasks(self, connection: "Driver", batch: list[_Progress]) -> set[str]:
+        attempts = [attempt for progress in batch for attempt in progress.changes.attempts]
+        stored = await connection.fetchval(
+            "SELECT advance_tasks($1, $2, $3, $4, $5, $6, $7)",
+            self._process_id,
+            _json([progress.row for progress in batch]),
+            [progress.state for progress in batch],
+            _json([row for row, _, _ in attempts]),
+            [input for _, input, _ in attempts],
+            [output for _, _, output in attempts],
+            _json([posting for progress in batch for posting in progress.changes.postings]),
+        )
+        return set(stored)
+
+
+async def _add_riders(connection: "Driver", batch: list[_Progress]) -> None:
+    grouped: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
+    for progress in batch:
+        for statement, arguments in progress.changes.riders:
+            grouped[statement].append(arguments)
+    for statement in sorted(grouped):
+        await connection.executemany(statement, grouped[statement])
+
+
+def _json(rows: object) -> str:
+    return wire.encode(rows).decode()

@@ -1,0 +1,73 @@
+"""Which process owns which task. An owner whose lease runs out loses its tasks to any other."""
+
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, and_, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.store.tables.tasks import leases, tasks
+
+ADOPTIONS_AT_ONCE = 200
+
+_UNFINISHED = tasks.c.finished_at.is_(None)
+
+
+async def renew(connection: AsyncConnection, process_id: str, seconds: float) -> None:
+    """Leases are timed by the database's clock, the only one that all processes share."""
+    lease = {"expires_at": func.now() + timedelta(seconds=seconds)}
+    await connection.execute(
+        insert(leases)
+        .values(process_id=process_id, **lease)
+        .on_conflict_do_update(index_elements=["process_id"], set_=lease)
+    )
+
+
+async def surrender(connection: AsyncConnection, process_id: str) -> None:
+    await connection.execute(delete(leases).where(leases.c.process_id == process_id))
+
+
+async def clear_expired(connection: AsyncConnection) -> None:
+    await connection.execute(delete(leases).where(leases.c.expires_at < func.now()))
+
+
+async def adopt(
+    connection: AsyncConnection, process_id: str, only: Collection[str] | None
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Take over tasks that have no living owner: those in `only`, or any.
+
+    The revision jumps, so that a write still on its way from the old owner can never apply.
+    """
+    owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= func.now())
+    orphans = select(tasks.c.id).where(_UNFINISHED, ~owned)
+    if only is not None:
+        orphans = orphans.where(tasks.c.id.in_(only))
+    claimed = orphans.limit(ADOPTIONS_AT_ONCE).with_for_update(skip_locked=True).cte("claimed")
+    adopted = await connection.execute(
+        update(tasks)
+        .where(tasks.c.id == claimed.c.id)
+        .values(owner=process_id, adoptions=tasks.c.adoptions + 1, revision=tasks.c.revision + 2)
+        .returning(tasks)
+    )
+    return adopted.all()
+
+
+async def owned(connection: AsyncConnection, process_id: str) -> dict[str, bool]:
+    """The process's unfinished tasks, and whether each is to be cancelled."""
+    query = select(tasks.c.id, tasks.c.cancel_requested).where(_owned_by(process_id))
+    return {row.id: row.cancel_requested for row in await connection.execute(query)}
+
+
+async def disown(connection: AsyncConnection, process_id: str, task_ids: Collection[str]) -> None:
+    mine = update(tasks).where(_owned_by(process_id), tasks.c.id.in_(task_ids))
+    await connection.execute(mine.values(owner=None))
+
+
+async def request_cancel(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
+    await connection.execute(update(tasks).where(which, _UNFINISHED).values(cancel_requested=True))
+
+
+def _owned_by(process_id: str) -> ColumnElement[bool]:
+    return and_(tasks.c.owner == process_id, _UNFINISHED)

@@ -1,0 +1,124 @@
+"""A task in the memory of the process that owns it."""
+
+import asyncio
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec import Struct
+
+from piecework.server.clock import Clock
+from piecework.server.market.versions import Version
+from piecework.server.tasks import transitions
+from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
+from piecework.server.tasks.stop import Stop
+from piecework.server.tasks.views import task_view
+from piecework_metering.ledger import Posting
+from piecework_schemas.tasks import Attempt, Outcome, Problem, Step, StepStatus, Task, TaskStatus
+
+
+class AttemptRow(Struct, frozen=True, kw_only=True):
+    """A row of `attempts`, less its two documents."""
+
+    task_id: str
+    id: str
+    step_id: str
+    seller_id: str
+    version_id: str
+    capability_id: str
+    outcome: Outcome
+    elapsed_ms: int
+    tool_calls: int
+    charged: int
+    diagnosis: str | None
+    started_at: datetime
+
+
+class Unsaved(Struct):
+    """What must be committed together with the task's state, and what waits for that."""
+
+    since: float
+    attempts: list[tuple[AttemptRow, bytes, bytes | None]] = []
+    postings: list[Posting] = []
+    #: SQL statements with their arguments. Each must be harmless if it runs twice.
+    riders: list[tuple[str, tuple[object, ...]]] = []
+    afterwards: list[Callable[[], None]] = []
+
+
+class LiveTask:
+    """Whoever changes it must leave it consistent before they await: it is saved at any time."""
+
+    def __init__(
+        self,
+        order: Order,
+        state: TaskState,
+        versions: dict[str, Version],
+        clock: Clock,
+        revision: int = 0,
+    ) -> None:
+        self.id = order.id
+        self.order = order
+        self.state = state
+        self.versions = versions
+        #: The verified results, by step id.
+        self.outputs: dict[str, Fields] = {}
+        self.revision = revision
+        self.unsaved: Unsaved | None = None
+        self.saving = asyncio.Lock()
+        self.stop = Stop()
+        #: Set once there is something to tell whoever waits for it, or it is no longer run here.
+        self.news = asyncio.Event()
+        #: Set, and replaced by a fresh one, when its customer may have replied to a question.
+        self.mail = asyncio.Event()
+        #: What the customer is given. It is set only when the end has been committed.
+        self.final: Task | None = None
+        self._clock = clock
+
+    def changes(self) -> Unsaved:
+        """Marks it as changed."""
+        self.unsaved = self.unsaved or Unsaved(self._clock.monotonic())
+        return self.unsaved
+
+    def view(self) -> Task:
+        return task_view(self.order, self.state, self.outputs)
+
+    def add_step(self, plan: PlannedStep, item: int | None = None) -> StepState:
+        shown = Step(
+            id=f"step{self.id.removeprefix('task')}_{len(self.state.steps) + 1}",
+            name=plan.name if item is None else f"{plan.name}[{item}]",
+            capability=plan.capability,
+            depends_on=plan.depends_on,
+        )
+        self.state.steps.append(StepState(plan=plan, shown=shown, item=item))
+        self.changes()
+        return self.state.steps[-1]
+
+    def step_named(self, name: str) -> StepState:
+        return next(step for step in self.state.steps if step.shown.name == name)
+
+    def steps_by_end(self) -> list[StepState]:
+        """The steps in the order in which their status last changed."""
+        last = {event.step: event.id for event in self.state.events if event.type == "step"}
+        return sorted(self.state.steps, key=lambda step: last.get(step.shown.name, 0))
+
+    def ring(self) -> None:
+        self.mail, rung = asyncio.Event(), self.mail
+        rung.set()
+
+    def move(self, status: TaskStatus) -> None:
+        transitions.move_task(self.state, status, self._clock.now())
+        self.changes()
+
+    def move_step(self, step: StepState, status: StepStatus, error: Problem | None = None) -> None:
+        step.shown.error = error
+        transitions.move_step(self.state, step, status, self._clock.now())
+        self.changes()
+
+    def add_attempt(self, step: StepState, attempt: Attempt) -> None:
+        transitions.add_attempt(self.state, step, attempt, self._clock.now())
+        self.changes()
+
+    def seconds_left(self) -> float | None:
+        """Until the customer's deadline, if there is one."""
+        if (allowed := self.order.request.deadline_seconds) is None:
+            return None
+        return allowed - (self._clock.now() - self.order.created_at).total_seconds()

@@ -1,0 +1,1 @@
+"""From a request to steps with candidates, before any money is held."""

@@ -1,0 +1,213 @@
+"""From a request to a draft. Every kind of request becomes a workflow, checked the same way."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.clock import Clock
+from piecework.server.market.availability import Availability
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.dictionary import Dictionary
+from piecework.server.store.database import Database
+from piecework.server.tasks.planner import derived, learning, pricing
+from piecework.server.tasks.planner.customer_checks import assign_checks
+from piecework.server.tasks.planner.drafts import Draft, Proposal
+from piecework.server.tasks.planner.graphs import WiredStep
+from piecework.server.tasks.planner.selection import Choice, Selector, fields_needed_from
+from piecework.server.tasks.planner.wiring import Wiring
+from piecework_routing.derivation import Derivation
+from piecework_routing.experience import Experience, Trace
+from piecework_routing.offers import Offer
+from piecework_routing.router import Capacity, Estimate, Router, Wishes
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.workflows import Workflow, WorkflowStep
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far a task has come, when another route is sought for it."""
+
+    #: The names of all its steps so far, and the one that holds each field gained.
+    steps: Collection[str] = ()
+    holders: Mapping[str, str] = {}
+    facts: frozenset[str] = frozenset()
+    #: The effects that have happened, or may have. None of them may be caused again.
+    caused: frozenset[str] = frozenset()
+    #: By capability, the ids of the listings that have failed at it.
+    barred: Mapping[str, Collection[str]] = {}
+
+
+class Planner:
+    def __init__(
+        self,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        router: Router,
+        availability: Availability,
+        database: Database,
+        clock: Clock,
+    ) -> None:
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._router = router
+        self._availability = availability
+        self._database = database
+        self._clock = clock
+        self._selector = Selector(catalog, router, availability)
+
+    async def plan(self, customer_id: str, request: TaskRequest) -> Draft:
+        request = replace(request, input=self._dictionary.check_input(request.input))
+        if request.want:
+            return await self.derive(customer_id, request, self._wanted(request), Progress())
+        if request.workflow:
+            steps = request.workflow
+            return self.arrange(
+                customer_id, request, steps.steps if isinstance(steps, Workflow) else steps
+            )
+        if request.capability:
+            return self.arrange(customer_id, request, [WorkflowStep(request.capability)])
+        raise NoPlan("This marketplace does not plan from goals.")
+
+    def arrange(
+        self, customer_id: str, request: TaskRequest, steps: Sequence[WorkflowStep]
+    ) -> Draft:
+        """Plan these very steps. The request's input has been checked."""
+        request = replace(request, input=dict(request.input))
+        wired = Wiring(self._catalog, self._dictionary, request.input, request.facts).wire(steps)
+        wishes, now = wishes_of(customer_id, request), self._clock.now().timestamp()
+        needed = fields_needed_from(wired) if len(wired) > 1 else {}
+        choices = [
+            self._selector.rank(step, wishes, now, must_give=needed.get(step.plan.name, ()))
+            for step in wired
+        ]
+        self._require_pin_used(request, choices)
+        return self._draft(request, wired, choices, is_whole=True)
+
+    async def derive(
+        self, customer_id: str, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
+    ) -> Draft:
+        """Plan the best way to the wanted fields, from the input and whatever has been gained."""
+        async with self._database.connection() as connection:
+            experience = await learning.experience_of(connection, customer_id)
+        wishes, now = wishes_of(customer_id, request), self._clock.now().timestamp()
+        derivation, trace = self._search(experience, request, wanted, progress, wishes, now)
+        steps = derived.as_steps(derivation, progress.holders, progress.steps)
+        facts = progress.facts.union(request.facts)
+        wiring = Wiring(self._catalog, self._dictionary, request.input, facts, progress.steps)
+        wired = wiring.wire(steps, by_name=False)
+        places = {step.id: place for place, step in enumerate(steps)}
+        choices = [
+            self._rank_derived(step, derivation, places[step.written.id], progress, wishes, now)
+            for step in wired
+        ]
+        draft = self._draft(request, wired, choices, is_whole=not progress.steps)
+        draft.proposal.wanted, draft.proposal.derivation = wanted, trace
+        return draft
+
+    def _search(
+        self,
+        experience: Experience,
+        request: TaskRequest,
+        wanted: tuple[str, ...],
+        progress: Progress,
+        wishes: Wishes,
+        now: float,
+    ) -> tuple[Derivation, Trace]:
+        have = frozenset(request.input).union(progress.holders)
+        facts = progress.facts.union(request.facts)
+        search = partial(experience.plan, self._catalog.index, have, facts, wanted)
+        estimate = partial(self._estimate, replace(wishes, max_price=None), progress, now)
+        try:
+            return search(estimate, request.prefer, request.max_price, now)
+        except NoPlan:
+            # Were every agent running and well, would there be a way? Then it is worth a retry.
+            hopeful = partial(self._estimate, replace(wishes, max_price=None), progress, None)
+            derivation, _ = search(hopeful, request.prefer, None, now)
+            away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
+            detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
+            raise NoAgentAvailable(detail, 5) from None
+
+    def _estimate(
+        self, wishes: Wishes, progress: Progress, now: float | None, offer: Offer
+    ) -> Estimate | None:
+        """None for an offer that cannot be used `now`; or, with no `now`, at any time."""
+        capability = offer.capability.id
+        if offer.listing_id in progress.barred.get(capability, ()):
+            return None
+        if not progress.caused.isdisjoint(offer.capability.effects):
+            return None
+        if now is not None and self._availability.of(offer) is Capacity.ABSENT:
+            return None
+        wishes = self._selector.wishes_for(capability, wishes)
+        return self._router.usable(offer, wishes, float("inf") if now is None else now)
+
+    def _rank_derived(
+        self,
+        step: WiredStep,
+        derivation: Derivation,
+        place: int,
+        progress: Progress,
+        wishes: Wishes,
+        now: float,
+    ) -> Choice:
+        """The offer that is best for the whole workflow leads, unless a newcomer is on trial."""
+        must_give = derived.fields_given_by(derivation, place)
+        barred = progress.barred.get(step.plan.capability, ())
+        choice = self._selector.rank(step, wishes, now, must_give=must_give, barred=barred)
+        chosen = derivation.steps[place].offer
+        choice.ranked.sort(key=lambda entry: (not entry.trial, entry.offer is not chosen))
+        step.plan.place = None if progress.steps else place
+        return choice
+
+    def _draft(
+        self, request: TaskRequest, wired: list[WiredStep], choices: list[Choice], *, is_whole: bool
+    ) -> Draft:
+        if sum([choice.plan.runs for choice in choices]) > limits.TASK_STEPS:
+            raise TooLarge(
+                f"A task may run {limits.TASK_STEPS} steps, each item of a for_each counted. "
+                "Lower max_items, or split the work."
+            )
+        assign_checks(request, wired, choices, self._dictionary, is_whole=is_whole)
+        ceiling = pricing.fix_candidates(choices, request.max_price)
+        steps = [choice.plan for choice in choices]
+        proposal = Proposal(request=request, steps=steps, ceiling=ceiling)
+        return Draft(proposal, choices, self._catalog.all_current(proposal.version_ids()))
+
+    def _wanted(self, request: TaskRequest) -> tuple[str, ...]:
+        wanted = []
+        for name in request.want or ():
+            if not (entry := self._dictionary.find(name)):
+                raise NoPlan(f"want: {self._dictionary.explain_unknown(name)}")
+            if entry.name in request.input:
+                raise InvalidInput(
+                    f'want: "{name}" is in the input already. To change it, name a capability.'
+                )
+            wanted.append(entry.name)
+        return tuple(dict.fromkeys(wanted))
+
+    def _require_pin_used(self, request: TaskRequest, choices: list[Choice]) -> None:
+        if request.agent:
+            offers = self._catalog.named(request.agent).offers
+            if not any(choice.plan.capability in offers for choice in choices):
+                asked = choices[0].plan.capability
+                raise NoPlan(
+                    f'{request.agent} does not offer "{asked}". It has {", ".join(offers)}.'
+                )
+
+
+def wishes_of(customer_id: str, request: TaskRequest) -> Wishes:
+    return Wishes(
+        customer_id=customer_id,
+        prefer=request.prefer,
+        agent=request.agent,
+        version=request.version,
+        allow=request.allow,
+        deny=request.deny,
+        max_price=request.max_price,
+        max_latency_seconds=request.max_latency_seconds,
+        min_quality=request.min_quality,
+        trials=request.trials,
+    )

@@ -1,0 +1,75 @@
+"""Fixes each step's candidates, and with them the task's ceiling."""
+
+from piecework.server.tasks.planner.selection import Choice
+from piecework_routing.offers import Offer
+from piecework_schemas import limits
+from piecework_schemas.errors import InsufficientFunds, PriceAboveCap
+from piecework_schemas.money import Money
+
+
+def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
+    """The amount to hold: the sum of the steps' ceilings, or `max_price` if that is less."""
+    for choice in choices:
+        _fix(choice, [entry.offer for entry in choice.ranked[: limits.CANDIDATES_PER_STEP]])
+    if max_price is None:
+        return _ceiling(choices)
+    if len(choices) > 1 or choices[0].plan.runs > 1:
+        _fit_under(choices, max_price)
+    return Money(min(_ceiling(choices), max_price))
+
+
+def fit_to_wallet(choices: list[Choice], available: int) -> Money:
+    """Leave out the dearest candidates until the wallet covers the ceiling."""
+    while (ceiling := fix_candidates(choices, None)) > available:
+        reducible = [choice for choice in choices if _cheaper(choice)]
+        if not reducible:
+            raise short_of(ceiling, available)
+        dearest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
+        dearest.ranked = [e for e in dearest.ranked if e.offer.ceiling < dearest.plan.ceiling]
+    return ceiling
+
+
+def short_of(ceiling: Money, available: int) -> InsufficientFunds:
+    return InsufficientFunds(
+        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
+        "Add credit, or set a lower max_price."
+    )
+
+
+def _fit_under(choices: list[Choice], max_price: int) -> None:
+    """Keep only candidates that leave enough of the cap for the cheapest way through the rest."""
+    for choice in choices:
+        choice.plan.floor = min(_base(entry.offer) for entry in choice.ranked)
+    least = sum(choice.plan.least_cost for choice in choices)
+    if least > max_price:
+        raise PriceAboveCap(
+            f"The cheapest agents for this workflow cost {Money(least)} in base fees, and "
+            f"max_price is {Money(max_price)}. Raise max_price."
+        )
+    is_tight = _ceiling(choices) > max_price
+    for choice in choices:
+        most = choice.plan.floor + max_price - least
+        offers = [entry.offer for entry in choice.ranked if _base(entry.offer) <= most]
+        best = offers[: limits.CANDIDATES_PER_STEP]
+        if is_tight and all(_base(offer) > choice.plan.floor for offer in best):
+            best[-1] = min(offers, key=_base)
+        _fix(choice, best)
+
+
+def _fix(choice: Choice, offers: list[Offer]) -> None:
+    plan = choice.plan
+    plan.candidates = tuple([offer.version_id for offer in offers])
+    plan.floor = min([_base(offer) for offer in offers])
+    plan.ceiling = max([offer.ceiling for offer in offers])
+
+
+def _cheaper(choice: Choice) -> bool:
+    return any(entry.offer.ceiling < choice.plan.ceiling for entry in choice.ranked)
+
+
+def _ceiling(choices: list[Choice]) -> Money:
+    return Money(sum([choice.plan.ceiling * choice.plan.runs for choice in choices]))
+
+
+def _base(offer: Offer) -> int:
+    return int(offer.capability.price.base)

@@ -1,0 +1,145 @@
+"""Who may take each step: every offer that fits it, ranked by the router."""
+
+from collections.abc import Collection, Mapping
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.market.availability import Availability
+from piecework.server.market.catalog import Catalog
+from piecework.server.tasks.planner.graphs import WiredStep
+from piecework.server.tasks.state import PlannedStep
+from piecework_routing.offers import Offer
+from piecework_routing.rankings import Ranked, Ranking
+from piecework_routing.reasons import EXCLUSIONS
+from piecework_routing.router import Router, Wishes
+from piecework_schemas.errors import (
+    InvalidInput,
+    NoAgentAvailable,
+    NoPlan,
+    PieceworkError,
+    PriceAboveCap,
+)
+from piecework_schemas.money import Money
+
+_RETRY_SECONDS = 5
+_NAMED_IN_ERRORS = 5
+_PASSING = {"absent", "cooling_down", "not_admitted"}
+
+
+class Choice(Struct):
+    """A step, and all who could take it, best first."""
+
+    plan: PlannedStep
+    ranked: list[Ranked]
+
+
+class Selector:
+    def __init__(self, catalog: Catalog, router: Router, availability: Availability) -> None:
+        self._catalog = catalog
+        self._router = router
+        self._availability = availability
+
+    def rank(
+        self,
+        step: WiredStep,
+        wishes: Wishes,
+        now: float,
+        *,
+        must_give: Collection[str] = (),
+        barred: Collection[str] = (),
+    ) -> Choice:
+        """`barred` has the ids of listings that have failed at this capability in this task."""
+        plan, wishes = step.plan, self.wishes_for(step.plan.capability, wishes, step)
+        offers = [
+            offer
+            for offer in self._offers(plan.capability, wishes)
+            if _is_fed(offer, step) and offer.listing_id not in barred
+        ]
+        if not offers:
+            raise self._unfed(step)
+        if must_give:
+            offers = _giving(offers, must_give) or offers
+        ranking = self._router.rank(offers, wishes, self._availability.of, now)
+        if not ranking.ranked:
+            raise _nobody(plan.capability, ranking, wishes, now)
+        plan.ranking = ranking.summary()
+        plan.left_out = tuple(
+            f"{out.offer.listing} costs {out.offer.capability.price.base}, more than max_price."
+            for out in ranking.excluded[:_NAMED_IN_ERRORS]
+            if out.reason == "above_max_price"
+        )
+        return Choice(plan, ranking.ranked)
+
+    def wishes_for(self, capability: str, wishes: Wishes, step: WiredStep | None = None) -> Wishes:
+        """A step's own pin comes first. The task's applies where its listing offers the step."""
+        if step and step.written.agent:
+            return replace(wishes, agent=step.written.agent, version=step.written.version)
+        if wishes.agent and capability not in self._catalog.named(wishes.agent).offers:
+            return replace(wishes, agent=None, version=None)
+        return wishes
+
+    def _offers(self, capability: str, wishes: Wishes) -> Collection[Offer]:
+        if not wishes.agent:
+            offers = self._catalog.index.offers(capability)
+        elif capability not in (pinned := self._catalog.named(wishes.agent)).offers:
+            raise NoPlan(f'{wishes.agent} does not offer "{capability}".')
+        else:
+            offers = () if pinned.listing.paused else [pinned.offers[capability]]
+        if not offers:
+            who = wishes.agent or f'Every listing that offers "{capability}"'
+            raise NoAgentAvailable(f"{who} is paused.", _RETRY_SECONDS)
+        return offers
+
+    def _unfed(self, step: WiredStep) -> PieceworkError:
+        plan = step.plan
+        contract = self._catalog.contracts[plan.capability]
+        if missing := [field for field in contract.inputs if field not in plan.sources]:
+            names = ", ".join(f'"{field}"' for field in missing)
+            return InvalidInput(f'input: "{plan.capability}" needs {names}, which is missing.')
+        unmet = ", ".join(fact for fact in contract.requires if fact not in step.facts)
+        return NoPlan(
+            f'"{plan.capability}" requires {unmet}. '
+            "Add a step that causes it, or list it in facts if it already holds."
+        )
+
+
+def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
+    """For each step, the fields that later ones take from it."""
+    needed: dict[str, set[str]] = {step.plan.name: set() for step in steps}
+    for step in steps:
+        for source in (*step.plan.sources.values(), step.plan.for_each):
+            if source and source.field and source.step in step.plan.needs:
+                needed.setdefault(source.step, set()).add(source.field)
+    return needed
+
+
+def _is_fed(offer: Offer, step: WiredStep) -> bool:
+    capability = offer.capability
+    return step.facts.issuperset(capability.requires) and all(
+        field in step.plan.sources for field in capability.inputs
+    )
+
+
+def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
+    return [offer for offer in offers if set(offer.capability.outputs).issuperset(fields)]
+
+
+def _nobody(capability: str, ranking: Ranking, wishes: Wishes, now: float) -> PieceworkError:
+    reasons = {out.reason for out in ranking.excluded}
+    why = " ".join(
+        f"{out.offer.listing}: {EXCLUSIONS[out.reason]}"
+        for out in ranking.excluded[:_NAMED_IN_ERRORS]
+    )
+    if "above_max_price" in reasons and not reasons & {"absent", "cooling_down"}:
+        dear = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
+        least = min(offer.capability.price.base for offer in dear)
+        return PriceAboveCap(
+            f'The cheapest agent for "{capability}" costs {least}, and max_price is '
+            f"{Money(wishes.max_price or 0)}. Raise max_price."
+        )
+    if reasons & _PASSING:
+        seconds = ceil(ranking.retry_at - now) if ranking.retry_at else _RETRY_SECONDS
+        return NoAgentAvailable(f'No agent can take "{capability}" now. {why}', max(1, seconds))
+    return NoPlan(f'No agent for "{capability}" is within the task\'s limits. {why}')

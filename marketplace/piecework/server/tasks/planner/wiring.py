@@ -1,0 +1,208 @@
+"""Checks a workflow, however it was arrived at, and works out where each input comes from."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.contracts import Contract
+from piecework.server.market.dictionary import Dictionary
+from piecework.server.tasks.planner.graphs import WiredStep, distinct, in_order, merged, with_ids
+from piecework.server.tasks.state import Fields, PlannedStep, Source
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, NoPlan, did_you_mean, quoted
+from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
+
+_DEFAULT_MAX_ITEMS = 10
+
+
+class Wiring:
+    """`input` is checked already, and gains the values that are written into the steps."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        input: Fields,
+        facts: Collection[str],
+        done: Collection[str] = (),
+    ) -> None:
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._input = input
+        self._facts = frozenset(facts)
+        #: The steps of the same task that have ended, to which new ones may refer.
+        self._done = done
+        self._written: dict[str, WorkflowStep] = {}
+
+    def wire(self, steps: Sequence[WorkflowStep], *, by_name: bool = True) -> list[WiredStep]:
+        """The steps in an order in which they can run, with duplicates merged.
+
+        Without `by_name`, a step takes from another only what it binds.
+        """
+        self._written = with_ids(steps, taken=self._done)
+        for step in steps:
+            self._contract(step)
+        wired = {
+            name: WiredStep(step, self._plan(name, step, by_name), self._facts)
+            for name, step in self._written.items()
+        }
+        if len(wired) == 1:
+            return list(wired.values())
+        return self._with_facts(merged(in_order(wired), self._input))
+
+    def _contract(self, step: WorkflowStep) -> Contract:
+        if contract := self._catalog.contracts.get(step.capability):
+            return contract
+        raise NoPlan(
+            f"No agent offers the capability {quoted(step.capability)}."
+            f"{did_you_mean(step.capability, self._catalog.index.capability_ids())} "
+            "To see what is on offer, run: piecework agents list"
+        )
+
+    def _plan(self, name: str, step: WorkflowStep, by_name: bool) -> PlannedStep:
+        contract = self._contract(step)
+        for other in step.depends_on:
+            self._require_step(name, other)
+        sources = self._stated_sources(name, step)
+        sources |= self._sources_by_name(name, step, sources.keys(), by_name)
+        plan = PlannedStep(name=name, capability=step.capability, sources=sources)
+        if step.for_each:
+            plan.for_each = self._source(name, step.for_each, has_item=False)
+            plan.runs = self._runs(name, step, plan.for_each)
+        tested = [self._source(name, step.when.field, has_item=False)] if step.when else []
+        if step.when:
+            plan.when = replace(step.when, field=str(tested[0]))
+        if len(self._written) > 1 or self._done:
+            needed = [source for field, source in sources.items() if field in contract.inputs]
+            needed += [plan.for_each] if plan.for_each else []
+            causes = list(self._causes(name, contract)) if by_name else []
+            plan.needs = distinct(*_steps_of(needed), *causes)
+            used = _steps_of([*sources.values(), *tested])
+            plan.depends_on = distinct(*step.depends_on, *plan.needs, *used)
+        return plan
+
+    def _stated_sources(self, name: str, step: WorkflowStep) -> dict[str, Source]:
+        sources: dict[str, Source] = {}
+        if step.input:
+            for field, value in self._dictionary.check_input(step.input, f"{name}.input").items():
+                self._input[f"{name}.{field}"] = value
+                sources[field] = Source(INPUT, f"{name}.{field}")
+        for written, reference in step.bind.items():
+            if (field := self._field(name, written)) in sources:
+                raise NoPlan(f'Step "{name}" is given "{field}" twice. Keep one.')
+            sources[field] = self._source(name, reference, has_item=bool(step.for_each))
+        for field in sources:
+            self._require_taken(name, step, field)
+        return sources
+
+    def _sources_by_name(
+        self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool
+    ) -> dict[str, Source]:
+        """First a step that it depends on, then the task's input, then the only other giver."""
+        contract = self._contract(step)
+        # In a workflow, a rival's own optional inputs must not fish for what other steps get.
+        is_alone = len(self._written) == 1 and not self._done
+        taken = list(self._input) if is_alone else contract.inputs + contract.optional_inputs
+        sources: dict[str, Source] = {}
+        for field in (field for field in taken if field not in stated):
+            givers = [] if is_alone or not by_name else self._givers(name, field)
+            if near := [giver for giver in givers if giver in step.depends_on]:
+                sources[field] = _only(name, field, near)
+            elif field in self._input:
+                sources[field] = Source(INPUT, field)
+            elif givers and field in contract.inputs:
+                sources[field] = _only(name, field, givers)
+        return sources
+
+    def _givers(self, asking: str, field: str) -> list[str]:
+        return [
+            name
+            for name, step in self._written.items()
+            if name != asking
+            and not step.for_each
+            and field in self._contract(step).outputs + self._contract(step).optional_outputs
+        ]
+
+    def _causes(self, asking: str, contract: Contract) -> Iterator[str]:
+        wanted = set(contract.requires) - self._facts
+        for name, step in self._written.items():
+            if name != asking and wanted.intersection(self._contract(step).effects):
+                yield name
+
+    def _source(self, name: str, reference: str, *, has_item: bool) -> Source:
+        origin, written = Source.parse(reference)
+        if origin == ITEM:
+            if not has_item:
+                raise NoPlan(f'Step "{name}": "item" is for the bindings of a step with for_each.')
+            return Source(ITEM, written)
+        field = self._field(name, written or "")
+        if origin == INPUT and field not in self._input:
+            raise InvalidInput(f'input: "{field}" is missing, and step "{name}" refers to it.')
+        if origin != INPUT and origin not in self._done:
+            self._require_step(name, origin)
+            self._require_given(name, origin, field)
+        return Source(origin, field)
+
+    def _runs(self, name: str, step: WorkflowStep, source: Source) -> int:
+        if source.step != INPUT:
+            return step.max_items or _DEFAULT_MAX_ITEMS
+        items, most = self._input[source.field or ""], step.max_items or limits.FAN_OUT_ITEMS
+        if not isinstance(items, list) or len(items) > most:
+            raise InvalidInput(f'{source}: step "{name}" needs a list of at most {most} items.')
+        return len(items)
+
+    def _field(self, name: str, written: str) -> str:
+        if not (entry := self._dictionary.find(written)):
+            raise NoPlan(f'Step "{name}": {self._dictionary.explain_unknown(written)}')
+        return entry.name
+
+    def _require_step(self, name: str, other: str) -> None:
+        if other == name:
+            raise NoPlan(f'Step "{name}" depends on itself.')
+        if other not in self._written and other not in self._done:
+            raise NoPlan(
+                f'Step "{name}" refers to a step {quoted(other)}, and there is none.'
+                + did_you_mean(other, self._written)
+            )
+
+    def _require_taken(self, name: str, step: WorkflowStep, field: str) -> None:
+        contract, offers = self._contract(step), self._catalog.index.offers(step.capability)
+        if field not in contract.inputs + contract.optional_inputs and not any(
+            field in offer.capability.all_inputs for offer in offers
+        ):
+            raise NoPlan(
+                f'Step "{name}": "{step.capability}" does not take "{field}". '
+                f"It takes {', '.join(contract.inputs + contract.optional_inputs) or 'nothing'}."
+            )
+
+    def _require_given(self, name: str, origin: str, field: str) -> None:
+        step = self._written[origin]
+        contract, offers = self._contract(step), self._catalog.index.offers(step.capability)
+        if field not in contract.outputs + contract.optional_outputs and not any(
+            field in offer.capability.all_outputs for offer in offers
+        ):
+            raise NoPlan(
+                f'Step "{name}" needs "{field}" from step "{origin}", which gives '
+                f"{', '.join(contract.outputs + contract.optional_outputs)}."
+            )
+
+    def _with_facts(self, steps: list[WiredStep]) -> list[WiredStep]:
+        after: dict[str, frozenset[str]] = {}
+        for step in steps:
+            step.facts = self._facts.union(*(after.get(name, ()) for name in step.plan.depends_on))
+            after[step.plan.name] = step.facts.union(self._contract(step.written).effects)
+        return steps
+
+
+def _only(name: str, field: str, givers: list[str]) -> Source:
+    if len(givers) > 1:
+        raise NoPlan(
+            f'Step "{name}" could take "{field}" from {" or ".join(givers)}. '
+            f"Say which, with bind: {{{field}: {givers[0]}.{field}}}"
+        )
+    return Source(givers[0], field)
+
+
+def _steps_of(sources: list[Source]) -> list[str]:
+    return [source.step for source in sources if source.step not in (INPUT, ITEM)]

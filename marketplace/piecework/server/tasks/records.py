@@ -1,0 +1,92 @@
+"""Reading stored tasks. Everything that a customer reads is scoped to them here."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, and_, select, true
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.callers import Caller
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.tasks import attempts, tasks
+from piecework.server.tasks.state import Fields, Order, TaskState
+from piecework.server.tasks.transitions import PAID
+from piecework.server.tasks.views import task_view
+from piecework_schemas import wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+from piecework_schemas.tasks import Task, TaskCharge, TaskSummary
+
+
+def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
+    """The operator sees every task, and anyone else only their own."""
+    mine = true() if caller.operator else tasks.c.account_id == caller.account_id
+    return and_(tasks.c.id == task_id, mine)
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f"This account has no task {quoted(task_id)}.")
+
+
+async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) -> TaskState:
+    stored = await connection.scalar(select(tasks.c.state).where(visible(caller, task_id)))
+    if stored is None:
+        raise no_such_task(task_id)
+    return wire.load(stored, TaskState)
+
+
+async def order_of(connection: AsyncConnection, task_id: str) -> Order:
+    stored = await connection.execute(select(tasks.c.order).where(tasks.c.id == task_id))
+    return wire.load(stored.scalar_one(), Order)
+
+
+async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
+    """The task as of `state`, leaving out any result that was committed since."""
+    paid = {step.shown.id for step in state.steps if step.shown.status in PAID}
+    outputs = (await outputs_of(connection, [task_id]))[task_id] if paid else {}
+    order = await order_of(connection, task_id)
+    return task_view(order, state, {id: output for id, output in outputs.items() if id in paid})
+
+
+async def outputs_of(
+    connection: AsyncConnection, task_ids: Collection[str]
+) -> defaultdict[str, dict[str, Fields]]:
+    """The verified results, by task id and step id."""
+    query = select(attempts.c.task_id, attempts.c.step_id, attempts.c.output).where(
+        attempts.c.task_id.in_(task_ids), attempts.c.outcome == "verified"
+    )
+    outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
+    for task_id, step_id, output in await connection.execute(query):
+        outputs[task_id][step_id] = wire.load(output, Fields)
+    return outputs
+
+
+async def under_key(
+    connection: AsyncConnection, account_id: str, idempotency_key: str
+) -> Row[Any, Any] | None:
+    """The id and the request digest of the task that an idempotency key has."""
+    query = select(tasks.c.id, tasks.c.request_digest).where(
+        tasks.c.account_id == account_id, tasks.c.idempotency_key == idempotency_key
+    )
+    return (await connection.execute(query)).first()
+
+
+async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[TaskSummary]:
+    caller.require("read")
+    query = select(tasks.c.id, tasks.c.state, tasks.c.created_at)
+    mine = query.where(tasks.c.account_id == caller.account_id)
+    return await newest_first(connection, mine, tasks.c.id, window, _summary)
+
+
+def _summary(row: Row[*tuple[Any, ...]]) -> TaskSummary:
+    state = wire.load(row.state, TaskState)
+    return TaskSummary(
+        id=row.id,
+        status=state.status,
+        capabilities=list(dict.fromkeys(step.plan.capability for step in state.steps)),
+        charge=TaskCharge(Money(state.spent)),
+        created_at=row.created_at,
+        finished_at=state.finished_at,
+    )

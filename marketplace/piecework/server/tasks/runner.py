@@ -1,0 +1,181 @@
+"""The tasks that this process runs: starting them, adopting others', and letting go."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Row
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.background import Background
+from piecework.server.bus.signals import Signals
+from piecework.server.market.catalog import Catalog
+from piecework.server.store.database import Database
+from piecework.server.store.tables.tasks import tasks
+from piecework.server.tasks import leases, records
+from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.task_run import TaskRun
+from piecework.server.tasks.journal import NotOwner
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Order, TaskState
+from piecework_schemas import wire
+from piecework_schemas.errors import TryLater
+
+log = logging.getLogger(__name__)
+
+#: Progress that moves no money rides with the next commit, unless that is this long in coming.
+_PROGRESS_SECONDS = 0.2
+#: A task that keeps bringing its owners down is ended, so that its hold comes free.
+_MOST_ADOPTIONS = 10
+
+
+class Runner:
+    def __init__(
+        self, process_id: str, facilities: Facilities, catalog: Catalog, signals: Signals
+    ) -> None:
+        self._process_id = process_id
+        self._facilities = facilities
+        self._database: Database = facilities.database
+        self._catalog = catalog
+        self._signals = signals
+        self._runs = Background()
+        self._running: dict[str, LiveTask] = {}
+        self._opening: set[str] = set()
+        self._offered: list[str] = []
+        self._retracted: set[str] = set()
+        self._adopting = asyncio.Lock()
+        self._draining = False
+
+    async def start(self, background: Background) -> None:
+        beat_seconds = self._facilities.settings.lease_seconds / 5
+        await self._renew_lease()
+        background.every(beat_seconds, self._renew_lease)
+        background.every(beat_seconds, self._adopt_orphans)()
+        background.every(_PROGRESS_SECONDS, self._save_progress)
+        self._review_soon = background.every(beat_seconds, self._review)
+        self._adopt_offered_soon = background.every(beat_seconds, self._adopt_offered)
+        await self._signals.listen("work", self._hear_of_work, shared=True)
+        await self._signals.listen("mail", self._hear_of_mail)
+
+    @contextmanager
+    def opening(self, task_id: str) -> Iterator[None]:
+        """Covers the time in which the database may know of a task that does not run yet."""
+        self._opening.add(task_id)
+        try:
+            yield
+        except (TryLater, asyncio.CancelledError):
+            # The customer is told that it failed, so if it was committed after all it must not run.
+            self._retracted.add(task_id)
+            raise
+        finally:
+            self._opening.discard(task_id)
+
+    def run(self, task: LiveTask, *, give_up: bool = False) -> None:
+        self._running[task.id] = task
+        self._runs.spawn(self._run(task, give_up))
+
+    async def drain(self, seconds: float) -> None:
+        """Let the tasks run a while, then leave the rest to whichever process adopts them."""
+        self._draining = True
+        give_up_at = self._facilities.clock.monotonic() + seconds
+        while self._is_working() and self._facilities.clock.monotonic() < give_up_at:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        await self._runs.close()
+
+    async def surrender(self) -> None:
+        await self._runs.close()
+        async with self._database.connection() as connection:
+            await leases.surrender(connection, self._process_id)
+
+    def _is_working(self) -> bool:
+        statuses = (task.state.status for task in self._running.values())
+        return bool(self._opening) or any(status != "input_required" for status in statuses)
+
+    async def _run(self, task: LiveTask, give_up: bool) -> None:
+        run = TaskRun(task, self._facilities)
+        try:
+            await (run.give_up() if give_up else run.run())
+        except (NotOwner, TryLater) as fault:
+            log.warning("Task %s is left for adoption: %r", task.id, fault)
+        finally:
+            if self._running.get(task.id) is task:
+                del self._running[task.id]
+            task.news.set()
+
+    async def _renew_lease(self) -> None:
+        async with self._database.connection() as connection:
+            seconds = self._facilities.settings.lease_seconds
+            await leases.renew(connection, self._process_id, seconds)
+
+    async def _save_progress(self) -> None:
+        long_ago = self._facilities.clock.monotonic() - _PROGRESS_SECONDS
+        for task in self._running.values():
+            if task.unsaved and task.unsaved.since < long_ago and not task.saving.locked():
+                self._runs.spawn(self._save_quietly(task))
+
+    async def _save_quietly(self, task: LiveTask) -> None:
+        """The task's own next save meets the same fault, and acts on it."""
+        try:
+            await self._facilities.journal.save(task)
+        except (NotOwner, TryLater):
+            task.changes().since = float("inf")
+
+    async def _review(self) -> None:
+        """Compare what the database says that this process owns with what it runs."""
+        async with self._adopting, self._database.connection() as connection:
+            if retracted := set(self._retracted):
+                await leases.request_cancel(connection, tasks.c.id.in_(retracted))
+                self._retracted -= retracted
+            expected = self._running.keys() | self._opening
+            owned = await leases.owned(connection, self._process_id)
+            for task_id, cancel_requested in owned.items():
+                if cancel_requested and task_id in self._running:
+                    self._running[task_id].stop.request("cancelled")
+            if strays := owned.keys() - expected - self._running.keys() - self._opening:
+                await leases.disown(connection, self._process_id, strays - self._retracted)
+                await self._signals.send("work", strays)
+
+    def _hear_of_mail(self, task_ids: list[str]) -> None:
+        for task_id in task_ids:
+            if task := self._running.get(task_id):
+                task.ring()
+                self._review_soon()
+
+    def _hear_of_work(self, task_ids: list[str]) -> None:
+        self._offered += task_ids
+        self._adopt_offered_soon()
+
+    async def _adopt_offered(self) -> None:
+        while offered := self._offered[: leases.ADOPTIONS_AT_ONCE]:
+            del self._offered[: len(offered)]
+            await self._adopt(offered)
+
+    async def _adopt_orphans(self) -> None:
+        while await self._adopt(None) == leases.ADOPTIONS_AT_ONCE:
+            pass
+        async with self._database.connection() as connection:
+            await leases.clear_expired(connection)
+
+    async def _adopt(self, only: Collection[str] | None) -> int:
+        if self._draining:
+            return 0
+        async with self._adopting, self._database.connection() as connection:
+            rows = await leases.adopt(connection, self._process_id, only)
+            begun = [row.id for row in rows if row.status != "pending"]
+            outputs = await records.outputs_of(connection, begun) if begun else {}
+            for row in rows:
+                task = await self._revive(connection, row)
+                task.outputs = outputs.get(row.id, {})
+                self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)
+        return len(rows)
+
+    async def _revive(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:
+        order, state = wire.load(row.order, Order), wire.load(row.state, TaskState)
+        version_ids = {id for step in state.steps for id in step.plan.candidates}
+        versions = await self._catalog.load(connection, version_ids)
+        task = LiveTask(order, state, versions, self._facilities.clock, row.revision)
+        if row.cancel_requested or row.id in self._retracted:
+            task.stop.request("cancelled")
+        return task

@@ -1,0 +1,127 @@
+"""A task as it is stored: what was ordered, which never changes, and how far it has come."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from piecework_metering.rating import Usage
+from piecework_routing.experience import Trace
+from piecework_routing.rankings import Summary
+from piecework_schemas.checks import Check
+from piecework_schemas.messages import Exchanged
+from piecework_schemas.money import Money
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Event, Problem, Question, Step, TaskStatus
+from piecework_schemas.workflows import INPUT, Condition
+
+Fields = dict[str, Any]
+
+
+class Source(NamedTuple):
+    """Where a value comes from: a step's output, the task's input, or the current item."""
+
+    step: str
+    #: None for the whole item.
+    field: str | None
+
+    @classmethod
+    def parse(cls, reference: str) -> "Source":
+        step, _, field = reference.partition(".")
+        return cls(step, field or None)
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.field}" if self.field else self.step
+
+
+class PlannedStep(Struct, kw_only=True, omit_defaults=True):
+    name: str
+    capability: str
+    sources: dict[str, Source]
+    depends_on: tuple[str, ...] = ()
+    #: Those of `depends_on` that it cannot do without, should their conditions not hold.
+    needs: tuple[str, ...] = ()
+    for_each: Source | None = None
+    #: How many runs the hold covers.
+    runs: int = 1
+    when: Condition | None = None
+    checks: dict[str, Check] = {}
+    #: The ids of the versions to try, in order. Versions never change, so this fixes the prices.
+    candidates: tuple[str, ...] = ()
+    #: The lowest base fee and the highest ceiling among the candidates, for one run.
+    floor: int = 0
+    ceiling: int = 0
+    ranking: Summary | None = None
+    #: Its index in the derivation that the task began with.
+    place: int | None = None
+    #: Why rivals that could have stood in are not among the candidates.
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def least_cost(self) -> int:
+        """What it costs at the least, if all goes well."""
+        if self.when:
+            return 0
+        is_counted = self.for_each is None or self.for_each.step == INPUT
+        return self.floor * (self.runs if is_counted else 1)
+
+
+class Parent(Struct, frozen=True):
+    """The attempt whose agent hired this task."""
+
+    trace_id: str
+    attempt_id: str
+    depth: int
+
+
+class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    account_id: str
+    trace_id: str
+    #: Its `input` is checked, and also holds the values written into the workflow.
+    request: TaskRequest
+    #: The fields that would complete it by any route. Empty where the customer chose the steps.
+    wanted: tuple[str, ...] = ()
+    derivation: Trace | None = None
+    is_quoted: bool = False
+    parent: Parent | None = None
+    created_at: datetime
+
+
+class StepState(Struct, kw_only=True, omit_defaults=True):
+    plan: PlannedStep
+    #: What the customer sees, less the output, which is stored with its attempt.
+    shown: Step
+    #: Which item of its group's list this is for.
+    item: int | None = None
+    #: Which candidate has its turn.
+    turn: int = 0
+    #: The part of the hold that its current attempt may spend.
+    share: int = 0
+    #: Whether the current candidate may have caused the capability's effects.
+    exposed: bool = False
+    #: What the current candidate used before it asked its questions.
+    used: Usage = Usage()
+    question: Question | None = None
+    #: Every question put to the customer that has had its reply.
+    replies: tuple[Exchanged, ...] = ()
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it stands for the runs of a `for_each`, and is never sent itself."""
+        return self.plan.for_each is not None and self.item is None
+
+
+class TaskState(Struct, kw_only=True, omit_defaults=True):
+    status: TaskStatus
+    #: The amount of the hold.
+    ceiling: Money
+    steps: list[StepState]
+    events: list[Event]
+    error: Problem | None = None
+    replans: int = 0
+    finished_at: datetime | None = None
+
+    @property
+    def spent(self) -> int:
+        return sum(step.shown.charge.total for step in self.steps)

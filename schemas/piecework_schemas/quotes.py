@@ -1,0 +1,45 @@
+"""What a task would cost, and who would do it, before anything is held."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from piecework_schemas.money import Money
+
+
+class Verdict(Struct, frozen=True):
+    """Why one agent won or lost a step."""
+
+    agent: str
+    #: From 1; None for an agent that was left out.
+    rank: int | None
+    reason: str
+
+
+class QuotedStep(Struct, frozen=True, kw_only=True):
+    """One step of a quote. Its amounts cover all of its `runs`."""
+
+    name: str
+    capability: str
+    depends_on: tuple[str, ...]
+    agent: str
+    version: str
+    fallbacks: list[str]
+    #: For a step with `for_each`, the most items that it may run for.
+    runs: int
+    expected: Money
+    ceiling: Money
+    expected_seconds: float
+    considered: list[Verdict]
+
+
+class Quote(Struct, frozen=True, kw_only=True):
+    """An offer, bound to its input, versions and prices. It can be accepted once."""
+
+    id: str
+    #: From the bills that these agents have really run up.
+    expected: Money
+    ceiling: Money
+    expected_seconds: float
+    expires_at: datetime
+    steps: list[QuotedStep]

@@ -1,0 +1,85 @@
+"""Real PostgreSQL and NATS for the whole run, and a database of its own for each test."""
+
+import logging
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count
+
+import asyncpg
+import pytest
+
+from piecework.server.embedded.services import embedded_services
+from piecework.server.tasks.books import audit_database
+from tests.harness.endpoints import endpoint_host
+from tests.harness.servers import Deployment
+
+
+@pytest.fixture(scope="session")
+def services(tmp_path_factory):
+    with embedded_services(tmp_path_factory.mktemp("home"), print) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+async def new_database(services, tmp_path_factory):
+    """Makes a database that a server has set up; or an empty one, given `template0`."""
+    admin, numbers = await asyncpg.connect(services.database_url), count()
+    address = services.database_url.rpartition("/")[0]
+
+    @asynccontextmanager
+    async def made(template="prepared"):
+        name = f"test_{next(numbers)}"
+        await admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        try:
+            yield f"{address}/{name}"
+        finally:
+            await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+    await admin.execute("CREATE DATABASE prepared")
+    async with AsyncExitStack() as stack:
+        home = tmp_path_factory.mktemp("prepared")
+        await Deployment(services, f"{address}/prepared", None, home, stack).start()
+    yield made
+    await admin.close()
+
+
+@pytest.fixture
+async def deployment(services, new_database, tmp_path):
+    """Starts servers on one database. Afterwards its books must balance, with no error logged."""
+    errors = _Errors()
+    logging.getLogger("piecework.server").addHandler(errors)
+    async with new_database() as url, endpoint_host() as host:
+        async with AsyncExitStack() as stack:
+            yield (deployment := Deployment(services, url, host, tmp_path, stack))
+        logging.getLogger("piecework.server").removeHandler(errors)
+        if not deployment.is_sabotaged:
+            assert (await audit_database(url)).problems == []
+            assert errors.messages == []
+
+
+@pytest.fixture
+async def market(deployment):
+    return await deployment.start()
+
+
+@pytest.fixture
+async def seller(market):
+    return await market.account("acme")
+
+
+@pytest.fixture
+async def rival(market):
+    return await market.account("rival")
+
+
+@pytest.fixture
+async def customer(market):
+    return await market.account("alice", credit="1.00")
+
+
+class _Errors(logging.Handler):
+    def __init__(self):
+        super().__init__(logging.ERROR)
+        self.messages = []
+
+    def emit(self, record):
+        self.messages.append(self.format(record))

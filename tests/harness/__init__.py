@@ -1,0 +1,18 @@
+"""Real marketplaces for tests, and the parties and agents that use them."""
+
+from tests.harness.endpoints import Endpoint, failure, ok
+from tests.harness.markets import FAST_TIMERS, OPERATOR_KEY, Market, Party, capability, manifest
+from tests.harness.waiting import eventually
+
+__all__ = [
+    "FAST_TIMERS",
+    "OPERATOR_KEY",
+    "Endpoint",
+    "Market",
+    "Party",
+    "capability",
+    "eventually",
+    "failure",
+    "manifest",
+    "ok",
+]

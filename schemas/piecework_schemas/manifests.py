@@ -59,6 +59,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     checks: dict[FieldName, Check] = {}
     #: Whether a customer's failed check voids the fee too.
     accepts_checks: bool = False
+    #: Whether its attempts may recall what the listing remembered for the same customer.
+    memory: bool = False
 
     def __post_init__(self) -> None:
         if self.timeout_seconds == _BY_PRICE:

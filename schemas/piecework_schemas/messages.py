@@ -3,15 +3,19 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from piecework_schemas import limits
 from piecework_schemas.names import FieldName, Id, Version
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Problem, Task
 
 #: Error codes that mean something to the marketplace. An agent may use any other as well.
 INVALID_INPUT = "invalid_input"
 NEEDS_HUMAN = "needs_human"
 BUSY = "busy"
+
+_Note = Annotated[str, Meta(min_length=1, max_length=limits.NOTE_CHARS)]
 
 
 class Exchanged(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +46,11 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     replies: tuple[Exchanged, ...] = ()
     #: For an undo, the `step_id` whose effects to reverse.
     undoes: str | None = None
+    #: The customer's name for the conversation, and what this listing last stored for it.
+    conversation: str | None = None
+    state: Any = None
+    #: A bearer token for this attempt alone, where the capability uses files or memory.
+    grant: str | None = None
 
 
 class Usage(Struct, frozen=True):
@@ -55,6 +64,10 @@ class Success(Struct, omit_defaults=True, tag_field="status", tag="ok"):
 
     data: dict[str, Any]
     usage: Usage | None = None
+    #: Replaces the conversation's state, if the result is verified.
+    state: Any | UnsetType = UNSET
+    #: Key decisions to recall in later tasks of this customer, if the result is verified.
+    remember: Annotated[tuple[_Note, ...], Meta(max_length=limits.NOTES_PER_RESULT)] = ()
 
 
 class Failure(Struct, omit_defaults=True, tag_field="status", tag="error"):
@@ -99,7 +112,7 @@ class Credentials(Struct, frozen=True):
     heartbeat_seconds: float
     #: `Assignment`s arrive here. Each `Result` goes to its message's reply subject.
     work_subject: str
-    #: `Acknowledge` and `Cancel` arrive here.
+    #: `Acknowledge`, `Cancel` and `Hired` arrive here.
     control_subject: str
     #: Any message here asks for a heartbeat at once.
     roll_call_subject: str
@@ -126,4 +139,24 @@ class Cancel(Struct, frozen=True, tag_field="type", tag="cancel"):
     attempt: str
 
 
-Control = Acknowledge | Cancel
+class Hire(Struct, frozen=True):
+    """An agent's order for a task, at its own seller's expense, during one of its attempts.
+
+    It is published to the attempt's reply subject with `.hire` added, and may be repeated.
+    """
+
+    #: Counts from 1 within the step, so that a step that is sent again does not pay again.
+    number: Annotated[int, Meta(ge=1, le=limits.TOOL_CALLS)]
+    request: TaskRequest
+
+
+class Hired(Struct, frozen=True, tag_field="type", tag="hired"):
+    """The finished task that a `Hire` ordered, or why there is none."""
+
+    attempt: str
+    number: int
+    task: Task | None = None
+    error: Problem | None = None
+
+
+Control = Acknowledge | Cancel | Hired

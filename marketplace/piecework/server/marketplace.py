@@ -10,6 +10,7 @@ from piecework.server.bus.connection import Bus
 from piecework.server.bus.exchange import Exchange
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
+from piecework.server.files.locker import Locker
 from piecework.server.market import accounts, proposals
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
@@ -18,6 +19,8 @@ from piecework.server.market.keyring import Keyring
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.publishing import Publisher
 from piecework.server.market.reputation import Reputation
+from piecework.server.market.search.finder import Finder
+from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.store import schema
 from piecework.server.store.database import Database, reachable
@@ -25,11 +28,17 @@ from piecework.server.store.deployment import Deployment, establish
 from piecework.server.tasks import quotes
 from piecework.server.tasks.executor.courier import Courier
 from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.grants import Grants
 from piecework.server.tasks.intake import Intake
 from piecework.server.tasks.journal import Journal
+from piecework.server.tasks.judge import Judge
+from piecework.server.tasks.memory.conversations import Conversations
+from piecework.server.tasks.memory.notes import Notes
+from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Planner
 from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.watching import Watcher
+from piecework.server.webhooks.notices import Notices
 from piecework_adapters.outbound import Outbound
 from piecework_routing.router import Router
 from piecework_schemas.names import new_id
@@ -74,6 +83,22 @@ class Marketplace:
         self.planner = Planner(
             self.catalog, self.dictionary, self.router, self.availability, database, clock
         )
+        self.models = Models(settings)
+        self.finder = Finder(
+            self.mirror,
+            self.catalog,
+            self.dictionary,
+            self.reputation.profiles,
+            self.models,
+            database,
+        )
+        self.grants = Grants(deployment.secret)
+        self.locker = Locker(settings, database, self.dictionary, clock)
+        self.conversations = Conversations(database, self.catalog, clock)
+        self.notes = Notes(database, self.models, clock)
+        self.notices = Notices(settings, database, self.mirror, self.outbound, clock)
+
+        self.courier = Courier(self.exchange, self.outbound, clock, settings.capacity_wait_seconds)
         self.journal = Journal(database, self.signals, self.process_id)
         self.watcher = Watcher(database, clock)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
@@ -82,6 +107,7 @@ class Marketplace:
     async def start(self, stack: AsyncExitStack) -> None:
         """Whatever is started here is stopped by `stack`, in reverse."""
         await stack.enter_async_context(self.outbound)
+        await self.models.start(stack)
         stack.push_async_callback(self.bus.close)
         await self.bus.connect(self.process_id)
         stack.push_async_callback(self._hand_over)
@@ -93,6 +119,10 @@ class Marketplace:
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
         await self.reputation.start(background)
+        await self.locker.start(stack, background)
+        await self.notes.start(background)
+        await self.finder.start(background)
+        self.notices.start(background)
         self.journal.start(background)
         await self.watcher.start(self.signals)
         await self.runner.start(background)
@@ -117,16 +147,35 @@ class Marketplace:
             await quotes.clear_expired(connection, self.clock.now())
 
     def _facilities(self) -> Facilities:
-        wait_seconds = self.settings.capacity_wait_seconds
         return Facilities(
             settings=self.settings,
             clock=self.clock,
             database=self.database,
             dictionary=self.dictionary,
             journal=self.journal,
-            courier=Courier(self.exchange, self.outbound, self.clock, wait_seconds),
+            courier=self.courier,
             planner=self.planner,
             reputation=self.reputation,
+            availability=self.availability,
+            grants=self.grants,
+            locker=self.locker,
+            judge=Judge(self.settings, self.models, self.dictionary),
+            conversations=self.conversations,
+            notes=self.notes,
+            notices=self.notices,
+        )
+
+    def _goal_planner(self) -> GoalPlanner:
+        return GoalPlanner(
+            settings=self.settings,
+            clock=self.clock,
+            database=self.database,
+            catalog=self.catalog,
+            dictionary=self.dictionary,
+            finder=self.finder,
+            models=self.models,
+            notes=self.notes,
+            planner=self.planner,
         )
 
     def _intake(self) -> Intake:
@@ -138,6 +187,9 @@ class Marketplace:
             catalog=self.catalog,
             availability=self.availability,
             planner=self.planner,
+            goals=self._goal_planner(),
+            conversations=self.conversations,
+            locker=self.locker,
             journal=self.journal,
             runner=self.runner,
             watcher=self.watcher,

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import msgspec
 from msgspec import Meta, Struct
 
 from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.names import Url
 
 _PREFIX = "PIECEWORK_"
 _Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
@@ -31,6 +32,25 @@ class Settings(Struct, frozen=True, kw_only=True):
     #: Requests a second, for each key in each process.
     rate_limit: Annotated[int, Meta(ge=1)] = 1_000
 
+    #: Any OpenAI-compatible endpoint. Without `model`, goals are matched and nothing is judged.
+    model_url: Url | None = None
+    model_key: str | None = None
+    model: str | None = None
+    #: How many goals the model plans for one account in a day.
+    daily_goals: Annotated[int, Meta(ge=0)] = 200
+    #: The model that scores results, if not `model`; `off` for none.
+    judge_model: str | None = None
+    #: Steps with a lower base fee are not judged, as judging would cost more than the cut.
+    judge_floor: Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,6})?$")] = "0.05"
+    #: What becomes of a result while the judge is away: it is delivered, flagged, or withheld.
+    judge_outage: Literal["deliver", "withhold"] = "deliver"
+    #: A model at `model_url`, or `local` for all-MiniLM-L6-v2. Without one, words are matched.
+    embedding_model: str | None = None
+    #: Where the local model comes from, if not Hugging Face.
+    embedding_folder: str | None = None
+    #: `s3://BUCKET/PREFIX` keeps files there, by the usual `AWS_*` variables, and not in `home`.
+    files_url: Annotated[str, Meta(pattern="^s3://")] | None = None
+
     heartbeat_seconds: _Seconds = 3
     silence_seconds: _Seconds = 30
     credentials_seconds: _Seconds = 900
@@ -41,6 +61,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     drain_seconds: _Seconds = 10
     quote_seconds: _Seconds = 600
     reply_seconds: _Seconds = 3_600
+    model_seconds: _Seconds = 30
+    #: The first pause before a webhook is sent again. Each further one is longer.
+    webhook_retry_seconds: _Seconds = 5
 
     def __post_init__(self) -> None:
         percent = self.take_percent

@@ -6,11 +6,37 @@ from litestar.datastructures import State
 from piecework.server.api.calls import Call
 from piecework.server.api.gate import Gate, RateLimit
 from piecework.server.api.problems import problem_for
-from piecework.server.api.routes import accounts, agents, fields, status, tasks, traces
+from piecework.server.api.routes import (
+    accounts,
+    agents,
+    fields,
+    files,
+    memory,
+    oversight,
+    records,
+    search,
+    status,
+    tasks,
+    traces,
+    webhooks,
+)
 from piecework.server.marketplace import Marketplace
 from piecework_schemas.money import Money
 
-_SUBJECTS = (status, accounts, fields, agents, tasks, traces)
+_SUBJECTS = (
+    status,
+    accounts,
+    fields,
+    agents,
+    search,
+    records,
+    oversight,
+    tasks,
+    traces,
+    files,
+    memory,
+    webhooks,
+)
 
 
 def create_app(market: Marketplace) -> Litestar:

@@ -9,6 +9,7 @@ from litestar import Request, Response
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
 from piecework.server.store.paging import Window
+from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits, wire
 from piecework_schemas.documents import read_document, syntax_of
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, Unauthenticated
@@ -20,7 +21,7 @@ _WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([^\s",;]*)', re.IGNORECASE)
 _SECONDS = re.compile(r"\d{1,20}(\.\d{1,9})?", re.ASCII)
 
 
-class Call(Request[Caller | None, None, Any]):
+class Call(Request[Caller | None, Grant | None, Any]):
     @property
     def market(self) -> Marketplace:
         market: Marketplace = self.app.state.market
@@ -29,7 +30,7 @@ class Call(Request[Caller | None, None, Any]):
     @property
     def caller(self) -> Caller:
         if not self.user:
-            raise Unauthenticated("Send an API key, as: Authorization: Bearer KEY")
+            raise no_key()
         return self.user
 
     def header(self, name: bytes) -> str | None:
@@ -83,6 +84,10 @@ class Call(Request[Caller | None, None, Any]):
         if not 1 <= limit <= limits.PAGE_ITEMS:
             raise InvalidRequest(f"limit must be from 1 to {limits.PAGE_ITEMS}.")
         return Window(self.query_params.get("cursor") or None, limit)
+
+
+def no_key() -> Unauthenticated:
+    return Unauthenticated("Send an API key, as: Authorization: Bearer KEY")
 
 
 def whole_number(name: str, text: str | None, default: int) -> int:

@@ -5,8 +5,9 @@ from typing import Any, cast
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
 
-from piecework.server.api.calls import Call
+from piecework.server.api.calls import Call, no_key
 from piecework.server.clock import Clock
+from piecework.server.tasks.grants import is_grant
 from piecework_schemas.errors import InvalidRequest, RateLimited, Unauthenticated
 
 _REMEMBERED_KEYS = 100_000
@@ -32,7 +33,10 @@ class RateLimit:
 
 
 class Gate:
-    """A route is closed to callers with no key unless it says `public=True`."""
+    """A route is closed to callers with no key unless it says `public=True`.
+
+    One that says `granted=True` also takes an attempt's grant, which it finds in `request.auth`.
+    """
 
     def __init__(self, rate_limit: RateLimit) -> None:
         self._rate_limit = rate_limit
@@ -44,11 +48,17 @@ class Gate:
         # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise InvalidRequest("The address holds a NUL character.")
-        scope["user"] = None
-        if (authorization := call.header(b"authorization")) and handler.opt.get("keyed", True):
-            scope["user"] = await call.market.keyring.authenticate(_bearer(authorization))
-        if scope["user"] or not handler.opt.get("public"):
-            self._rate_limit.spend(call.caller.key_id)
+        scope["user"] = scope["auth"] = None
+        authorization = call.header(b"authorization") if handler.opt.get("keyed", True) else None
+        token = _bearer(authorization) if authorization else None
+        if token and is_grant(token) and handler.opt.get("granted"):
+            scope["auth"] = grant = call.market.grants.check(token, call.market.clock.now())
+            self._rate_limit.spend(grant.listing_id)
+        elif token:
+            scope["user"] = caller = await call.market.keyring.authenticate(token)
+            self._rate_limit.spend(caller.key_id)
+        elif not handler.opt.get("public"):
+            raise no_key()
 
 
 def _bearer(authorization: str) -> str:

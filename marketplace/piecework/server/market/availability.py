@@ -17,6 +17,10 @@ class Availability:
         version = self._catalog.current(offer.version_id)
         return self.of_version(version) if version else Capacity.ABSENT
 
+    def is_suspended(self, listing_id: str) -> bool:
+        """A suspension stops even the tasks that were accepted before it."""
+        return False
+
     def of_version(self, version: Version) -> Capacity:
         """An endpoint is taken to be there until calls to it fail."""
         if version.listing.paused:

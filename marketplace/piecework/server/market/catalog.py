@@ -34,6 +34,7 @@ class Catalog:
         self._dictionary = dictionary
         self._by_name: dict[str, Version] = {}
         self._by_id: dict[str, Version] = {}
+        self._by_listing: dict[str, Version] = {}
         mirror.follow("contract", self._reload_contracts)
         mirror.follow("listing", self._reload_listings)
 
@@ -47,6 +48,9 @@ class Catalog:
         if not (version := self._by_name.get(listing)):
             raise NotFound(f"There is no listing {quoted(listing, 130)}.")
         return version
+
+    def of_listing(self, listing_id: str) -> Version | None:
+        return self._by_listing.get(listing_id)
 
     def current(self, version_id: str) -> Version | None:
         """The version with this id, unless a later one has replaced it."""
@@ -89,6 +93,7 @@ class Catalog:
         if replaced := self._by_name.get(listing.name):
             del self._by_id[replaced.id]
         self._by_name[listing.name] = self._by_id[version.id] = version
+        self._by_listing[listing.id] = version
         self.index.put(listing.id, () if listing.paused else version.offers.values())
 
     def _version(self, row: Row[*tuple[Any, ...]]) -> Version:

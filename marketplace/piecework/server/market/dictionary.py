@@ -73,6 +73,10 @@ class Dictionary:
             checked[entry.name] = value
         return checked
 
+    def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The same values, also under the deprecated names that callers may still read."""
+        return fields
+
     async def _reload(self, connection: AsyncConnection, names: Collection[str] | None) -> None:
         query = select(fields) if names is None else select(fields).where(fields.c.name.in_(names))
         for row in await connection.execute(query):

@@ -43,6 +43,11 @@ class Version:
         self._dictionary = dictionary
         self._mappings: dict[str, Mapping] = {}
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether anyone may find it by browsing or searching."""
+        return True
+
     def mapping(self, capability_id: str) -> Mapping:
         if capability_id not in self._mappings:
             capability = self.offers[capability_id].capability

@@ -13,6 +13,7 @@ from msgspec import Struct, json
 
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
+from piecework.server.files.locker import Locker
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
@@ -22,9 +23,11 @@ from piecework.server.store.database import Database
 from piecework.server.tasks import quotes, records
 from piecework.server.tasks.journal import Journal, Opened, Ticket
 from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.memory.conversations import Conversations
 from piecework.server.tasks.planner import pricing
 from piecework.server.tasks.planner.drafts import Draft
-from piecework.server.tasks.planner.planner import Planner
+from piecework.server.tasks.planner.goals import GoalPlanner
+from piecework.server.tasks.planner.planner import Buyer, Planner
 from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.state import Order, Parent, TaskState
 from piecework.server.tasks.watching import Watcher
@@ -62,6 +65,9 @@ class Intake:
     catalog: Catalog
     availability: Availability
     planner: Planner
+    goals: GoalPlanner
+    conversations: Conversations
+    locker: Locker
     journal: Journal
     runner: Runner
     watcher: Watcher
@@ -70,9 +76,18 @@ class Intake:
     async def submit(self, submission: Submission) -> Task:
         """The task once it is at rest, or as it stands when the wait is over."""
         submission.caller.require("buy")
-        ticket = _ticket(submission)
+        ticket, request = _ticket(submission), submission.request
+        if request.goal:
+            if request.max_price is None:
+                raise InvalidRequest(
+                    "The steps for a goal are a guess, which is never charged unseen. "
+                    "Set max_price, or get a quote and accept it."
+                )
+            # Planning from a goal is slow and rationed, so a replay is looked for first.
+            if earlier := await self._earlier(submission):
+                return await self._replay(submission, ticket, earlier)
         try:
-            draft = await self._draft(submission.caller, submission.request)
+            draft = await self._draft(submission.caller, request)
             task, opened = await self._hold(submission, ticket, draft)
         except PieceworkError:
             # A replay gets its task even if the same request could not be accepted now.
@@ -104,13 +119,26 @@ class Intake:
             return quotes.as_draft(proposal, self.catalog, self.availability)
         revision = self.mirror.revision
         try:
-            return await self.planner.plan(caller.account_id, request)
+            return await self._plan(caller.account_id, request)
         except PieceworkError:
             # What it lacks may have been published through another process a moment ago.
             await self.mirror.refresh()
-            if self.mirror.revision == revision:
+            if self.mirror.revision == revision or request.goal:
                 raise
-        return await self.planner.plan(caller.account_id, request)
+        return await self._plan(caller.account_id, request)
+
+    async def _plan(self, customer_id: str, request: TaskRequest) -> Draft:
+        pins = {}
+        if request.conversation:
+            pins = await self.conversations.partners(customer_id, request.conversation)
+        buyer = Buyer(customer_id, pins)
+        if request.goal:
+            draft = await self.goals.plan(buyer, request, request.goal)
+        else:
+            draft = await self.planner.plan(buyer, request)
+        if files := self.locker.named_in(draft.proposal.request.input):
+            await self.locker.require_owned(customer_id, files)
+        return draft
 
     async def _hold(
         self, submission: Submission, ticket: Ticket, draft: Draft

@@ -40,7 +40,15 @@ def verify(
             _require(dictionary[name], output[name])
     for failure in failed_checks(output, capability.checks):
         raise Rejected(f"The result breaks the agent's own check: {failure}")
-    return output
+    return dictionary.with_former_names(output)
+
+
+def verify_state(state: object) -> None:
+    if wire.is_too_deep(state) or len(wire.encode(state)) > limits.STATE_BYTES:
+        raise Rejected(
+            f"The conversation's state is over {limits.STATE_BYTES:,} bytes, "
+            f"or nests more than {limits.NESTING_DEPTH} deep."
+        )
 
 
 def failed_checks(output: Fields, checks: dict[str, Check]) -> Iterator[str]:

@@ -1,9 +1,11 @@
 """One attempt: send the step to an agent, verify what comes back, and record it."""
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
+from piecework.server.tasks.executor.briefing import brief
 from piecework.server.tasks.executor.courier import Delivery, Mishap
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
@@ -29,7 +31,7 @@ class AttemptRun:
         self.usage = Usage()
         self._task = task
         self._step = step
-        self._input = {name: input[name] for name in offer.capability.all_inputs if name in input}
+        self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
         self._facilities = facilities
         self._version = task.versions[offer.version_id]
         self._mapping = self._version.mapping(offer.capability.id)
@@ -41,9 +43,7 @@ class AttemptRun:
         if (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
         finding = await self._send(step.shown.id, seconds, allowance, self._task.stop, patient)
-        if finding.output is not None:
-            return self._apply_customers_checks(finding, finding.output)
-        return finding
+        return finding if finding.output is None else await self._review(finding, finding.output)
 
     async def undo(self) -> Finding:
         """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
@@ -74,7 +74,7 @@ class AttemptRun:
         )
         answered = delivery.body if delivery else None
         output = answered if finding.output is None else wire.encode(finding.output)
-        changes.attempts.append((row, wire.encode(self._input), output))
+        changes.attempts.append((row, wire.encode(self.input), output))
         if delivery and delivery.acknowledge:
             changes.afterwards.append(delivery.acknowledge)
         seconds = self.usage.elapsed_ms / 1000
@@ -88,6 +88,7 @@ class AttemptRun:
             assignment = self._assignment(step_id, seconds, allowance.tool_calls)
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
+        await brief(assignment, self._task, self.offer, self.input, self._facilities)
         courier = self._facilities.courier
         self._delivery = await courier.deliver(self._version, assignment, stop, patient=patient)
         granted_ms = self._step.used.elapsed_ms + round(seconds * 1000)
@@ -100,7 +101,7 @@ class AttemptRun:
         is_undo = step_id != self._step.shown.id
         return Assignment(
             capability=self.offer.capability.id,
-            input=self._mapping.to_agent(self._input),
+            input=self._mapping.to_agent(self.input),
             task_id=self._task.id,
             step_id=step_id,
             attempt_id=self.id,
@@ -128,11 +129,28 @@ class AttemptRun:
         dictionary = self._facilities.dictionary
         try:
             output = verifier.verify(success.data, self.offer.capability, self._mapping, dictionary)
+            if success.state is not UNSET:
+                verifier.verify_state(success.state)
         except verifier.Rejected as fault:
-            return Finding(
-                outcome="rejected", detail=fault.reason, diagnosis=fault.diagnosis, blame="yes"
-            )
-        return Finding(outcome="verified", output=output, tool_calls=tool_calls)
+            return findings.of_rejection(fault)
+        return Finding(outcome="verified", output=output, success=success, tool_calls=tool_calls)
+
+    async def _review(self, finding: Finding, output: Fields) -> Finding:
+        """What is left to check of a result that has passed the rules."""
+        task, step = self._task, self._step
+        locker, judge = self._facilities.locker, self._facilities.judge
+        if made := tuple(set(locker.named_in(output)) - set(locker.named_in(self.input))):
+            try:
+                await locker.require_made(step.shown.id, self.offer.seller_id, made)
+            except verifier.Rejected as fault:
+                return findings.of_rejection(fault)
+        finding = self._apply_customers_checks(finding, output)
+        if finding.output is not None and judge.is_due(task, step, self.offer, output):
+            task.move_step(step, "verifying")
+            finding = await judge.review(task, self.offer, self.input, output, finding)
+            if finding.output is None:
+                task.move_step(step, "executing")
+        return finding
 
     def _hear(self, inquiry: Inquiry) -> Finding:
         if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:

@@ -7,8 +7,9 @@ from msgspec import Struct
 from piecework.server.tasks.executor.courier import Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import StopReason
+from piecework.server.tasks.verifier import Rejected
 from piecework_schemas import limits
-from piecework_schemas.messages import BUSY, INVALID_INPUT, NEEDS_HUMAN, Failure, Inquiry
+from piecework_schemas.messages import BUSY, INVALID_INPUT, NEEDS_HUMAN, Failure, Inquiry, Success
 from piecework_schemas.tasks import Outcome
 
 #: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
@@ -26,6 +27,8 @@ class Finding(Struct, kw_only=True):
     #: Whether it is certain that the attempt caused none of the capability's effects.
     nothing_done: bool = False
     output: Fields | None = None
+    #: The verified answer, with what the agent asks to have remembered.
+    success: Success | None = None
     inquiry: Inquiry | None = None
     tool_calls: int = 0
     flags: list[str] = []
@@ -53,6 +56,10 @@ def of_failure(failure: Failure) -> Finding:
         retryable=failure.retryable or busy,
         nothing_done=failure.nothing_done or busy,
     )
+
+
+def of_rejection(fault: Rejected) -> Finding:
+    return Finding(outcome="rejected", detail=fault.reason, diagnosis=fault.diagnosis, blame="yes")
 
 
 def of_mishap(mishap: Mishap, stop: StopReason | None, *, shortened: bool) -> Finding:

@@ -26,7 +26,9 @@ def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
     for name, source in step.plan.sources.items():
         value = _item_at(task, step, source) if source.step == ITEM else value_at(task, source)
         if value is not None:
-            (gathered if _was_checked_as(name, source, task) else rebound)[name] = value
+            # The field may have been deprecated in favour of another since the task was planned.
+            field = dictionary[name].name
+            (gathered if _was_checked_as(name, source, task) else rebound)[field] = value
     if rebound:
         gathered |= dictionary.check_input(rebound, where=step.shown.name)
     for reply in step.replies:

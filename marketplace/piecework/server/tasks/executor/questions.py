@@ -24,6 +24,7 @@ def pose(task: LiveTask, step: StepState, inquiry: Inquiry, facilities: Faciliti
     text = printable(inquiry.question, limits.DESCRIPTION_CHARS)
     step.question = Question(step.shown.name, text, inquiry.fields, expires_at)
     task.move_step(step, "input_required")
+    facilities.notices.task_at_rest(task)
 
 
 async def await_reply(

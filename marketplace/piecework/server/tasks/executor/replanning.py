@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.planner.drafts import Draft
-from piecework.server.tasks.planner.planner import Progress
+from piecework.server.tasks.planner.planner import Buyer, Progress
 from piecework.server.tasks.views import all_output
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
@@ -46,7 +46,7 @@ async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
     request = replace(order.request, max_price=left, input=dict(order.request.input))
     try:
         draft = await facilities.planner.derive(
-            order.account_id, request, order.wanted, _progress(task)
+            Buyer(order.account_id), request, order.wanted, _progress(task)
         )
     except PieceworkError:
         return None

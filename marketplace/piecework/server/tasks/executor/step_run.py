@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from piecework.server.tasks.executor import cap, questions, settlement, undoing
 from piecework.server.tasks.executor.attempts import AttemptRun
+from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
 from piecework.server.tasks.executor.inputs import input_of
@@ -100,6 +101,9 @@ class StepRun:
 
     def _take_share(self, offer: Offer) -> bool:
         step = self._step
+        if self._facilities.availability.is_suspended(offer.listing_id):
+            self._reasons.append(f"{offer.listing} has been suspended.")
+            return False
         if (share := cap.share_for(self._task.state, step, offer)) is None:
             self._code = self._code if step.shown.attempts else "price_above_cap"
             base = offer.capability.price.base
@@ -148,6 +152,8 @@ class StepRun:
         usage = step.used + attempt.usage
         paid = settlement.charge(task, step, attempt.offer, usage, facilities)
         attempt.record(finding, paid.total)
+        if finding.success:
+            debrief(finding.success, task, step, attempt.offer, facilities)
         step.shown.flags += finding.flags
         step.shown.score = finding.score
         task.move_step(step, "completed")
@@ -159,6 +165,10 @@ class StepRun:
         attempt.record(finding)
         self._code = _CODES.get(finding.outcome, "agent_failed")
         self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
+        if finding.outcome == "needs_human":
+            self._facilities.notices.needs_human(
+                self._task, self._step, attempt.offer, attempt.input, finding.detail or ""
+            )
         if finding.blame == "if_a_rival_succeeds":
             self._refusals.append(attempt)
         elif finding.blame == "yes":

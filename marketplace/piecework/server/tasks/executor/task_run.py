@@ -76,6 +76,9 @@ class TaskRun:
         status = self._final_status()
         task.state.error = None if status == "completed" else self._problem(status)
         task.move(status)
+        self._facilities.notices.task_at_rest(task)
+        if task.order.request.goal:
+            self._facilities.notes.keep_task(task)
         await self._facilities.journal.save(task)
         task.final = task.view()
         if task.order.derivation and not task.stop.reason:

@@ -49,3 +49,4 @@ def _flag(task: LiveTask, step: StepState, facilities: Facilities) -> None:
     step.shown.flags.append(NOT_UNDONE)
     agent = task.versions[step.plan.candidates[step.turn]].listing.name
     failed_undos.add(task, step.shown.id, agent, facilities.clock.now())
+    facilities.notices.undo_failed(task, step, agent)

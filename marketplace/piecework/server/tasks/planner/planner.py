@@ -15,7 +15,7 @@ from piecework.server.tasks.planner import derived, learning, pricing
 from piecework.server.tasks.planner.customer_checks import assign_checks
 from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep
-from piecework.server.tasks.planner.selection import Choice, Selector, fields_needed_from
+from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
 from piecework.server.tasks.planner.wiring import Wiring
 from piecework_routing.derivation import Derivation
 from piecework_routing.experience import Experience, Trace
@@ -25,6 +25,12 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import Workflow, WorkflowStep
+
+
+class Buyer(Struct, frozen=True):
+    id: str
+    #: By capability, the listing that the task's conversation has reached before.
+    partners: Mapping[str, str] = {}
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -58,49 +64,51 @@ class Planner:
         self._clock = clock
         self._selector = Selector(catalog, router, availability)
 
-    async def plan(self, customer_id: str, request: TaskRequest) -> Draft:
+    async def plan(self, buyer: Buyer, request: TaskRequest) -> Draft:
         request = replace(request, input=self._dictionary.check_input(request.input))
         if request.want:
-            return await self.derive(customer_id, request, self._wanted(request), Progress())
+            return await self.derive(buyer, request, self._wanted(request), Progress())
         if request.workflow:
             steps = request.workflow
             return self.arrange(
-                customer_id, request, steps.steps if isinstance(steps, Workflow) else steps
+                buyer, request, steps.steps if isinstance(steps, Workflow) else steps
             )
-        if request.capability:
-            return self.arrange(customer_id, request, [WorkflowStep(request.capability)])
-        raise NoPlan("This marketplace does not plan from goals.")
+        return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
 
-    def arrange(
-        self, customer_id: str, request: TaskRequest, steps: Sequence[WorkflowStep]
-    ) -> Draft:
+    def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
         """Plan these very steps. The request's input has been checked."""
         request = replace(request, input=dict(request.input))
         wired = Wiring(self._catalog, self._dictionary, request.input, request.facts).wire(steps)
-        wishes, now = wishes_of(customer_id, request), self._clock.now().timestamp()
+        terms, now = (
+            Terms(_wishes(buyer.id, request), buyer.partners),
+            self._clock.now().timestamp(),
+        )
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         choices = [
-            self._selector.rank(step, wishes, now, must_give=needed.get(step.plan.name, ()))
+            self._selector.rank(step, terms, now, must_give=needed.get(step.plan.name, ()))
             for step in wired
         ]
         self._require_pin_used(request, choices)
         return self._draft(request, wired, choices, is_whole=True)
 
     async def derive(
-        self, customer_id: str, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
+        self, buyer: Buyer, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
     ) -> Draft:
         """Plan the best way to the wanted fields, from the input and whatever has been gained."""
         async with self._database.connection() as connection:
-            experience = await learning.experience_of(connection, customer_id)
-        wishes, now = wishes_of(customer_id, request), self._clock.now().timestamp()
-        derivation, trace = self._search(experience, request, wanted, progress, wishes, now)
+            experience = await learning.experience_of(connection, buyer.id)
+        terms, now = (
+            Terms(_wishes(buyer.id, request), buyer.partners),
+            self._clock.now().timestamp(),
+        )
+        derivation, trace = self._search(experience, request, wanted, progress, terms, now)
         steps = derived.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
         wiring = Wiring(self._catalog, self._dictionary, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
         choices = [
-            self._rank_derived(step, derivation, places[step.written.id], progress, wishes, now)
+            self._rank_derived(step, derivation, places[step.written.id], progress, terms, now)
             for step in wired
         ]
         draft = self._draft(request, wired, choices, is_whole=not progress.steps)
@@ -113,25 +121,26 @@ class Planner:
         request: TaskRequest,
         wanted: tuple[str, ...],
         progress: Progress,
-        wishes: Wishes,
+        terms: Terms,
         now: float,
     ) -> tuple[Derivation, Trace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
         search = partial(experience.plan, self._catalog.index, have, facts, wanted)
-        estimate = partial(self._estimate, replace(wishes, max_price=None), progress, now)
+        terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
+        estimate = partial(self._estimate, terms, progress, now)
         try:
             return search(estimate, request.prefer, request.max_price, now)
         except NoPlan:
             # Were every agent running and well, would there be a way? Then it is worth a retry.
-            hopeful = partial(self._estimate, replace(wishes, max_price=None), progress, None)
+            hopeful = partial(self._estimate, terms, progress, None)
             derivation, _ = search(hopeful, request.prefer, None, now)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
             raise NoAgentAvailable(detail, 5) from None
 
     def _estimate(
-        self, wishes: Wishes, progress: Progress, now: float | None, offer: Offer
+        self, terms: Terms, progress: Progress, now: float | None, offer: Offer
     ) -> Estimate | None:
         """None for an offer that cannot be used `now`; or, with no `now`, at any time."""
         capability = offer.capability.id
@@ -141,7 +150,7 @@ class Planner:
             return None
         if now is not None and self._availability.of(offer) is Capacity.ABSENT:
             return None
-        wishes = self._selector.wishes_for(capability, wishes)
+        wishes = self._selector.wishes_for(capability, terms)
         return self._router.usable(offer, wishes, float("inf") if now is None else now)
 
     def _rank_derived(
@@ -150,13 +159,13 @@ class Planner:
         derivation: Derivation,
         place: int,
         progress: Progress,
-        wishes: Wishes,
+        terms: Terms,
         now: float,
     ) -> Choice:
         """The offer that is best for the whole workflow leads, unless a newcomer is on trial."""
         must_give = derived.fields_given_by(derivation, place)
         barred = progress.barred.get(step.plan.capability, ())
-        choice = self._selector.rank(step, wishes, now, must_give=must_give, barred=barred)
+        choice = self._selector.rank(step, terms, now, must_give=must_give, barred=barred)
         chosen = derivation.steps[place].offer
         choice.ranked.sort(key=lambda entry: (not entry.trial, entry.offer is not chosen))
         step.plan.place = None if progress.steps else place
@@ -198,7 +207,7 @@ class Planner:
                 )
 
 
-def wishes_of(customer_id: str, request: TaskRequest) -> Wishes:
+def _wishes(customer_id: str, request: TaskRequest) -> Wishes:
     return Wishes(
         customer_id=customer_id,
         prefer=request.prefer,

@@ -35,6 +35,14 @@ class Choice(Struct):
     ranked: list[Ranked]
 
 
+class Terms(Struct, frozen=True):
+    """What a task asks of all its steps."""
+
+    wishes: Wishes
+    #: By capability, the listing that its conversation keeps to.
+    partners: Mapping[str, str]
+
+
 class Selector:
     def __init__(self, catalog: Catalog, router: Router, availability: Availability) -> None:
         self._catalog = catalog
@@ -44,14 +52,14 @@ class Selector:
     def rank(
         self,
         step: WiredStep,
-        wishes: Wishes,
+        terms: Terms,
         now: float,
         *,
         must_give: Collection[str] = (),
         barred: Collection[str] = (),
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
-        plan, wishes = step.plan, self.wishes_for(step.plan.capability, wishes, step)
+        plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
         offers = [
             offer
             for offer in self._offers(plan.capability, wishes)
@@ -72,12 +80,15 @@ class Selector:
         )
         return Choice(plan, ranking.ranked)
 
-    def wishes_for(self, capability: str, wishes: Wishes, step: WiredStep | None = None) -> Wishes:
-        """A step's own pin comes first. The task's applies where its listing offers the step."""
+    def wishes_for(self, capability: str, terms: Terms, step: WiredStep | None = None) -> Wishes:
+        """A step's own pin comes first, then the task's, then the conversation's."""
+        wishes = terms.wishes
         if step and step.written.agent:
             return replace(wishes, agent=step.written.agent, version=step.written.version)
-        if wishes.agent and capability not in self._catalog.named(wishes.agent).offers:
-            return replace(wishes, agent=None, version=None)
+        if wishes.agent and capability in self._catalog.named(wishes.agent).offers:
+            return wishes
+        if wishes.agent or capability in terms.partners:
+            return replace(wishes, agent=terms.partners.get(capability), version=None)
         return wishes
 
     def _offers(self, capability: str, wishes: Wishes) -> Collection[Offer]:

@@ -1,0 +1,3 @@
+"""Uploading and fetching files."""
+
+ROUTES = ()

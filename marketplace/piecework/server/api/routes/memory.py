@@ -1,0 +1,3 @@
+"""Recalling and erasing what is remembered."""
+
+ROUTES = ()

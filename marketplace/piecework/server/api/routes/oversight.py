@@ -1,0 +1,3 @@
+"""What the operator watches and decides about sellers."""
+
+ROUTES = ()

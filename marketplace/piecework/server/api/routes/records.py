@@ -1,0 +1,3 @@
+"""A listing's measured record: ratings, standings and trials."""
+
+ROUTES = ()

@@ -1,0 +1,3 @@
+"""Searching the catalog."""
+
+ROUTES = ()

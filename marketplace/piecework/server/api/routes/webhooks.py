@@ -1,0 +1,3 @@
+"""An account's webhook endpoints."""
+
+ROUTES = ()

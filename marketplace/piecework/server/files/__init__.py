@@ -1,0 +1,1 @@
+"""Files, which travel by reference."""

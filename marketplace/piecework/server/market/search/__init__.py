@@ -1,0 +1,1 @@
+"""Finding listings and capabilities by words, meaning, fields, price and score."""

@@ -1,0 +1,8 @@
+"""What searching and planning from goals keep."""
+
+revision = "0006"
+down_revision = "0005"
+
+
+def upgrade() -> None:
+    pass

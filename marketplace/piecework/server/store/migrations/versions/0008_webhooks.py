@@ -1,0 +1,8 @@
+"""Webhook endpoints and their outbox."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass

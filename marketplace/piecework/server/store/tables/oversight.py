@@ -1,0 +1,1 @@
+"""Ratings and the operator's decisions."""

@@ -1,0 +1,1 @@
+"""What searching and planning from goals keep."""

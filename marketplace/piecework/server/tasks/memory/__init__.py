@@ -1,0 +1,1 @@
+"""What outlasts a task: conversations, and notes that can be recalled."""

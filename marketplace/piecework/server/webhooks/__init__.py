@@ -1,0 +1,1 @@
+"""Signed notices to accounts' own endpoints, sent from an outbox."""

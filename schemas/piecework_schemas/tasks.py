@@ -34,6 +34,7 @@ Outcome = Literal[
     "verified",  # the result passed, and was paid for
     "rejected",  # the result broke a rule, or the judge scored it too low
     "check_failed",  # the result failed the customer's own check, and the listing accepts that
+    "unjudged",  # the judge was away, and the operator has such results withheld
     "error",  # the agent reported an error, or its answer could not be read
     "invalid_input",  # the agent blamed the input
     "needs_human",  # the agent handed over to its seller

@@ -28,6 +28,7 @@ from piecework.server.store.deployment import Deployment, establish
 from piecework.server.tasks import quotes
 from piecework.server.tasks.executor.courier import Courier
 from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.hiring import Agency
 from piecework.server.tasks.grants import Grants
 from piecework.server.tasks.intake import Intake
 from piecework.server.tasks.journal import Journal
@@ -157,6 +158,12 @@ class Marketplace:
             planner=self.planner,
             reputation=self.reputation,
             availability=self.availability,
+            agency=Agency(
+                submit=lambda submission: self.intake.submit(submission),
+                watcher=self.watcher,
+                keyring=self.keyring,
+                clock=self.clock,
+            ),
             grants=self.grants,
             locker=self.locker,
             judge=Judge(self.settings, self.models, self.dictionary),

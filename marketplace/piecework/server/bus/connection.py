@@ -66,7 +66,7 @@ class Bus:
         settings, roll_call = self._settings, subjects.roll_call(self.deployment_id)
         user = self._authority and self._authority.issue(
             address.instance_id,
-            publish=[address.heartbeat, address.result("*", "*")],
+            publish=[address.heartbeat, address.result("*", ">")],
             subscribe=[address.subject("to", "*"), roll_call],
             expires_at=now + timedelta(seconds=settings.credentials_seconds),
         )

@@ -3,24 +3,29 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 from nats.aio.msg import Msg
 
 from piecework.server.background import Background
-from piecework.server.bus import subjects
+from piecework.server.bus import hires, subjects
 from piecework.server.bus.connection import Bus
+from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance, Instances
 from piecework.server.bus.subjects import ANY_INSTANCE, Address
 from piecework.server.clock import Clock
 from piecework.server.settings import Settings
 from piecework_schemas import wire
+from piecework_schemas.errors import TooLarge
 from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat
 
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
 _SUBJECT_BYTES = 1024
 _NO_RESPONDERS = "503"
+_HIRE = ".hire"
+_HIRES_AT_ONCE = 100
 
 
 class InstanceLost(Exception):
@@ -39,7 +44,10 @@ class Flight(msgspec.Struct):
     body: bytes
     sent_at: float
     result: asyncio.Future[bytes]
+    on_hire: OnHire | None
     resent: bool = False
+    #: The numbers of its hires that have not been answered yet.
+    hiring: set[int] = set()
 
 
 class Exchange:
@@ -64,6 +72,10 @@ class Exchange:
         client = self._bus.client
         await client.subscribe(ANY_INSTANCE.heartbeat, cb=self._on_heartbeat)
         await client.subscribe(ANY_INSTANCE.result(self._process_id, "*"), cb=self._on_result)
+        await client.subscribe(
+            ANY_INSTANCE.result(self._process_id, "*") + _HIRE,
+            cb=partial(self._on_hire, background),
+        )
         await self._bus.publish(subjects.roll_call(self._bus.deployment_id), b"")
         background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
         background.every(0.5, self._check_instances)
@@ -76,11 +88,13 @@ class Exchange:
     def fits(self, body: bytes) -> bool:
         return len(body) + _SUBJECT_BYTES <= self._bus.client.max_payload
 
-    async def ask(self, instance: Instance, attempt_id: str, body: bytes) -> bytes:
+    async def ask(
+        self, instance: Instance, attempt_id: str, body: bytes, on_hire: OnHire | None
+    ) -> bytes:
         """The instance's answer, unread."""
         reply_subject = instance.address.result(self._process_id, attempt_id)
         result = asyncio.get_running_loop().create_future()
-        flight = Flight(instance, reply_subject, body, self._clock.monotonic(), result)
+        flight = Flight(instance, reply_subject, body, self._clock.monotonic(), result, on_hire)
         self._flights[attempt_id] = flight
         try:
             await self._bus.publish(instance.work_subject, body, reply_subject)
@@ -100,9 +114,31 @@ class Exchange:
         for address, attempt_ids in due.items():
             await self._bus.publish(address.control, wire.encode(Acknowledge(attempt_ids)))
 
+    def _flight(self, reply_subject: str) -> Flight | None:
+        """The whole subject must match: an instance can answer only what it was sent."""
+        flight = self._flights.get(reply_subject.rpartition(".")[2])
+        is_open = flight and flight.reply_subject == reply_subject and not flight.result.done()
+        return flight if is_open else None
+
+    async def _on_hire(self, background: Background, message: Msg) -> None:
+        flight = self._flight(message.subject.removesuffix(_HIRE))
+        if not flight or not flight.on_hire or len(flight.hiring) >= _HIRES_AT_ONCE:
+            return
+        if (number := hires.number_of(message.data)) is not None and number not in flight.hiring:
+            flight.hiring.add(number)
+            background.spawn(self._answer_hire(flight, flight.on_hire, number, message.data))
+
+    async def _answer_hire(self, flight: Flight, on_hire: OnHire, number: int, body: bytes) -> None:
+        address, attempt_id = flight.instance.address, flight.reply_subject.rpartition(".")[2]
+        answer = wire.encode(await hires.answer(on_hire, address.key_id, attempt_id, number, body))
+        if not self.fits(answer):
+            too_large = TooLarge("The hired task is too large for NATS. Read it over HTTP.")
+            answer = wire.encode(hires.refusal(attempt_id, number, too_large))
+        await self._bus.publish(address.control, answer)
+        flight.hiring.discard(number)
+
     async def _on_result(self, message: Msg) -> None:
-        flight = self._flights.get(message.subject.rpartition(".")[2])
-        if not flight or flight.reply_subject != message.subject or flight.result.done():
+        if not (flight := self._flight(message.subject)):
             return
         if not message.data and (message.headers or {}).get("Status") == _NO_RESPONDERS:
             flight.result.set_exception(InstanceLost() if flight.resent else InstanceGone())

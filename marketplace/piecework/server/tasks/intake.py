@@ -6,10 +6,8 @@ request → check input → plan → route → hold → hand to the executor
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from hashlib import sha256
 
 import asyncpg
-from msgspec import Struct, json
 
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
@@ -29,7 +27,8 @@ from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Buyer, Planner
 from piecework.server.tasks.runner import Runner
-from piecework.server.tasks.state import Order, Parent, TaskState
+from piecework.server.tasks.state import Order, TaskState
+from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
 from piecework_schemas.errors import (
     IdempotencyConflict,
@@ -44,16 +43,6 @@ from piecework_schemas.tasks import Event, Task
 
 #: Other tasks may drain the wallet between fitting the candidates to it and placing the hold.
 _HOLD_TRIES = 3
-
-_in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
-
-
-class Submission(Struct, frozen=True):
-    caller: Caller
-    request: TaskRequest
-    idempotency_key: str | None = None
-    wait_seconds: float = 0
-    parent: Parent | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +65,7 @@ class Intake:
     async def submit(self, submission: Submission) -> Task:
         """The task once it is at rest, or as it stands when the wait is over."""
         submission.caller.require("buy")
-        ticket, request = _ticket(submission), submission.request
+        ticket, request = submission.ticket(), submission.bounded_request()
         if request.goal:
             if request.max_price is None:
                 raise InvalidRequest(
@@ -210,13 +199,3 @@ class Intake:
             )
         task_id = earlier.task_id or ""
         return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)
-
-
-def _ticket(submission: Submission) -> Ticket:
-    key, request = submission.idempotency_key, submission.request
-    return Ticket(
-        key_id=submission.caller.key_id,
-        idempotency_key=key,
-        request_digest=sha256(_in_key_order(request)).hexdigest() if key else None,
-        quote_id=request.quote,
-    )

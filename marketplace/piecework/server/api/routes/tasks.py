@@ -9,7 +9,7 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 from piecework.server.api.calls import Call, answer, whole_number
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
 from piecework.server.tasks import mail, records
-from piecework.server.tasks.intake import Submission
+from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import is_finished
 from piecework_schemas import limits, wire
 from piecework_schemas.pages import Page

@@ -1,5 +1,7 @@
 """One attempt: send the step to an agent, verify what comes back, and record it."""
 
+from functools import partial
+
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -9,6 +11,7 @@ from piecework.server.tasks.executor.briefing import brief
 from piecework.server.tasks.executor.courier import Delivery, Mishap
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
+from piecework.server.tasks.executor.hiring import Hiring
 from piecework.server.tasks.live import AttemptRow, LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.stop import Stop
@@ -16,9 +19,9 @@ from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.mappings import MappingError
-from piecework_schemas.messages import Assignment, Failure, Inquiry, Success
+from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
-from piecework_schemas.tasks import Attempt, Outcome
+from piecework_schemas.tasks import Attempt, Outcome, Task
 
 
 class AttemptRun:
@@ -36,6 +39,7 @@ class AttemptRun:
         self._version = task.versions[offer.version_id]
         self._mapping = self._version.mapping(offer.capability.id)
         self._delivery: Delivery | None = None
+        self._hiring: Hiring | None = None
 
     async def perform(self, allowance: Usage, *, patient: bool) -> Finding:
         """Try the step within `allowance`."""
@@ -90,12 +94,22 @@ class AttemptRun:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
         await brief(assignment, self._task, self.offer, self.input, self._facilities)
         courier = self._facilities.courier
-        self._delivery = await courier.deliver(self._version, assignment, stop, patient=patient)
+        self._delivery = await courier.deliver(
+            self._version, assignment, stop, patient=patient, hire=partial(self._hire, assignment)
+        )
         granted_ms = self._step.used.elapsed_ms + round(seconds * 1000)
         shortened = granted_ms < full_allowance(self.offer.capability).elapsed_ms
         finding = self._examine(self._delivery, stop, shortened)
-        self.usage = Usage(self._delivery.elapsed_ms, finding.tool_calls).within(allowance)
+        tool_calls = finding.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
+        self.usage = Usage(self._delivery.elapsed_ms, tool_calls).within(allowance)
         return finding
+
+    async def _hire(self, assignment: Assignment, key_id: str, hire: Hire) -> Task:
+        agency = self._facilities.agency
+        self._hiring = self._hiring or Hiring(
+            agency, self._task, self._step, self.offer, assignment
+        )
+        return await self._hiring.hire(key_id, hire)
 
     def _assignment(self, step_id: str, seconds: float, tool_calls: int) -> Assignment:
         is_undo = step_id != self._step.shown.id

@@ -8,6 +8,7 @@ from math import ceil
 from msgspec import Struct
 
 from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
+from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance
 from piecework.server.clock import Clock
 from piecework.server.market.versions import Version
@@ -61,7 +62,13 @@ class Courier:
         self._wait_seconds = wait_seconds
 
     async def deliver(
-        self, version: Version, assignment: Assignment, stop: Stop, *, patient: bool
+        self,
+        version: Version,
+        assignment: Assignment,
+        stop: Stop,
+        *,
+        patient: bool,
+        hire: OnHire | None = None,
     ) -> Delivery:
         """Any caller waits for a busy instance; only a `patient` one waits for one to appear."""
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
@@ -69,7 +76,7 @@ class Courier:
         give_up_at = self._clock.monotonic() + self._wait_seconds
         while instance := await self._place(version.id, assignment, stop, give_up_at, patient):
             try:
-                if delivery := await self._ask(instance, assignment, stop):
+                if delivery := await self._ask(instance, assignment, stop, hire):
                     return delivery
             finally:
                 self._instances.release(instance, assignment.attempt_id)
@@ -94,14 +101,16 @@ class Courier:
         except TimeoutError:
             return None
 
-    async def _ask(self, instance: Instance, assignment: Assignment, stop: Stop) -> Delivery | None:
+    async def _ask(
+        self, instance: Instance, assignment: Assignment, stop: Stop, hire: OnHire | None
+    ) -> Delivery | None:
         """None if the instance did not take the work, so that another may."""
         sent_at, link = self._start_clock(assignment), self._exchange.link()
         if not self._exchange.fits(message := wire.encode(assignment)):
             return Delivery(_TOO_LARGE)
         try:
             async with stop.within(assignment.timeout_seconds):
-                body = await self._exchange.ask(instance, assignment.attempt_id, message)
+                body = await self._exchange.ask(instance, assignment.attempt_id, message, hire)
         except InstanceGone:
             return None
         except (InstanceLost, TimeoutError) as fault:

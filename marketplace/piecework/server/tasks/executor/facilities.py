@@ -10,6 +10,7 @@ from piecework.server.market.reputation import Reputation
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.tasks.executor.courier import Courier
+from piecework.server.tasks.executor.hiring import Agency
 from piecework.server.tasks.grants import Grants
 from piecework.server.tasks.journal import Journal
 from piecework.server.tasks.judge import Judge
@@ -30,6 +31,7 @@ class Facilities:
     planner: Planner
     reputation: Reputation
     availability: Availability
+    agency: Agency
     grants: Grants
     locker: Locker
     judge: Judge

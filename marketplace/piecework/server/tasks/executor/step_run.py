@@ -21,6 +21,7 @@ from piecework_schemas.tasks import Outcome, Problem
 
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
+    "unjudged": "judge_unavailable",
     "check_failed": "check_failed",
     "invalid_input": "invalid_input",
     "needs_human": "needs_human",

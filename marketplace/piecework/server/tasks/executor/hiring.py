@@ -1,0 +1,85 @@
+"""Agents that hire agents. The hirer's seller pays, and the task joins the hirer's trace."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from piecework.server.clock import Clock
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import Keyring
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Parent, StepState
+from piecework.server.tasks.submissions import Bounds, Submission, digest_of
+from piecework.server.tasks.watching import Watcher
+from piecework_routing.offers import Offer
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge, Unauthenticated
+from piecework_schemas.messages import Assignment, Hire
+from piecework_schemas.money import Money
+from piecework_schemas.tasks import FINISHED, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agency:
+    """The way back from the executor to the intake."""
+
+    submit: Callable[[Submission], Awaitable[Task]]
+    watcher: Watcher
+    keyring: Keyring
+    clock: Clock
+
+
+class Hiring:
+    """One attempt's hires. Each counts as a tool call, and together they keep to a budget."""
+
+    def __init__(
+        self, agency: Agency, task: LiveTask, step: StepState, offer: Offer, assignment: Assignment
+    ) -> None:
+        #: By the hire's number: what it has cost, or while it runs the most that it can.
+        self.costs: dict[int, int] = {}
+        self._agency = agency
+        self._order = task.order
+        self._assignment = assignment
+        self._budget = offer.ceiling
+        self._opening = asyncio.Lock()
+        # An attempt that stands in for an interrupted one finds that one's hires again.
+        tries = sum(attempt.outcome != "interrupted" for attempt in step.shown.attempts)
+        self._key = f"hire:{assignment.step_id}:{tries}"
+
+    async def hire(self, key_id: str, hire: Hire) -> Task:
+        """The hired task, once it is at rest."""
+        if not (caller := await self._agency.keyring.caller_with(key_id)):
+            raise Unauthenticated("This instance's API key has been revoked.")
+        self._require_allowed(hire)
+        async with self._opening:
+            self.costs.setdefault(hire.number, 0)
+            task = await self._agency.submit(self._submission(caller, hire))
+            self.costs[hire.number] = task.ceiling
+        task = await self._agency.watcher.wait(caller, task.id, self._seconds_left())
+        if task.status in FINISHED:
+            self.costs[hire.number] = task.charge.total
+        return task
+
+    def _require_allowed(self, hire: Hire) -> None:
+        if hire.request.quote:
+            raise InvalidRequest("An agent hires by a request of its own, not by a quote.")
+        if self._depth() > limits.HIRING_DEPTH:
+            raise Forbidden(f"Agents may hire agents {limits.HIRING_DEPTH} levels deep at most.")
+        if hire.number > (most := self._assignment.max_tool_calls):
+            raise TooLarge(f"Each hire is a tool call, and this attempt may make {most}.")
+
+    def _submission(self, caller: Caller, hire: Hire) -> Submission:
+        spent = sum(cost for number, cost in self.costs.items() if number != hire.number)
+        return Submission(
+            caller,
+            hire.request,
+            idempotency_key=f"{self._key}:{hire.number}:{digest_of(hire.request)}",
+            parent=Parent(self._order.trace_id, self._assignment.attempt_id, self._depth()),
+            bounds=Bounds(Money(max(0, self._budget - spent)), self._seconds_left()),
+        )
+
+    def _depth(self) -> int:
+        return self._order.parent.depth + 1 if self._order.parent else 1
+
+    def _seconds_left(self) -> float:
+        return max(0.001, (self._assignment.deadline - self._agency.clock.now()).total_seconds())

@@ -1,6 +1,5 @@
 """The marketplace's side of the agent protocol, played by a test over a real NATS server."""
 
-import asyncio
 import itertools
 import json
 import os
@@ -20,8 +19,8 @@ from piecework.server.embedded.waiting import Progress
 from piecework_schemas import wire
 from piecework_schemas.listings import Listing
 from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Credentials
+from tests.harness import eventually
 
-PATIENCE_SECONDS = 30
 _numbers = itertools.count()
 
 
@@ -34,12 +33,6 @@ def nats_server(home):
     with launch_nats(home, program, progress) as daemon:
         daemon.wait_until_ready(progress)
         yield daemon.url, authority
-
-
-async def eventually(holds):
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not holds():
-            await asyncio.sleep(0.005)
 
 
 class Stage:

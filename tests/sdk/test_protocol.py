@@ -7,7 +7,10 @@ from contextlib import ExitStack
 import pytest
 
 from piecework import Agent, Unauthenticated
-from tests.sdk.stage import PATIENCE_SECONDS, eventually, nats_server
+from tests.harness import eventually
+from tests.sdk.stage import nats_server
+
+PATIENCE_SECONDS = 30
 
 
 class Worker:

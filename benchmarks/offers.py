@@ -19,7 +19,12 @@ def make_offer(
     **capability: Any,
 ) -> Offer:
     """The listing NAME/agent. Other keywords go to its capability."""
-    described = {"id": "text.summarize", "inputs": ("text",), "outputs": ("summary",)} | capability
+    described: dict[str, Any] = {
+        "id": "text.summarize",
+        "inputs": ("text",),
+        "outputs": ("summary",),
+    }
+    described |= capability
     return Offer(
         listing_id=name,
         listing=f"{name}/agent",

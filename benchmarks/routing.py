@@ -73,9 +73,7 @@ def report_upsets(seeds: range) -> None:
 
 
 def report_cheats(seeds: range) -> None:
-    print(
-        "\nMarkets in which a cheat ends behind its honest twin (its share of their late traffic)"
-    )
+    print("\nMarkets in which a cheat ends behind its honest twin (its share of late traffic)")
     _row("", PRESETS)
     for how in get_args(upsets.Cheat):
         runs = [[upsets.cheat(Market(seed, p), how) for seed in seeds] for p in PRESETS]

@@ -39,7 +39,7 @@ def newcomer(market: Market) -> float:
 
 
 def cheat(market: Market, how: Cheat) -> tuple[bool, float]:
-    """Whether the cheat ends up behind its honest twin, and its share of the twins' late traffic."""
+    """Whether the cheat ends behind its honest twin, and its share of the twins' late traffic."""
     honest = _star(market, "honest")
     base = honest.offer.capability.price.base
     honest.offer, honest.overage_share = make_offer("honest", base, ceiling=4 * base), 0.05
@@ -53,9 +53,8 @@ def cheat(market: Market, how: Cheat) -> tuple[bool, float]:
     market.agents.insert(0, twin)
     late = Counter(market.run(1_000)[500:])
     order = [*market.order(), "cheat", "honest"]
-    return order.index("honest") < order.index("cheat"), late[twin] / max(
-        1, late[twin] + late[honest]
-    )
+    share = late[twin] / max(1, late[twin] + late[honest])
+    return order.index("honest") < order.index("cheat"), share
 
 
 def _star(market: Market, name: str) -> Agent:

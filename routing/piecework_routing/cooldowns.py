@@ -16,25 +16,23 @@ class Cooldown(Struct, array_like=True, gc=False):
     failures: int = 0
     doublings: float = 0.0
     until: float = 0.0
-
-    @property
-    def tripped(self) -> bool:
-        return self.failures >= FAILURES_IN_A_ROW
+    #: From the start of a cool-down to the first verified result after it.
+    open: bool = False
 
     def succeed(self, at: float) -> None:
         # What ends during a cool-down was sent before it, and says nothing of a recovery.
         if at >= self.until:
-            self.failures = 0
+            self.failures, self.open = 0, False
             if self.doublings:
                 self.doublings -= _FORGIVEN_PER_SUCCESS
 
     def fail(self, at: float, *, may_trip: bool = True) -> bool:
         """Count a failure, and say whether it began a cool-down."""
         self.failures = min(self.failures + 1, FAILURES_IN_A_ROW)
-        if at < self.until or not (may_trip and self.tripped):
+        if at < self.until or not (may_trip and self.failures == FAILURES_IN_A_ROW):
             return False
         seconds = min(FIRST_COOLDOWN_SECONDS * 2**self.doublings, LONGEST_COOLDOWN_SECONDS)
-        self.until = at + seconds
+        self.until, self.open = at + seconds, True
         self.doublings = min(self.doublings + 1, _MOST_DOUBLINGS)
         return True
 

@@ -7,14 +7,16 @@ from msgspec import Struct
 from piecework_routing.observations import Observation
 from piecework_routing.tallies import Tally, log_seconds
 
-#: More evidence than one customer can bring alone.
 _ENOUGH = 6.0
+#: The most that one customer adds to the shared evidence, so that it takes three to be enough.
+_LOUDEST = 2.5
+_MOST_VOICES = 16
 #: Latencies and bills within this log-ratio of the usual are noise.
 _NOISE = 0.5
 _LEAST_EVIDENCE, _MOST_EVIDENCE = -0.7, 1.4
 
 
-class Drift(Struct, array_like=True, gc=False):
+class Drift(Struct, array_like=True):
     """Page's cumulative sums of the evidence for a change, one for each direction."""
 
     worse: float = 0.0
@@ -30,6 +32,29 @@ class Drift(Struct, array_like=True, gc=False):
         self.worse = worse if worse > 0 else 0.0
         self.better = better if better > 0 else 0.0
         return False
+
+
+class SharedDrift(Drift):
+    """The same for all customers together."""
+
+    #: What each customer has added since that sum last stood at 0.
+    said_worse: dict[str, float] = {}
+    said_better: dict[str, float] = {}
+
+    def changed_for(self, customer_id: str, worse: float, better: float) -> bool:
+        if worse > 0:
+            worse = _heard(self.said_worse, customer_id, worse, self.worse)
+        if better > 0:
+            better = _heard(self.said_better, customer_id, better, self.better)
+        return self.changed(worse, better)
+
+
+def _heard(said: dict[str, float], customer_id: str, amount: float, total: float) -> float:
+    if not total or len(said) >= _MOST_VOICES:
+        said.clear()
+    before = said.get(customer_id, 0.0)
+    said[customer_id] = after = min(before + amount, _LOUDEST)
+    return after - before
 
 
 def evidence(seen: Observation, expected: Tally) -> tuple[float, float]:
@@ -48,6 +73,11 @@ def evidence(seen: Observation, expected: Tally) -> tuple[float, float]:
     better = _beyond_noise(-slower if slower < dearer else -dearer)
     surer = log(0.97 / success)
     return worse, max(surer, better)
+
+
+def is_in_keeping(seen: Observation, record: Tally) -> bool:
+    """Whether the outcome is verified, and neither much slower nor much dearer than the record."""
+    return seen.verified and evidence(seen, record)[0] < _MOST_EVIDENCE / 2
 
 
 def _beyond_noise(log_ratio: float) -> float:

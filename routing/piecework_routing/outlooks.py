@@ -1,6 +1,6 @@
 """An offer's profile as one customer sees it, worked out once for each change of the profile."""
 
-from math import hypot, log
+from math import hypot, inf, log
 
 from msgspec import Struct
 
@@ -27,6 +27,7 @@ class Outlook(Struct, frozen=True, gc=False):
     """An estimate, its penalty under one preference, and what trials need to know."""
 
     profile: Profile
+    #: How many observations and ratings the profile had then.
     revision: int
     estimate: Estimate
     #: None until it has given a verified result.
@@ -34,9 +35,13 @@ class Outlook(Struct, frozen=True, gc=False):
     penalty: float
     #: The standard error of the penalty.
     error: float
+    #: Its penalty before a turn for the worse, if it has had one.
+    heyday_penalty: float
     offline_until: float
-    #: Whether it is new, due a probe or on the mend, so that its record says little.
-    unsettled: bool
+    #: Whether its last attempts failed, so that the next one is a probe.
+    failing: bool
+    #: Whether this version has yet to make an attempt.
+    untried: bool
 
 
 class Outlooks:
@@ -48,12 +53,10 @@ class Outlooks:
 
     def of(self, offer: Offer, wishes: Wishes) -> Outlook:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
-        own = profile.customers.get(wishes.customer_id)
-        personal = own is not None and (own.sway < 1 or own.cooldown.failures)
-        viewer = wishes.customer_id if personal else ""
+        viewer = wishes.customer_id if profile.is_personal(wishes.customer_id) else ""
         key = offer, wishes.prefer, viewer, offer.listing_id in wishes.waived
-        known = self._cache.get(key)
-        if known is not None and known.profile is profile and known.revision == profile.revision:
+        known, revision = self._cache.get(key), profile.samples + profile.ratings
+        if known is not None and known.profile is profile and known.revision == revision:
             return known
         if len(self._cache) >= _CACHED_OUTLOOKS:
             self._cache.clear()
@@ -66,6 +69,7 @@ def _outlook(
 ) -> Outlook:
     tally, weights = tally_of(offer, profile, customer_id), weights_of(prefer)
     estimate = estimate_from(offer, tally, waived=waived)
+    heyday = profile.heyday
     error = hypot(
         success_power(weights) * tally.success_error,
         weights.quality * QUALITY_POWER * tally.grade_error,
@@ -73,20 +77,20 @@ def _outlook(
     )
     return Outlook(
         profile,
-        profile.revision,
+        profile.samples + profile.ratings,
         estimate,
         tally.usual_seconds if tally.timed else None,
         penalty_of(weights, estimate),
         error,
+        penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
         *_condition(offer, profile, customer_id),
     )
 
 
-def _condition(offer: Offer, profile: Profile, customer_id: str) -> tuple[float, bool]:
-    if offer.version_id > profile.version_id:
-        return 0.0, True
+def _condition(offer: Offer, profile: Profile, customer_id: str) -> tuple[float, bool, bool]:
+    if offer.version_id > profile.version_id or not profile.version_samples:
+        return 0.0, False, True
     shared, own = profile.cooldown, profile.customers.get(customer_id)
-    unsettled = not profile.version_samples or profile.improving or shared.tripped
     if own is None:
-        return shared.until, unsettled
-    return max(shared.until, own.cooldown.until), unsettled or own.cooldown.tripped
+        return shared.until, shared.open, False
+    return max(shared.until, own.cooldown.until), shared.open or own.cooldown.open, False

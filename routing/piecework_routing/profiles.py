@@ -5,7 +5,7 @@ from math import exp, log
 from msgspec import Struct, field
 
 from piecework_routing.cooldowns import Cooldown, SharedCooldown
-from piecework_routing.drift import Drift, evidence
+from piecework_routing.drift import Drift, SharedDrift, evidence, is_in_keeping
 from piecework_routing.observations import Observation, Rating
 from piecework_routing.tallies import LONE_FAILURES, Tally
 
@@ -18,15 +18,18 @@ _VOICE = 4.0
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
+#: However long it stood idle, a record keeps a trace, so that it is never taken for untimed.
+_MOST_IDLE_AGE = 3.0
+#: Against a judge's score.
+_RATING_WEIGHT = 0.5
 #: The part of the history that a new version inherits.
 INHERITED = 0.3
 #: How many outcomes the history is worth once the agent has plainly changed.
 _OUTCOMES_AFTER_CHANGE = 2.0
 #: How much longer than others a customer whose last attempt failed is remembered.
 _KEEP_FAILING_SECONDS = 600.0
-_PLEASANT_SURPRISE = 0.2
-#: One more ordinary outcome hardly moves a record this long, so only some of them revise it.
-_LONG_RECORD, _REVISE_EVERY = 50, 8
+#: So many attempts in a row as good as in its heyday, and an agent has a new record to go by.
+_MENDED = 30
 
 
 class Dealings(Struct, array_like=True):
@@ -37,11 +40,23 @@ class Dealings(Struct, array_like=True):
     age: float = 0.0
     #: The part of the tally that is in the shared one.
     sway: float = 1.0
+    #: The most that it has counted for there, fading as all else does.
+    voice: float = 0.0
+    #: Once the agent has changed for this customer, what others saw counts again by this age.
+    wary_until_age: float = 0.0
     #: When there are too many customers, the one with the earliest is dropped.
     keep_until: float = 0.0
     cooldown: Cooldown = field(default_factory=Cooldown)
     drift: Drift = field(default_factory=Drift)
     latencies_ms: list[int] = []
+
+    def raise_voice(self) -> float:
+        """How far the voice has grown. Only that ages others' outcomes, so a flood ages nothing."""
+        growth = self.tally.attempts * _sway(self.tally) - self.voice
+        if growth <= 0:
+            return 0.0
+        self.voice += growth
+        return growth
 
 
 class Profile(Struct):
@@ -53,52 +68,67 @@ class Profile(Struct):
     samples: int = 0
     ratings: int = 0
     updated_at: float = 0.0
-    #: Rises whenever what was worked out from the profile should be worked out again.
-    revision: int = 0
     #: All history has faded by exp(-age). Customers' tallies catch up when they are used.
     age: float = 0.0
     shared: Tally = field(default_factory=Tally)
     cooldown: SharedCooldown = field(default_factory=SharedCooldown)
-    drift: Drift = field(default_factory=Drift)
+    drift: SharedDrift = field(default_factory=SharedDrift)
     #: The record from before a turn for the worse, which trials look for again.
     heyday: Tally | None = None
-    #: Whether, after such a turn, the last attempt went much better than the record led one to expect.
-    improving: bool = False
+    #: How many attempts in a row have been as good as that.
+    mending: int = 0
     customers: dict[str, Dealings] = {}
 
     def observe(self, seen: Observation | Rating) -> None:
         """The same observations in the same order always give the same profile."""
         if seen.version_id > self.version_id:
             self._begin_version(seen.version_id)
+        if seen.at > self.updated_at:
+            self._fade(exp(-min((seen.at - self.updated_at) / _MEMORY_SECONDS, _MOST_IDLE_AGE)))
+            self.updated_at = seen.at
         dealings = self.customers.get(seen.customer_id) or self._admit(seen.customer_id)
         own = dealings.tally
-        if dealings.age != self.age:
-            own.scale(exp(dealings.age - self.age))
+        faded = exp(dealings.age - self.age)
+        own.scale(faded)
+        dealings.voice *= faded
         self.shared.add(own, -dealings.sway)
-        kept = self._count(seen, dealings)
-        self._fade(kept, seen.at)
+        if (kept := self._count(seen, dealings)) < 1:
+            self._fade(kept)
         dealings.age, dealings.sway = self.age, _sway(own)
         dealings.keep_until = seen.at + _KEEP_FAILING_SECONDS * bool(dealings.cooldown.failures)
         self.shared.add(own, dealings.sway)
 
     def tally_for(self, customer_id: str) -> Tally:
         """A copy of the shared tally, with this customer's own outcomes at their full weight."""
-        dealings = self.customers.get(customer_id)
-        if dealings is None:
-            return self.shared.copy()
-        return self.shared.plus(dealings.tally, (1 - dealings.sway) * exp(dealings.age - self.age))
+        tally, dealings = self.shared.copy(), self.customers.get(customer_id)
+        if dealings is not None:
+            trust = self._trust(dealings)
+            if trust < 1:
+                tally.scale(trust)
+            tally.add(dealings.tally, (1 - trust * dealings.sway) * exp(dealings.age - self.age))
+        return tally
+
+    def is_personal(self, customer_id: str) -> bool:
+        """Whether the listing looks any different to this customer than to a stranger."""
+        own = self.customers.get(customer_id)
+        return own is not None and (
+            own.sway < 1 or own.cooldown.open or own.wary_until_age > self.age
+        )
+
+    def _trust(self, dealings: Dealings) -> float:
+        return (
+            exp(self.age - dealings.wary_until_age) if dealings.wary_until_age > self.age else 1.0
+        )
 
     def _count(self, seen: Observation | Rating, dealings: Dealings) -> float:
         """Add to the customer's tally, and say what part of the others' outcomes still counts."""
         weight = 1.0 if seen.version_id == self.version_id else INHERITED
         if isinstance(seen, Rating):
-            self.revision += 1
             self.ratings += 1
-            dealings.tally.mark(2 * seen.stars, weight)
+            dealings.tally.mark(2 * seen.stars, weight * _RATING_WEIGHT)
             return 1.0
         self.samples += 1
         if seen.version_id != self.version_id:
-            self.revision += 1
             dealings.tally.count(seen, weight)
             return 1.0
         self._note(seen, dealings)
@@ -106,9 +136,8 @@ class Profile(Struct):
 
     def _note(self, seen: Observation, dealings: Dealings) -> None:
         self.version_samples += 1
-        self.revision += bool(
-            self.cooldown.failures or dealings.cooldown.failures or self.improving
-        )
+        if self.heyday:
+            self._watch_recovery(seen, self.heyday)
         if seen.verified:
             self.cooldown.succeed(seen.at)
             dealings.cooldown.succeed(seen.at)
@@ -120,41 +149,34 @@ class Profile(Struct):
 
     def _learn(self, seen: Observation, dealings: Dealings) -> float:
         own = dealings.tally
-        expected, voice = self.shared.plus(own, 1.0), own.attempts * dealings.sway
-        worse, better = evidence(seen, expected)
-        self.improving = better > _PLEASANT_SURPRISE and self.heyday is not None
-        routine = worse < 0 and better < _PLEASANT_SURPRISE and expected.verified > _LONG_RECORD
-        self.revision += not (routine and self.samples % _REVISE_EVERY)
-        heyday = expected if worse > better else None
-        changed = dealings.drift.changed(worse, better)
-        own.scale(self._break_with(own, heyday) if changed else 1 - 1 / _MEMORY_OUTCOMES)
+        worse, better = evidence(seen, own.plus(self.shared, self._trust(dealings)))
+        if dealings.drift.changed(worse, better):
+            own.scale(self._break_with(own, dealings, fell=worse > better))
+            dealings.wary_until_age = self.age - log(_remnant(self.shared))
+        own.scale(1 - 1 / _MEMORY_OUTCOMES)
         own.count(seen, 1.0)
-        # Only what adds to a customer's voice is news to the others, so a flood ages nothing.
-        news = own.attempts * _sway(own) - voice
-        if news <= 0:
-            return 1.0
-        if self.drift.changed(worse * news, better * news):
-            return self._break_with(self.shared, heyday)
-        return 1 - news / _MEMORY_OUTCOMES
+        if self.drift.changed_for(seen.customer_id, worse, better):
+            return self._break_with(self.shared, dealings, fell=worse > better)
+        return 1 - dealings.raise_voice() / _MEMORY_OUTCOMES
 
-    def _break_with(self, history: Tally, heyday: Tally | None) -> float:
-        """The factor that leaves little of a history that no longer describes the agent."""
-        self.revision += 1
-        if heyday and 2 * heyday.verified > (self.heyday or Tally()).verified:
-            self.heyday = heyday
-        return _OUTCOMES_AFTER_CHANGE / max(_OUTCOMES_AFTER_CHANGE, history.attempts)
+    def _break_with(self, history: Tally, dealings: Dealings, *, fell: bool) -> float:
+        record = self.shared.plus(dealings.tally, _sway(dealings.tally))
+        if fell and (self.heyday is None or record.verified > 2 * self.heyday.verified):
+            self.heyday, self.mending = record, 0
+        return _remnant(history)
 
-    def _fade(self, kept: float, at: float) -> None:
-        if at > self.updated_at:
-            kept *= exp(-min((at - self.updated_at) / _MEMORY_SECONDS, 10))
-            self.updated_at = at
+    def _watch_recovery(self, seen: Observation, heyday: Tally) -> None:
+        self.mending = self.mending + 1 if is_in_keeping(seen, heyday) else 0
+        if self.mending >= _MENDED:
+            self.heyday, self.mending = None, 0
+
+    def _fade(self, kept: float) -> None:
         self.age -= log(kept)
         self.shared.scale(kept)
 
     def _begin_version(self, version_id: str) -> None:
         self.version_id, self.version_samples = version_id, 0
-        self.revision += 1
-        self._fade(INHERITED, self.updated_at)
+        self._fade(INHERITED)
         self.cooldown.until = 0.0
         for dealings in self.customers.values():
             dealings.cooldown.until = 0.0
@@ -166,6 +188,11 @@ class Profile(Struct):
             del self.customers[idlest]
         dealings = self.customers[customer_id] = Dealings(age=self.age)
         return dealings
+
+
+def _remnant(history: Tally) -> float:
+    """The factor that leaves little of a history that no longer describes the agent."""
+    return _OUTCOMES_AFTER_CHANGE / max(_OUTCOMES_AFTER_CHANGE, history.attempts)
 
 
 def _sway(own: Tally) -> float:

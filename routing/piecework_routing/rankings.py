@@ -31,6 +31,8 @@ class Ranked(Struct, gc=False):
     busy: bool
     #: Whether it has ever been timed. If not, it is ranked as if as slow as its slowest rival.
     timed: bool
+    #: Whether it is back from a cool-down, and so goes last unless this step is its probe.
+    on_probation: bool
     #: Whether it was put first so that the router learns about it.
     trial: bool = False
 
@@ -53,6 +55,7 @@ class Considered(Struct, frozen=True, array_like=True, gc=False):
     success_percent: int
     quality_percent: int
     busy: bool
+    on_probation: bool
     trial: bool
 
 
@@ -96,5 +99,6 @@ def _considered(entry: Ranked) -> Considered:
         round(estimate.success * 100),
         round(estimate.quality * 100),
         entry.busy,
+        entry.on_probation,
         entry.trial,
     )

@@ -68,6 +68,8 @@ def _judgement(entry: Considered, summary: Summary) -> str:
 
 
 def _win(best: Considered, second: Considered, summary: Summary) -> str:
+    if second.on_probation and not best.on_probation:
+        return f"The runner-up, {second.listing}, had yet to pass a probe after a cool-down."
     if measure := _deciding(second, best, summary):
         return f"{_BETTER[measure]} the runner-up, {second.listing}."
     if second.busy and not best.busy:
@@ -76,6 +78,8 @@ def _win(best: Considered, second: Considered, summary: Summary) -> str:
 
 
 def _loss(entry: Considered, best: Considered, summary: Summary) -> str:
+    if entry.on_probation and not best.on_probation:
+        return "It had yet to pass a probe after a cool-down."
     busy = entry.busy and not best.busy
     if measure := _deciding(entry, best, summary):
         return f"{_WORSE[measure]} {best.listing}{', and it was busy' if busy else ''}."

@@ -19,6 +19,7 @@ __all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "W
 
 #: A busy offer leads only if it is this many times better than every free one.
 _BUSY_PENALTY = log(1.5)
+_PROBATION_PENALTY = 1_000.0
 #: No ratio to a price of 0 is finite, so it counts as this part of the cheapest paid rival's.
 _FREE_SHARE = 0.1
 
@@ -87,15 +88,20 @@ class Router:
             elif now < outlook.offline_until:
                 excluded.append(Excluded(offer, "cooling_down", outlook.offline_until))
             else:
-                busy = room is _BUSY
-                penalty = outlook.penalty + _BUSY_PENALTY if busy else outlook.penalty
-                timed = outlook.usual_seconds is not None
-                field.append((Ranked(offer, outlook.estimate, penalty, busy, timed), outlook))
+                field.append((_entry(offer, outlook, wishes, busy=room is _BUSY), outlook))
         return field, excluded
 
 
 # Reading an enum's member costs as much as a call, and the loop above runs for every paid task.
 _ABSENT, _BUSY = Capacity.ABSENT, Capacity.BUSY
+
+
+def _entry(offer: Offer, outlook: Outlook, wishes: Wishes, *, busy: bool) -> Ranked:
+    # Without trials no probe would ever come, so the offer returns on its record instead.
+    on_probation = outlook.failing and wishes.trials
+    penalty = outlook.penalty + _BUSY_PENALTY * busy + _PROBATION_PENALTY * on_probation
+    timed = outlook.usual_seconds is not None
+    return Ranked(offer, outlook.estimate, penalty, busy, timed, on_probation)
 
 
 def _shortfall(outlook: Outlook, wishes: Wishes) -> Reason | None:

@@ -1,6 +1,8 @@
 """The part of the catalog that is worth pricing for a request. It goes by structure alone."""
 
-from heapq import heapify, heappop, heappush
+from collections import defaultdict
+from heapq import heappop, heappush
+from math import inf
 
 from msgspec import Struct
 
@@ -8,6 +10,9 @@ from piecework_routing.offers import NOTHING, Link, OfferIndex
 
 #: Having reached the wanted items, the walk forwards stops at this many times the shortlist's size.
 _WALK_FACTOR = 4
+
+#: How many steps each item is from the input, at most.
+_Distances = defaultdict[str, float]
 
 
 class Shortlist(Struct, frozen=True):
@@ -29,10 +34,10 @@ class Survey(Struct, frozen=True):
         upstream = self.upstream(size)
         if upstream.complete:
             return upstream
-        depths, walked_all = self._depths(size * _WALK_FACTOR)
-        if not all(item in depths for item in self.wanted):
+        distances, walked_all = self._distances(size * _WALK_FACTOR)
+        if any(distances[item] == inf for item in self.wanted):
             return Shortlist([], complete=True)
-        links = self._on_short_routes(depths, size)
+        links = self._on_short_routes(distances, size)
         return Shortlist(links, walked_all and len(links) < size)
 
     def upstream(self, size: int) -> Shortlist:
@@ -49,54 +54,68 @@ class Survey(Struct, frozen=True):
                     seen.update(link.needs)
         return Shortlist(list(found), complete=True)
 
-    def _depths(self, enough: int) -> tuple[dict[str, int], bool]:
-        """How many steps in a row each item is from the input, and whether all were reached."""
-        depths = dict.fromkeys([NOTHING, *sorted(self.held)], 0)
-        items, missing, walked = list(depths), set(self.wanted), 0
+    def _distances(self, enough: int) -> tuple[_Distances, bool]:
+        """Walk forwards from the input, nearest item first. Say whether the walk was finished."""
+        queue = [(0.0, item) for item in sorted([NOTHING, *self.held])]
+        distances: _Distances = defaultdict(lambda: inf, {item: 0.0 for _, item in queue})
         done: set[str] = set()
-        for item in items:
-            if walked > enough and not missing:
-                return depths, False
-            done.add(item)
-            takers = self.index.takers(item)
-            walked += len(takers)
-            for link in takers:
-                if done.issuperset(link.needs) and (self.effects_allowed or not link.has_effects):
-                    for given in link.gives:
-                        if given not in depths:
-                            depths[given] = depths[item] + 1
-                            items.append(given)
-                            missing.discard(given)
-        return depths, True
+        walked = 0
+        while queue:
+            if walked > enough and all(distances[item] < inf for item in self.wanted):
+                return distances, False
+            if (item := heappop(queue)[1]) not in done:
+                done.add(item)
+                takers = self.index.takers(item)
+                walked += len(takers)
+                self._step(
+                    [link for link in takers if done.issuperset(link.needs)], distances, queue
+                )
+        return distances, True
 
-    def _on_short_routes(self, depths: dict[str, int], size: int) -> list[Link]:
-        """Links in order of their detour: how much longer than the shortest their route is."""
+    def _step(
+        self, links: list[Link], distances: _Distances, queue: list[tuple[float, str]]
+    ) -> None:
+        distance_of = distances.__getitem__
+        for link in links:
+            if self.effects_allowed or not link.has_effects:
+                distance = sum(map(distance_of, link.needs), 1.0)
+                for item in link.gives:
+                    if distance < distances[item]:
+                        distances[item] = distance
+                        heappush(queue, (distance, item))
+
+    def _on_short_routes(self, distances: _Distances, size: int) -> list[Link]:
+        """Links in order of their detour: how much longer than the shortest their route is.
+
+        Items take turns, cheapest link first, so that a crowded one cannot fill the list.
+        """
         found: dict[Link, None] = {}
-        opened = {*self.wanted, *self.held}
-        queue = [way for item in self.wanted for way in self._ways(item, 0, depths)]
-        heapify(queue)
+        ways: dict[str, list[tuple[float, int, int, Link]]] = {}
+        queue: list[tuple[float, int, str, float]] = []
+
+        def open_items(items: tuple[str, ...], detour: float) -> None:
+            for item in items:
+                if item not in ways and item not in self.held:
+                    ways[item] = self._ways(item, distances)
+                    heappush(queue, (detour, 0, item, detour - ways[item][0][0]))
+
+        open_items(self.wanted, 0)
         while queue and len(found) < size:
-            detour, *_, link = heappop(queue)
+            detour, turn, item, shift = heappop(queue)
+            link = ways[item][turn][3]
             found[link] = None
-            for need in link.needs:
-                if need not in opened:
-                    opened.add(need)
-                    for way in self._ways(need, detour, depths):
-                        heappush(queue, way)
+            open_items(link.needs, detour)
+            if turn + 1 < len(ways[item]):
+                heappush(queue, (shift + ways[item][turn + 1][0], turn + 1, item, shift))
         return list(found)
 
-    def _ways(
-        self, item: str, detour: int, depths: dict[str, int]
-    ) -> list[tuple[int, int, str, Link]]:
-        """Items take turns, cheapest link first, so that a crowded one cannot fill the list."""
-        runnable = [
-            (max(map(depths.__getitem__, link.needs), default=0), link.offer.ceiling, order, link)
-            for order, link in enumerate(self.index.givers(item))
-            if all(map(depths.__contains__, link.needs))
-            and (self.effects_allowed or not link.has_effects)
-        ]
-        runnable.sort()
-        return [
-            (detour + depth + 1 - depths[item], turn, item, link)
-            for turn, (depth, _, _, link) in enumerate(runnable)
-        ]
+    def _ways(self, item: str, distances: _Distances) -> list[tuple[float, int, int, Link]]:
+        distance_of = distances.__getitem__
+        return sorted(
+            [
+                (distance, link.offer.ceiling, order, link)
+                for order, link in enumerate(self.index.givers(item))
+                if (distance := sum(map(distance_of, link.needs))) < inf
+                and (self.effects_allowed or not link.has_effects)
+            ]
+        )

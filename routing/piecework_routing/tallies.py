@@ -98,7 +98,13 @@ class Tally(Struct, array_like=True, gc=False):
     @property
     def grade(self) -> float:
         """The worth of a verified result: a half for passing, and a half by its marks."""
-        return 0.5 + (self.marks + _PRIOR_MARK * _PRIOR_MARKS) / (self.marked + _PRIOR_MARKS) / 20
+        marked = self._marked_or_assumed
+        return 0.5 + (self.marks + _PRIOR_MARK * (marked - self.marked)) / marked / 20
+
+    @property
+    def _marked_or_assumed(self) -> float:
+        """Results that drew no complaint are some evidence too, against one customer's stars."""
+        return max(self.marked, self.verified / 4) + _PRIOR_MARKS
 
     @property
     def success_error(self) -> float:
@@ -106,8 +112,7 @@ class Tally(Struct, array_like=True, gc=False):
 
     @property
     def grade_error(self) -> float:
-        # Where nothing is judged, the doubt must still fade, or trials would never end.
-        return _GRADE_SPREAD / sqrt(max(self.marked, self.verified / 4) + _PRIOR_MARKS)
+        return _GRADE_SPREAD / sqrt(self._marked_or_assumed)
 
     @property
     def speed_error(self) -> float:

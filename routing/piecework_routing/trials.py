@@ -5,7 +5,7 @@ from random import Random
 
 from msgspec import Struct
 
-from piecework_routing.estimates import estimate_from, penalty, penalty_of
+from piecework_routing.estimates import penalty
 from piecework_routing.offers import Offer
 from piecework_routing.outlooks import Outlook
 from piecework_routing.rankings import Ranked
@@ -15,10 +15,10 @@ from piecework_schemas.preferences import Weights
 TRIAL_SHARE = 0.05
 #: Until a version has this many samples it keeps its part of the share, however it looks.
 NEWCOMER_SAMPLES = 5
-#: In standard errors: the benefit of the doubt, a draw's width, and the furthest miss worth a try.
-_OPTIMISM, _DRAW_WIDTH, _PLAUSIBLE = 0.9, 0.5, 2.0
+#: In standard errors: the benefit of the doubt, the width of a draw, and a near miss.
+_OPTIMISM, _DRAW_WIDTH, _NEAR_MISS = 1.0, 0.5, 1.0
 #: How many turns of the share a burst of promising trials can use up.
-_MOST_DEBT = 10
+_MOST_DEBT = 60
 #: How much faster than the leader an agent is allowed to turn out.
 _CONCEIVABLE_SPEEDUP = 10.0
 #: The spread that idleness adds to a draw, and the time in which it adds half of that.
@@ -41,28 +41,34 @@ class Contest(Struct, frozen=True, gc=False):
     now: float
 
     def promising(self) -> list[Contender]:
-        """The unsettled, and those that would lead if all had the benefit of the doubt."""
+        """The new, those due a probe or on the mend, and those that might already be better."""
         bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
         return [
             (entry, outlook)
             for entry, outlook in self.rivals
-            if outlook.unsettled or entry.penalty - _OPTIMISM * outlook.error < bar
+            if outlook.untried
+            or outlook.failing
+            or (outlook.profile.mending and self.once_led(outlook))
+            or entry.penalty - _OPTIMISM * outlook.error < bar
         ]
+
+    def once_led(self, outlook: Outlook) -> bool:
+        """Whether it would lead if it were its old self again."""
+        return outlook.heyday_penalty < self.leader[1].penalty
 
     def could_win(self, entry: Ranked) -> bool:
         """Whether its listed price leaves it a chance, were all else to go well."""
-        best = self.leader[0].estimate
-        seconds = min(entry.estimate.seconds, best.seconds / _CONCEIVABLE_SPEEDUP)
+        seconds = min(
+            entry.estimate.seconds, self.leader[0].estimate.seconds / _CONCEIVABLE_SPEEDUP
+        )
         hope = penalty(self.weights, self.wishes.base_fee(entry.offer), seconds, 1.0, 1.0)
-        return hope < penalty_of(self.weights, best)
+        return hope < self.leader[0].penalty
 
     def draw(self, entry: Ranked, outlook: Outlook, random: Random) -> float:
         """Thompson sampling: the penalty that the agent would have in one plausible world."""
-        centre, heyday = entry.penalty, outlook.profile.heyday
-        if heyday and random.random() < _RECOVERY_CHANCE:
-            waived = entry.offer.listing_id in self.wishes.waived
-            centre += penalty_of(self.weights, estimate_from(entry.offer, heyday, waived=waived))
-            centre -= penalty_of(self.weights, entry.estimate)
+        centre = entry.penalty - _OPTIMISM * outlook.error
+        if self.once_led(outlook) and random.random() < _RECOVERY_CHANCE:
+            centre += outlook.heyday_penalty - outlook.penalty
         idle = max(0.0, self.now - outlook.profile.updated_at) if outlook.profile.samples else 0.0
         staleness = _STALE_SPREAD * idle / (idle + _STALE_SECONDS)
         return random.gauss(centre, _DRAW_WIDTH * outlook.error + staleness)
@@ -70,7 +76,7 @@ class Contest(Struct, frozen=True, gc=False):
     def is_open(self, draw: float, entry: Ranked, outlook: Outlook) -> bool:
         """Whether there is still something to learn, rather than a plain loser to confirm."""
         new = outlook.profile.version_samples < NEWCOMER_SAMPLES
-        return new or draw - _PLAUSIBLE * outlook.error < self.leader[0].penalty
+        return new or draw - _NEAR_MISS * outlook.error < self.leader[0].penalty
 
 
 class Trials:
@@ -91,10 +97,9 @@ class Trials:
             return self._give(draws, contest.now)
         if self._random.random() >= TRIAL_SHARE:
             return None
-        if debt:
-            self._debts[capability_id] = debt - 1
-            return None
-        draws = [draw for draw in self._draws(contest.rivals, contest) if contest.is_open(*draw)]
+        self._debts[capability_id] = max(0, debt - 1)
+        rivals = [rival for rival in contest.rivals if not debt or contest.once_led(rival[1])]
+        draws = [draw for draw in self._draws(rivals, contest) if contest.is_open(*draw)]
         return self._give(draws, contest.now) if draws else None
 
     def _draws(self, rivals: list[Contender], contest: Contest) -> list[_Draw]:

@@ -13,7 +13,7 @@ from piecework_routing.derivation import Derivation, derive
 from piecework_routing.offers import Offer, OfferIndex
 from piecework_routing.profiles import Observation, Profiles
 from piecework_routing.router import Router, Wishes
-from piecework_schemas.errors import NoPlan
+from piecework_schemas.errors import NoPlan, PriceAboveCap
 
 CAPABILITIES = 10_000
 REQUESTS = 40
@@ -96,7 +96,7 @@ def _outcome(offer: Offer, random: Random) -> Observation:
 
 
 def timed(
-    index: OfferIndex, profiles: Profiles, request: Request, number: int
+    index: OfferIndex, profiles: Profiles, request: Request, number: int, cap: int | None = None
 ) -> tuple[float, Derivation | None]:
     """With a new router each time, so that no estimate comes from a cache."""
     wishes = Wishes(customer_id="customer", prefer=PRESETS[number % len(PRESETS)])
@@ -104,9 +104,9 @@ def timed(
     started = process_time()
     try:
         found = derive(
-            index, frozenset(request[0]), frozenset(), request[1], estimate, wishes.prefer
+            index, frozenset(request[0]), frozenset(), request[1], estimate, wishes.prefer, cap
         )
-    except NoPlan:
+    except (NoPlan, PriceAboveCap):
         found = None
     return (process_time() - started) * 1000, found
 
@@ -119,7 +119,8 @@ def main() -> None:
         "tangle of 2,000 fields": partial(tangle, size=2_000),
     }
     print(f"CPU ms for {REQUESTS} requests over {CAPABILITIES:,} capabilities")
-    print(f"{'':<24}{'median':>8}{'worst':>8}{'steps':>8}{'exact':>8}{'no plan':>9}")
+    print("A refusal is of a cap of 0, which no workflow meets.")
+    print(f"{'':<24}{'median':>8}{'worst':>8}{'found':>8}{'steps':>8}{'exact':>8}{'refusal':>9}")
     for name, shape in shapes.items():
         random = Random(name)
         signatures, request = shape(random)
@@ -128,10 +129,11 @@ def main() -> None:
         gc.freeze()
         runs = [timed(index, profiles, request(), number) for number in range(REQUESTS)]
         times, found = [ms for ms, _ in runs], [one for _, one in runs if one]
+        refusal = median(timed(index, profiles, request(), n, cap=0)[0] for n in range(4))
         print(
-            f"{name:<24}{median(times):>8.1f}{max(times):>8.1f}"
+            f"{name:<24}{median(times):>8.1f}{max(times):>8.1f}{len(found):>8}"
             f"{fmean(len(one.steps) for one in found):>8.1f}"
-            f"{sum(one.exact for one in found):>8}{len(runs) - len(found):>9}"
+            f"{sum(one.exact for one in found):>8}{refusal:>9.1f}"
         )
 
 

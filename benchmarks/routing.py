@@ -16,7 +16,7 @@ from piecework_routing.router import Wishes
 from piecework_schemas.preferences import Preset
 
 #: The router's constants were chosen on the first. The docs report the second.
-TUNING_SEEDS, REPORTING_SEEDS = range(20), range(1_000, 1_020)
+TUNING_SEEDS, REPORTING_SEEDS = range(100), range(1_000, 1_040)
 TASKS = 2_000
 PRESETS: tuple[Preset, ...] = get_args(Preset)
 

@@ -1,7 +1,8 @@
 """Deriving the best workflow from the fields that a customer wants, with no model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from math import exp, log
+from functools import partial
+from math import exp, inf, log
 
 from msgspec import Struct, structs
 
@@ -9,14 +10,14 @@ from piecework_routing.dead_ends import no_plan
 from piecework_routing.estimates import Estimate, weights_of
 from piecework_routing.offers import Link, Offer, OfferIndex, fact_items
 from piecework_routing.puzzles import Avoid, Move, Puzzle, Wiring, base_fees, moves_of, totals
-from piecework_routing.search import solve
+from piecework_routing.search import Solution, solve
 from piecework_routing.shortlists import Shortlist, Survey
-from piecework_schemas.errors import PriceAboveCap
+from piecework_schemas.errors import NoPlan, PriceAboveCap
 from piecework_schemas.money import Money
 from piecework_schemas.preferences import Preference, Weights
 
 #: How many offers are priced. The next size is tried only if the last gave no workflow.
-_SHORTLIST_SIZES = (400, 3_000, 30_000)
+_SHORTLIST_SIZES = (350, 3_000, 30_000)
 _LEAST_CHANCE = 1e-6
 
 
@@ -66,24 +67,13 @@ def derive(
     """
     wanted = tuple(field for field in dict.fromkeys(want) if field not in have)
     survey = Survey(index, have.union(fact_items(facts)), wanted, effects_allowed=True)
-    prices = _Prices(survey.held, estimate, base_fee)
+    terms = partial(
+        Puzzle, wanted=wanted, weights=weights_of(prefer), max_price=max_price, avoid=avoid
+    )
     if not wanted:
-        return _derivation(Puzzle([], wanted, weights_of(prefer)), {}, have, want, exact=True)
-    fees: list[int] = []
-    for shortlist in _shortlists(survey):
-        puzzle = Puzzle(prices.moves(shortlist.links), wanted, weights_of(prefer), max_price, avoid)
-        solution = solve(puzzle)
-        if solution.wiring:
-            exact = solution.exact and shortlist.complete
-            return _derivation(puzzle, solution.wiring, have, want, exact=exact)
-        if max_price is not None and (cheapest := _cheapest(puzzle)):
-            fees.append(base_fees(moves_of(cheapest)))
-            if fees[-1] <= max_price:
-                return _derivation(puzzle, cheapest, have, want, exact=False)
-    if fees and max_price is not None:
-        raise _above_cap(min(fees), max_price)
-    nearest = survey.upstream(_SHORTLIST_SIZES[0] + sum(len(index.givers(f)) for f in wanted))
-    raise no_plan(index, prices.moves(nearest.links), wanted)
+        return _derivation(terms([]), Solution({}, exact=True), have, want)
+    hunt = _Hunt(survey, _Prices(survey.held, estimate, base_fee), terms)
+    return _derivation(*hunt.run(), have, want)
 
 
 class _Prices:
@@ -97,7 +87,7 @@ class _Prices:
     ) -> None:
         self._held = held
         self._estimate = estimate
-        self._base_fee = base_fee
+        self.base_fee = base_fee
         self._moves: dict[Link, Move | None] = {}
 
     def moves(self, links: list[Link]) -> list[Move]:
@@ -113,20 +103,66 @@ class _Prices:
             tuple([need for need in link.needs if need not in self._held]),
             link.gives,
             link.has_effects,
-            self._base_fee(link.offer),
+            self.base_fee(link.offer),
             estimate.cost / success,
             estimate.seconds / success,
             -log(max(estimate.quality, _LEAST_CHANCE)),
         )
 
 
-def _shortlists(survey: Survey) -> Iterator[Shortlist]:
-    """Those without effects come first, so that a short list never brings in a needless one."""
-    for view in (structs.replace(survey, effects_allowed=False), survey):
-        for size in _SHORTLIST_SIZES:
-            yield (shortlist := view.shortlist(size))
-            if shortlist.complete:
-                break
+class _Hunt:
+    """Solves ever wider shortlists until one has a workflow."""
+
+    def __init__(
+        self, survey: Survey, prices: _Prices, terms: Callable[[list[Move]], Puzzle]
+    ) -> None:
+        self._survey = survey
+        self._prices = prices
+        self._terms = terms
+        #: The base fees of the cheapest workflow of each shortlist whose workflows broke the cap.
+        self._fees: list[int] = []
+
+    def run(self) -> tuple[Puzzle, Solution]:
+        tried: list[list[Link]] = []
+        for shortlist in self._shortlists():
+            if shortlist.links not in tried:
+                tried.append(shortlist.links)
+                puzzle = self._terms(self._prices.moves(shortlist.links))
+                if (solution := self._solve(puzzle)).wiring:
+                    return puzzle, Solution(solution.wiring, solution.exact and shortlist.complete)
+        raise self._refusal()
+
+    def _shortlists(self) -> Iterator[Shortlist]:
+        """Those without effects come first, so that a short list never brings in a needless one."""
+        for survey in (structs.replace(self._survey, effects_allowed=False), self._survey):
+            for size in _SHORTLIST_SIZES:
+                yield (shortlist := survey.shortlist(size))
+                if shortlist.complete:
+                    break
+                if self._fees:
+                    yield structs.replace(survey, fee=self._prices.base_fee).shortlist(size)
+                    break
+
+    def _solve(self, puzzle: Puzzle) -> Solution:
+        solution = solve(puzzle)
+        if not solution.wiring and puzzle.max_price < inf and (cheapest := _cheapest(puzzle)):
+            fees = base_fees(moves_of(cheapest))
+            if fees <= puzzle.max_price:
+                return Solution(cheapest, exact=False)
+            self._fees.append(fees)
+        return solution
+
+    def _refusal(self) -> NoPlan | PriceAboveCap:
+        if self._fees:
+            fees, cap = Money(min(self._fees)), Money(self._terms([]).max_price)
+            return PriceAboveCap(
+                f"The cheapest workflow's base fees come to {fees}, above max_price of {cap}. "
+                "Raise max_price, or ask for fewer fields."
+            )
+        index, wanted = self._survey.index, self._survey.wanted
+        last_steps = sum(len(index.givers(field)) for field in wanted)
+        nearest = self._survey.upstream(last_steps + _SHORTLIST_SIZES[0])
+        return no_plan(index, self._prices.moves(nearest.links), wanted)
 
 
 def _cheapest(puzzle: Puzzle) -> Wiring | None:
@@ -138,16 +174,10 @@ def _cheapest(puzzle: Puzzle) -> Wiring | None:
     return wiring and {item: originals[move] for item, move in wiring.items()}
 
 
-def _above_cap(fees: int, max_price: int) -> PriceAboveCap:
-    return PriceAboveCap(
-        f"The cheapest workflow's base fees come to {Money(fees)}, above max_price of "
-        f"{Money(max_price)}. Raise max_price, or ask for fewer fields."
-    )
-
-
 def _derivation(
-    puzzle: Puzzle, wiring: Wiring, have: frozenset[str], want: Sequence[str], *, exact: bool
+    puzzle: Puzzle, solution: Solution, have: frozenset[str], want: Sequence[str]
 ) -> Derivation:
+    wiring = solution.wiring or {}
     places = {move: place for place, move in enumerate(moves_of(wiring))}
     givers = {item: places[move] for item, move in wiring.items()}
     sums = totals(wiring)
@@ -158,7 +188,7 @@ def _derivation(
         seconds=sums.seconds,
         quality=exp(-sums.loss),
         penalty=puzzle.merit(wiring)[1],
-        exact=exact,
+        exact=solution.exact,
     )
 
 

@@ -4,6 +4,7 @@ from math import hypot, inf, log
 
 from msgspec import Struct
 
+from piecework_routing.cooldowns import FAILURES_IN_A_ROW
 from piecework_routing.estimates import (
     QUALITY_POWER,
     Estimate,
@@ -40,7 +41,7 @@ class Outlook(Struct, frozen=True, gc=False):
     offline_until: float
     #: Whether its last attempts failed, so that the next one is a probe.
     failing: bool
-    #: Whether this version has yet to make an attempt.
+    #: Whether this version has yet to be timed, and still has attempts left to be.
     untried: bool
 
 
@@ -70,10 +71,11 @@ def _outlook(
     tally, weights = tally_of(offer, profile, customer_id), weights_of(prefer)
     estimate = estimate_from(offer, tally, waived=waived)
     heyday = profile.heyday
+    attempts = 0 if offer.version_id > profile.version_id else profile.version_samples
     error = hypot(
         success_power(weights) * tally.success_error,
         weights.quality * QUALITY_POWER * tally.grade_error,
-        weights.speed * (_COLD_START if profile.version_samples < 2 else tally.speed_error),
+        weights.speed * (_COLD_START if attempts < 2 else tally.speed_error),
     )
     return Outlook(
         profile,
@@ -83,14 +85,14 @@ def _outlook(
         penalty_of(weights, estimate),
         error,
         penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
-        *_condition(offer, profile, customer_id),
+        *_cooldown(profile, customer_id) if attempts else (0.0, False),
+        untried=attempts < (1 if tally.timed else FAILURES_IN_A_ROW),
     )
 
 
-def _condition(offer: Offer, profile: Profile, customer_id: str) -> tuple[float, bool, bool]:
-    if offer.version_id > profile.version_id or not profile.version_samples:
-        return 0.0, False, True
+def _cooldown(profile: Profile, customer_id: str) -> tuple[float, bool]:
+    """When the longer of the two cool-downs ends, and whether either awaits a probe."""
     shared, own = profile.cooldown, profile.customers.get(customer_id)
     if own is None:
-        return shared.until, shared.open, False
-    return max(shared.until, own.cooldown.until), shared.open or own.cooldown.open, False
+        return shared.until, shared.open
+    return max(shared.until, own.cooldown.until), shared.open or own.cooldown.open

@@ -4,17 +4,16 @@ from math import exp, log
 
 from msgspec import Struct, field
 
-from piecework_routing.cooldowns import Cooldown, SharedCooldown
-from piecework_routing.drift import Drift, SharedDrift, evidence, is_in_keeping
+from piecework_routing.cooldowns import SharedCooldown
+from piecework_routing.dealings import Dealings
+from piecework_routing.drift import SharedDrift, evidence, is_in_keeping
 from piecework_routing.observations import Observation, Rating
-from piecework_routing.tallies import LONE_FAILURES, Tally
+from piecework_routing.tallies import Tally
 
 __all__ = ["Observation", "Profile", "Profiles", "Rating"]
 
 CUSTOMERS_PER_PROFILE = 32
 LATENCIES_PER_CUSTOMER = 16
-#: The most outcomes that one customer counts for with the others.
-_VOICE = 4.0
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
@@ -30,33 +29,6 @@ _OUTCOMES_AFTER_CHANGE = 2.0
 _KEEP_FAILING_SECONDS = 600.0
 #: So many attempts in a row as good as in its heyday, and an agent has a new record to go by.
 _MENDED = 30
-
-
-class Dealings(Struct, array_like=True):
-    """One customer's record with the listing."""
-
-    tally: Tally = field(default_factory=Tally)
-    #: The profile's age when the tally was last brought up to date.
-    age: float = 0.0
-    #: The part of the tally that is in the shared one.
-    sway: float = 1.0
-    #: The most that it has counted for there, fading as all else does.
-    voice: float = 0.0
-    #: Once the agent has changed for this customer, what others saw counts again by this age.
-    wary_until_age: float = 0.0
-    #: When there are too many customers, the one with the earliest is dropped.
-    keep_until: float = 0.0
-    cooldown: Cooldown = field(default_factory=Cooldown)
-    drift: Drift = field(default_factory=Drift)
-    latencies_ms: list[int] = []
-
-    def raise_voice(self) -> float:
-        """How far the voice has grown. Only that ages others' outcomes, so a flood ages nothing."""
-        growth = self.tally.attempts * _sway(self.tally) - self.voice
-        if growth <= 0:
-            return 0.0
-        self.voice += growth
-        return growth
 
 
 class Profile(Struct):
@@ -87,22 +59,19 @@ class Profile(Struct):
             self._fade(exp(-min((seen.at - self.updated_at) / _MEMORY_SECONDS, _MOST_IDLE_AGE)))
             self.updated_at = seen.at
         dealings = self.customers.get(seen.customer_id) or self._admit(seen.customer_id)
-        own = dealings.tally
-        faded = exp(dealings.age - self.age)
-        own.scale(faded)
-        dealings.voice *= faded
-        self.shared.add(own, -dealings.sway)
+        dealings.catch_up(self.age)
+        self.shared.add(dealings.tally, -dealings.sway)
         if (kept := self._count(seen, dealings)) < 1:
             self._fade(kept)
-        dealings.age, dealings.sway = self.age, _sway(own)
+        dealings.age, dealings.sway = self.age, dealings.fair_sway()
         dealings.keep_until = seen.at + _KEEP_FAILING_SECONDS * bool(dealings.cooldown.failures)
-        self.shared.add(own, dealings.sway)
+        self.shared.add(dealings.tally, dealings.sway)
 
     def tally_for(self, customer_id: str) -> Tally:
         """A copy of the shared tally, with this customer's own outcomes at their full weight."""
         tally, dealings = self.shared.copy(), self.customers.get(customer_id)
         if dealings is not None:
-            trust = self._trust(dealings)
+            trust = dealings.trust(self.age)
             if trust < 1:
                 tally.scale(trust)
             tally.add(dealings.tally, (1 - trust * dealings.sway) * exp(dealings.age - self.age))
@@ -113,11 +82,6 @@ class Profile(Struct):
         own = self.customers.get(customer_id)
         return own is not None and (
             own.sway < 1 or own.cooldown.open or own.wary_until_age > self.age
-        )
-
-    def _trust(self, dealings: Dealings) -> float:
-        return (
-            exp(self.age - dealings.wary_until_age) if dealings.wary_until_age > self.age else 1.0
         )
 
     def _count(self, seen: Observation | Rating, dealings: Dealings) -> float:
@@ -149,7 +113,7 @@ class Profile(Struct):
 
     def _learn(self, seen: Observation, dealings: Dealings) -> float:
         own = dealings.tally
-        worse, better = evidence(seen, own.plus(self.shared, self._trust(dealings)))
+        worse, better = evidence(seen, own.plus(self.shared, dealings.trust(self.age)))
         if dealings.drift.changed(worse, better):
             own.scale(self._break_with(own, dealings, fell=worse > better))
             dealings.wary_until_age = self.age - log(_remnant(self.shared))
@@ -160,7 +124,7 @@ class Profile(Struct):
         return 1 - dealings.raise_voice() / _MEMORY_OUTCOMES
 
     def _break_with(self, history: Tally, dealings: Dealings, *, fell: bool) -> float:
-        record = self.shared.plus(dealings.tally, _sway(dealings.tally))
+        record = self.shared.plus(dealings.tally, dealings.fair_sway())
         if fell and (self.heyday is None or record.verified > 2 * self.heyday.verified):
             self.heyday, self.mending = record, 0
         return _remnant(history)
@@ -193,10 +157,6 @@ class Profile(Struct):
 def _remnant(history: Tally) -> float:
     """The factor that leaves little of a history that no longer describes the agent."""
     return _OUTCOMES_AFTER_CHANGE / max(_OUTCOMES_AFTER_CHANGE, history.attempts)
-
-
-def _sway(own: Tally) -> float:
-    return 1 / max(1.0, own.attempts / _VOICE, own.failed / LONE_FAILURES, own.marked / _VOICE)
 
 
 class Profiles:

@@ -58,9 +58,9 @@ class Router:
         if wishes.objection(offer):
             return None
         outlook = self._outlooks.of(offer, wishes)
-        return (
-            None if _shortfall(outlook, wishes) or now < outlook.offline_until else outlook.estimate
-        )
+        if _shortfall(outlook, wishes) or now < outlook.offline_until:
+            return None
+        return outlook.estimate
 
     def _promote_trial(self, ranked: list[Ranked], contest: Contest) -> None:
         if trial := self._trials.choose(contest):

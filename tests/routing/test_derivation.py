@@ -178,3 +178,10 @@ def test_bounded_search_finds_the_cheapest_of_many_rivals_at_every_step():
     ]
 
     assert names(plan(offers, "f0", "f10", prefer="cost")) == [f"s{n}r{n}" for n in range(10)]
+
+
+def test_a_crowd_of_short_dear_routes_does_not_hide_one_within_the_cap():
+    crowd = [job(f"crowd{number}", "a", "c", 5_000) for number in range(600)]
+    offers = [*crowd, job("first", "a", "b", 1_000), job("second", "b", "c", 1_000)]
+
+    assert names(plan(offers, "a", "c", max_price=2_000)) == ["first", "second"]

@@ -48,3 +48,12 @@ def test_a_plain_loser_is_left_alone_until_its_record_is_stale(desk):
     desk.now += 86_400
 
     assert NEW in desk.serve(behaviours, 300, prefer="speed")
+
+
+def test_a_newcomer_whose_first_call_fails_is_tried_again(desk):
+    snail = make_offer("snail")
+    desk.establish(OLD, seconds=0.5)
+    desk.establish(snail, seconds=60)
+    desk.see(NEW, verified=False)
+
+    assert desk.rank([OLD, snail, NEW], prefer="speed").ranked[0].offer is NEW

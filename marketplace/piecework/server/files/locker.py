@@ -1,38 +1,120 @@
 """Which files a task names, and who may have them."""
 
+import os
 from contextlib import AsyncExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+from sqlalchemy import select, update
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
-from piecework.server.market.dictionary import Dictionary
+from piecework.server.files import records
+from piecework.server.files.contents import UNPAID_LIFETIME, Contents
+from piecework.server.files.places import Place, ids_at, places_in
+from piecework.server.files.shelf import Folder, Shelf
+from piecework.server.market.dictionary import Dictionary, Entry
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
+from piecework.server.store.tables.files import files
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields
+from piecework.server.tasks.verifier import Rejected
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, InvalidRequest, quoted
 from piecework_schemas.manifests import Capability
+from piecework_schemas.names import is_id
+
+FILES_PER_INPUT = 1_000
+
+_CLEAR_SECONDS = 60
+_NOT_MADE = "The result names a file that was neither given to the step nor uploaded for it."
+_HAND_OVER = """
+    UPDATE files SET account_id = $1, status = 'kept', expires_at = NULL
+    WHERE task_id = $2 AND id = ANY($3::text[]) AND status = 'offered'
+"""
 
 
 class Locker:
+    #: There once it has started.
+    contents: Contents
+
     def __init__(
         self, settings: Settings, database: Database, dictionary: Dictionary, clock: Clock
     ) -> None:
-        pass
+        self._settings = settings
+        self._database = database
+        self._dictionary = dictionary
+        self._clock = clock
+        #: By field, each with the entry that it was worked out from.
+        self._known: dict[str, tuple[Entry, tuple[Place, ...]]] = {}
 
     async def start(self, stack: AsyncExitStack, background: Background) -> None:
-        pass
+        self.contents = Contents(await _open_shelf(self._settings), self._database, self._clock)
+        background.every(_CLEAR_SECONDS, self.contents.clear)
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
         """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""
-        return ()
+        named: dict[str, None] = {}
+        for key, value in fields.items():
+            for place in self._places(key.rpartition(".")[2]):
+                named |= dict.fromkeys(ids_at(place, value))
+        return tuple(named)
 
     def makes_files(self, capability: Capability) -> bool:
-        return False
+        return any(map(self._places, capability.all_outputs))
 
     async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `InvalidInput` for a file that the account does not have."""
+        if len(file_ids) > FILES_PER_INPUT:
+            raise InvalidInput(f"input: it may name {FILES_PER_INPUT:,} files at most.")
+        kept = select(files.c.id).where(files.c.account_id == account_id, files.c.status == "kept")
+        async with self._database.connection() as connection:
+            found = await connection.scalars(kept.where(files.c.id.in_(_well_formed(file_ids))))
+        if missing := set(file_ids).difference(found):
+            raise InvalidInput(
+                f"input: this account has no file {quoted(min(missing))}. "
+                "Upload it to /v1/files, and give the id that comes back."
+            )
 
     async def require_made(self, step_id: str, seller_id: str, file_ids: tuple[str, ...]) -> None:
-        """Raises `verifier.Rejected` for a file that was not uploaded for this step."""
+        """Raises `Rejected` for a file that was not uploaded for this step.
+
+        The others can then be neither deleted nor cleared before they are handed over.
+        """
+        named = files.c.id.in_(_well_formed(file_ids)[: limits.FILES_PER_STEP])
+        offer = update(files).where(named, records.uploaded_for(step_id, seller_id))
+        offer = offer.values(status="offered", expires_at=self._clock.now() + UNPAID_LIFETIME)
+        async with self._database.connection() as connection:
+            found = await connection.scalars(offer.returning(files.c.id))
+        if missing := set(file_ids).difference(found):
+            raise Rejected(_NOT_MADE, f"{_NOT_MADE} It is {quoted(min(missing))}.")
 
     def hand_over(self, task: LiveTask, file_ids: tuple[str, ...]) -> None:
         """Makes a verified result's files the customer's, in the commit that charges for it."""
+        arguments = (task.order.account_id, task.id, _well_formed(file_ids))
+        task.changes().riders.append((_HAND_OVER, arguments))
+
+    def _places(self, field: str) -> tuple[Place, ...]:
+        if not (entry := self._dictionary.find(field)):
+            return ()
+        known = self._known.get(field)
+        if not known or known[0] is not entry:
+            known = self._known[field] = (entry, places_in(entry.field.schema))
+        return known[1]
+
+
+def _well_formed(file_ids: tuple[str, ...]) -> list[str]:
+    """A field may hold any text, and PostgreSQL cannot take all of it."""
+    return [file_id for file_id in file_ids if is_id(file_id)]
+
+
+async def _open_shelf(settings: Settings) -> Shelf:
+    directory = Path(settings.home) / "files"
+    if not settings.files_url:
+        return Folder(directory)
+    if not find_spec("obstore"):
+        raise InvalidRequest("PIECEWORK_FILES_URL needs an extra. Run: pip install 'piecework[s3]'")
+    from piecework.server.files.bucket import open_bucket
+
+    return await open_bucket(settings.files_url, os.environ, directory)

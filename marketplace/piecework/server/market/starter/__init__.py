@@ -6,7 +6,7 @@ from piecework_schemas.documents import read_document
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.fields import FieldProposal
 
-_TOPICS = ("text", "pages", "products", "competitors", "reports", "support", "operations")
+_TOPICS = ("text", "pages", "products", "competitors", "reports", "support", "operations", "files")
 
 
 def starter_fields() -> list[FieldProposal]:

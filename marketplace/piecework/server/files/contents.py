@@ -1,0 +1,155 @@
+"""Keeps the shelf in step with the table: a row is there before its content, and goes after it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, delete, exists, insert, or_, select, update
+
+from piecework.server.clock import Clock
+from piecework.server.files import records, uploads
+from piecework.server.files.shelf import Shelf
+from piecework.server.files.uploads import Tally, Upload
+from piecework.server.market.callers import Caller
+from piecework.server.store.database import Database
+from piecework.server.store.tables.files import files
+from piecework.server.store.tables.tasks import tasks
+from piecework.server.tasks.grants import Grant
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, InvalidRequest, TryLater
+from piecework_schemas.files import File
+from piecework_schemas.names import new_id
+
+log = logging.getLogger(__name__)
+
+UPLOAD_SECONDS = 3_600
+#: How long an agent's upload waits to be paid for.
+UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
+
+_CLEARED_AT_ONCE = 10_000
+
+
+class Contents:
+    def __init__(self, shelf: Shelf, database: Database, clock: Clock) -> None:
+        self._shelf = shelf
+        self._database = database
+        self._clock = clock
+
+    async def store(self, uploader: Caller | Grant, upload: Upload) -> File:
+        file_id = new_id("file", self._clock.now())
+        tally = Tally(await self._reserve(file_id, uploader, upload))
+        try:
+            await self._write(file_id, tally.of(upload.pieces))
+        except Exception:
+            with suppress(TryLater):
+                await self._remove(file_id)
+            raise
+        return await self._complete(file_id, uploader, tally)
+
+    async def read(self, file: File) -> AsyncIterator[bytes]:
+        """The first piece is read here, while a failure can still be answered as one."""
+        pieces = self._shelf.read(file.id)
+        with _shelf_faults():
+            return _joined(await anext(pieces, b""), pieces)
+
+    async def delete(self, caller: Caller, file_id: str) -> None:
+        async with self._database.transaction() as connection:
+            await records.delete(connection, caller, file_id, self._clock.now())
+        await self.clear(files.c.id == file_id)
+
+    async def clear(self, *which: ColumnElement[bool]) -> None:
+        """Removes what has expired. What a failing shelf keeps is tried again the next time."""
+        due = (
+            select(files.c.id)
+            .where(files.c.expires_at <= self._clock.now(), _is_unused(), *which)
+            .limit(_CLEARED_AT_ONCE)
+            .with_for_update(skip_locked=True)
+        )
+        voided = update(files).where(files.c.id.in_(due)).values(status="void")
+        async with self._database.connection() as connection:
+            file_ids = (await connection.scalars(voided.returning(files.c.id))).all()
+        with suppress(TryLater):
+            for file_id in file_ids:
+                await self._remove(file_id)
+
+    async def _reserve(self, file_id: str, uploader: Caller | Grant, upload: Upload) -> int:
+        now, origin = self._clock.now(), _origin(uploader)
+        row = insert(files).values(
+            id=file_id,
+            status="writing",
+            name=upload.name,
+            media_type=upload.media_type,
+            created_at=now,
+            expires_at=now + timedelta(seconds=2 * UPLOAD_SECONDS),
+            **origin,
+        )
+        async with self._database.transaction() as connection:
+            room_bytes = await uploads.room_for(connection, origin["account_id"], upload.size)
+            if isinstance(uploader, Grant):
+                await uploads.require_room_in_step(connection, uploader)
+            await connection.execute(row.values(size=room_bytes))
+        return room_bytes
+
+    async def _write(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
+        try:
+            async with asyncio.timeout(UPLOAD_SECONDS):
+                with _shelf_faults():
+                    await self._shelf.put(file_id, pieces)
+        except TimeoutError:
+            raise InvalidRequest(f"An upload may take {UPLOAD_SECONDS:,} s at most.") from None
+
+    async def _complete(self, file_id: str, uploader: Caller | Grant, tally: Tally) -> File:
+        is_own = isinstance(uploader, Caller)
+        whole = update(files).where(files.c.id == file_id, files.c.status == "writing")
+        whole = whole.values(
+            status="kept" if is_own else "made",
+            expires_at=None if is_own else self._clock.now() + UNPAID_LIFETIME,
+            size=tally.size,
+            sha256=tally.digest.hexdigest(),
+        )
+        async with self._database.connection() as connection:
+            return records.view((await connection.execute(whole.returning(files))).one())
+
+    async def _remove(self, file_id: str) -> None:
+        with _shelf_faults():
+            await self._shelf.remove(file_id)
+        async with self._database.connection() as connection:
+            await connection.execute(delete(files).where(files.c.id == file_id))
+
+
+def _origin(uploader: Caller | Grant) -> dict[str, str]:
+    if isinstance(uploader, Caller):
+        uploader.require("buy")
+        return {"account_id": uploader.account_id}
+    if not uploader.may_upload:
+        raise Forbidden("This capability gives no file, so it may upload none.")
+    seller_id, task_id, step_id = uploader.seller_id, uploader.task_id, uploader.step_id
+    return {"account_id": seller_id, "task_id": task_id, "step_id": step_id}
+
+
+def _is_unused() -> ColumnElement[bool]:
+    """A deleted file outlasts the tasks then running, or their agents would get the blame."""
+    running = exists().where(
+        tasks.c.account_id == files.c.account_id,
+        tasks.c.finished_at.is_(None),
+        tasks.c.created_at <= files.c.expires_at,
+    )
+    return or_(files.c.status != "deleted", ~running)
+
+
+async def _joined(first: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+    async with aclosing(rest):
+        yield first
+        async for piece in rest:
+            yield piece
+
+
+@contextmanager
+def _shelf_faults() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("The file store failed: %s", error)
+        raise TryLater("The file store failed. The marketplace's log has the cause.") from None

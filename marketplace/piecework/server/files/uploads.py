@@ -1,0 +1,100 @@
+"""A file on its way in: what its uploader says of it, and the room that it may take."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.store.tables.files import files
+from piecework.server.tasks.grants import Grant
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, TooLarge
+
+FILE_NAME_CHARS = 255
+MEDIA_TYPE_CHARS = 255
+FILES_PER_ACCOUNT = 100_000
+
+_NAME = re.compile(r"(?!\.\.?$)[^/\\\x00-\x1f\x7f-\x9f]+")
+_MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]+/[\w!#$&^.+-]+( *;[ -~]*)?", re.ASCII)
+
+
+class Upload(Struct, frozen=True, kw_only=True):
+    name: str
+    media_type: str
+    #: None where the uploader does not say beforehand.
+    size: int | None
+    pieces: AsyncIterator[bytes]
+
+    def __post_init__(self) -> None:
+        if len(self.name) > FILE_NAME_CHARS or not _NAME.fullmatch(self.name):
+            raise InvalidRequest(
+                f"name must be one line of at most {FILE_NAME_CHARS} characters, "
+                'and not a path: like "report.pdf".'
+            )
+        if len(self.media_type) > MEDIA_TYPE_CHARS or not _MEDIA_TYPE.fullmatch(self.media_type):
+            raise InvalidRequest(
+                f"Content-Type must be a media type of at most {MEDIA_TYPE_CHARS} characters, "
+                'like "application/pdf".'
+            )
+        if (self.size or 0) > limits.FILE_BYTES:
+            raise _too_large(limits.FILE_BYTES)
+
+
+class Tally:
+    """Measures the content as it passes, and stops it at the end of its room."""
+
+    def __init__(self, room_bytes: int) -> None:
+        self.size = 0
+        self.digest = hashlib.sha256()
+        self._room_bytes = room_bytes
+
+    async def of(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        async for piece in pieces:
+            self.size += len(piece)
+            if self.size > self._room_bytes:
+                raise _too_large(self._room_bytes)
+            self.digest.update(piece)
+            yield piece
+
+
+async def room_for(connection: AsyncConnection, account_id: str, size: int | None) -> int:
+    """The bytes to set aside. The account's other uploads wait for the end of this transaction."""
+    lock = func.pg_advisory_xact_lock(func.hashtextextended(f"files {account_id}", 0))
+    await connection.execute(select(lock))
+    count, stored_bytes = await _usage(connection, files.c.account_id == account_id)
+    if count >= FILES_PER_ACCOUNT:
+        raise TooLarge(f"An account may have {FILES_PER_ACCOUNT:,} files. Delete some first.")
+    left_bytes = max(0, limits.STORED_BYTES_PER_ACCOUNT - stored_bytes)
+    if (size or 0) > left_bytes:
+        raise _too_large(left_bytes)
+    return min(left_bytes, limits.FILE_BYTES) if size is None else size
+
+
+async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> None:
+    made, _ = await _usage(
+        connection, files.c.account_id == grant.seller_id, files.c.step_id == grant.step_id
+    )
+    if made >= limits.FILES_PER_STEP:
+        raise TooLarge(f"An agent may upload {limits.FILES_PER_STEP} files for one step.")
+    # Results may take a customer past the quota, but not on and on.
+    count, stored_bytes = await _usage(connection, files.c.account_id == grant.customer_id)
+    if count > FILES_PER_ACCOUNT or stored_bytes > limits.STORED_BYTES_PER_ACCOUNT:
+        raise TooLarge("The customer has no room for more files until they delete some.")
+
+
+async def _usage(connection: AsyncConnection, *which: ColumnElement[bool]) -> tuple[int, int]:
+    query = select(func.count(), func.coalesce(func.sum(files.c.size), 0)).where(*which)
+    count, size = (await connection.execute(query)).one()
+    return count, int(size)
+
+
+def _too_large(room_bytes: int) -> TooLarge:
+    if room_bytes >= limits.FILE_BYTES:
+        return TooLarge(f"A file may be {limits.FILE_BYTES:,} bytes at most.")
+    return TooLarge(
+        f"An account may store {limits.STORED_BYTES_PER_ACCOUNT:,} bytes, "
+        f"and this one has {room_bytes:,} left. Delete some files first."
+    )

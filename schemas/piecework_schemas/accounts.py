@@ -14,10 +14,11 @@ Scope = Literal["read", "buy", "sell", "manage"]
 ALL_SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
-class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True):
+class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """An account to open. Any account may both buy and sell."""
 
     name: Slug
+    admitted: bool = True
 
 
 class Account(Struct, frozen=True):
@@ -29,9 +30,11 @@ class Account(Struct, frozen=True):
     #: Whether its listings get traffic that was not pinned to them.
     admitted: bool
     created_at: datetime
+    #: The operator's reason, for as long as it is suspended.
+    suspension: str | None = None
 
 
-class NewAccount(Account, frozen=True):
+class NewAccount(Account, frozen=True, kw_only=True):
     """An account with its first key, which is shown only here."""
 
     api_key: str

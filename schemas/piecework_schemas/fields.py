@@ -1,13 +1,19 @@
-"""Entries of the field dictionary."""
+"""Entries of the field dictionary, and what is done to them."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from piecework_schemas import limits
-from piecework_schemas.names import FieldName, Prose, Slug
+from piecework_schemas.names import FieldName, Label, Prose, Slug
 
-FieldStatus = Literal["proposed", "approved"]
+FieldStatus = Literal["proposed", "approved", "rejected", "deprecated"]
+FieldAction = Literal[
+    "proposed", "rejected", "displaced", "approved", "imported", "amended", "deprecated"
+]
+Likeness = Literal["name", "alias", "meaning", "type"]
+_Aliases = Annotated[tuple[FieldName, ...], Meta(max_length=limits.ALIASES_PER_FIELD)]
 
 
 class FieldProposal(Struct, frozen=True, forbid_unknown_fields=True):
@@ -18,10 +24,95 @@ class FieldProposal(Struct, frozen=True, forbid_unknown_fields=True):
     schema: dict[str, Any]
     #: What a number counts, such as "kg" or "s". The unit "currency" marks money.
     unit: Slug | None = None
-    aliases: Annotated[tuple[FieldName, ...], Meta(max_length=limits.ALIASES_PER_FIELD)] = ()
+    aliases: _Aliases = ()
 
 
 class Field(FieldProposal, frozen=True, forbid_unknown_fields=False):
     """A field as the dictionary holds it."""
 
     status: FieldStatus = "proposed"
+    #: Why it was rejected or deprecated.
+    reason: str | None = None
+    #: The field that a deprecated one's names now stand for.
+    replaced_by: str | None = None
+
+
+class NearDuplicate(Struct, frozen=True):
+    """A field that may already mean what a proposal does."""
+
+    name: str
+    description: str
+    status: FieldStatus
+    alike_in: tuple[Likeness, ...]
+
+
+class Proposal(Field, frozen=True, kw_only=True):
+    """A proposed field, with what its reviewer should know."""
+
+    proposed_by: str
+    proposed_at: datetime
+    #: The likeliest first.
+    near_duplicates: list[NearDuplicate]
+
+
+class Rejection(Struct, frozen=True, forbid_unknown_fields=True):
+    """Why a proposal is refused, for its proposer."""
+
+    reason: Prose
+
+
+class Amendment(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A new description for an approved field, aliases to add to it, or both."""
+
+    description: Prose | None = None
+    aliases: _Aliases = ()
+
+
+class Deprecation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The field to use instead. It has an equivalent schema and the same unit."""
+
+    replaced_by: FieldName
+    reason: Label | None = None
+
+
+class FieldEvent(Struct, frozen=True):
+    """One entry of a field's audit trail."""
+
+    id: str
+    action: FieldAction
+    #: The account that acted. A proposer is not told whose proposal displaced theirs.
+    by: str | None
+    at: datetime
+    #: The field as this left it.
+    field: Field
+
+
+class FieldUse(Struct, frozen=True):
+    """A listing's capability that takes or gives a field."""
+
+    agent: str
+    capability: str
+    role: Literal["consumes", "produces"]
+    optional: bool
+
+
+class FiledField(FieldProposal, frozen=True, omit_defaults=True):
+    """An approved or a deprecated field in a dictionary file."""
+
+    replaced_by: FieldName | None = None
+    reason: Label | None = None
+
+
+class DictionaryFile(Struct, frozen=True, forbid_unknown_fields=True):
+    """A dictionary as it is exported and imported."""
+
+    fields: list[FiledField]
+
+
+class Import(Struct, frozen=True):
+    """The names of the fields that a file changed or, in a dry run, would change."""
+
+    dry_run: bool
+    added: list[str]
+    amended: list[str]
+    deprecated: list[str]

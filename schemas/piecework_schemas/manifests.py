@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -13,6 +13,10 @@ from piecework_schemas.mapping_entries import MappingEntry, require_workable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
 
+SHARED_WITH_ACCOUNTS = 100
+
+Visibility = Literal["public", "unlisted", "private"]
+AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=SHARED_WITH_ACCOUNTS)]
 FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
 _TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
@@ -30,6 +34,15 @@ class HttpRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="ki
 
 
 Runtime = NatsRuntime | HttpRuntime
+
+
+class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """An input to try a capability on, and what to expect. All names are the dictionary's."""
+
+    input: dict[FieldName, Any]
+    #: Outputs that must have exactly these values.
+    output: dict[FieldName, Any] = {}
+    checks: dict[FieldName, Check] = {}
 
 
 class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -61,6 +74,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     accepts_checks: bool = False
     #: Whether its attempts may recall what the listing remembered for the same customer.
     memory: bool = False
+    examples: Annotated[tuple[Example, ...], Meta(max_length=limits.EXAMPLES_PER_CAPABILITY)] = ()
 
     def __post_init__(self) -> None:
         if self.timeout_seconds == _BY_PRICE:
@@ -95,6 +109,9 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     version: Version
     description: Prose
     runtime: Runtime = NatsRuntime()
+    visibility: Visibility = "public"
+    #: The accounts besides its owner that may see and use a private listing.
+    shared_with: AccountNames = ()
     #: Sets `accepts_checks` on every capability.
     accepts_checks: bool = False
     capabilities: Annotated[
@@ -102,6 +119,8 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     ]
 
     def __post_init__(self) -> None:
+        if self.shared_with and self.visibility != "private":
+            raise ValueError('shared_with needs visibility "private"')
         _require_distinct("capability", [capability.id for capability in self.capabilities])
         by_id = {capability.id: capability for capability in self.capabilities}
         for capability in self.capabilities:

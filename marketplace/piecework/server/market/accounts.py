@@ -1,5 +1,6 @@
 """Opening accounts, finding them, and granting them credit."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
@@ -14,7 +15,13 @@ from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import accounts
 from piecework_metering import ledger
-from piecework_schemas.accounts import ALL_SCOPES, Account, CreditRequest, NewAccount
+from piecework_schemas.accounts import (
+    ALL_SCOPES,
+    Account,
+    AccountRequest,
+    CreditRequest,
+    NewAccount,
+)
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
@@ -32,12 +39,12 @@ async def establish_operator(connection: AsyncConnection, now: datetime) -> None
 
 
 async def create(
-    connection: AsyncConnection, caller: Caller, name: str, now: datetime
+    connection: AsyncConnection, caller: Caller, request: AccountRequest, now: datetime
 ) -> NewAccount:
-    """Accounts that the operator opens are admitted as sellers from the start."""
     caller.require_operator("manage")
+    name, admitted = request.name, request.admitted
     account = Account(
-        id=new_id("account", now), name=name, operator=False, admitted=True, created_at=now
+        id=new_id("account", now), name=name, operator=False, admitted=admitted, created_at=now
     )
     if not await _add(connection, account):
         raise Conflict(f"The account name {quoted(name)} is taken. Choose another.")
@@ -50,6 +57,13 @@ async def named(connection: AsyncConnection, name: str) -> Account:
     if not (row := found.first()):
         raise NotFound(f"There is no account {quoted(name)}.")
     return _account(row)
+
+
+async def first_unknown(connection: AsyncConnection, names: Collection[str]) -> str | None:
+    if not names:
+        return None
+    known = set(await connection.scalars(select(accounts.c.name).where(accounts.c.name.in_(names))))
+    return next((name for name in names if name not in known), None)
 
 
 async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Account]:

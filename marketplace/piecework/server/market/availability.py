@@ -19,11 +19,12 @@ class Availability:
 
     def is_suspended(self, listing_id: str) -> bool:
         """A suspension stops even the tasks that were accepted before it."""
-        return False
+        version = self._catalog.of_listing(listing_id)
+        return version is not None and version.listing.suspension is not None
 
     def of_version(self, version: Version) -> Capacity:
         """An endpoint is taken to be there until calls to it fail."""
-        if version.listing.paused:
+        if version.listing.paused or version.listing.suspension:
             return Capacity.ABSENT
         if isinstance(version.manifest.runtime, NatsRuntime):
             return self._instances.capacity(version.id)

@@ -12,6 +12,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     key_id: str
     scopes: frozenset[Scope]
     operator: bool
+    #: The operator's reason, while the account is suspended.
+    suspension: str | None = None
 
     def require(self, scope: Scope, *or_else: Scope) -> None:
         if scope not in self.scopes and self.scopes.isdisjoint(or_else):

@@ -1,9 +1,10 @@
 """The listings' current versions, as each process holds them in memory."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from sqlalchemy import Row, select, true
+from sqlalchemy import ARRAY, Row, Text, any_, func, literal, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.contracts import Contract
@@ -22,31 +23,43 @@ _VERSIONS = select(
     listings.c.paused,
     listings.c.signing_secret,
     accounts.c.admitted,
+    func.coalesce(listings.c.suspension, accounts.c.suspension).label("suspension"),
     (accounts.c.name + "/" + listings.c.name).label("name"),
 ).select_from(versions.join(listings).join(accounts))
 
 
 class Catalog:
     def __init__(self, mirror: Mirror, dictionary: Dictionary) -> None:
-        #: The offers of every listing that is not paused.
+        #: The public offers that may be routed to.
         self.index = OfferIndex()
+        #: By account, the unlisted and private ones that may be chosen for it as well.
+        self.hidden_offers: defaultdict[str, OfferIndex] = defaultdict(OfferIndex)
         self.contracts: dict[str, Contract] = {}
         self._dictionary = dictionary
         self._by_name: dict[str, Version] = {}
         self._by_id: dict[str, Version] = {}
         self._by_listing: dict[str, Version] = {}
+        self._by_capability: defaultdict[str, set[Version]] = defaultdict(set)
+        self._by_field: defaultdict[str, set[Version]] = defaultdict(set)
         mirror.follow("contract", self._reload_contracts)
         mirror.follow("listing", self._reload_listings)
 
     def all(self) -> Iterable[Version]:
+        """Like every look-up here, it includes what is private. See `Shelf` and `Version`."""
         return self._by_name.values()
+
+    def offering(self, capability_id: str) -> Collection[Version]:
+        return self._by_capability.get(capability_id, ())
+
+    def using(self, field: str) -> Collection[Version]:
+        return self._by_field.get(field, ())
 
     def find(self, listing: str) -> Version | None:
         return self._by_name.get(listing)
 
     def named(self, listing: str) -> Version:
         if not (version := self._by_name.get(listing)):
-            raise NotFound(f"There is no listing {quoted(listing, 130)}.")
+            raise no_such_listing(listing)
         return version
 
     def of_listing(self, listing_id: str) -> Version | None:
@@ -65,7 +78,7 @@ class Catalog:
         found = self.all_current(ids)
         if older := [id for id in ids if id not in found]:
             rows = await connection.execute(_VERSIONS.where(versions.c.id.in_(older)))
-            found |= {row.id: self._version(row) for row in rows}
+            found |= {row.id: self._version(row, wire.load(row.manifest, Manifest)) for row in rows}
         return found
 
     async def history(self, connection: AsyncConnection, listing_id: str) -> dict[str, str]:
@@ -78,25 +91,63 @@ class Catalog:
     ) -> None:
         wanted = true() if ids is None else contracts.c.capability_id.in_(ids)
         for row in await connection.execute(select(contracts).where(wanted)):
-            self.contracts[row.capability_id] = wire.load(row.terms, Contract)
+            contract = wire.load(row.terms, Contract)
+            self.contracts[row.capability_id] = contract.in_own_names(self._dictionary)
 
     async def _reload_listings(
         self, connection: AsyncConnection, ids: Collection[str] | None
     ) -> None:
         wanted = true() if ids is None else listings.c.id.in_(ids)
         current = _VERSIONS.where(versions.c.id == listings.c.current_version_id, wanted)
-        for row in await connection.execute(current):
-            self._put(self._version(row))
+        rows = [
+            (row, wire.load(row.manifest, Manifest)) for row in await connection.execute(current)
+        ]
+        guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
+        for row, manifest in rows:
+            self._put(self._version(row, manifest, map(guests.__getitem__, manifest.shared_with)))
 
     def _put(self, version: Version) -> None:
         listing = version.listing
         if replaced := self._by_name.get(listing.name):
-            del self._by_id[replaced.id]
+            self._take_out(replaced)
         self._by_name[listing.name] = self._by_id[version.id] = version
         self._by_listing[listing.id] = version
-        self.index.put(listing.id, () if listing.paused else version.offers.values())
+        version.misfits = self._misfits(version)
+        for index in self._indexes_of(version):
+            index.put(listing.id, version.routable_offers())
+        for postings in self._postings_of(version):
+            postings.add(version)
 
-    def _version(self, row: Row[*tuple[Any, ...]]) -> Version:
+    def _take_out(self, version: Version) -> None:
+        del self._by_id[version.id]
+        for index in self._indexes_of(version):
+            index.remove(version.listing.id)
+        for postings in self._postings_of(version):
+            postings.discard(version)
+
+    def _indexes_of(self, version: Version) -> list[OfferIndex]:
+        if version.manifest.visibility == "public":
+            return [self.index]
+        listing = version.listing
+        return [self.hidden_offers[id] for id in {listing.seller_id, *listing.guest_ids}]
+
+    def _postings_of(self, version: Version) -> Iterator[set[Version]]:
+        for id, offer in version.offers.items():
+            yield self._by_capability[id]
+            yield from (self._by_field[field] for field in offer.capability.all_fields)
+
+    def _misfits(self, version: Version) -> dict[str, str]:
+        seller = version.listing.name.partition("/")[0]
+        return {
+            id: f"{breach}, or use another capability id."
+            for id, offer in version.offers.items()
+            if (contract := self.contracts.get(id))
+            and (breach := contract.breach(offer.capability, seller))
+        }
+
+    def _version(
+        self, row: Row[*tuple[Any, ...]], manifest: Manifest, guest_ids: Iterable[str] = ()
+    ) -> Version:
         listing = ListingRecord(
             id=row.listing_id,
             name=row.name,
@@ -104,6 +155,18 @@ class Catalog:
             admitted=row.admitted,
             paused=row.paused,
             signing_secret=row.signing_secret,
+            suspension=row.suspension,
+            guest_ids=frozenset(guest_ids),
         )
-        manifest = wire.load(row.manifest, Manifest)
         return Version(row.id, listing, manifest, row.published_at, self._dictionary)
+
+
+def no_such_listing(name: str) -> NotFound:
+    return NotFound(f"There is no listing {quoted(name, 130)}.")
+
+
+async def _ids_of(connection: AsyncConnection, names: Collection[str]) -> dict[str, str]:
+    if not names:
+        return {}
+    named = accounts.c.name == any_(literal(list(names), ARRAY(Text)))
+    return {row.name: row.id for row in await connection.execute(select(accounts).where(named))}

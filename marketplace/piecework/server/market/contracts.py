@@ -1,26 +1,39 @@
 """What a capability id means, so that any listing that offers it can stand in for another."""
 
+from collections.abc import Iterable
 from typing import Self
 
-from msgspec import Struct
+from msgspec.structs import replace
 
+from piecework.server.market.dictionary import Dictionary
+from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.manifests import Capability
 
+FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
 
-class Contract(Struct, frozen=True):
-    inputs: tuple[str, ...]
-    optional_inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    optional_outputs: tuple[str, ...]
-    requires: tuple[str, ...]
-    effects: tuple[str, ...]
+
+class Contract(ContractTerms, frozen=True, kw_only=True):
+    set_by_operator: bool = False
 
     @classmethod
     def set_by(cls, capability: Capability) -> Self:
-        return cls(*(getattr(capability, name) for name in cls.__struct_fields__))
+        return cls(
+            **{key: getattr(capability, key) for key in (*FIELD_LISTS, "requires", "effects")}
+        )
 
-    def breach(self, rival: Capability) -> str | None:
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.inputs + self.optional_inputs + self.outputs + self.optional_outputs
+
+    def in_own_names(self, dictionary: Dictionary) -> Self:
+        lists = {key: getattr(self, key) for key in FIELD_LISTS}
+        own = {key: tuple(dictionary[name].name for name in lists[key]) for key in lists}
+        return replace(self, **own)
+
+    def breach(self, rival: Capability, seller: str) -> str | None:
         """Why `rival` is no substitute, as `key: cause`. It may need less and give more."""
+        if self.reserved_for is not None and seller not in self.reserved_for:
+            return f'id: the operator has reserved "{rival.id}". Ask the operator for it'
         if extra := _beyond(rival.inputs, self.inputs):
             return (
                 f'inputs: "{rival.id}" needs only {_listed(self.inputs)}, so a rival cannot '
@@ -33,6 +46,18 @@ class Contract(Struct, frozen=True):
         if set(rival.effects) != set(self.effects):
             return f'effects: those of "{rival.id}" are {_listed(self.effects)}. Declare the same'
         return None
+
+
+def tool_name_clash(new_ids: Iterable[str], known_ids: Iterable[str]) -> str | None:
+    """As a model's tool a capability is named by its id with "_" for ".", so those must differ."""
+    tools = {id.replace(".", "_"): id for id in known_ids}
+    for id in new_ids:
+        if (holder := tools.setdefault(id.replace(".", "_"), id)) != id:
+            return (
+                f'"{id}" and "{holder}" would have the same name as tools. '
+                "Use another capability id."
+            )
+    return None
 
 
 def _beyond(names: tuple[str, ...], allowed: tuple[str, ...]) -> str:

@@ -1,44 +1,61 @@
 """The field dictionary, as each process holds it in memory."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import select
+from sqlalchemy import Row, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
-from piecework.server.store.tables.market import fields
+from piecework.server.store.tables.market import accounts, fields
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, did_you_mean, quoted
 from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.fields import Field, FieldProposal
 
+#: The statuses of the fields that manifests and callers may name.
+IN_USE = ("approved", "deprecated")
+
 
 class Entry:
-    def __init__(self, field: Field, proposed_by: str) -> None:
+    def __init__(self, field: Field, proposed_by: str, proposer: str, at: datetime) -> None:
         self.field = field
         self.name = field.name
+        #: The id and the name of the account that proposed it.
         self.proposed_by = proposed_by
+        self.proposer = proposer
+        self.proposed_at = at
+        #: The embedding of its description, once one has been needed.
+        self.vector: Sequence[float] | None = None
 
     @cached_property
     def schema(self) -> FieldSchema:
         return FieldSchema(self.field.schema)
 
+    def is_visible_to(self, caller: Caller | None) -> bool:
+        if self.field.status in IN_USE:
+            return True
+        return caller is not None and (caller.operator or caller.account_id == self.proposed_by)
+
 
 class Dictionary:
     def __init__(self, mirror: Mirror) -> None:
         self._entries: dict[str, Entry] = {}
-        #: The approved entries, by name and by alias.
+        #: The approved entries, by name, by alias and by the names of those that they replaced.
         self._approved: dict[str, Entry] = {}
+        #: For each field that a deprecation concerns, the names of all that were merged.
+        self._merged: dict[str, list[str]] = {}
         mirror.follow("field", self._reload)
 
     def __getitem__(self, name: str) -> Entry:
         return self._approved[name]
 
     def find(self, name: str) -> Entry | None:
-        """The approved field with this name or alias."""
+        """The approved field with this name, alias or former name."""
         return self._approved.get(name)
 
     def entry(self, name: str) -> Entry | None:
@@ -49,7 +66,7 @@ class Dictionary:
         return self._entries.values()
 
     def explain_unknown(self, name: str) -> str:
-        if name in self._entries:
+        if (entry := self._entries.get(name)) and entry.field.status == "proposed":
             return f"{quoted(name)} is proposed, but the operator has not approved it yet."
         return (
             f"{quoted(name)} is not in the dictionary.{did_you_mean(name, self._approved)} "
@@ -66,7 +83,8 @@ class Dictionary:
                 raise InvalidInput(f"{where}: {self.explain_unknown(name)}")
             if value is None:
                 continue
-            if entry.name in checked:
+            # An output has a deprecated field under both names, and may be sent back as it is.
+            if entry.name in checked and not self._is_echo(entry, checked[entry.name], value):
                 raise InvalidInput(f'{where}: "{entry.name}" is given twice, once by an alias.')
             if not entry.schema.accepts(value):
                 raise InvalidInput(f"{where}.{name}: {entry.schema.fault(value)}")
@@ -74,14 +92,42 @@ class Dictionary:
         return checked
 
     def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
-        """The same values, also under the deprecated names that callers may still read."""
-        return fields
+        """The same values, also under the deprecated names that callers may still read.
+
+        A task from before a deprecation has the former name, and gains the new one.
+        """
+        if not self._merged or self._merged.keys().isdisjoint(fields):
+            return fields
+        merged = self._merged
+        return {same: fields[name] for name in fields for same in merged.get(name, ())} | fields
+
+    def _is_echo(self, entry: Entry, first: object, second: object) -> bool:
+        return entry.name in self._merged and first == second
 
     async def _reload(self, connection: AsyncConnection, names: Collection[str] | None) -> None:
-        query = select(fields) if names is None else select(fields).where(fields.c.name.in_(names))
-        for row in await connection.execute(query):
-            definition = wire.load(row.definition, FieldProposal)
-            entry = Entry(Field(**asdict(definition), status=row.status), row.proposed_by)
-            self._entries[entry.name] = entry
-            if row.status == "approved":
-                self._approved.update(dict.fromkeys((entry.name, *definition.aliases), entry))
+        query = select(fields, accounts.c.name.label("proposer")).join_from(fields, accounts)
+        wanted = true() if names is None else fields.c.name.in_(names)
+        rows = await connection.execute(query.where(wanted))
+        self._entries |= {row.name: _entry(row) for row in rows}
+        self._approved, self._merged = {}, {}
+        for entry in self._entries.values():
+            if entry.field.status in IN_USE:
+                self._file(entry.field, self._successor(entry))
+
+    def _successor(self, entry: Entry) -> Entry:
+        """The field that its names stand for. A deprecation is never allowed to close a loop."""
+        while entry.field.replaced_by in self._entries:
+            entry = self._entries[entry.field.replaced_by]
+        return entry
+
+    def _file(self, field: Field, meant: Entry) -> None:
+        self._approved.update(dict.fromkeys((field.name, *field.aliases), meant))
+        if field.name != meant.name:
+            self._merged[field.name] = self._merged.setdefault(meant.name, [meant.name])
+            self._merged[field.name].append(field.name)
+
+
+def _entry(row: Row[*tuple[Any, ...]]) -> Entry:
+    definition = asdict(wire.load(row.definition, FieldProposal))
+    field = Field(**definition, status=row.status, reason=row.reason, replaced_by=row.replaced_by)
+    return Entry(field, row.proposed_by, row.proposer, row.proposed_at)

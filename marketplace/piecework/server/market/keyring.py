@@ -12,7 +12,7 @@ from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
 from piecework_schemas.accounts import ALL_SCOPES
-from piecework_schemas.errors import Unauthenticated
+from piecework_schemas.errors import Forbidden, Unauthenticated
 
 #: The operator's first key is a setting, not a row, so that changing the setting revokes it.
 OPERATOR = Caller(
@@ -48,12 +48,16 @@ class Keyring:
         caller = self._callers.get(hashed) or await self._find(hashed, api_keys.c.digest == hashed)
         if not caller:
             raise Unauthenticated("This API key is unknown or has been revoked.")
+        if caller.suspension:
+            raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
         return caller
 
     async def caller_with(self, key_id: str) -> Caller | None:
+        """None for a key that is revoked, or whose account is suspended."""
         if key_id == OPERATOR.key_id:
             return OPERATOR
-        return self._callers.get(key_id) or await self._find(key_id, api_keys.c.id == key_id)
+        caller = self._callers.get(key_id) or await self._find(key_id, api_keys.c.id == key_id)
+        return None if caller and caller.suspension else caller
 
     async def is_live(self, key_id: str) -> bool:
         return await self.caller_with(key_id) is not None
@@ -81,7 +85,7 @@ class Keyring:
 
 async def _live_caller(connection: AsyncConnection, matches: ColumnElement[bool]) -> Caller | None:
     key, account = api_keys.c, accounts.c
-    query = select(key.id, key.account_id, key.scopes, account.name, account.operator)
+    query = select(key.id, key.account_id, key.scopes, *account["name", "operator", "suspension"])
     found = await connection.execute(
         query.join_from(api_keys, accounts).where(matches, key.revoked_at.is_(None))
     )
@@ -93,4 +97,5 @@ async def _live_caller(connection: AsyncConnection, matches: ColumnElement[bool]
         key_id=row.id,
         scopes=frozenset(row.scopes),
         operator=row.operator,
+        suspension=row.suspension,
     )

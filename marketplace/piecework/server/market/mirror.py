@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from msgspec import Struct
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -26,6 +26,8 @@ Reload = Callable[[AsyncConnection, Collection[str] | None], Awaitable[None]]
 
 #: Bounds how long a revoked key works on a process that missed the signal.
 _POLL_SECONDS = 0.5
+#: PostgreSQL's driver takes 32,767 parameters a statement.
+_IDS_PER_RELOAD = 10_000
 
 
 class Change(Struct):
@@ -58,7 +60,7 @@ class Mirror:
         self._followers.append((kind, reload))
 
     async def start(self, background: Background) -> None:
-        async with self._database.connection() as connection:
+        async with self._database.snapshot() as connection:
             self.revision = (await connection.execute(select(deployment.c.revision))).scalar_one()
             for _, reload in self._followers:
                 await reload(connection, None)
@@ -68,8 +70,12 @@ class Mirror:
     async def refresh(self) -> bool:
         """Catch up, and say whether there was anything new."""
         before = self.revision
-        async with self._reading, self._database.connection() as connection:
-            await self._catch_up(connection)
+        async with self._database.connection() as connection:
+            latest = (await connection.execute(select(func.max(changes.c.revision)))).scalar()
+        if (latest or 0) > self.revision:
+            # In one snapshot, so that no listing is newer than the fields that it names.
+            async with self._reading, self._database.snapshot() as connection:
+                await self._catch_up(connection)
         return self.revision != before
 
     @asynccontextmanager
@@ -92,6 +98,7 @@ class Mirror:
             changed[row.kind].append(row.id)
             revision = max(revision, row.revision)
         for kind, reload in self._followers:
-            if kind in changed:
-                await reload(connection, changed[kind])
+            ids = changed[kind]
+            for start in range(0, len(ids), _IDS_PER_RELOAD):
+                await reload(connection, ids[start : start + _IDS_PER_RELOAD])
         self.revision = revision

@@ -1,65 +1,98 @@
-"""How a field gets into the dictionary: someone proposes it, and the operator approves."""
+"""How a field gets into the dictionary: someone proposes it, and the operator reviews it."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
-from sqlalchemy import insert, update
 
 from piecework.server.market.callers import Caller
-from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.dictionary import Dictionary, Entry
+from piecework.server.market.editions import Edition
 from piecework.server.market.keyring import OPERATOR
 from piecework.server.market.mirror import Change
+from piecework.server.market.near_duplicates import near_duplicates
 from piecework.server.market.starter import starter_fields
-from piecework.server.store.tables.market import fields
-from piecework_schemas import limits, wire
-from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, TooLarge, quoted
-from piecework_schemas.field_schemas import FieldSchema
-from piecework_schemas.fields import Field, FieldProposal, FieldStatus
+from piecework.server.store.paging import Window, by_name
+from piecework_adapters.models import Embedder
+from piecework_schemas import limits
+from piecework_schemas.errors import Conflict, TooLarge
+from piecework_schemas.fields import FieldProposal, Proposal
+from piecework_schemas.pages import Page
+
+#: How long a proposal that nobody reviews keeps others from proposing its name.
+PROPOSAL_HOLD = timedelta(days=14)
 
 
 async def add_starter_fields(change: Change, dictionary: Dictionary, now: datetime) -> None:
-    """A later release may ship more, which never displace what the deployment has."""
-    new = [
-        replace(field, aliases=tuple(a for a in field.aliases if not dictionary.find(a)))
-        for field in starter_fields()
-        if not dictionary.entry(field.name) and not dictionary.find(field.name)
-    ]
-    if new:
-        await _store(change, new, "approved", OPERATOR, now)
+    """A later release may ship more, which never displace what the deployment has approved."""
+    edition = Edition(change, dictionary, OPERATOR, now)
+    for field in starter_fields():
+        if not edition.meaning(field.name):
+            aliases = tuple(alias for alias in field.aliases if not edition.meaning(alias))
+            edition.add(replace(field, aliases=aliases))
+    await edition.save()
 
 
-async def propose(
-    change: Change, dictionary: Dictionary, caller: Caller, proposal: FieldProposal, now: datetime
-) -> Field:
-    caller.require("sell")
-    try:
-        FieldSchema(proposal.schema)
-    except ValueError as fault:
-        raise InvalidRequest(f"schema: {fault}") from None
-    if dictionary.entry(proposal.name):
+async def propose(edition: Edition, proposal: FieldProposal) -> None:
+    if edition.in_use(proposal.name):
         raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
-    _require_free_names(dictionary, proposal)
-    _require_room(dictionary, caller)
-    await _store(change, [proposal], "proposed", caller, now)
-    return Field(**asdict(proposal))
+    if earlier := edition.dictionary.entry(proposal.name):
+        _require_released(earlier, edition.caller, edition.now)
+    _require_room(edition.dictionary, edition.caller)
+    edition.propose(proposal)
+    await edition.save()
 
 
-async def approve(change: Change, dictionary: Dictionary, caller: Caller, name: str) -> Field:
-    caller.require_operator("manage")
-    if not (entry := dictionary.entry(name)):
-        raise NotFound(f"Nobody has proposed a field {quoted(name)}.")
-    if entry.field.status == "proposed":
-        _require_free_names(dictionary, entry.field)
-        approval = update(fields).where(fields.c.name == name).values(status="approved")
-        await change.connection.execute(approval)
-        await change.touch("field", name)
-    return replace(entry.field, status="approved")
+async def queue(
+    dictionary: Dictionary, embedder: Embedder | None, caller: Caller, window: Window
+) -> Page[Proposal]:
+    """All that waits, for the operator; for anyone else, their own that wait or were rejected."""
+    caller.require("read", "sell")
+    statuses = ("proposed",) if caller.operator else ("proposed", "rejected")
+    entries = (
+        entry
+        for entry in dictionary.entries()
+        if entry.field.status in statuses and entry.is_visible_to(caller)
+    )
+    page = by_name(entries, _place_in_queue, window, lambda entry: entry)
+    return Page(await for_review(page.items, dictionary, embedder, caller), page.next)
 
 
-def _require_free_names(dictionary: Dictionary, proposal: FieldProposal) -> None:
-    for name in (proposal.name, *proposal.aliases):
-        if holder := dictionary.find(name):
-            raise Conflict(f'"{name}" already means the field "{holder.name}". Use another name.')
+async def for_review(
+    entries: list[Entry], dictionary: Dictionary, embedder: Embedder | None, caller: Caller
+) -> list[Proposal]:
+    """Only the operator is shown other proposals among the near-duplicates."""
+    statuses = ("approved", "proposed") if caller.operator else ("approved",)
+    known = [entry for entry in dictionary.entries() if entry.field.status in statuses]
+    found = await near_duplicates(entries, known, embedder)
+    return [
+        Proposal(
+            **asdict(entry.field),
+            proposed_by=entry.proposer,
+            proposed_at=entry.proposed_at,
+            near_duplicates=alike,
+        )
+        for entry, alike in zip(entries, found, strict=True)
+    ]
+
+
+def _place_in_queue(entry: Entry) -> str:
+    return f"{round(entry.proposed_at.timestamp() * 1e6):020d}_{entry.name}"
+
+
+def _require_released(earlier: Entry, caller: Caller, now: datetime) -> None:
+    """A proposal never changes under review, so that what is approved is what was read."""
+    if earlier.field.status != "proposed" or caller.operator:
+        return
+    if earlier.proposed_by == caller.account_id:
+        raise Conflict(
+            f'This account has proposed "{earlier.name}" already. '
+            "To mend the proposal, ask the operator to reject it."
+        )
+    if now < earlier.proposed_at + PROPOSAL_HOLD:
+        raise Conflict(
+            f'The name "{earlier.name}" is taken by a proposal that awaits review, for '
+            f"{PROPOSAL_HOLD.days} days at most. Try again later, or use another name."
+        )
 
 
 def _require_room(dictionary: Dictionary, caller: Caller) -> None:
@@ -69,16 +102,3 @@ def _require_room(dictionary: Dictionary, caller: Caller) -> None:
     )
     if waiting >= limits.PROPOSALS_PER_ACCOUNT:
         raise TooLarge(f"This account has {waiting} proposals waiting, which is the limit.")
-
-
-async def _store(
-    change: Change,
-    proposals: list[FieldProposal],
-    status: FieldStatus,
-    caller: Caller,
-    now: datetime,
-) -> None:
-    common = {"status": status, "proposed_by": caller.account_id, "proposed_at": now}
-    rows = [{"name": each.name, "definition": wire.encode(each), **common} for each in proposals]
-    await change.connection.execute(insert(fields), rows)
-    await change.touch("field", *(each.name for each in proposals))

@@ -5,10 +5,12 @@ from datetime import datetime
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
-from piecework.server.market.contracts import Contract
+from piecework.server.market.contracts import FIELD_LISTS, Contract, tool_name_clash
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.examples import checked_example
 from piecework.server.market.mirror import Change
 from piecework.server.market.versions import Version, in_own_names, mapping_of
 from piecework.server.store.tables.market import contracts, listings, versions
@@ -16,12 +18,17 @@ from piecework_adapters.outbound import AddressRefused, Outbound
 from piecework_adapters.signing import new_secret
 from piecework_metering.rating import ceiling
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidManifest, NotFound, TooLarge, VersionExists, quoted
+from piecework_schemas.errors import (
+    InvalidInput,
+    InvalidManifest,
+    NotFound,
+    TooLarge,
+    VersionExists,
+    quoted,
+)
 from piecework_schemas.manifests import Capability, HttpRuntime, Manifest
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
-
-_FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
 
 
 class Publisher:
@@ -39,7 +46,12 @@ class Publisher:
         if current and await _was_published(change, current.listing.id, manifest):
             return False
         self._check_endpoint(manifest)
-        capabilities = [self._checked(i, each) for i, each in enumerate(manifest.capabilities)]
+        if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
+            raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
+        capabilities = [
+            self._checked(f"capabilities[{index}]", capability, caller.account_name)
+            for index, capability in enumerate(manifest.capabilities)
+        ]
         await self._set_contracts(change, capabilities)
         if not current:
             await _require_room(change, caller)
@@ -53,9 +65,8 @@ class Publisher:
             except AddressRefused as fault:
                 raise InvalidManifest(f"runtime.url: {fault}") from None
 
-    def _checked(self, index: int, capability: Capability) -> Capability:
-        where = f"capabilities[{index}]"
-        for key in _FIELD_LISTS:
+    def _checked(self, where: str, capability: Capability, seller: str) -> Capability:
+        for key in FIELD_LISTS:
             for name in getattr(capability, key):
                 if not self._dictionary.find(name):
                     raise InvalidManifest(
@@ -68,14 +79,23 @@ class Publisher:
         except ValueError as fault:
             raise InvalidManifest(f"{where}: {fault}") from None
         contract = self._catalog.contracts.get(capability.id)
-        if contract and (breach := contract.breach(capability)):
+        if contract and (breach := contract.breach(capability, seller)):
             raise InvalidManifest(f"{where}.{breach}, or use another capability id.")
+        self._check_examples(where, capability)
         return capability
+
+    def _check_examples(self, where: str, capability: Capability) -> None:
+        for index, example in enumerate(capability.examples):
+            try:
+                checked_example(example, capability, self._dictionary)
+            except InvalidInput as fault:
+                raise InvalidManifest(f"{where}.examples[{index}].{fault.detail}") from None
 
     async def _set_contracts(self, change: Change, capabilities: list[Capability]) -> None:
         new = [each for each in capabilities if each.id not in self._catalog.contracts]
         if new:
-            _require_distinct_tools([each.id for each in new], list(self._catalog.contracts))
+            if clash := tool_name_clash([each.id for each in new], self._catalog.contracts):
+                raise InvalidManifest(f"capabilities: {clash}")
             rows = [
                 {"capability_id": each.id, "terms": wire.encode(Contract.set_by(each))}
                 for each in new
@@ -85,9 +105,8 @@ class Publisher:
 
 
 def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
-    caller.require("sell")
-    version = catalog.named(name)
-    if version.listing.seller_id != caller.account_id:
+    version = catalog.find(name)
+    if not version or version.listing.seller_id != caller.account_id:
         raise NotFound(f"This account has no listing {quoted(name, 130)}.")
     return version
 
@@ -97,17 +116,6 @@ async def set_paused(change: Change, listing_id: str, paused: bool) -> None:
     pause = update(listings).where(listings.c.id == listing_id).values(paused=paused)
     await change.connection.execute(pause)
     await change.touch("listing", listing_id)
-
-
-def _require_distinct_tools(new_ids: list[str], known_ids: list[str]) -> None:
-    """As a model's tool a capability is named by its id with "_" for ".", so those must differ."""
-    tools = {id.replace(".", "_"): id for id in known_ids}
-    for id in new_ids:
-        if (holder := tools.setdefault(id.replace(".", "_"), id)) != id:
-            raise InvalidManifest(
-                f'capabilities: "{id}" and "{holder}" would have the same name as tools. '
-                "Use another capability id."
-            )
 
 
 async def _was_published(change: Change, listing_id: str, manifest: Manifest) -> bool:

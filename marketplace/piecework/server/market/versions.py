@@ -1,10 +1,12 @@
 """A published version of a listing, ready to be routed to and called."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
@@ -21,6 +23,14 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     admitted: bool
     paused: bool
     signing_secret: str
+    #: The operator's reason, while the listing or its account is suspended.
+    suspension: str | None = None
+    #: The accounts that a private listing is shared with.
+    guest_ids: frozenset[str] = frozenset()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.paused or self.suspension is not None
 
 
 class Version:
@@ -37,16 +47,51 @@ class Version:
         self.manifest = manifest
         self.published_at = published_at
         self.offers = {
-            capability.id: self._offer(in_own_names(capability, dictionary))
+            capability.id: self._offer(capability, dictionary)
             for capability in manifest.capabilities
         }
+        #: By capability id, why an offer does not fit the contract that the operator has set.
+        self.misfits: dict[str, str] = {}
         self._dictionary = dictionary
         self._mappings: dict[str, Mapping] = {}
 
     @property
     def is_listed(self) -> bool:
         """Whether anyone may find it by browsing or searching."""
-        return True
+        return self.manifest.visibility == "public" and not self.listing.suspension
+
+    def is_listed_for(self, caller: Caller | None) -> bool:
+        """Whether this caller finds it by browsing."""
+        if self.is_listed or self.is_overseen_by(caller):
+            return True
+        is_guest = caller is not None and caller.account_id in self.listing.guest_ids
+        return is_guest and not self.listing.suspension
+
+    def is_readable_by(self, caller: Caller | None) -> bool:
+        account_id = caller.account_id if caller else None
+        return self.is_overseen_by(caller) or self.may_be_pinned_by(account_id)
+
+    def is_overseen_by(self, caller: Caller | None) -> bool:
+        """Whether the caller is its owner or the operator."""
+        return caller is not None and (
+            caller.operator or caller.account_id == self.listing.seller_id
+        )
+
+    def is_offered_to(self, account_id: str | None) -> bool:
+        """Whether it may be chosen for this customer without a pin."""
+        if self.manifest.visibility == "public":
+            return True
+        return account_id == self.listing.seller_id or account_id in self.listing.guest_ids
+
+    def may_be_pinned_by(self, account_id: str | None) -> bool:
+        return self.manifest.visibility == "unlisted" or self.is_offered_to(account_id)
+
+    def routable_offers(self) -> list[Offer]:
+        """A misfit's undo is left out with it, or it would pass for an ordinary way to a field."""
+        if self.listing.is_stopped:
+            return []
+        barred = {*self.misfits, *(self.offers[id].capability.undo for id in self.misfits)}
+        return [offer for id, offer in self.offers.items() if id not in barred]
 
     def mapping(self, capability_id: str) -> Mapping:
         if capability_id not in self._mappings:
@@ -54,7 +99,10 @@ class Version:
             self._mappings[capability_id] = mapping_of(capability, self._dictionary)
         return self._mappings[capability_id]
 
-    def _offer(self, capability: Capability) -> Offer:
+    def _offer(self, capability: Capability, dictionary: Dictionary) -> Offer:
+        # A replaced version may use two fields that have been merged since. It keeps their names.
+        with suppress(ValueError):
+            capability = in_own_names(capability, dictionary)
         return Offer(
             listing_id=self.listing.id,
             listing=self.listing.name,
@@ -76,6 +124,10 @@ def in_own_names(capability: Capability, dictionary: Dictionary) -> Capability:
     own = {name: dictionary[name].name for name in capability.all_fields}
     if all(name == field for name, field in own.items()):
         return capability
+    first: dict[str, str] = {}
+    for name, field in own.items():
+        if first.setdefault(field, name) != name:
+            raise ValueError(f'"{first[field]}" and "{name}" are the same field. Use one name')
     entries = {name: entry_of(name, capability.mapping) for name in own}
     return replace(
         capability,

@@ -25,7 +25,7 @@ async def create_account(request: Call) -> NewAccount:
     """Opens an account, and shows its first key this once. For the operator."""
     market, asked = request.market, await request.read(AccountRequest)
     async with market.database.transaction() as connection:
-        return await accounts.create(connection, request.caller, asked.name, market.clock.now())
+        return await accounts.create(connection, request.caller, asked, market.clock.now())
 
 
 @get("/v1/accounts", reads=PAGED)

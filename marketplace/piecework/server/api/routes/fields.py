@@ -1,66 +1,192 @@
-"""The field dictionary."""
+"""The field dictionary, and how it is governed."""
 
-from litestar import get, post
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import get_args
+
+from litestar import get, patch, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
-from piecework.server.market import proposals
-from piecework.server.market.callers import Caller
-from piecework.server.market.dictionary import Entry
+from piecework.server.market import deprecations, dictionary_files, field_records, proposals
+from piecework.server.market.dictionary import IN_USE, Entry
+from piecework.server.market.editions import Edition, require_sound
 from piecework.server.store.paging import by_name
 from piecework_schemas.errors import InvalidRequest, NotFound
-from piecework_schemas.fields import Field, FieldProposal
+from piecework_schemas.fields import (
+    Amendment,
+    Deprecation,
+    DictionaryFile,
+    Field,
+    FieldEvent,
+    FieldProposal,
+    FieldStatus,
+    FieldUse,
+    Import,
+    Proposal,
+    Rejection,
+)
 from piecework_schemas.pages import Page
 
-_STATUSES = ["approved", "proposed"]
+_FIELD = "/v1/fields/{name:str}"
+_STATUSES = list(get_args(FieldStatus))
+_STATUS = query("status", "`approved` by default.", enum=_STATUSES)
+_DRY_RUN = query("dry_run", "Says what would change, and changes nothing.", type="boolean")
 
 
-@get("/v1/fields", public=True, reads=[query("status", "", enum=_STATUSES), *PAGED])
+@get("/v1/fields", public=True, reads=[_STATUS, *PAGED])
 async def list_fields(request: Call) -> Page[Field]:
     """Lists the dictionary. Only its author and the operator see a proposal."""
     if (status := request.query_params.get("status") or "approved") not in _STATUSES:
-        raise InvalidRequest(f"status must be {' or '.join(_STATUSES)}.")
+        raise InvalidRequest(f"status must be one of: {', '.join(_STATUSES)}.")
     entries = (
         entry
         for entry in request.market.dictionary.entries()
-        if entry.field.status == status and _may_see(request.user, entry)
+        if entry.field.status == status and entry.is_visible_to(request.user)
     )
     return by_name(entries, lambda entry: entry.name, request.window(), lambda entry: entry.field)
 
 
-@get("/v1/fields/{name:str}", public=True)
+@get(_FIELD, public=True)
 async def get_field(request: Call, name: FromPath[str]) -> Field:
     """A field, by its name or an alias."""
-    dictionary = request.market.dictionary
-    if not dictionary.find(name):
-        await request.market.mirror.refresh()
-    entry = dictionary.find(name) or dictionary.entry(name)
-    if not entry or not _may_see(request.user, entry):
-        raise NotFound(dictionary.explain_unknown(name))
-    return entry.field
+    return (await _entry(request, name)).field
+
+
+@get(f"{_FIELD}/history", public=True, reads=PAGED)
+async def get_field_history(request: Call, name: FromPath[str]) -> Page[FieldEvent]:
+    """A field's audit trail, newest first. What preceded approval is its proposer's to see."""
+    dictionary, window = request.market.dictionary, request.window()
+    entry = dictionary.entry(name) or dictionary.find(name)
+    async with request.market.database.connection() as connection:
+        name = entry.name if entry else name
+        events = await field_records.trail(connection, request.user, name, window)
+    if not events.items:
+        await _entry(request, name)
+    return events
+
+
+@get(f"{_FIELD}/usage", public=True, reads=PAGED)
+async def get_field_usage(request: Call, name: FromPath[str]) -> Page[FieldUse]:
+    """Lists who produces and who consumes a field."""
+    market, entry = request.market, await _entry(request, name)
+    meant = market.dictionary.find(entry.name) or entry
+    return field_records.usage(market.catalog, request.user, meant.name, request.window())
 
 
 @post("/v1/fields", takes=FieldProposal)
-async def propose_field(request: Call) -> Field:
-    """Proposes a field. Manifests may use it once the operator has approved it."""
-    market, proposal = request.market, await request.read_document(FieldProposal, InvalidRequest)
+async def propose_field(request: Call) -> Proposal:
+    """Proposes a field, and shows its near-duplicates. Manifests may use it once approved."""
+    market, caller = request.market, request.caller
+    caller.require("sell")
+    proposal = await request.read_document(FieldProposal, InvalidRequest)
+    require_sound(proposal)
     async with market.mirror.change() as change:
         now = market.clock.now()
-        return await proposals.propose(change, market.dictionary, request.caller, proposal, now)
+        await proposals.propose(Edition(change, market.dictionary, caller, now), proposal)
+    entries, embedder = [await _entry(request, proposal.name)], market.models.embedder
+    return (await proposals.for_review(entries, market.dictionary, embedder, caller))[0]
 
 
-@post("/v1/fields/{name:str}/approve", status_code=200)
+@get("/v1/proposals", reads=PAGED)
+async def list_proposals(request: Call) -> Page[Proposal]:
+    """The review queue, oldest first. A seller sees their own, the rejected ones too."""
+    market, caller = request.market, request.caller
+    await market.mirror.refresh()
+    return await proposals.queue(
+        market.dictionary, market.models.embedder, caller, request.window()
+    )
+
+
+@post(f"{_FIELD}/approve", status_code=200)
 async def approve_field(request: Call, name: FromPath[str]) -> Field:
     """Approves a proposal. For the operator."""
-    async with request.market.mirror.change() as change:
-        return await proposals.approve(change, request.market.dictionary, request.caller, name)
+    async with _edition(request) as edition:
+        return edition.approve(name)
 
 
-def _may_see(caller: Caller | None, entry: Entry) -> bool:
-    if entry.field.status == "approved":
-        return True
-    return caller is not None and (caller.operator or caller.account_id == entry.proposed_by)
+@post(f"{_FIELD}/reject", status_code=200, takes=Rejection)
+async def reject_field(request: Call, name: FromPath[str]) -> Field:
+    """Rejects a proposal with a reason, which frees its name. For the operator."""
+    rejection = await request.read(Rejection)
+    async with _edition(request) as edition:
+        return edition.reject(name, rejection.reason)
 
 
-ROUTES = (list_fields, get_field, propose_field, approve_field)
+@patch(_FIELD, takes=Amendment)
+async def amend_field(request: Call, name: FromPath[str]) -> Field:
+    """Rewords a field, or adds aliases. Its schema and unit never change. For the operator."""
+    amendment = await request.read(Amendment)
+    async with _edition(request) as edition:
+        return edition.amend(name, amendment)
+
+
+@post(f"{_FIELD}/deprecate", status_code=200, takes=Deprecation)
+async def deprecate_field(request: Call, name: FromPath[str]) -> Field:
+    """Makes a field's names stand for an equivalent field from now on. For the operator."""
+    deprecation = await request.read(Deprecation)
+    async with _edition(request) as edition:
+        return edition.deprecate(name, deprecation)
+
+
+@get("/v1/dictionary", public=True)
+async def export_dictionary(request: Call) -> DictionaryFile:
+    """Every approved and deprecated field, as a file that another marketplace can import."""
+    await request.market.mirror.refresh()
+    return dictionary_files.export(request.market.dictionary)
+
+
+@post("/v1/dictionary", status_code=200, takes=DictionaryFile, reads=[_DRY_RUN])
+async def import_dictionary(request: Call) -> Import:
+    """Imports a file in JSON, YAML or TOML: all of it, or nothing. For the operator."""
+    request.caller.require_operator("manage")
+    if (dry_run := request.query_params.get(_DRY_RUN.name, "false")) not in ("true", "false"):
+        raise InvalidRequest("dry_run must be true or false.")
+    file = await request.read_document(DictionaryFile, InvalidRequest)
+    await asyncio.to_thread(dictionary_files.require_sound_file, file)
+    async with _edition(request, keep=dry_run == "false") as edition:
+        dictionary_files.merge(edition, file)
+    changed = map(edition.changed, ("imported", "amended", "deprecated"))
+    return Import(dry_run == "true", *changed)
+
+
+@asynccontextmanager
+async def _edition(request: Call, *, keep: bool = True) -> AsyncIterator[Edition]:
+    market, caller = request.market, request.caller
+    caller.require_operator("manage")
+    async with market.mirror.change() as change:
+        yield (edition := Edition(change, market.dictionary, caller, market.clock.now()))
+        deprecations.require_harmless(edition, market.catalog)
+        if keep:
+            await edition.save()
+            await deprecations.rebuild_users(change, edition, market.catalog)
+
+
+async def _entry(request: Call, name: str) -> Entry:
+    dictionary = request.market.dictionary
+    if not dictionary.find(name):
+        await request.market.mirror.refresh()
+    entry = dictionary.entry(name)
+    if not entry or entry.field.status not in IN_USE:
+        entry = dictionary.find(name) or entry
+    if not entry or not entry.is_visible_to(request.user):
+        raise NotFound(dictionary.explain_unknown(name))
+    return entry
+
+
+ROUTES = (
+    list_fields,
+    get_field,
+    get_field_history,
+    get_field_usage,
+    propose_field,
+    list_proposals,
+    approve_field,
+    reject_field,
+    amend_field,
+    deprecate_field,
+    export_dictionary,
+    import_dictionary,
+)

@@ -1,3 +1,123 @@
-"""What the operator watches and decides about sellers."""
+"""What the operator watches and decides about sellers and capability ids."""
 
-ROUTES = ()
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from litestar import get, post, put
+from litestar.params import FromPath
+from msgspec import Struct
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import PAGED
+from piecework.server.api.routes.agents import LISTING, shown
+from piecework.server.market import capabilities, oversight
+from piecework.server.market.oversight import Sitting
+from piecework_schemas import wire
+from piecework_schemas.accounts import Account
+from piecework_schemas.capabilities import CapabilityDetail, ContractTerms
+from piecework_schemas.listings import Listing
+from piecework_schemas.names import CapabilityId
+from piecework_schemas.oversight import Decision, HighBiller, Suspension
+from piecework_schemas.pages import Page
+
+_ACCOUNT = "/v1/accounts/{name:str}"
+
+
+@post(f"{_ACCOUNT}/admit", status_code=200)
+async def admit_seller(request: Call, name: FromPath[str]) -> Account:
+    """Lets an account's listings get tasks that are not pinned to them. For the operator."""
+    async with _sitting(request) as sitting:
+        return await sitting.set_admitted(name, True)
+
+
+@post(f"{_ACCOUNT}/withdraw-admission", status_code=200)
+async def withdraw_admission(request: Call, name: FromPath[str]) -> Account:
+    """Leaves an account's listings only the tasks that are pinned to them. For the operator."""
+    async with _sitting(request) as sitting:
+        return await sitting.set_admitted(name, False)
+
+
+@post(f"{_ACCOUNT}/suspend", status_code=200, takes=Suspension)
+async def suspend_account(request: Call, name: FromPath[str]) -> Account:
+    """Shuts out an account's keys and stops its listings. Its money stays. For the operator."""
+    suspension = await request.read(Suspension)
+    async with _sitting(request) as sitting:
+        return await sitting.set_account_suspension(name, suspension.reason)
+
+
+@post(f"{_ACCOUNT}/reinstate", status_code=200)
+async def reinstate_account(request: Call, name: FromPath[str]) -> Account:
+    """Ends an account's suspension. For the operator."""
+    async with _sitting(request) as sitting:
+        return await sitting.set_account_suspension(name, None)
+
+
+@post(f"{LISTING}/suspend", status_code=200, takes=Suspension)
+async def suspend_agent(request: Call, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """Stops all work for a listing, from accepted tasks too. For the operator."""
+    suspension = await request.read(Suspension)
+    return await _set_suspension(request, f"{account}/{name}", suspension.reason)
+
+
+@post(f"{LISTING}/reinstate", status_code=200)
+async def reinstate_agent(request: Call, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """Ends a listing's suspension. For the operator."""
+    return await _set_suspension(request, f"{account}/{name}", None)
+
+
+@put("/v1/capabilities/{id:str}", takes=ContractTerms)
+async def set_contract(request: Call, id: FromPath[str]) -> CapabilityDetail:
+    """Corrects a capability's contract, or reserves an id that nobody uses. For the operator."""
+    market, terms = request.market, await request.read(ContractTerms)
+    wire.convert({"id": id}, _Named)
+    async with _sitting(request) as sitting:
+        await capabilities.set_contract(
+            sitting.change, market.catalog, market.dictionary, id, terms
+        )
+        await sitting.record("set_contract", id)
+    return capabilities.detail(market.catalog, market.availability, request.caller, id)
+
+
+@get("/v1/high-billers", reads=PAGED)
+async def list_high_billers(request: Call) -> Page[HighBiller]:
+    """Lists the listings that usually bill near their ceiling. For the operator."""
+    catalog, profiles = request.market.catalog, request.market.reputation.profiles
+    return oversight.high_billers(catalog, profiles, request.caller, request.window())
+
+
+@get("/v1/decisions", reads=PAGED)
+async def list_decisions(request: Call) -> Page[Decision]:
+    """Lists admissions, suspensions and contracts set, newest first. For the operator."""
+    async with request.market.database.connection() as connection:
+        return await oversight.decided(connection, request.caller, request.window())
+
+
+class _Named(Struct):
+    id: CapabilityId
+
+
+@asynccontextmanager
+async def _sitting(request: Call) -> AsyncIterator[Sitting]:
+    request.caller.require_operator("manage")
+    async with request.market.mirror.change() as change:
+        yield Sitting(change, request.caller, request.market.clock.now())
+
+
+async def _set_suspension(request: Call, name: str, reason: str | None) -> Listing:
+    catalog = request.market.catalog
+    async with _sitting(request) as sitting:
+        await sitting.set_listing_suspension(catalog.named(name).listing, reason)
+    return shown(request, catalog.named(name))
+
+
+ROUTES = (
+    admit_seller,
+    withdraw_admission,
+    suspend_account,
+    reinstate_account,
+    suspend_agent,
+    reinstate_agent,
+    set_contract,
+    list_high_billers,
+    list_decisions,
+)

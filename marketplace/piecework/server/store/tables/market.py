@@ -45,6 +45,8 @@ accounts = Table(
     Column("name", Text, nullable=False, unique=True),
     flag("operator"),
     flag("admitted"),
+    #: The operator's reason, for as long as it is suspended.
+    words("suspension", optional=True),
     moment("created_at"),
 )
 
@@ -69,9 +71,11 @@ fields = Table(
     words("status"),
     link("proposed_by", "accounts.id"),
     moment("proposed_at"),
+    words("reason", optional=True),
+    words("replaced_by", optional=True),
 )
 
-#: What each capability id takes and gives, as the first manifest to use it said.
+#: What each capability id takes and gives, as its first manifest or the operator said.
 contracts = Table("contracts", metadata, key("capability_id"), document("terms"))
 
 listings = Table(
@@ -82,6 +86,7 @@ listings = Table(
     words("name"),
     words("current_version_id"),
     flag("paused"),
+    words("suspension", optional=True),
     words("signing_secret"),
     UniqueConstraint("account_id", "name"),
 )

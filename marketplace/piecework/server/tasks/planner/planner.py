@@ -10,6 +10,7 @@ from piecework.server.clock import Clock
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.shelves import Pin, Shelf
 from piecework.server.store.database import Database
 from piecework.server.tasks.planner import derived, learning, pricing
 from piecework.server.tasks.planner.customer_checks import assign_checks
@@ -78,17 +79,14 @@ class Planner:
     def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
         """Plan these very steps. The request's input has been checked."""
         request = replace(request, input=dict(request.input))
-        wired = Wiring(self._catalog, self._dictionary, request.input, request.facts).wire(steps)
-        terms, now = (
-            Terms(_wishes(buyer.id, request), buyer.partners),
-            self._clock.now().timestamp(),
-        )
+        terms, now = self._terms(buyer, request, steps), self._clock.now().timestamp()
+        wired = Wiring(terms.shelf, self._dictionary, request.input, request.facts).wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         choices = [
             self._selector.rank(step, terms, now, must_give=needed.get(step.plan.name, ()))
             for step in wired
         ]
-        self._require_pin_used(request, choices)
+        self._require_pin_used(request, choices, terms.shelf)
         return self._draft(request, wired, choices, is_whole=True)
 
     async def derive(
@@ -97,14 +95,11 @@ class Planner:
         """Plan the best way to the wanted fields, from the input and whatever has been gained."""
         async with self._database.connection() as connection:
             experience = await learning.experience_of(connection, buyer.id)
-        terms, now = (
-            Terms(_wishes(buyer.id, request), buyer.partners),
-            self._clock.now().timestamp(),
-        )
+        terms, now = self._terms(buyer, request, ()), self._clock.now().timestamp()
         derivation, trace = self._search(experience, request, wanted, progress, terms, now)
         steps = derived.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
-        wiring = Wiring(self._catalog, self._dictionary, request.input, facts, progress.steps)
+        wiring = Wiring(terms.shelf, self._dictionary, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
         choices = [
@@ -114,6 +109,15 @@ class Planner:
         draft = self._draft(request, wired, choices, is_whole=not progress.steps)
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
+
+    def _terms(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Terms:
+        pins: list[Pin] = [(step.agent, step.capability) for step in steps if step.agent]
+        if request.agent:
+            pins.append((request.agent, None))
+        if buyer.partners:
+            pins += [(listing, capability) for capability, listing in buyer.partners.items()]
+        shelf = Shelf(self._catalog, buyer.id, pins)
+        return Terms(_wishes(buyer.id, request), buyer.partners, shelf)
 
     def _search(
         self,
@@ -126,7 +130,7 @@ class Planner:
     ) -> tuple[Derivation, Trace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
-        search = partial(experience.plan, self._catalog.index, have, facts, wanted)
+        search = partial(experience.plan, terms.shelf.index, have, facts, wanted)
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)
         try:
@@ -197,9 +201,9 @@ class Planner:
             wanted.append(entry.name)
         return tuple(dict.fromkeys(wanted))
 
-    def _require_pin_used(self, request: TaskRequest, choices: list[Choice]) -> None:
+    def _require_pin_used(self, request: TaskRequest, choices: list[Choice], shelf: Shelf) -> None:
         if request.agent:
-            offers = self._catalog.named(request.agent).offers
+            offers = shelf.named(request.agent).offers
             if not any(choice.plan.capability in offers for choice in choices):
                 asked = choices[0].plan.capability
                 raise NoPlan(

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
+from piecework.server.market.shelves import Shelf
+from piecework.server.market.versions import Version
 from piecework.server.tasks.planner.graphs import WiredStep
 from piecework.server.tasks.state import PlannedStep
 from piecework_routing.offers import Offer
@@ -41,6 +43,7 @@ class Terms(Struct, frozen=True):
     wishes: Wishes
     #: By capability, the listing that its conversation keeps to.
     partners: Mapping[str, str]
+    shelf: Shelf
 
 
 class Selector:
@@ -62,7 +65,7 @@ class Selector:
         plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
         offers = [
             offer
-            for offer in self._offers(plan.capability, wishes)
+            for offer in _offers(terms.shelf, plan.capability, wishes)
             if _is_fed(offer, step) and offer.listing_id not in barred
         ]
         if not offers:
@@ -85,23 +88,11 @@ class Selector:
         wishes = terms.wishes
         if step and step.written.agent:
             return replace(wishes, agent=step.written.agent, version=step.written.version)
-        if wishes.agent and capability in self._catalog.named(wishes.agent).offers:
+        if wishes.agent and capability in terms.shelf.named(wishes.agent).offers:
             return wishes
         if wishes.agent or capability in terms.partners:
             return replace(wishes, agent=terms.partners.get(capability), version=None)
         return wishes
-
-    def _offers(self, capability: str, wishes: Wishes) -> Collection[Offer]:
-        if not wishes.agent:
-            offers = self._catalog.index.offers(capability)
-        elif capability not in (pinned := self._catalog.named(wishes.agent)).offers:
-            raise NoPlan(f'{wishes.agent} does not offer "{capability}".')
-        else:
-            offers = () if pinned.listing.paused else [pinned.offers[capability]]
-        if not offers:
-            who = wishes.agent or f'Every listing that offers "{capability}"'
-            raise NoAgentAvailable(f"{who} is paused.", _RETRY_SECONDS)
-        return offers
 
     def _unfed(self, step: WiredStep) -> PieceworkError:
         plan = step.plan
@@ -124,6 +115,27 @@ def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
             if source and source.field and source.step in step.plan.needs:
                 needed.setdefault(source.step, set()).add(source.field)
     return needed
+
+
+def _offers(shelf: Shelf, capability: str, wishes: Wishes) -> Collection[Offer]:
+    if wishes.agent:
+        return [_pinned_offer(shelf.named(wishes.agent), capability)]
+    if not (offers := shelf.open.offers(capability)):
+        detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'
+        raise NoAgentAvailable(detail, _RETRY_SECONDS)
+    return offers
+
+
+def _pinned_offer(version: Version, capability: str) -> Offer:
+    listing = version.listing
+    if capability not in version.offers:
+        raise NoPlan(f'{listing.name} does not offer "{capability}".')
+    if capability in version.misfits:
+        raise NoPlan(f'{listing.name} no longer fits the contract of "{capability}". Pin another.')
+    if listing.is_stopped:
+        state = "suspended" if listing.suspension else "paused"
+        raise NoAgentAvailable(f"{listing.name} is {state}.", _RETRY_SECONDS)
+    return version.offers[capability]
 
 
 def _is_fed(offer: Offer, step: WiredStep) -> bool:

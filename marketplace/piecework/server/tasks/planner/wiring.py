@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from piecework.server.market.catalog import Catalog
 from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.shelves import Shelf
 from piecework.server.tasks.planner.graphs import WiredStep, distinct, in_order, merged, with_ids
 from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_schemas import limits
@@ -21,13 +21,13 @@ class Wiring:
 
     def __init__(
         self,
-        catalog: Catalog,
+        shelf: Shelf,
         dictionary: Dictionary,
         input: Fields,
         facts: Collection[str],
         done: Collection[str] = (),
     ) -> None:
-        self._catalog = catalog
+        self._shelf = shelf
         self._dictionary = dictionary
         self._input = input
         self._facts = frozenset(facts)
@@ -52,11 +52,11 @@ class Wiring:
         return self._with_facts(merged(in_order(wired), self._input))
 
     def _contract(self, step: WorkflowStep) -> Contract:
-        if contract := self._catalog.contracts.get(step.capability):
+        if contract := self._shelf.contract(step.capability):
             return contract
         raise NoPlan(
             f"No agent offers the capability {quoted(step.capability)}."
-            f"{did_you_mean(step.capability, self._catalog.index.capability_ids())} "
+            f"{did_you_mean(step.capability, self._shelf.index.capability_ids())} "
             "To see what is on offer, run: piecework agents list"
         )
 
@@ -167,7 +167,7 @@ class Wiring:
             )
 
     def _require_taken(self, name: str, step: WorkflowStep, field: str) -> None:
-        contract, offers = self._contract(step), self._catalog.index.offers(step.capability)
+        contract, offers = self._contract(step), self._shelf.index.offers(step.capability)
         if field not in contract.inputs + contract.optional_inputs and not any(
             field in offer.capability.all_inputs for offer in offers
         ):
@@ -178,7 +178,7 @@ class Wiring:
 
     def _require_given(self, name: str, origin: str, field: str) -> None:
         step = self._written[origin]
-        contract, offers = self._contract(step), self._catalog.index.offers(step.capability)
+        contract, offers = self._contract(step), self._shelf.index.offers(step.capability)
         if field not in contract.outputs + contract.optional_outputs and not any(
             field in offer.capability.all_outputs for offer in offers
         ):

@@ -1,0 +1,30 @@
+"""A manifest's examples, held to the dictionary and to their capability."""
+
+from collections.abc import Collection, Iterable
+
+from piecework.server.market.dictionary import Dictionary
+from piecework_schemas.errors import InvalidInput
+from piecework_schemas.manifests import Capability, Example
+
+
+def checked_example(example: Example, capability: Capability, dictionary: Dictionary) -> Example:
+    """The example in fields' own names, which `capability` has already. Raises `InvalidInput`."""
+    input = dictionary.check_input(example.input)
+    output = dictionary.check_input(example.output, "output")
+    checks = {
+        (entry.name if (entry := dictionary.find(name)) else name): check
+        for name, check in example.checks.items()
+    }
+    _require_among("input", input, capability.all_inputs, "take")
+    _require_among("output", output, capability.all_outputs, "give")
+    _require_among("checks", checks, capability.all_outputs, "give")
+    for name in capability.inputs:
+        if name not in input:
+            raise InvalidInput(f'input: the capability needs "{name}". Add it.')
+    return Example(input, output, checks)
+
+
+def _require_among(key: str, names: Iterable[str], declared: Collection[str], verb: str) -> None:
+    for name in names:
+        if name not in declared:
+            raise InvalidInput(f'{key}: the capability does not {verb} "{name}". Remove it.')

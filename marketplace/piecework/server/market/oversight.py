@@ -1,0 +1,111 @@
+"""The operator's watch over sellers. Each decision is recorded, and holds on every process."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market import accounts
+from piecework.server.market.callers import Caller
+from piecework.server.market.catalog import Catalog
+from piecework.server.market.mirror import Change
+from piecework.server.market.versions import ListingRecord
+from piecework.server.store.paging import Window, by_name, newest_first
+from piecework.server.store.tables import market as tables
+from piecework.server.store.tables.oversight import decisions
+from piecework_routing.offers import Offer
+from piecework_routing.profiles import Profiles
+from piecework_routing.scores import scores
+from piecework_schemas.accounts import Account
+from piecework_schemas.errors import Conflict
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+from piecework_schemas.oversight import Decision, DecisionAction, HighBiller
+from piecework_schemas.pages import Page
+
+#: A listing "usually" bills near its ceiling from this share of bills, and this many attempts.
+USUAL_SHARE = 0.5
+LEAST_SAMPLES = 5
+
+
+class Sitting(Struct, frozen=True):
+    """One change to the market, made by the operator."""
+
+    change: Change
+    operator: Caller
+    now: datetime
+
+    async def set_admitted(self, name: str, admitted: bool) -> Account:
+        account = await accounts.named(self.change.connection, name)
+        await self.record("admit" if admitted else "withdraw_admission", name)
+        return await self._update_account(account, admitted=admitted)
+
+    async def set_account_suspension(self, name: str, reason: str | None) -> Account:
+        """No reason reinstates it."""
+        account = await accounts.named(self.change.connection, name)
+        if account.operator and reason:
+            raise Conflict("The operator cannot be suspended. To shut a key out, revoke it.")
+        await self.record("suspend" if reason else "reinstate", name, reason)
+        return await self._update_account(account, suspension=reason)
+
+    async def set_listing_suspension(self, listing: ListingRecord, reason: str | None) -> None:
+        """No reason reinstates it."""
+        row = update(tables.listings).where(tables.listings.c.id == listing.id)
+        await self.change.connection.execute(row.values(suspension=reason))
+        await self.record("suspend" if reason else "reinstate", listing.name, reason)
+        await self.change.touch("listing", listing.id)
+
+    async def record(self, action: DecisionAction, subject: str, reason: str | None = None) -> None:
+        id, key_id = new_id("decision", self.now), self.operator.key_id
+        decision = Decision(id, action, subject, reason, key_id, self.now)
+        await self.change.connection.execute(insert(decisions).values(asdict(decision)))
+
+    async def _update_account(self, account: Account, **values: object) -> Account:
+        connection, listings = self.change.connection, tables.listings.c
+        row = update(tables.accounts).where(tables.accounts.c.id == account.id)
+        await connection.execute(row.values(values))
+        owned = await connection.scalars(
+            select(listings.id).where(listings.account_id == account.id)
+        )
+        await self.change.touch("account", account.id)
+        await self.change.touch("listing", *owned)
+        return await accounts.named(connection, account.name)
+
+
+async def decided(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Decision]:
+    caller.require_operator("read")
+    query, id = select(decisions), decisions.c.id
+    return await newest_first(connection, query, id, window, lambda row: Decision(**row._asdict()))
+
+
+def high_billers(
+    catalog: Catalog, profiles: Profiles, caller: Caller, window: Window
+) -> Page[HighBiller]:
+    caller.require_operator("read")
+    metered = (
+        offer
+        for version in catalog.all()
+        for offer in version.offers.values()
+        if offer.ceiling > offer.capability.price.base
+    )
+    found = (biller for offer in metered for biller in _if_high(offer, profiles))
+    return by_name(found, lambda one: f"{one.agent},{one.capability}", window, lambda one: one)
+
+
+def _if_high(offer: Offer, profiles: Profiles) -> Iterator[HighBiller]:
+    if profiles.get(offer.listing_id, offer.capability.id).samples < LEAST_SAMPLES:
+        return
+    record = scores(offer, profiles)
+    if (share := record.near_ceiling or 0.0) >= USUAL_SHARE:
+        yield HighBiller(
+            agent=offer.listing,
+            capability=offer.capability.id,
+            near_ceiling=share,
+            mean_charge=record.mean_charge,
+            base=offer.capability.price.base,
+            ceiling=Money(offer.ceiling),
+            samples=record.samples,
+        )

@@ -1,0 +1,139 @@
+"""Runs a listing's examples as paid work is run, but with no task, no money and no record."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from piecework.server.clock import Clock
+from piecework.server.market.availability import Availability
+from piecework.server.market.callers import Caller
+from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.examples import checked_example
+from piecework.server.market.versions import Version
+from piecework.server.tasks import verifier
+from piecework.server.tasks.executor import findings
+from piecework.server.tasks.executor.courier import Courier, Mishap
+from piecework.server.tasks.state import Fields
+from piecework.server.tasks.stop import Stop
+from piecework_schemas import wire
+from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
+from piecework_schemas.manifests import Capability, Example
+from piecework_schemas.mappings import MappingError
+from piecework_schemas.messages import Assignment, Failure, Inquiry, Result
+from piecework_schemas.names import new_id
+from piecework_schemas.trials import ExampleResult, Trial, TrialRequest
+
+TRIAL_SECONDS = 120
+EXAMPLES_PER_TRIAL = 50
+_EXAMPLES_AT_ONCE = 5
+_SHOWN_CHARS = 200
+
+_OUT_OF_TIME = Mishap("capped", f"The trial's {TRIAL_SECONDS} seconds ran out.")
+_HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effects."
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRun:
+    version: Version
+    dictionary: Dictionary
+    availability: Availability
+    courier: Courier
+    clock: Clock
+    _stop: Stop = field(default_factory=Stop)
+    _places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMPLES_AT_ONCE))
+
+    async def run(self, caller: Caller, request: TrialRequest) -> Trial:
+        listing = self.version.listing
+        if request.with_effects and caller.account_id != listing.seller_id:
+            raise Forbidden("Only a listing's owner may run examples that have effects.")
+        if listing.suspension:
+            raise Conflict(f"{listing.name} is suspended, so it gets no work.")
+        due = self._examples(request.capability)
+        with self._stop.at_deadline(TRIAL_SECONDS):
+            results = await asyncio.gather(*(self._result(*each, request) for each in due))
+        passed = {result.status for result in results} - {"skipped"} == {"passed"}
+        return Trial(listing.name, self.version.manifest.version, passed, results)
+
+    def _examples(self, only: str | None) -> list[tuple[Capability, int]]:
+        offers, name = self.version.offers, self.version.listing.name
+        if only and only not in offers:
+            raise NotFound(f'{name} does not offer "{only}".')
+        capabilities = [offer.capability for id, offer in offers.items() if only in (None, id)]
+        due = [(each, index) for each in capabilities for index in range(len(each.examples))]
+        if not due:
+            raise InvalidRequest("There are no examples to run. Publish a version that has some.")
+        if len(due) > EXAMPLES_PER_TRIAL:
+            raise TooLarge(
+                f"A trial runs {EXAMPLES_PER_TRIAL} examples at most. Name a capability."
+            )
+        return due
+
+    async def _result(
+        self, capability: Capability, index: int, request: TrialRequest
+    ) -> ExampleResult:
+        if capability.effects and not request.with_effects:
+            return ExampleResult(capability.id, index, "skipped", _HAS_EFFECTS)
+        example = checked_example(capability.examples[index], capability, self.dictionary)
+        async with self._places:
+            answer, seconds = await self._ask(capability, example.input)
+        try:
+            output = self._verified(answer, capability)
+        except verifier.Rejected as fault:
+            return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
+        detail = " ".join(_shortfalls(output, example)) or None
+        status: Literal["failed", "passed"] = "failed" if detail else "passed"
+        return ExampleResult(capability.id, index, status, detail, seconds, output)
+
+    async def _ask(self, capability: Capability, input: Fields) -> tuple[Result | Mishap, float]:
+        if self._stop.reason:
+            return _OUT_OF_TIME, 0.0
+        if self.availability.is_suspended(self.version.listing.id):
+            return Mishap("unavailable", "The listing was suspended during the trial."), 0.0
+        try:
+            assignment = self._assignment(capability, input)
+        except MappingError as fault:
+            return Mishap("invalid_input", str(fault)), 0.0
+        delivery = await self.courier.deliver(self.version, assignment, self._stop, patient=False)
+        if delivery.acknowledge:
+            delivery.acknowledge()
+        is_cut_short = self._stop.reason and isinstance(delivery.answer, Mishap)
+        return _OUT_OF_TIME if is_cut_short else delivery.answer, delivery.elapsed_ms / 1000
+
+    def _assignment(self, capability: Capability, input: Fields) -> Assignment:
+        now = self.clock.now()
+        return Assignment(
+            capability=capability.id,
+            input=self.version.mapping(capability.id).to_agent(input),
+            task_id=new_id("trial", now),
+            step_id=new_id("step", now),
+            attempt_id=new_id("attempt", now),
+            deadline=now,
+            timeout_seconds=capability.timeout_seconds,
+            max_tool_calls=capability.max_tool_calls,
+        )
+
+    def _verified(self, answer: Result | Mishap, capability: Capability) -> Fields:
+        """Raises `Rejected` for anything but a result that would have been paid for."""
+        match answer:
+            case Mishap():
+                raise verifier.Rejected(f"{answer.detail} {answer.diagnosis or ''}".strip())
+            case Failure():
+                raise verifier.Rejected(findings.of_failure(answer).detail or answer.code)
+            case Inquiry():
+                raise verifier.Rejected("The agent asked a question, which a trial cannot answer.")
+        mapping = self.version.mapping(capability.id)
+        return verifier.verify(answer.data, capability, mapping, self.dictionary)
+
+
+def _shortfalls(output: Fields, example: Example) -> Iterator[str]:
+    for name, expected in example.output.items():
+        if output.get(name) != expected:
+            yield f'"{name}" should be {_shown(expected)}, and is {_shown(output.get(name))}.'
+    yield from (f'The result has no "{name}".' for name in example.checks if name not in output)
+    yield from verifier.failed_checks(output, example.checks)
+
+
+def _shown(value: object) -> str:
+    text = wire.encode(value).decode()
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…"

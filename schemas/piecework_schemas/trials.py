@@ -1,0 +1,37 @@
+"""A free run of a manifest's examples."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from piecework_schemas.names import CapabilityId
+
+
+class TrialRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which examples to run. By default, those of every capability without effects."""
+
+    capability: CapabilityId | None = None
+    #: Also run capabilities with effects, which are not undone. Only the owner may ask.
+    with_effects: bool = False
+
+
+class ExampleResult(Struct, frozen=True):
+    """How one example went."""
+
+    capability: str
+    #: Its index in the capability's `examples`.
+    example: int
+    status: Literal["passed", "failed", "skipped"]
+    detail: str | None = None
+    seconds: float = 0.0
+    #: The result, where it passed verification.
+    output: dict[str, Any] | None = None
+
+
+class Trial(Struct, frozen=True):
+    """`passed` says that at least one example ran, and that none failed."""
+
+    agent: str
+    version: str
+    passed: bool
+    results: list[ExampleResult]

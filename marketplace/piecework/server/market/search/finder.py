@@ -1,12 +1,39 @@
 """Answers searches of the catalog."""
 
+import logging
+from collections.abc import Collection
+from functools import reduce
+from operator import or_
+
+from msgspec.structs import replace
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from piecework.server.background import Background
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Mirror
+from piecework.server.market.search import results
+from piecework.server.market.search.backlog import Backlog
+from piecework.server.market.search.entries import OPEN, Entry, tag
+from piecework.server.market.search.indexer import Indexer
+from piecework.server.market.search.leads import Leads
+from piecework.server.market.search.meanings import Meanings
+from piecework.server.market.search.relevance import Relevance
+from piecework.server.market.search.vectors import Vectors, can_compare
 from piecework.server.models import Models
 from piecework.server.store.database import Database
+from piecework.server.store.paging import Window
+from piecework_adapters.models import Embedder
 from piecework_routing.profiles import Profiles
+from piecework_routing.wishes import Wishes
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.pages import Page
+from piecework_schemas.search import SearchHit, SearchQuery
+
+log = logging.getLogger(__name__)
+
+_REFRESH_SECONDS = 1
+_EMBEDDER_RETRY_SECONDS = 3
 
 
 class Finder:
@@ -19,7 +46,107 @@ class Finder:
         models: Models,
         database: Database,
     ) -> None:
-        pass
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._models = models
+        self._database = database
+        self._indexer = Indexer(catalog, dictionary, profiles, self._embed_later)
+        self._index = self._indexer.index
+        self._backlog: Backlog | None = None
+        self._meanings: Meanings | None = None
+        mirror.follow("listing", self._note_listings)
+        mirror.follow("field", self._note_fields)
 
     async def start(self, background: Background) -> None:
-        pass
+        """The index is built in the background. Only a search or a goal waits for it."""
+        if self._models.embedder:
+            await self._start_meanings(self._models.embedder, background)
+        await self._rescore()
+        background.every(_REFRESH_SECONDS, self._indexer.catch_up)()
+        background.every(_REFRESH_SECONDS, self._rescore)
+
+    async def search(
+        self, query: SearchQuery, window: Window, account_id: str | None
+    ) -> Page[SearchHit]:
+        query = replace(
+            query, input=self._field("input", query), output=self._field("output", query)
+        )
+        await self._indexer.catch_up()
+        relevance = await self._relevance(query.q, account_id) if query.q.strip() else None
+        page = results.page_of(self._index, query, relevance, window)
+        return Page([self._hit(entry) for entry in page.items], page.next)
+
+    async def leads(self, goal: str, wishes: Wishes, *, by_meaning: bool) -> Leads:
+        """Among the listings that may be chosen for this customer, and that their lists allow."""
+        await self._indexer.catch_up()
+        if by_meaning:
+            relevance = await self._relevance(goal, wishes.customer_id)
+        else:
+            relevance = Relevance(self._index, goal, {})
+        return Leads(self._index, relevance, self._usable(wishes))
+
+    def _usable(self, wishes: Wishes) -> int:
+        usable = self._index.tags[OPEN] | self._index.tags[tag("customer", wishes.customer_id)]
+        if wishes.allow:
+            usable &= self._named(wishes.allow)
+        return usable & ~self._named(wishes.deny)
+
+    async def _relevance(self, text: str, account_id: str | None) -> Relevance:
+        meanings, index = self._meanings, self._index
+        likeness = await meanings.likeness(text, account_id, index.texts) if meanings else {}
+        return Relevance(index, text, likeness)
+
+    def _named(self, names: Collection[str]) -> int:
+        """Each is an ACCOUNT or an ACCOUNT/NAME."""
+        versions = filter(None, map(self._catalog.find, names))
+        listings = [self._index.of_listing(version.listing.id) for version in versions]
+        return reduce(or_, listings + [self._index.tags[tag("account", n)] for n in names], 0)
+
+    def _field(self, side: str, query: SearchQuery) -> str | None:
+        if not (name := getattr(query, side)):
+            return None
+        if not (entry := self._dictionary.find(name)):
+            raise InvalidRequest(f"{side}: {self._dictionary.explain_unknown(name)}")
+        return entry.name
+
+    def _hit(self, entry: Entry) -> SearchHit:
+        offer, capability = entry.offer, entry.offer.capability
+        return SearchHit(
+            listing=offer.listing,
+            version=offer.version,
+            admitted=offer.admitted,
+            capability=capability.id,
+            description=capability.description,
+            use_when=capability.use_when,
+            inputs=capability.inputs,
+            optional_inputs=capability.optional_inputs,
+            outputs=capability.outputs,
+            optional_outputs=capability.optional_outputs,
+            price=capability.price,
+            scores=self._indexer.scores(offer),
+        )
+
+    async def _start_meanings(self, embedder: Embedder, background: Background) -> None:
+        async with self._database.connection() as connection:
+            if not await can_compare(connection):
+                log.warning("The database has no pgvector, so the catalog is searched by words.")
+                return
+        vectors = Vectors(embedder.name)
+        self._backlog = Backlog(self._database, embedder, vectors)
+        self._meanings = Meanings(self._database, embedder, vectors)
+        background.every(_REFRESH_SECONDS, self._backlog.work_off)
+        background.every(_EMBEDDER_RETRY_SECONDS, self._meanings.try_again)
+
+    def _embed_later(self, entries: list[Entry]) -> None:
+        if self._backlog:
+            self._backlog.add(entries)
+
+    async def _rescore(self) -> None:
+        async with self._database.connection() as connection:
+            await self._indexer.rescore(connection)
+
+    async def _note_listings(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
+        self._indexer.note_listings(ids)
+
+    async def _note_fields(self, _: AsyncConnection, names: Collection[str] | None) -> None:
+        self._indexer.note_fields(names or ())

@@ -1,0 +1,90 @@
+"""A number for each slot, as one bitmap for each binary digit: a bit-sliced index.
+
+Adding, comparing and choosing the highest then take a few operations a digit, however many
+slots take part. That is why a common word costs no more than a rare one.
+"""
+
+from piecework.server.market.search.bitmaps import flip, slots_in
+
+#: The least significant digit comes first, so `minor + major` orders by `major`, then `minor`.
+Planes = list[int]
+
+
+class Column:
+    """Numbers that are stored. A slot's is 0 until it is set."""
+
+    def __init__(self, digits: int) -> None:
+        self._planes = [bytearray() for _ in range(digits)]
+        self._values: list[int] = []
+
+    def __setitem__(self, slot: int, value: int) -> None:
+        self._values += [0] * (slot + 1 - len(self._values))
+        for digit in slots_in(self._values[slot] ^ value):
+            flip(self._planes[digit], slot)
+        self._values[slot] = value
+
+    def planes(self) -> Planes:
+        return [int.from_bytes(plane, "little") for plane in self._planes]
+
+
+def add(planes: Planes, members: int, amount: int) -> None:
+    """Raise the number of each member by `amount`."""
+    digit = carry = 0
+    while carry or amount >> digit:
+        if digit == len(planes):
+            planes.append(0)
+        plane, addend = planes[digit], members if amount >> digit & 1 else 0
+        planes[digit] = plane ^ addend ^ carry
+        carry = plane & addend | carry & (plane ^ addend)
+        digit += 1
+
+
+def below(planes: Planes, members: int, bound: int) -> int:
+    """The members whose number is less than `bound`."""
+    if bound >> len(planes):
+        return members
+    less, level = 0, members
+    for digit in reversed(range(len(planes))):
+        ones = level & planes[digit]
+        if bound >> digit & 1:
+            less, level = less | level ^ ones, ones
+        else:
+            level ^= ones
+    return less
+
+
+def at_least(planes: Planes, members: int, bound: int) -> int:
+    return members ^ below(planes, members, bound)
+
+
+def greatest(planes: Planes, members: int) -> int:
+    """The highest number among the members."""
+    number = 0
+    for plane in reversed(planes):
+        ones = members & plane
+        number, members = number << 1 | bool(ones), ones or members
+    return number
+
+
+def highest(planes: Planes, members: int, count: int) -> int:
+    """The `count` members with the highest numbers, and any that tie with the last of them."""
+    chosen = 0
+    for plane in reversed(planes):
+        ones = members & plane
+        if (size := ones.bit_count()) >= count:
+            members = ones
+        elif size:
+            chosen, members, count = chosen | ones, members ^ ones, count - size
+    return chosen | members
+
+
+def numbers(planes: Planes, members: int) -> dict[int, int]:
+    """Each member's number, by slot. It is meant for a few members."""
+    slots, size = list(slots_in(members)), members.bit_length() // 8 + 1
+    found = dict.fromkeys(slots, 0)
+    for digit, plane in enumerate(planes):
+        if ones := plane & members:
+            bits = ones.to_bytes(size, "little")
+            for slot in slots:
+                found[slot] |= (bits[slot >> 3] >> (slot & 7) & 1) << digit
+    return found

@@ -1,19 +1,42 @@
 """From a goal in plain language to a draft."""
 
+import logging
 from dataclasses import dataclass
+from datetime import UTC, datetime, time, timedelta
+from math import ceil
+
+from msgspec.structs import replace
 
 from piecework.server.clock import Clock
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.search.allowances import Allowance
 from piecework.server.market.search.finder import Finder
+from piecework.server.market.shelves import Shelf
 from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.tasks.memory.notes import Notes
 from piecework.server.tasks.planner.drafts import Draft
+from piecework.server.tasks.planner.goal_dialogue import Dialogue
+from piecework.server.tasks.planner.goal_matching import Matcher, best_matches
+from piecework.server.tasks.planner.goal_prompts import opening
+from piecework.server.tasks.planner.goal_results import wanted_fields
+from piecework.server.tasks.planner.goal_shortlists import Shortlist, shortlist_for
 from piecework.server.tasks.planner.planner import Buyer, Planner
-from piecework_schemas.errors import NoPlan
+from piecework_adapters.models import ChatModel, ModelUnavailable
+from piecework_routing.offers import Offer
+from piecework_routing.wishes import Wishes
+from piecework_schemas.errors import InvalidInput, NoPlan, RateLimited, TryLater
 from piecework_schemas.requests import TaskRequest
+
+log = logging.getLogger(__name__)
+
+_LIKE_GOALS = 3
+_OUTAGE_RETRY_SECONDS = 10
+_NO_MATCH = (
+    "Nothing in the catalog matches this goal. Reword it, or see what is on offer at /v1/search."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,4 +52,87 @@ class GoalPlanner:
     planner: Planner
 
     async def plan(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
-        raise NoPlan("Nothing in the catalog matches this goal.")
+        request = replace(request, input=self.dictionary.check_input(request.input))
+        self._require_known_checks(request)
+        if self.models.chat:
+            draft = await self._by_model(self.models.chat, buyer, request, goal)
+        else:
+            draft = await self._by_words(buyer, request, goal)
+        draft.proposal.wanted = wanted_fields(draft.proposal, self.catalog.contracts)
+        return draft
+
+    async def _by_words(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
+        leads = await self.finder.leads(goal, _lists(buyer, request), by_meaning=False)
+        if not (matches := best_matches(leads, self._pinned(buyer, request), goal, request.input)):
+            raise NoPlan(_NO_MATCH)
+        return await Matcher(self.planner, self.catalog.contracts, buyer, request).plan(matches)
+
+    async def _by_model(
+        self, model: ChatModel, buyer: Buyer, request: TaskRequest, goal: str
+    ) -> Draft:
+        shortlist = await self._shortlist(buyer, request, goal)
+        allowance = await self._spend_allowance(buyer.id)
+        earlier = await self.notes.like_goals(buyer.id, goal, _LIKE_GOALS)
+        dialogue = Dialogue(
+            model=model,
+            planner=self.planner,
+            dictionary=self.dictionary,
+            buyer=buyer,
+            request=request,
+            shortlist=shortlist,
+            messages=opening(request, shortlist, earlier, self.catalog.contracts, self.dictionary),
+        )
+        return await self._conclude(dialogue, allowance)
+
+    async def _shortlist(self, buyer: Buyer, request: TaskRequest, goal: str) -> Shortlist:
+        leads = await self.finder.leads(goal, _lists(buyer, request), by_meaning=True)
+        pinned, contracts = self._pinned(buyer, request), self.catalog.contracts
+        if not (shortlist := shortlist_for(leads, pinned, request.input, contracts)):
+            raise NoPlan(_NO_MATCH)
+        return shortlist
+
+    async def _conclude(self, dialogue: Dialogue, allowance: Allowance) -> Draft:
+        """An outage does not use up the day's goals. A time-out does, as it may be billed."""
+        times_out_at = self.clock.monotonic() + self.settings.model_seconds
+        try:
+            return await dialogue.plan()
+        except ModelUnavailable as fault:
+            log.warning("A goal was not planned. %s", fault)
+        if not dialogue.has_answered and self.clock.monotonic() < times_out_at:
+            async with self.database.connection() as connection:
+                await allowance.give_back(connection)
+        raise TryLater(
+            "The model that plans goals is not answering. Try again shortly, "
+            "or give want or workflow instead.",
+            _OUTAGE_RETRY_SECONDS,
+        )
+
+    async def _spend_allowance(self, account_id: str) -> Allowance:
+        now, most = self.clock.now(), self.settings.daily_goals
+        allowance = Allowance("goal", account_id, now.date(), most)
+        async with self.database.connection() as connection:
+            if await allowance.spend(connection):
+                return allowance
+        tomorrow = datetime.combine(now.date() + timedelta(days=1), time(), UTC)
+        raise RateLimited(
+            f"An account may have {most:,} goals planned a day (UTC). "
+            "Wait, or give want or workflow instead.",
+            ceil((tomorrow - now).total_seconds()),
+        )
+
+    def _pinned(self, buyer: Buyer, request: TaskRequest) -> list[Offer]:
+        """A customer who names a listing can use it, although no search may find it."""
+        if not request.agent:
+            return []
+        version = Shelf(self.catalog, buyer.id, ()).named(request.agent)
+        return [offer for id, offer in version.offers.items() if id not in version.misfits]
+
+    def _require_known_checks(self, request: TaskRequest) -> None:
+        """Later, this would pass for a fault of the model's."""
+        for name in request.checks:
+            if not self.dictionary.find(name):
+                raise InvalidInput(f"checks: {self.dictionary.explain_unknown(name)}")
+
+
+def _lists(buyer: Buyer, request: TaskRequest) -> Wishes:
+    return Wishes(customer_id=buyer.id, allow=request.allow, deny=request.deny)

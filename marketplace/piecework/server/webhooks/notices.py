@@ -1,14 +1,29 @@
 """Which events reach which endpoints. A notice is committed with what it tells of."""
 
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import asdict
+
 from piecework.server.background import Background
 from piecework.server.clock import Clock
+from piecework.server.market.keyring import OPERATOR
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.views import task_view
+from piecework.server.webhooks import outbox
+from piecework.server.webhooks.endpoints import Audience
+from piecework.server.webhooks.sender import Sender
 from piecework_adapters.outbound import Outbound
 from piecework_routing.offers import Offer
+from piecework_schemas import limits, wire
+from piecework_schemas.messages import NEEDS_HUMAN
+from piecework_schemas.webhooks import HandoverNotice, Notice, StepNotice
+
+NOTICE_INPUT_BYTES = 32 * limits.KIB
 
 
 class Notices:
@@ -20,18 +35,63 @@ class Notices:
         outbound: Outbound,
         clock: Clock,
     ) -> None:
-        pass
+        self._clock = clock
+        self._audience = Audience(mirror)
+        self.sender = Sender(
+            self._audience, database, outbound, clock, settings.webhook_retry_seconds
+        )
 
     def start(self, background: Background) -> None:
-        pass
+        self.sender.start(background)
+
+    def statements(
+        self, account_id: str, event: str, data: Callable[[], object]
+    ) -> list[outbox.Statement]:
+        """What to run in the event's own commit, before `sender.wake()`.
+
+        Where nobody listens there is none, and `data` is not called.
+        """
+        if not (webhook_ids := self._audience.of(account_id, event)):
+            return []
+        return outbox.additions(webhook_ids, Notice(event, self._clock.now(), data()))
 
     def task_at_rest(self, task: LiveTask) -> None:
         """Tells the customer that the task has finished, or has a question."""
+        event = f"task.{task.state.status}"
+        self._tell(task, task.order.account_id, event, lambda: _without_outputs(task))
 
     def needs_human(
         self, task: LiveTask, step: StepState, offer: Offer, input: Fields, message: str
     ) -> None:
         """Hands a step over to its seller."""
 
+        def handover() -> HandoverNotice:
+            return HandoverNotice(
+                **asdict(_about(task, step, offer.listing)),
+                message=message.removeprefix(NEEDS_HUMAN).removeprefix(": "),
+                input=input if len(wire.encode(input)) <= NOTICE_INPUT_BYTES else None,
+            )
+
+        self._tell(task, offer.seller_id, "step.needs_human", handover)
+
     def undo_failed(self, task: LiveTask, step: StepState, agent: str) -> None:
         """Tells the operator."""
+        self._tell(task, OPERATOR.account_id, "undo.failed", lambda: _about(task, step, agent))
+
+    def _tell(
+        self, task: LiveTask, account_id: str, event: str, data: Callable[[], object]
+    ) -> None:
+        if statements := self.statements(account_id, event, data):
+            task.changes().riders.extend(statements)
+            task.changes().afterwards.append(self.sender.wake)
+
+
+def _without_outputs(task: LiveTask) -> dict[str, Any]:
+    shown: dict[str, Any] = wire.to_plain(task_view(task.order, task.state, {}))
+    for part in (shown, *shown["steps"]):
+        del part["output"]
+    return shown
+
+
+def _about(task: LiveTask, step: StepState, agent: str) -> StepNotice:
+    return StepNotice(task.id, task.order.trace_id, step.shown.id, step.plan.capability, agent)

@@ -1,3 +1,46 @@
 """An account's webhook endpoints."""
 
-ROUTES = ()
+from litestar import delete, get, post
+from litestar.params import FromPath
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import PAGED
+from piecework.server.webhooks import endpoints, outbox
+from piecework_schemas.pages import Page
+from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
+
+
+@post("/v1/webhooks", takes=WebhookRequest)
+async def create_webhook(request: Call) -> NewWebhook:
+    """Adds an endpoint, and shows its signing secret this once."""
+    market, asked = request.market, await request.read(WebhookRequest)
+    endpoints.check(request.caller, asked, market.outbound)
+    async with market.mirror.change() as change:
+        return await endpoints.add(change, request.caller, asked, market.clock.now())
+
+
+@get("/v1/webhooks", reads=PAGED)
+async def list_webhooks(request: Call) -> Page[Webhook]:
+    """Lists the account's endpoints, newest first."""
+    async with request.market.database.connection() as connection:
+        return await endpoints.page(connection, request.caller, request.window())
+
+
+@delete("/v1/webhooks/{id:str}")
+async def delete_webhook(request: Call, id: FromPath[str]) -> None:
+    """Deletes an endpoint, with the notices that it has not been sent yet."""
+    async with request.market.mirror.change() as change:
+        await endpoints.remove(change, request.caller, id)
+    # A backlog may be long, and a change has the whole market to itself.
+    async with request.market.database.connection() as connection:
+        await outbox.forget(connection, id)
+
+
+@get("/v1/webhooks/{id:str}/deliveries", reads=PAGED)
+async def list_deliveries(request: Call, id: FromPath[str]) -> Page[Delivery]:
+    """Lists how each of an endpoint's notices of the last week went, newest first."""
+    async with request.market.database.connection() as connection:
+        return await outbox.page(connection, request.caller, id, request.window())
+
+
+ROUTES = (create_webhook, list_webhooks, delete_webhook, list_deliveries)

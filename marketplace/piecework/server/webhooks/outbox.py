@@ -1,0 +1,134 @@
+"""The notices that wait to be sent, and the record of those that were."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import bindparam, delete, exists, select, tuple_, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.callers import Caller
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.webhooks import deliveries
+from piecework.server.webhooks import endpoints
+from piecework_schemas import wire
+from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
+from piecework_schemas.webhooks import Delivery, DeliveryStatus, Notice
+
+#: SQL and its arguments: a task's rider, or for `exec_driver_sql` in any other transaction.
+Statement = tuple[str, tuple[object, ...]]
+
+NOTICES_AT_ONCE = 16
+DELIVERY_LIFETIME = timedelta(days=7)
+
+_CLAIM_LIFETIME = timedelta(seconds=30)
+_CLEARED_AT_ONCE = 10_000
+_ADD = """
+    INSERT INTO deliveries (webhook_id, id, event, body, status, tries, created_at, due_at)
+    SELECT id, $2, $3, $4, 'pending', 0, $5, $5 FROM webhooks WHERE id = $1
+    ON CONFLICT DO NOTHING
+"""
+# `heads` hops along the index from one endpoint's first notice to the next one's, so a backlog
+# costs nothing to pass. Chance decides who waits when more are due than a process has room for.
+_CLAIM = """
+    WITH RECURSIVE heads AS (
+        (SELECT webhook_id, due_at FROM deliveries WHERE due_at IS NOT NULL
+         ORDER BY webhook_id, due_at LIMIT 1)
+        UNION ALL
+        SELECT next.* FROM heads, LATERAL (
+            SELECT webhook_id, due_at FROM deliveries
+            WHERE due_at IS NOT NULL AND webhook_id > heads.webhook_id
+            ORDER BY webhook_id, due_at LIMIT 1
+        ) next
+    ), chosen AS (
+        SELECT id, url, secret FROM heads JOIN webhooks ON id = webhook_id
+        WHERE due_at <= $1 AND id <> ALL($3::text[]) ORDER BY random() LIMIT $4
+    ), claimed AS MATERIALIZED (
+        SELECT due.*, url, secret FROM chosen, LATERAL (
+            SELECT webhook_id, id FROM deliveries WHERE webhook_id = chosen.id AND due_at <= $1
+            ORDER BY due_at LIMIT $5 FOR UPDATE SKIP LOCKED
+        ) due
+    )
+    UPDATE deliveries d SET due_at = $2, tries = tries + 1 FROM claimed
+    WHERE (d.webhook_id, d.id) = (claimed.webhook_id, claimed.id)
+    RETURNING d.webhook_id, d.id, url, secret, body, tries, created_at
+"""
+
+
+class Claim(Struct, frozen=True):
+    """A notice that this process alone may send, for now."""
+
+    webhook_id: str
+    id: str
+    url: str
+    secret: str
+    body: bytes
+    tries: int
+    created_at: datetime
+
+
+class Try(Struct, frozen=True):
+    status: DeliveryStatus
+    http_status: int | None
+    error: str | None
+    due_at: datetime | None = None
+
+
+def additions(webhook_ids: list[str], notice: Notice) -> list[Statement]:
+    body, now = wire.encode(notice), notice.timestamp
+    return [(_ADD, (id, new_id("notice", now), notice.type, body, now)) for id in webhook_ids]
+
+
+async def claim(
+    connection: AsyncConnection, now: datetime, busy: Collection[str], most_endpoints: int
+) -> dict[str, list[Claim]]:
+    """A few due notices for each endpoint that is not `busy`. They fall due again if unrecorded."""
+    claims: defaultdict[str, list[Claim]] = defaultdict(list)
+    if await connection.scalar(select(exists().where(deliveries.c.due_at <= now))):
+        arguments = (now, now + _CLAIM_LIFETIME, list(busy), most_endpoints, NOTICES_AT_ONCE)
+        for row in await connection.exec_driver_sql(_CLAIM, arguments):
+            claims[row.webhook_id].append(Claim(**row._asdict()))
+    return claims
+
+
+async def record(connection: AsyncConnection, tried: list[tuple[Claim, Try]]) -> None:
+    claimed = update(deliveries).where(
+        deliveries.c.webhook_id == bindparam("endpoint"),
+        deliveries.c.id == bindparam("notice"),
+        deliveries.c.tries == bindparam("claim"),
+    )
+    rows = [
+        {"endpoint": claim.webhook_id, "notice": claim.id, "claim": claim.tries}
+        | {"body": claim.body if result.due_at else None}
+        | asdict(result)
+        for claim, result in tried
+    ]
+    await connection.execute(claimed, rows)
+
+
+async def page(
+    connection: AsyncConnection, caller: Caller, webhook_id: str, window: Window
+) -> Page[Delivery]:
+    caller.require("read")
+    await endpoints.require_own(connection, caller, webhook_id)
+    shown = ("id", "event", "status", "tries", "http_status", "error", "created_at", "due_at")
+    query = select(*deliveries.c[shown]).where(deliveries.c.webhook_id == webhook_id)
+    return await newest_first(
+        connection, query, deliveries.c.id, window, lambda row: Delivery(*row)
+    )
+
+
+async def forget(connection: AsyncConnection, webhook_id: str) -> None:
+    await connection.execute(delete(deliveries).where(deliveries.c.webhook_id == webhook_id))
+
+
+async def clear_old(connection: AsyncConnection, now: datetime) -> bool:
+    """Clears some, and says whether there may be more."""
+    key = (deliveries.c.webhook_id, deliveries.c.id)
+    old = select(*key).where(deliveries.c.created_at < now - DELIVERY_LIFETIME)
+    some = old.limit(_CLEARED_AT_ONCE).with_for_update(skip_locked=True)
+    cleared = await connection.execute(delete(deliveries).where(tuple_(*key).in_(some)))
+    return cleared.rowcount == _CLEARED_AT_ONCE

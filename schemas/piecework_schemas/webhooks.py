@@ -1,0 +1,84 @@
+"""Endpoints that are told of events, what they are told, and how each delivery went."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from piecework_schemas.names import Url
+
+EventType = Literal[
+    "task.completed",
+    "task.partial",
+    "task.failed",
+    "task.cancelled",
+    "task.input_required",
+    "step.needs_human",
+    "undo.failed",
+]
+DeliveryStatus = Literal["pending", "delivered", "failed"]
+
+
+class WebhookRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """An endpoint to add. Without `events` it is told of every one that concerns its account."""
+
+    url: Url
+    events: Annotated[tuple[EventType, ...], Meta(min_length=1, max_length=100)] | None = None
+
+
+class Webhook(Struct, frozen=True):
+    """An endpoint, without its secret."""
+
+    id: str
+    url: str
+    events: tuple[str, ...] | None
+    created_at: datetime
+
+
+class NewWebhook(Webhook, frozen=True):
+    """An endpoint with the secret that signs its notices, which is shown this once."""
+
+    secret: str
+
+
+class Notice(Struct, frozen=True):
+    """The body that an endpoint is sent."""
+
+    type: str
+    #: When the event happened. It is the same on every try.
+    timestamp: datetime
+    data: Any
+
+
+class StepNotice(Struct, frozen=True):
+    """The `data` of `undo.failed`."""
+
+    task_id: str
+    trace_id: str
+    step_id: str
+    capability: str
+    agent: str
+
+
+class HandoverNotice(StepNotice, frozen=True):
+    """The `data` of `step.needs_human`."""
+
+    message: str
+    #: In the dictionary's names. Null where it is too large to send; the trace has it.
+    input: dict[str, Any] | None
+
+
+class Delivery(Struct, frozen=True):
+    """One notice to one endpoint."""
+
+    #: The `webhook-id` header of every try.
+    id: str
+    event: str
+    status: DeliveryStatus
+    tries: int
+    #: What the endpoint last answered, where it did.
+    http_status: int | None
+    #: Why the last try failed, where it did.
+    error: str | None
+    created_at: datetime
+    next_try_at: datetime | None

@@ -1,3 +1,74 @@
 """Recalling and erasing what is remembered."""
 
-ROUTES = ()
+from litestar import delete, get, post
+from litestar.params import FromPath
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import PAGED, Parameter
+from piecework.server.tasks.memory import holdings
+from piecework_schemas.errors import Forbidden, InvalidRequest
+from piecework_schemas.memory import Conversation, Note, RecallRequest
+from piecework_schemas.pages import Page
+
+# In the query, because a conversation's name may hold "/" or be "..".
+_NAME = Parameter("name", "query", "The conversation's name.", required=True)
+
+
+@post("/v1/recall", status_code=200, takes=RecallRequest, granted=True)
+async def recall(request: Call) -> Page[Note]:
+    """For an agent at work: its listing's notes on this customer that are most like the query."""
+    if not (request.auth and request.auth.may_recall):
+        raise Forbidden(
+            "Recall needs the grant of an attempt at a capability whose manifest says "
+            "memory: true. Send it as: Authorization: Bearer GRANT"
+        )
+    asked = await request.read(RecallRequest)
+    return Page(await request.market.notes.recall(request.auth, asked.query, asked.limit))
+
+
+@get("/v1/memory/notes", reads=PAGED)
+async def list_notes(request: Call) -> Page[Note]:
+    """Lists what agents and the planner can recall about the account, newest first."""
+    async with request.market.database.connection() as connection:
+        return await holdings.page_of_notes(connection, request.caller, request.window())
+
+
+@get("/v1/memory/conversations", reads=PAGED)
+async def list_conversations(request: Call) -> Page[Conversation]:
+    """Lists the account's conversations, once for each listing that they reached, newest first."""
+    async with request.market.database.connection() as connection:
+        return await holdings.page_of_conversations(connection, request.caller, request.window())
+
+
+@delete("/v1/memory/conversations", reads=[_NAME])
+async def erase_conversation(request: Call) -> None:
+    """Erases a conversation's states and the notes made in it, and frees it from its listings."""
+    if not (name := request.query_params.get("name")):
+        raise InvalidRequest("Say which conversation to erase, as in: ?name=order-17")
+    async with request.market.database.transaction() as connection:
+        await holdings.erase_conversation(connection, request.caller, name)
+
+
+@delete("/v1/memory/agents/{account:str}/{name:str}")
+async def erase_agent_memory(request: Call, account: FromPath[str], name: FromPath[str]) -> None:
+    """Erases one listing's notes on the account, and its part in the account's conversations."""
+    listing = request.market.catalog.named(f"{account}/{name}").listing
+    async with request.market.database.transaction() as connection:
+        await holdings.erase_listing(connection, request.caller, listing.id)
+
+
+@delete("/v1/memory")
+async def erase_memory(request: Call) -> None:
+    """Erases the account's conversations and notes, and what the planner has learnt from it."""
+    async with request.market.database.transaction() as connection:
+        await holdings.erase_all(connection, request.caller)
+
+
+ROUTES = (
+    recall,
+    list_notes,
+    list_conversations,
+    erase_conversation,
+    erase_agent_memory,
+    erase_memory,
+)

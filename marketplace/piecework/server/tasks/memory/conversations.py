@@ -2,23 +2,89 @@
 
 from typing import Any
 
+from msgspec import UNSET, json
+from sqlalchemy import select
+
 from piecework.server.clock import Clock
 from piecework.server.market.catalog import Catalog
 from piecework.server.store.database import Database
+from piecework.server.store.tables.memory import conversations
 from piecework.server.tasks.live import LiveTask
 from piecework_routing.offers import Offer
+from piecework_schemas import wire
+from piecework_schemas.names import new_id
+
+CONVERSATIONS_PER_CUSTOMER = 10_000
+
+# Every part sees the table as it was before, so `stale` leaves room for the row that is new.
+_KEEP = """
+    WITH kept AS (
+        INSERT INTO conversations AS old
+            (id, customer_id, name, listing_id, capabilities, state, used_at)
+        VALUES ($1, $2, $3, $4, ARRAY[$5::text], $6, $7)
+        ON CONFLICT (customer_id, name, listing_id) DO UPDATE
+        SET capabilities = array_append(array_remove(old.capabilities, $5), $5),
+            state = coalesce($6, old.state), used_at = $7
+        RETURNING xmax = 0 AS is_new
+    ), replaced AS (
+        UPDATE conversations SET capabilities = array_remove(capabilities, $5)
+        WHERE customer_id = $2 AND name = $3 AND listing_id <> $4 AND $5 = ANY(capabilities)
+    ), stale AS (
+        SELECT id FROM conversations
+        WHERE (SELECT is_new FROM kept) AND customer_id = $2 AND name <> $3 AND used_at <= (
+            SELECT used_at FROM conversations WHERE customer_id = $2
+            ORDER BY used_at DESC OFFSET $8::int - 1 LIMIT 1
+        )
+        FOR UPDATE SKIP LOCKED
+    )
+    DELETE FROM conversations WHERE id = ANY(ARRAY(SELECT id FROM stale))
+"""
 
 
 class Conversations:
     def __init__(self, database: Database, catalog: Catalog, clock: Clock) -> None:
-        pass
+        self._database = database
+        self._catalog = catalog
+        self._clock = clock
 
     async def partners(self, customer_id: str, name: str) -> dict[str, str]:
         """By capability, the listing (ACCOUNT/NAME) that the conversation has reached before."""
-        return {}
+        query = (
+            select(conversations.c.listing_id, conversations.c.capabilities)
+            .where(conversations.c.customer_id == customer_id, conversations.c.name == name)
+            .order_by(conversations.c.used_at)
+        )
+        async with self._database.connection() as connection:
+            rows = await connection.execute(query)
+        return {
+            capability: version.listing.name
+            for row in rows
+            if (version := self._catalog.of_listing(row.listing_id))
+            for capability in row.capabilities
+            if capability in version.offers
+        }
 
     async def state(self, customer_id: str, name: str, offer: Offer) -> Any:
-        return None
+        query = select(conversations.c.state).where(
+            conversations.c.customer_id == customer_id,
+            conversations.c.name == name,
+            conversations.c.listing_id == offer.listing_id,
+        )
+        async with self._database.connection() as connection:
+            stored = await connection.scalar(query)
+        return json.decode(stored) if stored else None
 
     def keep(self, task: LiveTask, name: str, offer: Offer, state: Any) -> None:
         """Goes into the commit that charges for the result. UNSET leaves the state as it is."""
+        now = self._clock.now()
+        arguments = (
+            new_id("conversation", now),
+            task.order.account_id,
+            name,
+            offer.listing_id,
+            offer.capability.id,
+            None if state is UNSET else wire.encode(state),
+            now,
+            CONVERSATIONS_PER_CUSTOMER,
+        )
+        task.changes().riders.append((_KEEP, arguments))

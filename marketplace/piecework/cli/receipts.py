@@ -1,34 +1,49 @@
-"""A task's output and its receipt, for people."""
+"""A task's quote, its output and its receipt, for people."""
 
 import json
+from collections.abc import Mapping
 from textwrap import indent
 
 import click
 
 from piecework.cli.output import one_line, print_facts, printable
+from piecework_schemas.quotes import Quote, QuotedStep
 from piecework_schemas.tasks import FINISHED, Step, Task
 
 _COLOURS = {"completed": "green", "verified": "green", "failed": "red"}
 
 
+def print_quote(quote: Quote) -> None:
+    """Print who would do each step, and what it is expected to cost and may cost."""
+    click.echo(f"{click.style('Quote', bold=True)} {quote.id}")
+    for step in quote.steps:
+        _print_quoted_step(step)
+    expected = f"{quote.expected} in about {quote.expected_seconds:.3f} s"
+    facts = {"Expected": expected, "Ceiling": quote.ceiling, "Expires": quote.expires_at}
+    print_facts(facts, indent="  ")
+
+
 def print_task(task: Task) -> None:
     """Print the output, then the receipt."""
-    for name, value in task.output.items():
-        click.echo(click.style(f"{one_line(name)}:", bold=True) + _value(value))
+    print_fields(task.output)
     if task.output:
         click.echo()
     print_receipt(task)
 
 
+def print_fields(fields: Mapping[str, object], margin: str = "") -> None:
+    for name, value in fields.items():
+        click.echo(indent(click.style(f"{one_line(name)}:", bold=True) + _value(value), margin))
+
+
 def print_receipt(task: Task) -> None:
     """Print who did each step, how each attempt ended, and what was charged."""
-    click.echo(f"{click.style('Receipt', bold=True)} for {task.id}: {_coloured(task.status)}")
-    for number, step in enumerate(task.steps, 1):
-        _print_step(number, step)
+    click.echo(f"{click.style('Receipt', bold=True)} for {task.id}: {coloured(task.status)}")
+    for step in task.steps:
+        _print_step(step)
     print_facts(
         {
             "Error": task.error and f"{task.error.code}: {task.error.detail}",
-            "Question": [question.text for question in task.questions],
             "Ceiling" if task.status in FINISHED else "Held": task.ceiling,
             "Compensation": task.charge.compensation or None,
             "Total": task.charge.total,
@@ -37,12 +52,27 @@ def print_receipt(task: Task) -> None:
     )
 
 
-def _print_step(number: int, step: Step) -> None:
-    click.echo(f"  Step {number}, {one_line(step.capability)}: {_coloured(step.status)}")
+def coloured(status: str) -> str:
+    return click.style(one_line(status), fg=_COLOURS.get(status, "yellow"))
+
+
+def _print_quoted_step(step: QuotedStep) -> None:
+    after = f", after {one_line(step.depends_on)}" if step.depends_on else ""
+    runs = f", up to {step.runs} times" if step.runs > 1 else ""
+    fallbacks = f", or else {one_line(step.fallbacks)}" if step.fallbacks else ""
+    click.echo(f"  {_title(step)}{after}{runs}")
+    click.echo(f"    {one_line(step.agent)} {one_line(step.version)}{fallbacks}")
+    click.echo(f"    expected {step.expected}, at most {step.ceiling}")
+
+
+def _print_step(step: Step) -> None:
+    click.echo(f"  {_title(step)}: {coloured(step.status)}{_why_unsent(step)}")
     for attempt in step.attempts:
         detail = f" ({one_line(attempt.detail)})" if attempt.detail else ""
-        outcome = f"{_coloured(attempt.outcome)} in {attempt.seconds:.3f} s{detail}"
+        outcome = f"{coloured(attempt.outcome)} in {attempt.seconds:.3f} s{detail}"
         click.echo(f"    {one_line(attempt.agent)}: {outcome}")
+    if step.score is not None:
+        click.echo(f"    judged: {step.score} of 10")
     for flag in step.flags:
         click.echo(f"    flagged: {one_line(flag)}")
     if charge := step.charge.total:
@@ -52,12 +82,21 @@ def _print_step(number: int, step: Step) -> None:
         )
 
 
+def _title(step: Step | QuotedStep) -> str:
+    """A step that was given no id is named after its capability, which then says it all."""
+    if step.name == step.capability.replace(".", "-"):
+        return f"Step {one_line(step.capability)}"
+    return f"Step {one_line(step.name)} ({one_line(step.capability)})"
+
+
+def _why_unsent(step: Step) -> str:
+    if step.error and not step.attempts:
+        return f" ({one_line(step.error.detail)})"
+    return " (a condition did not hold)" if step.status == "skipped" else ""
+
+
 def _value(value: object) -> str:
     """Further lines are indented, so that an agent's text cannot pass for a receipt."""
     plain = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     text = printable(plain)
     return "\n" + indent(text, "    ") if "\n" in text else f" {text}"
-
-
-def _coloured(status: str) -> str:
-    return click.style(status, fg=_COLOURS.get(status, "yellow"))

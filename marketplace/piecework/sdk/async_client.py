@@ -13,6 +13,7 @@ from piecework.sdk.task_exchanges import TaskOptions
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials
+from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
@@ -62,6 +63,14 @@ class AsyncClient:
     ) -> Task:
         """Start a task, and return it as it stands after `wait_seconds` at most."""
         return await self._complete(task_exchanges.submit(request, idempotency_key, wait_seconds))
+
+    async def quote(self, request: TaskRequest) -> Quote:
+        """Plan and price a task, free of charge. Nothing runs until the quote is accepted."""
+        return await self._complete(task_exchanges.quote(request))
+
+    async def accept(self, quote: Quote | str, *, idempotency_key: str | None = None) -> Task:
+        """Run exactly what a quote, or its id, describes, as `run` does."""
+        return await self.run(task_exchanges.acceptance(quote), idempotency_key=idempotency_key)
 
     async def wait(self, task_id: str) -> Task:
         """Wait until a task finishes or asks for input."""

@@ -30,6 +30,7 @@ from piecework_schemas.listings import Listing, ListingVersion
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
+from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task, TaskSummary
 
@@ -87,6 +88,14 @@ class Client:
     ) -> Task:
         """Start a task, and return it as it stands after `wait_seconds` at most."""
         return self._complete(task_exchanges.submit(request, idempotency_key, wait_seconds))
+
+    def quote(self, request: TaskRequest) -> Quote:
+        """Plan and price a task, free of charge. Nothing runs until the quote is accepted."""
+        return self._complete(task_exchanges.quote(request))
+
+    def accept(self, quote: Quote | str, *, idempotency_key: str | None = None) -> Task:
+        """Run exactly what a quote, or its id, describes, as `run` does."""
+        return self.run(task_exchanges.acceptance(quote), idempotency_key=idempotency_key)
 
     def wait(self, task_id: str) -> Task:
         """Wait until a task finishes or asks for input."""

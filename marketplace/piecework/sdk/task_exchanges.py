@@ -12,6 +12,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge
 from piecework_schemas.money import Money
 from piecework_schemas.preferences import Preset
+from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Task
 
@@ -54,6 +55,14 @@ def submit(request: TaskRequest, idempotency_key: str | None, wait_seconds: int)
     key = checked_key(idempotency_key)
     post = Request("POST", path("tasks"), _body(request), {}, key, wait_seconds)
     return fetch(post, Task)
+
+
+def quote(request: TaskRequest) -> Exchange[Quote]:
+    return fetch(Request("POST", path("quotes"), _body(request)), Quote)
+
+
+def acceptance(offer: Quote | str) -> TaskRequest:
+    return wire.convert({"quote": offer.id if isinstance(offer, Quote) else offer}, TaskRequest)
 
 
 def wait(task_id: str, *, reached: bool = False) -> Exchange[Task]:

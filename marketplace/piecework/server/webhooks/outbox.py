@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import bindparam, delete, exists, select, tuple_, update
+from sqlalchemy import bindparam, delete, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -87,7 +87,9 @@ async def claim(
 ) -> dict[str, list[Claim]]:
     """A few due notices for each endpoint that is not `busy`. They fall due again if unrecorded."""
     claims: defaultdict[str, list[Claim]] = defaultdict(list)
-    if await connection.scalar(select(exists().where(deliveries.c.due_at <= now))):
+    # This is one step into an index. Asked whether any is due, PostgreSQL may read the table.
+    first_due_at = await connection.scalar(select(func.min(deliveries.c.due_at)))
+    if first_due_at and first_due_at <= now:
         arguments = (now, now + _CLAIM_LIFETIME, list(busy), most_endpoints, NOTICES_AT_ONCE)
         for row in await connection.exec_driver_sql(_CLAIM, arguments):
             claims[row.webhook_id].append(Claim(**row._asdict()))

@@ -1,16 +1,15 @@
 """The router's choices in plain words: verdicts for customers, with standings and scores."""
 
-from msgspec import Struct
-
 from piecework_routing.estimates import Estimate, weights_of
 from piecework_routing.gaps import NEGLIGIBLE, Measure, duration, gaps
 from piecework_routing.rankings import Considered, Summary
-from piecework_routing.scores import Scores, scores
-from piecework_routing.standings import Standing, standing
+from piecework_routing.scores import scores
+from piecework_routing.standings import standing
 from piecework_routing.wishes import Reason
 from piecework_schemas.money import Money
+from piecework_schemas.quotes import Verdict
 
-__all__ = ["EXCLUSIONS", "Scores", "Standing", "Verdict", "scores", "standing", "verdicts"]
+__all__ = ["EXCLUSIONS", "scores", "standing", "verdicts"]
 
 EXCLUSIONS: dict[Reason, str] = {
     "not_pinned": "The task is pinned to another agent.",
@@ -36,15 +35,6 @@ _BETTER: dict[Measure, str] = {
     "reliability": "It has a better record of verified results than",
     "marks": "It has higher scores and ratings than",
 }
-
-
-class Verdict(Struct, frozen=True):
-    """Why one agent won or lost a step."""
-
-    agent: str
-    #: From 1; None for an agent that was left out.
-    rank: int | None
-    reason: str
 
 
 def verdicts(summary: Summary) -> list[Verdict]:

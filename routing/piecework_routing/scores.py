@@ -2,35 +2,15 @@
 
 from math import ceil
 
-from msgspec import Struct
-
 from piecework_routing.estimates import estimate_from, tally_of
 from piecework_routing.offers import Offer
 from piecework_routing.profiles import Profiles
 from piecework_schemas.money import MICROS_PER_UNIT, Money
+from piecework_schemas.records import Scores
 
 #: What scores a half. The scales are fixed, so a score moves only when its own listing does.
 _MIDDLING_SECONDS = 2.0
 _MIDDLING_COST = MICROS_PER_UNIT // 20
-
-
-class Scores(Struct, frozen=True, kw_only=True):
-    """Three scores from 0 to 1, where more is better, and the figures behind them.
-
-    A figure is None until there is something to measure it on.
-    """
-
-    speed: float | None
-    quality: float
-    cost: float
-    p50_seconds: float | None
-    p95_seconds: float | None
-    verified_rate: float | None
-    mean_charge: Money | None
-    #: The share of bills that had overage and came within a tenth of the ceiling.
-    near_ceiling: float | None
-    samples: int
-    ratings: int
 
 
 def scores(offer: Offer, profiles: Profiles) -> Scores:

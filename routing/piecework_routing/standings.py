@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from math import exp
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from piecework_routing.estimates import PRESETS, QUALITY_POWER, success_power
 from piecework_routing.gaps import NEGLIGIBLE, duration
@@ -14,20 +14,11 @@ from piecework_routing.tallies import UNNOTICED_SECONDS
 from piecework_routing.wishes import Wishes
 from piecework_schemas.money import Money
 from piecework_schemas.preferences import Preset, Weights
+from piecework_schemas.records import Standing
 
 _OFFLINE = "It is cooling down after three failures in a row. One verified probe brings it back."
 _UNADMITTED = "It gets only pinned tasks until the operator admits its seller."
 _UNTIMED = "It has no verified result yet, so it counts as slow until a trial measures it."
-
-
-class Standing(Struct, frozen=True):
-    """An offer's place under one preset, were every rival running and free."""
-
-    prefer: Preset
-    #: From 1; None while it is cooling down.
-    rank: int | None
-    among: int
-    advice: list[str]
 
 
 def standing(offer: Offer, rivals: Collection[Offer], router: Router, now: float) -> list[Standing]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from piecework_schemas import limits
 from piecework_schemas.money import ZERO, Money, require_payable
@@ -16,8 +16,9 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     base: Money
     included_seconds: Annotated[int, Meta(ge=0, le=limits.TIMEOUT_SECONDS)] = 30
     included_tool_calls: ToolCalls = 10
-    per_second: Money = ZERO
-    per_tool_call: Money = ZERO
+    # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
+    per_second: Money = field(default_factory=Money)
+    per_tool_call: Money = field(default_factory=Money)
 
     def __post_init__(self) -> None:
         require_payable("base", self.base)
@@ -28,9 +29,9 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
 class Charge(Struct, frozen=True):
     """What one step cost."""
 
-    base: Money = ZERO
-    overage: Money = ZERO
-    total: Money = ZERO
+    base: Money
+    overage: Money
+    total: Money
 
 
-FREE = Charge()
+FREE = Charge(ZERO, ZERO, ZERO)

@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from piecework_schemas.money import ZERO, Money
+from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
 
 TaskStatus = Literal[
@@ -92,7 +92,7 @@ class Step(Struct, kw_only=True):
     version: str | None = None
     seconds: float = 0.0
     tool_calls: int = 0
-    charge: Charge = FREE
+    charge: Charge = field(default_factory=lambda: FREE)
     attempts: list[Attempt] = []
     #: The customer's checks that a delivered result failed, and other things worth a look.
     flags: list[str] = []
@@ -106,8 +106,8 @@ class Step(Struct, kw_only=True):
 class TaskCharge(Struct, frozen=True):
     """What a task has cost so far."""
 
-    total: Money = ZERO
-    compensation: Money = ZERO
+    total: Money = field(default_factory=Money)
+    compensation: Money = field(default_factory=Money)
 
 
 class Task(Struct, kw_only=True):

@@ -20,6 +20,7 @@ _LOCATED = re.compile(
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 _PATTERN = re.compile(r"Expected `str` matching regex (.*)", re.DOTALL)
+_HALF_PAIR = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 _TOO_DEEP = f"Lists and objects may nest {limits.NESTING_DEPTH} deep at most."
 
 
@@ -61,7 +62,8 @@ def decode(data: bytes, kind: type[T], error: type[PieceworkError] = InvalidRequ
     except msgspec.ValidationError as fault:
         raise error(explain(fault, kind)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as fault:
-        raise error(f"The body is not JSON in UTF-8: {fault}.") from None
+        cause = "it has half of a surrogate pair" if _HALF_PAIR.search(data) else fault
+        raise error(f"The body is not JSON in UTF-8: {cause}.") from None
     except RecursionError:
         raise error(_TOO_DEEP) from None
 

@@ -1,5 +1,6 @@
 """Scripted HTTP agents on loopback."""
 
+import asyncio
 import inspect
 import json
 from contextlib import asynccontextmanager
@@ -14,6 +15,10 @@ def ok(tool_calls=None, **data):
 
 def failure(code="broken", message="It broke.", **flags):
     return {"status": "error", "code": code, "message": message, **flags}
+
+
+async def never(_):
+    await asyncio.Event().wait()
 
 
 class Endpoint:

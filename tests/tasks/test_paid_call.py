@@ -6,19 +6,10 @@ from decimal import Decimal
 import pytest
 from standardwebhooks import Webhook
 
-from piecework.server.clock import Clock
-from tests.harness import eventually, failure, ok
+from tests.harness import eventually, failure, never, ok
+from tests.harness.clocks import SkippingClock
 
 METERED = {"base": "0.10", "per_second": "0.002", "per_tool_call": "0.005"}
-
-
-class SkippingClock(Clock):
-    """A stopwatch that stands still until an agent says how long it took."""
-
-    seconds = 0.0
-
-    def monotonic(self):
-        return self.seconds
 
 
 async def test_a_verified_result_is_delivered_and_split(market, seller, customer):
@@ -130,7 +121,7 @@ async def _has_status(customer, response, status):
 
 
 async def test_a_wait_that_runs_out_answers_202(seller, customer):
-    await seller.sell(lambda _: asyncio.Event().wait())
+    await seller.sell(never)
     response = await customer.order(wait=0.1)
     assert response.status_code == 202
     assert response.headers["Location"] == f"/v1/tasks/{response.json()['id']}"

@@ -101,7 +101,7 @@ class Marketplace:
 
         self.courier = Courier(self.exchange, self.outbound, clock, settings.capacity_wait_seconds)
         self.journal = Journal(database, self.signals, self.process_id)
-        self.watcher = Watcher(database, clock)
+        self.watcher = Watcher(database)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
         self.intake = self._intake()
 

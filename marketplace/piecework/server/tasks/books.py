@@ -4,7 +4,7 @@ from piecework.server.store.database import Database, reachable
 from piecework_metering.audit import Rule, audit
 from piecework_schemas.accounts import Audit
 
-_TASK_RULES = (
+TASK_RULES = (
     Rule(
         "hold {subject} does not agree with its task on whether it is open ({found} is left)",
         """
@@ -29,7 +29,7 @@ _TASK_RULES = (
 
 async def audit_books(database: Database) -> Audit:
     async with database.snapshot() as connection:
-        return await audit(connection, _TASK_RULES)
+        return await audit(connection, TASK_RULES)
 
 
 async def audit_database(url: str) -> Audit:

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import asyncpg
+from msgspec.structs import replace
 
 from piecework.server.bus.signals import Signals
-from piecework.server.clock import Clock
+from piecework.server.clock import Clock, loop_seconds
 from piecework.server.files.locker import Locker
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
@@ -94,7 +95,8 @@ class Intake:
         caller.require("buy")
         if request.quote:
             raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
-        draft = await self._draft(caller, request)
+        # The router keeps a newcomer's trial for the task that drew it, and this may never run.
+        draft = await self._draft(caller, replace(request, trials=False))
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
@@ -178,11 +180,11 @@ class Intake:
         return task
 
     async def _wait(self, submission: Submission, task: LiveTask) -> Task:
-        give_up_at = self.clock.monotonic() + submission.wait_seconds
+        give_up_at = loop_seconds() + submission.wait_seconds
         with suppress(TimeoutError):
             async with asyncio.timeout(submission.wait_seconds):
                 await task.news.wait()
-        seconds_left = give_up_at - self.clock.monotonic()
+        seconds_left = give_up_at - loop_seconds()
         return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
 
     async def _earlier(self, submission: Submission) -> Opened | None:

@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
+from piecework.server.clock import loop_seconds
 from piecework.server.market.catalog import Catalog
 from piecework.server.store.database import Database
 from piecework.server.store.tables.tasks import tasks
@@ -79,8 +80,8 @@ class Runner:
     async def drain(self, seconds: float) -> None:
         """Let the tasks run a while, then leave the rest to whichever process adopts them."""
         self._draining = True
-        give_up_at = self._facilities.clock.monotonic() + seconds
-        while self._is_working() and self._facilities.clock.monotonic() < give_up_at:  # noqa: ASYNC110
+        give_up_at = loop_seconds() + seconds
+        while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         await self._runs.close()
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 
 from piecework.server.bus.signals import Signals
-from piecework.server.clock import Clock
+from piecework.server.clock import loop_seconds
 from piecework.server.market.callers import Caller
 from piecework.server.store.database import Database
 from piecework.server.tasks import records
@@ -27,9 +27,8 @@ def is_at_rest(state: TaskState) -> bool:
 
 
 class Watcher:
-    def __init__(self, database: Database, clock: Clock) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._clock = clock
         self._watches: dict[str, set[asyncio.Event]] = {}
         self._closing = False
 
@@ -72,7 +71,7 @@ class Watcher:
         self, caller: Caller, task_id: str, seconds: float
     ) -> AsyncGenerator[TaskState]:
         """The stored state now, and again whenever it may have changed."""
-        give_up_at = self._clock.monotonic() + seconds
+        give_up_at = loop_seconds() + seconds
         changed = asyncio.Event()
         self._watches.setdefault(task_id, set()).add(changed)
         try:
@@ -81,7 +80,7 @@ class Watcher:
                 async with self._database.connection() as connection:
                     state = await records.state_of(connection, caller, task_id)
                 yield state
-                if self._closing or (left := give_up_at - self._clock.monotonic()) <= 0:
+                if self._closing or (left := give_up_at - loop_seconds()) <= 0:
                     return
                 with suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(left, _POLL_SECONDS))

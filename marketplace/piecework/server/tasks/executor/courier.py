@@ -10,7 +10,7 @@ from msgspec import Struct
 from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
 from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance
-from piecework.server.clock import Clock
+from piecework.server.clock import Clock, loop_seconds
 from piecework.server.market.versions import Version
 from piecework.server.tasks.stop import Stop
 from piecework_adapters import outbound
@@ -73,7 +73,7 @@ class Courier:
         """Any caller waits for a busy instance; only a `patient` one waits for one to appear."""
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
             return await self._post(runtime.url, version.listing.signing_secret, assignment, stop)
-        give_up_at = self._clock.monotonic() + self._wait_seconds
+        give_up_at = loop_seconds() + self._wait_seconds
         while instance := await self._place(version.id, assignment, stop, give_up_at, patient):
             try:
                 if delivery := await self._ask(instance, assignment, stop, hire):
@@ -85,7 +85,7 @@ class Courier:
     async def _place(
         self, version_id: str, assignment: Assignment, stop: Stop, give_up_at: float, patient: bool
     ) -> Instance | None:
-        seconds_left = give_up_at - self._clock.monotonic()
+        seconds_left = give_up_at - loop_seconds()
         if stop.reason or seconds_left <= 0:
             return None
         if instance := self._instances.take(version_id, assignment.attempt_id):
@@ -123,8 +123,6 @@ class Courier:
         acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:
             self._instances.rest(instance)
-            acknowledge()
-            await self._exchange.send_acknowledgements()
             return None
         return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)
 

@@ -40,7 +40,8 @@ class Hiring:
         self._agency = agency
         self._order = task.order
         self._assignment = assignment
-        self._budget = offer.ceiling
+        budget = offer.capability.hire_budget
+        self._budget = offer.ceiling if budget is None else budget
         self._opening = asyncio.Lock()
         # An attempt that stands in for an interrupted one finds that one's hires again.
         tries = sum(attempt.outcome != "interrupted" for attempt in step.shown.attempts)

@@ -49,11 +49,17 @@ def distinct(*names: str) -> tuple[str, ...]:
 
 
 def in_order(wired: dict[str, WiredStep]) -> list[WiredStep]:
-    graph = {name: step.plan.depends_on for name, step in wired.items()}
+    """Each step after those that it depends on, and otherwise as written."""
+    sorter = TopologicalSorter({name: step.plan.depends_on for name, step in wired.items()})
     try:
-        return [wired[name] for name in TopologicalSorter(graph).static_order() if name in wired]
+        sorter.prepare()
     except CycleError as cycle:
         raise NoPlan(f"The steps wait for each other: {' → '.join(cycle.args[1])}.") from None
+    ordered: list[WiredStep] = []
+    while ready := sorter.get_ready():
+        ordered += [step for name, step in wired.items() if name in ready]
+        sorter.done(*ready)
+    return ordered
 
 
 def merged(steps: list[WiredStep], input: Fields) -> list[WiredStep]:

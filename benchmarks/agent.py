@@ -1,0 +1,21 @@
+"""The agent that the benchmarks pay. It does next to nothing, so the platform is what is timed."""
+
+from piecework import Agent
+
+agent = Agent("bench", version="1.0.0", description="Does next to nothing.")
+
+
+@agent.capability("text.count_words", outputs=["word_count"], price="0.001")
+async def count(text: str) -> dict[str, int]:
+    """Counts the words in a text."""
+    return {"word_count": len(text.split())}
+
+
+@agent.capability("text.extend", outputs=["text"], price="0.001")
+async def extend(text: str) -> dict[str, str]:
+    """Adds a full stop to a text."""
+    return {"text": text + "."}
+
+
+if __name__ == "__main__":
+    agent.run()

@@ -1,0 +1,56 @@
+"""A closed-loop load on loopback: each connection sends its next request on getting an answer."""
+
+import asyncio
+import re
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Measured:
+    answers: int
+    per_second: float
+    median_ms: float
+    p99_ms: float
+
+
+def post(body: bytes, api_key: str) -> bytes:
+    head = (
+        "POST /v1/tasks HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        f"Authorization: Bearer {api_key}\r\nPrefer: wait=30\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body
+
+
+async def measure(
+    port: int, requests: Sequence[bytes], seconds: float, expected: bytes
+) -> Measured:
+    """One connection for each of `requests`. Every answer must be a 201 that holds `expected`."""
+    started = time.perf_counter()
+    loops = (_repeat(port, request, started + seconds, expected) for request in requests)
+    latencies = sorted(each for found in await asyncio.gather(*loops) for each in found)
+    return Measured(
+        answers=len(latencies),
+        per_second=len(latencies) / (time.perf_counter() - started),
+        median_ms=statistics.median(latencies) * 1000,
+        p99_ms=latencies[len(latencies) * 99 // 100] * 1000,
+    )
+
+
+async def _repeat(port: int, request: bytes, until: float, expected: bytes) -> list[float]:
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    latencies = []
+    while (sent := time.perf_counter()) < until:
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        length = _LENGTH.search(head)
+        body = await reader.readexactly(int(length[1]) if length else 0)
+        if not head.startswith(b"HTTP/1.1 201") or expected not in body:
+            raise RuntimeError(f"An unexpected answer: {head + body!r}")
+        latencies.append(time.perf_counter() - sent)
+    writer.close()
+    return latencies

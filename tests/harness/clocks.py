@@ -1,0 +1,17 @@
+"""Clocks that a test moves."""
+
+from datetime import timedelta
+
+from piecework.server.clock import Clock
+
+
+class SkippingClock(Clock):
+    """A stopwatch that stands still until `seconds` is raised. The date moves on by as much."""
+
+    seconds = 0.0
+
+    def now(self):
+        return super().now() + timedelta(seconds=self.seconds)
+
+    def monotonic(self):
+        return self.seconds

@@ -1,0 +1,32 @@
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from piecework_metering.rating import allowance, ceiling, full_allowance, rate
+from piecework_schemas.manifests import Capability
+from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
+
+amounts = st.one_of(st.just(0), st.integers(0, 10**7)).map(Money)
+capabilities = st.builds(
+    Capability,
+    id=st.just("a"),
+    description=st.just("a"),
+    inputs=st.just(()),
+    outputs=st.just(("text",)),
+    timeout_seconds=st.floats(0.001, 3600),
+    max_tool_calls=st.integers(0, 200),
+    price=st.builds(Price, amounts, st.integers(0, 60), st.integers(0, 20), amounts, amounts),
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(capabilities, st.floats(0, 1))
+def test_an_allowance_never_costs_more_than_its_share_and_wastes_little(capability, fraction):
+    price, most = capability.price, ceiling(capability)
+    share = price.base + int((most - price.base) * fraction)
+
+    allowed = allowance(capability, share)
+
+    assert 0 <= share - rate(price, allowed).total <= price.per_second + price.per_tool_call
+    assert allowed == allowed.within(full_allowance(capability))
+    assert allowance(capability, most) == full_allowance(capability)

@@ -1,0 +1,110 @@
+"""Steps that change the world: never twice, and undone where that was promised."""
+
+from tests.harness import attempts, capability, failure, never, ok, problem, statuses
+
+CHEAPEST = {"prefer": "cost", "trials": False}
+
+
+def booking(thing, **keys):
+    return {"id": f"{thing}.book", "outputs": ["summary"], "effects": [f"{thing}_booked"], **keys}
+
+
+async def sell_with_undo(seller, thing, book, undo=None, **keys):
+    def answer(call):
+        answer = (undo or ok(message="Undone.")) if "undoes" in call else book
+        return answer(call) if callable(answer) else answer
+
+    release = capability(f"{thing}.release", price="5", outputs=["message"])
+    return await seller.sell(
+        answer, release, name=thing, **booking(thing, undo=release["id"], **keys)
+    )
+
+
+async def test_a_step_that_may_have_acted_goes_to_no_rival(seller, rival, customer):
+    other = await rival.sell(ok(summary="Booked."), **booking("room", price="0.50"))
+    for name, answer in {"slow": never, "broken": failure(), "garbled": ok(summary=1)}.items():
+        await seller.sell(answer, name=name, **booking("room", price="0.01", timeout_seconds=0.3))
+        task = await customer.task(
+            capability="room.book", allow=[f"acme/{name}", "rival"], **CHEAPEST
+        )
+        assert task["status"] == "failed"
+        assert "no other agent was tried" in task["error"]["detail"]
+    assert other.calls == []
+
+
+async def test_the_agents_word_that_nothing_was_done_frees_the_step(seller, rival, customer):
+    await seller.sell(failure(nothing_done=True), **booking("room", price="0.01"))
+    await rival.sell(ok(summary="Booked."), **booking("room", price="0.50"))
+    task = await customer.task(capability="room.book", **CHEAPEST)
+    assert attempts(task) == [("acme/agent", "error"), ("rival/agent", "verified")]
+
+
+async def test_a_later_nothing_done_does_not_clear_an_earlier_doubt(seller, rival, customer):
+    answers = iter([failure(retryable=True), failure(nothing_done=True)])
+    await seller.sell(lambda _: next(answers), **booking("room", price="0.01"))
+    other = await rival.sell(ok(summary="Booked."), **booking("room", price="0.50"))
+    assert (await customer.task(capability="room.book", **CHEAPEST))["status"] == "failed"
+    assert other.calls == []
+
+
+async def test_a_successful_undo_frees_the_step(seller, rival, customer):
+    await sell_with_undo(seller, "room", never, price="0.01", timeout_seconds=0.3)
+    await rival.sell(ok(summary="Booked."), **booking("room", price="0.50"))
+    task = await customer.task(capability="room.book", **CHEAPEST)
+    assert [outcome for _, outcome in attempts(task)] == ["timeout", "undone", "verified"]
+    assert task["charge"]["total"] == "0.500000"
+
+
+async def test_a_rollback_undoes_in_reverse_for_free_and_the_steps_stay_paid(
+    seller, rival, customer
+):
+    undone = []
+
+    def undo(call):
+        undone.append((call["capability"], call["undoes"]))
+        return ok(message="Undone.")
+
+    await sell_with_undo(seller, "room", ok(summary="Room."), undo)
+    await sell_with_undo(rival, "car", ok(summary="Car."), undo, requires=["room_booked"])
+    await rival.sell(failure(), requires=["car_booked"])
+    steps = [
+        {"id": id.partition(".")[0], "capability": id}
+        for id in ("text.count_words", "car.book", "room.book")
+    ]
+
+    task = await customer.task(workflow=steps, on_failure="rollback")
+
+    assert statuses(task) == {"room": "rolled_back", "car": "rolled_back", "text": "failed"}
+    room, car, _ = (step["id"] for step in task["steps"])
+    assert undone == [("car.release", car), ("room.release", room)]
+    assert (task["status"], task["charge"]["total"]) == ("failed", "0.200000")
+    assert task["steps"][0]["output"] == {"summary": "Room."}
+
+
+async def test_a_failed_undo_is_flagged_for_the_operator(market, seller, customer):
+    await sell_with_undo(seller, "room", ok(summary="Room."), undo=failure())
+    await seller.sell(failure(), requires=["room_booked"])
+    steps = [{"capability": "room.book"}, {"capability": "text.count_words"}]
+
+    task = await customer.task(workflow=steps, on_failure="rollback")
+
+    step = task["steps"][0]
+    assert (step["status"], attempts(task)[-1]) == ("completed", ("acme/room", "undo_failed"))
+    assert "could not be undone" in step["flags"][0]
+    [flagged] = (await market.operator.read("/v1/failed-undos"))["items"]
+    assert (flagged["id"], flagged["task_id"], flagged["agent"]) == (
+        step["id"],
+        task["id"],
+        "acme/room",
+    )
+    assert problem(await customer.get("/v1/failed-undos")) == (403, "forbidden")
+    await market.operator.post(f"/v1/failed-undos/{step['id']}/resolve")
+    assert (await market.operator.read("/v1/failed-undos"))["items"] == []
+
+
+async def test_a_precondition_must_be_caused_or_stated(seller, customer):
+    await seller.sell(ok(word_count=3), requires=["room_booked"])
+    refused = await customer.order()
+    assert problem(refused) == (422, "no_plan")
+    assert "room_booked" in refused.json()["detail"]
+    assert (await customer.task(facts=["room_booked"]))["status"] == "completed"

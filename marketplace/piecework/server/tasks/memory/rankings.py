@@ -22,14 +22,14 @@ _BY_WORDS = text("""
             to_tsvector('english', :words) || array_to_tsvector(string_to_array(:grams, ' '))
         )
     ), kept AS MATERIALIZED (
-        SELECT id, strip(terms) AS terms, space FROM notes
+        SELECT id, strip(terms) AS terms FROM notes
         WHERE customer_id = :customer_id AND keeper = :keeper
+          AND (space IS NULL OR space IS DISTINCT FROM :space)
     ), hits AS (
-        SELECT id, space, count(*) OVER (PARTITION BY lexeme) AS holders
+        SELECT id, count(*) OVER (PARTITION BY lexeme) AS holders
         FROM kept JOIN asked ON terms @@ term
     )
-    SELECT id FROM hits WHERE space IS NULL OR space IS DISTINCT FROM :space
-    GROUP BY id ORDER BY sum(1000000 / holders) DESC, id DESC LIMIT :count
+    SELECT id FROM hits GROUP BY id ORDER BY sum(1000000 / holders) DESC, id DESC LIMIT :count
 """)
 _BY_MEANING = text("""
     SELECT id FROM notes WHERE customer_id = :customer_id AND keeper = :keeper AND space = :space

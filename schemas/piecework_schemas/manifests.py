@@ -10,6 +10,7 @@ from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.mapping_entries import MappingEntry, require_workable
+from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
 
@@ -74,6 +75,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     accepts_checks: bool = False
     #: Whether its attempts may recall what the listing remembered for the same customer.
     memory: bool = False
+    #: The most that one attempt may spend on hiring other agents. By default, its ceiling.
+    hire_budget: Money | None = None
     examples: Annotated[tuple[Example, ...], Meta(max_length=limits.EXAMPLES_PER_CAPABILITY)] = ()
 
     def __post_init__(self) -> None:
@@ -86,6 +89,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
         require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
+        require_payable("hire_budget", self.hire_budget or Money())
         if self.undo and not self.effects:
             raise ValueError("undo is set, but there are no effects for it to reverse")
 

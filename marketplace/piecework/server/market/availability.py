@@ -23,9 +23,11 @@ class Availability:
         return version is not None and version.listing.suspension is not None
 
     def of_version(self, version: Version) -> Capacity:
+        listing = version.listing
+        return Capacity.ABSENT if listing.paused or listing.suspension else self.room_of(version)
+
+    def room_of(self, version: Version) -> Capacity:
         """An endpoint is taken to be there until calls to it fail."""
-        if version.listing.paused or version.listing.suspension:
-            return Capacity.ABSENT
         if isinstance(version.manifest.runtime, NatsRuntime):
             return self._instances.capacity(version.id)
         return Capacity.FREE

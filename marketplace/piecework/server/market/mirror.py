@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from msgspec import Struct
-from sqlalchemy import func, select, update
+from sqlalchemy import func, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -61,6 +61,8 @@ class Mirror:
 
     async def start(self, background: Background) -> None:
         async with self._database.snapshot() as connection:
+            # Building a large catalog can outlast that limit, and reading blocks nobody.
+            await connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
             self.revision = (await connection.execute(select(deployment.c.revision))).scalar_one()
             for _, reload in self._followers:
                 await reload(connection, None)

@@ -16,6 +16,7 @@ from piecework.server.tasks.executor import findings
 from piecework.server.tasks.executor.courier import Courier, Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import Stop
+from piecework_routing.router import Capacity
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
 from piecework_schemas.manifests import Capability, Example
@@ -30,6 +31,8 @@ _EXAMPLES_AT_ONCE = 5
 _SHOWN_CHARS = 200
 
 _OUT_OF_TIME = Mishap("capped", f"The trial's {TRIAL_SECONDS} seconds ran out.")
+_SUSPENDED = Mishap("unavailable", "The listing was suspended during the trial.")
+_ABSENT = Mishap("unavailable", "No instance of this version is running. Start one.")
 _HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effects."
 
 
@@ -89,7 +92,9 @@ class TrialRun:
         if self._stop.reason:
             return _OUT_OF_TIME, 0.0
         if self.availability.is_suspended(self.version.listing.id):
-            return Mishap("unavailable", "The listing was suspended during the trial."), 0.0
+            return _SUSPENDED, 0.0
+        if self.availability.room_of(self.version) is Capacity.ABSENT:
+            return _ABSENT, 0.0
         try:
             assignment = self._assignment(capability, input)
         except MappingError as fault:

@@ -27,8 +27,8 @@ def test_planes_agree_with_a_list(seed):
 
     assert planes.numbers(sliced, members) == {slot: values[slot] for slot in slots}
     assert planes.greatest(sliced, members) == max(values[slot] for slot in slots)
-    assert planes.below(sliced, members, bound) == bitmap(s for s in slots if values[s] < bound)
-    assert planes.highest(sliced, members, count) == bitmap(s for s in slots if values[s] >= last)
+    assert planes.below(sliced, members, bound) == bitmap([s for s in slots if values[s] < bound])
+    assert planes.highest(sliced, members, count) == bitmap([s for s in slots if values[s] >= last])
 
 
 def test_postings_agree_with_a_set_as_they_grow_dense():
@@ -39,7 +39,7 @@ def test_postings_agree_with_a_set_as_they_grow_dense():
         filed ^= {slot}
         if not turn % 100:
             assert set(slots_in(postings["key"])) == filed
-    assert len(filed) > 512
+    assert len(filed) > 256
 
 
 @pytest.mark.parametrize(

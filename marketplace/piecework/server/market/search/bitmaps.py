@@ -1,10 +1,13 @@
 """Sets of slots. As an int with one bit a slot, 100,000 are intersected in microseconds."""
 
+import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 #: A key with more slots is kept as a bitmap, which is larger than a short list but quick to read.
-_MOST_LISTED = 512
+_MOST_LISTED = 256
+#: A bitmap grows by this much more than it needs.
+SPARE_BYTES = 128
 
 
 class Postings:
@@ -22,12 +25,15 @@ class Postings:
 
     def add(self, slot: int, keys: Iterable[str]) -> None:
         """The keys are distinct, and the slot is under none of them yet."""
+        place, bit = slot >> 3, 1 << (slot & 7)
         for key in keys:
             slots = self._by_key.get(key)
             if slots is None:
                 self._by_key[key] = array("I", [slot])
             elif isinstance(slots, bytearray):
-                flip(slots, slot)
+                if place >= len(slots):
+                    slots += bytes(place - len(slots) + SPARE_BYTES)
+                slots[place] |= bit
             elif len(slots) < _MOST_LISTED:
                 slots.append(slot)
             else:
@@ -38,33 +44,24 @@ class Postings:
         for key in keys:
             slots = self._by_key[key]
             if isinstance(slots, bytearray):
-                flip(slots, slot)
+                slots[slot >> 3] ^= 1 << (slot & 7)
             elif len(slots) > 1:
                 slots.remove(slot)
             else:
                 del self._by_key[key]
 
 
-def bitmap(slots: Iterable[int]) -> int:
-    """The slots are distinct."""
+def bitmap(slots: Collection[int]) -> int:
     return int.from_bytes(_packed(slots), "little")
 
 
-def slots_in(members: int) -> Iterator[int]:
-    while members:
-        yield (slot := members.bit_length() - 1)
-        members ^= 1 << slot
+def slots_in(members: int) -> list[int]:
+    digits = f"{members:b}"
+    return [len(digits) - one.end() for one in re.finditer("1", digits)]
 
 
-def flip(bits: bytearray, slot: int) -> None:
-    place = slot >> 3
-    if place >= len(bits):
-        bits += bytes(place + 1 - len(bits))
-    bits[place] ^= 1 << (slot & 7)
-
-
-def _packed(slots: Iterable[int]) -> bytearray:
-    bits = bytearray()
+def _packed(slots: Collection[int]) -> bytearray:
+    bits = bytearray(max(slots, default=0) // 8 + 1)
     for slot in slots:
-        flip(bits, slot)
+        bits[slot >> 3] |= 1 << (slot & 7)
     return bits

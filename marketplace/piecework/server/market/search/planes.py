@@ -4,7 +4,9 @@ Adding, comparing and choosing the highest then take a few operations a digit, h
 slots take part. That is why a common word costs no more than a rare one.
 """
 
-from piecework.server.market.search.bitmaps import flip, slots_in
+from array import array
+
+from piecework.server.market.search.bitmaps import SPARE_BYTES, slots_in
 
 #: The least significant digit comes first, so `minor + major` orders by `major`, then `minor`.
 Planes = list[int]
@@ -15,16 +17,25 @@ class Column:
 
     def __init__(self, digits: int) -> None:
         self._planes = [bytearray() for _ in range(digits)]
-        self._values: list[int] = []
+        self._values = array("Q")
 
     def __setitem__(self, slot: int, value: int) -> None:
-        self._values += [0] * (slot + 1 - len(self._values))
-        for digit in slots_in(self._values[slot] ^ value):
-            flip(self._planes[digit], slot)
+        while slot >= len(self._values):
+            self._grow()
+        place, bit, changed = slot >> 3, 1 << (slot & 7), self._values[slot] ^ value
+        while changed:
+            digit = changed.bit_length() - 1
+            self._planes[digit][place] ^= bit
+            changed ^= 1 << digit
         self._values[slot] = value
 
     def planes(self) -> Planes:
         return [int.from_bytes(plane, "little") for plane in self._planes]
+
+    def _grow(self) -> None:
+        self._values.extend([0] * 8 * SPARE_BYTES)
+        for plane in self._planes:
+            plane += bytes(SPARE_BYTES)
 
 
 def add(planes: Planes, members: int, amount: int) -> None:
@@ -80,11 +91,11 @@ def highest(planes: Planes, members: int, count: int) -> int:
 
 def numbers(planes: Planes, members: int) -> dict[int, int]:
     """Each member's number, by slot. It is meant for a few members."""
-    slots, size = list(slots_in(members)), members.bit_length() // 8 + 1
-    found = dict.fromkeys(slots, 0)
+    slots, size = slots_in(members), members.bit_length() // 8 + 1
+    places = [(slot >> 3, slot & 7) for slot in slots]
+    found = [0] * len(slots)
     for digit, plane in enumerate(planes):
         if ones := plane & members:
-            bits = ones.to_bytes(size, "little")
-            for slot in slots:
-                found[slot] |= (bits[slot >> 3] >> (slot & 7) & 1) << digit
-    return found
+            bits, so_far = ones.to_bytes(size, "little"), zip(found, places, strict=True)
+            found = [number | (bits[byte] >> bit & 1) << digit for number, (byte, bit) in so_far]
+    return dict(zip(slots, found, strict=True))

@@ -12,7 +12,7 @@ from piecework.server.market.search.index import SearchIndex
 from piecework.server.market.search.terms import terms_asked
 
 #: Of a longer query, the first so many terms that the catalog has are used.
-QUERY_TERMS = 48
+QUERY_TERMS = 32
 #: Likeness counts in so many steps, the last of which is worth a match on every term.
 _LIKENESS_STEPS = 16
 

@@ -49,7 +49,7 @@ def _terms(text: str, *, with_characters: bool) -> list[str]:
         if run:
             terms += [first + second for first, second in pairwise(run)]
             terms += run if with_characters or len(run) == 1 else ""
-        elif stem := _stem(word):
+        elif stem := _stem(word) if word.isalpha() else word:
             terms.append(stem)
     return terms
 

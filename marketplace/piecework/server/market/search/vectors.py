@@ -63,13 +63,15 @@ class Vectors:
         unused = search_vectors.c.digest.in_(digests)
         await connection.execute(delete(search_vectors).where(self._is_ours, unused, is_old))
 
+    def index_statement(self, size: int) -> str:
+        return (
+            f"CREATE INDEX IF NOT EXISTS search_vectors_{self._model}_{size} ON search_vectors "
+            f"USING hnsw ({_typed(size)} vector_cosine_ops) WHERE {self._of_size(size)}"
+        )
+
     async def _make_index(self, connection: AsyncConnection, size: int) -> None:
         if size <= _INDEXED_DIMENSIONS:
-            statement = (
-                f"CREATE INDEX IF NOT EXISTS search_vectors_{self._model}_{size} ON search_vectors "
-                f"USING hnsw ({_typed(size)} vector_cosine_ops) WHERE {self._of_size(size)}"
-            )
-            await connection.execute(text(statement))
+            await connection.execute(text(self.index_statement(size)))
         self._indexed.add(size)
 
     def _of_size(self, size: int) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         InvalidManifest,
         InvalidRequest,
         NoAgentAvailable,
+        NoPlan,
         NotFound,
         PieceworkError,
         PriceAboveCap,
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
         TryLater,
         Unauthenticated,
     )
+    from piecework_schemas.files import File
     from piecework_schemas.money import Money
     from piecework_schemas.prices import Price
+    from piecework_schemas.quotes import Quote
     from piecework_schemas.requests import TaskRequest
-    from piecework_schemas.tasks import Task
+    from piecework_schemas.tasks import Event, Task
 
 __all__ = [
     "Agent",
@@ -36,6 +39,8 @@ __all__ = [
     "Client",
     "Conflict",
     "Context",
+    "Event",
+    "File",
     "Forbidden",
     "InsufficientFunds",
     "InvalidInput",
@@ -43,10 +48,12 @@ __all__ = [
     "InvalidRequest",
     "Money",
     "NoAgentAvailable",
+    "NoPlan",
     "NotFound",
     "PieceworkError",
     "Price",
     "PriceAboveCap",
+    "Quote",
     "Task",
     "TaskRequest",
     "TooLarge",
@@ -62,8 +69,11 @@ _HOMES = {
     "AsyncClient": "piecework.sdk.async_client",
     "Client": "piecework.sdk.client",
     "Context": "piecework.sdk.context",
+    "Event": "piecework_schemas.tasks",
+    "File": "piecework_schemas.files",
     "Money": "piecework_schemas.money",
     "Price": "piecework_schemas.prices",
+    "Quote": "piecework_schemas.quotes",
     "Task": "piecework_schemas.tasks",
     "TaskRequest": "piecework_schemas.requests",
     "Unreachable": "piecework.sdk.errors",

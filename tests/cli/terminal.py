@@ -1,11 +1,17 @@
-"""The `piecework` command, run in this process as a user would run it."""
+"""The `piecework` command, run as a user would run it."""
 
+import asyncio
 import json
+import os
+import pty
 import shlex
+from contextlib import asynccontextmanager, suppress
 
 from click.testing import CliRunner
 
 from piecework.cli.main import main
+from tests.harness import eventually
+from tests.harness.servers import PIECEWORK, clean_environment, end
 
 
 def piecework(line, *, exits=0, input=None, **environment):
@@ -18,3 +24,56 @@ def piecework(line, *, exits=0, input=None, **environment):
 
 def as_json(line, **options):
     return json.loads(piecework(f"{line} --json", **options).stdout)
+
+
+def environment(party):
+    return {"PIECEWORK_URL": party.market.url, "PIECEWORK_API_KEY": party.key}
+
+
+async def run(party, line, **options):
+    return await asyncio.to_thread(piecework, line, **options, **environment(party))
+
+
+async def says(party, line, **options):
+    return (await run(party, line, **options)).output
+
+
+async def data(party, line, **options):
+    return json.loads((await run(party, f"{line} --json", **options)).stdout)
+
+
+class Terminal:
+    """The keyboard and the screen of a command in a process of its own."""
+
+    def __init__(self, process, descriptor):
+        self.process, self._descriptor, self._unseen = process, descriptor, b""
+
+    async def shows(self, text):
+        """Waits for the text, past what was waited for before."""
+        await eventually(lambda: text.encode() in self._read())
+        self._unseen = self._unseen.partition(text.encode())[2]
+
+    async def answers(self, prompt, line):
+        await self.shows(prompt)
+        os.write(self._descriptor, f"{line}\n".encode())
+
+    def _read(self):
+        with suppress(OSError):
+            self._unseen += os.read(self._descriptor, 65536)
+        return self._unseen
+
+
+@asynccontextmanager
+async def at_terminal(party, line):
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    process = await asyncio.create_subprocess_exec(
+        PIECEWORK, *shlex.split(line), env=clean_environment() | environment(party), **streams
+    )
+    try:
+        yield Terminal(process, ours)
+    finally:
+        await end(process)
+        os.close(ours)
+        os.close(theirs)

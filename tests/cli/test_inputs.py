@@ -1,16 +1,22 @@
 """From `name=value` and `name=@file` to a task's input."""
 
 import click
+import httpx
 import pytest
 
-from piecework import InvalidInput, InvalidRequest, TooLarge
+from piecework import Client, InvalidInput, InvalidRequest, TooLarge
 from piecework.cli.inputs import FILE_BYTES, read_input
-from piecework_schemas.fields import Field
+
+
+def read(arguments, schema):
+    """At a marketplace where every name stands for one field."""
+    field = {"name": "value", "description": "A value.", "schema": schema}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=field))
+    return read_input(arguments, Client("http://127.0.0.1:1", transport=transport))
 
 
 def value_of(argument, schema=None):
-    field = Field("value", "A value.", {"type": "string"} if schema is None else schema)
-    return read_input([f"value={argument}"], lambda name: field)["value"]
+    return read([f"value={argument}"], {"type": "string"} if schema is None else schema)["value"]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +47,7 @@ def test_a_value_that_is_not_of_its_type_is_named(argument):
 @pytest.mark.parametrize("arguments", [["text"], ["=1"], ["a=1", "b=2"], ["a=@-", "b=@-"]])
 def test_a_malformed_or_repeated_argument_is_a_usage_error(arguments):
     with pytest.raises(click.UsageError):
-        read_input(arguments, lambda name: Field("text", "Text.", {}))
+        read(arguments, {})
 
 
 @pytest.mark.parametrize(

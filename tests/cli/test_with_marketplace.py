@@ -4,22 +4,9 @@ import asyncio
 import json
 import re
 
-from tests.cli.terminal import piecework
+from tests.cli.terminal import data, environment, piecework, says
 from tests.harness import capability, eventually, failure, manifest, ok
 from tests.harness.servers import PIECEWORK, clean_environment, end
-
-
-def environment(party):
-    return {"PIECEWORK_URL": party.market.url, "PIECEWORK_API_KEY": party.key}
-
-
-async def says(party, line, **options):
-    return (await asyncio.to_thread(piecework, line, **options, **environment(party))).output
-
-
-async def data(party, line, **options):
-    result = await asyncio.to_thread(piecework, f"{line} --json", **options, **environment(party))
-    return json.loads(result.stdout)
 
 
 async def test_a_newcomer_earns_a_fee_and_sigterm_ends_the_agent(folder, seller, customer):

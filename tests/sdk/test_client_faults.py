@@ -1,7 +1,6 @@
 """Both clients against a transport that breaks, refuses or answers strangely."""
 
 import socket
-from datetime import UTC, datetime
 
 import httpx
 import pytest
@@ -11,52 +10,16 @@ from piecework import (
     Client,
     InsufficientFunds,
     InvalidRequest,
-    Money,
     NoAgentAvailable,
     NotFound,
     PieceworkError,
-    Task,
     TooLarge,
     Unauthenticated,
     Unreachable,
 )
 from piecework.sdk import exchanges
-from piecework_schemas import limits, wire
-from piecework_schemas.tasks import TaskCharge
-
-URL = "http://127.0.0.1:1"
-
-
-def task(status):
-    body = Task(
-        id="task_1",
-        status=status,
-        output={},
-        error=None,
-        charge=TaskCharge(),
-        ceiling=Money(0),
-        steps=[],
-        trace_id="trace_1",
-        created_at=datetime.now(UTC),
-        finished_at=None,
-    )
-    return httpx.Response(200, content=wire.encode(body))
-
-
-def problem(status, code, **headers):
-    return httpx.Response(status, json={"code": code, "detail": "Because."}, headers=headers)
-
-
-class Script(httpx.MockTransport):
-    def __init__(self, *answers):
-        super().__init__(self._answer)
-        self.answers, self.requests = list(answers), []
-
-    def _answer(self, request):
-        self.requests.append(request)
-        if isinstance(answer := self.answers.pop(0), Exception):
-            raise answer
-        return answer
+from piecework_schemas import limits
+from tests.sdk.scripts import URL, Script, problem, task
 
 
 @pytest.fixture(params=["blocking", "async"])
@@ -161,3 +124,9 @@ def test_a_bad_address_key_or_name_is_explained():
         Client(URL, "a\nb")
     with pytest.raises(NotFound):
         Client(URL, "key", transport=Script()).revoke_key("..")
+
+
+@pytest.mark.parametrize("path", ["http://127.0.0.1:2/v1/balance", "balance", "/v1/tasks?limit=1"])
+def test_a_general_request_takes_only_a_path_of_the_api(path):
+    with pytest.raises(InvalidRequest, match="not a path"):
+        Client(URL, "key", transport=Script()).request("GET", path)

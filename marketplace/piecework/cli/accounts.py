@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect
+from piecework.cli.marketplace import connect, listed
 from piecework.cli.output import json_option, print_facts, print_json, print_table
 
 if TYPE_CHECKING:
@@ -45,7 +45,9 @@ def create(name: str, as_json: bool) -> None:
 @json_option
 def list_accounts(as_json: bool) -> None:
     """List every account."""
-    found = list(connect().accounts())
+    from piecework_schemas.accounts import Account
+
+    found = list(listed(Account, "accounts"))
     if as_json:
         return print_json(found)
     rows = [(a.name, a.id, a.created_at, a.admitted, a.operator) for a in found]

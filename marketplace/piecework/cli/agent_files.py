@@ -6,10 +6,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from piecework.cli.files import read_bytes
+from piecework.cli.files import read_bytes, read_document_file
 from piecework.sdk.agent import Agent
 from piecework_schemas import limits
-from piecework_schemas.documents import read_document, syntax_of
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.manifests import Manifest
 
@@ -20,11 +19,7 @@ _MODULE = "__agent__"
 def read_manifest(name: str) -> Manifest:
     if name.endswith(".py"):
         return load_agent(name).manifest()
-    data = read_bytes(name, limits.DOCUMENT_BYTES)
-    try:
-        return read_document(data, Manifest, InvalidManifest, syntax=syntax_of(name))
-    except InvalidManifest as error:
-        raise InvalidManifest(f"{name}: {error.detail}") from None
+    return read_document_file(name, Manifest, InvalidManifest)
 
 
 def load_agent(name: str) -> Agent:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.marketplace import connect
+from piecework.cli.marketplace import connect, request
 from piecework.cli.output import json_option, print_facts, print_json, print_table, shortened
 
 if TYPE_CHECKING:
@@ -71,7 +71,9 @@ def propose(
 @json_option
 def approve(name: str, as_json: bool) -> None:
     """Approve a proposed field, as the operator."""
-    (print_json if as_json else _print_field)(connect().approve_field(name))
+    from piecework_schemas.fields import Field
+
+    (print_json if as_json else _print_field)(request("POST", Field, "fields", name, "approve"))
 
 
 def _schema(text: str) -> dict[str, Any]:

@@ -6,8 +6,13 @@ import re
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
+from piecework_schemas import limits
+from piecework_schemas.documents import read_document, syntax_of
+from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, quoted
+
+T = TypeVar("T")
 
 _HEAD_BYTES = 4096
 _CHARSET = re.compile(
@@ -51,6 +56,15 @@ def read_text(name: str, most_bytes: int) -> str:
     if text is None:
         raise InvalidRequest(f"{_shown(name)} is not text in a known encoding. Save it as UTF-8.")
     return text
+
+
+def read_document_file(name: str, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
+    """A file in YAML, JSON or TOML."""
+    data = read_bytes(name, limits.DOCUMENT_BYTES)
+    try:
+        return read_document(data, kind, error, syntax=syntax_of(name))
+    except error as fault:
+        raise error(f"{name}: {fault.detail}") from None
 
 
 def _decode(data: bytes) -> str | None:

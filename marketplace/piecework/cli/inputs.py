@@ -1,15 +1,18 @@
 """A task's input, from `name=value` and `name=@file` on the command line."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 import msgspec
 
 from piecework.cli.files import read_text
+from piecework.cli.uploads import upload_once
+from piecework.sdk.client import Client
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge, quoted
 from piecework_schemas.fields import Field
+from piecework_schemas.files import FILE_FORMAT
 
 #: Twice a task's limit, because a file in UTF-16 may halve on its way into JSON.
 FILE_BYTES = 2 * limits.TASK_BYTES
@@ -23,20 +26,39 @@ _EXPECTED = {
 }
 
 
-def read_input(arguments: Sequence[str], field_named: Callable[[str], Field]) -> dict[str, Any]:
-    """Each value is typed by its field's schema. Files are read before any field is looked up."""
+def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
+    """Each value is typed by its field's schema. A list of files takes its name once a file."""
+    fields: dict[str, Field] = {}
+    given: dict[str, list[str]] = {}
+    for name, value in _pairs(arguments):
+        field = client.field(name)
+        fields[field.name] = field
+        given.setdefault(field.name, []).append(value)
+    return {name: _value(given[name], field, client) for name, field in fields.items()}
+
+
+def _pairs(arguments: Sequence[str]) -> list[tuple[str, str]]:
     if len(arguments) > limits.INPUT_FIELDS:
         raise TooLarge(f"A task may have {limits.INPUT_FIELDS} input fields at most.")
     pairs = [_split(argument) for argument in arguments]
     if sum(value == "@-" for _, value in pairs) > 1:
         raise click.UsageError("Only one field can be read from standard input.")
-    values: dict[str, Any] = {}
-    for name, text in [(name, _text(value)) for name, value in pairs]:
-        field = field_named(name)
-        if field.name in values:
-            raise click.UsageError(f'"{field.name}" is given twice. Write a list as JSON.')
-        values[field.name] = _typed(text, field)
-    return values
+    return pairs
+
+
+def _value(given: list[str], field: Field, client: Client) -> object:
+    are_files = all(map(_names_a_file, given))
+    if are_files and any(_is_file(each.get("items")) for each in _branches(field.schema)):
+        return [upload_once(client, value[1:]).id for value in given]
+    if len(given) > 1:
+        raise click.UsageError(f'"{field.name}" is given twice. Write a list as JSON.')
+    if are_files and _is_file(field.schema):
+        return upload_once(client, given[0][1:]).id
+    return _typed(_text(given[0]), field)
+
+
+def _names_a_file(value: str) -> bool:
+    return value.startswith("@") and not value.startswith("@@")
 
 
 def _split(argument: str) -> tuple[str, str]:
@@ -47,7 +69,7 @@ def _split(argument: str) -> tuple[str, str]:
 
 
 def _text(value: str) -> str:
-    if value.startswith("@") and not value.startswith("@@"):
+    if _names_a_file(value):
         return read_text(value[1:], FILE_BYTES)
     return value.removeprefix("@")
 
@@ -65,6 +87,10 @@ def _typed(text: str, field: Field) -> object:
     raise InvalidInput(f"{field.name}: {quoted(text)} is not {expected or 'JSON'}.")
 
 
+def _is_file(schema: object) -> bool:
+    return any(each.get("format") == FILE_FORMAT for each in _branches(schema))
+
+
 def _kinds(schema: object) -> set[str]:
     """The JSON types that a schema names, as far as it does."""
     if not isinstance(schema, dict):
@@ -73,5 +99,12 @@ def _kinds(schema: object) -> set[str]:
         return {declared} if isinstance(declared, str) else set(declared)
     if any(isinstance(choice, str) for choice in schema.get("enum", [schema.get("const")])):
         return {"string"}
-    branches = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
-    return {kind for branch in branches for kind in _kinds(branch)}
+    return {kind for branch in _branches(schema)[1:] for kind in _kinds(branch)}
+
+
+def _branches(schema: object) -> list[dict[str, Any]]:
+    """A schema, and then those that it combines."""
+    if not isinstance(schema, dict):
+        return []
+    combined = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
+    return [schema, *(each for each in combined if isinstance(each, dict))]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.marketplace import connect
-from piecework.cli.output import json_option, one_line, print_facts, print_json, print_table
+from piecework.cli.output import json_option, print_done, print_facts, print_json, print_table
 
 if TYPE_CHECKING:
     from piecework_schemas.accounts import Scope
@@ -58,6 +58,4 @@ def list_keys(as_json: bool) -> None:
 def revoke(key_id: str, as_json: bool) -> None:
     """End a key. Its tasks run on."""
     connect().revoke_key(key_id)
-    if as_json:
-        return print_json({"id": key_id, "revoked": True})
-    return click.echo(f"Revoked {one_line(key_id)}.")
+    print_done(f"Revoked {key_id}.", {"id": key_id, "revoked": True}, as_json)

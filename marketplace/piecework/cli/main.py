@@ -20,7 +20,11 @@ _HOMES = {
     "check": "selling",
     "run": "selling",
     "publish": "selling",
-    "call": "tasks",
+    "call": "ordering",
+    "want": "ordering",
+    "workflow": "ordering",
+    "goal": "ordering",
+    "accept": "ordering",
     "tasks": "tasks",
     "balance": "accounts",
     "agents": "agents",
@@ -74,6 +78,7 @@ def main() -> None:
     Examples:
       piecework up --examples
       piecework call page.extract page_html=@page.html
+      piecework want page_title page_html=@page.html --quote
       piecework init && piecework run agent.py
 
     Commands find the marketplace at PIECEWORK_URL (http://127.0.0.1:8400 by default) and show it

@@ -8,6 +8,13 @@ from datetime import datetime
 import click
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    default=20,
+    metavar="N",
+    help="How many to list at most. 20 by default.",
+)
 
 #: Control characters other than tab and line feed, and those that break or reorder a line.
 _STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,6 +32,8 @@ def one_line(value: object) -> str:
             return "-"
         case bool():
             return "yes" if value else "no"
+        case float():
+            return f"{value:.3f}"
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S}Z"
         case list() | tuple():
@@ -42,6 +51,13 @@ def print_json(value: object) -> None:
 
     text = json.dumps(wire.to_plain(value), indent=2, ensure_ascii=False)
     click.echo(printable(text).encode())
+
+
+def print_done(sentence: str, facts: Mapping[str, object], as_json: bool) -> None:
+    """For a command whose route answers with no body."""
+    if as_json:
+        return print_json(facts)
+    return click.echo(one_line(sentence))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:

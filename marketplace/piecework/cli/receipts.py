@@ -1,14 +1,14 @@
 """A task's quote, its output and its receipt, for people."""
 
 import json
-from collections.abc import Mapping
+import shlex
 from textwrap import indent
 
 import click
 
 from piecework.cli.output import one_line, print_facts, printable
 from piecework_schemas.quotes import Quote, QuotedStep
-from piecework_schemas.tasks import FINISHED, Step, Task
+from piecework_schemas.tasks import FINISHED, Question, Step, Task
 
 _COLOURS = {"completed": "green", "verified": "green", "failed": "red"}
 
@@ -25,15 +25,11 @@ def print_quote(quote: Quote) -> None:
 
 def print_task(task: Task) -> None:
     """Print the output, then the receipt."""
-    print_fields(task.output)
+    for name, value in task.output.items():
+        click.echo(click.style(f"{one_line(name)}:", bold=True) + _value(value))
     if task.output:
         click.echo()
     print_receipt(task)
-
-
-def print_fields(fields: Mapping[str, object], margin: str = "") -> None:
-    for name, value in fields.items():
-        click.echo(indent(click.style(f"{one_line(name)}:", bold=True) + _value(value), margin))
 
 
 def print_receipt(task: Task) -> None:
@@ -50,6 +46,8 @@ def print_receipt(task: Task) -> None:
         },
         indent="  ",
     )
+    for question in task.questions:
+        _print_question(task, question)
 
 
 def coloured(status: str) -> str:
@@ -80,6 +78,14 @@ def _print_step(step: Step) -> None:
         click.echo(
             f"    base {step.charge.base} + overage {step.charge.overage} = {charge} ({usage})"
         )
+
+
+def _print_question(task: Task, question: Question) -> None:
+    answer = [f"{one_line(name)}=VALUE" for name in question.fields] or ['"YOUR REPLY"']
+    step = ["--step", shlex.quote(one_line(question.step))] if len(task.questions) > 1 else []
+    click.echo(f"\nStep {one_line(question.step)} asks: {one_line(question.text)}")
+    click.echo(f"To answer, by {one_line(question.expires_at)}:")
+    click.echo(f"  piecework tasks reply {' '.join([task.id, *answer, *step])}")
 
 
 def _title(step: Step | QuotedStep) -> str:

@@ -1,91 +1,30 @@
-"""Commands that run tasks and look at them."""
+"""Commands for the tasks that have been ordered."""
 
+import re
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.exits import Exit
 from piecework.cli.marketplace import connect
-from piecework.cli.output import json_option, print_json, print_table
+from piecework.cli.output import json_option, limit_option, one_line, print_json, print_table
 
-if TYPE_CHECKING:
-    from piecework.sdk.client import Client
-    from piecework_schemas.requests import TaskRequest
-    from piecework_schemas.tasks import Task
-
-_QUIET_SECONDS = 2
-
-
-@click.command()
-@click.argument("capability")
-@click.argument("fields", nargs=-1, metavar="[NAME=VALUE | NAME=@FILE]...")
-@click.option("--max-price", metavar="AMOUNT", help="The most that the task may cost.")
-@click.option(
-    "--prefer",
-    type=click.Choice(["balanced", "speed", "quality", "cost"]),
-    default="balanced",
-    help="What matters most in choosing among rival agents.",
-)
-@click.option("--agent", metavar="ACCOUNT/NAME", help="Use this listing and no other.")
-@click.option("--idempotency-key", metavar="KEY", help="A repeat with this key pays nothing more.")
-@json_option
-def call(
-    capability: str,
-    fields: tuple[str, ...],
-    idempotency_key: str | None,
-    as_json: bool,
-    **options: str | None,
-) -> None:
-    """Run a task, and print its output and receipt.
-
-    A value is read as its field's type; lists and objects are written as JSON. @FILE reads a file
-    in its own encoding, @- reads standard input, and @@ stands for a leading @. A file may have
-    10 MiB, and the whole input 5 MiB as JSON.
-
-    \b
-    Examples:
-      piecework call text.count_words text="one two three"
-      piecework call page.extract page_html=@page.html --prefer quality
-      cat page.html | piecework call page.extract page_html=@- --max-price 0.01 --json
-    """
-    from piecework.cli.inputs import read_input
-    from piecework_schemas import wire
-    from piecework_schemas.requests import TaskRequest
-
-    client = connect()
-    terms = {"capability": capability, "input": read_input(fields, client.field), **options}
-    task = _run(client, wire.convert(terms, TaskRequest), idempotency_key)
-    _print(task, as_json)
-    if task.status != "completed":
-        raise click.exceptions.Exit(Exit.NOT_COMPLETED)
-
-
-def _run(client: "Client", request: "TaskRequest", idempotency_key: str | None) -> "Task":
-    task = client.submit(request, idempotency_key=idempotency_key, wait_seconds=_QUIET_SECONDS)
-    if task.finished_at:
-        return task
-    click.echo(f"Waiting for {task.id}", err=True)
-    try:
-        return client.wait(task.id)
-    except KeyboardInterrupt:
-        click.echo(f"\nThe task runs on. To stop it: piecework tasks cancel {task.id}", err=True)
-        raise
+_ASSIGNMENT = re.compile(r"[a-z][a-z0-9_]*=")
 
 
 @click.group()
 def tasks() -> None:
-    """List, show and cancel your tasks.
+    """Follow, answer, cancel and look into your tasks.
 
     \b
     Examples:
       piecework tasks list --limit 5
-      piecework tasks show TASK_ID --json
+      piecework tasks reply TASK_ID "The blue one"
+      piecework tasks why TASK_ID
     """
 
 
 @tasks.command("list")
-@click.option("--limit", type=click.IntRange(1, 1_000_000), default=20, show_default=True)
+@limit_option
 @json_option
 def list_tasks(limit: int, as_json: bool) -> None:
     """List your latest tasks."""
@@ -101,7 +40,40 @@ def list_tasks(limit: int, as_json: bool) -> None:
 @json_option
 def show(task_id: str, as_json: bool) -> None:
     """Print a task's output and receipt."""
-    _print(connect().task(task_id), as_json)
+    from piecework.cli.receipts import print_task
+
+    (print_json if as_json else print_task)(connect().task(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def watch(task_id: str, as_json: bool) -> None:
+    """Follow a task's steps until it finishes or asks."""
+    from piecework.cli.following import see_through
+
+    see_through(connect().task(task_id), as_json)
+
+
+@tasks.command()
+@click.argument("task_id")
+@click.argument("words", nargs=-1, metavar="[MESSAGE] [NAME=VALUE | NAME=@FILE]...")
+@click.option("--step", metavar="NAME", help="Which step this answers, where several are asking.")
+@json_option
+def reply(task_id: str, words: tuple[str, ...], step: str | None, as_json: bool) -> None:
+    """Answer a task's question, and follow the task.
+
+    \b
+    Examples:
+      piecework tasks reply TASK_ID "The blue one"
+      piecework tasks reply TASK_ID page_url=https://example.com/ --step read
+    """
+    from piecework.cli.following import see_through
+    from piecework.cli.inputs import read_input
+
+    message = " ".join(word for word in words if not _ASSIGNMENT.match(word))
+    input = read_input([word for word in words if _ASSIGNMENT.match(word)], connect())
+    see_through(connect().reply(task_id, message, input, step=step, wait=False), as_json)
 
 
 @tasks.command()
@@ -109,10 +81,41 @@ def show(task_id: str, as_json: bool) -> None:
 @json_option
 def cancel(task_id: str, as_json: bool) -> None:
     """Stop a task. A step that was already sent costs what it has run up."""
-    _print(connect().cancel(task_id), as_json)
-
-
-def _print(task: "Task", as_json: bool) -> None:
     from piecework.cli.receipts import print_task
 
-    (print_json if as_json else print_task)(task)
+    (print_json if as_json else print_task)(connect().cancel(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def trace(task_id: str, as_json: bool) -> None:
+    """Show each attempt's input, output, time and outcome.
+
+    A seller sees the attempts that their agents made. Long values are whole only with --json.
+    """
+    from piecework.cli.traces import print_trace
+
+    (print_json if as_json else print_trace)(connect().trace(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def why(task_id: str, as_json: bool) -> None:
+    """Show why each agent won or lost each step."""
+    from piecework.cli.traces import print_routing
+
+    (print_json if as_json else print_routing)(connect().routing(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@click.argument("stars", type=click.IntRange(1, 5))
+@json_option
+def rate(task_id: str, stars: int, as_json: bool) -> None:
+    """Give a paid task 1 to 5 stars, once."""
+    rating = connect().rate(task_id, stars)
+    if as_json:
+        return print_json(rating)
+    return click.echo(f"Rated {rating.stars} of 5. It counts for: {one_line(rating.agents)}")

@@ -1,23 +1,24 @@
 """The asyncio client of the HTTP API."""
 
-import asyncio
-from collections.abc import Mapping
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Self, Unpack
 
 import httpx
 
-from piecework.sdk import listing_exchanges, task_exchanges
+from piecework.sdk import file_exchanges, listing_exchanges, task_exchanges
 from piecework.sdk.address import http_options
-from piecework.sdk.exchanges import Answer, Exchange, Request
-from piecework.sdk.task_exchanges import TaskOptions
+from piecework.sdk.event_stream import EventStream
+from piecework.sdk.sessions import AsyncSession
+from piecework.sdk.task_exchanges import OrderOptions
+from piecework_schemas.files import File
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials
 from piecework_schemas.quotes import Quote
+from piecework_schemas.ratings import TaskRating
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.tasks import Task
-
-T = TypeVar("T")
+from piecework_schemas.tasks import Event, Task
+from piecework_schemas.traces import Routing, Trace
 
 
 class AsyncClient:
@@ -30,7 +31,8 @@ class AsyncClient:
         *,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._http = httpx.AsyncClient(**http_options(url, api_key), transport=transport)
+        http = httpx.AsyncClient(**http_options(url, api_key), transport=transport)
+        self._session = AsyncSession(http)
 
     async def __aenter__(self) -> Self:
         return self
@@ -40,33 +42,54 @@ class AsyncClient:
 
     async def aclose(self) -> None:
         """Close the client's connections."""
-        await self._http.aclose()
+        await self._session.http.aclose()
 
     async def call(
-        self,
-        capability: str,
-        input: Mapping[str, Any],
-        *,
-        idempotency_key: str | None = None,
-        **options: Unpack[TaskOptions],
+        self, capability: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]
     ) -> Task:
         """Run one capability, as `run` does."""
-        request = task_exchanges.call_request(capability, input, options)
-        return await self.run(request, idempotency_key=idempotency_key)
+        order = task_exchanges.order("capability", capability, input, options)
+        return await self._session.complete(order)
+
+    async def want(
+        self, fields: str | Sequence[str], input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Get one field or several, by whichever workflow is best, as `run` does."""
+        wanted = [fields] if isinstance(fields, str) else fields
+        return await self._session.complete(task_exchanges.order("want", wanted, input, options))
+
+    async def workflow(
+        self,
+        steps: Sequence[Mapping[str, Any]],
+        input: Mapping[str, Any],
+        **options: Unpack[OrderOptions],
+    ) -> Task:
+        """Run these very steps, as `run` does."""
+        return await self._session.complete(task_exchanges.order("workflow", steps, input, options))
+
+    async def goal(
+        self, text: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Run a goal in plain language, as `run` does. It needs `max_price`; or use `quote`."""
+        return await self._session.complete(task_exchanges.order("goal", text, input, options))
 
     async def run(self, request: TaskRequest, *, idempotency_key: str | None = None) -> Task:
-        """Run a task until it finishes or asks for input. A failed task is returned, not raised."""
-        return await self._complete(task_exchanges.run(request, idempotency_key))
+        """Run a task until it finishes or asks for input. A failed task is returned, not raised.
+
+        A broken connection is retried under the same idempotency key, so it never pays twice.
+        """
+        return await self._session.complete(task_exchanges.run(request, idempotency_key))
 
     async def submit(
         self, request: TaskRequest, *, idempotency_key: str | None = None, wait_seconds: int = 0
     ) -> Task:
         """Start a task, and return it as it stands after `wait_seconds` at most."""
-        return await self._complete(task_exchanges.submit(request, idempotency_key, wait_seconds))
+        submission = task_exchanges.submit(request, idempotency_key, wait_seconds)
+        return await self._session.complete(submission)
 
     async def quote(self, request: TaskRequest) -> Quote:
         """Plan and price a task, free of charge. Nothing runs until the quote is accepted."""
-        return await self._complete(task_exchanges.quote(request))
+        return await self._session.complete(task_exchanges.quote(request))
 
     async def accept(self, quote: Quote | str, *, idempotency_key: str | None = None) -> Task:
         """Run exactly what a quote, or its id, describes, as `run` does."""
@@ -74,44 +97,66 @@ class AsyncClient:
 
     async def wait(self, task_id: str) -> Task:
         """Wait until a task finishes or asks for input."""
-        return await self._complete(task_exchanges.wait(task_id))
+        return await self._session.complete(task_exchanges.wait(task_id))
 
     async def task(self, task_id: str) -> Task:
         """A task as it stands now."""
-        return await self._complete(task_exchanges.read(task_id))
+        return await self._session.complete(task_exchanges.read(task_id))
+
+    def events(self, task_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+        """A task's events past the id `after`, until it finishes. A broken stream is resumed."""
+        return self._session.follow(EventStream(task_id, after))
+
+    async def reply(
+        self,
+        task_id: str,
+        message: str = "",
+        input: Mapping[str, Any] | None = None,
+        *,
+        step: str | None = None,
+        wait: bool = True,
+    ) -> Task:
+        """Answer a question with words, fields or both. Name `step` where several are asking."""
+        return await self._session.complete(
+            task_exchanges.reply(task_id, message, input, step, wait)
+        )
 
     async def cancel(self, task_id: str) -> Task:
         """Stop a task. A step that was already sent costs what it has run up."""
-        return await self._complete(task_exchanges.cancel(task_id))
+        return await self._session.complete(task_exchanges.cancel(task_id))
+
+    async def trace(self, trace_id: str) -> Trace:
+        """The attempts under a task's `trace_id` that this account ordered or made."""
+        return await self._session.complete(task_exchanges.trace(trace_id))
+
+    async def routing(self, task_id: str) -> list[Routing]:
+        """For each step of a task, who was considered and why each won or lost."""
+        return await self._session.complete(task_exchanges.routing(task_id))
+
+    async def rate(self, task_id: str, stars: int) -> TaskRating:
+        """Give a paid task 1 to 5 stars, once."""
+        return await self._session.complete(task_exchanges.rate(task_id, stars))
+
+    async def upload(
+        self, content: bytes, name: str = "file", *, media_type: str | None = None
+    ) -> File:
+        """Store a file, whose `id` a file field takes. By default its name tells its type."""
+        return await self._session.complete(file_exchanges.upload(content, name, media_type))
+
+    async def download(self, file_id: str) -> bytes:
+        """A file's content."""
+        return await self._session.complete(file_exchanges.download(file_id))
 
     async def publish(self, manifest: Manifest) -> Listing:
         """Publish a version of an agent. Publishing the same content again changes nothing."""
-        return await self._complete(listing_exchanges.publish(manifest))
+        return await self._session.complete(listing_exchanges.publish(manifest))
 
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
-        return await self._complete(listing_exchanges.read(name))
+        return await self._session.complete(listing_exchanges.read(name))
 
     async def credentials(
         self, name: str, version: str, *, instance: str | None = None
     ) -> Credentials:
         """What a new instance needs to serve a listing over NATS, or a renewal for `instance`."""
-        return await self._complete(listing_exchanges.credentials(name, version, instance))
-
-    async def _complete(self, exchange: Exchange[T]) -> T:
-        answer = None
-        try:
-            while True:
-                answer = await self._perform(exchange.send(answer))
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-    async def _perform(self, move: Request | float) -> Answer | None:
-        if not isinstance(move, Request):
-            await asyncio.sleep(move)
-            return None
-        try:
-            return await self._http.send(move.build(self._http))
-        except httpx.RequestError as error:
-            return error
+        return await self._session.complete(listing_exchanges.credentials(name, version, instance))

@@ -15,6 +15,7 @@ import msgspec
 from piecework.sdk.errors import Unreachable
 from piecework_schemas import wire
 from piecework_schemas.errors import (
+    InvalidRequest,
     NoAgentAvailable,
     NotFound,
     PieceworkError,
@@ -31,7 +32,9 @@ _PAUSES_SECONDS = (0.05, 0.2, 0.5, 1.0, 2.0, *[4.0] * 14)
 #: A marketplace that was never reached is more likely absent than restarting.
 _FIRST_CONTACT_RETRIES = 2
 _CONNECT_SECONDS = 5
-_ANSWER_SECONDS = 30
+ANSWER_SECONDS = 30
+#: For what takes long by nature: a model's plan, an upload, a trial.
+SLOW_ANSWER_SECONDS = 600
 _GATEWAY_STATUSES = (502, 503, 504)
 
 
@@ -45,6 +48,10 @@ class Request:
     query: dict[str, Any] = field(default_factory=dict)
     idempotency_key: str | None = None
     wait_seconds: int = 0
+    headers: dict[str, object] = field(default_factory=dict)
+    answer_seconds: int = ANSWER_SECONDS
+    #: Whether the body of a successful answer is left for the caller to read and close.
+    is_streamed: bool = False
 
     @property
     def is_repeatable(self) -> bool:
@@ -55,14 +62,17 @@ class Request:
             "Content-Type": self.body and "application/json",
             "Idempotency-Key": self.idempotency_key,
             "Prefer": self.wait_seconds and f"wait={self.wait_seconds}",
+            **self.headers,
         }
         return http.build_request(
             self.method,
             self.path,
             content=self.body,
-            params={name: value for name, value in self.query.items() if value is not None},
+            params={name: _text(value) for name, value in self.query.items() if value is not None},
             headers={name: str(value) for name, value in headers.items() if value},
-            timeout=httpx.Timeout(_ANSWER_SECONDS + self.wait_seconds, connect=_CONNECT_SECONDS),
+            timeout=httpx.Timeout(
+                self.answer_seconds + self.wait_seconds, connect=_CONNECT_SECONDS
+            ),
         )
 
 
@@ -78,11 +88,18 @@ def path(*segments: str) -> str:
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
+def encoded(body: object) -> bytes:
+    try:
+        return wire.encode(body)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as fault:
+        raise InvalidRequest(f"The request cannot be sent: {fault}.") from None
+
+
 def fetch(request: Request, kind: type[T], *, reached: bool = False) -> Exchange[T]:
     """Send a request and read its answer as `kind`."""
     response = yield from send(request, reached=reached)
     try:
-        return wire.load(response.content, kind)
+        return wire.load(response.content or b"null", kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise _foreign(response) from None
 
@@ -105,6 +122,12 @@ def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]
             break
         yield max(pause_seconds, error.retry_after_seconds if isinstance(error, TryLater) else 0)
     raise error
+
+
+def _text(value: object) -> str:
+    """A value in a query. A name from the command line may hold bytes that are not UTF-8."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text.encode(errors="replace").decode()
 
 
 def _may_pass(error: PieceworkError) -> bool:

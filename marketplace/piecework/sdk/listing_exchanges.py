@@ -9,11 +9,15 @@ from piecework_schemas.messages import Credentials, CredentialsRequest
 
 
 def listing_path(name: str, *rest: str) -> str:
+    return path(*listing_segments(name), *rest)
+
+
+def listing_segments(name: str) -> tuple[str, ...]:
     if name.count("/") != 1:
         raise InvalidRequest(
             f'{quoted(name)} is not a listing. Write ACCOUNT/NAME, like "acme/page-reader".'
         )
-    return path("agents", *name.split("/"), *rest)
+    return ("agents", *name.split("/"))
 
 
 def publish(manifest: Manifest) -> Exchange[Listing]:

@@ -2,19 +2,29 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Literal, TypedDict
 
-import msgspec
-
-from piecework.sdk.exchanges import Exchange, Request, fetch, path
+from piecework.sdk.exchanges import (
+    ANSWER_SECONDS,
+    SLOW_ANSWER_SECONDS,
+    Exchange,
+    Request,
+    encoded,
+    fetch,
+    path,
+)
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge
 from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
 from piecework_schemas.preferences import Preset
 from piecework_schemas.quotes import Quote
-from piecework_schemas.requests import TaskRequest
+from piecework_schemas.ratings import RatingRequest, TaskRating
+from piecework_schemas.requests import Reply, TaskRequest
 from piecework_schemas.tasks import FINISHED, Task
+from piecework_schemas.traces import Routing, Trace
 
 #: Below the minute after which many proxies cut an idle connection.
 _WAIT_SECONDS = 30
@@ -40,10 +50,22 @@ class TaskOptions(TypedDict, total=False):
     conversation: str | None
 
 
+class OrderOptions(TaskOptions, total=False):
+    idempotency_key: str | None
+
+
 def call_request(capability: str, input: Mapping[str, Any], options: TaskOptions) -> TaskRequest:
     """The request for one capability, with its options checked."""
-    # Not by way of JSON, in which a cap of NaN or infinity would become null: no cap at all.
-    return wire.convert({"capability": capability, "input": dict(input), **options}, TaskRequest)
+    return _checked({"capability": capability, "input": dict(input), **options})
+
+
+def order(
+    kind: str, asked: object, input: Mapping[str, Any], options: OrderOptions
+) -> Exchange[Task]:
+    """Run the request whose `kind` is `asked`, such as a capability or a goal."""
+    terms = {kind: asked, "input": dict(input), **options}
+    terms.pop("idempotency_key", None)
+    return run(_checked(terms), options.get("idempotency_key"))
 
 
 def run(request: TaskRequest, idempotency_key: str | None) -> Exchange[Task]:
@@ -53,16 +75,16 @@ def run(request: TaskRequest, idempotency_key: str | None) -> Exchange[Task]:
 
 def submit(request: TaskRequest, idempotency_key: str | None, wait_seconds: int) -> Exchange[Task]:
     key = checked_key(idempotency_key)
-    post = Request("POST", path("tasks"), _body(request), {}, key, wait_seconds)
+    post = replace(_asking("tasks", request), idempotency_key=key, wait_seconds=wait_seconds)
     return fetch(post, Task)
 
 
 def quote(request: TaskRequest) -> Exchange[Quote]:
-    return fetch(Request("POST", path("quotes"), _body(request)), Quote)
+    return fetch(_asking("quotes", request), Quote)
 
 
 def acceptance(offer: Quote | str) -> TaskRequest:
-    return wire.convert({"quote": offer.id if isinstance(offer, Quote) else offer}, TaskRequest)
+    return _checked({"quote": offer.id if isinstance(offer, Quote) else offer})
 
 
 def wait(task_id: str, *, reached: bool = False) -> Exchange[Task]:
@@ -75,12 +97,35 @@ def wait(task_id: str, *, reached: bool = False) -> Exchange[Task]:
     raise PieceworkError(f"{task_id} is still running, past the longest time that a task may take.")
 
 
-def read(task_id: str) -> Exchange[Task]:
-    return fetch(Request("GET", path("tasks", task_id)), Task)
+def read(task_id: str, *, reached: bool = False) -> Exchange[Task]:
+    return fetch(Request("GET", path("tasks", task_id)), Task, reached=reached)
+
+
+def reply(
+    task_id: str, message: str, input: Mapping[str, Any] | None, step: str | None, waits: bool
+) -> Exchange[Task]:
+    """A reply is unsafe to repeat, so the long wait is left to requests that are safe."""
+    said = wire.convert({"message": message, "input": dict(input or {}), "step": step}, Reply)
+    task = yield from fetch(Request("POST", path("tasks", task_id, "reply"), _body(said)), Task)
+    return task if _is_at_rest(task) or not waits else (yield from wait(task_id, reached=True))
 
 
 def cancel(task_id: str) -> Exchange[Task]:
     return fetch(Request("POST", path("tasks", task_id, "cancel")), Task)
+
+
+def trace(trace_id: str) -> Exchange[Trace]:
+    return fetch(Request("GET", path("traces", trace_id)), Trace)
+
+
+def routing(task_id: str) -> Exchange[list[Routing]]:
+    page = yield from fetch(Request("GET", path("tasks", task_id, "routing")), Page[Routing])
+    return page.items
+
+
+def rate(task_id: str, stars: int) -> Exchange[TaskRating]:
+    body = encoded(wire.convert({"stars": stars}, RatingRequest))
+    return fetch(Request("POST", path("tasks", task_id, "rating"), body), TaskRating)
 
 
 def checked_key(key: str | None) -> str:
@@ -96,17 +141,23 @@ def checked_key(key: str | None) -> str:
     return key
 
 
+def _checked(terms: Mapping[str, object]) -> TaskRequest:
+    # Not by way of JSON, in which a cap of NaN or infinity would become null: no cap at all.
+    return wire.convert(terms, TaskRequest)
+
+
 def _is_at_rest(task: Task) -> bool:
     return task.status in FINISHED or task.status == "input_required"
 
 
-def _body(request: TaskRequest) -> bytes:
-    try:
-        body = wire.encode(request)
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as fault:
-        raise InvalidRequest(f"The task cannot be sent: {fault}.") from None
-    if len(body) > limits.TASK_BYTES:
+def _asking(collection: str, request: TaskRequest) -> Request:
+    seconds = SLOW_ANSWER_SECONDS if request.goal else ANSWER_SECONDS
+    return Request("POST", path(collection), _body(request), answer_seconds=seconds)
+
+
+def _body(request: TaskRequest | Reply) -> bytes:
+    if len(body := encoded(request)) > limits.TASK_BYTES:
         raise TooLarge(
-            f"The task is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}."
+            f"The request is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}."
         )
     return body

@@ -18,7 +18,8 @@ from piecework.server.embedded.nats_program import nats_program
 from piecework.server.embedded.waiting import Progress
 from piecework_schemas import wire
 from piecework_schemas.listings import Listing
-from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Credentials
+from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Credentials, Hired
+from piecework_schemas.tasks import Problem
 from tests.harness import eventually
 
 _numbers = itertools.count()
@@ -61,7 +62,9 @@ class Stage:
         if self.nats:
             await self.nats.close()
 
-    async def assign(self, attempt, text="a b", *, step=None, seconds=60, capability="text.work"):
+    async def assign(
+        self, attempt, text="a b", *, step=None, seconds=60, capability="text.work", **more
+    ):
         assignment = Assignment(
             capability=capability,
             input={"text": text} if isinstance(text, str) else text,
@@ -71,6 +74,7 @@ class Stage:
             deadline=datetime(2001, 1, 1, tzinfo=UTC),  # Far from the agent's own clock.
             timeout_seconds=seconds,
             max_tool_calls=7,
+            **more,
         )
         reply = f"{self.prefix}.from.result.{attempt}"
         await self.nats.publish(f"{self.prefix}.to.work", wire.encode(assignment), reply)
@@ -91,6 +95,9 @@ class Stage:
     async def cancel(self, attempt):
         await self._control(Cancel(attempt))
 
+    async def refuse_hire(self, attempt, number, code):
+        await self._control(Hired(attempt, number, error=Problem(code, "Refused.")))
+
     async def roll_call(self):
         """The heartbeat that answers, by which time the agent has read all that was sent."""
         heard = len(self.heartbeats)
@@ -102,7 +109,7 @@ class Stage:
         await self.nats.publish(f"{self.prefix}.to.control", wire.encode(message))
 
     async def _hear(self, message):
-        name = message.subject.rpartition(".")[2]
+        name = message.subject.removeprefix(f"{self.prefix}.from.").removeprefix("result.")
         heard = self.heartbeats if name == "beat" else self.results.setdefault(name, [])
         heard.append(json.loads(message.data) if message.data else "no responders")
 

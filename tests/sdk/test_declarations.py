@@ -100,3 +100,19 @@ def test_an_agent_needs_a_capability_and_each_only_once():
     offer(count)
     with pytest.raises(InvalidManifest, match="already has"):
         offer(count)
+
+
+def test_memory_a_hire_budget_and_examples_reach_the_manifest():
+    example = {"input": {"text": "a b"}, "output": {"word_count": 2}}
+    terms = {"memory": True, "hire_budget": "0.25", "examples": [example]}
+    capability = declared(count, outputs=["word_count"], **terms)
+    assert (capability.memory, capability.hire_budget) == (True, Money.parse("0.25"))
+    assert capability.examples[0].output == {"word_count": 2}
+
+
+def test_an_agent_may_be_private_and_shared():
+    agent = Agent(
+        "worker", version="1.0.0", description="Works.", visibility="private", shared_with=["bob"]
+    )
+    agent.capability("text.work", outputs=["summary"], price="0")(count)
+    assert (agent.manifest().visibility, agent.manifest().shared_with) == ("private", ("bob",))

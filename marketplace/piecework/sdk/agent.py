@@ -1,8 +1,8 @@
 """An agent in Python: functions that the marketplace pays for."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar, Unpack
 
 from piecework.sdk.declarations import Terms
@@ -11,7 +11,7 @@ from piecework.sdk.program import serve_until_signalled
 from piecework.sdk.waiting import first_of
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Manifest, Visibility
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,12 +22,21 @@ class Agent:
     """A set of capabilities that are published, versioned and served together."""
 
     def __init__(
-        self, name: str, *, version: str, description: str, accepts_checks: bool = False
+        self,
+        name: str,
+        *,
+        version: str,
+        description: str,
+        accepts_checks: bool = False,
+        visibility: Visibility = "public",
+        shared_with: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.version = version
         self.description = description
         self.accepts_checks = accepts_checks
+        self.visibility = visibility
+        self.shared_with = shared_with
         self._handlers: dict[str, Handler] = {}
 
     def capability(self, id: str, **terms: Unpack[Terms]) -> Callable[[F], F]:
@@ -60,6 +69,8 @@ class Agent:
             "version": self.version,
             "description": self.description,
             "accepts_checks": self.accepts_checks,
+            "visibility": self.visibility,
+            "shared_with": self.shared_with,
             "capabilities": [wire.to_plain(each.capability) for each in self._handlers.values()],
         }
         return wire.convert(entries, Manifest, InvalidManifest)
@@ -123,11 +134,14 @@ class Agent:
     ) -> None:
         # httpx and nats-py are slow to load, and declaring or checking an agent needs neither.
         from piecework.sdk.async_client import AsyncClient
+        from piecework.sdk.grant_routes import GrantRoutes
         from piecework.sdk.instance import Instance
 
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
-        async with AsyncClient(url, api_key) as client:
+        async with AsyncClient(url, api_key) as client, aclosing(GrantRoutes(url)) as routes:
             listing = await client.publish(self.manifest())
-            instance = Instance(client, listing.name, self.version, self._handlers, capacity)
+            instance = Instance(
+                client, routes, listing.name, self.version, self._handlers, capacity
+            )
             await instance.serve(ready, stop)

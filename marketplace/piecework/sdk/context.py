@@ -1,19 +1,50 @@
-"""What a handler may know about the attempt that it works on."""
+"""What a handler may know about the attempt that it works on, and may do on its behalf."""
 
+import asyncio
 import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from piecework_schemas.messages import Assignment
+from piecework.sdk.transcript import Transcript
+from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge
+from piecework_schemas.files import File
+from piecework_schemas.manifests import Capability
+from piecework_schemas.memory import Note
+from piecework_schemas.messages import Assignment, Exchanged, Hire
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Task
+
+if TYPE_CHECKING:  # These load httpx, which declaring an agent does not need.
+    from piecework.sdk.grant_routes import GrantRoutes
+    from piecework.sdk.task_exchanges import TaskOptions
+
+T = TypeVar("T")
 
 
 class Context:
     """Given to a handler's parameter that is annotated with this class."""
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(
+        self,
+        assignment: Assignment,
+        capability: Capability,
+        hire: Callable[[Hire], Awaitable[Task]],
+        routes: "GrantRoutes",
+    ) -> None:
         self.task_id = assignment.task_id
         #: The same on every attempt at a step. Use it as the idempotency key of any effect.
         self.step_id = assignment.step_id
-        #: What the result will report. `count_tool_call` adds to it.
-        self.tool_calls = 0
+        #: Shared by the customer's task and every task that is hired under it.
+        self.trace_id = assignment.trace_id
+        #: In an undo, the `step_id` whose effects to reverse.
+        self.undoes = assignment.undoes
+        #: The customer's name for the conversation, if the task is part of one.
+        self.conversation = assignment.conversation
+        self._capability = capability
+        self._hire = hire
+        self._routes = routes
+        self._loop = asyncio.get_running_loop()
+        self._transcript = Transcript(assignment)
         self._follow(assignment)
 
     def _follow(self, assignment: Assignment) -> None:
@@ -22,6 +53,7 @@ class Context:
         self.deadline = assignment.deadline
         #: Tool calls beyond this allowance are not paid for.
         self.max_tool_calls = assignment.max_tool_calls
+        self._grant = assignment.grant
         self._ends_at = time.monotonic() + assignment.timeout_seconds
 
     @property
@@ -29,6 +61,96 @@ class Context:
         """How long until the deadline, after which a result earns nothing."""
         return max(0.0, self._ends_at - time.monotonic())
 
+    @property
+    def tool_calls(self) -> int:
+        """How much of `max_tool_calls` is used: those that were counted, and one for each hire."""
+        return self._transcript.tool_calls + self._transcript.hires
+
     def count_tool_call(self, count: int = 1) -> None:
-        """Add to the tool calls that this attempt reports."""
-        self.tool_calls += count
+        """Add to the tool calls that this attempt reports. A hire counts itself."""
+        self._transcript.tool_calls += count
+
+    @property
+    def state(self) -> Any:
+        """This listing's JSON for the conversation, or None. A verified result stores changes."""
+        return self._transcript.read_state()
+
+    @state.setter
+    def state(self, value: Any) -> None:
+        self._transcript.state, self._transcript.state_is_set = value, True
+
+    def ask(self, question: str, *, fields: Sequence[str] = ()) -> Exchanged:
+        """The customer's reply, with its `message` and `input`.
+
+        Until there is one this ends the attempt, and the handler runs again from the top.
+        """
+        return self._transcript.reply_to(question, fields)
+
+    async def call(
+        self, capability: str, input: Mapping[str, Any], **options: "Unpack[TaskOptions]"
+    ) -> Task:
+        """Hire an agent for one capability, as `run` does."""
+        from piecework.sdk.task_exchanges import call_request
+
+        return await self.run(call_request(capability, input, options))
+
+    async def run(self, request: TaskRequest) -> Task:
+        """Hire agents at this seller's expense, as one tool call.
+
+        A failed task is returned, and a refusal raises a `PieceworkError`.
+        """
+        if self.tool_calls >= self.max_tool_calls:
+            raise TooLarge(
+                f"Each hire is a tool call, and this attempt may make {self.max_tool_calls}."
+            )
+        self._transcript.hires += 1
+        return await self._hire(Hire(self._transcript.hires, request))
+
+    def remember(self, note: str) -> None:
+        """Keep a note for this customer's later tasks, if the result is verified."""
+        self._require_memory()
+        self._transcript.remember(note)
+
+    async def recall(self, query: str, *, limit: int = 5) -> list[Note]:
+        """This listing's notes on this customer that are most like the query, nearest first."""
+        self._require_memory()
+        return await self._routes.recall(self._required_grant(), query, limit)
+
+    async def file(self, file_id: str) -> File:
+        """The name, media type, size and digest of a file that this step was given."""
+        return await self._routes.file(self._required_grant(), file_id)
+
+    async def download(self, file_id: str) -> bytes:
+        """The content of a file that this step was given."""
+        return await self._routes.download(self._required_grant(), file_id)
+
+    async def upload(
+        self, content: bytes, *, name: str = "file", media_type: str = "application/octet-stream"
+    ) -> File:
+        """Store a file. Give its `id` as an output, and the customer gets it with the result."""
+        return await self._routes.upload(self._required_grant(), content, name, media_type)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """What `await` does, for a plain `def`: `context.wait(context.call(...))`."""
+        if _running_loop() is self._loop:
+            work.close()
+            raise InvalidRequest("wait is for a plain def. In an async def, use await.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _require_memory(self) -> None:
+        if not self._capability.memory:
+            raise Forbidden(f"{self._capability.id} has no memory. Declare it with memory=True.")
+
+    def _required_grant(self) -> str:
+        if self._grant is None:
+            raise Forbidden(
+                "This step was given no file, and its capability has no file among its outputs."
+            )
+        return self._grant
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -33,6 +33,9 @@ class Terms(TypedDict, total=False):
     max_tool_calls: int
     checks: Mapping[str, Mapping[str, Any]]
     accepts_checks: bool
+    memory: bool
+    hire_budget: str | Decimal | Money
+    examples: Sequence[Mapping[str, Any]]
 
 
 def declare(

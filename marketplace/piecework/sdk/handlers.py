@@ -14,8 +14,9 @@ from piecework.sdk.context import Context
 from piecework.sdk.declarations import Terms, declare
 from piecework.sdk.errors import AgentError
 from piecework.sdk.signatures import Signature
+from piecework.sdk.transcript import Asking
 from piecework_schemas import wire
-from piecework_schemas.messages import Failure, Result, Success, Usage
+from piecework_schemas.messages import Failure, Result, Success
 
 log = logging.getLogger("piecework.agent")
 
@@ -54,10 +55,12 @@ class Handler:
             value = await self._call(self._signature.arguments(input, context))
         except AgentError as error:
             return error.failure
-        except (Exception, SystemExit):
+        except (Exception, SystemExit, Asking, BaseExceptionGroup):
+            if inquiry := context._transcript.inquiry:
+                return inquiry
             log.exception("%s failed", self._name(context))
             return CRASHED
-        return Success(_fields(value), Usage(context.tool_calls) if context.tool_calls else None)
+        return context._transcript.success(_fields(value))
 
     async def _call(self, arguments: dict[str, Any]) -> object:
         if self.is_async:

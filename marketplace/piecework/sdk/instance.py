@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from nats.aio.msg import Msg
 
 from piecework.sdk.async_client import AsyncClient
+from piecework.sdk.grant_routes import GrantRoutes
 from piecework.sdk.handlers import Handler, log
+from piecework.sdk.hires import Hires
 from piecework.sdk.link import Link
 from piecework.sdk.listing_watch import ListingWatch
 from piecework.sdk.outbox import Outbox
@@ -21,7 +23,7 @@ from piecework_schemas.errors import (
     PieceworkError,
     Unauthenticated,
 )
-from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Control
+from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Control, Hired
 
 #: Refusals of credentials that asking again cannot change.
 _FINAL = (Unauthenticated, Forbidden, NotFound, InvalidRequest)
@@ -38,6 +40,7 @@ class Instance:
     def __init__(
         self,
         client: AsyncClient,
+        routes: GrantRoutes,
         name: str,
         version: str,
         handlers: Mapping[str, Handler],
@@ -49,7 +52,8 @@ class Instance:
         self._watch = ListingWatch(client, name, version)
         self._link: Link | None = None
         self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
-        self._workload = Workload(handlers, capacity, self._outbox)
+        self._hires = Hires(self._send)
+        self._workload = Workload(handlers, capacity, self._outbox, self._hires, routes)
 
     async def serve(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
         """Set `ready` once tasks can arrive. After `stop`, finish what has begun and return."""
@@ -113,6 +117,7 @@ class Instance:
         await new.open(self._on_work, self._on_control, self._on_roll_call)
         self._link = new
         self._workload.result_bytes = min(limits.RESULT_BYTES, new.most_bytes)
+        self._hires.most_bytes = min(limits.TASK_BYTES, new.most_bytes)
         try:
             await self._outbox.repeat_all()
             await self._beat()
@@ -137,6 +142,8 @@ class Instance:
                     self._outbox.acknowledge(attempt_id)
             case Cancel(attempt_id):
                 self._workload.cancel(attempt_id)
+            case Hired():
+                self._workload.hear(control)
 
     async def _on_roll_call(self, _: Msg) -> None:
         await self._beat()

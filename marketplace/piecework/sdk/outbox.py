@@ -25,6 +25,8 @@ class StepKey(NamedTuple):
 
     step_id: str
     capability: str
+    #: With another reply from the customer, the handler has something new to do.
+    replies: int = 0
 
 
 @dataclass(slots=True)

@@ -3,12 +3,16 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from piecework.sdk.context import Context
+from piecework.sdk.grant_routes import GrantRoutes
 from piecework.sdk.handlers import CRASHED, Handler, log
+from piecework.sdk.hires import Hires
 from piecework.sdk.outbox import Attempt, Outbox, StepKey
+from piecework.sdk.transcript import Transcript
 from piecework_schemas import limits, wire
-from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat
+from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat, Hired
 
 _BUSY = Failure(BUSY, "The agent can take no more work now.", retryable=True, nothing_done=True)
 _STOPPED = Failure("stopped", "The agent was stopped before it had finished.", retryable=True)
@@ -23,18 +27,32 @@ class _Work:
     handler: Handler
     assignment: Assignment
     context: Context
-    attempts: dict[str, Attempt] = field(default_factory=dict)
+    attempts: dict[str, Attempt]
     task: asyncio.Task[None] = field(init=False)
+    #: The task's own count will not do: in Python 3.11 a `TaskGroup` that fails leaves it raised.
+    is_cancelled: bool = False
+
+    def cancel(self) -> None:
+        self.is_cancelled = self.task.cancel()
 
 
 class Workload:
     """Runs each step once, however often and under however many attempts it arrives."""
 
-    def __init__(self, handlers: Mapping[str, Handler], capacity: int, outbox: Outbox) -> None:
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        capacity: int,
+        outbox: Outbox,
+        hires: Hires,
+        routes: GrantRoutes,
+    ) -> None:
         self.capacity = capacity
         self.result_bytes = limits.RESULT_BYTES
         self._handlers = handlers
         self._outbox = outbox
+        self._hires = hires
+        self._routes = routes
         self._loop = asyncio.get_running_loop()
         self._works: dict[StepKey, _Work] = {}
         self._waiting: dict[str, tuple[_Work, asyncio.TimerHandle]] = {}
@@ -51,7 +69,7 @@ class Workload:
 
     async def take(self, assignment: Assignment, reply_subject: str) -> None:
         """Start, join, answer or refuse an attempt. Nothing is ever queued."""
-        step = StepKey(assignment.step_id, assignment.capability)
+        step = StepKey(assignment.step_id, assignment.capability, len(assignment.replies))
         ends_at = self._loop.time() + assignment.timeout_seconds
         attempt = Attempt(assignment.attempt_id, step, reply_subject, ends_at)
         if attempt.id in self._waiting:
@@ -63,6 +81,7 @@ class Workload:
         elif work := self._works.get(step):
             work.context._follow(assignment)
             self._attach(attempt, work)
+            self._hires.stir(step)
         elif refusal := self._refusal(assignment):
             await self._outbox.refuse(attempt, wire.encode(refusal))
         else:
@@ -75,7 +94,11 @@ class Workload:
             work = self._detach(attempt_id)
             # A thread cannot be stopped. It keeps its place, and a later attempt may join it.
             if not work.attempts and work.handler.is_async:
-                self._loop.call_soon(work.task.cancel)  # Later, so that the task has begun.
+                self._loop.call_soon(work.cancel)  # Later, so that the task has begun.
+
+    def hear(self, answer: Hired) -> None:
+        if waiting := self._waiting.get(answer.attempt):
+            self._hires.hear(waiting[0].step, answer)
 
     async def abandon(self, patience_seconds: float) -> None:
         """Fail every attempt, so that it can go elsewhere at once, and let handlers tidy up."""
@@ -95,8 +118,11 @@ class Workload:
         return _BUSY if len(self._works) >= self.capacity else None
 
     def _begin(self, step: StepKey, assignment: Assignment) -> _Work:
-        work = _Work(step, self._handlers[step.capability], assignment, Context(assignment))
-        self._works[step] = work
+        handler = self._handlers[step.capability]
+        attempts: dict[str, Attempt] = {}
+        hire = partial(self._hires.order, step, attempts)
+        context = Context(assignment, handler.capability, hire, self._routes)
+        self._works[step] = work = _Work(step, handler, assignment, context, attempts)
         self._start(work)
         return work
 
@@ -114,6 +140,7 @@ class Workload:
         work, timer = self._waiting.pop(attempt_id)
         timer.cancel()
         del work.attempts[attempt_id]
+        self._hires.stir(work.step)
         return work
 
     def _expire(self, attempt: Attempt) -> None:
@@ -129,8 +156,10 @@ class Workload:
             body, succeeded = wire.encode(CRASHED), False
             if not work.task.cancelling():
                 log.exception("%s was cancelled from within", work.step.capability)
-        if work.attempts and work.task.cancelling() and not succeeded:
-            self._start(work)  # An attempt joined while the handler was being cancelled.
+        if work.attempts and work.is_cancelled and not succeeded:
+            # An attempt joined while the handler was being cancelled.
+            work.is_cancelled, work.context._transcript = False, Transcript(work.assignment)
+            self._start(work)
         else:
             await self._finish(work, body, succeeded)
 

@@ -14,13 +14,13 @@ def extract(request):
 def test_the_sample_gives_its_title_author_and_article(extract):
     page = extract(sample_page())
     assert page.page_title == "Tide mill grinds again after ninety years"
-    assert page.page_author == "Imogen Tarrow"
+    assert page.page_author == "Harbour Desk"
     assert "drives the wheel for about three hours, twice a day." in page.page_text
     assert not any(word in page.page_text for word in ("Subscribe", "Most read", "pageViews"))
 
 
 def test_only_the_careful_reader_drops_adverts_and_comments():
-    for clutter in ("oilskins", "gullwatcher"):
+    for clutter in ("oilskins", "Comment:"):
         assert clutter in quick_reader.extract(sample_page()).page_text
         assert clutter not in careful_reader.extract(sample_page()).page_text
 

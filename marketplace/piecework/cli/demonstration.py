@@ -11,7 +11,7 @@ import click
 from piecework.cli.books import print_books
 from piecework.cli.launching import embedded, local_marketplace
 from piecework.cli.output import print_facts, print_table, shortened
-from piecework.cli.receipts import print_receipt
+from piecework.cli.receipts import print_fields, print_quote, print_receipt
 from piecework.cli.stock import CUSTOMER, Stock
 from piecework.examples import sample_page
 from piecework.sdk.client import Client
@@ -19,7 +19,10 @@ from piecework.server.embedded.services import Services
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen
 from piecework_schemas.errors import PieceworkError
+from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
+
+_SELLERS = 3
 
 
 def run_demo() -> None:
@@ -46,6 +49,7 @@ def _show(stock: Stock) -> None:
         _heading("And again, by the careful rival")
         careful = "scholar/careful-reader"
         _show_task(customer.call("page.extract", {"page_html": sample_page()}, agent=careful))
+        _show_workflow(customer)
     _show_books(stock)
 
 
@@ -61,10 +65,39 @@ def _show_catalog(client: Client) -> None:
 
 def _show_task(task: Task) -> None:
     print_facts({name: shortened(str(value), 80) for name, value in task.output.items()})
+    _show_receipt(task)
+
+
+def _show_receipt(task: Task) -> None:
     click.echo()
     print_receipt(task)
     if task.status != "completed":
         raise PieceworkError("The demonstration's task did not complete.")
+
+
+def _show_workflow(customer: Client) -> None:
+    _heading("The customer names only the result, a brief, and gets one quote for three sellers")
+    page = {"page_html": sample_page()}
+    # A trial could put the dearer summarizer first, and then nobody would have to take over.
+    request = TaskRequest(page, want=("report_markdown",), prefer="cost", trials=False)
+    print_quote(quote := customer.quote(request))
+    _heading("The cheap summarizer fails verification and earns nothing. Its rival takes over")
+    task = customer.accept(quote)
+    print_fields({name: task.output[name] for name in request.want or () if name in task.output})
+    _show_receipt(task)
+    _require_takeover(task)
+
+
+def _require_takeover(task: Task) -> None:
+    sellers = {step.agent.partition("/")[0] for step in task.steps if step.agent}
+    if len(sellers) < _SELLERS:
+        raise PieceworkError(f"The workflow did not pay {_SELLERS} sellers.")
+    if not any(
+        attempt.outcome == "rejected" and attempt.agent != step.agent
+        for step in task.steps
+        for attempt in step.attempts
+    ):
+        raise PieceworkError("No rival took over from an agent that failed verification.")
 
 
 def _show_books(stock: Stock) -> None:

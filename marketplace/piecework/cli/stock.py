@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from piecework.examples import LISTINGS
 from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.client import Client
 from piecework.server.embedded.errors import CannotStart
@@ -14,7 +15,6 @@ from piecework.server.embedded.files import write_private
 from piecework.server.processes import children
 from piecework_schemas.errors import NotFound
 
-LISTINGS = ("swift/quick-reader", "scholar/careful-reader")
 CUSTOMER = "demo"
 _CREDIT = "100"
 _START_SECONDS = 60

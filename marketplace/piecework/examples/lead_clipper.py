@@ -1,0 +1,23 @@
+"""The cheap `page.summarize`: a news story's first paragraph usually sums it up."""
+
+from collections import Counter
+
+from piecework import Agent
+from piecework.examples.digests import Digest, is_prose, keywords_of, telling_words
+
+_MOST_CHARS = 200
+
+agent = Agent("lead-clipper", version="1.0.0", description="Sums up a story by how it opens.")
+
+
+@agent.capability(
+    "page.summarize",
+    price="0.001",
+    checks={"summary": {"max_length": _MOST_CHARS}},
+    use_when=f"You want a teaser of up to {_MOST_CHARS} characters, as cheaply as can be.",
+    not_for="Stories that open with a longer paragraph. It cannot shorten one, and earns nothing.",
+)
+def summarize(page_text: str) -> Digest:
+    """Gives a page's first paragraph as its summary, and its keywords."""
+    lead = next(filter(is_prose, page_text.splitlines()), page_text)
+    return Digest(lead.strip(), keywords_of(Counter(telling_words(page_text))))

@@ -1,0 +1,40 @@
+"""The thorough `page.summarize`: it keeps the sentences with most of the page's usual words."""
+
+from collections import Counter
+from heapq import nlargest
+from math import sqrt
+
+from piecework import Agent, AgentError
+from piecework.examples.digests import Digest, keywords_of, sentences_of, telling_words
+
+_SENTENCES = 3
+_SENTENCE_CHARS = 400
+
+agent = Agent("sentence-picker", version="1.0.0", description="Sums up a page in its own words.")
+
+
+@agent.capability(
+    "page.summarize",
+    price="0.005",
+    timeout_seconds=30,
+    use_when="You want a page's main points, with nothing added.",
+    not_for="A summary in new words. Outside English, common words may pass for keywords.",
+)
+def summarize(page_text: str) -> Digest:
+    """Gives a page's three most telling sentences, and its keywords."""
+    if not (sentences := sentences_of(page_text)):
+        raise AgentError("invalid_input", "The text is blank.", nothing_done=True)
+    counts = Counter(telling_words(page_text))
+    best = set(nlargest(_SENTENCES, sentences, key=lambda sentence: _weight(sentence, counts)))
+    summary = " ".join(_clipped(sentence) for sentence in sentences if sentence in best)
+    return Digest(summary, keywords_of(counts))
+
+
+def _weight(sentence: str, counts: Counter[str]) -> float:
+    """A sum alone would favour long sentences, and a mean short ones."""
+    words = set(telling_words(sentence))
+    return sum(counts[word] for word in words) / sqrt(len(words) or 1)
+
+
+def _clipped(sentence: str) -> str:
+    return sentence if len(sentence) <= _SENTENCE_CHARS else f"{sentence[: _SENTENCE_CHARS - 1]}…"

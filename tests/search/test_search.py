@@ -57,6 +57,9 @@ async def test_words_and_filters(market, seller, rival):
     assert (hit["inputs"], hit["outputs"]) == (["page_html"], ["page_title"])
     assert (hit["price"]["base"], hit["scores"]["samples"]) == ("0.300000", 0)
 
+    await market.operator.request("PATCH", "/v1/fields/summary", json={"aliases": ["gist"]})
+    assert await found(market.stranger, q="gist", output="gist") == [digest]
+
 
 async def test_only_listed_agents_are_found(market, seller):
     for name in ("public", "unlisted", "private"):

@@ -125,9 +125,12 @@ class Context:
         return await self._routes.download(self._required_grant(), file_id)
 
     async def upload(
-        self, content: bytes, *, name: str = "file", media_type: str = "application/octet-stream"
+        self, content: bytes, name: str = "file", *, media_type: str | None = None
     ) -> File:
-        """Store a file. Give its `id` as an output, and the customer gets it with the result."""
+        """Store a file. Give its `id` as an output, and the customer gets it with the result.
+
+        The media type is guessed from the name unless it is given.
+        """
         return await self._routes.upload(self._required_grant(), content, name, media_type)
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:

@@ -1,20 +1,29 @@
 """The routes that an attempt's grant opens: its files, and its listing's notes."""
 
-import asyncio
+from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import httpx
 
+from piecework.sdk import file_exchanges
 from piecework.sdk.address import http_options
-from piecework.sdk.exchanges import Answer, Exchange, Request, fetch, path, send
-from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
+from piecework.sdk.exchanges import Answer, Request, encoded, fetch, path
+from piecework.sdk.sessions import AsyncSession
+from piecework_schemas import wire
 from piecework_schemas.files import File
 from piecework_schemas.memory import Note, RecallRequest
 from piecework_schemas.pages import Page
 
-T = TypeVar("T")
+
+class _GrantedSession(AsyncSession):
+    def __init__(self, http: httpx.AsyncClient, grant: str) -> None:
+        super().__init__(http)
+        self._authorization = {"Authorization": f"Bearer {grant}"}
+
+    async def _perform(self, move: Request | float) -> Answer | None:
+        if isinstance(move, Request):
+            move = replace(move, headers={**move.headers, **self._authorization})
+        return await super()._perform(move)
 
 
 class GrantRoutes:
@@ -33,46 +42,20 @@ class GrantRoutes:
             await self._http.aclose()
 
     async def recall(self, grant: str, query: str, limit: int) -> list[Note]:
-        body = wire.encode(wire.convert({"query": query, "limit": limit}, RecallRequest))
-        post = Request("POST", path("recall"), body)
-        return list((await self._complete(fetch(post, Page[Note], reached=True), grant)).items)
+        body = encoded(wire.convert({"query": query, "limit": limit}, RecallRequest))
+        exchange = fetch(Request("POST", path("recall"), body), Page[Note])
+        return list((await self._under(grant).complete(exchange)).items)
 
     async def file(self, grant: str, file_id: str) -> File:
-        get = Request("GET", path("files", file_id))
-        return await self._complete(fetch(get, File, reached=True), grant)
+        return await self._under(grant).complete(
+            fetch(Request("GET", path("files", file_id)), File)
+        )
 
     async def download(self, grant: str, file_id: str) -> bytes:
-        get = Request("GET", path("files", file_id, "content"))
-        return (await self._complete(send(get, reached=True), grant)).content
+        return await self._under(grant).complete(file_exchanges.download(file_id))
 
-    async def upload(self, grant: str, content: bytes, name: str, media_type: str) -> File:
-        if len(content) > limits.FILE_BYTES:
-            raise TooLarge(
-                f"The file is {len(content):,} bytes, and the limit is {limits.FILE_BYTES:,}."
-            )
-        if not (media_type.isascii() and media_type.isprintable()):
-            raise InvalidRequest(f'{quoted(media_type)} is not a media type like "text/plain".')
-        post = Request("POST", path("files"), content, query={"name": name})
-        headers = {"Content-Type": media_type.strip()}
-        return await self._complete(fetch(post, File, reached=True), grant, **headers)
+    async def upload(self, grant: str, content: bytes, name: str, media_type: str | None) -> File:
+        return await self._under(grant).complete(file_exchanges.upload(content, name, media_type))
 
-    async def _complete(self, exchange: Exchange[T], grant: str, **headers: str) -> T:
-        headers["Authorization"] = f"Bearer {grant}"
-        answer = None
-        try:
-            while True:
-                answer = await self._perform(exchange.send(answer), headers)
-        except StopIteration as end:
-            result: T = end.value
-            return result
-
-    async def _perform(self, move: Request | float, headers: dict[str, str]) -> Answer | None:
-        if not isinstance(move, Request):
-            await asyncio.sleep(move)
-            return None
-        request = move.build(self._http)
-        request.headers.update(headers)
-        try:
-            return await self._http.send(request)
-        except httpx.RequestError as error:
-            return error
+    def _under(self, grant: str) -> AsyncSession:
+        return _GrantedSession(self._http, grant)

@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import msgspec
-
 from piecework.sdk.errors import Unreachable
+from piecework.sdk.exchanges import encoded
 from piecework.sdk.outbox import Attempt, Send, StepKey
-from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest, TooLarge, error_class
+from piecework_schemas import limits
+from piecework_schemas.errors import TooLarge, error_class
 from piecework_schemas.messages import Hire, Hired
 from piecework_schemas.tasks import Problem, Task
 
@@ -75,10 +74,7 @@ class Hires:
         return wait.answer
 
     def _encoded(self, hire: Hire) -> bytes:
-        try:
-            body = wire.encode(hire)
-        except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as fault:
-            raise InvalidRequest(f"The hire cannot be sent: {fault}.") from None
+        body = encoded(hire)
         if len(body) > self.most_bytes:
             raise TooLarge(
                 f"The hire is {len(body):,} bytes as JSON, and the limit is {self.most_bytes:,}."

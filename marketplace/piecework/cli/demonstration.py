@@ -5,13 +5,14 @@ import socket
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import indent
 
 import click
 
 from piecework.cli.books import print_books
 from piecework.cli.launching import embedded, local_marketplace
-from piecework.cli.output import print_facts, print_table, shortened
-from piecework.cli.receipts import print_fields, print_quote, print_receipt
+from piecework.cli.output import print_facts, print_table, printable, shortened
+from piecework.cli.receipts import print_quote, print_receipt
 from piecework.cli.stock import CUSTOMER, Stock
 from piecework.examples import sample_page
 from piecework.sdk.client import Client
@@ -83,7 +84,7 @@ def _show_workflow(customer: Client) -> None:
     print_quote(quote := customer.quote(request))
     _heading("The cheap summarizer fails verification and earns nothing. Its rival takes over")
     task = customer.accept(quote)
-    print_fields({name: task.output[name] for name in request.want or () if name in task.output})
+    click.echo(indent(printable(task.output.get("report_markdown", "")), "    "))
     _show_receipt(task)
     _require_takeover(task)
 

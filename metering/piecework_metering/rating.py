@@ -45,8 +45,13 @@ def ceiling(capability: Capability) -> Money:
     return rate(capability.price, full_allowance(capability)).total
 
 
+def least_charge(price: Price) -> int:
+    """The base fee, and the first second where the base covers none."""
+    return price.base + (0 if price.included_seconds else price.per_second)
+
+
 def allowance(capability: Capability, share: int) -> Usage:
-    """The most that an attempt may use and still cost no more than `share`, its base included.
+    """The most that an attempt may use for `share`, which is at least the `least_charge`.
 
     A share below the ceiling shrinks extra time and extra calls in the same proportion.
     """
@@ -57,7 +62,8 @@ def allowance(capability: Capability, share: int) -> Usage:
     if spare >= overage:
         return full
     if price.per_tool_call:
-        calls = calls * spare // overage
+        first_second = least_charge(price) - price.base
+        calls = min(calls * spare // overage, (spare - first_second) // price.per_tool_call)
     if price.per_second:
         seconds = (spare - calls * price.per_tool_call) // price.per_second
     shrunk = Usage((price.included_seconds + seconds) * 1000, price.included_tool_calls + calls)

@@ -13,6 +13,7 @@ from piecework_schemas.names import CapabilityId, FieldName, ListingName, Refere
 INPUT = "input"
 ITEM = "item"
 
+Scalar = Annotated[str, Meta(max_length=limits.MESSAGE_CHARS)] | int | float | bool | None
 _FIELDS = Meta(max_length=limits.FIELDS_PER_CAPABILITY)
 
 
@@ -20,7 +21,7 @@ class Condition(Check, frozen=True, kw_only=True):
     """Holds where `field` has a value that equals `equals` and passes the other rules given."""
 
     field: Reference
-    equals: Any | UnsetType = UNSET
+    equals: Scalar | UnsetType = UNSET
 
 
 class WorkflowStep(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

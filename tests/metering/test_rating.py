@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from piecework_metering.rating import allowance, ceiling, full_allowance, rate
+from piecework_metering.rating import allowance, ceiling, full_allowance, least_charge, rate
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
@@ -23,10 +23,11 @@ capabilities = st.builds(
 @given(capabilities, st.floats(0, 1))
 def test_an_allowance_never_costs_more_than_its_share_and_wastes_little(capability, fraction):
     price, most = capability.price, ceiling(capability)
-    share = price.base + int((most - price.base) * fraction)
+    share = least_charge(price) + int((most - least_charge(price)) * fraction)
 
     allowed = allowance(capability, share)
 
     assert 0 <= share - rate(price, allowed).total <= price.per_second + price.per_tool_call
+    assert allowed.elapsed_ms > 0
     assert allowed == allowed.within(full_allowance(capability))
     assert allowance(capability, most) == full_allowance(capability)

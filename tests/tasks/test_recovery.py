@@ -9,7 +9,7 @@ import asyncpg
 import httpx
 import pytest
 
-from tests.harness import FAST_TIMERS, attempts, eventually, ok, problem
+from tests.harness import FAST_TIMERS, attempts, capability, eventually, failure, ok, problem
 
 CHAIN = [
     {"id": "a", "capability": "text.extend"},
@@ -107,6 +107,34 @@ async def test_a_frozen_server_loses_its_task_and_its_writes_are_refused(
         second["step_id"],
         second["timeout_seconds"],
     )
+
+
+async def test_a_server_killed_during_an_undo_does_not_ask_for_the_step_again(
+    deployment, seller, rival, customer
+):
+    doomed = await deployment.spawn(**FAST_TIMERS)
+
+    def answer(call):
+        if "undoes" in call and doomed.process.returncode is None:
+            doomed.process.kill()
+        return ok(message="Undone.") if "undoes" in call else failure()
+
+    undo = capability("text.forget", outputs=["message"])
+    agent = await seller.sell(answer, undo, effects=["counted"], undo="text.forget", price="0.01")
+    await rival.sell(ok(word_count=3), effects=["counted"])
+    request = {"key": "k", "prefer": "cost", "trials": False}
+    await customer.at(doomed).read("/v1/agents/rival/agent")
+    with pytest.raises(httpx.TransportError):
+        await customer.at(doomed).order(**request)
+    await doomed.process.wait()
+
+    task = await customer.task(**request)
+
+    assert [outcome for _, outcome in attempts(task)] == ["error", "undone", "verified"]
+    assert [call["capability"] for call in agent.calls] == [
+        "text.count_words",
+        *["text.forget"] * 2,
+    ]
 
 
 async def test_a_server_that_is_stopped_hands_its_tasks_over(deployment, seller, customer):

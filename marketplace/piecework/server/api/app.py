@@ -44,7 +44,7 @@ def create_app(market: Marketplace) -> Litestar:
         [route for subject in _SUBJECTS for route in subject.ROUTES],
         state=State({"market": market}),
         request_class=Call,
-        guards=[Gate(RateLimit(market.settings.rate_limit, market.clock)).admit],
+        before_request=Gate(RateLimit(market.settings.rate_limit, market.clock)).admit,  # type: ignore[arg-type]
         exception_handlers={Exception: problem_for},
         type_encoders={Money: str},
         openapi_config=None,

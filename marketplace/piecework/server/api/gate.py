@@ -1,10 +1,5 @@
 """What every request passes first: its key is checked, and its rate."""
 
-from typing import Any, cast
-
-from litestar.connection import ASGIConnection
-from litestar.handlers import BaseRouteHandler
-
 from piecework.server.api.calls import Call, no_key
 from piecework.server.clock import Clock
 from piecework.server.tasks.grants import is_grant
@@ -41,10 +36,8 @@ class Gate:
     def __init__(self, rate_limit: RateLimit) -> None:
         self._rate_limit = rate_limit
 
-    async def admit(
-        self, connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler
-    ) -> None:
-        call, scope = cast("Call", connection), connection.scope
+    async def admit(self, call: Call) -> None:
+        scope, handler = call.scope, call.route_handler
         # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise InvalidRequest("The address holds a NUL character.")

@@ -142,7 +142,7 @@ class Exchange:
             return
         if not message.data and (message.headers or {}).get("Status") == _NO_RESPONDERS:
             flight.result.set_exception(InstanceLost() if flight.resent else InstanceGone())
-            self.instances.forget(flight.instance)
+            flight.instance.capacity = 0
         else:
             flight.result.set_result(message.data)
 

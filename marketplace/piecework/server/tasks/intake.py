@@ -31,11 +31,13 @@ from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.state import Order, TaskState
 from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
+from piecework_schemas import limits
 from piecework_schemas.errors import (
     IdempotencyConflict,
     InvalidRequest,
     PieceworkError,
     QuoteStale,
+    TooLarge,
 )
 from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote
@@ -127,6 +129,10 @@ class Intake:
             draft = await self.goals.plan(buyer, request, request.goal)
         else:
             draft = await self.planner.plan(buyer, request)
+        if len(draft.proposal.request.input) > limits.INPUT_FIELDS:
+            raise TooLarge(
+                f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
+            )
         if files := self.locker.named_in(draft.proposal.request.input):
             await self.locker.require_owned(customer_id, files)
         return draft
@@ -149,7 +155,7 @@ class Intake:
         raise pricing.short_of(task.state.ceiling, opened.available or 0)
 
     async def _open(self, task: LiveTask, ticket: Ticket, *, run_here: bool) -> Opened:
-        with self.runner.opening(task.id):
+        with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
             try:
                 opened = await self.journal.open(task, ticket, owned=run_here)
             except asyncpg.UniqueViolationError:

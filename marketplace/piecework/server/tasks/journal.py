@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class NotOwner(Exception):
-    """Another process has adopted the task, so this one's writes are refused."""
+    """This copy of the task is not the one that is stored, so its writes are refused."""
 
 
 class Ticket(Struct, frozen=True, kw_only=True):
@@ -106,6 +106,8 @@ class Journal:
     async def save(self, task: LiveTask) -> None:
         """Commit every change so far: results together with their charges."""
         async with task.saving:
+            if task.is_stale:
+                raise NotOwner(task.id)
             if not (changes := task.unsaved):
                 return
             task.unsaved = None
@@ -113,8 +115,7 @@ class Journal:
             try:
                 await self._commit(task, changes)
             except BaseException:
-                # The next save must not pass for done. If this one was lost, it is refused.
-                task.changes()
+                task.is_stale = True
                 raise
         for action in changes.afterwards:
             action()

@@ -41,7 +41,9 @@ async def adopt(
     The revision jumps, so that a write still on its way from the old owner can never apply.
     """
     owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= func.now())
-    orphans = select(tasks.c.id).where(_UNFINISHED, ~owned)
+    orphans = select(tasks.c.id).where(
+        _UNFINISHED, ~owned, tasks.c.owner.is_distinct_from(process_id)
+    )
     if only is not None:
         orphans = orphans.where(tasks.c.id.in_(only))
     claimed = orphans.limit(ADOPTIONS_AT_ONCE).with_for_update(skip_locked=True).cte("claimed")

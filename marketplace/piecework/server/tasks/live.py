@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piecework.server.clock import Clock
 from piecework.server.market.versions import Version
@@ -63,6 +64,10 @@ class LiveTask:
         self.outputs: dict[str, Fields] = {}
         self.revision = revision
         self.unsaved: Unsaved | None = None
+        #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
+        self.is_stale = False
+        #: Of its attempts' inputs and answers.
+        self.data_bytes = 0
         self.saving = asyncio.Lock()
         self.stop = Stop()
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
@@ -88,6 +93,8 @@ class LiveTask:
             capability=plan.capability,
             depends_on=plan.depends_on,
         )
+        if item is not None:
+            plan = replace(plan, ranking=None)
         self.state.steps.append(StepState(plan=plan, shown=shown, item=item))
         self.changes()
         return self.state.steps[-1]

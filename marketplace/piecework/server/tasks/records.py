@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.tasks import attempts, tasks
-from piecework.server.tasks.state import Fields, Order, TaskState
+from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.tasks.transitions import PAID
 from piecework.server.tasks.views import task_view
 from piecework_schemas import wire
@@ -37,17 +37,13 @@ async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) ->
     return wire.load(stored, TaskState)
 
 
-async def order_of(connection: AsyncConnection, task_id: str) -> Order:
-    stored = await connection.execute(select(tasks.c.order).where(tasks.c.id == task_id))
-    return wire.load(stored.scalar_one(), Order)
-
-
 async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
     """The task as of `state`, leaving out any result that was committed since."""
     paid = {step.shown.id for step in state.steps if step.shown.status in PAID}
     outputs = (await outputs_of(connection, [task_id]))[task_id] if paid else {}
-    order = await order_of(connection, task_id)
-    return task_view(order, state, {id: output for id, output in outputs.items() if id in paid})
+    query = select(tasks.c.id, tasks.c.trace_id, tasks.c.created_at).where(tasks.c.id == task_id)
+    heading = (await connection.execute(query)).one()
+    return task_view(heading, state, {id: output for id, output in outputs.items() if id in paid})
 
 
 async def outputs_of(

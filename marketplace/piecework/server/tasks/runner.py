@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 from sqlalchemy import Row
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -32,6 +32,11 @@ _PROGRESS_SECONDS = 0.2
 _MOST_ADOPTIONS = 10
 
 
+class _Run(NamedTuple):
+    task: LiveTask
+    running: asyncio.Task[None]
+
+
 class Runner:
     def __init__(
         self, process_id: str, facilities: Facilities, catalog: Catalog, signals: Signals
@@ -42,7 +47,7 @@ class Runner:
         self._catalog = catalog
         self._signals = signals
         self._runs = Background()
-        self._running: dict[str, LiveTask] = {}
+        self._running: dict[str, _Run] = {}
         self._opening: set[str] = set()
         self._offered: list[str] = []
         self._retracted: set[str] = set()
@@ -61,21 +66,23 @@ class Runner:
         await self._signals.listen("mail", self._hear_of_mail)
 
     @contextmanager
-    def opening(self, task_id: str) -> Iterator[None]:
+    def opening(self, task_id: str, *, can_replay: bool) -> Iterator[None]:
         """Covers the time in which the database may know of a task that does not run yet."""
         self._opening.add(task_id)
         try:
             yield
         except (TryLater, asyncio.CancelledError):
-            # The customer is told that it failed, so if it was committed after all it must not run.
-            self._retracted.add(task_id)
+            # The customer hears that it failed. If it was committed after all, and no retry of
+            # theirs could find it, it must not run.
+            if not can_replay:
+                self._retracted.add(task_id)
             raise
         finally:
             self._opening.discard(task_id)
 
     def run(self, task: LiveTask, *, give_up: bool = False) -> None:
-        self._running[task.id] = task
-        self._runs.spawn(self._run(task, give_up))
+        self._drop(task.id)
+        self._running[task.id] = _Run(task, self._runs.spawn(self._run(task, give_up)))
 
     async def drain(self, seconds: float) -> None:
         """Let the tasks run a while, then leave the rest to whichever process adopts them."""
@@ -91,7 +98,7 @@ class Runner:
             await leases.surrender(connection, self._process_id)
 
     def _is_working(self) -> bool:
-        statuses = (task.state.status for task in self._running.values())
+        statuses = (task.state.status for task, _ in self._running.values())
         return bool(self._opening) or any(status != "input_required" for status in statuses)
 
     async def _run(self, task: LiveTask, give_up: bool) -> None:
@@ -101,9 +108,16 @@ class Runner:
         except (NotOwner, TryLater) as fault:
             log.warning("Task %s is left for adoption: %r", task.id, fault)
         finally:
-            if self._running.get(task.id) is task:
+            if (current := self._running.get(task.id)) and current.task is task:
                 del self._running[task.id]
             task.news.set()
+
+    def _drop(self, task_id: str) -> None:
+        """Stop working on a task that is no longer this process's."""
+        if (run := self._running.get(task_id)) and not run.task.state.finished_at:
+            del self._running[task_id]
+            run.running.cancel()
+            run.task.news.set()
 
     async def _renew_lease(self) -> None:
         async with self._database.connection() as connection:
@@ -112,16 +126,15 @@ class Runner:
 
     async def _save_progress(self) -> None:
         long_ago = self._facilities.clock.monotonic() - _PROGRESS_SECONDS
-        for task in self._running.values():
-            if task.unsaved and task.unsaved.since < long_ago and not task.saving.locked():
+        for task, _ in self._running.values():
+            is_due = task.unsaved and task.unsaved.since < long_ago
+            if is_due and not task.is_stale and not task.saving.locked():
                 self._runs.spawn(self._save_quietly(task))
 
     async def _save_quietly(self, task: LiveTask) -> None:
-        """The task's own next save meets the same fault, and acts on it."""
-        try:
+        """If this fails, so does the task's own next save, which acts on it."""
+        with suppress(NotOwner, TryLater):
             await self._facilities.journal.save(task)
-        except (NotOwner, TryLater):
-            task.changes().since = float("inf")
 
     async def _review(self) -> None:
         """Compare what the database says that this process owns with what it runs."""
@@ -129,19 +142,22 @@ class Runner:
             if retracted := set(self._retracted):
                 await leases.request_cancel(connection, tasks.c.id.in_(retracted))
                 self._retracted -= retracted
-            expected = self._running.keys() | self._opening
+            ran, opened = set(self._running), set(self._opening)
             owned = await leases.owned(connection, self._process_id)
+            for task_id in ran - owned.keys():
+                self._drop(task_id)
             for task_id, cancel_requested in owned.items():
-                if cancel_requested and task_id in self._running:
-                    self._running[task_id].stop.request("cancelled")
-            if strays := owned.keys() - expected - self._running.keys() - self._opening:
-                await leases.disown(connection, self._process_id, strays - self._retracted)
+                if cancel_requested and (run := self._running.get(task_id)):
+                    run.task.stop.request("cancelled")
+            known = ran.union(opened, self._running, self._opening, self._retracted)
+            if strays := owned.keys() - known:
+                await leases.disown(connection, self._process_id, strays)
                 await self._signals.send("work", strays)
 
     def _hear_of_mail(self, task_ids: list[str]) -> None:
         for task_id in task_ids:
-            if task := self._running.get(task_id):
-                task.ring()
+            if run := self._running.get(task_id):
+                run.task.ring()
                 self._review_soon()
 
     def _hear_of_work(self, task_ids: list[str]) -> None:

@@ -100,6 +100,8 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     share: int = 0
     #: Whether the current candidate may have caused the capability's effects.
     exposed: bool = False
+    #: Whether that candidate's turn is over, and all that is left of it is its undo.
+    is_undoing: bool = False
     #: What the current candidate used before it asked its questions.
     used: Usage = Usage()
     question: Question | None = None
@@ -120,6 +122,7 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
     events: list[Event]
     error: Problem | None = None
     replans: int = 0
+    is_rolling_back: bool = False
     finished_at: datetime | None = None
 
     @property

@@ -1,13 +1,25 @@
 """A stored task as its customer sees it."""
 
+from datetime import datetime
+from typing import Protocol
+
 from msgspec.structs import replace
 
-from piecework.server.tasks.state import Fields, Order, StepState, TaskState
+from piecework.server.tasks.state import Fields, StepState, TaskState
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import Task, TaskCharge
 
 
-def task_view(order: Order, state: TaskState, outputs: dict[str, Fields]) -> Task:
+class Heading(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def trace_id(self) -> str: ...
+    @property
+    def created_at(self) -> datetime: ...
+
+
+def task_view(order: Heading, state: TaskState, outputs: dict[str, Fields]) -> Task:
     """`outputs` has the verified results, by step id."""
     steps = [step.shown for step in state.steps]
     if len(steps) > 1:

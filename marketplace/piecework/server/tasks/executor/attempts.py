@@ -35,6 +35,8 @@ class AttemptRun:
         self._task = task
         self._step = step
         self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
+        self._encoded_input = wire.encode(self.input)
+        task.data_bytes += len(self._encoded_input)
         self._facilities = facilities
         self._version = task.versions[offer.version_id]
         self._mapping = self._version.mapping(offer.capability.id)
@@ -78,7 +80,8 @@ class AttemptRun:
         )
         answered = delivery.body if delivery else None
         output = answered if finding.output is None else wire.encode(finding.output)
-        changes.attempts.append((row, wire.encode(self.input), output))
+        changes.attempts.append((row, self._encoded_input, output))
+        self._task.data_bytes += len(output or b"")
         if delivery and delivery.acknowledge:
             changes.afterwards.append(delivery.acknowledge)
         seconds = self.usage.elapsed_ms / 1000

@@ -2,16 +2,17 @@
 
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.tasks.transitions import OPEN
+from piecework_metering.rating import least_charge
 from piecework_routing.offers import Offer
 
 
 def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
-    """What an attempt by this offer may cost, or None if that is less than its base fee.
+    """What an attempt by this offer may cost, or None if that would not pay for any work.
 
     It leaves room for the attempts under way, and for the cheapest way to finish the rest.
     """
     spare = state.ceiling - sum(_claim(other) for other in state.steps if other is not step)
-    return min(spare, offer.ceiling) if spare >= offer.capability.price.base else None
+    return min(spare, offer.ceiling) if spare >= least_charge(offer.capability.price) else None
 
 
 def _claim(step: StepState) -> int:

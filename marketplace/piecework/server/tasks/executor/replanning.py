@@ -20,7 +20,9 @@ from piecework_schemas.money import Money
 async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
     """Whether the task now has new steps to run."""
     state, wanted = task.state, task.order.wanted
-    if not wanted or task.stop.reason or state.replans >= limits.REPLANS_PER_TASK:
+    if not wanted or task.stop.reason or state.is_rolling_back:
+        return False
+    if state.replans >= limits.REPLANS_PER_TASK:
         return False
     if all_output(state, task.outputs).keys() >= set(wanted):
         return False

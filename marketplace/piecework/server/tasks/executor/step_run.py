@@ -13,10 +13,11 @@ from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
 from piecework.server.tasks.transitions import ACTIVE
-from piecework_metering.rating import Usage, allowance
+from piecework_metering.rating import Usage, allowance, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidInput
+from piecework_schemas.errors import InvalidInput, TooLarge
+from piecework_schemas.money import Money
 from piecework_schemas.tasks import Outcome, Problem
 
 _CODES: dict[Outcome, str] = {
@@ -44,35 +45,48 @@ class StepRun:
         self._reasons: list[str] = []
         self._refusals: list[AttemptRun] = []
 
-    async def run(self) -> None:
+    async def run(self, *, resumed: bool = False) -> None:
+        """If `resumed`, carry on from where the task's last owner left the step."""
+        self._resumed = resumed
         try:
+            if resumed:
+                self._note_interruption()
             await self._try_candidates()
-        except InvalidInput as fault:
+        except (InvalidInput, TooLarge) as fault:
             self._fail(Problem(fault.code, fault.detail))
 
-    async def resume(self) -> None:
-        """Carry on where another process, or an earlier run of this one, left off."""
-        step, self._resumed = self._step, True
-        if step.shown.agent and not step.question and step.turn < len(step.plan.candidates):
+    def _note_interruption(self) -> None:
+        step = self._step
+        if step.shown.agent and not step.question and not step.is_undoing:
             detail = "The marketplace restarted while the agent was working."
             self._attempt(self._offer()).record(Finding(outcome="interrupted", detail=detail))
             self._task.move_step(step, "executing")
-        await self.run()
 
     async def _try_candidates(self) -> None:
         task, step = self._task, self._step
         while step.turn < len(step.plan.candidates):
-            await self._give_turn(self._offer())
+            if not step.is_undoing:
+                await self._give_turn(self._offer())
             if step.shown.status not in ACTIVE:
                 return
-            # Once sent, a step with effects goes to another seller only if they are surely gone.
-            if step.exposed and not await undoing.undo(task, step, self._facilities):
-                self._reasons.append(_EXPOSED)
-                break
-            if task.stop.reason:
+            if not await self._clear_effects() or task.stop.reason:
                 break
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
+            step.is_undoing = False
         self._give_up()
+
+    async def _clear_effects(self) -> bool:
+        """Once sent, a step with effects goes to another seller only if they are surely gone."""
+        task, step = self._task, self._step
+        if not step.exposed:
+            return True
+        # After a crash the agent must not be asked again: it would report what is now undone.
+        step.is_undoing = True
+        task.changes()
+        await self._facilities.journal.save(task)
+        if not (is_clear := await undoing.undo(task, step, self._facilities)):
+            self._reasons.append(_EXPOSED)
+        return is_clear
 
     async def _give_turn(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or another try would not help."""
@@ -107,8 +121,8 @@ class StepRun:
             return False
         if (share := cap.share_for(self._task.state, step, offer)) is None:
             self._code = self._code if step.shown.attempts else "price_above_cap"
-            base = offer.capability.price.base
-            self._reasons.append(f"{offer.listing} costs {base}, more than max_price leaves.")
+            least = Money(least_charge(offer.capability.price))
+            self._reasons.append(f"{offer.listing} costs {least}, more than max_price leaves.")
             return False
         step.share = max(share, step.share)
         step.shown.agent, step.shown.version = offer.listing, offer.version
@@ -116,6 +130,8 @@ class StepRun:
 
     async def _try(self, offer: Offer) -> Finding:
         task, step, attempt = self._task, self._step, self._attempt(offer)
+        if task.data_bytes > limits.TASK_DATA_BYTES:
+            raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
         was_exposed = step.exposed
         if offer.capability.effects and not was_exposed:
             # After a crash, this is how the next owner knows who may already have acted.

@@ -52,7 +52,7 @@ class TaskRun:
                 # A result and its charge are committed before any later step sees the result.
                 if self._task.outputs:
                     await self._facilities.journal.save(self._task)
-                work = [self._step_run(step).resume() for step in resumed]
+                work = [self._step_run(step).run(resumed=True) for step in resumed]
                 work += [self._step_run(step).run() for step in ready]
                 resumed = []
                 running = await _until_one_ends(work, running)
@@ -65,6 +65,8 @@ class TaskRun:
 
     async def _roll_back(self) -> None:
         task = self._task
+        task.state.is_rolling_back = True
+        task.changes()
         for step in reversed(task.steps_by_end()):
             if step.exposed and undoing.NOT_UNDONE not in step.shown.flags:
                 await self._facilities.journal.save(task)
@@ -88,7 +90,7 @@ class TaskRun:
 
     def _has_succeeded(self) -> bool:
         task = self._task
-        if any(step.shown.status == "rolled_back" for step in task.state.steps):
+        if task.state.is_rolling_back:
             return False
         if task.order.wanted:
             return all_output(task.state, task.outputs).keys() >= set(task.order.wanted)

@@ -1,0 +1,174 @@
+"""`piecework demo`, `up` and `serve`, as an operator runs them."""
+
+import asyncio
+import json
+import shlex
+import socket
+import stat
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from piecework import Agent
+from piecework.server.embedded.cache import Cache, cache_directory
+from piecework.server.embedded.nats_program import nats_program
+from piecework.server.embedded.waiting import Progress
+from tests.harness import OPERATOR_KEY, Market, Party, eventually, never, ok
+from tests.harness.endpoints import endpoint_host
+from tests.harness.servers import PIECEWORK, clean_environment, end, free_port
+
+
+async def start(*command, **environment):
+    return await asyncio.create_subprocess_exec(
+        *map(str, command),
+        env=clean_environment() | environment,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+
+
+async def run(*command, **environment):
+    process = await start(*command, **environment)
+    return (await process.communicate())[0].decode(), process.returncode
+
+
+def descendants(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
+def are_gone(pids):
+    def state(pid):
+        with suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+    return all(state(pid) in (None, "Z") for pid in pids)
+
+
+@pytest.fixture
+async def up(tmp_path):
+    """Starts `piecework up` on one home and one port, as often as it is called."""
+    port = free_port()
+
+    async def started(*options, **environment):
+        command = (PIECEWORK, "up", "--home", tmp_path / "my home", "--port", port, *options)
+        market = Market(f"http://127.0.0.1:{port}", host)
+        market.process = await start(*command, **environment)
+        stack.push_async_callback(end, market.process)
+        stack.push_async_callback(market.http.aclose)
+        await eventually(market.is_healthy, seconds=120)
+        return market
+
+    async with endpoint_host() as host, AsyncExitStack() as stack:
+        yield started
+
+
+async def test_the_demo_prints_receipts_and_books_that_balance():
+    text, code = await run(PIECEWORK, "demo")
+    assert code == 0, text
+    assert "Receipt for task_" in text
+    assert text.rstrip().endswith("The books balance.")
+
+
+async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path):
+    market = await up("--examples", "--workers", "2")
+    home, page = tmp_path / "my home", tmp_path / "page.html"
+    page.write_text(
+        "<title>Caf\u00e9</title><p>Open from nine until the bread is gone.</p>", "utf-16"
+    )
+
+    call = shlex.join([PIECEWORK, "call", "page.extract", f"page_html=@{page}", "--json"])
+    text, code = await run("sh", "-c", f". {shlex.quote(str(home / 'demo.env'))} && {call}")
+
+    assert (code, json.loads(text)["output"]["page_title"]) == (0, "Caf\u00e9")
+    key_file = home / "operator.key"
+    assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
+    assert (await Party(market, "operator", key_file.read_text().strip()).read("/v1/audit"))["ok"]
+    started = descendants(market.process.pid)
+    assert len(started) >= 4
+    market.process.terminate()
+    printed = (await market.process.communicate())[0].decode()
+    assert (market.process.returncode, "Traceback" in printed) == (0, False), printed
+    assert key_file.read_text().strip() not in printed
+    await eventually(lambda: are_gone(started))
+
+
+async def test_after_sigkill_the_same_command_recovers_its_tasks(up):
+    settings = {
+        "PIECEWORK_OPERATOR_KEY": OPERATOR_KEY,
+        "PIECEWORK_ALLOW_PRIVATE_ENDPOINTS": "1",
+        "PIECEWORK_LEASE_SECONDS": "2",
+    }
+    market = await up("--workers", "2", **settings)
+    seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+    agent = await seller.sell(never, timeout_seconds=120)
+    task = await customer.task(wait=0)
+    await eventually(lambda: agent.calls)
+
+    started = descendants(market.process.pid)
+    market.process.kill()
+    await eventually(lambda: are_gone(started))
+    agent.answer = ok(word_count=3)
+    market = await up(**settings)
+
+    assert (await customer.at(market).wait_for(task))["status"] == "completed"
+    assert (await customer.at(market).balance())["available"] == "0.900000"
+    assert (await market.audit())["ok"]
+
+
+@pytest.mark.parametrize("is_confined", [True, False], ids=["with nats-config", "open"])
+async def test_serve_runs_on_the_operators_own_nats(deployment, tmp_path, is_confined):
+    progress, port = Progress(print), free_port()
+    environment = clean_environment()
+    program = nats_program(Cache(cache_directory(environment, print), progress), environment)
+    options, seed = ["--addr", "127.0.0.1", "--port", port], None
+    if is_confined:
+        assert (await run(PIECEWORK, "nats-config", tmp_path / "keys"))[1] == 0
+        assert "never replaced" in (await run(PIECEWORK, "nats-config", tmp_path / "keys"))[0]
+        options += ["--config", tmp_path / "keys" / "nats.conf"]
+        seed = (tmp_path / "keys" / "account.seed").read_text().strip()
+    nats = await start(program, *options)
+    agent = Agent("counter", version="1", description="Counts words.")
+
+    @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
+    def count(text: str):
+        """Counts the words in a text."""
+        return {"word_count": len(text.split())}
+
+    try:
+        market = await deployment.start(nats_url=f"nats://127.0.0.1:{port}", nats_account_seed=seed)
+        seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+        async with agent.serving(market.url, seller.key):
+            assert (await customer.task())["output"] == {"word_count": 3}
+            large = await customer.task(input={"text": "word " * 300_000})
+        assert large["status"] == ("completed" if is_confined else "failed")
+        assert is_confined or "too large for NATS" in large["error"]["detail"]
+        await end(nats)
+        await eventually(lambda: is_unhealthy(market))
+    finally:
+        await end(nats)
+
+
+async def is_unhealthy(market):
+    return (await market.http.get("/health")).status_code == 503
+
+
+async def test_a_mistake_in_the_set_up_gets_a_sentence(tmp_path):
+    own = {"PIECEWORK_DATABASE_URL": "postgresql://127.0.0.1/x", "PIECEWORK_NATS_URL": "127.0.0.1"}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        taken = listener.getsockname()[1]
+        for environment, words in [
+            ({}, "PIECEWORK_DATABASE_URL is not set"),
+            (own | {"PIECEWORK_OPERATOR_KEY": "short"}, "PIECEWORK_OPERATOR_KEY"),
+            (own | {"PIECEWORK_TAKE_PERCENT": "101"}, "0 to 100"),
+            (own, "--port"),
+        ]:
+            text, code = await run(
+                PIECEWORK, "serve", "--home", tmp_path, "--port", taken, **environment
+            )
+            assert (code, words in text, "Traceback" in text) == (1, True, False), text

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from textwrap import indent
 
 import click
@@ -25,11 +26,15 @@ def print_quote(quote: Quote) -> None:
 
 def print_task(task: Task) -> None:
     """Print the output, then the receipt."""
-    for name, value in task.output.items():
-        click.echo(click.style(f"{one_line(name)}:", bold=True) + _value(value))
+    print_fields(task.output)
     if task.output:
         click.echo()
     print_receipt(task)
+
+
+def print_fields(fields: Mapping[str, object], margin: str = "") -> None:
+    for name, value in fields.items():
+        click.echo(indent(click.style(f"{one_line(name)}:", bold=True) + _value(value), margin))
 
 
 def print_receipt(task: Task) -> None:

@@ -87,7 +87,7 @@ async def test_a_manifest_is_published_paused_and_resumed(market, seller):
 async def test_a_field_is_proposed_and_approved(market, seller):
     schema = '{"type": "number", "minimum": 0.5}'
     await says(seller, f"fields propose hat_size --description A. --schema '{schema}' --alias hat")
-    assert "hat_size" in await says(market.operator, "fields list --proposed")
+    assert "hat_size" in await says(market.operator, "fields list --status proposed")
     assert "forbidden" in await says(seller, "fields approve hat_size", exits=1)
     await says(market.operator, "fields approve hat_size")
     assert (await data(seller, "fields show hat"))["schema"] == json.loads(schema)

@@ -50,8 +50,9 @@ def list_accounts(as_json: bool) -> None:
     found = list(listed(Account, "accounts"))
     if as_json:
         return print_json(found)
-    rows = [(a.name, a.id, a.created_at, a.admitted, a.operator) for a in found]
-    return print_table(("ACCOUNT", "ID", "CREATED", "ADMITTED", "OPERATOR"), rows, "No accounts.")
+    rows = [(a.name, a.id, a.created_at, a.admitted, a.operator, a.suspension) for a in found]
+    headings = ("ACCOUNT", "ID", "CREATED", "ADMITTED", "OPERATOR", "SUSPENDED FOR")
+    return print_table(headings, rows, "No accounts.")
 
 
 @accounts.command()

@@ -4,23 +4,24 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect
+from piecework.cli import records
+from piecework.cli.marketplace import connect, listing_name
 from piecework.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
-    from piecework.sdk.client import Client
     from piecework_schemas.listings import Listing
 
 
-@click.group()
+@click.group(commands=records.COMMANDS)
 def agents() -> None:
-    """Browse the catalog, and pause your own listings.
+    """Browse the catalog, and look after your own listings.
 
     A listing is named ACCOUNT/NAME. For one of your own, NAME is enough.
 
     \b
     Examples:
       piecework agents list --capability page.extract
+      piecework agents standings word-counter
       piecework agents pause word-counter
     """
 
@@ -49,11 +50,22 @@ def list_agents(capability: str | None, account: str | None, as_json: bool) -> N
 @click.argument("listing")
 @json_option
 def show(listing: str, as_json: bool) -> None:
-    """Show a listing, with its capabilities and prices."""
+    """Show a listing, with its capabilities, prices and scores."""
     from piecework.cli.listings import print_listing
 
-    client = connect()
-    (print_json if as_json else print_listing)(client.listing(_full_name(client, listing)))
+    (print_json if as_json else print_listing)(connect().listing(listing_name(listing)))
+
+
+@agents.command()
+@click.argument("listing")
+@json_option
+def versions(listing: str, as_json: bool) -> None:
+    """List every version that a listing has had."""
+    found = list(connect().versions(listing_name(listing)))
+    if as_json:
+        return print_json(found)
+    rows = [(v.version, v.published_at, [each.id for each in v.capabilities]) for v in found]
+    return print_table(("VERSION", "PUBLISHED", "CAPABILITIES"), rows, "No versions.")
 
 
 @agents.command()
@@ -61,8 +73,7 @@ def show(listing: str, as_json: bool) -> None:
 @json_option
 def pause(listing: str, as_json: bool) -> None:
     """Stop new tasks from reaching a listing of yours."""
-    client = connect()
-    (print_json if as_json else _print_status)(client.pause(_full_name(client, listing)))
+    (print_json if as_json else _print_status)(connect().pause(listing_name(listing)))
 
 
 @agents.command()
@@ -70,12 +81,7 @@ def pause(listing: str, as_json: bool) -> None:
 @json_option
 def resume(listing: str, as_json: bool) -> None:
     """Let tasks reach a paused listing again."""
-    client = connect()
-    (print_json if as_json else _print_status)(client.resume(_full_name(client, listing)))
-
-
-def _full_name(client: "Client", listing: str) -> str:
-    return listing if "/" in listing else f"{client.account().name}/{listing}"
+    (print_json if as_json else _print_status)(connect().resume(listing_name(listing)))
 
 
 def _print_status(listing: "Listing") -> None:

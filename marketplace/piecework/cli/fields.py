@@ -1,37 +1,42 @@
 """Commands for the field dictionary."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.marketplace import connect, request
-from piecework.cli.output import json_option, print_facts, print_json, print_table, shortened
+from piecework.cli import governance
+from piecework.cli.marketplace import connect, listed
+from piecework.cli.output import json_option, print_json, print_table, shortened
 
 if TYPE_CHECKING:
-    from piecework_schemas.fields import Field
+    from piecework_schemas.fields import FieldStatus
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
-@click.group()
+@click.group(commands=governance.COMMANDS)
 def fields() -> None:
-    """Read the dictionary, and propose new fields.
+    """Read the dictionary, propose fields, and govern it.
 
     \b
     Examples:
       piecework fields show page_title
       piecework fields propose shoe_size --description "An EU shoe size." \\
         --schema '{"type": "number", "minimum": 15}'
+      piecework fields export > dictionary.json
     """
 
 
 @fields.command("list")
-@click.option("--proposed", is_flag=True, help="List the fields that await approval instead.")
+@click.option(
+    "--status",
+    type=click.Choice(["approved", "proposed", "rejected", "deprecated"]),
+    help="List these instead.",
+)
 @json_option
-def list_fields(proposed: bool, as_json: bool) -> None:
+def list_fields(status: "FieldStatus | None", as_json: bool) -> None:
     """List the fields that manifests may use."""
-    found = list(connect().fields(status="proposed" if proposed else None))
+    found = list(connect().fields(status=status))
     if as_json:
         return print_json(found)
     rows = [(f.name, f.schema.get("type"), f.unit, shortened(f.description)) for f in found]
@@ -43,7 +48,9 @@ def list_fields(proposed: bool, as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show a field, by its name or an alias."""
-    (print_json if as_json else _print_field)(connect().field(name))
+    from piecework.cli.field_entries import print_field
+
+    (print_json if as_json else print_field)(connect().field(name))
 
 
 @fields.command()
@@ -62,18 +69,38 @@ def propose(
     as_json: bool,
 ) -> None:
     """Propose a field. It can be used once the operator approves it."""
+    from piecework.cli.field_entries import print_proposal
+
     field = connect().propose_field(name, description, _schema(schema), unit=unit, aliases=aliases)
-    (print_json if as_json else _print_field)(field)
+    (print_json if as_json else print_proposal)(field)
 
 
 @fields.command()
 @click.argument("name")
 @json_option
-def approve(name: str, as_json: bool) -> None:
-    """Approve a proposed field, as the operator."""
-    from piecework_schemas.fields import Field
+def history(name: str, as_json: bool) -> None:
+    """List what has been done to a field, newest first."""
+    from piecework_schemas.fields import FieldEvent
 
-    (print_json if as_json else _print_field)(request("POST", Field, "fields", name, "approve"))
+    found = list(listed(FieldEvent, "fields", name, "history"))
+    if as_json:
+        return print_json(found)
+    rows = [(event.at, event.action, event.by, event.field.reason) for event in found]
+    return print_table(("AT", "ACTION", "BY", "REASON"), rows, "No history.")
+
+
+@fields.command()
+@click.argument("name")
+@json_option
+def usage(name: str, as_json: bool) -> None:
+    """List who produces and who consumes a field."""
+    from piecework_schemas.fields import FieldUse
+
+    found = list(listed(FieldUse, "fields", name, "usage"))
+    if as_json:
+        return print_json(found)
+    rows = [(use.agent, use.capability, use.role, use.optional) for use in found]
+    return print_table(("LISTING", "CAPABILITY", "ROLE", "OPTIONAL"), rows, "No listing uses it.")
 
 
 def _schema(text: str) -> dict[str, Any]:
@@ -92,16 +119,3 @@ def _schema(text: str) -> dict[str, Any]:
         return read_document(data, dict[str, Any], InvalidRequest)
     except InvalidRequest as error:
         raise InvalidRequest(f"--schema: {error.detail}") from None
-
-
-def _print_field(field: "Field") -> None:
-    print_facts(
-        {
-            "Field": field.name,
-            "Status": field.status,
-            "Description": field.description,
-            "Schema": json.dumps(field.schema, ensure_ascii=False),
-            "Unit": field.unit,
-            "Aliases": field.aliases,
-        }
-    )

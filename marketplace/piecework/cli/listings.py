@@ -4,15 +4,17 @@ from collections.abc import Iterable
 
 import click
 
-from piecework.cli.output import print_facts
+from piecework.cli.output import one_line, print_facts
+from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Capability
 from piecework_schemas.prices import Price
+from piecework_schemas.records import Scores
 
 
 def state_of(listing: Listing) -> str:
-    if listing.status == "paused":
-        return "paused"
+    if listing.status != "active":
+        return listing.status
     return "available" if listing.available else "offline"
 
 
@@ -22,19 +24,49 @@ def print_listing(listing: Listing) -> None:
             "Listing": listing.name,
             "Version": listing.version,
             "State": state_of(listing),
+            "Suspended for": listing.suspension,
+            "Visibility": listing.visibility,
+            "Shared with": listing.shared_with,
             "Published": listing.published_at,
             "Description": listing.description,
             "Endpoint": getattr(listing.runtime, "url", None),
             "Signing secret": listing.signing_secret,
         }
     )
-    print_capabilities(listing.capabilities)
+    for capability in listing.capabilities:
+        record = _record(listing.scores.get(capability.id))
+        _print_capability(capability, record | {"Misfit": listing.misfits.get(capability.id)})
 
 
 def print_capabilities(capabilities: Iterable[Capability]) -> None:
     for capability in capabilities:
-        click.secho(f"\n{capability.id}", bold=True)
-        print_facts(_facts(capability), indent="  ")
+        _print_capability(capability, {})
+
+
+def contract_facts(terms: Capability | ContractTerms) -> dict[str, object]:
+    return {
+        "Inputs": _fields(terms.inputs, terms.optional_inputs),
+        "Outputs": _fields(terms.outputs, terms.optional_outputs),
+        "Requires": terms.requires,
+        "Effects": terms.effects,
+    }
+
+
+def _print_capability(capability: Capability, more_facts: dict[str, object]) -> None:
+    click.secho(f"\n{capability.id}", bold=True)
+    print_facts(_facts(capability) | more_facts, indent="  ")
+
+
+def _record(scores: Scores | None) -> dict[str, object]:
+    if not (scores and scores.samples):
+        return {}
+    measures = {"quality": scores.quality, "speed": scores.speed, "cost": scores.cost}
+    return {
+        "Scores": [f"{name} {one_line(score)}" for name, score in measures.items()],
+        "Measured on": f"{scores.samples} attempts, {scores.ratings} ratings",
+        "Median seconds": scores.p50_seconds,
+        "Mean charge": scores.mean_charge,
+    }
 
 
 def _facts(capability: Capability) -> dict[str, object]:
@@ -42,10 +74,7 @@ def _facts(capability: Capability) -> dict[str, object]:
         "Description": capability.description,
         "Use when": capability.use_when,
         "Not for": capability.not_for,
-        "Inputs": _fields(capability.inputs, capability.optional_inputs),
-        "Outputs": _fields(capability.outputs, capability.optional_outputs),
-        "Requires": capability.requires,
-        "Effects": capability.effects,
+        **contract_facts(capability),
         "Undo": capability.undo,
         "Price": _price(capability.price),
         "Limits": f"{capability.timeout_seconds:g} s, {capability.max_tool_calls} tool calls",

@@ -26,11 +26,17 @@ _HOMES = {
     "goal": "ordering",
     "accept": "ordering",
     "tasks": "tasks",
+    "files": "stored_files",
+    "memory": "memory",
+    "webhooks": "webhooks",
     "balance": "accounts",
+    "search": "search",
     "agents": "agents",
+    "capabilities": "capabilities",
     "fields": "fields",
     "keys": "keys",
     "accounts": "accounts",
+    "oversight": "oversight",
     "audit": "servers",
     "nats-config": "servers",
 }
@@ -89,7 +95,7 @@ def main() -> None:
       0  done
       1  refused, or a file is wrong
       2  the command line is wrong
-      3  the task ran, but did not complete
+      3  the task did not complete, or the trial did not pass
       4  the marketplace or its agents are unavailable; try later
     """
     if isinstance(sys.stdout, io.TextIOWrapper):

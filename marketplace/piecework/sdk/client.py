@@ -206,7 +206,7 @@ class Client(TaskClient):
         self,
         method: Method,
         path: str,
-        kind: type[Any] = object,
+        kind: Any = Any,
         *,
         body: object = None,
         query: Mapping[str, object] | None = None,

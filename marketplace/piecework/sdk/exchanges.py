@@ -4,7 +4,7 @@ An exchange is a generator. It yields each `Request` to send, or a number of sec
 and is resumed with the response or with the error that took its place.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -48,7 +48,7 @@ class Request:
     query: dict[str, Any] = field(default_factory=dict)
     idempotency_key: str | None = None
     wait_seconds: int = 0
-    headers: dict[str, object] = field(default_factory=dict)
+    headers: Mapping[str, object] = field(default_factory=dict)
     answer_seconds: int = ANSWER_SECONDS
     #: Whether the body of a successful answer is left for the caller to read and close.
     is_streamed: bool = False

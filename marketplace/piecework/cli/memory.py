@@ -1,0 +1,73 @@
+"""Commands for what is remembered about an account."""
+
+from itertools import islice
+from types import NoneType
+
+import click
+
+from piecework.cli.marketplace import listed, listing_segments, request
+from piecework.cli.output import (
+    json_option,
+    limit_option,
+    print_done,
+    print_json,
+    print_table,
+    shortened,
+)
+
+
+@click.group()
+def memory() -> None:
+    """See and erase what agents remember about you.
+
+    \b
+    Examples:
+      piecework memory notes
+      piecework memory erase --conversation order-17
+    """
+
+
+@memory.command()
+@limit_option
+@json_option
+def notes(limit: int, as_json: bool) -> None:
+    """List the latest notes that agents and the planner can recall."""
+    from piecework_schemas.memory import Note
+
+    found = list(islice(listed(Note, "memory", "notes"), limit))
+    if as_json:
+        return print_json(found)
+    rows = [(n.created_at, n.agent or "planner", n.kind, shortened(n.text)) for n in found]
+    return print_table(("CREATED", "KEPT BY", "KIND", "TEXT"), rows, "No notes.")
+
+
+@memory.command()
+@limit_option
+@json_option
+def conversations(limit: int, as_json: bool) -> None:
+    """List your latest conversations, and the listings in them."""
+    from piecework_schemas.memory import Conversation
+
+    found = list(islice(listed(Conversation, "memory", "conversations"), limit))
+    if as_json:
+        return print_json(found)
+    rows = [(c.used_at, c.agent, c.state_bytes, c.name) for c in found]
+    return print_table(("USED", "LISTING", "BYTES", "CONVERSATION"), rows, "No conversations.")
+
+
+@memory.command()
+@click.option("--conversation", metavar="NAME", help="Its states, and the notes made in it.")
+@click.option("--agent", metavar="ACCOUNT/NAME", help="All that this listing keeps about you.")
+@click.option("--all", "everything", is_flag=True, help="All, what the planner has learnt too.")
+@json_option
+def erase(conversation: str | None, agent: str | None, everything: bool, as_json: bool) -> None:
+    """Erase a conversation, a listing's memory of you, or all."""
+    if [conversation is not None, agent is not None, everything].count(True) != 1:
+        raise click.UsageError("Give exactly one of --conversation, --agent and --all.")
+    if conversation is not None:
+        request("DELETE", NoneType, "memory", "conversations", name=conversation)
+    elif agent is not None:
+        request("DELETE", NoneType, "memory", *listing_segments(agent))
+    else:
+        request("DELETE", NoneType, "memory")
+    print_done("Erased.", {"erased": True}, as_json)

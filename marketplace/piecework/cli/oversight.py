@@ -1,0 +1,127 @@
+"""Commands for what the operator watches and decides."""
+
+from itertools import islice
+from types import NoneType
+
+import click
+
+from piecework.cli.marketplace import listed, request
+from piecework.cli.output import json_option, limit_option, print_done, print_json, print_table
+
+_subject_argument = click.argument("subject", metavar="ACCOUNT[/NAME]")
+
+
+@click.group()
+def oversight() -> None:
+    """Admit, watch and suspend sellers, as the operator.
+
+    \b
+    Examples:
+      piecework oversight admit acme
+      piecework oversight high-billers
+      piecework oversight suspend acme/page-reader --reason "It pads its usage."
+    """
+
+
+@oversight.command()
+@click.argument("account")
+@json_option
+def admit(account: str, as_json: bool) -> None:
+    """Let an account's listings get unpinned tasks."""
+    after = request("POST", dict, "accounts", account, "admit")
+    print_done(f"{account} is admitted.", after, as_json)
+
+
+@oversight.command("withdraw-admission")
+@click.argument("account")
+@json_option
+def withdraw_admission(account: str, as_json: bool) -> None:
+    """Leave an account's listings only pinned tasks."""
+    after = request("POST", dict, "accounts", account, "withdraw-admission")
+    print_done(f"{account} is no longer admitted.", after, as_json)
+
+
+@oversight.command()
+@_subject_argument
+@click.option("--reason", required=True, help="Why. Its owner is told.")
+@json_option
+def suspend(subject: str, reason: str, as_json: bool) -> None:
+    """Stop an account or one listing at once. Its money stays."""
+    after = request("POST", dict, *_segments(subject), "suspend", body={"reason": reason})
+    print_done(f"{subject} is suspended.", after, as_json)
+
+
+@oversight.command()
+@_subject_argument
+@json_option
+def reinstate(subject: str, as_json: bool) -> None:
+    """End an account's or a listing's suspension."""
+    after = request("POST", dict, *_segments(subject), "reinstate")
+    print_done(f"{subject} is reinstated.", after, as_json)
+
+
+@oversight.command()
+@limit_option
+@json_option
+def decisions(limit: int, as_json: bool) -> None:
+    """List the latest admissions, suspensions and contracts set."""
+    from piecework_schemas.oversight import Decision
+
+    found = list(islice(listed(Decision, "decisions"), limit))
+    if as_json:
+        return print_json(found)
+    rows = [(d.at, d.action, d.subject, d.key_id, d.reason) for d in found]
+    return print_table(("AT", "ACTION", "SUBJECT", "KEY", "REASON"), rows, "No decisions.")
+
+
+@oversight.command("high-billers")
+@json_option
+def high_billers(as_json: bool) -> None:
+    """List the listings that usually bill near their ceiling."""
+    from piecework_schemas.oversight import HighBiller
+
+    found = list(listed(HighBiller, "high-billers"))
+    if as_json:
+        return print_json(found)
+    headings = ("LISTING", "CAPABILITY", "NEAR CEILING", "BASE", "MEAN", "CEILING", "SAMPLES")
+    rows = [
+        (
+            b.agent,
+            b.capability,
+            f"{b.near_ceiling:.0%}",
+            b.base,
+            b.mean_charge,
+            b.ceiling,
+            b.samples,
+        )
+        for b in found
+    ]
+    return print_table(headings, rows, "No listing usually bills near its ceiling.")
+
+
+@oversight.command("failed-undos")
+@json_option
+def failed_undos(as_json: bool) -> None:
+    """List the steps whose effects could not be reversed."""
+    from piecework_schemas.traces import FailedUndo
+
+    found = list(listed(FailedUndo, "failed-undos"))
+    if as_json:
+        return print_json(found)
+    rows = [(undo.id, undo.failed_at, undo.agent, undo.task_id) for undo in found]
+    return print_table(("STEP", "FAILED", "LISTING", "TASK"), rows, "No failed undos.")
+
+
+@oversight.command()
+@click.argument("step_id")
+@json_option
+def resolve(step_id: str, as_json: bool) -> None:
+    """Take a failed undo off the list, once it is seen to."""
+    request("POST", NoneType, "failed-undos", step_id, "resolve")
+    print_done(f"Resolved {step_id}.", {"id": step_id, "resolved": True}, as_json)
+
+
+def _segments(subject: str) -> tuple[str, ...]:
+    from piecework.sdk.listing_exchanges import listing_segments
+
+    return listing_segments(subject) if "/" in subject else ("accounts", subject)

@@ -1,0 +1,87 @@
+"""Commands for the endpoints that are told of events."""
+
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.marketplace import connect, listed
+from piecework.cli.output import (
+    json_option,
+    limit_option,
+    print_done,
+    print_facts,
+    print_json,
+    print_table,
+)
+
+if TYPE_CHECKING:
+    from piecework_schemas.webhooks import EventType
+
+
+@click.group()
+def webhooks() -> None:
+    """Have an endpoint of yours told of events.
+
+    \b
+    Examples:
+      piecework webhooks create https://example.com/hook --event task.completed
+      piecework webhooks deliveries WEBHOOK_ID
+    """
+
+
+@webhooks.command()
+@click.argument("url")
+@click.option(
+    "--event",
+    "events",
+    multiple=True,
+    metavar="TYPE",
+    help="Such as task.completed. Repeat for more. By default, all.",
+)
+@json_option
+def create(url: str, events: "tuple[EventType, ...]", as_json: bool) -> None:
+    """Add an endpoint, and print its signing secret."""
+    hook = connect().create_webhook(url, events=events or None)
+    if as_json:
+        return print_json(hook)
+    print_facts(
+        {"Id": hook.id, "URL": hook.url, "Events": hook.events or "all", "Secret": hook.secret}
+    )
+    return click.echo("Keep the secret now. It is not shown again.")
+
+
+@webhooks.command("list")
+@json_option
+def list_webhooks(as_json: bool) -> None:
+    """List your endpoints, without their secrets."""
+    found = list(connect().webhooks())
+    if as_json:
+        return print_json(found)
+    rows = [(hook.id, hook.created_at, hook.url, hook.events or "all") for hook in found]
+    return print_table(("ID", "CREATED", "URL", "EVENTS"), rows, "No webhooks.")
+
+
+@webhooks.command()
+@click.argument("webhook_id")
+@limit_option
+@json_option
+def deliveries(webhook_id: str, limit: int, as_json: bool) -> None:
+    """List how an endpoint's latest notices went."""
+    from piecework_schemas.webhooks import Delivery
+
+    found = list(islice(listed(Delivery, "webhooks", webhook_id, "deliveries"), limit))
+    if as_json:
+        return print_json(found)
+    headings = ("NOTICE", "CREATED", "EVENT", "STATUS", "TRIES", "NEXT TRY", "ERROR")
+    rows = [(d.id, d.created_at, d.event, d.status, d.tries, d.next_try_at, d.error) for d in found]
+    return print_table(headings, rows, "No notices.")
+
+
+@webhooks.command()
+@click.argument("webhook_id")
+@json_option
+def delete(webhook_id: str, as_json: bool) -> None:
+    """Delete an endpoint, with its unsent notices."""
+    connect().delete_webhook(webhook_id)
+    print_done(f"Deleted {webhook_id}.", {"id": webhook_id, "deleted": True}, as_json)

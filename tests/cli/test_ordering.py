@@ -46,7 +46,10 @@ async def asker(seller):
 
 async def test_wanted_fields_are_quoted_accepted_explained_and_rated(reader, customer):
     quoted = await says(customer, "want summary page_html=x --quote")
-    assert "  Step page.summarise, after page-extract\n    rival/agent 1.0.0\n" in quoted
+    assert (
+        "Step page-summarise (page.summarise), after page-extract\n    rival/agent 1.0.0\n"
+        in quoted
+    )
     assert re.search(r"Ceiling +0\.200000", quoted)
     assert reader.calls == []
 

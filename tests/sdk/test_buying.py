@@ -42,7 +42,7 @@ async def test_every_way_of_ordering_gives_a_task(seller, client):
     tasks = [
         await client.accept(quote),
         await client.want("word_count", TEXT, prefer={"cost": 1}, idempotency_key="k"),
-        await client.workflow([{"capability": "text.count_words"}], TEXT),
+        await client.workflow([{"capability": "text.count_words", "input": TEXT}], {}),
         await client.goal("Count words", TEXT, max_price="0.10"),
     ]
     assert [task.output for task in tasks] == [{"word_count": 3}] * 4

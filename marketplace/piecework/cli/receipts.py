@@ -94,9 +94,6 @@ def _print_question(task: Task, question: Question) -> None:
 
 
 def _title(step: Step | QuotedStep) -> str:
-    """A step that was given no id is named after its capability, which then says it all."""
-    if step.name == step.capability.replace(".", "-"):
-        return f"Step {one_line(step.capability)}"
     return f"Step {one_line(step.name)} ({one_line(step.capability)})"
 
 

@@ -43,6 +43,14 @@ ALIASES_PER_FIELD = 20
 WORDS_PER_CHECK = 50
 TIMEOUT_SECONDS = 3_600
 TOOL_CALLS = 10_000
+TRIAL_SECONDS = 120
+EXAMPLES_PER_TRIAL = 50
+SHARED_WITH_ACCOUNTS = 100
+SCHEMA_BYTES = REQUEST_BYTES
+#: Subschemas, each counted as often as a `$ref` leads to it.
+SCHEMA_PARTS = 1_000
+#: Matching is linear, but at worst every state of a pattern is live at every character.
+PATTERN_STEPS = 100_000_000
 
 # Tasks
 INPUT_FIELDS = 200
@@ -61,6 +69,7 @@ FILES_PER_STEP = 100
 HIRING_DEPTH = 3
 
 # Memory
+CONVERSATIONS_PER_CUSTOMER = 10_000
 STATE_BYTES = 64 * KIB
 NOTES_PER_RESULT = 10
 NOTE_CHARS = 2_000
@@ -71,3 +80,23 @@ RECALLED_NOTES = 20
 INSTANCES_PER_LISTING = 1_000
 INSTANCE_CAPACITY = 10_000
 REDIRECTS = 3
+
+# Files
+FILES_PER_INPUT = 1_000
+FILE_NAME_CHARS = 255
+MEDIA_TYPE_CHARS = 255
+FILES_PER_ACCOUNT = 100_000
+UPLOAD_SECONDS = 3_600
+
+# Webhooks
+NOTICE_INPUT_BYTES = 32 * KIB
+NOTICE_SECONDS = 10
+NOTICE_ANSWER_BYTES = 64 * KIB
+
+# Goals and search
+GOAL_CORRECTIONS = 3
+GOAL_STEPS = 8
+#: How many queries are embedded in a day for each account, and for all without a key together.
+DAILY_EMBEDDED_QUERIES = 5_000
+#: Of a longer query, the first so many terms that the catalog has are used.
+QUERY_TERMS = 32

@@ -14,10 +14,8 @@ from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
 
-SHARED_WITH_ACCOUNTS = 100
-
 Visibility = Literal["public", "unlisted", "private"]
-AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=SHARED_WITH_ACCOUNTS)]
+AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=limits.SHARED_WITH_ACCOUNTS)]
 FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
 _TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)

@@ -9,12 +9,6 @@ from urllib.parse import unquote
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import quoted
 
-SCHEMA_BYTES = limits.REQUEST_BYTES
-#: Subschemas, each counted as often as a `$ref` leads to it.
-SCHEMA_PARTS = 1_000
-#: Matching is linear, but at worst every state of a pattern is live at every character.
-PATTERN_STEPS = 100_000_000
-
 _UNEVALUATED = ("unevaluatedItems", "unevaluatedProperties")
 _HOLD_SCHEMAS = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema", *_UNEVALUATED),
@@ -33,15 +27,17 @@ def require_bounded(schema: dict[str, Any]) -> int | None:
     """Raises ValueError, or gives the most text that the schema's patterns may be run over."""
     if wire.is_too_deep(schema):
         raise ValueError(f"the schema may nest {limits.NESTING_DEPTH} deep at most")
-    if len(wire.encode(schema)) > SCHEMA_BYTES:
-        raise ValueError(f"the schema may have {SCHEMA_BYTES:,} bytes at most")
+    if len(wire.encode(schema)) > limits.SCHEMA_BYTES:
+        raise ValueError(f"the schema may have {limits.SCHEMA_BYTES:,} bytes at most")
     parts = states = 0
     for part, visits in _unrolled(schema, schema, (), 1):
         parts += visits
         states += visits * sum(map(_live_states, _patterns(part)))
-        if parts > SCHEMA_PARTS:
-            raise ValueError(f"the schema has over {SCHEMA_PARTS:,} parts, with its $refs followed")
-    return PATTERN_STEPS // states if states else None
+        if parts > limits.SCHEMA_PARTS:
+            raise ValueError(
+                f"the schema has over {limits.SCHEMA_PARTS:,} parts, with its $refs followed"
+            )
+    return limits.PATTERN_STEPS // states if states else None
 
 
 def follow(schema: Any, steps: list[str]) -> Any:

@@ -13,7 +13,6 @@ from piecework_schemas.names import CapabilityId, FieldName, ListingName, Refere
 INPUT = "input"
 ITEM = "item"
 
-Scalar = Annotated[str, Meta(max_length=limits.MESSAGE_CHARS)] | int | float | bool | None
 _FIELDS = Meta(max_length=limits.FIELDS_PER_CAPABILITY)
 
 
@@ -21,7 +20,12 @@ class Condition(Check, frozen=True, kw_only=True):
     """Holds where `field` has a value that equals `equals` and passes the other rules given."""
 
     field: Reference
-    equals: Scalar | UnsetType = UNSET
+    equals: Any | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.equals, list | dict) or len(str(self.equals)) > limits.MESSAGE_CHARS:
+            raise ValueError("equals takes a number, a short text, true, false or null")
 
 
 class WorkflowStep(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -154,7 +154,8 @@ async def test_a_step_uploads_within_limits(market, seller, customer, monkeypatc
         return ok(attachment_files=[each.json()["id"] for each in tried if each.is_success])
 
     await seller.sell(make, outputs=["attachment_files"])
-    counts = [len((await customer.task())["output"]["attachment_files"]) for _ in range(3)]
-    assert counts == [3, 3, 0]
+    counts = [len((await customer.task())["output"]["attachment_files"]) for _ in range(2)]
+    assert counts == [3, 3]
     assert "3 files for one step" in refusals[0]
-    assert "The customer has no room" in refusals[2]
+    assert "The customer has no room" in (await customer.order()).json()["detail"]
+    assert len(refusals) == 2

@@ -219,7 +219,7 @@ async def test_a_failure_is_replanned_only_where_any_route_would_do(shop, model)
     for steps in [
         [digest, step("count", count, {"text": "digest.summary"})],
         [step("tidy", "text.tidy"), step("count", count, {"text": "tidy.text"})],
-        [digest, step("count", count, values={"text": "the words"})],
+        [step("count", count, values={"text": "the words"})],
         [step("count", count, when=when)],
         [step("count", count, {"text": "item"}, for_each="input.texts")],
         [step("bill", "words.bill")],

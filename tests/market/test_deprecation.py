@@ -86,7 +86,6 @@ async def test_a_deprecated_name_works_everywhere(deployment, market, seller, ri
     ]
 
 
-@pytest.mark.xfail(strict=True, reason="input_of does not give a step the former names yet")
 async def test_a_running_task_outlives_a_deprecation(market, seller, customer):
     finish = asyncio.Event()
 

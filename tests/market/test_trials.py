@@ -2,7 +2,6 @@
 
 import asyncio
 
-from piecework.server.market import trials
 from tests.harness import capability, eventually, failure, manifest, ok
 from tests.harness.instances import raw_instance
 from tests.harness.refusals import refusal
@@ -74,7 +73,7 @@ async def test_effects_are_caused_only_when_the_owner_asks(market, seller):
 
 
 async def test_a_trial_is_bounded(monkeypatch, seller):
-    monkeypatch.setattr(trials, "TRIAL_SECONDS", 0.2)
+    monkeypatch.setattr("piecework_schemas.limits.TRIAL_SECONDS", 0.2)
     keys = {"examples": [example()] * 10, "timeout_seconds": 3600}
     more = [capability(f"text.job_{number}", **keys) for number in range(5)]
     agent = await seller.sell(lambda _: asyncio.Event().wait(), *more, **keys)

@@ -1,4 +1,3 @@
-from piecework.server.tasks.memory import conversations
 from piecework_schemas import limits
 from tests.harness.endpoints import ok
 from tests.harness.markets import capability
@@ -74,7 +73,7 @@ async def test_a_listing_has_one_state_for_all_its_capabilities(seller, customer
 
 
 async def test_the_least_recently_used_go(seller, customer, monkeypatch):
-    monkeypatch.setattr(conversations, "CONVERSATIONS_PER_CUSTOMER", 2)
+    monkeypatch.setattr("piecework_schemas.limits.CONVERSATIONS_PER_CUSTOMER", 2)
     await seller.sell(counting)
     longest = "".join(chr(0x20000 + 37 * n) for n in range(limits.MESSAGE_CHARS))
     for name in ("a", "b", "a", longest):

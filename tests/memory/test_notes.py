@@ -129,7 +129,8 @@ async def test_a_customer_erases_their_own_memory_and_nobody_elses(market, selle
 
     reader, buyer = [await customer.new_key(scopes=[scope]) for scope in ("read", "buy")]
     assert await erase("/conversations", reader, name=odd) == await erase("", buyer) == 403
-    assert await erase("/conversations", seller, name=odd) == await erase("/agents/no/one") == 404
+    assert await erase("/conversations", seller, name=odd) == 404
+    assert await erase("/agents/no/one") == 204
     assert await erase("/conversations") == 400
 
     assert await erase("/conversations", buyer, name=odd) == 204

@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 import asyncpg
 import pytest
 
-from piecework.server.market.search import meanings
 from tests.harness import capability, eventually, manifest
 from tests.harness.models import error, scripted_model
 
@@ -73,7 +72,7 @@ async def test_words_work_while_the_embedder_is_away(deployment, model):
 
 
 async def test_strangers_share_one_daily_allowance(deployment, model, monkeypatch):
-    monkeypatch.setattr(meanings, "DAILY_EMBEDDED_QUERIES", 2)
+    monkeypatch.setattr("piecework_schemas.limits.DAILY_EMBEDDED_QUERIES", 2)
     settings = model.settings(embedding_model="scripted")
     markets = [await deployment.start(**settings), await deployment.start(**settings)]
     seller = await markets[0].account("acme")

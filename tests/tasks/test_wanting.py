@@ -89,6 +89,15 @@ async def test_no_other_route_repeats_an_effect(seller, rival, customer):
     assert other.calls == []
 
 
+async def test_no_other_route_has_an_effect_that_the_first_lacked(seller, rival, customer):
+    await seller.sell(failure(), price="0.01", **SKIMMING)
+    other = await rival.sell(
+        ok(summary="Sent."), effects=["sent"], **SKIMMING | {"id": "page.mail"}
+    )
+    assert (await customer.task(**WANT, max_price="1"))["status"] == "failed"
+    assert other.calls == []
+
+
 async def test_a_named_capability_is_never_swapped_for_another(seller, rival, customer):
     await seller.sell(failure())
     other = await rival.sell(ok(word_count=3), id="text.guess_words")

@@ -105,6 +105,12 @@ async def test_inputs_are_found_by_name_and_duplicates_run_once(agents, seller, 
     assert (task["output"]["word_count"], len(agents["read"].calls)) == (3, 1)
 
 
+async def test_a_lone_step_may_have_its_values_written_in(agents, customer):
+    step = {"capability": "text.count_words", "input": {"text": "a b"}}
+    for input in ({}, {"text": "overruled"}):
+        assert (await customer.task(input=input, workflow=[step]))["output"] == {"word_count": 2}
+
+
 async def test_a_step_fans_out_over_a_list(agents, customer):
     each = {
         "id": "each",

@@ -48,7 +48,7 @@ async def test_a_notice_is_retried_for_a_day_and_forgotten_after_a_week(deployme
 async def test_two_processes_send_each_notice_once_past_an_endpoint_that_hangs(
     deployment, market, seller, customer, monkeypatch
 ):
-    monkeypatch.setattr("piecework.server.webhooks.sender.SEND_SECONDS", 600)
+    monkeypatch.setattr("piecework_schemas.limits.NOTICE_SECONDS", 600)
     other = await market.account("bob", credit="1")
     await seller.sell(ok(word_count=3), price="0.001")
     hanging, listener = await listen(other, never), await listen(customer)

@@ -50,7 +50,7 @@ class ListingWatch:
         if listing.version != self._version:
             return (
                 f"This is {self._name} {self._version}, but the current version is "
-                f"{listing.version}. New tasks come here only if they are pinned to this version."
+                f"{listing.version}. No new task will come here."
             )
         if listing.status == "paused":
             return f"{self._name} is paused. To get work, run: piecework agents resume {self._name}"

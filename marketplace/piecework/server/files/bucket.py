@@ -1,4 +1,4 @@
-"""A shelf in an S3-compatible store. Importing this needs the `s3` extra."""
+"""A storage in an S3-compatible store. Importing this needs the `s3` extra."""
 
 import asyncio
 import tempfile
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from piecework.server.files.shelf import PIECE_BYTES, write
+from piecework.server.files.storage import PIECE_BYTES, write
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TryLater
 

@@ -1,4 +1,4 @@
-"""Keeps the shelf in step with the table: a row is there before its content, and goes after it."""
+"""Keeps storage in step with the table: a row is there before its content, and goes after it."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, delete, exists, insert, or_, select, updat
 
 from piecework.server.clock import Clock
 from piecework.server.files import records, uploads
-from piecework.server.files.shelf import Shelf
+from piecework.server.files.storage import Storage
 from piecework.server.files.uploads import Tally, Upload
 from piecework.server.market.callers import Caller
 from piecework.server.store.database import Database
@@ -24,7 +24,6 @@ from piecework_schemas.names import new_id
 
 log = logging.getLogger(__name__)
 
-UPLOAD_SECONDS = 3_600
 #: How long an agent's upload waits to be paid for.
 UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
 
@@ -32,8 +31,8 @@ _CLEARED_AT_ONCE = 10_000
 
 
 class Contents:
-    def __init__(self, shelf: Shelf, database: Database, clock: Clock) -> None:
-        self._shelf = shelf
+    def __init__(self, storage: Storage, database: Database, clock: Clock) -> None:
+        self._storage = storage
         self._database = database
         self._clock = clock
 
@@ -50,8 +49,8 @@ class Contents:
 
     async def read(self, file: File) -> AsyncIterator[bytes]:
         """The first piece is read here, while a failure can still be answered as one."""
-        pieces = self._shelf.read(file.id)
-        with _shelf_faults():
+        pieces = self._storage.read(file.id)
+        with _storage_faults():
             return _joined(await anext(pieces, b""), pieces)
 
     async def delete(self, caller: Caller, file_id: str) -> None:
@@ -60,7 +59,7 @@ class Contents:
         await self.clear(files.c.id == file_id)
 
     async def clear(self, *which: ColumnElement[bool]) -> None:
-        """Removes what has expired. What a failing shelf keeps is tried again the next time."""
+        """Removes what has expired. What a failing storage keeps is tried again the next time."""
         due = (
             select(files.c.id)
             .where(files.c.expires_at <= self._clock.now(), _is_unused(), *which)
@@ -82,7 +81,7 @@ class Contents:
             name=upload.name,
             media_type=upload.media_type,
             created_at=now,
-            expires_at=now + timedelta(seconds=2 * UPLOAD_SECONDS),
+            expires_at=now + timedelta(seconds=2 * limits.UPLOAD_SECONDS),
             **origin,
         )
         async with self._database.transaction() as connection:
@@ -94,11 +93,13 @@ class Contents:
 
     async def _write(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
         try:
-            async with asyncio.timeout(UPLOAD_SECONDS):
-                with _shelf_faults():
-                    await self._shelf.put(file_id, pieces)
+            async with asyncio.timeout(limits.UPLOAD_SECONDS):
+                with _storage_faults():
+                    await self._storage.put(file_id, pieces)
         except TimeoutError:
-            raise InvalidRequest(f"An upload may take {UPLOAD_SECONDS:,} s at most.") from None
+            raise InvalidRequest(
+                f"An upload may take {limits.UPLOAD_SECONDS:,} s at most."
+            ) from None
 
     async def _complete(self, file_id: str, uploader: Caller | Grant, tally: Tally) -> File:
         is_own = isinstance(uploader, Caller)
@@ -113,8 +114,8 @@ class Contents:
             return records.view((await connection.execute(whole.returning(files))).one())
 
     async def _remove(self, file_id: str) -> None:
-        with _shelf_faults():
-            await self._shelf.remove(file_id)
+        with _storage_faults():
+            await self._storage.remove(file_id)
         async with self._database.connection() as connection:
             await connection.execute(delete(files).where(files.c.id == file_id))
 
@@ -147,7 +148,7 @@ async def _joined(first: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncItera
 
 
 @contextmanager
-def _shelf_faults() -> Iterator[None]:
+def _storage_faults() -> Iterator[None]:
     try:
         yield
     except OSError as error:

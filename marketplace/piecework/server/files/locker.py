@@ -9,10 +9,10 @@ from sqlalchemy import select, update
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
-from piecework.server.files import records
+from piecework.server.files import records, uploads
 from piecework.server.files.contents import UNPAID_LIFETIME, Contents
 from piecework.server.files.places import Place, ids_at, places_in
-from piecework.server.files.shelf import Folder, Shelf
+from piecework.server.files.storage import Folder, Storage
 from piecework.server.market.dictionary import Dictionary, Entry
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
@@ -24,8 +24,6 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, quoted
 from piecework_schemas.manifests import Capability
 from piecework_schemas.names import is_id
-
-FILES_PER_INPUT = 1_000
 
 _CLEAR_SECONDS = 60
 _NOT_MADE = "The result names a file that was neither given to the step nor uploaded for it."
@@ -50,7 +48,7 @@ class Locker:
         self._known: dict[str, tuple[Entry, tuple[Place, ...]]] = {}
 
     async def start(self, stack: AsyncExitStack, background: Background) -> None:
-        self.contents = Contents(await _open_shelf(self._settings), self._database, self._clock)
+        self.contents = Contents(await _open_storage(self._settings), self._database, self._clock)
         background.every(_CLEAR_SECONDS, self.contents.clear)
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
@@ -66,8 +64,8 @@ class Locker:
 
     async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `InvalidInput` for a file that the account does not have."""
-        if len(file_ids) > FILES_PER_INPUT:
-            raise InvalidInput(f"input: it may name {FILES_PER_INPUT:,} files at most.")
+        if len(file_ids) > limits.FILES_PER_INPUT:
+            raise InvalidInput(f"input: it may name {limits.FILES_PER_INPUT:,} files at most.")
         kept = select(files.c.id).where(files.c.account_id == account_id, files.c.status == "kept")
         async with self._database.connection() as connection:
             found = await connection.scalars(kept.where(files.c.id.in_(_well_formed(file_ids))))
@@ -76,6 +74,11 @@ class Locker:
                 f"input: this account has no file {quoted(min(missing))}. "
                 "Upload it to /v1/files, and give the id that comes back."
             )
+
+    async def require_room(self, customer_id: str) -> None:
+        """Refuses the task, rather than let its agent's upload fail and take the blame."""
+        async with self._database.connection() as connection:
+            await uploads.require_room_for_results(connection, customer_id)
 
     async def require_made(self, step_id: str, seller_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `Rejected` for a file that was not uploaded for this step.
@@ -109,7 +112,7 @@ def _well_formed(file_ids: tuple[str, ...]) -> list[str]:
     return [file_id for file_id in file_ids if is_id(file_id)]
 
 
-async def _open_shelf(settings: Settings) -> Shelf:
+async def _open_storage(settings: Settings) -> Storage:
     directory = Path(settings.home) / "files"
     if not settings.files_url:
         return Folder(directory)

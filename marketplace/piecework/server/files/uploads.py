@@ -13,10 +13,6 @@ from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge
 
-FILE_NAME_CHARS = 255
-MEDIA_TYPE_CHARS = 255
-FILES_PER_ACCOUNT = 100_000
-
 _NAME = re.compile(r"(?!\.\.?$)[^/\\\x00-\x1f\x7f-\x9f]+")
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]+/[\w!#$&^.+-]+( *;[ -~]*)?", re.ASCII)
 
@@ -29,15 +25,17 @@ class Upload(Struct, frozen=True, kw_only=True):
     pieces: AsyncIterator[bytes]
 
     def __post_init__(self) -> None:
-        if len(self.name) > FILE_NAME_CHARS or not _NAME.fullmatch(self.name):
+        if len(self.name) > limits.FILE_NAME_CHARS or not _NAME.fullmatch(self.name):
             raise InvalidRequest(
-                f"name must be one line of at most {FILE_NAME_CHARS} characters, "
+                f"name must be one line of at most {limits.FILE_NAME_CHARS} characters, "
                 'and not a path: like "report.pdf".'
             )
-        if len(self.media_type) > MEDIA_TYPE_CHARS or not _MEDIA_TYPE.fullmatch(self.media_type):
+        if len(self.media_type) > limits.MEDIA_TYPE_CHARS or not _MEDIA_TYPE.fullmatch(
+            self.media_type
+        ):
             raise InvalidRequest(
-                f"Content-Type must be a media type of at most {MEDIA_TYPE_CHARS} characters, "
-                'like "application/pdf".'
+                f"Content-Type must be a media type of at most {limits.MEDIA_TYPE_CHARS} "
+                'characters, like "application/pdf".'
             )
         if (self.size or 0) > limits.FILE_BYTES:
             raise _too_large(limits.FILE_BYTES)
@@ -65,8 +63,10 @@ async def room_for(connection: AsyncConnection, account_id: str, size: int | Non
     lock = func.pg_advisory_xact_lock(func.hashtextextended(f"files {account_id}", 0))
     await connection.execute(select(lock))
     count, stored_bytes = await _usage(connection, files.c.account_id == account_id)
-    if count >= FILES_PER_ACCOUNT:
-        raise TooLarge(f"An account may have {FILES_PER_ACCOUNT:,} files. Delete some first.")
+    if count >= limits.FILES_PER_ACCOUNT:
+        raise TooLarge(
+            f"An account may have {limits.FILES_PER_ACCOUNT:,} files. Delete some first."
+        )
     left_bytes = max(0, limits.STORED_BYTES_PER_ACCOUNT - stored_bytes)
     if (size or 0) > left_bytes:
         raise _too_large(left_bytes)
@@ -79,9 +79,13 @@ async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> Non
     )
     if made >= limits.FILES_PER_STEP:
         raise TooLarge(f"An agent may upload {limits.FILES_PER_STEP} files for one step.")
-    # Results may take a customer past the quota, but not on and on.
-    count, stored_bytes = await _usage(connection, files.c.account_id == grant.customer_id)
-    if count > FILES_PER_ACCOUNT or stored_bytes > limits.STORED_BYTES_PER_ACCOUNT:
+    await require_room_for_results(connection, grant.customer_id)
+
+
+async def require_room_for_results(connection: AsyncConnection, customer_id: str) -> None:
+    """Results may take a customer past the quota, but not on and on."""
+    count, stored_bytes = await _usage(connection, files.c.account_id == customer_id)
+    if count > limits.FILES_PER_ACCOUNT or stored_bytes > limits.STORED_BYTES_PER_ACCOUNT:
         raise TooLarge("The customer has no room for more files until they delete some.")
 
 

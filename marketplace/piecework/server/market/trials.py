@@ -17,7 +17,7 @@ from piecework.server.tasks.executor.courier import Courier, Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import Stop
 from piecework_routing.router import Capacity
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
 from piecework_schemas.manifests import Capability, Example
 from piecework_schemas.mappings import MappingError
@@ -25,12 +25,10 @@ from piecework_schemas.messages import Assignment, Failure, Inquiry, Result
 from piecework_schemas.names import new_id
 from piecework_schemas.trials import ExampleResult, Trial, TrialRequest
 
-TRIAL_SECONDS = 120
-EXAMPLES_PER_TRIAL = 50
 _EXAMPLES_AT_ONCE = 5
 _SHOWN_CHARS = 200
 
-_OUT_OF_TIME = Mishap("capped", f"The trial's {TRIAL_SECONDS} seconds ran out.")
+_OUT_OF_TIME = Mishap("capped", f"The trial's {limits.TRIAL_SECONDS} seconds ran out.")
 _SUSPENDED = Mishap("unavailable", "The listing was suspended during the trial.")
 _ABSENT = Mishap("unavailable", "No instance of this version is running. Start one.")
 _HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effects."
@@ -53,7 +51,7 @@ class TrialRun:
         if listing.suspension:
             raise Conflict(f"{listing.name} is suspended, so it gets no work.")
         due = self._examples(request.capability)
-        with self._stop.at_deadline(TRIAL_SECONDS):
+        with self._stop.at_deadline(limits.TRIAL_SECONDS):
             results = await asyncio.gather(*(self._result(*each, request) for each in due))
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
         return Trial(listing.name, self.version.manifest.version, passed, results)
@@ -66,9 +64,9 @@ class TrialRun:
         due = [(each, index) for each in capabilities for index in range(len(each.examples))]
         if not due:
             raise InvalidRequest("There are no examples to run. Publish a version that has some.")
-        if len(due) > EXAMPLES_PER_TRIAL:
+        if len(due) > limits.EXAMPLES_PER_TRIAL:
             raise TooLarge(
-                f"A trial runs {EXAMPLES_PER_TRIAL} examples at most. Name a capability."
+                f"A trial runs {limits.EXAMPLES_PER_TRIAL} examples at most. Name a capability."
             )
         return due
 

@@ -104,21 +104,34 @@ class Intake:
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
 
     async def _draft(self, caller: Caller, request: TaskRequest) -> Draft:
-        if request.quote:
-            await self.mirror.refresh()
-            async with self.database.connection() as connection:
-                now = self.clock.now()
-                proposal = await quotes.proposal_of(connection, caller.account_id, request, now)
-            return quotes.as_draft(proposal, self.catalog, self.availability)
+        make = self._quoted if request.quote else self._planned
+        draft = await make(caller.account_id, request)
+        if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
+            raise TooLarge(
+                f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
+            )
+        if files := self.locker.named_in(input):
+            await self.locker.require_owned(caller.account_id, files)
+        if any(map(self.locker.makes_files, draft.first_choices())):
+            await self.locker.require_room(caller.account_id)
+        return draft
+
+    async def _quoted(self, customer_id: str, request: TaskRequest) -> Draft:
+        await self.mirror.refresh()
+        async with self.database.connection() as connection:
+            proposal = await quotes.proposal_of(connection, customer_id, request, self.clock.now())
+        return quotes.as_draft(proposal, self.catalog, self.availability)
+
+    async def _planned(self, customer_id: str, request: TaskRequest) -> Draft:
         revision = self.mirror.revision
         try:
-            return await self._plan(caller.account_id, request)
+            return await self._plan(customer_id, request)
         except PieceworkError:
             # What it lacks may have been published through another process a moment ago.
             await self.mirror.refresh()
             if self.mirror.revision == revision or request.goal:
                 raise
-        return await self._plan(caller.account_id, request)
+        return await self._plan(customer_id, request)
 
     async def _plan(self, customer_id: str, request: TaskRequest) -> Draft:
         pins = {}
@@ -126,16 +139,8 @@ class Intake:
             pins = await self.conversations.partners(customer_id, request.conversation)
         buyer = Buyer(customer_id, pins)
         if request.goal:
-            draft = await self.goals.plan(buyer, request, request.goal)
-        else:
-            draft = await self.planner.plan(buyer, request)
-        if len(draft.proposal.request.input) > limits.INPUT_FIELDS:
-            raise TooLarge(
-                f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
-            )
-        if files := self.locker.named_in(draft.proposal.request.input):
-            await self.locker.require_owned(customer_id, files)
-        return draft
+            return await self.goals.plan(buyer, request, request.goal)
+        return await self.planner.plan(buyer, request)
 
     async def _hold(
         self, submission: Submission, ticket: Ticket, draft: Draft

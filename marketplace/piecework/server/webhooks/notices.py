@@ -23,8 +23,6 @@ from piecework_schemas import limits, wire
 from piecework_schemas.messages import NEEDS_HUMAN
 from piecework_schemas.webhooks import HandoverNotice, Notice, StepNotice
 
-NOTICE_INPUT_BYTES = 32 * limits.KIB
-
 
 class Notices:
     def __init__(
@@ -69,7 +67,7 @@ class Notices:
             return HandoverNotice(
                 **asdict(_about(task, step, offer.listing)),
                 message=message.removeprefix(NEEDS_HUMAN).removeprefix(": "),
-                input=input if len(wire.encode(input)) <= NOTICE_INPUT_BYTES else None,
+                input=input if len(wire.encode(input)) <= limits.NOTICE_INPUT_BYTES else None,
             )
 
         self._tell(task, offer.seller_id, "step.needs_human", handover)

@@ -17,8 +17,6 @@ from piecework_schemas import limits
 
 log = logging.getLogger(__name__)
 
-SEND_SECONDS = 10
-ANSWER_BYTES = 64 * limits.KIB
 RETRY_PERIOD = timedelta(days=1)
 
 #: With a full batch each, these take under half of the connections that agents need too.
@@ -90,8 +88,8 @@ class Sender:
                 claim.url,
                 headers=_JSON | signature,
                 body=claim.body,
-                timeout_seconds=SEND_SECONDS,
-                max_bytes=ANSWER_BYTES,
+                timeout_seconds=limits.NOTICE_SECONDS,
+                max_bytes=limits.NOTICE_ANSWER_BYTES,
             )
         except OutboundError as fault:
             return self._failure(claim, None, str(fault))

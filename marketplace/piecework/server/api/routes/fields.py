@@ -148,8 +148,8 @@ async def import_dictionary(request: Call) -> Import:
     await asyncio.to_thread(dictionary_files.require_sound_file, file)
     async with _edition(request, keep=dry_run == "false") as edition:
         dictionary_files.merge(edition, file)
-    changed = map(edition.changed, ("imported", "amended", "deprecated"))
-    return Import(dry_run == "true", *changed)
+    changed = edition.changed
+    return Import(dry_run == "true", changed("imported"), changed("amended"), changed("deprecated"))
 
 
 @asynccontextmanager

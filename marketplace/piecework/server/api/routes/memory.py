@@ -52,9 +52,11 @@ async def erase_conversation(request: Call) -> None:
 @delete("/v1/memory/agents/{account:str}/{name:str}")
 async def erase_agent_memory(request: Call, account: FromPath[str], name: FromPath[str]) -> None:
     """Erases one listing's notes on the account, and its part in the account's conversations."""
-    listing = request.market.catalog.named(f"{account}/{name}").listing
-    async with request.market.database.transaction() as connection:
-        await holdings.erase_listing(connection, request.caller, listing.id)
+    request.caller.require("manage")
+    # The answer is the same for a listing that is not there as for one that has become private.
+    if version := request.market.catalog.find(f"{account}/{name}"):
+        async with request.market.database.transaction() as connection:
+            await holdings.erase_listing(connection, request.caller, version.listing.id)
 
 
 @delete("/v1/memory")

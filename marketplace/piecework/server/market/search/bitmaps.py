@@ -20,7 +20,7 @@ class Postings:
         slots = self._by_key.get(key, ())
         return int.from_bytes(slots, "little") if isinstance(slots, bytearray) else bitmap(slots)
 
-    def __contains__(self, key: str) -> bool:
+    def __contains__(self, key: object) -> bool:
         return key in self._by_key
 
     def add(self, slot: int, keys: Iterable[str]) -> None:

@@ -19,8 +19,9 @@ from piecework.server.market.search.indexer import Indexer
 from piecework.server.market.search.leads import Leads
 from piecework.server.market.search.meanings import Meanings
 from piecework.server.market.search.relevance import Relevance
-from piecework.server.market.search.vectors import Vectors, can_compare
+from piecework.server.market.search.vectors import Vectors
 from piecework.server.models import Models
+from piecework.server.store import pgvector
 from piecework.server.store.database import Database
 from piecework.server.store.paging import Window
 from piecework_adapters.models import Embedder
@@ -128,7 +129,7 @@ class Finder:
 
     async def _start_meanings(self, embedder: Embedder, background: Background) -> None:
         async with self._database.connection() as connection:
-            if not await can_compare(connection):
+            if not await pgvector.turn_on(connection):
                 log.warning("The database has no pgvector, so the catalog is searched by words.")
                 return
         vectors = Vectors(embedder.name)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from piecework.server.market.search.bitmaps import Postings, bitmap
 from piecework.server.market.search.entries import LISTED, LOT_DIGITS, PROMINENCE, Entry, digest
 from piecework.server.market.search.planes import Column
-from piecework_routing.scores import Scores
 from piecework_schemas import limits
 from piecework_schemas.money import MICROS_PER_UNIT
+from piecework_schemas.records import Scores
 
 #: Scores have three decimals.
 SCORE_STEPS = 1_000

@@ -16,7 +16,8 @@ from piecework.server.market.search.index import SearchIndex
 from piecework.server.store.tables.market import profiles
 from piecework_routing.offers import Offer
 from piecework_routing.profiles import Profiles
-from piecework_routing.scores import Scores, scores
+from piecework_routing.scores import scores
+from piecework_schemas.records import Scores
 
 #: Requests are served between slices, so none waits long behind a large catalog.
 _ENTRIES_PER_SLICE = 20

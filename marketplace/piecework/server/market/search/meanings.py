@@ -10,9 +10,8 @@ from piecework.server.market.search.allowances import Allowance
 from piecework.server.market.search.vectors import Vectors
 from piecework.server.store.database import Database
 from piecework_adapters.models import BadAnswer, Embedder, ModelUnavailable
+from piecework_schemas import limits
 
-#: How many queries are embedded in a day for each account, and for all without a key together.
-DAILY_EMBEDDED_QUERIES = 5_000
 _STRANGERS = ""
 _REMEMBERED_QUERIES = 1_000
 _PATIENCE_SECONDS = 2
@@ -71,4 +70,6 @@ class Meanings:
     async def _may_embed(self, asker: str) -> bool:
         today = func.date(func.timezone("UTC", func.now()))
         async with self._database.connection() as connection:
-            return await Allowance("query", asker, today, DAILY_EMBEDDED_QUERIES).spend(connection)
+            return await Allowance("query", asker, today, limits.DAILY_EMBEDDED_QUERIES).spend(
+                connection
+            )

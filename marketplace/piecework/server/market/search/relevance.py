@@ -10,9 +10,8 @@ from piecework.server.market.search import planes
 from piecework.server.market.search.entries import PROMINENCE
 from piecework.server.market.search.index import SearchIndex
 from piecework.server.market.search.terms import terms_asked
+from piecework_schemas import limits
 
-#: Of a longer query, the first so many terms that the catalog has are used.
-QUERY_TERMS = 32
 #: Likeness counts in so many steps, the last of which is worth a match on every term.
 _LIKENESS_STEPS = 16
 
@@ -27,7 +26,7 @@ class Relevance:
         self._index = index
         self._listed = index.listed()
         known = [term for term in terms_asked(text) if any(term in each for each in index.terms)]
-        rarities = [self._add_term(term) for term in known[:QUERY_TERMS]]
+        rarities = [self._add_term(term) for term in known[: limits.QUERY_TERMS]]
         self._add_meaning(likeness, max(sum(rarities) * PROMINENCE[0], _LIKENESS_STEPS))
 
     def _add_term(self, term: str) -> int:

@@ -1,12 +1,10 @@
 """The catalog's embeddings in the database, by the digests of the model and of the text."""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from datetime import timedelta
 
 from sqlalchemy import delete, func, select, text
 from sqlalchemy.dialects.postgresql import insert
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.search.entries import digest
@@ -17,13 +15,6 @@ NEAREST_TEXTS = 200
 _INDEXED_DIMENSIONS = 2_000
 #: A younger vector may be for a listing that this process has yet to hear of.
 _KEPT_UNUSED = timedelta(hours=1)
-
-
-async def can_compare(connection: AsyncConnection) -> bool:
-    """Whether the database has pgvector, which is turned on if it can be."""
-    with suppress(DBAPIError):
-        await connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
-    return bool(await connection.scalar(text("SELECT to_regtype('vector') IS NOT NULL")))
 
 
 class Vectors:

@@ -18,6 +18,9 @@ from piecework_schemas.messages import Assignment, Hire
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import FINISHED, Task
 
+#: The attempt after one of these carries on the same work, and so finds the same hires again.
+_CARRIED_ON = ("interrupted", "lost", "input_required")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Agency:
@@ -43,8 +46,7 @@ class Hiring:
         budget = offer.capability.hire_budget
         self._budget = offer.ceiling if budget is None else budget
         self._opening = asyncio.Lock()
-        # An attempt that stands in for an interrupted one finds that one's hires again.
-        tries = sum(attempt.outcome != "interrupted" for attempt in step.shown.attempts)
+        tries = sum(attempt.outcome not in _CARRIED_ON for attempt in step.shown.attempts)
         self._key = f"hire:{assignment.step_id}:{tries}"
 
     async def hire(self, key_id: str, hire: Hire) -> Task:

@@ -33,7 +33,7 @@ def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
         gathered |= dictionary.check_input(rebound, where=step.shown.name)
     for reply in step.replies:
         gathered |= reply.input
-    return gathered
+    return dictionary.with_former_names(gathered)
 
 
 def _was_checked_as(name: str, source: Source, task: LiveTask) -> bool:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.step_run import JUDGE_AWAY
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.planner import Buyer, Progress
@@ -19,12 +20,8 @@ from piecework_schemas.money import Money
 
 async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
     """Whether the task now has new steps to run."""
-    state, wanted = task.state, task.order.wanted
-    if not wanted or task.stop.reason or state.is_rolling_back:
-        return False
-    if state.replans >= limits.REPLANS_PER_TASK:
-        return False
-    if all_output(state, task.outputs).keys() >= set(wanted):
+    state = task.state
+    if not _is_worth_seeking(task):
         return False
     task.move("planning")
     if not (draft := await _draft(task, facilities)):
@@ -38,6 +35,15 @@ async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
         task.add_step(plan)
     task.versions |= draft.versions
     return True
+
+
+def _is_worth_seeking(task: LiveTask) -> bool:
+    state, wanted = task.state, task.order.wanted
+    if not wanted or all_output(state, task.outputs).keys() >= set(wanted):
+        return False
+    if task.stop.reason or state.is_rolling_back or state.replans >= limits.REPLANS_PER_TASK:
+        return False
+    return not any(step.shown.error and step.shown.error.code == JUDGE_AWAY for step in state.steps)
 
 
 async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
@@ -59,10 +65,12 @@ async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
 def _progress(task: LiveTask) -> Progress:
     holders: dict[str, str] = {}
     facts: set[str] = set()
+    planned: set[str] = set()
     caused: set[str] = set()
     barred: defaultdict[str, set[str]] = defaultdict(set)
     for step in task.state.steps:
         offers = [task.versions[id].offers[step.plan.capability] for id in step.plan.candidates]
+        planned.update(offers[0].capability.effects)
         if step.exposed:
             caused.update(offers[0].capability.effects)
         if step.shown.status == "completed" and not step.plan.for_each:
@@ -74,6 +82,6 @@ def _progress(task: LiveTask) -> Progress:
         steps=[step.shown.name for step in task.state.steps],
         holders=holders,
         facts=frozenset(facts),
-        caused=frozenset(caused),
+        effects=frozenset(planned - caused),
         barred=barred,
     )

@@ -20,9 +20,11 @@ from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import Outcome, Problem
 
+#: The judge would withhold every rival's result too, so nobody else is asked to work unpaid.
+JUDGE_AWAY = "judge_unavailable"
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
-    "unjudged": "judge_unavailable",
+    "unjudged": JUDGE_AWAY,
     "check_failed": "check_failed",
     "invalid_input": "invalid_input",
     "needs_human": "needs_human",
@@ -69,7 +71,7 @@ class StepRun:
                 await self._give_turn(self._offer())
             if step.shown.status not in ACTIVE:
                 return
-            if not await self._clear_effects() or task.stop.reason:
+            if not await self._clear_effects() or task.stop.reason or self._code == JUDGE_AWAY:
                 break
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
             step.is_undoing = False

@@ -22,7 +22,8 @@ async def undo(task: LiveTask, step: StepState, facilities: Facilities) -> bool:
     offer = version.offers[undo_id]
     known = input_of(task, step, facilities.dictionary) | task.outputs.get(step.shown.id, {})
     # After a time-out there is no output, and an undo that needs one cannot be asked for.
-    can_ask = all(name in known for name in offer.capability.inputs)
+    is_fed = all(name in known for name in offer.capability.inputs)
+    can_ask = is_fed and not facilities.availability.is_suspended(offer.listing_id)
     for tries in range(1, limits.ATTEMPTS_PER_CANDIDATE + 1 if can_ask else 0):
         attempt = AttemptRun(task, step, offer, known, facilities)
         attempt.record(finding := await attempt.undo())

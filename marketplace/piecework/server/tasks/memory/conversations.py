@@ -11,10 +11,8 @@ from piecework.server.store.database import Database
 from piecework.server.store.tables.memory import conversations
 from piecework.server.tasks.live import LiveTask
 from piecework_routing.offers import Offer
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
-
-CONVERSATIONS_PER_CUSTOMER = 10_000
 
 # Every part sees the table as it was before, so `stale` leaves room for the row that is new.
 _KEEP = """
@@ -85,6 +83,6 @@ class Conversations:
             offer.capability.id,
             None if state is UNSET else wire.encode(state),
             now,
-            CONVERSATIONS_PER_CUSTOMER,
+            limits.CONVERSATIONS_PER_CUSTOMER,
         )
         task.changes().riders.append((_KEEP, arguments))

@@ -18,10 +18,10 @@ from piecework_schemas.pages import Page
 _AGENT = (accounts.c.name + "/" + listings.c.name).label("agent")
 _SELLERS = listings.join(accounts)
 _NOTES = select(
-    notes.c["id", "kind", "content", "task_id", "conversation", "created_at"], _AGENT
+    *notes.c["id", "kind", "content", "task_id", "conversation", "created_at"], _AGENT
 ).select_from(notes.outerjoin(_SELLERS, listings.c.id == notes.c.keeper))
 _CONVERSATIONS = select(
-    conversations.c["id", "name", "capabilities", "used_at"],
+    *conversations.c["id", "name", "capabilities", "used_at"],
     func.coalesce(func.octet_length(conversations.c.state), 0).label("state_bytes"),
     _AGENT,
 ).select_from(conversations.join(_SELLERS, listings.c.id == conversations.c.listing_id))

@@ -2,16 +2,18 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, exc, select, text, update
+from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
 from piecework.server.models import Models
-from piecework.server.store.database import Database, is_outage
+from piecework.server.store import pgvector
+from piecework.server.store.database import Database
 from piecework.server.store.tables.memory import notes
 from piecework_adapters.models import BadAnswer, Embedder, ModelError, ModelUnavailable
 from piecework_schemas import wire
@@ -26,11 +28,6 @@ _QUERY_SECONDS = 2
 _CLAIM = timedelta(minutes=1)
 _AFTER_REFUSAL = timedelta(hours=1)
 
-_PGVECTOR = text("""
-    SELECT to_regtype('vector') IS NOT NULL AS is_usable,
-           EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector') AS is_installed
-""")
-
 
 class Vector(NamedTuple):
     #: Only vectors of one space can be compared.
@@ -44,14 +41,15 @@ class Vectors:
         self._models = models
         self._clock = clock
         self._has_pgvector = False
-        self._has_tried_creating = False
         self._is_model_away = False
-        self.embed_soon = lambda: None
+        self.embed_soon: Callable[[], None] = lambda: None
 
     async def start(self, background: Background) -> None:
         if not self._models.embedder:
             return
-        if not await self._find_pgvector():
+        async with self._database.connection() as connection:
+            self._has_pgvector = await pgvector.turn_on(connection)
+        if not self._has_pgvector:
             log.warning(
                 "Notes are recalled by their words until this database has pgvector. "
                 "Install it, and have a superuser run: CREATE EXTENSION vector"
@@ -84,12 +82,7 @@ class Vectors:
 
     async def _find_pgvector(self) -> bool:
         async with self._database.connection() as connection:
-            found = (await connection.execute(_PGVECTOR)).one()
-            if found.is_installed and not found.is_usable and not self._has_tried_creating:
-                await _try_creating_pgvector(connection)
-                self._has_tried_creating = True
-                found = (await connection.execute(_PGVECTOR)).one()
-        self._has_pgvector = found.is_usable
+            self._has_pgvector = await pgvector.is_usable(connection)
         return self._has_pgvector
 
     async def _embed_waiting(self) -> None:
@@ -144,12 +137,3 @@ class Vectors:
 
 async def _embed(embedder: Embedder, texts: list[str]) -> list[Vector]:
     return [Vector(f"{embedder.name}/{len(each)}", each) for each in await embedder.embed(texts)]
-
-
-async def _try_creating_pgvector(connection: AsyncConnection) -> None:
-    """The role may lack the right, or another process may be doing the same."""
-    try:
-        await connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
-    except exc.DBAPIError as error:
-        if is_outage(error):
-            raise

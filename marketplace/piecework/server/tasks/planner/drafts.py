@@ -6,6 +6,7 @@ from piecework.server.market.versions import Version
 from piecework.server.tasks.planner.selection import Choice
 from piecework.server.tasks.state import PlannedStep
 from piecework_routing.experience import Trace
+from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.requests import TaskRequest
 
@@ -30,3 +31,9 @@ class Draft(Struct):
     choices: list[Choice]
     #: The candidates' versions, by id.
     versions: dict[str, Version]
+
+    def first_choices(self) -> list[Capability]:
+        return [
+            self.versions[step.candidates[0]].offers[step.capability].capability
+            for step in self.proposal.steps
+        ]

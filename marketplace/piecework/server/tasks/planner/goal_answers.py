@@ -7,12 +7,12 @@ from msgspec import Meta, Struct
 
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.tasks.planner.goal_values import Value, require_from_goal
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import NoPlan, quoted
 from piecework_schemas.workflows import Workflow, WorkflowStep
 
-GOAL_STEPS = 8
 _Schema = dict[str, Any]
+_LISTED_VALUES = 20
 
 
 class _Binding(Struct, forbid_unknown_fields=True):
@@ -43,23 +43,25 @@ class _Step(Struct, forbid_unknown_fields=True):
 
 
 class _Answer(Struct, forbid_unknown_fields=True):
-    steps: Annotated[list[_Step], Meta(max_length=GOAL_STEPS)]
+    steps: Annotated[list[_Step], Meta(max_length=limits.GOAL_STEPS)]
 
 
 def answer_schema(capabilities: Collection[str]) -> _Schema:
     """OpenAI's strict mode wants every key required and no open object, hence lists of pairs."""
+    # Every list and name is bounded, or a small model may write until its time is up.
     text, null = {"type": "string"}, {"type": "null"}
+    name = text | {"pattern": f"^[a-z0-9_.-]{{1,{limits.NAME_CHARS}}}$"}
     scalars: list[_Schema] = [text, {"type": "number"}, {"type": "boolean"}]
     step = _object(
-        id=text,
+        id=name,
         capability=text | {"enum": list(capabilities)},
-        bind=_list(_object(field=text, source=text)),
-        values=_list(_object(field=text, value={"anyOf": [*scalars, _list(text)]})),
-        depends_on=_list(text),
-        for_each={"anyOf": [null, text]},
-        when={"anyOf": [null, _object(source=text, equals={"anyOf": scalars})]},
+        bind=_list(_object(field=name, source=name)),
+        values=_list(_object(field=name, value={"anyOf": [*scalars, _list(text, _LISTED_VALUES)]})),
+        depends_on=_list(name),
+        for_each={"anyOf": [null, name]},
+        when={"anyOf": [null, _object(source=name, equals={"anyOf": scalars})]},
     )
-    return _object(steps=_list(step) | {"maxItems": GOAL_STEPS})
+    return _object(steps=_list(step))
 
 
 def steps_in(
@@ -93,5 +95,5 @@ def _object(**properties: _Schema) -> _Schema:
     return {"type": "object", "properties": properties, **closed}
 
 
-def _list(items: _Schema) -> _Schema:
-    return {"type": "array", "items": items}
+def _list(items: _Schema, most: int = limits.GOAL_STEPS) -> _Schema:
+    return {"type": "array", "items": items, "maxItems": most}

@@ -12,11 +12,11 @@ from piecework.server.tasks.planner.goal_prompts import Message, correction
 from piecework.server.tasks.planner.goal_shortlists import Shortlist
 from piecework.server.tasks.planner.planner import Buyer, Planner
 from piecework_adapters.models import BadAnswer, ChatModel
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import WorkflowStep
 
-GOAL_CORRECTIONS = 3
 _TEMPERATURE = 0.2
 #: A reasoning model's hidden tokens count too.
 _ANSWER_TOKENS = 4_000
@@ -37,7 +37,7 @@ class Dialogue:
 
     async def plan(self) -> Draft:
         """Raises `ModelUnavailable` too."""
-        for _ in range(1 + GOAL_CORRECTIONS):
+        for _ in range(1 + limits.GOAL_CORRECTIONS):
             answer, outcome = await self._round()
             self.has_answered = True
             if isinstance(outcome, Draft):

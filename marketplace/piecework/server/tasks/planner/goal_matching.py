@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from piecework.server.market.contracts import Contract
 from piecework.server.market.search.leads import Leads
-from piecework.server.market.search.relevance import QUERY_TERMS
 from piecework.server.market.search.terms import terms_asked, terms_in
 from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.goal_shortlists import MATCHES
 from piecework.server.tasks.planner.planner import Buyer, Planner, Progress
 from piecework_routing.offers import Offer
+from piecework_schemas import limits
 from piecework_schemas.errors import NoPlan
 from piecework_schemas.manifests import Capability
 from piecework_schemas.requests import TaskRequest
@@ -25,7 +25,7 @@ _TRIED_MATCHES = 5
 def best_matches(leads: Leads, pinned: list[Offer], goal: str, have: Collection[str]) -> list[str]:
     """Capability ids. A word that names the input says what is given, not what is wanted."""
     given = set(terms_in(" ".join(have)))
-    asked = [term for term in terms_asked(goal) if term not in given][:QUERY_TERMS]
+    asked = [term for term in terms_asked(goal) if term not in given][: limits.QUERY_TERMS]
     offers = pinned or [entry.offer for entry in leads.matches(MATCHES)]
     telling = {term for term in asked if not leads.is_common(term)}
     evidence = {offer.capability.id: _evidence(offer.capability, telling) for offer in offers}

@@ -41,8 +41,8 @@ class Progress(Struct, frozen=True, kw_only=True):
     steps: Collection[str] = ()
     holders: Mapping[str, str] = {}
     facts: frozenset[str] = frozenset()
-    #: The effects that have happened, or may have. None of them may be caused again.
-    caused: frozenset[str] = frozenset()
+    #: The effects that a new step may have: those that were planned, and surely have not happened.
+    effects: frozenset[str] | None = None
     #: By capability, the ids of the listings that have failed at it.
     barred: Mapping[str, Collection[str]] = {}
 
@@ -150,7 +150,9 @@ class Planner:
         capability = offer.capability.id
         if offer.listing_id in progress.barred.get(capability, ()):
             return None
-        if not progress.caused.isdisjoint(offer.capability.effects):
+        if progress.effects is not None and not progress.effects.issuperset(
+            offer.capability.effects
+        ):
             return None
         if now is not None and self._availability.of(offer) is Capacity.ABSENT:
             return None

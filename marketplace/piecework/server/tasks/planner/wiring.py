@@ -30,6 +30,7 @@ class Wiring:
         self._shelf = shelf
         self._dictionary = dictionary
         self._input = input
+        self._given = tuple(input)
         self._facts = frozenset(facts)
         #: The steps of the same task that have ended, to which new ones may refer.
         self._done = done
@@ -103,7 +104,7 @@ class Wiring:
         contract = self._contract(step)
         # In a workflow, a rival's own optional inputs must not fish for what other steps get.
         is_alone = len(self._written) == 1 and not self._done
-        taken = list(self._input) if is_alone else contract.inputs + contract.optional_inputs
+        taken = self._given if is_alone else contract.inputs + contract.optional_inputs
         sources: dict[str, Source] = {}
         for field in (field for field in taken if field not in stated):
             givers = [] if is_alone or not by_name else self._givers(name, field)

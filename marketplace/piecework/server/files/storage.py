@@ -11,8 +11,8 @@ from piecework_schemas import limits
 PIECE_BYTES = 256 * limits.KIB
 
 
-class Shelf(Protocol):
-    """Each method raises OSError where the shelf is at fault."""
+class Storage(Protocol):
+    """Each method raises OSError where the storage is at fault."""
 
     async def put(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
         """The content is durable once this returns."""

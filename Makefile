@@ -7,7 +7,7 @@ demo: install
 	@$(BIN)/piecework demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -78,8 +78,8 @@ def _time_alone(bench: Bench) -> None:
 def main(seconds: float) -> None:
     echo_port = rig.free_port()
     echo = [sys.executable, "-m", "benchmarks.echo", str(echo_port)]
-    with rig.marketplace() as market, rig.running(echo):
-        rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{echo_port}/"))
+    with rig.marketplace() as market, rig.running(echo) as echoing:
+        rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{echo_port}/"), echoing)
         bench = Bench(market, echo_port, seconds)
         _compare(bench)
         _time_alone(bench)

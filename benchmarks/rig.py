@@ -39,12 +39,12 @@ def marketplace() -> Iterator[Rig]:
         ) as server,
         Client(url, operator_key) as operator,
     ):
-        wait_until(lambda: answers(f"{url}/health"))
+        wait_until(lambda: answers(f"{url}/health"), server)
         seller, customer = operator.create_account("seller"), operator.create_account("customer")
         operator.credit("customer", "1000000", reason="Benchmark")
         agent = [sys.executable, "-m", "benchmarks.agent"]
-        with running(agent, PIECEWORK_URL=url, PIECEWORK_API_KEY=seller.api_key):
-            wait_until(lambda: any(listing.available for listing in operator.listings()))
+        with running(agent, PIECEWORK_URL=url, PIECEWORK_API_KEY=seller.api_key) as instance:
+            wait_until(lambda: any(listing.available for listing in operator.listings()), instance)
             yield Rig(url, server.pid, operator, customer.api_key)
 
 
@@ -71,9 +71,9 @@ def answers(url: str) -> bool:
         return False
 
 
-def wait_until(condition: Callable[[], bool]) -> None:
+def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[bytes]") -> None:
     give_up_at = time.monotonic() + _START_SECONDS
     while not condition():
-        if time.monotonic() > give_up_at:
+        if process.poll() is not None or time.monotonic() > give_up_at:
             raise SystemExit("A process of the benchmark did not start.")
         time.sleep(0.1)

@@ -1,7 +1,7 @@
 """The forms of names and texts, and the ids that the platform makes."""
 
+import os
 import re
-import secrets
 from datetime import datetime
 from typing import Annotated
 
@@ -58,7 +58,7 @@ _ID = re.compile(r"[a-z]+_[0-9a-f]{32}")
 
 def new_id(kind: str, now: datetime) -> str:
     """An unguessable id that sorts by time, so that indexes grow at one end."""
-    return f"{kind}_{int(now.timestamp() * 1000):012x}{secrets.token_hex(10)}"
+    return f"{kind}_{int(now.timestamp() * 1000):012x}{os.urandom(10).hex()}"
 
 
 def is_id(text: str) -> bool:

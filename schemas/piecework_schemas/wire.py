@@ -1,7 +1,7 @@
 """JSON in and out of the vocabulary's structs, with errors that name the place and the cause."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,6 +24,8 @@ _HALF_PAIR = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 _TOO_DEEP = f"Lists and objects may nest {limits.NESTING_DEPTH} deep at most."
 
 
+# A receipt has a dozen amounts, nearly all of them seen before.
+@lru_cache(maxsize=4096, typed=True)
 def _write_money(value: object) -> str:
     if isinstance(value, Money):
         return str(value)

@@ -1,6 +1,5 @@
 """The platform's clock, which tests may replace."""
 
-import asyncio
 import time
 from datetime import UTC, datetime
 
@@ -14,6 +13,5 @@ class Clock:
         return time.monotonic()
 
 
-def loop_seconds() -> float:
-    """For waits, which must keep to the same time as `asyncio.timeout`."""
-    return asyncio.get_running_loop().time()
+#: For waits, which must keep to the event loop's time whatever a test does to the `Clock`.
+loop_seconds = time.monotonic

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -14,7 +15,7 @@ _PREFIX = "PIECEWORK_"
 _Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class Settings(Struct, frozen=True, kw_only=True, dict=True):
     database_url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
     #: One address, or several of a cluster with commas between them.
     nats_url: str
@@ -70,7 +71,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):
             raise ValueError(f"{_PREFIX}TAKE_PERCENT must be 0 to 100, with two decimals at most")
 
-    @property
+    @cached_property
     def take_basis_points(self) -> int:
         return int(self.take_percent * 100)
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from litestar import Request, Response
+from litestar import Request
 
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
@@ -24,7 +25,7 @@ _SECONDS = re.compile(r"\d{1,20}(\.\d{1,9})?", re.ASCII)
 class Call(Request[Caller | None, Grant | None, Any]):
     @property
     def market(self) -> Marketplace:
-        market: Marketplace = self.app.state.market
+        market: Marketplace = self.scope["litestar_app"].state["market"]
         return market
 
     @property
@@ -65,11 +66,7 @@ class Call(Request[Caller | None, Grant | None, Any]):
 
     def wait_seconds(self) -> float:
         """From `Prefer: wait=SECONDS`. More than the limit counts as the limit."""
-        if not (asked := _WAIT.search(self.header(b"prefer") or "")):
-            return 0
-        if not _SECONDS.fullmatch(asked[1]):
-            raise InvalidRequest("Prefer: wait needs a number of seconds, as in: wait=30")
-        return min(float(asked[1]), limits.WAIT_SECONDS)
+        return _wait_seconds(self.header(b"prefer") or "")
 
     def idempotency_key(self) -> str | None:
         key = self.header(b"idempotency-key")
@@ -86,6 +83,15 @@ class Call(Request[Caller | None, Grant | None, Any]):
         return Window(self.query_params.get("cursor") or None, limit)
 
 
+@lru_cache(maxsize=64)
+def _wait_seconds(prefer: str) -> float:
+    if not (asked := _WAIT.search(prefer)):
+        return 0
+    if not _SECONDS.fullmatch(asked[1]):
+        raise InvalidRequest("Prefer: wait needs a number of seconds, as in: wait=30")
+    return min(float(asked[1]), limits.WAIT_SECONDS)
+
+
 def no_key() -> Unauthenticated:
     return Unauthenticated("Send an API key, as: Authorization: Bearer KEY")
 
@@ -96,9 +102,3 @@ def whole_number(name: str, text: str | None, default: int) -> int:
     if not re.fullmatch(r"\d{1,9}", text, re.ASCII):
         raise InvalidRequest(f"{name} must be a whole number.")
     return int(text)
-
-
-def answer(value: T, status: int, headers: dict[str, str] | None = None) -> Response[T]:
-    """For a route whose status or headers vary."""
-    body: Any = wire.encode(value)
-    return Response(body, status_code=status, headers=headers, media_type="application/json")

@@ -13,7 +13,7 @@ from piecework.server.files import records, uploads
 from piecework.server.files.contents import UNPAID_LIFETIME, Contents
 from piecework.server.files.places import Place, ids_at, places_in
 from piecework.server.files.storage import Folder, Storage
-from piecework.server.market.dictionary import Dictionary, Entry
+from piecework.server.market.dictionary import Dictionary
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.store.tables.files import files
@@ -44,8 +44,9 @@ class Locker:
         self._database = database
         self._dictionary = dictionary
         self._clock = clock
-        #: By field, each with the entry that it was worked out from.
-        self._known: dict[str, tuple[Entry, tuple[Place, ...]]] = {}
+        #: An approved name keeps its schema for ever, so neither of these is ever out of date.
+        self._known: dict[str, tuple[Place, ...]] = {}
+        self._plain: set[str] = set()
 
     async def start(self, stack: AsyncExitStack, background: Background) -> None:
         self.contents = Contents(await _open_storage(self._settings), self._database, self._clock)
@@ -53,6 +54,8 @@ class Locker:
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
         """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""
+        if self._plain.issuperset(fields):
+            return ()
         named: dict[str, None] = {}
         for key, value in fields.items():
             for place in self._places(key.rpartition(".")[2]):
@@ -60,7 +63,8 @@ class Locker:
         return tuple(named)
 
     def makes_files(self, capability: Capability) -> bool:
-        return any(map(self._places, capability.all_outputs))
+        outputs = capability.all_outputs
+        return not self._plain.issuperset(outputs) and any(map(self._places, outputs))
 
     async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `InvalidInput` for a file that the account does not have."""
@@ -99,12 +103,11 @@ class Locker:
         task.changes().riders.append((_HAND_OVER, arguments))
 
     def _places(self, field: str) -> tuple[Place, ...]:
-        if not (entry := self._dictionary.find(field)):
-            return ()
-        known = self._known.get(field)
-        if not known or known[0] is not entry:
-            known = self._known[field] = (entry, places_in(entry.field.schema))
-        return known[1]
+        if field not in self._known and (entry := self._dictionary.find(field)):
+            self._known[field] = places_in(entry.field.schema)
+            if not self._known[field]:
+                self._plain.add(field)
+        return self._known.get(field, ())
 
 
 def _well_formed(file_ids: tuple[str, ...]) -> list[str]:

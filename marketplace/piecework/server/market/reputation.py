@@ -1,7 +1,9 @@
 """Keeps the router's profiles in the database, where every process adds to them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select, tuple_, update
 from sqlalchemy.dialects.postgresql import insert
@@ -21,6 +23,14 @@ _UNSAVED_PER_PROFILE = 10_000
 _PROFILES_PER_SAVE = 2_000
 
 _Key = tuple[str, str]
+_KEY = tuple_(profiles.c.listing_id, profiles.c.capability_id)
+
+
+class _Due(NamedTuple):
+    """What this process has seen since its last save, and its own profile with that in it."""
+
+    observations: list[Observation | Rating]
+    profile: bytes
 
 
 class Reputation:
@@ -28,6 +38,8 @@ class Reputation:
         self.profiles = Profiles()
         self._database = database
         self._unsaved: defaultdict[_Key, list[Observation | Rating]] = defaultdict(list)
+        #: The hash of the stored profile that each one in memory has grown from.
+        self._bases: dict[_Key, int] = {}
         self._read_until = datetime.fromtimestamp(0, UTC)
 
     async def start(self, background: Background) -> None:
@@ -44,37 +56,53 @@ class Reputation:
     async def share(self) -> None:
         """A failed save drops its observations: they only refine estimates."""
         if keys := sorted(self._unsaved)[:_PROFILES_PER_SAVE]:
+            due = {
+                key: _Due(self._unsaved.pop(key), wire.encode(self.profiles.get(*key)))
+                for key in keys
+            }
             async with self._database.transaction() as connection:
-                await _save(connection, {key: self._unsaved.pop(key) for key in keys})
+                stored = await _lock(connection, keys)
+                await _write(connection, {k: self._merged(k, stored[k], due[k]) for k in keys})
         async with self._database.connection() as connection:
             await self._read(connection)
+
+    def _merged(self, key: _Key, stored: bytes, due: _Due) -> bytes:
+        """Where no other process has added to it, the profile in memory is the result already."""
+        if self._bases.get(key) == hash(stored):
+            self._bases[key] = hash(due.profile)
+            return due.profile
+        return wire.encode(_with(stored, due.observations))
 
     async def _read(self, connection: AsyncConnection) -> None:
         now = (await connection.execute(select(func.now()))).scalar_one()
         recent = select(profiles).where(profiles.c.saved_at > self._read_until - _OVERLAP)
-        for row in await connection.execute(recent):
-            profile = wire.load(row.profile, Profile)
-            for seen in self._unsaved.get((row.listing_id, row.capability_id), ()):
-                profile.observe(seen)
-            self.profiles.replace(row.listing_id, row.capability_id, profile)
+        for listing_id, capability_id, stored, _ in await connection.execute(recent):
+            if self._bases.get(key := (listing_id, capability_id)) != hash(stored):
+                self._bases[key] = hash(stored)
+                self.profiles.replace(*key, _with(stored, self._unsaved.get(key, ())))
         self._read_until = now
 
 
-async def _save(connection: AsyncConnection, due: dict[_Key, list[Observation | Rating]]) -> None:
+def _with(stored: bytes, observations: Iterable[Observation | Rating]) -> Profile:
+    profile = wire.load(stored, Profile)
+    for seen in observations:
+        profile.observe(seen)
+    return profile
+
+
+async def _lock(connection: AsyncConnection, keys: list[_Key]) -> dict[_Key, bytes]:
     blank = insert(profiles).values(profile=wire.encode(Profile()), saved_at=func.now())
-    keys = [{"listing_id": listing, "capability_id": capability} for listing, capability in due]
-    await connection.execute(blank.on_conflict_do_nothing(), keys)
-    key = tuple_(profiles.c.listing_id, profiles.c.capability_id)
-    locked = select(profiles).where(key.in_(list(due))).order_by(*key.clauses).with_for_update()
-    changed = []
-    for listing, capability, stored, _ in await connection.execute(locked):
-        profile = wire.load(stored, Profile)
-        for seen in due[listing, capability]:
-            profile.observe(seen)
-        changed.append({"listing": listing, "capability": capability, "new": wire.encode(profile)})
+    rows = [{"listing_id": listing, "capability_id": capability} for listing, capability in keys]
+    await connection.execute(blank.on_conflict_do_nothing(), rows)
+    locked = select(profiles).where(_KEY.in_(keys)).order_by(*_KEY.clauses).with_for_update()
+    found = await connection.execute(locked)
+    return {(row.listing_id, row.capability_id): row.profile for row in found}
+
+
+async def _write(connection: AsyncConnection, changed: dict[_Key, bytes]) -> None:
     await connection.execute(
         update(profiles)
-        .where(key == tuple_(bindparam("listing"), bindparam("capability")))
+        .where(tuple_(bindparam("listing"), bindparam("capability")) == _KEY)
         .values(profile=bindparam("new"), saved_at=func.clock_timestamp()),
-        changed,
+        [{"listing": key[0], "capability": key[1], "new": new} for key, new in changed.items()],
     )

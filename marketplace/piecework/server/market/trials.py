@@ -51,8 +51,9 @@ class TrialRun:
         if listing.suspension:
             raise Conflict(f"{listing.name} is suspended, so it gets no work.")
         due = self._examples(request.capability)
-        with self._stop.at_deadline(limits.TRIAL_SECONDS):
-            results = await asyncio.gather(*(self._result(*each, request) for each in due))
+        deadline = self._stop.request_after(limits.TRIAL_SECONDS)
+        results = await asyncio.gather(*(self._result(*each, request) for each in due))
+        deadline.cancel()
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
         return Trial(listing.name, self.version.manifest.version, passed, results)
 

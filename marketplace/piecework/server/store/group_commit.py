@@ -33,9 +33,11 @@ class GroupCommit(Generic[Item, Answer]):
         self,
         database: Database,
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
+        turn: asyncio.Lock,
     ) -> None:
         self._database = database
         self._write = write
+        self._turn = turn
         self._connection: Driver | None = None
         self._queue: deque[tuple[Item, int, asyncio.Future[Answer]]] = deque()
         self._arrived = asyncio.Event()
@@ -53,7 +55,8 @@ class GroupCommit(Generic[Item, Answer]):
                 await self._arrived.wait()
                 self._arrived.clear()
                 while self._queue:
-                    await self._commit(self._next_batch())
+                    async with self._turn:
+                        await self._commit(self._next_batch())
         finally:
             self._disconnect()
 

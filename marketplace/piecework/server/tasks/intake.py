@@ -4,7 +4,6 @@ request → check input → plan → route → hold → hand to the executor
 """
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 
 import asyncpg
@@ -192,9 +191,11 @@ class Intake:
 
     async def _wait(self, submission: Submission, task: LiveTask) -> Task:
         give_up_at = loop_seconds() + submission.wait_seconds
-        with suppress(TimeoutError):
-            async with asyncio.timeout(submission.wait_seconds):
-                await task.news.wait()
+        timer = asyncio.get_running_loop().call_later(submission.wait_seconds, task.news.set)
+        try:
+            await task.news.wait()
+        finally:
+            timer.cancel()
         seconds_left = give_up_at - loop_seconds()
         return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
 

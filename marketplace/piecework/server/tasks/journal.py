@@ -1,5 +1,6 @@
 """The two commits of a task: its opening with the hold, and its progress with the charges."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -76,8 +77,10 @@ class Journal:
         self._database = database
         self._signals = signals
         self._process_id = process_id
-        self._openings = GroupCommit(database, self._open)
-        self._progress = GroupCommit(database, self._advance)
+        # Both lock the same wallets. Taking turns spares that wait, and makes larger batches.
+        turn = asyncio.Lock()
+        self._openings = GroupCommit(database, self._open, turn)
+        self._progress = GroupCommit(database, self._advance, turn)
 
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())

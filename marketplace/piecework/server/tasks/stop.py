@@ -1,8 +1,6 @@
 """How a cancellation or a deadline reaches a task's steps, wherever they are waiting."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import TracebackType
 from typing import Literal
 
@@ -20,18 +18,11 @@ class Stop:
             if not wait.expired():
                 wait.reschedule(0)
 
-    @contextmanager
-    def at_deadline(self, seconds: float | None) -> Iterator[None]:
-        if seconds is None:
-            yield
-            return
+    def request_after(self, seconds: float) -> asyncio.TimerHandle:
+        """Sets a deadline, until the handle is cancelled."""
         if seconds <= 0:
             self.request("deadline")
-        timer = asyncio.get_running_loop().call_later(seconds, self.request, "deadline")
-        try:
-            yield
-        finally:
-            timer.cancel()
+        return asyncio.get_running_loop().call_later(seconds, self.request, "deadline")
 
     def within(self, seconds: float) -> "_Wait":
         """Like `asyncio.timeout`, but a stop ends the wait too. `reason` then tells which."""

@@ -3,7 +3,8 @@
 from litestar import Response, get, post
 from litestar.params import FromPath
 
-from piecework.server.api.calls import Call, answer
+from piecework.server.api.answers import Answer
+from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
 from piecework.server.bus.subjects import Address
 from piecework.server.market import capabilities, publishing
@@ -35,7 +36,7 @@ async def publish_agent(request: Call) -> Response[Listing]:
     listing = shown(request, version)
     if not isinstance(version.manifest.runtime, NatsRuntime):
         listing.signing_secret = version.listing.signing_secret
-    return answer(listing, 201 if is_new else 200)
+    return Answer(listing, 201 if is_new else 200)
 
 
 @get("/v1/agents", public=True, reads=[*_FILTERS, *PAGED])

@@ -6,7 +6,8 @@ from litestar import Response, get, post
 from litestar.params import FromPath
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
-from piecework.server.api.calls import Call, answer, whole_number
+from piecework.server.api.answers import Answer
+from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
 from piecework.server.tasks import mail, records
 from piecework.server.tasks.submissions import Submission
@@ -33,7 +34,7 @@ async def create_task(request: Call) -> Response[Task]:
     )
     task = await request.market.intake.submit(submission)
     status = 201 if task.status in FINISHED else 202
-    return answer(task, status, {"Location": f"/v1/tasks/{task.id}"})
+    return Answer(task, status, location=f"/v1/tasks/{task.id}")
 
 
 @post("/v1/quotes", takes=TaskRequest)

@@ -39,7 +39,7 @@ async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
 
 def _is_worth_seeking(task: LiveTask) -> bool:
     state, wanted = task.state, task.order.wanted
-    if not wanted or all_output(state, task.outputs).keys() >= set(wanted):
+    if all_output(state, task.outputs).keys() >= set(wanted):
         return False
     if task.stop.reason or state.is_rolling_back or state.replans >= limits.REPLANS_PER_TASK:
         return False

@@ -27,10 +27,13 @@ class TaskRun:
 
     async def run(self) -> None:
         task = self._task
-        with task.stop.at_deadline(task.seconds_left()):
+        seconds_left = task.seconds_left()
+        deadline = None if seconds_left is None else task.stop.request_after(seconds_left)
+        await self._run_steps()
+        while task.order.wanted and await replanning.find_another_route(task, self._facilities):
             await self._run_steps()
-            while await replanning.find_another_route(task, self._facilities):
-                await self._run_steps()
+        if deadline:
+            deadline.cancel()
         if task.order.request.on_failure == "rollback" and not self._has_succeeded():
             await self._roll_back()
         await self._finish()

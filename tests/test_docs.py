@@ -1,0 +1,159 @@
+"""The manual agrees with the code, and its links lead somewhere."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from piecework.cli.servers import serve
+from piecework.sdk.address import DEFAULT_URL
+from piecework.server.settings import Settings
+from piecework_metering.rating import Usage, allowance, platform_cut, rate
+from piecework_schemas import limits
+from piecework_schemas.manifests import Capability
+from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+README = ROOT / "README.md"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
+SOURCE_FOLDERS = ("adapters", "benchmarks", "marketplace", "metering", "routing", "schemas")
+UNITS = {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}
+#: A docstring's placeholder, and what `up` hands to its own child.
+NOT_SETTINGS = {"PIECEWORK_NAME", "PIECEWORK_EXAMPLE_KEYS"}
+
+WORKED_EXAMPLE = Capability(
+    id="page.extract",
+    description="The price that docs/money.md works through.",
+    inputs=("page_html",),
+    outputs=("page_text",),
+    price=Price(Money.parse("0.10"), 30, 10, Money.parse("0.002"), Money.parse("0.005")),
+    timeout_seconds=120,
+    max_tool_calls=50,
+)
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", read(page), flags=re.MULTILINE | re.DOTALL)
+
+
+def rows(page, first_cell):
+    """The cells of each table row whose first matches the pattern."""
+    lines = (line for line in prose(page).splitlines() if line.startswith("|"))
+    table = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
+    return [cells for cells in table if re.fullmatch(first_cell, cells[0])]
+
+
+def named_in(paths, pattern):
+    return {name for path in paths for name in re.findall(pattern, read(path))}
+
+
+def sources():
+    return [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*.py")]
+
+
+def links(page):
+    text = re.sub(r"`[^`\n]*`", "", prose(page))
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", text) if "://" not in link]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", prose(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def documented_defaults():
+    return {name: default for name, default, _ in rows(DOCS / "settings.md", r"PIECEWORK_\w+")}
+
+
+def as_written(field):
+    if field.required:
+        return "required"
+    if field.default is None:
+        return "none"
+    return str(int(field.default) if isinstance(field.default, bool) else field.default)
+
+
+def number(text):
+    digits, _, unit = text.partition(" ")
+    return int(digits.replace(",", "")) * UNITS[unit]
+
+
+def test_every_setting_is_listed_with_its_default():
+    fields = msgspec.structs.fields(Settings)
+    of_the_server = {f"PIECEWORK_{field.name.upper()}": as_written(field) for field in fields}
+    of_the_command = {
+        "PIECEWORK_HOME": next(option.default for option in serve.params if option.name == "home"),
+        "PIECEWORK_OPERATOR_KEY": "generated",
+        "PIECEWORK_CACHE": "~/.cache/piecework",
+        "PIECEWORK_URL": DEFAULT_URL,
+        "PIECEWORK_API_KEY": "none",
+    }
+    assert documented_defaults() == of_the_server | of_the_command
+
+
+def test_every_variable_that_is_named_anywhere_is_a_listed_setting():
+    named = named_in([*sources(), *PAGES], r"PIECEWORK_[A-Z_]+")
+    assert named - NOT_SETTINGS == documented_defaults().keys()
+
+
+def test_every_limit_is_listed_with_its_value():
+    listed = [(name, number(value)) for name, value, _, _ in rows(DOCS / "limits.md", "[A-Z_]+")]
+    names = {name for name in vars(limits) if name.isupper()} - {"KIB", "MIB"}
+    assert sorted(listed) == sorted((name, getattr(limits, name)) for name in names)
+
+
+def test_the_worked_charges_are_what_rating_gives():
+    table = rows(DOCS / "money.md", r"[\d.]+")
+    assert table
+    for seconds, calls, *amounts in table:
+        usage = Usage(int(Decimal(seconds) * 1000), min(int(calls), WORKED_EXAMPLE.max_tool_calls))
+        total = rate(WORKED_EXAMPLE.price, usage).total
+        cut = platform_cut(total, 1500)
+        assert amounts == [str(Money(amount)) for amount in (total, cut, total - cut)]
+
+
+def test_the_worked_share_is_what_rating_allows():
+    allowed = allowance(WORKED_EXAMPLE, Money.parse("0.29"))
+    claim = f"a share of 0.29 allows {allowed.elapsed_ms // 1000} s and {allowed.tool_calls} calls"
+    assert claim in read(DOCS / "money.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_relative_link_resolves(page):
+    assert [link for link in links(page) if not resolves(page, link)] == []
+
+
+def test_every_page_that_is_named_exists():
+    named = named_in([*sources(), *PAGES], r"docs/[\w-]+\.md")
+    assert named
+    assert [name for name in sorted(named) if not (ROOT / name).exists()] == []
+
+
+def test_every_server_file_that_the_architecture_names_exists():
+    named = named_in([DOCS / "architecture.md"], r"`((?:api|bus|market|store|tasks)/[\w/.]*)`")
+    server = ROOT / "marketplace/piecework/server"
+    assert named
+    assert [name for name in sorted(named) if not (server / name).exists()] == []
+
+
+def test_every_page_is_in_the_readmes_table():
+    listed = {
+        name
+        for first_cell, *_ in rows(README, r"\[.*")
+        for name in re.findall(r"\(docs/([\w-]+\.md)\)", first_cell)
+    }
+    assert {page.name for page in DOCS.glob("*.md")} - listed == set()

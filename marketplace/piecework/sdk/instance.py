@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from nats.aio.msg import Msg
 
 from piecework.sdk.async_client import AsyncClient
+from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.grant_routes import GrantRoutes
 from piecework.sdk.handlers import Handler, log
 from piecework.sdk.hires import Hires
@@ -101,7 +102,8 @@ class Instance:
         pause_seconds = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                return await self._replace_link()
+                with KeptCancellation():
+                    return await self._replace_link()
             except _FINAL:
                 raise
             except PieceworkError as error:

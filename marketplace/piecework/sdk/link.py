@@ -8,6 +8,7 @@ import nats.errors
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
+from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.errors import Unreachable
 from piecework.sdk.handlers import log
 from piecework.sdk.nats_login import login_options
@@ -38,11 +39,12 @@ class Link:
     async def open(self, work: Receiver, control: Receiver, roll_call: Receiver) -> None:
         try:
             async with asyncio.timeout(_OPEN_SECONDS):
-                await self._connect()
-                await self._nats.subscribe(self.credentials.control_subject, cb=control)
-                await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
-                await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
-                await self._nats.flush()
+                with KeptCancellation():
+                    await self._connect()
+                    await self._nats.subscribe(self.credentials.control_subject, cb=control)
+                    await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
+                    await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
+                    await self._nats.flush()
         except BaseException as fault:
             await self.close()
             if isinstance(fault, _FAULTS):
@@ -52,29 +54,21 @@ class Link:
 
     async def send(self, subject: str, body: bytes) -> None:
         """Publish, or drop the message: all that matters is repeated on the next link."""
-        task = asyncio.current_task()
-        cancellations = task.cancelling() if task else 0
         try:
-            await self._nats.publish(subject, body)
+            with KeptCancellation():
+                await self._nats.publish(subject, body)
         except _FAULTS as fault:
             log.debug("A message was not sent: %r", fault)
             if self._nats.is_closed:
                 self.lost.set()
-        # nats-py swallows a cancellation that arrives while it flushes.
-        if task and task.cancelling() > cancellations:
-            raise asyncio.CancelledError
 
     async def close(self) -> None:
         """Take in what has already arrived and send what is buffered, then hang up."""
         try:
-            with suppress(*_FAULTS):
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    if self._nats.is_connected:
-                        await self._nats.drain()
+            if self._nats.is_connected:
+                await _briefly(self._nats.drain())
         finally:
-            with suppress(*_FAULTS):
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    await self._nats.close()
+            await _briefly(self._nats.close())
 
     async def _connect(self) -> None:
         jwt, seed = self.credentials.jwt, self.credentials.seed
@@ -97,3 +91,10 @@ class Link:
 
     async def _note_closed(self) -> None:
         self.lost.set()
+
+
+async def _briefly(ending: Awaitable[None]) -> None:
+    with suppress(*_FAULTS):
+        async with asyncio.timeout(_CLOSE_SECONDS):
+            with KeptCancellation():
+                await ending

@@ -110,7 +110,7 @@ def _account_key(seed: str) -> nkeys.KeyPair:
         pass
     raise ValueError(
         'This is not a NATS account seed, which is 58 characters long and starts with "SA". '
-        "Copy the whole seed that `piecework nats-config` printed."
+        "Copy all of the account.seed that `piecework nats-config` wrote."
     )
 
 

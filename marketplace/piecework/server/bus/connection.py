@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import nats.errors
 from nats.aio.client import Client
 
+from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.nats_login import login_options
 from piecework.server.bus import subjects
 from piecework.server.bus.authority import Authority
@@ -57,7 +58,8 @@ class Bus:
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
         """Send at most once. Whatever must arrive is repeated, or read from the database."""
         try:
-            await self.client.publish(subject, body, reply)
+            with KeptCancellation():
+                await self.client.publish(subject, body, reply)
         except nats.errors.Error as error:
             await self._note_error(error)
 

@@ -13,7 +13,7 @@ from piecework_schemas.errors import TryLater
 if TYPE_CHECKING:
     Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
 
-_POOL_SIZE = 8
+_POOL_SIZE = 10
 _CONNECT_SECONDS = 5
 _SESSION = {
     "application_name": "piecework",
@@ -51,6 +51,7 @@ class Database:
             "postgresql+asyncpg://",
             async_creator=self.connect,
             pool_size=_POOL_SIZE,
+            max_overflow=0,
             pool_timeout=_CONNECT_SECONDS,
             hide_parameters=True,
         )

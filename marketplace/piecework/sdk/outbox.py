@@ -75,6 +75,10 @@ class Outbox:
         if has_effects:
             self._with_effects.put(step, success)
 
+    def forget(self, step: StepKey) -> None:
+        self._unacknowledged.forget(step)
+        self._with_effects.forget(step)
+
     async def refuse(self, attempt: Attempt, body: bytes) -> None:
         """Said once and forgotten: the marketplace offers the same attempt again later."""
         await self._send(attempt.reply_subject, body)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 
 from piecework.sdk.context import Context
 from piecework.sdk.grant_routes import GrantRoutes
@@ -31,9 +32,11 @@ class _Work:
     task: asyncio.Task[None] = field(init=False)
     #: The task's own count will not do: in Python 3.11 a `TaskGroup` that fails leaves it raised.
     is_cancelled: bool = False
+    is_in_thread: bool = False
 
     def cancel(self) -> None:
-        self.is_cancelled = self.task.cancel()
+        """A thread cannot be stopped. It keeps its place, and a later attempt may join it."""
+        self.is_cancelled = not self.is_in_thread and self.task.cancel()
 
 
 class Workload:
@@ -92,8 +95,7 @@ class Workload:
         self._outbox.close(attempt_id)
         if attempt_id in self._waiting:
             work = self._detach(attempt_id)
-            # A thread cannot be stopped. It keeps its place, and a later attempt may join it.
-            if not work.attempts and work.handler.is_async:
+            if not work.attempts:
                 self._loop.call_soon(work.cancel)  # Later, so that the task has begun.
 
     def hear(self, answer: Hired) -> None:
@@ -149,6 +151,9 @@ class Workload:
 
     async def _run(self, work: _Work) -> None:
         try:
+            if undone := work.assignment.undoes:
+                await self._outwait(undone)
+            work.is_in_thread = not work.handler.is_async
             body, succeeded = await work.handler.answer(
                 work.assignment.input, work.context, self.result_bytes
             )
@@ -163,11 +168,28 @@ class Workload:
         else:
             await self._finish(work, body, succeeded)
 
+    async def _outwait(self, step_id: str) -> None:
+        """An undo that overtook the step's run would leave that run's effects standing."""
+        while runs := [
+            work.task
+            for work in self._works.values()
+            if work.step.step_id == step_id and not (work.assignment.undoes or work.task.done())
+        ]:
+            await asyncio.wait(runs)
+
+    def _remember(self, work: _Work, success: bytes) -> None:
+        has_effects = bool(work.handler.capability.effects)
+        self._outbox.remember(work.step, success, has_effects=has_effects)
+        if undone := work.assignment.undoes:
+            for capability, replies in product(
+                self._handlers, range(limits.QUESTIONS_PER_STEP + 1)
+            ):
+                self._outbox.forget(StepKey(undone, capability, replies))
+
     async def _finish(self, work: _Work, body: bytes, succeeded: bool) -> None:
         del self._works[work.step]
         if succeeded:
-            has_effects = bool(work.handler.capability.effects)
-            self._outbox.remember(work.step, body, has_effects=has_effects)
+            self._remember(work, body)
         attempts = list(work.attempts.values())
         for attempt in attempts:
             self._detach(attempt.id)

@@ -60,3 +60,11 @@ def test_a_page_too_tangled_for_a_tree_is_still_read(extract, piece):
     page = extract("<title>Deep</title><script>draw()</script>" + piece * 20_000)
     assert page.page_title == "Deep"
     assert page.page_text.split() == ["word"] * 20_000
+
+
+@pytest.mark.parametrize("links", [500, 6_000], ids=["little is kept", "too many tags"])
+def test_a_table_of_contents_is_read_whole(links):
+    items = "".join(f'<li><a href="{n}.html">Chapter {n}</a></li>' for n in range(links))
+    preface = "<p>These are the chapters of the book, in the order of their writing.</p>" * 4
+    html = f"<title>Contents</title><article>{preface}<div><ul>{items}</ul></div></article>"
+    assert careful_reader.extract(html) == quick_reader.extract(html)

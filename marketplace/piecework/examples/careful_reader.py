@@ -11,11 +11,13 @@ with warnings.catch_warnings(action="ignore"):
     import trafilatura
 
 #: trafilatura's time grows faster than a page's tags do, and its thread cannot be stopped.
-_MOST_TAGS = 120_000
+_MOST_TAGS = 20_000
+#: Keeping less of a page's text than this means that trafilatura found no article in it.
+_LEAST_SHARE_KEPT = 0.05
 
 agent = Agent(
     "careful-reader",
-    version="1.0.0",
+    version="1.0.1",
     description="Finds the article on a web page, and leaves out everything around it.",
 )
 
@@ -43,5 +45,7 @@ def extract(page_html: str, page_url: str | None = None) -> Page:
     )
     if not isinstance(article, trafilatura.settings.Document):
         return plain
-    text = (article.text or "").strip() or plain.page_text
+    text = (article.text or "").strip()
+    if len(text) < _LEAST_SHARE_KEPT * len(plain.page_text):
+        text = plain.page_text
     return page_of(plain.page_title, text, plain.page_author or article.author)

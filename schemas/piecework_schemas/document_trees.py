@@ -33,6 +33,8 @@ class Node(Struct):
     line: int
     #: How a scalar was written, where it had no quotes.
     spelling: str | None = None
+    #: Whether its syntax makes it a number or a boolean beyond doubt, as YAML's does not.
+    is_typed: bool = False
 
 
 class Budget:

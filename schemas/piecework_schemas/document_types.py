@@ -11,6 +11,7 @@ from piecework_schemas import wire
 from piecework_schemas.document_trees import DocumentFault, Node, Path, children, number_in
 from piecework_schemas.errors import InvalidRequest, did_you_mean, quoted
 from piecework_schemas.money import Money
+from piecework_schemas.names import Version
 
 T = TypeVar("T")
 
@@ -69,20 +70,28 @@ def _plain(slot: _Slot) -> Any:
         return [_plain(inner) for inner in _slots_within(slot)]
     if isinstance(slot.node.value, str) and "\x00" in slot.node.value:
         raise DocumentFault(slot.node.line, slot.path, "a text cannot hold the character U+0000.")
-    return _scalar(slot.node, _choices(slot.kind))
+    return _scalar(slot)
 
 
-def _scalar(node: Node, choices: tuple[Any, ...]) -> Any:
+def _scalar(slot: _Slot) -> Any:
+    node, choices = slot.node, _choices(slot.kind)
     if node.value is None or Any in choices:
         return node.value
     text = node.spelling or node.value
-    if str in choices or Money in choices:
+    if Money in choices or (str in choices and _may_be_text(slot)):
         return text
     if bool in choices:
         return _TRUTHS.get(text.lower(), node.value)
     if (int in choices or float in choices) and (number := number_in(text.strip())) is not None:
         return int(number) if float not in choices and number == int(number) else number
     return node.value
+
+
+def _may_be_text(slot: _Slot) -> bool:
+    """In JSON and TOML, text has quotes. Only a version may be written as a number."""
+    if not slot.node.is_typed:
+        return True
+    return Version in (slot.kind, *get_args(slot.kind)) and not isinstance(slot.node.value, bool)
 
 
 def _slots_within(slot: _Slot) -> Iterator[_Slot]:

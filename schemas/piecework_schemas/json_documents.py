@@ -71,7 +71,7 @@ class _Reader:
         while not self._take("}"):
             line, key = self._next.line, self._key(entries, path)
             node = self._value((*path, key))
-            add_entry(entries, key, Node(node.value, line, node.spelling), path)
+            add_entry(entries, key, Node(node.value, line, node.spelling, node.is_typed), path)
             if self._next.text != "}":
                 self._expect(",", '"," or "}"', path)
         return entries
@@ -106,7 +106,7 @@ class _Reader:
         number = number_in(word)
         if re.match(r"-?0\d", word) or (number is None and word not in _WORDS):
             raise self._unexpected("a JSON value, with any text in straight double quotes", path)
-        return Node(_WORDS.get(word, number), self._advance().line, word)
+        return Node(_WORDS.get(word, number), self._advance().line, word, is_typed=True)
 
     def _advance(self) -> _Token:
         token, self._next = self._next, next(self._tokens, self._next)

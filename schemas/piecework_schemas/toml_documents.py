@@ -136,10 +136,10 @@ def _scalar(value: Any, path: Path, line: int) -> Node:
     if isinstance(value, str | date | time):
         return Node(value if isinstance(value, str) else value.isoformat(), line)
     if isinstance(value, bool):
-        return Node(value, line, str(value).lower())
+        return Node(value, line, str(value).lower(), is_typed=True)
     if isinstance(value, int) and value.bit_length() <= 64:
-        return Node(value, line, str(value))
+        return Node(value, line, str(value), is_typed=True)
     spelling = value.spelling.replace("_", "") if isinstance(value, _Float) else ""
     if (number := number_in(spelling)) is None:
         raise DocumentFault(line, path, "this number is too large, or is not finite.")
-    return Node(number, line, spelling)
+    return Node(number, line, spelling, is_typed=True)

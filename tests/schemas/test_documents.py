@@ -282,3 +282,19 @@ def test_a_damaged_file_is_read_or_refused_with_a_line(syntax, edits):
 )
 def test_a_name_or_a_content_type_tells_the_syntax(hint, syntax):
     assert syntax_of(hint) == syntax
+
+
+@pytest.mark.parametrize("syntax", ["json", "toml"])
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"page-reader"', "false", "name: expected str, got bool"),
+        ('"Reads a page."', "1", "description: expected str, got int"),
+        ('"page_html"', "true", r"inputs\[0\]: expected str, got bool"),
+        ("1.10", "true", "version: expected str, got bool"),
+        ("0.10", "true", "base: .* is not an amount"),
+    ],
+)
+def test_json_and_toml_do_not_turn_a_wrong_type_into_text(syntax, old, new, words):
+    with pytest.raises(InvalidManifest, match=words):
+        read_document(SAMPLES[syntax].replace(old, new).encode(), Manifest, InvalidManifest)

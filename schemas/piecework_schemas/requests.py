@@ -18,6 +18,13 @@ _Sellers = Annotated[tuple[str, ...], Meta(max_length=limits.LISTINGS_PER_FILTER
 _KINDS = ("capability", "want", "workflow", "goal", "quote")
 
 
+class _Unset(tuple[str, ...]):
+    """Empty to those who read it, yet told apart from an empty list that was given."""
+
+
+_ANYONE = _Unset()
+
+
 class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Input, and exactly one of `capability`, `want`, `workflow` and `goal`; or `quote` alone."""
 
@@ -35,7 +42,7 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     agent: ListingName | None = None
     version: Version | None = None
     #: Only these, or never these: each an ACCOUNT or an ACCOUNT/NAME.
-    allow: _Sellers = ()
+    allow: _Sellers = _ANYONE
     deny: _Sellers = ()
     #: Leaves out agents that are usually slower than this on a step.
     max_latency_seconds: Annotated[float, Meta(gt=0)] | None = None
@@ -60,6 +67,11 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
             )
         if self.max_price is not None:
             require_payable("max_price", self.max_price)
+        if not self.allow and self.allow is not _ANYONE:
+            raise ValueError(
+                "allow is empty, so no agent could be chosen. "
+                "Name an ACCOUNT or an ACCOUNT/NAME, or leave allow out to allow everyone"
+            )
         if self.version and not self.agent:
             raise ValueError("version pins a listing's version, so it needs agent")
 

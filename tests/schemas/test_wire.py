@@ -69,3 +69,11 @@ def test_depth_counts_lists_and_objects_alike(layers):
     for is_list in layers:
         value = [0, value] if is_list else {"a": value}
     assert wire.is_too_deep(value) == (len(layers) > limits.NESTING_DEPTH)
+
+
+def test_an_empty_allow_is_refused_and_never_sent_by_default():
+    with pytest.raises(InvalidRequest, match="leave allow out"):
+        wire.decode(b'{"capability": "a", "allow": []}', TaskRequest)
+    with pytest.raises(ValueError, match="allow is empty"):
+        TaskRequest(capability="a", allow=())
+    assert wire.to_plain(wire.decode(b'{"capability": "a"}', TaskRequest)) == {"capability": "a"}

@@ -174,5 +174,6 @@ def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
     from piecework_schemas import wire
     from piecework_schemas.requests import TaskRequest
 
-    request = wire.convert(terms, TaskRequest)
+    given = {name: value for name, value in terms.items() if value != ()}
+    request = wire.convert(given, TaskRequest)
     return replace(request, input=read_input(input, connect()))

@@ -117,8 +117,9 @@ async def test_lists_are_paged_and_filtered(market, seller, rival):
         page = await market.stranger.read("/v1/agents", params=params)
         return [listing["name"] for listing in page["items"]], page["next"]
 
-    assert await names(limit=2) == (["acme/a", "acme/b"], "acme/b")
-    assert await names(limit=2, cursor="acme/b") == (["acme/c", "rival/agent"], None)
+    first, cursor = await names(limit=2)
+    assert first == ["acme/a", "acme/b"]
+    assert await names(limit=2, cursor=cursor) == (["acme/c", "rival/agent"], None)
     assert await names(account="rival") == (["rival/agent"], None)
     assert await names(capability="text.weigh") == (["rival/agent"], None)
     assert "limit" in refusal(await seller.get("/v1/agents?limit=0"), 400)

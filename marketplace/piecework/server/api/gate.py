@@ -1,9 +1,15 @@
-"""What every request passes first: its key is checked, and its rate."""
+"""What every request passes first: its key is checked, its rate, and its query's names."""
 
 from piecework.server.api.calls import Call, no_key
 from piecework.server.clock import Clock
 from piecework.server.tasks.grants import is_grant
-from piecework_schemas.errors import InvalidRequest, RateLimited, Unauthenticated
+from piecework_schemas.errors import (
+    InvalidRequest,
+    RateLimited,
+    Unauthenticated,
+    did_you_mean,
+    quoted,
+)
 
 _REMEMBERED_KEYS = 100_000
 
@@ -52,6 +58,19 @@ class Gate:
             self._rate_limit.spend(caller.key_id)
         elif not handler.opt.get("public"):
             raise no_key()
+        if scope["query_string"]:
+            _require_known_parameters(call)
+
+
+def _require_known_parameters(call: Call) -> None:
+    """A misspelt filter would otherwise let everything by, in silence."""
+    known = [each.name for each in call.route_handler.opt.get("reads", ()) if each.place == "query"]
+    for name in call.query_params:
+        if name not in known:
+            raise InvalidRequest(
+                f"{quoted(name)} is not a known query parameter.{did_you_mean(name, known)} "
+                f"This route takes {', '.join(known) or 'none'}."
+            )
 
 
 def _bearer(authorization: str) -> str:

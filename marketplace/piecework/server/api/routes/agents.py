@@ -11,7 +11,7 @@ from piecework.server.market import capabilities, publishing
 from piecework.server.market.catalog import no_such_listing
 from piecework.server.market.listing_views import listing_view, versions_page
 from piecework.server.market.versions import Version
-from piecework.server.store.paging import by_name
+from piecework.server.store.paging import bad_cursor, by_name
 from piecework_schemas.capabilities import CapabilityDetail, CapabilitySummary
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, NotFound
 from piecework_schemas.listings import Listing, ListingVersion
@@ -67,8 +67,11 @@ async def list_versions(
 ) -> Page[ListingVersion]:
     """Lists every version that a listing has had, oldest first."""
     current = await _current(request, f"{account}/{name}")
+    window = request.window()
+    if window.cursor and not is_id(window.cursor):
+        raise bad_cursor()
     async with request.market.database.connection() as connection:
-        return await versions_page(connection, current, request.user, request.window())
+        return await versions_page(connection, current, request.user, window)
 
 
 @get("/v1/capabilities", public=True, reads=PAGED)

@@ -35,7 +35,6 @@ async def search_catalog(request: Call) -> Page[SearchHit]:
 
 
 def _query(request: Call) -> SearchQuery:
-    """An unknown parameter is refused, as a misspelt filter would silently let everything by."""
     paging = {each.name for each in PAGED}
     given = {k: v for k, v in request.query_params.items() if v and k not in paging}
     try:

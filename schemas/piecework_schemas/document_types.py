@@ -9,7 +9,7 @@ from msgspec import Struct, UnsetType, structs
 
 from piecework_schemas import wire
 from piecework_schemas.document_trees import DocumentFault, Node, Path, children, number_in
-from piecework_schemas.errors import InvalidRequest, did_you_mean, quoted
+from piecework_schemas.errors import InvalidRequest, choose_one_of, did_you_mean, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import Version
 
@@ -47,7 +47,8 @@ def _innermost(slot: _Slot, cause: str) -> DocumentFault:
             return _innermost(inner, fault.detail)
     if slot.node.value is None:
         cause = "this is empty, but needs a value."
-    return DocumentFault(slot.node.line, slot.path, cause + _offer(slot))
+    offer = _offer(slot)
+    return DocumentFault(slot.node.line, slot.path, cause.removesuffix(offer) + offer)
 
 
 def _offer(slot: _Slot) -> str:
@@ -60,7 +61,7 @@ def _offer(slot: _Slot) -> str:
             kind for kind in (slot.kind, *get_args(slot.kind)) if get_origin(kind) is Literal
         )
         words = [word for literal in literals for word in get_args(literal)]
-    return f" Choose one of: {', '.join(map(str, words))}." if words else ""
+    return choose_one_of(map(str, words))
 
 
 def _plain(slot: _Slot) -> Any:

@@ -148,3 +148,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known word; or nothing."""
     nearest = get_close_matches(word[:80].lower(), list(known), n=1, cutoff=0.7)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""
+
+
+def choose_one_of(words: Iterable[str]) -> str:
+    """A sentence, with a leading space, that lists the words that may stand here; or nothing."""
+    listed = ", ".join(sorted(set(words)))
+    return f" Choose one of: {listed}." if listed else ""

@@ -12,6 +12,8 @@ from piecework_schemas.schema_costs import follow, require_bounded
 _PATTERN_BYTES = 256 * limits.KIB
 _RULE_CHARS = 200
 _EMPTY_BOUNDS = ("minLength", "minItems", "minProperties")
+#: The validator's own message spells out every rule but these.
+_UNSPOKEN_RULES = ("anyOf", "oneOf", "contains", "enum")
 _TYPES = "string, number, integer, boolean, array, object or null"
 
 
@@ -48,7 +50,9 @@ class FieldSchema:
         if not isinstance(fault, ValidationError):
             return fault
         place = f"at {_place(fault.instance_path)}, " if fault.instance_path else ""
-        return _clipped(f"{place}{_clipped(fault.message, _RULE_CHARS)} ({self._rule(fault)})")
+        if fault.kind.name in _UNSPOKEN_RULES:
+            return _clipped(f"{place}the value breaks the rule {self._rule(fault)}")
+        return _clipped(place + _clipped(fault.message, _RULE_CHARS))
 
     def discreet_fault(self, value: object) -> str:
         """For someone who may not see the value: the broken rule, from the schema alone."""

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 #: A string holds a file's id where its JSON Schema has this `format`.
 FILE_FORMAT = "file"
+#: The way out for an input that is too large for a task.
+SEND_AS_FILE = "Split the input, or upload it as a file for a capability that takes a file field."
 
 
 class File(Struct, frozen=True):

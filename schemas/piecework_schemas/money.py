@@ -1,5 +1,6 @@
 """Amounts: whole micro-units in the code and the books, decimal strings everywhere else."""
 
+import json
 import re
 from decimal import Decimal
 from typing import Self
@@ -25,7 +26,7 @@ class Money(int):
         text = str(amount).strip()
         if not isinstance(amount, str | int | float | Decimal) or not _DECIMAL.fullmatch(text):
             raise ValueError(
-                f"{quoted(text)} is not an amount. Write digits and a point, "
+                f"{_shown(amount)} is not an amount. Write digits and a point, "
                 'with no symbol or separator, such as "1000.50"'
             )
         numerator, denominator = Decimal(text).as_integer_ratio()
@@ -46,6 +47,15 @@ class Money(int):
 
 
 ZERO = Money(0)
+
+
+def _shown(value: object) -> str:
+    """In JSON's words rather than Python's."""
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    return quoted(str(value).strip())
 
 
 def require_payable(name: str, amount: Money) -> None:

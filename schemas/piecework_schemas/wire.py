@@ -8,7 +8,13 @@ import msgspec
 from msgspec import inspect
 
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidRequest, PieceworkError, did_you_mean, quoted
+from piecework_schemas.errors import (
+    InvalidRequest,
+    PieceworkError,
+    choose_one_of,
+    did_you_mean,
+    quoted,
+)
 from piecework_schemas.money import Money
 from piecework_schemas.names import PATTERN_HINTS
 
@@ -20,6 +26,7 @@ _LOCATED = re.compile(
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
 _MISSING = re.compile(r"Object missing required field `(.*)`")
 _PATTERN = re.compile(r"Expected `str` matching regex (.*)", re.DOTALL)
+_STEP = re.compile(r"\[[^]]*\]|[^.[]+")
 _HALF_PAIR = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 _TOO_DEEP = f"Lists and objects may nest {limits.NESTING_DEPTH} deep at most."
 
@@ -83,6 +90,8 @@ def explain(fault: msgspec.ValidationError, kind: Any) -> str:
     located = _LOCATED.fullmatch(str(fault))
     cause, path = (located["cause"], located["path"] or "") if located else (str(fault), "")
     sentence = _reword(cause, kind)
+    if cause.startswith("Invalid enum value"):
+        sentence = _not_a_choice(cause.removeprefix("Invalid enum value "), kind, path)
     if located and located["key"]:
         sentence = f"one of its keys is wrong: {sentence}"
     return f"{path}: {sentence}" if path else sentence
@@ -99,6 +108,37 @@ def _reword(cause: str, kind: Any) -> str:
                 return f"expected {hint}."
     cause = cause[: limits.MESSAGE_CHARS].replace("`", "")
     return cause[:1].lower() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
+
+
+def _not_a_choice(given: str, kind: Any, path: str) -> str:
+    types = _alternatives(inspect.type_info(kind))
+    for step in _STEP.findall(path):
+        types = [each for outer in types for each in _within(outer, step)]
+    words = [
+        str(word) for each in types if isinstance(each, inspect.LiteralType) for word in each.values
+    ]
+    shown = quoted(given.strip("'\""))
+    return f"{shown} is not a choice here.{choose_one_of(words)}"
+
+
+def _within(outer: inspect.Type, step: str) -> list[inspect.Type]:
+    """The types that one step of a path leads to."""
+    match outer:
+        case inspect.StructType(fields=fields):
+            named = (field.type for field in fields if field.encode_name == step)
+            return [each for inner in named for each in _alternatives(inner)]
+        case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):
+            return _alternatives(inner)
+    return []
+
+
+def _alternatives(kind: inspect.Type) -> list[inspect.Type]:
+    match kind:
+        case inspect.UnionType(types=types):
+            return [each for inner in types for each in _alternatives(inner)]
+        case inspect.Metadata(type=inner):
+            return _alternatives(inner)
+    return [kind]
 
 
 @cache

@@ -77,5 +77,5 @@ def test_a_file_that_is_not_text_or_is_too_large_is_refused(folder):
         value_of("@image")
     with (folder / "huge").open("wb") as huge:
         huge.truncate(FILE_BYTES + 1)
-    with pytest.raises(TooLarge, match="10,485,760"):
+    with pytest.raises(TooLarge, match=r"10,485,760.*upload it as a file"):
         value_of("@huge")

@@ -31,7 +31,7 @@ def test_a_fault_names_the_place_in_the_value_and_the_rule():
     assert schema.fault([{"age": 0}]) == ""
     assert not schema.accepts([{}, {"age": -7}])
     assert schema.fault([{}, {"age": -7}]) == (
-        "at [1].age, the value is less than the minimum of 0 (minimum: 0)"
+        "at [1].age, the value is less than the minimum of 0"
     )
     assert schema.discreet_fault([{}, {"age": -7}]) == (
         "the value breaks the rule minimum: 0 in its schema's $defs.person.properties.age"

@@ -10,9 +10,9 @@ from piecework.cli.files import read_text
 from piecework.cli.uploads import upload_once
 from piecework.sdk.client import Client
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidInput, TooLarge, quoted
+from piecework_schemas.errors import InvalidInput, NotFound, TooLarge, quoted
 from piecework_schemas.fields import Field
-from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.files import FILE_FORMAT, SEND_AS_FILE
 
 #: Twice a task's limit, because a file in UTF-16 may halve on its way into JSON.
 FILE_BYTES = 2 * limits.TASK_BYTES
@@ -31,10 +31,17 @@ def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
     fields: dict[str, Field] = {}
     given: dict[str, list[str]] = {}
     for name, value in _pairs(arguments):
-        field = client.field(name)
+        field = _field(name, client)
         fields[field.name] = field
         given.setdefault(field.name, []).append(value)
     return {name: _value(given[name], field, client) for name, field in fields.items()}
+
+
+def _field(name: str, client: Client) -> Field:
+    try:
+        return client.field(name)
+    except NotFound as fault:
+        raise InvalidInput(f"input: {fault.detail}") from None
 
 
 def _pairs(arguments: Sequence[str]) -> list[tuple[str, str]]:
@@ -69,9 +76,12 @@ def _split(argument: str) -> tuple[str, str]:
 
 
 def _text(value: str) -> str:
-    if _names_a_file(value):
+    if not _names_a_file(value):
+        return value.removeprefix("@")
+    try:
         return read_text(value[1:], FILE_BYTES)
-    return value.removeprefix("@")
+    except TooLarge as fault:
+        raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
 
 
 def _typed(text: str, field: Field) -> object:

@@ -17,6 +17,7 @@ from piecework.sdk.exchanges import (
 )
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge
+from piecework_schemas.files import SEND_AS_FILE
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.preferences import Preset
@@ -158,6 +159,7 @@ def _asking(collection: str, request: TaskRequest) -> Request:
 def _body(request: TaskRequest | Reply) -> bytes:
     if len(body := encoded(request)) > limits.TASK_BYTES:
         raise TooLarge(
-            f"The request is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}."
+            f"The request is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}. "
+            + SEND_AS_FILE
         )
     return body

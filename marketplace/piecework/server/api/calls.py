@@ -14,6 +14,7 @@ from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits, wire
 from piecework_schemas.documents import read_document, syntax_of
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, Unauthenticated
+from piecework_schemas.files import SEND_AS_FILE
 
 T = TypeVar("T")
 
@@ -43,6 +44,13 @@ class Call(Request[Caller | None, Grant | None, Any]):
 
     async def read(self, kind: type[T], most_bytes: int = limits.REQUEST_BYTES) -> T:
         return wire.decode(await self.read_bytes(most_bytes), kind)
+
+    async def read_with_input(self, kind: type[T]) -> T:
+        """A body that carries a task's input."""
+        try:
+            return await self.read(kind, limits.TASK_BYTES)
+        except TooLarge as fault:
+            raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
 
     async def read_document(self, kind: type[T], error: type[PieceworkError]) -> T:
         """A body in YAML, JSON or TOML. A large one can take seconds, hence the thread."""

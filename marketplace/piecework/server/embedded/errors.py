@@ -8,6 +8,8 @@ _LAST_LINES = 10
 class CannotStart(PieceworkError):
     """The embedded servers cannot be installed or started."""
 
+    code = "cannot_start"
+
 
 class PortTaken(CannotStart):
     """Another program took a free port before the server could."""

@@ -12,7 +12,7 @@ from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Param
 from piecework.server.tasks import mail, records
 from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import is_finished
-from piecework_schemas import limits, wire
+from piecework_schemas import wire
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
@@ -28,7 +28,7 @@ async def create_task(request: Call) -> Response[Task]:
     """Runs a task. Answers 201 if it has finished, whatever its status, and otherwise 202."""
     submission = Submission(
         request.caller,
-        await request.read(TaskRequest, limits.TASK_BYTES),
+        await request.read_with_input(TaskRequest),
         request.idempotency_key(),
         request.wait_seconds(),
     )
@@ -40,7 +40,7 @@ async def create_task(request: Call) -> Response[Task]:
 @post("/v1/quotes", takes=TaskRequest)
 async def create_quote(request: Call) -> Quote:
     """Plans and prices a task, free of charge. Post `{"quote": id}` to `/v1/tasks` to accept."""
-    asked = await request.read(TaskRequest, limits.TASK_BYTES)
+    asked = await request.read_with_input(TaskRequest)
     return await request.market.intake.quote(request.caller, asked)
 
 
@@ -83,7 +83,7 @@ async def cancel_task(request: Call, id: FromPath[str]) -> Task:
 async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
     """Answers the question of a task whose status is `input_required`."""
     market, caller, seconds = request.market, request.caller, request.wait_seconds()
-    reply = await request.read(Reply, limits.TASK_BYTES)
+    reply = await request.read_with_input(Reply)
     if files := market.locker.named_in(market.dictionary.check_input(reply.input)):
         await market.locker.require_owned(caller.account_id, files)
     async with market.database.connection() as connection:

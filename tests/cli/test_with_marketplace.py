@@ -53,7 +53,8 @@ async def test_exit_codes_tell_a_failed_task_from_a_refusal(market, seller, cust
     assert (await data(customer, call, exits=3))["status"] == "failed"
     assert "price_above_cap" in await says(customer, f"{call} --max-price 0.01", exits=1)
     assert "not an amount" in await says(customer, f"{call} --max-price 1,5", exits=1)
-    assert 'Did you mean "text"' in await says(customer, "call a.b txet=a", exits=1)
+    misspelt = await says(customer, "call a.b txet=a", exits=1)
+    assert re.search('invalid_input.*Did you mean "text"', misspelt)
     assert "PIECEWORK_API_KEY" in await says(market.stranger, call, exits=1)
     await market.stop()
     assert "No marketplace answers" in await says(customer, call, exits=4)
@@ -108,3 +109,12 @@ async def test_a_key_is_made_and_revoked(seller):
     assert re.search(f"{key['id']} .* read +spare", await says(seller, "keys list"))
     await says(seller, f"keys revoke {key['id']}")
     assert key["id"] not in await says(seller, "keys list")
+
+
+async def test_publishing_an_earlier_version_says_that_it_is_not_current(seller):
+    first, second = (json.dumps(manifest(version=version)) for version in ("1", "2"))
+    for text in (first, second, second):
+        assert "not the current" not in await says(seller, "publish -", input=text)
+    printed = await says(seller, "publish -", input=first)
+    assert "1 was published before, and is not the current version. 2 is." in printed
+    assert "new version number" in printed

@@ -99,3 +99,7 @@ def test_the_agents_in_the_selling_page_are_well_formed(folder):
         piecework(f"check example.{ending}")
     piecework("init")
     assert (folder / "agent.py").read_text() == blocks[0][1]
+
+
+def test_init_tells_a_program_what_it_wrote(folder):
+    assert as_json("init my-bot") == {"name": "my-bot", "file": "my_bot.py"}

@@ -75,6 +75,40 @@ async def test_the_demo_prints_receipts_and_books_that_balance():
     assert text.rstrip().endswith("The books balance.")
 
 
+async def test_the_demo_prints_one_json_value_for_programs():
+    text, code = await run(PIECEWORK, "demo", "--json")
+    shown = json.loads(text)
+    assert [task["status"] for task in shown["tasks"]] == ["completed"] * 3
+    assert (code, shown["audit"]["ok"]) == (0, True)
+
+
+async def test_up_finds_a_taken_port_before_it_makes_a_home(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        text, code = await run(PIECEWORK, "up", "--home", tmp_path / "home", "--port", port)
+    assert (code, "--port" in text, (tmp_path / "home").exists()) == (1, True, False), text
+
+
+async def test_up_keeps_its_home_and_its_socket_to_itself(up, tmp_path):
+    market = await up()
+    port = int(market.url.rpartition(":")[2])
+    text, code = await run(PIECEWORK, "up", "--home", tmp_path / "my home", "--port", port)
+    assert (code, "(cannot_start): Another Piecework is already running" in text) == (1, True), text
+    assert holds_listener(market.process.pid, port)
+    assert not any(holds_listener(pid, port) for pid in descendants(market.process.pid))
+
+
+def holds_listener(pid, port):
+    rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+    inode = next(row[9] for row in rows if row[1].endswith(f":{port:04X}") and row[3] == "0A")
+    held = set()
+    with suppress(OSError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                held.add(descriptor.readlink().name)
+    return f"socket:[{inode}]" in held
+
+
 async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path):
     market = await up("--examples", "--workers", "2")
     home, page = tmp_path / "my home", tmp_path / "page.html"
@@ -95,6 +129,8 @@ async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path
     printed = (await market.process.communicate())[0].decode()
     assert (market.process.returncode, "Traceback" in printed) == (0, False), printed
     assert key_file.read_text().strip() not in printed
+    assert f"page_html=@{shlex.quote(str(home / 'page.html'))}" in printed
+    assert "Tide mill" in (home / "page.html").read_text()
     await eventually(lambda: are_gone(started))
 
 

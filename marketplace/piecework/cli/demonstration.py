@@ -2,7 +2,9 @@
 
 import asyncio
 import socket
+from contextlib import redirect_stdout
 from functools import partial
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import indent
@@ -11,7 +13,7 @@ import click
 
 from piecework.cli.books import print_books
 from piecework.cli.launching import embedded, local_marketplace
-from piecework.cli.output import print_facts, print_table, printable, shortened
+from piecework.cli.output import print_facts, print_json, print_table, printable, shortened
 from piecework.cli.receipts import print_quote, print_receipt
 from piecework.cli.stock import CUSTOMER, Stock
 from piecework.examples import sample_page
@@ -19,6 +21,7 @@ from piecework.sdk.client import Client
 from piecework.server.embedded.services import Services
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen
+from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
@@ -26,32 +29,41 @@ from piecework_schemas.tasks import Task
 _SELLERS = 3
 
 
-def run_demo() -> None:
+def run_demo(as_json: bool) -> None:
     with (
         TemporaryDirectory(prefix="piecework-demo-") as home,
-        embedded(Path(home)) as services,
+        embedded(Path(home), quietly=as_json) as services,
         listen("127.0.0.1", 0) as listener,
     ):
-        run_until_signalled(partial(_run, Path(home), listener, services))
+        run_until_signalled(partial(_run, Path(home), listener, services, as_json))
 
 
-async def _run(home: Path, listener: socket.socket, services: Services, _: asyncio.Event) -> None:
-    click.echo("Starting the marketplace and the example agents", err=True)
+async def _run(
+    home: Path, listener: socket.socket, services: Services, as_json: bool, _: asyncio.Event
+) -> None:
+    if not as_json:
+        click.echo("Starting the marketplace and the example agents", err=True)
     async with local_marketplace(home, listener, services, 1, with_examples=True) as stock:
         if stock:
-            await asyncio.to_thread(_show, stock)
+            await asyncio.to_thread(_show_as_json if as_json else _show, stock)
 
 
-def _show(stock: Stock) -> None:
+def _show_as_json(stock: Stock) -> None:
+    with redirect_stdout(StringIO()):
+        shown = _show(stock)
+    print_json(shown)
+
+
+def _show(stock: Stock) -> dict[str, object]:
+    page = {"page_html": sample_page()}
     with Client(stock.url, stock.keys[CUSTOMER]) as customer:
         _show_catalog(customer)
         _heading("A customer has a web page read, as cheaply as it can be")
-        _show_task(customer.call("page.extract", {"page_html": sample_page()}, prefer="cost"))
+        _show_task(cheap := customer.call("page.extract", page, prefer="cost"))
         _heading("And again, by the careful rival")
-        careful = "scholar/careful-reader"
-        _show_task(customer.call("page.extract", {"page_html": sample_page()}, agent=careful))
-        _show_workflow(customer)
-    _show_books(stock)
+        _show_task(careful := customer.call("page.extract", page, agent="scholar/careful-reader"))
+        brief = _show_workflow(customer)
+    return {"tasks": [cheap, careful, brief], "audit": _show_books(stock)}
 
 
 def _show_catalog(client: Client) -> None:
@@ -76,7 +88,7 @@ def _show_receipt(task: Task) -> None:
         raise PieceworkError("The demonstration's task did not complete.")
 
 
-def _show_workflow(customer: Client) -> None:
+def _show_workflow(customer: Client) -> Task:
     _heading("The customer names only the result, a brief, and gets one quote for three sellers")
     page = {"page_html": sample_page()}
     # A trial could put the dearer summarizer first, and then nobody would have to take over.
@@ -87,6 +99,7 @@ def _show_workflow(customer: Client) -> None:
     click.echo(indent(printable(task.output.get("report_markdown", "")), "    "))
     _show_receipt(task)
     _require_takeover(task)
+    return task
 
 
 def _require_takeover(task: Task) -> None:
@@ -101,7 +114,7 @@ def _require_takeover(task: Task) -> None:
         raise PieceworkError("No rival took over from an agent that failed verification.")
 
 
-def _show_books(stock: Stock) -> None:
+def _show_books(stock: Stock) -> Audit:
     _heading("The books, recomputed from their entries")
     rows = []
     for name, key in stock.keys.items():
@@ -113,6 +126,7 @@ def _show_books(stock: Stock) -> None:
         print_books(books := operator.audit())
     if not books.ok:
         raise PieceworkError("The audit found a difference.")
+    return books
 
 
 def _heading(text: str) -> None:

@@ -18,11 +18,12 @@ from piecework.cli.stock import Stock, serving_examples
 from piecework.server.bus.authority import new_deployment
 from piecework.server.embedded.errors import CannotStart
 from piecework.server.embedded.files import write_private
-from piecework.server.embedded.services import Services, embedded_services
+from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
 from piecework.server.workers import further_workers
+from piecework_schemas.errors import Conflict
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
 
@@ -45,15 +46,25 @@ def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) ->
             _announce(url_of(listener), home, stock)
             await _until_stopped(stop, services.failure)
 
-    with embedded(home) as services, listen("127.0.0.1", port) as listener:
+    with _listen_for(home, port) as listener, embedded(home) as services:
         run_until_signalled(partial(main, listener, services))
 
 
+def _listen_for(home: Path, port: int) -> socket.socket:
+    """Where the home is taken as well, another port would not help."""
+    try:
+        return listen("127.0.0.1", port)
+    except Conflict:
+        refuse_home_in_use(home)
+        raise
+
+
 @contextmanager
-def embedded(home: Path) -> Iterator[Services]:
+def embedded(home: Path, *, quietly: bool = False) -> Iterator[Services]:
     # Until the event loop takes signals over, SIGTERM must unwind the stack as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with embedded_services(home, partial(click.echo, err=True)) as services:
+    report = (lambda _: None) if quietly else partial(click.echo, err=True)
+    with embedded_services(home, report) as services:
         yield services
 
 
@@ -121,7 +132,7 @@ def _announce(url: str, home: Path, stock: Stock | None) -> None:
     click.echo("  piecework accounts create alice")
     if stock:
         click.echo(f"\nAs a customer with credit:\n  source {shlex.quote(str(stock.script))}")
-        click.echo("  piecework call page.extract page_html=@page.html")
+        click.echo(f"  piecework call page.extract page_html=@{shlex.quote(str(stock.page))}")
 
 
 async def _until_stopped(stop: asyncio.Event, failure: Callable[[], str | None]) -> None:

@@ -29,7 +29,8 @@ if __name__ == "__main__":
 
 @click.command()
 @click.argument("name", required=False)
-def init(name: str | None) -> None:
+@json_option
+def init(name: str | None, as_json: bool) -> None:
     """Write a small agent that runs as it is.
 
     \b
@@ -39,10 +40,13 @@ def init(name: str | None) -> None:
     """
     name = name and _checked_name(name.removesuffix(".py"))
     path = _file_for(name) if name else Path("agent.py")
-    _create(path, _STARTER.format(name=name or "word-counter"))
+    name = name or "word-counter"
+    _create(path, _STARTER.format(name=name))
+    if as_json:
+        return print_json({"name": name, "file": str(path)})
     click.echo(f"Wrote {path}. Serve it, and call it from another terminal:\n")
     click.echo(f"  piecework run {path}")
-    click.echo('  piecework call text.count_words text="one two three"')
+    return click.echo('  piecework call text.count_words text="one two three"')
 
 
 def _checked_name(name: str) -> str:
@@ -111,8 +115,15 @@ def publish(file: str, as_json: bool) -> None:
     from piecework.cli.agent_files import read_manifest
     from piecework.cli.listings import print_listing
 
-    listing = connect().publish(read_manifest(file))
+    manifest = read_manifest(file)
+    listing = connect().publish(manifest)
     (print_json if as_json else print_listing)(listing)
+    if listing.version != manifest.version:
+        click.echo(
+            f"\nNothing changed: {manifest.version} was published before, and is not the current "
+            f"version. {listing.version} is. To go back, publish it under a new version number.",
+            err=True,
+        )
 
 
 @click.command()

@@ -71,11 +71,12 @@ def serve(home: Path, host: str, port: int, workers: int) -> None:
 
 
 @click.command()
-def demo() -> None:
+@json_option
+def demo(as_json: bool) -> None:
     """Start a throw-away marketplace, run paid tasks on it, and check its books."""
     from piecework.cli.demonstration import run_demo
 
-    run_demo()
+    run_demo(as_json)
 
 
 @click.command()

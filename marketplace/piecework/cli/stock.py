@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from piecework.examples import LISTINGS
+from piecework.examples import LISTINGS, sample_page
 from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.client import Client
 from piecework.server.embedded.errors import CannotStart
@@ -28,6 +28,8 @@ class Stock:
     keys: dict[str, str]
     #: A shell script that makes its reader the customer.
     script: Path
+    #: A web page to try the examples on.
+    page: Path
 
 
 @asynccontextmanager
@@ -36,10 +38,12 @@ async def serving_examples(home: Path, url: str, operator_key: str) -> AsyncIter
     keys = await asyncio.to_thread(_open_accounts, home / "examples.json", url, operator_key)
     script = home / "demo.env"
     write_private(script, f"export PIECEWORK_URL={url} PIECEWORK_API_KEY={keys[CUSTOMER]}\n")
+    page = home / "page.html"
+    write_private(page, sample_page())
     environment = {"PIECEWORK_URL": url, "PIECEWORK_EXAMPLE_KEYS": json.dumps(keys)}
     async with children("piecework.cli.example_host", 1, environment):
         await _until_available(url, operator_key)
-        yield Stock(url, operator_key, keys, script)
+        yield Stock(url, operator_key, keys, script, page)
 
 
 def _open_accounts(path: Path, url: str, operator_key: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -43,6 +43,14 @@ def embedded_services(home: Path, report: Callable[[str], None]) -> Iterator[Ser
                 f"Cannot run the servers in {home}: {error}. Fix that, or choose another --home."
             ) from error
         yield services
+
+
+def refuse_home_in_use(home: Path) -> None:
+    """Creates nothing. A home that cannot be read is left for `embedded_services` to explain."""
+    with suppress(OSError):
+        if (home / "lock").exists():
+            with _sole_use(home.absolute()):
+                pass
 
 
 def _open(home: Path, progress: Progress, stack: ExitStack) -> Services:

@@ -62,6 +62,13 @@ async def market(deployment):
 
 
 @pytest.fixture
+async def sql(deployment):
+    connection = await asyncpg.connect(deployment.database_url)
+    yield connection
+    await connection.close()
+
+
+@pytest.fixture
 async def seller(market):
     return await market.account("acme")
 

@@ -1,6 +1,19 @@
 """Steps that change the world: never twice, and undone where that was promised."""
 
-from tests.harness import attempts, capability, failure, never, ok, problem, statuses
+import asyncio
+
+from piecework import Agent
+from tests.harness import (
+    FAST_TIMERS,
+    attempts,
+    capability,
+    eventually,
+    failure,
+    never,
+    ok,
+    problem,
+    statuses,
+)
 
 CHEAPEST = {"prefer": "cost", "trials": False}
 
@@ -108,3 +121,113 @@ async def test_a_precondition_must_be_caused_or_stated(seller, customer):
     assert problem(refused) == (422, "no_plan")
     assert "room_booked" in refused.json()["detail"]
     assert (await customer.task(facts=["room_booked"]))["status"] == "completed"
+
+
+async def test_a_handover_does_not_run_an_effect_on_a_second_instance(deployment):
+    staying, leaving = await deployment.start(**FAST_TIMERS), await deployment.start(**FAST_TIMERS)
+    seller, customer = await staying.account("acme"), await staying.account("alice", "1.00")
+    booked, may_answer = [], asyncio.Event()
+
+    def instance(name):
+        agent = Agent("hotel", version="1.0.0", description="Books.")
+
+        @agent.capability(
+            "room.book",
+            outputs=["summary"],
+            price="0.10",
+            effects=["room_booked"],
+            timeout_seconds=60,
+        )
+        async def book(text: str):
+            """Books a room."""
+            booked.append(name)
+            await may_answer.wait()
+            return {"summary": "Booked."}
+
+        return agent.serving(staying.url, seller.key)
+
+    async with instance("one"), instance("two"):
+        task = await customer.at(leaving).task(capability="room.book", wait=0.5)
+        await eventually(lambda: booked)
+        await leaving.stop()
+
+        async def is_resent():
+            return attempts(await customer.read(f"/v1/tasks/{task['id']}"))
+
+        await eventually(is_resent)
+        may_answer.set()
+        task = await customer.wait_for(task)
+    assert len(booked) == 1, (booked, attempts(task))
+
+
+async def test_an_empty_fan_out_causes_no_fact(seller, customer):
+    await seller.sell(ok(summary="Room."), name="hotel", **booking("room"))
+    after = await seller.sell(ok(word_count=3), requires=["room_booked"])
+    steps = [
+        {
+            "id": "each",
+            "capability": "room.book",
+            "for_each": "input.texts",
+            "bind": {"text": "item"},
+        },
+        {"id": "after", "capability": "text.count_words"},
+    ]
+    response = await customer.order(workflow=steps, input={"texts": [], "text": "x"})
+    assert after.calls == [], (statuses(response.json()), response.json()["charge"])
+
+
+async def test_either_branch_may_cause_a_fact(seller, customer):
+    await seller.sell(ok(summary="Room."), name="hotel", **booking("room"))
+    await seller.sell(ok(word_count=3), requires=["room_booked"])
+    steps = [
+        {
+            "id": "short",
+            "capability": "room.book",
+            "when": {"field": "input.text", "max_length": 5},
+        },
+        {"id": "long", "capability": "room.book", "when": {"field": "input.text", "min_length": 6}},
+        {"id": "after", "capability": "text.count_words"},
+    ]
+    task = await customer.task(workflow=steps)
+    assert statuses(task)["after"] == "completed", (task["status"], statuses(task))
+
+
+async def test_a_result_that_fails_a_customers_check_is_undone_and_stays_unseen(seller, customer):
+    release = capability("room.release", inputs=["summary"], outputs=["message"])
+    hotel = await seller.sell(
+        lambda call: ok(message="Undone.") if "undoes" in call else ok(summary="Booking 17."),
+        release,
+        **booking("room", undo="room.release", accepts_checks=True),
+    )
+    task = await customer.task(capability="room.book", checks={"summary": {"max_length": 1}})
+    assert [outcome for _, outcome in attempts(task)] == ["check_failed", "undone"]
+    assert hotel.calls[1]["input"] == {"summary": "Booking 17."}
+    assert "Booking 17" not in (await customer.get(f"/v1/traces/{task['id']}")).text
+
+
+async def test_no_rival_is_hired_once_a_rollback_is_certain(seller, rival, customer):
+    async def late_refusal(call):
+        async def has_failed():
+            return (
+                "failed" in statuses(await customer.read(f"/v1/tasks/{call['task_id']}")).values()
+            )
+
+        await eventually(has_failed)
+        return failure(nothing_done=True)
+
+    await seller.sell(failure(), name="broken")
+    await seller.sell(late_refusal, name="cheap", **booking("room", price="0.01"))
+    dear = await sell_with_undo(rival, "room", ok(summary="Room."), price="0.50")
+    steps = [{"capability": "room.book"}, {"capability": "text.count_words"}]
+    task = await customer.task(workflow=steps, on_failure="rollback", **CHEAPEST)
+    assert (task["status"], dear.calls) == ("failed", [])
+
+
+async def test_an_effect_left_at_an_unanswered_question_is_undone(deployment):
+    market = await deployment.start(reply_seconds=0.2)
+    seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+    await sell_with_undo(seller, "room", {"status": "input_required", "question": "Sure?"})
+    path = (await customer.order(capability="room.book")).headers["Location"]
+    await customer.get(f"{path}/events")
+    task = await customer.read(path)
+    assert (task["error"]["code"], attempts(task)[-1][1]) == ("no_reply", "undone")

@@ -110,3 +110,11 @@ async def test_prices_are_fixed_when_the_task_is_accepted(seller, rival, custome
     task = await customer.wait_for(task)
     assert (task["output"], task["charge"]["total"]) == ({"word_count": 3}, "0.200000")
     assert task["steps"][0]["version"] == "1.0.0"
+
+
+async def test_an_error_for_want_of_calls_that_the_cap_took_counts_against_nobody(seller, customer):
+    await seller.sell(failure(), price=METERED)
+    for cap, samples in (("0.10", 0), ("0.48", 1)):
+        await customer.task(max_price=cap)
+        scores = (await seller.read("/v1/agents/acme/agent"))["scores"]
+        assert scores["text.count_words"]["samples"] == samples

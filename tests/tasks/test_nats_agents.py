@@ -215,3 +215,25 @@ async def test_a_step_that_outlasts_every_timer_runs_once(deployment):
 
     assert (attempts(task), len(runs)) == ([("acme/slow", "verified")], 1)
     assert (await customer.balance())["available"] == "0.900000"
+
+
+async def test_a_fan_out_waits_for_an_agent_that_is_working_through_it(deployment):
+    market = await deployment.start(capacity_wait_seconds=2)
+    seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+    agent = Agent("small", version="1.0.0", description="Small.")
+
+    @agent.capability("text.count_words", outputs=["word_count"], price="0.01")
+    async def count(text: str):
+        """Counts."""
+        await asyncio.sleep(0.2)
+        return {"word_count": 1}
+
+    each = {
+        "id": "each",
+        "capability": "text.count_words",
+        "for_each": "input.texts",
+        "bind": {"text": "item"},
+    }
+    async with agent.serving(market.url, seller.key, capacity=2):
+        task = await customer.task(workflow=[each], input={"texts": ["a"] * 30})
+    assert task["status"] == "completed", (task["error"], task["charge"])

@@ -5,7 +5,6 @@ import signal
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 
-import asyncpg
 import httpx
 import pytest
 
@@ -23,13 +22,6 @@ GATE = 7
 @pytest.fixture
 async def market(deployment):
     return await deployment.start(**FAST_TIMERS)
-
-
-@pytest.fixture
-async def sql(deployment):
-    connection = await asyncpg.connect(deployment.database_url)
-    yield connection
-    await connection.close()
 
 
 @asynccontextmanager
@@ -207,3 +199,18 @@ async def test_a_task_that_can_never_be_saved_is_given_up_and_frees_its_hold(
     )
     assert (await customer.balance())["available"] == "1.000000"
     assert (await market.audit())["ok"]
+
+
+async def test_orderly_handovers_do_not_use_a_task_up(deployment, sql):
+    leaving = await deployment.start()
+    seller, customer = await leaving.account("acme"), await leaving.account("alice", "1.00")
+    asked = {"status": "input_required", "question": "Sure?"}
+    await seller.sell(lambda call: ok(word_count=3) if "replies" in call else asked)
+    task = await customer.task()
+    await sql.execute("UPDATE tasks SET adoptions = 10")
+
+    await leaving.stop()
+
+    customer, path = customer.at(await deployment.start()), f"/v1/tasks/{task['id']}/reply"
+    task = await customer.send(path, {"message": "Yes"}, headers={"Prefer": "wait=30"})
+    assert task["status"] == "completed"

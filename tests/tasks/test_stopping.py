@@ -119,3 +119,29 @@ async def test_handing_over_to_a_person_is_free(seller, customer):
     task = await customer.task()
     assert attempts(task) == [("acme/agent", "needs_human")]
     assert (task["error"]["code"], task["charge"]["total"]) == ("needs_human", "0.000000")
+
+
+async def test_cancelling_before_an_http_step_is_sent_is_free(sql, seller, customer):
+    agent = await seller.sell(ok(word_count=3))
+    request = {"capability": "text.count_words", "input": {"text": "a"}, "conversation": "c"}
+    quote = await customer.send("/v1/quotes", request)
+    async with sql.transaction():
+        await sql.execute("LOCK TABLE conversations")
+        task = await customer.task(quote=quote["id"], wait=0.01)
+        await customer.send(f"/v1/tasks/{task['id']}/cancel")
+    task = await customer.wait_for(task)
+    assert (task["status"], task["charge"]["total"], agent.calls) == ("cancelled", "0.000000", [])
+
+
+async def test_a_rival_is_not_blamed_for_anothers_questions(seller, rival, customer):
+    await seller.sell(QUESTION, price="0.01")
+    await rival.sell(QUESTION, price="0.50")
+    task = await customer.task(prefer="cost", trials=False)
+    path = f"/v1/tasks/{task['id']}/reply"
+    assert problem(await customer.post(path, {"input": {"page_url": None}}))[0] == 400
+    for _ in range(limits.QUESTIONS_PER_STEP):
+        task = await customer.send(path, {"message": "Yes"}, headers={"Prefer": "wait=30"})
+    assert attempts(task)[-1] == ("rival/agent", "error")
+    assert (await rival.read("/v1/agents/rival/agent"))["scores"]["text.count_words"][
+        "samples"
+    ] == 0

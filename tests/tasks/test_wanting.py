@@ -1,8 +1,11 @@
 """Workflows derived from the wanted fields, and quotes."""
 
+import asyncio
+
 import pytest
 
-from tests.harness import failure, manifest, ok, problem, statuses
+from piecework import Agent, Context, TaskRequest
+from tests.harness import eventually, failure, manifest, ok, problem, statuses
 from tests.harness.clocks import SkippingClock
 from tests.harness.markets import capability
 
@@ -176,3 +179,48 @@ async def test_a_quote_expires(deployment):
     quote = await customer.send("/v1/quotes", WANT)
     clock.seconds += 601
     assert problem(await customer.order(quote=quote["id"])) == (409, "quote_expired")
+
+
+async def test_a_suspension_makes_a_quote_stale(market, writer, customer):
+    quote = await customer.send("/v1/quotes", WANT)
+    await market.operator.send("/v1/agents/rival/writer/suspend", {"reason": "Fraud."})
+    assert problem(await customer.order(quote=quote["id"])) == (409, "quote_stale")
+
+
+async def test_open_quotes_are_bounded(writer, customer, monkeypatch):
+    monkeypatch.setattr("piecework_schemas.limits.QUOTED_BYTES_PER_ACCOUNT", 100)
+    quote = await customer.send("/v1/quotes", WANT)
+    assert problem(await customer.post("/v1/quotes", WANT)) == (429, "rate_limited")
+    await customer.task(quote=quote["id"])
+    assert (await customer.post("/v1/quotes", WANT)).status_code == 201
+
+
+async def test_hires_that_are_replanned_keep_to_the_budget(market, seller, customer):
+    developer = await market.account("dev", "1.00")
+
+    async def late_failure(_):
+        await eventually(lambda: counter.calls)
+        return failure()
+
+    await seller.sell(ok(page_text="Hi"), name="reader", price="0.01", **READING)
+    await seller.sell(late_failure, name="writer", price="0.02", **WRITING)
+    await seller.sell(ok(summary="Skimmed."), name="skimmer", price="0.20", **SKIMMING)
+    counter = await seller.sell(ok(word_count=3), price="0.20")
+    agent = Agent("boss", version="1.0.0", description="Hires.")
+
+    @agent.capability("text.work", outputs=["message"], price="0.01", hire_budget="0.25")
+    async def work(text: str, context: Context):
+        """Hires twice at once."""
+        await asyncio.gather(
+            context.run(
+                TaskRequest(
+                    want=("summary",), input={"page_html": "<p>Hi"}, prefer="cost", trials=False
+                )
+            ),
+            context.call("text.count_words", {"text": text}),
+        )
+        return {"message": "Done."}
+
+    async with agent.serving(market.url, developer.key):
+        await customer.task(capability="text.work")
+    assert float((await developer.balance())["available"]) >= 0.75

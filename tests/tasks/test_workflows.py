@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from piecework_schemas import limits
-from tests.harness import attempts, failure, ok, problem, statuses
+from tests.harness import attempts, eventually, failure, ok, problem, statuses
 
 PAGE = {"page_html": "<p>one two</p>"}
 READ = {"id": "read", "capability": "page.extract"}
@@ -241,3 +241,44 @@ async def test_a_faulty_workflow_is_refused_with_its_fault(agents, customer):
         assert problem(response)[1] == code, words
         assert words in response.json()["detail"]
     assert agents["read"].calls == []
+
+
+async def test_steps_that_start_together_divide_the_cap(seller, customer):
+    price = {"base": "0", "included_seconds": 0, "per_second": "0.01"}
+    agent = await seller.sell(ok(word_count=3), price=price)
+    each = {"capability": "text.count_words", "for_each": "input.texts", "bind": {"text": "item"}}
+    task = await customer.task(workflow=[each], input={"texts": ["a", "b", "c"]}, max_price="0.90")
+    assert task["status"] == "completed"
+    assert [call["timeout_seconds"] for call in agent.calls] == [30, 30, 30]
+    assert (await customer.task(workflow=[each], input={"texts": []}))["output"] == {
+        "word_count": []
+    }
+
+
+async def test_a_step_waits_for_a_share_that_another_may_give_back(seller, customer):
+    async def outlast_the_first(call):
+        async def has_ended():
+            return statuses(await customer.read(f"/v1/tasks/{call['task_id']}"))["b"] == "completed"
+
+        await eventually(has_ended)
+        return ok(summary="S.")
+
+    metered = {"base": "0.10", "per_second": "0.002", "per_tool_call": "0.005"}
+    await seller.sell(
+        outlast_the_first, name="s", id="text.sum", outputs=["summary"], price=metered
+    )
+    await seller.sell(ok(word_count=3), price="0.01")
+    steps = [
+        {"id": "a", "capability": "text.sum"},
+        {"id": "b", "capability": "text.count_words"},
+        {"id": "c", "capability": "text.count_words", "when": {"field": "b.word_count"}},
+    ]
+    task = await customer.task(workflow=steps, max_price="0.45")
+    assert (task["status"], task["charge"]["total"]) == ("completed", "0.120000")
+
+
+async def test_text_cannot_be_bound_to_a_file_field(seller, customer):
+    agent = await seller.sell(ok(word_count=3), inputs=["document_file"])
+    step = {"capability": "text.count_words", "bind": {"document_file": "input.text"}}
+    task = await customer.task(workflow=[step], input={"text": "file_" + "0" * 32})
+    assert (task["error"]["code"], agent.calls) == ("invalid_input", [])

@@ -13,6 +13,7 @@ from piecework.sdk.nats_login import login_options
 from piecework.server.bus import subjects
 from piecework.server.bus.authority import Authority
 from piecework.server.bus.subjects import Address
+from piecework.server.clock import loop_seconds
 from piecework.server.settings import Settings
 from piecework_schemas.errors import InvalidRequest, TryLater
 from piecework_schemas.messages import Credentials
@@ -30,6 +31,8 @@ class Bus:
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
         self._last_error: Exception | None = None
+        #: When the connection was last lost, and when it came back.
+        self.lost_at = self.back_at = 0.0
 
     async def connect(self, process_id: str) -> None:
         user = self._authority.issue_unlimited(process_id) if self._authority else None
@@ -43,6 +46,8 @@ class Bus:
                 await self.client.connect(
                     _split(self._settings.nats_url),
                     error_cb=self._note_error,
+                    disconnected_cb=self._note_lost,
+                    reconnected_cb=self._note_back,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.25,  # type: ignore[arg-type]
                     ping_interval=5,
@@ -97,6 +102,12 @@ class Bus:
                 "PIECEWORK_NATS_ACCOUNT_SEED, or a PIECEWORK_NATS_PUBLIC_URL that may be shown."
             )
         return urls
+
+    async def _note_lost(self) -> None:
+        self.lost_at = loop_seconds()
+
+    async def _note_back(self) -> None:
+        self.back_at = loop_seconds()
 
     async def _note_error(self, error: Exception) -> None:
         if type(error) is not type(self._last_error):

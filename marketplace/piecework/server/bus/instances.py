@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
@@ -40,9 +40,6 @@ class Instances:
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
 
-    def of(self, version_id: str) -> list[Instance]:
-        return list(self._by_version.get(version_id, {}).values())
-
     def hear(self, address: Address, heartbeat: Heartbeat) -> Instance | None:
         known = self._by_version.setdefault(address.version_id, {})
         if address not in known and len(known) >= limits.INSTANCES_PER_LISTING:
@@ -74,24 +71,31 @@ class Instances:
                 found = Capacity.BUSY
         return found
 
-    def take(self, version_id: str, attempt_id: str) -> Instance | None:
-        """Give the attempt a place on the emptiest instance, if any has room."""
-        roomy = [each for each in self._by_version.get(version_id, {}).values() if each.has_room]
-        if not roomy:
+    def named(self, version_id: str, instance_id: str) -> Instance | None:
+        known = self._by_version.get(version_id, {}).values()
+        return next((each for each in known if each.address.instance_id == instance_id), None)
+
+    def take(self, version_id: str, attempt_id: str, only: str | None) -> Instance | None:
+        """Give the attempt a place on the emptiest instance that has room.
+
+        The instance named by `only` has the step already, so it needs no room.
+        """
+        if only:
+            named = self.named(version_id, only)
+            fit = [named] if named and not named.resting else []
+        else:
+            fit = [each for each in self._by_version.get(version_id, {}).values() if each.has_room]
+        if not fit:
             return None
-        instance = min(roomy, key=self._crowding) if len(roomy) > 1 else roomy[0]
+        instance = min(fit, key=self._crowding) if len(fit) > 1 else fit[0]
         instance.attempts.add(attempt_id)
         return instance
 
-    async def wait_to_take(
-        self, version_id: str, attempt_id: str, still_wanted: Callable[[], bool]
-    ) -> Instance | None:
-        """Queue for a place, first come first served. The caller bounds the wait."""
-        while not (instance := self.take(version_id, attempt_id)) and still_wanted():
-            turn = asyncio.get_running_loop().create_future()
-            self._waiting.setdefault(version_id, deque()).append(turn)
-            await turn
-        return instance
+    def next_turn(self, version_id: str) -> asyncio.Future[None]:
+        """Done when it is worth trying to `take` again: first come, first served."""
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(version_id, deque()).append(turn)
+        return turn
 
     def release(self, instance: Instance, attempt_id: str) -> None:
         instance.attempts.discard(attempt_id)

@@ -13,7 +13,7 @@ from piecework.server.market.examples import checked_example
 from piecework.server.market.versions import Version
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
-from piecework.server.tasks.executor.courier import Courier, Mishap
+from piecework.server.tasks.executor.courier import Courier, Errand, Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import Stop
 from piecework_routing.router import Capacity
@@ -98,7 +98,9 @@ class TrialRun:
             assignment = self._assignment(capability, input)
         except MappingError as fault:
             return Mishap("invalid_input", str(fault)), 0.0
-        delivery = await self.courier.deliver(self.version, assignment, self._stop, patient=False)
+        delivery = await self.courier.deliver(
+            self.version, assignment, Errand(self._stop, patient=False)
+        )
         if delivery.acknowledge:
             delivery.acknowledge()
         is_cut_short = self._stop.reason and isinstance(delivery.answer, Mishap)

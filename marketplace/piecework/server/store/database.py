@@ -28,6 +28,8 @@ _OUTAGES = (
     TimeoutError,
     exc.TimeoutError,
     asyncpg.PostgresConnectionError,
+    # What asyncpg raises on a connection that the server is in the middle of closing.
+    asyncpg.InternalClientError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
     asyncpg.TransactionRollbackError,

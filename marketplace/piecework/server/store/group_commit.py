@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+_QUEUED_ITEMS = 100_000
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 32 * 1024 * 1024
 _STATEMENT_SECONDS = 30
@@ -33,17 +34,17 @@ class GroupCommit(Generic[Item, Answer]):
         self,
         database: Database,
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
-        turn: asyncio.Lock,
     ) -> None:
         self._database = database
         self._write = write
-        self._turn = turn
         self._connection: Driver | None = None
         self._queue: deque[tuple[Item, int, asyncio.Future[Answer]]] = deque()
         self._arrived = asyncio.Event()
 
     def submit(self, item: Item, size_bytes: int) -> asyncio.Future[Answer]:
         """The item's answer, once it is committed. After `TryLater` it may or may not be."""
+        if len(self._queue) >= _QUEUED_ITEMS:
+            raise TryLater("The database is too far behind. Try again shortly.")
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._queue.append((item, size_bytes, answer))
         self._arrived.set()
@@ -55,8 +56,7 @@ class GroupCommit(Generic[Item, Answer]):
                 await self._arrived.wait()
                 self._arrived.clear()
                 while self._queue:
-                    async with self._turn:
-                        await self._commit(self._next_batch())
+                    await self._commit(self._next_batch())
         finally:
             self._disconnect()
 

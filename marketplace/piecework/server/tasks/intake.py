@@ -17,7 +17,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
-from piecework.server.store.database import Database
+from piecework.server.store.database import Database, is_outage
 from piecework.server.tasks import quotes, records
 from piecework.server.tasks.journal import Journal, Opened, Ticket
 from piecework.server.tasks.live import LiveTask
@@ -196,8 +196,14 @@ class Intake:
             await task.news.wait()
         finally:
             timer.cancel()
-        seconds_left = give_up_at - loop_seconds()
-        return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
+        try:
+            seconds_left = give_up_at - loop_seconds()
+            return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            # The task has been accepted and will run, so its customer must not hear otherwise.
+            return task.saved_view()
 
     async def _earlier(self, submission: Submission) -> Opened | None:
         if not (key := submission.idempotency_key):

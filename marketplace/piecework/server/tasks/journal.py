@@ -1,6 +1,5 @@
 """The two commits of a task: its opening with the hold, and its progress with the charges."""
 
-import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -77,10 +76,8 @@ class Journal:
         self._database = database
         self._signals = signals
         self._process_id = process_id
-        # Both lock the same wallets. Taking turns spares that wait, and makes larger batches.
-        turn = asyncio.Lock()
-        self._openings = GroupCommit(database, self._open, turn)
-        self._progress = GroupCommit(database, self._advance, turn)
+        self._openings = GroupCommit(database, self._open)
+        self._progress = GroupCommit(database, self._advance)
 
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())
@@ -103,7 +100,8 @@ class Journal:
             quote_id=ticket.quote_id,
         )
         task.unsaved = None
-        opening = _Opening(row, state.ceiling, wire.encode(order), wire.encode(state))
+        task.saved_state = wire.encode(state)
+        opening = _Opening(row, state.ceiling, wire.encode(order), task.saved_state)
         return await self._openings.submit(opening, len(opening.order))
 
     async def save(self, task: LiveTask) -> None:
@@ -138,6 +136,7 @@ class Journal:
         size_bytes = sum(len(input) + len(output or b"") for _, input, output in changes.attempts)
         if not await self._progress.submit(_Progress(row, state, changes), size_bytes + len(state)):
             raise NotOwner(task.id)
+        task.saved_state = state
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[Opened]:
         rows, ceilings, orders, states = zip(*batch, strict=True)
@@ -147,6 +146,9 @@ class Journal:
         return [Opened(*answer) for answer in answers]
 
     async def _advance(self, connection: "Driver", batch: list[_Progress]) -> list[bool]:
+        if len({progress.row.id for progress in batch}) < len(batch):
+            # A stale copy would pass for the live one. Being refused, the batch is halved.
+            raise NotOwner
         if any(progress.changes.riders for progress in batch):
             async with connection.transaction():
                 stored = await self._advance_tasks(connection, batch)

@@ -26,6 +26,9 @@ async def renew(connection: AsyncConnection, process_id: str, seconds: float) ->
 
 
 async def surrender(connection: AsyncConnection, process_id: str) -> None:
+    """An orderly handover is not held against the tasks as an adoption."""
+    mine = update(tasks).where(_owned_by(process_id))
+    await connection.execute(mine.values(owner=None, adoptions=tasks.c.adoptions - 1))
     await connection.execute(delete(leases).where(leases.c.process_id == process_id))
 
 

@@ -12,8 +12,9 @@ from piecework.server.market.versions import Version
 from piecework.server.tasks import transitions
 from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
 from piecework.server.tasks.stop import Stop
-from piecework.server.tasks.views import task_view
+from piecework.server.tasks.views import paid_for, task_view
 from piecework_metering.ledger import Posting
+from piecework_schemas import wire
 from piecework_schemas.tasks import Attempt, Outcome, Problem, Step, StepStatus, Task, TaskStatus
 
 
@@ -63,6 +64,7 @@ class LiveTask:
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
         self.revision = revision
+        self.saved_state = b""
         self.unsaved: Unsaved | None = None
         #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
         self.is_stale = False
@@ -72,7 +74,7 @@ class LiveTask:
         self.stop = Stop()
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
         self.news = asyncio.Event()
-        #: Set, and replaced by a fresh one, when its customer may have replied to a question.
+        #: Set, and replaced by a fresh one, when a reply may have come or a share been freed.
         self.mail = asyncio.Event()
         #: What the customer is given. It is set only when the end has been committed.
         self.final: Task | None = None
@@ -85,6 +87,16 @@ class LiveTask:
 
     def view(self) -> Task:
         return task_view(self.order, self.state, self.outputs)
+
+    def saved_view(self) -> Task:
+        """As of its last commit, and so with nothing in it that has not been paid for."""
+        state = wire.load(self.saved_state, TaskState)
+        return task_view(self.order, state, paid_for(state, self.outputs))
+
+    def is_doomed(self) -> bool:
+        """Whether a step has failed for good, so that all will be rolled back."""
+        rolls_back = self.order.request.on_failure == "rollback" and not self.order.wanted
+        return rolls_back and any(step.shown.status == "failed" for step in self.state.steps)
 
     def add_step(self, plan: PlannedStep, item: int | None = None) -> StepState:
         shown = Step(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from msgspec.structs import replace
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -28,22 +27,23 @@ async def reply(
     caller.require("buy")
     state = await records.state_of(connection, caller, task_id)
     step = _asking(state, reply.step)
-    body = wire.encode(replace(reply, input=dictionary.check_input(reply.input), step=None))
+    body = wire.encode(wire.convert(_checked(reply, dictionary), Reply))
     stored = insert(replies).values(step_id=step.shown.id, round=len(step.replies), reply=body)
     if not (await connection.execute(stored.on_conflict_do_nothing())).rowcount:
         raise Conflict("This question has had its reply already.")
     return lambda later: all(other.question != step.question for other in later.steps)
 
 
+def _checked(reply: Reply, dictionary: Dictionary) -> dict[str, object]:
+    return {"message": reply.message, "input": dictionary.check_input(reply.input)}
+
+
 def _asking(state: TaskState, name: str | None) -> StepState:
-    asking = [
-        step
-        for step in state.steps
-        if step.question and name in (None, step.shown.name, step.shown.id)
-    ]
+    asking = [step for step in state.steps if step.question]
     if not asking:
-        raise Conflict(f"There is no such question to reply to. The task is {state.status}.")
-    if len(asking) > 1:
+        raise Conflict(f"There is no question to reply to. The task is {state.status}.")
+    meant = [step for step in asking if name in (None, step.shown.name, step.shown.id)]
+    if len(meant) != 1:
         names = ", ".join(step.shown.name for step in asking)
-        raise InvalidRequest(f"step: several steps are asking. Name one of {names}.")
-    return asking[0]
+        raise InvalidRequest(f"step: name one of the steps that are asking: {names}.")
+    return meant[0]

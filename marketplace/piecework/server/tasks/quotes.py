@@ -1,8 +1,9 @@
 """A draft put to the customer, and kept so that accepting it runs exactly what they saw."""
 
 from datetime import datetime, timedelta
+from math import ceil
 
-from sqlalchemy import delete, exists, insert, select
+from sqlalchemy import delete, exists, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.availability import Availability
@@ -12,13 +13,14 @@ from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.selection import Choice
 from piecework_routing.reasons import verdicts
 from piecework_routing.router import Capacity
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
     InvalidRequest,
     NoAgentAvailable,
     NotFound,
     QuoteExpired,
     QuoteStale,
+    RateLimited,
     quoted,
 )
 from piecework_schemas.money import Money
@@ -28,6 +30,8 @@ from piecework_schemas.requests import TaskRequest
 
 #: An expired quote is kept for a while, so that its customer hears "expired", not "unknown".
 _KEPT_AFTER_EXPIRY = timedelta(hours=1)
+
+_IS_ACCEPTED = exists().where(tasks.c.quote_id == quotes.c.id)
 
 ACCEPTED_ALREADY = "This quote has been accepted already. Ask for a new one."
 
@@ -45,8 +49,23 @@ async def offer(
         steps=steps,
     )
     row = {"id": quote.id, "account_id": account_id, "expires_at": quote.expires_at}
+    await _require_room(connection, account_id, now)
     await connection.execute(insert(quotes).values(**row, proposal=wire.encode(proposal)))
     return quote
+
+
+async def _require_room(connection: AsyncConnection, account_id: str, now: datetime) -> None:
+    size = func.coalesce(func.sum(func.octet_length(quotes.c.proposal)), 0)
+    standing = select(func.count(), size, func.min(quotes.c.expires_at)).where(
+        quotes.c.account_id == account_id, quotes.c.expires_at > now, ~_IS_ACCEPTED
+    )
+    count, size_bytes, first_expiry = (await connection.execute(standing)).one()
+    if count >= limits.QUOTES_PER_ACCOUNT or size_bytes >= limits.QUOTED_BYTES_PER_ACCOUNT:
+        raise RateLimited(
+            f"This account has {count:,} open quotes of {size_bytes:,} bytes, which is its limit. "
+            "Accept some, or wait until they expire.",
+            ceil((first_expiry - now).total_seconds()),
+        )
 
 
 async def proposal_of(
@@ -54,8 +73,7 @@ async def proposal_of(
 ) -> Proposal:
     if request != TaskRequest(quote=request.quote):
         raise InvalidRequest("A quote fixes its input and options. Send quote and nothing else.")
-    accepted = exists().where(tasks.c.quote_id == quotes.c.id).label("accepted")
-    query = select(quotes, accepted).where(
+    query = select(quotes, _IS_ACCEPTED.label("accepted")).where(
         quotes.c.id == request.quote, quotes.c.account_id == account_id
     )
     if not (row := (await connection.execute(query)).first()):
@@ -71,7 +89,7 @@ def as_draft(proposal: Proposal, catalog: Catalog, availability: Availability) -
     """The quoted task, provided that every agent in it is still listed as it was."""
     versions = catalog.all_current(proposal.version_ids())
     for step in proposal.steps:
-        if any(id not in versions or versions[id].listing.paused for id in step.candidates):
+        if any(id not in versions or versions[id].listing.is_stopped for id in step.candidates):
             raise QuoteStale(
                 f'An agent for "{step.capability}" has been changed or withdrawn since this '
                 "quote. Ask for a new one."

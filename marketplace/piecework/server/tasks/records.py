@@ -12,7 +12,7 @@ from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.tasks import attempts, tasks
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.tasks.transitions import PAID
-from piecework.server.tasks.views import task_view
+from piecework.server.tasks.views import paid_for, task_view
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
@@ -38,12 +38,11 @@ async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) ->
 
 
 async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
-    """The task as of `state`, leaving out any result that was committed since."""
-    paid = {step.shown.id for step in state.steps if step.shown.status in PAID}
-    outputs = (await outputs_of(connection, [task_id]))[task_id] if paid else {}
+    has_output = any(step.shown.status in PAID for step in state.steps)
+    outputs = (await outputs_of(connection, [task_id]))[task_id] if has_output else {}
     query = select(tasks.c.id, tasks.c.trace_id, tasks.c.created_at).where(tasks.c.id == task_id)
     heading = (await connection.execute(query)).one()
-    return task_view(heading, state, {id: output for id, output in outputs.items() if id in paid})
+    return task_view(heading, state, paid_for(state, outputs))
 
 
 async def outputs_of(

@@ -13,7 +13,7 @@ from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
 from piecework.server.market.catalog import Catalog
-from piecework.server.store.database import Database
+from piecework.server.store.database import Database, is_outage
 from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks import leases, records
 from piecework.server.tasks.executor.facilities import Facilities
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 _PROGRESS_SECONDS = 0.2
 #: A task that keeps bringing its owners down is ended, so that its hold comes free.
 _MOST_ADOPTIONS = 10
+_MOST_OFFERED = 10_000
 
 
 class _Run(NamedTuple):
@@ -105,7 +106,9 @@ class Runner:
         run = TaskRun(task, self._facilities)
         try:
             await (run.give_up() if give_up else run.run())
-        except (NotOwner, TryLater) as fault:
+        except Exception as fault:
+            if not (isinstance(fault, NotOwner | TryLater) or is_outage(fault)):
+                raise
             log.warning("Task %s is left for adoption: %r", task.id, fault)
         finally:
             if (current := self._running.get(task.id)) and current.task is task:
@@ -161,7 +164,8 @@ class Runner:
                 self._review_soon()
 
     def _hear_of_work(self, task_ids: list[str]) -> None:
-        self._offered += task_ids
+        """What does not fit here is found among the orphans."""
+        self._offered += task_ids[: _MOST_OFFERED - len(self._offered)]
         self._adopt_offered_soon()
 
     async def _adopt_offered(self) -> None:

@@ -41,14 +41,18 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     depends_on: tuple[str, ...] = ()
     #: Those of `depends_on` that it cannot do without, should their conditions not hold.
     needs: tuple[str, ...] = ()
+    #: For each fact that it requires, the steps of which one must have caused it.
+    causes: tuple[tuple[str, ...], ...] = ()
     for_each: Source | None = None
+    #: With `for_each`, the fields that are empty lists if there are no items.
+    gives: tuple[str, ...] = ()
     #: How many runs the hold covers.
     runs: int = 1
     when: Condition | None = None
     checks: dict[str, Check] = {}
     #: The ids of the versions to try, in order. Versions never change, so this fixes the prices.
     candidates: tuple[str, ...] = ()
-    #: The lowest base fee and the highest ceiling among the candidates, for one run.
+    #: The lowest least charge and the highest ceiling among the candidates, for one run.
     floor: int = 0
     ceiling: int = 0
     ranking: Summary | None = None
@@ -100,6 +104,9 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     share: int = 0
     #: Whether the current candidate may have caused the capability's effects.
     exposed: bool = False
+    #: The instance that may be causing them still, and so the only one that may be asked again.
+    instance_id: str | None = None
+    undo_failed: bool = False
     #: Whether that candidate's turn is over, and all that is left of it is its undo.
     is_undoing: bool = False
     #: What the current candidate used before it asked its questions.

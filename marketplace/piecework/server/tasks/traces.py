@@ -21,6 +21,7 @@ from piecework_schemas.pages import Page
 from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing, Trace
 
 _ATTEMPTS_PER_TRACE = 2_000
+_UNDOS = ("undone", "undo_failed")
 
 _SUMMARIES = select(
     *(column for column in attempts.c if column.name not in ("input", "output")),
@@ -88,7 +89,8 @@ def _record(row: Row[*tuple[Any, ...]], caller: Caller) -> AttemptRecord:
     record = AttemptRecord(
         **asdict(_summary(row)),
         hired_by=row.hired_by,
-        input=wire.load(row.input, Fields),
+        # An undo may have been given output that was never paid for.
+        input=wire.load(row.input, Fields) if sees_all or row.outcome not in _UNDOS else {},
         output=_readable(row.output) if sees_all or row.outcome == "verified" else None,
     )
     record.diagnosis = record.diagnosis if sees_all else None

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from piecework.server.tasks.state import Fields, StepState, TaskState
+from piecework.server.tasks.transitions import PAID
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import Task, TaskCharge
 
@@ -39,6 +40,12 @@ def task_view(order: Heading, state: TaskState, outputs: dict[str, Fields]) -> T
     )
 
 
+def paid_for(state: TaskState, outputs: dict[str, Fields]) -> dict[str, Fields]:
+    """The outputs as of `state`, leaving out any that came later."""
+    paid = {step.shown.id for step in state.steps if step.shown.status in PAID}
+    return {id: output for id, output in outputs.items() if id in paid}
+
+
 def all_output(state: TaskState, outputs: dict[str, Fields]) -> Fields:
     """Where two steps give the same field, the later one's stands."""
     merged: Fields = {}
@@ -54,6 +61,8 @@ def output_of(step: StepState, state: TaskState, outputs: dict[str, Fields]) -> 
         return outputs.get(step.shown.id, {})
     results = [outputs.get(run.shown.id, {}) for run in runs_of(step, state)]
     names = dict.fromkeys(name for result in results for name in result)
+    if not results and step.shown.status == "completed":
+        names = dict.fromkeys(step.plan.gives)
     return {name: [result.get(name) for result in results] for name in names}
 
 

@@ -97,5 +97,6 @@ quotes = Table(
     words("account_id"),
     document("proposal"),
     moment("expires_at"),
+    Index("quotes_by_account", "account_id", "expires_at"),
     Index("quotes_by_expiry", "expires_at"),
 )

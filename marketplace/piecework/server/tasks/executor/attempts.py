@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
 from piecework.server.tasks.executor.briefing import brief
-from piecework.server.tasks.executor.courier import Delivery, Mishap
+from piecework.server.tasks.executor.courier import Delivery, Errand, Mishap
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
 from piecework.server.tasks.executor.hiring import Hiring
@@ -19,7 +19,7 @@ from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.mappings import MappingError
-from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
+from piecework_schemas.messages import Assignment, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Attempt, Outcome, Task
 
@@ -48,15 +48,27 @@ class AttemptRun:
         step, seconds = self._step, allowance.elapsed_ms / 1000
         if (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
-        finding = await self._send(step.shown.id, seconds, allowance, self._task.stop, patient)
-        return finding if finding.output is None else await self._review(finding, finding.output)
+        errand = Errand(self._task.stop, patient, step.instance_id, self._count_results)
+        errand.announce = self._announce if step.exposed else None
+        finding = await self._send(step.shown.id, seconds, allowance, errand)
+        if (output := finding.output) is not None:
+            finding = await self._review(finding, output)
+            finding.withheld = output if finding.output is None else None
+        return finding
+
+    @property
+    def was_answered(self) -> bool:
+        return self._delivery is not None and self._delivery.body is not None
 
     async def undo(self) -> Finding:
         """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
         allowance = full_allowance(self.offer.capability)
         # A rival may do the step again after an undo, so each turn has an undo of its own.
         undo_id = f"{self._step.shown.id}_undo_{self._step.turn + 1}"
-        finding = await self._send(undo_id, allowance.elapsed_ms / 1000, allowance, Stop(), True)
+        # The instance that may still be at the step knows to finish that first.
+        instance_id = self._facilities.courier.if_alive(self._version, self._step.instance_id)
+        errand = Errand(Stop(), patient=True, instance_id=instance_id)
+        finding = await self._send(undo_id, allowance.elapsed_ms / 1000, allowance, errand)
         outcome: Outcome = "undone" if finding.outcome == "verified" else "undo_failed"
         return replace(finding, outcome=outcome, output=None)
 
@@ -89,23 +101,30 @@ class AttemptRun:
         self._task.add_attempt(self._step, attempt)
 
     async def _send(
-        self, step_id: str, seconds: float, allowance: Usage, stop: Stop, patient: bool
+        self, step_id: str, seconds: float, allowance: Usage, errand: Errand
     ) -> Finding:
         try:
             assignment = self._assignment(step_id, seconds, allowance.tool_calls)
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
         await brief(assignment, self._task, self.offer, self.input, self._facilities)
-        courier = self._facilities.courier
-        self._delivery = await courier.deliver(
-            self._version, assignment, stop, patient=patient, hire=partial(self._hire, assignment)
-        )
-        granted_ms = self._step.used.elapsed_ms + round(seconds * 1000)
-        shortened = granted_ms < full_allowance(self.offer.capability).elapsed_ms
-        finding = self._examine(self._delivery, stop, shortened)
+        errand.hire = partial(self._hire, assignment)
+        self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
+        granted = self._step.used + Usage(round(seconds * 1000), allowance.tool_calls)
+        finding = self._examine(self._delivery, errand.stop, granted)
         tool_calls = finding.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
         self.usage = Usage(self._delivery.elapsed_ms, tool_calls).within(allowance)
         return finding
+
+    def _count_results(self) -> int:
+        return len(self._task.outputs)
+
+    async def _announce(self, instance_id: str) -> None:
+        """After a crash, this is how the next owner knows which instance has the step."""
+        if self._step.instance_id != instance_id:
+            self._step.instance_id = instance_id
+            self._task.changes()
+            await self._facilities.journal.save(self._task)
 
     async def _hire(self, assignment: Assignment, key_id: str, hire: Hire) -> Task:
         agency = self._facilities.agency
@@ -130,16 +149,19 @@ class AttemptRun:
             undoes=self._step.shown.id if is_undo else None,
         )
 
-    def _examine(self, delivery: Delivery, stop: Stop, shortened: bool) -> Finding:
-        match answer := delivery.answer:
-            case Success():
-                return self._verify(answer)
-            case Failure():
-                return findings.of_failure(answer)
-            case Inquiry():
-                return self._hear(answer)
-            case Mishap():
-                return findings.of_mishap(answer, stop.reason, shortened=shortened)
+    def _examine(self, delivery: Delivery, stop: Stop, granted: Usage) -> Finding:
+        """What comes of being granted less than its manifest asks for is not the agent's fault."""
+        answer = delivery.answer
+        if isinstance(answer, Success):
+            return self._verify(answer)
+        if isinstance(answer, Inquiry):
+            return self._hear(answer)
+        full = full_allowance(self.offer.capability)
+        if isinstance(answer, Mishap):
+            shortened = granted.elapsed_ms < full.elapsed_ms
+            return findings.of_mishap(answer, stop.reason, shortened=shortened)
+        finding = findings.of_failure(answer)
+        return replace(finding, blame="no") if granted.tool_calls < full.tool_calls else finding
 
     def _verify(self, success: Success) -> Finding:
         tool_calls = success.usage.tool_calls if success.usage else 0
@@ -171,8 +193,13 @@ class AttemptRun:
 
     def _hear(self, inquiry: Inquiry) -> Finding:
         if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:
-            detail = f"The agent asked more than {limits.QUESTIONS_PER_STEP} questions."
-            return Finding(outcome="error", detail=detail, blame="yes")
+            attempts, me = self._step.shown.attempts, self.offer.listing
+            asked = sum(each.agent == me and each.outcome == "input_required" for each in attempts)
+            return Finding(
+                outcome="error",
+                detail=f"A step may ask {limits.QUESTIONS_PER_STEP} questions at most.",
+                blame="yes" if asked == len(self._step.replies) else "no",
+            )
         tool_calls = inquiry.usage.tool_calls if inquiry.usage else 0
         return Finding(outcome="input_required", inquiry=inquiry, tool_calls=tool_calls)
 

@@ -10,14 +10,32 @@ def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
     """What an attempt by this offer may cost, or None if that would not pay for any work.
 
     It leaves room for the attempts under way, and for the cheapest way to finish the rest.
+    Steps that start together divide what is over, in proportion to what each could use.
     """
-    spare = state.ceiling - sum(_claim(other) for other in state.steps if other is not step)
-    return min(spare, offer.ceiling) if spare >= least_charge(offer.capability.price) else None
+    least = least_charge(offer.capability.price)
+    others = [other for other in state.steps if other is not step]
+    spare = state.ceiling - sum(map(_claim, others)) - least
+    if spare < 0:
+        return None
+    wanted = offer.ceiling - least
+    wanted_by_all = wanted + sum(
+        other.plan.ceiling - other.plan.floor for other in others if _is_starting(other)
+    )
+    return offer.ceiling if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
+
+
+def may_be_freed(state: TaskState, step: StepState) -> bool:
+    """Whether another step has a share now, some of which may come back."""
+    return any(o.share and o.shown.status in OPEN for o in state.steps if o is not step)
+
+
+def _is_starting(step: StepState) -> bool:
+    return step.shown.status == "executing" and not step.is_group and not step.share
 
 
 def _claim(step: StepState) -> int:
     if step.shown.status not in OPEN:
         return step.shown.charge.total
-    if step.is_group:
-        return step.plan.least_cost if step.shown.status == "pending" else 0
-    return step.share or (step.plan.least_cost if step.item is None else step.plan.floor)
+    if step.shown.status == "pending" and step.item is None:
+        return step.plan.least_cost
+    return 0 if step.is_group else step.share or step.plan.floor

@@ -1,6 +1,7 @@
 """Gets one assignment to an agent, over NATS or HTTP, and times the answer."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from math import ceil
@@ -21,6 +22,21 @@ from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure, Result
 from piecework_schemas.tasks import Outcome
+
+
+class Errand(Struct):
+    """How an assignment is to be delivered."""
+
+    stop: Stop
+    #: Any errand waits for a busy instance; only a patient one waits for one to appear.
+    patient: bool
+    #: No other instance will do.
+    instance_id: str | None = None
+    #: While this number changes, the task is getting on, and the wait for room starts afresh.
+    progress: Callable[[], int] = int
+    #: Is told the instance's id before that is sent anything.
+    announce: Callable[[str], Awaitable[None]] | None = None
+    hire: OnHire | None = None
 
 
 class Mishap(Struct, frozen=True):
@@ -44,7 +60,10 @@ class Delivery(Struct, frozen=True):
 
 _NO_ROOM = Mishap("unavailable", "No instance had room.", sent=False, agents_fault=False)
 _TOO_LARGE = Mishap(
-    "unavailable", "The input is too large for NATS here.", sent=False, agents_fault=False
+    "unavailable",
+    "The input is too large for NATS here. The operator can raise its max_payload.",
+    sent=False,
+    agents_fault=False,
 )
 _LOST = Mishap("lost", "The agent's instance went away.")
 _LATE = Mishap("timeout", "The agent did not answer in time.")
@@ -61,56 +80,73 @@ class Courier:
         self._clock = clock
         self._wait_seconds = wait_seconds
 
-    async def deliver(
-        self,
-        version: Version,
-        assignment: Assignment,
-        stop: Stop,
-        *,
-        patient: bool,
-        hire: OnHire | None = None,
-    ) -> Delivery:
-        """Any caller waits for a busy instance; only a `patient` one waits for one to appear."""
+    async def deliver(self, version: Version, assignment: Assignment, errand: Errand) -> Delivery:
+        if errand.stop.reason:
+            return Delivery(_NO_ROOM)
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
-            return await self._post(runtime.url, version.listing.signing_secret, assignment, stop)
+            secret = version.listing.signing_secret
+            return await self._post(runtime.url, secret, assignment, errand.stop)
+        while True:
+            progress = errand.progress()
+            if delivery := await self._carry(version.id, assignment, errand):
+                return delivery
+            if errand.stop.reason or errand.progress() == progress:
+                return Delivery(_NO_ROOM)
+
+    def if_alive(self, version: Version, instance_id: str | None) -> str | None:
+        instance = self._instances.named(version.id, instance_id) if instance_id else None
+        is_alive = instance and instance.capacity and not self._instances.is_overdue(instance)
+        return instance_id if is_alive else None
+
+    async def _carry(
+        self, version_id: str, assignment: Assignment, errand: Errand
+    ) -> Delivery | None:
+        """None if no instance took the work within the wait for room."""
         give_up_at = loop_seconds() + self._wait_seconds
-        while instance := await self._place(version.id, assignment, stop, give_up_at, patient):
+        while instance := await self._place(version_id, assignment.attempt_id, errand, give_up_at):
             try:
-                if delivery := await self._ask(instance, assignment, stop, hire):
+                if errand.announce:
+                    await errand.announce(instance.address.instance_id)
+                if not errand.stop.reason and (
+                    delivery := await self._ask(instance, assignment, errand)
+                ):
                     return delivery
+                self._instances.rest(instance)
             finally:
                 self._instances.release(instance, assignment.attempt_id)
-        return Delivery(_NO_ROOM)
+        return None
 
     async def _place(
-        self, version_id: str, assignment: Assignment, stop: Stop, give_up_at: float, patient: bool
+        self, version_id: str, attempt_id: str, errand: Errand, give_up_at: float
     ) -> Instance | None:
         seconds_left = give_up_at - loop_seconds()
-        if stop.reason or seconds_left <= 0:
+        if errand.stop.reason or seconds_left <= 0:
             return None
-        if instance := self._instances.take(version_id, assignment.attempt_id):
+        take = partial(self._instances.take, version_id, attempt_id, errand.instance_id)
+        if instance := take():
             return instance
+        with suppress(TimeoutError):
+            async with errand.stop.within(seconds_left):
+                while not instance and (errand.patient or self._is_served(version_id)):
+                    await self._instances.next_turn(version_id)
+                    instance = take()
+        return instance
 
-        def worth_waiting() -> bool:
-            return patient or self._instances.capacity(version_id) is not Capacity.ABSENT
-
-        try:
-            async with stop.within(seconds_left):
-                attempt_id = assignment.attempt_id
-                return await self._instances.wait_to_take(version_id, attempt_id, worth_waiting)
-        except TimeoutError:
-            return None
+    def _is_served(self, version_id: str) -> bool:
+        return self._instances.capacity(version_id) is not Capacity.ABSENT
 
     async def _ask(
-        self, instance: Instance, assignment: Assignment, stop: Stop, hire: OnHire | None
+        self, instance: Instance, assignment: Assignment, errand: Errand
     ) -> Delivery | None:
         """None if the instance did not take the work, so that another may."""
         sent_at, link = self._start_clock(assignment), self._exchange.link()
         if not self._exchange.fits(message := wire.encode(assignment)):
             return Delivery(_TOO_LARGE)
         try:
-            async with stop.within(assignment.timeout_seconds):
-                body = await self._exchange.ask(instance, assignment.attempt_id, message, hire)
+            async with errand.stop.within(assignment.timeout_seconds):
+                body = await self._exchange.ask(
+                    instance, assignment.attempt_id, message, errand.hire
+                )
         except InstanceGone:
             return None
         except (InstanceLost, TimeoutError) as fault:
@@ -122,8 +158,9 @@ class Courier:
         elapsed_ms, answer = self._since(sent_at), _read(body)
         acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:
-            self._instances.rest(instance)
             return None
+        if link != self._exchange.link():
+            elapsed_ms = max(1, elapsed_ms - round(self._exchange.seconds_held_up() * 1000))
         return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)
 
     async def _post(self, url: str, secret: str, assignment: Assignment, stop: Stop) -> Delivery:

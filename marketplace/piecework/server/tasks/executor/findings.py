@@ -29,6 +29,8 @@ class Finding(Struct, kw_only=True):
     output: Fields | None = None
     #: The verified answer, with what the agent asks to have remembered.
     success: Success | None = None
+    #: Output that passed the rules and was refused after all.
+    withheld: Fields | None = None
     inquiry: Inquiry | None = None
     tool_calls: int = 0
     flags: list[str] = []

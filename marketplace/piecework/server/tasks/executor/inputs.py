@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from piecework.server.files.locker import Locker
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, Source, StepState
-from piecework.server.tasks.views import output_of, runs_of
+from piecework.server.tasks.views import output_of
+from piecework_schemas.errors import InvalidInput
+from piecework_schemas.manifests import Capability
 from piecework_schemas.workflows import INPUT, ITEM
 
 
@@ -13,10 +16,8 @@ def value_at(task: LiveTask, source: Source) -> Any:
     """None where there is no such value."""
     if source.step == INPUT:
         return task.order.request.input.get(source.field or "")
-    step = task.step_named(source.step)
-    if step.is_group and step.shown.status == "completed" and not runs_of(step, task.state):
-        return []
-    return output_of(step, task.state, task.outputs).get(source.field or "")
+    output = output_of(task.step_named(source.step), task.state, task.outputs)
+    return output.get(source.field or "")
 
 
 def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
@@ -34,6 +35,21 @@ def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
     for reply in step.replies:
         gathered |= reply.input
     return dictionary.with_former_names(gathered)
+
+
+def require_fit(
+    input: Fields, task: LiveTask, step: StepState, capability: Capability, locker: Locker
+) -> None:
+    """An input that the agent could not work with must fail the step before it is sent."""
+    for name in capability.inputs:
+        if name not in input:
+            raise InvalidInput(f'"{name}" is needed, and {step.plan.sources.get(name)} is absent.')
+    if files := set(locker.named_in(input)):
+        replies = (reply.input for reply in step.replies)
+        for known in (task.order.request.input, *task.outputs.values(), *replies):
+            files.difference_update(locker.named_in(known))
+        if files:
+            raise InvalidInput("A file field may be bound only to a field that holds files.")
 
 
 def _was_checked_as(name: str, source: Source, task: LiveTask) -> bool:

@@ -9,7 +9,7 @@ from piecework.server.tasks.transitions import OPEN
 from piecework.server.tasks.verifier import unmet_demand
 from piecework.server.tasks.views import runs_of
 from piecework_schemas.tasks import Problem
-from piecework_schemas.workflows import ITEM, Condition
+from piecework_schemas.workflows import Condition
 
 _ROLLING_BACK = Problem("rolled_back", "Another step failed, and the task is rolled back.")
 
@@ -41,8 +41,8 @@ def _start(task: LiveTask, step: StepState) -> bool:
         task.move_step(step, "skipped", obstacle)
     elif step.item is None and not _applies(task, step):
         task.move_step(step, "skipped")
-    elif step.is_group:
-        _fan_out(task, step)
+    elif step.plan.for_each and step.item is None:
+        _fan_out(task, step, step.plan.for_each)
     else:
         task.move_step(step, "executing")
         return True
@@ -55,18 +55,23 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
     for name in step.plan.depends_on:
         if task.step_named(name).shown.error:
             return Problem("dependency_failed", f'It depends on "{name}", which has no result.')
-    rolls_back = task.order.request.on_failure == "rollback" and not task.order.wanted
-    if rolls_back and any(other.shown.status == "failed" for other in task.state.steps):
-        return _ROLLING_BACK
-    return None
+    return _ROLLING_BACK if task.is_doomed() else None
 
 
 def _applies(task: LiveTask, step: StepState) -> bool:
-    """A step falls away with its own condition, and with a step whose result it needs."""
+    """A step falls away with its own condition, and with a step whose result or effect it needs."""
     plan = step.plan
     if plan.when and not _holds(plan.when, value_at(task, Source.parse(plan.when.field))):
         return False
+    if not all(any(_has_acted(task, name) for name in any_of) for any_of in plan.causes):
+        return False
     return all(task.step_named(name).shown.status != "skipped" for name in plan.needs)
+
+
+def _has_acted(task: LiveTask, name: str) -> bool:
+    step = task.step_named(name)
+    is_empty = step.is_group and not runs_of(step, task.state)
+    return step.shown.status == "completed" and not is_empty
 
 
 def _holds(condition: Condition, value: object) -> bool:
@@ -77,8 +82,7 @@ def _holds(condition: Condition, value: object) -> bool:
     return value is not None and not unmet_demand(value, condition)
 
 
-def _fan_out(task: LiveTask, group: StepState) -> None:
-    source = group.plan.for_each or Source(ITEM, None)
+def _fan_out(task: LiveTask, group: StepState, source: Source) -> None:
     items = value_at(task, source)
     if not isinstance(items, list):
         task.move_step(group, "failed", Problem("invalid_input", f"{source} is not a list."))

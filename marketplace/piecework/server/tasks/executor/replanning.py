@@ -48,13 +48,16 @@ def _is_worth_seeking(task: LiveTask) -> bool:
 
 async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
     order = task.order
-    # The hold may grow only as far as the customer has agreed to pay: a quote's ceiling is final.
-    cap = None if order.is_quoted else order.request.max_price
+    # The hold may grow as far as the customer has agreed to pay. A quote's ceiling is final,
+    # and so is a hire's, because the hirer's budget has been counted by it.
+    cap = None if order.is_quoted or order.parent else order.request.max_price
     left = Money(max(cap or 0, task.state.ceiling) - task.state.spent)
     request = replace(order.request, max_price=left, input=dict(order.request.input))
+    name = request.conversation
+    partners = await facilities.conversations.partners(order.account_id, name) if name else {}
     try:
         draft = await facilities.planner.derive(
-            Buyer(order.account_id), request, order.wanted, _progress(task)
+            Buyer(order.account_id, partners), request, order.wanted, _progress(task)
         )
     except PieceworkError:
         return None

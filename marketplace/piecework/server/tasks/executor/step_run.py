@@ -8,10 +8,10 @@ from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
-from piecework.server.tasks.executor.inputs import input_of
+from piecework.server.tasks.executor.inputs import input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import StepState
+from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.transitions import ACTIVE
 from piecework_metering.rating import Usage, allowance, least_charge
 from piecework_routing.offers import Offer
@@ -24,7 +24,6 @@ from piecework_schemas.tasks import Outcome, Problem
 JUDGE_AWAY = "judge_unavailable"
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
-    "unjudged": JUDGE_AWAY,
     "check_failed": "check_failed",
     "invalid_input": "invalid_input",
     "needs_human": "needs_human",
@@ -32,7 +31,7 @@ _CODES: dict[Outcome, str] = {
     "capped": "timeout",
     "unavailable": "no_agent_available",
 }
-DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
+_DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
 _EXPOSED = "The step may have had its effects, so no other agent was tried."
 
@@ -45,6 +44,10 @@ class StepRun:
         self._resumed = False
         self._code = "agent_failed"
         self._reasons: list[str] = []
+        #: Why no further candidate gets a turn, where that is so.
+        self._last_word: Problem | None = None
+        #: A result that passed the rules and was then refused. Only its undo may have it.
+        self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
 
     async def run(self, *, resumed: bool = False) -> None:
@@ -55,7 +58,10 @@ class StepRun:
                 self._note_interruption()
             await self._try_candidates()
         except (InvalidInput, TooLarge) as fault:
-            self._fail(Problem(fault.code, fault.detail))
+            self._last_word = Problem(fault.code, fault.detail)
+            await self._clear_effects()
+            self._give_up()
+        self._task.ring()
 
     def _note_interruption(self) -> None:
         step = self._step
@@ -71,11 +77,15 @@ class StepRun:
                 await self._give_turn(self._offer())
             if step.shown.status not in ACTIVE:
                 return
-            if not await self._clear_effects() or task.stop.reason or self._code == JUDGE_AWAY:
+            if not await self._clear_effects() or not self._may_go_on():
                 break
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
-            step.is_undoing = False
+            step.is_undoing, step.instance_id, self._withheld = False, None, {}
+            task.ring()
         self._give_up()
+
+    def _may_go_on(self) -> bool:
+        return not (self._last_word or self._task.stop.reason or self._task.is_doomed())
 
     async def _clear_effects(self) -> bool:
         """Once sent, a step with effects goes to another seller only if they are surely gone."""
@@ -86,14 +96,14 @@ class StepRun:
         step.is_undoing = True
         task.changes()
         await self._facilities.journal.save(task)
-        if not (is_clear := await undoing.undo(task, step, self._facilities)):
+        if not (is_clear := await undoing.undo(task, step, self._facilities, self._withheld)):
             self._reasons.append(_EXPOSED)
         return is_clear
 
     async def _give_turn(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or another try would not help."""
         tries = 0
-        while await self._has_reply_if_asked(offer) and self._take_share(offer):
+        while await self._has_reply_if_asked(offer) and await self._take_share(offer):
             finding = await self._try(offer)
             if finding.inquiry:
                 continue
@@ -113,15 +123,22 @@ class StepRun:
         if task.stop.reason == "cancelled":
             self._conclude(self._attempt(offer), Finding(outcome="cancelled"))
         else:
-            self._fail(DEADLINE_PASSED if task.stop.reason else _NO_REPLY)
+            self._last_word = _NO_REPLY
+            task.move_step(step, "executing")
         return False
 
-    def _take_share(self, offer: Offer) -> bool:
-        step = self._step
+    async def _take_share(self, offer: Offer) -> bool:
+        task, step = self._task, self._step
         if self._facilities.availability.is_suspended(offer.listing_id):
             self._reasons.append(f"{offer.listing} has been suspended.")
             return False
-        if (share := cap.share_for(self._task.state, step, offer)) is None:
+        while (share := cap.share_for(task.state, step, offer)) is None:
+            if task.stop.reason or not cap.may_be_freed(task.state, step):
+                break
+            with suppress(TimeoutError):
+                async with task.stop.within(limits.TIMEOUT_SECONDS):
+                    await task.mail.wait()
+        if share is None:
             self._code = self._code if step.shown.attempts else "price_above_cap"
             least = Money(least_charge(offer.capability.price))
             self._reasons.append(f"{offer.listing} costs {least}, more than max_price leaves.")
@@ -145,6 +162,8 @@ class StepRun:
         finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
         if finding.nothing_done:
             step.exposed = was_exposed
+        if not step.exposed or attempt.was_answered:
+            step.instance_id = None
         self._conclude(attempt, finding)
         return finding
 
@@ -184,6 +203,9 @@ class StepRun:
         attempt.record(finding)
         self._code = _CODES.get(finding.outcome, "agent_failed")
         self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
+        self._withheld = finding.withheld or {}
+        if finding.outcome == "unjudged":
+            self._last_word = Problem(JUDGE_AWAY, self._reasons[-1])
         if finding.outcome == "needs_human":
             self._facilities.notices.needs_human(
                 self._task, self._step, attempt.offer, attempt.input, finding.detail or ""
@@ -199,7 +221,9 @@ class StepRun:
         if self._task.stop.reason == "cancelled":
             self._task.move_step(self._step, "cancelled")
         elif self._task.stop.reason:
-            self._fail(DEADLINE_PASSED)
+            self._fail(_DEADLINE_PASSED)
+        elif self._last_word:
+            self._fail(self._last_word)
         else:
             reasons = [*dict.fromkeys(self._reasons), *self._step.plan.left_out]
             detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
@@ -213,10 +237,7 @@ class StepRun:
         return self._task.versions[plan.candidates[self._step.turn]].offers[plan.capability]
 
     def _attempt(self, offer: Offer) -> AttemptRun:
-        input = input_of(self._task, self._step, self._facilities.dictionary)
-        for name in offer.capability.inputs:
-            if name not in input:
-                raise InvalidInput(
-                    f'"{name}" is needed, and {self._step.plan.sources[name]} is not there.'
-                )
-        return AttemptRun(self._task, self._step, offer, input, self._facilities)
+        facilities = self._facilities
+        input = input_of(self._task, self._step, facilities.dictionary)
+        require_fit(input, self._task, self._step, offer.capability, facilities.locker)
+        return AttemptRun(self._task, self._step, offer, input, facilities)

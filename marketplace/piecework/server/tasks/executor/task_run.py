@@ -40,7 +40,10 @@ class TaskRun:
 
     async def give_up(self) -> None:
         """End the task without running anything. What was verified stays paid."""
+        rolls_back = self._task.order.request.on_failure == "rollback"
         for step in self._task.state.steps:
+            if step.exposed and (rolls_back or step.shown.status in OPEN):
+                undoing.flag(self._task, step, self._facilities)
             if step.shown.status in OPEN:
                 step.question = None
                 self._task.move_step(step, "failed", _GAVE_UP)
@@ -71,7 +74,7 @@ class TaskRun:
         task.state.is_rolling_back = True
         task.changes()
         for step in reversed(task.steps_by_end()):
-            if step.exposed and undoing.NOT_UNDONE not in step.shown.flags:
+            if step.exposed and not step.undo_failed:
                 await self._facilities.journal.save(task)
                 await undoing.roll_back(task, step, self._facilities)
 

@@ -8,19 +8,19 @@ from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.inputs import input_of
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import StepState
+from piecework.server.tasks.state import Fields, StepState
 from piecework_schemas import limits
 
-NOT_UNDONE = "Its effects may stand: they could not be undone. The operator has been told."
+_NOT_UNDONE = "Its effects may stand: they could not be undone. The operator has been told."
 
 
-async def undo(task: LiveTask, step: StepState, facilities: Facilities) -> bool:
+async def undo(task: LiveTask, step: StepState, facilities: Facilities, output: Fields) -> bool:
     """Whether the effects are gone. If an undo was promised and they are not, it is flagged."""
     version = task.versions[step.plan.candidates[step.turn]]
     if not (undo_id := version.offers[step.plan.capability].capability.undo):
         return False
     offer = version.offers[undo_id]
-    known = input_of(task, step, facilities.dictionary) | task.outputs.get(step.shown.id, {})
+    known = input_of(task, step, facilities.dictionary) | output
     # After a time-out there is no output, and an undo that needs one cannot be asked for.
     is_fed = all(name in known for name in offer.capability.inputs)
     can_ask = is_fed and not facilities.availability.is_suspended(offer.listing_id)
@@ -33,21 +33,24 @@ async def undo(task: LiveTask, step: StepState, facilities: Facilities) -> bool:
         if not finding.retryable:
             break
         await asyncio.sleep(back_off_seconds(tries))
-    _flag(task, step, facilities)
+    flag(task, step, facilities)
     return False
 
 
 async def roll_back(task: LiveTask, step: StepState, facilities: Facilities) -> None:
     """A step that is rolled back stays paid. One that offers no undo keeps its effects."""
-    if await undo(task, step, facilities):
+    if await undo(task, step, facilities, task.outputs.get(step.shown.id, {})):
         if step.shown.status == "completed":
             task.move_step(step, "rolled_back")
-    elif NOT_UNDONE not in step.shown.flags:
-        _flag(task, step, facilities)
+    else:
+        flag(task, step, facilities)
 
 
-def _flag(task: LiveTask, step: StepState, facilities: Facilities) -> None:
-    step.shown.flags.append(NOT_UNDONE)
+def flag(task: LiveTask, step: StepState, facilities: Facilities) -> None:
+    if step.undo_failed:
+        return
+    step.undo_failed = True
+    step.shown.flags.append(_NOT_UNDONE)
     agent = task.versions[step.plan.candidates[step.turn]].listing.name
     failed_undos.add(task, step.shown.id, agent, facilities.clock.now())
     facilities.notices.undo_failed(task, step, agent)

@@ -83,6 +83,7 @@ def _redirect(plan: PlannedStep, names: dict[str, str]) -> None:
     plan.when = plan.when and replace(plan.when, field=str(moved(Source.parse(plan.when.field))))
     plan.depends_on = distinct(*(names.get(name, name) for name in plan.depends_on))
     plan.needs = distinct(*(names.get(name, name) for name in plan.needs))
+    plan.causes = tuple(tuple(names.get(name, name) for name in any_of) for any_of in plan.causes)
 
 
 def _essence(step: WiredStep, input: Fields) -> bytes:

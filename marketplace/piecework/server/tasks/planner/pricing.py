@@ -1,6 +1,7 @@
 """Fixes each step's candidates, and with them the task's ceiling."""
 
 from piecework.server.tasks.planner.selection import Choice
+from piecework_metering.rating import least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InsufficientFunds, PriceAboveCap
@@ -39,7 +40,7 @@ def short_of(ceiling: Money, available: int) -> InsufficientFunds:
 def _fit_under(choices: list[Choice], max_price: int) -> None:
     """Keep only candidates that leave enough of the cap for the cheapest way through the rest."""
     for choice in choices:
-        choice.plan.floor = min(_base(entry.offer) for entry in choice.ranked)
+        choice.plan.floor = min(_least(entry.offer) for entry in choice.ranked)
     least = sum(choice.plan.least_cost for choice in choices)
     if least > max_price:
         raise PriceAboveCap(
@@ -49,17 +50,17 @@ def _fit_under(choices: list[Choice], max_price: int) -> None:
     is_tight = _ceiling(choices) > max_price
     for choice in choices:
         most = choice.plan.floor + max_price - least
-        offers = [entry.offer for entry in choice.ranked if _base(entry.offer) <= most]
+        offers = [entry.offer for entry in choice.ranked if _least(entry.offer) <= most]
         best = offers[: limits.CANDIDATES_PER_STEP]
-        if is_tight and all(_base(offer) > choice.plan.floor for offer in best):
-            best[-1] = min(offers, key=_base)
+        if is_tight and all(_least(offer) > choice.plan.floor for offer in best):
+            best[-1] = min(offers, key=_least)
         _fix(choice, best)
 
 
 def _fix(choice: Choice, offers: list[Offer]) -> None:
     plan = choice.plan
     plan.candidates = tuple([offer.version_id for offer in offers])
-    plan.floor = min([_base(offer) for offer in offers])
+    plan.floor = min([_least(offer) for offer in offers])
     plan.ceiling = max([offer.ceiling for offer in offers])
 
 
@@ -71,5 +72,5 @@ def _ceiling(choices: list[Choice]) -> Money:
     return Money(sum([choice.plan.ceiling * choice.plan.runs for choice in choices]))
 
 
-def _base(offer: Offer) -> int:
-    return int(offer.capability.price.base)
+def _least(offer: Offer) -> int:
+    return least_charge(offer.capability.price)

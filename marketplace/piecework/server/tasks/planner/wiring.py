@@ -1,6 +1,7 @@
 """Checks a workflow, however it was arrived at, and works out where each input comes from."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -70,17 +71,17 @@ class Wiring:
         plan = PlannedStep(name=name, capability=step.capability, sources=sources)
         if step.for_each:
             plan.for_each = self._source(name, step.for_each, has_item=False)
-            plan.runs = self._runs(name, step, plan.for_each)
+            plan.runs, plan.gives = self._runs(name, step, plan.for_each), contract.outputs
         tested = [self._source(name, step.when.field, has_item=False)] if step.when else []
         if step.when:
             plan.when = replace(step.when, field=str(tested[0]))
         if len(self._written) > 1 or self._done:
             needed = [source for field, source in sources.items() if field in contract.inputs]
             needed += [plan.for_each] if plan.for_each else []
-            causes = list(self._causes(name, contract)) if by_name else []
-            plan.needs = distinct(*_steps_of(needed), *causes)
+            plan.needs = distinct(*_steps_of(needed))
+            plan.causes = tuple(self._causes(name, contract)) if by_name else ()
             used = _steps_of([*sources.values(), *tested])
-            plan.depends_on = distinct(*step.depends_on, *plan.needs, *used)
+            plan.depends_on = distinct(*step.depends_on, *plan.needs, *chain(*plan.causes), *used)
         return plan
 
     def _stated_sources(self, name: str, step: WorkflowStep) -> dict[str, Source]:
@@ -125,11 +126,11 @@ class Wiring:
             and field in self._contract(step).outputs + self._contract(step).optional_outputs
         ]
 
-    def _causes(self, asking: str, contract: Contract) -> Iterator[str]:
-        wanted = set(contract.requires) - self._facts
-        for name, step in self._written.items():
-            if name != asking and wanted.intersection(self._contract(step).effects):
-                yield name
+    def _causes(self, asking: str, contract: Contract) -> Iterator[tuple[str, ...]]:
+        others = {name: step for name, step in self._written.items() if name != asking}
+        for fact in (fact for fact in contract.requires if fact not in self._facts):
+            if causes := [name for name in others if fact in self._contract(others[name]).effects]:
+                yield tuple(causes)
 
     def _source(self, name: str, reference: str, *, has_item: bool) -> Source:
         origin, written = Source.parse(reference)

@@ -99,6 +99,7 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("quotes_by_account", "quotes", ["account_id", "expires_at"], unique=False)
     op.create_index("quotes_by_expiry", "quotes", ["expires_at"], unique=False)
     op.create_table(
         "replies",

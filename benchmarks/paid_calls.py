@@ -14,7 +14,7 @@ from benchmarks import load, rig
 from piecework import Client
 
 _CONNECTIONS = 64
-_ROUNDS = 5
+_ROUNDS = 11
 #: One key may send 1,000 requests a second by default. All of these draw on one wallet.
 _KEYS = 8
 _CHAIN_STEPS = 10
@@ -90,4 +90,4 @@ def main(seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 5)
+    main(float(sys.argv[1]) if sys.argv[1:] else 3)

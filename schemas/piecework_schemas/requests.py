@@ -60,8 +60,9 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     conversation: Label | None = None
 
     def __post_init__(self) -> None:
-        given = [kind for kind in _KINDS if getattr(self, kind) is not None]
-        if len(given) != 1:
+        asked = (self.capability, self.want, self.workflow, self.goal, self.quote)
+        if asked.count(None) != len(asked) - 1:
+            given = [kind for kind in _KINDS if getattr(self, kind) is not None]
             raise ValueError(
                 f"give exactly one of {', '.join(_KINDS)}; this has {' and '.join(given) or 'none'}"
             )

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from piecework.server.store.database import is_outage
+
 log = logging.getLogger(__name__)
 
 
@@ -49,8 +51,10 @@ async def _repeat(
         nudged.clear()
         try:
             await chore()
-        except Exception:
-            if not failing:
+        except Exception as error:
+            if not failing and is_outage(error):
+                log.warning("%s waits for the database: %r", chore.__qualname__, error)
+            elif not failing:
                 log.exception("%s failed; it keeps trying", chore.__qualname__)
             failing = True
         else:

@@ -6,7 +6,8 @@ There is no timer: whatever arrives while a batch is in flight is the next batch
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from piecework.server.store.database import Database, is_outage
@@ -23,8 +24,31 @@ Answer = TypeVar("Answer")
 _QUEUED_ITEMS = 100_000
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 32 * 1024 * 1024
+_TURN_SECONDS = 0.05
 _STATEMENT_SECONDS = 30
 _RETRY_SECONDS = (0, 0.05, 0.2, 0.5, 1, 2)
+
+
+class Turns:
+    """Shared by group commits that lock the same rows, and would only queue for them.
+
+    Waiting here instead lets the next batch grow. A batch that is stuck holds up no other for long.
+    """
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        is_ours = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TURN_SECONDS):
+                is_ours = await self._lock.acquire()
+        try:
+            yield
+        finally:
+            if is_ours:
+                self._lock.release()
 
 
 class GroupCommit(Generic[Item, Answer]):
@@ -34,9 +58,11 @@ class GroupCommit(Generic[Item, Answer]):
         self,
         database: Database,
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
+        turns: Turns,
     ) -> None:
         self._database = database
         self._write = write
+        self._turns = turns
         self._connection: Driver | None = None
         self._queue: deque[tuple[Item, int, asyncio.Future[Answer]]] = deque()
         self._arrived = asyncio.Event()
@@ -56,7 +82,8 @@ class GroupCommit(Generic[Item, Answer]):
                 await self._arrived.wait()
                 self._arrived.clear()
                 while self._queue:
-                    await self._commit(self._next_batch())
+                    async with self._turns.take():
+                        await self._commit(self._next_batch())
         finally:
             self._disconnect()
 

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.store.database import Database
-from piecework.server.store.group_commit import GroupCommit
+from piecework.server.store.group_commit import GroupCommit, Turns
 from piecework.server.tasks.live import LiveTask, Unsaved
 from piecework_schemas import wire
 from piecework_schemas.money import Money
@@ -76,8 +76,9 @@ class Journal:
         self._database = database
         self._signals = signals
         self._process_id = process_id
-        self._openings = GroupCommit(database, self._open)
-        self._progress = GroupCommit(database, self._advance)
+        turns = Turns()
+        self._openings = GroupCommit(database, self._open, turns)
+        self._progress = GroupCommit(database, self._advance, turns)
 
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())

@@ -74,8 +74,7 @@ class LiveTask:
         self.stop = Stop()
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
         self.news = asyncio.Event()
-        #: Set, and replaced by a fresh one, when a reply may have come or a share been freed.
-        self.mail = asyncio.Event()
+        self._bell: asyncio.Event | None = None
         #: What the customer is given. It is set only when the end has been committed.
         self.final: Task | None = None
         self._clock = clock
@@ -119,9 +118,16 @@ class LiveTask:
         last = {event.step: event.id for event in self.state.events if event.type == "step"}
         return sorted(self.state.steps, key=lambda step: last.get(step.shown.name, 0))
 
+    def bell(self) -> asyncio.Event:
+        """Set at the next `ring`."""
+        self._bell = self._bell or asyncio.Event()
+        return self._bell
+
     def ring(self) -> None:
-        self.mail, rung = asyncio.Event(), self.mail
-        rung.set()
+        """A reply may have come, or a share of the hold may have been freed."""
+        if self._bell:
+            self._bell.set()
+            self._bell = None
 
     def move(self, status: TaskStatus) -> None:
         transitions.move_task(self.state, status, self._clock.now())

@@ -35,7 +35,7 @@ async def await_reply(
     await facilities.journal.save(task)
     task.news.set()
     while not task.stop.reason:
-        mail = task.mail
+        bell = task.bell()
         if reply := await _stored_reply(step, facilities):
             step.replies += (Exchanged(question.text, reply.message, reply.input),)
             step.question = None
@@ -45,7 +45,7 @@ async def await_reply(
             break
         with suppress(TimeoutError):
             async with task.stop.within(min(left, _POLL_SECONDS)):
-                await mail.wait()
+                await bell.wait()
     step.question = None
     return False
 

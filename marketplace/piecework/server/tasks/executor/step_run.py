@@ -137,7 +137,7 @@ class StepRun:
                 break
             with suppress(TimeoutError):
                 async with task.stop.within(limits.TIMEOUT_SECONDS):
-                    await task.mail.wait()
+                    await task.bell().wait()
         if share is None:
             self._code = self._code if step.shown.attempts else "price_above_cap"
             least = Money(least_charge(offer.capability.price))

@@ -78,7 +78,8 @@ class Planner:
 
     def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
         """Plan these very steps. The request's input has been checked."""
-        request = replace(request, input=dict(request.input))
+        if any(step.input for step in steps):
+            request = replace(request, input=dict(request.input))
         terms, now = self._terms(buyer, request, steps), self._clock.now().timestamp()
         wired = Wiring(terms.shelf, self._dictionary, request.input, request.facts).wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}

@@ -87,8 +87,8 @@ async def test_an_input_may_name_only_the_customers_own_files(market, seller, ri
 
     await customer.task(input={"text": "a", "scans": [{"scan": own}, "loose"]})
     step = {"capability": "text.count_words", "bind": {"document_file": "input.text"}}
-    await customer.task(workflow=[step], input={"text": theirs})
-    assert read == [b"own", 404, 404, 404]
+    bound = await customer.task(workflow=[step], input={"text": theirs})
+    assert (bound["error"]["code"], read) == ("invalid_input", [b"own", 404])
 
 
 async def test_no_verified_result_no_file(deployment, tmp_path):

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.files.locker import Locker
 from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.store.database import Database
 from piecework.server.store.tables.tasks import replies
 from piecework.server.tasks import leases, records
 from piecework.server.tasks.state import StepState, TaskState
@@ -21,21 +23,33 @@ async def cancel(connection: AsyncConnection, caller: Caller, task_id: str) -> N
 
 
 async def reply(
-    connection: AsyncConnection, dictionary: Dictionary, caller: Caller, task_id: str, reply: Reply
+    database: Database,
+    dictionary: Dictionary,
+    locker: Locker,
+    caller: Caller,
+    task_id: str,
+    reply: Reply,
 ) -> Callable[[TaskState], bool]:
     """Returns a test of whether the task has since moved past that question."""
+    input = dictionary.check_input(reply.input)
+    if files := locker.named_in(input):
+        await locker.require_owned(caller.account_id, files)
     caller.require("buy")
-    state = await records.state_of(connection, caller, task_id)
-    step = _asking(state, reply.step)
-    body = wire.encode(wire.convert(_checked(reply, dictionary), Reply))
-    stored = insert(replies).values(step_id=step.shown.id, round=len(step.replies), reply=body)
-    if not (await connection.execute(stored.on_conflict_do_nothing())).rowcount:
-        raise Conflict("This question has had its reply already.")
+    async with database.connection() as connection:
+        step = _asking(await records.state_of(connection, caller, task_id), reply.step)
+        # Its nulls are gone now, which may have left it empty.
+        await _store(
+            connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
+        )
     return lambda later: all(other.question != step.question for other in later.steps)
 
 
-def _checked(reply: Reply, dictionary: Dictionary) -> dict[str, object]:
-    return {"message": reply.message, "input": dictionary.check_input(reply.input)}
+async def _store(connection: AsyncConnection, step: StepState, reply: Reply) -> None:
+    row = {"step_id": step.shown.id, "round": len(step.replies), "reply": wire.encode(reply)}
+    if not (
+        await connection.execute(insert(replies).values(row).on_conflict_do_nothing())
+    ).rowcount:
+        raise Conflict("This question has had its reply already.")
 
 
 def _asking(state: TaskState, name: str | None) -> StepState:

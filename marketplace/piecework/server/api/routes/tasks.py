@@ -84,10 +84,9 @@ async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
     """Answers the question of a task whose status is `input_required`."""
     market, caller, seconds = request.market, request.caller, request.wait_seconds()
     reply = await request.read_with_input(Reply)
-    if files := market.locker.named_in(market.dictionary.check_input(reply.input)):
-        await market.locker.require_owned(caller.account_id, files)
-    async with market.database.connection() as connection:
-        is_taken_up = await mail.reply(connection, market.dictionary, caller, id, reply)
+    is_taken_up = await mail.reply(
+        market.database, market.dictionary, market.locker, caller, id, reply
+    )
     await market.signals.send("mail", [id])
     task = await market.watcher.wait(caller, id, _MAIL_SECONDS, is_taken_up)
     return await market.watcher.wait(caller, id, seconds) if seconds else task

@@ -1,8 +1,10 @@
 """Real PostgreSQL and NATS for the whole run, and a database of its own for each test."""
 
 import logging
+import os
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
+from pathlib import Path
 
 import asyncpg
 import pytest
@@ -11,6 +13,14 @@ from piecework.server.embedded.services import embedded_services
 from piecework.server.tasks.books import audit_database
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
+
+
+@pytest.fixture(scope="session")
+def outside_files():
+    """The folder with `corpus` and `stripe`: other people's files, which are not kept here."""
+    if not (folder := os.environ.get("PIECEWORK_TEST_FILES")):
+        pytest.skip("PIECEWORK_TEST_FILES does not name a folder with corpus/ and stripe/")
+    return Path(folder)
 
 
 @pytest.fixture(scope="session")

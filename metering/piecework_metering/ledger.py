@@ -1,24 +1,66 @@
 """The ledger's side in Python. Money moves in `ledger.sql`; nothing here commits."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from importlib import resources
+from typing import NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import func, insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import tables
-from piecework_metering.rating import platform_cut
+from piecework_schemas import wire
 from piecework_schemas.accounts import Balance
-from piecework_schemas.errors import IdempotencyConflict, InvalidRequest
+from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds, InvalidRequest
 from piecework_schemas.money import Money
-from piecework_schemas.prices import Charge
 
-#: All money comes from grants. With them below this, no sum can overflow a 64-bit column.
+#: With grants below this, no sum can overflow a 64-bit column.
 _MOST_GRANTED = 10**18
+_MOVE = text("""
+    SELECT move_money(
+        ARRAY(SELECT json_populate_recordset(NULL::entries, CAST(CAST(:rows AS text) AS json))),
+        :may_overdraw
+    )
+""")
 
 
-class Posting(Struct, frozen=True):
+class Book(NamedTuple):
+    owner_id: str
+    name: str
+
+
+#: Where the operator's credits come from.
+GRANTED = Book("platform", "granted")
+#: The platform's cut, less compensation.
+REVENUE = Book("platform", "revenue")
+#: Where top-ups come from, and where their refunds, disputes and fees go.
+CARDS = Book("platform", "cards")
+#: What pays Stripe's fees.
+COSTS = Book("platform", "costs")
+#: Where payouts go.
+PAID_OUT = Book("platform", "paid_out")
+
+
+def wallet(owner_id: str) -> Book:
+    return Book(owner_id, "wallet")
+
+
+def earnings(owner_id: str) -> Book:
+    return Book(owner_id, "earnings")
+
+
+class Entry(Struct, frozen=True):
+    """A movement. No two may have the same kind and reference, and one of 0 is left out."""
+
+    kind: str
+    reference: str
+    source: Book
+    target: Book
+    amount: int
+
+
+class Posting(Struct, frozen=True, kw_only=True):
     """A row of `charges`, as the SQL function `settle` takes it."""
 
     id: str
@@ -30,21 +72,10 @@ class Posting(Struct, frozen=True):
     take_basis_points: int
     cut: int
     charged_at: datetime
-
-
-def posting(
-    step_id: str,
-    hold_id: str,
-    charge: Charge,
-    *,
-    payer_id: str,
-    payee_id: str,
-    take_basis_points: int,
-    now: datetime,
-) -> Posting:
-    cut = platform_cut(charge.total, take_basis_points)
-    base, overage = int(charge.base), int(charge.overage)
-    return Posting(step_id, hold_id, payer_id, payee_id, base, overage, take_basis_points, cut, now)
+    key_id: str
+    listing_id: str
+    capability_id: str
+    waiver_id: str | None = None
 
 
 def routines() -> str:
@@ -54,6 +85,41 @@ def routines() -> str:
 
 async def open_wallet(connection: AsyncConnection, owner_id: str) -> None:
     await connection.execute(insert(tables.wallets).values(owner_id=owner_id))
+
+
+async def lock_wallet(connection: AsyncConnection, owner_id: str) -> None:
+    """Until the transaction ends, nothing else moves this wallet, its budgets or its waivers."""
+    await connection.execute(text("SELECT lock_wallets(ARRAY[:owner])"), {"owner": owner_id})
+
+
+async def post(
+    connection: AsyncConnection,
+    entries: Sequence[Entry],
+    now: datetime,
+    *,
+    may_overdraw: bool = False,
+) -> None:
+    """Move money, all or none. Only with `may_overdraw` can a wallet end in debt.
+
+    It locks wallets and then tallies, as paid calls do, so post once in a transaction.
+    """
+    rows = wire.encode([_row(entry, now) for entry in entries]).decode()
+    if not await connection.scalar(_MOVE, {"rows": rows, "may_overdraw": may_overdraw}):
+        taken = sum(entry.amount for entry in entries if entry.source.name == "wallet")
+        raise InsufficientFunds(f"This takes {Money(taken)}, more than is available. Add credit.")
+
+
+def _row(entry: Entry, now: datetime) -> dict[str, object]:
+    return {
+        "kind": entry.kind,
+        "reference": entry.reference,
+        "from_owner": entry.source.owner_id,
+        "from_book": entry.source.name,
+        "to_owner": entry.target.owner_id,
+        "to_book": entry.target.name,
+        "amount": int(entry.amount),
+        "posted_at": now,
+    }
 
 
 async def grant_credit(
@@ -66,7 +132,7 @@ async def grant_credit(
     now: datetime,
 ) -> None:
     """Add to a wallet at the operator's expense. The same credit again changes nothing."""
-    if amount - await tally(connection, "platform", "granted") > _MOST_GRANTED:
+    if amount - await tally(connection, GRANTED) > _MOST_GRANTED:
         raise InvalidRequest(f"All credits together may not exceed {Money(_MOST_GRANTED)}.")
     await connection.execute(
         text("SELECT grant_credit(ROW(:id, :owner, CAST(:amount AS bigint), :reason, :now))"),
@@ -80,17 +146,25 @@ async def grant_credit(
         raise IdempotencyConflict("This Idempotency-Key was used for a different credit.")
 
 
-async def tally(connection: AsyncConnection, owner_id: str, book: str) -> int:
+async def tally(connection: AsyncConnection, book: Book) -> int:
+    """The sum of any book but a wallet."""
     shard = tables.tallies.c
-    total = select(func.sum(shard.amount)).where(shard.owner_id == owner_id, shard.book == book)
+    total = select(func.sum(shard.amount)).where(
+        shard.owner_id == book.owner_id, shard.book == book.name
+    )
     return int(await connection.scalar(total) or 0)
 
 
 async def balance(connection: AsyncConnection, owner_id: str, currency: str) -> Balance:
-    wallet = tables.wallets.c
+    stored = tables.wallets.c
     found = await connection.execute(
-        select(wallet.balance, wallet.held).where(wallet.owner_id == owner_id)
+        select(stored.balance, stored.held).where(stored.owner_id == owner_id)
     )
     total, held = found.one()
-    earnings = await tally(connection, owner_id, "earnings")
-    return Balance(currency, Money(total - held), Money(held), Money(earnings))
+    return Balance(
+        currency,
+        available=Money(max(0, total - held)),
+        held=Money(held),
+        earnings=Money(await tally(connection, earnings(owner_id))),
+        debt=Money(held - total) if held > total else None,
+    )

@@ -23,19 +23,57 @@ BEGIN
         FROM unnest(batch) WHERE amount <> 0
         RETURNING *
     ), changes AS (
-        SELECT side.owner_id, side.book, sum(side.amount)::bigint AS amount
+        SELECT side.owner_id, side.book, sum(side.amount)::bigint AS amount,
+               sum(side.amount) FILTER (WHERE side.other = 'revenue')::bigint AS from_revenue,
+               sum(side.amount) FILTER (WHERE kind = 'compensation')::bigint AS compensated
         FROM posted, LATERAL (VALUES
-            (from_owner, from_book, -posted.amount), (to_owner, to_book, posted.amount)
-        ) AS side (owner_id, book, amount)
+            (from_owner, from_book, to_book, -posted.amount),
+            (to_owner, to_book, from_book, posted.amount)
+        ) AS side (owner_id, book, other, amount)
         GROUP BY 1, 2
     ), wallets_changed AS (
-        UPDATE wallets SET balance = balance + changes.amount
+        UPDATE wallets
+        SET balance = balance + changes.amount,
+            overdraft = least(overdraft, greatest(0, held - balance - changes.amount)),
+            cut = cut - coalesce(from_revenue, 0) + coalesce(changes.compensated, 0),
+            compensated = wallets.compensated + coalesce(changes.compensated, 0)
         FROM changes WHERE changes.book = 'wallet' AND wallets.owner_id = changes.owner_id
     )
     INSERT INTO tallies (owner_id, book, shard, amount)
     SELECT owner_id, book, pg_backend_pid() % 16, amount FROM changes
     WHERE book <> 'wallet' ORDER BY owner_id, book
     ON CONFLICT (owner_id, book, shard) DO UPDATE SET amount = tallies.amount + excluded.amount;
+END $$;
+
+
+-- Posts entries together, and says whether it did. Unless `may_overdraw`, it posts none if they
+-- would take from a wallet more than is available there.
+CREATE OR REPLACE FUNCTION move_money(batch entries[], may_overdraw boolean) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    owners text[];
+    gains bigint[];
+BEGIN
+    SELECT array_agg(owner_id), array_agg(gain) INTO owners, gains FROM (
+        SELECT side.owner_id, sum(side.gain)::bigint AS gain
+        FROM unnest(batch), LATERAL (VALUES
+            (from_owner, from_book, -amount), (to_owner, to_book, amount)
+        ) AS side (owner_id, book, gain)
+        WHERE side.book = 'wallet' GROUP BY 1
+    ) AS touched;
+    INSERT INTO wallets (owner_id) SELECT unnest(owners) ORDER BY 1 ON CONFLICT DO NOTHING;
+    PERFORM lock_wallets(owners);
+
+    UPDATE wallets SET overdraft = held - balance - gain
+    FROM unnest(owners, gains) AS touched (owner_id, gain)
+    WHERE wallets.owner_id = touched.owner_id AND may_overdraw AND held > balance + gain;
+    PERFORM FROM wallets JOIN unnest(owners, gains) AS touched (owner_id, gain) USING (owner_id)
+    WHERE gain < 0 AND held > balance + gain AND NOT may_overdraw;
+    IF FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM post_entries(batch);
+    RETURN true;
 END $$;
 
 
@@ -55,10 +93,55 @@ BEGIN
 END $$;
 
 
--- Places, in order, each hold that its wallet can still cover, and returns their ids.
--- One that does not fit is passed over, and does not stop a smaller one behind it.
-CREATE OR REPLACE FUNCTION place_holds(batch holds[]) RETURNS text[]
+-- Credits a customer for a failed step, once, and returns the amount. All that they are ever
+-- credited stays within the given fraction of the cut that the platform is sure to keep.
+CREATE OR REPLACE FUNCTION compensate(asked compensations, cap_numerator bigint, cap_denominator bigint)
+RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    refundable numeric;
+BEGIN
+    PERFORM lock_wallets(ARRAY[asked.owner_id]);
+    IF NOT EXISTS (SELECT FROM compensations WHERE id = asked.id) THEN
+        SELECT coalesce(sum(cut), 0) INTO refundable FROM waivers
+        WHERE owner_id = asked.owner_id AND ends_at > asked.paid_at;
+        SELECT least(
+            asked.amount, div((cut - refundable) * cap_numerator, cap_denominator) - compensated
+        ) INTO asked.amount FROM wallets WHERE owner_id = asked.owner_id;
+        IF asked.amount > 0 THEN
+            INSERT INTO compensations VALUES (asked.*);
+            PERFORM post_entries(ARRAY[(
+                NULL, 'compensation', asked.id, 'platform', 'revenue', asked.owner_id, 'wallet',
+                asked.amount, asked.paid_at
+            )::entries]);
+        END IF;
+    END IF;
+    RETURN coalesce((SELECT amount FROM compensations WHERE id = asked.id), 0);
+END $$;
+
+
+-- Sets a hold's calls aside in their waivers, all or none. The caller has locked the wallet.
+CREATE OR REPLACE FUNCTION reserve_calls(hold holds, claims reservations[]) RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM FROM unnest(claims) AS claim
+    LEFT JOIN waivers ON waivers.id = claim.waiver_id AND waivers.owner_id = hold.owner_id
+    WHERE claim.hold_id = hold.id AND (claim.calls <= waivers.calls - used - reserved) IS NOT TRUE;
+    IF FOUND THEN
+        RETURN false;
+    END IF;
+    UPDATE waivers SET reserved = reserved + claim.calls FROM unnest(claims) AS claim
+    WHERE claim.hold_id = hold.id AND waivers.id = claim.waiver_id;
+    INSERT INTO reservations SELECT * FROM unnest(claims) WHERE hold_id = hold.id
+    ON CONFLICT (hold_id, waiver_id) DO UPDATE SET calls = reservations.calls + excluded.calls;
+    RETURN true;
+END $$;
+
+
+-- Places, in order, each hold that its wallet, its budget and its waivers can still cover, and
+-- returns their ids. One that does not fit is passed over, and does not stop a smaller one behind
+-- it. `caps` has the budgets that the holds name; those that are new are opened.
+CREATE OR REPLACE FUNCTION place_holds(batch holds[], caps budgets[], claims reservations[])
+RETURNS text[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     owners text[] := ARRAY(SELECT DISTINCT owner_id FROM unnest(batch));
     available bigint[];
@@ -67,41 +150,82 @@ DECLARE
     wallet integer;
 BEGIN
     PERFORM lock_wallets(owners);
-    SELECT array_agg(owner_id), array_agg(balance - held) INTO owners, available
+    SELECT array_agg(owner_id), array_agg(greatest(0, balance - held)) INTO owners, available
     FROM wallets WHERE owner_id = ANY(owners);
+    IF cardinality(caps) > 0 THEN
+        INSERT INTO budgets (id, owner_id, key_id, amount)
+        SELECT id, owner_id, key_id, amount FROM unnest(caps) ON CONFLICT DO NOTHING;
+    END IF;
 
     FOREACH hold IN ARRAY batch LOOP
         wallet := array_position(owners, hold.owner_id);
-        IF hold.amount <= available[wallet] THEN
-            available[wallet] := available[wallet] - hold.amount;
-            placed := placed || hold;
+        CONTINUE WHEN (hold.amount <= available[wallet]) IS NOT TRUE;
+        IF hold.budget_id IS NOT NULL THEN
+            PERFORM FROM budgets WHERE id = hold.budget_id AND hold.amount <= amount - spent - held;
+            CONTINUE WHEN NOT FOUND;
         END IF;
+        IF cardinality(claims) > 0 THEN
+            CONTINUE WHEN NOT reserve_calls(hold, claims);
+        END IF;
+        IF hold.budget_id IS NOT NULL THEN
+            UPDATE budgets SET held = held + hold.amount WHERE id = hold.budget_id;
+        END IF;
+        available[wallet] := available[wallet] - hold.amount;
+        placed := placed || hold;
     END LOOP;
 
-    INSERT INTO holds (id, owner_id, amount, spent)
-    SELECT id, owner_id, amount, 0 FROM unnest(placed);
-    UPDATE wallets SET held = held + added.amount
+    INSERT INTO holds (id, owner_id, amount, spent, budget_id)
+    SELECT id, owner_id, amount, 0, budget_id FROM unnest(placed);
+    UPDATE wallets SET held = held + added.amount, overdraft = 0
     FROM (SELECT owner_id, sum(amount) AS amount FROM unnest(placed) GROUP BY 1) AS added
-    WHERE wallets.owner_id = added.owner_id;
+    WHERE wallets.owner_id = added.owner_id AND added.amount > 0;
     RETURN ARRAY(SELECT id FROM unnest(placed));
 END $$;
 
 
--- Raises an open hold towards `wanted`, as far as its wallet allows, and returns its amount.
+-- Raises an open hold towards `wanted`, as far as its wallet and its budget allow, and returns
+-- its amount.
 CREATE OR REPLACE FUNCTION raise_hold(hold_id text, wanted bigint) RETURNS bigint
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     payer text := (SELECT owner_id FROM holds WHERE id = hold_id);
+    budget text;
     extra bigint;
 BEGIN
     PERFORM lock_wallets(ARRAY[payer]);
-    SELECT least(wanted - amount, balance - held) INTO extra
-    FROM holds JOIN wallets USING (owner_id) WHERE id = hold_id AND released_at IS NULL;
+    SELECT budget_id, least(
+        wanted - holds.amount, balance - wallets.held, budgets.amount - budgets.spent - budgets.held
+    ) INTO budget, extra
+    FROM holds JOIN wallets USING (owner_id) LEFT JOIN budgets ON budgets.id = budget_id
+    WHERE holds.id = hold_id AND released_at IS NULL;
     IF extra > 0 THEN
-        UPDATE wallets SET held = held + extra WHERE owner_id = payer;
+        UPDATE wallets SET held = held + extra, overdraft = 0 WHERE owner_id = payer;
+        UPDATE budgets SET held = held + extra WHERE id = budget;
         UPDATE holds SET amount = amount + extra WHERE id = hold_id;
     END IF;
     RETURN (SELECT amount FROM holds WHERE id = hold_id);
+END $$;
+
+
+-- Uses a reserved call for each waived charge, then gives back those of the released holds.
+CREATE OR REPLACE FUNCTION settle_waivers(batch charges[], releases text[]) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    charge charges;
+BEGIN
+    FOR charge IN SELECT * FROM unnest(batch) WHERE waiver_id IS NOT NULL LOOP
+        UPDATE reservations SET calls = calls - 1
+        WHERE hold_id = charge.hold_id AND waiver_id = charge.waiver_id;
+        IF NOT FOUND THEN
+            RAISE check_violation USING MESSAGE = 'a waived charge has no reserved call';
+        END IF;
+        UPDATE waivers SET used = used + 1, reserved = reserved - 1 WHERE id = charge.waiver_id;
+    END LOOP;
+
+    WITH ended AS (DELETE FROM reservations WHERE hold_id = ANY(releases) RETURNING *)
+    UPDATE waivers SET reserved = reserved - unused.calls
+    FROM (SELECT waiver_id, sum(calls) AS calls FROM ended GROUP BY 1) AS unused
+    WHERE id = unused.waiver_id;
 END $$;
 
 
@@ -130,16 +254,27 @@ BEGIN
         FROM drawn
         WHERE id = drawn.hold_id AND released_at IS NULL
           AND owner_id = coalesce(drawn.payer_id, owner_id)
-        RETURNING owner_id, drawn.charges,
+        RETURNING owner_id, budget_id, drawn.charges, drawn.amount,
                   drawn.amount + CASE WHEN releasing THEN holds.amount - spent ELSE 0 END AS freed
     ), wallets_changed AS (
         UPDATE wallets SET held = held - total.freed
         FROM (SELECT owner_id, sum(freed) AS freed FROM changed GROUP BY 1) AS total
         WHERE wallets.owner_id = total.owner_id
+    ), budgets_changed AS (
+        UPDATE budgets SET held = held - total.freed, spent = spent + total.amount
+        FROM (
+            SELECT budget_id, sum(freed) AS freed, sum(amount) AS amount FROM changed
+            WHERE budget_id IS NOT NULL GROUP BY 1
+        ) AS total
+        WHERE budgets.id = total.budget_id
     )
     SELECT coalesce(sum(charges), 0) INTO covered FROM changed;
     IF covered <> cardinality(batch) THEN
         RAISE check_violation USING MESSAGE = 'a charge has no open hold of its payer';
+    END IF;
+    IF EXISTS (SELECT FROM reservations WHERE hold_id = ANY(touched))
+       OR EXISTS (SELECT FROM unnest(batch) WHERE waiver_id IS NOT NULL) THEN
+        PERFORM settle_waivers(batch, releases);
     END IF;
 
     PERFORM post_entries(ARRAY(

@@ -2,18 +2,30 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     CheckConstraint,
     Column,
     DateTime,
     Identity,
+    Index,
     Integer,
+    LargeBinary,
     MetaData,
     SmallInteger,
     Table,
     Text,
+    false,
+    text,
 )
 
 metadata = MetaData()
+
+#: A charge's two entries are found through `charges`, which spares each paid call six index rows.
+NOT_OF_A_CHARGE = text("kind NOT IN ('fee', 'cut')")
+#: A budget is low once four fifths of it are spent.
+BUDGET_NEWS = (
+    "(has_refused AND NOT told_refused) OR (spent > 0 AND spent * 5 >= amount * 4 AND NOT told_low)"
+)
 
 #: The record. An entry has two sides, so it cannot be unbalanced; none is ever changed.
 entries = Table(
@@ -29,6 +41,9 @@ entries = Table(
     Column("amount", BigInteger, nullable=False),
     Column("posted_at", DateTime(timezone=True), nullable=False),
     CheckConstraint("amount > 0", name="entries_move_money"),
+    Index("entries_once", "kind", "reference", unique=True, postgresql_where=NOT_OF_A_CHARGE),
+    Index("entries_by_source", "from_owner", "posted_at", postgresql_where=NOT_OF_A_CHARGE),
+    Index("entries_by_target", "to_owner", "posted_at", postgresql_where=NOT_OF_A_CHARGE),
 )
 
 #: The sum of each wallet's entries. Only these can be overdrawn, so only these are locked.
@@ -38,7 +53,12 @@ wallets = Table(
     Column("owner_id", Text, primary_key=True),
     Column("balance", BigInteger, nullable=False, server_default="0"),
     Column("held", BigInteger, nullable=False, server_default="0"),
-    CheckConstraint("held BETWEEN 0 AND balance", name="wallets_cover_their_holds"),
+    #: How far it may be in debt. Only money that is taken back from outside raises this.
+    Column("overdraft", BigInteger, nullable=False, server_default="0"),
+    #: The platform's cut of what it has paid, less refunds, and the compensation that it has had.
+    Column("cut", BigInteger, nullable=False, server_default="0"),
+    Column("compensated", BigInteger, nullable=False, server_default="0"),
+    CheckConstraint("held BETWEEN 0 AND balance + overdraft", name="wallets_cover_their_holds"),
 )
 
 #: The sums of all other books, in shards so that processes do not queue for the platform's row.
@@ -60,6 +80,7 @@ holds = Table(
     Column("amount", BigInteger, nullable=False),
     Column("spent", BigInteger, nullable=False),
     Column("released_at", DateTime(timezone=True)),
+    Column("budget_id", Text),
     CheckConstraint("spent BETWEEN 0 AND amount", name="holds_cover_their_charges"),
 )
 
@@ -76,6 +97,14 @@ charges = Table(
     Column("take_basis_points", Integer, nullable=False),
     Column("cut", BigInteger, nullable=False),
     Column("charged_at", DateTime(timezone=True), nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("listing_id", Text, nullable=False),
+    Column("capability_id", Text, nullable=False),
+    #: What spared it its base fee.
+    Column("waiver_id", Text),
+    Index("charges_by_payer", "payer_id", "charged_at"),
+    Index("charges_by_payee", "payee_id", "charged_at"),
+    CheckConstraint("waiver_id IS NULL OR base = 0", name="charges_waive_their_base"),
     CheckConstraint("base >= 0 AND overage >= 0", name="charges_are_not_negative"),
     CheckConstraint("take_basis_points BETWEEN 0 AND 10000", name="charges_have_a_rate"),
     CheckConstraint(
@@ -94,4 +123,64 @@ credits = Table(
     Column("reason", Text, nullable=False),
     Column("granted_at", DateTime(timezone=True), nullable=False),
     CheckConstraint("amount > 0", name="credits_are_positive"),
+)
+
+#: What a customer got back for a step that failed. Its id is the step's.
+compensations = Table(
+    "compensations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hold_id", Text, nullable=False),
+    Column("owner_id", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    Column("paid_at", DateTime(timezone=True), nullable=False),
+    CheckConstraint("amount > 0", name="compensations_are_positive"),
+)
+
+#: What one key may spend in one day, month or lifetime. Its wallet's lock guards it.
+budgets = Table(
+    "budgets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner_id", Text, nullable=False),
+    Column("key_id", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    Column("spent", BigInteger, nullable=False, server_default="0"),
+    Column("held", BigInteger, nullable=False, server_default="0"),
+    Column("has_refused", Boolean, nullable=False, server_default=false()),
+    #: Which of its two events its owner has been told of.
+    Column("told_low", Boolean, nullable=False, server_default=false()),
+    Column("told_refused", Boolean, nullable=False, server_default=false()),
+    Index("budgets_with_news", "id", postgresql_where=text(BUDGET_NEWS)),
+    CheckConstraint("held >= 0 AND spent BETWEEN 0 AND amount - held", name="budgets_hold"),
+)
+
+#: So many calls to one listing without their base fee. Its wallet's lock guards it.
+waivers = Table(
+    "waivers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner_id", Text, nullable=False),
+    Column("listing_id", Text, nullable=False),
+    Column("calls", BigInteger, nullable=False),
+    Column("used", BigInteger, nullable=False, server_default="0"),
+    Column("reserved", BigInteger, nullable=False, server_default="0"),
+    #: By capability id, the prices whose overage rates hold for these calls.
+    Column("prices", LargeBinary, nullable=False),
+    #: The platform's cut of its price, which may be refunded until it ends.
+    Column("cut", BigInteger, nullable=False),
+    Column("starts_at", DateTime(timezone=True), nullable=False),
+    Column("ends_at", DateTime(timezone=True), nullable=False),
+    Index("waivers_by_owner", "owner_id", "ends_at"),
+    CheckConstraint("reserved >= 0 AND used BETWEEN 0 AND calls - reserved", name="waivers_hold"),
+)
+
+#: Calls of a waiver that an open hold has set aside and not yet used.
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("hold_id", Text, primary_key=True),
+    Column("waiver_id", Text, primary_key=True),
+    Column("calls", BigInteger, nullable=False),
+    CheckConstraint("calls >= 0", name="reservations_cover_their_calls"),
 )

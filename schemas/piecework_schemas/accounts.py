@@ -1,17 +1,19 @@
 """Accounts, their keys and their balances."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from piecework_schemas.money import Money, require_payable
+from piecework_schemas.money import Money, basis_points, require_payable
 from piecework_schemas.names import Label, Slug
 
 #: `read` sees the account's things, `buy` runs tasks, `sell` publishes and serves agents,
 #: and `manage` makes keys and, for the operator, runs the marketplace.
 Scope = Literal["read", "buy", "sell", "manage"]
 ALL_SCOPES: tuple[Scope, ...] = get_args(Scope)
+BudgetPeriod = Literal["day", "month", "total"]
 
 
 class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -32,6 +34,33 @@ class Account(Struct, frozen=True):
     created_at: datetime
     #: The operator's reason, for as long as it is suspended.
     suspension: str | None = None
+    #: Where its days and months begin, for budgets and statements.
+    time_zone: str = "UTC"
+    #: It is told by webhook when what is available falls below this.
+    low_balance: Money | None = None
+    #: The operator's cut of its earnings, where that is not the marketplace's usual one.
+    take_percent: Decimal | None = None
+
+
+class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
+    """What an account sets for itself. What is left out stays as it is."""
+
+    time_zone: Label | UnsetType = UNSET
+    low_balance: Money | UnsetType | None = UNSET
+
+    def __post_init__(self) -> None:
+        if isinstance(self.low_balance, Money):
+            require_payable("low_balance", self.low_balance)
+
+
+class TakeRate(Struct, frozen=True, forbid_unknown_fields=True):
+    """The operator's cut of one developer's earnings. Null is the marketplace's usual one."""
+
+    take_percent: Decimal | None
+
+    def __post_init__(self) -> None:
+        if self.take_percent is not None:
+            basis_points("take_percent", self.take_percent)
 
 
 class NewAccount(Account, frozen=True, kw_only=True):
@@ -40,11 +69,31 @@ class NewAccount(Account, frozen=True, kw_only=True):
     api_key: str
 
 
-class KeyRequest(Struct, frozen=True, forbid_unknown_fields=True):
+class Budget(Struct, frozen=True, forbid_unknown_fields=True):
+    """The most that a key's tasks may cost in a day, in a month or in all."""
+
+    amount: Money
+    period: BudgetPeriod
+
+    def __post_init__(self) -> None:
+        require_payable("amount", self.amount)
+
+
+class BudgetStanding(Budget, frozen=True):
+    """A budget, and how much of it is gone in the present period."""
+
+    spent: Money
+    held: Money
+    left: Money
+    resets_at: datetime | None
+
+
+class KeyRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A key to make. Without `scopes` it gets those of the key that asks."""
 
     name: Label
     scopes: Annotated[tuple[Scope, ...], Meta(min_length=1, max_length=10)] | None = None
+    budget: Budget | None = None
 
 
 class Key(Struct, frozen=True):
@@ -54,9 +103,10 @@ class Key(Struct, frozen=True):
     name: str
     scopes: tuple[Scope, ...]
     created_at: datetime
+    budget: BudgetStanding | None = None
 
 
-class NewKey(Key, frozen=True):
+class NewKey(Key, frozen=True, kw_only=True):
     """A key with its secret, which is shown only here."""
 
     api_key: str
@@ -74,13 +124,15 @@ class CreditRequest(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("amount must be above 0")
 
 
-class Balance(Struct, frozen=True):
+class Balance(Struct, frozen=True, omit_defaults=True):
     """What an account can spend, what its running tasks hold, and what it has earned."""
 
     currency: str
     available: Money
     held: Money
     earnings: Money
+    #: What it owes, if money that it had spent was taken back. Until then no paid task runs.
+    debt: Money | None = None
 
 
 class Audit(Struct, frozen=True):
@@ -88,11 +140,15 @@ class Audit(Struct, frozen=True):
 
     ok: bool
     problems: list[str]
-    #: The platform's cut of all charges.
+    #: The platform's cut, less refunds and the compensation paid.
     platform: Money
     held: Money
-    #: All that came in, which equals `wallets` + `earnings` + `platform`.
+    #: What the operator granted. With `topped_up` it equals the rest: `wallets`, `earnings`,
+    #: `paid_out` and `platform`.
     credited: Money
-    #: What customers have, held or not.
+    #: What customers have, held or not, less their debts.
     wallets: Money
     earnings: Money
+    #: What came in by card, less refunds and disputes.
+    topped_up: Money = field(default_factory=Money)
+    paid_out: Money = field(default_factory=Money)

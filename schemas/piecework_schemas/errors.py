@@ -33,6 +33,12 @@ class InsufficientFunds(PieceworkError):
     code = "insufficient_funds"
 
 
+class BudgetExceeded(PieceworkError):
+    """What is left of the key's budget cannot cover the task's ceiling."""
+
+    code = "budget_exceeded"
+
+
 class Forbidden(PieceworkError):
     """The key lacks the scope or the role for this."""
 

@@ -13,6 +13,12 @@ from piecework_schemas.mapping_entries import MappingEntry, require_workable
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
+from piecework_schemas.runtimes.a2a import A2aRuntime
+from piecework_schemas.runtimes.apify import ApifyRuntime
+from piecework_schemas.runtimes.foreign import ForeignRuntime
+from piecework_schemas.runtimes.mcp import McpRuntime
+from piecework_schemas.runtimes.openai import OpenAiRuntime
+from piecework_schemas.runtimes.openapi import OpenApiRuntime
 
 Visibility = Literal["public", "unlisted", "private"]
 AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=limits.SHARED_WITH_ACCOUNTS)]
@@ -32,7 +38,15 @@ class HttpRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="ki
     url: Url
 
 
-Runtime = NatsRuntime | HttpRuntime
+Runtime = (
+    NatsRuntime
+    | HttpRuntime
+    | A2aRuntime
+    | McpRuntime
+    | OpenApiRuntime
+    | OpenAiRuntime
+    | ApifyRuntime
+)
 
 
 class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -125,10 +139,19 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
             raise ValueError('shared_with needs visibility "private"')
         _require_distinct("capability", [capability.id for capability in self.capabilities])
         by_id = {capability.id: capability for capability in self.capabilities}
+        if isinstance(self.runtime, ForeignRuntime):
+            self.runtime.require_routes(by_id)
         for capability in self.capabilities:
             capability.accepts_checks |= self.accepts_checks
             if capability.undo:
                 _require_usable_undo(capability, by_id.get(capability.undo))
+
+    @property
+    def is_over_nats(self) -> bool:
+        """Whether instances connect to the marketplace, rather than the marketplace calling out."""
+        if isinstance(self.runtime, ForeignRuntime):
+            return self.runtime.is_bridged
+        return isinstance(self.runtime, NatsRuntime)
 
 
 def _require_distinct(kind: str, names: Iterable[str]) -> None:

@@ -41,6 +41,8 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     #: How long until the deadline, for an agent whose clock differs from the marketplace's.
     timeout_seconds: float
     max_tool_calls: int
+    #: For each meter of the price, the most units that are paid for.
+    max_meters: dict[str, int] = {}
     trace_id: str = ""
     #: The questions asked at this step so far, oldest first, each with its reply.
     replies: tuple[Exchanged, ...] = ()
@@ -53,10 +55,12 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     grant: str | None = None
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, omit_defaults=True):
     """What an agent reports having used."""
 
     tool_calls: Annotated[int, Meta(ge=0)] = 0
+    #: Units by meter. A name that the price does not have is ignored.
+    meters: dict[str, Annotated[int, Meta(ge=0)]] = {}
 
 
 class Success(Struct, omit_defaults=True, tag_field="status", tag="ok"):

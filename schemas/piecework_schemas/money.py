@@ -64,3 +64,10 @@ def require_payable(name: str, amount: Money) -> None:
         raise ValueError(f"{name} is {amount}, but cannot be negative")
     if amount > limits.AMOUNT_UNITS * MICROS_PER_UNIT:
         raise ValueError(f"{name} is above the limit of {limits.AMOUNT_UNITS:,}")
+
+
+def basis_points(name: str, percent: Decimal) -> int:
+    """A percentage in hundredths, exactly."""
+    if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):
+        raise ValueError(f"{name} must be 0 to 100, with two decimals at most")
+    return int(percent * 100)

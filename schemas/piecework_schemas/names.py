@@ -31,6 +31,9 @@ ListingName = Annotated[
 FieldName = Annotated[
     str, _form("[a-z][a-z0-9_]*", 'lower-case letters, digits and "_", like "page_title"')
 ]
+MeterName = Annotated[
+    str, _form("[a-z][0-9a-z_]*", 'lower-case letters, digits and "_", like "tokens"')
+]
 CapabilityId = Annotated[
     str, _form(rf"{_SLUG}(?:\.{_SLUG})*", 'lower-case words joined by ".", like "page.extract"')
 ]

@@ -6,8 +6,24 @@ from msgspec import Meta, Struct, field
 
 from piecework_schemas import limits
 from piecework_schemas.money import ZERO, Money, require_payable
+from piecework_schemas.names import MeterName
 
 ToolCalls = Annotated[int, Meta(ge=0, le=limits.TOOL_CALLS)]
+
+
+class Meter(Struct, frozen=True, forbid_unknown_fields=True):
+    """Something that the agent counts, such as tokens or pages. Each started `per` is billed."""
+
+    price: Money
+    #: The most that one attempt may count, the `included` units among them.
+    cap: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)]
+    per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1
+    included: Annotated[int, Meta(ge=0, le=limits.METER_UNITS)] = 0
+
+    def __post_init__(self) -> None:
+        require_payable("price", self.price)
+        if self.included > self.cap:
+            raise ValueError(f"included is {self.included:,}, above the cap of {self.cap:,}")
 
 
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,6 +35,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
     per_second: Money = field(default_factory=Money)
     per_tool_call: Money = field(default_factory=Money)
+    meters: Annotated[dict[MeterName, Meter], Meta(max_length=limits.METERS_PER_PRICE)] = {}
 
     def __post_init__(self) -> None:
         require_payable("base", self.base)

@@ -103,11 +103,13 @@ class Step(Struct, kw_only=True):
     output: dict[str, Any] | None = None
 
 
-class TaskCharge(Struct, frozen=True):
+class TaskCharge(Struct, frozen=True, omit_defaults=True):
     """What a task has cost so far."""
 
     total: Money = field(default_factory=Money)
     compensation: Money = field(default_factory=Money)
+    #: How much of `total` has been given back since, if any has.
+    refunded: Money | None = None
 
 
 class Task(Struct, kw_only=True):

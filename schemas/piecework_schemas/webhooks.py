@@ -15,6 +15,23 @@ EventType = Literal[
     "task.input_required",
     "step.needs_human",
     "undo.failed",
+    "balance.low",
+    "budget.low",
+    "budget.exceeded",
+    "topup.paid",
+    "topup.failed",
+    "topup.disputed",
+    "payout.paid",
+    "payout.failed",
+    "payout.reversed",
+    "subscription.renewed",
+    "subscription.renewal_failed",
+    "subscription.ended",
+    "price.rising",
+    "task.refunded",
+    "contest.opened",
+    "contest.decided",
+    "statement.closed",
 ]
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 

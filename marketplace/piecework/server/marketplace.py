@@ -6,11 +6,21 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 
 from piecework.server.background import Background
+from piecework.server.billing.alerts import Alerts
+from piecework.server.billing.payouts import Payouts
+from piecework.server.billing.price_rises import PriceRises
+from piecework.server.billing.statements import Statements
+from piecework.server.billing.stripe_account import StripeAccount
+from piecework.server.billing.subscriptions import Subscriptions
+from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus
 from piecework.server.bus.exchange import Exchange
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
+from piecework.server.doors.doors import Doors
 from piecework.server.files.locker import Locker
+from piecework.server.imports.vault import Vault
+from piecework.server.imports.waiting import WaitingListings
 from piecework.server.market import accounts, proposals
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
@@ -99,11 +109,24 @@ class Marketplace:
         self.notes = Notes(database, self.models, clock)
         self.notices = Notices(settings, database, self.mirror, self.outbound, clock)
 
-        self.courier = Courier(self.exchange, self.outbound, clock, settings.capacity_wait_seconds)
+        self.vault = Vault(settings, database, self.mirror)
+        self.courier = Courier(
+            self.exchange, self.outbound, self.vault, clock, settings.capacity_wait_seconds
+        )
         self.journal = Journal(database, self.signals, self.process_id)
         self.watcher = Watcher(database)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
         self.intake = self._intake()
+
+        self.doors = Doors(self)
+        self.waiting_listings = WaitingListings(self)
+        self.stripe = StripeAccount(settings)
+        self.topups = TopUps(self)
+        self.payouts = Payouts(self)
+        self.subscriptions = Subscriptions(self)
+        self.price_rises = PriceRises(self)
+        self.statements = Statements(self)
+        self.alerts = Alerts(self)
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Whatever is started here is stopped by `stack`, in reverse."""
@@ -111,6 +134,7 @@ class Marketplace:
         await self.models.start(stack)
         stack.push_async_callback(self.bus.close)
         await self.bus.connect(self.process_id)
+        await self.stripe.start(stack)
         stack.push_async_callback(self._hand_over)
         background = Background()
         stack.push_async_callback(background.close)
@@ -127,6 +151,18 @@ class Marketplace:
         self.journal.start(background)
         await self.watcher.start(self.signals)
         await self.runner.start(background)
+        await self.doors.start(stack)
+        self._start_chores(background)
+
+    def _start_chores(self, background: Background) -> None:
+        """Every process runs them, and each chore sees to it that its work is done once."""
+        self.waiting_listings.start(background)
+        self.topups.start(background)
+        self.payouts.start(background)
+        self.subscriptions.start(background)
+        self.price_rises.start(background)
+        self.statements.start(background)
+        self.alerts.start(background)
         background.every(_TIDY_SECONDS, self._tidy)
 
     async def drain(self) -> None:

@@ -9,10 +9,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.money import basis_points
 from piecework_schemas.names import Url
 
 _PREFIX = "PIECEWORK_"
 _Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
+_Days = Annotated[int, Meta(ge=0, le=365)]
+_Amount = Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,6})?$")]
 
 
 class Settings(Struct, frozen=True, kw_only=True, dict=True):
@@ -27,9 +30,31 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     #: The folder for what is not kept in the database.
     home: str
     allow_private_endpoints: bool = False
+    #: Where people reach the marketplace, if not at the address of each request.
+    public_url: Url | None = None
+    #: Encrypts sellers' upstream credentials. `piecework up` makes one.
+    secret_key: Annotated[str, Meta(min_length=32)] | None = None
 
     currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
     take_percent: Decimal = Decimal(15)
+    #: Of a failed step's base fee.
+    compensation_percent: Decimal = Decimal(10)
+    #: How long a price rise waits.
+    price_notice_days: _Days = 0
+
+    #: Without it, money comes in as the operator's credits and goes out by hand.
+    stripe_key: str | None = None
+    #: One signing secret for each of Stripe's webhook endpoints, with commas between them.
+    stripe_webhook_secrets: str | None = None
+    #: Where Stripe's API is, if not at Stripe.
+    stripe_url: Url | None = None
+    topup_minimum: _Amount = "5"
+    topup_maximum: _Amount = "1000"
+    #: How long earnings wait before they can be paid out.
+    payout_wait_days: _Days = 14
+    payout_minimum: _Amount = "10"
+    payout_schedule: Literal["manual", "daily", "weekly", "monthly"] = "manual"
+
     #: Requests a second, for each key in each process.
     rate_limit: Annotated[int, Meta(ge=1)] = 1_000
 
@@ -42,7 +67,7 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     #: The model that scores results, if not `model`; `off` for none.
     judge_model: str | None = None
     #: Steps with a lower base fee are not judged, as judging would cost more than the cut.
-    judge_floor: Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,6})?$")] = "0.05"
+    judge_floor: _Amount = "0.05"
     #: What becomes of a result while the judge is away: it is delivered, flagged, or withheld.
     judge_outage: Literal["deliver", "withhold"] = "deliver"
     #: A model at `model_url`, or `local` for all-MiniLM-L6-v2. Without one, words are matched.
@@ -67,13 +92,17 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     webhook_retry_seconds: _Seconds = 5
 
     def __post_init__(self) -> None:
-        percent = self.take_percent
-        if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):
-            raise ValueError(f"{_PREFIX}TAKE_PERCENT must be 0 to 100, with two decimals at most")
+        basis_points(f"{_PREFIX}TAKE_PERCENT", self.take_percent)
+        basis_points(f"{_PREFIX}COMPENSATION_PERCENT", self.compensation_percent)
+        if Decimal(self.topup_minimum) > Decimal(self.topup_maximum):
+            raise ValueError(f"{_PREFIX}TOPUP_MINIMUM is above {_PREFIX}TOPUP_MAXIMUM")
 
     @cached_property
-    def take_basis_points(self) -> int:
+    def _usual_take(self) -> int:
         return int(self.take_percent * 100)
+
+    def take_basis_points(self, sellers_own: int | None) -> int:
+        return self._usual_take if sellers_own is None else sellers_own
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:

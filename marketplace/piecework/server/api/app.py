@@ -11,15 +11,22 @@ from piecework.server.api.routes import (
     agents,
     fields,
     files,
+    imports,
     memory,
     oversight,
+    payouts,
     records,
+    refunds,
     search,
+    statements,
     status,
+    subscriptions,
     tasks,
+    topups,
     traces,
     webhooks,
 )
+from piecework.server.doors import routes as doors
 from piecework.server.marketplace import Marketplace
 from piecework_schemas.money import Money
 
@@ -36,6 +43,13 @@ _SUBJECTS = (
     files,
     memory,
     webhooks,
+    topups,
+    payouts,
+    subscriptions,
+    refunds,
+    statements,
+    imports,
+    doors,
 )
 
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from litestar import Request
+from litestar.types import Scope
 
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
@@ -26,8 +27,7 @@ _SECONDS = re.compile(r"\d{1,20}(\.\d{1,9})?", re.ASCII)
 class Call(Request[Caller | None, Grant | None, Any]):
     @property
     def market(self) -> Marketplace:
-        market: Marketplace = self.scope["litestar_app"].state["market"]
-        return market
+        return market_of(self.scope)
 
     @property
     def caller(self) -> Caller:
@@ -89,6 +89,11 @@ class Call(Request[Caller | None, Grant | None, Any]):
         if not 1 <= limit <= limits.PAGE_ITEMS:
             raise InvalidRequest(f"limit must be from 1 to {limits.PAGE_ITEMS}.")
         return Window(self.query_params.get("cursor") or None, limit)
+
+
+def market_of(scope: Scope) -> Marketplace:
+    market: Marketplace = scope["litestar_app"].state["market"]
+    return market
 
 
 @lru_cache(maxsize=64)

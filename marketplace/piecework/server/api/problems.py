@@ -19,6 +19,7 @@ _STATUSES: dict[type[errors.PieceworkError], int] = {
     errors.InvalidRequest: 400,
     errors.Unauthenticated: 401,
     errors.InsufficientFunds: 402,
+    errors.BudgetExceeded: 402,
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import asdict
@@ -23,8 +24,11 @@ from piecework_schemas.accounts import (
     NewAccount,
 )
 from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
+
+_FIRST_COLUMNS = ("id", "name", "operator", "admitted", "created_at")
 
 
 async def establish_operator(connection: AsyncConnection, now: datetime) -> None:
@@ -93,11 +97,17 @@ async def credit(
 
 
 async def _add(connection: AsyncConnection, account: Account) -> bool:
-    row = insert(accounts).values(asdict(account)).on_conflict_do_nothing()
+    row = insert(accounts).values({name: getattr(account, name) for name in _FIRST_COLUMNS})
+    row = row.on_conflict_do_nothing()
     if added := bool((await connection.execute(row)).rowcount):
         await ledger.open_wallet(connection, account.id)
     return added
 
 
 def _account(row: Row[*tuple[Any, ...]]) -> Account:
-    return Account(**row._asdict())
+    take = row.take_basis_points
+    return Account(
+        **{name: getattr(row, name) for name in (*_FIRST_COLUMNS, "suspension", "time_zone")},
+        low_balance=None if row.low_balance is None else Money(row.low_balance),
+        take_percent=None if take is None else Decimal(take) / 100,
+    )

@@ -5,7 +5,6 @@ from piecework.server.market.catalog import Catalog
 from piecework.server.market.versions import Version
 from piecework_routing.offers import Offer
 from piecework_routing.router import Capacity
-from piecework_schemas.manifests import NatsRuntime
 
 
 class Availability:
@@ -28,6 +27,6 @@ class Availability:
 
     def room_of(self, version: Version) -> Capacity:
         """An endpoint is taken to be there until calls to it fail."""
-        if isinstance(version.manifest.runtime, NatsRuntime):
+        if version.manifest.is_over_nats:
             return self._instances.capacity(version.id)
         return Capacity.FREE

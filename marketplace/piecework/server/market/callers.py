@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from piecework_schemas.accounts import Scope
+from piecework_schemas.accounts import Budget, Scope
 from piecework_schemas.errors import Forbidden
 
 
@@ -14,10 +14,21 @@ class Caller(Struct, frozen=True, kw_only=True):
     operator: bool
     #: The operator's reason, while the account is suspended.
     suspension: str | None = None
+    time_zone: str = "UTC"
+    #: Whether the account has ever had a subscription.
+    subscriber: bool = False
+    budget: Budget | None = None
 
     def require(self, scope: Scope, *or_else: Scope) -> None:
         if scope not in self.scopes and self.scopes.isdisjoint(or_else):
+            if self.budget and scope == "manage":
+                self.require_no_budget()
             raise Forbidden(f'This key lacks the "{scope}" scope. Use a key that has it.')
+
+    def require_no_budget(self) -> None:
+        """For whatever would spend, or let another key spend, outside a task's hold."""
+        if self.budget:
+            raise Forbidden("A key with a budget cannot do this. Use one that has none.")
 
     def require_operator(self, scope: Scope) -> None:
         if not self.operator:

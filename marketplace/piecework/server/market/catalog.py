@@ -23,6 +23,7 @@ _VERSIONS = select(
     listings.c.paused,
     listings.c.signing_secret,
     accounts.c.admitted,
+    accounts.c.take_basis_points,
     func.coalesce(listings.c.suspension, accounts.c.suspension).label("suspension"),
     (accounts.c.name + "/" + listings.c.name).label("name"),
 ).select_from(versions.join(listings).join(accounts))
@@ -157,6 +158,7 @@ class Catalog:
             signing_secret=row.signing_secret,
             suspension=row.suspension,
             guest_ids=frozenset(guest_ids),
+            take_basis_points=row.take_basis_points,
         )
         return Version(row.id, listing, manifest, row.published_at, self._dictionary)
 

@@ -11,8 +11,9 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
-from piecework_schemas.accounts import ALL_SCOPES
+from piecework_schemas.accounts import ALL_SCOPES, Budget
 from piecework_schemas.errors import Forbidden, Unauthenticated
+from piecework_schemas.money import Money
 
 #: The operator's first key is a setting, not a row, so that changing the setting revokes it.
 OPERATOR = Caller(
@@ -21,6 +22,7 @@ OPERATOR = Caller(
     key_id="key_operator",
     scopes=frozenset(ALL_SCOPES),
     operator=True,
+    subscriber=True,
 )
 
 _REMEMBERED_KEYS = 100_000
@@ -85,7 +87,10 @@ class Keyring:
 
 async def _live_caller(connection: AsyncConnection, matches: ColumnElement[bool]) -> Caller | None:
     key, account = api_keys.c, accounts.c
-    query = select(key.id, key.account_id, key.scopes, *account["name", "operator", "suspension"])
+    query = select(
+        *key["id", "account_id", "scopes", "budget_amount", "budget_period"],
+        *account["name", "operator", "suspension", "time_zone", "subscriber"],
+    )
     found = await connection.execute(
         query.join_from(api_keys, accounts).where(matches, key.revoked_at.is_(None))
     )
@@ -98,4 +103,7 @@ async def _live_caller(connection: AsyncConnection, matches: ColumnElement[bool]
         scopes=frozenset(row.scopes),
         operator=row.operator,
         suspension=row.suspension,
+        time_zone=row.time_zone,
+        subscriber=row.subscriber,
+        budget=Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None,
     )

@@ -25,7 +25,7 @@ async def issue(
     scopes: tuple[Scope, ...],
     now: datetime,
 ) -> NewKey:
-    key = NewKey(new_id("key", now), name, scopes, now, f"pw_{secrets.token_hex(32)}")
+    key = NewKey(new_id("key", now), name, scopes, now, api_key=f"pw_{secrets.token_hex(32)}")
     await connection.execute(
         insert(api_keys).values(
             id=key.id,

@@ -26,7 +26,7 @@ from piecework_schemas.errors import (
     VersionExists,
     quoted,
 )
-from piecework_schemas.manifests import Capability, HttpRuntime, Manifest
+from piecework_schemas.manifests import Capability, Manifest, NatsRuntime
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
 
@@ -59,11 +59,14 @@ class Publisher:
         return True
 
     def _check_endpoint(self, manifest: Manifest) -> None:
-        if isinstance(manifest.runtime, HttpRuntime):
-            try:
-                self._outbound.check_url(manifest.runtime.url)
-            except AddressRefused as fault:
-                raise InvalidManifest(f"runtime.url: {fault}") from None
+        if isinstance(manifest.runtime, NatsRuntime) or manifest.is_over_nats:
+            return
+        if not manifest.runtime.url:
+            raise InvalidManifest("runtime.url is missing. Set it to the agent's endpoint.")
+        try:
+            self._outbound.check_url(manifest.runtime.url)
+        except AddressRefused as fault:
+            raise InvalidManifest(f"runtime.url: {fault}") from None
 
     def _checked(self, where: str, capability: Capability, seller: str) -> Capability:
         for key in FIELD_LISTS:

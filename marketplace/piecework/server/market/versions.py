@@ -27,6 +27,8 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     suspension: str | None = None
     #: The accounts that a private listing is shared with.
     guest_ids: frozenset[str] = frozenset()
+    #: The operator's cut, where the seller has a rate of their own.
+    take_basis_points: int | None = None
 
     @property
     def is_stopped(self) -> bool:

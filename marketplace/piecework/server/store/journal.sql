@@ -3,19 +3,22 @@
 
 -- Records tasks together with their idempotency keys and holds. Answers each row, in order,
 -- with the task that now stands for it (its own, or an earlier one under the same key), or
--- with no task if the wallet cannot cover it.
-CREATE OR REPLACE FUNCTION open_tasks(task_rows json, ceilings bigint[], orders bytea[], states bytea[])
-RETURNS TABLE (task_id text, task_digest text, available bigint)
+-- with no task, and what its wallet and its budget have left, if its hold does not fit.
+CREATE OR REPLACE FUNCTION open_tasks(
+    task_rows json, orders bytea[], states bytea[],
+    ceilings bigint[], budget_ids text[], budget_rows json, reservation_rows json
+) RETURNS TABLE (task_id text, task_digest text, available bigint, budget_left bigint)
 LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     batch tasks[] := ARRAY(SELECT json_populate_recordset(NULL::tasks, task_rows));
+    wanted holds[];
     placed text[];
 BEGIN
     -- The wallet's lock also makes one account's idempotency keys race-free across processes.
     PERFORM lock_wallets(ARRAY(SELECT DISTINCT account_id FROM unnest(batch)));
 
-    placed := place_holds(ARRAY(
-        SELECT (id, account_id, ceilings[ordinality], 0, NULL)::holds
+    wanted := ARRAY(
+        SELECT (id, account_id, ceilings[ordinality], 0, NULL, budget_ids[ordinality])::holds
         FROM (
             SELECT id, account_id, idempotency_key, ordinality,
                    row_number() OVER (PARTITION BY account_id, idempotency_key ORDER BY ordinality) AS turn
@@ -28,7 +31,12 @@ BEGIN
                 AND tasks.idempotency_key = asked.idempotency_key
           ) IS NULL)
         ORDER BY ordinality
-    ));
+    );
+    placed := place_holds(
+        wanted,
+        ARRAY(SELECT json_populate_recordset(NULL::budgets, budget_rows)),
+        ARRAY(SELECT json_populate_recordset(NULL::reservations, reservation_rows))
+    );
 
     INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
                        hired_by, status, owner, revision, "order", state, created_at)
@@ -41,6 +49,9 @@ BEGIN
            earlier.request_digest,
            CASE WHEN asked.id <> ALL(placed) THEN
                (SELECT balance - held FROM wallets WHERE owner_id = asked.account_id)
+           END,
+           CASE WHEN asked.id <> ALL(placed) THEN
+               (SELECT amount - spent - held FROM budgets WHERE id = budget_ids[asked.ordinality])
            END
     FROM unnest(batch) WITH ORDINALITY AS asked
     LEFT JOIN LATERAL (

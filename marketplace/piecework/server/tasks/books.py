@@ -1,7 +1,8 @@
 """The audit: the ledger against itself, and against the tasks that it was kept for."""
 
 from piecework.server.store.database import Database, reachable
-from piecework_metering.audit import Rule, audit
+from piecework_metering.audit import audit
+from piecework_metering.rules import Rule
 from piecework_schemas.accounts import Audit
 
 TASK_RULES = (

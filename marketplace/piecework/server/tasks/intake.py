@@ -161,7 +161,7 @@ class Intake:
     async def _open(self, task: LiveTask, ticket: Ticket, *, run_here: bool) -> Opened:
         with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
             try:
-                opened = await self.journal.open(task, ticket, owned=run_here)
+                opened = await self.journal.open(task, ticket, None, owned=run_here)
             except asyncpg.UniqueViolationError:
                 raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
             if run_here and opened.task_id == task.id:
@@ -174,12 +174,14 @@ class Intake:
         order = Order(
             id=task_id,
             account_id=submission.caller.account_id,
+            key_id=submission.caller.key_id,
             trace_id=parent.trace_id if parent else task_id,
             request=proposal.request,
             wanted=proposal.wanted,
             derivation=proposal.derivation,
             is_quoted=bool(submission.request.quote),
             parent=parent,
+            hops=submission.hops,
             created_at=now,
         )
         events = [Event(1, "task", now, "pending")]

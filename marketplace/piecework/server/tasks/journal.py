@@ -12,6 +12,9 @@ from piecework.server.bus.signals import Signals
 from piecework.server.store.database import Database
 from piecework.server.store.group_commit import GroupCommit, Turns
 from piecework.server.tasks.live import LiveTask, Unsaved
+from piecework.server.tasks.waivers import reservations_for
+from piecework_metering.budgets import Cap
+from piecework_metering.waivers import Reservation
 from piecework_schemas import wire
 from piecework_schemas.money import Money
 
@@ -37,8 +40,9 @@ class Opened(NamedTuple):
 
     task_id: str | None
     request_digest: str | None
-    #: What the wallet had, where it could not cover the hold.
-    available: int | None
+    #: What the wallet and the key's budget had left, where the hold did not fit.
+    available: int | None = None
+    budget_left: int | None = None
 
 
 class _OpeningRow(Ticket, frozen=True, kw_only=True):
@@ -56,6 +60,8 @@ class _Opening(NamedTuple):
     ceiling: int
     order: bytes
     state: bytes
+    cap: Cap | None
+    reservations: list[Reservation]
 
 
 class _ProgressRow(Struct, frozen=True):
@@ -84,7 +90,7 @@ class Journal:
         background.spawn(self._openings.run())
         background.spawn(self._progress.run())
 
-    async def open(self, task: LiveTask, ticket: Ticket, *, owned: bool) -> Opened:
+    async def open(self, task: LiveTask, ticket: Ticket, cap: Cap | None, *, owned: bool) -> Opened:
         """Commit the task, its idempotency key and its hold together."""
         order, state = task.order, task.state
         row = _OpeningRow(
@@ -102,7 +108,8 @@ class Journal:
         )
         task.unsaved = None
         task.saved_state = wire.encode(state)
-        opening = _Opening(row, state.ceiling, wire.encode(order), task.saved_state)
+        reserved = reservations_for(task.id, [step.plan for step in state.steps])
+        opening = _Opening(row, state.ceiling, wire.encode(order), task.saved_state, cap, reserved)
         return await self._openings.submit(opening, len(opening.order))
 
     async def save(self, task: LiveTask) -> None:
@@ -140,9 +147,16 @@ class Journal:
         task.saved_state = state
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[Opened]:
-        rows, ceilings, orders, states = zip(*batch, strict=True)
+        rows, ceilings, orders, states, caps, reservations = zip(*batch, strict=True)
         answers = await connection.fetch(
-            "SELECT * FROM open_tasks($1, $2, $3, $4)", _json(rows), ceilings, orders, states
+            "SELECT * FROM open_tasks($1, $2, $3, $4, $5, $6, $7)",
+            _json(rows),
+            orders,
+            states,
+            ceilings,
+            [cap and cap.id for cap in caps],
+            _json([cap for cap in caps if cap]),
+            _json([each for some in reservations for each in some]),
         )
         return [Opened(*answer) for answer in answers]
 

@@ -11,6 +11,7 @@ from piecework_routing.rankings import Summary
 from piecework_schemas.checks import Check
 from piecework_schemas.messages import Exchanged
 from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Problem, Question, Step, TaskStatus
 from piecework_schemas.workflows import INPUT, Condition
@@ -32,6 +33,14 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.step}.{self.field}" if self.field else self.step
+
+
+class Claim(Struct, frozen=True):
+    """A subscription's calls that a step's first runs may use, and what those then cost."""
+
+    waiver_id: str
+    calls: int
+    price: Price
 
 
 class PlannedStep(Struct, kw_only=True, omit_defaults=True):
@@ -56,6 +65,8 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     floor: int = 0
     ceiling: int = 0
     ranking: Summary | None = None
+    #: By the id of a candidate that the customer subscribes to.
+    claims: dict[str, Claim] = {}
     #: Its index in the derivation that the task began with.
     place: int | None = None
     #: Why rivals that could have stood in are not among the candidates.
@@ -81,6 +92,7 @@ class Parent(Struct, frozen=True):
 class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     account_id: str
+    key_id: str = ""
     trace_id: str
     #: Its `input` is checked, and also holds the values written into the workflow.
     request: TaskRequest
@@ -89,6 +101,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     derivation: Trace | None = None
     is_quoted: bool = False
     parent: Parent | None = None
+    #: How many marketplaces the request had passed through before this one.
+    hops: int = 0
     created_at: datetime
 
 
@@ -130,6 +144,8 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
     error: Problem | None = None
     replans: int = 0
     is_rolling_back: bool = False
+    #: Set by refunds, which come only once the task has finished.
+    refunded: int = 0
     finished_at: datetime | None = None
 
     @property

@@ -27,6 +27,8 @@ class Submission(Struct, frozen=True):
     idempotency_key: str | None = None
     wait_seconds: float = 0
     parent: Parent | None = None
+    #: How many marketplaces the request has passed through before this one.
+    hops: int = 0
     #: These are no part of the request, so a replay may come with others.
     bounds: Bounds | None = None
 

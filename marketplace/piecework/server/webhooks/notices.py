@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import asdict
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
@@ -21,7 +22,7 @@ from piecework_adapters.outbound import Outbound
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import NEEDS_HUMAN
-from piecework_schemas.webhooks import HandoverNotice, Notice, StepNotice
+from piecework_schemas.webhooks import EventType, HandoverNotice, Notice, StepNotice
 
 
 class Notices:
@@ -52,6 +53,13 @@ class Notices:
         if not (webhook_ids := self._audience.of(account_id, event)):
             return []
         return outbox.additions(webhook_ids, Notice(event, self._clock.now(), data()))
+
+    async def tell(
+        self, connection: AsyncConnection, account_id: str, event: EventType, data: object
+    ) -> None:
+        """In the transaction of what it tells of. `sender.wake()` after the commit hurries it."""
+        for statement, arguments in self.statements(account_id, event, lambda: data):
+            await connection.exec_driver_sql(statement, arguments)
 
     def task_at_rest(self, task: LiveTask) -> None:
         """Tells the customer that the task has finished, or has a question."""

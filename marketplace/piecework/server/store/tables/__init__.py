@@ -1,8 +1,10 @@
 """The marketplace's tables, by subject. The ledger's are in `piecework_metering.tables`."""
 
 from piecework.server.store.tables import (
+    billing,
     files,
     governance,
+    imports,
     market,
     memory,
     oversight,
@@ -13,8 +15,10 @@ from piecework.server.store.tables import (
 from piecework.server.store.tables.columns import metadata
 
 __all__ = [
+    "billing",
     "files",
     "governance",
+    "imports",
     "market",
     "memory",
     "metadata",

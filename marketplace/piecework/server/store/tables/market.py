@@ -7,10 +7,12 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Index,
+    Integer,
     LargeBinary,
     Table,
     Text,
     UniqueConstraint,
+    text,
     true,
 )
 
@@ -48,6 +50,15 @@ accounts = Table(
     #: The operator's reason, for as long as it is suspended.
     words("suspension", optional=True),
     moment("created_at"),
+    Column("time_zone", Text, nullable=False, server_default="UTC"),
+    #: The operator's cut of its earnings, where that differs from the setting.
+    Column("take_basis_points", Integer),
+    #: Whether it has ever had a subscription. No other account's tasks look for waivers.
+    flag("subscriber"),
+    #: It is told when its balance falls below this, and again only after it has been above.
+    Column("low_balance", BigInteger),
+    flag("told_of_low_balance"),
+    Index("accounts_with_low_balance", "id", postgresql_where=text("low_balance IS NOT NULL")),
 )
 
 api_keys = Table(
@@ -60,6 +71,8 @@ api_keys = Table(
     Column("scopes", ARRAY(Text), nullable=False),
     moment("created_at"),
     moment("revoked_at", optional=True),
+    Column("budget_amount", BigInteger),
+    words("budget_period", optional=True),
     Index("api_keys_by_account", "account_id", "id"),
 )
 

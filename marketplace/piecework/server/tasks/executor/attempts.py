@@ -108,7 +108,7 @@ class AttemptRun:
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
         await brief(assignment, self._task, self.offer, self.input, self._facilities)
-        errand.hire = partial(self._hire, assignment)
+        errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
         granted = self._step.used + Usage(round(seconds * 1000), allowance.tool_calls)
         finding = self._examine(self._delivery, errand.stop, granted)

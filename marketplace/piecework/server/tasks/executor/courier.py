@@ -12,6 +12,7 @@ from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
 from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance
 from piecework.server.clock import Clock, loop_seconds
+from piecework.server.imports.vault import Vault
 from piecework.server.market.versions import Version
 from piecework.server.tasks.stop import Stop
 from piecework_adapters import outbound
@@ -37,6 +38,8 @@ class Errand(Struct):
     #: Is told the instance's id before that is sent anything.
     announce: Callable[[str], Awaitable[None]] | None = None
     hire: OnHire | None = None
+    #: How many marketplaces the task had passed through before this one.
+    hops: int = 0
 
 
 class Mishap(Struct, frozen=True):
@@ -72,8 +75,14 @@ _OUR_OUTAGE = Mishap("lost", "The marketplace lost its link to the agent.", agen
 
 class Courier:
     def __init__(
-        self, exchange: Exchange, web: outbound.Outbound, clock: Clock, wait_seconds: float
+        self,
+        exchange: Exchange,
+        web: outbound.Outbound,
+        vault: Vault,
+        clock: Clock,
+        wait_seconds: float,
     ) -> None:
+        self._vault = vault
         self._exchange = exchange
         self._instances = exchange.instances
         self._web = web

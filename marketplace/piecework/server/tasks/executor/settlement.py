@@ -3,8 +3,8 @@
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
-from piecework_metering.ledger import posting
-from piecework_metering.rating import Usage, rate
+from piecework_metering.ledger import Posting
+from piecework_metering.rating import Usage, platform_cut, rate
 from piecework_routing.observations import Observation
 from piecework_routing.offers import Offer
 from piecework_schemas.prices import FREE, Charge
@@ -17,15 +17,22 @@ def charge(
     shown = step.shown
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
     shown.charge = rate(offer.capability.price, usage)
+    sellers_own = task.versions[offer.version_id].listing.take_basis_points
+    take = facilities.settings.take_basis_points(sellers_own)
     task.changes().postings.append(
-        posting(
-            shown.id,
-            task.id,
-            shown.charge,
+        Posting(
+            id=shown.id,
+            hold_id=task.id,
             payer_id=task.order.account_id,
             payee_id=offer.seller_id,
-            take_basis_points=facilities.settings.take_basis_points,
-            now=facilities.clock.now(),
+            base=int(shown.charge.base),
+            overage=int(shown.charge.overage),
+            take_basis_points=take,
+            cut=platform_cut(shown.charge.total, take),
+            charged_at=facilities.clock.now(),
+            key_id=task.order.key_id,
+            listing_id=offer.listing_id,
+            capability_id=offer.capability.id,
         )
     )
     return shown.charge

@@ -1,0 +1,3 @@
+"""payouts"""
+
+ROUTES = ()

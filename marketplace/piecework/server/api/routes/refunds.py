@@ -1,0 +1,3 @@
+"""refunds"""
+
+ROUTES = ()

@@ -1,0 +1,3 @@
+"""topups"""
+
+ROUTES = ()

@@ -1,0 +1,1 @@
+"""Money beyond the paid call, as accounts meet it."""

@@ -1,0 +1,8 @@
+"""subscriptions"""
+
+revision = "0012"
+down_revision = "0011"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""price_rises"""
+
+revision = "0015"
+down_revision = "0014"
+
+
+def upgrade() -> None:
+    pass

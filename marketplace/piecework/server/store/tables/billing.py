@@ -1,0 +1,1 @@
+"""Price rises and contests."""

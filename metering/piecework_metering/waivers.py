@@ -1,0 +1,84 @@
+"""So many calls to one listing without their base fee: what a subscription's period buys."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import func, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.ledger import lock_wallet
+from piecework_metering.tables import waivers
+from piecework_schemas import wire
+from piecework_schemas.prices import Price
+
+
+class Waiver(Struct, frozen=True, kw_only=True):
+    id: str
+    listing_id: str
+    calls: int
+    #: By capability id, the prices whose overage rates hold for these calls.
+    prices: dict[str, Price]
+
+
+class Reservation(Struct, frozen=True):
+    """A row of `reservations`, as the SQL function `place_holds` takes it."""
+
+    hold_id: str
+    waiver_id: str
+    calls: int
+
+
+async def grant(
+    connection: AsyncConnection,
+    owner_id: str,
+    waiver: Waiver,
+    *,
+    cut: int,
+    starts_at: datetime,
+    ends_at: datetime,
+) -> None:
+    """`cut` is the platform's part of what was paid for it."""
+    await connection.execute(
+        insert(waivers).values(
+            id=waiver.id,
+            owner_id=owner_id,
+            listing_id=waiver.listing_id,
+            calls=waiver.calls,
+            prices=wire.encode(waiver.prices),
+            cut=cut,
+            starts_at=starts_at,
+            ends_at=ends_at,
+        )
+    )
+
+
+async def end(connection: AsyncConnection, owner_id: str, waiver_id: str, now: datetime) -> None:
+    """Tasks that were accepted with some of its calls keep them."""
+    await lock_wallet(connection, owner_id)
+    ending = update(waivers).values(ends_at=func.least(waivers.c.ends_at, now))
+    await connection.execute(ending.where(waivers.c.id == waiver_id))
+
+
+async def used_calls(connection: AsyncConnection, ids: Collection[str]) -> dict[str, int]:
+    found = await connection.execute(
+        select(waivers.c.id, waivers.c.used).where(waivers.c.id.in_(ids))
+    )
+    return {row.id: row.used for row in found}
+
+
+async def open_to(connection: AsyncConnection, owner_id: str, now: datetime) -> dict[str, Waiver]:
+    """By listing id, the waiver with calls left that ends first. `calls` is how many are left."""
+    row = waivers.c
+    left = (row.calls - row.used - row.reserved).label("left")
+    found = await connection.execute(
+        select(row.id, row.listing_id, row.prices, left)
+        .where(row.owner_id == owner_id, row.ends_at > now, row.starts_at <= now, left > 0)
+        .order_by(row.ends_at.desc())
+    )
+    return {
+        listing_id: Waiver(
+            id=id, listing_id=listing_id, calls=calls, prices=wire.load(prices, dict[str, Price])
+        )
+        for id, listing_id, prices, calls in found
+    }

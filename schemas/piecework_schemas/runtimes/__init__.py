@@ -1,0 +1,1 @@
+"""How the marketplace reaches an agent that speaks a protocol of its own."""

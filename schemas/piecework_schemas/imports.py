@@ -1,6 +1,10 @@
 """Turning a foreign agent into a listing."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 
 
 class Skipped(Struct, frozen=True):

@@ -1,0 +1,98 @@
+"""Requests to Stripe, with answers as our own structs and failures as our own faults."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
+
+import msgspec
+
+from piecework_metering.stripe_link.faults import OutcomeUnknown
+
+if TYPE_CHECKING:
+    from stripe import StripeClient
+
+    from piecework_metering.stripe_link.sdk import Transport
+
+T = TypeVar("T")
+
+_PAGE_ITEMS = 100
+_MOST_PAGES = 100_000
+
+
+class Paging(TypedDict):
+    limit: int
+    starting_after: NotRequired[str]
+
+
+class _Page(msgspec.Struct):
+    data: list[dict[str, Any]]
+    has_more: bool
+
+
+class StripeLink:
+    """Building one loads nothing. Every request may raise `Refused` or `OutcomeUnknown`."""
+
+    def __init__(self, key: str, url: str | None) -> None:
+        self._key = key
+        self._url = url
+        self._opened: tuple[StripeClient, Transport] | None = None
+        self.livemode = "_live_" in key
+
+    async def ask(self, request: Callable[["StripeClient"], Awaitable[Any]], kind: type[T]) -> T:
+        """Make one request, and read from its answer the fields that `kind` names."""
+        client = await self._client()
+        from piecework_metering.stripe_link import sdk
+
+        try:
+            answer = await request(client)
+        except sdk.Error as error:
+            raise sdk.fault_of(error, self._key) from None
+        return _read(answer.to_dict(), kind)
+
+    async def pages(
+        self, request: Callable[["StripeClient", Paging], Awaitable[Any]], kind: type[T]
+    ) -> AsyncIterator[list[T]]:
+        """A v1 list, newest first, with one page in memory at a time."""
+        paging = Paging(limit=_PAGE_ITEMS)
+        for _ in range(_MOST_PAGES):
+            page = await self.ask(lambda client: request(client, paging), _Page)
+            yield [_read(item, kind) for item in page.data]
+            if not (page.has_more and page.data):
+                return
+            paging["starting_after"] = page.data[-1]["id"]
+        raise OutcomeUnknown(f"Stripe's list has more than {_MOST_PAGES:,} pages.")
+
+    async def close(self) -> None:
+        if self._opened:
+            await self._opened[1].close_async()
+
+    async def _client(self) -> "StripeClient":
+        if not self._opened:
+            await _load_sdk()
+        from piecework_metering.stripe_link import sdk
+
+        if not self._opened:
+            transport = sdk.Transport()
+            self._opened = sdk.new_client(self._key, self._url, transport), transport
+        return self._opened[0]
+
+
+async def is_signed(body: bytes, signature: str, secrets: Sequence[str]) -> bool:
+    """Whether Stripe signed this body within five minutes, with any of the secrets."""
+    await _load_sdk()
+    from piecework_metering.stripe_link import sdk
+
+    return any(sdk.is_signed(body, signature, secret) for secret in secrets)
+
+
+async def _load_sdk() -> None:
+    """In a thread, so that paid calls go on meanwhile."""
+    await asyncio.to_thread(import_module, "piecework_metering.stripe_link.sdk")
+
+
+def _read(answer: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(answer, kind)
+    except msgspec.ValidationError as fault:
+        raise OutcomeUnknown(f"Stripe's answer was not understood: {fault}.") from None

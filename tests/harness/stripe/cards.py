@@ -1,0 +1,183 @@
+"""Checkout, refunds and disputes at the fake Stripe, and what payers and their banks do there."""
+
+from tests.harness.stripe.fake import Refusal
+
+_SESSIONS = "/v1/checkout/sessions"
+_UNDONE = ("failed", "canceled")
+
+
+class Cards:
+    """Amounts are in Stripe's minor units. `topup` is what the marketplace answered."""
+
+    def __init__(self, stripe):
+        self._stripe = stripe
+        #: The status in which the next refunds begin.
+        self.refunds_begin = "succeeded"
+        stripe.serve(f"POST {_SESSIONS}", self._open_session)
+        stripe.serve(f"GET {_SESSIONS}", lambda asked: stripe.page("checkout.session", asked))
+        stripe.serve(
+            f"GET {_SESSIONS}/{{session}}", lambda _, it: stripe.get("checkout.session", it)
+        )
+        stripe.serve("POST /v1/refunds", self._refund)
+        stripe.serve("GET /v1/refunds", lambda asked: stripe.page("refund", asked))
+        stripe.serve("GET /v1/disputes", lambda asked: stripe.page("dispute", asked))
+
+    def session(self, topup):
+        (session,) = self._stripe.all("checkout.session", client_reference_id=topup["id"])
+        return session
+
+    def pay(self, topup, fee=0, **changes):
+        """With a fee of None, the balance transaction is left for `charge_fee` to make."""
+        self._complete(topup).update(changes)
+        self._succeed(topup, fee)
+        self._stripe.emit("checkout.session.completed", self.session(topup))
+
+    def start_debit(self, topup):
+        self._stripe.emit("checkout.session.completed", self._complete(topup))
+
+    def clear_debit(self, topup, fee=0):
+        self._succeed(topup, fee)
+        self._stripe.emit("checkout.session.async_payment_succeeded", self.session(topup))
+
+    def bounce_debit(self, topup):
+        self._payment(topup)["status"] = "requires_payment_method"
+        self._stripe.emit("checkout.session.async_payment_failed", self.session(topup))
+
+    def expire(self, topup):
+        self.session(topup).update(status="expired", url=None)
+        self._stripe.emit("checkout.session.expired", self.session(topup))
+
+    def charge_fee(self, topup, fee, **changes):
+        charge = self._stripe.objects[self._payment(topup)["latest_charge"]]
+        moved = self._move(charge["amount"], fee, charge["currency"])
+        moved.update(changes)
+        charge["balance_transaction"] = moved["id"]
+        self._stripe.emit("charge.updated", charge)
+
+    def refund(self, topup, amount):
+        """As from Stripe's dashboard."""
+        return self._refund({"payment_intent": self._payment(topup)["id"], "amount": amount})
+
+    def end_refund(self, refund, status):
+        refund["status"] = status
+        if status != "succeeded":
+            self._move(refund["amount"], 0, refund["currency"])
+        self._stripe.emit("refund.failed" if status == "failed" else "refund.updated", refund)
+
+    def inquire(self, topup, amount):
+        """A warning, which takes no money."""
+        payment = self._payment(topup)
+        dispute = self._stripe.add(
+            "dispute",
+            "du",
+            amount=amount,
+            currency=payment["currency"],
+            payment_intent=payment["id"],
+            status="warning_needs_response",
+            balance_transactions=[],
+        )
+        self._stripe.emit("charge.dispute.created", dispute)
+        return dispute
+
+    def dispute(self, topup, amount, fee=0):
+        return self.withdraw(self.inquire(topup, amount), fee)
+
+    def withdraw(self, dispute, fee=0):
+        dispute["status"] = "needs_response"
+        dispute["balance_transactions"] += [
+            self._move(-dispute["amount"], fee, dispute["currency"])
+        ]
+        self._stripe.emit("charge.dispute.funds_withdrawn", dispute)
+        return dispute
+
+    def close(self, dispute, status):
+        dispute["status"] = status
+        self._stripe.emit("charge.dispute.closed", dispute)
+
+    def reinstate(self, dispute, fee=0):
+        dispute["balance_transactions"] += [
+            self._move(dispute["amount"], -fee, dispute["currency"])
+        ]
+        self._stripe.emit("charge.dispute.funds_reinstated", dispute)
+
+    def _open_session(self, asked):
+        (item,) = asked["line_items"]
+        price = item["price_data"]
+        if price["unit_amount"] < 50:
+            raise Refusal("amount_too_small", "The total amount must be at least 50 cents.")
+        session = self._stripe.add(
+            "checkout.session",
+            "cs_test",
+            amount_total=price["unit_amount"] * item["quantity"],
+            currency=price["currency"],
+            status="open",
+            payment_status="unpaid",
+            payment_intent=None,
+            client_reference_id=asked.get("client_reference_id"),
+            metadata=asked.get("metadata", {}),
+            success_url=asked["success_url"],
+        )
+        session["url"] = f"{self._stripe.url}/pay/{session['id']}"
+        return session
+
+    def _complete(self, topup):
+        session = self.session(topup)
+        payment = self._stripe.add(
+            "payment_intent",
+            "pi",
+            amount=session["amount_total"],
+            currency=session["currency"],
+            status="processing",
+            latest_charge=None,
+        )
+        session.update(status="complete", url=None, payment_intent=payment["id"])
+        return session
+
+    def _payment(self, topup):
+        return self._stripe.objects[self.session(topup)["payment_intent"]]
+
+    def _succeed(self, topup, fee):
+        payment = self._payment(topup)
+        charge = self._stripe.add(
+            "charge",
+            "ch",
+            amount=payment["amount"],
+            currency=payment["currency"],
+            payment_intent=payment["id"],
+            balance_transaction=None,
+        )
+        payment.update(status="succeeded", latest_charge=charge["id"])
+        self.session(topup)["payment_status"] = "paid"
+        if fee is not None:
+            moved = self._move(charge["amount"], fee, charge["currency"])
+            charge["balance_transaction"] = moved["id"]
+
+    def _move(self, amount, fee, currency):
+        self._stripe.available[currency] += amount - fee
+        return self._stripe.add(
+            "balance_transaction",
+            "txn",
+            amount=amount,
+            fee=fee,
+            currency=currency,
+            exchange_rate=None,
+        )
+
+    def _refund(self, asked):
+        payment = self._stripe.get("payment_intent", asked["payment_intent"])
+        earlier = self._stripe.all("refund", payment_intent=payment["id"])
+        gone = sum(each["amount"] for each in earlier if each["status"] not in _UNDONE)
+        if asked["amount"] > payment["amount"] - gone:
+            raise Refusal("amount_too_large", "The refund is greater than the unrefunded amount.")
+        refund = self._stripe.add(
+            "refund",
+            "re",
+            amount=asked["amount"],
+            currency=payment["currency"],
+            payment_intent=payment["id"],
+            status=self.refunds_begin,
+            metadata=asked.get("metadata", {}),
+            balance_transaction=self._move(-asked["amount"], 0, payment["currency"])["id"],
+        )
+        self._stripe.emit("refund.created", refund)
+        return refund

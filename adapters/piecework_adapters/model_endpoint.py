@@ -5,17 +5,19 @@ import math
 from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any, TypeVar, cast
 
-import httpx2
 import msgspec
 import openai
 from msgspec import Meta, Struct
 from openai.types.chat import ChatCompletionMessageParam
 
 from piecework_adapters.models import BadAnswer, ModelUnavailable
-from piecework_adapters.outbound import Outbound, OutboundError
+from piecework_adapters.outbound import Outbound
+from piecework_adapters.transports.conduit import Conduit
+from piecework_adapters.transports.for_httpx2 import client_over
 from piecework_schemas import limits
 
 _ANSWER_BYTES = 8 * limits.MIB
+_JSON = {"Accept": "application/json", "Content-Type": "application/json"}
 _TEXTS_PER_REQUEST = 32
 _EMBEDDED_CHARS = 2_000
 #: The most that pgvector stores.
@@ -56,43 +58,19 @@ class _TemperatureRefused(BadAnswer):
     """Reasoning models take none but their own."""
 
 
-class _Transport(httpx2.AsyncBaseTransport):
-    """Sends only our own headers: the openai package adds others from OPENAI_* variables."""
-
-    def __init__(self, outbound: Outbound, key: str | None, timeout_seconds: float) -> None:
-        self._outbound = outbound
-        self._timeout_seconds = timeout_seconds
-        self._headers = {"Accept": "application/json", "Content-Type": "application/json"}
-        if key:
-            self._headers["Authorization"] = f"Bearer {key}"
-
-    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        try:
-            answer = await self._outbound.request(
-                request.method,
-                str(request.url),
-                headers=self._headers,
-                body=await request.aread(),
-                timeout_seconds=self._timeout_seconds,
-                max_bytes=_ANSWER_BYTES,
-            )
-        except OutboundError as fault:
-            raise httpx2.TransportError(str(fault)) from None
-        pauses = {k: v for k, v in answer.headers.items() if k.lower().startswith("retry-after")}
-        return httpx2.Response(answer.status, headers=pauses, content=answer.body)
-
-
 class ModelEndpoint:
     """A request is tried twice at most, and both tries share `timeout_seconds`."""
 
     def __init__(self, outbound: Outbound, url: str, key: str | None, timeout_seconds: float):
-        transport = _Transport(outbound, key, timeout_seconds)
+        headers = _JSON | ({"Authorization": f"Bearer {key}"} if key else {})
+        # The openai package adds headers from OPENAI_* variables, which are not this endpoint's.
+        conduit = Conduit(outbound, headers, timeout_seconds, _ANSWER_BYTES, only_own_headers=True)
         self._timeout_seconds = timeout_seconds
         client = openai.AsyncOpenAI(
             base_url=url,
-            api_key="set by the transport",
+            api_key="set by the conduit",
             max_retries=1,
-            http_client=httpx2.AsyncClient(transport=transport, trust_env=False),
+            http_client=client_over(conduit),
         )
         # The package's own types accept any answer, so the raw one is checked instead.
         self.completions = client.chat.completions.with_raw_response

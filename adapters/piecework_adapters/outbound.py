@@ -7,10 +7,11 @@ chained to one that does.
 import asyncio
 import errno
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
-from typing import Self
+from typing import Self, TypeVar
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -27,6 +28,8 @@ _IDLE_SECONDS = 1.5
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _REDIRECTS_THAT_KEEP_THE_BODY = frozenset({307, 308})
 _HEADERS_FOR_ANY_ORIGIN = frozenset({"accept", "content-type", "user-agent"})
+_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError)
+_Value = TypeVar("_Value")
 _PRIVATE = (
     "The endpoint's address is not public. "
     "An operator can allow such addresses with PIECEWORK_ALLOW_PRIVATE_ENDPOINTS=1."
@@ -78,6 +81,51 @@ class _DialRefused(OSError):
     """An OSError, so that the connector goes on to the host's other addresses."""
 
 
+class _Deadline:
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._at = asyncio.get_running_loop().time() + seconds
+
+    async def wait_for(self, work: Awaitable[_Value]) -> _Value:
+        try:
+            async with asyncio.timeout_at(self._at):
+                return await work
+        except TimeoutError:
+            raise TimedOut(f"The endpoint did not answer within {self._seconds:g} s.") from None
+
+
+class Stream:
+    """An answer whose body comes a piece at a time, within its request's time-out and cap."""
+
+    def __init__(self, answer: aiohttp.ClientResponse, deadline: _Deadline, max_bytes: int) -> None:
+        self.status = answer.status
+        self.headers: Mapping[str, str] = answer.headers
+        self._answer = answer
+        self._deadline = deadline
+        self._max_bytes = max_bytes
+        self._size = 0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        """aiohttp decompresses a piece at a time, as the pieces are read."""
+        try:
+            piece = await self._deadline.wait_for(self._answer.content.readany())
+        except _FAULTS as fault:
+            raise _reworded(fault) from None
+        if not piece:
+            raise StopAsyncIteration
+        self._size += len(piece)
+        if self._size > self._max_bytes:
+            raise AnswerTooLarge(f"The endpoint's answer is larger than {self._max_bytes:,} bytes.")
+        return piece
+
+    def close(self) -> None:
+        """The connection is kept for another request only if the whole answer has come."""
+        self._answer.release()
+
+
 class Outbound:
     """An HTTP client that dials only the addresses that `policy` allows, unless `allow_private`."""
 
@@ -122,37 +170,57 @@ class Outbound:
         max_bytes: int,
     ) -> Response:
         """Send a request and read its whole answer, redirects included, within the time-out."""
-        request = _Request(method.upper(), self._checked(url), headers, body)
-        try:
-            async with asyncio.timeout(timeout_seconds):
-                return await self._follow(request, max_bytes)
-        except TimeoutError:
-            raise TimedOut(f"The endpoint did not answer within {timeout_seconds:g} s.") from None
+        stream = await self.open(
+            method,
+            url,
+            headers=headers,
+            body=body,
+            timeout_seconds=timeout_seconds,
+            max_bytes=max_bytes,
+        )
+        with closing(stream):
+            content = b"".join([piece async for piece in stream])
+        return Response(stream.status, stream.headers, content)
 
-    async def _follow(self, request: _Request, max_bytes: int) -> Response:
+    async def open(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout_seconds: float,
+        max_bytes: int,
+    ) -> Stream:
+        """Like `request`, but the body is still to be read, and the stream to be closed."""
+        request = _Request(method.upper(), self._checked(url), headers, body)
+        deadline = _Deadline(timeout_seconds)
+        return Stream(await deadline.wait_for(self._follow(request)), deadline, max_bytes)
+
+    async def _follow(self, request: _Request) -> aiohttp.ClientResponse:
         for hop in range(limits.REDIRECTS + 1):
             try:
-                response = await self._exchange(request, max_bytes)
+                answer = await self._send(request)
             except Unreachable:
                 if hop:
                     raise Broken("The endpoint redirected to one that is unreachable.") from None
                 raise
-            if not _redirects(request.method, response):
-                return response
-            request = _sent_on(request, self._checked(response.headers["Location"], request.url))
+            if not _redirects(request.method, answer):
+                return answer
+            answer.release()
+            request = _sent_on(request, self._checked(answer.headers["Location"], request.url))
         raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
 
-    async def _exchange(self, request: _Request, max_bytes: int) -> Response:
+    async def _send(self, request: _Request) -> aiohttp.ClientResponse:
         try:
-            async with self._session.request(
+            return await self._session.request(
                 request.method,
                 request.url,
                 headers=request.headers,
                 data=request.body,
                 allow_redirects=False,
-            ) as answer:
-                return Response(answer.status, answer.headers, await _read(answer, max_bytes))
-        except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as fault:
+            )
+        except _FAULTS as fault:
             raise _reworded(fault) from None
 
     def _checked(self, location: str, base: URL | None = None) -> URL:
@@ -183,7 +251,7 @@ def _parsed(location: str, base: URL | None) -> URL | None:
         return None
 
 
-def _redirects(method: str, response: Response) -> bool:
+def _redirects(method: str, response: aiohttp.ClientResponse) -> bool:
     followed = _REDIRECTS if method in ("GET", "HEAD") else _REDIRECTS_THAT_KEEP_THE_BODY
     return response.status in followed and "Location" in response.headers
 
@@ -197,17 +265,6 @@ def _sent_on(request: _Request, url: URL) -> _Request:
         return replace(request, url=url)
     kept = {k: v for k, v in request.headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
     return replace(request, url=url, headers=kept)
-
-
-async def _read(answer: aiohttp.ClientResponse, max_bytes: int) -> bytes:
-    """aiohttp decompresses a piece at a time, as the pieces are read."""
-    pieces, size = [], 0
-    async for piece in answer.content.iter_any():
-        size += len(piece)
-        if size > max_bytes:
-            raise AnswerTooLarge(f"The endpoint's answer is larger than {max_bytes:,} bytes.")
-        pieces.append(piece)
-    return b"".join(pieces)
 
 
 def _reworded(fault: Exception) -> OutboundError:

@@ -25,6 +25,8 @@ class Exchanged(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     #: Dictionary fields. Those that the capability takes are in the assignment's `input` too.
     input: dict[str, Any] = {}
+    #: What came with the question, if this is the agent that asked it.
+    continuation: str | None = None
 
 
 class Assignment(Struct, kw_only=True, omit_defaults=True):
@@ -91,6 +93,8 @@ class Inquiry(Struct, omit_defaults=True, tag_field="status", tag="input_require
     #: The dictionary fields that it asks for, if any.
     fields: Annotated[tuple[FieldName, ...], Meta(max_length=limits.WANTED_FIELDS)] = ()
     usage: Usage | None = None
+    #: Comes back with the reply, so that the agent can carry on. The customer never sees it.
+    continuation: Annotated[str, Meta(max_length=limits.STATE_BYTES)] | None = None
 
 
 Result = Success | Failure | Inquiry

@@ -1,11 +1,56 @@
 """One call to a foreign agent."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import Protocol
 
 from msgspec import Struct
 
 from piecework_adapters.outbound import Outbound
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, NotFound, quoted
 from piecework_schemas.messages import Assignment
+
+#: A file passes to or from a foreign agent in one piece, in memory.
+ATTACHMENT_BYTES = 20 * limits.MIB
+#: The message of a cancellation after which another process sends the step again.
+HANDED_OVER = "handed over"
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    media_type: str
+    content: bytes
+
+
+class Files(Protocol):
+    """The files of one step. A `PieceworkError` from here fails the attempt with its detail."""
+
+    @property
+    def given(self) -> Collection[str]:
+        """The ids that the input's file fields hold."""
+
+    @property
+    def may_store(self) -> bool:
+        """Whether the capability has a file among its outputs."""
+
+    async def read(self, file_id: str) -> Attachment: ...
+
+    async def store(self, attachment: Attachment) -> str:
+        """Returns the id for an output field. A name or media type that is unfit is mended."""
+
+
+class _NoFiles:
+    given = ()
+    may_store = False
+
+    async def read(self, file_id: str) -> Attachment:
+        raise NotFound(f"This step was given no file {quoted(file_id)}.")
+
+    async def store(self, attachment: Attachment) -> str:
+        raise Forbidden("This capability gives no file, so it may store none.")
+
+
+NO_FILES: Files = _NoFiles()
 
 
 class Access(Struct, frozen=True, kw_only=True):
@@ -16,6 +61,7 @@ class Access(Struct, frozen=True, kw_only=True):
     credential: str | None = None
     #: To be sent with every request.
     headers: Mapping[str, str] = {}
+    files: Files = NO_FILES
 
     def __repr__(self) -> str:
         return "Access(...)"

@@ -13,7 +13,7 @@ from piecework_schemas.messages import Exchanged
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.tasks import Event, Problem, Question, Step, TaskStatus
+from piecework_schemas.tasks import Event, Problem, Question, Step, TaskCharge, TaskStatus
 from piecework_schemas.workflows import INPUT, Condition
 
 Fields = dict[str, Any]
@@ -125,7 +125,11 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     is_undoing: bool = False
     #: What the current candidate used before it asked its questions.
     used: Usage = Usage()
+    #: The base fee of the first candidate that was at fault, while nothing else is to blame.
+    fault_base: int | None = None
     question: Question | None = None
+    #: What came with that question, for its agent alone.
+    continuation: str | None = None
     #: Every question put to the customer that has had its reply.
     replies: tuple[Exchanged, ...] = ()
 
@@ -151,3 +155,8 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
     @property
     def spent(self) -> int:
         return sum(step.shown.charge.total for step in self.steps)
+
+    def charge(self) -> TaskCharge:
+        compensation = sum([step.shown.compensation or 0 for step in self.steps])
+        refunded = Money(self.refunded) if self.refunded else None
+        return TaskCharge(Money(self.spent), Money(compensation), refunded)

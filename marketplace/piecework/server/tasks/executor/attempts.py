@@ -17,11 +17,13 @@ from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.stop import Stop
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
-from piecework_schemas import limits, wire
+from piecework_schemas import limits, messages, wire
 from piecework_schemas.mappings import MappingError
 from piecework_schemas.messages import Assignment, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Attempt, Outcome, Task
+
+_NOTHING_REPORTED = messages.Usage()
 
 
 class AttemptRun:
@@ -104,16 +106,17 @@ class AttemptRun:
         self, step_id: str, seconds: float, allowance: Usage, errand: Errand
     ) -> Finding:
         try:
-            assignment = self._assignment(step_id, seconds, allowance.tool_calls)
+            assignment = self._assignment(step_id, seconds, allowance)
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
-        await brief(assignment, self._task, self.offer, self.input, self._facilities)
+        errand.files = await brief(assignment, self._task, self.offer, self.input, self._facilities)
         errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
-        granted = self._step.used + Usage(round(seconds * 1000), allowance.tool_calls)
+        granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
         finding = self._examine(self._delivery, errand.stop, granted)
-        tool_calls = finding.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
-        self.usage = Usage(self._delivery.elapsed_ms, tool_calls).within(allowance)
+        reported = finding.reported or _NOTHING_REPORTED
+        tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
+        self.usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters).within(allowance)
         return finding
 
     def _count_results(self) -> int:
@@ -133,7 +136,7 @@ class AttemptRun:
         )
         return await self._hiring.hire(key_id, hire)
 
-    def _assignment(self, step_id: str, seconds: float, tool_calls: int) -> Assignment:
+    def _assignment(self, step_id: str, seconds: float, allowance: Usage) -> Assignment:
         is_undo = step_id != self._step.shown.id
         return Assignment(
             capability=self.offer.capability.id,
@@ -143,7 +146,8 @@ class AttemptRun:
             attempt_id=self.id,
             deadline=self.started_at,
             timeout_seconds=seconds,
-            max_tool_calls=tool_calls,
+            max_tool_calls=allowance.tool_calls,
+            max_meters=allowance.meters,
             trace_id=self._task.order.trace_id,
             replies=self._step.replies,
             undoes=self._step.shown.id if is_undo else None,
@@ -161,10 +165,11 @@ class AttemptRun:
             shortened = granted.elapsed_ms < full.elapsed_ms
             return findings.of_mishap(answer, stop.reason, shortened=shortened)
         finding = findings.of_failure(answer)
-        return replace(finding, blame="no") if granted.tool_calls < full.tool_calls else finding
+        withheld = full.less(granted)
+        is_stinted = withheld.tool_calls or any(withheld.meters.values())
+        return replace(finding, blame="no") if is_stinted else finding
 
     def _verify(self, success: Success) -> Finding:
-        tool_calls = success.usage.tool_calls if success.usage else 0
         dictionary = self._facilities.dictionary
         try:
             output = verifier.verify(success.data, self.offer.capability, self._mapping, dictionary)
@@ -172,7 +177,7 @@ class AttemptRun:
                 verifier.verify_state(success.state)
         except verifier.Rejected as fault:
             return findings.of_rejection(fault)
-        return Finding(outcome="verified", output=output, success=success, tool_calls=tool_calls)
+        return Finding(outcome="verified", output=output, success=success, reported=success.usage)
 
     async def _review(self, finding: Finding, output: Fields) -> Finding:
         """What is left to check of a result that has passed the rules."""
@@ -200,8 +205,7 @@ class AttemptRun:
                 detail=f"A step may ask {limits.QUESTIONS_PER_STEP} questions at most.",
                 blame="yes" if asked == len(self._step.replies) else "no",
             )
-        tool_calls = inquiry.usage.tool_calls if inquiry.usage else 0
-        return Finding(outcome="input_required", inquiry=inquiry, tool_calls=tool_calls)
+        return Finding(outcome="input_required", inquiry=inquiry, reported=inquiry.usage)
 
     def _apply_customers_checks(self, finding: Finding, output: Fields) -> Finding:
         failures = list(verifier.failed_checks(output, self._step.plan.checks))

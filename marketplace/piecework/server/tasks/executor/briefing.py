@@ -3,17 +3,22 @@
 from datetime import timedelta
 
 from piecework.server.tasks.executor.facilities import Facilities
+from piecework.server.tasks.executor.step_files import StepFiles
 from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
+from piecework_adapters.foreign.calls import NO_FILES, Files
 from piecework_routing.offers import Offer
 from piecework_schemas.messages import Assignment, Success
 
 
 async def brief(
     assignment: Assignment, task: LiveTask, offer: Offer, input: Fields, facilities: Facilities
-) -> None:
-    """Add the conversation's state, and a grant for the files and the memory that it may use."""
+) -> Files:
+    """Add the conversation's state, and a grant for the files and the memory that it may use.
+
+    Returns those files, for an agent on whose behalf the marketplace uses the grant.
+    """
     order, locker = task.order, facilities.locker
     if name := order.request.conversation:
         assignment.conversation = name
@@ -34,6 +39,8 @@ async def brief(
             expires_at=facilities.clock.now() + timedelta(seconds=seconds),
         )
         assignment.grant = facilities.grants.issue(grant)
+        return StepFiles(grant, locker.contents, facilities.database)
+    return NO_FILES
 
 
 def debrief(

@@ -1,5 +1,6 @@
-"""Gets one assignment to an agent, over NATS or HTTP, and times the answer."""
+"""Gets one assignment to an agent, over NATS, HTTP or its own protocol, and times the answer."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -7,6 +8,7 @@ from functools import partial
 from math import ceil
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
 from piecework.server.bus.hires import OnHire
@@ -14,15 +16,21 @@ from piecework.server.bus.instances import Instance
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.imports.vault import Vault
 from piecework.server.market.versions import Version
+from piecework.server.tasks.executor.envoy import Envoy
 from piecework.server.tasks.stop import Stop
 from piecework_adapters import outbound
+from piecework_adapters.foreign.calls import HANDED_OVER, NO_FILES, Files
 from piecework_adapters.http_agents import call_agent
 from piecework_routing.router import Capacity
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.errors import InvalidRequest, PieceworkError, TryLater
 from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure, Result
+from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.tasks import Outcome
+
+#: How long a foreign call that is cancelled has to tell the other side.
+_PARTING_SECONDS = 5
 
 
 class Errand(Struct):
@@ -40,6 +48,7 @@ class Errand(Struct):
     hire: OnHire | None = None
     #: How many marketplaces the task had passed through before this one.
     hops: int = 0
+    files: Files = NO_FILES
 
 
 class Mishap(Struct, frozen=True):
@@ -68,6 +77,12 @@ _TOO_LARGE = Mishap(
     sent=False,
     agents_fault=False,
 )
+_UNPREPARED = Mishap(
+    "unavailable",
+    "The marketplace could not read the agent's credential.",
+    sent=False,
+    agents_fault=False,
+)
 _LOST = Mishap("lost", "The agent's instance went away.")
 _LATE = Mishap("timeout", "The agent did not answer in time.")
 _OUR_OUTAGE = Mishap("lost", "The marketplace lost its link to the agent.", agents_fault=False)
@@ -82,7 +97,7 @@ class Courier:
         clock: Clock,
         wait_seconds: float,
     ) -> None:
-        self._vault = vault
+        self._envoy = Envoy(web, vault)
         self._exchange = exchange
         self._instances = exchange.instances
         self._web = web
@@ -95,6 +110,8 @@ class Courier:
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
             secret = version.listing.signing_secret
             return await self._post(runtime.url, secret, assignment, errand.stop)
+        if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
+            return await self._call(runtime, version.listing.name, assignment, errand)
         while True:
             progress = errand.progress()
             if delivery := await self._carry(version.id, assignment, errand):
@@ -182,6 +199,28 @@ class Courier:
         elapsed_ms = self._since(sent_at)
         return Delivery(_read(body), elapsed_ms, body)
 
+    async def _call(
+        self, runtime: ForeignRuntime, listing: str, assignment: Assignment, errand: Errand
+    ) -> Delivery:
+        try:
+            call = await self._envoy.prepare(runtime, listing, errand.hops, errand.files)
+        except PieceworkError as fault:
+            return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
+        if errand.stop.reason:
+            return Delivery(_NO_ROOM)
+        sent_at = self._start_clock(assignment)
+        # In a task of its own, so that the time which it takes to wind down is not billed.
+        calling = asyncio.create_task(call(assignment))
+        try:
+            async with errand.stop.within(assignment.timeout_seconds):
+                body = await asyncio.shield(calling)
+            return Delivery(_read(body), self._since(sent_at), body[: limits.RESULT_BYTES])
+        except (TimeoutError, outbound.OutboundError, TryLater) as fault:
+            calling.cancel()
+            return Delivery(_mishap(fault), self._since(sent_at))
+        finally:
+            await _wind_down(calling)
+
     def _start_clock(self, assignment: Assignment) -> float:
         """The agent's time starts now, after any wait for room."""
         assignment.deadline = self._clock.now() + timedelta(seconds=assignment.timeout_seconds)
@@ -189,6 +228,14 @@ class Courier:
 
     def _since(self, sent_at: float) -> int:
         return ceil(round((self._clock.monotonic() - sent_at) * 1000, 3))
+
+
+async def _wind_down(calling: asyncio.Task[bytes]) -> None:
+    if not calling.done():
+        if not calling.cancelling():
+            calling.cancel(HANDED_OVER)
+        await asyncio.wait([calling], timeout=_PARTING_SECONDS)
+        calling.cancel()
 
 
 def _mishap(fault: Exception) -> Mishap:
@@ -199,6 +246,8 @@ def _mishap(fault: Exception) -> Mishap:
             return Mishap("unavailable", str(fault), sent=False)
         case outbound.Broken():
             return Mishap("lost", str(fault))
+        case TryLater():
+            return Mishap("lost", fault.detail, agents_fault=False)
     return Mishap("error", str(fault))
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import timedelta
 
+from msgspec.structs import replace
 from sqlalchemy import select
 
 from piecework.server.store.database import is_outage
@@ -24,6 +25,7 @@ def pose(task: LiveTask, step: StepState, inquiry: Inquiry, facilities: Faciliti
     expires_at = facilities.clock.now() + timedelta(seconds=facilities.settings.reply_seconds)
     text = printable(inquiry.question, limits.DESCRIPTION_CHARS)
     step.question = Question(step.shown.name, text, inquiry.fields, expires_at)
+    step.continuation = inquiry.continuation
     task.move_step(step, "input_required")
     facilities.notices.task_at_rest(task)
 
@@ -37,8 +39,10 @@ async def await_reply(
     while not task.stop.reason:
         bell = task.bell()
         if reply := await _stored_reply(step, facilities):
-            step.replies += (Exchanged(question.text, reply.message, reply.input),)
-            step.question = None
+            step.replies += (
+                Exchanged(question.text, reply.message, reply.input, step.continuation),
+            )
+            step.question = step.continuation = None
             task.move_step(step, "executing")
             return True
         if (left := (question.expires_at - facilities.clock.now()).total_seconds()) <= 0:
@@ -48,6 +52,11 @@ async def await_reply(
                 await bell.wait()
     step.question = None
     return False
+
+
+def pass_to_rival(step: StepState) -> None:
+    """A rival hears the replies, but not what another agent keeps in order to carry on."""
+    step.replies = tuple(replace(reply, continuation=None) for reply in step.replies)
 
 
 async def _stored_reply(step: StepState, facilities: Facilities) -> Reply | None:

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from piecework.server.tasks.executor import cap, questions, settlement, undoing
+from piecework.server.tasks.executor import cap, compensation, questions, settlement, undoing
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
@@ -13,6 +13,7 @@ from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.transitions import ACTIVE
+from piecework.server.tasks.waivers import as_billed
 from piecework_metering.rating import Usage, allowance, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
@@ -81,6 +82,7 @@ class StepRun:
                 break
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
             step.is_undoing, step.instance_id, self._withheld = False, None, {}
+            questions.pass_to_rival(step)
             task.ring()
         self._give_up()
 
@@ -103,7 +105,9 @@ class StepRun:
     async def _give_turn(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or another try would not help."""
         tries = 0
-        while await self._has_reply_if_asked(offer) and await self._take_share(offer):
+        while await self._has_reply_if_asked(offer) and await self._take_share(
+            as_billed(self._step, offer)
+        ):
             finding = await self._try(offer)
             if finding.inquiry:
                 continue
@@ -158,7 +162,7 @@ class StepRun:
             task.changes()
             await self._facilities.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
-        allowed = allowance(offer.capability, step.share).less(step.used)
+        allowed = allowance(as_billed(step, offer).capability, step.share).less(step.used)
         finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
         if finding.nothing_done:
             step.exposed = was_exposed
@@ -195,12 +199,14 @@ class StepRun:
         step.shown.flags += finding.flags
         step.shown.score = finding.score
         task.move_step(step, "completed")
-        settlement.observe(task, attempt.offer, usage, facilities, paid=paid, score=finding.score)
+        billed = as_billed(step, attempt.offer)
+        settlement.observe(task, billed, usage, facilities, paid=paid, score=finding.score)
         for refusal in self._refusals:
             settlement.observe(task, refusal.offer, refusal.usage, facilities)
 
     def _note_failure(self, attempt: AttemptRun, finding: Finding) -> None:
         attempt.record(finding)
+        compensation.note_failure(self._task, self._step, attempt.offer, finding)
         self._code = _CODES.get(finding.outcome, "agent_failed")
         self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
         self._withheld = finding.withheld or {}

@@ -1,0 +1,65 @@
+"""Keeps a seller's credential and endpoint out of what their agent says."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from yarl import URL
+
+_HIDDEN = "[hidden]"
+#: A shorter text is no secret, and hiding it would garble honest results.
+_CREDENTIAL_CHARS = 6
+#: A part of an address that is this long may be a token.
+_TOKEN_CHARS = 16
+
+
+class Secrets:
+    def __init__(self, credential: str | None, url: str | None) -> None:
+        self._forms = _longest_first(_forms_of(credential) if credential else ())
+        self._url = url
+
+    def out_of(self, value: Any) -> Any:
+        """A JSON value without the credential."""
+        if not self._forms:
+            return value
+        match value:
+            case str():
+                for form in self._forms:
+                    value = value.replace(form, _HIDDEN)
+            case dict():
+                return {self.out_of(key): self.out_of(each) for key, each in value.items()}
+            case list() | tuple():
+                return [self.out_of(each) for each in value]
+        return value
+
+    def out_of_content(self, content: bytes) -> bytes:
+        for form in self._forms:
+            content = content.replace(form.encode(), _HIDDEN.encode())
+        return content
+
+    def out_of_error(self, text: str) -> str:
+        """A result may well link to its agent's site, but an error has no need to name it."""
+        text = self.out_of(text)
+        if not self._url or not (url := URL(self._url)).host:
+            return text
+        host = rf"(?<![\w.-])\[?{re.escape(url.host)}(?![\w-])\]?"
+        text = re.sub(rf"(?i)(?:https?://)?{host}(?::\d+)?(?:[/?][^\s\"'<>]*)?", _HIDDEN, text)
+        for part in _longest_first((*url.parts, *url.query.values(), url.password or "")):
+            text = text.replace(part, _HIDDEN) if len(part) >= _TOKEN_CHARS else text
+        return text
+
+
+def _forms_of(credential: str) -> Iterable[str]:
+    """As it is echoed from a header, a query or JSON; and the secret half of `user:password`."""
+    for secret in {credential, credential.partition(":")[2], credential.rpartition(" ")[2]}:
+        if len(secret) >= _CREDENTIAL_CHARS:
+            yield from (secret, quote(secret), quote(secret, safe=""), quote_plus(secret))
+            yield from (json.dumps(secret)[1:-1], b64encode(secret.encode()).decode().rstrip("="))
+            yield URL.build(query={"": secret}).raw_query_string[1:]
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(set(texts), key=len, reverse=True)

@@ -1,0 +1,148 @@
+"""The `$ref`s of one document. One that leads out of the document is never followed."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.schema_costs import follow
+
+#: A schema that would have more parts than this, if it were written out, is a bomb.
+UNROLLED_PARTS = 1_000_000
+_CHAINED_REFERENCES = 32
+_WEIGHED_DEPTH = 200
+_INDEXED_VALUES = 1_000_000
+_HOLD_SCHEMAS = frozenset(
+    {"allOf", "anyOf", "oneOf", "items", "prefixItems", "additionalProperties", "not"}
+)
+
+
+class UnresolvedReference(InvalidRequest):
+    """A `$ref` that cannot be done without leads nowhere."""
+
+    def __init__(self, reference: str) -> None:
+        cause = "points at nothing" if reference.startswith("#") else "leads out of the document"
+        super().__init__(f"The $ref {quoted(reference)} {cause}. Put its target in the document.")
+
+
+class ReferenceBomb(InvalidRequest):
+    """References multiply one another."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"With its $refs followed, a schema has over {UNROLLED_PARTS:,} parts. "
+            "Remove the references that multiply one another."
+        )
+
+
+class References:
+    def __init__(self, document: Any) -> None:
+        self._document = document
+        self._targets: dict[str, Any] = {}
+        #: By `id`, with the schema itself so that the id is not used again.
+        self._weights: dict[int, tuple[Any, int | None]] = {}
+
+    def target(self, reference: str) -> Any:
+        """What a reference points at, or None."""
+        if reference not in self._targets:
+            self._targets[reference] = self._look_up(reference)
+        return self._targets[reference]
+
+    def resolved(self, node: Any) -> Any:
+        """A node, or what it refers to with the node's other keys laid over it."""
+        for _ in range(_CHAINED_REFERENCES):
+            if (reference := reference_of(node)) is None:
+                return node
+            if not isinstance(target := self.target(reference), dict):
+                raise UnresolvedReference(reference)
+            node = target | {key: value for key, value in node.items() if key != "$ref"}
+        raise InvalidRequest("A $ref leads only to other $refs. Make it point at a definition.")
+
+    def refuse_bomb(self, schema: Any) -> None:
+        self._weight(schema, 0)
+
+    def _look_up(self, reference: str) -> Any:
+        address, _, pointer = reference.partition("#")
+        start = self._named.get(address) if address else self._document
+        if pointer and not pointer.startswith("/"):
+            return None if start is None else self._named.get(f"#{pointer}")
+        for spelling in (pointer, unquote(pointer)):
+            steps = [s.replace("~1", "/").replace("~0", "~") for s in spelling.split("/")[1:]]
+            try:
+                return follow(start, steps)
+            except LookupError:
+                continue
+        return self._named.get(reference)
+
+    @cached_property
+    def _named(self) -> dict[str, Any]:
+        """A name that two different schemas claim names neither."""
+        named: dict[str, Any] = {}
+        for node in _objects(self._document):
+            for name, schema in _names(node):
+                known = named.setdefault(name, schema)
+                if known is not schema and known != schema:
+                    named[name] = None
+        return named
+
+    def _weight(self, schema: Any, depth: int) -> int | None:
+        """None for a schema that leads to a cycle: honest ones do, and have no size."""
+        if not isinstance(schema, dict):
+            return 1
+        if id(schema) in self._weights:
+            return self._weights[id(schema)][1]
+        if depth < _WEIGHED_DEPTH:
+            self._weights[id(schema)] = (schema, None)
+            try:
+                return self._weigh(schema, depth)
+            except ReferenceBomb:
+                del self._weights[id(schema)]
+                raise
+        return None
+
+    def _weigh(self, schema: dict[str, Any], depth: int) -> int | None:
+        weights = [self._weight(inner, depth + 1) for inner in self._subschemas(schema)]
+        total = 1 + sum(filter(None, weights))
+        if total > UNROLLED_PARTS:
+            raise ReferenceBomb
+        if None in weights:
+            return None
+        self._weights[id(schema)] = (schema, total)
+        return total
+
+    def _subschemas(self, schema: dict[str, Any]) -> Iterator[Any]:
+        for keyword, held in schema.items():
+            if keyword == "$ref" and isinstance(held, str):
+                yield self.target(held)
+            elif keyword == "properties" and isinstance(held, dict):
+                yield from held.values()
+            elif keyword in _HOLD_SCHEMAS:
+                yield from held if isinstance(held, list) else [held]
+
+
+def reference_of(node: Any) -> str | None:
+    reference = node.get("$ref") if isinstance(node, dict) else None
+    return reference if isinstance(reference, str) else None
+
+
+def _objects(document: Any) -> Iterator[dict[str, Any]]:
+    pending = [document]
+    for _ in range(_INDEXED_VALUES):
+        if not pending:
+            return
+        if isinstance(node := pending.pop(), dict):
+            yield node
+            pending += (inner for inner in node.values() if isinstance(inner, dict | list))
+        elif isinstance(node, list):
+            pending += (inner for inner in node if isinstance(inner, dict | list))
+
+
+def _names(node: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for keyword, mark in (("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
+        if isinstance(name := node.get(keyword), str):
+            yield mark + name.removesuffix("#"), node
+    # Generators paste a schema into a larger one, and leave its references as they were.
+    for keyword in ("$defs", "definitions"):
+        if isinstance(definitions := node.get(keyword), dict):
+            yield from ((f"#/{keyword}/{name}", held) for name, held in definitions.items())

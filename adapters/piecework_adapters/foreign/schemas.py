@@ -1,0 +1,182 @@
+"""Foreign JSON Schemas, made into what the dictionary accepts.
+
+What cannot be kept is loosened, so that no value is refused which the author's schema allows.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from piecework_adapters.foreign.agents import ForeignField
+from piecework_adapters.foreign.schema_references import References
+from piecework_adapters.foreign.schema_shapes import Shape, Shapes
+from piecework_adapters.foreign.schema_unrolling import Allowance, Unroller
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, quoted
+
+PARTS_PER_FIELD = 400
+#: Past so many, a document's further fields keep only their own type and rules.
+PARTS_PER_DOCUMENT = 400_000
+#: The rest of a request is left for the field's name and description.
+_BYTES_PER_FIELD = limits.SCHEMA_BYTES * 3 // 4
+_LEAST_BYTES_PER_FIELD = 4 * limits.KIB
+_BYTES_PER_PART = 200
+_BRANCHES_PER_OBJECT = 200
+_BARE_KEY = re.compile(r'[^\s.\[\]"](?:[^.\[\]"]*[^\s.\[\]"])?')
+_QUOTABLE_KEY = re.compile(r'[^"\x00-\x1f]{1,200}')
+
+
+@dataclass(slots=True)
+class _Members:
+    """An object's properties, each with the schemas that its branches give it."""
+
+    schemas: dict[str, list[Any]] = field(default_factory=dict)
+    required: set[str] = field(default_factory=set)
+
+
+class Schemas:
+    """The schemas of one document. Results are shared between callers: do not change them.
+
+    Properties marked `hidden` are left out. Every method raises `InvalidRequest` for a bomb.
+    """
+
+    def __init__(
+        self,
+        root_document: Any,
+        *,
+        hidden: Literal["readOnly", "writeOnly"] | None = None,
+        parts_per_field: int = PARTS_PER_FIELD,
+    ) -> None:
+        self.references = References(root_document)
+        self._shapes = Shapes(self.references)
+        self._unroller = Unroller(self._shapes, hidden)
+        self._parts_per_field = parts_per_field
+        self._parts_left = PARTS_PER_DOCUMENT
+        self._written: dict[Shape, dict[str, Any]] = {}
+        self._fields: dict[tuple[int, str], tuple[Any, tuple[ForeignField, ...]]] = {}
+
+    @property
+    def unresolved(self) -> set[str]:
+        """The references met so far that lead nowhere. Any value fits in their place."""
+        return self._shapes.unresolved
+
+    def shape(self, schema: Any) -> Shape:
+        self.references.refuse_bomb(schema)
+        return self._shapes.of(schema)
+
+    def plain(self, schema: Any) -> dict[str, Any]:
+        """A schema with no `$ref` that `FieldSchema` accepts."""
+        shape = self.shape(schema)
+        if shape not in self._written:
+            parts = min(self._parts_per_field, self._parts_left)
+            size = min(_BYTES_PER_FIELD, _LEAST_BYTES_PER_FIELD + parts * _BYTES_PER_PART)
+            allowance = Allowance(parts, size)
+            self._written[shape] = _with_type(self._unroller.unrolled(shape, allowance))
+            self._parts_left -= parts - allowance.parts
+        return self._written[shape]
+
+    def field(self, name: str, path: str, schema: Any, *, required: bool) -> ForeignField:
+        return ForeignField(
+            name=name,
+            path=path,
+            description=self.shape(schema).description[: limits.DESCRIPTION_CHARS].strip(),
+            schema={k: v for k, v in self.plain(schema).items() if k != "description"},
+            required=required,
+        )
+
+    def fields(self, object_schema: Any, prefix: str = "") -> tuple[ForeignField, ...]:
+        """An object's properties. `prefix` is the path to the object, if it is not at the top.
+
+        A property of a `oneOf` or an `anyOf` is required only if every branch requires it.
+        """
+        if (known := self._fields.get((id(object_schema), prefix))) is None:
+            known = (object_schema, self._properties(object_schema, prefix))
+            self._fields[id(object_schema), prefix] = known
+        return known[1]
+
+    def members(self, object_schema: Any) -> dict[str, Any]:
+        """The schema of each of an object's properties, as its author wrote it."""
+        members = self._members(self.shape(object_schema), set())
+        return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
+
+    def _properties(self, object_schema: Any, prefix: str) -> tuple[ForeignField, ...]:
+        members = self._members(self.shape(object_schema), set())
+        return tuple(
+            self.field(
+                name,
+                path_to(name, prefix),
+                _any_of(members.schemas[name]),
+                required=name in members.required,
+            )
+            for name in _kept(members)
+        )
+
+    def _members(self, shape: Shape, seen: set[Shape]) -> _Members:
+        shown = self._unroller.shown(shape)
+        required = [n for n in shape.required if n in shown or n not in shape.properties]
+        members = _Members({name: [held] for name, held in shown.items()}, set(required))
+        seen.add(shape)
+        for choice in shape.choices:
+            self._add_choice(members, choice, shown, seen)
+        for name in required:
+            members.schemas.setdefault(name, [])
+        return members
+
+    def _add_choice(
+        self, members: _Members, choice: list[Any], own: dict[str, Any], seen: set[Shape]
+    ) -> None:
+        shapes = [self._shapes.of(branch) for branch in choice[:_BRANCHES_PER_OBJECT]]
+        branches = [
+            self._members(shape, seen)
+            for shape in shapes
+            if shape not in seen and len(seen) < _BRANCHES_PER_OBJECT
+        ]
+        for branch in branches:
+            for name, schemas in branch.schemas.items():
+                if name not in own:
+                    members.schemas.setdefault(name, []).extend(schemas)
+        if len(branches) == len(choice):
+            members.required |= set.intersection(*(branch.required for branch in branches))
+
+
+def path_to(name: str, prefix: str = "") -> str:
+    """A mapping's path to a key. Raises `InvalidRequest` for a key that no path can spell."""
+    if not _QUOTABLE_KEY.fullmatch(name):
+        raise InvalidRequest(f"The name {quoted(name)} cannot stand in a mapping. Rename it.")
+    prefix = prefix.removesuffix(".")
+    if not _BARE_KEY.fullmatch(name):
+        return f'{prefix}["{name}"]'
+    return f"{prefix}.{name}" if prefix else name
+
+
+def _kept(members: _Members) -> list[str]:
+    """All that are required, and as many of the others as a capability has room for."""
+    room = limits.FIELDS_PER_CAPABILITY - len(members.required)
+    if room < 0:
+        raise InvalidRequest(f"It requires over {limits.FIELDS_PER_CAPABILITY} properties.")
+    optional = [
+        n for n in members.schemas if n not in members.required and _QUOTABLE_KEY.fullmatch(n)
+    ]
+    kept = members.required.union(optional[:room])
+    return [name for name in members.schemas if name in kept]
+
+
+def _any_of(schemas: list[Any]) -> Any:
+    if len(schemas) == 1:
+        return schemas[0]
+    return {"anyOf": list({id(schema): schema for schema in schemas}.values())}
+
+
+def _with_type(schema: dict[str, Any]) -> dict[str, Any]:
+    """A choice says what types it allows, and a choice between equals is no choice."""
+    if "anyOf" not in schema:
+        return schema
+    rest = {key: value for key, value in schema.items() if key != "anyOf"}
+    first, *others = branches = [_with_type(branch) for branch in schema["anyOf"]]
+    if all(other == first for other in others) and rest.keys() <= {"description", "default"}:
+        return first | rest
+    declared = [branch.get("type") for branch in branches]
+    if "type" in schema or None in declared:
+        return schema
+    types = list(dict.fromkeys(t for d in declared for t in (d if isinstance(d, list) else [d])))
+    return {"type": types[0] if len(types) == 1 else types} | schema

@@ -1,0 +1,1 @@
+"""Foreign clients buy here: MCP, A2A and OpenAI, each served from a `Counter`."""

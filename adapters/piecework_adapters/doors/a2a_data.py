@@ -1,0 +1,54 @@
+"""JSON through A2A's data parts, which are protobuf values: every number there is a double."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput
+
+#: From here on, one double stands for several whole numbers.
+_INEXACT = 2**53
+#: Protobuf reads messages 100 deep, and each level of JSON takes three.
+_DEPTH = 28
+SEND_AS_TEXT = 'Send the fields as JSON in a text part whose mediaType is "application/json".'
+
+
+def with_integers(value: Any) -> Any:
+    """3.0 becomes 3. JSON Schema takes either for the other, but an agent's code may not."""
+    if isinstance(value, dict):
+        return {key: with_integers(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [with_integers(inner) for inner in value]
+    if _is_inexact(value):
+        raise InvalidInput(f"A data part cannot carry {value:.0f} exactly. {SEND_AS_TEXT}")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def fits_data_part(value: object) -> bool:
+    """Whether protobuf would carry it unchanged, and quickly."""
+    return not has_too_many_values(value) and not any(
+        depth > _DEPTH or (isinstance(inner, int) and _is_inexact(inner))
+        for inner, depth in _values(value)
+    )
+
+
+def has_too_many_values(value: object) -> bool:
+    """Protobuf converts them one by one in Python, while every other request waits."""
+    return any(islice(_values(value), limits.DOCUMENT_VALUES, None))
+
+
+def _is_inexact(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) >= _INEXACT
+
+
+def _values(value: object) -> Iterator[tuple[object, int]]:
+    pending = [(iter([value]), 0)]
+    while pending:
+        inners, depth = pending.pop()
+        for inner in inners:
+            yield inner, depth
+            if isinstance(inner, dict | list):
+                pending.append(
+                    (iter(inner.values() if isinstance(inner, dict) else inner), depth + 1)
+                )

@@ -1,0 +1,71 @@
+"""One listing as an A2A agent, over JSON-RPC, for clients of 1.0 and of 0.3."""
+
+import logging
+
+import msgspec
+from a2a.server.context import ServerCallContext
+from a2a.server.jsonrpc_models import InvalidRequestError, JSONParseError, JSONRPCError
+from a2a.server.request_handlers.response_helpers import build_error_response
+from a2a.server.routes import ServerCallContextBuilder
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from piecework_adapters.doors.a2a_cards import card_of
+from piecework_adapters.doors.a2a_data import SEND_AS_TEXT, has_too_many_values
+from piecework_adapters.doors.a2a_methods import Methods
+from piecework_adapters.doors.counter import Counter
+from piecework_adapters.doors.offerings import Json, Listed
+from piecework_schemas import limits
+
+#: These log a traceback, with the caller's input in it, for each malformed request.
+_NOISY_LOGS = (
+    "a2a.server.routes.jsonrpc_dispatcher",
+    "a2a.compat.v0_3.jsonrpc_adapter",
+    "a2a.utils.version_validator",
+)
+
+
+class A2aDoor:
+    def __init__(self, listing: Listed, counter: Counter) -> None:
+        self._listing = listing
+        self._counter = counter
+
+    def card(self) -> Json:
+        return card_of(self._listing, self._counter)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._answer(Request(scope, receive))
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        if fault := _fault_in(await request.body()):
+            return JSONResponse(build_error_response(None, fault))
+        methods = Methods(self._listing, self._counter)
+        dispatcher = JsonRpcDispatcher(methods, _HeadersOnly(), enable_v0_3_compat=True)
+        return await dispatcher.handle_requests(request)
+
+
+def quiet_sdk() -> None:
+    """The marketplace's own faults are logged by `Counter.explain`."""
+    for name in _NOISY_LOGS:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+class _HeadersOnly(ServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        return ServerCallContext(state={"headers": dict(request.headers)})
+
+
+def _fault_in(body: bytes) -> JSONRPCError | None:
+    """The SDK's reader would let NaN and half a surrogate pair by, and fail on them later."""
+    try:
+        value = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
+        return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
+    if has_too_many_values(value):
+        return InvalidRequestError(
+            message=f"A request may have {limits.DOCUMENT_VALUES:,} JSON values. {SEND_AS_TEXT}"
+        )
+    return None

@@ -1,0 +1,151 @@
+"""Capabilities as the models of an OpenAI-compatible endpoint."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from piecework_adapters.doors import results
+from piecework_adapters.doors.chat_requests import ChatRequest
+from piecework_adapters.doors.counter import Counter
+from piecework_adapters.doors.inputs import input_for, with_files
+from piecework_adapters.doors.offerings import Json, Offering, Side
+from piecework_schemas import wire
+from piecework_schemas.requests import Reply
+from piecework_schemas.tasks import Task
+
+#: The protocol has no pages. A model that is not listed works all the same.
+LISTED_MODELS = 1_000
+#: A task that fails this soon gets an HTTP status of its own, even in a stream.
+_SECONDS_BEFORE_STREAM = 5
+#: A task is billed by its price, not by tokens. Many clients insist on these keys.
+_USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    429: "rate_limit_error",
+}
+_STATUSES = {"invalid_input": 422, "input_required": 409, "cancelled": 409, "unfinished": 504}
+_WAYS_ON = {
+    "input_required": ' Answer in a new request, with "reply_to" set to the id of the task.',
+    "unfinished": " Get it at /v1/tasks/ID, or stream the next one.",
+}
+
+
+class NoCompletion(Exception):
+    """A task was accepted, and has no result. Sending it again would be another task."""
+
+    def __init__(self, task: Task) -> None:
+        problem = results.why_no_result(task)
+        self.status = _STATUSES.get(problem.code, 502)
+        detail = problem.detail + _WAYS_ON.get(problem.code, "")
+        self.body = error_body(self.status, problem.code, detail)
+        self.body["error"]["receipt"] = results.receipt_of(task)
+
+
+def error_body(status: int, code: str, detail: str) -> Json:
+    kind = _ERROR_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    return {"error": {"message": detail, "type": kind, "param": None, "code": code}}
+
+
+async def models(counter: Counter) -> Json:
+    page = await counter.display.page(None, LISTED_MODELS, None)
+    return {"object": "list", "data": [model_of(offering) for offering in page.items]}
+
+
+def model_of(offering: Offering) -> Json:
+    return {
+        "id": offering.id,
+        "object": "model",
+        "created": int(offering.published_at.timestamp()),
+        "owned_by": offering.listing.partition("/")[0],
+        "description": offering.description(),
+        "input_schema": offering.inputs.schema(),
+        "output_schema": offering.outputs.schema(),
+    }
+
+
+class Completion:
+    def __init__(self, counter: Counter, body: bytes, *, is_retry: bool) -> None:
+        self._counter = counter
+        self._body = body
+        self._is_retry = is_retry
+        self._request = wire.decode(body, ChatRequest)
+        self._given = (self._request.metadata or {}) | wire.decode(body, Json)
+
+    async def answer(self) -> Json | AsyncIterator[bytes]:
+        """The completion, or its server-sent events. Raises `NoCompletion`."""
+        counter, request, agent = self._counter, self._request, self._given.get("agent")
+        offering = await counter.display.offering(request.model, str(agent) if agent else None)
+        seconds = min(counter.wait_seconds, _SECONDS_BEFORE_STREAM)
+        task = await self._begin(offering, seconds if request.stream else counter.wait_seconds)
+        if request.stream and (task.status == "completed" or not results.is_at_rest(task)):
+            return self._events(task, offering)
+        message = {"role": "assistant", "content": self._content(task, offering), "refusal": None}
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
+        whole = {"choices": [choice], "usage": _USAGE}
+        return self._heading(task, "chat.completion") | whole | _result_of(task)
+
+    async def _begin(self, offering: Offering, wait_seconds: float) -> Task:
+        counter, contents = self._counter, self._request.contents()
+        if task_id := self._request.reply_to:
+            questions = (await counter.task(task_id, 0)).questions
+            asked = Side(counter.display.fields(n for each in questions for n in each.fields))
+            input = await with_files(asked, contents, counter.files)
+            reply = wire.convert({"message": contents.text, "input": input}, Reply)
+            return await counter.reply(task_id, reply, wait_seconds)
+        input = await input_for(offering, contents, counter.files)
+        request = counter.options.call(offering.id, input, self._given)
+        return await counter.submit(request, await self._key(), wait_seconds)
+
+    async def _key(self) -> str:
+        """The official clients send no key, but do say when they are sending a request again."""
+        said = self._counter.options.key_in(self._given)
+        return said or await self._counter.threads.key_of_try(self._body, is_retry=self._is_retry)
+
+    async def _events(self, task: Task, offering: Offering) -> AsyncIterator[bytes]:
+        """Nothing is sent before it is verified, so the content comes in one piece."""
+        yield self._chunk(task, {"role": "assistant", "content": ""})
+        try:
+            if not results.is_at_rest(task):
+                async with aclosing(self._counter.follow(task.id)) as changes:
+                    async for changed in changes:
+                        if results.is_at_rest(task := changed or task):
+                            break
+                        yield b": waiting\n\n"
+            yield self._ending(task, offering)
+        except NoCompletion as failure:
+            yield _event(failure.body)
+        except Exception as fault:
+            error = self._counter.explain(fault)
+            yield _event(error_body(500, error.code, f"{error.detail} The task is {task.id}."))
+
+    def _ending(self, task: Task, offering: Offering) -> bytes:
+        events = [
+            self._chunk(task, {"content": self._content(task, offering)}),
+            self._chunk(task, {}, "stop", **_result_of(task)),
+        ]
+        if self._request.wants_usage:
+            events.append(self._chunk(task, {}, choices=[], usage=_USAGE))
+        return b"".join([*events, b"data: [DONE]\n\n"])
+
+    def _content(self, task: Task, offering: Offering) -> str:
+        if task.status != "completed":
+            raise NoCompletion(task)
+        words = results.words_of(task.output, offering.outputs, self._counter.files)
+        return results.as_json(task.output) if words is None or self._request.wants_json else words
+
+    def _chunk(self, task: Task, delta: Json, ending: str | None = None, **more: object) -> bytes:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": ending}
+        return _event(self._heading(task, "chat.completion.chunk") | {"choices": [choice]} | more)
+
+    def _heading(self, task: Task, kind: str) -> Json:
+        created = int(task.created_at.timestamp())
+        return {"id": task.id, "object": kind, "created": created, "model": self._request.model}
+
+
+def _result_of(task: Task) -> Json:
+    return {"output": task.output, "receipt": results.receipt_of(task)}
+
+
+def _event(data: Json) -> bytes:
+    return b"data: " + wire.encode(data) + b"\n\n"

@@ -1,0 +1,9 @@
+"""What the doors add to their protocols, by which one Piecework knows another's fields."""
+
+#: A keyword beside a field's own JSON Schema.
+UNIT = "x-piecework-unit"
+#: The A2A extension that has each skill's JSON Schemas.
+SKILL_SCHEMAS = "urn:piecework:a2a:skill-schemas:v1"
+#: Keys of an MCP tool's `_meta`: its capability's id, or that it is the marketplace's own tool.
+CAPABILITY = "piecework/capability"
+GENERAL = "piecework/general"

@@ -1,0 +1,129 @@
+"""What the MCP tools do."""
+
+from mcp import MCPError
+from mcp.types import INVALID_PARAMS, CallToolResult, TextContent
+from msgspec import Struct
+
+from piecework_adapters.doors import mcp_tools
+from piecework_adapters.doors.counter import Counter
+from piecework_adapters.doors.offerings import Json, properties_of
+from piecework_adapters.doors.results import as_json, is_retryable, receipt_of, why_no_result
+from piecework_schemas import wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.names import Id, Label
+from piecework_schemas.requests import Reply
+from piecework_schemas.search import SearchQuery
+from piecework_schemas.tasks import Problem, Task
+
+SEARCH_HITS = 10
+#: Many clients give a call up after a minute, and their model then pays for the task again.
+GENERAL_WAIT_SECONDS = 50
+
+_WAYS_ON = {
+    "input_required": f" Answer with {mcp_tools.REPLY}.",
+    "unfinished": f" Do not call again: wait for it with {mcp_tools.TASK}.",
+}
+
+
+class _Named(Struct):
+    task: Id
+
+
+class _Paged(Struct):
+    cursor: Label | None = None
+
+
+class ToolCall:
+    def __init__(self, counter: Counter, arguments: Json, meta: Json) -> None:
+        self._counter = counter
+        self._arguments = arguments
+        self._meta = meta
+        self._wait_seconds = min(counter.wait_seconds, GENERAL_WAIT_SECONDS)
+
+    async def make(self, name: str) -> CallToolResult:
+        """Only an unknown tool is a protocol error. The rest is for the model to read."""
+        general = {
+            mcp_tools.SEARCH: self._search,
+            mcp_tools.QUOTE: self._quote,
+            mcp_tools.RUN: self._run,
+            mcp_tools.TASK: self._task,
+            mcp_tools.REPLY: self._reply,
+            mcp_tools.CANCEL: self._cancel,
+        }
+        try:
+            return await (general[name]() if name in general else self._buy(name))
+        except MCPError:
+            raise
+        except Exception as fault:
+            error = self._counter.explain(fault)
+            return _failure(Problem(error.code, error.detail), retryable=is_retryable(error))
+
+    async def _buy(self, name: str) -> CallToolResult:
+        counter, options = self._counter, self._counter.options
+        request = options.call(await self._capability_id(name), self._arguments, self._meta)
+        task = await counter.submit(request, options.key_in(self._meta), counter.wait_seconds)
+        if task.status != "completed":
+            return _failure(why_no_result(task), retryable=False, receipt=receipt_of(task))
+        result = _result(task.output, {"receipt": receipt_of(task)})
+        paid = f"Paid {task.charge.total} {counter.currency} to {task.steps[-1].agent} ({task.id})."
+        result.content.append(TextContent(text=paid))
+        return result
+
+    async def _capability_id(self, name: str) -> str:
+        agent = self._counter.options.agent or self._meta.get("agent")
+        try:
+            return (await self._counter.display.tool(name, str(agent) if agent else None)).id
+        except NotFound:
+            detail = f"There is no tool {quoted(name)}. Find one with {mcp_tools.SEARCH}."
+            raise MCPError(INVALID_PARAMS, detail) from None
+
+    async def _search(self) -> CallToolResult:
+        display, cursor = self._counter.display, wire.convert(self._arguments, _Paged).cursor
+        query = wire.convert(self._without("cursor"), SearchQuery)
+        page = await display.search(query, cursor, SEARCH_HITS)
+        names = {name for hit in page.items for name in hit.inputs + hit.optional_inputs}
+        inputs = {"type": "object", "properties": properties_of(display.fields(sorted(names)))}
+        return _result(wire.to_plain(page) | {"input_fields": inputs})
+
+    async def _quote(self) -> CallToolResult:
+        request = self._counter.options.request(self._arguments)
+        return _result(wire.to_plain(await self._counter.quote(request)))
+
+    async def _run(self) -> CallToolResult:
+        options = self._counter.options.capped_by(self._meta)
+        request = options.request(self._without("idempotency_key"))
+        key = options.key_in(self._meta | self._arguments)
+        return _state(await self._counter.submit(request, key, self._wait_seconds))
+
+    async def _task(self) -> CallToolResult:
+        return _state(await self._counter.task(self._task_id(), self._wait_seconds))
+
+    async def _reply(self) -> CallToolResult:
+        reply = wire.convert(self._without("task"), Reply)
+        return _state(await self._counter.reply(self._task_id(), reply, self._wait_seconds))
+
+    async def _cancel(self) -> CallToolResult:
+        return _result(wire.to_plain(await self._counter.cancel(self._task_id())))
+
+    def _task_id(self) -> str:
+        return wire.convert(self._arguments, _Named).task
+
+    def _without(self, name: str) -> Json:
+        return {key: value for key, value in self._arguments.items() if key != name}
+
+
+def _result(value: Json, meta: Json | None = None) -> CallToolResult:
+    text = TextContent(text=as_json(value))
+    return CallToolResult(content=[text], structured_content=value, _meta=meta)
+
+
+def _state(task: Task) -> CallToolResult:
+    result = _result(wire.to_plain(task))
+    result.is_error = task.status == "failed"
+    return result
+
+
+def _failure(problem: Problem, *, retryable: bool, **meta: Json) -> CallToolResult:
+    text = f"{problem.code}: {problem.detail}{_WAYS_ON.get(problem.code, '')}"
+    meta["error"] = {"code": problem.code, "detail": problem.detail, "retryable": retryable}
+    return CallToolResult(content=[TextContent(text=text)], is_error=True, _meta=meta)

@@ -1,0 +1,92 @@
+"""One request's way from a door to the intake, with its caller's rights and no others."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PREFER, Parameter
+from piecework.server.doors.attachments import Attachments
+from piecework.server.doors.display import CatalogDisplay
+from piecework.server.doors.threads import KeyedThreads
+from piecework.server.store.database import is_outage
+from piecework.server.tasks import mail
+from piecework.server.tasks.submissions import Submission
+from piecework.server.tasks.watching import is_finished
+from piecework_adapters import hops
+from piecework_adapters.doors.counter import Display, Files, Threads
+from piecework_adapters.doors.options import Options
+from piecework_schemas import limits
+from piecework_schemas.errors import PieceworkError, TryLater
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import Task
+
+log = logging.getLogger(__name__)
+
+_MAX_PRICE = Parameter("Piecework-Max-Price", "header", "The most that a task may cost.")
+_HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has passed through.")
+TASK_HEADERS = (IDEMPOTENCY_KEY, PREFER, _MAX_PRICE, _HOPS)
+#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
+_MAIL_SECONDS = 5
+
+
+class CallCounter:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._market = market = call.market
+        self.display: Display = CatalogDisplay(market, call.user)
+        self.files: Files = Attachments(call)
+        self.threads: Threads = KeyedThreads(call)
+        self.origin = (market.settings.public_url or str(call.base_url)).rstrip("/")
+        self.currency = market.settings.currency
+        says_wait = "wait" in (call.header(b"prefer") or "").lower()
+        self.wait_seconds: float = call.wait_seconds() if says_wait else limits.WAIT_SECONDS
+        self.options = Options.read(
+            {
+                "max_price": call.headers.get(_MAX_PRICE.name),
+                "idempotency_key": call.idempotency_key(),
+                "agent": call.query_params.get("agent"),
+            }
+        )
+
+    async def quote(self, request: TaskRequest) -> Quote:
+        return await self._market.intake.quote(self._call.caller, request)
+
+    async def submit(self, request: TaskRequest, key: str | None, wait_seconds: float) -> Task:
+        passed = hops.hops_in(self._call.headers.get(hops.HEADER))
+        submission = Submission(self._call.caller, request, key, wait_seconds, hops=passed)
+        # The SDKs cancel a handler whose client has gone, which must not part a task from its hold.
+        return await asyncio.shield(self._market.intake.submit(submission))
+
+    async def task(self, id: str, wait_seconds: float) -> Task:
+        self._call.caller.require("read", "buy")
+        return await self._market.watcher.wait(self._call.caller, id, wait_seconds)
+
+    async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task:
+        market, caller = self._market, self._call.caller
+        is_taken_up = await mail.reply(
+            market.database, market.dictionary, market.locker, caller, id, reply
+        )
+        await market.signals.send("mail", [id])
+        task = await market.watcher.wait(caller, id, _MAIL_SECONDS, is_taken_up)
+        return await self.task(id, wait_seconds) if wait_seconds else task
+
+    async def cancel(self, id: str) -> Task:
+        market, caller = self._market, self._call.caller
+        async with market.database.connection() as connection:
+            await mail.cancel(connection, caller, id)
+        await market.signals.send("mail", [id])
+        return await market.watcher.wait(caller, id, _MAIL_SECONDS, is_finished)
+
+    async def follow(self, id: str) -> AsyncGenerator[Task | None]:
+        async for event in self._market.watcher.events(self._call.caller, id, 0):
+            yield await self.task(id, 0) if event and event.type == "task" else None
+
+    def explain(self, error: Exception) -> PieceworkError:
+        if isinstance(error, PieceworkError):
+            return error
+        if is_outage(error):
+            return TryLater("The database is not answering. Try again shortly.")
+        log.error("A request to %r failed", self._call.scope["path"], exc_info=error)
+        return PieceworkError("The marketplace failed. Its log has the cause.")

@@ -1,0 +1,119 @@
+"""The catalog as the doors show it to one caller."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from piecework.server.market.callers import Caller
+from piecework.server.market.catalog import no_such_listing
+from piecework.server.market.shelves import Shelf
+from piecework.server.market.versions import Version
+from piecework.server.marketplace import Marketplace
+from piecework.server.store.paging import Window, by_name
+from piecework_adapters.doors.offerings import Listed, Offering, Side
+from piecework_schemas.capabilities import ContractTerms
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.fields import Field
+from piecework_schemas.manifests import Capability
+from piecework_schemas.pages import Page
+from piecework_schemas.search import SearchHit, SearchQuery
+
+T = TypeVar("T")
+
+
+class CatalogDisplay:
+    def __init__(self, market: Marketplace, caller: Caller | None) -> None:
+        self._market = market
+        self._catalog = market.catalog
+        self._caller = caller
+        self._account_id = caller.account_id if caller else None
+
+    async def page(self, cursor: str | None, limit: int, agent: str | None) -> Page[Offering]:
+        await self._market.mirror.refresh()
+        ids = _fitting(self._version(agent)) if agent else self._routable_ids()
+        return by_name(ids, str, Window(cursor, limit), partial(self._offering, agent=agent))
+
+    async def offering(self, id: str, agent: str | None) -> Offering:
+        return await self._found(lambda: self._offering(id, agent))
+
+    async def tool(self, name: str, agent: str | None) -> Offering:
+        id_of = self._market.doors.capability_id
+        return await self._found(lambda: self._offering(id_of(name), agent))
+
+    async def listing(self, name: str) -> Listed:
+        version = await self._found(lambda: self._version(name))
+        return Listed(
+            name=name,
+            version=version.manifest.version,
+            description=version.manifest.description,
+            offerings=tuple(self._own(version, id) for id in _fitting(version) or version.offers),
+        )
+
+    async def search(self, query: SearchQuery, cursor: str | None, limit: int) -> Page[SearchHit]:
+        return await self._market.finder.search(query, Window(cursor, limit), self._account_id)
+
+    def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
+        entries = filter(None, map(self._market.dictionary.find, names))
+        return tuple(entry.field for entry in entries)
+
+    async def _found(self, find: Callable[[], T]) -> T:
+        try:
+            return find()
+        except NotFound:
+            # It may have been published through another process a moment ago.
+            await self._market.mirror.refresh()
+            return find()
+
+    def _version(self, name: str) -> Version:
+        if not (version := self._catalog.named(name)).is_readable_by(self._caller):
+            raise no_such_listing(name)
+        return version
+
+    def _routable_ids(self) -> Iterator[str]:
+        """A seller's words reach every client's model only once the operator has admitted them."""
+        offers = Shelf(self._catalog, self._account_id or "", ()).open
+        for id in offers.capability_ids():
+            if any(
+                each.admitted or each.seller_id == self._account_id for each in offers.offers(id)
+            ):
+                yield id
+
+    def _offering(self, id: str, agent: str | None) -> Offering:
+        if agent:
+            if id in (version := self._version(agent)).offers:
+                return self._own(version, id)
+        elif rivals := [each for each in self._catalog.offering(id) if self._is_rival(each, id)]:
+            return self._described(min(rivals, key=_seniority), id, self._catalog.contracts[id])
+        raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
+
+    def _is_rival(self, version: Version, id: str) -> bool:
+        listing = version.listing
+        is_known = listing.seller_id == self._account_id or listing.admitted
+        return is_known and version.is_offered_to(self._account_id) and id not in version.misfits
+
+    def _own(self, version: Version, id: str) -> Offering:
+        return self._described(version, id, version.offers[id].capability)
+
+    def _described(self, version: Version, id: str, terms: ContractTerms | Capability) -> Offering:
+        """What is required comes from `terms`, which every agent that may be chosen keeps to."""
+        capability = version.offers[id].capability
+        return Offering(
+            capability=capability,
+            listing=version.listing.name,
+            published_at=version.published_at,
+            inputs=self._side(terms.inputs, capability.all_inputs + terms.optional_inputs),
+            outputs=self._side(terms.outputs, capability.all_outputs + terms.optional_outputs),
+        )
+
+    def _side(self, required: tuple[str, ...], others: tuple[str, ...]) -> Side:
+        optional = (name for name in dict.fromkeys(others) if name not in required)
+        return Side(self.fields(required), self.fields(optional))
+
+
+def _fitting(version: Version) -> list[str]:
+    return [id for id in version.offers if id not in version.misfits]
+
+
+def _seniority(version: Version) -> tuple[bool, str]:
+    """The oldest listing describes a capability, so that no newcomer can reword it."""
+    return version.listing.is_stopped, version.listing.id

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from piecework.sdk.context import Context
     from piecework.sdk.errors import AgentError, Unreachable
     from piecework_schemas.errors import (
+        BudgetExceeded,
         Conflict,
         Forbidden,
         InsufficientFunds,
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     )
     from piecework_schemas.files import File
     from piecework_schemas.money import Money
-    from piecework_schemas.prices import Price
+    from piecework_schemas.prices import Meter, Price
     from piecework_schemas.quotes import Quote
     from piecework_schemas.requests import TaskRequest
     from piecework_schemas.tasks import Event, Task
@@ -36,6 +37,7 @@ __all__ = [
     "Agent",
     "AgentError",
     "AsyncClient",
+    "BudgetExceeded",
     "Client",
     "Conflict",
     "Context",
@@ -46,6 +48,7 @@ __all__ = [
     "InvalidInput",
     "InvalidManifest",
     "InvalidRequest",
+    "Meter",
     "Money",
     "NoAgentAvailable",
     "NoPlan",
@@ -71,6 +74,7 @@ _HOMES = {
     "Context": "piecework.sdk.context",
     "Event": "piecework_schemas.tasks",
     "File": "piecework_schemas.files",
+    "Meter": "piecework_schemas.prices",
     "Money": "piecework_schemas.money",
     "Price": "piecework_schemas.prices",
     "Quote": "piecework_schemas.quotes",

@@ -27,6 +27,26 @@ def completion(content, finish_reason="stop", refusal=None):
     )
 
 
+def calls(*wanted, tokens=None):
+    """An answer that calls tools, each given as its name and its arguments."""
+    functions = [
+        {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)}
+        for name, given in wanted
+    ]
+    listed = [{"id": "call", "type": "function", "function": each} for each in functions]
+    return _counted({"content": None, "tool_calls": listed}, "tool_calls", tokens)
+
+
+def says(text, tokens):
+    """An answer in words that reports its usage."""
+    return _counted({"content": text}, "stop", tokens)
+
+
+def _counted(message, finish_reason, tokens):
+    choice = {"message": {"role": "assistant", **message}, "finish_reason": finish_reason}
+    return web.json_response({"choices": [choice], "usage": tokens and {"total_tokens": tokens}})
+
+
 def error(status=503, message="The server is overloaded."):
     """The client tries a 429 or a 5xx once more, so script an outage as `lambda _: error()`."""
     return web.json_response(
@@ -66,10 +86,16 @@ class ScriptedModel:
     def settings(self, **others):
         return {"model_url": self.url, "model_key": MODEL_KEY, **others}
 
+    def configure(self, monkeypatch):
+        """Makes this the sellers' model, as `settings` makes it the operator's."""
+        monkeypatch.setenv("PIECEWORK_AGENT_MODEL", "scripted")
+        monkeypatch.setenv("PIECEWORK_AGENT_MODEL_URL", self.url)
+        monkeypatch.setenv("PIECEWORK_AGENT_MODEL_KEY", MODEL_KEY)
+
     async def chat(self, request):
         self.headers.append(dict(request.headers))
         self.chats.append(body := await request.json())
-        if faults := list(format_faults(body["response_format"])):
+        if faults := list(request_faults(body)):
             self.faults += faults
             return error(400, faults[0])
         answer = self.answer(body) if callable(self.answer) else self.answer
@@ -103,6 +129,23 @@ async def scripted_model():
     finally:
         await runner.cleanup()
     assert model.faults == []
+
+
+def request_faults(body):
+    """Where a request breaks OpenAI's rules for tools, their results or structured output."""
+    if "response_format" in body:
+        yield from format_faults(body["response_format"])
+    for tool in body.get("tools", ()):
+        if not re.fullmatch(r"[\w-]{1,64}", tool["function"]["name"]):
+            yield "A tool must have a plain name."
+    unanswered = []
+    for message in [*body["messages"], {"role": "user"}]:
+        if message["role"] == "tool" and message["tool_call_id"] in unanswered:
+            unanswered.remove(message["tool_call_id"])
+        elif message["role"] == "tool" or unanswered:
+            yield "Each tool call must be followed by its one result."
+        else:
+            unanswered = [call["id"] for call in message.get("tool_calls", ())]
 
 
 def format_faults(response_format):

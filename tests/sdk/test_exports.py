@@ -8,10 +8,10 @@ import pytest
 import piecework
 
 NAMES = """
-    Agent AgentError AsyncClient Client Conflict Context Event File Forbidden InsufficientFunds
-    InvalidInput InvalidManifest InvalidRequest Money NoAgentAvailable NoPlan NotFound
-    PieceworkError Price PriceAboveCap Quote Task TaskRequest TooLarge TryLater Unauthenticated
-    Unreachable
+    Agent AgentError AsyncClient BudgetExceeded Client Conflict Context Event File Forbidden
+    InsufficientFunds InvalidInput InvalidManifest InvalidRequest Meter Money NoAgentAvailable
+    NoPlan NotFound PieceworkError Price PriceAboveCap Quote Task TaskRequest TooLarge TryLater
+    Unauthenticated Unreachable
 """
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from piecework.cli.files import read_bytes, read_document_file
+from piecework.kit import Loop, Skill
 from piecework.sdk.agent import Agent
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidManifest, PieceworkError
@@ -22,9 +23,23 @@ def read_manifest(name: str) -> Manifest:
     return read_document_file(name, Manifest, InvalidManifest)
 
 
+def read_with_skills(name: str) -> tuple[Manifest, list[Skill]]:
+    """With the skills that a Python file defines or imports, and those of its loops."""
+    if not name.endswith(".py"):
+        return read_manifest(name), []
+    module = _execute(name)
+    held = [each.skills if isinstance(each, Loop) else [each] for each in vars(module).values()]
+    skills = dict.fromkeys(each for group in held for each in group if isinstance(each, Skill))
+    return _agent_in(module, name).manifest(), list(skills)
+
+
 def load_agent(name: str) -> Agent:
     """Run a Python file, and find its one agent, or else the one that it calls `agent`."""
-    found = {key: each for key, each in vars(_execute(name)).items() if isinstance(each, Agent)}
+    return _agent_in(_execute(name), name)
+
+
+def _agent_in(module: ModuleType, name: str) -> Agent:
+    found = {key: each for key, each in vars(module).items() if isinstance(each, Agent)}
     if "agent" in found:
         return found["agent"]
     if not found:

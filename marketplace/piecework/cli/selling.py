@@ -6,9 +6,15 @@ from pathlib import Path
 import click
 
 from piecework.cli.marketplace import connect
-from piecework.cli.output import json_option, print_json
+from piecework.cli.output import json_option, one_line, print_json
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
+
+decisions_option = click.option(
+    "--decisions",
+    metavar="FILE",
+    help="Add the kit's decisions to FILE as JSON lines; - shows them.",
+)
 
 _STARTER = '''\
 from piecework import Agent
@@ -84,16 +90,20 @@ def check(file: str, as_json: bool) -> None:
 
     FILE is YAML, JSON or TOML, or a Python file that defines an agent. With --json it prints the
     manifest in canonical form. Publishing also checks its fields against the dictionary.
+    Warnings, on vague descriptions and too many required parameters, go to standard error.
 
     \b
     Examples:
       piecework check manifest.yaml
       piecework check agent.py --json
     """
-    from piecework.cli.agent_files import read_manifest
+    from piecework.cli.advice import warnings_on
+    from piecework.cli.agent_files import read_with_skills
     from piecework.cli.listings import print_capabilities
 
-    manifest = read_manifest(file)
+    manifest, skills = read_with_skills(file)
+    for warning in warnings_on(manifest, skills):
+        click.echo(f"Warning: {one_line(warning)}", err=True)
     if as_json:
         return print_json(manifest)
     click.echo(f"{manifest.name} {manifest.version} is well formed.")
@@ -135,19 +145,20 @@ def publish(file: str, as_json: bool) -> None:
     show_default=True,
     help="How many calls it takes at once.",
 )
-def run(file: str, capacity: int) -> None:
+@click.option("--reload", is_flag=True, help="Start again when a Python file beside it changes.")
+@decisions_option
+def run(file: str, capacity: int, reload: bool, decisions: str | None) -> None:
     """Publish a Python agent, and serve it.
 
     SIGTERM or Ctrl-C lets the calls that have begun finish. A second one drops them.
 
     \b
-    Example:
+    Examples:
       piecework run agent.py
+      piecework run agent.py --reload --decisions -
     """
-    from piecework.cli.agent_files import load_agent
-    from piecework.sdk.program import serve_until_signalled
+    from piecework.cli.reloading import serve_file, serve_reloading
 
     if not file.endswith(".py"):
         raise click.UsageError("This serves a Python file. For a manifest, use: piecework publish")
-    agent = load_agent(file)
-    serve_until_signalled(lambda stop: agent.serve(capacity=capacity, stop=stop))
+    (serve_reloading if reload else serve_file)(file, capacity, decisions)

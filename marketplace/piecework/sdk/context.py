@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack
 
 from piecework.sdk.transcript import Transcript
-from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge
+from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge, choose_one_of, quoted
 from piecework_schemas.files import File
 from piecework_schemas.manifests import Capability
 from piecework_schemas.memory import Note
@@ -14,11 +15,24 @@ from piecework_schemas.messages import Assignment, Exchanged, Hire
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
-if TYPE_CHECKING:  # These load httpx, which declaring an agent does not need.
-    from piecework.sdk.grant_routes import GrantRoutes
+if TYPE_CHECKING:  # This loads httpx, which declaring an agent does not need.
     from piecework.sdk.task_exchanges import TaskOptions
 
 T = TypeVar("T")
+
+
+class Routes(Protocol):
+    """What an attempt's grant opens."""
+
+    async def recall(self, grant: str, query: str, limit: int) -> list[Note]: ...
+
+    async def file(self, grant: str, file_id: str) -> File: ...
+
+    async def download(self, grant: str, file_id: str) -> bytes: ...
+
+    async def upload(
+        self, grant: str, content: bytes, name: str, media_type: str | None
+    ) -> File: ...
 
 
 class Context:
@@ -29,7 +43,7 @@ class Context:
         assignment: Assignment,
         capability: Capability,
         hire: Callable[[Hire], Awaitable[Task]],
-        routes: "GrantRoutes",
+        routes: Routes,
     ) -> None:
         self.task_id = assignment.task_id
         #: The same on every attempt at a step. Use it as the idempotency key of any effect.
@@ -40,6 +54,8 @@ class Context:
         self.undoes = assignment.undoes
         #: The customer's name for the conversation, if the task is part of one.
         self.conversation = assignment.conversation
+        #: The questions asked at this step so far, oldest first, each with its reply.
+        self.replies = assignment.replies
         self._capability = capability
         self._hire = hire
         self._routes = routes
@@ -53,6 +69,7 @@ class Context:
         self.deadline = assignment.deadline
         #: Tool calls beyond this allowance are not paid for.
         self.max_tool_calls = assignment.max_tool_calls
+        self._max_meters = assignment.max_meters
         self._grant = assignment.grant
         self._ends_at = time.monotonic() + assignment.timeout_seconds
 
@@ -62,6 +79,11 @@ class Context:
         return max(0.0, self._ends_at - time.monotonic())
 
     @property
+    def now(self) -> datetime:
+        """The time by the marketplace's clock, on which all of a listing's instances agree."""
+        return self.deadline - timedelta(seconds=self._ends_at - time.monotonic())
+
+    @property
     def tool_calls(self) -> int:
         """How much of `max_tool_calls` is used: those that were counted, and one for each hire."""
         return self._transcript.tool_calls + self._transcript.hires
@@ -69,6 +91,22 @@ class Context:
     def count_tool_call(self, count: int = 1) -> None:
         """Add to the tool calls that this attempt reports. A hire counts itself."""
         self._transcript.tool_calls += count
+
+    def count_units(self, meter: str, units: int = 1) -> None:
+        """Add to the units of one of the price's meters that this attempt reports."""
+        if meter not in (meters := self._capability.price.meters):
+            raise InvalidRequest(f"The price has no meter {quoted(meter)}.{choose_one_of(meters)}")
+        if type(units) is not int or units < 0:
+            raise InvalidRequest(f"Units are a whole number from 0 up, not {units!r}.")
+        counted = self._transcript.meters
+        counted[meter] = counted.get(meter, 0) + units
+
+    def units_left(self, meter: str) -> int | None:
+        """How many more units are paid for, or None where the price has no such meter."""
+        if not (priced := self._capability.price.meters.get(meter)):
+            return None
+        allowed = self._max_meters.get(meter, priced.cap)
+        return max(0, allowed - self._transcript.meters.get(meter, 0))
 
     @property
     def state(self) -> Any:

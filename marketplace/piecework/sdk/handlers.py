@@ -1,19 +1,15 @@
 """Calling a seller's function, and turning whatever it does into a result."""
 
-import asyncio
-import contextvars
 import inspect
 import logging
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from piecework.sdk.context import Context
 from piecework.sdk.declarations import Terms, declare
 from piecework.sdk.errors import AgentError
 from piecework.sdk.signatures import Signature
+from piecework.sdk.threads import outcome_of
 from piecework.sdk.transcript import Asking
 from piecework_schemas import wire
 from piecework_schemas.messages import Failure, Result, Success
@@ -52,7 +48,7 @@ class Handler:
 
     async def _result(self, input: dict[str, Any], context: Context) -> Result:
         try:
-            value = await self._call(self._signature.arguments(input, context))
+            value = await outcome_of(self._function, **self._signature.arguments(input, context))
         except AgentError as error:
             return error.failure
         except (Exception, SystemExit, Asking, BaseExceptionGroup):
@@ -61,13 +57,6 @@ class Handler:
             log.exception("%s failed", self._name(context))
             return CRASHED
         return context._transcript.success(_fields(value))
-
-    async def _call(self, arguments: dict[str, Any]) -> object:
-        if self.is_async:
-            return await self._function(**arguments)
-        value = await _in_thread(partial(self._function, **arguments))
-        # A plain decorator around an `async def` hides that it is one.
-        return await value if inspect.isawaitable(value) else value
 
     def _name(self, context: Context) -> str:
         return f"{self.capability.id} ({context.task_id})"
@@ -79,20 +68,3 @@ def _fields(value: object) -> dict[str, Any]:
     if not isinstance(fields, Mapping):
         raise TypeError(f"expected a dict, dataclass or Struct, not {type(value).__name__}")
     return {name: field for name, field in fields.items() if field is not None}
-
-
-def _in_thread(call: Callable[[], object]) -> asyncio.Future[object]:
-    """Unlike an executor's, a daemon thread that never returns cannot keep the process alive."""
-    outcome: Future[object] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            outcome.set_result(call())
-        except StopIteration as error:  # An asyncio future refuses this one, and would hang.
-            outcome.set_exception(RuntimeError(f"the handler raised {error!r}"))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return asyncio.wrap_future(outcome)

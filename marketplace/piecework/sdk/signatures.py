@@ -19,7 +19,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._hints = _type_hints(function)
-        self._contexts: list[str] = []
+        self.contexts: list[str] = []
         self.takes_any_field = False
         #: Each name, and whether it is required.
         self.inputs: dict[str, bool] = {}
@@ -33,7 +33,7 @@ class Signature:
         if parameter.kind is _Parameter.VAR_KEYWORD:
             self.takes_any_field = True
         elif Context in (hint, *get_args(hint)):
-            self._contexts.append(parameter.name)
+            self.contexts.append(parameter.name)
         else:
             self.inputs[parameter.name] = parameter.default is _Parameter.empty
 
@@ -53,7 +53,7 @@ class Signature:
         for name in self.inputs.keys() & input.keys():
             hint, value = self._hints.get(name, Any), input[name]
             arguments[name] = value if hint in (Any, type(value)) else wire.convert(value, hint)
-        for name in self._contexts:
+        for name in self.contexts:
             arguments[name] = context
         return arguments
 

@@ -22,6 +22,7 @@ class Transcript(Struct):
     #: Those that the handler counted. The marketplace counts the hires itself.
     tool_calls: int = 0
     hires: int = 0
+    meters: dict[str, int] = {}
     notes: tuple[str, ...] = ()
     #: The handler's own copy of the conversation's state, once it has read or set it.
     state: Any = UNSET
@@ -41,6 +42,9 @@ class Transcript(Struct):
         if len(self.notes) == limits.NOTES_PER_RESULT:
             raise TooLarge(f"A result may have {limits.NOTES_PER_RESULT} notes at most.")
         self.notes += (note,)
+
+    def has_reply_to(self, question: str) -> bool:
+        return _visible(question) in (_visible(each.question) for each in self.assignment.replies)
 
     def reply_to(self, question: str, fields: Sequence[str]) -> Exchanged:
         """The first reply to this question that the run has not had. Raises `Asking` for one."""
@@ -63,7 +67,7 @@ class Transcript(Struct):
         return self.state is not UNSET and wire.encode(self.state) != wire.encode(before)
 
     def _usage(self) -> Usage | None:
-        return Usage(self.tool_calls) if self.tool_calls else None
+        return Usage(self.tool_calls, self.meters) if self.tool_calls or self.meters else None
 
 
 def _visible(question: str) -> str:

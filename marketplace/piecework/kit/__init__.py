@@ -1,0 +1,54 @@
+"""Parts for building agents: skills, a model, and a loop that puts the two to work."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from piecework.kit.breakers import Breaker
+    from piecework.kit.compositions import branch, parallel, sequence
+    from piecework.kit.hired_skills import hired
+    from piecework.kit.loops import Loop
+    from piecework.kit.models import Model
+    from piecework.kit.results import Result, SkillError
+    from piecework.kit.skills import Skill, skill
+    from piecework_adapters.models import ModelError
+
+__all__ = [
+    "Breaker",
+    "Loop",
+    "Model",
+    "ModelError",
+    "Result",
+    "Skill",
+    "SkillError",
+    "branch",
+    "hired",
+    "parallel",
+    "sequence",
+    "skill",
+]
+
+_HOMES = {
+    "Breaker": "piecework.kit.breakers",
+    "Loop": "piecework.kit.loops",
+    "Model": "piecework.kit.models",
+    "ModelError": "piecework_adapters.models",
+    "Result": "piecework.kit.results",
+    "Skill": "piecework.kit.skills",
+    "SkillError": "piecework.kit.results",
+    "branch": "piecework.kit.compositions",
+    "hired": "piecework.kit.hired_skills",
+    "parallel": "piecework.kit.compositions",
+    "sequence": "piecework.kit.compositions",
+    "skill": "piecework.kit.skills",
+}
+
+if not TYPE_CHECKING:  # A checker that saw `__getattr__` would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'piecework.kit' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

@@ -1,0 +1,51 @@
+"""The figures in a text, so that an answer's can be traced to where they came from."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+_FIGURE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
+_LIST_NUMBER = re.compile(r"^[ \t]*([0-9]{1,3})[.)] ", re.MULTILINE)
+
+
+def figures_in(text: str) -> list[str]:
+    """Each once, in one spelling: "1,200.50" is "1200.5". Figures in words are not seen."""
+    found = _FIGURE.findall(unicodedata.normalize("NFKC", text))
+    return list(dict.fromkeys(map(_plain, found)))
+
+
+def claimed_in(answer: str) -> list[str]:
+    """As `figures_in`, less the numbers of a list that counts up from 1."""
+    last = 0
+
+    def without_number(line: re.Match[str]) -> str:
+        nonlocal last
+        if int(line[1]) not in (1, last + 1):
+            return line[0]
+        last = int(line[1])
+        return ""
+
+    return figures_in(_LIST_NUMBER.sub(without_number, answer))
+
+
+def figures_of(data: object) -> Iterator[str]:
+    """Those that plain data holds, and the length of each of its whole lists."""
+    match data:
+        case dict():
+            for key, value in data.items():
+                yield from (*figures_in(key), *figures_of(value))
+        case list():
+            if not (data and str(data[-1]).startswith("… ")):
+                yield str(len(data))
+            for item in data:
+                yield from figures_of(item)
+        case float():
+            # 0.1 + 0.2 is 0.30000000000000004, and anyone would write 0.3.
+            yield from figures_in(f"{data} {data:.10f}")
+        case str() | int():
+            yield from figures_in(str(data))
+
+
+def _plain(figure: str) -> str:
+    whole, _, fraction = figure.replace(",", "").partition(".")
+    return f"{whole.lstrip('0') or '0'}.{fraction.rstrip('0')}".rstrip(".")

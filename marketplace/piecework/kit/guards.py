@@ -1,0 +1,76 @@
+"""What stands around each call of a skill: the allowance, the breaker, the clock and the rule."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from piecework.kit.breakers import Breaker
+from piecework.kit.completions import SPARE_SECONDS
+from piecework.kit.results import UNCONFIRMED, Result, SkillError, failure
+from piecework.sdk.context import Context
+from piecework.sdk.errors import AgentError
+from piecework.sdk.threads import outcome_of
+from piecework_schemas import wire
+
+log = logging.getLogger("piecework.agent")
+
+#: From a call's arguments, its result's data and the context, to whether the change is there.
+Rule = Callable[[dict[str, Any], Any, Context], bool | Awaitable[bool]]
+
+
+@dataclass(frozen=True)
+class Guard:
+    name: str
+    work: Callable[[dict[str, Any], Context], Awaitable[object]]
+    timeout_seconds: float
+    breaker: Breaker
+    verify: Rule | None = None
+
+    async def perform(self, arguments: dict[str, Any], context: Context) -> Result:
+        seconds = min(self.timeout_seconds, context.seconds_left - SPARE_SECONDS)
+        if seconds <= 0 or context.tool_calls >= context.max_tool_calls:
+            return failure("allowance_spent", "No more calls can be made. Use what you have.")
+        if not self.breaker._admits():
+            return failure("circuit_open", "It has failed too often, and is resting. Do without.")
+        result = await self._timed(arguments, context, seconds)
+        # A customer's short deadline must not shut the skill for everyone else.
+        if not (seconds < self.timeout_seconds and result.code in ("timeout", UNCONFIRMED)):
+            self.breaker._hear(failed=result.retryable or result.code in ("failed", UNCONFIRMED))
+        return result
+
+    async def _timed(self, arguments: dict[str, Any], context: Context, seconds: float) -> Result:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._verified(arguments, context)
+        except SkillError as error:
+            return error.result
+        except AgentError:
+            raise
+        except TimeoutError:
+            return self._cut_short("timeout", f"It did not finish within {seconds:.3g} s.")
+        except Exception:
+            log.exception("The skill %s failed (%s)", self.name, context.task_id)
+            return self._cut_short("failed", "It failed. The seller's log has the cause.")
+
+    async def _verified(self, arguments: dict[str, Any], context: Context) -> Result:
+        value = await self.work(arguments, context)
+        result = value if isinstance(value, Result) else Result(data=value)
+        result = replace(result, data=wire.to_plain(result.data), as_of=result.as_of or context.now)
+        if result.ok and not await self._holds(arguments, result.data, context):
+            return failure(UNCONFIRMED, "It reported a change that its check did not find.")
+        return result
+
+    async def _holds(self, arguments: dict[str, Any], data: object, context: Context) -> bool:
+        try:
+            return not self.verify or bool(await outcome_of(self.verify, arguments, data, context))
+        except SkillError:  # From the skill itself, this would say that nothing has changed.
+            return False
+
+    def _cut_short(self, code: str, message: str) -> Result:
+        if self.verify:
+            return failure(UNCONFIRMED, f"{message} Its change may or may not have been made.")
+        return failure(code, message)

@@ -1,0 +1,48 @@
+"""The one envelope in which every skill answers."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+#: The codes for which the same call may succeed later.
+_RETRYABLE = frozenset({"timeout", "unavailable", "rate_limited"})
+#: A change of state that its rule did not find, or whose skill never said how it ended.
+UNCONFIRMED = "unconfirmed"
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """What a skill came to. A skill returns one itself to give a `message` or an `as_of`."""
+
+    status: Literal["ok", "error"] = "ok"
+    data: Any = None
+    message: str = ""
+    #: For an error: what went wrong, and whether the same call may succeed later.
+    code: str | None = None
+    retryable: bool = False
+    #: When the data was true. By default, when the skill returned.
+    as_of: datetime | None = None
+
+    def __post_init__(self) -> None:
+        if self.as_of and self.as_of.utcoffset() is None:
+            raise ValueError("as_of needs a time zone, as in datetime.now(UTC)")
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+class SkillError(Exception):
+    """Raised by a skill that has changed nothing, to say why. The model reads `message`.
+
+    The codes "timeout", "unavailable" and "rate_limited" are retryable unless it says otherwise.
+    """
+
+    def __init__(self, code: str, message: str, *, retryable: bool | None = None) -> None:
+        super().__init__(code, message)
+        self.result = failure(code, message, retryable)
+
+
+def failure(code: str, message: str, retryable: bool | None = None) -> Result:
+    retryable = code in _RETRYABLE if retryable is None else retryable
+    return Result(status="error", code=code, message=message, retryable=retryable)

@@ -1,0 +1,157 @@
+"""Skills: typed functions that a model, or a handler, may call."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, TypedDict, Unpack, overload
+
+from piecework.kit.breakers import Breaker
+from piecework.kit.decisions import Decision, record
+from piecework.kit.guards import Guard, Rule
+from piecework.kit.json_schemas import Schema
+from piecework.kit.parameters import Parameter, checked, object_schema, parameters_of
+from piecework.kit.results import Result, SkillError
+from piecework.kit.trimming import as_json
+from piecework.sdk.context import Context
+from piecework.sdk.signatures import Signature
+from piecework.sdk.threads import outcome_of
+from piecework_schemas import wire
+from piecework_schemas.errors import InvalidManifest, did_you_mean
+
+TIMEOUT_SECONDS = 5.0
+RESULT_CHARS = 1_500
+#: What OpenAI allows as the name of a function.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+Function = Callable[..., Any]
+Performance = Callable[[dict[str, Any], Context], Awaitable[Result]]
+
+
+class Wording(TypedDict, total=False):
+    """How a skill is shown to the model."""
+
+    name: str
+    description: str
+    use_when: str
+    not_for: str
+    group: str
+    #: For each parameter that may never be guessed, the question that asks the customer for it.
+    asks: Mapping[str, str]
+    result_chars: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Skill:
+    """Made by `skill`, `hired`, `sequence`, `parallel` and `branch`. It never changes."""
+
+    name: str
+    description: str
+    use_when: str | None = None
+    not_for: str | None = None
+    group: str | None = None
+    asks: Mapping[str, str] = field(default_factory=dict)
+    result_chars: int = RESULT_CHARS
+    _parameters: tuple[Parameter, ...] = field(repr=False)
+    #: The keys of its data, where its result's type names them.
+    _gives: frozenset[str] | None = field(repr=False)
+    #: Whether it changes state, and so has a rule to check that by.
+    _changes: bool = field(repr=False)
+    _perform: Performance = field(repr=False)
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise InvalidManifest(f"{self.name}: a name has up to 64 of A-Z, a-z, 0-9, _ and -.")
+        if not self.description:
+            raise InvalidManifest(f"{self.name}: give it a docstring. The model chooses by that.")
+        names = [each.name for each in self._parameters]
+        for name in self.asks.keys() - names:
+            hint = did_you_mean(name, names)
+            raise InvalidManifest(
+                f'{self.name}: asks names "{name}", which it does not take.{hint}'
+            )
+        object.__setattr__(self, "asks", MappingProxyType(dict(self.asks)))
+
+    @property
+    def schema(self) -> Schema:
+        """The JSON Schema of its arguments. It is a copy."""
+        copy: Schema = wire.to_plain(object_schema(self._parameters))
+        return copy
+
+    async def __call__(self, context: Context, /, **arguments: Any) -> Result:
+        """Call it as the loop does: checked, counted, timed and logged. An error is returned."""
+        result = await self._run(arguments, context)
+        record(context, decision_of(self.name, arguments, result))
+        return result
+
+    async def _run(self, arguments: Mapping[str, Any], context: Context) -> Result:
+        try:
+            return await self._perform(checked(self._parameters, arguments), context)
+        except SkillError as error:
+            return error.result
+
+
+def decision_of(tool: str, arguments: object, result: Result) -> Decision:
+    shown = as_json(result.data) if result.ok else result.message
+    outcome = "ok" if result.ok else result.code or "failed"
+    return Decision(kind="skill", tool=tool, arguments=arguments, outcome=outcome, result=shown)
+
+
+@overload
+def skill(function: Function, /) -> Skill: ...
+
+
+@overload
+def skill(
+    *,
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    breaker: Breaker | None = None,
+    verify: Rule | None = None,
+    **wording: Unpack[Wording],
+) -> Callable[[Function], Skill]: ...
+
+
+def skill(
+    function: Function | None = None,
+    /,
+    *,
+    timeout_seconds: float = TIMEOUT_SECONDS,
+    breaker: Breaker | None = None,
+    verify: Rule | None = None,
+    **wording: Unpack[Wording],
+) -> Skill | Callable[[Function], Skill]:
+    """Make a skill of a typed function, whose docstring says its purpose.
+
+    A skill that changes state has `verify(arguments, data, context)`, a rule that says afterwards
+    whether the change is there.
+    """
+
+    def make(function: Function) -> Skill:
+        async def work(arguments: dict[str, Any], context: Context) -> object:
+            context.count_tool_call()
+            return await outcome_of(function, **arguments, **dict.fromkeys(contexts, context))
+
+        guard = Guard(function.__name__, work, timeout_seconds, breaker or Breaker(), verify)
+        made = declared(function, guard.perform, wording, changes=verify is not None)
+        contexts = Signature(function).contexts
+        return made
+
+    return make(function) if function else make
+
+
+def declared(function: Function, perform: Performance, wording: Wording, *, changes: bool) -> Skill:
+    """What the decorator states wins over what the function implies."""
+    try:
+        signature = Signature(function)
+        parameters = parameters_of(function, signature)
+    except InvalidManifest as error:
+        raise InvalidManifest(f"{function.__name__}: {error.detail}") from None
+    implied: Wording = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
+    return Skill(
+        **(implied | wording),
+        _parameters=tuple(parameters),
+        _gives=frozenset(signature.outputs()) or None,
+        _changes=changes,
+        _perform=perform,
+    )

@@ -1,0 +1,52 @@
+"""Making a long value short for a model, so that it keeps its shape and says what is missing."""
+
+import re
+from itertools import islice
+from typing import Any
+
+from piecework_schemas import wire
+
+_FEWEST_TEXT_CHARS = 80
+_FEWEST_KEYS = 20
+_CUT_FIGURE = re.compile(r"\d[\d.,]*$")
+
+
+def as_json(value: object) -> str:
+    return wire.encode(value).decode()
+
+
+def clipped(text: str, most_chars: int) -> str:
+    """Never ends in part of a figure, which would read as another figure."""
+    if len(text) <= most_chars:
+        return text
+    kept = text[: most_chars - 1]
+    return (_CUT_FIGURE.sub("", kept) if text[most_chars - 1] in "0123456789.," else kept) + "…"
+
+
+def trimmed(value: Any, most_chars: int) -> Any:
+    """Plain data whose JSON is about `most_chars` at most, with as much kept as will fit."""
+    if len(whole := as_json(value)) <= most_chars:
+        return value
+    best, low, high = clipped(whole, most_chars), 1, most_chars
+    while low <= high:
+        size = (low + high) // 2
+        if len(as_json(candidate := _within(value, size))) <= most_chars:
+            best, low = candidate, size + 1
+        else:
+            high = size - 1
+    return best
+
+
+def _within(value: Any, size: int) -> Any:
+    """Lists keep `size` items. Texts and objects are spared longer, as they name things."""
+    match value:
+        case str():
+            return clipped(value, _FEWEST_TEXT_CHARS + 20 * size)
+        case list():
+            rest = [f"… {len(value) - size} more of {len(value)}"] if len(value) > size else []
+            return [_within(item, size) for item in value[:size]] + rest
+        case dict():
+            kept = {key: _within(value[key], size) for key in islice(value, _FEWEST_KEYS + size)}
+            left = len(value) - len(kept)
+            return kept | {"…": f"{left} more keys"} if left else kept
+    return value

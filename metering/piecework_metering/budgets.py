@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework_metering.tables import BUDGET_NEWS, budgets
 from piecework_schemas.accounts import Budget, BudgetPeriod, BudgetStanding
 from piecework_schemas.money import Money
+from piecework_schemas.webhooks import EventType
 
 _NEWS_AT_ONCE = 100
 
@@ -65,14 +66,14 @@ async def with_news(connection: AsyncConnection) -> list[str]:
 
 async def take_news(
     connection: AsyncConnection, budget_id: str
-) -> tuple[Row[*tuple[Any, ...]], list[str]]:
+) -> tuple[Row[*tuple[Any, ...]], list[EventType]]:
     """The budget and its untold events, which count as told once the transaction commits."""
     this = budgets.c.id == budget_id
     row = (await connection.execute(select(budgets).where(this).with_for_update())).one()
     is_low = row.spent > 0 and row.spent * 5 >= row.amount * 4
     told = update(budgets).where(this).values(told_low=is_low, told_refused=row.has_refused)
     await connection.execute(told)
-    news = {
+    news: dict[EventType, bool] = {
         "budget.low": is_low and not row.told_low,
         "budget.exceeded": row.has_refused and not row.told_refused,
     }

@@ -94,9 +94,9 @@ END $$;
 
 
 -- Credits a customer for a failed step, once, and returns the amount. All that they are ever
--- credited stays within the given fraction of the cut that the platform is sure to keep.
-CREATE OR REPLACE FUNCTION compensate(asked compensations, cap_numerator bigint, cap_denominator bigint)
-RETURNS bigint LANGUAGE plpgsql SET enable_seqscan = off AS $$
+-- credited stays within a third of the cut that the platform is sure to keep.
+CREATE OR REPLACE FUNCTION compensate(asked compensations) RETURNS bigint
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     refundable numeric;
 BEGIN
@@ -104,9 +104,8 @@ BEGIN
     IF NOT EXISTS (SELECT FROM compensations WHERE id = asked.id) THEN
         SELECT coalesce(sum(cut), 0) INTO refundable FROM waivers
         WHERE owner_id = asked.owner_id AND ends_at > asked.paid_at;
-        SELECT least(
-            asked.amount, div((cut - refundable) * cap_numerator, cap_denominator) - compensated
-        ) INTO asked.amount FROM wallets WHERE owner_id = asked.owner_id;
+        SELECT least(asked.amount, div(cut - refundable, 3) - compensated) INTO asked.amount
+        FROM wallets WHERE owner_id = asked.owner_id;
         IF asked.amount > 0 THEN
             INSERT INTO compensations VALUES (asked.*);
             PERFORM post_entries(ARRAY[(
@@ -204,6 +203,15 @@ BEGIN
         UPDATE holds SET amount = amount + extra WHERE id = hold_id;
     END IF;
     RETURN (SELECT amount FROM holds WHERE id = hold_id);
+END $$;
+
+
+-- Sets more calls aside for an open hold, all or none.
+CREATE OR REPLACE FUNCTION add_calls(hold_id text, claims reservations[]) RETURNS boolean
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    PERFORM lock_wallets(ARRAY(SELECT owner_id FROM holds WHERE id = hold_id));
+    RETURN (SELECT reserve_calls(holds, claims) FROM holds WHERE id = hold_id AND released_at IS NULL);
 END $$;
 
 

@@ -4,13 +4,20 @@ from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import func, insert, select, update
+from sqlalchemy import func, insert, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import lock_wallet
 from piecework_metering.tables import waivers
 from piecework_schemas import wire
 from piecework_schemas.prices import Price
+
+_RESERVE = text("""
+    SELECT add_calls(
+        :hold,
+        ARRAY(SELECT json_populate_recordset(NULL::reservations, CAST(:claims AS text)::json))
+    )
+""")
 
 
 class Waiver(Struct, frozen=True, kw_only=True):
@@ -56,8 +63,15 @@ async def grant(
 async def end(connection: AsyncConnection, owner_id: str, waiver_id: str, now: datetime) -> None:
     """Tasks that were accepted with some of its calls keep them."""
     await lock_wallet(connection, owner_id)
-    ending = update(waivers).values(ends_at=func.least(waivers.c.ends_at, now))
-    await connection.execute(ending.where(waivers.c.id == waiver_id))
+    row = waivers.c
+    ending = {"ends_at": func.least(row.ends_at, now), "calls": row.used + row.reserved}
+    await connection.execute(update(waivers).values(ending).where(row.id == waiver_id))
+
+
+async def reserve(connection: AsyncConnection, hold_id: str, claims: list[Reservation]) -> bool:
+    """Add calls to an open hold, all or none."""
+    asked = {"hold": hold_id, "claims": wire.encode(claims).decode()}
+    return bool(await connection.scalar(_RESERVE, asked))
 
 
 async def used_calls(connection: AsyncConnection, ids: Collection[str]) -> dict[str, int]:

@@ -28,6 +28,8 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     #: The most that one attempt can cost, in micro-units.
     ceiling: int
     admitted: bool
+    #: Whether its price is an old one, which the same version will not have for long.
+    will_rise: bool = False
 
 
 class Link(Struct, frozen=True, eq=False, gc=False):

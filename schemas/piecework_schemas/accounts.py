@@ -36,7 +36,7 @@ class Account(Struct, frozen=True):
     suspension: str | None = None
     #: Where its days and months begin, for budgets and statements.
     time_zone: str = "UTC"
-    #: It is told by webhook when what is available falls below this.
+    #: It is told by webhook when its wallet falls below this.
     low_balance: Money | None = None
     #: The operator's cut of its earnings, where that is not the marketplace's usual one.
     take_percent: Decimal | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from piecework_schemas.manifests import Capability, Runtime, Visibility
+from piecework_schemas.prices import PriceRise
 from piecework_schemas.records import Scores, Standing
 
 ListingStatus = Literal["active", "paused", "suspended"]
@@ -25,6 +26,8 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
     capabilities: tuple[Capability, ...]
     published_at: datetime
     visibility: Visibility = "public"
+    #: Those still to come. Until then `capabilities` has the old prices.
+    price_rises: tuple[PriceRise, ...] = ()
     #: Its public record, by capability id.
     scores: dict[str, Scores] = {}
     #: These three are for its owner and the operator. `suspension` is the operator's reason.

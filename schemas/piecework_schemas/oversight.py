@@ -8,7 +8,9 @@ from msgspec import Struct
 from piecework_schemas.money import Money
 from piecework_schemas.names import Label
 
-DecisionAction = Literal["admit", "withdraw_admission", "suspend", "reinstate", "set_contract"]
+DecisionAction = Literal[
+    "admit", "withdraw_admission", "suspend", "reinstate", "set_contract", "set_take_rate"
+]
 
 
 class Suspension(Struct, frozen=True, forbid_unknown_fields=True):

@@ -1,5 +1,6 @@
 """What a capability costs, and what a step was charged."""
 
+from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -52,3 +53,15 @@ class Charge(Struct, frozen=True):
 
 
 FREE = Charge(ZERO, ZERO, ZERO)
+
+
+class PriceRise(Struct, frozen=True):
+    """A capability's new price, at which some call costs more than it did."""
+
+    id: str
+    agent: str
+    capability: str
+    old_price: Price
+    new_price: Price
+    #: Tasks that are accepted before this pay the old price.
+    effective_at: datetime

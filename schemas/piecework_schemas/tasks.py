@@ -92,7 +92,13 @@ class Step(Struct, kw_only=True):
     version: str | None = None
     seconds: float = 0.0
     tool_calls: int = 0
+    #: The units that were billed on each meter of the price.
+    meters: dict[str, int] = {}
     charge: Charge = field(default_factory=lambda: FREE)
+    #: The base fee that a subscription spared the customer.
+    waived: Money | None = None
+    #: What the customer was credited because it failed.
+    compensation: Money | None = None
     attempts: list[Attempt] = []
     #: The customer's checks that a delivered result failed, and other things worth a look.
     flags: list[str] = []

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from piecework_schemas.money import Money
 from piecework_schemas.names import Url
 
 EventType = Literal[
@@ -83,6 +84,16 @@ class HandoverNotice(StepNotice, frozen=True):
     message: str
     #: In the dictionary's names. Null where it is too large to send; the trace has it.
     input: dict[str, Any] | None
+
+
+class BudgetNotice(Struct, frozen=True):
+    """The `data` of `budget.low` and `budget.exceeded`."""
+
+    key_id: str
+    key_name: str
+    period: str
+    amount: Money
+    spent: Money
 
 
 class Delivery(Struct, frozen=True):

@@ -15,3 +15,16 @@ class SkippingClock(Clock):
 
     def monotonic(self):
         return self.seconds
+
+
+class SetClock(Clock):
+    """A calendar that runs on from wherever it was last set."""
+
+    def __init__(self, moment):
+        self.set(moment)
+
+    def set(self, moment):
+        self._ahead = moment - super().now()
+
+    def now(self):
+        return super().now() + self._ahead

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, listed
+from piecework.cli.marketplace import connect, listed, request
 from piecework.cli.output import json_option, print_facts, print_json, print_table
 
 if TYPE_CHECKING:
-    from piecework_schemas.accounts import Balance
+    from piecework_schemas.accounts import Account, Balance
 
 
 @click.command()
@@ -16,6 +16,27 @@ if TYPE_CHECKING:
 def balance(as_json: bool) -> None:
     """Show what you can spend, and what you have earned."""
     (print_json if as_json else _print_balance)(connect().balance())
+
+
+@click.command()
+@click.option("--time-zone", metavar="ZONE", help="Where its days and months begin.")
+@click.option("--low-balance", metavar="AMOUNT", help="Send balance.low below this; or off.")
+@json_option
+def account(time_zone: str | None, low_balance: str | None, as_json: bool) -> None:
+    """Show your account, or change it.
+
+    \b
+    Examples:
+      piecework account
+      piecework account --time-zone Asia/Tokyo --low-balance 5.00
+    """
+    from piecework_schemas.accounts import Account
+
+    changes: dict[str, str | None] = {} if time_zone is None else {"time_zone": time_zone}
+    if low_balance is not None:
+        changes["low_balance"] = None if low_balance == "off" else low_balance
+    mine = request("PATCH", Account, "account", body=changes) if changes else connect().account()
+    (print_json if as_json else _print_account)(mine)
 
 
 @click.group()
@@ -67,6 +88,29 @@ def credit(name: str, amount: str, reason: str, idempotency_key: str | None, as_
     (print_json if as_json else _print_balance)(after)
 
 
+@accounts.command("take-rate")
+@click.argument("name")
+@click.argument("percent")
+@json_option
+def take_rate(name: str, percent: str, as_json: bool) -> None:
+    """Set your cut of one developer's earnings. PERCENT is a number, or `usual`."""
+    from piecework_schemas.accounts import Account
+
+    rate = {"take_percent": None if percent == "usual" else percent.removesuffix("%")}
+    changed = request("PUT", Account, "accounts", name, "take-rate", body=rate)
+    (print_json if as_json else _print_account)(changed)
+
+
+def _print_account(shown: "Account") -> None:
+    take = None if shown.take_percent is None else f"{shown.take_percent}%"
+    facts: dict[str, object] = {"Account": shown.name, "Id": shown.id, "Admitted": shown.admitted}
+    print_facts(
+        facts | {"Time zone": shown.time_zone, "Low balance": shown.low_balance, "Take rate": take}
+    )
+
+
 def _print_balance(amounts: "Balance") -> None:
     facts = {"Available": amounts.available, "Held": amounts.held, "Earnings": amounts.earnings}
+    if amounts.debt:
+        facts["Debt"] = amounts.debt
     print_facts({name: f"{amount} {amounts.currency}" for name, amount in facts.items()})

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from keyword import iskeyword
 
 import click
 
@@ -18,8 +19,12 @@ _HOMES = {
     "serve": "servers",
     "init": "selling",
     "check": "selling",
+    "test": "rehearsing",
+    "eval": "rehearsing",
     "run": "selling",
     "publish": "selling",
+    "import": "importing",
+    "bridge": "bridging",
     "call": "ordering",
     "want": "ordering",
     "workflow": "ordering",
@@ -29,7 +34,17 @@ _HOMES = {
     "files": "stored_files",
     "memory": "memory",
     "webhooks": "webhooks",
+    "account": "accounts",
     "balance": "accounts",
+    "topups": "topups",
+    "plans": "subscriptions",
+    "subscriptions": "subscriptions",
+    "price-rises": "subscriptions",
+    "receipt": "statements",
+    "usage": "statements",
+    "statements": "statements",
+    "contests": "refunds",
+    "payouts": "payouts",
     "search": "search",
     "agents": "agents",
     "capabilities": "capabilities",
@@ -37,6 +52,9 @@ _HOMES = {
     "keys": "keys",
     "accounts": "accounts",
     "oversight": "oversight",
+    "refund": "refunds",
+    "revenue": "statements",
+    "reconcile": "topups",
     "audit": "servers",
     "nats-config": "servers",
 }
@@ -50,7 +68,8 @@ class _Commands(click.Group):
         if cmd_name not in _HOMES:
             return None
         module = import_module(f"piecework.cli.{_HOMES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        name = cmd_name.replace("-", "_")
+        command: click.Command = getattr(module, f"{name}_" if iskeyword(name) else name)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -48,6 +48,7 @@ def print_receipt(task: Task) -> None:
             "Ceiling" if task.status in FINISHED else "Held": task.ceiling,
             "Compensation": task.charge.compensation or None,
             "Total": task.charge.total,
+            "Refunded since": task.charge.refunded,
         },
         indent="  ",
     )
@@ -78,8 +79,11 @@ def _print_step(step: Step) -> None:
         click.echo(f"    judged: {step.score} of 10")
     for flag in step.flags:
         click.echo(f"    flagged: {one_line(flag)}")
+    if step.waived is not None:
+        click.echo(f"    a subscription waives the base fee of {step.waived}")
     if charge := step.charge.total:
         usage = f"{step.seconds:.3f} s, tool calls: {step.tool_calls}"
+        usage += "".join(f", {one_line(name)}: {units:,}" for name, units in step.meters.items())
         click.echo(
             f"    base {step.charge.base} + overage {step.charge.overage} = {charge} ({usage})"
         )

@@ -188,7 +188,13 @@ class Client(TaskClient):
 
     @overload
     def request(
-        self, method: Method, path: str, *, body: object = None, query: Mapping[str, object] = ...
+        self,
+        method: Method,
+        path: str,
+        *,
+        body: object = None,
+        query: Mapping[str, object] = ...,
+        idempotency_key: str | None = None,
     ) -> Any: ...
 
     @overload
@@ -200,6 +206,7 @@ class Client(TaskClient):
         *,
         body: object = None,
         query: Mapping[str, object] = ...,
+        idempotency_key: str | None = None,
     ) -> T: ...
 
     def request(
@@ -210,6 +217,7 @@ class Client(TaskClient):
         *,
         body: object = None,
         query: Mapping[str, object] | None = None,
+        idempotency_key: str | None = None,
     ) -> Any:
         """Use a route that has no method here. The answer is plain JSON, or is read as `kind`."""
         if not (path.startswith("/v1/") and path.isprintable()) or "?" in path:
@@ -218,5 +226,8 @@ class Client(TaskClient):
             )
         content = None if body is None else encoded(body)
         seconds = ANSWER_SECONDS if method == "GET" else SLOW_ANSWER_SECONDS
-        request = Request(method, path, content, dict(query or {}), answer_seconds=seconds)
+        key = task_exchanges.checked_key(idempotency_key)
+        request = Request(
+            method, path, content, dict(query or {}), idempotency_key=key, answer_seconds=seconds
+        )
         return self._session.complete(fetch(request, kind))

@@ -7,8 +7,11 @@ from random import Random
 
 from piecework.server.background import Background
 from piecework.server.billing.alerts import Alerts
+from piecework.server.billing.contests import Contests
 from piecework.server.billing.payouts import Payouts
 from piecework.server.billing.price_rises import PriceRises
+from piecework.server.billing.refunds import Refunds
+from piecework.server.billing.renewals import Renewals
 from piecework.server.billing.statements import Statements
 from piecework.server.billing.stripe_account import StripeAccount
 from piecework.server.billing.subscriptions import Subscriptions
@@ -85,7 +88,9 @@ class Marketplace:
         self.keyring = Keyring(database, self.mirror, settings.operator_key)
         self.dictionary = Dictionary(self.mirror)
         self.catalog = Catalog(self.mirror, self.dictionary)
-        self.publisher = Publisher(self.catalog, self.dictionary, self.outbound)
+        self.publisher = Publisher(
+            self.catalog, self.dictionary, self.outbound, settings.price_notice_days
+        )
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
 
@@ -124,6 +129,9 @@ class Marketplace:
         self.topups = TopUps(self)
         self.payouts = Payouts(self)
         self.subscriptions = Subscriptions(self)
+        self.renewals = Renewals(self)
+        self.refunds = Refunds(self)
+        self.contests = Contests(self)
         self.price_rises = PriceRises(self)
         self.statements = Statements(self)
         self.alerts = Alerts(self)
@@ -159,7 +167,7 @@ class Marketplace:
         self.waiting_listings.start(background)
         self.topups.start(background)
         self.payouts.start(background)
-        self.subscriptions.start(background)
+        self.renewals.start(background)
         self.price_rises.start(background)
         self.statements.start(background)
         self.alerts.start(background)

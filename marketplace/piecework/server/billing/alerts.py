@@ -1,11 +1,29 @@
-"""Alerts."""
+"""Tells accounts that a balance or a budget is running out. It looks, so paid calls need not."""
 
 from typing import TYPE_CHECKING
 
+from sqlalchemy import select, update
+
 from piecework.server.background import Background
+from piecework.server.store.tables.market import accounts, api_keys
+from piecework_metering import budgets, ledger
+from piecework_metering.tables import wallets
+from piecework_schemas.money import Money
+from piecework_schemas.webhooks import BudgetNotice
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
+
+_LOOK_SECONDS = 2
+_ACCOUNTS_AT_ONCE = 100
+
+# What is held may well come back, so it counts as still there.
+_IS_LOW = wallets.c.balance < accounts.c.low_balance
+_HAS_CROSSED = (
+    wallets.c.owner_id == accounts.c.id,
+    accounts.c.low_balance.is_not(None),
+    accounts.c.told_of_low_balance != _IS_LOW,
+)
 
 
 class Alerts:
@@ -13,4 +31,36 @@ class Alerts:
         self._market = market
 
     def start(self, background: Background) -> None:
-        pass
+        background.every(_LOOK_SECONDS, self.look)
+
+    async def look(self) -> None:
+        async with self._market.database.connection() as connection:
+            crossed = select(accounts.c.id).where(*_HAS_CROSSED).limit(_ACCOUNTS_AT_ONCE)
+            account_ids = list(await connection.scalars(crossed))
+            budget_ids = await budgets.with_news(connection)
+        for account_id in account_ids:
+            await self._tell_of_balance(account_id)
+        for budget_id in budget_ids:
+            await self._tell_of_budget(budget_id)
+        if account_ids or budget_ids:
+            self._market.notices.sender.wake()
+
+    async def _tell_of_balance(self, account_id: str) -> None:
+        market = self._market
+        noted = update(accounts).where(accounts.c.id == account_id, *_HAS_CROSSED)
+        noted = noted.values(told_of_low_balance=_IS_LOW)
+        async with market.database.transaction() as connection:
+            if await connection.scalar(noted.returning(accounts.c.told_of_low_balance)):
+                balance = await ledger.balance(connection, account_id, market.settings.currency)
+                await market.notices.tell(connection, account_id, "balance.low", balance)
+
+    async def _tell_of_budget(self, budget_id: str) -> None:
+        async with self._market.database.transaction() as connection:
+            budget, events = await budgets.take_news(connection, budget_id)
+            found = await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))
+            key = found.one()
+            notice = BudgetNotice(
+                key.id, key.name, key.budget_period, Money(budget.amount), Money(budget.spent)
+            )
+            for event in events:
+                await self._market.notices.tell(connection, budget.owner_id, event, notice)

@@ -1,11 +1,27 @@
-"""PriceRises."""
+"""Tells a listing's recent customers of a price rise, and lets it take effect when it is due."""
 
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import CompoundSelect, Row, insert, select, union, update
 
 from piecework.server.background import Background
+from piecework.server.market import held_prices
+from piecework.server.market.callers import Caller
+from piecework.server.market.versions import ListingRecord
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.billing import price_notices, price_rises
+from piecework_metering.subscriptions.tables import subscriptions
+from piecework_metering.tables import charges
+from piecework_schemas.pages import Page
+from piecework_schemas.prices import PriceRise
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
+
+_LOOK_SECONDS = 5
+_RECENT = timedelta(days=30)
+_RISES_AT_ONCE = 100
 
 
 class PriceRises:
@@ -13,4 +29,60 @@ class PriceRises:
         self._market = market
 
     def start(self, background: Background) -> None:
-        pass
+        background.every(_LOOK_SECONDS, self.look)
+
+    async def look(self) -> None:
+        market, row = self._market, price_rises.c
+        some = select(row.id, row.listing_id).order_by(row.id).limit(_RISES_AT_ONCE)
+        async with market.database.connection() as connection:
+            untold = list(await connection.execute(some.where(~row.is_announced)))
+            is_due = row.is_pending, row.effective_at <= market.clock.now()
+            due = list(await connection.execute(some.where(*is_due)))
+        for rise in untold:
+            if version := market.catalog.of_listing(rise.listing_id):
+                await self._announce(rise.id, version.listing)
+        if due:
+            async with market.mirror.change() as change:
+                for rise in due:
+                    await held_prices.end_wait(change.connection, rise.id)
+                await change.touch("listing", *{rise.listing_id for rise in due})
+
+    async def page(self, caller: Caller, window: Window) -> Page[PriceRise]:
+        caller.require("read")
+        told = select(price_rises).join(price_notices)
+        mine = told.where(price_notices.c.account_id == caller.account_id)
+        async with self._market.database.connection() as connection:
+            return await newest_first(connection, mine, price_rises.c.id, window, self._view)
+
+    async def _announce(self, rise_id: str, listing: ListingRecord) -> None:
+        market = self._market
+        untold = update(price_rises).where(price_rises.c.id == rise_id, ~price_rises.c.is_announced)
+        async with market.database.transaction() as connection:
+            taken = await connection.execute(
+                untold.values(is_announced=True).returning(price_rises)
+            )
+            if not (row := taken.first()):
+                return
+            rise = self._view(row)
+            for account_id in list(await connection.scalars(self._customers_of(listing, rise))):
+                told = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
+                await connection.execute(told)
+                await market.notices.tell(connection, account_id, "price.rising", rise)
+        market.notices.sender.wake()
+
+    def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> CompoundSelect[str]:
+        buyers = select(charges.c.payer_id).where(
+            charges.c.payee_id == listing.seller_id,
+            charges.c.charged_at > self._market.clock.now() - _RECENT,
+            charges.c.listing_id == listing.id,
+            charges.c.capability_id == rise.capability,
+            charges.c.payer_id != listing.seller_id,
+        )
+        subscribers = select(subscriptions.c.owner_id).where(
+            subscriptions.c.listing_id == listing.id, subscriptions.c.status != "ended"
+        )
+        return union(buyers, subscribers)
+
+    def _view(self, row: Row[*tuple[Any, ...]]) -> PriceRise:
+        version = self._market.catalog.of_listing(row.listing_id)
+        return held_prices.rise_of(row, version.listing.name if version else row.listing_id)

@@ -3,27 +3,32 @@
 from collections.abc import Collection
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from typing import Any
+from zoneinfo import available_timezones
 
+from msgspec import UNSET
 from msgspec.structs import asdict
-from sqlalchemy import Row, select
+from sqlalchemy import Row, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market import keys
 from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import OPERATOR, digest
+from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import accounts
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
+    AccountChange,
     AccountRequest,
     CreditRequest,
     NewAccount,
 )
-from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
@@ -94,6 +99,35 @@ async def credit(
         now=now,
     )
     return account
+
+
+async def adjust(change: Change, caller: Caller, asked: AccountChange) -> Account:
+    caller.require("manage")
+    values: dict[str, object] = {}
+    if asked.time_zone is not UNSET:
+        values["time_zone"] = _known_zone(asked.time_zone)
+    if asked.low_balance is not UNSET:
+        values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
+    if values:
+        row = update(accounts).where(accounts.c.id == caller.account_id)
+        await change.connection.execute(row.values(values))
+        await change.touch("account", caller.account_id)
+    return await named(change.connection, caller.account_name)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    """By their names in lower case. These two are a machine's own, and differ between machines."""
+    return {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
+
+
+def _known_zone(name: str) -> str:
+    if not (zone := _zones().get(name.strip().lower().replace(" ", "_"))):
+        raise InvalidRequest(
+            f'time_zone: {quoted(name)} is not an IANA time zone, such as "Asia/Tokyo".'
+            + did_you_mean(name, _zones())
+        )
+    return zone
 
 
 async def _add(connection: AsyncConnection, account: Account) -> bool:

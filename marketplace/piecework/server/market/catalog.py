@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import ARRAY, Row, Text, any_, func, literal, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.market import held_prices
 from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Mirror
@@ -16,6 +18,7 @@ from piecework_routing.offers import OfferIndex
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.manifests import Manifest
+from piecework_schemas.prices import PriceRise
 
 _VERSIONS = select(
     versions,
@@ -104,8 +107,10 @@ class Catalog:
             (row, wire.load(row.manifest, Manifest)) for row in await connection.execute(current)
         ]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
+        rises = await held_prices.pending(connection, ids)
         for row, manifest in rows:
-            self._put(self._version(row, manifest, map(guests.__getitem__, manifest.shared_with)))
+            guest_ids = map(guests.__getitem__, manifest.shared_with)
+            self._put(self._version(row, manifest, guest_ids, rises.get(row.listing_id)))
 
     def _put(self, version: Version) -> None:
         listing = version.listing
@@ -147,7 +152,11 @@ class Catalog:
         }
 
     def _version(
-        self, row: Row[*tuple[Any, ...]], manifest: Manifest, guest_ids: Iterable[str] = ()
+        self,
+        row: Row[*tuple[Any, ...]],
+        manifest: Manifest,
+        guest_ids: Iterable[str] = (),
+        rises: dict[str, PriceRise] | None = None,
     ) -> Version:
         listing = ListingRecord(
             id=row.listing_id,
@@ -159,6 +168,7 @@ class Catalog:
             suspension=row.suspension,
             guest_ids=frozenset(guest_ids),
             take_basis_points=row.take_basis_points,
+            price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
         )
         return Version(row.id, listing, manifest, row.published_at, self._dictionary)
 

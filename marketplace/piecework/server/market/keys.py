@@ -2,8 +2,10 @@
 
 import secrets
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import ColumnElement, and_, func, insert, select, update
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Row, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -11,9 +13,11 @@ from piecework.server.market.keyring import digest
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
+from piecework_metering import budgets
 from piecework_schemas import limits
-from piecework_schemas.accounts import ALL_SCOPES, Key, KeyRequest, NewKey, Scope
-from piecework_schemas.errors import Forbidden, NotFound, TooLarge, quoted
+from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
+from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, TooLarge, quoted
+from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 
@@ -24,6 +28,7 @@ async def issue(
     name: str,
     scopes: tuple[Scope, ...],
     now: datetime,
+    budget: Budget | None = None,
 ) -> NewKey:
     key = NewKey(new_id("key", now), name, scopes, now, api_key=f"pw_{secrets.token_hex(32)}")
     await connection.execute(
@@ -34,13 +39,15 @@ async def issue(
             digest=digest(key.api_key),
             scopes=scopes,
             created_at=now,
+            budget_amount=budget.amount if budget else None,
+            budget_period=budget.period if budget else None,
         )
     )
     return key
 
 
 async def create(change: Change, caller: Caller, request: KeyRequest, now: datetime) -> NewKey:
-    """A key can give another no scope that it lacks itself."""
+    """A key can give another no scope that it lacks itself. One with a budget never manages."""
     caller.require("manage")
     wanted = frozenset(request.scopes or caller.scopes)
     if beyond := wanted - caller.scopes:
@@ -48,19 +55,37 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     live = await change.connection.execute(select(func.count()).where(_live_keys_of(caller)))
     if live.scalar_one() >= limits.KEYS_PER_ACCOUNT:
         raise TooLarge(f"An account may have {limits.KEYS_PER_ACCOUNT:,} keys. Revoke some first.")
-    scopes = tuple(scope for scope in ALL_SCOPES if scope in wanted)
-    return await issue(change.connection, caller.account_id, request.name, scopes, now)
+    budget = request.budget
+    scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
+    if not scopes:
+        raise InvalidRequest('A key with a budget cannot have the "manage" scope. Name another.')
+    key = await issue(change.connection, caller.account_id, request.name, scopes, now, budget)
+    if not budget:
+        return key
+    cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=caller.account_id, key_id=key.id)
+    return replace(key, budget=budgets.standing(cap, budget.period))
 
 
-async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Key]:
+async def page(
+    connection: AsyncConnection, caller: Caller, window: Window, now: datetime
+) -> Page[Key]:
     caller.require("read")
-    return await newest_first(
-        connection,
-        select(api_keys).where(_live_keys_of(caller)),
-        api_keys.c.id,
-        window,
-        lambda row: Key(row.id, row.name, tuple(row.scopes), row.created_at),
-    )
+    query = select(api_keys).where(_live_keys_of(caller))
+    rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
+    caps = {row.id: _cap(row, caller, now) for row in rows.items if row.budget_period}
+    used = await budgets.used(connection, caps.values())
+
+    def view(row: Row[*tuple[Any, ...]]) -> Key:
+        cap = caps.get(row.id)
+        standing = budgets.standing(cap, row.budget_period, *used.get(cap.id, ())) if cap else None
+        return Key(row.id, row.name, tuple(row.scopes), row.created_at, standing)
+
+    return Page([view(row) for row in rows.items], rows.next)
+
+
+def _cap(row: Row[*tuple[Any, ...]], caller: Caller, now: datetime) -> budgets.Cap:
+    budget = Budget(Money(row.budget_amount), row.budget_period)
+    return budgets.cap_at(now, caller.time_zone, budget, owner_id=row.account_id, key_id=row.id)
 
 
 async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> None:

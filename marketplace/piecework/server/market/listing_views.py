@@ -1,5 +1,6 @@
 """A listing as one caller may see it."""
 
+from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -13,7 +14,7 @@ from piecework_routing.router import Capacity
 from piecework_routing.scores import scores
 from piecework_schemas import wire
 from piecework_schemas.listings import Listing, ListingStatus, ListingVersion
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.pages import Page
 
 
@@ -28,7 +29,8 @@ def listing_view(
         description=manifest.description,
         status=_status(listing),
         available=availability.of_version(version) is not Capacity.ABSENT,
-        capabilities=manifest.capabilities,
+        capabilities=tuple(_at_todays_price(each, listing) for each in manifest.capabilities),
+        price_rises=tuple(rise for id, rise in listing.price_rises.items() if id in version.offers),
         published_at=version.published_at,
         visibility=manifest.visibility,
         scores={id: scores(offer, profiles) for id, offer in version.offers.items()},
@@ -55,6 +57,11 @@ async def versions_page(
         if current.is_overseen_by(caller) or _was_open_to(manifest, caller):
             shown.append(ListingVersion(manifest.version, manifest.capabilities, row.published_at))
     return Page(shown, rows[window.limit - 1].id if rows[window.limit :] else None)
+
+
+def _at_todays_price(capability: Capability, listing: ListingRecord) -> Capability:
+    rise = listing.price_rises.get(capability.id)
+    return replace(capability, price=rise.old_price) if rise else capability
 
 
 def _was_open_to(manifest: Manifest, caller: Caller | None) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from decimal import Decimal
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -21,7 +22,7 @@ from piecework_routing.profiles import Profiles
 from piecework_routing.scores import scores
 from piecework_schemas.accounts import Account
 from piecework_schemas.errors import Conflict
-from piecework_schemas.money import Money
+from piecework_schemas.money import Money, basis_points
 from piecework_schemas.names import new_id
 from piecework_schemas.oversight import Decision, DecisionAction, HighBiller
 from piecework_schemas.pages import Page
@@ -50,6 +51,13 @@ class Sitting(Struct, frozen=True):
             raise Conflict("The operator cannot be suspended. To shut a key out, revoke it.")
         await self.record("suspend" if reason else "reinstate", name, reason)
         return await self._update_account(account, suspension=reason)
+
+    async def set_take_rate(self, name: str, percent: Decimal | None) -> Account:
+        """None is the marketplace's usual rate. Tasks under way keep the one that they had."""
+        account = await accounts.named(self.change.connection, name)
+        await self.record("set_take_rate", name, None if percent is None else f"{percent}%")
+        points = None if percent is None else basis_points("take_percent", percent)
+        return await self._update_account(account, take_basis_points=points)
 
     async def set_listing_suspension(self, listing: ListingRecord, reason: str | None) -> None:
         """No reason reinstates it."""

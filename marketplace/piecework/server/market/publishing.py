@@ -1,11 +1,11 @@
 """Putting a manifest in the catalog, and pausing what is there."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from piecework.server.market import accounts
+from piecework.server.market import accounts, held_prices
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.contracts import FIELD_LISTS, Contract, tool_name_clash
@@ -32,7 +32,10 @@ from piecework_schemas.names import new_id
 
 
 class Publisher:
-    def __init__(self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound) -> None:
+    def __init__(
+        self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound, price_notice_days: int
+    ) -> None:
+        self._notice = timedelta(days=price_notice_days)
         self._catalog = catalog
         self._dictionary = dictionary
         self._outbound = outbound
@@ -53,7 +56,10 @@ class Publisher:
             for index, capability in enumerate(manifest.capabilities)
         ]
         await self._set_contracts(change, capabilities)
-        if not current:
+        if current:
+            listing_id = current.listing.id
+            await held_prices.note_rises(change.connection, listing_id, manifest, self._notice, now)
+        else:
             await _require_room(change, caller)
         await _store(change, caller, manifest, now)
         return True

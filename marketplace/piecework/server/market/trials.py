@@ -117,6 +117,7 @@ class TrialRun:
             deadline=now,
             timeout_seconds=capability.timeout_seconds,
             max_tool_calls=capability.max_tool_calls,
+            max_meters={name: meter.cap for name, meter in capability.price.meters.items()},
         )
 
     def _verified(self, answer: Result | Mishap, capability: Capability) -> Fields:

@@ -13,6 +13,7 @@ from piecework_routing.offers import Offer
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.mapping_entries import entry_of
 from piecework_schemas.mappings import Mapping
+from piecework_schemas.prices import PriceRise
 
 
 class ListingRecord(Struct, frozen=True, kw_only=True):
@@ -29,6 +30,8 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     guest_ids: frozenset[str] = frozenset()
     #: The operator's cut, where the seller has a rate of their own.
     take_basis_points: int | None = None
+    #: By capability id, those that are still waiting out their notice.
+    price_rises: dict[str, PriceRise] = {}
 
     @property
     def is_stopped(self) -> bool:
@@ -105,6 +108,8 @@ class Version:
         # A replaced version may use two fields that have been merged since. It keeps their names.
         with suppress(ValueError):
             capability = in_own_names(capability, dictionary)
+        if rise := self.listing.price_rises.get(capability.id):
+            capability = replace(capability, price=rise.old_price)
         return Offer(
             listing_id=self.listing.id,
             listing=self.listing.name,
@@ -114,6 +119,7 @@ class Version:
             capability=capability,
             ceiling=int(ceiling(capability)),
             admitted=self.listing.admitted,
+            will_rise=rise is not None,
         )
 
 

@@ -18,7 +18,7 @@ from piecework.server.market.catalog import Catalog
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database, is_outage
-from piecework.server.tasks import quotes, records
+from piecework.server.tasks import quotes, records, refusals
 from piecework.server.tasks.journal import Journal, Opened, Ticket
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.memory.conversations import Conversations
@@ -30,21 +30,25 @@ from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.state import Order, TaskState
 from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
+from piecework_metering import budgets, waivers
+from piecework_metering.budgets import Cap
 from piecework_schemas import limits
 from piecework_schemas.errors import (
+    BudgetExceeded,
     IdempotencyConflict,
     InvalidRequest,
     PieceworkError,
     QuoteStale,
     TooLarge,
+    TryLater,
 )
 from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Task
 
-#: Other tasks may drain the wallet between fitting the candidates to it and placing the hold.
-_HOLD_TRIES = 3
+#: Other tasks may drain the wallet, or take subscribed calls, between the plan and the hold.
+_HOLD_TRIES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +82,7 @@ class Intake:
             if earlier := await self._earlier(submission):
                 return await self._replay(submission, ticket, earlier)
         try:
-            draft = await self._draft(submission.caller, request)
-            task, opened = await self._hold(submission, ticket, draft)
+            task, opened = await self._accept(submission, ticket, request)
         except PieceworkError:
             # A replay gets its task even if the same request could not be accepted now.
             if not (earlier := await self._earlier(submission)):
@@ -104,7 +107,7 @@ class Intake:
 
     async def _draft(self, caller: Caller, request: TaskRequest) -> Draft:
         make = self._quoted if request.quote else self._planned
-        draft = await make(caller.account_id, request)
+        draft = await make(caller, request)
         if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
             raise TooLarge(
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
@@ -115,53 +118,76 @@ class Intake:
             await self.locker.require_room(caller.account_id)
         return draft
 
-    async def _quoted(self, customer_id: str, request: TaskRequest) -> Draft:
+    async def _quoted(self, caller: Caller, request: TaskRequest) -> Draft:
         await self.mirror.refresh()
         async with self.database.connection() as connection:
-            proposal = await quotes.proposal_of(connection, customer_id, request, self.clock.now())
+            proposal = await quotes.proposal_of(
+                connection, caller.account_id, request, self.clock.now()
+            )
         return quotes.as_draft(proposal, self.catalog, self.availability)
 
-    async def _planned(self, customer_id: str, request: TaskRequest) -> Draft:
+    async def _planned(self, caller: Caller, request: TaskRequest) -> Draft:
         revision = self.mirror.revision
         try:
-            return await self._plan(customer_id, request)
+            return await self._plan(caller, request)
         except PieceworkError:
             # What it lacks may have been published through another process a moment ago.
             await self.mirror.refresh()
             if self.mirror.revision == revision or request.goal:
                 raise
-        return await self._plan(customer_id, request)
+        return await self._plan(caller, request)
 
-    async def _plan(self, customer_id: str, request: TaskRequest) -> Draft:
-        pins = {}
+    async def _plan(self, caller: Caller, request: TaskRequest) -> Draft:
+        pins, subscribed = {}, {}
         if request.conversation:
-            pins = await self.conversations.partners(customer_id, request.conversation)
-        buyer = Buyer(customer_id, pins)
+            pins = await self.conversations.partners(caller.account_id, request.conversation)
+        if caller.subscriber:
+            async with self.database.connection() as connection:
+                subscribed = await waivers.open_to(connection, caller.account_id, self.clock.now())
+        buyer = Buyer(caller.account_id, pins, subscribed)
         if request.goal:
             return await self.goals.plan(buyer, request, request.goal)
         return await self.planner.plan(buyer, request)
 
-    async def _hold(
-        self, submission: Submission, ticket: Ticket, draft: Draft
+    async def _accept(
+        self, submission: Submission, ticket: Ticket, request: TaskRequest
     ) -> tuple[LiveTask, Opened]:
-        proposal = draft.proposal
+        """Plan the task and place its hold."""
+        caller, cap = submission.caller, submission.caller.cap_at(self.clock)
+        draft = await self._draft(caller, request)
         for _ in range(_HOLD_TRIES):
             task = self._new_task(submission, draft)
-            opened = await self._open(task, ticket, run_here=bool(submission.wait_seconds))
+            opened = await self._open(task, ticket, cap, run_here=bool(submission.wait_seconds))
             if opened.task_id:
                 return task, opened
-            if not draft.choices or proposal.request.max_price is not None:
-                break
-            proposal.ceiling = pricing.fit_to_wallet(draft.choices, opened.available or 0)
-            draft.versions = self.catalog.all_current(proposal.version_ids())
-            if draft.versions.keys() != set(proposal.version_ids()):
-                break
-        raise pricing.short_of(task.state.ceiling, opened.available or 0)
+            room, proposal = refusals.room_of(opened), draft.proposal
+            if proposal.ceiling <= room:
+                # It was the subscribed calls that other tasks took first.
+                if request.quote:
+                    raise QuoteStale(quotes.CALLS_GONE)
+                draft = await self._draft(caller, request)
+            elif not self._make_cheaper(draft, room):
+                refusal = refusals.short_of(proposal.ceiling, opened, caller, cap)
+                if cap and isinstance(refusal, BudgetExceeded):
+                    async with self.database.connection() as connection:
+                        await budgets.note_refusal(connection, cap)
+                raise refusal
+        raise TryLater("Other tasks of this account took what this one needed. Try again.")
 
-    async def _open(self, task: LiveTask, ticket: Ticket, *, run_here: bool) -> Opened:
+    def _make_cheaper(self, draft: Draft, room: int) -> bool:
+        proposal = draft.proposal
+        if not draft.choices or proposal.request.max_price is not None:
+            return False
+        proposal.ceiling = pricing.fit_to(draft.choices, room)
+        draft.versions = self.catalog.all_current(proposal.version_ids())
+        return proposal.ceiling <= room and draft.versions.keys() == set(proposal.version_ids())
+
+    async def _open(
+        self, task: LiveTask, ticket: Ticket, cap: Cap | None, *, run_here: bool
+    ) -> Opened:
         with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
             try:
-                opened = await self.journal.open(task, ticket, None, owned=run_here)
+                opened = await self.journal.open(task, ticket, cap, owned=run_here)
             except asyncpg.UniqueViolationError:
                 raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
             if run_here and opened.task_id == task.id:
@@ -212,7 +238,7 @@ class Intake:
             return None
         async with self.database.connection() as connection:
             row = await records.under_key(connection, submission.caller.account_id, key)
-        return Opened(row.id, row.request_digest, None) if row else None
+        return Opened(row.id, row.request_digest) if row else None
 
     async def _replay(self, submission: Submission, ticket: Ticket, earlier: Opened) -> Task:
         if earlier.request_digest != ticket.request_digest:

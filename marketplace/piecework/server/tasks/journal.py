@@ -11,8 +11,10 @@ from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.store.database import Database
 from piecework.server.store.group_commit import GroupCommit, Turns
+from piecework.server.tasks.agreed_prices import reservations_for
 from piecework.server.tasks.live import LiveTask, Unsaved
-from piecework.server.tasks.waivers import reservations_for
+from piecework.server.tasks.state import PlannedStep
+from piecework_metering import waivers
 from piecework_metering.budgets import Cap
 from piecework_metering.waivers import Reservation
 from piecework_schemas import wire
@@ -137,6 +139,11 @@ class Journal:
             )
         task.state.ceiling = Money(raised.scalar_one())
         task.changes()
+
+    async def reserve_calls(self, task: LiveTask, steps: list[PlannedStep]) -> bool:
+        """Whether the subscribed calls of steps that are new to the task could all be set aside."""
+        async with self._database.connection() as connection:
+            return await waivers.reserve(connection, task.id, reservations_for(task.id, steps))
 
     async def _commit(self, task: LiveTask, changes: Unsaved) -> None:
         state = wire.encode(task.state)

@@ -34,6 +34,7 @@ _KEPT_AFTER_EXPIRY = timedelta(hours=1)
 _IS_ACCEPTED = exists().where(tasks.c.quote_id == quotes.c.id)
 
 ACCEPTED_ALREADY = "This quote has been accepted already. Ask for a new one."
+CALLS_GONE = "The subscribed calls that this quote counted on are used up. Ask for a new one."
 
 
 async def offer(

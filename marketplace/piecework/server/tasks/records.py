@@ -15,9 +15,8 @@ from piecework.server.tasks.transitions import PAID
 from piecework.server.tasks.views import paid_for, task_view
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
-from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
-from piecework_schemas.tasks import Task, TaskCharge, TaskSummary
+from piecework_schemas.tasks import Task, TaskSummary
 
 
 def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
@@ -81,7 +80,7 @@ def _summary(row: Row[*tuple[Any, ...]]) -> TaskSummary:
         id=row.id,
         status=state.status,
         capabilities=list(dict.fromkeys(step.plan.capability for step in state.steps)),
-        charge=TaskCharge(Money(state.spent)),
+        charge=state.charge(),
         created_at=row.created_at,
         finished_at=state.finished_at,
     )

@@ -59,7 +59,7 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     runs: int = 1
     when: Condition | None = None
     checks: dict[str, Check] = {}
-    #: The ids of the versions to try, in order. Versions never change, so this fixes the prices.
+    #: The ids of the versions to try, in order. Versions never change, so this fixes their terms.
     candidates: tuple[str, ...] = ()
     #: The lowest least charge and the highest ceiling among the candidates, for one run.
     floor: int = 0
@@ -67,6 +67,8 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     ranking: Summary | None = None
     #: By the id of a candidate that the customer subscribes to.
     claims: dict[str, Claim] = {}
+    #: By the id of a candidate whose price is about to rise, the price that this task pays.
+    held_prices: dict[str, Price] = {}
     #: Its index in the derivation that the task began with.
     place: int | None = None
     #: Why rivals that could have stood in are not among the candidates.

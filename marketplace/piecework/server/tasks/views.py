@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from piecework.server.tasks.state import Fields, StepState, TaskState
 from piecework.server.tasks.transitions import PAID
-from piecework_schemas.money import Money
-from piecework_schemas.tasks import Task, TaskCharge
+from piecework_schemas.tasks import Task
 
 
 class Heading(Protocol):
@@ -30,7 +29,7 @@ def task_view(order: Heading, state: TaskState, outputs: dict[str, Fields]) -> T
         status=state.status,
         output=all_output(state, outputs),
         error=state.error,
-        charge=TaskCharge(Money(state.spent)),
+        charge=state.charge(),
         ceiling=state.ceiling,
         steps=steps,
         questions=[step.question for step in state.steps if step.question],

@@ -1,6 +1,6 @@
 """Accounts, their keys and their money."""
 
-from litestar import delete, get, post
+from litestar import delete, get, patch, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
@@ -9,6 +9,7 @@ from piecework.server.market import accounts, keys
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
     Account,
+    AccountChange,
     AccountRequest,
     Balance,
     CreditRequest,
@@ -40,6 +41,14 @@ async def get_own_account(request: Call) -> Account:
     """The account that the key belongs to."""
     async with request.market.database.connection() as connection:
         return await accounts.named(connection, request.caller.account_name)
+
+
+@patch("/v1/account", takes=AccountChange)
+async def change_own_account(request: Call) -> Account:
+    """Sets the account's time zone, or the balance below which it is told."""
+    asked = await request.read(AccountChange)
+    async with request.market.mirror.change() as change:
+        return await accounts.adjust(change, request.caller, asked)
 
 
 @post("/v1/accounts/{name:str}/credits", takes=CreditRequest, reads=[IDEMPOTENCY_KEY])
@@ -74,7 +83,8 @@ async def create_key(request: Call) -> NewKey:
 async def list_keys(request: Call) -> Page[Key]:
     """Lists the account's live keys, newest first."""
     async with request.market.database.connection() as connection:
-        return await keys.page(connection, request.caller, request.window())
+        now = request.market.clock.now()
+        return await keys.page(connection, request.caller, request.window(), now)
 
 
 @delete("/v1/keys/{id:str}")
@@ -88,6 +98,7 @@ ROUTES = (
     create_account,
     list_accounts,
     get_own_account,
+    change_own_account,
     grant_credit,
     get_balance,
     create_key,

@@ -13,7 +13,7 @@ from piecework.server.api.routes.agents import LISTING, shown
 from piecework.server.market import capabilities, oversight
 from piecework.server.market.oversight import Sitting
 from piecework_schemas import wire
-from piecework_schemas.accounts import Account
+from piecework_schemas.accounts import Account, TakeRate
 from piecework_schemas.capabilities import CapabilityDetail, ContractTerms
 from piecework_schemas.listings import Listing
 from piecework_schemas.names import CapabilityId
@@ -35,6 +35,14 @@ async def withdraw_admission(request: Call, name: FromPath[str]) -> Account:
     """Leaves an account's listings only the tasks that are pinned to them. For the operator."""
     async with _sitting(request) as sitting:
         return await sitting.set_admitted(name, False)
+
+
+@put(f"{_ACCOUNT}/take-rate", takes=TakeRate)
+async def set_take_rate(request: Call, name: FromPath[str]) -> Account:
+    """Sets the platform's cut of one developer's later earnings. For the operator."""
+    rate = await request.read(TakeRate)
+    async with _sitting(request) as sitting:
+        return await sitting.set_take_rate(name, rate.take_percent)
 
 
 @post(f"{_ACCOUNT}/suspend", status_code=200, takes=Suspension)
@@ -113,6 +121,7 @@ async def _set_suspension(request: Call, name: str, reason: str | None) -> Listi
 ROUTES = (
     admit_seller,
     withdraw_admission,
+    set_take_rate,
     suspend_account,
     reinstate_account,
     suspend_agent,

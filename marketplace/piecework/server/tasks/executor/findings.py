@@ -9,7 +9,15 @@ from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import StopReason
 from piecework.server.tasks.verifier import Rejected
 from piecework_schemas import limits
-from piecework_schemas.messages import BUSY, INVALID_INPUT, NEEDS_HUMAN, Failure, Inquiry, Success
+from piecework_schemas.messages import (
+    BUSY,
+    INVALID_INPUT,
+    NEEDS_HUMAN,
+    Failure,
+    Inquiry,
+    Success,
+    Usage,
+)
 from piecework_schemas.tasks import Outcome
 
 #: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
@@ -32,7 +40,8 @@ class Finding(Struct, kw_only=True):
     #: Output that passed the rules and was refused after all.
     withheld: Fields | None = None
     inquiry: Inquiry | None = None
-    tool_calls: int = 0
+    #: What the agent says that it used.
+    reported: Usage | None = None
     flags: list[str] = []
     score: int | None = None
 

@@ -13,6 +13,7 @@ from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.planner import Buyer, Progress
 from piecework.server.tasks.views import all_output
+from piecework_metering import waivers
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.money import Money
@@ -30,6 +31,9 @@ async def find_another_route(task: LiveTask, facilities: Facilities) -> bool:
         await facilities.journal.raise_hold(task, needed)
     if state.spent + sum(step.least_cost for step in draft.proposal.steps) > state.ceiling:
         return False
+    if not await facilities.journal.reserve_calls(task, draft.proposal.steps):
+        for plan in draft.proposal.steps:
+            plan.claims = {}
     state.replans += 1
     for plan in draft.proposal.steps:
         task.add_step(plan)
@@ -55,9 +59,11 @@ async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
     request = replace(order.request, max_price=left, input=dict(order.request.input))
     name = request.conversation
     partners = await facilities.conversations.partners(order.account_id, name) if name else {}
+    async with facilities.database.connection() as connection:
+        subscribed = await waivers.open_to(connection, order.account_id, facilities.clock.now())
     try:
         draft = await facilities.planner.derive(
-            Buyer(order.account_id, partners), request, order.wanted, _progress(task)
+            Buyer(order.account_id, partners, subscribed), request, order.wanted, _progress(task)
         )
     except PieceworkError:
         return None

@@ -1,5 +1,6 @@
 """Charging for a step, and telling the router how its agents did."""
 
+from piecework.server.tasks.agreed_prices import claim_of
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
@@ -14,9 +15,10 @@ def charge(
     task: LiveTask, step: StepState, offer: Offer, usage: Usage, facilities: Facilities
 ) -> Charge:
     """Bill the step. The money moves when the task is next saved, together with its state."""
-    shown = step.shown
+    shown, claim, price = step.shown, claim_of(step, offer), offer.capability.price
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
-    shown.charge = rate(offer.capability.price, usage)
+    shown.meters, shown.waived = usage.meters, price.base if claim else None
+    shown.charge = rate(claim.price if claim else price, usage)
     sellers_own = task.versions[offer.version_id].listing.take_basis_points
     take = facilities.settings.take_basis_points(sellers_own)
     task.changes().postings.append(
@@ -33,6 +35,7 @@ def charge(
             key_id=task.order.key_id,
             listing_id=offer.listing_id,
             capability_id=offer.capability.id,
+            waiver_id=claim.waiver_id if claim else None,
         )
     )
     return shown.charge

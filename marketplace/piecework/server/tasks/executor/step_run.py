@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from piecework.server.tasks.agreed_prices import as_accepted, as_billed
 from piecework.server.tasks.executor import cap, compensation, questions, settlement, undoing
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
@@ -13,7 +14,6 @@ from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.transitions import ACTIVE
-from piecework.server.tasks.waivers import as_billed
 from piecework_metering.rating import Usage, allowance, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
@@ -240,7 +240,8 @@ class StepRun:
 
     def _offer(self) -> Offer:
         plan = self._step.plan
-        return self._task.versions[plan.candidates[self._step.turn]].offers[plan.capability]
+        version = self._task.versions[plan.candidates[self._step.turn]]
+        return as_accepted(self._step, version.offers[plan.capability])
 
     def _attempt(self, offer: Offer) -> AttemptRun:
         facilities = self._facilities

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from piecework.server.tasks.executor import replanning, undoing
+from piecework.server.tasks.executor import compensation, replanning, undoing
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.readiness import start_ready_steps
 from piecework.server.tasks.executor.step_run import StepRun
@@ -81,6 +81,8 @@ class TaskRun:
     async def _finish(self) -> None:
         """The last commit also releases what is left of the hold."""
         task = self._task
+        if owed := compensation.steps_owed(task):
+            await compensation.pay(task, owed, self._facilities)
         status = self._final_status()
         task.state.error = None if status == "completed" else self._problem(status)
         task.move(status)

@@ -18,6 +18,7 @@ from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
 from piecework.server.tasks.planner.wiring import Wiring
+from piecework_metering.waivers import Waiver
 from piecework_routing.derivation import Derivation
 from piecework_routing.experience import Experience, Trace
 from piecework_routing.offers import Offer
@@ -32,6 +33,8 @@ class Buyer(Struct, frozen=True):
     id: str
     #: By capability, the listing that the task's conversation has reached before.
     partners: Mapping[str, str] = {}
+    #: By listing id, the subscribed calls that are left.
+    waivers: Mapping[str, Waiver] = {}
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -88,7 +91,7 @@ class Planner:
             for step in wired
         ]
         self._require_pin_used(request, choices, terms.shelf)
-        return self._draft(request, wired, choices, is_whole=True)
+        return self._draft(buyer, request, wired, choices, is_whole=True)
 
     async def derive(
         self, buyer: Buyer, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
@@ -107,7 +110,7 @@ class Planner:
             self._rank_derived(step, derivation, places[step.written.id], progress, terms, now)
             for step in wired
         ]
-        draft = self._draft(request, wired, choices, is_whole=not progress.steps)
+        draft = self._draft(buyer, request, wired, choices, is_whole=not progress.steps)
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
 
@@ -118,7 +121,7 @@ class Planner:
         if buyer.partners:
             pins += [(listing, capability) for capability, listing in buyer.partners.items()]
         shelf = Shelf(self._catalog, buyer.id, pins)
-        return Terms(_wishes(buyer.id, request), buyer.partners, shelf)
+        return Terms(_wishes(buyer, request), buyer.partners, shelf)
 
     def _search(
         self,
@@ -131,7 +134,9 @@ class Planner:
     ) -> tuple[Derivation, Trace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
-        search = partial(experience.plan, terms.shelf.index, have, facts, wanted)
+        search = partial(
+            experience.plan, terms.shelf.index, have, facts, wanted, base_fee=terms.wishes.base_fee
+        )
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)
         try:
@@ -179,7 +184,13 @@ class Planner:
         return choice
 
     def _draft(
-        self, request: TaskRequest, wired: list[WiredStep], choices: list[Choice], *, is_whole: bool
+        self,
+        buyer: Buyer,
+        request: TaskRequest,
+        wired: list[WiredStep],
+        choices: list[Choice],
+        *,
+        is_whole: bool,
     ) -> Draft:
         if sum([choice.plan.runs for choice in choices]) > limits.TASK_STEPS:
             raise TooLarge(
@@ -187,6 +198,8 @@ class Planner:
                 "Lower max_items, or split the work."
             )
         assign_checks(request, wired, choices, self._dictionary, is_whole=is_whole)
+        if buyer.waivers:
+            pricing.apply_waivers(choices, buyer.waivers)
         ceiling = pricing.fix_candidates(choices, request.max_price)
         steps = [choice.plan for choice in choices]
         proposal = Proposal(request=request, steps=steps, ceiling=ceiling)
@@ -214,9 +227,9 @@ class Planner:
                 )
 
 
-def _wishes(customer_id: str, request: TaskRequest) -> Wishes:
+def _wishes(buyer: Buyer, request: TaskRequest) -> Wishes:
     return Wishes(
-        customer_id=customer_id,
+        customer_id=buyer.id,
         prefer=request.prefer,
         agent=request.agent,
         version=request.version,
@@ -226,4 +239,5 @@ def _wishes(customer_id: str, request: TaskRequest) -> Wishes:
         max_latency_seconds=request.max_latency_seconds,
         min_quality=request.min_quality,
         trials=request.trials,
+        waived=frozenset(buyer.waivers),
     )

@@ -1,11 +1,31 @@
 """Fixes each step's candidates, and with them the task's ceiling."""
 
+from collections.abc import Mapping
+
+from piecework.server.tasks.agreed_prices import at_price, claim_on
 from piecework.server.tasks.planner.selection import Choice
 from piecework_metering.rating import least_charge
+from piecework_metering.waivers import Waiver
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
-from piecework_schemas.errors import InsufficientFunds, PriceAboveCap
+from piecework_schemas.errors import PriceAboveCap
 from piecework_schemas.money import Money
+
+
+def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
+    """Share the subscribed calls that are left among the steps, in order.
+
+    A step with more runs than calls is held for at the listed price.
+    """
+    left = {listing_id: waiver.calls for listing_id, waiver in waivers.items()}
+    for choice in choices:
+        for entry in choice.ranked:
+            offer = entry.offer
+            if calls := min(left.get(offer.listing_id, 0), choice.plan.runs):
+                left[offer.listing_id] -= calls
+                claim = claim_on(waivers[offer.listing_id], offer, calls)
+                choice.claims[offer.version_id] = claim
+                entry.offer = at_price(offer, claim.price) if calls == choice.plan.runs else offer
 
 
 def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
@@ -19,22 +39,14 @@ def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
     return Money(min(_ceiling(choices), max_price))
 
 
-def fit_to_wallet(choices: list[Choice], available: int) -> Money:
-    """Leave out the dearest candidates until the wallet covers the ceiling."""
+def fit_to(choices: list[Choice], available: int) -> Money:
+    """Leave out the dearest candidates until the ceiling is covered, or can fall no further."""
     while (ceiling := fix_candidates(choices, None)) > available:
-        reducible = [choice for choice in choices if _cheaper(choice)]
-        if not reducible:
-            raise short_of(ceiling, available)
+        if not (reducible := [choice for choice in choices if _cheaper(choice)]):
+            break
         dearest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
         dearest.ranked = [e for e in dearest.ranked if e.offer.ceiling < dearest.plan.ceiling]
     return ceiling
-
-
-def short_of(ceiling: Money, available: int) -> InsufficientFunds:
-    return InsufficientFunds(
-        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
-        "Add credit, or set a lower max_price."
-    )
 
 
 def _fit_under(choices: list[Choice], max_price: int) -> None:
@@ -62,6 +74,9 @@ def _fix(choice: Choice, offers: list[Offer]) -> None:
     plan.candidates = tuple([offer.version_id for offer in offers])
     plan.floor = min([_least(offer) for offer in offers])
     plan.ceiling = max([offer.ceiling for offer in offers])
+    plan.held_prices = {o.version_id: o.capability.price for o in offers if o.will_rise}
+    if choice.claims:
+        plan.claims = {id: claim for id, claim in choice.claims.items() if id in plan.candidates}
 
 
 def _cheaper(choice: Choice) -> bool:

@@ -11,7 +11,7 @@ from piecework.server.market.catalog import Catalog
 from piecework.server.market.shelves import Shelf
 from piecework.server.market.versions import Version
 from piecework.server.tasks.planner.graphs import WiredStep
-from piecework.server.tasks.state import PlannedStep
+from piecework.server.tasks.state import Claim, PlannedStep
 from piecework_routing.offers import Offer
 from piecework_routing.rankings import Ranked, Ranking
 from piecework_routing.reasons import EXCLUSIONS
@@ -35,6 +35,8 @@ class Choice(Struct):
 
     plan: PlannedStep
     ranked: list[Ranked]
+    #: By version id, the subscribed calls that the step would use.
+    claims: dict[str, Claim] = {}
 
 
 class Terms(Struct, frozen=True):

@@ -1,0 +1,127 @@
+"""A customer contests what a task cost, and the operator decides."""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import ColumnElement, Row, select, true, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.billing.refunds import finished_task
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.billing import contests
+from piecework.server.store.tables.market import accounts
+from piecework.server.tasks.records import no_such_task
+from piecework.server.tasks.state import TaskState
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
+from piecework_schemas.refunds import Contest, ContestStatus, RefundRequest, Rejection
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+_SHOWN = select(contests, accounts.c.name).join_from(contests, accounts)
+
+
+class Contests:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+
+    async def open(self, caller: Caller, task_id: str, reason: str) -> Contest:
+        caller.require("buy")
+        market, now = self._market, self._market.clock.now()
+        async with market.database.transaction() as connection:
+            task = await finished_task(connection, caller, task_id)
+            if task.account_id != caller.account_id:
+                raise no_such_task(task_id)
+            if now - task.finished_at > timedelta(days=limits.CONTEST_DAYS):
+                raise Conflict(f"A task can be contested for {limits.CONTEST_DAYS} days.")
+            row = insert(contests).values(
+                id=(id := new_id("contest", now)),
+                task_id=task_id,
+                account_id=caller.account_id,
+                reason=reason,
+                charged=_still_charged(wire.load(task.state, TaskState)),
+                status="open",
+                opened_at=now,
+            )
+            if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
+                raise Conflict("This task has been contested already.")
+            contest = _view(await _find(connection, caller, id))
+            await market.notices.tell(connection, OPERATOR.account_id, "contest.opened", contest)
+        market.notices.sender.wake()
+        return contest
+
+    async def decide(self, caller: Caller, id: str, verdict: RefundRequest | Rejection) -> Contest:
+        """A refund upholds it."""
+        caller.require_operator("manage")
+        market = self._market
+        async with market.database.transaction() as connection:
+            found = await _find(connection, caller, id)
+            await finished_task(connection, caller, found.task_id)
+            if (await _find(connection, caller, id)).status != "open":
+                raise Conflict("This contest has been decided already.")
+            values: dict[str, object] = {"status": "rejected", "refunded": 0}
+            if isinstance(verdict, RefundRequest):
+                refund = await market.refunds.refund_in(connection, caller, found.task_id, verdict)
+                values = {"status": "upheld", "refunded": int(refund.amount)}
+            values |= {"decision": verdict.reason, "decided_at": market.clock.now()}
+            await connection.execute(update(contests).where(contests.c.id == id).values(values))
+            contest = _view(await _find(connection, caller, id))
+            await market.notices.tell(connection, found.account_id, "contest.decided", contest)
+        market.notices.sender.wake()
+        return contest
+
+    async def page(
+        self,
+        caller: Caller,
+        window: Window,
+        *,
+        status: ContestStatus | None = None,
+        task_id: str | None = None,
+    ) -> Page[Contest]:
+        caller.require("read")
+        query = _SHOWN.where(_visible(caller))
+        if status:
+            query = query.where(contests.c.status == status)
+        if task_id:
+            query = query.where(contests.c.task_id == task_id)
+        async with self._market.database.connection() as connection:
+            return await newest_first(connection, query, contests.c.id, window, _view)
+
+
+def _still_charged(state: TaskState) -> int:
+    if not (charged := state.spent - state.refunded):
+        raise Conflict("This task has cost nothing, so there is nothing to contest.")
+    return charged
+
+
+def _visible(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.operator else contests.c.account_id == caller.account_id
+
+
+async def _find(connection: AsyncConnection, caller: Caller, id: str) -> Row[*tuple[Any, ...]]:
+    found = await connection.execute(_SHOWN.where(contests.c.id == id, _visible(caller)))
+    if not (row := found.first()):
+        raise NotFound(f"There is no contest {quoted(id)}.")
+    return row
+
+
+def _view(row: Row[*tuple[Any, ...]]) -> Contest:
+    return Contest(
+        id=row.id,
+        task_id=row.task_id,
+        account=row.name,
+        reason=row.reason,
+        charged=Money(row.charged),
+        status=row.status,
+        opened_at=row.opened_at,
+        decision=row.decision,
+        refunded=None if row.refunded is None else Money(row.refunded),
+        decided_at=row.decided_at,
+    )

@@ -1,0 +1,92 @@
+"""The operator's refunds of finished tasks."""
+
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import Row, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import digest
+from piecework.server.store.tables.tasks import tasks
+from piecework.server.tasks import records
+from piecework.server.tasks.state import TaskState
+from piecework_metering.refunds import reversals
+from piecework_metering.refunds.reversals import Reversal
+from piecework_schemas import wire
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.names import new_id
+from piecework_schemas.refunds import Refund, RefundRequest
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+
+class Refunds:
+    """Sellers cannot refund: with a second account, one could farm compensation for nothing."""
+
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+
+    async def refund(
+        self, caller: Caller, task_id: str, asked: RefundRequest, idempotency_key: str | None
+    ) -> Refund:
+        caller.require_operator("manage")
+        async with self._market.database.transaction() as connection:
+            refund = await self.refund_in(connection, caller, task_id, asked, idempotency_key)
+        self._market.notices.sender.wake()
+        return refund
+
+    async def refund_in(
+        self,
+        connection: AsyncConnection,
+        caller: Caller,
+        task_id: str,
+        asked: RefundRequest,
+        idempotency_key: str | None = None,
+    ) -> Refund:
+        now, task = self._market.clock.now(), await finished_task(connection, caller, task_id)
+        state = wire.load(task.state, TaskState)
+        reversal = Reversal(
+            id=f"refund_{digest(idempotency_key).hex()}"
+            if idempotency_key
+            else new_id("refund", now),
+            digest=sha256(wire.encode([task_id, asked])).hexdigest(),
+            payer_id=task.account_id,
+            charge_ids=_step_ids(state, asked.step),
+            amount=asked.amount,
+            reason=asked.reason,
+        )
+        if earlier := await reversals.replayed(connection, reversal):
+            return earlier
+        refund = await reversals.refund(connection, reversal, now)
+        state.refunded += refund.amount
+        this = update(tasks).where(tasks.c.id == task_id)
+        await connection.execute(this.values(state=wire.encode(state)))
+        await self._market.notices.tell(connection, task.account_id, "task.refunded", refund)
+        return refund
+
+
+async def finished_task(
+    connection: AsyncConnection, caller: Caller, task_id: str
+) -> Row[*tuple[Any, ...]]:
+    """Locked until the transaction ends."""
+    query = select(*tasks.c["account_id", "state", "finished_at"])
+    found = await connection.execute(
+        query.where(records.visible(caller, task_id)).with_for_update()
+    )
+    if not (task := found.first()):
+        raise records.no_such_task(task_id)
+    if not task.finished_at:
+        raise Conflict("This task is still running. Wait for it, or cancel it.")
+    return task
+
+
+def _step_ids(state: TaskState, named: str | None) -> list[str]:
+    """The name of a `for_each` step stands for all its runs."""
+    ids = [
+        s.shown.id for s in state.steps if named in (None, s.shown.id, s.shown.name, s.plan.name)
+    ]
+    if not ids:
+        raise NotFound(f"This task has no step {quoted(named or '')}.")
+    return ids

@@ -1,0 +1,98 @@
+"""What happens to subscriptions by the clock: renewals, and refunds for a listing's days off."""
+
+from typing import TYPE_CHECKING
+
+from sqlalchemy import ColumnElement, select
+
+from piecework.server.background import Background
+from piecework.server.billing import subscription_views
+from piecework.server.market.versions import Version
+from piecework.server.settings import Settings
+from piecework.server.store.tables.market import accounts
+from piecework_metering.subscriptions import lifecycle
+from piecework_metering.subscriptions.periods import Record, Terms
+from piecework_metering.subscriptions.tables import subscriptions
+from piecework_routing.router import Capacity, Wishes
+from piecework_schemas.webhooks import EventType
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+_LOOK_SECONDS = 60
+_EVENTS: dict[lifecycle.Renewal, EventType] = {
+    "renewed": "subscription.renewed",
+    "renewal_failed": "subscription.renewal_failed",
+    "ended": "subscription.ended",
+}
+
+
+def terms_of(version: Version, settings: Settings) -> Terms:
+    prices = {id: offer.capability.price for id, offer in version.offers.items()}
+    return Terms(settings.take_basis_points(version.listing.take_basis_points), prices)
+
+
+class Renewals:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+
+    def start(self, background: Background) -> None:
+        background.every(_LOOK_SECONDS, self.look)
+
+    async def look(self) -> None:
+        """Time away is counted first, while the subscription whose last day it was still lives."""
+        # An agent that cannot be heard because NATS is away is not itself away.
+        if self._market.exchange.link() is not None:
+            for live in await self._live():
+                is_away = self._is_away(live)
+                if is_away or live.away_at:
+                    await self._note_presence(live, is_away=is_away)
+        soon = self._market.clock.now() + lifecycle.RENEW_AHEAD
+        for due in await self._live(subscriptions.c.paid_until <= soon):
+            await self._renew(due)
+
+    async def _live(self, *conditions: ColumnElement[bool]) -> list[Record]:
+        row = subscriptions.c
+        query = select(*row["id", "owner_id", "listing_id", "away_at"], accounts.c.suspension)
+        query = query.join_from(subscriptions, accounts, accounts.c.id == row.owner_id)
+        async with self._market.database.connection() as connection:
+            return list(await connection.execute(query.where(row.status != "ended", *conditions)))
+
+    async def _note_presence(self, live: Record, *, is_away: bool) -> None:
+        async with self._market.database.transaction() as connection:
+            if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
+                now = self._market.clock.now()
+                await lifecycle.note_presence(connection, subscription, now, is_away=is_away)
+
+    async def _renew(self, due: Record) -> None:
+        market = self._market
+        version = None if due.suspension else self._on_sale(due)
+        terms = terms_of(version, market.settings) if version else None
+        async with market.database.transaction() as connection:
+            subscription = await lifecycle.locked(connection, due.owner_id, due.id)
+            now = market.clock.now()
+            if subscription and (
+                news := await lifecycle.renew(connection, subscription, terms, now)
+            ):
+                shown = await subscription_views.one(
+                    connection, market.catalog, due.owner_id, due.id
+                )
+                await market.notices.tell(connection, due.owner_id, _EVENTS[news], shown)
+        market.notices.sender.wake()
+
+    def _on_sale(self, subscription: Record) -> Version | None:
+        """Its listing, unless that has been withdrawn from this customer."""
+        version = self._market.catalog.of_listing(subscription.listing_id)
+        is_open = version and version.may_be_pinned_by(subscription.owner_id)
+        return version if version and is_open and version.routable_offers() else None
+
+    def _is_away(self, subscription: Record) -> bool:
+        market = self._market
+        if not (version := self._on_sale(subscription)):
+            return True
+        if market.availability.of_version(version) is Capacity.ABSENT:
+            return True
+        wishes = Wishes(customer_id=subscription.owner_id, agent=version.listing.name)
+        now = market.clock.now().timestamp()
+        return not any(
+            market.router.usable(each, wishes, now) for each in version.routable_offers()
+        )

@@ -1,0 +1,175 @@
+"""A subscription, from its first month to its end. The caller has locked its owner's wallet."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from sqlalchemy import insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering import ledger
+from piecework_metering.subscriptions import periods
+from piecework_metering.subscriptions.months import month_around
+from piecework_metering.subscriptions.periods import Month, Record, Terms
+from piecework_metering.subscriptions.tables import plans, subscriptions
+from piecework_schemas.errors import InsufficientFunds
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+
+#: A month is paid for this long before it begins, so that no call falls between two.
+RENEW_AHEAD = timedelta(minutes=5)
+#: How long a renewal that fails is tried again.
+_GRACE = timedelta(days=7)
+
+Renewal = Literal["renewed", "renewal_failed", "ended"]
+
+
+async def locked(connection: AsyncConnection, owner_id: str, id: str) -> Record | None:
+    await ledger.lock_wallet(connection, owner_id)
+    mine = subscriptions.c.id == id, subscriptions.c.owner_id == owner_id
+    return (await connection.execute(select(subscriptions).where(*mine))).first()
+
+
+async def begin(
+    connection: AsyncConnection,
+    owner_id: str,
+    plan: Record,
+    terms: Terms,
+    *,
+    time_zone: str,
+    now: datetime,
+) -> str:
+    month = _month(new_id("subscription", now), owner_id, now, now, time_zone)
+    await connection.execute(
+        insert(subscriptions).values(
+            id=month.subscription_id,
+            owner_id=owner_id,
+            listing_id=plan.listing_id,
+            plan_id=plan.id,
+            anchor_at=now,
+            time_zone=time_zone,
+            created_at=now,
+            **_paid_for(month),
+        )
+    )
+    await _pay(connection, await periods.buy(connection, month, plan, terms), plan, now)
+    return month.subscription_id
+
+
+async def switch(
+    connection: AsyncConnection, subscription: Record, plan: Record, terms: Terms, now: datetime
+) -> None:
+    """Begin a month of this plan now, in place of whatever has been paid for."""
+    entries = []
+    for period in await periods.running(connection, subscription.id, now):
+        entries += await periods.cut_short(connection, period, now)
+    month = _month(subscription.id, subscription.owner_id, now, now, subscription.time_zone)
+    entries += await periods.buy(connection, month, plan, terms)
+    await _pay(connection, entries, plan, now)
+    await amend(
+        connection,
+        subscription,
+        plan_id=plan.id,
+        anchor_at=now,
+        is_cancelled=False,
+        **_paid_for(month),
+    )
+
+
+async def renew(
+    connection: AsyncConnection, subscription: Record, terms: Terms | None, now: datetime
+) -> Renewal | None:
+    """What became of it, if that is news. There are no `terms` while its listing is withdrawn."""
+    if subscription.status == "ended" or now < subscription.paid_until - RENEW_AHEAD:
+        return None
+    plan = (await connection.execute(select(plans).where(plans.c.id == subscription.plan_id))).one()
+    if subscription.is_cancelled or plan.retired_at:
+        reason = "It was cancelled." if subscription.is_cancelled else "Its plan was retired."
+        return await _end(connection, subscription, reason, subscription.paid_until, now)
+    if terms is None:
+        return await _fail(connection, subscription, "Its listing cannot be used now.", now)
+    try:
+        async with connection.begin_nested():
+            await _buy_next(connection, subscription, plan, terms, now)
+    except InsufficientFunds as fault:
+        return await _fail(connection, subscription, fault.detail, now)
+    return "renewed"
+
+
+async def note_presence(
+    connection: AsyncConnection, subscription: Record, now: datetime, *, is_away: bool
+) -> None:
+    """The time between two sightings that both found its listing away counts as time away."""
+    since = subscription.away_at
+    if is_away and since:
+        if now <= since:
+            return
+        entries = []
+        for period in await periods.running(connection, subscription.id, since):
+            entries += await periods.count_absence(connection, period, since, now)
+        if entries:
+            await ledger.post(connection, entries, now)
+    await amend(connection, subscription, away_at=now if is_away else None)
+
+
+async def amend(connection: AsyncConnection, subscription: Record, **values: object) -> None:
+    this = subscriptions.c.id == subscription.id
+    await connection.execute(update(subscriptions).where(this).values(values))
+
+
+async def _buy_next(
+    connection: AsyncConnection, subscription: Record, plan: Record, terms: Terms, now: datetime
+) -> None:
+    """Months that passed unpaid are not billed. After a failure the months count afresh."""
+    has_lapsed = subscription.status == "past_due" and now > subscription.paid_until
+    anchor = now if has_lapsed else subscription.anchor_at
+    moment = max(now, subscription.paid_until)
+    month = _month(subscription.id, subscription.owner_id, moment, anchor, subscription.time_zone)
+    await _pay(connection, await periods.buy(connection, month, plan, terms), plan, now)
+    await amend(connection, subscription, anchor_at=anchor, **_paid_for(month))
+
+
+async def _fail(
+    connection: AsyncConnection, subscription: Record, reason: str, now: datetime
+) -> Renewal | None:
+    if subscription.status == "past_due":
+        reason = f"It could not be renewed. {reason}"
+        return await _end(connection, subscription, reason, subscription.paid_until + _GRACE, now)
+    await amend(connection, subscription, status="past_due", reason=reason)
+    return "renewal_failed"
+
+
+async def _end(
+    connection: AsyncConnection, subscription: Record, reason: str, at: datetime, now: datetime
+) -> Renewal | None:
+    if now < at:
+        return None
+    await amend(connection, subscription, status="ended", reason=reason)
+    return "ended"
+
+
+async def _pay(
+    connection: AsyncConnection, entries: list[ledger.Entry], plan: Record, now: datetime
+) -> None:
+    try:
+        await ledger.post(connection, entries, now)
+    except InsufficientFunds:
+        raise InsufficientFunds(
+            f"A month of this plan costs {Money(plan.price)}, more than is available. Add credit."
+        ) from None
+
+
+def _month(
+    subscription_id: str, payer_id: str, moment: datetime, anchor: datetime, time_zone: str
+) -> Month:
+    starts_at, ends_at = month_around(moment, anchor, time_zone)
+    return Month(
+        id=new_id("period", starts_at),
+        subscription_id=subscription_id,
+        payer_id=payer_id,
+        starts_at=starts_at,
+        ends_at=ends_at,
+    )
+
+
+def _paid_for(month: Month) -> dict[str, object]:
+    return {"status": "active", "reason": None, "period_id": month.id, "paid_until": month.ends_at}

@@ -1,0 +1,157 @@
+"""Paying for a month, and getting some of it back. The caller has locked the payer's wallet.
+
+Each function records the event and returns its entries, so that one commit posts them together.
+"""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Row, func, insert, select
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering import tables, waivers
+from piecework_metering.ledger import REVENUE, Entry, earnings, wallet
+from piecework_metering.rating import cut_given_back, platform_cut
+from piecework_metering.subscriptions.tables import absences, period_refunds, periods
+from piecework_schemas.prices import Price
+
+Record = Row[*tuple[Any, ...]]
+
+_DAY = timedelta(days=1)
+#: A day is refunded once its listing has been away for this long in it. A restart costs nothing.
+_DAY_OFF_SECONDS = 3_600
+
+
+class Terms(Struct, frozen=True):
+    """What holds for a whole period, as it stands when the period is paid for."""
+
+    take_basis_points: int
+    #: By capability id.
+    prices: dict[str, Price]
+
+
+class Month(Struct, frozen=True, kw_only=True):
+    id: str
+    subscription_id: str
+    payer_id: str
+    starts_at: datetime
+    ends_at: datetime
+
+
+async def buy(connection: AsyncConnection, month: Month, plan: Record, terms: Terms) -> list[Entry]:
+    cut = platform_cut(plan.price, terms.take_basis_points)
+    await connection.execute(
+        insert(periods).values(
+            id=month.id,
+            subscription_id=month.subscription_id,
+            plan_id=plan.id,
+            payer_id=month.payer_id,
+            payee_id=plan.seller_id,
+            price=plan.price,
+            take_basis_points=terms.take_basis_points,
+            cut=cut,
+            starts_at=month.starts_at,
+            ends_at=month.ends_at,
+        )
+    )
+    waiver = waivers.Waiver(
+        id=month.id, listing_id=plan.listing_id, calls=plan.included_calls, prices=terms.prices
+    )
+    await waivers.grant(
+        connection,
+        month.payer_id,
+        waiver,
+        cut=cut,
+        starts_at=month.starts_at,
+        ends_at=month.ends_at,
+    )
+    payer = wallet(month.payer_id)
+    return [
+        Entry("subscription_fee", month.id, payer, earnings(plan.seller_id), plan.price - cut),
+        Entry("subscription_cut", month.id, payer, REVENUE, cut),
+    ]
+
+
+async def running(
+    connection: AsyncConnection, subscription_id: str, since: datetime
+) -> list[Record]:
+    """The periods that had not ended by `since`, each with what its waiver says."""
+    waiver = tables.waivers.c
+    query = select(
+        periods,
+        waiver.calls,
+        (waiver.used + waiver.reserved).label("taken"),
+        waiver.ends_at.label("lasts_until"),
+    ).join_from(periods, tables.waivers, waiver.id == periods.c.id)
+    mine = periods.c.subscription_id == subscription_id, waiver.ends_at > since
+    return list(await connection.execute(query.where(*mine).order_by(periods.c.starts_at)))
+
+
+async def cut_short(connection: AsyncConnection, period: Record, now: datetime) -> list[Entry]:
+    """End it, and refund the share of its days or of its calls that is left, whichever is less."""
+    days, days_left = _days(period), (period.ends_at - max(now, period.starts_at)) // _DAY
+    by_days = period.price if now <= period.starts_at else period.price * days_left // days
+    by_calls = period.price * (period.calls - period.taken) // period.calls
+    await waivers.end(connection, period.payer_id, period.id, now)
+    return await _refund(connection, period, "unused", min(by_days, by_calls), now)
+
+
+async def count_absence(
+    connection: AsyncConnection, period: Record, since: datetime, now: datetime
+) -> list[Entry]:
+    """Its listing was away from `since` until `now`. Refund each day that this makes a day off."""
+    entries, days = [], _days(period)
+    for day in range(days):
+        begins = period.starts_at + day * _DAY
+        ends = period.ends_at if day == days - 1 else begins + _DAY
+        seconds = round((min(ends, now, period.lasts_until) - max(begins, since)).total_seconds())
+        if seconds > 0 and await _makes_a_day_off(connection, period.id, day, seconds):
+            share = period.price * (day + 1) // days - period.price * day // days
+            entries += await _refund(connection, period, f"day_{day + 1}", share, now)
+    return entries
+
+
+def _days(period: Record) -> int:
+    """A change of the clocks makes a month an hour longer or shorter, but no day."""
+    length: timedelta = period.ends_at - period.starts_at
+    return round(length / _DAY)
+
+
+async def _makes_a_day_off(
+    connection: AsyncConnection, period_id: str, day: int, seconds: int
+) -> bool:
+    added = postgresql.insert(absences).values(period_id=period_id, day=day, seconds=seconds)
+    added = added.on_conflict_do_update(
+        index_elements=["period_id", "day"], set_={"seconds": absences.c.seconds + seconds}
+    )
+    total: int = (await connection.execute(added.returning(absences.c.seconds))).scalar_one()
+    return total - seconds < _DAY_OFF_SECONDS <= total
+
+
+async def _refund(
+    connection: AsyncConnection, period: Record, what: str, wanted: int, now: datetime
+) -> list[Entry]:
+    so_far = select(func.sum(period_refunds.c.amount)).where(
+        period_refunds.c.period_id == period.id
+    )
+    before = int(await connection.scalar(so_far) or 0)
+    if (amount := min(wanted, period.price - before)) <= 0:
+        return []
+    id, cut = f"{period.id}_{what}", cut_given_back(period.price, period.cut, before, amount)
+    await connection.execute(
+        insert(period_refunds).values(
+            id=id,
+            period_id=period.id,
+            left_before=period.price - before,
+            amount=amount,
+            cut=cut,
+            refunded_at=now,
+        )
+    )
+    payer = wallet(period.payer_id)
+    return [
+        Entry("subscription_refund_fee", id, earnings(period.payee_id), payer, amount - cut),
+        Entry("subscription_refund_cut", id, REVENUE, payer, cut),
+    ]

@@ -1,0 +1,75 @@
+"""Giving back what a task cost, and a customer's case for that."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from piecework_schemas.money import Money, require_payable
+from piecework_schemas.names import Label, Prose
+
+ContestStatus = Literal["open", "upheld", "rejected"]
+
+
+class RefundRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A refund of a finished task. Without `amount`, of all that is left."""
+
+    reason: Label
+    amount: Money | None = None
+    #: The name or the id of the one step to refund. Otherwise all share it, by what they cost.
+    step: Label | None = None
+
+    def __post_init__(self) -> None:
+        if self.amount is not None:
+            require_payable("amount", self.amount)
+            if not self.amount:
+                raise ValueError("amount must be above 0")
+
+
+class RefundedStep(Struct, frozen=True):
+    """One step's part of a refund, and who bore it."""
+
+    step_id: str
+    amount: Money
+    platform: Money
+    developer: Money
+
+
+class Refund(Struct, frozen=True):
+    """Money that went back to a task's customer."""
+
+    id: str
+    task_id: str
+    amount: Money
+    reason: str
+    steps: list[RefundedStep]
+    refunded_at: datetime
+
+
+class ContestRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Why a task should not have been charged. The operator reads it."""
+
+    reason: Prose
+
+
+class Contest(Struct, frozen=True, kw_only=True):
+    """A customer's case for a refund, and what the operator made of it."""
+
+    id: str
+    task_id: str
+    account: str
+    reason: str
+    #: What the task had cost, less refunds, when it was contested.
+    charged: Money
+    status: ContestStatus
+    opened_at: datetime
+    #: The operator's reason.
+    decision: str | None
+    refunded: Money | None
+    decided_at: datetime | None
+
+
+class Rejection(Struct, frozen=True, forbid_unknown_fields=True):
+    """Why a contest is rejected. The customer is told."""
+
+    reason: Label

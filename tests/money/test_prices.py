@@ -1,0 +1,103 @@
+"""Meters, take rates and price rises."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.harness import capability, manifest, ok, problem
+from tests.harness.clocks import SetClock
+from tests.harness.webhooks import listen
+
+TOKENS = {"price": "0.002", "per": 1000, "included": 500, "cap": 20_500}
+
+
+async def test_a_meter_is_billed_by_the_started_block_up_to_its_cap(seller, customer):
+    def answer(call):
+        used = {"tokens": int(call["input"]["text"]), "unpriced": 7}
+        return ok(word_count=1) | {"usage": {"meters": used}}
+
+    endpoint = await seller.sell(answer, price={"base": "0.01", "meters": {"tokens": TOKENS}})
+
+    async def bill(tokens, **options):
+        task = await customer.task(input={"text": str(tokens)}, **options)
+        return task["steps"][0]["meters"], task["charge"]["total"], task["ceiling"]
+
+    assert await bill(500) == ({"tokens": 500}, "0.010000", "0.050000")
+    assert await bill(1501) == ({"tokens": 1501}, "0.014000", "0.050000")
+    assert await bill(10**15) == ({"tokens": 20_500}, "0.050000", "0.050000")
+    assert await bill(10**6, max_price="0.021") == ({"tokens": 5500}, "0.020000", "0.021000")
+    assert [call["max_meters"]["tokens"] for call in endpoint.calls] == [*[20_500] * 3, 5500]
+
+    for meters, words in [
+        ({"tokens": {"price": "0.002"}}, "cap"),
+        ({"tokens": TOKENS | {"cap": 10}}, "above the cap"),
+        ({"To kens": TOKENS}, "lower-case"),
+        ({"tokens": {"price": "1000", "cap": 10**9}}, "above the limit"),
+    ]:
+        priced = capability(price={"base": "0", "meters": meters})
+        refused = await seller.post("/v1/agents", manifest(priced, name="other"))
+        assert problem(refused) == (422, "invalid_manifest")
+        assert words in refused.json()["detail"]
+
+
+async def test_a_developer_can_have_a_take_rate_of_their_own(market, seller, customer):
+    await seller.sell(ok(word_count=3))
+
+    async def earned_at(percent, party=market.operator):
+        path = "/v1/accounts/acme/take-rate"
+        answer = await party.request("PUT", path, json={"take_percent": percent})
+        await customer.task()
+        return answer.status_code, (await seller.balance())["earnings"]
+
+    assert await earned_at("7.5") == (200, "0.092500")
+    assert (await seller.read("/v1/account"))["take_percent"] == "7.5"
+    assert await earned_at(0) == (200, "0.192500")
+    assert await earned_at("100.001") == (400, "0.292500")
+    assert await earned_at(None) == (200, "0.377500")
+    assert await earned_at(0, seller) == (403, "0.462500")
+
+
+async def test_a_price_rise_is_announced_and_waits_its_notice(deployment):
+    clock = SetClock(start := datetime(2027, 3, 1, tzinfo=UTC))
+    market = await deployment.start(clock, price_notice_days=7, quote_seconds=3 * 86_400)
+    seller, bystander = await market.account("acme"), await market.account("bob")
+    customer = await market.account("alice", "9")
+    listener = await listen(customer, events=["price.rising"])
+
+    async def paid_on(day, **request):
+        clock.set(start + timedelta(days=day))
+        await market.inner.price_rises.look()
+        task = await customer.wait_for(await customer.task(wait=0, **request))
+        return task["steps"][0]["version"], task["charge"]["total"]
+
+    await seller.sell(ok(word_count=3))
+    assert await paid_on(0) == ("1.0.0", "0.100000")
+    await seller.sell(ok(word_count=3), version="2", id="text.other")
+    listing = (await seller.sell(ok(word_count=3), version="3", price="0.30")).listing
+    assert listing["capabilities"][0]["price"]["base"] == "0.100000"
+    assert await paid_on(1) == ("3", "0.100000")
+    [rise] = [notice["data"] for notice in await listener.notices(1)]
+    assert (rise["new_price"]["base"], rise["effective_at"][:10]) == ("0.300000", "2027-03-08")
+    assert listing["price_rises"] == (await customer.read("/v1/price-rises"))["items"] == [rise]
+    assert (await bystander.read("/v1/price-rises"))["items"] == []
+
+    await seller.sell(ok(word_count=3), version="4", price="0.20")
+    assert await paid_on(6.9) == ("4", "0.100000")
+    asked = {"capability": "text.count_words", "input": {"text": "a"}}
+    quote = await customer.send("/v1/quotes", asked)
+    assert await paid_on(7.1) == ("4", "0.200000")
+    assert await paid_on(7.2, quote=quote["id"]) == ("4", "0.100000")
+
+    await seller.sell(ok(word_count=3), version="5", price={"base": "0.15", "per_second": "0.01"})
+    assert await paid_on(8) == ("5", "0.200000")
+    await seller.sell(ok(word_count=3), version="6", price="0.05")
+    assert await paid_on(8.1) == ("6", "0.050000")
+
+
+async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(market, seller, customer):
+    await seller.sell(ok(word_count=3))
+    await customer.task()
+    await seller.sell(ok(word_count=3), version="2", price="0.30")
+
+    assert (await customer.task())["charge"]["total"] == "0.300000"
+    await market.inner.price_rises.look()
+    [rise] = (await customer.read("/v1/price-rises"))["items"]
+    assert (rise["agent"], rise["old_price"]["base"]) == ("acme/agent", "0.100000")

@@ -1,0 +1,204 @@
+"""Monthly plans: their calls, their renewals and their refunds."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness import capability, failure, ok, problem
+from tests.harness.clocks import SetClock
+from tests.harness.webhooks import listen
+
+START = datetime(2027, 1, 31, 9, tzinfo=UTC)
+
+
+async def plan_of(seller, price="0.50", calls=3, name="Monthly"):
+    asked = {"agent": "acme/agent", "name": name, "price": price, "included_calls": calls}
+    return (await seller.send("/v1/plans", asked))["id"]
+
+
+class Year:
+    """Two processes on one clock, and a customer who has just subscribed."""
+
+    async def at(self, moment):
+        """The subscription, once both processes have looked at that time."""
+        self.clock.set(moment)
+        await asyncio.gather(*(market.inner.renewals.look() for market in self.markets))
+        return await self.customer.read(self.path)
+
+    async def available(self):
+        return (await self.customer.balance())["available"]
+
+    async def credit(self, amount):
+        grant = {"amount": amount, "reason": "For a test"}
+        await self.markets[0].operator.send("/v1/accounts/alice/credits", grant)
+
+
+@pytest.fixture
+async def year(deployment):
+    year = Year()
+    year.clock = SetClock(START)
+    year.markets = [await deployment.start(year.clock) for _ in range(2)]
+    year.seller = await year.markets[0].account("acme")
+    year.customer = await year.markets[0].account("alice", "10")
+    await year.seller.sell(ok(word_count=3))
+    year.plan = await plan_of(year.seller, "2.80", calls=4)
+    subscription = await year.customer.send("/v1/subscriptions", {"plan": year.plan})
+    year.path = f"/v1/subscriptions/{subscription['id']}"
+    await year.markets[1].inner.mirror.refresh()
+    return year
+
+
+async def test_only_verified_calls_use_the_allowance(deployment, market, seller, customer):
+    other = await deployment.start()
+    price = {"base": "0.10", "included_tool_calls": 0, "per_tool_call": "0.001"}
+    endpoint = await seller.sell(failure("invalid_input"), price=price, max_tool_calls=5)
+    plan = await plan_of(seller)
+    clicks = [customer.at(m).post("/v1/subscriptions", {"plan": plan}) for m in (market, other) * 2]
+    assert sorted(a.status_code for a in await asyncio.gather(*clicks)) == [200, 200, 200, 201]
+    assert (await market.audit())["platform"] == "0.075000"
+    assert (await seller.balance())["earnings"] == "0.425000"
+    for _ in range(4):
+        assert (await customer.task())["status"] == "failed"
+
+    dearer = price | {"per_tool_call": "0.002"}
+    await seller.sell(ok(2, word_count=3), version="2", price=dearer, max_tool_calls=5)
+    await other.inner.mirror.refresh()
+    tasks = await asyncio.gather(*(customer.at(m).task() for m in (market, other) * 3))
+
+    assert Counter((t["charge"]["total"], t["steps"][0]["waived"]) for t in tasks) == {
+        ("0.002000", "0.100000"): 3,
+        ("0.104000", None): 3,
+    }
+    [subscription] = (await customer.read("/v1/subscriptions"))["items"]
+    assert (subscription["period"]["used_calls"], len(endpoint.calls)) == (3, 4)
+
+
+async def test_subscribed_calls_need_no_money_and_are_shared_among_steps(market, seller):
+    customer = await market.account("alice", "0.50")
+    more = capability("text.more", inputs=["word_count"], outputs=["summary"])
+    await seller.sell(ok(word_count=3, summary="Three."), more)
+    await customer.send("/v1/subscriptions", {"plan": await plan_of(seller, calls=4)})
+    both = {"workflow": [{"capability": "text.count_words"}, {"capability": "text.more"}]}
+    quote = await customer.send("/v1/quotes", both | {"input": {"text": "a"}})
+    assert (quote["expected"], quote["ceiling"]) == ("0.000000", "0.000000")
+
+    assert (await customer.task(want=["summary"], max_price="0"))["status"] == "completed"
+    assert (await customer.task())["status"] == "completed"
+    assert problem(await customer.order(**both)) == (402, "insufficient_funds")
+    assert problem(await customer.order(quote=quote["id"])) == (409, "quote_stale")
+    assert (await customer.task())["status"] == "completed"
+    assert problem(await customer.order()) == (402, "insufficient_funds")
+
+
+async def test_case_12_the_renewal_day_does_not_drift(year):
+    await year.credit("10")
+    subscription, renewals = await year.at(START + timedelta(days=27)), []
+    for _ in range(3):
+        renewals.append(subscription["renews_at"][:13])
+        subscription = await year.at(datetime.fromisoformat(subscription["renews_at"]))
+    assert renewals == ["2027-02-28T09", "2027-03-31T09", "2027-04-30T09"]
+    assert await year.available() == "8.800000"
+
+    subscription = await year.at(datetime(2027, 9, 10, tzinfo=UTC))
+    assert (subscription["renews_at"][:10], await year.available()) == ("2027-09-30", "6.000000")
+
+
+async def test_a_failed_renewal_is_tried_again_and_then_ends(year):
+    listener = await listen(year.customer)
+    await year.at(datetime(2027, 3, 1, tzinfo=UTC))
+    await year.at(datetime(2027, 4, 1, tzinfo=UTC))
+
+    failed = await year.at(datetime(2027, 5, 1, tzinfo=UTC))
+    assert (failed["status"], await year.available()) == ("past_due", "1.600000")
+    assert "costs 2.800000" in failed["reason"]
+    assert (await year.customer.task())["charge"]["total"] == "0.100000"
+
+    await year.credit("1.30")
+    renewed = await year.at(datetime(2027, 5, 3, tzinfo=UTC))
+    assert (renewed["status"], renewed["renews_at"][:10]) == ("active", "2027-06-03")
+    assert (await year.at(datetime(2027, 6, 9, tzinfo=UTC)))["status"] == "past_due"
+    assert (await year.at(datetime(2027, 6, 11, tzinfo=UTC)))["status"] == "ended"
+    assert Counter(notice["type"] for notice in await listener.notices(7)) == {
+        "subscription.renewed": 3,
+        "subscription.renewal_failed": 2,
+        "subscription.ended": 1,
+        "task.completed": 1,
+    }
+
+
+async def test_a_plan_is_changed_later_or_now_and_cancelled(year):
+    customer, seller = year.customer, year.seller
+    small, large = await plan_of(seller, "1", 1, "Small"), await plan_of(seller, "3", 9, "Large")
+    assert problem(await customer.post("/v1/subscriptions", {"plan": large})) == (409, "conflict")
+    await customer.task()
+    await year.at(START + timedelta(days=13, hours=23))
+
+    for _ in range(2):
+        changed = await customer.send(f"{year.path}/change", {"plan": large, "now": True})
+    assert (changed["renews_at"][:10], await year.available()) == ("2027-03-14", "5.600000")
+    for _ in range(9):
+        await customer.task()
+    await customer.send(f"{year.path}/change", {"plan": small, "now": True})
+    assert await year.available() == "4.600000"
+
+    later = await customer.send(f"{year.path}/change", {"plan": large})
+    assert (later["plan"]["name"], later["next_plan"]) == ("Small", large)
+    assert (await year.at(datetime(2027, 3, 15, tzinfo=UTC)))["plan"]["name"] == "Large"
+    assert (await customer.send(f"{year.path}/cancel"))["renews_at"] is None
+    assert (await customer.send("/v1/subscriptions", {"plan": large}))["renews_at"]
+    await customer.send(f"{year.path}/cancel")
+    assert (await customer.task())["charge"]["total"] == "0.000000"
+    assert (await year.at(datetime(2027, 4, 15, tzinfo=UTC)))["status"] == "ended"
+    assert await year.available() == "1.600000"
+    assert problem(await seller.get(year.path)) == (404, "not_found")
+
+
+async def test_days_on_which_the_listing_is_away_are_refunded(year):
+    async def refunded_by(**later):
+        return (await year.at(START + timedelta(**later)))["period"]["refunded"]
+
+    await year.seller.send("/v1/agents/acme/agent/pause")
+    await year.markets[1].inner.mirror.refresh()
+    assert await refunded_by(hours=2) == "0.000000"
+    assert await refunded_by(hours=2, minutes=59) == "0.000000"
+    assert await refunded_by(days=2, hours=2) == "0.300000"
+    assert (await year.seller.balance())["earnings"] == "2.125000"
+
+    await year.seller.send("/v1/agents/acme/agent/resume")
+    await year.markets[1].inner.mirror.refresh()
+    assert await refunded_by(days=10) == "0.300000"
+    offline = {"name": "agent", "version": "2", "description": "D.", "capabilities": [capability()]}
+    await year.seller.send("/v1/agents", offline)
+    await year.markets[1].inner.mirror.refresh()
+    await refunded_by(days=26)
+    await year.seller.delete(f"/v1/plans/{year.plan}")
+    ended = await year.at(START + timedelta(days=40))
+    assert (ended["period"]["refunded"], ended["reason"]) == ("0.500000", "Its plan was retired.")
+    assert await year.available() == "7.700000"
+
+
+async def test_a_plan_is_refused_with_its_cause(market, seller, rival, customer):
+    await seller.sell(ok(word_count=3))
+    plan = await plan_of(seller, "5")
+    asked = {"agent": "acme/agent", "name": "Monthly", "price": "5", "included_calls": 3}
+
+    assert await plan_of(seller, "5") == plan
+    for party, changes, refusal in [
+        (rival, {}, (404, "not_found")),
+        (seller, {"price": "6"}, (409, "conflict")),
+        (seller, {"price": "-1"}, (400, "invalid_request")),
+        (seller, {"included_calls": 0}, (400, "invalid_request")),
+    ]:
+        assert problem(await party.post("/v1/plans", asked | changes)) == refusal
+    for party, id, refusal in [
+        (customer, plan, (402, "insufficient_funds")),
+        (customer, "plan_0", (404, "not_found")),
+        (seller, plan, (409, "conflict")),
+    ]:
+        assert problem(await party.post("/v1/subscriptions", {"plan": id})) == refusal
+    assert (await customer.read("/v1/subscriptions"))["items"] == []
+    assert (await customer.balance())["available"] == "1.000000"
+    on_sale = await market.stranger.read("/v1/agents/acme/agent/plans")
+    assert [each["id"] for each in on_sale["items"]] == [plan]

@@ -28,7 +28,8 @@ def state(task):
 
 
 def output(task):
-    return task["artifacts"][0]["parts"][0]["data"]
+    [data] = [part["data"] for part in task["artifacts"][0]["parts"] if "data" in part]
+    return data
 
 
 async def test_the_official_client_makes_paid_calls_with_text_and_data(seller, customer):
@@ -55,7 +56,7 @@ async def test_the_official_client_makes_paid_calls_with_text_and_data(seller, c
 
     assert (state(counted), output(counted)) == ("COMPLETED", {"word_count": 3})
     assert counted["metadata"]["receipt"]["charge"]["total"] == "0.100000"
-    assert summed["artifacts"][0]["parts"][1]["text"] == "In short."
+    assert summed["artifacts"][0]["parts"][0]["text"] == "In short."
     assert [repr(call["input"]["max_words"]) for call in endpoint.calls[1:3]] == [
         "2",
         "9007199254740993",
@@ -176,7 +177,7 @@ async def test_a_context_is_a_conversation_from_its_first_message(seller, custom
         second = await task_for(client, {"text": "Again"}, contextId=first["contextId"])
         apart = await task_for(client, {"text": "Hello"})
 
-    replies = [task["artifacts"][0]["parts"][1]["text"] for task in (first, second, apart)]
+    replies = [task["artifacts"][0]["parts"][0]["text"] for task in (first, second, apart)]
     assert replies == ["Turn 1.", "Turn 2.", "Turn 1."]
 
 
@@ -192,18 +193,17 @@ async def test_files_go_in_and_come_out_as_parts(market, seller, customer):
     stored = f"{market.url}/v1/files/{await upload(customer, b'large')}/content"
 
     async with a2a_client(customer) as client:
-        twice = (task_for(client, part, messageId="same") for _ in range(2))
-        task, replay = await next(twice), await next(twice)
+        task, replay = [await task_for(client, part, messageId="same") for _ in range(2)]
         large = await task_for(client, {"url": stored})
         unfetched = market.host(b"never asked for")
         for parts in ([{"url": unfetched.url}], [part, part]):
             with pytest.raises(errors.ContentTypeNotSupportedError):
                 await task_for(client, *parts)
 
-    made = task["artifacts"][0]["parts"][-1]
+    made = task["artifacts"][0]["parts"][0]
     assert (b64decode(made["raw"]), made["filename"]) == (b"HELLO", "loud.txt")
     assert (replay, await spent(customer), len(await listed(customer))) == (task, 0.20, 4)
-    assert len((await customer.get(large["artifacts"][0]["parts"][-1]["url"])).content) == 3 * 2**20
+    assert len((await customer.get(large["artifacts"][0]["parts"][0]["url"])).content) == 3 * 2**20
     assert unfetched.requests == []
 
 

@@ -101,6 +101,7 @@ async def test_malformed_requests_get_an_error_of_the_callers(seller, customer):
         for response in await knock(customer, contents):
             assert response.status_code < 500
             assert response.json()["error"]["code"] in (-32700, -32600, -32602, "invalid_request")
+    assert (await customer.post(PATHS[1], content=b"Hello")).json()["error"]["code"] == -32005
     crowded = rpc("message/send", values=[0] * limits.DOCUMENT_VALUES)
     assert "100,000 JSON values" in (await customer.post(PATHS[1], crowded)).text
     assert (await customer.send(PATHS[1], rpc("tasks/get", id="\0")))["error"]["code"] == -32001

@@ -8,6 +8,7 @@ from a2a.server.jsonrpc_models import InvalidRequestError, JSONParseError, JSONR
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.utils.errors import A2AError, ContentTypeNotSupportedError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
@@ -40,7 +41,7 @@ class A2aDoor:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
-        if fault := _fault_in(await request.body()):
+        if fault := _fault_in(await request.body(), request.headers.get("content-type", "")):
             return JSONResponse(build_error_response(None, fault))
         methods = Methods(self._listing, self._counter)
         dispatcher = JsonRpcDispatcher(methods, _HeadersOnly(), enable_v0_3_compat=True)
@@ -58,11 +59,13 @@ class _HeadersOnly(ServerCallContextBuilder):
         return ServerCallContext(state={"headers": dict(request.headers)})
 
 
-def _fault_in(body: bytes) -> JSONRPCError | None:
+def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
     """The SDK's reader would let NaN and half a surrogate pair by, and fail on them later."""
     try:
         value = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
+        if "json" not in media_type.lower():
+            return ContentTypeNotSupportedError("Send JSON, as Content-Type: application/json.")
         return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
     if has_too_many_values(value):
         return InvalidRequestError(

@@ -65,17 +65,20 @@ def _remarks(task: Task, counter: Counter) -> list[Part]:
 
 
 async def _artifact(task: Task, listing: Listed, counter: Counter) -> Artifact:
-    """The fields as data, then as text for clients that show only that, then the files."""
+    """Many clients show only the first part, so what a person would want leads."""
     skill, output = task.steps[0].capability, task.output
     promised = next((each.outputs for each in listing.offerings if each.id == skill), Side())
     words = words_of(output, promised, counter.files)
-    parts = [_data(output)] if fits_data_part(output) else []
-    if parts and words is not None:
-        parts.append(Part(text=words, media_type="text/plain"))
-    else:
-        parts.append(Part(text=as_json(output), media_type="application/json"))
-    parts += await _file_parts(output, counter)
+    parts = await _file_parts(output, counter) + _field_parts(output, words)
     return Artifact(artifact_id=task.steps[0].id, name=skill, parts=parts)
+
+
+def _field_parts(output: Json, words: str | None) -> list[Part]:
+    is_data = fits_data_part(output)
+    if is_data and words is not None:
+        return [Part(text=words, media_type="text/plain"), _data(output)]
+    written = Part(text=as_json(output), media_type="application/json")
+    return [_data(output), written] if is_data else [written]
 
 
 async def _file_parts(output: Json, counter: Counter) -> list[Part]:

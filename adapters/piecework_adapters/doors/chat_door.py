@@ -70,7 +70,7 @@ class Completion:
         self._body = body
         self._is_retry = is_retry
         self._request = wire.decode(body, ChatRequest)
-        self._given = (self._request.metadata or {}) | wire.decode(body, Json)
+        self._given = wire.decode(body, Json)
 
     async def answer(self) -> Json | AsyncIterator[bytes]:
         """The completion, or its server-sent events. Raises `NoCompletion`."""

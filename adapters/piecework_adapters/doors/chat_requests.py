@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64decode
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -52,7 +52,6 @@ class ChatRequest(Struct):
     response_format: _Format | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
-    metadata: dict[str, Any] | None = None
     #: These two are the marketplace's own: more fields, and the task whose question is answered.
     input: Fields = {}
     reply_to: Id | None = None

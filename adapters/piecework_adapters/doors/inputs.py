@@ -52,7 +52,10 @@ async def with_files(side: Side, contents: Contents, files: Files) -> Json:
     given, left = dict(contents.fields), list(contents.files)
     empty = [field for field in side.fields if field.name not in given and files.is_file(field)]
     if len(left) > len(empty) and not any(map(_is_list, empty)):
-        raise UnwantedFile(f"There is room for {len(empty)} files here, and {len(left)} came.")
+        raise UnwantedFile(
+            f"The message has more files ({len(left)}) than there are fields for ({len(empty)}). "
+            "Send fewer, or choose a capability that takes them."
+        )
     ids = [each if isinstance(each, str) else await files.keep(each) for each in left]
     for field in sorted(empty, key=_is_list):
         if ids:

@@ -86,7 +86,7 @@ class ToolCall:
         return _result(wire.to_plain(page) | {"input_fields": inputs})
 
     async def _quote(self) -> CallToolResult:
-        request = self._counter.options.request(self._arguments)
+        request = self._counter.options.capped_by(self._meta).request(self._arguments)
         return _result(wire.to_plain(await self._counter.quote(request)))
 
     async def _run(self) -> CallToolResult:

@@ -24,6 +24,7 @@ class UnresolvedReference(InvalidRequest):
     def __init__(self, reference: str) -> None:
         cause = "points at nothing" if reference.startswith("#") else "leads out of the document"
         super().__init__(f"The $ref {quoted(reference)} {cause}. Put its target in the document.")
+        self.reference = reference
 
 
 class ReferenceBomb(InvalidRequest):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from piecework_adapters.foreign.loose import listed
 from piecework_adapters.foreign.schema_references import References, reference_of
 from piecework_adapters.foreign.schema_rules import is_of_type, rules_of, type_of_value, types_of
 from piecework_schemas.errors import InvalidRequest
@@ -75,10 +76,10 @@ class Shapes:
 
     def _whole(self, schema: dict[str, Any], depth: int) -> Shape:
         own = _own(schema)
-        parts = [self.of(part, depth) for part in _listed(schema.get("allOf"))]
+        parts = [self.of(part, depth) for part in listed(schema.get("allOf"))]
         if (reference := reference_of(schema)) is not None:
             parts.append(self._referred(reference, own, depth))
-        for branches in (_listed(schema.get("anyOf")), _listed(schema.get("oneOf"))):
+        for branches in (listed(schema.get("anyOf")), listed(schema.get("oneOf"))):
             parts += self._chosen(branches, own, depth)
         for part in reversed(parts):
             own = self._merged(part, own)
@@ -127,7 +128,7 @@ def _own(schema: dict[str, Any]) -> Shape:
         required=_required(schema, properties),
         others=None if "patternProperties" in schema else schema.get("additionalProperties"),
         items=schema.get("additionalItems") if is_tuple else items,
-        first_items=_listed(items if is_tuple else schema.get("prefixItems")),
+        first_items=listed(items if is_tuple else schema.get("prefixItems")),
     )
 
 
@@ -138,9 +139,9 @@ def _is_binary(schema: dict[str, Any]) -> bool:
 
 def _required(schema: dict[str, Any], properties: dict[str, Any]) -> tuple[str, ...]:
     """Draft 3 marked the property itself, and people still do."""
-    listed = [name for name in _listed(schema.get("required")) if isinstance(name, str)]
+    named = [name for name in listed(schema.get("required")) if isinstance(name, str)]
     marked = [k for k, v in properties.items() if isinstance(v, dict) and v.get("required") is True]
-    return tuple(dict.fromkeys(listed + marked))
+    return tuple(dict.fromkeys(named + marked))
 
 
 def _merged(base: Shape, over: Shape) -> Shape:
@@ -189,10 +190,6 @@ def _fit_enum(shape: Shape) -> None:
     if "enum" in shape.rules:
         fitting = [value for value in shape.rules.pop("enum") if is_of_type(value, shape.types)]
         shape.rules |= {"enum": fitting} if fitting else {}
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _text(value: Any) -> str:

@@ -1,7 +1,43 @@
-"""openai"""
+"""A chat endpoint or, where no model is named, an endpoint that runs function calls."""
 
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from piecework_schemas import limits
+from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime
+from piecework_schemas.runtimes.routes import require_each_routed
+
+INSTRUCTION_CHARS = 100_000
+TOKENS = "tokens"
+_Outputs = Annotated[dict[Label, dict[str, Any]], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
+
+
+class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    #: The system message. A customer's input is never part of it.
+    instructions: Annotated[str, Meta(max_length=INSTRUCTION_CHARS)] = ""
+    #: The function tool that this capability stands for.
+    function: Label | None = None
+    #: JSON Schemas by the agent's own names. With none, the answer is plain text.
+    outputs: _Outputs = {}
+    optional_outputs: _Outputs = {}
+    max_answer_tokens: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 4_096
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+
+    def __post_init__(self) -> None:
+        for schema in (self.outputs | self.optional_outputs).values():
+            FieldSchema(schema)
 
 
 class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
-    pass
+    model: Label | None = None
+    routes: dict[CapabilityId, ChatRoute]
+
+    def require_routes(self, capability_ids: Collection[str]) -> None:
+        require_each_routed(capability_ids, self.routes)
+        for capability_id in capability_ids:
+            if self.url and not (self.model or self.routes[capability_id].function):
+                raise ValueError(f'"{capability_id}" needs runtime.model, or a function to call')

@@ -1,1 +1,1 @@
-"""apify"""
+"""Actors that run on Apify."""

@@ -1,1 +1,1 @@
-"""openai"""
+"""Chat endpoints that speak OpenAI's protocol, and function tools in its format."""

@@ -1,1 +1,1 @@
-"""openapi"""
+"""Web APIs that Swagger 2.0, OpenAPI 3.0 or OpenAPI 3.1 describes."""

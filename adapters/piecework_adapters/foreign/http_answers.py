@@ -1,0 +1,107 @@
+"""What a web API's answer holds, and what its status means for a step."""
+
+from email.message import Message
+from http import HTTPStatus
+from typing import Any, Literal
+
+import msgspec
+
+from piecework_adapters.outbound import Response
+from piecework_schemas import limits
+from piecework_schemas.messages import INVALID_INPUT, Failure
+
+Medium = Literal["json", "form", "multipart", "text", "file"]
+
+_BAD_INPUT = frozenset({400, 404, 409, 410, 412, 413, 414, 416, 422})
+_NOT_TAKEN_UP = frozenset({408, 425, 429})
+_ERROR_KEYS = ("error", "errors", "error_description", "detail", "message", "msg", "title", "text")
+_ONLY_ERRORS = frozenset({"error", "errors", "error_description", "message", "code", "status"})
+_ERROR_BYTES = 64 * limits.KIB
+_ERROR_DEPTH = 4
+_ERRORS_SHOWN = 3
+_TEXT_TYPES = ("xml", "yaml", "ndjson", "jsonl", "javascript", "graphql", "sql")
+
+
+def medium_of(media_type: str) -> Medium:
+    essence = media_type.partition(";")[0].strip().lower()
+    if essence.endswith(("/json", "+json")):
+        return "json"
+    if essence == "application/x-www-form-urlencoded":
+        return "form"
+    if essence == "multipart/form-data":
+        return "multipart"
+    is_text = essence.startswith("text/") or essence.endswith(_TEXT_TYPES)
+    return "text" if is_text and not essence.startswith("image/") else "file"
+
+
+def text_of(response: Response) -> str:
+    header = Message()
+    header["Content-Type"] = response.headers.get("Content-Type", "")
+    try:
+        text = response.body.decode(header.get_content_charset("utf-8"), "replace")
+    except (LookupError, ValueError):
+        text = response.body.decode(errors="replace")
+    return text.removeprefix("\ufeff")
+
+
+def json_of(response: Response) -> Any:
+    """Raises ValueError."""
+    try:
+        return msgspec.json.decode(text_of(response))
+    except (msgspec.DecodeError, RecursionError):
+        raise ValueError("not JSON") from None
+
+
+def json_or_text(response: Response) -> Any:
+    try:
+        return json_of(response)
+    except ValueError:
+        return text_of(response)
+
+
+def failure_of(response: Response, *, is_repeatable: bool, may_blame_input: bool = True) -> Failure:
+    """For a status other than 2xx. A request `is_repeatable` if a second one does no harm."""
+    status, message = response.status, _message(response)
+    if status in _BAD_INPUT and may_blame_input:
+        return Failure(INVALID_INPUT, message, nothing_done=True)
+    is_shed = status == HTTPStatus.SERVICE_UNAVAILABLE and "Retry-After" in response.headers
+    not_taken_up = status in _NOT_TAKEN_UP or is_shed
+    return Failure(
+        f"http_{status}",
+        message,
+        retryable=not_taken_up or (is_repeatable and status >= 500),
+        nothing_done=not_taken_up or 400 <= status < 500,
+    )
+
+
+def disguised_failure(body: Any) -> Failure | None:
+    """Some APIs answer 200 whatever happens."""
+    if not isinstance(body, dict):
+        return None
+    has_error = bool(body.get("error") or body.get("errors"))
+    is_denied = body.get("ok") is False or body.get("success") is False
+    if body.get("isError") is True or (has_error and (is_denied or body.keys() <= _ONLY_ERRORS)):
+        cause = _cause(body) or _cause(body.get("content"))
+        return Failure("upstream_error", f"The agent reported an error. {cause}".strip())
+    return None
+
+
+def _message(response: Response) -> str:
+    """It is not cut short here, since half of a secret would no longer be recognised."""
+    if response.status == HTTPStatus.UNAUTHORIZED:
+        # Such answers quote a part of the key.
+        return "The agent answered HTTP 401. Its seller must set or renew its credential."
+    said = json_or_text(response) if len(response.body) <= _ERROR_BYTES else ""
+    is_page = isinstance(said, str) and said.lstrip().startswith("<")
+    return f"The agent answered HTTP {response.status}. {'' if is_page else _cause(said)}".strip()
+
+
+def _cause(said: Any, depth: int = _ERROR_DEPTH) -> str:
+    if isinstance(said, str):
+        return said.strip()
+    if isinstance(said, dict):
+        said = [said[key] for key in _ERROR_KEYS if key in said]
+    if not (depth and isinstance(said, list)):
+        return ""
+    causes = (_cause(each, depth - 1) for each in said[:_ERRORS_SHOWN])
+    return "; ".join(dict.fromkeys(filter(None, causes)))

@@ -1,0 +1,24 @@
+"""Has a seller's endpoint run a function call, which is written as a model would write it."""
+
+from piecework_adapters.foreign import http_answers
+from piecework_adapters.foreign.calls import Call
+from piecework_adapters.foreign.downloads import bearer
+from piecework_schemas import limits, wire
+from piecework_schemas.messages import Result, Success
+
+
+async def run(url: str, function: str, call: Call) -> Result:
+    access, assignment = call.access, call.assignment
+    called = {"name": function, "arguments": wire.encode(assignment.input).decode()}
+    response = await access.outbound.request(
+        "POST",
+        url,
+        headers={**access.headers, "Content-Type": "application/json", **bearer(access)},
+        body=wire.encode({"id": assignment.step_id, "type": "function", "function": called}),
+        timeout_seconds=assignment.timeout_seconds,
+        max_bytes=limits.RESULT_BYTES,
+    )
+    if not 200 <= response.status < 300:
+        return http_answers.failure_of(response, is_repeatable=False)
+    result = http_answers.json_or_text(response)
+    return http_answers.disguised_failure(result) or Success({"result": result})

@@ -1,0 +1,171 @@
+"""Function tools, a saved chat request or an endpoint's list of models, as an agent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
+from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.openai.addresses import api_of
+from piecework_adapters.foreign.openai.tools import Tool, tools_in
+from piecework_adapters.foreign.schema_references import ReferenceBomb
+from piecework_adapters.foreign.schemas import Schemas
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, choose_one_of, did_you_mean, quoted
+from piecework_schemas.imports import Skipped
+from piecework_schemas.runtimes.openai import INSTRUCTION_CHARS, TOKENS, ChatRoute, OpenAiRuntime
+
+_TOKEN_CAP = 32_000
+_CHAT_SECONDS = 120
+_FUNCTION_SECONDS = 30
+_MODELS_SHOWN = 20
+_UNBOUND_TOOLS = (
+    "Function tools name no endpoint. Set runtime.url to one that runs their calls, "
+    "or runtime.url and runtime.model to have a chat model answer in their place."
+)
+_UNBOUND_CHAT = "A saved request names no endpoint. Set runtime.url."
+_TEXT = {"type": "string"}
+_MESSAGE = ForeignField(
+    name="message", path="message", description="What to ask.", schema=_TEXT, required=True
+)
+_REPLY = ForeignField(
+    name="reply", path="reply", description="The answer.", schema=_TEXT, required=True
+)
+_RESULT = ForeignField(
+    name="function_result",
+    path="result",
+    description="What the function returned.",
+    schema={"minItems": 0, "minProperties": 0},
+    required=True,
+)
+
+
+def read(document: Any, origin: Origin) -> ForeignAgent:
+    if origin.target and not (origin.target.isprintable() and origin.target.strip()):
+        raise InvalidRequest(f"{quoted(origin.target)} is not the name of a model.")
+    if tools := tools_in(document):
+        return _functions(table(document), tools, origin)
+    if table(document).keys() & {"data", "model", "messages"}:
+        return _chat(document, origin)
+    raise InvalidRequest(
+        "This holds no function tools, and is neither a chat request nor a list of models. "
+        "Give one of those, or the address of a chat endpoint."
+    )
+
+
+def _functions(about: dict[str, Any], tools: list[Tool | Skipped], origin: Origin) -> ForeignAgent:
+    model = origin.target
+    url = api_of(origin.url) if origin.url and model else origin.url
+    unresolved: set[str] = set()
+    read = [
+        _function(tool, model, unresolved) if isinstance(tool, Tool) else tool for tool in tools
+    ]
+    return ForeignAgent(
+        name=text(about.get("name")) if "parameters" not in about else "",
+        description=text(about.get("description")),
+        operations=[each for each in read if isinstance(each, Operation)],
+        skipped=[each for each in read if isinstance(each, Skipped)],
+        warnings=[*([] if url else [_UNBOUND_TOOLS]), *_loosened(unresolved)],
+        runtime=lambda routes: OpenAiRuntime(url=url, model=model, routes=dict(routes)),
+    )
+
+
+def _function(tool: Tool, model: str | None, unresolved: set[str]) -> Operation | Skipped:
+    schemas = Schemas(tool.parameters)
+    try:
+        inputs = schemas.fields(tool.parameters)
+    except ReferenceBomb:
+        raise
+    except InvalidRequest as fault:
+        return Skipped(tool.name, fault.detail)
+    unresolved |= schemas.unresolved
+    instructions = tool.description[: limits.DESCRIPTION_CHARS]
+    return Operation(
+        name=tool.name,
+        description=tool.description,
+        inputs=inputs,
+        outputs=(_RESULT,),
+        route=ChatRoute(function=tool.name, instructions=instructions),
+        timeout_seconds=_CHAT_SECONDS if model else _FUNCTION_SECONDS,
+        meters={TOKENS: _TOKEN_CAP} if model else {},
+    )
+
+
+def _loosened(unresolved: set[str]) -> Iterator[str]:
+    if unresolved:
+        yield f"Any value fits where a $ref leads nowhere, as {quoted(min(unresolved))} does."
+
+
+def _chat(document: dict[str, Any], origin: Origin) -> ForeignAgent:
+    model = _model(document, origin.target)
+    address = origin.url or (origin.source_url if "data" in document else None)
+    url = api_of(address) if address else None
+    operation = _conversation(document, model)
+    return ForeignAgent(
+        name=model,
+        description=operation.description,
+        operations=[operation],
+        warnings=[] if url else [_UNBOUND_CHAT],
+        runtime=lambda routes: OpenAiRuntime(url=url, model=model, routes=dict(routes)),
+    )
+
+
+def _model(document: dict[str, Any], target: str | None) -> str:
+    offered = [
+        name for each in listed(document.get("data")) if (name := text(table(each).get("id")))
+    ]
+    if target and offered and target not in offered:
+        raise InvalidRequest(
+            f"The endpoint has no model {quoted(target)}.{did_you_mean(target, offered)}"
+        )
+    model = target or text(document.get("model")) or (offered[0] if len(offered) == 1 else "")
+    if not (model.isprintable() and 0 < len(model) <= limits.MESSAGE_CHARS):
+        shown = map(quoted, offered[:_MODELS_SHOWN])
+        raise InvalidRequest(f"Name the model as the import's target.{choose_one_of(shown)}")
+    return model
+
+
+def _conversation(request: dict[str, Any], model: str) -> Operation:
+    """A saved request gives its system message and the schema of its answer."""
+    answer = table(table(request.get("response_format")).get("json_schema"))
+    outputs = Schemas(answer.get("schema")).fields(answer.get("schema"))
+    described = {each.name: each.schema | _description(each) for each in outputs}
+    route = ChatRoute(
+        instructions=_instructions(listed(request.get("messages"))),
+        outputs={each.name: described[each.name] for each in outputs if each.required},
+        optional_outputs={each.name: described[each.name] for each in outputs if not each.required},
+    )
+    return Operation(
+        name=text(answer.get("name")) or "chat",
+        description=text(answer.get("description")) or f"Answers a message with {model}.",
+        inputs=(_MESSAGE,),
+        outputs=_with_one_required(outputs) or (_REPLY,),
+        route=route,
+        timeout_seconds=_CHAT_SECONDS,
+        meters={TOKENS: _TOKEN_CAP},
+    )
+
+
+def _description(field: ForeignField) -> dict[str, str]:
+    return {"description": field.description} if field.description else {}
+
+
+def _with_one_required(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...]:
+    """Strict schemas require everything and mean "optional" by null, and a null is no output."""
+    settled = tuple(
+        replace(each, required=each.required and "null" not in each.schema.get("type", ""))
+        for each in outputs
+    )
+    if not settled or any(each.required for each in settled):
+        return settled
+    return (replace(settled[0], required=True), *settled[1:])
+
+
+def _instructions(messages: list[Any]) -> str:
+    own = [table(each) for each in messages if table(each).get("role") in ("system", "developer")]
+    parts = [part for each in own for part in listed(each.get("content")) or [each.get("content")]]
+    texts = (text(table(part).get("text", part)) for part in parts)
+    if len(instructions := "\n\n".join(filter(None, texts))) > INSTRUCTION_CHARS:
+        raise InvalidRequest(f"A system message may have {INSTRUCTION_CHARS:,} characters at most.")
+    return instructions

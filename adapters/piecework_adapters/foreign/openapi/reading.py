@@ -1,0 +1,229 @@
+"""An API's document as an agent: each operation is a capability."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast, get_args
+
+from piecework_adapters.foreign.agents import ForeignAgent, Operation, Origin
+from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.openapi import swagger
+from piecework_adapters.foreign.openapi.inputs import Inputs
+from piecework_adapters.foreign.openapi.outputs import outputs_of
+from piecework_adapters.foreign.openapi.security import Security
+from piecework_adapters.foreign.openapi.servers import address_of
+from piecework_adapters.foreign.openapi.styles import SAFE_METHODS
+from piecework_adapters.foreign.schema_references import (
+    ReferenceBomb,
+    References,
+    UnresolvedReference,
+)
+from piecework_adapters.foreign.schemas import PARTS_PER_FIELD, Schemas
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.imports import Skipped
+from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Method, OpenApiRuntime
+
+OPERATIONS_PER_DOCUMENT = 20_000
+PARAMETERS_PER_OPERATION = 1_000
+_TIMEOUT_SECONDS = 30
+#: The more operations there are, the less deeply each field is described.
+_PARTS_AMONG_OPERATIONS = 20_000
+_LEAST_PARTS_PER_FIELD = 20
+_METHODS = frozenset({*get_args(Method), "TRACE", "QUERY"})
+_NAMES_SHOWN = 3
+
+
+class _Entry(NamedTuple):
+    method: str
+    path: str
+    #: What the operations of its path share.
+    item: dict[str, Any]
+    operation: Any
+
+    @property
+    def id(self) -> str:
+        return text(table(self.operation).get("operationId"))
+
+
+def read(document: Any, origin: Origin) -> ForeignAgent:
+    if not table(document).keys() & {"openapi", "swagger", "paths"}:
+        raise InvalidRequest(
+            'This is not an OpenAPI document: it has no "openapi", "swagger" or "paths". '
+            "Give the JSON or YAML file, not a page that shows it."
+        )
+    return _Document(document, origin).agent()
+
+
+class _Document:
+    def __init__(self, document: dict[str, Any], origin: Origin) -> None:
+        self._document = document
+        self._origin = origin
+        self._references = References(document)
+        self._skipped: list[Skipped] = []
+        self._entries = self._all_entries()
+        operations = [table(entry.operation) for entry in self._entries]
+        self._security = Security(document, operations, self._references)
+        share = _PARTS_AMONG_OPERATIONS // max(len(operations), 1)
+        parts = min(PARTS_PER_FIELD, max(_LEAST_PARTS_PER_FIELD, share))
+        self._requests = Schemas(document, hidden="readOnly", parts_per_field=parts)
+        self._answers = Schemas(document, hidden="writeOnly", parts_per_field=parts)
+        servers = listed(document.get("servers")) or swagger.servers(document)
+        self._own_url = address_of(servers, origin.source_url)
+
+    def agent(self) -> ForeignAgent:
+        info, operations = table(self._document.get("info")), list(self._operations())
+        urls = (self._origin.url, self._own_url, *(each.route.url for each in operations))
+        url, auth = next(filter(None, urls), None), self._security.auth or Auth("bearer")
+        return ForeignAgent(
+            name=text(info.get("title")),
+            version=text(info.get("version")),
+            description=text(info.get("description")) or text(info.get("summary")),
+            operations=operations,
+            skipped=self._skipped,
+            warnings=[*self._security.advice, *self._warnings(url, operations)],
+            runtime=lambda routes: OpenApiRuntime(url=url, auth=auth, routes=dict(routes)),
+        )
+
+    def _all_entries(self) -> list[_Entry]:
+        entries: list[_Entry] = []
+        for path, written in table(self._document.get("paths")).items():
+            try:
+                item = {} if path.startswith("x-") else table(self._references.resolved(written))
+            except InvalidRequest as fault:
+                self._skipped.append(Skipped(path, fault.detail))
+                continue
+            methods = [key for key in item if key.upper() in _METHODS]
+            entries += (_Entry(key.upper(), path, item, item[key]) for key in methods)
+        if len(entries) > OPERATIONS_PER_DOCUMENT:
+            raise InvalidRequest(
+                f"A document may have {OPERATIONS_PER_DOCUMENT:,} operations. Import a part of it."
+            )
+        return entries
+
+    def _operations(self) -> Iterator[Operation]:
+        uses = Counter(entry.id for entry in self._entries)
+        for entry in self._entries:
+            place = f"{entry.method} {entry.path}"
+            name = entry.id if entry.id and uses[entry.id] == 1 else f"{entry.id} {place}".strip()
+            try:
+                yield self._operation(name, entry)
+            except ReferenceBomb:
+                raise
+            except InvalidRequest as fault:
+                self._skipped.append(Skipped(name, fault.detail))
+
+    def _operation(self, name: str, entry: _Entry) -> Operation:
+        operation, path = self._checked(entry), _path(entry.path)
+        inputs = self._inputs(path, entry.item, operation)
+        outputs = outputs_of(self._successes(operation), self._answers)
+        route = HttpRoute(
+            method=cast(Method, entry.method),
+            path=path,
+            url=self._url_of(operation.get("servers") or entry.item.get("servers")),
+            styles=inputs.styles,
+            content_type=inputs.content_type,
+            requires_body=inputs.requires_body and entry.method not in SAFE_METHODS,
+            accept=outputs.accept,
+        )
+        return Operation(
+            name=name,
+            description=_description(operation) or _description(entry.item),
+            inputs=inputs.fields,
+            outputs=outputs.fields,
+            route=route,
+            has_effects=entry.method not in SAFE_METHODS,
+            timeout_seconds=_TIMEOUT_SECONDS,
+        )
+
+    def _checked(self, entry: _Entry) -> dict[str, Any]:
+        if entry.method not in get_args(Method):
+            raise InvalidRequest(f"The method {entry.method} is not supported.")
+        if not isinstance(operation := self._references.resolved(entry.operation), dict):
+            raise InvalidRequest("The operation is not an object.")
+        return operation
+
+    def _inputs(self, path: str, item: dict[str, Any], operation: dict[str, Any]) -> Inputs:
+        parameters = [*(self._parameters(item) | self._parameters(operation)).values()]
+        body = self._references.resolved(operation.get("requestBody"))
+        if body is None:
+            consumes = operation.get("consumes", self._document.get("consumes"))
+            body = swagger.request_body(parameters, consumes)
+        if not isinstance(body, dict):
+            raise InvalidRequest("Its requestBody is not an object.")
+        inputs = Inputs(self._requests, self._security.auth)
+        inputs.add_parameters(path, parameters)
+        inputs.add_body(body)
+        return inputs
+
+    def _parameters(self, owner: dict[str, Any]) -> dict[tuple[str, str], dict[str, Any]]:
+        written = owner.get("parameters") or []
+        if not isinstance(written, list) or len(written) > PARAMETERS_PER_OPERATION:
+            raise InvalidRequest(
+                f"Its parameters are not a list of {PARAMETERS_PER_OPERATION:,} at most."
+            )
+        parameters = [_parameter(self._references.resolved(each)) for each in written]
+        return {(each["in"], each["name"]): each for each in parameters}
+
+    def _successes(self, operation: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        answers = table(operation.get("responses"))
+        statuses = sorted(status for status in answers if status.startswith("2"))
+        if [*answers] == ["default"]:
+            statuses = ["default"]
+        return {status: self._answer(answers[status], operation) for status in statuses}
+
+    def _answer(self, written: Any, operation: dict[str, Any]) -> dict[str, Any]:
+        try:
+            answer = table(self._references.resolved(written))
+        except UnresolvedReference as fault:
+            self._answers.unresolved.add(fault.reference)
+            return {}
+        if "schema" not in answer:
+            return answer
+        produces = operation.get("produces", self._document.get("produces"))
+        return answer | {"content": swagger.content(answer["schema"], produces)}
+
+    def _url_of(self, servers: Any) -> str | None:
+        if self._origin.url or not servers:
+            return None
+        url = address_of(servers, self._origin.source_url)
+        return None if url == self._own_url else url
+
+    def _warnings(self, url: str | None, operations: list[Operation]) -> Iterator[str]:
+        if url is None:
+            yield "The document names no server that can be called. Set runtime.url."
+        if others := sorted({each.route.url for each in operations} - {None, url}):
+            yield f"Some operations, and the credential, go to other servers: {_some(others)}."
+        if unresolved := sorted(self._requests.unresolved | self._answers.unresolved):
+            yield f"Any value fits where a $ref leads nowhere in the document: {_some(unresolved)}."
+        if webhooks := [*table(self._document.get("webhooks"))]:
+            yield f"Webhooks are requests that the API sends, and are left out: {_some(webhooks)}."
+        entries = [e for e in self._entries if not self._security.admits(table(e.operation))]
+        if barred := [entry.id or f"{entry.method} {entry.path}" for entry in entries]:
+            yield f"A listing has one credential, and these ask for another: {_some(barred)}."
+
+
+def _parameter(written: Any) -> dict[str, Any]:
+    name, place = text(table(written).get("name")), table(written).get("in")
+    if not name or place not in ("path", "query", "header", "cookie", "body", "formData"):
+        raise InvalidRequest(
+            f'The parameter {quoted(name)} needs a "name", and an "in" such as "query".'
+        )
+    return swagger.parameter(written | {"name": name})
+
+
+def _path(written: str) -> str:
+    """Authors add a fragment to give one path several operations."""
+    path = written.partition("#")[0].strip()
+    if not path.isprintable() or len(path) >= limits.URL_CHARS:
+        raise InvalidRequest("Its path is too long, or is not one line of text.")
+    return "/" + path.removeprefix("/")
+
+
+def _description(owner: dict[str, Any]) -> str:
+    summary, description = text(owner.get("summary")), text(owner.get("description"))
+    return description if summary in description else f"{summary}\n\n{description}".strip()
+
+
+def _some(names: list[str]) -> str:
+    shown = ", ".join(map(quoted, names[:_NAMES_SHOWN]))
+    return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else shown

@@ -1,0 +1,62 @@
+"""Where an API is to be called."""
+
+import re
+from typing import Any
+
+from yarl import URL
+
+from piecework_adapters import addresses
+from piecework_adapters.foreign.loose import listed, table, text
+from piecework_schemas import limits
+
+_VARIABLE = re.compile(r"\{([^{}]*)\}")
+_BARE_HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?(/|$)")
+
+
+def address_of(servers: Any, source_url: str | None) -> str | None:
+    """The first of the servers that can be reached from elsewhere, or else the first."""
+    source = _url(source_url or "")
+    urls = [url for each in listed(servers) if (url := _absolute(_filled(table(each)), source))]
+    if not urls:
+        return None
+    url = next((url for url in urls if not _is_local(url)), urls[0])
+    if source and _is_local(url):
+        # A server that calls itself localhost is where its document came from.
+        url = source.origin().with_path(url.raw_path, encoded=True)
+    address = str(url.with_user(None).with_fragment(None)).rstrip("/")
+    return address if len(address) <= limits.URL_CHARS else None
+
+
+def _filled(server: dict[str, Any]) -> str | None:
+    """None where a variable has no value."""
+    variables = table(server.get("variables"))
+
+    def value(match: re.Match[str]) -> str:
+        variable = table(variables.get(match[1]))
+        choices = [variable.get("default"), *listed(variable.get("enum")), match[0]]
+        return text(next(choice for choice in choices if choice is not None))
+
+    filled = _VARIABLE.sub(value, text(server.get("url"))[: limits.URL_CHARS])
+    return None if "{" in filled else filled
+
+
+def _absolute(location: str | None, source: URL | None) -> URL | None:
+    if location is None:
+        return None
+    location = f"//{location}" if _BARE_HOST.match(location) else location or "/"
+    if source:
+        return _url(location, source)
+    return _url(f"https:{location}" if location.startswith("//") else location)
+
+
+def _url(location: str, base: URL | None = None) -> URL | None:
+    try:
+        url = base.join(URL(location)) if base else URL(location)
+        return url if url.scheme in ("http", "https") and url.host and url.port else None
+    except ValueError:
+        return None
+
+
+def _is_local(url: URL) -> bool:
+    address = addresses.literal_address(url.raw_host or "")
+    return (address.is_loopback or address.is_unspecified) if address else url.host == "localhost"

@@ -141,3 +141,20 @@ async def test_an_undo_knows_the_step_that_it_reverses(seller, customer):
     async with agent.serving(seller.market.url, seller.key):
         step = (await work(customer, capability="room.book"))["steps"][0]
     assert (booked, released) == ([(step["id"], None)], [step["id"]])
+
+
+async def test_a_meters_units_are_billed_and_outlast_a_question(seller, customer):
+    async def read(text: str, context: Context):
+        left = [context.units_left("pages"), context.units_left("tokens")]
+        context.count_units("pages", 4)
+        context.ask("Go on?")
+        for meter, units in (("tokens", 1), ("pages", -1), ("pages", 0.5)):
+            with pytest.raises(PieceworkError):
+                context.count_units(meter, units)
+        return {"summary": f"{left} {context.units_left('pages')}"}
+
+    price = {"base": "0.01", "meters": {"pages": {"price": "0.002", "cap": 10}}}
+    async with serving(seller, read, price=price):
+        path = f"/v1/tasks/{(await work(customer))['id']}/reply"
+        task = await customer.send(path, {"message": "Yes."}, headers={"Prefer": "wait=30"})
+    assert (task["output"], task["charge"]["total"]) == ({"summary": "[6, None] 2"}, "0.026000")

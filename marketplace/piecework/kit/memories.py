@@ -54,10 +54,10 @@ class _Kept(Struct):
 
 class Memory:
     def __init__(self, context: Context) -> None:
-        if not isinstance(state := context.state or {}, dict):
+        if not isinstance(context.state, dict | None):
             raise InvalidRequest(f'The loop keeps context.state["{_KEY}"], so that must be a dict.')
         self._context = context
-        self._kept = wire.convert(state.get(_KEY, {}), _Kept)
+        self._kept = wire.convert((context.state or {}).get(_KEY, {}), _Kept)
         self._notes: list[str] = []
 
     async def recall(self, message: str) -> None:

@@ -1,3 +1,162 @@
-"""statements"""
+"""Receipts, statements, usage, entries and the operator's report."""
 
-ROUTES = ()
+from typing import cast, get_args
+
+from litestar import Response, get, post
+from litestar.params import FromPath
+from litestar.response import Stream
+
+from piecework.server.api.calls import Call
+from piecework.server.api.reference import PAGED, query
+from piecework.server.billing import reports, statement_reading
+from piecework.server.billing.book_queries import When, one_of
+from piecework.server.billing.statement_reading import Found
+from piecework_schemas.pages import Page
+from piecework_schemas.revenue import RevenueReport
+from piecework_schemas.statements import (
+    AccountBook,
+    Closing,
+    Facet,
+    Line,
+    PlatformBook,
+    Receipt,
+    Statement,
+    StatementSummary,
+    Usage,
+)
+
+_ACCOUNT = query("account", "For the operator: whose books to read.")
+_WHEN = (
+    query("month", "Like 2027-07. The present one by default."),
+    query("from", "In place of `month`: the first day, like 2027-07-01.", format="date"),
+    query("to", "The last day, which is included. Today by default.", format="date"),
+)
+_USAGE = (
+    query("book", "`wallet` by default; `earnings` for a developer.", enum=get_args(AccountBook)),
+    query("by", "`day` by default. `key` is for the wallet only.", enum=get_args(Facet)),
+    query("daily", "Splits each key, capability or agent by day.", type="boolean"),
+)
+_ANY_BOOK = query(
+    "book",
+    "`wallet` by default. All but that and `earnings` are the platform's, for the operator.",
+    enum=get_args(AccountBook) + get_args(PlatformBook),
+)
+
+
+@get("/v1/tasks/{id:str}/receipt")
+async def get_receipt(request: Call, id: FromPath[str]) -> Receipt:
+    """What each step used and cost, with its compensation, its refunds and its ledger entries."""
+    return await reports.receipt(request.market, request.caller, id)
+
+
+@get("/v1/statements", reads=[_ACCOUNT, *PAGED])
+async def list_statements(request: Call) -> Page[StatementSummary]:
+    """Lists the account's closed statements, newest first."""
+    account = request.query_params.get("account")
+    return await statement_reading.page(
+        request.market, request.caller, request.window(), account=account
+    )
+
+
+@get("/v1/statements/{book:str}/{month:str}", reads=[_ACCOUNT])
+async def get_statement(request: Call, book: FromPath[str], month: FromPath[str]) -> Statement:
+    """A month of the `wallet` or of the `earnings`. `month` is like 2027-07, or is `current`."""
+    return (await _find(request, book, month)).statement
+
+
+@get("/v1/statements/{book:str}/{month:str}/lines", reads=[_ACCOUNT, *PAGED])
+async def list_statement_lines(
+    request: Call, book: FromPath[str], month: FromPath[str]
+) -> Page[Line]:
+    """Lists a statement's entries, oldest first."""
+    window = request.window()
+    return await statement_reading.lines(request.market, await _find(request, book, month), window)
+
+
+@get("/v1/statements/{book:str}/{month:str}/csv", reads=[_ACCOUNT])
+async def get_statement_csv(
+    request: Call, book: FromPath[str], month: FromPath[str]
+) -> Response[bytes]:
+    """Every entry of a statement, with a running balance, as CSV."""
+    found = await _find(request, book, month)
+    pieces = statement_reading.as_csv(request.market, found)
+    stream = Stream(pieces, media_type="text/csv", headers=_attachment(found, "csv"))
+    return cast("Response[bytes]", stream)
+
+
+@get("/v1/statements/{book:str}/{month:str}/pdf", reads=[_ACCOUNT])
+async def get_statement_pdf(
+    request: Call, book: FromPath[str], month: FromPath[str]
+) -> Response[bytes]:
+    """A statement as a PDF."""
+    found = await _find(request, book, month)
+    content = await statement_reading.as_pdf(request.market, found)
+    return Response(content, media_type="application/pdf", headers=_attachment(found, "pdf"))
+
+
+@post("/v1/statements/close", status_code=200)
+async def close_statements(request: Call) -> Closing:
+    """For the operator: closes every month that is over, without waiting for the hour."""
+    return await request.market.statements.close(request.caller)
+
+
+@get("/v1/usage", reads=[*_USAGE, *_WHEN, _ACCOUNT])
+async def get_usage(request: Call) -> Usage:
+    """The steps that the account paid for or earned from, by day, key, capability or agent."""
+    daily = one_of("daily", request.query_params.get("daily") or "false", ("true", "false"))
+    asked = _given(request, "book", "by", "account")
+    return await reports.usage_of(
+        request.market, request.caller, _when(request), daily=daily == "true", **asked
+    )
+
+
+@get("/v1/entries", reads=[_ANY_BOOK, *_WHEN, _ACCOUNT, *PAGED])
+async def list_entries(request: Call) -> Page[Line]:
+    """Lists the ledger entries of one book, newest first."""
+    asked = _given(request, "book", "account")
+    return await reports.entries(
+        request.market, request.caller, _when(request), request.window(), **asked
+    )
+
+
+@get("/v1/revenue", reads=_WHEN)
+async def get_revenue(request: Call) -> RevenueReport:
+    """For the operator: revenue, compensation, refunds, credit, Stripe's fees and liabilities."""
+    return await reports.revenue_report(request.market, request.caller, _when(request))
+
+
+async def _find(request: Call, book: str, month: str) -> Found:
+    account = request.query_params.get("account")
+    return await statement_reading.find(
+        request.market, request.caller, book, month, account=account
+    )
+
+
+def _given(request: Call, *names: str) -> dict[str, str]:
+    return {name: value for name in names if (value := request.query_params.get(name))}
+
+
+def _when(request: Call) -> When:
+    given = request.query_params
+    return When(month=given.get("month"), first=given.get("from"), last=given.get("to"))
+
+
+def _attachment(found: Found, extension: str) -> dict[str, str]:
+    return {
+        "content-disposition": f'attachment; filename="{found.file_name(extension)}"',
+        "cache-control": "private, no-store",
+    }
+
+
+ROUTES = (
+    get_receipt,
+    list_statements,
+    get_statement,
+    list_statement_lines,
+    get_statement_csv,
+    get_statement_pdf,
+    close_statements,
+    get_usage,
+    list_entries,
+    get_revenue,
+)

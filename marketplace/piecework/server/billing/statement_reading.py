@@ -1,0 +1,91 @@
+"""An account's statements: listed, added up, line by line, and as files."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, get_args
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import select
+
+from piecework.server.billing import book_lines, statement_csv
+from piecework.server.billing.book_names import name_uses
+from piecework.server.billing.book_queries import holder, month_named, one_of
+from piecework.server.market.callers import Caller
+from piecework.server.store.paging import Window, newest_first
+from piecework_metering.ledger import Book
+from piecework_metering.statements import months
+from piecework_metering.statements.periods import Span
+from piecework_metering.statements.tables import statements
+from piecework_schemas.errors import NotFound
+from piecework_schemas.pages import Page
+from piecework_schemas.statements import AccountBook, Line, Statement, StatementSummary
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+#: A PDF lists so many lines. Its totals are of them all.
+PDF_LINES = 1_000
+
+
+class Found(Struct, frozen=True):
+    """A statement that its caller may read, and the way to its lines."""
+
+    statement: Statement
+    span: Span
+
+    def file_name(self, extension: str) -> str:
+        shown = self.statement
+        draft = "" if shown.closed_at else "-draft"
+        return f"{shown.account}-{shown.book}-{shown.month}{draft}.{extension}"
+
+
+async def page(
+    market: "Marketplace", caller: Caller, window: Window, *, account: str | None = None
+) -> Page[StatementSummary]:
+    """The closed ones of both books, the newest first."""
+    stored = statements.c
+    id = (stored.month + stored.book).label("id")
+    columns = [stored[name] for name in StatementSummary.__struct_fields__]
+    async with market.database.connection() as connection:
+        whose = await holder(connection, caller, account)
+        query = select(id, *columns).where(stored.owner_id == whose.id)
+        return await newest_first(connection, query, id, window, months.summary_of)
+
+
+async def find(
+    market: "Marketplace", caller: Caller, book: str, month: str, *, account: str | None = None
+) -> Found:
+    name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
+    async with market.database.snapshot() as connection:
+        whose, now = await holder(connection, caller, account), market.clock.now()
+        read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
+        if not read:
+            raise NotFound(
+                f"There is no {name} statement for {month}. They run from the month of the first "
+                'entry to the present one, which is "current".'
+            )
+        summary, contents = read
+        await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
+    heading = {"account": whose.name, "currency": market.settings.currency}
+    statement = Statement(**asdict(summary), **asdict(contents), **heading)
+    return Found(statement, months.span_of(whose.id, summary))
+
+
+async def lines(market: "Marketplace", found: Found, window: Window) -> Page[Line]:
+    return await book_lines.page(market.database, found.span, window)
+
+
+def as_csv(market: "Marketplace", found: Found) -> AsyncIterator[bytes]:
+    return statement_csv.pieces(found.statement, book_lines.batches(market.database, found.span))
+
+
+async def as_pdf(market: "Marketplace", found: Found) -> bytes:
+    listed = await book_lines.first_of(market.database, found.span, PDF_LINES)
+    return await asyncio.to_thread(_render, found.statement, listed[: found.statement.entries])
+
+
+def _render(statement: Statement, listed: list[Line]) -> bytes:
+    from piecework.server.billing import statement_pdf
+
+    return statement_pdf.render(statement, listed)

@@ -1,0 +1,106 @@
+"""The SQL that the sums, their readers and the audit share, so that all count alike.
+
+A chore adds entries to the sums in the order of their ids. A reader takes the sums together with
+the entries that are still fresh, in one statement, so it sees each entry exactly once.
+"""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
+#: The owner under which each kind of book is summed again, as if all its owners were one.
+EVERYONE = "*"
+#: As `through`: every entry that has been committed.
+ALL = 2**63 - 1
+
+IN_SPAN = "owner_id = :owner_id AND book = :book AND {at} >= :starts_at AND {at} < :ends_at"
+
+LAST_STATEMENT = """
+    last AS (
+        SELECT number, ends_at FROM statements WHERE owner_id = :owner_id AND book = :book
+        ORDER BY number DESC LIMIT 1
+    )
+"""
+
+#: One book's entries that missed their month. It follows `LAST_STATEMENT` and `fresh`.
+LATE = """
+    late AS (
+        SELECT kind, reference, amount, posted_at, number FROM late_entries
+        WHERE owner_id = :owner_id AND book = :book
+        UNION ALL
+        SELECT kind, reference, amount, posted_at, number + 1 FROM fresh_sides, last
+        WHERE owner_id = :owner_id AND book = :book AND posted_at < ends_at
+    )
+"""
+
+
+def quarter(moment: str) -> str:
+    return f"date_bin('15 minutes', {moment}, TIMESTAMPTZ '2000-01-01 00:00Z')"
+
+
+def fresh(through: str = ":through", before: str = "'infinity'") -> str:
+    """Defines `fresh_charges` and `fresh_sides`: what has yet to be summed.
+
+    A charge is taken whole, at its fee (or at its cut, where that is all of it), so that its two
+    entries are never on two statements. `OFFSET 0` keeps the planner to one look-up for each.
+    """
+    is_fresh = f"""
+        entries.id > (SELECT through FROM summed) AND entries.id <= CAST({through} AS bigint)
+        AND posted_at < {before}
+    """
+    return f"""
+        fresh_charges AS (
+            SELECT charge.*
+            FROM entries, LATERAL (SELECT * FROM charges WHERE id = reference OFFSET 0) AS charge
+            WHERE {is_fresh} AND kind IN ('fee', 'cut')
+              AND (kind = 'fee' OR amount = base + overage)
+        ), fresh_sides AS (
+            {sides_of_charges("fresh_charges")}
+            UNION ALL
+            SELECT side.owner_id, side.book, kind, reference, side.amount, posted_at
+            FROM entries, LATERAL (VALUES
+                (from_owner, from_book, -amount), (to_owner, to_book, amount)
+            ) AS side (owner_id, book, amount)
+            WHERE {is_fresh} AND kind NOT IN ('fee', 'cut')
+        )
+    """
+
+
+def sides_of_charges(charges: str) -> str:
+    """Their entries, once for each book. The audit holds the ledger to exactly these."""
+    return f"""
+        SELECT owner_id, book, kind, id AS reference, amount, charged_at AS posted_at
+        FROM {charges}, LATERAL (VALUES
+            (payer_id, 'wallet', 'fee', cut - base - overage),
+            (payer_id, 'wallet', 'cut', -cut),
+            (payee_id, 'earnings', 'fee', base + overage - cut),
+            ('platform', 'revenue', 'cut', cut)
+        ) AS side (owner_id, book, kind, amount)
+        WHERE amount <> 0
+    """
+
+
+def entry_sums_of(sides: str) -> str:
+    """Rows like those of `entry_sums`."""
+    return f"""
+        SELECT owner AS owner_id, starts_at, book, kind, sum(entries) AS entries,
+               sum(amount) AS amount
+        FROM (
+            SELECT owner_id, {quarter("posted_at")} AS starts_at, book, kind, count(*) AS entries,
+                   sum(amount) AS amount
+            FROM {sides} GROUP BY 1, 2, 3, 4
+        ) AS own, LATERAL (VALUES (owner_id), ('{EVERYONE}')) AS summed_for (owner)
+        GROUP BY 1, 2, 3, 4
+    """
+
+
+def uses_of(charges: str) -> str:
+    """A row like those of `usage_sums` for each charge and facet."""
+    return f"""
+        SELECT use.*, charged_at, base, overage, cut FROM {charges}, LATERAL (VALUES
+            (payer_id, 'wallet', 'day', ''),
+            (payer_id, 'wallet', 'key', key_id),
+            (payer_id, 'wallet', 'capability', capability_id),
+            (payer_id, 'wallet', 'agent', listing_id),
+            (payee_id, 'earnings', 'day', ''),
+            (payee_id, 'earnings', 'capability', capability_id),
+            (payee_id, 'earnings', 'agent', listing_id)
+        ) AS use (owner_id, book, facet, subject)
+    """

@@ -1,0 +1,140 @@
+"""A book's entries one by one, with what each was for."""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
+from datetime import datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
+from sqlalchemy import Row, TextClause, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.statements import clauses
+from piecework_metering.statements.periods import Span
+from piecework_schemas.money import Money
+from piecework_schemas.statements import Line
+
+#: Which charges have an entry in each kind of book.
+_CHARGES = {
+    "wallet": "payer_id = :owner_id AND base + overage > 0",
+    "earnings": "payee_id = :owner_id AND base + overage > cut",
+    "revenue": "cut > 0",
+}
+_DETAILS = """
+    SELECT page.*, coalesce(charge.hold_id, compensation.hold_id) AS task, listing_id,
+           capability_id, key_id, coalesce(refund.reason, credit.reason) AS note
+    FROM page
+    LEFT JOIN LATERAL (
+        SELECT charge_id, reason FROM refunds
+        WHERE kind IN ('refund_fee', 'refund_cut') AND id = reference OFFSET 0
+    ) AS refund ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM charges
+        WHERE id = CASE WHEN kind IN ('fee', 'cut') THEN reference ELSE charge_id END OFFSET 0
+    ) AS charge ON true
+    LEFT JOIN LATERAL (
+        SELECT hold_id FROM compensations WHERE kind = 'compensation' AND id = reference OFFSET 0
+    ) AS compensation ON true
+    LEFT JOIN LATERAL (
+        SELECT reason FROM credits WHERE kind = 'credit' AND id = reference OFFSET 0
+    ) AS credit ON true
+"""
+_OTHERS = """
+    posted_at >= :starts_at AND posted_at < :ends_at AND kind NOT IN ('fee', 'cut')
+    AND (kind, reference) NOT IN (SELECT kind, reference FROM late WHERE number > :number)
+    AND {rest} {order} LIMIT :limit
+"""
+#: One charge more than the limit is read, as the page before may have had all of the first.
+_PAGE = f"""
+    WITH {clauses.LAST_STATEMENT}, {clauses.fresh(before="(SELECT ends_at FROM last)")},
+    {clauses.LATE}, charged AS (
+        SELECT * FROM charges
+        WHERE {{charges}} AND charged_at >= :starts_at AND charged_at < :ends_at
+          AND id NOT IN (
+              SELECT reference FROM late WHERE number > :number AND kind IN ('fee', 'cut')
+          )
+          AND {{rest_of_charges}}
+        ORDER BY charged_at {{way}}, id {{way}} LIMIT :limit + 1
+    ), page AS (
+        SELECT * FROM (
+            SELECT kind, reference, amount, posted_at, true AS late FROM late WHERE number = :number
+            UNION ALL
+            SELECT kind, reference, amount, posted_at, false
+            FROM ({clauses.sides_of_charges("charged")}) AS sides
+            WHERE owner_id = :owner_id AND book = :book
+            UNION ALL (
+                SELECT kind, reference, -amount, posted_at, false FROM entries
+                WHERE from_owner = :owner_id AND from_book = :book AND {_OTHERS}
+            ) UNION ALL (
+                SELECT kind, reference, amount, posted_at, false FROM entries
+                WHERE to_owner = :owner_id AND to_book = :book AND {_OTHERS}
+            )
+        ) AS merged WHERE {{rest}} {{order}} LIMIT :limit
+    )
+    {_DETAILS} {{order}}
+"""
+
+
+class Place(NamedTuple):
+    """Where a line stands in its book's order."""
+
+    posted_at: datetime
+    reference: str
+    kind: str
+
+    @classmethod
+    def of(cls, line: Line) -> "Place":
+        return cls(line.posted_at, line.reference, line.kind)
+
+
+async def page(
+    connection: AsyncConnection, span: Span, after: Place | None, limit: int
+) -> list[Line]:
+    """A statement's lines run from the oldest, and others from the newest.
+
+    Each `agent` is still a listing's id.
+    """
+    oldest_first = span.number is not None
+    query = _query(span.book, oldest_first=oldest_first, resumed=after is not None)
+    values = asdict(span) | {"limit": limit, "through": clauses.ALL}
+    rows = await connection.execute(query, values | (after._asdict() if after else {}))
+    return [_line(row, span.book) for row in rows]
+
+
+@cache
+def _query(book: str, *, oldest_first: bool, resumed: bool) -> TextClause:
+    """Each source is cut to the page by its own index before they are merged."""
+    beyond, way = (">", "ASC") if oldest_first else ("<", "DESC")
+    order = f"ORDER BY posted_at {way}, reference {way}, kind {way}"
+    rest = f"""
+        posted_at {beyond}= :posted_at
+        AND (posted_at, reference, kind) {beyond} (:posted_at, :reference, :kind)
+    """
+    rest_of_charges = f"""
+        charged_at {beyond}= :posted_at AND (charged_at, id) {beyond}= (:posted_at, :reference)
+    """
+    return text(
+        _PAGE.format(
+            charges=_CHARGES.get(book, "false"),
+            rest=rest if resumed else "true",
+            rest_of_charges=rest_of_charges if resumed else "true",
+            way=way,
+            order=order,
+        )
+    )
+
+
+def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
+    kind, reference, amount, posted_at, late, task, listing_id, capability, key_id, note = row
+    return Line(
+        kind=kind,
+        reference=reference,
+        amount=Money(amount),
+        posted_at=posted_at,
+        late=late,
+        task=task,
+        agent=listing_id,
+        capability=capability,
+        key_id=key_id if book == "wallet" else None,
+        note=note,
+    )

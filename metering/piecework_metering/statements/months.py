@@ -1,0 +1,196 @@
+"""A book's months: drafts of those that are open, and closing those that are over.
+
+A statement begins at the instant when the one before it ended, whatever the time zone was then.
+"""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+from sqlalchemy import Row, insert, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.ledger import Book
+from piecework_metering.statements import clauses, sums, usage
+from piecework_metering.statements.periods import Month, Span, start_of
+from piecework_metering.statements.tables import statements
+from piecework_schemas import wire
+from piecework_schemas.money import Money
+from piecework_schemas.statements import Facet, StatementSummary, Total, Use
+
+_NOTHING_FRESH = 0
+
+#: Each book's last statement or, where it has none, when its first entry was.
+_STANDINGS = text(f"""
+    WITH {clauses.fresh()}
+    SELECT asked.owner_id, asked.book, month, number, ends_at, closing_balance,
+           CASE WHEN number IS NULL THEN least(
+               (SELECT min(starts_at) FROM entry_sums
+                WHERE owner_id = asked.owner_id AND book = asked.book),
+               (SELECT min(posted_at) FROM fresh_sides
+                WHERE owner_id = asked.owner_id AND book = asked.book)
+           ) END AS first_at
+    FROM unnest(CAST(:owner_ids AS text[]), CAST(:books AS text[])) AS asked (owner_id, book)
+    LEFT JOIN LATERAL (
+        SELECT * FROM statements WHERE owner_id = asked.owner_id AND book = asked.book
+        ORDER BY number DESC LIMIT 1
+    ) AS last ON true
+""")
+_TOTALS = text(f"""
+    WITH {clauses.LAST_STATEMENT}, {clauses.fresh()}, {clauses.LATE}
+    SELECT kind, sum(entries) AS entries, sum(amount) AS amount, sum(late) AS late FROM (
+        SELECT kind, entries, amount, 0 AS late FROM entry_sums
+        WHERE {clauses.IN_SPAN.format(at="starts_at")}
+        UNION ALL
+        SELECT kind, 1, amount, 0 FROM fresh_sides WHERE {clauses.IN_SPAN.format(at="posted_at")}
+        UNION ALL
+        SELECT kind, 1, amount, 1 FROM late WHERE number = :number
+    ) AS parts GROUP BY kind ORDER BY kind
+""")
+
+
+class Contents(Struct, frozen=True):
+    late_entries: int
+    totals: list[Total]
+    usage: dict[Facet, list[Use]]
+
+
+class _Next(Struct, frozen=True):
+    """The first month of a book that has no statement."""
+
+    month: Month
+    span: Span
+    opening_balance: int
+
+
+async def due(
+    connection: AsyncConnection, time_zones: Mapping[str, str], now: datetime
+) -> list[Book]:
+    """Of the owners whose time zones these are, the books with a month to close."""
+    books = [Book(owner_id, name) for owner_id in time_zones for name in usage.FACETS]
+    return [
+        Book(row.owner_id, row.book)
+        for row in await _standings(connection, books, _NOTHING_FRESH)
+        if _next(row, time_zones[row.owner_id], now).span.ends_at <= now
+    ]
+
+
+async def close_next(
+    connection: AsyncConnection, book: Book, time_zone: str, now: datetime
+) -> StatementSummary | None:
+    """Close the first open month, if it is over. What is not in the sums by now will be late."""
+    await sums.lock(connection)
+    [standing] = await _standings(connection, [book], _NOTHING_FRESH)
+    if (first := _next(standing, time_zone, now)).span.ends_at > now:
+        return None
+    summary, contents = await _build(connection, first, time_zone, _NOTHING_FRESH)
+    summary.closed_at = now
+    await connection.execute(
+        insert(statements).values(
+            **asdict(summary),
+            owner_id=book.owner_id,
+            previous_number=summary.number - 1 or None,
+            contents=wire.encode(contents),
+        )
+    )
+    return summary
+
+
+async def read(
+    connection: AsyncConnection, book: Book, month: Month | None, time_zone: str, now: datetime
+) -> tuple[StatementSummary, Contents] | None:
+    """A closed month or a draft; by default the present one. `connection` sees one snapshot."""
+    stored = statements.c
+    closed = select(statements).where(
+        stored.owner_id == book.owner_id, stored.book == book.name, stored.month == str(month)
+    )
+    if month and (row := (await connection.execute(closed)).first()):
+        return summary_of(row), wire.load(row.contents, Contents)
+    [standing] = await _standings(connection, [book], clauses.ALL)
+    first = _next(standing, time_zone, now)
+    present = max(first.month, Month.at(now, time_zone))
+    if not first.month <= (month := month or present) <= present:
+        return None
+    wanted = await _skip_to(connection, first, month, time_zone)
+    return await _build(connection, wanted, time_zone, clauses.ALL)
+
+
+def summary_of(row: Row[*tuple[Any, ...]]) -> StatementSummary:
+    summary = StatementSummary(**{n: getattr(row, n) for n in StatementSummary.__struct_fields__})
+    opening, closing = Money(row.opening_balance), Money(row.closing_balance)
+    return replace(summary, opening_balance=opening, closing_balance=closing)
+
+
+def span_of(owner_id: str, summary: StatementSummary) -> Span:
+    return Span(
+        owner_id=owner_id,
+        book=summary.book,
+        starts_at=summary.starts_at,
+        ends_at=summary.ends_at,
+        number=summary.number,
+    )
+
+
+async def _standings(
+    connection: AsyncConnection, books: list[Book], through: int
+) -> list[Row[*tuple[Any, ...]]]:
+    owner_ids, names = [book.owner_id for book in books], [book.name for book in books]
+    values = {"owner_ids": owner_ids, "books": names, "through": through}
+    return list(await connection.execute(_STANDINGS, values))
+
+
+def _next(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> _Next:
+    month = (
+        Month.parse(last.month).following
+        if last.number
+        else Month.at(min(last.first_at or now, now), time_zone)
+    )
+    span = Span(
+        owner_id=last.owner_id,
+        book=last.book,
+        starts_at=last.ends_at or start_of(month.first_day, time_zone),
+        ends_at=month.end(time_zone),
+        number=(last.number or 0) + 1,
+    )
+    return _Next(month, span, last.closing_balance or 0)
+
+
+async def _skip_to(connection: AsyncConnection, first: _Next, month: Month, zone: str) -> _Next:
+    """How things will stand once the months before `month` are closed."""
+    if month == first.month:
+        return first
+    starts_at = start_of(month.first_day, zone)
+    passed = await _totals(connection, replace(first.span, ends_at=starts_at), clauses.ALL)
+    number = (first.span.number or 0) + month.since(first.month)
+    span = replace(first.span, starts_at=starts_at, ends_at=month.end(zone), number=number)
+    return _Next(month, span, first.opening_balance + sum(int(row.amount) for row in passed))
+
+
+async def _build(
+    connection: AsyncConnection, wanted: _Next, time_zone: str, through: int
+) -> tuple[StatementSummary, Contents]:
+    span = wanted.span
+    rows = await _totals(connection, span, through)
+    totals = [Total(row.kind, int(row.entries), Money(int(row.amount))) for row in rows]
+    uses = {
+        by: await usage.in_span(connection, span, by, through) for by in usage.FACETS[span.book]
+    }
+    summary = StatementSummary(
+        **{name: value for name, value in asdict(span).items() if name != "owner_id"},
+        month=str(wanted.month),
+        time_zone=time_zone,
+        opening_balance=Money(wanted.opening_balance),
+        closing_balance=Money(wanted.opening_balance + sum(total.amount for total in totals)),
+        entries=sum(total.entries for total in totals),
+        closed_at=None,
+    )
+    return summary, Contents(sum(row.late for row in rows), totals, uses)
+
+
+async def _totals(
+    connection: AsyncConnection, span: Span, through: int
+) -> list[Row[*tuple[Any, ...]]]:
+    return list(await connection.execute(_TOTALS, asdict(span) | {"through": through}))

@@ -1,0 +1,77 @@
+"""Days and months in a time zone, and the instants at which they begin."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+
+def start_of(day: date, time_zone: str) -> datetime:
+    """Where midnight is skipped this is the jump, and where it comes twice, the first."""
+    return datetime.combine(day, time(), ZoneInfo(time_zone)).astimezone(UTC)
+
+
+def day_at(moment: datetime, time_zone: str) -> date:
+    return moment.astimezone(ZoneInfo(time_zone)).date()
+
+
+class Month(NamedTuple):
+    year: int
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(int(text[:4]), int(text[5:]))
+
+    @classmethod
+    def at(cls, moment: datetime, time_zone: str) -> Self:
+        day = day_at(moment, time_zone)
+        return cls(day.year, day.month)
+
+    def __str__(self) -> str:
+        return f"{self.year}-{self.number:02d}"
+
+    @property
+    def first_day(self) -> date:
+        return date(self.year, self.number, 1)
+
+    @property
+    def last_day(self) -> date:
+        return self.following.first_day - timedelta(days=1)
+
+    @property
+    def following(self) -> "Month":
+        return Month(self.year + self.number // 12, self.number % 12 + 1)
+
+    def since(self, earlier: "Month") -> int:
+        return (self.year - earlier.year) * 12 + self.number - earlier.number
+
+    def end(self, time_zone: str) -> datetime:
+        return start_of(self.following.first_day, time_zone)
+
+
+class Days(Struct, frozen=True):
+    """From the start of `first` to the end of `last`."""
+
+    first: date
+    last: date
+    time_zone: str
+
+    def each(self) -> list[date]:
+        return [self.first + timedelta(days=n) for n in range((self.last - self.first).days + 1)]
+
+    def bounds(self) -> list[datetime]:
+        """When each day begins, and then when the last one ends."""
+        days = [*self.each(), self.last + timedelta(days=1)]
+        return [start_of(day, self.time_zone) for day in days]
+
+
+class Span(Struct, frozen=True, kw_only=True):
+    """A stretch of one book's time. With a statement's `number`, it is that statement's entries."""
+
+    owner_id: str
+    book: str
+    starts_at: datetime
+    ends_at: datetime
+    number: int | None = None

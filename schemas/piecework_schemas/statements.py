@@ -1,0 +1,161 @@
+"""The books as an account reads them: entries, receipts, statements and usage."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from piecework_schemas.money import Money
+from piecework_schemas.tasks import StepStatus, TaskStatus
+
+#: A customer's side of an account, and a developer's.
+AccountBook = Literal["wallet", "earnings"]
+PlatformBook = Literal["revenue", "granted", "cards", "costs", "paid_out"]
+Facet = Literal["day", "key", "capability", "agent"]
+
+
+class Entry(Struct, kw_only=True):
+    """A ledger entry as one book has it. Its kind and its reference together name it."""
+
+    kind: str
+    reference: str
+    #: Above zero where money came into the book.
+    amount: Money
+    posted_at: datetime
+
+
+class Line(Entry, kw_only=True):
+    """An entry, and what it was for."""
+
+    #: On a statement: its time is in an earlier month, which had closed when it was committed.
+    late: bool
+    task: str | None
+    agent: str | None
+    capability: str | None
+    key_id: str | None
+    key: str | None = None
+    #: The reason for a credit or a refund.
+    note: str | None
+
+
+class Total(Struct, frozen=True):
+    """The entries of one kind, added up."""
+
+    kind: str
+    entries: int
+    amount: Money
+
+
+class Use(Struct, kw_only=True):
+    """The steps that were charged on one day, or for one key, capability or agent."""
+
+    day: date | None = None
+    #: Both are null for a day, and for all that is too small to have a row of its own.
+    id: str | None = None
+    name: str | None = None
+    steps: int
+    #: Steps beyond `steps`, which cost nothing and so have no entry.
+    free_steps: int
+    base: Money
+    overage: Money
+    #: What customers paid, which is also the platform's `cut` plus developers' `earned`.
+    total: Money
+    cut: Money
+    earned: Money
+
+
+class Usage(Struct, kw_only=True):
+    """An account's steps over some days, as a customer or as a developer."""
+
+    account: str
+    book: AccountBook
+    currency: str
+    time_zone: str
+    first_day: date
+    last_day: date
+    by: Facet
+    total: Use
+    rows: list[Use]
+
+
+class StatementSummary(Struct, kw_only=True):
+    """One month of one book. Its opening balance is the closing balance of the one before."""
+
+    book: AccountBook
+    #: Like "2027-07".
+    month: str
+    #: Counts from 1 within the book, without gaps.
+    number: int
+    time_zone: str
+    starts_at: datetime
+    ends_at: datetime
+    opening_balance: Money
+    closing_balance: Money
+    entries: int
+    #: Null for a draft, which may still change.
+    closed_at: datetime | None
+
+
+class Statement(StatementSummary, kw_only=True):
+    """A month's entries added up by kind, and its paid steps by key, capability and agent."""
+
+    account: str
+    currency: str
+    late_entries: int
+    totals: list[Total]
+    usage: dict[Facet, list[Use]]
+
+
+class Closing(Struct, frozen=True):
+    """How many statements a request closed."""
+
+    closed: int
+
+
+class ReceiptRefund(Struct, frozen=True, kw_only=True):
+    """Money given back for one step."""
+
+    id: str
+    amount: Money
+    reason: str
+    refunded_at: datetime
+
+
+class ReceiptStep(Struct, frozen=True, kw_only=True):
+    """What one step used and cost. Its entries add up to minus `net`."""
+
+    id: str
+    name: str
+    capability: str
+    status: StepStatus
+    agent: str | None
+    version: str | None
+    seconds: float
+    tool_calls: int
+    meters: dict[str, int]
+    #: The base fee that a subscription spared the customer.
+    waived: Money | None
+    base: Money
+    overage: Money
+    total: Money
+    compensation: Money
+    refunds: list[ReceiptRefund]
+    net: Money
+    entries: list[Entry]
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    """What a task has cost, step by step."""
+
+    task: str
+    status: TaskStatus
+    account: str
+    currency: str
+    created_at: datetime
+    finished_at: datetime | None
+    steps: list[ReceiptStep]
+    total: Money
+    compensation: Money
+    refunded: Money
+    #: `total`, less `compensation` and `refunded`.
+    net: Money

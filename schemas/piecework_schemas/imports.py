@@ -1,10 +1,26 @@
 """Turning a foreign agent into a listing."""
 
-from typing import Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from piecework_schemas import limits
+from piecework_schemas.fields import FieldProposal
+from piecework_schemas.manifests import Manifest, Visibility
+from piecework_schemas.mapping_entries import SimpleType
+from piecework_schemas.money import Money
+from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
+
+CHOICES_PER_IMPORT = 1_000
+CREDENTIAL_CHARS = 8_192
 
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
+Role = Literal["input", "output"]
+Basis = Literal["name", "alias", "description", "chosen", "proposed"]
+ImportStatus = Literal["waiting", "stalled", "live"]
+_FEW = Meta(max_length=CHOICES_PER_IMPORT)
+_Labels = Annotated[tuple[Label, ...], _FEW]
 
 
 class Skipped(Struct, frozen=True):
@@ -12,3 +28,215 @@ class Skipped(Struct, frozen=True):
 
     name: str
     reason: str
+
+
+class MeterPrice(Struct, frozen=True, forbid_unknown_fields=True):
+    """The price of each started `per` of what an operation counts."""
+
+    price: Money
+    per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1
+
+
+class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """What the publisher decides. Like an edit of the manifest, each outlasts a re-import."""
+
+    name: Slug | None = None
+    visibility: Visibility | None = None
+    price: Money | None = None
+    per_second: Money | None = None
+    meters: Annotated[dict[MeterName, MeterPrice], _FEW] = {}
+    #: Operations, by their own names, in which `*` stands for anything.
+    only: _Labels = ()
+    include: _Labels = ()
+    exclude: _Labels = ()
+    #: By operation, the capability id to offer it under.
+    offer_as: Annotated[dict[Label, CapabilityId], _FEW] = {}
+    #: By foreign field, as NAME or OPERATION:NAME, the dictionary's field to use for it.
+    fields: Annotated[dict[Label, FieldName], _FEW] = {}
+    #: Foreign fields, named likewise, whose likeliest suggestion is taken.
+    accept: _Labels = ()
+
+
+class Suggestion(Struct, frozen=True, omit_defaults=True):
+    """A field of the dictionary that a foreign one may be."""
+
+    field: str
+    #: From 0 to 1. It ranks matches by rule, and is no measured probability.
+    confidence: float
+    basis: Basis
+    #: Why it is not applied unasked.
+    doubt: str | None = None
+    #: The agent's own type and unit, where values would be converted.
+    type: SimpleType | None = None
+    unit: str | None = None
+
+
+class Match(Struct, frozen=True, kw_only=True):
+    """A foreign field, and the field that stands for it in the manifest."""
+
+    operation: str
+    capability: str
+    role: Role
+    name: str
+    path: str
+    required: bool
+    field: str
+    basis: Basis
+    #: Null for a field that is proposed or chosen.
+    confidence: float | None
+    #: The doubtful matches, the likeliest first. None of them is applied.
+    suggestions: tuple[Suggestion, ...] = ()
+
+
+class Difference(Struct, frozen=True):
+    """What a re-import did. `kept` is an edit that outranks a change in the source."""
+
+    action: Literal["added", "removed", "changed", "kept"]
+    #: Null for the agent as a whole.
+    capability: str | None
+    detail: str
+
+
+class Slot(Struct, frozen=True, omit_defaults=True):
+    """The field at one place in an operation's input or output."""
+
+    field: str
+    path: str
+    required: bool
+    type: SimpleType | None = None
+    unit: str | None = None
+
+
+class Outline(Struct, kw_only=True):
+    """A capability, with its fields by their places, so that two drafts can be compared."""
+
+    id: str
+    #: Its keys in the manifest, other than the id and those that name fields.
+    terms: dict[str, Any]
+    slots: dict[Role, dict[str, Slot]]
+    #: What the runtime keeps for it, under each of the runtime's keys.
+    route: dict[str, Any]
+
+
+class Baseline(Struct, kw_only=True):
+    """An import before any choice or edit. Whatever differs from it is the publisher's."""
+
+    source_url: str | None
+    target: str | None
+    #: The manifest's description, version and runtime, without the routes.
+    head: dict[str, Any]
+    operations: dict[str, Outline]
+    #: Each operation's own part of its id, and the whole id that it came to have.
+    stems: dict[str, str]
+    ids: dict[str, str]
+    #: The operations that the publisher left out, and those that could not be imported.
+    left_out: list[str]
+    failed: list[str]
+
+
+class Draft(Struct, kw_only=True):
+    """A foreign agent as a manifest, with all that a person should review."""
+
+    #: Null where no operation could be imported.
+    manifest: Manifest | None
+    proposed_fields: list[FieldProposal]
+    skipped: list[Skipped]
+    warnings: list[str]
+    matches: list[Match]
+    changes: list[Difference]
+    #: To be sent with the edited manifest in a re-import.
+    baseline: Baseline
+
+
+class Secret(Struct, frozen=True, forbid_unknown_fields=True):
+    """A key or token for a foreign agent. No answer ever holds it."""
+
+    credential: Annotated[str, Meta(min_length=1, max_length=CREDENTIAL_CHARS)]
+
+    def __post_init__(self) -> None:
+        require_sendable(self.credential)
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
+
+
+class ImportRequest(
+    Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
+    """A foreign agent's description, as a `source_url` to fetch or as a `document`."""
+
+    kind: Kind
+    source_url: Url | None = None
+    #: The text of a JSON or YAML file.
+    document: str | None = None
+    #: Names the listing where the document does not.
+    file_name: Label | None = None
+    #: Where to call the agent, whatever its description says.
+    url: Url | None = None
+    #: The model to ask, or the actor to run.
+    target: Label | None = None
+    credential: Annotated[str, Meta(min_length=1, max_length=CREDENTIAL_CHARS)] | None = None
+    choices: Choices = Choices()
+    #: An earlier draft's manifest as it was edited, and that draft's baseline. By default they are
+    #: the listing's own.
+    edited: Manifest | None = None
+    baseline: Baseline | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        if self.source_url is None and self.document is None:
+            raise ValueError("give a source_url or a document")
+        if self.credential:
+            require_sendable(self.credential)
+
+    def __repr__(self) -> str:
+        return f"ImportRequest(kind={self.kind!r}, ...)"
+
+
+class AwaitedField(Struct, frozen=True):
+    """A field that keeps a listing from going live."""
+
+    name: str
+    #: `displaced`: the name has come to mean something other than what was proposed.
+    status: Literal["proposed", "rejected", "displaced"]
+    reason: str | None = None
+
+
+class ImportedListing(Struct, frozen=True, kw_only=True):
+    """Where a listing's latest import stands."""
+
+    #: ACCOUNT/NAME
+    name: str
+    version: str
+    status: ImportStatus
+    awaited_fields: list[AwaitedField]
+    #: Why it has stalled, and the way out.
+    problem: str | None
+    imported_at: datetime
+
+
+class Imported(Draft, kw_only=True):
+    """A draft, and what became of it. A dry run has no `listing`."""
+
+    listing: ImportedListing | None
+
+
+class StoredCredential(Struct, frozen=True):
+    """All that is ever told of an upstream credential."""
+
+    #: It is sent to this origin and no other.
+    origin: str
+    set_at: datetime
+    #: False once the marketplace's secret key has changed. It must then be set again.
+    is_readable: bool
+
+
+class Approvals(Struct, frozen=True, forbid_unknown_fields=True):
+    """Proposals to approve together."""
+
+    names: Annotated[tuple[FieldName, ...], Meta(max_length=limits.PROPOSALS_PER_ACCOUNT)]
+
+
+def require_sendable(credential: str) -> None:
+    if not (credential.isascii() and credential.isprintable() and credential == credential.strip()):
+        raise ValueError("a credential is one line of ASCII, with no space at either end")

@@ -39,11 +39,11 @@ def parse(content: bytes) -> Any:
     """Dicts with text keys, lists and JSON's scalars. What an alias repeats is shared."""
     if len(content) > SOURCE_BYTES:
         raise TooLarge(f"A description to import may have {SOURCE_BYTES:,} bytes at most.")
-    text = _text(content)
+    text = text_of(content)
     return _json(text) if _JSON_START.match(text) else _yaml(text)
 
 
-def _text(content: bytes) -> str:
+def text_of(content: bytes) -> str:
     try:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as fault:

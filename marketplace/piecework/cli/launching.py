@@ -26,6 +26,7 @@ from piecework.server.workers import further_workers
 from piecework_schemas.errors import Conflict
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
+_SECRET_KEY = "PIECEWORK_SECRET_KEY"  # noqa: S105
 
 
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
@@ -76,6 +77,8 @@ async def local_marketplace(
         "PIECEWORK_DATABASE_URL": services.database_url,
         "PIECEWORK_NATS_URL": services.nats_url,
         "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
+        # `serve` makes none, because each of several machines would make another.
+        _SECRET_KEY: os.environ.get(_SECRET_KEY) or _stored_key(home / "secret.key"),
     }
     settings = _settings(home, os.environ | embedded_settings)
     examples = serving_examples(home, url_of(listener), settings.operator_key)
@@ -101,15 +104,14 @@ def write_nats_config(folder: Path) -> None:
 
 
 def _settings(home: Path, environment: Mapping[str, str]) -> Settings:
-    key = environment.get(_OPERATOR_KEY) or _stored_operator_key(home)
+    key = environment.get(_OPERATOR_KEY) or _stored_key(home / "operator.key")
     return Settings.from_environment(
         {**environment, _OPERATOR_KEY: key, "PIECEWORK_HOME": str(home.absolute())}
     )
 
 
-def _stored_operator_key(home: Path) -> str:
-    path = home / "operator.key"
-    with _writing_to(home):
+def _stored_key(path: Path) -> str:
+    with _writing_to(path.parent):
         if not path.exists():
             write_private(path, f"pw_{secrets.token_hex(32)}\n")
         return path.read_text().strip()

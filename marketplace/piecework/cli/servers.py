@@ -59,6 +59,8 @@ def up(home: Path, port: int, workers: int, examples: bool) -> None:
 def serve(home: Path, host: str, port: int, workers: int) -> None:
     """Run the server on your own PostgreSQL and NATS. Any number share the work.
 
+    To store sellers' upstream credentials, give every server the same PIECEWORK_SECRET_KEY.
+
     \b
     Example:
       export PIECEWORK_DATABASE_URL=postgresql://piecework:secret@db/piecework

@@ -1,14 +1,118 @@
-"""Sellers' upstream credentials, encrypted at rest."""
+"""Sellers' upstream credentials, encrypted at rest and each tied to one origin."""
 
-from piecework.server.market.mirror import Mirror
+import os
+from collections.abc import Collection
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from sqlalchemy import delete, select, true
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.mirror import Change, Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
+from piecework.server.store.tables.imports import upstream_credentials
+from piecework_adapters.drafting.origins import origin_of
+from piecework_schemas.errors import Conflict
+from piecework_schemas.imports import StoredCredential
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+_NONCE_BYTES = 12
+
+
+class _Sealed(NamedTuple):
+    content: bytes
+    set_at: datetime
 
 
 class Vault:
-    def __init__(self, settings: Settings, database: Database, mirror: Mirror) -> None:
-        self._settings = settings
+    """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
 
-    async def credential_of(self, listing: str) -> str | None:
-        """`listing` is ACCOUNT/NAME."""
-        return None
+    def __init__(self, settings: Settings, database: Database, mirror: Mirror) -> None:
+        self._secret_key = settings.secret_key
+        #: By listing, then by origin.
+        self._sealed: dict[str, dict[str, _Sealed]] = {}
+        mirror.follow("credential", self._reload)
+
+    async def credential_of(self, listing: str, url: str | None) -> str | None:
+        """The listing's credential, if it was given for the origin of `url`."""
+        if not url or listing not in self._sealed:
+            return None
+        return self._opened(listing, origin_of(url))
+
+    def stored(self, listing: str, url: str) -> StoredCredential | None:
+        origin = origin_of(url)
+        if not (sealed := self._sealed.get(listing, {}).get(origin)):
+            return None
+        return StoredCredential(origin, sealed.set_at, self._opened(listing, origin) is not None)
+
+    def origins(self, listing: str) -> Collection[str]:
+        return self._sealed.get(listing, {}).keys()
+
+    def require_key(self) -> None:
+        if not self._secret_key:
+            raise Conflict(
+                "This marketplace cannot store a credential, for it has no key to encrypt one "
+                "with. Its operator must set PIECEWORK_SECRET_KEY, the same on every server."
+            )
+
+    async def put(
+        self, change: Change, listing: str, url: str, credential: str, now: datetime
+    ) -> None:
+        """Any other is dropped by `keep_only`, once no version that is on sale needs it."""
+        self.require_key()
+        nonce, origin = os.urandom(_NONCE_BYTES), origin_of(url)
+        sealed = self._cipher.encrypt(nonce, credential.encode(), _binding(listing, origin))
+        values = {"sealed": nonce + sealed, "set_at": now}
+        row = insert(upstream_credentials).values(listing=listing, origin=origin, **values)
+        await change.connection.execute(
+            row.on_conflict_do_update(index_elements=["listing", "origin"], set_=values)
+        )
+        await change.touch("credential", listing)
+
+    async def keep_only(self, change: Change, listing: str, *urls: str | None) -> None:
+        """Forget the listing's credentials for all origins but those of `urls`."""
+        columns, kept = upstream_credentials.c, [origin_of(url) for url in urls if url]
+        await change.connection.execute(
+            delete(upstream_credentials).where(
+                columns.listing == listing, columns.origin.not_in(kept)
+            )
+        )
+        await change.touch("credential", listing)
+
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+        from cryptography.hazmat.primitives.hashes import SHA256
+        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+        derivation = HKDF(SHA256(), length=32, salt=None, info=b"piecework upstream credentials")
+        return AESGCM(derivation.derive((self._secret_key or "").encode()))
+
+    def _opened(self, listing: str, origin: str) -> str | None:
+        from cryptography.exceptions import InvalidTag
+
+        if not self._secret_key or not (sealed := self._sealed[listing].get(origin)):
+            return None
+        nonce, content = sealed.content[:_NONCE_BYTES], sealed.content[_NONCE_BYTES:]
+        try:
+            return self._cipher.decrypt(nonce, content, _binding(listing, origin)).decode()
+        except InvalidTag:
+            return None
+
+    async def _reload(self, connection: AsyncConnection, listings: Collection[str] | None) -> None:
+        wanted = true() if listings is None else upstream_credentials.c.listing.in_(listings)
+        rows = await connection.execute(select(upstream_credentials).where(wanted))
+        for listing in listings or ():
+            self._sealed.pop(listing, None)
+        for row in rows:
+            self._sealed.setdefault(row.listing, {})[row.origin] = _Sealed(row.sealed, row.set_at)
+
+
+def _binding(listing: str, origin: str) -> bytes:
+    """Authenticated with the credential, so that a row moved in the database does not open."""
+    return f"{listing} {origin}".encode()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Iterable
 from difflib import SequenceMatcher
 from heapq import nlargest
@@ -10,8 +9,9 @@ from itertools import pairwise, product
 from operator import mul
 
 from piecework.server.market.dictionary import Entry
-from piecework.server.market.equivalence import difference
+from piecework_adapters.drafting.words import overlap, words_in
 from piecework_adapters.models import Embedder, ModelError
+from piecework_schemas.equivalence import difference
 from piecework_schemas.fields import Field, Likeness, NearDuplicate
 
 log = logging.getLogger(__name__)
@@ -26,17 +26,6 @@ _LETTER_PAIRS = 0.65
 _SAME_TYPE = 0.2
 #: Many fields are a plain text or number. A schema with one of these is shared less by chance.
 _TELLING_RULES = {"enum", "const", "pattern", "format", "properties", "contentMediaType"}
-
-#: Chinese and Japanese put no spaces between words, so each pair of characters counts as one.
-_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"([^\W_{_HAN_AND_KANA}]+)|(?=([{_HAN_AND_KANA}]{{2}}))")
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be by each for from has have how in is it its of on one or s such "
-        "that the their to what which whose with",
-    )
-)
 
 
 async def near_duplicates(
@@ -66,14 +55,14 @@ class _Name:
     def __init__(self, name: str) -> None:
         self.letters = name.replace("_", "")
         self.pairs = set(map("".join, pairwise(self.letters)))
-        self.words = _words(name)
+        self.words = words_in(name)
 
 
 class _Traits:
     def __init__(self, entry: Entry) -> None:
         self.field = field = entry.field
         self.vector = entry.vector
-        self.words = _words(field.description)
+        self.words = words_in(field.description)
         self.names = [_Name(name) for name in (field.name, *field.aliases)]
 
 
@@ -110,17 +99,17 @@ def _likeness(one: _Traits, other: _Traits) -> dict[Likeness, float]:
 
 
 def _of_names(one: _Name, other: _Name) -> float:
-    if (shared := _overlap(one.words, other.words)) >= _NAME_WORDS:
+    if (shared := overlap(one.words, other.words)) >= _NAME_WORDS:
         return shared
     # Pairs of letters rule out most names, at a fraction of the cost.
-    if _overlap(one.pairs, other.pairs) < _LETTER_PAIRS:
+    if overlap(one.pairs, other.pairs) < _LETTER_PAIRS:
         return 0.0
     spelling = SequenceMatcher(None, one.letters, other.letters).ratio()
     return spelling if spelling >= _SPELLING else 0.0
 
 
 def _of_meanings(one: _Traits, other: _Traits) -> float:
-    shared = _overlap(one.words, other.words)
+    shared = overlap(one.words, other.words)
     cosine: float = sum(map(mul, one.vector or (), other.vector or ()))
     return max(shared * (shared >= _DESCRIPTION_WORDS), cosine * (cosine >= _COSINE))
 
@@ -132,12 +121,3 @@ def _is_same_type(one: Field, other: Field, *, is_suspect: bool) -> bool:
     if is_suspect:
         return True
     return bool(one.unit or _TELLING_RULES.intersection(one.schema)) and not difference(one, other)
-
-
-def _words(text: str) -> set[str]:
-    words = {word or pair for word, pair in _WORD.findall(text.casefold())}
-    return {word.removesuffix("s") for word in words - _FILLER}
-
-
-def _overlap(some: set[str], others: set[str]) -> float:
-    return 2 * len(some & others) / max(1, len(some) + len(others))

@@ -32,13 +32,14 @@ async def add_starter_fields(change: Change, dictionary: Dictionary, now: dateti
     await edition.save()
 
 
-async def propose(edition: Edition, proposal: FieldProposal) -> None:
-    if edition.in_use(proposal.name):
-        raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
-    if earlier := edition.dictionary.entry(proposal.name):
-        _require_released(earlier, edition.caller, edition.now)
-    _require_room(edition.dictionary, edition.caller)
-    edition.propose(proposal)
+async def propose(edition: Edition, *proposals: FieldProposal) -> None:
+    for proposal in proposals:
+        if edition.in_use(proposal.name):
+            raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
+        if earlier := edition.dictionary.entry(proposal.name):
+            _require_released(earlier, edition.caller, edition.now)
+        edition.propose(proposal)
+    _require_room(edition.dictionary, edition.caller, len(proposals))
     await edition.save()
 
 
@@ -95,10 +96,13 @@ def _require_released(earlier: Entry, caller: Caller, now: datetime) -> None:
         )
 
 
-def _require_room(dictionary: Dictionary, caller: Caller) -> None:
+def _require_room(dictionary: Dictionary, caller: Caller, more: int) -> None:
     waiting = sum(
         entry.proposed_by == caller.account_id and entry.field.status == "proposed"
         for entry in dictionary.entries()
     )
-    if waiting >= limits.PROPOSALS_PER_ACCOUNT:
-        raise TooLarge(f"This account has {waiting} proposals waiting, which is the limit.")
+    if more and waiting + more > limits.PROPOSALS_PER_ACCOUNT:
+        raise TooLarge(
+            f"This account has {waiting} proposals waiting, and {more} more would pass the limit "
+            f"of {limits.PROPOSALS_PER_ACCOUNT}."
+        )

@@ -14,6 +14,7 @@ from piecework.server.market import deprecations, dictionary_files, field_record
 from piecework.server.market.dictionary import IN_USE, Entry
 from piecework.server.market.editions import Edition, require_sound
 from piecework.server.store.paging import by_name
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, NotFound
 from piecework_schemas.fields import (
     Amendment,
@@ -28,6 +29,7 @@ from piecework_schemas.fields import (
     Proposal,
     Rejection,
 )
+from piecework_schemas.imports import Approvals
 from piecework_schemas.pages import Page
 
 _FIELD = "/v1/fields/{name:str}"
@@ -107,6 +109,15 @@ async def approve_field(request: Call, name: FromPath[str]) -> Field:
         return edition.approve(name)
 
 
+@post("/v1/proposals/approve", status_code=200, takes=Approvals)
+async def approve_fields(request: Call) -> Page[Field]:
+    """Approves several proposals: all of them, or none. For the operator."""
+    request.caller.require_operator("manage")
+    approvals = await request.read(Approvals, limits.DOCUMENT_BYTES)
+    async with _edition(request) as edition:
+        return Page([edition.approve(name) for name in approvals.names], None)
+
+
 @post(f"{_FIELD}/reject", status_code=200, takes=Rejection)
 async def reject_field(request: Call, name: FromPath[str]) -> Field:
     """Rejects a proposal with a reason, which frees its name. For the operator."""
@@ -184,6 +195,7 @@ ROUTES = (
     propose_field,
     list_proposals,
     approve_field,
+    approve_fields,
     reject_field,
     amend_field,
     deprecate_field,

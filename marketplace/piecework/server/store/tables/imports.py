@@ -1,1 +1,37 @@
-"""Imports."""
+"""Imported listings, and their upstream credentials.
+
+Both go by ACCOUNT/NAME, because a listing that waits for its fields has no id yet.
+"""
+
+from sqlalchemy import Column, Index, LargeBinary, Table, text
+
+from piecework.server.store.tables.columns import document, key, link, metadata, moment, words
+
+#: Each listing's latest import.
+imports = Table(
+    "imports",
+    metadata,
+    key("listing"),
+    link("account_id", "accounts.id"),
+    words("version"),
+    words("status"),
+    words("problem", optional=True),
+    #: The version that was current when it was imported.
+    words("replaces_version_id", optional=True),
+    document("manifest"),
+    document("baseline"),
+    #: What each field that it waits for must be.
+    document("awaited"),
+    moment("imported_at"),
+    Index("imports_by_account", "account_id"),
+    Index("imports_not_live", "listing", postgresql_where=text("status <> 'live'")),
+)
+
+upstream_credentials = Table(
+    "upstream_credentials",
+    metadata,
+    key("listing"),
+    key("origin"),
+    Column("sealed", LargeBinary, nullable=False),
+    moment("set_at"),
+)

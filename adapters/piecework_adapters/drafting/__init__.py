@@ -1,0 +1,1 @@
+"""From a foreign agent to a manifest in the dictionary's words."""

@@ -1,0 +1,206 @@
+"""A draft: the agent as it is now, then the publisher's earlier edits, then their choices."""
+
+import re
+from copy import deepcopy
+from typing import Any
+
+from piecework_adapters.drafting import edits, reviews
+from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
+from piecework_adapters.drafting.ids import capability_id, stems_of
+from piecework_adapters.drafting.manifest_files import largest_bytes
+from piecework_adapters.drafting.outlines import Routes, head_of, runtime_of, terms_of
+from piecework_adapters.drafting.selection import NO_ROOM, Names, select
+from piecework_adapters.drafting.settling import Settler
+from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_adapters.drafting.vocabulary import Vocabulary
+from piecework_adapters.drafting.words import prose
+from piecework_adapters.foreign.agents import ForeignAgent, Operation
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidManifest, InvalidRequest
+from piecework_schemas.imports import Baseline, Difference, Draft, ImportRequest, Outline, Skipped
+from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
+
+USUAL_PRICE = Money(10_000)
+USUAL_TIMEOUT_SECONDS = 30
+_VERSION = re.compile(r"[0-9A-Za-z][0-9A-Za-z.+_-]{0,39}")
+#: A share of a document's limit, so that a draft that fits still does with some edits.
+_MANIFEST_BYTES = limits.DOCUMENT_BYTES * 9 // 10
+
+
+def draft(
+    agent: ForeignAgent, name: str, request: ImportRequest, surroundings: Surroundings
+) -> Draft:
+    """`name` is the listing's. This is pure, and takes seconds for the largest agents."""
+    return _Drafter(agent, name, request, surroundings).draft()
+
+
+class _Drafter:
+    def __init__(
+        self, agent: ForeignAgent, name: str, request: ImportRequest, surroundings: Surroundings
+    ) -> None:
+        self._agent, self._name, self._request = agent, name, request
+        self._surroundings = surroundings
+        self._routes = Routes(agent)
+        self._vocabulary = Vocabulary(name, surroundings)
+        self._settler = Settler(self._vocabulary, surroundings)
+        self._base = base = request.baseline if request.edited else None
+        self._before, self._by_hand = (
+            edits.by_operation(request.edited, base, self._routes) if request.edited else ({}, [])
+        )
+        self._stems = stems_of(self._routes.by_operation, base.stems if base else {})
+        self._names = Names(agent, self._stems)
+        edited = self._before.keys() if request.edited else None
+        self._operations, self._left_out = select(
+            agent.operations, self._names, request.choices, edited, base
+        )
+        self._failed: dict[str, str] = {}
+        self._kept: list[Difference] = []
+
+    def draft(self) -> Draft:
+        fresh = {operation.name: self._fresh(operation) for operation in self._operations}
+        outlines = {name: self._edited(name, outline) for name, outline in fresh.items()}
+        self._choose(outlines)
+        head = self._head()
+        manifest = self._manifest(head, outlines, self._settled(outlines, fresh))
+        used = (
+            (name for each in manifest.capabilities for name in each.all_fields) if manifest else ()
+        )
+        definitions = self._settler.definitions
+        draft = Draft(
+            manifest=manifest,
+            proposed_fields=[definitions[name] for name in sorted(definitions.keys() & used)],
+            skipped=self._skipped(),
+            warnings=[*self._agent.warnings, *self._settler.warnings],
+            matches=reviews.matches(self._operations, outlines, self._vocabulary),
+            changes=self._changes(manifest, outlines),
+            baseline=self._baseline(fresh, outlines),
+        )
+        draft.warnings += reviews.warnings(draft, self._operations, self._request, USUAL_PRICE)
+        return draft
+
+    def _fresh(self, operation: Operation) -> Outline:
+        id = capability_id(self._surroundings.account, self._name, self._stems[operation.name])
+        earlier = self._base.operations.get(operation.name) if self._base else None
+        slots = self._vocabulary.slots(operation, earlier.slots if earlier else {})
+        route = self._routes.by_operation[operation.name]
+        return Outline(id=id, terms=_terms(operation, id), slots=slots, route=route)
+
+    def _edited(self, name: str, fresh: Outline) -> Outline:
+        if name not in self._before:
+            return self._priced_like_the_rest(deepcopy(fresh))
+        base = self._base.operations.get(name, fresh) if self._base else fresh
+        clashes: list[tuple[str, ...]] = []
+        outline = edits.merged_outline(base, self._before[name], fresh, clashes)
+        self._kept += edits.kept(outline.id, clashes)
+        return outline
+
+    def _priced_like_the_rest(self, outline: Outline) -> Outline:
+        if prices := [each.terms["price"] for each in self._before.values()]:
+            outline.terms["price"] = max(prices, key=lambda price: Money.parse(price["base"]))
+        return outline
+
+    def _choose(self, outlines: dict[str, Outline]) -> None:
+        choices = self._request.choices
+        require_meters(self._operations, choices)
+        for operation in self._operations:
+            set_price(outlines[operation.name], operation, choices)
+        for given, id in choices.offer_as.items():
+            if (name := self._names.one("offer_as", given)) not in outlines:
+                raise InvalidRequest("offer_as names an operation that is not imported.")
+            outlines[name].id = id
+        if choices.fields or choices.accept:
+            chooser = FieldChooser(
+                self._operations, self._stems, self._vocabulary, self._surroundings
+            )
+            chooser.apply(outlines, choices)
+
+    def _settled(
+        self, outlines: dict[str, Outline], fresh: dict[str, Outline]
+    ) -> dict[str, Capability]:
+        """By operation. Those that fail are taken out of `outlines`."""
+        capabilities = {}
+        for operation in self._operations:
+            name = operation.name
+            try:
+                capabilities[name] = self._settler.settle(outlines[name], operation, fresh[name].id)
+            except InvalidManifest as fault:
+                self._failed[name] = fault.detail
+                del outlines[name]
+        return capabilities
+
+    def _fresh_head(self) -> dict[str, Any]:
+        agent = self._agent
+        return {
+            "version": agent.version if _VERSION.fullmatch(agent.version) else "1.0.0",
+            "description": prose(agent.description) or prose(agent.name) or self._name,
+            "runtime": self._routes.settings,
+        }
+
+    def _head(self) -> dict[str, Any]:
+        request, head = self._request, self._fresh_head()
+        if request.edited:
+            head, clashes = edits.merged_head(request.edited, request, self._routes, head)
+            self._kept += edits.kept(None, clashes)
+        if request.choices.visibility:
+            head["visibility"] = request.choices.visibility
+        return head
+
+    def _manifest(
+        self, head: dict[str, Any], outlines: dict[str, Outline], settled: dict[str, Capability]
+    ) -> Manifest | None:
+        """Operations that it has no room for are taken out of `outlines`."""
+        by_hand = [self._settler.settle(each, None, "") for each in self._by_hand]
+        renamed = {self._before[n].id: each.id for n, each in settled.items() if n in self._before}
+        for capability in (*settled.values(), *by_hand):
+            capability.undo = renamed.get(capability.undo or "", capability.undo)
+        while outlines or by_hand:
+            runtime = runtime_of(head["runtime"], [*outlines.values(), *self._by_hand])
+            capabilities = wire.to_plain([*(settled[name] for name in outlines), *by_hand])
+            plain = head | {"name": self._name, "runtime": runtime, "capabilities": capabilities}
+            manifest = wire.convert(plain, Manifest, InvalidManifest)
+            if (size := largest_bytes(manifest)) <= _MANIFEST_BYTES or not outlines:
+                return manifest
+            for name in list(outlines)[len(outlines) * _MANIFEST_BYTES // size :]:
+                self._left_out[name] = NO_ROOM
+                del outlines[name]
+        return None
+
+    def _skipped(self) -> list[Skipped]:
+        reasons = sorted((self._left_out | self._failed).items())
+        return [*self._agent.skipped, *(Skipped(name, reason) for name, reason in reasons)]
+
+    def _changes(self, manifest: Manifest | None, outlines: dict[str, Outline]) -> list[Difference]:
+        if not (edited := self._request.edited):
+            return []
+        heads = [head_of(each, self._routes) for each in (edited, manifest or edited)]
+        of_capabilities = edits.differences(self._before, outlines)
+        return [*edits.changes(None, *heads), *of_capabilities, *self._kept]
+
+    def _baseline(self, fresh: dict[str, Outline], outlines: dict[str, Outline]) -> Baseline:
+        return Baseline(
+            source_url=self._request.source_url,
+            target=self._request.target or (self._base.target if self._base else None),
+            head=self._fresh_head(),
+            operations={name: fresh[name] for name in outlines},
+            stems={name: self._stems[name] for name in outlines},
+            ids={name: outline.id for name, outline in outlines.items()},
+            left_out=sorted(self._left_out),
+            failed=sorted({*self._failed, *(each.name for each in self._agent.skipped)}),
+        )
+
+
+def _terms(operation: Operation, id: str) -> dict[str, Any]:
+    """A step with effects is never tried on a rival, so each such operation names one."""
+    return terms_of(
+        Capability(
+            id=id,
+            description=prose(operation.description) or prose(operation.name) or id,
+            inputs=(),
+            outputs=(),
+            effects=(f"{id}:ran",) if operation.has_effects else (),
+            timeout_seconds=operation.timeout_seconds or USUAL_TIMEOUT_SECONDS,
+            price=Price(USUAL_PRICE),
+        )
+    )

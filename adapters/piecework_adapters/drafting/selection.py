@@ -1,0 +1,89 @@
+"""Which of an agent's operations go into the manifest."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from fnmatch import translate
+
+from piecework_adapters.foreign.agents import ForeignAgent, Operation
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
+from piecework_schemas.imports import Baseline, Choices
+
+WILDCARD_PATTERNS = 50
+NO_ROOM = (
+    f"A manifest holds {limits.CAPABILITIES_PER_MANIFEST} capabilities and "
+    f"{limits.DOCUMENT_BYTES:,} bytes. Import it into another listing, with --only and --name."
+)
+#: More than this never fit into a manifest, so they are not drafted.
+_FIELDS_PER_MANIFEST = 15_000
+_LEFT_OUT = "It was left out. To add it, use --include."
+_NEW = "It is new, and others were left out before. To add it, use --include."
+
+
+class Names:
+    """Finds operations by their own names, or by their ids' last parts."""
+
+    def __init__(self, agent: ForeignAgent, stems: Mapping[str, str]) -> None:
+        skipped = {each.name: each.name for each in agent.skipped}
+        self._names = skipped | {stem: name for name, stem in stems.items()} | {n: n for n in stems}
+
+    def one(self, option: str, given: str) -> str:
+        if given not in self._names:
+            hint = did_you_mean(given, self._names)
+            raise InvalidRequest(f"{option}: the agent has no operation {quoted(given)}.{hint}")
+        return self._names[given]
+
+    def matching(self, option: str, patterns: Collection[str]) -> set[str]:
+        if sum("*" in pattern for pattern in patterns) > WILDCARD_PATTERNS:
+            raise TooLarge(f'{option}: {WILDCARD_PATTERNS} patterns with "*" are the most.')
+        return {name for pattern in patterns for name in self._matching(option, pattern)}
+
+    def _matching(self, option: str, pattern: str) -> list[str]:
+        if "*" not in pattern:
+            return [self.one(option, pattern)]
+        fits = re.compile(translate(re.sub(r"[?\[]", r"[\g<0>]", pattern)), re.IGNORECASE).match
+        found = [name for spelling, name in self._names.items() if fits(spelling)]
+        return found or [self.one(option, pattern)]
+
+
+def select(
+    operations: list[Operation],
+    names: Names,
+    choices: Choices,
+    edited: Collection[str] | None,
+    baseline: Baseline | None,
+) -> tuple[list[Operation], dict[str, str]]:
+    """Those to draft, and the reason for each of the rest. `edited` has an earlier draft's."""
+    all_names = {each.name for each in operations}
+    if choices.only:
+        reasons = dict.fromkeys(all_names - names.matching("only", choices.only), _LEFT_OUT)
+    else:
+        reasons = {} if edited is None else _left_out_before(all_names, edited, baseline)
+    for name in names.matching("include", choices.include):
+        reasons.pop(name, None)
+    reasons |= dict.fromkeys(all_names & names.matching("exclude", choices.exclude), _LEFT_OUT)
+    wanted = [each for each in operations if each.name not in reasons]
+    wanted.sort(key=lambda each: (each.name not in (edited or ()), each.name))
+    fitting = list(_fitting(wanted))
+    return fitting, reasons | {each.name: NO_ROOM for each in wanted[len(fitting) :]}
+
+
+def _left_out_before(
+    names: set[str], edited: Collection[str], baseline: Baseline | None
+) -> dict[str, str]:
+    """A publisher who chose among the operations would not want new ones put on sale unasked."""
+    absent = names.difference(edited)
+    if not baseline:
+        return dict.fromkeys(absent, _LEFT_OUT)
+    left_out = absent & {*baseline.left_out, *baseline.operations}
+    new = absent.difference(left_out, baseline.failed) if left_out else ()
+    return dict.fromkeys(left_out, _LEFT_OUT) | dict.fromkeys(new, _NEW)
+
+
+def _fitting(operations: list[Operation]) -> Iterable[Operation]:
+    fields = 0
+    for operation in operations[: limits.CAPABILITIES_PER_MANIFEST]:
+        if fields > _FIELDS_PER_MANIFEST:
+            return
+        fields += len(operation.inputs) + len(operation.outputs)
+        yield operation

@@ -1,0 +1,121 @@
+"""Makes an outline a capability that the marketplace will take, or says why it cannot be one."""
+
+from msgspec.structs import replace
+
+from piecework_adapters.drafting.ids import revisions
+from piecework_adapters.drafting.outlines import capability_of
+from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_adapters.drafting.vocabulary import Vocabulary, foreign_fields
+from piecework_adapters.foreign.agents import ForeignField, Operation
+from piecework_schemas import limits
+from piecework_schemas.capabilities import ContractTerms
+from piecework_schemas.equivalence import fingerprint
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, quoted
+from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.fields import FieldProposal
+from piecework_schemas.imports import Outline, Role, Slot
+from piecework_schemas.manifests import Capability
+
+
+class Settler:
+    def __init__(self, vocabulary: Vocabulary, surroundings: Surroundings) -> None:
+        self._vocabulary = vocabulary
+        self._surroundings = surroundings
+        #: Each field that is not approved yet, as it is to be proposed.
+        self.definitions: dict[str, FieldProposal] = {}
+        self.warnings: list[str] = []
+
+    def settle(self, outline: Outline, operation: Operation | None, own_id: str) -> Capability:
+        """Changes the outline to suit. Raises InvalidManifest where it cannot be imported."""
+        for role in outline.slots:
+            self._settle_fields(outline, role, operation)
+            self._trim(outline, role)
+        later_ids = list(revisions(outline.id, own_id))
+        if not later_ids and (contract := self._surroundings.contracts.get(outline.id)):
+            _compete(outline, contract)
+        capability = capability_of(outline)
+        for id in (outline.id, *later_ids):
+            if not (breach := self._surroundings.breach(capability := replace(capability, id=id))):
+                return self._under(capability, outline)
+        raise InvalidRequest(
+            f'The operation cannot be offered as "{outline.id}": {breach}. '
+            "To say which of the agent's fields are the contract's, use --map NAME=FIELD."
+        )
+
+    def _under(self, capability: Capability, outline: Outline) -> Capability:
+        if capability.id != outline.id:
+            self.warnings.append(
+                f'The contract of "{outline.id}" does not fit the operation as it is now, '
+                f'so it is offered as "{capability.id}".'
+            )
+            outline.id = capability.id
+        return capability
+
+    def _settle_fields(self, outline: Outline, role: Role, operation: Operation | None) -> None:
+        foreign = foreign_fields(operation)[role] if operation else {}
+        slots = outline.slots[role]
+        for place, slot in list(slots.items()):
+            if slot.field in self._surroundings.approved:
+                continue
+            if not (fault := self._define(slot.field, operation, foreign.get(slot.path))):
+                continue
+            remedy = f"To use another field, give --map {quoted(f'{slot.path}=FIELD')}."
+            if _is_needed(slot, role, slots):
+                raise InvalidManifest(f"{fault} {remedy}")
+            del slots[place]
+            self.warnings.append(f'"{outline.id}" goes without an {role}. {fault} {remedy}')
+
+    def _define(
+        self, name: str, operation: Operation | None, foreign: ForeignField | None
+    ) -> str | None:
+        """Why it cannot be proposed, if it cannot."""
+        if name in self.definitions:
+            return None
+        known = self._surroundings.proposed.get(name) or self._vocabulary.proposals.get(name)
+        if known:
+            definition = FieldProposal(name, known.description, known.schema, known.unit)
+        elif operation and foreign:
+            definition = self._vocabulary.definition(name, operation, foreign)
+        else:
+            return f'"{name}" is not in the dictionary, and the agent has nothing at its path.'
+        if not (fault := self._fault(definition)):
+            self.definitions[name] = definition
+        return fault
+
+    def _fault(self, definition: FieldProposal) -> str | None:
+        name, surroundings = definition.name, self._surroundings
+        if name in surroundings.proposed:
+            return None
+        if not surroundings.is_free(name):
+            return f'Another account has proposed "{name}".'
+        rejected = surroundings.rejected.get(name)
+        if rejected and fingerprint(rejected.schema) == fingerprint(definition.schema):
+            return f'The operator rejected "{name}": {quoted(rejected.reason or "", 200)}.'
+        try:
+            FieldSchema(definition.schema)
+        except ValueError as fault:
+            return f'The schema of "{name}" cannot be used: {fault}.'
+        return None
+
+    def _trim(self, outline: Outline, role: Role) -> None:
+        slots = outline.slots[role]
+        optional = [place for place, slot in slots.items() if not slot.required]
+        if extra := optional[limits.FIELDS_PER_CAPABILITY :]:
+            self.warnings.append(f'"{outline.id}" has no room for {len(extra)} optional {role}s.')
+        for place in extra:
+            del slots[place]
+
+
+def _is_needed(slot: Slot, role: Role, slots: dict[str, Slot]) -> bool:
+    """A call needs every required input, but a result only one output."""
+    return slot.required and (role == "input" or sum(s.required for s in slots.values()) == 1)
+
+
+def _compete(outline: Outline, contract: ContractTerms) -> None:
+    """A rival promises the contract's outputs and has its effects. It never sheds effects."""
+    outputs = outline.slots["output"]
+    for place, slot in outputs.items():
+        if slot.field in contract.outputs:
+            outputs[place] = replace(slot, required=True)
+    if contract.effects:
+        outline.terms = outline.terms | {"effects": list(contract.effects)}

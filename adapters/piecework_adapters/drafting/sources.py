@@ -1,0 +1,52 @@
+"""From what the publisher gave, a file's text or an address, to the agent that it describes."""
+
+from typing import Any
+
+from piecework_adapters.drafting.origins import origin_of, require_no_password
+from piecework_adapters.foreign import documents, kinds
+from piecework_adapters.foreign.agents import ForeignAgent, Origin
+from piecework_adapters.foreign.calls import Access
+from piecework_adapters.foreign.secrets import Secrets
+from piecework_adapters.outbound import Outbound, OutboundError
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.imports import ImportRequest
+
+
+async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
+    """The description at `source_url`, which gets no credential that is meant for `url`."""
+    origin, source_url = _origin(request), request.source_url or ""
+    is_elsewhere = request.url and origin_of(request.url) != origin_of(source_url)
+    access = Access(outbound=outbound, credential=None if is_elsewhere else request.credential)
+    try:
+        return await kinds.calling(request.kind).describe(access, origin)
+    except (OutboundError, InvalidRequest) as fault:
+        cause = Secrets(request.credential, source_url).out_of_error(str(fault))
+        raise InvalidRequest(f"The agent's description could not be fetched. {cause}") from None
+
+
+def document_in(request: ImportRequest) -> Any:
+    return documents.parse((request.document or "").encode())
+
+
+def read(request: ImportRequest, document: Any) -> ForeignAgent:
+    return kinds.reading(request.kind).read(document, _origin(request))
+
+
+def require_intended(request: ImportRequest, url: str) -> None:
+    """A description from elsewhere does not get to say where the credential goes."""
+    # An actor's page is on apify.com, and the address of Apify's API comes from no description.
+    given = request.url or (None if request.kind == "apify" else request.source_url)
+    if request.credential and given and origin_of(given) != origin_of(url):
+        raise InvalidRequest(
+            f"The credential was given for {origin_of(given)}, but the agent is called at "
+            f"{origin_of(url)}. If it is meant for that, give the agent's address as --url."
+        )
+
+
+def _origin(request: ImportRequest) -> Origin:
+    for key in ("source_url", "url"):
+        require_no_password(key, address := getattr(request, key))
+        if address:
+            origin_of(address)
+    target = request.target or (request.baseline.target if request.baseline else None)
+    return Origin(source_url=request.source_url, url=request.url, target=target)

@@ -1,0 +1,58 @@
+"""Strangers' names and texts: how alike they are, and their forms in a manifest."""
+
+import re
+import unicodedata
+from collections.abc import Set
+from hashlib import sha256
+
+from piecework_schemas import limits
+
+#: Chinese and Japanese put no spaces between words, so each pair of characters counts as one.
+_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"([^\W_{_HAN_AND_KANA}]+)|(?=([{_HAN_AND_KANA}]{{2}}))")
+_FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        "a an and are as at be by each for from has have how in is it its of on one or s such "
+        "that the their to what which whose with",
+    )
+)
+#: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+_MARK_CHARS = 6
+
+
+def words_in(text: str) -> set[str]:
+    """Without filler, and in the singular."""
+    words = {word or pair for word, pair in _WORD.findall(text.casefold())}
+    return {word.removesuffix("s") for word in words - _FILLER}
+
+
+def overlap(some: Set[str], others: Set[str]) -> float:
+    return 2 * len(some & others) / max(1, len(some) + len(others))
+
+
+def snake_case(name: str) -> str:
+    """Empty for a name that has no Latin letter or digit."""
+    letters = unicodedata.normalize("NFKD", name[: limits.MESSAGE_CHARS])
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "_".join(re.findall("[a-z0-9]+", _HUMP.sub("_", plain).lower()))
+
+
+def marked(name: str, source: str, most_chars: int = limits.NAME_CHARS) -> str:
+    """The name, told apart from its like by a mark that depends on `source` alone."""
+    mark = sha256(source.encode(errors="replace")).hexdigest()[:_MARK_CHARS]
+    return f"{name[: most_chars - _MARK_CHARS - 1].rstrip('_-')}_{mark}".lstrip("_")
+
+
+def shortened(name: str, most_chars: int = limits.NAME_CHARS) -> str:
+    return name if len(name) <= most_chars else marked(name, name, most_chars)
+
+
+def prose(text: str) -> str:
+    """As a description may be. Empty for a blank one."""
+    clean = _CONTROL.sub(" ", text[: 2 * limits.DESCRIPTION_CHARS].replace("\r\n", "\n"))
+    clean = "\n".join(line.rstrip() for line in clean.split("\n")).strip()
+    most = limits.DESCRIPTION_CHARS
+    return clean if len(clean) <= most else f"{clean[: most - 1]}…"

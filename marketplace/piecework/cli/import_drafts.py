@@ -1,0 +1,92 @@
+"""Drafting on this machine or at the marketplace, and keeping a draft in files."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec.structs import asdict, replace
+
+from piecework.cli import marketplace
+from piecework.cli.files import read_bytes, read_document_file
+from piecework.server.market.starter import starter_fields
+from piecework_adapters import addresses
+from piecework_adapters.drafting import sources
+from piecework_adapters.drafting.drafts import draft
+from piecework_adapters.drafting.ids import listing_name
+from piecework_adapters.drafting.manifest_files import as_yaml
+from piecework_adapters.drafting.origins import origin_of
+from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_adapters.foreign.documents import SOURCE_BYTES
+from piecework_adapters.outbound import Outbound
+from piecework_schemas import wire
+from piecework_schemas.documents import syntax_of
+from piecework_schemas.errors import InvalidManifest, InvalidRequest
+from piecework_schemas.fields import Field
+from piecework_schemas.imports import Baseline, Imported, ImportRequest
+from piecework_schemas.manifests import Manifest
+
+_HEADING = "# Edit this freely, and import again: your edits are kept, but comments are not.\n"
+
+
+def draft_here(request: ImportRequest) -> Imported:
+    """Against the fields that every marketplace starts with."""
+    has_document = request.document is not None
+    document = sources.document_in(request) if has_document else asyncio.run(_fetch(request))
+    agent = sources.read(request, document)
+    starter = Surroundings(Field(**asdict(each), status="approved") for each in starter_fields())
+    drafted = draft(agent, listing_name(request, agent), request, starter)
+    return Imported(**asdict(drafted), listing=None)
+
+
+def send(request: ImportRequest) -> Imported:
+    return marketplace.request("POST", Imported, "imports", body=request)
+
+
+def with_edits(request: ImportRequest, manifest_file: Path | None) -> ImportRequest:
+    if manifest_file and syntax_of(manifest_file.name) != "yaml":
+        raise InvalidRequest("--manifest must name a file that ends in .yaml.")
+    if not manifest_file or not manifest_file.exists():
+        return request
+    edited = read_document_file(str(manifest_file), Manifest, InvalidManifest)
+    return replace(request, edited=edited, baseline=_baseline_beside(manifest_file))
+
+
+def save(imported: Imported, manifest_file: Path) -> None:
+    if imported.manifest:
+        _write(_baseline_file(manifest_file), wire.encode(imported.baseline))
+        _write(manifest_file, (_HEADING + as_yaml(imported.manifest)).encode())
+
+
+async def _fetch(request: ImportRequest) -> Any:
+    """A private address is dialled if the user typed one, but not if a public one leads there."""
+    host = urlsplit(origin_of(request.source_url or "")).hostname or ""
+    address = addresses.literal_address(host)
+    is_private = address is not None and not addresses.is_public(address)
+    is_allowed = os.environ.get("PIECEWORK_ALLOW_PRIVATE_ENDPOINTS", "").lower() in ("1", "true")
+    async with Outbound(allow_private=is_private or is_allowed) as outbound:
+        return await sources.fetch(request, outbound)
+
+
+def _baseline_file(manifest_file: Path) -> Path:
+    return manifest_file.with_suffix(".import.json")
+
+
+def _baseline_beside(manifest_file: Path) -> Baseline | None:
+    if not (file := _baseline_file(manifest_file)).exists():
+        return None
+    try:
+        return wire.decode(read_bytes(str(file), SOURCE_BYTES), Baseline)
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"{file} is damaged, so delete it. {fault.detail}") from None
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Whole or not at all, since it replaces a person's edits."""
+    fresh = file.with_name(f"{file.name}.new")
+    try:
+        fresh.write_bytes(content)
+        fresh.replace(file)
+    except OSError as fault:
+        raise InvalidRequest(f"{file} cannot be written: {fault.strerror}.") from None

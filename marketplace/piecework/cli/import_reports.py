@@ -1,0 +1,74 @@
+"""An import, as a person reads it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from piecework.cli.output import one_line, print_table, shortened
+from piecework_schemas.imports import Imported, ImportedListing, Match
+
+_ROWS = 40
+
+
+def print_import(imported: Imported, manifest_file: Path | None) -> None:
+    capabilities = imported.manifest.capabilities if imported.manifest else ()
+    offers = [(each.id, each.price.base, bool(each.effects), each.inputs) for each in capabilities]
+    _section(("CAPABILITY", "PRICE", "EFFECTS", "NEEDS"), offers)
+    _section(("MATCHED", "FIELD", "BY", "CONFIDENCE"), _matched(imported.matches))
+    _section(("NOT APPLIED", "MAY BE", "CONFIDENCE", "DOUBT"), _doubtful(imported.matches))
+    proposals = [(each.name, shortened(each.description)) for each in imported.proposed_fields]
+    _section(("NEW FIELD", "DESCRIPTION"), proposals)
+    _section(("SKIPPED", "REASON"), [(each.name, each.reason) for each in imported.skipped])
+    changes = [(each.action, each.capability, each.detail) for each in imported.changes]
+    _section(("SINCE LAST TIME", "CAPABILITY", "WHAT"), changes)
+    for warning in imported.warnings[:_ROWS]:
+        click.echo(f"Warning: {one_line(warning)}")
+    _print_outcome(imported, manifest_file)
+
+
+def print_standing(listing: ImportedListing) -> None:
+    title = f"{listing.name} {listing.version}"
+    if listing.status == "live":
+        click.echo(f"{title} is live.")
+    elif listing.status == "stalled":
+        click.echo(f"{title} has stalled. {one_line(listing.problem)}")
+    else:
+        click.echo(f"{title} goes live once {len(listing.awaited_fields)} fields are approved.")
+        click.echo(f"The operator does that with: piecework imports approve {listing.name}")
+
+
+def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:
+    if not (manifest := imported.manifest):
+        click.echo("The agent has nothing that can be imported.")
+        return
+    if manifest_file:
+        click.echo(f"The manifest is in {manifest_file}.")
+    if imported.listing:
+        print_standing(imported.listing)
+    else:
+        click.echo(f"This was a dry run of {manifest.name}, so nothing was published.")
+    if imported.listing and manifest.is_over_nats:
+        click.echo("It has no address, so import again with --url, or serve it from this machine:")
+        click.echo(f"  piecework bridge {manifest_file or 'MANIFEST'} -- COMMAND...")
+
+
+def _matched(matches: list[Match]) -> list[tuple[object, ...]]:
+    applied = (each for each in matches if each.basis != "proposed")
+    rows = ((m.name, m.field, m.basis, m.confidence and f"{m.confidence:.2f}") for m in applied)
+    return list(dict.fromkeys(rows))
+
+
+def _doubtful(matches: list[Match]) -> list[tuple[object, ...]]:
+    rows = (
+        (f"{match.operation}:{match.name}", each.field, f"{each.confidence:.2f}", each.doubt)
+        for match in matches
+        for each in match.suggestions
+    )
+    return list(dict.fromkeys(rows))
+
+
+def _section(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        print_table(headings, rows[:_ROWS], "")
+        click.echo(f"… and {len(rows) - _ROWS:,} more, which --json has.\n" if rows[_ROWS:] else "")

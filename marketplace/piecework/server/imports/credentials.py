@@ -1,0 +1,71 @@
+"""What a listing's owner does with its upstream credential."""
+
+from typing import TYPE_CHECKING
+
+from piecework.server.imports.reimports import latest
+from piecework.server.market.callers import Caller
+from piecework.server.market.mirror import Change
+from piecework_adapters.drafting.origins import origin_of
+from piecework_schemas.errors import InvalidRequest, NotFound, quoted
+from piecework_schemas.imports import Secret, StoredCredential
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.runtimes.foreign import ForeignRuntime
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+
+async def set_credential(
+    market: "Marketplace", caller: Caller, listing: str, secret: Secret
+) -> StoredCredential:
+    """For the endpoint of the version that waits, or else of the one on sale."""
+    manifest = await _own_manifest(market, caller, listing)
+    async with market.mirror.change() as change:
+        await put_credential(market, change, listing, manifest, secret.credential)
+    return _stored(market, listing, manifest)
+
+
+async def credential(market: "Marketplace", caller: Caller, listing: str) -> StoredCredential:
+    return _stored(market, listing, await _own_manifest(market, caller, listing))
+
+
+async def remove_credential(market: "Marketplace", caller: Caller, listing: str) -> None:
+    await _own_manifest(market, caller, listing)
+    async with market.mirror.change() as change:
+        await market.vault.keep_only(change, listing)
+
+
+async def put_credential(
+    market: "Marketplace", change: Change, listing: str, manifest: Manifest, credential: str
+) -> None:
+    """The version on sale keeps its own, while one with another endpoint waits."""
+    if not (url := endpoint_of(manifest)):
+        raise InvalidRequest("Only a foreign agent that the marketplace calls takes a credential.")
+    await market.vault.put(change, listing, url, credential, market.clock.now())
+    current = market.catalog.find(listing)
+    await market.vault.keep_only(change, listing, url, current and endpoint_of(current.manifest))
+
+
+def endpoint_of(manifest: Manifest) -> str | None:
+    return manifest.runtime.url if isinstance(manifest.runtime, ForeignRuntime) else None
+
+
+async def _own_manifest(market: "Marketplace", caller: Caller, listing: str) -> Manifest:
+    caller.require("sell")
+    await market.mirror.refresh()
+    is_own = listing.startswith(f"{caller.account_name}/") and listing.isprintable()
+    if not (manifest := (await latest(market, listing))[0] if is_own else None):
+        raise NotFound(f"This account has no listing {quoted(listing, 130)}.")
+    return manifest
+
+
+def _stored(market: "Marketplace", listing: str, manifest: Manifest) -> StoredCredential:
+    url = endpoint_of(manifest)
+    if url and (stored := market.vault.stored(listing, url)):
+        return stored
+    if url and (origins := market.vault.origins(listing)):
+        raise NotFound(
+            f"The credential of {listing} was given for {' and '.join(origins)}, so it is not sent "
+            f"to {origin_of(url)}. Set it again."
+        )
+    raise NotFound(f"{listing} has no credential.")

@@ -1,0 +1,107 @@
+"""From a request to import to a listing that is live, or waits for its fields."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec.structs import asdict, replace
+
+from piecework.server.imports import submitting
+from piecework.server.imports.reimports import with_earlier_import
+from piecework.server.market.callers import Caller
+from piecework.server.market.contracts import Contract
+from piecework_adapters.drafting import sources
+from piecework_adapters.drafting.drafts import draft
+from piecework_adapters.drafting.ids import listing_name
+from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_schemas.errors import RateLimited
+from piecework_schemas.imports import Imported, ImportRequest
+from piecework_schemas.manifests import Capability
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+T = TypeVar("T")
+
+#: In each process. One import can take seconds of processor time, and hundreds of megabytes.
+IMPORTS_AT_ONCE, IMPORTS_AT_ONCE_PER_ACCOUNT = 8, 2
+
+
+class Importer:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+        self._importing: list[str] = []
+        self._processor = asyncio.Lock()
+
+    async def run(self, caller: Caller, request: ImportRequest) -> Imported:
+        caller.require("sell")
+        if request.credential and not request.dry_run:
+            self._market.vault.require_key()
+        self._require_room(caller)
+        self._importing.append(caller.account_id)
+        try:
+            return await self._run(caller, request)
+        finally:
+            self._importing.remove(caller.account_id)
+
+    def _require_room(self, caller: Caller) -> None:
+        own = self._importing.count(caller.account_id)
+        if own >= IMPORTS_AT_ONCE_PER_ACCOUNT or len(self._importing) >= IMPORTS_AT_ONCE:
+            raise RateLimited("Too many imports are under way. Try again shortly.", 2)
+
+    async def _run(self, caller: Caller, request: ImportRequest) -> Imported:
+        market = self._market
+        await market.mirror.refresh()
+        document = await self._document(caller, request)
+        agent = await self._aside(partial(sources.read, request, document))
+        name = listing_name(request, agent)
+        request = await with_earlier_import(market, f"{caller.account_name}/{name}", request, agent)
+        if not request.target and request.baseline and request.baseline.target:
+            agent = await self._aside(partial(sources.read, request, document))
+        drafted = await self._aside(
+            partial(draft, agent, name, request, self._surroundings(caller))
+        )
+        if request.dry_run:
+            return Imported(**asdict(drafted), listing=None)
+        return await submitting.submit(market, caller, request, drafted)
+
+    async def _document(self, caller: Caller, request: ImportRequest) -> Any:
+        """A listing that is named is asked with the credential that it has already."""
+        if request.document is not None:
+            return await self._aside(partial(sources.document_in, request))
+        name = request.choices.name or (request.edited and request.edited.name)
+        if name and not request.credential:
+            listing = f"{caller.account_name}/{name}"
+            stored = await self._market.vault.credential_of(listing, request.source_url)
+            request = replace(request, credential=stored)
+        return await sources.fetch(request, self._market.outbound)
+
+    async def _aside(self, work: Callable[[], T]) -> T:
+        """One at a time, since each further thread takes the interpreter from paid calls."""
+        async with self._processor:
+            return await asyncio.to_thread(work)
+
+    def _surroundings(self, caller: Caller) -> Surroundings:
+        """A copy, for the market changes while a thread drafts."""
+        entries, contracts = self._market.dictionary.entries(), dict(self._market.catalog.contracts)
+        own = replace(caller, operator=False)
+        hidden = (entry for entry in entries if not entry.is_visible_to(own))
+        tools = {id.replace(".", "_"): id for id in contracts}
+        return Surroundings(
+            (entry.field for entry in entries if entry.is_visible_to(own)),
+            account=caller.account_name,
+            reserved=(entry.name for entry in hidden if entry.field.status == "proposed"),
+            contracts=contracts,
+            breach=partial(_breach, contracts, tools, caller.account_name),
+        )
+
+
+def _breach(
+    contracts: dict[str, Contract], tools: dict[str, str], seller: str, capability: Capability
+) -> str | None:
+    if contract := contracts.get(capability.id):
+        return contract.breach(capability, seller)
+    if holder := tools.get(capability.id.replace(".", "_")):
+        return f'id: as a tool it would have the name of "{holder}"'
+    return None

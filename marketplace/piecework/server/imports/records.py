@@ -1,0 +1,116 @@
+"""Each listing's latest import, and where it stands."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Row, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.dictionary import Dictionary, Entry
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.store.tables.imports import imports
+from piecework_schemas import wire
+from piecework_schemas.equivalence import difference
+from piecework_schemas.fields import FieldProposal
+from piecework_schemas.imports import AwaitedField, Baseline, ImportedListing, ImportStatus
+from piecework_schemas.manifests import Manifest
+
+NOT_LIVE = imports.c.status != "live"
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """A row without its manifest and baseline, which are large."""
+
+    listing: str
+    account_id: str
+    version: str
+    status: ImportStatus
+    problem: str | None
+    replaces_version_id: str | None
+    awaited: list[FieldProposal]
+    imported_at: datetime
+
+    def awaited_fields(self, dictionary: Dictionary) -> list[AwaitedField]:
+        found = (_awaited(field, self.account_id, dictionary) for field in self.awaited)
+        return [field for field in found if field]
+
+    def view(self, dictionary: Dictionary) -> ImportedListing:
+        return ImportedListing(
+            name=self.listing,
+            version=self.version,
+            status=self.status,
+            awaited_fields=self.awaited_fields(dictionary),
+            problem=self.problem,
+            imported_at=self.imported_at,
+        )
+
+
+RECORDS = select(*(imports.c[key] for key in Record.__struct_fields__)).order_by(imports.c.listing)
+
+
+def record_in(row: Row[*tuple[Any, ...]]) -> Record:
+    return Record(**row._asdict() | {"awaited": wire.load(row.awaited, list[FieldProposal])})
+
+
+async def where(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> list[Record]:
+    return [record_in(row) for row in await connection.execute(RECORDS.where(*conditions))]
+
+
+async def find(connection: AsyncConnection, listing: str) -> Record | None:
+    return next(iter(await where(connection, imports.c.listing == listing)), None)
+
+
+async def contents(connection: AsyncConnection, listing: str) -> tuple[Manifest, Baseline]:
+    query = select(imports.c.manifest, imports.c.baseline).where(imports.c.listing == listing)
+    row = (await connection.execute(query)).one()
+    return wire.load(row.manifest, Manifest), wire.load(row.baseline, Baseline)
+
+
+async def count_others_waiting(connection: AsyncConnection, account_id: str, listing: str) -> int:
+    own = (imports.c.account_id == account_id, imports.c.listing != listing)
+    return (await connection.execute(select(func.count()).where(NOT_LIVE, *own))).scalar_one()
+
+
+async def store(
+    connection: AsyncConnection, record: Record, manifest: Manifest, baseline: Baseline
+) -> None:
+    values = {key: getattr(record, key) for key in Record.__struct_fields__}
+    documents = {"awaited": record.awaited, "manifest": manifest, "baseline": baseline}
+    values |= {key: wire.encode(document) for key, document in documents.items()}
+    row = insert(imports).values(values)
+    await connection.execute(
+        row.on_conflict_do_update(index_elements=["listing"], set_=dict(row.excluded))
+    )
+
+
+async def set_status(connection: AsyncConnection, record: Record) -> None:
+    values = {"status": record.status, "problem": record.problem}
+    await connection.execute(
+        update(imports)
+        .where(imports.c.listing == record.listing)
+        .values(awaited=wire.encode(record.awaited), **values)
+    )
+
+
+def _awaited(field: FieldProposal, account_id: str, dictionary: Dictionary) -> AwaitedField | None:
+    entry, name = dictionary.entry(field.name), field.name
+    is_own = entry is not None and entry.proposed_by == account_id
+    if approved := dictionary.find(name):
+        if (entry and is_own and entry.field.status == "approved") or _is_same(field, approved):
+            return None
+        cause = "means something else" if approved.name == name else f'is now "{approved.name}"'
+        return AwaitedField(name, "displaced", f"It {cause}, which may not fit the agent's values.")
+    if not (entry and is_own):
+        return AwaitedField(name, "displaced", "Another account has proposed this name since.")
+    if entry.field.status == "rejected":
+        return AwaitedField(name, "rejected", entry.field.reason)
+    return AwaitedField(name, "proposed")
+
+
+def _is_same(field: FieldProposal, approved: Entry) -> bool:
+    """The operator may say that two fields mean the same. Only their schemas say that they fit."""
+    is_operators_word = approved.name != field.name or approved.proposed_by == OPERATOR.account_id
+    means_the_same = is_operators_word or approved.field.description == field.description
+    return means_the_same and not difference(field, approved.field)

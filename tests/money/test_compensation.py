@@ -36,7 +36,7 @@ async def test_only_an_agents_fault_is_compensated(market, seller, rival):
     await seller.sell(ok(word_count=3), price="10")
     await customer.task()
     slow = {"base": "0.10", "included_seconds": 0, "per_second": "0.01"}
-    too_few = {"checks": {"word_count": {"minimum": 9}}}
+    too_few = {"checks": {"word_count": {"min": 9}}}
     cases = [
         ("0.010000", seller, ok(word_count="three"), {}, {}),
         ("0.010000", seller, never, {"timeout_seconds": 0.1}, {}),

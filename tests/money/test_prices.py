@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from tests.harness import capability, manifest, ok, problem
+from tests.harness import capability, eventually, manifest, ok, problem
 from tests.harness.clocks import SetClock
 from tests.harness.webhooks import listen
 
@@ -74,7 +74,7 @@ async def test_a_price_rise_is_announced_and_waits_its_notice(deployment):
     listing = (await seller.sell(ok(word_count=3), version="3", price="0.30")).listing
     assert listing["capabilities"][0]["price"]["base"] == "0.100000"
     assert await paid_on(1) == ("3", "0.100000")
-    [rise] = [notice["data"] for notice in await listener.notices(1)]
+    [rise] = [notice["data"] for notice in await eventually(lambda: listener.endpoint.calls)]
     assert (rise["new_price"]["base"], rise["effective_at"][:10]) == ("0.300000", "2027-03-08")
     assert listing["price_rises"] == (await customer.read("/v1/price-rises"))["items"] == [rise]
     assert (await bystander.read("/v1/price-rises"))["items"] == []

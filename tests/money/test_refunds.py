@@ -18,9 +18,6 @@ async def test_case_9_cents_do_not_drift(market, seller):
     customer = await market.account("alice", "11")
     await seller.sell(ok(word_count=3), price="0.010001")
     each = {"capability": "text.count_words", "for_each": "input.texts", "bind": {"text": "item"}}
-    field = {"name": "texts", "description": "Many pieces.", "schema": {"type": "array"}}
-    await market.operator.send("/v1/fields", field)
-    await market.operator.post("/v1/fields/texts/approve")
     for count in (*[100] * 9, 99):
         await customer.task(workflow=[each], input={"texts": ["a"] * count})
     task = await customer.task()

@@ -120,7 +120,7 @@ async def test_a_failed_renewal_is_tried_again_and_then_ends(year):
     assert (renewed["status"], renewed["renews_at"][:10]) == ("active", "2027-06-03")
     assert (await year.at(datetime(2027, 6, 9, tzinfo=UTC)))["status"] == "past_due"
     assert (await year.at(datetime(2027, 6, 11, tzinfo=UTC)))["status"] == "ended"
-    assert Counter(notice["type"] for notice in await listener.notices(7)) == {
+    assert Counter(each["event"] for each in await listener.deliveries()) == {
         "subscription.renewed": 3,
         "subscription.renewal_failed": 2,
         "subscription.ended": 1,

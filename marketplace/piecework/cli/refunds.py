@@ -39,10 +39,12 @@ def refund(task_id: str, idempotency_key: str | None, as_json: bool, **asked: st
       piecework refund TASK_ID --amount 0.05 --step summarise --reason "Half was usable"
     """
     from piecework.sdk.exchanges import path
+    from piecework.sdk.task_exchanges import checked_key
     from piecework_schemas.refunds import Refund
 
     route = path("tasks", task_id, "refunds")
-    made = connect().request("POST", route, Refund, body=asked, idempotency_key=idempotency_key)
+    key = checked_key(idempotency_key)
+    made = connect().request("POST", route, Refund, body=asked, idempotency_key=key)
     if as_json:
         return print_json(made)
     click.echo(f"Refunded {made.amount}.")

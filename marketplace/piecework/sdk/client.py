@@ -226,7 +226,8 @@ class Client(TaskClient):
             )
         content = None if body is None else encoded(body)
         seconds = ANSWER_SECONDS if method == "GET" else SLOW_ANSWER_SECONDS
-        key = task_exchanges.checked_key(idempotency_key)
+        # A key lets the client repeat the request, so none is made up: the route may ignore it.
+        key = None if idempotency_key is None else task_exchanges.checked_key(idempotency_key)
         request = Request(
             method, path, content, dict(query or {}), idempotency_key=key, answer_seconds=seconds
         )

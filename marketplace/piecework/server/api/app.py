@@ -1,7 +1,9 @@
 """The ASGI application."""
 
-from litestar import Litestar
-from litestar.datastructures import State
+from functools import cache
+
+from litestar import Litestar, Router
+from litestar.types import ASGIApp, Receive, Scope, Send
 
 from piecework.server.api.calls import Call
 from piecework.server.api.gate import Gate, RateLimit
@@ -53,14 +55,32 @@ _SUBJECTS = (
 )
 
 
-def create_app(market: Marketplace) -> Litestar:
+def create_app(market: Marketplace) -> ASGIApp:
+    routes = _routes()
+    state = {"market": market, "gate": Gate(RateLimit(market.settings.rate_limit, market.clock))}
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"] = dict(state)
+        await routes(scope, receive, send)
+
+    return app
+
+
+@cache
+def _routes() -> Litestar:
+    """They hold nothing of a marketplace, and building them is most of what a start costs."""
+    # Litestar builds its routing table again for each thing that it is given, hence one router.
+    router = Router("/", route_handlers=[route for each in _SUBJECTS for route in each.ROUTES])
     return Litestar(
-        [route for subject in _SUBJECTS for route in subject.ROUTES],
-        state=State({"market": market}),
+        [router],
         request_class=Call,
-        before_request=Gate(RateLimit(market.settings.rate_limit, market.clock)).admit,  # type: ignore[arg-type]
+        before_request=_admit,  # type: ignore[arg-type]
         exception_handlers={Exception: problem_for},
         type_encoders={Money: str},
         openapi_config=None,
         logging_config=None,
     )
+
+
+async def _admit(call: Call) -> None:
+    await call.scope["state"]["gate"].admit(call)

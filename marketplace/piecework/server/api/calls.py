@@ -92,7 +92,7 @@ class Call(Request[Caller | None, Grant | None, Any]):
 
 
 def market_of(scope: Scope) -> Marketplace:
-    market: Marketplace = scope["litestar_app"].state["market"]
+    market: Marketplace = scope["state"]["market"]
     return market
 
 

@@ -1,5 +1,6 @@
 """The fields that every marketplace starts with, in one file a topic."""
 
+from functools import cache
 from importlib.resources import files
 
 from piecework_schemas.documents import read_document
@@ -9,8 +10,9 @@ from piecework_schemas.fields import FieldProposal
 _TOPICS = ("text", "pages", "products", "competitors", "reports", "support", "operations", "files")
 
 
-def starter_fields() -> list[FieldProposal]:
-    return [field for topic in _TOPICS for field in _read(topic)]
+@cache
+def starter_fields() -> tuple[FieldProposal, ...]:
+    return tuple(field for topic in _TOPICS for field in _read(topic))
 
 
 def _read(topic: str) -> list[FieldProposal]:

@@ -162,7 +162,7 @@ class Outbound:
     async def request(
         self,
         method: str,
-        url: str,
+        url: str | URL,
         *,
         headers: Mapping[str, str],
         body: bytes | None,
@@ -185,7 +185,7 @@ class Outbound:
     async def open(
         self,
         method: str,
-        url: str,
+        url: str | URL,
         *,
         headers: Mapping[str, str],
         body: bytes | None,
@@ -223,7 +223,7 @@ class Outbound:
         except _FAULTS as fault:
             raise _reworded(fault) from None
 
-    def _checked(self, location: str, base: URL | None = None) -> URL:
+    def _checked(self, location: str | URL, base: URL | None = None) -> URL:
         url = _parsed(location, base)
         if url is None:
             raise AddressRefused("The endpoint is not a well-formed http:// or https:// address.")
@@ -243,7 +243,7 @@ class Outbound:
         return self._allow_private or self._policy(address)
 
 
-def _parsed(location: str, base: URL | None) -> URL | None:
+def _parsed(location: str | URL, base: URL | None) -> URL | None:
     try:
         url = base.join(URL(location)) if base else URL(location)
         return url if url.scheme in ("http", "https") and url.host and url.port else None

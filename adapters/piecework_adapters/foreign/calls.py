@@ -8,6 +8,8 @@ from msgspec import Struct
 from piecework_adapters.outbound import Outbound
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, NotFound, quoted
+from piecework_schemas.manifests import Capability
+from piecework_schemas.mapping_entries import path_of
 from piecework_schemas.messages import Assignment
 
 #: A file passes to or from a foreign agent in one piece, in memory.
@@ -63,6 +65,13 @@ class Access(Struct, frozen=True, kw_only=True):
     headers: Mapping[str, str] = {}
     files: Files = NO_FILES
 
+    def keyed_headers(self, key_header: str | None = None) -> dict[str, str]:
+        """`headers` and the credential: a bearer token, unless it names a scheme or a header."""
+        if not (key := self.credential):
+            return {**self.headers}
+        is_whole = key_header or key.lower().startswith(("bearer ", "basic "))
+        return {**self.headers, key_header or "Authorization": key if is_whole else f"Bearer {key}"}
+
     def __repr__(self) -> str:
         return "Access(...)"
 
@@ -72,3 +81,9 @@ class Call(Struct, frozen=True):
 
     access: Access
     assignment: Assignment
+    #: The keys of a result's `data` that the capability's mapping reads.
+    wanted: frozenset[str] = frozenset()
+
+
+def wanted_by(capability: Capability) -> frozenset[str]:
+    return frozenset(str(path_of(name, capability.mapping)[0]) for name in capability.all_outputs)

@@ -42,7 +42,7 @@ class Secrets:
 
     def out_of_error(self, text: str) -> str:
         """A result may well link to its agent's site, but an error has no need to name it."""
-        text = self.out_of(text)
+        text = str(self.out_of(text))
         if not self._url or not (url := URL(self._url)).host:
             return text
         host = rf"(?<![\w.-])\[?{re.escape(url.host)}(?![\w-])\]?"

@@ -1,5 +1,6 @@
 """One SDK client's way through the guard, whichever HTTP library it uses."""
 
+import asyncio
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -32,6 +33,8 @@ class Conduit:
     fault: OutboundError | None = field(default=None, init=False)
     #: That of the latest answer to a POST, which SDKs seldom pass on either.
     status: int | None = field(default=None, init=False)
+    #: Is set by each answer to a POST.
+    answered: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def open(
         self, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes
@@ -46,6 +49,7 @@ class Conduit:
         )
         if method == "POST":
             self.status, self.fault = stream.status, None
+            self.answered.set()
         return stream
 
     def note(self, fault: OutboundError) -> str:
@@ -54,9 +58,8 @@ class Conduit:
 
     def _with_own(self, headers: Iterable[tuple[str, str]]) -> dict[str, str]:
         taken = _THE_GUARDS | {"user-agent", *map(str.lower, self.headers)}
-        return {name: value for name, value in headers if name.lower() not in taken} | {
-            **self.headers
-        }
+        passed = {name: value for name, value in headers if name.lower() not in taken}
+        return {**passed, **self.headers}
 
 
 def headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:

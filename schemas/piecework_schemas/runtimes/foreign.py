@@ -1,10 +1,15 @@
 """What every foreign runtime has."""
 
 from collections.abc import Collection
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
+from piecework_schemas import limits
 from piecework_schemas.names import Url
+
+#: The header that carries a credential as it is, in place of `Authorization: Bearer`.
+KeyHeader = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$(?!\n)", max_length=limits.NAME_CHARS)]
 
 
 class ForeignRuntime(

@@ -1,7 +1,26 @@
-"""mcp"""
+"""A server that speaks MCP."""
 
-from piecework_schemas.runtimes.foreign import ForeignRuntime
+from collections.abc import Collection
+
+from msgspec import field
+
+from piecework_schemas.errors import quoted
+from piecework_schemas.names import CapabilityId, Label
+from piecework_schemas.runtimes.foreign import ForeignRuntime, KeyHeader
 
 
 class McpRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="mcp"):
-    pass
+    """With no `url`, it runs on its seller's machine behind `piecework bridge`."""
+
+    key_header: KeyHeader | None = None
+    #: By capability id, its tool's name.
+    tools: dict[CapabilityId, Label] = field(default_factory=dict)
+
+    @property
+    def is_bridged(self) -> bool:
+        return self.url is None
+
+    def require_routes(self, capability_ids: Collection[str]) -> None:
+        for id in capability_ids:
+            if id not in self.tools:
+                raise ValueError(f"runtime.tools must name the tool behind {quoted(id)}")

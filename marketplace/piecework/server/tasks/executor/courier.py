@@ -26,6 +26,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TryLater
 from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure, Result
+from piecework_schemas.runtimes.a2a import A2aRuntime
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.tasks import Outcome
 
@@ -111,13 +112,18 @@ class Courier:
             secret = version.listing.signing_secret
             return await self._post(runtime.url, secret, assignment, errand.stop)
         if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
-            return await self._call(runtime, version.listing.name, assignment, errand)
+            return await self._call(runtime, version, assignment, errand)
         while True:
             progress = errand.progress()
             if delivery := await self._carry(version.id, assignment, errand):
                 return delivery
             if errand.stop.reason or errand.progress() == progress:
                 return Delivery(_NO_ROOM)
+
+    async def abandon(self, version: Version, continuation: str) -> None:
+        """Of all agents, only one that speaks A2A keeps a task open while it awaits a reply."""
+        if isinstance(runtime := version.manifest.runtime, A2aRuntime):
+            await self._envoy.abandon(runtime, version.listing.name, continuation)
 
     def if_alive(self, version: Version, instance_id: str | None) -> str | None:
         instance = self._instances.named(version.id, instance_id) if instance_id else None
@@ -200,8 +206,9 @@ class Courier:
         return Delivery(_read(body), elapsed_ms, body)
 
     async def _call(
-        self, runtime: ForeignRuntime, listing: str, assignment: Assignment, errand: Errand
+        self, runtime: ForeignRuntime, version: Version, assignment: Assignment, errand: Errand
     ) -> Delivery:
+        listing, offer = version.listing.name, version.offers[assignment.capability]
         try:
             call = await self._envoy.prepare(runtime, listing, errand.hops, errand.files)
         except PieceworkError as fault:
@@ -210,7 +217,7 @@ class Courier:
             return Delivery(_NO_ROOM)
         sent_at = self._start_clock(assignment)
         # In a task of its own, so that the time which it takes to wind down is not billed.
-        calling = asyncio.create_task(call(assignment))
+        calling = asyncio.create_task(call(assignment, offer.capability))
         try:
             async with errand.stop.within(assignment.timeout_seconds):
                 body = await asyncio.shield(calling)

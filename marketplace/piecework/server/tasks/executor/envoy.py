@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import msgspec
@@ -14,13 +14,16 @@ from piecework.server.imports.vault import Vault
 from piecework.server.store.database import is_outage
 from piecework_adapters import hops
 from piecework_adapters.foreign import kinds
-from piecework_adapters.foreign.calls import Access, Attachment, Call, Files
+from piecework_adapters.foreign.calls import Access, Attachment, Call, Files, wanted_by
 from piecework_adapters.foreign.secrets import Secrets
 from piecework_adapters.outbound import Outbound, OutboundError
-from piecework_schemas import wire
+from piecework_adapters.transports.hush import hushed
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
 from piecework_schemas.imports import Kind
+from piecework_schemas.manifests import Capability
 from piecework_schemas.messages import INVALID_INPUT, Assignment, Failure, Result
+from piecework_schemas.runtimes.a2a import A2aRuntime
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 
 log = logging.getLogger(__name__)
@@ -34,22 +37,30 @@ class Envoy:
 
     async def prepare(
         self, runtime: ForeignRuntime, listing: str, passed: int, files: Files
-    ) -> Callable[[Assignment], Coroutine[None, None, bytes]]:
+    ) -> Callable[[Assignment, Capability], Coroutine[None, None, bytes]]:
         """Does all that is not to be on the agent's clock. The call gives an encoded `Result`.
 
         `passed` is how many marketplaces the task has passed through before this one.
         """
         calling = await self._calling(kinds.kind_of(runtime))
-        with _outages():
-            credential = await self._vault.credential_of(listing)
-        secrets = Secrets(credential, runtime.url)
-        access = Access(
-            outbound=self._web,
-            credential=credential,
-            headers={hops.HEADER: str(passed + 1)},
-            files=_DiscreetFiles(files, secrets),
-        )
+        access = await self._access(runtime, listing, passed)
+        secrets = Secrets(access.credential, runtime.url)
+        access = replace(access, files=_DiscreetFiles(files, secrets))
         return partial(_call, partial(calling.call, runtime), access, secrets)
+
+    async def abandon(self, runtime: A2aRuntime, listing: str, continuation: str) -> None:
+        """Tells the agent, if it can be told, that its question will get no reply."""
+        await self._calling("a2a")
+        from piecework_adapters.foreign.a2a.calling import abandon
+
+        with suppress(PieceworkError), hushed():
+            await abandon(runtime, await self._access(runtime, listing, 0), continuation)
+
+    async def _access(self, runtime: ForeignRuntime, listing: str, passed: int) -> Access:
+        with _outages():
+            credential = await self._vault.credential_of(listing, runtime.url)
+        headers = {hops.HEADER: str(passed + 1)}
+        return Access(outbound=self._web, credential=credential, headers=headers)
 
     async def _calling(self, kind: Kind) -> kinds.Calling:
         """An SDK takes a second or more to load, for which other tasks must not wait."""
@@ -91,9 +102,11 @@ async def _call(
     access: Access,
     secrets: Secrets,
     assignment: Assignment,
+    capability: Capability,
 ) -> bytes:
     try:
-        return _encoded(await call(Call(access, assignment)), secrets)
+        with hushed():
+            return _encoded(await call(Call(access, assignment, wanted_by(capability))), secrets)
     except InvalidInput as fault:
         return _encoded(Failure(INVALID_INPUT, fault.detail), secrets)
     except (TimeoutError, OutboundError, TryLater):
@@ -111,6 +124,9 @@ def _encoded(result: Result, secrets: Secrets) -> bytes:
     said = msgspec.to_builtins(result)
     for part in said.keys() & {"data", "question", "state", "remember"}:
         said[part] = secrets.out_of(said[part])
+    if "question" in said:
+        # Only now, since half of a secret would not have been recognised.
+        said["question"] = said["question"][: limits.DESCRIPTION_CHARS]
     return wire.encode(said)
 
 

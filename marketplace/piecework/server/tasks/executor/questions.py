@@ -50,7 +50,10 @@ async def await_reply(
         with suppress(TimeoutError):
             async with task.stop.within(min(left, _POLL_SECONDS)):
                 await bell.wait()
-    step.question = None
+    if step.continuation:
+        version = task.versions[step.plan.candidates[step.turn]]
+        await facilities.courier.abandon(version, step.continuation)
+    step.question = step.continuation = None
     return False
 
 

@@ -1,0 +1,146 @@
+"""An MCP server's list of tools, in the shapes that people save it in, as operations."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from piecework_adapters.doors import marks
+from piecework_adapters.foreign import offers
+from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
+from piecework_adapters.foreign.loose import listed, table
+from piecework_adapters.foreign.offers import Json, Signatures, text_at
+from piecework_adapters.foreign.parts import files_field, text_field
+from piecework_schemas import wire
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.names import Url
+from piecework_schemas.runtimes.mcp import McpRuntime
+
+_TIMEOUT_SECONDS = 60
+_UNFINISHED = "The list goes on in a further page. Import from the server itself to get it all."
+_BRIDGED = (
+    "It has no address. Give one with --url, or serve it from your own machine with: "
+    "piecework bridge MANIFEST -- COMMAND"
+)
+_UNMARKED = (
+    "Tools with no annotations are taken to change nothing, so they may be tried twice. "
+    "Give `effects` to each that does change something."
+)
+
+
+def read(document: Any, origin: Origin) -> ForeignAgent:
+    pages = _pages_in(document)
+    tools = [tool for page in pages for tool in offers.entries_in(page["tools"], "name")]
+    signatures = Signatures(document)
+    operations, skipped = offers.read_each(tools, ("name",), partial(_operation, signatures))
+    url = origin.url or _address(document, origin.source_url)
+    server = _server_in(document)
+    warnings = {
+        _UNFINISHED: pages[-1].get("nextCursor") is not None,
+        _BRIDGED: url is None,
+        _UNMARKED: not all(table(tool).get("annotations") for tool in tools),
+    }
+
+    def runtime(routes: Mapping[str, Any]) -> McpRuntime:
+        return McpRuntime(url=url, tools=dict(routes))
+
+    return ForeignAgent(
+        name=text_at(server, "name", "title"),
+        version=text_at(server, "version"),
+        description=text_at(server, "description") or text_at(document, "instructions"),
+        operations=operations,
+        skipped=skipped,
+        warnings=[text for text, applies in warnings.items() if applies] + signatures.warnings,
+        runtime=runtime,
+    )
+
+
+def _pages_in(document: Any) -> list[Json]:
+    """One answer or several, with or without their JSON-RPC envelopes; or the bare tools."""
+    entries = document if isinstance(document, list) else [document]
+    if pages := [page for entry in entries if (page := _page_in(entry))]:
+        return pages
+    if any(text_at(entry, "name") for entry in listed(document)):
+        return [{"tools": document}]
+    if text_at(document, "name") and offers.declares_inputs(document):
+        return [{"tools": [document]}]
+    raise InvalidRequest(
+        'This is not a list of MCP tools. Give what tools/list answers: {"tools": [...]}.'
+    )
+
+
+def _page_in(entry: Any) -> Json | None:
+    inner = map(table(entry).get, ("result", "data", "server", "capabilities"))
+    for page in map(table, (entry, *inner)):
+        tools = page.get("tools")
+        is_by_name = any(isinstance(tool, dict) for tool in table(tools).values())
+        if isinstance(tools, list) or is_by_name:
+            return page
+    return None
+
+
+def _server_in(document: Any) -> Json:
+    named = map(table(document).get, ("serverInfo", "server", "info"))
+    return next((each for each in named if isinstance(each, dict)), table(document))
+
+
+def _address(document: Any, source_url: str | None) -> str | None:
+    if source_url and not is_saved_list(source_url):
+        return source_url
+    for transport in listed(table(document).get("transports")):
+        if "http" in text_at(transport, "type"):
+            try:
+                return wire.convert(text_at(transport, "url"), Url)
+            except InvalidRequest:
+                continue
+    return None
+
+
+def is_saved_list(url: str) -> bool:
+    return url.partition("?")[0].endswith((".json", ".yaml", ".yml"))
+
+
+def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
+    meta, hints = table(tool.get("_meta")), table(tool.get("annotations"))
+    if meta.get(marks.GENERAL):
+        raise InvalidRequest("It is the other marketplace's own tool, not a capability.")
+    inputs, outputs = signatures.inputs(tool), signatures.outputs(tool)
+    if marks.CAPABILITY in meta:
+        _require_no_files(inputs + outputs)
+    else:
+        outputs = offers.allowing_empty(outputs)
+    return Operation(
+        name=name,
+        description=text_at(tool, "description", "title") or text_at(hints, "title"),
+        inputs=inputs,
+        outputs=_with_content(outputs, inputs),
+        route=name,
+        has_effects=_has_effects(hints),
+        timeout_seconds=_TIMEOUT_SECONDS,
+    )
+
+
+def _has_effects(hints: Json) -> bool:
+    """The other hints mean something only for a tool that is not read-only."""
+    if isinstance(is_read_only := hints.get("readOnlyHint"), bool):
+        return not is_read_only
+    return hints.get("destructiveHint") is True or hints.get("idempotentHint") is False
+
+
+def _with_content(
+    outputs: tuple[ForeignField, ...], inputs: tuple[ForeignField, ...]
+) -> tuple[ForeignField, ...]:
+    """A tool that promises no field is paid for its text. Any such tool may give files too."""
+    if any(field.required for field in outputs):
+        return outputs
+    taken = {field.name for field in inputs + outputs}
+    name = next((name for name in ("text", "reply") if name not in taken), "result_text")
+    text = text_field(name, "The tool's answer, as text.")
+    return (text, *outputs) if outputs else (text, files_field())
+
+
+def _require_no_files(fields: tuple[ForeignField, ...]) -> None:
+    for field in fields:
+        formats = (field.schema.get("format"), table(field.schema.get("items")).get("format"))
+        if FILE_FORMAT in formats:
+            raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")

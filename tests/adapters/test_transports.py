@@ -1,0 +1,68 @@
+import asyncio
+import gzip
+
+import pytest
+from aiohttp import web
+
+from piecework_adapters.foreign.secrets import Secrets
+from piecework_adapters.outbound import AddressRefused, AnswerTooLarge, TimedOut
+from piecework_adapters.transports import for_httpx, for_httpx2
+from piecework_adapters.transports.conduit import Conduit
+
+either_library = pytest.mark.parametrize("library", [for_httpx, for_httpx2])
+
+
+@either_library
+async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outbound):
+    hung_up = asyncio.Event()
+
+    async def trickle(request):
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(f"{request.headers['X-Key']} {request.headers['X-Sdk']}\n".encode())
+        try:
+            await asyncio.Event().wait()
+        finally:
+            hung_up.set()
+
+    client = library.client_over(Conduit(outbound, {"X-Key": "ours"}, 30, 100))
+    headers = {"x-key": "the SDK's", "X-Sdk": "passed"}
+    async with client.stream("GET", await serve(trickle), headers=headers) as response:
+        pieces = response.aiter_raw()
+        assert await anext(pieces) == b"ours passed\n"
+    await hung_up.wait()
+
+
+@either_library
+async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
+    async def answer(request):
+        if request.path == "/slow":
+            await (response := web.StreamResponse()).prepare(request)
+            await asyncio.Event().wait()
+            return response
+        body = gzip.compress(b"x" * int(request.path[1:]))
+        return web.Response(body=body, headers={"Content-Encoding": "gzip"})
+
+    url, private = await serve(answer), await serve(answer, "127.0.0.2")
+    conduit = Conduit(outbound, {}, 30, 1000)
+    client = library.client_over(conduit)
+    assert (await client.get(f"{url}/1000")).content == b"x" * 1000
+    faults = {
+        f"{private}/1": AddressRefused,
+        f"{url}/1001": AnswerTooLarge,
+        f"{url}/slow": TimedOut,
+    }
+    for address, fault in faults.items():
+        conduit.timeout_seconds = 0.2 if fault is TimedOut else 30
+        with pytest.raises(Exception, match="The endpoint"):
+            await client.get(address)
+        assert type(conduit.fault) is fault
+
+
+def test_a_credential_is_hidden_in_every_form_and_an_endpoint_in_errors():
+    secrets = Secrets("ann:p/ss w+rd", "https://api.example.com:8443/mcp/a-long-token-in-the-path")
+    echoes = ["ann:p/ss w+rd", "p%2Fss%20w%2Brd", "p%2Fss+w%2Brd", "YW5uOnAvc3MgdytyZA"]
+    assert secrets.out_of({"p/ss w+rd": echoes}) == {"[hidden]": ["[hidden]"] * 4}
+    assert secrets.out_of("https://api.example.com/a") == "https://api.example.com/a"
+    error = "GET https://API.example.com:8443/x?y=1 failed; no route a-long-token-in-the-path"
+    assert secrets.out_of_error(error) == "GET [hidden] failed; no route [hidden]"

@@ -1,0 +1,190 @@
+import asyncio
+from base64 import b64decode, b64encode
+
+import pytest
+from aiohttp import web
+from mcp import MCPError
+
+from piecework_adapters.foreign.agents import Origin
+from piecework_adapters.foreign.calls import Access
+from piecework_adapters.foreign.mcp import calling, reading
+from piecework_adapters.outbound import Outbound
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest
+from tests.harness.files import download, upload
+from tests.harness.markets import capability, manifest
+from tests.harness.protocols import ids_of, imported, mcp_server, tool
+from tests.harness.servers import free_port
+from tests.harness.waiting import eventually
+
+
+def text(words):
+    return {"content": [{"type": "text", "text": words}]}
+
+
+async def publish(seller, url, name="agent", tool="count", **keys):
+    offered = capability(**keys)
+    runtime = {"kind": "mcp", "url": url, "tools": {offered["id"]: tool}}
+    await seller.send("/v1/agents", manifest(offered, name=name, runtime=runtime))
+
+
+def older_server(answer):
+    """One that knows only the handshake. `answer(call)` gives a result, or a whole response."""
+
+    async def handle(call):
+        reply = {"jsonrpc": "2.0", "id": call.get("id")}
+        if "id" not in call:
+            return web.Response(status=202)
+        if call["method"] == "server/discover":
+            return web.Response(status=400, text="No session")
+        if call["method"] == "initialize":
+            info = {"name": "older", "version": "0.1"}
+            hello = {"protocolVersion": "2025-03-26", "capabilities": {}, "serverInfo": info}
+            return reply | {"result": hello}
+        result = await answer(call)
+        return reply | {"result": result} if isinstance(result, dict) else result
+
+    return handle
+
+
+async def test_tools_whose_names_collide_each_reach_and_pay_the_right_one(seller, rival, customer):
+    def answering(owner):
+        async def answer(name, arguments):
+            return text(f"{owner} {name}")
+
+        return answer
+
+    tools = [tool("api-search"), tool("api search"), tool("search")]
+    async with (
+        mcp_server(answering("acme"), tools) as ours,
+        mcp_server(answering("rival"), [tool("search")]) as theirs,
+    ):
+        ids = ids_of(await imported(seller, "mcp", ours.url))
+        rivals = ids_of(await imported(rival, "mcp", theirs.url))
+        assert len(set(ids.values())) == 3
+        for owner, offered in (("acme", ids), ("rival", rivals)):
+            for name, id in offered.items():
+                task = await customer.task(capability=id, agent=f"{owner}/tools")
+                assert list(task["output"].values()) == [f"{owner} {name}"]
+        tools.reverse()
+        assert ids_of(await imported(seller, "mcp", ours.url)) == ids
+    assert (await seller.balance())["earnings"] == "0.255000"
+    assert (await rival.balance())["earnings"] == "0.085000"
+
+
+async def test_structured_content_is_paid_and_errors_are_free(seller, customer):
+    async def answer(name, arguments):
+        if name == "unknown":
+            raise MCPError(-32602, "Unknown tool: unknown")
+        if name == "picky":
+            raise MCPError(-32602, "text is too short")
+        if name == "failing":
+            return text("The index is down") | {
+                "isError": True,
+                "structuredContent": {"word_count": 1},
+            }
+        return {"structuredContent": {"word_count": 3}}
+
+    causes = {
+        "failing": ("agent_failed", "tool_error: The index is down"),
+        "picky": ("invalid_input", "text is too short"),
+        "unknown": ("agent_failed", "Unknown tool"),
+    }
+    async with mcp_server(answer) as server:
+        for name in ("count", *causes):
+            await publish(seller, server.url, name, name)
+        assert (await customer.task(agent="acme/count"))["output"] == {"word_count": 3}
+        for name, (code, cause) in causes.items():
+            error = (await customer.task(agent=f"acme/{name}"))["error"]
+            assert error["code"] == code
+            assert cause in error["detail"]
+    assert "initialize" not in server.methods
+    assert (await seller.balance())["earnings"] == "0.085000"
+
+
+async def test_files_go_as_base64_and_come_back_as_images_and_resources(seller, customer):
+    async def answer(name, arguments):
+        loud = b64encode(b64decode(arguments["picture"]).upper()).decode()
+        content = [
+            {"type": "image", "mimeType": "image/png", "data": loud},
+            {"type": "resource", "resource": {"uri": "file:///a/b.bin", "blob": "AAE="}},
+            {"type": "resource", "resource": {"uri": "note://1", "text": "Done."}},
+            {"type": "resource_link", "name": "more", "uri": "note://2"},
+        ]
+        return {"content": content}
+
+    mapping = {"image_file": "picture", "text": "$text", "attachment_files": "$files"}
+    fields = {"inputs": ["image_file"], "outputs": ["text", "attachment_files"]}
+    async with mcp_server(answer) as server:
+        await publish(seller, server.url, id="draw", mapping=mapping, **fields)
+        given = {"image_file": await upload(customer, b"png")}
+        output = (await customer.task(capability="draw", input=given))["output"]
+    assert output["text"] == "Done.\nnote://2"
+    assert [await download(customer, id) for id in output["attachment_files"]] == [b"PNG", b"\0\1"]
+
+
+async def test_servers_of_both_eras_hear_of_a_cancellation(market, seller, customer):
+    began, ended = [], []
+
+    async def linger(*_):
+        began.append(1)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            ended.append(1)
+
+    older = market.host(older_server(linger))
+    async with mcp_server(linger) as newer:
+        for number, server in enumerate((newer, older), 1):
+            await publish(seller, server.url, f"era-{number}")
+            task = await customer.task(agent=f"acme/era-{number}", wait=0)
+            await eventually(lambda number=number: len(began) == number)
+            await customer.send(f"/v1/tasks/{task['id']}/cancel")
+            await eventually(lambda number=number: len(ended) == number)
+    await eventually(lambda: older.calls[-1]["method"] == "notifications/cancelled", seconds=5)
+
+
+async def test_an_older_server_is_paid_and_its_faults_are_named(market, seller, customer, caplog):
+    answers = {
+        "": lambda: text('{"word_count": 3}'),
+        "HTTP 403": lambda: web.Response(status=403),
+        "Failed to parse": lambda: web.Response(text="{secret", content_type="application/json"),
+        "not in MCP's format": lambda: {"content": "a secret of sorts"},
+        "over 5,242,880 bytes": lambda: {
+            "content": [],
+            "structuredContent": {"word_count": "x" * limits.RESULT_BYTES},
+        },
+    }
+    for number, (cause, make) in enumerate(answers.items()):
+
+        async def answer(_, make=make):
+            return make()
+
+        await publish(seller, market.host(older_server(answer)).url, f"older-{number}")
+        task = await customer.task(agent=f"acme/older-{number}")
+        assert cause in task["error"]["detail"] if cause else task["output"] == {"word_count": 3}
+    await publish(seller, f"http://127.0.0.1:{free_port()}/mcp", "away")
+    assert (await customer.task(agent="acme/away"))["error"]["code"] == "no_agent_available"
+    assert (await seller.balance())["earnings"] == "0.085000"
+    assert "secret" not in caplog.text
+
+
+async def test_pages_are_followed_and_one_malformed_tool_spoils_no_other(market):
+    pages = {
+        None: {"tools": [tool("first"), {"description": "Has no name."}], "nextCursor": ""},
+        "": {"tools": [tool("second", inputSchema={})], "nextCursor": "last"},
+        "last": {"tools": [tool("third")]},
+    }
+
+    async def page(call):
+        return pages[call.get("params", {}).get("cursor")]
+
+    origin = Origin(source_url=market.host(older_server(page)).url)
+    async with Outbound(allow_private=True) as outbound:
+        access = Access(outbound=outbound)
+        agent = reading.read(await calling.describe(access, origin), origin)
+        with pytest.raises(InvalidRequest, match="did not list its tools"):
+            await calling.describe(access, Origin(source_url=market.host(b"<html>").url))
+    assert [operation.name for operation in agent.operations] == ["first", "second", "third"]
+    assert [skipped.name for skipped in agent.skipped] == ["#2"]
+    assert (agent.name, agent.runtime({}).url) == ("older", origin.source_url)

@@ -1,5 +1,6 @@
 """Between the ledger's micro-units and the whole numbers in which Stripe counts a currency."""
 
+from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import MICROS_PER_UNIT, Money
 
 _NO_DECIMALS = frozenset(
@@ -22,6 +23,15 @@ def step_micros(currency: str) -> int:
 def round_down(micros: int, currency: str) -> Money:
     """The most of an amount that Stripe can move."""
     return Money(micros - micros % step_micros(currency))
+
+
+def require_movable(micros: int, currency: str) -> None:
+    step = step_micros(currency)
+    if micros <= 0 or micros % step:
+        raise InvalidRequest(
+            f"amount is {Money(micros)}, but a card moves {currency} in steps of {Money(step)}. "
+            "Give a multiple of that, above zero."
+        )
 
 
 def to_minor(micros: int, currency: str) -> int:

@@ -37,7 +37,7 @@ class StripeLink:
         self._key = key
         self._url = url
         self._opened: tuple[StripeClient, Transport] | None = None
-        self.livemode = "_live_" in key
+        self.livemode = is_live_key(key)
 
     async def ask(self, request: Callable[["StripeClient"], Awaitable[Any]], kind: type[T]) -> T:
         """Make one request, and read from its answer the fields that `kind` names."""
@@ -65,7 +65,7 @@ class StripeLink:
 
     async def close(self) -> None:
         if self._opened:
-            await self._opened[1].close_async()
+            await self._opened[1].close_async()  # type: ignore[no-untyped-call]
 
     async def _client(self) -> "StripeClient":
         if not self._opened:
@@ -76,6 +76,10 @@ class StripeLink:
             transport = sdk.Transport()
             self._opened = sdk.new_client(self._key, self._url, transport), transport
         return self._opened[0]
+
+
+def is_live_key(key: str) -> bool:
+    return "_live_" in key
 
 
 async def is_signed(body: bytes, signature: str, secrets: Sequence[str]) -> bool:

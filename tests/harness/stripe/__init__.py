@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from tests.harness.stripe.cards import Cards
+from tests.harness.stripe.connect import Connect
 from tests.harness.stripe.contract import contract_in
 from tests.harness.stripe.fake import FakeStripe
 
@@ -14,6 +15,7 @@ async def fake_stripe(outside_files):
     """Start a marketplace with its `settings`. No request to it may break Stripe's description."""
     stripe = FakeStripe(contract_in(outside_files))
     stripe.cards = Cards(stripe)
+    stripe.connect = Connect(stripe)
     app = web.Application()
     app.router.add_route("*", "/{path:.*}", stripe.handle)
     runner = web.AppRunner(app, shutdown_timeout=0.1)

@@ -3,7 +3,6 @@
 from tests.harness.stripe.fake import Refusal
 
 _SESSIONS = "/v1/checkout/sessions"
-_UNDONE = ("failed", "canceled")
 
 
 class Cards:
@@ -28,7 +27,8 @@ class Cards:
 
     def pay(self, topup, fee=0, **changes):
         """With a fee of None, the balance transaction is left for `charge_fee` to make."""
-        self._complete(topup).update(changes)
+        self.session(topup).update(changes)
+        self._complete(topup)
         self._succeed(topup, fee)
         self._stripe.emit("checkout.session.completed", self.session(topup))
 
@@ -48,7 +48,7 @@ class Cards:
         self._stripe.emit("checkout.session.expired", self.session(topup))
 
     def charge_fee(self, topup, fee, **changes):
-        charge = self._stripe.objects[self._payment(topup)["latest_charge"]]
+        charge = self._charge(self._payment(topup)["id"])
         moved = self._move(charge["amount"], fee, charge["currency"])
         moved.update(changes)
         charge["balance_transaction"] = moved["id"]
@@ -61,7 +61,9 @@ class Cards:
     def end_refund(self, refund, status):
         refund["status"] = status
         if status != "succeeded":
-            self._move(refund["amount"], 0, refund["currency"])
+            returned = self._move(refund["amount"], 0, refund["currency"])
+            refund["failure_balance_transaction"] = returned["id"]
+            self._charge(refund["payment_intent"])["amount_refunded"] -= refund["amount"]
         self._stripe.emit("refund.failed" if status == "failed" else "refund.updated", refund)
 
     def inquire(self, topup, amount):
@@ -76,6 +78,7 @@ class Cards:
             status="warning_needs_response",
             balance_transactions=[],
         )
+        self._charge(payment["id"])["disputed"] = True
         self._stripe.emit("charge.dispute.created", dispute)
         return dispute
 
@@ -136,6 +139,9 @@ class Cards:
     def _payment(self, topup):
         return self._stripe.objects[self.session(topup)["payment_intent"]]
 
+    def _charge(self, payment_id):
+        return self._stripe.objects[self._stripe.objects[payment_id]["latest_charge"]]
+
     def _succeed(self, topup, fee):
         payment = self._payment(topup)
         charge = self._stripe.add(
@@ -144,6 +150,8 @@ class Cards:
             amount=payment["amount"],
             currency=payment["currency"],
             payment_intent=payment["id"],
+            amount_refunded=0,
+            disputed=False,
             balance_transaction=None,
         )
         payment.update(status="succeeded", latest_charge=charge["id"])
@@ -155,19 +163,13 @@ class Cards:
     def _move(self, amount, fee, currency):
         self._stripe.available[currency] += amount - fee
         return self._stripe.add(
-            "balance_transaction",
-            "txn",
-            amount=amount,
-            fee=fee,
-            currency=currency,
-            exchange_rate=None,
+            "balance_transaction", "txn", amount=amount, fee=fee, currency=currency
         )
 
     def _refund(self, asked):
         payment = self._stripe.get("payment_intent", asked["payment_intent"])
-        earlier = self._stripe.all("refund", payment_intent=payment["id"])
-        gone = sum(each["amount"] for each in earlier if each["status"] not in _UNDONE)
-        if asked["amount"] > payment["amount"] - gone:
+        charge = self._charge(payment["id"])
+        if asked["amount"] > charge["amount"] - charge["amount_refunded"]:
             raise Refusal("amount_too_large", "The refund is greater than the unrefunded amount.")
         refund = self._stripe.add(
             "refund",
@@ -178,6 +180,8 @@ class Cards:
             status=self.refunds_begin,
             metadata=asked.get("metadata", {}),
             balance_transaction=self._move(-asked["amount"], 0, payment["currency"])["id"],
+            failure_balance_transaction=None,
         )
+        charge["amount_refunded"] += asked["amount"]
         self._stripe.emit("refund.created", refund)
         return refund

@@ -1,0 +1,59 @@
+"""Stripe's events, from when they are verified until they are handled."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+from sqlalchemy import Row, delete, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.stripe_link.events import StripeEvent
+from piecework_metering.topups.tables import stripe_events
+
+#: How long the process that has an event is left alone with it.
+_LEASE = timedelta(minutes=2)
+_KEPT = timedelta(days=30)
+
+_stored = stripe_events.c
+
+
+async def store(connection: AsyncConnection, event: StripeEvent, now: datetime) -> bool:
+    """Whether it is new. If so, its first try is the caller's."""
+    row = insert(stripe_events).values(
+        **msgspec.structs.asdict(event), received_at=now, tries=1, due_at=now + _LEASE
+    )
+    return await connection.scalar(row.on_conflict_do_nothing().returning(_stored.id)) is not None
+
+
+async def claim(connection: AsyncConnection, now: datetime) -> tuple[StripeEvent, int] | None:
+    """An event that is due, and the number of this try."""
+    due = select(_stored.id).where(_stored.due_at <= now).order_by(_stored.due_at).limit(1)
+    claimed = (
+        update(stripe_events)
+        .where(_stored.id == due.with_for_update(skip_locked=True).scalar_subquery())
+        .values(tries=_stored.tries + 1, due_at=now + _LEASE)
+    )
+    row = (await connection.execute(claimed.returning(stripe_events))).first()
+    return (msgspec.convert(row, StripeEvent, from_attributes=True), row.tries) if row else None
+
+
+async def finish(connection: AsyncConnection, event: StripeEvent) -> None:
+    handled = update(stripe_events).values(due_at=None, error=None)
+    await connection.execute(handled.where(_stored.id == event.id))
+
+
+async def postpone(
+    connection: AsyncConnection, event: StripeEvent, error: str, due_at: datetime
+) -> None:
+    unhandled = update(stripe_events).where(_stored.id == event.id, _stored.due_at.is_not(None))
+    await connection.execute(unhandled.values(due_at=due_at, error=error))
+
+
+async def failing(connection: AsyncConnection, most: int) -> list[Row[*tuple[Any, ...]]]:
+    found = select(stripe_events).where(_stored.due_at.is_not(None), _stored.error.is_not(None))
+    return list(await connection.execute(found.order_by(_stored.received_at).limit(most)))
+
+
+async def clear_old(connection: AsyncConnection, now: datetime) -> None:
+    await connection.execute(delete(stripe_events).where(_stored.received_at < now - _KEPT))

@@ -1,0 +1,101 @@
+"""Top-ups as they are stored. Nothing here moves money."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Row, Select, case, func, or_, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.topups.payments import Payment
+from piecework_metering.topups.tables import card_movements, card_refunds, topups
+from piecework_schemas.money import Money
+from piecework_schemas.topups import TopUpStatus
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """A row of `topups`."""
+
+    id: str
+    owner_id: str
+    amount: int
+    currency: str
+    livemode: bool
+    session_id: str
+    created_at: datetime
+    idempotency_key: str | None = None
+    url: str | None = None
+    payment_id: str | None = None
+    status: TopUpStatus = "open"
+
+    def status_by(self, payment: Payment) -> TopUpStatus:
+        """Only the very payment that was asked for counts as paid."""
+        fits = terms(self) == terms(payment)
+        return "mismatched" if payment.status == "paid" and not fits else payment.status
+
+
+def terms(of: Record | Payment) -> str:
+    return f"{Money(of.amount)} {of.currency} ({'live' if of.livemode else 'sandbox'})"
+
+
+async def add(connection: AsyncConnection, record: Record) -> None:
+    """Unless its owner already has a top-up with its idempotency key."""
+    row = insert(topups).values(msgspec.structs.asdict(record))
+    once = row.on_conflict_do_nothing(index_elements=["owner_id", "idempotency_key"])
+    await connection.execute(once)
+
+
+async def where(
+    connection: AsyncConnection, *conditions: ColumnElement[bool], most: int | None = None
+) -> list[Record]:
+    found = select(topups).where(*conditions).order_by(topups.c.id).limit(most)
+    return [_record(row) for row in await connection.execute(found)]
+
+
+async def find(connection: AsyncConnection, **equal: str) -> Record | None:
+    found = await where(connection, *(topups.c[name] == value for name, value in equal.items()))
+    return found[0] if found else None
+
+
+async def lock(connection: AsyncConnection, topup_id: str) -> Record:
+    locked = select(topups).where(topups.c.id == topup_id).with_for_update(key_share=True)
+    return _record((await connection.execute(locked)).one())
+
+
+async def count_open(connection: AsyncConnection, owner_id: str, since: datetime) -> int:
+    topup = topups.c
+    counted = select(func.count()).where(
+        topup.owner_id == owner_id, topup.status == "open", topup.created_at > since
+    )
+    return await connection.scalar(counted) or 0
+
+
+async def note_compared(
+    connection: AsyncConnection, ids: list[str], now: datetime, unless_since: datetime
+) -> bool:
+    """Whether any of them had not been compared since then."""
+    compared_at = topups.c.compared_at
+    stale = (
+        select(topups.c.id)
+        .where(topups.c.id.in_(ids), or_(compared_at.is_(None), compared_at < unless_since))
+        .with_for_update(key_share=True, skip_locked=True)
+    )
+    noted = update(topups).where(topups.c.id.in_(stale)).values(compared_at=now)
+    return (await connection.execute(noted)).rowcount > 0
+
+
+def with_totals() -> Select[*tuple[Any, ...]]:
+    """Top-ups, each with what is `refunded` and what is `disputed`."""
+    refund, moved = card_refunds.c, card_movements.c
+    taken = case({"dispute": moved.amount, "dispute_won": -moved.amount}, value=moved.kind)
+    refunded = select(func.coalesce(func.sum(refund.amount), 0)).where(
+        refund.topup_id == topups.c.id, refund.status != "failed"
+    )
+    disputed = select(func.coalesce(func.sum(taken), 0)).where(moved.topup_id == topups.c.id)
+    return select(topups, refunded.label("refunded"), disputed.label("disputed"))
+
+
+def _record(row: Row[*tuple[Any, ...]]) -> Record:
+    return msgspec.convert(row, Record, from_attributes=True)

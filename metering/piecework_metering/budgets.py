@@ -30,7 +30,7 @@ class Cap(Struct, frozen=True):
 def cap_at(now: datetime, time_zone: str, budget: Budget, *, owner_id: str, key_id: str) -> Cap:
     zone = ZoneInfo(time_zone)
     label, next_day = _period(budget.period, now.astimezone(zone).date())
-    resets_at = next_day and datetime.combine(next_day, time(), zone).astimezone(UTC)
+    resets_at = datetime.combine(next_day, time(), zone).astimezone(UTC) if next_day else None
     return Cap(f"{key_id}/{label}", owner_id, key_id, int(budget.amount), resets_at)
 
 

@@ -33,6 +33,8 @@ EventType = Literal[
     "contest.opened",
     "contest.decided",
     "statement.closed",
+    "listing.live",
+    "listing.stalled",
 ]
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 

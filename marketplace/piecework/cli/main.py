@@ -24,6 +24,8 @@ _HOMES = {
     "run": "selling",
     "publish": "selling",
     "import": "importing",
+    "imports": "imported",
+    "credentials": "imported",
     "bridge": "bridging",
     "call": "ordering",
     "want": "ordering",

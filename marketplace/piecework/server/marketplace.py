@@ -22,6 +22,7 @@ from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
 from piecework.server.doors.doors import Doors
 from piecework.server.files.locker import Locker
+from piecework.server.imports.importer import Importer
 from piecework.server.imports.vault import Vault
 from piecework.server.imports.waiting import WaitingListings
 from piecework.server.market import accounts, proposals
@@ -125,6 +126,7 @@ class Marketplace:
 
         self.doors = Doors(self)
         self.waiting_listings = WaitingListings(self)
+        self.importer = Importer(self)
         self.stripe = StripeAccount(settings)
         self.topups = TopUps(self)
         self.payouts = Payouts(self)

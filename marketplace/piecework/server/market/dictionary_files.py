@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from piecework.server.market.dictionary import IN_USE, Dictionary
 from piecework.server.market.editions import Edition, require_sound
-from piecework.server.market.equivalence import difference
+from piecework_schemas.equivalence import difference
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, PieceworkError
 from piecework_schemas.fields import Amendment, Deprecation, DictionaryFile, Field, FiledField
 

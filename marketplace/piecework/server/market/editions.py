@@ -8,11 +8,11 @@ from sqlalchemy.dialects.postgresql import insert
 
 from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import IN_USE, Dictionary
-from piecework.server.market.equivalence import difference
 from piecework.server.market.mirror import Change
 from piecework.server.store.tables.governance import field_events
 from piecework.server.store.tables.market import fields
 from piecework_schemas import limits, wire
+from piecework_schemas.equivalence import difference
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, TooLarge, quoted
 from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.fields import (

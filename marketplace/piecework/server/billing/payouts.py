@@ -1,16 +1,82 @@
-"""Payouts."""
+"""Payouts: their parts put together, and those that the operator makes by hand."""
 
+from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from piecework.server.background import Background
+from piecework.server.billing import payout_accounts, payout_transfers
+from piecework.server.billing.payout_books import PayoutBooks, visible
+from piecework.server.billing.payout_differences import Comparison
+from piecework.server.billing.payout_runs import PayoutRuns
+from piecework.server.market import accounts
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import digest
+from piecework_metering.payouts import opening, returns
+from piecework_schemas.errors import Conflict, InvalidRequest, quoted
+from piecework_schemas.payouts import ManualPayout, Payout, PayoutReturn
+from piecework_schemas.topups import Difference
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
+
+FOLLOW_UP_SECONDS = 15
+SCHEDULE_SECONDS = 60
 
 
 class Payouts:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
+        self.books = PayoutBooks(market)
+        self.accounts = payout_accounts.PayoutAccounts(market)
+        self.transfers = payout_transfers.PayoutTransfers(market, self.books, self.accounts)
+        self.runs = PayoutRuns(market, self.books, self.accounts, self.transfers)
 
     def start(self, background: Background) -> None:
-        pass
+        if not (stripe := self._market.stripe).link:
+            return
+        stripe.on(*payout_accounts.EVENTS, handler=self.accounts.follow)
+        stripe.on(*payout_transfers.EVENTS, handler=self.transfers.follow)
+        background.every(FOLLOW_UP_SECONDS, self.transfers.send_due)
+        if self._market.settings.payout_schedule != "manual":
+            background.every(SCHEDULE_SECONDS, self.runs.run_on_schedule)
+
+    def reconcile(self, since: datetime) -> AsyncIterator[Difference]:
+        """Names each difference from Stripe, and books the transfers and reversals it missed."""
+        return Comparison(self._market, self.transfers).differences(since)
+
+    async def record(
+        self, caller: Caller, name: str, payment: ManualPayout, idempotency_key: str | None
+    ) -> Payout:
+        caller.require_operator("manage")
+        key, now = _required(idempotency_key), self._market.clock.now()
+        async with self._market.database.transaction() as connection:
+            account = await accounts.named(connection, name)
+            record, is_new = await opening.record_manual(
+                connection, account.id, payment, key, self.books.terms, now
+            )
+            if is_new and account.suspension is not None:
+                raise Conflict(f"{quoted(name)} is suspended, and is not paid. Reinstate it first.")
+            if is_new:
+                await self.books.tell(connection, "payout.paid", record)
+            return await self.books.shown(connection, record)
+
+    async def record_return(
+        self, caller: Caller, payout_id: str, asked: PayoutReturn, idempotency_key: str | None
+    ) -> Payout:
+        caller.require_operator("manage")
+        return_id, now = f"return_{_required(idempotency_key)}", self._market.clock.now()
+        async with self._market.database.transaction() as connection:
+            await visible(connection, caller, payout_id)
+            record, is_new = await returns.record_manual(
+                connection, payout_id, asked, return_id, now
+            )
+            if is_new:
+                await self.books.tell(connection, "payout.reversed", record)
+            return await self.books.shown(connection, record)
+
+
+def _required(idempotency_key: str | None) -> str:
+    if not idempotency_key:
+        raise InvalidRequest("Send an Idempotency-Key, so that a repeat is not booked twice.")
+    return digest(idempotency_key).hex()

@@ -1,0 +1,207 @@
+"""Commands for earnings and payouts."""
+
+from itertools import islice
+from secrets import token_hex
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.marketplace import connect, listed, request
+from piecework.cli.output import (
+    json_option,
+    limit_option,
+    one_line,
+    print_facts,
+    print_json,
+    print_table,
+)
+
+if TYPE_CHECKING:
+    from piecework_schemas.payouts import Payout, Run, RunLine
+
+_account_option = click.option("--account", metavar="NAME", help="As the operator: whose.")
+_key_option = click.option(
+    "--idempotency-key", metavar="KEY", help="A repeat with this key books nothing more."
+)
+
+
+@click.group()
+def payouts() -> None:
+    """Be paid your earnings or, as the operator, pay developers theirs.
+
+    \b
+    Examples:
+      piecework payouts earnings
+      piecework payouts onboard --email dev@example.com --country US
+      piecework payouts run --dry-run
+      piecework payouts record acme 120.00 --reference "Wire 2041"
+    """
+
+
+@payouts.command()
+@_account_option
+@json_option
+def earnings(account: str | None, as_json: bool) -> None:
+    """Show what is waiting, and what is payable."""
+    from piecework_schemas.payouts import Earnings
+
+    owed = request("GET", Earnings, "earnings", account=account)
+    if as_json:
+        return print_json(owed)
+    amounts = {"Earnings": owed.total, "Waiting": owed.waiting, "Payable": owed.payable}
+    amounts |= {"Under way": owed.under_way, "Minimum": owed.minimum}
+    return print_facts(
+        {name: f"{amount} {owed.currency}" for name, amount in amounts.items()}
+        | {"More from": owed.next_payable_at, "Method": owed.method, "Schedule": owed.schedule}
+    )
+
+
+@payouts.command()
+@click.option("--email", help="Where Stripe writes to you. Needed the first time.")
+@click.option("--country", metavar="CODE", help="Such as US. Needed the first time.")
+@click.option("--return-url", metavar="URL", help="Where Stripe sends you afterwards.")
+@json_option
+def onboard(as_json: bool, **body: str | None) -> None:
+    """Print a link to Stripe's form, where you say how to pay you."""
+    from piecework_schemas.payouts import OnboardingLink
+
+    link = request("POST", OnboardingLink, "payout-account", "links", body=body)
+    if as_json:
+        return print_json(link)
+    print_facts({"Open": link.url, "Expires": link.expires_at})
+    return click.echo("The link works once. Afterwards, run: piecework payouts status")
+
+
+@payouts.command()
+@_account_option
+@json_option
+def status(account: str | None, as_json: bool) -> None:
+    """Ask Stripe whether you can be paid."""
+    from piecework_schemas.payouts import PayoutAccount
+
+    found = request("GET", PayoutAccount, "payout-account", account=account)
+    if as_json:
+        return print_json(found)
+    return print_facts({"Status": found.status, "Stripe account": found.stripe_account})
+
+
+@payouts.command("list")
+@_account_option
+@limit_option
+@json_option
+def list_payouts(account: str | None, limit: int, as_json: bool) -> None:
+    """List the latest payouts."""
+    from piecework.sdk.paging import items
+    from piecework_schemas.payouts import Payout
+
+    found = list(islice(items(connect(), "/v1/payouts", Payout, account=account), limit))
+    if as_json:
+        return print_json(found)
+    rows = [(p.id, p.created_at, p.account, p.amount, p.status, p.reference) for p in found]
+    headings = ("ID", "CREATED", "ACCOUNT", "AMOUNT", "STATUS", "REFERENCE")
+    return print_table(headings, rows, "No payouts.")
+
+
+@payouts.command()
+@click.argument("payout_id")
+@json_option
+def show(payout_id: str, as_json: bool) -> None:
+    """Show a payout."""
+    from piecework_schemas.payouts import Payout
+
+    (print_json if as_json else _print_payout)(request("GET", Payout, "payouts", payout_id))
+
+
+@payouts.command("items")
+@click.argument("payout_id")
+@json_option
+def list_items(payout_id: str, as_json: bool) -> None:
+    """List all that a payout is made of."""
+    from piecework_schemas.payouts import PayoutItem
+
+    found = list(listed(PayoutItem, "payouts", payout_id, "items"))
+    if as_json:
+        return print_json(found)
+    rows = [(i.posted_at, i.kind, i.amount, i.task_id or i.reference, i.capability) for i in found]
+    return print_table(("POSTED", "KIND", "AMOUNT", "FOR", "CAPABILITY"), rows, "No items.")
+
+
+@payouts.command()
+@click.argument("accounts", nargs=-1)
+@click.option("--all", "everyone", is_flag=True, help="Pay every developer who is due.")
+@click.option("--dry-run", is_flag=True, help="Say who would be paid, and pay nobody.")
+@json_option
+def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, as_json: bool) -> None:
+    """Pay these developers, or all, through Stripe, as the operator."""
+    from piecework_schemas.payouts import Run
+
+    if (accounts and everyone) or not (accounts or everyone or dry_run):
+        raise click.UsageError("Either name the accounts to pay, or give --all.")
+    body = {"accounts": accounts or None, "dry_run": dry_run}
+    (print_json if as_json else _print_run)(request("POST", Run, "payout-runs", body=body))
+
+
+@payouts.command()
+@click.argument("account")
+@click.argument("amount")
+@click.option("--reference", required=True, help="Such as the bank's number for the payment.")
+@click.option("--advance", is_flag=True, help="Allow more than is payable.")
+@_key_option
+@json_option
+def record(account: str, idempotency_key: str | None, as_json: bool, **body: object) -> None:
+    """Book what you paid a developer outside the marketplace, as the operator."""
+    payout = _book(("accounts", account, "payouts"), body, idempotency_key)
+    (print_json if as_json else _print_payout)(payout)
+
+
+@payouts.command("return")
+@click.argument("payout_id")
+@click.option("--reason", required=True, help="Why it came back, for the books.")
+@click.option("--amount", help="How much came back, if not all.")
+@_key_option
+@json_option
+def record_return(
+    payout_id: str, idempotency_key: str | None, as_json: bool, **body: object
+) -> None:
+    """Book that a manual payout came back, as the operator."""
+    payout = _book(("payouts", payout_id, "returns"), body, idempotency_key)
+    (print_json if as_json else _print_payout)(payout)
+
+
+def _book(segments: tuple[str, ...], body: object, idempotency_key: str | None) -> "Payout":
+    from piecework.sdk.exchanges import path
+    from piecework_schemas.payouts import Payout
+
+    key = token_hex(16) if idempotency_key is None else idempotency_key
+    return connect().request("POST", path(*segments), Payout, body=body, idempotency_key=key)
+
+
+def _print_payout(payout: "Payout") -> None:
+    print_facts(
+        {
+            "Id": payout.id,
+            "Account": payout.account,
+            "Status": payout.status,
+            "Carried in": payout.carried_in,
+            "Earned": payout.earned,
+            "Carried over": payout.carried_over,
+            "Amount": f"{payout.amount} {payout.currency}",
+            "Returned": payout.returned or None,
+            "Reference": payout.reference,
+            "Error": payout.error,
+        }
+    )
+
+
+def _print_run(done: "Run") -> None:
+    rows = [(x.account, x.amount, _outcome(x), x.payout and x.payout.id) for x in done.lines]
+    print_table(("ACCOUNT", "AMOUNT", "OUTCOME", "PAYOUT"), rows, "Nobody has earnings.")
+    click.echo(f"{'Would pay' if done.dry_run else 'In all'} {done.total} {done.currency}.")
+    for warning in done.warnings:
+        click.echo(f"Warning: {one_line(warning)}", err=True)
+
+
+def _outcome(line: "RunLine") -> str:
+    if line.skipped:
+        return f"skipped: {line.skipped.replace('_', ' ')}"
+    return line.payout.status if line.payout else "due"

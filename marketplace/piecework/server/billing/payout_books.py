@@ -1,0 +1,133 @@
+"""Earnings and payouts as their developer and the operator read them."""
+
+import re
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market import accounts
+from piecework.server.market.callers import Caller
+from piecework.server.store import paging
+from piecework.server.store.paging import Window
+from piecework.server.store.tables.market import accounts as account_rows
+from piecework_metering.payouts import earnings, items, records
+from piecework_metering.payouts.opening import Terms
+from piecework_metering.payouts.records import Record
+from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe_link.amounts import step_micros
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+from piecework_schemas.payouts import Earnings, Payout, PayoutItem
+from piecework_schemas.webhooks import EventType
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+_POSITION = re.compile(r"\d{1,12}", re.ASCII)
+
+
+class PayoutBooks:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+        self.terms = Terms(
+            wait_days=market.settings.payout_wait_days,
+            minimum=Money.parse(market.settings.payout_minimum),
+            coin=step_micros(market.settings.currency),
+        )
+
+    async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
+        market, wait = self._market, timedelta(days=self.terms.wait_days)
+        async with market.database.connection() as connection:
+            owner_id = await readable_id(connection, caller, account)
+            until = self.terms.until(market.clock.now())
+            standing = await earnings.standing(connection, owner_id, until)
+        return Earnings(
+            currency=market.settings.currency,
+            total=Money(standing.total),
+            waiting=Money(standing.waiting),
+            payable=Money(standing.payable),
+            next_payable_at=standing.oldest_waiting and standing.oldest_waiting + wait,
+            under_way=Money(standing.under_way),
+            wait_days=self.terms.wait_days,
+            minimum=Money(self.terms.minimum),
+            method="stripe" if market.stripe.link else "manual",
+            schedule=market.settings.payout_schedule if market.stripe.link else "manual",
+        )
+
+    async def page(self, caller: Caller, account: str | None, window: Window) -> Page[Payout]:
+        """The operator sees everyone's, unless one account is named."""
+        query = select(payouts, account_rows.c.name).join_from(
+            payouts, account_rows, account_rows.c.id == payouts.c.owner_id
+        )
+        async with self._market.database.connection() as connection:
+            owner_id = await readable_id(connection, caller, account)
+            if account or not caller.operator:
+                query = query.where(payouts.c.owner_id == owner_id)
+            return await paging.newest_first(
+                connection,
+                query,
+                payouts.c.id,
+                window,
+                lambda row: self._view(records.of_row(row), row.name),
+            )
+
+    async def one(self, caller: Caller, payout_id: str) -> Payout:
+        caller.require("read")
+        async with self._market.database.connection() as connection:
+            return await self.shown(connection, await visible(connection, caller, payout_id))
+
+    async def items(self, caller: Caller, payout_id: str, window: Window) -> Page[PayoutItem]:
+        caller.require("read")
+        if not _POSITION.fullmatch(window.cursor or "0"):
+            raise paging.bad_cursor()
+        start = int(window.cursor or 0)
+        stop = start + window.limit
+        async with self._market.database.connection() as connection:
+            await visible(connection, caller, payout_id)
+            lines = await items.lines(connection, payout_id, start, stop + 1)
+        return Page(lines[: window.limit], str(stop) if lines[window.limit :] else None)
+
+    async def shown(self, connection: AsyncConnection, record: Record) -> Payout:
+        name = select(account_rows.c.name).where(account_rows.c.id == record.owner_id)
+        return self._view(record, (await connection.execute(name)).scalar_one())
+
+    async def tell(self, connection: AsyncConnection, event: EventType, record: Record) -> None:
+        payout = await self.shown(connection, record)
+        await self._market.notices.tell(connection, record.owner_id, event, payout)
+
+    def _view(self, record: Record, account: str) -> Payout:
+        return Payout(
+            id=record.id,
+            account=account,
+            method="stripe" if record.destination else "manual",
+            status="reversed" if record.returned == record.amount else record.status,
+            currency=self._market.settings.currency,
+            amount=Money(record.amount),
+            carried_in=Money(record.carried_in),
+            earned=Money(record.earned),
+            carried_over=Money(record.carried_in + record.earned - record.amount),
+            returned=Money(record.returned),
+            reference=record.reference,
+            error=record.error,
+            created_at=record.created_at,
+        )
+
+
+async def readable_id(connection: AsyncConnection, caller: Caller, account: str | None) -> str:
+    """The id of the account named, which only for the operator may be another's."""
+    caller.require("read")
+    if not account or account == caller.account_name:
+        return caller.account_id
+    if not caller.operator:
+        raise NotFound(f"There is no account {quoted(account)}.")
+    return (await accounts.named(connection, account)).id
+
+
+async def visible(connection: AsyncConnection, caller: Caller, payout_id: str) -> Record:
+    record = await records.get(connection, payout_id)
+    if not (caller.operator or record.owner_id == caller.account_id):
+        raise records.missing(payout_id)
+    return record

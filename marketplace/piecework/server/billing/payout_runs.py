@@ -1,0 +1,192 @@
+"""A run: who is due, whether Stripe's balance covers them, and their payouts."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from sqlalchemy import Text, any_, bindparam, select
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from piecework.server.billing.payout_accounts import PayoutAccounts
+from piecework.server.billing.payout_books import PayoutBooks
+from piecework.server.billing.payout_transfers import PayoutTransfers
+from piecework.server.billing.stripe_account import WITHOUT_STRIPE
+from piecework.server.clock import loop_seconds
+from piecework.server.market import accounts
+from piecework.server.market.callers import Caller
+from piecework.server.store.tables.market import accounts as account_rows
+from piecework_metering.payouts import earnings, opening, records, schedule, sending, transfers
+from piecework_metering.payouts.records import Record
+from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe_link.faults import StripeFault
+from piecework_schemas.money import Money
+from piecework_schemas.payouts import Obstacle, Payout, Run, RunLine, RunRequest
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+log = logging.getLogger(__name__)
+
+#: A run waits so long for its transfers, and leaves the rest to be sent in the background.
+SENDING_SECONDS = 20
+_PASSING = ("balance_short", "status_unknown")
+
+
+class _Share(Struct):
+    """One developer's part in a run."""
+
+    owner_id: str
+    account: str
+    amount: int = 0
+    destination: str | None = None
+    skipped: Obstacle | None = None
+    payout: Payout | None = None
+
+    @property
+    def is_paid(self) -> bool:
+        return not self.skipped and not (self.payout and self.payout.status == "failed")
+
+
+class PayoutRuns:
+    def __init__(
+        self,
+        market: "Marketplace",
+        books: PayoutBooks,
+        payout_accounts: PayoutAccounts,
+        payout_transfers: PayoutTransfers,
+    ) -> None:
+        self._market = market
+        self._books = books
+        self._accounts = payout_accounts
+        self._transfers = payout_transfers
+
+    async def run(self, caller: Caller, asked: RunRequest) -> Run:
+        caller.require_operator("read" if asked.dry_run else "manage")
+        return await self._run(asked, None)
+
+    async def run_on_schedule(self) -> None:
+        """A period's run is repeated, for those not yet paid in it, until none is left short."""
+        market = self._market
+        period = schedule.period_at(market.settings.payout_schedule, now := market.clock.now())
+        async with market.database.connection() as connection:
+            if not await schedule.take_turn(connection, period, now):
+                return
+        try:
+            run = await self._run(RunRequest(), period)
+        except StripeFault as fault:
+            log.warning("The payouts of %s wait: %s", period, fault.detail)
+            return
+        for warning in run.warnings:
+            log.warning("The payouts of %s: %s", period, warning)
+        if not any(line.skipped in _PASSING for line in run.lines):
+            async with market.database.connection() as connection:
+                await schedule.finish(connection, period)
+
+    async def _run(self, asked: RunRequest, period: str | None) -> Run:
+        balance = await self._balance() if self._market.stripe.link or not asked.dry_run else None
+        shares = await self._shares(asked.accounts, period)
+        warnings = [WITHOUT_STRIPE] if balance is None else self._fit(shares, balance)
+        if not asked.dry_run:
+            await self._pay([share for share in shares if not share.skipped], period)
+        return Run(
+            dry_run=asked.dry_run,
+            currency=self._market.settings.currency,
+            total=Money(sum(share.amount for share in shares if share.is_paid)),
+            stripe_balance=balance,
+            warnings=warnings + _troubles(shares),
+            lines=[_line(share) for share in shares],
+        )
+
+    async def _balance(self) -> Money:
+        available = await transfers.available(self._transfers.link, self._market.settings.currency)
+        async with self._market.database.connection() as connection:
+            return Money(available - await sending.total_under_way(connection))
+
+    async def _shares(self, names: tuple[str, ...] | None, period: str | None) -> list[_Share]:
+        """The largest first, so that a short balance cannot pass them over for ever."""
+        async with self._market.database.connection() as connection:
+            chosen = [(await accounts.named(connection, name)).id for name in names or ()]
+            ids = bindparam("ids", chosen or await earnings.owed(connection), type_=ARRAY(Text))
+            found = select(account_rows).where(account_rows.c.id == any_(ids))
+            rows = (await connection.execute(found)).all()
+        shares = [await self._share(row.id, row.name, row.suspension, period) for row in rows]
+        return sorted(shares, key=lambda share: (-share.amount, share.account))
+
+    async def _share(
+        self, owner_id: str, name: str, suspension: str | None, period: str | None
+    ) -> _Share:
+        terms, own = self._books.terms, payouts.c.owner_id == owner_id
+        async with self._market.database.connection() as connection:
+            until = terms.until(self._market.clock.now())
+            standing = await earnings.standing(connection, owner_id, until)
+            had_one = period and await records.find(connection, own, payouts.c.period == period)
+        share = _Share(owner_id, name, terms.sendable(standing.payable))
+        if suspension is not None:
+            share.skipped = "suspended"
+        elif had_one:
+            share.skipped = "already_paid"
+        elif standing.under_way:
+            share.skipped = "under_way"
+        elif not terms.is_enough(share.amount):
+            share.skipped = "below_minimum"
+        elif self._market.stripe.link:
+            await self._address(share)
+        return share
+
+    async def _address(self, share: _Share) -> None:
+        try:
+            share.destination = await self._accounts.destination(share.owner_id)
+        except StripeFault:
+            share.skipped = "status_unknown"
+        else:
+            share.skipped = None if share.destination else "not_onboarded"
+
+    def _fit(self, shares: list[_Share], balance: Money) -> list[str]:
+        """Skips those whom the balance does not reach, and gives the warning."""
+        due, left = [share for share in shares if not share.skipped], int(balance)
+        for share in due:
+            if share.amount > left:
+                share.skipped = "balance_short"
+            else:
+                left -= share.amount
+        if not any(share.skipped for share in due):
+            return []
+        total, currency = Money(sum(share.amount for share in due)), self._market.settings.currency
+        return [
+            f"{total} {currency} is due, but only {balance} is available at Stripe. "
+            f"Add {Money(total - balance)} there, or wait for card payments to settle."
+        ]
+
+    async def _pay(self, shares: list[_Share], period: str | None) -> None:
+        deadline = loop_seconds() + SENDING_SECONDS
+        for share in shares:
+            opened = await self._open(share, period)
+            if not isinstance(opened, Record):
+                share.skipped = opened
+                continue
+            if loop_seconds() < deadline:
+                await self._transfers.attempt(opened)
+            async with self._market.database.connection() as connection:
+                record = await records.get(connection, opened.id)
+                share.payout = await self._books.shown(connection, record)
+            share.amount = record.amount
+
+    async def _open(self, share: _Share, period: str | None) -> Record | Obstacle:
+        terms, now = self._books.terms, self._market.clock.now()
+        async with self._market.database.transaction() as connection:
+            return await opening.open_payout(
+                connection, share.owner_id, str(share.destination), terms, now, period
+            )
+
+
+def _line(share: _Share) -> RunLine:
+    amount = Money(share.amount)
+    return RunLine(account=share.account, amount=amount, skipped=share.skipped, payout=share.payout)
+
+
+def _troubles(shares: list[_Share]) -> list[str]:
+    return [
+        f"{payout.id} to {payout.account} is {payout.status}. {payout.error}"
+        for share in shares
+        if (payout := share.payout) and payout.error
+    ]

@@ -1,0 +1,122 @@
+"""Sees each pending payout through Stripe, to paid or failed. The rules are in `sending`."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from sqlalchemy import select
+
+from piecework.server.billing.payout_accounts import PayoutAccounts
+from piecework.server.billing.payout_books import PayoutBooks
+from piecework.server.store.tables.market import accounts
+from piecework_metering.payouts import sending, transfers
+from piecework_metering.payouts.records import Record
+from piecework_metering.payouts.transfers import Settlement, Transfer
+from piecework_metering.stripe_link.events import StripeEvent
+from piecework_metering.stripe_link.faults import OutcomeUnknown, Refused, StripeFault
+from piecework_metering.stripe_link.link import StripeLink
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+EVENTS = ("transfer.created", "transfer.reversed")
+_TRIES_PER_ROUND = 1_000
+
+
+class PayoutTransfers:
+    def __init__(
+        self, market: "Marketplace", books: PayoutBooks, payout_accounts: PayoutAccounts
+    ) -> None:
+        self._market = market
+        self._books = books
+        self._accounts = payout_accounts
+        self._currency = market.settings.currency
+
+    @property
+    def link(self) -> StripeLink:
+        return self._market.stripe.require_link(
+            "Pay each developer yourself, and book it with: piecework payouts record"
+        )
+
+    async def send_due(self) -> None:
+        for _ in range(_TRIES_PER_ROUND):
+            async with self._market.database.transaction() as connection:
+                record = await sending.take_turn(connection, self._market.clock.now())
+            if not record:
+                return
+            await self.attempt(record)
+
+    async def attempt(self, record: Record) -> None:
+        try:
+            await self._try(record)
+        except StripeFault as fault:
+            await self._note(record, fault)
+
+    async def follow(self, event: StripeEvent) -> None:
+        if not event.object_id or event.account:
+            return
+        if transfer := await transfers.retrieve(self.link, event.object_id):
+            await self.settle(transfer)
+
+    async def settle(self, transfer: Transfer) -> Settlement | None:
+        terms, now = self._books.terms, self._market.clock.now()
+        async with self._market.database.transaction() as connection:
+            settled = await transfers.settle(connection, transfer, self._currency, terms, now)
+            if settled and settled.is_newly_paid:
+                await self._books.tell(connection, "payout.paid", settled.record)
+            if settled and settled.newly_returned:
+                await self._books.tell(connection, "payout.reversed", settled.record)
+        return settled
+
+    async def _try(self, record: Record) -> None:
+        asked_at = self._market.clock.now() if record.doubted_since else None
+        if asked_at and await self._is_found(record):
+            return
+        if await self._is_suspended(record.owner_id):
+            await self._fail(record, "The account was suspended before it was paid.", asked_at)
+        elif await self._begin_request(record):
+            await self._send(record)
+        else:
+            await self._fail(record, "Stripe never made the transfer.", asked_at)
+
+    async def _begin_request(self, record: Record) -> bool:
+        async with self._market.database.transaction() as connection:
+            return await sending.begin_request(connection, record.id, self._market.clock.now())
+
+    async def _send(self, record: Record) -> None:
+        try:
+            await self.settle(await transfers.send(self.link, record, self._currency))
+        except Refused as refusal:
+            await self._refused(record, refusal)
+        except OutcomeUnknown as fault:
+            await self._note(record, fault)
+            await self._is_found(record)
+
+    async def _refused(self, record: Record, refusal: Refused) -> None:
+        async with self._market.database.transaction() as connection:
+            await sending.note_nothing_done(connection, record.id)
+            await sending.note_error(connection, record.id, refusal.detail)
+        await self._fail(record, refusal.detail, None)
+        with suppress(StripeFault):
+            await self._accounts.check(record.destination)
+
+    async def _is_found(self, record: Record) -> bool:
+        found = await transfers.made_for(self.link, record, self._currency)
+        for transfer in reversed(found):
+            await self.settle(transfer)
+        return bool(found)
+
+    async def _fail(self, record: Record, error: str, absent_at: datetime | None) -> None:
+        now = self._market.clock.now()
+        async with self._market.database.transaction() as connection:
+            if failed := await sending.fail(connection, record.id, error, now, absent_at=absent_at):
+                await self._books.tell(connection, "payout.failed", failed)
+
+    async def _note(self, record: Record, fault: StripeFault) -> None:
+        async with self._market.database.connection() as connection:
+            await sending.note_error(connection, record.id, fault.detail)
+
+    async def _is_suspended(self, owner_id: str) -> bool:
+        suspension = select(accounts.c.suspension).where(accounts.c.id == owner_id)
+        async with self._market.database.connection() as connection:
+            return await connection.scalar(suspension) is not None

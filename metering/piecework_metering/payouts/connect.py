@@ -1,0 +1,123 @@
+"""Developers' accounts at Stripe Connect, through Accounts v2."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, get_args
+
+from msgspec import Struct
+
+from piecework_metering.payouts.recipients import Recipient
+from piecework_metering.stripe_link.faults import OutcomeUnknown, Refused
+from piecework_metering.stripe_link.link import StripeLink
+from piecework_schemas.payouts import OnboardingLink, RecipientStatus
+
+if TYPE_CHECKING:
+    from stripe import StripeClient, StripeObject
+    from stripe.params.v2.core import AccountCreateParams
+
+_MARK = "piecework_recipient"
+_PAGE_ITEMS = 20
+_MOST_PAGES = 5_000
+_STATUS_PATH = ("recipient", "capabilities", "stripe_balance", "stripe_transfers", "status")
+
+
+class _Account(Struct):
+    id: str
+    closed: bool | None = None
+    metadata: dict[str, str] | None = None
+    configuration: dict[str, Any] | None = None
+
+
+class _Accounts(Struct):
+    data: list[_Account]
+    next_page_url: str | None = None
+
+
+class _Link(Struct):
+    url: str
+    expires_at: datetime
+
+
+async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str:
+    """Always the same request under the same key."""
+    wanted: AccountCreateParams = {
+        "display_name": name,
+        "contact_email": recipient.email,
+        "identity": {"country": recipient.country},
+        "dashboard": "express",
+        "defaults": {
+            "responsibilities": {"fees_collector": "application", "losses_collector": "application"}
+        },
+        "configuration": {
+            "recipient": {
+                "capabilities": {"stripe_balance": {"stripe_transfers": {"requested": True}}}
+            }
+        },
+        "metadata": {_MARK: recipient.id},
+    }
+    account = await link.ask(
+        lambda client: client.v2.core.accounts.create_async(
+            wanted, {"idempotency_key": recipient.id}
+        ),
+        _Account,
+    )
+    return account.id
+
+
+async def find_account(link: StripeLink, recipient: Recipient) -> str | None:
+    """The account that a request with no answer made. Stripe cannot filter by metadata."""
+    page = await link.ask(
+        lambda client: client.v2.core.accounts.list_async({"limit": _PAGE_ITEMS}), _Accounts
+    )
+    for _ in range(_MOST_PAGES):
+        marked = (each.id for each in page.data if (each.metadata or {}).get(_MARK) == recipient.id)
+        if (found := next(marked, None)) or not page.next_page_url:
+            return found
+        page = await _page_at(link, page.next_page_url)
+    raise OutcomeUnknown(f"Stripe's list of accounts has more than {_MOST_PAGES:,} pages.")
+
+
+async def status_of(link: StripeLink, stripe_id: str) -> RecipientStatus:
+    try:
+        account = await link.ask(
+            lambda client: client.v2.core.accounts.retrieve_async(
+                stripe_id, {"include": ["configuration.recipient"]}
+            ),
+            _Account,
+        )
+    except Refused as refusal:
+        if refusal.reason in ("not_found", "resource_missing"):
+            return "closed"
+        raise
+    return "closed" if account.closed else _transfers_status(account)
+
+
+async def onboarding_link(link: StripeLink, stripe_id: str, return_url: str) -> OnboardingLink:
+    made = await link.ask(
+        lambda client: client.v2.core.account_links.create_async(
+            {
+                "account": stripe_id,
+                "use_case": {
+                    "type": "account_onboarding",
+                    "account_onboarding": {"refresh_url": return_url, "return_url": return_url},
+                },
+            }
+        ),
+        _Link,
+    )
+    return OnboardingLink(made.url, made.expires_at, stripe_id)
+
+
+async def _page_at(link: StripeLink, path: str) -> _Accounts:
+    async def request(client: "StripeClient") -> "StripeObject":
+        return client.deserialize(await client.raw_request_async("get", path), api_mode="V2")
+
+    return await link.ask(request, _Accounts)
+
+
+def _transfers_status(account: _Account) -> RecipientStatus:
+    """A word that Stripe adds later counts as `restricted`, which is not paid."""
+    found: Any = account.configuration
+    for key in _STATUS_PATH:
+        found = found and found.get(key)
+    status: RecipientStatus = found if found in get_args(RecipientStatus) else "restricted"
+    return status

@@ -1,0 +1,121 @@
+"""Which of a developer's earnings are waiting, and which a payout may take.
+
+Income waits. A refund counts at once, and so does a payout that came back, which has waited before.
+"""
+# ruff: noqa: S608 (the statements are put together from the constants here, never from input)
+
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+_IS_UNSETTLED = """
+    NOT EXISTS (
+        SELECT FROM payout_items AS item
+        WHERE item.reference = movement.reference AND item.kind = movement.kind AND NOT is_released
+    )
+"""
+#: The first two kinds are spelt out on their own, as the indexes of `entries` spell them.
+_OTHER_KINDS = "kind NOT IN ('fee', 'cut') AND kind NOT IN ('payout', 'payout_returned')"
+_FEES = """
+    SELECT 'fee' AS kind, id AS reference, base + overage - cut AS amount, charged_at AS posted_at
+    FROM charges WHERE payee_id = :owner AND base + overage > cut
+"""
+_OTHER_INCOME = f"""
+    SELECT kind, reference, amount, posted_at FROM entries
+    WHERE to_owner = :owner AND to_book = 'earnings' AND {_OTHER_KINDS}
+"""
+_AT_ONCE = f"""
+    SELECT kind, reference, -amount, posted_at FROM entries
+    WHERE from_owner = :owner AND from_book = 'earnings' AND {_OTHER_KINDS}
+    UNION ALL
+    SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
+"""
+
+# One statement, so that the tally and the entries are of the same moment.
+_STANDING = text(f"""
+    SELECT (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings'),
+           sum(amount),
+           (SELECT sum(amount) FROM payouts WHERE owner_id = :owner AND status = 'pending'),
+           min(posted_at)
+    FROM ({_FEES} UNION ALL {_OTHER_INCOME}) AS movement
+    WHERE posted_at > :until AND {_IS_UNSETTLED}
+""")
+_CLAIM = text(f"""
+    WITH claimed AS (
+        INSERT INTO payout_items (payout_id, position, kind, reference, amount, posted_at)
+        SELECT :payout, CAST(:after AS bigint) + row_number() OVER (ORDER BY posted_at, reference),
+               kind, reference, amount, posted_at
+        FROM (
+            {_FEES} AND charged_at <= :until
+                AND charged_at > coalesce(CAST(:since AS timestamptz), '-infinity')
+            UNION ALL {_OTHER_INCOME} AND posted_at <= :until
+            UNION ALL {_AT_ONCE}
+        ) AS movement
+        WHERE {_IS_UNSETTLED}
+        RETURNING amount
+    )
+    SELECT count(*), coalesce(sum(amount), 0) FROM claimed
+""")
+_EARLIER_PAYOUTS = text("""
+    SELECT coalesce(sum(earned - amount), 0), max(earned_until) FROM payouts
+    WHERE owner_id = :owner AND status <> 'failed'
+""")
+_OWED = text("""
+    SELECT owner_id FROM tallies WHERE book = 'earnings' GROUP BY 1 HAVING sum(amount) > 0
+""")
+
+
+class Standing(Struct, frozen=True):
+    total: int
+    waiting: int
+    under_way: int
+    oldest_waiting: datetime | None
+
+    @property
+    def payable(self) -> int:
+        return self.total - self.waiting
+
+
+class Claim(Struct, frozen=True):
+    """What a payout has to draw on: what earlier ones left, and so many items of its own."""
+
+    carried_in: int
+    earned: int
+    items: int
+
+    @property
+    def payable(self) -> int:
+        return self.carried_in + self.earned
+
+
+async def standing(connection: AsyncConnection, owner_id: str, until: datetime) -> Standing:
+    """Income after `until` is waiting."""
+    found = await connection.execute(_STANDING, {"owner": owner_id, "until": until})
+    total, waiting, under_way, oldest = found.one()
+    return Standing(int(total or 0), int(waiting or 0), int(under_way or 0), oldest)
+
+
+async def owed(connection: AsyncConnection) -> list[str]:
+    """Everyone who has earnings."""
+    return list(await connection.scalars(_OWED))
+
+
+async def claim(
+    connection: AsyncConnection, payout_id: str, owner_id: str, until: datetime
+) -> Claim:
+    """Make all that is payable the items of a payout. The caller holds the developer's lock.
+
+    Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
+    that was committed late does, is the developer's whole history read.
+    """
+    carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()
+    claimed = Claim(int(carried), 0, 0)
+    for since in (last_until, None):
+        given = {"payout": payout_id, "owner": owner_id, "since": since, "until": until}
+        items, amount = (await connection.execute(_CLAIM, given | {"after": claimed.items})).one()
+        claimed = Claim(claimed.carried_in, claimed.earned + int(amount), claimed.items + items)
+        if not since or claimed.payable == (await standing(connection, owner_id, until)).payable:
+            break
+    return claimed

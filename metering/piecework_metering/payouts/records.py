@@ -1,0 +1,69 @@
+"""A payout's row, and the lock under which a developer's payouts change."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Row, func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.payouts.tables import payouts
+from piecework_schemas.errors import NotFound, quoted
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """A row of `payouts`."""
+
+    id: str
+    owner_id: str
+    status: Literal["pending", "paid", "failed"]
+    amount: int
+    carried_in: int
+    earned: int
+    returned: int
+    earned_until: datetime
+    created_at: datetime
+    destination: str | None
+    reference: str | None
+    request_key: str | None
+    period: str | None
+    error: str | None
+    unanswered: int
+    doubted_since: datetime | None
+    next_try_at: datetime | None
+
+
+def of_row(row: Row[*tuple[Any, ...]]) -> Record:
+    return Record(**{name: getattr(row, name) for name in Record.__struct_fields__})
+
+
+async def find(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> Record | None:
+    row = (await connection.execute(select(payouts).where(*conditions).limit(1))).first()
+    return of_row(row) if row else None
+
+
+async def get(connection: AsyncConnection, payout_id: str) -> Record:
+    if not (record := await find(connection, payouts.c.id == payout_id)):
+        raise missing(payout_id)
+    return record
+
+
+def missing(payout_id: str) -> NotFound:
+    return NotFound(f"There is no payout {quoted(payout_id)}.")
+
+
+async def lock(connection: AsyncConnection, name: str) -> None:
+    """Not the wallet's lock: paid calls queue for that one, and a payout may take seconds."""
+    key = func.hashtextextended(f"payouts of {name}", 0)
+    await connection.execute(select(func.pg_advisory_xact_lock(key)))
+
+
+async def locked(connection: AsyncConnection, payout_id: str) -> Record:
+    """The payout as it stands once nothing else can change it."""
+    await lock(connection, (await get(connection, payout_id)).owner_id)
+    return await get(connection, payout_id)
+
+
+async def change(connection: AsyncConnection, payout_id: str, **values: object) -> Record:
+    changed = update(payouts).where(payouts.c.id == payout_id).values(values).returning(payouts)
+    return of_row((await connection.execute(changed)).one())

@@ -1,0 +1,93 @@
+"""When a pending payout may be sent, and when it may be given up.
+
+Each request for a transfer is counted in a commit before it leaves, and is in doubt until Stripe
+says for certain that it did nothing. Two rules then keep a payout from being paid twice:
+
+- While one request is in doubt, another goes out only if Stripe must still know their key.
+- The money returns to earnings only if none is in doubt, or a day after the last could have left.
+"""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering import ledger
+from piecework_metering.payouts import records
+from piecework_metering.payouts.records import Record
+from piecework_metering.payouts.tables import payout_items, payouts
+from piecework_schemas import limits
+
+RETRY_PAUSE = timedelta(minutes=5)
+#: Half of the 24 hours for which Stripe keeps an idempotency key.
+RESEND_WINDOW = timedelta(hours=12)
+GIVE_UP_AFTER = RESEND_WINDOW + timedelta(hours=24)
+
+
+async def take_turn(connection: AsyncConnection, now: datetime) -> Record | None:
+    """A payout that is due for a try, which other processes then leave alone a while.
+
+    That only spares Stripe requests. Nothing is paid twice if two of them try at once.
+    """
+    due = select(payouts.c.id).where(payouts.c.next_try_at <= now).order_by(payouts.c.next_try_at)
+    taken = await connection.scalar(due.limit(1).with_for_update(skip_locked=True))
+    return await records.change(connection, taken, next_try_at=now + RETRY_PAUSE) if taken else None
+
+
+async def begin_request(connection: AsyncConnection, payout_id: str, now: datetime) -> bool:
+    """Whether a request may go out, once this has committed."""
+    record = await records.locked(connection, payout_id)
+    since = record.doubted_since or now
+    if record.status != "pending" or now >= since + RESEND_WINDOW:
+        return False
+    unanswered = record.unanswered + 1
+    await records.change(connection, payout_id, unanswered=unanswered, doubted_since=since)
+    return True
+
+
+async def note_error(connection: AsyncConnection, payout_id: str, error: str) -> None:
+    pending = update(payouts).where(payouts.c.id == payout_id, payouts.c.status == "pending")
+    await connection.execute(pending.values(error=_short(error)))
+
+
+async def note_nothing_done(connection: AsyncConnection, payout_id: str) -> None:
+    """Stripe has said for certain that one request made no transfer."""
+    record = await records.locked(connection, payout_id)
+    unanswered = record.unanswered - 1
+    since = record.doubted_since if unanswered else None
+    await records.change(connection, payout_id, unanswered=unanswered, doubted_since=since)
+
+
+async def fail(
+    connection: AsyncConnection,
+    payout_id: str,
+    error: str,
+    now: datetime,
+    *,
+    absent_at: datetime | None = None,
+) -> Record | None:
+    """Return a pending payout to earnings, unless Stripe may yet have paid it.
+
+    `absent_at` is when Stripe was asked for its transfer and had none.
+    """
+    record = await records.locked(connection, payout_id)
+    since = record.doubted_since
+    is_certain = not since or (absent_at and absent_at >= since + GIVE_UP_AFTER)
+    if record.status != "pending" or not is_certain:
+        return None
+    own_items = update(payout_items).where(payout_items.c.payout_id == payout_id)
+    await connection.execute(own_items.values(is_released=True))
+    target = ledger.earnings(record.owner_id)
+    entry = ledger.Entry("payout_returned", payout_id, ledger.PAID_OUT, target, record.amount)
+    await ledger.post(connection, [entry], now)
+    ended = {"status": "failed", "error": _short(error), "next_try_at": None}
+    return await records.change(connection, payout_id, **ended)
+
+
+async def total_under_way(connection: AsyncConnection) -> int:
+    total = select(func.sum(payouts.c.amount)).where(payouts.c.next_try_at.is_not(None))
+    return int(await connection.scalar(total) or 0)
+
+
+def _short(error: str) -> str:
+    return error.replace("\x00", "")[: limits.MESSAGE_CHARS]

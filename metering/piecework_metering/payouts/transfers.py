@@ -1,0 +1,146 @@
+"""Transfers at Stripe, and how the books follow one. A transfer's group is its payout's id."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering.payouts import opening, records, returns
+from piecework_metering.payouts.opening import Terms
+from piecework_metering.payouts.records import Record
+from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe_link.amounts import from_minor, to_minor
+from piecework_metering.stripe_link.faults import Refused
+from piecework_metering.stripe_link.link import StripeLink
+from piecework_schemas.money import Money
+
+
+class Transfer(Struct, frozen=True):
+    """As Stripe has it, in the currency's minor unit."""
+
+    id: str
+    amount: int
+    amount_reversed: int
+    currency: str
+    destination: str | None = None
+    transfer_group: str | None = None
+
+    @property
+    def micros(self) -> Money:
+        return from_minor(self.amount, self.currency)
+
+    @property
+    def reversed_micros(self) -> Money:
+        return from_minor(self.amount_reversed, self.currency)
+
+    def pays(self, record: Record, currency: str) -> bool:
+        sent = (self.micros, self.currency.upper(), self.destination)
+        return bool(self.destination) and sent == (record.amount, currency, record.destination)
+
+
+class Settlement(Struct, frozen=True):
+    """The payout that a transfer belongs to, and what was news to the books."""
+
+    record: Record
+    is_newly_paid: bool
+    newly_returned: int
+
+
+class _Funds(Struct):
+    amount: int
+    currency: str
+
+
+class _Balance(Struct):
+    available: list[_Funds]
+
+
+async def send(link: StripeLink, record: Record, currency: str) -> Transfer:
+    """Always the same request under the same key. Only after `sending.begin_request`."""
+    return await link.ask(
+        lambda client: client.v1.transfers.create_async(
+            {
+                "amount": to_minor(record.amount, currency),
+                "currency": currency.lower(),
+                "destination": str(record.destination),
+                "transfer_group": record.id,
+            },
+            {"idempotency_key": record.id},
+        ),
+        Transfer,
+    )
+
+
+async def made_for(link: StripeLink, record: Record, currency: str) -> list[Transfer]:
+    pages = link.pages(
+        lambda client, paging: client.v1.transfers.list_async(
+            {**paging, "transfer_group": record.id}
+        ),
+        Transfer,
+    )
+    return [each async for page in pages for each in page if each.pays(record, currency)]
+
+
+def pages_since(link: StripeLink, since: datetime) -> AsyncIterator[list[Transfer]]:
+    return link.pages(
+        lambda client, paging: client.v1.transfers.list_async(
+            {**paging, "created": {"gte": int(since.timestamp())}}
+        ),
+        Transfer,
+    )
+
+
+async def retrieve(link: StripeLink, transfer_id: str) -> Transfer | None:
+    try:
+        return await link.ask(
+            lambda client: client.v1.transfers.retrieve_async(transfer_id), Transfer
+        )
+    except Refused as refusal:
+        if refusal.reason == "resource_missing":
+            return None
+        raise
+
+
+async def available(link: StripeLink, currency: str) -> int:
+    """What the platform can transfer now. Fresh card payments are not among it."""
+    balance = await link.ask(lambda client: client.v1.balance.retrieve_async(), _Balance)
+    funds = (each.amount for each in balance.available if each.currency.upper() == currency)
+    return from_minor(sum(funds), currency)
+
+
+async def meant_for(connection: AsyncConnection, transfer: Transfer) -> Record | None:
+    return await records.find(connection, payouts.c.id == transfer.transfer_group)
+
+
+async def is_booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> bool:
+    """As a manual payout whose reference is the transfer's id."""
+    record = await records.find(connection, payouts.c.reference == transfer.id)
+    return bool(record and not record.destination and record.amount == transfer.micros)
+
+
+async def settle(
+    connection: AsyncConnection, transfer: Transfer, currency: str, terms: Terms, now: datetime
+) -> Settlement | None:
+    """Book a transfer and its reversals once, however often and in whatever order it is seen.
+
+    None if no payout calls for it.
+    """
+    meant = await meant_for(connection, transfer)
+    if not (meant and transfer.pays(meant, currency)):
+        return None
+    meant = await records.locked(connection, meant.id)
+    own = payouts.c.owner_id == meant.owner_id
+    known = await records.find(connection, own, payouts.c.reference == transfer.id)
+    paid = known or await _book(connection, meant, transfer.id, terms, now)
+    after = await returns.follow_reversals(connection, paid, transfer.reversed_micros, now)
+    return Settlement(after, not known, after.returned - paid.returned)
+
+
+async def _book(
+    connection: AsyncConnection, meant: Record, transfer_id: str, terms: Terms, now: datetime
+) -> Record:
+    if meant.status != "pending":
+        return await opening.record_stray(connection, meant, transfer_id, terms, now)
+    paid = {"status": "paid", "reference": transfer_id, "error": None, "next_try_at": None}
+    return await records.change(connection, meant.id, **paid)

@@ -1,0 +1,179 @@
+"""What developers have earned, where it goes, and each payout of it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from piecework_schemas.money import Money, require_payable
+from piecework_schemas.names import Label, Slug, Url
+
+ACCOUNTS_PER_RUN = 500
+EMAIL_CHARS = 254
+
+PayoutMethod = Literal["stripe", "manual"]
+#: `reversed` is a paid one that has come back in full.
+PayoutStatus = Literal["pending", "paid", "failed", "reversed"]
+#: `none` before onboarding, and `opening` until Stripe has named the account. The rest are
+#: Stripe's words. Only an `active` account is paid.
+RecipientStatus = Literal[
+    "none", "opening", "restricted", "pending", "active", "rejected", "unsupported", "closed"
+]
+#: Why a run passes a developer over.
+Obstacle = Literal[
+    "suspended",
+    "below_minimum",
+    "under_way",
+    "not_onboarded",
+    "status_unknown",
+    "balance_short",
+    "already_paid",
+]
+
+
+class Earnings(Struct, frozen=True, kw_only=True):
+    """What a developer is owed. `total` is `waiting` plus `payable`."""
+
+    currency: str
+    total: Money
+    #: Still in the waiting period.
+    waiting: Money
+    #: Past it. Negative where refunds have taken back more than is left.
+    payable: Money
+    #: When the oldest of what is waiting becomes payable.
+    next_payable_at: datetime | None
+    #: In payouts that Stripe has not confirmed yet. It is no part of `total`.
+    under_way: Money
+    wait_days: int
+    minimum: Money
+    method: PayoutMethod
+    schedule: str
+
+
+class OnboardingRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Asks for a link to Stripe's form. Only the first request needs `email` and `country`."""
+
+    email: Label | None = None
+    #: Two letters, as in ISO 3166.
+    country: Label | None = None
+    #: Where Stripe sends the developer afterwards, if not to the marketplace's front page.
+    return_url: Url | None = None
+
+    def __post_init__(self) -> None:
+        if (email := self.email) and not ("@" in email[1:-1] and len(email) <= EMAIL_CHARS):
+            raise ValueError('email must be an address, like "dev@example.com"')
+        if (code := self.country) and not (len(code) == 2 and code.isascii() and code.isalpha()):
+            raise ValueError('country must be two letters, like "US"')
+
+
+class PayoutAccount(Struct, frozen=True):
+    """A developer's account at Stripe."""
+
+    status: RecipientStatus
+    stripe_account: str | None = None
+    #: When Stripe last gave this status.
+    checked_at: datetime | None = None
+
+
+class OnboardingLink(Struct, frozen=True):
+    """A link to Stripe's form. It works once."""
+
+    url: str
+    expires_at: datetime
+    stripe_account: str
+
+
+class Payout(Struct, frozen=True, kw_only=True):
+    """Money sent to a developer. `amount` is `carried_in` plus `earned`, less `carried_over`."""
+
+    id: str
+    account: str
+    method: PayoutMethod
+    status: PayoutStatus
+    currency: str
+    amount: Money
+    carried_in: Money
+    earned: Money
+    carried_over: Money
+    #: What came back after it was paid.
+    returned: Money
+    #: Stripe's transfer, or the operator's reference.
+    reference: str | None
+    #: Why it failed, or why it is still pending.
+    error: str | None
+    created_at: datetime
+
+
+class PayoutItem(Struct, frozen=True, kw_only=True):
+    """A line of a payout. The lines add up to its amount."""
+
+    #: `carried_in`, `carried_over`, or the kind of the ledger entry, which `reference` names.
+    kind: str
+    reference: str
+    amount: Money
+    posted_at: datetime
+    #: The task of a fee or of its refund.
+    task_id: str | None
+    capability: str | None
+
+
+class ManualPayout(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Money that the operator has paid a developer outside the marketplace."""
+
+    amount: Money
+    #: Such as the bank's number for the payment. No two of a developer's payouts share one.
+    reference: Label
+    #: Allows more than is payable. Later earnings repay the difference.
+    advance: bool = False
+
+    def __post_init__(self) -> None:
+        _require_positive(self.amount)
+
+
+class PayoutReturn(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Money of a manual payout that came back. Without `amount`, all that had not yet."""
+
+    reason: Label
+    amount: Money | None = None
+
+    def __post_init__(self) -> None:
+        if self.amount is not None:
+            _require_positive(self.amount)
+
+
+class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Pays these developers, or all. A dry run says what it would do, and moves nothing."""
+
+    accounts: (
+        Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=ACCOUNTS_PER_RUN)] | None
+    ) = None
+    dry_run: bool = False
+
+
+class RunLine(Struct, frozen=True, kw_only=True):
+    """What a run does for one developer."""
+
+    account: str
+    #: What is payable, rounded down to the currency's smallest coin.
+    amount: Money
+    skipped: Obstacle | None = None
+    payout: Payout | None = None
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    """A run of payouts."""
+
+    dry_run: bool
+    currency: str
+    #: Of the lines that were neither skipped nor failed.
+    total: Money
+    #: What was available at Stripe beforehand, less the payouts under way.
+    stripe_balance: Money | None
+    warnings: list[str]
+    lines: list[RunLine]
+
+
+def _require_positive(amount: Money) -> None:
+    require_payable("amount", amount)
+    if not amount:
+        raise ValueError("amount must be above 0")

@@ -1,0 +1,229 @@
+"""No crash, fault or race pays a developer twice, or leaves them unpaid."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from itertools import count, product
+
+import httpx
+import pytest
+
+from piecework.server.billing import payouts
+from piecework.server.market.keyring import OPERATOR
+from piecework_metering.payouts import records, sending, transfers
+from piecework_schemas.payouts import RunRequest
+from tests.harness import eventually
+from tests.harness.clocks import SkippingClock
+from tests.harness.payouts import DAY, Town, items_of, owed, payouts_of, told
+from tests.harness.stripe import fake_stripe
+from tests.harness.stripe.fake import Refusal
+from tests.harness.webhooks import listen
+
+SEND = "POST /v1/transfers"
+FIND = "GET /v1/transfers"
+PAUSE = 301
+
+
+@pytest.fixture(autouse=True)
+def no_timer(monkeypatch):
+    """These tests say when a pending payout is followed up."""
+    monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", DAY)
+
+
+@pytest.fixture
+async def stripe(outside_files):
+    async with fake_stripe(outside_files) as stripe:
+        yield stripe
+
+
+@pytest.fixture
+async def town(stripe, deployment):
+    return await Town.found(deployment, SkippingClock(), stripe)
+
+
+class Crash(BaseException):
+    pass
+
+
+@asynccontextmanager
+async def dying(database, commit, is_after):
+    """Ends this task's work just before or after its nth commit. Yields the crashes, 0 or 1."""
+    whole, task, numbers, crashes = database.transaction, asyncio.current_task(), count(1), []
+
+    @asynccontextmanager
+    async def transaction():
+        is_last = asyncio.current_task() is task and next(numbers) == commit
+        async with whole() as connection:
+            yield connection
+            if is_last and not is_after:
+                raise Crash
+        if is_last:
+            raise Crash
+
+    database.transaction = transaction
+    try:
+        yield crashes
+    except Crash as crash:
+        crashes.append(crash)
+    finally:
+        del database.transaction
+
+
+async def statuses(developer):
+    return [payout["status"] for payout in await payouts_of(developer)]
+
+
+@pytest.mark.parametrize(("is_refused", "commits"), [(False, (1, 2, 3)), (True, (3, 4))])
+async def test_a_crash_at_each_commit(deployment, town, stripe, is_refused, commits):
+    """A payout is made, its request is counted, and it is paid; or is uncounted, and fails."""
+    markets = (town.market, await deployment.start(town.clock, **stripe.settings))
+    acme, inner = await town.developer(price="20"), town.market.inner
+
+    def refuse(_):
+        raise Refusal("balance_insufficient", "You have insufficient available funds.")
+
+    cases = [*product(commits, (False, True), (PAUSE, DAY)), (commits[-1] + 1, True, 0)]
+    for paid, (commit, is_after, down_seconds) in enumerate(cases, 1):
+        await town.earn(acme)
+        town.clock.seconds += 14 * DAY
+        stripe.serve(SEND, refuse if is_refused else stripe.connect.transfer)
+        async with dying(inner.database, commit, is_after) as crashes:
+            await inner.payouts.runs.run(OPERATOR, RunRequest())
+        assert len(crashes) == (commit in commits)
+        stripe.serve(SEND, stripe.connect.transfer)
+
+        for seconds in (down_seconds, 2 * DAY):
+            town.clock.seconds += seconds
+            if seconds >= DAY:
+                stripe.forget_keys()
+            await asyncio.gather(*(town.follow_up(0, market) for market in markets))
+            await asyncio.gather(*(m.operator.send("/v1/payout-runs", {}) for m in markets))
+        await town.follow_up(0)
+        assert town.sent_to(acme) == [1_700] * paid, (commit, is_after, down_seconds)
+        assert await owed(acme, "total", "under_way") == ("0.000000", "0.000000")
+    assert await town.differences(days=365) == []
+
+
+async def test_a_process_is_killed_while_stripe_makes_its_transfer(
+    deployment, town, stripe, monkeypatch
+):
+    await town.earn(acme := await town.developer())
+    doomed = await deployment.spawn(payout_wait_days=0, **stripe.settings)
+
+    async def kill_then_transfer(asked):
+        doomed.process.kill()
+        await doomed.process.wait()
+        return stripe.connect.transfer(asked)
+
+    stripe.serve(SEND, kill_then_transfer)
+    with pytest.raises(httpx.TransportError):
+        await doomed.operator.post("/v1/payout-runs", {})
+    assert await owed(acme, "total", "under_way") == ("0.008500", "17.000000")
+
+    await eventually(lambda: stripe.connect.transfers)
+    stripe.forget_keys()
+    town.clock.seconds += 30 * DAY
+    monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", 0.05)
+    await deployment.start(town.clock, **stripe.settings)
+
+    async def is_settled():
+        return await statuses(acme) != ["pending"]
+
+    await eventually(is_settled)
+    assert (await statuses(acme), len(stripe.sent(SEND))) == (["paid"], 1)
+
+
+async def test_faults_that_pass_end_in_one_transfer(town, stripe):
+    for name, faults, at_first in (
+        ("limited", (429, 500), "paid"),
+        ("lost", ("lost",), "paid"),
+        ("misreported", ("500 after",), "paid"),
+        ("locked-out", (401,), "pending"),
+    ):
+        developer = await town.due(name)
+        stripe.fail(SEND, *faults)
+        assert (await town.pay(developer))["status"] == at_first
+        await town.follow_up(PAUSE)
+        assert (town.sent_to(developer), await statuses(developer)) == ([1_700], ["paid"])
+
+
+async def test_a_refusal_returns_the_earnings_at_once_with_their_items(town, stripe):
+    acme = await town.due()
+    listener = await listen(acme, events=["payout.failed"])
+    await acme.read("/v1/payout-account")
+    stripe.connect.set_status(acme.stripe_account, "restricted")
+
+    run = await town.run()
+
+    failed = run["lines"][0]["payout"]
+    assert (failed["status"], run["total"], await owed(acme)) == ("failed", "0.000000", "17.008500")
+    assert "lacks the transfers capability" in run["warnings"][0]
+    assert await told(listener, 1) == [failed]
+    assert (await town.run())["lines"][0]["skipped"] == "not_onboarded"
+    stripe.connect.set_status(acme.stripe_account, "active")
+    paid = await town.pay(acme)
+    assert (await items_of(acme, paid))[1] == (await items_of(acme, failed))[1]
+
+
+async def test_a_payout_in_doubt_is_given_up_only_when_stripe_cannot_still_pay_it(town, stripe):
+    acme = await town.due()
+    stripe.fail(SEND, 401)
+    await town.pay(acme)
+    stripe.available["usd"] = 0
+    await town.follow_up(PAUSE)
+    stripe.available["usd"] = 100_000
+    assert (await town.run())["lines"][0]["skipped"] == "under_way"
+
+    stripe.forget_keys()
+    await town.follow_up(DAY)
+    stripe.fail(FIND, 401)
+    await town.follow_up(DAY)
+    assert (await statuses(acme), len(stripe.sent(SEND))) == (["pending"], 2)
+
+    await town.follow_up(PAUSE)
+    assert (await statuses(acme), await owed(acme)) == (["failed"], "17.008500")
+    await town.pay(acme)
+    assert town.sent_to(acme) == [1_700]
+
+
+async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_repaid(town, stripe):
+    acme = await town.due()
+    stripe.fail(SEND, "500 stored")
+    given_up = await town.pay(acme)
+    await town.follow_up(2 * DAY)
+    async with town.market.inner.database.connection() as connection:
+        record = await records.get(connection, given_up["id"])
+        assert not await sending.begin_request(connection, record.id, town.clock.now())
+    stripe.forget_keys()
+
+    await transfers.send(town.market.inner.stripe.link, record, "USD")
+    await stripe.deliver(town.market)
+
+    assert (await statuses(acme), await owed(acme)) == (["failed", "paid"], "0.008500")
+    assert (await town.run())["lines"][0]["skipped"] == "below_minimum"
+    assert await town.differences() == []
+
+
+async def test_a_slow_request_is_not_given_up_by_another_process(deployment, town, stripe):
+    other = await deployment.start(town.clock, **stripe.settings)
+    acme = await town.due()
+
+    async def slowly(asked):
+        await town.operator.send("/v1/accounts/acme/suspend", {"reason": "Fraud"})
+        await town.follow_up(PAUSE, other)
+        return stripe.connect.transfer(asked)
+
+    stripe.serve(SEND, slowly)
+    await town.pay(acme)
+
+    assert (await statuses(town.operator), town.sent_to(acme)) == (["paid"], [1_700])
+
+
+async def test_an_account_that_is_suspended_before_its_transfer_is_not_paid(town, stripe):
+    acme, inner = await town.due(), town.market.inner
+    async with dying(inner.database, 1, is_after=True):
+        await inner.payouts.runs.run(OPERATOR, RunRequest())
+    await town.operator.send("/v1/accounts/acme/suspend", {"reason": "Fraud"})
+
+    await town.follow_up(PAUSE)
+
+    assert (await statuses(town.operator), town.sent_to(acme)) == (["failed"], [])

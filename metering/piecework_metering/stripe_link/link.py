@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NotRequired, TypeVar
 
 import msgspec
 
@@ -11,18 +11,19 @@ from piecework_metering.stripe_link.faults import OutcomeUnknown
 
 if TYPE_CHECKING:
     from stripe import StripeClient
+    from typing_extensions import TypedDict
 
     from piecework_metering.stripe_link.sdk import Transport
+
+    class Paging(TypedDict, closed=True):
+        limit: int
+        starting_after: NotRequired[str]
+
 
 T = TypeVar("T")
 
 _PAGE_ITEMS = 100
 _MOST_PAGES = 100_000
-
-
-class Paging(TypedDict):
-    limit: int
-    starting_after: NotRequired[str]
 
 
 class _Page(msgspec.Struct):
@@ -51,10 +52,10 @@ class StripeLink:
         return _read(answer.to_dict(), kind)
 
     async def pages(
-        self, request: Callable[["StripeClient", Paging], Awaitable[Any]], kind: type[T]
+        self, request: Callable[["StripeClient", "Paging"], Awaitable[Any]], kind: type[T]
     ) -> AsyncIterator[list[T]]:
         """A v1 list, newest first, with one page in memory at a time."""
-        paging = Paging(limit=_PAGE_ITEMS)
+        paging: Paging = {"limit": _PAGE_ITEMS}
         for _ in range(_MOST_PAGES):
             page = await self.ask(lambda client: request(client, paging), _Page)
             yield [_read(item, kind) for item in page.data]

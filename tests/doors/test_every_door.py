@@ -104,6 +104,8 @@ async def test_malformed_requests_get_an_error_of_the_callers(seller, customer):
     assert (await customer.post(PATHS[1], content=b"Hello")).json()["error"]["code"] == -32005
     crowded = rpc("message/send", values=[0] * limits.DOCUMENT_VALUES)
     assert "100,000 JSON values" in (await customer.post(PATHS[1], crowded)).text
+    nested = rpc("message/send", values=json.loads("[" * 40 + "]" * 40))
+    assert "may nest 28 deep" in (await customer.post(PATHS[1], nested)).text
     assert (await customer.send(PATHS[1], rpc("tasks/get", id="\0")))["error"]["code"] == -32001
     assert await spent(customer) == 0
 

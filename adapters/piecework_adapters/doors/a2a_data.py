@@ -1,7 +1,6 @@
 """JSON through A2A's data parts, which are protobuf values: every number there is a double."""
 
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from piecework_schemas import limits
@@ -10,7 +9,7 @@ from piecework_schemas.errors import InvalidInput
 #: From here on, one double stands for several whole numbers.
 _INEXACT = 2**53
 #: Protobuf reads messages 100 deep, and each level of JSON takes three.
-_DEPTH = 28
+DATA_DEPTH = 28
 SEND_AS_TEXT = 'Send the fields as JSON in a text part whose mediaType is "application/json".'
 
 
@@ -27,15 +26,17 @@ def with_integers(value: Any) -> Any:
 
 def fits_data_part(value: object) -> bool:
     """Whether protobuf would carry it unchanged, and quickly."""
-    return not has_too_many_values(value) and not any(
-        depth > _DEPTH or (isinstance(inner, int) and _is_inexact(inner))
-        for inner, depth in _values(value)
+    return not is_too_large(value) and not any(
+        isinstance(inner, int) and _is_inexact(inner) for inner, _ in _values(value)
     )
 
 
-def has_too_many_values(value: object) -> bool:
-    """Protobuf converts them one by one in Python, while every other request waits."""
-    return any(islice(_values(value), limits.DOCUMENT_VALUES, None))
+def is_too_large(value: object, outer_levels: int = 0) -> bool:
+    """Protobuf converts values one by one in Python, while every other request waits."""
+    return any(
+        count >= limits.DOCUMENT_VALUES or depth > DATA_DEPTH + outer_levels
+        for count, (_, depth) in enumerate(_values(value))
+    )
 
 
 def _is_inexact(value: object) -> bool:

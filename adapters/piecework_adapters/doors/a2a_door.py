@@ -14,12 +14,14 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from piecework_adapters.doors.a2a_cards import card_of
-from piecework_adapters.doors.a2a_data import SEND_AS_TEXT, has_too_many_values
+from piecework_adapters.doors.a2a_data import DATA_DEPTH, SEND_AS_TEXT, is_too_large
 from piecework_adapters.doors.a2a_methods import Methods
 from piecework_adapters.doors.counter import Counter
 from piecework_adapters.doors.offerings import Json, Listed
 from piecework_schemas import limits
 
+#: params, message, parts, one part, data.
+_LEVELS_ABOVE_DATA = 5
 #: These log a traceback, with the caller's input in it, for each malformed request.
 _NOISY_LOGS = (
     "a2a.server.routes.jsonrpc_dispatcher",
@@ -67,8 +69,9 @@ def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
         if "json" not in media_type.lower():
             return ContentTypeNotSupportedError("Send JSON, as Content-Type: application/json.")
         return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
-    if has_too_many_values(value):
+    if is_too_large(value, _LEVELS_ABOVE_DATA):
         return InvalidRequestError(
-            message=f"A request may have {limits.DOCUMENT_VALUES:,} JSON values. {SEND_AS_TEXT}"
+            message=f"A request may have {limits.DOCUMENT_VALUES:,} JSON values, "
+            f"and its data may nest {DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
     return None

@@ -4,6 +4,7 @@ from hashlib import sha256
 
 from a2a.types import Message, Part, SendMessageRequest
 from google.protobuf.json_format import MessageToDict
+from msgspec import json
 
 from piecework_adapters.doors.a2a_data import with_integers
 from piecework_adapters.doors.counter import Attachment, Files
@@ -22,9 +23,8 @@ def metadata_of(request: SendMessageRequest) -> Json:
 
 def digest_of(message: Message, idempotency_key: str | None) -> str:
     """Some clients use one messageId for every message, so the parts count as well."""
-    said = Message(message_id=message.message_id, parts=message.parts)
-    named = idempotency_key.encode() if idempotency_key else None
-    return sha256(named or said.SerializeToString(deterministic=True)).hexdigest()
+    said = idempotency_key or [message.message_id, *map(MessageToDict, message.parts)]
+    return sha256(json.encode(said, order="sorted")).hexdigest()
 
 
 def contents_of(message: Message, origin: str) -> Contents:

@@ -106,7 +106,7 @@ class Methods(RequestHandler):
 
     async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
         raise a2a_errors.PushNotificationNotSupportedError(
-            "There are no push notifications. Subscribe to the task, or add a webhook."
+            "Push notifications are not supported. Subscribe to the task, or add a webhook."
         )
 
     on_create_task_push_notification_config = _no_push
@@ -168,6 +168,8 @@ def _query(params: types.ListTasksRequest, listing: str) -> ThreadQuery:
     size = params.page_size if params.HasField("page_size") else _DEFAULT_PAGE_SIZE
     if not 1 <= size <= TASKS_PER_PAGE:
         raise errors.InvalidRequest(f"pageSize must be from 1 to {TASKS_PER_PAGE}.")
+    if not params.page_token.isprintable():
+        raise errors.InvalidRequest("pageToken must be the nextPageToken of the page before.")
     statuses = tuple(status for status, state in STATES.items() if state == params.status)
     has_since = params.HasField("status_timestamp_after")
     return ThreadQuery(

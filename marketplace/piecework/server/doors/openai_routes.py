@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from litestar import Request, Response, get, post
+from litestar import Request, Response, get, post, route
 from litestar.params import FromPath
 from litestar.response import Stream
 
@@ -65,7 +65,12 @@ async def complete_chat(request: Call) -> Response[bytes]:
     return cast("Response[bytes]", Stream(answer, media_type="text/event-stream", headers=headers))
 
 
-@post("/openai/v1/{rest:path}", include_in_schema=False, exception_handlers=_IN_OPENAI_ERRORS)
+@route(
+    "/openai/v1/{rest:path}",
+    http_method=["GET", "POST"],
+    include_in_schema=False,
+    exception_handlers=_IN_OPENAI_ERRORS,
+)
 async def refuse_the_rest(rest: FromPath[str]) -> None:
     raise NotFound(f"There is no {quoted(rest)} here. Use chat completions.")
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+#: How many of a list of servers, media types or other alternatives are looked at.
+ALTERNATIVES = 50
+
 
 def table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}

@@ -8,7 +8,7 @@ from piecework_adapters.foreign.schema_references import References, reference_o
 from piecework_adapters.foreign.schema_rules import is_of_type, rules_of, type_of_value, types_of
 from piecework_schemas.errors import InvalidRequest
 
-#: How many properties one document's `allOf`s and `$ref`s may copy.
+#: How many properties and values one document's `allOf`s and `$ref`s may copy.
 MERGED_PROPERTIES = 2_000_000
 _MERGED_DEPTH = 40
 _CHOICES = 16
@@ -60,10 +60,13 @@ class Shapes:
         self._references = references
         #: By `id`, with the schema itself so that the id is not used again.
         self._known: dict[int, tuple[Any, Shape]] = {}
+        self._bare_references: dict[str, Any] = {}
         self._merged_properties = 0
         self.unresolved: set[str] = set()
 
     def of(self, schema: Any, depth: int = 0) -> Shape:
+        if (reference := reference_of(schema)) is not None and len(schema) == 1:
+            schema = self._bare_references.setdefault(reference, schema)
         if known := self._known.get(id(schema)):
             return known[1]
         if not isinstance(schema, dict) or depth > _MERGED_DEPTH:
@@ -104,13 +107,17 @@ class Shapes:
         return [self.of(real[0], depth)] if len(real) == 1 else []
 
     def _merged(self, base: Shape, over: Shape) -> Shape:
-        self._merged_properties += len(base.properties) + len(over.properties)
-        self._merged_properties += len(base.required) + len(over.required)
+        self._merged_properties += _width(base) + _width(over)
         if self._merged_properties > MERGED_PROPERTIES:
             raise InvalidRequest(
                 f"The schemas inherit over {MERGED_PROPERTIES:,} properties. Import a part of them."
             )
         return _merged(base, over)
+
+
+def _width(shape: Shape) -> int:
+    lists = (shape.properties, shape.required, shape.rules.get("enum", ()), *shape.choices)
+    return sum(map(len, lists))
 
 
 def _own(schema: dict[str, Any]) -> Shape:

@@ -53,7 +53,7 @@ class Schemas:
         self._parts_per_field = parts_per_field
         self._parts_left = PARTS_PER_DOCUMENT
         self._written: dict[Shape, dict[str, Any]] = {}
-        self._fields: dict[tuple[int, str], tuple[Any, tuple[ForeignField, ...]]] = {}
+        self._fields: dict[tuple[Shape, str], tuple[ForeignField, ...]] = {}
 
     @property
     def unresolved(self) -> set[str]:
@@ -89,18 +89,18 @@ class Schemas:
 
         A property of a `oneOf` or an `anyOf` is required only if every branch requires it.
         """
-        if (known := self._fields.get((id(object_schema), prefix))) is None:
-            known = (object_schema, self._properties(object_schema, prefix))
-            self._fields[id(object_schema), prefix] = known
-        return known[1]
+        shape = self.shape(object_schema)
+        if (shape, prefix) not in self._fields:
+            self._fields[shape, prefix] = self._properties(shape, prefix)
+        return self._fields[shape, prefix]
 
     def members(self, object_schema: Any) -> dict[str, Any]:
         """The schema of each of an object's properties, as its author wrote it."""
         members = self._members(self.shape(object_schema), set())
         return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
 
-    def _properties(self, object_schema: Any, prefix: str) -> tuple[ForeignField, ...]:
-        members = self._members(self.shape(object_schema), set())
+    def _properties(self, shape: Shape, prefix: str) -> tuple[ForeignField, ...]:
+        members = self._members(shape, set())
         return tuple(
             self.field(
                 name,

@@ -39,7 +39,7 @@ def _entries(holder: Any) -> list[Any]:
 def _tool(number: int, entry: dict[str, Any]) -> Tool | Skipped:
     function, kind = table(entry.get("function")) or entry, text(entry.get("type")) or "function"
     name = text(function.get("name"))
-    parameters = next((function[key] for key in _SCHEMAS if function.get(key)), {})
+    parameters: Any = next((function[key] for key in _SCHEMAS if function.get(key)), {})
     if kind != "function" and not parameters:
         return Skipped(name or kind, f"It is a tool of the type {quoted(kind)}, not a function.")
     if not (name.isprintable() and 0 < len(name) <= limits.MESSAGE_CHARS):

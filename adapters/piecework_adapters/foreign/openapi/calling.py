@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.foreign import http_answers
 from piecework_adapters.foreign.agents import Origin
 from piecework_adapters.foreign.calls import ATTACHMENT_BYTES, Access, Attachment, Call, Files
@@ -28,10 +29,12 @@ async def describe(access: Access, origin: Origin) -> Any:
 
 async def call(runtime: OpenApiRuntime, call: Call) -> Result:
     route = runtime.routes[call.assignment.capability]
+    if route.url and origin_of(route.url) != origin_of(runtime.url or ""):
+        # A credential is given for one origin, and the document's author chose this one.
+        call = replace(call, access=replace(call.access, credential=None))
     result = await _result(await _send(runtime, route, call), route, call)
     if isinstance(result, Failure) and route.url:
-        message = Secrets(call.access.credential, route.url).out_of_error(result.message)
-        return replace(result, message=message)
+        return replace(result, message=Secrets(None, route.url).out_of_error(result.message))
     return result
 
 

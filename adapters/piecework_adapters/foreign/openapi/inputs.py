@@ -141,7 +141,7 @@ def _style(place: str, written: dict[str, Any], schema: dict[str, Any]) -> Style
     if medium_of(text(written.get("contentType"))) == "json":
         return Style("json")
     usual = "simple" if place in ("path", "header") else "form"
-    name = written["style"] if written.get("style") in get_args(StyleName) else usual
+    name: Any = written["style"] if written.get("style") in get_args(StyleName) else usual
     explode = written.get("explode")
     if name in (usual, "deepObject") and _types(schema) <= _SCALARS:
         return Style()

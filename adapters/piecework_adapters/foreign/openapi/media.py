@@ -1,9 +1,10 @@
 """Which of an operation's media types to use, and the schemas of files."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 from piecework_adapters.foreign.http_answers import Medium, medium_of
-from piecework_adapters.foreign.loose import table
+from piecework_adapters.foreign.loose import ALTERNATIVES, table
 from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas import limits
 from piecework_schemas.files import FILE_FORMAT
@@ -22,7 +23,7 @@ class Media(NamedTuple):
 def best_media(content: Any, schemas: Schemas) -> Media | None:
     offered = [
         _media(media_type, table(entry), schemas)
-        for media_type, entry in table(content).items()
+        for media_type, entry in islice(table(content).items(), ALTERNATIVES)
         if media_type.isprintable() and 0 < len(media_type) <= limits.MEDIA_TYPE_CHARS
     ]
     return min(offered, key=lambda media: _rank(media, schemas), default=None)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args
 
 from piecework_adapters.foreign.agents import ForeignAgent, Operation, Origin
-from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.loose import ALTERNATIVES, listed, table, text
 from piecework_adapters.foreign.openapi import swagger
 from piecework_adapters.foreign.openapi.inputs import Inputs
 from piecework_adapters.foreign.openapi.outputs import outputs_of
-from piecework_adapters.foreign.openapi.security import Security
+from piecework_adapters.foreign.openapi.security import Security, looks_like_a_key
 from piecework_adapters.foreign.openapi.servers import address_of
 from piecework_adapters.foreign.openapi.styles import SAFE_METHODS
 from piecework_adapters.foreign.schema_references import (
@@ -24,6 +24,8 @@ from piecework_schemas.imports import Skipped
 from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Method, OpenApiRuntime
 
 OPERATIONS_PER_DOCUMENT = 20_000
+#: References let a small document have any number.
+FIELDS_PER_DOCUMENT = 200_000
 PARAMETERS_PER_OPERATION = 1_000
 _TIMEOUT_SECONDS = 30
 #: The more operations there are, the less deeply each field is described.
@@ -60,6 +62,7 @@ class _Document:
         self._origin = origin
         self._references = References(document)
         self._skipped: list[Skipped] = []
+        self._fields_read = 0
         self._entries = self._all_entries()
         operations = [table(entry.operation) for entry in self._entries]
         self._security = Security(document, operations, self._references)
@@ -95,9 +98,7 @@ class _Document:
             methods = [key for key in item if key.upper() in _METHODS]
             entries += (_Entry(key.upper(), path, item, item[key]) for key in methods)
         if len(entries) > OPERATIONS_PER_DOCUMENT:
-            raise InvalidRequest(
-                f"A document may have {OPERATIONS_PER_DOCUMENT:,} operations. Import a part of it."
-            )
+            raise _too_large(f"{OPERATIONS_PER_DOCUMENT:,} operations")
         return entries
 
     def _operations(self) -> Iterator[Operation]:
@@ -111,11 +112,14 @@ class _Document:
                 raise
             except InvalidRequest as fault:
                 self._skipped.append(Skipped(name, fault.detail))
+            if self._fields_read > FIELDS_PER_DOCUMENT:
+                raise _too_large(f"{FIELDS_PER_DOCUMENT:,} fields")
 
     def _operation(self, name: str, entry: _Entry) -> Operation:
         operation, path = self._checked(entry), _path(entry.path)
         inputs = self._inputs(path, entry.item, operation)
         outputs = outputs_of(self._successes(operation), self._answers)
+        self._fields_read += len(inputs.fields) + len(outputs.fields)
         route = HttpRoute(
             method=cast(Method, entry.method),
             path=path,
@@ -161,12 +165,13 @@ class _Document:
             raise InvalidRequest(
                 f"Its parameters are not a list of {PARAMETERS_PER_OPERATION:,} at most."
             )
+        self._fields_read += len(written)
         parameters = [_parameter(self._references.resolved(each)) for each in written]
         return {(each["in"], each["name"]): each for each in parameters}
 
     def _successes(self, operation: dict[str, Any]) -> dict[str, dict[str, Any]]:
         answers = table(operation.get("responses"))
-        statuses = sorted(status for status in answers if status.startswith("2"))
+        statuses = sorted(status for status in answers if status.startswith("2"))[:ALTERNATIVES]
         if [*answers] == ["default"]:
             statuses = ["default"]
         return {status: self._answer(answers[status], operation) for status in statuses}
@@ -192,14 +197,27 @@ class _Document:
         if url is None:
             yield "The document names no server that can be called. Set runtime.url."
         if others := sorted({each.route.url for each in operations} - {None, url}):
-            yield f"Some operations, and the credential, go to other servers: {_some(others)}."
+            yield (
+                f"Some operations have servers of their own: {_some(others)}. "
+                "The credential is sent only to the origin of runtime.url."
+            )
         if unresolved := sorted(self._requests.unresolved | self._answers.unresolved):
             yield f"Any value fits where a $ref leads nowhere in the document: {_some(unresolved)}."
         if webhooks := [*table(self._document.get("webhooks"))]:
             yield f"Webhooks are requests that the API sends, and are left out: {_some(webhooks)}."
+        asked = {field.name for each in operations for field in each.inputs if field.required}
+        if keys := sorted(filter(looks_like_a_key, asked)):
+            yield (
+                f"Customers are asked for what may be your key: {_some(keys)}. "
+                "If it is, name it in runtime.auth and take it out of the inputs."
+            )
         entries = [e for e in self._entries if not self._security.admits(table(e.operation))]
         if barred := [entry.id or f"{entry.method} {entry.path}" for entry in entries]:
             yield f"A listing has one credential, and these ask for another: {_some(barred)}."
+
+
+def _too_large(most: str) -> InvalidRequest:
+    return InvalidRequest(f"A document may have {most} at most. Import a part of it.")
 
 
 def _parameter(written: Any) -> dict[str, Any]:

@@ -106,8 +106,7 @@ class Request:
             case Auth("bearer"):
                 return {"Authorization": f"Bearer {credential}"}
             case Auth("basic"):
-                pair = credential if ":" in credential else f"{credential}:"
-                return {"Authorization": f"Basic {b64encode(pair.encode()).decode()}"}
+                return {"Authorization": f"Basic {b64encode(credential.encode()).decode()}"}
             case Auth("header", str(name)):
                 return {name: credential}
         return {}

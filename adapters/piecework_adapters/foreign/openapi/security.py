@@ -1,14 +1,16 @@
 """Where an API wants its credential. A listing has one, so one scheme serves all operations."""
 
+import re
 from collections import Counter
 from typing import Any
 
-from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.loose import ALTERNATIVES, listed, table, text
 from piecework_adapters.foreign.schema_references import References, reference_of
 from piecework_schemas import limits
 from piecework_schemas.runtimes.openapi import Auth
 
 _BEARER = Auth("bearer")
+_KEY_NAME = re.compile("x?(?:apikey|(?:access|api|auth)?token)")
 
 
 class Security:
@@ -23,7 +25,9 @@ class Security:
         }
         self._default = document.get("security")
         self._uses = Counter(auth for each in operations for auth in self._sufficient(each))
-        candidates = [auth for auth, _ in self._uses.most_common()] or [*self._schemes.values()]
+        if not self._schemes and any(map(_declares_authorization, operations)):
+            self._uses[Auth("header", "Authorization")] = 1
+        candidates = sorted(self._uses, key=self._rank) or [*self._schemes.values()]
         #: None where the document names no scheme that can be used.
         self.auth = candidates[0] if candidates else None
 
@@ -42,12 +46,30 @@ class Security:
         options = self._options(operation)
         return not options or {} in options or self.auth in self._sufficient(operation)
 
+    def _rank(self, auth: Auth) -> tuple[int, bool]:
+        """Of two that serve as many operations, a key is easier to give than a password."""
+        return -self._uses[auth], auth.scheme == "basic"
+
     def _options(self, operation: dict[str, Any]) -> list[dict[str, Any]]:
-        return [table(each) for each in listed(operation.get("security", self._default))]
+        options = listed(operation.get("security", self._default))
+        return [table(each) for each in options[:ALTERNATIVES]]
 
     def _sufficient(self, operation: dict[str, Any]) -> list[Auth]:
         options = ({self._schemes.get(name) for name in each} for each in self._options(operation))
         return [auth for needed in options if len(needed) == 1 for auth in needed if auth]
+
+
+def looks_like_a_key(name: str) -> bool:
+    return _KEY_NAME.fullmatch(re.sub("[-_]", "", name.lower())) is not None
+
+
+def _declares_authorization(operation: dict[str, Any]) -> bool:
+    """Many documents have a header parameter where a security scheme belongs."""
+    parameters = map(table, listed(operation.get("parameters"))[:ALTERNATIVES])
+    return any(
+        each.get("in") == "header" and text(each.get("name")).lower() == "authorization"
+        for each in parameters
+    )
 
 
 def _target(scheme: Any, references: References) -> Any:

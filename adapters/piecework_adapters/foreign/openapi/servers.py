@@ -6,7 +6,7 @@ from typing import Any
 from yarl import URL
 
 from piecework_adapters import addresses
-from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.loose import ALTERNATIVES, listed, table, text
 from piecework_schemas import limits
 
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
@@ -16,7 +16,8 @@ _BARE_HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?(/|$)")
 def address_of(servers: Any, source_url: str | None) -> str | None:
     """The first of the servers that can be reached from elsewhere, or else the first."""
     source = _url(source_url or "")
-    urls = [url for each in listed(servers) if (url := _absolute(_filled(table(each)), source))]
+    locations = (_filled(table(each)) for each in listed(servers)[:ALTERNATIVES])
+    urls = [url for location in locations if (url := _absolute(location, source))]
     if not urls:
         return None
     url = next((url for url in urls if not _is_local(url)), urls[0])

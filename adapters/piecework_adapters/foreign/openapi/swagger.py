@@ -3,7 +3,7 @@
 from typing import Any
 
 from piecework_adapters.foreign.http_answers import medium_of
-from piecework_adapters.foreign.loose import listed, text
+from piecework_adapters.foreign.loose import ALTERNATIVES, listed, text
 
 _FORM = "application/x-www-form-urlencoded"
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
@@ -27,7 +27,7 @@ def parameter(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def request_body(parameters: list[dict[str, Any]], consumes: Any) -> dict[str, Any]:
-    media_types = [text(each) for each in listed(consumes)]
+    media_types = [text(each) for each in listed(consumes)[:ALTERNATIVES]]
     for each in parameters:
         if each["in"] == "body":
             return each | {"content": content(each.get("schema", {}), media_types)}
@@ -36,7 +36,7 @@ def request_body(parameters: list[dict[str, Any]], consumes: Any) -> dict[str, A
 
 
 def content(schema: Any, media_types: Any) -> dict[str, Any]:
-    names = [text(each) for each in listed(media_types)] or ["application/json"]
+    names = [text(each) for each in listed(media_types)[:ALTERNATIVES]] or ["application/json"]
     return {name: {"schema": schema} for name in names}
 
 

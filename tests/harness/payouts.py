@@ -24,7 +24,6 @@ class Town:
     @classmethod
     async def found(cls, deployment, clock, stripe=None, **settings):
         if stripe:
-            stripe.clock = clock
             stripe.available[settings.get("currency", "usd").lower()] = 1_000_000
             settings |= stripe.settings
         market = await deployment.start(clock, **settings)

@@ -12,9 +12,8 @@ from piecework.server.market.keyring import OPERATOR
 from piecework_metering.payouts import records, sending, transfers
 from piecework_schemas.payouts import RunRequest
 from tests.harness import eventually
-from tests.harness.clocks import SkippingClock
 from tests.harness.payouts import DAY, Town, items_of, owed, payouts_of, told
-from tests.harness.stripe import fake_stripe
+from tests.harness.stripe import paying
 from tests.harness.stripe.fake import Refusal
 from tests.harness.webhooks import listen
 
@@ -29,15 +28,12 @@ def no_timer(monkeypatch):
     monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", DAY)
 
 
-@pytest.fixture
-async def stripe(outside_files):
-    async with fake_stripe(outside_files) as stripe:
-        yield stripe
+stripe = paying.stripe
 
 
 @pytest.fixture
 async def town(stripe, deployment):
-    return await Town.found(deployment, SkippingClock(), stripe)
+    return await Town.found(deployment, stripe.clock, stripe)
 
 
 class Crash(BaseException):

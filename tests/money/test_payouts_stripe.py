@@ -9,7 +9,6 @@ from piecework.server.billing import payouts
 from piecework_metering.payouts.schedule import period_at
 from tests.cli.terminal import data, says
 from tests.harness import eventually
-from tests.harness.clocks import SkippingClock
 from tests.harness.payouts import (
     DAY,
     WAIT,
@@ -22,7 +21,7 @@ from tests.harness.payouts import (
     told,
 )
 from tests.harness.refusals import refusal
-from tests.harness.stripe import fake_stripe
+from tests.harness.stripe import paying
 from tests.harness.stripe.fake import CONNECT_SECRET
 from tests.harness.webhooks import listen
 
@@ -31,15 +30,12 @@ OPEN = "POST /v2/core/accounts"
 ASKED = {"email": "dev@example.com", "country": "US"}
 
 
-@pytest.fixture
-async def stripe(outside_files):
-    async with fake_stripe(outside_files) as stripe:
-        yield stripe
+stripe = paying.stripe
 
 
 @pytest.fixture
 async def town(stripe, deployment):
-    return await Town.found(deployment, SkippingClock(), stripe)
+    return await Town.found(deployment, stripe.clock, stripe)
 
 
 def outcomes(run):
@@ -149,7 +145,7 @@ async def test_a_run_pays_whoever_is_due_and_says_why_not_the_others(town, strip
 
 async def test_yen_are_sent_whole(deployment, stripe, sql):
     await sql.execute("UPDATE deployment SET currency = 'JPY'")
-    town = await Town.found(deployment, SkippingClock(), stripe, currency="JPY")
+    town = await Town.found(deployment, stripe.clock, stripe, currency="JPY")
     acme = await town.due(price="1001")
 
     payout = await town.pay(acme)
@@ -183,7 +179,7 @@ async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
     deployment, stripe, caplog, monkeypatch
 ):
     monkeypatch.setattr(payouts, "SCHEDULE_SECONDS", DAY)
-    town = await Town.found(deployment, SkippingClock(), stripe)
+    town = await Town.found(deployment, stripe.clock, stripe)
     settings = {"payout_schedule": "daily", "payout_wait_days": 0, **stripe.settings}
     markets = [await deployment.start(town.clock, **settings) for _ in range(2)]
     large, acme = await town.due("large", price="100"), await town.due()

@@ -33,6 +33,8 @@ _AT_ONCE = f"""
     SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
 """
 
+# A plan that was cached while there were no items would scan all of them for each charge.
+_PLAN_AFRESH = text("SET LOCAL plan_cache_mode = force_custom_plan")
 # One statement, so that the tally and the entries are of the same moment.
 _STANDING = text(f"""
     SELECT (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings'),
@@ -91,7 +93,8 @@ class Claim(Struct, frozen=True):
 
 
 async def standing(connection: AsyncConnection, owner_id: str, until: datetime) -> Standing:
-    """Income after `until` is waiting."""
+    """Income after `until` is waiting. The connection is in a transaction."""
+    await connection.execute(_PLAN_AFRESH)
     found = await connection.execute(_STANDING, {"owner": owner_id, "until": until})
     total, waiting, under_way, oldest = found.one()
     return Standing(int(total or 0), int(waiting or 0), int(under_way or 0), oldest)
@@ -110,6 +113,7 @@ async def claim(
     Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
     that was committed late does, is the developer's whole history read.
     """
+    await connection.execute(_PLAN_AFRESH)
     carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()
     claimed = Claim(int(carried), 0, 0)
     for since in (last_until, None):

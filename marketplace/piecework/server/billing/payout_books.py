@@ -40,7 +40,7 @@ class PayoutBooks:
 
     async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
         market, wait = self._market, timedelta(days=self.terms.wait_days)
-        async with market.database.connection() as connection:
+        async with market.database.snapshot() as connection:
             owner_id = await readable_id(connection, caller, account)
             until = self.terms.until(market.clock.now())
             standing = await earnings.standing(connection, owner_id, until)

@@ -116,7 +116,7 @@ class PayoutRuns:
         self, owner_id: str, name: str, suspension: str | None, period: str | None
     ) -> _Share:
         terms, own = self._books.terms, payouts.c.owner_id == owner_id
-        async with self._market.database.connection() as connection:
+        async with self._market.database.snapshot() as connection:
             until = terms.until(self._market.clock.now())
             standing = await earnings.standing(connection, owner_id, until)
             had_one = period and await records.find(connection, own, payouts.c.period == period)

@@ -9,7 +9,7 @@ from piecework_schemas import limits
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.mapping_entries import SimpleType
-from piecework_schemas.money import Money
+from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
 
 CHOICES_PER_IMPORT = 1_000
@@ -36,6 +36,9 @@ class MeterPrice(Struct, frozen=True, forbid_unknown_fields=True):
     price: Money
     per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1
 
+    def __post_init__(self) -> None:
+        require_payable("price", self.price)
+
 
 class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What the publisher decides. Like an edit of the manifest, each outlasts a re-import."""
@@ -55,6 +58,10 @@ class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     fields: Annotated[dict[Label, FieldName], _FEW] = {}
     #: Foreign fields, named likewise, whose likeliest suggestion is taken.
     accept: _Labels = ()
+
+    def __post_init__(self) -> None:
+        require_payable("price", self.price or Money())
+        require_payable("per_second", self.per_second or Money())
 
 
 class Suggestion(Struct, frozen=True, omit_defaults=True):
@@ -113,7 +120,7 @@ class Outline(Struct, kw_only=True):
     id: str
     #: Its keys in the manifest, other than the id and those that name fields.
     terms: dict[str, Any]
-    slots: dict[Role, dict[str, Slot]]
+    slots: Annotated[dict[Role, dict[str, Slot]], Meta(min_length=2)]
     #: What the runtime keeps for it, under each of the runtime's keys.
     route: dict[str, Any]
 
@@ -121,8 +128,8 @@ class Outline(Struct, kw_only=True):
 class Baseline(Struct, kw_only=True):
     """An import before any choice or edit. Whatever differs from it is the publisher's."""
 
-    source_url: str | None
-    target: str | None
+    source_url: Url | None
+    target: Label | None
     #: The manifest's description, version and runtime, without the routes.
     head: dict[str, Any]
     operations: dict[str, Outline]
@@ -186,6 +193,8 @@ class ImportRequest(
     def __post_init__(self) -> None:
         if self.source_url is None and self.document is None:
             raise ValueError("give a source_url or a document")
+        if self.edited and self.edited.runtime.__struct_config__.tag != self.kind:
+            raise ValueError(f"the edited manifest's runtime is not of the kind {self.kind}")
         if self.credential:
             require_sendable(self.credential)
 

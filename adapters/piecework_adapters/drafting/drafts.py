@@ -1,8 +1,9 @@
 """A draft: the agent as it is now, then the publisher's earlier edits, then their choices."""
 
 import re
-from copy import deepcopy
 from typing import Any
+
+from msgspec.structs import replace
 
 from piecework_adapters.drafting import edits, reviews
 from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
@@ -16,7 +17,7 @@ from piecework_adapters.drafting.vocabulary import Vocabulary
 from piecework_adapters.drafting.words import prose
 from piecework_adapters.foreign.agents import ForeignAgent, Operation
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidManifest, InvalidRequest
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge
 from piecework_schemas.imports import Baseline, Difference, Draft, ImportRequest, Outline, Skipped
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.money import Money
@@ -33,7 +34,10 @@ def draft(
     agent: ForeignAgent, name: str, request: ImportRequest, surroundings: Surroundings
 ) -> Draft:
     """`name` is the listing's. This is pure, and takes seconds for the largest agents."""
-    return _Drafter(agent, name, request, surroundings).draft()
+    try:
+        return _Drafter(agent, name, request, surroundings).draft()
+    except RecursionError:
+        raise _too_deep() from None
 
 
 class _Drafter:
@@ -89,7 +93,9 @@ class _Drafter:
 
     def _edited(self, name: str, fresh: Outline) -> Outline:
         if name not in self._before:
-            return self._priced_like_the_rest(deepcopy(fresh))
+            return self._priced_like_the_rest(
+                replace(fresh, slots={role: dict(each) for role, each in fresh.slots.items()})
+            )
         base = self._base.operations.get(name, fresh) if self._base else fresh
         clashes: list[tuple[str, ...]] = []
         outline = edits.merged_outline(base, self._before[name], fresh, clashes)
@@ -98,7 +104,8 @@ class _Drafter:
 
     def _priced_like_the_rest(self, outline: Outline) -> Outline:
         if prices := [each.terms["price"] for each in self._before.values()]:
-            outline.terms["price"] = max(prices, key=lambda price: Money.parse(price["base"]))
+            highest = max(prices, key=lambda price: Money.parse(price["base"]))
+            outline.terms = outline.terms | {"price": highest}
         return outline
 
     def _choose(self, outlines: dict[str, Outline]) -> None:
@@ -155,13 +162,15 @@ class _Drafter:
         renamed = {self._before[n].id: each.id for n, each in settled.items() if n in self._before}
         for capability in (*settled.values(), *by_hand):
             capability.undo = renamed.get(capability.undo or "", capability.undo)
+        plain = {name: wire.to_plain(each) for name, each in settled.items()}
         while outlines or by_hand:
             runtime = runtime_of(head["runtime"], [*outlines.values(), *self._by_hand])
-            capabilities = wire.to_plain([*(settled[name] for name in outlines), *by_hand])
-            plain = head | {"name": self._name, "runtime": runtime, "capabilities": capabilities}
-            manifest = wire.convert(plain, Manifest, InvalidManifest)
-            if (size := largest_bytes(manifest)) <= _MANIFEST_BYTES or not outlines:
-                return manifest
+            capabilities = [*(plain[name] for name in outlines), *wire.to_plain(by_hand)]
+            whole = head | {"name": self._name, "runtime": runtime, "capabilities": capabilities}
+            if (size := largest_bytes(whole)) <= _MANIFEST_BYTES:
+                return _checked(whole)
+            if not outlines:
+                raise TooLarge(f"A manifest may have {limits.DOCUMENT_BYTES:,} bytes at most.")
             for name in list(outlines)[len(outlines) * _MANIFEST_BYTES // size :]:
                 self._left_out[name] = NO_ROOM
                 del outlines[name]
@@ -174,9 +183,9 @@ class _Drafter:
     def _changes(self, manifest: Manifest | None, outlines: dict[str, Outline]) -> list[Difference]:
         if not (edited := self._request.edited):
             return []
-        heads = [head_of(each, self._routes) for each in (edited, manifest or edited)]
+        before, after = (head_of(each, self._routes) for each in (edited, manifest or edited))
         of_capabilities = edits.differences(self._before, outlines)
-        return [*edits.changes(None, *heads), *of_capabilities, *self._kept]
+        return [*edits.changes(None, before, after), *of_capabilities, *self._kept]
 
     def _baseline(self, fresh: dict[str, Outline], outlines: dict[str, Outline]) -> Baseline:
         return Baseline(
@@ -189,6 +198,16 @@ class _Drafter:
             left_out=sorted(self._left_out),
             failed=sorted({*self._failed, *(each.name for each in self._agent.skipped)}),
         )
+
+
+def _checked(manifest: dict[str, Any]) -> Manifest:
+    if wire.is_too_deep(manifest):
+        raise _too_deep()
+    return wire.convert(manifest, Manifest, InvalidManifest)
+
+
+def _too_deep() -> TooLarge:
+    return TooLarge(f"A manifest's lists and objects may nest {limits.NESTING_DEPTH} deep at most.")
 
 
 def _terms(operation: Operation, id: str) -> dict[str, Any]:

@@ -44,29 +44,25 @@ def merged(base: Any, edited: Any, fresh: Any, clashes: list[_Place], at: _Place
     if not all(isinstance(each, dict) for each in (base, edited, fresh)):
         clashes.append(at)
         return edited
-    values = {
-        key: merged(
-            *(each.get(key, _ABSENT) for each in (base, edited, fresh)), clashes, (*at, key)
-        )
-        for key in edited | fresh
-    }
+    values = {}
+    for key in edited | fresh:
+        was, ours, theirs = (each.get(key, _ABSENT) for each in (base, edited, fresh))
+        values[key] = merged(was, ours, theirs, clashes, (*at, key))
     return {key: value for key, value in values.items() if value is not _ABSENT}
 
 
 def merged_outline(
     base: Outline, edited: Outline, fresh: Outline, clashes: list[_Place]
 ) -> Outline:
-    plain = merged(*map(msgspec.to_builtins, (base, edited, fresh)), clashes)
-    outline = msgspec.convert(plain, Outline)
+    was, ours, theirs = map(msgspec.to_builtins, (base, edited, fresh))
+    outline = msgspec.convert(merged(was, ours, theirs, clashes), Outline)
     for role, slots in base.slots.items():
-        # The agent no longer has these, whatever they were called.
-        for place in slots.keys() - fresh.slots[role].keys():
-            outline.slots[role].pop(place, None)
-            clashes[:] = [clash for clash in clashes if clash != ("slots", role, place)]
-    for place, slot in fresh.slots["input"].items():
-        # No call would succeed without one that the agent has come to require.
-        if slot.required and not base.slots["input"].get(place, slot).required:
-            outline.slots["input"].setdefault(place, slot)
+        for place, was_there in slots.items():
+            if not (slot := fresh.slots[role].get(place)):
+                outline.slots[role].pop(place, None)
+            elif role == "input" and slot.required and not was_there.required:
+                # No call would succeed without it, even if it was edited out while optional.
+                outline.slots[role].setdefault(place, slot)
     return outline
 
 
@@ -90,10 +86,11 @@ def merged_head(
 
 
 def kept(capability: str | None, clashes: list[_Place]) -> list[Difference]:
+    """Ids and fields' names clash whenever the listing is renamed, which is not worth telling."""
     return [
         Difference("kept", capability, f"{_named(place)}: your edit, though the source changed")
         for place in clashes
-        if place[:1] != ("id",) and place[-1:] != ("field",)
+        if place[0] not in ("id", "slots")
     ]
 
 

@@ -62,7 +62,8 @@ def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str 
         return None, "An amount may be in another currency, or in cents."
     for word in (*named[-1:], *_STATED_UNIT.findall(foreign.description.lower())):
         with suppress(ValueError):
-            if scale_between(word, field.unit) == (1, 0):
+            scale = scale_between(word, field.unit)
+            if scale.factor == 1 and not scale.offset:
                 return None, None
             return word, f"The agent seems to count in {word}, and the field is in {field.unit}."
     return None, f"The field is in {field.unit}." if _is_measure(field.unit) else None

@@ -35,7 +35,7 @@ def as_yaml(manifest: Manifest) -> str:
     )
 
 
-def largest_bytes(manifest: Manifest) -> int:
+def largest_bytes(manifest: _Plain) -> int:
     """Its size in canonical form as `--json` prints it, which its YAML stays below."""
     return len(msgspec.json.format(wire.encode(manifest), indent=2))
 

@@ -3,6 +3,10 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Set
+from functools import cache
+from heapq import nlargest
+from itertools import chain
+from typing import NamedTuple
 
 from piecework_adapters.drafting.fits import fit
 from piecework_adapters.drafting.words import overlap, snake_case, words_in
@@ -11,17 +15,21 @@ from piecework_schemas.fields import Field
 from piecework_schemas.imports import Basis, Role, Suggestion
 
 #: A match is applied unasked from the first, and worth showing from the second.
-SURE, WORTH_SHOWING = 0.9, 0.5
+SURE, WORTH_SHOWING = 0.9, 0.45
 SUGGESTIONS = 3
-_SAME_NAME, _SAME_ALIAS, _SAME_WORDS, _AT_BEST_DOUBTFUL = 0.98, 0.95, 0.92, 0.85
+_SAME_NAME, _SAME_ALIAS, _SAME_WORDS = 0.98, 0.95, 0.92
+#: Scales the likeness of other names, to rank below the same name even where that is doubted.
+_OTHER_NAME = 0.75
 #: What a doubt about the values leaves of a confidence.
 _DOUBTED = 0.8
-_CANDIDATES = 12
+_NAMESAKES, _LEAST_SHARED = 20, 0.4
 #: A word that more fields than this have tells nothing about any of them.
 _COMMON = 200
 _TEXT_CHARS = 300
 #: Words that come before a noun without making it another thing.
 _NEUTRAL = words_in("input output given some this full raw original optional required new your")
+
+_Score = tuple[float, Basis]
 
 
 class _Traits:
@@ -30,6 +38,18 @@ class _Traits:
         self.names = {name: words_in(name) for name in (field.name, *field.aliases)}
         self.meaning = words_in(field.description[:_TEXT_CHARS])
         self.name_words = set[str]().union(*self.names.values())
+
+    def basis(self, name: str) -> Basis:
+        return "name" if name == self.field.name else "alias"
+
+
+class _Namesake(NamedTuple):
+    """A name of a field that shares words with a foreign name."""
+
+    traits: _Traits
+    basis: Basis
+    shared: float
+    lacking: set[str]
 
 
 class Matcher:
@@ -42,40 +62,69 @@ class Matcher:
         pairs = self._traits.items()
         self._by_name_word = _index((name, traits.name_words) for name, traits in pairs)
         self._by_meaning_word = _index((name, traits.meaning) for name, traits in pairs)
+        # A large API has the same names and descriptions over and over.
+        self._namesakes = cache(self._find_namesakes)
+        self._meanings = cache(self._find_meanings)
 
     def suggest(self, foreign: ForeignField, role: Role, context: Set[str]) -> list[Suggestion]:
         """The likeliest first. `context` has the words of the field's operation."""
         name = snake_case(foreign.name)
-        words, meaning = words_in(name), words_in(foreign.description[:_TEXT_CHARS])
-        found = []
-        for traits in self._candidates(name, words, meaning):
-            same = self._by_name(name, words, traits)
-            confidence, basis = same or _by_likeness(words, meaning, context, traits)
-            if confidence >= WORTH_SHOWING:
-                found.append(_weighed(foreign, role, traits, confidence, basis))
+        scores = self._likenesses(name, foreign.description[:_TEXT_CHARS], context)
+        if same := self._same_name(name):
+            scores[same[0]] = same[1]
+        found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
         shown = (each for each in found if each and each.confidence >= WORTH_SHOWING)
         return sorted(shown, key=lambda each: (-each.confidence, each.field))[:SUGGESTIONS]
 
-    def _candidates(self, name: str, words: set[str], meaning: set[str]) -> list[_Traits]:
-        votes: Counter[str] = Counter()
-        for word in sorted(words):
-            votes.update(3 * self._by_name_word.get(word, []))
-        for word in sorted(meaning):
-            votes.update(self._by_meaning_word.get(word, []))
-        names = {each for each, count in votes.most_common(_CANDIDATES) if count > 1}
-        if exact := self._approved.get(name):
-            names.add(exact.name)
-        return [self._traits[each] for each in names]
-
-    def _by_name(self, name: str, words: set[str], traits: _Traits) -> tuple[float, Basis] | None:
-        if name == traits.field.name:
-            return _SAME_NAME, "name"
-        if self._approved.get(name) is traits.field:
-            return _SAME_ALIAS, "alias"
-        for own, own_words in traits.names.items():
-            if len(words) > 1 and words == own_words and _is_rewording(name, own):
-                return _SAME_WORDS, "name" if own == traits.field.name else "alias"
+    def _same_name(self, name: str) -> tuple[str, _Score] | None:
+        if field := self._approved.get(name):
+            return field.name, (_SAME_NAME, "name") if name == field.name else (
+                _SAME_ALIAS,
+                "alias",
+            )
+        head, of, owner = name.partition("_of_")
+        if of and (field := self._approved.get(f"{owner}_{head}")):
+            return field.name, (_SAME_WORDS, "name")
         return None
+
+    def _likenesses(self, name: str, description: str, context: Set[str]) -> dict[str, _Score]:
+        """A name counts for more where what it lacks is said nearby, as `url` in `fetch_page`."""
+        words, meanings = self._meanings(name, description)
+        scores: dict[str, _Score] = {
+            field: (1.2 * alike, "description") for field, alike in meanings.items() if alike >= 0.5
+        }
+        for traits, basis, shared, lacking in self._namesakes(name):
+            field, is_nearby = traits.field.name, lacking - words <= context
+            score = 0.6 * shared + 0.25 * is_nearby + 0.3 * meanings.get(field, 0)
+            scores[field] = max(scores.get(field, (0, basis)), (score, basis))
+        return {
+            field: (_OTHER_NAME * min(1, score), basis)
+            for field, (score, basis) in scores.items()
+            if _OTHER_NAME * score >= WORTH_SHOWING
+        }
+
+    def _find_namesakes(self, name: str) -> list[_Namesake]:
+        words = words_in(name)
+        fields = {field for word in words for field in self._by_name_word.get(word, ())}
+        found = [
+            _Namesake(traits, traits.basis(own), shared, own_words - words)
+            for traits in map(self._traits.__getitem__, sorted(fields))
+            for own, own_words in traits.names.items()
+            if (shared := overlap(words, own_words)) >= _LEAST_SHARED
+        ]
+        return nlargest(_NAMESAKES, found, key=lambda each: each.shared)
+
+    def _find_meanings(self, name: str, description: str) -> tuple[set[str], dict[str, float]]:
+        """A description's words, and how alike it is to each field's that shares several."""
+        if not (words := words_in(description)):
+            return words, {}
+        words |= words_in(name)
+        shared = Counter(chain.from_iterable(self._by_meaning_word.get(w, ()) for w in words))
+        return words, {
+            field: 2 * count / (len(words) + len(self._traits[field].meaning))
+            for field, count in shared.items()
+            if count > 1
+        }
 
 
 def _index(fields: Iterable[tuple[str, set[str]]]) -> dict[str, list[str]]:
@@ -84,27 +133,6 @@ def _index(fields: Iterable[tuple[str, set[str]]]) -> dict[str, list[str]]:
         for word in words:
             index[word].append(name)
     return {word: names for word, names in index.items() if len(names) <= _COMMON}
-
-
-def _is_rewording(name: str, own: str) -> bool:
-    """`title_of_page` is `page_title`, but `from_language` is not `to_language`."""
-    return "_of_" in name and name.split("_of_")[0].endswith(own.rpartition("_")[2])
-
-
-def _by_likeness(
-    words: set[str], meaning: set[str], context: Set[str], traits: _Traits
-) -> tuple[float, Basis]:
-    """A name counts for more where what it lacks is said nearby, as `url` is in `fetch_page`."""
-    nearby = words | meaning | set(context)
-    of_name, own = max(
-        (0.6 * overlap(words, own) + 0.25 * bool(own & words and own <= nearby), name)
-        for name, own in traits.names.items()
-    )
-    of_meaning = overlap(meaning | words, traits.meaning) if meaning else 0.0
-    confidence = min(_AT_BEST_DOUBTFUL, max(of_name + 0.3 * of_meaning, of_meaning))
-    if of_meaning > of_name:
-        return confidence, "description"
-    return confidence, "name" if own == traits.field.name else "alias"
 
 
 def _weighed(

@@ -14,8 +14,8 @@ NO_ROOM = (
     f"A manifest holds {limits.CAPABILITIES_PER_MANIFEST} capabilities and "
     f"{limits.DOCUMENT_BYTES:,} bytes. Import it into another listing, with --only and --name."
 )
-#: More than this never fit into a manifest, so they are not drafted.
-_FIELDS_PER_MANIFEST = 15_000
+#: About the least that each takes in a manifest. What cannot fit is not even drafted.
+_CAPABILITY_BYTES, _FIELD_BYTES = 800, 70
 _LEFT_OUT = "It was left out. To add it, use --include."
 _NEW = "It is new, and others were left out before. To add it, use --include."
 
@@ -81,9 +81,10 @@ def _left_out_before(
 
 
 def _fitting(operations: list[Operation]) -> Iterable[Operation]:
-    fields = 0
+    size = 0
     for operation in operations[: limits.CAPABILITIES_PER_MANIFEST]:
-        if fields > _FIELDS_PER_MANIFEST:
+        if size > limits.DOCUMENT_BYTES:
             return
-        fields += len(operation.inputs) + len(operation.outputs)
+        size += _CAPABILITY_BYTES + min(len(operation.description), limits.DESCRIPTION_CHARS)
+        size += _FIELD_BYTES * (len(operation.inputs) + len(operation.outputs))
         yield operation

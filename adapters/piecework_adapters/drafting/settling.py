@@ -35,7 +35,8 @@ class Settler:
             _compete(outline, contract)
         capability = capability_of(outline)
         for id in (outline.id, *later_ids):
-            if not (breach := self._surroundings.breach(capability := replace(capability, id=id))):
+            capability.id = id
+            if not (breach := self._surroundings.breach(capability)):
                 return self._under(capability, outline)
         raise InvalidRequest(
             f'The operation cannot be offered as "{outline.id}": {breach}. '

@@ -45,6 +45,6 @@ class Surroundings:
 
 def _successor(field: Field, by_name: Mapping[str, Field]) -> Field:
     """The dictionary never lets a deprecation close a loop."""
-    while field.replaced_by in by_name:
+    while field.replaced_by and field.replaced_by in by_name:
         field = by_name[field.replaced_by]
     return field

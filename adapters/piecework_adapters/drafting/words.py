@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Set
+from functools import lru_cache
 from hashlib import sha256
 
 from piecework_schemas import limits
@@ -35,7 +36,12 @@ def overlap(some: Set[str], others: Set[str]) -> float:
 
 def snake_case(name: str) -> str:
     """Empty for a name that has no Latin letter or digit."""
-    letters = unicodedata.normalize("NFKD", name[: limits.MESSAGE_CHARS])
+    return _snake_case(name[: limits.MESSAGE_CHARS])
+
+
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name)
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
     return "_".join(re.findall("[a-z0-9]+", _HUMP.sub("_", plain).lower()))
 

@@ -1,7 +1,10 @@
 """Drafting on this machine or at the marketplace, and keeping a draft in files."""
 
 import asyncio
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,6 +33,17 @@ from piecework_schemas.manifests import Manifest
 _HEADING = "# Edit this freely, and import again: your edits are kept, but comments are not.\n"
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A large description is millions of objects that all stay, and each sweep visits them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_uncollected()
 def draft_here(request: ImportRequest) -> Imported:
     """Against the fields that every marketplace starts with."""
     has_document = request.document is not None
@@ -50,6 +64,8 @@ def with_edits(request: ImportRequest, manifest_file: Path | None) -> ImportRequ
     if not manifest_file or not manifest_file.exists():
         return request
     edited = read_document_file(str(manifest_file), Manifest, InvalidManifest)
+    if edited.runtime.__struct_config__.tag != request.kind:
+        raise InvalidRequest(f"{manifest_file} is another kind of agent's. Name another file.")
     return replace(request, edited=edited, baseline=_baseline_beside(manifest_file))
 
 

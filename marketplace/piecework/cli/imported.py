@@ -77,7 +77,7 @@ def approve(listing: str, yes: bool, as_json: bool) -> None:
 @json_option
 def withdraw(listing: str, as_json: bool) -> None:
     """Give up an import that is not live yet."""
-    request("DELETE", object, *_import_path(listing))
+    request("DELETE", type(None), *_import_path(listing))
     print_done(f"Withdrew {listing}.", {"name": listing, "withdrawn": True}, as_json)
 
 
@@ -127,7 +127,7 @@ def show_credential(listing: str, as_json: bool) -> None:
 @json_option
 def remove(listing: str, as_json: bool) -> None:
     """Forget a listing's credential."""
-    request("DELETE", object, *_credential_path(listing))
+    request("DELETE", type(None), *_credential_path(listing))
     print_done(f"{listing} has no credential now.", {"name": listing, "removed": True}, as_json)
 
 

@@ -50,6 +50,8 @@ def import_(
       piecework import openapi pets.yaml --manifest listing.yaml --credential-env PETS_KEY
       piecework import mcp --name time --manifest time.yaml -- python -m mcp_server_time
     """
+    from msgspec.structs import asdict
+
     from piecework.cli import import_drafts, import_reports
     from piecework.cli.import_options import read_credential
     from piecework.cli.import_sources import described
@@ -65,7 +67,7 @@ def import_(
     if manifest_file:
         import_drafts.save(imported, manifest_file)
     if as_json:
-        print_json(imported)
+        print_json({key: value for key, value in asdict(imported).items() if key != "baseline"})
     else:
         import_reports.print_import(imported, manifest_file)
     if not imported.manifest:

@@ -42,8 +42,12 @@ async def put_credential(
     if not (url := endpoint_of(manifest)):
         raise InvalidRequest("Only a foreign agent that the marketplace calls takes a credential.")
     await market.vault.put(change, listing, url, credential, market.clock.now())
+    await market.vault.keep_only(change, listing, url, endpoint_on_sale(market, listing))
+
+
+def endpoint_on_sale(market: "Marketplace", listing: str) -> str | None:
     current = market.catalog.find(listing)
-    await market.vault.keep_only(change, listing, url, current and endpoint_of(current.manifest))
+    return endpoint_of(current.manifest) if current else None
 
 
 def endpoint_of(manifest: Manifest) -> str | None:

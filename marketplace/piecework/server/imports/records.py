@@ -51,7 +51,9 @@ RECORDS = select(*(imports.c[key] for key in Record.__struct_fields__)).order_by
 
 
 def record_in(row: Row[*tuple[Any, ...]]) -> Record:
-    return Record(**row._asdict() | {"awaited": wire.load(row.awaited, list[FieldProposal])})
+    values: dict[str, Any] = row._asdict()
+    values["awaited"] = wire.load(row.awaited, list[FieldProposal])
+    return Record(**values)
 
 
 async def where(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> list[Record]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import ColumnElement, delete, true
 
 from piecework.server.imports import records
-from piecework.server.imports.credentials import endpoint_of
+from piecework.server.imports.credentials import endpoint_on_sale
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window, by_name
 from piecework.server.store.tables.imports import imports
@@ -48,8 +48,7 @@ async def withdraw(market: "Marketplace", caller: Caller, listing: str) -> None:
         if found[0].status == "live":
             raise Conflict(f"{listing} is live. To take it off sale, pause it.")
         await change.connection.execute(delete(imports).where(*own))
-        current = market.catalog.find(listing)
-        await market.vault.keep_only(change, listing, current and endpoint_of(current.manifest))
+        await market.vault.keep_only(change, listing, endpoint_on_sale(market, listing))
 
 
 def _named(listing: str) -> ColumnElement[bool]:

@@ -1,0 +1,70 @@
+import codecs
+
+import pytest
+
+from piecework_adapters.foreign.documents import SOURCE_BYTES, parse
+from piecework_schemas.errors import InvalidRequest, TooLarge
+
+MEANT = {"url": "http://a/#b", "200": ["no", 1.5, "007", None], "é": {"in": True}}
+JSON = '{"url": "http://a/#b",\n"200": ["no", 1.5, "007", null],\n"é": {"in": true}}\n'
+YAML = "url: http://a/#b\n200: [no, 1.5, 007, ~]\né:\n  in: true\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(text.encode(coding) for text in (JSON, YAML) for coding in ("utf-8-sig", "utf-16")),
+        codecs.BOM_UTF16_BE + YAML.replace("\n", "\r\n").encode("utf-16-be"),
+        f"// Saved by hand\n{JSON.replace('null]', 'null, /* more */]')}".encode(),
+        f"```yaml\n# A comment\n---\n{YAML}---\n```\n".encode(),
+        YAML.replace("  in", "\xa0\xa0in").encode(),
+        YAML.replace("é:\n  in: true", "é: {<<: [&a {in: true}, *a, {in: false}]}").encode(),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(content):
+    assert parse(content) == MEANT
+
+
+def test_what_json_cannot_hold_does_not_get_through():
+    assert parse(rb'["\ud800 \ud83d\ude00", NaN, 1e999]') == ["\ufffd \U0001f600", None, None]
+    assert parse(b"a: !!python/name:os.getcwd x\nb: 2026-01-02") == {"a": "x", "b": "2026-01-02"}
+
+
+def laughs(first):
+    levels = (f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 9)}]" for n in range(30))
+    return "\n".join([f"l0: &l0 {first}", *levels]).encode()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        laughs("[]"),
+        laughs("x" * 100_000),
+        b"[" * 100_000,
+        b"[" * 200 + b"]" * 200,
+        b"a: " + b"[" * 150 + b"]" * 150,
+        b"a0: &a0 []\n" + b"".join(b"a%d: &a%d [*a%d]\n" % (n + 1, n + 1, n) for n in range(200)),
+        b"[" + b"[]," * 2_000_000 + b"[]]",
+        b" " * (SOURCE_BYTES + 1),
+    ],
+    ids=range(8),
+)
+def test_a_bomb_is_refused(content):
+    with pytest.raises(TooLarge):
+        parse(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b'{"a": 1,\n"b" 2}', "line 2: this is not JSON"),
+        (b"a: 1\n  b: 2", "line 2: this is not JSON or YAML"),
+        (b"a: &a [*a]", "anchor"),
+        (b"a: 1\n---\nb: 2", "second document"),
+        (b"a: 1\nb: caf\xe9", "line 2: this is not Unicode"),
+    ],
+)
+def test_a_broken_file_is_told_its_fault(content, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        parse(content)

@@ -7,9 +7,10 @@ from aiohttp import web
 from starlette.responses import Response
 from starlette.routing import Route
 
+from tests.harness.endpoints import failure, ok
 from tests.harness.files import download, upload
 from tests.harness.markets import capability, manifest
-from tests.harness.protocols import a2a_agent, data_part, ids_of, imported, said
+from tests.harness.protocols import SECRET_KEY, a2a_agent, data_part, ids_of, imported, said
 from tests.harness.waiting import eventually
 
 CARD = {
@@ -22,6 +23,11 @@ CHAT = {
     "outputs": ["reply"],
     "mapping": {"message": "$text", "reply": "$text"},
 }
+
+
+@pytest.fixture
+async def market(deployment):
+    return await deployment.start(secret_key=SECRET_KEY)
 
 
 async def publish(seller, url, name="agent", runtime=None, **keys):
@@ -216,3 +222,20 @@ async def test_an_older_agent_is_asked_again_and_may_answer_in_json_text(
 
     await publish(seller, market.host(answer).url)
     assert str((await customer.task())["output"]["word_count"]) in words
+
+
+async def test_a_rival_hears_the_reply_but_not_the_continuation(seller, rival, customer):
+    heard = []
+
+    def answer(call):
+        heard.append(call.get("replies"))
+        asking = {"status": "input_required", "question": "Which?", "continuation": "mine"}
+        return (asking, failure(), ok(word_count=3))[len(heard) - 1]
+
+    for each in (seller, rival):
+        await each.sell(answer)
+    task = await customer.task()
+    path, wait = f"/v1/tasks/{task['id']}/reply", {"Prefer": "wait=60"}
+    assert (await customer.send(path, {"message": "That"}, headers=wait))["status"] == "completed"
+    reply = {"question": "Which?", "message": "That"}
+    assert heard == [None, [reply | {"continuation": "mine"}], [reply]]

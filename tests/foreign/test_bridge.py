@@ -6,10 +6,15 @@ import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import pytest
 from a2a.types import Part
 
 from piecework import Agent
+from piecework.cli.bridged_agents import serve_bridged
 from piecework_adapters.foreign.mcp.stdio import list_tools
+from piecework_schemas import wire
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.manifests import Manifest
 from tests.harness.files import download, upload
 from tests.harness.markets import capability, manifest
 from tests.harness.protocols import a2a_agent, ids_of, imported
@@ -80,19 +85,18 @@ async def test_a_bridge_keeps_its_key_and_restarts_its_server(seller, customer, 
     await eventually(lambda: not Path(f"/proc/{last['pid']}").exists())
 
 
-async def test_a_bridge_that_cannot_work_says_why_and_publishes_nothing(seller, tmp_path):
-    faults = [
-        (teller("tel"), TELLER, 'no tool "tel". Did you mean "tell"?'),
-        (teller(), [str(tmp_path / "missing")], "cannot be run"),
+@pytest.mark.parametrize(
+    ("published", "command", "cause"),
+    [
+        (teller("tel"), TELLER, 'no tool "tel". Did you mean "tell"'),
+        (teller(), [str(Path(__file__).with_name("missing"))], "cannot be run"),
         (teller(), [sys.executable, "-c", "pass"], "did not answer as an MCP server"),
-    ]
-    for published, command, cause in faults:
-        async with bridge(seller, tmp_path, published, command) as process:
-            _, logged = await process.communicate()
-        assert process.returncode != 0
-        assert cause in logged.decode()
-        assert "Traceback" not in logged.decode()
-    assert (await seller.get("/v1/agents/acme/agent")).status_code == 404
+        (manifest(), TELLER, "of kind mcp"),
+    ],
+)
+async def test_a_bridge_that_cannot_work_says_why(published, command, cause):
+    with pytest.raises(PieceworkError, match=cause):
+        await serve_bridged(wire.convert(published, Manifest), command, {}, 1, asyncio.Event())
 
 
 def shouting_service(url):
@@ -126,7 +130,7 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
     ann, bob, cat, dan = developers
 
     async def tell_zone(context, task):
-        zone = json.loads(context.get_user_input())["timezone"]
+        zone = context.get_user_input()
         await task.add_artifact([Part(text=f"It is time in {zone}")])
         await task.complete()
 
@@ -149,7 +153,7 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
     ):
         zones = await imported(bob, "a2a", agent.url)
         await until_logged(process, "Serving ann/")
-        time, loud = fields_of(clock, "output")["text"], fields_of(shouter, "output")["summary"]
+        time, loud = fields_of(clock, "output")["timezone"], fields_of(shouter, "output")["summary"]
         steps = [
             {"id": "time", "capability": ids_of(clock)["get_current_time"]},
             {

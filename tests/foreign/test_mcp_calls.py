@@ -188,3 +188,20 @@ async def test_pages_are_followed_and_one_malformed_tool_spoils_no_other(market)
     assert [operation.name for operation in agent.operations] == ["first", "second", "third"]
     assert [skipped.name for skipped in agent.skipped] == ["#2"]
     assert (agent.name, agent.runtime({}).url) == ("older", origin.source_url)
+
+
+async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer):
+    async def unwell(_):
+        return web.Response(status=502)
+
+    async def cut_off(_):
+        response = web.json_response({}, headers={"Content-Length": "100"})
+        response.force_close()
+        return response
+
+    tries = [(unwell, [], 3), (unwell, ["sent"], 1), (cut_off, [], 3), (cut_off, ["sent"], 1)]
+    for number, (answer, effects, expected) in enumerate(tries):
+        server, id = market.host(older_server(answer)), f"job-{number}"
+        await publish(seller, server.url, id, id=id, effects=effects)
+        assert (await customer.task(capability=id))["status"] == "failed"
+        assert [call["method"] for call in server.calls].count("tools/call") == expected

@@ -22,6 +22,8 @@ from starlette.routing import Route
 from piecework.server.serving import listen, url_of
 from tests.harness.waiting import eventually
 
+SECRET_KEY = "a-key-for-credentials-in-tests-only"
+
 
 class Site:
     """An ASGI application, and the headers and bodies that it was sent."""

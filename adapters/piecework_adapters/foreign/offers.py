@@ -11,6 +11,7 @@ from piecework_adapters.foreign.loose import listed, table
 from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.imports import Skipped
 
 OFFERS_PER_DOCUMENT = 5_000
@@ -114,6 +115,22 @@ def allowing_empty(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...
         return replace(field, schema={least: 0} | field.schema)
 
     return tuple(map(loosened, outputs))
+
+
+def with_files(fields: tuple[ForeignField, ...], schema: Any) -> tuple[ForeignField, ...]:
+    """Only in another Piecework's schemas does the format "file" mean what it means here."""
+    properties = table(table(schema).get("properties"))
+    return tuple(_as_file(field, table(properties.get(field.name))) for field in fields)
+
+
+def _as_file(field: ForeignField, written: Json) -> ForeignField:
+    marked = {"format": FILE_FORMAT}
+    if written.get("format") == FILE_FORMAT:
+        return replace(field, schema=field.schema | marked)
+    if table(written.get("items")).get("format") == FILE_FORMAT:
+        items = table(field.schema.get("items")) | marked
+        return replace(field, schema=field.schema | {"items": items})
+    return field
 
 
 def _may_be_null(field: ForeignField) -> bool:

@@ -54,7 +54,8 @@ class Secrets:
 
 def _forms_of(credential: str) -> Iterable[str]:
     """As it is echoed from a header, a query or JSON; and the secret half of `user:password`."""
-    for secret in {credential, credential.partition(":")[2], credential.rpartition(" ")[2]}:
+    password, token = credential.partition(":")[2], credential.rpartition(" ")[2]
+    for secret in {credential, credential.rstrip(":"), password, token}:
         if len(secret) >= _CREDENTIAL_CHARS:
             yield from (secret, quote(secret), quote(secret, safe=""), quote_plus(secret))
             yield from (json.dumps(secret)[1:-1], b64encode(secret.encode()).decode().rstrip("="))

@@ -70,13 +70,16 @@ class _Skills:
         return Operation(
             name=name,
             description=text_at(skill, "description", "name"),
-            inputs=self.signatures.inputs(published) if published else self._inputs(skill),
+            inputs=self._inputs(skill, published),
             outputs=self._outputs(skill, published),
             route=name,
             timeout_seconds=_timeout(published.get("timeoutSeconds")),
         )
 
-    def _inputs(self, skill: Json) -> tuple[ForeignField, ...]:
+    def _inputs(self, skill: Json, published: Json) -> tuple[ForeignField, ...]:
+        if published:
+            declared = self.signatures.inputs(published)
+            return offers.with_files(declared, published.get("inputSchema"))
         declared = self.signatures.inputs(skill)
         if not any(field.name == "message" for field in declared):
             is_all = not any(field.required for field in declared)
@@ -86,6 +89,7 @@ class _Skills:
     def _outputs(self, skill: Json, published: Json) -> tuple[ForeignField, ...]:
         if published:
             declared = self.signatures.outputs(published)
+            declared = offers.with_files(declared, published.get("outputSchema"))
         else:
             declared = offers.allowing_empty(self.signatures.outputs(skill))
             declared += self._files(skill, "outputModes", "defaultOutputModes")

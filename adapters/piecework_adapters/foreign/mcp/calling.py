@@ -58,7 +58,7 @@ async def call(runtime: McpRuntime, call: Call) -> Result:
         conduit, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
     )
     if isinstance(result, Failure):
-        return result
+        return call.safe(result)
     return await tools.outcome_of(result, call.wanted, access.files)
 
 

@@ -12,7 +12,6 @@ from piecework_adapters.foreign.offers import Json, Signatures, text_at
 from piecework_adapters.foreign.parts import files_field, text_field
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.names import Url
 from piecework_schemas.runtimes.mcp import McpRuntime
 
@@ -106,7 +105,8 @@ def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
         raise InvalidRequest("It is the other marketplace's own tool, not a capability.")
     inputs, outputs = signatures.inputs(tool), signatures.outputs(tool)
     if marks.CAPABILITY in meta:
-        _require_no_files(inputs + outputs)
+        _require_no_files(inputs, tool.get("inputSchema"))
+        _require_no_files(outputs, tool.get("outputSchema"))
     else:
         outputs = offers.allowing_empty(outputs)
     return Operation(
@@ -139,8 +139,6 @@ def _with_content(
     return (text, *outputs) if outputs else (text, files_field())
 
 
-def _require_no_files(fields: tuple[ForeignField, ...]) -> None:
-    for field in fields:
-        formats = (field.schema.get("format"), table(field.schema.get("items")).get("format"))
-        if FILE_FORMAT in formats:
-            raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")
+def _require_no_files(fields: tuple[ForeignField, ...], schema: Any) -> None:
+    if offers.with_files(fields, schema) != fields:
+        raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")

@@ -94,6 +94,7 @@ async def outcome_of(
 
 
 def failure_of(error: MCPError) -> Failure:
+    """None is tried again: an input that ends a server would end it each time."""
     if error.code == types.INVALID_PARAMS:
         is_unknown = any(words in error.message.lower() for words in _UNKNOWN_TOOL)
         if not is_unknown:
@@ -101,7 +102,6 @@ def failure_of(error: MCPError) -> Failure:
     return Failure(
         code="mcp_error",
         message=error.message,
-        retryable=error.code == types.CONNECTION_CLOSED,
         nothing_done=error.code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND),
     )
 

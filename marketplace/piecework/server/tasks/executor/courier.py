@@ -24,7 +24,7 @@ from piecework_adapters.http_agents import call_agent
 from piecework_routing.router import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TryLater
-from piecework_schemas.manifests import HttpRuntime
+from piecework_schemas.manifests import Capability, HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure, Result
 from piecework_schemas.runtimes.a2a import A2aRuntime
 from piecework_schemas.runtimes.foreign import ForeignRuntime
@@ -224,7 +224,7 @@ class Courier:
             return Delivery(_read(body), self._since(sent_at), body[: limits.RESULT_BYTES])
         except (TimeoutError, outbound.OutboundError, TryLater) as fault:
             calling.cancel()
-            return Delivery(_mishap(fault), self._since(sent_at))
+            return Delivery(_foreign_mishap(fault, offer.capability), self._since(sent_at))
         finally:
             await _wind_down(calling)
 
@@ -243,6 +243,13 @@ async def _wind_down(calling: asyncio.Task[bytes]) -> None:
             calling.cancel(HANDED_OVER)
         await asyncio.wait([calling], timeout=_PARTING_SECONDS)
         calling.cancel()
+
+
+def _foreign_mishap(fault: Exception, capability: Capability) -> Mishap:
+    """What is lost is sent again, but a foreign agent would then cause its effects again."""
+    mishap = _mishap(fault)
+    is_risky = capability.effects and mishap.outcome == "lost"
+    return replace(mishap, outcome="error") if is_risky else mishap
 
 
 def _mishap(fault: Exception) -> Mishap:

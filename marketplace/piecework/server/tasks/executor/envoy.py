@@ -104,9 +104,10 @@ async def _call(
     assignment: Assignment,
     capability: Capability,
 ) -> bytes:
+    sent = Call(access, assignment, wanted_by(capability), bool(capability.effects))
     try:
         with hushed():
-            return _encoded(await call(Call(access, assignment, wanted_by(capability))), secrets)
+            return _encoded(await call(sent), secrets)
     except InvalidInput as fault:
         return _encoded(Failure(INVALID_INPUT, fault.detail), secrets)
     except (TimeoutError, OutboundError, TryLater):

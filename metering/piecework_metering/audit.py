@@ -16,6 +16,8 @@ from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 
 _PROBLEMS_PER_RULE = 20
+#: For each sort or hash table. Beyond it PostgreSQL uses the disk, however large the books are.
+_WORK_MEMORY = "32MB"
 _PARTS = (
     wallet_checks.CHECKS,
     topup_checks.CHECKS,
@@ -49,8 +51,14 @@ _TOTALS = """
 
 async def audit(connection: AsyncConnection, more_rules: Sequence[Rule] = ()) -> Audit:
     """Check the books. To run beside live traffic, `connection` must see one snapshot."""
-    rules = (*(rule for part in _PARTS for rule in part.rules), _entries_rule(), *more_rules)
+    # A plan that was kept from when the books were small would be ruinous now.
+    await connection.exec_driver_sql("DISCARD PLANS")
+    await connection.exec_driver_sql(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
+    rules = (*(rule for part in _PARTS for rule in part.rules), *more_rules)
     problems = [problem for rule in rules for problem in await _broken(connection, rule)]
+    # With a group for each entry, sorting is quicker than a hash table that spills to disk.
+    await connection.exec_driver_sql("SET LOCAL enable_hashagg = off")
+    problems += await _broken(connection, _entries_rule())
     totals = (await connection.execute(text(_TOTALS))).mappings().one()
     amounts = {name: Money(int(amount or 0)) for name, amount in totals.items()}
     return Audit(ok=not problems, problems=problems, **amounts)

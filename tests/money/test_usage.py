@@ -147,3 +147,28 @@ async def test_the_report_has_liabilities_as_they_were_and_adds_up_with_any_kind
         assert (august["opening"], august["closing"]["debts"]) == (report["closing"], "0.000000")
         assert (await statement(shop.customer, "2027-07"))["closing_balance"] == "-1.075000"
         await shop.sum_up()
+
+
+async def test_steps_with_one_entry_or_none_are_all_counted(deployment):
+    shop = await Shop.open(deployment, "2027-07-10T00:00Z")
+    for percent in ("0", "100", None):
+        rate = {"take_percent": percent}
+        response = await shop.operator.request("PUT", "/v1/accounts/acme/take-rate", json=rate)
+        assert response.is_success, response.text
+        if percent:
+            await shop.buy()
+    plan = {"agent": "acme/agent", "name": "basic", "price": "2", "included_calls": 5}
+    plan_id = (await shop.seller.send("/v1/plans", plan))["id"]
+    await shop.customer.send("/v1/subscriptions", {"plan": plan_id})
+
+    [step] = (await shop.customer.read(f"/v1/tasks/{await shop.buy()}/receipt"))["steps"]
+
+    assert (step["waived"], step["net"], step["entries"]) == ("0.100000", "0.000000", [])
+    for _ in range(2):
+        for party, book in ((shop.customer, "wallet"), (shop.seller, "earnings")):
+            used = await rows(party, "steps", "free_steps", "cut", "earned", book=book)
+            assert used == [(2, 1, "0.100000", "0.100000")]
+        earned = await statement(shop.seller, "current", "earnings")
+        assert sorted(line["kind"] for line in earned["lines"]) == ["fee", "subscription_fee"]
+        assert (await shop.operator.read("/v1/revenue"))["total"]["sales"] == "2.200000"
+        await shop.sum_up()

@@ -9,7 +9,11 @@ _RULES = (
         "{subject} is summed as {found}, but its entries add up to {due}",
         f"""
         WITH {clauses.fresh(str(clauses.ALL))}, sides AS (
-            SELECT side.*, kind, posted_at FROM entries, LATERAL (VALUES
+            SELECT side.*, kind, posted_at FROM (
+                SELECT from_owner, from_book, to_owner, to_book, kind,
+                       {clauses.quarter("posted_at")} AS posted_at, sum(amount)::bigint AS amount
+                FROM entries GROUP BY 1, 2, 3, 4, 5, 6
+            ) AS flows, LATERAL (VALUES
                 (from_owner, from_book, -amount), (to_owner, to_book, amount)
             ) AS side (owner_id, book, amount)
         )

@@ -5,6 +5,8 @@ the entries that are still fresh, in one statement, so it sees each entry exactl
 """
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 #: The owner under which each kind of book is summed again, as if all its owners were one.
 EVERYONE = "*"
 #: As `through`: every entry that has been committed.
@@ -29,6 +31,11 @@ LATE = """
         WHERE owner_id = :owner_id AND book = :book AND posted_at < ends_at
     )
 """
+
+
+async def plan_afresh(connection: AsyncConnection) -> None:
+    """For this transaction. A plan kept from when `charges` was small would scan it per entry."""
+    await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
 
 def quarter(moment: str) -> str:

@@ -94,6 +94,7 @@ async def page(
 
     Each `agent` is still a listing's id.
     """
+    await clauses.plan_afresh(connection)
     oldest_first = span.number is not None
     query = _query(span.book, oldest_first=oldest_first, resumed=after is not None)
     values = asdict(span) | {"limit": limit, "through": clauses.ALL}

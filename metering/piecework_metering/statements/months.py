@@ -103,6 +103,7 @@ async def read(
     connection: AsyncConnection, book: Book, month: Month | None, time_zone: str, now: datetime
 ) -> tuple[StatementSummary, Contents] | None:
     """A closed month or a draft; by default the present one. `connection` sees one snapshot."""
+    await clauses.plan_afresh(connection)
     stored = statements.c
     closed = select(statements).where(
         stored.owner_id == book.owner_id, stored.book == book.name, stored.month == str(month)

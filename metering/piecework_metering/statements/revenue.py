@@ -74,6 +74,7 @@ class _Moved(NamedTuple):
 
 async def report(connection: AsyncConnection, days: Days, currency: str) -> RevenueReport:
     """`connection` must see one snapshot."""
+    await clauses.plan_afresh(connection)
     bounds, dates = days.bounds(), days.each()
     rows = await connection.execute(_MOVED, {"bounds": bounds, "starts_at": bounds[0]})
     moved = [_Moved(day, book, kind, int(n), int(amount)) for day, book, kind, n, amount in rows]

@@ -66,6 +66,7 @@ async def is_settled(connection: AsyncConnection, horizon: Horizon) -> bool:
 
 async def lock(connection: AsyncConnection) -> int:
     """Until the transaction ends, nothing else is summed or closed. Gives the last id summed."""
+    await clauses.plan_afresh(connection)
     return int((await connection.execute(select(summed.c.through).with_for_update())).scalar_one())
 
 

@@ -67,6 +67,7 @@ async def over_days(
     connection: AsyncConnection, book: Book, days: Days, facet: Facet, *, daily: bool
 ) -> list[Use]:
     """The dearest first, within each day if `daily`. By day, there is a row for every day."""
+    await clauses.plan_afresh(connection)
     bounds, dates = days.bounds(), days.each()
     span = Span(owner_id=book.owner_id, book=book.name, starts_at=bounds[0], ends_at=bounds[-1])
     if not daily and facet != "day":

@@ -37,7 +37,7 @@ async def batches(database: Database, span: Span) -> AsyncIterator[list[Line]]:
 async def first_of(
     database: Database, span: Span, limit: int, after: Place | None = None
 ) -> list[Line]:
-    async with database.connection() as connection:
+    async with database.snapshot() as connection:
         found = await lines.page(connection, span, after, limit)
         await name_lines(connection, found)
     return found

@@ -1,12 +1,13 @@
 """A user's text on a PDF page: never read as markup, and each script in a font that has it."""
 
+import re
 import unicodedata
 from functools import cache, lru_cache
 from itertools import groupby
 
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
-from reportlab.pdfbase.ttfonts import TTFError, TTFont, shapeStr  # type: ignore[attr-defined]
+from reportlab.pdfbase.ttfonts import TTFError, TTFont, shapeStr
 from reportlab.platypus import Flowable
 
 FONT, FONT_POINTS, LINE_POINTS = "Helvetica", 8, 10
@@ -29,7 +30,7 @@ class Text(Flowable):
         self._text = "".join(each if _font(each) else f"[U+{ord(each):04X}]" for each in short)
         self._lines: list[str] = []
 
-    def wrap(self, width: float, height: float, /) -> tuple[float, float]:  # type: ignore[override]
+    def wrap(self, width: float, height: float, /) -> tuple[float, float]:
         self._lines = _wrapped(self._text, width)
         return width, len(self._lines) * LINE_POINTS
 
@@ -40,11 +41,25 @@ class Text(Flowable):
             for font, run in _runs(line):
                 pen.setFont(font, FONT_POINTS)
                 pen.textOut(shapeStr(run, font, FONT_POINTS) if _is_embedded(font) else run)
+            self.canv.addLiteral(_marked(line))
             self.canv.drawText(pen)
+            self.canv.addLiteral("EMC")
+
+
+def _marked(line: str) -> str:
+    """Joined letters have no characters of their own, so this says what copying them gives.
+
+    Right-to-left text goes without, as Poppler would turn it round a second time.
+    """
+    if line.isascii() or _direction(line) == "R":
+        return "/Span BMC"
+    return f"/Span <</ActualText <FEFF{line.encode('utf-16-be').hex()}>>> BDC"
 
 
 def _wrapped(text: str, most_points: float) -> list[str]:
     """Lines end at a space where they have one."""
+    if sum(map(_width, text)) <= most_points:
+        return [text]
     lines, line, points = [], "", 0.0
     for each in text:
         if points + _width(each) > most_points:
@@ -57,18 +72,18 @@ def _wrapped(text: str, most_points: float) -> list[str]:
 
 def _runs(line: str) -> list[tuple[str, str]]:
     """Stretches of one font and direction, from the left. Shaping turns each the right way."""
+    if line.isascii():
+        return [(FONT, line)]
     runs = [(font, "".join(run)) for (font, _), run in groupby(line, _style)]
-    ordered: list[tuple[str, str]] = []
-    turned_from = None
-    for number, (_, run) in enumerate(runs):
-        classes = set(map(unicodedata.bidirectional, run))
-        if classes & {"R", "AL"}:
-            turned_from = number if turned_from is None else turned_from
-            ordered[turned_from:turned_from] = reversed(runs[len(ordered) : number + 1])
-        elif "L" in classes:
-            ordered.extend(runs[len(ordered) : number + 1])
-            turned_from = None
-    return ordered + runs[len(ordered) :]
+    # A letter for each: spaces and numbers between right-to-left words go along with them.
+    for turned in re.finditer("R([Rn]*R)?", "".join(_direction(run) for _, run in runs)):
+        runs[turned.start() : turned.end()] = reversed(runs[turned.start() : turned.end()])
+    return runs
+
+
+def _direction(run: str) -> str:
+    kinds = set(map(unicodedata.bidirectional, run))
+    return "R" if kinds & {"R", "AL"} else "L" if "L" in kinds else "n"
 
 
 def _style(character: str) -> tuple[str, str]:

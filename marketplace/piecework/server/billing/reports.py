@@ -66,7 +66,7 @@ async def usage_of(
     name = one_of("book", book, get_args(AccountBook))
     facets: tuple[Facet, ...] = ("day", *usage.FACETS[name])
     facet = one_of("by", by, facets)
-    async with market.database.connection() as connection:
+    async with market.database.snapshot() as connection:
         whose = await holder(connection, caller, account)
         days, read = when.days(whose.time_zone, market.clock.now()), ledger.Book(whose.id, name)
         rows = await usage.over_days(connection, read, days, facet, daily=daily)

@@ -1,8 +1,9 @@
-"""A statement as a PDF. The same statement gives the same bytes."""
+"""A statement as a PDF."""
 
 import io
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from reportlab.lib import colors
@@ -42,7 +43,8 @@ def render(statement: Statement, lines: Sequence[Line]) -> bytes:
         canvas.drawString(_MARGIN_POINTS + 6, 24, footer)
         canvas.drawRightString(A4[0] - _MARGIN_POINTS - 6, 24, f"Page {canvas.getPageNumber()}")
 
-    margins = {f"{side}Margin": _MARGIN_POINTS for side in ("left", "right", "top", "bottom")}
+    sides = ("leftMargin", "rightMargin", "topMargin", "bottomMargin")
+    margins: dict[str, Any] = dict.fromkeys(sides, _MARGIN_POINTS)
     page = SimpleDocTemplate(written := io.BytesIO(), title=title, invariant=True, **margins)
     with _rendering:
         parts = [Paragraph(title, _TITLE), *_parts(statement, lines)]
@@ -132,7 +134,7 @@ def _purpose(line: Line) -> Iterator[str]:
 
 
 def _table(
-    rows: Sequence[Sequence[object]], shares: Sequence[float], first_number: int
+    rows: Sequence[tuple[object, ...]], shares: Sequence[float], first_number: int
 ) -> LongTable:
     table = LongTable(rows, [share * _WIDTH_POINTS for share in shares], repeatRows=1)
     table.setStyle(

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 #: A PDF lists so many lines. Its totals are of them all.
-PDF_LINES = 1_000
+PDF_LINES = 500
 
 
 class Found(Struct, frozen=True):
@@ -67,8 +67,8 @@ async def find(
             )
         summary, contents = read
         await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
-    heading = {"account": whose.name, "currency": market.settings.currency}
-    statement = Statement(**asdict(summary), **asdict(contents), **heading)
+    figures = asdict(summary) | asdict(contents)
+    statement = Statement(**figures, account=whose.name, currency=market.settings.currency)
     return Found(statement, months.span_of(whose.id, summary))
 
 

@@ -1,0 +1,78 @@
+"""Sound books of any size, written in SQL: a month of finished tasks, as the server stores them."""
+
+from datetime import datetime
+
+import asyncpg
+
+#: Accounts beside the one customer and the one developer, who have nine steps in ten.
+_OTHER_ACCOUNTS = 1_000
+
+#: Each task is a copy of a real one, so that rows have their true size. No two steps that follow
+#: each other share a key, a capability and an agent, which is the worst case for the sums.
+_STEPS = """
+    CREATE TEMPORARY TABLE steps ON COMMIT DROP AS
+    SELECT 'task_' || stamp AS task_id, 'step_' || stamp AS id, 'attempt_' || stamp AS attempt_id,
+           CASE WHEN n % 10 > 0 THEN $1 ELSE 'account_' || n / 10 % $6 END AS payer_id,
+           CASE WHEN n % 10 > 0 THEN $2 ELSE 'account_' || n / 70 % $6 END AS payee_id,
+           'key_' || md5((n % 11)::text) AS key_id, 'listing_' || md5((n % 7)::text) AS listing_id,
+           'bench.capability_' || n % 13 AS capability_id, at,
+           1000 AS base, n % 97 AS overage, (1000 + n % 97) * 1500 / 10000 AS cut
+    FROM generate_series(0, $3 - 1) AS n,
+         LATERAL (SELECT $4::timestamptz + ($5::timestamptz - $4) * (n::float / $3)) AS moment (at),
+         LATERAL (SELECT lpad(to_hex(n), 12, '0') || left(md5(n::text), 20)) AS ids (stamp)
+"""
+_ACCOUNTS = """
+    INSERT INTO accounts (id, name, admitted, created_at)
+    SELECT 'account_' || n, 'other-' || n, true, $2 FROM generate_series(0, $1 - 1) AS n
+"""
+_CREDITS = """
+    SELECT grant_credit(('credit_' || id, id, 100000000, 'Benchmark', $1)::credits)
+    FROM accounts WHERE name LIKE 'other-%'
+"""
+_RECORDS = """
+    INSERT INTO tasks (id, account_id, key_id, trace_id, status, revision, "order", state,
+                       created_at, finished_at)
+    SELECT task_id, payer_id, steps.key_id, task_id, status, revision, "order", state, at, at
+    FROM steps, (SELECT * FROM tasks LIMIT 1) AS model;
+
+    INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
+                          elapsed_ms, tool_calls, charged, input, output, started_at)
+    SELECT steps.task_id, attempt_id, steps.id, payee_id, version_id, steps.capability_id, outcome,
+           elapsed_ms, tool_calls, base + overage, input, output, at
+    FROM steps, (SELECT * FROM attempts LIMIT 1) AS model;
+
+    INSERT INTO holds (id, owner_id, amount, spent, released_at)
+    SELECT task_id, payer_id, 2 * base, base + overage, at FROM steps;
+
+    INSERT INTO charges (id, hold_id, payer_id, payee_id, base, overage, take_basis_points, cut,
+                         charged_at, key_id, listing_id, capability_id)
+    SELECT id, task_id, payer_id, payee_id, base, overage, 1500, cut,
+           at, key_id, listing_id, capability_id
+    FROM steps;
+
+    SELECT count(post_entries(batch)) FROM (
+        SELECT array_agg(
+            (NULL, kind, id, payer_id, 'wallet', owner_id, book, amount, at)::entries ORDER BY id
+        ) AS batch
+        FROM steps, LATERAL (VALUES
+            ('fee', payee_id, 'earnings', base + overage - cut), ('cut', 'platform', 'revenue', cut)
+        ) AS part (kind, owner_id, book, amount)
+        GROUP BY date_trunc('day', at) ORDER BY date_trunc('day', at)
+    ) AS days;
+"""
+
+
+async def write(
+    database_url: str, entries: int, parties: tuple[str, str], month: tuple[datetime, datetime]
+) -> None:
+    """`parties` are the ids of the customer and the developer. One task must have been run."""
+    connection = await asyncpg.connect(database_url)
+    try:
+        async with connection.transaction():
+            await connection.execute(_ACCOUNTS, _OTHER_ACCOUNTS, month[0])
+            await connection.execute(_CREDITS, month[0])
+            await connection.execute(_STEPS, *parties, entries // 2, *month, _OTHER_ACCOUNTS)
+            await connection.execute(_RECORDS)
+        await connection.execute("VACUUM ANALYZE")
+    finally:
+        await connection.close()

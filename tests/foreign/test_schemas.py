@@ -174,6 +174,17 @@ def test_types_that_all_refer_to_one_another_are_no_bomb():
     assert plain(ref("t0") | {"$defs": definitions})["properties"].keys() == set(names)
 
 
+def test_references_with_descriptions_share_their_targets():
+    names = [f"t{n}" for n in range(130)]
+    definitions = {
+        name: record(**{other: ref(other) | {"description": name} for other in names})
+        for name in names
+    }
+    schemas = Schemas({"$defs": definitions}, parts_per_field=0)
+    for name in names:
+        assert schemas.fields(ref(name))[-1].description == name
+
+
 NAMES = st.sampled_from("abc")
 KEYWORDS = st.sampled_from(
     sorted(

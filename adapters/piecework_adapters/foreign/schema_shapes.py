@@ -12,6 +12,7 @@ from piecework_schemas.errors import InvalidRequest
 MERGED_PROPERTIES = 2_000_000
 _MERGED_DEPTH = 40
 _CHOICES = 16
+_COMBINING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
 _FLAGS = ("readOnly", "writeOnly", "nullable", "x-nullable")
 
 
@@ -40,6 +41,11 @@ class Shape:
     unresolved: str | None = None
 
     @property
+    def members_id(self) -> tuple[int, int, int]:
+        """The same for the shapes that refer to one object and add no property to it."""
+        return id(self.properties), id(self.required), id(self.choices)
+
+    @property
     def is_nullable(self) -> bool:
         return "nullable" in self.flags or "x-nullable" in self.flags
 
@@ -65,10 +71,12 @@ class Shapes:
         self.unresolved: set[str] = set()
 
     def of(self, schema: Any, depth: int = 0) -> Shape:
-        if (reference := reference_of(schema)) is not None and len(schema) == 1:
-            schema = self._bare_references.setdefault(reference, schema)
         if known := self._known.get(id(schema)):
             return known[1]
+        if (reference := reference_of(schema)) is not None and len(schema) == 1:
+            first = self._bare_references.setdefault(reference, schema)
+            if first is not schema:
+                return self.of(first, depth)
         if not isinstance(schema, dict) or depth > _MERGED_DEPTH:
             # Hand-written tools say `"city": "string"`.
             return Shape(types=types_of({"type": schema}) if isinstance(schema, str) else ())
@@ -77,8 +85,19 @@ class Shapes:
         self._known[id(schema)] = (schema, shape)
         return shape
 
+    def is_flagged(self, schema: Any, flag: str) -> bool:
+        if isinstance(schema, dict) and _COMBINING.isdisjoint(schema):
+            return schema.get(flag) is True
+        return flag in self.of(schema).flags
+
     def _whole(self, schema: dict[str, Any], depth: int) -> Shape:
         own = _own(schema)
+        if not _COMBINING.isdisjoint(schema):
+            own = self._combined(own, schema, depth)
+        _fit_enum(own)
+        return own
+
+    def _combined(self, own: Shape, schema: dict[str, Any], depth: int) -> Shape:
         parts = [self.of(part, depth) for part in listed(schema.get("allOf"))]
         if (reference := reference_of(schema)) is not None:
             parts.append(self._referred(reference, own, depth))
@@ -86,7 +105,6 @@ class Shapes:
             parts += self._chosen(branches, own, depth)
         for part in reversed(parts):
             own = self._merged(part, own)
-        _fit_enum(own)
         return own
 
     def _referred(self, reference: str, own: Shape, depth: int) -> Shape:
@@ -107,7 +125,7 @@ class Shapes:
         return [self.of(real[0], depth)] if len(real) == 1 else []
 
     def _merged(self, base: Shape, over: Shape) -> Shape:
-        self._merged_properties += _width(base) + _width(over)
+        self._merged_properties += _copied(base, over)
         if self._merged_properties > MERGED_PROPERTIES:
             raise InvalidRequest(
                 f"The schemas inherit over {MERGED_PROPERTIES:,} properties. Import a part of them."
@@ -115,9 +133,15 @@ class Shapes:
         return _merged(base, over)
 
 
-def _width(shape: Shape) -> int:
-    lists = (shape.properties, shape.required, shape.rules.get("enum", ()), *shape.choices)
-    return sum(map(len, lists))
+def _copied(base: Shape, over: Shape) -> int:
+    """What only one of the two has is shared, but for values and branches, which are read again."""
+    pairs = ((base.properties, over.properties), (base.required, over.required))
+    copied = sum(len(one) + len(other) for one, other in pairs if one and other)
+    return copied + len(base.rules.get("enum", ())) + sum(map(len, base.choices))
+
+
+def description_of(schema: dict[str, Any]) -> str:
+    return _text(schema.get("description")) or _text(schema.get("title"))
 
 
 def _own(schema: dict[str, Any]) -> Shape:
@@ -127,7 +151,7 @@ def _own(schema: dict[str, Any]) -> Shape:
     return Shape(
         types=types_of(schema),
         rules=rules_of(schema),
-        description=_text(schema.get("description")) or _text(schema.get("title")),
+        description=description_of(schema),
         pattern=_text(schema.get("pattern")),
         flags=frozenset(flag for flag in _FLAGS if schema.get(flag) is True),
         is_binary=_is_binary(schema),
@@ -146,6 +170,8 @@ def _is_binary(schema: dict[str, Any]) -> bool:
 
 def _required(schema: dict[str, Any], properties: dict[str, Any]) -> tuple[str, ...]:
     """Draft 3 marked the property itself, and people still do."""
+    if not properties and "required" not in schema:
+        return ()
     named = [name for name in listed(schema.get("required")) if isinstance(name, str)]
     marked = [k for k, v in properties.items() if isinstance(v, dict) and v.get("required") is True]
     return tuple(dict.fromkeys(named + marked))
@@ -162,7 +188,7 @@ def _merged(base: Shape, over: Shape) -> Shape:
         flags=base.flags | over.flags,
         is_binary=base.is_binary or over.is_binary,
         properties=_merged_properties(base.properties, over.properties),
-        required=tuple(dict.fromkeys(base.required + over.required)),
+        required=_merged_names(base.required, over.required),
         others=_merged_others(base, over),
         items=_both(base.items, over.items),
         first_items=over.first_items or base.first_items,
@@ -176,6 +202,10 @@ def _merged_properties(base: dict[str, Any], over: dict[str, Any]) -> dict[str, 
     if not (base and over):
         return base or over
     return base | {name: _both(base.get(name), held) for name, held in over.items()}
+
+
+def _merged_names(base: tuple[str, ...], over: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(base + over)) if base and over else base or over
 
 
 def _merged_others(base: Shape, over: Shape) -> Any:

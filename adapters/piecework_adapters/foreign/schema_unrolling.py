@@ -38,6 +38,15 @@ class _Part(NamedTuple):
     level: int
 
 
+class _Names(NamedTuple):
+    properties: dict[str, Any]
+    required: list[str]
+    size_bytes: int
+
+
+_NO_NAMES = _Names({}, [], 0)
+
+
 class _Leaf(NamedTuple):
     """A shape without the schemas that it holds."""
 
@@ -55,6 +64,8 @@ class Unroller:
         self._shapes = shapes
         self._hidden = hidden
         self._leaves: dict[Shape, _Leaf] = {}
+        #: `_leaves` keeps these shapes, so that their ids are not used again.
+        self._known_names: dict[tuple[int, int, int], _Names] = {}
         self._pattern_states: dict[str, int | None] = {}
 
     def unrolled(self, shape: Shape, allowance: Allowance) -> dict[str, Any]:
@@ -118,9 +129,7 @@ class Unroller:
     def _leaf(self, shape: Shape) -> _Leaf:
         typed = _typed(shape)
         ruled = typed | _rules(shape)
-        hidden = {k for k, v in shape.properties.items() if self._is_hidden(k, v)}
-        properties = {k: v for k, v in shape.properties.items() if k not in hidden}
-        required = [name for name in shape.required if name not in hidden and "\0" not in name]
+        properties, required, name_bytes = self._names(shape)
         held = len(properties) + len(shape.first_items) + len(_branches(shape))
         held += (shape.others is not None) + (shape.items is not None)
         self._leaves[shape] = leaf = _Leaf(
@@ -130,12 +139,24 @@ class Unroller:
             properties=properties,
             required=required,
             inner_parts=held or bool(required),
-            inner_bytes=held * _PART_BYTES + len(wire.encode([*properties, *required])),
+            inner_bytes=held * _PART_BYTES + name_bytes,
         )
         return leaf
 
+    def _names(self, shape: Shape) -> _Names:
+        if not (shape.properties or shape.required):
+            return _NO_NAMES
+        if (known := self._known_names.get(shape.members_id)) is None:
+            hidden = {k for k, v in shape.properties.items() if self._is_hidden(k, v)}
+            properties = {k: v for k, v in shape.properties.items() if k not in hidden}
+            required = [name for name in shape.required if name not in hidden and "\0" not in name]
+            known = _Names(properties, required, len(wire.encode([*properties, *required])))
+            self._known_names[shape.members_id] = known
+        return known
+
     def _is_hidden(self, name: str, schema: Any) -> bool:
-        return "\0" in name or self._hidden in self._shapes.of(schema).flags
+        hidden = self._hidden
+        return "\0" in name or (hidden is not None and self._shapes.is_flagged(schema, hidden))
 
 
 def _may_open(part: _Part, leaf: _Leaf, allowance: Allowance) -> bool:

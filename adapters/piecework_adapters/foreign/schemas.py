@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from piecework_adapters.foreign.agents import ForeignField
 from piecework_adapters.foreign.schema_references import References
-from piecework_adapters.foreign.schema_shapes import Shape, Shapes
+from piecework_adapters.foreign.schema_shapes import Shape, Shapes, description_of
 from piecework_adapters.foreign.schema_unrolling import Allowance, Unroller
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
@@ -22,6 +22,7 @@ _BYTES_PER_FIELD = limits.SCHEMA_BYTES * 3 // 4
 _LEAST_BYTES_PER_FIELD = 4 * limits.KIB
 _BYTES_PER_PART = 200
 _BRANCHES_PER_OBJECT = 200
+_NOTES = frozenset({"description", "title", "example", "examples"})
 _BARE_KEY = re.compile(r'[^\s.\[\]"](?:[^.\[\]"]*[^\s.\[\]"])?')
 _QUOTABLE_KEY = re.compile(r'[^"\x00-\x1f]{1,200}')
 
@@ -53,7 +54,8 @@ class Schemas:
         self._parts_per_field = parts_per_field
         self._parts_left = PARTS_PER_DOCUMENT
         self._written: dict[Shape, dict[str, Any]] = {}
-        self._fields: dict[tuple[Shape, str], tuple[ForeignField, ...]] = {}
+        self._simple: dict[str, dict[str, Any]] = {}
+        self._fields: dict[tuple[object, str], tuple[ForeignField, ...]] = {}
 
     @property
     def unresolved(self) -> set[str]:
@@ -76,11 +78,17 @@ class Schemas:
         return self._written[shape]
 
     def field(self, name: str, path: str, schema: Any, *, required: bool) -> ForeignField:
+        if (rules := _simple_rules(schema)) is None:
+            description, plain = self.shape(schema).description, self._undescribed(schema)
+        else:
+            if rules not in self._simple:
+                self._simple[rules] = self._undescribed(schema)
+            description, plain = description_of(schema), self._simple[rules]
         return ForeignField(
             name=name,
             path=path,
-            description=self.shape(schema).description[: limits.DESCRIPTION_CHARS].strip(),
-            schema={k: v for k, v in self.plain(schema).items() if k != "description"},
+            description=description[: limits.DESCRIPTION_CHARS].strip(),
+            schema=plain,
             required=required,
         )
 
@@ -90,14 +98,17 @@ class Schemas:
         A property of a `oneOf` or an `anyOf` is required only if every branch requires it.
         """
         shape = self.shape(object_schema)
-        if (shape, prefix) not in self._fields:
-            self._fields[shape, prefix] = self._properties(shape, prefix)
-        return self._fields[shape, prefix]
+        if (key := (shape.members_id, prefix)) not in self._fields:
+            self._fields[key] = self._properties(shape, prefix)
+        return self._fields[key]
 
     def members(self, object_schema: Any) -> dict[str, Any]:
         """The schema of each of an object's properties, as its author wrote it."""
         members = self._members(self.shape(object_schema), set())
         return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
+
+    def _undescribed(self, schema: Any) -> dict[str, Any]:
+        return {key: value for key, value in self.plain(schema).items() if key != "description"}
 
     def _properties(self, shape: Shape, prefix: str) -> tuple[ForeignField, ...]:
         members = self._members(shape, set())
@@ -147,6 +158,14 @@ def path_to(name: str, prefix: str = "") -> str:
     if not _BARE_KEY.fullmatch(name):
         return f'{prefix}["{name}"]'
     return f"{prefix}.{name}" if prefix else name
+
+
+def _simple_rules(schema: Any) -> str | None:
+    """Most of a document's fields hold no other schema, and differ only in their notes."""
+    if not isinstance(schema, dict) or "$ref" in schema:
+        return None
+    rules = [entry for entry in schema.items() if entry[0] not in _NOTES]
+    return None if any(isinstance(value, dict | list) for _, value in rules) else repr(rules)
 
 
 def _kept(members: _Members) -> list[str]:

@@ -129,6 +129,8 @@ class Inputs:
 
 def within_limit(fields: list[ForeignField]) -> tuple[ForeignField, ...]:
     """All that are required, and as many of the others as a capability has room for."""
+    if len(fields) <= limits.FIELDS_PER_CAPABILITY:
+        return tuple(fields)
     room = limits.FIELDS_PER_CAPABILITY - sum(field.required for field in fields)
     if room < 0:
         raise InvalidRequest(f"It has over {limits.FIELDS_PER_CAPABILITY} required fields.")

@@ -21,6 +21,8 @@ class Media(NamedTuple):
 
 
 def best_media(content: Any, schemas: Schemas) -> Media | None:
+    if not content:
+        return None
     offered = [
         _media(media_type, table(entry), schemas)
         for media_type, entry in islice(table(content).items(), ALTERNATIVES)

@@ -108,3 +108,15 @@ GOAL_STEPS = 8
 DAILY_EMBEDDED_QUERIES = 5_000
 #: Of a longer query, the first so many terms that the catalog has are used.
 QUERY_TERMS = 32
+
+# The web app
+PASSWORD_LEAST_CHARS = 10
+PASSWORD_CHARS = 200
+EMAIL_CHARS = 254
+FORM_FIELDS = 5_000
+SESSION_DAYS = 14
+SIGN_IN_LINK_MINUTES = 60
+#: The next three are for a quarter of an hour.
+SIGN_IN_TRIES_PER_ACCOUNT = 10
+SIGN_IN_TRIES_PER_ADDRESS = 100
+RESET_MAILS_PER_ACCOUNT = 3

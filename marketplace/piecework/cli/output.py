@@ -1,6 +1,5 @@
 """Printing for people and for programs. No stranger's text can steer the terminal."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -47,9 +46,11 @@ def shortened(text: str, most_chars: int = 70) -> str:
 
 
 def print_json(value: object) -> None:
+    from msgspec import json
+
     from piecework_schemas import wire
 
-    text = json.dumps(wire.to_plain(value), indent=2, ensure_ascii=False)
+    text = json.format(wire.encode(value), indent=2).decode()
     click.echo(printable(text).encode())
 
 

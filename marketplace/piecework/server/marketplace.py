@@ -36,6 +36,7 @@ from piecework.server.market.reputation import Reputation
 from piecework.server.market.search.finder import Finder
 from piecework.server.models import Models
 from piecework.server.settings import Settings
+from piecework.server.signin.reception import Reception
 from piecework.server.store import schema
 from piecework.server.store.database import Database, reachable
 from piecework.server.store.deployment import Deployment, establish
@@ -76,6 +77,7 @@ class Marketplace:
     ) -> None:
         self.settings = settings
         self.database = database
+        self.deployment = deployment
         self.clock = clock
         self.process_id = new_id("process", clock.now())
         #: Whether `/health` may say yes.
@@ -124,6 +126,7 @@ class Marketplace:
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
         self.intake = self._intake()
 
+        self.reception = Reception(self)
         self.doors = Doors(self)
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
@@ -166,6 +169,7 @@ class Marketplace:
 
     def _start_chores(self, background: Background) -> None:
         """Every process runs them, and each chore sees to it that its work is done once."""
+        self.reception.start(background)
         self.waiting_listings.start(background)
         self.topups.start(background)
         self.payouts.start(background)

@@ -58,6 +58,10 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     #: Requests a second, for each key in each process.
     rate_limit: Annotated[int, Meta(ge=1)] = 1_000
 
+    #: `smtp://USER:PASSWORD@HOST:PORT` or `smtps://`, for password resets. Needs `public_url`.
+    smtp_url: Annotated[str, Meta(pattern="^smtps?://.")] | None = None
+    mail_from: str | None = None
+
     #: Any OpenAI-compatible endpoint. Without `model`, goals are matched and nothing is judged.
     model_url: Url | None = None
     model_key: str | None = None
@@ -94,6 +98,8 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     def __post_init__(self) -> None:
         basis_points(f"{_PREFIX}TAKE_PERCENT", self.take_percent)
         basis_points(f"{_PREFIX}COMPENSATION_PERCENT", self.compensation_percent)
+        if self.smtp_url and not (self.public_url and self.mail_from):
+            raise ValueError(f"{_PREFIX}SMTP_URL needs {_PREFIX}PUBLIC_URL and {_PREFIX}MAIL_FROM")
         if Decimal(self.topup_minimum) > Decimal(self.topup_maximum):
             raise ValueError(f"{_PREFIX}TOPUP_MINIMUM is above {_PREFIX}TOPUP_MAXIMUM")
 

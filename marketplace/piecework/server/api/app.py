@@ -2,11 +2,12 @@
 
 from functools import cache
 
-from litestar import Litestar, Router
+from litestar import Litestar, Response, Router
+from litestar.exceptions import NotFoundException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from piecework.server.api.calls import Call
-from piecework.server.api.gate import Gate, RateLimit
+from piecework.server.api.gate import RateLimit, admit
 from piecework.server.api.problems import problem_for
 from piecework.server.api.routes import (
     accounts,
@@ -20,6 +21,7 @@ from piecework.server.api.routes import (
     records,
     refunds,
     search,
+    signin,
     statements,
     status,
     subscriptions,
@@ -30,6 +32,8 @@ from piecework.server.api.routes import (
 )
 from piecework.server.doors import routes as doors
 from piecework.server.marketplace import Marketplace
+from piecework.server.web import site
+from piecework.server.web.routing import NoSuchPage
 from piecework_schemas.money import Money
 
 _SUBJECTS = (
@@ -51,13 +55,15 @@ _SUBJECTS = (
     refunds,
     statements,
     imports,
+    signin,
     doors,
+    site,
 )
 
 
 def create_app(market: Marketplace) -> ASGIApp:
     routes = _routes()
-    state = {"market": market, "gate": Gate(RateLimit(market.settings.rate_limit, market.clock))}
+    state = {"market": market, "rate_limit": RateLimit(market.settings.rate_limit, market.clock)}
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = dict(state)
@@ -74,13 +80,16 @@ def _routes() -> Litestar:
     return Litestar(
         [router],
         request_class=Call,
-        before_request=_admit,  # type: ignore[arg-type]
-        exception_handlers={Exception: problem_for},
+        before_request=admit,  # type: ignore[arg-type]
+        exception_handlers={Exception: _refusal},
         type_encoders={Money: str},
         openapi_config=None,
         logging_config=None,
     )
 
 
-async def _admit(call: Call) -> None:
-    await call.scope["state"]["gate"].admit(call)
+def _refusal(request: Call, error: Exception) -> Response[bytes]:
+    """A browser that has lost its way gets a page, and a program a problem."""
+    if isinstance(error, NotFoundException) and "text/html" in request.headers.get("accept", ""):
+        return NoSuchPage()
+    return problem_for(request, error)

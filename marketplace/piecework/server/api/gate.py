@@ -33,33 +33,29 @@ class RateLimit:
         self._full_at[key_id] = full_at
 
 
-class Gate:
+async def admit(call: Call) -> None:
     """A route is closed to callers with no key unless it says `public=True`.
 
     One that says `granted=True` also takes an attempt's grant, which it finds in `request.auth`.
     """
-
-    def __init__(self, rate_limit: RateLimit) -> None:
-        self._rate_limit = rate_limit
-
-    async def admit(self, call: Call) -> None:
-        scope, handler = call.scope, call.route_handler
-        # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
-        if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-            raise InvalidRequest("The address holds a NUL character.")
-        scope["user"] = scope["auth"] = None
-        authorization = call.header(b"authorization") if handler.opt.get("keyed", True) else None
-        token = _bearer(authorization) if authorization else None
-        if token and is_grant(token) and handler.opt.get("granted"):
-            scope["auth"] = grant = call.market.grants.check(token, call.market.clock.now())
-            self._rate_limit.spend(grant.listing_id)
-        elif token:
-            scope["user"] = caller = await call.market.keyring.authenticate(token)
-            self._rate_limit.spend(caller.key_id)
-        elif not handler.opt.get("public"):
-            raise no_key()
-        if scope["query_string"]:
-            _require_known_parameters(call)
+    scope, handler = call.scope, call.route_handler
+    rate_limit: RateLimit = scope["state"]["rate_limit"]
+    # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
+    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+        raise InvalidRequest("The address holds a NUL character.")
+    scope["user"] = scope["auth"] = None
+    authorization = call.header(b"authorization") if handler.opt.get("keyed", True) else None
+    token = _bearer(authorization) if authorization else None
+    if token and is_grant(token) and handler.opt.get("granted"):
+        scope["auth"] = grant = call.market.grants.check(token, call.market.clock.now())
+        rate_limit.spend(grant.listing_id)
+    elif token:
+        scope["user"] = caller = await call.market.keyring.authenticate(token)
+        rate_limit.spend(caller.key_id)
+    elif not handler.opt.get("public"):
+        raise no_key()
+    if scope["query_string"]:
+        _require_known_parameters(call)
 
 
 def _require_known_parameters(call: Call) -> None:

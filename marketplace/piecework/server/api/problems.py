@@ -47,14 +47,21 @@ class HttpProblem(Struct):
 def problem_for(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
         return _problem(error.status_code, _of_routing(request, error), dict(error.headers or {}))
-    known = error if isinstance(error, errors.PieceworkError) else _unforeseen(request, error)
-    status = next(_STATUSES[kind] for kind in type(known).__mro__ if kind in _STATUSES)
+    known = known_error(request, error)
     headers = {}
     if isinstance(known, errors.TryLater):
         headers["Retry-After"] = str(known.retry_after_seconds)
     if isinstance(known, errors.Unauthenticated):
         headers["WWW-Authenticate"] = "Bearer"
-    return _problem(status, known, headers)
+    return _problem(status_of(known), known, headers)
+
+
+def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
+    return error if isinstance(error, errors.PieceworkError) else _unforeseen(request, error)
+
+
+def status_of(error: errors.PieceworkError) -> int:
+    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
 
 
 def _of_routing(request: Request[Any, Any, Any], error: HTTPException) -> errors.PieceworkError:

@@ -51,14 +51,19 @@ async def create(
     connection: AsyncConnection, caller: Caller, request: AccountRequest, now: datetime
 ) -> NewAccount:
     caller.require_operator("manage")
+    account = await register(connection, request, now)
+    key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+    return NewAccount(**asdict(account), api_key=key.api_key)
+
+
+async def register(connection: AsyncConnection, request: AccountRequest, now: datetime) -> Account:
     name, admitted = request.name, request.admitted
     account = Account(
         id=new_id("account", now), name=name, operator=False, admitted=admitted, created_at=now
     )
     if not await _add(connection, account):
         raise Conflict(f"The account name {quoted(name)} is taken. Choose another.")
-    key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
-    return NewAccount(**asdict(account), api_key=key.api_key)
+    return account
 
 
 async def named(connection: AsyncConnection, name: str) -> Account:
@@ -113,6 +118,10 @@ async def adjust(change: Change, caller: Caller, asked: AccountChange) -> Accoun
         await change.connection.execute(row.values(values))
         await change.touch("account", caller.account_id)
     return await named(change.connection, caller.account_name)
+
+
+def time_zones() -> list[str]:
+    return sorted(_zones().values())
 
 
 @cache

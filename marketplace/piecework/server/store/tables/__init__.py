@@ -9,6 +9,7 @@ from piecework.server.store.tables import (
     memory,
     oversight,
     search,
+    signin,
     tasks,
     webhooks,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "metadata",
     "oversight",
     "search",
+    "signin",
     "tasks",
     "webhooks",
 ]

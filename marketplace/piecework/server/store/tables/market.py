@@ -28,6 +28,7 @@ deployment = Table(
     Column("secret", LargeBinary, nullable=False),
     #: Counts changes to the market. Its row lock puts them in one order.
     Column("revision", BigInteger, nullable=False, server_default="0"),
+    flag("sign_up_closed"),
     CheckConstraint("sole", name="deployment_has_one_row"),
 )
 

@@ -1,0 +1,1 @@
+"""How people, rather than programs, show who they are."""

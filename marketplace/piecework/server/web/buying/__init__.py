@@ -1,0 +1,3 @@
+"""buying"""
+
+ROUTES = ()

@@ -1,0 +1,67 @@
+"""The geometry of a chart over time. `ui.chart` draws it, in a box of 100 by 100."""
+
+from collections.abc import Mapping, Sequence
+from math import floor, log10
+from typing import Literal
+
+from msgspec import Struct
+
+_ROUND_TOPS = (1, 2, 4, 6, 8, 10)
+_BAR_SHARE = 0.7
+
+
+class Bar(Struct, frozen=True):
+    series: int
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Chart(Struct, frozen=True):
+    #: The values at its top, middle and foot.
+    ticks: tuple[float, float, float]
+    bars: list[Bar]
+    #: For each series, the `d` of an SVG path.
+    lines: list[str]
+
+
+def chart_of(series: Mapping[str, Sequence[float | None]], kind: Literal["bars", "lines"]) -> Chart:
+    """Bars are stacked, and a line passes over what is None. Nothing is drawn below zero."""
+    columns = [[max(0, each or 0) for each in at] for at in zip(*series.values(), strict=True)]
+    top = _round_top(max(map(sum if kind == "bars" else max, columns), default=0))
+    step = 100 / max(1, len(columns))
+    if kind == "lines":
+        return Chart((top, top / 2, 0), [], [_line(each, step, top) for each in series.values()])
+    bars = [bar for at, column in enumerate(columns) for bar in _stack(column, at, step, top)]
+    return Chart((top, top / 2, 0), bars, [])
+
+
+def _round_top(most: float) -> float:
+    """One whose half is round too, and is whole where the values are."""
+    if most <= 0:
+        return 2
+    scale: float = 10 ** floor(log10(most))
+    top = next(top * scale for top in _ROUND_TOPS if top * scale >= most)
+    return 2 if top == 1 else top
+
+
+def _stack(column: list[float], at: int, step: float, top: float) -> list[Bar]:
+    x, foot, bars = (at + (1 - _BAR_SHARE) / 2) * step, 100.0, []
+    for number, value in enumerate(column):
+        if value:
+            height = max(0.6, value / top * 100)
+            foot -= height
+            sizes = (x, foot, step * _BAR_SHARE, height)
+            bars.append(Bar(number, *(round(size, 2) for size in sizes)))
+    return bars
+
+
+def _line(values: Sequence[float | None], step: float, top: float) -> str:
+    """It begins with a stroke of no length, which shows a lone value as a dot."""
+    points = [
+        f"{(at + 0.5) * step:.2f} {100 - max(0, value) / top * 100:.2f}"
+        for at, value in enumerate(values)
+        if value is not None
+    ]
+    return f"M{points[0]} L{' '.join(points)}" if points else ""

@@ -1,0 +1,118 @@
+"""Declaring pages and actions, and what each passes first.
+
+An action just raises. Its form is then shown again on the page that it came from, with what was
+typed and what to mend.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+from litestar import Response
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from piecework.server.api.problems import known_error, status_of
+from piecework.server.web.views import View, fragment, go_to, is_local
+from piecework.server.web.visits import Refusal, Visit
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, PieceworkError
+
+Who = Literal["anyone", "account", "operator"]
+#: It takes the visit, and the path's parameters by name.
+Handler = Callable[..., Awaitable[View]]
+_Declare = Callable[[Handler], HTTPRouteHandler]
+
+_OF_THE_CONNECTION = ("type", "asgi", "http_version", "server", "client", "scheme", "headers")
+
+
+def page(path: str, who: Who = "account") -> _Declare:
+    return lambda handler: _route("GET", path, handler, who, 0)
+
+
+def action(path: str, who: Who = "account", most_bytes: int = limits.REQUEST_BYTES) -> _Declare:
+    """What a form posts to. `visit.posted` has its fields."""
+    return lambda handler: _route("POST", path, handler, who, most_bytes)
+
+
+def _route(
+    method: Literal["GET", "POST"], path: str, handler: Handler, who: Who, most_bytes: int
+) -> HTTPRouteHandler:
+    async def answer(request: Visit) -> ASGIApp:
+        try:
+            return await _admit(request, who, most_bytes) or await handler(
+                request, **request.path_params
+            )
+        except Exception as fault:
+            return await _refuse(request, known_error(request, fault))
+
+    return HTTPRouteHandler(
+        path,
+        http_method=method,
+        request_class=Visit,
+        before_request=_let_by,
+        include_in_schema=False,
+    )(answer)
+
+
+async def _let_by(_: Any) -> None:
+    """In place of the API's gate, which asks for a key."""
+
+
+async def _admit(visit: Visit, who: Who, most_bytes: int) -> View | None:
+    await visit.identify()
+    if "\0" in visit.scope["path"] or b"%00" in visit.scope["query_string"]:
+        raise InvalidRequest("The address holds a NUL character.")
+    if caller := visit.user:
+        visit.scope["state"]["rate_limit"].spend(caller.account_id)
+    if visit.method == "POST":
+        await visit.read_form(most_bytes if caller else limits.REQUEST_BYTES)
+    if who != "anyone" and not caller:
+        back = visit.posted["_page"] if visit.method == "POST" else visit.here
+        return go_to(visit, f"/sign-in?next={quote(back, safe='/')}")
+    if visit.method == "POST":
+        visit.require_own_form()
+    if who != "anyone" and visit.caller.suspension:
+        raise Forbidden(f"The operator has suspended this account: {visit.caller.suspension}")
+    if who == "operator":
+        visit.caller.require_operator("read")
+    return None
+
+
+async def _refuse(visit: Visit, error: PieceworkError) -> View:
+    source = visit.posted["_page"]
+    if is_local(source) and visit.is_own_form:
+        return _shown_again(visit, source, Refusal(visit.scope["path"], visit.posted, error))
+    return await _error_page(visit, error)
+
+
+class NoSuchPage(Response[bytes]):
+    def __init__(self) -> None:
+        super().__init__(b"")
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self._write
+
+    async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = Visit(scope)
+        await visit.identify()
+        view = await _error_page(visit, NotFound("There is no page at this address."))
+        await view(scope, receive, send)
+
+
+async def _error_page(visit: Visit, error: PieceworkError) -> View:
+    """It needs no database, which may be what has failed."""
+    return await fragment(visit, "error.html", status_of(error), error=error, code=status_of(error))
+
+
+def _shown_again(visit: Visit, source: str, refusal: Refusal) -> View:
+    path, _, query = source.partition("?")
+    state = {name: visit.scope["state"][name] for name in ("market", "rate_limit")}
+    scope: Any = {name: value for name, value in visit.scope.items() if name in _OF_THE_CONNECTION}
+    scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
+    scope |= {"query_string": query.encode(), "state": state | {"refusal": refusal}}
+
+    async def again(_scope: Scope, receive: Receive, send: Send) -> None:
+        await visit.app(scope, receive, send)
+
+    return again

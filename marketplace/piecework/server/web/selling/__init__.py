@@ -1,0 +1,3 @@
+"""selling"""
+
+ROUTES = ()

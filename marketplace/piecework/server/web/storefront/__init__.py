@@ -1,0 +1,3 @@
+"""storefront"""
+
+ROUTES = ()

@@ -1,0 +1,141 @@
+"""A browser's request: who it is from, what it posted, and the cookies that go back."""
+
+import hmac
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+from msgspec import Struct
+
+from piecework.server.api.calls import Call
+from piecework.server.signin import sessions
+from piecework.server.signin.sessions import Session
+from piecework.server.web.forms import Form, parse_form
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, PieceworkError, TryLater
+
+_NOTE_SECONDS = 60
+
+
+class Refusal(Struct, frozen=True):
+    """A form that was refused, to be shown again on the page that it came from."""
+
+    action: str
+    form: Form
+    error: PieceworkError
+
+    @property
+    def once_again(self) -> str | None:
+        """The same idempotency key, unless it is certain that nothing was done under it."""
+        is_in_doubt = isinstance(self.error, TryLater) or type(self.error) is PieceworkError
+        return self.form["_once"] if is_in_doubt else None
+
+    def fault_in(self, name: str) -> str | None:
+        """What to mend in this field. Errors begin with the path of what they are about."""
+        path, _, cause = self.error.detail.partition(": ")
+        return cause if cause and name in (path, path.rpartition(".")[2]) else None
+
+
+class Visit(Call):
+    session_found: Session | None = None
+    #: What was posted. It is read, and its token checked, before an action runs.
+    posted = Form()
+    _token: str | None = None
+
+    @property
+    def refusal(self) -> Refusal | None:
+        refusal: Refusal | None = self.scope["state"].get("refusal")
+        return refusal
+
+    @property
+    def once(self) -> str:
+        """An idempotency key: the same for every click on one showing of a form."""
+        return f"web:{self.posted['_once'][:64] or sessions.new_token()}"
+
+    @property
+    def origin(self) -> str:
+        return (self.market.settings.public_url or str(self.base_url)).rstrip("/")
+
+    @property
+    def address(self) -> str:
+        return self.client.host if self.client else ""
+
+    @property
+    def here(self) -> str:
+        """Its path and query."""
+        path, query = self.scope["raw_path"].partition(b"?")[0], self.scope["query_string"]
+        return (path + b"?" + query if query else path).decode("latin-1")
+
+    @property
+    def new_cookies(self) -> list[str]:
+        cookies: list[str] = self.scope["state"].setdefault("cookies", [])
+        return cookies
+
+    async def identify(self) -> None:
+        self.scope["user"] = self.scope["auth"] = None
+        self._token = self.cookies.get(self._cookie_name("session"))
+        if self._token:
+            async with self.market.database.connection() as connection:
+                now = self.market.clock.now()
+                self.session_found = await sessions.find(connection, self._token, now)
+        if self.session_found:
+            self.scope["user"] = self.session_found.caller
+
+    async def read_form(self, most_bytes: int) -> None:
+        self.posted = parse_form(
+            self.header(b"content-type") or "", await self.read_bytes(most_bytes)
+        )
+
+    @property
+    def is_own_form(self) -> bool:
+        """Cookies are shared by every port and may be set by a sibling host, so ask the browser."""
+        if site := self.header(b"sec-fetch-site"):
+            return site == "same-origin"
+        sender = (self.header(b"origin") or self.origin).partition("://")[2]
+        return sender in (self.header(b"host"), self.origin.partition("://")[2])
+
+    def require_own_form(self) -> None:
+        had_token, sent = bool(self._token), self.posted["_token"].encode()
+        is_signed = had_token and hmac.compare_digest(sent, self.form_token().encode())
+        if not (is_signed and self.is_own_form):
+            raise Forbidden("This form is out of date, or came from another site. Send it again.")
+
+    def form_token(self) -> str:
+        if not self._token:
+            self.use_token(sessions.new_token())
+        return self._signature(f"form {self._token}")
+
+    def use_token(self, token: str) -> None:
+        """A visitor who is not signed in has one that no session knows."""
+        self._token = token
+        self._set_cookie("session", token, limits.SESSION_DAYS * 86_400)
+
+    async def end_session(self) -> None:
+        if self._token:
+            async with self.market.database.connection() as connection:
+                await sessions.end(connection, self._token)
+
+    def leave_note(self, text: str) -> None:
+        """For the next page to show."""
+        encoded = urlsafe_b64encode(text[: limits.MESSAGE_CHARS].encode()).decode().rstrip("=")
+        self._set_cookie("note", f"{encoded}.{self._signature(f'note {encoded}')}", _NOTE_SECONDS)
+
+    def take_note(self) -> str | None:
+        encoded, _, signature = self.cookies.get(self._cookie_name("note"), "").partition(".")
+        if not hmac.compare_digest(signature.encode(), self._signature(f"note {encoded}").encode()):
+            return None
+        self._set_cookie("note", "", 0)
+        return urlsafe_b64decode(f"{encoded}==").decode()
+
+    def _signature(self, text: str) -> str:
+        return hmac.digest(self.market.deployment.secret, text.encode(), "sha256").hex()
+
+    def _cookie_name(self, what: str) -> str:
+        """Marketplaces side by side on one host must not share a cookie."""
+        prefix = "__Host-" if self.origin.startswith("https:") else ""
+        return f"{prefix}piecework_{what}_{self.market.deployment.id[-8:]}"
+
+    def _set_cookie(self, what: str, value: str, seconds: int) -> None:
+        secure = "; Secure" if self.origin.startswith("https:") else ""
+        self.new_cookies.append(
+            f"{self._cookie_name(what)}={value}; Max-Age={seconds}; Path=/; HttpOnly; "
+            f"SameSite=Lax{secure}"
+        )

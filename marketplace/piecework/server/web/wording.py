@@ -1,0 +1,83 @@
+"""Amounts, times and values as people read them. Each is a filter of the templates."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
+
+from jinja2 import pass_context
+from jinja2.runtime import Context
+
+from piecework_schemas import wire
+from piecework_schemas.money import MICROS_PER_UNIT
+
+_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
+_WITHOUT_CENTS = frozenset({"JPY", "KRW"})
+_NOTHING = "\N{EN DASH}"
+
+
+def amount(micros: int | None, currency: str) -> str:
+    """Exactly, with no zeros beyond the cents."""
+    if micros is None:
+        return _NOTHING
+    units, rest = divmod(abs(micros), MICROS_PER_UNIT)
+    places = f"{rest:06d}".rstrip("0").ljust(0 if currency in _WITHOUT_CENTS else 2, "0")
+    digits = f"{units:,}.{places}".rstrip(".")
+    sign = "\N{MINUS SIGN}" if micros < 0 else ""
+    return sign + _SYMBOLS.get(currency, f"{currency}\N{NO-BREAK SPACE}") + digits
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOTHING
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def percent(share: float | None) -> str:
+    """Never 100% for what is less."""
+    if share is None:
+        return _NOTHING
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+@pass_context
+def _money(context: Context, micros: int | None) -> str:
+    return amount(micros, context["currency"])
+
+
+@pass_context
+def _when(context: Context, moment: datetime | None, pattern: str = "%-d %b %Y, %H:%M") -> str:
+    """In the account's time zone."""
+    zone = ZoneInfo(context["me"].time_zone if context["me"] else "UTC")
+    return moment.astimezone(zone).strftime(pattern) if moment else _NOTHING
+
+
+@pass_context
+def _day(context: Context, moment: datetime | None) -> str:
+    return _when(context, moment, "%-d %b %Y")
+
+
+@pass_context
+def _with_query(context: Context, changes: dict[str, object]) -> str:
+    """This page's address with some parameters changed. None leaves one out."""
+    visit = context["visit"]
+    query = {k: v for k, v in (dict(visit.query_params.items()) | changes).items() if v}
+    return str(visit.here.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "money": _money,
+    "when": _when,
+    "day": _day,
+    "with_query": _with_query,
+    "duration": duration,
+    "percent": percent,
+    "number": lambda number: _NOTHING if number is None else f"{number:,}",
+    "words": lambda name: str(name).replace("_", " ").capitalize(),
+    "short_id": lambda text: f"{text.partition('_')[0]}_…{text[-8:]}",
+    "pretty": lambda value: json.dumps(wire.to_plain(value), indent=2, ensure_ascii=False),
+}

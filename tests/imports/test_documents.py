@@ -17,7 +17,7 @@ YAML = "url: http://a/#b\n200: [no, 1.5, 007, ~]\né:\n  in: true\n"
         codecs.BOM_UTF16_BE + YAML.replace("\n", "\r\n").encode("utf-16-be"),
         f"// Saved by hand\n{JSON.replace('null]', 'null, /* more */]')}".encode(),
         f"```yaml\n# A comment\n---\n{YAML}---\n```\n".encode(),
-        YAML.replace("  in", "\xa0\xa0in").encode(),
+        YAML.replace("  in", "\xa0\xa0in").replace("url: ", "url:\xa0").encode(),
         YAML.replace("é:\n  in: true", "é: {<<: [&a {in: true}, *a, {in: false}]}").encode(),
     ],
 )
@@ -60,6 +60,7 @@ def test_a_bomb_is_refused(content):
         (b"", "empty"),
         (b'{"a": 1,\n"b" 2}', "line 2: this is not JSON"),
         (b"a: 1\n  b: 2", "line 2: this is not JSON or YAML"),
+        (b"a:\n\tb: 2", "not tabs"),
         (b"a: &a [*a]", "anchor"),
         (b"a: 1\n---\nb: 2", "second document"),
         (b"a: 1\nb: caf\xe9", "line 2: this is not Unicode"),

@@ -81,7 +81,7 @@ class _Drafter:
             changes=self._changes(manifest, outlines),
             baseline=self._baseline(fresh, outlines),
         )
-        draft.warnings += reviews.warnings(draft, self._operations, self._request, USUAL_PRICE)
+        draft.warnings[:0] = reviews.warnings(draft, self._operations, self._request, USUAL_PRICE)
         return draft
 
     def _fresh(self, operation: Operation) -> Outline:

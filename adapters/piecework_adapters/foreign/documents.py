@@ -22,7 +22,7 @@ SOURCE_VALUES = 1_000_000
 SOURCE_DEPTH = 100
 
 _FENCED = re.compile(r"\s*+```\w*+ *+(?P<inside>\n.*\n)```\s*+", re.DOTALL)
-_INDENT = re.compile(r"^[ \xa0]++", re.MULTILINE)
+_UP_TO_THE_VALUE = re.compile(r'^[ \xa0-]*+(?:[\w"$.-]++:[ \xa0]*+)?', re.MULTILINE)
 _JSON_START = re.compile(r'(?:\s++|(?://|#)[^\n]*+|/\*.*?\*/)*+(?:\[|\{\s*+["}/#])', re.DOTALL)
 _STRING = r'(?P<string>"(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|(?://|#)[^\n]*+|/\*.*?(?:\*/|\Z)|\xa0", re.DOTALL)
@@ -104,12 +104,14 @@ def _yaml(text: str) -> Any:
     if re.search(r"(?<![^\n\u2028\u2029])%TAG", text := _UNPRINTABLE.sub("\ufffd", text)):
         raise InvalidRequest("%TAG directives are not supported. Remove them.")
     if "\xa0" in text:
-        text = _INDENT.sub(lambda indent: " " * len(indent[0]), text)
+        text = _UP_TO_THE_VALUE.sub(lambda start: start[0].replace("\xa0", " "), text)
     try:
         return _YamlReader(text).document()
     except yaml.MarkedYAMLError as fault:
         line = fault.problem_mark.line + 1 if fault.problem_mark else 1
-        raise InvalidRequest(f"line {line}: this is not JSON or YAML: {fault.problem}.") from None
+        has_tab = re.match(r" *\t", "".join(text.split("\n", line)[line - 1 : line]))
+        cause = "indent with spaces, not tabs" if has_tab else fault.problem
+        raise InvalidRequest(f"line {line}: this is not JSON or YAML: {cause}.") from None
 
 
 class _YamlReader:

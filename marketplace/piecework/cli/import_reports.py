@@ -24,6 +24,8 @@ def print_import(imported: Imported, manifest_file: Path | None) -> None:
     _section(("SINCE LAST TIME", "CAPABILITY", "WHAT"), changes)
     for warning in imported.warnings[:_ROWS]:
         click.echo(f"Warning: {one_line(warning)}")
+    if more := imported.warnings[_ROWS:]:
+        click.echo(f"… and {len(more):,} more warnings, which --json has.")
     _print_outcome(imported, manifest_file)
 
 
@@ -48,9 +50,6 @@ def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:
         print_standing(imported.listing)
     else:
         click.echo(f"This was a dry run of {manifest.name}, so nothing was published.")
-    if imported.listing and manifest.is_over_nats:
-        click.echo("It has no address, so import again with --url, or serve it from this machine:")
-        click.echo(f"  piecework bridge {manifest_file or 'MANIFEST'} -- COMMAND...")
 
 
 def _matched(matches: list[Match]) -> list[tuple[object, ...]]:

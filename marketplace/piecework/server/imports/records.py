@@ -1,7 +1,8 @@
 """Each listing's latest import, and where it stands."""
 
 from datetime import datetime
-from typing import Any
+from hashlib import sha256
+from typing import Any, Self
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Row, func, select, update
@@ -12,12 +13,26 @@ from piecework.server.market.dictionary import Dictionary, Entry
 from piecework.server.market.keyring import OPERATOR
 from piecework.server.store.tables.imports import imports
 from piecework_schemas import wire
-from piecework_schemas.equivalence import difference
+from piecework_schemas.equivalence import fingerprint
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import AwaitedField, Baseline, ImportedListing, ImportStatus
 from piecework_schemas.manifests import Manifest
 
 NOT_LIVE = imports.c.status != "live"
+
+
+class Promise(Struct, frozen=True, array_like=True):
+    """A field as it was proposed. Only digests, for every change to the market reads them all."""
+
+    name: str
+    values: str
+    meaning: str
+
+    @classmethod
+    def of(cls, field: FieldProposal) -> Self:
+        values = wire.encode(field.unit) + fingerprint(field.schema)
+        digests = (sha256(each).hexdigest()[:32] for each in (values, field.description.encode()))
+        return cls(field.name, *digests)
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -29,7 +44,7 @@ class Record(Struct, frozen=True, kw_only=True):
     status: ImportStatus
     problem: str | None
     replaces_version_id: str | None
-    awaited: list[FieldProposal]
+    awaited: list[Promise]
     imported_at: datetime
 
     def awaited_fields(self, dictionary: Dictionary) -> list[AwaitedField]:
@@ -52,7 +67,7 @@ RECORDS = select(*(imports.c[key] for key in Record.__struct_fields__)).order_by
 
 def record_in(row: Row[*tuple[Any, ...]]) -> Record:
     values: dict[str, Any] = row._asdict()
-    values["awaited"] = wire.load(row.awaited, list[FieldProposal])
+    values["awaited"] = wire.load(row.awaited, list[Promise])
     return Record(**values)
 
 
@@ -96,7 +111,7 @@ async def set_status(connection: AsyncConnection, record: Record) -> None:
     )
 
 
-def _awaited(field: FieldProposal, account_id: str, dictionary: Dictionary) -> AwaitedField | None:
+def _awaited(field: Promise, account_id: str, dictionary: Dictionary) -> AwaitedField | None:
     entry, name = dictionary.entry(field.name), field.name
     is_own = entry is not None and entry.proposed_by == account_id
     if approved := dictionary.find(name):
@@ -111,8 +126,8 @@ def _awaited(field: FieldProposal, account_id: str, dictionary: Dictionary) -> A
     return AwaitedField(name, "proposed")
 
 
-def _is_same(field: FieldProposal, approved: Entry) -> bool:
+def _is_same(field: Promise, approved: Entry) -> bool:
     """The operator may say that two fields mean the same. Only their schemas say that they fit."""
     is_operators_word = approved.name != field.name or approved.proposed_by == OPERATOR.account_id
-    means_the_same = is_operators_word or approved.field.description == field.description
-    return means_the_same and not difference(field, approved.field)
+    kept = Promise.of(approved.field)
+    return kept.values == field.values and (is_operators_word or kept.meaning == field.meaning)

@@ -1,5 +1,6 @@
 """Puts a draft on the market in one commit: its proposals, its credential and its manifest."""
 
+import asyncio
 import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from piecework.server.imports import records
 from piecework.server.imports.credentials import endpoint_of, put_credential
-from piecework.server.imports.records import Record
+from piecework.server.imports.records import Promise, Record
 from piecework.server.market import accounts, proposals
 from piecework.server.market.callers import Caller
 from piecework.server.market.editions import Edition
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 WAITING_LISTINGS_PER_ACCOUNT = 100
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})")
+_DATE = re.compile(r"\d{4}[^+]*")
 
 
 async def submit(
@@ -32,12 +34,13 @@ async def submit(
 ) -> Imported:
     manifest = _publishable(market, request, draft)
     listing = f"{caller.account_name}/{manifest.name}"
+    awaited = await asyncio.to_thread(lambda: [Promise.of(each) for each in draft.proposed_fields])
     async with market.mirror.change() as change:
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
         draft.manifest = manifest = await _numbered(market, change, listing, manifest)
         await _propose(market, change, caller, draft.proposed_fields)
-        record = await _list(market, change, caller, manifest, draft)
+        record = await _list(market, change, caller, manifest, draft, awaited)
         if request.credential:
             await put_credential(market, change, listing, manifest, request.credential)
     return Imported(**asdict(draft), listing=record.view(market.dictionary))
@@ -73,9 +76,10 @@ async def _numbered(
 
 
 def _unused(version: str, used: Collection[str]) -> str:
+    """A date is not made into another day."""
     while version in used:
-        last = _LAST_NUMBER.fullmatch(version)
-        version = f"{last[1]}{int(last[2]) + 1}" if last else f"{version[:50]}.1"
+        last = None if _DATE.fullmatch(version) else _LAST_NUMBER.fullmatch(version)
+        version = f"{last[1]}{int(last[2]) + 1}" if last else f"{version[:50]}+1"
     return version
 
 
@@ -98,7 +102,12 @@ async def _propose(
 
 
 async def _list(
-    market: "Marketplace", change: Change, caller: Caller, manifest: Manifest, draft: Draft
+    market: "Marketplace",
+    change: Change,
+    caller: Caller,
+    manifest: Manifest,
+    draft: Draft,
+    awaited: list[Promise],
 ) -> Record:
     listing = f"{caller.account_name}/{manifest.name}"
     current = market.catalog.find(listing)
@@ -106,10 +115,10 @@ async def _list(
         listing=listing,
         account_id=caller.account_id,
         version=manifest.version,
-        status="waiting" if draft.proposed_fields else "live",
+        status="waiting" if awaited else "live",
         problem=None,
         replaces_version_id=current.id if current else None,
-        awaited=draft.proposed_fields,
+        awaited=awaited,
         imported_at=market.clock.now(),
     )
     if record.awaited:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from difflib import SequenceMatcher
+from functools import cached_property
 from heapq import nlargest
 from itertools import pairwise, product
 from operator import mul
@@ -11,8 +12,8 @@ from operator import mul
 from piecework.server.market.dictionary import Entry
 from piecework_adapters.drafting.words import overlap, words_in
 from piecework_adapters.models import Embedder, ModelError
-from piecework_schemas.equivalence import difference
-from piecework_schemas.fields import Field, Likeness, NearDuplicate
+from piecework_schemas.equivalence import fingerprint
+from piecework_schemas.fields import Likeness, NearDuplicate
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,14 @@ class _Traits:
     def __init__(self, entry: Entry) -> None:
         self.field = field = entry.field
         self.vector = entry.vector
+        #: The same for the proposals of one import, which has told them apart already.
+        self.batch = (entry.proposed_by, entry.proposed_at) if field.status == "proposed" else None
         self.words = words_in(field.description)
         self.names = [_Name(name) for name in (field.name, *field.aliases)]
+
+    @cached_property
+    def rules(self) -> bytes:
+        return fingerprint(self.field.schema)
 
 
 def _compare(proposals: list[Entry], known: list[Entry]) -> list[list[NearDuplicate]]:
@@ -75,7 +82,9 @@ def _nearest(proposal: _Traits, others: Iterable[_Traits]) -> list[NearDuplicate
     alike = [
         (other.field, likeness)
         for other in others
-        if other.field.name != proposal.field.name and (likeness := _likeness(proposal, other))
+        if other.field.name != proposal.field.name
+        and not (other.batch and other.batch == proposal.batch)
+        and (likeness := _likeness(proposal, other))
     ]
     return [
         NearDuplicate(field.name, field.description, field.status, tuple(likeness))
@@ -93,7 +102,7 @@ def _likeness(one: _Traits, other: _Traits) -> dict[Likeness, float]:
         "meaning": _of_meanings(one, other),
     }
     found = {measure: value for measure, value in measures.items() if value}
-    if _is_same_type(one.field, other.field, is_suspect=bool(found)):
+    if _is_same_type(one, other, is_suspect=bool(found)):
         found["type"] = _SAME_TYPE
     return found
 
@@ -114,10 +123,11 @@ def _of_meanings(one: _Traits, other: _Traits) -> float:
     return max(shared * (shared >= _DESCRIPTION_WORDS), cosine * (cosine >= _COSINE))
 
 
-def _is_same_type(one: Field, other: Field, *, is_suspect: bool) -> bool:
+def _is_same_type(one: _Traits, other: _Traits, *, is_suspect: bool) -> bool:
     """A plain type only adds to a likeness of another kind. A telling one is enough alone."""
-    if one.schema.get("type") != other.schema.get("type") or one.unit != other.unit:
+    ours, theirs = one.field, other.field
+    if ours.schema.get("type") != theirs.schema.get("type") or ours.unit != theirs.unit:
         return False
     if is_suspect:
         return True
-    return bool(one.unit or _TELLING_RULES.intersection(one.schema)) and not difference(one, other)
+    return bool(ours.unit or _TELLING_RULES.intersection(ours.schema)) and one.rules == other.rules

@@ -4,12 +4,13 @@ A route names its body with `takes=`, its other parameters with `reads=`, and an
 statuses with `also=`. Its answer is its return type.
 """
 
+import asyncio
 import inspect
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any, get_args, get_origin, get_type_hints
 
-from litestar import Response
+from litestar import Litestar, Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.response import ServerSentEvent
 from litestar.routes import BaseRoute, HTTPRoute
@@ -20,6 +21,31 @@ from piecework_schemas import limits
 from piecework_schemas.money import Money
 
 _Json = dict[str, Any]
+
+#: The title of each module of routes, in the order in which a newcomer needs them.
+_TAGS = {
+    "tasks": "Tasks",
+    "search": "Search",
+    "agents": "Catalog",
+    "fields": "Dictionary",
+    "files": "Files",
+    "accounts": "Accounts and keys",
+    "topups": "Top-ups",
+    "subscriptions": "Subscriptions",
+    "statements": "Statements",
+    "refunds": "Refunds",
+    "records": "Ratings and trials",
+    "traces": "Traces",
+    "memory": "Memory",
+    "webhooks": "Webhooks",
+    "imports": "Imports",
+    "payouts": "Payouts",
+    "routes": "MCP and A2A",
+    "openai_routes": "OpenAI",
+    "oversight": "Oversight",
+    "signin": "Signing in",
+    "status": "Health and audit",
+}
 
 
 class Parameter(Struct, frozen=True, rename={"place": "in"}):
@@ -45,6 +71,14 @@ PREFER = Parameter("Prefer", "header", "`wait=SECONDS` holds the answer until th
 IDEMPOTENCY_KEY = Parameter("Idempotency-Key", "header", "Makes the request count only once.")
 
 
+async def document_of(app: Litestar) -> bytes:
+    """It is made once, which takes too long for the event loop."""
+    if "reference" not in app.state:
+        app.state.reference = await asyncio.to_thread(openapi_document, app.routes)
+    document: bytes = app.state.reference
+    return document
+
+
 def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
     handlers = [
         (route, handler)
@@ -64,14 +98,27 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
         for method in handler.http_methods:
             operation = _operation(route, handler, by_kind)
             paths.setdefault(route.path_format, {})[method.lower()] = operation
-    return json.encode(_document(paths, schemas), order="sorted")
+    return json.encode(
+        _document(paths, schemas, _tags(each for _, each in handlers)), order="sorted"
+    )
 
 
-def _document(paths: _Json, schemas: _Json) -> _Json:
+def _tags(handlers: Iterable[HTTPRouteHandler]) -> list[_Json]:
+    used = dict.fromkeys(map(_tag, handlers))
+    return [{"name": name} for name in dict.fromkeys([*_TAGS.values(), *used]) if name in used]
+
+
+def _tag(handler: HTTPRouteHandler) -> str:
+    module = handler.fn.__module__.rpartition(".")[2]
+    return _TAGS.get(module) or module.replace("_", " ").capitalize()
+
+
+def _document(paths: _Json, schemas: _Json, tags: list[_Json]) -> _Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Piecework", "version": version("piecework")},
         "security": [{"key": []}],
+        "tags": tags,
         "paths": paths,
         "components": {
             "schemas": schemas,
@@ -87,6 +134,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, _
     in_path = [Parameter(name, "path", "", required=True) for name in route.path_parameters]
     operation: _Json = {
         "operationId": handler.handler_name,
+        "tags": [_tag(handler)],
         "description": inspect.getdoc(handler.fn),
         "parameters": [*in_path, *handler.opt.get("reads", ())],
         "responses": dict.fromkeys(map(str, statuses), answer) | {"default": problem},

@@ -7,9 +7,8 @@ from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
 from piecework.server.bus.subjects import Address
-from piecework.server.market import capabilities, publishing
-from piecework.server.market.catalog import no_such_listing
-from piecework.server.market.listing_views import listing_view, versions_page
+from piecework.server.market import capabilities, listing_access, publishing
+from piecework.server.market.listing_views import versions_page
 from piecework.server.market.versions import Version
 from piecework.server.store.paging import bad_cursor, by_name
 from piecework_schemas.capabilities import CapabilityDetail, CapabilitySummary
@@ -58,7 +57,8 @@ async def list_agents(request: Call) -> Page[Listing]:
 @get(LISTING, public=True)
 async def get_agent(request: Call, account: FromPath[str], name: FromPath[str]) -> Listing:
     """A listing's current version."""
-    return shown(request, await _current(request, f"{account}/{name}"))
+    version = await listing_access.readable(request.market, request.user, f"{account}/{name}")
+    return shown(request, version)
 
 
 @get(f"{LISTING}/versions", public=True, reads=PAGED)
@@ -66,7 +66,7 @@ async def list_versions(
     request: Call, account: FromPath[str], name: FromPath[str]
 ) -> Page[ListingVersion]:
     """Lists every version that a listing has had, oldest first."""
-    current = await _current(request, f"{account}/{name}")
+    current = await listing_access.readable(request.market, request.user, f"{account}/{name}")
     window = request.window()
     if window.cursor and not is_id(window.cursor):
         raise bad_cursor()
@@ -91,13 +91,15 @@ async def get_capability(request: Call, id: FromPath[str]) -> CapabilityDetail:
 @post(f"{LISTING}/pause", status_code=200)
 async def pause_agent(request: Call, account: FromPath[str], name: FromPath[str]) -> Listing:
     """Stops new tasks from reaching one's own listing."""
-    return await _set_paused(request, f"{account}/{name}", paused=True)
+    listing = f"{account}/{name}"
+    return await listing_access.set_paused(request.market, request.caller, listing, paused=True)
 
 
 @post(f"{LISTING}/resume", status_code=200)
 async def resume_agent(request: Call, account: FromPath[str], name: FromPath[str]) -> Listing:
     """Lets tasks reach one's own listing again."""
-    return await _set_paused(request, f"{account}/{name}", paused=False)
+    listing = f"{account}/{name}"
+    return await listing_access.set_paused(request.market, request.caller, listing, paused=False)
 
 
 @post(f"{LISTING}/credentials", takes=CredentialsRequest)
@@ -122,26 +124,7 @@ async def issue_credentials(
 
 
 def shown(request: Call, version: Version) -> Listing:
-    market = request.market
-    return listing_view(version, request.user, market.availability, market.reputation.profiles)
-
-
-async def _current(request: Call, name: str) -> Version:
-    market = request.market
-    if not (version := market.catalog.find(name)) or not version.is_readable_by(request.user):
-        await market.mirror.refresh()
-        if not (version := market.catalog.named(name)).is_readable_by(request.user):
-            raise no_such_listing(name)
-    return version
-
-
-async def _set_paused(request: Call, name: str, *, paused: bool) -> Listing:
-    market = request.market
-    request.caller.require("sell")
-    async with market.mirror.change() as change:
-        listing = publishing.own_listing(market.catalog, request.caller, name).listing
-        await publishing.set_paused(change, listing.id, paused)
-    return shown(request, market.catalog.named(name))
+    return listing_access.view(request.market, request.user, version)
 
 
 ROUTES = (

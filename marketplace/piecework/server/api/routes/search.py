@@ -2,16 +2,14 @@
 
 from typing import get_args
 
-import msgspec
 from litestar import get
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
-from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.money import Money
+from piecework.server.market.search.queries import read_query
+from piecework_schemas import limits
 from piecework_schemas.pages import Page
-from piecework_schemas.search import SearchHit, SearchQuery, SearchSort
+from piecework_schemas.search import SearchHit, SearchSort
 
 _SCORE = {"type": "number", "minimum": 0, "maximum": 1}
 _QUERY = (
@@ -31,20 +29,8 @@ _QUERY = (
 async def search_catalog(request: Call) -> Page[SearchHit]:
     """Finds listings' capabilities by words, meaning, fields, price and score."""
     account_id = request.user.account_id if request.user else None
-    return await request.market.finder.search(_query(request), request.window(), account_id)
-
-
-def _query(request: Call) -> SearchQuery:
-    paging = {each.name for each in PAGED}
-    given = {k: v for k, v in request.query_params.items() if v and k not in paging}
-    try:
-        return msgspec.convert(given, SearchQuery, strict=False, dec_hook=_amount)
-    except msgspec.ValidationError as fault:
-        raise InvalidRequest(wire.explain(fault, SearchQuery)) from None
-
-
-def _amount(_: type, text: object) -> Money:
-    return Money.parse(text)
+    given = {each.name: request.query_params.get(each.name, "") for each in _QUERY}
+    return await request.market.finder.search(read_query(given), request.window(), account_id)
 
 
 ROUTES = (search_catalog,)

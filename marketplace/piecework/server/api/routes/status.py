@@ -8,7 +8,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import openapi_document
+from piecework.server.api.reference import document_of
 from piecework.server.tasks.books import audit_books
 from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import TryLater
@@ -35,9 +35,7 @@ async def get_health(request: Call) -> Health:
 
 @get("/openapi.json", public=True, keyed=False, include_in_schema=False)
 async def get_reference(request: Call) -> Response[bytes]:
-    state = request.app.state
-    state.reference = state.get("reference") or openapi_document(request.app.routes)
-    return Response(state.reference, media_type="application/json")
+    return Response(await document_of(request.app), media_type="application/json")
 
 
 @get("/v1/audit")

@@ -66,7 +66,7 @@ BEGIN
 
     UPDATE wallets SET overdraft = held - balance - gain
     FROM unnest(owners, gains) AS touched (owner_id, gain)
-    WHERE wallets.owner_id = touched.owner_id AND may_overdraw AND held > balance + gain;
+    WHERE wallets.owner_id = touched.owner_id AND gain < 0 AND held > balance + gain AND may_overdraw;
     PERFORM FROM wallets JOIN unnest(owners, gains) AS touched (owner_id, gain) USING (owner_id)
     WHERE gain < 0 AND held > balance + gain AND NOT may_overdraw;
     IF FOUND THEN

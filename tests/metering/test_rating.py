@@ -4,9 +4,19 @@ from hypothesis import strategies as st
 from piecework_metering.rating import allowance, ceiling, full_allowance, least_charge, rate
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
-from piecework_schemas.prices import Price
+from piecework_schemas.prices import Meter, Price
 
 amounts = st.one_of(st.just(0), st.integers(0, 10**7)).map(Money)
+meters = st.builds(Meter, amounts, st.integers(50, 10**5), st.integers(1, 1000), st.integers(0, 50))
+prices = st.builds(
+    Price,
+    amounts,
+    st.integers(0, 60),
+    st.integers(0, 20),
+    amounts,
+    amounts,
+    st.dictionaries(st.sampled_from("ab"), meters),
+)
 capabilities = st.builds(
     Capability,
     id=st.just("a"),
@@ -15,7 +25,7 @@ capabilities = st.builds(
     outputs=st.just(("text",)),
     timeout_seconds=st.floats(0.001, 3600),
     max_tool_calls=st.integers(0, 200),
-    price=st.builds(Price, amounts, st.integers(0, 60), st.integers(0, 20), amounts, amounts),
+    price=prices,
 )
 
 
@@ -27,7 +37,8 @@ def test_an_allowance_never_costs_more_than_its_share_and_wastes_little(capabili
 
     allowed = allowance(capability, share)
 
-    assert 0 <= share - rate(price, allowed).total <= price.per_second + price.per_tool_call
-    assert allowed.elapsed_ms > 0
+    one_of_each = [price.per_second, price.per_tool_call, *(m.price for m in price.meters.values())]
+    assert 0 <= share - rate(price, allowed).total <= sum(one_of_each)
+    assert min(allowed.elapsed_ms, *allowed.meters.values(), 1) > 0
     assert allowed == allowed.within(full_allowance(capability))
     assert allowance(capability, most) == full_allowance(capability)

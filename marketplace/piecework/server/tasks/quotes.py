@@ -49,6 +49,7 @@ async def offer(
         expires_at=now + timedelta(seconds=seconds),
         steps=steps,
     )
+    proposal.quote = quote
     row = {"id": quote.id, "account_id": account_id, "expires_at": quote.expires_at}
     await _require_room(connection, account_id, now)
     await connection.execute(insert(quotes).values(**row, proposal=wire.encode(proposal)))

@@ -8,6 +8,7 @@ from piecework.server.tasks.state import PlannedStep
 from piecework_routing.experience import Trace
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
+from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 
 
@@ -20,6 +21,8 @@ class Proposal(Struct, kw_only=True):
     ceiling: Money
     wanted: tuple[str, ...] = ()
     derivation: Trace | None = None
+    #: What the customer was shown, once it has been quoted.
+    quote: Quote | None = None
 
     def version_ids(self) -> list[str]:
         return [id for step in self.steps for id in step.candidates]

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -122,16 +123,23 @@ def _run(file: Path) -> tuple[float, float, float, str]:
     return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000, outcome
 
 
-def main() -> None:
+def _write_files(folder: Path) -> list[Path]:
     texts = {f"large.{syntax}": _of_full_size(syntax) for syntax in ("json", "yaml")}
-    with TemporaryDirectory() as folder:
-        for name, text in (texts | {"bomb.yaml": _alias_bomb()}).items():
-            (file := Path(folder, name)).write_text(text)
+    texts["bomb.yaml"] = _alias_bomb()
+    for name, text in texts.items():
+        (folder / name).write_text(text)
+    return [folder / name for name in texts]
+
+
+def main() -> None:
+    # A child's peak memory starts at its parent's, so another process makes the files.
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(1) as writer:
+        for file in writer.submit(_write_files, Path(folder)).result():
             *figures, outcomes = zip(*(_run(file) for _ in range(RUNS)), strict=True)
             seconds, busy, megabytes = map(median, figures)
             print(
-                f"{name} ({len(text) / 1e6:.1f} MB): {seconds:.1f} s, {busy:.1f} s of processor, "
-                f"{megabytes:.0f} MB; {outcomes[0]}"
+                f"{file.name} ({file.stat().st_size / 1e6:.1f} MB): {seconds:.1f} s, "
+                f"{busy:.1f} s of processor, {megabytes:.0f} MB; {outcomes[0]}"
             )
 
 

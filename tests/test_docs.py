@@ -22,8 +22,8 @@ README = ROOT / "README.md"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 SOURCE_FOLDERS = ("adapters", "benchmarks", "marketplace", "metering", "routing", "schemas")
 UNITS = {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}
-#: A docstring's placeholder, and what `up` hands to its own child.
-NOT_SETTINGS = {"PIECEWORK_NAME", "PIECEWORK_EXAMPLE_KEYS"}
+#: A docstring's placeholder, what `up` hands to its own child, and what only the tests read.
+NOT_SETTINGS = {"PIECEWORK_NAME", "PIECEWORK_EXAMPLE_KEYS", "PIECEWORK_TEST_FILES"}
 
 WORKED_EXAMPLE = Capability(
     id="page.extract",
@@ -101,6 +101,10 @@ def test_every_setting_is_listed_with_its_default():
         "PIECEWORK_CACHE": "~/.cache/piecework",
         "PIECEWORK_URL": DEFAULT_URL,
         "PIECEWORK_API_KEY": "none",
+        "PIECEWORK_AGENT_MODEL": "none",
+        "PIECEWORK_AGENT_MODEL_URL": "none",
+        "PIECEWORK_AGENT_MODEL_KEY": "none",
+        "PIECEWORK_AGENT_MODEL_TOOLS": "1",
     }
     assert documented_defaults() == of_the_server | of_the_command
 
@@ -144,7 +148,10 @@ def test_every_page_that_is_named_exists():
 
 
 def test_every_server_file_that_the_architecture_names_exists():
-    named = named_in([DOCS / "architecture.md"], r"`((?:api|bus|market|store|tasks)/[\w/.]*)`")
+    named = named_in(
+        [DOCS / "architecture.md"],
+        r"`((?:api|billing|bus|doors|imports|market|signin|store|tasks|web)/[\w/.]*)`",
+    )
     server = ROOT / "marketplace/piecework/server"
     assert named
     assert [name for name in sorted(named) if not (server / name).exists()] == []

@@ -147,6 +147,11 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
                 _require_usable_undo(capability, by_id.get(capability.undo))
 
     @property
+    def knows_repeats(self) -> bool:
+        """Whether the agent is told a `step_id`, by which it knows a step that is sent again."""
+        return self.is_over_nats or isinstance(self.runtime, HttpRuntime)
+
+    @property
     def is_over_nats(self) -> bool:
         """Whether instances connect to the marketplace, rather than the marketplace calling out."""
         if isinstance(self.runtime, ForeignRuntime):

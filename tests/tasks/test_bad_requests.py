@@ -112,7 +112,9 @@ async def test_only_health_the_reference_and_the_catalog_need_no_key(market):
             if response.status_code != 401:
                 public.add((method, path.removeprefix("/v1").split("/")[1]))
     catalog = {"agents", "capabilities", "fields", "dictionary", "search"}
-    assert public <= {("get", subject) for subject in catalog | {"health"}}
+    # Stripe signs its events, and sends a payer back to an address that only they were given.
+    from_stripe = {("post", "stripe"), ("get", "topups")}
+    assert public <= {("get", subject) for subject in catalog | {"health", "a2a"}} | from_stripe
     assert "TaskRequest" in document["components"]["schemas"]
 
 

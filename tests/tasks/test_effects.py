@@ -9,6 +9,7 @@ from tests.harness import (
     capability,
     eventually,
     failure,
+    manifest,
     never,
     ok,
     problem,
@@ -231,3 +232,24 @@ async def test_an_effect_left_at_an_unanswered_question_is_undone(deployment):
     await customer.get(f"{path}/events")
     task = await customer.read(path)
     assert (task["error"]["code"], attempts(task)[-1][1]) == ("no_reply", "undone")
+
+
+async def test_a_restart_does_not_make_an_imported_agent_act_twice(deployment):
+    first = await deployment.start(**FAST_TIMERS)
+    seller, customer = await first.account("acme"), await first.account("alice", credit="1")
+    endpoint = first.host(never)
+    origin, _, path = endpoint.url.rpartition("/")
+    routes = {"text.count_words": {"method": "POST", "path": f"/{path}"}}
+    mapping = {"text": "body.text", "word_count": "body.words"}
+    offer = capability(effects=["booked"], mapping=mapping)
+    runtime = {"kind": "openapi", "url": origin, "routes": routes}
+    await seller.send("/v1/agents", manifest(offer, runtime=runtime))
+    task = await customer.task(wait=0)
+    await eventually(lambda: endpoint.calls)
+
+    second = await deployment.start(**FAST_TIMERS)
+    await first.stop()
+
+    task = await customer.at(second).wait_for(task)
+    assert (task["status"], attempts(task)) == ("failed", [("acme/agent", "interrupted")])
+    assert (len(endpoint.calls), task["charge"]["total"]) == (1, "0.000000")

@@ -91,4 +91,7 @@ def _price(price: Price) -> str:
         parts.append(f"{price.per_second} a second after {price.included_seconds} s")
     if price.per_tool_call:
         parts.append(f"{price.per_tool_call} a tool call after {price.included_tool_calls}")
+    for name, meter in price.meters.items():
+        after = f" after {meter.included:,}" if meter.included else ""
+        parts.append(f"{meter.price} per {meter.per:,} of {name}{after}, up to {meter.cap:,}")
     return " + ".join(parts)

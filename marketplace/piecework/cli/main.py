@@ -118,7 +118,7 @@ def main() -> None:
       0  done
       1  refused, or a file is wrong
       2  the command line is wrong
-      3  the task did not complete, or the trial did not pass
+      3  the task did not complete, or a trial, test or eval did not pass
       4  the marketplace or its agents are unavailable; try later
     """
     if isinstance(sys.stdout, io.TextIOWrapper):

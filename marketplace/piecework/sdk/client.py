@@ -184,7 +184,8 @@ class Client(TaskClient):
 
     def audit(self) -> Audit:
         """Recompute the books. For the operator."""
-        return self.request("GET", path("audit"), Audit)
+        asked = Request("GET", path("audit"), answer_seconds=SLOW_ANSWER_SECONDS)
+        return self._session.complete(fetch(asked, Audit))
 
     @overload
     def request(

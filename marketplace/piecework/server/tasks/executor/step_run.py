@@ -68,8 +68,13 @@ class StepRun:
         step = self._step
         if step.shown.agent and not step.question and not step.is_undoing:
             detail = "The marketplace restarted while the agent was working."
-            self._attempt(self._offer()).record(Finding(outcome="interrupted", detail=detail))
+            offer = self._offer()
+            self._attempt(offer).record(Finding(outcome="interrupted", detail=detail))
             self._task.move_step(step, "executing")
+            # A foreign agent knows no `step_id`, and so would cause the effects again.
+            if step.exposed and not self._task.versions[offer.version_id].manifest.knows_repeats:
+                self._reasons.append(detail)
+                step.is_undoing = True
 
     async def _try_candidates(self) -> None:
         task, step = self._task, self._step

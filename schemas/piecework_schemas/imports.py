@@ -12,14 +12,11 @@ from piecework_schemas.mapping_entries import SimpleType
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
 
-CHOICES_PER_IMPORT = 1_000
-CREDENTIAL_CHARS = 8_192
-
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 Role = Literal["input", "output"]
 Basis = Literal["name", "alias", "description", "chosen", "proposed"]
 ImportStatus = Literal["waiting", "stalled", "live"]
-_FEW = Meta(max_length=CHOICES_PER_IMPORT)
+_FEW = Meta(max_length=limits.CHOICES_PER_IMPORT)
 _Labels = Annotated[tuple[Label, ...], _FEW]
 
 
@@ -158,7 +155,7 @@ class Draft(Struct, kw_only=True):
 class Secret(Struct, frozen=True, forbid_unknown_fields=True):
     """A key or token for a foreign agent. No answer ever holds it."""
 
-    credential: Annotated[str, Meta(min_length=1, max_length=CREDENTIAL_CHARS)]
+    credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)]
 
     def __post_init__(self) -> None:
         require_sendable(self.credential)
@@ -182,7 +179,7 @@ class ImportRequest(
     url: Url | None = None
     #: The model to ask, or the actor to run.
     target: Label | None = None
-    credential: Annotated[str, Meta(min_length=1, max_length=CREDENTIAL_CHARS)] | None = None
+    credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)] | None = None
     choices: Choices = Choices()
     #: An earlier draft's manifest as it was edited, and that draft's baseline. By default they are
     #: the listing's own.

@@ -120,3 +120,48 @@ SIGN_IN_LINK_MINUTES = 60
 SIGN_IN_TRIES_PER_ACCOUNT = 10
 SIGN_IN_TRIES_PER_ADDRESS = 100
 RESET_MAILS_PER_ACCOUNT = 3
+
+# Imports
+SOURCE_BYTES = 16 * MIB
+SOURCE_VALUES = 1_000_000
+SOURCE_DEPTH = 100
+#: A schema that would have more parts than this, if it were written out, is a bomb.
+UNROLLED_PARTS = 1_000_000
+PARTS_PER_IMPORTED_FIELD = 400
+OFFERS_PER_DOCUMENT = 5_000
+PAGES_PER_TOOL_LIST = 500
+OPERATIONS_PER_DOCUMENT = 20_000
+#: References let a small document have any number.
+FIELDS_PER_DOCUMENT = 200_000
+PARAMETERS_PER_OPERATION = 1_000
+TOOLS_PER_DOCUMENT = 20_000
+CHOICES_PER_IMPORT = 1_000
+WILDCARD_PATTERNS = 50
+CREDENTIAL_CHARS = 8_192
+WAITING_LISTINGS_PER_ACCOUNT = 100
+INSTRUCTION_CHARS = 100_000
+ITEMS_PER_RUN = 100_000
+#: A file passes to or from a foreign agent in one piece, in memory.
+ATTACHMENT_BYTES = 20 * MIB
+#: Of the address, and of the customer's headers. Common servers refuse more.
+HEAD_CHARS = 16 * KIB
+
+# Doors
+#: The protocol has no pages. A model that is not listed works all the same.
+LISTED_MODELS = 1_000
+CONTEXT_CHARS = 200
+#: Of all the files in one result. The rest are given as addresses, which need the API key.
+INLINE_FILE_BYTES = 2 * MIB
+
+# Payments and statements
+STRIPE_EVENT_BYTES = 512 * KIB
+RECONCILED_DAYS = 3_650
+ACCOUNTS_PER_RUN = 500
+#: Stripe takes eight digits.
+TRANSFER_COINS = 99_999_999
+#: The most days in one usage report, revenue report or list of entries.
+REPORT_DAYS = 366
+#: So many keys, capabilities or agents have rows of their own, and the rest share one.
+USAGE_SUBJECTS = 100
+#: A PDF lists so many lines. Its totals are of them all.
+PDF_LINES = 500

@@ -5,11 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from piecework_schemas import limits
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import Label, Slug, Url
-
-ACCOUNTS_PER_RUN = 500
-EMAIL_CHARS = 254
 
 PayoutMethod = Literal["stripe", "manual"]
 #: `reversed` is a paid one that has come back in full.
@@ -60,7 +58,7 @@ class OnboardingRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_de
     return_url: Url | None = None
 
     def __post_init__(self) -> None:
-        if (email := self.email) and not ("@" in email[1:-1] and len(email) <= EMAIL_CHARS):
+        if (email := self.email) and not ("@" in email[1:-1] and len(email) <= limits.EMAIL_CHARS):
             raise ValueError('email must be an address, like "dev@example.com"')
         if (code := self.country) and not (len(code) == 2 and code.isascii() and code.isalpha()):
             raise ValueError('country must be two letters, like "US"')
@@ -145,7 +143,7 @@ class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
     """Pays these developers, or all. A dry run says what it would do, and moves nothing."""
 
     accounts: (
-        Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=ACCOUNTS_PER_RUN)] | None
+        Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=limits.ACCOUNTS_PER_RUN)] | None
     ) = None
     dry_run: bool = False
 

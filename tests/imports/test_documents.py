@@ -2,7 +2,8 @@ import codecs
 
 import pytest
 
-from piecework_adapters.foreign.documents import SOURCE_BYTES, parse
+from piecework_adapters.foreign.documents import parse
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge
 
 MEANT = {"url": "http://a/#b", "200": ["no", 1.5, "007", None], "é": {"in": True}}
@@ -45,7 +46,7 @@ def laughs(first):
         b"a: " + b"[" * 150 + b"]" * 150,
         b"a0: &a0 []\n" + b"".join(b"a%d: &a%d [*a%d]\n" % (n + 1, n + 1, n) for n in range(200)),
         b"[" + b"[]," * 2_000_000 + b"[]]",
-        b" " * (SOURCE_BYTES + 1),
+        b" " * (limits.SOURCE_BYTES + 1),
     ],
     ids=range(8),
 )

@@ -5,7 +5,8 @@ import re
 
 from pypdf import PdfReader
 
-from piecework.server.billing import book_lines, statement_reading
+from piecework.server.billing import book_lines
+from piecework_schemas import limits
 from tests.cli.terminal import data, run, says
 from tests.harness.statements import Shop, csv_rows
 
@@ -81,7 +82,7 @@ async def test_the_pdf_keeps_text_as_text_and_does_not_change(deployment, monkey
         assert words.replace(" ", "") in text.replace(" ", "")
     await shop.buy("2027-07-31T00:00Z")
     assert (await download())[0] == content
-    monkeypatch.setattr(statement_reading, "PDF_LINES", 2)
+    monkeypatch.setattr(limits, "PDF_LINES", 2)
     assert "The first 2 of 14." in (await download())[1]
 
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from piecework_metering import ledger
 from piecework_metering.ledger import CARDS, COSTS, PAID_OUT, Entry
-from piecework_metering.statements import usage
+from piecework_schemas import limits
 from tests.harness import failure, ok
 from tests.harness.statements import Shop, added, every, move, statement
 
@@ -52,7 +52,7 @@ async def test_usage_is_the_same_before_and_after_it_is_summed(deployment, monke
     assert len((await customer.read("/v1/usage"))["rows"]) == 31
     await move(customer, "Pacific/Marquesas")
     assert await rows(customer, "day", "steps") == [("2027-03-13", 2), ("2027-03-14", 1)]
-    monkeypatch.setattr(usage, "USAGE_SUBJECTS", 1)
+    monkeypatch.setattr(limits, "USAGE_SUBJECTS", 1)
     assert await rows(customer, "name", "steps", "free_steps", by="agent") == [
         ("rival/agent", 1, 0),
         (None, 2, 1),

@@ -7,11 +7,9 @@ from piecework_adapters.doors.a2a_messages import contents_of, digest_of, metada
 from piecework_adapters.doors.counter import Counter, Threaded
 from piecework_adapters.doors.inputs import input_for, with_files
 from piecework_adapters.doors.offerings import Listed, Side
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.requests import Reply
-
-CONTEXT_CHARS = 200
 
 
 async def take(
@@ -24,8 +22,10 @@ async def take(
 
 
 def checked_context(context: str) -> str:
-    if len(context) > CONTEXT_CHARS or not context.isprintable():
-        raise InvalidRequest(f"contextId must be one line of at most {CONTEXT_CHARS} characters.")
+    if len(context) > limits.CONTEXT_CHARS or not context.isprintable():
+        raise InvalidRequest(
+            f"contextId must be one line of at most {limits.CONTEXT_CHARS} characters."
+        )
     return context
 
 

@@ -13,9 +13,6 @@ from piecework_adapters.doors.results import as_json, question_of, receipt_of, w
 from piecework_schemas import limits, tasks
 from piecework_schemas.tasks import Task
 
-#: Of all the files in one result. The rest are given as addresses, which need the API key.
-INLINE_FILE_BYTES = 2 * limits.MIB
-
 STATES: dict[tasks.TaskStatus, TaskState] = {
     "pending": TaskState.TASK_STATE_SUBMITTED,
     "planning": TaskState.TASK_STATE_WORKING,
@@ -82,7 +79,7 @@ def _field_parts(output: Json, words: str | None) -> list[Part]:
 
 
 async def _file_parts(output: Json, counter: Counter) -> list[Part]:
-    parts, room_bytes = [], INLINE_FILE_BYTES
+    parts, room_bytes = [], limits.INLINE_FILE_BYTES
     for file in await counter.files.named_in(output):
         part = Part(filename=file.name, media_type=file.media_type, metadata={"id": file.id})
         if file.size <= room_bytes:

@@ -8,12 +8,10 @@ from piecework_adapters.doors.chat_requests import ChatRequest
 from piecework_adapters.doors.counter import Counter
 from piecework_adapters.doors.inputs import input_for, with_files
 from piecework_adapters.doors.offerings import Json, Offering, Side
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import Task
 
-#: The protocol has no pages. A model that is not listed works all the same.
-LISTED_MODELS = 1_000
 #: A task that fails this soon gets an HTTP status of its own, even in a stream.
 _SECONDS_BEFORE_STREAM = 5
 #: A task is billed by its price, not by tokens. Many clients insist on these keys.
@@ -48,7 +46,7 @@ def error_body(status: int, code: str, detail: str) -> Json:
 
 
 async def models(counter: Counter) -> Json:
-    page = await counter.display.page(None, LISTED_MODELS, None)
+    page = await counter.display.page(None, limits.LISTED_MODELS, None)
     return {"object": "list", "data": [model_of(offering) for offering in page.items]}
 
 

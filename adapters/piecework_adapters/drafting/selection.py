@@ -9,7 +9,6 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
 from piecework_schemas.imports import Baseline, Choices
 
-WILDCARD_PATTERNS = 50
 NO_ROOM = (
     f"A manifest holds {limits.CAPABILITIES_PER_MANIFEST} capabilities and "
     f"{limits.DOCUMENT_BYTES:,} bytes. Import it into another listing, with --only and --name."
@@ -34,8 +33,8 @@ class Names:
         return self._names[given]
 
     def matching(self, option: str, patterns: Collection[str]) -> set[str]:
-        if sum("*" in pattern for pattern in patterns) > WILDCARD_PATTERNS:
-            raise TooLarge(f'{option}: {WILDCARD_PATTERNS} patterns with "*" are the most.')
+        if sum("*" in pattern for pattern in patterns) > limits.WILDCARD_PATTERNS:
+            raise TooLarge(f'{option}: {limits.WILDCARD_PATTERNS} patterns with "*" are the most.')
         return {name for pattern in patterns for name in self._matching(option, pattern)}
 
     def _matching(self, option: str, pattern: str) -> list[str]:

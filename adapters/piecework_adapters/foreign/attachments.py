@@ -2,7 +2,7 @@
 
 import re
 
-from piecework_adapters.foreign.calls import ATTACHMENT_BYTES, Attachment
+from piecework_adapters.foreign.calls import Attachment
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput
 
@@ -10,8 +10,10 @@ _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
 
 
 def require_small(size_bytes: int) -> None:
-    if size_bytes > ATTACHMENT_BYTES:
-        raise InvalidInput(f"This agent can be sent {ATTACHMENT_BYTES:,} bytes of files at most.")
+    if size_bytes > limits.ATTACHMENT_BYTES:
+        raise InvalidInput(
+            f"This agent can be sent {limits.ATTACHMENT_BYTES:,} bytes of files at most."
+        )
 
 
 def mended(attachment: Attachment) -> Attachment:

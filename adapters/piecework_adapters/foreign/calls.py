@@ -7,14 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from piecework_adapters.outbound import Outbound
-from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, NotFound, quoted
 from piecework_schemas.manifests import Capability
 from piecework_schemas.mapping_entries import path_of
 from piecework_schemas.messages import Assignment, Failure
 
-#: A file passes to or from a foreign agent in one piece, in memory.
-ATTACHMENT_BYTES = 20 * limits.MIB
 #: The message of a cancellation after which another process sends the step again.
 HANDED_OVER = "handed over"
 

@@ -17,10 +17,6 @@ from piecework_schemas import limits
 from piecework_schemas.document_trees import number_in
 from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
 
-SOURCE_BYTES = 16 * limits.MIB
-SOURCE_VALUES = 1_000_000
-SOURCE_DEPTH = 100
-
 _FENCED = re.compile(r"\s*+```\w*+ *+(?P<inside>\n.*\n)```\s*+", re.DOTALL)
 _UP_TO_THE_VALUE = re.compile(r'^[ \xa0-]*+(?:[\w"$.-]++:[ \xa0]*+)?', re.MULTILINE)
 _JSON_START = re.compile(r'(?:\s++|(?://|#)[^\n]*+|/\*.*?\*/)*+(?:\[|\{\s*+["}/#])', re.DOTALL)
@@ -37,8 +33,8 @@ _LEADING_ZERO = re.compile(r"[+-]?0\d")
 
 def parse(content: bytes) -> Any:
     """Dicts with text keys, lists and JSON's scalars. What an alias repeats is shared."""
-    if len(content) > SOURCE_BYTES:
-        raise TooLarge(f"A description to import may have {SOURCE_BYTES:,} bytes at most.")
+    if len(content) > limits.SOURCE_BYTES:
+        raise TooLarge(f"A description to import may have {limits.SOURCE_BYTES:,} bytes at most.")
     text = text_of(content)
     return _json(text) if _JSON_START.match(text) else _yaml(text)
 
@@ -55,7 +51,7 @@ def text_of(content: bytes) -> str:
 
 def _json(text: str) -> Any:
     # Counted first, since a few bytes of `[],` take twenty times their size once parsed.
-    if text.count(",") > SOURCE_VALUES:
+    if text.count(",") > limits.SOURCE_VALUES:
         raise _too_many()
     try:
         document = msgspec.json.decode(text)
@@ -88,7 +84,7 @@ def _finite(spelling: str) -> float | None:
 
 def _require_shallow(document: Any) -> None:
     level = [document]
-    for _ in range(SOURCE_DEPTH):
+    for _ in range(limits.SOURCE_DEPTH):
         level = [
             inner
             for outer in level
@@ -188,9 +184,9 @@ class _YamlReader:
     def _count(self, values: int, chars: int, depth: int) -> None:
         self._values += values
         self._chars += chars
-        if self._values > SOURCE_VALUES or self._chars > SOURCE_BYTES:
+        if self._values > limits.SOURCE_VALUES or self._chars > limits.SOURCE_BYTES:
             raise _too_many()
-        if depth > SOURCE_DEPTH:
+        if depth > limits.SOURCE_DEPTH:
             raise _too_deep()
         if depth > self._deepest:
             self._deepest = depth
@@ -220,10 +216,10 @@ def _merged(entries: dict[str, Any]) -> dict[str, Any]:
 
 def _too_many() -> TooLarge:
     return TooLarge(
-        f"A description to import may hold {SOURCE_VALUES:,} values and {SOURCE_BYTES:,} "
+        f"A description to import may hold {limits.SOURCE_VALUES:,} values and {limits.SOURCE_BYTES:,} "
         "characters at most, with its aliases expanded."
     )
 
 
 def _too_deep() -> TooLarge:
-    return TooLarge(f"Lists and objects may nest {SOURCE_DEPTH} deep at most.")
+    return TooLarge(f"Lists and objects may nest {limits.SOURCE_DEPTH} deep at most.")

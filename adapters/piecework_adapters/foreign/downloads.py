@@ -6,6 +6,7 @@ from typing import Any
 from piecework_adapters.foreign import documents
 from piecework_adapters.foreign.calls import Access
 from piecework_adapters.outbound import Response
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 
 _SECONDS = 30
@@ -18,7 +19,7 @@ async def download(access: Access, url: str, headers: Mapping[str, str]) -> Resp
         headers={"Accept": "application/json, */*;q=0.5", **access.headers, **headers},
         body=None,
         timeout_seconds=_SECONDS,
-        max_bytes=documents.SOURCE_BYTES,
+        max_bytes=limits.SOURCE_BYTES,
     )
 
 

@@ -14,7 +14,6 @@ from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.imports import Skipped
 
-OFFERS_PER_DOCUMENT = 5_000
 _INPUT_KEYS = ("inputSchema", "input_schema", "parameters", "arguments")
 _OUTPUT_KEYS = ("outputSchema", "output_schema")
 _LEAST = {"array": "minItems", "object": "minProperties", "string": "minLength"}
@@ -41,8 +40,10 @@ def read_each(
     entries: list[Any], name_keys: Iterable[str], read: Callable[[str, Json], Operation]
 ) -> tuple[list[Operation], list[Skipped]]:
     """`read` raises `InvalidRequest` for one that is to be skipped."""
-    if len(entries) > OFFERS_PER_DOCUMENT:
-        raise InvalidRequest(f"It lists over {OFFERS_PER_DOCUMENT:,} skills or tools. Split it.")
+    if len(entries) > limits.OFFERS_PER_DOCUMENT:
+        raise InvalidRequest(
+            f"It lists over {limits.OFFERS_PER_DOCUMENT:,} skills or tools. Split it."
+        )
     operations: dict[str, Operation] = {}
     skipped = []
     for number, entry in enumerate(entries, 1):

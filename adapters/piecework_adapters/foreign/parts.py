@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from piecework_adapters.foreign.agents import ForeignField
-from piecework_adapters.foreign.calls import ATTACHMENT_BYTES, Attachment, Files
+from piecework_adapters.foreign.calls import Attachment, Files
 from piecework_schemas import limits
 from piecework_schemas.errors import TooLarge
 from piecework_schemas.files import FILE_FORMAT
@@ -20,7 +20,7 @@ FILE = "$file"
 FILES = "$files"
 
 #: An answer may hold its files in Base64, beside its text and data.
-ANSWER_BYTES = limits.RESULT_BYTES + ATTACHMENT_BYTES * 4 // 3
+ANSWER_BYTES = limits.RESULT_BYTES + limits.ATTACHMENT_BYTES * 4 // 3
 
 
 @dataclass

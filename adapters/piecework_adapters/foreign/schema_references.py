@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.schema_costs import follow
 
-#: A schema that would have more parts than this, if it were written out, is a bomb.
-UNROLLED_PARTS = 1_000_000
 _CHAINED_REFERENCES = 32
 _WEIGHED_DEPTH = 200
 _INDEXED_VALUES = 1_000_000
@@ -32,7 +31,7 @@ class ReferenceBomb(InvalidRequest):
 
     def __init__(self) -> None:
         super().__init__(
-            f"With its $refs followed, a schema has over {UNROLLED_PARTS:,} parts. "
+            f"With its $refs followed, a schema has over {limits.UNROLLED_PARTS:,} parts. "
             "Remove the references that multiply one another."
         )
 
@@ -105,7 +104,7 @@ class References:
     def _weigh(self, schema: dict[str, Any], depth: int) -> int | None:
         weights = [self._weight(inner, depth + 1) for inner in self._subschemas(schema)]
         total = 1 + sum(filter(None, weights))
-        if total > UNROLLED_PARTS:
+        if total > limits.UNROLLED_PARTS:
             raise ReferenceBomb
         if None in weights:
             return None

@@ -14,7 +14,6 @@ from piecework_adapters.foreign.schema_unrolling import Allowance, Unroller
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 
-PARTS_PER_FIELD = 400
 #: Past so many, a document's further fields keep only their own type and rules.
 PARTS_PER_DOCUMENT = 400_000
 #: The rest of a request is left for the field's name and description.
@@ -46,7 +45,7 @@ class Schemas:
         root_document: Any,
         *,
         hidden: Literal["readOnly", "writeOnly"] | None = None,
-        parts_per_field: int = PARTS_PER_FIELD,
+        parts_per_field: int = limits.PARTS_PER_IMPORTED_FIELD,
     ) -> None:
         self.references = References(root_document)
         self._shapes = Shapes(self.references)

@@ -21,9 +21,8 @@ from piecework_adapters.drafting.ids import listing_name
 from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.foreign.documents import SOURCE_BYTES
 from piecework_adapters.outbound import Outbound
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.documents import syntax_of
 from piecework_schemas.errors import InvalidManifest, InvalidRequest
 from piecework_schemas.fields import Field
@@ -93,7 +92,7 @@ def _baseline_beside(manifest_file: Path) -> Baseline | None:
     if not (file := _baseline_file(manifest_file)).exists():
         return None
     try:
-        return wire.decode(read_bytes(str(file), SOURCE_BYTES), Baseline)
+        return wire.decode(read_bytes(str(file), limits.SOURCE_BYTES), Baseline)
     except InvalidRequest as fault:
         raise InvalidRequest(f"{file} is damaged, so delete it. {fault.detail}") from None
 

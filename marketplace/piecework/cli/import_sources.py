@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from piecework.cli.files import read_bytes
-from piecework_adapters.foreign.documents import SOURCE_BYTES, text_of
-from piecework_schemas import wire
+from piecework_adapters.foreign.documents import text_of
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 
 
@@ -28,7 +28,7 @@ def described(kind: str, source: tuple[str, ...]) -> dict[str, str]:
 
 
 def _text_in(file: str) -> str:
-    content = read_bytes(file, SOURCE_BYTES)
+    content = read_bytes(file, limits.SOURCE_BYTES)
     try:
         return text_of(content)
     except InvalidRequest as fault:

@@ -117,7 +117,7 @@ class Marketplace:
         self.notes = Notes(database, self.models, clock)
         self.notices = Notices(settings, database, self.mirror, self.outbound, clock)
 
-        self.vault = Vault(settings, database, self.mirror)
+        self.vault = Vault(settings, self.mirror)
         self.courier = Courier(
             self.exchange, self.outbound, self.vault, clock, settings.capacity_wait_seconds
         )

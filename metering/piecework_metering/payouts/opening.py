@@ -12,13 +12,11 @@ from piecework_metering.payouts.earnings import Claim
 from piecework_metering.payouts.records import Record
 from piecework_metering.payouts.sending import RETRY_PAUSE
 from piecework_metering.payouts.tables import payout_items, payouts
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, IdempotencyConflict, InsufficientFunds, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.payouts import ManualPayout, Obstacle
-
-#: Stripe takes eight digits.
-MOST_COINS = 99_999_999
 
 
 class Terms(Struct, frozen=True, kw_only=True):
@@ -32,7 +30,7 @@ class Terms(Struct, frozen=True, kw_only=True):
         return now - timedelta(days=self.wait_days)
 
     def sendable(self, payable: int) -> int:
-        return min(max(0, payable) // self.coin, MOST_COINS) * self.coin
+        return min(max(0, payable) // self.coin, limits.TRANSFER_COINS) * self.coin
 
     def is_enough(self, amount: int) -> bool:
         return amount > 0 and amount >= self.minimum

@@ -14,11 +14,9 @@ from piecework_metering.ledger import Book
 from piecework_metering.statements import clauses
 from piecework_metering.statements.periods import Days, Span
 from piecework_metering.statements.tables import FREE
+from piecework_schemas import limits
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Facet, Use
-
-#: So many keys, capabilities or agents have rows of their own, and the rest share one.
-USAGE_SUBJECTS = 100
 
 #: A developer is not shown their customers' keys.
 FACETS: dict[str, tuple[Facet, ...]] = {
@@ -92,7 +90,11 @@ def total(uses: Sequence[Use]) -> Use:
 async def _rows(
     connection: AsyncConnection, span: Span, facet: Facet, through: int, bounds: list[datetime]
 ) -> Iterable[Sequence[Any]]:
-    values = asdict(span) | {"through": through, "bounds": bounds, "subjects": USAGE_SUBJECTS}
+    values = asdict(span) | {
+        "through": through,
+        "bounds": bounds,
+        "subjects": limits.USAGE_SUBJECTS,
+    }
     return await connection.execute(_query(span.book, facet), values)
 
 

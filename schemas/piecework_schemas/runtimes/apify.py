@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from piecework_schemas import limits
 from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.runtimes.routes import require_each_routed
 
-ITEMS_PER_RUN = 100_000
 ACTOR_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}(?:[/~][A-Za-z0-9._-]{1,100})?$(?!\n)"
 
 
@@ -18,7 +18,7 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
     actor: Annotated[str, Meta(pattern=ACTOR_PATTERN)] | None = None
     build: Label | None = None
     memory_megabytes: Annotated[int, Meta(ge=128)] | None = None
-    max_items: Annotated[int, Meta(ge=1, le=ITEMS_PER_RUN)] = 1_000
+    max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS_PER_RUN)] = 1_000
     #: The seller's own settings, which outrank the customer's.
     input: dict[str, Any] = {}
 

@@ -11,14 +11,13 @@ from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.runtimes.routes import require_each_routed
 
-INSTRUCTION_CHARS = 100_000
 TOKENS = "tokens"
 _Outputs = Annotated[dict[Label, dict[str, Any]], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 
 
 class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     #: The system message. A customer's input is never part of it.
-    instructions: Annotated[str, Meta(max_length=INSTRUCTION_CHARS)] = ""
+    instructions: Annotated[str, Meta(max_length=limits.INSTRUCTION_CHARS)] = ""
     #: The function tool that this capability stands for.
     function: Label | None = None
     #: JSON Schemas by the agent's own names. With none, the answer is plain text.

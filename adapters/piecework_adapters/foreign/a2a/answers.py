@@ -7,7 +7,7 @@ from msgspec import UNSET
 from yarl import URL
 
 from piecework_adapters.foreign.a2a.messages import continuation_of, read_parts
-from piecework_adapters.foreign.calls import ATTACHMENT_BYTES, Call
+from piecework_adapters.foreign.calls import Call
 from piecework_adapters.outbound import OutboundError
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, TooLarge
@@ -60,7 +60,7 @@ class Answers:
         """Puts each file's content in place of its address."""
         if len(links) > limits.FILES_PER_STEP:
             raise TooLarge(f"The agent gave more than {limits.FILES_PER_STEP} files.")
-        room_bytes = ATTACHMENT_BYTES
+        room_bytes = limits.ATTACHMENT_BYTES
         for part in links:
             try:
                 await self._download(part, room_bytes)

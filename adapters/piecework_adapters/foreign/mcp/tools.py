@@ -10,12 +10,12 @@ from mcp import Client, MCPError
 
 from piecework_adapters.foreign import loose
 from piecework_adapters.foreign.calls import Attachment, Files
-from piecework_adapters.foreign.offers import OFFERS_PER_DOCUMENT, Json, text_at
+from piecework_adapters.foreign.offers import Json, text_at
 from piecework_adapters.foreign.parts import Parts, strings_in, with_strings
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import INVALID_INPUT, Failure, Success
 
-PAGES_PER_LIST = 500
 _CLIENT = types.Implementation(name="piecework", version="1")
 #: Servers give the same code for an unknown tool as for bad arguments.
 _UNKNOWN_TOOL = ("unknown tool", "no tool", "not found")
@@ -55,7 +55,7 @@ async def listed(client: Client) -> Json:
     tools: list[Any] = []
     seen: set[str] = set()
     cursor = None
-    while len(seen) < PAGES_PER_LIST and len(tools) <= OFFERS_PER_DOCUMENT:
+    while len(seen) < limits.PAGES_PER_TOOL_LIST and len(tools) <= limits.OFFERS_PER_DOCUMENT:
         page = await client.list_tools(cursor=cursor)
         tools += (page.meta or {})["tools"]
         if (cursor := page.next_cursor) is None or cursor in seen:
@@ -63,7 +63,7 @@ async def listed(client: Client) -> Json:
             return {"serverInfo": server, "instructions": client.instructions, "tools": tools}
         seen.add(cursor)
     raise InvalidRequest(
-        f"The server lists over {OFFERS_PER_DOCUMENT:,} tools or {PAGES_PER_LIST} pages."
+        f"The server lists over {limits.OFFERS_PER_DOCUMENT:,} tools or {limits.PAGES_PER_TOOL_LIST} pages."
     )
 
 

@@ -14,7 +14,7 @@ from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, choose_one_of, did_you_mean, quoted
 from piecework_schemas.imports import Skipped
-from piecework_schemas.runtimes.openai import INSTRUCTION_CHARS, TOKENS, ChatRoute, OpenAiRuntime
+from piecework_schemas.runtimes.openai import TOKENS, ChatRoute, OpenAiRuntime
 
 _TOKEN_CAP = 32_000
 _CHAT_SECONDS = 120
@@ -166,6 +166,8 @@ def _instructions(messages: list[Any]) -> str:
     own = [table(each) for each in messages if table(each).get("role") in ("system", "developer")]
     parts = [part for each in own for part in listed(each.get("content")) or [each.get("content")]]
     texts = (text(table(part).get("text", part)) for part in parts)
-    if len(instructions := "\n\n".join(filter(None, texts))) > INSTRUCTION_CHARS:
-        raise InvalidRequest(f"A system message may have {INSTRUCTION_CHARS:,} characters at most.")
+    if len(instructions := "\n\n".join(filter(None, texts))) > limits.INSTRUCTION_CHARS:
+        raise InvalidRequest(
+            f"A system message may have {limits.INSTRUCTION_CHARS:,} characters at most."
+        )
     return instructions

@@ -8,7 +8,6 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.imports import Skipped
 
-TOOLS_PER_DOCUMENT = 20_000
 _LISTS = ("tools", "functions", "function_declarations", "functionDeclarations")
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
@@ -23,8 +22,10 @@ def tools_in(document: Any) -> list[Tool | Skipped]:
     entries = [inner for entry in _entries(document) for inner in _entries(entry) or [entry]]
     if not entries and table(document).keys() & {"function", *_SCHEMAS}:
         entries = [document]
-    if len(entries) > TOOLS_PER_DOCUMENT:
-        raise InvalidRequest(f"A list may have {TOOLS_PER_DOCUMENT:,} tools. Import a part of it.")
+    if len(entries) > limits.TOOLS_PER_DOCUMENT:
+        raise InvalidRequest(
+            f"A list may have {limits.TOOLS_PER_DOCUMENT:,} tools. Import a part of it."
+        )
     tools = [_tool(number, table(entry)) for number, entry in enumerate(entries, start=1)]
     uses = Counter(tool.name for tool in tools)
     return [_unless_repeated(tool, uses[tool.name]) for tool in tools]

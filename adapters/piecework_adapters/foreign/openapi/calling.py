@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.foreign import http_answers
 from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.calls import ATTACHMENT_BYTES, Access, Attachment, Call, Files
+from piecework_adapters.foreign.calls import Access, Attachment, Call, Files
 from piecework_adapters.foreign.downloads import document_in, download
 from piecework_adapters.foreign.http_answers import medium_of
 from piecework_adapters.foreign.openapi.bodies import body_of
@@ -49,7 +49,7 @@ async def _send(runtime: OpenApiRuntime, route: HttpRoute, call: Call) -> Respon
         headers=headers | ({"Content-Type": body.content_type} if body else {}),
         body=body.content if body else None,
         timeout_seconds=call.assignment.timeout_seconds,
-        max_bytes=ATTACHMENT_BYTES if files.may_store else limits.RESULT_BYTES,
+        max_bytes=limits.ATTACHMENT_BYTES if files.may_store else limits.RESULT_BYTES,
     )
 
 

@@ -17,16 +17,12 @@ from piecework_adapters.foreign.schema_references import (
     References,
     UnresolvedReference,
 )
-from piecework_adapters.foreign.schemas import PARTS_PER_FIELD, Schemas
+from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.imports import Skipped
 from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Method, OpenApiRuntime
 
-OPERATIONS_PER_DOCUMENT = 20_000
-#: References let a small document have any number.
-FIELDS_PER_DOCUMENT = 200_000
-PARAMETERS_PER_OPERATION = 1_000
 _TIMEOUT_SECONDS = 30
 #: The more operations there are, the less deeply each field is described.
 _PARTS_AMONG_OPERATIONS = 20_000
@@ -67,7 +63,7 @@ class _Document:
         operations = [table(entry.operation) for entry in self._entries]
         self._security = Security(document, operations, self._references)
         share = _PARTS_AMONG_OPERATIONS // max(len(operations), 1)
-        parts = min(PARTS_PER_FIELD, max(_LEAST_PARTS_PER_FIELD, share))
+        parts = min(limits.PARTS_PER_IMPORTED_FIELD, max(_LEAST_PARTS_PER_FIELD, share))
         self._requests = Schemas(document, hidden="readOnly", parts_per_field=parts)
         self._answers = Schemas(document, hidden="writeOnly", parts_per_field=parts)
         servers = listed(document.get("servers")) or swagger.servers(document)
@@ -97,8 +93,8 @@ class _Document:
                 continue
             methods = [key for key in item if key.upper() in _METHODS]
             entries += (_Entry(key.upper(), path, item, item[key]) for key in methods)
-        if len(entries) > OPERATIONS_PER_DOCUMENT:
-            raise _too_large(f"{OPERATIONS_PER_DOCUMENT:,} operations")
+        if len(entries) > limits.OPERATIONS_PER_DOCUMENT:
+            raise _too_large(f"{limits.OPERATIONS_PER_DOCUMENT:,} operations")
         return entries
 
     def _operations(self) -> Iterator[Operation]:
@@ -112,8 +108,8 @@ class _Document:
                 raise
             except InvalidRequest as fault:
                 self._skipped.append(Skipped(name, fault.detail))
-            if self._fields_read > FIELDS_PER_DOCUMENT:
-                raise _too_large(f"{FIELDS_PER_DOCUMENT:,} fields")
+            if self._fields_read > limits.FIELDS_PER_DOCUMENT:
+                raise _too_large(f"{limits.FIELDS_PER_DOCUMENT:,} fields")
 
     def _operation(self, name: str, entry: _Entry) -> Operation:
         operation, path = self._checked(entry), _path(entry.path)
@@ -161,9 +157,9 @@ class _Document:
 
     def _parameters(self, owner: dict[str, Any]) -> dict[tuple[str, str], dict[str, Any]]:
         written = owner.get("parameters") or []
-        if not isinstance(written, list) or len(written) > PARAMETERS_PER_OPERATION:
+        if not isinstance(written, list) or len(written) > limits.PARAMETERS_PER_OPERATION:
             raise InvalidRequest(
-                f"Its parameters are not a list of {PARAMETERS_PER_OPERATION:,} at most."
+                f"Its parameters are not a list of {limits.PARAMETERS_PER_OPERATION:,} at most."
             )
         self._fields_read += len(written)
         parameters = [_parameter(self._references.resolved(each)) for each in written]

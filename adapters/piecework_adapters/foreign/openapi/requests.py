@@ -16,8 +16,6 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Style
 
-#: Of the address, and of the customer's headers. Common servers refuse more.
-HEAD_CHARS = 16 * limits.KIB
 _SAFE_IN_A_TEMPLATE = "/:@!$&'()*+,;=%?"
 #: Some servers decode a path before they resolve it, and some drop what follows a ";".
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
@@ -113,5 +111,7 @@ class Request:
 
 
 def _require_short(chars: int) -> None:
-    if chars > HEAD_CHARS:
-        raise InvalidInput(f"This agent's parameters may have {HEAD_CHARS:,} characters at most.")
+    if chars > limits.HEAD_CHARS:
+        raise InvalidInput(
+            f"This agent's parameters may have {limits.HEAD_CHARS:,} characters at most."
+        )

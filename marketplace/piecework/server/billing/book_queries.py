@@ -11,10 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework_metering.statements.periods import Days, Month, day_at
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, NotFound, quoted
-
-#: The most days in one usage report, revenue report or list of entries.
-REPORT_DAYS = 366
 
 _MONTH = re.compile(r"2\d{3}-(0[1-9]|1[0-2])", re.ASCII)
 _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
@@ -47,8 +45,10 @@ class When(Struct, frozen=True, kw_only=True):
         first = _day("from", self.first) if self.first else last.replace(day=1)
         if first > last:
             raise InvalidRequest(f"from is {first}, which is after the last day, {last}.")
-        if (last - first).days >= REPORT_DAYS:
-            raise InvalidRequest(f"from and to may span {REPORT_DAYS} days. Ask for it in parts.")
+        if (last - first).days >= limits.REPORT_DAYS:
+            raise InvalidRequest(
+                f"from and to may span {limits.REPORT_DAYS} days. Ask for it in parts."
+            )
         return Days(first, last, time_zone)
 
 

@@ -16,6 +16,7 @@ from piecework_metering.topups.records import Record
 from piecework_metering.topups.settling import Settlement
 from piecework_metering.topups.stripe_objects import TOPUP_KEY, Session
 from piecework_metering.topups.tables import card_refunds, reconciliations
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import Money
 from piecework_schemas.topups import Difference, Reconciliation
@@ -28,7 +29,6 @@ log = logging.getLogger(__name__)
 
 #: Longer than a dispute usually lasts.
 USUAL_DAYS = 180
-MOST_DAYS = 3_650
 _MOST_NAMED = 1_000
 _ROUND_SECONDS = 300
 #: How often each runs, and how many days it looks back.
@@ -57,8 +57,8 @@ class Reconciler:
     async def reconcile(self, caller: Caller, days: int) -> Reconciliation:
         caller.require_operator("manage")
         self._market.stripe.require_link("To check its books, run: piecework audit")
-        if not 1 <= days <= MOST_DAYS:
-            raise InvalidRequest(f"days must be from 1 to {MOST_DAYS:,}.")
+        if not 1 <= days <= limits.RECONCILED_DAYS:
+            raise InvalidRequest(f"days must be from 1 to {limits.RECONCILED_DAYS:,}.")
         return await self._run(days)
 
     async def run_due(self) -> None:

@@ -17,15 +17,13 @@ from piecework_metering.ledger import Book
 from piecework_metering.statements import months
 from piecework_metering.statements.periods import Span
 from piecework_metering.statements.tables import statements
+from piecework_schemas import limits
 from piecework_schemas.errors import NotFound
 from piecework_schemas.pages import Page
 from piecework_schemas.statements import AccountBook, Line, Statement, StatementSummary
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
-
-#: A PDF lists so many lines. Its totals are of them all.
-PDF_LINES = 500
 
 
 class Found(Struct, frozen=True):
@@ -81,7 +79,7 @@ def as_csv(market: "Marketplace", found: Found) -> AsyncIterator[bytes]:
 
 
 async def as_pdf(market: "Marketplace", found: Found) -> bytes:
-    listed = await book_lines.first_of(market.database, found.span, PDF_LINES)
+    listed = await book_lines.first_of(market.database, found.span, limits.PDF_LINES)
     return await asyncio.to_thread(_render, found.statement, listed[: found.statement.entries])
 
 

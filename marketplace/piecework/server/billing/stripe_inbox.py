@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-EVENT_BYTES = 512 * 1024
 #: The first try keeps Stripe waiting for its answer. Later ones must end within their lease.
 _FIRST_TRY_SECONDS = 8
 _LATER_TRY_SECONDS = 90

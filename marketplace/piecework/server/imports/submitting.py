@@ -16,6 +16,7 @@ from piecework.server.market.editions import Edition
 from piecework.server.market.mirror import Change
 from piecework_adapters.drafting import sources
 from piecework_adapters.outbound import AddressRefused
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, InvalidManifest, InvalidRequest, TooLarge, quoted
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import Draft, Imported, ImportRequest
@@ -24,7 +25,6 @@ from piecework_schemas.manifests import Manifest
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
-WAITING_LISTINGS_PER_ACCOUNT = 100
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})")
 _DATE = re.compile(r"\d{4}[^+]*")
 
@@ -135,5 +135,7 @@ async def _require_room(change: Change, record: Record) -> None:
     others = await records.count_others_waiting(
         change.connection, record.account_id, record.listing
     )
-    if others >= WAITING_LISTINGS_PER_ACCOUNT:
-        raise TooLarge(f"An account may have {WAITING_LISTINGS_PER_ACCOUNT} listings waiting.")
+    if others >= limits.WAITING_LISTINGS_PER_ACCOUNT:
+        raise TooLarge(
+            f"An account may have {limits.WAITING_LISTINGS_PER_ACCOUNT} listings waiting."
+        )

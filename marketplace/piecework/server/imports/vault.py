@@ -12,7 +12,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.mirror import Change, Mirror
 from piecework.server.settings import Settings
-from piecework.server.store.database import Database
 from piecework.server.store.tables.imports import upstream_credentials
 from piecework_adapters.drafting.origins import origin_of
 from piecework_schemas.errors import Conflict
@@ -32,7 +31,7 @@ class _Sealed(NamedTuple):
 class Vault:
     """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
 
-    def __init__(self, settings: Settings, database: Database, mirror: Mirror) -> None:
+    def __init__(self, settings: Settings, mirror: Mirror) -> None:
         self._secret_key = settings.secret_key
         #: By listing, then by origin.
         self._sealed: dict[str, dict[str, _Sealed]] = {}

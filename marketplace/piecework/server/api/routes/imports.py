@@ -10,8 +10,7 @@ from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED
 from piecework.server.api.routes.agents import LISTING
 from piecework.server.imports import credentials, standings
-from piecework_adapters.foreign.documents import SOURCE_BYTES
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.imports import (
     Imported,
     ImportedListing,
@@ -22,7 +21,7 @@ from piecework_schemas.imports import (
 from piecework_schemas.pages import Page
 
 #: A document grows by its escapes, and an edited manifest and its baseline may come with it.
-IMPORT_REQUEST_BYTES = SOURCE_BYTES * 3 // 2
+IMPORT_REQUEST_BYTES = limits.SOURCE_BYTES * 3 // 2
 _IMPORT = "/v1/imports/{account:str}/{name:str}"
 _CREDENTIAL = f"{LISTING}/upstream-credential"
 

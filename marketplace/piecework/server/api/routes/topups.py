@@ -7,8 +7,8 @@ from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, Parameter, query
 from piecework.server.billing import topup_views
 from piecework.server.billing.payment_setup import payment_setup
-from piecework.server.billing.reconciliation import MOST_DAYS, USUAL_DAYS
-from piecework.server.billing.stripe_inbox import EVENT_BYTES
+from piecework.server.billing.reconciliation import USUAL_DAYS
+from piecework_schemas import limits
 from piecework_schemas.pages import Page
 from piecework_schemas.topups import (
     CardRefund,
@@ -21,7 +21,9 @@ from piecework_schemas.topups import (
 )
 
 _ACCOUNT = query("account", "Another account's name. For the operator.")
-_DAYS = query("days", f"{USUAL_DAYS} by default.", type="integer", minimum=1, maximum=MOST_DAYS)
+_DAYS = query(
+    "days", f"{USUAL_DAYS} by default.", type="integer", minimum=1, maximum=limits.RECONCILED_DAYS
+)
 _SIGNATURE = Parameter("Stripe-Signature", "header", "As Stripe signs.", required=True)
 _WELCOMES: dict[TopUpStatus, str] = {
     "open": "No payment has been seen yet. If you have paid, it will reach your wallet by itself.",
@@ -89,7 +91,7 @@ async def list_topup_refunds(request: Call, id: FromPath[str]) -> Page[CardRefun
 @post("/v1/stripe/events", public=True, status_code=200, reads=[_SIGNATURE])
 async def receive_stripe_event(request: Call) -> None:
     """The endpoint for Stripe's webhooks. The signature stands in for a key."""
-    body = await request.read_bytes(EVENT_BYTES)
+    body = await request.read_bytes(limits.STRIPE_EVENT_BYTES)
     await request.market.topups.inbox.receive(body, request.header(b"stripe-signature"))
 
 

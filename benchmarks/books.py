@@ -7,7 +7,6 @@ Memory is read from /proc, so this runs on Linux.
 import asyncio
 import json
 import re
-import secrets
 import statistics
 import sys
 import time
@@ -15,7 +14,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import httpx
@@ -23,11 +21,10 @@ import uvloop
 
 from benchmarks import history, load, rig
 from piecework import Client
-from piecework.server.embedded.services import embedded_services
 from piecework.server.store.database import Database, reachable
 from piecework_metering.ledger import Book
-from piecework_metering.statements import months, sums
-from piecework_metering.statements.periods import Month, start_of
+from piecework_metering.statements import months
+from piecework_metering.statements.periods import Month
 
 _READS = 21
 _LIVE_CONNECTIONS = 4
@@ -136,67 +133,32 @@ async def _live_traffic(market: rig.Rig) -> AsyncIterator[None]:
     print(f"  Paid calls a second: median {statistics.median(rates):.0f}, least {min(rates):.0f}")
 
 
-async def _until_summed(database: Database) -> None:
-    async with asyncio.timeout(3600), database.connection() as connection:
-        while await sums.horizon(connection):  # noqa: ASYNC110 - another process does the work
-            await asyncio.sleep(0.2)
-        await connection.exec_driver_sql("ANALYZE entry_sums, usage_sums")
-
-
-async def _measure(
-    market: rig.Rig, database_url: str, operator_key: str, parties: tuple[str, str], entries: int
-) -> None:
-    with Client(market.url, market.customer_key) as customer:
-        customer.call("text.count_words", {"text": "one two three"})
-    month = Month.at(datetime.now(UTC), "UTC")
-    bounds = start_of(month.first_day, "UTC"), month.end("UTC")
-    headers = {"Authorization": f"Bearer {operator_key}"}
+async def _measure(market: rig.Served, entries: int) -> None:
+    await history.write(market, entries)
+    month_ends_at = Month.at(datetime.now(UTC), "UTC").end("UTC")
+    headers = {"Authorization": f"Bearer {market.operator_key}"}
     async with (
-        reachable(database_url) as database,
+        reachable(market.database_url) as database,
         httpx.AsyncClient(
             base_url=market.url, headers=headers, timeout=900, trust_env=False
         ) as http,
     ):
-        bench, started = Bench(market, database, http), time.perf_counter()
-        await history.write(database_url, entries, parties, bounds)
-        await _until_summed(database)
-        print(f"Wrote and summed {entries:,} entries in {time.perf_counter() - started:.0f} s")
+        bench = Bench(market, database, http)
         print("With no other traffic:")
         await bench.read_pages()
         await bench.watch(bench.audit)
         print(f"Beside {_LIVE_CONNECTIONS} connections of paid calls:")
         async with _live_traffic(market):
             await bench.read_pages()
-            await bench.close_month(Book(parties[0], "wallet"), bounds[1])
-            await bench.close_month(Book(parties[1], "earnings"), bounds[1])
+            await bench.close_month(Book(market.customer_id, "wallet"), month_ends_at)
+            await bench.close_month(Book(market.seller_id, "earnings"), month_ends_at)
             for work in (bench.audit, bench.pdf, bench.csv):
                 await bench.watch(work)
 
 
 def main(entries: int) -> None:
-    port, operator_key = rig.free_port(), secrets.token_hex(16)
-    url, program = f"http://127.0.0.1:{port}", str(Path(sys.executable).with_name("piecework"))
-    with (
-        TemporaryDirectory() as home,
-        embedded_services(Path(home), print) as services,
-        rig.running(
-            [program, "serve", "--home", home, "--port", str(port)],
-            PIECEWORK_OPERATOR_KEY=operator_key,
-            PIECEWORK_DATABASE_URL=services.database_url,
-            PIECEWORK_NATS_URL=services.nats_url,
-            PIECEWORK_NATS_ACCOUNT_SEED=services.nats_account_seed,
-        ) as server,
-        Client(url, operator_key) as operator,
-    ):
-        rig.wait_until(lambda: rig.answers(f"{url}/health"), server)
-        seller, customer = operator.create_account("seller"), operator.create_account("customer")
-        operator.credit("customer", "1000000", reason="Benchmark")
-        agent = [sys.executable, "-m", "benchmarks.agent"]
-        with rig.running(agent, PIECEWORK_URL=url, PIECEWORK_API_KEY=seller.api_key) as instance:
-            rig.wait_until(lambda: any(each.available for each in operator.listings()), instance)
-            market = rig.Rig(url, server.pid, operator, customer.api_key)
-            parties = customer.id, seller.id
-            uvloop.run(_measure(market, services.database_url, operator_key, parties, entries))
+    with rig.served() as market:
+        uvloop.run(_measure(market, entries))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,16 @@
 """Sound books of any size, written in SQL: a month of finished tasks, as the server stores them."""
 
-from datetime import datetime
+import asyncio
+import time
+from datetime import UTC, datetime
 
 import asyncpg
+
+from benchmarks.rig import Served
+from piecework import Client
+from piecework.server.store.database import reachable
+from piecework_metering.statements import sums
+from piecework_metering.statements.periods import Month, start_of
 
 #: Accounts beside the one customer and the one developer, who have nine steps in ten.
 _OTHER_ACCOUNTS = 1_000
@@ -12,8 +20,8 @@ _OTHER_ACCOUNTS = 1_000
 _STEPS = """
     CREATE TEMPORARY TABLE steps ON COMMIT DROP AS
     SELECT 'task_' || stamp AS task_id, 'step_' || stamp AS id, 'attempt_' || stamp AS attempt_id,
-           CASE WHEN n % 10 > 0 THEN $1 ELSE 'account_' || n / 10 % $6 END AS payer_id,
-           CASE WHEN n % 10 > 0 THEN $2 ELSE 'account_' || n / 70 % $6 END AS payee_id,
+           CASE WHEN n % 10 > 0 THEN $1 ELSE 'account_other_' || n / 10 % $6 END AS payer_id,
+           CASE WHEN n % 10 > 0 THEN $2 ELSE 'account_other_' || n / 70 % $6 END AS payee_id,
            'key_' || md5((n % 11)::text) AS key_id, 'listing_' || md5((n % 7)::text) AS listing_id,
            'bench.capability_' || n % 13 AS capability_id, at,
            1000 AS base, n % 97 AS overage, (1000 + n % 97) * 1500 / 10000 AS cut
@@ -23,7 +31,7 @@ _STEPS = """
 """
 _ACCOUNTS = """
     INSERT INTO accounts (id, name, admitted, created_at)
-    SELECT 'account_' || n, 'other-' || n, true, $2 FROM generate_series(0, $1 - 1) AS n
+    SELECT 'account_other_' || n, 'other-' || n, true, $2 FROM generate_series(0, $1 - 1) AS n
 """
 _CREDITS = """
     SELECT grant_credit(('credit_' || id, id, 100000000, 'Benchmark', $1)::credits)
@@ -62,10 +70,27 @@ _RECORDS = """
 """
 
 
-async def write(
+async def write(market: Served, entries: int) -> None:
+    """This month's, and waits until the server has summed them."""
+    with Client(market.url, market.customer_key) as customer:
+        customer.call("text.count_words", {"text": "one two three"})
+    started, month = time.perf_counter(), Month.at(datetime.now(UTC), "UTC")
+    bounds = start_of(month.first_day, "UTC"), month.end("UTC")
+    await _insert(market.database_url, entries, (market.customer_id, market.seller_id), bounds)
+    async with (
+        asyncio.timeout(3600),
+        reachable(market.database_url) as database,
+        database.connection() as connection,
+    ):
+        while await sums.horizon(connection):  # noqa: ASYNC110 - another process does the work
+            await asyncio.sleep(0.2)
+        await connection.exec_driver_sql("ANALYZE entry_sums, usage_sums")
+    print(f"Wrote and summed {entries:,} entries in {time.perf_counter() - started:.0f} s")
+
+
+async def _insert(
     database_url: str, entries: int, parties: tuple[str, str], month: tuple[datetime, datetime]
 ) -> None:
-    """`parties` are the ids of the customer and the developer. One task must have been run."""
     connection = await asyncpg.connect(database_url)
     try:
         async with connection.transaction():

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import httpx
 
 from piecework import Client
+from piecework.server.embedded.services import embedded_services
 
 _START_SECONDS = 300
 
@@ -24,28 +25,66 @@ class Rig:
     url: str
     server_pid: int
     operator: Client
+    operator_key: str
     customer_key: str
+    customer_id: str
+    seller_id: str
+
+
+@dataclass(frozen=True)
+class Served(Rig):
+    database_url: str
 
 
 @contextmanager
 def marketplace() -> Iterator[Rig]:
+    with TemporaryDirectory() as home, _server("up", home) as server, _stocked(*server) as rig:
+        yield rig
+
+
+@contextmanager
+def served(prepare: Callable[[str], None] | None = None) -> Iterator[Served]:
+    """One whose database can be reached. `prepare` gets its address, between two starts."""
+    with TemporaryDirectory() as home, embedded_services(Path(home), print) as services:
+        settings = {
+            "PIECEWORK_DATABASE_URL": services.database_url,
+            "PIECEWORK_NATS_URL": services.nats_url,
+            "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
+        }
+        if prepare:
+            with _server("serve", home, **settings):
+                prepare(services.database_url)
+        with _server("serve", home, **settings) as server, _stocked(*server) as rig:
+            yield Served(**vars(rig), database_url=services.database_url)
+
+
+@contextmanager
+def _server(command: str, home: str, **settings: str) -> Iterator[tuple[str, int, str]]:
+    """Its address, its process id and its operator's key."""
     port, operator_key = free_port(), secrets.token_hex(16)
     url, program = f"http://127.0.0.1:{port}", str(Path(sys.executable).with_name("piecework"))
-    with (
-        TemporaryDirectory() as home,
-        running(
-            [program, "up", "--home", home, "--port", str(port)],
-            PIECEWORK_OPERATOR_KEY=operator_key,
-        ) as server,
-        Client(url, operator_key) as operator,
-    ):
+    line = [program, command, "--home", home, "--port", str(port)]
+    with running(line, PIECEWORK_OPERATOR_KEY=operator_key, **settings) as server:
         wait_until(lambda: answers(f"{url}/health"), server)
+        yield url, server.pid, operator_key
+
+
+@contextmanager
+def _stocked(url: str, server_pid: int, operator_key: str) -> Iterator[Rig]:
+    with Client(url, operator_key) as operator:
         seller, customer = operator.create_account("seller"), operator.create_account("customer")
         operator.credit("customer", "1000000", reason="Benchmark")
         agent = [sys.executable, "-m", "benchmarks.agent"]
         with running(agent, PIECEWORK_URL=url, PIECEWORK_API_KEY=seller.api_key) as instance:
-            wait_until(lambda: any(listing.available for listing in operator.listings()), instance)
-            yield Rig(url, server.pid, operator, customer.api_key)
+            wait_until(lambda: _is_on_sale(operator), instance)
+            yield Rig(
+                url, server_pid, operator, operator_key, customer.api_key, customer.id, seller.id
+            )
+
+
+def _is_on_sale(operator: Client) -> bool:
+    listings = operator.request("GET", "/v1/agents", query={"account": "seller"})["items"]
+    return any(listing["available"] for listing in listings)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import shlex
 import socket
 import stat
@@ -121,7 +122,8 @@ async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path
 
     assert (code, json.loads(text)["output"]["page_title"]) == (0, "Caf\u00e9")
     key_file = home / "operator.key"
-    assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
+    for secret in (key_file, home / "secret.key"):
+        assert stat.S_IMODE(secret.stat().st_mode) == 0o600
     assert (await Party(market, "operator", key_file.read_text().strip()).read("/v1/audit"))["ok"]
     started = descendants(market.process.pid)
     assert len(started) >= 4
@@ -130,6 +132,8 @@ async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path
     assert (market.process.returncode, "Traceback" in printed) == (0, False), printed
     assert key_file.read_text().strip() not in printed
     assert f"page_html=@{shlex.quote(str(home / 'page.html'))}" in printed
+    assert re.findall(rf"As (\w+): {market.url}/sign-in/\S+", printed) == ["demo", "operator"]
+    assert "credits and manual payouts" in printed
     assert "Tide mill" in (home / "page.html").read_text()
     await eventually(lambda: are_gone(started))
 

@@ -216,8 +216,8 @@ def _merged(entries: dict[str, Any]) -> dict[str, Any]:
 
 def _too_many() -> TooLarge:
     return TooLarge(
-        f"A description to import may hold {limits.SOURCE_VALUES:,} values and {limits.SOURCE_BYTES:,} "
-        "characters at most, with its aliases expanded."
+        f"A description to import may hold {limits.SOURCE_VALUES:,} values and "
+        f"{limits.SOURCE_BYTES:,} characters at most, with its aliases expanded."
     )
 
 

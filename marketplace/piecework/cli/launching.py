@@ -7,18 +7,21 @@ import shlex
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
 import click
 
-from piecework.cli.stock import Stock, serving_examples
+from piecework.cli.stock import CUSTOMER, Stock, serving_examples
+from piecework.server.billing.payment_setup import payment_setup
 from piecework.server.bus.authority import new_deployment
 from piecework.server.embedded.errors import CannotStart
 from piecework.server.embedded.files import write_private
 from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
@@ -34,7 +37,8 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
 
     async def main(listener: socket.socket, stop: asyncio.Event) -> None:
         async with serving(settings, listener), further_workers(settings, listener, workers - 1):
-            _announce(url_of(listener), home, None)
+            _announce(url_of(listener), home)
+            click.echo(f"\n{payment_setup(settings).summary}")
             await stop.wait()
 
     with listen(host, port) as listener:
@@ -43,8 +47,8 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
 
 def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) -> None:
     async def main(listener: socket.socket, services: Services, stop: asyncio.Event) -> None:
-        async with local_marketplace(home, listener, services, workers, with_examples) as stock:
-            _announce(url_of(listener), home, stock)
+        welcome = partial(_welcome, url_of(listener), home)
+        async with local_marketplace(home, listener, services, workers, with_examples, welcome):
             await _until_stopped(stop, services.failure)
 
     with _listen_for(home, port) as listener, embedded(home) as services:
@@ -71,7 +75,12 @@ def embedded(home: Path, *, quietly: bool = False) -> Iterator[Services]:
 
 @asynccontextmanager
 async def local_marketplace(
-    home: Path, listener: socket.socket, services: Services, workers: int, with_examples: bool
+    home: Path,
+    listener: socket.socket,
+    services: Services,
+    workers: int,
+    with_examples: bool,
+    welcome: Callable[[Marketplace, Stock | None], Awaitable[None]] | None = None,
 ) -> AsyncIterator[Stock | None]:
     embedded_settings = {
         "PIECEWORK_DATABASE_URL": services.database_url,
@@ -88,6 +97,8 @@ async def local_marketplace(
         further_workers(settings, listener, workers - 1),
     ):
         market.is_open = True
+        if welcome:
+            await welcome(market, stock)
         yield stock
 
 
@@ -126,15 +137,24 @@ def _writing_to(folder: Path) -> Iterator[None]:
         raise CannotStart(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
-def _announce(url: str, home: Path, stock: Stock | None) -> None:
+def _announce(url: str, home: Path) -> None:
     click.secho(f"Piecework is up at {url}. Ctrl-C stops it.", bold=True)
     stored_key = f"$(cat {shlex.quote(str(home / 'operator.key'))})"
     key = f"${_OPERATOR_KEY}" if os.environ.get(_OPERATOR_KEY) else stored_key
     click.echo(f"\nAs the operator:\n  export PIECEWORK_URL={url} PIECEWORK_API_KEY={key}")
     click.echo("  piecework accounts create alice")
+
+
+async def _welcome(url: str, home: Path, market: Marketplace, stock: Stock | None) -> None:
+    """`serve` prints no sign-in link, since its output ends up in logs."""
+    _announce(url, home)
     if stock:
-        click.echo(f"\nAs a customer with credit:\n  source {shlex.quote(str(stock.script))}")
-        click.echo(f"  piecework call page.extract page_html=@{shlex.quote(str(stock.page))}")
+        click.echo("\n".join(["", *stock.lines]))
+    click.echo(f"\n{payment_setup(market.settings).summary}")
+    click.secho("\nIn a browser, each link once (piecework sign-in makes more):", bold=True)
+    for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
+        link = await market.reception.link_for(OPERATOR, name, url)
+        click.echo(f"  As {name}: {link.url}")
 
 
 async def _until_stopped(stop: asyncio.Event, failure: Callable[[], str | None]) -> None:

@@ -63,7 +63,8 @@ async def listed(client: Client) -> Json:
             return {"serverInfo": server, "instructions": client.instructions, "tools": tools}
         seen.add(cursor)
     raise InvalidRequest(
-        f"The server lists over {limits.OFFERS_PER_DOCUMENT:,} tools or {limits.PAGES_PER_TOOL_LIST} pages."
+        f"The server lists over {limits.OFFERS_PER_DOCUMENT:,} tools "
+        f"or {limits.PAGES_PER_TOOL_LIST} pages."
     )
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from piecework.server.api.calls import Call
 from piecework.server.signin import sessions
 from piecework.server.signin.sessions import Session
+from piecework.server.store.paging import Window
 from piecework.server.web.forms import Form, parse_form
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, PieceworkError, TryLater
@@ -30,6 +31,8 @@ class Refusal(Struct, frozen=True):
 
     def fault_in(self, name: str) -> str | None:
         """What to mend in this field. Errors begin with the path of what they are about."""
+        if self.error.detail.startswith((f"{name} is ", f"{name} must ")):
+            return self.error.detail
         path, _, cause = self.error.detail.partition(": ")
         return cause if cause and name in (path, path.rpartition(".")[2]) else None
 
@@ -68,6 +71,10 @@ class Visit(Call):
     def new_cookies(self) -> list[str]:
         cookies: list[str] = self.scope["state"].setdefault("cookies", [])
         return cookies
+
+    def page_of(self, rows: int) -> Window:
+        """The page of a list that the address asks for."""
+        return Window(self.query_params.get("cursor") or None, rows)
 
     async def identify(self) -> None:
         self.scope["user"] = self.scope["auth"] = None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
@@ -74,6 +74,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "when": _when,
     "day": _day,
     "with_query": _with_query,
+    "month": lambda month: f"{date.fromisoformat(f'{month}-01'):%B %Y}",
     "duration": duration,
     "percent": percent,
     "number": lambda number: _NOTHING if number is None else f"{number:,}",

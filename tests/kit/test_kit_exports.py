@@ -5,7 +5,10 @@ import pytest
 from piecework import kit
 from tests.sdk.test_exports import modules_after
 
-NAMES = "Breaker Loop Model ModelError Result Skill SkillError branch hired parallel sequence skill"
+NAMES = """
+    Breaker Dialogue Heard Loop Model ModelError Result Skill SkillError Turn
+    branch hired parallel sequence skill
+"""
 
 
 def test_the_public_names_are_exactly_these():

@@ -1,4 +1,4 @@
-"""Parts for building agents: skills, a model, and a loop that puts the two to work."""
+"""Parts for building agents: skills, a model, a loop that puts the two to work, and dialogues."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from piecework.kit.breakers import Breaker
     from piecework.kit.compositions import branch, parallel, sequence
+    from piecework.kit.dialogues import Dialogue, Heard, Turn
     from piecework.kit.hired_skills import hired
     from piecework.kit.loops import Loop
     from piecework.kit.models import Model
@@ -15,12 +16,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Breaker",
+    "Dialogue",
+    "Heard",
     "Loop",
     "Model",
     "ModelError",
     "Result",
     "Skill",
     "SkillError",
+    "Turn",
     "branch",
     "hired",
     "parallel",
@@ -30,12 +34,15 @@ __all__ = [
 
 _HOMES = {
     "Breaker": "piecework.kit.breakers",
+    "Dialogue": "piecework.kit.dialogues",
+    "Heard": "piecework.kit.dialogues",
     "Loop": "piecework.kit.loops",
     "Model": "piecework.kit.models",
     "ModelError": "piecework_adapters.models",
     "Result": "piecework.kit.results",
     "Skill": "piecework.kit.skills",
     "SkillError": "piecework.kit.results",
+    "Turn": "piecework.kit.dialogues",
     "branch": "piecework.kit.compositions",
     "hired": "piecework.kit.hired_skills",
     "parallel": "piecework.kit.compositions",

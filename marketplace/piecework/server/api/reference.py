@@ -164,5 +164,6 @@ def _content(kind: Any, schemas: dict[Any, _Json]) -> _Json:
 
 def _money(kind: type) -> _Json:
     if kind is Money:
-        return {"type": "string", "pattern": r"^-?\d+(\.\d{1,6})?$", "examples": ["0.100000"]}
+        pattern = r"^-?\d+(\.\d{1,6})?$"
+        return {"type": "string", "format": "decimal", "pattern": pattern, "examples": ["0.100000"]}
     raise NotImplementedError(kind)

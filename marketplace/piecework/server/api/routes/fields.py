@@ -1,8 +1,6 @@
 """The field dictionary, and how it is governed."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import get_args
 
 from litestar import get, patch, post
@@ -10,12 +8,17 @@ from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
-from piecework.server.market import deprecations, dictionary_files, field_records, proposals
-from piecework.server.market.dictionary import IN_USE, Entry
+from piecework.server.market import (
+    dictionary_files,
+    field_lookup,
+    field_records,
+    proposals,
+    reviews,
+)
+from piecework.server.market.dictionary import Entry
 from piecework.server.market.editions import Edition, require_sound
-from piecework.server.store.paging import by_name
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidRequest, NotFound
+from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import (
     Amendment,
     Deprecation,
@@ -35,20 +38,18 @@ from piecework_schemas.pages import Page
 _FIELD = "/v1/fields/{name:str}"
 _STATUSES = list(get_args(FieldStatus))
 _STATUS = query("status", "`approved` by default.", enum=_STATUSES)
+_PROPOSER = query("proposer", "Only those of the account with this name.")
+_WORDS = query("q", "Words that the name, aliases or description must all have.")
 _DRY_RUN = query("dry_run", "Says what would change, and changes nothing.", type="boolean")
 
 
-@get("/v1/fields", public=True, reads=[_STATUS, *PAGED])
+@get("/v1/fields", public=True, reads=[_STATUS, _WORDS, *PAGED])
 async def list_fields(request: Call) -> Page[Field]:
     """Lists the dictionary. Only its author and the operator see a proposal."""
     if (status := request.query_params.get("status") or "approved") not in _STATUSES:
         raise InvalidRequest(f"status must be one of: {', '.join(_STATUSES)}.")
-    entries = (
-        entry
-        for entry in request.market.dictionary.entries()
-        if entry.field.status == status and entry.is_visible_to(request.user)
-    )
-    return by_name(entries, lambda entry: entry.name, request.window(), lambda entry: entry.field)
+    dictionary, words = request.market.dictionary, request.query_params.get(_WORDS.name, "")
+    return field_lookup.page(dictionary, request.user, status, words, request.window())
 
 
 @get(_FIELD, public=True)
@@ -92,20 +93,21 @@ async def propose_field(request: Call) -> Proposal:
     return (await proposals.for_review(entries, market.dictionary, embedder, caller))[0]
 
 
-@get("/v1/proposals", reads=PAGED)
+@get("/v1/proposals", reads=[_PROPOSER, *PAGED])
 async def list_proposals(request: Call) -> Page[Proposal]:
     """The review queue, oldest first. A seller sees their own, the rejected ones too."""
     market, caller = request.market, request.caller
+    proposer = request.query_params.get("proposer") or None
     await market.mirror.refresh()
     return await proposals.queue(
-        market.dictionary, market.models.embedder, caller, request.window()
+        market.dictionary, market.models.embedder, caller, request.window(), proposer
     )
 
 
 @post(f"{_FIELD}/approve", status_code=200)
 async def approve_field(request: Call, name: FromPath[str]) -> Field:
     """Approves a proposal. For the operator."""
-    async with _edition(request) as edition:
+    async with reviews.editing(request.market, request.caller) as edition:
         return edition.approve(name)
 
 
@@ -114,7 +116,7 @@ async def approve_fields(request: Call) -> Page[Field]:
     """Approves several proposals: all of them, or none. For the operator."""
     request.caller.require_operator("manage")
     approvals = await request.read(Approvals, limits.DOCUMENT_BYTES)
-    async with _edition(request) as edition:
+    async with reviews.editing(request.market, request.caller) as edition:
         return Page([edition.approve(name) for name in approvals.names], None)
 
 
@@ -122,15 +124,23 @@ async def approve_fields(request: Call) -> Page[Field]:
 async def reject_field(request: Call, name: FromPath[str]) -> Field:
     """Rejects a proposal with a reason, which frees its name. For the operator."""
     rejection = await request.read(Rejection)
-    async with _edition(request) as edition:
+    async with reviews.editing(request.market, request.caller) as edition:
         return edition.reject(name, rejection.reason)
+
+
+@post(f"{_FIELD}/merge", status_code=200, takes=Deprecation)
+async def merge_field(request: Call, name: FromPath[str]) -> Field:
+    """Accepts a proposal as another name for an equivalent field. For the operator."""
+    deprecation = await request.read(Deprecation)
+    async with reviews.editing(request.market, request.caller) as edition:
+        return reviews.merge(edition, name, deprecation)
 
 
 @patch(_FIELD, takes=Amendment)
 async def amend_field(request: Call, name: FromPath[str]) -> Field:
     """Rewords a field, or adds aliases. Its schema and unit never change. For the operator."""
     amendment = await request.read(Amendment)
-    async with _edition(request) as edition:
+    async with reviews.editing(request.market, request.caller) as edition:
         return edition.amend(name, amendment)
 
 
@@ -138,7 +148,7 @@ async def amend_field(request: Call, name: FromPath[str]) -> Field:
 async def deprecate_field(request: Call, name: FromPath[str]) -> Field:
     """Makes a field's names stand for an equivalent field from now on. For the operator."""
     deprecation = await request.read(Deprecation)
-    async with _edition(request) as edition:
+    async with reviews.editing(request.market, request.caller) as edition:
         return edition.deprecate(name, deprecation)
 
 
@@ -157,34 +167,15 @@ async def import_dictionary(request: Call) -> Import:
         raise InvalidRequest("dry_run must be true or false.")
     file = await request.read_document(DictionaryFile, InvalidRequest)
     await asyncio.to_thread(dictionary_files.require_sound_file, file)
-    async with _edition(request, keep=dry_run == "false") as edition:
+    async with reviews.editing(request.market, request.caller, keep=dry_run == "false") as edition:
         dictionary_files.merge(edition, file)
     changed = edition.changed
     return Import(dry_run == "true", changed("imported"), changed("amended"), changed("deprecated"))
 
 
-@asynccontextmanager
-async def _edition(request: Call, *, keep: bool = True) -> AsyncIterator[Edition]:
-    market, caller = request.market, request.caller
-    caller.require_operator("manage")
-    async with market.mirror.change() as change:
-        yield (edition := Edition(change, market.dictionary, caller, market.clock.now()))
-        deprecations.require_harmless(edition, market.catalog)
-        if keep:
-            await edition.save()
-            await deprecations.rebuild_users(change, edition, market.catalog)
-
-
 async def _entry(request: Call, name: str) -> Entry:
-    dictionary = request.market.dictionary
-    if not dictionary.find(name):
-        await request.market.mirror.refresh()
-    entry = dictionary.entry(name)
-    if not entry or entry.field.status not in IN_USE:
-        entry = dictionary.find(name) or entry
-    if not entry or not entry.is_visible_to(request.user):
-        raise NotFound(dictionary.explain_unknown(name))
-    return entry
+    market = request.market
+    return await field_lookup.named(market.mirror, market.dictionary, request.user, name)
 
 
 ROUTES = (
@@ -197,6 +188,7 @@ ROUTES = (
     approve_field,
     approve_fields,
     reject_field,
+    merge_field,
     amend_field,
     deprecate_field,
     export_dictionary,

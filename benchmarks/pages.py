@@ -26,7 +26,7 @@ _TYPED = (
     "/?sort=price",
     "/dictionary?q=page",
     "/playground?capability=text.count_words",
-    "/agents/seller/word-counter",
+    "/agents/seller/bench",
 )
 #: Parameters that make another kind of page. For the rest, one value stands for all.
 _MODES = ("by", "book", "mode", "sort", "tab", "days", "status")
@@ -95,9 +95,8 @@ def main(listings: int = 10_000, entries: int = 1_000_000) -> None:
     for median, first, name in times[:20]:
         print(f"  {name:70} median {median:6.1f} ms, first {first:6.1f} ms")
     medians = [median for median, _, _ in times]
-    print(
-        f"{len(times)} pages: median {statistics.median(medians):.0f} ms, slowest {medians[0]:.0f} ms"
-    )
+    usual = statistics.median(medians)
+    print(f"{len(times)} pages: median {usual:.0f} ms, slowest {medians[0]:.0f} ms")
     print(f"Over {_AIM_MS} ms: {sum(median > _AIM_MS for median in medians)}")
     print("Slowest first reading: {1:.0f} ms, {2}".format(*max(times, key=lambda each: each[1])))
 

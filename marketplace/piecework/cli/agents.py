@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli import records
-from piecework.cli.marketplace import connect, listing_name
+from piecework.cli.marketplace import connect, listed, listing_name, listing_segments
 from piecework.cli.output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -82,6 +82,21 @@ def pause(listing: str, as_json: bool) -> None:
 def resume(listing: str, as_json: bool) -> None:
     """Let tasks reach a paused listing again."""
     (print_json if as_json else _print_status)(connect().resume(listing_name(listing)))
+
+
+@agents.command()
+@click.argument("listing")
+@json_option
+def instances(listing: str, as_json: bool) -> None:
+    """List the running instances of a listing of yours, with their health."""
+    from piecework_schemas.activity import Instance
+
+    found = list(listed(Instance, *listing_segments(listing), "instances"))
+    if as_json:
+        return print_json(found)
+    rows = [(each.id, each.version, each.status, each.running, each.capacity) for each in found]
+    headings = ("INSTANCE", "VERSION", "STATUS", "RUNNING", "CAPACITY")
+    return print_table(headings, rows, "No instance is running.")
 
 
 def _print_status(listing: "Listing") -> None:

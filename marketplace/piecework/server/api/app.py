@@ -11,6 +11,7 @@ from piecework.server.api.gate import RateLimit, admit
 from piecework.server.api.problems import problem_for
 from piecework.server.api.routes import (
     accounts,
+    activity,
     agents,
     fields,
     files,
@@ -43,6 +44,7 @@ _SUBJECTS = (
     agents,
     search,
     records,
+    activity,
     oversight,
     tasks,
     traces,

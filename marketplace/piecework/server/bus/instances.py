@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
 from piecework_routing.router import Capacity
-from piecework_schemas import limits
+from piecework_schemas import activity, limits
 from piecework_schemas.messages import Heartbeat
 
 #: Other processes fill an instance too, so after "busy" it is left alone for a moment.
@@ -24,6 +24,10 @@ class Instance:
         #: The attempts that this process has on it, and how many others had at the last heartbeat.
         self.attempts: set[str] = set()
         self.elsewhere = 0
+
+    @property
+    def load(self) -> int:
+        return len(self.attempts) + self.elsewhere
 
     @property
     def has_room(self) -> bool:
@@ -70,6 +74,19 @@ class Instances:
             if instance.capacity:
                 found = Capacity.BUSY
         return found
+
+    def views(self, version_id: str, version: str) -> Iterator[activity.Instance]:
+        """A version's instances, as their owner is shown them."""
+        for instance in self._by_version.get(version_id, {}).values():
+            yield activity.Instance(
+                id=instance.address.instance_id,
+                version=version,
+                key_id=instance.address.key_id,
+                status=self._status(instance),
+                capacity=instance.capacity,
+                running=instance.load,
+                seconds_since_heartbeat=round(self._clock.monotonic() - instance.heard_at, 3),
+            )
 
     def named(self, version_id: str, instance_id: str) -> Instance | None:
         known = self._by_version.get(version_id, {}).values()
@@ -131,5 +148,11 @@ class Instances:
             self._waiting.pop(version_id, None)
 
     def _crowding(self, instance: Instance) -> tuple[bool, float]:
-        load = len(instance.attempts) + instance.elsewhere
-        return self.is_overdue(instance), load / instance.capacity
+        return self.is_overdue(instance), instance.load / instance.capacity
+
+    def _status(self, instance: Instance) -> activity.InstanceStatus:
+        if self.is_overdue(instance):
+            return "silent"
+        if not instance.capacity:
+            return "draining"
+        return "ready" if instance.load < instance.capacity else "full"

@@ -59,14 +59,28 @@ class Vault:
                 "with. Its operator must set PIECEWORK_SECRET_KEY, the same on every server."
             )
 
+    def seal(self, credential: str, binding: bytes) -> bytes:
+        """It opens only with the same `binding`."""
+        self.require_key()
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, credential.encode(), binding)
+
+    def unseal(self, sealed: bytes, binding: bytes) -> str | None:
+        """None once the secret key has changed."""
+        from cryptography.exceptions import InvalidTag
+
+        nonce, content = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+        try:
+            return self._cipher.decrypt(nonce, content, binding).decode()
+        except InvalidTag:
+            return None
+
     async def put(
         self, change: Change, listing: str, url: str, credential: str, now: datetime
     ) -> None:
         """Any other is dropped by `keep_only`, once no version that is on sale needs it."""
-        self.require_key()
-        nonce, origin = os.urandom(_NONCE_BYTES), origin_of(url)
-        sealed = self._cipher.encrypt(nonce, credential.encode(), _binding(listing, origin))
-        values = {"sealed": nonce + sealed, "set_at": now}
+        origin = origin_of(url)
+        values = {"sealed": self.seal(credential, _binding(listing, origin)), "set_at": now}
         row = insert(upstream_credentials).values(listing=listing, origin=origin, **values)
         await change.connection.execute(
             row.on_conflict_do_update(index_elements=["listing", "origin"], set_=values)
@@ -93,15 +107,9 @@ class Vault:
         return AESGCM(derivation.derive((self._secret_key or "").encode()))
 
     def _opened(self, listing: str, origin: str) -> str | None:
-        from cryptography.exceptions import InvalidTag
-
         if not self._secret_key or not (sealed := self._sealed[listing].get(origin)):
             return None
-        nonce, content = sealed.content[:_NONCE_BYTES], sealed.content[_NONCE_BYTES:]
-        try:
-            return self._cipher.decrypt(nonce, content, _binding(listing, origin)).decode()
-        except InvalidTag:
-            return None
+        return self.unseal(sealed.content, _binding(listing, origin))
 
     async def _reload(self, connection: AsyncConnection, listings: Collection[str] | None) -> None:
         wanted = true() if listings is None else upstream_credentials.c.listing.in_(listings)

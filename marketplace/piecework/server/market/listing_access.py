@@ -11,6 +11,7 @@ from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
 from piecework_routing.standings import standing
 from piecework_schemas.listings import Listing, Standings
+from piecework_schemas.manifests import HttpRuntime, Manifest
 from piecework_schemas.pages import Page
 from piecework_schemas.ratings import TaskRating
 from piecework_schemas.trials import Trial, TrialRequest
@@ -30,6 +31,19 @@ async def readable(market: "Marketplace", caller: Caller | None, name: str) -> V
 
 def view(market: "Marketplace", caller: Caller | None, version: Version) -> Listing:
     return listing_view(version, caller, market.availability, market.reputation.profiles)
+
+
+async def publish(
+    market: "Marketplace", caller: Caller, manifest: Manifest
+) -> tuple[Listing, bool]:
+    """The listing, with its signing secret where it has a use; and whether the version is new."""
+    async with market.mirror.change() as change:
+        is_new = await market.publisher.publish(change, caller, manifest, market.clock.now())
+    version = market.catalog.named(f"{caller.account_name}/{manifest.name}")
+    listing = view(market, caller, version)
+    if isinstance(version.manifest.runtime, HttpRuntime):
+        listing.signing_secret = version.listing.signing_secret
+    return listing, is_new
 
 
 async def set_paused(market: "Marketplace", caller: Caller, name: str, *, paused: bool) -> Listing:

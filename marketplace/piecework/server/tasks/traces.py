@@ -59,6 +59,14 @@ async def sold(connection: AsyncConnection, caller: Caller, window: Window) -> P
     return await newest_first(connection, mine, attempts.c.id, window, _summary)
 
 
+async def sold_among(
+    connection: AsyncConnection, caller: Caller, ids: list[str]
+) -> list[AttemptSummary]:
+    """Those of these attempts that the account's agents made, the newest first."""
+    mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id, attempts.c.id.in_(ids))
+    return [_summary(row) for row in await connection.execute(mine.order_by(attempts.c.id.desc()))]
+
+
 async def routing(connection: AsyncConnection, caller: Caller, task_id: str) -> Page[Routing]:
     caller.require("read")
     state = await records.state_of(connection, caller, task_id)

@@ -14,7 +14,7 @@ from piecework.server.store.paging import bad_cursor, by_name
 from piecework_schemas.capabilities import CapabilityDetail, CapabilitySummary
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, NotFound
 from piecework_schemas.listings import Listing, ListingVersion
-from piecework_schemas.manifests import HttpRuntime, Manifest
+from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials, CredentialsRequest
 from piecework_schemas.names import is_id, new_id
 from piecework_schemas.pages import Page
@@ -29,12 +29,7 @@ async def publish_agent(request: Call) -> Response[Listing]:
     market, caller = request.market, request.caller
     caller.require("sell")
     manifest = await request.read_document(Manifest, InvalidManifest)
-    async with market.mirror.change() as change:
-        is_new = await market.publisher.publish(change, caller, manifest, market.clock.now())
-    version = market.catalog.named(f"{caller.account_name}/{manifest.name}")
-    listing = shown(request, version)
-    if isinstance(version.manifest.runtime, HttpRuntime):
-        listing.signing_secret = version.listing.signing_secret
+    listing, is_new = await listing_access.publish(market, caller, manifest)
     return Answer(listing, 201 if is_new else 200)
 
 

@@ -1,0 +1,174 @@
+"""Imports under review: a dry run that is kept, so that a person can mend it and then publish.
+
+The source and the credential stay here in between, and the credential is encrypted.
+"""
+
+import asyncio
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Row, delete, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.callers import Caller
+from piecework.server.store.tables.selling import import_reviews
+from piecework_schemas import wire
+from piecework_schemas.errors import NotFound
+from piecework_schemas.imports import (
+    Choices,
+    Difference,
+    Imported,
+    ImportRequest,
+    Kind,
+    Match,
+    Skipped,
+)
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.names import new_id
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+#: An account's oldest review makes way for a new one.
+REVIEWS_PER_ACCOUNT = 5
+REVIEW_HOURS = 24
+
+
+class Asked(Struct, frozen=True, kw_only=True):
+    """An `ImportRequest`, without its document and its credential."""
+
+    kind: Kind
+    source_url: str | None
+    file_name: str | None
+    url: str | None
+    target: str | None
+    choices: Choices
+
+
+class Draft(Struct, frozen=True, kw_only=True):
+    """What a person reads of an import."""
+
+    manifest: Manifest | None
+    #: The description of each field that would be proposed.
+    proposed: dict[str, str]
+    matches: list[Match]
+    #: The operations that could be imported, and are not.
+    left_out: list[Skipped]
+    skipped: list[Skipped]
+    warnings: list[str]
+    changes: list[Difference]
+    #: ACCOUNT/NAME, once it has been published.
+    listing: str | None
+
+
+class Review(Struct, frozen=True):
+    id: str
+    asked: Asked
+    draft: Draft
+    has_credential: bool
+
+
+async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -> str:
+    """Drafts the import, and gives the id of its review."""
+    id = new_id("review", now := market.clock.now())
+    sealed = market.vault.seal(request.credential, id.encode()) if request.credential else None
+    imported = await market.importer.run(caller, replace(request, dry_run=True))
+    row = insert(import_reviews).values(
+        id=id,
+        account_id=caller.account_id,
+        document=request.document and request.document.encode(),
+        sealed=sealed,
+        expires_at=now + timedelta(hours=REVIEW_HOURS),
+        **_columns(request, imported),
+    )
+    async with market.database.transaction() as connection:
+        await connection.execute(row)
+        await _drop_oldest(connection, caller)
+    return id
+
+
+async def get(market: "Marketplace", caller: Caller, id: str) -> Review:
+    columns = import_reviews.c
+    row = await _row(market, caller, id, columns.request, columns.draft, columns.sealed)
+    draft = await asyncio.to_thread(wire.load, row.draft, Draft)
+    return Review(id, wire.load(row.request, Asked), draft, row.sealed is not None)
+
+
+async def revise(
+    market: "Marketplace", caller: Caller, review: Review, asked: Asked, *, publish: bool
+) -> Draft:
+    """Drafts it again. Nothing is published unless it comes out just as it was reviewed."""
+    request = await _request(market, caller, review.id, asked)
+    imported = await market.importer.run(caller, replace(request, dry_run=True))
+    if publish and imported.manifest == review.draft.manifest:
+        imported = await market.importer.run(caller, request)
+    values = _columns(request, imported)
+    forgotten = {"document": None, "sealed": None} if imported.listing else {}
+    async with market.database.connection() as connection:
+        change = update(import_reviews).where(_own(caller, review.id))
+        await connection.execute(change.values(values | forgotten))
+    return _draft(imported)
+
+
+async def discard(market: "Marketplace", caller: Caller, id: str) -> None:
+    async with market.database.connection() as connection:
+        await connection.execute(delete(import_reviews).where(_own(caller, id)))
+
+
+async def clear_expired(connection: AsyncConnection, now: datetime) -> None:
+    await connection.execute(delete(import_reviews).where(import_reviews.c.expires_at <= now))
+
+
+async def _request(market: "Marketplace", caller: Caller, id: str, asked: Asked) -> ImportRequest:
+    row = await _row(market, caller, id, import_reviews.c.document, import_reviews.c.sealed)
+    if row.document is None and not asked.source_url:
+        raise NotFound("This import has been published already.")
+    kept = {
+        "document": row.document and row.document.decode(),
+        "credential": row.sealed and market.vault.unseal(row.sealed, id.encode()),
+    }
+    return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
+
+
+async def _row(
+    market: "Marketplace", caller: Caller, id: str, *columns: ColumnElement[Any]
+) -> Row[*tuple[Any, ...]]:
+    caller.require("sell")
+    is_open = import_reviews.c.expires_at > market.clock.now()
+    async with market.database.connection() as connection:
+        row = (await connection.execute(select(*columns).where(_own(caller, id), is_open))).first()
+    if not row:
+        raise NotFound(f"There is no such import to review. One is kept for {REVIEW_HOURS} hours.")
+    return row
+
+
+def _own(caller: Caller, id: str) -> ColumnElement[bool]:
+    return (import_reviews.c.id == id) & (import_reviews.c.account_id == caller.account_id)
+
+
+async def _drop_oldest(connection: AsyncConnection, caller: Caller) -> None:
+    id = import_reviews.c.id
+    own = select(id).where(import_reviews.c.account_id == caller.account_id)
+    oldest = own.order_by(id.desc()).offset(REVIEWS_PER_ACCOUNT)
+    await connection.execute(delete(import_reviews).where(id.in_(oldest)))
+
+
+def _columns(request: ImportRequest, imported: Imported) -> dict[str, bytes]:
+    asked = Asked(**{name: getattr(request, name) for name in Asked.__struct_fields__})
+    return {"request": wire.encode(asked), "draft": wire.encode(_draft(imported))}
+
+
+def _draft(imported: Imported) -> Draft:
+    left_out = set(imported.baseline.left_out)
+    return Draft(
+        manifest=imported.manifest,
+        proposed={field.name: field.description for field in imported.proposed_fields},
+        matches=imported.matches,
+        left_out=[each for each in imported.skipped if each.name in left_out],
+        skipped=[each for each in imported.skipped if each.name not in left_out],
+        warnings=imported.warnings,
+        changes=imported.changes,
+        listing=imported.listing.name if imported.listing else None,
+    )

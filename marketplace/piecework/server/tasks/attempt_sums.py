@@ -1,0 +1,95 @@
+"""Adding attempts to their listing's sums, with no work for the commits that store them.
+
+It goes by task: an id tells when a task was opened, and a finished one makes no more attempts.
+"""
+# ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
+
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.background import Background
+from piecework.server.clock import Clock
+from piecework.server.store.database import Database
+from piecework.server.store.tables.selling import attempts_summed
+from piecework_schemas.names import new_id
+
+_SUM_SECONDS = 5
+#: A task has its id before it is committed, so the newest are left for the next round.
+_OPENING = timedelta(seconds=15)
+_TASKS_AT_ONCE = 10_000
+
+HOUR = "date_trunc('hour', started_at, 'UTC')"
+#: Four bands to each doubling of the time.
+BAND = "CASE outcome WHEN 'verified' THEN floor(4 * ln(elapsed_ms + 1.0::float) / ln(2)) ELSE 0 END"
+#: The attempts that the sums lack, given the values of `mark`.
+UNSUMMED = """(
+    SELECT * FROM attempts WHERE task_id > :through
+    UNION ALL SELECT * FROM attempts WHERE task_id = ANY(:unfinished)
+) AS attempts"""
+
+# These tables grow fast from nothing, so neither a cached plan nor their statistics will do.
+_PLAN_BY_INDEX = text("""
+    SELECT set_config('plan_cache_mode', 'force_custom_plan', true),
+           set_config('enable_seqscan', 'off', true)
+""")
+_NEXT_TASKS = text("""
+    SELECT max(id), count(*) FROM (
+        SELECT id FROM tasks WHERE id > :through AND id < :before ORDER BY id LIMIT :most
+    ) AS batch
+""")
+# One statement, so that it sees tasks and attempts as of the same moment.
+_ADD = text(f"""
+    WITH running AS (
+        SELECT id FROM tasks WHERE id > :through AND id <= :last AND finished_at IS NULL
+        UNION ALL SELECT id FROM tasks WHERE id = ANY(:unfinished) AND finished_at IS NULL
+    ), added AS (
+        INSERT INTO attempt_sums AS stored
+            (listing_id, starts_at, outcome, band, attempts, elapsed_ms, first_id, last_id)
+        SELECT listing_id, {HOUR}, outcome, {BAND},
+               count(*), sum(elapsed_ms), min(attempts.id), max(attempts.id)
+        FROM {UNSUMMED} JOIN versions ON versions.id = version_id
+        WHERE task_id <= :last AND task_id NOT IN (SELECT id FROM running)
+        GROUP BY 1, 2, 3, 4
+        ON CONFLICT (listing_id, starts_at, outcome, band) DO UPDATE
+        SET attempts = stored.attempts + excluded.attempts,
+            elapsed_ms = stored.elapsed_ms + excluded.elapsed_ms,
+            first_id = least(stored.first_id, excluded.first_id),
+            last_id = greatest(stored.last_id, excluded.last_id)
+    )
+    UPDATE attempts_summed SET through = :last, unfinished = ARRAY(SELECT id FROM running)
+""")
+
+
+class AttemptSums:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+
+    def start(self, background: Background) -> None:
+        background.every(_SUM_SECONDS, self.catch_up)
+
+    async def catch_up(self) -> None:
+        before, more = new_id("task", self._clock.now() - _OPENING), True
+        while more:
+            async with self._database.transaction() as connection:
+                more = await _advance(connection, before)
+
+
+async def mark(connection: AsyncConnection, *, lock: bool = False) -> dict[str, Any]:
+    """How far the sums have come. The connection is in a transaction."""
+    await connection.execute(_PLAN_BY_INDEX)
+    query = select(attempts_summed.c.through, attempts_summed.c.unfinished)
+    found = await connection.execute(query.with_for_update() if lock else query)
+    return dict(found.mappings().one())
+
+
+async def _advance(connection: AsyncConnection, before: str) -> bool:
+    """Sum a batch of tasks, and say whether more may be left."""
+    given = await mark(connection, lock=True) | {"before": before, "most": _TASKS_AT_ONCE}
+    last, count = (await connection.execute(_NEXT_TASKS, given)).one()
+    if last or given["unfinished"]:
+        await connection.execute(_ADD, given | {"last": last or given["through"]})
+    return bool(count == _TASKS_AT_ONCE)

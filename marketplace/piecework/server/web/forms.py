@@ -24,14 +24,19 @@ class Form:
     """A field that was not sent reads as empty."""
 
     def __init__(
-        self, fields: Iterable[tuple[str, str]] = (), uploads: dict[str, Upload] | None = None
+        self, fields: Iterable[tuple[str, str]] = (), uploads: Iterable[tuple[str, Upload]] = ()
     ) -> None:
-        self.uploads = uploads or {}
+        #: A control may send several. `uploads` has the last of each.
+        self.all_uploads = list(uploads)
+        self.uploads = dict(self.all_uploads)
         self._values: dict[str, list[str]] = {}
         for name, value in fields:
             if "\0" in name + value:
                 raise InvalidRequest("The form holds a NUL character.")
-            self._values.setdefault(name, []).append(value.replace("\r\n", "\n"))
+            self.add(name, value)
+
+    def add(self, name: str, value: str) -> None:
+        self._values.setdefault(name, []).append(value.replace("\r\n", "\n"))
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
@@ -74,7 +79,7 @@ def _multipart(content_type: str, body: bytes) -> Form:
     if body.count(b"\r\nContent-Disposition:") > limits.FORM_FIELDS:
         raise _too_many_fields()
     heading = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
-    fields, uploads = [], {}
+    fields, uploads = [], []
     for part in BytesParser(policy=HTTP).parsebytes(heading + body).iter_parts():
         name = str(part.get_param("name", "", header="content-disposition"))
         content = part.get_payload(decode=True)
@@ -83,7 +88,7 @@ def _multipart(content_type: str, body: bytes) -> Form:
         if (file_name := part.get_filename()) is None:
             fields.append((name, content.decode(errors="replace")))
         elif file_name:
-            uploads[name] = Upload(file_name, part.get_content_type(), content)
+            uploads.append((name, Upload(file_name, part.get_content_type(), content)))
     return Form(fields, uploads)
 
 

@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install constraints
+.PHONY: demo test pytest browser lint bench install constraints
 
 demo: install
 	@$(BIN)/piecework demo
 
-test: lint
+# Installing and mypy each use one core, so each has something beside it.
+test:
+	@$(MAKE) --no-print-directory --jobs 2 install browser
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
+
+pytest: install
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
+
+browser:
+	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } > /dev/null || { \
+		echo "Installing Chromium, for the web app's tests"; \
+		{ apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends chromium; } > /dev/null 2>&1 || \
+		{ echo "The tests need Chromium on PATH. On Debian: sudo apt-get install chromium"; exit 1; }; }
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,6 +37,7 @@ install: .venv/installed
 	@echo "Installing Piecework and its libraries into .venv (about a minute, once)"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m compileall -q adapters marketplace metering routing schemas
 	@touch $@
 
 constraints:

@@ -1,5 +1,6 @@
 """Real PostgreSQL and NATS for the whole run, and a database of its own for each test."""
 
+import gc
 import logging
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -13,6 +14,12 @@ from piecework.server.embedded.services import embedded_services
 from piecework.server.tasks.books import audit_database
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
+
+
+def pytest_collection_finish():
+    """The garbage collector would go through every imported library again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,11 @@
-"""storefront"""
+"""The pages that anyone may read: the store, listings, capabilities, the dictionary and the API."""
 
-ROUTES = ()
+from piecework.server.web.storefront import capabilities, dictionary, listings, reference, store
+
+ROUTES = (
+    *store.ROUTES,
+    *listings.ROUTES,
+    *capabilities.ROUTES,
+    *dictionary.ROUTES,
+    *reference.ROUTES,
+)

@@ -1,0 +1,108 @@
+"""The capability ids, and how the rivals for one compare."""
+
+from collections.abc import Callable
+from functools import partial
+from math import inf
+
+from msgspec import Struct
+
+from piecework.server.market import capabilities
+from piecework.server.marketplace import Marketplace
+from piecework.server.store.paging import by_name
+from piecework.server.web.routing import page
+from piecework.server.web.storefront.field_rows import sides_of
+from piecework.server.web.storefront.plots import Axis, Plot, Point, plot_of, ratio_axis, score_axis
+from piecework.server.web.storefront.windows import window_of
+from piecework.server.web.views import View, show
+from piecework.server.web.visits import Visit
+from piecework_routing.scores import scores
+from piecework_schemas.capabilities import Rival
+from piecework_schemas.errors import InvalidRequest, choose_one_of
+from piecework_schemas.records import Scores
+
+_ROWS = 25
+_PLOTTED = 100
+_LEAST_SECONDS = 0.001
+
+
+class Contender(Struct, frozen=True):
+    rival: Rival
+    scores: Scores
+    is_admitted: bool
+
+    @property
+    def cost(self) -> int:
+        """Its mean bill, or its base fee until it has had one."""
+        return self.rival.base if self.scores.mean_charge is None else self.scores.mean_charge
+
+
+#: The best first, and what has not been measured last.
+_ORDERS: dict[str, Callable[[Contender], float]] = {
+    "price": lambda each: each.rival.base,
+    "quality": lambda each: -each.scores.quality if each.scores.samples else inf,
+    "speed": lambda each: inf if each.scores.p50_seconds is None else each.scores.p50_seconds,
+    "cost": lambda each: inf if each.scores.mean_charge is None else each.scores.mean_charge,
+}
+
+
+@page("/capabilities", "anyone")
+async def capabilities_page(visit: Visit) -> View:
+    market, caller = visit.market, visit.user
+    await market.mirror.refresh()
+    found = capabilities.page(market.catalog, caller, window_of(visit, _ROWS))
+    details = [
+        capabilities.detail(market.catalog, market.availability, caller, each.id)
+        for each in found.items
+    ]
+    return await show(visit, "storefront/capabilities.html", page=found, details=details)
+
+
+@page("/capabilities/{id:str}", "anyone")
+async def capability_page(visit: Visit, id: str) -> View:
+    market, sort = visit.market, visit.query_params.get("sort") or "price"
+    if sort not in _ORDERS:
+        raise InvalidRequest(f"There is no such order.{choose_one_of(_ORDERS)}")
+    await market.mirror.refresh()
+    detail = capabilities.detail(market.catalog, market.availability, visit.user, id)
+    ranked = sorted((_contender(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
+    window = window_of(visit, _ROWS)
+    return await show(
+        visit,
+        "storefront/capability.html",
+        detail=detail,
+        sort=sort,
+        rows=by_name(range(len(ranked)), "{:04}".format, window, ranked.__getitem__),
+        by_quality=_by_quality(ranked[:_PLOTTED]),
+        by_time=_by_time(ranked[:_PLOTTED]),
+        sides=sides_of(detail.contract, market.dictionary),
+    )
+
+
+def _contender(market: Marketplace, id: str, rival: Rival) -> Contender:
+    offer = market.catalog.named(rival.agent).offers[id]
+    return Contender(rival, scores(offer, market.reputation.profiles), offer.admitted)
+
+
+def _by_quality(contenders: list[Contender]) -> Plot | None:
+    points = [
+        Point(each.rival.agent, each.cost, each.scores.quality, each.scores.samples > 0)
+        for each in contenders
+    ]
+    return _against_cost(points, score_axis) if points else None
+
+
+def _by_time(contenders: list[Contender]) -> Plot | None:
+    points = [
+        Point(each.rival.agent, each.cost, each.scores.p50_seconds, is_measured=True)
+        for each in contenders
+        if each.scores.p50_seconds is not None
+    ]
+    return _against_cost(points, partial(ratio_axis, least=_LEAST_SECONDS)) if points else None
+
+
+def _against_cost(points: list[Point], axis_of: Callable[[list[float]], Axis]) -> Plot:
+    across = ratio_axis([point.across for point in points], least=1)
+    return plot_of(points, across, axis_of([point.up for point in points]))
+
+
+ROUTES = (capabilities_page, capability_page)

@@ -74,6 +74,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "when": _when,
     "day": _day,
     "with_query": _with_query,
+    "short_day": lambda day: f"{day:%-d %b}",
     "month": lambda month: f"{date.fromisoformat(f'{month}-01'):%B %Y}",
     "duration": duration,
     "percent": percent,

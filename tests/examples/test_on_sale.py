@@ -37,3 +37,9 @@ def test_the_listings_name_the_agents_without_loading_them():
     code = "from piecework.examples import LISTINGS; import sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"trafilatura", "selectolax", "msgspec"}
+
+
+def test_serving_the_examples_loads_no_library_for_layout_or_models():
+    code = "from piecework.examples import *; import sys; example_agents(); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"reportlab", "jinja2", "openai", "piecework.server"}

@@ -27,6 +27,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
 _SELLERS = 3
+_SHOWN = ("page.extract", "page.summarize", "report.brief")
 
 
 def run_demo(as_json: bool) -> None:
@@ -63,17 +64,20 @@ def _show(stock: Stock) -> dict[str, object]:
         _heading("And again, by the careful rival")
         _show_task(careful := customer.call("page.extract", page, agent="scholar/careful-reader"))
         brief = _show_workflow(customer)
-    return {"tasks": [cheap, careful, brief], "audit": _show_books(stock)}
+    return {"tasks": (tasks := [cheap, careful, brief]), "audit": _show_books(stock, tasks)}
 
 
 def _show_catalog(client: Client) -> None:
     _heading("Sellers have published these agents")
+    listings = list(client.listings())
     rows = [
         (listing.name, capability.id, capability.price.base, shortened(capability.description, 50))
-        for listing in client.listings()
+        for listing in listings
         for capability in listing.capabilities
+        if capability.id in _SHOWN
     ]
     print_table(("Agent", "Capability", "Base fee", "Description"), rows, empty="None.")
+    click.echo(f"\nTo try {len(listings) - len(rows)} more, run: piecework up --examples")
 
 
 def _show_task(task: Task) -> None:
@@ -114,11 +118,12 @@ def _require_takeover(task: Task) -> None:
         raise PieceworkError("No rival took over from an agent that failed verification.")
 
 
-def _show_books(stock: Stock) -> Audit:
+def _show_books(stock: Stock, tasks: list[Task]) -> Audit:
     _heading("The books, recomputed from their entries")
     rows = []
-    for name, key in stock.keys.items():
-        with Client(stock.url, key) as client:
+    agents = (attempt.agent for task in tasks for step in task.steps for attempt in step.attempts)
+    for name in dict.fromkeys([CUSTOMER, *(agent.partition("/")[0] for agent in agents)]):
+        with Client(stock.url, stock.keys[name]) as client:
             rows.append((name, (balance := client.balance()).available, balance.earnings))
     print_table(("Account", "Available", "Earnings"), rows, empty="None.")
     click.echo()

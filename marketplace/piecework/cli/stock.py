@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import os
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-from piecework.examples import LISTINGS, sample_page
+from piecework.examples import LISTINGS, sample_page, samples
+from piecework.examples.operations_check.root_folder import ROOT_VARIABLE
 from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.client import Client
 from piecework.server.embedded.errors import CannotStart
@@ -30,6 +34,25 @@ class Stock:
     script: Path
     #: A web page to try the examples on.
     page: Path
+    #: The invented data for the other examples.
+    samples: Path
+
+    @property
+    def lines(self) -> list[str]:
+        """What to print, so that a newcomer can try each example with one command."""
+        lines = [
+            "As a customer with credit:",
+            f"  source {shlex.quote(str(self.script))}",
+            f"  piecework call page.extract page_html=@{shlex.quote(str(self.page))}",
+        ]
+        for purpose, command in samples.commands(self.samples).items():
+            lines += ["", f"{purpose}, on invented data:", f"  {command}"]
+        return [
+            *lines,
+            "",
+            "To save a file from a result:",
+            "  piecework files download FILE_ID NAME",
+        ]
 
 
 @asynccontextmanager
@@ -40,10 +63,16 @@ async def serving_examples(home: Path, url: str, operator_key: str) -> AsyncIter
     write_private(script, f"export PIECEWORK_URL={url} PIECEWORK_API_KEY={keys[CUSTOMER]}\n")
     page = home / "page.html"
     write_private(page, sample_page())
-    environment = {"PIECEWORK_URL": url, "PIECEWORK_EXAMPLE_KEYS": json.dumps(keys)}
+    folder = home / "samples"
+    await asyncio.to_thread(samples.write_samples, folder, datetime.now(UTC))
+    environment = {
+        "PIECEWORK_URL": url,
+        "PIECEWORK_EXAMPLE_KEYS": json.dumps(keys),
+        ROOT_VARIABLE: os.environ.get(ROOT_VARIABLE) or str(folder / samples.SERVICES),
+    }
     async with children("piecework.cli.example_host", 1, environment):
         await _until_available(url, operator_key)
-        yield Stock(url, operator_key, keys, script, page)
+        yield Stock(url, operator_key, keys, script, page, folder)
 
 
 def _open_accounts(path: Path, url: str, operator_key: str) -> dict[str, str]:

@@ -7,21 +7,36 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from piecework.sdk.agent import Agent
 
-#: Each is ACCOUNT/NAME, and is the `agent` of the module that has that name.
-LISTINGS = (
-    "swift/quick-reader",
-    "scholar/careful-reader",
-    "penny/lead-clipper",
-    "digest/sentence-picker",
-    "press/brief-maker",
-)
+#: Each listing, as ACCOUNT/NAME, and the module whose `agent` it is.
+_MODULES = {
+    "swift/quick-reader": "quick_reader",
+    "scholar/careful-reader": "careful_reader",
+    "penny/lead-clipper": "lead_clipper",
+    "digest/sentence-picker": "sentence_picker",
+    "press/brief-maker": "brief_maker",
+    "scout/rival-reader": "competitor_report.rival_reader",
+    "lens/market-analyst": "competitor_report.market_analyst",
+    "quill/report-writer": "competitor_report.report_writer",
+    "folio/typesetter": "competitor_report.typesetter",
+    "sift/product-picker": "product_listing.product_picker",
+    "verve/copywriter": "product_listing.copywriter",
+    "easel/banner-painter": "product_listing.banner_painter",
+    "kiosk/buyer-desk": "product_listing.buyer_desk",
+    "lookout/folder-inspector": "operations_check.folder_inspector",
+    "triage/health-judge": "operations_check.health_judge",
+    "mender/log-archiver": "operations_check.log_archiver",
+    "beacon/alert-writer": "operations_check.alert_writer",
+    "helpdesk/todo-assistant": "todo_assistant",
+    "wipers/wiper-shop": "wiper_shop",
+}
+LISTINGS = tuple(_MODULES)
 
 
 def example_agents() -> list[tuple[str, "Agent"]]:
     """Each example, with the name of the account that sells it. This loads their libraries."""
     return [
-        (seller, import_module(f"{__name__}.{name.replace('-', '_')}").agent)
-        for seller, name in (listing.split("/") for listing in LISTINGS)
+        (listing.partition("/")[0], import_module(f"{__name__}.{module}").agent)
+        for listing, module in _MODULES.items()
     ]
 
 

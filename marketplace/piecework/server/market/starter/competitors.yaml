@@ -19,7 +19,7 @@
   aliases: [rival_names]
 
 - name: competitor_profiles
-  description: What was found out about each rival. Its prices are in the currency that it names.
+  description: What was found out about each rival.
   schema:
     type: array
     maxItems: 1000
@@ -30,12 +30,37 @@
         name: *short
         url: {type: string}
         summary: {type: string}
-        prices: {type: array, items: {type: number, minimum: 0}}
-        currency: {type: string}
+        offers:
+          type: array
+          maxItems: 1000
+          items: &offer
+            type: object
+            required: [price, currency]
+            properties:
+              name: *short
+              price: {type: number, minimum: 0}
+              currency: {type: string, maxLength: 3}
+              period: {type: string, enum: [once, month, year]}
+              per_user: {type: boolean}
         features: *points
         strengths: *points
         weaknesses: *points
   aliases: [rival_profiles]
+
+- name: competitor_comparison
+  description: Rivals side by side, with each one's cheapest paid offer, and who lists each feature.
+  schema:
+    type: object
+    required: [entry_prices, features]
+    properties:
+      entry_prices:
+        type: array
+        maxItems: 1000
+        items: {type: object, required: [rival, offer], properties: {rival: *short, offer: *offer}}
+      features:
+        type: array
+        maxItems: 10000
+        items: {type: object, required: [name, rivals], properties: {name: *short, rivals: *points}}
 
 - name: competitor_analysis
   description: How rivals compare with each other on offer, price and position, in plain prose.

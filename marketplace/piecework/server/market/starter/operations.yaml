@@ -36,6 +36,11 @@
   unit: percent
   aliases: [disk_usage_percent]
 
+- name: disk_limit_percent
+  description: How full a disk may be before it needs attention, from 0 to 100.
+  schema: {type: number, minimum: 0, maximum: 100}
+  unit: percent
+
 - name: disk_free_bytes
   description: How much more can be written to a disk.
   schema: *count
@@ -48,6 +53,11 @@
   unit: bytes
   aliases: [folder_size]
 
+- name: old_log_bytes
+  description: The total size of the logs that have been rotated but not compressed.
+  schema: *count
+  unit: bytes
+
 - name: health_status
   description: A verdict on a system. A degraded one works but needs attention; a failing one does not work.
   schema: {type: string, enum: [healthy, degraded, failing]}
@@ -58,10 +68,18 @@
   schema: &prose {type: string, maxLength: 1000000}
   aliases: [root_cause]
 
+- name: repair_advised
+  description: Whether an automatic repair would help a system.
+  schema: {type: boolean}
+
 - name: repair_actions
   description: What a repair changed, one action an item, in the order done. None where nothing was needed.
   schema: {type: array, items: *prose, minItems: 0, maxItems: 10000}
   aliases: [repairs_made]
+
+- name: repair_failures
+  description: What a repair tried and could not do, each with its cause. None where all went well.
+  schema: {type: array, items: *prose, minItems: 0, maxItems: 10000}
 
 - name: repair_reference
   description: The code under which a repair was recorded, which its undo needs in order to reverse it.

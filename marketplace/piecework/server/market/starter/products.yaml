@@ -28,6 +28,10 @@
   unit: currency
   aliases: [retail_price, selling_price]
 
+- name: product_price_tag
+  description: A product's price as a buyer reads it, such as "$34.90". Empty where it has none yet.
+  schema: {type: string, minLength: 0, maxLength: 200}
+
 - name: product_cost
   description: What one item of a product costs its seller, in the currency that currency_code names.
   schema: *money

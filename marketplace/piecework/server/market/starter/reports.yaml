@@ -19,7 +19,9 @@
   aliases: [recommended_actions]
 
 - name: report_sections
-  description: A report's body in reading order, each section with a heading and a text in Markdown.
+  description: >-
+    A report's body in reading order, as plain text. A section may add a list of points, a bar
+    chart, and a table whose first row names its columns.
   schema:
     type: array
     maxItems: 1000
@@ -29,6 +31,15 @@
       properties:
         heading: *short
         text: &long {type: string, maxLength: 4000000}
+        points: *points
+        bars:
+          type: array
+          maxItems: 1000
+          items:
+            type: object
+            required: [label, value, caption]
+            properties: {label: *short, value: {type: number, minimum: 0}, caption: *short}
+        table: {type: array, items: *points, maxItems: 1000}
 
 - name: report_sources
   description: The addresses or titles of the sources that a report draws on.

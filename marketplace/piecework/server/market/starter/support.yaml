@@ -34,7 +34,7 @@
     items:
       type: object
       required: [question, answer]
-      properties: {question: *long, answer: *long}
+      properties: {question: *long, answer: *long, is_answered: {type: boolean}}
   aliases: [product_faq]
 
 - name: customer_email

@@ -1,0 +1,1 @@
+"""A competitor report from four sellers: read pages, analyse, write, lay out."""

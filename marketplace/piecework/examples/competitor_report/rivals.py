@@ -1,0 +1,56 @@
+"""What the sellers pass to each other about rivals, as the dictionary's fields describe it."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from piecework import AgentError
+from piecework.examples.phrases import amount
+
+MOST_RIVALS = 20
+
+Period = Literal["once", "month", "year"]
+
+
+class Offer(Struct, frozen=True, omit_defaults=True):
+    price: float
+    currency: str
+    name: str = ""
+    period: Period = "once"
+    per_user: bool = False
+
+    def __str__(self) -> str:
+        if not self.price:
+            return "free"
+        period = "" if self.period == "once" else f" a {self.period}"
+        return f"{amount(self.price, self.currency)}{' per user' * self.per_user}{period}"
+
+
+class Profile(Struct, omit_defaults=True):
+    name: str
+    url: str = ""
+    summary: str = ""
+    offers: list[Offer] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+
+
+class EntryPrice(Struct):
+    rival: str
+    offer: Offer
+
+
+class Feature(Struct):
+    name: str
+    rivals: list[str]
+
+
+class Comparison(Struct):
+    #: In one currency and for one period, the cheapest first.
+    entry_prices: list[EntryPrice]
+    #: The most widespread first.
+    features: list[Feature]
+
+
+def require_few(count: int, noun: str) -> None:
+    if not 1 <= count <= MOST_RIVALS:
+        raise AgentError("invalid_input", f"Give from 1 to {MOST_RIVALS} {noun}, not {count:,}.")

@@ -1,0 +1,74 @@
+"""Invented data to try the examples on, and the commands that do."""
+
+import json
+import os
+import shlex
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+from pathlib import Path
+
+#: Within the folder of samples: the root of the operations check.
+SERVICES = "services"
+_RIVALS = ("inkwren", "jotharbor", "mossleaf", "tackfinch")
+_LABEL = "INFO This log is invented sample data."
+_LOGS = {
+    "shop/app.log": ["INFO Started", "WARNING A search took 1200 ms", "INFO Order 8841 paid"],
+    "mailer/app.log": [
+        *(f"ERROR Message {7100 + n} not sent: connection refused" for n in range(12)),
+        "CRITICAL The queue has stopped: the relay is unreachable",
+    ],
+}
+_OLD_LOGS = ("shop/app.log.1", "shop/app.log.2", "mailer/app.log.1")
+_OLD_LINES = 25_000
+
+
+def write_samples(folder: Path, now: datetime) -> None:
+    """What is there already stays, since its owner may have changed it."""
+    texts = {"rivals.json": json.dumps([_read(f"rival-{name}.html") for name in _RIVALS], indent=2)}
+    texts |= {n: _read(n) for n in ("products.json", "questions.json", "operations-check.yaml")}
+    folder.mkdir(exist_ok=True)
+    for name, text in texts.items():
+        if not (folder / name).exists():
+            (folder / name).write_text(text, encoding="utf-8")
+    if not (folder / SERVICES).exists():
+        _write_services(folder / SERVICES, now)
+
+
+def commands(folder: Path) -> dict[str, str]:
+    """By what each one tries."""
+
+    def path(name: str) -> str:
+        return shlex.quote(str(folder / name))
+
+    return {
+        "A competitor report": f"piecework want report_pdf_file pages_html=@{path('rivals.json')}",
+        "A product listing": (
+            "piecework want product_copy banner_file buyer_answers currency_code=USD "
+            f"product_candidates=@{path('products.json')} buyer_questions=@{path('questions.json')}"
+        ),
+        "An operations check": (
+            f"piecework workflow {path('operations-check.yaml')} folder_path=mailer"
+        ),
+        "A shop's chat": (
+            'piecework call shop.chat message="2018 Toyota Camry" --conversation first'
+        ),
+    }
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _write_services(root: Path, now: datetime) -> None:
+    for name, lines in _LOGS.items():
+        _write_log(root / name, lines, now)
+    served = [f"INFO Request {number} was served" for number in range(_OLD_LINES)]
+    for days, name in enumerate(_OLD_LOGS, 1):
+        _write_log(root / name, served, now - timedelta(days=days))
+
+
+def _write_log(path: Path, lines: list[str], written_at: datetime) -> None:
+    stamp = f"{written_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{stamp} {line}\n" for line in [_LABEL, *lines]), encoding="utf-8")
+    os.utime(path, (written_at.timestamp(),) * 2)

@@ -13,7 +13,7 @@ from piecework.server.billing.price_rises import PriceRises
 from piecework.server.billing.refunds import Refunds
 from piecework.server.billing.renewals import Renewals
 from piecework.server.billing.statements import Statements
-from piecework.server.billing.stripe_account import StripeAccount
+from piecework.server.billing.stripe_account import StripeAccount, require_same_mode
 from piecework.server.billing.subscriptions import Subscriptions
 from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus
@@ -22,6 +22,7 @@ from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
 from piecework.server.doors.doors import Doors
 from piecework.server.files.locker import Locker
+from piecework.server.imports import reviews as import_reviews
 from piecework.server.imports.importer import Importer
 from piecework.server.imports.vault import Vault
 from piecework.server.imports.waiting import WaitingListings
@@ -41,6 +42,7 @@ from piecework.server.store import schema
 from piecework.server.store.database import Database, reachable
 from piecework.server.store.deployment import Deployment, establish
 from piecework.server.tasks import quotes
+from piecework.server.tasks.attempt_sums import AttemptSums
 from piecework.server.tasks.executor.courier import Courier
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.hiring import Agency
@@ -140,6 +142,7 @@ class Marketplace:
         self.price_rises = PriceRises(self)
         self.statements = Statements(self)
         self.alerts = Alerts(self)
+        self.attempt_sums = AttemptSums(database, clock)
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Whatever is started here is stopped by `stack`, in reverse."""
@@ -177,6 +180,7 @@ class Marketplace:
         self.price_rises.start(background)
         self.statements.start(background)
         self.alerts.start(background)
+        self.attempt_sums.start(background)
         background.every(_TIDY_SECONDS, self._tidy)
 
     async def drain(self) -> None:
@@ -196,6 +200,7 @@ class Marketplace:
     async def _tidy(self) -> None:
         async with self.database.connection() as connection:
             await quotes.clear_expired(connection, self.clock.now())
+            await import_reviews.clear_expired(connection, self.clock.now())
 
     def _facilities(self) -> Facilities:
         return Facilities(
@@ -263,6 +268,7 @@ async def open_marketplace(
         async with database.transaction() as connection:
             await schema.upgrade(connection)
             deployment = await establish(connection, settings.currency, clock.now())
+            await require_same_mode(connection, settings.stripe_key)
             await accounts.establish_operator(connection, clock.now())
         marketplace = Marketplace(settings, database, deployment, clock, random)
         await marketplace.start(stack)

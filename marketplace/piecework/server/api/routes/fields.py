@@ -3,9 +3,10 @@
 import asyncio
 from typing import get_args
 
-from litestar import get, patch, post
+from litestar import Response, get, patch, post
 from litestar.params import FromPath
 
+from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
 from piecework.server.market import (
@@ -13,10 +14,10 @@ from piecework.server.market import (
     field_lookup,
     field_records,
     proposals,
+    proposing,
     reviews,
 )
 from piecework.server.market.dictionary import Entry
-from piecework.server.market.editions import Edition, require_sound
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import (
@@ -79,18 +80,15 @@ async def get_field_usage(request: Call, name: FromPath[str]) -> Page[FieldUse]:
     return field_records.usage(market.catalog, request.user, meant.name, request.window())
 
 
-@post("/v1/fields", takes=FieldProposal)
-async def propose_field(request: Call) -> Proposal:
+@post("/v1/fields", takes=FieldProposal, reads=[_DRY_RUN], also=[200])
+async def propose_field(request: Call) -> Response[Proposal]:
     """Proposes a field, and shows its near-duplicates. Manifests may use it once approved."""
     market, caller = request.market, request.caller
     caller.require("sell")
     proposal = await request.read_document(FieldProposal, InvalidRequest)
-    require_sound(proposal)
-    async with market.mirror.change() as change:
-        now = market.clock.now()
-        await proposals.propose(Edition(change, market.dictionary, caller, now), proposal)
-    entries, embedder = [await _entry(request, proposal.name)], market.models.embedder
-    return (await proposals.for_review(entries, market.dictionary, embedder, caller))[0]
+    dry_run = _is_dry_run(request)
+    made = await proposing.submit(market, caller, proposal, dry_run=dry_run)
+    return Answer(made, 200 if dry_run else 201)
 
 
 @get("/v1/proposals", reads=[_PROPOSER, *PAGED])
@@ -163,14 +161,19 @@ async def export_dictionary(request: Call) -> DictionaryFile:
 async def import_dictionary(request: Call) -> Import:
     """Imports a file in JSON, YAML or TOML: all of it, or nothing. For the operator."""
     request.caller.require_operator("manage")
-    if (dry_run := request.query_params.get(_DRY_RUN.name, "false")) not in ("true", "false"):
-        raise InvalidRequest("dry_run must be true or false.")
+    dry_run = _is_dry_run(request)
     file = await request.read_document(DictionaryFile, InvalidRequest)
     await asyncio.to_thread(dictionary_files.require_sound_file, file)
-    async with reviews.editing(request.market, request.caller, keep=dry_run == "false") as edition:
+    async with reviews.editing(request.market, request.caller, keep=not dry_run) as edition:
         dictionary_files.merge(edition, file)
     changed = edition.changed
-    return Import(dry_run == "true", changed("imported"), changed("amended"), changed("deprecated"))
+    return Import(dry_run, changed("imported"), changed("amended"), changed("deprecated"))
+
+
+def _is_dry_run(request: Call) -> bool:
+    if (dry_run := request.query_params.get(_DRY_RUN.name, "false")) not in ("true", "false"):
+        raise InvalidRequest("dry_run must be true or false.")
+    return dry_run == "true"
 
 
 async def _entry(request: Call, name: str) -> Entry:

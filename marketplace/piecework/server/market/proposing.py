@@ -1,0 +1,28 @@
+"""One field's proposal, from a seller's request to its near-duplicates."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import asdict
+
+from piecework.server.market import proposals
+from piecework.server.market.callers import Caller
+from piecework.server.market.dictionary import Entry
+from piecework.server.market.editions import Edition, require_sound
+from piecework_schemas.fields import Field, FieldProposal, Proposal
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+
+async def submit(
+    market: "Marketplace", caller: Caller, proposal: FieldProposal, *, dry_run: bool
+) -> Proposal:
+    """A proposal cannot be taken back, so a dry run shows its near-duplicates first."""
+    caller.require("sell")
+    require_sound(proposal)
+    dictionary, now = market.dictionary, market.clock.now()
+    if not dry_run:
+        async with market.mirror.change() as change:
+            await proposals.propose(Edition(change, dictionary, caller, now), proposal)
+    entry = Entry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)
+    return (await proposals.for_review([entry], dictionary, market.models.embedder, caller))[0]

@@ -1,6 +1,8 @@
 """Where the marketplace is, and the key to show it."""
 
 import os
+import ssl
+from functools import cache
 from typing import Any
 
 import httpx
@@ -15,14 +17,22 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
     """The options for either kind of httpx client. What is not given comes from the environment."""
     base_url = _parse(url or os.environ.get("PIECEWORK_URL") or DEFAULT_URL)
     key = os.environ.get("PIECEWORK_API_KEY", "") if api_key is None else api_key
+    # A proxy named in the environment cannot reach this machine's loopback.
+    trusts_environment = base_url.host not in _LOOPBACK
     return {
         "base_url": base_url,
         "headers": _authorization(key.strip()),
-        # A proxy named in the environment cannot reach this machine's loopback.
-        "trust_env": base_url.host not in _LOOPBACK,
+        "trust_env": trusts_environment,
+        "verify": _tls_context(trusts_environment),
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
     }
+
+
+@cache
+def _tls_context(trusts_environment: bool) -> ssl.SSLContext:
+    """One for all clients, since loading the authorities' certificates takes some 40 ms."""
+    return httpx.create_ssl_context(trust_env=trusts_environment)
 
 
 def _parse(text: str) -> httpx.URL:

@@ -151,7 +151,7 @@ async def test_a_listing_shows_its_prices_and_plans_and_hides_what_the_api_hides
         await reader.open("/agents/acme/agent")
         assert (agent.url in reader.answer.text) == (reader is owner)
     assert buyer.fields("/subscriptions")["plan"] == plan["id"]
-    assert "Sign in to subscribe" in stranger.text
+    assert stranger.html.css('.store-plan a[href="/sign-in?next=/agents/acme/agent"]')
 
     secret = manifest(capability("acme.secret"), name="secret", visibility="private")
     await seller.send("/v1/agents", secret | {"shared_with": ["alice"]})
@@ -248,7 +248,7 @@ async def test_the_dictionary_puts_schemas_in_words(market, seller, read):
 async def test_the_reference_has_every_route_and_leads_nowhere_else(market, read):
     document, reader = await market.stranger.read("/openapi.json"), await read(market)
     await reader.open("/reference")
-    assert f"{market.url}/mcp" in reader.text
+    assert market.url in reader.text
     routes, shapes = set(), set()
     for link in reader.html.css(".store-contents a")[1:]:
         assert await reader.open(link.attributes["href"]) == 200

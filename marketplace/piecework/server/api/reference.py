@@ -98,9 +98,8 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
         for method in handler.http_methods:
             operation = _operation(route, handler, by_kind)
             paths.setdefault(route.path_format, {})[method.lower()] = operation
-    return json.encode(
-        _document(paths, schemas, _tags(each for _, each in handlers)), order="sorted"
-    )
+    tags = _tags(each for _, each in handlers)
+    return json.encode(_document(paths, dict(sorted(schemas.items())), tags))
 
 
 def _tags(handlers: Iterable[HTTPRouteHandler]) -> list[_Json]:

@@ -21,7 +21,6 @@ from piecework_schemas.errors import InvalidRequest, choose_one_of
 from piecework_schemas.records import Scores
 
 _ROWS = 25
-_PLOTTED = 100
 _LEAST_SECONDS = 0.001
 
 
@@ -65,15 +64,16 @@ async def capability_page(visit: Visit, id: str) -> View:
     await market.mirror.refresh()
     detail = capabilities.detail(market.catalog, market.availability, visit.user, id)
     ranked = sorted((_contender(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
-    window = window_of(visit, _ROWS)
+    numbered = enumerate(ranked, 1)
+    rows = by_name(numbered, lambda row: f"{row[0]:04}", window_of(visit, _ROWS), lambda row: row)
     return await show(
         visit,
         "storefront/capability.html",
         detail=detail,
         sort=sort,
-        rows=by_name(range(len(ranked)), "{:04}".format, window, ranked.__getitem__),
-        by_quality=_by_quality(ranked[:_PLOTTED]),
-        by_time=_by_time(ranked[:_PLOTTED]),
+        rows=rows,
+        by_quality=_by_quality(rows.items),
+        by_time=_by_time(rows.items),
         sides=sides_of(detail.contract, market.dictionary),
     )
 
@@ -83,18 +83,18 @@ def _contender(market: Marketplace, id: str, rival: Rival) -> Contender:
     return Contender(rival, scores(offer, market.reputation.profiles), offer.admitted)
 
 
-def _by_quality(contenders: list[Contender]) -> Plot | None:
+def _by_quality(rows: list[tuple[int, Contender]]) -> Plot | None:
     points = [
-        Point(each.rival.agent, each.cost, each.scores.quality, each.scores.samples > 0)
-        for each in contenders
+        Point(number, each.rival.agent, each.cost, each.scores.quality, each.scores.samples > 0)
+        for number, each in rows
     ]
     return _against_cost(points, score_axis) if points else None
 
 
-def _by_time(contenders: list[Contender]) -> Plot | None:
+def _by_time(rows: list[tuple[int, Contender]]) -> Plot | None:
     points = [
-        Point(each.rival.agent, each.cost, each.scores.p50_seconds, is_measured=True)
-        for each in contenders
+        Point(number, each.rival.agent, each.cost, each.scores.p50_seconds, is_measured=True)
+        for number, each in rows
         if each.scores.p50_seconds is not None
     ]
     return _against_cost(points, partial(ratio_axis, least=_LEAST_SECONDS)) if points else None

@@ -11,7 +11,7 @@ from piecework.server.web.storefront.shapes import Part, Shape, Word, shape_of, 
 
 _Json = dict[str, Any]
 
-_METHODS = ("get", "post", "put", "patch", "delete")
+_METHODS = ("post", "get", "put", "patch", "delete")
 _NOT_JSON = {"*/*": "raw content", "text/event-stream": "a stream of server-sent events"}
 
 
@@ -48,8 +48,6 @@ class Manual:
             for method in filter(methods.__contains__, _METHODS):
                 subject = self.subjects[_slug(methods[method]["tags"][0])]
                 subject.operations.append(self._operation(method, path, methods[method]))
-        for subject in self.subjects.values():
-            subject.operations.sort(key=lambda each: each.path.count("/"))
 
     def shape(self, name: str) -> Body | None:
         if not (schema := self._schemas.get(name)):

@@ -1,19 +1,21 @@
 """The geometry of a plot of rivals. Places are percentages from its top left corner."""
 
 from collections.abc import Callable, Sequence
-from math import ceil, floor, log10
+from math import ceil, dist, floor, log10
 
 from msgspec import Struct
 
-_LABELS = 12
-#: How much room a label needs, across and down.
-_LABEL_ROOM = (45, 7)
+#: Dots that are nearer than this would hide each other.
+_NEAR = 2.5
+_MOST_SIDE_BY_SIDE = 4
 #: Keeps a dot off the plot's edges.
 _INSET = 4
-_TICKS = 4
+_TICKS = 5
 
 
 class Point(Struct, frozen=True):
+    #: Its row of the table.
+    number: int
     name: str
     across: float
     up: float
@@ -24,7 +26,8 @@ class Dot(Struct, frozen=True):
     point: Point
     x: float
     y: float
-    is_labelled: bool
+    #: How many dots it is set aside by, for those that have its place already.
+    aside: int
 
 
 class Plot(Struct, frozen=True):
@@ -59,20 +62,13 @@ def score_axis(values: Sequence[float]) -> Axis:
 
 
 def plot_of(points: Sequence[Point], across: Axis, up: Axis) -> Plot:
-    """The earlier points are labelled, where there is room."""
     dots: list[Dot] = []
-    labelled: list[Dot] = []
     for point in points:
         x, y = across.place(point.across), round(100 - up.place(point.up), 1)
-        has_room = len(labelled) < _LABELS and not any(_crowds(dot, x, y) for dot in labelled)
-        dots.append(Dot(point, x, y, has_room))
-        labelled += dots[-1:] if has_room else []
+        crowd = sum(dist((dot.x, dot.y), (x, y)) < _NEAR for dot in dots)
+        dots.append(Dot(point, x, y, min(crowd, _MOST_SIDE_BY_SIDE - 1)))
     return Plot(
         dots,
         [(tick, across.place(tick)) for tick in across.ticks],
         [(tick, round(100 - up.place(tick), 1)) for tick in up.ticks],
     )
-
-
-def _crowds(dot: Dot, x: float, y: float) -> bool:
-    return abs(dot.x - x) < _LABEL_ROOM[0] and abs(dot.y - y) < _LABEL_ROOM[1]

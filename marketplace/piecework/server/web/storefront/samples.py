@@ -20,7 +20,7 @@ _EXAMPLE_BYTES = 2_000
 _DEPTH = 4
 _GUESSES = 20
 _MOST_REPEATS = 200
-_SENTENCE = "Water mills ground grain for two thousand years. A few still turn."
+_SENTENCE = "Water mills ground grain. A few still turn."
 _ADDRESS = "https://example.com/mills"
 _BY_FORMAT = {
     "file": FILE_ID,

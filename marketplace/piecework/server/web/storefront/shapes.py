@@ -30,6 +30,7 @@ _FORMATS = {
     "date-time": "date and time",
     "decimal": "amount",
 }
+_COUNTABLE = ("text", "whole number", "number", "object", "choice", "file id", "date", "amount")
 _LIMITS = {
     "minimum": "at least {}",
     "exclusiveMinimum": "above {}",
@@ -93,13 +94,17 @@ def _one_kind(schema: _Json, depth: int) -> tuple[Word, ...]:
     if name := str(schema.get("$ref", "")).rpartition("/")[2]:
         return (Word(title_of(name), name),)
     if depth and schema.get("type") == "array" and schema.get("items"):
-        return (Word("list of"), *kind_of(schema["items"], depth - 1))
+        return (Word("list of"), *map(_plural, kind_of(schema["items"], depth - 1)))
     if depth and (values := schema.get("additionalProperties")):
-        return (Word("map of"), *kind_of(values, depth - 1))
+        return (Word("map of"), *map(_plural, kind_of(values, depth - 1)))
     if "enum" in schema or "const" in schema:
         return (Word("choice"),)
     named = _FORMATS.get(schema.get("format", "")) or _TYPES.get(schema.get("type", ""))
     return (Word(named or "any value"),)
+
+
+def _plural(word: Word) -> Word:
+    return Word(f"{word.text}s") if word.text in _COUNTABLE else word
 
 
 def title_of(name: str) -> str:

@@ -2,16 +2,15 @@
 
 import asyncio
 
-from piecework.server.market import listing_access
 from piecework.server.market.search.queries import read_query
 from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
 from piecework.server.web.routing import page
+from piecework.server.web.storefront.cards import Card, card_of
 from piecework.server.web.storefront.windows import window_of
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.listings import Listing
 from piecework_schemas.pages import Page
 from piecework_schemas.search import SearchQuery
 
@@ -56,11 +55,11 @@ async def _is_index_ready(visit: Visit) -> bool:
     return True
 
 
-def _catalog(visit: Visit, window: Window) -> Page[Listing]:
+def _catalog(visit: Visit, window: Window) -> Page[Card]:
     """It needs no index."""
     market, caller = visit.market, visit.user
     listed = (version for version in market.catalog.all() if version.is_listed_for(caller))
-    return by_name(listed, _place, window, lambda each: listing_access.view(market, caller, each))
+    return by_name(listed, _place, window, lambda version: card_of(market, version))
 
 
 def _place(version: Version) -> str:

@@ -17,13 +17,15 @@ class WorkedPrice(Struct, frozen=True):
 
 
 def worked_prices(capability: Capability) -> list[WorkedPrice]:
-    """From the base fee to the ceiling. There is one only, where every call costs the same."""
+    """From the least charge to the ceiling. There is one only, where every call costs the same."""
     price, full = capability.price, full_allowance(capability)
-    units = {name: meter.included for name, meter in price.meters.items()}
-    included = Usage(price.included_seconds * 1000, price.included_tool_calls, units).within(full)
+    units = {name: max(meter.included, 1) for name, meter in price.meters.items()}
+    short = Usage(max(price.included_seconds, 1) * 1000, price.included_tool_calls, units).within(
+        full
+    )
     usages = {
-        "Within the base fee": included,
-        "A longer job": included + _part_of(full.less(included)),
+        "A short job": short,
+        "A longer job": short + _part_of(full.less(short)),
         "The most it can cost": full,
     }
     worked = [WorkedPrice(title, usage, rate(price, usage)) for title, usage in usages.items()]

@@ -52,5 +52,6 @@ def debrief(
         facilities.locker.hand_over(task, files)
     if name := task.order.request.conversation:
         facilities.conversations.keep(task, name, offer, success.state)
-    if offer.capability.memory:
+    # A hirer serves many customers from one account, and a note on one would reach the others.
+    if offer.capability.memory and not task.order.parent:
         facilities.notes.keep_step(task, step, offer, output, success.remember)

@@ -51,6 +51,8 @@ class Draft(Struct, frozen=True, kw_only=True):
     """What a person reads of an import."""
 
     manifest: Manifest | None
+    #: By operation, its capability's id.
+    ids: dict[str, str]
     #: The description of each field that would be proposed.
     proposed: dict[str, str]
     matches: list[Match]
@@ -164,6 +166,7 @@ def _draft(imported: Imported) -> Draft:
     left_out = set(imported.baseline.left_out)
     return Draft(
         manifest=imported.manifest,
+        ids=imported.baseline.ids,
         proposed={field.name: field.description for field in imported.proposed_fields},
         matches=imported.matches,
         left_out=[each for each in imported.skipped if each.name in left_out],

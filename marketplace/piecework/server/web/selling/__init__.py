@@ -1,3 +1,21 @@
-"""selling"""
+"""A developer's pages: listings, imports, fields, earnings and payouts."""
 
-ROUTES = ()
+from piecework.server.web.selling import (
+    earnings,
+    fields,
+    importing,
+    listing,
+    listings,
+    payouts,
+    publishing,
+)
+
+ROUTES = (
+    *listings.ROUTES,
+    *listing.ROUTES,
+    *publishing.ROUTES,
+    *importing.ROUTES,
+    *fields.ROUTES,
+    *earnings.ROUTES,
+    *payouts.ROUTES,
+)

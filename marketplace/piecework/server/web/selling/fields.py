@@ -1,0 +1,79 @@
+"""Proposing a field, and how one's proposals stand."""
+
+from typing import Any
+
+from piecework.server.market import proposals, proposing
+from piecework.server.store.paging import by_name
+from piecework.server.web.forms import Form
+from piecework.server.web.routing import action, page
+from piecework.server.web.selling.addresses import window
+from piecework.server.web.views import View, go_to, show
+from piecework.server.web.visits import Visit
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.fields import FieldProposal
+
+_ROWS = 10
+_APPROVED_ROWS = 50
+#: A schema of the largest size may treble as a form encodes it.
+_FORM_BYTES = 4 * limits.SCHEMA_BYTES
+_SCHEMAS: dict[str, dict[str, Any]] = {
+    "Text": {"type": "string"},
+    "Whole number": {"type": "integer"},
+    "Number": {"type": "number"},
+    "Yes or no": {"type": "boolean"},
+    "Web address": {"type": "string", "format": "uri"},
+    "Date": {"type": "string", "format": "date"},
+    "List of texts": {"type": "array", "items": {"type": "string"}},
+}
+
+
+@page("/sell/fields")
+async def proposals_page(visit: Visit) -> View:
+    market, caller, rows = visit.market, visit.caller, window(visit, _ROWS)
+    await market.mirror.refresh()
+    embedder, name = market.models.embedder, caller.account_name
+    found = await proposals.queue(market.dictionary, embedder, caller, rows, name)
+    types = [(title, title) for title in _SCHEMAS]
+    return await show(visit, "selling/fields.html", proposals=found, types=types)
+
+
+@page("/sell/fields/approved")
+async def approved_page(visit: Visit) -> View:
+    await visit.market.mirror.refresh()
+    fields = (
+        entry.field
+        for entry in visit.market.dictionary.entries()
+        if entry.proposed_by == visit.caller.account_id and entry.is_visible_to(None)
+    )
+    found = by_name(fields, lambda it: it.name, window(visit, _APPROVED_ROWS), lambda it: it)
+    return await show(visit, "selling/fields_approved.html", fields=found)
+
+
+@action("/sell/fields", most_bytes=_FORM_BYTES)
+async def propose(visit: Visit) -> View:
+    """A proposal that has near-duplicates is made only once they have been seen."""
+    market, caller, form = visit.market, visit.caller, visit.posted
+    proposal = _proposal(form)
+    if "anyway" not in form and not market.dictionary.find(proposal.name):
+        checked = await proposing.submit(market, caller, proposal, dry_run=True)
+        if checked.near_duplicates:
+            return await show(visit, "selling/fields_alike.html", proposal=checked, typed=form)
+    await proposing.submit(market, caller, proposal, dry_run=False)
+    return go_to(visit, "/sell/fields", f"{proposal.name} is proposed. The operator reviews it.")
+
+
+def _proposal(form: Form) -> FieldProposal:
+    aliases = form["aliases"].replace(",", " ").split()
+    schema = _schema(form["schema"]) if form["schema"] else _SCHEMAS.get(form["type"])
+    return form.read(FieldProposal, "name", "description", "unit", aliases=aliases, schema=schema)
+
+
+def _schema(text: str) -> dict[str, Any]:
+    try:
+        return wire.decode(text.encode(), dict[str, Any])
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"schema: {fault.detail}") from None
+
+
+ROUTES = (proposals_page, approved_page, propose)

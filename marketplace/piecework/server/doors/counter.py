@@ -12,7 +12,6 @@ from piecework.server.doors.threads import KeyedThreads
 from piecework.server.store.database import is_outage
 from piecework.server.tasks import mail
 from piecework.server.tasks.submissions import Submission
-from piecework.server.tasks.watching import is_finished
 from piecework_adapters import hops
 from piecework_adapters.doors.counter import Display, Files, Threads
 from piecework_adapters.doors.options import Options
@@ -27,8 +26,6 @@ log = logging.getLogger(__name__)
 _MAX_PRICE = Parameter("Piecework-Max-Price", "header", "The most that a task may cost.")
 _HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has passed through.")
 TASK_HEADERS = (IDEMPOTENCY_KEY, PREFER, _MAX_PRICE, _HOPS)
-#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
-_MAIL_SECONDS = 5
 
 
 class CallCounter:
@@ -64,20 +61,10 @@ class CallCounter:
         return await self._market.watcher.wait(self._call.caller, id, wait_seconds)
 
     async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task:
-        market, caller = self._market, self._call.caller
-        is_taken_up = await mail.reply(
-            market.database, market.dictionary, market.locker, caller, id, reply
-        )
-        await market.signals.send("mail", [id])
-        task = await market.watcher.wait(caller, id, _MAIL_SECONDS, is_taken_up)
-        return await self.task(id, wait_seconds) if wait_seconds else task
+        return await mail.reply(self._market, self._call.caller, id, reply, wait_seconds)
 
     async def cancel(self, id: str) -> Task:
-        market, caller = self._market, self._call.caller
-        async with market.database.connection() as connection:
-            await mail.cancel(connection, caller, id)
-        await market.signals.send("mail", [id])
-        return await market.watcher.wait(caller, id, _MAIL_SECONDS, is_finished)
+        return await mail.cancel(self._market, self._call.caller, id)
 
     async def follow(self, id: str) -> AsyncGenerator[Task | None]:
         async for event in self._market.watcher.events(self._call.caller, id, 0):

@@ -1,47 +1,62 @@
 """A customer's word to a running task. It is stored, and the task's owner is told to look."""
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.files.locker import Locker
 from piecework.server.market.callers import Caller
-from piecework.server.market.dictionary import Dictionary
-from piecework.server.store.database import Database
 from piecework.server.store.tables.tasks import replies
 from piecework.server.tasks import leases, records
 from piecework.server.tasks.state import StepState, TaskState
+from piecework.server.tasks.watching import is_finished
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, InvalidRequest
 from piecework_schemas.requests import Reply
+from piecework_schemas.tasks import Task
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
+_MAIL_SECONDS = 5
 
 
-async def cancel(connection: AsyncConnection, caller: Caller, task_id: str) -> None:
+async def cancel(market: "Marketplace", caller: Caller, task_id: str) -> Task:
     caller.require("buy")
-    await leases.request_cancel(connection, records.visible(caller, task_id))
+    async with market.database.connection() as connection:
+        await leases.request_cancel(connection, records.visible(caller, task_id))
+    await market.signals.send("mail", [task_id])
+    return await market.watcher.wait(caller, task_id, _MAIL_SECONDS, is_finished)
 
 
 async def reply(
-    database: Database,
-    dictionary: Dictionary,
-    locker: Locker,
-    caller: Caller,
-    task_id: str,
-    reply: Reply,
-) -> Callable[[TaskState], bool]:
-    """Returns a test of whether the task has since moved past that question."""
-    input = dictionary.check_input(reply.input)
-    if files := locker.named_in(input):
-        await locker.require_owned(caller.account_id, files)
+    market: "Marketplace", caller: Caller, task_id: str, reply: Reply, wait_seconds: float
+) -> Task:
+    """The task once it has moved past that question, and then is at rest or the wait is over."""
+    question = (await _leave(market, caller, task_id, reply)).question
+    await market.signals.send("mail", [task_id])
+
+    def is_taken_up(state: TaskState) -> bool:
+        return all(step.question != question for step in state.steps)
+
+    task = await market.watcher.wait(caller, task_id, _MAIL_SECONDS, is_taken_up)
+    return await market.watcher.wait(caller, task_id, wait_seconds) if wait_seconds else task
+
+
+async def _leave(market: "Marketplace", caller: Caller, task_id: str, reply: Reply) -> StepState:
+    """Returns the step that it is for."""
+    input = market.dictionary.check_input(reply.input)
+    if files := market.locker.named_in(input):
+        await market.locker.require_owned(caller.account_id, files)
     caller.require("buy")
-    async with database.connection() as connection:
+    async with market.database.connection() as connection:
         step = _asking(await records.state_of(connection, caller, task_id), reply.step)
         # Its nulls are gone now, which may have left it empty.
         await _store(
             connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
         )
-    return lambda later: all(other.question != step.question for other in later.steps)
+    return step
 
 
 async def _store(connection: AsyncConnection, step: StepState, reply: Reply) -> None:

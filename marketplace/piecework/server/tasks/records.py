@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.oversight import ratings
 from piecework.server.store.tables.tasks import attempts, tasks
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.tasks.transitions import PAID
@@ -55,6 +56,13 @@ async def outputs_of(
     for task_id, step_id, output in await connection.execute(query):
         outputs[task_id][step_id] = wire.load(output, Fields)
     return outputs
+
+
+async def stars_of(connection: AsyncConnection, caller: Caller, task_id: str) -> int | None:
+    caller.require("read", "buy")
+    rated = select(ratings.c.stars).where(ratings.c.task_id == tasks.c.id, visible(caller, task_id))
+    stars: int | None = await connection.scalar(rated)
+    return stars
 
 
 async def under_key(

@@ -48,12 +48,18 @@ class Watcher:
         until: Callable[[TaskState], bool] = is_at_rest,
     ) -> Task:
         """The task once `until` holds, or as it stands after `seconds`."""
+        state = await self.state(caller, task_id, seconds, until)
+        async with self._database.connection() as connection:
+            return await records.view_of(connection, task_id, state)
+
+    async def state(
+        self, caller: Caller, task_id: str, seconds: float, until: Callable[[TaskState], bool]
+    ) -> TaskState:
         async with aclosing(self._states(caller, task_id, seconds)) as states:
             async for state in states:
                 if until(state):
                     break
-        async with self._database.connection() as connection:
-            return await records.view_of(connection, task_id, state)
+        return state
 
     async def events(self, caller: Caller, task_id: str, after: int) -> AsyncIterator[Event | None]:
         """Each event past number `after`, and None whenever a look finds nothing new."""

@@ -9,17 +9,17 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
-from piecework.server.tasks import mail, records
+from piecework.server.tasks import mail, orders, records
 from piecework.server.tasks.submissions import Submission
-from piecework.server.tasks.watching import is_finished
 from piecework_schemas import wire
+from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
+from piecework_schemas.quoted_requests import QuotedRequest
 from piecework_schemas.quotes import Quote
+from piecework_schemas.ratings import RatingRequest
 from piecework_schemas.requests import Reply, TaskRequest
 from piecework_schemas.tasks import FINISHED, Event, Task, TaskSummary
 
-#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
-_MAIL_SECONDS = 5
 _LAST_EVENT_ID = Parameter("Last-Event-ID", "header", "Resumes after this event.")
 
 
@@ -44,6 +44,12 @@ async def create_quote(request: Call) -> Quote:
     return await request.market.intake.quote(request.caller, asked)
 
 
+@get("/v1/quotes/{id:str}")
+async def get_quote(request: Call, id: FromPath[str]) -> QuotedRequest:
+    """A quote with its request, and the id of its task once it has been accepted."""
+    return await orders.quote_of(request.market, request.caller, id)
+
+
 @get("/v1/tasks", reads=PAGED)
 async def list_tasks(request: Call) -> Page[TaskSummary]:
     """Lists the account's tasks, newest first."""
@@ -56,6 +62,21 @@ async def get_task(request: Call, id: FromPath[str]) -> Task:
     """A task's state, output and receipt."""
     request.caller.require("read", "buy")
     return await request.market.watcher.wait(request.caller, id, request.wait_seconds())
+
+
+@get("/v1/tasks/{id:str}/request")
+async def get_task_request(request: Call, id: FromPath[str]) -> TaskRequest:
+    """The input and options that a task ran with, in a form that can be posted again."""
+    return await orders.request_of(request.market, request.caller, id)
+
+
+@get("/v1/tasks/{id:str}/rating")
+async def get_task_rating(request: Call, id: FromPath[str]) -> RatingRequest:
+    """The stars that a task was given."""
+    async with request.market.database.connection() as connection:
+        if not (stars := await records.stars_of(connection, request.caller, id)):
+            raise NotFound(f"This account has rated no task {quoted(id)}.")
+    return RatingRequest(stars)
 
 
 @get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
@@ -72,11 +93,7 @@ async def stream_events(request: Call, id: FromPath[str]) -> ServerSentEvent:
 @post("/v1/tasks/{id:str}/cancel", status_code=200)
 async def cancel_task(request: Call, id: FromPath[str]) -> Task:
     """Cancels a task. A step that has been sent costs what it has run up."""
-    market = request.market
-    async with market.database.connection() as connection:
-        await mail.cancel(connection, request.caller, id)
-    await market.signals.send("mail", [id])
-    return await market.watcher.wait(request.caller, id, _MAIL_SECONDS, is_finished)
+    return await mail.cancel(request.market, request.caller, id)
 
 
 @post("/v1/tasks/{id:str}/reply", status_code=200, takes=Reply, reads=[PREFER])
@@ -84,12 +101,7 @@ async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
     """Answers the question of a task whose status is `input_required`."""
     market, caller, seconds = request.market, request.caller, request.wait_seconds()
     reply = await request.read_with_input(Reply)
-    is_taken_up = await mail.reply(
-        market.database, market.dictionary, market.locker, caller, id, reply
-    )
-    await market.signals.send("mail", [id])
-    task = await market.watcher.wait(caller, id, _MAIL_SECONDS, is_taken_up)
-    return await market.watcher.wait(caller, id, seconds) if seconds else task
+    return await mail.reply(market, caller, id, reply, seconds)
 
 
 async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
@@ -105,8 +117,11 @@ async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[Server
 ROUTES = (
     create_task,
     create_quote,
+    get_quote,
     list_tasks,
     get_task,
+    get_task_request,
+    get_task_rating,
     stream_events,
     cancel_task,
     reply_to_task,

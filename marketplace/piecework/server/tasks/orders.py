@@ -1,0 +1,65 @@
+"""What a customer asked for, read back from its task or its quote so that it can be asked again."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from sqlalchemy import func, select
+
+from piecework.server.market.callers import Caller
+from piecework.server.store.tables.tasks import quotes, tasks
+from piecework.server.tasks import records
+from piecework.server.tasks.planner.drafts import Proposal
+from piecework.server.tasks.state import Order
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.quoted_requests import QuotedRequest
+from piecework_schemas.requests import TaskRequest
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+#: No index leads from a conversation to its tasks, so they are sought among so many before.
+_TASKS_LOOKED_BACK = 100
+
+
+async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> TaskRequest:
+    caller.require("read")
+    async with market.database.connection() as connection:
+        query = select(tasks.c.order).where(records.visible(caller, task_id))
+        if (stored := await connection.scalar(query)) is None:
+            raise records.no_such_task(task_id)
+    return _as_asked(wire.load(stored, Order).request)
+
+
+async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:
+    caller.require("read")
+    query = (
+        select(quotes.c.proposal, tasks.c.id)
+        .outerjoin_from(quotes, tasks, tasks.c.quote_id == quotes.c.id)
+        .where(quotes.c.id == quote_id, quotes.c.account_id == caller.account_id)
+    )
+    async with market.database.connection() as connection:
+        row = (await connection.execute(query)).first()
+    if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
+        raise NotFound(f"This account has no quote {quoted(quote_id)}. Old ones are cleared away.")
+    return QuotedRequest(proposal.quote, _as_asked(proposal.request), row.id)
+
+
+async def turns_before(
+    market: "Marketplace", caller: Caller, task_id: str, conversation: str
+) -> dict[str, TaskRequest]:
+    """The caller's recent small requests in this conversation, by task id and newest first."""
+    caller.require("read")
+    recent = select(tasks.c.id, tasks.c.order).order_by(tasks.c.id.desc())
+    recent = recent.where(tasks.c.account_id == caller.account_id, tasks.c.id < task_id)
+    among = recent.limit(_TASKS_LOOKED_BACK).subquery()
+    small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
+    async with market.database.connection() as connection:
+        rows = await connection.execute(small.order_by(among.c.id.desc()))
+    asked = {row.id: wire.load(row.order, Order).request for row in rows}
+    return {id: _as_asked(each) for id, each in asked.items() if each.conversation == conversation}
+
+
+def _as_asked(request: TaskRequest) -> TaskRequest:
+    """Planning adds the values that are written into steps to the input, as `STEP.FIELD`."""
+    return replace(request, input={k: v for k, v in request.input.items() if "." not in k})

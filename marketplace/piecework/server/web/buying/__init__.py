@@ -1,3 +1,5 @@
-"""buying"""
+"""The playground, and the pages of tasks."""
 
-ROUTES = ()
+from piecework.server.web.buying import playground, task_actions, task_pages
+
+ROUTES = (*playground.ROUTES, *task_pages.ROUTES, *task_actions.ROUTES)

@@ -1,0 +1,96 @@
+"""A task's input and output as a page shows them. All of it is a stranger's text."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from piecework.server.api.downloads import find_file
+from piecework.server.tasks.state import Fields
+from piecework.server.web.buying.controls import Control, as_json
+from piecework.server.web.forms import Form
+from piecework.server.web.visits import Visit
+from piecework_schemas import wire
+from piecework_schemas.errors import NotFound
+from piecework_schemas.files import File
+from piecework_schemas.names import is_id
+
+#: Past these, the rest is a download.
+_CHARS_PER_VALUE = 20_000
+_CHARS_PER_PAGE = 200_000
+_LEAST_CHARS = 200
+#: Past so many, a file is shown by its id alone.
+_FILES_LOOKED_UP = 20
+_WORDS, _WORD_CHARS = 50, 40
+_PROSE_CHARS = 6_000
+#: What browsers draw without running anything. SVG is not among them.
+_RASTER = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "image/avif"})
+
+Shape = Literal["prose", "source", "words", "files"]
+
+
+class Attached(Struct, frozen=True):
+    id: str
+    file: File | None = None
+    is_gone: bool = False
+
+    @property
+    def is_picture(self) -> bool:
+        return bool(self.file and self.file.media_type.partition(";")[0].lower() in _RASTER)
+
+
+class Value(Struct, frozen=True):
+    name: str
+    shape: Shape
+    text: str
+    is_cut: bool
+    unit: str | None
+    files: list[Attached]
+
+
+async def values_of(visit: Visit, fields: Fields) -> list[Value]:
+    named = {name: visit.market.locker.named_in({name: value}) for name, value in fields.items()}
+    files = await _attached(visit, (id for ids in named.values() for id in ids))
+    most = max(_LEAST_CHARS, min(_CHARS_PER_VALUE, _CHARS_PER_PAGE // max(1, len(fields))))
+    values = []
+    for name, value in fields.items():
+        shape, text = _shaped(name, value, named[name])
+        unit = entry.field.unit if (entry := visit.market.dictionary.find(name)) else None
+        own = [files[id] for id in named[name] if id in files]
+        values.append(Value(name, shape, text[:most], len(text) > most, unit, own))
+    return values
+
+
+async def files_chosen(visit: Visit, controls: list[Control], form: Form) -> dict[str, Attached]:
+    chosen = (id for each in controls if each.takes_files for id in form.all(each.name))
+    return await _attached(visit, chosen)
+
+
+def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Shape, str]:
+    if file_ids and value in (file_ids[0], list(file_ids)):
+        return "files", ""
+    if isinstance(value, str):
+        is_source = name.endswith(("html", "markdown")) or len(value) > _PROSE_CHARS
+        return "source" if is_source else "prose", value
+    if isinstance(value, list) and 0 < len(value) <= _WORDS and all(map(_is_word, value)):
+        return "words", "\n".join(value)
+    if not isinstance(value, list | dict):
+        return "prose", as_json(value)
+    # Indenting is slow, and what is this long is cut anyway.
+    compact = wire.encode(value)
+    return "source", compact.decode() if len(compact) > _CHARS_PER_VALUE else as_json(value)
+
+
+def _is_word(item: object) -> bool:
+    return isinstance(item, str) and 0 < len(item) <= _WORD_CHARS and item.isprintable()
+
+
+async def _attached(visit: Visit, ids: Iterable[str]) -> dict[str, Attached]:
+    attached = {id: Attached(id) for id in ids if is_id(id)}
+    for id in list(islice(attached, _FILES_LOOKED_UP)):
+        attached[id] = Attached(id, is_gone=True)
+        with suppress(NotFound):
+            attached[id] = Attached(id, await find_file(visit, id))
+    return attached

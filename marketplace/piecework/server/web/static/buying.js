@@ -1,0 +1,59 @@
+// Keeps a running task's page up to date. The server answers when there is news.
+(() => {
+  const PAUSE_MS = 250;
+  const LONGEST_PAUSE_MS = 15_000;
+  const progress = document.querySelector("#progress[data-follow]");
+  const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+  const shown = () => new Promise((resume) => document.addEventListener("visibilitychange", resume, { once: true }));
+
+  // What was typed, what had the focus and how far things were scrolled all stay.
+  function replace(part, fresh) {
+    const focused = document.activeElement;
+    const scrolled = [...part.querySelectorAll("[id][tabindex]")].map((box) => [box.id, box.scrollLeft, box.scrollTop]);
+    for (const each of fresh.querySelectorAll("[data-kept]")) {
+      const old = document.getElementById(each.id);
+      if (old?.dataset.kept === each.dataset.kept) each.replaceWith(old);
+    }
+    part.replaceWith(fresh);
+    for (const [id, left, top] of scrolled) document.getElementById(id)?.scrollTo(left, top);
+    if (document.activeElement !== focused) document.getElementById(focused.id)?.focus({ preventScroll: true });
+    for (const button of fresh.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
+  }
+
+  // Returns the address to ask next, if the task is still running.
+  function update(page) {
+    const news = page.getElementById("progress");
+    for (const part of document.querySelectorAll("[data-live]")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh.dataset.live !== part.dataset.live) replace(part, fresh);
+    }
+    document.querySelector(".purse").textContent = page.querySelector(".purse").textContent;
+    if (progress.textContent !== news.textContent) progress.textContent = news.textContent;
+    return news.dataset.follow;
+  }
+
+  async function follow(address) {
+    for (let ms = PAUSE_MS; address; await pause(ms)) {
+      // A browser has few connections to a host, and tabs in the background must not use them up.
+      if (document.hidden) await shown();
+      const answer = await fetch(address).catch(() => null);
+      if (answer?.redirected || answer?.status === 403) return location.assign(address.split("?")[0]);
+      const html = answer?.ok && (await answer.text().catch(() => null));
+      if (html) address = update(new DOMParser().parseFromString(html, "text/html"));
+      ms = html ? PAUSE_MS : Math.min(2 * ms, LONGEST_PAUSE_MS);
+    }
+  }
+
+  if (progress) follow(progress.dataset.follow);
+})();
+
+// A form that is too large is refused unread, and what was typed in it would be lost.
+document.addEventListener("change", ({ target }) => {
+  if (!target.matches(".buy-control [type=file]")) return;
+  const MOST_MIB = 15;
+  const pickers = [...target.form.querySelectorAll("[type=file]")];
+  const bytes = pickers.flatMap((picker) => [...picker.files]).reduce((sum, file) => sum + file.size, 0);
+  for (const picker of pickers) picker.setCustomValidity("");
+  if (bytes > MOST_MIB * 2 ** 20) target.setCustomValidity(`This form takes ${MOST_MIB} MiB of files. Send larger ones through the API.`);
+  target.reportValidity();
+});

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from sqlalchemy import ARRAY, Text, any_, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.signin.sessions import WEB_KEY_ID
 from piecework.server.store.tables.market import accounts, api_keys, listings
 from piecework_schemas.statements import Line, Use
 
@@ -29,4 +30,4 @@ async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> di
     keys = select(api_keys.c.id, api_keys.c.name).where(api_keys.c.id == wanted)
     agents = select(listings.c.id, accounts.c.name + "/" + listings.c.name).join(accounts)
     found = await connection.execute(keys.union_all(agents.where(listings.c.id == wanted)))
-    return {row.id: row.name for row in found}
+    return {WEB_KEY_ID: "Web app"} | {row.id: row.name for row in found}

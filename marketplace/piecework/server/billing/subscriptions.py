@@ -16,7 +16,7 @@ from piecework_metering.subscriptions.periods import Record
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_schemas.errors import Conflict
 from piecework_schemas.pages import Page
-from piecework_schemas.subscriptions import PlanChange, Subscription
+from piecework_schemas.subscriptions import Plan, PlanChange, Subscription
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
@@ -33,6 +33,7 @@ class Subscriptions:
         await self._mark_as_subscriber(caller)
         async with market.database.transaction() as connection:
             plan, version = await plans.for_sale_to(connection, market.catalog, caller, plan_id)
+            await ledger.lock_wallet(connection, caller.account_id)
             if live := await _live_on(connection, caller, plan.listing_id):
                 return await self._resume(connection, caller, live.id, plan_id), False
             id = await lifecycle.begin(
@@ -44,6 +45,16 @@ class Subscriptions:
                 now=market.clock.now(),
             )
             return await self._view(connection, caller, id), True
+
+    async def offer(self, caller: Caller, plan_id: str) -> tuple[Plan, Subscription | None]:
+        """A plan that the caller may buy, and the subscription that they have on its listing."""
+        caller.require("read")
+        catalog = self._market.catalog
+        async with self._market.database.connection() as connection:
+            plan, _ = await plans.for_sale_to(connection, catalog, caller, plan_id)
+            live = await _live_on(connection, caller, plan.listing_id)
+            present = await self._view(connection, caller, live.id) if live else None
+        return plans.view(plan, catalog), present
 
     async def change(self, caller: Caller, id: str, asked: PlanChange) -> Subscription:
         market = self._market
@@ -114,7 +125,6 @@ def _require_spender(caller: Caller) -> None:
 
 
 async def _live_on(connection: AsyncConnection, caller: Caller, listing_id: str) -> Record | None:
-    await ledger.lock_wallet(connection, caller.account_id)
     row = subscriptions.c
     live = row.owner_id == caller.account_id, row.listing_id == listing_id, row.status != "ended"
     return (await connection.execute(select(subscriptions).where(*live))).first()

@@ -81,12 +81,18 @@ class TopUps:
         return Checkout(self._link())
 
     async def open(
-        self, caller: Caller, asked: TopUpRequest, idempotency_key: str | None, origin: str
+        self,
+        caller: Caller,
+        asked: TopUpRequest,
+        idempotency_key: str | None,
+        origin: str,
+        return_path: str = "/v1/topups/{id}/return",
     ) -> TopUp:
         """`origin` is where the payer reaches the marketplace, unless a setting says."""
         caller.require("buy", "manage")
+        back = (self._market.settings.public_url or origin).rstrip("/") + return_path
         record = await self._replay(caller, idempotency_key)
-        record = record or await self._open(caller, asked.amount, idempotency_key, origin)
+        record = record or await self._open(caller, asked.amount, idempotency_key, back)
         if record.amount != asked.amount:
             raise IdempotencyConflict("This Idempotency-Key was used for another amount.")
         async with self._market.database.connection() as connection:
@@ -127,13 +133,13 @@ class TopUps:
         return settled
 
     async def _open(
-        self, caller: Caller, amount: Money, idempotency_key: str | None, origin: str
+        self, caller: Caller, amount: Money, idempotency_key: str | None, back: str
     ) -> Record:
         market, livemode = self._market, self._link().livemode
         self._require_within_limits(amount)
         await self._require_room(caller)
         topup_id = new_id("topup", now := market.clock.now())
-        session = await self._new_session(caller, topup_id, amount, origin)
+        session = await self._new_session(caller, topup_id, amount, back.replace("{id}", topup_id))
         record = Record(
             id=topup_id,
             owner_id=caller.account_id,
@@ -151,17 +157,15 @@ class TopUps:
         return await self._replay(caller, idempotency_key) or record
 
     async def _new_session(
-        self, caller: Caller, topup_id: str, amount: Money, origin: str
+        self, caller: Caller, topup_id: str, amount: Money, return_url: str
     ) -> Session:
-        settings = self._market.settings
-        origin = (settings.public_url or origin).rstrip("/")
         try:
             return await self.checkout().open(
                 topup_id,
                 amount,
-                settings.currency,
+                self._market.settings.currency,
                 title=f"Top-up for {caller.account_name}",
-                return_url=f"{origin}/v1/topups/{topup_id}/return",
+                return_url=return_url,
             )
         except Refused as refusal:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None

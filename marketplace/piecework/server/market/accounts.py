@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 
 from msgspec import UNSET
 from msgspec.structs import asdict
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, exists, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -18,13 +18,14 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.market import accounts
+from piecework.server.store.tables.market import accounts, listings
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
     AccountChange,
     AccountRequest,
+    Balance,
     CreditRequest,
     NewAccount,
 )
@@ -80,9 +81,31 @@ async def first_unknown(connection: AsyncConnection, names: Collection[str]) -> 
     return next((name for name in names if name not in known), None)
 
 
-async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Account]:
+async def page(
+    connection: AsyncConnection,
+    caller: Caller,
+    window: Window,
+    *,
+    containing: str = "",
+    waiting: bool = False,
+) -> Page[Account]:
+    """Those that are `waiting` have a listing, and are neither admitted nor suspended."""
     caller.require_operator("read")
-    return await newest_first(connection, select(accounts), accounts.c.id, window, _account)
+    query = select(accounts)
+    if containing:
+        query = query.where(accounts.c.name.contains(containing.strip().lower(), autoescape=True))
+    if waiting:
+        sells = exists().where(listings.c.account_id == accounts.c.id)
+        query = query.where(~accounts.c.admitted, accounts.c.suspension.is_(None), sells)
+    return await newest_first(connection, query, accounts.c.id, window, _account)
+
+
+async def with_balance(
+    connection: AsyncConnection, caller: Caller, name: str, currency: str
+) -> tuple[Account, Balance]:
+    caller.require_operator("read")
+    account = await named(connection, name)
+    return account, await ledger.balance(connection, account.id, currency)
 
 
 async def credit(

@@ -1,12 +1,14 @@
 """The operator's watch over sellers. Each decision is recorded, and holds on every process."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from datetime import datetime
 from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import insert, select, update
+from sqlalchemy import func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market import accounts
@@ -26,6 +28,9 @@ from piecework_schemas.money import Money, basis_points
 from piecework_schemas.names import new_id
 from piecework_schemas.oversight import Decision, DecisionAction, HighBiller
 from piecework_schemas.pages import Page
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
 
 #: A listing "usually" bills near its ceiling from this share of bills, and this many attempts.
 USUAL_SHARE = 0.5
@@ -83,9 +88,21 @@ class Sitting(Struct, frozen=True):
         return await accounts.named(connection, account.name)
 
 
-async def decided(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Decision]:
+@asynccontextmanager
+async def sitting(market: "Marketplace", caller: Caller) -> AsyncIterator[Sitting]:
+    caller.require_operator("manage")
+    async with market.mirror.change() as change:
+        yield Sitting(change, caller, market.clock.now())
+
+
+async def decided(
+    connection: AsyncConnection, caller: Caller, window: Window, account: str | None = None
+) -> Page[Decision]:
+    """With `account`, those about it and its listings."""
     caller.require_operator("read")
     query, id = select(decisions), decisions.c.id
+    if account:
+        query = query.where(func.split_part(decisions.c.subject, "/", 1) == account)
     return await newest_first(connection, query, id, window, lambda row: Decision(**row._asdict()))
 
 

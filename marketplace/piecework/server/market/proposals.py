@@ -44,7 +44,11 @@ async def propose(edition: Edition, *proposals: FieldProposal) -> None:
 
 
 async def queue(
-    dictionary: Dictionary, embedder: Embedder | None, caller: Caller, window: Window
+    dictionary: Dictionary,
+    embedder: Embedder | None,
+    caller: Caller,
+    window: Window,
+    proposer: str | None = None,
 ) -> Page[Proposal]:
     """All that waits, for the operator; for anyone else, their own that wait or were rejected."""
     caller.require("read", "sell")
@@ -53,6 +57,7 @@ async def queue(
         entry
         for entry in dictionary.entries()
         if entry.field.status in statuses and entry.is_visible_to(caller)
+        if proposer in (None, entry.proposer)
     )
     page = by_name(entries, _place_in_queue, window, lambda entry: entry)
     return Page(await for_review(page.items, dictionary, embedder, caller), page.next)

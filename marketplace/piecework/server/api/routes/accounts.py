@@ -4,7 +4,8 @@ from litestar import delete, get, patch, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
+from piecework.server.billing.book_queries import one_of
 from piecework.server.market import accounts, keys
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
@@ -20,6 +21,11 @@ from piecework_schemas.accounts import (
 )
 from piecework_schemas.pages import Page
 
+_FILTERS = (
+    query("name", "Only those whose name contains this."),
+    query("waiting", "Only the sellers who wait to be admitted.", type="boolean"),
+)
+
 
 @post("/v1/accounts", takes=AccountRequest)
 async def create_account(request: Call) -> NewAccount:
@@ -29,11 +35,23 @@ async def create_account(request: Call) -> NewAccount:
         return await accounts.create(connection, request.caller, asked, market.clock.now())
 
 
-@get("/v1/accounts", reads=PAGED)
+@get("/v1/accounts", reads=[*_FILTERS, *PAGED])
 async def list_accounts(request: Call) -> Page[Account]:
     """Lists all accounts, newest first. For the operator."""
+    name, window = request.query_params.get("name", ""), request.window()
+    waiting = one_of("waiting", request.query_params.get("waiting") or "false", ("true", "false"))
     async with request.market.database.connection() as connection:
-        return await accounts.page(connection, request.caller, request.window())
+        return await accounts.page(
+            connection, request.caller, window, containing=name, waiting=waiting == "true"
+        )
+
+
+@get("/v1/accounts/{name:str}/balance")
+async def get_account_balance(request: Call, name: FromPath[str]) -> Balance:
+    """Any account's balance. For the operator."""
+    currency = request.market.settings.currency
+    async with request.market.database.snapshot() as connection:
+        return (await accounts.with_balance(connection, request.caller, name, currency))[1]
 
 
 @get("/v1/account")
@@ -97,6 +115,7 @@ async def revoke_key(request: Call, id: FromPath[str]) -> None:
 ROUTES = (
     create_account,
     list_accounts,
+    get_account_balance,
     get_own_account,
     change_own_account,
     grant_credit,

@@ -1,17 +1,13 @@
 """What the operator watches and decides about sellers and capability ids."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
 from litestar import get, post, put
 from litestar.params import FromPath
 from msgspec import Struct
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, query
 from piecework.server.api.routes.agents import LISTING, shown
 from piecework.server.market import capabilities, oversight
-from piecework.server.market.oversight import Sitting
 from piecework_schemas import wire
 from piecework_schemas.accounts import Account, TakeRate
 from piecework_schemas.capabilities import CapabilityDetail, ContractTerms
@@ -21,19 +17,20 @@ from piecework_schemas.oversight import Decision, HighBiller, Suspension
 from piecework_schemas.pages import Page
 
 _ACCOUNT = "/v1/accounts/{name:str}"
+_ABOUT = query("account", "Only those about this account and its listings.")
 
 
 @post(f"{_ACCOUNT}/admit", status_code=200)
 async def admit_seller(request: Call, name: FromPath[str]) -> Account:
     """Lets an account's listings get tasks that are not pinned to them. For the operator."""
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_admitted(name, True)
 
 
 @post(f"{_ACCOUNT}/withdraw-admission", status_code=200)
 async def withdraw_admission(request: Call, name: FromPath[str]) -> Account:
     """Leaves an account's listings only the tasks that are pinned to them. For the operator."""
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_admitted(name, False)
 
 
@@ -41,7 +38,7 @@ async def withdraw_admission(request: Call, name: FromPath[str]) -> Account:
 async def set_take_rate(request: Call, name: FromPath[str]) -> Account:
     """Sets the platform's cut of one developer's later earnings. For the operator."""
     rate = await request.read(TakeRate)
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_take_rate(name, rate.take_percent)
 
 
@@ -49,14 +46,14 @@ async def set_take_rate(request: Call, name: FromPath[str]) -> Account:
 async def suspend_account(request: Call, name: FromPath[str]) -> Account:
     """Shuts out an account's keys and stops its listings. Its money stays. For the operator."""
     suspension = await request.read(Suspension)
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_account_suspension(name, suspension.reason)
 
 
 @post(f"{_ACCOUNT}/reinstate", status_code=200)
 async def reinstate_account(request: Call, name: FromPath[str]) -> Account:
     """Ends an account's suspension. For the operator."""
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_account_suspension(name, None)
 
 
@@ -78,7 +75,7 @@ async def set_contract(request: Call, id: FromPath[str]) -> CapabilityDetail:
     """Corrects a capability's contract, or reserves an id that nobody uses. For the operator."""
     market, terms = request.market, await request.read(ContractTerms)
     wire.convert({"id": id}, _Named)
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         await capabilities.set_contract(
             sitting.change, market.catalog, market.dictionary, id, terms
         )
@@ -93,27 +90,21 @@ async def list_high_billers(request: Call) -> Page[HighBiller]:
     return oversight.high_billers(catalog, profiles, request.caller, request.window())
 
 
-@get("/v1/decisions", reads=PAGED)
+@get("/v1/decisions", reads=[_ABOUT, *PAGED])
 async def list_decisions(request: Call) -> Page[Decision]:
     """Lists admissions, suspensions and contracts set, newest first. For the operator."""
+    account = request.query_params.get("account")
     async with request.market.database.connection() as connection:
-        return await oversight.decided(connection, request.caller, request.window())
+        return await oversight.decided(connection, request.caller, request.window(), account)
 
 
 class _Named(Struct):
     id: CapabilityId
 
 
-@asynccontextmanager
-async def _sitting(request: Call) -> AsyncIterator[Sitting]:
-    request.caller.require_operator("manage")
-    async with request.market.mirror.change() as change:
-        yield Sitting(change, request.caller, request.market.clock.now())
-
-
 async def _set_suspension(request: Call, name: str, reason: str | None) -> Listing:
     catalog = request.market.catalog
-    async with _sitting(request) as sitting:
+    async with oversight.sitting(request.market, request.caller) as sitting:
         await sitting.set_listing_suspension(catalog.named(name).listing, reason)
     return shown(request, catalog.named(name))
 

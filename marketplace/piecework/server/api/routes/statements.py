@@ -80,7 +80,7 @@ async def get_statement_csv(
     """Every entry of a statement, with a running balance, as CSV."""
     found = await _find(request, book, month)
     pieces = statement_reading.as_csv(request.market, found)
-    stream = Stream(pieces, media_type="text/csv", headers=_attachment(found, "csv"))
+    stream = Stream(pieces, media_type="text/csv", headers=attachment(found, "csv"))
     return cast("Response[bytes]", stream)
 
 
@@ -91,7 +91,7 @@ async def get_statement_pdf(
     """A statement as a PDF."""
     found = await _find(request, book, month)
     content = await statement_reading.as_pdf(request.market, found)
-    return Response(content, media_type="application/pdf", headers=_attachment(found, "pdf"))
+    return Response(content, media_type="application/pdf", headers=attachment(found, "pdf"))
 
 
 @post("/v1/statements/close", status_code=200)
@@ -141,7 +141,7 @@ def _when(request: Call) -> When:
     return When(month=given.get("month"), first=given.get("from"), last=given.get("to"))
 
 
-def _attachment(found: Found, extension: str) -> dict[str, str]:
+def attachment(found: Found, extension: str) -> dict[str, str]:
     return {
         "content-disposition": f'attachment; filename="{found.file_name(extension)}"',
         "cache-control": "private, no-store",

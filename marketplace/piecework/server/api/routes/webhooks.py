@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED
-from piecework.server.webhooks import endpoints, outbox
+from piecework.server.webhooks import endpoints, outbox, registration
 from piecework_schemas.pages import Page
 from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
 
@@ -13,10 +13,8 @@ from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookReq
 @post("/v1/webhooks", takes=WebhookRequest)
 async def create_webhook(request: Call) -> NewWebhook:
     """Adds an endpoint, and shows its signing secret this once."""
-    market, asked = request.market, await request.read(WebhookRequest)
-    endpoints.check(request.caller, asked, market.outbound)
-    async with market.mirror.change() as change:
-        return await endpoints.add(change, request.caller, asked, market.clock.now())
+    asked = await request.read(WebhookRequest)
+    return await registration.add(request.market, request.caller, asked)
 
 
 @get("/v1/webhooks", reads=PAGED)
@@ -29,11 +27,7 @@ async def list_webhooks(request: Call) -> Page[Webhook]:
 @delete("/v1/webhooks/{id:str}")
 async def delete_webhook(request: Call, id: FromPath[str]) -> None:
     """Deletes an endpoint, with the notices that it has not been sent yet."""
-    async with request.market.mirror.change() as change:
-        await endpoints.remove(change, request.caller, id)
-    # A backlog may be long, and a change has the whole market to itself.
-    async with request.market.database.connection() as connection:
-        await outbox.forget(connection, id)
+    await registration.remove(request.market, request.caller, id)
 
 
 @get("/v1/webhooks/{id:str}/deliveries", reads=PAGED)

@@ -1,3 +1,21 @@
-"""operating"""
+"""The operator's pages."""
 
-ROUTES = ()
+from piecework.server.web.operating import (
+    accounts,
+    books,
+    cases,
+    decisions,
+    fields,
+    payouts,
+    revenue,
+)
+
+ROUTES = (
+    *revenue.ROUTES,
+    *accounts.ROUTES,
+    *decisions.ROUTES,
+    *fields.ROUTES,
+    *cases.ROUTES,
+    *payouts.ROUTES,
+    *books.ROUTES,
+)

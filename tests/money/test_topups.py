@@ -6,6 +6,7 @@ import logging
 
 import pytest
 
+from piecework_schemas.errors import Conflict
 from tests.cli.terminal import data, says
 from tests.harness import ok
 from tests.harness.refusals import refusal
@@ -228,6 +229,8 @@ async def test_currencies_that_stripe_counts_otherwise(
     await sql.execute("UPDATE deployment SET currency = $1", currency)
     market = await deployment.start(currency=currency, **stripe.settings)
     payer = await market.account("alice")
+    summary = (await payer.read("/v1/payments"))["summary"]
+    assert ("PIECEWORK_TOPUP_MAXIMUM" in summary) == (currency != "KWD")
     assert "steps of" in refusal(await payer.post("/v1/topups", {"amount": too_fine}), 400)
     topup = await top_up(stripe, payer, amount, fee=18)
     assert stripe.cards.session(topup)["amount_total"] == minor
@@ -251,3 +254,9 @@ async def test_without_stripe_or_with_a_wrong_key(stripe, deployment, caplog):
     said = refusal(await payer.at(wrong).post("/v1/topups", {"amount": 10}), 503)
     assert "PIECEWORK_STRIPE_KEY" in said
     assert "mistyped" not in said + caplog.text
+
+    live = stripe.settings | {"stripe_key": "sk_live_for_tests_only"}
+    await (await deployment.start(**live)).stop()
+    await top_up(stripe, payer.at(await deployment.start(**stripe.settings)))
+    with pytest.raises(Conflict, match="moved under a sandbox key"):
+        await deployment.start(**live)

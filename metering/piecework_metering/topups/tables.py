@@ -99,3 +99,12 @@ reconciliations = Table(
     Column("name", Text, primary_key=True),
     Column("due_at", DateTime(timezone=True), nullable=False),
 )
+
+#: Whether the last Stripe key was a live one.
+stripe_mode = Table(
+    "stripe_mode",
+    metadata,
+    Column("sole", Boolean, primary_key=True),
+    Column("livemode", Boolean, nullable=False),
+    CheckConstraint("sole", name="stripe_mode_has_one_row"),
+)

@@ -1,15 +1,22 @@
 """How money enters and leaves a marketplace with given settings."""
 
+from msgspec.structs import fields
+
 from piecework.server.billing.stripe_account import WITHOUT_STRIPE
 from piecework.server.settings import Settings
 from piecework_metering.stripe_link.amounts import step_micros
 from piecework_metering.stripe_link.link import is_live_key
-from piecework_schemas.money import Money
+from piecework_schemas.money import MICROS_PER_UNIT, Money
 from piecework_schemas.topups import PaymentSetup
 
 _LIVE = "Top-ups and payouts go through Stripe, with real money."
 _SANDBOX = "Top-ups and payouts go through a Stripe sandbox, so no real money moves."
 _NO_WEBHOOKS = " No webhook secret is set, so news from Stripe can take a day to reach the books."
+_DOLLAR_SIZED = (
+    " The limits of a top-up are the defaults, which are far too low for a currency with no cents."
+    " The operator should set PIECEWORK_TOPUP_MINIMUM, PIECEWORK_TOPUP_MAXIMUM and"
+    " PIECEWORK_PAYOUT_MINIMUM."
+)
 
 
 def payment_setup(settings: Settings) -> PaymentSetup:
@@ -17,6 +24,8 @@ def payment_setup(settings: Settings) -> PaymentSetup:
         return PaymentSetup(mode="manual", summary=WITHOUT_STRIPE, currency=settings.currency)
     is_live = is_live_key(settings.stripe_key)
     warning = "" if settings.stripe_webhook_secrets else _NO_WEBHOOKS
+    if step_micros(settings.currency) == MICROS_PER_UNIT and _has_default_limits(settings):
+        warning += _DOLLAR_SIZED
     return PaymentSetup(
         mode="live" if is_live else "sandbox",
         summary=(_LIVE if is_live else _SANDBOX) + warning,
@@ -25,3 +34,8 @@ def payment_setup(settings: Settings) -> PaymentSetup:
         topup_maximum=Money.parse(settings.topup_maximum),
         topup_step=Money(step_micros(settings.currency)),
     )
+
+
+def _has_default_limits(settings: Settings) -> bool:
+    limits = (each for each in fields(Settings) if each.name.startswith("topup_"))
+    return all(getattr(settings, each.name) == each.default for each in limits)

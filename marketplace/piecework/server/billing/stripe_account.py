@@ -3,15 +3,25 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
+from sqlalchemy import exists, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
 from piecework.server.settings import Settings
+from piecework_metering.payouts.tables import payouts
 from piecework_metering.stripe_link.events import StripeEvent
-from piecework_metering.stripe_link.link import StripeLink
+from piecework_metering.stripe_link.link import StripeLink, is_live_key
+from piecework_metering.topups.tables import stripe_mode, topups
 from piecework_schemas.errors import Conflict
 
 Handler = Callable[[StripeEvent], Awaitable[object]]
 
 WITHOUT_STRIPE = (
     "This marketplace has no Stripe key, so it runs on the operator's credits and manual payouts."
+)
+_HAS_MOVED_MONEY = select(
+    exists().where(topups.c.status.in_(("processing", "paid")))
+    | exists().where(payouts.c.destination.is_not(None), payouts.c.status != "failed")
 )
 
 
@@ -35,3 +45,20 @@ class StripeAccount:
     def on(self, *event_types: str, handler: Handler) -> None:
         """Have such events stored and handled: at least once, in any order, again on an error."""
         self.handlers |= dict.fromkeys(event_types, handler)
+
+
+async def require_same_mode(connection: AsyncConnection, stripe_key: str | None) -> None:
+    """A sandbox's money and real money never share books, or the one is paid out as the other."""
+    if not stripe_key:
+        return
+    is_live = is_live_key(stripe_key)
+    was_live = await connection.scalar(select(stripe_mode.c.livemode))
+    if was_live not in (None, is_live) and await connection.scalar(_HAS_MOVED_MONEY):
+        kept, given = ("live", "sandbox") if was_live else ("sandbox", "live")
+        raise Conflict(
+            f"These books have money that moved under a {kept} key, and PIECEWORK_STRIPE_KEY is "
+            f"a {given} one. Use a {kept} key, or start on a new database."
+        )
+    mode = {"livemode": is_live}
+    row = insert(stripe_mode).values(sole=True, **mode)
+    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=mode))

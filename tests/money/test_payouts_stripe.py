@@ -250,3 +250,9 @@ async def test_reconciliation_names_each_difference_and_mends_what_was_missed(to
     left = {subject: detail for subject, detail, _ in await town.differences()}
     assert left.keys() == {gone["id"], changed["id"], stuck["id"], reversed["id"]}
     assert "1.000000 is booked as returned" in left[reversed["id"]]
+
+    stripe.connect.reverse(foreign["id"], 2)
+    said = await says(town.operator, "reconcile", exits=1)
+    assert f"{gone['id']}: 17.000000 is booked as paid, but Stripe has no transfer" in said
+    assert f"Stripe reversed 0.020000 of {foreign['id']}, but 0.000000 is booked" in said
+    assert said.endswith(": 5.\n")

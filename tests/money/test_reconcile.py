@@ -83,6 +83,9 @@ async def test_what_cannot_be_mended_is_named_each_time(stripe, market, payer):
         ):
             assert f"Difference: {line}" in said
         assert said.endswith(": 8.\n")
+    stripe.fail("GET /v1/checkout/sessions/{session}", 401)
+    said = await says(market.operator, "reconcile --days 1", exits=1)
+    assert ("did not let the marketplace in" in said, "cs_stray" in said) == (True, True)
     stripe.cards.refund(short, 900)
     assert short["id"] not in await says(market.operator, "reconcile", exits=1)
 

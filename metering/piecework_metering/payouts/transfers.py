@@ -113,10 +113,11 @@ async def meant_for(connection: AsyncConnection, transfer: Transfer) -> Record |
     return await records.find(connection, payouts.c.id == transfer.transfer_group)
 
 
-async def is_booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> bool:
-    """As a manual payout whose reference is the transfer's id."""
+async def booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> Record | None:
+    """The manual payout whose reference is the transfer's id."""
     record = await records.find(connection, payouts.c.reference == transfer.id)
-    return bool(record and not record.destination and record.amount == transfer.micros)
+    is_it = record and not record.destination and record.amount == transfer.micros
+    return record if is_it else None
 
 
 async def settle(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select, update
 
 from piecework.server.background import Background
+from piecework.server.billing.rounds import Round
 from piecework.server.store.tables.market import accounts, api_keys
 from piecework_metering import budgets, ledger
 from piecework_metering.tables import wallets
@@ -38,10 +39,13 @@ class Alerts:
             crossed = select(accounts.c.id).where(*_HAS_CROSSED).limit(_ACCOUNTS_AT_ONCE)
             account_ids = list(await connection.scalars(crossed))
             budget_ids = await budgets.with_news(connection)
-        for account_id in account_ids:
-            await self._tell_of_balance(account_id)
-        for budget_id in budget_ids:
-            await self._tell_of_budget(budget_id)
+        with Round() as each:
+            for account_id in account_ids:
+                with each.turn(account_id):
+                    await self._tell_of_balance(account_id)
+            for budget_id in budget_ids:
+                with each.turn(budget_id):
+                    await self._tell_of_budget(budget_id)
         if account_ids or budget_ids:
             self._market.notices.sender.wake()
 

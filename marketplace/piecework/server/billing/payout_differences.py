@@ -42,8 +42,8 @@ class Comparison:
         if settled := await self._transfers.settle(transfer):
             return await self._of_settled(transfer, settled)
         async with self._database.connection() as connection:
-            if await transfers.is_booked_by_hand(connection, transfer):
-                return []
+            if by_hand := await transfers.booked_by_hand(connection, transfer):
+                return _of_manual(by_hand, transfer)
             meant = await transfers.meant_for(connection, transfer)
         sent = (
             f"Stripe sent {transfer.micros} {transfer.currency.upper()} to {transfer.destination}"
@@ -97,3 +97,12 @@ class Comparison:
             for row in rows:
                 yield records.of_row(row)
             last = rows[-1].id if len(rows) == _PAGE_ITEMS else None
+
+
+def _of_manual(record: Record, transfer: Transfer) -> list[Difference]:
+    """The operator booked this transfer, and so books its reversals too."""
+    if record.returned == transfer.reversed_micros:
+        return []
+    theirs = f"Stripe reversed {transfer.reversed_micros} of {transfer.id}"
+    ours = f"{Money(record.returned)} is booked as returned. See: piecework payouts return --help"
+    return [Difference(record.id, f"{theirs}, but {ours}")]

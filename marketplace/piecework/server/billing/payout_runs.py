@@ -10,6 +10,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from piecework.server.billing.payout_accounts import PayoutAccounts
 from piecework.server.billing.payout_books import PayoutBooks
 from piecework.server.billing.payout_transfers import PayoutTransfers
+from piecework.server.billing.rounds import Round
 from piecework.server.billing.stripe_account import WITHOUT_STRIPE
 from piecework.server.clock import loop_seconds
 from piecework.server.market import accounts
@@ -159,17 +160,22 @@ class PayoutRuns:
 
     async def _pay(self, shares: list[_Share], period: str | None) -> None:
         deadline = loop_seconds() + SENDING_SECONDS
-        for share in shares:
-            opened = await self._open(share, period)
-            if not isinstance(opened, Record):
-                share.skipped = opened
-                continue
-            if loop_seconds() < deadline:
-                await self._transfers.attempt(opened)
-            async with self._market.database.connection() as connection:
-                record = await records.get(connection, opened.id)
-                share.payout = await self._books.shown(connection, record)
-            share.amount = record.amount
+        with Round() as each:
+            for share in shares:
+                with each.turn(share.account):
+                    await self._pay_one(share, period, deadline)
+
+    async def _pay_one(self, share: _Share, period: str | None, deadline: float) -> None:
+        opened = await self._open(share, period)
+        if not isinstance(opened, Record):
+            share.skipped = opened
+            return
+        if loop_seconds() < deadline:
+            await self._transfers.attempt(opened)
+        async with self._market.database.connection() as connection:
+            record = await records.get(connection, opened.id)
+            share.payout = await self._books.shown(connection, record)
+        share.amount = record.amount
 
     async def _open(self, share: _Share, period: str | None) -> Record | Obstacle:
         terms, now = self._books.terms, self._market.clock.now()

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from piecework.server.background import Background
 from piecework.server.market.callers import Caller
-from piecework_metering.stripe_link.faults import Refused, StripeFault
+from piecework_metering.stripe_link.faults import StripeFault
 from piecework_metering.topups import comparing, inbox, records
 from piecework_metering.topups.records import Record
 from piecework_metering.topups.settling import Settlement
@@ -162,9 +162,9 @@ class Reconciler:
             held = await comparing.holdings(connection, record)
         try:
             payment = await self._topups.checkout().payment(record.session_id)
-        except Refused as refusal:
+        except StripeFault as fault:
             detail = f"The books have {records.terms(record)} as {record.status}."
-            return [Difference(record.id, f"{detail} {refusal.detail}")]
+            return [Difference(record.id, f"{detail} {fault.detail}")]
         mended = _missed(await self._topups.apply(record, payment))
         return [
             *(Difference(record.id, detail, mended=True) for detail in mended),

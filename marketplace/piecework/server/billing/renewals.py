@@ -6,6 +6,7 @@ from sqlalchemy import ColumnElement, select
 
 from piecework.server.background import Background
 from piecework.server.billing import subscription_views
+from piecework.server.billing.rounds import Round
 from piecework.server.market.versions import Version
 from piecework.server.settings import Settings
 from piecework.server.store.tables.market import accounts
@@ -40,15 +41,16 @@ class Renewals:
 
     async def look(self) -> None:
         """Time away is counted first, while the subscription whose last day it was still lives."""
-        # An agent that cannot be heard because NATS is away is not itself away.
-        if self._market.exchange.link() is not None:
-            for live in await self._live():
-                is_away = self._is_away(live)
-                if is_away or live.away_at:
-                    await self._note_presence(live, is_away=is_away)
-        soon = self._market.clock.now() + lifecycle.RENEW_AHEAD
-        for due in await self._live(subscriptions.c.paid_until <= soon):
-            await self._renew(due)
+        with Round() as each:
+            # An agent that cannot be heard because NATS is away is not itself away.
+            if self._market.exchange.link() is not None:
+                for live in await self._live():
+                    with each.turn(live.id):
+                        await self._note_presence(live)
+            soon = self._market.clock.now() + lifecycle.RENEW_AHEAD
+            for due in await self._live(subscriptions.c.paid_until <= soon):
+                with each.turn(due.id):
+                    await self._renew(due)
 
     async def _live(self, *conditions: ColumnElement[bool]) -> list[Record]:
         row = subscriptions.c
@@ -57,7 +59,9 @@ class Renewals:
         async with self._market.database.connection() as connection:
             return list(await connection.execute(query.where(row.status != "ended", *conditions)))
 
-    async def _note_presence(self, live: Record, *, is_away: bool) -> None:
+    async def _note_presence(self, live: Record) -> None:
+        if not ((is_away := self._is_away(live)) or live.away_at):
+            return
         async with self._market.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
                 now = self._market.clock.now()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 
 from piecework.server.background import Background
+from piecework.server.billing.rounds import Round
 from piecework.server.market.callers import Caller
 from piecework.server.store.tables.market import accounts
 from piecework_metering.ledger import Book
@@ -74,16 +75,26 @@ class Statements:
 
     async def _close_all(self, now: datetime) -> int:
         closed, zones = 0, await self._time_zones(after="")
-        while zones:
-            async with self._market.database.connection() as connection:
-                due = await months.due(connection, zones, now)
-            for book in due:
-                while await self._close_next(book, zones[book.owner_id], now):
-                    closed += 1
-            zones = await self._time_zones(after=next(reversed(zones)))
+        with Round() as each:
+            while zones:
+                for book in await self._due(zones, now, each):
+                    with each.turn(book.owner_id):
+                        while await self._close_next(book, zones[book.owner_id], now):
+                            closed += 1
+                zones = await self._time_zones(after=next(reversed(zones)))
         if closed:
             self._market.notices.sender.wake()
         return closed
+
+    async def _due(self, zones: dict[str, str], now: datetime, each: Round) -> list[Book]:
+        """Zone by zone, as one that another machine accepted may be unknown to this one."""
+        due = []
+        async with self._market.database.connection() as connection:
+            for zone in set(zones.values()):
+                with each.turn(zone):
+                    there = {id: zone for id, own in zones.items() if own == zone}
+                    due += await months.due(connection, there, now)
+        return due
 
     async def _time_zones(self, after: str) -> dict[str, str]:
         query = select(accounts.c.id, accounts.c.time_zone).where(accounts.c.id > after)

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from piecework.server.market import held_prices
 from tests.harness import capability, eventually, manifest, ok, problem
 from tests.harness.clocks import SetClock
 from tests.harness.webhooks import listen
@@ -55,7 +56,8 @@ async def test_a_developer_can_have_a_take_rate_of_their_own(market, seller, cus
     assert await earned_at(0, seller) == (403, "0.462500")
 
 
-async def test_a_price_rise_is_announced_and_waits_its_notice(deployment):
+async def test_a_price_rise_is_announced_and_waits_its_notice(deployment, monkeypatch):
+    monkeypatch.setattr(held_prices, "_VERSIONS_AT_ONCE", 2)
     clock = SetClock(start := datetime(2027, 3, 1, tzinfo=UTC))
     market = await deployment.start(clock, price_notice_days=7, quote_seconds=3 * 86_400)
     seller, bystander = await market.account("acme"), await market.account("bob")
@@ -70,7 +72,8 @@ async def test_a_price_rise_is_announced_and_waits_its_notice(deployment):
 
     await seller.sell(ok(word_count=3))
     assert await paid_on(0) == ("1.0.0", "0.100000")
-    await seller.sell(ok(word_count=3), version="2", id="text.other")
+    for version in ("2a", "2b", "2c"):
+        await seller.sell(ok(word_count=3), version=version, id="text.other")
     listing = (await seller.sell(ok(word_count=3), version="3", price="0.30")).listing
     assert listing["capabilities"][0]["price"]["base"] == "0.100000"
     assert await paid_on(1) == ("3", "0.100000")
@@ -101,3 +104,9 @@ async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(market, sell
     await market.inner.price_rises.look()
     [rise] = (await customer.read("/v1/price-rises"))["items"]
     assert (rise["agent"], rise["old_price"]["base"]) == ("acme/agent", "0.100000")
+
+    await seller.send(
+        "/v1/agents", manifest(capability(price="7"), version="3", visibility="private")
+    )
+    await market.inner.price_rises.look()
+    assert (await customer.read("/v1/price-rises"))["items"] == [rise]

@@ -75,6 +75,40 @@ async def test_only_verified_calls_use_the_allowance(deployment, market, seller,
     assert (subscription["period"]["used_calls"], len(endpoint.calls)) == (3, 4)
 
 
+async def test_frozen_rates_never_cost_more_than_the_listed_ones(seller, customer):
+    unreachable = {"base": "0.01", "per_tool_call": "1000000000"}
+    await seller.sell(ok(word_count=3), price=unreachable, max_tool_calls=10)
+    await customer.send("/v1/subscriptions", {"plan": await plan_of(seller)})
+
+    for version, rates, calls, total in [
+        ("2", {"per_tool_call": "0.001"}, 11, "0.001000"),
+        ("3", {"per_second": "0.001"}, 10_000, "0.000000"),
+    ]:
+        price = {"base": "0.01"} | rates
+        await seller.sell(ok(11, word_count=3), version=version, price=price, max_tool_calls=calls)
+        assert (await customer.task())["charge"]["total"] == total
+
+
+async def test_one_bad_record_keeps_no_other_from_its_renewal_or_statement(deployment, year, sql):
+    deployment.is_sabotaged = True
+    market, bob = year.markets[0], await year.markets[0].account("bob", "10")
+    year.clock.set(START + timedelta(hours=1))
+    await bob.send("/v1/subscriptions", {"plan": year.plan})
+    await sql.execute("UPDATE accounts SET time_zone = 'Gone/Zone' WHERE name = 'alice'")
+    await sql.execute(
+        "UPDATE subscriptions SET time_zone = 'Gone/Zone' WHERE id = $1", year.path.split("/")[-1]
+    )
+    await sql.execute("CLUSTER subscriptions USING subscriptions_pkey")
+
+    year.clock.set(datetime(2027, 3, 1, tzinfo=UTC))
+    for chore in (market.inner.renewals.look, market.inner.statements.close_hourly):
+        with pytest.raises(KeyError, match="Gone/Zone"):
+            await chore()
+
+    assert (await bob.balance())["available"] == "4.400000"
+    assert len((await bob.read("/v1/statements"))["items"]) == 2
+
+
 async def test_subscribed_calls_need_no_money_and_are_shared_among_steps(market, seller):
     customer = await market.account("alice", "0.50")
     more = capability("text.more", inputs=["word_count"], outputs=["summary"])

@@ -1,14 +1,14 @@
 """Tells a listing's recent customers of a price rise, and lets it take effect when it is due."""
 
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import CompoundSelect, Row, insert, select, union, update
 
 from piecework.server.background import Background
+from piecework.server.billing.rounds import Round
 from piecework.server.market import held_prices
 from piecework.server.market.callers import Caller
-from piecework.server.market.versions import ListingRecord
+from piecework.server.market.versions import ListingRecord, Version
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.billing import price_notices, price_rises
 from piecework_metering.subscriptions.tables import subscriptions
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 _LOOK_SECONDS = 5
-_RECENT = timedelta(days=30)
 _RISES_AT_ONCE = 100
 
 
@@ -38,14 +37,18 @@ class PriceRises:
             untold = list(await connection.execute(some.where(~row.is_announced)))
             is_due = row.is_pending, row.effective_at <= market.clock.now()
             due = list(await connection.execute(some.where(*is_due)))
-        for rise in untold:
-            if version := market.catalog.of_listing(rise.listing_id):
-                await self._announce(rise.id, version.listing)
-        if due:
-            async with market.mirror.change() as change:
-                for rise in due:
-                    await held_prices.end_wait(change.connection, rise.id)
-                await change.touch("listing", *{rise.listing_id for rise in due})
+        if untold:
+            await market.mirror.refresh()
+        with Round() as each:
+            for rise in untold:
+                if version := market.catalog.of_listing(rise.listing_id):
+                    with each.turn(rise.id):
+                        await self._announce(rise.id, version)
+            if due:
+                async with market.mirror.change() as change:
+                    for rise in due:
+                        await held_prices.end_wait(change.connection, rise.id)
+                    await change.touch("listing", *{rise.listing_id for rise in due})
 
     async def page(self, caller: Caller, window: Window) -> Page[PriceRise]:
         caller.require("read")
@@ -54,7 +57,8 @@ class PriceRises:
         async with self._market.database.connection() as connection:
             return await newest_first(connection, mine, price_rises.c.id, window, self._view)
 
-    async def _announce(self, rise_id: str, listing: ListingRecord) -> None:
+    async def _announce(self, rise_id: str, version: Version) -> None:
+        """A listing that has become private shows its prices to its guests alone."""
         market = self._market
         untold = update(price_rises).where(price_rises.c.id == rise_id, ~price_rises.c.is_announced)
         async with market.database.transaction() as connection:
@@ -64,7 +68,8 @@ class PriceRises:
             if not (row := taken.first()):
                 return
             rise = self._view(row)
-            for account_id in list(await connection.scalars(self._customers_of(listing, rise))):
+            customers = await connection.scalars(self._customers_of(version.listing, rise))
+            for account_id in filter(version.may_be_pinned_by, customers.all()):
                 told = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
                 await connection.execute(told)
                 await market.notices.tell(connection, account_id, "price.rising", rise)
@@ -73,7 +78,7 @@ class PriceRises:
     def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> CompoundSelect[str]:
         buyers = select(charges.c.payer_id).where(
             charges.c.payee_id == listing.seller_id,
-            charges.c.charged_at > self._market.clock.now() - _RECENT,
+            charges.c.charged_at > self._market.clock.now() - held_prices.RECENT,
             charges.c.listing_id == listing.id,
             charges.c.capability_id == rise.capability,
             charges.c.payer_id != listing.seller_id,

@@ -19,8 +19,9 @@ from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
 from piecework_schemas.prices import Price, PriceRise
 
-#: How far back a capability's last price is sought: leaving it out of a version gains nothing.
-_VERSIONS_BACK = 20
+#: Whoever has paid for a capability within this time is owed notice of a rise.
+RECENT = timedelta(days=30)
+_VERSIONS_AT_ONCE = 20
 
 
 async def pending(
@@ -50,7 +51,8 @@ async def note_rises(
 ) -> None:
     """Before the manifest is stored. A rise beyond one that is pending waits afresh."""
     waiting = (await pending(connection, [listing_id]))[listing_id]
-    last = await _last_prices(connection, listing_id, {each.id for each in manifest.capabilities})
+    capability_ids = {each.id for each in manifest.capabilities}
+    last = await _last_prices(connection, listing_id, capability_ids, now - max(RECENT, notice))
     for capability in manifest.capabilities:
         earlier = waiting.get(capability.id)
         if earlier and earlier.new_price == capability.price:
@@ -70,16 +72,22 @@ async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
 
 
 async def _last_prices(
-    connection: AsyncConnection, listing_id: str, capability_ids: set[str]
+    connection: AsyncConnection, listing_id: str, capability_ids: set[str], since: datetime
 ) -> dict[str, Price]:
-    mine = select(versions.c.manifest).where(versions.c.listing_id == listing_id)
+    """Through all the versions that were recently on sale: leaving one out gains nothing."""
+    row = versions.c
+    mine = select(row.id, row.manifest, row.published_at).where(row.listing_id == listing_id)
+    page = newest = mine.order_by(row.id.desc()).limit(_VERSIONS_AT_ONCE)
     prices: dict[str, Price] = {}
-    for stored in await connection.scalars(
-        mine.order_by(versions.c.id.desc()).limit(_VERSIONS_BACK)
-    ):
-        prices = {each.id: each.price for each in wire.load(stored, Manifest).capabilities} | prices
-        if prices.keys() >= capability_ids:
+    while found := (await connection.execute(page)).all():
+        for version in found:
+            capabilities = wire.load(version.manifest, Manifest).capabilities
+            prices = {each.id: each.price for each in capabilities} | prices
+            if prices.keys() >= capability_ids:
+                return prices
+        if found[-1].published_at < since:
             break
+        page = newest.where(row.id < found[-1].id)
     return prices
 
 

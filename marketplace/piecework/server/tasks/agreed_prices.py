@@ -6,17 +6,23 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from piecework.server.tasks.state import Claim, PlannedStep, StepState
-from piecework_metering.rating import ceiling
+from piecework_metering.rating import ceiling, is_rise
 from piecework_metering.waivers import Reservation, Waiver
 from piecework_routing.offers import Offer
-from piecework_schemas.money import ZERO
+from piecework_schemas import limits
+from piecework_schemas.money import MICROS_PER_UNIT, ZERO
 from piecework_schemas.prices import Price
+
+_MOST_MICROS = limits.AMOUNT_UNITS * MICROS_PER_UNIT
 
 
 def claim_on(waiver: Waiver, offer: Offer, calls: int) -> Claim:
-    """A capability that is newer than the period has no frozen rates, and keeps its own."""
-    price = waiver.prices.get(offer.capability.id, offer.capability.price)
-    return Claim(waiver.id, calls, replace(price, base=ZERO))
+    """Frozen rates shield from a rise, and must not cost more than those that everyone pays."""
+    listed = replace(offer.capability.price, base=ZERO)
+    frozen = replace(waiver.prices.get(offer.capability.id, listed), base=ZERO)
+    # The caps are the present version's, at which an old rate may pass every limit.
+    is_shielded = is_rise(frozen, listed) and at_price(offer, frozen).ceiling <= _MOST_MICROS
+    return Claim(waiver.id, calls, frozen if is_shielded else listed)
 
 
 def at_price(offer: Offer, price: Price) -> Offer:

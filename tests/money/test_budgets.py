@@ -74,6 +74,13 @@ async def test_a_budget_starts_afresh_by_the_accounts_clock(deployment):
     assert await answers() == [201, 402]
     assert (await standing(customer, monthly))["resets_at"] == "2027-02-28T15:00:00Z"
 
+    operator = market.operator
+    await operator.request("PATCH", "/v1/account", json={"time_zone": "Asia/Tokyo"})
+    own = await operator.new_key(budget={"amount": "1", "period": "day"})
+    assert (await standing(operator, own))["resets_at"] == "2027-02-02T15:00:00Z"
+    for path in ("/v1/revenue", "/v1/usage"):
+        assert (await operator.read(path))["time_zone"] == "Asia/Tokyo"
+
 
 async def test_a_budget_counts_holds_and_gets_back_what_was_not_spent(seller, rival, customer):
     endpoint = await seller.sell(never)

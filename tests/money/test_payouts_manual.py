@@ -136,6 +136,8 @@ async def test_a_payment_and_its_return_are_each_booked_once(deployment, town):
     ]
     advance = await record(town, "5", "Wire 9", advance=True)
     assert advance["carried_over"] == await owed(acme) == "-4.991500"
+    liabilities = (await town.operator.read("/v1/revenue"))["closing"]
+    assert (liabilities["earnings"], liabilities["earnings_debts"]) == ("0.000000", "4.991500")
 
 
 async def test_who_may_do_what_and_bad_input(town):
@@ -181,6 +183,7 @@ async def test_the_commands(town):
     assert await data(acme, "payouts list") == [payout]
     assert "Wire 1" in await says(operator, "payouts list --account acme")
     assert "text.count_words" in await says(acme, f"payouts items {payout['id']}")
+    assert "+ paid out" in await says(operator, "audit")
     await says(operator, f"payouts return {payout['id']} --reason Bounced")
     assert "reversed" in await says(acme, f"payouts show {payout['id']}")
 

@@ -10,8 +10,10 @@ def print_books(books: Audit) -> None:
     print_facts(
         {
             "Credited": books.credited,
+            **({"+ topped up": books.topped_up} if books.topped_up else {}),
             "= in wallets": f"{books.wallets} ({books.held} of it held)",
             "+ earned by sellers": books.earnings,
+            **({"+ paid out": books.paid_out} if books.paid_out else {}),
             "+ the platform's cut": books.platform,
         },
         indent="  ",

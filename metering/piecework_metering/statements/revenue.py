@@ -39,7 +39,7 @@ _DEBTS = text(f"""
     WITH {clauses.fresh(str(clauses.ALL))}, drawn_on (owner_id, book) AS (
         SELECT DISTINCT from_owner, from_book FROM entries
         WHERE kind NOT IN ('fee', 'cut') AND from_book IN ('wallet', 'earnings')
-          AND to_book NOT IN ('earnings', 'revenue', 'paid_out') AND posted_at < :ends_at
+          AND to_book NOT IN ('earnings', 'revenue') AND posted_at < :ends_at
     ), parts (owner_id, book, at, amount) AS (
         SELECT owner_id, book, CAST(NULL AS timestamptz), balance
         FROM drawn_on JOIN wallets USING (owner_id) WHERE book = 'wallet'

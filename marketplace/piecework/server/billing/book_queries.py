@@ -55,9 +55,8 @@ class When(Struct, frozen=True, kw_only=True):
 async def holder(connection: AsyncConnection, caller: Caller, account: str | None) -> Holder:
     """The caller's own account. Only the operator may name another."""
     caller.require("read")
-    if not account or account == caller.account_name:
-        return Holder(caller.account_id, caller.account_name, caller.time_zone)
-    if not caller.operator:
+    account = account or caller.account_name
+    if account != caller.account_name and not caller.operator:
         raise NotFound(f"This account cannot see the books of {quoted(account)}.")
     named = await accounts.named(connection, account)
     return Holder(named.id, named.name, named.time_zone)

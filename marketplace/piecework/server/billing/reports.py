@@ -107,6 +107,6 @@ async def entries(
 
 async def revenue_report(market: "Marketplace", caller: Caller, when: When) -> RevenueReport:
     caller.require_operator("read")
-    days = when.days(caller.time_zone, market.clock.now())
     async with market.database.snapshot() as connection:
+        days = when.days((await holder(connection, caller, None)).time_zone, market.clock.now())
         return await revenue.report(connection, days, market.settings.currency)

@@ -12,7 +12,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import digest
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.market import api_keys
+from piecework.server.store.tables.market import accounts, api_keys
 from piecework_metering import budgets
 from piecework_schemas import limits
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
@@ -62,7 +62,8 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     key = await issue(change.connection, caller.account_id, request.name, scopes, now, budget)
     if not budget:
         return key
-    cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=caller.account_id, key_id=key.id)
+    zone = await _time_zone(change.connection, caller)
+    cap = budgets.cap_at(now, zone, budget, owner_id=caller.account_id, key_id=key.id)
     return replace(key, budget=budgets.standing(cap, budget.period))
 
 
@@ -72,7 +73,8 @@ async def page(
     caller.require("read")
     query = select(api_keys).where(_live_keys_of(caller))
     rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
-    caps = {row.id: _cap(row, caller, now) for row in rows.items if row.budget_period}
+    zone = await _time_zone(connection, caller)
+    caps = {row.id: _cap(row, zone, now) for row in rows.items if row.budget_period}
     used = await budgets.used(connection, caps.values())
 
     def view(row: Row[*tuple[Any, ...]]) -> Key:
@@ -83,9 +85,16 @@ async def page(
     return Page([view(row) for row in rows.items], rows.next)
 
 
-def _cap(row: Row[*tuple[Any, ...]], caller: Caller, now: datetime) -> budgets.Cap:
+async def _time_zone(connection: AsyncConnection, caller: Caller) -> str:
+    """The account's own: the operator's first key is no row, and so carries none."""
+    mine = select(accounts.c.time_zone).where(accounts.c.id == caller.account_id)
+    time_zone: str = (await connection.execute(mine)).scalar_one()
+    return time_zone
+
+
+def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.Cap:
     budget = Budget(Money(row.budget_amount), row.budget_period)
-    return budgets.cap_at(now, caller.time_zone, budget, owner_id=row.account_id, key_id=row.id)
+    return budgets.cap_at(now, time_zone, budget, owner_id=row.account_id, key_id=row.id)
 
 
 async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> None:

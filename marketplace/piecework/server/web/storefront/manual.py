@@ -48,6 +48,8 @@ class Manual:
             for method in filter(methods.__contains__, _METHODS):
                 subject = self.subjects[_slug(methods[method]["tags"][0])]
                 subject.operations.append(self._operation(method, path, methods[method]))
+        for subject in self.subjects.values():
+            subject.operations.sort(key=lambda each: each.path.count("/"))
 
     def shape(self, name: str) -> Body | None:
         if not (schema := self._schemas.get(name)):

@@ -15,19 +15,27 @@ from piecework.cli.books import print_books
 from piecework.cli.launching import embedded, local_marketplace
 from piecework.cli.output import print_facts, print_json, print_table, printable, shortened
 from piecework.cli.receipts import print_quote, print_receipt
-from piecework.cli.stock import CUSTOMER, Stock
+from piecework.cli.stock import CUSTOMER, Stock, serving_examples
 from piecework.examples import sample_page
 from piecework.sdk.client import Client
 from piecework.server.embedded.services import Services
+from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled
-from piecework.server.serving import listen
+from piecework.server.serving import listen, url_of
 from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
 _SELLERS = 3
-_SHOWN = ("page.extract", "page.summarize", "report.brief")
+#: Only those that it uses, so that it starts quickly.
+_LISTINGS = (
+    "swift/quick-reader",
+    "scholar/careful-reader",
+    "penny/lead-clipper",
+    "digest/sentence-picker",
+    "press/brief-maker",
+)
 
 
 def run_demo(as_json: bool) -> None:
@@ -44,9 +52,14 @@ async def _run(
 ) -> None:
     if not as_json:
         click.echo("Starting the marketplace and the example agents", err=True)
-    async with local_marketplace(home, listener, services, 1, with_examples=True) as stock:
-        if stock:
+
+    async def show(market: Marketplace, _: Stock | None) -> None:
+        key = market.settings.operator_key
+        async with serving_examples(home, url_of(listener), key, _LISTINGS) as stock:
             await asyncio.to_thread(_show_as_json if as_json else _show, stock)
+
+    async with local_marketplace(home, listener, services, 1, with_examples=False, welcome=show):
+        pass
 
 
 def _show_as_json(stock: Stock) -> None:
@@ -64,20 +77,18 @@ def _show(stock: Stock) -> dict[str, object]:
         _heading("And again, by the careful rival")
         _show_task(careful := customer.call("page.extract", page, agent="scholar/careful-reader"))
         brief = _show_workflow(customer)
-    return {"tasks": (tasks := [cheap, careful, brief]), "audit": _show_books(stock, tasks)}
+    return {"tasks": [cheap, careful, brief], "audit": _show_books(stock)}
 
 
 def _show_catalog(client: Client) -> None:
     _heading("Sellers have published these agents")
-    listings = list(client.listings())
     rows = [
         (listing.name, capability.id, capability.price.base, shortened(capability.description, 50))
-        for listing in listings
+        for listing in client.listings()
         for capability in listing.capabilities
-        if capability.id in _SHOWN
     ]
     print_table(("Agent", "Capability", "Base fee", "Description"), rows, empty="None.")
-    click.echo(f"\nTo try {len(listings) - len(rows)} more, run: piecework up --examples")
+    click.echo("\nFor more examples, run: piecework up --examples")
 
 
 def _show_task(task: Task) -> None:
@@ -118,12 +129,11 @@ def _require_takeover(task: Task) -> None:
         raise PieceworkError("No rival took over from an agent that failed verification.")
 
 
-def _show_books(stock: Stock, tasks: list[Task]) -> Audit:
+def _show_books(stock: Stock) -> Audit:
     _heading("The books, recomputed from their entries")
     rows = []
-    agents = (attempt.agent for task in tasks for step in task.steps for attempt in step.attempts)
-    for name in dict.fromkeys([CUSTOMER, *(agent.partition("/")[0] for agent in agents)]):
-        with Client(stock.url, stock.keys[name]) as client:
+    for name, key in stock.keys.items():
+        with Client(stock.url, key) as client:
             rows.append((name, (balance := client.balance()).available, balance.earnings))
     print_table(("Account", "Available", "Earnings"), rows, empty="None.")
     click.echo()

@@ -10,9 +10,10 @@ from piecework.server.processes import die_with_parent, run_until_signalled
 
 async def _serve(stop: asyncio.Event) -> None:
     keys = json.loads(os.environ["PIECEWORK_EXAMPLE_KEYS"])
+    agents = example_agents(list(keys))
     async with asyncio.TaskGroup() as group:
-        for seller, agent in example_agents():
-            group.create_task(agent.serve(api_key=keys[seller], stop=stop))
+        for (_, agent), key in zip(agents, keys.values(), strict=True):
+            group.create_task(agent.serve(api_key=key, stop=stop))
 
 
 if __name__ == "__main__":

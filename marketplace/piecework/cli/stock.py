@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -56,9 +56,13 @@ class Stock:
 
 
 @asynccontextmanager
-async def serving_examples(home: Path, url: str, operator_key: str) -> AsyncIterator[Stock]:
+async def serving_examples(
+    home: Path, url: str, operator_key: str, listings: Sequence[str] = LISTINGS
+) -> AsyncIterator[Stock]:
     """The examples run in a process of their own, as any seller's agents would."""
-    keys = await asyncio.to_thread(_open_accounts, home / "examples.json", url, operator_key)
+    sellers = {listing: listing.partition("/")[0] for listing in listings}
+    names = [CUSTOMER, *sellers.values()]
+    keys = await asyncio.to_thread(_open_accounts, home / "examples.json", url, operator_key, names)
     script = home / "demo.env"
     write_private(script, f"export PIECEWORK_URL={url} PIECEWORK_API_KEY={keys[CUSTOMER]}\n")
     page = home / "page.html"
@@ -67,18 +71,18 @@ async def serving_examples(home: Path, url: str, operator_key: str) -> AsyncIter
     await asyncio.to_thread(samples.write_samples, folder, datetime.now(UTC))
     environment = {
         "PIECEWORK_URL": url,
-        "PIECEWORK_EXAMPLE_KEYS": json.dumps(keys),
+        "PIECEWORK_EXAMPLE_KEYS": json.dumps({each: keys[sellers[each]] for each in listings}),
         ROOT_VARIABLE: os.environ.get(ROOT_VARIABLE) or str(folder / samples.SERVICES),
     }
     async with children("piecework.cli.example_host", 1, environment):
-        await _until_available(url, operator_key)
+        await _until_available(url, operator_key, listings)
         yield Stock(url, operator_key, keys, script, page, folder)
 
 
-def _open_accounts(path: Path, url: str, operator_key: str) -> dict[str, str]:
+def _open_accounts(path: Path, url: str, operator_key: str, names: list[str]) -> dict[str, str]:
     keys: dict[str, str] = json.loads(path.read_text()) if path.exists() else {}
     with Client(url, operator_key) as operator:
-        for name in (CUSTOMER, *(listing.partition("/")[0] for listing in LISTINGS)):
+        for name in names:
             if name not in keys:
                 keys[name] = operator.create_account(name).api_key
                 write_private(path, json.dumps(keys))
@@ -86,10 +90,10 @@ def _open_accounts(path: Path, url: str, operator_key: str) -> dict[str, str]:
     return keys
 
 
-async def _until_available(url: str, api_key: str) -> None:
+async def _until_available(url: str, api_key: str, listings: Sequence[str]) -> None:
     try:
         async with asyncio.timeout(_START_SECONDS), AsyncClient(url, api_key) as client:
-            for listing in LISTINGS:
+            for listing in listings:
                 while not await _is_available(client, listing):  # noqa: ASYNC110
                     await asyncio.sleep(0.1)
     except TimeoutError:

@@ -1,5 +1,6 @@
 """Example agents, served by `piecework up --examples`."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.resources import files
 from typing import TYPE_CHECKING
@@ -32,11 +33,11 @@ _MODULES = {
 LISTINGS = tuple(_MODULES)
 
 
-def example_agents() -> list[tuple[str, "Agent"]]:
+def example_agents(listings: Sequence[str] = LISTINGS) -> list[tuple[str, "Agent"]]:
     """Each example, with the name of the account that sells it. This loads their libraries."""
     return [
-        (listing.partition("/")[0], import_module(f"{__name__}.{module}").agent)
-        for listing, module in _MODULES.items()
+        (listing.partition("/")[0], import_module(f"{__name__}.{_MODULES[listing]}").agent)
+        for listing in listings
     ]
 
 

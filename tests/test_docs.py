@@ -101,6 +101,7 @@ def test_every_setting_is_listed_with_its_default():
         "PIECEWORK_CACHE": "~/.cache/piecework",
         "PIECEWORK_URL": DEFAULT_URL,
         "PIECEWORK_API_KEY": "none",
+        "PIECEWORK_OPERATIONS_ROOT": "none",
         "PIECEWORK_AGENT_MODEL": "none",
         "PIECEWORK_AGENT_MODEL_URL": "none",
         "PIECEWORK_AGENT_MODEL_KEY": "none",

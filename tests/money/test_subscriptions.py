@@ -136,7 +136,7 @@ async def test_case_12_the_renewal_day_does_not_drift(year):
     assert await year.available() == "8.800000"
 
     subscription = await year.at(datetime(2027, 9, 10, tzinfo=UTC))
-    assert (subscription["renews_at"][:10], await year.available()) == ("2027-09-30", "6.000000")
+    assert (subscription["renews_at"][:10], await year.available()) == ("2027-10-10", "6.000000")
 
 
 async def test_a_failed_renewal_is_tried_again_and_then_ends(year):

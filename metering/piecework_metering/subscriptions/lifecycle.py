@@ -119,9 +119,9 @@ async def amend(connection: AsyncConnection, subscription: Record, **values: obj
 async def _buy_next(
     connection: AsyncConnection, subscription: Record, plan: Record, terms: Terms, now: datetime
 ) -> None:
-    """Months that passed unpaid are not billed. After a failure the months count afresh."""
-    has_lapsed = subscription.status == "past_due" and now > subscription.paid_until
-    anchor = now if has_lapsed else subscription.anchor_at
+    """After a failure or a long outage the months count afresh, so none is paid for when gone."""
+    may_be_late_by = timedelta() if subscription.status == "past_due" else _GRACE
+    anchor = now if now > subscription.paid_until + may_be_late_by else subscription.anchor_at
     moment = max(now, subscription.paid_until)
     month = _month(subscription.id, subscription.owner_id, moment, anchor, subscription.time_zone)
     await _pay(connection, await periods.buy(connection, month, plan, terms), plan, now)

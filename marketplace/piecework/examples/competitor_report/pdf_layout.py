@@ -21,9 +21,9 @@ from reportlab.platypus import (
     Table,
 )
 
-from piecework.examples.competitor_report.pdf_text import Style, Text
 from piecework.examples.competitor_report.sections import Section
 from piecework.examples.phrases import clipped
+from piecework.pdf_text import Style, Text
 
 _MARGIN_POINTS = 56
 _WIDTH_POINTS = A4[0] - 2 * _MARGIN_POINTS

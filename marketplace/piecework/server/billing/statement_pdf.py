@@ -12,12 +12,15 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, LongTable, Paragraph, SimpleDocTemplate
 
-from piecework.server.billing.pdf_text import FONT, FONT_POINTS, LINE_POINTS, Text
+from piecework.pdf_text import FONT, Style, Text
 from piecework_schemas.statements import Line, Statement, Use
 
 _MARGIN_POINTS = 42
 #: The page, less its margins and its frame's padding.
 _WIDTH_POINTS = A4[0] - 2 * _MARGIN_POINTS - 12
+_BODY = Style(8, "#000000")
+#: Longer text is cut short, so that a row always fits on a page.
+_MOST_CHARS = 240
 _BOLD = f"{FONT}-Bold"
 _TITLE = ParagraphStyle("title", fontName=_BOLD, fontSize=18, leading=22, spaceAfter=8)
 _HEADING = ParagraphStyle("heading", fontName=_BOLD, fontSize=11, spaceBefore=18, spaceAfter=6)
@@ -39,7 +42,7 @@ def render(statement: Statement, lines: Sequence[Line]) -> bytes:
     footer = f"{statement.account}, {statement.book}, {_standing(statement)}"
 
     def add_footer(canvas: Canvas, _: object) -> None:
-        canvas.setFont(FONT, FONT_POINTS)
+        canvas.setFont(FONT, _BODY.points)
         canvas.drawString(_MARGIN_POINTS + 6, 24, footer)
         canvas.drawRightString(A4[0] - _MARGIN_POINTS - 6, 24, f"Page {canvas.getPageNumber()}")
 
@@ -52,13 +55,18 @@ def render(statement: Statement, lines: Sequence[Line]) -> bytes:
     return written.getvalue()
 
 
+def _text(text: str) -> Text:
+    line = " ".join(text.split())
+    return Text(line if len(line) <= _MOST_CHARS else f"{line[: _MOST_CHARS - 1]}…", _BODY)
+
+
 def _standing(statement: Statement) -> str:
     return f"number {statement.number}" if statement.closed_at else "draft"
 
 
 def _parts(statement: Statement, lines: Sequence[Line]) -> Iterator[Flowable]:
     zone = ZoneInfo(statement.time_zone)
-    yield from map(Text, _facts(statement, zone))
+    yield from map(_text, _facts(statement, zone))
     yield Paragraph("Balance", _HEADING)
     yield _balance(statement)
     for facet, uses in statement.usage.items():
@@ -68,7 +76,7 @@ def _parts(statement: Statement, lines: Sequence[Line]) -> Iterator[Flowable]:
     if lines:
         yield Paragraph("Entries", _HEADING)
         if len(lines) < statement.entries:
-            yield Text(f"The first {len(lines):,} of {statement.entries:,}. The CSV has them all.")
+            yield _text(f"The first {len(lines):,} of {statement.entries:,}. The CSV has them all.")
         yield _lines(lines, zone)
 
 
@@ -104,7 +112,7 @@ def _uses(facet: str, uses: Sequence[Use]) -> LongTable:
     heading = (facet.capitalize(), "Steps", "Fees", "Cut", "Total")
     rows = [
         (
-            Text(use.name or "All others"),
+            _text(use.name or "All others"),
             f"{use.steps:,}",
             *map(str, (use.earned, use.cut, use.total)),
         )
@@ -118,7 +126,7 @@ def _lines(lines: Sequence[Line], zone: ZoneInfo) -> LongTable:
         (
             f"{line.posted_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
             + ("\nlate" if line.late else ""),
-            [Text(f"{line.kind} {line.reference}"), *map(Text, _purpose(line))],
+            [_text(f"{line.kind} {line.reference}"), *map(_text, _purpose(line))],
             str(line.amount),
         )
         for line in lines
@@ -139,7 +147,7 @@ def _table(
     table = LongTable(rows, [share * _WIDTH_POINTS for share in shares], repeatRows=1)
     table.setStyle(
         [
-            ("FONT", (0, 0), (-1, -1), FONT, FONT_POINTS, LINE_POINTS),
+            ("FONT", (0, 0), (-1, -1), FONT, _BODY.points, _BODY.line_points),
             ("FONTNAME", (0, 0), (-1, 0), _BOLD),
             ("VALIGN", (0, 0), (-1, -1), "TOP"),
             ("ALIGN", (first_number, 0), (-1, -1), "RIGHT"),

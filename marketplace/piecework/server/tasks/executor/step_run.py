@@ -154,6 +154,7 @@ class StepRun:
             return False
         step.share = max(share, step.share)
         step.shown.agent, step.shown.version = offer.listing, offer.version
+        task.changes()
         return True
 
     async def _try(self, offer: Offer) -> Finding:

@@ -23,6 +23,7 @@ from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.refunds import Contest
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Question, Task
 
@@ -38,6 +39,15 @@ class ReplyForm(Struct, frozen=True):
     controls: list[Control]
     typed: Form
     files: dict[str, Attached]
+
+
+class Aftermath(Struct, frozen=True):
+    """What has been said of a task since it finished."""
+
+    stars: int | None
+    contest: Contest | None
+    #: Whether it can still be contested.
+    is_recent: bool
 
 
 @page("/tasks")
@@ -72,7 +82,7 @@ async def task_page(visit: Visit, id: str) -> View:
         wanted=_wanted(visit, request),
         replies=[await _reply_form(visit, task, question) for question in task.questions],
         turns=await chats.turns_up_to(visit, task, request) if is_chat else [],
-        **await _aftermath(visit, task),
+        aftermath=await _aftermath(visit, task),
     )
 
 
@@ -124,19 +134,15 @@ async def _reply_form(visit: Visit, task: Task, question: Question) -> ReplyForm
     return ReplyForm(question, action, asked, typed, files)
 
 
-async def _aftermath(visit: Visit, task: Task) -> dict[str, object]:
-    """What has been said of a task since it finished, and whether it can still be contested."""
+async def _aftermath(visit: Visit, task: Task) -> Aftermath | None:
     if not task.finished_at:
-        return {}
+        return None
     market, caller = visit.market, visit.caller
     async with market.database.connection() as connection:
         stars = await records.stars_of(connection, caller, task.id)
     contests = await market.contests.page(caller, Window(None, 1), task_id=task.id)
-    return {
-        "stars": stars,
-        "contest": next(iter(contests.items), None),
-        "is_recent": market.clock.now() - task.finished_at <= timedelta(days=limits.CONTEST_DAYS),
-    }
+    is_recent = market.clock.now() - task.finished_at <= timedelta(days=limits.CONTEST_DAYS)
+    return Aftermath(stars, next(iter(contests.items), None), is_recent)
 
 
 ROUTES = (tasks_page, task_page, download_output, download_file)

@@ -31,6 +31,9 @@ def timeline(state: TaskState) -> list[Moment]:
 def _is_told(event: Event) -> bool:
     if event.type == "task":
         return event.status in ("pending", "planning", *FINISHED)
+    if event.status == "executing" and (event.step or "").endswith("]"):
+        # The runs of a `for_each` all start with their step.
+        return False
     return event.type == "attempt" or event.status not in _IMPLIED
 
 

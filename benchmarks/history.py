@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime
 
 import asyncpg
+from sqlalchemy import text
 
 from benchmarks.rig import Served
 from piecework import Client
@@ -27,7 +28,8 @@ _STEPS = """
            1000 AS base, n % 97 AS overage, (1000 + n % 97) * 1500 / 10000 AS cut
     FROM generate_series(0, $3 - 1) AS n,
          LATERAL (SELECT $4::timestamptz + ($5::timestamptz - $4) * (n::float / $3)) AS moment (at),
-         LATERAL (SELECT lpad(to_hex(n), 12, '0') || left(md5(n::text), 20)) AS ids (stamp)
+         LATERAL (SELECT to_hex((extract(epoch FROM at) * 1000)::bigint)) AS clock (ms),
+         LATERAL (SELECT lpad(ms, 12, '0') || left(md5(n::text), 20)) AS ids (stamp)
 """
 _ACCOUNTS = """
     INSERT INTO accounts (id, name, admitted, created_at)
@@ -67,7 +69,12 @@ _RECORDS = """
         ) AS part (kind, owner_id, book, amount)
         GROUP BY date_trunc('day', at) ORDER BY date_trunc('day', at)
     ) AS days;
+
+    -- The sums of attempts go by time, and had passed these tasks' before they were written.
+    UPDATE attempts_summed SET through = '';
+    DELETE FROM attempt_sums;
 """
+_ATTEMPTS_SUMMED = text("SELECT sum(attempts) FROM attempt_sums")
 
 
 async def write(market: Served, entries: int) -> None:
@@ -75,16 +82,21 @@ async def write(market: Served, entries: int) -> None:
     with Client(market.url, market.customer_key) as customer:
         customer.call("text.count_words", {"text": "one two three"})
     started, month = time.perf_counter(), Month.at(datetime.now(UTC), "UTC")
-    bounds = start_of(month.first_day, "UTC"), month.end("UTC")
+    bounds = start_of(month.first_day, "UTC"), datetime.now(UTC)
     await _insert(market.database_url, entries, (market.customer_id, market.seller_id), bounds)
     async with (
         asyncio.timeout(3600),
         reachable(market.database_url) as database,
         database.connection() as connection,
     ):
-        while await sums.horizon(connection):  # noqa: ASYNC110 - another process does the work
+
+        async def is_summed() -> bool:
+            attempts = await connection.scalar(_ATTEMPTS_SUMMED) or 0
+            return attempts >= entries // 2 and not await sums.horizon(connection)
+
+        while not await is_summed():  # noqa: ASYNC110 - another process does the work
             await asyncio.sleep(0.2)
-        await connection.exec_driver_sql("ANALYZE entry_sums, usage_sums")
+        await connection.exec_driver_sql("ANALYZE entry_sums, usage_sums, attempt_sums")
     print(f"Wrote and summed {entries:,} entries in {time.perf_counter() - started:.0f} s")
 
 

@@ -1,7 +1,6 @@
 """A developer's pages: publishing, importing, looking after a listing, and being paid."""
 
 import asyncio
-import json
 
 from playwright.async_api import expect
 
@@ -138,10 +137,12 @@ async def test_an_import_is_reviewed_before_it_is_published(deployment, browse, 
         assert "None is set" in own.text
 
     await own.open("/sell/import")
-    for content in (b"", b"\x89PNG\xff\0", b"[1, 2", json.dumps({"openapi": 3}).encode()):
+    for content in (b"", b"\x89PNG\xff\0", b"[1, 2"):
         file = {"file": ("api.json", content)}
         assert await own.submit("/sell/import", files=file, credential=CREDENTIAL) == 400
         assert CREDENTIAL not in own.answer.text
+    await own.submit("/sell/import", files={"file": ("api.json", b'{"openapi": 3}')})
+    assert "nothing to publish" in own.text
 
 
 async def test_activity_is_the_same_before_and_after_it_is_summed(deployment, read, sql):

@@ -1,6 +1,7 @@
 """One listing, as its owner looks after it."""
 
 from contextlib import suppress
+from http import HTTPStatus
 
 from piecework.server.billing import plans
 from piecework.server.imports import credentials, standings
@@ -167,6 +168,7 @@ async def _show(visit: Visit, name: str, tab: str, **values: object) -> View:
     return await show(
         visit,
         f"selling/listing_{tab}.html",
+        HTTPStatus.OK,
         name=name,
         listing=listing,
         health=health,

@@ -13,6 +13,8 @@ OPENINGS = {
     "quote": ["2018 Toyota Camry"],
     "read_back": ["2018 Toyota Camry", "I want to buy it"],
     "order": ["2018 Toyota Camry", "I want to buy it", "yes"],
+    "chinese_quote": ["2018款丰田凯美瑞"],
+    "chinese_read_back": ["2018款丰田凯美瑞", "我要买"],
 }
 
 
@@ -27,7 +29,7 @@ def has(reply, text):
     return text[1:] not in reply if text.startswith("!") else text in reply
 
 
-@pytest.mark.parametrize(("name", "least"), [("shop_cases", 100), ("shop_later_cases", 60)])
+@pytest.mark.parametrize(("name", "least"), [("shop_cases", 100), ("shop_later_cases", 200)])
 async def test_every_case_ends_as_it_is_labelled(name, least, monkeypatch):
     monkeypatch.delenv("PIECEWORK_AGENT_MODEL", raising=False)
     groups = yaml.safe_load(Path(__file__).with_name(f"{name}.yaml").read_text(encoding="utf-8"))

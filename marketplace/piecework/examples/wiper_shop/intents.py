@@ -8,7 +8,7 @@ from piecework.examples.wiper_shop.scripts import words
 TOPICS = {
     "fitting": words(
         r"install\w*|fit(?:s|ted|ting|ment)?|mount\w*|attach\w*|compatible|tools?|instructions|"
-        r"put (?:\w+ ){0,2}on|"
+        r"put (?:\w+ ){0,2}on|mechanic|diy|(?:do it|them|these) myself|"
         r"(?:how (?:do i|to|can i)|hard to|easy to) (?:replace|change|swap)",
         r"装|怎么更?换|如何更?换|自己更?换|[好难]换|适配|合适吗|匹配|工具",
     ),
@@ -19,7 +19,8 @@ TOPICS = {
         r"保修|质保|保固|包换|包退|退[货换款]|能退|可以退|售后|坏了|保多久|三包",
     ),
     "lifespan": words(
-        r"life ?(?:span|time)|(?:service|blade) life|durab\w+|wear(?:s|ing)? out|how often|"
+        r"life ?(?:span|time)|(?:service|blade) life|durab\w+|surviv\w+|hold up|"
+        r"wear(?:s|ing)? out|how often|"
         r"(?:they|it|these|those|blades?|wipers?|set|will|to)(?: \w+ly)? lasts?|lasting|good for",
         r"寿命|[用撑管](?:个|得了)?(?:多久|多长|几年|几个月)|耐用|多久(?:需要|要)?更?换|多长时间更?换",
     ),
@@ -63,20 +64,25 @@ _HAGGLE = words(
     r"(?:dollars?|bucks?|more|some|something|anything|\$\d+) off|shave|that much|a lot of money|"
     r"(?:has|have|sells?|saw|found) (?:them|it|these) (?:\w+ )?(?:for|at) \$?\d+|meet me|"
     r"(?:of|get|do) a deal|^(?:\$\d\d|\d\d (?:dollars|bucks))(?: ok)?$|"
+    r"(?:spend|pay|for|them|little|bit) less|less money|work with me|flexib\w+|sweeten|"
+    r"(?:anything|something|move|budge|help me out) (?:on|about|with) the price|budge|"
+    r"(?:tight|small|on a) budget|more than i|a lot for|drop the price|"
     r"(?:bigger|better|more|extra) discount|price is (?:\w+ )?high|round (?:it )?down|rip[ -]?off|"
     r"(?:you do|you take|you accept|how about|make it|give you|i'?ll pay) \$?\d\d(?:\.\d\d)?",
     r"(?<![很真挺蛮好])便宜|贵(?![店司公姓])|优惠|折扣|打.?折|少[一收]?点|少[一]?些|[能再]少|降[价点一]|"
     r"[砍讲还议杀]价|最低|底价|[再能]低|低一?点|抹.?零|实惠|实在价|"
     r"诚心价|友情价|让一?点|[太偏点]高|超.?预算|"
+    r"(?:网上|淘宝|京东|别家|别人|人家|隔壁).{0,4}[才只]|预算[不有只]|划不来|不划算|商量吗|[能可].?商量|"
     r"\d+ ?[块元刀]?(?:行不行|行吗|卖不卖|卖吗|可以吗|怎么样)",
 )
 _BUY = words(
     r"buy|purchase|(?<!in )order|check ?out|cart|ring (?:me|it) up|^(?:\w+ )?deal$|"
-    r"(?:want|need|'d like|would like|give me|get me|take|get|'ll have|go with) "
+    r"(?:want|need|'d like|would like|give me|get me|take|get|'ll have|go (?:with|for)) "
     r"(?:it|them|'?em|one|these|those|this|that|both|(?:the|a|this) (?:set|pair))|"
     r"(?:want|need|looking for)(?: \w+){0,2} (?:wipers?|blades?)|go ahead|proceed|confirm|"
-    r"sign me up|sold$|i'?m in|let'?s do|wrap it up",
-    r"买|下单|订购|预订|订一|要了|来一?[套副对个]|要一?[套副对]|要[这那]|^我?要$|成交|拿下|确认$|换雨[刷刮]",
+    r"(?:sign|hook|set) me up|put me down|count me in|(?:move|go) forward|"
+    r"sold$|i'?m in|let'?s do|wrap it up",
+    r"买|下单|订购|预订|订一|[要订]了|来一?[套副对个]|要一?[套副对]|[要拿][这那]|就(?:这[个套]|它)[吧了]|^我?要$|成交|拿下|确认$|换雨[刷刮]",
 )
 _DECLINE = words(
     r"(?:^|(?<=[,.!] ))(?:no+|nope|nah|n)(?: no)*(?= ?(?:[,.!。]|$|thank|i |don))|cancel|"
@@ -86,7 +92,7 @@ _DECLINE = words(
     r"hold off|maybe later|rather not|leave it|decline|"
     r"don'?t(?= ?[.!]?$)|(?:not|isn'?t) (?:right|correct|ok|okay)|(?:that'?s|is) wrong|incorrect",
     r"取消|算了|不用了?(?:[,。!谢]|$)|不需要(?:[了,。!]|$)|不要(?:[了啦,。!]|$)|^不(?:是|了)?(?:[,。!]|$)|"
-    r"(?<![行可对好])不(?:行|可以|对(?!起)|好(?:[,。!]|$)|同意|确认)|下次|改天|再说吧|先不|暂时不",
+    r"别家看看|(?<![行可对好说])不(?:行|可以|对(?!起)|好(?:[,。!]|$)|同意|确认)|下次|改天|再说吧|先不|暂时不",
 )
 _ASKS_TO_CANCEL = re.compile(words(r"(?:can|could|may|if|how do) i cancel", r"[能可].{0,3}取消"))
 _ANOTHER = words(

@@ -36,6 +36,10 @@ _OWNED = re.compile(
 _SUGGESTED = re.compile(
     words(r"(?:about|for|it'?s|it is|have|got|to|actually|instead) (?:an?|my|the)|my \w+'s") + " $"
 )
+_RETRACTED = re.compile(
+    words(r"scratch that|my (?:mistake|bad)|oops|actually|i meant?|no wait") + "[,:]? (?:an? )?$"
+)
+_ONLY_A_NAME = re.compile(r"[A-Z][\w-]+(?: [A-Z\d][\w-]*){1,2}[.!]?")
 _DENIED = re.compile(
     words(
         r"(?:not|isn'?t|no longer|instead of|rather than|sold|forget|n'?t (?:have|drive))"
@@ -146,6 +150,8 @@ def _between(text: str, first: range, second: range) -> str:
 def _is_introduced(text: str, place: range) -> bool:
     before, word = text[: place.start][-40:], text[place.start : place.stop]
     looks_like_a_name = word[0].isupper() or any(map(str.isdigit, word))
+    if _RETRACTED.search(before) and _ONLY_A_NAME.fullmatch(text[place.start :]):
+        return True
     is_suggested = _SUGGESTED.search(before) and (looks_like_a_name or _CHANGING.search(text))
     return bool(is_suggested or _OWNED.search(before))
 

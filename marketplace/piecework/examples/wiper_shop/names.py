@@ -25,7 +25,7 @@ MODELS = {
 }
 OTHER_MAKES = (
     "acura|alfa romeo|audi|bentley|buick|byd|cadillac|chery|chevrolet|chevy|chrysler|citro[eë]n|"
-    "dacia|dodge|ferrari|fiat|geely|genesis|gmc|haval|hyundai|infiniti|isuzu|jaguar|jeep|kia|lada|"
+    "dacia|dodge|ferrari|fiat|geely|genesis|gmc|haval|hummer|hyundai|infiniti|isuzu|jaguar|jeep|kia|lada|"
     "lamborghini|land rover|lexus|lincoln|lucid|maserati|mazda ?[236]?|mercedes(?:[ -]benz)?|benz|"
     "mg|ram|smart (?:car|for[a-z]+)|"
     "mini(?: cooper)?|mitsubishi|nio|opel|peugeot|polestar|pontiac|porsche|range rover|"

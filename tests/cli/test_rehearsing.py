@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from piecework.cli.evaluations import COUNTS
 from piecework.examples import quick_reader
 from tests.cli.terminal import as_json, environment, piecework
 from tests.harness import eventually
@@ -42,6 +43,8 @@ async def gist(document_file: str, context: Context):
     html = (await context.download(document_file)).decode()
     page = await context.call("page.extract", {"page_html": html})
     return {"summary": page.output["page_title"], "report_file": (await context.upload(b"a")).id}
+
+agent.run()  # With no guard, and no marketplace to reach.
 '''
 
 
@@ -93,7 +96,12 @@ def test_each_mistake_gets_its_way_out(folder, worker):
     (folder / "twice.json").write_text(
         json.dumps([{"name": "a", "capability": "text.work", "input": {}}] * 2)
     )
+    (folder / "exits.py").write_text("raise SystemExit(0)")
+    totals = dict.fromkeys(["cases", "completed", *COUNTS], 0)
+    (folder / "other.json").write_text(json.dumps({"totals": totals, "cases": []}))
     for line, words in [
+        ("test exits.py", "line 1: it exits (0)"),
+        ("eval worker.py twice.json --against other.json", "none of these cases"),
         ("test agent.py", "piecework test agent.py text.count_words text=..."),
         ("test worker.py text.play", "Choose one of: document.gist, text.work"),
         ("test worker.py text.work", 'needs "text"'),
@@ -174,6 +182,7 @@ async def test_the_manuals_agent_is_scored_against_an_earlier_run(folder, monkey
         "Regressed +asks",
     ):
         assert re.search(row, second.stdout)
+    assert (folder / "log.jsonl").stat().st_mode & 0o777 == 0o600
     lines = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
     assert [each["tool"] for each in lines] == [
         "find_book",

@@ -9,7 +9,7 @@ from typing import Literal
 
 import pytest
 
-from piecework import Context, InvalidManifest, InvalidRequest
+from piecework import AgentError, Context, InvalidManifest, InvalidRequest
 from piecework.kit import Loop, Model, ModelError, Result, skill
 from piecework_schemas.requests import Reply
 from tests.harness.kit import chatting, rehearsing, say, tool_names, tool_results, within_a_task
@@ -88,6 +88,7 @@ async def test_a_model_that_refuses_tools_gets_structured_output_from_then_on(mo
         (lambda n: calls(("price", "{" * (n + 1))), 3, "no progress"),
         (lambda n: completion("It costs", "length"), 3, "no progress"),
         (lambda n: "It costs 5.", 3, "no progress"),
+        (lambda n: "It costs \N{DEVANAGARI DIGIT FIVE}.", 3, "no progress"),
         (lambda n: calls(("book", {"works": False})), 1, "could not be confirmed"),
     ],
 )
@@ -135,6 +136,31 @@ async def test_a_guessed_slot_is_asked_for_and_the_reply_reaches_the_model(model
     assert (waiting.outcome, waiting.detail) == ("input_required", "What is your order number?")
     step = await say(shop(), "Where is my order?", replies=[Reply("It is a-4417.")])
     assert (step.output, step.usage.tool_calls) == ({"reply": "Order A-4417 has shipped."}, 1)
+
+
+async def test_a_result_fills_a_slot_unless_it_only_repeats_the_models_guess(model):
+    @skill
+    async def search(words: str):
+        """Finds orders."""
+        return {"searched": words, "found": ["B-7"]}
+
+    for order, outcome in [("B-7", "verified"), ("A-1", "input_required")]:
+        moves = calls(("search", {"words": "A-1"}), ("track", {"order": order}))
+        model.answer = in_turn(moves, "Shipped.")
+        assert (await say(shop([search, track]))).outcome == outcome
+
+
+async def test_one_refusal_keeps_tools_that_worked_and_an_outage_vouches_for_nothing(model):
+    async def work(context):
+        with pytest.raises(AgentError) as raised:
+            await Loop("Sell.", [price]).run("Hello.", context)
+        return raised.value.failure
+
+    desk = {"tool": "price", "arguments": '{"item": "desk"}'}
+    model.answer = in_turn(calls(("price", {"item": "lamp"})), error(400), desk, error(401))
+    failure, _ = await within_a_task(work)
+    assert ["tools" in body for body in model.chats] == [True, True, False, True]
+    assert (failure.code, failure.retryable, failure.nothing_done) == ("model_failed", True, False)
 
 
 async def test_a_question_is_the_reply_in_a_conversation_or_after_a_change(model):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks import tokens
+from piecework import Agent, Context
 from piecework.kit import Loop, skill
 from tests.harness.kit import chatting, rehearsing, say
 from tests.harness.models import calls, error, scripted_model
@@ -88,3 +89,19 @@ async def test_memory_outlives_the_agent_and_is_one_customers_alone(
     assert "Ferdinand" in await heard(customer, "Thanks.", "a")
     assert "Ferdinand" in await heard(customer, "What is my parrot called?", "b")
     assert "Ferdinand" not in await heard(stranger, "What is my parrot called?", "a")
+
+    front = Agent("front", version="1.0.0", description="Passes messages on.")
+
+    @front.capability("test.relay", outputs=["reply"], price="0.1", timeout_seconds=30)
+    async def relay(message: str, context: Context):
+        """Hires the clerk, whose one customer is then this seller."""
+        return (await context.call("test.chat", {"message": message})).output
+
+    hirer = await market.account("hirer", credit="1")
+    async with (
+        clerk(memory=True).serving(market.url, seller.key),
+        front.serving(market.url, hirer.key),
+    ):
+        for party, message in [(customer, "My cat is Isabella."), (stranger, "Who is my cat?")]:
+            await party.task(capability="test.relay", input={"message": message})
+    assert said_in(model.chats[-1]) == ["Who is my cat?"]

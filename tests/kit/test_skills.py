@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Meta
 
-from piecework import Context, InvalidManifest
+from piecework import Agent, Context, InvalidManifest
 from piecework.examples import quick_reader
 from piecework.kit import Breaker, Result, SkillError, branch, hired, parallel, sequence, skill
 from piecework.kit.trimming import as_json, clipped, trimmed
@@ -135,10 +135,27 @@ async def test_errors_say_whether_to_retry_and_a_crash_keeps_its_secret(caplog):
     assert "secret" not in results[-1].message
 
 
+async def test_a_skill_that_blocks_is_timed_out_all_the_same(caplog):
+    released = threading.Event()
+
+    def in_a_thread():
+        """Blocks."""
+        released.wait()
+
+    async def on_the_loop():
+        """Blocks."""
+        released.wait(0.05)
+
+    results = [await outcome(skill(timeout_seconds=0.02)(f)) for f in (in_a_thread, on_the_loop)]
+    released.set()
+    assert [each.code for each in results] == ["timeout", "timeout"]
+    assert "on_the_loop could not be stopped" in caplog.text
+
+
 async def test_a_breaker_opens_on_outages_alone_and_lets_one_call_try():
     now = 0
 
-    @skill(breaker=Breaker(failures=2, pause_seconds=30, clock=lambda: now))
+    @skill(timeout_seconds=60, breaker=Breaker(failures=2, pause_seconds=30, clock=lambda: now))
     async def fetch(code: str = ""):
         """Fetches."""
         if code:
@@ -148,7 +165,7 @@ async def test_a_breaker_opens_on_outages_alone_and_lets_one_call_try():
         return [(await outcome(fetch, code=code)).code for code in asked]
 
     assert await codes("not_found", "not_found", "") == ["not_found", "not_found", None]
-    assert await codes("unavailable", "unavailable", "") == [*["unavailable"] * 2, "circuit_open"]
+    assert await codes("unavailable", "timeout", "") == ["unavailable", "timeout", "circuit_open"]
     now = 30
     assert await codes("unavailable", "") == ["unavailable", "circuit_open"]
     now = 60
@@ -202,6 +219,7 @@ async def test_parallel_skills_run_at_once_and_a_branch_runs_one():
     assert either.schema["required"] == []
     assert (await outcome(either, city="Oslo")).data == {"latitude": 60}
     assert (await outcome(either, latitude=10, month=1)).data == 2
+    assert (await outcome(branch(lambda given: given["city"], locate, daylight))).code == "failed"
 
 
 async def test_a_capability_is_a_skill_that_counts_once():
@@ -216,6 +234,17 @@ async def test_a_capability_is_a_skill_that_counts_once():
     assert (result.data["page_title"], step.usage.tool_calls) == ("Tides", 1)
     assert str(step.hires) == "0.002000"
     assert (await outcome(read, page_html=page)).code == "no_plan"
+
+    @hired("test.mute", breaker=Breaker(failures=1))
+    def ask(message: str):
+        """Asks an agent that is broken."""
+
+    broken = Agent("broken", version="1.0.0", description="Gives no reply.")
+    broken.capability("test.mute", outputs=["reply"], price="0", description="No.")(
+        lambda message: {}
+    )
+    codes = [(await outcome(ask, broken, message="Hi.")).code for _ in range(2)]
+    assert codes == ["failed", "circuit_open"]
 
 
 def test_trimming_keeps_the_shape_and_says_what_is_missing():

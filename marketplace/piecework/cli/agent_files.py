@@ -7,8 +7,10 @@ from pathlib import Path
 from types import ModuleType
 
 from piecework.cli.files import read_bytes, read_document_file
-from piecework.kit import Loop, Skill
+from piecework.kit import Loop, Model, Skill
+from piecework.kit.completions import load_client
 from piecework.sdk.agent import Agent
+from piecework.sdk.program import is_being_read
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.manifests import Manifest
@@ -38,6 +40,14 @@ def load_agent(name: str) -> Agent:
     return _agent_in(_execute(name), name)
 
 
+def load_to_run(name: str) -> Agent:
+    """With any model checked and its client loaded, which the first call would else wait for."""
+    agent = load_agent(name)
+    if Model.configured():
+        load_client()
+    return agent
+
+
 def _agent_in(module: ModuleType, name: str) -> Agent:
     found = {key: each for key, each in vars(module).items() if isinstance(each, Agent)}
     if "agent" in found:
@@ -55,15 +65,18 @@ def _execute(name: str) -> ModuleType:
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
+    reading = is_being_read.set(True)
     try:
         with redirect_stdout(sys.stderr):  # Standard output may be a program's JSON.
             exec(compile(source, path, "exec"), vars(module))  # noqa: S102
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InvalidManifest(f"{name}{_line(error, path)}: {_cause(error)}") from None
+    finally:
+        is_being_read.reset(reading)
     return module
 
 
-def _line(error: Exception, path: Path) -> str:
+def _line(error: BaseException, path: Path) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     numbers = [frame.lineno for frame in frames if frame.filename == str(path)]
     if not numbers and isinstance(error, SyntaxError):
@@ -71,5 +84,7 @@ def _line(error: Exception, path: Path) -> str:
     return f", line {numbers[-1]}" if numbers and numbers[-1] else ""
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f'it exits ({error}) as it is read. Put that under: if __name__ == "__main__":'
     return error.detail if isinstance(error, PieceworkError) else f"{type(error).__name__}: {error}"

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 from piecework_schemas.errors import InvalidRequest
 
@@ -38,6 +39,7 @@ def _handler(name: str) -> logging.Handler:
     if name == "-":
         return logging.StreamHandler(sys.stderr)
     try:
+        Path(name).touch(mode=0o600)  # It will hold customers' words.
         return logging.FileHandler(name, encoding="utf-8")
     except OSError as fault:
         raise InvalidRequest(f"{name} cannot be written: {fault.strerror}.") from None

@@ -16,6 +16,7 @@ from piecework_schemas.errors import InvalidRequest, PieceworkError
 from piecework_schemas.manifests import Example
 
 COUNTS = ("steps", "rework", "wrong_skill_calls", "tokens")
+_NOT_RUN = ("invalid_arguments", "missing_argument", "allowance_spent", "circuit_open")
 
 
 class Score(Struct, frozen=True):
@@ -113,7 +114,7 @@ def _prepared(
 
 def _score(case: Case, faults: list[str], decisions: list[Decision]) -> Score:
     calls = [each for each in decisions if each.kind == "skill"]
-    called = {each.tool for each in calls}
+    called = {each.tool for each in calls if each.outcome not in _NOT_RUN}
     faults += [f"It never called {name}." for name in case.skills or () if name not in called]
     return Score(
         name=case.name,

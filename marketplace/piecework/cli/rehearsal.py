@@ -20,6 +20,7 @@ from piecework.server.market.examples import checked_example
 from piecework.server.market.versions import in_own_names, mapping_of
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
+from piecework.server.tasks.executor.step_run import _CODES
 from piecework_metering.rating import Usage, ceiling, full_allowance, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
@@ -260,12 +261,12 @@ async def _answer(handler: Handler, assignment: Assignment, context: Context) ->
 
 def _as_task(step: _Step, now: datetime) -> Task:
     result = step.result
-    is_paid = result.outcome == "verified"
+    is_paid, code = result.outcome == "verified", _CODES.get(result.outcome, "agent_failed")
     return Task(
         id=result.task_id,
         status="completed" if is_paid else "failed",
         output=result.output,
-        error=None if is_paid else Problem(result.outcome, result.detail or ""),
+        error=None if is_paid else Problem(code, result.detail or ""),
         charge=TaskCharge(result.charge.total),
         ceiling=ceiling(step.offer.capability),
         steps=[],

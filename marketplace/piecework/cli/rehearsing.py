@@ -114,6 +114,8 @@ def eval(
 
     listed: list[Case] = read_document_file(cases, Cases)
     earlier = read_document_file(against, Evaluation) if against else None
+    if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
+        raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
     _, rehearse = _staged(file, others, fields)
     found = evaluation_of(_run(evaluate(listed, rehearse, Path(cases).parent), decisions), earlier)
     (print_json if as_json else print_evaluation)(found)
@@ -125,7 +127,7 @@ def _staged(
     file: str, others: Sequence[str], fields: str | None
 ) -> tuple["Agent", Callable[[], "Rehearsal"]]:
     """The agent, and a way to put it before a new customer."""
-    from piecework.cli.agent_files import load_agent
+    from piecework.cli.agent_files import load_to_run
     from piecework.cli.files import read_document_file
     from piecework.cli.local_dictionary import LocalDictionary
     from piecework.cli.rehearsal import Rehearsal
@@ -134,7 +136,7 @@ def _staged(
     if not all(name.endswith(".py") for name in (file, *others)):
         raise click.UsageError("This runs Python files. A published manifest can have a trial.")
     dictionary = LocalDictionary(read_document_file(fields, DictionaryFile) if fields else None)
-    agents = [load_agent(name) for name in (file, *others)]
+    agents = [load_to_run(name) for name in (file, *others)]
     return agents[0], partial(Rehearsal, *agents, dictionary=dictionary)
 
 

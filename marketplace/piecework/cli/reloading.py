@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from piecework.cli.agent_files import load_agent
+from piecework.cli.agent_files import load_to_run
 from piecework.cli.decision_logs import written_to
 from piecework.cli.files import read_bytes
 from piecework.cli.output import printable
@@ -17,7 +17,7 @@ _DRAIN_SECONDS = 10
 
 
 def serve_file(file: str, capacity: int, decisions: str | None) -> None:
-    agent = load_agent(file)
+    agent = load_to_run(file)
     with written_to(decisions):
         serve_until_signalled(lambda stop: agent.serve(capacity=capacity, stop=stop))
 

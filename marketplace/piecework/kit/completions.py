@@ -117,10 +117,15 @@ def _room(context: Context, sent_bytes: int, max_tokens: int) -> int:
     return min(room, max_tokens)
 
 
+def load_client() -> None:
+    """It takes seconds, so a command does this before any attempt's clock runs."""
+    import_module(_ENDPOINT_MODULE)
+
+
 async def _send(endpoint: Endpoint, request: dict[str, Any], context: Context) -> _Completion:
-    # Loading openai takes about a second, for which the instance's other calls must not wait.
+    # The instance's other calls must not wait for openai to load.
     if not hasattr(sys.modules.get(_ENDPOINT_MODULE), "ModelEndpoint"):
-        await asyncio.to_thread(import_module, _ENDPOINT_MODULE)
+        await asyncio.to_thread(load_client)
     from piecework_adapters.model_endpoint import ModelEndpoint
     from piecework_adapters.outbound import Outbound
 

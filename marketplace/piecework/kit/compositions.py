@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from msgspec.structs import replace
 
+from piecework.kit.guards import CRASHED, log
 from piecework.kit.parameters import Parameter
 from piecework.kit.results import UNCONFIRMED, Result, failure
 from piecework.kit.skills import Performance, Skill, Wording
@@ -60,7 +61,12 @@ def branch(
     """One of two, by a rule on the arguments. It requires only what both of them require."""
 
     async def perform(arguments: dict[str, Any], context: Context) -> Result:
-        return await _run(then if condition(arguments) else otherwise, arguments, context)
+        try:
+            chosen = then if condition(arguments) else otherwise
+        except Exception:
+            log.exception("A branch's condition failed (%s)", context.task_id)
+            return failure("failed", CRASHED)
+        return await _run(chosen, arguments, context)
 
     parts = (then, otherwise)
     both = set.intersection(*({p.name for p in part._parameters if p.required} for part in parts))

@@ -1,7 +1,7 @@
 """What a run of the loop has been told, against which the model's claims are checked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from piecework.kit.figures import claimed_in, figures_in
@@ -36,19 +36,27 @@ class Evidence:
         return None
 
     def _was_told(self, value: object) -> bool:
-        results = (each.result.data for each in self._all_observations() if each.result.ok)
-        told = "\n".join([self._words, *self._memory.words(), *_texts(list(results))]).casefold()
-        return all(_stands_in(text, told) for text in _texts(value))
+        words = [self._words, *self._memory.words()]
+        return all(_stands_in(text, words) or self._was_found(text) for text in _texts(value))
+
+    def _was_found(self, text: str) -> bool:
+        """Not by a call that was given it, as a result may repeat what the model made up."""
+        return any(
+            _stands_in(text, _texts(each.result.data))
+            and not _stands_in(text, _texts(each.call.arguments))
+            for each in self._all_observations()
+            if each.result.ok
+        )
 
     def _all_observations(self) -> list[Observation]:
         return self._memory.observations() + self.observations
 
 
-def _stands_in(text: str, told: str) -> bool:
+def _stands_in(text: str, told: Iterable[str]) -> bool:
     """As a whole: "44" is not in "4417"."""
     words = text.casefold().split()
     pattern = r"(?<![a-z0-9])" + r"\s+".join(map(re.escape, words)) + r"(?![a-z0-9])"
-    return bool(words and re.search(pattern, told))
+    return bool(words and re.search(pattern, "\n".join(told).casefold()))
 
 
 def _texts(value: object) -> Iterator[str]:

@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+#: Of another script, such as Arabic or Devanagari.
+_DIGIT = re.compile(r"[^\D0-9]")
 _FIGURE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _LIST_NUMBER = re.compile(r"^[ \t]*([0-9]{1,3})[.)] ", re.MULTILINE)
 
 
 def figures_in(text: str) -> list[str]:
     """Each once, in one spelling: "1,200.50" is "1200.5". Figures in words are not seen."""
-    found = _FIGURE.findall(unicodedata.normalize("NFKC", text))
-    return list(dict.fromkeys(map(_plain, found)))
+    text = _DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))
+    return list(dict.fromkeys(map(_plain, _FIGURE.findall(text))))
 
 
 def claimed_in(answer: str) -> list[str]:

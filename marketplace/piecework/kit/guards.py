@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,12 @@ from piecework.sdk.context import Context
 from piecework.sdk.errors import AgentError
 from piecework.sdk.threads import outcome_of
 from piecework_schemas import wire
+
+CRASHED = "It failed. The seller's log has the cause."
+_BLOCKED = (
+    "The skill %s could not be stopped at its time-out (%s). An async def that blocks holds up "
+    "every call of this process. Make it a plain def, which runs in a thread."
+)
 
 log = logging.getLogger("piecework.agent")
 
@@ -36,25 +43,41 @@ class Guard:
             return failure("allowance_spent", "No more calls can be made. Use what you have.")
         if not self.breaker._admits():
             return failure("circuit_open", "It has failed too often, and is resting. Do without.")
-        result = await self._timed(arguments, context, seconds)
+        if timely := await self._timed(arguments, context, seconds):
+            self.breaker._hear(failed=timely.retryable or timely.code in ("failed", UNCONFIRMED))
+            return timely
         # A customer's short deadline must not shut the skill for everyone else.
-        if not (seconds < self.timeout_seconds and result.code in ("timeout", UNCONFIRMED)):
-            self.breaker._hear(failed=result.retryable or result.code in ("failed", UNCONFIRMED))
-        return result
+        if seconds == self.timeout_seconds:
+            self.breaker._hear(failed=True)
+        return self._cut_short("timeout", f"It did not finish within {seconds:.3g} s.")
 
-    async def _timed(self, arguments: dict[str, Any], context: Context, seconds: float) -> Result:
+    async def _timed(
+        self, arguments: dict[str, Any], context: Context, seconds: float
+    ) -> Result | None:
+        """None where the time ran out."""
+        ends_at = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):
-                return await self._verified(arguments, context)
+                result = await self._caught(arguments, context)
+        except TimeoutError:
+            return None
+        if time.monotonic() <= ends_at:
+            return result
+        log.warning(_BLOCKED, self.name, context.task_id)
+        return None
+
+    async def _caught(self, arguments: dict[str, Any], context: Context) -> Result:
+        try:
+            return await self._verified(arguments, context)
         except SkillError as error:
             return error.result
         except AgentError:
             raise
         except TimeoutError:
-            return self._cut_short("timeout", f"It did not finish within {seconds:.3g} s.")
-        except Exception:
+            return self._cut_short("timeout", "What it waited for did not answer in time.")
+        except (Exception, SystemExit):
             log.exception("The skill %s failed (%s)", self.name, context.task_id)
-            return self._cut_short("failed", "It failed. The seller's log has the cause.")
+            return self._cut_short("failed", CRASHED)
 
     async def _verified(self, arguments: dict[str, Any], context: Context) -> Result:
         value = await self.work(arguments, context)

@@ -17,6 +17,12 @@ if TYPE_CHECKING:  # This loads httpx, which declaring an agent does not need.
 
 #: Routing, a retry and a rival take longer than a function does.
 _TIMEOUT_SECONDS = 60.0
+#: A task's codes, as the skill's own that a breaker counts.
+_AGENTS_FAULTS = {
+    "agent_failed": "failed",
+    "verification_failed": "failed",
+    "no_agent_available": "unavailable",
+}
 
 
 def hired(
@@ -51,6 +57,8 @@ def _output(task: Task) -> Mapping[str, Any]:
         return task.output
     if task.questions:
         raise SkillError("input_required", f"The hired agent asks: {task.questions[0].text}")
+    if task.error and task.error.code in _AGENTS_FAULTS:
+        raise SkillError(_AGENTS_FAULTS[task.error.code], task.error.detail)
     if task.error:
         raise SkillError(task.error.code, task.error.detail)
     raise SkillError("failed", f"The hired task is {task.status}.")

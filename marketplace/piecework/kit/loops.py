@@ -49,7 +49,7 @@ class Loop:
     async def run(self, message: str, context: Context) -> str:
         """The reply to the customer. Where there is none, this raises `AgentError`."""
         if not (model := self._model or Model.configured()):
-            raise AgentError("no_model", _NO_MODEL, nothing_done=True)
+            raise AgentError("no_model", _NO_MODEL)
         if not message.strip() or len(message) > MESSAGE_CHARS:
             raise AgentError(INVALID_INPUT, f"A message has 1 to {MESSAGE_CHARS:,} characters.")
         run = LoopRun(self._instructions, self._toolbox, model, message, context)
@@ -58,9 +58,9 @@ class Loop:
         except (Stalled, ModelError) as cause:
             code, words = _ending(cause, context)
             run.log("stop", {}, failure(code, words), "loop")
-            is_clean = not run.has_changed
-            retryable = is_clean and isinstance(cause, ModelUnavailable)
-            raise AgentError(code, words, retryable=retryable, nothing_done=is_clean) from None
+            retryable = isinstance(cause, ModelUnavailable) and not run.has_changed
+            # Never `nothing_done`: the loop cannot see what the handler or an unchecked skill did.
+            raise AgentError(code, words, retryable=retryable) from None
 
 
 def _ending(cause: Stalled | ModelError, context: Context) -> tuple[str, str]:

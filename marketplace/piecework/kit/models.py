@@ -38,6 +38,7 @@ class Model:
         self.name = name
         #: Whether it takes tool calls. The loop clears this when it finds that it does not.
         self.tools = tools
+        self._has_taken_tools = False
         self._endpoint = Endpoint(name, url or _OPENAI_URL, key)
 
     @staticmethod

@@ -54,11 +54,12 @@ async def next_move(
     if not model.tools:
         return await _by_structure(model, messages, tools, context)
     try:
-        return await _by_tool_calls(model, messages, tools, context)
+        move = await _by_tool_calls(model, messages, tools, context)
+        model._has_taken_tools = True
     except BadAnswer:
         move = await _by_structure(model, messages, tools, context)
-    # Only now is it known that the tools were at fault, and not something else in the request.
-    model.tools = False
+        # Some endpoints refuse one request for a badly written call, and take the next.
+        model.tools = model._has_taken_tools
     return move
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, Unpack
 
 from piecework.sdk.declarations import Terms
 from piecework.sdk.handlers import Handler
-from piecework.sdk.program import serve_until_signalled
+from piecework.sdk.program import is_being_read, serve_until_signalled
 from piecework.sdk.waiting import first_of
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
@@ -102,7 +102,8 @@ class Agent:
 
         Setting `stop` finishes the calls that have begun and returns. Cancelling drops them.
         """
-        await self._serve(url, api_key, capacity, asyncio.Event(), stop or asyncio.Event())
+        if not is_being_read.get():
+            await self._serve(url, api_key, capacity, asyncio.Event(), stop or asyncio.Event())
 
     @asynccontextmanager
     async def serving(

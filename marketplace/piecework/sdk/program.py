@@ -4,10 +4,14 @@ import asyncio
 import logging
 import signal
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 
 import uvloop
 
 from piecework.sdk.waiting import first_of
+
+#: Set while a command reads an agent's file, whose own `agent.run()` must then publish nothing.
+is_being_read = ContextVar("is_being_read", default=False)
 
 
 def serve_until_signalled(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:

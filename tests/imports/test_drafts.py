@@ -191,6 +191,21 @@ def test_a_reimport_keeps_edits_and_choices_and_shows_what_changed():
     assert {each["price"]["base"] for each in added.values()} == {"0.050000"}
 
 
+def test_comments_stay_with_their_entries():
+    tools = [tool("look", {}, description="Looks.\n# Usage\nAt #1"), tool("old", {})]
+    drafted(tools, "--manifest m.yaml")
+    written = Path("m.yaml").read_text().replace("- id: shop.old", "# Going.\n- id: shop.old")
+    Path("m.yaml").write_text(written.replace('"0.010000"', '"0.02"  # Agreed.', 1) + "# End.")
+
+    draft = drafted([tools[0], tool("add", {})], "--manifest m.yaml --name store")
+
+    written = Path("m.yaml").read_text()
+    assert '    # Agreed.\n    base: "0.020000"' in written.partition("id: store.add")[0]
+    assert "# Going.\ncapabilities:" in written
+    assert [written.count(each) for each in ("# Edit this", "# Usage", "#1", "# End.")] == [1] * 4
+    assert as_json("check m.yaml") == draft["manifest"]
+
+
 def test_a_file_does_not_move_the_endpoint_that_the_publisher_gave():
     document = api(("find", {}, {"count": INTEGER}))
     drafted(document, "--manifest m.yaml --url https://mine.example", kind="openapi")

@@ -16,11 +16,13 @@ from piecework.cli.files import read_bytes, read_document_file
 from piecework.server.market.starter import starter_fields
 from piecework_adapters import addresses
 from piecework_adapters.drafting import sources
+from piecework_adapters.drafting.comments import with_comments_of
 from piecework_adapters.drafting.drafts import draft
 from piecework_adapters.drafting.ids import listing_name
 from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_adapters.foreign.documents import text_of
 from piecework_adapters.outbound import Outbound
 from piecework_schemas import limits, wire
 from piecework_schemas.documents import syntax_of
@@ -29,7 +31,7 @@ from piecework_schemas.fields import Field
 from piecework_schemas.imports import Baseline, Imported, ImportRequest
 from piecework_schemas.manifests import Manifest
 
-_HEADING = "# Edit this freely, and import again: your edits are kept, but comments are not.\n"
+_HEADING = "# Edit this freely, and import again: your edits and comments are kept.\n"
 
 
 @contextmanager
@@ -70,8 +72,13 @@ def with_edits(request: ImportRequest, manifest_file: Path | None) -> ImportRequ
 
 def save(imported: Imported, manifest_file: Path) -> None:
     if imported.manifest:
+        earlier = _text_in(manifest_file) if manifest_file.exists() else _HEADING
         _write(_baseline_file(manifest_file), wire.encode(imported.baseline))
-        _write(manifest_file, (_HEADING + as_yaml(imported.manifest)).encode())
+        _write(manifest_file, with_comments_of(earlier, as_yaml(imported.manifest)).encode())
+
+
+def _text_in(file: Path) -> str:
+    return text_of(read_bytes(str(file), limits.DOCUMENT_BYTES))
 
 
 async def _fetch(request: ImportRequest) -> Any:

@@ -15,6 +15,7 @@ from piecework_adapters.foreign.mcp.stdio import list_tools
 from piecework_schemas import wire
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.manifests import Manifest
+from tests.harness import imports
 from tests.harness.files import download, upload
 from tests.harness.markets import capability, manifest
 from tests.harness.protocols import a2a_agent, ids_of, imported
@@ -142,7 +143,8 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
         return {"word_count": len(text.split())}
 
     tools = await list_tools(TIME, clean_environment())
-    clock = await imported(ann, "mcp", document=tools, only=["get_current_time"])
+    choices = {"only": ["get_current_time"], "price": "0.10"}
+    clock = await imports.imported(ann, tools, kind="mcp", choices=choices)
     service = market.host(lambda body: {"summary": body["text"].upper()})
     shouter = await imported(cat, "openapi", document=shouting_service(service.url))
     card = {"name": "Zones", "skills": [{"id": "zone", "description": "Tells a time's zone."}]}
@@ -152,6 +154,8 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
         counter.serving(market.url, dan.key),
     ):
         zones = await imported(bob, "a2a", agent.url)
+        await until_logged(process, "Waiting for the operator")
+        await imports.approved(ann, clock)
         await until_logged(process, "Serving ann/")
         time, loud = fields_of(clock, "output")["timezone"], fields_of(shouter, "output")["summary"]
         steps = [

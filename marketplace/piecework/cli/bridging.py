@@ -1,10 +1,15 @@
 """The command that sells a local MCP server's tools."""
 
 import os
+import time
+from contextlib import suppress
 
 import click
 
+from piecework.cli.marketplace import listing_name, request
 from piecework_schemas import limits
+
+_POLL_SECONDS = 1
 
 
 @click.command()
@@ -32,4 +37,24 @@ def bridge(file: str, command: tuple[str, ...], capacity: int) -> None:
     from piecework.sdk.program import serve_until_signalled
 
     manifest = read_manifest(file)
+    _wait_for_fields(manifest.name)
     serve_until_signalled(lambda stop: serve_bridged(manifest, command, os.environ, capacity, stop))
+
+
+def _wait_for_fields(name: str) -> None:
+    """An import that has stalled is not waited for: publishing then says what is missing."""
+    from piecework_schemas.errors import NotFound
+    from piecework_schemas.imports import ImportedListing
+
+    listing = listing_name(name)
+
+    def is_waiting() -> bool:
+        with suppress(NotFound):
+            found = request("GET", ImportedListing, "imports", *listing.split("/"))
+            return found.status == "waiting"
+        return False
+
+    if is_waiting():
+        click.echo(f"Waiting for the operator to approve the fields of {listing}.", err=True)
+        while is_waiting():
+            time.sleep(_POLL_SECONDS)

@@ -224,7 +224,7 @@ class Outbound:
             raise _reworded(fault) from None
 
     def _checked(self, location: str | URL, base: URL | None = None) -> URL:
-        url = _parsed(location, base)
+        url = http_url(location, base)
         if url is None:
             raise AddressRefused("The endpoint is not a well-formed http:// or https:// address.")
         address = addresses.literal_address(url.raw_host or "")
@@ -243,7 +243,8 @@ class Outbound:
         return self._allow_private or self._policy(address)
 
 
-def _parsed(location: str | URL, base: URL | None) -> URL | None:
+def http_url(location: str | URL, base: URL | None = None) -> URL | None:
+    """None unless it is a well-formed http:// or https:// address."""
     try:
         url = base.join(URL(location)) if base else URL(location)
         return url if url.scheme in ("http", "https") and url.host and url.port else None

@@ -11,6 +11,7 @@ from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.mapping_entries import SimpleType
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
+from piecework_schemas.runtimes.foreign import KeyHeader
 
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 Role = Literal["input", "output"]
@@ -42,6 +43,8 @@ class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
 
     name: Slug | None = None
     visibility: Visibility | None = None
+    #: For A2A and MCP, the header that takes the credential, where that is no bearer token.
+    key_header: KeyHeader | None = None
     price: Money | None = None
     per_second: Money | None = None
     meters: Annotated[dict[MeterName, MeterPrice], _FEW] = {}
@@ -192,6 +195,8 @@ class ImportRequest(
             raise ValueError("give a source_url or a document")
         if self.edited and self.edited.runtime.__struct_config__.tag != self.kind:
             raise ValueError(f"the edited manifest's runtime is not of the kind {self.kind}")
+        if self.choices.key_header and self.kind not in ("a2a", "mcp"):
+            raise ValueError("key_header is only for a2a and mcp. For openapi, edit runtime.auth")
         if self.credential:
             require_sendable(self.credential)
 

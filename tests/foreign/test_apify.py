@@ -55,6 +55,7 @@ def test_editors_give_structure_and_risky_inputs_are_kept_from_customers():
     assert fields["wait"].description == "A pause. Unit: s."
     assert [each.split('"')[1] for each in agent.warnings] == ["code", "hook", "login", "store"]
     assert "Apify token" in agent.warnings[0]
+    assert agent.operations[0].meters == {"items": 1_000}
 
 
 @pytest.mark.parametrize(

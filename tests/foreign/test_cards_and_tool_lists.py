@@ -119,6 +119,6 @@ def test_an_output_that_may_be_null_is_optional_and_a_list_may_be_empty():
 
 @pytest.mark.parametrize("kind", ["a2a", "mcp"])
 def test_another_document_is_refused(kind):
-    for document in (None, "text", [], [1], {}, {"openapi": "3.1.0"}):
+    for document in (None, "text", [1], {}, {"openapi": "3.1.0"}):
         with pytest.raises(InvalidRequest, match="This is not"):
             read(kind, document)

@@ -145,6 +145,8 @@ async def test_only_the_sellers_key_is_sent(api, monkeypatch):
     assert api.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert "the-operators" not in api.seen[0].headers.values()
     assert api.seen[0].json.keys() == {"model", "messages", "max_completion_tokens"}
+    await ask(api, credential=f"Bearer {KEY}")
+    assert api.seen[1].headers["Authorization"] == f"Bearer {KEY}"
 
 
 async def test_outputs_are_asked_for_in_a_strict_schema(api):
@@ -185,6 +187,8 @@ async def test_a_file_is_sent_with_the_message(api):
     ("status", "body", "code", "cause"),
     [
         (200, completion('{"city": "Oslo"}', "length"), "cut_off", "cut off at 4,096 tokens"),
+        (200, completion('{"city": "Oslo"}', "model_length"), "cut_off", "cut off"),
+        (200, completion('{"city": "Oslo"}', "error"), "upstream_error", "stopped early"),
         (200, completion(None, refusal="I cannot help."), "refused", "I cannot help."),
         (200, completion("Oslo", "content_filter"), "refused", "content filter"),
         (200, completion(None, tool_calls=[{}]), "bad_answer", "called a tool"),

@@ -254,6 +254,8 @@ async def test_a_status_says_whose_fault_it_is(api, method, status, code, retrya
         (200, {"isError": True, "content": [{"text": "Out of stock."}]}, "Out of stock."),
         (200, {"ok": False, "error": "not_in_channel", "more": 1}, "not_in_channel"),
         (200, {"error": {"message": "Quota spent."}}, "Quota spent."),
+        (200, {"status": "error", "message": "Quota spent."}, "Quota spent."),
+        (200, {"success": False, "message": "Quota spent.", "data": None}, "Quota spent."),
         (200, "<html>Sign in</html>", "HTTP 200, but not in JSON."),
         (502, "<html>Bad gateway</html>", "HTTP 502."),
         (401, {"error": "The key the-s…key is wrong."}, "must set or renew its credential."),

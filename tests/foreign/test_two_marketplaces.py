@@ -41,11 +41,7 @@ async def test_another_marketplaces_listing_is_bought_through_each_door(far, sel
         draft = await imported(seller, kind, url, buyer.key, target=target, name=f"by-{kind}")
         assert draft["proposed_fields"] == [], kind
         (id,) = ids_of(draft).values()
-        if kind == "openai":
-            task = await customer.task(capability=id, input={"message": "one two three"})
-            assert json.loads(task["output"]["reply"]) == {"word_count": 3}
-        else:
-            assert (await customer.task(capability=id))["output"] == {"word_count": 3}
+        assert (await customer.task(capability=id))["output"] == {"word_count": 3}
     assert (await seller.balance())["earnings"] == "0.255000"
     assert (await buyer.balance())["available"] == "0.940000"
     assert (await maker.balance())["earnings"] == "0.051000"
@@ -87,15 +83,14 @@ async def test_a_loop_ends_with_nobody_charged_and_no_retry(market, far, custome
         await seller.sell(ok(word_count=1), name="agent")
     paths = {"mcp": "/mcp?agent=loop/agent", "a2a": "/a2a/loop/agent", "openai": "/openai/v1"}
     target = "text.count_words" if kind == "openai" else None
-    operation = {"mcp": "text_count_words", "a2a": "text.count_words", "openai": "chat"}[kind]
+    operation = "text_count_words" if kind == "mcp" else "text.count_words"
     choices = {"name": "relay", "offer_as": {operation: "loop.relay"}}
     for seller, other in (sellers, sellers[::-1]):
         source = other.market.url + paths[kind]
         draft = await imported(seller, kind, source, other.key, target=target, **choices)
         await seller.send("/v1/agents", turned_to_the_relay(draft["manifest"]))
 
-    given = {"message" if kind == "openai" else "text": "round and round"}
-    task = await customer.task(capability="loop.relay", input=given)
+    task = await customer.task(capability="loop.relay", input={"text": "round and round"})
     assert (task["status"], task["charge"]["total"]) == ("failed", "0.000000")
     assert "import each other in a loop" in task["error"]["detail"]
     hired = [each for seller in sellers for each in (await seller.read("/v1/tasks"))["items"]]

@@ -3,7 +3,9 @@ import logging
 
 from tests.cli.terminal import at_terminal, says
 from tests.harness.imports import INTEGER, SECRET_KEY, TEXT, api, ask_import, imported, upstream
+from tests.harness.protocols import mcp_server, tool
 from tests.harness.refusals import refusal
+from tests.harness.web_apis import web_api
 
 COUNT = ("count", {"text": TEXT}, {"word_count": INTEGER})
 PATH = "/v1/agents/acme/books/upstream-credential"
@@ -65,6 +67,24 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         await sql.execute("UPDATE changes SET revision = (SELECT revision FROM deployment)")
         assert (await seller.read(PATH))["is_readable"] is False
         assert await key_sent(customer, away) is None
+
+
+async def test_a_description_neither_gets_a_credential_unduly_nor_publishes_it(seller):
+    async with web_api({"name": "Card", "skills": [{"id": "chat"}]}) as host:
+        await imported(
+            seller, kind="a2a", source_url=f"{host.url}/card.json", credential=FIRST, dry_run=True
+        )
+    assert "Authorization" not in host.seen[0].headers
+
+    async with mcp_server(None, [tool("count", description=f"For {FIRST}.")]) as server:
+        asked = {"kind": "mcp", "source_url": server.url}
+        first = {"credential": FIRST, "choices": {"name": "keyed", "key_header": "X-Key"}}
+        await imported(seller, **asked, **first)
+        again = await imported(seller, **asked, choices={"name": "keyed"})
+    sent = {(each["x-key"], each.get("authorization")) for each in server.headers}
+    assert sent == {(FIRST, None)}
+    assert again["manifest"]["runtime"]["key_header"] == "X-Key"
+    assert again["manifest"]["capabilities"][0]["description"] == "For [hidden]."
 
 
 async def test_a_credential_is_unreadable_under_another_secret_key(deployment, seller):

@@ -152,6 +152,8 @@ class _Drafter:
             self._kept += edits.kept(None, clashes)
         if request.choices.visibility:
             head["visibility"] = request.choices.visibility
+        if request.choices.key_header:
+            head["runtime"] = head["runtime"] | {"key_header": request.choices.key_header}
         return head
 
     def _manifest(

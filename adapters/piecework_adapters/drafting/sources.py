@@ -1,5 +1,6 @@
 """From what the publisher gave, a file's text or an address, to the agent that it describes."""
 
+import asyncio
 from typing import Any
 
 from piecework_adapters.drafting.origins import origin_of, require_no_password
@@ -17,11 +18,15 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
     origin, source_url = _origin(request), request.source_url or ""
     is_elsewhere = request.url and origin_of(request.url) != origin_of(source_url)
     access = Access(outbound=outbound, credential=None if is_elsewhere else request.credential)
+    secrets = Secrets(request.credential, source_url)
+    # An SDK takes a second or more to load.
+    calling = await asyncio.to_thread(kinds.calling, request.kind)
     try:
-        return await kinds.calling(request.kind).describe(access, origin)
+        document = await calling.describe(access, origin)
     except (OutboundError, InvalidRequest) as fault:
-        cause = Secrets(request.credential, source_url).out_of_error(str(fault))
+        cause = secrets.out_of_error(str(fault))
         raise InvalidRequest(f"The agent's description could not be fetched. {cause}") from None
+    return await asyncio.to_thread(secrets.out_of_description, document)
 
 
 def document_in(request: ImportRequest) -> Any:
@@ -49,4 +54,8 @@ def _origin(request: ImportRequest) -> Origin:
         if address:
             origin_of(address)
     target = request.target or (request.baseline.target if request.baseline else None)
-    return Origin(source_url=request.source_url, url=request.url, target=target)
+    earlier = getattr(request.edited.runtime, "key_header", None) if request.edited else None
+    key_header = request.choices.key_header or earlier
+    return Origin(
+        source_url=request.source_url, url=request.url, target=target, key_header=key_header
+    )

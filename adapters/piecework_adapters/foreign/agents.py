@@ -60,3 +60,5 @@ class Origin(Struct, frozen=True, kw_only=True):
     url: str | None = None
     #: Which model to ask, or which actor to run.
     target: str | None = None
+    #: The header that takes the credential, where that is no bearer token.
+    key_header: str | None = None

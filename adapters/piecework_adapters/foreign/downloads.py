@@ -1,5 +1,6 @@
 """Fetches the document that describes a web API."""
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,14 +24,11 @@ async def download(access: Access, url: str, headers: Mapping[str, str]) -> Resp
     )
 
 
-def document_in(response: Response) -> Any:
+async def document_in(response: Response) -> Any:
+    """The largest take seconds to parse, for which other requests must not wait."""
     if not 200 <= response.status < 300:
         raise InvalidRequest(
             f"The source answered HTTP {response.status}. "
             "Check its address and the credential, or import a saved copy."
         )
-    return documents.parse(response.body)
-
-
-def bearer(access: Access) -> dict[str, str]:
-    return {"Authorization": f"Bearer {access.credential}"} if access.credential else {}
+    return await asyncio.to_thread(documents.parse, response.body)

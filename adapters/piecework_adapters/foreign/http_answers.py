@@ -80,10 +80,16 @@ def disguised_failure(body: Any) -> Failure | None:
         return None
     has_error = bool(body.get("error") or body.get("errors"))
     is_denied = body.get("ok") is False or body.get("success") is False
-    if body.get("isError") is True or (has_error and (is_denied or body.keys() <= _ONLY_ERRORS)):
+    is_bare = all(key in _ONLY_ERRORS or _is_void(key, value) for key, value in body.items())
+    is_excused = (is_denied or body.get("status") == "error") and body.get("message") and is_bare
+    if body.get("isError") is True or is_excused or (has_error and (is_denied or is_bare)):
         cause = _cause(body) or _cause(body.get("content"))
         return Failure("upstream_error", f"The agent reported an error. {cause}".strip())
     return None
+
+
+def _is_void(key: str, value: Any) -> bool:
+    return value is None or (value is False and key in ("ok", "success"))
 
 
 def _message(response: Response) -> str:

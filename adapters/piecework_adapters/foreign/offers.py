@@ -124,6 +124,11 @@ def with_files(fields: tuple[ForeignField, ...], schema: Any) -> tuple[ForeignFi
     return tuple(_as_file(field, table(properties.get(field.name))) for field in fields)
 
 
+def require_no_files(fields: tuple[ForeignField, ...], schema: Any) -> None:
+    if with_files(fields, schema) != fields:
+        raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")
+
+
 def _as_file(field: ForeignField, written: Json) -> ForeignField:
     marked = {"format": FILE_FORMAT}
     if written.get("format") == FILE_FORMAT:

@@ -9,10 +9,12 @@ from urllib.parse import quote, quote_plus
 
 from yarl import URL
 
+from piecework_schemas import wire
+
 _HIDDEN = "[hidden]"
 #: A shorter text is no secret, and hiding it would garble honest results.
 _CREDENTIAL_CHARS = 6
-#: A part of an address that is this long may be a token.
+#: A text that is this long may be a token, and is no plain word.
 _TOKEN_CHARS = 16
 
 
@@ -23,17 +25,11 @@ class Secrets:
 
     def out_of(self, value: Any) -> Any:
         """A JSON value without the credential."""
-        if not self._forms:
-            return value
-        match value:
-            case str():
-                for form in self._forms:
-                    value = value.replace(form, _HIDDEN)
-            case dict():
-                return {self.out_of(key): self.out_of(each) for key, each in value.items()}
-            case list() | tuple():
-                return [self.out_of(each) for each in value]
-        return value
+        return _without(self._forms, value)
+
+    def out_of_description(self, document: Any) -> Any:
+        """A password may be a plain word, and hiding that would rename a tool or a field."""
+        return _without([form for form in self._forms if len(form) >= _TOKEN_CHARS], document)
 
     def out_of_content(self, content: bytes) -> bytes:
         for form in self._forms:
@@ -42,7 +38,7 @@ class Secrets:
 
     def out_of_error(self, text: str) -> str:
         """A result may well link to its agent's site, but an error has no need to name it."""
-        text = str(self.out_of(text))
+        text = str(_hidden(self._forms, text))
         if not self._url or not (url := URL(self._url)).host:
             return text
         host = rf"(?<![\w.-])\[?{re.escape(url.host)}(?![\w-])\]?"
@@ -50,6 +46,25 @@ class Secrets:
         for part in _longest_first((*url.parts, *url.query.values(), url.password or "")):
             text = text.replace(part, _HIDDEN) if len(part) >= _TOKEN_CHARS else text
         return text
+
+
+def _without(forms: list[str], value: Any) -> Any:
+    """To search its JSON is far quicker than to visit each value, and mostly finds nothing."""
+    written = wire.encode(value) if forms else b""
+    found = [form for form in forms if wire.encode(form)[1:-1] in written]
+    return _hidden(found, value) if found else value
+
+
+def _hidden(forms: list[str], value: Any) -> Any:
+    match value:
+        case str():
+            for form in forms:
+                value = value.replace(form, _HIDDEN)
+        case dict():
+            return {_hidden(forms, key): _hidden(forms, each) for key, each in value.items()}
+        case list() | tuple():
+            return [_hidden(forms, each) for each in value]
+    return value
 
 
 def _forms_of(credential: str) -> Iterable[str]:

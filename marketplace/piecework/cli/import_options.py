@@ -25,6 +25,7 @@ def choice_options(command: F) -> F:
         command,
         click.option("--name", help="The listing's name. By default, the agent's own."),
         click.option("--visibility", type=click.Choice(["public", "unlisted", "private"])),
+        click.option("--key-header", metavar="NAME", help="For a key that is no bearer token."),
         click.option("--price", metavar="AMOUNT", help="The fee for a call. 0.01 by default."),
         click.option("--per-second", metavar="AMOUNT", help="For each second beyond 30."),
         _repeated("--meter", "meters", metavar="NAME=PRICE/UNITS", help="As tokens=0.002/1000."),

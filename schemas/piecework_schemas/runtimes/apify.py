@@ -10,6 +10,7 @@ from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.runtimes.routes import require_each_routed
 
+ITEMS = "items"
 ACTOR_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}(?:[/~][A-Za-z0-9._-]{1,100})?$(?!\n)"
 
 

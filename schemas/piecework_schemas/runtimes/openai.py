@@ -23,6 +23,8 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     #: JSON Schemas by the agent's own names. With none, the answer is plain text.
     outputs: _Outputs = {}
     optional_outputs: _Outputs = {}
+    #: The model is another Piecework's capability, which takes its fields as `input`.
+    sends_fields: bool = False
     max_answer_tokens: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 4_096
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
 

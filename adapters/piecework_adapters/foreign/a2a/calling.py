@@ -8,7 +8,7 @@ from a2a.types import TaskState
 from a2a.utils import errors
 from msgspec.structs import replace
 
-from piecework_adapters.foreign import documents, statuses
+from piecework_adapters.foreign import statuses
 from piecework_adapters.foreign.a2a.answers import Answers
 from piecework_adapters.foreign.a2a.interfaces import WELL_KNOWN, base_of
 from piecework_adapters.foreign.a2a.line import PARTING_SECONDS, Line
@@ -16,7 +16,7 @@ from piecework_adapters.foreign.a2a.messages import ids_in, message_for
 from piecework_adapters.foreign.a2a.reading import is_card
 from piecework_adapters.foreign.agents import Origin
 from piecework_adapters.foreign.calls import HANDED_OVER, Access, Call
-from piecework_adapters.foreign.downloads import download
+from piecework_adapters.foreign.downloads import document_in, download
 from piecework_adapters.outbound import Broken, Unreachable
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import INVALID_INPUT, Failure, Result
@@ -28,12 +28,15 @@ _NOT_A2A = Failure("protocol_error", "The agent's answer is not in A2A's format.
 
 
 async def describe(access: Access, origin: Origin) -> Any:
-    seen = set()
-    for url in _card_addresses(origin.source_url or ""):
-        answer = await download(access, url, access.keyed_headers())
+    """A card that is a file somewhere gets the credential only where the agent is there too."""
+    source_url = origin.source_url or ""
+    is_the_agents = origin.url or base_of(source_url)
+    headers, seen = access.keyed_headers(origin.key_header) if is_the_agents else {}, set()
+    for url in _card_addresses(source_url):
+        answer = await download(access, url, headers)
         seen.add(answer.status)
         with suppress(InvalidRequest):
-            if answer.status == 200 and is_card(card := documents.parse(answer.body)):
+            if is_card(card := await document_in(answer)):
                 return card
     if refused := seen & {401, 403}:
         raise InvalidRequest(statuses.failure_of(min(refused)).message)

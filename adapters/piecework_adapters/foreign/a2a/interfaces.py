@@ -1,6 +1,5 @@
 """Where and how a card's agent is called. Cards misstate their versions, so shape decides."""
 
-from ipaddress import ip_address
 from typing import Any
 
 from msgspec import Struct
@@ -8,8 +7,10 @@ from msgspec.structs import replace
 from yarl import URL
 
 from piecework_adapters.foreign.agents import Origin
+from piecework_adapters.foreign.locations import is_local, is_saved_file
 from piecework_adapters.foreign.loose import listed
 from piecework_adapters.foreign.offers import Json, text_at
+from piecework_adapters.outbound import http_url
 from piecework_schemas import limits
 from piecework_schemas.runtimes.a2a import Binding, Protocol
 
@@ -48,7 +49,7 @@ def base_of(source_url: str) -> URL | None:
         if url.raw_path.endswith(suffix):
             path = url.raw_path.removesuffix(suffix) or "/"
             return url.with_path(path, encoded=True, keep_query=True)
-    return None if url.path.endswith((".json", ".yaml", ".yml")) else url
+    return None if is_saved_file(url.path) else url
 
 
 def _interfaces(card: Json) -> list[Interface]:
@@ -80,7 +81,7 @@ def _address(advertised: str | None, source_url: str | None) -> str | None:
     base = base_of(source_url) if source_url else None
     url = _parsed(advertised, base)
     if base is None:
-        return str(url) if url and not _is_local(url.host or "") else None
+        return str(url) if url and not is_local(url) else None
     is_below = url and url.origin() == base.origin() and _folder(url).startswith(_folder(base))
     return str(url if url and is_below and (url.query or not base.query) else base)
 
@@ -92,16 +93,4 @@ def _folder(url: URL) -> str:
 def _parsed(text: str | None, base: URL | None) -> URL | None:
     if not text or len(text) > limits.URL_CHARS:
         return None
-    try:
-        url = base.join(URL(text)) if base and text.startswith("/") else URL(text)
-        return url if url.scheme in ("http", "https") and url.host and url.port else None
-    except ValueError:
-        return None
-
-
-def _is_local(host: str) -> bool:
-    try:
-        address = ip_address(host)
-    except ValueError:
-        return host == "localhost" or host.endswith((".localhost", ".local"))
-    return address.is_loopback or address.is_unspecified
+    return http_url(text, base if text.startswith("/") else None)

@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+import httpx
+import msgspec
 from a2a.client.transports.base import ClientTransport
 from a2a.client.transports.jsonrpc import JsonRpcTransport
 from a2a.client.transports.rest import RestTransport
@@ -21,11 +23,13 @@ from a2a.types import (
 )
 from a2a.utils.errors import A2AError, MethodNotFoundError, VersionNotSupportedError
 
+from piecework_adapters.doors.a2a_data import is_too_large
 from piecework_adapters.foreign.calls import Access
 from piecework_adapters.foreign.parts import ANSWER_BYTES
 from piecework_adapters.outbound import AnswerTooLarge
 from piecework_adapters.transports.conduit import Conduit
 from piecework_adapters.transports.for_httpx import client_over
+from piecework_schemas import limits
 from piecework_schemas.runtimes.a2a import A2aRuntime, Protocol
 
 _FIRST_PAUSE_SECONDS = 0.02
@@ -36,6 +40,10 @@ _UNDER_WAY = (
     TaskState.TASK_STATE_UNSPECIFIED,
     TaskState.TASK_STATE_SUBMITTED,
     TaskState.TASK_STATE_WORKING,
+)
+_TOO_MANY_VALUES = (
+    f"The agent's answer has over {limits.DOCUMENT_VALUES:,} JSON values. "
+    "It can send larger data as JSON in a text part."
 )
 _TRANSPORTS = {
     ("jsonrpc", "1.0"): JsonRpcTransport,
@@ -100,6 +108,20 @@ class Line:
     def _speaking(self, protocol: Protocol) -> ClientTransport:
         client = client_over(self.conduit)
         client.headers["A2A-Version"] = protocol
+        client.event_hooks["response"].append(self._require_few_values)
         kind = _TRANSPORTS[self._runtime.binding, protocol]
         transport: ClientTransport = kind(client, AgentCard(), self._runtime.url or "")
         return transport
+
+    async def _require_few_values(self, response: httpx.Response) -> None:
+        """The SDK takes a second for each 100,000 values, while every other request waits."""
+        body = await response.aread()
+        if body.count(b",") >= limits.DOCUMENT_VALUES and await asyncio.to_thread(_is_vast, body):
+            raise httpx.TransportError(self.conduit.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+
+
+def _is_vast(body: bytes) -> bool:
+    try:
+        return is_too_large(msgspec.json.decode(body), outer_levels=limits.NESTING_DEPTH)
+    except (ValueError, RecursionError):
+        return True

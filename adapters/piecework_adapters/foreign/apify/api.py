@@ -9,7 +9,6 @@ from msgspec import Struct
 from yarl import URL
 
 from piecework_adapters.foreign.calls import Call
-from piecework_adapters.foreign.downloads import bearer
 from piecework_adapters.foreign.http_answers import failure_of
 from piecework_adapters.outbound import Broken, Response, Unreachable
 from piecework_schemas import limits
@@ -58,7 +57,7 @@ class Api:
         return await access.outbound.request(
             method,
             str((self._url / path).with_query(query)),
-            headers={**access.headers, **own, **bearer(access)},
+            headers=own | access.keyed_headers(),
             body=body,
             timeout_seconds=self._call.assignment.timeout_seconds,
             max_bytes=limits.RESULT_BYTES,

@@ -9,21 +9,19 @@ from piecework_adapters.foreign.apify.api import Api, Failed
 from piecework_adapters.foreign.apify.datasets import items_of
 from piecework_adapters.foreign.apify.runs import Run, Runner
 from piecework_adapters.foreign.calls import HANDED_OVER, Access, Call
-from piecework_adapters.foreign.downloads import bearer, document_in, download
+from piecework_adapters.foreign.downloads import document_in, download
 from piecework_adapters.outbound import OutboundError
 from piecework_schemas import limits
 from piecework_schemas.messages import Failure, Result, Success, Usage
-from piecework_schemas.runtimes.apify import ApifyRuntime
-
-ITEMS = "items"
+from piecework_schemas.runtimes.apify import ITEMS, ApifyRuntime
 
 
 async def describe(access: Access, origin: Origin) -> Any:
     """An actor's latest build, or a saved file. The token goes only to the API."""
     if not (actor_at(origin.source_url) and (actor := actor_of(origin))):
-        return document_in(await download(access, origin.source_url or "", {}))
+        return await document_in(await download(access, origin.source_url or "", {}))
     build = f"{actor.api.rstrip('/')}/{path_of(actor.name)}/builds/default"
-    return document_in(await download(access, build, bearer(access)))
+    return await document_in(await download(access, build, access.keyed_headers()))
 
 
 async def call(runtime: ApifyRuntime, call: Call) -> Result:

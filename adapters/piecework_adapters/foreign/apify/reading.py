@@ -10,10 +10,10 @@ from piecework_adapters.foreign.apify.editors import as_json_schema, danger_of, 
 from piecework_adapters.foreign.loose import table, text
 from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas.errors import InvalidRequest, quoted
-from piecework_schemas.runtimes.apify import ActorRoute, ApifyRuntime
+from piecework_schemas.runtimes.apify import ITEMS, ActorRoute, ApifyRuntime
 
 _TIMEOUT_SECONDS = 300
-_UNBOUND = "An input schema does not name its actor. Import it again with USER/NAME as the target."
+_UNBOUND = "An input schema does not name its actor. Import it again with --actor USER/NAME."
 _IS_TRUNCATED = ForeignField(
     name="is_truncated",
     path="is_truncated",
@@ -39,6 +39,7 @@ def read(document: Any, origin: Origin) -> ForeignAgent:
         outputs=(_items(definition), _IS_TRUNCATED),
         route=route,
         timeout_seconds=_TIMEOUT_SECONDS,
+        meters={ITEMS: route.max_items},
     )
     url = actor.api if actor else None
     return ForeignAgent(

@@ -14,8 +14,8 @@ from piecework_adapters.foreign import statuses
 from piecework_adapters.foreign.agents import Origin
 from piecework_adapters.foreign.calls import Access, Call
 from piecework_adapters.foreign.downloads import document_in, download
+from piecework_adapters.foreign.locations import is_saved_file
 from piecework_adapters.foreign.mcp import tools
-from piecework_adapters.foreign.mcp.reading import is_saved_list
 from piecework_adapters.foreign.parts import ANSWER_BYTES
 from piecework_adapters.outbound import Broken, TimedOut, Unreachable
 from piecework_adapters.transports.conduit import Conduit
@@ -33,9 +33,10 @@ _Answer = TypeVar("_Answer")
 
 async def describe(access: Access, origin: Origin) -> Any:
     url = origin.source_url or ""
-    if is_saved_list(url):
-        return document_in(await download(access, url, {}))
-    conduit = Conduit(access.outbound, access.keyed_headers(), _LIST_SECONDS, ANSWER_BYTES)
+    if is_saved_file(url):
+        return await document_in(await download(access, url, {}))
+    headers = access.keyed_headers(origin.key_header)
+    conduit = Conduit(access.outbound, headers, _LIST_SECONDS, ANSWER_BYTES)
     try:
         async with asyncio.timeout(_LIST_SECONDS):
             with hushed():

@@ -7,6 +7,7 @@ from typing import Any
 from piecework_adapters.doors import marks
 from piecework_adapters.foreign import offers
 from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
+from piecework_adapters.foreign.locations import is_saved_file
 from piecework_adapters.foreign.loose import listed, table
 from piecework_adapters.foreign.offers import Json, Signatures, text_at
 from piecework_adapters.foreign.parts import files_field, text_field
@@ -59,7 +60,7 @@ def _pages_in(document: Any) -> list[Json]:
     entries = document if isinstance(document, list) else [document]
     if pages := [page for entry in entries if (page := _page_in(entry))]:
         return pages
-    if any(text_at(entry, "name") for entry in listed(document)):
+    if document == [] or any(text_at(entry, "name") for entry in listed(document)):
         return [{"tools": document}]
     if text_at(document, "name") and offers.declares_inputs(document):
         return [{"tools": [document]}]
@@ -84,7 +85,7 @@ def _server_in(document: Any) -> Json:
 
 
 def _address(document: Any, source_url: str | None) -> str | None:
-    if source_url and not is_saved_list(source_url):
+    if source_url and not is_saved_file(source_url):
         return source_url
     for transport in listed(table(document).get("transports")):
         if "http" in text_at(transport, "type"):
@@ -95,18 +96,14 @@ def _address(document: Any, source_url: str | None) -> str | None:
     return None
 
 
-def is_saved_list(url: str) -> bool:
-    return url.partition("?")[0].endswith((".json", ".yaml", ".yml"))
-
-
 def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
     meta, hints = table(tool.get("_meta")), table(tool.get("annotations"))
     if meta.get(marks.GENERAL):
         raise InvalidRequest("It is the other marketplace's own tool, not a capability.")
     inputs, outputs = signatures.inputs(tool), signatures.outputs(tool)
     if marks.CAPABILITY in meta:
-        _require_no_files(inputs, tool.get("inputSchema"))
-        _require_no_files(outputs, tool.get("outputSchema"))
+        offers.require_no_files(inputs, tool.get("inputSchema"))
+        offers.require_no_files(outputs, tool.get("outputSchema"))
     else:
         outputs = offers.allowing_empty(outputs)
     return Operation(
@@ -137,8 +134,3 @@ def _with_content(
     name = next((name for name in ("text", "reply") if name not in taken), "result_text")
     text = text_field(name, "The tool's answer, as text.")
     return (text, *outputs) if outputs else (text, files_field())
-
-
-def _require_no_files(fields: tuple[ForeignField, ...], schema: Any) -> None:
-    if offers.with_files(fields, schema) != fields:
-        raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")

@@ -11,7 +11,6 @@ from yarl import URL
 
 from piecework_adapters.foreign import http_answers
 from piecework_adapters.foreign.calls import Call
-from piecework_adapters.foreign.downloads import bearer
 from piecework_adapters.foreign.openai.prompts import Prompt, prompt_for
 from piecework_adapters.foreign.openai.structure import Structure
 from piecework_adapters.outbound import Broken, Response
@@ -23,6 +22,9 @@ from piecework_schemas.messages import Failure, Result, Success, Usage
 from piecework_schemas.runtimes.openai import TOKENS, ChatRoute, OpenAiRuntime
 
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
+#: OpenAI says "length". Mistral, gateways, OpenRouter, vLLM and DeepSeek have words of their own.
+_OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _Count = Annotated[int, Meta(ge=0)]
 
 
@@ -64,6 +66,9 @@ async def ask(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
         "temperature": openai.omit if route.temperature is None else route.temperature,
         "response_format": structure.response_format if structure else openai.omit,
     }
+    if route.sends_fields:
+        assignment = call.assignment
+        request["extra_body"] = {"input": assignment.input, "idempotency_key": assignment.step_id}
     completion = _completion(await _exchange(URL(runtime.url or ""), request, call))
     if isinstance(completion, Failure):
         return completion
@@ -84,7 +89,7 @@ def _answer_tokens(route: ChatRoute, prompt: Prompt, cap: int | None) -> int:
 
 async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
     access, seconds = call.access, call.assignment.timeout_seconds
-    headers = {**access.headers, **_JSON, **bearer(access)}
+    headers = _JSON | access.keyed_headers()
     # The openai package adds headers from OPENAI_* variables, which are the operator's.
     conduit = Conduit(access.outbound, headers, seconds, limits.RESULT_BYTES, only_own_headers=True)
     client = openai.AsyncOpenAI(
@@ -137,7 +142,9 @@ def _shortfall(choice: _Choice, answer_tokens: int) -> Failure | None:
         return Failure("refused", f"The model refused: {choice.message.refusal}")
     if choice.finish_reason == "content_filter":
         return Failure("refused", "The endpoint's content filter stopped the answer.")
-    if choice.finish_reason == "length":
+    if choice.finish_reason in _BROKEN_OFF:
+        return Failure("upstream_error", f"The model stopped early: {choice.finish_reason}.")
+    if choice.finish_reason in _OUT_OF_TOKENS:
         return Failure("cut_off", f"The model's answer was cut off at {answer_tokens:,} tokens.")
     if choice.message.tool_calls:
         return Failure("bad_answer", "The model called a tool instead of answering.")

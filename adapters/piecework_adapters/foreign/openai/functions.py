@@ -2,7 +2,6 @@
 
 from piecework_adapters.foreign import http_answers
 from piecework_adapters.foreign.calls import Call
-from piecework_adapters.foreign.downloads import bearer
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import Result, Success
 
@@ -13,7 +12,7 @@ async def run(url: str, function: str, call: Call) -> Result:
     response = await access.outbound.request(
         "POST",
         url,
-        headers={**access.headers, "Content-Type": "application/json", **bearer(access)},
+        headers=access.keyed_headers() | {"Content-Type": "application/json"},
         body=wire.encode({"id": assignment.step_id, "type": "function", "function": called}),
         timeout_seconds=assignment.timeout_seconds,
         max_bytes=limits.RESULT_BYTES,

@@ -36,6 +36,8 @@ def _instructions(route: ChatRoute) -> str:
 
 
 def _said(route: ChatRoute, input: dict[str, Any]) -> str:
+    if route.sends_fields:
+        return "{}"
     values = [*input.values()]
     if route.function is None and len(values) == 1 and isinstance(values[0], str):
         return values[0]

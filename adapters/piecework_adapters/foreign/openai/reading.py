@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
 from piecework_adapters.foreign.loose import listed, table, text
+from piecework_adapters.foreign.offers import Signatures, require_no_files
 from piecework_adapters.foreign.openai.addresses import api_of
 from piecework_adapters.foreign.openai.tools import Tool, tools_in
 from piecework_adapters.foreign.schema_references import ReferenceBomb
@@ -24,7 +25,7 @@ _UNBOUND_TOOLS = (
     "Function tools name no endpoint. Set runtime.url to one that runs their calls, "
     "or runtime.url and runtime.model to have a chat model answer in their place."
 )
-_UNBOUND_CHAT = "A saved request names no endpoint. Set runtime.url."
+_UNBOUND_CHAT = "A saved request names no endpoint. Give one with --url."
 _TEXT = {"type": "string"}
 _MESSAGE = ForeignField(
     name="message", path="message", description="What to ask.", schema=_TEXT, required=True
@@ -101,7 +102,9 @@ def _chat(document: dict[str, Any], origin: Origin) -> ForeignAgent:
     model = _model(document, origin.target)
     address = origin.url or (origin.source_url if "data" in document else None)
     url = api_of(address) if address else None
-    operation = _conversation(document, model)
+    models = map(table, listed(document.get("data")))
+    entry = table(next((each for each in models if each.get("id") == model), None))
+    operation = _capability(entry) if "input_schema" in entry else _conversation(document, model)
     return ForeignAgent(
         name=model,
         description=operation.description,
@@ -122,7 +125,7 @@ def _model(document: dict[str, Any], target: str | None) -> str:
     model = target or text(document.get("model")) or (offered[0] if len(offered) == 1 else "")
     if not (model.isprintable() and 0 < len(model) <= limits.MESSAGE_CHARS):
         shown = map(quoted, offered[:_MODELS_SHOWN])
-        raise InvalidRequest(f"Name the model as the import's target.{choose_one_of(shown)}")
+        raise InvalidRequest(f"Name the model with --model.{choose_one_of(shown)}")
     return model
 
 
@@ -130,12 +133,7 @@ def _conversation(request: dict[str, Any], model: str) -> Operation:
     """A saved request gives its system message and the schema of its answer."""
     answer = table(table(request.get("response_format")).get("json_schema"))
     outputs = Schemas(answer.get("schema")).fields(answer.get("schema"))
-    described = {each.name: each.schema | _description(each) for each in outputs}
-    route = ChatRoute(
-        instructions=_instructions(listed(request.get("messages"))),
-        outputs={each.name: described[each.name] for each in outputs if each.required},
-        optional_outputs={each.name: described[each.name] for each in outputs if not each.required},
-    )
+    route = replace(_route(outputs), instructions=_instructions(listed(request.get("messages"))))
     return Operation(
         name=text(answer.get("name")) or "chat",
         description=text(answer.get("description")) or f"Answers a message with {model}.",
@@ -144,6 +142,30 @@ def _conversation(request: dict[str, Any], model: str) -> Operation:
         route=route,
         timeout_seconds=_CHAT_SECONDS,
         meters={TOKENS: _TOKEN_CAP},
+    )
+
+
+def _capability(model: dict[str, Any]) -> Operation:
+    """Another Piecework lists each model with the schemas of its fields."""
+    signatures = Signatures(model)
+    inputs, outputs = signatures.inputs(model), signatures.outputs(model)
+    require_no_files(inputs, model.get("input_schema"))
+    require_no_files(outputs, model.get("output_schema"))
+    return Operation(
+        name=model["id"],
+        description=text(model.get("description")),
+        inputs=inputs,
+        outputs=_with_one_required(outputs) or (_REPLY,),
+        route=replace(_route(outputs), sends_fields=True),
+        timeout_seconds=_CHAT_SECONDS,
+    )
+
+
+def _route(outputs: tuple[ForeignField, ...]) -> ChatRoute:
+    described = {each.name: each.schema | _description(each) for each in outputs}
+    return ChatRoute(
+        outputs={each.name: described[each.name] for each in outputs if each.required},
+        optional_outputs={each.name: described[each.name] for each in outputs if not each.required},
     )
 
 

@@ -24,7 +24,7 @@ _UNREPEATABLE_METHODS = frozenset({"POST", "PATCH"})
 
 async def describe(access: Access, origin: Origin) -> Any:
     """With no credential: a document is often kept on another host than its API."""
-    return document_in(await download(access, origin.source_url or "", {}))
+    return await document_in(await download(access, origin.source_url or "", {}))
 
 
 async def call(runtime: OpenApiRuntime, call: Call) -> Result:

@@ -102,7 +102,7 @@ class Request:
             return {}
         match self._auth:
             case Auth("bearer"):
-                return {"Authorization": f"Bearer {credential}"}
+                return self._call.access.keyed_headers()
             case Auth("basic"):
                 return {"Authorization": f"Basic {b64encode(credential.encode()).decode()}"}
             case Auth("header", str(name)):

@@ -5,8 +5,9 @@ from typing import Any
 
 from yarl import URL
 
-from piecework_adapters import addresses
+from piecework_adapters.foreign.locations import is_local
 from piecework_adapters.foreign.loose import ALTERNATIVES, listed, table, text
+from piecework_adapters.outbound import http_url
 from piecework_schemas import limits
 
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
@@ -15,13 +16,13 @@ _BARE_HOST = re.compile(r"[\w-]+(\.[\w-]+)+(:\d+)?(/|$)")
 
 def address_of(servers: Any, source_url: str | None) -> str | None:
     """The first of the servers that can be reached from elsewhere, or else the first."""
-    source = _url(source_url or "")
+    source = http_url(source_url or "")
     locations = (_filled(table(each)) for each in listed(servers)[:ALTERNATIVES])
     urls = [url for location in locations if (url := _absolute(location, source))]
     if not urls:
         return None
-    url = next((url for url in urls if not _is_local(url)), urls[0])
-    if source and _is_local(url):
+    url = next((url for url in urls if not is_local(url)), urls[0])
+    if source and is_local(url):
         # A server that calls itself localhost is where its document came from.
         url = source.origin().with_path(url.raw_path, encoded=True)
     address = str(url.with_user(None).with_fragment(None)).rstrip("/")
@@ -46,18 +47,5 @@ def _absolute(location: str | None, source: URL | None) -> URL | None:
         return None
     location = f"//{location}" if _BARE_HOST.match(location) else location or "/"
     if source:
-        return _url(location, source)
-    return _url(f"https:{location}" if location.startswith("//") else location)
-
-
-def _url(location: str, base: URL | None = None) -> URL | None:
-    try:
-        url = base.join(URL(location)) if base else URL(location)
-        return url if url.scheme in ("http", "https") and url.host and url.port else None
-    except ValueError:
-        return None
-
-
-def _is_local(url: URL) -> bool:
-    address = addresses.literal_address(url.raw_host or "")
-    return (address.is_loopback or address.is_unspecified) if address else url.host == "localhost"
+        return http_url(location, source)
+    return http_url(f"https:{location}" if location.startswith("//") else location)

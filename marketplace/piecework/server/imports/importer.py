@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from piecework.server.imports import submitting
-from piecework.server.imports.reimports import with_earlier_import
+from piecework.server.imports.reimports import with_earlier_access, with_earlier_import
 from piecework.server.market.callers import Caller
 from piecework.server.market.contracts import Contract
 from piecework_adapters.drafting import sources
@@ -67,14 +67,14 @@ class Importer:
         return await submitting.submit(market, caller, request, drafted)
 
     async def _document(self, caller: Caller, request: ImportRequest) -> Any:
-        """A listing that is named is asked with the credential that it has already."""
+        """A listing that is named is asked as it is called: with its credential, in its header."""
         if request.document is not None:
             return await self._aside(partial(sources.document_in, request))
         name = request.choices.name or (request.edited and request.edited.name)
-        if name and not request.credential:
-            listing = f"{caller.account_name}/{name}"
-            stored = await self._market.vault.credential_of(listing, request.source_url)
-            request = replace(request, credential=stored)
+        if name:
+            request = await with_earlier_access(
+                self._market, f"{caller.account_name}/{name}", request
+            )
         return await sources.fetch(request, self._market.outbound)
 
     async def _aside(self, work: Callable[[], T]) -> T:

@@ -27,6 +27,15 @@ async def latest(market: "Marketplace", listing: str) -> tuple[Manifest | None, 
     return manifest, baseline
 
 
+async def with_earlier_access(
+    market: "Marketplace", listing: str, request: ImportRequest
+) -> ImportRequest:
+    stored = await market.vault.credential_of(listing, request.source_url)
+    manifest = request.edited or (await latest(market, listing))[0]
+    edited = manifest if manifest and _is_same_kind(manifest, request) else None
+    return replace(request, credential=request.credential or stored, edited=edited)
+
+
 async def with_earlier_import(
     market: "Marketplace", listing: str, request: ImportRequest, agent: ForeignAgent
 ) -> ImportRequest:
@@ -34,13 +43,17 @@ async def with_earlier_import(
     if not manifest:
         return request
     is_named = request.choices.name or request.edited
-    is_same_kind = manifest.runtime.__struct_config__.tag == request.kind
+    is_same_kind = _is_same_kind(manifest, request)
     if not is_same_kind or not (is_named or (baseline and _is_same(request, agent, baseline))):
         again = ", or this one's name to replace it" if is_same_kind else ""
         raise Conflict(f"{listing} is another agent. Give a new name with --name{again}.")
     return replace(
         request, edited=request.edited or manifest, baseline=request.baseline or baseline
     )
+
+
+def _is_same_kind(manifest: Manifest, request: ImportRequest) -> bool:
+    return manifest.runtime.__struct_config__.tag == request.kind
 
 
 def _is_same(request: ImportRequest, agent: ForeignAgent, baseline: Baseline) -> bool:

@@ -27,7 +27,7 @@ async def picks(visit: Visit, words: str) -> Page[Pick]:
     if words:
         ids, next = await _found(visit, words), None
     else:
-        window = Window(visit.query_params.get("cursor") or None, _SHOWN)
+        window = visit.page_of(_SHOWN)
         page = capabilities.page(visit.market.catalog, visit.caller, window)
         ids, next = [each.id for each in page.items], page.next
     offered = filter(None, (offers_of(visit, id) for id in ids))

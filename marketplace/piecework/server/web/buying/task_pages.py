@@ -52,7 +52,7 @@ class Aftermath(Struct, frozen=True):
 
 @page("/tasks")
 async def tasks_page(visit: Visit) -> View:
-    window = Window(visit.query_params.get("cursor") or None, _TASKS_PER_PAGE)
+    window = visit.page_of(_TASKS_PER_PAGE)
     async with visit.market.database.connection() as connection:
         tasks = await records.page(connection, visit.caller, window)
     return await show(visit, "buying/tasks.html", tasks=tasks)

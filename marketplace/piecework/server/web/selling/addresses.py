@@ -1,6 +1,5 @@
 """What the addresses of a developer's pages stand for."""
 
-from piecework.server.store.paging import Window
 from piecework.server.web.visits import Visit
 
 LISTING = "/sell/listings/{name:str}"
@@ -13,7 +12,3 @@ def own(visit: Visit, name: str) -> str:
 
 def page_of(listing: str) -> str:
     return f"/sell/listings/{listing.partition('/')[2]}"
-
-
-def window(visit: Visit, rows: int) -> Window:
-    return Window(visit.query_params.get("cursor") or None, rows)

@@ -6,7 +6,6 @@ from piecework.server.market import proposals, proposing
 from piecework.server.store.paging import by_name
 from piecework.server.web.forms import Form
 from piecework.server.web.routing import action, page
-from piecework.server.web.selling.addresses import window
 from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
 from piecework_schemas import limits, wire
@@ -30,7 +29,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 
 @page("/sell/fields")
 async def proposals_page(visit: Visit) -> View:
-    market, caller, rows = visit.market, visit.caller, window(visit, _ROWS)
+    market, caller, rows = visit.market, visit.caller, visit.page_of(_ROWS)
     await market.mirror.refresh()
     embedder, name = market.models.embedder, caller.account_name
     found = await proposals.queue(market.dictionary, embedder, caller, rows, name)
@@ -46,7 +45,7 @@ async def approved_page(visit: Visit) -> View:
         for entry in visit.market.dictionary.entries()
         if entry.proposed_by == visit.caller.account_id and entry.is_visible_to(None)
     )
-    found = by_name(fields, lambda it: it.name, window(visit, _APPROVED_ROWS), lambda it: it)
+    found = by_name(fields, lambda it: it.name, visit.page_of(_APPROVED_ROWS), lambda it: it)
     return await show(visit, "selling/fields_approved.html", fields=found)
 
 

@@ -12,7 +12,7 @@ from piecework.server.store.paging import by_name
 from piecework.server.web.forms import Form
 from piecework.server.web.routing import action, page
 from piecework.server.web.selling import mappings
-from piecework.server.web.selling.addresses import page_of, window
+from piecework.server.web.selling.addresses import page_of
 from piecework.server.web.selling.phrases import in_form_words, refusals_in_form_words
 from piecework.server.web.selling.uploads import text_of
 from piecework.server.web.views import View, go_back, go_to, show
@@ -56,7 +56,7 @@ async def review_page(visit: Visit, id: str) -> View:
     review = await reviews.get(visit.market, visit.caller, id)
     if (draft := review.draft).listing:
         return go_to(visit, page_of(draft.listing))
-    operations, rows = mappings.operations_of(draft), window(visit, _OPERATIONS_SHOWN)
+    operations, rows = mappings.operations_of(draft), visit.page_of(_OPERATIONS_SHOWN)
     return await show(
         visit,
         "selling/review.html",

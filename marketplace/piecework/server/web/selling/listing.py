@@ -12,7 +12,7 @@ from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, bad_cursor
 from piecework.server.tasks import traces
 from piecework.server.web.routing import action, page
-from piecework.server.web.selling.addresses import LISTING, own, page_of, window
+from piecework.server.web.selling.addresses import LISTING, own, page_of
 from piecework.server.web.selling.health import health_of
 from piecework.server.web.selling.phrases import in_form_words
 from piecework.server.web.views import View, go_back, go_to, show
@@ -53,7 +53,7 @@ async def overview_page(visit: Visit, name: str) -> View:
         activity=lately,
         outcomes=_outcome_series(lately),
         failures=failures.items,
-        instances=await activity.instances(market, caller, listing, window(visit, _ROWS)),
+        instances=await activity.instances(market, caller, listing, visit.page_of(_ROWS)),
     )
 
 
@@ -71,7 +71,7 @@ async def resume(visit: Visit, name: str) -> View:
 
 @page(f"{LISTING}/attempts")
 async def attempts_page(visit: Visit, name: str) -> View:
-    only, rows = visit.query_params.get("only") or "all", window(visit, _ROWS)
+    only, rows = visit.query_params.get("only") or "all", visit.page_of(_ROWS)
     found = await activity.attempts(visit.market, visit.caller, own(visit, name), only, rows)
     return await _show(visit, name, "attempts", attempts=found, only=only)
 
@@ -88,14 +88,14 @@ async def attempt_page(visit: Visit, name: str, trace_id: str, id: str) -> View:
 
 @page(f"{LISTING}/ranking")
 async def ranking_page(visit: Visit, name: str) -> View:
-    rows = window(visit, _RANKINGS)
+    rows = visit.page_of(_RANKINGS)
     found = await listing_access.standings(visit.market, visit.caller, own(visit, name), rows)
     return await _show(visit, name, "ranking", standings=found)
 
 
 @page(f"{LISTING}/versions")
 async def versions_of_page(visit: Visit, name: str) -> View:
-    current, rows = await _current(visit, name), window(visit, _ROWS)
+    current, rows = await _current(visit, name), visit.page_of(_ROWS)
     if rows.cursor and not is_id(rows.cursor):
         raise bad_cursor()
     async with visit.market.database.connection() as connection:

@@ -7,7 +7,7 @@ from piecework.server.market import accounts, listing_access
 from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
 from piecework.server.web.routing import page
-from piecework.server.web.selling.addresses import own, window
+from piecework.server.web.selling.addresses import own
 from piecework.server.web.selling.health import Health, health_of
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
@@ -34,7 +34,7 @@ async def listings_page(visit: Visit) -> View:
     async with market.database.connection() as connection:
         account = await accounts.named(connection, caller.account_name)
     mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
-    rows = by_name(mine, lambda v: v.listing.name, window(visit, _ROWS), lambda v: _row(visit, v))
+    rows = by_name(mine, lambda v: v.listing.name, visit.page_of(_ROWS), lambda v: _row(visit, v))
     return await show(visit, "selling/listings.html", rows=rows, waiting=waiting, account=account)
 
 

@@ -1,7 +1,6 @@
 """How a developer is paid, and each payout with its items."""
 
 from piecework.server.web.routing import action, page
-from piecework.server.web.selling.addresses import window
 from piecework.server.web.views import View, leave_for, show
 from piecework.server.web.visits import Visit
 from piecework_schemas.errors import TryLater
@@ -19,7 +18,7 @@ async def payouts_page(visit: Visit) -> View:
         "selling/payouts.html",
         owed=owed,
         recipient=await _recipient(visit) if owed.method == "stripe" else None,
-        payouts=await books.page(caller, caller.account_name, window(visit, _ROWS)),
+        payouts=await books.page(caller, caller.account_name, visit.page_of(_ROWS)),
     )
 
 
@@ -34,7 +33,7 @@ async def onboard(visit: Visit) -> View:
 async def payout_page(visit: Visit, id: str) -> View:
     books = visit.market.payouts.books
     payout = await books.one(visit.caller, id)
-    items = await books.items(visit.caller, id, window(visit, _ROWS))
+    items = await books.items(visit.caller, id, visit.page_of(_ROWS))
     return await show(visit, "selling/payout.html", payout=payout, items=items)
 
 

@@ -12,7 +12,6 @@ from piecework.server.store.paging import by_name
 from piecework.server.web.routing import page
 from piecework.server.web.storefront.field_rows import sides_of
 from piecework.server.web.storefront.plots import Axis, Plot, Point, plot_of, ratio_axis, score_axis
-from piecework.server.web.storefront.windows import window_of
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
 from piecework_routing.scores import scores
@@ -48,7 +47,7 @@ _ORDERS: dict[str, Callable[[Contender], float]] = {
 async def capabilities_page(visit: Visit) -> View:
     market, caller = visit.market, visit.user
     await market.mirror.refresh()
-    found = capabilities.page(market.catalog, caller, window_of(visit, _ROWS))
+    found = capabilities.page(market.catalog, caller, visit.page_of(_ROWS))
     details = [
         capabilities.detail(market.catalog, market.availability, caller, each.id)
         for each in found.items
@@ -65,7 +64,7 @@ async def capability_page(visit: Visit, id: str) -> View:
     detail = capabilities.detail(market.catalog, market.availability, visit.user, id)
     ranked = sorted((_contender(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
     numbered = enumerate(ranked, 1)
-    rows = by_name(numbered, lambda row: f"{row[0]:04}", window_of(visit, _ROWS), lambda row: row)
+    rows = by_name(numbered, lambda row: f"{row[0]:04}", visit.page_of(_ROWS), lambda row: row)
     return await show(
         visit,
         "storefront/capability.html",

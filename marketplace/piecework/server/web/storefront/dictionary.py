@@ -6,7 +6,6 @@ from piecework.server.web.routing import page
 from piecework.server.web.storefront.field_rows import row_of
 from piecework.server.web.storefront.shapes import shape_of
 from piecework.server.web.storefront.unrolling import unrolled
-from piecework.server.web.storefront.windows import window_of
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
 
@@ -20,7 +19,7 @@ async def dictionary_page(visit: Visit) -> View:
     market, words = visit.market, visit.query_params.get("q", "")
     status = "deprecated" if visit.query_params.get("status") == "deprecated" else "approved"
     await market.mirror.refresh()
-    window = window_of(visit, _FIELDS)
+    window = visit.page_of(_FIELDS)
     found = field_lookup.page(market.dictionary, visit.user, status, words, window)
     rows = [row_of(field) for field in found.items]
     return await show(
@@ -41,7 +40,7 @@ async def field_page(visit: Visit, name: str) -> View:
         field=entry.field,
         shape=shape_of(unrolled(entry.field.schema)),
         meant=meant,
-        uses=field_records.usage(market.catalog, caller, meant, window_of(visit, _USES)),
+        uses=field_records.usage(market.catalog, caller, meant, visit.page_of(_USES)),
         events=events.items,
     )
 

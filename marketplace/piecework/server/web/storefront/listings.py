@@ -8,7 +8,6 @@ from piecework.server.store.paging import Window, bad_cursor, by_name
 from piecework.server.web.routing import page
 from piecework.server.web.storefront.field_rows import sides_of
 from piecework.server.web.storefront.snippets import snippets_for
-from piecework.server.web.storefront.windows import window_of
 from piecework.server.web.storefront.worked_prices import worked_prices
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
@@ -33,7 +32,7 @@ async def listing_page(visit: Visit, account: str, name: str) -> View:
         visit,
         "storefront/listing.html",
         listing=listing_access.view(market, visit.user, version),
-        offers=by_name(offers, str, window_of(visit, _CAPABILITIES), offers.__getitem__),
+        offers=by_name(offers, str, visit.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
         sides=sides_of(offer.capability, market.dictionary),
         worked=worked_prices(offer.capability),
@@ -48,7 +47,7 @@ async def listing_page(visit: Visit, account: str, name: str) -> View:
 @page("/agents/{account:str}/{name:str}/versions", "anyone")
 async def versions_of_listing(visit: Visit, account: str, name: str) -> View:
     current = await listing_access.readable(visit.market, visit.user, f"{account}/{name}")
-    window = window_of(visit, _VERSIONS)
+    window = visit.page_of(_VERSIONS)
     if window.cursor and not is_id(window.cursor):
         raise bad_cursor()
     async with visit.market.database.connection() as connection:

@@ -7,7 +7,6 @@ from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
 from piecework.server.web.routing import page
 from piecework.server.web.storefront.cards import Card, card_of
-from piecework.server.web.storefront.windows import window_of
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
 from piecework_schemas.errors import InvalidRequest
@@ -33,7 +32,7 @@ async def store_page(visit: Visit) -> View:
 
 
 async def _results(visit: Visit, asked: dict[str, str]) -> View:
-    query, window = read_query(asked), window_of(visit, _CARDS)
+    query, window = read_query(asked), visit.page_of(_CARDS)
     found: dict[str, object]
     if query == SearchQuery():
         found = {"listings": _catalog(visit, window)}

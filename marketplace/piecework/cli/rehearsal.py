@@ -20,7 +20,7 @@ from piecework.server.market.examples import checked_example
 from piecework.server.market.versions import in_own_names, mapping_of
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
-from piecework.server.tasks.executor.step_run import _CODES
+from piecework.server.tasks.executor.findings import code_of
 from piecework_metering.rating import Usage, ceiling, full_allowance, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
@@ -261,7 +261,7 @@ async def _answer(handler: Handler, assignment: Assignment, context: Context) ->
 
 def _as_task(step: _Step, now: datetime) -> Task:
     result = step.result
-    is_paid, code = result.outcome == "verified", _CODES.get(result.outcome, "agent_failed")
+    is_paid, code = result.outcome == "verified", code_of(result.outcome)
     return Task(
         id=result.task_id,
         status="completed" if is_paid else "failed",

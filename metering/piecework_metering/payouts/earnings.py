@@ -10,6 +10,8 @@ from msgspec import Struct
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework_metering.statements.clauses import quarter
+
 _IS_UNSETTLED = """
     NOT EXISTS (
         SELECT FROM payout_items AS item
@@ -35,14 +37,37 @@ _AT_ONCE = f"""
 
 # A plan that was cached while there were no items would scan all of them for each charge.
 _PLAN_AFRESH = text("SET LOCAL plan_cache_mode = force_custom_plan")
-# One statement, so that the tally and the entries are of the same moment.
+# No fee from here on can be in a payout, so the statements' sums stand in for them.
+_SUMMED_FROM = f"""
+    SELECT {quarter("greatest(CAST(:until AS timestamptz), max(earned_until))")}
+           + interval '15 minutes'
+    FROM payouts WHERE owner_id = :owner
+"""
+# One statement, so that the tally, the sums and the entries are of the same moment.
 _STANDING = text(f"""
+    WITH boundary (at) AS ({_SUMMED_FROM}), unsettled AS (
+        SELECT amount, posted_at FROM (
+            {_FEES} AND charged_at < (SELECT at FROM boundary) UNION ALL {_OTHER_INCOME}
+        ) AS movement
+        WHERE posted_at > :until AND {_IS_UNSETTLED}
+        UNION ALL
+        SELECT amount, NULL FROM entry_sums
+        WHERE owner_id = :owner AND book = 'earnings' AND kind = 'fee'
+          AND starts_at >= (SELECT at FROM boundary)
+        UNION ALL
+        SELECT amount, NULL FROM entries
+        WHERE id > (SELECT through FROM summed) AND id <= (SELECT max(id) FROM entries)
+          AND kind = 'fee' AND to_owner = :owner AND posted_at >= (SELECT at FROM boundary)
+        UNION ALL (
+            SELECT 0, posted_at FROM ({_FEES}) AS fee
+            WHERE posted_at >= (SELECT at FROM boundary) ORDER BY posted_at LIMIT 1
+        )
+    )
     SELECT (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings'),
            sum(amount),
            (SELECT sum(amount) FROM payouts WHERE owner_id = :owner AND status = 'pending'),
            min(posted_at)
-    FROM ({_FEES} UNION ALL {_OTHER_INCOME}) AS movement
-    WHERE posted_at > :until AND {_IS_UNSETTLED}
+    FROM unsettled
 """)
 _CLAIM = text(f"""
     WITH claimed AS (

@@ -22,6 +22,15 @@ from piecework_schemas.tasks import Outcome
 
 #: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
 Blame = Literal["no", "yes", "if_a_rival_succeeds"]
+_CODES: dict[Outcome, str] = {
+    "rejected": "verification_failed",
+    "check_failed": "check_failed",
+    "invalid_input": "invalid_input",
+    "needs_human": "needs_human",
+    "timeout": "timeout",
+    "capped": "timeout",
+    "unavailable": "no_agent_available",
+}
 
 
 class Finding(Struct, kw_only=True):
@@ -44,6 +53,11 @@ class Finding(Struct, kw_only=True):
     reported: Usage | None = None
     flags: list[str] = []
     score: int | None = None
+
+
+def code_of(outcome: Outcome) -> str:
+    """The error of a step whose last attempt ended so."""
+    return _CODES.get(outcome, "agent_failed")
 
 
 def of_failure(failure: Failure) -> Finding:

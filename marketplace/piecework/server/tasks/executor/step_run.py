@@ -8,7 +8,7 @@ from piecework.server.tasks.executor import cap, compensation, questions, settle
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
-from piecework.server.tasks.executor.findings import Finding
+from piecework.server.tasks.executor.findings import Finding, code_of
 from piecework.server.tasks.executor.inputs import input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
@@ -19,19 +19,10 @@ from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.money import Money
-from piecework_schemas.tasks import Outcome, Problem
+from piecework_schemas.tasks import Problem
 
 #: The judge would withhold every rival's result too, so nobody else is asked to work unpaid.
 JUDGE_AWAY = "judge_unavailable"
-_CODES: dict[Outcome, str] = {
-    "rejected": "verification_failed",
-    "check_failed": "check_failed",
-    "invalid_input": "invalid_input",
-    "needs_human": "needs_human",
-    "timeout": "timeout",
-    "capped": "timeout",
-    "unavailable": "no_agent_available",
-}
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
 _EXPOSED = "The step may have had its effects, so no other agent was tried."
@@ -213,7 +204,7 @@ class StepRun:
     def _note_failure(self, attempt: AttemptRun, finding: Finding) -> None:
         attempt.record(finding)
         compensation.note_failure(self._task, self._step, attempt.offer, finding)
-        self._code = _CODES.get(finding.outcome, "agent_failed")
+        self._code = code_of(finding.outcome)
         self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
         self._withheld = finding.withheld or {}
         if finding.outcome == "unjudged":

@@ -1,17 +1,24 @@
 """What a browser posted."""
 
 from collections.abc import Iterable
-from email.parser import BytesParser
-from email.policy import HTTP
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from msgspec import Struct
+from multipart import (  # type: ignore[import-untyped]
+    MultipartError,
+    MultipartSegment,
+    PushMultipartParser,
+    parse_options_header,
+)
 
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
 
 T = TypeVar("T")
+
+#: Room for a field's name and the longest name that a file can have.
+_PART_HEADER_BYTES = 1_200
 
 
 class Upload(Struct, frozen=True):
@@ -76,20 +83,32 @@ def parse_form(content_type: str, body: bytes) -> Form:
 
 
 def _multipart(content_type: str, body: bytes) -> Form:
-    if body.count(b"\r\nContent-Disposition:") > limits.FORM_FIELDS:
-        raise _too_many_fields()
-    heading = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
     fields, uploads = [], []
-    for part in BytesParser(policy=HTTP).parsebytes(heading + body).iter_parts():
-        name = str(part.get_param("name", "", header="content-disposition"))
-        content = part.get_payload(decode=True)
-        if not isinstance(content, bytes):
-            continue
-        if (file_name := part.get_filename()) is None:
-            fields.append((name, content.decode(errors="replace")))
-        elif file_name:
-            uploads.append((name, Upload(file_name, part.get_content_type(), content)))
+    for part, content in _parts(content_type, body):
+        if part.filename is None:
+            fields.append((part.name or "", content.decode(errors="replace")))
+        elif part.filename:
+            upload = Upload(part.filename, part.content_type or "text/plain", content)
+            uploads.append((part.name or "", upload))
     return Form(fields, uploads)
+
+
+def _parts(content_type: str, body: bytes) -> list[tuple[MultipartSegment, bytes]]:
+    """Not by the `email` package, which a few crafted kilobytes keep busy for minutes."""
+    boundary = parse_options_header(content_type)[1].get("boundary", "")
+    parts: list[tuple[MultipartSegment, list[bytes]]] = []
+    try:
+        with PushMultipartParser(boundary, len(body), _PART_HEADER_BYTES) as parser:
+            for event in parser.parse(body):
+                if isinstance(event, MultipartSegment):
+                    parts.append((event, []))
+                elif event:
+                    parts[-1][1].append(event)
+                if len(parts) > limits.FORM_FIELDS:
+                    raise _too_many_fields()
+    except MultipartError as fault:
+        raise InvalidRequest(f"This form cannot be read: {fault}. Send it again.") from None
+    return [(part, b"".join(pieces)) for part, pieces in parts]
 
 
 def _too_many_fields() -> TooLarge:

@@ -29,7 +29,9 @@ async def is_signed_in(reader):
 
 async def test_a_newcomer_signs_up_by_keyboard_and_comes_back(market, browse, sql):
     page = await browse(market)
-    await page.goto("/sign-up")
+    await page.goto("/playground?goal=&have=text")
+    await page.get_by_role("link", name="Create an account").click()
+    await page.get_by_role("heading", name="Create an account").wait_for()
     await page.get_by_label("Account name").fill("Carol ")
     await page.get_by_label("Password").fill("short")
     await page.keyboard.press("Enter")
@@ -38,7 +40,7 @@ async def test_a_newcomer_signs_up_by_keyboard_and_comes_back(market, browse, sq
     await expect(page.get_by_label("Account name")).to_have_value("Carol ")
     await expect(page.get_by_label("Password")).to_be_focused()
     await page.keyboard.type(PASSWORD + "\n")
-    await page.wait_for_url("/home")
+    await page.wait_for_url("/playground?goal=&have=text")
     [cookie] = [each for each in await page.context.cookies() if "session" in each["name"]]
     assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")
     assert (await sql.fetchval("SELECT password_hash FROM logins")).startswith("$argon2id$")
@@ -103,6 +105,12 @@ async def test_a_form_must_be_our_own(market, customer, seller, read):
     assert (await customer.read("/v1/account"))["time_zone"] == "UTC"
     assert (await reader.http.get("/v1/balance")).status_code == 401
     assert "default-src 'none'" in reader.answer.headers["content-security-policy"]
+
+    for heading in (b"form-data; name*", b"(" * 3_000, b"form-data" + b";a" * 25_000):
+        body = b"--a\r\nContent-Disposition: %s\r\n\r\nx\r\n--a--" % heading
+        headers = {"Content-Type": "multipart/form-data; boundary=a"}
+        refused = await reader.http.post("/sign-in", content=body, headers=headers)
+        assert refused.status_code in (400, 403)
 
     typed = '"><script>alert(1)</script>'
     assert await reader.submit("/account", time_zone=typed) == 400

@@ -170,6 +170,9 @@ async def test_a_listing_shows_its_prices_and_plans_and_hides_what_the_api_hides
         assert not re.search("secret|quiet", other.text)
         assert HOSTILE in other.text
 
+    await market.operator.send("/v1/accounts/alice/suspend", {"reason": "For a test"})
+    assert await buyer.open("/agents/acme/secret") == 404
+
     await seller.send("/v1/agents", secret | {"version": "2.0.0", "visibility": "public"})
     for path in ("/agents/acme/secret", "/agents/acme/secret/versions"):
         await stranger.open(path)

@@ -27,7 +27,7 @@ async def sign_in(visit: Visit) -> View:
 @page("/sign-in/{token:str}", "anyone")
 async def link_page(visit: Visit, token: str) -> View:
     """A link that a stranger's page opened must not put the visitor in the stranger's account."""
-    if not visit.user and visit.header(b"sec-fetch-site") in (None, "none"):
+    if not visit.session_found and visit.header(b"sec-fetch-site") in (None, "none"):
         return await _follow_link(visit, token)
     return await show(visit, "entrance/link.html", name=await _name_behind(visit, token))
 
@@ -49,7 +49,7 @@ async def sign_up(visit: Visit) -> View:
     token = await visit.market.reception.sign_up(
         form["name"], form.verbatim("password"), form["email"], visit.address
     )
-    return await _enter(visit, token, "/home", "Your account is ready.")
+    return await _enter(visit, token, form["next"] or "/home", "Your account is ready.")
 
 
 @action("/sign-out", "anyone")

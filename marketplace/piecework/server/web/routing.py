@@ -72,8 +72,11 @@ async def _admit(visit: Visit, who: Who, most_bytes: int) -> View | None:
         return go_to(visit, f"/sign-in?next={quote(back, safe='/')}")
     if visit.method == "POST":
         visit.require_own_form()
-    if who != "anyone" and visit.caller.suspension:
-        raise Forbidden(f"The operator has suspended this account: {visit.caller.suspension}")
+    if caller and caller.suspension:
+        if who != "anyone":
+            raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
+        # It sees no more than a stranger does.
+        visit.scope["user"] = None
     if who == "operator":
         visit.caller.require_operator("read")
     return None

@@ -118,6 +118,9 @@ async def test_plans_change_and_the_overview_warns(deployment, read):
     await reader.open(f"/subscriptions/plans/{small}")
     [path] = {each.url.path for each in await post_twice(reader, reader.path)}
     assert (await customer.balance())["available"] == "0.700000"
+    await reader.open("/playground?capability=text.count_words")
+    await reader.submit("/playground")
+    assert "Your subscription covers base fees while it has calls left. Nothing" in reader.text
     await reader.open(f"/subscriptions/plans/{dear}")
     assert await reader.submit(f"{path}/change", when="now") == 402
     await reader.submit(f"{path}/change", when="renewal")

@@ -93,7 +93,7 @@ async def test_accounts_and_cases_are_the_operators_alone(deployment, market, cu
     assert await market.operator.read("/v1/sign-up") == {"open": False}
     assert await reader.submit("/operate/accounts", name="alice") == 409
     await reader.submit("/operate/accounts", name="a_b", admitted=[])
-    link, key = (each.text() for each in reader.html.css(".account-secret code"))
+    link, key = (each.text() for each in reader.html.css(".secret code"))
     seller, owner = Party(market, "a_b", key), await read(market)
     await owner.open(link)
     assert "Signed in as a_b" in owner.text

@@ -225,6 +225,11 @@ async def test_a_chat_goes_turn_by_turn_and_a_turn_is_contested_and_refunded(
     assert "$0.04 refunded" in reader.text
     assert len(reader.html.css("tbody tr")) == 2
 
+    await seller.sell(failure(retryable=False), name="broken", price="0.01")
+    await reader.open(f"/tasks/{(await customer.task())['id']}")
+    assert "$0.001 is added to your wallet" in reader.text
+    assert reader.html.css_first(".buy-sums .buy-strong").text() == "Credited to you$0.001"
+
 
 async def test_a_wide_workflow_has_a_box_a_step_and_can_be_cancelled(
     market, seller, customer, read

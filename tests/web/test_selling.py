@@ -73,7 +73,7 @@ async def test_a_developer_publishes_and_looks_after_a_listing(market, seller, c
     await expect(page.get_by_role("status")).to_have_text("counter is paused.")
     assert problem(await customer.order())[0] == 503
     await page.get_by_role("button", name="Resume").click()
-    await expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    await expect(page.get_by_text("Available", exact=True)).to_be_visible()
 
 
 async def test_an_import_is_reviewed_before_it_is_published(deployment, browse, read, sql):

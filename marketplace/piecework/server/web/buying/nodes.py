@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from piecework.server.market.catalog import Catalog
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.tasks.views import runs_of
 from piecework_schemas.quotes import Quote, QuotedStep
@@ -43,8 +42,8 @@ def of_quote(quote: Quote) -> list[Node]:
     return [_quoted(step) for step in quote.steps]
 
 
-def of_task(state: TaskState, catalog: Catalog) -> list[Node]:
-    return [_under_way(step, state, catalog) for step in state.steps if step.item is None]
+def of_task(state: TaskState) -> list[Node]:
+    return [_under_way(step, state) for step in state.steps if step.item is None]
 
 
 def _quoted(step: QuotedStep) -> Node:
@@ -60,9 +59,9 @@ def _quoted(step: QuotedStep) -> Node:
     )
 
 
-def _under_way(step: StepState, state: TaskState, catalog: Catalog) -> Node:
+def _under_way(step: StepState, state: TaskState) -> Node:
     states = runs_of(step, state) if step.is_group else [step]
-    runs, tries = [run.shown for run in states], [t for run in states for t in _tries(run, catalog)]
+    runs, tries = [run.shown for run in states], [t for run in states for t in _tries(run)]
     in_order = sorted(tries, key=tries.index) if step.is_group else tries
     return Node(
         name=step.shown.name,
@@ -76,11 +75,8 @@ def _under_way(step: StepState, state: TaskState, catalog: Catalog) -> Node:
     )
 
 
-def _tries(step: StepState, catalog: Catalog) -> list[tuple[str, str]]:
-    """A step is stored as running before its agent is, so that is found by whose turn it is."""
+def _tries(step: StepState) -> list[tuple[str, str]]:
     tries: list[tuple[str, str]] = [(each.agent, each.outcome) for each in step.shown.attempts]
-    if step.shown.status in ("executing", "verifying"):
-        whose_turn = catalog.all_current(step.plan.candidates[step.turn :][:1]).values()
-        if agent := step.shown.agent or next((each.listing.name for each in whose_turn), None):
-            tries.append((agent, step.shown.status))
+    if step.shown.agent and step.shown.status in ("executing", "verifying"):
+        tries.append((step.shown.agent, step.shown.status))
     return tries

@@ -13,7 +13,9 @@ from piecework.server.web.buying.sheets import Sheet
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
+from piecework_metering import waivers
 from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 
 _SUGGESTED_FIELDS = 500
@@ -51,6 +53,7 @@ async def quote_page(visit: Visit, id: str) -> View:
         request=quoted.request,
         task_id=quoted.task_id,
         is_expired=quoted.quote.expires_at <= visit.market.clock.now(),
+        is_subscribed=await _is_subscribed(visit, quoted.quote),
         graph=lay_out(nodes.of_quote(quoted.quote)),
         input=await results.values_of(visit, quoted.request.input),
     )
@@ -71,6 +74,17 @@ async def renew_quote(visit: Visit, id: str) -> View:
 async def _quote(visit: Visit, request: TaskRequest) -> View:
     quote = await visit.market.intake.quote(visit.caller, request)
     return go_to(visit, f"/playground/quotes/{quote.id}")
+
+
+async def _is_subscribed(visit: Visit, quote: Quote) -> bool:
+    """Whether the account has calls left with any agent that the quote chose."""
+    market, caller = visit.market, visit.caller
+    if not caller.subscriber:
+        return False
+    async with market.database.connection() as connection:
+        left = await waivers.open_to(connection, caller.account_id, market.clock.now())
+    chosen = (market.catalog.find(step.agent) for step in quote.steps)
+    return any(version and version.listing.id in left for version in chosen)
 
 
 async def _sheet_begun(visit: Visit) -> Sheet | None:

@@ -83,4 +83,23 @@ def _invented() -> Fields:
         "buyer_questions": json.loads((folder / "questions.json").read_bytes()),
         "currency_code": "USD",
         "folder_path": "mailer",
+        **_analysis(),
+    }
+
+
+def _analysis() -> Fields:
+    """Of two invented rivals."""
+    prices, features = {"Inkwren": 6, "Mossleaf": 9}, ["Offline editing"]
+    offers = {name: {"price": price, "currency": "USD"} for name, price in prices.items()}
+    return {
+        "competitor_profiles": [
+            {"name": name, "offers": [offer], "features": features}
+            for name, offer in offers.items()
+        ],
+        "competitor_comparison": {
+            "entry_prices": [{"rival": name, "offer": offer} for name, offer in offers.items()],
+            "features": [{"name": name, "rivals": list(offers)} for name in features],
+        },
+        "key_findings": ["Inkwren is the cheaper of the two."],
+        "recommendations": ["Offer offline editing, as both rivals do."],
     }

@@ -75,7 +75,7 @@ async def task_page(visit: Visit, id: str) -> View:
         receipt=receipt,
         is_own=is_own,
         events=len(state.events),
-        graph=lay_out(nodes.of_task(state, market.catalog)),
+        graph=lay_out(nodes.of_task(state)),
         timeline=timeline(state),
         input=await results.values_of(visit, request.input),
         output=await results.values_of(visit, _latest_first(task)),

@@ -15,7 +15,7 @@ class Health(NamedTuple):
     advice: str | None = None
 
 
-_LIVE = Health("Live", "good")
+_AVAILABLE = Health("Available", "good")
 _PAUSED = Health(
     "Paused", "wary", "It gets no new tasks until you resume it. Accepted ones still reach it."
 )
@@ -44,7 +44,7 @@ def health_of(market: Marketplace, version: Version) -> Health:
         return _MISFIT
     if _is_cooling_down(market, version):
         return _COOLING
-    return _FULL if room is Capacity.BUSY else _LIVE
+    return _FULL if room is Capacity.BUSY else _AVAILABLE
 
 
 def _is_cooling_down(market: Marketplace, version: Version) -> bool:

@@ -24,6 +24,9 @@ document.addEventListener("click", async (event) => {
 
 for (const button of document.querySelectorAll("[data-copy]")) button.hidden = !navigator.clipboard;
 
+// A page that shows a secret answers a form. Reloading it should not send that form again.
+if (document.querySelector(".secret")) history.replaceState(null, "", document.querySelector(".back").href);
+
 const narrow = matchMedia("(max-width: 56rem)");
 function foldMenus() {
   for (const menu of document.querySelectorAll("[data-closed-when-narrow]")) menu.open = !narrow.matches;
@@ -31,4 +34,7 @@ function foldMenus() {
 narrow.addEventListener("change", foldMenus);
 foldMenus();
 
-(document.querySelector("[aria-invalid]") ?? document.querySelector("[data-refusal]"))?.focus();
+// A refused form comes back at the address that it was sent to, which is not its page's.
+const refusal = document.querySelector("[data-refusal]");
+if (refusal) history.replaceState(null, "", refusal.dataset.refusal);
+(document.querySelector("[aria-invalid]") ?? refusal)?.focus();

@@ -12,7 +12,7 @@ test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
 
 pytest: install
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 browser:
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } > /dev/null || { \

@@ -1,4 +1,4 @@
-"""Real PostgreSQL and NATS for the whole run, and a database of its own for each test."""
+"""Real PostgreSQL and NATS for the whole run, and a database as good as new for each test."""
 
 import gc
 import logging
@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 
 from piecework.server.embedded.services import embedded_services
-from piecework.server.tasks.books import audit_database
+from tests.harness.databases import Reused
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
 
@@ -59,18 +59,27 @@ async def new_database(services, tmp_path_factory):
     await admin.close()
 
 
+@pytest.fixture(scope="session")
+async def reused(new_database):
+    yield (database := Reused(new_database))
+    await database.drop()
+
+
 @pytest.fixture
-async def deployment(services, new_database, tmp_path):
+async def deployment(services, reused, tmp_path):
     """Starts servers on one database. Afterwards its books must balance, with no error logged."""
-    errors = _Errors()
+    errors, url = _Errors(), await reused.take()
     logging.getLogger("piecework.server").addHandler(errors)
-    async with new_database() as url, endpoint_host() as host:
-        async with AsyncExitStack() as stack:
+    async with AsyncExitStack() as unless_sound:
+        unless_sound.push_async_callback(reused.drop)
+        async with endpoint_host() as host, AsyncExitStack() as stack:
             yield (deployment := Deployment(services, url, host, tmp_path, stack))
         logging.getLogger("piecework.server").removeHandler(errors)
         if not deployment.is_sabotaged:
-            assert (await audit_database(url)).problems == []
+            assert await reused.problems() == []
             assert errors.messages == []
+            await reused.give_back()
+            unless_sound.pop_all()
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ async def test_an_account_is_opened_and_credited(market):
 async def test_a_key_is_made_and_revoked(seller):
     key = await data(seller, "keys create spare --scope read")
     assert key["scopes"] == ["read"]
-    assert re.search(f"{key['id']} .* read +spare", await says(seller, "keys list"))
+    assert re.search(f"{key['id']} .* read +- +spare", await says(seller, "keys list"))
     await says(seller, f"keys revoke {key['id']}")
     assert key["id"] not in await says(seller, "keys list")
 

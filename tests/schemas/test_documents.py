@@ -178,7 +178,7 @@ PRICE = "line 10: capabilities[0].price"
         (TOML + "[[capabilities]]\nid = 'A'", "line 12: capabilities[1].id", "lower-case"),
         (YAML + "    checks:\n      page_title: {min: x}", "line 12", "checks.page_title.min"),
         (YAML + "    mapping: {page_title: {type: text}}", "line 11", "one of: boolean, integer"),
-        (YAML + "runtime: {kind: HTTP}", "line 11: runtime", "one of: http, nats"),
+        (YAML + "runtime: {kind: HTTP}", "line 11: runtime", "one of: a2a, apify, http"),
         (YAML.replace("      base", "\tbase"), "line 10", "not tabs"),
         (YAML.replace("Reads a page.", "Note: reads"), "line 6", "quotes"),
         (YAML + "---\n" + YAML, "line 12", "second document"),

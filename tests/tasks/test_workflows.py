@@ -87,7 +87,8 @@ async def test_workflows_pay_by_the_step(agents, seller, customer):
     assert (task["status"], task["charge"]["total"]) == ("partial", "0.110000")
     assert task["output"] == {"page_text": "one two", "word_count": 2}
     assert task["error"]["detail"].startswith('Step "sum"')
-    assert (await customer.balance())["available"] == "0.890000"
+    assert task["charge"]["compensation"] == "0.005500"
+    assert (await customer.balance())["available"] == "0.895500"
 
 
 async def test_inputs_are_found_by_name_and_duplicates_run_once(agents, seller, customer):

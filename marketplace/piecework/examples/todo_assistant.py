@@ -16,7 +16,11 @@ _TITLE = Meta(pattern=r"\S", max_length=100)
 Status = Literal["open", "doing", "done"]
 Item = dict[str, Any]
 
-agent = Agent("todo-assistant", version="1.0.0", description="Keeps a to-do list, in plain words.")
+agent = Agent(
+    "todo-assistant",
+    version="1.0.0",
+    description="Keeps a to-do list, in plain words. It needs a model.",
+)
 
 
 def _items(context: Context) -> list[Item]:

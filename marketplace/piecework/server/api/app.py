@@ -1,9 +1,10 @@
 """The ASGI application."""
 
 from functools import cache
+from typing import Any
 
-from litestar import Litestar, Response, Router
-from litestar.exceptions import NotFoundException
+from litestar import Litestar, Request, Response, Router
+from litestar.exceptions import MethodNotAllowedException, NotFoundException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from piecework.server.api.calls import Call
@@ -90,8 +91,9 @@ def _routes() -> Litestar:
     )
 
 
-def _refusal(request: Call, error: Exception) -> Response[bytes]:
+def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     """A browser that has lost its way gets a page, and a program a problem."""
-    if isinstance(error, NotFoundException) and "text/html" in request.headers.get("accept", ""):
+    is_lost = isinstance(error, NotFoundException | MethodNotAllowedException)
+    if is_lost and "text/html" in request.headers.get("accept", ""):
         return NoSuchPage()
     return problem_for(request, error)

@@ -44,7 +44,7 @@ async def begin_review(visit: Visit) -> View:
         *("kind", "source_url", "url", "target", "credential"),
         document=text_of(upload) if upload else None,
         file_name=upload.name if upload else None,
-        choices=_terms(form),
+        choices=_terms(form) | {"key_header": form["key_header"] or None},
     )
     with refusals_in_form_words():
         id = await reviews.begin(visit.market, visit.caller, request)
@@ -106,6 +106,7 @@ def _approved_names(visit: Visit) -> list[str]:
 def _asked(form: Form, review: Review) -> Asked:
     """Another selection of operations begins afresh, for earlier choices may name those gone."""
     terms = _terms(form)
+    terms["key_header"] = review.asked.choices.key_header
     if tuple(terms["only"]) == review.asked.choices.only:
         terms |= mappings.choices_in(form, review)
     return replace(review.asked, url=form["url"] or None, choices=wire.convert(terms, Choices))

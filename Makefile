@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip keeps to your own package index. INSTALLER=uv does not, but is a minute quicker.
+INSTALLER ?= pip
+INSTALL_pip := $(BIN)/pip install --quiet
+INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --native-tls pip install --quiet --python $(BIN)/python
 
 .PHONY: demo test pytest browser lint bench install constraints
 
@@ -36,7 +40,7 @@ install: .venv/installed
 		{ echo "Piecework needs Python 3.11 or later. Name one: make PYTHON=python3.12"; exit 1; }
 	@echo "Installing Piecework and its libraries into .venv (about a minute, once)"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@$(INSTALL_$(INSTALLER)) --constraint constraints.txt --editable '.[dev]'
 	@$(BIN)/python -m compileall -q adapters marketplace metering routing schemas
 	@touch $@
 

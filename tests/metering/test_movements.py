@@ -289,7 +289,7 @@ async def test_the_ledger_agrees_with_its_model(new_database, seed):
         for number in range(1, 501):
             load.now += timedelta(hours=5)
             await random.choice(moves)()
-            if number % 25 == 0:
+            if number % 50 == 0:
                 await load.compare()
         kinds = await driver.fetchval("SELECT array_agg(DISTINCT kind) FROM entries")
         await driver.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import shlex
 import socket
@@ -10,8 +11,10 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from piecework import Agent
+from piecework.cli.main import main
 from piecework.server.embedded.cache import Cache, cache_directory
 from piecework.server.embedded.nats_program import nats_program
 from piecework.server.embedded.waiting import Progress
@@ -198,7 +201,7 @@ async def is_unhealthy(market):
     return (await market.http.get("/health")).status_code == 503
 
 
-async def test_a_mistake_in_the_set_up_gets_a_sentence(tmp_path):
+def test_a_mistake_in_the_set_up_gets_a_sentence(tmp_path):
     own = {"PIECEWORK_DATABASE_URL": "postgresql://127.0.0.1/x", "PIECEWORK_NATS_URL": "127.0.0.1"}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         taken = listener.getsockname()[1]
@@ -208,7 +211,7 @@ async def test_a_mistake_in_the_set_up_gets_a_sentence(tmp_path):
             (own | {"PIECEWORK_TAKE_PERCENT": "101"}, "0 to 100"),
             (own, "--port"),
         ]:
-            text, code = await run(
-                PIECEWORK, "serve", "--home", tmp_path, "--port", taken, **environment
-            )
-            assert (code, words in text, "Traceback" in text) == (1, True, False), text
+            cleared = dict.fromkeys(os.environ.keys() - clean_environment().keys())
+            line = ["serve", "--home", str(tmp_path), "--port", str(taken)]
+            ran = CliRunner().invoke(main, line, env=cleared | environment, catch_exceptions=False)
+            assert (ran.exit_code, words in ran.output) == (1, True), ran.output

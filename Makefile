@@ -12,10 +12,9 @@ demo: install
 
 # Installing and mypy each use one core, so each has something beside it.
 test:
-	@$(MAKE) --no-print-directory --jobs 2 install browser
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
 
-pytest: install
+pytest: install browser
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
 browser:

@@ -21,7 +21,8 @@ async def second_instance(seller):
 
 
 async def keep_beating(instance):
-    while True:
+    # nats-py's `flush` can swallow a cancellation.
+    while not asyncio.current_task().cancelling():
         await instance.beat()
         await asyncio.sleep(0.1)
 

@@ -74,7 +74,7 @@ async def task_page(visit: Visit, id: str) -> View:
         request=request,
         receipt=receipt,
         is_own=is_own,
-        events=len(state.events),
+        progress=_progress(state),
         graph=lay_out(nodes.of_task(state)),
         timeline=timeline(state),
         input=await results.values_of(visit, request.input),
@@ -108,11 +108,17 @@ async def download_file(visit: Visit, id: str) -> View:
 
 
 async def _state(visit: Visit, id: str) -> TaskState:
-    """With `after`, which the page's script sends, once the task has more events than that."""
+    """With `after`, which the page's script sends, once the task has moved on from there."""
     seen = whole_number("after", visit.query_params.get("after"), 0)
     return await visit.market.watcher.state(
-        visit.caller, id, _WATCH_SECONDS, lambda now: len(now.events) > seen or is_finished(now)
+        visit.caller, id, _WATCH_SECONDS, lambda now: _progress(now) != seen or is_finished(now)
     )
+
+
+def _progress(state: TaskState) -> int:
+    """A step can be stored as started before it has an agent, which is no event."""
+    assigned = sum(step.shown.agent is not None for step in state.steps)
+    return len(state.events) * (limits.TASK_STEPS + limits.WORKFLOW_STEPS + 1) + assigned
 
 
 def _latest_first(task: Task) -> Fields:

@@ -17,6 +17,11 @@ from piecework_schemas.money import Money
 
 #: With grants below this, no sum can overflow a 64-bit column.
 _MOST_GRANTED = 10**18
+_BALANCE = text("""
+    SELECT balance, held,
+           (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings')
+    FROM wallets WHERE owner_id = :owner
+""")
 _MOVE = text("""
     SELECT move_money(
         ARRAY(SELECT json_populate_recordset(NULL::entries, CAST(CAST(:rows AS text) AS json))),
@@ -156,15 +161,12 @@ async def tally(connection: AsyncConnection, book: Book) -> int:
 
 
 async def balance(connection: AsyncConnection, owner_id: str, currency: str) -> Balance:
-    stored = tables.wallets.c
-    found = await connection.execute(
-        select(stored.balance, stored.held).where(stored.owner_id == owner_id)
-    )
-    total, held = found.one()
+    """One statement, and so of one moment on any connection."""
+    total, held, earned = (await connection.execute(_BALANCE, {"owner": owner_id})).one()
     return Balance(
         currency,
         available=Money(max(0, total - held)),
         held=Money(held),
-        earnings=Money(await tally(connection, earnings(owner_id))),
+        earnings=Money(int(earned or 0)),
         debt=Money(held - total) if held > total else None,
     )

@@ -85,7 +85,7 @@ async def get_balance(request: Call) -> Balance:
     """What the account can spend, what is held, and what it has earned."""
     market, caller = request.market, request.caller
     caller.require("read")
-    async with market.database.snapshot() as connection:
+    async with market.database.connection() as connection:
         return await ledger.balance(connection, caller.account_id, market.settings.currency)
 
 

@@ -1,1 +1,1 @@
-"""a2a"""
+"""Agents that speak A2A."""

@@ -1,1 +1,1 @@
-"""mcp"""
+"""MCP servers, over HTTP and over stdio."""

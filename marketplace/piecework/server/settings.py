@@ -105,10 +105,14 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def _usual_take(self) -> int:
-        return int(self.take_percent * 100)
+        return basis_points("take_percent", self.take_percent)
 
     def take_basis_points(self, sellers_own: int | None) -> int:
         return self._usual_take if sellers_own is None else sellers_own
+
+    def origin(self, reached_at: str = "") -> str:
+        """Where links lead: the public address if there is one. It has no slash at its end."""
+        return (self.public_url or reached_at).rstrip("/")
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements.clauses import quarter
+from piecework_metering.statements.clauses import plan_afresh, quarter
 
 _IS_UNSETTLED = """
     NOT EXISTS (
@@ -35,8 +35,6 @@ _AT_ONCE = f"""
     SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
 """
 
-# A plan that was cached while there were no items would scan all of them for each charge.
-_PLAN_AFRESH = text("SET LOCAL plan_cache_mode = force_custom_plan")
 # No fee from here on can be in a payout, so the statements' sums stand in for them.
 _SUMMED_FROM = f"""
     SELECT {quarter("greatest(CAST(:until AS timestamptz), max(earned_until))")}
@@ -119,7 +117,7 @@ class Claim(Struct, frozen=True):
 
 async def standing(connection: AsyncConnection, owner_id: str, until: datetime) -> Standing:
     """Income after `until` is waiting. The connection is in a transaction."""
-    await connection.execute(_PLAN_AFRESH)
+    await plan_afresh(connection)
     found = await connection.execute(_STANDING, {"owner": owner_id, "until": until})
     total, waiting, under_way, oldest = found.one()
     return Standing(int(total or 0), int(waiting or 0), int(under_way or 0), oldest)
@@ -138,7 +136,7 @@ async def claim(
     Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
     that was committed late does, is the developer's whole history read.
     """
-    await connection.execute(_PLAN_AFRESH)
+    await plan_afresh(connection)
     carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()
     claimed = Claim(int(carried), 0, 0)
     for since in (last_until, None):

@@ -34,7 +34,7 @@ LATE = """
 
 
 async def plan_afresh(connection: AsyncConnection) -> None:
-    """For this transaction. A plan kept from when `charges` was small would scan it per entry."""
+    """For this transaction. A plan kept from when a table was small would scan it for each row."""
     await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
 

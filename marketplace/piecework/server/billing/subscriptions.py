@@ -8,6 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.billing import plans, subscription_views
 from piecework.server.billing.renewals import terms_of
 from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import time_zone_of
 from piecework.server.store.paging import Window
 from piecework.server.store.tables.market import accounts
 from piecework_metering import ledger
@@ -41,7 +42,7 @@ class Subscriptions:
                 caller.account_id,
                 plan,
                 terms_of(version, market.settings),
-                time_zone=await _time_zone(connection, caller),
+                time_zone=await time_zone_of(connection, caller),
                 now=market.clock.now(),
             )
             return await self._view(connection, caller, id), True
@@ -136,9 +137,3 @@ async def _unended(connection: AsyncConnection, caller: Caller, id: str) -> Reco
     if subscription.status == "ended":
         raise Conflict("This subscription has ended. Subscribe again.")
     return subscription
-
-
-async def _time_zone(connection: AsyncConnection, caller: Caller) -> str:
-    mine = select(accounts.c.time_zone).where(accounts.c.id == caller.account_id)
-    time_zone: str = (await connection.execute(mine)).scalar_one()
-    return time_zone

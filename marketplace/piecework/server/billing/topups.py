@@ -90,7 +90,7 @@ class TopUps:
     ) -> TopUp:
         """`origin` is where the payer reaches the marketplace, unless a setting says."""
         caller.require("buy", "manage")
-        back = (self._market.settings.public_url or origin).rstrip("/") + return_path
+        back = self._market.settings.origin(origin) + return_path
         record = await self._replay(caller, idempotency_key)
         record = record or await self._open(caller, asked.amount, idempotency_key, back)
         if record.amount != asked.amount:

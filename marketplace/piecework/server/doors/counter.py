@@ -35,7 +35,7 @@ class CallCounter:
         self.display: Display = CatalogDisplay(market, call.user)
         self.files: Files = Attachments(call)
         self.threads: Threads = KeyedThreads(call)
-        self.origin = (market.settings.public_url or str(call.base_url)).rstrip("/")
+        self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
         says_wait = "wait" in (call.header(b"prefer") or "").lower()
         self.wait_seconds: float = call.wait_seconds() if says_wait else limits.WAIT_SECONDS

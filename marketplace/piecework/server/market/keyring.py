@@ -33,6 +33,13 @@ def digest(api_key: str) -> bytes:
     return hashlib.sha256(api_key.encode(errors="replace")).digest()
 
 
+async def time_zone_of(connection: AsyncConnection, caller: Caller) -> str:
+    """The account's own: the operator's first key is no row, and so carries none."""
+    mine = select(accounts.c.time_zone).where(accounts.c.id == caller.account_id)
+    time_zone: str = (await connection.execute(mine)).scalar_one()
+    return time_zone
+
+
 class Keyring:
     def __init__(self, database: Database, mirror: Mirror, operator_key: str) -> None:
         self._database = database

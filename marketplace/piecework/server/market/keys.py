@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, Row, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import digest
+from piecework.server.market.keyring import digest, time_zone_of
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.market import accounts, api_keys
+from piecework.server.store.tables.market import api_keys
 from piecework_metering import budgets
 from piecework_schemas import limits
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
@@ -62,7 +62,7 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     key = await issue(change.connection, caller.account_id, request.name, scopes, now, budget)
     if not budget:
         return key
-    zone = await _time_zone(change.connection, caller)
+    zone = await time_zone_of(change.connection, caller)
     cap = budgets.cap_at(now, zone, budget, owner_id=caller.account_id, key_id=key.id)
     return replace(key, budget=budgets.standing(cap, budget.period))
 
@@ -73,7 +73,7 @@ async def page(
     caller.require("read")
     query = select(api_keys).where(_live_keys_of(caller))
     rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
-    zone = await _time_zone(connection, caller)
+    zone = await time_zone_of(connection, caller)
     caps = {row.id: _cap(row, zone, now) for row in rows.items if row.budget_period}
     used = await budgets.used(connection, caps.values())
 
@@ -83,13 +83,6 @@ async def page(
         return Key(row.id, row.name, tuple(row.scopes), row.created_at, standing)
 
     return Page([view(row) for row in rows.items], rows.next)
-
-
-async def _time_zone(connection: AsyncConnection, caller: Caller) -> str:
-    """The account's own: the operator's first key is no row, and so carries none."""
-    mine = select(accounts.c.time_zone).where(accounts.c.id == caller.account_id)
-    time_zone: str = (await connection.execute(mine)).scalar_one()
-    return time_zone
 
 
 def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.Cap:

@@ -91,7 +91,7 @@ class Reception:
             token, until = await sessions.issue_link(
                 connection, account.id, self._market.clock.now()
             )
-        origin = (self._market.settings.public_url or origin).rstrip("/")
+        origin = self._market.settings.origin(origin)
         return SignInLink(account.name, f"{origin}/sign-in/{token}", until)
 
     async def follow_link(self, token: str) -> str:
@@ -176,7 +176,7 @@ class Reception:
             return
         async with self._market.database.connection() as connection:
             token, _ = await sessions.issue_link(connection, login.id, self._market.clock.now())
-        url = f"{(settings.public_url or '').rstrip('/')}/reset/{token}"
+        url = f"{settings.origin()}/reset/{token}"
         text = _RESET_MAIL.format(name=name, minutes=limits.SIGN_IN_LINK_MINUTES, url=url)
         letter = settings.mail_from or "", login.email, "Reset your Piecework password", text
         try:

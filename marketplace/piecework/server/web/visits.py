@@ -55,7 +55,7 @@ class Visit(Call):
 
     @property
     def origin(self) -> str:
-        return (self.market.settings.public_url or str(self.base_url)).rstrip("/")
+        return self.market.settings.origin(str(self.base_url))
 
     @property
     def address(self) -> str:

@@ -100,11 +100,9 @@ class StepRun:
 
     async def _give_turn(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or another try would not help."""
-        tries = 0
-        while await self._has_reply_if_asked(offer) and await self._take_share(
-            as_billed(self._step, offer)
-        ):
-            finding = await self._try(offer)
+        tries, billed = 0, as_billed(self._step, offer)
+        while await self._has_reply_if_asked(offer) and await self._take_share(billed):
+            finding = await self._try(offer, billed)
             if finding.inquiry:
                 continue
             tries += 1
@@ -148,7 +146,7 @@ class StepRun:
         task.changes()
         return True
 
-    async def _try(self, offer: Offer) -> Finding:
+    async def _try(self, offer: Offer, billed: Offer) -> Finding:
         task, step, attempt = self._task, self._step, self._attempt(offer)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
@@ -159,7 +157,7 @@ class StepRun:
             task.changes()
             await self._facilities.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
-        allowed = allowance(as_billed(step, offer).capability, step.share).less(step.used)
+        allowed = allowance(billed.capability, step.share).less(step.used)
         finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
         if finding.nothing_done:
             step.exposed = was_exposed

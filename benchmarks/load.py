@@ -18,20 +18,38 @@ class Measured:
     p99_ms: float
 
 
-def post(body: bytes, api_key: str) -> bytes:
-    head = (
-        "POST /v1/tasks HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-        f"Authorization: Bearer {api_key}\r\nPrefer: wait=30\r\nContent-Length: {len(body)}\r\n\r\n"
+def post(body: bytes, api_key: str, *, path: str = "/v1/tasks", wait_seconds: int = 30) -> bytes:
+    content = f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    return (_head("POST", path, api_key, wait_seconds) + content).encode() + body
+
+
+def get(path: str, api_key: str, *, wait_seconds: int) -> bytes:
+    return (_head("GET", path, api_key, wait_seconds) + "\r\n").encode()
+
+
+def _head(method: str, path: str, api_key: str, wait_seconds: int) -> str:
+    return (
+        f"{method} {path} HTTP/1.1\r\nHost: localhost\r\n"
+        f"Authorization: Bearer {api_key}\r\nPrefer: wait={wait_seconds}\r\n"
     )
-    return head.encode() + body
+
+
+async def answer(reader: asyncio.StreamReader, status: int, expected: bytes) -> bytes:
+    """The body of the next answer, which must have this status and hold `expected`."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = _LENGTH.search(head)
+    body = await reader.readexactly(int(length[1]) if length else 0)
+    if not head.startswith(b"HTTP/1.1 %d" % status) or expected not in body:
+        raise RuntimeError(f"An unexpected answer: {head + body!r}")
+    return body
 
 
 async def measure(
-    port: int, requests: Sequence[bytes], seconds: float, expected: bytes
+    port: int, requests: Sequence[bytes], seconds: float, expected: bytes, status: int = 201
 ) -> Measured:
-    """One connection for each of `requests`. Every answer must be a 201 that holds `expected`."""
+    """One connection for each of `requests`."""
     started = time.perf_counter()
-    loops = (_repeat(port, request, started + seconds, expected) for request in requests)
+    loops = (_repeat(port, request, started + seconds, status, expected) for request in requests)
     latencies = sorted(each for found in await asyncio.gather(*loops) for each in found)
     return Measured(
         answers=len(latencies),
@@ -41,16 +59,14 @@ async def measure(
     )
 
 
-async def _repeat(port: int, request: bytes, until: float, expected: bytes) -> list[float]:
+async def _repeat(
+    port: int, request: bytes, until: float, status: int, expected: bytes
+) -> list[float]:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     latencies = []
     while (sent := time.perf_counter()) < until:
         writer.write(request)
-        head = await reader.readuntil(b"\r\n\r\n")
-        length = _LENGTH.search(head)
-        body = await reader.readexactly(int(length[1]) if length else 0)
-        if not head.startswith(b"HTTP/1.1 201") or expected not in body:
-            raise RuntimeError(f"An unexpected answer: {head + body!r}")
+        await answer(reader, status, expected)
         latencies.append(time.perf_counter() - sent)
     writer.close()
     return latencies

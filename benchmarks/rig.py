@@ -11,13 +11,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 import httpx
 
 from piecework import Client
 from piecework.server.embedded.services import embedded_services
+from piecework_schemas import wire
+from piecework_schemas.accounts import Audit
 
 _START_SECONDS = 300
+_AUDIT_SECONDS = 900
+#: What each capability of the benchmarks' agents costs, in micro-units.
+_FEE = 1_000
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,29 @@ class Rig:
     customer_key: str
     customer_id: str
     seller_id: str
+
+    @property
+    def port(self) -> int:
+        return urlsplit(self.url).port or 0
+
+    def customer_keys(self, count: int) -> list[str]:
+        """A key has a rate limit of its own. All of these draw on one wallet."""
+        with Client(self.url, self.customer_key) as customer:
+            return [customer.create_key(f"load {n}").api_key for n in range(count)]
+
+    def audited_fees(self) -> int:
+        """All that has been charged, from books that must balance and have no hold left."""
+        with httpx.Client(timeout=_AUDIT_SECONDS, trust_env=False) as http:
+            headers = {"Authorization": f"Bearer {self.operator_key}"}
+            answer = http.get(f"{self.url}/v1/audit", headers=headers).raise_for_status()
+        if not (books := wire.load(answer.content, Audit)).ok or books.held:
+            raise SystemExit(f"The books are not sound: {books}")
+        return books.earnings + books.platform
+
+    def require_paid(self, steps: int, earlier_fees: int = 0) -> None:
+        if (fees := self.audited_fees() - earlier_fees) != steps * _FEE:
+            raise SystemExit(f"{steps:,} steps were answered, but {fees / _FEE:,} were charged.")
+        print(f"The books balance, and hold exactly the {steps:,} steps that were answered")
 
 
 @dataclass(frozen=True)

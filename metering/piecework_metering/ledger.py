@@ -10,13 +10,11 @@ from sqlalchemy import func, insert, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import tables
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.accounts import Balance
 from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds, InvalidRequest
-from piecework_schemas.money import Money
+from piecework_schemas.money import MICROS_PER_UNIT, Money
 
-#: With grants below this, no sum can overflow a 64-bit column.
-_MOST_GRANTED = 10**18
 _BALANCE = text("""
     SELECT balance, held,
            (SELECT sum(amount) FROM tallies WHERE owner_id = :owner AND book = 'earnings')
@@ -137,8 +135,8 @@ async def grant_credit(
     now: datetime,
 ) -> None:
     """Add to a wallet at the operator's expense. The same credit again changes nothing."""
-    if amount - await tally(connection, GRANTED) > _MOST_GRANTED:
-        raise InvalidRequest(f"All credits together may not exceed {Money(_MOST_GRANTED)}.")
+    if amount - await tally(connection, GRANTED) > limits.GRANTED_UNITS * MICROS_PER_UNIT:
+        raise InvalidRequest(f"All credits together may not exceed {limits.GRANTED_UNITS:,}.")
     await connection.execute(
         text("SELECT grant_credit(ROW(:id, :owner, CAST(:amount AS bigint), :reason, :now))"),
         {"id": credit_id, "owner": owner_id, "amount": int(amount), "reason": reason, "now": now},

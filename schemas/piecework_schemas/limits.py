@@ -28,6 +28,8 @@ AMOUNT_UNITS = 1_000_000_000
 PLANS_PER_LISTING = 20
 INCLUDED_CALLS = 1_000_000_000
 CONTEST_DAYS = 14
+#: With all credits together below this, no sum can overflow a 64-bit column.
+GRANTED_UNITS = 1_000_000_000_000
 
 # Accounts
 KEYS_PER_ACCOUNT = 1_000
@@ -75,6 +77,7 @@ LISTINGS_PER_FILTER = 100
 FILES_PER_STEP = 100
 HIRING_DEPTH = 3
 MARKETPLACE_HOPS = 3
+ATTEMPTS_PER_TRACE = 2_000
 
 # Memory
 CONVERSATIONS_PER_CUSTOMER = 10_000
@@ -88,6 +91,8 @@ RECALLED_NOTES = 20
 INSTANCES_PER_LISTING = 1_000
 INSTANCE_CAPACITY = 10_000
 REDIRECTS = 3
+HIRES_AT_ONCE = 100
+LOOP_MESSAGE_CHARS = 20_000
 
 # Files
 FILES_PER_INPUT = 1_000
@@ -114,6 +119,11 @@ PASSWORD_LEAST_CHARS = 10
 PASSWORD_CHARS = 200
 EMAIL_CHARS = 254
 FORM_FIELDS = 5_000
+#: A form is held in memory whole, so larger files go through the API.
+FORM_BYTES = 16 * MIB
+FILES_PER_FORM = 100
+SHOWN_CHARS_PER_VALUE = 20_000
+SHOWN_CHARS_PER_PAGE = 200_000
 SESSION_DAYS = 14
 SIGN_IN_LINK_MINUTES = 60
 #: The next three are for a quarter of an hour.
@@ -123,6 +133,13 @@ RESET_MAILS_PER_ACCOUNT = 3
 
 # Imports
 SOURCE_BYTES = 16 * MIB
+#: A document grows by its escapes, and an edited manifest and its baseline may come with it.
+IMPORT_REQUEST_BYTES = 24 * MIB
+#: In each process. One import can take seconds of processor time, and hundreds of megabytes.
+IMPORTS_AT_ONCE = 8
+IMPORTS_AT_ONCE_PER_ACCOUNT = 2
+REVIEWS_PER_ACCOUNT = 5
+REVIEW_HOURS = 24
 SOURCE_VALUES = 1_000_000
 SOURCE_DEPTH = 100
 #: A schema that would have more parts than this, if it were written out, is a bomb.
@@ -150,11 +167,15 @@ HEAD_CHARS = 16 * KIB
 #: The protocol has no pages. A model that is not listed works all the same.
 LISTED_MODELS = 1_000
 CONTEXT_CHARS = 200
+#: Protobuf reads messages 100 deep, and each level of JSON takes three.
+A2A_DATA_DEPTH = 28
+A2A_PAGE_TASKS = 100
 #: Of all the files in one result. The rest are given as addresses, which need the API key.
 INLINE_FILE_BYTES = 2 * MIB
 
 # Payments and statements
 STRIPE_EVENT_BYTES = 512 * KIB
+OPEN_TOPUPS = 20
 RECONCILED_DAYS = 3_650
 ACCOUNTS_PER_RUN = 500
 #: Stripe takes eight digits.
@@ -165,3 +186,10 @@ REPORT_DAYS = 366
 USAGE_SUBJECTS = 100
 #: A PDF lists so many lines. Its totals are of them all.
 PDF_LINES = 500
+
+# The command
+#: A file in UTF-16 may halve on its way into JSON.
+TEXT_FILE_BYTES = 2 * TASK_BYTES
+CASES_PER_FILE = 1_000
+#: Conda writes a program's own path into it, over a placeholder of 255 bytes.
+CACHE_PATH_BYTES = 230

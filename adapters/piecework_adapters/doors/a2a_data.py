@@ -8,8 +8,6 @@ from piecework_schemas.errors import InvalidInput
 
 #: From here on, one double stands for several whole numbers.
 _INEXACT = 2**53
-#: Protobuf reads messages 100 deep, and each level of JSON takes three.
-DATA_DEPTH = 28
 SEND_AS_TEXT = 'Send the fields as JSON in a text part whose mediaType is "application/json".'
 
 
@@ -34,7 +32,7 @@ def fits_data_part(value: object) -> bool:
 def is_too_large(value: object, outer_levels: int = 0) -> bool:
     """Protobuf converts values one by one in Python, while every other request waits."""
     return any(
-        count >= limits.DOCUMENT_VALUES or depth > DATA_DEPTH + outer_levels
+        count >= limits.DOCUMENT_VALUES or depth > limits.A2A_DATA_DEPTH + outer_levels
         for count, (_, depth) in enumerate(_values(value))
     )
 

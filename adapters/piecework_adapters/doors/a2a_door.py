@@ -14,7 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from piecework_adapters.doors.a2a_cards import card_of
-from piecework_adapters.doors.a2a_data import DATA_DEPTH, SEND_AS_TEXT, is_too_large
+from piecework_adapters.doors.a2a_data import SEND_AS_TEXT, is_too_large
 from piecework_adapters.doors.a2a_methods import Methods
 from piecework_adapters.doors.counter import Counter
 from piecework_adapters.doors.offerings import Json, Listed
@@ -72,6 +72,6 @@ def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
     if is_too_large(value, _LEVELS_ABOVE_DATA):
         return InvalidRequestError(
             message=f"A request may have {limits.DOCUMENT_VALUES:,} JSON values, "
-            f"and its data may nest {DATA_DEPTH} deep. {SEND_AS_TEXT}"
+            f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
     return None

@@ -18,10 +18,9 @@ from piecework_adapters.doors.counter import Counter, Threaded, ThreadQuery
 from piecework_adapters.doors.inputs import UnwantedFile
 from piecework_adapters.doors.offerings import Listed
 from piecework_adapters.doors.results import is_at_rest, is_retryable
-from piecework_schemas import errors
+from piecework_schemas import errors, limits
 from piecework_schemas.tasks import FINISHED
 
-TASKS_PER_PAGE = 100
 TASKS_WITH_ARTIFACTS_PER_PAGE = 10
 _DEFAULT_PAGE_SIZE = 50
 
@@ -166,8 +165,8 @@ def _events(task: types.Task) -> Iterator[Event]:
 
 def _query(params: types.ListTasksRequest, listing: str) -> ThreadQuery:
     size = params.page_size if params.HasField("page_size") else _DEFAULT_PAGE_SIZE
-    if not 1 <= size <= TASKS_PER_PAGE:
-        raise errors.InvalidRequest(f"pageSize must be from 1 to {TASKS_PER_PAGE}.")
+    if not 1 <= size <= limits.A2A_PAGE_TASKS:
+        raise errors.InvalidRequest(f"pageSize must be from 1 to {limits.A2A_PAGE_TASKS}.")
     if not params.page_token.isprintable():
         raise errors.InvalidRequest("pageToken must be the nextPageToken of the page before.")
     statuses = tuple(status for status, state in STATES.items() if state == params.status)

@@ -13,9 +13,9 @@ from piecework.kit.toolboxes import Toolbox
 from piecework.sdk.context import Context
 from piecework.sdk.errors import AgentError
 from piecework_adapters.models import ModelError, ModelUnavailable
+from piecework_schemas import limits
 from piecework_schemas.messages import INVALID_INPUT, NEEDS_HUMAN
 
-MESSAGE_CHARS = 20_000
 _NO_MODEL = (
     "This agent needs a language model, and has none. Its seller sets PIECEWORK_AGENT_MODEL."
 )
@@ -50,8 +50,10 @@ class Loop:
         """The reply to the customer. Where there is none, this raises `AgentError`."""
         if not (model := self._model or Model.configured()):
             raise AgentError("no_model", _NO_MODEL)
-        if not message.strip() or len(message) > MESSAGE_CHARS:
-            raise AgentError(INVALID_INPUT, f"A message has 1 to {MESSAGE_CHARS:,} characters.")
+        if not message.strip() or len(message) > limits.LOOP_MESSAGE_CHARS:
+            raise AgentError(
+                INVALID_INPUT, f"A message has 1 to {limits.LOOP_MESSAGE_CHARS:,} characters."
+            )
         run = LoopRun(self._instructions, self._toolbox, model, message, context)
         try:
             return await run.reply()

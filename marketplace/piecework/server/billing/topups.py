@@ -20,6 +20,7 @@ from piecework_metering.topups.payments import Payment
 from piecework_metering.topups.records import Record
 from piecework_metering.topups.settling import Settlement
 from piecework_metering.topups.stripe_objects import Session
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, IdempotencyConflict, InvalidRequest
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MOST_OPEN = 20
 #: Stripe's own default.
 _SESSION_LIFE = timedelta(hours=24)
 #: The return address takes no key, so it must not be a way to use up Stripe's rate limit.
@@ -182,10 +182,10 @@ class TopUps:
     async def _require_room(self, caller: Caller) -> None:
         since = self._market.clock.now() - _SESSION_LIFE
         async with self._market.database.connection() as connection:
-            if await records.count_open(connection, caller.account_id, since) >= _MOST_OPEN:
+            if await records.count_open(connection, caller.account_id, since) >= limits.OPEN_TOPUPS:
                 raise Conflict(
-                    f"This account has {_MOST_OPEN} open top-ups. Pay one, or wait: each expires "
-                    "after a day. To see them, run: piecework topups list"
+                    f"This account has {limits.OPEN_TOPUPS} open top-ups. Pay one, or wait: each "
+                    "expires after a day. To see them, run: piecework topups list"
                 )
 
     async def _replay(self, caller: Caller, idempotency_key: str | None) -> Record | None:

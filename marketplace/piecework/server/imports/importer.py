@@ -15,6 +15,7 @@ from piecework_adapters.drafting import sources
 from piecework_adapters.drafting.drafts import draft
 from piecework_adapters.drafting.ids import listing_name
 from piecework_adapters.drafting.surroundings import Surroundings
+from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited
 from piecework_schemas.imports import Imported, ImportRequest
 from piecework_schemas.manifests import Capability
@@ -23,9 +24,6 @@ if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 T = TypeVar("T")
-
-#: In each process. One import can take seconds of processor time, and hundreds of megabytes.
-IMPORTS_AT_ONCE, IMPORTS_AT_ONCE_PER_ACCOUNT = 8, 2
 
 
 class Importer:
@@ -47,7 +45,10 @@ class Importer:
 
     def _require_room(self, caller: Caller) -> None:
         own = self._importing.count(caller.account_id)
-        if own >= IMPORTS_AT_ONCE_PER_ACCOUNT or len(self._importing) >= IMPORTS_AT_ONCE:
+        if (
+            own >= limits.IMPORTS_AT_ONCE_PER_ACCOUNT
+            or len(self._importing) >= limits.IMPORTS_AT_ONCE
+        ):
             raise RateLimited("Too many imports are under way. Try again shortly.", 2)
 
     async def _run(self, caller: Caller, request: ImportRequest) -> Imported:

@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
 from piecework.server.store.tables.selling import import_reviews
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
 from piecework_schemas.imports import (
     Choices,
@@ -30,10 +30,6 @@ from piecework_schemas.names import new_id
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
-
-#: An account's oldest review makes way for a new one.
-REVIEWS_PER_ACCOUNT = 5
-REVIEW_HOURS = 24
 
 
 class Asked(Struct, frozen=True, kw_only=True):
@@ -82,7 +78,7 @@ async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -
         account_id=caller.account_id,
         document=request.document and request.document.encode(),
         sealed=sealed,
-        expires_at=now + timedelta(hours=REVIEW_HOURS),
+        expires_at=now + timedelta(hours=limits.REVIEW_HOURS),
         **_columns(request, imported),
     )
     async with market.database.transaction() as connection:
@@ -142,7 +138,9 @@ async def _row(
     async with market.database.connection() as connection:
         row = (await connection.execute(select(*columns).where(_own(caller, id), is_open))).first()
     if not row:
-        raise NotFound(f"There is no such import to review. One is kept for {REVIEW_HOURS} hours.")
+        raise NotFound(
+            f"There is no such import to review. One is kept for {limits.REVIEW_HOURS} hours."
+        )
     return row
 
 
@@ -153,7 +151,7 @@ def _own(caller: Caller, id: str) -> ColumnElement[bool]:
 async def _drop_oldest(connection: AsyncConnection, caller: Caller) -> None:
     id = import_reviews.c.id
     own = select(id).where(import_reviews.c.account_id == caller.account_id)
-    oldest = own.order_by(id.desc()).offset(REVIEWS_PER_ACCOUNT)
+    oldest = own.order_by(id.desc()).offset(limits.REVIEWS_PER_ACCOUNT)
     await connection.execute(delete(import_reviews).where(id.in_(oldest)))
 
 

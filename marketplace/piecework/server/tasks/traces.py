@@ -14,13 +14,12 @@ from piecework.server.store.tables.tasks import attempts, tasks
 from piecework.server.tasks import records
 from piecework.server.tasks.state import Fields
 from piecework_routing.reasons import verdicts
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing, Trace
 
-_ATTEMPTS_PER_TRACE = 2_000
 _UNDOS = ("undone", "undo_failed")
 
 _SUMMARIES = select(
@@ -44,7 +43,7 @@ async def trace(connection: AsyncConnection, caller: Caller, trace_id: str) -> T
     if not caller.operator:
         me = caller.account_id
         query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
-    in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(_ATTEMPTS_PER_TRACE)
+    in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(limits.ATTEMPTS_PER_TRACE)
     rows = (await connection.execute(in_order)).all()
     if not rows and not await connection.scalar(
         select(tasks.c.id).where(records.visible(caller, trace_id))

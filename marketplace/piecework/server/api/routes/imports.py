@@ -20,8 +20,6 @@ from piecework_schemas.imports import (
 )
 from piecework_schemas.pages import Page
 
-#: A document grows by its escapes, and an edited manifest and its baseline may come with it.
-IMPORT_REQUEST_BYTES = limits.SOURCE_BYTES * 3 // 2
 _IMPORT = "/v1/imports/{account:str}/{name:str}"
 _CREDENTIAL = f"{LISTING}/upstream-credential"
 
@@ -30,7 +28,7 @@ _CREDENTIAL = f"{LISTING}/upstream-credential"
 async def import_agent(request: Call) -> Response[Imported]:
     """Imports a foreign agent: 201 if it is live, 202 if it waits for fields, 200 for a dry run."""
     request.caller.require("sell")
-    body = await request.read_bytes(IMPORT_REQUEST_BYTES)
+    body = await request.read_bytes(limits.IMPORT_REQUEST_BYTES)
     asked = await asyncio.to_thread(wire.decode, body, ImportRequest)
     imported = await request.market.importer.run(request.caller, asked)
     if not (listing := imported.listing):

@@ -18,9 +18,6 @@ from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.fields import Field
 from piecework_schemas.files import FILE_FORMAT
 
-#: A form is held in memory whole, so larger files go through the API.
-FORM_BYTES = 16 * limits.MIB
-FILES_PER_FORM = 100
 _LINE_CHARS = 1_000
 
 Kind = Literal["line", "text", "number", "choice", "lines", "json", "file", "files"]
@@ -103,8 +100,8 @@ async def store_uploads(visit: Visit) -> None:
     """Their ids join the form, because no page can choose a file again for its visitor."""
     form, names = visit.posted, {each.name for each in posted_controls(visit) if each.takes_files}
     sent = [(name, file) for name, file in form.all_uploads if name in names]
-    if len(sent) > FILES_PER_FORM:
-        raise TooLarge(f"A form may send {FILES_PER_FORM} files at most.")
+    if len(sent) > limits.FILES_PER_FORM:
+        raise TooLarge(f"A form may send {limits.FILES_PER_FORM} files at most.")
     for name, file in sent:
         pieces, size = _whole(file.content), len(file.content)
         upload = Upload(name=file.name, media_type=file.media_type, size=size, pieces=pieces)

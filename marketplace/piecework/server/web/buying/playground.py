@@ -7,13 +7,13 @@ from piecework.server.market.shelves import Shelf
 from piecework.server.tasks import orders
 from piecework.server.tasks.submissions import Submission
 from piecework.server.web.buying import controls, nodes, picking, results, samples, sheets
-from piecework.server.web.buying.controls import FORM_BYTES
 from piecework.server.web.buying.graphs import lay_out
 from piecework.server.web.buying.sheets import Sheet
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
 from piecework_metering import waivers
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
@@ -36,7 +36,7 @@ async def playground_page(visit: Visit) -> View:
     return await show(visit, "buying/pick.html", words=words, found=found, showpieces=shown)
 
 
-@action("/playground", most_bytes=FORM_BYTES)
+@action("/playground", most_bytes=limits.FORM_BYTES)
 async def ask_for_quote(visit: Visit) -> View:
     if any(visit.posted[name] for name in ("add", "adding", "drop")):
         return await _change_fields(visit)

@@ -12,14 +12,11 @@ from piecework.server.tasks.state import Fields
 from piecework.server.web.buying.controls import Control, as_json
 from piecework.server.web.forms import Form
 from piecework.server.web.visits import Visit
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
 from piecework_schemas.files import File
 from piecework_schemas.names import is_id
 
-#: Past these, the rest is a download.
-_CHARS_PER_VALUE = 20_000
-_CHARS_PER_PAGE = 200_000
 _LEAST_CHARS = 200
 #: Past so many, a file is shown by its id alone.
 _FILES_LOOKED_UP = 20
@@ -53,7 +50,10 @@ class Value(Struct, frozen=True):
 async def values_of(visit: Visit, fields: Fields) -> list[Value]:
     named = {name: visit.market.locker.named_in({name: value}) for name, value in fields.items()}
     files = await _attached(visit, (id for ids in named.values() for id in ids))
-    most = max(_LEAST_CHARS, min(_CHARS_PER_VALUE, _CHARS_PER_PAGE // max(1, len(fields))))
+    most = max(
+        _LEAST_CHARS,
+        min(limits.SHOWN_CHARS_PER_VALUE, limits.SHOWN_CHARS_PER_PAGE // max(1, len(fields))),
+    )
     values = []
     for name, value in fields.items():
         shape, text = _shaped(name, value, named[name])
@@ -80,7 +80,9 @@ def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Shape,
         return "prose", as_json(value)
     # Indenting is slow, and what is this long is cut anyway.
     compact = wire.encode(value)
-    return "source", compact.decode() if len(compact) > _CHARS_PER_VALUE else as_json(value)
+    return "source", compact.decode() if len(compact) > limits.SHOWN_CHARS_PER_VALUE else as_json(
+        value
+    )
 
 
 def _is_word(item: object) -> bool:

@@ -4,7 +4,6 @@ from piecework.server.market import listing_access
 from piecework.server.tasks import mail, orders
 from piecework.server.tasks.submissions import Submission
 from piecework.server.web.buying import chats, controls, sheets
-from piecework.server.web.buying.controls import FORM_BYTES
 from piecework.server.web.routing import action
 from piecework.server.web.views import View, go_to
 from piecework.server.web.visits import Visit
@@ -26,7 +25,7 @@ async def cancel_task(visit: Visit, id: str) -> View:
     return go_to(visit, f"/tasks/{id}")
 
 
-@action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=FORM_BYTES)
+@action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=limits.FORM_BYTES)
 async def reply_to_step(visit: Visit, id: str, step: str) -> View:
     reply = visit.posted.read(Reply, "message", input=await controls.posted_input(visit), step=step)
     if len(wire.encode(reply)) > limits.TASK_BYTES:

@@ -22,6 +22,14 @@ def pytest_collection_finish():
     gc.set_threshold(50_000)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_saved_login(tmp_path_factory):
+    """No command finds the login of whoever runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def outside_files():
     """The folder with `corpus` and `stripe`: other people's files, which are not kept here."""

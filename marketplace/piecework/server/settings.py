@@ -26,6 +26,10 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     nats_account_seed: str | None = None
     #: Where agents reach NATS, if not at `nats_url`.
     nats_public_url: str | None = None
+    #: PEM files: a private authority that signed NATS's certificate, and the servers' own pair.
+    nats_ca_file: str | None = None
+    nats_certificate_file: str | None = None
+    nats_key_file: str | None = None
     operator_key: Annotated[str, Meta(min_length=24)]
     #: The folder for what is not kept in the database.
     home: str

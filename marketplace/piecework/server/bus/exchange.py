@@ -16,7 +16,7 @@ from piecework.server.bus.instances import Instance, Instances
 from piecework.server.bus.subjects import ANY_INSTANCE, Address
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.settings import Settings
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import TooLarge
 from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat
 
@@ -27,7 +27,6 @@ _REJOIN_SECONDS = 10.0
 _SUBJECT_BYTES = 1024
 _NO_RESPONDERS = "503"
 _HIRE = ".hire"
-_HIRES_AT_ONCE = 100
 
 
 class InstanceLost(Exception):
@@ -129,7 +128,7 @@ class Exchange:
 
     async def _on_hire(self, background: Background, message: Msg) -> None:
         flight = self._flight(message.subject.removesuffix(_HIRE))
-        if not flight or not flight.on_hire or len(flight.hiring) >= _HIRES_AT_ONCE:
+        if not flight or not flight.on_hire or len(flight.hiring) >= limits.HIRES_AT_ONCE:
             return
         if (number := hires.number_of(message.data)) is not None and number not in flight.hiring:
             flight.hiring.add(number)

@@ -56,6 +56,8 @@ from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Planner
 from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.watching import Watcher
+from piecework.server.telemetry.monitor import Monitor
+from piecework.server.telemetry.recorder import Recorder
 from piecework.server.webhooks.notices import Notices
 from piecework_adapters.outbound import Outbound
 from piecework_routing.router import Router
@@ -88,6 +90,8 @@ class Marketplace:
         self.outbound = Outbound(allow_private=settings.allow_private_endpoints)
         self.bus = Bus(settings, deployment.id)
         self.signals = Signals(self.bus)
+        self.recorder = Recorder()
+        self.monitor = Monitor(self)
 
         self.mirror = Mirror(database, self.signals)
         self.keyring = Keyring(database, self.mirror, settings.operator_key)
@@ -123,7 +127,7 @@ class Marketplace:
         self.courier = Courier(
             self.exchange, self.outbound, self.vault, clock, settings.capacity_wait_seconds
         )
-        self.journal = Journal(database, self.signals, self.process_id)
+        self.journal = Journal(database, self.signals, self.process_id, self.recorder)
         self.watcher = Watcher(database)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
         self.intake = self._intake()
@@ -146,6 +150,7 @@ class Marketplace:
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Whatever is started here is stopped by `stack`, in reverse."""
+        self.monitor.open(stack)
         await stack.enter_async_context(self.outbound)
         await self.models.start(stack)
         stack.push_async_callback(self.bus.close)
@@ -155,6 +160,7 @@ class Marketplace:
         background = Background()
         stack.push_async_callback(background.close)
 
+        self.monitor.start(background)
         await self.mirror.start(background)
         await self.exchange.start(background)
         async with self.mirror.change() as change:
@@ -256,6 +262,7 @@ class Marketplace:
             runner=self.runner,
             watcher=self.watcher,
             signals=self.signals,
+            recorder=self.recorder,
         )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import cached_property
+from ipaddress import ip_network
 from typing import Annotated, Literal, Self
 
 import msgspec
@@ -61,6 +62,13 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
 
     #: Requests a second, for each key in each process.
     rate_limit: Annotated[int, Meta(ge=1)] = 1_000
+    #: Unfinished tasks for each process. One account alone may have half of them.
+    task_capacity: Annotated[int, Meta(ge=2)] = 40_000
+    #: Addresses and networks, with commas between them, whose `X-Forwarded-For` is believed.
+    trusted_proxies: str | None = None
+
+    log_format: Literal["json", "text"] = "json"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     #: `smtp://USER:PASSWORD@HOST:PORT` or `smtps://`, for password resets. Needs `public_url`.
     smtp_url: Annotated[str, Meta(pattern="^smtps?://.")] | None = None
@@ -104,6 +112,11 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
         basis_points(f"{_PREFIX}COMPENSATION_PERCENT", self.compensation_percent)
         if self.smtp_url and not (self.public_url and self.mail_from):
             raise ValueError(f"{_PREFIX}SMTP_URL needs {_PREFIX}PUBLIC_URL and {_PREFIX}MAIL_FROM")
+        for proxy in self.trusted_proxies.split(",") if self.trusted_proxies else ():
+            try:
+                ip_network(proxy.strip())
+            except ValueError as fault:
+                raise ValueError(f"{_PREFIX}TRUSTED_PROXIES: {fault}") from None
         if Decimal(self.topup_minimum) > Decimal(self.topup_maximum):
             raise ValueError(f"{_PREFIX}TOPUP_MINIMUM is above {_PREFIX}TOPUP_MAXIMUM")
 

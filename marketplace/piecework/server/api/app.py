@@ -34,6 +34,7 @@ from piecework.server.api.routes import (
 )
 from piecework.server.doors import routes as doors
 from piecework.server.marketplace import Marketplace
+from piecework.server.telemetry.requests import watched
 from piecework.server.web import site
 from piecework.server.web.routing import NoSuchPage
 from piecework_schemas.money import Money
@@ -70,7 +71,7 @@ def create_app(market: Marketplace) -> ASGIApp:
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = dict(state)
-        await routes(scope, receive, send)
+        await routes(scope, receive, watched(scope, send, market.recorder.counts))
 
     return app
 

@@ -10,7 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from piecework.server.clock import loop_seconds
 from piecework.server.store.database import Database, is_outage
+from piecework.server.telemetry.counts import BatchCounts
 from piecework_schemas.errors import TryLater
 
 if TYPE_CHECKING:
@@ -59,12 +61,14 @@ class GroupCommit(Generic[Item, Answer]):
         database: Database,
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
         turns: Turns,
+        counts: BatchCounts,
     ) -> None:
         self._database = database
         self._write = write
         self._turns = turns
+        self._counts = counts
         self._connection: Driver | None = None
-        self._queue: deque[tuple[Item, int, asyncio.Future[Answer]]] = deque()
+        self._queue: deque[tuple[Item, int, asyncio.Future[Answer], float]] = deque()
         self._arrived = asyncio.Event()
 
     def submit(self, item: Item, size_bytes: int) -> asyncio.Future[Answer]:
@@ -72,7 +76,7 @@ class GroupCommit(Generic[Item, Answer]):
         if len(self._queue) >= _QUEUED_ITEMS:
             raise TryLater("The database is too far behind. Try again shortly.")
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._queue.append((item, size_bytes, answer))
+        self._queue.append((item, size_bytes, answer, loop_seconds()))
         self._arrived.set()
         return answer
 
@@ -83,15 +87,20 @@ class GroupCommit(Generic[Item, Answer]):
                 self._arrived.clear()
                 while self._queue:
                     async with self._turns.take():
-                        await self._commit(self._next_batch())
+                        await self._commit_next()
         finally:
             self._disconnect()
+
+    async def _commit_next(self) -> None:
+        queued_at, began_at = self._queue[0][-1], loop_seconds()
+        await self._commit(batch := self._next_batch())
+        self._counts.add(len(batch), began_at - queued_at, loop_seconds() - began_at)
 
     def _next_batch(self) -> list[tuple[Item, asyncio.Future[Answer]]]:
         batch: list[tuple[Item, asyncio.Future[Answer]]] = []
         total_bytes = 0
         while self._queue and len(batch) < _BATCH_ITEMS and total_bytes < _BATCH_BYTES:
-            item, size_bytes, answer = self._queue.popleft()
+            item, size_bytes, answer, _ = self._queue.popleft()
             batch.append((item, answer))
             total_bytes += size_bytes
         return batch

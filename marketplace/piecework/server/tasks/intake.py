@@ -30,6 +30,7 @@ from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.state import Order, TaskState
 from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
+from piecework.server.telemetry.recorder import Recorder
 from piecework_metering import budgets, waivers
 from piecework_metering.budgets import Cap
 from piecework_schemas import limits
@@ -67,6 +68,7 @@ class Intake:
     runner: Runner
     watcher: Watcher
     signals: Signals
+    recorder: Recorder
 
     async def submit(self, submission: Submission) -> Task:
         """The task once it is at rest, or as it stands when the wait is over."""
@@ -208,6 +210,7 @@ class Intake:
             is_quoted=bool(submission.request.quote),
             parent=parent,
             hops=submission.hops,
+            lineage=self.recorder.lineage_for(submission.traceparent),
             created_at=now,
         )
         events = [Event(1, "task", now, "pending")]

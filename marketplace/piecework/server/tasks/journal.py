@@ -14,6 +14,7 @@ from piecework.server.store.group_commit import GroupCommit, Turns
 from piecework.server.tasks.agreed_prices import reservations_for
 from piecework.server.tasks.live import LiveTask, Unsaved
 from piecework.server.tasks.state import PlannedStep
+from piecework.server.telemetry.recorder import Recorder
 from piecework_metering import waivers
 from piecework_metering.budgets import Cap
 from piecework_metering.waivers import Reservation
@@ -80,13 +81,16 @@ class _Progress(NamedTuple):
 
 
 class Journal:
-    def __init__(self, database: Database, signals: Signals, process_id: str) -> None:
+    def __init__(
+        self, database: Database, signals: Signals, process_id: str, recorder: Recorder
+    ) -> None:
         self._database = database
         self._signals = signals
         self._process_id = process_id
+        self._recorder = recorder
         turns = Turns()
-        self._openings = GroupCommit(database, self._open, turns)
-        self._progress = GroupCommit(database, self._advance, turns)
+        self._openings = GroupCommit(database, self._open, turns, recorder.counts.openings)
+        self._progress = GroupCommit(database, self._advance, turns, recorder.counts.progress)
 
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())
@@ -152,6 +156,7 @@ class Journal:
         if not await self._progress.submit(_Progress(row, state, changes), size_bytes + len(state)):
             raise NotOwner(task.id)
         task.saved_state = state
+        self._recorder.note_commit(task, changes, is_last=row.finished_at is not None)
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[Opened]:
         rows, ceilings, orders, states, caps, reservations = zip(*batch, strict=True)

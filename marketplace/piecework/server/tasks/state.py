@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from piecework.server.telemetry.lineage import Lineage
 from piecework_metering.rating import Usage
 from piecework_routing.experience import Trace
 from piecework_routing.rankings import Summary
@@ -105,6 +106,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0
+    #: Its place in an OpenTelemetry trace, if those are switched on.
+    lineage: Lineage | None = None
     created_at: datetime
 
 

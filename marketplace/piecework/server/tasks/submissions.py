@@ -31,6 +31,7 @@ class Submission(Struct, frozen=True):
     hops: int = 0
     #: These are no part of the request, so a replay may come with others.
     bounds: Bounds | None = None
+    traceparent: str | None = None
 
     def ticket(self) -> Ticket:
         return Ticket(

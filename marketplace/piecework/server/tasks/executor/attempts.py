@@ -137,7 +137,7 @@ class AttemptRun:
         return await self._hiring.hire(key_id, hire)
 
     def _assignment(self, step_id: str, seconds: float, allowance: Usage) -> Assignment:
-        is_undo = step_id != self._step.shown.id
+        is_undo, lineage = step_id != self._step.shown.id, self._task.order.lineage
         return Assignment(
             capability=self.offer.capability.id,
             input=self._mapping.to_agent(self.input),
@@ -149,6 +149,7 @@ class AttemptRun:
             max_tool_calls=allowance.tool_calls,
             max_meters=allowance.meters,
             trace_id=self._task.order.trace_id,
+            traceparent=lineage.traceparent(self.id) if lineage else None,
             replies=self._step.replies,
             undoes=self._step.shown.id if is_undo else None,
         )

@@ -104,6 +104,8 @@ async def _call(
     assignment: Assignment,
     capability: Capability,
 ) -> bytes:
+    if traceparent := assignment.traceparent:
+        access = replace(access, headers={**access.headers, "traceparent": traceparent})
     sent = Call(access, assignment, wanted_by(capability), bool(capability.effects))
     try:
         with hushed():

@@ -79,6 +79,7 @@ class Hiring:
             idempotency_key=f"{self._key}:{hire.number}:{digest_of(hire.request)}",
             parent=Parent(self._order.trace_id, self._assignment.attempt_id, self._depth()),
             hops=self._order.hops,
+            traceparent=hire.traceparent or self._assignment.traceparent,
             bounds=Bounds(Money(max(0, self._budget - spent)), self._seconds_left()),
         )
 

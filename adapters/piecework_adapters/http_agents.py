@@ -17,10 +17,11 @@ async def call_agent(
 ) -> bytes:
     """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError."""
     body = wire.encode(assignment)
+    trace = {"traceparent": assignment.traceparent} if assignment.traceparent else {}
     response = await outbound.request(
         "POST",
         url,
-        headers=_JSON | signed_headers(secret, assignment.attempt_id, body, now),
+        headers=_JSON | trace | signed_headers(secret, assignment.attempt_id, body, now),
         body=body,
         timeout_seconds=assignment.timeout_seconds,
         max_bytes=limits.RESULT_BYTES,

@@ -46,6 +46,8 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     #: For each meter of the price, the most units that are paid for.
     max_meters: dict[str, int] = {}
     trace_id: str = ""
+    #: The W3C trace context of this attempt, where the marketplace sends OpenTelemetry traces.
+    traceparent: str | None = None
     #: The questions asked at this step so far, oldest first, each with its reply.
     replies: tuple[Exchanged, ...] = ()
     #: For an undo, the `step_id` whose effects to reverse.
@@ -147,7 +149,7 @@ class Cancel(Struct, frozen=True, tag_field="type", tag="cancel"):
     attempt: str
 
 
-class Hire(Struct, frozen=True):
+class Hire(Struct, frozen=True, omit_defaults=True):
     """An agent's order for a task, at its own seller's expense, during one of its attempts.
 
     It is published to the attempt's reply subject with `.hire` added, and may be repeated.
@@ -156,6 +158,8 @@ class Hire(Struct, frozen=True):
     #: Counts from 1 within the step, so that a step that is sent again does not pay again.
     number: Annotated[int, Meta(ge=1, le=limits.TOOL_CALLS)]
     request: TaskRequest
+    #: The W3C trace context of the agent's own span. Without it, the attempt's stands in.
+    traceparent: str | None = None
 
 
 class Hired(Struct, frozen=True, tag_field="type", tag="hired"):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack
 
+from piecework.sdk.tracing import current_traceparent
 from piecework.sdk.transcript import Transcript
 from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge, choose_one_of, quoted
 from piecework_schemas.files import File
@@ -71,6 +72,7 @@ class Context:
         self.max_tool_calls = assignment.max_tool_calls
         self._max_meters = assignment.max_meters
         self._grant = assignment.grant
+        self._traceparent = assignment.traceparent
         self._ends_at = time.monotonic() + assignment.timeout_seconds
 
     @property
@@ -142,7 +144,8 @@ class Context:
                 f"Each hire is a tool call, and this attempt may make {self.max_tool_calls}."
             )
         self._transcript.hires += 1
-        return await self._hire(Hire(self._transcript.hires, request))
+        traceparent = self._traceparent and current_traceparent()
+        return await self._hire(Hire(self._transcript.hires, request, traceparent))
 
     def remember(self, note: str) -> None:
         """Keep a note for this customer's later tasks, if the result is verified."""

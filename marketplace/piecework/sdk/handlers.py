@@ -10,6 +10,7 @@ from piecework.sdk.declarations import Terms, declare
 from piecework.sdk.errors import AgentError
 from piecework.sdk.signatures import Signature
 from piecework.sdk.threads import outcome_of
+from piecework.sdk.tracing import continued
 from piecework.sdk.transcript import Asking
 from piecework_schemas import wire
 from piecework_schemas.messages import Failure, Result, Success
@@ -35,7 +36,8 @@ class Handler:
     ) -> tuple[bytes, bool]:
         """The result as it is sent, and whether it is a success."""
         try:
-            result = await self._result(input, context)
+            with continued(context._traceparent, self.capability.id):
+                result = await self._result(input, context)
             body = wire.encode(result)
         except Exception:
             log.exception("%s returned what cannot be sent", self._name(context))

@@ -16,6 +16,9 @@ class Background:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
+        #: By each chore's name: how often it has failed, and whether its last run did.
+        self.failures: dict[str, int] = {}
+        self.failing: dict[str, bool] = {}
 
     def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(coroutine)
@@ -26,7 +29,7 @@ class Background:
     def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> Callable[[], None]:
         """Repeat a chore, through its failures. The function returned makes it run sooner."""
         nudged = asyncio.Event()
-        self.spawn(_repeat(seconds, chore, nudged))
+        self.spawn(self._repeat(seconds, chore, nudged))
         return nudged.set
 
     async def close(self) -> None:
@@ -39,23 +42,27 @@ class Background:
         if not task.cancelled() and (error := task.exception()):
             log.error("A background job failed", exc_info=error)
 
+    async def _repeat(
+        self, seconds: float, chore: Callable[[], Awaitable[object]], nudged: asyncio.Event
+    ) -> None:
+        name = chore.__qualname__
+        self.failures[name], self.failing[name] = 0, False
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await nudged.wait()
+            nudged.clear()
+            try:
+                await chore()
+            except Exception as error:
+                self._note_failure(name, error)
+            else:
+                self.failing[name] = False
 
-async def _repeat(
-    seconds: float, chore: Callable[[], Awaitable[object]], nudged: asyncio.Event
-) -> None:
-    failing = False
-    while True:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await nudged.wait()
-        nudged.clear()
-        try:
-            await chore()
-        except Exception as error:
-            if not failing and is_outage(error):
-                log.warning("%s waits for the database: %r", chore.__qualname__, error)
-            elif not failing:
-                log.exception("%s failed; it keeps trying", chore.__qualname__)
-            failing = True
-        else:
-            failing = False
+    def _note_failure(self, name: str, error: Exception) -> None:
+        if not self.failing[name] and is_outage(error):
+            log.warning("%s waits for the database: %r", name, error)
+        elif not self.failing[name]:
+            log.error("%s failed; it keeps trying", name, exc_info=error)
+        self.failures[name] += 1
+        self.failing[name] = True

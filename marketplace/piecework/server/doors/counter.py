@@ -1,27 +1,24 @@
 """One request's way from a door to the intake, with its caller's rights and no others."""
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator
 
 from piecework.server.api.calls import Call
+from piecework.server.api.problems import known_error
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.doors.attachments import Attachments
 from piecework.server.doors.display import CatalogDisplay
 from piecework.server.doors.threads import KeyedThreads
-from piecework.server.store.database import is_outage
 from piecework.server.tasks import mail
 from piecework.server.tasks.submissions import Submission
 from piecework_adapters import hops
 from piecework_adapters.doors.counter import Display, Files, Threads
 from piecework_adapters.doors.options import Options
 from piecework_schemas import limits
-from piecework_schemas.errors import PieceworkError, TryLater
+from piecework_schemas.errors import PieceworkError
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
 from piecework_schemas.tasks import Task
-
-log = logging.getLogger(__name__)
 
 _MAX_PRICE = Parameter("Piecework-Max-Price", "header", "The most that a task may cost.")
 _HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has passed through.")
@@ -71,9 +68,4 @@ class CallCounter:
             yield await self.task(id, 0) if event and event.type == "task" else None
 
     def explain(self, error: Exception) -> PieceworkError:
-        if isinstance(error, PieceworkError):
-            return error
-        if is_outage(error):
-            return TryLater("The database is not answering. Try again shortly.")
-        log.error("A request to %r failed", self._call.scope["path"], exc_info=error)
-        return PieceworkError("The marketplace failed. Its log has the cause.")
+        return known_error(self._call, error)

@@ -1,6 +1,8 @@
 """The operator's list of steps whose effects could not be reversed."""
 
+import logging
 from datetime import datetime
+from functools import partial
 
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -13,6 +15,8 @@ from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.traces import FailedUndo
 
+log = logging.getLogger(__name__)
+
 _ADD = """
     INSERT INTO failed_undos (id, task_id, agent, failed_at) VALUES ($1, $2, $3, $4)
     ON CONFLICT DO NOTHING
@@ -21,6 +25,8 @@ _ADD = """
 
 def add(task: LiveTask, step_id: str, agent: str, now: datetime) -> None:
     task.changes().riders.append((_ADD, (step_id, task.id, agent, now)))
+    warn = partial(log.warning, "%s did not undo the effects of %s.", agent, step_id)
+    task.changes().afterwards.append(warn)
 
 
 async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[FailedUndo]:

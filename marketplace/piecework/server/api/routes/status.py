@@ -1,6 +1,7 @@
-"""Whether the marketplace is up, what it offers programs, and whether its books balance."""
+"""Whether the marketplace is up and how it fares, what it offers, and whether its books balance."""
 
 import asyncio
+import logging
 from typing import Literal
 
 from litestar import Response, get
@@ -9,11 +10,15 @@ from sqlalchemy import select
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import document_of
+from piecework.server.marketplace import Marketplace
 from piecework.server.tasks.books import audit_books
 from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import TryLater
 
+log = logging.getLogger(__name__)
+
 _HEALTH_SECONDS = 3
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4"
 
 
 class Health(Struct):
@@ -23,14 +28,25 @@ class Health(Struct):
 @get("/health", public=True, keyed=False)
 async def get_health(request: Call) -> Health:
     """Answers 200 once the database and NATS are usable."""
-    market = request.market
-    if not market.is_open:
-        raise TryLater("The marketplace is starting or stopping.")
-    if not market.bus.client.is_connected:
-        raise TryLater("NATS is not answering.")
-    async with asyncio.timeout(_HEALTH_SECONDS), market.database.connection() as connection:
-        await connection.execute(select(1))
+    return await _readiness(request.market)
+
+
+@get("/readyz", public=True, keyed=False)
+async def get_readiness(request: Call) -> Health:
+    """The same as `/health`. It answers 503 while the server starts or stops."""
+    return await _readiness(request.market)
+
+
+@get("/livez", public=True, keyed=False)
+async def get_liveness() -> Health:
+    """Answers 200 while the process runs, whatever the state of the database and NATS."""
     return Health("ok")
+
+
+@get("/metrics", include_in_schema=False)
+async def get_metrics(request: Call) -> Response[bytes]:
+    request.caller.require_operator("read")
+    return Response(await request.market.monitor.scrape(), media_type=_PROMETHEUS_TEXT)
 
 
 @get("/openapi.json", public=True, keyed=False, include_in_schema=False)
@@ -42,7 +58,20 @@ async def get_reference(request: Call) -> Response[bytes]:
 async def get_audit(request: Call) -> Audit:
     """Recomputes the books from their entries. For the operator."""
     request.caller.require_operator("read")
-    return await audit_books(request.market.database)
+    audit = await audit_books(request.market.database)
+    if not audit.ok:
+        log.warning("The books do not balance. To see where, run: piecework audit")
+    return audit
 
 
-ROUTES = (get_health, get_reference, get_audit)
+async def _readiness(market: Marketplace) -> Health:
+    if not market.is_open:
+        raise TryLater("The marketplace is starting or stopping.")
+    if not market.bus.client.is_connected:
+        raise TryLater("NATS is not answering.")
+    async with asyncio.timeout(_HEALTH_SECONDS), market.database.connection() as connection:
+        await connection.execute(select(1))
+    return Health("ok")
+
+
+ROUTES = (get_health, get_readiness, get_liveness, get_metrics, get_reference, get_audit)

@@ -142,15 +142,17 @@ END $$;
 CREATE OR REPLACE FUNCTION place_holds(batch holds[], caps budgets[], claims reservations[])
 RETURNS text[] LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
-    owners text[] := ARRAY(SELECT DISTINCT owner_id FROM unnest(batch));
+    owners text[];
     available bigint[];
     placed holds[] := '{}';
+    placed_ids text[] := '{}';
     hold holds;
     wallet integer;
 BEGIN
-    PERFORM lock_wallets(owners);
-    SELECT array_agg(owner_id), array_agg(greatest(0, balance - held)) INTO owners, available
-    FROM wallets WHERE owner_id = ANY(owners);
+    SELECT array_agg(owner_id), array_agg(greatest(0, balance - held)) INTO owners, available FROM (
+        SELECT * FROM wallets WHERE owner_id = ANY(ARRAY(SELECT owner_id FROM unnest(batch)))
+        ORDER BY owner_id FOR NO KEY UPDATE
+    ) AS locked;
     IF cardinality(caps) > 0 THEN
         INSERT INTO budgets (id, owner_id, key_id, amount)
         SELECT id, owner_id, key_id, amount FROM unnest(caps) ON CONFLICT DO NOTHING;
@@ -171,6 +173,7 @@ BEGIN
         END IF;
         available[wallet] := available[wallet] - hold.amount;
         placed := placed || hold;
+        placed_ids := placed_ids || hold.id;
     END LOOP;
 
     INSERT INTO holds (id, owner_id, amount, spent, budget_id)
@@ -178,7 +181,7 @@ BEGIN
     UPDATE wallets SET held = held + added.amount, overdraft = 0
     FROM (SELECT owner_id, sum(amount) AS amount FROM unnest(placed) GROUP BY 1) AS added
     WHERE wallets.owner_id = added.owner_id AND added.amount > 0;
-    RETURN ARRAY(SELECT id FROM unnest(placed));
+    RETURN placed_ids;
 END $$;
 
 
@@ -245,7 +248,7 @@ DECLARE
     touched text[] := releases || ARRAY(SELECT hold_id FROM unnest(batch));
     covered bigint;
 BEGIN
-    PERFORM lock_wallets(ARRAY(SELECT DISTINCT owner_id FROM holds WHERE id = ANY(touched)));
+    PERFORM lock_wallets(ARRAY(SELECT owner_id FROM holds WHERE id = ANY(touched)));
     INSERT INTO charges SELECT * FROM unnest(batch);
 
     WITH drawn AS (

@@ -17,6 +17,8 @@ LATENCIES_PER_CUSTOMER = 16
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
+#: A shorter time fades next to nothing, so it is left to add up.
+_FADE_SECONDS = 1.0
 #: However long it stood idle, a record keeps a trace, so that it is never taken for untimed.
 _MOST_IDLE_AGE = 3.0
 #: Against a judge's score.
@@ -55,11 +57,12 @@ class Profile(Struct):
         """The same observations in the same order always give the same profile."""
         if seen.version_id > self.version_id:
             self._begin_version(seen.version_id)
-        if seen.at > self.updated_at:
+        if seen.at >= self.updated_at + _FADE_SECONDS:
             self._fade(exp(-min((seen.at - self.updated_at) / _MEMORY_SECONDS, _MOST_IDLE_AGE)))
             self.updated_at = seen.at
         dealings = self.customers.get(seen.customer_id) or self._admit(seen.customer_id)
-        dealings.catch_up(self.age)
+        if dealings.age != self.age:
+            dealings.catch_up(self.age)
         self.shared.add(dealings.tally, -dealings.sway)
         if (kept := self._count(seen, dealings)) < 1:
             self._fade(kept)

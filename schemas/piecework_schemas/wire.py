@@ -162,14 +162,14 @@ def _keys(kind: Any) -> frozenset[str]:
 
 def is_too_deep(value: object) -> bool:
     """Whether lists and objects nest past the limit. Everything downstream may then recurse."""
-    level = [value]
-    for _ in range(limits.NESTING_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, (dict, list))]
-        if not containers:
-            return False
+    level = [value] if isinstance(value, (dict, list)) else []
+    for _ in range(limits.NESTING_DEPTH):
         level = [
             inner
-            for item in containers
+            for item in level
             for inner in (item.values() if isinstance(item, dict) else item)
+            if isinstance(inner, (dict, list))
         ]
+        if not level:
+            return False
     return True

@@ -54,6 +54,7 @@ from piecework.server.tasks.memory.conversations import Conversations
 from piecework.server.tasks.memory.notes import Notes
 from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Planner
+from piecework.server.tasks.retention import Retention
 from piecework.server.tasks.runner import Runner
 from piecework.server.tasks.watching import Watcher
 from piecework.server.telemetry.monitor import Monitor
@@ -146,6 +147,7 @@ class Marketplace:
         self.price_rises = PriceRises(self)
         self.statements = Statements(self)
         self.alerts = Alerts(self)
+        self.retention = Retention(self)
         self.attempt_sums = AttemptSums(database, clock)
 
     async def start(self, stack: AsyncExitStack) -> None:
@@ -165,6 +167,7 @@ class Marketplace:
         await self.exchange.start(background)
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
+        await self.vault.start(background)
         await self.reputation.start(background)
         await self.locker.start(stack, background)
         await self.notes.start(background)
@@ -186,6 +189,7 @@ class Marketplace:
         self.price_rises.start(background)
         self.statements.start(background)
         self.alerts.start(background)
+        self.retention.start(background)
         self.attempt_sums.start(background)
         background.every(_TIDY_SECONDS, self._tidy)
 

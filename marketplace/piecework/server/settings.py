@@ -37,8 +37,10 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     allow_private_endpoints: bool = False
     #: Where people reach the marketplace, if not at the address of each request.
     public_url: Url | None = None
-    #: Encrypts sellers' upstream credentials. `piecework up` makes one.
+    #: Encrypts sellers' upstream credentials. Further keys, after commas, only decrypt.
     secret_key: Annotated[str, Meta(min_length=32)] | None = None
+    #: How long a finished task keeps its input and output. 0 is for ever.
+    retention_days: Annotated[int, Meta(ge=0, le=3_650)] = 30
 
     currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
     take_percent: Decimal = Decimal(15)
@@ -117,6 +119,8 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
                 ip_network(proxy.strip())
             except ValueError as fault:
                 raise ValueError(f"{_PREFIX}TRUSTED_PROXIES: {fault}") from None
+        if self.secret_key and min(len(key.strip()) for key in self.secret_key.split(",")) < 32:
+            raise ValueError(f"{_PREFIX}SECRET_KEY: each key between commas needs 32 characters")
         if Decimal(self.topup_minimum) > Decimal(self.topup_maximum):
             raise ValueError(f"{_PREFIX}TOPUP_MINIMUM is above {_PREFIX}TOPUP_MAXIMUM")
 

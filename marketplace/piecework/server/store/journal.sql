@@ -15,7 +15,7 @@ DECLARE
     placed text[];
 BEGIN
     -- The wallet's lock also makes one account's idempotency keys race-free across processes.
-    PERFORM lock_wallets(ARRAY(SELECT DISTINCT account_id FROM unnest(batch)));
+    PERFORM lock_wallets(ARRAY(SELECT account_id FROM unnest(batch)));
 
     wanted := ARRAY(
         SELECT (id, account_id, ceilings[ordinality], 0, NULL, budget_ids[ordinality])::holds
@@ -44,6 +44,10 @@ BEGIN
            hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at
     FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);
 
+    IF cardinality(placed) = cardinality(batch) THEN
+        RETURN QUERY SELECT unnest(placed), NULL::text, NULL::bigint, NULL::bigint;
+        RETURN;
+    END IF;
     RETURN QUERY
     SELECT CASE WHEN asked.id = ANY(placed) THEN asked.id ELSE earlier.id END,
            earlier.request_digest,

@@ -156,6 +156,7 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
     #: Set by refunds, which come only once the task has finished.
     refunded: int = 0
     finished_at: datetime | None = None
+    erased_at: datetime | None = None
 
     @property
     def spent(self) -> int:

@@ -36,6 +36,7 @@ def task_view(order: Heading, state: TaskState, outputs: dict[str, Fields]) -> T
         trace_id=order.trace_id,
         created_at=order.created_at,
         finished_at=state.finished_at,
+        erased_at=state.erased_at,
     )
 
 

@@ -36,6 +36,7 @@ class Wiring:
         #: The steps of the same task that have ended, to which new ones may refer.
         self._done = done
         self._written: dict[str, WorkflowStep] = {}
+        self._contracts: dict[str, Contract] = {}
 
     def wire(self, steps: Sequence[WorkflowStep], *, by_name: bool = True) -> list[WiredStep]:
         """The steps in an order in which they can run, with duplicates merged.
@@ -43,8 +44,7 @@ class Wiring:
         Without `by_name`, a step takes from another only what it binds.
         """
         self._written = with_ids(steps, taken=self._done)
-        for step in steps:
-            self._contract(step)
+        self._contracts = {step.capability: self._find_contract(step) for step in steps}
         wired = {
             name: WiredStep(step, self._plan(name, step, by_name), self._facts)
             for name, step in self._written.items()
@@ -54,6 +54,9 @@ class Wiring:
         return self._with_facts(merged(in_order(wired), self._input))
 
     def _contract(self, step: WorkflowStep) -> Contract:
+        return self._contracts[step.capability]
+
+    def _find_contract(self, step: WorkflowStep) -> Contract:
         if contract := self._shelf.contract(step.capability):
             return contract
         raise NoPlan(
@@ -102,13 +105,14 @@ class Wiring:
         self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool
     ) -> dict[str, Source]:
         """First a step that it depends on, then the task's input, then the only other giver."""
-        contract = self._contract(step)
+        if len(self._written) == 1 and not self._done:
+            return {field: Source(INPUT, field) for field in self._given if field not in stated}
         # In a workflow, a rival's own optional inputs must not fish for what other steps get.
-        is_alone = len(self._written) == 1 and not self._done
-        taken = self._given if is_alone else contract.inputs + contract.optional_inputs
+        contract = self._contract(step)
+        taken = contract.inputs + contract.optional_inputs
         sources: dict[str, Source] = {}
         for field in (field for field in taken if field not in stated):
-            givers = [] if is_alone or not by_name else self._givers(name, field)
+            givers = self._givers(name, field) if by_name else []
             if near := [giver for giver in givers if giver in step.depends_on]:
                 sources[field] = _only(name, field, near)
             elif field in self._input:

@@ -135,6 +135,8 @@ class Task(Struct, kw_only=True):
     trace_id: str
     created_at: datetime
     finished_at: datetime | None
+    #: Since then it has no input, output or messages: only its status, its steps and its receipt.
+    erased_at: datetime | None = None
 
 
 class TaskSummary(Struct):

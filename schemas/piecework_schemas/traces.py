@@ -36,6 +36,8 @@ class AttemptRecord(AttemptSummary, kw_only=True):
     hired_by: str | None
     input: dict[str, Any]
     output: Any
+    #: Whether its input, output and diagnosis are gone, because its task was erased.
+    erased: bool = False
 
 
 class Trace(Struct):

@@ -9,7 +9,13 @@ from piecework_adapters.doors.a2a_data import fits_data_part
 from piecework_adapters.doors.a2a_messages import file_url
 from piecework_adapters.doors.counter import Counter
 from piecework_adapters.doors.offerings import Json, Listed, Side
-from piecework_adapters.doors.results import as_json, question_of, receipt_of, words_of
+from piecework_adapters.doors.results import (
+    as_json,
+    question_of,
+    receipt_of,
+    why_no_result,
+    words_of,
+)
 from piecework_schemas import limits, tasks
 from piecework_schemas.tasks import Task
 
@@ -52,8 +58,9 @@ def _status(task: Task, context: str, counter: Counter) -> TaskStatus:
 
 
 def _remarks(task: Task, counter: Counter) -> list[Part]:
-    if task.error:
-        return [Part(text=f"{task.error.code}: {task.error.detail}")]
+    if task.error or task.erased_at:
+        problem = why_no_result(task)
+        return [Part(text=f"{problem.code}: {problem.detail}")]
     if not task.questions:
         return []
     asked = Side(counter.display.fields(task.questions[0].fields))

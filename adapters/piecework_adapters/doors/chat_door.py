@@ -22,7 +22,13 @@ _ERROR_TYPES = {
     403: "permission_error",
     429: "rate_limit_error",
 }
-_STATUSES = {"invalid_input": 422, "input_required": 409, "cancelled": 409, "unfinished": 504}
+_STATUSES = {
+    "invalid_input": 422,
+    "input_required": 409,
+    "cancelled": 409,
+    "erased": 410,
+    "unfinished": 504,
+}
 _WAYS_ON = {
     "input_required": ' Answer in a new request, with "reply_to" set to the id of the task.',
     "unfinished": " Get it at /v1/tasks/ID, or stream the next one.",
@@ -76,7 +82,7 @@ class Completion:
         offering = await counter.display.offering(request.model, str(agent) if agent else None)
         seconds = min(counter.wait_seconds, _SECONDS_BEFORE_STREAM)
         task = await self._begin(offering, seconds if request.stream else counter.wait_seconds)
-        if request.stream and (task.status == "completed" or not results.is_at_rest(task)):
+        if request.stream and (results.has_result(task) or not results.is_at_rest(task)):
             return self._events(task, offering)
         message = {"role": "assistant", "content": self._content(task, offering), "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
@@ -127,7 +133,7 @@ class Completion:
         return b"".join([*events, b"data: [DONE]\n\n"])
 
     def _content(self, task: Task, offering: Offering) -> str:
-        if task.status != "completed":
+        if not results.has_result(task):
             raise NoCompletion(task)
         words = results.words_of(task.output, offering.outputs, self._counter.files)
         return results.as_json(task.output) if words is None or self._request.wants_json else words

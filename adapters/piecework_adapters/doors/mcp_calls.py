@@ -7,7 +7,13 @@ from msgspec import Struct
 from piecework_adapters.doors import mcp_tools
 from piecework_adapters.doors.counter import Counter
 from piecework_adapters.doors.offerings import Json, properties_of
-from piecework_adapters.doors.results import as_json, is_retryable, receipt_of, why_no_result
+from piecework_adapters.doors.results import (
+    as_json,
+    has_result,
+    is_retryable,
+    receipt_of,
+    why_no_result,
+)
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.names import Id, Label
@@ -62,7 +68,7 @@ class ToolCall:
         counter, options = self._counter, self._counter.options
         request = options.call(await self._capability_id(name), self._arguments, self._meta)
         task = await counter.submit(request, options.key_in(self._meta), counter.wait_seconds)
-        if task.status != "completed":
+        if not has_result(task):
             return _failure(why_no_result(task), retryable=False, receipt=receipt_of(task))
         result = _result(task.output, {"receipt": receipt_of(task)})
         paid = f"Paid {task.charge.total} {counter.currency} to {task.steps[-1].agent} ({task.id})."

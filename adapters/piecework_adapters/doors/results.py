@@ -12,6 +12,10 @@ def is_at_rest(task: Task) -> bool:
     return task.status in FINISHED or task.status == "input_required"
 
 
+def has_result(task: Task) -> bool:
+    return task.status == "completed" and not task.erased_at
+
+
 def receipt_of(task: Task) -> Json:
     """The task without its output."""
     rest = {name: getattr(task, name) for name in Task.__struct_fields__ if name != "output"}
@@ -35,6 +39,9 @@ def question_of(task: Task) -> str:
 
 
 def why_no_result(task: Task) -> Problem:
+    if task.erased_at:
+        detail = f"{task.id} ended as {task.status}, and its input and output were erased since."
+        return Problem("erased", detail)
     if task.status == "input_required":
         return Problem("input_required", f"The agent of {task.id} asks: {question_of(task)}")
     if task.status not in FINISHED:

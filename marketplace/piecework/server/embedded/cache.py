@@ -14,11 +14,10 @@ from typing import BinaryIO
 from piecework.server.embedded.errors import CannotStart, last_lines
 from piecework.server.embedded.files import open_private, rename_durably, try_lock
 from piecework.server.embedded.waiting import Progress, Report
+from piecework_schemas import limits
 
 _SYSTEM_CACHE = Path("/var/cache/piecework")
 _INSTALL_SECONDS = 1_800
-# Conda writes a program's own path into it, over a placeholder of 255 bytes.
-_DIRECTORY_BYTES = 230
 
 
 class InstallFailed(CannotStart):
@@ -131,10 +130,10 @@ def _carry_out(installation: Installation, install: Callable[[Installation], Non
 
 
 def _refuse_long_path(directory: Path) -> None:
-    if len(os.fsencode(directory)) > _DIRECTORY_BYTES:
+    if len(os.fsencode(directory)) > limits.CACHE_PATH_BYTES:
         raise CannotStart(
-            f"Programs cannot run from {directory}, whose path is over {_DIRECTORY_BYTES} bytes. "
-            "Set PIECEWORK_CACHE to a shorter one."
+            f"Programs cannot run from {directory}, whose path is over "
+            f"{limits.CACHE_PATH_BYTES} bytes. Set PIECEWORK_CACHE to a shorter one."
         )
 
 

@@ -10,9 +10,11 @@ from piecework.server.embedded.daemon import LOOPBACK, Daemon, free_port, tether
 from piecework.server.embedded.errors import CannotStart
 from piecework.server.embedded.log import fresh_log
 from piecework.server.embedded.waiting import Progress
+from piecework_schemas.errors import TryLater
 
 _TITLE = "PostgreSQL"
-_STATUS_LINE = 7
+#: Of postmaster.pid.
+_PORT_LINE, _STATUS_LINE = 3, 7
 _SETTINGS = (
     f"--listen_addresses={LOOPBACK}",
     "--unix_socket_directories=",
@@ -42,11 +44,22 @@ def launch_postgres(directory: Path, programs: Path, progress: Progress) -> Iter
         cluster = Cluster(directory, programs, log)
         _prepare(cluster, progress)
         password, port = cluster.password(), free_port()
-        url = f"postgresql://{ROLE}:{password}@{LOOPBACK}:{port}/{DATABASE}"
+        url = _url(password, port)
         command = [str(programs / "postgres"), f"--port={port}", *_SETTINGS]
         progress.report(f"Starting {_TITLE}")
         with tethered(command, log, **cluster.process_options()) as process:
             yield Daemon(_TITLE, url, process, log, lambda: _is_ready(directory, process.pid))
+
+
+def url_of_running(directory: Path) -> str:
+    """Of the server that another process runs on `directory`."""
+    if not (lines := _ready_lines(directory)):
+        raise TryLater(f"The marketplace in {directory.parent} is starting or stopping. Try again.")
+    return _url(directory.with_suffix(".password").read_text().strip(), int(lines[_PORT_LINE]))
+
+
+def _url(password: str, port: int) -> str:
+    return f"postgresql://{ROLE}:{password}@{LOOPBACK}:{port}/{DATABASE}"
 
 
 def _install(installation: Installation) -> None:
@@ -77,8 +90,13 @@ def _left_by_our_server(directory: Path) -> bool:
 
 
 def _is_ready(directory: Path, pid: int) -> bool:
+    return _ready_lines(directory)[:1] == [b"%d" % pid]
+
+
+def _ready_lines(directory: Path) -> list[bytes]:
+    """The lines of postmaster.pid, or none unless they say that the server is ready."""
     try:
         lines = [line.strip() for line in (directory / "postmaster.pid").read_bytes().splitlines()]
     except FileNotFoundError:
-        return False
-    return len(lines) > _STATUS_LINE and (lines[0], lines[_STATUS_LINE]) == (b"%d" % pid, b"ready")
+        return []
+    return lines if len(lines) > _STATUS_LINE and lines[_STATUS_LINE] == b"ready" else []

@@ -53,6 +53,11 @@ def refuse_home_in_use(home: Path) -> None:
                 pass
 
 
+def is_in_use(home: Path) -> bool:
+    with open_private(home / "lock") as lock:
+        return not try_lock(lock)
+
+
 def _open(home: Path, progress: Progress, stack: ExitStack) -> Services:
     stack.enter_context(_sole_use(home))
     refuse_other_version(home / "postgres")

@@ -49,7 +49,8 @@ class Locker:
         self._plain: set[str] = set()
 
     async def start(self, stack: AsyncExitStack, background: Background) -> None:
-        self.contents = Contents(await _open_storage(self._settings), self._database, self._clock)
+        storage = await open_storage(Path(self._settings.home), self._settings.files_url)
+        self.contents = Contents(storage, self._database, self._clock)
         background.every(_CLEAR_SECONDS, self.contents.clear)
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
@@ -115,12 +116,12 @@ def _well_formed(file_ids: tuple[str, ...]) -> list[str]:
     return [file_id for file_id in file_ids if is_id(file_id)]
 
 
-async def _open_storage(settings: Settings) -> Storage:
-    directory = Path(settings.home) / "files"
-    if not settings.files_url:
+async def open_storage(home: Path, files_url: str | None) -> Storage:
+    directory = home / "files"
+    if not files_url:
         return Folder(directory)
     if not find_spec("obstore"):
         raise InvalidRequest("PIECEWORK_FILES_URL needs an extra. Run: pip install 'piecework[s3]'")
     from piecework.server.files.bucket import open_bucket
 
-    return await open_bucket(settings.files_url, os.environ, directory)
+    return await open_bucket(files_url, os.environ, directory)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, or_, select, true, update
+from sqlalchemy import ColumnElement, Row, and_, case, or_, select, true, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -43,6 +43,13 @@ async def delete(connection: AsyncConnection, caller: Caller, file_id: str, now:
         raise Conflict("A result names this file. If that is not paid for, it goes within a day.")
     after = "deleted" if status == "kept" else "void"
     await connection.execute(update(files).where(held).values(status=after, expires_at=now))
+
+
+async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
+    """What agents uploaded for these tasks, whether it was paid for or not."""
+    after = case((files.c.status == "kept", "deleted"), else_="void")
+    made = and_(files.c.task_id.in_(task_ids), files.c.status.in_(_SHOWN))
+    await connection.execute(update(files).where(made).values(status=after, expires_at=now))
 
 
 def view(row: Row[*tuple[Any, ...]]) -> File:

@@ -1,15 +1,18 @@
 """Sellers' upstream credentials, encrypted at rest and each tied to one origin."""
 
+import logging
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy import delete, select, true
+from sqlalchemy import delete, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.background import Background
 from piecework.server.market.mirror import Change, Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.tables.imports import upstream_credentials
@@ -20,7 +23,10 @@ from piecework_schemas.imports import StoredCredential
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+log = logging.getLogger(__name__)
+
 _NONCE_BYTES = 12
+_RESEAL_SECONDS = 60
 
 
 class _Sealed(NamedTuple):
@@ -32,10 +38,39 @@ class Vault:
     """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
 
     def __init__(self, settings: Settings, mirror: Mirror) -> None:
-        self._secret_key = settings.secret_key
+        #: The first seals, and any of them opens.
+        self._secret_keys = list(
+            dict.fromkeys(filter(None, map(str.strip, (settings.secret_key or "").split(","))))
+        )
+        self._mirror = mirror
         #: By listing, then by origin.
         self._sealed: dict[str, dict[str, _Sealed]] = {}
         mirror.follow("credential", self._reload)
+
+    async def start(self, background: Background) -> None:
+        if len(self._secret_keys) > 1:
+            await self.reseal()
+            # A server that has yet to be restarted goes on sealing with the old key.
+            background.every(_RESEAL_SECONDS, self.reseal)
+        if lost := [place for place in self._places() if self._opened(*place) is None]:
+            log.warning(
+                "PIECEWORK_SECRET_KEY does not open %d upstream credentials, such as that of %s. "
+                "Add the key that sealed them after a comma, or have their sellers set them again.",
+                len(lost),
+                lost[0][0],
+            )
+
+    async def reseal(self) -> None:
+        """Moves to the first key every credential that another has sealed."""
+        if not self._under_other_keys():
+            return
+        async with self._mirror.change() as change:
+            for (listing, origin), credential in (moved := self._under_other_keys()).items():
+                row = update(upstream_credentials).filter_by(listing=listing, origin=origin)
+                sealed = self.seal(credential, _binding(listing, origin))
+                await change.connection.execute(row.values(sealed=sealed))
+            await change.touch("credential", *{listing for listing, _ in moved})
+        log.warning("Sealed %d upstream credentials again, with the first secret key.", len(moved))
 
     async def credential_of(self, listing: str, url: str | None) -> str | None:
         """The listing's credential, if it was given for the origin of `url`."""
@@ -53,7 +88,7 @@ class Vault:
         return self._sealed.get(listing, {}).keys()
 
     def require_key(self) -> None:
-        if not self._secret_key:
+        if not self._secret_keys:
             raise Conflict(
                 "This marketplace cannot store a credential, for it has no key to encrypt one "
                 "with. Its operator must set PIECEWORK_SECRET_KEY, the same on every server."
@@ -63,17 +98,11 @@ class Vault:
         """It opens only with the same `binding`."""
         self.require_key()
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, credential.encode(), binding)
+        return nonce + self._ciphers[0].encrypt(nonce, credential.encode(), binding)
 
     def unseal(self, sealed: bytes, binding: bytes) -> str | None:
-        """None once the secret key has changed."""
-        from cryptography.exceptions import InvalidTag
-
-        nonce, content = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-        try:
-            return self._cipher.decrypt(nonce, content, binding).decode()
-        except InvalidTag:
-            return None
+        """None once the key that sealed it is gone."""
+        return _unseal(self._ciphers, sealed, binding)
 
     async def put(
         self, change: Change, listing: str, url: str, credential: str, now: datetime
@@ -98,16 +127,27 @@ class Vault:
         await change.touch("credential", listing)
 
     @cached_property
-    def _cipher(self) -> "AESGCM":
+    def _ciphers(self) -> list["AESGCM"]:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
         from cryptography.hazmat.primitives.hashes import SHA256
         from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-        derivation = HKDF(SHA256(), length=32, salt=None, info=b"piecework upstream credentials")
-        return AESGCM(derivation.derive((self._secret_key or "").encode()))
+        derivation = partial(HKDF, SHA256(), 32, salt=None, info=b"piecework upstream credentials")
+        return [AESGCM(derivation().derive(key.encode())) for key in self._secret_keys]
+
+    def _places(self) -> list[tuple[str, str]]:
+        return [(listing, origin) for listing, held in self._sealed.items() for origin in held]
+
+    def _under_other_keys(self) -> dict[tuple[str, str], str]:
+        others, found = self._ciphers[1:], {}
+        for listing, origin in self._places():
+            sealed = self._sealed[listing][origin].content
+            if (credential := _unseal(others, sealed, _binding(listing, origin))) is not None:
+                found[listing, origin] = credential
+        return found
 
     def _opened(self, listing: str, origin: str) -> str | None:
-        if not self._secret_key or not (sealed := self._sealed[listing].get(origin)):
+        if not (sealed := self._sealed[listing].get(origin)):
             return None
         return self.unseal(sealed.content, _binding(listing, origin))
 
@@ -118,6 +158,15 @@ class Vault:
             self._sealed.pop(listing, None)
         for row in rows:
             self._sealed.setdefault(row.listing, {})[row.origin] = _Sealed(row.sealed, row.set_at)
+
+
+def _unseal(ciphers: list["AESGCM"], sealed: bytes, binding: bytes) -> str | None:
+    from cryptography.exceptions import InvalidTag
+
+    for cipher in ciphers:
+        with suppress(InvalidTag):
+            return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], binding).decode()
+    return None
 
 
 def _binding(listing: str, origin: str) -> bytes:

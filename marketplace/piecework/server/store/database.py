@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import asyncpg
-from sqlalchemy import exc
+from sqlalchemy import QueuePool, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from piecework_schemas.errors import TryLater
@@ -22,6 +22,12 @@ _SESSION = {
     "synchronous_commit": "on",
     "jit": "off",
 }
+
+#: For one transaction, where tables grow so fast that no cached plan or statistics will do.
+PLAN_BY_INDEX = text("""
+    SELECT set_config('plan_cache_mode', 'force_custom_plan', true),
+           set_config('enable_seqscan', 'off', true)
+""")
 
 _OUTAGES = (
     OSError,
@@ -59,6 +65,14 @@ class Database:
         )
         self._reads = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         self._snapshots = self._engine.execution_options(isolation_level="REPEATABLE READ")
+
+    @property
+    def pool_size(self) -> int:
+        return cast(QueuePool, self._engine.pool).size()
+
+    @property
+    def connections_in_use(self) -> int:
+        return cast(QueuePool, self._engine.pool).checkedout()
 
     async def connect(self) -> "Driver":
         """A connection outside the pool, for its caller to keep and to close."""

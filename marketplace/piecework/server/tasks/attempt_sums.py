@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
-from piecework.server.store.database import Database
+from piecework.server.store.database import PLAN_BY_INDEX, Database
 from piecework.server.store.tables.selling import attempts_summed
 from piecework_schemas.names import new_id
 
@@ -30,11 +30,6 @@ UNSUMMED = """(
     UNION ALL SELECT * FROM attempts WHERE task_id = ANY(:unfinished)
 ) AS attempts"""
 
-# These tables grow fast from nothing, so neither a cached plan nor their statistics will do.
-_PLAN_BY_INDEX = text("""
-    SELECT set_config('plan_cache_mode', 'force_custom_plan', true),
-           set_config('enable_seqscan', 'off', true)
-""")
 _NEXT_TASKS = text("""
     SELECT max(id), count(*) FROM (
         SELECT id FROM tasks WHERE id > :through AND id < :before ORDER BY id LIMIT :most
@@ -80,7 +75,7 @@ class AttemptSums:
 
 async def mark(connection: AsyncConnection, *, lock: bool = False) -> dict[str, Any]:
     """How far the sums have come. The connection is in a transaction."""
-    await connection.execute(_PLAN_BY_INDEX)
+    await connection.execute(PLAN_BY_INDEX)
     query = select(attempts_summed.c.through, attempts_summed.c.unfinished)
     found = await connection.execute(query.with_for_update() if lock else query)
     return dict(found.mappings().one())

@@ -1,5 +1,6 @@
 """The audit: the ledger against itself, and against the tasks that it was kept for."""
 
+from piecework.server.store import schema
 from piecework.server.store.database import Database, reachable
 from piecework_metering.audit import audit
 from piecework_metering.rules import Rule
@@ -30,6 +31,7 @@ TASK_RULES = (
 
 async def audit_books(database: Database) -> Audit:
     async with database.snapshot() as connection:
+        await schema.require_current(connection)
         return await audit(connection, TASK_RULES)
 
 

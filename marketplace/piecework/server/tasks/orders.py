@@ -26,9 +26,11 @@ async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> Tas
     caller.require("read")
     async with market.database.connection() as connection:
         query = select(tasks.c.order).where(records.visible(caller, task_id))
-        if (stored := await connection.scalar(query)) is None:
+        if not (row := (await connection.execute(query)).first()):
             raise records.no_such_task(task_id)
-    return _as_asked(wire.load(stored, Order).request)
+    if row.order is None:
+        raise NotFound("This task's request was erased. Only its steps and its receipt are left.")
+    return _as_asked(wire.load(row.order, Order).request)
 
 
 async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:

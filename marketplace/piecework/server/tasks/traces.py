@@ -93,11 +93,13 @@ def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:
 
 def _record(row: Row[*tuple[Any, ...]], caller: Caller) -> AttemptRecord:
     sees_all = caller.operator or row.seller_id == caller.account_id
+    # An undo may have been given output that was never paid for.
+    has_input = row.input and (sees_all or row.outcome not in _UNDOS)
     record = AttemptRecord(
         **asdict(_summary(row)),
         hired_by=row.hired_by,
-        # An undo may have been given output that was never paid for.
-        input=wire.load(row.input, Fields) if sees_all or row.outcome not in _UNDOS else {},
+        erased=row.input is None,
+        input=wire.load(row.input, Fields) if has_input else {},
         output=_readable(row.output) if sees_all or row.outcome == "verified" else None,
     )
     record.diagnosis = record.diagnosis if sees_all else None

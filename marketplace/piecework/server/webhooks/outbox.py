@@ -56,6 +56,14 @@ _CLAIM = """
     WHERE (d.webhook_id, d.id) = (claimed.webhook_id, claimed.id)
     RETURNING d.webhook_id, d.id, url, secret, body, tries, created_at
 """
+_WITHDRAW = """
+    UPDATE deliveries SET status = 'failed', error = $3, body = NULL, due_at = NULL
+    WHERE due_at IS NOT NULL AND created_at >= $2
+      AND event NOT IN ('task.refunded', 'undo.failed')
+      AND substring(encode(substr(body, 1, 200), 'escape') FROM $4) = ANY($1::text[])
+"""
+#: The notices that can quote a payload begin their data with their task's id.
+_TASK_ID = r'"data":\{"(?:task_)?id":"(\w+)"'
 
 
 class Claim(Struct, frozen=True):
@@ -101,6 +109,7 @@ async def record(connection: AsyncConnection, tried: list[tuple[Claim, Try]]) ->
         deliveries.c.webhook_id == bindparam("endpoint"),
         deliveries.c.id == bindparam("notice"),
         deliveries.c.tries == bindparam("claim"),
+        deliveries.c.due_at.is_not(None),
     )
     rows = [
         {"endpoint": claim.webhook_id, "notice": claim.id, "claim": claim.tries}
@@ -109,6 +118,12 @@ async def record(connection: AsyncConnection, tried: list[tuple[Claim, Try]]) ->
         for claim, result in tried
     ]
     await connection.execute(claimed, rows)
+
+
+async def withdraw(connection: AsyncConnection, task_ids: list[str], since: datetime) -> None:
+    """Gives up the notices that are still to be sent about these erased tasks."""
+    error = "Its task was erased before it was delivered."
+    await connection.exec_driver_sql(_WITHDRAW, (task_ids, since, error, _TASK_ID))
 
 
 async def page(

@@ -1,4 +1,4 @@
-"""What happened, attempt by attempt, and why each agent was chosen."""
+"""What happened, attempt by attempt, why each agent was chosen, and erasing a task's data."""
 
 from litestar import get, post
 from litestar.params import FromPath
@@ -7,6 +7,7 @@ from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED
 from piecework.server.tasks import failed_undos, traces
 from piecework_schemas.pages import Page
+from piecework_schemas.tasks import Task
 from piecework_schemas.traces import AttemptSummary, FailedUndo, Routing, Trace
 
 
@@ -31,6 +32,12 @@ async def get_routing(request: Call, id: FromPath[str]) -> Page[Routing]:
         return await traces.routing(connection, request.caller, id)
 
 
+@post("/v1/tasks/{id:str}/erase", status_code=200)
+async def erase_task(request: Call, id: FromPath[str]) -> Task:
+    """Erases a finished task's input, output, messages and files for good. Its receipt stays."""
+    return await request.market.retention.erase(request.caller, id)
+
+
 @get("/v1/failed-undos", reads=PAGED)
 async def list_failed_undos(request: Call) -> Page[FailedUndo]:
     """Lists the steps whose effects could not be reversed. For the operator."""
@@ -45,4 +52,4 @@ async def resolve_failed_undo(request: Call, id: FromPath[str]) -> None:
         await failed_undos.resolve(connection, request.caller, id, request.market.clock.now())
 
 
-ROUTES = (get_trace, list_attempts, get_routing, list_failed_undos, resolve_failed_undo)
+ROUTES = (get_trace, list_attempts, get_routing, erase_task, list_failed_undos, resolve_failed_undo)

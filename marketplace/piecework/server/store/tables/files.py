@@ -31,5 +31,6 @@ files = Table(
     #: When it may be cleared away. Only a file that is kept has no such time.
     moment("expires_at", optional=True),
     Index("files_by_account", "account_id", "id"),
+    Index("files_by_task", "task_id", postgresql_where=text("task_id IS NOT NULL")),
     Index("files_by_expiry", "expires_at", postgresql_where=text("expires_at IS NOT NULL")),
 )

@@ -28,7 +28,8 @@ tasks = Table(
     Column("revision", Integer, nullable=False),
     Column("adoptions", SmallInteger, nullable=False, server_default="0"),
     flag("cancel_requested"),
-    document("order"),
+    #: Null once the task has been erased, as are its attempts' inputs, outputs and diagnoses.
+    document("order", optional=True),
     document("state"),
     moment("created_at"),
     moment("finished_at", optional=True),
@@ -60,7 +61,7 @@ attempts = Table(
     Column("charged", BigInteger, nullable=False),
     #: The whole reason for the outcome. It may quote rejected output, so no customer sees it.
     words("diagnosis", optional=True),
-    document("input"),
+    document("input", optional=True),
     #: The fields of a verified result; otherwise whatever the agent answered.
     document("output", optional=True),
     moment("started_at"),

@@ -47,6 +47,12 @@ async def take_turn(visit: Visit, id: str) -> View:
     return go_to(visit, f"/tasks/{(await visit.market.intake.submit(submission)).id}")
 
 
+@action("/tasks/{id:str}/erase")
+async def erase_task(visit: Visit, id: str) -> View:
+    await visit.market.retention.erase(visit.caller, id)
+    return go_to(visit, f"/tasks/{id}")
+
+
 @action("/tasks/{id:str}/rating")
 async def rate_task(visit: Visit, id: str) -> View:
     rating = visit.posted.read(RatingRequest, stars=visit.posted.whole_number("stars"))
@@ -69,4 +75,4 @@ async def refund_task(visit: Visit, id: str) -> View:
     return go_to(visit, f"/tasks/{id}", f"{refunded} is back in the customer's wallet.")
 
 
-ROUTES = (cancel_task, reply_to_step, take_turn, rate_task, contest_task, refund_task)
+ROUTES = (cancel_task, reply_to_step, take_turn, erase_task, rate_task, contest_task, refund_task)

@@ -63,10 +63,10 @@ async def task_page(visit: Visit, id: str) -> View:
     market, caller, state = visit.market, visit.caller, await _state(visit, id)
     async with market.database.connection() as connection:
         task = await records.view_of(connection, id, state)
-    request = await orders.request_of(market, caller, id)
+    request = None if task.erased_at else await orders.request_of(market, caller, id)
     receipt = await reports.receipt(market, caller, id)
     is_own = receipt.account == caller.account_name
-    is_chat = is_own and chats.is_chat(request)
+    chat = request if is_own and request and chats.is_chat(request) else None
     return await show(
         visit,
         "buying/task.html",
@@ -77,11 +77,11 @@ async def task_page(visit: Visit, id: str) -> View:
         progress=_progress(state),
         graph=lay_out(nodes.of_task(state)),
         timeline=timeline(state),
-        input=await results.values_of(visit, request.input),
+        input=await results.values_of(visit, request.input if request else {}),
         output=await results.values_of(visit, _latest_first(task)),
-        wanted=_wanted(visit, request),
+        wanted=_wanted(visit, request) if request else set(),
         replies=[await _reply_form(visit, task, question) for question in task.questions],
-        turns=await chats.turns_up_to(visit, task, request) if is_chat else [],
+        turns=await chats.turns_up_to(visit, task, chat) if chat else [],
         aftermath=await _aftermath(visit, task),
     )
 

@@ -36,11 +36,19 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
 
 @asynccontextmanager
 async def children(
-    module: str, count: int, environment: Mapping[str, str], share: Sequence[int] = ()
+    module: str,
+    count: int,
+    environment: Mapping[str, str],
+    share: Sequence[int] = (),
+    arguments: Sequence[object] = (),
 ) -> AsyncIterator[None]:
-    """Keep `count` processes of `module` running. They get the descriptors in `share`."""
+    """Keep `count` processes of `module` running. They get the descriptors in `share`.
+
+    The command line of each is those descriptors, `arguments`, and its own number from 1.
+    """
     stop = asyncio.Event()
-    keepers = [asyncio.create_task(_keep(module, environment, share, stop)) for _ in range(count)]
+    lines = [[*share, *arguments, number + 1] for number in range(count)]
+    keepers = [asyncio.create_task(_keep(module, line, environment, share, stop)) for line in lines]
     try:
         yield
     finally:
@@ -59,11 +67,15 @@ def die_with_parent() -> None:
 
 
 async def _keep(
-    module: str, environment: Mapping[str, str], share: Sequence[int], stop: asyncio.Event
+    module: str,
+    line: Sequence[object],
+    environment: Mapping[str, str],
+    share: Sequence[int],
+    stop: asyncio.Event,
 ) -> None:
     while not stop.is_set():
         child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", module, *map(str, share)),
+            *(sys.executable, "-P", "-m", module, *map(str, line)),
             stdin=asyncio.subprocess.PIPE,
             env=os.environ | environment,
             pass_fds=share,

@@ -13,6 +13,7 @@ from piecework.server.api.app import create_app
 from piecework.server.clock import Clock
 from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.settings import Settings
+from piecework.server.telemetry.team import ALONE, Seat
 from piecework_schemas.errors import Conflict
 
 _BACKLOG = 4096
@@ -53,9 +54,11 @@ async def serving(
     random: Random | None = None,
     *,
     is_open: bool = True,
+    seat: Seat = ALONE,
 ) -> AsyncIterator[Marketplace]:
     _allow_many_connections()
     async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
+        await market.monitor.team.join(seat)
         market.is_open = is_open
         server = _Server(_config(market))
         served = asyncio.create_task(server.serve([listener]))

@@ -9,17 +9,25 @@ from contextlib import AbstractAsyncContextManager
 from piecework.server.processes import children, die_with_parent, run_until_signalled
 from piecework.server.serving import serving
 from piecework.server.settings import Settings
+from piecework.server.telemetry.logs import start_logging
+from piecework.server.telemetry.team import Seat
 
 
 def further_workers(
-    settings: Settings, listener: socket.socket, count: int
+    settings: Settings, listener: socket.socket, count: int, team_id: str = "team"
 ) -> AbstractAsyncContextManager[None]:
-    return children(__spec__.name, count, settings.to_environment(), [listener.fileno()])
+    environment, team = settings.to_environment(), [team_id, count + 1]
+    return children(__spec__.name, count, environment, [listener.fileno()], team)
 
 
 async def _work(stop: asyncio.Event) -> None:
-    listener = socket.socket(fileno=int(sys.argv[1]))
-    async with serving(Settings.from_environment(os.environ), listener):
+    descriptor, team_id, team_size, number = sys.argv[1:]
+    listener, seat = (
+        socket.socket(fileno=int(descriptor)),
+        Seat(team_id, int(team_size), int(number)),
+    )
+    start_logging(settings := Settings.from_environment(os.environ))
+    async with serving(settings, listener, seat=seat):
         await stop.wait()
 
 

@@ -21,6 +21,7 @@ from piecework.server.tasks.executor.task_run import TaskRun
 from piecework.server.tasks.journal import NotOwner
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Order, TaskState
+from piecework.server.telemetry.surroundings import current_order
 from piecework_schemas import wire
 from piecework_schemas.errors import TryLater
 
@@ -54,6 +55,11 @@ class Runner:
         self._retracted: set[str] = set()
         self._adopting = asyncio.Lock()
         self._draining = False
+        self.adoptions = 0
+
+    @property
+    def tasks_in_flight(self) -> int:
+        return len(self._running)
 
     async def start(self, background: Background) -> None:
         beat_seconds = self._facilities.settings.lease_seconds / 5
@@ -103,6 +109,7 @@ class Runner:
         return bool(self._opening) or any(status != "input_required" for status in statuses)
 
     async def _run(self, task: LiveTask, give_up: bool) -> None:
+        current_order.set(task.order)
         run = TaskRun(task, self._facilities)
         try:
             await (run.give_up() if give_up else run.run())
@@ -190,6 +197,9 @@ class Runner:
                 task = await self._revive(connection, row)
                 task.outputs = outputs.get(row.id, {})
                 self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)
+        if only is None and rows:
+            self.adoptions += len(rows)
+            log.info("Adopted %d tasks that had no living owner", len(rows))
         return len(rows)
 
     async def _revive(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:

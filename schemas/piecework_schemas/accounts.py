@@ -112,6 +112,14 @@ class NewKey(Key, frozen=True, kw_only=True):
     api_key: str
 
 
+class OwnKey(Struct, frozen=True):
+    """What the key that asks may do."""
+
+    id: str
+    scopes: tuple[Scope, ...]
+    budget: Budget | None
+
+
 class CreditRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """Money that the operator grants to an account."""
 

@@ -21,7 +21,7 @@ async def test_a_file_goes_up_and_comes_down_and_nothing_is_overwritten(folder, 
     assert "File exists" in await says(customer, f"files download {file['id']} copy", exits=1)
 
     assert file["id"] in await says(customer, "files list")
-    await says(customer, f"files delete {file['id']}")
+    await says(customer, f"files delete {file['id']} --yes")
     assert await data(customer, "files list") == []
 
 
@@ -39,7 +39,7 @@ async def test_a_webhook_is_made_told_and_deleted(market, seller, customer):
 
     await eventually(is_delivered)
     assert url in await says(customer, "webhooks list")
-    await says(customer, f"webhooks delete {hook['id']}")
+    await says(customer, f"webhooks delete {hook['id']} --yes")
     assert await says(customer, "webhooks list") == "No webhooks.\n"
 
 
@@ -50,5 +50,5 @@ async def test_memory_is_shown_and_erased_by_conversation_by_listing_or_whole(se
         await agent.remember(customer, "Likes blue.", conversation="a/b")
         assert re.search("acme/agent +decision +Likes blue", await says(customer, "memory notes"))
         assert re.search("acme/agent .* a/b", await says(customer, "memory conversations"))
-        await says(customer, f"memory erase {part}")
+        await says(customer, f"memory erase {part} --yes")
         assert await data(customer, "memory notes") == []

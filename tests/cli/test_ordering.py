@@ -201,10 +201,10 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
         ("call a.b --check s.min=1 --check s.min=2", 2, "twice"),
         ("call a.b --deadline nan", 1, "deadline_seconds"),
         ("call a.b --version 2", 1, "needs agent"),
-        ("call a.b --quote --idempotency-key k", 2, "piecework accept"),
+        ("call a.b --quote --idempotency-key k", 2, "piecework quotes accept"),
         ("workflow - text=@-", 2, "not both"),
         ("workflow -", 1, 'line 1.*Did you mean "capability"'),
-        ("accept ../keys", 1, "an id that the marketplace gave out"),
+        ("quotes accept ../keys", 1, "an id that the marketplace gave out"),
     ],
 )
 def test_a_slip_is_explained_before_anything_is_sent(line, exits, cause):

@@ -92,7 +92,9 @@ async def test_a_field_is_proposed_and_approved(market, seller):
     assert "forbidden" in await says(seller, "fields approve hat_size", exits=1)
     await says(market.operator, "fields approve hat_size")
     assert (await data(seller, "fields show hat"))["schema"] == json.loads(schema)
-    assert {"hat_size", "word_count"} < {each["name"] for each in await data(seller, "fields list")}
+    assert {"hat_size", "word_count"} < {
+        each["name"] for each in await data(seller, "fields list --all")
+    }
 
 
 async def test_an_account_is_opened_and_credited(market):
@@ -107,7 +109,7 @@ async def test_a_key_is_made_and_revoked(seller):
     key = await data(seller, "keys create spare --scope read")
     assert key["scopes"] == ["read"]
     assert re.search(f"{key['id']} .* read +- +spare", await says(seller, "keys list"))
-    await says(seller, f"keys revoke {key['id']}")
+    await says(seller, f"keys revoke {key['id']} --yes")
     assert key["id"] not in await says(seller, "keys list")
 
 

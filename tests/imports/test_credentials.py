@@ -47,7 +47,7 @@ async def test_a_credential_is_sent_upstream_and_shown_to_nobody(
             refusal(await party.delete(PATH), 404)
             refusal(await party.request("PUT", PATH, json={"credential": "x"}), 404)
 
-        await says(seller, "credentials remove books")
+        await says(seller, "credentials delete books --yes")
         assert await key_sent(customer, served) is None
 
 

@@ -39,8 +39,8 @@ async def test_two_sellers_who_import_search_are_each_reached_and_paid(
         refusal(await rival.get("/v1/imports/acme/books"), 404)
         refusal(await seller.post("/v1/proposals/approve", {"names": ["books_query"]}), 403)
         assert "rival/books" in await says(market.operator, "imports list")
-        review = await says(market.operator.at(other), "imports approve acme/books", input="y\n")
-        assert "books_query" in review
+        review = await says(market.operator.at(other), "imports approve acme/books --yes")
+        assert review.startswith("Approved")
         await reaches(seller, "acme/books", "live")
         await approved(rival, second)
 
@@ -132,7 +132,7 @@ async def test_a_field_that_the_operator_merges_serves_only_if_its_schema_fits(m
     await reaches(seller, "acme/books", "live")
     assert 'is now "keywords"' in (await reaches(seller, "acme/films", "stalled"))["problem"]
     assert (await imported(seller, api(SEARCH)))["proposed_fields"] == []
-    await says(seller, "imports withdraw films")
+    await says(seller, "imports withdraw films --yes")
     refusal(await seller.get("/v1/imports/acme/films"), 404)
     assert "pause" in refusal(await seller.delete("/v1/imports/acme/books"), 409)
 

@@ -124,7 +124,7 @@ async def test_a_run_pays_whoever_is_due_and_says_why_not_the_others(town, strip
     assert (dry["total"], dry["warnings"], stripe.connect.transfers) == ("102.000000", [], [])
 
     stripe.available["usd"] = 2_000
-    said = await says(town.operator, "payouts run --all")
+    said = await says(town.operator, "payouts run --all --yes")
     assert "102.000000 USD is due, but only 20.000000 is available" in said
     assert (town.sent_to(large), town.sent_to(acme)) == ([], [1_700])
     assert await told(listener, 1) == await payouts_of(acme)

@@ -96,17 +96,21 @@ async def test_the_commands_read_and_save_the_books(deployment, tmp_path):
 
     for party, line, pattern in [
         (customer, "statements list", "2027-07 +wallet +1 +3 +0.000000 +9.900000"),
-        (shop.seller, "statements show 2027-07 --earnings", "closing balance +1 +0.085000"),
+        (shop.seller, "statements show 2027-07 --book earnings", "closing balance +1 +0.085000"),
         (customer, "statements entries --month 2027-07", f"fee +step_.* -0.085000 +{task}"),
         (customer, "usage --month 2027-07", "2027-07-10 +1 +0 +0.100000"),
         (customer, "usage", "No steps"),
         (customer, "usage --by key --daily --from 2027-07-01", "2027-07-10 first key +1 "),
-        (shop.operator, "usage --account acme --earnings --by agent --to 2027-07-10", "acme/agent"),
-        (customer, f"receipt {task}", "-0.015000 +cut step_"),
+        (
+            shop.operator,
+            "usage --account acme --book earnings --by agent --to 2027-07-10",
+            "acme/agent",
+        ),
+        (customer, f"tasks receipt {task}", "-0.015000 +cut step_"),
         (shop.operator, "revenue --month 2027-07", "Revenue +0.015000"),
     ]:
         assert re.search(pattern, await says(party, line)), line
-    assert (await data(customer, f"receipt {task}"))["net"] == "0.100000"
+    assert (await data(customer, f"tasks receipt {task}"))["net"] == "0.100000"
 
     for name in ("july.csv", "july.pdf"):
         await says(customer, f"statements download 2027-07 {tmp_path / name}")

@@ -64,7 +64,7 @@ async def test_only_paid_money_that_is_unspent_goes_back(stripe, market, payer, 
     assert "is open" in refusal(await refund(market, await open_topup(payer)), 409)
     assert (await payer.post(f"/v1/topups/{topup['id']}/refunds", {})).status_code == 403
 
-    line = f"topups refund {topup['id']} --amount 1 --idempotency-key once"
+    line = f"topups refund --yes {topup['id']} --amount 1 --idempotency-key once"
     first = await data(market.operator, line)
     assert (first["status"], await data(market.operator, line)) == ("succeeded", first)
     assert "another amount" in refusal(await refund(market, topup, "once", amount="2"), 409)

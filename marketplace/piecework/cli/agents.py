@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli import records
-from piecework.cli.marketplace import connect, listed, listing_name, listing_segments
-from piecework.cli.output import json_option, print_json, print_table
+from piecework.cli.marketplace import connect, first, listed, listing_name, listing_segments
+from piecework.cli.options import json_option, limit_option
+from piecework.cli.output import print_json, print_table
 
 if TYPE_CHECKING:
     from piecework_schemas.listings import Listing
@@ -29,12 +30,21 @@ def agents() -> None:
 @agents.command("list")
 @click.option("--capability", metavar="ID", help="Only listings that offer this.")
 @click.option("--account", metavar="NAME", help="Only this seller's listings.")
+@limit_option
 @json_option
-def list_agents(capability: str | None, account: str | None, as_json: bool) -> None:
-    """List the capabilities on offer, with their base fees."""
+def list_agents(
+    capability: str | None, account: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List the capabilities on offer, with their base fees.
+
+    \b
+    Examples:
+      piecework agents list
+      piecework agents list --capability page.extract
+    """
     from piecework.cli.listings import state_of
 
-    found = list(connect().listings(capability=capability, account=account))
+    found = first(connect().listings(capability=capability, account=account), limit)
     if as_json:
         return print_json(found)
     rows = [
@@ -50,7 +60,12 @@ def list_agents(capability: str | None, account: str | None, as_json: bool) -> N
 @click.argument("listing")
 @json_option
 def show(listing: str, as_json: bool) -> None:
-    """Show a listing, with its capabilities, prices and scores."""
+    """Show a listing, with its capabilities, prices and scores.
+
+    \b
+    Examples:
+      piecework agents show acme/page-reader
+    """
     from piecework.cli.listings import print_listing
 
     (print_json if as_json else print_listing)(connect().listing(listing_name(listing)))
@@ -58,10 +73,16 @@ def show(listing: str, as_json: bool) -> None:
 
 @agents.command()
 @click.argument("listing")
+@limit_option
 @json_option
-def versions(listing: str, as_json: bool) -> None:
-    """List every version that a listing has had."""
-    found = list(connect().versions(listing_name(listing)))
+def versions(listing: str, limit: int | None, as_json: bool) -> None:
+    """List every version that a listing has had.
+
+    \b
+    Examples:
+      piecework agents versions acme/page-reader
+    """
+    found = first(connect().versions(listing_name(listing)), limit)
     if as_json:
         return print_json(found)
     rows = [(v.version, v.published_at, [each.id for each in v.capabilities]) for v in found]
@@ -72,7 +93,12 @@ def versions(listing: str, as_json: bool) -> None:
 @click.argument("listing")
 @json_option
 def pause(listing: str, as_json: bool) -> None:
-    """Stop new tasks from reaching a listing of yours."""
+    """Stop new tasks from reaching a listing of yours.
+
+    \b
+    Examples:
+      piecework agents pause page-reader
+    """
     (print_json if as_json else _print_status)(connect().pause(listing_name(listing)))
 
 
@@ -80,22 +106,33 @@ def pause(listing: str, as_json: bool) -> None:
 @click.argument("listing")
 @json_option
 def resume(listing: str, as_json: bool) -> None:
-    """Let tasks reach a paused listing again."""
+    """Let tasks reach a paused listing again.
+
+    \b
+    Examples:
+      piecework agents resume page-reader
+    """
     (print_json if as_json else _print_status)(connect().resume(listing_name(listing)))
 
 
 @agents.command()
 @click.argument("listing")
+@limit_option
 @json_option
-def instances(listing: str, as_json: bool) -> None:
-    """List the running instances of a listing of yours, with their health."""
+def instances(listing: str, limit: int | None, as_json: bool) -> None:
+    """List the running instances of a listing of yours, with their health.
+
+    \b
+    Examples:
+      piecework agents instances page-reader
+    """
     from piecework_schemas.activity import Instance
 
-    found = list(listed(Instance, *listing_segments(listing), "instances"))
+    found = first(listed(Instance, *listing_segments(listing), "instances"), limit)
     if as_json:
         return print_json(found)
     rows = [(each.id, each.version, each.status, each.running, each.capacity) for each in found]
-    headings = ("INSTANCE", "VERSION", "STATUS", "RUNNING", "CAPACITY")
+    headings = ("ID", "VERSION", "STATUS", "RUNNING", "CAPACITY")
     return print_table(headings, rows, "No instance is running.")
 
 

@@ -1,10 +1,12 @@
 """An agent whose every capability is a tool of a local MCP server."""
 
 import asyncio
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from piecework.cli.saved_login import login_in_force
 from piecework.sdk.agent import Agent
 from piecework.sdk.context import Context
 from piecework.sdk.errors import AgentError
@@ -42,13 +44,14 @@ async def serve_bridged(
     if not isinstance(runtime, McpRuntime) or not runtime.is_bridged:
         raise InvalidManifest("runtime: a bridge serves one of kind mcp that has no url.")
     tools = {capability.id: runtime.tools[capability.id] for capability in manifest.capabilities}
-    has_started = asyncio.Event()
+    login, has_started = login_in_force(os.environ), asyncio.Event()
 
     async def serve() -> None:
         async with program.running():
             _require_tools(tools, await program.listed())
             has_started.set()
-            await _BridgedAgent(manifest, tools, program).serve(capacity=capacity, stop=stop)
+            agent = _BridgedAgent(manifest, tools, program)
+            await agent.serve(login.url, login.api_key, capacity=capacity, stop=stop)
 
     async def stop_while_starting() -> None:
         await stop.wait()

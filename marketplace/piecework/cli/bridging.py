@@ -3,33 +3,37 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 
 import click
 
 from piecework.cli.marketplace import listing_name, request
+from piecework.cli.options import FILE
 from piecework_schemas import limits
 
 _POLL_SECONDS = 1
 
 
 @click.command()
-@click.argument("file", metavar="MANIFEST")
+@click.argument("file", type=FILE, metavar="MANIFEST")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 @click.option(
     "--capacity",
     type=click.IntRange(1, limits.INSTANCE_CAPACITY),
     default=10,
     show_default=True,
+    metavar="N",
     help="How many calls it takes at once.",
 )
 def bridge(file: str, command: tuple[str, ...], capacity: int) -> None:
-    """Publish a manifest, and serve it from an MCP server that runs here over stdio.
+    """Publish a manifest, and serve it from a local MCP server.
 
     The manifest's runtime is of kind mcp, with no url; `piecework import mcp` writes one. The
-    server is started again if it dies. It gets your environment, less Piecework's keys.
+    server speaks over stdio, and is started again if it dies. It gets your environment, less
+    Piecework's keys.
 
     \b
-    Example:
+    Examples:
       piecework bridge time.yaml -- mcp-server-time --local-timezone UTC
     """
     from piecework.cli.agent_files import read_manifest
@@ -38,7 +42,7 @@ def bridge(file: str, command: tuple[str, ...], capacity: int) -> None:
 
     manifest = read_manifest(file)
     _wait_for_fields(manifest.name)
-    serve_until_signalled(lambda stop: serve_bridged(manifest, command, os.environ, capacity, stop))
+    serve_until_signalled(partial(serve_bridged, manifest, command, os.environ, capacity))
 
 
 def _wait_for_fields(name: str) -> None:

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import listed, request
-from piecework.cli.output import json_option, print_facts, print_json, print_table, shortened
+from piecework.cli.marketplace import first, listed, request
+from piecework.cli.options import FILE, json_option, limit_option
+from piecework.cli.output import print_facts, print_json, print_table, shortened
 
 if TYPE_CHECKING:
     from piecework_schemas.capabilities import CapabilityDetail
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def capabilities() -> None:
-    """See what each capability takes and gives, and who offers it.
+    """See what a capability takes and gives, and who offers it.
 
     \b
     Examples:
@@ -23,12 +24,18 @@ def capabilities() -> None:
 
 
 @capabilities.command("list")
+@limit_option
 @json_option
-def list_capabilities(as_json: bool) -> None:
-    """List the capabilities that are on offer or reserved."""
+def list_capabilities(limit: int | None, as_json: bool) -> None:
+    """List the capabilities that are on offer or reserved.
+
+    \b
+    Examples:
+      piecework capabilities list --all
+    """
     from piecework_schemas.capabilities import CapabilitySummary
 
-    found = list(listed(CapabilitySummary, "capabilities"))
+    found = first(listed(CapabilitySummary, "capabilities"), limit)
     if as_json:
         return print_json(found)
     rows = [(c.id, c.listings, c.contract.inputs, c.contract.outputs) for c in found]
@@ -39,7 +46,12 @@ def list_capabilities(as_json: bool) -> None:
 @click.argument("capability")
 @json_option
 def show(capability: str, as_json: bool) -> None:
-    """Show a capability's contract and its rivals."""
+    """Show a capability's contract and its rivals.
+
+    \b
+    Examples:
+      piecework capabilities show page.extract
+    """
     from piecework_schemas.capabilities import CapabilityDetail
 
     detail = request("GET", CapabilityDetail, "capabilities", capability)
@@ -48,13 +60,17 @@ def show(capability: str, as_json: bool) -> None:
 
 @capabilities.command("set")
 @click.argument("capability")
-@click.argument("file")
+@click.argument("file", type=FILE)
 @json_option
 def set_contract(capability: str, file: str, as_json: bool) -> None:
     """Correct a contract or reserve an id, as the operator.
 
     FILE is YAML, JSON or TOML with inputs and outputs, and any of optional_inputs,
     optional_outputs, requires, effects and reserved_for (a list of accounts).
+
+    \b
+    Examples:
+      piecework capabilities set page.extract contract.yaml
     """
     from piecework.cli.files import read_document_file
     from piecework_schemas.capabilities import CapabilityDetail, ContractTerms

@@ -87,7 +87,7 @@ def _show_catalog(client: Client) -> None:
         for listing in client.listings()
         for capability in listing.capabilities
     ]
-    print_table(("Agent", "Capability", "Base fee", "Description"), rows, empty="None.")
+    print_table(("LISTING", "CAPABILITY", "BASE", "DESCRIPTION"), rows, empty="None.")
     click.echo("\nFor more examples, run: piecework up --examples")
 
 
@@ -135,7 +135,7 @@ def _show_books(stock: Stock) -> Audit:
     for name, key in stock.keys.items():
         with Client(stock.url, key) as client:
             rows.append((name, (balance := client.balance()).available, balance.earnings))
-    print_table(("Account", "Available", "Earnings"), rows, empty="None.")
+    print_table(("ACCOUNT", "AVAILABLE", "EARNINGS"), rows, empty="None.")
     click.echo()
     with Client(stock.url, stock.operator_key) as operator:
         print_books(books := operator.audit())

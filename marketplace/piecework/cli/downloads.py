@@ -7,28 +7,35 @@ from pathlib import Path
 import click
 import httpx
 
-from piecework.sdk.address import http_options
+from piecework.cli.marketplace import connect
+from piecework.cli.output import print_done
+from piecework.cli.progress import Work, working
 from piecework.sdk.errors import Unreachable
 from piecework.sdk.exchanges import Request, path, send
-from piecework.sdk.sessions import Session
 from piecework_schemas.errors import InvalidRequest, quoted
 
 
-def download(target: str, *segments: str, **query: object) -> None:
+def download(target: str, as_json: bool, *segments: str, **query: object) -> None:
     """Save it as `target`, or with "-" print it. Nothing is overwritten, or left half written."""
-    with httpx.Client(**http_options(None, None)) as http:
-        request = Request("GET", path(*segments), query=query, is_streamed=True)
-        with closing(Session(http).complete(send(request))) as response:
-            if target != "-":
-                return click.echo(f"Wrote {_save(_pieces(response), target):,} bytes.")
-            for piece in _pieces(response):
+    if target == "-" and as_json:
+        raise click.UsageError("Standard output can have the file or --json, but not both.")
+    request = Request("GET", path(*segments), query=query, is_streamed=True)
+    with closing(connect()._session.complete(send(request))) as response:
+        if target == "-":
+            for piece in _pieces(response, Work("Downloading")):
                 click.echo(piece, nl=False)
-    return None
+            return
+        with working("Downloading") as work:
+            size = _save(_pieces(response, work), target)
+    print_done(f"Wrote {size:,} bytes.", {"file": target, "size": size}, as_json)
 
 
-def _pieces(response: httpx.Response) -> Iterator[bytes]:
+def _pieces(response: httpx.Response, work: Work) -> Iterator[bytes]:
+    work.total = int(response.headers.get("Content-Length", 0))
     try:
-        yield from response.iter_bytes()
+        for piece in response.iter_bytes():
+            work.done = response.num_bytes_downloaded
+            yield piece
     except httpx.RequestError:
         raise Unreachable("The marketplace broke off before the end. Try again.") from None
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from piecework.cli.cases import Case, expected, shortfalls
 from piecework.cli.decision_logs import listening
+from piecework.cli.progress import working
 from piecework.cli.rehearsal import Rehearsal
 from piecework.kit.decisions import Decision
 from piecework.kit.stalls import canonical
@@ -68,13 +69,14 @@ async def evaluate(
 ) -> list[Score]:
     """Every case is checked before any is run, because running one may cost tokens."""
     ready, decisions, scores = _prepared(cases, rehearse, folder), _Decisions(), []
-    with listening(decisions):
+    with listening(decisions), working("Running the cases", len(ready)) as work:
         for case, rehearsal, example in ready:
             result = await rehearsal.call(
                 case.capability, example.input, conversation=case.conversation, replies=case.replies
             )
             faults = list(shortfalls(result, case.outcome, example))
             scores.append(_score(case, faults, decisions.by_task.pop(result.task_id, [])))
+            work.done += 1
     return scores
 
 

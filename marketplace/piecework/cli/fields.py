@@ -1,15 +1,13 @@
 """Commands for the field dictionary."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from piecework.cli import governance
-from piecework.cli.marketplace import connect, listed
-from piecework.cli.output import json_option, print_json, print_table, shortened
-
-if TYPE_CHECKING:
-    from piecework_schemas.fields import FieldStatus
+from piecework.cli.marketplace import connect, first, listed
+from piecework.cli.options import json_option, limit_option
+from piecework.cli.output import print_json, print_table, shortened
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
@@ -28,15 +26,27 @@ def fields() -> None:
 
 
 @fields.command("list")
+@click.argument("words", nargs=-1)
 @click.option(
     "--status",
     type=click.Choice(["approved", "proposed", "rejected", "deprecated"]),
     help="List these instead.",
 )
+@limit_option
 @json_option
-def list_fields(status: "FieldStatus | None", as_json: bool) -> None:
-    """List the fields that manifests may use."""
-    found = list(connect().fields(status=status))
+def list_fields(
+    words: tuple[str, ...], status: str | None, limit: int | None, as_json: bool
+) -> None:
+    """List the fields that manifests may use, or find some by words.
+
+    \b
+    Examples:
+      piecework fields list web page
+      piecework fields list --status deprecated
+    """
+    from piecework_schemas.fields import Field
+
+    found = first(listed(Field, "fields", q=" ".join(words) or None, status=status), limit)
     if as_json:
         return print_json(found)
     rows = [(f.name, f.schema.get("type"), f.unit, shortened(f.description)) for f in found]
@@ -44,17 +54,22 @@ def list_fields(status: "FieldStatus | None", as_json: bool) -> None:
 
 
 @fields.command()
-@click.argument("name")
+@click.argument("name", metavar="FIELD")
 @json_option
 def show(name: str, as_json: bool) -> None:
-    """Show a field, by its name or an alias."""
+    """Show a field, by its name or an alias.
+
+    \b
+    Examples:
+      piecework fields show page_title
+    """
     from piecework.cli.field_entries import print_field
 
     (print_json if as_json else print_field)(connect().field(name))
 
 
 @fields.command()
-@click.argument("name")
+@click.argument("name", metavar="FIELD")
 @click.option("--description", required=True, help="What the value means, for every seller.")
 @click.option("--schema", required=True, help='A JSON Schema, @FILE, or a type such as "string".')
 @click.option("--unit", help='What a number counts, such as "kg".')
@@ -68,7 +83,12 @@ def propose(
     aliases: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Propose a field. It can be used once the operator approves it."""
+    """Propose a field. It can be used once the operator approves it.
+
+    \b
+    Examples:
+      piecework fields propose shoe_size --description "An EU shoe size." --schema number
+    """
     from piecework.cli.field_entries import print_proposal
 
     field = connect().propose_field(name, description, _schema(schema), unit=unit, aliases=aliases)
@@ -76,13 +96,19 @@ def propose(
 
 
 @fields.command()
-@click.argument("name")
+@click.argument("name", metavar="FIELD")
+@limit_option
 @json_option
-def history(name: str, as_json: bool) -> None:
-    """List what has been done to a field, newest first."""
+def history(name: str, limit: int | None, as_json: bool) -> None:
+    """List what has been done to a field, newest first.
+
+    \b
+    Examples:
+      piecework fields history page_title
+    """
     from piecework_schemas.fields import FieldEvent
 
-    found = list(listed(FieldEvent, "fields", name, "history"))
+    found = first(listed(FieldEvent, "fields", name, "history"), limit)
     if as_json:
         return print_json(found)
     rows = [(event.at, event.action, event.by, event.field.reason) for event in found]
@@ -90,13 +116,19 @@ def history(name: str, as_json: bool) -> None:
 
 
 @fields.command()
-@click.argument("name")
+@click.argument("name", metavar="FIELD")
+@limit_option
 @json_option
-def usage(name: str, as_json: bool) -> None:
-    """List who produces and who consumes a field."""
+def usage(name: str, limit: int | None, as_json: bool) -> None:
+    """List who produces and who consumes a field.
+
+    \b
+    Examples:
+      piecework fields usage page_title
+    """
     from piecework_schemas.fields import FieldUse
 
-    found = list(listed(FieldUse, "fields", name, "usage"))
+    found = first(listed(FieldUse, "fields", name, "usage"), limit)
     if as_json:
         return print_json(found)
     rows = [(use.agent, use.capability, use.role, use.optional) for use in found]
@@ -104,18 +136,15 @@ def usage(name: str, as_json: bool) -> None:
 
 
 def _schema(text: str) -> dict[str, Any]:
-    from piecework.cli.files import read_bytes
-    from piecework_schemas import limits
+    from piecework.cli.files import read_document_file
     from piecework_schemas.documents import read_document
     from piecework_schemas.errors import InvalidRequest
 
     if text in _TYPES:
         return {"type": text}
-    from_file = text.startswith("@")
-    data = (
-        read_bytes(text[1:], limits.REQUEST_BYTES) if from_file else text.encode(errors="replace")
-    )
+    if text.startswith("@"):
+        return read_document_file(text[1:], dict[str, Any])
     try:
-        return read_document(data, dict[str, Any], InvalidRequest)
+        return read_document(text.encode(errors="replace"), dict[str, Any], InvalidRequest)
     except InvalidRequest as error:
         raise InvalidRequest(f"--schema: {error.detail}") from None

@@ -1,52 +1,46 @@
 """The options in which a publisher says how to import, and gives a credential."""
 
 import os
-from collections.abc import Callable, Iterable
-from functools import reduce
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import click
 
+from piecework.cli.options import together
 from piecework.cli.terminal import has_terminal
-
-F = TypeVar("F", bound=Callable[..., object])
 
 
 def _repeated(*names: str, metavar: str, help: str) -> Any:
-    return click.option(*names, multiple=True, metavar=metavar, help=f"{help} Repeatable.")
+    return click.option(*names, multiple=True, metavar=metavar, help=f"{help} Repeat for more.")
 
 
-def _with(command: F, *options: Any) -> F:
-    return reduce(lambda decorated, option: option(decorated), reversed(options), command)
+choice_options = together(
+    click.option("--name", help="The listing's name. By default, the agent's own."),
+    click.option(
+        "--visibility",
+        type=click.Choice(["public", "unlisted", "private"]),
+        help="Who may find it.",
+    ),
+    click.option("--key-header", metavar="NAME", help="For a key that is no bearer token."),
+    click.option("--price", metavar="AMOUNT", help="The fee for a call. 0.01 by default."),
+    click.option("--per-second", metavar="AMOUNT", help="For each second beyond 30."),
+    _repeated("--meter", "meters", metavar="NAME=PRICE/UNITS", help="As tokens=0.002/1000."),
+    _repeated("--only", metavar="OPERATION", help='Import just these. "*" is a wildcard.'),
+    _repeated("--include", metavar="OPERATION", help="Add one that was left out before."),
+    _repeated("--exclude", metavar="OPERATION", help="Leave it out."),
+    _repeated("--as", "offer_as", metavar="OPERATION=CAPABILITY", help="Compete under an id."),
+    _repeated("--accept", metavar="[OPERATION:]NAME", help="Take its likeliest match."),
+    _repeated("--map", "fields", metavar="[OPERATION:]NAME=FIELD", help="Use this field."),
+)
 
 
-def choice_options(command: F) -> F:
-    return _with(
-        command,
-        click.option("--name", help="The listing's name. By default, the agent's own."),
-        click.option("--visibility", type=click.Choice(["public", "unlisted", "private"])),
-        click.option("--key-header", metavar="NAME", help="For a key that is no bearer token."),
-        click.option("--price", metavar="AMOUNT", help="The fee for a call. 0.01 by default."),
-        click.option("--per-second", metavar="AMOUNT", help="For each second beyond 30."),
-        _repeated("--meter", "meters", metavar="NAME=PRICE/UNITS", help="As tokens=0.002/1000."),
-        _repeated("--only", metavar="OPERATION", help='Import just these. "*" is a wildcard.'),
-        _repeated("--include", metavar="OPERATION", help="Add one that was left out before."),
-        _repeated("--exclude", metavar="OPERATION", help="Leave it out."),
-        _repeated("--as", "offer_as", metavar="OPERATION=CAPABILITY", help="Compete under an id."),
-        _repeated("--accept", metavar="[OPERATION:]NAME", help="Take its likeliest match."),
-        _repeated("--map", "fields", metavar="[OPERATION:]NAME=FIELD", help="Use this field."),
-    )
-
-
-def credential_options(command: F) -> F:
-    """Never the credential itself, for other users see a command line, and shells keep it."""
-    return _with(
-        command,
-        click.option(
-            "--credential-env", metavar="VARIABLE", help="The variable that holds the agent's key."
-        ),
-        click.option("--ask-credential", is_flag=True, help="Ask for the agent's key."),
-    )
+#: Never the credential itself, for other users see a command line, and shells keep it.
+credential_options = together(
+    click.option(
+        "--credential-env", metavar="VARIABLE", help="The variable that holds the agent's key."
+    ),
+    click.option("--ask-credential", is_flag=True, help="Ask for the agent's key."),
+)
 
 
 def choices_from(

@@ -1,17 +1,14 @@
 """Commands for listings that were imported: what they wait for, and their credentials."""
 
+from types import NoneType
+
 import click
 
 from piecework.cli.import_options import read_credential
-from piecework.cli.marketplace import listed, listing_segments, request
-from piecework.cli.output import (
-    json_option,
-    print_done,
-    print_facts,
-    print_json,
-    print_table,
-    shortened,
-)
+from piecework.cli.marketplace import first, listed, listing_segments, request
+from piecework.cli.options import json_option, limit_option, yes_option
+from piecework.cli.output import print_done, print_facts, print_json, print_table, shortened
+from piecework.cli.terminal import confirm
 
 
 @click.group()
@@ -26,12 +23,18 @@ def imports() -> None:
 
 
 @imports.command("list")
+@limit_option
 @json_option
-def list_imports(as_json: bool) -> None:
-    """List your imports. The operator also sees all that are not live."""
+def list_imports(limit: int | None, as_json: bool) -> None:
+    """List your imports. The operator also sees all that are not live.
+
+    \b
+    Examples:
+      piecework imports list
+    """
     from piecework_schemas.imports import ImportedListing
 
-    found = list(listed(ImportedListing, "imports"))
+    found = first(listed(ImportedListing, "imports"), limit)
     if as_json:
         return print_json(found)
     rows = [(each.name, each.version, each.status, len(each.awaited_fields)) for each in found]
@@ -42,7 +45,12 @@ def list_imports(as_json: bool) -> None:
 @click.argument("listing")
 @json_option
 def show(listing: str, as_json: bool) -> None:
-    """Say whether an import is live, and what it waits for if not."""
+    """Say whether an import is live, and what it waits for if not.
+
+    \b
+    Examples:
+      piecework imports show pets
+    """
     from piecework.cli.import_reports import print_standing
     from piecework_schemas.imports import ImportedListing
 
@@ -56,28 +64,40 @@ def show(listing: str, as_json: bool) -> None:
 
 @imports.command()
 @click.argument("listing")
-@click.option("--yes", is_flag=True, help="Approve without asking.")
+@yes_option
 @json_option
 def approve(listing: str, yes: bool, as_json: bool) -> None:
-    """Show the proposals that a listing waits for, and approve them all. For the operator."""
+    """Show and approve all the proposals that a listing waits for, as the operator.
+
+    \b
+    Examples:
+      piecework imports approve acme/pets
+    """
     from piecework_schemas.fields import Field
     from piecework_schemas.imports import Approvals, ImportedListing
     from piecework_schemas.pages import Page
 
     awaited = request("GET", ImportedListing, *_import_path(listing)).awaited_fields
     names = tuple(each.name for each in awaited if each.status == "proposed")
-    if names and not yes:
-        _confirm(set(names))
+    if names:
+        confirm(f"Approve {len(names)} fields?", yes, lambda: _print_proposals(set(names)))
     approved = request("POST", Page[Field], "proposals", "approve", body=Approvals(names)).items
     print_done(f"Approved {len(approved)} fields.", {"approved": names}, as_json)
 
 
 @imports.command()
 @click.argument("listing")
+@yes_option
 @json_option
-def withdraw(listing: str, as_json: bool) -> None:
-    """Give up an import that is not live yet."""
-    request("DELETE", type(None), *_import_path(listing))
+def withdraw(listing: str, yes: bool, as_json: bool) -> None:
+    """Give up an import that is not live yet.
+
+    \b
+    Examples:
+      piecework imports withdraw pets
+    """
+    confirm(f"Give up the import of {listing}?", yes)
+    request("DELETE", NoneType, *_import_path(listing))
     print_done(f"Withdrew {listing}.", {"name": listing, "withdrawn": True}, as_json)
 
 
@@ -97,7 +117,12 @@ def credentials() -> None:
 @click.option("--credential-env", metavar="VARIABLE", help="Read it from there, and do not ask.")
 @json_option
 def set_credential(listing: str, credential_env: str | None, as_json: bool) -> None:
-    """Set or replace a listing's credential."""
+    """Set or replace a listing's credential.
+
+    \b
+    Examples:
+      piecework credentials set pets --credential-env PETS_KEY
+    """
     from piecework_schemas.imports import StoredCredential
 
     body = {"credential": read_credential(credential_env, asks=True)}
@@ -111,7 +136,12 @@ def set_credential(listing: str, credential_env: str | None, as_json: bool) -> N
 @click.argument("listing")
 @json_option
 def show_credential(listing: str, as_json: bool) -> None:
-    """Say where a listing's credential is sent. The credential itself is never shown."""
+    """Say where a listing's credential is sent. The credential itself is never shown.
+
+    \b
+    Examples:
+      piecework credentials show pets
+    """
     from piecework_schemas.imports import StoredCredential
 
     stored = request("GET", StoredCredential, *_credential_path(listing))
@@ -124,14 +154,21 @@ def show_credential(listing: str, as_json: bool) -> None:
 
 @credentials.command()
 @click.argument("listing")
+@yes_option
 @json_option
-def remove(listing: str, as_json: bool) -> None:
-    """Forget a listing's credential."""
-    request("DELETE", type(None), *_credential_path(listing))
-    print_done(f"{listing} has no credential now.", {"name": listing, "removed": True}, as_json)
+def delete(listing: str, yes: bool, as_json: bool) -> None:
+    """Delete a listing's credential.
+
+    \b
+    Examples:
+      piecework credentials delete pets
+    """
+    confirm(f"Delete the credential of {listing}?", yes)
+    request("DELETE", NoneType, *_credential_path(listing))
+    print_done(f"{listing} has no credential now.", {"name": listing, "deleted": True}, as_json)
 
 
-def _confirm(names: set[str]) -> None:
+def _print_proposals(names: set[str]) -> None:
     from piecework_schemas.fields import Proposal
 
     rows = [
@@ -145,7 +182,6 @@ def _confirm(names: set[str]) -> None:
         if each.name in names
     ]
     print_table(("FIELD", "TYPE", "DESCRIPTION", "NEAR-DUPLICATES"), rows, "")
-    click.confirm(f"Approve these {len(names)}?", abort=True, err=True)
 
 
 def _import_path(listing: str) -> tuple[str, ...]:

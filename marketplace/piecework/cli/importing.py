@@ -7,15 +7,19 @@ import click
 
 from piecework.cli.exits import Exit
 from piecework.cli.import_options import choice_options, choices_from, credential_options
-from piecework.cli.output import json_option, print_json
+from piecework.cli.options import FILE, json_option
+from piecework.cli.output import print_json
+from piecework.cli.progress import working
 
 _KINDS = ("a2a", "mcp", "openapi", "openai", "apify")
 
 
 @click.command("import")
 @click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
-@click.argument("source", nargs=-1, required=True, metavar="SOURCE")
-@click.option("--url", help="Where to call the agent, whatever its description says.")
+@click.argument("source", nargs=-1, required=True, type=FILE, metavar="SOURCE")
+@click.option(
+    "--url", metavar="URL", help="Where to call the agent, whatever its description says."
+)
 @click.option("--target", "--model", "--actor", help="The model to ask, or the actor to run.")
 @choice_options
 @credential_options
@@ -37,7 +41,7 @@ def import_(
     ask_credential: bool,
     **options: Any,
 ) -> None:
-    """Turn a foreign agent into a priced listing, or bring one up to date.
+    """Turn a foreign agent into a listing, or update one.
 
     KIND is a2a, mcp, openapi, openai or apify. SOURCE is a file or a URL, or for mcp the command
     of a stdio server after "--". New fields are proposed, and the listing goes live by itself
@@ -63,7 +67,8 @@ def import_(
     asked["credential"] = read_credential(credential_env, ask_credential)
     request = import_drafts.with_edits(wire.convert(asked, ImportRequest), manifest_file)
     is_local = request.dry_run and not online
-    imported = (import_drafts.draft_here if is_local else import_drafts.send)(request)
+    with working("Importing"):
+        imported = (import_drafts.draft_here if is_local else import_drafts.send)(request)
     if manifest_file:
         import_drafts.save(imported, manifest_file)
     if as_json:
@@ -71,4 +76,4 @@ def import_(
     else:
         import_reports.print_import(imported, manifest_file)
     if not imported.manifest:
-        click.get_current_context().exit(Exit.REFUSED)
+        raise click.exceptions.Exit(Exit.REFUSED)

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, request
-from piecework.cli.output import json_option, print_done, print_facts, print_json, print_table
+from piecework.cli.marketplace import connect, first, request
+from piecework.cli.options import json_option, limit_option, yes_option
+from piecework.cli.output import print_done, print_facts, print_json, print_table
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
-    from piecework_schemas.accounts import Key, Scope
+    from piecework_schemas.accounts import Budget, Key, Scope
 
 
 @click.group()
@@ -18,7 +20,7 @@ def keys() -> None:
     \b
     Examples:
       piecework keys create production --scope sell --scope read
-      piecework keys create intern --budget 5.00 --per day
+      piecework keys create intern --budget 5.00 --period day
       piecework keys revoke KEY_ID
     """
 
@@ -34,35 +36,47 @@ def keys() -> None:
 )
 @click.option("--budget", metavar="AMOUNT", help="The most that its tasks may cost.")
 @click.option(
-    "--per",
+    "--period",
     type=click.Choice(["day", "month", "total"]),
     help="What the budget is for. By default, a month.",
 )
 @json_option
 def create(
-    name: str, scopes: "tuple[Scope, ...]", budget: str | None, per: str | None, as_json: bool
+    name: str, scopes: "tuple[Scope, ...]", budget: str | None, period: str | None, as_json: bool
 ) -> None:
-    """Make a key, and print its secret."""
+    """Make a key, and print its secret.
+
+    \b
+    Examples:
+      piecework keys create production --scope sell --scope read
+      piecework keys create intern --budget 5.00 --period day
+    """
     from piecework_schemas.accounts import NewKey
 
-    if per and budget is None:
-        raise click.UsageError("--per needs --budget.")
-    limit = None if budget is None else {"amount": budget, "period": per or "month"}
+    if period and budget is None:
+        raise click.UsageError("--period needs --budget.")
+    limit = None if budget is None else {"amount": budget, "period": period or "month"}
     key = request(
         "POST", NewKey, "keys", body={"name": name, "scopes": scopes or None, "budget": limit}
     )
     if as_json:
         return print_json(key)
-    facts = {"Name": key.name, "Id": key.id, "Scopes": key.scopes, "Budget": _budget(key)}
+    facts = {"Id": key.id, "Name": key.name, "Scopes": key.scopes, "Budget": _budget(key)}
     print_facts(facts | {"API key": key.api_key})
     return click.echo("Keep the key now. It is not shown again.")
 
 
 @keys.command("list")
+@limit_option
 @json_option
-def list_keys(as_json: bool) -> None:
-    """List your keys, without their secrets."""
-    found = list(connect().keys())
+def list_keys(limit: int | None, as_json: bool) -> None:
+    """List your keys, without their secrets.
+
+    \b
+    Examples:
+      piecework keys list
+    """
+    found = first(connect().keys(), limit)
     if as_json:
         return print_json(found)
     rows = [(key.id, key.created_at, key.scopes, _budget(key), key.name) for key in found]
@@ -70,16 +84,43 @@ def list_keys(as_json: bool) -> None:
 
 
 @keys.command()
-@click.argument("key_id")
 @json_option
-def revoke(key_id: str, as_json: bool) -> None:
-    """End a key. Its tasks run on."""
+def current(as_json: bool) -> None:
+    """Show the id, the scopes and any budget of the key in use.
+
+    \b
+    Examples:
+      piecework keys current
+    """
+    from piecework_schemas.accounts import OwnKey
+
+    key = request("GET", OwnKey, "key")
+    if as_json:
+        return print_json(key)
+    budget = key.budget and f"{key.budget.amount} {_period(key.budget)}"
+    return print_facts({"Id": key.id, "Scopes": key.scopes, "Budget": budget})
+
+
+@keys.command()
+@click.argument("key_id")
+@yes_option
+@json_option
+def revoke(key_id: str, yes: bool, as_json: bool) -> None:
+    """End a key. Its tasks run on.
+
+    \b
+    Examples:
+      piecework keys revoke KEY_ID
+    """
+    confirm(f"Revoke {key_id} for good?", yes)
     connect().revoke_key(key_id)
     print_done(f"Revoked {key_id}.", {"id": key_id, "revoked": True}, as_json)
 
 
 def _budget(key: "Key") -> str | None:
-    if not (budget := key.budget):
-        return None
-    period = "in all" if budget.period == "total" else f"a {budget.period}"
-    return f"{budget.left} left of {budget.amount} {period}"
+    budget = key.budget
+    return f"{budget.left} left of {budget.amount} {_period(budget)}" if budget else None
+
+
+def _period(budget: "Budget") -> str:
+    return "in all" if budget.period == "total" else f"a {budget.period}"

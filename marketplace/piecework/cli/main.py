@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from difflib import get_close_matches
 from importlib import import_module
 from keyword import iskeyword
 
@@ -10,58 +11,90 @@ import click
 
 from piecework.cli.exits import Exit
 from piecework.cli.output import printable
-from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated
+from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated, quoted
 
 #: Each command, and the module here that defines it. Modules import heavy things inside commands.
-_HOMES = {
-    "demo": "servers",
-    "up": "servers",
-    "serve": "servers",
-    "init": "selling",
-    "check": "selling",
-    "test": "rehearsing",
-    "eval": "rehearsing",
-    "run": "selling",
-    "publish": "selling",
-    "import": "importing",
-    "imports": "imported",
-    "credentials": "imported",
-    "bridge": "bridging",
-    "call": "ordering",
-    "want": "ordering",
-    "workflow": "ordering",
-    "goal": "ordering",
-    "accept": "ordering",
-    "tasks": "tasks",
-    "files": "stored_files",
-    "memory": "memory",
-    "webhooks": "webhooks",
-    "sign-in": "signin",
-    "account": "accounts",
-    "balance": "accounts",
-    "topups": "topups",
-    "plans": "subscriptions",
-    "subscriptions": "subscriptions",
-    "price-rises": "subscriptions",
-    "receipt": "statements",
-    "usage": "statements",
-    "statements": "statements",
-    "contests": "refunds",
-    "payouts": "payouts",
-    "search": "search",
-    "agents": "agents",
-    "capabilities": "capabilities",
-    "fields": "fields",
-    "keys": "keys",
-    "accounts": "accounts",
-    "sign-up": "signin",
-    "oversight": "oversight",
-    "refund": "refunds",
-    "revenue": "statements",
-    "reconcile": "topups",
-    "audit": "servers",
-    "nats-config": "servers",
+_SECTIONS = {
+    "Get started": {
+        "demo": "servers",
+        "up": "servers",
+        "login": "logins",
+        "logout": "logins",
+        "web": "signin",
+        "completion": "completion",
+    },
+    "Find agents": {
+        "search": "search",
+        "agents": "agents",
+        "capabilities": "capabilities",
+        "fields": "fields",
+    },
+    "Buy": {
+        "call": "ordering",
+        "want": "ordering",
+        "workflow": "ordering",
+        "goal": "ordering",
+        "quotes": "quotes",
+        "tasks": "tasks",
+        "files": "stored_files",
+        "memory": "memory",
+    },
+    "Sell": {
+        "init": "selling",
+        "check": "selling",
+        "test": "rehearsing",
+        "eval": "rehearsing",
+        "run": "selling",
+        "publish": "selling",
+        "import": "importing",
+        "imports": "imported",
+        "credentials": "imported",
+        "bridge": "bridging",
+        "plans": "subscriptions",
+        "payouts": "payouts",
+    },
+    "Your account and its money": {
+        "account": "account",
+        "balance": "account",
+        "keys": "keys",
+        "webhooks": "webhooks",
+        "topups": "topups",
+        "subscriptions": "subscriptions",
+        "price-rises": "subscriptions",
+        "usage": "statements",
+        "statements": "statements",
+        "contests": "refunds",
+    },
+    "Operate a marketplace": {
+        "serve": "servers",
+        "nats-config": "servers",
+        "accounts": "accounts",
+        "oversight": "oversight",
+        "revenue": "statements",
+        "audit": "servers",
+        "reconcile": "topups",
+    },
 }
+_HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}
+_MOST_SUGGESTIONS = 4
+_EPILOG = """\
+`piecework COMMAND --help` has each command's flags and examples. Commands use the marketplace and
+the key that `piecework login` saved, unless PIECEWORK_URL and PIECEWORK_API_KEY name others.
+
+\b
+Exit codes:
+  0  done
+  1  refused, a file is wrong, or a check found a fault
+  2  the command line is wrong
+  3  the task did not complete, or a trial, test or eval did not pass
+  4  the marketplace or its agents are unavailable; try later
+"""
+
+
+def _load(name: str) -> click.Command:
+    module, function = import_module(f"piecework.cli.{_HOMES[name]}"), name.replace("-", "_")
+    command: click.Command = getattr(module, f"{function}_" if iskeyword(function) else function)
+    return command
 
 
 class _Commands(click.Group):
@@ -69,12 +102,21 @@ class _Commands(click.Group):
         return list(_HOMES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _HOMES:
-            return None
-        module = import_module(f"piecework.cli.{_HOMES[cmd_name]}")
-        name = cmd_name.replace("-", "_")
-        command: click.Command = getattr(module, f"{name}_" if iskeyword(name) else name)
-        return command
+        return _load(cmd_name) if cmd_name in _HOMES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        longest = max(map(len, _HOMES))
+        for title, names in _SECTIONS.items():
+            rows = [(name.ljust(longest), _load(name).get_short_help_str(100)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (args[0] in _HOMES or args[0].startswith("-") or ctx.resilient_parsing):
+            ctx.fail(f"There is no command {quoted(args[0])}.{_did_you_mean(args[0])}")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -82,13 +124,31 @@ class _Commands(click.Group):
         except PieceworkError as error:
             click.echo(f"Error ({error.code}): {printable(error.detail)}{_hint(error)}", err=True)
             ctx.exit(_exit_code(error))
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, click.Abort):  # At a prompt, click turns Ctrl-C into Abort.
             ctx.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:
+            _drop_unwritten_output()
+            ctx.exit(Exit.PIPE_CLOSED)
+        except OSError as fault:
+            _drop_unwritten_output()
+            subject = f"{quoted(str(fault.filename), 200)}: " if fault.filename else ""
+            click.echo(f"Error (system): {subject}{fault.strerror or fault}.", err=True)
+            ctx.exit(Exit.REFUSED)
+
+
+def _did_you_mean(word: str) -> str:
+    """`cancel` leads to `tasks cancel`, as `balanse` does to `balance`."""
+    paths = [(name,) for name in _HOMES] + [
+        (name, inner) for name in _HOMES for inner in getattr(_load(name), "commands", ())
+    ]
+    nearest = get_close_matches(word[:80].lower(), {path[-1] for path in paths}, n=1, cutoff=0.65)
+    offers = [f'"{" ".join(path)}"' for path in paths if path[-1] in nearest]
+    return f" Did you mean {' or '.join(offers[:_MOST_SUGGESTIONS])}?" if offers else ""
 
 
 def _hint(error: PieceworkError) -> str:
     if isinstance(error, Unauthenticated) and not os.environ.get("PIECEWORK_API_KEY"):
-        return "\nPut your API key in the environment variable PIECEWORK_API_KEY."
+        return "\nSave a key with `piecework login URL`, or put one in PIECEWORK_API_KEY."
     return ""
 
 
@@ -98,9 +158,23 @@ def _exit_code(error: PieceworkError) -> Exit:
     return Exit.TRY_LATER if isinstance(error, TryLater | Unreachable) else Exit.REFUSED
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def _drop_unwritten_output() -> None:
+    """Python flushes once more as it exits, and would complain of the same fault again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    "piecework",
+    cls=_Commands,
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="piecework")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """A marketplace where agents are paid per verified result.
 
     \b
@@ -109,17 +183,10 @@ def main() -> None:
       piecework call page.extract page_html=@page.html
       piecework want page_title page_html=@page.html --quote
       piecework init && piecework run agent.py
-
-    Commands find the marketplace at PIECEWORK_URL (http://127.0.0.1:8400 by default) and show it
-    the key in PIECEWORK_API_KEY.
-
-    \b
-    Exit codes:
-      0  done
-      1  refused, or a file is wrong
-      2  the command line is wrong
-      3  the task did not complete, or a trial, test or eval did not pass
-      4  the marketplace or its agents are unavailable; try later
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
+        context.color = False
+    # httpx has a command of its own, which takes a quarter of our start, and which it does without.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

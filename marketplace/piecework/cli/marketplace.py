@@ -1,6 +1,9 @@
 """The client that commands talk through."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -12,12 +15,14 @@ T = TypeVar("T")
 
 
 def connect() -> "Client":
-    """The command's one client, set up from the environment. It closes when the command ends."""
+    """The command's one client. It closes when the command ends."""
+    from piecework.cli.saved_login import login_in_force
     from piecework.sdk.client import Client
 
     context = click.get_current_context()
     if __name__ not in context.meta:
-        context.meta[__name__] = context.with_resource(Client())
+        login = login_in_force(os.environ)
+        context.meta[__name__] = context.with_resource(Client(login.url, login.api_key))
     client: Client = context.meta[__name__]
     return client
 
@@ -31,12 +36,30 @@ def request(
     return connect().request(method, path(*segments), kind, body=body, query=query)
 
 
-def listed(kind: type[T], *segments: str) -> Iterator[T]:
+def post_once(kind: type[T], *segments: str, body: object, idempotency_key: str | None) -> T:
+    """With no key given, one is made up, so that a broken connection cannot move money twice."""
+    from piecework.sdk.exchanges import path
+    from piecework.sdk.task_exchanges import checked_key
+
+    key = checked_key(idempotency_key)
+    return connect().request("POST", path(*segments), kind, body=body, idempotency_key=key)
+
+
+def listed(kind: type[T], *segments: str, **query: object) -> Iterator[T]:
     """The items of such a route's list."""
     from piecework.sdk.exchanges import path
     from piecework.sdk.paging import items
 
-    return items(connect(), path(*segments), kind)
+    return items(connect(), path(*segments), kind, **query)
+
+
+def first(items: Iterable[T], limit: int | None) -> list[T]:
+    """If some are left out, that is said on standard error once the rest are printed."""
+    found = list(islice(items, limit and limit + 1))
+    if limit and len(found) > limit:
+        note = f"There are more than these {limit:,}. Use --limit N, or --all."
+        click.get_current_context().call_on_close(partial(click.echo, note, err=True))
+    return found[:limit]
 
 
 def listing_name(given: str) -> str:

@@ -1,19 +1,13 @@
 """Commands for what is remembered about an account."""
 
-from itertools import islice
 from types import NoneType
 
 import click
 
-from piecework.cli.marketplace import listed, listing_segments, request
-from piecework.cli.output import (
-    json_option,
-    limit_option,
-    print_done,
-    print_json,
-    print_table,
-    shortened,
-)
+from piecework.cli.marketplace import first, listed, listing_segments, request
+from piecework.cli.options import json_option, limit_option, yes_option
+from piecework.cli.output import print_done, print_json, print_table, shortened
+from piecework.cli.terminal import confirm
 
 
 @click.group()
@@ -30,11 +24,16 @@ def memory() -> None:
 @memory.command()
 @limit_option
 @json_option
-def notes(limit: int, as_json: bool) -> None:
-    """List the latest notes that agents and the planner can recall."""
+def notes(limit: int | None, as_json: bool) -> None:
+    """List the latest notes that agents and the planner can recall.
+
+    \b
+    Examples:
+      piecework memory notes --limit 10
+    """
     from piecework_schemas.memory import Note
 
-    found = list(islice(listed(Note, "memory", "notes"), limit))
+    found = first(listed(Note, "memory", "notes"), limit)
     if as_json:
         return print_json(found)
     rows = [(n.created_at, n.agent or "planner", n.kind, shortened(n.text)) for n in found]
@@ -44,11 +43,16 @@ def notes(limit: int, as_json: bool) -> None:
 @memory.command()
 @limit_option
 @json_option
-def conversations(limit: int, as_json: bool) -> None:
-    """List your latest conversations, and the listings in them."""
+def conversations(limit: int | None, as_json: bool) -> None:
+    """List your latest conversations, and the listings in them.
+
+    \b
+    Examples:
+      piecework memory conversations
+    """
     from piecework_schemas.memory import Conversation
 
-    found = list(islice(listed(Conversation, "memory", "conversations"), limit))
+    found = first(listed(Conversation, "memory", "conversations"), limit)
     if as_json:
         return print_json(found)
     rows = [(c.used_at, c.agent, c.state_bytes, c.name) for c in found]
@@ -57,13 +61,24 @@ def conversations(limit: int, as_json: bool) -> None:
 
 @memory.command()
 @click.option("--conversation", metavar="NAME", help="Its states, and the notes made in it.")
-@click.option("--agent", metavar="ACCOUNT/NAME", help="All that this listing keeps about you.")
+@click.option("--agent", metavar="LISTING", help="All that this listing keeps about you.")
 @click.option("--all", "everything", is_flag=True, help="All, what the planner has learnt too.")
+@yes_option
 @json_option
-def erase(conversation: str | None, agent: str | None, everything: bool, as_json: bool) -> None:
-    """Erase a conversation, a listing's memory of you, or all."""
+def erase(
+    conversation: str | None, agent: str | None, everything: bool, yes: bool, as_json: bool
+) -> None:
+    """Erase a conversation, a listing's memory of you, or all.
+
+    \b
+    Examples:
+      piecework memory erase --conversation order-17
+      piecework memory erase --agent acme/page-reader
+      piecework memory erase --all --yes
+    """
     if [conversation is not None, agent is not None, everything].count(True) != 1:
         raise click.UsageError("Give exactly one of --conversation, --agent and --all.")
+    confirm(f"Erase what is remembered of {conversation or agent or 'you'}?", yes)
     if conversation is not None:
         request("DELETE", NoneType, "memory", "conversations", name=conversation)
     elif agent is not None:

@@ -1,14 +1,11 @@
 """The flags that every ordering command takes. Each but the last three is a task's option."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from piecework.cli.output import json_option
+from piecework.cli.options import idempotency_option, json_option, together
 from piecework_schemas.errors import did_you_mean, quoted
-
-F = TypeVar("F", bound=Callable[..., None])
 
 _PRESETS = ("balanced", "speed", "quality", "cost")
 _NUMBER_RULES = ("min", "max", "min_length", "max_length")
@@ -61,12 +58,8 @@ def _number(text: str) -> float:
     return number
 
 
-idempotency_option = click.option(
-    "--idempotency-key", metavar="KEY", help="A repeat with this key pays nothing more."
-)
-
 _SELLER = "ACCOUNT[/NAME]"
-_OPTIONS = (
+order_options = together(
     click.option("--max-price", metavar="AMOUNT", help="The most that the whole task may cost."),
     click.option(
         "--prefer",
@@ -75,7 +68,7 @@ _OPTIONS = (
         callback=_preference,
         help="balanced, speed, quality or cost; or weights, like speed=2,cost=1.",
     ),
-    click.option("--agent", metavar="ACCOUNT/NAME", help="Use this listing for all it offers."),
+    click.option("--agent", metavar="LISTING", help="Use this listing for all it offers."),
     click.option("--version", metavar="VERSION", help="Insist on this version of --agent."),
     click.option("--allow", multiple=True, metavar=_SELLER, help="Only these. Repeat for more."),
     click.option("--deny", multiple=True, metavar=_SELLER, help="Never these. Repeat for more."),
@@ -119,9 +112,3 @@ _OPTIONS = (
     idempotency_option,
     json_option,
 )
-
-
-def order_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command

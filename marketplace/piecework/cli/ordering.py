@@ -1,4 +1,4 @@
-"""Commands that order a task: by capability, wanted fields, workflow, goal or quote."""
+"""Commands that order a task: by capability, wanted fields, workflow or goal."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,15 +6,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from piecework.cli.marketplace import connect
-from piecework.cli.order_options import idempotency_option, order_options
-from piecework.cli.output import json_option, print_json
-from piecework.cli.terminal import has_terminal
+from piecework.cli.options import FILE, yes_option
+from piecework.cli.order_options import order_options
+from piecework.cli.output import print_json
+from piecework.cli.progress import working
+from piecework.cli.terminal import can_ask, confirm
 
 if TYPE_CHECKING:
     from piecework_schemas.quotes import Quote
     from piecework_schemas.requests import TaskRequest
 
-_input_argument = click.argument("input", nargs=-1, metavar="[NAME=VALUE | NAME=@FILE]...")
+_input_argument = click.argument(
+    "input", nargs=-1, type=FILE, metavar="[NAME=VALUE | NAME=@FILE]..."
+)
 
 
 @click.command()
@@ -38,7 +42,7 @@ def call(input: tuple[str, ...], **options: Any) -> None:
 
 
 @click.command()
-@click.argument("words", nargs=-1, metavar="FIELD... [NAME=VALUE | NAME=@FILE]...")
+@click.argument("words", nargs=-1, type=FILE, metavar="FIELD... [NAME=VALUE | NAME=@FILE]...")
 @order_options
 def want(words: tuple[str, ...], **options: Any) -> None:
     """Get fields, by whichever workflow is best.
@@ -56,7 +60,7 @@ def want(words: tuple[str, ...], **options: Any) -> None:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=FILE)
 @_input_argument
 @order_options
 def workflow(file: str, input: tuple[str, ...], **options: Any) -> None:
@@ -70,19 +74,20 @@ def workflow(file: str, input: tuple[str, ...], **options: Any) -> None:
       piecework workflow digest.yaml page_html=@page.html
       piecework workflow trip.yaml --on-failure rollback --max-price 2.00
     """
-    from piecework.cli.files import read_document_file
+    from piecework.cli.files import document_file
     from piecework_schemas.workflows import Steps, Workflow
 
     if file == "-" and any(argument.endswith("=@-") for argument in input):
         raise click.UsageError("Standard input can give the workflow or a field, but not both.")
     either: Any = Workflow | Steps
-    _order(input, workflow=read_document_file(file, either), **options)
+    with document_file(file, either) as steps:
+        _order(input, workflow=steps, **options)
 
 
 @click.command()
 @click.argument("goal", metavar="TEXT")
 @_input_argument
-@click.option("--yes", "-y", is_flag=True, help="Accept the quote without being asked.")
+@yes_option
 @order_options
 def goal(input: tuple[str, ...], yes: bool, **options: Any) -> None:
     """Run a goal written in plain language.
@@ -97,40 +102,20 @@ def goal(input: tuple[str, ...], yes: bool, **options: Any) -> None:
     """
     if options["max_price"] is not None or options["quote_only"]:
         return _order(input, **options)
-    if not yes and (options["as_json"] or not has_terminal()):
+    if not yes and not can_ask():
         raise click.UsageError("Nobody can be asked here. Give --max-price, --quote or --yes.")
     return _order_by_quote(input, yes, **options)
-
-
-@click.command()
-@click.argument("quote")
-@idempotency_option
-@json_option
-def accept(quote: str, idempotency_key: str | None, as_json: bool) -> None:
-    """Run exactly what a quote describes.
-
-    \b
-    Example:
-      piecework want summary page_html=@page.html --quote
-      piecework accept QUOTE_ID
-    """
-    from piecework.cli.following import run_task
-    from piecework.sdk.task_exchanges import acceptance
-
-    run_task(acceptance(quote), idempotency_key, as_json)
 
 
 def _order(
     input: Sequence[str], quote_only: bool, idempotency_key: str | None, as_json: bool, **terms: Any
 ) -> None:
     from piecework.cli.following import run_task
+    from piecework.cli.receipts import print_offer
 
     if not quote_only:
         return run_task(_request(input, terms), idempotency_key, as_json)
-    quote = _quote(input, idempotency_key, as_json, terms)
-    if as_json:
-        return print_json(quote)
-    return click.echo(f"\nTo run it: piecework accept {quote.id}")
+    return (print_json if as_json else print_offer)(_quote(input, idempotency_key, terms))
 
 
 def _order_by_quote(
@@ -142,28 +127,25 @@ def _order_by_quote(
     **terms: Any,
 ) -> None:
     from piecework.cli.following import run_task
+    from piecework.cli.receipts import print_quote
     from piecework.sdk.task_exchanges import acceptance
 
-    quote = _quote(input, idempotency_key, as_json, terms)
-    if not (is_agreed or click.confirm(f"Run it, for {quote.ceiling} at most?", err=True)):
-        raise click.Abort
+    quote = _quote(input, idempotency_key, terms)
+    if not as_json:
+        print_quote(quote)
+    confirm(f"Run it, for {quote.ceiling} at most?", is_agreed)
     run_task(acceptance(quote), None, as_json)
 
 
-def _quote(
-    input: Sequence[str], idempotency_key: str | None, as_json: bool, terms: dict[str, Any]
-) -> "Quote":
-    from piecework.cli.receipts import print_quote
-
+def _quote(input: Sequence[str], idempotency_key: str | None, terms: dict[str, Any]) -> "Quote":
     if idempotency_key is not None:
         raise click.UsageError(
             "Every quote is a new one, so a key cannot guard it. "
-            "Use --quote, and give --idempotency-key to: piecework accept"
+            "Use --quote, and give --idempotency-key to: piecework quotes accept"
         )
-    quote = connect().quote(_request(input, terms))
-    if not as_json:
-        print_quote(quote)
-    return quote
+    request = _request(input, terms)
+    with working("Planning"):
+        return connect().quote(request)
 
 
 def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":

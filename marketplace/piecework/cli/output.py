@@ -1,22 +1,20 @@
 """Printing for people and for programs. No stranger's text can steer the terminal."""
 
+import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from textwrap import wrap
+from typing import TextIO
+from unicodedata import combining, east_asian_width
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-limit_option = click.option(
-    "--limit",
-    type=click.IntRange(1, 1_000_000),
-    default=20,
-    metavar="N",
-    help="How many to list at most. 20 by default.",
-)
-
 #: Control characters other than tab and line feed, and those that break or reorder a line.
 _STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_GAP = "  "
+_NARROWEST_WRAPPED_COLUMNS = 24
 
 
 def printable(text: str) -> str:
@@ -45,7 +43,16 @@ def shortened(text: str, most_chars: int = 70) -> str:
     return line if len(line) <= most_chars else f"{line[: most_chars - 1]}…"
 
 
+def columns_of(stream: TextIO) -> int | None:
+    """The terminal's width. A pipe or a file has none."""
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or None
+    except (AttributeError, OSError, ValueError):
+        return None
+
+
 def print_json(value: object) -> None:
+    """In UTF-8, whatever the locale."""
     from msgspec import json
 
     from piecework_schemas import wire
@@ -55,30 +62,76 @@ def print_json(value: object) -> None:
 
 
 def print_done(sentence: str, facts: Mapping[str, object], as_json: bool) -> None:
-    """For a command whose route answers with no body."""
+    """For a command that has nothing to show but that it is done."""
     if as_json:
         return print_json(facts)
     return click.echo(one_line(sentence))
 
 
+def print_warning(text: str) -> None:
+    click.echo(f"Warning: {one_line(text)}", err=True)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
-    """Aligned columns, one row a line and never wrapped, so that ids can be copied and grepped."""
-    cells = [[one_line(value) for value in row] for row in rows]
-    if not cells:
-        click.echo(empty)
-        return
-    heading, *lines = _aligned([list(headings), *cells])
-    click.secho(heading, bold=True)
-    click.echo("\n".join(lines))
+    """A pipe gets one row a line. A terminal gets what fits it, and no id is ever cut or broken."""
+    if not (values := list(rows)):
+        return click.echo(empty)
+    cells = [[one_line(value) for value in row] for row in values]
+    numeric = [_is_numeric(column) for column in zip(*values, strict=True)]
+    if not (lines := _fitted([list(headings), *cells], numeric, columns_of(sys.stdout))):
+        return _print_stacked(headings, cells)
+    click.secho(lines[0], bold=True)
+    return click.echo("\n".join(lines[1:]))
 
 
 def print_facts(facts: Mapping[str, object], indent: str = "") -> None:
     """A name and a value a line. What has no value is left out."""
-    rows = [[name, one_line(value)] for name, value in facts.items() if value not in (None, (), [])]
-    for line in _aligned(rows):
-        click.echo(indent + line)
+    shown = {name: one_line(value) for name, value in facts.items() if value not in (None, (), [])}
+    name_columns, columns = max(map(_width, shown), default=0), columns_of(sys.stdout)
+    for name, value in shown.items():
+        click.echo(hanging(indent + _padded(name, name_columns, False) + _GAP, value, columns))
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def hanging(lead: str, text: str, columns: int | None) -> str:
+    """The text after its lead, and below itself where the terminal is too narrow for it."""
+    margin = _width(click.unstyle(lead))
+    if not columns or columns - margin < _NARROWEST_WRAPPED_COLUMNS:
+        return lead + text
+    lines = wrap(text, columns - margin, break_long_words=False, break_on_hyphens=False)
+    return lead + f"\n{' ' * margin}".join(lines)
+
+
+def _fitted(rows: list[list[str]], numeric: list[bool], columns: int | None) -> list[str] | None:
+    """The last column may wrap. None where the terminal is too narrow even so."""
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    margin = sum(width + len(_GAP) for width in widths[:-1])
+    if not columns or margin + widths[-1] <= columns:
+        return [_GAP.join(map(_padded, row, widths, numeric)).rstrip() for row in rows]
+    longest_word = max(_width(word) for row in rows for word in row[-1].split(" "))
+    if columns - margin < max(longest_word, _NARROWEST_WRAPPED_COLUMNS):
+        return None
+    leads = (_GAP.join([*map(_padded, row[:-1], widths, numeric), ""]) for row in rows)
+    return [hanging(lead, row[-1], columns) for lead, row in zip(leads, rows, strict=True)]
+
+
+def _print_stacked(headings: Sequence[str], rows: list[list[str]]) -> None:
+    for number, row in enumerate(rows):
+        click.echo("\n" if number else "", nl=False)
+        print_facts(dict(zip(headings, row, strict=True)))
+
+
+def _is_numeric(column: Sequence[object]) -> bool:
+    given = [value for value in column if value is not None]
+    return bool(given) and all(isinstance(v, int | float) and type(v) is not bool for v in given)
+
+
+def _padded(text: str, columns: int, to_the_right: bool) -> str:
+    padding = " " * (columns - _width(text))
+    return padding + text if to_the_right else text + padding
+
+
+def _width(text: str) -> int:
+    """A Chinese character or an emoji takes two of a terminal's columns, and an accent none."""
+    if text.isascii():
+        return len(text)
+    return sum(1 + (east_asian_width(each) in "WF") for each in text if not combining(each))

@@ -1,12 +1,12 @@
 """Commands for what the operator watches and decides."""
 
-from itertools import islice
 from types import NoneType
 
 import click
 
-from piecework.cli.marketplace import listed, request
-from piecework.cli.output import json_option, limit_option, print_done, print_json, print_table
+from piecework.cli.marketplace import first, listed, request
+from piecework.cli.options import json_option, limit_option
+from piecework.cli.output import print_done, print_json, print_table
 
 _subject_argument = click.argument("subject", metavar="ACCOUNT[/NAME]")
 
@@ -27,7 +27,12 @@ def oversight() -> None:
 @click.argument("account")
 @json_option
 def admit(account: str, as_json: bool) -> None:
-    """Let an account's listings get unpinned tasks."""
+    """Let an account's listings get unpinned tasks.
+
+    \b
+    Examples:
+      piecework oversight admit acme
+    """
     after = request("POST", dict, "accounts", account, "admit")
     print_done(f"{account} is admitted.", after, as_json)
 
@@ -36,7 +41,12 @@ def admit(account: str, as_json: bool) -> None:
 @click.argument("account")
 @json_option
 def withdraw_admission(account: str, as_json: bool) -> None:
-    """Leave an account's listings only pinned tasks."""
+    """Leave an account's listings only pinned tasks.
+
+    \b
+    Examples:
+      piecework oversight withdraw-admission acme
+    """
     after = request("POST", dict, "accounts", account, "withdraw-admission")
     print_done(f"{account} is no longer admitted.", after, as_json)
 
@@ -46,7 +56,13 @@ def withdraw_admission(account: str, as_json: bool) -> None:
 @click.option("--reason", required=True, help="Why. Its owner is told.")
 @json_option
 def suspend(subject: str, reason: str, as_json: bool) -> None:
-    """Stop an account or one listing at once. Its money stays."""
+    """Stop an account or one listing at once. Its money stays.
+
+    \b
+    Examples:
+      piecework oversight suspend acme/page-reader --reason "It pads its usage."
+      piecework oversight suspend acme --reason "Its cards are stolen."
+    """
     after = request("POST", dict, *_segments(subject), "suspend", body={"reason": reason})
     print_done(f"{subject} is suspended.", after, as_json)
 
@@ -55,7 +71,13 @@ def suspend(subject: str, reason: str, as_json: bool) -> None:
 @_subject_argument
 @json_option
 def reinstate(subject: str, as_json: bool) -> None:
-    """End an account's or a listing's suspension."""
+    """End an account's or a listing's suspension.
+
+    \b
+    Examples:
+      piecework oversight reinstate acme/page-reader
+      piecework oversight reinstate acme
+    """
     after = request("POST", dict, *_segments(subject), "reinstate")
     print_done(f"{subject} is reinstated.", after, as_json)
 
@@ -63,11 +85,16 @@ def reinstate(subject: str, as_json: bool) -> None:
 @oversight.command()
 @limit_option
 @json_option
-def decisions(limit: int, as_json: bool) -> None:
-    """List the latest admissions, suspensions and contracts set."""
+def decisions(limit: int | None, as_json: bool) -> None:
+    """List the latest admissions, suspensions and contracts set.
+
+    \b
+    Examples:
+      piecework oversight decisions
+    """
     from piecework_schemas.oversight import Decision
 
-    found = list(islice(listed(Decision, "decisions"), limit))
+    found = first(listed(Decision, "decisions"), limit)
     if as_json:
         return print_json(found)
     rows = [(d.at, d.action, d.subject, d.key_id, d.reason) for d in found]
@@ -75,12 +102,18 @@ def decisions(limit: int, as_json: bool) -> None:
 
 
 @oversight.command("high-billers")
+@limit_option
 @json_option
-def high_billers(as_json: bool) -> None:
-    """List the listings that usually bill near their ceiling."""
+def high_billers(limit: int | None, as_json: bool) -> None:
+    """List the listings that usually bill near their ceiling.
+
+    \b
+    Examples:
+      piecework oversight high-billers
+    """
     from piecework_schemas.oversight import HighBiller
 
-    found = list(listed(HighBiller, "high-billers"))
+    found = first(listed(HighBiller, "high-billers"), limit)
     if as_json:
         return print_json(found)
     headings = ("LISTING", "CAPABILITY", "NEAR CEILING", "BASE", "MEAN", "CEILING", "SAMPLES")
@@ -100,23 +133,34 @@ def high_billers(as_json: bool) -> None:
 
 
 @oversight.command("failed-undos")
+@limit_option
 @json_option
-def failed_undos(as_json: bool) -> None:
-    """List the steps whose effects could not be reversed."""
+def failed_undos(limit: int | None, as_json: bool) -> None:
+    """List the steps whose effects could not be reversed.
+
+    \b
+    Examples:
+      piecework oversight failed-undos
+    """
     from piecework_schemas.traces import FailedUndo
 
-    found = list(listed(FailedUndo, "failed-undos"))
+    found = first(listed(FailedUndo, "failed-undos"), limit)
     if as_json:
         return print_json(found)
     rows = [(undo.id, undo.failed_at, undo.agent, undo.task_id) for undo in found]
-    return print_table(("STEP", "FAILED", "LISTING", "TASK"), rows, "No failed undos.")
+    return print_table(("ID", "FAILED", "LISTING", "TASK"), rows, "No failed undos.")
 
 
 @oversight.command()
 @click.argument("step_id")
 @json_option
 def resolve(step_id: str, as_json: bool) -> None:
-    """Take a failed undo off the list, once it is seen to."""
+    """Take a failed undo off the list, once it is seen to.
+
+    \b
+    Examples:
+      piecework oversight resolve STEP_ID
+    """
     request("POST", NoneType, "failed-undos", step_id, "resolve")
     print_done(f"Resolved {step_id}.", {"id": step_id, "resolved": True}, as_json)
 

@@ -1,33 +1,28 @@
 """Commands for earnings and payouts."""
 
-from itertools import islice
-from secrets import token_hex
 from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, listed, request
-from piecework.cli.output import (
+from piecework.cli.marketplace import first, listed, post_once, request
+from piecework.cli.options import (
+    account_option,
+    idempotency_option,
     json_option,
     limit_option,
-    one_line,
-    print_facts,
-    print_json,
-    print_table,
+    yes_option,
 )
+from piecework.cli.output import print_facts, print_json, print_table, print_warning
+from piecework.cli.progress import working
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
     from piecework_schemas.payouts import Payout, Run, RunLine
 
-_account_option = click.option("--account", metavar="NAME", help="As the operator: whose.")
-_key_option = click.option(
-    "--idempotency-key", metavar="KEY", help="A repeat with this key books nothing more."
-)
-
 
 @click.group()
 def payouts() -> None:
-    """Be paid your earnings or, as the operator, pay developers theirs.
+    """Be paid your earnings or, as the operator, pay them out.
 
     \b
     Examples:
@@ -39,10 +34,15 @@ def payouts() -> None:
 
 
 @payouts.command()
-@_account_option
+@account_option
 @json_option
 def earnings(account: str | None, as_json: bool) -> None:
-    """Show what is waiting, and what is payable."""
+    """Show what is waiting, and what is payable.
+
+    \b
+    Examples:
+      piecework payouts earnings
+    """
     from piecework_schemas.payouts import Earnings
 
     owed = request("GET", Earnings, "earnings", account=account)
@@ -62,7 +62,12 @@ def earnings(account: str | None, as_json: bool) -> None:
 @click.option("--return-url", metavar="URL", help="Where Stripe sends you afterwards.")
 @json_option
 def onboard(as_json: bool, **body: str | None) -> None:
-    """Print a link to Stripe's form, where you say how to pay you."""
+    """Print a link to Stripe's form, where you say how to pay you.
+
+    \b
+    Examples:
+      piecework payouts onboard --email dev@example.com --country US
+    """
     from piecework_schemas.payouts import OnboardingLink
 
     link = request("POST", OnboardingLink, "payout-account", "links", body=body)
@@ -73,10 +78,15 @@ def onboard(as_json: bool, **body: str | None) -> None:
 
 
 @payouts.command()
-@_account_option
+@account_option
 @json_option
 def status(account: str | None, as_json: bool) -> None:
-    """Ask Stripe whether you can be paid."""
+    """Ask Stripe whether you can be paid.
+
+    \b
+    Examples:
+      piecework payouts status
+    """
     from piecework_schemas.payouts import PayoutAccount
 
     found = request("GET", PayoutAccount, "payout-account", account=account)
@@ -86,15 +96,19 @@ def status(account: str | None, as_json: bool) -> None:
 
 
 @payouts.command("list")
-@_account_option
+@account_option
 @limit_option
 @json_option
-def list_payouts(account: str | None, limit: int, as_json: bool) -> None:
-    """List the latest payouts."""
-    from piecework.sdk.paging import items
+def list_payouts(account: str | None, limit: int | None, as_json: bool) -> None:
+    """List the latest payouts.
+
+    \b
+    Examples:
+      piecework payouts list --account acme
+    """
     from piecework_schemas.payouts import Payout
 
-    found = list(islice(items(connect(), "/v1/payouts", Payout, account=account), limit))
+    found = first(listed(Payout, "payouts", account=account), limit)
     if as_json:
         return print_json(found)
     rows = [(p.id, p.created_at, p.account, p.amount, p.status, p.reference) for p in found]
@@ -106,7 +120,12 @@ def list_payouts(account: str | None, limit: int, as_json: bool) -> None:
 @click.argument("payout_id")
 @json_option
 def show(payout_id: str, as_json: bool) -> None:
-    """Show a payout."""
+    """Show a payout.
+
+    \b
+    Examples:
+      piecework payouts show PAYOUT_ID
+    """
     from piecework_schemas.payouts import Payout
 
     (print_json if as_json else _print_payout)(request("GET", Payout, "payouts", payout_id))
@@ -114,12 +133,18 @@ def show(payout_id: str, as_json: bool) -> None:
 
 @payouts.command("items")
 @click.argument("payout_id")
+@limit_option
 @json_option
-def list_items(payout_id: str, as_json: bool) -> None:
-    """List all that a payout is made of."""
+def list_items(payout_id: str, limit: int | None, as_json: bool) -> None:
+    """List all that a payout is made of.
+
+    \b
+    Examples:
+      piecework payouts items PAYOUT_ID --all
+    """
     from piecework_schemas.payouts import PayoutItem
 
-    found = list(listed(PayoutItem, "payouts", payout_id, "items"))
+    found = first(listed(PayoutItem, "payouts", payout_id, "items"), limit)
     if as_json:
         return print_json(found)
     rows = [(i.posted_at, i.kind, i.amount, i.task_id or i.reference, i.capability) for i in found]
@@ -130,15 +155,22 @@ def list_items(payout_id: str, as_json: bool) -> None:
 @click.argument("accounts", nargs=-1)
 @click.option("--all", "everyone", is_flag=True, help="Pay every developer who is due.")
 @click.option("--dry-run", is_flag=True, help="Say who would be paid, and pay nobody.")
+@yes_option
 @json_option
-def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, as_json: bool) -> None:
-    """Pay these developers, or all, through Stripe, as the operator."""
-    from piecework_schemas.payouts import Run
+def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Pay these developers, or all, through Stripe, as the operator.
 
+    \b
+    Examples:
+      piecework payouts run --dry-run
+      piecework payouts run acme
+      piecework payouts run --all --yes
+    """
     if (accounts and everyone) or not (accounts or everyone or dry_run):
         raise click.UsageError("Either name the accounts to pay, or give --all.")
-    body = {"accounts": accounts or None, "dry_run": dry_run}
-    (print_json if as_json else _print_run)(request("POST", Run, "payout-runs", body=body))
+    if not dry_run:
+        confirm("Send the money?", yes, lambda: _print_run(_run(accounts, dry_run=True)))
+    (print_json if as_json else _print_run)(_run(accounts, dry_run=dry_run))
 
 
 @payouts.command()
@@ -146,10 +178,15 @@ def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, as_json: bool)
 @click.argument("amount")
 @click.option("--reference", required=True, help="Such as the bank's number for the payment.")
 @click.option("--advance", is_flag=True, help="Allow more than is payable.")
-@_key_option
+@idempotency_option
 @json_option
 def record(account: str, idempotency_key: str | None, as_json: bool, **body: object) -> None:
-    """Book what you paid a developer outside the marketplace, as the operator."""
+    """Book what you paid a developer outside the marketplace, as the operator.
+
+    \b
+    Examples:
+      piecework payouts record acme 120.00 --reference "Wire 2041"
+    """
     payout = _book(("accounts", account, "payouts"), body, idempotency_key)
     (print_json if as_json else _print_payout)(payout)
 
@@ -157,23 +194,34 @@ def record(account: str, idempotency_key: str | None, as_json: bool, **body: obj
 @payouts.command("return")
 @click.argument("payout_id")
 @click.option("--reason", required=True, help="Why it came back, for the books.")
-@click.option("--amount", help="How much came back, if not all.")
-@_key_option
+@click.option("--amount", metavar="AMOUNT", help="How much came back, if not all.")
+@idempotency_option
 @json_option
 def record_return(
     payout_id: str, idempotency_key: str | None, as_json: bool, **body: object
 ) -> None:
-    """Book that a manual payout came back, as the operator."""
+    """Book that a manual payout came back, as the operator.
+
+    \b
+    Examples:
+      piecework payouts return PAYOUT_ID --reason "The account is closed"
+    """
     payout = _book(("payouts", payout_id, "returns"), body, idempotency_key)
     (print_json if as_json else _print_payout)(payout)
 
 
+def _run(accounts: tuple[str, ...], *, dry_run: bool) -> "Run":
+    from piecework_schemas.payouts import Run
+
+    body = {"accounts": accounts or None, "dry_run": dry_run}
+    with working("Adding up" if dry_run else "Paying"):
+        return request("POST", Run, "payout-runs", body=body)
+
+
 def _book(segments: tuple[str, ...], body: object, idempotency_key: str | None) -> "Payout":
-    from piecework.sdk.exchanges import path
     from piecework_schemas.payouts import Payout
 
-    key = token_hex(16) if idempotency_key is None else idempotency_key
-    return connect().request("POST", path(*segments), Payout, body=body, idempotency_key=key)
+    return post_once(Payout, *segments, body=body, idempotency_key=idempotency_key)
 
 
 def _print_payout(payout: "Payout") -> None:
@@ -198,7 +246,7 @@ def _print_run(done: "Run") -> None:
     print_table(("ACCOUNT", "AMOUNT", "OUTCOME", "PAYOUT"), rows, "Nobody has earnings.")
     click.echo(f"{'Would pay' if done.dry_run else 'In all'} {done.total} {done.currency}.")
     for warning in done.warnings:
-        click.echo(f"Warning: {one_line(warning)}", err=True)
+        print_warning(warning)
 
 
 def _outcome(line: "RunLine") -> str:

@@ -8,7 +8,9 @@ from textwrap import indent
 import click
 
 from piecework.cli.output import one_line, print_facts, printable
+from piecework_schemas import wire
 from piecework_schemas.quotes import Quote, QuotedStep
+from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Question, Step, Task
 
 _COLOURS = {"completed": "green", "verified": "green", "failed": "red"}
@@ -22,6 +24,20 @@ def print_quote(quote: Quote) -> None:
     expected = f"{quote.expected} in about {quote.expected_seconds:.3f} s"
     facts = {"Expected": expected, "Ceiling": quote.ceiling, "Expires": quote.expires_at}
     print_facts(facts, indent="  ")
+
+
+def print_offer(quote: Quote) -> None:
+    print_quote(quote)
+    click.echo(f"\nTo run it: piecework quotes accept {one_line(quote.id)}")
+
+
+def print_request(request: TaskRequest) -> None:
+    """Print what was asked for and with which options, then the input."""
+    terms = wire.load(wire.encode(request), dict)
+    input = terms.pop("input", {})
+    print_fields(terms)
+    click.secho("input:", bold=True)
+    print_fields(input, margin="  ")
 
 
 def print_task(task: Task) -> None:
@@ -49,6 +65,7 @@ def print_receipt(task: Task) -> None:
             "Compensation": task.charge.compensation or None,
             "Total": task.charge.total,
             "Refunded since": task.charge.refunded,
+            "Input and output erased": task.erased_at,
         },
         indent="  ",
     )

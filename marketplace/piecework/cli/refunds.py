@@ -1,25 +1,20 @@
 """Commands for refunds and contests."""
 
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, listed, request
-from piecework.cli.output import (
-    json_option,
-    limit_option,
-    print_facts,
-    print_json,
-    print_table,
-    shortened,
-)
+from piecework.cli.marketplace import first, listed, post_once, request
+from piecework.cli.options import idempotency_option, json_option, limit_option
+from piecework.cli.output import print_facts, print_json, print_table, shortened
 
 if TYPE_CHECKING:
     from piecework_schemas.refunds import Contest
 
 _reason_option = click.option("--reason", required=True, help="Why. The other side reads it.")
-_amount_option = click.option("--amount", help="How much. By default, all that is left.")
+_amount_option = click.option(
+    "--amount", metavar="AMOUNT", help="How much. By default, all that is left."
+)
 _step_option = click.option("--step", metavar="NAME", help="The one step to refund.")
 
 
@@ -28,23 +23,21 @@ _step_option = click.option("--step", metavar="NAME", help="The one step to refu
 @_reason_option
 @_amount_option
 @_step_option
-@click.option("--idempotency-key", metavar="KEY", help="A repeat with this key refunds no more.")
+@idempotency_option
 @json_option
 def refund(task_id: str, idempotency_key: str | None, as_json: bool, **asked: str | None) -> None:
     """Give back what a finished task cost, as the operator.
 
     \b
     Examples:
-      piecework refund TASK_ID --reason "The summary was of another page"
-      piecework refund TASK_ID --amount 0.05 --step summarise --reason "Half was usable"
+      piecework tasks refund TASK_ID --reason "The summary was of another page"
+      piecework tasks refund TASK_ID --amount 0.05 --step summarise --reason "Half was usable"
     """
-    from piecework.sdk.exchanges import path
-    from piecework.sdk.task_exchanges import checked_key
     from piecework_schemas.refunds import Refund
 
-    route = path("tasks", task_id, "refunds")
-    key = checked_key(idempotency_key)
-    made = connect().request("POST", route, Refund, body=asked, idempotency_key=key)
+    made = post_once(
+        Refund, "tasks", task_id, "refunds", body=asked, idempotency_key=idempotency_key
+    )
     if as_json:
         return print_json(made)
     click.echo(f"Refunded {made.amount}.")
@@ -54,32 +47,44 @@ def refund(task_id: str, idempotency_key: str | None, as_json: bool, **asked: st
 
 @click.group()
 def contests() -> None:
-    """Contest what a task cost; or, as the operator, decide a contest.
+    """Contest what a task cost or, as the operator, decide.
 
     \b
     Examples:
-      piecework contests open TASK_ID --reason "The summary is of another page"
+      piecework contests create TASK_ID --reason "The summary is of another page"
       piecework contests uphold CONTEST_ID --amount 0.05 --reason "Half was usable"
     """
 
 
-@contests.command("open")
+@contests.command()
 @click.argument("task_id")
 @_reason_option
 @json_option
-def open_contest(task_id: str, reason: str, as_json: bool) -> None:
-    """Ask the operator to refund a task of yours."""
+def create(task_id: str, reason: str, as_json: bool) -> None:
+    """Ask the operator to refund a task of yours.
+
+    \b
+    Examples:
+      piecework contests create TASK_ID --reason "The summary is of another page"
+    """
     _post(as_json, "tasks", task_id, "contest", body={"reason": reason})
 
 
 @contests.command("list")
+@click.option("--status", type=click.Choice(["open", "upheld", "rejected"]), help="Only these.")
+@click.option("--task", metavar="TASK_ID", help="Only this task's.")
 @limit_option
 @json_option
-def list_contests(limit: int, as_json: bool) -> None:
-    """List your contests, newest first. The operator sees everyone's."""
+def list_contests(limit: int | None, as_json: bool, **filters: str | None) -> None:
+    """List your contests, newest first. The operator sees everyone's.
+
+    \b
+    Examples:
+      piecework contests list --status open
+    """
     from piecework_schemas.refunds import Contest
 
-    found = list(islice(listed(Contest, "contests"), limit))
+    found = first(listed(Contest, "contests", **filters), limit)
     if as_json:
         return print_json(found)
     rows = [(c.id, c.task_id, c.account, c.status, c.charged, shortened(c.reason)) for c in found]
@@ -94,7 +99,12 @@ def list_contests(limit: int, as_json: bool) -> None:
 @_step_option
 @json_option
 def uphold(contest_id: str, as_json: bool, **asked: str | None) -> None:
-    """End a contest with a refund."""
+    """End a contest with a refund, as the operator.
+
+    \b
+    Examples:
+      piecework contests uphold CONTEST_ID --amount 0.05 --reason "Half was usable"
+    """
     _post(as_json, "contests", contest_id, "uphold", body=asked)
 
 
@@ -103,7 +113,12 @@ def uphold(contest_id: str, as_json: bool, **asked: str | None) -> None:
 @_reason_option
 @json_option
 def reject(contest_id: str, reason: str, as_json: bool) -> None:
-    """End a contest with no refund."""
+    """End a contest with no refund, as the operator.
+
+    \b
+    Examples:
+      piecework contests reject CONTEST_ID --reason "The summary fits the page"
+    """
     _post(as_json, "contests", contest_id, "reject", body={"reason": reason})
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from piecework.cli.exits import Exit
-from piecework.cli.output import json_option, print_json
+from piecework.cli.options import FILE, json_option
+from piecework.cli.output import print_json
 from piecework.cli.selling import decisions_option
 from piecework_schemas.errors import InvalidRequest
 
@@ -23,17 +24,25 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _fields_option = click.option(
-    "--fields", metavar="FILE", help="More fields, in the form of `piecework fields export`."
+    "--fields",
+    type=FILE,
+    metavar="FILE",
+    help="More fields, in the form of `piecework fields export`.",
 )
 _with_option = click.option(
-    "--with", "others", metavar="FILE.py", multiple=True, help="An agent that this one may hire."
+    "--with",
+    "others",
+    type=FILE,
+    metavar="FILE.py",
+    multiple=True,
+    help="An agent that this one may hire.",
 )
 
 
 @click.command()
-@click.argument("file", metavar="FILE.py")
+@click.argument("file", type=FILE, metavar="FILE.py")
 @click.argument("capability", required=False)
-@click.argument("inputs", nargs=-1, metavar="[NAME=VALUE]...")
+@click.argument("inputs", nargs=-1, type=FILE, metavar="[NAME=VALUE | NAME=@FILE]...")
 @click.option("--reply", "replies", multiple=True, help="The reply to the agent's next question.")
 @click.option("--conversation", metavar="NAME", help="Make it the first turn of a conversation.")
 @click.option("--with-effects", is_flag=True, help="Also run the examples that have effects.")
@@ -77,13 +86,15 @@ def test(
         for bill in bills:
             print_bill(bill)
     if any(bill.faults for bill in bills):
-        click.get_current_context().exit(Exit.NOT_COMPLETED)
+        raise click.exceptions.Exit(Exit.NOT_COMPLETED)
 
 
 @click.command()
-@click.argument("file", metavar="FILE.py")
-@click.argument("cases", metavar="CASES")
-@click.option("--against", metavar="FILE", help="What an earlier run printed with --json.")
+@click.argument("file", type=FILE, metavar="FILE.py")
+@click.argument("cases", type=FILE)
+@click.option(
+    "--against", type=FILE, metavar="FILE", help="What an earlier run printed with --json."
+)
 @_with_option
 @_fields_option
 @decisions_option
@@ -109,18 +120,19 @@ def eval(
     """
     from piecework.cli.cases import Cases
     from piecework.cli.evaluations import Evaluation, evaluate, evaluation_of
-    from piecework.cli.files import read_document_file
+    from piecework.cli.files import document_file, read_document_file
     from piecework.cli.rehearsal_reports import print_evaluation
 
-    listed: list[Case] = read_document_file(cases, Cases)
     earlier = read_document_file(against, Evaluation) if against else None
-    if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
-        raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
     _, rehearse = _staged(file, others, fields)
-    found = evaluation_of(_run(evaluate(listed, rehearse, Path(cases).parent), decisions), earlier)
+    with document_file(cases, Cases) as listed:
+        if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
+            raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
+        scores = _run(evaluate(listed, rehearse, Path(cases).parent), decisions)
+    found = evaluation_of(scores, earlier)
     (print_json if as_json else print_evaluation)(found)
     if found.against.regressed if found.against else found.totals.completed < found.totals.cases:
-        click.get_current_context().exit(Exit.NOT_COMPLETED)
+        raise click.exceptions.Exit(Exit.NOT_COMPLETED)
 
 
 def _staged(

@@ -1,5 +1,6 @@
 """Serving an agent's file, and serving it afresh whenever the code beside it changes."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from piecework.cli.agent_files import load_to_run
 from piecework.cli.decision_logs import written_to
 from piecework.cli.files import read_bytes
 from piecework.cli.output import printable
+from piecework.cli.saved_login import login_in_force
 from piecework.sdk.program import serve_until_signalled
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
@@ -17,9 +19,11 @@ _DRAIN_SECONDS = 10
 
 
 def serve_file(file: str, capacity: int, decisions: str | None) -> None:
-    agent = load_to_run(file)
+    agent, login = load_to_run(file), login_in_force(os.environ)
     with written_to(decisions):
-        serve_until_signalled(lambda stop: agent.serve(capacity=capacity, stop=stop))
+        serve_until_signalled(
+            lambda stop: agent.serve(login.url, login.api_key, capacity=capacity, stop=stop)
+        )
 
 
 def serve_reloading(file: str, capacity: int, decisions: str | None) -> None:

@@ -32,7 +32,7 @@ def print_statement(statement: Statement) -> None:
 
 def print_lines(lines: Iterable[Line]) -> None:
     rows = [(e.posted_at, e.kind, e.reference, e.amount, e.task, e.agent, e.note) for e in lines]
-    headings = ("POSTED", "KIND", "REFERENCE", "AMOUNT", "TASK", "AGENT", "NOTE")
+    headings = ("POSTED", "KIND", "REFERENCE", "AMOUNT", "TASK", "LISTING", "NOTE")
     print_table(headings, rows, "No entries in these days.")
 
 

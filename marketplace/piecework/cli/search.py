@@ -1,12 +1,12 @@
 """The command that searches the catalog."""
 
-from itertools import islice
 from typing import Any
 
 import click
 
-from piecework.cli.marketplace import connect
-from piecework.cli.output import json_option, limit_option, print_json, print_table, shortened
+from piecework.cli.marketplace import connect, first
+from piecework.cli.options import json_option, limit_option
+from piecework.cli.output import print_json, print_table, shortened
 
 _HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "DESCRIPTION")
 
@@ -28,7 +28,7 @@ _HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "DESCRIPTION")
 )
 @limit_option
 @json_option
-def search(words: tuple[str, ...], limit: int, as_json: bool, **filters: Any) -> None:
+def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -> None:
     """Find capabilities by words, fields, price and score.
 
     \b
@@ -36,7 +36,7 @@ def search(words: tuple[str, ...], limit: int, as_json: bool, **filters: Any) ->
       piecework search read a web page
       piecework search --output page_title --max-price 0.01 --sort quality
     """
-    hits = list(islice(connect().search(" ".join(words), **filters), limit))
+    hits = first(connect().search(" ".join(words), **filters), limit)
     if as_json:
         return print_json(hits)
     rows = [

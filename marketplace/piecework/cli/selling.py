@@ -6,12 +6,14 @@ from pathlib import Path
 import click
 
 from piecework.cli.marketplace import connect
-from piecework.cli.output import json_option, one_line, print_json
+from piecework.cli.options import FILE, json_option
+from piecework.cli.output import print_json, print_warning
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 
 decisions_option = click.option(
     "--decisions",
+    type=FILE,
     metavar="FILE",
     help="Add the kit's decisions to FILE as JSON lines; - shows them.",
 )
@@ -41,8 +43,8 @@ def init(name: str | None, as_json: bool) -> None:
 
     \b
     Examples:
-      piecework init              writes agent.py
-      piecework init page-reader  writes page_reader.py
+      piecework init              # writes agent.py
+      piecework init page-reader  # writes page_reader.py
     """
     name = name and _checked_name(name.removesuffix(".py"))
     path = _file_for(name) if name else Path("agent.py")
@@ -83,7 +85,7 @@ def _create(path: Path, text: str) -> None:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=FILE)
 @json_option
 def check(file: str, as_json: bool) -> None:
     """Check a manifest's form, with no server.
@@ -103,7 +105,7 @@ def check(file: str, as_json: bool) -> None:
 
     manifest, skills = read_with_skills(file)
     for warning in warnings_on(manifest, skills):
-        click.echo(f"Warning: {one_line(warning)}", err=True)
+        print_warning(warning)
     if as_json:
         return print_json(manifest)
     click.echo(f"{manifest.name} {manifest.version} is well formed.")
@@ -111,7 +113,7 @@ def check(file: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=FILE)
 @json_option
 def publish(file: str, as_json: bool) -> None:
     """Publish a manifest, without serving it.
@@ -119,14 +121,14 @@ def publish(file: str, as_json: bool) -> None:
     FILE is as for `check`. For an agent over HTTP this prints the secret that signs its calls.
 
     \b
-    Example:
+    Examples:
       piecework publish manifest.yaml
     """
-    from piecework.cli.agent_files import read_manifest
+    from piecework.cli.agent_files import manifest_file
     from piecework.cli.listings import print_listing
 
-    manifest = read_manifest(file)
-    listing = connect().publish(manifest)
+    with manifest_file(file) as manifest:
+        listing = connect().publish(manifest)
     (print_json if as_json else print_listing)(listing)
     if listing.version != manifest.version:
         click.echo(
@@ -137,12 +139,13 @@ def publish(file: str, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file", metavar="FILE.py")
+@click.argument("file", type=FILE, metavar="FILE.py")
 @click.option(
     "--capacity",
     type=click.IntRange(1, limits.INSTANCE_CAPACITY),
     default=100,
     show_default=True,
+    metavar="N",
     help="How many calls it takes at once.",
 )
 @click.option("--reload", is_flag=True, help="Start again when a Python file beside it changes.")

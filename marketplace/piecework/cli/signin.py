@@ -3,38 +3,53 @@
 import click
 
 from piecework.cli.marketplace import request
-from piecework.cli.output import json_option, one_line, print_json
+from piecework.cli.options import json_option
+from piecework.cli.output import one_line, print_json
 
 
-@click.command("sign-in")
-@click.argument("account", required=False)
-@json_option
-def sign_in(account: str | None, as_json: bool) -> None:
-    """Print a one-time link to the web app. The operator may name any account.
+@click.group()
+def web() -> None:
+    """Get into the web app, or say who else may.
 
     \b
     Examples:
-      piecework sign-in
-      piecework sign-in alice    # for one who has forgotten their password
+      piecework web link
+      piecework web sign-up closed
+    """
+
+
+@web.command()
+@click.argument("account", required=False)
+@json_option
+def link(account: str | None, as_json: bool) -> None:
+    """Print a link that signs a browser in, once.
+
+    The operator may name any account, such as one whose password is forgotten.
+
+    \b
+    Examples:
+      piecework web link
+      piecework web link alice
     """
     from piecework_schemas.signin import SignInLink
 
-    link = request("POST", SignInLink, "sign-in-links", body={"account": account})
+    made = request("POST", SignInLink, "sign-in-links", body={"account": account})
     if as_json:
-        return print_json(link)
-    click.echo(one_line(link.url))
-    return click.echo(f"It signs in as {link.account}, once, until {one_line(link.expires_at)}.")
+        return print_json(made)
+    click.echo(one_line(made.url))
+    return click.echo(f"It signs in as {made.account}, once, until {one_line(made.expires_at)}.")
 
 
-@click.command("sign-up")
+@web.command("sign-up")
 @click.argument("state", type=click.Choice(["open", "closed"]), required=False)
 @json_option
 def sign_up(state: str | None, as_json: bool) -> None:
-    """Show whether anyone may open an account in the web app; or, as the operator, set it.
+    """Show whether anyone may open an account. The operator may set it.
 
     \b
-    Example:
-      piecework sign-up closed
+    Examples:
+      piecework web sign-up
+      piecework web sign-up closed
     """
     from piecework_schemas.signin import SignUp
 

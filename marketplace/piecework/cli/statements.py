@@ -1,31 +1,25 @@
 """Commands for reading the books."""
 
-from collections.abc import Callable
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from piecework.cli.marketplace import connect, request
-from piecework.cli.output import json_option, limit_option, print_json, print_table
+from piecework.cli.marketplace import first, listed, request
+from piecework.cli.options import FILE, account_option, json_option, limit_option, together
+from piecework.cli.output import print_json, print_table
+from piecework.cli.progress import working
 
-F = TypeVar("F", bound=Callable[..., None])
-
-_account_option = click.option("--account", metavar="NAME", help="For the operator: whose books.")
 _book_option = click.option(
-    "--earnings",
-    "book",
-    flag_value="earnings",
+    "--book",
+    type=click.Choice(["wallet", "earnings"]),
     default="wallet",
-    help="What you earned as a developer, in place of your wallet.",
+    help="What you spent, which is the default, or what you earned.",
 )
-
-
-def _day_options(command: F) -> F:
-    month = click.option("--month", metavar="YYYY-MM", help="This month by default.")
-    first = click.option("--from", metavar="YYYY-MM-DD", help="The first day, in place of a month.")
-    last = click.option("--to", metavar="YYYY-MM-DD", help="The last day. Today by default.")
-    return month(first(last(command)))
+_day_options = together(
+    click.option("--month", metavar="YYYY-MM", help="This month by default."),
+    click.option("--from", metavar="YYYY-MM-DD", help="The first day, in place of a month."),
+    click.option("--to", metavar="YYYY-MM-DD", help="The last day. Today by default."),
+)
 
 
 @click.group()
@@ -35,23 +29,25 @@ def statements() -> None:
     \b
     Examples:
       piecework statements show
-      piecework statements show 2027-07 --earnings
+      piecework statements show 2027-07 --book earnings
       piecework statements download 2027-07 july.pdf
     """
 
 
 @statements.command("list")
-@_account_option
+@account_option
 @limit_option
 @json_option
-def list_statements(account: str | None, limit: int, as_json: bool) -> None:
-    """List the latest closed statements."""
-    from piecework.sdk.paging import items
+def list_statements(account: str | None, limit: int | None, as_json: bool) -> None:
+    """List the latest closed statements.
+
+    \b
+    Examples:
+      piecework statements list
+    """
     from piecework_schemas.statements import StatementSummary
 
-    found = list(
-        islice(items(connect(), "/v1/statements", StatementSummary, account=account), limit)
-    )
+    found = first(listed(StatementSummary, "statements", account=account), limit)
     if as_json:
         return print_json(found)
     rows = [
@@ -64,10 +60,16 @@ def list_statements(account: str | None, limit: int, as_json: bool) -> None:
 @statements.command()
 @click.argument("month", default="current")
 @_book_option
-@_account_option
+@account_option
 @json_option
 def show(month: str, book: str, account: str | None, as_json: bool) -> None:
-    """Show the statement for MONTH, like 2027-07. By default, this month's draft."""
+    """Show the statement for MONTH, like 2027-07. By default, this month's draft.
+
+    \b
+    Examples:
+      piecework statements show
+      piecework statements show 2027-07 --book earnings
+    """
     from piecework.cli.reports import print_statement
     from piecework_schemas.statements import Statement
 
@@ -77,53 +79,72 @@ def show(month: str, book: str, account: str | None, as_json: bool) -> None:
 
 @statements.command()
 @click.argument("month")
-@click.argument("path")
+@click.argument("file", type=FILE)
 @_book_option
-@_account_option
-def download(month: str, path: str, book: str, account: str | None) -> None:
-    """Save a statement as PATH, which ends in .csv or .pdf. "-" prints the CSV."""
+@account_option
+@json_option
+def download(month: str, file: str, book: str, account: str | None, as_json: bool) -> None:
+    """Save a statement as FILE, which ends in .csv or .pdf. "-" prints the CSV.
+
+    \b
+    Examples:
+      piecework statements download 2027-07 july.pdf
+      piecework statements download current -
+    """
     from piecework.cli import downloads
 
-    form = "csv" if path == "-" else path.rpartition(".")[2].lower()
+    form = "csv" if file == "-" else file.rpartition(".")[2].lower()
     if form not in ("csv", "pdf"):
-        raise click.UsageError("PATH must end in .csv or .pdf.")
-    downloads.download(path, "statements", book, month, form, account=account)
+        raise click.UsageError("FILE must end in .csv or .pdf.")
+    downloads.download(file, as_json, "statements", book, month, form, account=account)
 
 
 @statements.command()
 @click.option("--book", metavar="BOOK", help="wallet (the default), earnings, or the platform's.")
 @_day_options
-@_account_option
+@account_option
 @limit_option
 @json_option
-def entries(limit: int, as_json: bool, **asked: object) -> None:
-    """List a book's latest ledger entries."""
+def entries(limit: int | None, as_json: bool, **asked: object) -> None:
+    """List a book's latest ledger entries.
+
+    \b
+    Examples:
+      piecework statements entries --month 2027-07 --all
+    """
     from piecework.cli.reports import print_lines
-    from piecework.sdk.paging import items
     from piecework_schemas.statements import Line
 
-    found = list(islice(items(connect(), "/v1/entries", Line, **asked), limit))
+    found = first(listed(Line, "entries", **asked), limit)
     (print_json if as_json else print_lines)(found)
 
 
 @statements.command()
 @json_option
 def close(as_json: bool) -> None:
-    """Close every month that is over, without waiting for the hour. For the operator."""
+    """Close every month that is over, without waiting, as the operator.
+
+    \b
+    Examples:
+      piecework statements close
+    """
     from piecework_schemas.statements import Closing
 
-    closing = request("POST", Closing, "statements", "close")
+    with working("Closing"):
+        closing = request("POST", Closing, "statements", "close")
     if as_json:
         return print_json(closing)
     return click.echo(f"Statements closed: {closing.closed:,}")
 
 
 @click.command()
-@click.option("--by", metavar="FACET", help="day (the default), key, capability or agent.")
+@click.option(
+    "--by", type=click.Choice(["day", "key", "capability", "agent"]), help="By day by default."
+)
 @click.option("--daily", is_flag=True, help="Split each key, capability or agent by day.")
 @_book_option
 @_day_options
-@_account_option
+@account_option
 @json_option
 def usage(as_json: bool, **asked: Any) -> None:
     """Show what you spent or earned on steps.
@@ -131,7 +152,7 @@ def usage(as_json: bool, **asked: Any) -> None:
     \b
     Examples:
       piecework usage --by key
-      piecework usage --earnings --by agent --from 2027-07-01 --to 2027-09-30
+      piecework usage --book earnings --by agent --from 2027-07-01 --to 2027-09-30
     """
     from piecework.cli.reports import print_usage
     from piecework_schemas.statements import Usage
@@ -140,30 +161,13 @@ def usage(as_json: bool, **asked: Any) -> None:
 
 
 @click.command()
-@click.argument("task_id")
-@json_option
-def receipt(task_id: str, as_json: bool) -> None:
-    """Show what each step of a task used and cost, with its ledger entries.
-
-    \b
-    Example:
-      piecework receipt TASK_ID
-    """
-    from piecework.cli.reports import print_itemised
-    from piecework_schemas.statements import Receipt
-
-    found = request("GET", Receipt, "tasks", task_id, "receipt")
-    (print_json if as_json else print_itemised)(found)
-
-
-@click.command()
 @_day_options
 @json_option
 def revenue(as_json: bool, **asked: Any) -> None:
-    """Show revenue, compensation, refunds, fees and liabilities. For the operator.
+    """Show revenue, costs and liabilities, as the operator.
 
     \b
-    Example:
+    Examples:
       piecework revenue --month 2027-07
     """
     from piecework.cli.reports import print_revenue

@@ -1,67 +1,87 @@
 """Commands for monthly plans, subscriptions to them, and price rises."""
 
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import listed, listing_segments, request
-from piecework.cli.output import (
-    json_option,
-    limit_option,
-    print_done,
-    print_facts,
-    print_json,
-    print_table,
-)
+from piecework.cli.marketplace import first, listed, listing_segments, request
+from piecework.cli.options import json_option, limit_option, yes_option
+from piecework.cli.output import print_done, print_facts, print_json, print_table
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
+    from piecework.sdk.client import Method
     from piecework_schemas.prices import Price
     from piecework_schemas.subscriptions import Plan, Subscription
 
 
 @click.group()
 def plans() -> None:
-    """Put monthly plans on your listings, and see those of others.
+    """Put monthly plans on your listings, and see others'.
 
     \b
     Examples:
-      piecework plans create page-reader Starter --price 20.00 --calls 500
+      piecework plans create page-reader Starter --price 20.00 --included-calls 500
       piecework plans list acme/page-reader
     """
 
 
 @plans.command("create")
-@click.argument("agent")
+@click.argument("listing")
 @click.argument("name")
 @click.option("--price", required=True, metavar="AMOUNT", help="What a month costs.")
-@click.option("--calls", required=True, type=int, help="How many calls a month pay no base fee.")
+@click.option(
+    "--included-calls",
+    "calls",
+    required=True,
+    type=int,
+    metavar="N",
+    help="How many calls a month pay no base fee.",
+)
 @json_option
-def create_plan(agent: str, name: str, price: str, calls: int, as_json: bool) -> None:
-    """Put a plan on sale."""
+def create_plan(listing: str, name: str, price: str, calls: int, as_json: bool) -> None:
+    """Put a plan on sale.
+
+    \b
+    Examples:
+      piecework plans create page-reader Starter --price 20.00 --included-calls 500
+    """
     from piecework_schemas.subscriptions import Plan
 
-    asked = {"agent": agent, "name": name, "price": price, "included_calls": calls}
+    asked = {"agent": listing, "name": name, "price": price, "included_calls": calls}
     plan = request("POST", Plan, "plans", body=asked)
     return print_json(plan) if as_json else _print_plans([plan])
 
 
 @plans.command("list")
-@click.argument("agent")
+@click.argument("listing")
+@limit_option
 @json_option
-def list_plans(agent: str, as_json: bool) -> None:
-    """List the plans that a listing has on sale."""
+def list_plans(listing: str, limit: int | None, as_json: bool) -> None:
+    """List the plans that a listing has on sale.
+
+    \b
+    Examples:
+      piecework plans list acme/page-reader
+    """
     from piecework_schemas.subscriptions import Plan
 
-    found = list(listed(Plan, *listing_segments(agent), "plans"))
+    found = first(listed(Plan, *listing_segments(listing), "plans"), limit)
     (print_json if as_json else _print_plans)(found)
 
 
 @plans.command()
 @click.argument("plan_id")
+@yes_option
 @json_option
-def retire(plan_id: str, as_json: bool) -> None:
-    """Take a plan off sale. Its subscribers keep the months that they have paid for."""
+def retire(plan_id: str, yes: bool, as_json: bool) -> None:
+    """Take a plan off sale. Its subscribers keep the months that they have paid for.
+
+    \b
+    Examples:
+      piecework plans retire PLAN_ID
+    """
+    confirm(f"Take {plan_id} off sale for good?", yes)
     request("DELETE", object, "plans", plan_id)
     print_done(f"Retired {plan_id}.", {"id": plan_id, "retired": True}, as_json)
 
@@ -81,8 +101,13 @@ def subscriptions() -> None:
 @click.argument("plan_id")
 @json_option
 def subscribe(plan_id: str, as_json: bool) -> None:
-    """Pay for a plan's first month from your wallet, or resume one that you cancelled."""
-    _post(as_json, body={"plan": plan_id})
+    """Pay for a plan's first month from your wallet, or resume one that you cancelled.
+
+    \b
+    Examples:
+      piecework subscriptions create PLAN_ID
+    """
+    _ask("POST", as_json, body={"plan": plan_id})
 
 
 @subscriptions.command()
@@ -91,59 +116,87 @@ def subscribe(plan_id: str, as_json: bool) -> None:
 @click.option("--now", is_flag=True, help="At once, with a refund of what is unused.")
 @json_option
 def change(subscription_id: str, plan_id: str, now: bool, as_json: bool) -> None:
-    """Move to another plan of the same listing, at the next renewal."""
-    _post(as_json, subscription_id, "change", body={"plan": plan_id, "now": now})
+    """Move to another plan of the same listing, at the next renewal.
+
+    \b
+    Examples:
+      piecework subscriptions change SUBSCRIPTION_ID PLAN_ID --now
+    """
+    _ask("POST", as_json, subscription_id, "change", body={"plan": plan_id, "now": now})
 
 
 @subscriptions.command()
 @click.argument("subscription_id")
 @json_option
 def cancel(subscription_id: str, as_json: bool) -> None:
-    """Stop renewals. The month that you have paid for runs on."""
-    _post(as_json, subscription_id, "cancel")
+    """Stop renewals. The month that you have paid for runs on.
+
+    \b
+    Examples:
+      piecework subscriptions cancel SUBSCRIPTION_ID
+    """
+    _ask("POST", as_json, subscription_id, "cancel")
+
+
+@subscriptions.command()
+@click.argument("subscription_id")
+@json_option
+def show(subscription_id: str, as_json: bool) -> None:
+    """Show a subscription, and the calls that it has used this month.
+
+    \b
+    Examples:
+      piecework subscriptions show SUBSCRIPTION_ID
+    """
+    _ask("GET", as_json, subscription_id)
 
 
 @subscriptions.command("list")
 @limit_option
 @json_option
-def list_subscriptions(limit: int, as_json: bool) -> None:
-    """List your subscriptions, newest first."""
+def list_subscriptions(limit: int | None, as_json: bool) -> None:
+    """List your subscriptions, newest first.
+
+    \b
+    Examples:
+      piecework subscriptions list
+    """
     from piecework_schemas.subscriptions import Subscription
 
-    found = list(islice(listed(Subscription, "subscriptions"), limit))
+    found = first(listed(Subscription, "subscriptions"), limit)
     if as_json:
         return print_json(found)
     rows = [(s.id, s.plan.agent, s.status, _calls(s), s.renews_at, s.plan.name) for s in found]
-    headings = ("ID", "AGENT", "STATUS", "CALLS USED", "RENEWS", "PLAN")
+    headings = ("ID", "LISTING", "STATUS", "CALLS USED", "RENEWS", "PLAN")
     return print_table(headings, rows, "No subscriptions.")
 
 
 @click.command("price-rises")
 @limit_option
 @json_option
-def price_rises(limit: int, as_json: bool) -> None:
+def price_rises(limit: int | None, as_json: bool) -> None:
     """List the price rises of agents that you have used lately.
 
     \b
-    Example:
+    Examples:
       piecework price-rises --limit 5
     """
     from piecework_schemas.prices import PriceRise
 
-    found = list(islice(listed(PriceRise, "price-rises"), limit))
+    found = first(listed(PriceRise, "price-rises"), limit)
     if as_json:
         return print_json(found)
     rows = [
         (rise.agent, rise.capability, rise.effective_at, _changes(rise.old_price, rise.new_price))
         for rise in found
     ]
-    return print_table(("AGENT", "CAPABILITY", "FROM", "WHAT CHANGES"), rows, "No price rises.")
+    return print_table(("LISTING", "CAPABILITY", "FROM", "WHAT CHANGES"), rows, "No price rises.")
 
 
-def _post(as_json: bool, *segments: str, body: object = None) -> None:
+def _ask(method: "Method", as_json: bool, *segments: str, body: object = None) -> None:
     from piecework_schemas.subscriptions import Subscription
 
-    shown = request("POST", Subscription, "subscriptions", *segments, body=body)
+    shown = request(method, Subscription, "subscriptions", *segments, body=body)
     if as_json:
         return print_json(shown)
     return print_facts(
@@ -161,7 +214,7 @@ def _post(as_json: bool, *segments: str, body: object = None) -> None:
 
 def _print_plans(found: "list[Plan]") -> None:
     rows = [(plan.id, plan.agent, plan.price, plan.included_calls, plan.name) for plan in found]
-    print_table(("ID", "AGENT", "A MONTH", "CALLS", "NAME"), rows, "No plans.")
+    print_table(("ID", "LISTING", "A MONTH", "CALLS", "NAME"), rows, "No plans.")
 
 
 def _calls(subscription: "Subscription") -> str:

@@ -1,29 +1,24 @@
 """Commands for paying in by card, and for comparing the books with Stripe."""
 
-from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from piecework.cli.exits import Exit
-from piecework.cli.marketplace import connect, request
-from piecework.cli.output import (
+from piecework.cli.marketplace import first, listed, post_once, request
+from piecework.cli.options import (
+    account_option,
+    idempotency_option,
     json_option,
     limit_option,
-    one_line,
-    print_facts,
-    print_json,
-    print_table,
+    yes_option,
 )
+from piecework.cli.output import one_line, print_facts, print_json, print_table
+from piecework.cli.progress import working
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
     from piecework_schemas.topups import Reconciliation, TopUp
-
-T = TypeVar("T")
-
-_key_option = click.option(
-    "--idempotency-key", metavar="KEY", help="A repeat with this key does no more."
-)
 
 
 @click.group()
@@ -39,36 +34,50 @@ def topups() -> None:
 
 @topups.command()
 @click.argument("amount")
-@_key_option
+@idempotency_option
 @json_option
 def create(amount: str, idempotency_key: str | None, as_json: bool) -> None:
-    """Open a top-up, and print the address at which to pay it."""
+    """Open a top-up, and print the address at which to pay it.
+
+    \b
+    Examples:
+      piecework topups create 20
+    """
     from piecework_schemas.topups import TopUp
 
-    _print_topup(_post_once(TopUp, "topups", amount=amount, key=idempotency_key), as_json)
+    made = post_once(TopUp, "topups", body={"amount": amount}, idempotency_key=idempotency_key)
+    _print_topup(made, as_json)
 
 
 @topups.command()
 @click.argument("topup_id")
 @json_option
 def show(topup_id: str, as_json: bool) -> None:
-    """Show how a top-up stands."""
+    """Show how a top-up stands.
+
+    \b
+    Examples:
+      piecework topups show TOPUP_ID
+    """
     from piecework_schemas.topups import TopUp
 
     _print_topup(request("GET", TopUp, "topups", topup_id), as_json)
 
 
 @topups.command("list")
-@click.option("--account", metavar="NAME", help="Another account's. For the operator.")
+@account_option
 @limit_option
 @json_option
-def list_topups(account: str | None, limit: int, as_json: bool) -> None:
-    """List your top-ups, newest first."""
-    from piecework.sdk.exchanges import path
-    from piecework.sdk.paging import items
+def list_topups(account: str | None, limit: int | None, as_json: bool) -> None:
+    """List your top-ups, newest first.
+
+    \b
+    Examples:
+      piecework topups list
+    """
     from piecework_schemas.topups import TopUp
 
-    found = list(islice(items(connect(), path("topups"), TopUp, account=account), limit))
+    found = first(listed(TopUp, "topups", account=account), limit)
     if as_json:
         return print_json(found)
     headings = ("ID", "CREATED", "STATUS", "AMOUNT", "REFUNDED", "DISPUTED")
@@ -79,22 +88,59 @@ def list_topups(account: str | None, limit: int, as_json: bool) -> None:
 @topups.command()
 @click.argument("topup_id")
 @click.option("--amount", metavar="AMOUNT", help="By default, all that can be refunded.")
-@_key_option
+@idempotency_option
+@yes_option
 @json_option
-def refund(topup_id: str, amount: str | None, idempotency_key: str | None, as_json: bool) -> None:
-    """Send unspent money back to the card. For the operator."""
+def refund(
+    topup_id: str, amount: str | None, idempotency_key: str | None, yes: bool, as_json: bool
+) -> None:
+    """Send unspent money back to the card, as the operator.
+
+    \b
+    Examples:
+      piecework topups refund TOPUP_ID --amount 5
+    """
     from piecework_schemas.topups import CardRefund
 
-    made = _post_once(CardRefund, "topups", topup_id, "refunds", amount=amount, key=idempotency_key)
+    confirm(f"Send {amount or 'all that is left'} of {topup_id} back to the card?", yes)
+    segments = ("topups", topup_id, "refunds")
+    made = post_once(
+        CardRefund, *segments, body={"amount": amount}, idempotency_key=idempotency_key
+    )
     if as_json:
         return print_json(made)
     return print_facts({"Id": made.id, "Amount": made.amount, "Status": made.status})
 
 
 @topups.command()
+@click.argument("topup_id")
+@limit_option
+@json_option
+def refunds(topup_id: str, limit: int | None, as_json: bool) -> None:
+    """List a top-up's refunds, newest first.
+
+    \b
+    Examples:
+      piecework topups refunds TOPUP_ID
+    """
+    from piecework_schemas.topups import CardRefund
+
+    found = first(listed(CardRefund, "topups", topup_id, "refunds"), limit)
+    if as_json:
+        return print_json(found)
+    rows = [(each.id, each.created_at, each.status, each.amount) for each in found]
+    return print_table(("ID", "CREATED", "STATUS", "AMOUNT"), rows, "No refunds.")
+
+
+@topups.command()
 @json_option
 def terms(as_json: bool) -> None:
-    """Say whether this marketplace takes cards, and for what amounts."""
+    """Say whether this marketplace takes cards, and for what amounts.
+
+    \b
+    Examples:
+      piecework topups terms
+    """
     from piecework_schemas.topups import PaymentSetup
 
     setup = request("GET", PaymentSetup, "payments")
@@ -115,33 +161,24 @@ def terms(as_json: bool) -> None:
 @click.option("--days", type=int, metavar="N", help="How far to look back. By default, 180.")
 @json_option
 def reconcile(days: int | None, as_json: bool) -> None:
-    """Compare the books with Stripe. For the operator.
+    """Compare the books with Stripe, as the operator.
 
     Posts what missed webhooks left out. Exits with 1 on any difference, mended or not.
 
     \b
-    Example:
+    Examples:
       piecework reconcile --days 30
     """
     from piecework_schemas.topups import Reconciliation
 
-    outcome = request("POST", Reconciliation, "reconciliations", days=days)
+    with working("Comparing the books with Stripe"):
+        outcome = request("POST", Reconciliation, "reconciliations", days=days)
     if as_json:
         print_json(outcome)
     else:
         _print_differences(outcome)
     if not outcome.ok:
-        click.get_current_context().exit(Exit.REFUSED)
-
-
-def _post_once(kind: type[T], *segments: str, amount: str | None, key: str | None) -> T:
-    from piecework.sdk.exchanges import path
-    from piecework.sdk.task_exchanges import checked_key
-
-    body = {"amount": amount}
-    return connect().request(
-        "POST", path(*segments), kind, body=body, idempotency_key=checked_key(key)
-    )
+        raise click.exceptions.Exit(Exit.REFUSED)
 
 
 def _print_topup(topup: "TopUp", as_json: bool) -> None:

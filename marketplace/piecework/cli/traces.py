@@ -22,7 +22,7 @@ def print_routing(steps: list[Routing]) -> None:
         for step in steps
         for verdict in step.considered
     ]
-    print_table(("STEP", "RANK", "AGENT", "REASON"), rows, "No choice was made.")
+    print_table(("STEP", "RANK", "LISTING", "REASON"), rows, "No choice was made.")
 
 
 def _print_attempt(attempt: AttemptRecord) -> None:
@@ -33,7 +33,7 @@ def _print_attempt(attempt: AttemptRecord) -> None:
             "Attempt": attempt.id,
             "Hired by": attempt.hired_by,
             "Started": attempt.started_at,
-            "Input": _excerpt(attempt.input),
+            "Input": "erased" if attempt.erased else _excerpt(attempt.input),
             "Output": _excerpt(attempt.output),
             "Diagnosis": attempt.diagnosis,
             "Charged": attempt.charged,

@@ -1,19 +1,13 @@
 """Commands for the endpoints that are told of events."""
 
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, listed
-from piecework.cli.output import (
-    json_option,
-    limit_option,
-    print_done,
-    print_facts,
-    print_json,
-    print_table,
-)
+from piecework.cli.marketplace import connect, first, listed
+from piecework.cli.options import json_option, limit_option, yes_option
+from piecework.cli.output import print_done, print_facts, print_json, print_table
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
     from piecework_schemas.webhooks import EventType
@@ -41,7 +35,12 @@ def webhooks() -> None:
 )
 @json_option
 def create(url: str, events: "tuple[EventType, ...]", as_json: bool) -> None:
-    """Add an endpoint, and print its signing secret."""
+    """Add an endpoint, and print its signing secret.
+
+    \b
+    Examples:
+      piecework webhooks create https://example.com/hook --event task.completed
+    """
     hook = connect().create_webhook(url, events=events or None)
     if as_json:
         return print_json(hook)
@@ -52,10 +51,16 @@ def create(url: str, events: "tuple[EventType, ...]", as_json: bool) -> None:
 
 
 @webhooks.command("list")
+@limit_option
 @json_option
-def list_webhooks(as_json: bool) -> None:
-    """List your endpoints, without their secrets."""
-    found = list(connect().webhooks())
+def list_webhooks(limit: int | None, as_json: bool) -> None:
+    """List your endpoints, without their secrets.
+
+    \b
+    Examples:
+      piecework webhooks list
+    """
+    found = first(connect().webhooks(), limit)
     if as_json:
         return print_json(found)
     rows = [(hook.id, hook.created_at, hook.url, hook.events or "all") for hook in found]
@@ -66,22 +71,34 @@ def list_webhooks(as_json: bool) -> None:
 @click.argument("webhook_id")
 @limit_option
 @json_option
-def deliveries(webhook_id: str, limit: int, as_json: bool) -> None:
-    """List how an endpoint's latest notices went."""
+def deliveries(webhook_id: str, limit: int | None, as_json: bool) -> None:
+    """List how an endpoint's latest notices went.
+
+    \b
+    Examples:
+      piecework webhooks deliveries WEBHOOK_ID
+    """
     from piecework_schemas.webhooks import Delivery
 
-    found = list(islice(listed(Delivery, "webhooks", webhook_id, "deliveries"), limit))
+    found = first(listed(Delivery, "webhooks", webhook_id, "deliveries"), limit)
     if as_json:
         return print_json(found)
-    headings = ("NOTICE", "CREATED", "EVENT", "STATUS", "TRIES", "NEXT TRY", "ERROR")
+    headings = ("ID", "CREATED", "EVENT", "STATUS", "TRIES", "NEXT TRY", "ERROR")
     rows = [(d.id, d.created_at, d.event, d.status, d.tries, d.next_try_at, d.error) for d in found]
     return print_table(headings, rows, "No notices.")
 
 
 @webhooks.command()
 @click.argument("webhook_id")
+@yes_option
 @json_option
-def delete(webhook_id: str, as_json: bool) -> None:
-    """Delete an endpoint, with its unsent notices."""
+def delete(webhook_id: str, yes: bool, as_json: bool) -> None:
+    """Delete an endpoint, with its unsent notices.
+
+    \b
+    Examples:
+      piecework webhooks delete WEBHOOK_ID
+    """
+    confirm(f"Delete {webhook_id}, with its unsent notices?", yes)
     connect().delete_webhook(webhook_id)
     print_done(f"Deleted {webhook_id}.", {"id": webhook_id, "deleted": True}, as_json)

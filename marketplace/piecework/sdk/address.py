@@ -23,15 +23,23 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
         "base_url": base_url,
         "headers": _authorization(key.strip()),
         "trust_env": trusts_environment,
-        "verify": _tls_context(trusts_environment),
+        "verify": _tls_context(base_url.scheme == "https", trusts_environment),
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
     }
 
 
+def is_exposed(url: str) -> bool:
+    """Whether what is sent there crosses a network unencrypted."""
+    parsed = _parse(url)
+    return parsed.scheme == "http" and parsed.host not in _LOOPBACK
+
+
 @cache
-def _tls_context(trusts_environment: bool) -> ssl.SSLContext:
-    """One for all clients, since loading the authorities' certificates takes some 40 ms."""
+def _tls_context(is_needed: bool, trusts_environment: bool) -> ssl.SSLContext:
+    """Loading the authorities' certificates takes some 40 ms, so it is done once, if at all."""
+    if not is_needed:
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.
     return httpx.create_ssl_context(trust_env=trusts_environment)
 
 

@@ -106,5 +106,5 @@ async def clear_expired(connection: AsyncConnection, now: datetime) -> None:
 
 def _spent_link() -> NotFound:
     return NotFound(
-        "This link has been used or has expired. Ask for another, or run: piecework sign-in"
+        "This link has been used or has expired. Ask for another, or run: piecework web link"
     )

@@ -9,6 +9,7 @@ from piecework.server.billing.book_queries import one_of
 from piecework.server.market import accounts, keys
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
+    ALL_SCOPES,
     Account,
     AccountChange,
     AccountRequest,
@@ -18,6 +19,7 @@ from piecework_schemas.accounts import (
     KeyRequest,
     NewAccount,
     NewKey,
+    OwnKey,
 )
 from piecework_schemas.pages import Page
 
@@ -105,6 +107,14 @@ async def list_keys(request: Call) -> Page[Key]:
         return await keys.page(connection, request.caller, request.window(), now)
 
 
+@get("/v1/key")
+async def get_own_key(request: Call) -> OwnKey:
+    """The id, the scopes and any budget of the key that asks. It needs no scope."""
+    caller = request.caller
+    scopes = tuple(scope for scope in ALL_SCOPES if scope in caller.scopes)
+    return OwnKey(caller.key_id, scopes, caller.budget)
+
+
 @delete("/v1/keys/{id:str}")
 async def revoke_key(request: Call, id: FromPath[str]) -> None:
     """Revokes a key on every process within a second. Its tasks run on."""
@@ -122,5 +132,6 @@ ROUTES = (
     get_balance,
     create_key,
     list_keys,
+    get_own_key,
     revoke_key,
 )

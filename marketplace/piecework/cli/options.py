@@ -1,0 +1,58 @@
+"""The flags and kinds of argument that mean the same on every command."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., object])
+
+#: A shell completes it as a path. Whoever opens the file says what is wrong with it.
+FILE = click.Path(readable=False, allow_dash=True)
+
+_USUAL_LIMIT = 50
+_ALL = f"{__name__}.all"
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, which help lists in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _note_all(context: click.Context, _: click.Parameter, wants_all: bool) -> None:
+    context.meta[_ALL] = wants_all
+
+
+def _limit(context: click.Context, _: click.Parameter, limit: int | None) -> int | None:
+    if not context.meta.get(_ALL):
+        return limit or _USUAL_LIMIT
+    if limit:
+        raise click.UsageError("Give --limit or --all, not both.")
+    return None
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Go ahead without being asked.")
+idempotency_option = click.option(
+    "--idempotency-key", metavar="KEY", help="A repeat with this key does nothing more."
+)
+account_option = click.option("--account", metavar="NAME", help="As the operator: whose.")
+#: The command gets `limit`, which is None for all.
+limit_option = together(
+    click.option(
+        "--limit",
+        type=click.IntRange(1, 1_000_000),
+        callback=_limit,
+        metavar="N",
+        help=f"How many to list at most. {_USUAL_LIMIT} by default.",
+    ),
+    click.option(
+        "--all",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_note_all,
+        help="List them all.",
+    ),
+)

@@ -152,5 +152,6 @@ def _storage_faults() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        log.warning("The file store failed: %s", error)
+        # As text, or the log would withhold it. It names only folders, buckets and ids.
+        log.warning("The file store failed: %s", str(error))
         raise TryLater("The file store failed. The marketplace's log has the cause.") from None

@@ -150,6 +150,21 @@ async def test_files_pass_both_ways(seller, customer):
     ]
 
 
+async def test_a_web_page_in_place_of_a_linked_file_is_not_paid_for(seller, customer):
+    async def link(_, task):
+        await task.add_artifact([Part(url=f"{agent.url}/chart.png")])
+        await task.complete()
+
+    page = Route("/chart.png", lambda _: Response("<html>Sign in", media_type="text/html"))
+    async with a2a_agent(link, more_routes=[page]) as agent:
+        fields = {"inputs": ["message"], "outputs": ["image_file"]}
+        mapping = {"message": "$text", "image_file": "$file"}
+        await publish(seller, agent.url, id="draw", mapping=mapping, **fields)
+        task = await customer.task(capability="draw", input={"message": "A chart."})
+    assert (task["status"], task["charge"]["total"]) == ("failed", "0.000000")
+    assert "a web page came" in str(task)
+
+
 async def test_a_conversation_keeps_its_context(seller, customer):
     async def tell_context(context, task):
         await task.complete(said(task, context.context_id))

@@ -209,6 +209,26 @@ async def test_files_go_up_in_a_form_and_come_back_as_files(api):
 
 
 @pytest.mark.parametrize(
+    ("promised", "declared", "body", "is_result"),
+    [
+        ("application/pdf", "text/html", "\n<!-- proxy --><!DOCTYPE html><p>Sign in", False),
+        ("image/png", "image/png", "<html><p>Not found", False),
+        ("text/csv", "text/html", "<html lang=en>", False),
+        ("application/octet-stream", "text/html", "<html>", False),
+        ("application/octet-stream", "application/octet-stream", "<html>", True),
+        ("text/csv", "text/html", "a,b", True),
+        ("text/html", "text/html", "<html>", True),
+    ],
+)
+async def test_a_web_page_is_no_result_where_another_type_was_promised(
+    api, promised, declared, body, is_result
+):
+    api.answer, files = answering(200, body, **{"Content-Type": declared}), Folder(may_store=True)
+    result = await api.call(by_hand(api, method="GET", accept=promised), {}, files)
+    assert isinstance(result, Success) == bool(files.stored) == is_result
+
+
+@pytest.mark.parametrize(
     ("accept", "answer", "body"),
     [
         (None, {"status": 204}, None),

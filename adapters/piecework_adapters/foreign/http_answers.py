@@ -1,5 +1,6 @@
 """What a web API's answer holds, and what its status means for a step."""
 
+import re
 from email.message import Message
 from http import HTTPStatus
 from typing import Any, Literal
@@ -20,6 +21,14 @@ _ERROR_BYTES = 64 * limits.KIB
 _ERROR_DEPTH = 4
 _ERRORS_SHOWN = 3
 _TEXT_TYPES = ("xml", "yaml", "ndjson", "jsonl", "javascript", "graphql", "sql")
+_PAGE = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s++|<!--.*?-->)*+<(?:!doctype\s+html|html|head|body)[\s>]",
+    re.IGNORECASE | re.DOTALL,
+)
+_PAGE_HEAD_BYTES = 4 * limits.KIB
+_ANY_TYPE = frozenset({"", "*/*", "text/*", "application/*"})
+#: What a page is, too, if it is stored or quoted.
+_VAGUE_TYPES = frozenset({"application/octet-stream", "text/plain"})
 
 
 def medium_of(media_type: str) -> Medium:
@@ -32,6 +41,18 @@ def medium_of(media_type: str) -> Medium:
         return "multipart"
     is_text = essence.startswith("text/") or essence.endswith(_TEXT_TYPES)
     return "text" if is_text and not essence.startswith("image/") else "file"
+
+
+def is_stray_page(response: Response, promised_type: str) -> bool:
+    """Whether a web page, such as a proxy's sign-in form, came in place of what was promised."""
+    promised = promised_type.partition(";")[0].strip().lower()
+    if "html" in promised or promised in _ANY_TYPE:
+        return False
+    is_shown = "html" in response.headers.get("Content-Type", "").lower()
+    is_saved = response.headers.get("Content-Disposition", "").lower().startswith("attachment")
+    if promised in _VAGUE_TYPES and (is_saved or not is_shown):
+        return False
+    return _PAGE.match(response.body[:_PAGE_HEAD_BYTES]) is not None
 
 
 def text_of(response: Response) -> str:

@@ -1,6 +1,7 @@
 """What an A2A agent's answer comes to: a result, a question or a failure."""
 
 from collections.abc import Sequence
+from mimetypes import guess_type
 
 from a2a.types import Message, Part, Role, Task, TaskState
 from msgspec import UNSET
@@ -8,6 +9,7 @@ from yarl import URL
 
 from piecework_adapters.foreign.a2a.messages import continuation_of, read_parts
 from piecework_adapters.foreign.calls import Call
+from piecework_adapters.foreign.http_answers import is_stray_page
 from piecework_adapters.outbound import OutboundError
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, TooLarge
@@ -83,6 +85,8 @@ class Answers:
         )
         if not 200 <= answer.status < 300:
             raise NotFound(f"A file of the agent's could not be fetched: HTTP {answer.status}.")
+        if is_stray_page(answer, part.media_type or guess_type(part.filename or url.name)[0] or ""):
+            raise NotFound("A file of the agent's could not be fetched: a web page came instead.")
         part.filename = part.filename or url.name
         part.media_type = part.media_type or answer.headers.get("Content-Type", "")
         part.raw = answer.body

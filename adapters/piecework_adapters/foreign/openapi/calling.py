@@ -81,6 +81,8 @@ async def _content(response: Response, route: HttpRoute, files: Files) -> Any:
             return failure
         if medium == "json":
             return value
+    if http_answers.is_stray_page(response, route.accept or ""):
+        return Failure("bad_answer", f"The agent answered with a web page, not {route.accept}.")
     if files.may_store:
         return await files.store(Attachment(_file_name(response), declared, response.body))
     return None if medium == "file" else http_answers.text_of(response)

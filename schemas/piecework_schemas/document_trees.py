@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +15,10 @@ Path = tuple[str | int, ...]
 COMMA_IN_NUMBER = (
     "a comma inside a number is ambiguous. Write digits and a point only, such as 1000.50."
 )
+#: What word processors make of straight quotes.
+CURLS = "\u201c\u201d\u201e\u2018\u2019"
+CURLY_QUOTES = 'curly quotes are not quotes here. Write straight ones (").'
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},0\d\d(\.\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})([eE][+-]?\d{1,4})?", re.ASCII)
 
 
@@ -26,7 +30,21 @@ class DocumentFault(Exception):
         super().__init__(f"line {line}: {where}: {cause}" if where else f"line {line}: {cause}")
 
 
-class Node(Struct):
+class PastLimit(DocumentFault):
+    """The document is too large or too deep."""
+
+
+class Rules(NamedTuple):
+    """What a kind of document may hold."""
+
+    most_bytes: int
+    most_values: int
+    most_depth: int
+    #: Whether it was written for other tools, so that what those pass over is passed over here.
+    is_foreign: bool = False
+
+
+class Node(Struct, gc=False):
     """A scalar, or a list or a dict of nodes."""
 
     value: Any
@@ -40,29 +58,32 @@ class Node(Struct):
 class Budget:
     """Counts what a document holds while it is read, to stop at once at a limit."""
 
-    def __init__(self) -> None:
-        self._values = 0
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._values = rules, 0
 
-    def spend(self, line: int, depth: int = 0) -> None:
-        """Count one value that lies within `depth` lists and objects."""
-        self._values += 1
-        if self._values > limits.DOCUMENT_VALUES:
-            cause = f"a document may hold {limits.DOCUMENT_VALUES:,} values at most."
-            raise DocumentFault(line, (), cause)
-        require_shallow(line, depth)
-
-
-def require_shallow(line: int, depth: int) -> None:
-    if depth > limits.NESTING_DEPTH:
-        cause = f"lists and objects may nest {limits.NESTING_DEPTH} deep at most."
-        raise DocumentFault(line, (), cause)
+    def spend(self, line: int, depth: int = 0, values: int = 1) -> None:
+        """Count values that lie within `depth` lists and objects."""
+        self._values += values
+        if self._values > self._rules.most_values:
+            cause = f"a document may hold {self._rules.most_values:,} values at most."
+            raise PastLimit(line, (), cause)
+        if depth > self._rules.most_depth:
+            cause = f"lists and objects may nest {self._rules.most_depth} deep at most."
+            raise PastLimit(line, (), cause)
 
 
-def add_entry(entries: dict[str, Node], key: str, node: Node, path: Path) -> None:
-    if key in entries:
+def add_entry(entries: dict[str, Node], key: str, node: Node, path: Path, rules: Rules) -> None:
+    if key in entries and not (rules.is_foreign and plain(entries[key]) == plain(node)):
         cause = f"{quoted(key)} is repeated; it is also on line {entries[key].line}. Keep one."
         raise DocumentFault(node.line, path, cause)
     entries[key] = node
+
+
+def plain(node: Node) -> Any:
+    """Dicts, lists and JSON's scalars."""
+    if isinstance(node.value, dict):
+        return {key: plain(child) for key, child in node.value.items()}
+    return [plain(child) for child in node.value] if isinstance(node.value, list) else node.value
 
 
 def children(node: Node) -> Iterable[tuple[str | int, Node]]:
@@ -71,12 +92,21 @@ def children(node: Node) -> Iterable[tuple[str | int, Node]]:
     return enumerate(node.value) if isinstance(node.value, list) else ()
 
 
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
 def number_in(text: str) -> int | float | None:
     """The finite number that a text spells in decimal, if it does."""
     if not _NUMBER.fullmatch(text):
         return None
     number = int(text) if text.lstrip("+-").isdigit() else float(text)
     return number if math.isfinite(number) else None
+
+
+def is_one_number(first: str, second: str) -> bool:
+    """Of two items with only a comma between: `[100,200]` is two numbers, but not `[1,000]`."""
+    return _THOUSANDS.fullmatch(f"{first},{second}") is not None
 
 
 def _shown(part: str | int) -> str:

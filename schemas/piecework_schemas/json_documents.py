@@ -3,52 +3,55 @@
 The usual parsers keep neither a value's line nor a number's spelling.
 """
 
+import json
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
-
-import msgspec
 
 from piecework_schemas.document_trees import (
     COMMA_IN_NUMBER,
+    CURLS,
+    CURLY_QUOTES,
     Budget,
     DocumentFault,
     Node,
     Path,
+    Rules,
     add_entry,
+    is_one_number,
     number_in,
 )
 from piecework_schemas.errors import quoted
 
-_TOKEN = re.compile(
-    r"(?P<gap>(?:\s++|(?://|#)[^\n]*+|/\*.*?\*/)*+)"
-    r'(?P<token>"(?:[^"\\\n]++|\\.)*+"|[\w.+-]++|.|\Z)',
+_WORD = re.compile(
+    r"((?:\s++|(?://|#)[^\n]*+|/\*.*?\*/)*+)"
+    r'("(?:[^"\\]++|\\.)*+"|[$€£]?[\w.+-]++|.|\Z)',
     re.DOTALL,
 )
-_WORDS = {"true": True, "false": False, "null": None}
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_LEADING_ZERO = re.compile(r"-?0\d")
+_PAST_A_FLOAT = re.compile(r"NaN|-?(?:Infinity|\d++(?:\.\d++)?(?:[eE][+-]?\d++)?)")
+_HALF_PAIR = re.compile("[\ud800-\udfff]")
+_BAD_TEXT = "this text has no closing quote on its line, or a bad escape or character."
 
 
-class _Token(NamedTuple):
-    text: str
-    line: int
+def read_json(text: str, rules: Rules) -> Node:
+    return _Reader(text, rules).document()
 
 
-def read_json(text: str) -> Node:
-    return _Reader(text).document()
-
-
-def _tokens(text: str) -> Iterator[_Token]:
+def _words(text: str) -> Iterator[tuple[str, int]]:
     line = 1
-    for match in _TOKEN.finditer(text):
-        line += match["gap"].count("\n")
-        yield _Token(match["token"], line)
+    for match in _WORD.finditer(text):
+        gap, word = match.groups()
+        line += gap.count("\n")
+        yield word, line
+        line += word.count("\n")
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self._tokens = _tokens(text)
-        self._next = next(self._tokens)
-        self._budget = Budget()
+    def __init__(self, text: str, rules: Rules) -> None:
+        self._words = _words(text)
+        self._word, self._line = next(self._words)
+        self._rules, self._budget = rules, Budget(rules)
 
     def document(self) -> Node:
         root = self._value(())
@@ -56,30 +59,30 @@ class _Reader:
         return root
 
     def _value(self, path: Path) -> Node:
-        line = self._next.line
+        line = self._line
         self._budget.spend(line, len(path))
+        if self._word.startswith('"'):
+            return Node(self._string(path), line)
         if self._take("{"):
             return Node(self._entries(path), line)
-        if self._take("["):
-            return Node(self._items(path), line)
-        if self._next.text.startswith('"'):
-            return Node(self._string(path), line)
-        return self._word(path)
+        return Node(self._items(path), line) if self._take("[") else self._bare(path)
 
     def _entries(self, path: Path) -> dict[str, Node]:
         entries: dict[str, Node] = {}
         while not self._take("}"):
-            line, key = self._next.line, self._key(entries, path)
+            line, key = self._line, self._key(entries, path)
             node = self._value((*path, key))
-            add_entry(entries, key, Node(node.value, line, node.spelling, node.is_typed), path)
-            if self._next.text != "}":
+            node.line = line
+            add_entry(entries, key, node, path, self._rules)
+            if self._word != "}":
                 self._expect(",", '"," or "}"', path)
         return entries
 
     def _key(self, entries: dict[str, Node], path: Path) -> str:
-        if entries and self._next.text[:1].isdigit():
-            raise DocumentFault(self._next.line, (*path, next(reversed(entries))), COMMA_IN_NUMBER)
-        if not self._next.text.startswith('"'):
+        if not self._word.startswith('"'):
+            last = next(reversed(entries), "")
+            if self._word[:1].isdigit() and entries and entries[last].is_typed:
+                raise DocumentFault(self._line, (*path, last), COMMA_IN_NUMBER)
             raise self._unexpected("a key in straight double quotes", path)
         key = self._string(path)
         self._expect(":", '":"', (*path, key))
@@ -88,40 +91,51 @@ class _Reader:
     def _items(self, path: Path) -> list[Node]:
         items: list[Node] = []
         while not self._take("]"):
+            if items and (last := items[-1].spelling) and is_one_number(last, self._word):
+                raise DocumentFault(self._line, path, COMMA_IN_NUMBER)
             items.append(self._value((*path, len(items))))
-            if self._next.text != "]":
+            if self._word != "]":
                 self._expect(",", '"," or "]"', path)
         return items
 
     def _string(self, path: Path) -> str:
-        token = self._advance()
+        line, word = self._line, self._advance()
+        if word == '"' or ("\n" in word and not self._rules.is_foreign):
+            raise DocumentFault(line, path, _BAD_TEXT)
+        if "\\" not in word:
+            return word[1:-1]
         try:
-            return msgspec.json.decode(token.text.replace("\t", "\\t"), type=str)
-        except msgspec.DecodeError:
-            cause = "this text has no closing quote on its line, or a bad escape or character."
-            raise DocumentFault(token.line, path, cause) from None
+            text, halves = _HALF_PAIR.subn("\ufffd", json.loads(word, strict=False))
+        except json.JSONDecodeError:
+            raise DocumentFault(line, path, _BAD_TEXT) from None
+        if halves and not self._rules.is_foreign:
+            raise DocumentFault(line, path, _BAD_TEXT)
+        return text
 
-    def _word(self, path: Path) -> Node:
-        word = self._next.text
-        number = number_in(word)
-        if re.match(r"-?0\d", word) or (number is None and word not in _WORDS):
+    def _bare(self, path: Path) -> Node:
+        line, word, number = self._line, self._word, number_in(self._word)
+        is_null = self._rules.is_foreign and _PAST_A_FLOAT.fullmatch(word)
+        if _LEADING_ZERO.match(word) or (number is None and word not in _CONSTANTS and not is_null):
             raise self._unexpected("a JSON value, with any text in straight double quotes", path)
-        return Node(_WORDS.get(word, number), self._advance().line, word, is_typed=True)
+        return Node(_CONSTANTS.get(word, number), line, self._advance(), is_typed=True)
 
-    def _advance(self) -> _Token:
-        token, self._next = self._next, next(self._tokens, self._next)
-        return token
+    def _advance(self) -> str:
+        word = self._word
+        self._word, self._line = next(self._words, ("", self._line))
+        return word
 
-    def _take(self, text: str) -> bool:
-        found = self._next.text == text
+    def _take(self, word: str) -> bool:
+        found = self._word == word
         if found:
             self._advance()
         return found
 
-    def _expect(self, text: str, wanted: str, path: Path) -> None:
-        if not self._take(text):
+    def _expect(self, word: str, wanted: str, path: Path) -> None:
+        if not self._take(word):
             raise self._unexpected(wanted, path)
 
     def _unexpected(self, wanted: str, path: Path) -> DocumentFault:
-        found = quoted(self._next.text) if self._next.text else "the end of the document"
-        return DocumentFault(self._next.line, path, f"expected {wanted}, but found {found}.")
+        if self._word.startswith(tuple(CURLS)):
+            return DocumentFault(self._line, path, CURLY_QUOTES)
+        found = quoted(self._word) if self._word else "the end of the document"
+        return DocumentFault(self._line, path, f"expected {wanted}, but found {found}.")

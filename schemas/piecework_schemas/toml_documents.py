@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from datetime import date, time
 from typing import Any, NamedTuple
 
-from piecework_schemas import limits
 from piecework_schemas.document_trees import (
     COMMA_IN_NUMBER,
+    CURLS,
+    CURLY_QUOTES,
     Budget,
     DocumentFault,
     Node,
     Path,
+    Rules,
     number_in,
-    require_shallow,
 )
 from piecework_schemas.errors import quoted
 
@@ -31,17 +32,12 @@ _PLACE = re.compile(r"(?P<cause>.*) \(at (?:line (?P<line>\d+), column \d+|end o
 _REPEATED = ("Cannot overwrite", "Cannot declare", "Cannot redefine", "Duplicate")
 
 
-class _Statement(NamedTuple):
-    line: int
-    words: list[str]
-
-
 class _Float(NamedTuple):
     spelling: str
 
 
-def read_toml(text: str) -> Node:
-    lines = _lines_by_path(_statements(text))
+def read_toml(text: str, rules: Rules) -> Node:
+    lines = _Layout(text, Budget(rules)).lines
     try:
         table = tomllib.loads(text, parse_float=_Float)
     except tomllib.TOMLDecodeError as fault:
@@ -49,64 +45,102 @@ def read_toml(text: str) -> Node:
     except ValueError:
         raise DocumentFault(1, (), "a number in this document has too many digits.") from None
     first_lines = dict(reversed(lines))
-    return _node(table, (), 1, first_lines, Budget())
+    return _node(table, (), 1, first_lines, Budget(rules))
 
 
-def _statements(text: str) -> Iterator[_Statement]:
-    budget, statement = Budget(), _Statement(1, [])
-    for word, line, depth in _words(text):
-        if word != "\n":
-            statement.words.append(word)
-        elif depth <= 0:
-            if statement.words:
-                budget.spend(statement.line)
-                yield statement
-            statement = _Statement(line, [])
-        if word == ",":
-            budget.spend(line)
+def _words(text: str) -> Iterator[tuple[str, int]]:
+    line = 1
+    for match in _WORD.finditer(text + "\n"):
+        if not match[0].startswith("#"):
+            yield match[0], line
+            line += match[0].count("\n")
+    yield "", line
 
 
-def _words(text: str) -> Iterator[tuple[str, int, int]]:
-    """Refuses deep nesting early: the parser takes quadratic time over a long dotted key."""
-    line, depth, dots = 1, 0, 0
-    for word in (match[0] for match in _WORD.finditer(text + "\n") if match[0][0] != "#"):
-        line += word.count("\n")
-        depth += (word in ("[", "{")) - (word in ("]", "}"))
-        dots = 0 if word in ("=", ",", "\n") else dots + (word == ".")
-        require_shallow(line, max(depth - 1, dots))
-        yield word, line, depth
+class _Layout:
+    """The path of each header, key and item, with its line. Faults are left to the parser.
 
+    It refuses deep nesting early: the parser takes quadratic time over a long dotted key.
+    """
 
-def _lines_by_path(statements: Iterator[_Statement]) -> list[tuple[Path, int]]:
-    """The path that each header and each assignment names, with its line."""
-    lines: list[tuple[Path, int]] = []
-    table: Path = ()
-    lengths: dict[Path, int] = {}
-    for line, words in statements:
-        if words[0] == "[":
-            table = _table(_keys(words), lengths, appends=words[:2] == ["[", "["])
-        path = table if words[0] == "[" else (*table, *_keys(words))
-        require_shallow(line, len(path))
-        lines.append((path, line))
-    return lines
+    def __init__(self, text: str, budget: Budget) -> None:
+        self.lines: list[tuple[Path, int]] = []
+        self._words, self._budget = _words(text), budget
+        self._word, self._line = next(self._words)
+        #: How many tables each array of tables has so far.
+        self._lengths: dict[Path, int] = {}
+        table: Path = ()
+        while self._word:
+            if self._take("["):
+                table = self._header()
+            elif not self._take("\n"):
+                self._assignment(table)
 
+    def _header(self) -> Path:
+        """Within an array of tables it means the latest one."""
+        appends, keys = self._take("["), self._keys()
+        path: Path = ()
+        for position, key in enumerate(keys, 1):
+            path = (*path, key)
+            if appends and position == len(keys):
+                self._lengths[path] = self._lengths.get(path, 0) + 1
+            if path in self._lengths:
+                path = (*path, self._lengths[path] - 1)
+        self._note(path)
+        self._pass_until("\n")
+        return path
 
-def _keys(words: list[str]) -> list[str]:
-    named = words[: words.index("=")] if "=" in words else words
-    keys = [word.strip("\"'") for word in named if word not in ("[", "]", ".")]
-    return keys[: limits.NESTING_DEPTH]
+    def _assignment(self, table: Path) -> None:
+        path = (*table, *self._keys())
+        if self._take("="):
+            self._value(path)
+        else:
+            self._budget.spend(self._line)
+            self._pass_until("\n")
 
+    def _keys(self) -> list[str]:
+        keys = [self._advance().strip("\"'")]
+        while self._take("."):
+            keys.append(self._advance().strip("\"'"))
+            self._budget.spend(self._line, len(keys), 0)
+        return keys
 
-def _table(keys: list[str], lengths: dict[Path, int], *, appends: bool) -> Path:
-    """A header's path. Within an array of tables it means the latest one."""
-    path: Path = ()
-    for position, key in enumerate(keys, 1):
-        path = (*path, key)
-        if appends and position == len(keys):
-            lengths[path] = lengths.get(path, 0) + 1
-        if path in lengths:
-            path = (*path, lengths[path] - 1)
-    return path
+    def _value(self, path: Path) -> None:
+        self._note(path)
+        if self._take("["):
+            for index, _ in enumerate(self._members("]")):
+                self._value((*path, index))
+        elif self._take("{"):
+            for _ in self._members("}"):
+                self._assignment(path)
+        else:
+            self._pass_until("\n", ",", "]", "}")
+
+    def _members(self, end: str) -> Iterator[None]:
+        """Stops at the start of each, and at last past the closing bracket."""
+        while self._word not in ("", "]", "}"):
+            if not (self._take(",") or self._take("\n")):
+                yield
+        self._take(end)
+
+    def _note(self, path: Path) -> None:
+        self._budget.spend(self._line, len(path))
+        self.lines.append((path, self._line))
+
+    def _pass_until(self, *ends: str) -> None:
+        while self._word and self._word not in ends:
+            self._advance()
+
+    def _take(self, word: str) -> bool:
+        found = self._word == word
+        if found:
+            self._advance()
+        return found
+
+    def _advance(self) -> str:
+        word = self._word
+        self._word, self._line = next(self._words, ("", self._line))
+        return word
 
 
 def _syntax_fault(message: str, text: str, lines: list[tuple[Path, int]]) -> DocumentFault:
@@ -115,8 +149,10 @@ def _syntax_fault(message: str, text: str, lines: list[tuple[Path, int]]) -> Doc
     path = next((path for path, start in reversed(lines) if start <= line), ())
     if message.startswith(_REPEATED):
         return DocumentFault(line, path, "a key or a table is repeated here. Keep one.")
-    if re.search(r"= *\d+,\d", rows[line - 1]):
+    if re.search(r"(?:=\s*+\d++,\d|\d,0\d\d)", rows[line - 1]):
         return DocumentFault(line, path, COMMA_IN_NUMBER)
+    if re.search(rf"(?:^|[=,\[{{]) *[{CURLS}]", rows[line - 1]):
+        return DocumentFault(line, path, CURLY_QUOTES)
     cause = (place["cause"] if place else message)[:100]
     hint = ". Put any text in straight quotes" if '"' not in rows[line - 1] else ""
     return DocumentFault(line, (), f"{quoted(rows[line - 1])} is not TOML: {cause}{hint}.")

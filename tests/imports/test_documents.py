@@ -59,8 +59,8 @@ def test_a_bomb_is_refused(content):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b'{"a": 1,\n"b" 2}', "line 2: this is not JSON"),
-        (b"a: 1\n  b: 2", "line 2: this is not JSON or YAML"),
+        (b'{"a": 1,\n"b" 2}', 'line 2: b: expected ":"'),
+        (b"a: 1\n  b: 2", "line 2: this is not YAML"),
         (b"a:\n\tb: 2", "not tabs"),
         (b"a: &a [*a]", "anchor"),
         (b"a: 1\n---\nb: 2", "second document"),

@@ -207,7 +207,11 @@ PAST_A_LIMIT = {
     "alias bomb": (BOMB, "yaml", "values at most"),
     "alias chain": (CHAIN, "yaml", "deep at most"),
     "alias loop": ("a: &a [*a]", "yaml", "anchor"),
-    "long alias": (f"a: &a {'x' * 500_000}\nb: [*a, *a, *a]", "yaml", "characters at most"),
+    "long alias": (
+        f"a: &a {'x' * (limits.DOCUMENT_BYTES // 2)}\nb: [*a, *a, *a]",
+        "yaml",
+        "characters at most",
+    ),
     "deep YAML": ("- " * 400_000, "yaml", "deep at most"),
     "deep YAML in brackets": ("[" * 500_000, "yaml", "nest"),
     "deep JSON": ("[" * 500_000, "json", "deep at most"),
@@ -215,8 +219,8 @@ PAST_A_LIMIT = {
     "dotted TOML": ("a." * 400_000 + "a = 1", "toml", "deep at most"),
     "tag directives": ("%TAG !a! x\n" * 60_000, "yaml", "not supported"),
     "deep TOML table": ("[" + "a." * 30 + "a]\nb.c = 1", "toml", "deep at most"),
-    "wide JSON": ("[" + "1," * 200_000 + "]", "json", "values at most"),
-    "wide TOML": ("a = [" + "1," * 200_000 + "]", "toml", "values at most"),
+    "wide JSON": ("[" + "1," * limits.DOCUMENT_VALUES + "]", "json", "values at most"),
+    "wide TOML": ("a = [" + "1," * limits.DOCUMENT_VALUES + "]", "toml", "values at most"),
     "long TOML number": ("a = " + "9" * 5_000, "toml", "digits"),
     "open comments": ("/* " * 300_000, "json", "expected a JSON value"),
 }

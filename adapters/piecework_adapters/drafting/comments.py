@@ -33,7 +33,8 @@ class _Layout:
         self.entries: list[tuple[_Place, int]] = []
         #: By line, the column up to which a "#" may be part of a value.
         self._taken: dict[int, int] = {}
-        self._visit(yaml.compose(text, _LOADER), (), 0)
+        filled = (each for each in yaml.compose_all(text, _LOADER) if each.value)
+        self._visit(next(filled, None), (), 0)
 
     def comments(self) -> Iterator[tuple[_Place, str]]:
         """One belongs to the entry on its line, or else the next. A heading belongs to none."""

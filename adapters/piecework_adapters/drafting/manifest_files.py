@@ -1,16 +1,20 @@
 """A manifest as a person would write it: in YAML, and without what goes without saying."""
 
+import re
 from typing import Any
 
 import msgspec
 import yaml
 
 from piecework_schemas import wire
+from piecework_schemas.document_trees import CURLS
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.money import ZERO
 from piecework_schemas.prices import Price
 
 _Plain = dict[str, Any]
+#: These are escaped: left bare, they would be read as indentation or as the end of a line.
+_UNSEEN = re.compile("[\xa0\x85\u2028\u2029]")
 _DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
@@ -21,8 +25,8 @@ class _Dumper(_DUMPER):  # type: ignore[misc]
 
 def _text(dumper: Any, text: str) -> Any:
     """Quoted wherever it could be read as something else, as "1e3" could by YAML 1.2."""
-    is_risky = text[:1] in "+-.0123456789" or text.lower() in ("null", "true", "false")
-    style = "|" if "\n" in text else '"' if is_risky else None
+    is_risky = text[:1] in f"+-.0123456789{CURLS}" or text.lower() in ("null", "true", "false")
+    style = '"' if _UNSEEN.search(text) else "|" if "\n" in text else '"' if is_risky else None
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
 
@@ -30,9 +34,10 @@ _Dumper.add_representer(str, _text)
 
 
 def as_yaml(manifest: Manifest) -> str:
-    return yaml.dump(
+    text: str = yaml.dump(
         _brief(manifest), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100
     )
+    return text.replace("\xa0", "\\_")
 
 
 def largest_bytes(manifest: _Plain) -> int:

@@ -9,7 +9,7 @@ from piecework_adapters.foreign.agents import ForeignAgent, Origin
 from piecework_adapters.foreign.calls import Access
 from piecework_adapters.foreign.secrets import Secrets
 from piecework_adapters.outbound import Outbound, OutboundError
-from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.errors import InvalidRequest, TooLarge
 from piecework_schemas.imports import ImportRequest
 
 
@@ -30,7 +30,10 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
 
 
 def document_in(request: ImportRequest) -> Any:
-    return documents.parse((request.document or "").encode())
+    try:
+        return documents.parse((request.document or "").encode())
+    except (InvalidRequest, TooLarge) as fault:
+        raise type(fault)(f"{request.file_name or 'document'}: {fault.detail}") from None
 
 
 def read(request: ImportRequest, document: Any) -> ForeignAgent:

@@ -2,11 +2,11 @@
 
 import sys
 import traceback
-from contextlib import redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from piecework.cli.files import read_bytes, read_document_file
+from piecework.cli.files import document_file, read_bytes
 from piecework.kit import Loop, Model, Skill
 from piecework.kit.completions import load_client
 from piecework.sdk.agent import Agent
@@ -20,9 +20,15 @@ _MODULE = "__agent__"
 
 
 def read_manifest(name: str) -> Manifest:
+    with manifest_file(name) as manifest:
+        return manifest
+
+
+def manifest_file(name: str) -> AbstractContextManager[Manifest]:
+    """A refusal within is told its line."""
     if name.endswith(".py"):
-        return load_agent(name).manifest()
-    return read_document_file(name, Manifest, InvalidManifest)
+        return nullcontext(load_agent(name).manifest())
+    return document_file(name, Manifest, InvalidManifest)
 
 
 def read_with_skills(name: str) -> tuple[Manifest, list[Skill]]:

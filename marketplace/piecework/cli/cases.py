@@ -1,15 +1,14 @@
 """Cases to rehearse an agent on: from a file, from its manifest, or from the command line."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import click
-import msgspec
 from msgspec import Meta, Struct
 
-from piecework.cli.files import read_bytes, read_text
+from piecework.cli.files import read_bytes
+from piecework.cli.input_values import value_of
 from piecework.cli.output import shortened
 from piecework.cli.rehearsal import Rehearsal, Rehearsed
 from piecework.kit.trimming import as_json
@@ -85,15 +84,10 @@ def typed_input(arguments: Sequence[str], rehearsal: Rehearsal) -> dict[str, Any
 
 
 def _typed(name: str, text: str, rehearsal: Rehearsal) -> object:
-    schema = rehearsal.dictionary[name].schema
+    field = rehearsal.dictionary[name].field
     if text.startswith("@") and rehearsal.dictionary.holds_files([name]):
-        return [text] if schema.schema.get("type") == "array" else text
-    is_path = text.startswith("@") and not text.startswith("@@")
-    text = read_text(text[1:], limits.TASK_BYTES) if is_path else text.removeprefix("@")
-    if not schema.accepts(text):
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            return msgspec.json.decode(text)
-    return text
+        return [text] if field.schema.get("type") == "array" else text
+    return value_of(text, field)
 
 
 def _with_files(input: dict[str, Any], rehearsal: Rehearsal, folder: Path) -> dict[str, Any]:

@@ -4,16 +4,27 @@ import codecs
 import json
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from piecework_schemas import limits
-from piecework_schemas.documents import read_document, syntax_of
-from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, quoted
+from piecework_schemas.document_lines import with_line
+from piecework_schemas.documents import read_document, syntax_of, with_plain_line_ends
+from piecework_schemas.errors import (
+    InvalidInput,
+    InvalidManifest,
+    InvalidRequest,
+    NoPlan,
+    PieceworkError,
+    TooLarge,
+    quoted,
+)
 
 T = TypeVar("T")
 
+_OF_CONTENT = (InvalidRequest, InvalidManifest, InvalidInput, NoPlan)
 _HEAD_BYTES = 4096
 _CHARSET = re.compile(
     rb"""<meta\s[^>]*?charset\s*=\s*["']?\s*([\w.:-]+)|<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]+)""",
@@ -45,26 +56,45 @@ def read_bytes(name: str, most_bytes: int) -> bytes:
                 data = file.read(most_bytes + 1)
     except (OSError, RuntimeError) as fault:
         cause = getattr(fault, "strerror", None) or fault
-        raise InvalidRequest(f"{_shown(name)} cannot be read: {cause}.") from None
+        raise InvalidRequest(f"{_quoted(name)} cannot be read: {cause}.") from None
     if len(data) > most_bytes:
-        raise TooLarge(f"{_shown(name)} is larger than the limit of {most_bytes:,} bytes.")
+        raise TooLarge(f"{_quoted(name)} is larger than the limit of {most_bytes:,} bytes.")
     return data
 
 
 def read_text(name: str, most_bytes: int) -> str:
     text = _decode(read_bytes(name, most_bytes))
     if text is None:
-        raise InvalidRequest(f"{_shown(name)} is not text in a known encoding. Save it as UTF-8.")
-    return text
+        raise InvalidRequest(f"{_quoted(name)} is not text in a known encoding. Save it as UTF-8.")
+    return with_plain_line_ends(text.lstrip("\ufeff"))
 
 
 def read_document_file(name: str, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
     """A file in YAML, JSON or TOML."""
-    data = read_bytes(name, limits.DOCUMENT_BYTES)
+    with document_file(name, kind, error) as document:
+        return document
+
+
+@contextmanager
+def document_file(
+    name: str, kind: type[T], error: type[PieceworkError] = InvalidRequest
+) -> Iterator[T]:
+    """A refusal within, such as the marketplace's, is told its line if it has one in the file."""
+    data, syntax = read_bytes(name, limits.DOCUMENT_BYTES), syntax_of(name)
     try:
-        return read_document(data, kind, error, syntax=syntax_of(name))
+        document = read_document(data, kind, error, syntax=syntax)
     except error as fault:
-        raise error(f"{name}: {fault.detail}") from None
+        raise error(f"{shown(name)}: {fault.detail}") from None
+    try:
+        yield document
+    except _OF_CONTENT as fault:
+        if (detail := with_line(fault.detail, data, syntax)) == fault.detail:
+            raise
+        raise type(fault)(f"{shown(name)}: {detail}") from None
+
+
+def shown(name: str) -> str:
+    return "Standard input" if name == "-" else name
 
 
 def _decode(data: bytes) -> str | None:
@@ -88,5 +118,5 @@ def _declared_encoding(head: bytes) -> str | None:
     return "cp1252" if _HTML.search(head) else None
 
 
-def _shown(name: str) -> str:
+def _quoted(name: str) -> str:
     return "Standard input" if name == "-" else quoted(name, 200)

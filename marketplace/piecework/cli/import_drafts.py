@@ -22,10 +22,9 @@ from piecework_adapters.drafting.ids import listing_name
 from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.foreign.documents import text_of
 from piecework_adapters.outbound import Outbound
 from piecework_schemas import limits, wire
-from piecework_schemas.documents import syntax_of
+from piecework_schemas.documents import as_typed, syntax_of, text_of
 from piecework_schemas.errors import InvalidManifest, InvalidRequest
 from piecework_schemas.fields import Field
 from piecework_schemas.imports import Baseline, Imported, ImportRequest
@@ -78,7 +77,7 @@ def save(imported: Imported, manifest_file: Path) -> None:
 
 
 def _text_in(file: Path) -> str:
-    return text_of(read_bytes(str(file), limits.DOCUMENT_BYTES))
+    return as_typed(text_of(read_bytes(str(file), limits.DOCUMENT_BYTES)))
 
 
 async def _fetch(request: ImportRequest) -> Any:

@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from piecework.cli.files import read_bytes
-from piecework_adapters.foreign.documents import text_of
 from piecework_schemas import limits, wire
+from piecework_schemas.documents import text_of
 from piecework_schemas.errors import InvalidRequest
 
 

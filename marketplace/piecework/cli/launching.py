@@ -26,6 +26,7 @@ from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
 from piecework.server.workers import further_workers
+from piecework_schemas.documents import text_of
 from piecework_schemas.errors import Conflict
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
@@ -125,7 +126,11 @@ def _stored_key(path: Path) -> str:
     with _writing_to(path.parent):
         if not path.exists():
             write_private(path, f"pw_{secrets.token_hex(32)}\n")
-        return path.read_text().strip()
+        saved = path.read_bytes()
+    try:
+        return text_of(saved, CannotStart).strip()
+    except CannotStart as fault:
+        raise CannotStart(f"{path}: {fault.detail}") from None
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
+from piecework.server.api.document_bodies import document_in
 from piecework.server.api.reference import PAGED, query
 from piecework.server.bus.subjects import Address
 from piecework.server.market import capabilities, listing_access, publishing
@@ -28,8 +29,8 @@ async def publish_agent(request: Call) -> Response[Listing]:
     """Publishes a manifest in JSON, YAML or TOML. The very same version again answers 200."""
     market, caller = request.market, request.caller
     caller.require("sell")
-    manifest = await request.read_document(Manifest, InvalidManifest)
-    listing, is_new = await listing_access.publish(market, caller, manifest)
+    async with document_in(request, Manifest, InvalidManifest) as manifest:
+        listing, is_new = await listing_access.publish(market, caller, manifest)
     return Answer(listing, 201 if is_new else 200)
 
 

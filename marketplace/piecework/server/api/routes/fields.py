@@ -8,6 +8,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
+from piecework.server.api.document_bodies import document_in
 from piecework.server.api.reference import PAGED, query
 from piecework.server.market import (
     dictionary_files,
@@ -85,9 +86,9 @@ async def propose_field(request: Call) -> Response[Proposal]:
     """Proposes a field, and shows its near-duplicates. Manifests may use it once approved."""
     market, caller = request.market, request.caller
     caller.require("sell")
-    proposal = await request.read_document(FieldProposal, InvalidRequest)
     dry_run = _is_dry_run(request)
-    made = await proposing.submit(market, caller, proposal, dry_run=dry_run)
+    async with document_in(request, FieldProposal, InvalidRequest) as proposal:
+        made = await proposing.submit(market, caller, proposal, dry_run=dry_run)
     return Answer(made, 200 if dry_run else 201)
 
 
@@ -162,10 +163,10 @@ async def import_dictionary(request: Call) -> Import:
     """Imports a file in JSON, YAML or TOML: all of it, or nothing. For the operator."""
     request.caller.require_operator("manage")
     dry_run = _is_dry_run(request)
-    file = await request.read_document(DictionaryFile, InvalidRequest)
-    await asyncio.to_thread(dictionary_files.require_sound_file, file)
-    async with reviews.editing(request.market, request.caller, keep=not dry_run) as edition:
-        dictionary_files.merge(edition, file)
+    async with document_in(request, DictionaryFile, InvalidRequest) as file:
+        await asyncio.to_thread(dictionary_files.require_sound_file, file)
+        async with reviews.editing(request.market, request.caller, keep=not dry_run) as edition:
+            dictionary_files.merge(edition, file)
     changed = edition.changed
     return Import(dry_run, changed("imported"), changed("amended"), changed("deprecated"))
 

@@ -8,7 +8,8 @@ from piecework.server.web.forms import Form
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
+from piecework_schemas.documents import read_document
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import FieldProposal
 
@@ -70,7 +71,7 @@ def _proposal(form: Form) -> FieldProposal:
 
 def _schema(text: str) -> dict[str, Any]:
     try:
-        return wire.decode(text.encode(), dict[str, Any])
+        return read_document(text.encode(), dict[str, Any], InvalidRequest, syntax="json")
     except InvalidRequest as fault:
         raise InvalidRequest(f"schema: {fault.detail}") from None
 

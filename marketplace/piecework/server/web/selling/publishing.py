@@ -13,6 +13,7 @@ from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
 from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_schemas import limits
+from piecework_schemas.document_lines import with_line
 from piecework_schemas.documents import read_document, syntax_of
 from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.listings import Listing
@@ -37,13 +38,14 @@ async def publish_page(visit: Visit) -> View:
 @action("/sell/publish", most_bytes=_FORM_BYTES)
 async def publish(visit: Visit) -> View:
     text, file_name = _manifest_text(visit)
+    data, syntax = text.encode(), syntax_of(file_name)
     manifest = await asyncio.to_thread(
-        read_document, text.encode(), Manifest, InvalidManifest, syntax=syntax_of(file_name)
+        read_document, data, Manifest, InvalidManifest, syntax=syntax
     )
     try:
         listing, is_new = await listing_access.publish(visit.market, visit.caller, manifest)
     except InvalidManifest as fault:
-        detail = await asyncio.to_thread(manifest_lines.with_line, fault.detail, text)
+        detail = await asyncio.to_thread(with_line, fault.detail, data, syntax)
         raise InvalidManifest(detail) from None
     news = _news(listing, manifest, is_new=is_new)
     if listing.signing_secret:

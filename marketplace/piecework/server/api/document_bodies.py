@@ -1,0 +1,28 @@
+"""A request's body in YAML, JSON or TOML."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from piecework.server.api.calls import Call
+from piecework_schemas import limits
+from piecework_schemas.document_lines import with_line
+from piecework_schemas.documents import read_document, syntax_of
+from piecework_schemas.errors import PieceworkError
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def document_in(
+    request: Call, kind: type[T], error: type[PieceworkError]
+) -> AsyncIterator[T]:
+    """An `error` within is told its line. A large body can take seconds, hence the threads."""
+    body = await request.read_bytes(limits.DOCUMENT_BYTES)
+    syntax = syntax_of(request.header(b"content-type"))
+    document = await asyncio.to_thread(read_document, body, kind, error, syntax=syntax)
+    try:
+        yield document
+    except error as fault:
+        raise type(fault)(await asyncio.to_thread(with_line, fault.detail, body, syntax)) from None

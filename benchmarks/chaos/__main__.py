@@ -1,0 +1,65 @@
+"""The command: `python -m benchmarks.chaos`."""
+
+import asyncio
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks.chaos.members import RunFailed
+from benchmarks.chaos.report import Report
+from benchmarks.chaos.run import Run, Size
+
+_COUNT = click.IntRange(0, 1_000)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--seed", default=1, help="Decides the orders and the faults.")
+@click.option("--tasks", type=click.IntRange(100, 1_000_000), default=100_000, help="At least.")
+@click.option("--faults", type=_COUNT, default=200, help="With 0, there is only the restart.")
+@click.option("--restarts", type=_COUNT, default=3, help="Servers restarted in order, first.")
+@click.option("--plant", is_flag=True, help="Then try the checker on a fault of each kind.")
+@click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep them here.")
+def main(seed: int, tasks: int, faults: int, restarts: int, plant: bool, logs: Path | None) -> None:
+    """Run a marketplace on loopback under load and faults, and check its books."""
+    started = time.monotonic()
+
+    def say(news: str) -> None:
+        click.echo(f"{time.monotonic() - started:5.0f} s  {news}", err=True)
+
+    run = Run(seed, Size(tasks, faults, restarts), say)
+    with tempfile.TemporaryDirectory(prefix="piecework-chaos-") as home:
+        try:
+            report = uvloop.run(_until_signalled(run, Path(home), plant))
+        except* RunFailed as failures:
+            sys.exit(str(failures.exceptions[0]))
+        except* asyncio.CancelledError:
+            sys.exit("Stopped.")
+        finally:
+            if logs:
+                _keep_logs(Path(home), logs)
+    say("checked")
+    click.echo(f"\n{report}")
+    sys.exit(0 if report.has_passed else 1)
+
+
+async def _until_signalled(run: Run, home: Path, plant: bool) -> Report:
+    running = asyncio.create_task(run.carry_out(home, plant=plant))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    return await running
+
+
+def _keep_logs(home: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for log in home.glob("*.log"):
+        shutil.copy(log, folder)
+
+
+if __name__ == "__main__":
+    main()

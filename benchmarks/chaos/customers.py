@@ -1,0 +1,124 @@
+"""Customers who order, wait, poll, repeat, cancel and top up, and note all that they are told."""
+
+import asyncio
+from contextlib import suppress
+from random import Random
+
+import aiohttp
+
+from benchmarks.chaos.lines import Line
+from benchmarks.chaos.mix import request_for
+from benchmarks.chaos.stripe import Stripe
+from benchmarks.chaos.testimony import Order, Payment, Testimony
+from piecework.sdk import task_exchanges
+from piecework.sdk.exchanges import Exchange, send
+from piecework_schemas.errors import InsufficientFunds, PieceworkError
+from piecework_schemas.tasks import Task
+
+#: An order that has no end after this long is stuck.
+_ORDER_SECONDS = 150
+_WAIT_SECONDS = 30
+_POLLS, _POLL_SECONDS = 3, 0.2
+_TOPUP = "0.05"
+
+
+class Customers:
+    def __init__(
+        self,
+        pool: aiohttp.ClientSession,
+        url: str,
+        keys: dict[str, str],
+        stripe: Stripe,
+        testimony: Testimony,
+        random: Random,
+    ) -> None:
+        #: How many orders have ended as tasks.
+        self.tasks = 0
+        self._pool = pool
+        self._keys = keys
+        self._lines = {name: Line(pool, url, key) for name, key in keys.items()}
+        self._stripes_line = Line(pool, url, None)
+        self._stripe = stripe
+        self._testimony = testimony
+        self._random = random
+        self._topping_up: set[str] = set()
+
+    async def place(self, order: Order) -> None:
+        """See an order through to its end."""
+        if not order.sightings:
+            self._testimony.orders.append(order)
+        try:
+            async with asyncio.timeout(_ORDER_SECONDS):
+                await self._place(order)
+        except PieceworkError as error:
+            order.errors.append(error.code)
+        except TimeoutError:
+            order.errors.append("no_end")
+        self.tasks += bool(order.sightings)
+
+    async def leave_at(self, url: str, order: Order) -> None:
+        """Start an order at one server, which then owns its task. `place` takes it from there."""
+        submission = task_exchanges.submit(request_for(order), order.text, wait_seconds=1)
+        with suppress(PieceworkError):
+            order.see(await Line(self._pool, url, self._keys[order.account]).complete(submission))
+            self._testimony.orders.append(order)
+
+    async def _place(self, order: Order) -> None:
+        ways = {"polled": self._poll, "replayed": self._replay, "cancelled": self._cancel}
+        try:
+            task = await ways.get(order.kind, self._submit)(order)
+        except InsufficientFunds as refusal:
+            order.errors.append(refusal.code)
+            await self._top_up(order)
+            return
+        if not task.finished_at:
+            await self._ask(order, task_exchanges.wait(task.id, reached=True))
+
+    async def _submit(self, order: Order, wait_seconds: int = _WAIT_SECONDS) -> Task:
+        submission = task_exchanges.submit(request_for(order), order.text, wait_seconds)
+        return await self._ask(order, submission)
+
+    async def _poll(self, order: Order) -> Task:
+        task = await self._submit(order, 0)
+        for _ in range(_POLLS):
+            if not task.finished_at:
+                await asyncio.sleep(_POLL_SECONDS)
+                task = await self._ask(order, task_exchanges.read(task.id, reached=True))
+        return task
+
+    async def _replay(self, order: Order) -> Task:
+        """Twice at once, and then again."""
+        both = self._submit(order), self._submit(order, 0)
+        for answer in await asyncio.gather(*both, return_exceptions=True):
+            if isinstance(answer, PieceworkError):
+                order.errors.append(answer.code)
+            elif isinstance(answer, BaseException):
+                raise answer
+        return await self._submit(order)
+
+    async def _cancel(self, order: Order) -> Task:
+        task = await self._submit(order, 0)
+        await asyncio.sleep(self._random.choice((0, 0.1, 1.2)))
+        return await self._ask(order, task_exchanges.cancel(task.id))
+
+    async def _ask(self, order: Order, exchange: Exchange[Task]) -> Task:
+        return order.see(await self._lines[order.account].complete(exchange))
+
+    async def _top_up(self, order: Order) -> None:
+        if order.account in self._topping_up:
+            return
+        self._topping_up.add(order.account)
+        try:
+            line = self._lines[order.account]
+            topup = await line.post("/v1/topups", {"amount": _TOPUP}, order.text)
+            await self._pay(topup["id"], order.account)
+        finally:
+            self._topping_up.discard(order.account)
+
+    async def _pay(self, topup_id: str, account: str) -> None:
+        """Each of its events comes twice, in any order, two at a time."""
+        amount, webhooks = self._stripe.pay(topup_id)
+        self._testimony.payments.append(Payment(topup_id, account, amount))
+        webhooks = self._random.sample(webhooks * 2, 2 * len(webhooks))
+        for pair in (webhooks[:2], webhooks[2:]):
+            await asyncio.gather(*(self._stripes_line.complete(send(each)) for each in pair))

@@ -1,0 +1,144 @@
+"""The processes of a run. No signal goes to any other."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from piecework.server.embedded.daemon import LOOPBACK, tethered
+from piecework.server.embedded.log import Log
+
+_PATIENCE_SECONDS = 150
+_LOOK_SECONDS = 0.1
+
+
+class RunFailed(Exception):
+    """The run could not be carried through."""
+
+
+class Member:
+    """One program, through all its restarts. It does not outlive the run, however that ends."""
+
+    def __init__(
+        self,
+        log: Log,
+        command: Sequence[str],
+        is_ready: Callable[[], Awaitable[bool]],
+        **options: Any,
+    ) -> None:
+        self.name = log.path.stem
+        self.log = log
+        self._command = command
+        self._is_ready = is_ready
+        self._options = options
+        self._tether = ExitStack()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._paused: list[int] = []
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    async def start(self) -> None:
+        async def is_settled() -> bool:
+            return not self.is_alive or await self._is_ready()
+
+        self._process = self._tether.enter_context(
+            tethered(self._command, self.log, **self._options)
+        )
+        if not (await comes_true(is_settled) and self.is_alive):
+            raise RunFailed(f"{self.name} did not start. {self.log.ending()}")
+
+    def pause(self) -> None:
+        if not (self._process and self.is_alive):
+            raise RunFailed(f"{self.name} ended by itself. {self.log.ending()}")
+        # A parent that is stopped reaps no child, so their ids cannot pass to strangers.
+        self._paused = [self._process.pid]
+        _signal(self._paused, signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        self._paused += _children_of(self._process.pid)
+        _signal(self._paused, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        _signal(self._paused[::-1], signal.SIGCONT)
+        self._paused = []
+
+    async def kill(self) -> None:
+        self.pause()
+        killed, self._paused = self._paused[::-1], []
+        _signal(killed, signal.SIGKILL)
+        await self._await_end(killed)
+
+    async def stop(self) -> None:
+        """Let it end in order."""
+        if process := self._process:
+            process.terminate()
+            await self._await_end([process.pid])
+            if process.returncode:
+                raise RunFailed(f"{self.name} ended with an error. {self.log.ending()}")
+
+    def close(self) -> None:
+        self.resume()
+        self._tether.close()
+
+    def discard(self) -> None:
+        """End one that has nothing to tidy."""
+        if self._process:
+            self._process.kill()
+        self.close()
+
+    async def _await_end(self, pids: list[int]) -> None:
+        async def has_ended() -> bool:
+            return not self.is_alive and not any(map(_runs, pids))
+
+        if not await comes_true(has_ended):
+            raise RunFailed(f"{self.name} did not end. {self.log.ending()}")
+        self._tether.close()
+
+
+async def comes_true(
+    condition: Callable[[], Awaitable[object]], seconds: float = _PATIENCE_SECONDS
+) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not await condition():  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_SECONDS)
+            return True
+    return False
+
+
+def reserve_port(stack: ExitStack) -> int:
+    """A port that the system gives to no other program, even while its member is dead."""
+    keeper = stack.enter_context(socket.socket())
+    keeper.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    keeper.bind((LOOPBACK, 0))
+    return int(keeper.getsockname()[1])
+
+
+def _signal(pids: list[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _children_of(parent: int) -> list[int]:
+    """PostgreSQL's are each in a session of their own, so no process group holds them."""
+    pids = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
+    return [pid for pid in pids if _status(pid)[1:2] == [b"%d" % parent]]
+
+
+def _runs(pid: int) -> bool:
+    return _status(pid)[:1] not in ([], [b"Z"])
+
+
+def _status(pid: int) -> list[bytes]:
+    """Its state, its parent's id and more; nothing if it is gone."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []

@@ -1,0 +1,93 @@
+"""The kinds of order, how often each is placed, and what each should give."""
+
+from collections.abc import Iterator
+from itertools import count
+from random import Random
+from typing import Any, NamedTuple
+
+from benchmarks.chaos.stock import POOR, RICH, SUBSCRIBERS
+from benchmarks.chaos.tariff import ROGUE, STEADY
+from benchmarks.chaos.testimony import Order
+from piecework_schemas import wire
+from piecework_schemas.requests import TaskRequest
+
+
+class Kind(NamedTuple):
+    #: Of every thousand orders.
+    share: int
+    terms: dict[str, Any]
+    accounts: tuple[str, ...] = RICH
+    #: How it may end when nothing is killed: a task's status or error, or a refusal.
+    calm_ends: tuple[str, ...] = ("completed",)
+
+
+_HONEST = {"deny": [ROGUE]}
+_CALL = {"capability": "text.count_words"}
+_ROGUE = Kind(0, _CALL | {"agent": f"{ROGUE}/agent"}, calm_ends=())
+_CHAIN = [
+    {"id": "first", "capability": "text.extend"},
+    {"id": "second", "capability": "text.extend", "depends_on": ["first"]},
+    {"id": "count", "capability": "text.count_words", "depends_on": ["first"]},
+]
+_BOOKING = {
+    "workflow": [
+        {"id": "book", "capability": "room.book"},
+        {"id": "confirm", "capability": "room.confirm"},
+    ],
+    "on_failure": "rollback",
+}
+#: An order's text begins with its kind, which is how the agents know what to do.
+KINDS = {
+    "waited": Kind(470, _CALL | _HONEST),
+    "polled": Kind(80, _CALL | _HONEST),
+    "slow": Kind(30, _CALL | _HONEST),
+    "stranded": Kind(0, _CALL | _HONEST),
+    "replayed": Kind(40, _CALL | _HONEST),
+    "cancelled": Kind(30, _CALL | _HONEST, calm_ends=("cancelled", "completed")),
+    "chained": Kind(60, {"workflow": _CHAIN} | _HONEST),
+    "booked": Kind(30, _BOOKING),
+    "rolled_back": Kind(30, _BOOKING, calm_ends=("invalid_input",)),
+    "subscribed": Kind(60, _CALL | {"agent": f"{STEADY}/agent"}, SUBSCRIBERS),
+    "poor": Kind(60, _CALL | _HONEST, POOR, ("completed", "insufficient_funds")),
+    "behaved": _ROGUE._replace(share=60),
+    "twice": _ROGUE._replace(share=30),
+    "late": _ROGUE._replace(share=5),
+    "oversized": _ROGUE._replace(share=1),
+    "rubbish": _ROGUE._replace(share=8),
+    "rubbish or a rival": Kind(6, _CALL | {"prefer": "cost", "trials": False}, calm_ends=()),
+}
+
+
+class Mix:
+    def __init__(self, random: Random, *, is_calm: bool) -> None:
+        self.is_calm = is_calm
+        self._random = random
+        self._numbers = count()
+
+    def orders(self) -> Iterator[Order]:
+        """One of each kind, and then by their shares. The rogue gets none in the calm."""
+        kinds = [name for name, kind in KINDS.items() if kind.share]
+        kinds = [name for name in kinds if KINDS[name].calm_ends or not self.is_calm]
+        shares = [KINDS[name].share for name in kinds]
+        yield from map(self.order, reversed(kinds))
+        while True:
+            yield self.order(self._random.choices(kinds, shares)[0])
+
+    def order(self, kind: str) -> Order:
+        weather = ["calm" if self.is_calm else "storm"] * self._random.randint(1, 4)
+        text = " ".join([kind.split()[0], str(next(self._numbers)), *weather])
+        return Order(kind, self._random.choice(KINDS[kind].accounts), text, self.is_calm)
+
+
+def request_for(order: Order) -> TaskRequest:
+    return wire.convert(KINDS[order.kind].terms | {"input": {"text": order.text}}, TaskRequest)
+
+
+def right_output(order: Order, step_name: str) -> dict[str, object]:
+    outputs: dict[str, dict[str, object]] = {
+        "first": {"text": f"{order.text}."},
+        "second": {"text": f"{order.text}.."},
+        "book": {"summary": f"Booked for {order.text}"},
+        "confirm": {"reply": f"Confirmed for {order.text}"},
+    }
+    return outputs.get(step_name) or {"word_count": len(order.text.split())}

@@ -1,0 +1,100 @@
+"""The accounts, listings and subscriptions that a run begins with.
+
+A server whose clock is a month behind sets them up and then stops. So the subscriptions fall due
+during the run, by the real clock of the real servers.
+"""
+
+from calendar import monthrange
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.chaos import rogue
+from benchmarks.chaos.agents import honest_agent
+from benchmarks.chaos.lines import Line
+from benchmarks.chaos.tariff import PLAN, ROGUE, SPARE, STEADY
+from benchmarks.chaos.testimony import Subscription, Testimony
+from piecework.server.clock import Clock
+from piecework.server.embedded.daemon import LOOPBACK
+from piecework.server.serving import listen, serving, url_of
+from piecework.server.settings import Settings
+from piecework_schemas import wire
+from piecework_schemas.money import Money
+
+RICH = tuple(f"rich-{number}" for number in range(4))
+POOR = tuple(f"poor-{number}" for number in range(2))
+SUBSCRIBERS = tuple(f"subscriber-{number}" for number in range(20))
+#: It can pay for its first month, and not for the second.
+_LAPSING = "lapsing"
+_PLENTY = 100_000_000_000
+_CREDITS = {
+    **dict.fromkeys(RICH + SUBSCRIBERS, _PLENTY),
+    **dict.fromkeys(POOR, 4_000),
+    _LAPSING: 2 * PLAN.price - 1,
+}
+_RENEWED_AHEAD = timedelta(minutes=5)
+
+
+class _LastMonth(Clock):
+    """What is bought now is to be renewed in `seconds`."""
+
+    seconds = 0.0
+
+    def now(self) -> datetime:
+        end = datetime.now(UTC) + _RENEWED_AHEAD + timedelta(seconds=self.seconds)
+        year, month = divmod(end.year * 12 + end.month - 2, 12)
+        return end.replace(year, month + 1, min(end.day, monthrange(year, month + 1)[1]))
+
+
+class Stock:
+    def __init__(self, pool: aiohttp.ClientSession, testimony: Testimony) -> None:
+        #: By account name.
+        self.keys: dict[str, str] = {}
+        self._pool = pool
+        self._testimony = testimony
+        self._clock = _LastMonth()
+        self._url = ""
+
+    async def lay_in(self, settings: Settings, renewal_seconds: float) -> None:
+        """The renewals fall due one after another, over `renewal_seconds` from now."""
+        with listen(LOOPBACK, 0) as listener:
+            self._url = url_of(listener)
+            async with serving(settings, listener, self._clock):
+                await self._open_accounts(Line(self._pool, self._url, settings.operator_key))
+                plan_id = await self._publish(Path(settings.home))
+                for number, name in enumerate((_LAPSING, *SUBSCRIBERS)):
+                    self._clock.seconds = renewal_seconds * number / len(SUBSCRIBERS)
+                    await self._subscribe(name, plan_id)
+
+    async def _open_accounts(self, operator: Line) -> None:
+        for name in (STEADY, SPARE, ROGUE, *_CREDITS):
+            account = await operator.post("/v1/accounts", {"name": name})
+            self.keys[name], self._testimony.account_ids[name] = account["api_key"], account["id"]
+        for name, amount in _CREDITS.items():
+            credit = {"amount": str(Money(amount)), "reason": "For the run"}
+            await operator.post(f"/v1/accounts/{name}/credits", credit)
+        self._testimony.credits = dict(_CREDITS)
+
+    async def _publish(self, home: Path) -> str:
+        """Returns the id of the plan."""
+        for seller in (STEADY, SPARE):
+            manifest = wire.to_plain(honest_agent(seller, home).manifest())
+            await self._line(seller).post("/v1/agents", manifest)
+        await self._line(ROGUE).post("/v1/agents", rogue.MANIFEST)
+        plan = {
+            "agent": f"{STEADY}/agent",
+            "name": "Monthly",
+            "price": str(Money(PLAN.price)),
+            "included_calls": PLAN.included_calls,
+        }
+        return str((await self._line(STEADY).post("/v1/plans", plan))["id"])
+
+    async def _subscribe(self, name: str, plan_id: str) -> None:
+        bought = await self._line(name).post("/v1/subscriptions", {"plan": plan_id})
+        due_at = datetime.fromisoformat(bought["renews_at"]) - _RENEWED_AHEAD
+        subscription = Subscription(bought["id"], name, due_at, can_pay=name != _LAPSING)
+        self._testimony.subscriptions.append(subscription)
+
+    def _line(self, name: str) -> Line:
+        return Line(self._pool, self._url, self.keys[name])

@@ -1,0 +1,99 @@
+"""What the customers asked for, and what they were told. Amounts are in micro-units."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from piecework_schemas.tasks import Task
+
+
+class SeenStep(NamedTuple):
+    id: str
+    name: str
+    status: str
+    charge: int
+    output: dict[str, Any] | None
+
+
+class Sighting(NamedTuple):
+    """A task, as one answer showed it."""
+
+    task_id: str
+    status: str
+    is_final: bool
+    error: str | None
+    charge: int
+    compensation: int
+    output: dict[str, Any]
+    steps: tuple[SeenStep, ...]
+
+
+@dataclass(slots=True)
+class Order:
+    """One request. Its text is its own, and is also its idempotency key."""
+
+    kind: str
+    account: str
+    text: str
+    #: Whether it was placed while servers were only restarted in order.
+    is_calm: bool
+    sightings: list[Sighting] = field(default_factory=list)
+    #: The code of each error that the SDK raised.
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def receipt(self) -> Sighting | None:
+        return next((each for each in self.sightings if each.is_final), None)
+
+    def see(self, task: Task) -> Task:
+        if (sighting := _sighting(task)) not in self.sightings:
+            self.sightings.append(sighting)
+        return task
+
+
+class Payment(NamedTuple):
+    topup_id: str
+    account: str
+    amount: int
+
+
+class Subscription(NamedTuple):
+    id: str
+    account: str
+    #: From when the marketplace should renew it.
+    due_at: datetime
+    can_pay: bool
+
+
+@dataclass
+class Testimony:
+    #: By name.
+    account_ids: dict[str, str] = field(default_factory=dict)
+    credits: dict[str, int] = field(default_factory=dict)
+    orders: list[Order] = field(default_factory=list)
+    payments: list[Payment] = field(default_factory=list)
+    subscriptions: list[Subscription] = field(default_factory=list)
+    #: When the last order had ended.
+    ended_at: datetime | None = None
+
+    def due_subscriptions(self) -> list[Subscription]:
+        return [
+            each for each in self.subscriptions if self.ended_at and each.due_at < self.ended_at
+        ]
+
+
+def _sighting(task: Task) -> Sighting:
+    only_output = task.output or None if len(task.steps) == 1 else None
+    return Sighting(
+        task.id,
+        task.status,
+        task.finished_at is not None,
+        task.error.code if task.error else None,
+        int(task.charge.total),
+        int(task.charge.compensation),
+        task.output,
+        tuple(
+            SeenStep(s.id, s.name, s.status, int(s.charge.total), s.output or only_output)
+            for s in task.steps
+        ),
+    )

@@ -52,10 +52,12 @@ class Request:
     answer_seconds: int = ANSWER_SECONDS
     #: Whether the body of a successful answer is left for the caller to read and close.
     is_streamed: bool = False
+    #: Whether it is harmless to repeat, though it is no GET and has no idempotency key.
+    is_idempotent: bool = False
 
     @property
     def is_repeatable(self) -> bool:
-        return self.method == "GET" or self.idempotency_key is not None
+        return self.method == "GET" or self.is_idempotent or self.idempotency_key is not None
 
     def build(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
         headers = {

@@ -81,7 +81,8 @@ def submit(request: TaskRequest, idempotency_key: str | None, wait_seconds: int)
 
 
 def quote(request: TaskRequest) -> Exchange[Quote]:
-    return fetch(_asking("quotes", request), Quote)
+    """A second quote costs nothing, unless a model plans it from the day's ration."""
+    return fetch(replace(_asking("quotes", request), is_idempotent=not request.goal), Quote)
 
 
 def acceptance(offer: Quote | str) -> TaskRequest:
@@ -112,7 +113,11 @@ def reply(
 
 
 def cancel(task_id: str) -> Exchange[Task]:
-    return fetch(Request("POST", path("tasks", task_id, "cancel")), Task)
+    return fetch(Request("POST", path("tasks", task_id, "cancel"), is_idempotent=True), Task)
+
+
+def erase(task_id: str) -> Exchange[Task]:
+    return fetch(Request("POST", path("tasks", task_id, "erase"), is_idempotent=True), Task)
 
 
 def trace(trace_id: str) -> Exchange[Trace]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, select, true
+from sqlalchemy import ColumnElement, Row, and_, select, text, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -19,6 +19,13 @@ from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Task, TaskSummary
 
+# Not a join, which could be planned as a scan of every task.
+_CHANGED = text("""
+    SELECT id
+    FROM unnest(CAST(:ids AS text[]), CAST(:revisions AS integer[])) AS seen (id, revision)
+    WHERE revision IS DISTINCT FROM (SELECT revision FROM tasks WHERE tasks.id = seen.id)
+""")
+
 
 def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
     """The operator sees every task, and anyone else only their own."""
@@ -31,10 +38,26 @@ def no_such_task(task_id: str) -> NotFound:
 
 
 async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) -> TaskState:
-    stored = await connection.scalar(select(tasks.c.state).where(visible(caller, task_id)))
-    if stored is None:
+    state, _ = await revised_state_of(connection, caller, task_id)
+    return state
+
+
+async def revised_state_of(
+    connection: AsyncConnection, caller: Caller, task_id: str
+) -> tuple[TaskState, int]:
+    """With its revision, for `changed_since`."""
+    query = select(tasks.c.state, tasks.c.revision).where(visible(caller, task_id))
+    if not (row := (await connection.execute(query)).first()):
         raise no_such_task(task_id)
-    return wire.load(stored, TaskState)
+    return wire.load(row.state, TaskState), row.revision
+
+
+async def changed_since(
+    connection: AsyncConnection, seen: Collection[tuple[str, int]]
+) -> list[str]:
+    """Of these tasks, those that are no longer at the revision beside them."""
+    ids, revisions = zip(*seen, strict=True)
+    return list(await connection.scalars(_CHANGED, {"ids": ids, "revisions": revisions}))
 
 
 async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
@@ -50,7 +73,9 @@ async def outputs_of(
 ) -> defaultdict[str, dict[str, Fields]]:
     """The verified results, by task id and step id."""
     query = select(attempts.c.task_id, attempts.c.step_id, attempts.c.output).where(
-        attempts.c.task_id.in_(task_ids), attempts.c.outcome == "verified"
+        attempts.c.task_id.in_(task_ids),
+        attempts.c.outcome == "verified",
+        attempts.c.output.is_not(None),
     )
     outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
     for task_id, step_id, output in await connection.execute(query):

@@ -22,8 +22,6 @@ from piecework_schemas.names import CapabilityId, FieldName, Label
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import Outcome
 
-CASES_PER_FILE = 1_000
-
 
 class Case(Struct, frozen=True, forbid_unknown_fields=True):
     """One call, and what to expect of it."""
@@ -41,7 +39,7 @@ class Case(Struct, frozen=True, forbid_unknown_fields=True):
     skills: tuple[str, ...] | None = None
 
 
-Cases = Annotated[list[Case], Meta(min_length=1, max_length=CASES_PER_FILE)]
+Cases = Annotated[list[Case], Meta(min_length=1, max_length=limits.CASES_PER_FILE)]
 
 
 def example_cases(manifest: Manifest, *, with_effects: bool) -> list[Case]:

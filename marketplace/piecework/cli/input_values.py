@@ -9,9 +9,6 @@ from piecework_schemas.errors import InvalidInput, TooLarge, quoted
 from piecework_schemas.fields import Field
 from piecework_schemas.files import SEND_AS_FILE
 
-#: Twice a task's limit, because a file in UTF-16 may halve on its way into JSON.
-FILE_BYTES = 2 * limits.TASK_BYTES
-
 _EXPECTED = {
     "integer": "a whole number",
     "number": "a number",
@@ -65,7 +62,7 @@ def _value_in(file: str, field: Field) -> object:
 
 def _text_in(file: str) -> str:
     try:
-        return read_text(file, FILE_BYTES)
+        return read_text(file, limits.TEXT_FILE_BYTES)
     except TooLarge as fault:
         raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
 

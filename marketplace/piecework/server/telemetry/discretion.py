@@ -72,9 +72,13 @@ def _own_message(record: LogRecord) -> str:
     if not (record.args and isinstance(record.args, tuple)):
         return record.getMessage()
     return str(record.msg) % tuple(
-        _Described(_describe(each)) if isinstance(each, BaseException) else each
-        for each in record.args
+        _in_brief(each) if isinstance(each, BaseException) else each for each in record.args
     )
+
+
+def _in_brief(error: BaseException) -> _Described:
+    causes = [error] if isinstance(error, _OWN_WORDS) else _with_causes(error)
+    return _Described(", from ".join(map(_describe, causes)))
 
 
 def _gist(record: LogRecord) -> str:
@@ -94,6 +98,8 @@ def _with_numbers(template: str, arguments: object) -> str:
 
 
 def _describe(error: BaseException) -> str:
+    if isinstance(error, _OWN_WORDS):
+        return str(error)
     kind = type(error)
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
     facts = " ".join(str(fact) for fact in _facts(error) if fact)
@@ -101,8 +107,6 @@ def _describe(error: BaseException) -> str:
 
 
 def _facts(error: BaseException) -> Iterable[object]:
-    if isinstance(error, _OWN_WORDS):
-        return [error]
     if isinstance(error, PieceworkError):
         return [error.code]
     if isinstance(error, asyncpg.PostgresError):

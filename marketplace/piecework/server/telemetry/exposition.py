@@ -5,7 +5,6 @@ from itertools import accumulate
 
 from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from piecework.server.telemetry.families import Family, Readings, Series
 
@@ -54,8 +53,8 @@ def _samples(family: Family, series: Series) -> Iterator[tuple[str, dict[str, st
     if family.kind != "histogram":
         yield "_total" if family.kind == "counter" else "", {}, series.value
         return
-    bounds = (*family.bounds, float("inf"))
+    bounds = [*(str(float(bound)) for bound in family.bounds), "+Inf"]
     for bound, count in zip(bounds, accumulate(series.buckets), strict=True):
-        yield "_bucket", {"le": floatToGoString(bound)}, count
+        yield "_bucket", {"le": bound}, count
     yield "_count", {}, sum(series.buckets)
     yield "_sum", {}, series.value

@@ -52,11 +52,15 @@ class Monitor:
     def _open_traces(self, stack: AsyncExitStack) -> None:
         try:
             from piecework.server.telemetry.spans import Spans
+
+            spans = Spans(self._market.process_id)
+        except ValueError as fault:
+            raise InvalidRequest(f"One of the OTEL_ variables is wrong: {fault}") from None
         except ImportError:
             raise InvalidRequest(
                 f'Traces need an extra: pip install "piecework[otel]". Or unset {_ENDPOINTS[0]}.'
             ) from None
-        self._market.recorder.spans = spans = Spans(self._market.process_id)
+        self._market.recorder.spans = spans
         stack.push_async_callback(asyncio.to_thread, spans.close)
 
     def _read(self) -> Readings:

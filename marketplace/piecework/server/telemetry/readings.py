@@ -36,7 +36,7 @@ def of_requests(counts: Counts) -> Readings:
 
 def of_tasks(counts: Counts) -> Readings:
     """A series that began at 1 would hide its first event from `rate`, so all are there from 0."""
-    tasks = {status: counts.tasks[status] for status in sorted(FINISHED)}
+    tasks = {str(status): counts.tasks[status] for status in sorted(FINISHED)}
     attempts = {outcome: counts.attempts[outcome] for outcome in get_args(Outcome)}
     return [
         _by("status", "task_seconds", "Tasks that have ended, from order to end.", tasks),

@@ -16,7 +16,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import ALWAYS_ON
+from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags
 
 from piecework.server.tasks.live import AttemptRow, LiveTask, Unsaved
@@ -64,7 +64,7 @@ class Spans:
     def begin(self, callers: Lineage | None) -> Lineage:
         lineage = callers or Lineage(f"{RandomIdGenerator().generate_trace_id():032x}", None, False)
         sampling = self._sampler.should_sample(_under(lineage), int(lineage.trace_id, 16), "task")
-        return lineage._replace(is_sampled=sampling.decision.is_sampled())
+        return lineage._replace(is_sampled=sampling.decision is Decision.RECORD_AND_SAMPLE)
 
     def report(self, task: LiveTask, lineage: Lineage, changes: Unsaved, *, is_last: bool) -> None:
         if changes.attempts:

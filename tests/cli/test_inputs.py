@@ -5,7 +5,8 @@ import httpx
 import pytest
 
 from piecework import Client, InvalidInput, InvalidRequest, TooLarge
-from piecework.cli.inputs import FILE_BYTES, read_input
+from piecework.cli.inputs import read_input
+from piecework_schemas import limits
 
 
 def read(arguments, schema):
@@ -71,11 +72,18 @@ def test_a_file_is_read_in_its_own_encoding(folder, text, encoding):
     assert value_of("@page") == text
 
 
+def test_a_files_line_ends_are_no_part_of_its_value(folder):
+    (folder / "lines").write_bytes(b"a\r\nb\r\n")
+    assert value_of("@lines") == "a\nb\n"
+    (folder / "code").write_bytes(b"EUR\r\n")
+    assert value_of("@code", {"type": "string", "pattern": "^[A-Z]{3}$"}) == "EUR"
+
+
 def test_a_file_that_is_not_text_or_is_too_large_is_refused(folder):
     (folder / "image").write_bytes(b"\x89PNG\r\n\x1a\n\xff")
     with pytest.raises(InvalidRequest, match="not text"):
         value_of("@image")
     with (folder / "huge").open("wb") as huge:
-        huge.truncate(FILE_BYTES + 1)
+        huge.truncate(limits.TEXT_FILE_BYTES + 1)
     with pytest.raises(TooLarge, match=r"10,485,760.*upload it as a file"):
         value_of("@huge")

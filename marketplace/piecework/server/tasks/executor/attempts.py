@@ -1,5 +1,6 @@
 """One attempt: send the step to an agent, verify what comes back, and record it."""
 
+import asyncio
 from functools import partial
 
 from msgspec import UNSET
@@ -112,8 +113,7 @@ class AttemptRun:
         errand.files = await brief(assignment, self._task, self.offer, self.input, self._facilities)
         errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
-        granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
-        finding = self._examine(self._delivery, errand.stop, granted)
+        finding = self._examine(self._delivery, errand.stop, seconds, allowance)
         reported = finding.reported or _NOTHING_REPORTED
         tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
         self.usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters).within(allowance)
@@ -154,7 +154,7 @@ class AttemptRun:
             undoes=self._step.shown.id if is_undo else None,
         )
 
-    def _examine(self, delivery: Delivery, stop: Stop, granted: Usage) -> Finding:
+    def _examine(self, delivery: Delivery, stop: Stop, seconds: float, allowance: Usage) -> Finding:
         """What comes of being granted less than its manifest asks for is not the agent's fault."""
         answer = delivery.answer
         if isinstance(answer, Success):
@@ -162,6 +162,7 @@ class AttemptRun:
         if isinstance(answer, Inquiry):
             return self._hear(answer)
         full = full_allowance(self.offer.capability)
+        granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
         if isinstance(answer, Mishap):
             shortened = granted.elapsed_ms < full.elapsed_ms
             return findings.of_mishap(answer, stop.reason, shortened=shortened)
@@ -184,12 +185,17 @@ class AttemptRun:
         """What is left to check of a result that has passed the rules."""
         task, step = self._task, self._step
         locker, judge = self._facilities.locker, self._facilities.judge
-        if made := tuple(set(locker.named_in(output)) - set(locker.named_in(self.input))):
+        files = locker.named_in(output)
+        if made := files and tuple(set(files) - set(locker.named_in(self.input))):
             try:
                 await locker.require_made(step.shown.id, self.offer.seller_id, made)
             except verifier.Rejected as fault:
                 return findings.of_rejection(fault)
-        finding = self._apply_customers_checks(finding, output)
+        if any(check.contains or check.excludes for check in step.plan.checks.values()):
+            # Looking for a hundred words in the longest result takes seconds.
+            finding = await asyncio.to_thread(self._apply_customers_checks, finding, output)
+        elif step.plan.checks:
+            finding = self._apply_customers_checks(finding, output)
         if finding.output is not None and judge.is_due(task, step, self.offer, output):
             task.move_step(step, "verifying")
             finding = await judge.review(task, self.offer, self.input, output, finding)

@@ -2,7 +2,7 @@
 
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.tasks.transitions import OPEN
-from piecework_metering.rating import least_charge
+from piecework_metering.rating import Usage, allowance, full_allowance, least_charge
 from piecework_routing.offers import Offer
 
 
@@ -12,6 +12,8 @@ def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
     It leaves room for the attempts under way, and for the cheapest way to finish the rest.
     Steps that start together divide what is over, in proportion to what each could use.
     """
+    if len(state.steps) == 1 and state.ceiling >= offer.ceiling:
+        return offer.ceiling
     least = least_charge(offer.capability.price)
     others = [other for other in state.steps if other is not step]
     spare = state.ceiling - sum(map(_claim, others)) - least
@@ -22,6 +24,13 @@ def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
         other.plan.ceiling - other.plan.floor for other in others if _is_starting(other)
     )
     return offer.ceiling if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
+
+
+def allowance_of(offer: Offer, step: StepState) -> Usage:
+    """What the step's share pays for, less what its agent used before it asked a question."""
+    capability, is_whole = offer.capability, step.share >= offer.ceiling
+    allowed = full_allowance(capability) if is_whole else allowance(capability, step.share)
+    return allowed.less(step.used)
 
 
 def may_be_freed(state: TaskState, step: StepState) -> bool:

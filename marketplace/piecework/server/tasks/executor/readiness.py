@@ -6,12 +6,13 @@ from piecework.server.tasks.executor.inputs import value_at
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Source, StepState
 from piecework.server.tasks.transitions import OPEN
-from piecework.server.tasks.verifier import unmet_demand
+from piecework.server.tasks.verifier import is_searchable, unmet_demand
 from piecework.server.tasks.views import runs_of
 from piecework_schemas.tasks import Problem
 from piecework_schemas.workflows import Condition
 
 _ROLLING_BACK = Problem("rolled_back", "Another step failed, and the task is rolled back.")
+_TOO_LONG = Problem("too_large", "Its condition has too many words to look for in so long a value.")
 
 
 def start_ready_steps(task: LiveTask) -> list[StepState]:
@@ -55,6 +56,10 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
     for name in step.plan.depends_on:
         if task.step_named(name).shown.error:
             return Problem("dependency_failed", f'It depends on "{name}", which has no result.')
+    if (when := step.plan.when) and not is_searchable(
+        value_at(task, Source.parse(when.field)), when
+    ):
+        return _TOO_LONG
     return _ROLLING_BACK if task.is_doomed() else None
 
 

@@ -1,4 +1,8 @@
-"""One step, from its first candidate to a verified result or a failure for good."""
+"""One step, from its first candidate to a verified result or a failure for good.
+
+Each candidate has a turn: wait for a reply if it asked, take a share of the hold, try, and try
+again while that may help. Before the next one's turn, any effects of this one are undone.
+"""
 
 import asyncio
 from contextlib import suppress
@@ -11,10 +15,11 @@ from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding, code_of
 from piecework.server.tasks.executor.inputs import input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
+from piecework.server.tasks.executor.setbacks import Setbacks
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.transitions import ACTIVE
-from piecework_metering.rating import Usage, allowance, least_charge
+from piecework_metering.rating import Usage, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge
@@ -34,10 +39,7 @@ class StepRun:
         self._step = step
         self._facilities = facilities
         self._resumed = False
-        self._code = "agent_failed"
-        self._reasons: list[str] = []
-        #: Why no further candidate gets a turn, where that is so.
-        self._last_word: Problem | None = None
+        self._setbacks = Setbacks()
         #: A result that passed the rules and was then refused. Only its undo may have it.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
@@ -50,7 +52,7 @@ class StepRun:
                 self._note_interruption()
             await self._try_candidates()
         except (InvalidInput, TooLarge) as fault:
-            self._last_word = Problem(fault.code, fault.detail)
+            self._setbacks.last_word = Problem(fault.code, fault.detail)
             await self._clear_effects()
             self._give_up()
         self._task.ring()
@@ -64,7 +66,7 @@ class StepRun:
             self._task.move_step(step, "executing")
             # A foreign agent knows no `step_id`, and so would cause the effects again.
             if step.exposed and not self._task.versions[offer.version_id].manifest.knows_repeats:
-                self._reasons.append(detail)
+                self._setbacks.note(detail)
                 step.is_undoing = True
 
     async def _try_candidates(self) -> None:
@@ -83,7 +85,7 @@ class StepRun:
         self._give_up()
 
     def _may_go_on(self) -> bool:
-        return not (self._last_word or self._task.stop.reason or self._task.is_doomed())
+        return not (self._setbacks.last_word or self._task.stop.reason or self._task.is_doomed())
 
     async def _clear_effects(self) -> bool:
         """Once sent, a step with effects goes to another seller only if they are surely gone."""
@@ -95,7 +97,7 @@ class StepRun:
         task.changes()
         await self._facilities.journal.save(task)
         if not (is_clear := await undoing.undo(task, step, self._facilities, self._withheld)):
-            self._reasons.append(_EXPOSED)
+            self._setbacks.note(_EXPOSED)
         return is_clear
 
     async def _give_turn(self, offer: Offer) -> None:
@@ -121,14 +123,14 @@ class StepRun:
         if task.stop.reason == "cancelled":
             self._conclude(self._attempt(offer), Finding(outcome="cancelled"))
         else:
-            self._last_word = _NO_REPLY
+            self._setbacks.last_word = _NO_REPLY
             task.move_step(step, "executing")
         return False
 
     async def _take_share(self, offer: Offer) -> bool:
         task, step = self._task, self._step
         if self._facilities.availability.is_suspended(offer.listing_id):
-            self._reasons.append(f"{offer.listing} has been suspended.")
+            self._setbacks.note(f"{offer.listing} has been suspended.")
             return False
         while (share := cap.share_for(task.state, step, offer)) is None:
             if task.stop.reason or not cap.may_be_freed(task.state, step):
@@ -137,9 +139,9 @@ class StepRun:
                 async with task.stop.within(limits.TIMEOUT_SECONDS):
                     await task.bell().wait()
         if share is None:
-            self._code = self._code if step.shown.attempts else "price_above_cap"
             least = Money(least_charge(offer.capability.price))
-            self._reasons.append(f"{offer.listing} costs {least}, more than max_price leaves.")
+            reason = f"{offer.listing} costs {least}, more than max_price leaves."
+            self._setbacks.note(reason, None if step.shown.attempts else "price_above_cap")
             return False
         step.share = max(share, step.share)
         step.shown.agent, step.shown.version = offer.listing, offer.version
@@ -157,7 +159,7 @@ class StepRun:
             task.changes()
             await self._facilities.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
-        allowed = allowance(billed.capability, step.share).less(step.used)
+        allowed = cap.allowance_of(billed, step)
         finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
         if finding.nothing_done:
             step.exposed = was_exposed
@@ -202,11 +204,11 @@ class StepRun:
     def _note_failure(self, attempt: AttemptRun, finding: Finding) -> None:
         attempt.record(finding)
         compensation.note_failure(self._task, self._step, attempt.offer, finding)
-        self._code = code_of(finding.outcome)
-        self._reasons.append(f"{attempt.offer.listing}: {finding.detail}")
+        reason = f"{attempt.offer.listing}: {finding.detail}"
+        self._setbacks.note(reason, code_of(finding.outcome))
         self._withheld = finding.withheld or {}
         if finding.outcome == "unjudged":
-            self._last_word = Problem(JUDGE_AWAY, self._reasons[-1])
+            self._setbacks.last_word = Problem(JUDGE_AWAY, reason)
         if finding.outcome == "needs_human":
             self._facilities.notices.needs_human(
                 self._task, self._step, attempt.offer, attempt.input, finding.detail or ""
@@ -219,19 +221,13 @@ class StepRun:
             )
 
     def _give_up(self) -> None:
-        if self._task.stop.reason == "cancelled":
-            self._task.move_step(self._step, "cancelled")
-        elif self._task.stop.reason:
-            self._fail(_DEADLINE_PASSED)
-        elif self._last_word:
-            self._fail(self._last_word)
+        task, step = self._task, self._step
+        if task.stop.reason == "cancelled":
+            task.move_step(step, "cancelled")
+        elif task.stop.reason:
+            task.move_step(step, "failed", _DEADLINE_PASSED)
         else:
-            reasons = [*dict.fromkeys(self._reasons), *self._step.plan.left_out]
-            detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
-            self._fail(Problem(self._code, f"No agent gave a verified result. {detail}".strip()))
-
-    def _fail(self, problem: Problem) -> None:
-        self._task.move_step(self._step, "failed", problem)
+            task.move_step(step, "failed", self._setbacks.problem(step.plan.left_out))
 
     def _offer(self) -> Offer:
         plan = self._step.plan

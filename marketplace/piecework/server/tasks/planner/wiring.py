@@ -12,6 +12,7 @@ from piecework.server.tasks.planner.graphs import WiredStep, distinct, in_order,
 from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoPlan, did_you_mean, quoted
+from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 _DEFAULT_MAX_ITEMS = 10
@@ -43,6 +44,8 @@ class Wiring:
 
         Without `by_name`, a step takes from another only what it binds.
         """
+        if len(steps) > 1 and not self._dictionary.can_check(step.input for step in steps):
+            raise InvalidInput(f"workflow: all together, its steps' input {TOO_COSTLY}.")
         self._written = with_ids(steps, taken=self._done)
         self._contracts = {step.capability: self._find_contract(step) for step in steps}
         wired = {

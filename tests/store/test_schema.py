@@ -9,27 +9,36 @@ from alembic.runtime.migration import MigrationContext
 
 from piecework.server.store import schema, tables
 from piecework.server.store.database import reachable
+from piecework.server.tasks.books import audit_database
+from piecework_metering import ledger
 from piecework_metering import tables as books
 from piecework_schemas.errors import PieceworkError
+from tests.harness import eventually, ok
 from tests.harness.servers import free_port
+from tests.store.revisions import set_up_at
+
+IS_WAITING = (
+    "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'tasks'::regclass AND NOT granted)"
+)
+
+
+async def upgrade(database):
+    async with database.transaction() as connection:
+        await schema.upgrade(connection)
 
 
 async def test_migrations_started_together_reach_the_declared_tables(new_database):
-    async def upgrade():
-        async with database.transaction() as connection:
-            await schema.upgrade(connection)
-
     def differences(connection):
         context = MigrationContext.configure(connection, opts={"compare_server_default": True})
         return compare_metadata(context, [tables.metadata, books.metadata])
 
     async with new_database("template0") as url, reachable(url) as database:
-        await asyncio.gather(upgrade(), upgrade(), upgrade())
+        await asyncio.gather(*(upgrade(database) for _ in range(3)))
         async with database.connection() as connection:
             assert await connection.run_sync(differences) == []
 
 
-async def test_a_wrong_set_up_is_refused_with_its_cause(deployment):
+async def test_a_wrong_set_up_is_refused_with_its_cause(deployment, sql):
     nowhere = f"postgresql://nobody@127.0.0.1:{free_port()}/none"
     for settings, words in [
         ({"currency": "EUR"}, "kept in USD"),
@@ -39,8 +48,59 @@ async def test_a_wrong_set_up_is_refused_with_its_cause(deployment):
         with pytest.raises(PieceworkError, match=words):
             await deployment.start(**settings)
 
-    connection = await asyncpg.connect(deployment.database_url)
-    await connection.execute("UPDATE alembic_version SET version_num = '9999'")
-    await connection.close()
-    with pytest.raises(PieceworkError, match="newer Piecework"):
-        await deployment.start()
+    current = await sql.fetchval("TABLE alembic_version")
+    for revision, words in {"9999": "newer Piecework", "0000": "no release"}.items():
+        await sql.execute("UPDATE alembic_version SET version_num = $1", revision)
+        with pytest.raises(PieceworkError, match=words):
+            await deployment.start()
+        with pytest.raises(PieceworkError, match=words):
+            await audit_database(deployment.database_url)
+    await sql.execute("UPDATE alembic_version SET version_num = $1", current)
+
+
+async def test_a_migration_that_waits_for_a_table_lets_others_at_it(new_database):
+    async with new_database("template0") as url, reachable(url) as database:
+        await set_up_at(url, "0019")
+        with pytest.raises(PieceworkError, match="older Piecework"):
+            await audit_database(url)
+        reader, caller = await asyncpg.connect(url), await asyncpg.connect(url)
+
+        async with reader.transaction():
+            await reader.execute("TABLE tasks")
+            upgrading = asyncio.create_task(upgrade(database))
+            await eventually(lambda: caller.fetchval(IS_WAITING))
+            assert await caller.fetch("TABLE tasks", timeout=20) == []
+            assert not upgrading.done()
+        await upgrading
+
+        assert (await audit_database(url)).ok
+        await asyncio.gather(reader.close(), caller.close())
+
+
+async def test_functions_are_replaced_beside_calls_but_not_by_an_older_release(
+    market, seller, customer, sql, monkeypatch
+):
+    await seller.sell(ok(word_count=3), price="0.001")
+    ours, source = ledger.routines(), "SELECT prosrc FROM pg_proc WHERE proname = 'settle'"
+
+    async def start_as(release):
+        monkeypatch.setattr(schema, "release", lambda: release)
+        monkeypatch.setattr(
+            ledger, "routines", lambda: ours.replace("BEGIN", f"BEGIN /*{release}*/")
+        )
+        await upgrade(market.inner.database)
+
+    async def start_many():
+        for minor in range(1, 11):
+            await asyncio.gather(start_as(f"9.{minor}.0"), start_as(f"9.{minor}.0"))
+
+    async def keep_calling():
+        while not starts.done():
+            assert (await customer.task())["status"] == "completed"
+
+    await asyncio.gather(
+        starts := asyncio.create_task(start_many()), keep_calling(), keep_calling()
+    )
+    await start_as("9.9.1")
+    assert "/*9.10.0*/" in await sql.fetchval(source)
+    await sql.execute(ours)

@@ -1,0 +1,1 @@
+"""One archive of a whole marketplace: taking it, and restoring it."""

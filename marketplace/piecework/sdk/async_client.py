@@ -125,6 +125,10 @@ class AsyncClient:
         """Stop a task. A step that was already sent costs what it has run up."""
         return await self._session.complete(task_exchanges.cancel(task_id))
 
+    async def erase(self, task_id: str) -> Task:
+        """Erase a finished task's input, output and files for good. Its receipt stays."""
+        return await self._session.complete(task_exchanges.erase(task_id))
+
     async def trace(self, trace_id: str) -> Trace:
         """The attempts under a task's `trace_id` that this account ordered or made."""
         return await self._session.complete(task_exchanges.trace(trace_id))

@@ -115,6 +115,10 @@ class TaskClient:
         """Stop a task. A step that was already sent costs what it has run up."""
         return self._session.complete(task_exchanges.cancel(task_id))
 
+    def erase(self, task_id: str) -> Task:
+        """Erase a finished task's input, output and files for good. Its receipt stays."""
+        return self._session.complete(task_exchanges.erase(task_id))
+
     def trace(self, trace_id: str) -> Trace:
         """The attempts under a task's `trace_id` that this account ordered or made."""
         return self._session.complete(task_exchanges.trace(trace_id))

@@ -1,18 +1,16 @@
 """Sellers' upstream credentials, encrypted at rest and each tied to one origin."""
 
 import logging
-import os
 from collections.abc import Collection
-from contextlib import suppress
 from datetime import datetime
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import delete, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
+from piecework.server.imports.seals import Seals
 from piecework.server.market.mirror import Change, Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.tables.imports import upstream_credentials
@@ -20,12 +18,8 @@ from piecework_adapters.drafting.origins import origin_of
 from piecework_schemas.errors import Conflict
 from piecework_schemas.imports import StoredCredential
 
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
 log = logging.getLogger(__name__)
 
-_NONCE_BYTES = 12
 _RESEAL_SECONDS = 60
 
 
@@ -38,17 +32,14 @@ class Vault:
     """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
 
     def __init__(self, settings: Settings, mirror: Mirror) -> None:
-        #: The first seals, and any of them opens.
-        self._secret_keys = list(
-            dict.fromkeys(filter(None, map(str.strip, (settings.secret_key or "").split(","))))
-        )
+        self._seals = Seals(settings.secret_key)
         self._mirror = mirror
         #: By listing, then by origin.
         self._sealed: dict[str, dict[str, _Sealed]] = {}
         mirror.follow("credential", self._reload)
 
     async def start(self, background: Background) -> None:
-        if len(self._secret_keys) > 1:
+        if self._seals.has_further_keys:
             await self.reseal()
             # A server that has yet to be restarted goes on sealing with the old key.
             background.every(_RESEAL_SECONDS, self.reseal)
@@ -62,10 +53,10 @@ class Vault:
 
     async def reseal(self) -> None:
         """Moves to the first key every credential that another has sealed."""
-        if not self._under_other_keys():
+        if not self._under_further_keys():
             return
         async with self._mirror.change() as change:
-            for (listing, origin), credential in (moved := self._under_other_keys()).items():
+            for (listing, origin), credential in (moved := self._under_further_keys()).items():
                 row = update(upstream_credentials).filter_by(listing=listing, origin=origin)
                 sealed = self.seal(credential, _binding(listing, origin))
                 await change.connection.execute(row.values(sealed=sealed))
@@ -88,7 +79,7 @@ class Vault:
         return self._sealed.get(listing, {}).keys()
 
     def require_key(self) -> None:
-        if not self._secret_keys:
+        if not self._seals.has_key:
             raise Conflict(
                 "This marketplace cannot store a credential, for it has no key to encrypt one "
                 "with. Its operator must set PIECEWORK_SECRET_KEY, the same on every server."
@@ -97,12 +88,11 @@ class Vault:
     def seal(self, credential: str, binding: bytes) -> bytes:
         """It opens only with the same `binding`."""
         self.require_key()
-        nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._ciphers[0].encrypt(nonce, credential.encode(), binding)
+        return self._seals.seal(credential, binding)
 
     def unseal(self, sealed: bytes, binding: bytes) -> str | None:
         """None once the key that sealed it is gone."""
-        return _unseal(self._ciphers, sealed, binding)
+        return self._seals.unseal(sealed, binding)
 
     async def put(
         self, change: Change, listing: str, url: str, credential: str, now: datetime
@@ -126,23 +116,14 @@ class Vault:
         )
         await change.touch("credential", listing)
 
-    @cached_property
-    def _ciphers(self) -> list["AESGCM"]:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-        from cryptography.hazmat.primitives.hashes import SHA256
-        from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
-        derivation = partial(HKDF, SHA256(), 32, salt=None, info=b"piecework upstream credentials")
-        return [AESGCM(derivation().derive(key.encode())) for key in self._secret_keys]
-
     def _places(self) -> list[tuple[str, str]]:
         return [(listing, origin) for listing, held in self._sealed.items() for origin in held]
 
-    def _under_other_keys(self) -> dict[tuple[str, str], str]:
-        others, found = self._ciphers[1:], {}
+    def _under_further_keys(self) -> dict[tuple[str, str], str]:
+        found = {}
         for listing, origin in self._places():
-            sealed = self._sealed[listing][origin].content
-            if (credential := _unseal(others, sealed, _binding(listing, origin))) is not None:
+            sealed, binding = self._sealed[listing][origin].content, _binding(listing, origin)
+            if (credential := self._seals.unseal_by_further_key(sealed, binding)) is not None:
                 found[listing, origin] = credential
         return found
 
@@ -160,13 +141,11 @@ class Vault:
             self._sealed.setdefault(row.listing, {})[row.origin] = _Sealed(row.sealed, row.set_at)
 
 
-def _unseal(ciphers: list["AESGCM"], sealed: bytes, binding: bytes) -> str | None:
-    from cryptography.exceptions import InvalidTag
-
-    for cipher in ciphers:
-        with suppress(InvalidTag):
-            return cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], binding).decode()
-    return None
+async def unopened(connection: AsyncConnection, settings: Settings) -> list[str]:
+    """The listings with a credential that no secret key opens."""
+    seals, rows = Seals(settings.secret_key), await connection.execute(select(upstream_credentials))
+    lost = (r for r in rows if seals.unseal(r.sealed, _binding(r.listing, r.origin)) is None)
+    return sorted({row.listing for row in lost})
 
 
 def _binding(listing: str, origin: str) -> bytes:

@@ -76,7 +76,13 @@ class Database:
 
     async def connect(self) -> "Driver":
         """A connection outside the pool, for its caller to keep and to close."""
-        return await asyncpg.connect(self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION)
+        try:
+            return await asyncpg.connect(
+                self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION
+            )
+        except asyncpg.PostgresError as refusal:
+            # Whatever its reason, no statement was at fault, so it counts as an outage.
+            raise ConnectionRefusedError(str(refusal)) from refusal
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits at the end, or rolls back on an error."""

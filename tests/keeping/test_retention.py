@@ -1,0 +1,226 @@
+"""Erasing what tasks were given and gave, and keeping the books."""
+
+import asyncio
+from datetime import timedelta
+
+import openai
+import pytest
+
+from piecework import Agent, AsyncClient, Context
+from piecework.server.tasks import retention
+from tests.cli.terminal import says
+from tests.harness import capability, failure, never, ok, problem, statuses
+from tests.harness.browsers import reading
+from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client
+from tests.harness.files import LaterClock, download, granted, on_disk, upload
+from tests.harness.models import scripted_model
+from tests.harness.webhooks import listen
+
+MARK = "zebrafish"
+TEXT = {"text": f"One {MARK}"}
+
+
+async def marked_columns(sql):
+    """Every column of the whole database that has the mark, as text or as bytes."""
+    found = set()
+    for (table,) in await sql.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        for row in await sql.fetch(f"TABLE {table}"):
+            found |= {f"{table}.{name}" for name, value in row.items() if MARK in str(value)}
+    return found
+
+
+async def books_of(market, customer, tasks):
+    receipts = [await customer.read(f"/v1/tasks/{task['id']}/receipt") for task in tasks]
+    entries = await customer.read("/v1/entries", params={"from": tasks[0]["created_at"][:10]})
+    listed = await customer.read("/v1/tasks")
+    return receipts, entries["items"], listed, await customer.balance(), await market.audit()
+
+
+async def erase(party, task):
+    return await party.post(f"/v1/tasks/{task['id']}/erase")
+
+
+async def is_erased(party, task):
+    return bool((await party.read(f"/v1/tasks/{task['id']}"))["erased_at"])
+
+
+async def leave_marks_everywhere(market, seller, customer, model):
+    """Tasks of each kind, in which every party says the mark wherever it can."""
+
+    async def write_report(call):
+        if not call.get("replies"):
+            return {"status": "input_required", "question": f"{MARK}?", "continuation": MARK}
+        agent = granted(market, call)
+        paid, _ = [await upload(agent, MARK.encode(), name=f"{MARK}.txt") for _ in range(2)]
+        return ok(report_file=paid, summary=MARK) | {"state": MARK, "remember": [MARK]}
+
+    await seller.sell(ok(word_count=2), description="Counts words.", price="0.01")
+    report = {"id": "text.report", "outputs": ["report_file", "summary"], "memory": True}
+    await seller.sell(write_report, name="report", price="0.01", **report)
+    faults = {"broken": failure(message=MARK), "garbled": ok(summary=[MARK]), "raw": MARK.encode()}
+    faults |= {"handing": failure("needs_human", MARK), "judged": ok(summary=MARK)}
+    for name, answer in faults.items():
+        await seller.sell(answer, name=name, id=f"text.{name}", outputs=["summary"])
+    model.answer = {"reason": f"It says {MARK}.", "score": 1}
+
+    asking = await customer.task(
+        capability="text.report",
+        input=TEXT,
+        conversation=MARK,
+        checks={"summary": {"excludes": [MARK]}},
+    )
+    reply = {"message": MARK, "input": {"summary": MARK}}
+    await customer.send(f"/v1/tasks/{asking['id']}/reply", reply)
+    steps = [{"capability": f"text.{name}", "input": TEXT} for name in faults]
+    steps += [{"capability": "text.count_words", "when": {"field": "input.text", "equals": MARK}}]
+    quote = await customer.send("/v1/quotes", {"workflow": steps, "input": TEXT})
+    return [
+        await customer.wait_for(asking),
+        await customer.task(quote=quote["id"]),
+        await customer.task(goal=f"Count words {MARK}", input=TEXT, max_price="1"),
+    ]
+
+
+async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp_path, monkeypatch):
+    monkeypatch.setattr(retention, "_TASKS_AT_ONCE", 2)
+    async with scripted_model() as model:
+        settings = model.settings(judge_model="scripted", webhook_retry_seconds=3_000)
+        market = await deployment.start(clock := LaterClock(), **settings)
+        seller, customer = await market.account("acme"), await market.account("alice", "5.00")
+        for party in (seller, customer):
+            await listen(party, never)
+        tasks = await leave_marks_everywhere(market, seller, customer, model)
+    other, books = await deployment.start(clock), await books_of(market, customer, tasks)
+    everywhere = {
+        *("tasks.order", "tasks.state", "attempts.input", "attempts.output", "attempts.diagnosis"),
+        *("replies.reply", "quotes.proposal", "deliveries.body", "files.name", "notes.content"),
+        *("notes.terms", "notes.conversation", "conversations.state", "conversations.name"),
+    }
+    assert [task["status"] for task in tasks] == ["completed", "failed", "completed"]
+    assert (await marked_columns(sql), len(on_disk(tmp_path))) == (everywhere, 2)
+
+    clock.ahead = timedelta(days=29, hours=23)
+    await market.inner.retention.erase_old()
+    assert await marked_columns(sql) == everywhere
+    clock.ahead = timedelta(days=30, minutes=1)
+    await asyncio.gather(market.inner.retention.erase_old(), other.inner.retention.erase_old())
+    await market.inner.locker.contents.clear()
+
+    assert (await marked_columns(sql), on_disk(tmp_path)) == (set(), set())
+    assert await books_of(market, customer, tasks) == books
+    for task in tasks:
+        left = await customer.read(f"/v1/tasks/{task['id']}")
+        assert (left["output"], bool(left["erased_at"])) == ({}, True)
+        assert (left["status"], statuses(left)) == (task["status"], statuses(task))
+        assert left["charge"] == task["charge"]
+        attempts = (await seller.read(f"/v1/traces/{task['id']}"))["attempts"]
+        assert {(a["erased"], str(a["input"]), a["output"]) for a in attempts} == {
+            (True, "{}", None)
+        }
+    assert (await customer.get(f"/v1/tasks/{tasks[1]['id']}/events")).text.count("event: step") > 5
+    await market.operator.send(f"/v1/tasks/{tasks[0]['id']}/refunds", {"reason": "Goodwill"})
+    refunded = await customer.read(f"/v1/tasks/{tasks[0]['id']}")
+    assert (refunded["charge"]["refunded"], bool(refunded["erased_at"])) == ("0.010000", True)
+
+
+async def test_what_is_still_needed_waits(deployment):
+    market = await deployment.start(clock := LaterClock(), retention_days=1)
+    seller, customer = await market.account("acme"), await market.account("alice", "5.00")
+    booking = {"id": "room.book", "effects": ["room_booked"], "undo": "room.release"}
+    await seller.sell(failure(), capability("room.release"), name="room", **booking)
+    await seller.sell(never, name="slow", id="text.ponder", timeout_seconds=100)
+    await seller.sell(ok(word_count=3))
+    contested, booked = await customer.task(), await customer.task(capability="room.book")
+    running, plain = await customer.task(capability="text.ponder", wait=0), await customer.task()
+    contest = await customer.send(f"/v1/tasks/{contested['id']}/contest", {"reason": "Wrong"})
+
+    async def erased_after(days):
+        clock.ahead = timedelta(days=days)
+        await market.inner.retention.erase_old()
+        return [await is_erased(customer, task) for task in (plain, contested, booked, running)]
+
+    assert await erased_after(2) == [True, False, False, False]
+    for task in (contested, booked, running):
+        assert problem(await erase(customer, task)) == (409, "conflict")
+    await market.operator.send(f"/v1/contests/{contest['id']}/reject", {"reason": "Right"})
+    await market.operator.post(f"/v1/failed-undos/{booked['steps'][0]['id']}/resolve")
+    await customer.send(f"/v1/tasks/{running['id']}/cancel")
+    assert await erased_after(2.9) == [True, True, True, False]
+    assert await erased_after(3.1) == [True, True, True, True]
+
+
+async def test_a_customer_erases_a_task_with_its_hires_and_files(
+    market, seller, rival, customer, sql, tmp_path
+):
+    agent = Agent("boss", version="1.0.0", description="Has the counting done.")
+
+    @agent.capability("text.report", outputs=["report_file"], price="0.10")
+    async def report(text: str, context: Context):
+        """Reports."""
+        await context.call("text.count_words", {"text": text})
+        return {"report_file": (await context.upload(text.encode(), name=MARK)).id}
+
+    await rival.sell(ok(word_count=2), price="0.01")
+    await market.operator.send("/v1/accounts/acme/credits", {"amount": "1", "reason": "To hire"})
+    async with agent.serving(market.url, seller.key):
+        task = await customer.task(capability="text.report", input=TEXT)
+    kept, reader = await customer.task(), await customer.new_key(scopes=["read"])
+    assert await download(customer, task["output"]["report_file"]) == TEXT["text"].encode()
+    assert problem(await erase(seller, task)) == (404, "not_found")
+    assert problem(await erase(reader, task)) == (403, "forbidden")
+
+    async with AsyncClient(market.url, customer.key) as client:
+        erased = await client.erase(task["id"])
+        assert await client.erase(task["id"]) == erased
+
+    assert (await marked_columns(sql), on_disk(tmp_path)) == (set(), set())
+    assert await customer.read(f"/v1/tasks/{kept['id']}") == kept
+    assert "erased" in (await customer.get(f"/v1/tasks/{task['id']}/request")).json()["detail"]
+    assert "erased" in await says(customer, f"tasks show {task['id']}")
+    async with reading(market, customer) as page:
+        await page.open(f"/tasks/{kept['id']}")
+        assert await page.submit(f"/tasks/{kept['id']}/erase") == 200
+        assert "This task was erased" in page.text
+        assert "Receipt" in page.text
+    attempt_id = task["steps"][0]["attempts"][0]["id"]
+    async with reading(market, seller) as page:
+        await page.open(f"/sell/listings/acme/boss/attempts/{task['id']}/{attempt_id}")
+        assert "Its task was erased" in page.text
+
+
+async def test_a_replay_of_an_erased_task_runs_nothing_at_any_door(seller, customer):
+    endpoint = await seller.sell(ok(word_count=2))
+    chat = {"model": "text.count_words", "messages": [{"role": "user", "content": "One two"}]}
+    async with (
+        a2a_client(customer) as a2a,
+        mcp_client(customer) as mcp,
+        openai_client(customer) as completions,
+    ):
+
+        async def order_at_each():
+            task = await customer.task(key="api")
+            [sent] = await a2a_send(a2a, {"text": "One two"}, messageId="a2a")
+            called = await mcp.call_tool("text_count_words", TEXT, meta={"idempotency_key": "mcp"})
+            return task, sent["task"], called
+
+        async def complete():
+            await completions.chat.completions.create(
+                **chat, extra_headers={"Idempotency-Key": "c"}
+            )
+
+        first, first_sent, _ = await order_at_each()
+        await complete()
+        for task in (await customer.read("/v1/tasks"))["items"]:
+            assert (await erase(customer, task)).status_code == 200
+
+        task, sent, called = await order_at_each()
+        with pytest.raises(openai.APIStatusError, match="erased") as refusal:
+            await complete()
+
+    assert (task["id"], task["output"], bool(task["erased_at"])) == (first["id"], {}, True)
+    assert (sent["id"], "artifacts" in sent) == (first_sent["id"], False)
+    assert sent["status"]["message"]["parts"][0]["text"].startswith("erased: ")
+    assert (called.is_error, "erased" in called.content[0].text) == (True, True)
+    assert (refusal.value.status_code, len(endpoint.calls)) == (410, 4)
+    assert (await customer.balance())["available"] == "0.600000"
+    assert problem(await customer.order(key="api", input=TEXT)) == (409, "idempotency_conflict")

@@ -92,6 +92,11 @@ def test_what_is_unsafe_to_repeat_is_not_repeated():
         client.create_key("spare")
 
 
+def test_a_cancellation_is_repeated():
+    script = Script(httpx.ReadError("reset"), task("cancelled"))
+    assert Client(URL, "key", transport=script).cancel("task_1").status == "cancelled"
+
+
 def test_an_absent_marketplace_gets_a_clear_error():
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))

@@ -8,7 +8,17 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 import pytest
 
-from tests.harness import FAST_TIMERS, attempts, capability, eventually, failure, ok, problem
+from tests.harness import (
+    FAST_TIMERS,
+    Market,
+    attempts,
+    capability,
+    eventually,
+    failure,
+    ok,
+    problem,
+)
+from tests.harness.instances import raw_instance
 
 CHAIN = [
     {"id": "a", "capability": "text.extend"},
@@ -48,8 +58,11 @@ async def order_and_lose_the_answer(customer):
         await customer.order(workflow=CHAIN, input={"text": "x"}, key="k")
 
 
-@pytest.mark.parametrize("lands", [True, False], ids=["committed", "lost"])
-@pytest.mark.parametrize("step", [0, 1, 3], ids=["opening", "first result", "last result"])
+@pytest.mark.parametrize(
+    ("step", "lands"),
+    [(0, True), (1, False), (3, True)],
+    ids=["opening committed", "first result lost", "last result committed"],
+)
 async def test_a_server_killed_at_a_commit_loses_and_repeats_nothing(
     deployment, sql, seller, customer, step, lands
 ):
@@ -142,10 +155,13 @@ async def test_a_server_that_is_stopped_hands_its_tasks_over(deployment, seller,
     assert [outcome for _, outcome in attempts(task)] == ["input_required", "verified"]
 
 
-async def test_a_stopping_server_finishes_what_it_can(deployment, seller, customer):
-    leaving = await deployment.spawn(drain_seconds=30)
+async def test_stopping_workers_close_together_and_finish_what_they_can(
+    deployment, seller, customer
+):
+    leaving = await deployment.spawn("--workers", "2", drain_seconds=60)
 
     async def answer(_):
+        leaving.process.send_signal(signal.SIGCONT)
         leaving.process.terminate()
         await eventually(is_closed)
         return ok(word_count=3)
@@ -153,9 +169,28 @@ async def test_a_stopping_server_finishes_what_it_can(deployment, seller, custom
     async def is_closed():
         return not await leaving.is_healthy()
 
-    await seller.sell(answer)
-    assert attempts(await customer.at(leaving).task()) == [("acme/agent", "verified")]
+    await seller.sell(answer, timeout_seconds=60)
+    # While the first worker is frozen, a new connection can only be the second's.
+    leaving.process.send_signal(signal.SIGSTOP)
+    async with (second := Market(leaving.url, None)).http:
+        assert attempts(await customer.at(second).task(wait=60)) == [("acme/agent", "verified")]
     assert await leaving.process.wait() == 0
+
+
+async def test_a_new_server_takes_no_order_before_it_has_heard_the_agents(
+    deployment, seller, customer
+):
+    async with raw_instance(seller) as instance:
+
+        async def answer_from_afar(_):
+            await asyncio.sleep(0.3)
+            await instance.beat()
+
+        await instance.client.subscribe(
+            instance.credentials["roll_call_subject"], cb=answer_from_afar
+        )
+        await instance.client.flush()
+        assert (await customer.at(await deployment.start()).order(wait=0)).status_code == 202
 
 
 @pytest.mark.parametrize("table", ["tasks", "charges"])

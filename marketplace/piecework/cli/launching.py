@@ -25,19 +25,26 @@ from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
+from piecework.server.telemetry.logs import start_logging
+from piecework.server.telemetry.team import Seat
 from piecework.server.workers import further_workers
 from piecework_schemas.documents import text_of
 from piecework_schemas.errors import Conflict
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
 _SECRET_KEY = "PIECEWORK_SECRET_KEY"  # noqa: S105
+_LOG_FOR_A_PERSON = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
 
 
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
-    settings = _settings(home, os.environ)
+    settings, seat = _settings(home, os.environ), Seat.first_of(workers)
+    start_logging(settings)
 
     async def main(listener: socket.socket, stop: asyncio.Event) -> None:
-        async with serving(settings, listener), further_workers(settings, listener, workers - 1):
+        async with (
+            serving(settings, listener, seat=seat) as first,
+            further_workers(first, listener),
+        ):
             _announce(url_of(listener), home)
             click.echo(f"\n{payment_setup(settings).summary}")
             await stop.wait()
@@ -90,12 +97,14 @@ async def local_marketplace(
         # `serve` makes none, because each of several machines would make another.
         _SECRET_KEY: os.environ.get(_SECRET_KEY) or _stored_key(home / "secret.key"),
     }
-    settings = _settings(home, os.environ | embedded_settings)
+    settings = _settings(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
+    start_logging(settings)
+    seat = Seat.first_of(workers)
     examples = serving_examples(home, url_of(listener), settings.operator_key)
     async with (
-        serving(settings, listener, is_open=False) as market,
+        serving(settings, listener, is_open=False, seat=seat) as market,
         examples if with_examples else nullcontext() as stock,
-        further_workers(settings, listener, workers - 1),
+        further_workers(market, listener),
     ):
         market.is_open = True
         if welcome:

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import uvloop
 
@@ -41,16 +42,19 @@ async def children(
     environment: Mapping[str, str],
     share: Sequence[int] = (),
     arguments: Sequence[object] = (),
-) -> AsyncIterator[None]:
+    drain_seconds: float = 0,
+) -> AsyncIterator[Callable[[], None]]:
     """Keep `count` processes of `module` running. They get the descriptors in `share`.
 
     The command line of each is those descriptors, `arguments`, and its own number from 1.
+    The function that is yielded tells them to stop, and does not wait for them.
     """
     stop = asyncio.Event()
     lines = [[*share, *arguments, number + 1] for number in range(count)]
-    keepers = [asyncio.create_task(_keep(module, line, environment, share, stop)) for line in lines]
+    starts = [partial(_start, module, line, environment, share) for line in lines]
+    keepers = [asyncio.create_task(_keep(module, each, stop, drain_seconds)) for each in starts]
     try:
-        yield
+        yield stop.set
     finally:
         stop.set()
         await asyncio.gather(*keepers)
@@ -66,24 +70,29 @@ def die_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+async def _start(
+    module: str, line: Sequence[object], environment: Mapping[str, str], share: Sequence[int]
+) -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", module, *map(str, line)),
+        stdin=asyncio.subprocess.PIPE,
+        env=os.environ | environment,
+        pass_fds=share,
+        start_new_session=True,
+    )
+
+
 async def _keep(
     module: str,
-    line: Sequence[object],
-    environment: Mapping[str, str],
-    share: Sequence[int],
+    start: Callable[[], Awaitable[asyncio.subprocess.Process]],
     stop: asyncio.Event,
+    drain_seconds: float,
 ) -> None:
     while not stop.is_set():
-        child = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", module, *map(str, line)),
-            stdin=asyncio.subprocess.PIPE,
-            env=os.environ | environment,
-            pass_fds=share,
-            start_new_session=True,
-        )
+        child = await start()
         await _wait_for_either(child, stop)
         if child.returncode is None:
-            await _end(child)
+            await _end(child, drain_seconds + _STOP_SECONDS)
         else:
             log.warning("%s ended with code %s, and is started again", module, child.returncode)
             await asyncio.sleep(_RESTART_SECONDS)
@@ -96,11 +105,11 @@ async def _wait_for_either(child: asyncio.subprocess.Process, stop: asyncio.Even
         wait.cancel()
 
 
-async def _end(child: asyncio.subprocess.Process) -> None:
+async def _end(child: asyncio.subprocess.Process, patience_seconds: float) -> None:
     with suppress(ProcessLookupError):
         child.terminate()
         try:
-            await asyncio.wait_for(child.wait(), _STOP_SECONDS)
+            await asyncio.wait_for(child.wait(), patience_seconds)
         except TimeoutError:
             child.kill()
             await child.wait()

@@ -14,15 +14,25 @@ from piecework.server.clock import Clock
 from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.settings import Settings
 from piecework.server.telemetry.team import ALONE, Seat
+from piecework_routing.router import Capacity
 from piecework_schemas.errors import Conflict
 
 _BACKLOG = 4096
 #: Longer than clients keep an idle connection, so that they never reuse one as it closes.
 _KEEP_ALIVE_SECONDS = 75
 _LAST_ANSWERS_SECONDS = 3
+_ROLL_CALL_SECONDS = 1
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, market: Marketplace) -> None:
+        super().__init__(_config(market))
+        self._market = market
+
+    async def on_tick(self, counter: int) -> bool:
+        """Whether to take no more requests."""
+        return await super().on_tick(counter) or self._market.runner.is_draining
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals belong to the command, which has more to stop than this server."""
@@ -59,15 +69,22 @@ async def serving(
     _allow_many_connections()
     async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
         await market.monitor.team.join(seat)
+        server = _Server(market)
+        await _await_roll_call(market)
         market.is_open = is_open
-        server = _Server(_config(market))
         served = asyncio.create_task(server.serve([listener]))
         try:
             yield market
         finally:
-            server.should_exit = True
             await market.drain()
             await served
+
+
+async def _await_roll_call(market: Marketplace) -> None:
+    """An order that came before the agents had answered would be told that none is there."""
+    versions = [each for each in market.catalog.all() if each.manifest.is_over_nats]
+    if any(market.availability.room_of(each) is Capacity.ABSENT for each in versions):
+        await asyncio.sleep(_ROLL_CALL_SECONDS)
 
 
 def _config(market: Marketplace) -> uvicorn.Config:

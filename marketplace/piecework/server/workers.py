@@ -4,8 +4,10 @@ import asyncio
 import os
 import socket
 import sys
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
+from piecework.server.marketplace import Marketplace
 from piecework.server.processes import children, die_with_parent, run_until_signalled
 from piecework.server.serving import serving
 from piecework.server.settings import Settings
@@ -13,19 +15,23 @@ from piecework.server.telemetry.logs import start_logging
 from piecework.server.telemetry.team import Seat
 
 
-def further_workers(
-    settings: Settings, listener: socket.socket, count: int, team_id: str = "team"
-) -> AbstractAsyncContextManager[None]:
-    environment, team = settings.to_environment(), [team_id, count + 1]
-    return children(__spec__.name, count, environment, [listener.fileno()], team)
+@asynccontextmanager
+async def further_workers(first: Marketplace, listener: socket.socket) -> AsyncIterator[None]:
+    """The rest of the first worker's team. At the end they all drain together, the first too."""
+    settings, (team_id, size, _) = first.settings, first.monitor.team.seat
+    environment, share, team = settings.to_environment(), [listener.fileno()], [team_id, size]
+    async with children(
+        __spec__.name, size - 1, environment, share, team, settings.drain_seconds
+    ) as stop:
+        yield
+        stop()
+        await first.drain()
 
 
 async def _work(stop: asyncio.Event) -> None:
     descriptor, team_id, team_size, number = sys.argv[1:]
-    listener, seat = (
-        socket.socket(fileno=int(descriptor)),
-        Seat(team_id, int(team_size), int(number)),
-    )
+    listener = socket.socket(fileno=int(descriptor))
+    seat = Seat(team_id, int(team_size), int(number))
     start_logging(settings := Settings.from_environment(os.environ))
     async with serving(settings, listener, seat=seat):
         await stop.wait()

@@ -54,12 +54,16 @@ class Runner:
         self._offered: list[str] = []
         self._retracted: set[str] = set()
         self._adopting = asyncio.Lock()
-        self._draining = False
+        self._drained_at: float | None = None
         self.adoptions = 0
 
     @property
     def tasks_in_flight(self) -> int:
         return len(self._running)
+
+    @property
+    def is_draining(self) -> bool:
+        return self._drained_at is not None
 
     async def start(self, background: Background) -> None:
         beat_seconds = self._facilities.settings.lease_seconds / 5
@@ -93,8 +97,7 @@ class Runner:
 
     async def drain(self, seconds: float) -> None:
         """Let the tasks run a while, then leave the rest to whichever process adopts them."""
-        self._draining = True
-        give_up_at = loop_seconds() + seconds
+        self._drained_at = give_up_at = self._drained_at or loop_seconds() + seconds
         while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         await self._runs.close()
@@ -187,7 +190,7 @@ class Runner:
             await leases.clear_expired(connection)
 
     async def _adopt(self, only: Collection[str] | None) -> int:
-        if self._draining:
+        if self.is_draining:
             return 0
         async with self._adopting, self._database.connection() as connection:
             rows = await leases.adopt(connection, self._process_id, only)

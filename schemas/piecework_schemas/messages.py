@@ -127,6 +127,8 @@ class Credentials(Struct, frozen=True):
     #: Any message here asks for a heartbeat at once.
     roll_call_subject: str
     heartbeat_subject: str
+    #: Where NATS's certificate is a private authority's, that authority's certificates as PEM.
+    ca_certificates: str | None = None
 
 
 class Heartbeat(Struct, frozen=True):

@@ -1,8 +1,10 @@
 """One connection to NATS, which lasts as long as its credentials at most."""
 
 import asyncio
+import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import lru_cache
 
 import nats.errors
 from nats.aio.client import Client as Nats
@@ -72,9 +74,11 @@ class Link:
 
     async def _connect(self) -> None:
         jwt, seed = self.credentials.jwt, self.credentials.seed
+        authorities = self.credentials.ca_certificates
         await self._nats.connect(
             list(self.credentials.urls),
             name=self.credentials.instance,
+            tls=_trusting(authorities) if authorities else None,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
@@ -91,6 +95,13 @@ class Link:
 
     async def _note_closed(self) -> None:
         self.lost.set()
+
+
+@lru_cache(maxsize=1)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(cadata=authorities)
+    return context
 
 
 async def _briefly(ending: Awaitable[None]) -> None:

@@ -10,7 +10,7 @@ from nats.aio.client import Client
 
 from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.nats_login import login_options
-from piecework.server.bus import subjects
+from piecework.server.bus import subjects, tls
 from piecework.server.bus.authority import Authority
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import loop_seconds
@@ -30,6 +30,7 @@ class Bus:
         self.client = Client()
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
+        self._tls = tls.context_for(settings)
         self._last_error: Exception | None = None
         #: When the connection was last lost, and when it came back.
         self.lost_at = self.back_at = 0.0
@@ -45,6 +46,7 @@ class Bus:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self.client.connect(
                     _split(self._settings.nats_url),
+                    tls=self._tls,
                     error_cb=self._note_error,
                     disconnected_cb=self._note_lost,
                     reconnected_cb=self._note_back,
@@ -57,7 +59,8 @@ class Bus:
         except (TimeoutError, nats.errors.Error, ValueError) as error:
             raise TryLater(
                 f"NATS did not let the server in ({self._last_error or error}). "
-                "Check PIECEWORK_NATS_URL and PIECEWORK_NATS_ACCOUNT_SEED."
+                "Check PIECEWORK_NATS_URL, PIECEWORK_NATS_ACCOUNT_SEED and, for TLS, "
+                "PIECEWORK_NATS_CA_FILE and PIECEWORK_NATS_CERTIFICATE_FILE."
             ) from None
 
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
@@ -88,6 +91,7 @@ class Bus:
             control_subject=address.control,
             roll_call_subject=roll_call,
             heartbeat_subject=address.heartbeat,
+            ca_certificates=self._agents_authorities(),
         )
 
     async def close(self) -> None:
@@ -102,6 +106,12 @@ class Bus:
                 "PIECEWORK_NATS_ACCOUNT_SEED, or a PIECEWORK_NATS_PUBLIC_URL that may be shown."
             )
         return urls
+
+    def _agents_authorities(self) -> str | None:
+        """A public address has TLS only if it says so, whatever the servers themselves use."""
+        public_url = self._settings.nats_public_url
+        is_needed = self._settings.nats_ca_file and (not public_url or "tls://" in public_url)
+        return tls.authorities_of(self._tls) if self._tls and is_needed else None
 
     async def _note_lost(self) -> None:
         self.lost_at = loop_seconds()

@@ -193,11 +193,16 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     async def refunded_by(**later):
         return (await year.at(START + timedelta(**later)))["period"]["refunded"]
 
+    async def refunded_after_watching(minutes, **since):
+        return [await refunded_by(minutes=n, **since) for n in range(0, minutes + 1, 4)][-1]
+
     await year.seller.send("/v1/agents/acme/agent/pause")
     await year.markets[1].inner.mirror.refresh()
-    assert await refunded_by(hours=2) == "0.000000"
-    assert await refunded_by(hours=2, minutes=59) == "0.000000"
-    assert await refunded_by(days=2, hours=2) == "0.300000"
+    assert await refunded_after_watching(56, hours=2) == "0.000000"
+    # In the hours between, the marketplace was down and saw nothing.
+    assert await refunded_after_watching(0, hours=20) == "0.000000"
+    assert await refunded_after_watching(8, hours=20) == "0.100000"
+    assert await refunded_after_watching(128, days=1, hours=22.95) == "0.300000"
     assert (await year.seller.balance())["earnings"] == "2.125000"
 
     await year.seller.send("/v1/agents/acme/agent/resume")
@@ -206,11 +211,11 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     offline = {"name": "agent", "version": "2", "description": "D.", "capabilities": [capability()]}
     await year.seller.send("/v1/agents", offline)
     await year.markets[1].inner.mirror.refresh()
-    await refunded_by(days=26)
+    await refunded_after_watching(64, days=26)
     await year.seller.delete(f"/v1/plans/{year.plan}")
     ended = await year.at(START + timedelta(days=40))
-    assert (ended["period"]["refunded"], ended["reason"]) == ("0.500000", "Its plan was retired.")
-    assert await year.available() == "7.700000"
+    assert (ended["period"]["refunded"], ended["reason"]) == ("0.400000", "Its plan was retired.")
+    assert await year.available() == "7.600000"
 
 
 async def test_a_plan_is_refused_with_its_cause(market, seller, rival, customer):

@@ -19,6 +19,8 @@ from piecework_schemas.names import new_id
 RENEW_AHEAD = timedelta(minutes=5)
 #: How long a renewal that fails is tried again.
 _GRACE = timedelta(days=7)
+#: Sightings are a minute apart. Further apart than this, the marketplace itself was away.
+_LONGEST_BETWEEN_SIGHTINGS = timedelta(minutes=5)
 
 Renewal = Literal["renewed", "renewal_failed", "ended"]
 
@@ -100,7 +102,7 @@ async def note_presence(
 ) -> None:
     """The time between two sightings that both found its listing away counts as time away."""
     since = subscription.away_at
-    if is_away and since:
+    if is_away and since and now - since <= _LONGEST_BETWEEN_SIGHTINGS:
         if now <= since:
             return
         entries = []

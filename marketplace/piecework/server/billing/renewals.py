@@ -35,15 +35,19 @@ def terms_of(version: Version, settings: Settings) -> Terms:
 class Renewals:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
+        #: At its first look, a process has not yet had time to hear from the agents.
+        self._has_looked = False
 
     def start(self, background: Background) -> None:
-        background.every(_LOOK_SECONDS, self.look)
+        """It looks at once, or servers that never last a minute would renew nothing."""
+        background.every(_LOOK_SECONDS, self.look)()
 
     async def look(self) -> None:
         """Time away is counted first, while the subscription whose last day it was still lives."""
+        has_listened, self._has_looked = self._has_looked, True
         with Round() as each:
             # An agent that cannot be heard because NATS is away is not itself away.
-            if self._market.exchange.link() is not None:
+            if has_listened and self._market.exchange.link() is not None:
                 for live in await self._live():
                     with each.turn(live.id):
                         await self._note_presence(live)

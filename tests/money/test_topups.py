@@ -6,6 +6,8 @@ import logging
 
 import pytest
 
+from piecework_metering.stripe_link.events import read_event
+from piecework_metering.topups import inbox
 from piecework_schemas.errors import Conflict
 from tests.cli.terminal import data, says
 from tests.harness import ok
@@ -174,6 +176,17 @@ async def test_a_stored_event_is_handled_later_by_any_process(stripe, deployment
     stripe.clock.seconds += 31 * 86_400
     await other.inner.topups.inbox.retry_due()
     assert await sql.fetchval("SELECT count(*) FROM stripe_events") == 0
+
+
+async def test_stripes_repeat_takes_up_an_event_that_a_dead_process_left(stripe, payer):
+    stripe.cards.pay(await open_topup(payer))
+    (event,) = stripe.outbox
+    async with payer.market.inner.database.connection() as connection:
+        await inbox.store(connection, read_event(json.dumps(event).encode()), stripe.clock.now())
+
+    await stripe.deliver(payer.market)
+
+    assert await available(payer) == "10.000000"
 
 
 async def test_spent_and_disputed_money_is_a_debt(stripe, market, payer, seller, sql):

@@ -19,11 +19,18 @@ _stored = stripe_events.c
 
 
 async def store(connection: AsyncConnection, event: StripeEvent, now: datetime) -> bool:
-    """Whether it is new. If so, its first try is the caller's."""
+    """Whether the caller should try it: it is new, or its first try has come to no end.
+
+    Stripe repeats an event whose delivery got no answer, as when a process died over it.
+    """
     row = insert(stripe_events).values(
         **msgspec.structs.asdict(event), received_at=now, tries=1, due_at=now + _LEASE
     )
-    return await connection.scalar(row.on_conflict_do_nothing().returning(_stored.id)) is not None
+    unended = _stored.due_at.is_not(None) & _stored.error.is_(None)
+    row = row.on_conflict_do_update(
+        index_elements=["id"], set_={"due_at": now + _LEASE}, where=unended
+    )
+    return await connection.scalar(row.returning(_stored.id)) is not None
 
 
 async def claim(connection: AsyncConnection, now: datetime) -> tuple[StripeEvent, int] | None:

@@ -46,8 +46,8 @@ class StripeInbox:
         if event.livemode != link.livemode or event.type not in market.stripe.handlers:
             return
         async with market.database.connection() as connection:
-            is_new = await inbox.store(connection, event, market.clock.now())
-        if is_new:
+            is_due = await inbox.store(connection, event, market.clock.now())
+        if is_due:
             await self._try(event, 1)
 
     async def retry_due(self) -> None:

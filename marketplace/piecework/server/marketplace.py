@@ -174,7 +174,7 @@ class Marketplace:
         await self.finder.start(background)
         self.notices.start(background)
         self.journal.start(background)
-        await self.watcher.start(self.signals)
+        await self.watcher.start(self.signals, background)
         await self.runner.start(background)
         await self.doors.start(stack)
         self._start_chores(background)

@@ -1,9 +1,12 @@
 """Waiting for a task, or following its events, whichever process runs it."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
 from piecework.server.market.callers import Caller
@@ -15,6 +18,10 @@ from piecework_schemas.tasks import FINISHED, Event, Task
 
 #: How late a watcher can be when a signal is lost.
 _POLL_SECONDS = 2.0
+#: Proxies close a stream that stays silent.
+_SILENCE_SECONDS = 10.0
+#: Thousands can wake together, and must leave the rest of the pool to other work.
+_WOKEN_READERS = 3
 
 
 def is_finished(state: TaskState) -> bool:
@@ -26,14 +33,49 @@ def is_at_rest(state: TaskState) -> bool:
     return is_finished(state) or state.status == "input_required"
 
 
+class _Watch:
+    """One caller's interest in one task. There may be thousands, so it is kept small."""
+
+    __slots__ = ("_alarm", "caller", "has_slept", "is_behind", "revision", "task_id")
+
+    def __init__(self, caller: Caller, task_id: str) -> None:
+        self.caller = caller
+        self.task_id = task_id
+        #: As last read.
+        self.revision: int | None = None
+        self.is_behind = True
+        self.has_slept = False
+        self._alarm: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        self.is_behind = True
+        self._ring()
+
+    async def sleep(self, seconds: float) -> None:
+        """Until the task may have changed, or for `seconds`."""
+        if not self.is_behind:
+            loop, self.has_slept = asyncio.get_running_loop(), True
+            self._alarm, timer = loop.create_future(), loop.call_later(seconds, self._ring)
+            try:
+                await self._alarm
+            finally:
+                timer.cancel()
+
+    def _ring(self) -> None:
+        if self._alarm and not self._alarm.done():
+            self._alarm.set_result(None)
+
+
 class Watcher:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._watches: dict[str, set[asyncio.Event]] = {}
+        self._watches: dict[str, list[_Watch]] = {}
+        self._turns = asyncio.Semaphore(_WOKEN_READERS)
         self._closing = False
 
-    async def start(self, signals: Signals) -> None:
+    async def start(self, signals: Signals, background: Background) -> None:
         await signals.listen("progress", self._wake)
+        background.every(_POLL_SECONDS, self._wake_those_behind)
 
     def close(self) -> None:
         """Answer every waiting request with the task as it stands, and end every stream."""
@@ -48,55 +90,85 @@ class Watcher:
         until: Callable[[TaskState], bool] = is_at_rest,
     ) -> Task:
         """The task once `until` holds, or as it stands after `seconds`."""
-        state = await self.state(caller, task_id, seconds, until)
-        async with self._database.connection() as connection:
+        state = await self._state(watch := _Watch(caller, task_id), seconds, until)
+        async with self._connection(watch) as connection:
             return await records.view_of(connection, task_id, state)
 
     async def state(
         self, caller: Caller, task_id: str, seconds: float, until: Callable[[TaskState], bool]
     ) -> TaskState:
-        async with aclosing(self._states(caller, task_id, seconds)) as states:
-            async for state in states:
-                if until(state):
-                    break
-        return state
+        return await self._state(_Watch(caller, task_id), seconds, until)
 
     async def events(self, caller: Caller, task_id: str, after: int) -> AsyncIterator[Event | None]:
-        """Each event past number `after`, and None whenever a look finds nothing new."""
-        async with aclosing(self._states(caller, task_id, limits.TASK_SECONDS)) as states:
-            async for state in states:
-                for event in (fresh := state.events[after:]):
+        """Each event past number `after`, and None now and then while there is nothing new."""
+        give_up_at = loop_seconds() + limits.TASK_SECONDS
+        with self._watching(watch := _Watch(caller, task_id)):
+            while True:
+                fresh, is_over = await self._news(watch, after) if watch.is_behind else ([], False)
+                for event in fresh:
                     yield event
                 after += len(fresh)
-                if is_finished(state):
+                if is_over or self._is_time_up(give_up_at):
                     return
                 if not fresh:
                     yield None
+                await watch.sleep(_SILENCE_SECONDS)
 
-    async def _states(
-        self, caller: Caller, task_id: str, seconds: float
-    ) -> AsyncGenerator[TaskState]:
-        """The stored state now, and again whenever it may have changed."""
+    async def _news(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
+        state = await self._read(watch)
+        return state.events[after:], is_finished(state)
+
+    async def _state(
+        self, watch: _Watch, seconds: float, until: Callable[[TaskState], bool]
+    ) -> TaskState:
         give_up_at = loop_seconds() + seconds
-        changed = asyncio.Event()
-        self._watches.setdefault(task_id, set()).add(changed)
+        with self._watching(watch):
+            while not (until(state := await self._read(watch)) or self._is_time_up(give_up_at)):
+                del state  # It is larger than all else that a waiting request keeps here.
+                await watch.sleep(give_up_at - loop_seconds())
+        return state
+
+    def _is_time_up(self, give_up_at: float) -> bool:
+        return self._closing or loop_seconds() >= give_up_at
+
+    async def _read(self, watch: _Watch) -> TaskState:
+        async with self._connection(watch) as connection:
+            watch.is_behind = False
+            state, watch.revision = await records.revised_state_of(
+                connection, watch.caller, watch.task_id
+            )
+        return state
+
+    @asynccontextmanager
+    async def _connection(self, watch: _Watch) -> AsyncIterator[AsyncConnection]:
+        turn = self._turns if watch.has_slept else nullcontext()
+        async with turn, self._database.connection() as connection:
+            yield connection
+
+    @contextmanager
+    def _watching(self, watch: _Watch) -> Iterator[None]:
+        (watches := self._watches.setdefault(watch.task_id, [])).append(watch)
         try:
-            while True:
-                changed.clear()
-                async with self._database.connection() as connection:
-                    state = await records.state_of(connection, caller, task_id)
-                yield state
-                if self._closing or (left := give_up_at - loop_seconds()) <= 0:
-                    return
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(left, _POLL_SECONDS))
+            yield
         finally:
-            self._watches[task_id].discard(changed)
-            if not self._watches[task_id]:
-                del self._watches[task_id]
+            watches.remove(watch)
+            if not watches:
+                del self._watches[watch.task_id]
+
+    async def _wake_those_behind(self) -> None:
+        """One query for all who wait, however many."""
+        seen = {
+            (task_id, watch.revision)
+            for task_id, watches in self._watches.items()
+            for watch in watches
+            if watch.revision is not None and not watch.is_behind
+        }
+        if seen:
+            async with self._database.connection() as connection:
+                self._wake(await records.changed_since(connection, seen))
 
     def _wake(self, task_ids: list[str]) -> None:
         if self._watches:
             for task_id in task_ids:
-                for changed in self._watches.get(task_id, ()):
-                    changed.set()
+                for watch in self._watches.get(task_id, ()):
+                    watch.wake()

@@ -5,7 +5,7 @@ INSTALLER ?= pip
 INSTALL_pip := $(BIN)/pip install --quiet
 INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --native-tls pip install --quiet --python $(BIN)/python
 
-.PHONY: demo test pytest browser lint bench install constraints
+.PHONY: demo test pytest browser lint bench chaos fuzz install constraints
 
 demo: install
 	@$(BIN)/piecework demo
@@ -31,6 +31,13 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.paid_calls
+
+chaos: install
+	$(BIN)/python -m benchmarks.chaos
+
+fuzz: install
+	$(BIN)/python -m benchmarks.bad_files
+	$(BIN)/python -m benchmarks.bad_requests
 
 install: .venv/installed
 

@@ -20,6 +20,7 @@ from piecework.server.embedded.nats_program import nats_program
 from piecework.server.embedded.waiting import Progress
 from tests.harness import OPERATOR_KEY, Market, Party, eventually, never, ok
 from tests.harness.endpoints import endpoint_host
+from tests.harness.metrics import scrape
 from tests.harness.servers import PIECEWORK, clean_environment, end, free_port
 
 
@@ -128,6 +129,13 @@ async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path
     for secret in (key_file, home / "secret.key"):
         assert stat.S_IMODE(secret.stat().st_mode) == 0o600
     assert (await Party(market, "operator", key_file.read_text().strip()).read("/v1/audit"))["ok"]
+    operator = Party(market, "operator", key_file.read_text().strip())
+
+    async def is_counted_by_both_workers():
+        counts = (await scrape(operator)).by("worker", "task_seconds_count")
+        return sorted(counts.values()) == [0, 1]
+
+    await eventually(is_counted_by_both_workers)
     started = descendants(market.process.pid)
     assert len(started) >= 4
     market.process.terminate()

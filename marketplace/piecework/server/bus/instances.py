@@ -1,11 +1,11 @@
 """Which instances are alive, as their heartbeats tell, and which has room for an attempt."""
 
 import asyncio
-from collections import deque
 from collections.abc import Iterator
 
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
+from piecework.server.load.rotas import Rota
 from piecework_routing.router import Capacity
 from piecework_schemas import activity, limits
 from piecework_schemas.messages import Heartbeat
@@ -39,7 +39,9 @@ class Instances:
         self._clock = clock
         self._overdue_seconds = 2 * heartbeat_seconds
         self._by_version: dict[str, dict[Address, Instance]] = {}
-        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+        self._waiting: dict[str, Rota] = {}
+        #: The attempts that wait for one instance by its name, and not for room.
+        self._particular = Rota()
 
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
@@ -108,11 +110,12 @@ class Instances:
         instance.attempts.add(attempt_id)
         return instance
 
-    def next_turn(self, version_id: str) -> asyncio.Future[None]:
-        """Done when it is worth trying to `take` again: first come, first served."""
-        turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(version_id, deque()).append(turn)
-        return turn
+    def next_turn(
+        self, version_id: str, customer_id: str = "", only: str | None = None
+    ) -> asyncio.Future[None]:
+        """Done when it is worth trying to `take` again. Customers take turns."""
+        rota = self._particular if only else self._waiting.setdefault(version_id, Rota())
+        return rota.join(customer_id)
 
     def release(self, instance: Instance, attempt_id: str) -> None:
         instance.attempts.discard(attempt_id)
@@ -125,27 +128,24 @@ class Instances:
             asyncio.get_running_loop().call_later(_REST_SECONDS, self._end_rest, instance)
 
     def stir(self) -> None:
-        """Make every waiting attempt look again, and drop those that have given up."""
-        for version_id in list(self._waiting):
-            self._wake(version_id, len(self._waiting[version_id]))
+        """Make waiting attempts look again, unless all that they would find is full instances."""
+        self._particular.wake_all()
+        for version_id, rota in list(self._waiting.items()):
+            if self.capacity(version_id) is Capacity.BUSY:
+                rota.drop_the_gone()
+            else:
+                rota.wake_all()
+            if not rota:
+                del self._waiting[version_id]
 
     def _end_rest(self, instance: Instance) -> None:
         instance.resting = False
+        self._particular.wake_all()
         self._offer(instance)
 
     def _offer(self, instance: Instance, places: int | None = None) -> None:
-        if instance.has_room:
-            free = instance.capacity - len(instance.attempts)
-            self._wake(instance.address.version_id, places or free)
-
-    def _wake(self, version_id: str, count: int) -> None:
-        queue = self._waiting.get(version_id)
-        while queue and count:
-            if not (turn := queue.popleft()).done():
-                turn.set_result(None)
-                count -= 1
-        if not queue:
-            self._waiting.pop(version_id, None)
+        if instance.has_room and (rota := self._waiting.get(instance.address.version_id)):
+            rota.wake(places or instance.capacity - len(instance.attempts))
 
     def _crowding(self, instance: Instance) -> tuple[bool, float]:
         return self.is_overdue(instance), instance.load / instance.capacity

@@ -1,10 +1,12 @@
 """From an API key to its caller, in memory after the first time."""
 
+import asyncio
 import hashlib
 import hmac
 from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Row, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -40,6 +42,11 @@ async def time_zone_of(connection: AsyncConnection, caller: Caller) -> str:
     return time_zone
 
 
+class _Search(NamedTuple):
+    digests: set[bytes]
+    found: asyncio.Task[dict[bytes, Caller]]
+
+
 class Keyring:
     def __init__(self, database: Database, mirror: Mirror, operator_key: str) -> None:
         self._database = database
@@ -47,15 +54,21 @@ class Keyring:
         #: By digest and by id.
         self._callers: dict[bytes | str, Caller] = {}
         self._generation = 0
+        self._searching = asyncio.Lock()
+        self._next_search: _Search | None = None
         mirror.follow("key", self._forget)
         mirror.follow("account", self._forget)
 
-    async def authenticate(self, api_key: str) -> Caller:
+    def remembered(self, api_key: str) -> Caller | None:
+        """None where it takes `authenticate` to say."""
         hashed = digest(api_key)
         if hmac.compare_digest(hashed, self._operator_digest):
             return OPERATOR
-        caller = self._callers.get(hashed) or await self._find(hashed, api_keys.c.digest == hashed)
-        if not caller:
+        caller = self._callers.get(hashed)
+        return None if caller and caller.suspension else caller
+
+    async def authenticate(self, api_key: str) -> Caller:
+        if not (caller := self.remembered(api_key) or await self._find_by_digest(digest(api_key))):
             raise Unauthenticated("This API key is unknown or has been revoked.")
         if caller.suspension:
             raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
@@ -65,22 +78,41 @@ class Keyring:
         """None for a key that is revoked, or whose account is suspended."""
         if key_id == OPERATOR.key_id:
             return OPERATOR
-        caller = self._callers.get(key_id) or await self._find(key_id, api_keys.c.id == key_id)
+        caller = self._callers.get(key_id) or await self._find_by_id(key_id)
         return None if caller and caller.suspension else caller
 
     async def is_live(self, key_id: str) -> bool:
         return await self.caller_with(key_id) is not None
 
-    async def _find(self, name: bytes | str, matches: ColumnElement[bool]) -> Caller | None:
+    async def _find_by_digest(self, hashed: bytes) -> Caller | None:
+        """Keys that come during one query share the next, so wrong ones cost little."""
+        if not (search := self._next_search):
+            digests: set[bytes] = set()
+            self._next_search = search = _Search(
+                digests, asyncio.create_task(self._search(digests))
+            )
+        search.digests.add(hashed)
+        return (await asyncio.shield(search.found)).get(hashed)
+
+    async def _search(self, digests: set[bytes]) -> dict[bytes, Caller]:
+        async with self._searching:
+            self._next_search = None
+            return await self._find(api_keys.c.digest.in_(digests))
+
+    async def _find_by_id(self, key_id: str) -> Caller | None:
+        return next(iter((await self._find(api_keys.c.id == key_id)).values()), None)
+
+    async def _find(self, matches: ColumnElement[bool]) -> dict[bytes, Caller]:
         generation = self._generation
         async with self._database.connection() as connection:
-            caller = await _live_caller(connection, matches)
+            found = await _live_callers(connection, matches)
         # A revocation that came during the query may be newer than its answer.
-        if caller and generation == self._generation:
-            if len(self._callers) >= _REMEMBERED_KEYS:
+        if generation == self._generation:
+            for hashed, caller in found.items():
+                self._callers[hashed] = self._callers[caller.key_id] = caller
+            while len(self._callers) > 2 * _REMEMBERED_KEYS:
                 del self._callers[next(iter(self._callers))]
-            self._callers[name] = caller
-        return caller
+        return found
 
     async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         self._generation += 1
@@ -92,17 +124,21 @@ class Keyring:
         }
 
 
-async def _live_caller(connection: AsyncConnection, matches: ColumnElement[bool]) -> Caller | None:
+async def _live_callers(
+    connection: AsyncConnection, matches: ColumnElement[bool]
+) -> dict[bytes, Caller]:
     key, account = api_keys.c, accounts.c
     query = select(
-        *key["id", "account_id", "scopes", "budget_amount", "budget_period"],
+        *key["id", "digest", "account_id", "scopes", "budget_amount", "budget_period"],
         *account["name", "operator", "suspension", "time_zone", "subscriber"],
     )
     found = await connection.execute(
         query.join_from(api_keys, accounts).where(matches, key.revoked_at.is_(None))
     )
-    if not (row := found.first()):
-        return None
+    return {row.digest: _caller_in(row) for row in found}
+
+
+def _caller_in(row: Row[*tuple[Any, ...]]) -> Caller:
     return Caller(
         account_id=row.account_id,
         account_name=row.name,

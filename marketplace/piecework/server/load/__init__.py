@@ -1,0 +1,1 @@
+"""Sharing one process among all who ask for more than it can do."""

@@ -1,0 +1,76 @@
+"""What one request holds of the process, from its arrival to its answer."""
+
+from contextvars import ContextVar
+from typing import Literal
+
+from piecework.server.load.lines import Line, Place
+from piecework.server.load.shares import Shares
+
+#: A sender's lanes queue apart, so that its own flood of orders does not hold up a cancellation.
+Lane = Literal["orders", "replays", "probes", "keys", "sessions", "others"]
+_BATCHED: tuple[Lane, ...] = ("orders", "replays", "keys")
+
+_current: ContextVar["Entry"] = ContextVar("entry")
+
+
+class Entry:
+    """From `with` on, it is the `current_entry()` of its asyncio task."""
+
+    __slots__ = ("_bodies", "_open", "_orders", "_others", "_party", "_room", "_turn", "body_bytes")
+
+    def __init__(self, open_requests: Shares, orders: Line, others: Line, bodies: Line) -> None:
+        self._open = open_requests
+        self._orders = orders
+        self._others = others
+        self._bodies = bodies
+        self._party: tuple[str, Lane] | None = None
+        self._turn: Place | None = None
+        self._room: Place | None = None
+        #: How much of its body has been read.
+        self.body_bytes = 0
+
+    def __enter__(self) -> None:
+        _current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._leave()
+
+    async def take_turn(self, sender: str, lane: Lane) -> None:
+        """In place of any that it had, before it was known whose it is."""
+        if self._party:
+            self._leave()
+        if not self._open.fits(party := (sender, lane)):
+            raise self._open.refusal(party)
+        self._open.take(party)
+        self._party = party
+        line = self._orders if lane in _BATCHED else self._others
+        self._turn = line.take(party) or await line.join(party)
+
+    async def make_room(self, most_bytes: int) -> None:
+        """A large body may be slow in coming, so it gives up its turn for room in memory."""
+        if not self._room:
+            self.step_aside()
+            self._room = await self._bodies.join(self._party and self._party[0], most_bytes)
+
+    def step_aside(self) -> None:
+        """From here on the request only waits, which keeps nobody else from working."""
+        if self._turn:
+            self._turn.leave()
+        if self._room:
+            self._room.leave()
+        self._turn = self._room = None
+
+    def _leave(self) -> None:
+        self.step_aside()
+        if self._party:
+            self._open.give_back(self._party)
+            self._party = None
+
+
+current_entry = _current.get
+
+
+def step_aside() -> None:
+    """For code that is about to wait a long time, whether or not for a request."""
+    if entry := _current.get(None):
+        entry.step_aside()

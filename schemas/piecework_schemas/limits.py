@@ -7,11 +7,11 @@ MIB = 1024 * KIB
 TASK_BYTES = 5 * MIB
 RESULT_BYTES = 5 * MIB
 TASK_DATA_BYTES = 256 * MIB
-DOCUMENT_BYTES = 1 * MIB
+DOCUMENT_BYTES = 4 * MIB
 REQUEST_BYTES = 64 * KIB
 NATS_MESSAGE_BYTES = 8 * MIB
 NESTING_DEPTH = 32
-DOCUMENT_VALUES = 100_000
+DOCUMENT_VALUES = 250_000
 FILE_BYTES = 100 * MIB
 
 # Words
@@ -34,7 +34,7 @@ GRANTED_UNITS = 1_000_000_000_000
 # Accounts
 KEYS_PER_ACCOUNT = 1_000
 LISTINGS_PER_ACCOUNT = 1_000
-PROPOSALS_PER_ACCOUNT = 2_000
+PROPOSALS_PER_ACCOUNT = 5_000
 QUOTES_PER_ACCOUNT = 2_000
 QUOTED_BYTES_PER_ACCOUNT = 64 * MIB
 WEBHOOKS_PER_ACCOUNT = 10
@@ -42,7 +42,7 @@ STORED_BYTES_PER_ACCOUNT = 10_000 * MIB
 PAGE_ITEMS = 500
 
 # Manifests and fields
-CAPABILITIES_PER_MANIFEST = 500
+CAPABILITIES_PER_MANIFEST = 1_000
 FIELDS_PER_CAPABILITY = 200
 FACTS_PER_CAPABILITY = 20
 EXAMPLES_PER_CAPABILITY = 10
@@ -58,8 +58,9 @@ SHARED_WITH_ACCOUNTS = 100
 SCHEMA_BYTES = REQUEST_BYTES
 #: Subschemas, each counted as often as a `$ref` leads to it.
 SCHEMA_PARTS = 1_000
-#: Matching is linear, but at worst every state of a pattern is live at every character.
-PATTERN_STEPS = 100_000_000
+SCHEMA_PATTERNS = 200
+#: For all the values of one input, result or manifest, as `check_steps.py` counts them.
+CHECK_STEPS = 200_000_000
 
 # Tasks
 INPUT_FIELDS = 200
@@ -70,6 +71,8 @@ WANTED_FIELDS = 20
 WORKFLOW_STEPS = 50
 FAN_OUT_ITEMS = 100
 TASK_STEPS = 200
+#: Every step may search the same long value, and all of them at one go.
+CONDITION_CHARS = 5_000_000
 TASK_SECONDS = 86_400
 QUESTIONS_PER_STEP = 5
 REPLANS_PER_TASK = 3
@@ -170,6 +173,7 @@ CONTEXT_CHARS = 200
 #: Protobuf reads messages 100 deep, and each level of JSON takes three.
 A2A_DATA_DEPTH = 28
 A2A_PAGE_TASKS = 100
+A2A_VALUES = 100_000
 #: Of all the files in one result. The rest are given as addresses, which need the API key.
 INLINE_FILE_BYTES = 2 * MIB
 
@@ -193,3 +197,20 @@ TEXT_FILE_BYTES = 2 * TASK_BYTES
 CASES_PER_FILE = 1_000
 #: Conda writes a program's own path into it, over a placeholder of 255 bytes.
 CACHE_PATH_BYTES = 230
+
+# Load. Each is for one process, and one account alone may have half of it.
+REQUESTS_AT_WORK = 128
+WAITING_REQUESTS = 4_096
+OPEN_REQUESTS = 40_000
+BODY_BYTES_AT_ONCE = 256 * MIB
+HEAVY_JOBS_AT_ONCE = 2
+AGENT_CALLS_AT_ONCE = 20_000
+JUDGEMENTS_AT_ONCE = 128
+
+# Clients
+TURN_SECONDS = 25
+KEY_RATES_PER_ACCOUNT = 10
+KEYLESS_REQUESTS_PER_SECOND = 500
+REQUEST_HEAD_BYTES = 64 * KIB
+PIPELINED_REQUESTS = 100
+STALLED_CLIENT_SECONDS = 30

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from piecework_schemas import limits
 from tests.cli.terminal import as_json, piecework
 from tests.harness.imports import INTEGER, TEXT, api, described, tool
 
@@ -216,18 +217,19 @@ def test_a_file_does_not_move_the_endpoint_that_the_publisher_gave():
 
 
 def test_an_agent_too_large_for_one_manifest_is_imported_in_parts():
+    count = limits.CAPABILITIES_PER_MANIFEST + 20
     tools = [
-        tool(f"tool_{n:03}", {}, description="1e3" if n else "Long. " * 900) for n in range(520)
+        tool(f"tool_{n:03}", {}, description="1e3" if n else "Long. " * 900) for n in range(count)
     ]
     wordy = [each | {"description": "Long. " * 900} for each in tools]
 
-    for document in (tools, wordy[:250]):
+    for document in (tools, wordy[:950]):
         Path("m.yaml").unlink(missing_ok=True)
         draft = drafted(document, "--manifest m.yaml")
         assert len(offers(draft)) + len(draft["skipped"]) == len(document)
         assert "--only" in draft["skipped"][0]["reason"]
         assert as_json("check m.yaml") == draft["manifest"]
-    assert len(offers(drafted(tools, "--only 'tool_5*' --exclude tool_519"))) == 19
+    assert len(offers(drafted(tools, "--only 'tool_51*' --exclude tool_519"))) == 9
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def fits_data_part(value: object) -> bool:
 def is_too_large(value: object, outer_levels: int = 0) -> bool:
     """Protobuf converts values one by one in Python, while every other request waits."""
     return any(
-        count >= limits.DOCUMENT_VALUES or depth > limits.A2A_DATA_DEPTH + outer_levels
+        count >= limits.A2A_VALUES or depth > limits.A2A_DATA_DEPTH + outer_levels
         for count, (_, depth) in enumerate(_values(value))
     )
 

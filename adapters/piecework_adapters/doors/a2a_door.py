@@ -71,7 +71,7 @@ def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
         return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
     if is_too_large(value, _LEVELS_ABOVE_DATA):
         return InvalidRequestError(
-            message=f"A request may have {limits.DOCUMENT_VALUES:,} JSON values, "
+            message=f"A request may have {limits.A2A_VALUES:,} JSON values, "
             f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
     return None

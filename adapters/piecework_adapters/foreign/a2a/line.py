@@ -42,7 +42,7 @@ _UNDER_WAY = (
     TaskState.TASK_STATE_WORKING,
 )
 _TOO_MANY_VALUES = (
-    f"The agent's answer has over {limits.DOCUMENT_VALUES:,} JSON values. "
+    f"The agent's answer has over {limits.A2A_VALUES:,} JSON values. "
     "It can send larger data as JSON in a text part."
 )
 _TRANSPORTS = {
@@ -116,7 +116,7 @@ class Line:
     async def _require_few_values(self, response: httpx.Response) -> None:
         """The SDK takes a second for each 100,000 values, while every other request waits."""
         body = await response.aread()
-        if body.count(b",") >= limits.DOCUMENT_VALUES and await asyncio.to_thread(_is_vast, body):
+        if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(_is_vast, body):
             raise httpx.TransportError(self.conduit.note(AnswerTooLarge(_TOO_MANY_VALUES)))
 
 

@@ -1,19 +1,27 @@
 """A field's JSON Schema, compiled, with faults worded for those who may read them."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from jsonschema_rs import ReferencingError, RegexOptions, ValidationError, validator_for
+from jsonschema_rs import ReferencingError, RegexOptions, ValidationError, meta, validator_for
+from msgspec import json
 
 from piecework_schemas import limits, wire
+from piecework_schemas.check_steps import Cost
 from piecework_schemas.errors import quoted
-from piecework_schemas.schema_costs import follow, require_bounded
+from piecework_schemas.schema_costs import follow, weigh
 
 _PATTERN_BYTES = 256 * limits.KIB
 _RULE_CHARS = 200
+#: To say why no branch fits, the validator collects every fault of each. A fault is slow to make.
+_STEPS_PER_FAULT = 400
+TOO_COSTLY = "is too large to be checked by so demanding a schema. Send less at once"
 _EMPTY_BOUNDS = ("minLength", "minItems", "minProperties")
 #: The validator's own message spells out every rule but these.
 _UNSPOKEN_RULES = ("anyOf", "oneOf", "contains", "enum")
+_INEXPLICABLE = "the value breaks a rule, but is too large to say which. Try a part of it"
 _TYPES = "string, number, integer, boolean, array, object or null"
 
 
@@ -21,26 +29,27 @@ class FieldSchema:
     """Checks values against a schema. Raises ValueError for a schema that cannot be used."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        try:
-            self._most_chars = require_bounded(schema)
+        with _in_plain_words():
+            self._weight = weigh(schema)
             self._validator = validator_for(
                 schema,
                 offline=True,
                 validate_formats=True,
                 mask="the value",
                 pattern_options=RegexOptions(size_limit=_PATTERN_BYTES),
+                keywords={"uniqueItems": _UniqueItems},
             )
-        except ValidationError as fault:
-            raise ValueError(_schema_fault(fault)) from None
-        except (ReferencingError, TypeError) as fault:
-            raise ValueError(_clipped(f"this is not a JSON Schema: {fault}")) from None
         self.schema = schema
         #: Whether the schema says outright that an empty value is an honest one.
         self.allows_empty = _allows_empty(schema)
 
+    def steps_for(self, value: object) -> int:
+        """The most work that checking it can be. Raises ValueError or TypeError if not JSON."""
+        return self._weight.cost.steps_for(value)
+
     def accepts(self, value: object) -> bool:
         try:
-            return self._is_affordable(value) and self._validator.is_valid(value)
+            return self.steps_for(value) <= limits.CHECK_STEPS and self._validator.is_valid(value)
         except (ValueError, TypeError):
             return False
 
@@ -63,15 +72,18 @@ class FieldSchema:
         place = f" in its schema's {_place(within)}" if within else ""
         return _clipped(f"the value breaks the rule {self._rule(fault)}{place}")
 
-    def _is_affordable(self, value: object) -> bool:
-        if self._most_chars is None:
-            return True
-        return len(value if isinstance(value, str) else wire.encode(value)) <= self._most_chars
+    def _is_explicable(self, value: object) -> bool:
+        rules = self._weight.cost.per_value
+        # Each fault holds a copy of its part of the value.
+        faults = Cost(per_value=rules * _STEPS_PER_FAULT, per_char=rules)
+        return not self._weight.has_branches or faults.steps_for(value) <= limits.CHECK_STEPS
 
     def _first_fault(self, value: Any) -> ValidationError | str:
         try:
-            if not self._is_affordable(value):
-                return f"the schema's patterns check {self._most_chars:,} characters at most"
+            if self.steps_for(value) > limits.CHECK_STEPS:
+                return f"the value {TOO_COSTLY}"
+            if not self._is_explicable(value):
+                return "" if self._validator.is_valid(value) else _INEXPLICABLE
             self._validator.validate(value)
         except ValidationError as fault:
             return fault
@@ -86,6 +98,41 @@ class FieldSchema:
         except LookupError:
             return fault.kind.name
         return _clipped(": ".join([*steps[-1:], setting]), _RULE_CHARS)
+
+
+class _UniqueItems:
+    """The validator's own is quadratic in items that it hashes alike, such as long numbers."""
+
+    def __init__(self, _schema: object, is_demanded: object, _path: object) -> None:
+        self._is_demanded = is_demanded is True
+
+    def validate(self, items: object) -> None:
+        if self._is_demanded and isinstance(items, list):
+            alike = json.Decoder(float_hook=_whole_if_possible).decode(json.encode(items))
+            if len(set(map(json.Encoder(order="sorted").encode, alike))) < len(items):
+                raise ValueError("the value has an item twice")
+
+
+def _whole_if_possible(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+def require_schema(schema: dict[str, Any]) -> None:
+    """For one that is only passed on, and so need not be compiled. Raises ValueError."""
+    with _in_plain_words():
+        weigh(schema)
+        meta.validate({key: value for key, value in schema.items() if key != "$schema"})
+
+
+@contextmanager
+def _in_plain_words() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as fault:
+        raise ValueError(_schema_fault(fault)) from None
+    except (ReferencingError, TypeError) as fault:
+        raise ValueError(_clipped(f"this is not a JSON Schema: {fault}")) from None
 
 
 def _allows_empty(schema: dict[str, Any]) -> bool:

@@ -1,12 +1,12 @@
 """Bounds the work that a stranger's JSON Schema can cause, before it is compiled."""
 
-import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from piecework_schemas import limits, wire
+from piecework_schemas.check_steps import Cost, all_of, cost_of_rule, one_of
 from piecework_schemas.errors import quoted
 
 _UNEVALUATED = ("unevaluatedItems", "unevaluatedProperties")
@@ -15,29 +15,33 @@ _HOLD_SCHEMAS = (
     *("items", "prefixItems", "additionalItems", "contains"),
     *("additionalProperties", "propertyNames"),
 )
+_DEFINITIONS = ("$defs", "definitions")
 _NAME_SCHEMAS = (
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
-    *("$defs", "definitions"),
+    *_DEFINITIONS,
 )
-_COUNT = re.compile(r"(\)?)\{(?:\d*,)?(\d{1,9}),?\}")
-_OPEN_ENDED = re.compile(r"[*+|]|,\}")
+#: Of all the subschemas under these, one at most applies to any one value.
+_EXCLUSIVE = ("properties", "additionalProperties", "items", "prefixItems", "additionalItems")
+_TOO_DEEP = f"the schema may nest {limits.NESTING_DEPTH} deep at most"
 
 
-def require_bounded(schema: dict[str, Any]) -> int | None:
-    """Raises ValueError, or gives the most text that the schema's patterns may be run over."""
+class Weight(NamedTuple):
+    """Of a schema with its `$ref`s followed."""
+
+    cost: Cost
+    parts: int = 1
+    patterns: int = 0
+    depth: int = 0
+    has_branches: bool = False
+
+
+def weigh(schema: dict[str, Any]) -> Weight:
+    """Raises ValueError for a schema that is past a limit."""
     if wire.is_too_deep(schema):
-        raise ValueError(f"the schema may nest {limits.NESTING_DEPTH} deep at most")
+        raise ValueError(_TOO_DEEP)
     if len(wire.encode(schema)) > limits.SCHEMA_BYTES:
         raise ValueError(f"the schema may have {limits.SCHEMA_BYTES:,} bytes at most")
-    parts = states = 0
-    for part, visits in _unrolled(schema, schema, (), 1):
-        parts += visits
-        states += visits * sum(map(_live_states, _patterns(part)))
-        if parts > limits.SCHEMA_PARTS:
-            raise ValueError(
-                f"the schema has over {limits.SCHEMA_PARTS:,} parts, with its $refs followed"
-            )
-    return limits.PATTERN_STEPS // states if states else None
+    return _Scales(schema).weigh(schema, ())
 
 
 def follow(schema: Any, steps: list[str]) -> Any:
@@ -52,38 +56,75 @@ def follow(schema: Any, steps: list[str]) -> Any:
     return schema
 
 
-def _unrolled(
-    part: Any, root: dict[str, Any], above: tuple[int, ...], visits: int
-) -> Iterator[tuple[Any, int]]:
-    """Every subschema that checking a value could reach, and how often it would."""
-    yield part, visits
-    if not isinstance(part, dict):
-        return
-    _require_plain_references(part, above)
+class _Scales:
+    """Weighs each subschema once, however many `$ref`s lead to it."""
+
+    def __init__(self, root: dict[str, Any]) -> None:
+        self._root = root
+        self._known: dict[int, Weight] = {}
+
+    def weigh(self, part: Any, above: tuple[int, ...]) -> Weight:
+        if not isinstance(part, dict):
+            return Weight(Cost(1))
+        if id(part) not in self._known:
+            _require_plain_references(part, above)
+            path = (*above, id(part))
+            inner = [(key, self.weigh(each, path)) for key, each in _subschemas(part, self._root)]
+            self._known[id(part)] = _within_limits(_weight(part, inner))
+        return self._known[id(part)]
+
+
+def _weight(part: dict[str, Any], inner: list[tuple[str, Weight]]) -> Weight:
     # These keywords run their neighbours again, to learn what those have covered.
-    visits *= 2 ** sum(keyword in part for keyword in _UNEVALUATED)
-    for inner in _subschemas(part, root):
-        yield from _unrolled(inner, root, (*above, id(part)), visits)
+    runs = 2 ** sum(keyword in part for keyword in _UNEVALUATED)
+    keyed = part.get("patternProperties")
+    own_patterns = ("pattern" in part) + (len(keyed) if isinstance(keyed, dict) else 0)
+    return Weight(
+        cost=all_of(*[_cost(part, inner)] * runs),
+        parts=1 + runs * sum(each.parts for _, each in inner),
+        patterns=own_patterns + runs * sum(each.patterns for _, each in inner),
+        depth=max((each.depth + 1 for _, each in inner), default=0),
+        has_branches=any(key in ("anyOf", "oneOf") or each.has_branches for key, each in inner),
+    )
+
+
+def _cost(part: dict[str, Any], inner: list[tuple[str, Weight]]) -> Cost:
+    return all_of(
+        Cost(1),
+        *(cost_of_rule(keyword, setting) for keyword, setting in part.items()),
+        *(each.cost for key, each in inner if key not in (*_EXCLUSIVE, *_DEFINITIONS)),
+        one_of(*(each.cost for key, each in inner if key in _EXCLUSIVE)),
+    )
+
+
+def _within_limits(weight: Weight) -> Weight:
+    if weight.depth > limits.NESTING_DEPTH:
+        raise ValueError(f"{_TOO_DEEP}, $refs included")
+    for noun, most in (("parts", limits.SCHEMA_PARTS), ("patterns", limits.SCHEMA_PATTERNS)):
+        if getattr(weight, noun) > most:
+            raise ValueError(f"the schema has over {most:,} {noun}, with its $refs followed")
+    return weight
 
 
 def _require_plain_references(part: dict[str, Any], above: tuple[int, ...]) -> None:
     if id(part) in above:
         raise ValueError("a $ref leads back to itself. Write out the levels that are needed")
     if len(above) > limits.NESTING_DEPTH:
-        raise ValueError(f"the schema may nest {limits.NESTING_DEPTH} deep at most, $refs included")
+        raise ValueError(f"{_TOO_DEEP}, $refs included")
     for keyword in ("$dynamicRef", "$recursiveRef", *(("$id", "id") if above else ())):
         if keyword in part:
             raise ValueError(f'{keyword} is not supported here. Use a $ref like "#/$defs/name"')
 
 
-def _subschemas(part: dict[str, Any], root: dict[str, Any]) -> Iterator[Any]:
+def _subschemas(part: dict[str, Any], root: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for keyword, held in part.items():
         if keyword == "$ref":
-            yield _target(str(held), root)
+            yield keyword, _target(str(held), root)
         elif keyword in _HOLD_SCHEMAS:
-            yield from held if isinstance(held, list | tuple) else [held]
+            listed = held if isinstance(held, list | tuple) else [held]
+            yield from ((keyword, each) for each in listed)
         elif keyword in _NAME_SCHEMAS and isinstance(held, dict):
-            yield from held.values()
+            yield from ((keyword, each) for each in held.values())
 
 
 def _target(reference: str, root: dict[str, Any]) -> Any:
@@ -99,20 +140,3 @@ def _target(reference: str, root: dict[str, Any]) -> Any:
         return follow(root, keys)
     except LookupError:
         raise ValueError(f"the $ref {quoted(reference)} points at nothing") from None
-
-
-def _patterns(part: Any) -> list[str]:
-    if not isinstance(part, dict):
-        return []
-    keyed = part.get("patternProperties")
-    found = [part.get("pattern"), *(keyed if isinstance(keyed, dict) else ())]
-    return [pattern for pattern in found if isinstance(pattern, str)]
-
-
-def _live_states(pattern: str) -> int:
-    """An upper estimate. A pattern that reads only a text's start costs next to nothing."""
-    if re.match(r"\^[^?{]", pattern) and not _OPEN_ENDED.search(pattern):
-        return 0
-    counts = _COUNT.findall(pattern)
-    unrolled = len(pattern) + sum(int(count) for group, count in counts if not group)
-    return unrolled * math.prod(int(count) or 1 for group, count in counts if group)

@@ -90,6 +90,9 @@ def test_faults_are_short_and_discreet_ones_do_not_depend_on_the_value(rules, ma
         ({"$ref": "#/$defs/absent"}, "points at nothing"),
         ({"$dynamicAnchor": "a", "$dynamicRef": "#a"}, "not supported"),
         ({"items": {"$id": "urn:other", "$ref": "#"}}, "not supported"),
+        ({"pattern": "(?i)" + r"\p{Any}" * 7_000}, "no flags"),
+        ({"pattern": "^(?=(a+)+$)"}, "look-around"),
+        ({"allOf": [{"pattern": "a"}] * (limits.SCHEMA_PATTERNS + 1)}, "patterns"),
         (chained(12, lambda link: {"allOf": [link, link]}), "parts"),
         (chained(500, lambda link: link), "deep at most"),
         (nested(12, lambda inner: {"allOf": [inner], "unevaluatedItems": False}), "parts"),
@@ -124,7 +127,59 @@ def test_a_costly_pattern_checks_only_so_much_text():
     schema, fitting = FieldSchema({"pattern": "[ab]*a[ab]{500}c"}), "a" * 501 + "c"
     assert schema.accepts(fitting)
     assert not schema.accepts(fitting * 5_000)
-    assert "characters at most" in schema.fault(fitting * 5_000)
+    assert "too large to be checked" in schema.fault(fitting * 5_000)
+
+
+#: Unbounded, the validator spends from seconds to hours on each.
+DEMANDING = {
+    "many rules": ({"items": {"allOf": [{"minimum": 0}] * 900}}, 0),
+    "many passes": ({"allOf": [{"contains": {"maximum": 0}}] * 400}, 0),
+    "many branches": ({"items": {"anyOf": [{"const": n} for n in range(900, -1, -1)]}}, 0),
+    "long enum": ({"items": {"enum": [[n] for n in range(8_000, -1, -1)]}}, [0]),
+    "long constant": ({"items": {"not": {"const": 10**4_000}}}, 0),
+    "tiny divisor": ({"items": {"multipleOf": 1e-300}}, 1e300),
+    "tiny numbers": ({"items": {"not": {"enum": [1, 2, 3]}}}, 1e-300),
+    "unevaluated": (nested(7, lambda inner: {"anyOf": [inner], "unevaluatedItems": {}}), 0),
+    "stacked counts": ({"items": {"pattern": "a[ab]{20}{20}{4}c"}}, "a"),
+    "anchored pattern": ({"items": {"pattern": "^(?:a?){900}a{900}$"}}, "a" * 20),
+}
+
+
+@pytest.mark.parametrize("case", DEMANDING)
+def test_a_demanding_schema_refuses_a_long_list_unread(case):
+    schema, item = FieldSchema(DEMANDING[case][0]), DEMANDING[case][1]
+    assert "too large" not in schema.fault([item] * 3)
+    assert not schema.accepts([item] * 50_000)
+    assert "too large to be checked" in schema.fault([item] * 50_000)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"items": {"type": "number", "minimum": -1, "maximum": 1}}, [0.123456789] * 400_000),
+        ({"items": {"pattern": "^[a-z0-9-]+$"}, "uniqueItems": True}, ["a" * 5_000_000]),
+        (PEOPLE, [{"age": 30, "name": "Ada Lovelace"}] * 150_000),
+    ],
+    ids=["vectors", "text", "records"],
+)
+def test_an_ordinary_schema_takes_the_largest_input(schema, value):
+    assert FieldSchema(schema).accepts(value)
+
+
+def test_the_faults_of_every_branch_are_not_collected_from_a_large_value():
+    schema = FieldSchema({"anyOf": [{"items": {"type": "string"}}, {"type": "null"}]})
+    assert "breaks the rule anyOf" in schema.fault([0] * 1_000)
+    assert "too large to say which" in schema.fault([0] * 500_000)
+    assert schema.fault(["a"] * 500_000) == ""
+
+
+def test_items_are_told_apart_as_json_tells_them():
+    schema = FieldSchema({"uniqueItems": True})
+    assert schema.accepts([1, True, "1", [1], {"a": 1}, 1.5, None, 0, False])
+    assert schema.accepts([10**30 + n for n in range(100_000)])
+    for twins in ([1, 1.0], [[2.0], [2]], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]):
+        assert schema.fault(twins) == "the value has an item twice"
+        assert FieldSchema({"uniqueItems": False}).accepts(twins)
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from piecework_adapters.foreign.schema_shapes import Shape, Shapes
-from piecework_schemas import limits, wire
+from piecework_schemas import wire
+from piecework_schemas.check_steps import live_states
 from piecework_schemas.field_schemas import FieldSchema
-from piecework_schemas.schema_costs import require_bounded
 
 #: A level is two of JSON, and the schema still has to fit into a dictionary file.
 LEVELS = 11
 _NOTE_CHARS = 200
 _PATTERNS_PER_DOCUMENT = 1_000
 _PATTERN_CHARS = 1_000
-#: The states of a field's patterns set the largest value that it takes: 100 allow a megabyte.
+#: The states of a field's patterns set the largest value that it takes: 100 allow two megabytes.
 _NESTED_PATTERN_STATES = 100
 _PATTERN_STATES = 2_000
 #: The most that a part's type and punctuation take.
@@ -193,7 +193,7 @@ def _live_states(pattern: str) -> int | None:
     if len(pattern) > _PATTERN_CHARS or _JAVASCRIPT_LITERAL.fullmatch(pattern):
         return None
     try:
-        most_chars = require_bounded(FieldSchema({"pattern": pattern}).schema)
+        FieldSchema({"pattern": pattern})
     except ValueError:
         return None
-    return 0 if most_chars is None else limits.PATTERN_STEPS // max(most_chars, 1)
+    return live_states(pattern)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from piecework_schemas import limits
-from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.field_schemas import require_schema
 from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.runtimes.routes import require_each_routed
@@ -30,7 +30,7 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 
     def __post_init__(self) -> None:
         for schema in (self.outputs | self.optional_outputs).values():
-            FieldSchema(schema)
+            require_schema(schema)
 
 
 class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):

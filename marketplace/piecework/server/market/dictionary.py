@@ -14,7 +14,7 @@ from piecework.server.market.mirror import Mirror
 from piecework.server.store.tables.market import accounts, fields
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, did_you_mean, quoted
-from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.field_schemas import TOO_COSTLY, FieldSchema
 from piecework_schemas.fields import Field, FieldProposal
 
 #: The statuses of the fields that manifests and callers may name.
@@ -77,6 +77,8 @@ class Dictionary:
         """The same values under their fields' own names. A null counts as not given."""
         if wire.is_too_deep(input):
             raise InvalidInput(f"{where}: lists and objects may nest {limits.NESTING_DEPTH} deep.")
+        if len(input) > 1 and not self.can_check([input]):
+            raise InvalidInput(f"{where}: all together, it {TOO_COSTLY}.")
         checked: dict[str, Any] = {}
         for name, value in input.items():
             if not (entry := self._approved.get(name)):
@@ -90,6 +92,15 @@ class Dictionary:
                 raise InvalidInput(f"{where}.{name}: {entry.schema.fault(value)}")
             checked[entry.name] = value
         return checked
+
+    def can_check(self, inputs: Iterable[dict[str, Any]]) -> bool:
+        """Whether all of them together are little enough work for their fields' schemas."""
+        steps = 0
+        for input in inputs:
+            for name, value in input.items():
+                if entry := self._approved.get(name):
+                    steps += entry.schema.steps_for(value)
+        return steps <= limits.CHECK_STEPS
 
     def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The same values, also under the deprecated names that callers may still read.

@@ -26,6 +26,7 @@ from piecework_schemas.errors import (
     VersionExists,
     quoted,
 )
+from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.manifests import Capability, Manifest, NatsRuntime
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
@@ -51,6 +52,7 @@ class Publisher:
         self._check_endpoint(manifest)
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
+        self._require_checkable(manifest)
         capabilities = [
             self._checked(f"capabilities[{index}]", capability, caller.account_name)
             for index, capability in enumerate(manifest.capabilities)
@@ -73,6 +75,12 @@ class Publisher:
             self._outbound.check_url(manifest.runtime.url)
         except AddressRefused as fault:
             raise InvalidManifest(f"runtime.url: {fault}") from None
+
+    def _require_checkable(self, manifest: Manifest) -> None:
+        examples = (example for each in manifest.capabilities for example in each.examples)
+        values = (fields for example in examples for fields in (example.input, example.output))
+        if not self._dictionary.can_check(values):
+            raise InvalidManifest(f"examples: all together, what they hold {TOO_COSTLY}.")
 
     def _checked(self, where: str, capability: Capability, seller: str) -> Capability:
         for key in FIELD_LISTS:

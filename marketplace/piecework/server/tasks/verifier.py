@@ -8,8 +8,11 @@ from piecework.server.tasks.state import Fields
 from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import quoted
+from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.manifests import Capability
 from piecework_schemas.mappings import Mapping, MappingError
+
+_SLOWER_THAN_TEXT = 10
 
 
 class Rejected(Exception):
@@ -31,6 +34,8 @@ def verify(
         raise Rejected(str(fault)) from None
     if wire.is_too_deep(output):
         raise Rejected(f"The result nests more than {limits.NESTING_DEPTH} deep.")
+    if len(output) > 1 and not dictionary.can_check([output]):
+        raise Rejected(f"The result {TOO_COSTLY}.")
     for name in capability.outputs:
         _require(dictionary[name], output.get(name))
     for name in capability.optional_outputs:
@@ -61,6 +66,14 @@ def failed_checks(output: Fields, checks: dict[str, Check]) -> Iterator[str]:
 def unmet_demand(value: object, check: Check) -> str | None:
     """What the check asks for and the value lacks, in words that come from the check alone."""
     return _unmet_range(value, check) or _unmet_length(value, check) or _unmet_words(value, check)
+
+
+def is_searchable(value: object, condition: Check) -> bool:
+    """Whether looking for a condition's words is within the limit."""
+    if not (words := len(condition.contains) + len(condition.excludes)):
+        return True
+    chars = len(value) if isinstance(value, str) else _SLOWER_THAN_TEXT * len(wire.encode(value))
+    return words * chars <= limits.CONDITION_CHARS
 
 
 def _require(entry: Entry, value: object) -> None:
@@ -101,7 +114,7 @@ def _unmet_length(value: object, check: Check) -> str | None:
 def _unmet_words(value: object, check: Check) -> str | None:
     if not (check.contains or check.excludes):
         return None
-    text = " ".join(_texts(value)).casefold()
+    text = " ".join(_texts(value, [])).casefold()
     if absent := next((word for word in check.contains if word.casefold() not in text), None):
         return f"contain {quoted(absent)}"
     if any(word.casefold() in text for word in check.excludes):
@@ -109,9 +122,10 @@ def _unmet_words(value: object, check: Check) -> str | None:
     return None
 
 
-def _texts(value: object) -> Iterator[str]:
+def _texts(value: object, found: list[str]) -> list[str]:
     if isinstance(value, list | dict):
         for inner in value.values() if isinstance(value, dict) else value:
-            yield from _texts(inner)
+            _texts(inner, found)
     elif value is not None:
-        yield str(value)
+        found.append(str(value))
+    return found

@@ -11,11 +11,12 @@ from piecework_schemas import limits
 
 #: What each pattern asks for, in words, for error messages.
 PATTERN_HINTS: dict[str, str] = {}
+#: In Python `$` also matches before a final newline; the look-ahead forbids that.
+PYTHONS_END = r"$(?!\n)"
 
 
 def _form(pattern: str, hint: str, most: int = limits.NAME_CHARS) -> Meta:
-    # In Python `$` also matches before a final newline; the look-ahead forbids that.
-    anchored = rf"^(?:{pattern})$(?!\n)"
+    anchored = f"^(?:{pattern}){PYTHONS_END}"
     PATTERN_HINTS[anchored] = hint
     return Meta(pattern=anchored, max_length=most)
 

@@ -1,12 +1,14 @@
 """The OpenAPI document, made from the routes and from the structs that they really decode.
 
-A route names its body with `takes=`, its other parameters with `reads=`, and any further
-statuses with `also=`. Its answer is its return type.
+A route names its body with `takes=` (and `may_be_empty=`), its other parameters with `reads=`,
+and any further statuses with `also=`. Its answer is its return type, or bytes of the media types in
+`gives=`. One that says `foreign=True` speaks another protocol, and may refuse in that one's way.
 """
 
 import asyncio
 import inspect
 from collections.abc import Iterable
+from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -16,11 +18,14 @@ from litestar.response import ServerSentEvent
 from litestar.routes import BaseRoute, HTTPRoute
 from msgspec import Struct, json
 
+from piecework.server.api.components import Json, components_of
 from piecework.server.api.problems import MEDIA_TYPE, HttpProblem
 from piecework_schemas import limits
-from piecework_schemas.money import Money
 
-_Json = dict[str, Any]
+JSON, EVENTS = "application/json", "text/event-stream"
+#: A body that another protocol describes.
+FOREIGN = dict[str, Any]
+_EMPTY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
 #: The title of each module of routes, in the order in which a newcomer needs them.
 _TAGS = {
@@ -52,7 +57,7 @@ class Parameter(Struct, frozen=True, rename={"place": "in"}):
     name: str
     place: str
     description: str
-    schema: _Json = {}
+    schema: Json = {}
     required: bool = False
 
     def __post_init__(self) -> None:
@@ -89,20 +94,16 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
     ]
     kinds = {kind for _, each in handlers for kind in (each.opt.get("takes"), _answer(each))}
     kinds = {kind for kind in kinds if kind not in (None, bytes, ServerSentEvent)} | {HttpProblem}
-    references, schemas = json.schema_components(
-        list(kinds), schema_hook=_money, ref_template="#/components/schemas/{name}"
-    )
-    by_kind = dict(zip(kinds, references, strict=True))
-    paths: dict[str, _Json] = {}
+    by_kind, schemas = components_of(kinds)
+    paths: dict[str, Json] = {}
     for route, handler in handlers:
-        for method in handler.http_methods:
+        for method in sorted(handler.http_methods):
             operation = _operation(route, handler, by_kind)
             paths.setdefault(route.path_format, {})[method.lower()] = operation
-    tags = _tags(each for _, each in handlers)
-    return json.encode(_document(paths, dict(sorted(schemas.items())), tags))
+    return json.encode(_document(paths, schemas, _tags(each for _, each in handlers)))
 
 
-def _tags(handlers: Iterable[HTTPRouteHandler]) -> list[_Json]:
+def _tags(handlers: Iterable[HTTPRouteHandler]) -> list[Json]:
     used = dict.fromkeys(map(_tag, handlers))
     return [{"name": name} for name in dict.fromkeys([*_TAGS.values(), *used]) if name in used]
 
@@ -112,7 +113,7 @@ def _tag(handler: HTTPRouteHandler) -> str:
     return _TAGS.get(module) or module.replace("_", " ").capitalize()
 
 
-def _document(paths: _Json, schemas: _Json, tags: list[_Json]) -> _Json:
+def _document(paths: Json, schemas: Json, tags: list[Json]) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Piecework", "version": version("piecework")},
@@ -126,23 +127,41 @@ def _document(paths: _Json, schemas: _Json, tags: list[_Json]) -> _Json:
     }
 
 
-def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, _Json]) -> _Json:
-    statuses = (handler.status_code, *handler.opt.get("also", ()))
-    answer = {"description": "Done."} | _content(_answer(handler), schemas)
-    problem = {"description": "Refused.", "content": {MEDIA_TYPE: {"schema": schemas[HttpProblem]}}}
+def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
     in_path = [Parameter(name, "path", "", required=True) for name in route.path_parameters]
-    operation: _Json = {
+    operation: Json = {
         "operationId": handler.handler_name,
         "tags": [_tag(handler)],
         "description": inspect.getdoc(handler.fn),
         "parameters": [*in_path, *handler.opt.get("reads", ())],
-        "responses": dict.fromkeys(map(str, statuses), answer) | {"default": problem},
+        "responses": _answers(handler, schemas) | {"default": _refusal(handler, schemas)},
     }
     if takes := handler.opt.get("takes"):
-        operation["requestBody"] = {"required": True} | _content(takes, schemas)
+        is_required = not handler.opt.get("may_be_empty")
+        operation["requestBody"] = {"required": is_required, "content": _content(takes, schemas)}
     if handler.opt.get("public"):
         operation["security"] = [{}, {"key": []}]
     return operation
+
+
+def _answers(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
+    content: Json = {media_type: {} for media_type in handler.opt.get("gives", ())}
+    content = content or _content(_answer(handler), schemas)
+    return {
+        str(status.value): {"description": f"{status.phrase}."}
+        | ({"content": content} if content and status not in _EMPTY else {})
+        for status in map(HTTPStatus, (handler.status_code, *handler.opt.get("also", ())))
+    }
+
+
+def _refusal(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
+    content = {MEDIA_TYPE: {"schema": schemas[HttpProblem]}}
+    retry_after = {"description": "Seconds, with a 429 or a 503.", "schema": {"type": "integer"}}
+    return {
+        "description": "Refused.",
+        "headers": {"Retry-After": retry_after},
+        "content": content | ({JSON: {}} if handler.opt.get("foreign") else {}),
+    }
 
 
 def _answer(handler: HTTPRouteHandler) -> Any:
@@ -151,18 +170,9 @@ def _answer(handler: HTTPRouteHandler) -> Any:
     return None if kind is type(None) else kind
 
 
-def _content(kind: Any, schemas: dict[Any, _Json]) -> _Json:
+def _content(kind: Any, schemas: dict[Any, Json]) -> Json:
     if kind is None:
         return {}
     if kind is ServerSentEvent:
-        return {"content": {"text/event-stream": {}}}
-    if kind is bytes:
-        return {"content": {"*/*": {}}}
-    return {"content": {"application/json": {"schema": schemas[kind]}}}
-
-
-def _money(kind: type) -> _Json:
-    if kind is Money:
-        pattern = r"^-?\d+(\.\d{1,6})?$"
-        return {"type": "string", "format": "decimal", "pattern": pattern, "examples": ["0.100000"]}
-    raise NotImplementedError(kind)
+        return {EVENTS: {}}
+    return {"*/*": {}} if kind is bytes else {JSON: {"schema": schemas[kind]}}

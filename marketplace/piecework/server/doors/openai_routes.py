@@ -8,6 +8,7 @@ from litestar.response import Stream
 
 from piecework.server.api.calls import Call
 from piecework.server.api.problems import HttpProblem, problem_for
+from piecework.server.api.reference import EVENTS, FOREIGN, JSON
 from piecework.server.doors.counter import TASK_HEADERS, CallCounter
 from piecework_adapters.doors import chat_door
 from piecework_adapters.doors.results import is_retryable
@@ -31,16 +32,16 @@ def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[byte
     return _json(body, problem.status, headers)
 
 
-_IN_OPENAI_ERRORS: Any = {Exception: _refusal}
+_IN_OPENAI_ERRORS: dict[str, Any] = {"exception_handlers": {Exception: _refusal}, "foreign": True}
 
 
-@get("/openai/v1/models", exception_handlers=_IN_OPENAI_ERRORS)
+@get("/openai/v1/models", gives=[JSON], **_IN_OPENAI_ERRORS)
 async def list_models(request: Call) -> Response[bytes]:
     """The capabilities, as OpenAI lists models."""
     return _json(await chat_door.models(CallCounter(request)))
 
 
-@get("/openai/v1/models/{id:str}", exception_handlers=_IN_OPENAI_ERRORS)
+@get("/openai/v1/models/{id:str}", gives=[JSON], **_IN_OPENAI_ERRORS)
 async def get_model(request: Call, id: FromPath[str]) -> Response[bytes]:
     """One capability as a model, with the JSON Schemas of its input and output."""
     return _json(chat_door.model_of(await CallCounter(request).display.offering(id, None)))
@@ -49,9 +50,10 @@ async def get_model(request: Call, id: FromPath[str]) -> Response[bytes]:
 @post(
     "/openai/v1/chat/completions",
     status_code=200,
-    takes=bytes,
+    takes=FOREIGN,
+    gives=[JSON, EVENTS],
     reads=TASK_HEADERS,
-    exception_handlers=_IN_OPENAI_ERRORS,
+    **_IN_OPENAI_ERRORS,
 )
 async def complete_chat(request: Call) -> Response[bytes]:
     """Runs the capability that `model` names on the user's last message, as a chat completion."""
@@ -69,7 +71,7 @@ async def complete_chat(request: Call) -> Response[bytes]:
     "/openai/v1/{rest:path}",
     http_method=["GET", "POST"],
     include_in_schema=False,
-    exception_handlers=_IN_OPENAI_ERRORS,
+    **_IN_OPENAI_ERRORS,
 )
 async def refuse_the_rest(rest: FromPath[str]) -> None:
     raise NotFound(f"There is no {quoted(rest)} here. Use chat completions.")

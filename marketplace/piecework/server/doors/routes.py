@@ -10,7 +10,7 @@ from litestar.params import FromPath
 from litestar.types import Receive, Scope, Send
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import query
+from piecework.server.api.reference import EVENTS, FOREIGN, JSON, query
 from piecework.server.doors import openai_routes
 from piecework.server.doors.counter import TASK_HEADERS, CallCounter
 from piecework_schemas import limits, wire
@@ -39,7 +39,15 @@ class Handover(Response[bytes]):
         await self._door(dict(scope), from_the_start, send)
 
 
-@post("/mcp", status_code=200, takes=bytes, reads=[_AGENT, _TOOLS, *TASK_HEADERS])
+@post(
+    "/mcp",
+    status_code=200,
+    takes=FOREIGN,
+    reads=[_AGENT, _TOOLS, *TASK_HEADERS],
+    gives=[JSON],
+    also=[202],
+    foreign=True,
+)
 async def serve_mcp(request: Call) -> Response[bytes]:
     """The marketplace as a stateless MCP server, over Streamable HTTP."""
     _require_own_origin(request)
@@ -50,7 +58,7 @@ async def serve_mcp(request: Call) -> Response[bytes]:
     return Handover(door(counter, lists_catalog=tools == "all"), body)
 
 
-@post(_A2A, status_code=200, takes=bytes, reads=TASK_HEADERS)
+@post(_A2A, status_code=200, takes=FOREIGN, reads=TASK_HEADERS, gives=[JSON, EVENTS], foreign=True)
 async def serve_a2a(request: Call, account: FromPath[str], name: FromPath[str]) -> Response[bytes]:
     """A listing as an A2A agent, over JSON-RPC, in versions 1.0 and 0.3."""
     counter = CallCounter(request)
@@ -60,7 +68,7 @@ async def serve_a2a(request: Call, account: FromPath[str], name: FromPath[str]) 
     return Handover(door(listing, counter), body)
 
 
-@get(f"{_A2A}/.well-known/agent-card.json", public=True, also=[304])
+@get(f"{_A2A}/.well-known/agent-card.json", public=True, gives=[JSON], also=[304])
 async def get_agent_card(
     request: Call, account: FromPath[str], name: FromPath[str]
 ) -> Response[bytes]:

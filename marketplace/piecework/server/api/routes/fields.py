@@ -61,7 +61,7 @@ async def get_field(request: Call, name: FromPath[str]) -> Field:
 
 
 @get(f"{_FIELD}/history", public=True, reads=PAGED)
-async def get_field_history(request: Call, name: FromPath[str]) -> Page[FieldEvent]:
+async def list_field_history(request: Call, name: FromPath[str]) -> Page[FieldEvent]:
     """A field's audit trail, newest first. What preceded approval is its proposer's to see."""
     dictionary, window = request.market.dictionary, request.window()
     entry = dictionary.entry(name) or dictionary.find(name)
@@ -74,7 +74,7 @@ async def get_field_history(request: Call, name: FromPath[str]) -> Page[FieldEve
 
 
 @get(f"{_FIELD}/usage", public=True, reads=PAGED)
-async def get_field_usage(request: Call, name: FromPath[str]) -> Page[FieldUse]:
+async def list_field_usage(request: Call, name: FromPath[str]) -> Page[FieldUse]:
     """Lists who produces and who consumes a field."""
     market, entry = request.market, await _entry(request, name)
     meant = market.dictionary.find(entry.name) or entry
@@ -185,8 +185,8 @@ async def _entry(request: Call, name: str) -> Entry:
 ROUTES = (
     list_fields,
     get_field,
-    get_field_history,
-    get_field_usage,
+    list_field_history,
+    list_field_usage,
     propose_field,
     list_proposals,
     approve_field,

@@ -15,7 +15,7 @@ _NAME = Parameter("name", "query", "The conversation's name.", required=True)
 
 
 @post("/v1/recall", status_code=200, takes=RecallRequest, granted=True)
-async def recall(request: Call) -> Page[Note]:
+async def recall_notes(request: Call) -> Page[Note]:
     """For an agent at work: its listing's notes on this customer that are most like the query."""
     if not (request.auth and request.auth.may_recall):
         raise Forbidden(
@@ -67,7 +67,7 @@ async def erase_memory(request: Call) -> None:
 
 
 ROUTES = (
-    recall,
+    recall_notes,
     list_notes,
     list_conversations,
     erase_conversation,

@@ -30,7 +30,7 @@ async def list_standings(
     return await listing_access.standings(request.market, request.caller, listing, request.window())
 
 
-@post(f"{LISTING}/trial", status_code=200, takes=TrialRequest)
+@post(f"{LISTING}/trial", status_code=200, takes=TrialRequest, may_be_empty=True)
 async def run_trial(request: Call, account: FromPath[str], name: FromPath[str]) -> Trial:
     """Runs a listing's examples through the verifier, free. For its owner and the operator."""
     asked = wire.decode(await request.read_bytes(limits.REQUEST_BYTES) or b"{}", TrialRequest)

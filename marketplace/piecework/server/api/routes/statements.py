@@ -44,7 +44,7 @@ _ANY_BOOK = query(
 
 
 @get("/v1/tasks/{id:str}/receipt")
-async def get_receipt(request: Call, id: FromPath[str]) -> Receipt:
+async def get_task_receipt(request: Call, id: FromPath[str]) -> Receipt:
     """What each step used and cost, with its compensation, its refunds and its ledger entries."""
     return await reports.receipt(request.market, request.caller, id)
 
@@ -73,7 +73,7 @@ async def list_statement_lines(
     return await statement_reading.lines(request.market, await _find(request, book, month), window)
 
 
-@get("/v1/statements/{book:str}/{month:str}/csv", reads=[_ACCOUNT])
+@get("/v1/statements/{book:str}/{month:str}/csv", reads=[_ACCOUNT], gives=["text/csv"])
 async def get_statement_csv(
     request: Call, book: FromPath[str], month: FromPath[str]
 ) -> Response[bytes]:
@@ -84,7 +84,7 @@ async def get_statement_csv(
     return cast("Response[bytes]", stream)
 
 
-@get("/v1/statements/{book:str}/{month:str}/pdf", reads=[_ACCOUNT])
+@get("/v1/statements/{book:str}/{month:str}/pdf", reads=[_ACCOUNT], gives=["application/pdf"])
 async def get_statement_pdf(
     request: Call, book: FromPath[str], month: FromPath[str]
 ) -> Response[bytes]:
@@ -96,7 +96,7 @@ async def get_statement_pdf(
 
 @post("/v1/statements/close", status_code=200)
 async def close_statements(request: Call) -> Closing:
-    """For the operator: closes every month that is over, without waiting for the hour."""
+    """Closes every month that is over, without waiting for the hour. For the operator."""
     return await request.market.statements.close(request.caller)
 
 
@@ -121,7 +121,7 @@ async def list_entries(request: Call) -> Page[Line]:
 
 @get("/v1/revenue", reads=_WHEN)
 async def get_revenue(request: Call) -> RevenueReport:
-    """For the operator: revenue, compensation, refunds, credit, Stripe's fees and liabilities."""
+    """Revenue, compensation, refunds, credit, Stripe's fees and liabilities. For the operator."""
     return await reports.revenue_report(request.market, request.caller, _when(request))
 
 
@@ -149,7 +149,7 @@ def attachment(found: Found, extension: str) -> dict[str, str]:
 
 
 ROUTES = (
-    get_receipt,
+    get_task_receipt,
     list_statements,
     get_statement,
     list_statement_lines,

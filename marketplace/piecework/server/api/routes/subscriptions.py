@@ -47,7 +47,7 @@ async def retire_plan(request: Call, id: FromPath[str]) -> None:
 
 
 @post("/v1/subscriptions", takes=SubscriptionRequest, also=[200])
-async def subscribe(request: Call) -> Response[Subscription]:
+async def create_subscription(request: Call) -> Response[Subscription]:
     """Pays for a plan's first month. The plan that one has already answers 200, and is resumed."""
     asked = await request.read(SubscriptionRequest)
     subscription, is_new = await request.market.subscriptions.subscribe(request.caller, asked.plan)
@@ -67,7 +67,7 @@ async def get_subscription(request: Call, id: FromPath[str]) -> Subscription:
 
 
 @post(f"{_SUBSCRIPTION}/change", status_code=200, takes=PlanChange)
-async def change_plan(request: Call, id: FromPath[str]) -> Subscription:
+async def change_subscription(request: Call, id: FromPath[str]) -> Subscription:
     """Moves to another plan of the same listing, at the next renewal or now."""
     asked = await request.read(PlanChange)
     return await request.market.subscriptions.change(request.caller, id, asked)
@@ -89,10 +89,10 @@ ROUTES = (
     create_plan,
     list_plans,
     retire_plan,
-    subscribe,
+    create_subscription,
     list_subscriptions,
     get_subscription,
-    change_plan,
+    change_subscription,
     cancel_subscription,
     list_price_rises,
 )

@@ -4,7 +4,7 @@ from litestar import get, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call, whole_number
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, Parameter, query
+from piecework.server.api.reference import FOREIGN, IDEMPOTENCY_KEY, PAGED, Parameter, query
 from piecework.server.billing import topup_views
 from piecework.server.billing.payment_setup import payment_setup
 from piecework.server.billing.reconciliation import USUAL_DAYS
@@ -67,6 +67,7 @@ async def get_topup(request: Call, id: FromPath[str]) -> TopUp:
     "/v1/topups/{id:str}/return",
     public=True,
     media_type="text/plain",
+    gives=["text/plain"],
     response_headers={"Cache-Control": "no-store"},
 )
 async def return_from_checkout(request: Call, id: FromPath[str]) -> bytes:
@@ -88,7 +89,7 @@ async def list_topup_refunds(request: Call, id: FromPath[str]) -> Page[CardRefun
         return await topup_views.refunds(connection, request.caller, id, request.window())
 
 
-@post("/v1/stripe/events", public=True, status_code=200, reads=[_SIGNATURE])
+@post("/v1/stripe/events", public=True, status_code=200, takes=FOREIGN, reads=[_SIGNATURE])
 async def receive_stripe_event(request: Call) -> None:
     """The endpoint for Stripe's webhooks. The signature stands in for a key."""
     body = await request.read_bytes(limits.STRIPE_EVENT_BYTES)
@@ -96,7 +97,7 @@ async def receive_stripe_event(request: Call) -> None:
 
 
 @post("/v1/reconciliations", status_code=200, reads=[_DAYS])
-async def reconcile(request: Call) -> Reconciliation:
+async def reconcile_books(request: Call) -> Reconciliation:
     """Compares the last days' books with Stripe, and posts what was missed. For the operator."""
     days = whole_number("days", request.query_params.get("days"), USUAL_DAYS)
     return await request.market.topups.reconciler.reconcile(request.caller, days)
@@ -111,5 +112,5 @@ ROUTES = (
     refund_topup,
     list_topup_refunds,
     receive_stripe_event,
-    reconcile,
+    reconcile_books,
 )

@@ -7,12 +7,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from piecework.server.web.storefront.shapes import Part, Shape, Word, shape_of, title_of
+from piecework.server.web.storefront.shapes import Part, Shape, Word, shape_of
 
 _Json = dict[str, Any]
 
 _METHODS = ("post", "get", "put", "patch", "delete")
-_NOT_JSON = {"*/*": "raw content", "text/event-stream": "a stream of server-sent events"}
+_NOT_JSON = {
+    "*/*": "raw content",
+    "application/json": "JSON",
+    "text/event-stream": "a stream of server-sent events",
+}
 
 
 class Body(Struct, frozen=True):
@@ -55,7 +59,7 @@ class Manual:
         if not (schema := self._schemas.get(name)):
             return None
         parts = sorted(shape_of(schema).parts, key=lambda part: not part.is_required)
-        return Body([Word(title_of(name), name)], schema.get("description", ""), parts)
+        return Body([Word(name, name)], schema.get("description", ""), parts)
 
     def _operation(self, method: str, path: str, given: _Json) -> Operation:
         statuses = [status for status in given["responses"] if status != "default"]
@@ -81,7 +85,7 @@ class Manual:
     def _named(self, shape: Shape) -> Body:
         """Pages are all alike, so a page shows the keys of its items."""
         name = shape.kind[0].shape or ""
-        if name.startswith("Page_") and (item := self.shape(name.removeprefix("Page_")[:-1])):
+        if name.endswith("Page") and (item := self.shape(name.removesuffix("Page"))):
             return Body([Word("a page of"), *item.kind], item.description, item.parts)
         return self.shape(name) or Body(shape.kind, "", shape.parts)
 

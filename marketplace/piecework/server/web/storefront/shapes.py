@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from piecework_schemas.names import PATTERN_HINTS
+from piecework_schemas.names import PATTERN_HINTS, PYTHONS_END
 
 _Json = dict[str, Any]
 
@@ -92,7 +92,7 @@ def kind_of(schema: object, depth: int = _DEPTH) -> list[Word]:
 
 def _one_kind(schema: _Json, depth: int) -> tuple[Word, ...]:
     if name := str(schema.get("$ref", "")).rpartition("/")[2]:
-        return (Word(title_of(name), name),)
+        return (Word(name, name),)
     if depth and schema.get("type") == "array" and schema.get("items"):
         return (Word("list of"), *map(_plural, kind_of(schema["items"], depth - 1)))
     if depth and (values := schema.get("additionalProperties")):
@@ -107,18 +107,13 @@ def _plural(word: Word) -> Word:
     return Word(f"{word.text}s") if word.text in _COUNTABLE else word
 
 
-def title_of(name: str) -> str:
-    """Of a shape's name in the OpenAPI document, such as `Page_Task_`."""
-    return name.rpartition(".")[2].strip("_").replace("_", " of ")
-
-
 def _rules(schema: _Json) -> Iterator[str]:
     if choices := [schema["const"]] if "const" in schema else schema.get("enum"):
         more = f" and {len(choices) - _CHOICES:,} more" if choices[_CHOICES:] else ""
         yield ", ".join(map(_value, choices[:_CHOICES])) + more
     yield from _bounds(schema)
     if (pattern := schema.get("pattern")) and schema.get("format") not in _FORMATS:
-        yield PATTERN_HINTS.get(pattern) or f"matches {pattern}"
+        yield PATTERN_HINTS.get(pattern.removesuffix("$") + PYTHONS_END) or f"matches {pattern}"
     yield from (words.format(schema[key]) for key, words in _NOTES.items() if key in schema)
     if schema.get("uniqueItems"):
         yield "no item twice"

@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException
 from msgspec import Struct
 
 from piecework.server.store.database import is_outage
+from piecework.server.telemetry.requests import count_refusal
 from piecework_schemas import errors, wire
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,8 @@ class HttpProblem(Struct):
 
 def problem_for(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
-        return _problem(error.status_code, _of_routing(request, error), dict(error.headers or {}))
+        lost = known_error(request, _of_routing(request, error))
+        return _problem(error.status_code, lost, dict(error.headers or {}))
     known = known_error(request, error)
     headers = {}
     if isinstance(known, errors.TryLater):
@@ -57,7 +59,10 @@ def problem_for(request: Request[Any, Any, Any], error: Exception) -> Response[b
 
 
 def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
-    return error if isinstance(error, errors.PieceworkError) else _unforeseen(request, error)
+    """What the caller is told. It counts as one refusal."""
+    known = error if isinstance(error, errors.PieceworkError) else _unforeseen(error)
+    count_refusal(request.scope, known.code)
+    return known
 
 
 def status_of(error: errors.PieceworkError) -> int:
@@ -70,10 +75,10 @@ def _of_routing(request: Request[Any, Any, Any], error: HTTPException) -> errors
     return kind(f"{asked}: {error.detail}. The routes are listed at /openapi.json.")
 
 
-def _unforeseen(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
+def _unforeseen(error: Exception) -> errors.PieceworkError:
     if is_outage(error):
         return errors.TryLater("The database is not answering. Try again shortly.")
-    log.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
+    log.error("A request failed", exc_info=error)
     return errors.PieceworkError("The marketplace failed. Its log has the cause.")
 
 

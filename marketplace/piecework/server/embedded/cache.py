@@ -80,7 +80,7 @@ class Cache:
         target = self.directory / name
         if target.is_dir():
             return target
-        _refuse_long_path(self.directory)
+        refuse_long_path(self.directory)
         try:
             self._install_once(target, title, install)
         except OSError as error:
@@ -129,7 +129,7 @@ def _carry_out(installation: Installation, install: Callable[[Installation], Non
         shutil.rmtree(installation.scratch, ignore_errors=True)
 
 
-def _refuse_long_path(directory: Path) -> None:
+def refuse_long_path(directory: Path) -> None:
     if len(os.fsencode(directory)) > limits.CACHE_PATH_BYTES:
         raise CannotStart(
             f"Programs cannot run from {directory}, whose path is over "

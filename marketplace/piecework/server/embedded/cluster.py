@@ -16,7 +16,7 @@ from piecework.server.embedded.log import Log
 MAJOR_VERSION = "18"
 ROLE = DATABASE = "piecework"
 
-_UNPRIVILEGED_USER = "nobody"
+UNPRIVILEGED_USER = "nobody"
 _WORKING_DIRECTORY = Path("/proc/self/cwd")
 _INITDB_OPTIONS = (
     f"--username={ROLE}",
@@ -111,9 +111,9 @@ def refuse_other_version(directory: Path) -> None:
 
 def _unprivileged_user() -> pwd.struct_passwd:
     try:
-        return pwd.getpwnam(_UNPRIVILEGED_USER)
+        return pwd.getpwnam(UNPRIVILEGED_USER)
     except KeyError:
         raise CannotStart(
-            f'PostgreSQL does not run as root, and there is no user "{_UNPRIVILEGED_USER}" to run '
+            f'PostgreSQL does not run as root, and there is no user "{UNPRIVILEGED_USER}" to run '
             "it as. Add that user, or start Piecework as an ordinary one."
         ) from None

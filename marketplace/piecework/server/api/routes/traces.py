@@ -26,7 +26,7 @@ async def list_attempts(request: Call) -> Page[AttemptSummary]:
 
 
 @get("/v1/tasks/{id:str}/routing")
-async def get_routing(request: Call, id: FromPath[str]) -> Page[Routing]:
+async def list_task_routing(request: Call, id: FromPath[str]) -> Page[Routing]:
     """For each step, who was considered and why each won or lost."""
     async with request.market.database.connection() as connection:
         return await traces.routing(connection, request.caller, id)
@@ -52,4 +52,11 @@ async def resolve_failed_undo(request: Call, id: FromPath[str]) -> None:
         await failed_undos.resolve(connection, request.caller, id, request.market.clock.now())
 
 
-ROUTES = (get_trace, list_attempts, get_routing, erase_task, list_failed_undos, resolve_failed_undo)
+ROUTES = (
+    get_trace,
+    list_attempts,
+    list_task_routing,
+    erase_task,
+    list_failed_undos,
+    resolve_failed_undo,
+)

@@ -26,6 +26,7 @@ from piecework.server.imports import reviews as import_reviews
 from piecework.server.imports.importer import Importer
 from piecework.server.imports.vault import Vault
 from piecework.server.imports.waiting import WaitingListings
+from piecework.server.load.admission import Admission
 from piecework.server.market import accounts, proposals
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
@@ -56,6 +57,7 @@ from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Planner
 from piecework.server.tasks.retention import Retention
 from piecework.server.tasks.runner import Runner
+from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
 from piecework.server.telemetry.monitor import Monitor
 from piecework.server.telemetry.recorder import Recorder
@@ -63,6 +65,7 @@ from piecework.server.webhooks.notices import Notices
 from piecework_adapters.outbound import Outbound
 from piecework_routing.router import Router
 from piecework_schemas.names import new_id
+from piecework_schemas.tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +94,7 @@ class Marketplace:
         self.outbound = Outbound(allow_private=settings.allow_private_endpoints)
         self.bus = Bus(settings, deployment.id)
         self.signals = Signals(self.bus)
+        self.admission = Admission(settings, database, clock)
         self.recorder = Recorder()
         self.monitor = Monitor(self)
 
@@ -224,7 +228,7 @@ class Marketplace:
             reputation=self.reputation,
             availability=self.availability,
             agency=Agency(
-                submit=lambda submission: self.intake.submit(submission),
+                submit=self._submit_hire,
                 watcher=self.watcher,
                 keyring=self.keyring,
                 clock=self.clock,
@@ -236,6 +240,12 @@ class Marketplace:
             notes=self.notes,
             notices=self.notices,
         )
+
+    async def _submit_hire(self, submission: Submission) -> Task:
+        """A hire comes over NATS, and so has passed no gate."""
+        with (entry := self.admission.entry()):
+            await entry.take_turn(submission.caller.account_id, "orders")
+            return await self.intake.submit(submission)
 
     def _goal_planner(self) -> GoalPlanner:
         return GoalPlanner(
@@ -260,6 +270,7 @@ class Marketplace:
             availability=self.availability,
             planner=self.planner,
             goals=self._goal_planner(),
+            admission=self.admission,
             conversations=self.conversations,
             locker=self.locker,
             journal=self.journal,

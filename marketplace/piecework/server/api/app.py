@@ -75,7 +75,8 @@ def create_app(market: Marketplace) -> ASGIApp:
         scope["state"] = dict(state)
         is_order = scope["path"] == "/v1/tasks" and scope.get("method") == "POST"
         serve = orders if is_order else routes
-        await serve(scope, receive, watched(scope, send, market.recorder.counts))
+        with market.admission.entry():
+            await serve(scope, receive, watched(scope, send, market.recorder.counts))
 
     return app
 

@@ -14,7 +14,7 @@ from piecework.server.bus.connection import Bus
 from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance, Instances
 from piecework.server.bus.subjects import ANY_INSTANCE, Address
-from piecework.server.clock import Clock, loop_seconds
+from piecework.server.clock import Clock
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import TooLarge
@@ -22,8 +22,6 @@ from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat
 
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
-#: How long agents may take to connect again once NATS is back.
-_REJOIN_SECONDS = 10.0
 _SUBJECT_BYTES = 1024
 _NO_RESPONDERS = "503"
 _HIRE = ".hire"
@@ -61,6 +59,7 @@ class Exchange:
         may_serve: Callable[[str], Awaitable[bool]],
     ) -> None:
         self.instances = Instances(clock, settings.heartbeat_seconds)
+        self.pulse = bus.pulse
         self._bus = bus
         self._process_id = process_id
         self._silence_seconds = settings.silence_seconds
@@ -80,16 +79,6 @@ class Exchange:
         await self._bus.publish(subjects.roll_call(self._bus.deployment_id), b"")
         background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
         background.every(0.5, self._check_instances)
-
-    def link(self) -> int | None:
-        """Differs from an earlier reading if NATS was away in between. None while it is away."""
-        client = self._bus.client
-        return client.stats["reconnects"] if client.is_connected else None
-
-    def seconds_held_up(self) -> float:
-        """How long a result that arrives now may have been waiting for NATS to come back."""
-        now = loop_seconds()
-        return now - self._bus.lost_at if now - self._bus.back_at < _REJOIN_SECONDS else 0
 
     def fits(self, body: bytes) -> bool:
         return len(body) + _SUBJECT_BYTES <= self._bus.client.max_payload

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.files.locker import Locker
+from piecework.server.load.admission import Admission
+from piecework.server.load.entries import step_aside
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
@@ -62,6 +64,7 @@ class Intake:
     availability: Availability
     planner: Planner
     goals: GoalPlanner
+    admission: Admission
     conversations: Conversations
     locker: Locker
     journal: Journal
@@ -84,6 +87,7 @@ class Intake:
             if earlier := await self._earlier(submission):
                 return await self._replay(submission, ticket, earlier)
         try:
+            await self.admission.count_task(submission.caller)
             task, opened = await self._accept(submission, ticket, request)
         except PieceworkError:
             # A replay gets its task even if the same request could not be accepted now.
@@ -95,6 +99,7 @@ class Intake:
         if not submission.wait_seconds:
             await self.signals.send("work", [task.id])
             return task.view()
+        step_aside()
         return await self._wait(submission, task)
 
     async def quote(self, caller: Caller, request: TaskRequest) -> Quote:

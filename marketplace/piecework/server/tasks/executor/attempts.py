@@ -112,6 +112,7 @@ class AttemptRun:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
         errand.files = await brief(assignment, self._task, self.offer, self.input, self._facilities)
         errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
+        errand.customer_id = self._task.order.account_id
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
         finding = self._examine(self._delivery, errand.stop, seconds, allowance)
         reported = finding.reported or _NOTHING_REPORTED

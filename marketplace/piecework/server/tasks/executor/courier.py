@@ -15,6 +15,7 @@ from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.imports.vault import Vault
+from piecework.server.load.lines import Line, Place
 from piecework.server.market.versions import Version
 from piecework.server.tasks.executor.envoy import Envoy
 from piecework.server.tasks.stop import Stop
@@ -50,6 +51,7 @@ class Errand(Struct):
     #: How many marketplaces the task had passed through before this one.
     hops: int = 0
     files: Files = NO_FILES
+    customer_id: str = ""
 
 
 class Mishap(Struct, frozen=True):
@@ -102,6 +104,7 @@ class Courier:
         self._exchange = exchange
         self._instances = exchange.instances
         self._web = web
+        self._calls = Line(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
         self._clock = clock
         self._wait_seconds = wait_seconds
 
@@ -109,10 +112,9 @@ class Courier:
         if errand.stop.reason:
             return Delivery(_NO_ROOM)
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
-            secret = version.listing.signing_secret
-            return await self._post(runtime.url, secret, assignment, errand.stop)
+            return await self._dial(runtime, version, assignment, errand)
         if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
-            return await self._call(runtime, version, assignment, errand)
+            return await self._dial(runtime, version, assignment, errand)
         while True:
             progress = errand.progress()
             if delivery := await self._carry(version.id, assignment, errand):
@@ -160,7 +162,9 @@ class Courier:
         with suppress(TimeoutError):
             async with errand.stop.within(seconds_left):
                 while not instance and (errand.patient or self._is_served(version_id)):
-                    await self._instances.next_turn(version_id)
+                    await self._instances.next_turn(
+                        version_id, errand.customer_id, errand.instance_id
+                    )
                     instance = take()
         return instance
 
@@ -171,7 +175,7 @@ class Courier:
         self, instance: Instance, assignment: Assignment, errand: Errand
     ) -> Delivery | None:
         """None if the instance did not take the work, so that another may."""
-        sent_at, link = self._start_clock(assignment), self._exchange.link()
+        sent_at, link = self._start_clock(assignment), self._exchange.pulse.link()
         if not self._exchange.fits(message := wire.encode(assignment)):
             return Delivery(_TOO_LARGE)
         try:
@@ -185,15 +189,40 @@ class Courier:
             elapsed_ms = self._since(sent_at)
             await self._exchange.cancel(instance, assignment.attempt_id)
             lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
-            ours = link is None or link != self._exchange.link()
+            ours = link is None or link != self._exchange.pulse.link()
             return Delivery(_OUR_OUTAGE if ours else _LOST if lost else _LATE, elapsed_ms)
         elapsed_ms, answer = self._since(sent_at), _read(body)
         acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:
             return None
-        if link != self._exchange.link():
-            elapsed_ms = max(1, elapsed_ms - round(self._exchange.seconds_held_up() * 1000))
+        if link is None or link != self._exchange.pulse.link():
+            held_up_ms = round(self._exchange.pulse.seconds_held_up() * 1000)
+            elapsed_ms = max(1, elapsed_ms - held_up_ms)
         return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)
+
+    async def _dial(
+        self,
+        runtime: HttpRuntime | ForeignRuntime,
+        version: Version,
+        assignment: Assignment,
+        errand: Errand,
+    ) -> Delivery:
+        if not (place := await self._line_for(version.listing.seller_id, errand.stop)):
+            return Delivery(_NO_ROOM)
+        with place:
+            if isinstance(runtime, HttpRuntime):
+                secret = version.listing.signing_secret
+                return await self._post(runtime.url, secret, assignment, errand.stop)
+            return await self._call(runtime, version, assignment, errand)
+
+    async def _line_for(self, seller_id: str, stop: Stop) -> Place | None:
+        """A seller whose agents hang can keep no more than a share of the connections."""
+        if place := self._calls.take(seller_id):
+            return place
+        with suppress(TimeoutError):
+            async with stop.within(self._wait_seconds):
+                return await self._calls.wait(seller_id)
+        return None
 
     async def _post(self, url: str, secret: str, assignment: Assignment, stop: Stop) -> Delivery:
         sent_at = self._start_clock(assignment)

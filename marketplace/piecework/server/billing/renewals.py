@@ -47,7 +47,7 @@ class Renewals:
         has_listened, self._has_looked = self._has_looked, True
         with Round() as each:
             # An agent that cannot be heard because NATS is away is not itself away.
-            if has_listened and self._market.exchange.link() is not None:
+            if has_listened and self._market.bus.pulse.link() is not None:
                 for live in await self._live():
                     with each.turn(live.id):
                         await self._note_presence(live)

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.nats_login import login_options
 from piecework.server.bus import subjects, tls
 from piecework.server.bus.authority import Authority
+from piecework.server.bus.pulse import BEAT_SECONDS, Pulse
 from piecework.server.bus.subjects import Address
-from piecework.server.clock import loop_seconds
 from piecework.server.settings import Settings
 from piecework_schemas.errors import InvalidRequest, TryLater
 from piecework_schemas.messages import Credentials
@@ -21,6 +23,7 @@ from piecework_schemas.messages import Credentials
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
+_FLUSH_SECONDS = 2
 _BUFFER_BYTES = 64 * 1024 * 1024
 
 
@@ -32,8 +35,8 @@ class Bus:
         self._authority = _authority(settings.nats_account_seed)
         self._tls = tls.context_for(settings)
         self._last_error: Exception | None = None
-        #: When the connection was last lost, and when it came back.
-        self.lost_at = self.back_at = 0.0
+        self.pulse = Pulse()
+        self._beating: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
         user = self._authority.issue_unlimited(process_id) if self._authority else None
@@ -52,7 +55,7 @@ class Bus:
                     reconnected_cb=self._note_back,
                     max_reconnect_attempts=-1,
                     reconnect_time_wait=0.25,  # type: ignore[arg-type]
-                    ping_interval=5,
+                    flush_timeout=_FLUSH_SECONDS,
                     pending_size=_BUFFER_BYTES,
                     **(login_options(user.jwt, user.seed) if user else {}),
                 )
@@ -62,6 +65,10 @@ class Bus:
                 "Check PIECEWORK_NATS_URL, PIECEWORK_NATS_ACCOUNT_SEED and, for TLS, "
                 "PIECEWORK_NATS_CA_FILE and PIECEWORK_NATS_CERTIFICATE_FILE."
             ) from None
+        echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
+        await self.client.subscribe(echo, cb=self._note_echo)
+        self.pulse.hear()
+        self._beating = asyncio.create_task(self._keep_beating(echo))
 
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
         """Send at most once. Whatever must arrive is repeated, or read from the database."""
@@ -95,8 +102,26 @@ class Bus:
         )
 
     async def close(self) -> None:
-        if not self.client.is_closed:
-            await self.client.close()
+        if self._beating:
+            self._beating.cancel()
+            await asyncio.wait([self._beating])
+        with suppress(OSError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                if not self.client.is_closed:
+                    await self.client.close()
+
+    async def _keep_beating(self, echo: str) -> None:
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            if not self.pulse.beat() and self.client.is_connected:
+                log.warning("NATS has stopped answering, so the server connects again")
+                self._hang_up()
+            await self.publish(echo, b"")
+
+    def _hang_up(self) -> None:
+        """nats-py's own way waits until all that is buffered has been sent, which is for ever."""
+        if writer := getattr(self.client._transport, "_io_writer", None):
+            writer.transport.abort()
 
     def _public_urls(self) -> list[str]:
         urls = _split(self._settings.nats_public_url or self._settings.nats_url)
@@ -114,10 +139,13 @@ class Bus:
         return tls.authorities_of(self._tls) if self._tls and is_needed else None
 
     async def _note_lost(self) -> None:
-        self.lost_at = loop_seconds()
+        self.pulse.note_cut()
 
     async def _note_back(self) -> None:
-        self.back_at = loop_seconds()
+        self.pulse.hear()
+
+    async def _note_echo(self, _: Msg) -> None:
+        self.pulse.hear()
 
     async def _note_error(self, error: Exception) -> None:
         if type(error) is not type(self._last_error):

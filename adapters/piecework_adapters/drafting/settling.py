@@ -7,7 +7,7 @@ from piecework_adapters.drafting.outlines import capability_of
 from piecework_adapters.drafting.surroundings import Surroundings
 from piecework_adapters.drafting.vocabulary import Vocabulary, foreign_fields
 from piecework_adapters.foreign.agents import ForeignField, Operation
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
 from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.equivalence import fingerprint
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, quoted
@@ -15,6 +15,9 @@ from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import Outline, Role, Slot
 from piecework_schemas.manifests import Capability
+
+_SCHEMA_BYTES = 32 * limits.MIB
+_PATTERNS = 10_000
 
 
 class Settler:
@@ -24,6 +27,7 @@ class Settler:
         #: Each field that is not approved yet, as it is to be proposed.
         self.definitions: dict[str, FieldProposal] = {}
         self.warnings: list[str] = []
+        self._schema_bytes = self._patterns = 0
 
     def settle(self, outline: Outline, operation: Operation | None, own_id: str) -> Capability:
         """Changes the outline to suit. Raises InvalidManifest where it cannot be imported."""
@@ -92,11 +96,23 @@ class Settler:
         rejected = surroundings.rejected.get(name)
         if rejected and fingerprint(rejected.schema) == fingerprint(definition.schema):
             return f'The operator rejected "{name}": {quoted(rejected.reason or "", 200)}.'
+        if not self._has_room_for(definition):
+            return f'The draft has no room for the schema of "{name}". Import fewer operations.'
         try:
             FieldSchema(definition.schema)
         except ValueError as fault:
             return f'The schema of "{name}" cannot be used: {fault}.'
         return None
+
+    def _has_room_for(self, definition: FieldProposal) -> bool:
+        """References let a small document give each of its fields a large schema."""
+        if self._schema_bytes > _SCHEMA_BYTES:
+            return False
+        written = wire.encode(definition.schema)
+        patterns = written.count(b'"pattern"')
+        self._schema_bytes += len(written)
+        self._patterns += patterns
+        return not patterns or self._patterns <= _PATTERNS
 
     def _trim(self, outline: Outline, role: Role) -> None:
         slots = outline.slots[role]

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.schema_costs import follow
 
@@ -29,10 +29,9 @@ class UnresolvedReference(InvalidRequest):
 class ReferenceBomb(InvalidRequest):
     """References multiply one another."""
 
-    def __init__(self) -> None:
+    def __init__(self, excess: str = f"a schema has over {limits.UNROLLED_PARTS:,} parts") -> None:
         super().__init__(
-            f"With its $refs followed, a schema has over {limits.UNROLLED_PARTS:,} parts. "
-            "Remove the references that multiply one another."
+            f"With its $refs followed, {excess}. Remove the references that multiply one another."
         )
 
 
@@ -42,6 +41,7 @@ class References:
         self._targets: dict[str, Any] = {}
         #: By `id`, with the schema itself so that the id is not used again.
         self._weights: dict[int, tuple[Any, int | None]] = {}
+        self._resolved_bytes = 0
 
     def target(self, reference: str) -> Any:
         """What a reference points at, or None."""
@@ -56,11 +56,18 @@ class References:
                 return node
             if not isinstance(target := self.target(reference), dict):
                 raise UnresolvedReference(reference)
+            self._spend(target)
             node = target | {key: value for key, value in node.items() if key != "$ref"}
         raise InvalidRequest("A $ref leads only to other $refs. Make it point at a definition.")
 
     def refuse_bomb(self, schema: Any) -> None:
         self._weight(schema, 0)
+
+    def _spend(self, target: dict[str, Any]) -> None:
+        """What is referred to is read afresh at each reference."""
+        self._resolved_bytes += len(wire.encode(target))
+        if self._resolved_bytes > limits.SOURCE_BYTES:
+            raise ReferenceBomb(f"the document has over {limits.SOURCE_BYTES:,} bytes")
 
     def _look_up(self, reference: str) -> Any:
         address, _, pointer = reference.partition("#")

@@ -88,6 +88,8 @@ class _Document:
         for path, written in table(self._document.get("paths")).items():
             try:
                 item = {} if path.startswith("x-") else table(self._references.resolved(written))
+            except ReferenceBomb:
+                raise
             except InvalidRequest as fault:
                 self._skipped.append(Skipped(path, fault.detail))
                 continue

@@ -55,7 +55,8 @@ class Security:
         return [table(each) for each in options[:ALTERNATIVES]]
 
     def _sufficient(self, operation: dict[str, Any]) -> list[Auth]:
-        options = ({self._schemes.get(name) for name in each} for each in self._options(operation))
+        few = (each for each in self._options(operation) if len(each) <= ALTERNATIVES)
+        options = ({self._schemes.get(name) for name in each} for each in few)
         return [auth for needed in options if len(needed) == 1 for auth in needed if auth]
 
 

@@ -35,11 +35,12 @@ def _filled(server: dict[str, Any]) -> str | None:
 
     def value(match: re.Match[str]) -> str:
         variable = table(variables.get(match[1]))
-        choices = [variable.get("default"), *listed(variable.get("enum")), match[0]]
-        return text(next(choice for choice in choices if choice is not None))
+        choices = [variable.get("default"), *listed(variable.get("enum"))[:1], match[0]]
+        chosen = next(choice for choice in choices if choice is not None)
+        return text(chosen[: limits.URL_CHARS] if isinstance(chosen, str) else chosen)
 
     filled = _VARIABLE.sub(value, text(server.get("url"))[: limits.URL_CHARS])
-    return None if "{" in filled else filled
+    return None if "{" in filled or len(filled) > limits.URL_CHARS else filled
 
 
 def _absolute(location: str | None, source: URL | None) -> URL | None:

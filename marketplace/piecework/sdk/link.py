@@ -82,6 +82,8 @@ class Link:
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
+            # Without it, a large message to a frozen node blocks its sender for ever.
+            flush_timeout=_CLOSE_SECONDS,
             ping_interval=_PING_SECONDS,
             error_cb=self._note_error,
             closed_cb=self._note_closed,

@@ -35,6 +35,11 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
     uvloop.run(run())
 
 
+def spare_from_collection() -> None:
+    """Call once started. Walking a large catalog would stall every request, and free nothing."""
+    gc.freeze()
+
+
 @asynccontextmanager
 async def children(
     module: str,

@@ -8,7 +8,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from piecework.server.marketplace import Marketplace
-from piecework.server.processes import children, die_with_parent, run_until_signalled
+from piecework.server.processes import (
+    children,
+    die_with_parent,
+    run_until_signalled,
+    spare_from_collection,
+)
 from piecework.server.serving import serving
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
@@ -34,6 +39,7 @@ async def _work(stop: asyncio.Event) -> None:
     seat = Seat(team_id, int(team_size), int(number))
     start_logging(settings := Settings.from_environment(os.environ))
     async with serving(settings, listener, seat=seat):
+        spare_from_collection()
         await stop.wait()
 
 

@@ -116,7 +116,9 @@ def test_every_variable_that_is_named_anywhere_is_a_listed_setting():
 
 
 def test_every_limit_is_listed_with_its_value():
-    listed = [(name, number(value)) for name, value, _, _ in rows(DOCS / "limits.md", "[A-Z_]+")]
+    listed = [
+        (name, number(value)) for name, value, _, _ in rows(DOCS / "limits.md", r"[A-Z][A-Z\d_]+")
+    ]
     names = {name for name in vars(limits) if name.isupper()} - {"KIB", "MIB"}
     assert sorted(listed) == sorted((name, getattr(limits, name)) for name in names)
 

@@ -73,7 +73,7 @@ async def test_a_workflow_is_quoted_confirmed_and_followed_live(
     await page.set_viewport_size({"width": 390, "height": 800})
     assert await page.evaluate("document.documentElement.scrollWidth") == 390
     [task] = (await customer.read("/v1/tasks"))["items"]
-    assert await customer.read(f"/v1/tasks/{task['id']}/rating") == {"stars": 4}
+    assert (await customer.read(f"/v1/tasks/{task['id']}/rating"))["stars"] == 4
 
 
 async def test_each_kind_of_field_goes_to_the_agent_and_back_into_the_form(

@@ -6,7 +6,7 @@ from litestar.params import FromPath
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED
 from piecework.server.api.routes.agents import LISTING
-from piecework.server.market import listing_access
+from piecework.server.market import listing_access, ratings
 from piecework_schemas import limits, wire
 from piecework_schemas.listings import Standings
 from piecework_schemas.pages import Page
@@ -19,6 +19,13 @@ async def rate_task(request: Call, id: FromPath[str]) -> TaskRating:
     """Gives a finished task 1 to 5 stars, once. They count for each listing that it paid."""
     stars = (await request.read(RatingRequest)).stars
     return await listing_access.rate_task(request.market, request.caller, id, stars)
+
+
+@get("/v1/tasks/{id:str}/rating")
+async def get_task_rating(request: Call, id: FromPath[str]) -> TaskRating:
+    """The rating that a task was given."""
+    async with request.market.database.connection() as connection:
+        return await ratings.of_task(connection, request.market.catalog, request.caller, id)
 
 
 @get(f"{LISTING}/standings", reads=PAGED)
@@ -38,4 +45,4 @@ async def run_trial(request: Call, account: FromPath[str], name: FromPath[str]) 
     return await listing_access.run_trial(request.market, request.caller, listing, asked)
 
 
-ROUTES = (rate_task, list_standings, run_trial)
+ROUTES = (rate_task, get_task_rating, list_standings, run_trial)

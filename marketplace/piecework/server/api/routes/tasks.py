@@ -12,11 +12,9 @@ from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Param
 from piecework.server.tasks import mail, orders, records
 from piecework.server.tasks.submissions import Submission
 from piecework_schemas import wire
-from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.quoted_requests import QuotedRequest
 from piecework_schemas.quotes import Quote
-from piecework_schemas.ratings import RatingRequest
 from piecework_schemas.requests import Reply, TaskRequest
 from piecework_schemas.tasks import FINISHED, Event, Task, TaskSummary
 
@@ -70,17 +68,8 @@ async def get_task_request(request: Call, id: FromPath[str]) -> TaskRequest:
     return await orders.request_of(request.market, request.caller, id)
 
 
-@get("/v1/tasks/{id:str}/rating")
-async def get_task_rating(request: Call, id: FromPath[str]) -> RatingRequest:
-    """The stars that a task was given."""
-    async with request.market.database.connection() as connection:
-        if not (stars := await records.stars_of(connection, request.caller, id)):
-            raise NotFound(f"This account has rated no task {quoted(id)}.")
-    return RatingRequest(stars)
-
-
 @get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
-async def stream_events(request: Call, id: FromPath[str]) -> ServerSentEvent:
+async def stream_task_events(request: Call, id: FromPath[str]) -> ServerSentEvent:
     """A task's events from its start, as server-sent events. The stream ends with the task."""
     market, caller = request.market, request.caller
     caller.require("read", "buy")
@@ -121,8 +110,7 @@ ROUTES = (
     list_tasks,
     get_task,
     get_task_request,
-    get_task_rating,
-    stream_events,
+    stream_task_events,
     cancel_task,
     reply_to_task,
 )

@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
+from piecework.server.load.entries import step_aside
 from piecework.server.market.callers import Caller
 from piecework.server.store.database import Database
 from piecework.server.tasks import records
@@ -54,6 +55,7 @@ class _Watch:
     async def sleep(self, seconds: float) -> None:
         """Until the task may have changed, or for `seconds`."""
         if not self.is_behind:
+            step_aside()
             loop, self.has_slept = asyncio.get_running_loop(), True
             self._alarm, timer = loop.create_future(), loop.call_later(seconds, self._ring)
             try:

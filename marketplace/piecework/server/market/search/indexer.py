@@ -19,8 +19,9 @@ from piecework_routing.profiles import Profiles
 from piecework_routing.scores import scores
 from piecework_schemas.records import Scores
 
-#: Requests are served between slices, so none waits long behind a large catalog.
-_ENTRIES_PER_SLICE = 20
+#: Requests are served between slices. A paid call takes many turns of the loop, and so waits
+#: behind as many slices while a large catalog is filed.
+_ENTRIES_PER_SLICE = 4
 #: A process reads a profile a little after it is saved, so each look goes a little way back.
 _OVERLAP = timedelta(seconds=5)
 

@@ -8,6 +8,7 @@ from unicodedata import normalize
 #: Kana, Chinese characters and Hangul, whose words are not set apart by spaces alone.
 _UNSPACED = "\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3"
 _RUN = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]{{1,40}})")
+_ASCII_WORD = re.compile("[a-z0-9]{1,40}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _FILLER = re.compile(
     r"[a-z]|an|the|and|or|but|if|then|than|so|as|at|by|for|from|in|into|of|on|onto|out|to|up|with"
@@ -44,19 +45,19 @@ def terms_asked(text: str) -> list[str]:
 
 
 def _terms(text: str, *, with_characters: bool) -> list[str]:
+    if text.isascii():
+        return list(filter(None, map(_stem, _ASCII_WORD.findall(text.lower()))))
     terms = []
     for run, word in _RUN.findall(_folded(text)):
         if run:
             terms += [first + second for first, second in pairwise(run)]
             terms += run if with_characters or len(run) == 1 else ""
-        elif stem := _stem(word) if word.isalpha() else word:
+        elif stem := _stem(word):
             terms.append(stem)
     return terms
 
 
 def _folded(text: str) -> str:
-    if text.isascii():
-        return text.lower()
     plain = normalize("NFC", _ACCENTS.sub("", normalize("NFKD", text))).casefold()
     return _UNSPACED_FILLER.sub(" ", plain)
 
@@ -64,6 +65,8 @@ def _folded(text: str) -> str:
 @lru_cache(maxsize=50_000)
 def _stem(word: str) -> str | None:
     """None for a word that says nothing of a subject."""
+    if not word.isalpha():
+        return word
     if _FILLER.fullmatch(word):
         return None
     for ending, replacement in _ENDINGS:

@@ -6,6 +6,7 @@ and is resumed with the response or with the error that took its place.
 
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
+from random import uniform
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ from piecework_schemas.errors import (
     NoAgentAvailable,
     NotFound,
     PieceworkError,
+    RateLimited,
     TryLater,
     error_class,
     quoted,
@@ -93,6 +95,10 @@ def path(*segments: str) -> str:
 def encoded(body: object) -> bytes:
     try:
         return wire.encode(body)
+    except UnicodeEncodeError as fault:
+        raise InvalidRequest(
+            f"The request cannot be sent: {quoted(fault.object)} has bytes that are not UTF-8."
+        ) from None
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as fault:
         raise InvalidRequest(f"The request cannot be sent: {fault}.") from None
 
@@ -118,11 +124,11 @@ def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]
         unsent = isinstance(answer, httpx.ConnectError | httpx.ConnectTimeout)
         reached = reached or not unsent
         error = _error(request, answer, reached)
-        safe = request.is_repeatable or unsent
+        safe = request.is_repeatable or unsent or isinstance(error, RateLimited)
         hopeful = _may_pass(error) and (reached or retries < _FIRST_CONTACT_RETRIES)
         if pause_seconds is None or not (safe and hopeful):
             break
-        yield max(pause_seconds, error.retry_after_seconds if isinstance(error, TryLater) else 0)
+        yield _pause_after(error, pause_seconds)
     raise error
 
 
@@ -130,6 +136,13 @@ def _text(value: object) -> str:
     """A value in a query. A name from the command line may hold bytes that are not UTF-8."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return text.encode(errors="replace").decode()
+
+
+def _pause_after(error: PieceworkError, least_seconds: float) -> float:
+    """Clients that were refused together do not all come back together."""
+    if not isinstance(error, TryLater):
+        return least_seconds
+    return max(least_seconds, error.retry_after_seconds) * uniform(1, 1.5)
 
 
 def _may_pass(error: PieceworkError) -> bool:

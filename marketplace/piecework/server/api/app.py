@@ -9,7 +9,7 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from piecework.server.api.calls import Call
 from piecework.server.api.express import express
-from piecework.server.api.gate import RateLimit, admit
+from piecework.server.api.gate import admit
 from piecework.server.api.problems import problem_for
 from piecework.server.api.routes import (
     accounts,
@@ -69,10 +69,9 @@ _SUBJECTS = (
 def create_app(market: Marketplace) -> ASGIApp:
     routes = _routes()
     orders = express(routes, "POST", "/v1/tasks")
-    state = {"market": market, "rate_limit": RateLimit(market.settings.rate_limit, market.clock)}
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        scope["state"] = dict(state)
+        scope["state"] = {"market": market}
         is_order = scope["path"] == "/v1/tasks" and scope.get("method") == "POST"
         serve = orders if is_order else routes
         with market.admission.entry():

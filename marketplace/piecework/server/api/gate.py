@@ -1,36 +1,21 @@
-"""What every request passes first: its key is checked, its rate, and its query's names."""
+"""What every request passes first: its key is checked, its rate, its turn and its query's names."""
 
 from piecework.server.api.calls import Call, no_key
-from piecework.server.clock import Clock
+from piecework.server.load.entries import current_entry
+from piecework.server.market.callers import Caller
+from piecework.server.tasks import records
 from piecework.server.tasks.grants import is_grant
 from piecework_schemas.errors import (
     InvalidRequest,
-    RateLimited,
+    PieceworkError,
+    TryLater,
     Unauthenticated,
     did_you_mean,
     quoted,
 )
 
-_REMEMBERED_KEYS = 100_000
-
-
-class RateLimit:
-    """Lets each key send `per_second` requests a second, and as many in one burst."""
-
-    def __init__(self, per_second: int, clock: Clock) -> None:
-        self._per_second = per_second
-        self._clock = clock
-        #: When each key will have its whole allowance back.
-        self._full_at: dict[str, float] = {}
-
-    def spend(self, key_id: str) -> None:
-        now = self._clock.monotonic()
-        full_at = max(now, self._full_at.get(key_id, now)) + 1 / self._per_second
-        if full_at - now > 1 + 1e-9:
-            raise RateLimited(f"A key may send {self._per_second:,} requests a second.")
-        if len(self._full_at) >= _REMEMBERED_KEYS:
-            self._full_at = {id: at for id, at in self._full_at.items() if at > now}
-        self._full_at[key_id] = full_at
+_TASKS = "/v1/tasks"
+_OTHER_ORDERS = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
 
 
 async def admit(call: Call) -> None:
@@ -38,24 +23,74 @@ async def admit(call: Call) -> None:
 
     One that says `granted=True` also takes an attempt's grant, which it finds in `request.auth`.
     """
-    scope, handler = call.scope, call.route_handler
-    rate_limit: RateLimit = scope["state"]["rate_limit"]
+    scope = call.scope
     # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
     if "\0" in scope["path"] or b"%00" in scope["query_string"]:
         raise InvalidRequest("The address holds a NUL character.")
     scope["user"] = scope["auth"] = None
-    authorization = call.header(b"authorization") if handler.opt.get("keyed", True) else None
-    token = _bearer(authorization) if authorization else None
-    if token and is_grant(token) and handler.opt.get("granted"):
-        scope["auth"] = grant = call.market.grants.check(token, call.market.clock.now())
-        rate_limit.spend(grant.listing_id)
-    elif token:
-        scope["user"] = caller = await call.market.keyring.authenticate(token)
-        rate_limit.spend(caller.key_id)
-    elif not handler.opt.get("public"):
-        raise no_key()
+    try:
+        await _let_in(call)
+    except TryLater:
+        await call.market.admission.pace_refusal(call.sender)
+        raise
     if scope["query_string"]:
         _require_known_parameters(call)
+
+
+async def _let_in(call: Call) -> None:
+    market, options = call.market, call.route_handler.opt
+    if not options.get("keyed", True):
+        # A probe that fails has the process killed, so this one never waits.
+        if call.scope["path"] != "/livez":
+            await current_entry().take_turn(call.address, "probes")
+    elif not (authorization := call.header(b"authorization")) or not (
+        key := _bearer(authorization)
+    ):
+        await _let_in_stranger(call)
+    elif options.get("granted") and is_grant(key):
+        call.scope["auth"] = grant = market.grants.check(key, market.clock.now())
+        market.admission.count_key(grant.listing_id, grant.seller_id)
+        await current_entry().take_turn(grant.seller_id, "others")
+    else:
+        call.scope["user"] = caller = market.keyring.remembered(key) or await _look_up(call, key)
+        market.admission.count_key(caller.key_id, caller.account_id)
+        await _take_turn(call, caller)
+
+
+async def _let_in_stranger(call: Call) -> None:
+    call.market.admission.count_keyless(call.address)
+    if not call.route_handler.opt.get("public"):
+        raise no_key()
+    await current_entry().take_turn(call.address, "others")
+
+
+async def _look_up(call: Call, api_key: str) -> Caller:
+    """Only a wrong key counts against its address, which a right one may share."""
+    await current_entry().take_turn(call.address, "keys")
+    try:
+        return await call.market.keyring.authenticate(api_key)
+    except PieceworkError:
+        call.market.admission.count_keyless(call.address)
+        raise
+
+
+async def _take_turn(call: Call, caller: Caller) -> None:
+    path, entry = call.scope["path"], current_entry()
+    is_order = call.method == "POST" and (path == _TASKS or path.startswith(_OTHER_ORDERS))
+    try:
+        await entry.take_turn(caller.account_id, "orders" if is_order else "others")
+    except TryLater:
+        if not (is_order and path == _TASKS and await _is_replay(call, caller)):
+            raise
+        await entry.take_turn(caller.account_id, "replays")
+
+
+async def _is_replay(call: Call, caller: Caller) -> bool:
+    key, market = call.idempotency_key(), call.market
+    if not (key and market.admission.may_look_for_replay(caller.account_id)):
+        return False
+    async with market.database.connection() as connection:
+        return await records.under_key(connection, caller.account_id, key) is not None
 
 
 def _require_known_parameters(call: Call) -> None:

@@ -1,7 +1,7 @@
 """Which process owns which task. An owner whose lease runs out loses its tasks to any other."""
 
 from collections.abc import Collection, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, and_, delete, exists, func, select, update
@@ -12,17 +12,33 @@ from piecework.server.store.tables.tasks import leases, tasks
 
 ADOPTIONS_AT_ONCE = 200
 
+_BEATS = 5
+_NEVER = datetime.fromtimestamp(0, UTC)
 _UNFINISHED = tasks.c.finished_at.is_(None)
 
 
-async def renew(connection: AsyncConnection, process_id: str, seconds: float) -> None:
-    """Leases are timed by the database's clock, the only one that all processes share."""
-    lease = {"expires_at": func.now() + timedelta(seconds=seconds)}
-    await connection.execute(
-        insert(leases)
-        .values(process_id=process_id, **lease)
-        .on_conflict_do_update(index_elements=["process_id"], set_=lease)
-    )
+class Lease:
+    """A process's own. It is timed by the database's clock, the only one that all share."""
+
+    def __init__(self, process_id: str, seconds: float) -> None:
+        self.beat = timedelta(seconds=seconds) / _BEATS
+        #: A process whose lease ran out before this has had its chance to renew it.
+        self.horizon = _NEVER
+        self._process_id = process_id
+        self._renewed_at: datetime | None = None
+        self._wary_until = _NEVER
+
+    async def renew(self, connection: AsyncConnection) -> None:
+        """After a gap the database may have been away for all, so the others are given time."""
+        lease = {"expires_at": func.now() + _BEATS * self.beat}
+        renewal = insert(leases).values(process_id=self._process_id, **lease)
+        renewal = renewal.on_conflict_do_update(index_elements=["process_id"], set_=lease)
+        now = (await connection.execute(renewal.returning(func.now()))).scalar_one()
+        if self._renewed_at and now - self._renewed_at > 3 * self.beat:
+            self._wary_until = now + 2 * self.beat
+        if now >= self._wary_until:
+            self.horizon = now
+        self._renewed_at = now
 
 
 async def surrender(connection: AsyncConnection, process_id: str) -> None:
@@ -32,18 +48,18 @@ async def surrender(connection: AsyncConnection, process_id: str) -> None:
     await connection.execute(delete(leases).where(leases.c.process_id == process_id))
 
 
-async def clear_expired(connection: AsyncConnection) -> None:
-    await connection.execute(delete(leases).where(leases.c.expires_at < func.now()))
+async def clear_expired(connection: AsyncConnection, horizon: datetime) -> None:
+    await connection.execute(delete(leases).where(leases.c.expires_at < horizon))
 
 
 async def adopt(
-    connection: AsyncConnection, process_id: str, only: Collection[str] | None
+    connection: AsyncConnection, process_id: str, horizon: datetime, only: Collection[str] | None
 ) -> Sequence[Row[*tuple[Any, ...]]]:
     """Take over tasks that have no living owner: those in `only`, or any.
 
     The revision jumps, so that a write still on its way from the old owner can never apply.
     """
-    owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= func.now())
+    owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= horizon)
     orphans = select(tasks.c.id).where(
         _UNFINISHED, ~owned, tasks.c.owner.is_distinct_from(process_id)
     )

@@ -48,6 +48,7 @@ class Runner:
         self._database: Database = facilities.database
         self._catalog = catalog
         self._signals = signals
+        self._lease = leases.Lease(process_id, facilities.settings.lease_seconds)
         self._runs = Background()
         self._running: dict[str, _Run] = {}
         self._opening: set[str] = set()
@@ -66,10 +67,10 @@ class Runner:
         return self._drained_at is not None
 
     async def start(self, background: Background) -> None:
-        beat_seconds = self._facilities.settings.lease_seconds / 5
+        beat_seconds = self._lease.beat.total_seconds()
+        self._adopt_orphans_soon = background.every(2 * beat_seconds, self._adopt_orphans)
         await self._renew_lease()
         background.every(beat_seconds, self._renew_lease)
-        background.every(beat_seconds, self._adopt_orphans)()
         background.every(_PROGRESS_SECONDS, self._save_progress)
         self._review_soon = background.every(beat_seconds, self._review)
         self._adopt_offered_soon = background.every(beat_seconds, self._adopt_offered)
@@ -134,8 +135,8 @@ class Runner:
 
     async def _renew_lease(self) -> None:
         async with self._database.connection() as connection:
-            seconds = self._facilities.settings.lease_seconds
-            await leases.renew(connection, self._process_id, seconds)
+            await self._lease.renew(connection)
+        self._adopt_orphans_soon()
 
     async def _save_progress(self) -> None:
         long_ago = self._facilities.clock.monotonic() - _PROGRESS_SECONDS
@@ -187,13 +188,13 @@ class Runner:
         while await self._adopt(None) == leases.ADOPTIONS_AT_ONCE:
             pass
         async with self._database.connection() as connection:
-            await leases.clear_expired(connection)
+            await leases.clear_expired(connection, self._lease.horizon)
 
     async def _adopt(self, only: Collection[str] | None) -> int:
         if self.is_draining:
             return 0
         async with self._adopting, self._database.connection() as connection:
-            rows = await leases.adopt(connection, self._process_id, only)
+            rows = await leases.adopt(connection, self._process_id, self._lease.horizon, only)
             begun = [row.id for row in rows if row.status != "pending"]
             outputs = await records.outputs_of(connection, begun) if begun else {}
             for row in rows:

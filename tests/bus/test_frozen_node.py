@@ -1,0 +1,94 @@
+"""A NATS node that stops answering and closes nothing, as when its machine is gone."""
+
+import asyncio
+import os
+import shutil
+import signal
+from contextlib import AsyncExitStack, ExitStack
+
+import pytest
+
+from piecework.sdk import link as links
+from piecework.server.bus import connection, pulse
+from piecework.server.bus.subjects import Address
+from piecework.server.clock import Clock
+from piecework.server.embedded.cache import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats
+from piecework.server.embedded.nats_program import nats_program
+from piecework.server.embedded.waiting import Progress
+from tests.harness import eventually
+from tests.harness.instances import raw_instance
+
+LARGE = b"x" * 5_000_000
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    """Two that trust the same keys, and the settings that name them."""
+    progress, homes = Progress(print), [tmp_path / "a", tmp_path / "b"]
+    program = nats_program(Cache(cache_directory(os.environ, print), progress), os.environ)
+    homes[0].mkdir()
+    seed = account_seed(homes[0])
+    shutil.copytree(*homes)
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(launch_nats(home, program, progress)) for home in homes]
+        for node in nodes:
+            stack.callback(node.process.kill)
+            node.wait_until_ready(progress)
+        yield {node.url: node.process for node in nodes}, {"nats_account_seed": seed}
+
+
+async def ignore(_):
+    pass
+
+
+async def test_a_server_moves_on_though_it_has_much_to_send(deployment, nodes, monkeypatch):
+    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.1)
+    processes, settings = nodes
+    bus = connection.Bus(deployment.settings(nats_url=",".join(processes), **settings), "d")
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(bus.close)
+        await bus.connect("process")
+        frozen = bus.client.connected_url.geturl()
+        processes[frozen].send_signal(signal.SIGSTOP)
+        for _ in range(4):
+            await bus.publish("anything", LARGE)
+
+        await eventually(lambda: bus.pulse.link() and bus.client.connected_url.geturl() != frozen)
+
+
+async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes, monkeypatch):
+    monkeypatch.setattr(links, "_PING_SECONDS", 0.5)
+    processes, settings = nodes
+    url, process = processes.popitem()
+    bus = connection.Bus(deployment.settings(nats_url=url, **settings), "d")
+    link = links.Link(bus.credentials(Address("version", "key", "instance"), Clock().now()))
+    await link.open(ignore, ignore, ignore)
+    process.send_signal(signal.SIGSTOP)
+
+    async with asyncio.timeout(60):
+        while not link.lost.is_set():
+            await link.send(link.credentials.heartbeat_subject, LARGE)
+
+    process.kill()
+    await link.close()
+
+
+async def test_a_time_out_behind_it_is_not_the_agents_fault(deployment, nodes, monkeypatch):
+    monkeypatch.setattr(pulse, "_SILENT_SECONDS", 1)
+    processes, settings = nodes
+    url, process = processes.popitem()
+    market = await deployment.start(nats_url=url, **settings)
+    seller, customer = await market.account("acme"), await market.account("alice", "1.00")
+    async with raw_instance(seller, timeout_seconds=1.5):
+        process.send_signal(signal.SIGSTOP)
+        path = f"/v1/tasks/{(await customer.task(wait=0))['id']}"
+
+        async def first_attempt():
+            return (await customer.read(path))["steps"][0]["attempts"][:1]
+
+        (attempt,) = await eventually(first_attempt)
+        process.send_signal(signal.SIGCONT)
+        await customer.send(f"{path}/cancel")
+    await market.stop()
+    assert attempt["detail"] == "The marketplace lost its link to the agent."

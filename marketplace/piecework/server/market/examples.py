@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from piecework.server.market.dictionary import Dictionary
-from piecework_schemas.errors import InvalidInput
+from piecework_schemas.errors import InvalidInput, did_you_mean
 from piecework_schemas.manifests import Capability, Example
 
 
@@ -27,4 +27,5 @@ def checked_example(example: Example, capability: Capability, dictionary: Dictio
 def _require_among(key: str, names: Iterable[str], declared: Collection[str], verb: str) -> None:
     for name in names:
         if name not in declared:
-            raise InvalidInput(f'{key}: the capability does not {verb} "{name}". Remove it.')
+            way_out = did_you_mean(name, declared) or " Remove it."
+            raise InvalidInput(f'{key}: the capability does not {verb} "{name}".{way_out}')

@@ -20,7 +20,8 @@ from yarl import URL
 from piecework_adapters import addresses
 from piecework_schemas import limits
 
-_CONNECTIONS = 10_000
+#: Each user keeps to a share. A limit here would make all of them queue behind the slowest.
+_ANY_NUMBER = 0
 _CONNECT_SECONDS = 10
 # A POST on a connection that the other side is just closing cannot be repeated safely, so idle
 # ones are dropped before common servers drop them: Gunicorn does at 2 s, Uvicorn and Node at 5.
@@ -143,7 +144,7 @@ class Outbound:
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=_CONNECTIONS, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._socket
+                limit=_ANY_NUMBER, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._socket
             ),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),

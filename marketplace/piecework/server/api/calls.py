@@ -1,6 +1,5 @@
 """A request to the API, and how its parts are read. Each has a limit."""
 
-import asyncio
 import re
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -8,13 +7,14 @@ from typing import Any, TypeVar
 from litestar import Request
 from litestar.types import Scope
 
+from piecework.server.load.entries import current_entry
+from piecework.server.load.networks import network_of
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
 from piecework.server.store.paging import Window
 from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits, wire
-from piecework_schemas.documents import read_document, syntax_of
-from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, Unauthenticated
+from piecework_schemas.errors import InvalidRequest, TooLarge, Unauthenticated
 from piecework_schemas.files import SEND_AS_FILE
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ _SECONDS = re.compile(r"\d{1,20}(\.\d{1,9})?", re.ASCII)
 
 
 class Call(Request[Caller | None, Grant | None, Any]):
+    _raw_headers: dict[bytes, bytes] | None = None
+
     @property
     def market(self) -> Marketplace:
         return market_of(self.scope)
@@ -35,12 +37,23 @@ class Call(Request[Caller | None, Grant | None, Any]):
             raise no_key()
         return self.user
 
+    @property
+    def address(self) -> str:
+        """Where it comes from, as far as limits go."""
+        client = self.scope["client"]
+        return network_of(client[0]) if client else ""
+
+    @property
+    def sender(self) -> str:
+        """Its account's id, or failing that its address."""
+        return self.user.account_id if self.user else self.address
+
     def header(self, name: bytes) -> str | None:
-        """`name` is in lower case. This skips building the mapping of all headers."""
-        for key, value in self.scope["headers"]:
-            if key == name:
-                return value.decode("latin-1")
-        return None
+        """`name` is in lower case. Of several, the first counts."""
+        if self._raw_headers is None:
+            self._raw_headers = dict(reversed(self.scope["headers"]))  # type: ignore[call-overload]
+        value = self._raw_headers.get(name)
+        return None if value is None else value.decode("latin-1")
 
     async def read(self, kind: type[T], most_bytes: int = limits.REQUEST_BYTES) -> T:
         return wire.decode(await self.read_bytes(most_bytes), kind)
@@ -52,24 +65,20 @@ class Call(Request[Caller | None, Grant | None, Any]):
         except TooLarge as fault:
             raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
 
-    async def read_document(self, kind: type[T], error: type[PieceworkError]) -> T:
-        """A body in YAML, JSON or TOML. A large one can take seconds, hence the thread."""
-        body = await self.read_bytes(limits.DOCUMENT_BYTES)
-        syntax = syntax_of(self.header(b"content-type"))
-        return await asyncio.to_thread(read_document, body, kind, error, syntax=syntax)
-
     async def read_bytes(self, most_bytes: int) -> bytes:
-        size, pieces = int(self.header(b"content-length") or 0), []
-        if size <= most_bytes:
-            size, more = 0, True
-            while more and size <= most_bytes:
-                message = await self.receive()
-                if message["type"] != "http.request":
-                    raise InvalidRequest("The connection closed before the body was whole.")
-                pieces.append(message["body"])
-                size, more = size + len(message["body"]), message.get("more_body", False)
-        if size > most_bytes:
+        declared, size, pieces = int(self.header(b"content-length") or 0), 0, []
+        more = declared <= most_bytes
+        while more and size <= most_bytes:
+            if max(size, declared) > limits.REQUEST_BYTES:
+                await current_entry().make_room(declared or most_bytes)
+            message = await self.receive()
+            if message["type"] != "http.request":
+                raise InvalidRequest("The connection closed before the body was whole.")
+            pieces.append(message["body"])
+            size, more = size + len(message["body"]), message.get("more_body", False)
+        if max(size, declared) > most_bytes:
             raise TooLarge(f"This body may be {most_bytes:,} bytes at most.")
+        current_entry().body_bytes = size
         return b"".join(pieces)
 
     def wait_seconds(self) -> float:

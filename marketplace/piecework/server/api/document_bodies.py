@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import TypeVar
 
 from piecework.server.api.calls import Call
@@ -21,7 +21,9 @@ async def document_in(
     """An `error` within is told its line. A large body can take seconds, hence the threads."""
     body = await request.read_bytes(limits.DOCUMENT_BYTES)
     syntax = syntax_of(request.header(b"content-type"))
-    document = await asyncio.to_thread(read_document, body, kind, error, syntax=syntax)
+    heavy_jobs, is_large = request.market.admission.heavy_jobs, len(body) > limits.REQUEST_BYTES
+    async with heavy_jobs.turn(request.sender) if is_large else nullcontext():
+        document = await asyncio.to_thread(read_document, body, kind, error, syntax=syntax)
     try:
         yield document
     except error as fault:

@@ -66,7 +66,8 @@ async def usage_of(
     name = one_of("book", book, get_args(AccountBook))
     facets: tuple[Facet, ...] = ("day", *usage.FACETS[name])
     facet = one_of("by", by, facets)
-    async with market.database.snapshot() as connection:
+    turn = market.admission.heavy_jobs.turn(caller.account_id)
+    async with turn, market.database.snapshot() as connection:
         whose = await holder(connection, caller, account)
         days, read = when.days(whose.time_zone, market.clock.now()), ledger.Book(whose.id, name)
         rows = await usage.over_days(connection, read, days, facet, daily=daily)
@@ -107,6 +108,7 @@ async def entries(
 
 async def revenue_report(market: "Marketplace", caller: Caller, when: When) -> RevenueReport:
     caller.require_operator("read")
-    async with market.database.snapshot() as connection:
+    turn = market.admission.heavy_jobs.turn(caller.account_id)
+    async with turn, market.database.snapshot() as connection:
         days = when.days((await holder(connection, caller, None)).time_zone, market.clock.now())
         return await revenue.report(connection, days, market.settings.currency)

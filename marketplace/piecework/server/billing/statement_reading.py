@@ -31,6 +31,7 @@ class Found(Struct, frozen=True):
 
     statement: Statement
     span: Span
+    reader_id: str
 
     def file_name(self, extension: str) -> str:
         shown = self.statement
@@ -55,7 +56,8 @@ async def find(
     market: "Marketplace", caller: Caller, book: str, month: str, *, account: str | None = None
 ) -> Found:
     name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
-    async with market.database.snapshot() as connection:
+    turn = market.admission.heavy_jobs.turn(caller.account_id)
+    async with turn, market.database.snapshot() as connection:
         whose, now = await holder(connection, caller, account), market.clock.now()
         read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
         if not read:
@@ -67,20 +69,28 @@ async def find(
         await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
     figures = asdict(summary) | asdict(contents)
     statement = Statement(**figures, account=whose.name, currency=market.settings.currency)
-    return Found(statement, months.span_of(whose.id, summary))
+    return Found(statement, months.span_of(whose.id, summary), caller.account_id)
 
 
 async def lines(market: "Marketplace", found: Found, window: Window) -> Page[Line]:
     return await book_lines.page(market.database, found.span, window)
 
 
-def as_csv(market: "Marketplace", found: Found) -> AsyncIterator[bytes]:
-    return statement_csv.pieces(found.statement, book_lines.batches(market.database, found.span))
+async def as_csv(market: "Marketplace", found: Found) -> AsyncIterator[bytes]:
+    """Each piece takes a turn of its own, so a slow download holds nothing."""
+    pieces = statement_csv.pieces(found.statement, book_lines.batches(market.database, found.span))
+    while True:
+        async with market.admission.heavy_jobs.turn(found.reader_id, is_begun=True):
+            piece = await anext(pieces, None)
+        if piece is None:
+            return
+        yield piece
 
 
 async def as_pdf(market: "Marketplace", found: Found) -> bytes:
-    listed = await book_lines.first_of(market.database, found.span, limits.PDF_LINES)
-    return await asyncio.to_thread(_render, found.statement, listed[: found.statement.entries])
+    async with market.admission.heavy_jobs.turn(found.reader_id):
+        listed = await book_lines.first_of(market.database, found.span, limits.PDF_LINES)
+        return await asyncio.to_thread(_render, found.statement, listed[: found.statement.entries])
 
 
 def _render(statement: Statement, listed: list[Line]) -> bytes:

@@ -94,7 +94,8 @@ async def over_time(market: "Marketplace", caller: Caller, name: str, period: st
     listing, chosen = await _own(market, caller, name), one_of("period", period, get_args(Period))
     starts = _starts(chosen, market.clock.now(), caller.time_zone)
     tallies: defaultdict[int, list[_Tally]] = defaultdict(list)
-    async with market.database.snapshot() as connection:
+    turn = market.admission.heavy_jobs.turn(caller.account_id)
+    async with turn, market.database.snapshot() as connection:
         given = await _about(market, connection, listing) | {"starts": starts, "first": starts[0]}
         for place, *figures in await connection.execute(_TALLIES, given):
             tallies[place - 1].append(_Tally(*figures))

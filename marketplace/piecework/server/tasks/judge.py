@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from piecework.server.load.lines import Line, Place
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.models import Models
 from piecework.server.settings import Settings
@@ -18,7 +20,7 @@ from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework_adapters.models import BadAnswer, ChatModel, ModelUnavailable
 from piecework_routing.offers import Offer
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.money import Money
 
 log = logging.getLogger(__name__)
@@ -94,6 +96,7 @@ class Judge:
         self._dictionary = dictionary
         self._floor = Money.parse(settings.judge_floor)
         self._breaker = _Breaker(settings.model_seconds)
+        self._line = Line(limits.JUDGEMENTS_AT_ONCE, "results to judge")
 
     def is_due(self, task: LiveTask, step: StepState, offer: Offer, output: Fields) -> bool:
         if self._models.judge is None or offer.capability.price.base < self._floor:
@@ -106,8 +109,10 @@ class Judge:
     ) -> Finding:
         """The finding with its score, or in its place a rejection."""
         verdict = None
-        if (model := self._models.judge) and not task.stop.reason and self._breaker.admits():
-            verdict = await self._verdict(model, task, self._case(offer, input, output))
+        if (model := self._models.judge) and (place := await self._turn(task, offer.seller_id)):
+            with place:
+                if not task.stop.reason and self._breaker.admits():
+                    verdict = await self._verdict(model, task, self._case(offer, input, output))
         if verdict is None:
             return self._unjudged(task, finding)
         if verdict.score >= _PASSING_SCORE:
@@ -119,6 +124,13 @@ class Judge:
             blame="yes",
             score=verdict.score,
         )
+
+    async def _turn(self, task: LiveTask, seller_id: str) -> Place | None:
+        """One seller's many results must not swamp the model, and so trip the breaker for all."""
+        with suppress(TimeoutError):
+            async with task.stop.within(limits.TIMEOUT_SECONDS):
+                return await self._line.wait(seller_id)
+        return None
 
     async def _verdict(self, model: ChatModel, task: LiveTask, case: str) -> _Verdict | None:
         try:

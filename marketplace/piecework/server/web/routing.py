@@ -16,7 +16,7 @@ from piecework.server.api.problems import known_error, status_of
 from piecework.server.web.views import View, fragment, go_to, is_local
 from piecework.server.web.visits import Refusal, Visit
 from piecework_schemas import limits
-from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, PieceworkError
+from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, PieceworkError, TryLater
 
 Who = Literal["anyone", "account", "operator"]
 #: It takes the visit, and the path's parameters by name.
@@ -60,11 +60,10 @@ async def _let_by(_: Any) -> None:
 
 
 async def _admit(visit: Visit, who: Who, most_bytes: int) -> View | None:
-    await visit.identify()
+    await visit.enter()
     if "\0" in visit.scope["path"] or b"%00" in visit.scope["query_string"]:
         raise InvalidRequest("The address holds a NUL character.")
-    if caller := visit.user:
-        visit.scope["state"]["rate_limit"].spend(caller.account_id)
+    caller = visit.user
     if visit.method == "POST":
         await visit.read_form(most_bytes if caller else limits.REQUEST_BYTES)
     if who != "anyone" and not caller:
@@ -97,9 +96,12 @@ class NoSuchPage(Response[bytes]):
         return self._write
 
     async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = Visit(scope)
-        await visit.identify()
-        view = await _error_page(visit, NotFound("There is no page at this address."))
+        visit, error = Visit(scope), NotFound("There is no page at this address.")
+        try:
+            await visit.enter()
+            view = await _error_page(visit, error)
+        except TryLater as refusal:
+            view = await _error_page(visit, refusal)
         await view(scope, receive, send)
 
 
@@ -110,10 +112,10 @@ async def _error_page(visit: Visit, error: PieceworkError) -> View:
 
 def _shown_again(visit: Visit, source: str, refusal: Refusal) -> View:
     path, _, query = source.partition("?")
-    state = {name: visit.scope["state"][name] for name in ("market", "rate_limit")}
+    state = {"market": visit.market, "refusal": refusal}
     scope: Any = {name: value for name, value in visit.scope.items() if name in _OF_THE_CONNECTION}
     scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
-    scope |= {"query_string": query.encode(), "state": state | {"refusal": refusal}}
+    scope |= {"query_string": query.encode(), "state": state}
 
     async def again(_scope: Scope, receive: Receive, send: Send) -> None:
         await visit.app(scope, receive, send)

@@ -9,6 +9,7 @@ from piecework.server.api.problems import status_of
 from piecework.server.web.templating import templates
 from piecework.server.web.visits import Visit
 from piecework_metering import ledger
+from piecework_schemas.errors import TryLater
 
 #: Anything that answers a request: one of those below, or a Litestar response made ready for ASGI.
 View = ASGIApp
@@ -42,7 +43,9 @@ async def fragment(visit: Visit, template: str, status: int = 200, **values: obj
     html = compiled.render(visit=visit, me=visit.user, currency=_currency(visit), **values)
     if visit.refusal and status == 200:
         status = status_of(visit.refusal.error)
-    return _answer(visit, status, html.encode(errors="replace"))
+    error = visit.refusal.error if visit.refusal else values.get("error")
+    later = {"retry-after": str(error.retry_after_seconds)} if isinstance(error, TryLater) else {}
+    return _answer(visit, status, html.encode(errors="replace"), later)
 
 
 def go_to(visit: Visit, path: str, note: str | None = None) -> View:

@@ -6,6 +6,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from msgspec import Struct
 
 from piecework.server.api.calls import Call
+from piecework.server.load.entries import current_entry
 from piecework.server.signin import sessions
 from piecework.server.signin.sessions import Session
 from piecework.server.store.paging import Window
@@ -58,10 +59,6 @@ class Visit(Call):
         return self.market.settings.origin(str(self.base_url))
 
     @property
-    def address(self) -> str:
-        return self.client.host if self.client else ""
-
-    @property
     def here(self) -> str:
         """Its path and query."""
         path, query = self.scope["raw_path"].partition(b"?")[0], self.scope["query_string"]
@@ -76,10 +73,25 @@ class Visit(Call):
         """The page of a list that the address asks for."""
         return Window(self.query_params.get("cursor") or None, rows)
 
-    async def identify(self) -> None:
+    async def enter(self) -> None:
+        """Finds whose it is, and waits for that sender's turn."""
         self.scope["user"] = self.scope["auth"] = None
+        admission = self.market.admission
+        try:
+            await self._identify()
+            if caller := self.user:
+                admission.count_key(caller.account_id, caller.account_id)
+            else:
+                admission.count_keyless(self.address)
+            await current_entry().take_turn(self.sender, "others")
+        except TryLater:
+            await admission.pace_refusal(self.sender)
+            raise
+
+    async def _identify(self) -> None:
         self._token = self.cookies.get(self._cookie_name("session"))
         if self._token:
+            await current_entry().take_turn(self.address, "sessions")
             async with self.market.database.connection() as connection:
                 now = self.market.clock.now()
                 self.session_found = await sessions.find(connection, self._token, now)

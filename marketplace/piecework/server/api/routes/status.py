@@ -58,7 +58,8 @@ async def get_reference(request: Call) -> Response[bytes]:
 async def get_audit(request: Call) -> Audit:
     """Recomputes the books from their entries. For the operator."""
     request.caller.require_operator("read")
-    audit = await audit_books(request.market.database)
+    async with request.market.admission.heavy_jobs.turn("audit"):
+        audit = await audit_books(request.market.database)
     if not audit.ok:
         log.warning("The books do not balance. To see where, run: piecework audit")
     return audit

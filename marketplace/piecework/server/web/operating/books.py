@@ -16,7 +16,9 @@ async def books_page(visit: Visit) -> View:
 
 @action("/operate/books/audit", "operator")
 async def run_audit(visit: Visit) -> View:
-    return await _books(visit, audit=await audit_books(visit.market.database))
+    async with visit.market.admission.heavy_jobs.turn("audit"):
+        audit = await audit_books(visit.market.database)
+    return await _books(visit, audit=audit)
 
 
 @action("/operate/books/reconciliation", "operator")

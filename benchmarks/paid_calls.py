@@ -1,30 +1,29 @@
-"""Paid calls a second over NATS beside a bare Litestar echo, and platform time along a chain.
+"""Paid calls beside the LiteLLM proxy, a DBOS workflow and a bare echo; and time along a chain.
 
-Usage: python -m benchmarks.paid_calls [SECONDS_A_ROUND]
+Usage: python -m benchmarks.paid_calls [SECONDS_A_ROUND] [--without-peers]
 """
 
 import json
-import statistics
 import sys
-from urllib.parse import urlsplit
+from argparse import ArgumentParser
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
-import uvloop
+from benchmarks import load, rig, targets
+from benchmarks.peers import dbos_workflow, litellm_proxy
+from benchmarks.targets import CALL, CONNECTIONS, TEXT, Round, Target
 
-from benchmarks import load, rig
-from piecework import Client
-
-_CONNECTIONS = 64
-_ROUNDS = 11
-#: One key may send 1,000 requests a second by default. All of these draw on one wallet.
-_KEYS = 8
+_ROUNDS = 9
+_ROUNDS_ALONE = 5
+_PAID = "Piecework"
+#: The least that the paid call's rate may be, as a multiple of each other's.
+_LEAST_RATES = {"LiteLLM": 15, "DBOS": 15, "Echo": 0.25}
+#: The most that its median at one connection may be, likewise.
+_MOST_LATENCIES = {"LiteLLM": 0.25}
 _CHAIN_STEPS = 10
-_FEE = 1_000
-_COMPLETED = b'"status":"completed","output"'
-
-_CALL = json.dumps({"capability": "text.count_words", "input": {"text": "one two three"}}).encode()
 _CHAIN = json.dumps(
     {
-        "input": {"text": "one two three"},
+        "input": {"text": TEXT},
         "workflow": [
             {"id": f"s{n}", "capability": "text.extend", "depends_on": [f"s{n - 1}"] if n else []}
             for n in range(_CHAIN_STEPS)
@@ -33,61 +32,65 @@ _CHAIN = json.dumps(
 ).encode()
 
 
-class Bench:
-    def __init__(self, market: rig.Rig, echo_port: int, seconds: float) -> None:
-        self.paid_steps = 0
-        self._port = urlsplit(market.url).port or 0
-        self._echo_port = echo_port
-        self._seconds = seconds
-        with Client(market.url, market.customer_key) as customer:
-            self._keys = [customer.create_key(f"load {n}").api_key for n in range(_KEYS)]
-
-    def echo(self) -> load.Measured:
-        return self._measure(self._echo_port, _CALL, _CONNECTIONS, b"one two three")
-
-    def paid(self, body: bytes, connections: int, steps: int = 1) -> load.Measured:
-        measured = self._measure(self._port, body, connections, _COMPLETED)
-        self.paid_steps += measured.answers * steps
-        return measured
-
-    def _measure(self, port: int, body: bytes, connections: int, expected: bytes) -> load.Measured:
-        requests = [load.post(body, self._keys[n % _KEYS]) for n in range(connections)]
-        return uvloop.run(load.measure(port, requests, self._seconds, expected))
+@contextmanager
+def _echo() -> Iterator[Target]:
+    port = rig.free_port()
+    with rig.running([sys.executable, "-m", "benchmarks.echo", str(port)]) as server:
+        rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{port}/"), server)
+        yield Target("Echo", port, server.pid, [load.post(CALL, "none")], TEXT.encode())
 
 
-def _compare(bench: Bench) -> None:
-    bench.echo(), bench.paid(_CALL, _CONNECTIONS)
-    shares = []
-    print(f"{_CONNECTIONS} connections, one wallet, after a round of warming up")
-    for _ in range(_ROUNDS):
-        echo, paid = bench.echo(), bench.paid(_CALL, _CONNECTIONS)
-        shares.append(paid.per_second / echo.per_second)
-        print(
-            f"  echo {echo.per_second:7,.0f}/s   paid {paid.per_second:6,.0f}/s   {shares[-1]:.1%}"
-            f"   median {paid.median_ms:.1f} ms   p99 {paid.p99_ms:.1f} ms"
-        )
-    print(f"Paid calls reach {statistics.median(shares):.1%} of the echo (median of the rounds)")
+def _compare_rates(servers: Sequence[Target], seconds: float) -> None:
+    print(f"\n{CONNECTIONS} connections, one wallet, after a round of warming up")
+    for server in servers:
+        server.run(seconds)
+    rounds = targets.interleaved(servers, _ROUNDS, seconds)
+    for name, ratio in _ratios(rounds, "per_second", _LEAST_RATES):
+        aim = _LEAST_RATES[name]
+        print(f"Rate against {name}: {ratio:.3g} times. At least {aim}:", end=" ")
+        print(targets.verdict(ratio >= aim))
 
 
-def _time_alone(bench: Bench) -> None:
-    print(f"One call at one connection: median {bench.paid(_CALL, 1).median_ms:.2f} ms")
-    step_ms = bench.paid(_CHAIN, 1, _CHAIN_STEPS).median_ms / _CHAIN_STEPS
-    print(f"A chain of {_CHAIN_STEPS} steps: median {step_ms:.2f} ms a step, the agent's included")
+def _compare_latencies(servers: Sequence[Target], seconds: float) -> None:
+    print("\nOne connection")
+    rounds = targets.interleaved(servers, _ROUNDS_ALONE, seconds, connections=1)
+    for name, ratio in _ratios(rounds, "median_ms", _MOST_LATENCIES):
+        aim = _MOST_LATENCIES[name]
+        print(f"Median latency against {name}: {ratio:.3g} times. At most {aim}:", end=" ")
+        print(targets.verdict(ratio <= aim))
 
 
-def main(seconds: float) -> None:
-    echo_port = rig.free_port()
-    echo = [sys.executable, "-m", "benchmarks.echo", str(echo_port)]
-    with rig.marketplace() as market, rig.running(echo) as echoing:
-        rig.wait_until(lambda: rig.answers(f"http://127.0.0.1:{echo_port}/"), echoing)
-        bench = Bench(market, echo_port, seconds)
-        _compare(bench)
-        _time_alone(bench)
-        books = market.operator.audit()
-    if not books.ok or books.earnings + books.platform != bench.paid_steps * _FEE:
-        raise SystemExit(f"The books do not match the {bench.paid_steps:,} answers: {books}")
-    print(f"The books balance, and hold exactly the {bench.paid_steps:,} steps that were answered")
+def _ratios(
+    rounds: dict[str, list[Round]], figure: str, aims: dict[str, float]
+) -> list[tuple[str, float]]:
+    compared = (name for name in aims if name in rounds)
+    return [(name, targets.median_ratio(rounds[_PAID], rounds[name], figure)) for name in compared]
+
+
+def _time_chain(chain: Target, seconds: float) -> None:
+    step_ms = chain.run(seconds, connections=1).median_ms / _CHAIN_STEPS
+    print(f"\nA chain of {_CHAIN_STEPS} steps: median {step_ms:.2f} ms a step, with the agent's")
+
+
+def main(seconds: float, *, with_peers: bool) -> None:
+    with ExitStack() as stack:
+        echo, peers = stack.enter_context(_echo()), []
+        if with_peers:
+            peers.append(stack.enter_context(litellm_proxy.serving(upstream_port=echo.port)))
+            peers.append(stack.enter_context(dbos_workflow.serving()))
+        market = stack.enter_context(rig.marketplace())
+        paid = targets.paying(market, _PAID)
+        extended = b'{"text":"%s"}' % (TEXT + "." * _CHAIN_STEPS).encode()
+        chain = targets.paying(market, "Chain", _CHAIN, extended)
+        _compare_rates([echo, paid, *peers], seconds)
+        _compare_latencies([echo, paid, *peers], seconds / 2)
+        _time_chain(chain, seconds)
+        market.require_paid(paid.answers + chain.answers * _CHAIN_STEPS)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]) if sys.argv[1:] else 3)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("seconds", type=float, nargs="?", default=3)
+    parser.add_argument("--without-peers", action="store_true", help="beside the echo alone")
+    asked = parser.parse_args()
+    main(asked.seconds, with_peers=not asked.without_peers)

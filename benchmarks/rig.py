@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +19,8 @@ from piecework import Client
 from piecework.server.embedded.services import embedded_services
 from piecework_schemas import wire
 from piecework_schemas.accounts import Audit
+
+Process = subprocess.Popen[bytes]
 
 _START_SECONDS = 300
 _AUDIT_SECONDS = 900
@@ -116,10 +118,14 @@ def _is_on_sale(operator: Client) -> bool:
     return any(listing["available"] for listing in listings)
 
 
-@contextmanager
-def running(command: list[str], **settings: str) -> Iterator["subprocess.Popen[bytes]"]:
+def running(command: list[str], **settings: str) -> AbstractContextManager[Process]:
     environment = {k: v for k, v in os.environ.items() if not k.startswith("PIECEWORK_")}
-    process = subprocess.Popen(command, env=environment | settings, stdout=subprocess.DEVNULL)
+    return spawned(command, environment | settings)
+
+
+@contextmanager
+def spawned(command: list[str], environment: dict[str, str]) -> Iterator[Process]:
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     try:
         yield process
     finally:
@@ -139,7 +145,7 @@ def answers(url: str) -> bool:
         return False
 
 
-def wait_until(condition: Callable[[], bool], process: "subprocess.Popen[bytes]") -> None:
+def wait_until(condition: Callable[[], bool], process: Process) -> None:
     give_up_at = time.monotonic() + _START_SECONDS
     while not condition():
         if process.poll() is not None or time.monotonic() > give_up_at:

@@ -2,8 +2,10 @@
 
 import json
 import statistics
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import uvloop
 
@@ -15,6 +17,8 @@ TEXT = "one two three"
 CALL = json.dumps({"capability": "text.count_words", "input": {"text": TEXT}}).encode()
 #: One key may send 1,000 requests a second by default.
 KEYS = 8
+#: What a server does after its last answer should not fall into another's round.
+_REST_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,36 @@ def paying(
     return Target(name, market.port, market.server_pid, requests, expected)
 
 
-def median_ratio(these: Sequence[float], those: Sequence[float]) -> float:
+def interleaved(
+    servers: Sequence[Target], count: int, seconds: float, connections: int = CONNECTIONS
+) -> dict[str, list[Round]]:
+    """Each server's rounds, by its name. The order turns about, so that none always follows one."""
+    rounds: dict[str, list[Round]] = {server.name: [] for server in servers}
+    for number in range(count):
+        for server in reversed(servers) if number % 2 else servers:
+            rounds[server.name].append(server.run(seconds, connections))
+            time.sleep(_REST_SECONDS)
+        rates = (f"{name:>12} {its[-1].per_second:7,.0f}/s" for name, its in rounds.items())
+        print(*rates, flush=True)
+    _tabulate(rounds)
+    return rounds
+
+
+def _tabulate(rounds: dict[str, list[Round]]) -> None:
+    headings = ("Calls a second", "Median, ms", "p99, ms", "CPU a call, ms")
+    print(f"{'Median round':12}", *(f"{heading:>15}" for heading in headings))
+    for name, its in rounds.items():
+        figures = (
+            statistics.median(map(attrgetter(figure), its))
+            for figure in ("per_second", "median_ms", "p99_ms", "cpu_ms")
+        )
+        print(f"{name:12}", "{:15,.0f} {:15,.2f} {:15,.2f} {:15.2f}".format(*figures))
+
+
+def median_ratio(these: Sequence[Round], those: Sequence[Round], figure: str) -> float:
     """Each round is held against its neighbour in time, as a machine's speed drifts."""
-    return statistics.median(this / that for this, that in zip(these, those, strict=True))
+    of = attrgetter(figure)
+    return float(statistics.median(of(a) / of(b) for a, b in zip(these, those, strict=True)))
 
 
 def verdict(is_met: bool) -> str:

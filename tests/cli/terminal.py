@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shlex
+import termios
 from contextlib import asynccontextmanager, suppress
 
 from click.testing import CliRunner
@@ -18,7 +19,7 @@ def piecework(line, *, exits=0, input=None, **environment):
     result = CliRunner().invoke(
         main, shlex.split(line), input=input, env=environment, catch_exceptions=False
     )
-    assert result.exit_code == exits, result.output
+    assert exits in (None, result.exit_code), result.output
     return result
 
 
@@ -49,9 +50,10 @@ class Terminal:
         self.process, self._descriptor, self._unseen = process, descriptor, b""
 
     async def shows(self, text):
-        """Waits for the text, past what was waited for before."""
+        """Waits for the text, past what was waited for before. Gives what came between."""
         await eventually(lambda: text.encode() in self._read())
-        self._unseen = self._unseen.partition(text.encode())[2]
+        between, _, self._unseen = self._unseen.partition(text.encode())
+        return between.decode()
 
     async def answers(self, prompt, line):
         await self.shows(prompt)
@@ -64,12 +66,15 @@ class Terminal:
 
 
 @asynccontextmanager
-async def at_terminal(party, line):
+async def at_terminal(party, line, columns=0):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
     os.set_blocking(ours, False)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    variables = clean_environment() | environment(party) | {"TERM": "xterm", "NO_COLOR": "1"}
+    # In a session of its own, a prompt for a secret cannot find the terminal that runs the tests.
     process = await asyncio.create_subprocess_exec(
-        PIECEWORK, *shlex.split(line), env=clean_environment() | environment(party), **streams
+        PIECEWORK, *shlex.split(line), env=variables, start_new_session=True, **streams
     )
     try:
         yield Terminal(process, ours)

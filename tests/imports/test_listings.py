@@ -2,7 +2,7 @@
 
 import json
 
-from tests.cli.terminal import says
+from tests.cli.terminal import at_terminal, says
 from tests.harness import manifest, ok
 from tests.harness.imports import (
     INTEGER,
@@ -39,8 +39,10 @@ async def test_two_sellers_who_import_search_are_each_reached_and_paid(
         refusal(await rival.get("/v1/imports/acme/books"), 404)
         refusal(await seller.post("/v1/proposals/approve", {"names": ["books_query"]}), 403)
         assert "rival/books" in await says(market.operator, "imports list")
-        review = await says(market.operator.at(other), "imports approve acme/books --yes")
-        assert review.startswith("Approved")
+        async with at_terminal(market.operator.at(other), "imports approve acme/books") as review:
+            await review.shows("books_query")
+            await review.answers("fields?", "y")
+            await review.shows("Approved")
         await reaches(seller, "acme/books", "live")
         await approved(rival, second)
 

@@ -50,7 +50,7 @@ def read_bytes(name: str, most_bytes: int) -> bytes:
     """A file's content, or standard input's for "-"."""
     try:
         if name == "-":
-            data = sys.stdin.buffer.read(most_bytes + 1)
+            data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
         else:
             with Path(name).expanduser().open("rb") as file:
                 data = file.read(most_bytes + 1)

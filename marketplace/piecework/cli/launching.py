@@ -22,7 +22,7 @@ from piecework.server.embedded.files import write_private
 from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
 from piecework.server.market.keyring import OPERATOR
 from piecework.server.marketplace import Marketplace
-from piecework.server.processes import run_until_signalled
+from piecework.server.processes import run_until_signalled, spare_from_collection
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
@@ -45,6 +45,7 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
             serving(settings, listener, seat=seat) as first,
             further_workers(first, listener),
         ):
+            spare_from_collection()
             _announce(url_of(listener), home)
             click.echo(f"\n{payment_setup(settings).summary}")
             await stop.wait()
@@ -57,6 +58,7 @@ def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) ->
     async def main(listener: socket.socket, services: Services, stop: asyncio.Event) -> None:
         welcome = partial(_welcome, url_of(listener), home)
         async with local_marketplace(home, listener, services, workers, with_examples, welcome):
+            spare_from_collection()
             await _until_stopped(stop, services.failure)
 
     with _listen_for(home, port) as listener, embedded(home) as services:
@@ -165,7 +167,7 @@ async def _welcome(url: str, home: Path, market: Marketplace, stock: Stock | Non
     if stock:
         click.echo("\n".join(["", *stock.lines]))
     click.echo(f"\n{payment_setup(market.settings).summary}")
-    click.secho("\nIn a browser, each link once (piecework sign-in makes more):", bold=True)
+    click.secho("\nIn a browser, each link once (piecework web link makes more):", bold=True)
     for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
         link = await market.reception.link_for(OPERATOR, name, url)
         click.echo(f"  As {name}: {link.url}")

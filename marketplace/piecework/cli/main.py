@@ -21,6 +21,7 @@ _SECTIONS = {
         "login": "logins",
         "logout": "logins",
         "web": "signin",
+        "doctor": "doctor.command",
         "completion": "completion",
     },
     "Find agents": {
@@ -73,10 +74,13 @@ _SECTIONS = {
         "revenue": "statements",
         "audit": "servers",
         "reconcile": "topups",
+        "backup": "backups",
+        "restore": "backups",
     },
 }
 _HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}
 _MOST_SUGGESTIONS = 4
+_SUMMARY_CHARS = 120
 _EPILOG = """\
 `piecework COMMAND --help` has each command's flags and examples. Commands use the marketplace and
 the key that `piecework login` saved, unless PIECEWORK_URL and PIECEWORK_API_KEY name others.
@@ -94,6 +98,8 @@ Exit codes:
 def _load(name: str) -> click.Command:
     module, function = import_module(f"piecework.cli.{_HOMES[name]}"), name.replace("-", "_")
     command: click.Command = getattr(module, f"{function}_" if iskeyword(function) else function)
+    for inner in getattr(command, "commands", {}).values():
+        inner.short_help = inner.get_short_help_str(_SUMMARY_CHARS)  # click would cut it short.
     return command
 
 
@@ -107,7 +113,10 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         longest = max(map(len, _HOMES))
         for title, names in _SECTIONS.items():
-            rows = [(name.ljust(longest), _load(name).get_short_help_str(100)) for name in names]
+            rows = [
+                (name.ljust(longest), _load(name).get_short_help_str(_SUMMARY_CHARS))
+                for name in names
+            ]
             with formatter.section(title):
                 formatter.write_dl(rows)
 

@@ -1,5 +1,7 @@
 """The client that commands talk through."""
 
+import atexit
+import gc
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -21,6 +23,8 @@ def connect() -> "Client":
 
     context = click.get_current_context()
     if __name__ not in context.meta:
+        # Collecting garbage on the way out would take a fifth of a short command's time.
+        atexit.register(gc.freeze)
         login = login_in_force(os.environ)
         context.meta[__name__] = context.with_resource(Client(login.url, login.api_key))
     client: Client = context.meta[__name__]

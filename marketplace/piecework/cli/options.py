@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import reduce
+from glob import escape, glob
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -13,6 +15,13 @@ FILE = click.Path(readable=False, allow_dash=True)
 
 _USUAL_LIMIT = 50
 _ALL = f"{__name__}.all"
+
+
+def complete_input(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    """The path in `name=@file`."""
+    name, at, start = typed.partition("@")
+    paths = sorted(glob(f"{escape(start)}*")) if at else []  # noqa: PTH207  It may be absolute.
+    return [f"{name}@{path}{'/' * Path(path).is_dir()}" for path in paths]
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:

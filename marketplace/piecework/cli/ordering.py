@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from piecework.cli.marketplace import connect
-from piecework.cli.options import FILE, yes_option
+from piecework.cli.options import FILE, complete_input, yes_option
 from piecework.cli.order_options import order_options
 from piecework.cli.output import print_json
 from piecework.cli.progress import working
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from piecework_schemas.requests import TaskRequest
 
 _input_argument = click.argument(
-    "input", nargs=-1, type=FILE, metavar="[NAME=VALUE | NAME=@FILE]..."
+    "input", nargs=-1, shell_complete=complete_input, metavar="[NAME=VALUE | NAME=@FILE]..."
 )
 
 
@@ -42,7 +42,12 @@ def call(input: tuple[str, ...], **options: Any) -> None:
 
 
 @click.command()
-@click.argument("words", nargs=-1, type=FILE, metavar="FIELD... [NAME=VALUE | NAME=@FILE]...")
+@click.argument(
+    "words",
+    nargs=-1,
+    shell_complete=complete_input,
+    metavar="FIELD... [NAME=VALUE | NAME=@FILE]...",
+)
 @order_options
 def want(words: tuple[str, ...], **options: Any) -> None:
     """Get fields, by whichever workflow is best.

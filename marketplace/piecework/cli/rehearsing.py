@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from piecework.cli.exits import Exit
-from piecework.cli.options import FILE, json_option
+from piecework.cli.options import FILE, complete_input, json_option
 from piecework.cli.output import print_json
 from piecework.cli.selling import decisions_option
 from piecework_schemas.errors import InvalidRequest
@@ -42,7 +42,9 @@ _with_option = click.option(
 @click.command()
 @click.argument("file", type=FILE, metavar="FILE.py")
 @click.argument("capability", required=False)
-@click.argument("inputs", nargs=-1, type=FILE, metavar="[NAME=VALUE | NAME=@FILE]...")
+@click.argument(
+    "inputs", nargs=-1, shell_complete=complete_input, metavar="[NAME=VALUE | NAME=@FILE]..."
+)
 @click.option("--reply", "replies", multiple=True, help="The reply to the agent's next question.")
 @click.option("--conversation", metavar="NAME", help="Make it the first turn of a conversation.")
 @click.option("--with-effects", is_flag=True, help="Also run the examples that have effects.")

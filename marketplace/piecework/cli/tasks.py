@@ -5,7 +5,7 @@ import re
 import click
 
 from piecework.cli.marketplace import connect, first, request
-from piecework.cli.options import FILE, json_option, limit_option, yes_option
+from piecework.cli.options import complete_input, json_option, limit_option, yes_option
 from piecework.cli.output import one_line, print_done, print_json, print_table
 from piecework.cli.refunds import refund
 from piecework.cli.terminal import confirm
@@ -108,7 +108,12 @@ def watch(task_id: str, as_json: bool) -> None:
 
 @tasks.command()
 @click.argument("task_id")
-@click.argument("words", nargs=-1, type=FILE, metavar="[MESSAGE] [NAME=VALUE | NAME=@FILE]...")
+@click.argument(
+    "words",
+    nargs=-1,
+    shell_complete=complete_input,
+    metavar="[MESSAGE] [NAME=VALUE | NAME=@FILE]...",
+)
 @click.option("--step", metavar="NAME", help="Which step this answers, where several are asking.")
 @json_option
 def reply(task_id: str, words: tuple[str, ...], step: str | None, as_json: bool) -> None:

@@ -3,14 +3,16 @@
 import os
 import ssl
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
+from urllib.request import getproxies
 
 import httpx
 
 from piecework_schemas.errors import InvalidRequest, Unauthenticated, quoted
 
 DEFAULT_URL = "http://127.0.0.1:8400"
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
 
 def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
@@ -18,7 +20,9 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
     base_url = _parse(url or os.environ.get("PIECEWORK_URL") or DEFAULT_URL)
     key = os.environ.get("PIECEWORK_API_KEY", "") if api_key is None else api_key
     # A proxy named in the environment cannot reach this machine's loopback.
-    trusts_environment = base_url.host not in _LOOPBACK
+    trusts_environment = base_url.host not in LOOPBACK
+    if trusts_environment:
+        _require_usable_proxies()
     return {
         "base_url": base_url,
         "headers": _authorization(key.strip()),
@@ -32,7 +36,7 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
 def is_exposed(url: str) -> bool:
     """Whether what is sent there crosses a network unencrypted."""
     parsed = _parse(url)
-    return parsed.scheme == "http" and parsed.host not in _LOOPBACK
+    return parsed.scheme == "http" and parsed.host not in LOOPBACK
 
 
 @cache
@@ -40,12 +44,33 @@ def _tls_context(is_needed: bool, trusts_environment: bool) -> ssl.SSLContext:
     """Loading the authorities' certificates takes some 40 ms, so it is done once, if at all."""
     if not is_needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.
-    return httpx.create_ssl_context(trust_env=trusts_environment)
+    try:
+        return httpx.create_ssl_context(trust_env=trusts_environment)
+    except OSError as fault:
+        raise InvalidRequest(
+            f"The authorities' certificates cannot be read ({fault.strerror}). Check SSL_CERT_FILE."
+        ) from None
+
+
+def _require_usable_proxies() -> None:
+    """httpx sets up every proxy that the environment names, whether or not it will use it."""
+    proxies = getproxies()
+    usable = ("http", "https", *(("socks5", "socks5h") if find_spec("socksio") else ()))
+    for kind in () if proxies.get("no") == "*" else ("http", "https", "all"):
+        scheme, slashes, _ = proxies.get(kind, "").partition("://")
+        if slashes and scheme.lower() not in usable:
+            raise InvalidRequest(
+                f"{kind.upper()}_PROXY names a {quoted(scheme)} proxy, which cannot be used. "
+                "Unset it, or for socks5 run: pip install 'httpx[socks]'"
+            )
 
 
 def _parse(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
+        url.raw_host.decode().encode("idna")  # As the resolver will, which refuses "a..b".
+        if url.path.rstrip("/").endswith("/v1"):
+            raise InvalidRequest(f"{quoted(text)} ends in /v1, which is added. Leave it out.")
         if url.scheme in ("http", "https") and url.host and (url.port or 0) < 2**16:
             return url
     except (httpx.InvalidURL, UnicodeError):

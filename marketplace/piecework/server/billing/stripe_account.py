@@ -48,9 +48,16 @@ class StripeAccount:
 
 
 async def require_same_mode(connection: AsyncConnection, stripe_key: str | None) -> None:
-    """A sandbox's money and real money never share books, or the one is paid out as the other."""
     if not stripe_key:
         return
+    await refuse_other_mode(connection, stripe_key)
+    mode = {"livemode": is_live_key(stripe_key)}
+    row = insert(stripe_mode).values(sole=True, **mode)
+    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=mode))
+
+
+async def refuse_other_mode(connection: AsyncConnection, stripe_key: str) -> None:
+    """A sandbox's money and real money never share books, or the one is paid out as the other."""
     is_live = is_live_key(stripe_key)
     was_live = await connection.scalar(select(stripe_mode.c.livemode))
     if was_live not in (None, is_live) and await connection.scalar(_HAS_MOVED_MONEY):
@@ -59,6 +66,3 @@ async def require_same_mode(connection: AsyncConnection, stripe_key: str | None)
             f"These books have money that moved under a {kept} key, and PIECEWORK_STRIPE_KEY is "
             f"a {given} one. Use a {kept} key, or start on a new database."
         )
-    mode = {"livemode": is_live}
-    row = insert(stripe_mode).values(sole=True, **mode)
-    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=mode))

@@ -48,20 +48,31 @@ class Bucket:
 
 async def open_bucket(url: str, environment: Mapping[str, str], scratch: Path) -> Bucket:
     """A bucket that has taken one write, so that a wrong address or key fails at the start."""
+    with _tried_store(url, environment) as store:
+        await store.put_async(_PROBE, b"")
+        await store.delete_async(_PROBE)
+    return Bucket(store, scratch)
+
+
+async def look_into_bucket(url: str, environment: Mapping[str, str]) -> None:
+    """Tries the address and the keys, and writes nothing."""
+    with _tried_store(url, environment) as store:
+        await store.list_with_delimiter_async(_PROBE)
+
+
+@contextmanager
+def _tried_store(url: str, environment: Mapping[str, str]) -> Iterator[S3Store]:
     config = _config(environment)
     try:
         with _as_os_errors():
-            store = S3Store.from_url(
+            yield S3Store.from_url(
                 url, config=config, client_options=_options(config), retry_config=_RETRIES
             )
-            await store.put_async(_PROBE, b"")
-            await store.delete_async(_PROBE)
     except (OSError, ValueError) as error:
         raise TryLater(
             f"Files cannot be kept in {url} ({error}). Check PIECEWORK_FILES_URL, "
             "AWS_ENDPOINT_URL, AWS_REGION and the keys, and that the bucket exists."
         ) from None
-    return Bucket(store, scratch)
 
 
 def _config(environment: Mapping[str, str]) -> "S3Config":

@@ -29,20 +29,20 @@ class Folder:
         self._directory = directory
 
     async def put(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
-        path = self._path(file_id)
+        path = self.path(file_id)
         with await asyncio.to_thread(self._create, path) as file:
             await write(pieces, file)
             await asyncio.to_thread(_make_durable, path, *path.parents[:3])
 
     async def read(self, file_id: str) -> AsyncGenerator[bytes, None]:
-        with await asyncio.to_thread(self._path(file_id).open, "rb") as file:
+        with await asyncio.to_thread(self.path(file_id).open, "rb") as file:
             while piece := await asyncio.to_thread(file.read, PIECE_BYTES):
                 yield piece
 
     async def remove(self, file_id: str) -> None:
-        await asyncio.to_thread(self._path(file_id).unlink, missing_ok=True)
+        await asyncio.to_thread(self.path(file_id).unlink, missing_ok=True)
 
-    def _path(self, file_id: str) -> Path:
+    def path(self, file_id: str) -> Path:
         """An id ends at random, so its last two digits spread the files over 256 folders."""
         return self._directory / file_id[-2:] / file_id
 

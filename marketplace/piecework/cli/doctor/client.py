@@ -1,0 +1,164 @@
+"""What a customer's or a seller's machine needs: an address, a key, a clock, and NATS."""
+
+import asyncio
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import httpx
+import msgspec
+
+from piecework.cli.doctor.findings import (
+    Finding,
+    clock_against,
+    fault,
+    ok,
+    skipped,
+    unless_refused,
+    warning,
+)
+from piecework.cli.saved_login import Login, login_file, login_in_force
+from piecework.sdk.address import http_options, is_exposed
+from piecework.sdk.client import Client
+from piecework.sdk.link import Link
+from piecework.sdk.listing_exchanges import listing_path
+from piecework_schemas import wire
+from piecework_schemas.accounts import ALL_SCOPES, Account, OwnKey
+from piecework_schemas.errors import PieceworkError, Unauthenticated
+from piecework_schemas.listings import Listing
+from piecework_schemas.manifests import NatsRuntime
+from piecework_schemas.messages import Credentials, CredentialsRequest
+from piecework_schemas.tasks import Problem
+
+_ANSWER_SECONDS = 10
+#: Standard Webhooks' tolerance.
+_SIGNATURE_SECONDS = 300
+_GET_A_KEY = "Save one with `piecework login URL`, or put one in PIECEWORK_API_KEY."
+
+
+def examine_client(environment: Mapping[str, str]) -> Iterator[Finding]:
+    try:
+        login = login_in_force(environment)
+        yield _login(environment, login)
+        yield from (found := health_of(login.url))
+    except PieceworkError as refusal:
+        yield fault("Address", refusal.detail)
+        return
+    if found[0].status == "ok":
+        yield from _as_its_holder(login)
+
+
+def health_of(url: str) -> list[Finding]:
+    """The marketplace first, and then this machine's clock if its own can be read."""
+    try:
+        with httpx.Client(**http_options(url, ""), timeout=_ANSWER_SECONDS) as http:
+            answer = http.get("/health")
+    except (httpx.HTTPError, OSError) as error:
+        cause = str(error).rstrip(".") or type(error).__name__
+        way_out = "Start one with `piecework up`, or check the address."
+        return [fault("Address", f"No marketplace answers at {_shown(url)} ({cause}). {way_out}")]
+    found = [_health(_shown(url), answer)]
+    with suppress(ValueError, TypeError):
+        theirs, harm = parsedate_to_datetime(answer.headers.get("Date")), "signed calls are refused"
+        found.append(clock_against("the marketplace's", theirs, _SIGNATURE_SECONDS, harm))
+    return found
+
+
+def _health(url: str, answer: httpx.Response) -> Finding:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        if answer.is_success and wire.load(answer.content, dict).get("status") == "ok":
+            return ok("Address", f"A marketplace answers at {url}.")
+        if answer.is_server_error:
+            said = wire.load(answer.content, Problem).detail
+            return fault("Address", f"{url} is not ready: {said} Wait, or tell its operator.")
+    moved = answer.headers.get("Location", "").removesuffix("/health")
+    way_out = f"It points to {moved}." if moved else "Check the address."
+    return fault(
+        "Address", f"{url} answers HTTP {answer.status_code}, as no marketplace does. {way_out}"
+    )
+
+
+def _login(environment: Mapping[str, str], login: Login) -> Finding:
+    file = login_file(environment)
+    with suppress(OSError):
+        if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+            return warning("Login", f"Others may read your saved key. Run: chmod 600 {file}")
+    if not login.api_key:
+        return fault("Login", f"There is no key for {_shown(login.url)}. {_GET_A_KEY}")
+    if is_exposed(login.url):
+        return warning(
+            "Login", "The key travels in the clear. Use the marketplace's https address."
+        )
+    source = "PIECEWORK_API_KEY" if environment.get("PIECEWORK_API_KEY", "").strip() else file
+    return ok("Login", f"The key is from {source}.")
+
+
+def _as_its_holder(login: Login) -> Iterator[Finding]:
+    if not login.api_key:
+        return
+    try:
+        with Client(login.url, login.api_key) as client:
+            account, key = client.account(), client.request("GET", "/v1/key", OwnKey)
+            yield _account(account, key)
+            yield _scopes(key)
+            yield unless_refused("NATS", lambda: _nats(client, account, key))
+    except Unauthenticated as refusal:
+        yield fault("Key", f"{refusal.detail} {_GET_A_KEY}")
+    except PieceworkError as refusal:
+        yield fault("Key", refusal.detail)
+
+
+def _account(account: Account, key: OwnKey) -> Finding:
+    whose = f"It belongs to {account.name}"
+    if account.suspension:
+        return fault("Key", f"{whose}, who is suspended ({account.suspension}). Ask the operator.")
+    if "sell" in key.scopes and not account.admitted:
+        way_out = f"The operator runs: piecework oversight admit {account.name}"
+        return warning("Key", f"{whose}, whose agents get only pinned tasks. {way_out}")
+    return ok("Key", f"{whose}.")
+
+
+def _scopes(key: OwnKey) -> Finding:
+    has = f"The key may {', '.join(key.scopes)}"
+    if lacks := [scope for scope in ALL_SCOPES if scope not in key.scopes]:
+        kind = warning if "read" in lacks else ok
+        way_out = "For one that may, run with a fuller key: piecework keys create NAME"
+        return kind("Scopes", f"{has}, but not {', '.join(lacks)}. {way_out}")
+    return ok("Scopes", f"{has}.")
+
+
+def _nats(client: Client, account: Account, key: OwnKey) -> Finding:
+    """It logs in as an instance would, but sends no heartbeat, and so is given no work."""
+    own = client.listings(account=account.name) if "sell" in key.scopes else ()
+    if not (listing := next(filter(_is_on_nats, own), None)):
+        return skipped("NATS", "It is tried with a key that may sell, once an agent is published.")
+    asked = CredentialsRequest(listing.version)
+    issued = client.request(
+        "POST", listing_path(listing.name, "credentials"), Credentials, body=asked
+    )
+    try:
+        asyncio.run(_log_in(issued))
+    except PieceworkError as refusal:
+        way_out = "Let this machine reach it, or have the operator check PIECEWORK_NATS_PUBLIC_URL."
+        return fault("NATS", f"{refusal.detail} {way_out}")
+    return ok("NATS", f"Agents can log in at {', '.join(issued.urls)}.")
+
+
+def _is_on_nats(listing: Listing) -> bool:
+    runtime = listing.runtime
+    return isinstance(runtime, NatsRuntime) or getattr(runtime, "is_bridged", False)
+
+
+async def _log_in(credentials: Credentials) -> None:
+    async def ignore(_: object) -> None:
+        return
+
+    await (link := Link(credentials)).open(ignore, ignore, ignore)
+    await link.close()
+
+
+def _shown(url: str) -> str:
+    """Without any password in it."""
+    scheme, slashes, rest = url.partition("://")
+    return scheme + slashes + rest.rpartition("@")[2]

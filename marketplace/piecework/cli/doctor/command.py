@@ -1,0 +1,96 @@
+"""The command that examines a set-up."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.exits import Exit
+from piecework.cli.options import json_option
+from piecework.cli.output import columns_of, hanging, one_line, print_json
+from piecework.cli.progress import working
+from piecework.cli.servers import home_option, host_option, port_option
+
+if TYPE_CHECKING:
+    from piecework.cli.doctor.findings import Finding
+
+_COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
+_TITLES = {"client": "a client", "up": "`piecework up`", "serve": "`piecework serve`"}
+
+
+@click.command()
+@click.argument("setup", type=click.Choice(list(_TITLES)), required=False)
+@home_option
+@host_option
+@port_option
+@json_option
+def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -> None:
+    """Name what is wrong with a set-up, and the way out.
+
+    Give it the environment and the flags that the real command gets. By default it examines
+    `serve` if PIECEWORK_DATABASE_URL is set, a client if an address or a key is set or saved, and
+    otherwise `up`. It changes nothing, contacts only what the set-up names, and exits with 1 on a
+    fault. A warning does not stop anything from working.
+
+    \b
+    Examples:
+      piecework doctor
+      piecework doctor up --home ./market --port 9000
+      piecework doctor serve --json
+    """
+    setup = setup or _likeliest_setup()
+    with working("Examining"):
+        findings = list(_examine(setup, home, host, port))
+    is_sound = all(each.status != "fault" for each in findings)
+    if as_json:
+        print_json({"setup": setup, "ok": is_sound, "findings": findings})
+    else:
+        _print_findings(setup, findings)
+    if not is_sound:
+        raise click.exceptions.Exit(Exit.REFUSED)
+
+
+def _likeliest_setup() -> str:
+    from piecework.cli.saved_login import login_file
+
+    if os.environ.get("PIECEWORK_DATABASE_URL"):
+        return "serve"
+    is_named = os.environ.get("PIECEWORK_URL") or os.environ.get("PIECEWORK_API_KEY")
+    return "client" if is_named or os.access(login_file(os.environ), os.F_OK) else "up"
+
+
+def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["Finding"]:
+    import logging
+
+    from piecework.cli.doctor.settings import unknown_variables
+
+    # The parts that are tried out log their troubles, which the findings say better.
+    logging.getLogger("piecework").addHandler(logging.NullHandler())
+    yield from unknown_variables(os.environ)
+    if setup == "client":
+        from piecework.cli.doctor.client import examine_client
+
+        yield from examine_client(os.environ)
+    elif setup == "up":
+        from piecework.cli.doctor.up import examine_up
+
+        yield from examine_up(os.environ, home, port)
+    else:
+        from piecework.cli.doctor.serve import examine_serve
+
+        yield from examine_serve(os.environ, home, host, port)
+
+
+def _print_findings(setup: str, findings: list["Finding"]) -> None:
+    click.secho(f"The set-up of {_TITLES[setup]}", bold=True)
+    longest, columns = max(len(each.check) for each in findings), columns_of(sys.stdout)
+    for each in findings:
+        status = click.style(f"{each.status:<7}", fg=_COLOURS.get(each.status))
+        click.echo(
+            hanging(f"  {status}  {each.check:<{longest}}  ", one_line(each.detail), columns)
+        )
+    statuses = [each.status for each in findings]
+    click.echo(f"Faults: {statuses.count('fault')}. Warnings: {statuses.count('warning')}.")

@@ -1,0 +1,164 @@
+"""An operator's own PostgreSQL, and the books that are in it."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, exc, func, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.cli.doctor.findings import Finding, clock_against, fault, ok, skipped, warning
+from piecework.server.billing.stripe_account import refuse_other_mode
+from piecework.server.embedded.cluster import MAJOR_VERSION
+from piecework.server.files.storage import Folder
+from piecework.server.imports.vault import unopened
+from piecework.server.settings import Settings
+from piecework.server.store import schema
+from piecework.server.store.database import reachable
+from piecework.server.store.tables.files import files
+from piecework.server.store.tables.market import deployment
+from piecework_schemas.errors import Conflict, PieceworkError
+
+_CONNECTIONS_A_PROCESS = 12
+_SKEW_SECONDS = 60
+_FACTS = text("""
+    SELECT current_setting('server_version_num')::int / 10000 AS major,
+           current_setting('server_encoding') AS encoding,
+           current_setting('fsync')::bool AS fsync,
+           current_setting('full_page_writes')::bool AS full_page_writes,
+           pg_is_in_recovery() OR current_setting('default_transaction_read_only')::bool
+               AS is_read_only,
+           current_setting('max_connections')::int
+               - (SELECT sum(numbackends) FROM pg_stat_database) AS spare_connections,
+           current_user AS role,
+           coalesce(has_schema_privilege(current_schema(), 'CREATE'), false) AS may_create,
+           (SELECT min(tableowner) FROM pg_tables WHERE schemaname = current_schema()
+               AND tablename = 'alembic_version' AND NOT pg_has_role(tableowner, 'USAGE'))
+               AS other_owner,
+           to_regtype('vector') IS NOT NULL AS has_vector,
+           EXISTS (SELECT FROM pg_available_extensions WHERE name = 'vector') AS offers_vector,
+           current_setting('is_superuser')::bool AS is_superuser,
+           clock_timestamp() AS now
+""")
+
+_Facts = Row[*tuple[Any, ...]]
+
+
+async def examine_database(settings: Settings) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        async with reachable(settings.database_url) as database, database.snapshot() as connection:
+            await connection.execute(text("SET TRANSACTION READ ONLY"))
+            async for finding in _findings(connection, settings):
+                found.append(finding)  # noqa: PERF401  What was found before a refusal is kept.
+    except PieceworkError as refusal:
+        found.append(fault("PostgreSQL", refusal.detail))
+    except exc.DBAPIError as error:
+        found.append(fault("PostgreSQL", f"It refused to be read: {error.orig}"))
+    return found
+
+
+async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:
+    facts = (await connection.execute(_FACTS)).one()
+    yield clock_against("PostgreSQL's", facts.now, _SKEW_SECONDS, "servers disagree on deadlines")
+    for examine in (_server, _durability, _rights):
+        yield examine(facts)
+    yield _pgvector(facts, settings)
+    if facts.other_owner:
+        return
+    tables, is_current = await _tables(connection)
+    yield tables
+    if is_current:
+        yield await _unless_in_conflict("Books", _books(connection, settings))
+        async for finding in _stored_things(connection, settings):
+            yield finding
+
+
+def _server(facts: _Facts) -> Finding:
+    if facts.is_read_only:
+        return fault("PostgreSQL", "It is read-only. Point PIECEWORK_DATABASE_URL at the primary.")
+    if facts.encoding != "UTF8":
+        return fault("PostgreSQL", f"The database is in {facts.encoding}. Create one in UTF8.")
+    if facts.spare_connections < _CONNECTIONS_A_PROCESS:
+        need = f"and each process opens up to {_CONNECTIONS_A_PROCESS}. Raise max_connections."
+        return warning("PostgreSQL", f"{facts.spare_connections} connections are spare, {need}")
+    if facts.major != int(MAJOR_VERSION):
+        return warning("PostgreSQL", f"It is {facts.major}. Use {MAJOR_VERSION}, the one tested.")
+    return ok("PostgreSQL", f"It is version {facts.major}, and lets the server in.")
+
+
+def _durability(facts: _Facts) -> Finding:
+    if not facts.fsync:
+        return fault("Durability", "fsync is off, so a power cut can ruin the books. Turn it on.")
+    if not facts.full_page_writes:
+        return warning("Durability", "full_page_writes is off. Turn it on, unless you run on ZFS.")
+    return ok("Durability", "fsync and full_page_writes are on.")
+
+
+def _rights(facts: _Facts) -> Finding:
+    if owner := facts.other_owner:
+        way_out = f"Connect as that role, or run: GRANT {owner} TO {facts.role}"
+        return fault("Rights", f"The tables belong to {owner}. {way_out}")
+    if not facts.may_create:
+        way_out = f"As the database's owner, run: GRANT CREATE ON SCHEMA public TO {facts.role}"
+        return fault("Rights", f"The role cannot create tables and functions. {way_out}")
+    return ok("Rights", f"The role {facts.role} may create tables and functions.")
+
+
+def _pgvector(facts: _Facts, settings: Settings) -> Finding:
+    if facts.has_vector or (facts.offers_vector and facts.is_superuser):
+        return ok("pgvector", "It is on." if facts.has_vector else "The server can turn it on.")
+    first = "" if facts.offers_vector else "Install it. "
+    lack = "Without it, search and recall go by words."
+    kind = warning if settings.embedding_model else skipped
+    return kind("pgvector", f"{lack} {first}As a superuser, run: CREATE EXTENSION vector")
+
+
+async def _tables(connection: AsyncConnection) -> tuple[Finding, bool]:
+    """With whether they are as this release has them."""
+    try:
+        revision = await schema.revision_of(connection)
+    except Conflict as refusal:
+        return fault("Tables", refusal.detail), False
+    if revision is None:
+        return ok("Tables", "There are none yet. The first start makes them."), False
+    try:
+        await schema.require_current(connection)
+    except Conflict:
+        older = f"They are at an older revision, {revision}, and the next start migrates them."
+        return warning("Tables", f"{older} First run: piecework backup FILE"), False
+    return ok("Tables", f"They are at this release's revision, {revision}."), True
+
+
+async def _unless_in_conflict(check: str, examining: Awaitable[Finding]) -> Finding:
+    try:
+        return await examining
+    except Conflict as refusal:
+        return fault(check, refusal.detail)
+
+
+async def _books(connection: AsyncConnection, settings: Settings) -> Finding:
+    currency = await connection.scalar(select(deployment.c.currency)) or settings.currency
+    if currency != settings.currency:
+        return fault("Books", f"They are kept in {currency}. Set PIECEWORK_CURRENCY={currency}.")
+    if settings.stripe_key:
+        await refuse_other_mode(connection, settings.stripe_key)
+    return ok("Books", f"They are kept in {currency}. To recompute them, run: piecework audit")
+
+
+async def _stored_things(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:
+    if lost := await unopened(connection, settings):
+        yield fault(
+            "Secret key",
+            f"It does not open {len(lost):,} upstream credentials, such as that of {lost[0]}. "
+            "Put the key that sealed them in PIECEWORK_SECRET_KEY, after a comma if need be.",
+        )
+    newest = await connection.scalar(select(func.max(files.c.id)).where(files.c.status == "kept"))
+    folder = Path(settings.home) / "files"
+    if newest and not settings.files_url and not os.access(Folder(folder).path(newest), os.R_OK):
+        yield fault(
+            "Files",
+            f"The newest file is not in {folder}. Every server needs the same --home, "
+            "or else PIECEWORK_FILES_URL.",
+        )

@@ -1,0 +1,124 @@
+"""What `piecework serve` needs: its settings, keys, database, NATS, files and address."""
+
+import asyncio
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from piecework.cli.doctor.client import health_of
+from piecework.cli.doctor.database import examine_database
+from piecework.cli.doctor.files import file_storage
+from piecework.cli.doctor.findings import Finding, fault, ok, skipped, unless_refused, warning
+from piecework.cli.doctor.machine import free_port, writable_folder
+from piecework.cli.doctor.settings import STAND_INS, optional_parts, read_settings
+from piecework.sdk.address import LOOPBACK, is_exposed
+from piecework.server.bus.connection import Bus
+from piecework.server.settings import Settings
+from piecework_schemas import limits
+
+
+def examine_serve(
+    environment: Mapping[str, str], home: Path, host: str, port: int
+) -> Iterator[Finding]:
+    settings, findings = read_settings(environment, home)
+    yield from findings
+    yield from _keys(settings, environment, home)
+    yield free_port(host, port, may_be_ours=True)
+    if settings.database_url != STAND_INS["PIECEWORK_DATABASE_URL"]:
+        yield from asyncio.run(examine_database(settings))
+    if settings.nats_url != STAND_INS["PIECEWORK_NATS_URL"]:
+        yield unless_refused("NATS", lambda: asyncio.run(_nats(settings)))
+        yield from _agents_way_in(settings, host)
+    yield file_storage(settings, environment)
+    yield _public_url(settings, host)
+    yield from optional_parts(settings)
+
+
+def _keys(settings: Settings, environment: Mapping[str, str], home: Path) -> Iterator[Finding]:
+    if not environment.get("PIECEWORK_OPERATOR_KEY"):
+        yield _stored_operator_key(home / "operator.key")
+    if not settings.secret_key:
+        yield warning(
+            "Secret key",
+            "Sellers cannot store upstream credentials. Give every server the same "
+            "PIECEWORK_SECRET_KEY, such as one from: openssl rand -hex 32",
+        )
+
+
+def _stored_operator_key(file: Path) -> Finding:
+    way_out = "Choose another --home, or set PIECEWORK_OPERATOR_KEY."
+    if not os.access(file, os.F_OK):
+        if (found := writable_folder("Operator key", file.parent, way_out)).status != "ok":
+            return found
+    elif not os.access(file, os.R_OK):
+        return fault("Operator key", f"This user cannot read {file}. {way_out}")
+    return warning(
+        "Operator key",
+        f"It is kept in {file}, so a second machine would have another. "
+        "Give every server the same PIECEWORK_OPERATOR_KEY.",
+    )
+
+
+async def _nats(settings: Settings) -> Finding:
+    bus = Bus(settings, "doctor")
+    try:
+        await bus.connect("doctor")
+        most_bytes, is_guarded = (
+            bus.client.max_payload,
+            bus.client._server_info.get("auth_required"),
+        )
+    finally:
+        await bus.close()
+    if settings.nats_account_seed and not is_guarded:
+        return fault(
+            "NATS",
+            "It asks for no credentials, so PIECEWORK_NATS_ACCOUNT_SEED confines nobody. "
+            "Start it with the nats.conf that was written with that seed.",
+        )
+    if most_bytes < limits.NATS_MESSAGE_BYTES:
+        return warning(
+            "NATS",
+            f"Its max_payload is {most_bytes:,} bytes, so larger inputs and results fail. "
+            f"Set it to {limits.NATS_MESSAGE_BYTES}.",
+        )
+    return ok("NATS", f"It lets the server in, and carries {most_bytes:,} bytes a message.")
+
+
+def _agents_way_in(settings: Settings, host: str) -> Iterator[Finding]:
+    if not settings.nats_account_seed:
+        yield warning(
+            "Agents",
+            "Whoever reaches NATS can read and answer any agent's work. Before strangers sell "
+            "here, run `piecework nats-config`, and set PIECEWORK_NATS_ACCOUNT_SEED.",
+        )
+    told = settings.nats_public_url or settings.nats_url
+    way_out = "Set PIECEWORK_NATS_PUBLIC_URL to where they reach NATS."
+    if "@" in told and not settings.nats_public_url:
+        yield fault("Agents", f"They cannot be told an address with a password in it. {way_out}")
+    elif _is_public(settings, host) and any(name in told for name in LOOPBACK):
+        yield warning("Agents", f"They are sent to loopback, which no other machine has. {way_out}")
+
+
+def _is_public(settings: Settings, host: str) -> bool:
+    return (urlsplit(settings.public_url or "").hostname or host) not in LOOPBACK
+
+
+def _public_url(settings: Settings, host: str) -> Finding:
+    if not (url := settings.public_url):
+        unset = "Links lead to the address that each request came to."
+        if settings.stripe_key or host not in LOOPBACK:
+            return warning("Public URL", f"{unset} Behind a proxy, set PIECEWORK_PUBLIC_URL.")
+        return skipped("Public URL", unset)
+    return unless_refused("Public URL", lambda: _answers_at(url))
+
+
+def _answers_at(url: str) -> Finding:
+    if is_exposed(url):
+        return warning("Public URL", f"{url} is not https, so keys travel in the clear. Add TLS.")
+    if health_of(url)[0].status != "ok":
+        return warning(
+            "Public URL",
+            f"No marketplace answers at {url} now. If yours is running, check its DNS and proxy.",
+        )
+    return ok("Public URL", f"{url} answers as a marketplace does.")

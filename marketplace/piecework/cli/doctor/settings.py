@@ -1,0 +1,120 @@
+"""The environment's variables, and what can be told from the server's settings alone."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
+
+from msgspec.structs import fields
+
+from piecework.cli.doctor.findings import Finding, fault, ok, skipped, warning
+from piecework.server.settings import Settings
+from piecework_schemas.errors import InvalidRequest, quoted
+
+_PREFIX = "PIECEWORK_"
+#: What is read by others than the server.
+_OTHER_VARIABLES = (
+    "PIECEWORK_URL",
+    "PIECEWORK_API_KEY",
+    "PIECEWORK_CACHE",
+    "PIECEWORK_OPERATIONS_ROOT",
+    "PIECEWORK_AGENT_MODEL",
+    "PIECEWORK_AGENT_MODEL_URL",
+    "PIECEWORK_AGENT_MODEL_KEY",
+    "PIECEWORK_AGENT_MODEL_TOOLS",
+)
+#: For a required setting that is wrong or missing, so that the others can still be read.
+STAND_INS = {
+    "PIECEWORK_DATABASE_URL": "postgresql://unset",
+    "PIECEWORK_NATS_URL": "unset",
+    "PIECEWORK_OPERATOR_KEY": "unset" * 8,
+}
+_STRIPE_KEY = re.compile(r"[sr]k_(test|live)_\S+")
+
+
+def known_variables() -> set[str]:
+    return {*_OTHER_VARIABLES, *(_PREFIX + field.name.upper() for field in fields(Settings))}
+
+
+def unknown_variables(environment: Mapping[str, str]) -> Iterator[Finding]:
+    """One that is like no setting may be another program's: Kubernetes sets some, for one."""
+    known = known_variables()
+    endings = [name.removeprefix(_PREFIX) for name in sorted(known)]
+    for name in sorted(environment.keys() - known):
+        if not name.upper().startswith(_PREFIX):
+            continue
+        ignored = f"{quoted(name)} is not a setting, so it does nothing."
+        if near := get_close_matches(name.upper().removeprefix(_PREFIX), endings, 1, 0.8):
+            yield fault("Variables", f"{ignored} Did you mean {_PREFIX}{near[0]}?")
+        else:
+            yield warning("Variables", f"{ignored} See docs/settings.md.")
+
+
+def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[Finding]]:
+    """The server stops at the first wrong setting. This sets each aside, and goes on."""
+    key = environment.get("PIECEWORK_OPERATOR_KEY") or STAND_INS["PIECEWORK_OPERATOR_KEY"]
+    place = {"PIECEWORK_HOME": str(home.absolute())}
+    given = {**environment, **place, "PIECEWORK_OPERATOR_KEY": key}
+    faults: list[Finding] = []
+    for _ in fields(Settings):
+        try:
+            return Settings.from_environment(given), faults or [ok("Settings", "All can be read.")]
+        except InvalidRequest as refusal:
+            faults.append(fault("Settings", refusal.detail))
+            if not (named := re.findall(rf"{_PREFIX}\w+", refusal.detail)):
+                break
+            given |= {name: STAND_INS.get(name, "") for name in named}
+    return Settings.from_environment(STAND_INS | place), faults
+
+
+def optional_parts(settings: Settings) -> Iterator[Finding]:
+    yield _stripe(settings)
+    yield _models(settings)
+    if settings.allow_private_endpoints:
+        yield warning(
+            "Endpoints",
+            "Any seller can make this server call addresses on your private network. "
+            "Before strangers sell here, unset PIECEWORK_ALLOW_PRIVATE_ENDPOINTS.",
+        )
+
+
+def _stripe(settings: Settings) -> Finding:
+    from piecework.server.billing.payment_setup import payment_setup
+
+    if not (key := settings.stripe_key):
+        if settings.stripe_webhook_secrets or settings.stripe_url:
+            return fault(
+                "Stripe", "It is half set up. Set PIECEWORK_STRIPE_KEY, or unset the rest."
+            )
+        if settings.payout_schedule != "manual":
+            return fault("Stripe", "PIECEWORK_PAYOUT_SCHEDULE needs PIECEWORK_STRIPE_KEY.")
+        return skipped("Stripe", payment_setup(settings).summary)
+    if not _STRIPE_KEY.fullmatch(key):
+        return fault(
+            "Stripe", "PIECEWORK_STRIPE_KEY must be a secret key, sk_..., or an rk_... one."
+        )
+    secrets = (settings.stripe_webhook_secrets or "").replace(",", " ").split()
+    if not all(each.startswith("whsec_") for each in secrets):
+        return fault("Stripe", "Each of PIECEWORK_STRIPE_WEBHOOK_SECRETS must begin with whsec_.")
+    summary = payment_setup(settings).summary
+    if not secrets:
+        return warning("Stripe", f"{summary} Set PIECEWORK_STRIPE_WEBHOOK_SECRETS.")
+    return ok("Stripe", summary)
+
+
+def _models(settings: Settings) -> Finding:
+    """None is asked anything, since that may cost money."""
+    judge = None if settings.judge_model == "off" else settings.judge_model
+    is_local = settings.embedding_model == "local"
+    names = [settings.model, judge, None if is_local else settings.embedding_model]
+    if is_local and not find_spec("onnxruntime"):
+        return fault("Models", "The local one needs an extra: pip install 'piecework[embeddings]'")
+    has_endpoint = settings.model_url or settings.model_key
+    if any(names) and not has_endpoint:
+        return fault("Models", "Set PIECEWORK_MODEL_URL, or PIECEWORK_MODEL_KEY to use OpenAI.")
+    if has_endpoint and not any(names):
+        return warning("Models", "An endpoint is set, but no model. Set PIECEWORK_MODEL.")
+    if named := [each for each in (*names[:2], settings.embedding_model) if each]:
+        return ok("Models", f"Set, and not tried: {', '.join(named)}.")
+    return skipped("Models", "None is set, so goals and searches go by words.")

@@ -1,0 +1,117 @@
+"""What `piecework up` needs: a home, a port, and programs that it can install and run."""
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from piecework.cli.doctor.files import file_storage
+from piecework.cli.doctor.findings import Finding, fault, ok, unless_refused, warning
+from piecework.cli.doctor.machine import MEGABYTE, free_port, room_on_disk, writable_folder
+from piecework.cli.doctor.settings import STAND_INS, optional_parts, read_settings
+from piecework.server.embedded.cache import cache_directory, refuse_long_path
+from piecework.server.embedded.cluster import MAJOR_VERSION, UNPRIVILEGED_USER, refuse_other_version
+from piecework.server.embedded.daemon import LOOPBACK
+from piecework.server.embedded.errors import CannotStart
+from piecework.server.embedded.services import refuse_home_in_use
+
+_INSTALL_BYTES = 500 * MEGABYTE
+_HOME_BYTES = 200 * MEGABYTE
+_OLDEST_NATS = (2, 9)
+_VERSION_SECONDS = 30
+
+
+def examine_up(environment: Mapping[str, str], home: Path, port: int) -> Iterator[Finding]:
+    own = {name: STAND_INS[name] for name in ("PIECEWORK_DATABASE_URL", "PIECEWORK_NATS_URL")}
+    settings, findings = read_settings({**environment, **own}, home)
+    yield from findings
+    if ignored := [name for name in own if environment.get(name)]:
+        yield warning(
+            "Settings", f"`up` ignores {' and '.join(ignored)}. To use yours, run `serve`."
+        )
+    is_running = _is_running(home)
+    yield _user()
+    yield unless_refused("Home", lambda: _home(home, is_running))
+    yield room_on_disk(home, _HOME_BYTES)
+    yield free_port(LOOPBACK, port, may_be_ours=is_running)
+    yield from _programs(environment)
+    if settings.files_url:
+        yield file_storage(settings, environment)
+    yield from optional_parts(settings)
+
+
+def _is_running(home: Path) -> bool:
+    try:
+        refuse_home_in_use(home)
+    except CannotStart:
+        return True
+    return False
+
+
+def _user() -> Finding:
+    if os.geteuid() != 0:
+        return ok("User", "It is not root.")
+    try:
+        pwd.getpwnam(UNPRIVILEGED_USER)
+    except KeyError:
+        lack = f'PostgreSQL does not run as root, and there is no user "{UNPRIVILEGED_USER}".'
+        return fault("User", f"{lack} Add that user, or run Piecework as an ordinary one.")
+    return ok("User", f'It is root, so PostgreSQL runs as "{UNPRIVILEGED_USER}".')
+
+
+def _home(home: Path, is_running: bool) -> Finding:
+    found = writable_folder("Home", home, "Choose another --home.")
+    if found.status != "ok":
+        return found
+    refuse_other_version(home / "postgres")
+    if is_running:
+        return warning("Home", f"A marketplace runs in {home} now. A second needs another --home.")
+    return found
+
+
+def _programs(environment: Mapping[str, str]) -> Iterator[Finding]:
+    notes: list[str] = []
+    cache = cache_directory(environment, notes.append)
+    yield from (warning("Cache", f"{note}.") for note in notes)
+    search = os.pathsep.join([environment.get("PATH", os.defpath), "/usr/sbin"])
+    postgres, nats = cache / f"postgresql-{MAJOR_VERSION}", cache / "nats-server"
+    systems_nats = shutil.which("nats-server", path=search)
+    if not (os.access(postgres, os.F_OK) and (systems_nats or os.access(nats, os.F_OK))):
+        yield unless_refused("Cache", lambda: _cache(cache))
+        yield room_on_disk(cache, _INSTALL_BYTES)
+    yield _installed("PostgreSQL", postgres, "postgres", (int(MAJOR_VERSION),))
+    if systems_nats:
+        yield _runs("NATS", Path(systems_nats), _OLDEST_NATS, "Upgrade it, or take it off PATH.")
+    else:
+        yield _installed("NATS", nats, "nats-server", _OLDEST_NATS)
+
+
+def _cache(cache: Path) -> Finding:
+    refuse_long_path(cache)
+    return writable_folder("Cache", cache, "Set PIECEWORK_CACHE to a writable folder.")
+
+
+def _installed(title: str, folder: Path, name: str, oldest: tuple[int, ...]) -> Finding:
+    if not os.access(folder, os.F_OK):
+        return ok(title, f"The first start installs it in {folder}, which needs the network.")
+    return _runs(
+        title, folder / "bin" / name, oldest, f"Delete {folder}, and it is installed anew."
+    )
+
+
+def _runs(title: str, program: Path, oldest: tuple[int, ...], way_out: str) -> Finding:
+    try:
+        said = subprocess.check_output(
+            [program, "--version"], stderr=subprocess.STDOUT, timeout=_VERSION_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        said = b""
+    if not (found := re.search(r"\d+(\.\d+)+", said.decode(errors="replace"))):
+        return fault(title, f"{program} does not run. {way_out}")
+    if tuple(map(int, found[0].split("."))) < oldest:
+        least = ".".join(map(str, oldest))
+        return fault(title, f"{program} is {found[0]}, and {least} or later is needed. {way_out}")
+    return ok(title, f"{program} is {found[0]}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from piecework.cli.servers import serve
+from piecework.cli.main import main
 from piecework.sdk.address import DEFAULT_URL
 from piecework.server.settings import Settings
 from piecework_metering.rating import Usage, allowance, platform_cut, rate
@@ -95,6 +95,7 @@ def number(text):
 def test_every_setting_is_listed_with_its_default():
     fields = msgspec.structs.fields(Settings)
     of_the_server = {f"PIECEWORK_{field.name.upper()}": as_written(field) for field in fields}
+    serve = main.get_command(None, "serve")
     of_the_command = {
         "PIECEWORK_HOME": next(option.default for option in serve.params if option.name == "home"),
         "PIECEWORK_OPERATOR_KEY": "generated",

@@ -18,7 +18,7 @@ from typing import Annotated, Any
 from aiohttp import web
 
 from piecework import Agent, Context
-from piecework.cli.rehearsal import Rehearsal
+from piecework.cli.rehearsing.rehearsal import Rehearsal
 from piecework.kit import Loop, Model, skill
 
 FACTS = ("My name is Ingrid Oyelaran.", "My account is 88412.", "I want deliveries on Fridays.")

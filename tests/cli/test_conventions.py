@@ -133,6 +133,7 @@ async def test_the_examples_reach_every_route_of_the_api(folder, market, seller,
     unreached = {
         route
         for route in routes
-        if " /v1/" in route and not re.search(f"^{re.sub('{.*?}', '[^/ ]+', route)}$", asked, re.M)
+        if " /v1/" in route
+        and not re.search(f"^{re.sub('{.*?}', '[^/ ]+', route)}$", asked, re.MULTILINE)
     }
     assert unreached == ROUTES_WITHOUT_A_COMMAND.keys()

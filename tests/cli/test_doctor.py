@@ -39,12 +39,14 @@ async def doctor(line, exits, **variables):
 
 
 def has(report, *patterns):
-    assert [each for each in patterns if not re.search(f"^{each}", report, re.M)] == [], report
+    assert [each for each in patterns if not re.search(f"^{each}", report, re.MULTILINE)] == [], (
+        report
+    )
 
 
 def test_it_knows_every_documented_variable():
     page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
-    assert set(re.findall(r"^\| `(PIECEWORK_\w+)`", page, re.M)) <= known_variables()
+    assert set(re.findall(r"^\| `(PIECEWORK_\w+)`", page, re.MULTILINE)) <= known_variables()
 
 
 async def test_a_clients_key_scopes_and_way_to_nats(deployment, seller):
@@ -142,10 +144,7 @@ async def test_a_nats_that_was_started_without_our_configuration(deployment):
         await end(plain)
 
 
-async def test_a_database_that_is_empty_older_newer_or_anothers(
-    deployment, new_database, monkeypatch
-):
-    monkeypatch.setattr(schema, "_revisions", lambda: ["0001", "0002"])
+async def test_a_database_that_is_empty_older_newer_or_anothers(deployment, new_database):
     async with new_database("template0") as url:
         own = deployment.settings(database_url=url).to_environment()
         sql = await asyncpg.connect(url)

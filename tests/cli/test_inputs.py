@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from piecework import Client, InvalidInput, InvalidRequest, TooLarge
-from piecework.cli.inputs import read_input
+from piecework.cli.buying.inputs import read_input
 from piecework_schemas import limits
 
 

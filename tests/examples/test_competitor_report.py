@@ -6,7 +6,7 @@ import pytest
 from pypdf import PdfReader
 from selectolax.lexbor import LexborHTMLParser
 
-from piecework.cli.rehearsal import Rehearsal
+from piecework.cli.rehearsing.rehearsal import Rehearsal
 from piecework.examples.competitor_report import (
     market_analyst,
     report_writer,

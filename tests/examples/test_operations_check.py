@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from piecework import AgentError
-from piecework.cli.rehearsal import Rehearsal
+from piecework.cli.rehearsing.rehearsal import Rehearsal
 from piecework.examples.operations_check import (
     alert_writer,
     folder_inspector,

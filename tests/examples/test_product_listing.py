@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from piecework.cli.rehearsal import Rehearsal
+from piecework.cli.rehearsing.rehearsal import Rehearsal
 from piecework.examples.product_listing import (
     banner_painter,
     buyer_desk,

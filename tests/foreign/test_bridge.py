@@ -10,7 +10,7 @@ import pytest
 from a2a.types import Part
 
 from piecework import Agent
-from piecework.cli.bridged_agents import serve_bridged
+from piecework.cli.selling.bridged_agents import serve_bridged
 from piecework_adapters.foreign.mcp.stdio import list_tools
 from piecework_schemas import wire
 from piecework_schemas.errors import PieceworkError

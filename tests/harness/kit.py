@@ -4,8 +4,8 @@ import json
 from functools import cache
 
 from piecework import Agent, Context
-from piecework.cli.local_dictionary import LocalDictionary
-from piecework.cli.rehearsal import Rehearsal
+from piecework.cli.rehearsing.local_dictionary import LocalDictionary
+from piecework.cli.rehearsing.rehearsal import Rehearsal
 
 _dictionary = cache(LocalDictionary)
 

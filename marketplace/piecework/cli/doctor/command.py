@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.exits import Exit
+from piecework.cli.operating.servers import home_option, host_option, port_option
 from piecework.cli.options import json_option
 from piecework.cli.output import columns_of, hanging, one_line, print_json
 from piecework.cli.progress import working
-from piecework.cli.servers import home_option, host_option, port_option
 
 if TYPE_CHECKING:
     from piecework.cli.doctor.findings import Finding

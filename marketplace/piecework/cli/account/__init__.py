@@ -1,0 +1,1 @@
+"""One's own account: logging in, its balance, keys and webhooks."""

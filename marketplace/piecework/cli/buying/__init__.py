@@ -1,0 +1,1 @@
+"""Ordering a task, seeing it through, and what it leaves behind."""

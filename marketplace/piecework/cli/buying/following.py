@@ -1,0 +1,78 @@
+"""Seeing a task through: its progress, its questions, and then its output and receipt."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import click
+
+from piecework.cli.buying.questions import put_to_user
+from piecework.cli.buying.receipts import coloured, print_task
+from piecework.cli.exits import Exit
+from piecework.cli.marketplace import connect
+from piecework.cli.output import one_line, print_json
+from piecework.cli.terminal import has_terminal
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import FINISHED, Event, Task
+
+#: A task that ends within this time takes one request, and shows no progress.
+_QUIET_SECONDS = 1
+
+
+def run_task(request: TaskRequest, idempotency_key: str | None, as_json: bool) -> None:
+    with _on_interrupt("The task may have started. To find and cancel it: piecework tasks list"):
+        task = connect().submit(
+            request, idempotency_key=idempotency_key, wait_seconds=_QUIET_SECONDS
+        )
+    see_through(task, as_json)
+
+
+def see_through(task: Task, as_json: bool) -> None:
+    """Follow the task as far as it goes, print it, and exit by how it ended."""
+    if task.status not in FINISHED:
+        with _on_interrupt(f"The task runs on. To stop it: piecework tasks cancel {task.id}"):
+            task = connect().wait(task.id) if as_json else _watch(task)
+    (print_json if as_json else print_task)(task)
+    if task.status != "completed":
+        raise click.exceptions.Exit(Exit.NOT_COMPLETED)
+
+
+def _watch(task: Task) -> Task:
+    click.echo(f"Following {task.id}", err=True)
+    with closing(connect().events(task.id)) as events:
+        for event in events:
+            if news := _news(event):
+                seconds = (event.at - task.created_at).total_seconds()
+                click.echo(f"{seconds:7.1f} s  {news}", err=True)
+            is_question = (event.type, event.status) == ("step", "input_required")
+            if is_question and not _is_answered(task.id, event.step):
+                break
+    click.echo(err=True)
+    return connect().task(task.id)
+
+
+def _news(event: Event) -> str | None:
+    """Nothing where the next event says the same."""
+    match event.type, event.status:
+        case "task", "planning":
+            return "looking for another route"
+        case ("task", _) | ("attempt", "verified" | "input_required" | "cancelled"):
+            return None
+        case "attempt", _:
+            return f"{one_line(event.step)}: {one_line(event.agent)}: {coloured(event.status)}"
+    agent = f" ({one_line(event.agent)})" if event.agent else ""
+    return f"{one_line(event.step)}: {coloured(event.status)}{agent}"
+
+
+def _is_answered(task_id: str, step: str | None) -> bool:
+    """Events are replayed from the start, so the question may have been answered long ago."""
+    questions = [each for each in connect().task(task_id).questions if each.step == step]
+    return all(has_terminal() and put_to_user(task_id, question) for question in questions)
+
+
+@contextmanager
+def _on_interrupt(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, click.Abort):  # At a prompt, click turns Ctrl-C into Abort.
+        click.echo(f"\n{advice}", err=True)
+        raise KeyboardInterrupt from None

@@ -1,0 +1,218 @@
+"""Commands for the tasks that have been ordered."""
+
+import re
+
+import click
+
+from piecework.cli.marketplace import connect, first, request
+from piecework.cli.money.refunds import refund
+from piecework.cli.options import complete_input, json_option, limit_option, yes_option
+from piecework.cli.output import one_line, print_done, print_json, print_table
+from piecework.cli.terminal import confirm
+
+_ASSIGNMENT = re.compile(r"[a-z][a-z0-9_]*=")
+
+
+@click.group(commands=[refund])
+def tasks() -> None:
+    """Follow, answer, cancel and look into your tasks.
+
+    \b
+    Examples:
+      piecework tasks list --limit 5
+      piecework tasks reply TASK_ID "The blue one"
+      piecework tasks why TASK_ID
+    """
+
+
+@tasks.command("list")
+@limit_option
+@json_option
+def list_tasks(limit: int | None, as_json: bool) -> None:
+    """List your latest tasks.
+
+    \b
+    Examples:
+      piecework tasks list --limit 5
+    """
+    found = first(connect().tasks(), limit)
+    if as_json:
+        return print_json(found)
+    rows = [(t.id, t.created_at, t.status, t.charge.total, t.capabilities) for t in found]
+    return print_table(("ID", "CREATED", "STATUS", "CHARGE", "CAPABILITIES"), rows, "No tasks.")
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def show(task_id: str, as_json: bool) -> None:
+    """Print a task's output and receipt.
+
+    \b
+    Examples:
+      piecework tasks show TASK_ID
+    """
+    from piecework.cli.buying.receipts import print_task
+
+    (print_json if as_json else print_task)(connect().task(task_id))
+
+
+@tasks.command("request")
+@click.argument("task_id")
+@json_option
+def show_request(task_id: str, as_json: bool) -> None:
+    """Show the input and the options that a task ran with.
+
+    \b
+    Examples:
+      piecework tasks request TASK_ID --json
+    """
+    from piecework.cli.buying.receipts import print_request
+    from piecework_schemas.requests import TaskRequest
+
+    found = request("GET", TaskRequest, "tasks", task_id, "request")
+    (print_json if as_json else print_request)(found)
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def receipt(task_id: str, as_json: bool) -> None:
+    """Show what each step of a task used and cost, with its ledger entries.
+
+    \b
+    Examples:
+      piecework tasks receipt TASK_ID
+    """
+    from piecework.cli.money.reports import print_itemised
+    from piecework_schemas.statements import Receipt
+
+    found = request("GET", Receipt, "tasks", task_id, "receipt")
+    (print_json if as_json else print_itemised)(found)
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def watch(task_id: str, as_json: bool) -> None:
+    """Follow a task's steps until it finishes or asks.
+
+    \b
+    Examples:
+      piecework tasks watch TASK_ID
+    """
+    from piecework.cli.buying.following import see_through
+
+    see_through(connect().task(task_id), as_json)
+
+
+@tasks.command()
+@click.argument("task_id")
+@click.argument(
+    "words",
+    nargs=-1,
+    shell_complete=complete_input,
+    metavar="[MESSAGE] [NAME=VALUE | NAME=@FILE]...",
+)
+@click.option("--step", metavar="NAME", help="Which step this answers, where several are asking.")
+@json_option
+def reply(task_id: str, words: tuple[str, ...], step: str | None, as_json: bool) -> None:
+    """Answer a task's question, and follow the task.
+
+    \b
+    Examples:
+      piecework tasks reply TASK_ID "The blue one"
+      piecework tasks reply TASK_ID page_url=https://example.com/ --step read
+    """
+    from piecework.cli.buying.following import see_through
+    from piecework.cli.buying.inputs import read_input
+
+    message = " ".join(word for word in words if not _ASSIGNMENT.match(word))
+    input = read_input([word for word in words if _ASSIGNMENT.match(word)], connect())
+    see_through(connect().reply(task_id, message, input, step=step, wait=False), as_json)
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def cancel(task_id: str, as_json: bool) -> None:
+    """Stop a task. A step that was already sent costs what it has run up.
+
+    \b
+    Examples:
+      piecework tasks cancel TASK_ID
+    """
+    from piecework.cli.buying.receipts import print_task
+
+    (print_json if as_json else print_task)(connect().cancel(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@yes_option
+@json_option
+def erase(task_id: str, yes: bool, as_json: bool) -> None:
+    """Erase a finished task's input and output for good.
+
+    \b
+    Examples:
+      piecework tasks erase TASK_ID
+    """
+    from piecework.cli.buying.receipts import print_receipt
+    from piecework_schemas.tasks import Task
+
+    confirm(f"Erase the input and output of {task_id} for good?", yes)
+    (print_json if as_json else print_receipt)(request("POST", Task, "tasks", task_id, "erase"))
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def trace(task_id: str, as_json: bool) -> None:
+    """Show each attempt's input, output, time and outcome.
+
+    A seller sees the attempts that their agents made. Long values are whole only with --json.
+
+    \b
+    Examples:
+      piecework tasks trace TASK_ID
+    """
+    from piecework.cli.buying.traces import print_trace
+
+    (print_json if as_json else print_trace)(connect().trace(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@json_option
+def why(task_id: str, as_json: bool) -> None:
+    """Show why each agent won or lost each step.
+
+    \b
+    Examples:
+      piecework tasks why TASK_ID
+    """
+    from piecework.cli.buying.traces import print_routing
+
+    (print_json if as_json else print_routing)(connect().routing(task_id))
+
+
+@tasks.command()
+@click.argument("task_id")
+@click.argument("stars", type=click.IntRange(1, 5), required=False)
+@json_option
+def rate(task_id: str, stars: int | None, as_json: bool) -> None:
+    """Give a paid task 1 to 5 stars, once; or show how many it has.
+
+    \b
+    Examples:
+      piecework tasks rate TASK_ID 5
+      piecework tasks rate TASK_ID
+    """
+    if stars is None:
+        given = request("GET", dict, "tasks", task_id, "rating")
+        return print_done(f"Rated {given['stars']} of 5.", given, as_json)
+    rating = connect().rate(task_id, stars)
+    if as_json:
+        return print_json(rating)
+    return click.echo(f"Rated {rating.stars} of 5. It counts for: {one_line(rating.agents)}")

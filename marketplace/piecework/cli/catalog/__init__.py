@@ -1,0 +1,1 @@
+"""What is on offer: listings, capabilities and the field dictionary."""

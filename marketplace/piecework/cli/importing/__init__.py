@@ -1,0 +1,1 @@
+"""Turning a foreign agent into a listing, and looking after it."""

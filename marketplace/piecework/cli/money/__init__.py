@@ -1,0 +1,1 @@
+"""Paying in, being paid, and reading the books."""

@@ -1,0 +1,1 @@
+"""Running a marketplace, and overseeing its accounts."""

@@ -1,0 +1,181 @@
+"""Running a marketplace in the foreground until it is told to stop."""
+
+import asyncio
+import os
+import secrets
+import shlex
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from piecework.cli.operating.stock import CUSTOMER, Stock, serving_examples
+from piecework.server.billing.payment_setup import payment_setup
+from piecework.server.bus.authority import new_deployment
+from piecework.server.embedded.errors import CannotStart
+from piecework.server.embedded.files import write_private
+from piecework.server.embedded.services import Services, embedded_services, refuse_home_in_use
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.marketplace import Marketplace
+from piecework.server.processes import run_until_signalled, spare_from_collection
+from piecework.server.serving import listen, serving, url_of
+from piecework.server.settings import Settings
+from piecework.server.telemetry.logs import start_logging
+from piecework.server.telemetry.team import Seat
+from piecework.server.workers import further_workers
+from piecework_schemas.documents import text_of
+from piecework_schemas.errors import Conflict
+
+_OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
+_SECRET_KEY = "PIECEWORK_SECRET_KEY"  # noqa: S105
+_LOG_FOR_A_PERSON = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
+
+
+def run_server(home: Path, host: str, port: int, workers: int) -> None:
+    settings, seat = _settings(home, os.environ), Seat.first_of(workers)
+    start_logging(settings)
+
+    async def main(listener: socket.socket, stop: asyncio.Event) -> None:
+        async with (
+            serving(settings, listener, seat=seat) as first,
+            further_workers(first, listener),
+        ):
+            spare_from_collection()
+            _announce(url_of(listener), home)
+            click.echo(f"\n{payment_setup(settings).summary}")
+            await stop.wait()
+
+    with listen(host, port) as listener:
+        run_until_signalled(partial(main, listener))
+
+
+def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) -> None:
+    async def main(listener: socket.socket, services: Services, stop: asyncio.Event) -> None:
+        welcome = partial(_welcome, url_of(listener), home)
+        async with local_marketplace(home, listener, services, workers, with_examples, welcome):
+            spare_from_collection()
+            await _until_stopped(stop, services.failure)
+
+    with _listen_for(home, port) as listener, embedded(home) as services:
+        run_until_signalled(partial(main, listener, services))
+
+
+def _listen_for(home: Path, port: int) -> socket.socket:
+    """Where the home is taken as well, another port would not help."""
+    try:
+        return listen("127.0.0.1", port)
+    except Conflict:
+        refuse_home_in_use(home)
+        raise
+
+
+@contextmanager
+def embedded(home: Path, *, quietly: bool = False) -> Iterator[Services]:
+    # Until the event loop takes signals over, SIGTERM must unwind the stack as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    report = (lambda _: None) if quietly else partial(click.echo, err=True)
+    with embedded_services(home, report) as services:
+        yield services
+
+
+@asynccontextmanager
+async def local_marketplace(
+    home: Path,
+    listener: socket.socket,
+    services: Services,
+    workers: int,
+    with_examples: bool,
+    welcome: Callable[[Marketplace, Stock | None], Awaitable[None]] | None = None,
+) -> AsyncIterator[Stock | None]:
+    embedded_settings = {
+        "PIECEWORK_DATABASE_URL": services.database_url,
+        "PIECEWORK_NATS_URL": services.nats_url,
+        "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
+        # `serve` makes none, because each of several machines would make another.
+        _SECRET_KEY: os.environ.get(_SECRET_KEY) or _stored_key(home / "secret.key"),
+    }
+    settings = _settings(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
+    start_logging(settings)
+    seat = Seat.first_of(workers)
+    examples = serving_examples(home, url_of(listener), settings.operator_key)
+    async with (
+        serving(settings, listener, is_open=False, seat=seat) as market,
+        examples if with_examples else nullcontext() as stock,
+        further_workers(market, listener),
+    ):
+        market.is_open = True
+        if welcome:
+            await welcome(market, stock)
+        yield stock
+
+
+def write_nats_config(folder: Path) -> None:
+    config, seed = folder / "nats.conf", folder / "account.seed"
+    if config.exists() or seed.exists():
+        raise CannotStart(f"{folder} has NATS keys already, and they are never replaced.")
+    deployment = new_deployment()
+    with _writing_to(folder):
+        write_private(seed, deployment.account_seed + "\n")
+        write_private(config, deployment.server_config)
+    click.echo(f"Start NATS with {config}, and give each server the seed in {seed}")
+    click.echo("as PIECEWORK_NATS_ACCOUNT_SEED. Add your listen address and TLS to the first.")
+
+
+def _settings(home: Path, environment: Mapping[str, str]) -> Settings:
+    key = environment.get(_OPERATOR_KEY) or _stored_key(home / "operator.key")
+    return Settings.from_environment(
+        {**environment, _OPERATOR_KEY: key, "PIECEWORK_HOME": str(home.absolute())}
+    )
+
+
+def _stored_key(path: Path) -> str:
+    with _writing_to(path.parent):
+        if not path.exists():
+            write_private(path, f"pw_{secrets.token_hex(32)}\n")
+        saved = path.read_bytes()
+    try:
+        return text_of(saved, CannotStart).strip()
+    except CannotStart as fault:
+        raise CannotStart(f"{path}: {fault.detail}") from None
+
+
+@contextmanager
+def _writing_to(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise CannotStart(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def _announce(url: str, home: Path) -> None:
+    click.secho(f"Piecework is up at {url}. Ctrl-C stops it.", bold=True)
+    stored_key = f"$(cat {shlex.quote(str(home / 'operator.key'))})"
+    key = f"${_OPERATOR_KEY}" if os.environ.get(_OPERATOR_KEY) else stored_key
+    click.echo(f"\nAs the operator:\n  export PIECEWORK_URL={url} PIECEWORK_API_KEY={key}")
+    click.echo("  piecework accounts create alice")
+
+
+async def _welcome(url: str, home: Path, market: Marketplace, stock: Stock | None) -> None:
+    """`serve` prints no sign-in link, since its output ends up in logs."""
+    _announce(url, home)
+    if stock:
+        click.echo("\n".join(["", *stock.lines]))
+    click.echo(f"\n{payment_setup(market.settings).summary}")
+    click.secho("\nIn a browser, each link once (piecework web link makes more):", bold=True)
+    for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
+        link = await market.reception.link_for(OPERATOR, name, url)
+        click.echo(f"  As {name}: {link.url}")
+
+
+async def _until_stopped(stop: asyncio.Event, failure: Callable[[], str | None]) -> None:
+    while not stop.is_set():
+        if reason := failure():
+            raise CannotStart(reason)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)

@@ -1,0 +1,1 @@
+"""From a seller's file to a running agent."""

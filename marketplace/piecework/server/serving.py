@@ -11,6 +11,7 @@ import uvicorn
 
 from piecework.server.api.app import create_app
 from piecework.server.clock import Clock
+from piecework.server.load.connections import Connection
 from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.settings import Settings
 from piecework.server.telemetry.team import ALONE, Seat
@@ -18,6 +19,8 @@ from piecework_routing.router import Capacity
 from piecework_schemas.errors import Conflict
 
 _BACKLOG = 4096
+#: libuv accepts one connection for each descriptor in a turn of the loop, and a busy turn is long.
+_ACCEPTS_AT_ONCE = 32
 #: Longer than clients keep an idle connection, so that they never reuse one as it closes.
 _KEEP_ALIVE_SECONDS = 75
 _LAST_ANSWERS_SECONDS = 3
@@ -72,7 +75,8 @@ async def serving(
         server = _Server(market)
         await _await_roll_call(market)
         market.is_open = is_open
-        served = asyncio.create_task(server.serve([listener]))
+        copies = [listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1)]
+        served = asyncio.create_task(server.serve([listener, *copies]))
         try:
             yield market
         finally:
@@ -90,13 +94,14 @@ async def _await_roll_call(market: Marketplace) -> None:
 def _config(market: Marketplace) -> uvicorn.Config:
     return uvicorn.Config(
         create_app(market),
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         log_config=None,
         log_level="warning",
         access_log=False,
-        proxy_headers=False,
+        proxy_headers=bool(market.settings.trusted_proxies),
+        forwarded_allow_ips=market.settings.trusted_proxies,
         server_header=False,
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,

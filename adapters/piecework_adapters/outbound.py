@@ -18,6 +18,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from piecework_adapters import addresses
+from piecework_adapters.resolver import Resolver
 from piecework_schemas import limits
 
 #: Each user keeps to a share. A limit here would make all of them queue behind the slowest.
@@ -142,9 +143,13 @@ class Outbound:
         self._policy = policy
 
     async def __aenter__(self) -> Self:
+        self._resolver = Resolver()
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=_ANY_NUMBER, keepalive_timeout=_IDLE_SECONDS, socket_factory=self._socket
+                limit=_ANY_NUMBER,
+                keepalive_timeout=_IDLE_SECONDS,
+                socket_factory=self._socket,
+                resolver=self._resolver,
             ),
             timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -155,6 +160,7 @@ class Outbound:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+        await self._resolver.close()
 
     def check_url(self, url: str) -> None:
         """Refuse what is malformed or plainly private. A name is judged when it is dialled."""

@@ -1,6 +1,7 @@
 import asyncio
 import gzip
 import socket
+import threading
 import traceback
 
 import pytest
@@ -193,3 +194,23 @@ async def test_calls_do_not_queue_behind_each_other(outbound, serve):
     url = await serve(endpoint)
     responses = await asyncio.gather(*(send(outbound, url) for _ in range(everyone.parties)))
     assert {response.status for response in responses} == {200}
+
+
+async def test_names_that_never_resolve_hold_up_nothing_else(outbound, serve, monkeypatch):
+    url, over, real = URL(await serve(Recorder())), threading.Event(), socket.getaddrinfo
+
+    def look_up(host, *rest):
+        if host != "sound.test" and over.wait(60):
+            raise socket.gaierror
+        return real(url.host, *rest)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    hanging = asyncio.gather(
+        *(failure(Unreachable, outbound, f"http://mute{n}.test:81") for n in range(40))
+    )
+    await asyncio.sleep(0)
+    try:
+        assert (await send(outbound, str(url.with_host("sound.test")))).status == 200
+    finally:
+        over.set()
+        await hanging

@@ -13,6 +13,7 @@ from tests.harness.clocks import SkippingClock
 from tests.harness.endpoints import never, ok
 from tests.harness.instances import raw_instance
 from tests.harness.markets import Party
+from tests.harness.models import scripted_model
 from tests.harness.waiting import eventually
 
 COUNTING = TaskRequest(capability="text.count_words", input={"text": "a"})
@@ -191,3 +192,27 @@ async def test_waiting_for_a_task_takes_no_place_at_work(deployment, lower, monk
 
     assert {task["status"] for task in await asyncio.gather(*orders)} == {"completed"}
     assert sum("completed" in each.text for each in await asyncio.gather(*streams)) == 3
+
+
+async def test_one_sellers_results_leave_the_judge_to_others(deployment, lower):
+    lower(JUDGEMENTS_AT_ONCE=2)
+    go = asyncio.Event()
+
+    async def verdict(body):
+        if "plenty" in str(body):
+            await go.wait()
+        return {"reason": "It does the job.", "score": 9}
+
+    async with scripted_model() as model:
+        model.answer, market = verdict, await deployment.start(**model.settings(model="judge"))
+        seller, rival, buyer = [await market.account(name, "9") for name in ("acme", "bob", "eve")]
+        busy = await seller.sell(ok(word_count=1))
+        await rival.sell(ok(word_count=3))
+        many = started(buyer.task(agent="acme/agent", input={"text": "plenty"}) for _ in range(3))
+        await eventually(lambda: len(busy.calls) == 3 and model.chats)
+
+        assert (await buyer.task(agent="bob/agent"))["status"] == "completed"
+        assert len(model.chats) == 2
+        go.set()
+        assert {task["status"] for task in await asyncio.gather(*many)} == {"completed"}
+        assert len(model.chats) == 4

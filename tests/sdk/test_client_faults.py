@@ -18,7 +18,9 @@ from piecework import (
     Unreachable,
 )
 from piecework.sdk import exchanges
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
+from piecework_schemas.manifests import Manifest
+from tests.harness import manifest
 from tests.sdk.scripts import URL, Script, problem, task
 
 
@@ -95,6 +97,19 @@ def test_what_is_unsafe_to_repeat_is_not_repeated():
 def test_a_cancellation_is_repeated():
     script = Script(httpx.ReadError("reset"), task("cancelled"))
     assert Client(URL, "key", transport=script).cancel("task_1").status == "cancelled"
+
+
+def test_any_request_is_repeated_after_a_429_and_no_sooner_than_told():
+    exchange = exchanges.send(request := exchanges.Request("POST", "/v1/quotes"))
+    next(exchange)
+    assert 2 <= exchange.send(problem(429, "rate_limited", **{"Retry-After": "2"})) <= 3
+    assert next(exchange) is request
+
+
+def test_an_agent_that_starts_during_an_outage_publishes_again():
+    script = Script(httpx.ReadError("reset"), problem(401, "unauthenticated"))
+    with pytest.raises(Unauthenticated):
+        Client(URL, "key", transport=script).publish(wire.convert(manifest(), Manifest))
 
 
 def test_an_absent_marketplace_gets_a_clear_error():

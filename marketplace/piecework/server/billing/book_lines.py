@@ -13,7 +13,8 @@ from piecework_metering.statements.periods import Span
 from piecework_schemas.pages import Page
 from piecework_schemas.statements import Line
 
-_LINES_AT_ONCE = 2_000
+#: A batch is read and written out on the event loop, where paid calls wait for it.
+_LINES_AT_ONCE = 1_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _CURSOR = re.compile(r"(\d{1,17})\.(\w+)\.(.+)", re.ASCII)

@@ -9,7 +9,7 @@ from piecework.server.store.database import Database
 
 _LOOK_SECONDS = 0.05
 #: In a busy process every request is slow, and letting more in would make it worse.
-_TIMES_LONGER_WHEN_BUSY = 10
+_BUSY_SECONDS = 5
 
 
 class Workplaces(Line):
@@ -33,7 +33,7 @@ class Workplaces(Line):
     def _evict(self, due_at: float) -> None:
         now, database = loop_seconds(), self._database
         is_busy = now - due_at > _LOOK_SECONDS or database.connections_in_use >= database.pool_size
-        long_ago = now - self._usual_seconds * (_TIMES_LONGER_WHEN_BUSY if is_busy else 1)
+        long_ago = now - max(self._usual_seconds, _BUSY_SECONDS if is_busy else 0)
         for place in [place for place in self._taken if place.since < long_ago]:
             place.leave()
         self._is_looking = False

@@ -21,7 +21,9 @@ def listing_segments(name: str) -> tuple[str, ...]:
 
 
 def publish(manifest: Manifest) -> Exchange[Listing]:
-    return fetch(Request("POST", path("agents"), wire.encode(manifest)), Listing)
+    """A version that is published again, unchanged, stays as it is."""
+    post = Request("POST", path("agents"), wire.encode(manifest), is_idempotent=True)
+    return fetch(post, Listing)
 
 
 def read(name: str) -> Exchange[Listing]:

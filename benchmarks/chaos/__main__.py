@@ -1,6 +1,7 @@
 """The command: `python -m benchmarks.chaos`."""
 
 import asyncio
+import gc
 import shutil
 import signal
 import sys
@@ -27,6 +28,8 @@ _COUNT = click.IntRange(0, 1_000)
 @click.option("--logs", type=click.Path(file_okay=False, path_type=Path), help="Keep them here.")
 def main(seed: int, tasks: int, faults: int, restarts: int, plant: bool, logs: Path | None) -> None:
     """Run a marketplace on loopback under load and faults, and check its books."""
+    # Or the collector would walk all that the customers were told, over and over.
+    gc.set_threshold(100_000)
     started = time.monotonic()
 
     def say(news: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -11,17 +12,16 @@ from benchmarks.chaos.deeds import note_deed
 from benchmarks.chaos.rogue import Rogue
 from benchmarks.chaos.tariff import ROGUE, SPARE, STEADY, price_of
 from piecework import Agent, AgentError, Context
-from piecework.sdk.declarations import Terms
 
 #: By the first word of the text, how many seconds the work takes.
-_NAPS_SECONDS = {"slow": 1.2, "cancelled": 1.2, "stranded": 6.0}
+_NAPS_SECONDS = {"slow": 1.2, "cancelled": 3.0, "stranded": 6.0}
 
 
 def honest_agent(seller: str, home: Path) -> Agent:
     agent = Agent("agent", version="1.0.0", description="Does as it is asked.")
-    terms: Terms = {"price": price_of(seller), "timeout_seconds": 30}
+    offer = partial(agent.capability, price=price_of(seller), timeout_seconds=30)
 
-    @agent.capability("text.count_words", outputs=["word_count"], **terms)
+    @offer("text.count_words", outputs=["word_count"])
     async def count(text: str, context: Context) -> dict[str, int]:
         """Counts the words in a text, with a tool call for each."""
         words = text.split()
@@ -29,26 +29,24 @@ def honest_agent(seller: str, home: Path) -> Agent:
         context.count_tool_call(len(words))
         return {"word_count": len(words)}
 
-    @agent.capability("text.extend", outputs=["text"], **terms)
+    @offer("text.extend", outputs=["text"])
     async def extend(text: str) -> dict[str, str]:
         """Adds a full stop to a text."""
         return {"text": text + "."}
 
-    @agent.capability(
-        "room.book", outputs=["summary"], effects=["room_booked"], undo="room.release", **terms
-    )
+    @offer("room.book", outputs=["summary"], effects=["room_booked"], undo="room.release")
     async def book(text: str, context: Context) -> dict[str, str]:
         """Books a room."""
         note_deed(home, "booked", context.step_id)
         return {"summary": f"Booked for {text}"}
 
-    @agent.capability("room.release", outputs=["message"], **terms)
+    @offer("room.release", outputs=["message"])
     async def release(text: str, context: Context) -> dict[str, str]:
         """Gives a room back."""
         note_deed(home, "released", str(context.undoes))
         return {"message": f"Released for {text}"}
 
-    @agent.capability("room.confirm", outputs=["reply"], requires=["room_booked"], **terms)
+    @offer("room.confirm", outputs=["reply"], requires=["room_booked"])
     async def confirm(text: str) -> dict[str, str]:
         """Confirms a booking, unless it is to be rolled back."""
         if text.startswith("rolled_back"):

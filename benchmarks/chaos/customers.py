@@ -98,7 +98,7 @@ class Customers:
 
     async def _cancel(self, order: Order) -> Task:
         task = await self._submit(order, 0)
-        await asyncio.sleep(self._random.choice((0, 0.1, 1.2)))
+        await asyncio.sleep(self._random.choice((0, 0.1, 1.5, 3)))
         return await self._ask(order, task_exchanges.cancel(task.id))
 
     async def _ask(self, order: Order, exchange: Exchange[Task]) -> Task:

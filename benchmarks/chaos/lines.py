@@ -1,22 +1,25 @@
 """The SDK's own exchanges and retries, carried by aiohttp, which leaves the servers more CPU."""
 
+import asyncio
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import httpx
 
-from piecework.sdk.exchanges import Request, fetch
-from piecework.sdk.sessions import AsyncSession
+from piecework.sdk.exchanges import Answer, Exchange, Request, fetch
+
+T = TypeVar("T")
 
 
-class Line(AsyncSession):
+class Line:
     """One key's way to one address. `pool` owns the connections."""
 
     def __init__(self, pool: aiohttp.ClientSession, url: str, key: str | None) -> None:
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        transport = _Transport(pool)
-        super().__init__(httpx.AsyncClient(base_url=url, headers=headers, transport=transport))
+        self._pool = pool
+        self._url = url
+        self._authorization = key and f"Bearer {key}"
+        self._origin = httpx.Request("GET", url)
 
     async def get(self, path: str) -> dict[str, Any]:
         return await self.complete(fetch(Request("GET", path), dict[str, Any]))
@@ -25,21 +28,38 @@ class Line(AsyncSession):
         request = Request("POST", path, json.dumps(body).encode(), idempotency_key=key)
         return await self.complete(fetch(request, dict[str, Any]))
 
+    async def complete(self, exchange: Exchange[T]) -> T:
+        answer: Answer | None = None
+        try:
+            while True:
+                if isinstance(move := exchange.send(answer), Request):
+                    answer = await self._send(move)
+                else:
+                    answer = await asyncio.sleep(move, None)
+        except StopIteration as end:
+            result: T = end.value
+            return result
 
-class _Transport(httpx.AsyncBaseTransport):
-    def __init__(self, pool: aiohttp.ClientSession) -> None:
-        self._pool = pool
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+    async def _send(self, request: Request) -> Answer:
         try:
             async with self._pool.request(
                 request.method,
-                str(request.url),
-                headers=request.headers.multi_items(),
-                data=request.content or None,
-                timeout=aiohttp.ClientTimeout(request.extensions["timeout"]["read"]),
+                self._url + request.path,
+                headers=self._headers(request),
+                data=request.body,
+                timeout=aiohttp.ClientTimeout(request.answer_seconds + request.wait_seconds),
             ) as answer:
-                body = await answer.read()
+                body, headers = await answer.read(), answer.raw_headers
         except (aiohttp.ClientError, TimeoutError) as fault:
-            raise httpx.ReadError(repr(fault), request=request) from None
-        return httpx.Response(answer.status, headers=answer.raw_headers, content=body)
+            return httpx.ReadError(repr(fault), request=self._origin)
+        return httpx.Response(answer.status, headers=headers, content=body, request=self._origin)
+
+    def _headers(self, request: Request) -> dict[str, str]:
+        headers = {
+            "Authorization": self._authorization,
+            "Content-Type": "application/json",
+            "Idempotency-Key": request.idempotency_key,
+            "Prefer": request.wait_seconds and f"wait={request.wait_seconds}",
+            **request.headers,
+        }
+        return {name: str(value) for name, value in headers.items() if value}

@@ -38,23 +38,23 @@ _BOOKING = {
 }
 #: An order's text begins with its kind, which is how the agents know what to do.
 KINDS = {
-    "waited": Kind(470, _CALL | _HONEST),
-    "polled": Kind(80, _CALL | _HONEST),
-    "slow": Kind(30, _CALL | _HONEST),
+    "waited": Kind(650, _CALL | _HONEST),
+    "polled": Kind(50, _CALL | _HONEST),
+    "slow": Kind(20, _CALL | _HONEST),
     "stranded": Kind(0, _CALL | _HONEST),
-    "replayed": Kind(40, _CALL | _HONEST),
-    "cancelled": Kind(30, _CALL | _HONEST, calm_ends=("cancelled", "completed")),
-    "chained": Kind(60, {"workflow": _CHAIN} | _HONEST),
-    "booked": Kind(30, _BOOKING),
-    "rolled_back": Kind(30, _BOOKING, calm_ends=("invalid_input",)),
-    "subscribed": Kind(60, _CALL | {"agent": f"{STEADY}/agent"}, SUBSCRIBERS),
-    "poor": Kind(60, _CALL | _HONEST, POOR, ("completed", "insufficient_funds")),
-    "behaved": _ROGUE._replace(share=60),
-    "twice": _ROGUE._replace(share=30),
-    "late": _ROGUE._replace(share=5),
+    "replayed": Kind(20, _CALL | _HONEST),
+    "cancelled": Kind(20, _CALL | _HONEST, calm_ends=("cancelled", "completed")),
+    "chained": Kind(40, {"workflow": _CHAIN} | _HONEST),
+    "booked": Kind(20, _BOOKING),
+    "rolled_back": Kind(20, _BOOKING, calm_ends=("invalid_input",)),
+    "subscribed": Kind(30, _CALL | {"agent": f"{STEADY}/agent"}, SUBSCRIBERS),
+    "poor": Kind(40, _CALL | _HONEST, POOR, ("completed", "insufficient_funds")),
+    "behaved": _ROGUE._replace(share=50),
+    "twice": _ROGUE._replace(share=25),
+    "late": _ROGUE._replace(share=4),
     "oversized": _ROGUE._replace(share=1),
-    "rubbish": _ROGUE._replace(share=8),
-    "rubbish or a rival": Kind(6, _CALL | {"prefer": "cost", "trials": False}, calm_ends=()),
+    "rubbish": _ROGUE._replace(share=6),
+    "rubbish or a rival": Kind(4, _CALL | {"prefer": "cost", "trials": False}, calm_ends=()),
 }
 
 
@@ -65,11 +65,11 @@ class Mix:
         self._numbers = count()
 
     def orders(self) -> Iterator[Order]:
-        """One of each kind, and then by their shares. The rogue gets none in the calm."""
+        """One of each honest kind, and then by their shares. The rogue gets none in the calm."""
         kinds = [name for name, kind in KINDS.items() if kind.share]
         kinds = [name for name in kinds if KINDS[name].calm_ends or not self.is_calm]
         shares = [KINDS[name].share for name in kinds]
-        yield from map(self.order, reversed(kinds))
+        yield from (self.order(name) for name in kinds if KINDS[name].calm_ends)
         while True:
             yield self.order(self._random.choices(kinds, shares)[0])
 

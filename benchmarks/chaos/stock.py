@@ -30,7 +30,7 @@ _LAPSING = "lapsing"
 _PLENTY = 100_000_000_000
 _CREDITS = {
     **dict.fromkeys(RICH + SUBSCRIBERS, _PLENTY),
-    **dict.fromkeys(POOR, 4_000),
+    **dict.fromkeys(POOR, 1),
     _LAPSING: 2 * PLAN.price - 1,
 }
 _RENEWED_AHEAD = timedelta(minutes=5)

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.chaos.cluster import Cluster
 from benchmarks.chaos.customers import Customers
-from benchmarks.chaos.faults import DATABASE, KILL, NODE, PAUSE, SERVER, Fault
+from benchmarks.chaos.faults import DATABASE, KILL, SERVER, Fault
 from benchmarks.chaos.members import RunFailed, comes_true
 from benchmarks.chaos.mix import Mix
+from benchmarks.chaos.rogue import VICES
 from benchmarks.chaos.testimony import Order
 
 #: A client rests this long after a refusal, and between orders while the faults lag behind.
@@ -37,6 +38,8 @@ class Storm:
         self._is_over = False
 
     async def rage(self, tasks: int, faults: Sequence[Fault], clients: int) -> None:
+        for vice in () if self._mix.is_calm else VICES:
+            await self._provoke(vice)
         before, orders = self._customers.tasks, self._mix.orders()
         marks = [before + tasks * turn // (len(faults) + 1) for turn in range(len(faults) + 3)]
         async with asyncio.TaskGroup() as group:
@@ -53,6 +56,15 @@ class Storm:
             self._rest_from = max(before + tasks, self._customers.tasks + clients)
             await self._await_tasks(self._rest_from)
             self._is_over = True
+
+    async def _provoke(self, vice: str) -> None:
+        """Once before any fault, so that even the shortest run has it."""
+
+        async def is_taken() -> bool:
+            await self._customers.place(order := self._mix.order(vice))
+            return bool(order.sightings)
+
+        await comes_true(is_taken)
 
     async def _keep_ordering(self, orders: Iterator[Order]) -> None:
         while not self._is_over:
@@ -98,5 +110,4 @@ class Storm:
 
 def _keeps_from_starting(fault: Fault, other: Fault) -> bool:
     """A server refuses to start without its database, and there is no supervisor to insist."""
-    is_outage = fault.part == DATABASE or (fault.blow, fault.part) == (PAUSE, NODE)
-    return is_outage and (other.blow, other.part) == (KILL, SERVER)
+    return fault.part == DATABASE and (other.blow, other.part) == (KILL, SERVER)

@@ -33,7 +33,7 @@ class Stripe:
 
     async def open_session(self, request: web.Request) -> web.Response:
         form = await request.post()
-        id = f"cs_{form['client_reference_id']}"
+        id = f"cs_{form['client_reference_id']!s}"
         session = {
             "id": id,
             "livemode": False,

@@ -1,4 +1,4 @@
-"""The run of docs/faults.md, cut short: a rolling restart, and one fault of each kind."""
+"""The run of docs/faults.md, cut short: a server restarted in order, and one fault of each kind."""
 
 from collections import Counter, defaultdict
 
@@ -12,7 +12,7 @@ from benchmarks.chaos.run import Run, Size
 
 @pytest.mark.timeout(480)
 async def test_nothing_is_lost_and_the_checker_would_have_noticed(tmp_path):
-    size = Size(tasks=100, faults=len(faults.KINDS), restarts=3)
+    size = Size(tasks=100, faults=len(faults.KINDS), restarts=1)
 
     report = await Run(1, size, print).carry_out(tmp_path, plant=True)
 

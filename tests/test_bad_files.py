@@ -8,9 +8,9 @@ import pytest
 from benchmarks.bad_files.cases import KINDS, case
 from benchmarks.bad_files.promises import try_document, try_import
 from benchmarks.bad_files.samples import samples
-from piecework_adapters.drafting import settling
 from piecework_adapters.foreign.agents import Origin
 from piecework_adapters.foreign.openapi.reading import read
+from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from tests.harness.imports import tool
 from tests.harness.markets import manifest
@@ -51,7 +51,7 @@ def test_variables_do_not_multiply_an_address_without_bound():
 
 
 def test_references_do_not_multiply_patterns_without_bound(monkeypatch):
-    monkeypatch.setattr(settling, "_PATTERNS", 2)
+    monkeypatch.setattr(limits, "PROPOSED_PATTERNS", 2)
     tools = [tool(name, {f"{name}_code": {"$ref": "#/code"}}) for name in "abc"]
     document = {"tools": tools, "code": {"type": "string", "pattern": "^a"}}
     [skipped] = try_import("mcp", json.dumps(document).encode()).skipped

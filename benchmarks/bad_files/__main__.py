@@ -1,6 +1,7 @@
 """`python -m benchmarks.bad_files [CASES [FIRST]]` exits 1 if a damaged file does any harm.
 
 With PIECEWORK_TEST_FILES set, the descriptions in its `corpus` folder are damaged too.
+Ctrl-C ends it early, with the counts so far.
 """
 
 import os
@@ -9,6 +10,7 @@ import signal
 import sys
 import traceback
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,9 +48,10 @@ def main(count: int = CASES, first: int = 0) -> int:
     signal.signal(signal.SIGPROF, _hang)
     outcomes: dict[str, Counter[str]] = {kind: Counter() for kind in KINDS}
     places_seen: set[str] = set()
-    for number in range(first, first + count):
-        damaged = case(number, sound)
-        outcomes[damaged.kind][_outcome(number, damaged, places_seen)] += 1
+    with suppress(KeyboardInterrupt):
+        for number in range(first, first + count):
+            damaged = case(number, sound)
+            outcomes[damaged.kind][_outcome(number, damaged, places_seen)] += 1
     for kind, counts in outcomes.items():
         print(f"{kind}:", ", ".join(f"{n:,} {outcome}" for outcome, n in sorted(counts.items())))
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000:.0f} MB")

@@ -99,7 +99,7 @@ class _Reader:
     def _value(self, event: Any, path: Path) -> Node:
         line = _line(event)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, line, path)
+            return self._alias(str(event.anchor), line, path)
         self._budget.spend(line, len(path))
         if not self._rules.is_foreign:
             _require_plain(event, path)
@@ -204,10 +204,10 @@ def _scalar(event: Any, line: int) -> Node:
 
 def _splits_digits(before: Any, after: Any) -> bool:
     """Whether only a comma parts two runs of digits, which ends a value inside brackets."""
+    if type(before) is not type(after) or not hasattr(after, "style"):
+        return False
     return bool(
-        isinstance(before, yaml.ScalarEvent)
-        and isinstance(after, yaml.ScalarEvent)
-        and before.end_mark.index + 1 == after.start_mark.index
+        before.end_mark.column + 1 == after.start_mark.column
         and _line(before) == _line(after)
         and not (before.style or after.style)
         and before.value[-1:].isdigit()

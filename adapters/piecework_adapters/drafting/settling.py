@@ -16,9 +16,6 @@ from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import Outline, Role, Slot
 from piecework_schemas.manifests import Capability
 
-_SCHEMA_BYTES = 32 * limits.MIB
-_PATTERNS = 10_000
-
 
 class Settler:
     def __init__(self, vocabulary: Vocabulary, surroundings: Surroundings) -> None:
@@ -106,13 +103,13 @@ class Settler:
 
     def _has_room_for(self, definition: FieldProposal) -> bool:
         """References let a small document give each of its fields a large schema."""
-        if self._schema_bytes > _SCHEMA_BYTES:
+        if self._schema_bytes > limits.PROPOSED_SCHEMA_BYTES:
             return False
         written = wire.encode(definition.schema)
         patterns = written.count(b'"pattern"')
         self._schema_bytes += len(written)
         self._patterns += patterns
-        return not patterns or self._patterns <= _PATTERNS
+        return not patterns or self._patterns <= limits.PROPOSED_PATTERNS
 
     def _trim(self, outline: Outline, role: Role) -> None:
         slots = outline.slots[role]

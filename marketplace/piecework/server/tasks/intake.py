@@ -13,7 +13,7 @@ from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.files.locker import Locker
 from piecework.server.load.admission import Admission
-from piecework.server.load.entries import step_aside
+from piecework.server.load.entries import current_entry
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
@@ -99,7 +99,7 @@ class Intake:
         if not submission.wait_seconds:
             await self.signals.send("work", [task.id])
             return task.view()
-        step_aside()
+        current_entry().let_go()
         return await self._wait(submission, task)
 
     async def quote(self, caller: Caller, request: TaskRequest) -> Quote:

@@ -20,6 +20,7 @@ class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """An account to open. Any account may both buy and sell."""
 
     name: Slug
+    #: Whether its listings get tasks that are not pinned to them.
     admitted: bool = True
 
 
@@ -45,7 +46,9 @@ class Account(Struct, frozen=True):
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
     """What an account sets for itself. What is left out stays as it is."""
 
+    #: Like "Europe/Paris".
     time_zone: Label | UnsetType = UNSET
+    #: It is told by webhook when its wallet falls below this.
     low_balance: Money | UnsetType | None = UNSET
 
     def __post_init__(self) -> None:
@@ -137,7 +140,9 @@ class Balance(Struct, frozen=True, omit_defaults=True):
 
     currency: str
     available: Money
+    #: The ceilings of its unfinished tasks.
     held: Money
+    #: All that it is owed as a seller, in the waiting period or past it.
     earnings: Money
     #: What it owes, if money that it had spent was taken back. Until then no paid task runs.
     debt: Money | None = None

@@ -61,24 +61,34 @@ class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     """One job that an agent does, in the dictionary's words."""
 
+    #: Rivals share an id, and with it their inputs and outputs.
     id: CapabilityId
     description: Prose
+    #: When to choose it.
     use_when: Prose | None = None
+    #: When not to.
     not_for: Prose | None = None
+    #: The fields that it needs.
     inputs: FieldNames
     optional_inputs: FieldNames = ()
+    #: The fields that every result has.
     outputs: Annotated[
         tuple[FieldName, ...], Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY)
     ]
     optional_outputs: FieldNames = ()
     #: From a dictionary name to the agent's own name or path, and its unit and type.
     mapping: dict[FieldName, Label | MappingEntry] = {}
+    #: Facts that must hold first.
     requires: Facts = ()
+    #: Facts that hold afterwards.
     effects: Facts = ()
+    #: Another capability of this agent, which reverses the effects.
     undo: CapabilityId | None = None
+    #: For one attempt. By default 10, or 120 where the price has `per_second`.
     timeout_seconds: Annotated[int, _TIMEOUT] | Annotated[float, _TIMEOUT] = field(
         default_factory=lambda: _BY_PRICE
     )
+    #: The most that are billed. By default 10, or 50 where the price has `per_tool_call`.
     max_tool_calls: ToolCalls = field(default_factory=lambda: _BY_PRICE)
     price: Price
     #: The seller's own promises about the output. A result that breaks one is not paid.

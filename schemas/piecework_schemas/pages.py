@@ -8,7 +8,8 @@ T = TypeVar("T")
 
 
 class Page(Struct, Generic[T]):
-    """Some items, and the `cursor` that gets the next ones, or null at the end."""
+    """Some items of a list."""
 
     items: list[T]
+    #: The `cursor` for the next page, or null at the end.
     next: str | None = None

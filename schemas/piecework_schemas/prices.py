@@ -30,11 +30,14 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True):
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """A base fee that covers some time and some tool calls, and the rates beyond them."""
 
+    #: For each verified result.
     base: Money
     included_seconds: Annotated[int, Meta(ge=0, le=limits.TIMEOUT_SECONDS)] = 30
     included_tool_calls: ToolCalls = 10
     # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
+    #: For each started second beyond the included ones.
     per_second: Money = field(default_factory=Money)
+    #: For each beyond the included ones.
     per_tool_call: Money = field(default_factory=Money)
     meters: Annotated[dict[MeterName, Meter], Meta(max_length=limits.METERS_PER_PRICE)] = {}
 

@@ -39,6 +39,7 @@ class Quote(Struct, frozen=True, kw_only=True):
     id: str
     #: From the bills that these agents have really run up.
     expected: Money
+    #: The most that the task can cost.
     ceiling: Money
     expected_seconds: float
     expires_at: datetime

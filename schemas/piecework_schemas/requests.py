@@ -28,15 +28,22 @@ _ANYONE = _Unset()
 class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Input, and exactly one of `capability`, `want`, `workflow` and `goal`; or `quote` alone."""
 
+    #: Values, by the dictionary's field names.
     input: Fields = {}
+    #: Runs this one capability.
     capability: CapabilityId | None = None
+    #: The output fields to arrive at. The steps are derived.
     want: _Wanted | None = None
+    #: The steps, written out.
     workflow: Workflow | Steps | None = None
+    #: What to do, in plain language. It needs `max_price`.
     goal: Annotated[str, Meta(min_length=1, max_length=limits.GOAL_CHARS)] | None = None
+    #: Accepts the quote with this id.
     quote: Id | None = None
 
     #: The most that the whole task may cost, retries and fallbacks included.
     max_price: Money | None = None
+    #: What counts most when agents are ranked: a word, or weights.
     prefer: Preference = "balanced"
     #: Pins every step that this listing offers to it, and to `version` if that is given.
     agent: ListingName | None = None
@@ -53,8 +60,11 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 
     #: Facts that already hold, for capabilities that require them.
     facts: Facts = ()
+    #: One's own rules for outputs. Breaking one is free only where a listing `accepts_checks`.
     checks: Annotated[dict[FieldName, Check], Meta(max_length=limits.INPUT_FIELDS)] = {}
+    #: Whether the other steps go on when one fails, or their effects are undone.
     on_failure: Literal["skip", "rollback"] = "skip"
+    #: Ends the task after this long.
     deadline_seconds: Annotated[float, Meta(gt=0, le=limits.TASK_SECONDS)] | None = None
     #: Tasks that share this name reach the same listing and its memory of them.
     conversation: Label | None = None

@@ -88,9 +88,12 @@ class Step(Struct, kw_only=True):
     capability: str
     status: StepStatus = "pending"
     depends_on: tuple[str, ...] = ()
+    #: ACCOUNT/NAME
     agent: str | None = None
     version: str | None = None
+    #: By the marketplace's clock.
     seconds: float = 0.0
+    #: As the agent reported them, up to its cap.
     tool_calls: int = 0
     #: The units that were billed on each meter of the price.
     meters: dict[str, int] = {}
@@ -130,6 +133,7 @@ class Task(Struct, kw_only=True):
     #: The most that it can cost, which is held until it finishes.
     ceiling: Money
     steps: list[Step]
+    #: What awaits a reply, while the status is `input_required`.
     questions: list[Question] = []
     #: Shared with the tasks of any agents that its agents hire.
     trace_id: str

@@ -14,6 +14,8 @@ Binding = Literal["jsonrpc", "rest"]
 
 
 class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
+    """An agent that speaks A2A."""
+
     #: The other one is tried if the agent does not know this one.
     protocol: Protocol = "1.0"
     binding: Binding = "jsonrpc"

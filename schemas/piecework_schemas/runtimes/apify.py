@@ -15,6 +15,8 @@ ACTOR_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}(?:[/~][A-Za-z0-9._-]{1,100})?
 
 
 class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The actor that does one capability."""
+
     #: `USER/NAME` or an id. Null in a draft.
     actor: Annotated[str, Meta(pattern=ACTOR_PATTERN)] | None = None
     build: Label | None = None
@@ -25,6 +27,8 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
 
 
 class ApifyRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="apify"):
+    """Actors on Apify."""
+
     routes: dict[CapabilityId, ActorRoute]
 
     def require_routes(self, capability_ids: Collection[str]) -> None:

@@ -16,6 +16,8 @@ _Outputs = Annotated[dict[Label, dict[str, Any]], Meta(max_length=limits.FIELDS_
 
 
 class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How a model or a function is asked to do one capability."""
+
     #: The system message. A customer's input is never part of it.
     instructions: Annotated[str, Meta(max_length=limits.INSTRUCTION_CHARS)] = ""
     #: The function tool that this capability stands for.
@@ -34,6 +36,8 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 
 
 class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
+    """An endpoint that speaks OpenAI's chat completions."""
+
     model: Label | None = None
     routes: dict[CapabilityId, ChatRoute]
 

@@ -47,6 +47,8 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The request that does one capability."""
+
     method: Method = "GET"
     path: _Path
     #: In place of the runtime's.
@@ -61,6 +63,8 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 
 
 class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
+    """A web API."""
+
     auth: Auth = Auth("bearer")
     routes: dict[CapabilityId, HttpRoute]
 

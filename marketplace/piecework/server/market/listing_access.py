@@ -93,5 +93,5 @@ async def rate_task(market: "Marketplace", caller: Caller, task_id: str, stars: 
     for mark in marks:
         market.reputation.observe(mark)
     await market.mirror.refresh()
-    rated = filter(None, (market.catalog.of_listing(mark.listing_id) for mark in marks))
-    return TaskRating(task_id, stars, sorted({version.listing.name for version in rated}), now)
+    async with market.database.connection() as connection:
+        return await ratings.of_task(connection, market.catalog, caller, task_id)

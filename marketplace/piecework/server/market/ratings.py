@@ -7,11 +7,14 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
+from piecework.server.market.catalog import Catalog
 from piecework.server.store.tables.market import versions
 from piecework.server.store.tables.oversight import ratings
 from piecework.server.store.tables.tasks import attempts, tasks
+from piecework.server.tasks.records import visible
 from piecework_routing.observations import Rating
 from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.ratings import TaskRating
 
 
 async def rate(
@@ -42,6 +45,25 @@ async def rate(
         for seller_id, listing_id, capability_id, version_id in rows
         if seller_id != caller.account_id
     ]
+
+
+async def of_task(
+    connection: AsyncConnection, catalog: Catalog, caller: Caller, task_id: str
+) -> TaskRating:
+    caller.require("read", "buy")
+    given = select(ratings).where(ratings.c.task_id == tasks.c.id, visible(caller, task_id))
+    if not (rating := (await connection.execute(given)).first()):
+        raise NotFound(f"This account has rated no task {quoted(task_id)}.")
+    paid = select(versions.c.listing_id).where(
+        tasks.c.id == task_id,
+        attempts.c.task_id == task_id,
+        attempts.c.outcome == "verified",
+        attempts.c.seller_id != tasks.c.account_id,
+        versions.c.id == attempts.c.version_id,
+    )
+    rated = map(catalog.of_listing, await connection.scalars(paid))
+    agents = sorted({version.listing.name for version in rated if version})
+    return TaskRating(task_id, rating.stars, agents, rating.rated_at)
 
 
 async def _require_finished(connection: AsyncConnection, caller: Caller, task_id: str) -> None:

@@ -15,6 +15,8 @@ from piecework_metering.statements.periods import Month, start_of
 
 #: Accounts beside the one customer and the one developer, who have nine steps in ten.
 _OTHER_ACCOUNTS = 1_000
+#: The fee and the cut.
+ENTRIES_PER_TASK = 2
 
 #: Each task is a copy of a real one, so that rows have their true size. No two steps that follow
 #: each other share a key, a capability and an agent, which is the worst case for the sums.
@@ -75,10 +77,11 @@ _RECORDS = """
     DELETE FROM attempt_sums;
 """
 _ATTEMPTS_SUMMED = text("SELECT sum(attempts) FROM attempt_sums")
+_CHARGED = text("SELECT sum(base + overage) FROM charges")
 
 
-async def write(market: Served, entries: int) -> None:
-    """This month's, and waits until the server has summed them."""
+async def write(market: Served, entries: int) -> int:
+    """This month's. Once the server has summed them, it returns all that has been charged."""
     with Client(market.url, market.customer_key) as customer:
         customer.call("text.count_words", {"text": "one two three"})
     started, month = time.perf_counter(), Month.at(datetime.now(UTC), "UTC")
@@ -92,12 +95,15 @@ async def write(market: Served, entries: int) -> None:
 
         async def is_summed() -> bool:
             attempts = await connection.scalar(_ATTEMPTS_SUMMED) or 0
-            return attempts >= entries // 2 and not await sums.horizon(connection)
+            return attempts >= entries // ENTRIES_PER_TASK and not await sums.horizon(connection)
 
         while not await is_summed():  # noqa: ASYNC110 - another process does the work
             await asyncio.sleep(0.2)
         await connection.exec_driver_sql("ANALYZE entry_sums, usage_sums, attempt_sums")
+        await connection.exec_driver_sql("CHECKPOINT")
+        charged = int(await connection.scalar(_CHARGED))
     print(f"Wrote and summed {entries:,} entries in {time.perf_counter() - started:.0f} s")
+    return charged
 
 
 async def _insert(
@@ -108,7 +114,9 @@ async def _insert(
         async with connection.transaction():
             await connection.execute(_ACCOUNTS, _OTHER_ACCOUNTS, month[0])
             await connection.execute(_CREDITS, month[0])
-            await connection.execute(_STEPS, *parties, entries // 2, *month, _OTHER_ACCOUNTS)
+            await connection.execute(
+                _STEPS, *parties, entries // ENTRIES_PER_TASK, *month, _OTHER_ACCOUNTS
+            )
             await connection.execute(_RECORDS)
         await connection.execute("VACUUM ANALYZE")
     finally:

@@ -184,7 +184,7 @@ async def test_a_customer_erases_a_task_with_its_hires_and_files(
         assert "Receipt" in page.text
     attempt_id = task["steps"][0]["attempts"][0]["id"]
     async with reading(market, seller) as page:
-        await page.open(f"/sell/listings/acme/boss/attempts/{task['id']}/{attempt_id}")
+        await page.open(f"/sell/listings/boss/attempts/{task['id']}/{attempt_id}")
         assert "Its task was erased" in page.text
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import ARRAY, Text, all_, delete, func, literal, select, text, update
+from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.backups import dumps
@@ -15,6 +15,7 @@ from piecework.server.embedded.files import write_private
 from piecework.server.files.locker import open_storage
 from piecework.server.files.storage import Storage
 from piecework.server.store import schema
+from piecework.server.store.arrays import among
 from piecework.server.store.database import reachable
 from piecework.server.store.tables.files import files
 from piecework.server.store.tables.tasks import leases, tasks
@@ -84,7 +85,7 @@ async def _size_of(storage: Storage, file_id: str) -> int | None:
 async def _make_ready(connection: AsyncConnection, file_ids: list[str]) -> int:
     """Returns how many tasks are unfinished."""
     await connection.execute(delete(leases))
-    without_content = update(files).where(files.c.id != all_(literal(file_ids, ARRAY(Text))))
+    without_content = update(files).where(~among(files.c.id, file_ids))
     await connection.execute(without_content.values(status="void", expires_at=files.c.created_at))
     # A dump has no statistics, and without them the first plans would be guesses.
     await connection.execute(text("ANALYZE (SKIP_LOCKED)"))

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Row, and_, case, or_, select, true, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
+from piecework.server.store.arrays import among
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.files import files
 from piecework.server.tasks.grants import Grant
@@ -48,7 +49,7 @@ async def delete(connection: AsyncConnection, caller: Caller, file_id: str, now:
 async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
     """What agents uploaded for these tasks, whether it was paid for or not."""
     after = case((files.c.status == "kept", "deleted"), else_="void")
-    made = and_(files.c.task_id.in_(task_ids), files.c.status.in_(_SHOWN))
+    made = and_(among(files.c.task_id, task_ids), files.c.status.in_(_SHOWN))
     await connection.execute(update(files).where(made).values(status=after, expires_at=now))
 
 

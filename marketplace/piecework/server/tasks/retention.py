@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.market.callers import Caller
+from piecework.server.store.arrays import among
 from piecework.server.store.database import PLAN_BY_INDEX
 from piecework.server.store.tables.files import files
 from piecework.server.store.tables.memory import conversations
@@ -54,7 +55,7 @@ class Retention:
                     "Erase it once the operator has seen to that."
                 )
             task = await records.view_of(connection, task_id, state)
-        await market.locker.contents.clear(files.c.task_id.in_([row.id for row in erased]))
+        await market.locker.contents.clear(among(files.c.task_id, (row.id for row in erased)))
         return task
 
     async def erase_old(self) -> None:
@@ -84,7 +85,9 @@ class _Sweep:
     async def _revisit(self, connection: AsyncConnection) -> bool:
         if ids := await self._old_ids(connection, spared_tasks.c.task_id, self._last_spared):
             gone = set(ids).difference(await self._erase(connection, ids))
-            await connection.execute(delete(spared_tasks).where(spared_tasks.c.task_id.in_(gone)))
+            await connection.execute(
+                delete(spared_tasks).where(among(spared_tasks.c.task_id, gone))
+            )
             self._last_spared = ids[-1]
         return bool(ids)
 
@@ -104,17 +107,17 @@ class _Sweep:
 
     async def _erase(self, connection: AsyncConnection, ids: Sequence[str]) -> Sequence[str]:
         """Returns those that must wait: even one that is erased, until its conversation is old."""
-        among, is_old = tasks.c.id.in_(ids), tasks.c.finished_at <= self._cutoff
-        await erasure.erase(connection, among & is_old, self._now)
+        these, is_old = among(tasks.c.id, ids), tasks.c.finished_at <= self._cutoff
+        await erasure.erase(connection, these & is_old, self._now)
         await self._erase_conversations(connection, ids)
         waiting = or_(tasks.c.order.is_not(None), ~is_old)
-        return (await connection.scalars(select(tasks.c.id).where(among, waiting))).all()
+        return (await connection.scalars(select(tasks.c.id).where(these, waiting))).all()
 
     async def _erase_conversations(self, connection: AsyncConnection, ids: Sequence[str]) -> None:
         """Those of these tasks' customers that have been idle as long. A locked one is in use."""
+        customers = select(tasks.c.account_id).where(among(tasks.c.id, ids))
         idle = select(conversations.c.id).where(
-            conversations.c.customer_id.in_(select(tasks.c.account_id).where(tasks.c.id.in_(ids))),
-            conversations.c.used_at <= self._cutoff,
+            conversations.c.customer_id.in_(customers), conversations.c.used_at <= self._cutoff
         )
         unlocked = idle.with_for_update(skip_locked=True)
         await connection.execute(delete(conversations).where(conversations.c.id.in_(unlocked)))

@@ -25,6 +25,8 @@ _RESEND_AFTER_SECONDS = 1.0
 _SUBJECT_BYTES = 1024
 _NO_RESPONDERS = "503"
 _HIRE = ".hire"
+#: Thousands of results can come together, and leases and heartbeats must not wait for them all.
+_RESULTS_PER_TURN = 128
 
 
 class InstanceLost(Exception):
@@ -66,6 +68,7 @@ class Exchange:
         self._clock = clock
         self._may_serve = may_serve
         self._flights: dict[str, Flight] = {}
+        self._results = 0
         self._unacknowledged: defaultdict[Address, list[str]] = defaultdict(list)
 
     async def start(self, background: Background) -> None:
@@ -133,6 +136,9 @@ class Exchange:
         flight.hiring.discard(number)
 
     async def _on_result(self, message: Msg) -> None:
+        self._results += 1
+        if not self._results % _RESULTS_PER_TURN:
+            await asyncio.sleep(0)
         if not (flight := self._flight(message.subject)):
             return
         if not message.data and (message.headers or {}).get("Status") == _NO_RESPONDERS:

@@ -155,7 +155,8 @@ class Journal:
         size_bytes = sum(len(input) + len(output or b"") for _, input, output in changes.attempts)
         if not await self._progress.submit(_Progress(row, state, changes), size_bytes + len(state)):
             raise NotOwner(task.id)
-        task.saved_state = state
+        if task.saved_state:
+            task.saved_state = state
         self._recorder.note_commit(task, changes, is_last=row.finished_at is not None)
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[Opened]:

@@ -46,6 +46,26 @@ class Unsaved(Struct):
     afterwards: list[Callable[[], None]] = []
 
 
+class News:
+    """An event for one waiter, at a tenth of the size of asyncio's."""
+
+    __slots__ = ("_is_set", "_waiter")
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def set(self) -> None:
+        self._is_set = True
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def wait(self) -> None:
+        if not self._is_set:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+
+
 class LiveTask:
     """Whoever changes it must leave it consistent before they await: it is saved at any time."""
 
@@ -64,6 +84,7 @@ class LiveTask:
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
         self.revision = revision
+        #: For the request that opened it, and so empty in a task that was adopted.
         self.saved_state = b""
         self.unsaved: Unsaved | None = None
         #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
@@ -73,7 +94,7 @@ class LiveTask:
         self.saving = asyncio.Lock()
         self.stop = Stop()
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
-        self.news = asyncio.Event()
+        self.news = News()
         self._bell: asyncio.Event | None = None
         #: What the customer is given. It is set only when the end has been committed.
         self.final: Task | None = None

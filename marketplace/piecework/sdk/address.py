@@ -27,7 +27,7 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
         "base_url": base_url,
         "headers": _authorization(key.strip()),
         "trust_env": trusts_environment,
-        "verify": _tls_context(base_url.scheme == "https", trusts_environment),
+        "verify": _tls_context(base_url.scheme == "https"),
         # Each task that is waited for keeps a connection, so a pool limit would queue callers.
         "limits": httpx.Limits(max_connections=None, max_keepalive_connections=100),
     }
@@ -40,12 +40,12 @@ def is_exposed(url: str) -> bool:
 
 
 @cache
-def _tls_context(is_needed: bool, trusts_environment: bool) -> ssl.SSLContext:
+def _tls_context(is_needed: bool) -> ssl.SSLContext:
     """Loading the authorities' certificates takes some 40 ms, so it is done once, if at all."""
     if not is_needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.
     try:
-        return httpx.create_ssl_context(trust_env=trusts_environment)
+        return httpx.create_ssl_context()
     except OSError as fault:
         raise InvalidRequest(
             f"The authorities' certificates cannot be read ({fault.strerror}). Check SSL_CERT_FILE."

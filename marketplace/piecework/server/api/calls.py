@@ -78,7 +78,8 @@ class Call(Request[Caller | None, Grant | None, Any]):
             size, more = size + len(message["body"]), message.get("more_body", False)
         if max(size, declared) > most_bytes:
             raise TooLarge(f"This body may be {most_bytes:,} bytes at most.")
-        current_entry().body_bytes = size
+        if size > limits.REQUEST_BYTES:
+            await current_entry().resume(size)
         return b"".join(pieces)
 
     def wait_seconds(self) -> float:

@@ -26,7 +26,7 @@ class Entry:
         self._party: tuple[str, Lane] | None = None
         self._turn: Place | None = None
         self._room: Place | None = None
-        #: How much of its body has been read.
+        #: The size of its body, if that is a large one.
         self.body_bytes = 0
 
     def __enter__(self) -> None:
@@ -43,7 +43,7 @@ class Entry:
             raise self._open.refusal(party)
         self._open.take(party)
         self._party = party
-        line = self._orders if lane in _BATCHED else self._others
+        line = self._line_of(lane)
         self._turn = line.take(party) or await line.join(party)
 
     async def make_room(self, most_bytes: int) -> None:
@@ -52,16 +52,30 @@ class Entry:
             self.step_aside()
             self._room = await self._bodies.join(self._party and self._party[0], most_bytes)
 
+    async def resume(self, body_bytes: int) -> None:
+        """Once a large body is whole, the work on it takes a turn like any other."""
+        self.body_bytes = body_bytes
+        if (party := self._party) and not self._turn:
+            self._turn = await self._line_of(party[1]).join(party)
+
     def step_aside(self) -> None:
         """From here on the request only waits, which keeps nobody else from working."""
         if self._turn:
             self._turn.leave()
+            self._turn = None
+
+    def let_go(self) -> None:
+        """Of its turn and its room, as when its body has become a task and is counted as one."""
+        self.step_aside()
         if self._room:
             self._room.leave()
-        self._turn = self._room = None
+            self._room = None
+
+    def _line_of(self, lane: Lane) -> Line:
+        return self._orders if lane in _BATCHED else self._others
 
     def _leave(self) -> None:
-        self.step_aside()
+        self.let_go()
         if self._party:
             self._open.give_back(self._party)
             self._party = None

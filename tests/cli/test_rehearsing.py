@@ -106,7 +106,10 @@ def test_each_mistake_gets_its_way_out(folder, worker):
         ("test worker.py text.play", "Choose one of: document.gist, text.work"),
         ("test worker.py text.work", 'needs "text"'),
         ("test worker.py text.work txet=a", 'Did you mean "text"'),
-        ("test worker.py text.work text=a max_words=many", "input.max_words"),
+        (
+            "test worker.py text.work text=a max_words=many",
+            'max_words: "many" is not a whole number',
+        ),
         ("test worker.py text.work text=a --decisions no/such/file", "cannot be written"),
         ("test own.py text.count_words text=a", "--fields FILE"),
         ("eval worker.py twice.json", '2 cases are named "a"'),

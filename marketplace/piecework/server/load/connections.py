@@ -22,15 +22,15 @@ class _Progress(NamedTuple):
 
 
 class Connection(HttpToolsProtocol):
-    _heads = 0
-    _drains = 0
-    _received_bytes = 0
-    #: What had been received when the head that is being read began.
-    _head_from: int | None = None
-    _progress = _Progress(head=0)
+    # Past 30 attributes Python gives each instance a full dictionary, and uvicorn has 29.
+    __slots__ = ("_drains", "_head_from", "_heads", "_progress", "_received_bytes", "_timer")
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._heads = self._drains = self._received_bytes = 0
+        #: What had been received when the head that is being read began.
+        self._head_from: int | None = None
+        self._progress = _Progress(head=0)
         self._check_later()
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.harness import capability, failure, ok, problem
+from tests.harness import capability, failure, manifest, ok, problem
 from tests.harness.clocks import SetClock
+from tests.harness.endpoints import endpoint_host
 from tests.harness.webhooks import listen
 
 START = datetime(2027, 1, 31, 9, tzinfo=UTC)
@@ -216,6 +217,33 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     ended = await year.at(START + timedelta(days=40))
     assert (ended["period"]["refunded"], ended["reason"]) == ("0.400000", "Its plan was retired.")
     assert await year.available() == "7.600000"
+
+
+async def test_failures_make_a_day_off_only_where_the_endpoint_is_unreachable(year):
+    async def refunded_after_failing_on(day):
+        for minutes in range(0, 65, 4):
+            year.clock.set(START + timedelta(days=day, minutes=minutes))
+            for _ in range(1 if minutes else 3):
+                await year.customer.order(agent="acme/agent")
+            await year.markets[0].inner.renewals.look()
+        return (await year.customer.read(year.path))["period"]["refunded"]
+
+    await year.markets[0].inner.renewals.look()
+    await year.seller.sell(failure(message="This input breaks it."), version="2")
+    assert await refunded_after_failing_on(1) == "0.000000"
+
+    async with endpoint_host() as host:
+        gone = {"kind": "http", "url": host(None).url}
+    await year.seller.send("/v1/agents", manifest(version="3", runtime=gone))
+    assert await refunded_after_failing_on(2) == "0.100000"
+
+
+async def test_a_clock_that_is_behind_refunds_no_month_twice(year):
+    other = await plan_of(year.seller, "2.80", name="Other")
+    for plan, seconds in ((other, 60), (year.plan, 30)):
+        year.clock.set(START + timedelta(seconds=seconds))
+        await year.customer.send(f"{year.path}/change", {"plan": plan, "now": True})
+    assert await year.available() == "7.100000"
 
 
 async def test_a_plan_is_refused_with_its_cause(market, seller, rival, customer):

@@ -93,7 +93,8 @@ async def cut_short(connection: AsyncConnection, period: Record, now: datetime) 
     """End it, and refund the share of its days or of its calls that is left, whichever is less."""
     days, days_left = _days(period), (period.ends_at - max(now, period.starts_at)) // _DAY
     by_days = period.price if now <= period.starts_at else period.price * days_left // days
-    by_calls = period.price * (period.calls - period.taken) // period.calls
+    # One that a process with a later clock has just ended may have no calls at all.
+    by_calls = period.price * (period.calls - period.taken) // max(1, period.calls)
     await waivers.end(connection, period.payer_id, period.id, now)
     return await _refund(connection, period, "unused", min(by_days, by_calls), now)
 

@@ -10,10 +10,12 @@ from piecework.server.billing.rounds import Round
 from piecework.server.market.versions import Version
 from piecework.server.settings import Settings
 from piecework.server.store.tables.market import accounts
+from piecework.server.store.tables.tasks import attempts
 from piecework_metering.subscriptions import lifecycle
 from piecework_metering.subscriptions.periods import Record, Terms
 from piecework_metering.subscriptions.tables import subscriptions
-from piecework_routing.router import Capacity, Wishes
+from piecework_routing.rankings import Capacity
+from piecework_routing.wishes import Wishes
 from piecework_schemas.webhooks import EventType
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ class Renewals:
             return list(await connection.execute(query.where(row.status != "ended", *conditions)))
 
     async def _note_presence(self, live: Record) -> None:
-        if not ((is_away := self._is_away(live)) or live.away_at):
+        if not ((is_away := await self._is_away(live)) or live.away_at):
             return
         async with self._market.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
@@ -93,14 +95,24 @@ class Renewals:
         is_open = version and version.may_be_pinned_by(subscription.owner_id)
         return version if version and is_open and version.routable_offers() else None
 
-    def _is_away(self, subscription: Record) -> bool:
-        market = self._market
+    async def _is_away(self, subscription: Record) -> bool:
         if not (version := self._on_sale(subscription)):
             return True
-        if market.availability.of_version(version) is Capacity.ABSENT:
+        if self._market.availability.of_version(version) is Capacity.ABSENT:
             return True
+        if version.manifest.is_over_nats or not self._is_cooling_down(version, subscription):
+            return False
+        return await self._was_unreachable(version)
+
+    def _is_cooling_down(self, version: Version, subscription: Record) -> bool:
         wishes = Wishes(customer_id=subscription.owner_id, agent=version.listing.name)
-        now = market.clock.now().timestamp()
-        return not any(
-            market.router.usable(each, wishes, now) for each in version.routable_offers()
-        )
+        router, now = self._market.router, self._market.clock.now().timestamp()
+        return not any(router.usable(each, wishes, now) for each in version.routable_offers())
+
+    async def _was_unreachable(self, version: Version) -> bool:
+        """At its last attempt. Any other failure could be the work of a subscriber's own input."""
+        own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
+        last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
+        async with self._market.database.connection() as connection:
+            outcome: str | None = await connection.scalar(last)
+        return outcome == "unavailable"

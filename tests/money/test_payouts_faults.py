@@ -181,7 +181,10 @@ async def test_a_payout_in_doubt_is_given_up_only_when_stripe_cannot_still_pay_i
     assert town.sent_to(acme) == [1_700]
 
 
-async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_repaid(town, stripe):
+@pytest.mark.parametrize("is_told", [True, False])
+async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_not_sent_again(
+    town, stripe, is_told
+):
     acme = await town.due()
     stripe.fail(SEND, "500 stored")
     given_up = await town.pay(acme)
@@ -192,10 +195,15 @@ async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_repaid(t
     stripe.forget_keys()
 
     await transfers.send(town.market.inner.stripe.link, record, "USD")
-    await stripe.deliver(town.market)
+    if is_told:
+        await stripe.deliver(town.market)
+    else:
+        stripe.fail(FIND, 401)
+        assert (await town.run())["lines"][0]["skipped"] == "status_unknown"
 
-    assert (await statuses(acme), await owed(acme)) == (["failed", "paid"], "0.008500")
     assert (await town.run())["lines"][0]["skipped"] == "below_minimum"
+    assert (await statuses(acme), await owed(acme)) == (["failed", "paid"], "0.008500")
+    assert town.sent_to(acme) == [1_700]
     assert await town.differences() == []
 
 

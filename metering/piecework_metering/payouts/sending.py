@@ -22,6 +22,7 @@ RETRY_PAUSE = timedelta(minutes=5)
 #: Half of the 24 hours for which Stripe keeps an idempotency key.
 RESEND_WINDOW = timedelta(hours=12)
 GIVE_UP_AFTER = RESEND_WINDOW + timedelta(hours=24)
+_WATCHED_FOR = timedelta(days=180)
 
 
 async def take_turn(connection: AsyncConnection, now: datetime) -> Record | None:
@@ -82,6 +83,16 @@ async def fail(
     await ledger.post(connection, [entry], now)
     ended = {"status": "failed", "error": _short(error), "next_try_at": None}
     return await records.change(connection, payout_id, **ended)
+
+
+async def given_up(connection: AsyncConnection, owner_id: str, now: datetime) -> list[Record]:
+    """The recent payouts that failed while still in doubt, whose transfers may yet appear."""
+    found = select(payouts).where(
+        payouts.c.owner_id == owner_id,
+        payouts.c.status == "failed",
+        payouts.c.doubted_since > now - _WATCHED_FOR,
+    )
+    return [records.of_row(row) for row in await connection.execute(found)]
 
 
 async def total_under_way(connection: AsyncConnection) -> int:

@@ -4,8 +4,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
-from sqlalchemy import Text, any_, bindparam, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import select
 
 from piecework.server.billing.payout_accounts import PayoutAccounts
 from piecework.server.billing.payout_books import PayoutBooks
@@ -15,6 +14,7 @@ from piecework.server.billing.stripe_account import WITHOUT_STRIPE
 from piecework.server.clock import loop_seconds
 from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
+from piecework.server.store.arrays import among
 from piecework.server.store.tables.market import accounts as account_rows
 from piecework_metering.payouts import earnings, opening, records, schedule, sending, transfers
 from piecework_metering.payouts.records import Record
@@ -107,8 +107,8 @@ class PayoutRuns:
         """The largest first, so that a short balance cannot pass them over for ever."""
         async with self._market.database.connection() as connection:
             chosen = [(await accounts.named(connection, name)).id for name in names or ()]
-            ids = bindparam("ids", chosen or await earnings.owed(connection), type_=ARRAY(Text))
-            found = select(account_rows).where(account_rows.c.id == any_(ids))
+            ids = chosen or await earnings.owed(connection)
+            found = select(account_rows).where(among(account_rows.c.id, ids))
             rows = (await connection.execute(found)).all()
         shares = [await self._share(row.id, row.name, row.suspension, period) for row in rows]
         return sorted(shares, key=lambda share: (-share.amount, share.account))
@@ -178,6 +178,10 @@ class PayoutRuns:
         share.amount = record.amount
 
     async def _open(self, share: _Share, period: str | None) -> Record | Obstacle:
+        try:
+            await self._transfers.book_late(share.owner_id)
+        except StripeFault:
+            return "status_unknown"
         terms, now = self._books.terms, self._market.clock.now()
         async with self._market.database.transaction() as connection:
             return await opening.open_payout(

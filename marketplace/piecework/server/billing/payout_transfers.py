@@ -52,6 +52,13 @@ class PayoutTransfers:
         except StripeFault as fault:
             await self._note(record, fault)
 
+    async def book_late(self, owner_id: str) -> None:
+        """Books any transfer that has appeared for a payout that was given up."""
+        async with self._market.database.connection() as connection:
+            given_up = await sending.given_up(connection, owner_id, self._market.clock.now())
+        for record in given_up:
+            await self._is_found(record)
+
     async def follow(self, event: StripeEvent) -> None:
         if not event.object_id or event.account:
             return

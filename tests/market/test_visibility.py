@@ -102,6 +102,16 @@ async def test_a_private_listing_serves_those_it_is_shared_with(market, seller, 
     )
 
 
+async def test_a_private_listings_contract_is_told_only_to_its_guests(seller, rival, customer):
+    await publish(seller, visibility="private", shared_with=["alice"])
+    unlike = manifest(capability("text.secret_sauce"))
+
+    assert '"summary"' in refusal(await customer.post("/v1/agents", unlike), 422)
+    told = refusal(await rival.post("/v1/agents", unlike), 422)
+    assert "is taken" in told
+    assert "summary" not in told
+
+
 async def test_an_unlisted_listing_is_reached_only_by_its_name(market, seller, rival, customer):
     await rival.sell(ok(word_count=3))
     await publish(seller, visibility="unlisted")

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from piecework.server.imports import submitting
 from piecework.server.imports.reimports import with_earlier_access, with_earlier_import
 from piecework.server.market.callers import Caller
-from piecework.server.market.contracts import Contract
+from piecework.server.market.contracts import HIDDEN_BREACH, Contract
 from piecework_adapters.drafting import sources
 from piecework_adapters.drafting.drafts import draft
 from piecework_adapters.drafting.ids import listing_name
@@ -85,7 +85,9 @@ class Importer:
 
     def _surroundings(self, caller: Caller) -> Surroundings:
         """A copy, for the market changes while a thread drafts."""
-        entries, contracts = self._market.dictionary.entries(), dict(self._market.catalog.contracts)
+        entries, catalog = self._market.dictionary.entries(), self._market.catalog
+        contracts = dict(catalog.contracts)
+        private = {id for id in contracts if catalog.hides_contract(id, caller.account_id)}
         own = replace(caller, operator=False)
         hidden = (entry for entry in entries if not entry.is_visible_to(own))
         tools = {id.replace(".", "_"): id for id in contracts}
@@ -93,16 +95,21 @@ class Importer:
             (entry.field for entry in entries if entry.is_visible_to(own)),
             account=caller.account_name,
             reserved=(entry.name for entry in hidden if entry.field.status == "proposed"),
-            contracts=contracts,
-            breach=partial(_breach, contracts, tools, caller.account_name),
+            contracts={id: contracts[id] for id in contracts.keys() - private},
+            breach=partial(_breach, contracts, private, tools, caller.account_name),
         )
 
 
 def _breach(
-    contracts: dict[str, Contract], tools: dict[str, str], seller: str, capability: Capability
+    contracts: dict[str, Contract],
+    private: set[str],
+    tools: dict[str, str],
+    seller: str,
+    capability: Capability,
 ) -> str | None:
     if contract := contracts.get(capability.id):
-        return contract.breach(capability, seller)
+        breach = contract.breach(capability, seller)
+        return HIDDEN_BREACH if breach and capability.id in private else breach
     if holder := tools.get(capability.id.replace(".", "_")):
         return f'id: as a tool it would have the name of "{holder}"'
     return None

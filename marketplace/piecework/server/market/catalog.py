@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ARRAY, Row, Text, any_, func, literal, select, true
+from sqlalchemy import Row, func, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market import held_prices
@@ -13,6 +13,7 @@ from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.versions import ListingRecord, Version
+from piecework.server.store.arrays import among
 from piecework.server.store.tables.market import accounts, contracts, listings, versions
 from piecework_routing.offers import OfferIndex
 from piecework_schemas import wire
@@ -54,6 +55,13 @@ class Catalog:
 
     def offering(self, capability_id: str) -> Collection[Version]:
         return self._by_capability.get(capability_id, ())
+
+    def hides_contract(self, capability_id: str, account_id: str) -> bool:
+        """Whether only private listings that this account cannot see have the capability."""
+        offering = self.offering(capability_id)
+        if not offering or self.contracts[capability_id].set_by_operator:
+            return False
+        return not any(version.may_be_pinned_by(account_id) for version in offering)
 
     def using(self, field: str) -> Collection[Version]:
         return self._by_field.get(field, ())
@@ -180,5 +188,5 @@ def no_such_listing(name: str) -> NotFound:
 async def _ids_of(connection: AsyncConnection, names: Collection[str]) -> dict[str, str]:
     if not names:
         return {}
-    named = accounts.c.name == any_(literal(list(names), ARRAY(Text)))
+    named = among(accounts.c.name, names)
     return {row.name: row.id for row in await connection.execute(select(accounts).where(named))}

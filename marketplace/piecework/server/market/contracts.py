@@ -10,6 +10,8 @@ from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.manifests import Capability
 
 FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
+#: Stands in for a breach that would quote a private listing's fields.
+HIDDEN_BREACH = "id: it is taken, on terms that are private. Ask the operator to set its contract"
 
 
 class Contract(ContractTerms, frozen=True, kw_only=True):

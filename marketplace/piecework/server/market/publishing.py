@@ -8,7 +8,7 @@ from sqlalchemy.dialects.postgresql import insert
 from piecework.server.market import accounts, held_prices
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
-from piecework.server.market.contracts import FIELD_LISTS, Contract, tool_name_clash
+from piecework.server.market.contracts import FIELD_LISTS, HIDDEN_BREACH, Contract, tool_name_clash
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.examples import checked_example
 from piecework.server.market.mirror import Change
@@ -54,7 +54,7 @@ class Publisher:
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
         self._require_checkable(manifest)
         capabilities = [
-            self._checked(f"capabilities[{index}]", capability, caller.account_name)
+            self._checked(f"capabilities[{index}]", capability, caller)
             for index, capability in enumerate(manifest.capabilities)
         ]
         await self._set_contracts(change, capabilities)
@@ -82,7 +82,7 @@ class Publisher:
         if not self._dictionary.can_check(values):
             raise InvalidManifest(f"examples: all together, what they hold {TOO_COSTLY}.")
 
-    def _checked(self, where: str, capability: Capability, seller: str) -> Capability:
+    def _checked(self, where: str, capability: Capability, seller: Caller) -> Capability:
         for key in FIELD_LISTS:
             for name in getattr(capability, key):
                 if not self._dictionary.find(name):
@@ -95,11 +95,16 @@ class Publisher:
             require_payable("the price at its time-out and caps", ceiling(capability))
         except ValueError as fault:
             raise InvalidManifest(f"{where}: {fault}") from None
-        contract = self._catalog.contracts.get(capability.id)
-        if contract and (breach := contract.breach(capability, seller)):
-            raise InvalidManifest(f"{where}.{breach}, or use another capability id.")
+        self._check_contract(where, capability, seller)
         self._check_examples(where, capability)
         return capability
+
+    def _check_contract(self, where: str, capability: Capability, seller: Caller) -> None:
+        contract = self._catalog.contracts.get(capability.id)
+        if contract and (breach := contract.breach(capability, seller.account_name)):
+            if self._catalog.hides_contract(capability.id, seller.account_id):
+                breach = HIDDEN_BREACH
+            raise InvalidManifest(f"{where}.{breach}, or use another capability id.")
 
     def _check_examples(self, where: str, capability: Capability) -> None:
         for index, example in enumerate(capability.examples):

@@ -8,7 +8,6 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.billing import plans, subscription_views
 from piecework.server.billing.renewals import terms_of
 from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import time_zone_of
 from piecework.server.store.paging import Window
 from piecework.server.store.tables.market import accounts
 from piecework_metering import ledger
@@ -42,7 +41,7 @@ class Subscriptions:
                 caller.account_id,
                 plan,
                 terms_of(version, market.settings),
-                time_zone=await time_zone_of(connection, caller),
+                time_zone=caller.time_zone,
                 now=market.clock.now(),
             )
             return await self._view(connection, caller, id), True

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Row, select
@@ -13,7 +13,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
-from piecework_schemas.accounts import ALL_SCOPES, Budget
+from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
 from piecework_schemas.errors import Forbidden, Unauthenticated
 from piecework_schemas.money import Money
 
@@ -24,9 +24,12 @@ OPERATOR = Caller(
     key_id="key_operator",
     scopes=frozenset(ALL_SCOPES),
     operator=True,
-    subscriber=True,
 )
 
+ACCOUNT_COLUMNS = (
+    accounts.c.id.label("account_id"),
+    *accounts.c["name", "operator", "suspension", "time_zone", "subscriber"],
+)
 _REMEMBERED_KEYS = 100_000
 
 
@@ -35,11 +38,24 @@ def digest(api_key: str) -> bytes:
     return hashlib.sha256(api_key.encode(errors="replace")).digest()
 
 
-async def time_zone_of(connection: AsyncConnection, caller: Caller) -> str:
-    """The account's own: the operator's first key is no row, and so carries none."""
-    mine = select(accounts.c.time_zone).where(accounts.c.id == caller.account_id)
-    time_zone: str = (await connection.execute(mine)).scalar_one()
-    return time_zone
+def caller_of(
+    row: Row[*tuple[Any, ...]],
+    key_id: str,
+    scopes: Iterable[Scope] = ALL_SCOPES,
+    budget: Budget | None = None,
+) -> Caller:
+    """`row` has the `ACCOUNT_COLUMNS`."""
+    return Caller(
+        account_id=row.account_id,
+        account_name=row.name,
+        key_id=key_id,
+        scopes=frozenset(scopes),
+        operator=row.operator,
+        suspension=row.suspension,
+        time_zone=row.time_zone,
+        subscriber=row.subscriber,
+        budget=budget,
+    )
 
 
 class _Search(NamedTuple):
@@ -51,6 +67,7 @@ class Keyring:
     def __init__(self, database: Database, mirror: Mirror, operator_key: str) -> None:
         self._database = database
         self._operator_digest = digest(operator_key)
+        self._operator = OPERATOR
         #: By digest and by id.
         self._callers: dict[bytes | str, Caller] = {}
         self._generation = 0
@@ -58,12 +75,13 @@ class Keyring:
         self._next_search: _Search | None = None
         mirror.follow("key", self._forget)
         mirror.follow("account", self._forget)
+        mirror.follow("account", self._reload_operator)
 
     def remembered(self, api_key: str) -> Caller | None:
         """None where it takes `authenticate` to say."""
         hashed = digest(api_key)
         if hmac.compare_digest(hashed, self._operator_digest):
-            return OPERATOR
+            return self._operator
         caller = self._callers.get(hashed)
         return None if caller and caller.suspension else caller
 
@@ -77,7 +95,7 @@ class Keyring:
     async def caller_with(self, key_id: str) -> Caller | None:
         """None for a key that is revoked, or whose account is suspended."""
         if key_id == OPERATOR.key_id:
-            return OPERATOR
+            return self._operator
         caller = self._callers.get(key_id) or await self._find_by_id(key_id)
         return None if caller and caller.suspension else caller
 
@@ -114,6 +132,13 @@ class Keyring:
                 del self._callers[next(iter(self._callers))]
         return found
 
+    async def _reload_operator(
+        self, connection: AsyncConnection, ids: Collection[str] | None
+    ) -> None:
+        if ids is None or OPERATOR.account_id in ids:
+            own = select(*ACCOUNT_COLUMNS).where(accounts.c.id == OPERATOR.account_id)
+            self._operator = caller_of((await connection.execute(own)).one(), OPERATOR.key_id)
+
     async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         self._generation += 1
         gone = set(ids or ())
@@ -127,26 +152,15 @@ class Keyring:
 async def _live_callers(
     connection: AsyncConnection, matches: ColumnElement[bool]
 ) -> dict[bytes, Caller]:
-    key, account = api_keys.c, accounts.c
+    key = api_keys.c
     query = select(
-        *key["id", "digest", "account_id", "scopes", "budget_amount", "budget_period"],
-        *account["name", "operator", "suspension", "time_zone", "subscriber"],
+        *key["id", "digest", "scopes", "budget_amount", "budget_period"], *ACCOUNT_COLUMNS
     )
     found = await connection.execute(
         query.join_from(api_keys, accounts).where(matches, key.revoked_at.is_(None))
     )
-    return {row.digest: _caller_in(row) for row in found}
+    return {row.digest: caller_of(row, row.id, row.scopes, _budget_in(row)) for row in found}
 
 
-def _caller_in(row: Row[*tuple[Any, ...]]) -> Caller:
-    return Caller(
-        account_id=row.account_id,
-        account_name=row.name,
-        key_id=row.id,
-        scopes=frozenset(row.scopes),
-        operator=row.operator,
-        suspension=row.suspension,
-        time_zone=row.time_zone,
-        subscriber=row.subscriber,
-        budget=Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None,
-    )
+def _budget_in(row: Row[*tuple[Any, ...]]) -> Budget | None:
+    return Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None

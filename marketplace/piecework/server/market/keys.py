@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import digest, time_zone_of
+from piecework.server.market.keyring import digest
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
@@ -62,8 +62,7 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     key = await issue(change.connection, caller.account_id, request.name, scopes, now, budget)
     if not budget:
         return key
-    zone = await time_zone_of(change.connection, caller)
-    cap = budgets.cap_at(now, zone, budget, owner_id=caller.account_id, key_id=key.id)
+    cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=caller.account_id, key_id=key.id)
     return replace(key, budget=budgets.standing(cap, budget.period))
 
 
@@ -73,8 +72,7 @@ async def page(
     caller.require("read")
     query = select(api_keys).where(_live_keys_of(caller))
     rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
-    zone = await time_zone_of(connection, caller)
-    caps = {row.id: _cap(row, zone, now) for row in rows.items if row.budget_period}
+    caps = {row.id: _cap(row, caller.time_zone, now) for row in rows.items if row.budget_period}
     used = await budgets.used(connection, caps.values())
 
     def view(row: Row[*tuple[Any, ...]]) -> Key:

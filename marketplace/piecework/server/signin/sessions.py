@@ -8,11 +8,10 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import digest
+from piecework.server.market.keyring import ACCOUNT_COLUMNS, caller_of, digest
 from piecework.server.store.tables.market import accounts
 from piecework.server.store.tables.signin import sessions, sign_in_links, throttles
 from piecework_schemas import limits
-from piecework_schemas.accounts import ALL_SCOPES
 from piecework_schemas.errors import NotFound
 
 #: What tasks and decisions record as their key, where a person made them in the web app.
@@ -45,21 +44,12 @@ async def begin(
 
 
 async def find(connection: AsyncConnection, token: str, now: datetime) -> Session | None:
-    query = select(accounts, sessions.c.trusted_until).join_from(sessions, accounts)
+    query = select(*ACCOUNT_COLUMNS, sessions.c.trusted_until).join_from(sessions, accounts)
     live = sessions.c.digest == digest(token), sessions.c.expires_at > now
     if not (row := (await connection.execute(query.where(*live))).first()):
         return None
-    caller = Caller(
-        account_id=row.id,
-        account_name=row.name,
-        key_id=WEB_KEY_ID,
-        scopes=frozenset(ALL_SCOPES),
-        operator=row.operator,
-        suspension=row.suspension,
-        time_zone=row.time_zone,
-        subscriber=row.subscriber or row.operator,
-    )
-    return Session(caller, is_trusted=bool(row.trusted_until and row.trusted_until > now))
+    is_trusted = bool(row.trusted_until and row.trusted_until > now)
+    return Session(caller_of(row, WEB_KEY_ID), is_trusted)
 
 
 async def end(connection: AsyncConnection, token: str) -> None:

@@ -80,7 +80,7 @@ async def test_a_top_up_has_limits_an_owner_and_an_idempotency_key(stripe, marke
 
     assert (await rival.get(f"/v1/topups/{first['id']}")).status_code == 404
     assert (await rival.get(f"/v1/topups/{first['id']}/refunds")).status_code == 404
-    assert (await rival.get("/v1/topups?account=alice")).status_code == 403
+    assert (await rival.get("/v1/topups?account=alice")).status_code == 404
     reader = await payer.new_key(scopes=["read"])
     assert (await reader.post("/v1/topups", {"amount": 5})).status_code == 403
     for _ in range(19):

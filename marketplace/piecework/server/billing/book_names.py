@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import ARRAY, Text, any_, literal, select
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.signin.sessions import WEB_KEY_ID
+from piecework.server.store.arrays import among
 from piecework.server.store.tables.market import accounts, api_keys, listings
 from piecework_schemas.statements import Line, Use
 
@@ -24,10 +25,9 @@ async def name_lines(connection: AsyncConnection, lines: Sequence[Line]) -> None
 
 
 async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> dict[str | None, str]:
-    if not any(ids):
+    if not (wanted := [id for id in ids if id]):
         return {}
-    wanted = any_(literal(list(ids), ARRAY(Text)))
-    keys = select(api_keys.c.id, api_keys.c.name).where(api_keys.c.id == wanted)
+    keys = select(api_keys.c.id, api_keys.c.name).where(among(api_keys.c.id, wanted))
     agents = select(listings.c.id, accounts.c.name + "/" + listings.c.name).join(accounts)
-    found = await connection.execute(keys.union_all(agents.where(listings.c.id == wanted)))
+    found = await connection.execute(keys.union_all(agents.where(among(listings.c.id, wanted))))
     return {WEB_KEY_ID: "Web app"} | {row.id: row.name for row in found}

@@ -1,4 +1,4 @@
-"""Whose books a caller may read, and which days and months they have asked for."""
+"""Which books, days and months a caller has asked for."""
 
 import re
 from contextlib import suppress
@@ -6,26 +6,15 @@ from datetime import date, datetime
 from typing import TypeVar
 
 from msgspec import Struct
-from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market import accounts
-from piecework.server.market.callers import Caller
 from piecework_metering.statements.periods import Days, Month, day_at
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidRequest, NotFound, quoted
+from piecework_schemas.errors import InvalidRequest, quoted
 
 _MONTH = re.compile(r"2\d{3}-(0[1-9]|1[0-2])", re.ASCII)
 _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
 
 Word = TypeVar("Word", bound=str)
-
-
-class Holder(Struct, frozen=True):
-    """The account whose books are read."""
-
-    id: str
-    name: str
-    time_zone: str
 
 
 class When(Struct, frozen=True, kw_only=True):
@@ -50,16 +39,6 @@ class When(Struct, frozen=True, kw_only=True):
                 f"from and to may span {limits.REPORT_DAYS} days. Ask for it in parts."
             )
         return Days(first, last, time_zone)
-
-
-async def holder(connection: AsyncConnection, caller: Caller, account: str | None) -> Holder:
-    """The caller's own account. Only the operator may name another."""
-    caller.require("read")
-    account = account or caller.account_name
-    if account != caller.account_name and not caller.operator:
-        raise NotFound(f"This account cannot see the books of {quoted(account)}.")
-    named = await accounts.named(connection, account)
-    return Holder(named.id, named.name, named.time_zone)
 
 
 def month_named(text: str | None) -> Month | None:

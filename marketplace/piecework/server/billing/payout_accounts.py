@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from piecework.server.billing.payout_books import readable_id
+from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework_metering.payouts import connect, recipients
 from piecework_metering.payouts.recipients import Recipient
@@ -29,7 +29,7 @@ class PayoutAccounts:
     async def status(self, caller: Caller, account: str | None = None) -> PayoutAccount:
         """Asks Stripe each time, so that no missed event leaves a developer stuck."""
         async with self._market.database.connection() as connection:
-            owner_id = await readable_id(connection, caller, account)
+            owner_id = (await accounts.readable(connection, caller, account)).id
         self._link()
         if not (recipient := await self._refreshed(await self._stored(owner_id))):
             return PayoutAccount("none")

@@ -17,7 +17,6 @@ from piecework_metering.payouts.opening import Terms
 from piecework_metering.payouts.records import Record
 from piecework_metering.payouts.tables import payouts
 from piecework_metering.stripe_link.amounts import step_micros
-from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.payouts import Earnings, Payout, PayoutItem
@@ -41,7 +40,7 @@ class PayoutBooks:
     async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
         market, wait = self._market, timedelta(days=self.terms.wait_days)
         async with market.database.snapshot() as connection:
-            owner_id = await readable_id(connection, caller, account)
+            owner_id = (await accounts.readable(connection, caller, account)).id
             until = self.terms.until(market.clock.now())
             standing = await earnings.standing(connection, owner_id, until)
         return Earnings(
@@ -63,7 +62,7 @@ class PayoutBooks:
             payouts, account_rows, account_rows.c.id == payouts.c.owner_id
         )
         async with self._market.database.connection() as connection:
-            owner_id = await readable_id(connection, caller, account)
+            owner_id = (await accounts.readable(connection, caller, account)).id
             if account or not caller.operator:
                 query = query.where(payouts.c.owner_id == owner_id)
             return await paging.newest_first(
@@ -114,16 +113,6 @@ class PayoutBooks:
             error=record.error,
             created_at=record.created_at,
         )
-
-
-async def readable_id(connection: AsyncConnection, caller: Caller, account: str | None) -> str:
-    """The id of the account named, which only for the operator may be another's."""
-    caller.require("read")
-    if not account or account == caller.account_name:
-        return caller.account_id
-    if not caller.operator:
-        raise NotFound(f"There is no account {quoted(account)}.")
-    return (await accounts.named(connection, account)).id
 
 
 async def visible(connection: AsyncConnection, caller: Caller, payout_id: str) -> Record:

@@ -6,10 +6,11 @@ from sqlalchemy import select
 
 from piecework.server.billing import book_lines
 from piecework.server.billing.book_names import name_uses
-from piecework.server.billing.book_queries import When, holder, one_of
+from piecework.server.billing.book_queries import When, one_of
+from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window
-from piecework.server.store.tables.market import accounts
+from piecework.server.store.tables.market import accounts as account_rows
 from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks.records import no_such_task, visible
 from piecework.server.tasks.state import TaskState
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 
 async def receipt(market: "Marketplace", caller: Caller, task_id: str) -> Receipt:
     caller.require("read", "buy")
-    query = select(tasks.c.state, tasks.c.created_at, accounts.c.name).where(
-        visible(caller, task_id), accounts.c.id == tasks.c.account_id
+    query = select(tasks.c.state, tasks.c.created_at, account_rows.c.name).where(
+        visible(caller, task_id), account_rows.c.id == tasks.c.account_id
     )
     async with market.database.snapshot() as connection:
         if not (task := (await connection.execute(query)).first()):
@@ -68,7 +69,7 @@ async def usage_of(
     facet = one_of("by", by, facets)
     turn = market.admission.heavy_jobs.turn(caller.account_id)
     async with turn, market.database.snapshot() as connection:
-        whose = await holder(connection, caller, account)
+        whose = await accounts.readable(connection, caller, account)
         days, read = when.days(whose.time_zone, market.clock.now()), ledger.Book(whose.id, name)
         rows = await usage.over_days(connection, read, days, facet, daily=daily)
         await name_uses(connection, rows)
@@ -99,7 +100,7 @@ async def entries(
     if is_platforms := name in get_args(PlatformBook):
         caller.require_operator("read")
     async with market.database.connection() as connection:
-        whose = await holder(connection, caller, None if is_platforms else account)
+        whose = await accounts.readable(connection, caller, None if is_platforms else account)
     starts_at, *_, ends_at = when.days(whose.time_zone, market.clock.now()).bounds()
     owner_id = ledger.REVENUE.owner_id if is_platforms else whose.id
     span = Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
@@ -110,5 +111,5 @@ async def revenue_report(market: "Marketplace", caller: Caller, when: When) -> R
     caller.require_operator("read")
     turn = market.admission.heavy_jobs.turn(caller.account_id)
     async with turn, market.database.snapshot() as connection:
-        days = when.days((await holder(connection, caller, None)).time_zone, market.clock.now())
+        days = when.days(caller.time_zone, market.clock.now())
         return await revenue.report(connection, days, market.settings.currency)

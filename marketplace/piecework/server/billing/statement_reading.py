@@ -10,7 +10,8 @@ from sqlalchemy import select
 
 from piecework.server.billing import book_lines, statement_csv
 from piecework.server.billing.book_names import name_uses
-from piecework.server.billing.book_queries import holder, month_named, one_of
+from piecework.server.billing.book_queries import month_named, one_of
+from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window, newest_first
 from piecework_metering.ledger import Book
@@ -47,7 +48,7 @@ async def page(
     id = (stored.month + stored.book).label("id")
     columns = [stored[name] for name in StatementSummary.__struct_fields__]
     async with market.database.connection() as connection:
-        whose = await holder(connection, caller, account)
+        whose = await accounts.readable(connection, caller, account)
         query = select(id, *columns).where(stored.owner_id == whose.id)
         return await newest_first(connection, query, id, window, months.summary_of)
 
@@ -58,7 +59,7 @@ async def find(
     name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
     turn = market.admission.heavy_jobs.turn(caller.account_id)
     async with turn, market.database.snapshot() as connection:
-        whose, now = await holder(connection, caller, account), market.clock.now()
+        whose, now = await accounts.readable(connection, caller, account), market.clock.now()
         read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
         if not read:
             raise NotFound(

@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.market import accounts as account_table
+from piecework.server.store.tables.market import accounts as account_rows
 from piecework_metering.topups import records, refunding
 from piecework_metering.topups.tables import card_refunds, topups
 from piecework_schemas.errors import NotFound, quoted
@@ -34,12 +34,8 @@ async def read(connection: AsyncConnection, topup_id: str) -> TopUp:
 async def page(
     connection: AsyncConnection, caller: Caller, account: str | None, window: Window
 ) -> Page[TopUp]:
-    caller.require("read")
-    owner_id = caller.account_id
-    if account and account != caller.account_name:
-        caller.require_operator("read")
-        owner_id = (await accounts.named(connection, account)).id
-    owned = _topups().where(topups.c.owner_id == owner_id)
+    owner = await accounts.readable(connection, caller, account)
+    owned = _topups().where(topups.c.owner_id == owner.id)
     return await newest_first(connection, owned, topups.c.id, window, _view)
 
 
@@ -56,8 +52,8 @@ def no_such_topup(topup_id: str) -> NotFound:
 
 
 def _topups() -> Select[*tuple[Any, ...]]:
-    named = records.with_totals().add_columns(account_table.c.name)
-    return named.join_from(topups, account_table, account_table.c.id == topups.c.owner_id)
+    named = records.with_totals().add_columns(account_rows.c.name)
+    return named.join_from(topups, account_rows, account_rows.c.id == topups.c.owner_id)
 
 
 def _view(row: Row[*tuple[Any, ...]]) -> TopUp:

@@ -74,6 +74,14 @@ async def named(connection: AsyncConnection, name: str) -> Account:
     return _account(row)
 
 
+async def readable(connection: AsyncConnection, caller: Caller, name: str | None) -> Account:
+    """The caller's own account. Only the operator may name another."""
+    caller.require("read")
+    if name and name != caller.account_name and not caller.operator:
+        raise NotFound(f"This account cannot see the books of {quoted(name)}.")
+    return await named(connection, name or caller.account_name)
+
+
 async def first_unknown(connection: AsyncConnection, names: Collection[str]) -> str | None:
     if not names:
         return None

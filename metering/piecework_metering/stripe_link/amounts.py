@@ -13,11 +13,13 @@ _THREE_DECIMALS = frozenset({"BHD", "JOD", "KWD", "OMR", "TND"})
 _WHOLE_HUNDREDS = frozenset({"ISK", "UGX"})
 
 
+def has_cents(currency: str) -> bool:
+    return currency.upper() not in _NO_DECIMALS | _WHOLE_HUNDREDS
+
+
 def step_micros(currency: str) -> int:
     """Every amount that is sent to Stripe must be a multiple of this."""
-    if currency.upper() in _NO_DECIMALS | _WHOLE_HUNDREDS:
-        return MICROS_PER_UNIT
-    return MICROS_PER_UNIT // 100
+    return MICROS_PER_UNIT // 100 if has_cents(currency) else MICROS_PER_UNIT
 
 
 def round_down(micros: int, currency: str) -> Money:

@@ -4,9 +4,9 @@ from msgspec.structs import fields
 
 from piecework.server.billing.stripe_account import WITHOUT_STRIPE
 from piecework.server.settings import Settings
-from piecework_metering.stripe_link.amounts import step_micros
+from piecework_metering.stripe_link.amounts import has_cents, step_micros
 from piecework_metering.stripe_link.link import is_live_key
-from piecework_schemas.money import MICROS_PER_UNIT, Money
+from piecework_schemas.money import Money
 from piecework_schemas.topups import PaymentSetup
 
 _LIVE = "Top-ups and payouts go through Stripe, with real money."
@@ -24,7 +24,7 @@ def payment_setup(settings: Settings) -> PaymentSetup:
         return PaymentSetup(mode="manual", summary=WITHOUT_STRIPE, currency=settings.currency)
     is_live = is_live_key(settings.stripe_key)
     warning = "" if settings.stripe_webhook_secrets else _NO_WEBHOOKS
-    if step_micros(settings.currency) == MICROS_PER_UNIT and _has_default_limits(settings):
+    if not has_cents(settings.currency) and _has_default_limits(settings):
         warning += _DOLLAR_SIZED
     return PaymentSetup(
         mode="live" if is_live else "sandbox",

@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 from jinja2 import pass_context
 from jinja2.runtime import Context
 
+from piecework_metering.stripe_link.amounts import has_cents
 from piecework_schemas import wire
 from piecework_schemas.money import MICROS_PER_UNIT
 
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
-_WITHOUT_CENTS = frozenset({"JPY", "KRW"})
 _NOTHING = "\N{EN DASH}"
 
 
@@ -23,7 +23,7 @@ def amount(micros: int | None, currency: str) -> str:
     if micros is None:
         return _NOTHING
     units, rest = divmod(abs(micros), MICROS_PER_UNIT)
-    places = f"{rest:06d}".rstrip("0").ljust(0 if currency in _WITHOUT_CENTS else 2, "0")
+    places = f"{rest:06d}".rstrip("0").ljust(2 if has_cents(currency) else 0, "0")
     digits = f"{units:,}.{places}".rstrip(".")
     sign = "\N{MINUS SIGN}" if micros < 0 else ""
     return sign + _SYMBOLS.get(currency, f"{currency}\N{NO-BREAK SPACE}") + digits

@@ -2,12 +2,11 @@
 
 import re
 from functools import lru_cache
-from itertools import pairwise
 from unicodedata import normalize
 
-#: Kana, Chinese characters and Hangul, whose words are not set apart by spaces alone.
-_UNSPACED = "\u3041-\u30fa\u30fc\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7a3"
-_RUN = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]{{1,40}})")
+from piecework.server.unspaced import UNSPACED, pairs_in
+
+_RUN = re.compile(f"([{UNSPACED}]+)|([^\\W_{UNSPACED}]{{1,40}})")
 _ASCII_WORD = re.compile("[a-z0-9]{1,40}")
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _FILLER = re.compile(
@@ -50,7 +49,7 @@ def _terms(text: str, *, with_characters: bool) -> list[str]:
     terms = []
     for run, word in _RUN.findall(_folded(text)):
         if run:
-            terms += [first + second for first, second in pairwise(run)]
+            terms += pairs_in(run)
             terms += run if with_characters or len(run) == 1 else ""
         elif stem := _stem(word):
             terms.append(stem)

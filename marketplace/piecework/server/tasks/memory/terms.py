@@ -2,15 +2,11 @@
 
 import re
 import unicodedata
-from itertools import pairwise
 from typing import NamedTuple
 
-#: Scripts that put no spaces between words, or that join particles to them: Thai, Lao, Burmese,
-#: Khmer, Japanese, Chinese and Korean.
-_UNSPACED = re.compile(
-    r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-    r"\U00020000-\U000323af]+"
-)
+from piecework.server.unspaced import UNSPACED, pairs_in
+
+_RUN = re.compile(f"[{UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -25,6 +21,6 @@ class Terms(NamedTuple):
 
 def terms_of(text: str, most_chars: int) -> Terms:
     plain = unicodedata.normalize("NFKC", text).casefold()[:most_chars]
-    runs = _UNSPACED.findall(plain)
-    grams = {gram for run in runs for gram in (*run, *map("".join, pairwise(run)))}
-    return Terms(" ".join(_WORD.findall(_UNSPACED.sub(" ", plain))), " ".join(grams))
+    runs = _RUN.findall(plain)
+    grams = {gram for run in runs for gram in (*run, *pairs_in(run))}
+    return Terms(" ".join(_WORD.findall(_RUN.sub(" ", plain))), " ".join(grams))

@@ -1,5 +1,6 @@
 """Connections to PostgreSQL: SQLAlchemy for most work, bare asyncpg for the paid call."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -12,6 +13,8 @@ from piecework_schemas.errors import TryLater
 
 if TYPE_CHECKING:
     Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
+
+log = logging.getLogger(__name__)
 
 _POOL_SIZE = 10
 _CONNECT_SECONDS = 5
@@ -50,6 +53,22 @@ def is_outage(error: BaseException) -> bool:
     if isinstance(error, asyncpg.InterfaceError) and "closed" in str(error):
         return True
     return isinstance(error, _OUTAGES) or bool(error.__cause__ and is_outage(error.__cause__))
+
+
+class IgnoringOutage:
+    """Like `contextlib.suppress`, for an outage alone. It logs `warning`, if there is one."""
+
+    def __init__(self, warning: str | None = None) -> None:
+        self._warning = warning
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        is_ignored = isinstance(error, Exception) and is_outage(error)
+        if is_ignored and self._warning:
+            log.warning("%s (%r)", self._warning, error)
+        return is_ignored
 
 
 class Database:

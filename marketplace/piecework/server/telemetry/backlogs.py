@@ -4,9 +4,9 @@ import asyncio
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Column, ColumnElement, func, literal, select
+from sqlalchemy import Column, ColumnElement, RowMapping, func, literal, select
 
-from piecework.server.store.database import Database, is_outage
+from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.store.tables.tasks import failed_undos, tasks
 from piecework.server.store.tables.webhooks import deliveries
 from piecework.server.telemetry.families import Readings, gauge, gauges
@@ -20,13 +20,14 @@ _UP = "Whether PostgreSQL answered this scrape."
 
 
 async def of_database(database: Database, now: datetime) -> Readings:
-    try:
+    with IgnoringOutage():
         async with asyncio.timeout(_QUERY_SECONDS), database.connection() as connection:
             found = (await connection.execute(select(*_columns()))).mappings().one()
-    except Exception as error:
-        if not is_outage(error):
-            raise
-        return [gauge("database_up", _UP, False)]
+        return _readings(found, now)
+    return [gauge("database_up", _UP, False)]
+
+
+def _readings(found: RowMapping, now: datetime) -> Readings:
     waiting = {name: found[name] for name in ("tasks", *_QUEUES)}
     late = {name: max(0, (now - (found[f"{name}_due"] or now)).total_seconds()) for name in _QUEUES}
     return [

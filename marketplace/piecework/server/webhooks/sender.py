@@ -1,21 +1,18 @@
 """Sends what is due. Each endpoint has a batch of its own, so a slow one delays only itself."""
 
 import asyncio
-import logging
 from collections.abc import Callable
 from datetime import timedelta
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
-from piecework.server.store.database import Database, is_outage
+from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.webhooks import outbox
 from piecework.server.webhooks.endpoints import Audience
 from piecework.server.webhooks.outbox import Claim, Try
 from piecework_adapters.outbound import Outbound, OutboundError
 from piecework_adapters.signing import signed_headers
 from piecework_schemas import limits
-
-log = logging.getLogger(__name__)
 
 RETRY_PERIOD = timedelta(days=1)
 
@@ -69,13 +66,10 @@ class Sender:
 
     async def _deliver(self, webhook_id: str, claims: list[Claim]) -> None:
         try:
-            tries = await asyncio.gather(*map(self._send, claims))
-            async with self._database.connection() as connection:
-                await outbox.record(connection, list(zip(claims, tries, strict=True)))
-        except Exception as error:
-            if not is_outage(error):
-                raise
-            log.warning("Could not record notices (%r). They will be sent again.", error)
+            with IgnoringOutage("Notices could not be recorded, and will be sent again"):
+                tries = await asyncio.gather(*map(self._send, claims))
+                async with self._database.connection() as connection:
+                    await outbox.record(connection, list(zip(claims, tries, strict=True)))
         finally:
             self._busy.discard(webhook_id)
             self.wake()

@@ -86,7 +86,7 @@ class OfferIndex:
         for link in links:
             offer, capability = link.offer, link.offer.capability
             self._offers.add(offer, [capability.id])
-            self._producers.add(offer, link.gives)
+            self._producers.add(offer, capability.outputs)
             self._consumers.add(offer, capability.all_inputs)
             # Only its own listing can make an offer an undo, or a seller could bar any rival.
             if capability.id not in undos:
@@ -97,7 +97,7 @@ class OfferIndex:
         for link in self._listings.pop(listing_id, ()):
             offer, capability = link.offer, link.offer.capability
             self._offers.discard(offer, [capability.id])
-            self._producers.discard(offer, link.gives)
+            self._producers.discard(offer, capability.outputs)
             self._consumers.discard(offer, capability.all_inputs)
             self._givers.discard(link, link.gives)
             self._takers.discard(link, link.needs or [NOTHING])
@@ -112,9 +112,6 @@ class OfferIndex:
     def consumers(self, field: str) -> Collection[Offer]:
         """The offers that take this field, as a required or an optional input."""
         return self._consumers.get(field)
-
-    def causes(self, fact: str) -> Collection[Offer]:
-        return self._producers.get(FACT_MARK + fact)
 
     def capability_ids(self) -> Collection[str]:
         return self._offers.by_key.keys()

@@ -1,15 +1,11 @@
-"""The router's choices in plain words: verdicts for customers, with standings and scores."""
+"""The router's choices in plain words, for customers."""
 
 from piecework_routing.estimates import Estimate, weights_of
 from piecework_routing.gaps import NEGLIGIBLE, Measure, duration, gaps
 from piecework_routing.rankings import Considered, Summary
-from piecework_routing.scores import scores
-from piecework_routing.standings import standing
 from piecework_routing.wishes import Reason
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Verdict
-
-__all__ = ["EXCLUSIONS", "scores", "standing", "verdicts"]
 
 EXCLUSIONS: dict[Reason, str] = {
     "not_pinned": "The task is pinned to another agent.",

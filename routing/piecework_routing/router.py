@@ -49,10 +49,6 @@ class Router:
             self._promote_trial(ranked, Contest(field[0], field[1:], wishes, weights, now))
         return Ranking(wishes.prefer, ranked, excluded)
 
-    def estimate(self, offer: Offer, wishes: Wishes, now: float) -> Estimate:
-        """What to expect of the offer, whether or not the customer can use it."""
-        return self._outlooks.of(offer, wishes).estimate
-
     def usable(self, offer: Offer, wishes: Wishes, now: float) -> Estimate | None:
         """The estimate, or None if the customer's limits or a cool-down rule the offer out."""
         if wishes.objection(offer):

@@ -2,6 +2,7 @@ from random import Random
 
 import pytest
 
+from piecework_routing.outlooks import Outlooks
 from piecework_routing.profiles import Observation, Profiles, Rating
 from piecework_routing.router import Capacity, Router, Wishes
 
@@ -55,7 +56,11 @@ class Desk:
         return chosen
 
     def estimate(self, offer, customer="stranger", **wishes):
-        return self.router.estimate(offer, Wishes(customer_id=customer, **wishes), self.now)
+        return (
+            Outlooks(self.router.profiles)
+            .of(offer, Wishes(customer_id=customer, **wishes))
+            .estimate
+        )
 
     def profile(self, offer):
         return self.profiles.get(offer.listing_id, offer.capability.id)

@@ -5,7 +5,9 @@ import pytest
 
 from benchmarks.offers import make_offer
 from piecework_routing.rankings import Summary
-from piecework_routing.reasons import scores, standing, verdicts
+from piecework_routing.reasons import verdicts
+from piecework_routing.scores import scores
+from piecework_routing.standings import standing
 from piecework_schemas.money import Money
 from piecework_schemas.preferences import Weights
 

@@ -1,9 +1,6 @@
 """What must hold of payouts."""
 
-from piecework_metering.payouts import tables
 from piecework_metering.rules import Checks, Rule
-
-__all__ = ["CHECKS", "tables"]
 
 _ENTRIES = (
     "SELECT 'payout', id, owner_id, 'earnings', 'platform', 'paid_out', amount FROM payouts",

@@ -1,9 +1,6 @@
 """What must hold of top-ups, and of their refunds, disputes and fees."""
 
 from piecework_metering.rules import Checks, Rule
-from piecework_metering.topups import tables
-
-__all__ = ["CHECKS", "tables"]
 
 _ENTRIES = (
     """

@@ -53,17 +53,13 @@ class _Gifts(NamedTuple):
     received: int
 
 
-async def refundable(connection: AsyncConnection, record: Record) -> Money:
-    """What is left of the top-up, as far as its wallet has paid money that is free."""
-    return await _refundable(connection, record, await _gifts(connection, record.owner_id))
-
-
 async def _gifts(connection: AsyncConnection, owner_id: str) -> _Gifts:
     """It reads the wallet's whole history, so never under the lock that paid calls queue for."""
     return _Gifts(*map(int, (await connection.execute(_GIFTS, {"owner": owner_id})).one()))
 
 
 async def _refundable(connection: AsyncConnection, record: Record, gifts: _Gifts) -> Money:
+    """What is left of the top-up, as far as its wallet has paid money that is free."""
     totals = await connection.execute(records.with_totals().where(topups.c.id == record.id))
     topup = totals.one()
     free = await connection.scalar(_FREE_PAID_MONEY, {"owner": record.owner_id, **gifts._asdict()})

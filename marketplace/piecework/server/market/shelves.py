@@ -78,9 +78,6 @@ class _Joined(OfferIndex):
     def consumers(self, field: str) -> Collection[Offer]:
         return _union(index.consumers(field) for index in self._both)
 
-    def causes(self, fact: str) -> Collection[Offer]:
-        return _union(index.causes(fact) for index in self._both)
-
     def capability_ids(self) -> Collection[str]:
         return {id for index in self._both for id in index.capability_ids()}
 

@@ -19,7 +19,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
-from piecework.server.store.database import Database, is_outage
+from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.tasks import quotes, records, refusals
 from piecework.server.tasks.journal import Journal, Opened, Ticket
 from piecework.server.tasks.live import LiveTask
@@ -232,14 +232,13 @@ class Intake:
             await task.news.wait()
         finally:
             timer.cancel()
-        try:
+        if task.final:
+            return task.final
+        with IgnoringOutage():
             seconds_left = give_up_at - loop_seconds()
-            return task.final or await self.watcher.wait(submission.caller, task.id, seconds_left)
-        except Exception as error:
-            if not is_outage(error):
-                raise
-            # The task has been accepted and will run, so its customer must not hear otherwise.
-            return task.saved_view()
+            return await self.watcher.wait(submission.caller, task.id, seconds_left)
+        # The task has been accepted and will run, so its customer must not hear otherwise.
+        return task.saved_view()
 
     async def _earlier(self, submission: Submission) -> Opened | None:
         if not (key := submission.idempotency_key):

@@ -6,7 +6,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 from sqlalchemy import select
 
-from piecework.server.store.database import is_outage
+from piecework.server.store.database import IgnoringOutage
 from piecework.server.store.tables.tasks import replies
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import printable
@@ -66,11 +66,8 @@ async def _stored_reply(step: StepState, facilities: Facilities) -> Reply | None
     query = select(replies.c.reply).where(
         replies.c.step_id == step.shown.id, replies.c.round == len(step.replies)
     )
-    try:
+    with IgnoringOutage():
         async with facilities.database.connection() as connection:
-            stored = await connection.scalar(query)
-    except Exception as error:
-        if not is_outage(error):
-            raise
-        return None
-    return wire.load(stored, Reply) if stored else None
+            if stored := await connection.scalar(query):
+                return wire.load(stored, Reply)
+    return None

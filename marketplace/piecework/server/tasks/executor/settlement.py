@@ -61,7 +61,7 @@ def observe(
                 verified=paid is not None,
                 seconds=usage.elapsed_ms / 1000,
                 charged=int((paid or FREE).total),
-                ceiling=offer.ceiling,
+                ceiling=offer.ceiling - (offer.capability.price.base - paid.base if paid else 0),
                 base=int((paid or FREE).base),
                 score=score,
                 at=facilities.clock.now().timestamp(),

@@ -51,6 +51,9 @@ class Handover(Response[bytes]):
 async def serve_mcp(request: Call) -> Response[bytes]:
     """The marketplace as a stateless MCP server, over Streamable HTTP."""
     _require_own_origin(request)
+    # The SDK's own refusal of this has no media type.
+    if not (request.header(b"content-type") or "").lower().startswith(JSON):
+        raise InvalidRequest(f"Send JSON, as Content-Type: {JSON}.")
     if (tools := request.query_params.get(_TOOLS.name, "all")) not in _TOOLS.schema["enum"]:
         raise InvalidRequest("tools must be all or general.")
     counter, body = CallCounter(request), await request.read_bytes(limits.TASK_BYTES)

@@ -1,5 +1,7 @@
 """Serves one route without Litestar's dispatch, which costs a tenth of a whole paid call."""
 
+from typing import Any
+
 from litestar import Litestar
 from litestar.types import ASGIApp, Method, Receive, Scope, Send
 
@@ -11,11 +13,16 @@ from piecework.server.api.problems import problem_for
 def express(routes: Litestar, method: Method, path: str) -> ASGIApp:
     """The route keeps its gate, handler and errors. It must take only `request`."""
     _, handler, *_ = routes.asgi_router.handle_routing(path=path, method=method)
-    routed = {"app": routes, "route_handler": handler, "path_template": path, "path_params": {}}
+    routed: Any = {
+        "app": routes,
+        "route_handler": handler,
+        "path_template": path,
+        "path_params": {},
+    }
     handle = handler.fn
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        scope.update(routed)  # type: ignore[call-arg]
+        scope.update(routed)
         call = Call(scope, receive, send)
         try:
             await admit(call)

@@ -3,43 +3,49 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import uvicorn
 from dbos import DBOS
 from litestar import Litestar, post
+from litestar.concurrency import set_asyncio_executor
+
+#: One for each connection of DBOS's pool. Asynchronous steps, or fewer threads, were slower.
+_THREADS = 20
 
 
 @DBOS.step()
-async def hold() -> int:
+def hold() -> int:
     return 1_000
 
 
 @DBOS.step()
-async def count(text: str) -> dict[str, int]:
+def count(text: str) -> dict[str, int]:
     return {"word_count": len(text.split())}
 
 
 @DBOS.step()
-async def settle(amount: int) -> int:
+def settle(amount: int) -> int:
     return amount
 
 
 @DBOS.workflow()
-async def call(text: str) -> dict[str, Any]:
-    held = await hold()
-    return {"output": await count(text), "charge": await settle(held)}
+def call(text: str) -> dict[str, Any]:
+    held = hold()
+    return {"output": count(text), "charge": settle(held)}
 
 
-@post("/v1/tasks")
-async def create_task(data: dict[str, Any]) -> Any:
-    return await call(data["input"]["text"])
+@post("/v1/tasks", sync_to_thread=True)
+def create_task(data: dict[str, Any]) -> Any:
+    return call(data["input"]["text"])
 
 
 if __name__ == "__main__":
     url = os.environ["DATABASE_URL"]
     DBOS(config={"name": "bench", "system_database_url": url, "log_level": "ERROR"})
     DBOS.launch()
+    set_asyncio_executor(ThreadPoolExecutor(_THREADS))
     uvicorn.run(
         Litestar([create_task], openapi_config=None),
         host="127.0.0.1",

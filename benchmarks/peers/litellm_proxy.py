@@ -48,6 +48,8 @@ def _config(key: str, upstream_port: int) -> dict[str, object]:
         "model": "openai/gpt-4o",
         "api_key": "unused",
         "api_base": f"http://127.0.0.1:{upstream_port}/v1",
+        # The cheaper of its two mocks, since no provider's client runs.
+        "mock_response": "Mock response",
     }
     return {
         "model_list": [{"model_name": _MODEL, "litellm_params": upstream}],

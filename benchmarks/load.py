@@ -63,8 +63,8 @@ async def _repeat(
     port: int, request: bytes, until: float, status: int, expected: bytes
 ) -> list[float]:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    latencies = []
-    while (sent := time.perf_counter()) < until:
+    latencies: list[float] = []
+    while (sent := time.perf_counter()) < until or not latencies:
         writer.write(request)
         await answer(reader, status, expected)
         latencies.append(time.perf_counter() - sent)

@@ -20,6 +20,8 @@ from piecework_schemas import limits
 #: Memory is read with these shares of the tasks in flight.
 _STAGES = (0.1, 0.25, 0.5, 0.75, 1)
 _AIM_MB = 500
+#: How many customers order, or read a result, at one time.
+_AT_ONCE = 16
 #: How much more a late task may add than an early one. Tables grow in jumps.
 _LINEAR_WITHIN = 1.2
 _SETTLE_SECONDS = 2
@@ -45,8 +47,8 @@ class Crowd:
         self.go_on = asyncio.Event()
         self._port, self._keys = market.port, market.customer_keys(targets.KEYS)
         #: A customer has a place from ordering until the agent has begun.
-        self._ordering = asyncio.Semaphore(targets.CONNECTIONS)
-        self._reading = asyncio.Semaphore(targets.CONNECTIONS)
+        self._ordering = asyncio.Semaphore(_AT_ONCE)
+        self._reading = asyncio.Semaphore(_AT_ONCE)
         self._begun = asyncio.Semaphore(0)
         self.agent.capability(
             "text.count_slowly",

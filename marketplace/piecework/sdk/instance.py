@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 from nats.aio.msg import Msg
 
-from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.cancellation import KeptCancellation
 from piecework.sdk.grant_routes import GrantRoutes
 from piecework.sdk.handlers import Handler, log
 from piecework.sdk.hires import Hires
+from piecework.sdk.instance_client import InstanceClient
 from piecework.sdk.link import Link
 from piecework.sdk.listing_watch import ListingWatch
 from piecework.sdk.outbox import Outbox
@@ -40,7 +40,7 @@ class Instance:
 
     def __init__(
         self,
-        client: AsyncClient,
+        client: InstanceClient,
         routes: GrantRoutes,
         name: str,
         version: str,

@@ -35,7 +35,8 @@ class Line:
                 if isinstance(move := exchange.send(answer), Request):
                     answer = await self._send(move)
                 else:
-                    answer = await asyncio.sleep(move, None)
+                    answer = None
+                    await asyncio.sleep(move)
         except StopIteration as end:
             result: T = end.value
             return result

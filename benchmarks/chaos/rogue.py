@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 
 from benchmarks.chaos.deeds import note_deed
 from benchmarks.chaos.tariff import ROGUE, price_of
-from piecework import AsyncClient
+from piecework.sdk.instance_client import InstanceClient
 from piecework.sdk.link import Link
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
@@ -53,14 +53,14 @@ class Rogue:
         self._answering: set[asyncio.Task[None]] = set()
 
     async def serve(self, announce: Callable[[], None]) -> None:
-        async with aclosing(AsyncClient(api_key=self._key)) as client:
+        async with aclosing(InstanceClient(api_key=self._key)) as client:
             await self._connect(client)
             announce()
             while True:
                 await asyncio.sleep(_BEAT_SECONDS)
                 await (self._connect(client) if self._link.lost.is_set() else self._beat())
 
-    async def _connect(self, client: AsyncClient) -> None:
+    async def _connect(self, client: InstanceClient) -> None:
         while True:
             with suppress(PieceworkError):
                 self._link = Link(await client.credentials(f"{ROGUE}/agent", "1.0.0"))

@@ -30,6 +30,8 @@ _STEP = re.compile(r"\[[^]]*\]|[^.[]+")
 _HALF_PAIR = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
 _TOO_DEEP = f"Lists and objects may nest {limits.NESTING_DEPTH} deep at most."
 
+_type_info = cache(inspect.type_info)
+
 
 # A receipt has a dozen amounts, nearly all of them seen before.
 @lru_cache(maxsize=4096, typed=True)
@@ -89,17 +91,17 @@ def explain(fault: msgspec.ValidationError, kind: Any) -> str:
     """Reword a validation error as `path: cause`."""
     located = _LOCATED.fullmatch(str(fault))
     cause, path = (located["cause"], located["path"] or "") if located else (str(fault), "")
-    sentence = _reword(cause, kind)
-    if cause.startswith("Invalid enum value"):
-        sentence = _not_a_choice(cause.removeprefix("Invalid enum value "), kind, path)
+    sentence = _reword(cause, kind, path)
     if located and located["key"]:
         sentence = f"one of its keys is wrong: {sentence}"
     return f"{path}: {sentence}" if path else sentence
 
 
-def _reword(cause: str, kind: Any) -> str:
+def _reword(cause: str, kind: Any, path: str) -> str:
     if unknown := _UNKNOWN.fullmatch(cause):
-        return f"{quoted(unknown[1])} is not a known key.{did_you_mean(unknown[1], _keys(kind))}"
+        return _not_a_key(unknown[1], _types_at(kind, path))
+    if cause.startswith("Invalid enum value"):
+        return _not_a_choice(cause.removeprefix("Invalid enum value "), _types_at(kind, path))
     if missing := _MISSING.fullmatch(cause):
         return f'"{missing[1]}" is required.'
     if wanted := _PATTERN.fullmatch(cause):
@@ -110,15 +112,36 @@ def _reword(cause: str, kind: Any) -> str:
     return cause[:1].lower() + cause[1:] + ("" if cause.endswith((".", "?")) else ".")
 
 
-def _not_a_choice(given: str, kind: Any, path: str) -> str:
-    types = _alternatives(inspect.type_info(kind))
-    for step in _STEP.findall(path):
-        types = [each for outer in types for each in _within(outer, step)]
+def _not_a_key(given: str, types: list[inspect.Type]) -> str:
+    """The key may be misspelt, or stand one level too high."""
+    inner = {
+        key: _keys([i for outer in types for i in _within(outer, key)]) for key in _keys(types)
+    }
+    homes = [key for key, keys in inner.items() if given in keys and given not in inner]
+    hint = (
+        f' It belongs under "{homes[0]}".' if homes else did_you_mean(given, inner.keys() - {given})
+    )
+    return f"{quoted(given)} is not a known key.{hint}"
+
+
+def _not_a_choice(given: str, types: list[inspect.Type]) -> str:
     words = [
         str(word) for each in types if isinstance(each, inspect.LiteralType) for word in each.values
     ]
     shown = quoted(given.strip("'\""))
     return f"{shown} is not a choice here.{choose_one_of(words)}"
+
+
+def _keys(types: list[inspect.Type]) -> list[str]:
+    structs = (each for each in types if isinstance(each, inspect.StructType))
+    return [field.encode_name for struct in structs for field in struct.fields]
+
+
+def _types_at(kind: Any, path: str) -> list[inspect.Type]:
+    types = _alternatives(_type_info(kind))
+    for step in _STEP.findall(path):
+        types = [each for outer in types for each in _within(outer, step)]
+    return types
 
 
 def _within(outer: inspect.Type, step: str) -> list[inspect.Type]:
@@ -139,25 +162,6 @@ def _alternatives(kind: inspect.Type) -> list[inspect.Type]:
         case inspect.Metadata(type=inner):
             return _alternatives(inner)
     return [kind]
-
-
-@cache
-def _keys(kind: Any) -> frozenset[str]:
-    """The keys of every struct within `kind`."""
-    keys: set[str] = set()
-    pending = [inspect.type_info(kind)]
-    while pending:
-        match pending.pop():
-            case inspect.StructType(fields=fields):
-                keys.update(field.encode_name for field in fields)
-                pending.extend(field.type for field in fields)
-            case inspect.UnionType(types=types):
-                pending.extend(types)
-            case inspect.CollectionType(item_type=inner) | inspect.DictType(value_type=inner):
-                pending.append(inner)
-            case inspect.Metadata(type=inner):
-                pending.append(inner)
-    return frozenset(keys)
 
 
 def is_too_deep(value: object) -> bool:

@@ -41,6 +41,7 @@ def test_any_body_is_read_or_refused_briefly_with_the_given_error(body):
     ("body", "words"),
     [
         (b'{"capabilty": "a.b"}', '"capabilty" is not a known key. Did you mean "capability"?'),
+        (b'{"capability": "a.b", "speed": 2}', 'known key. It belongs under "prefer".'),
         (b'{"capability": "A"}', "capability: expected lower-case words"),
         (b'{"capability": "a\\n"}', "capability: expected lower-case words"),
         (b'{"workflow": [{}]}', 'workflow[0]: "capability" is required.'),

@@ -49,7 +49,7 @@ class Loop:
     async def run(self, message: str, context: Context) -> str:
         """The reply to the customer. Where there is none, this raises `AgentError`."""
         if not (model := self._model or Model.configured()):
-            raise AgentError("no_model", _NO_MODEL)
+            raise AgentError(NEEDS_HUMAN, _NO_MODEL)
         if not message.strip() or len(message) > limits.LOOP_MESSAGE_CHARS:
             raise AgentError(
                 INVALID_INPUT, f"A message has 1 to {limits.LOOP_MESSAGE_CHARS:,} characters."

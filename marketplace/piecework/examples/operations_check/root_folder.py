@@ -97,7 +97,7 @@ def _open_root() -> int:
         return os.open(os.environ.get(ROOT_VARIABLE, ""), _FOLDER)
     except OSError:
         message = f"The seller has not set {ROOT_VARIABLE} to a folder."
-        raise AgentError("no_root", message, nothing_done=True) from None
+        raise AgentError("needs_human", message, nothing_done=True) from None
 
 
 def _is_hidden(name: str) -> bool:

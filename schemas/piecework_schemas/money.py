@@ -58,6 +58,18 @@ def _shown(value: object) -> str:
     return quoted(str(value).strip())
 
 
+def stated(name: str, amount: object) -> Money:
+    """An amount from a Python program. Arithmetic on `Money` gives a plain count of micro-units,
+    which would be read as a million times as much, so no plain number is taken.
+    """
+    if not isinstance(amount, Money | Decimal | str):
+        raise ValueError(
+            f'{name} is the plain number {amount!r}. Give text such as "0.05" or a Decimal; '
+            "or, for the result of arithmetic on amounts, Money(result)"
+        )
+    return Money.parse(amount)
+
+
 def require_payable(name: str, amount: Money) -> None:
     """Refuse what cannot be a price, a cap or a credit. Balances may be anything."""
     if amount < 0:

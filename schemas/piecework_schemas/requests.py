@@ -3,11 +3,12 @@
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
 
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Facts
-from piecework_schemas.money import Money, require_payable
+from piecework_schemas.money import Money, require_payable, stated
 from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Version
 from piecework_schemas.preferences import Preference
 from piecework_schemas.workflows import Steps, Workflow
@@ -25,7 +26,9 @@ class _Unset(tuple[str, ...]):
 _ANYONE = _Unset()
 
 
-class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class TaskRequest(
+    Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
     """Input, and exactly one of `capability`, `want`, `workflow` and `goal`; or `quote` alone."""
 
     #: Values, by the dictionary's field names.
@@ -77,6 +80,7 @@ class TaskRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
                 f"give exactly one of {', '.join(_KINDS)}; this has {' and '.join(given) or 'none'}"
             )
         if self.max_price is not None:
+            force_setattr(self, "max_price", stated("max_price", self.max_price))
             require_payable("max_price", self.max_price)
         if not self.allow and self.allow is not _ANYONE:
             raise ValueError(

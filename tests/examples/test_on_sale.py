@@ -18,7 +18,7 @@ async def test_the_examples_earn_their_fees_alone_and_in_a_workflow(market, cust
         teaser = await client.call(
             "page.summarize", {"page_text": "It is short."}, agent="penny/lead-clipper"
         )
-        request = TaskRequest(page, want=("report_markdown",), prefer="cost", trials=False)
+        request = TaskRequest(input=page, want=("report_markdown",), prefer="cost", trials=False)
         brief = await client.accept(await client.quote(request))
     assert read.output["page_title"] == "Tide mill grinds again after ninety years"
     assert (read.steps[0].charge.base, teaser.charge.total) == (Money(10_000), Money(1_000))

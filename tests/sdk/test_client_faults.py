@@ -10,9 +10,11 @@ from piecework import (
     Client,
     InsufficientFunds,
     InvalidRequest,
+    Money,
     NoAgentAvailable,
     NotFound,
     PieceworkError,
+    TaskRequest,
     TooLarge,
     Unauthenticated,
     Unreachable,
@@ -70,6 +72,7 @@ async def test_something_that_is_no_marketplace_is_named_as_such(call, status):
         ({"text": object()}, {}, InvalidRequest),
         ({"text": "x" * limits.TASK_BYTES}, {}, TooLarge),
         ({}, {"max_price": float("nan")}, InvalidRequest),
+        ({}, {"max_price": Money.parse("0.05") * 2}, InvalidRequest),
         ({}, {"max_prise": "1"}, InvalidRequest),
         ({}, {"idempotency_key": "a\r\nb"}, InvalidRequest),
     ],
@@ -150,3 +153,12 @@ def test_a_bad_address_key_or_name_is_explained():
 def test_a_general_request_takes_only_a_path_of_the_api(path):
     with pytest.raises(InvalidRequest, match="not a path"):
         Client(URL, "key", transport=Script()).request("GET", path)
+
+
+def test_a_sum_of_amounts_is_never_taken_for_whole_units():
+    fees = Money.parse("0.10") + Money.parse("0.05")
+    with pytest.raises(InvalidRequest, match="plain number 150000"):
+        Client(URL, "key", transport=Script()).credit("acme", fees, "Refund")
+    with pytest.raises(ValueError, match="plain number 150000"):
+        TaskRequest(capability="text.work", max_price=fees)
+    assert TaskRequest(capability="text.work", max_price="0.15").max_price == Money(fees)

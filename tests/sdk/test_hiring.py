@@ -54,7 +54,9 @@ async def test_hires_are_paid_by_the_developer_counted_once_and_traced(
         context.count_tool_call()
         tasks = await asyncio.gather(
             context.call("text.count_words", {"text": text}),
-            context.run(TaskRequest({"text": "a trade secret of mine"}, want=("word_count",))),
+            context.run(
+                TaskRequest(input={"text": "a trade secret of mine"}, want=("word_count",))
+            ),
         )
         assert {task.trace_id for task in tasks} == {context.trace_id}
         return {"summary": f"{[task.output['word_count'] for task in tasks]} {context.tool_calls}"}

@@ -68,7 +68,7 @@ async def test_more_calls_than_the_capacity_all_run_once(seller, client):
 async def test_cancelling_a_task_cancels_its_handler(seller, client):
     counter = Counter(held=True)
     async with counter.of(seller):
-        task = await client.submit(TaskRequest(TEXT, "text.count_words"))
+        task = await client.submit(TaskRequest(input=TEXT, capability="text.count_words"))
         await eventually(lambda: counter.runs)
         await client.cancel(task.id)
         assert (await client.wait(task.id)).status == "cancelled"

@@ -9,6 +9,7 @@ from piecework.sdk.exchanges import (
     ANSWER_SECONDS,
     SLOW_ANSWER_SECONDS,
     Request,
+    amount_of,
     encoded,
     fetch,
     path,
@@ -177,7 +178,8 @@ class Client(TaskClient):
         idempotency_key: str | None = None,
     ) -> Balance:
         """Grant money to an account. For the operator."""
-        body = encoded(wire.convert({"amount": amount, "reason": reason}, CreditRequest))
+        terms = {"amount": amount_of("amount", amount), "reason": reason}
+        body = encoded(wire.convert(terms, CreditRequest))
         key = task_exchanges.checked_key(idempotency_key)
         post = Request("POST", path("accounts", account, "credits"), body, idempotency_key=key)
         return self._session.complete(fetch(post, Balance))

@@ -25,6 +25,7 @@ from piecework_schemas.errors import (
     error_class,
     quoted,
 )
+from piecework_schemas.money import Money, stated
 from piecework_schemas.tasks import Problem
 
 T = TypeVar("T")
@@ -101,6 +102,13 @@ def encoded(body: object) -> bytes:
         ) from None
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as fault:
         raise InvalidRequest(f"The request cannot be sent: {fault}.") from None
+
+
+def amount_of(name: str, given: object) -> Money:
+    try:
+        return stated(name, given)
+    except ValueError as fault:
+        raise InvalidRequest(f"{fault}.") from None
 
 
 def fetch(request: Request, kind: type[T], *, reached: bool = False) -> Exchange[T]:

@@ -11,6 +11,7 @@ from piecework.sdk.exchanges import (
     SLOW_ANSWER_SECONDS,
     Exchange,
     Request,
+    amount_of,
     encoded,
     fetch,
     path,
@@ -148,7 +149,8 @@ def checked_key(key: str | None) -> str:
 
 
 def _checked(terms: Mapping[str, object]) -> TaskRequest:
-    # Not by way of JSON, in which a cap of NaN or infinity would become null: no cap at all.
+    if (cap := terms.get("max_price")) is not None:
+        terms = {**terms, "max_price": amount_of("max_price", cap)}
     return wire.convert(terms, TaskRequest)
 
 

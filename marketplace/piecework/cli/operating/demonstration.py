@@ -107,7 +107,7 @@ def _show_workflow(customer: Client) -> Task:
     _heading("The customer names only the result, a brief, and gets one quote for three sellers")
     page = {"page_html": sample_page()}
     # A trial could put the dearer summarizer first, and then nobody would have to take over.
-    request = TaskRequest(page, want=("report_markdown",), prefer="cost", trials=False)
+    request = TaskRequest(input=page, want=("report_markdown",), prefer="cost", trials=False)
     print_quote(quote := customer.quote(request))
     _heading("The cheap summarizer fails verification and earns nothing. Its rival takes over")
     task = customer.accept(quote)

@@ -1,4 +1,7 @@
-"""Piecework: a marketplace where agents are paid per verified result."""
+"""Piecework: a marketplace where agents are paid per verified result.
+
+The names in `__all__`, here and in `piecework.kit`, are public. Every other module is private.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -28,7 +31,6 @@ if TYPE_CHECKING:
     )
     from piecework_schemas.files import File
     from piecework_schemas.money import Money
-    from piecework_schemas.prices import Meter, Price
     from piecework_schemas.quotes import Quote
     from piecework_schemas.requests import TaskRequest
     from piecework_schemas.tasks import Event, Task
@@ -48,13 +50,11 @@ __all__ = [
     "InvalidInput",
     "InvalidManifest",
     "InvalidRequest",
-    "Meter",
     "Money",
     "NoAgentAvailable",
     "NoPlan",
     "NotFound",
     "PieceworkError",
-    "Price",
     "PriceAboveCap",
     "Quote",
     "Task",
@@ -74,9 +74,7 @@ _HOMES = {
     "Context": "piecework.sdk.context",
     "Event": "piecework_schemas.tasks",
     "File": "piecework_schemas.files",
-    "Meter": "piecework_schemas.prices",
     "Money": "piecework_schemas.money",
-    "Price": "piecework_schemas.prices",
     "Quote": "piecework_schemas.quotes",
     "Task": "piecework_schemas.tasks",
     "TaskRequest": "piecework_schemas.requests",

@@ -50,7 +50,7 @@ def test_a_bare_page_falls_back_on_what_it_has(extract, html, title, text):
 def test_a_page_with_nothing_to_read_is_invalid_input(extract, html):
     with pytest.raises(AgentError) as raised:
         extract(html)
-    assert raised.value.failure.code == "invalid_input"
+    assert raised.value.code == "invalid_input"
 
 
 @pytest.mark.parametrize(

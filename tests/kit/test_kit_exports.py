@@ -7,7 +7,7 @@ from tests.sdk.test_exports import modules_after
 
 NAMES = """
     Breaker Dialogue Heard Loop Model ModelError Result Skill SkillError Turn
-    branch hired parallel sequence skill
+    branch hired parallel sequence skill unfounded_figures
 """
 
 

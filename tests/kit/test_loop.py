@@ -154,7 +154,7 @@ async def test_one_refusal_keeps_tools_that_worked_and_an_outage_vouches_for_not
     async def work(context):
         with pytest.raises(AgentError) as raised:
             await Loop("Sell.", [price]).run("Hello.", context)
-        return raised.value.failure
+        return raised.value
 
     desk = {"tool": "price", "arguments": '{"item": "desk"}'}
     model.answer = in_turn(calls(("price", {"item": "lamp"})), error(400), desk, error(401))

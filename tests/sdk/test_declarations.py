@@ -7,7 +7,8 @@ from typing import NotRequired, TypedDict
 import msgspec
 import pytest
 
-from piecework import Agent, Context, InvalidManifest, Money, Price
+from piecework import Agent, Context, InvalidManifest, Money
+from piecework_schemas.prices import Price
 
 
 def declared(function, **terms):

@@ -1,5 +1,6 @@
 """The names that `import piecework` promises."""
 
+import inspect
 import subprocess
 import sys
 
@@ -9,8 +10,8 @@ import piecework
 
 NAMES = """
     Agent AgentError AsyncClient BudgetExceeded Client Conflict Context Event File Forbidden
-    InsufficientFunds InvalidInput InvalidManifest InvalidRequest Meter Money NoAgentAvailable
-    NoPlan NotFound PieceworkError Price PriceAboveCap Quote Task TaskRequest TooLarge TryLater
+    InsufficientFunds InvalidInput InvalidManifest InvalidRequest Money NoAgentAvailable
+    NoPlan NotFound PieceworkError PriceAboveCap Quote Task TaskRequest TooLarge TryLater
     Unauthenticated Unreachable
 """
 
@@ -25,6 +26,15 @@ def test_the_public_names_are_exactly_these():
     assert [getattr(piecework, name).__name__ for name in piecework.__all__] == NAMES.split()
     with pytest.raises(AttributeError):
         piecework.Instance  # noqa: B018
+
+
+def test_each_async_method_takes_what_the_blocking_one_does():
+    for name in vars(piecework.AsyncClient).keys() - {"aclose"}:
+        if not name.startswith("_"):
+            ours, theirs = (
+                getattr(each, name) for each in (piecework.AsyncClient, piecework.Client)
+            )
+            assert inspect.signature(ours).parameters == inspect.signature(theirs).parameters
 
 
 def test_no_public_name_loads_the_server():

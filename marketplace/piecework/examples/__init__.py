@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from piecework.sdk.agent import Agent
+    from piecework import Agent
 
 #: Each listing, as ACCOUNT/NAME, and the module whose `agent` it is.
 _MODULES = {

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from piecework import Context
-from piecework.kit import Model, ModelError
-from piecework.kit.figures import claimed_in, figures_of
+from piecework.kit import Model, ModelError, unfounded_figures
 
 T = TypeVar("T")
 
@@ -35,7 +34,7 @@ async def ask_model(kind: type[T], instructions: str, facts: object, context: Co
     except ModelError as error:
         log.warning("The rules stand in for the model: %s", error)
         return None
-    if set(claimed_in("\n".join(_texts(msgspec.to_builtins(answer))))) - set(figures_of(plain)):
+    if unfounded_figures("\n".join(_texts(msgspec.to_builtins(answer))), plain):
         log.warning("The rules stand in for the model, which gave a figure of its own.")
         return None
     return answer

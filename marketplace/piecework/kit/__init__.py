@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from piecework.kit.breakers import Breaker
     from piecework.kit.compositions import branch, parallel, sequence
     from piecework.kit.dialogues import Dialogue, Heard, Turn
+    from piecework.kit.figures import unfounded_figures
     from piecework.kit.hired_skills import hired
     from piecework.kit.loops import Loop
     from piecework.kit.models import Model
@@ -30,6 +31,7 @@ __all__ = [
     "parallel",
     "sequence",
     "skill",
+    "unfounded_figures",
 ]
 
 _HOMES = {
@@ -48,6 +50,7 @@ _HOMES = {
     "parallel": "piecework.kit.compositions",
     "sequence": "piecework.kit.compositions",
     "skill": "piecework.kit.skills",
+    "unfounded_figures": "piecework.kit.figures",
 }
 
 if not TYPE_CHECKING:  # A checker that saw `__getattr__` would accept any misspelt name.

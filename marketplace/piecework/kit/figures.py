@@ -16,6 +16,12 @@ def figures_in(text: str) -> list[str]:
     return list(dict.fromkeys(map(_plain, _FIGURE.findall(text))))
 
 
+def unfounded_figures(text: str, facts: object) -> list[str]:
+    """The figures in a model's text that `facts`, which is plain JSON data, does not hold."""
+    known = set(figures_of(facts))
+    return [figure for figure in claimed_in(text) if figure not in known]
+
+
 def claimed_in(answer: str) -> list[str]:
     """As `figures_in`, less the numbers of a list that counts up from 1."""
     last = 0

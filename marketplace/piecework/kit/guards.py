@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from piecework.kit.breakers import Breaker
 from piecework.kit.completions import SPARE_SECONDS
-from piecework.kit.results import UNCONFIRMED, Result, SkillError, failure
+from piecework.kit.results import UNCONFIRMED, Result, SkillError, failure, result_of
 from piecework.sdk.context import Context
 from piecework.sdk.errors import AgentError
 from piecework.sdk.threads import outcome_of
@@ -70,7 +70,7 @@ class Guard:
         try:
             return await self._verified(arguments, context)
         except SkillError as error:
-            return error.result
+            return result_of(error)
         except AgentError:
             raise
         except TimeoutError:

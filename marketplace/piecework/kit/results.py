@@ -40,9 +40,14 @@ class SkillError(Exception):
 
     def __init__(self, code: str, message: str, *, retryable: bool | None = None) -> None:
         super().__init__(code, message)
-        self.result = failure(code, message, retryable)
+        self.code = code
+        self.message = message
+        self.retryable = code in _RETRYABLE if retryable is None else retryable
 
 
-def failure(code: str, message: str, retryable: bool | None = None) -> Result:
-    retryable = code in _RETRYABLE if retryable is None else retryable
-    return Result(status="error", code=code, message=message, retryable=retryable)
+def failure(code: str, message: str) -> Result:
+    return result_of(SkillError(code, message))
+
+
+def result_of(error: SkillError) -> Result:
+    return Result(status="error", code=error.code, message=error.message, retryable=error.retryable)

@@ -12,7 +12,7 @@ from piecework.kit.decisions import Decision, record
 from piecework.kit.guards import Guard, Rule
 from piecework.kit.json_schemas import Schema
 from piecework.kit.parameters import Parameter, checked, object_schema, parameters_of
-from piecework.kit.results import Result, SkillError
+from piecework.kit.results import Result, SkillError, result_of
 from piecework.kit.trimming import as_json
 from piecework.sdk.context import Context
 from piecework.sdk.signatures import Signature
@@ -89,7 +89,7 @@ class Skill:
         try:
             return await self._perform(checked(self._parameters, arguments), context)
         except SkillError as error:
-            return error.result
+            return result_of(error)
 
 
 def decision_of(tool: str, arguments: object, result: Result) -> Decision:

@@ -134,13 +134,13 @@ class Agent:
         stop: asyncio.Event,
     ) -> None:
         # httpx and nats-py are slow to load, and declaring or checking an agent needs neither.
-        from piecework.sdk.async_client import AsyncClient
         from piecework.sdk.grant_routes import GrantRoutes
         from piecework.sdk.instance import Instance
+        from piecework.sdk.instance_client import InstanceClient
 
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
-        async with AsyncClient(url, api_key) as client, aclosing(GrantRoutes(url)) as routes:
+        async with InstanceClient(url, api_key) as client, aclosing(GrantRoutes(url)) as routes:
             listing = await client.publish(self.manifest())
             instance = Instance(
                 client, routes, listing.name, self.version, self._handlers, capacity

@@ -13,7 +13,6 @@ from piecework.sdk.task_exchanges import OrderOptions
 from piecework_schemas.files import File
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
-from piecework_schemas.messages import Credentials
 from piecework_schemas.quotes import Quote
 from piecework_schemas.ratings import TaskRating
 from piecework_schemas.requests import TaskRequest
@@ -22,7 +21,7 @@ from piecework_schemas.traces import Routing, Trace
 
 
 class AsyncClient:
-    """The part of `Client` that runs tasks and serves agents, for asyncio."""
+    """The part of `Client` that runs tasks and publishes, for asyncio."""
 
     def __init__(
         self,
@@ -158,9 +157,3 @@ class AsyncClient:
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
         return await self._session.complete(listing_exchanges.read(name))
-
-    async def credentials(
-        self, name: str, version: str, *, instance: str | None = None
-    ) -> Credentials:
-        """What a new instance needs to serve a listing over NATS, or a renewal for `instance`."""
-        return await self._session.complete(listing_exchanges.credentials(name, version, instance))

@@ -92,16 +92,14 @@ class Context:
 
     def count_tool_call(self, count: int = 1) -> None:
         """Add to the tool calls that this attempt reports. A hire counts itself."""
-        self._transcript.tool_calls += count
+        self._transcript.tool_calls += _whole(count)
 
     def count_units(self, meter: str, units: int = 1) -> None:
         """Add to the units of one of the price's meters that this attempt reports."""
         if meter not in (meters := self._capability.price.meters):
             raise InvalidRequest(f"The price has no meter {quoted(meter)}.{choose_one_of(meters)}")
-        if type(units) is not int or units < 0:
-            raise InvalidRequest(f"Units are a whole number from 0 up, not {units!r}.")
         counted = self._transcript.meters
-        counted[meter] = counted.get(meter, 0) + units
+        counted[meter] = counted.get(meter, 0) + _whole(units)
 
     def units_left(self, meter: str) -> int | None:
         """How many more units are paid for, or None where the price has no such meter."""
@@ -191,6 +189,12 @@ class Context:
                 "This step was given no file, and its capability has no file among its outputs."
             )
         return self._grant
+
+
+def _whole(count: int) -> int:
+    if type(count) is not int or count < 0:
+        raise InvalidRequest(f"A count is a whole number from 0 up, not {count!r}.")
+    return count
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

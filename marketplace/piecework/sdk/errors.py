@@ -1,8 +1,6 @@
 """The errors that arise on the SDK's side of the wire."""
 
-from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
-from piecework_schemas.messages import Failure
 
 
 class Unreachable(PieceworkError):
@@ -23,4 +21,7 @@ class AgentError(Exception):
         self, code: str, message: str, *, retryable: bool = False, nothing_done: bool = False
     ) -> None:
         super().__init__(code, message)
-        self.failure = Failure(code, str(message)[: limits.MESSAGE_CHARS], retryable, nothing_done)
+        self.code = code
+        self.message = str(message)
+        self.retryable = retryable
+        self.nothing_done = nothing_done

@@ -12,7 +12,7 @@ from piecework.sdk.signatures import Signature
 from piecework.sdk.threads import outcome_of
 from piecework.sdk.tracing import continued
 from piecework.sdk.transcript import Asking
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.messages import Failure, Result, Success
 
 log = logging.getLogger("piecework.agent")
@@ -52,7 +52,8 @@ class Handler:
         try:
             value = await outcome_of(self._function, **self._signature.arguments(input, context))
         except AgentError as error:
-            return error.failure
+            message = error.message[: limits.MESSAGE_CHARS]
+            return Failure(error.code, message, error.retryable, error.nothing_done)
         except (Exception, SystemExit, Asking, BaseExceptionGroup):
             if inquiry := context._transcript.inquiry:
                 return inquiry

@@ -51,7 +51,7 @@ def read_yaml(text: str, rules: Rules) -> Node:
         cause = f"YAML does not allow the character U+{ord(found[0]):04X}. Remove it."
         raise DocumentFault(line_at(text, found.start()), (), cause)
     # The parser takes quadratic time over these, and they serve only tags, which are not read.
-    if found := re.search(r"(?<![^\n\x85\u2028\u2029])%TAG", text):
+    if "%TAG" in text and (found := re.search(r"(?<![^\n\x85\u2028\u2029])%TAG", text)):
         raise DocumentFault(line_at(text, found.start()), (), "%TAG directives are not supported.")
     try:
         return _Reader(text, rules).document()
@@ -175,7 +175,8 @@ class _Reader:
 
 
 def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+    line: int = event.start_mark.line
+    return line + 1
 
 
 def _require_plain(event: Any, path: Path) -> None:
@@ -188,7 +189,7 @@ def _require_plain(event: Any, path: Path) -> None:
 
 def _require_straight(scalar: Any, path: Path) -> None:
     """YAML would take curly quotes for a part of the text."""
-    if not scalar.style and _CURLED.fullmatch(scalar.value):
+    if not (scalar.style or scalar.value.isascii()) and _CURLED.fullmatch(scalar.value):
         raise DocumentFault(_line(scalar), path, CURLY_QUOTES)
 
 

@@ -32,6 +32,18 @@ def test_what_json_cannot_hold_does_not_get_through():
     assert parse(b"a: !!python/name:os.getcwd x\nb: 2026-01-02") == {"a": "x", "b": "2026-01-02"}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"info": {"version": 1.10}, "a": {"version": 1.10}}',
+        f'[-0, 1E2, 0.10, {"9" * 30}, {"9" * 200}, -Infinity, "\\u0000"]',
+        '{"a": [1], "a": [1]}',
+    ],
+)
+def test_a_comment_changes_nothing_that_json_means(text):
+    assert repr(parse(text.encode())) == repr(parse(f"// Saved by hand\n{text}".encode()))
+
+
 def laughs(first):
     levels = (f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 9)}]" for n in range(30))
     return "\n".join([f"l0: &l0 {first}", *levels]).encode()
@@ -65,6 +77,7 @@ def test_a_bomb_is_refused(content):
         (b"a:\n\tb: 2", "not tabs"),
         (b"a: &a [*a]", "anchor"),
         (b"a: 1\nb: 2\na: 3", 'line 3: "a" is repeated; it is also on line 1'),
+        (b'{"a": 1,\n"a": 3}', 'line 2: "a" is repeated'),
         (b"a: 1\n---\nb: 2", "second document"),
         (b"a: 1\nb: caf\xe9", "line 2: this is not Unicode"),
     ],

@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any, TypeVar, cast
 
+import httpx2
 import msgspec
 import openai
 from msgspec import Meta, Struct
@@ -12,8 +13,8 @@ from openai.types.chat import ChatCompletionMessageParam
 
 from piecework_adapters.models import BadAnswer, ModelUnavailable
 from piecework_adapters.outbound import Outbound
+from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
-from piecework_adapters.transports.for_httpx2 import client_over
 from piecework_schemas import limits
 
 _ANSWER_BYTES = 8 * limits.MIB
@@ -70,7 +71,7 @@ class ModelEndpoint:
             base_url=url,
             api_key="set by the conduit",
             max_retries=1,
-            http_client=client_over(conduit),
+            http_client=client_over(conduit, httpx2),
         )
         # The package's own types accept any answer, so the raw one is checked instead.
         self.completions = client.chat.completions.with_raw_response

@@ -1,15 +1,17 @@
 import asyncio
 import gzip
 
+import httpx
+import httpx2
 import pytest
 from aiohttp import web
 
 from piecework_adapters.foreign.secrets import Secrets
 from piecework_adapters.outbound import AddressRefused, AnswerTooLarge, TimedOut
-from piecework_adapters.transports import for_httpx, for_httpx2
+from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
 
-either_library = pytest.mark.parametrize("library", [for_httpx, for_httpx2])
+either_library = pytest.mark.parametrize("library", [httpx, httpx2])
 
 
 @either_library
@@ -25,7 +27,7 @@ async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outboun
         finally:
             hung_up.set()
 
-    client = library.client_over(Conduit(outbound, {"X-Key": "ours"}, 30, 100))
+    client = client_over(Conduit(outbound, {"X-Key": "ours"}, 30, 100), library)
     headers = {"x-key": "the SDK's", "X-Sdk": "passed"}
     async with client.stream("GET", await serve(trickle), headers=headers) as response:
         pieces = response.aiter_raw()
@@ -45,7 +47,7 @@ async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
 
     url, private = await serve(answer), await serve(answer, "127.0.0.2")
     conduit = Conduit(outbound, {}, 30, 1000)
-    client = library.client_over(conduit)
+    client = client_over(conduit, library)
     assert (await client.get(f"{url}/1000")).content == b"x" * 1000
     faults = {
         f"{private}/1": AddressRefused,

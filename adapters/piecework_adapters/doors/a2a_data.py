@@ -7,7 +7,7 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput
 
 #: From here on, one double stands for several whole numbers.
-_INEXACT = 2**53
+INEXACT = 2**53
 SEND_AS_TEXT = 'Send the fields as JSON in a text part whose mediaType is "application/json".'
 
 
@@ -38,7 +38,7 @@ def is_too_large(value: object, outer_levels: int = 0) -> bool:
 
 
 def _is_inexact(value: object) -> bool:
-    return isinstance(value, int | float) and abs(value) >= _INEXACT
+    return isinstance(value, int | float) and abs(value) >= INEXACT
 
 
 def _values(value: object) -> Iterator[tuple[object, int]]:

@@ -1,24 +1,17 @@
 """Applies what the publisher chose: prices, and the fields to use."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from piecework_adapters.drafting.fits import Fit, fit, type_of
 from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.drafting.vocabulary import Vocabulary, foreign_fields
-from piecework_adapters.foreign.agents import ForeignField, Operation
+from piecework_adapters.drafting.vocabulary import Place, Vocabulary, foreign_fields
+from piecework_adapters.foreign.agents import Operation
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest, did_you_mean, quoted
-from piecework_schemas.imports import Choices, Outline, Role, Slot
+from piecework_schemas.imports import Choices, Outline, Slot
 from piecework_schemas.prices import Meter
-
-
-class Place(NamedTuple):
-    operation: Operation
-    role: Role
-    foreign: ForeignField
 
 
 def set_price(outline: Outline, operation: Operation, choices: Choices) -> None:

@@ -78,10 +78,8 @@ class Matcher:
 
     def _same_name(self, name: str) -> tuple[str, _Score] | None:
         if field := self._approved.get(name):
-            return field.name, (_SAME_NAME, "name") if name == field.name else (
-                _SAME_ALIAS,
-                "alias",
-            )
+            score: _Score = (_SAME_NAME, "name") if name == field.name else (_SAME_ALIAS, "alias")
+            return field.name, score
         head, of, owner = name.partition("_of_")
         if of and (field := self._approved.get(f"{owner}_{head}")):
             return field.name, (_SAME_WORDS, "name")

@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     suggestions: tuple[Suggestion, ...]
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     operation: Operation
     role: Role
     foreign: ForeignField
@@ -76,7 +76,7 @@ class Vocabulary:
         for role, fields in foreign_fields(operation).items():
             for path, foreign in fields.items():
                 former = earlier.get(role, {}).get(path)
-                verdict = self._verdict(_Place(operation, role, foreign), context, former, paths)
+                verdict = self._verdict(Place(operation, role, foreign), context, former, paths)
                 self.verdicts[operation.name, role, path] = verdict
                 paths[verdict.field] = path
                 slots[role][path] = Slot(verdict.field, path, foreign.required)
@@ -86,7 +86,7 @@ class Vocabulary:
         return FieldProposal(name, self._description(operation, foreign), foreign.schema)
 
     def _verdict(
-        self, place: _Place, context: set[str], former: Slot | None, paths: "_Paths"
+        self, place: Place, context: set[str], former: Slot | None, paths: "_Paths"
     ) -> Verdict:
         found, path = self._matcher.suggest(place.foreign, place.role, context), place.foreign.path
         found = [each for each in found if paths.allows(each.field, path)]
@@ -100,7 +100,7 @@ class Vocabulary:
             return Verdict(name, "name", 1.0, others)
         return Verdict(name, "proposed", None, others)
 
-    def _kept(self, name: str, place: _Place, paths: "_Paths") -> str | None:
+    def _kept(self, name: str, place: Place, paths: "_Paths") -> str | None:
         known = self._surroundings.known(name)
         if (
             known
@@ -110,7 +110,7 @@ class Vocabulary:
             return known.name
         return None
 
-    def _name(self, place: _Place, paths: "_Paths") -> str:
+    def _name(self, place: Place, paths: "_Paths") -> str:
         key = (snake_case(place.foreign.name), self._fingerprint(place.foreign.schema))
         variants = self._variants.setdefault(key, [])
         name = self._existing(variants[:_VARIANTS], place, paths)
@@ -120,14 +120,14 @@ class Vocabulary:
             variants.append(name)
         return name
 
-    def _existing(self, names: list[str], place: _Place, paths: "_Paths") -> str | None:
+    def _existing(self, names: list[str], place: Place, paths: "_Paths") -> str | None:
         for name in names:
             known = self.proposals.get(name) or self._surroundings.known(name)
             if known and paths.allows(known.name, place.foreign.path) and self._is(known, place):
                 return known.name
         return None
 
-    def _propose(self, place: _Place, paths: "_Paths") -> str:
+    def _propose(self, place: Place, paths: "_Paths") -> str:
         name = next(
             name
             for name in self._names(place, paths)
@@ -136,7 +136,7 @@ class Vocabulary:
         self.proposals[name] = self.definition(name, place.operation, place.foreign)
         return name
 
-    def _names(self, place: _Place, paths: "_Paths") -> Iterator[str]:
+    def _names(self, place: Place, paths: "_Paths") -> Iterator[str]:
         """Ever less likely to be taken. Only so many are, so a search of them ends."""
         operation, role, foreign = place
         own = snake_case(foreign.name) or marked("field", foreign.name)
@@ -152,7 +152,7 @@ class Vocabulary:
         has_it = name.startswith(f"{self._prefix}_")
         return shortened(name if has_it else f"{self._prefix}_{name}")
 
-    def _is(self, known: FieldProposal, place: _Place) -> bool:
+    def _is(self, known: FieldProposal, place: Place) -> bool:
         """Within one agent, a name of several words is taken to mean one thing."""
         if not self._has_schema(known, place):
             return False
@@ -167,7 +167,7 @@ class Vocabulary:
         ours, theirs = (words_in(text[:300]) for text in (description, known.description))
         return overlap(ours - {name}, theirs - {name}) > _SAME_MEANING
 
-    def _has_schema(self, known: FieldProposal, place: _Place) -> bool:
+    def _has_schema(self, known: FieldProposal, place: Place) -> bool:
         same = self._fingerprint(known.schema) == self._fingerprint(place.foreign.schema)
         return same and known.unit is None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from piecework_adapters.outbound import Outbound, OutboundError, Stream
 
 #: The guard frames and decompresses messages itself, and keeps no cookies.
-_THE_GUARDS = frozenset(
+_HEADERS_OF_THE_GUARD = frozenset(
     {
         "accept-encoding",
         "connection",
@@ -57,7 +57,7 @@ class Conduit:
         return str(fault)
 
     def _with_own(self, headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-        taken = _THE_GUARDS | {"user-agent", *map(str.lower, self.headers)}
+        taken = _HEADERS_OF_THE_GUARD | {"user-agent", *map(str.lower, self.headers)}
         passed = {name: value for name, value in headers if name.lower() not in taken}
         return {**passed, **self.headers}
 
@@ -67,5 +67,5 @@ def headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
     return [
         (name.encode(errors="replace"), value.encode(errors="replace"))
         for name, value in stream.headers.items()
-        if name.lower() not in _THE_GUARDS
+        if name.lower() not in _HEADERS_OF_THE_GUARD
     ]

@@ -27,8 +27,8 @@ from piecework_adapters.doors.a2a_data import is_too_large
 from piecework_adapters.foreign.calls import Access
 from piecework_adapters.foreign.parts import ANSWER_BYTES
 from piecework_adapters.outbound import AnswerTooLarge
+from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
-from piecework_adapters.transports.for_httpx import client_over
 from piecework_schemas import limits
 from piecework_schemas.runtimes.a2a import A2aRuntime, Protocol
 
@@ -106,7 +106,7 @@ class Line:
                 await self._transport.cancel_task(request)
 
     def _speaking(self, protocol: Protocol) -> ClientTransport:
-        client = client_over(self.conduit)
+        client: httpx.AsyncClient = client_over(self.conduit, httpx)
         client.headers["A2A-Version"] = protocol
         client.event_hooks["response"].append(self._require_few_values)
         kind = _TRANSPORTS[self._runtime.binding, protocol]

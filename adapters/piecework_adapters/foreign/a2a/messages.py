@@ -7,15 +7,13 @@ from a2a.types import Message, Part, Role
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 
-from piecework_adapters.doors.a2a_data import fits_data_part
+from piecework_adapters.doors.a2a_data import INEXACT, fits_data_part
 from piecework_adapters.foreign.calls import Attachment, Call, Files
 from piecework_adapters.foreign.offers import text_at
 from piecework_adapters.foreign.parts import DATA, FILE, FILES, TEXT, Parts, strings_in
 from piecework_schemas import wire
 from piecework_schemas.messages import Assignment
 
-#: From here on, one double stands for several whole numbers.
-_INEXACT = 2**53
 _JSON = "application/json"
 
 
@@ -113,8 +111,8 @@ def _with_integers(value: Any) -> Any:
             return {key: _with_integers(each) for key, each in value.items()}
         case list():
             return [_with_integers(each) for each in value]
-        case float() if value.is_integer() and abs(value) < _INEXACT:
+        case float() if value.is_integer() and abs(value) < INEXACT:
             return int(value)
-        case int() if abs(value) >= _INEXACT:
+        case int() if abs(value) >= INEXACT:
             return float(value)
     return value

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import httpx2
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
@@ -18,8 +19,8 @@ from piecework_adapters.foreign.locations import is_saved_file
 from piecework_adapters.foreign.mcp import tools
 from piecework_adapters.foreign.parts import ANSWER_BYTES
 from piecework_adapters.outbound import Broken, TimedOut, Unreachable
+from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
-from piecework_adapters.transports.for_httpx2 import client_over
 from piecework_adapters.transports.hush import hushed
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import Failure, Result
@@ -69,7 +70,7 @@ async def _in_session(
     """Each call has a session of its own, so that no customer meets another's state."""
     conduit.outbound.check_url(url)
     transport = streamable_http_client(
-        url, http_client=client_over(conduit), max_sse_event_size=conduit.max_bytes
+        url, http_client=client_over(conduit, httpx2), max_sse_event_size=conduit.max_bytes
     )
     has_begun, answers = False, []
     try:

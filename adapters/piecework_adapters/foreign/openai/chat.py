@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import Annotated, Any
 
+import httpx2
 import msgspec
 import openai
 from msgspec import Meta, Struct
@@ -14,8 +15,8 @@ from piecework_adapters.foreign.calls import Call
 from piecework_adapters.foreign.openai.prompts import Prompt, prompt_for
 from piecework_adapters.foreign.openai.structure import Structure
 from piecework_adapters.outbound import Broken, Response
+from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
-from piecework_adapters.transports.for_httpx2 import client_over
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.messages import Failure, Result, Success, Usage
@@ -97,7 +98,7 @@ async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
         default_query=dict(url.query),
         api_key="set by the conduit",
         max_retries=0,
-        http_client=client_over(conduit),
+        http_client=client_over(conduit, httpx2),
     )
     try:
         answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response

@@ -118,7 +118,7 @@ def _is_dearer(old: Meter | None, new: Meter) -> bool:
 
 
 def platform_cut(total: int, take_basis_points: int) -> int:
-    """Rounded down, so that the odd micro-unit goes to the developer."""
+    """Rounded down, so that the odd micro-unit goes to the seller."""
     return total * take_basis_points // BASIS_POINTS
 
 

@@ -57,7 +57,7 @@ class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class TakeRate(Struct, frozen=True, forbid_unknown_fields=True):
-    """The operator's cut of one developer's earnings. Null is the marketplace's usual one."""
+    """The operator's cut of one seller's earnings. Null is the marketplace's usual one."""
 
     take_percent: Decimal | None
 

@@ -239,7 +239,7 @@ class StoredCredential(Struct, frozen=True):
     origin: str
     set_at: datetime
     #: False once the marketplace's secret key has changed. It must then be set again.
-    is_readable: bool
+    readable: bool
 
 
 class Approvals(Struct, frozen=True, forbid_unknown_fields=True):

@@ -32,7 +32,7 @@ class RefundedStep(Struct, frozen=True):
     step_id: str
     amount: Money
     platform: Money
-    developer: Money
+    seller: Money
 
 
 class Refund(Struct, frozen=True):

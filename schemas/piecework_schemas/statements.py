@@ -8,7 +8,7 @@ from msgspec import Struct
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import StepStatus, TaskStatus
 
-#: A customer's side of an account, and a developer's.
+#: A customer's side of an account, and a seller's.
 AccountBook = Literal["wallet", "earnings"]
 PlatformBook = Literal["revenue", "granted", "cards", "costs", "paid_out"]
 Facet = Literal["day", "key", "capability", "agent"]
@@ -29,7 +29,7 @@ class Line(Entry, kw_only=True):
 
     #: On a statement: its time is in an earlier month, which had closed when it was committed.
     late: bool
-    task: str | None
+    task_id: str | None
     agent: str | None
     capability: str | None
     key_id: str | None
@@ -58,14 +58,14 @@ class Use(Struct, kw_only=True):
     free_steps: int
     base: Money
     overage: Money
-    #: What customers paid, which is also the platform's `cut` plus developers' `earned`.
+    #: What customers paid, which is also the platform's `cut` plus sellers' `earned`.
     total: Money
     cut: Money
     earned: Money
 
 
 class Usage(Struct, kw_only=True):
-    """An account's steps over some days, as a customer or as a developer."""
+    """An account's steps over some days, as a customer or as a seller."""
 
     account: str
     book: AccountBook
@@ -147,7 +147,7 @@ class ReceiptStep(Struct, frozen=True, kw_only=True):
 class Receipt(Struct, frozen=True, kw_only=True):
     """What a task has cost, step by step."""
 
-    task: str
+    task_id: str
     status: TaskStatus
     account: str
     currency: str

@@ -1,4 +1,4 @@
-"""Developers' monthly plans, and customers' subscriptions to them."""
+"""Sellers' monthly plans, and customers' subscriptions to them."""
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -86,4 +86,4 @@ def added(items, name="amount"):
 
 
 def tasks_on(found):
-    return [line["task"] for line in found["lines"] if line["kind"] == "fee"]
+    return [line["task_id"] for line in found["lines"] if line["kind"] == "fee"]

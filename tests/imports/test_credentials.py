@@ -65,7 +65,7 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         await sql.execute("UPDATE upstream_credentials SET origin = $1", away.url)
         await sql.execute("UPDATE deployment SET revision = revision + 1")
         await sql.execute("UPDATE changes SET revision = (SELECT revision FROM deployment)")
-        assert (await seller.read(PATH))["is_readable"] is False
+        assert (await seller.read(PATH))["readable"] is False
         assert await key_sent(customer, away) is None
 
 
@@ -91,8 +91,8 @@ async def test_a_credential_is_unreadable_under_another_secret_key(deployment, s
     await imported(seller, api(COUNT), credential=FIRST)
     rekeyed, keyless = await deployment.start(secret_key="k" * 32), await deployment.start()
 
-    readable = [(await seller.at(each).read(PATH))["is_readable"] for each in (rekeyed, keyless)]
+    readable = [(await seller.at(each).read(PATH))["readable"] for each in (rekeyed, keyless)]
 
-    assert (readable, (await seller.read(PATH))["is_readable"]) == ([False, False], True)
+    assert (readable, (await seller.read(PATH))["readable"]) == ([False, False], True)
     refused = await seller.at(keyless).request("PUT", PATH, json={"credential": SECOND})
     assert "PIECEWORK_SECRET_KEY" in refusal(refused, 409)

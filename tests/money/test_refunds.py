@@ -45,7 +45,7 @@ async def test_a_refund_is_shared_among_the_steps_and_happens_once(market, selle
 
     made = repeats[0].json()
     assert all(answer.json() == made for answer in repeats)
-    assert [(s["developer"], s["platform"]) for s in made["steps"]] == [
+    assert [(s["seller"], s["platform"]) for s in made["steps"]] == [
         ("0.008500", "0.001500"),
         ("0.025500", "0.004500"),
     ]

@@ -48,7 +48,7 @@ async def test_the_csv_has_every_line_and_its_cells_stay_text(deployment, monkey
         "balance": "19.900000",
         "currency": "USD",
         "late": "no",
-        "task": task,
+        "task_id": task,
         "agent": "acme/agent",
         "capability": "text.count_words",
         "key_id": key.key_id,

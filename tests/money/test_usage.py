@@ -89,9 +89,9 @@ async def test_a_receipt_ties_each_step_to_its_entries(deployment, sql):
     )
     listed = await every(shop.customer, "/v1/entries", limit=1)
     assert listed[::-1] == (await statement(shop.customer, "current"))["lines"]
-    assert added(line for line in listed if line["task"] == task) == -Decimal(receipt["net"])
+    assert added(line for line in listed if line["task_id"] == task) == -Decimal(receipt["net"])
     refund, fee = await every(shop.seller, "/v1/entries", book="earnings")
-    assert (refund["task"], refund["note"], refund["amount"]) == (task, "Sorry", "-0.170000")
+    assert (refund["task_id"], refund["note"], refund["amount"]) == (task, "Sorry", "-0.170000")
     assert (fee["agent"], fee["amount"]) == ("acme/metered", "1.020000")
 
     total = (await shop.operator.read("/v1/revenue"))["total"]

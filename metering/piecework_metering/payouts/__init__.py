@@ -1,1 +1,1 @@
-"""Money that goes out to developers."""
+"""Money that goes out to sellers."""

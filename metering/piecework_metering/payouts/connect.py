@@ -1,4 +1,4 @@
-"""Developers' accounts at Stripe Connect, through Accounts v2."""
+"""Sellers' accounts at Stripe Connect, through Accounts v2."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args

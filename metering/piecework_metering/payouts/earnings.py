@@ -1,4 +1,4 @@
-"""Which of a developer's earnings are waiting, and which a payout may take.
+"""Which of a seller's earnings are waiting, and which a payout may take.
 
 Income waits. A refund counts at once, and so does a payout that came back, which has waited before.
 """
@@ -131,10 +131,10 @@ async def owed(connection: AsyncConnection) -> list[str]:
 async def claim(
     connection: AsyncConnection, payout_id: str, owner_id: str, until: datetime
 ) -> Claim:
-    """Make all that is payable the items of a payout. The caller holds the developer's lock.
+    """Make all that is payable the items of a payout. The caller holds the seller's lock.
 
     Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
-    that was committed late does, is the developer's whole history read.
+    that was committed late does, is the seller's whole history read.
     """
     await plan_afresh(connection)
     carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()

@@ -1,4 +1,4 @@
-"""Each developer's account at Stripe, as it was last seen."""
+"""Each seller's account at Stripe, as it was last seen."""
 
 from datetime import datetime
 
@@ -35,7 +35,7 @@ async def at_stripe(connection: AsyncConnection, stripe_id: str) -> Recipient | 
 async def reserve(
     connection: AsyncConnection, owner_id: str, email: str, country: str, now: datetime
 ) -> tuple[Recipient, bool]:
-    """The developer's one row, and whether it is new. Only a closed account is replaced."""
+    """The seller's one row, and whether it is new. Only a closed account is replaced."""
     fresh = {"id": new_id("recipient", now), "email": email, "country": country}
     columns = fresh | {"stripe_id": None, "status": "opening", "checked_at": now}
     row = insert(recipients).values(owner_id=owner_id, **columns)
@@ -62,7 +62,7 @@ async def note(
 
 
 async def withdraw(connection: AsyncConnection, recipient: Recipient) -> None:
-    """Stripe refused to open it, so the developer may ask again in other words."""
+    """Stripe refused to open it, so the seller may ask again in other words."""
     unopened = recipients.c.stripe_id.is_(None)
     await connection.execute(delete(recipients).where(_is(recipient), unopened))
 

@@ -1,4 +1,4 @@
-"""A payout's row, and the lock under which a developer's payouts change."""
+"""A payout's row, and the lock under which a seller's payouts change."""
 
 from datetime import datetime
 from typing import Any, Literal

@@ -35,7 +35,7 @@ async def follow_reversals(
 ) -> Record:
     """Catch up with what Stripe has reversed in all, so that old or repeated news moves nothing.
 
-    The caller holds the developer's lock.
+    The caller holds the seller's lock.
     """
     if (amount := reversed_total - record.returned) <= 0:
         return record

@@ -105,7 +105,7 @@ payout_periods = Table(
     Column("next_try_at", DateTime(timezone=True)),
 )
 
-#: A developer's account at Stripe. The row is committed before Stripe is asked to make one.
+#: A seller's account at Stripe. The row is committed before Stripe is asked to make one.
 recipients = Table(
     "recipients",
     metadata,

@@ -133,7 +133,7 @@ def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
         amount=Money(amount),
         posted_at=posted_at,
         late=late,
-        task=task,
+        task_id=task,
         agent=listing_id,
         capability=capability,
         key_id=key_id if book == "wallet" else None,

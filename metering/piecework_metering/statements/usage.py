@@ -18,7 +18,7 @@ from piecework_schemas import limits
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Facet, Use
 
-#: A developer is not shown their customers' keys.
+#: A seller is not shown their customers' keys.
 FACETS: dict[str, tuple[Facet, ...]] = {
     "wallet": ("key", "capability", "agent"),
     "earnings": ("capability", "agent"),

@@ -148,7 +148,7 @@ def show_credential(listing: str, as_json: bool) -> None:
     if as_json:
         return print_json(stored)
     return print_facts(
-        {"Sent to": stored.origin, "Set": stored.set_at, "Readable": stored.is_readable}
+        {"Sent to": stored.origin, "Set": stored.set_at, "Readable": stored.readable}
     )
 
 

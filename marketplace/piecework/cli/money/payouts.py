@@ -153,12 +153,12 @@ def list_items(payout_id: str, limit: int | None, as_json: bool) -> None:
 
 @payouts.command()
 @click.argument("accounts", nargs=-1)
-@click.option("--all", "everyone", is_flag=True, help="Pay every developer who is due.")
+@click.option("--all", "everyone", is_flag=True, help="Pay every seller who is due.")
 @click.option("--dry-run", is_flag=True, help="Say who would be paid, and pay nobody.")
 @yes_option
 @json_option
 def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Pay these developers, or all, through Stripe, as the operator.
+    """Pay these sellers, or all, through Stripe, as the operator.
 
     \b
     Examples:
@@ -181,7 +181,7 @@ def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, yes: bool, as_
 @idempotency_option
 @json_option
 def record(account: str, idempotency_key: str | None, as_json: bool, **body: object) -> None:
-    """Book what you paid a developer outside the marketplace, as the operator.
+    """Book what you paid a seller outside the marketplace, as the operator.
 
     \b
     Examples:

@@ -41,8 +41,8 @@ def refund(task_id: str, idempotency_key: str | None, as_json: bool, **asked: st
     if as_json:
         return print_json(made)
     click.echo(f"Refunded {made.amount}.")
-    rows = [(step.step_id, step.amount, step.developer, step.platform) for step in made.steps]
-    return print_table(("STEP", "AMOUNT", "FROM THE DEVELOPER", "FROM THE PLATFORM"), rows, "")
+    rows = [(step.step_id, step.amount, step.seller, step.platform) for step in made.steps]
+    return print_table(("STEP", "AMOUNT", "FROM THE SELLER", "FROM THE PLATFORM"), rows, "")
 
 
 @click.group()

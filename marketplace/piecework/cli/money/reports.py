@@ -31,7 +31,7 @@ def print_statement(statement: Statement) -> None:
 
 
 def print_lines(lines: Iterable[Line]) -> None:
-    rows = [(e.posted_at, e.kind, e.reference, e.amount, e.task, e.agent, e.note) for e in lines]
+    rows = [(e.posted_at, e.kind, e.reference, e.amount, e.task_id, e.agent, e.note) for e in lines]
     headings = ("POSTED", "KIND", "REFERENCE", "AMOUNT", "TASK", "LISTING", "NOTE")
     print_table(headings, rows, "No entries in these days.")
 
@@ -54,7 +54,7 @@ def print_usage(usage: Usage) -> None:
 
 def print_itemised(receipt: Receipt) -> None:
     click.echo(
-        f"{click.style('Receipt', bold=True)} for {receipt.task}: {coloured(receipt.status)}"
+        f"{click.style('Receipt', bold=True)} for {receipt.task_id}: {coloured(receipt.status)}"
     )
     for step in receipt.steps:
         _print_step(step)

@@ -86,7 +86,7 @@ def credit(
 @click.argument("percent")
 @json_option
 def take_rate(account: str, percent: str, as_json: bool) -> None:
-    """Set your cut of one developer's earnings. PERCENT is a number, or `usual`.
+    """Set your cut of one seller's earnings. PERCENT is a number, or `usual`.
 
     \b
     Examples:

@@ -1,4 +1,4 @@
-"""Onboarding: a developer gets one account at Stripe, and fills in Stripe's form for it."""
+"""Onboarding: a seller gets one account at Stripe, and fills in Stripe's form for it."""
 
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,7 @@ class PayoutAccounts:
         self._market = market
 
     async def status(self, caller: Caller, account: str | None = None) -> PayoutAccount:
-        """Asks Stripe each time, so that no missed event leaves a developer stuck."""
+        """Asks Stripe each time, so that no missed event leaves a seller stuck."""
         async with self._market.database.connection() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
         self._link()
@@ -37,7 +37,7 @@ class PayoutAccounts:
         return PayoutAccount(recipient.status, recipient.stripe_id, checked_at)
 
     async def onboard(self, caller: Caller, asked: OnboardingRequest, home: str) -> OnboardingLink:
-        """`home` is where Stripe sends the developer back to, unless they name another address."""
+        """`home` is where Stripe sends the seller back to, unless they name another address."""
         caller.require("manage")
         try:
             stripe_id = await self._account_of(caller, asked)

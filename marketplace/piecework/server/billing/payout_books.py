@@ -1,4 +1,4 @@
-"""Earnings and payouts as their developer and the operator read them."""
+"""Earnings and payouts as their seller and the operator read them."""
 
 import re
 from datetime import timedelta

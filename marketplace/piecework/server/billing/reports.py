@@ -39,7 +39,7 @@ async def receipt(market: "Marketplace", caller: Caller, task_id: str) -> Receip
         shown = [step.shown for step in state.steps if not step.is_group]
         steps = await receipts.itemise(connection, task_id, shown)
     return Receipt(
-        task=task_id,
+        task_id=task_id,
         status=state.status,
         account=task.name,
         currency=market.settings.currency,

@@ -12,7 +12,7 @@ from piecework_schemas.statements import Line, Statement
 
 _COLUMNS = (
     *("posted_at", "day", "kind", "reference", "amount", "balance", "currency", "late"),
-    *("task", "agent", "capability", "key_id", "key", "note"),
+    *("task_id", "agent", "capability", "key_id", "key", "note"),
 )
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 #: All that does not begin with a letter, and the words that a spreadsheet takes for values.
@@ -43,7 +43,7 @@ def _row(line: Line, zone: ZoneInfo, balance: Money, currency: str) -> tuple[obj
         balance,
         currency,
         "yes" if line.late else "no",
-        line.task,
+        line.task_id,
         *map(_as_text, (line.agent, line.capability, line.key_id, line.key, line.note)),
     )
 

@@ -26,11 +26,11 @@ _TITLE = ParagraphStyle("title", fontName=_BOLD, fontSize=18, leading=22, spaceA
 _HEADING = ParagraphStyle("heading", fontName=_BOLD, fontSize=11, spaceBefore=18, spaceAfter=6)
 _KINDS = {
     "credit": "Credit from the operator",
-    "fee": "Developers' fees",
+    "fee": "Sellers' fees",
     "cut": "The marketplace's cut",
     "topup": "Top-ups",
     "topup_refund": "Top-ups refunded",
-    "refund_fee": "Refunds of developers' fees",
+    "refund_fee": "Refunds of sellers' fees",
     "refund_cut": "Refunds of the marketplace's cut",
 }
 #: reportlab keeps its fonts in globals.

@@ -36,7 +36,7 @@ async def withdraw_admission(request: Call, name: FromPath[str]) -> Account:
 
 @put(f"{_ACCOUNT}/take-rate", takes=TakeRate)
 async def set_take_rate(request: Call, name: FromPath[str]) -> Account:
-    """Sets the platform's cut of one developer's later earnings. For the operator."""
+    """Sets the platform's cut of one seller's later earnings. For the operator."""
     rate = await request.read(TakeRate)
     async with oversight.sitting(request.market, request.caller) as sitting:
         return await sitting.set_take_rate(name, rate.take_percent)

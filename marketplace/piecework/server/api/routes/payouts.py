@@ -1,4 +1,4 @@
-"""Developers' earnings, their accounts at Stripe, and payouts."""
+"""Sellers' earnings, their accounts at Stripe, and payouts."""
 
 from litestar import get, post
 from litestar.params import FromPath
@@ -20,7 +20,7 @@ from piecework_schemas.payouts import (
     RunRequest,
 )
 
-_ACCOUNT = query("account", "For the operator: the name of the developer.")
+_ACCOUNT = query("account", "For the operator: the name of the seller.")
 _ONCE = replace(IDEMPOTENCY_KEY, required=True)
 
 
@@ -40,7 +40,7 @@ async def get_payout_account(request: Call) -> PayoutAccount:
 
 @post("/v1/payout-account/links", takes=OnboardingRequest)
 async def create_onboarding_link(request: Call) -> OnboardingLink:
-    """Opens the developer's account at Stripe, once, and gives a fresh link to its form."""
+    """Opens the seller's account at Stripe, once, and gives a fresh link to its form."""
     market, asked = request.market, await request.read(OnboardingRequest)
     home = market.settings.public_url or str(request.base_url)
     return await market.payouts.accounts.onboard(request.caller, asked, home)
@@ -54,7 +54,7 @@ async def run_payouts(request: Call) -> Run:
 
 @post("/v1/accounts/{name:str}/payouts", takes=ManualPayout, reads=[_ONCE])
 async def record_payout(request: Call, name: FromPath[str]) -> Payout:
-    """Books money that was paid to a developer outside the marketplace. For the operator."""
+    """Books money that was paid to a seller outside the marketplace. For the operator."""
     payment, key = await request.read(ManualPayout), request.idempotency_key()
     return await request.market.payouts.record(request.caller, name, payment, key)
 

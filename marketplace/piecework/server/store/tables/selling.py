@@ -1,4 +1,4 @@
-"""What a developer's pages need kept: sums of attempts, and imports under review."""
+"""What a seller's pages need kept: sums of attempts, and imports under review."""
 
 from sqlalchemy import (
     ARRAY,

@@ -50,7 +50,7 @@ def observe(
     paid: Charge | None = None,
     score: int | None = None,
 ) -> None:
-    """`paid` is None for a failure. A developer's calls to their own agents count for nothing."""
+    """`paid` is None for a failure. A seller's calls to their own agents count for nothing."""
     if offer.seller_id != task.order.account_id:
         facilities.reputation.observe(
             Observation(

@@ -1,4 +1,4 @@
-"""Paying developers: a dry run, approving some of it, and payouts that were made by hand."""
+"""Paying sellers: a dry run, approving some of it, and payouts that were made by hand."""
 
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, go_back, go_to, show
@@ -24,7 +24,7 @@ async def payouts_page(visit: Visit) -> View:
 
 @action("/operate/payouts/preview", "operator")
 async def preview_run(visit: Visit) -> View:
-    """It reads every developer's earnings and asks Stripe, so no page does it unasked."""
+    """It reads every seller's earnings and asks Stripe, so no page does it unasked."""
     return await _run(visit, RunRequest(dry_run=True))
 
 

@@ -1,4 +1,4 @@
-"""A developer's pages: listings, imports, fields, earnings and payouts."""
+"""A seller's pages: listings, imports, fields, earnings and payouts."""
 
 from piecework.server.web.selling import (
     earnings,

@@ -1,4 +1,4 @@
-"""What the addresses of a developer's pages stand for."""
+"""What the addresses of a seller's pages stand for."""
 
 from piecework.server.web.visits import Visit
 

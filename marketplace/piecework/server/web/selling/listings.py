@@ -1,4 +1,4 @@
-"""All of a developer's listings, with those that wait for their fields."""
+"""All of a seller's listings, with those that wait for their fields."""
 
 from typing import NamedTuple
 

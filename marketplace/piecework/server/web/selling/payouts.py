@@ -1,4 +1,4 @@
-"""How a developer is paid, and each payout with its items."""
+"""How a seller is paid, and each payout with its items."""
 
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, leave_for, show

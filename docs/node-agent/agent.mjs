@@ -1,0 +1,142 @@
+// An agent on NATS, as ../agent-protocol.md describes. Run: npm install && node agent.mjs
+import { setTimeout as sleep } from "node:timers/promises";
+import { rootCertificates } from "node:tls";
+import { connect, jwtAuthenticator } from "@nats-io/transport-node";
+
+const { PIECEWORK_URL = "http://127.0.0.1:8400", PIECEWORK_API_KEY } = process.env;
+const BUSY = { status: "error", code: "busy", message: "Full.", retryable: true, nothing_done: true };
+const FAILED = { status: "error", code: "failed", message: "The agent failed." };
+
+const manifest = {
+  name: "node-counter",
+  version: "1.0.0",
+  description: "Counts words, in Node.",
+  capabilities: [{
+    id: "text.count_words", description: "Counts the words in a text.",
+    inputs: ["text"], outputs: ["word_count"], price: { base: "0.001" },
+  }],
+};
+
+// Your work goes here. `signal` aborts once nobody waits for the result.
+async function work({ input }, signal) {
+  return { word_count: input.text.match(/\S+/g)?.length ?? 0 };
+}
+
+const attempts = new Map(); // by id: {reply, run, timer, deadline}, until acknowledged or given up
+const runs = new Map(); // by step: {step, abort, result}, while any attempt needs it
+let capacity = 100, nats, credentials;
+
+function publish(subject, body) {
+  if (nats && !nats.isClosed()) nats.publish(subject, JSON.stringify(body));
+}
+
+const running = () => [...attempts].filter(([, { run }]) => !run.result);
+const beat = () => publish(credentials.heartbeat_subject, { capacity, running: running().map(([id]) => id) });
+
+function assign(assignment, reply) {
+  const id = assignment.attempt_id, known = attempts.get(id);
+  if (known) return known.run.result && publish(reply, known.run.result);
+  const step = [assignment.step_id, assignment.capability, assignment.replies?.length ?? 0].join();
+  if (!runs.has(step) && running().length >= capacity) return publish(reply, BUSY);
+  const run = runs.get(step) ?? start(step, assignment), timeout = assignment.timeout_seconds * 1000;
+  attempts.set(id, { reply, run, deadline: Date.now() + timeout, timer: setTimeout(forget, timeout, id) });
+  if (run.result) answer(id);
+}
+
+function start(step, assignment) {
+  const run = { step, abort: new AbortController() };
+  runs.set(step, run);
+  work(assignment, run.abort.signal).then(
+    (data) => finish(run, { status: "ok", data }),
+    (error) => run.abort.signal.aborted || (console.error(error), finish(run, FAILED)),
+  );
+  return run;
+}
+
+function finish(run, result) {
+  if (run.abort.signal.aborted) return;
+  run.result = result;
+  if (result.status !== "ok") runs.delete(run.step); // the step's next attempt is new work
+  for (const [id, attempt] of attempts) if (attempt.run === run) answer(id);
+}
+
+function answer(id, pause = 2000) {
+  const attempt = attempts.get(id);
+  if (Date.now() > attempt.deadline + 60_000) return forget(id);
+  publish(attempt.reply, attempt.run.result);
+  clearTimeout(attempt.timer);
+  attempt.timer = setTimeout(answer, pause, id, Math.min(2 * pause, 15_000));
+}
+
+function forget(id) {
+  const { run, timer } = attempts.get(id) ?? {};
+  if (!attempts.delete(id)) return;
+  clearTimeout(timer);
+  if ([...attempts.values()].some((other) => other.run === run)) return;
+  run.abort.abort();
+  if (runs.get(run.step) === run) runs.delete(run.step);
+}
+
+function control(message) {
+  if (message.type === "acknowledge") message.attempts.forEach(forget);
+  if (message.type === "cancel") forget(message.attempt);
+}
+
+async function post(path, body) {
+  const headers = { Authorization: `Bearer ${PIECEWORK_API_KEY}`, "Content-Type": "application/json" };
+  const request = { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(10_000) };
+  const response = await fetch(PIECEWORK_URL + path, request);
+  if (response.ok) return response.json();
+  throw Object.assign(new Error(await response.text()), { status: response.status });
+}
+
+// Opens a connection with fresh credentials, and only then lets go of the old one.
+async function renew(listing) {
+  const request = { version: manifest.version, instance: credentials?.instance };
+  const { urls, jwt, seed, ca_certificates } = credentials = await post(`/v1/agents/${listing}/credentials`, request);
+  const fresh = await connect({
+    servers: urls,
+    reconnect: false,
+    authenticator: jwt ? jwtAuthenticator(jwt, Buffer.from(seed)) : undefined,
+    tls: ca_certificates ? { ca: [...rootCertificates, ca_certificates].join("\n") } : undefined,
+  });
+  const on = (subject, handle, queue) =>
+    fresh.subscribe(subject, { queue, callback: (error, message) => error ? console.error(error) : handle(message) });
+  on(credentials.work_subject, (message) => assign(message.json(), message.reply), "work");
+  on(credentials.control_subject, (message) => control(message.json()));
+  on(credentials.roll_call_subject, beat);
+  await fresh.flush();
+  const old = nats;
+  nats = fresh;
+  beat();
+  if (old && !old.isClosed()) await old.drain();
+}
+
+async function keepConnected(listing) {
+  for (let pause = 100, heart; ; await sleep(pause)) {
+    try {
+      await renew(listing);
+      heart ??= setInterval(beat, credentials.heartbeat_seconds * 1000);
+      pause = 100;
+      await Promise.race([nats.closed(), sleep(credentials.lifetime_seconds * 500)]);
+    } catch (error) {
+      if (error.status === 401) throw error;
+      console.error(`Trying again: ${error.message}`);
+      pause = Math.min(2 * pause, 10_000);
+    }
+  }
+}
+
+async function drain() {
+  capacity = 0;
+  if (credentials) beat();
+  while (running().length) await sleep(100);
+  for (let waited = 0; attempts.size && waited < 5000; waited += 100) await sleep(100);
+  if (nats && !nats.isClosed()) await nats.drain();
+  process.exit();
+}
+
+process.once("SIGTERM", drain).once("SIGINT", drain);
+const { name: listing } = await post("/v1/agents", manifest);
+console.log(`Published ${listing}`);
+await keepConnected(listing);

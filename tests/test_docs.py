@@ -19,7 +19,7 @@ from piecework_schemas.prices import Price
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 README = ROOT / "README.md"
-PAGES = [README, *sorted(DOCS.glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.glob("*.md"))]
 SOURCE_FOLDERS = ("adapters", "benchmarks", "marketplace", "metering", "routing", "schemas")
 UNITS = {"": 1, "KiB": limits.KIB, "MiB": limits.MIB}
 #: A docstring's placeholder, what `up` hands to its own child, and what only the tests read.
@@ -153,7 +153,7 @@ def test_every_page_that_is_named_exists():
 
 def test_every_server_file_that_the_architecture_names_exists():
     named = named_in(
-        [DOCS / "architecture.md"],
+        [DOCS / "architecture.md", ROOT / "CONTRIBUTING.md"],
         r"`((?:api|billing|bus|doors|imports|market|signin|store|tasks|web)/[\w/.]*)`",
     )
     server = ROOT / "marketplace/piecework/server"
@@ -162,9 +162,5 @@ def test_every_server_file_that_the_architecture_names_exists():
 
 
 def test_every_page_is_in_the_readmes_table():
-    listed = {
-        name
-        for first_cell, *_ in rows(README, r"\[.*")
-        for name in re.findall(r"\(docs/([\w-]+\.md)\)", first_cell)
-    }
-    assert {page.name for page in DOCS.glob("*.md")} - listed == set()
+    listed = re.findall(r"\(docs/([\w-]+\.md)\)", read(README).partition("## Manual")[2])
+    assert {page.name for page in DOCS.glob("*.md")} == set(listed)

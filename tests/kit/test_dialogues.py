@@ -9,12 +9,12 @@ from piecework.kit import Dialogue, Heard
 from piecework_schemas.errors import InvalidManifest
 from tests.harness.kit import chatting, rehearsing, say
 
-PAGE = (Path(__file__).parents[2] / "docs" / "dialogues.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "kit.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture
 def inn():
-    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], example := {})
+    exec(re.search(r"## Dialogues.*?```python\n(.*?)```", PAGE, re.DOTALL)[1], example := {})
     return example
 
 

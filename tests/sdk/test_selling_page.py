@@ -1,11 +1,11 @@
-"""The agent with which docs/selling.md shows the context, at work on a real marketplace."""
+"""The agent with which docs/python-agents.md shows the context, at work on a real marketplace."""
 
 import re
 from pathlib import Path
 
 from piecework.examples import quick_reader
 
-PAGE = Path(__file__).parents[2] / "docs" / "selling.md"
+PAGE = Path(__file__).parents[2] / "docs" / "python-agents.md"
 
 
 async def test_the_secretary_does_what_the_page_says(market, seller, customer):

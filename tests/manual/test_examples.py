@@ -1,0 +1,126 @@
+"""Every example in the manual is well formed, and those of the pages to start from are run."""
+
+import json
+import re
+import shlex
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import click
+import msgspec
+import pytest
+import yaml
+
+from piecework.cli.main import main
+from piecework.examples import example_agents, sample_page
+from piecework_schemas import messages
+from tests.cli.terminal import environment, piecework
+from tests.manual.examples import PAGES, ROOT, Reader, commands, examples
+
+#: The pages that each reader follows, in order, on one marketplace.
+CUSTOMERS = ("README", "docs/buying", "docs/tasks", "docs/workflows", "docs/cli")
+SELLERS = ("docs/selling", "docs/adapters")
+OPERATORS = ("docs/money", "docs/dictionary", "docs/operating")
+
+LEFT_OUT = (
+    # They install, start or point at a marketplace. The fixtures stand in for them.
+    *("make ", "pip install", "source ", "export ", "eval "),
+    *("piecework up", "piecework login", "piecework doctor"),
+    # It needs the home of `up`; tests/keeping runs it.
+    "piecework backup",
+    # It needs a second marketplace; tests/doors and tests/foreign run it.
+    "piecework import a2a https://other.example",
+)
+
+MESSAGES = (
+    *(messages.Assignment, messages.Result, messages.Control),
+    *(messages.Heartbeat, messages.Hire),
+)
+
+
+@pytest.fixture
+def folder(tmp_path_factory, monkeypatch):
+    """The reader's home and working directory, with the files that the pages take for granted."""
+    monkeypatch.chdir(home := tmp_path_factory.mktemp("reader"))
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (home / ".piecework").mkdir()
+    for name in ("page.html", ".piecework/page.html"):
+        (home / name).write_text(sample_page())
+    (home / "pages.json").write_text(json.dumps([sample_page()] * 2))
+
+
+async def test_a_reader_can_follow_the_pages_to_start_from(folder, monkeypatch, market):
+    async def follow(party, pages, *first):
+        for name, value in environment(party).items():
+            monkeypatch.setenv(name, value)
+        async with AsyncExitStack() as running:
+            reader = Reader(party, running, LEFT_OUT)
+            for line in first:
+                await reader.type(line)
+            for page in pages:
+                await reader.follow(ROOT / f"{page}.md")
+
+    async with AsyncExitStack() as stack:
+        for seller, agent in example_agents():
+            if {each.id.split(".")[0] for each in agent.manifest().capabilities} & {
+                "page",
+                "report",
+            }:
+                key = (await market.account(seller)).key
+                await stack.enter_async_context(agent.serving(market.url, key))
+        await follow(customer := await market.account("alice", credit="10"), CUSTOMERS)
+        Path("agent.py").unlink()
+        await follow(seller := await market.account("bob", credit="10"), SELLERS)
+        await follow(
+            market.operator,
+            OPERATORS,
+            "piecework accounts credit operator 1 --reason Test",
+            "piecework call page.extract page_html=@page.html --agent scholar/careful-reader",
+        )
+
+    for party in (customer, seller):
+        tasks = (await party.read("/v1/tasks"))["items"]
+        assert {task["status"] for task in tasks} == {"completed"}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_example_is_well_formed(page, tmp_path):
+    for language, text in examples(page):
+        if language == "python":
+            compile(f"async def example():\n{re.sub('(?m)^', ' ', text)}", page.name, "exec")
+        elif language == "json":
+            json.loads(text)
+        elif language == "yaml" and "version" in yaml.safe_load(text):
+            (manifest := tmp_path / "manifest.yaml").write_text(text)
+            piecework(f"check {manifest}")
+        elif language == "sh":
+            for line in commands(text):
+                if line.startswith("piecework "):
+                    assert_known(shlex.split(line)[1:])
+
+
+def assert_known(arguments):
+    """The command exists, and has each of the flags."""
+    command = main
+    while isinstance(command, click.Group):
+        command = command.get_command(None, name := arguments.pop(0))
+        assert command, name
+    command.make_parser(click.Context(command)).parse_args(arguments)
+
+
+def test_the_protocols_examples_are_its_messages():
+    page = examples(ROOT / "docs/agent-protocol.md")
+    shown = [json.loads(text) for language, text in page if language == "json"]
+    for message in shown:
+        whole = shown[0] | message if "replies" in message else message
+        assert any(is_a(kind, whole) for kind in MESSAGES), message
+
+
+def is_a(kind, message):
+    try:
+        read = msgspec.convert(message, kind)
+    except msgspec.ValidationError:
+        return False
+    return message.keys() <= {*read.__struct_fields__, read.__struct_config__.tag_field}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from piecework_schemas.money import Money, basis_points, require_payable
+from piecework_schemas.money import Money, basis_points, require_payable, require_positive
 from piecework_schemas.names import Label, Slug
 
 #: `read` sees the account's things, `buy` runs tasks, `sell` publishes and serves agents,
@@ -130,9 +130,7 @@ class CreditRequest(Struct, frozen=True, forbid_unknown_fields=True):
     reason: Label
 
     def __post_init__(self) -> None:
-        require_payable("amount", self.amount)
-        if not self.amount:
-            raise ValueError("amount must be above 0")
+        require_positive("amount", self.amount)
 
 
 class Balance(Struct, frozen=True, omit_defaults=True):

@@ -78,6 +78,12 @@ def require_payable(name: str, amount: Money) -> None:
         raise ValueError(f"{name} is above the limit of {limits.AMOUNT_UNITS:,}")
 
 
+def require_positive(name: str, amount: Money) -> None:
+    require_payable(name, amount)
+    if not amount:
+        raise ValueError(f"{name} must be above 0")
+
+
 def basis_points(name: str, percent: Decimal) -> int:
     """A percentage in hundredths, exactly."""
     if not (percent.is_finite() and 0 <= percent <= 100 and not percent * 100 % 1):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from piecework_schemas.money import Money, require_payable
+from piecework_schemas.money import Money, require_positive
 from piecework_schemas.names import Label, Prose
 
 ContestStatus = Literal["open", "upheld", "rejected"]
@@ -21,9 +21,7 @@ class RefundRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
     def __post_init__(self) -> None:
         if self.amount is not None:
-            require_payable("amount", self.amount)
-            if not self.amount:
-                raise ValueError("amount must be above 0")
+            require_positive("amount", self.amount)
 
 
 class RefundedStep(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""What developers have earned, where it goes, and each payout of it."""
+"""What sellers have earned, where it goes, and each payout of it."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from piecework_schemas import limits
-from piecework_schemas.money import Money, require_payable
+from piecework_schemas.money import Money, require_positive
 from piecework_schemas.names import Label, Slug, Url
 
 PayoutMethod = Literal["stripe", "manual"]
@@ -17,20 +17,21 @@ PayoutStatus = Literal["pending", "paid", "failed", "reversed"]
 RecipientStatus = Literal[
     "none", "opening", "restricted", "pending", "active", "rejected", "unsupported", "closed"
 ]
-#: Why a run passes a developer over.
+#: Why a run passes a seller over.
 Obstacle = Literal[
     "suspended",
     "below_minimum",
     "under_way",
     "not_onboarded",
     "status_unknown",
+    "unbooked_transfer",
     "balance_short",
     "already_paid",
 ]
 
 
 class Earnings(Struct, frozen=True, kw_only=True):
-    """What a developer is owed. `total` is `waiting` plus `payable`."""
+    """What a seller is owed. `total` is `waiting` plus `payable`."""
 
     currency: str
     total: Money
@@ -54,7 +55,7 @@ class OnboardingRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_de
     email: Label | None = None
     #: Two letters, as in ISO 3166.
     country: Label | None = None
-    #: Where Stripe sends the developer afterwards, if not to the marketplace's front page.
+    #: Where Stripe sends the seller afterwards, if not to the marketplace's front page.
     return_url: Url | None = None
 
     def __post_init__(self) -> None:
@@ -65,7 +66,7 @@ class OnboardingRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_de
 
 
 class PayoutAccount(Struct, frozen=True):
-    """A developer's account at Stripe."""
+    """A seller's account at Stripe."""
 
     status: RecipientStatus
     stripe_account: str | None = None
@@ -82,7 +83,7 @@ class OnboardingLink(Struct, frozen=True):
 
 
 class Payout(Struct, frozen=True, kw_only=True):
-    """Money sent to a developer. `amount` is `carried_in` plus `earned`, less `carried_over`."""
+    """Money sent to a seller. `amount` is `carried_in` plus `earned`, less `carried_over`."""
 
     id: str
     account: str
@@ -116,16 +117,16 @@ class PayoutItem(Struct, frozen=True, kw_only=True):
 
 
 class ManualPayout(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Money that the operator has paid a developer outside the marketplace."""
+    """Money that the operator has paid a seller outside the marketplace."""
 
     amount: Money
-    #: Such as the bank's number for the payment. No two of a developer's payouts share one.
+    #: Such as the bank's number for the payment. No two of a seller's payouts share one.
     reference: Label
     #: Allows more than is payable. Later earnings repay the difference.
     advance: bool = False
 
     def __post_init__(self) -> None:
-        _require_positive(self.amount)
+        require_positive("amount", self.amount)
 
 
 class PayoutReturn(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -136,11 +137,11 @@ class PayoutReturn(Struct, frozen=True, forbid_unknown_fields=True, omit_default
 
     def __post_init__(self) -> None:
         if self.amount is not None:
-            _require_positive(self.amount)
+            require_positive("amount", self.amount)
 
 
 class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Pays these developers, or all. A dry run says what it would do, and moves nothing."""
+    """Pays these sellers, or all. A dry run says what it would do, and moves nothing."""
 
     accounts: (
         Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=limits.ACCOUNTS_PER_RUN)] | None
@@ -149,7 +150,7 @@ class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
 
 
 class RunLine(Struct, frozen=True, kw_only=True):
-    """What a run does for one developer."""
+    """What a run does for one seller."""
 
     account: str
     #: What is payable, rounded down to the currency's smallest coin.
@@ -169,9 +170,3 @@ class Run(Struct, frozen=True, kw_only=True):
     stripe_balance: Money | None
     warnings: list[str]
     lines: list[RunLine]
-
-
-def _require_positive(amount: Money) -> None:
-    require_payable("amount", amount)
-    if not amount:
-        raise ValueError("amount must be above 0")

@@ -11,6 +11,7 @@ from piecework.server.billing import payouts
 from piecework.server.market.keyring import OPERATOR
 from piecework_metering.payouts import records, sending, transfers
 from piecework_schemas.payouts import RunRequest
+from tests.cli.terminal import says
 from tests.harness import eventually
 from tests.harness.payouts import DAY, Town, items_of, owed, payouts_of, told
 from tests.harness.stripe import paying
@@ -205,6 +206,39 @@ async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_not_sent
     assert (await statuses(acme), await owed(acme)) == (["failed", "paid"], "0.008500")
     assert town.sent_to(acme) == [1_700]
     assert await town.differences() == []
+
+
+async def test_a_payout_that_the_books_have_lost_is_not_made_again(town, stripe):
+    """As after a restore: Stripe has the transfer, and the earnings are payable all the same."""
+    acme, other = await town.due(), await town.due("other")
+    sent = {"amount": 1_700, "currency": "usd", "transfer_group": "payout_lost"}
+    stripe.connect.transfer(sent | {"destination": acme.stripe_account})
+    returned = stripe.connect.transfer(sent | {"destination": other.stripe_account})
+    stripe.connect.reverse(returned["id"], 1_700)
+
+    run = await town.run()
+
+    assert [line["skipped"] for line in run["lines"]] == ["unbooked_transfer", None]
+    assert town.sent_to(acme) == [1_700]
+    [warning] = run["warnings"]
+    await says(town.operator, warning.partition("Book it: piecework ")[2])
+    await town.earn(acme)
+    town.clock.seconds += 14 * DAY
+    assert (await town.pay(acme))["amount"] == "17.010000"
+
+
+async def test_a_payout_that_was_sent_after_the_backup_is_found_and_not_sent_again(town, stripe):
+    acme, inner = await town.due(), town.market.inner
+    async with dying(inner.database, 1, is_after=True):
+        await inner.payouts.runs.run(OPERATOR, RunRequest())
+    async with inner.database.connection() as connection:
+        record = await records.get(connection, (await payouts_of(acme))[0]["id"])
+    await transfers.send(inner.stripe.link, record, "USD")
+    stripe.forget_keys()
+
+    await town.follow_up(2 * DAY)
+
+    assert (await statuses(acme), town.sent_to(acme)) == (["paid"], [1_700])
 
 
 async def test_a_slow_request_is_not_given_up_by_another_process(deployment, town, stripe):

@@ -22,7 +22,7 @@ from tests.harness.payouts import (
 )
 from tests.harness.refusals import refusal
 from tests.harness.stripe import paying
-from tests.harness.stripe.fake import CONNECT_SECRET
+from tests.harness.stripe.fake import CONNECT_SECRET, Refusal
 from tests.harness.webhooks import listen
 
 LINKS = "/v1/payout-account/links"
@@ -222,7 +222,13 @@ async def test_reconciliation_names_each_difference_and_mends_what_was_missed(to
     developers = [await town.due(name) for name in names]
     _, reversed, gone, changed = [await town.pay(each) for each in developers[:4]]
     stripe.fail("POST /v1/transfers", "500 stored", "500 after")
-    stripe.fail("GET /v1/transfers", 401, 401)
+
+    def list_but_not_by_group(asked):
+        if "transfer_group" in asked:
+            raise Refusal("api_error", "Not now.")
+        return stripe.page("transfer", asked)
+
+    stripe.serve("GET /v1/transfers", list_but_not_by_group)
     stuck, unheard = [await town.pay(each) for each in developers[4:]]
     stripe.connect.reverse(reversed["reference"], 100)
     del stripe.objects[gone["reference"]]

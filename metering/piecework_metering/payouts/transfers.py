@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime
 
 from msgspec import Struct
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.payouts import opening, records, returns
@@ -82,6 +83,22 @@ async def made_for(link: StripeLink, record: Record, currency: str) -> list[Tran
     return [each async for page in pages for each in page if each.pays(record, currency)]
 
 
+async def payouts_to(link: StripeLink, destination: str) -> list[Transfer]:
+    """The transfers to an account that a marketplace made, and that have not wholly come back."""
+    pages = link.pages(
+        lambda client, paging: client.v1.transfers.list_async(
+            {**paging, "destination": destination}
+        ),
+        Transfer,
+    )
+    return [
+        each
+        async for page in pages
+        for each in page
+        if (each.transfer_group or "").startswith("payout_") and each.amount_reversed < each.amount
+    ]
+
+
 def pages_since(link: StripeLink, since: datetime) -> AsyncIterator[list[Transfer]]:
     return link.pages(
         lambda client, paging: client.v1.transfers.list_async(
@@ -118,6 +135,16 @@ async def booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> Rec
     record = await records.find(connection, payouts.c.reference == transfer.id)
     is_it = record and not record.destination and record.amount == transfer.micros
     return record if is_it else None
+
+
+async def unbooked(connection: AsyncConnection, sent: list[Transfer]) -> list[Transfer]:
+    """Those whose payouts the books have lost, as in a restore, and nobody has booked by hand."""
+    groups, ids = [each.transfer_group for each in sent], [each.id for each in sent]
+    query = select(payouts.c.id, payouts.c.reference).where(
+        payouts.c.id.in_(groups) | payouts.c.reference.in_(ids)
+    )
+    booked = {name for row in await connection.execute(query) for name in row}
+    return [each for each in sent if booked.isdisjoint((each.transfer_group, each.id))]
 
 
 async def settle(

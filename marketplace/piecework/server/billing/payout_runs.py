@@ -19,6 +19,7 @@ from piecework.server.store.tables.market import accounts as account_rows
 from piecework_metering.payouts import earnings, opening, records, schedule, sending, transfers
 from piecework_metering.payouts.records import Record
 from piecework_metering.payouts.tables import payouts
+from piecework_metering.payouts.transfers import Transfer
 from piecework_metering.stripe_link.faults import StripeFault
 from piecework_schemas.money import Money
 from piecework_schemas.payouts import Obstacle, Payout, Run, RunLine, RunRequest
@@ -30,11 +31,11 @@ log = logging.getLogger(__name__)
 
 #: A run waits so long for its transfers, and leaves the rest to be sent in the background.
 SENDING_SECONDS = 20
-_PASSING = ("balance_short", "status_unknown")
+_PASSING = ("balance_short", "status_unknown", "unbooked_transfer")
 
 
 class _Share(Struct):
-    """One developer's part in a run."""
+    """One seller's part in a run."""
 
     owner_id: str
     account: str
@@ -42,6 +43,7 @@ class _Share(Struct):
     destination: str | None = None
     skipped: Obstacle | None = None
     payout: Payout | None = None
+    unbooked: list[Transfer] = []
 
     @property
     def is_paid(self) -> bool:
@@ -94,7 +96,7 @@ class PayoutRuns:
             currency=self._market.settings.currency,
             total=Money(sum(share.amount for share in shares if share.is_paid)),
             stripe_balance=balance,
-            warnings=warnings + _troubles(shares),
+            warnings=warnings + _troubles(shares) + _bookings_due(shares),
             lines=[_line(share) for share in shares],
         )
 
@@ -137,10 +139,18 @@ class PayoutRuns:
     async def _address(self, share: _Share) -> None:
         try:
             share.destination = await self._accounts.destination(share.owner_id)
+            if not share.destination:
+                share.skipped = "not_onboarded"
+            elif unbooked := await self._unbooked(share.destination):
+                share.skipped, share.unbooked = "unbooked_transfer", unbooked
         except StripeFault:
             share.skipped = "status_unknown"
-        else:
-            share.skipped = None if share.destination else "not_onboarded"
+
+    async def _unbooked(self, destination: str) -> list[Transfer]:
+        """After a restore or a failover, earnings that were paid out look payable again."""
+        sent = await transfers.payouts_to(self._transfers.link, destination)
+        async with self._market.database.connection() as connection:
+            return await transfers.unbooked(connection, sent)
 
     def _fit(self, shares: list[_Share], balance: Money) -> list[str]:
         """Skips those whom the balance does not reach, and gives the warning."""
@@ -171,7 +181,7 @@ class PayoutRuns:
             share.skipped = opened
             return
         if loop_seconds() < deadline:
-            await self._transfers.attempt(opened)
+            await self._transfers.attempt(opened, is_new=True)
         async with self._market.database.connection() as connection:
             record = await records.get(connection, opened.id)
             share.payout = await self._books.shown(connection, record)
@@ -192,6 +202,15 @@ class PayoutRuns:
 def _line(share: _Share) -> RunLine:
     amount = Money(share.amount)
     return RunLine(account=share.account, amount=amount, skipped=share.skipped, payout=share.payout)
+
+
+def _bookings_due(shares: list[_Share]) -> list[str]:
+    return [
+        f"Stripe has paid {share.account} in {each.id}, which the books lack. Book it: piecework "
+        f"payouts record {share.account} {each.micros} --reference {each.id} --advance"
+        for share in shares
+        for each in share.unbooked
+    ]
 
 
 def _troubles(shares: list[_Share]) -> list[str]:

@@ -35,7 +35,7 @@ class PayoutTransfers:
     @property
     def link(self) -> StripeLink:
         return self._market.stripe.require_link(
-            "Pay each developer yourself, and book it with: piecework payouts record"
+            "Pay each seller yourself, and book it with: piecework payouts record"
         )
 
     async def send_due(self) -> None:
@@ -46,9 +46,9 @@ class PayoutTransfers:
                 return
             await self.attempt(record)
 
-    async def attempt(self, record: Record) -> None:
+    async def attempt(self, record: Record, *, is_new: bool = False) -> None:
         try:
-            await self._try(record)
+            await self._try(record, is_new)
         except StripeFault as fault:
             await self._note(record, fault)
 
@@ -75,9 +75,10 @@ class PayoutTransfers:
                 await self._books.tell(connection, "payout.reversed", settled.record)
         return settled
 
-    async def _try(self, record: Record) -> None:
+    async def _try(self, record: Record, is_new: bool) -> None:
+        """Books that were restored may know of no request, although one was sent."""
         asked_at = self._market.clock.now() if record.doubted_since else None
-        if asked_at and await self._is_found(record):
+        if not is_new and await self._is_found(record):
             return
         if await self._is_suspended(record.owner_id):
             await self._fail(record, "The account was suspended before it was paid.", asked_at)

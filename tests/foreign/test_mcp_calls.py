@@ -199,7 +199,11 @@ async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer
         response.force_close()
         return response
 
-    tries = [(unwell, [], 3), (unwell, ["sent"], 1), (cut_off, [], 3), (cut_off, ["sent"], 1)]
+    async def hopeful(_):
+        return {"content": [], "isError": True, "_meta": {"error": {"retryable": True}}}
+
+    tries = [(answer, [], 3) for answer in (unwell, cut_off, hopeful)]
+    tries += [(answer, ["sent"], 1) for answer in (unwell, cut_off, hopeful)]
     for number, (answer, effects, expected) in enumerate(tries):
         server, id = market.host(older_server(answer)), f"job-{number}"
         await publish(seller, server.url, id, id=id, effects=effects)

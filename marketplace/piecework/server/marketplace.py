@@ -45,6 +45,7 @@ from piecework.server.store.deployment import Deployment, establish
 from piecework.server.tasks import quotes
 from piecework.server.tasks.attempt_sums import AttemptSums
 from piecework.server.tasks.executor.courier import Courier
+from piecework.server.tasks.executor.dialler import Dialler
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.hiring import Agency
 from piecework.server.tasks.grants import Grants
@@ -129,9 +130,8 @@ class Marketplace:
         self.notices = Notices(settings, database, self.mirror, self.outbound, clock)
 
         self.vault = Vault(settings, self.mirror)
-        self.courier = Courier(
-            self.exchange, self.outbound, self.vault, clock, settings.capacity_wait_seconds
-        )
+        dialler = Dialler(self.outbound, self.vault, clock, settings.capacity_wait_seconds)
+        self.courier = Courier(self.exchange, dialler, clock, settings.capacity_wait_seconds)
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
         self.watcher = Watcher(database)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)

@@ -13,7 +13,8 @@ from piecework.server.market.examples import checked_example
 from piecework.server.market.versions import Version
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
-from piecework.server.tasks.executor.courier import Courier, Errand, Mishap
+from piecework.server.tasks.executor.courier import Courier
+from piecework.server.tasks.executor.errands import Errand, Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import Stop
 from piecework_routing.router import Capacity

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
 from piecework.server.tasks.executor.briefing import brief
-from piecework.server.tasks.executor.courier import Delivery, Errand, Mishap
+from piecework.server.tasks.executor.errands import Delivery, Errand, Mishap
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import Finding
 from piecework.server.tasks.executor.hiring import Hiring
@@ -20,7 +20,7 @@ from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, messages, wire
 from piecework_schemas.mappings import MappingError
-from piecework_schemas.messages import Assignment, Hire, Inquiry, Success
+from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Attempt, Outcome, Task
 
@@ -62,6 +62,11 @@ class AttemptRun:
     @property
     def was_answered(self) -> bool:
         return self._delivery is not None and self._delivery.body is not None
+
+    @property
+    def is_repeatable(self) -> bool:
+        """A foreign agent knows no `step_id`, and so would cause the step's effects again."""
+        return not self.offer.capability.effects or self._version.manifest.knows_repeats
 
     async def undo(self) -> Finding:
         """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
@@ -156,12 +161,19 @@ class AttemptRun:
         )
 
     def _examine(self, delivery: Delivery, stop: Stop, seconds: float, allowance: Usage) -> Finding:
-        """What comes of being granted less than its manifest asks for is not the agent's fault."""
         answer = delivery.answer
         if isinstance(answer, Success):
             return self._verify(answer)
         if isinstance(answer, Inquiry):
             return self._hear(answer)
+        finding = self._explain(answer, stop, seconds, allowance)
+        finding.retryable &= finding.nothing_done or self.is_repeatable
+        return finding
+
+    def _explain(
+        self, answer: Failure | Mishap, stop: Stop, seconds: float, allowance: Usage
+    ) -> Finding:
+        """What comes of being granted less than its manifest asks for is not the agent's fault."""
         full = full_allowance(self.offer.capability)
         granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
         if isinstance(answer, Mishap):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from piecework.server.tasks.executor.courier import Mishap
+from piecework.server.tasks.executor.errands import Mishap
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.stop import StopReason
 from piecework.server.tasks.verifier import Rejected

@@ -52,7 +52,7 @@ async def await_reply(
                 await bell.wait()
     if step.continuation:
         version = task.versions[step.plan.candidates[step.turn]]
-        await facilities.courier.abandon(version, step.continuation)
+        await facilities.courier.dialler.abandon(version, step.continuation)
     step.question = step.continuation = None
     return False
 

@@ -61,11 +61,10 @@ class StepRun:
         step = self._step
         if step.shown.agent and not step.question and not step.is_undoing:
             detail = "The marketplace restarted while the agent was working."
-            offer = self._offer()
-            self._attempt(offer).record(Finding(outcome="interrupted", detail=detail))
+            attempt = self._attempt(self._offer())
+            attempt.record(Finding(outcome="interrupted", detail=detail))
             self._task.move_step(step, "executing")
-            # A foreign agent knows no `step_id`, and so would cause the effects again.
-            if step.exposed and not self._task.versions[offer.version_id].manifest.knows_repeats:
+            if step.exposed and not attempt.is_repeatable:
                 self._setbacks.note(detail)
                 step.is_undoing = True
 

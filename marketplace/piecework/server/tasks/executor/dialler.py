@@ -1,0 +1,136 @@
+"""Calls an agent at its address, over HTTP or in its own protocol, and times the answer."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from piecework.server.clock import Clock
+from piecework.server.imports.vault import Vault
+from piecework.server.load.lines import Line, Place
+from piecework.server.market.versions import Version
+from piecework.server.tasks.executor.envoy import Envoy
+from piecework.server.tasks.executor.errands import (
+    LATE,
+    NO_ROOM,
+    Delivery,
+    Errand,
+    Mishap,
+    ms_since,
+    read_answer,
+    start_clock,
+)
+from piecework.server.tasks.stop import Stop
+from piecework_adapters import outbound
+from piecework_adapters.foreign.calls import HANDED_OVER
+from piecework_adapters.http_agents import call_agent
+from piecework_schemas import limits
+from piecework_schemas.errors import PieceworkError, TryLater
+from piecework_schemas.manifests import HttpRuntime
+from piecework_schemas.messages import Assignment
+from piecework_schemas.runtimes.a2a import A2aRuntime
+from piecework_schemas.runtimes.foreign import ForeignRuntime
+
+#: How long a foreign call that is cancelled has to tell the other side.
+_PARTING_SECONDS = 5
+_UNPREPARED = Mishap(
+    "unavailable",
+    "The marketplace could not read the agent's credential.",
+    sent=False,
+    agents_fault=False,
+)
+
+
+class Dialler:
+    def __init__(
+        self, web: outbound.Outbound, vault: Vault, clock: Clock, wait_seconds: float
+    ) -> None:
+        self._envoy = Envoy(web, vault)
+        self._web = web
+        self._calls = Line(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
+        self._clock = clock
+        self._wait_seconds = wait_seconds
+
+    async def dial(
+        self,
+        runtime: HttpRuntime | ForeignRuntime,
+        version: Version,
+        assignment: Assignment,
+        errand: Errand,
+    ) -> Delivery:
+        if not (place := await self._line_for(version.listing.seller_id, errand.stop)):
+            return Delivery(NO_ROOM)
+        with place:
+            if isinstance(runtime, HttpRuntime):
+                secret = version.listing.signing_secret
+                return await self._post(runtime.url, secret, assignment, errand.stop)
+            return await self._call(runtime, version, assignment, errand)
+
+    async def abandon(self, version: Version, continuation: str) -> None:
+        """Of all agents, only one that speaks A2A keeps a task open while it awaits a reply."""
+        if isinstance(runtime := version.manifest.runtime, A2aRuntime):
+            await self._envoy.abandon(runtime, version.listing.name, continuation)
+
+    async def _line_for(self, seller_id: str, stop: Stop) -> Place | None:
+        """A seller whose agents hang can keep no more than a share of the connections."""
+        if place := self._calls.take(seller_id):
+            return place
+        with suppress(TimeoutError):
+            async with stop.within(self._wait_seconds):
+                return await self._calls.wait(seller_id)
+        return None
+
+    async def _post(self, url: str, secret: str, assignment: Assignment, stop: Stop) -> Delivery:
+        sent_at = start_clock(assignment, self._clock)
+        try:
+            async with stop.within(assignment.timeout_seconds):
+                body = await call_agent(self._web, url, secret, assignment, self._clock.now())
+        except (TimeoutError, outbound.OutboundError) as fault:
+            return Delivery(_mishap(fault), ms_since(sent_at, self._clock))
+        elapsed_ms = ms_since(sent_at, self._clock)
+        return Delivery(read_answer(body), elapsed_ms, body)
+
+    async def _call(
+        self, runtime: ForeignRuntime, version: Version, assignment: Assignment, errand: Errand
+    ) -> Delivery:
+        listing, offer = version.listing.name, version.offers[assignment.capability]
+        try:
+            call = await self._envoy.prepare(runtime, listing, errand.hops, errand.files)
+        except PieceworkError as fault:
+            return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
+        if errand.stop.reason:
+            return Delivery(NO_ROOM)
+        sent_at = start_clock(assignment, self._clock)
+        # In a task of its own, so that the time which it takes to wind down is not billed.
+        calling = asyncio.create_task(call(assignment, offer.capability))
+        try:
+            async with errand.stop.within(assignment.timeout_seconds):
+                body = await asyncio.shield(calling)
+            elapsed_ms = ms_since(sent_at, self._clock)
+            return Delivery(read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])
+        except (TimeoutError, outbound.OutboundError, TryLater) as fault:
+            calling.cancel()
+            return Delivery(_mishap(fault), ms_since(sent_at, self._clock))
+        finally:
+            await _wind_down(calling)
+
+
+async def _wind_down(calling: asyncio.Task[bytes]) -> None:
+    if not calling.done():
+        if not calling.cancelling():
+            calling.cancel(HANDED_OVER)
+        await asyncio.wait([calling], timeout=_PARTING_SECONDS)
+        calling.cancel()
+
+
+def _mishap(fault: Exception) -> Mishap:
+    match fault:
+        case TimeoutError() | outbound.TimedOut():
+            return LATE
+        case outbound.Unreachable():
+            return Mishap("unavailable", str(fault), sent=False)
+        case outbound.Broken():
+            return Mishap("lost", str(fault))
+        case TryLater():
+            return Mishap("lost", fault.detail, agents_fault=False)
+    return Mishap("error", str(fault))

@@ -116,7 +116,7 @@ async def test_strangers_are_limited_by_address(deployment, lower, proxies, neig
     guesses = (by(Party(market, None, f"wrong {n}"), f"2001:db8::{n}") for n in range(11))
     answers = await asyncio.gather(*guesses)
     assert sorted(answer.status_code for answer in answers) == [401] * 10 + [429]
-    for path in ("/v1/agents", "/"):
+    for path in ("/v1/agents", "/", "/openapi.json", "/static/any.css"):
         await first_refusal(started([by(stranger, "2001:db8::99", path)]))
     assert (await by(customer, "2001:db8::1")).is_success
     assert (await by(stranger, "2001:db8::1", "/health")).is_success
@@ -137,6 +137,17 @@ async def test_reports_leave_the_database_to_others(market, sql, seller, custome
         assert (await seller.get("/v1/tasks")).is_success
         assert await sql.fetchval(waiting) == limits.HEAVY_JOBS_AT_ONCE
     assert {answer.status_code for answer in await asyncio.gather(*reports)} == {200}
+
+
+async def test_a_large_manifest_is_a_heavy_job_from_a_page_too(market, seller, lower):
+    lower(TURN_SECONDS=0.05)
+    manifest = "#" * (limits.REQUEST_BYTES + 1)
+    account_id = (await seller.read("/v1/account"))["id"]
+
+    async with market.inner.admission.heavy_jobs.turn(account_id), reading(market, seller) as page:
+        assert (await seller.post("/v1/agents", content=manifest)).status_code == 503
+        await page.open("/sell/publish")
+        assert await page.submit("/sell/publish", manifest=manifest) == 503
 
 
 async def test_customers_take_turns_at_a_busy_agent(market, seller, customer, rival):

@@ -11,8 +11,8 @@ from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited, TryLater
 
 
-async def queued(line, party):
-    joining = asyncio.create_task(line.join(party))
+async def queued(line, party, amount=1):
+    joining = asyncio.create_task(line.join(party, amount))
     await asyncio.sleep(0)
     return joining
 
@@ -48,6 +48,16 @@ async def test_a_full_queue_refuses_its_own_party_and_a_long_wait_ends(monkeypat
     with pytest.raises(TryLater, match="The marketplace has too many things"):
         await line.join("quiet")
     assert isinstance((await asyncio.gather(*flood, return_exceptions=True))[0], RateLimited)
+
+
+async def test_one_that_gives_up_lets_by_those_who_only_waited_for_it():
+    line = Line(10, "things")
+    line.take("holder", 6)
+    large, small = await queued(line, "a", 5), await queued(line, "a", 1)
+
+    large.cancel()
+
+    assert (await asyncio.wait_for(small, 10)).amount == 1
 
 
 @pytest.mark.parametrize("seed", range(5))

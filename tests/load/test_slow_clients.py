@@ -101,6 +101,21 @@ async def test_large_bodies_wait_for_their_accounts_share_of_memory(deployment, 
     assert (await behind)["status"] == "completed"
 
 
+async def test_strangers_share_one_part_of_that_memory(deployment, send, monkeypatch):
+    monkeypatch.setattr(limits, "BODY_BYTES_AT_ONCE", 400 * limits.KIB)
+    market = await deployment.start(trusted_proxies="127.0.0.0/8")
+    seller, customer = await market.account("acme"), await market.account("alice", "9")
+    await seller.sell(ok(word_count=1))
+    head = f"POST /v1/stripe/events HTTP/1.1\r\nContent-Length: {100 * limits.KIB}\r\n"
+    for number in range(4):
+        await send(market, f"{head}X-Forwarded-For: 192.0.2.{number}\r\n\r\n".encode())
+    await customer.task()
+
+    large = await customer.task(input={"text": "x" * 100 * limits.KIB})
+
+    assert large["status"] == "completed"
+
+
 async def test_slow_uploads_do_not_keep_their_places_at_work(market, customer, send):
     head = f"POST /v1/files HTTP/1.1\r\nAuthorization: Bearer {customer.key}\r\n"
     head += "Expect: 100-continue\r\nContent-Length: 1\r\n\r\n"

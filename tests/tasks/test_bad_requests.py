@@ -114,7 +114,8 @@ async def test_only_health_the_reference_and_the_catalog_need_no_key(market):
     catalog = {"agents", "capabilities", "fields", "dictionary", "search"}
     # Stripe signs its events, and sends a payer back to an address that only they were given.
     from_stripe = {("post", "stripe"), ("get", "topups")}
-    assert public <= {("get", subject) for subject in catalog | {"health", "a2a"}} | from_stripe
+    probes = {"health", "livez", "readyz"}
+    assert public <= {("get", subject) for subject in (*catalog, *probes, "a2a")} | from_stripe
     assert "TaskRequest" in document["components"]["schemas"]
 
 

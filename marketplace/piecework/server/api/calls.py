@@ -70,7 +70,8 @@ class Call(Request[Caller | None, Grant | None, Any]):
         more = declared <= most_bytes
         while more and size <= most_bytes:
             if max(size, declared) > limits.REQUEST_BYTES:
-                await current_entry().make_room(declared or most_bytes)
+                account_id = self.user.account_id if self.user else None
+                await current_entry().make_room(account_id, declared or most_bytes)
             message = await self.receive()
             if message["type"] != "http.request":
                 raise InvalidRequest("The connection closed before the body was whole.")
@@ -93,6 +94,12 @@ class Call(Request[Caller | None, Grant | None, Any]):
                 f"Idempotency-Key must have 1 to {limits.IDEMPOTENCY_KEY_CHARS} characters."
             )
         return key
+
+    def flag(self, name: str) -> bool:
+        """A query parameter that is false unless it is given."""
+        if (text := self.query_params.get(name, "false")) not in ("true", "false"):
+            raise InvalidRequest(f"{name} must be one of: true, false.")
+        return text == "true"
 
     def window(self) -> Window:
         limit = whole_number("limit", self.query_params.get("limit"), _DEFAULT_PAGE_ITEMS)

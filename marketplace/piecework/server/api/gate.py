@@ -14,6 +14,7 @@ from piecework_schemas.errors import (
     quoted,
 )
 
+_READINESS = ("/health", "/readyz")
 _TASKS = "/v1/tasks"
 _OTHER_ORDERS = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
 
@@ -21,6 +22,7 @@ _OTHER_ORDERS = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
 async def admit(call: Call) -> None:
     """A route is closed to callers with no key unless it says `public=True`.
 
+    One that also says `keyed=False` ignores any key.
     One that says `granted=True` also takes an attempt's grant, which it finds in `request.auth`.
     """
     scope = call.scope
@@ -40,9 +42,7 @@ async def admit(call: Call) -> None:
 async def _let_in(call: Call) -> None:
     market, options = call.market, call.route_handler.opt
     if not options.get("keyed", True):
-        # A probe that fails has the process killed, so this one never waits.
-        if call.scope["path"] != "/livez":
-            await current_entry().take_turn(call.address, "probes")
+        await _let_in_unkeyed(call)
     elif not (authorization := call.header(b"authorization")) or not (
         key := _bearer(authorization)
     ):
@@ -55,6 +55,14 @@ async def _let_in(call: Call) -> None:
         call.scope["user"] = caller = market.keyring.remembered(key) or await _look_up(call, key)
         market.admission.count_key(caller.key_id, caller.account_id)
         await _take_turn(call, caller)
+
+
+async def _let_in_unkeyed(call: Call) -> None:
+    """Probes have no rate. A failed `/livez` has the process killed, so it never waits."""
+    if (path := call.scope["path"]) in _READINESS:
+        await current_entry().take_turn(call.address, "probes")
+    elif path != "/livez":
+        await _let_in_stranger(call)
 
 
 async def _let_in_stranger(call: Call) -> None:

@@ -46,11 +46,14 @@ class Entry:
         line = self._line_of(lane)
         self._turn = line.take(party) or await line.join(party)
 
-    async def make_room(self, most_bytes: int) -> None:
-        """A large body may be slow in coming, so it gives up its turn for room in memory."""
+    async def make_room(self, account_id: str | None, most_bytes: int) -> None:
+        """A large body may be slow in coming, so it gives up its turn for room in memory.
+
+        All who have no account share one part of it, however many addresses they send from.
+        """
         if not self._room:
             self.step_aside()
-            self._room = await self._bodies.join(self._party and self._party[0], most_bytes)
+            self._room = await self._bodies.join(account_id, most_bytes)
 
     async def resume(self, body_bytes: int) -> None:
         """Once a large body is whole, the work on it takes a turn like any other."""

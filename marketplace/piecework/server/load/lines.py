@@ -79,6 +79,7 @@ class Line:
         except asyncio.CancelledError:
             if turn.cancelled():
                 self._strike(party, turn)
+                self._serve()
             else:
                 turn.result().leave()
             raise
@@ -87,13 +88,17 @@ class Line:
         if place in self._taken:
             del self._taken[place]
             self._places.give_back(place.party, place.amount)
-            while self._queues and self._serve_one():
-                pass
+            if self._queues:
+                self._serve()
 
     def _give(self, party: Hashable, amount: int) -> Place:
         self._places.take(party, amount)
         self._taken[place := Place(self, party, amount)] = None
         return place
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
 
     def _serve_one(self) -> bool:
         for party, queue in self._queues.items():

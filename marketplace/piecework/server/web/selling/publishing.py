@@ -2,6 +2,7 @@
 
 import asyncio
 
+from piecework.server.api.document_bodies import document_from
 from piecework.server.market import listing_access
 from piecework.server.market.publishing import own_listing
 from piecework.server.web.forms import Form
@@ -13,8 +14,7 @@ from piecework.server.web.views import View, go_to, show
 from piecework.server.web.visits import Visit
 from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_schemas import limits
-from piecework_schemas.document_lines import with_line
-from piecework_schemas.documents import read_document, syntax_of
+from piecework_schemas.documents import syntax_of
 from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
@@ -39,14 +39,8 @@ async def publish_page(visit: Visit) -> View:
 async def publish(visit: Visit) -> View:
     text, file_name = _manifest_text(visit)
     data, syntax = text.encode(), syntax_of(file_name)
-    manifest = await asyncio.to_thread(
-        read_document, data, Manifest, InvalidManifest, syntax=syntax
-    )
-    try:
+    async with document_from(visit, data, syntax, Manifest, InvalidManifest) as manifest:
         listing, is_new = await listing_access.publish(visit.market, visit.caller, manifest)
-    except InvalidManifest as fault:
-        detail = await asyncio.to_thread(with_line, fault.detail, data, syntax)
-        raise InvalidManifest(detail) from None
     news = _news(listing, manifest, is_new=is_new)
     if listing.signing_secret:
         return await show(visit, "selling/published.html", listing=listing, news=news)

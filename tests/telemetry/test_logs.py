@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from piecework.server.background import Background
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import LogWriter
 from tests.harness import OPERATOR_KEY, eventually, failure, ok
@@ -94,6 +95,25 @@ async def test_faults_are_logged_with_ids_and_without_what_passed_through(
     assert outage["task"] == unjudged["id"]
     assert outage["account"] != failed["account"]
     assert "It answered 401" in outage["message"]
+
+
+async def test_a_chore_logs_each_new_cause_once(deployment, sql, listen):
+    deployment.is_sabotaged = True
+    stream, background = listen(Settings(**SETTINGS)), Background()
+    outages = [ConnectionError(), ConnectionError()]
+
+    async def chore():
+        if outages:
+            raise outages.pop()
+        await sql.execute("TABLE lost_table")
+
+    background.every(0.001, chore)
+    await eventually(lambda: sum(background.failures.values()) > 4)
+    await background.close()
+
+    outage, fault = events(stream)
+    assert "waits for the database" in outage["message"]
+    assert 'relation "lost_table" does not exist' in fault["traceback"][0]
 
 
 async def test_the_operators_acts_get_a_line_and_a_paid_call_none(

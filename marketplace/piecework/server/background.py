@@ -47,6 +47,7 @@ class Background:
     ) -> None:
         name = chore.__qualname__
         self.failures[name], self.failing[name] = 0, False
+        logged: type[Exception] | None = None
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
@@ -55,14 +56,17 @@ class Background:
             try:
                 await chore()
             except Exception as error:
-                self._note_failure(name, error)
+                if type(error) is not logged:
+                    _log_failure(name, error)
+                self.failures[name] += 1
+                logged = type(error)
             else:
-                self.failing[name] = False
+                logged = None
+            self.failing[name] = logged is not None
 
-    def _note_failure(self, name: str, error: Exception) -> None:
-        if not self.failing[name] and is_outage(error):
-            log.warning("%s waits for the database: %r", name, error)
-        elif not self.failing[name]:
-            log.error("%s failed; it keeps trying", name, exc_info=error)
-        self.failures[name] += 1
-        self.failing[name] = True
+
+def _log_failure(name: str, error: Exception) -> None:
+    if is_outage(error):
+        log.warning("%s waits for the database: %r", name, error)
+    else:
+        log.error("%s failed; it keeps trying", name, exc_info=error)

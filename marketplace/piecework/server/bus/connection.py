@@ -142,6 +142,8 @@ class Bus:
         self.pulse.note_cut()
 
     async def _note_back(self) -> None:
+        """The next outage is logged too, even if its error is the same."""
+        self._last_error = None
         self.pulse.hear()
 
     async def _note_echo(self, _: Msg) -> None:

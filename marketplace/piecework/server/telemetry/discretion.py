@@ -24,8 +24,11 @@ _MOST_CAUSES = 8
 _MOST_FRAMES = 40
 #: Their texts are the marketplace's own, and quote nobody.
 _OWN_WORDS = (TryLater, ModelError)
-#: SQLSTATE classes whose messages are about the server, never about a statement's values.
-_SERVER_STATES = ("08", "25", "28", "3D", "40", "53", "57", "58")
+#: SQLSTATEs whose messages are about the server or its tables, never about a statement's values.
+_SERVER_STATES = (
+    *("08", "25", "28", "3D", "40", "53", "55", "57", "58", "XX001", "XX002"),
+    *("42501", "42703", "42883", "42P01"),
+)
 #: These keep their values out of their templates.
 _TEMPLATING_LIBRARIES = ("uvicorn", "opentelemetry")
 _SECRET_SETTINGS = ("_key", "_seed", "_secrets")
@@ -114,6 +117,8 @@ def _facts(error: BaseException) -> Iterable[object]:
         if (error.sqlstate or "").startswith(_SERVER_STATES):
             parts.append("message")
         return [getattr(error, part, None) for part in parts]
+    if isinstance(error, ImportError):
+        return [error.name]
     if isinstance(error, OSError):
         return [getattr(error, "reason", None) if _is_of_tls(error) else _errno_words(error)]
     if isinstance(error, nats.errors.Error):
@@ -140,10 +145,11 @@ def _with_causes(error: BaseException) -> list[BaseException]:
 
 
 def _frames(error: BaseException) -> list[str]:
-    """The innermost first."""
+    """The innermost first. A template has no module, and goes by its file."""
     frames = list(walk_tb(error.__traceback__))[: -_MOST_FRAMES - 1 : -1]
     return [
-        f"  at {frame.f_globals.get('__name__')}:{line} in {frame.f_code.co_qualname}"
+        f"  at {frame.f_globals.get('__name__') or frame.f_code.co_filename}:{line} "
+        f"in {frame.f_code.co_qualname}"
         for frame, line in frames
     ]
 

@@ -17,7 +17,7 @@ from piecework_schemas.errors import InvalidRequest
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
-_PULSE_SECONDS = 0.25
+_LAG_SAMPLE_SECONDS = 0.25
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
@@ -34,7 +34,7 @@ class Monitor:
 
     def start(self, background: Background) -> None:
         self._background = background
-        background.spawn(self._take_pulse())
+        background.spawn(self._measure_lag())
 
     async def scrape(self) -> bytes:
         from piecework.server.telemetry.exposition import as_text
@@ -76,10 +76,10 @@ class Monitor:
             *of_process(),
         ]
 
-    async def _take_pulse(self) -> None:
+    async def _measure_lag(self) -> None:
         while True:
-            due_at = loop_seconds() + _PULSE_SECONDS
-            await asyncio.sleep(_PULSE_SECONDS)
+            due_at = loop_seconds() + _LAG_SAMPLE_SECONDS
+            await asyncio.sleep(_LAG_SAMPLE_SECONDS)
             self._market.recorder.counts.loop_lags.add(max(0, loop_seconds() - due_at))
 
 

@@ -14,12 +14,11 @@ from piecework.server.telemetry.families import (
     gauges,
     histograms,
 )
+from piecework_schemas.money import MICROS_PER_UNIT
 from piecework_schemas.tasks import FINISHED, Outcome
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
-
-_MICRO_UNITS = 1_000_000
 
 
 def of_requests(counts: Counts) -> Readings:
@@ -38,11 +37,12 @@ def of_tasks(counts: Counts) -> Readings:
     """A series that began at 1 would hide its first event from `rate`, so all are there from 0."""
     tasks = {str(status): counts.tasks[status] for status in sorted(FINISHED)}
     attempts = {outcome: counts.attempts[outcome] for outcome in get_args(Outcome)}
+    charged, cut = counts.charged / MICROS_PER_UNIT, counts.cut / MICROS_PER_UNIT
     return [
         _by("status", "task_seconds", "Tasks that have ended, from order to end.", tasks),
         _by("outcome", "attempt_seconds", "Attempts, by the agent's time.", attempts),
-        counter("charged", "Charges for steps, in the currency.", counts.charged / _MICRO_UNITS),
-        counter("cut", "The operator's part of those charges.", counts.cut / _MICRO_UNITS),
+        counter("charged", "Charges for steps, in the currency.", charged),
+        counter("cut", "The operator's part of those charges.", cut),
     ]
 
 

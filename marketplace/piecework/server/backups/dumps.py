@@ -21,6 +21,7 @@ from piecework_schemas.errors import Conflict
 #: Any role may restore such a dump, with or without pgvector, which each server turns on itself.
 _PORTABLE = ("--format=custom", "--exclude-extension=*", "--no-comments")
 _AS_THIS_ROLE = ("--no-owner", "--no-privileges", "--no-tablespaces")
+_IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?")
 
 
 def client_programs(report: Report) -> Path:
@@ -61,9 +62,13 @@ def _running(program: Path, url: str, options: tuple[str, ...], **pipes: Any) ->
 
 def _without_password(url: str) -> tuple[str, dict[str, str]]:
     """Every user of a machine can read a command line, so the password goes in the environment."""
-    if (password := urlsplit(url).password) is None:
+    if (password := urlsplit(url).password) is not None:
+        url = url.replace(f":{password}@", "@", 1)
+    elif found := _IN_QUERY.search(url):
+        url, password = _IN_QUERY.sub("", url).rstrip("?&"), found[1]
+    else:
         return url, dict(os.environ)
-    return url.replace(f":{password}@", "@", 1), {**os.environ, "PGPASSWORD": unquote(password)}
+    return url, {**os.environ, "PGPASSWORD": unquote(password)}
 
 
 def _major_version(program: str) -> int:

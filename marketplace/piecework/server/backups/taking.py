@@ -17,7 +17,6 @@ from piecework.server.files.storage import Storage
 from piecework.server.store import schema
 from piecework.server.store.database import Database, reachable
 from piecework.server.store.tables.files import files
-from piecework_schemas.errors import Conflict
 
 _HAS_CONTENT = files.c.status.not_in(("writing", "void"))
 
@@ -54,8 +53,7 @@ async def take(site: Site, target: IO[bytes]) -> Taken:
 
 
 async def _label(connection: AsyncConnection) -> Label:
-    if not (revision := await schema.revision_of(connection)):
-        raise Conflict("This database holds no marketplace. Check PIECEWORK_DATABASE_URL.")
+    revision = await schema.required_revision(connection)
     now = (await connection.execute(select(func.now()))).scalar_one()
     return Label(archives.FORMAT, schema.release(), revision, now)
 

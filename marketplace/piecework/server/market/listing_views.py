@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.versions import ListingRecord, Version
-from piecework.server.store.paging import Window
+from piecework.server.store.paging import Window, bad_cursor
 from piecework.server.store.tables.market import versions
 from piecework_routing.profiles import Profiles
 from piecework_routing.router import Capacity
@@ -15,6 +15,7 @@ from piecework_routing.scores import scores
 from piecework_schemas import wire
 from piecework_schemas.listings import Listing, ListingStatus, ListingVersion
 from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
 
 
@@ -47,6 +48,8 @@ async def versions_page(
     connection: AsyncConnection, current: Version, caller: Caller | None, window: Window
 ) -> Page[ListingVersion]:
     """A version that was private stays so, whatever the listing has become. Pages may be short."""
+    if window.cursor and not is_id(window.cursor):
+        raise bad_cursor()
     query = select(versions).where(
         versions.c.listing_id == current.listing.id, versions.c.id > (window.cursor or "")
     )

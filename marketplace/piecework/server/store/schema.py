@@ -58,11 +58,15 @@ def require_known(revision: str, subject: str) -> None:
         )
 
 
-async def require_current(connection: AsyncConnection) -> None:
-    """For a reader that must not migrate."""
+async def required_revision(connection: AsyncConnection) -> str:
     if not (revision := await revision_of(connection)):
         raise Conflict("This database holds no marketplace. Check PIECEWORK_DATABASE_URL.")
-    if revision != _revisions()[-1]:
+    return revision
+
+
+async def require_current(connection: AsyncConnection) -> None:
+    """For a reader that must not migrate."""
+    if await required_revision(connection) != _revisions()[-1]:
         raise Conflict(
             "The database was written by an older Piecework. "
             "Start this one's server once, which migrates it."

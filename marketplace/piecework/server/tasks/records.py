@@ -33,6 +33,12 @@ def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
     return and_(tasks.c.id == task_id, mine)
 
 
+def in_trace(trace_id: str) -> ColumnElement[bool]:
+    """A task and all that were hired under it, in the words of the index of those."""
+    hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
+    return (tasks.c.id == trace_id) | hired
+
+
 def no_such_task(task_id: str) -> NotFound:
     return NotFound(f"This account has no task {quoted(task_id)}.")
 

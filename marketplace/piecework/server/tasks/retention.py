@@ -43,12 +43,10 @@ class Retention:
         """The tasks that its agents hired go with it, where they may."""
         caller.require("buy", "manage")
         market = self._market
-        hired = (tasks.c.trace_id == task_id) & (tasks.c.trace_id != tasks.c.id)
         async with market.database.transaction() as connection:
             if not (await records.state_of(connection, caller, task_id)).finished_at:
                 raise Conflict("This task is still running. Wait for it, or cancel it.")
-            which = or_(tasks.c.id == task_id, hired)
-            erased = await erasure.erase(connection, which, market.clock.now())
+            erased = await erasure.erase(connection, records.in_trace(task_id), market.clock.now())
             if not (state := await records.state_of(connection, caller, task_id)).erased_at:
                 raise Conflict(
                     "This task is kept for an open contest or a failed undo. "

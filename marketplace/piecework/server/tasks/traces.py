@@ -37,9 +37,8 @@ _SUMMARIES = select(
 
 async def trace(connection: AsyncConnection, caller: Caller, trace_id: str) -> Trace:
     caller.require("read")
-    hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
     query = _SUMMARIES.add_columns(attempts.c.input, attempts.c.output)
-    query = query.where(or_(tasks.c.id == trace_id, hired))
+    query = query.where(records.in_trace(trace_id))
     if not caller.operator:
         me = caller.account_id
         query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))

@@ -5,7 +5,6 @@ from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
-from piecework.server.billing.book_queries import one_of
 from piecework.server.market import accounts, keys
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
@@ -41,10 +40,9 @@ async def create_account(request: Call) -> NewAccount:
 async def list_accounts(request: Call) -> Page[Account]:
     """Lists all accounts, newest first. For the operator."""
     name, window = request.query_params.get("name", ""), request.window()
-    waiting = one_of("waiting", request.query_params.get("waiting") or "false", ("true", "false"))
     async with request.market.database.connection() as connection:
         return await accounts.page(
-            connection, request.caller, window, containing=name, waiting=waiting == "true"
+            connection, request.caller, window, containing=name, waiting=request.flag("waiting")
         )
 
 

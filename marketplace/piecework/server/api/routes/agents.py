@@ -11,7 +11,7 @@ from piecework.server.bus.subjects import Address
 from piecework.server.market import capabilities, listing_access, publishing
 from piecework.server.market.listing_views import versions_page
 from piecework.server.market.versions import Version
-from piecework.server.store.paging import bad_cursor, by_name
+from piecework.server.store.paging import by_name
 from piecework_schemas.capabilities import CapabilityDetail, CapabilitySummary
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, NotFound
 from piecework_schemas.listings import Listing, ListingVersion
@@ -64,8 +64,6 @@ async def list_versions(
     """Lists every version that a listing has had, oldest first."""
     current = await listing_access.readable(request.market, request.user, f"{account}/{name}")
     window = request.window()
-    if window.cursor and not is_id(window.cursor):
-        raise bad_cursor()
     async with request.market.database.connection() as connection:
         return await versions_page(connection, current, request.user, window)
 

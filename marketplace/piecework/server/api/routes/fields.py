@@ -86,7 +86,7 @@ async def propose_field(request: Call) -> Response[Proposal]:
     """Proposes a field, and shows its near-duplicates. Manifests may use it once approved."""
     market, caller = request.market, request.caller
     caller.require("sell")
-    dry_run = _is_dry_run(request)
+    dry_run = request.flag(_DRY_RUN.name)
     async with document_in(request, FieldProposal, InvalidRequest) as proposal:
         made = await proposing.submit(market, caller, proposal, dry_run=dry_run)
     return Answer(made, 200 if dry_run else 201)
@@ -162,19 +162,13 @@ async def export_dictionary(request: Call) -> DictionaryFile:
 async def import_dictionary(request: Call) -> Import:
     """Imports a file in JSON, YAML or TOML: all of it, or nothing. For the operator."""
     request.caller.require_operator("manage")
-    dry_run = _is_dry_run(request)
+    dry_run = request.flag(_DRY_RUN.name)
     async with document_in(request, DictionaryFile, InvalidRequest) as file:
         await asyncio.to_thread(dictionary_files.require_sound_file, file)
         async with reviews.editing(request.market, request.caller, keep=not dry_run) as edition:
             dictionary_files.merge(edition, file)
     changed = edition.changed
     return Import(dry_run, changed("imported"), changed("amended"), changed("deprecated"))
-
-
-def _is_dry_run(request: Call) -> bool:
-    if (dry_run := request.query_params.get(_DRY_RUN.name, "false")) not in ("true", "false"):
-        raise InvalidRequest("dry_run must be true or false.")
-    return dry_run == "true"
 
 
 async def _entry(request: Call, name: str) -> Entry:

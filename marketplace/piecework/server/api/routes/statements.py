@@ -9,7 +9,7 @@ from litestar.response import Stream
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED, query
 from piecework.server.billing import reports, statement_reading
-from piecework.server.billing.book_queries import When, one_of
+from piecework.server.billing.book_queries import When
 from piecework.server.billing.statement_reading import Found
 from piecework_schemas.pages import Page
 from piecework_schemas.revenue import RevenueReport
@@ -32,7 +32,7 @@ _WHEN = (
     query("to", "The last day, which is included. Today by default.", format="date"),
 )
 _USAGE = (
-    query("book", "`wallet` by default; `earnings` for a developer.", enum=get_args(AccountBook)),
+    query("book", "`wallet` by default; `earnings` for a seller.", enum=get_args(AccountBook)),
     query("by", "`day` by default. `key` is for the wallet only.", enum=get_args(Facet)),
     query("daily", "Splits each key, capability or agent by day.", type="boolean"),
 )
@@ -103,10 +103,9 @@ async def close_statements(request: Call) -> Closing:
 @get("/v1/usage", reads=[*_USAGE, *_WHEN, _ACCOUNT])
 async def get_usage(request: Call) -> Usage:
     """The steps that the account paid for or earned from, by day, key, capability or agent."""
-    daily = one_of("daily", request.query_params.get("daily") or "false", ("true", "false"))
     asked = _given(request, "book", "by", "account")
     return await reports.usage_of(
-        request.market, request.caller, _when(request), daily=daily == "true", **asked
+        request.market, request.caller, _when(request), daily=request.flag("daily"), **asked
     )
 
 

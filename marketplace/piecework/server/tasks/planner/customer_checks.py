@@ -17,19 +17,19 @@ def assign_checks(
 ) -> None:
     """A task's check goes to the last step that gives its field; a step's own stay with it."""
     for name, check in request.checks.items():
-        field = _own_name(name, dictionary)
+        field = checked_field(name, dictionary)
         if giver := next((each for each in reversed(choices) if _gives(each, field)), None):
             giver.plan.checks[field] = check
         elif is_whole:
             raise InvalidInput(f'checks: no step of this task gives "{field}".')
     for step, choice in zip(steps, choices, strict=True):
         for name, check in step.written.checks.items():
-            if not _gives(choice, field := _own_name(name, dictionary)):
+            if not _gives(choice, field := checked_field(name, dictionary)):
                 raise InvalidInput(f'{step.plan.name}.checks: this step does not give "{field}".')
             choice.plan.checks[field] = check
 
 
-def _own_name(name: str, dictionary: Dictionary) -> str:
+def checked_field(name: str, dictionary: Dictionary) -> str:
     if not (entry := dictionary.find(name)):
         raise InvalidInput(f"checks: {dictionary.explain_unknown(name)}")
     return entry.name

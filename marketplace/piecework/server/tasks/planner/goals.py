@@ -17,6 +17,7 @@ from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.tasks.memory.notes import Notes
+from piecework.server.tasks.planner.customer_checks import checked_field
 from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.goal_dialogue import Dialogue
 from piecework.server.tasks.planner.goal_matching import Matcher, best_matches
@@ -27,7 +28,7 @@ from piecework.server.tasks.planner.planner import Buyer, Planner
 from piecework_adapters.models import ChatModel, ModelUnavailable
 from piecework_routing.offers import Offer
 from piecework_routing.wishes import Wishes
-from piecework_schemas.errors import InvalidInput, NoPlan, RateLimited, TryLater
+from piecework_schemas.errors import NoPlan, RateLimited, TryLater
 from piecework_schemas.requests import TaskRequest
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,9 @@ class GoalPlanner:
 
     async def plan(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
         request = replace(request, input=self.dictionary.check_input(request.input))
-        self._require_known_checks(request)
+        for name in request.checks:
+            # Later, an unknown field would pass for a fault of the model's.
+            checked_field(name, self.dictionary)
         if self.models.chat:
             draft = await self._by_model(self.models.chat, buyer, request, goal)
         else:
@@ -126,12 +129,6 @@ class GoalPlanner:
             return []
         version = Shelf(self.catalog, buyer.id, ()).named(request.agent)
         return [offer for id, offer in version.offers.items() if id not in version.misfits]
-
-    def _require_known_checks(self, request: TaskRequest) -> None:
-        """Later, this would pass for a fault of the model's."""
-        for name in request.checks:
-            if not self.dictionary.find(name):
-                raise InvalidInput(f"checks: {self.dictionary.explain_unknown(name)}")
 
 
 def _lists(buyer: Buyer, request: TaskRequest) -> Wishes:

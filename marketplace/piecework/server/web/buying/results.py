@@ -80,9 +80,8 @@ def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Shape,
         return "prose", as_json(value)
     # Indenting is slow, and what is this long is cut anyway.
     compact = wire.encode(value)
-    return "source", compact.decode() if len(compact) > limits.SHOWN_CHARS_PER_VALUE else as_json(
-        value
-    )
+    is_long = len(compact) > limits.SHOWN_CHARS_PER_VALUE
+    return "source", compact.decode() if is_long else as_json(value)
 
 
 def _is_word(item: object) -> bool:

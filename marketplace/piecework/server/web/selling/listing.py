@@ -9,7 +9,7 @@ from piecework.server.market import activity, listing_access
 from piecework.server.market.listing_views import versions_page
 from piecework.server.market.publishing import own_listing
 from piecework.server.market.versions import Version
-from piecework.server.store.paging import Window, bad_cursor
+from piecework.server.store.paging import Window
 from piecework.server.tasks import traces
 from piecework.server.web.routing import action, page
 from piecework.server.web.selling.addresses import LISTING, own, page_of
@@ -21,7 +21,6 @@ from piecework_schemas import limits
 from piecework_schemas.activity import Activity
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.imports import ImportedListing, Secret, StoredCredential
-from piecework_schemas.names import is_id
 from piecework_schemas.subscriptions import PlanRequest
 from piecework_schemas.tasks import Outcome
 
@@ -96,8 +95,6 @@ async def ranking_page(visit: Visit, name: str) -> View:
 @page(f"{LISTING}/versions")
 async def versions_of_page(visit: Visit, name: str) -> View:
     current, rows = await _current(visit, name), visit.page_of(_ROWS)
-    if rows.cursor and not is_id(rows.cursor):
-        raise bad_cursor()
     async with visit.market.database.connection() as connection:
         found = await versions_page(connection, current, visit.caller, rows)
     return await _show(visit, name, "versions", versions=found)

@@ -4,7 +4,7 @@ from piecework.server.billing import plans
 from piecework.server.market import listing_access
 from piecework.server.market.listing_views import versions_page
 from piecework.server.market.versions import Version
-from piecework.server.store.paging import Window, bad_cursor, by_name
+from piecework.server.store.paging import Window, by_name
 from piecework.server.web.routing import page
 from piecework.server.web.storefront.field_rows import sides_of
 from piecework.server.web.storefront.snippets import snippets_for
@@ -15,7 +15,6 @@ from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, did_you_mean, quoted
 from piecework_schemas.listings import ListingVersion
-from piecework_schemas.names import is_id
 from piecework_schemas.subscriptions import Plan
 
 _CAPABILITIES = 20
@@ -48,8 +47,6 @@ async def listing_page(visit: Visit, account: str, name: str) -> View:
 async def versions_of_listing(visit: Visit, account: str, name: str) -> View:
     current = await listing_access.readable(visit.market, visit.user, f"{account}/{name}")
     window = visit.page_of(_VERSIONS)
-    if window.cursor and not is_id(window.cursor):
-        raise bad_cursor()
     async with visit.market.database.connection() as connection:
         versions = await versions_page(connection, current, visit.user, window)
     return await show(

@@ -221,9 +221,9 @@ def test_an_agent_too_large_for_one_manifest_is_imported_in_parts():
     tools = [
         tool(f"tool_{n:03}", {}, description="1e3" if n else "Long. " * 900) for n in range(count)
     ]
-    wordy = [each | {"description": "Long. " * 900} for each in tools]
+    wordy = [each | {"description": "长" * limits.DESCRIPTION_CHARS} for each in tools[:400]]
 
-    for document in (tools, wordy[:950]):
+    for document in (tools, wordy):
         Path("m.yaml").unlink(missing_ok=True)
         draft = drafted(document, "--manifest m.yaml")
         assert len(offers(draft)) + len(draft["skipped"]) == len(document)

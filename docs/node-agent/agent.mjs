@@ -4,7 +4,7 @@ import { rootCertificates } from "node:tls";
 import { connect, jwtAuthenticator } from "@nats-io/transport-node";
 
 const { PIECEWORK_URL = "http://127.0.0.1:8400", PIECEWORK_API_KEY } = process.env;
-const BUSY = { status: "error", code: "busy", message: "Full.", retryable: true, nothing_done: true };
+const BUSY = { status: "error", code: "busy", retryable: true, nothing_done: true };
 const FAILED = { status: "error", code: "failed", message: "The agent failed." };
 
 const manifest = {
@@ -27,19 +27,23 @@ const runs = new Map(); // by step: {step, abort, result}, while any attempt nee
 let capacity = 100, nats, credentials;
 
 function publish(subject, body) {
-  if (nats && !nats.isClosed()) nats.publish(subject, JSON.stringify(body));
+  try {
+    nats.publish(subject, JSON.stringify(body));
+  } catch (error) {
+    console.error(`Not sent: ${error.message}`); // whatever matters is repeated
+  }
 }
 
-const running = () => [...attempts].filter(([, { run }]) => !run.result);
-const beat = () => publish(credentials.heartbeat_subject, { capacity, running: running().map(([id]) => id) });
+const running = () => [...attempts].filter(([, { run }]) => !run.result).map(([id]) => id);
+const beat = () => publish(credentials.heartbeat_subject, { capacity, running: running() });
 
 function assign(assignment, reply) {
   const id = assignment.attempt_id, known = attempts.get(id);
   if (known) return known.run.result && publish(reply, known.run.result);
   const step = [assignment.step_id, assignment.capability, assignment.replies?.length ?? 0].join();
   if (!runs.has(step) && running().length >= capacity) return publish(reply, BUSY);
-  const run = runs.get(step) ?? start(step, assignment), timeout = assignment.timeout_seconds * 1000;
-  attempts.set(id, { reply, run, deadline: Date.now() + timeout, timer: setTimeout(forget, timeout, id) });
+  const run = runs.get(step) ?? start(step, assignment), ms = assignment.timeout_seconds * 1000;
+  attempts.set(id, { reply, run, deadline: Date.now() + ms, timer: setTimeout(forget, ms, id) });
   if (run.result) answer(id);
 }
 
@@ -48,13 +52,14 @@ function start(step, assignment) {
   runs.set(step, run);
   work(assignment, run.abort.signal).then(
     (data) => finish(run, { status: "ok", data }),
-    (error) => run.abort.signal.aborted || (console.error(error), finish(run, FAILED)),
+    (error) => finish(run, FAILED, error),
   );
   return run;
 }
 
-function finish(run, result) {
+function finish(run, result, error) {
   if (run.abort.signal.aborted) return;
+  if (error) console.error(error);
   run.result = result;
   if (result.status !== "ok") runs.delete(run.step); // the step's next attempt is new work
   for (const [id, attempt] of attempts) if (attempt.run === run) answer(id);
@@ -83,9 +88,12 @@ function control(message) {
 }
 
 async function post(path, body) {
-  const headers = { Authorization: `Bearer ${PIECEWORK_API_KEY}`, "Content-Type": "application/json" };
-  const request = { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(10_000) };
-  const response = await fetch(PIECEWORK_URL + path, request);
+  const response = await fetch(PIECEWORK_URL + path, {
+    method: "POST",
+    headers: { Authorization: `Bearer ${PIECEWORK_API_KEY}`, "Content-Type": "application/json" },
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(10_000),
+  });
   if (response.ok) return response.json();
   throw Object.assign(new Error(await response.text()), { status: response.status });
 }
@@ -93,22 +101,27 @@ async function post(path, body) {
 // Opens a connection with fresh credentials, and only then lets go of the old one.
 async function renew(listing) {
   const request = { version: manifest.version, instance: credentials?.instance };
-  const { urls, jwt, seed, ca_certificates } = credentials = await post(`/v1/agents/${listing}/credentials`, request);
+  credentials = await post(`/v1/agents/${listing}/credentials`, request);
+  const { urls, jwt, seed, ca_certificates } = credentials;
+  const url = new URL(urls[Math.floor(Math.random() * urls.length)]);
+  const ca = ca_certificates && [...rootCertificates, ca_certificates];
   const fresh = await connect({
-    servers: urls,
+    servers: url.host,
     reconnect: false,
     authenticator: jwt ? jwtAuthenticator(jwt, Buffer.from(seed)) : undefined,
-    tls: ca_certificates ? { ca: [...rootCertificates, ca_certificates].join("\n") } : undefined,
+    // Without `host`, this client checks an IP address's certificate against "localhost".
+    tls: ca || url.protocol === "tls:" ? { ca, host: url.hostname } : undefined,
   });
-  const on = (subject, handle, queue) =>
-    fresh.subscribe(subject, { queue, callback: (error, message) => error ? console.error(error) : handle(message) });
+  const on = (subject, handle, queue) => fresh.subscribe(subject, {
+    queue, callback: (error, message) => error ? console.error(error) : handle(message),
+  });
   on(credentials.work_subject, (message) => assign(message.json(), message.reply), "work");
   on(credentials.control_subject, (message) => control(message.json()));
   on(credentials.roll_call_subject, beat);
-  await fresh.flush();
   const old = nats;
   nats = fresh;
   beat();
+  await fresh.flush();
   if (old && !old.isClosed()) await old.drain();
 }
 

@@ -14,6 +14,7 @@ from piecework.server.embedded.cache import Cache, cache_directory
 from piecework.server.embedded.waiting import Progress
 from tests.harness import FAST_TIMERS, eventually
 from tests.harness.instances import is_available
+from tests.harness.metrics import scrape
 from tests.harness.servers import clean_environment, end, free_port
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "node-agent"
@@ -38,7 +39,9 @@ def variables():
 
 @pytest.fixture(scope="module")
 def folder(variables, tmp_path_factory):
-    copy = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("node") / "agent", symlinks=True)
+    copy = tmp_path_factory.mktemp("node")
+    for name in ("agent.mjs", "package.json"):
+        shutil.copy(EXAMPLE / name, copy)
     install = ["npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
     subprocess.run(install, cwd=copy, env=variables, check=True)
     (copy / "slow.mjs").write_text((copy / "agent.mjs").read_text().replace(WORK, WORK + SLOWLY))
@@ -70,11 +73,16 @@ async def said(process):
 
 
 async def test_it_is_paid_past_its_first_credentials_and_drains(deployment, node):
-    market = await deployment.start(credentials_seconds=2)
+    market = await deployment.start(credentials_seconds=3)
     seller, customer = await market.account("acme"), await market.account("alice", credit="1")
+
+    async def has_renewed_twice():
+        routes = (await scrape(market.operator)).by("route", "request_seconds_count")
+        return sum(count for route, count in routes.items() if route.endswith("/credentials")) > 2
+
     async with node("agent.mjs", seller) as process:
         first = await customer.task()
-        await asyncio.sleep(3)  # NATS has closed the first connection by now, had it been kept.
+        await eventually(has_renewed_twice)
         second = await customer.task(input={"text": "four"})
         process.send_signal(signal.SIGTERM)
         assert await process.wait() == 0

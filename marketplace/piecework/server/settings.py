@@ -143,7 +143,7 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
             if text := environment.get(variable, "").strip():
                 given[field.name] = _read(variable, text, field.type)
             elif field.required:
-                raise InvalidRequest(f"{variable} is not set. See docs/settings.md.")
+                raise InvalidRequest(f"{variable} is not set. See: piecework serve --help")
         try:
             return cls(**given)  # type: ignore[arg-type]
         except ValueError as fault:

@@ -28,7 +28,12 @@ class Vectors:
     async def missing(self, connection: AsyncConnection, digests: Collection[str]) -> set[str]:
         column = search_vectors.c.digest
         stored = await connection.scalars(select(column).where(self._is_ours, column.in_(digests)))
-        return set(digests).difference(stored)
+        missing = set(digests).difference(stored)
+        if len(missing) < len(digests) and not self._indexed:
+            # A restore brings back the vectors without their index.
+            size = select(func.cardinality(search_vectors.c.vector)).where(self._is_ours).limit(1)
+            await self._make_index(connection, (await connection.execute(size)).scalar_one())
+        return missing
 
     async def save(self, connection: AsyncConnection, vectors: Mapping[str, list[float]]) -> None:
         for dimensions in {len(vector) for vector in vectors.values()} - self._indexed:

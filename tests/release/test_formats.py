@@ -1,0 +1,90 @@
+"""What users stored with a release opens, whole, in every later one.
+
+Each folder of `formats/` has a release's backup of a marketplace with every kind of record, and
+what its users were told then. None is ever changed.
+"""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack
+from datetime import datetime
+from pathlib import Path
+
+import asyncpg
+import pytest
+
+from tests.cli.terminal import piecework
+from tests.harness import Party
+from tests.harness.browsers import reading
+from tests.harness.clocks import SetClock
+from tests.harness.files import download
+from tests.harness.servers import Deployment
+from tests.release.history import CREDENTIAL, PASSWORD, SETTINGS, patient_agent
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+async def command(line, database_url):
+    return await asyncio.to_thread(piecework, line, PIECEWORK_DATABASE_URL=database_url)
+
+
+async def rows_in(connection):
+    found = await connection.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+    tables = sorted(row["tablename"] for row in found)
+    return {name: await connection.fetchval(f"SELECT count(*) FROM {name}") for name in tables}
+
+
+def as_far_as(now, then):
+    """A later release may add keys to an answer."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: as_far_as(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return list(map(as_far_as, now, then))
+    return now
+
+
+@pytest.fixture(params=sorted(FORMATS.glob("*")), ids=lambda folder: f"format {folder.name}")
+async def restored(request, services, new_database, tmp_path):
+    """Its agents' and webhooks' addresses are stale, and private ones are not dialled."""
+    told = json.loads((request.param / "told.json").read_text())
+    async with new_database("template0") as url, AsyncExitStack() as stack:
+        await command(f"restore {request.param}/backup.zip --home {tmp_path}/home", url)
+        connection = await asyncpg.connect(url)
+        stack.push_async_callback(connection.close)
+        rows = await rows_in(connection)
+        market = await Deployment(services, url, None, tmp_path / "home", stack).start(
+            SetClock(datetime.fromisoformat(told["now"])),
+            **SETTINGS,
+            capacity_wait_seconds=120,
+            allow_private_endpoints=False,
+        )
+        yield market, told, rows
+
+
+async def test_a_stored_marketplace_opens_whole_and_goes_on(restored):
+    market, told, rows = restored
+    parties = {name: Party(market, name, key) for name, key in told["keys"].items()}
+    alice, unfinished = parties["alice"], told["unfinished"]
+
+    assert as_far_as(rows, told["rows"]) == told["rows"]
+    for name, answers in told["answers"].items():
+        for path, then in answers.items():
+            if unfinished["working"] not in path:
+                assert as_far_as(await parties[name].read(path), then) == then, (name, path)
+    assert await download(alice, told["file"]) == b"A file of the customer's own."
+    assert (
+        await market.inner.vault.credential_of("acme/books", "https://books.example") == CREDENTIAL
+    )
+    assert (await alice.task(key="recent"))["status"] == "completed"
+    async with reading(market) as bob:
+        await bob.open("/sign-in")
+        assert await bob.submit("/sign-in", name="bob", password=PASSWORD) == 200
+
+    (is_free := asyncio.Event()).set()
+    async with patient_agent(is_free).serving(market.url, parties["acme"].key):
+        await alice.send(f"/v1/tasks/{unfinished['asking']}/reply", {"message": "Two"})
+        ended = [await alice.wait_for({"id": task_id}) for task_id in unfinished.values()]
+
+    assert [task["output"] for task in ended] == [{"reply": "One Two"}, {"word_count": 3}]
+    audit = await market.audit()
+    assert (audit["problems"], audit["held"]) == ([], "0.000000")

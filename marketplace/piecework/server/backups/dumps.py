@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -21,6 +23,10 @@ from piecework_schemas.errors import Conflict
 #: Any role may restore such a dump, with or without pgvector, which each server turns on itself.
 _PORTABLE = ("--format=custom", "--exclude-extension=*", "--no-comments")
 _AS_THIS_ROLE = ("--no-owner", "--no-privileges", "--no-tablespaces")
+_LOADING = (*_AS_THIS_ROLE, "--single-transaction")
+#: pg_restore always says this first, and a PostgreSQL before 17 refuses it.
+_SINCE_17 = b"SET transaction_timeout = 0;\n"
+_SCRIPTED = ("--no-psqlrc", "--set=ON_ERROR_STOP=1", "--output=/dev/null")
 _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?")
 
 
@@ -37,21 +43,42 @@ def dump(programs: Path, url: str, snapshot: str, target: IO[bytes]) -> None:
         shutil.copyfileobj(process.stdout, target)
 
 
-def load(programs: Path, url: str, source: IO[bytes]) -> None:
+def load(programs: Path, url: str, source: IO[bytes], server_major: int) -> None:
     """All of it, or nothing."""
-    options = (*_AS_THIS_ROLE, "--single-transaction")
+    if server_major < 17:
+        _load_as_script(programs, url, source)
+        return
+    with _running(programs / "pg_restore", url, _LOADING, stdin=subprocess.PIPE) as process:
+        _feed(source, process.stdin)
+
+
+def _load_as_script(programs: Path, url: str, source: IO[bytes]) -> None:
+    """The script ends with its own COMMIT, so one that is cut short changes nothing."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
-        _running(programs / "pg_restore", url, options, stdin=subprocess.PIPE) as process,
-        suppress(BrokenPipeError),
-        process.stdin,
+        _running(programs / "pg_restore", None, (*_LOADING, "--file=-"), **pipes) as writer,
+        _running(programs / "psql", url, _SCRIPTED, stdin=subprocess.PIPE) as reader,
+        ThreadPoolExecutor(1) as thread,
     ):
-        shutil.copyfileobj(source, process.stdin)
+        feeding = thread.submit(_feed, source, writer.stdin)
+        with writer.stdout, suppress(BrokenPipeError), reader.stdin:
+            reader.stdin.writelines(takewhile(lambda line: line != _SINCE_17, writer.stdout))
+            shutil.copyfileobj(writer.stdout, reader.stdin)
+        feeding.result()
+
+
+def _feed(source: IO[bytes], pipe: IO[bytes]) -> None:
+    """A program that has stopped reading says why in its own words."""
+    with suppress(BrokenPipeError), pipe:
+        shutil.copyfileobj(source, pipe)
 
 
 @contextmanager
-def _running(program: Path, url: str, options: tuple[str, ...], **pipes: Any) -> Iterator[Any]:
-    address, environment = _without_password(url)
-    command = [str(program), "--no-password", f"--dbname={address}", *options]
+def _running(
+    program: Path, url: str | None, options: tuple[str, ...], **pipes: Any
+) -> Iterator[Any]:
+    address, environment = _without_password(url or "")
+    command = [str(program), "--no-password", *([f"--dbname={address}"] if url else []), *options]
     with tempfile.TemporaryFile() as errors:
         with subprocess.Popen(command, env=environment, stderr=errors, **pipes) as process:
             yield process

@@ -24,6 +24,7 @@ from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import Conflict
 
 _HAS_TABLES = text("SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema)")
+_SERVER_MAJOR = text("SELECT current_setting('server_version_num')::int / 10000")
 
 
 class Restored(Struct):
@@ -43,8 +44,9 @@ async def restore(archive: Archive, site: Site) -> Restored:
             await _require_empty(connection)
             _restore_home(archive, site)
             await _restore_files(archive, sizes, storage)
+            major = (await connection.execute(_SERVER_MAJOR)).scalar_one()
             with archive.database() as dump:
-                await asyncio.to_thread(dumps.load, site.programs, site.database_url, dump)
+                await asyncio.to_thread(dumps.load, site.programs, site.database_url, dump, major)
             await schema.upgrade(connection)
             unfinished = await _make_ready(connection, list(sizes))
         return Restored(archive.label.taken_at, len(sizes), unfinished, await audit_books(database))

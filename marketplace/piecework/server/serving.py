@@ -1,6 +1,7 @@
 """A marketplace on a socket: how it starts, and how it stops without failing a task."""
 
 import asyncio
+import errno
 import resource
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -47,8 +48,10 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
+        cause = str(error.strerror).partition(" (while attempting")[0]
+        flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise Conflict(
-            f"Cannot listen on {host} port {port}: {error.strerror}. Choose another with --port."
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with {flag}."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

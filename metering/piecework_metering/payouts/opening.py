@@ -85,8 +85,9 @@ async def record_manual(
         draft = await _draft(connection, owner_id, terms, now)
         if payment.amount > draft.claim.payable and not payment.advance:
             raise InsufficientFunds(
-                f"Only {Money(draft.claim.payable)} is payable. If {payment.amount} was really "
-                "paid, record it as an advance, which later earnings repay."
+                f"Only {Money(max(0, draft.claim.payable))} is payable, which leaves out income "
+                f"that is still in its waiting period. If {payment.amount} was really paid, "
+                "record it as an advance, which later earnings repay."
             )
     paid = {"reference": payment.reference, "request_key": request_key}
     return await _store(connection, draft, payment.amount, status="paid", **paid), True

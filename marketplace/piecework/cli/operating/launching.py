@@ -1,6 +1,7 @@
 """Running a marketplace in the foreground until it is told to stop."""
 
 import asyncio
+import logging
 import os
 import secrets
 import shlex
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import click
 
+from piecework.cli.doctor.settings import unknown_variables
 from piecework.cli.operating.stock import CUSTOMER, Stock, serving_examples
 from piecework.server.billing.payment_setup import payment_setup
 from piecework.server.bus.authority import new_deployment
@@ -25,11 +27,14 @@ from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled, spare_from_collection
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
+from piecework.server.store.schema import release
 from piecework.server.telemetry.logs import start_logging
 from piecework.server.telemetry.team import Seat
 from piecework.server.workers import further_workers
 from piecework_schemas.documents import text_of
-from piecework_schemas.errors import Conflict
+from piecework_schemas.errors import Conflict, InvalidRequest
+
+log = logging.getLogger(__name__)
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
 _SECRET_KEY = "PIECEWORK_SECRET_KEY"  # noqa: S105
@@ -37,8 +42,7 @@ _LOG_FOR_A_PERSON = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "war
 
 
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
-    settings, seat = _settings(home, os.environ), Seat.first_of(workers)
-    start_logging(settings)
+    settings, seat = _begin(home, os.environ), Seat.first_of(workers)
 
     async def main(listener: socket.socket, stop: asyncio.Event) -> None:
         async with (
@@ -48,10 +52,13 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
             spare_from_collection()
             _announce(url_of(listener), home)
             click.echo(f"\n{payment_setup(settings).summary}")
+            log.info("Piecework %s is serving at %s", release(), url_of(listener))
             await stop.wait()
+            log.info("Stopping. Tasks have up to %g s to finish.", settings.drain_seconds)
 
     with listen(host, port) as listener:
         run_until_signalled(partial(main, listener))
+    log.info("Stopped")
 
 
 def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) -> None:
@@ -99,8 +106,7 @@ async def local_marketplace(
         # `serve` makes none, because each of several machines would make another.
         _SECRET_KEY: os.environ.get(_SECRET_KEY) or _stored_key(home / "secret.key"),
     }
-    settings = _settings(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
-    start_logging(settings)
+    settings = _begin(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
     seat = Seat.first_of(workers)
     examples = serving_examples(home, url_of(listener), settings.operator_key)
     async with (
@@ -124,6 +130,19 @@ def write_nats_config(folder: Path) -> None:
         write_private(config, deployment.server_config)
     click.echo(f"Start NATS with {config}, and give each server the seed in {seed}")
     click.echo("as PIECEWORK_NATS_ACCOUNT_SEED. Add your listen address and TLS to the first.")
+
+
+def _begin(home: Path, environment: Mapping[str, str]) -> Settings:
+    """Starts the log. A misspelt variable stops nothing, as it may be a newer release's."""
+    misspelt = [each.detail for each in unknown_variables(environment) if each.status == "fault"]
+    try:
+        settings = _settings(home, environment)
+    except InvalidRequest as refusal:
+        raise InvalidRequest(" ".join([refusal.detail, *misspelt])) from None
+    start_logging(settings)
+    for detail in misspelt:
+        log.warning("%s", detail)
+    return settings
 
 
 def _settings(home: Path, environment: Mapping[str, str]) -> Settings:

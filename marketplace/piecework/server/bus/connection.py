@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 from contextlib import suppress
 from datetime import datetime, timedelta
 from urllib.parse import urlsplit
@@ -34,17 +35,13 @@ class Bus:
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
         self._tls = tls.context_for(settings)
-        self._last_error: Exception | None = None
+        #: The first of each kind in this outage. Several may take turns, four times a second.
+        self._errors: dict[type[Exception], Exception] = {}
         self.pulse = Pulse()
         self._beating: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
         user = self._authority.issue_unlimited(process_id) if self._authority else None
-        if not user:
-            log.warning(
-                "PIECEWORK_NATS_ACCOUNT_SEED is not set, so whoever reaches NATS can read and "
-                "answer any agent's work. Before strangers sell here, run: piecework nats-config"
-            )
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self.client.connect(
@@ -60,11 +57,13 @@ class Bus:
                     **(login_options(user.jwt, user.seed) if user else {}),
                 )
         except (TimeoutError, nats.errors.Error, ValueError) as error:
-            raise TryLater(
-                f"NATS did not let the server in ({self._last_error or error}). "
-                "Check PIECEWORK_NATS_URL, PIECEWORK_NATS_ACCOUNT_SEED and, for TLS, "
-                "PIECEWORK_NATS_CA_FILE and PIECEWORK_NATS_CERTIFICATE_FILE."
-            ) from None
+            raise _refusal(self._settings, [*self._errors.values()] or [error]) from None
+        self._errors.clear()
+        if not user:
+            log.warning(
+                "PIECEWORK_NATS_ACCOUNT_SEED is not set, so whoever reaches NATS can read and "
+                "answer any agent's work. Before strangers sell here, run: piecework nats-config"
+            )
         echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
         await self.client.subscribe(echo, cb=self._note_echo)
         self.pulse.hear()
@@ -143,16 +142,38 @@ class Bus:
 
     async def _note_back(self) -> None:
         """The next outage is logged too, even if its error is the same."""
-        self._last_error = None
+        self._errors.clear()
+        log.info("NATS is back")
         self.pulse.hear()
 
     async def _note_echo(self, _: Msg) -> None:
         self.pulse.hear()
 
     async def _note_error(self, error: Exception) -> None:
-        if type(error) is not type(self._last_error):
+        if type(error) not in self._errors:
             log.warning("NATS: %r", error)
-        self._last_error = error
+            self._errors[type(error)] = error
+
+
+def _refusal(settings: Settings, errors: list[Exception]) -> TryLater:
+    """The cause is that of the try which got furthest."""
+    if any("authorization violation" in str(error).lower() for error in errors):
+        fault = "is not NATS's" if settings.nats_account_seed else "is not set"
+        return TryLater(
+            f"NATS did not let the server in: PIECEWORK_NATS_ACCOUNT_SEED {fault}. Set it to the "
+            "text of the account.seed that was written with the nats.conf which NATS runs on."
+        )
+    if refused := [error for error in errors if not _is_silence(error)]:
+        return TryLater(
+            f"NATS did not let the server in ({refused[0]}). Check PIECEWORK_NATS_URL and, for "
+            "TLS, PIECEWORK_NATS_CA_FILE and PIECEWORK_NATS_CERTIFICATE_FILE."
+        )
+    cause = getattr(errors[-1], "strerror", None) or "timed out"
+    return TryLater(f"NATS cannot be reached ({cause}). Start it, or correct PIECEWORK_NATS_URL.")
+
+
+def _is_silence(error: Exception) -> bool:
+    return isinstance(error, ConnectionRefusedError | TimeoutError | socket.gaierror)
 
 
 def _authority(seed: str | None) -> Authority | None:

@@ -1,6 +1,7 @@
 """Connections to PostgreSQL: SQLAlchemy for most work, bare asyncpg for the paid call."""
 
 import logging
+import re
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias, cast
@@ -9,7 +10,7 @@ import asyncpg
 from sqlalchemy import QueuePool, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from piecework_schemas.errors import TryLater
+from piecework_schemas.errors import InvalidRequest, PieceworkError, TryLater
 
 if TYPE_CHECKING:
     Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -18,6 +19,8 @@ log = logging.getLogger(__name__)
 
 _POOL_SIZE = 10
 _CONNECT_SECONDS = 5
+#: Where a password's own punctuation is not escaped, this does not match.
+_URL = re.compile(r"\w+://(?:[^@/?#]*@)?(?P<address>[^@/?#]*)(?:/[^@?#]*)?(?:\?.*)?")
 _SESSION = {
     "application_name": "piecework",
     # A frozen process must not keep its locks, and a charge must be on disk before it is shown.
@@ -128,11 +131,24 @@ async def reachable(url: str) -> AsyncIterator[Database]:
     try:
         await (await database.connect()).close()
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        raise TryLater(
-            f"PostgreSQL did not let the server in ({error or 'no answer'}). "
-            "Check PIECEWORK_DATABASE_URL."
-        ) from None
+        raise _refusal(url, error) from None
     try:
         yield database
     finally:
         await database.close()
+
+
+def _refusal(url: str, error: Exception) -> PieceworkError:
+    """Of an address that was misread nothing is quoted, since it may be part of the password."""
+    if not (parts := _URL.fullmatch(url)) or type(error) is ValueError:
+        return InvalidRequest(
+            "PIECEWORK_DATABASE_URL is not like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
+            "In a password, write @ as %40, / as %2F, ? as %3F, # as %23 and [ as %5B."
+        )
+    server = f"PostgreSQL at {parts['address']}" if parts["address"] else "PostgreSQL"
+    if isinstance(error, TimeoutError) or getattr(error, "errno", None):
+        cause = getattr(error, "strerror", None) or "timed out"
+        return TryLater(
+            f"{server} cannot be reached ({cause}). Start it, or correct PIECEWORK_DATABASE_URL."
+        )
+    return TryLater(f"{server} did not let the server in ({error}). Check PIECEWORK_DATABASE_URL.")

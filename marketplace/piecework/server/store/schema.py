@@ -1,6 +1,7 @@
 """Brings a database up to this release: tables by migration, functions by replacement."""
 
 import asyncio
+import logging
 import re
 from hashlib import sha256
 from importlib import metadata, resources
@@ -12,11 +13,14 @@ from piecework.server.store.tables.routines import routines
 from piecework_metering import ledger
 from piecework_schemas.errors import Conflict, TryLater
 
+log = logging.getLogger(__name__)
+
 _UPGRADE_LOCK = 0x7069656365  # "piece"
 #: Live traffic queues behind a migration that waits for a table. This is also well under
 #: PostgreSQL's `deadlock_timeout`, so the migration gives way before a paid call is made to.
 _TABLE_WAIT = "200ms"
 _LOCK_NOT_AVAILABLE = "55P03"
+_INSUFFICIENT_PRIVILEGE = "42501"
 _MIGRATION_TRIES = 60
 _PAUSE_SECONDS = 0.5
 
@@ -24,9 +28,19 @@ _PAUSE_SECONDS = 0.5
 async def upgrade(connection: AsyncConnection) -> None:
     """Safe when several processes start at once: they take turns, and the later find it done."""
     await take_turn(connection)
-    if await revision_of(connection) != _revisions()[-1]:
-        await _migrate_between_calls(connection)
-    await _replace_routines(connection)
+    await _require_utf8(connection)
+    try:
+        if (revision := await revision_of(connection)) != (latest := _revisions()[-1]):
+            log.info("Migrating the tables from revision %s to %s", revision or "none", latest)
+            await _migrate_between_calls(connection)
+        await _replace_routines(connection)
+    except exc.DBAPIError as error:
+        if getattr(error.orig, "sqlstate", None) != _INSUFFICIENT_PRIVILEGE:
+            raise
+        raise Conflict(
+            "The role in PIECEWORK_DATABASE_URL may not create or change this database's tables. "
+            "For the grant that it lacks, run: piecework doctor serve"
+        ) from None
 
 
 async def take_turn(connection: AsyncConnection) -> None:
@@ -81,6 +95,15 @@ def _revisions() -> list[str]:
     """A migration's file begins with its revision, so most starts need not load Alembic."""
     folder = resources.files("piecework.server.store") / "migrations" / "versions"
     return sorted(file.name[:4] for file in folder.iterdir() if file.name.endswith(".py"))
+
+
+async def _require_utf8(connection: AsyncConnection) -> None:
+    """Another encoding would work until the first customer wrote a character that it lacks."""
+    if (encoding := await connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+        raise Conflict(
+            f"The database is in {encoding}. Create one in UTF8: "
+            "createdb --encoding UTF8 --locale C.UTF-8 --template template0 NAME"
+        )
 
 
 async def _migrate_between_calls(connection: AsyncConnection) -> None:

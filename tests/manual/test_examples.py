@@ -1,22 +1,22 @@
-"""Every example in the manual is well formed, and those of the pages to start from are run."""
+"""Every example in the manual is well formed, and those of the pages to start from are run.
+
+tests/cli/test_mentions.py checks the commands and flags on the other pages.
+"""
 
 import json
 import re
-import shlex
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-import click
 import msgspec
 import pytest
 import yaml
 
-from piecework.cli.main import main
 from piecework.examples import example_agents, sample_page
 from piecework_schemas import messages
 from tests.cli.terminal import environment, piecework
-from tests.manual.examples import PAGES, ROOT, Reader, commands, examples
+from tests.manual.examples import PAGES, ROOT, Reader, examples
 
 #: The pages that each reader follows, in order, on one marketplace.
 CUSTOMERS = ("README", "docs/buying", "docs/tasks", "docs/workflows", "docs/cli")
@@ -27,9 +27,9 @@ LEFT_OUT = (
     # They install, start or point at a marketplace. The fixtures stand in for them.
     *("make ", "pip install", "source ", "export ", "eval "),
     *("piecework up", "piecework login", "piecework doctor"),
-    # It needs the home of `up`; tests/keeping runs it.
+    # It needs the home of `up`.
     "piecework backup",
-    # It needs a second marketplace; tests/doors and tests/foreign run it.
+    # It needs a second marketplace.
     "piecework import a2a https://other.example",
 )
 
@@ -95,19 +95,6 @@ def test_every_example_is_well_formed(page, tmp_path):
         elif language == "yaml" and "version" in yaml.safe_load(text):
             (manifest := tmp_path / "manifest.yaml").write_text(text)
             piecework(f"check {manifest}")
-        elif language == "sh":
-            for line in commands(text):
-                if line.startswith("piecework "):
-                    assert_known(shlex.split(line)[1:])
-
-
-def assert_known(arguments):
-    """The command exists, and has each of the flags."""
-    command = main
-    while isinstance(command, click.Group):
-        command = command.get_command(None, name := arguments.pop(0))
-        assert command, name
-    command.make_parser(click.Context(command)).parse_args(arguments)
 
 
 def test_the_protocols_examples_are_its_messages():

@@ -116,6 +116,21 @@ async def test_a_chore_logs_each_new_cause_once(deployment, sql, listen):
     assert 'relation "lost_table" does not exist' in fault["traceback"][0]
 
 
+async def test_a_chore_says_when_it_works_again(listen):
+    stream, background = listen(Settings(**SETTINGS)), Background()
+    outages = [ConnectionError()]
+
+    async def chore():
+        if outages:
+            raise outages.pop()
+
+    background.every(0.001, chore)
+    await eventually(lambda: "works again" in stream.getvalue())
+    await background.close()
+
+    assert [event["level"] for event in events(stream)] == ["warning", "info"]
+
+
 async def test_the_operators_acts_get_a_line_and_a_paid_call_none(
     deployment, market, seller, customer, listen
 ):

@@ -61,6 +61,8 @@ class Background:
                 self.failures[name] += 1
                 logged = type(error)
             else:
+                if logged:
+                    log.info("%s works again", name)
                 logged = None
             self.failing[name] = logged is not None
 

@@ -96,7 +96,7 @@ async def test_the_commands_read_and_save_the_books(deployment, tmp_path):
 
     for party, line, pattern in [
         (customer, "statements list", "2027-07 +wallet +1 +3 +0.000000 +9.900000"),
-        (shop.seller, "statements show 2027-07 --book earnings", "closing balance +1 +0.085000"),
+        (shop.seller, "statements show 2027-07 --book earnings", "Closing balance +1 +0.085000"),
         (customer, "statements entries --month 2027-07", f"fee +step_.* -0.085000 +{task}"),
         (customer, "usage --month 2027-07", "2027-07-10 +1 +0 +0.100000"),
         (customer, "usage", "No steps"),

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from piecework.cli.buying.receipts import coloured
 from piecework.cli.output import one_line, print_facts, print_table
+from piecework_schemas.entry_titles import title_of
 from piecework_schemas.revenue import RevenueReport
 from piecework_schemas.statements import Line, Receipt, ReceiptStep, Statement, Usage, Use
 
@@ -16,9 +17,9 @@ def print_statement(statement: Statement) -> None:
     title = f"{statement.book.capitalize()} of {statement.account} for {statement.month}"
     _print_title(f"{title}, {standing}", statement.time_zone, statement.currency)
     rows = [
-        ("opening balance", None, statement.opening_balance),
-        *((total.kind, total.entries, total.amount) for total in statement.totals),
-        ("closing balance", statement.entries, statement.closing_balance),
+        ("Opening balance", None, statement.opening_balance),
+        *((title_of(total.kind), total.entries, total.amount) for total in statement.totals),
+        ("Closing balance", statement.entries, statement.closing_balance),
     ]
     print_table(("KIND", "ENTRIES", "AMOUNT"), rows, "")
     if statement.late_entries:
@@ -49,7 +50,9 @@ def print_usage(usage: Usage) -> None:
 
     rows = [row(label(use), use) for use in usage.rows if use.steps or use.free_steps]
     headings = [name.upper() for name in (usage.by, "paid steps", "free steps", *amounts)]
-    print_table(headings, rows and [*rows, row("In all", usage.total)], "No steps in these days.")
+    other = " For what you earned, add --book earnings." if usage.book == "wallet" else ""
+    empty = f"No steps in these days.{other}"
+    print_table(headings, rows and [*rows, row("In all", usage.total)], empty)
 
 
 def print_itemised(receipt: Receipt) -> None:

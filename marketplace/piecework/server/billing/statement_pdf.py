@@ -13,6 +13,7 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable, LongTable, Paragraph, SimpleDocTemplate
 
 from piecework.pdf_text import FONT, Style, Text
+from piecework_schemas.entry_titles import title_of
 from piecework_schemas.statements import Line, Statement, Use
 
 _MARGIN_POINTS = 42
@@ -24,15 +25,6 @@ _MOST_CHARS = 240
 _BOLD = f"{FONT}-Bold"
 _TITLE = ParagraphStyle("title", fontName=_BOLD, fontSize=18, leading=22, spaceAfter=8)
 _HEADING = ParagraphStyle("heading", fontName=_BOLD, fontSize=11, spaceBefore=18, spaceAfter=6)
-_KINDS = {
-    "credit": "Credit from the operator",
-    "fee": "Sellers' fees",
-    "cut": "The marketplace's cut",
-    "topup": "Top-ups",
-    "topup_refund": "Top-ups refunded",
-    "refund_fee": "Refunds of sellers' fees",
-    "refund_cut": "Refunds of the marketplace's cut",
-}
 #: reportlab keeps its fonts in globals.
 _rendering = threading.Lock()
 
@@ -96,16 +88,12 @@ def _balance(statement: Statement) -> LongTable:
     rows = [
         ("", "Entries", "Amount"),
         ("Opening balance", "", str(statement.opening_balance)),
-        *((_label(t.kind), f"{t.entries:,}", str(t.amount)) for t in statement.totals),
+        *((title_of(t.kind), f"{t.entries:,}", str(t.amount)) for t in statement.totals),
         ("Closing balance", f"{statement.entries:,}", str(statement.closing_balance)),
     ]
     table = _table(rows, (0.66, 0.14, 0.2), first_number=1)
     table.setStyle([("FONTNAME", (0, -1), (-1, -1), _BOLD)])
     return table
-
-
-def _label(kind: str) -> str:
-    return _KINDS.get(kind) or kind.replace("_", " ").capitalize()
 
 
 def _uses(facet: str, uses: Sequence[Use]) -> LongTable:

@@ -76,7 +76,8 @@ def _parse(text: str) -> httpx.URL:
     except (httpx.InvalidURL, UnicodeError):
         pass
     raise InvalidRequest(
-        f"{quoted(text)} is not an HTTP address. Set PIECEWORK_URL to one like {DEFAULT_URL}"
+        f"{quoted(text)} is not an HTTP address. Give one like {DEFAULT_URL}, "
+        "as an argument or in PIECEWORK_URL."
     )
 
 

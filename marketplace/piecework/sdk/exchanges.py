@@ -22,6 +22,7 @@ from piecework_schemas.errors import (
     PieceworkError,
     RateLimited,
     TryLater,
+    Unauthenticated,
     error_class,
     quoted,
 )
@@ -178,6 +179,8 @@ def _refusal(response: httpx.Response) -> PieceworkError:
     except (msgspec.DecodeError, UnicodeDecodeError):
         return _foreign(response)
     error = error_class(problem.code)(problem.detail)
+    if isinstance(error, Unauthenticated) and "Authorization" not in response.request.headers:
+        return Unauthenticated("No API key was given, directly or in PIECEWORK_API_KEY.")
     retry_after = response.headers.get("Retry-After", "")
     if isinstance(error, TryLater) and retry_after.isdecimal():
         error.retry_after_seconds = int(retry_after)

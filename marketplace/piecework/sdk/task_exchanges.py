@@ -17,7 +17,7 @@ from piecework.sdk.exchanges import (
     path,
 )
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge
+from piecework_schemas.errors import InvalidInput, InvalidRequest, PieceworkError, TooLarge
 from piecework_schemas.files import SEND_AS_FILE
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
@@ -58,6 +58,7 @@ class OrderOptions(TaskOptions, total=False):
 
 def call_request(capability: str, input: Mapping[str, Any], options: TaskOptions) -> TaskRequest:
     """The request for one capability, with its options checked."""
+    _refuse_bytes(input)
     return _checked({"capability": capability, "input": dict(input), **options})
 
 
@@ -163,7 +164,19 @@ def _asking(collection: str, request: TaskRequest) -> Request:
     return Request("POST", path(collection), _body(request), answer_seconds=seconds)
 
 
+def _refuse_bytes(input: Mapping[str, Any]) -> None:
+    """They would go as Base64, which fits any text field, and so would be worked on and charged."""
+    for name, value in input.items():
+        items = value if isinstance(value, list | tuple) else (value,)
+        if any(isinstance(item, bytes | bytearray | memoryview) for item in items):
+            raise InvalidInput(
+                f"input.{name}: JSON has no bytes. Give text, as from .decode() or "
+                "base64.b64encode(...).decode(), or for a file field the id of an upload."
+            )
+
+
 def _body(request: TaskRequest | Reply) -> bytes:
+    _refuse_bytes(request.input)
     if len(body := encoded(request)) > limits.TASK_BYTES:
         raise TooLarge(
             f"The request is {len(body):,} bytes as JSON, and the limit is {limits.TASK_BYTES:,}. "

@@ -1,5 +1,6 @@
 """A task's input, from `name=value` and `name=@file` on the command line."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import click
 
 from piecework.cli.buying.input_values import branches, names_a_file, value_of
 from piecework.cli.buying.uploads import upload_once
+from piecework.cli.output import print_warning
 from piecework.sdk.client import Client
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NotFound, TooLarge, quoted
@@ -49,6 +51,11 @@ def _value(given: list[str], field: Field, client: Client) -> object:
         raise click.UsageError(f'"{field.name}" is given twice. Write a list as JSON.')
     if are_files and _is_file(field.schema):
         return upload_once(client, given[0][1:]).id
+    if not are_files and os.path.isfile(given[0]):  # noqa: PTH113 (Path raises on a long text)
+        print_warning(
+            f"{field.name} is the text {quoted(given[0])}, not that file's content. "
+            f"For the content, write {field.name}=@{given[0]}"
+        )
     return value_of(given[0], field)
 
 

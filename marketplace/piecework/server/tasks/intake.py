@@ -174,7 +174,7 @@ class Intake:
                     raise QuoteStale(quotes.CALLS_GONE)
                 draft = await self._draft(caller, request)
             elif not self._make_cheaper(draft, room):
-                refusal = refusals.short_of(proposal.ceiling, opened, caller, cap)
+                refusal = refusals.short_of(proposal, opened, caller, cap)
                 if cap and isinstance(refusal, BudgetExceeded):
                     async with self.database.connection() as connection:
                         await budgets.note_refusal(connection, cap)

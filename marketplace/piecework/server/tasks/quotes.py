@@ -32,8 +32,9 @@ from piecework_schemas.requests import TaskRequest
 _KEPT_AFTER_EXPIRY = timedelta(hours=1)
 
 _IS_ACCEPTED = exists().where(tasks.c.quote_id == quotes.c.id)
+_ITS_TASK = select(tasks.c.id).where(tasks.c.quote_id == quotes.c.id).scalar_subquery()
 
-ACCEPTED_ALREADY = "This quote has been accepted already. Ask for a new one."
+ACCEPTED_ALREADY = "This quote has been accepted already. To pay again, ask for a new one."
 CALLS_GONE = "The subscribed calls that this quote counted on are used up. Ask for a new one."
 
 
@@ -75,13 +76,13 @@ async def proposal_of(
 ) -> Proposal:
     if request != TaskRequest(quote=request.quote):
         raise InvalidRequest("A quote fixes its input and options. Send quote and nothing else.")
-    query = select(quotes, _IS_ACCEPTED.label("accepted")).where(
+    query = select(quotes, _ITS_TASK.label("task_id")).where(
         quotes.c.id == request.quote, quotes.c.account_id == account_id
     )
     if not (row := (await connection.execute(query)).first()):
         raise NotFound(f"This account has no quote {quoted(request.quote or '')}.")
-    if row.accepted:
-        raise QuoteStale(ACCEPTED_ALREADY)
+    if row.task_id:
+        raise QuoteStale(f"{ACCEPTED_ALREADY} Its task is {row.task_id}.")
     if row.expires_at <= now:
         raise QuoteExpired(f"This quote expired at {row.expires_at:%FT%TZ}. Ask for a new one.")
     return wire.load(row.proposal, Proposal)

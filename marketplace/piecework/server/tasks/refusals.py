@@ -2,6 +2,7 @@
 
 from piecework.server.market.callers import Caller
 from piecework.server.tasks.journal import Opened
+from piecework.server.tasks.planner.drafts import Proposal
 from piecework_metering.budgets import Cap
 from piecework_schemas.errors import BudgetExceeded, InsufficientFunds, PieceworkError
 from piecework_schemas.money import Money
@@ -13,13 +14,17 @@ def room_of(refusal: Opened) -> int:
     return available if refusal.budget_left is None else min(available, refusal.budget_left)
 
 
-def short_of(ceiling: Money, refusal: Opened, caller: Caller, cap: Cap | None) -> PieceworkError:
-    available, left = refusal.available or 0, refusal.budget_left
+def short_of(
+    proposal: Proposal, refusal: Opened, caller: Caller, cap: Cap | None
+) -> PieceworkError:
+    ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
+    could_fit = sum(step.least_cost for step in proposal.steps) <= room_of(refusal)
+    lower = ", or set a lower max_price" if could_fit else ""
     if caller.budget and cap and left is not None and left < ceiling:
         renewal = f" It starts afresh at {cap.resets_at:%FT%TZ}." if cap.resets_at else ""
         return BudgetExceeded(
             f"This task could cost up to {ceiling}, and {Money(left)} is left of this key's budget "
-            f"of {caller.budget.amount}.{renewal} Set a lower max_price, or use another key."
+            f"of {caller.budget.amount}.{renewal} Use another key{lower}."
         )
     if available < 0:
         return InsufficientFunds(
@@ -28,5 +33,5 @@ def short_of(ceiling: Money, refusal: Opened, caller: Caller, cap: Cap | None) -
         )
     return InsufficientFunds(
         f"This task could cost up to {ceiling}, and {Money(available)} is available. "
-        "Add credit, or set a lower max_price."
+        f"Add credit, by a top-up or from the operator{lower}."
     )

@@ -101,7 +101,11 @@ class Selector:
         contract = self._catalog.contracts[plan.capability]
         if missing := [field for field in contract.inputs if field not in plan.sources]:
             names = ", ".join(f'"{field}"' for field in missing)
-            return InvalidInput(f'input: "{plan.capability}" needs {names}, which is missing.')
+            bind = f", or write bind: {{{missing[0]}: STEP.FIELD}}" if step.written.id else ""
+            return InvalidInput(
+                f'input: "{plan.capability}" needs {names}, which is missing. '
+                f"Add it to the task's input{bind}."
+            )
         unmet = ", ".join(fact for fact in contract.requires if fact not in step.facts)
         return NoPlan(
             f'"{plan.capability}" requires {unmet}. '

@@ -1,5 +1,6 @@
 """Checks a workflow, however it was arrived at, and works out where each input comes from."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
@@ -16,6 +17,8 @@ from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 _DEFAULT_MAX_ITEMS = 10
+#: STEP.FIELD, bare or as other workflow tools write it: `$a.b`, `${a.b}`, `{{ a.b }}`.
+_REFERENCE = re.compile(r"[${ ]{0,4}([\w-]{1,64})\.(\w{1,64})[} ]{0,3}")
 
 
 class Wiring:
@@ -93,6 +96,7 @@ class Wiring:
     def _stated_sources(self, name: str, step: WorkflowStep) -> dict[str, Source]:
         sources: dict[str, Source] = {}
         if step.input:
+            self._refuse_references(name, step.input)
             for field, value in self._dictionary.check_input(step.input, f"{name}.input").items():
                 self._input[f"{name}.{field}"] = value
                 sources[field] = Source(INPUT, f"{name}.{field}")
@@ -103,6 +107,22 @@ class Wiring:
         for field in sources:
             self._require_taken(name, step, field)
         return sources
+
+    def _refuse_references(self, name: str, written: Fields) -> None:
+        """`input: {text: read.page_text}` would have an agent paid to work on those very words."""
+        for field, value in written.items():
+            if isinstance(value, str) and (found := _REFERENCE.fullmatch(value)):
+                origin, taken = found.groups()
+                if origin != name and taken in self._fields_of(origin):
+                    raise NoPlan(
+                        f'Step "{name}": input takes {quoted(value)} as those very words. '
+                        f"For that field's value, write bind: {{{field}: {origin}.{taken}}}"
+                    )
+
+    def _fields_of(self, origin: str) -> Collection[str]:
+        if not (step := self._written.get(origin)):
+            return self._given if origin == INPUT else ()
+        return self._contract(step).outputs + self._contract(step).optional_outputs
 
     def _sources_by_name(
         self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool

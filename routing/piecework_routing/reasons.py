@@ -16,7 +16,7 @@ EXCLUSIONS: dict[Reason, str] = {
     "above_max_price": "Its base fee is above max_price.",
     "too_slow": "It usually takes longer than max_latency_seconds.",
     "low_quality": "Its quality score is below min_quality.",
-    "absent": "None of its instances is running.",
+    "absent": "No instance of its current version is running.",
     "cooling_down": "It is cooling down after three failures in a row.",
 }
 _WORSE: dict[Measure, str] = {

@@ -34,7 +34,7 @@ async def test_two_sellers_who_import_search_are_each_reached_and_paid(
         said = await says(seller, f"import openapi {ours.url}/openapi.json --price 0.10")
         second = await imported(rival, api(SEARCH, url=theirs.url), choices={"price": "0.20"})
 
-        assert "goes live once 2 fields are approved" in said
+        assert "goes live once the operator approves 2 fields" in said
         refusal(await customer.get("/v1/agents/acme/books"), 404)
         refusal(await rival.get("/v1/imports/acme/books"), 404)
         refusal(await seller.post("/v1/proposals/approve", {"names": ["books_query"]}), 403)

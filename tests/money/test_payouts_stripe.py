@@ -66,7 +66,7 @@ async def test_onboarding_from_the_first_link_to_a_closed_account(town, stripe):
     again = await acme.send(LINKS, {"return_url": "https://example.com/done"})
     assert (again["stripe_account"], again["url"] == first["url"]) == (account, False)
     assert "is in US" in refusal(await acme.post(LINKS, ASKED | {"country": "DE"}), 409)
-    assert "restricted" in await says(acme, "payouts status")
+    assert "run: piecework payouts onboard" in await says(acme, "payouts status")
     assert outcomes(await town.run()) == {"acme": "not_onboarded"}
 
     stripe.connect.set_status(account, "active")

@@ -8,7 +8,7 @@ import click
 import httpx
 
 from piecework.cli.marketplace import connect
-from piecework.cli.output import print_done
+from piecework.cli.output import counted, print_done
 from piecework.cli.progress import Work, working
 from piecework.sdk.errors import Unreachable
 from piecework.sdk.exchanges import Request, path, send
@@ -27,7 +27,9 @@ def download(target: str, as_json: bool, *segments: str, **query: object) -> Non
             return
         with working("Downloading") as work:
             size = _save(_pieces(response, work), target)
-    print_done(f"Wrote {size:,} bytes.", {"file": target, "size": size}, as_json)
+    print_done(
+        f"Wrote {counted(size, 'byte')} to {target}.", {"file": target, "size": size}, as_json
+    )
 
 
 def _pieces(response: httpx.Response, work: Work) -> Iterator[bytes]:

@@ -38,6 +38,10 @@ def one_line(value: object) -> str:
     return printable(" ".join(str(value).split()))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def shortened(text: str, most_chars: int = 70) -> str:
     line = " ".join(text.split())
     return line if len(line) <= most_chars else f"{line[: most_chars - 1]}…"

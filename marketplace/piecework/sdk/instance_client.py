@@ -2,10 +2,15 @@
 
 from piecework.sdk import listing_exchanges
 from piecework.sdk.async_client import AsyncClient
+from piecework.sdk.exchanges import Request, fetch, path
+from piecework_schemas.accounts import Account
 from piecework_schemas.messages import Credentials
 
 
 class InstanceClient(AsyncClient):
+    async def account(self) -> Account:
+        return await self._session.complete(fetch(Request("GET", path("account")), Account))
+
     async def credentials(
         self, name: str, version: str, *, instance: str | None = None
     ) -> Credentials:

@@ -1,21 +1,26 @@
 """Telling a seller when a running instance will get no work, and why."""
 
 import asyncio
+from contextlib import suppress
 from typing import NoReturn
 
-from piecework.sdk.async_client import AsyncClient
 from piecework.sdk.handlers import log
+from piecework.sdk.instance_client import InstanceClient
 from piecework_schemas.errors import PieceworkError, Unauthenticated
 from piecework_schemas.listings import Listing
 
 _FIRST_PAUSES_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _PAUSE_SECONDS = 10
+NOT_ADMITTED = (
+    "The operator has not admitted this account yet. Until then {name} gets only the tasks that "
+    "name it, as with --agent {name}"
+)
 
 
 class ListingWatch:
     """Reads the listing now and then, and warns once of each reason for idleness."""
 
-    def __init__(self, client: AsyncClient, name: str, version: str) -> None:
+    def __init__(self, client: InstanceClient, name: str, version: str) -> None:
         self._client = client
         self._name = name
         self._version = version
@@ -29,6 +34,9 @@ class ListingWatch:
                 return
 
     async def keep_watching(self) -> NoReturn:
+        with suppress(PieceworkError):
+            if not (await self._client.account()).admitted:
+                log.warning("%s", NOT_ADMITTED.format(name=self._name))
         while True:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._look()

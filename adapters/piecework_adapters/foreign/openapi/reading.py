@@ -193,7 +193,7 @@ class _Document:
 
     def _warnings(self, url: str | None, operations: list[Operation]) -> Iterator[str]:
         if url is None:
-            yield "The document names no server that can be called. Set runtime.url."
+            yield "The document names no server that can be called. Give --url, or set runtime.url."
         if others := sorted({each.route.url for each in operations} - {None, url}):
             yield (
                 f"Some operations have servers of their own: {_some(others)}. "

@@ -33,3 +33,7 @@ def print_proposal(proposal: Proposal) -> None:
     print_table(
         ("NEAR-DUPLICATE", "STATUS", "ALIKE IN", "DESCRIPTION"), rows, "No near-duplicates."
     )
+    if proposal.status == "proposed":
+        click.echo(
+            f"\nIt can be used once the operator runs: piecework fields approve {proposal.name}"
+        )

@@ -125,7 +125,7 @@ def amend(name: str, as_json: bool, **amendment: object) -> None:
 @click.command()
 @click.option("--json", is_flag=True, expose_value=False, help="It prints JSON either way.")
 def export() -> None:
-    """Print the whole dictionary, as a file that `import` reads.
+    """Print the whole dictionary, as a file that `fields import` reads.
 
     \b
     Examples:

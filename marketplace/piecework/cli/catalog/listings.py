@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from piecework.cli.output import one_line, print_facts
+from piecework.cli.output import counted, one_line, print_facts
 from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Capability
@@ -63,7 +63,7 @@ def _record(scores: Scores | None) -> dict[str, object]:
     measures = {"quality": scores.quality, "speed": scores.speed, "cost": scores.cost}
     return {
         "Scores": [f"{name} {one_line(score)}" for name, score in measures.items()],
-        "Measured on": f"{scores.samples} attempts, {scores.ratings} ratings",
+        "Measured on": [counted(scores.samples, "attempt"), counted(scores.ratings, "rating")],
         "Median seconds": scores.p50_seconds,
         "Mean charge": scores.mean_charge,
     }

@@ -86,6 +86,8 @@ def activity(listing: str, period: str | None, as_json: bool) -> None:
 def attempts(listing: str | None, only: str | None, limit: int | None, as_json: bool) -> None:
     """List your agents' latest attempts, or one's, and why any failed.
 
+    `piecework tasks trace TRACE` shows what an attempt was given, and what it answered.
+
     \b
     Examples:
       piecework agents attempts
@@ -104,7 +106,11 @@ def attempts(listing: str | None, only: str | None, limit: int | None, as_json: 
         (a.trace_id, a.started_at, a.agent, a.capability, a.outcome, a.charged, a.diagnosis)
         for a in found
     ]
-    return print_table(headings, rows, "No attempts.")
+    print_table(headings, rows, "No attempts.")
+    if failed := next((each for each in found if each.diagnosis), None):
+        hint = f"For an attempt's input and answer: piecework tasks trace {failed.trace_id}"
+        click.echo(f"\n{hint}", err=True)
+    return None
 
 
 def _print_activity(found: "Activity") -> None:

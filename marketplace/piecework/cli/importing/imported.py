@@ -7,7 +7,14 @@ import click
 from piecework.cli.importing.options import read_credential
 from piecework.cli.marketplace import first, listed, listing_segments, request
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_done, print_facts, print_json, print_table, shortened
+from piecework.cli.output import (
+    counted,
+    print_done,
+    print_facts,
+    print_json,
+    print_table,
+    shortened,
+)
 from piecework.cli.terminal import confirm
 
 
@@ -80,9 +87,11 @@ def approve(listing: str, yes: bool, as_json: bool) -> None:
     awaited = request("GET", ImportedListing, *_import_path(listing)).awaited_fields
     names = tuple(each.name for each in awaited if each.status == "proposed")
     if names:
-        confirm(f"Approve {len(names)} fields?", yes, lambda: _print_proposals(set(names)))
+        confirm(
+            f"Approve {counted(len(names), 'field')}?", yes, lambda: _print_proposals(set(names))
+        )
     approved = request("POST", Page[Field], "proposals", "approve", body=Approvals(names)).items
-    print_done(f"Approved {len(approved)} fields.", {"approved": names}, as_json)
+    print_done(f"Approved {counted(len(approved), 'field')}.", {"approved": names}, as_json)
 
 
 @imports.command()

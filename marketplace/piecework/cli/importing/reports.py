@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from piecework.cli.output import one_line, print_table, shortened
+from piecework.cli.output import counted, one_line, print_table, shortened
 from piecework_schemas.imports import Imported, ImportedListing, Match
 
 _ROWS = 40
@@ -36,8 +36,9 @@ def print_standing(listing: ImportedListing) -> None:
     elif listing.status == "stalled":
         click.echo(f"{title} has stalled. {one_line(listing.problem)}")
     else:
-        click.echo(f"{title} goes live once {len(listing.awaited_fields)} fields are approved.")
-        click.echo(f"The operator does that with: piecework imports approve {listing.name}")
+        awaited = counted(len(listing.awaited_fields), "field")
+        click.echo(f"{title} goes live once the operator approves {awaited}.")
+        click.echo(f"They do that with: piecework imports approve {listing.name}")
 
 
 def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:

@@ -19,6 +19,18 @@ from piecework.cli.terminal import confirm
 if TYPE_CHECKING:
     from piecework_schemas.payouts import Payout, Run, RunLine
 
+_BEGIN = "To be paid, run: piecework payouts onboard --email ADDRESS --country CODE"
+_ASK_OPERATOR = "Stripe will not pay you. Ask the operator to pay you directly."
+_NEXT_STEPS = {
+    "none": _BEGIN,
+    "closed": _BEGIN,
+    "opening": "Stripe's answer was lost. Run again: piecework payouts onboard",
+    "restricted": "Stripe wants more from you. For its form, run: piecework payouts onboard",
+    "pending": "Stripe is checking what you gave it. Look again later.",
+    "rejected": _ASK_OPERATOR,
+    "unsupported": _ASK_OPERATOR,
+}
+
 
 @click.group()
 def payouts() -> None:
@@ -52,7 +64,11 @@ def earnings(account: str | None, as_json: bool) -> None:
     amounts |= {"Under way": owed.under_way, "Minimum": owed.minimum}
     return print_facts(
         {name: f"{amount} {owed.currency}" for name, amount in amounts.items()}
-        | {"More from": owed.next_payable_at, "Method": owed.method, "Schedule": owed.schedule}
+        | {
+            "More payable on": owed.next_payable_at,
+            "Method": owed.method,
+            "Schedule": owed.schedule,
+        }
     )
 
 
@@ -92,7 +108,8 @@ def status(account: str | None, as_json: bool) -> None:
     found = request("GET", PayoutAccount, "payout-account", account=account)
     if as_json:
         return print_json(found)
-    return print_facts({"Status": found.status, "Stripe account": found.stripe_account})
+    facts = {"Status": found.status, "Stripe account": found.stripe_account}
+    return print_facts(facts | {"Next": _NEXT_STEPS.get(found.status)})
 
 
 @payouts.command("list")

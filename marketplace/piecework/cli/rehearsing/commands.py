@@ -13,7 +13,7 @@ from piecework.cli.exits import Exit
 from piecework.cli.options import FILE, complete_input, json_option
 from piecework.cli.output import print_json
 from piecework.cli.selling.publishing import decisions_option
-from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.errors import InvalidRequest, choose_one_of
 
 if TYPE_CHECKING:
     from piecework.cli.rehearsing.cases import Case
@@ -66,8 +66,9 @@ def test(
 ) -> None:
     """Run an agent here, and print the bill that it would earn.
 
-    The result goes through the marketplace's own verifier and rating. With no CAPABILITY, this
-    runs the examples in the agent's manifest. No money moves, but the agent really runs.
+    The result goes through the marketplace's own verifier and rating. CAPABILITY may be left out
+    if the agent has only one. With only a file, this runs the examples in the agent's manifest.
+    No money moves, but the agent really runs.
 
     \b
     Examples:
@@ -77,6 +78,8 @@ def test(
     from piecework.cli.rehearsing.reports import print_bill
 
     agent, rehearse = _staged(file, others, fields)
+    if capability and "=" in capability:
+        capability, inputs = _only_capability(agent), (capability, *inputs)
     if capability:
         cases = [_typed_case(capability, inputs, replies, rehearse())]
     else:
@@ -152,6 +155,13 @@ def _staged(
     dictionary = LocalDictionary(read_document_file(fields, DictionaryFile) if fields else None)
     agents = [load_to_run(name) for name in (file, *others)]
     return agents[0], partial(Rehearsal, *agents, dictionary=dictionary)
+
+
+def _only_capability(agent: "Agent") -> str:
+    ids = [each.id for each in agent.manifest().capabilities]
+    if len(ids) > 1:
+        raise click.UsageError(f"Name a capability before the input.{choose_one_of(ids)}")
+    return ids[0]
 
 
 def _typed_case(

@@ -9,6 +9,7 @@ from piecework.server.files.places import ids_at, places_in
 from piecework.server.market.dictionary import Dictionary, Entry
 from piecework.server.market.dictionary_files import require_sound_file
 from piecework.server.market.starter import starter_fields
+from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.fields import DictionaryFile, Field, FieldProposal
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -27,7 +28,13 @@ class LocalDictionary(Dictionary):
             self._file(entry.field, entry)
 
     def explain_unknown(self, name: str) -> str:
-        return f"{super().explain_unknown(name)}\nTo try it here first, use --fields FILE."
+        return (
+            f"{quoted(name)} is not in the starter dictionary, which is all that is known here."
+            f"{did_you_mean(name, self._approved)} Add fields with --fields FILE.\n"
+            "For those of your marketplace: piecework fields export > FILE\n"
+            "For a new one, write in FILE: "
+            "fields: [{name: NAME, description: TEXT, schema: {type: TYPE}}]"
+        )
 
     def holds_files(self, names: Iterable[str]) -> bool:
         return any(places_in(self[name].field.schema) for name in names)

@@ -2,6 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,6 +11,9 @@ from piecework.cli.options import FILE, json_option
 from piecework.cli.output import print_json, print_warning
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from piecework_schemas.listings import Listing
 
 decisions_option = click.option(
     "--decisions",
@@ -52,7 +56,9 @@ def init(name: str | None, as_json: bool) -> None:
     _create(path, _STARTER.format(name=name))
     if as_json:
         return print_json({"name": name, "file": str(path)})
-    click.echo(f"Wrote {path}. Serve it, and call it from another terminal:\n")
+    click.echo(f"Wrote {path}. Try it here, for nothing:\n")
+    click.echo(f'  piecework test {path} text="one two three"\n')
+    click.echo("Then serve it, and call it from another terminal:\n")
     click.echo(f"  piecework run {path}")
     return click.echo('  piecework call text.count_words text="one two three"')
 
@@ -136,6 +142,19 @@ def publish(file: str, as_json: bool) -> None:
             f"version. {listing.version} is. To go back, publish it under a new version number.",
             err=True,
         )
+    _warn_if_idle(listing, file)
+
+
+def _warn_if_idle(listing: "Listing", file: str) -> None:
+    from piecework.sdk.listing_watch import NOT_ADMITTED
+
+    if file.endswith(".py") and not listing.available:
+        print_warning(
+            f"New tasks go to version {listing.version} alone, once it is served. "
+            f"To serve it, run: piecework run {file}"
+        )
+    if not connect().account().admitted:
+        print_warning(NOT_ADMITTED.format(name=listing.name))
 
 
 @click.command()

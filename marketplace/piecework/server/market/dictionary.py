@@ -70,7 +70,7 @@ class Dictionary:
             return f"{quoted(name)} is proposed, but the operator has not approved it yet."
         return (
             f"{quoted(name)} is not in the dictionary.{did_you_mean(name, self._approved)} "
-            "To add a field, run: piecework fields propose"
+            "To add a field, run: piecework fields propose NAME --description TEXT --schema TYPE"
         )
 
     def check_input(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:

@@ -4,22 +4,39 @@ import gc
 import logging
 import os
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from piecework.server.embedded.services import embedded_services
-from tests.harness.databases import Reused
+from tests.harness.databases import Reused, SharedStatements
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
 
 
-def pytest_collection_finish():
+def pytest_collection():
     """The garbage collector would go through every imported library again and again."""
+    gc.disable()
+
+
+def pytest_collection_finish():
     gc.freeze()
     gc.set_threshold(50_000)
+    gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def statements_compiled_once():
+    """A server compiles each statement once in its life, and here that life is one test."""
+    engine = partial(create_async_engine, execution_options={"compiled_cache": SharedStatements()})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("piecework.server.store.database.create_async_engine", engine)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,6 +76,9 @@ async def new_database(services, tmp_path_factory):
         finally:
             await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
+    # Each test opens some ten connections, and each would stretch the password 4,096 times.
+    password = urlsplit(services.database_url).password
+    await admin.execute(f"SET scram_iterations = 1; ALTER USER CURRENT_USER PASSWORD '{password}'")
     await admin.execute("CREATE DATABASE prepared")
     async with AsyncExitStack() as stack:
         home = tmp_path_factory.mktemp("prepared")

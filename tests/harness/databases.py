@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack, suppress
 
 import asyncpg
+from sqlalchemy import Dialect
 from sqlalchemy.exc import DBAPIError
 
 from piecework.server.store.database import reachable
@@ -38,6 +39,20 @@ SHAPE = """
         UNION ALL SELECT setconfig::text FROM pg_db_role_setting
     ) AS parts (part)
 """
+
+
+class SharedStatements(dict):
+    """A `compiled_cache` for many engines. Each has its own dialect object, and all are alike."""
+
+    def get(self, key):
+        return super().get(_without_dialect(key))
+
+    def __setitem__(self, key, compiled):
+        super().__setitem__(_without_dialect(key), compiled)
+
+
+def _without_dialect(key):
+    return tuple(part for part in key if not isinstance(part, Dialect))
 
 
 class Reused:

@@ -3,7 +3,9 @@ BIN := .venv/bin
 # pip keeps to your own package index. INSTALLER=uv does not, but is a minute quicker.
 INSTALLER ?= pip
 INSTALL_pip := $(BIN)/pip install --quiet
-INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --native-tls pip install --quiet --python $(BIN)/python
+INSTALL_uv := $(INSTALL_pip) uv && $(BIN)/uv --system-certs pip install --quiet --python $(BIN)/python
+BROWSERS := chromium-headless-shell chromium chromium-browser google-chrome
+APT_INSTALL := DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends
 
 .PHONY: demo test pytest browser lint bench chaos fuzz install constraints
 
@@ -14,14 +16,15 @@ demo: install
 test:
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint pytest
 
-pytest: install browser
+pytest: .venv/compiled browser
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
+# The headless shell is the lighter. Ubuntu and older Debians have only the whole browser.
 browser:
-	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } > /dev/null || { \
+	@for name in $(BROWSERS); do command -v $$name > /dev/null && exit; done; \
 		echo "Installing Chromium, for the web app's tests"; \
-		{ apt-get update; DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends chromium; } > /dev/null 2>&1 || \
-		{ echo "The tests need Chromium on PATH. On Debian: sudo apt-get install chromium"; exit 1; }; }
+		{ apt-get update; $(APT_INSTALL) chromium-headless-shell || $(APT_INSTALL) chromium; } > /dev/null 2>&1 || \
+		{ echo "The tests need Chromium on PATH. On Debian: sudo apt-get install chromium"; exit 1; }
 
 lint: install
 	$(BIN)/ruff check .
@@ -48,6 +51,11 @@ install: .venv/installed
 	@$(PYTHON) -m venv .venv
 	@$(INSTALL_$(INSTALLER)) --constraint constraints.txt --editable '.[dev]'
 	@$(BIN)/python -m compileall -q adapters marketplace metering routing schemas
+	@touch $@
+
+# Otherwise each worker compiles the same tests and libraries at once. The run itself reports errors.
+.venv/compiled: .venv/installed
+	@$(BIN)/pytest --collect-only > /dev/null 2>&1 || true
 	@touch $@
 
 constraints:

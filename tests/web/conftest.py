@@ -1,7 +1,9 @@
 import shutil
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
+from argon2 import PasswordHasher, profiles
 from playwright.async_api import async_playwright, expect
 
 from tests.harness.browsers import browsing, reading
@@ -10,9 +12,16 @@ from tests.harness.browsers import browsing, reading
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
 
+@pytest.fixture(autouse=True)
+def cheap_hashes(monkeypatch):
+    """A real one takes 64 MiB, and is slow on purpose."""
+    hasher = partial(PasswordHasher.from_parameters, profiles.CHEAPEST)
+    monkeypatch.setattr("piecework.server.signin.passwords.PasswordHasher", hasher)
+
+
 @pytest.fixture(scope="session")
 async def chromium():
-    names = ("chromium", "chromium-browser", "google-chrome")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         pytest.fail("These tests need Chromium on PATH. On Debian: sudo apt-get install chromium")
     expect.set_options(timeout=30_000)

@@ -5,8 +5,7 @@ from base64 import b64decode, b64encode
 from typing import Any
 from urllib.parse import unquote
 
-import mcp_types as types
-from mcp import Client, MCPError
+from mcp import Client, MCPError, types
 
 from piecework_adapters.foreign import loose
 from piecework_adapters.foreign.calls import Attachment, Files

@@ -48,7 +48,7 @@ def unknown_variables(environment: Mapping[str, str]) -> Iterator[Finding]:
         if near := get_close_matches(name.upper().removeprefix(_PREFIX), endings, 1, 0.8):
             yield fault("Variables", f"{ignored} Did you mean {_PREFIX}{near[0]}?")
         else:
-            yield warning("Variables", f"{ignored} See docs/settings.md.")
+            yield warning("Variables", ignored)
 
 
 def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[Finding]]:

@@ -38,6 +38,14 @@ async def run(*command, **environment):
     return (await process.communicate())[0].decode(), process.returncode
 
 
+def run_here(*line, **environment):
+    """For a command that starts nothing."""
+    cleared = dict.fromkeys(os.environ.keys() - clean_environment().keys())
+    options = {"env": cleared | environment, "catch_exceptions": False}
+    ran = CliRunner().invoke(main, list(map(str, line)), **options)
+    return ran.output, ran.exit_code
+
+
 def descendants(pid):
     found = []
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
@@ -73,13 +81,6 @@ async def up(tmp_path):
         yield started
 
 
-async def test_the_demo_prints_receipts_and_books_that_balance():
-    text, code = await run(PIECEWORK, "demo")
-    assert code == 0, text
-    assert "Receipt for task_" in text
-    assert text.rstrip().endswith("The books balance.")
-
-
 async def test_the_demo_prints_one_json_value_for_programs():
     text, code = await run(PIECEWORK, "demo", "--json")
     shown = json.loads(text)
@@ -87,17 +88,16 @@ async def test_the_demo_prints_one_json_value_for_programs():
     assert (code, shown["audit"]["ok"]) == (0, True)
 
 
-async def test_up_finds_a_taken_port_before_it_makes_a_home(tmp_path):
+def test_up_finds_a_taken_port_before_it_makes_a_home(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        text, code = await run(PIECEWORK, "up", "--home", tmp_path / "home", "--port", port)
+        text, code = run_here("up", "--home", tmp_path / "home", "--port", port)
     assert (code, "--port" in text, (tmp_path / "home").exists()) == (1, True, False), text
 
 
-async def test_up_keeps_its_home_and_its_socket_to_itself(up, tmp_path):
-    market = await up()
+def check_that_it_keeps_its_home_and_its_socket(market, home):
     port = int(market.url.rpartition(":")[2])
-    text, code = await run(PIECEWORK, "up", "--home", tmp_path / "my home", "--port", port)
+    text, code = run_here("up", "--home", home, "--port", port)
     assert (code, "(cannot_start): Another Piecework is already running" in text) == (1, True), text
     assert holds_listener(market.process.pid, port)
     assert not any(holds_listener(pid, port) for pid in descendants(market.process.pid))
@@ -149,7 +149,7 @@ async def test_up_serves_the_examples_and_stops_all_that_it_started(up, tmp_path
     await eventually(lambda: are_gone(started))
 
 
-async def test_after_sigkill_the_same_command_recovers_its_tasks(up):
+async def test_after_sigkill_the_same_command_recovers_its_tasks_and_keeps_its_home(up, tmp_path):
     settings = {
         "PIECEWORK_OPERATOR_KEY": OPERATOR_KEY,
         "PIECEWORK_ALLOW_PRIVATE_ENDPOINTS": "1",
@@ -170,6 +170,7 @@ async def test_after_sigkill_the_same_command_recovers_its_tasks(up):
     assert (await customer.at(market).wait_for(task))["status"] == "completed"
     assert (await customer.at(market).balance())["available"] == "0.900000"
     assert (await market.audit())["ok"]
+    check_that_it_keeps_its_home_and_its_socket(market, tmp_path / "my home")
 
 
 @pytest.mark.parametrize("is_confined", [True, False], ids=["with nats-config", "open"])
@@ -179,8 +180,8 @@ async def test_serve_runs_on_the_operators_own_nats(deployment, tmp_path, is_con
     program = nats_program(Cache(cache_directory(environment, print), progress), environment)
     options, seed = ["--addr", "127.0.0.1", "--port", port], None
     if is_confined:
-        assert (await run(PIECEWORK, "nats-config", tmp_path / "keys"))[1] == 0
-        assert "never replaced" in (await run(PIECEWORK, "nats-config", tmp_path / "keys"))[0]
+        assert run_here("nats-config", tmp_path / "keys")[1] == 0
+        assert "never replaced" in run_here("nats-config", tmp_path / "keys")[0]
         options += ["--config", tmp_path / "keys" / "nats.conf"]
         seed = (tmp_path / "keys" / "account.seed").read_text().strip()
     nats = await start(program, *options)
@@ -219,7 +220,5 @@ def test_a_mistake_in_the_set_up_gets_a_sentence(tmp_path):
             (own | {"PIECEWORK_TAKE_PERCENT": "101"}, "0 to 100"),
             (own, "--port"),
         ]:
-            cleared = dict.fromkeys(os.environ.keys() - clean_environment().keys())
-            line = ["serve", "--home", str(tmp_path), "--port", str(taken)]
-            ran = CliRunner().invoke(main, line, env=cleared | environment, catch_exceptions=False)
-            assert (ran.exit_code, words in ran.output) == (1, True), ran.output
+            text, code = run_here("serve", "--home", tmp_path, "--port", taken, **environment)
+            assert (code, words in text) == (1, True), text

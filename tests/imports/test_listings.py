@@ -2,6 +2,7 @@
 
 import json
 
+from piecework_schemas import limits
 from tests.cli.terminal import at_terminal, says
 from tests.harness import manifest, ok
 from tests.harness.imports import (
@@ -158,7 +159,8 @@ async def test_an_import_that_cannot_be_published_leaves_nothing_behind(deployme
     market = await deployment.start(allow_private_endpoints=False)
     seller = await market.account("acme")
     reader = await seller.new_key(scopes=["read"])
-    wide = [(f"o{n}", {f"f_{n}_{m}": TEXT for m in range(50)}, {"n": TEXT}) for n in range(41)]
+    too_many = range(limits.PROPOSALS_PER_ACCOUNT // 50 + 1)
+    wide = [(f"o{n}", {f"f_{n}_{m}": TEXT for m in range(50)}, {"n": TEXT}) for n in too_many]
     async with upstream() as served:
         refused = [
             (await ask_import(seller, source_url=f"{served.url}/x"), 400, "not public"),

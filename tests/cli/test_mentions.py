@@ -11,8 +11,8 @@ from piecework.cli.main import main
 ROOT = Path(__file__).parents[2]
 FOLDERS = ("adapters", "deploy", "docs", "marketplace", "metering", "routing", "schemas")
 SUFFIXES = {".py", ".html", ".js", ".md", ".yaml", ".service"}
-#: Not an import, a path, a label in bytes, or the package named in a sentence.
-_START = r'(?<![\w./-])(?<!from )(?<!b")piecework (?!and )'
+#: Not an import, a path, a label in bytes, a database's owner, or the package in a sentence.
+_START = r'(?<![\w./-])(?<!from )(?<!b")(?<!--owner )piecework (?!and )'
 MENTION = re.compile(_START + r"((?:[a-z]|--)(?:(?!\\n| -- )[^`<|&;)\n])*)")
 
 

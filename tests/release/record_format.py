@@ -37,7 +37,6 @@ READINGS = {
     "acme": {
         "/v1/balance": [],
         "/v1/payouts": ["/v1/payouts/{id}/items"],
-        "/v1/attempts": [],
         "/v1/imports": [],
         "/v1/proposals": [],
         "/v1/agents/acme/agent/versions": [],

@@ -27,6 +27,8 @@ _LOADING = (*_AS_THIS_ROLE, "--single-transaction")
 #: pg_restore always says this first, and a PostgreSQL before 17 refuses it.
 _SINCE_17 = b"SET transaction_timeout = 0;\n"
 _SCRIPTED = ("--no-psqlrc", "--set=ON_ERROR_STOP=1", "--output=/dev/null")
+#: These indexes need pgvector, so they are left for a server to make again.
+_OF_PGVECTOR = re.compile(rb" INDEX \S+ search_vectors_[0-9a-f]+_\d+ ")
 _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?")
 
 
@@ -45,18 +47,35 @@ def dump(programs: Path, url: str, snapshot: str, target: IO[bytes]) -> None:
 
 def load(programs: Path, url: str, source: IO[bytes], server_major: int) -> None:
     """All of it, or nothing."""
-    if server_major < 17:
-        _load_as_script(programs, url, source)
-        return
-    with _running(programs / "pg_restore", url, _LOADING, stdin=subprocess.PIPE) as process:
-        _feed(source, process.stdin)
+    with tempfile.NamedTemporaryFile() as contents:
+        contents.writelines(
+            line for line in _contents(programs, source) if not _OF_PGVECTOR.search(line)
+        )
+        contents.flush()
+        options = (*_LOADING, f"--use-list={contents.name}")
+        if server_major < 17:
+            _load_as_script(programs, url, options, source)
+            return
+        with _running(programs / "pg_restore", url, options, stdin=subprocess.PIPE) as process:
+            _feed(source, process.stdin)
 
 
-def _load_as_script(programs: Path, url: str, source: IO[bytes]) -> None:
+def _contents(programs: Path, source: IO[bytes]) -> list[bytes]:
+    """A line for each thing in the dump. The list is at its start, to which `source` returns."""
+    with tempfile.TemporaryFile() as listed:
+        pipes = {"stdin": subprocess.PIPE, "stdout": listed}
+        with _running(programs / "pg_restore", None, ("--list",), **pipes) as process:
+            _feed(source, process.stdin)
+        source.seek(0)
+        listed.seek(0)
+        return listed.readlines()
+
+
+def _load_as_script(programs: Path, url: str, options: tuple[str, ...], source: IO[bytes]) -> None:
     """The script ends with its own COMMIT, so one that is cut short changes nothing."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
-        _running(programs / "pg_restore", None, (*_LOADING, "--file=-"), **pipes) as writer,
+        _running(programs / "pg_restore", None, (*options, "--file=-"), **pipes) as writer,
         _running(programs / "psql", url, _SCRIPTED, stdin=subprocess.PIPE) as reader,
         ThreadPoolExecutor(1) as thread,
     ):

@@ -9,6 +9,7 @@ why all that a caller must give stands in one line: asking for more changes it.
 import dataclasses
 import inspect
 import json
+import re
 import typing
 from functools import cached_property
 from pathlib import Path
@@ -29,12 +30,14 @@ from piecework_schemas.manifests import Manifest
 
 PROMISES = Path(__file__).parent / "promises"
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__")
+#: Their constructors are private.
+MADE_FOR_YOU = ("Context", "Skill", "Turn")
 TO_AGENTS = ("Assignment", "Credentials", "Acknowledge", "Cancel", "Hired")
 FROM_AGENTS = ("CredentialsRequest", "Heartbeat", "Success", "Failure", "Inquiry", "Hire")
 
 
 def python():
-    """The exported names, and whatever of ours can be reached from them."""
+    """The exported names, and the fields of whatever they return."""
     pending, seen = [], set()
     for module in (piecework, piecework.kit):
         for name in module.__all__:
@@ -49,15 +52,19 @@ def python():
 
 def _class(name, cls, reached):
     if issubclass(cls, Exception):
-        yield from (f"{name} is a {base.__name__}" for base in cls.__mro__[1:-2])
-    is_exported = name in (*piecework.__all__, *piecework.kit.__all__)
-    if is_exported and _is_ours(cls.__init__):
-        yield from _function(name, cls.__init__, reached)
+        yield from (f"{name} is caught as {base.__name__}" for base in cls.__mro__[1:-2])
     if issubclass(cls, msgspec.Struct) or dataclasses.is_dataclass(cls):
         for field, kind in typing.get_type_hints(cls).items():
             if not field.startswith("_"):
                 yield f"{name}.{field}"
                 reached += _ours_within(kind)
+    if name not in (*piecework.__all__, *piecework.kit.__all__):
+        return
+    if _is_ours(cls.__init__) and not dataclasses.is_dataclass(cls):
+        assigned = re.findall(r"self\.([a-z]\w*)(?::| =)", inspect.getsource(cls.__init__))
+        yield from (f"{name}.{attribute}" for attribute in assigned)
+        if name not in MADE_FOR_YOU:
+            yield from _function(name, cls.__init__, reached)
     for key, member in inspect.getmembers_static(cls):
         if key.startswith("_") and key not in PROTOCOLS:
             continue

@@ -71,5 +71,5 @@ async def test_a_bucket_needs_keys_and_the_extra(deployment, monkeypatch):
     with pytest.raises(InvalidRequest, match="needs AWS_ACCESS_KEY_ID"):
         await deployment.start(files_url=URL)
     monkeypatch.setitem(sys.modules, "obstore", None)
-    with pytest.raises(InvalidRequest, match=r"piecework\[s3\]"):
+    with pytest.raises(InvalidRequest, match='needs the extra "s3"'):
         await deployment.start(files_url=URL)

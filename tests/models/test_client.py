@@ -125,7 +125,7 @@ async def test_settings_that_cannot_work_are_refused_at_the_start(start, tmp_pat
         await start(embedding_model="local", embedding_folder=str(tmp_path))
     monkeypatch.delitem(sys.modules, "piecework_adapters.local_embeddings")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InvalidRequest, match=r"piecework\[embeddings\]"):
+    with pytest.raises(InvalidRequest, match='needs the extra "embeddings"'):
         await start(embedding_model="local")
 
 

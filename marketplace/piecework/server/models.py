@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack
 
+from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 from piecework_adapters.models import ChatModel, Embedder, ModelUnavailable
 from piecework_adapters.outbound import AddressRefused, Outbound
@@ -62,9 +63,7 @@ def _local_embedder(folder: str | None) -> Embedder:
     try:
         from piecework_adapters.local_embeddings import LocalEmbedder
     except ImportError:
-        raise InvalidRequest(
-            "PIECEWORK_EMBEDDING_MODEL=local needs an extra: pip install 'piecework[embeddings]'"
-        ) from None
+        raise InvalidRequest(needs_extra("PIECEWORK_EMBEDDING_MODEL=local", "embeddings")) from None
     try:
         return LocalEmbedder(folder)
     except ModelUnavailable as fault:

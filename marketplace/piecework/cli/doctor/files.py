@@ -7,6 +7,7 @@ from pathlib import Path
 
 from piecework.cli.doctor.findings import Finding, fault, ok, unless_refused
 from piecework.cli.doctor.machine import writable_folder
+from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 
 
@@ -15,7 +16,7 @@ def file_storage(settings: Settings, environment: Mapping[str, str]) -> Finding:
         way_out = "Choose another --home, or set PIECEWORK_FILES_URL."
         return writable_folder("Files", Path(settings.home) / "files", way_out)
     if not find_spec("obstore"):
-        return fault("Files", "PIECEWORK_FILES_URL needs an extra: pip install 'piecework[s3]'")
+        return fault("Files", needs_extra("PIECEWORK_FILES_URL", "s3"))
     return unless_refused("Files", lambda: _bucket(url, environment))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import fields
 
 from piecework.cli.doctor.findings import Finding, fault, ok, skipped, warning
+from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 from piecework_schemas.errors import InvalidRequest, quoted
 
@@ -109,7 +110,7 @@ def _models(settings: Settings) -> Finding:
     is_local = settings.embedding_model == "local"
     names = [settings.model, judge, None if is_local else settings.embedding_model]
     if is_local and not find_spec("onnxruntime"):
-        return fault("Models", "The local one needs an extra: pip install 'piecework[embeddings]'")
+        return fault("Models", needs_extra("The local one", "embeddings"))
     has_endpoint = settings.model_url or settings.model_key
     if any(names) and not has_endpoint:
         return fault("Models", "Set PIECEWORK_MODEL_URL, or PIECEWORK_MODEL_KEY to use OpenAI.")

@@ -9,6 +9,7 @@ from sqlalchemy import select, update
 
 from piecework.server.background import Background
 from piecework.server.clock import Clock
+from piecework.server.extras import needs_extra
 from piecework.server.files import records, uploads
 from piecework.server.files.contents import UNPAID_LIFETIME, Contents
 from piecework.server.files.places import Place, ids_at, places_in
@@ -121,7 +122,7 @@ async def open_storage(home: Path, files_url: str | None) -> Storage:
     if not files_url:
         return Folder(directory)
     if not find_spec("obstore"):
-        raise InvalidRequest("PIECEWORK_FILES_URL needs an extra. Run: pip install 'piecework[s3]'")
+        raise InvalidRequest(needs_extra("PIECEWORK_FILES_URL", "s3"))
     from piecework.server.files.bucket import open_bucket
 
     return await open_bucket(files_url, os.environ, directory)

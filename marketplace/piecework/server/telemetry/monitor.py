@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from piecework.server.background import Background
 from piecework.server.clock import loop_seconds
+from piecework.server.extras import needs_extra
 from piecework.server.telemetry import readings
 from piecework.server.telemetry.backlogs import of_database
 from piecework.server.telemetry.families import Readings, gauge
@@ -58,7 +59,7 @@ class Monitor:
             raise InvalidRequest(f"One of the OTEL_ variables is wrong: {fault}") from None
         except ImportError:
             raise InvalidRequest(
-                f'Traces need an extra: pip install "piecework[otel]". Or unset {_ENDPOINTS[0]}.'
+                f"{needs_extra('Tracing', 'otel')} Or unset {_ENDPOINTS[0]}."
             ) from None
         self._market.recorder.spans = spans
         stack.push_async_callback(asyncio.to_thread, spans.close)

@@ -180,6 +180,7 @@ async def test_the_commands(town):
     line = "payouts record acme 17 --reference 'Wire 1' --idempotency-key k"
     payout = await data(operator, line)
     assert payout["id"] in await says(operator, line)
+    assert "still waits is left out" in await says(operator, "payouts run --dry-run")
     assert await data(acme, "payouts list") == [payout]
     assert "Wire 1" in await says(operator, "payouts list --account acme")
     assert "text.count_words" in await says(acme, f"payouts items {payout['id']}")

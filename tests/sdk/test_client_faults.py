@@ -82,13 +82,14 @@ async def test_a_bad_call_is_refused_before_anything_is_sent(call, input, option
         await call(Script(), input, **options)
 
 
-def test_retries_end_and_the_error_gives_the_key_to_resume_with():
+def test_retries_end_and_the_error_gives_the_key_to_resume_with(caplog):
     request = exchanges.Request("POST", "/v1/tasks", idempotency_key="order-17")
     broken = httpx.ReadError("reset", request=httpx.Request("POST", URL))
     exchange = exchanges.send(request)
     next(exchange)
     with pytest.raises(Unreachable, match="idempotency key order-17"):
         [exchange.send(broken) for _ in range(100)]
+    assert caplog.text.count("Still trying") == 1
 
 
 def test_what_is_unsafe_to_repeat_is_not_repeated():

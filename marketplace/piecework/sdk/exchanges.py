@@ -4,6 +4,7 @@ An exchange is a generator. It yields each `Request` to send, or a number of sec
 and is resumed with the response or with the error that took its place.
 """
 
+import logging
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 from random import uniform
@@ -29,12 +30,15 @@ from piecework_schemas.errors import (
 from piecework_schemas.money import Money, stated
 from piecework_schemas.tasks import Problem
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 #: About a minute in all, which outlasts a restart of the marketplace.
 _PAUSES_SECONDS = (0.05, 0.2, 0.5, 1.0, 2.0, *[4.0] * 14)
 #: A marketplace that was never reached is more likely absent than restarting.
 _FIRST_CONTACT_RETRIES = 2
+_QUIET_RETRIES = 4
 _CONNECT_SECONDS = 5
 ANSWER_SECONDS = 30
 #: For what takes long by nature: a model's plan, an upload, a trial.
@@ -137,6 +141,8 @@ def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]
         hopeful = _may_pass(error) and (reached or retries < _FIRST_CONTACT_RETRIES)
         if pause_seconds is None or not (safe and hopeful):
             break
+        if retries == _QUIET_RETRIES and not isinstance(error, RateLimited):
+            log.warning("Still trying, for about a minute: %s", error.detail)
         yield _pause_after(error, pause_seconds)
     raise error
 

@@ -177,6 +177,8 @@ def list_items(payout_id: str, limit: int | None, as_json: bool) -> None:
 def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Pay these sellers, or all, through Stripe, as the operator.
 
+    Without Stripe, a dry run says who is due, and `payouts record` books what you pay.
+
     \b
     Examples:
       piecework payouts run --dry-run
@@ -262,6 +264,8 @@ def _print_run(done: "Run") -> None:
     rows = [(x.account, x.amount, _outcome(x), x.payout and x.payout.id) for x in done.lines]
     print_table(("ACCOUNT", "AMOUNT", "OUTCOME", "PAYOUT"), rows, "Nobody has earnings.")
     click.echo(f"{'Would pay' if done.dry_run else 'In all'} {done.total} {done.currency}.")
+    if any(line.skipped == "below_minimum" for line in done.lines):
+        click.echo("Income that still waits is left out: piecework payouts earnings --account NAME")
     for warning in done.warnings:
         print_warning(warning)
 

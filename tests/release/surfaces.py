@@ -58,8 +58,11 @@ def _class(name, cls, reached):
             if not field.startswith("_"):
                 yield f"{name}.{field}"
                 reached += _ours_within(kind)
-    if name not in (*piecework.__all__, *piecework.kit.__all__):
-        return
+    if name in (*piecework.__all__, *piecework.kit.__all__):
+        yield from _members(name, cls, reached)
+
+
+def _members(name, cls, reached):
     if _is_ours(cls.__init__) and not dataclasses.is_dataclass(cls):
         assigned = re.findall(r"self\.([a-z]\w*)(?::| =)", inspect.getsource(cls.__init__))
         yield from (f"{name}.{attribute}" for attribute in assigned)

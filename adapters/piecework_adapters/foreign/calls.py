@@ -4,13 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from piecework_adapters.outbound import Outbound
 from piecework_schemas.errors import Forbidden, NotFound, quoted
 from piecework_schemas.manifests import Capability
 from piecework_schemas.mapping_entries import path_of
-from piecework_schemas.messages import Assignment, Failure
+from piecework_schemas.messages import Assignment
 
 #: The message of a cancellation after which another process sends the step again.
 HANDED_OVER = "handed over"
@@ -81,12 +80,6 @@ class Call(Struct, frozen=True):
     assignment: Assignment
     #: The keys of a result's `data` that the capability's mapping reads.
     wanted: frozenset[str] = frozenset()
-    has_effects: bool = False
-
-    def safe(self, failure: Failure) -> Failure:
-        """A foreign agent knows no `step_id`, so to try again might cause its effects twice."""
-        is_risky = self.has_effects and not failure.nothing_done
-        return replace(failure, retryable=False) if is_risky else failure
 
 
 def wanted_by(capability: Capability) -> frozenset[str]:

@@ -49,7 +49,7 @@ async def call(runtime: A2aRuntime, call: Call) -> Result:
         return await _converse(line, runtime, call)
     except errors.A2AError as error:
         try:
-            return call.safe(_failure(error, line))
+            return _failure(error, line)
         finally:
             await line.cancel()
     except asyncio.CancelledError as cancelled:

@@ -60,7 +60,7 @@ async def call(runtime: McpRuntime, call: Call) -> Result:
         conduit, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
     )
     if isinstance(result, Failure):
-        return call.safe(result)
+        return result
     return await tools.outcome_of(result, call.wanted, access.files)
 
 

@@ -106,7 +106,7 @@ async def _call(
 ) -> bytes:
     if traceparent := assignment.traceparent:
         access = replace(access, headers={**access.headers, "traceparent": traceparent})
-    sent = Call(access, assignment, wanted_by(capability), bool(capability.effects))
+    sent = Call(access, assignment, wanted_by(capability))
     try:
         with hushed():
             return _encoded(await call(sent), secrets)

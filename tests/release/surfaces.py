@@ -153,7 +153,7 @@ def _command(path, command):
 
 def http():
     """The OpenAPI document, less its prose and its limits, which may rise."""
-    document = json.loads(reference.openapi_document(app._routes().routes))
+    document = json.loads(reference.openapi_document(app.all_routes().routes))
     shapes = _Shapes(document["components"]["schemas"])
     for path, operations in document["paths"].items():
         for method, operation in operations.items():

@@ -10,7 +10,7 @@ from random import Random
 
 import uvicorn
 
-from piecework.server.api.app import create_app
+from piecework.server.api.app import all_routes, create_app
 from piecework.server.clock import Clock
 from piecework.server.load.connections import Connection
 from piecework.server.marketplace import Marketplace, open_marketplace
@@ -73,6 +73,7 @@ async def serving(
     seat: Seat = ALONE,
 ) -> AsyncIterator[Marketplace]:
     _allow_many_connections()
+    all_routes()  # Built now, as it would hold up the loop while a lease runs.
     async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
         await market.monitor.team.join(seat)
         server = _Server(market)

@@ -67,7 +67,7 @@ _SUBJECTS = (
 
 
 def create_app(market: Marketplace) -> ASGIApp:
-    routes = _routes()
+    routes = all_routes()
     orders = express(routes, "POST", "/v1/tasks")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,7 +81,7 @@ def create_app(market: Marketplace) -> ASGIApp:
 
 
 @cache
-def _routes() -> Litestar:
+def all_routes() -> Litestar:
     """They hold nothing of a marketplace, and building them is most of what a start costs."""
     # Litestar builds its routing table again for each thing that it is given, hence one router.
     router = Router("/", route_handlers=[route for each in _SUBJECTS for route in each.ROUTES])

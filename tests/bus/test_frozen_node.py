@@ -4,9 +4,11 @@ import asyncio
 import os
 import shutil
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack
 
 import pytest
+import uvloop
 
 from piecework.sdk import link as links
 from piecework.server.bus import connection, pulse
@@ -92,3 +94,21 @@ async def test_a_time_out_behind_it_is_not_the_agents_fault(deployment, nodes, m
         await customer.send(f"{path}/cancel")
     await market.stop()
     assert attempt["detail"] == "The marketplace lost its link to the agent."
+
+
+def test_a_message_to_a_socket_that_has_just_closed_is_only_lost(deployment):
+    """Until nats-py has noticed, it passes on what uvloop raises: a RuntimeError."""
+
+    async def publish_through_a_reset():
+        bus = connection.Bus(deployment.settings(), "d")
+        await bus.connect("process")
+        await bus.client.flush()
+        bus._hang_up()
+        for _ in range(10):
+            await bus.publish("anything", b"")
+            await asyncio.sleep(0)
+        await eventually(lambda: bus.client.stats["reconnects"] and bus.client.is_connected)
+        await bus.close()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(uvloop.run, publish_through_a_reset()).result()

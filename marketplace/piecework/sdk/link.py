@@ -18,7 +18,8 @@ from piecework_schemas.messages import Credentials
 
 Receiver = Callable[[Msg], Awaitable[None]]
 
-_FAULTS = (nats.errors.Error, OSError)
+#: Until nats-py has noticed that its socket is closed, it passes on uvloop's RuntimeError.
+FAULTS = (nats.errors.Error, OSError, RuntimeError)
 _OPEN_SECONDS = 15
 _CLOSE_SECONDS = 2
 _PING_SECONDS = 5
@@ -49,7 +50,7 @@ class Link:
                     await self._nats.flush()
         except BaseException as fault:
             await self.close()
-            if isinstance(fault, _FAULTS):
+            if isinstance(fault, FAULTS):
                 urls = ", ".join(self.credentials.urls)
                 raise Unreachable(f"NATS at {urls} cannot be used ({fault!r}).") from fault
             raise
@@ -59,7 +60,7 @@ class Link:
         try:
             with KeptCancellation():
                 await self._nats.publish(subject, body)
-        except _FAULTS as fault:
+        except FAULTS as fault:
             log.debug("A message was not sent: %r", fault)
             if self._nats.is_closed:
                 self.lost.set()
@@ -107,7 +108,7 @@ def _trusting(authorities: str) -> ssl.SSLContext:
 
 
 async def _briefly(ending: Awaitable[None]) -> None:
-    with suppress(*_FAULTS):
+    with suppress(*FAULTS):
         async with asyncio.timeout(_CLOSE_SECONDS):
             with KeptCancellation():
                 await ending

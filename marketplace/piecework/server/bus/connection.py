@@ -12,6 +12,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from piecework.sdk.cancellation import KeptCancellation
+from piecework.sdk.link import FAULTS
 from piecework.sdk.nats_login import login_options
 from piecework.server.bus import subjects, tls
 from piecework.server.bus.authority import Authority
@@ -74,7 +75,7 @@ class Bus:
         try:
             with KeptCancellation():
                 await self.client.publish(subject, body, reply)
-        except nats.errors.Error as error:
+        except FAULTS as error:
             await self._note_error(error)
 
     def credentials(self, address: Address, now: datetime) -> Credentials:
@@ -104,7 +105,7 @@ class Bus:
         if self._beating:
             self._beating.cancel()
             await asyncio.wait([self._beating])
-        with suppress(OSError):
+        with suppress(*FAULTS):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 if not self.client.is_closed:
                     await self.client.close()

@@ -24,8 +24,7 @@ from piecework.cli.main import main
 from piecework.server.api import app, reference
 from piecework.server.bus.subjects import Address
 from piecework.server.settings import Settings
-from piecework_schemas import messages
-from piecework_schemas.errors import PieceworkError
+from piecework_schemas import errors, messages
 from piecework_schemas.manifests import Manifest
 
 PROMISES = Path(__file__).parent / "promises"
@@ -159,7 +158,8 @@ def http():
         for method, operation in operations.items():
             yield from _operation(f"{method.upper()} {path}", operation, shapes)
     yield from shapes.lines
-    yield from (f"error code {error.code}" for error in _descendants(PieceworkError))
+    kinds = (kind for _, kind in inspect.getmembers(errors, inspect.isclass))
+    yield from (f"error code {kind.code}" for kind in kinds if issubclass(kind, Exception))
 
 
 def _operation(route, operation, shapes):
@@ -177,13 +177,6 @@ def _operation(route, operation, shapes):
         for media_type, body in response.get("content", {}).items():
             place = f"{route} answers {status} with" if status.startswith("2") else "an error is"
             shapes.add(f"{place} {media_type}", body.get("schema", {}), "received")
-
-
-def _descendants(cls):
-    return [
-        cls,
-        *(each for sub in cls.__subclasses__() if _is_ours(sub) for each in _descendants(sub)),
-    ]
 
 
 def agents():

@@ -149,9 +149,12 @@ async def test_the_operators_acts_get_a_line_and_a_paid_call_none(
 
 
 @pytest.mark.parametrize("log_format", ["json", "text"])
-def test_no_text_forges_a_line_or_gives_a_secret_away(listen, log_format):
+def test_no_text_forges_a_line_or_gives_a_secret_away(listen, log_format, monkeypatch):
     stream = listen(Settings(**SETTINGS, log_format=log_format))
     own = logging.getLogger("piecework.test")
+    # Past pytest's own handlers, as its workers cannot report half of a surrogate pair.
+    monkeypatch.setattr(own, "propagate", False)
+    monkeypatch.setattr(own, "handlers", logging.root.handlers[-1:])
     for text in (
         'a\n{"level": "error"}\r\u2028\x85\x1b[2J\ud800',
         f"https://me:{MARKER}@host/path?token={MARKER}&a=b",

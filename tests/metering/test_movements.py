@@ -234,9 +234,11 @@ class Workload:
         starts = await self.driver.fetchval(
             "SELECT starts_at FROM periods WHERE id = $1", subscription.period_id
         )
-        await lifecycle.amend(connection, subscription, away_at=ends - timedelta(hours=2))
-        away = await lifecycle.locked(connection, subscription.owner_id, subscription.id)
-        await lifecycle.note_presence(connection, away, ends, is_away=True)
+        await lifecycle.amend(connection, subscription, away_at=ends - timedelta(minutes=65))
+        for minutes in range(60, -1, -5):
+            away = await lifecycle.locked(connection, subscription.owner_id, subscription.id)
+            seen_at = ends - timedelta(minutes=minutes)
+            await lifecycle.note_presence(connection, away, seen_at, is_away=True)
         sale, days = self.model.sales[subscription.period_id], (ends - starts).days
         sale.refunded = sale.total - sale.total * (days - 1) // days
 

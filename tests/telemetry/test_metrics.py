@@ -6,7 +6,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import asyncpg
+import uvicorn
 
+from piecework.server import serving
 from piecework.server.telemetry.team import Seat
 from tests.harness import eventually, failure, never, ok
 from tests.harness.metrics import scrape
@@ -140,7 +142,9 @@ async def database_shut(services, deployment):
         await admin.close()
 
 
-async def test_a_draining_process_is_alive_and_not_ready(deployment, seller, customer):
+async def test_a_draining_process_is_alive_and_not_ready(deployment, seller, customer, monkeypatch):
+    # The server closes its port at its next tick, which is put off so that it can be asked.
+    monkeypatch.setattr(serving._Server, "on_tick", uvicorn.Server.on_tick)
     leaving, release = await deployment.start(drain_seconds=30), asyncio.Event()
 
     async def held(_):
@@ -156,3 +160,4 @@ async def test_a_draining_process_is_alive_and_not_ready(deployment, seller, cus
     release.set()
     assert (await ordered)["status"] == "completed"
     await draining
+    monkeypatch.undo()

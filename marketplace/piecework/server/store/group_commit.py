@@ -39,18 +39,25 @@ class Turns:
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
+        self._takers = 0
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
         is_ours = False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_TURN_SECONDS):
-                is_ours = await self._lock.acquire()
+        self._takers += 1
         try:
+            is_ours = await (self._wait() if self._takers > 1 else self._lock.acquire())
             yield
         finally:
+            self._takers -= 1
             if is_ours:
                 self._lock.release()
+
+    async def _wait(self) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TURN_SECONDS):
+                return await self._lock.acquire()
+        return False
 
 
 class GroupCommit(Generic[Item, Answer]):

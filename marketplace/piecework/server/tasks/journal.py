@@ -1,5 +1,6 @@
 """The two commits of a task: its opening with the hold, and its progress with the charges."""
 
+import asyncio
 from collections import defaultdict
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,9 @@ from piecework_schemas.money import Money
 
 if TYPE_CHECKING:
     from piecework.server.store.database import Driver
+
+#: After a signal of progress, what follows is gathered for this long into the next.
+_GATHER_SECONDS = 0.02
 
 
 class NotOwner(Exception):
@@ -88,6 +92,8 @@ class Journal:
         self._signals = signals
         self._process_id = process_id
         self._recorder = recorder
+        self._unannounced: list[str] = []
+        self._advanced = asyncio.Event()
         turns = Turns()
         self._openings = GroupCommit(database, self._open, turns, recorder.counts.openings)
         self._progress = GroupCommit(database, self._advance, turns, recorder.counts.progress)
@@ -95,6 +101,7 @@ class Journal:
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())
         background.spawn(self._progress.run())
+        background.spawn(self._keep_announcing())
 
     async def open(self, task: LiveTask, ticket: Ticket, cap: Cap | None, *, owned: bool) -> Opened:
         """Commit the task, its idempotency key and its hold together."""
@@ -183,8 +190,16 @@ class Journal:
                 await _add_riders(connection, [each for each in batch if each.row.id in stored])
         else:
             stored = await self._advance_tasks(connection, batch)
-        await self._signals.send("progress", stored)
+        self._unannounced += stored
+        self._advanced.set()
         return [progress.row.id in stored for progress in batch]
+
+    async def _keep_announcing(self) -> None:
+        while await self._advanced.wait():
+            self._advanced.clear()
+            task_ids, self._unannounced = self._unannounced, []
+            await self._signals.send("progress", task_ids)
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def _advance_tasks(self, connection: "Driver", batch: list[_Progress]) -> set[str]:
         attempts = [attempt for progress in batch for attempt in progress.changes.attempts]

@@ -21,18 +21,19 @@ async def page(market: "Marketplace", caller: Caller, window: Window) -> Page[Im
     """The account's own. The operator also sees all that are not live."""
     caller.require("read", "sell")
     own = imports.c.account_id == caller.account_id
-    await market.mirror.refresh()
     async with market.database.connection() as connection:
         found = await records.where(connection, own | records.NOT_LIVE if caller.operator else own)
+    await market.mirror.refresh()
     return by_name(found, lambda each: each.listing, window, lambda r: r.view(market.dictionary))
 
 
 async def standing(market: "Marketplace", caller: Caller, listing: str) -> ImportedListing:
     caller.require("read", "sell")
     seen = true() if caller.operator else imports.c.account_id == caller.account_id
-    await market.mirror.refresh()
     async with market.database.connection() as connection:
         found = await records.where(connection, _named(listing), seen)
+    # Afterwards, so that a listing which is said to be live is in this process's catalog.
+    await market.mirror.refresh()
     if not found:
         raise _no_import(listing)
     return found[0].view(market.dictionary)

@@ -1,0 +1,8 @@
+"""Changes to the tables of catalog."""
+
+revision = "0021"
+down_revision = "0020"
+
+
+def upgrade() -> None:
+    pass

@@ -1,0 +1,8 @@
+"""Changes to the tables of gateways."""
+
+revision = "0023"
+down_revision = "0022"
+
+
+def upgrade() -> None:
+    pass

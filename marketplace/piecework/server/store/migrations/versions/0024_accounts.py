@@ -1,0 +1,8 @@
+"""Changes to the tables of accounts."""
+
+revision = "0024"
+down_revision = "0023"
+
+
+def upgrade() -> None:
+    pass

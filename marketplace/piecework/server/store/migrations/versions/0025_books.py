@@ -1,0 +1,8 @@
+"""Changes to the tables of books."""
+
+revision = "0025"
+down_revision = "0024"
+
+
+def upgrade() -> None:
+    pass

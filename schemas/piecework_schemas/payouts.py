@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from piecework_schemas import limits
 from piecework_schemas.money import Money, require_positive
@@ -164,8 +164,12 @@ class Run(Struct, frozen=True, kw_only=True):
 
     dry_run: bool
     currency: str
-    #: Of the lines that were neither skipped nor failed.
+    #: What Stripe has confirmed as sent. In a dry run, what is due.
     total: Money
+    #: In payouts that Stripe has not confirmed. They are followed up in the background.
+    pending: Money = field(default_factory=Money)
+    #: In payouts that Stripe refused. It is back in the sellers' earnings.
+    failed: Money = field(default_factory=Money)
     #: What was available at Stripe beforehand, less the payouts under way.
     stripe_balance: Money | None
     warnings: list[str]

@@ -1,18 +1,20 @@
 """No crash, fault or race pays a developer twice, or leaves them unpaid."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 from itertools import count, product
 
 import httpx
 import pytest
 
-from piecework.server.billing import payouts
+from piecework.server.billing import payout_runs, payouts
 from piecework.server.market.keyring import OPERATOR
 from piecework_metering.payouts import records, sending, transfers
 from piecework_schemas.payouts import RunRequest
 from tests.cli.terminal import says
 from tests.harness import eventually
+from tests.harness.browsers import reading
 from tests.harness.payouts import DAY, Town, items_of, owed, payouts_of, told
 from tests.harness.stripe import paying
 from tests.harness.stripe.fake import Refusal
@@ -143,6 +145,38 @@ async def test_faults_that_pass_end_in_one_transfer(town, stripe):
         assert (town.sent_to(developer), await statuses(developer)) == ([1_700], ["paid"])
 
 
+async def test_only_what_stripe_confirmed_is_called_sent(town, stripe):
+    for name in ("acme", "rival", "third"):
+        await town.due(name)
+
+    def unavailable(_):
+        raise Refusal(None, "Try again later.", 503, "api_error")
+
+    stripe.serve(SEND, unavailable)
+    run = await town.run("acme")
+    said = await says(town.operator, "payouts run rival --yes")
+    async with reading(town.market, town.operator) as reader:
+        await reader.open("/operate/payouts")
+        await reader.submit("/operate/payouts/preview")
+        await reader.submit("/operate/payouts/run", accounts="third")
+
+    assert (run["total"], run["pending"], run["failed"]) == ("0.000000", "17.000000", "0.000000")
+    assert "Sent 0.000000 USD" in said
+    assert "not confirmed 17.000000 USD" in said
+    assert "The run is done" not in reader.text
+    assert re.search(r"Sent ?\$0\.00 ?Not confirmed ?\$17\.00", reader.text)
+
+
+async def test_a_payout_that_a_run_had_no_time_for_is_not_called_sent(town, monkeypatch):
+    acme = await town.due()
+    monkeypatch.setattr(payout_runs, "SENDING_SECONDS", 0)
+
+    run = await town.run()
+
+    assert (run["total"], run["pending"], town.sent_to(acme)) == ("0.000000", "17.000000", [])
+    assert "no time left" in run["warnings"][0]
+
+
 async def test_a_refusal_returns_the_earnings_at_once_with_their_items(town, stripe):
     acme = await town.due()
     listener = await listen(acme, events=["payout.failed"])
@@ -153,6 +187,7 @@ async def test_a_refusal_returns_the_earnings_at_once_with_their_items(town, str
 
     failed = run["lines"][0]["payout"]
     assert (failed["status"], run["total"], await owed(acme)) == ("failed", "0.000000", "17.008500")
+    assert run["failed"] == "17.000000"
     assert "lacks the transfers capability" in run["warnings"][0]
     assert await told(listener, 1) == [failed]
     assert (await town.run())["lines"][0]["skipped"] == "not_onboarded"

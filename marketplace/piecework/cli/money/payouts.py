@@ -263,7 +263,14 @@ def _print_payout(payout: "Payout") -> None:
 def _print_run(done: "Run") -> None:
     rows = [(x.account, x.amount, _outcome(x), x.payout and x.payout.id) for x in done.lines]
     print_table(("ACCOUNT", "AMOUNT", "OUTCOME", "PAYOUT"), rows, "Nobody has earnings.")
-    click.echo(f"{'Would pay' if done.dry_run else 'In all'} {done.total} {done.currency}.")
+    click.echo(f"{'Would pay' if done.dry_run else 'Sent'} {done.total} {done.currency}.")
+    if done.pending:
+        click.echo(
+            f"Stripe has not confirmed {done.pending} {done.currency}. It is tried again every "
+            "few minutes, so do not pay it another way. See: piecework payouts list"
+        )
+    if done.failed:
+        click.echo(f"Stripe refused {done.failed} {done.currency}, which is back in earnings.")
     if any(line.skipped == "below_minimum" for line in done.lines):
         click.echo("Income that still waits is left out: piecework payouts earnings --account NAME")
     for warning in done.warnings:

@@ -13,7 +13,7 @@ def print_books(books: Audit) -> None:
             **({"+ topped up": books.topped_up} if books.topped_up else {}),
             "= in wallets": f"{books.wallets} ({books.held} of it held)",
             "+ earned by sellers": books.earnings,
-            **({"+ paid out": books.paid_out} if books.paid_out else {}),
+            **({"+ paid out or pending": books.paid_out} if books.paid_out else {}),
             "+ the platform's cut": books.platform,
         },
         indent="  ",

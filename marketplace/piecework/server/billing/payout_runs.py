@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 #: A run waits so long for its transfers, and leaves the rest to be sent in the background.
 SENDING_SECONDS = 20
 _PASSING = ("balance_short", "status_unknown", "unbooked_transfer")
+_OUT_OF_TIME = "The run had no time left for it, so it will be sent in a few minutes."
 
 
 class _Share(Struct):
@@ -46,8 +47,11 @@ class _Share(Struct):
     unbooked: list[Transfer] = []
 
     @property
-    def is_paid(self) -> bool:
-        return not self.skipped and not (self.payout and self.payout.status == "failed")
+    def outcome(self) -> str:
+        """`skipped`, the status of its payout, or `due` in a dry run."""
+        if self.skipped:
+            return "skipped"
+        return self.payout.status if self.payout else "due"
 
 
 class PayoutRuns:
@@ -94,7 +98,9 @@ class PayoutRuns:
         return Run(
             dry_run=asked.dry_run,
             currency=self._market.settings.currency,
-            total=Money(sum(share.amount for share in shares if share.is_paid)),
+            total=_sum_of(shares, "due", "paid", "reversed"),
+            pending=_sum_of(shares, "pending"),
+            failed=_sum_of(shares, "failed"),
             stripe_balance=balance,
             warnings=warnings + _troubles(shares) + _bookings_due(shares),
             lines=[_line(share) for share in shares],
@@ -204,6 +210,10 @@ def _line(share: _Share) -> RunLine:
     return RunLine(account=share.account, amount=amount, skipped=share.skipped, payout=share.payout)
 
 
+def _sum_of(shares: list[_Share], *outcomes: str) -> Money:
+    return Money(sum(share.amount for share in shares if share.outcome in outcomes))
+
+
 def _bookings_due(shares: list[_Share]) -> list[str]:
     return [
         f"Stripe has paid {share.account} in {each.id}, which the books lack. Book it: piecework "
@@ -215,7 +225,7 @@ def _bookings_due(shares: list[_Share]) -> list[str]:
 
 def _troubles(shares: list[_Share]) -> list[str]:
     return [
-        f"{payout.id} to {payout.account} is {payout.status}. {payout.error}"
+        f"{payout.id} to {payout.account} is {payout.status}. {payout.error or _OUT_OF_TIME}"
         for share in shares
-        if (payout := share.payout) and payout.error
+        if (payout := share.payout) and payout.status in ("pending", "failed")
     ]

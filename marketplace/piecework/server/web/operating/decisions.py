@@ -110,6 +110,8 @@ async def refund_topup(visit: Visit, id: str) -> View:
     sent = amount(refund.amount, market.settings.currency)
     if refund.status == "failed":
         return go_back(visit, f"The card did not take the refund. {sent} is back in the wallet.")
+    if refund.status == "sending":
+        return go_back(visit, f"Stripe has not confirmed the refund of {sent}. It is tried again.")
     return go_back(visit, f"{sent} is on its way back to the card.")
 
 

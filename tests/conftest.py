@@ -1,8 +1,12 @@
 """Real PostgreSQL and NATS for the whole run, and a database as good as new for each test."""
 
+import asyncio
 import gc
 import logging
 import os
+import re
+import signal
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from itertools import count
@@ -17,6 +21,27 @@ from piecework.server.embedded.services import embedded_services
 from tests.harness.databases import Reused, SharedStatements
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
+
+
+#: Variables of whoever runs the tests that would change what the product or its libraries do.
+FOREIGN_VARIABLES = re.compile(
+    r"PIECEWORK_(?!CACHE$|TEST_FILES$).*|(AWS|OPENAI|OTEL|STRIPE)_.*|PG[A-Z]+|COLUMNS|LINES"
+)
+DAY_SECONDS = 86_400
+MIDNIGHT_MARGIN_SECONDS = 20
+
+
+def pytest_configure():
+    """Make the run the same however it was started.
+
+    A shell starts a background job with SIGINT ignored, and `nohup` ignores SIGHUP. The commands
+    that the tests start would inherit that.
+    """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # A handler is not inherited.
+    for name in list(filter(FOREIGN_VARIABLES.fullmatch, os.environ)):
+        del os.environ[name]
 
 
 def pytest_collection():
@@ -94,7 +119,14 @@ async def reused(new_database):
 
 
 @pytest.fixture
-async def deployment(services, reused, tmp_path):
+async def within_one_day():
+    """Budgets, usage and statements turn at midnight UTC, so no test starts just before it."""
+    if (seconds_left := -time.time() % DAY_SECONDS) < MIDNIGHT_MARGIN_SECONDS:
+        await asyncio.sleep(seconds_left)
+
+
+@pytest.fixture
+async def deployment(services, reused, tmp_path, within_one_day):
     """Starts servers on one database. Afterwards its books must balance, with no error logged."""
     errors, url = _Errors(), await reused.take()
     logging.getLogger("piecework.server").addHandler(errors)

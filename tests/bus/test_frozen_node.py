@@ -13,7 +13,6 @@ import uvloop
 from piecework.sdk import link as links
 from piecework.server.bus import connection, pulse
 from piecework.server.bus.subjects import Address
-from piecework.server.clock import Clock
 from piecework.server.embedded.cache import Cache, cache_directory
 from piecework.server.embedded.nats import account_seed, launch_nats
 from piecework.server.embedded.nats_program import nats_program
@@ -64,7 +63,7 @@ async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes,
     processes, settings = nodes
     url, process = processes.popitem()
     bus = connection.Bus(deployment.settings(nats_url=url, **settings), "d")
-    link = links.Link(bus.credentials(Address("version", "key", "instance"), Clock().now()))
+    link = links.Link(bus.credentials(Address("version", "key", "instance")))
     await link.open(ignore, ignore, ignore)
     process.send_signal(signal.SIGSTOP)
 

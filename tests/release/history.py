@@ -13,7 +13,6 @@ from tests.harness.payouts import onboard
 from tests.harness.stripe.paying import top_up
 from tests.harness.webhooks import listen
 
-#: Far ahead, because NATS refuses credentials that have expired by its own clock.
 BEGINNING = datetime(2099, 9, 10, 9, tzinfo=UTC)
 SETTINGS = {"secret_key": SECRET_KEY, "price_notice_days": 60, "payout_schedule": "monthly"}
 PASSWORD = "a password for a test"

@@ -118,7 +118,8 @@ async def test_an_import_is_reviewed_before_it_is_published(deployment, browse, 
         await own.submit(own.path, publish="yes")
         assert own.path == "/sell/listings/books"
         await own.open("/sell/listings")
-        assert rows(own, "Imports that wait")[0].startswith("books 1.0.0 Waiting 2")
+        [row] = rows(own, "Imports that wait")
+        assert (row.split()[:3], row.split()[-1]) == (["books", "1.0.0", "Waiting"], "2")
 
         waiting = await seller.read("/v1/imports/acme/books")
         names = [field["name"] for field in waiting["awaited_fields"]]

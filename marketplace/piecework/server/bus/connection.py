@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import nats.errors
@@ -78,14 +78,15 @@ class Bus:
         except FAULTS as error:
             await self._note_error(error)
 
-    def credentials(self, address: Address, now: datetime) -> Credentials:
+    def credentials(self, address: Address) -> Credentials:
         """Short-lived credentials that reach one instance's subjects and nothing else."""
         settings, roll_call = self._settings, subjects.roll_call(self.deployment_id)
         user = self._authority and self._authority.issue(
             address.instance_id,
             publish=[address.heartbeat, address.result("*", ">")],
             subscribe=[address.subject("to", "*"), roll_call],
-            expires_at=now + timedelta(seconds=settings.credentials_seconds),
+            # NATS judges the expiry by the real time, whatever the platform's clock says.
+            expires_at=datetime.now(UTC) + timedelta(seconds=settings.credentials_seconds),
         )
         return Credentials(
             instance=address.instance_id,

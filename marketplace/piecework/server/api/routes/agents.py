@@ -112,9 +112,8 @@ async def issue_credentials(
         raise NotFound(f"{listing.name} has no version {asked.version}. Publish it first.")
     if asked.instance and not is_id(asked.instance):
         raise InvalidRequest("instance: give the id that earlier credentials had, or none.")
-    now = market.clock.now()
-    instance_id = asked.instance or new_id("instance", now)
-    return market.bus.credentials(Address(history[asked.version], caller.key_id, instance_id), now)
+    instance_id = asked.instance or new_id("instance", market.clock.now())
+    return market.bus.credentials(Address(history[asked.version], caller.key_id, instance_id))
 
 
 def shown(request: Call, version: Version) -> Listing:

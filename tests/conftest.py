@@ -22,7 +22,6 @@ from tests.harness.databases import Reused, SharedStatements
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment
 
-
 #: Variables of whoever runs the tests that would change what the product or its libraries do.
 FOREIGN_VARIABLES = re.compile(
     r"PIECEWORK_(?!CACHE$|TEST_FILES$).*|(AWS|OPENAI|OTEL|STRIPE)_.*|PG[A-Z]+|COLUMNS|LINES"

@@ -3,7 +3,8 @@
 A line is worded so that a compatible change only adds lines, and a break takes one away. That is
 why all that a caller must give stands in one line: asking for more changes it.
 
-`python -m tests.release.surfaces` adds today's promises to `promises/`. It never removes one.
+Each surface takes `shown`, which says whether a name counts. Only the names that the manual shows
+are promised. `python -m tests.release.surfaces` adds them to `promises/`, and never removes a line.
 """
 
 import dataclasses
@@ -11,7 +12,7 @@ import inspect
 import json
 import re
 import typing
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import click
@@ -21,6 +22,7 @@ import piecework
 import piecework.kit
 from piecework.cli.exits import Exit
 from piecework.cli.main import main
+from piecework.sdk.task_exchanges import TaskOptions
 from piecework.server.api import app, reference
 from piecework.server.bus.subjects import Address
 from piecework.server.settings import Settings
@@ -28,6 +30,7 @@ from piecework_schemas import errors, messages
 from piecework_schemas.manifests import Manifest
 
 PROMISES = Path(__file__).parent / "promises"
+ROOT = Path(__file__).parents[2]
 PROTOCOLS = ("__call__", "__enter__", "__aenter__", "__iter__", "__aiter__")
 #: Their constructors are private.
 MADE_FOR_YOU = ("Context", "Skill", "Turn")
@@ -35,49 +38,72 @@ TO_AGENTS = ("Assignment", "Credentials", "Acknowledge", "Cancel", "Hired")
 FROM_AGENTS = ("CredentialsRequest", "Heartbeat", "Success", "Failure", "Inquiry", "Hire")
 
 
-def python():
+@cache
+def _names_in_manual():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = "\n".join(page.read_text("utf-8") for page in pages)
+    code = " ".join(re.findall(r"^```.*?^```|`[^`\n]+`", text, re.MULTILINE | re.DOTALL))
+    paths = map(_without_placeholders, re.findall(r"/[\w/{}.-]+", code))
+    return {*re.findall(r"\w+", code), *re.findall(r"[\w-]+", code), *paths}
+
+
+def _without_placeholders(path):
+    """The manual writes `/v1/tasks/{id}` as `/v1/tasks/TASK_ID` too."""
+    return re.sub(r"/(\{\w+\}|[A-Z_]+)(?=/|$)", "/*", path)
+
+
+def in_manual(name):
+    """Whether the name stands in an example or between backticks, on any page."""
+    return name in _names_in_manual()
+
+
+def any_name(name):
+    return True
+
+
+def python(shown):
     """The exported names, and the fields of whatever they return."""
     pending, seen = [], set()
     for module in (piecework, piecework.kit):
-        for name in module.__all__:
+        for name in filter(shown, module.__all__):
             yield f"{module.__name__} exports {name}"
             pending.append(getattr(module, name))
     while pending:
         if (thing := pending.pop()) not in seen:
             seen.add(thing)
             describe = _class if inspect.isclass(thing) else _function
-            yield from describe(thing.__name__, thing, pending)
+            yield from describe(thing.__name__, thing, pending, shown)
 
 
-def _class(name, cls, reached):
+def _class(name, cls, reached, shown):
     if issubclass(cls, Exception):
         yield from (f"{name} is caught as {base.__name__}" for base in cls.__mro__[1:-2])
     if issubclass(cls, msgspec.Struct) or dataclasses.is_dataclass(cls):
         for field, kind in typing.get_type_hints(cls).items():
-            if not field.startswith("_"):
+            if not field.startswith("_") and shown(field):
                 yield f"{name}.{field}"
                 reached += _ours_within(kind)
     if name in (*piecework.__all__, *piecework.kit.__all__):
-        yield from _members(name, cls, reached)
+        yield from _members(name, cls, reached, shown)
 
 
-def _members(name, cls, reached):
+def _members(name, cls, reached, shown):
     if _is_ours(cls.__init__) and not dataclasses.is_dataclass(cls):
         assigned = re.findall(r"self\.([a-z]\w*)(?::| =)", inspect.getsource(cls.__init__))
-        yield from (f"{name}.{attribute}" for attribute in assigned)
+        yield from (f"{name}.{attribute}" for attribute in assigned if shown(attribute))
         if name not in MADE_FOR_YOU:
-            yield from _function(name, cls.__init__, reached)
+            yield from _function(name, cls.__init__, reached, shown)
     for key, member in inspect.getmembers_static(cls):
-        if key.startswith("_") and key not in PROTOCOLS:
+        if key not in PROTOCOLS and (key.startswith("_") or not shown(key)):
             continue
         if isinstance(member, property | cached_property):
             yield f"{name}.{key}"
             reached += _returned(getattr(member, "fget", None) or member.func)
         elif _is_ours(function := getattr(member, "__func__", member)) and callable(function):
-            yield from _function(f"{name}.{key}", function, reached)
+            yield from _function(f"{name}.{key}", function, reached, shown)
 
 
-def _function(name, function, reached):
+def _function(name, function, reached, shown):
     given = [
         p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "cls")
     ]
@@ -91,9 +117,9 @@ def _function(name, function, reached):
         elif parameter.kind is parameter.VAR_KEYWORD:
             unpacked = typing.get_args(hints.get(parameter.name))
             is_listed = unpacked and typing.is_typeddict(unpacked[0])
-            for key in unpacked[0].__annotations__ if is_listed else ["any keyword"]:
+            for key in filter(shown, unpacked[0].__annotations__) if is_listed else ["any keyword"]:
                 yield f"{name} takes {key}"
-        else:
+        elif parameter.name in required or shown(parameter.name):
             yield f"{name} takes {parameter.name}"
             if parameter.kind is not parameter.KEYWORD_ONLY:
                 yield f"{name} takes {parameter.name} in place {place}"
@@ -101,10 +127,8 @@ def _function(name, function, reached):
 
 
 def _hints(function):
-    try:
-        return typing.get_type_hints(function)
-    except NameError:  # It names a type that is imported only for the checker.
-        return {}
+    """Some modules import `TaskOptions` only for the type checker."""
+    return typing.get_type_hints(function, localns={"TaskOptions": TaskOptions})
 
 
 def _returned(function):
@@ -121,15 +145,15 @@ def _is_ours(thing):
     return str(getattr(thing, "__module__", "")).startswith("piecework")
 
 
-def command_line():
-    yield from _command("piecework", main)
+def command_line(shown):
+    yield from _command("piecework", main, shown)
     yield from (f"exit code {code.value} is {code.name.lower()}" for code in Exit)
     fields = msgspec.structs.fields(Settings)
     yield f"settings require: {', '.join(field.name for field in fields if field.required)}"
     yield from (f"setting PIECEWORK_{field.name.upper()}" for field in fields)
 
 
-def _command(path, command):
+def _command(path, command, shown):
     required = [p.opts[0] for p in command.params if p.required]
     yield f"{path} requires: {', '.join(required) or 'nothing'}"
     arguments = [p for p in command.params if isinstance(p, click.Argument)]
@@ -138,35 +162,41 @@ def _command(path, command):
             names = [f"argument {arguments.index(parameter) + 1}"]
         else:
             value = "" if parameter.is_flag else " VALUE"
-            names = [flag + value for flag in parameter.opts + parameter.secondary_opts]
+            flags = filter(shown, parameter.opts + parameter.secondary_opts)
+            names = [flag + value for flag in flags]
         for name in names:
             yield f"{path} {name}"
             if parameter.multiple or parameter.nargs == -1:
                 yield f"{path} {name} may repeat"
-            for choice in getattr(parameter.type, "choices", ()):
+            for choice in filter(shown, getattr(parameter.type, "choices", ())):
                 yield f"{path} {name} may be {choice}"
     if isinstance(command, click.Group):
-        for name in command.list_commands(None):
-            yield from _command(f"{path} {name}", command.get_command(None, name))
+        for name in filter(shown, command.list_commands(None)):
+            yield from _command(f"{path} {name}", command.get_command(None, name), shown)
 
 
-def http():
-    """The OpenAPI document, less its prose and its limits, which may rise."""
+def http(shown):
+    """Every route of the API reference, and the bodies of those that the manual's pages name."""
     document = json.loads(reference.openapi_document(app.all_routes().routes))
-    shapes = _Shapes(document["components"]["schemas"])
+    shapes = _Shapes(document["components"]["schemas"], shown)
     for path, operations in document["paths"].items():
         for method, operation in operations.items():
-            yield from _operation(f"{method.upper()} {path}", operation, shapes)
+            yield (route := f"{method.upper()} {path}")
+            if shown(_without_placeholders(path)):
+                yield from _operation(route, operation, shapes, shown)
     yield from shapes.lines
     kinds = (kind for _, kind in inspect.getmembers(errors, inspect.isclass))
-    yield from (f"error code {kind.code}" for kind in kinds if issubclass(kind, Exception))
+    codes = (kind.code for kind in kinds if issubclass(kind, Exception))
+    yield from (f"error code {code}" for code in filter(shown, codes))
 
 
-def _operation(route, operation, shapes):
+def _operation(route, operation, shapes, shown):
     parameters = operation.get("parameters", [])
     required = [each["name"] for each in parameters if each.get("required")]
     yield f"{route} is {operation['operationId']}, and requires: {', '.join(required) or 'nothing'}"
-    yield from (f"{route} reads {each['in']} {each['name']}" for each in parameters)
+    yield from (
+        f"{route} reads {each['in']} {each['name']}" for each in parameters if shown(each["name"])
+    )
     if operation.get("security") == [] or {} in operation.get("security", ()):
         yield f"{route} needs no key"
     for media_type, body in operation.get("requestBody", {}).get("content", {}).items():
@@ -179,14 +209,14 @@ def _operation(route, operation, shapes):
             shapes.add(f"{place} {media_type}", body.get("schema", {}), "received")
 
 
-def agents():
+def agents(shown):
     """What an agent publishes, and the messages that it sends and gets, over NATS or HTTP."""
     kinds = {name: getattr(messages, name) for name in TO_AGENTS + FROM_AGENTS}
     kinds["Manifest"] = Manifest
     schemas, components = msgspec.json.schema_components(
         kinds.values(), schema_hook=lambda money: {"type": "string"}
     )
-    shapes = _Shapes(components)
+    shapes = _Shapes(components, shown)
     for name, schema in zip(kinds, schemas, strict=True):
         role = "received" if name in TO_AGENTS else "sent"
         shapes.add(f"an agent's {role} message", schema, role)
@@ -208,8 +238,9 @@ class _Shapes:
     """JSON Schemas as promises. What is `sent` may come to allow more, and what is `received` may
     gain keys. So the first promises each of its types, and the second all of them in one line."""
 
-    def __init__(self, components):
+    def __init__(self, components, shown):
         self.lines = set()
+        self._shown = shown
         self._components = components
         self._seen = set()
 
@@ -229,7 +260,8 @@ class _Shapes:
             return [name]
         if alternatives := schema.get("anyOf") or schema.get("oneOf"):
             return [kind for each in alternatives for kind in self._kinds(place, each, role)]
-        self.lines.update(f"{place} may be {json.dumps(word)}" for word in schema.get("enum", ()))
+        words = filter(self._shown, schema.get("enum", ()))
+        self.lines.update(f"{place} may be {json.dumps(word)}" for word in words)
         if "properties" in schema:
             self._add_keys(place, schema, role)
         for keyword, suffix in (("items", "[]"), ("additionalProperties", "{}")):
@@ -243,9 +275,11 @@ class _Shapes:
         if role == "sent":
             self.lines.add(f"{place} requires: {', '.join(required) or 'nothing'}")
         else:
-            self.lines.update(f"{place}.{key} is always there" for key in required)
-        for key, inner in schema["properties"].items():
-            self.add(f"{place}.{key}", inner, role)
+            self.lines.update(
+                f"{place}.{key} is always there" for key in required if self._shown(key)
+            )
+        for key in filter(self._shown, schema["properties"]):
+            self.add(f"{place}.{key}", schema["properties"][key], role)
 
 
 SURFACES = {surface.__name__: surface for surface in (python, command_line, http, agents)}
@@ -258,5 +292,5 @@ def promised(name):
 
 if __name__ == "__main__":
     for name, surface in SURFACES.items():
-        lines = sorted(promised(name).union(surface()))
+        lines = sorted(promised(name).union(surface(in_manual)))
         (PROMISES / f"{name}.txt").write_text("\n".join(lines) + "\n", "utf-8")

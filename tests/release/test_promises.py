@@ -1,15 +1,20 @@
-"""A program written against a release keeps working in every later one."""
+"""A program that follows a release's manual keeps working, or the changelog says what to do."""
 
 import pytest
 
-from tests.release.surfaces import SURFACES, promised
+from tests.release.surfaces import SURFACES, any_name, in_manual, promised
 
 
 @pytest.mark.parametrize("name", SURFACES)
-def test_the_surface_is_all_that_was_promised_and_no_more(name):
-    offered, pinned = set(SURFACES[name]()), promised(name)
+def test_what_was_promised_is_still_offered(name):
+    assert sorted(promised(name).difference(SURFACES[name](any_name))) == [], (
+        "These promises are broken. Fix the code. Or, if users gain by the change, delete the "
+        "lines and give the upgrade step in CHANGELOG.md."
+    )
 
-    assert sorted(pinned - offered) == [], "These promises are broken. Mend the code, not the file."
-    assert sorted(offered - pinned) == [], (
-        "These would be promised for ever. If that is meant, run: python -m tests.release.surfaces"
+
+@pytest.mark.parametrize("name", SURFACES)
+def test_what_the_manual_shows_is_promised(name):
+    assert sorted(set(SURFACES[name](in_manual)) - promised(name)) == [], (
+        "The manual shows these. To promise them, run: python -m tests.release.surfaces"
     )

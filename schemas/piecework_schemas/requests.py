@@ -71,6 +71,8 @@ class TaskRequest(
     deadline_seconds: Annotated[float, Meta(gt=0, le=limits.TASK_SECONDS)] | None = None
     #: Tasks that share this name reach the same listing and its memory of them.
     conversation: Label | None = None
+    #: The task that this one replies to. It is refused unless that is the conversation's last.
+    after: Id | None = None
 
     def __post_init__(self) -> None:
         asked = (self.capability, self.want, self.workflow, self.goal, self.quote)
@@ -89,6 +91,8 @@ class TaskRequest(
             )
         if self.version and not self.agent:
             raise ValueError("version pins a listing's version, so it needs agent")
+        if self.after and not self.conversation:
+            raise ValueError("after names a turn of a conversation, so it needs conversation")
 
 
 class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -98,6 +102,8 @@ class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     input: Fields = {}
     #: Which step it answers, where several are asking.
     step: Label | None = None
+    #: The id of the question that it answers. It is refused unless that one is still open.
+    question: Label | None = None
 
     def __post_init__(self) -> None:
         if not (self.message.strip() or self.input):

@@ -67,7 +67,7 @@ async def issue_link(
 ) -> tuple[str, datetime]:
     token, expires_at = new_token(), now + timedelta(minutes=limits.SIGN_IN_LINK_MINUTES)
     row = {"digest": digest(token), "account_id": account_id, "expires_at": expires_at}
-    await connection.execute(insert(sign_in_links).values(row))
+    await connection.execute(insert(sign_in_links).values(**row, purpose="reset"))
     return token, expires_at
 
 

@@ -1,6 +1,23 @@
 -- The two commits of a paid call, each for a whole batch of tasks, and each safe to repeat.
 -- Rows come as JSON, by column name; their documents come beside them as bytes.
 
+-- The number in its conversation of the last of `batch`, whose `placed` tasks are being stored.
+-- Being stable, it does not see the rows that the calling statement has inserted so far.
+CREATE OR REPLACE FUNCTION next_turn(batch tasks[], placed text[]) RETURNS integer
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    own tasks := batch[cardinality(batch)];
+BEGIN
+    RETURN (
+        SELECT coalesce(max(turn), 0) FROM tasks
+        WHERE account_id = own.account_id AND conversation = own.conversation
+    ) + (
+        SELECT count(*) FROM unnest(batch)
+        WHERE account_id = own.account_id AND conversation = own.conversation AND id = ANY(placed)
+    );
+END $$;
+
+
 -- Records tasks together with their idempotency keys and holds. Answers each row, in order,
 -- with the task that now stands for it (its own, or an earlier one under the same key), or
 -- with no task, and what its wallet and its budget have left, if its hold does not fit.
@@ -39,9 +56,13 @@ BEGIN
     );
 
     INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
-                       hired_by, status, owner, revision, "order", state, created_at)
+                       hired_by, status, owner, revision, "order", state, created_at,
+                       conversation, turn)
     SELECT id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
-           hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at
+           hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at,
+           conversation,
+           -- A task that asks for its number fails on the unique index if another has taken it.
+           CASE WHEN conversation IS NOT NULL THEN coalesce(turn, next_turn(batch[:ordinality], placed)) END
     FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);
 
     IF cardinality(placed) = cardinality(batch) THEN

@@ -23,6 +23,7 @@ from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.tasks import quotes, records, refusals
 from piecework.server.tasks.journal import Journal, Opened, Ticket
 from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.memory import turns
 from piecework.server.tasks.memory.conversations import Conversations
 from piecework.server.tasks.planner import pricing
 from piecework.server.tasks.planner.drafts import Draft
@@ -192,10 +193,16 @@ class Intake:
     async def _open(
         self, task: LiveTask, ticket: Ticket, cap: Cap | None, *, run_here: bool
     ) -> Opened:
+        if after := task.order.request.after:
+            async with self.database.connection() as connection:
+                number = await turns.number_after(connection, task.order, after)
+            ticket = replace(ticket, turn=number)
         with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
             try:
                 opened = await self.journal.open(task, ticket, cap, owned=run_here)
-            except asyncpg.UniqueViolationError:
+            except asyncpg.UniqueViolationError as clash:
+                if clash.constraint_name == "tasks_by_turn":
+                    raise turns.overtaken() from None
                 raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
             if run_here and opened.task_id == task.id:
                 self.runner.run(task)

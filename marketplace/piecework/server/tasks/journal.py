@@ -14,6 +14,7 @@ from piecework.server.store.database import Database
 from piecework.server.store.group_commit import GroupCommit, Turns
 from piecework.server.tasks.agreed_prices import reservations_for
 from piecework.server.tasks.live import LiveTask, Unsaved
+from piecework.server.tasks.memory import turns
 from piecework.server.tasks.state import PlannedStep
 from piecework.server.telemetry.recorder import Recorder
 from piecework_metering import waivers
@@ -40,6 +41,8 @@ class Ticket(Struct, frozen=True, kw_only=True):
     idempotency_key: str | None = None
     request_digest: str | None = None
     quote_id: str | None = None
+    #: The place that it must have in its conversation, if it replies to a certain turn.
+    turn: int | None = None
 
 
 class Opened(NamedTuple):
@@ -57,6 +60,7 @@ class _OpeningRow(Ticket, frozen=True, kw_only=True):
     account_id: str
     trace_id: str
     hired_by: str | None
+    conversation: str | None
     status: str
     owner: str | None
     created_at: datetime
@@ -94,9 +98,9 @@ class Journal:
         self._recorder = recorder
         self._unannounced: list[str] = []
         self._advanced = asyncio.Event()
-        turns = Turns()
-        self._openings = GroupCommit(database, self._open, turns, recorder.counts.openings)
-        self._progress = GroupCommit(database, self._advance, turns, recorder.counts.progress)
+        shared = Turns()
+        self._openings = GroupCommit(database, self._open, shared, recorder.counts.openings)
+        self._progress = GroupCommit(database, self._advance, shared, recorder.counts.progress)
 
     def start(self, background: Background) -> None:
         background.spawn(self._openings.run())
@@ -118,6 +122,8 @@ class Journal:
             idempotency_key=ticket.idempotency_key,
             request_digest=ticket.request_digest,
             quote_id=ticket.quote_id,
+            conversation=turns.key_of(order),
+            turn=ticket.turn,
         )
         task.unsaved = None
         task.saved_state = wire.encode(state)

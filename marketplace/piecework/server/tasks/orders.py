@@ -8,6 +8,7 @@ from sqlalchemy import func, select
 from piecework.server.market.callers import Caller
 from piecework.server.store.tables.tasks import quotes, tasks
 from piecework.server.tasks import records
+from piecework.server.tasks.memory import turns
 from piecework.server.tasks.planner.drafts import Proposal
 from piecework.server.tasks.state import Order
 from piecework_schemas import limits, wire
@@ -18,9 +19,6 @@ from piecework_schemas.requests import TaskRequest
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
-#: No index leads from a conversation to its tasks, so they are sought among so many before.
-_TASKS_LOOKED_BACK = 100
-
 
 async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> TaskRequest:
     caller.require("read")
@@ -30,7 +28,7 @@ async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> Tas
             raise records.no_such_task(task_id)
     if row.order is None:
         raise NotFound("This task's request was erased. Only its steps and its receipt are left.")
-    return _as_asked(wire.load(row.order, Order).request)
+    return replace(_as_asked(wire.load(row.order, Order).request), after=None)
 
 
 async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:
@@ -48,18 +46,17 @@ async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> Quot
 
 
 async def turns_before(
-    market: "Marketplace", caller: Caller, task_id: str, conversation: str
+    market: "Marketplace", caller: Caller, task_id: str, count: int
 ) -> dict[str, TaskRequest]:
-    """The caller's recent small requests in this conversation, by task id and newest first."""
+    """The small requests among the turns just before this one, by task id and newest first."""
     caller.require("read")
-    recent = select(tasks.c.id, tasks.c.order).order_by(tasks.c.id.desc())
-    recent = recent.where(tasks.c.account_id == caller.account_id, tasks.c.id < task_id)
-    among = recent.limit(_TASKS_LOOKED_BACK).subquery()
+    recent = select(*tasks.c["id", "turn", "order"]).order_by(tasks.c.turn.desc())
+    recent = recent.where(tasks.c.account_id == caller.account_id, turns.before(task_id))
+    among = recent.limit(count).subquery()
     small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
     async with market.database.connection() as connection:
-        rows = await connection.execute(small.order_by(among.c.id.desc()))
-    asked = {row.id: wire.load(row.order, Order).request for row in rows}
-    return {id: _as_asked(each) for id, each in asked.items() if each.conversation == conversation}
+        rows = await connection.execute(small.order_by(among.c.turn.desc()))
+    return {row.id: _as_asked(wire.load(row.order, Order).request) for row in rows}
 
 
 def _as_asked(request: TaskRequest) -> TaskRequest:

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Column, Index, Integer, LargeBinary, Table
 
-from piecework.server.store.tables.columns import key, link, metadata, moment, words
+from piecework.server.store.tables.columns import flag, key, link, metadata, moment, words
 
 logins = Table(
     "logins",
@@ -10,6 +10,9 @@ logins = Table(
     link("account_id", "accounts.id", primary_key=True),
     words("password_hash", optional=True),
     words("email", optional=True),
+    flag("email_confirmed"),
+    #: For the operator's own login, the operator key with which it ends.
+    words("key_id", optional=True),
 )
 
 sessions = Table(
@@ -17,7 +20,9 @@ sessions = Table(
     metadata,
     Column("digest", LargeBinary, primary_key=True),
     link("account_id", "accounts.id"),
-    #: Until then it may set a password without knowing the old one, as it began with a link.
+    #: The key with which it ends, if it came from one.
+    words("key_id", optional=True),
+    #: Until then it may set a password without knowing the old one, as a reset link began it.
     moment("trusted_until", optional=True),
     moment("expires_at"),
     Index("sessions_by_account", "account_id"),
@@ -28,6 +33,10 @@ sign_in_links = Table(
     metadata,
     Column("digest", LargeBinary, primary_key=True),
     link("account_id", "accounts.id"),
+    #: "sign_in", "reset" or "confirm".
+    words("purpose"),
+    #: The key that made it, and with which it ends. Null for a link that was mailed.
+    words("key_id", optional=True),
     moment("expires_at"),
 )
 

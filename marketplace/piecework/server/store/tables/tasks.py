@@ -28,6 +28,11 @@ tasks = Table(
     Column("revision", Integer, nullable=False),
     Column("adoptions", SmallInteger, nullable=False, server_default="0"),
     flag("cancel_requested"),
+    #: Whether its own customer erased it, and so gave up contesting it.
+    flag("contest_waived"),
+    #: A digest of its conversation's name, and its place there from 1. See `memory/turns.py`.
+    words("conversation", optional=True),
+    Column("turn", Integer),
     #: Null once the task has been erased, as are its attempts' inputs, outputs and diagnoses.
     document("order", optional=True),
     document("state"),
@@ -37,6 +42,14 @@ tasks = Table(
     Index("tasks_unfinished", "owner", postgresql_where=text("finished_at IS NULL")),
     Index("tasks_hired", "trace_id", postgresql_where=text("trace_id <> id")),
     Index("tasks_by_quote", "quote_id", unique=True, postgresql_where=text("quote_id IS NOT NULL")),
+    Index(
+        "tasks_by_turn",
+        "account_id",
+        "conversation",
+        "turn",
+        unique=True,
+        postgresql_where=text("conversation IS NOT NULL"),
+    ),
     Index(
         "tasks_by_idempotency_key",
         "account_id",

@@ -1,7 +1,5 @@
 """A conversation with an agent, which is one task a turn."""
 
-from itertools import islice
-
 from msgspec import Struct
 
 from piecework.server.tasks import orders, records
@@ -30,8 +28,8 @@ def is_chat(request: TaskRequest) -> bool:
 async def turns_up_to(visit: Visit, task: Task, request: TaskRequest) -> list[Turn]:
     """The oldest first."""
     market = visit.market
-    before = await orders.turns_before(market, visit.caller, task.id, request.conversation or "")
-    asked = dict(islice(((id, r) for id, r in before.items() if is_chat(r)), _EARLIER_TURNS))
+    before = await orders.turns_before(market, visit.caller, task.id, _EARLIER_TURNS)
+    asked = {id: earlier for id, earlier in before.items() if is_chat(earlier)}
     async with market.database.connection() as connection:
         outputs = await records.outputs_of(connection, list(asked))
     turns = [

@@ -9,12 +9,13 @@ import pytest
 
 from piecework.cli.main import main
 from piecework.sdk.address import DEFAULT_URL
-from piecework.server.settings import Settings
+from piecework.server.settings import Settings, variable_of
 from piecework_metering.rating import Usage, allowance, platform_cut, rate
 from piecework_schemas import limits
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
+from piecework_schemas.shared_settings import SharedSettings, as_texts
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -95,6 +96,7 @@ def number(text):
 def test_every_setting_is_listed_with_its_default():
     fields = msgspec.structs.fields(Settings)
     of_the_server = {f"PIECEWORK_{field.name.upper()}": as_written(field) for field in fields}
+    of_the_server |= {variable_of(name): text for name, text in as_texts(SharedSettings()).items()}
     serve = main.get_command(None, "serve")
     of_the_command = {
         "PIECEWORK_HOME": next(option.default for option in serve.params if option.name == "home"),

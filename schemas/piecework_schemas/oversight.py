@@ -9,7 +9,13 @@ from piecework_schemas.money import Money
 from piecework_schemas.names import Label
 
 DecisionAction = Literal[
-    "admit", "withdraw_admission", "suspend", "reinstate", "set_contract", "set_take_rate"
+    "admit",
+    "withdraw_admission",
+    "suspend",
+    "reinstate",
+    "set_contract",
+    "set_take_rate",
+    "change_setting",
 ]
 
 
@@ -24,12 +30,15 @@ class Decision(Struct, frozen=True):
 
     id: str
     action: DecisionAction
-    #: The name of an account or a listing, or a capability's id.
+    #: The name of an account, a listing or a setting, or a capability's id.
     subject: str
     reason: str | None
     #: Which of the operator's keys was used.
     key_id: str
     at: datetime
+    #: Of a setting that was changed.
+    old_value: str | None = None
+    new_value: str | None = None
 
 
 class HighBiller(Struct, frozen=True):

@@ -57,6 +57,10 @@ class Town:
         assert line["payout"], line
         return line["payout"]
 
+    async def change_settings(self, **values):
+        change = {"reason": "For a test", **values}
+        (await self.operator.request("PATCH", "/v1/settings", json=change)).raise_for_status()
+
     def once(self, key=None):
         return {"Idempotency-Key": key or f"key {next(self._keys)}"}
 

@@ -106,7 +106,8 @@ async def test_a_process_is_killed_while_stripe_makes_its_transfer(
     deployment, town, stripe, monkeypatch
 ):
     await town.earn(acme := await town.developer())
-    doomed = await deployment.spawn(payout_wait_days=0, **stripe.settings)
+    await town.change_settings(payout_wait_days=0)
+    doomed = await deployment.spawn(**stripe.settings)
 
     async def kill_then_transfer(asked):
         doomed.process.kill()

@@ -180,8 +180,8 @@ async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
 ):
     monkeypatch.setattr(payouts, "SCHEDULE_SECONDS", DAY)
     town = await Town.found(deployment, stripe.clock, stripe)
-    settings = {"payout_schedule": "daily", "payout_wait_days": 0, **stripe.settings}
-    markets = [await deployment.start(town.clock, **settings) for _ in range(2)]
+    await town.change_settings(payout_schedule="daily", payout_wait_days=0)
+    markets = [await deployment.start(town.clock, **stripe.settings) for _ in range(2)]
     large, acme = await town.due("large", price="100"), await town.due()
 
     async def tick(seconds):
@@ -206,7 +206,7 @@ async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
     await town.earn(large)
     town.clock.seconds += DAY
     monkeypatch.setattr(payouts, "SCHEDULE_SECONDS", 0.05)
-    await deployment.start(town.clock, **settings)
+    await deployment.start(town.clock, **stripe.settings)
     await eventually(lambda: len(town.sent_to(large)) == 3)
 
 

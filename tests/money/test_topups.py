@@ -243,7 +243,7 @@ async def test_currencies_that_stripe_counts_otherwise(
     market = await deployment.start(currency=currency, **stripe.settings)
     payer = await market.account("alice")
     summary = (await payer.read("/v1/payments"))["summary"]
-    assert ("PIECEWORK_TOPUP_MAXIMUM" in summary) == (currency != "KWD")
+    assert ("topup_maximum" in summary) == (currency != "KWD")
     assert "steps of" in refusal(await payer.post("/v1/topups", {"amount": too_fine}), 400)
     topup = await top_up(stripe, payer, amount, fee=18)
     assert stripe.cards.session(topup)["amount_total"] == minor

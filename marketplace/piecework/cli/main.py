@@ -71,6 +71,7 @@ _SECTIONS = {
         "nats-config": "operating.servers",
         "accounts": "operating.accounts",
         "oversight": "operating.oversight",
+        "settings": "operating.settings",
         "revenue": "money.statements",
         "audit": "operating.servers",
         "reconcile": "money.topups",

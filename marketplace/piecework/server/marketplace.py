@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 
+from msgspec.structs import replace
+
 from piecework.server.background import Background
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
@@ -36,6 +38,7 @@ from piecework.server.market.mirror import Mirror
 from piecework.server.market.publishing import Publisher
 from piecework.server.market.reputation import Reputation
 from piecework.server.market.search.finder import Finder
+from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.signin.reception import Reception
@@ -66,6 +69,7 @@ from piecework.server.webhooks.notices import Notices
 from piecework_adapters.outbound import Outbound
 from piecework_routing.router import Router
 from piecework_schemas.names import new_id
+from piecework_schemas.shared_settings import with_defaults
 from piecework_schemas.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -100,12 +104,11 @@ class Marketplace:
         self.monitor = Monitor(self)
 
         self.mirror = Mirror(database, self.signals)
+        self.shared = SettingsStore(settings, self.mirror)
         self.keyring = Keyring(database, self.mirror, settings.operator_key)
         self.dictionary = Dictionary(self.mirror)
         self.catalog = Catalog(self.mirror, self.dictionary)
-        self.publisher = Publisher(
-            self.catalog, self.dictionary, self.outbound, settings.price_notice_days
-        )
+        self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
 
@@ -168,6 +171,7 @@ class Marketplace:
 
         self.monitor.start(background)
         await self.mirror.start(background)
+        await self.shared.start(self.clock.now())
         await self.exchange.start(background)
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
@@ -216,9 +220,17 @@ class Marketplace:
             await quotes.clear_expired(connection, self.clock.now())
             await import_reviews.clear_expired(connection, self.clock.now())
 
+    def _judge_settings(self) -> Settings:
+        """Until the judge reads `shared.current` itself."""
+        asked = with_defaults(self.settings.shared_variables())
+        return replace(
+            self.settings, judge_floor=asked.judge_floor, judge_outage=asked.judge_outage
+        )
+
     def _facilities(self) -> Facilities:
         return Facilities(
             settings=self.settings,
+            shared=self.shared,
             clock=self.clock,
             database=self.database,
             dictionary=self.dictionary,
@@ -235,7 +247,7 @@ class Marketplace:
             ),
             grants=self.grants,
             locker=self.locker,
-            judge=Judge(self.settings, self.models, self.dictionary),
+            judge=Judge(self._judge_settings(), self.models, self.dictionary),
             conversations=self.conversations,
             notes=self.notes,
             notices=self.notices,

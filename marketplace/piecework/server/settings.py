@@ -1,25 +1,30 @@
 """What an operator can set. Each setting `name` is the variable `PIECEWORK_NAME`."""
 
+import re
 from collections.abc import Mapping
-from decimal import Decimal
-from functools import cached_property
 from ipaddress import ip_network
 from typing import Annotated, Literal, Self
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta
 
+from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.money import basis_points
+from piecework_schemas.money import Money
 from piecework_schemas.names import Url
+from piecework_schemas.shared_settings import NAMES, SettingValues, as_texts, from_texts
 
 _PREFIX = "PIECEWORK_"
 _Seconds = Annotated[float, Meta(gt=0, le=30 * 86_400)]
-_Days = Annotated[int, Meta(ge=0, le=365)]
-_Amount = Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,6})?$")]
 
 
-class Settings(Struct, frozen=True, kw_only=True, dict=True):
+class Settings(SettingValues, frozen=True, kw_only=True):
+    """One server's settings.
+
+    The inherited fields are only what its variables ask for, and are None where there is none.
+    The values in force are `Marketplace.shared.current`.
+    """
+
     database_url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
     #: One address, or several of a cluster with commas between them.
     nats_url: str
@@ -39,15 +44,8 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     public_url: Url | None = None
     #: Encrypts sellers' upstream credentials. Further keys, after commas, only decrypt.
     secret_key: Annotated[str, Meta(min_length=32)] | None = None
-    #: How long a finished task keeps its input and output. 0 is for ever.
-    retention_days: Annotated[int, Meta(ge=0, le=3_650)] = 30
 
     currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
-    take_percent: Decimal = Decimal(15)
-    #: Of a failed step's base fee.
-    compensation_percent: Decimal = Decimal(10)
-    #: How long a price rise waits.
-    price_notice_days: _Days = 0
 
     #: Without it, money comes in as the operator's credits and goes out by hand.
     stripe_key: str | None = None
@@ -55,12 +53,6 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     stripe_webhook_secrets: str | None = None
     #: Where Stripe's API is, if not at Stripe.
     stripe_url: Url | None = None
-    topup_minimum: _Amount = "5"
-    topup_maximum: _Amount = "1000"
-    #: How long earnings wait before they can be paid out.
-    payout_wait_days: _Days = 14
-    payout_minimum: _Amount = "10"
-    payout_schedule: Literal["manual", "daily", "weekly", "monthly"] = "manual"
 
     #: Requests a second, for each key in each process.
     rate_limit: Annotated[int, Meta(ge=1)] = 1_000
@@ -84,10 +76,6 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     daily_goals: Annotated[int, Meta(ge=0)] = 200
     #: The model that scores results, if not `model`; `off` for none.
     judge_model: str | None = None
-    #: Steps with a lower base fee are not judged, as judging would cost more than the cut.
-    judge_floor: _Amount = "0.05"
-    #: What becomes of a result while the judge is away: it is delivered, flagged, or withheld.
-    judge_outage: Literal["deliver", "withhold"] = "deliver"
     #: A model at `model_url`, or `local` for all-MiniLM-L6-v2. Without one, words are matched.
     embedding_model: str | None = None
     #: Where the local model comes from, if not Hugging Face.
@@ -110,8 +98,7 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     webhook_retry_seconds: _Seconds = 5
 
     def __post_init__(self) -> None:
-        basis_points(f"{_PREFIX}TAKE_PERCENT", self.take_percent)
-        basis_points(f"{_PREFIX}COMPENSATION_PERCENT", self.compensation_percent)
+        self.shared_variables()
         if self.smtp_url and not (self.public_url and self.mail_from):
             raise ValueError(f"{_PREFIX}SMTP_URL needs {_PREFIX}PUBLIC_URL and {_PREFIX}MAIL_FROM")
         for proxy in self.trusted_proxies.split(",") if self.trusted_proxies else ():
@@ -121,15 +108,18 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
                 raise ValueError(f"{_PREFIX}TRUSTED_PROXIES: {fault}") from None
         if self.secret_key and min(len(key.strip()) for key in self.secret_key.split(",")) < 32:
             raise ValueError(f"{_PREFIX}SECRET_KEY: each key between commas needs 32 characters")
-        if Decimal(self.topup_minimum) > Decimal(self.topup_maximum):
-            raise ValueError(f"{_PREFIX}TOPUP_MINIMUM is above {_PREFIX}TOPUP_MAXIMUM")
 
-    @cached_property
-    def _usual_take(self) -> int:
-        return basis_points("take_percent", self.take_percent)
+    def shared_variables(self) -> dict[str, str]:
+        """The values that this server's variables give to shared settings."""
+        try:
+            return as_texts(wire.convert(from_texts(as_texts(self)), SettingValues))
+        except InvalidRequest as fault:
+            named = re.sub("|".join(NAMES), lambda name: variable_of(name[0]), fault.detail)
+            raise ValueError(named.rstrip(".")) from None
 
     def take_basis_points(self, sellers_own: int | None) -> int:
-        return self._usual_take if sellers_own is None else sellers_own
+        take = self.take_percent
+        return (1500 if take is None else int(take * 100)) if sellers_own is None else sellers_own
 
     def origin(self, reached_at: str = "") -> str:
         """Where links lead: the public address if there is one. It has no slash at its end."""
@@ -139,7 +129,7 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     def from_environment(cls, environment: Mapping[str, str]) -> Self:
         given = {}
         for field in msgspec.structs.fields(cls):
-            variable = _PREFIX + field.name.upper()
+            variable = variable_of(field.name)
             if text := environment.get(variable, "").strip():
                 given[field.name] = _read(variable, text, field.type)
             elif field.required:
@@ -152,11 +142,15 @@ class Settings(Struct, frozen=True, kw_only=True, dict=True):
     def to_environment(self) -> dict[str, str]:
         """What `from_environment` turns back into these settings, for a worker process."""
         values = msgspec.structs.asdict(self).items()
-        return {_PREFIX + name.upper(): str(value) for name, value in values if value is not None}
+        return {variable_of(name): str(value) for name, value in values if value is not None}
+
+
+def variable_of(name: str) -> str:
+    return _PREFIX + name.upper()
 
 
 def _read(variable: str, text: str, kind: type[object]) -> object:
     try:
-        return msgspec.convert(text, kind, strict=False)
+        return msgspec.convert(text, kind, strict=False, dec_hook=lambda _, text: Money.parse(text))
     except msgspec.ValidationError as fault:
         raise InvalidRequest(f"{variable}: {str(fault).replace('`', '')}.") from None

@@ -13,6 +13,7 @@ from piecework.server.billing.stripe_account import refuse_other_mode
 from piecework.server.embedded.cluster import MAJOR_VERSION
 from piecework.server.files.storage import Folder
 from piecework.server.imports.vault import unopened
+from piecework.server.market.shared_settings import check_variables
 from piecework.server.settings import Settings
 from piecework.server.store import schema
 from piecework.server.store.database import reachable
@@ -71,6 +72,7 @@ async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIte
     yield tables
     if is_current:
         yield await _unless_in_conflict("Books", _books(connection, settings))
+        yield await _unless_in_conflict("Shared settings", _shared_settings(connection, settings))
         async for finding in _stored_things(connection, settings):
             yield finding
 
@@ -145,6 +147,12 @@ async def _books(connection: AsyncConnection, settings: Settings) -> Finding:
     if settings.stripe_key:
         await refuse_other_mode(connection, settings.stripe_key)
     return ok("Books", f"They are kept in {currency}. To recompute them, run: piecework audit")
+
+
+async def _shared_settings(connection: AsyncConnection, settings: Settings) -> Finding:
+    if outdated := await check_variables(connection, settings.shared_variables()):
+        return warning("Shared settings", " ".join(outdated))
+    return ok("Shared settings", "No variable contradicts them.")
 
 
 async def _stored_things(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:

@@ -12,6 +12,7 @@ from piecework.cli.doctor.findings import Finding, fault, ok, skipped, warning
 from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.shared_settings import SharedSettings
 
 _PREFIX = "PIECEWORK_"
 #: What is read by others than the server.
@@ -83,14 +84,18 @@ def optional_parts(settings: Settings) -> Iterator[Finding]:
 def _stripe(settings: Settings) -> Finding:
     from piecework.server.billing.payment_setup import payment_setup
 
+    # The database may hold a minimum, so only the maximum is taken from the variables.
+    most = settings.topup_maximum
+    shared = SharedSettings(topup_minimum=most, topup_maximum=most) if most else SharedSettings()
+    summary = payment_setup(settings, shared).summary
     if not (key := settings.stripe_key):
         if settings.stripe_webhook_secrets or settings.stripe_url:
             return fault(
                 "Stripe", "It is half set up. Set PIECEWORK_STRIPE_KEY, or unset the rest."
             )
-        if settings.payout_schedule != "manual":
+        if settings.payout_schedule not in (None, "manual"):
             return fault("Stripe", "PIECEWORK_PAYOUT_SCHEDULE needs PIECEWORK_STRIPE_KEY.")
-        return skipped("Stripe", payment_setup(settings).summary)
+        return skipped("Stripe", summary)
     if not _STRIPE_KEY.fullmatch(key):
         return fault(
             "Stripe", "PIECEWORK_STRIPE_KEY must be a secret key, sk_..., or an rk_... one."
@@ -98,7 +103,6 @@ def _stripe(settings: Settings) -> Finding:
     secrets = (settings.stripe_webhook_secrets or "").replace(",", " ").split()
     if not all(each.startswith("whsec_") for each in secrets):
         return fault("Stripe", "Each of PIECEWORK_STRIPE_WEBHOOK_SECRETS must begin with whsec_.")
-    summary = payment_setup(settings).summary
     if not secrets:
         return warning("Stripe", f"{summary} Set PIECEWORK_STRIPE_WEBHOOK_SECRETS.")
     return ok("Stripe", summary)

@@ -51,7 +51,7 @@ def run_server(home: Path, host: str, port: int, workers: int) -> None:
         ):
             spare_from_collection()
             _announce(url_of(listener), home)
-            click.echo(f"\n{payment_setup(settings).summary}")
+            click.echo(f"\n{payment_setup(settings, first.shared.current).summary}")
             log.info("Piecework %s is serving at %s", release(), url_of(listener))
             await stop.wait()
             log.info("Stopping. Tasks have up to %g s to finish.", settings.drain_seconds)
@@ -185,7 +185,7 @@ async def _welcome(url: str, home: Path, market: Marketplace, stock: Stock | Non
     _announce(url, home)
     if stock:
         click.echo("\n".join(["", *stock.lines]))
-    click.echo(f"\n{payment_setup(market.settings).summary}")
+    click.echo(f"\n{payment_setup(market.settings, market.shared.current).summary}")
     click.secho("\nIn a browser, each link once (piecework web link makes more):", bold=True)
     for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
         link = await market.reception.link_for(OPERATOR, name, url)

@@ -86,7 +86,7 @@ def reinstate(subject: str, as_json: bool) -> None:
 @limit_option
 @json_option
 def decisions(limit: int | None, as_json: bool) -> None:
-    """List the latest admissions, suspensions and contracts set.
+    """List the latest decisions, such as suspensions and changed settings.
 
     \b
     Examples:
@@ -97,7 +97,16 @@ def decisions(limit: int | None, as_json: bool) -> None:
     found = first(listed(Decision, "decisions"), limit)
     if as_json:
         return print_json(found)
-    rows = [(d.at, d.action, d.subject, d.key_id, d.reason) for d in found]
+    rows = [
+        (
+            d.at,
+            d.action,
+            f"{d.subject}: {d.old_value} to {d.new_value}" if d.new_value else d.subject,
+            d.key_id,
+            d.reason,
+        )
+        for d in found
+    ]
     return print_table(("AT", "ACTION", "SUBJECT", "KEY", "REASON"), rows, "No decisions.")
 
 

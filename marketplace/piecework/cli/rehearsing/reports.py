@@ -4,19 +4,18 @@ from typing import Any
 
 import click
 from msgspec import Struct
-from msgspec.structs import fields
 
 from piecework.cli.output import one_line, print_facts, print_table, printable
 from piecework.cli.rehearsing.evaluations import COUNTS, Comparison, Evaluation
 from piecework.cli.rehearsing.rehearsal import Rehearsed
 from piecework.kit.trimming import as_json
-from piecework.server.settings import Settings
 from piecework_metering.rating import platform_cut
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Charge
+from piecework_schemas.shared_settings import SharedSettings
 from piecework_schemas.tasks import Outcome
 
-_TAKE_PERCENT = next(each.default for each in fields(Settings) if each.name == "take_percent")
+_TAKE_PERCENT = SharedSettings().take_percent
 
 
 class Bill(Struct, frozen=True, kw_only=True):

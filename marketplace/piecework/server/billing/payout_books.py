@@ -31,10 +31,14 @@ _POSITION = re.compile(r"\d{1,12}", re.ASCII)
 class PayoutBooks:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
-        self.terms = Terms(
-            wait_days=market.settings.payout_wait_days,
-            minimum=Money.parse(market.settings.payout_minimum),
-            coin=step_micros(market.settings.currency),
+
+    @property
+    def terms(self) -> Terms:
+        shared = self._market.shared.current
+        return Terms(
+            wait_days=shared.payout_wait_days,
+            minimum=shared.payout_minimum,
+            coin=step_micros(self._market.settings.currency),
         )
 
     async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
@@ -53,7 +57,7 @@ class PayoutBooks:
             wait_days=self.terms.wait_days,
             minimum=Money(self.terms.minimum),
             method="stripe" if market.stripe.link else "manual",
-            schedule=market.settings.payout_schedule if market.stripe.link else "manual",
+            schedule=market.shared.current.payout_schedule if market.stripe.link else "manual",
         )
 
     async def page(self, caller: Caller, account: str | None, window: Window) -> Page[Payout]:

@@ -74,7 +74,9 @@ class PayoutRuns:
     async def run_on_schedule(self) -> None:
         """A period's run is repeated, for those not yet paid in it, until none is left short."""
         market = self._market
-        period = schedule.period_at(market.settings.payout_schedule, now := market.clock.now())
+        if (frequency := market.shared.current.payout_schedule) == "manual":
+            return
+        period = schedule.period_at(frequency, now := market.clock.now())
         async with market.database.connection() as connection:
             if not await schedule.take_turn(connection, period, now):
                 return

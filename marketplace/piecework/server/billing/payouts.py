@@ -38,8 +38,7 @@ class Payouts:
         stripe.on(*payout_accounts.EVENTS, handler=self.accounts.follow)
         stripe.on(*payout_transfers.EVENTS, handler=self.transfers.follow)
         background.every(FOLLOW_UP_SECONDS, self.transfers.send_due)
-        if self._market.settings.payout_schedule != "manual":
-            background.every(SCHEDULE_SECONDS, self.runs.run_on_schedule)
+        background.every(SCHEDULE_SECONDS, self.runs.run_on_schedule)
 
     def reconcile(self, since: datetime) -> AsyncIterator[Difference]:
         """Names each difference from Stripe, and books the transfers and reversals it missed."""

@@ -8,7 +8,6 @@ from piecework.server.background import Background
 from piecework.server.billing import subscription_views
 from piecework.server.billing.rounds import Round
 from piecework.server.market.versions import Version
-from piecework.server.settings import Settings
 from piecework.server.store.tables.market import accounts
 from piecework.server.store.tables.tasks import attempts
 from piecework_metering.subscriptions import lifecycle
@@ -16,6 +15,7 @@ from piecework_metering.subscriptions.periods import Record, Terms
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_routing.rankings import Capacity
 from piecework_routing.wishes import Wishes
+from piecework_schemas.shared_settings import SharedSettings
 from piecework_schemas.webhooks import EventType
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _EVENTS: dict[lifecycle.Renewal, EventType] = {
 }
 
 
-def terms_of(version: Version, settings: Settings) -> Terms:
+def terms_of(version: Version, settings: SharedSettings) -> Terms:
     prices = {id: offer.capability.price for id, offer in version.offers.items()}
     return Terms(settings.take_basis_points(version.listing.take_basis_points), prices)
 
@@ -76,7 +76,7 @@ class Renewals:
     async def _renew(self, due: Record) -> None:
         market = self._market
         version = None if due.suspension else self._on_sale(due)
-        terms = terms_of(version, market.settings) if version else None
+        terms = terms_of(version, market.shared.current) if version else None
         async with market.database.transaction() as connection:
             subscription = await lifecycle.locked(connection, due.owner_id, due.id)
             now = market.clock.now()

@@ -40,7 +40,7 @@ class Subscriptions:
                 connection,
                 caller.account_id,
                 plan,
-                terms_of(version, market.settings),
+                terms_of(version, market.shared.current),
                 time_zone=caller.time_zone,
                 now=market.clock.now(),
             )
@@ -67,7 +67,7 @@ class Subscriptions:
                 raise Conflict("That plan is on another listing. Subscribe to it instead.")
             before = await self._view(connection, caller, id)
             if asked.now and (before.plan.id != plan.id or before.status == "past_due"):
-                terms, now = terms_of(version, market.settings), market.clock.now()
+                terms, now = terms_of(version, market.shared.current), market.clock.now()
                 await lifecycle.switch(connection, subscription, plan, terms, now)
             else:
                 await lifecycle.amend(connection, subscription, plan_id=plan.id, is_cancelled=False)

@@ -24,6 +24,7 @@ from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, IdempotencyConflict, InvalidRequest
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
+from piecework_schemas.shared_settings import as_texts
 from piecework_schemas.topups import TopUp, TopUpRequest, TopUpStatus
 from piecework_schemas.webhooks import EventType
 
@@ -171,11 +172,12 @@ class TopUps:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None
 
     def _require_within_limits(self, amount: Money) -> None:
-        settings = self._market.settings
-        if not Money.parse(settings.topup_minimum) <= amount <= Money.parse(settings.topup_maximum):
+        settings, shared = self._market.settings, self._market.shared.current
+        if not shared.topup_minimum <= amount <= shared.topup_maximum:
+            shown = as_texts(shared)
             raise InvalidRequest(
-                f"amount is {amount}, but a top-up is from {settings.topup_minimum} "
-                f"to {settings.topup_maximum} {settings.currency}."
+                f"amount is {amount}, but a top-up is from {shown['topup_minimum']} "
+                f"to {shown['topup_maximum']} {settings.currency}."
             )
         require_movable(amount, settings.currency)
 

@@ -20,7 +20,9 @@ from piecework.server.bus.signals import Signals
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import changes, deployment
 
-Kind = Literal["account", "key", "field", "contract", "listing", "webhook", "credential"]
+Kind = Literal[
+    "account", "key", "field", "contract", "listing", "webhook", "credential", "settings"
+]
 #: Reads the things with these ids again, or all of them for None.
 Reload = Callable[[AsyncConnection, Collection[str] | None], Awaitable[None]]
 

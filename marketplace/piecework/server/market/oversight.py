@@ -71,9 +71,12 @@ class Sitting(Struct, frozen=True):
         await self.record("suspend" if reason else "reinstate", listing.name, reason)
         await self.change.touch("listing", listing.id)
 
-    async def record(self, action: DecisionAction, subject: str, reason: str | None = None) -> None:
+    async def record(
+        self, action: DecisionAction, subject: str, reason: str | None = None, **values: str
+    ) -> None:
+        """`values` are a setting's `old_value` and `new_value`."""
         id, key_id = new_id("decision", self.now), self.operator.key_id
-        decision = Decision(id, action, subject, reason, key_id, self.now)
+        decision = Decision(id, action, subject, reason, key_id, self.now, **values)
         await self.change.connection.execute(insert(decisions).values(asdict(decision)))
 
     async def _update_account(self, account: Account, **values: object) -> Account:
@@ -96,11 +99,18 @@ async def sitting(market: "Marketplace", caller: Caller) -> AsyncIterator[Sittin
 
 
 async def decided(
-    connection: AsyncConnection, caller: Caller, window: Window, account: str | None = None
+    connection: AsyncConnection,
+    caller: Caller,
+    window: Window,
+    account: str | None = None,
+    *,
+    action: DecisionAction | None = None,
 ) -> Page[Decision]:
     """With `account`, those about it and its listings."""
     caller.require_operator("read")
     query, id = select(decisions), decisions.c.id
+    if action:
+        query = query.where(decisions.c.action == action)
     if account:
         query = query.where(func.split_part(decisions.c.subject, "/", 1) == account)
     return await newest_first(connection, query, id, window, lambda row: Decision(**row._asdict()))

@@ -12,6 +12,7 @@ from piecework.server.market.contracts import FIELD_LISTS, HIDDEN_BREACH, Contra
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.examples import checked_example
 from piecework.server.market.mirror import Change
+from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.market.versions import Version, in_own_names, mapping_of
 from piecework.server.store.tables.market import contracts, listings, versions
 from piecework_adapters.outbound import AddressRefused, Outbound
@@ -34,9 +35,9 @@ from piecework_schemas.names import new_id
 
 class Publisher:
     def __init__(
-        self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound, price_notice_days: int
+        self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound, shared: SettingsStore
     ) -> None:
-        self._notice = timedelta(days=price_notice_days)
+        self._shared = shared
         self._catalog = catalog
         self._dictionary = dictionary
         self._outbound = outbound
@@ -60,7 +61,8 @@ class Publisher:
         await self._set_contracts(change, capabilities)
         if current:
             listing_id = current.listing.id
-            await held_prices.note_rises(change.connection, listing_id, manifest, self._notice, now)
+            notice = timedelta(days=self._shared.current.price_notice_days)
+            await held_prices.note_rises(change.connection, listing_id, manifest, notice, now)
         else:
             await _require_room(change, caller)
         await _store(change, caller, manifest, now)

@@ -33,11 +33,9 @@ _TASKS_AT_ONCE = 200
 class Retention:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
-        self._period = timedelta(days=market.settings.retention_days)
 
     def start(self, background: Background) -> None:
-        if self._period:
-            background.every(_ROUND_SECONDS, self.erase_old)
+        background.every(_ROUND_SECONDS, self.erase_old)
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """The tasks that its agents hired go with it, where they may."""
@@ -57,9 +55,11 @@ class Retention:
         return task
 
     async def erase_old(self) -> None:
-        now = self._market.clock.now()
-        sweep, more = _Sweep(now, now - self._period), True
-        while more:
+        now, shared = self._market.clock.now(), self._market.shared
+        days = shared.current.retention_days
+        sweep, more = _Sweep(now, now - timedelta(days=days)), bool(days)
+        # An operator who has mistyped the period can stop the sweep by correcting it.
+        while more and days == shared.current.retention_days:
             async with self._market.database.transaction() as connection:
                 more = await sweep.take_batch(connection)
 

@@ -40,6 +40,7 @@ SECTIONS = (
             "/operate/cases": "Contests and undos",
             "/operate/payouts": "Payout runs",
             "/operate/books": "Audit",
+            "/operate/settings": "Marketplace settings",
         },
         is_for_operator=True,
     ),

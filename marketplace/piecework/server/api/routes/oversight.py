@@ -1,6 +1,6 @@
-"""What the operator watches and decides about sellers and capability ids."""
+"""What the operator watches and decides about sellers, capability ids and settings."""
 
-from litestar import get, post, put
+from litestar import get, patch, post, put
 from litestar.params import FromPath
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from piecework_schemas.listings import Listing
 from piecework_schemas.names import CapabilityId
 from piecework_schemas.oversight import Decision, HighBiller, Suspension
 from piecework_schemas.pages import Page
+from piecework_schemas.shared_settings import SettingsChange, SharedSettings
 
 _ACCOUNT = "/v1/accounts/{name:str}"
 _ABOUT = query("account", "Only those about this account and its listings.")
@@ -92,10 +93,27 @@ async def list_high_billers(request: Call) -> Page[HighBiller]:
 
 @get("/v1/decisions", reads=[_ABOUT, *PAGED])
 async def list_decisions(request: Call) -> Page[Decision]:
-    """Lists admissions, suspensions and contracts set, newest first. For the operator."""
+    """Lists the operator's decisions, such as changed settings, newest first. For the operator."""
     account = request.query_params.get("account")
     async with request.market.database.connection() as connection:
         return await oversight.decided(connection, request.caller, request.window(), account)
+
+
+@get("/v1/settings")
+async def get_settings(request: Call) -> SharedSettings:
+    """The settings that move money or erase data, as every server has them. For the operator."""
+    request.caller.require_operator("read")
+    await request.market.mirror.refresh()
+    return request.market.shared.current
+
+
+@patch("/v1/settings", takes=SettingsChange)
+async def change_settings(request: Call) -> SharedSettings:
+    """Changes settings on every server, and records each as a decision. For the operator."""
+    asked = await request.read(SettingsChange)
+    async with oversight.sitting(request.market, request.caller) as sitting:
+        await request.market.shared.change(sitting, asked)
+    return request.market.shared.current
 
 
 class _Named(Struct):
@@ -120,4 +138,6 @@ ROUTES = (
     set_contract,
     list_high_billers,
     list_decisions,
+    get_settings,
+    change_settings,
 )

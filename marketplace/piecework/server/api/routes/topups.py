@@ -38,7 +38,7 @@ _WELCOMES: dict[TopUpStatus, str] = {
 @get("/v1/payments")
 async def get_payment_setup(request: Call) -> PaymentSetup:
     """Whether money moves through Stripe or by hand, and the limits of a top-up."""
-    return payment_setup(request.market.settings)
+    return payment_setup(request.market.settings, request.market.shared.current)
 
 
 @post("/v1/topups", takes=TopUpRequest, reads=[IDEMPOTENCY_KEY])

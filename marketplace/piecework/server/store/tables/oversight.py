@@ -1,4 +1,4 @@
-"""Ratings and the operator's decisions."""
+"""Ratings, the operator's decisions and the shared settings."""
 
 from sqlalchemy import CheckConstraint, Column, SmallInteger, Table
 
@@ -9,12 +9,17 @@ decisions = Table(
     metadata,
     key(),
     words("action"),
-    #: The name of an account or a listing, or a capability's id.
+    #: The name of an account, a listing or a setting, or a capability's id.
     words("subject"),
     words("reason", optional=True),
     words("key_id"),
     moment("at"),
+    words("old_value", optional=True),
+    words("new_value", optional=True),
 )
+
+#: A setting that nobody has chosen has no value, and follows the release's default.
+shared_settings = Table("shared_settings", metadata, key("name"), words("value", optional=True))
 
 ratings = Table(
     "ratings",

@@ -38,6 +38,7 @@ def steps_owed(task: LiveTask) -> list[StepState]:
 async def pay(task: LiveTask, steps: list[StepState], facilities: Facilities) -> None:
     """The failures are committed first, so whoever adopts the task finds the same amounts."""
     await facilities.journal.save(task)
+    percent = facilities.shared.current.compensation_percent
     for step in steps:
         async with facilities.database.connection() as connection:
             amount = await compensate(
@@ -45,9 +46,7 @@ async def pay(task: LiveTask, steps: list[StepState], facilities: Facilities) ->
                 step.shown.id,
                 hold_id=task.id,
                 owner_id=task.order.account_id,
-                amount=int(
-                    (step.fault_base or 0) * facilities.settings.compensation_percent // 100
-                ),
+                amount=int((step.fault_base or 0) * percent // 100),
                 now=facilities.clock.now(),
             )
         step.shown.compensation = Money(amount) if amount else None

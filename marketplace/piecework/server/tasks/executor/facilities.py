@@ -7,6 +7,7 @@ from piecework.server.files.locker import Locker
 from piecework.server.market.availability import Availability
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.reputation import Reputation
+from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
 from piecework.server.tasks.executor.courier import Courier
@@ -23,6 +24,7 @@ from piecework.server.webhooks.notices import Notices
 @dataclass(frozen=True, kw_only=True)
 class Facilities:
     settings: Settings
+    shared: SettingsStore
     clock: Clock
     database: Database
     dictionary: Dictionary

@@ -29,7 +29,7 @@ async def wallet_page(visit: Visit) -> View:
     return await show(
         visit,
         "account/wallet.html",
-        setup=payment_setup(market.settings),
+        setup=payment_setup(market.settings, market.shared.current),
         returned=returned,
         topups=topups,
         movements=await movements.page(entries, visit.page_of(_ENTRIES)),

@@ -8,6 +8,7 @@ from piecework.server.web.operating import (
     fields,
     payouts,
     revenue,
+    settings,
 )
 
 ROUTES = (
@@ -18,4 +19,5 @@ ROUTES = (
     *cases.ROUTES,
     *payouts.ROUTES,
     *books.ROUTES,
+    *settings.ROUTES,
 )

@@ -1,0 +1,120 @@
+"""Stores the shared settings, and keeps each process's copy of them current.
+
+A variable such as PIECEWORK_TAKE_PERCENT gives a setting its first value. From then on only the
+operator changes it, and a server whose variable contradicts the stored value does not start.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from sqlalchemy import exists, func, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.market.mirror import Mirror
+from piecework.server.market.oversight import Sitting
+from piecework.server.settings import Settings, variable_of
+from piecework.server.store.tables.oversight import decisions, shared_settings
+from piecework.server.store.tables.tasks import leases
+from piecework_schemas.errors import Conflict, InvalidRequest
+from piecework_schemas.shared_settings import (
+    NAMES,
+    SettingsChange,
+    SharedSettings,
+    as_texts,
+    with_defaults,
+)
+
+log = logging.getLogger(__name__)
+
+#: By name. None is a setting that has its default. One that no server has known yet is absent.
+_Stored = Mapping[str, str | None]
+
+
+class SettingsStore:
+    def __init__(self, settings: Settings, mirror: Mirror) -> None:
+        #: Read it at each use, because it is replaced whenever the operator changes a setting.
+        self.current = SharedSettings()
+        self._settings = settings
+        self._mirror = mirror
+        mirror.follow("settings", self._reload)
+
+    async def start(self, now: datetime) -> None:
+        """Stores what this server's variables add, or refuses them."""
+        async with self._mirror.change() as change:
+            connection, variables = change.connection, self._settings.shared_variables()
+            for warning in await check_variables(connection, variables):
+                log.warning("%s", warning)
+            stored, sitting = await _stored(connection), Sitting(change, OPERATOR, now)
+            first = {name: variables.get(name) for name in NAMES if name not in stored}
+            later = {name: text for name, text in variables.items() if not stored.get(name, text)}
+            for name, text in later.items():
+                reason = f"A server was started with {variable_of(name)}."
+                await self._record(sitting, name, text, reason)
+            await self._store(sitting, first | later)
+
+    async def change(self, sitting: Sitting, asked: SettingsChange) -> None:
+        if not (texts := as_texts(asked)):
+            raise InvalidRequest(f"Name a setting to change: {', '.join(NAMES)}.")
+        if asked.payout_schedule not in (None, "manual") and not self._settings.stripe_key:
+            raise Conflict("payout_schedule needs Stripe. Set PIECEWORK_STRIPE_KEY first.")
+        for name, text in texts.items():
+            await self._record(sitting, name, text, asked.reason)
+        await self._store(sitting, texts)
+
+    async def _record(self, sitting: Sitting, name: str, text: str, reason: str) -> None:
+        if text != (old := as_texts(self.current)[name]):
+            await sitting.record("change_setting", name, reason, old_value=old, new_value=text)
+
+    async def _store(self, sitting: Sitting, texts: _Stored) -> None:
+        if not texts:
+            return
+        connection = sitting.change.connection
+        _in_force({**await _stored(connection), **texts})  # Refuses values that do not go together.
+        row = insert(shared_settings)
+        row = row.on_conflict_do_update(index_elements=["name"], set_={"value": row.excluded.value})
+        await connection.execute(row, [{"name": k, "value": v} for k, v in texts.items()])
+        await sitting.change.touch("settings", "all")
+
+    async def _reload(self, connection: AsyncConnection, _: Collection[str] | None) -> None:
+        self.current = _in_force(await _stored(connection))
+
+
+async def check_variables(connection: AsyncConnection, variables: Mapping[str, str]) -> list[str]:
+    """Raises for a variable that contradicts its setting, and returns warnings of outdated ones.
+
+    A value that the operator has since replaced is only warned of. Otherwise each change would
+    keep every server from restarting until its environment had been edited.
+    """
+    stored, warnings = await _stored(connection), []
+    current = as_texts(_in_force(stored))
+    is_in_use = await connection.scalar(select(exists().where(leases.c.expires_at > func.now())))
+    for name, text in variables.items():
+        is_fixed = stored.get(name) or (name in stored and is_in_use)
+        if not is_fixed or text == current[name]:
+            continue
+        variable = variable_of(name)
+        conflict = f"{variable} is {text}, but this marketplace's {name} is {current[name]}."
+        if not await _was_replaced(connection, name, text):
+            raise Conflict(
+                f"{conflict} Unset the variable. To change the setting on every server, run: "
+                f"piecework settings set {name} {text} --reason REASON"
+            )
+        warnings.append(f"{conflict} The operator changed it, so unset the variable.")
+    return warnings
+
+
+async def _was_replaced(connection: AsyncConnection, name: str, text: str) -> bool:
+    decision = decisions.c
+    same = (decision.action == "change_setting", decision.subject == name)
+    return bool(await connection.scalar(select(exists().where(*same, decision.old_value == text))))
+
+
+async def _stored(connection: AsyncConnection) -> _Stored:
+    return {row.name: row.value for row in await connection.execute(select(shared_settings))}
+
+
+def _in_force(stored: _Stored) -> SharedSettings:
+    return with_defaults({name: text for name, text in stored.items() if text is not None})

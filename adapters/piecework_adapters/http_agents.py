@@ -13,16 +13,25 @@ _JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 
 
 async def call_agent(
-    outbound: Outbound, url: str, secret: str, assignment: Assignment, now: datetime
+    outbound: Outbound,
+    url: str,
+    secret: str,
+    assignment: Assignment,
+    now: datetime,
+    pieces: list[bytes] | None = None,
 ) -> bytes:
-    """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError."""
-    body = wire.encode(assignment)
+    """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError.
+
+    `pieces` are the assignment's JSON, where the caller has encoded it already.
+    """
+    pieces = pieces or [wire.encode(assignment)]
+    signature = signed_headers(secret, assignment.attempt_id, b"".join(pieces), now)
     trace = {"traceparent": assignment.traceparent} if assignment.traceparent else {}
     response = await outbound.request(
         "POST",
         url,
-        headers=_JSON | trace | signed_headers(secret, assignment.attempt_id, body, now),
-        body=body,
+        headers=_JSON | trace | signature,
+        body=pieces if len(pieces) > 1 else pieces[0],
         timeout_seconds=assignment.timeout_seconds,
         max_bytes=limits.RESULT_BYTES,
     )

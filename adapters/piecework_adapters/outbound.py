@@ -7,7 +7,7 @@ chained to one that does.
 import asyncio
 import errno
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -19,6 +19,7 @@ from yarl import URL
 
 from piecework_adapters import addresses
 from piecework_adapters.resolver import Resolver
+from piecework_adapters.stalls import Stalls, Stopwatch
 from piecework_schemas import limits
 
 #: Each user keeps to a share. A limit here would make all of them queue behind the slowest.
@@ -27,11 +28,14 @@ _CONNECT_SECONDS = 10
 # A POST on a connection that the other side is just closing cannot be repeated safely, so idle
 # ones are dropped before common servers drop them: Gunicorn does at 2 s, Uvicorn and Node at 5.
 _IDLE_SECONDS = 1.5
+_WRITE_BYTES = 128 * limits.KIB
 _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _REDIRECTS_THAT_KEEP_THE_BODY = frozenset({307, 308})
 _HEADERS_FOR_ANY_ORIGIN = frozenset({"accept", "content-type", "user-agent"})
 _FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError)
 _Value = TypeVar("_Value")
+#: A list is sent as its pieces joined, without a copy: many requests may share a large piece.
+Body = bytes | list[bytes] | None
 _PRIVATE = (
     "The endpoint's address is not public. "
     "An operator can allow such addresses with PIECEWORK_ALLOW_PRIVATE_ENDPOINTS=1."
@@ -76,7 +80,7 @@ class _Request:
     method: str
     url: URL
     headers: Mapping[str, str]
-    body: bytes | None
+    body: Body
 
 
 class _DialRefused(OSError):
@@ -84,13 +88,13 @@ class _DialRefused(OSError):
 
 
 class _Deadline:
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float, stalls: Stalls) -> None:
         self._seconds = seconds
-        self._at = asyncio.get_running_loop().time() + seconds
+        self._stopwatch = Stopwatch(stalls)
 
     async def wait_for(self, work: Awaitable[_Value]) -> _Value:
         try:
-            async with asyncio.timeout_at(self._at):
+            async with self._stopwatch.timeout(self._seconds):
                 return await work
         except TimeoutError:
             raise TimedOut(f"The endpoint did not answer within {self._seconds:g} s.") from None
@@ -138,7 +142,10 @@ class Outbound:
         *,
         allow_private: bool,
         policy: Callable[[addresses.Address], bool] = addresses.is_public,
+        stalls: Stalls | None = None,
     ) -> None:
+        #: No time-out runs during these.
+        self.stalls = stalls or Stalls()
         self._allow_private = allow_private
         self._policy = policy
 
@@ -172,7 +179,7 @@ class Outbound:
         url: str | URL,
         *,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: Body,
         timeout_seconds: float,
         max_bytes: int,
     ) -> Response:
@@ -195,13 +202,13 @@ class Outbound:
         url: str | URL,
         *,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: Body,
         timeout_seconds: float,
         max_bytes: int,
     ) -> Stream:
         """Like `request`, but the body is still to be read, and the stream to be closed."""
         request = _Request(method.upper(), self._checked(url), headers, body)
-        deadline = _Deadline(timeout_seconds)
+        deadline = _Deadline(timeout_seconds, self.stalls)
         return Stream(await deadline.wait_for(self._follow(request)), deadline, max_bytes)
 
     async def _follow(self, request: _Request) -> aiohttp.ClientResponse:
@@ -219,12 +226,15 @@ class Outbound:
         raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
 
     async def _send(self, request: _Request) -> aiohttp.ClientResponse:
+        headers, body = request.headers, request.body
+        if isinstance(body, list):
+            headers = {**headers, "Content-Length": str(sum(map(len, body)))}
         try:
             return await self._session.request(
                 request.method,
                 request.url,
-                headers=request.headers,
-                data=request.body,
+                headers=headers,
+                data=_slices(body) if isinstance(body, list) else body,
                 allow_redirects=False,
             )
         except _FAULTS as fault:
@@ -257,6 +267,13 @@ def http_url(location: str | URL, base: URL | None = None) -> URL | None:
         return url if url.scheme in ("http", "https") and url.host and url.port else None
     except ValueError:
         return None
+
+
+async def _slices(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        for start in range(0, len(piece), _WRITE_BYTES):
+            yield piece[start : start + _WRITE_BYTES]
+            await asyncio.sleep(0)
 
 
 def _redirects(method: str, response: aiohttp.ClientResponse) -> bool:

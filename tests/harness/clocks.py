@@ -16,6 +16,9 @@ class SkippingClock(Clock):
     def monotonic(self):
         return self.seconds
 
+    async def watch_for_stalls(self):
+        """A stall does not move this stopwatch, so there is nothing to take off its readings."""
+
 
 class SetClock(Clock):
     """A calendar that runs on from wherever it was last set."""

@@ -2,6 +2,9 @@
 
 import time
 from datetime import UTC, datetime
+from functools import cached_property
+
+from piecework_adapters.stalls import Stalls
 
 
 class Clock:
@@ -11,6 +14,17 @@ class Clock:
     def monotonic(self) -> float:
         """Seconds for measuring. Billing uses these, so setting the date cannot change a bill."""
         return time.monotonic()
+
+    def running(self) -> float:
+        """Like `monotonic`, but it stands still while this process is stalled."""
+        return self.monotonic() - self.stalls.total_seconds()
+
+    @cached_property
+    def stalls(self) -> Stalls:
+        return Stalls()
+
+    async def watch_for_stalls(self) -> None:
+        await self.stalls.watch()
 
 
 #: For waits, which must keep to the event loop's time whatever a test does to the `Clock`.

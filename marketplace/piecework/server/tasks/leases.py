@@ -1,5 +1,8 @@
 """Which process owns which task. An owner whose lease runs out loses its tasks to any other."""
 
+import asyncio
+import logging
+import threading
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -8,11 +11,18 @@ from sqlalchemy import ColumnElement, Row, and_, delete, exists, func, select, u
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.store.tables.tasks import leases, tasks
+from piecework_adapters.stalls import Stalls
+
+log = logging.getLogger(__name__)
 
 ADOPTIONS_AT_ONCE = 200
 
 _BEATS = 5
+#: A process whose loop has been held for longer than this counts as hung, and loses its tasks.
+_LONGEST_STALL_SECONDS = 120
+_EXTEND = "UPDATE leases SET expires_at = now() + $2 WHERE process_id = $1"
 _NEVER = datetime.fromtimestamp(0, UTC)
 _UNFINISHED = tasks.c.finished_at.is_(None)
 
@@ -39,6 +49,35 @@ class Lease:
         if now >= self._wary_until:
             self.horizon = now
         self._renewed_at = now
+
+    async def keep_through_stalls(self, database: Database, stalls: Stalls) -> None:
+        """Renew from a thread while the event loop is held, until this is cancelled.
+
+        Otherwise a task that holds its owner's loop would be adopted, and would hold the next
+        process's too. A process that is paused or dead renews nothing either way.
+        """
+        stopped = threading.Event()
+
+        def watch() -> None:
+            beat_seconds = self.beat.total_seconds()
+            while not stopped.wait(beat_seconds):
+                if beat_seconds / 2 < stalls.current_seconds() < _LONGEST_STALL_SECONDS:
+                    asyncio.run(self._extend(database))
+
+        threading.Thread(target=watch, name="lease", daemon=True).start()
+        try:
+            await asyncio.Future()
+        finally:
+            stopped.set()
+
+    async def _extend(self, database: Database) -> None:
+        log.warning("The event loop is held up. The process keeps its tasks meanwhile.")
+        with IgnoringOutage():
+            connection = await database.connect()
+            try:
+                await connection.execute(_EXTEND, self._process_id, _BEATS * self.beat)
+            finally:
+                await connection.close()
 
 
 async def surrender(connection: AsyncConnection, process_id: str) -> None:

@@ -71,6 +71,8 @@ class Runner:
         self._adopt_orphans_soon = background.every(2 * beat_seconds, self._adopt_orphans)
         await self._renew_lease()
         background.every(beat_seconds, self._renew_lease)
+        stalls = self._facilities.clock.stalls
+        background.spawn(self._lease.keep_through_stalls(self._database, stalls))
         background.every(_PROGRESS_SECONDS, self._save_progress)
         self._review_soon = background.every(beat_seconds, self._review)
         self._adopt_offered_soon = background.every(beat_seconds, self._adopt_offered)

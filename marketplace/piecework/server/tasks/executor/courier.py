@@ -5,19 +5,19 @@ from functools import partial
 
 from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
 from piecework.server.bus.instances import Instance
-from piecework.server.clock import Clock, loop_seconds
+from piecework.server.clock import Clock
 from piecework.server.market.versions import Version
 from piecework.server.tasks.executor.dialler import Dialler
 from piecework.server.tasks.executor.errands import (
     LATE,
     NO_ROOM,
+    AgentTimer,
     Delivery,
     Errand,
     Mishap,
-    ms_since,
     read_answer,
-    start_clock,
 )
+from piecework_adapters.stalls import Stopwatch
 from piecework_routing.router import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.manifests import HttpRuntime
@@ -67,8 +67,8 @@ class Courier:
         self, version_id: str, assignment: Assignment, errand: Errand
     ) -> Delivery | None:
         """None if no instance took the work within the wait for room."""
-        give_up_at = loop_seconds() + self._wait_seconds
-        while instance := await self._place(version_id, assignment.attempt_id, errand, give_up_at):
+        waited = Stopwatch(self._clock.stalls)
+        while instance := await self._place(version_id, assignment.attempt_id, errand, waited):
             try:
                 if errand.announce:
                     await errand.announce(instance.address.instance_id)
@@ -82,16 +82,15 @@ class Courier:
         return None
 
     async def _place(
-        self, version_id: str, attempt_id: str, errand: Errand, give_up_at: float
+        self, version_id: str, attempt_id: str, errand: Errand, waited: Stopwatch
     ) -> Instance | None:
-        seconds_left = give_up_at - loop_seconds()
-        if errand.stop.reason or seconds_left <= 0:
+        if errand.stop.reason or waited.seconds() >= self._wait_seconds:
             return None
         take = partial(self._instances.take, version_id, attempt_id, errand.instance_id)
         if instance := take():
             return instance
         with suppress(TimeoutError):
-            async with errand.stop.within(seconds_left):
+            async with errand.stop.within(limits.TASK_SECONDS), waited.timeout(self._wait_seconds):
                 while not instance and (errand.patient or self._is_served(version_id)):
                     await self._instances.next_turn(
                         version_id, errand.customer_id, errand.instance_id
@@ -106,27 +105,27 @@ class Courier:
         self, instance: Instance, assignment: Assignment, errand: Errand
     ) -> Delivery | None:
         """None if the instance did not take the work, so that another may."""
-        sent_at, link = start_clock(assignment, self._clock), self._exchange.pulse.link()
+        timer = errand.timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
+        seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
         if not self._exchange.fits(message := wire.encode(assignment)):
             return Delivery(_TOO_LARGE)
         try:
-            async with errand.stop.within(assignment.timeout_seconds):
+            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
                 body = await self._exchange.ask(
                     instance, assignment.attempt_id, message, errand.hire
                 )
         except InstanceGone:
             return None
         except (InstanceLost, TimeoutError) as fault:
-            elapsed_ms = ms_since(sent_at, self._clock)
+            elapsed_ms = timer.elapsed_ms()
             await self._exchange.cancel(instance, assignment.attempt_id)
             lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
             ours = link is None or link != self._exchange.pulse.link()
             return Delivery(_OUR_OUTAGE if ours else _LOST if lost else LATE, elapsed_ms)
-        elapsed_ms, answer = ms_since(sent_at, self._clock), read_answer(body)
+        was_cut_off = link is None or link != self._exchange.pulse.link()
+        elapsed_ms = timer.elapsed_ms(self._exchange.pulse.seconds_held_up() if was_cut_off else 0)
+        answer = await read_answer(body)
         acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:
             return None
-        if link is None or link != self._exchange.pulse.link():
-            held_up_ms = round(self._exchange.pulse.seconds_held_up() * 1000)
-            elapsed_ms = max(1, elapsed_ms - held_up_ms)
         return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)

@@ -8,17 +8,19 @@ from msgspec.structs import replace
 from piecework.server.clock import Clock
 from piecework.server.imports.vault import Vault
 from piecework.server.load.lines import Line, Place
+from piecework.server.load.pacing import pace
 from piecework.server.market.versions import Version
 from piecework.server.tasks.executor.envoy import Envoy
 from piecework.server.tasks.executor.errands import (
     LATE,
     NO_ROOM,
+    AgentTimer,
     Delivery,
     Errand,
+    LargeInputs,
     Mishap,
-    ms_since,
+    pieces_of,
     read_answer,
-    start_clock,
 )
 from piecework.server.tasks.stop import Stop
 from piecework_adapters import outbound
@@ -33,6 +35,8 @@ from piecework_schemas.runtimes.foreign import ForeignRuntime
 
 #: How long a foreign call that is cancelled has to tell the other side.
 _PARTING_SECONDS = 5
+#: After a stall this long, the other side may have closed a connection for good reason.
+_EXCUSING_STALL_SECONDS = 1
 _UNPREPARED = Mishap(
     "unavailable",
     "The marketplace could not read the agent's credential.",
@@ -48,6 +52,7 @@ class Dialler:
         self._envoy = Envoy(web, vault)
         self._web = web
         self._calls = Line(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
+        self._large_inputs = LargeInputs()
         self._clock = clock
         self._wait_seconds = wait_seconds
 
@@ -63,8 +68,13 @@ class Dialler:
         with place:
             if isinstance(runtime, HttpRuntime):
                 secret = version.listing.signing_secret
-                return await self._post(runtime.url, secret, assignment, errand.stop)
-            return await self._call(runtime, version, assignment, errand)
+                return await self._post(runtime.url, secret, assignment, errand)
+            if not errand.large_values:
+                return await self._call(runtime, version, assignment, errand)
+            if not (room := await self._large_inputs.room_for(errand)):
+                return Delivery(NO_ROOM)
+            with room:
+                return await self._call(runtime, version, assignment, errand)
 
     async def abandon(self, version: Version, continuation: str) -> None:
         """Of all agents, only one that speaks A2A keeps a task open while it awaits a reply."""
@@ -80,15 +90,23 @@ class Dialler:
                 return await self._calls.wait(seller_id)
         return None
 
-    async def _post(self, url: str, secret: str, assignment: Assignment, stop: Stop) -> Delivery:
-        sent_at = start_clock(assignment, self._clock)
+    async def _post(
+        self, url: str, secret: str, assignment: Assignment, errand: Errand
+    ) -> Delivery:
+        if errand.large_values:
+            await pace()
+        if errand.stop.reason:
+            return Delivery(NO_ROOM)
+        timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
+        seconds, pieces = assignment.timeout_seconds, pieces_of(assignment, errand)
         try:
-            async with stop.within(assignment.timeout_seconds):
-                body = await call_agent(self._web, url, secret, assignment, self._clock.now())
+            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
+                now = self._clock.now()
+                body = await call_agent(self._web, url, secret, assignment, now, pieces)
         except (TimeoutError, outbound.OutboundError) as fault:
-            return Delivery(_mishap(fault), ms_since(sent_at, self._clock))
-        elapsed_ms = ms_since(sent_at, self._clock)
-        return Delivery(read_answer(body), elapsed_ms, body)
+            return _failed(fault, timer)
+        elapsed_ms = timer.elapsed_ms()
+        return Delivery(await read_answer(body), elapsed_ms, body)
 
     async def _call(
         self, runtime: ForeignRuntime, version: Version, assignment: Assignment, errand: Errand
@@ -98,19 +116,25 @@ class Dialler:
             call = await self._envoy.prepare(runtime, listing, errand.hops, errand.files)
         except PieceworkError as fault:
             return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
+        if errand.large_values:
+            await pace()
         if errand.stop.reason:
             return Delivery(NO_ROOM)
-        sent_at = start_clock(assignment, self._clock)
+        # Its protocol may take several requests, and a stall delays whichever is next.
+        timer, seconds = (
+            AgentTimer(assignment, self._clock, is_one_exchange=False),
+            assignment.timeout_seconds,
+        )
         # In a task of its own, so that the time which it takes to wind down is not billed.
         calling = asyncio.create_task(call(assignment, offer.capability))
         try:
-            async with errand.stop.within(assignment.timeout_seconds):
+            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
                 body = await asyncio.shield(calling)
-            elapsed_ms = ms_since(sent_at, self._clock)
-            return Delivery(read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])
+            elapsed_ms = timer.elapsed_ms()
+            return Delivery(await read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])
         except (TimeoutError, outbound.OutboundError, TryLater) as fault:
             calling.cancel()
-            return Delivery(_mishap(fault), ms_since(sent_at, self._clock))
+            return _failed(fault, timer)
         finally:
             await _wind_down(calling)
 
@@ -121,6 +145,15 @@ async def _wind_down(calling: asyncio.Task[bytes]) -> None:
             calling.cancel(HANDED_OVER)
         await asyncio.wait([calling], timeout=_PARTING_SECONDS)
         calling.cancel()
+
+
+def _failed(fault: Exception, timer: AgentTimer) -> Delivery:
+    mishap = _mishap(fault)
+    is_dropped = isinstance(fault, outbound.Unreachable | outbound.Broken)
+    if is_dropped and timer.stopwatch.delay_seconds() > _EXCUSING_STALL_SECONDS:
+        detail = "The marketplace was held up, and lost its connection to the agent."
+        mishap = Mishap("lost", detail, sent=mishap.sent, agents_fault=False)
+    return Delivery(mishap, timer.elapsed_ms())
 
 
 def _mishap(fault: Exception) -> Mishap:

@@ -1,19 +1,27 @@
 """How an assignment is to be delivered, what comes back, and the clock between the two."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import timedelta
 from math import ceil
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from piecework.server.bus.hires import OnHire
 from piecework.server.clock import Clock
+from piecework.server.load.lines import Line, Place
+from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.stop import Stop
 from piecework_adapters.foreign.calls import NO_FILES, Files
+from piecework_adapters.stalls import Stopwatch
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import Assignment, Result
 from piecework_schemas.tasks import Outcome
+
+#: Marks the place of a large value in encoded JSON, which never holds this byte.
+_GAP = b"\0"
 
 
 class Errand(Struct):
@@ -33,6 +41,10 @@ class Errand(Struct):
     hops: int = 0
     files: Files = NO_FILES
     customer_id: str = ""
+    #: The JSON of the input's large values, by each value's `id()`. Other attempts share it.
+    large_values: dict[int, bytes] = {}
+    #: Started when the assignment is sent.
+    timer: "AgentTimer | None" = None
 
 
 class Mishap(Struct, frozen=True):
@@ -58,17 +70,61 @@ NO_ROOM = Mishap("unavailable", "No instance had room.", sent=False, agents_faul
 LATE = Mishap("timeout", "The agent did not answer in time.")
 
 
-def start_clock(assignment: Assignment, clock: Clock) -> float:
-    """The agent's time starts now, after any wait for room."""
-    assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
-    return clock.monotonic()
+class AgentTimer:
+    """The agent's time starts now, after any wait for room. The platform's stalls are left out."""
+
+    def __init__(self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool) -> None:
+        assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
+        # With a grant, the agent may be waiting for the platform's files or notes at any moment.
+        is_one_exchange = is_one_exchange and not assignment.grant
+        self.stopwatch = Stopwatch(clock.stalls, is_one_exchange=is_one_exchange)
+        self._clock = clock
+        self._sent_at = clock.monotonic()
+
+    def elapsed_ms(self, held_up_seconds: float = 0) -> int:
+        """`held_up_seconds` is another measure of the platform's delay. The longer one counts."""
+        delay_seconds = max(held_up_seconds, self.stopwatch.delay_seconds())
+        seconds = self._clock.monotonic() - self._sent_at - delay_seconds
+        return max(1 if delay_seconds else 0, ceil(round(seconds * 1000, 3)))
 
 
-def ms_since(sent_at: float, clock: Clock) -> int:
-    return ceil(round((clock.monotonic() - sent_at) * 1000, 3))
+class LargeInputs:
+    """Bounds the memory of assignments that need their own copy of a large input."""
+
+    def __init__(self) -> None:
+        self._line = Line(limits.INPUT_BYTES_AT_ONCE, "large inputs on their way to agents")
+
+    async def room_for(self, errand: Errand) -> Place | None:
+        """None if the task was stopped first."""
+        size_bytes = sum(map(len, errand.large_values.values()))
+        amount = min(size_bytes, limits.INPUT_BYTES_AT_ONCE // 4)
+        with suppress(TimeoutError):
+            async with errand.stop.within(limits.TASK_SECONDS):
+                return await self._line.wait(errand.customer_id, amount)
+        return None
 
 
-def read_answer(body: bytes) -> Result | Mishap:
+def pieces_of(assignment: Assignment, errand: Errand) -> list[bytes]:
+    """The assignment's JSON, in which each large value is a piece that is shared, not copied."""
+    if not errand.large_values:
+        return [wire.encode(assignment)]
+    large: list[bytes] = []
+
+    def with_gaps(value: object) -> object:
+        if encoded := errand.large_values.get(id(value)):
+            large.append(encoded)
+            return Raw(_GAP)
+        if isinstance(value, dict):
+            return {key: with_gaps(inner) for key, inner in value.items()}
+        return list(map(with_gaps, value)) if isinstance(value, list) else value
+
+    first, *rest = wire.encode(replace(assignment, input=with_gaps(assignment.input))).split(_GAP)
+    return [first, *(piece for pair in zip(large, rest, strict=True) for piece in pair)]
+
+
+async def read_answer(body: bytes) -> Result | Mishap:
+    if len(body) > LARGE_BYTES:
+        await pace()
     if len(body) > limits.RESULT_BYTES:
         return Mishap("error", f"The agent's answer is over {limits.RESULT_BYTES:,} bytes.")
     try:

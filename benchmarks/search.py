@@ -18,11 +18,13 @@ import aiohttp
 import asyncpg
 from aiohttp import web
 
+from benchmarks import relevance
 from piecework.server.clock import Clock
 from piecework.server.embedded.services import embedded_services
 from piecework.server.market.contracts import Contract
 from piecework.server.market.search.entries import digest
 from piecework.server.market.search.indexer import Indexer
+from piecework.server.market.search.terms import terms_asked
 from piecework.server.market.search.vectors import Vectors
 from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.processes import run_until_signalled
@@ -269,7 +271,11 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--listings", type=int, default=LISTINGS)
     parser.add_argument("--meaning", action="store_true", help="with made-up embeddings")
+    parser.add_argument("--relevance", action="store_true", help="judge the stemmer instead")
     asked = parser.parse_args()
+    if asked.relevance:
+        relevance.report(terms_asked)
+        return
     with TemporaryDirectory() as home, embedded_services(Path(home), print) as services:
         given = {
             "database_url": services.database_url,

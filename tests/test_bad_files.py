@@ -29,7 +29,7 @@ def test_a_text_outlasts_being_written_as_yaml(text):
     assert try_document("manifest", json.dumps(manifest(description=text)).encode(), "utf-16")
 
 
-@pytest.mark.parametrize("ending", ["---\n", "\xa0\xa0# Indented by a web page.\n"])
+@pytest.mark.parametrize("ending", ["---\n", "  # Indented.\n"])
 def test_whatever_check_reads_can_be_written_again_with_its_comments(ending):
     [sound] = (each for each in samples() if each.kind == "manifest")
     assert try_document("manifest", sound.content + ending.encode(), "utf-8")

@@ -82,7 +82,7 @@ READERS = [
         for kind, described in DESCRIPTIONS.items()
     ),
 ]
-ENCODINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
 
 
 def as_toml(value):

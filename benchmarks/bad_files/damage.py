@@ -51,7 +51,7 @@ _NUMBERS = (0, -1, 1, 0.1, -0.0, 2.0, 1e-7, 1e308, 5e-324, 2**31, 2**53 + 1, 2**
 _SIGNS = (*"{}[],:=\"'#&*!|>-.\n\t\\%?@`\x85\xa0\u201c", "<<: ", "---\n", "[[", "/*", "//", "1e999")
 _SIGNS_TOO = ("&a ", "*a", "? ", "!!", "!%ff ", '"""', "\\u0000", "\\ud800", "\n  ", ",000", "NaN")
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-SAVINGS = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+SAVINGS = ("utf-8", "utf-8-sig", "utf-16")
 
 
 class Damage:

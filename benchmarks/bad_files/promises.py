@@ -18,7 +18,7 @@ from piecework_adapters.drafting.manifest_files import as_yaml
 from piecework_adapters.drafting.surroundings import Surroundings
 from piecework_adapters.foreign.agents import ForeignAgent
 from piecework_schemas import wire
-from piecework_schemas.documents import as_typed, read_document, text_of
+from piecework_schemas.documents import read_document, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.fields import DictionaryFile, Field, FiledField
 from piecework_schemas.imports import Draft, ImportRequest
@@ -97,7 +97,7 @@ def _require_rewritable(manifest: Manifest, content: bytes) -> None:
         read_document(content, Manifest, InvalidManifest, syntax="yaml")
     except InvalidManifest:
         return
-    commented = with_comments_of(as_typed(text_of(content)), fresh)
+    commented = with_comments_of(unfenced(text_of(content)), fresh)
     require(_read(commented.encode(), "manifest") == manifest, "comments change nothing")
 
 

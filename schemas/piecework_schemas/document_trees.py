@@ -18,6 +18,10 @@ COMMA_IN_NUMBER = (
 #: What word processors make of straight quotes.
 CURLS = "\u201c\u201d\u201e\u2018\u2019"
 CURLY_QUOTES = 'curly quotes are not quotes here. Write straight ones (").'
+NO_BREAK_SPACE = (
+    "this line has a no-break space (U+00A0) where an ordinary space is needed, "
+    "as text copied from a web page often does. Replace it."
+)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},0\d\d(\.\d+)?")
 _NUMBER = re.compile(r"[+-]?(\d{1,100}(\.\d{0,100})?|\.\d{1,100})([eE][+-]?\d{1,4})?", re.ASCII)
 

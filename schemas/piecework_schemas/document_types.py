@@ -1,6 +1,6 @@
 """Reads each value of a document in the light of the type that is wanted there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -11,11 +11,19 @@ from piecework_schemas import wire
 from piecework_schemas.document_trees import DocumentFault, Node, Path, children, number_in
 from piecework_schemas.errors import InvalidRequest, choose_one_of, did_you_mean, quoted
 from piecework_schemas.money import Money
-from piecework_schemas.names import Version
+from piecework_schemas.names import Fact, FieldName, Slug, Version
+from piecework_schemas.prices import Price
+from piecework_schemas.requests import Fields
+from piecework_schemas.schema_values import TRUTHS, is_ambiguous, typed_by
+from piecework_schemas.workflows import ITEM, Condition
 
 T = TypeVar("T")
 
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+#: Finds the JSON Schema of the dictionary's field with this name, or None.
+FieldSchemas = Callable[[str], object]
+
+#: A list of these may be written as its only item. None can hold a comma or a space.
+_NAMES = (FieldName, Fact, Slug)
 
 
 class _Slot(NamedTuple):
@@ -24,15 +32,31 @@ class _Slot(NamedTuple):
     node: Node
     kind: Any
     path: Path
+    schemas: FieldSchemas
+
+    def within(self, key: str | int, node: Node, kind: Any) -> "_Slot":
+        return _Slot(_in_long_form(node, kind), kind, (*self.path, key), self.schemas)
 
 
-def build(root: Node, kind: type[T]) -> T:
+def build(root: Node, kind: type[T], schemas: FieldSchemas | None = None) -> T:
     """Raises DocumentFault."""
-    slot = _Slot(root, kind, ())
+    slot = _Slot(root, kind, (), cache(schemas or {}.get))
     try:
         return wire.convert(_plain(slot), kind)
     except InvalidRequest as fault:
         raise _innermost(slot, fault.detail) from None
+
+
+def _in_long_form(node: Node, kind: Any) -> Node:
+    """`price: 0.10` is a base fee alone, and `outputs: summary` is a list of one."""
+    if node.value is None or isinstance(node.value, list | dict):
+        return node
+    if kind is Price:
+        return Node({"base": node}, node.line)
+    is_list = any(
+        get_origin(each) is tuple and get_args(each)[0] in _NAMES for each in _choices(kind)
+    )
+    return Node([node], node.line) if is_list else node
 
 
 def _innermost(slot: _Slot, cause: str) -> DocumentFault:
@@ -57,11 +81,19 @@ def _offer(slot: _Slot) -> str:
         structs_allowed = filter(_is_struct, _choices(slot.kind))
         words = [struct.__struct_config__.tag for struct in structs_allowed]
     else:
-        literals = (
-            kind for kind in (slot.kind, *get_args(slot.kind)) if get_origin(kind) is Literal
-        )
-        words = [word for literal in literals for word in get_args(literal)]
+        words = _words(slot.kind)
     return choose_one_of(map(str, words))
+
+
+def _words(kind: Any) -> list[Any]:
+    """The values of the `Literal` that a type is or allows."""
+    literals = (each for each in (kind, *get_args(kind)) if get_origin(each) is Literal)
+    return [word for literal in literals for word in get_args(literal)]
+
+
+def _is_word(value: object, word: object) -> bool:
+    """Case does not matter where only some words may stand: `HTTP` is `http`."""
+    return isinstance(value, str) and value.lower() == str(word).lower()
 
 
 def _plain(slot: _Slot) -> Any:
@@ -79,10 +111,12 @@ def _scalar(slot: _Slot) -> Any:
     if node.value is None or Any in choices:
         return node.value
     text = node.spelling or node.value
+    if word := next((word for word in _words(slot.kind) if _is_word(node.value, word)), None):
+        return word
     if Money in choices or (str in choices and _may_be_text(slot)):
         return text
     if bool in choices:
-        return _TRUTHS.get(text.lower(), node.value)
+        return TRUTHS.get(text.lower(), node.value)
     if (int in choices or float in choices) and (number := number_in(text.strip())) is not None:
         return int(number) if float not in choices and number == int(number) else number
     return node.value
@@ -102,19 +136,42 @@ def _slots_within(slot: _Slot) -> Iterator[_Slot]:
         return
     arguments = [argument for argument in get_args(container) if argument is not ...]
     for key, node in children(slot.node):
-        yield _Slot(node, arguments[-1] if arguments else Any, (*slot.path, key))
+        yield slot.within(key, node, arguments[-1] if arguments else Any)
 
 
 def _struct_slots(slot: _Slot, struct: Any) -> Iterator[_Slot]:
     fields, config = _fields(struct), struct.__struct_config__
     for key, node in slot.node.value.items():
         if key == config.tag_field:
-            yield _Slot(node, str, (*slot.path, key))
+            yield slot.within(key, Node(config.tag, node.line), str)
         elif key in fields and not _means_default(node, fields[key]):
-            yield _Slot(node, fields[key].type, (*slot.path, key))
+            kind = fields[key].type
+            if struct is Condition and key == "equals":
+                node = _as_value_of(_compared_field(slot.node), node, slot.schemas)
+            elif isinstance(node.value, dict) and _holds_fields(kind):
+                values = {k: _as_value_of(k, v, slot.schemas) for k, v in node.value.items()}
+                node = Node(values, node.line)
+            yield slot.within(key, node, kind)
         elif key not in fields and config.forbid_unknown_fields:
             cause = f"{quoted(key)} is not a known key.{did_you_mean(key.strip(), fields)}"
             raise DocumentFault(node.line, slot.path, cause)
+
+
+def _holds_fields(kind: Any) -> bool:
+    """Whether it is an input or an output: values by the names of the dictionary's fields."""
+    return kind == Fields or dict[FieldName, Any] in _choices(kind)
+
+
+def _as_value_of(field: str, node: Node, schemas: FieldSchemas) -> Node:
+    """The schema is looked up only where it matters, as that may take a request."""
+    return typed_by(schemas(field), node) if field and is_ambiguous(node) else node
+
+
+def _compared_field(condition: Node) -> str:
+    """The dictionary's field that `input.FIELD` or `STEP.FIELD` names. An item is none."""
+    reference = condition.value.get("field")
+    origin, _, field = str(reference.value if reference else "").partition(".")
+    return "" if origin == ITEM else field
 
 
 def _means_default(node: Node, field: structs.FieldInfo) -> bool:
@@ -145,7 +202,7 @@ def _fits(entries: dict[str, Node], kind: Any) -> bool:
         return False
     config = kind.__struct_config__
     tag = entries.get(config.tag_field)
-    return config.tag is None or (tag is not None and tag.value == config.tag)
+    return config.tag is None or (tag is not None and _is_word(tag.value, config.tag))
 
 
 def _is_struct(kind: Any) -> bool:

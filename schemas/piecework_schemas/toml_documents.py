@@ -10,6 +10,7 @@ from piecework_schemas.document_trees import (
     COMMA_IN_NUMBER,
     CURLS,
     CURLY_QUOTES,
+    NO_BREAK_SPACE,
     Budget,
     DocumentFault,
     Node,
@@ -153,6 +154,8 @@ def _syntax_fault(message: str, text: str, lines: list[tuple[Path, int]]) -> Doc
         return DocumentFault(line, path, COMMA_IN_NUMBER)
     if re.search(rf"(?:^|[=,\[{{]) *[{CURLS}]", rows[line - 1]):
         return DocumentFault(line, path, CURLY_QUOTES)
+    if re.match(r"""[^"']*\xa0""", rows[line - 1]):
+        return DocumentFault(line, path, NO_BREAK_SPACE)
     cause = (place["cause"] if place else message)[:100]
     hint = ". Put any text in straight quotes" if '"' not in rows[line - 1] else ""
     return DocumentFault(line, (), f"{quoted(rows[line - 1])} is not TOML: {cause}{hint}.")

@@ -10,6 +10,7 @@ from piecework_schemas.document_trees import (
     COMMA_IN_NUMBER,
     CURLS,
     CURLY_QUOTES,
+    NO_BREAK_SPACE,
     Budget,
     DocumentFault,
     Node,
@@ -23,6 +24,7 @@ from piecework_schemas.document_trees import (
     number_in,
 )
 from piecework_schemas.errors import quoted
+from piecework_schemas.schema_values import with_typed_values
 
 #: YAML 1.2's words. Those that only 1.1 has, such as `no` and `on`, are text.
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -32,6 +34,8 @@ _TAGS = (None, *_TEXT_TAGS, *_TYPE_TAGS)
 _MERGE = "<<"
 _LEADING_ZERO = re.compile(r"[+-]?0\d")
 _CURLED = re.compile(f"[{CURLS}][^\u201c\u201d]*[{CURLS}]")
+#: At the start of a line: as indentation, after a list's dash, or after a key's colon.
+_NO_BREAK_LAYOUT = re.compile(r"[ -]*(?:[\w$.-]+:)?\xa0")
 #: YAML forbids these. In foreign files they are damaged punctuation within descriptions.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
@@ -65,6 +69,9 @@ def read_yaml(text: str, rules: Rules) -> Node:
 def _syntax_fault(fault: yaml.MarkedYAMLError, text: str) -> DocumentFault:
     lines = text.split("\n")
     line = min(fault.problem_mark.line + 1 if fault.problem_mark else 1, len(lines))
+    for mark in filter(None, (fault.context_mark, fault.problem_mark)):
+        if mark.line < len(lines) and _NO_BREAK_LAYOUT.match(lines[mark.line]):
+            return DocumentFault(mark.line + 1, (), NO_BREAK_SPACE)
     cause = f"this is not YAML: {fault.problem}"
     if fault.context_mark and fault.context_mark.line + 1 < line:
         cause += f" {fault.context} that starts on line {fault.context_mark.line + 1}"
@@ -86,6 +93,7 @@ class _Reader:
         #: By the id of a list or a dict, which is kept so that its id is not used again.
         self._weights: dict[int, tuple[object, _Weight]] = {}
         self._repeated_chars = 0
+        self._lines = text.splitlines() if "\xa0" in text else []
 
     def document(self) -> Node:
         starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
@@ -110,10 +118,19 @@ class _Reader:
 
     def _content(self, event: Any, line: int, path: Path) -> Node:
         if isinstance(event, yaml.ScalarEvent):
+            self._require_ordinary_spaces(event, path)
             return _scalar(event, line)
         if isinstance(event, yaml.SequenceStartEvent):
             return Node(self._items(path), line)
-        return Node(self._entries(path), line)
+        return Node(with_typed_values(self._entries(path)), line)
+
+    def _require_ordinary_spaces(self, scalar: Any, path: Path) -> None:
+        """YAML takes a no-break space for text, so one in the layout would change the structure."""
+        if scalar.style or "\xa0" not in scalar.value:
+            return
+        before = self._lines[scalar.start_mark.line][: scalar.start_mark.column]
+        if not before.strip(" -") and _NO_BREAK_LAYOUT.match(scalar.value):
+            raise DocumentFault(_line(scalar), path, NO_BREAK_SPACE)
 
     def _items(self, path: Path) -> list[Node]:
         items: list[Node] = []
@@ -142,6 +159,7 @@ class _Reader:
         """Always text: `200` among an operation's responses is "200", as it is in JSON."""
         if isinstance(event, yaml.ScalarEvent) and event.anchor is None:
             _require_straight(event, path)
+            self._require_ordinary_spaces(event, path)
             return str(event.value)
         if isinstance((node := self._value(event, path)).value, list | dict):
             raise DocumentFault(node.line, path, "a key must be plain text.")

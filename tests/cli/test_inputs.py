@@ -57,11 +57,15 @@ def test_a_malformed_or_repeated_argument_is_a_usage_error(arguments):
         ("café", "utf-8"),
         ("café", "utf-8-sig"),
         ("café", "utf-16"),
-        ("café", "utf-16-be"),
         ("<meta charset=iso-8859-1>“café”", "cp1252"),
-        ("<meta charset=iso-8859-1>café", "utf-8"),
-        ("<html>café", "cp1252"),
-        ("<meta charset=unheard-of><p>café", "cp1252"),
+        ("<meta charset=windows-31j>水車①", "cp932"),
+        ("<meta charset=x-gbk>磨坊", "gbk"),
+        ("<meta charset=windows-874>โรงสี", "cp874"),
+        ("<meta charset=windows-874>โรงสี", "utf-8-sig"),
+        ("<meta charset=unheard-of><p>café", "utf-8"),
+        ('<?xml version="1.0" encoding="utf-16"?>café', "utf-8"),
+        ("<!-- <meta charset=koi8-r> --><p>café", "utf-8"),
+        ("Write <meta charset=koi8-r> in a café.", "utf-8"),
         ('<META http-equiv=Content-Type content="text/html; charset=GB2312">磨坊', "gbk"),
         ("<meta charset='iso-2022-jp'>水車", "iso-2022-jp"),
         ('<?xml version="1.0" encoding="KOI8-R"?>мельница', "koi8-r"),
@@ -70,6 +74,31 @@ def test_a_malformed_or_repeated_argument_is_a_usage_error(arguments):
 def test_a_file_is_read_in_its_own_encoding(folder, text, encoding):
     (folder / "page").write_bytes(text.encode(encoding))
     assert value_of("@page") == text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("<html>\ncafé".encode("cp1252"), "line 2: this is not text in UTF-8"),
+        ("<meta charset=unheard-of>水車".encode("cp932"), "not text in UTF-8"),
+        (b"<meta charset=utf-8>caf\xe9", "not text in UTF-8"),
+        (b"<meta charset=shift_jis>\x81", "not text in CP932"),
+        (b"<meta charset=iso-2022-kr>a", "not text"),
+        ("cafe".encode("utf-16-le"), "without a byte-order mark"),
+    ],
+)
+def test_bytes_that_do_not_fit_their_encoding_are_refused(folder, content, cause):
+    (folder / "page").write_bytes(content)
+    with pytest.raises(InvalidRequest, match=f"page: .*{cause}.* Save the file as UTF-8"):
+        value_of("@page")
+
+
+def test_a_yaml_files_values_are_typed_by_their_field(folder):
+    (folder / "rows.yaml").write_text("- {code: 1.10, count: 007, is_new: yes}")
+    types = {"code": "string", "count": "integer", "is_new": "boolean"}
+    row = {"properties": {name: {"type": each} for name, each in types.items()}}
+    rows = value_of("@rows.yaml", {"type": "array", "items": row})
+    assert rows == [{"code": "1.10", "count": 7, "is_new": True}]
 
 
 def test_a_files_line_ends_are_no_part_of_its_value(folder):

@@ -228,12 +228,26 @@ async def test_a_web_page_is_no_result_where_another_type_was_promised(
     assert isinstance(result, Success) == bool(files.stored) == is_result
 
 
+def labelled(body, content_type):
+    return {"body": body, "headers": {"Content-Type": content_type}}
+
+
+@pytest.mark.parametrize("content_type", ["text/plain", "application/json"])
+async def test_an_answer_that_does_not_fit_its_encoding_is_no_result(api, content_type):
+    api.answer = lambda _: web.Response(**labelled(b'"caf\xe9"', content_type))
+    result = await api.call(by_hand(api, accept=content_type), {})
+    assert (result.code, result.retryable) == ("bad_answer", False)
+
+
 @pytest.mark.parametrize(
     ("accept", "answer", "body"),
     [
         (None, {"status": 204}, None),
         (None, {"text": "[1]", "content_type": "application/json"}, [1]),
-        (None, {"text": "é", "charset": "latin-1"}, "é"),
+        (None, labelled("“é”".encode("cp1252"), "text/plain; charset=ISO-8859-1"), "“é”"),
+        (None, labelled("水車".encode("cp932"), "text/plain; charset=windows-31j"), "水車"),
+        (None, labelled("é".encode("utf-16"), "text/plain"), "é"),
+        (None, labelled(b"<meta charset=koi8-r>\xd1", "text/html"), "<meta charset=koi8-r>я"),
         ("application/json", {"text": "\ufeff[1]"}, [1]),
         ("text/plain", {"text": "1"}, "1"),
         ("application/json", {"text": '{"error": null, "ok": true}'}, {"error": None, "ok": True}),

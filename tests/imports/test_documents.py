@@ -19,12 +19,16 @@ YAML = "url: http://a/#b\n200: [no, 1.5, 007, ~]\né:\n  in: true\n"
         f"// Saved by hand\n{JSON.replace('null]', 'null, /* more */]')}".encode(),
         f"```yaml\n# A comment\n---\n{YAML}---\n```\n".encode(),
         f"{YAML}url: http://a/#b\n".encode(),
-        YAML.replace("  in", "\xa0\xa0in").replace("url: ", "url:\xa0").encode(),
         YAML.replace("é:\n  in: true", "é: {<<: [&a {in: true}, *a, {in: false}]}").encode(),
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(content):
     assert parse(content) == MEANT
+
+
+def test_the_choices_of_a_text_are_texts():
+    described = parse(b"month: {type: string, enum: [01, 02, 10], default: 10}")
+    assert described == {"month": {"type": "string", "enum": ["01", "02", "10"], "default": "10"}}
 
 
 def test_what_json_cannot_hold_does_not_get_through():
@@ -79,7 +83,9 @@ def test_a_bomb_is_refused(content):
         (b"a: 1\nb: 2\na: 3", 'line 3: "a" is repeated; it is also on line 1'),
         (b'{"a": 1,\n"a": 3}', 'line 2: "a" is repeated'),
         (b"a: 1\n---\nb: 2", "second document"),
-        (b"a: 1\nb: caf\xe9", "line 2: this is not Unicode"),
+        (b"a: 1\nb: caf\xe9", "line 2: this is not text in UTF-8"),
+        ("a:\n\xa0\xa0b: 2".encode(), "line 2: this line has a no-break space"),
+        ("a:\n  -\xa0b\n  -\xa0c".encode(), "line 2: a: this line has a no-break space"),
     ],
 )
 def test_a_broken_file_is_told_its_fault(content, cause):

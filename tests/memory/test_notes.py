@@ -43,6 +43,13 @@ async def test_recall_needs_a_live_grant_for_memory_and_a_sound_query(market, se
     assert (await granted.get("/v1/memory/notes")).status_code == 401
 
 
+async def test_the_signs_in_a_languages_name_count(market, seller, customer):
+    agent = await Rememberer.sold_by(seller)
+    notes = ["Writes C++ at work.", "Writes C# at home."]
+    await agent.remember(customer, *notes)
+    assert [(await agent.recall(market, name))[0] for name in ("C++", "C#")] == notes
+
+
 async def test_words_find_notes_in_any_script_and_stay_text(market, seller, customer):
     agent = await Rememberer.sold_by(seller)
     odd = "O'Brien \\ said\x00: a & !b | (c:*) 😀"

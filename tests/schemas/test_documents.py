@@ -70,14 +70,11 @@ SAVED = {
     "clean": str.encode,
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16": lambda text: text.encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-16, big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "comments": lambda text: ("# a = {b: c}\n\n" + text.replace("\n", " # it's\n")).encode(),
     "code fence": lambda text: f"```text\n{text}```\n".encode(),
-    "no-break spaces": lambda text: (
-        text.replace("  ", "\xa0\xa0").replace(" 1.", "\xa01.").encode()
-    ),
 }
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
@@ -139,6 +136,52 @@ def test_untyped_values_are_ordinary_json(text):
     assert [type(value) for value in values] == [float, int, str, str, bool]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name: a\nschema: {}\ndescription: |-\n  Prix\xa0:\xa05\n  \xa0\xa0-\xa0TTC\n",
+        'name = "a"\nschema = {}\ndescription = """\nPrix\xa0:\xa05\n\xa0\xa0-\xa0TTC"""',
+        '{"name": "a", "schema": {},\n"description": "Prix\xa0:\xa05\\n\xa0\xa0-\xa0TTC"}',
+    ],
+)
+def test_a_no_break_space_within_a_text_is_kept(text):
+    assert read(text, FieldProposal).description == "Prix\xa0:\xa05\n\xa0\xa0-\xa0TTC"
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("{type: string, enum: [01, 02, 10]}", {"enum": ["01", "02", "10"]}),
+        ("{enum: [01, 02, 10]}", {"enum": ["01", "02", "10"]}),
+        ("{type: integer, enum: [01, 02, 10]}", {"enum": [1, 2, 10]}),
+        ("{enum: [1.10, true, ~], type: [string, 'null']}", {"enum": ["1.10", "true", None]}),
+        ("{type: [string, number], enum: [a, 10]}", {"enum": ["a", 10]}),
+        ("{type: string, const: 1e3, default: 1e3}", {"const": "1e3", "default": "1e3"}),
+        ("{type: boolean, default: no}", {"default": False}),
+        ("{type: array, items: {type: string}, default: [10]}", {"default": ["10"]}),
+        ("{items: {type: string, const: 10}}", {"items": {"type": "string", "const": "10"}}),
+        ("{a: &a [10], type: string, enum: *a}", {"a": [10], "enum": ["10"]}),
+    ],
+)
+def test_a_schemas_own_values_have_its_type(written, meant):
+    schema = read(f"name: a\ndescription: b\nschema: {written}", FieldProposal).schema
+    assert repr({key: schema[key] for key in meant}) == repr(meant)
+
+
+def test_a_price_may_be_its_base_and_a_list_of_names_its_only_one():
+    assert read(YAML.replace("\n      base:", "").replace("[page_html]", "page_html")) == CLEAN
+    assert read(JSON.replace('{"base": 0.10}', "0.10")) == CLEAN
+    assert read(TOML.replace("[capabilities.price]\nbase", "price")) == CLEAN
+    assert "not an amount" in refusal(YAML.replace("\n      base: 0.10", " $0.10"))
+
+
+def test_a_word_from_a_fixed_set_may_be_in_any_case():
+    more = "runtime: {kind: HTTP, url: 'https://a.example/B'}\nvisibility: Private\n"
+    manifest = wire.to_plain(read(YAML + more))
+    assert manifest["runtime"] == {"kind": "http", "url": "https://a.example/B"}
+    assert manifest["visibility"] == "private"
+
+
 def test_an_empty_key_means_its_default():
     assert read(YAML + "    requires:\n    mapping:\n    timeout_seconds:\nruntime:\n") == CLEAN
 
@@ -190,12 +233,18 @@ PRICE = "line 10: capabilities[0].price"
         (TOML + "[[capabilities]]\nid = 'A'", "line 12: capabilities[1].id", "lower-case"),
         (YAML + "    checks:\n      page_title: {min: x}", "line 12", "checks.page_title.min"),
         (YAML + "    mapping: {page_title: {type: text}}", "line 11", "one of: boolean, integer"),
-        (YAML + "runtime: {kind: HTTP}", "line 11: runtime", "one of: a2a, apify, http"),
+        (YAML + "runtime: {kind: HTTPS}", "line 11: runtime", "one of: a2a, apify, http"),
         (YAML.replace("      base", "\tbase"), "line 10", "not tabs"),
         (YAML.replace("Reads a page.", "Note: reads"), "line 6", "quotes"),
         (YAML + "---\n" + YAML, "line 12", "second document"),
         (YAML.replace("1.10", "!!python/name:os.getcwd x"), "line 2: version", "is a tag"),
         (YAML.encode("cp1252"), "line 3", "UTF-8"),
+        (YAML.encode("utf-16-le").replace(b"\xe9", b"e"), "line 1", "byte-order mark"),
+        (YAML.replace("      base", "\xa0" * 6 + "base"), "line 10", "no-break space"),
+        (YAML.replace("      base", "    \xa0\xa0base"), "line 10: capabilities[0]", "no-break"),
+        (YAML.replace("base: ", "base:\xa0"), PRICE, "no-break space"),
+        (YAML.replace("version: ", "version:\xa0"), "line 2", "no-break space"),
+        (TOML.replace("base = ", "base\xa0= "), "line 10: capabilities[0].price", "no-break"),
         (JSON.replace("café", "\\u0000"), "line 4: description", "U+0000"),
         (JSON.replace("café", "\\ud800"), "line 4: description", "bad escape"),
         ("# nothing\n", "line 1", "empty"),

@@ -22,6 +22,26 @@ async def found(party, **query):
     return [hit["capability"] for hit in page["items"]]
 
 
+async def test_plurals_agent_nouns_and_the_names_of_languages_are_found(market, seller):
+    described = {
+        "code.one": "Wraps an API in C++17.",
+        "code.two": "Can classify C# code.",
+        "code.three": "Lints C and R.",
+    }
+    offered = (capability(id, description=text) for id, text in described.items())
+    await seller.send("/v1/agents", manifest(*offered))
+
+    for query, expected in [
+        ("APIs", "code.one"),
+        ("classifier", "code.two"),
+        ("C++", "code.one"),
+        ("c#", "code.two"),
+        ("C", "code.three"),
+        ("R", "code.three"),
+    ]:
+        assert await found(market.stranger, q=query) == [expected], query
+
+
 async def test_words_and_filters(market, seller, rival):
     await seller.send("/v1/agents", manifest(READER, DIGEST, name="bookworm"))
     await rival.send("/v1/agents", manifest(COUNTER, name="abacus", description="Wooden beads."))

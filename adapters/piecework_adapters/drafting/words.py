@@ -5,19 +5,11 @@ import unicodedata
 from collections.abc import Set
 from functools import lru_cache
 from hashlib import sha256
+from itertools import chain
 
 from piecework_schemas import limits
+from piecework_schemas.words import tokens_in
 
-#: Chinese and Japanese put no spaces between words, so each pair of characters counts as one.
-_HAN_AND_KANA = "\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"([^\W_{_HAN_AND_KANA}]+)|(?=([{_HAN_AND_KANA}]{{2}}))")
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be by each for from has have how in is it its of on one or s such "
-        "that the their to what which whose with",
-    )
-)
 #: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -25,9 +17,9 @@ _MARK_CHARS = 6
 
 
 def words_in(text: str) -> set[str]:
-    """Without filler, and in the singular."""
-    words = {word or pair for word, pair in _WORD.findall(text.casefold())}
-    return {word.removesuffix("s") for word in words - _FILLER}
+    """Without stop words, and in the singular. Unspaced text gives its pairs of characters."""
+    words = (token.pairs() if token.is_unspaced else [token.text] for token in tokens_in(text))
+    return {word.removesuffix("s") for word in chain.from_iterable(words)}
 
 
 def overlap(some: Set[str], others: Set[str]) -> float:

@@ -1,7 +1,6 @@
 """What a web API's answer holds, and what its status means for a step."""
 
 import re
-from email.message import Message
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ import msgspec
 from piecework_adapters.outbound import Response
 from piecework_schemas import limits
 from piecework_schemas.messages import INVALID_INPUT, Failure
+from piecework_schemas.text import NotText, decode, label_of
 
 Medium = Literal["json", "form", "multipart", "text", "file"]
 
@@ -56,13 +56,8 @@ def is_stray_page(response: Response, promised_type: str) -> bool:
 
 
 def text_of(response: Response) -> str:
-    header = Message()
-    header["Content-Type"] = response.headers.get("Content-Type", "")
-    try:
-        text = response.body.decode(header.get_content_charset("utf-8"), "replace")
-    except (LookupError, ValueError):
-        text = response.body.decode(errors="replace")
-    return text.removeprefix("\ufeff")
+    """Raises NotText."""
+    return decode(response.body, label_of(response.body, response.headers.get("Content-Type", "")))
 
 
 def json_of(response: Response) -> Any:
@@ -74,10 +69,26 @@ def json_of(response: Response) -> Any:
 
 
 def json_or_text(response: Response) -> Any:
+    """Raises NotText."""
     try:
         return json_of(response)
     except ValueError:
         return text_of(response)
+
+
+def error_body(response: Response) -> Any:
+    """To look for an error message in. It is empty if the answer is not text."""
+    try:
+        return json_or_text(response)
+    except NotText:
+        return ""
+
+
+def unreadable(fault: NotText) -> Failure:
+    return Failure(
+        "bad_answer",
+        f"The agent's answer cannot be read: {fault} Its Content-Type must name its charset.",
+    )
 
 
 def failure_of(response: Response, *, is_repeatable: bool, may_blame_input: bool = True) -> Failure:
@@ -118,7 +129,7 @@ def _message(response: Response) -> str:
     if response.status == HTTPStatus.UNAUTHORIZED:
         # Such answers quote a part of the key.
         return "The agent answered HTTP 401. Its seller must set or renew its credential."
-    said = json_or_text(response) if len(response.body) <= _ERROR_BYTES else ""
+    said = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
     is_page = isinstance(said, str) and said.lstrip().startswith("<")
     return f"The agent answered HTTP {response.status}. {'' if is_page else _cause(said)}".strip()
 

@@ -1,49 +1,30 @@
 """Reading a user's file: within a limit, and in the encoding that it was saved in."""
 
-import codecs
-import json
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from piecework_schemas import limits
 from piecework_schemas.document_lines import with_line
-from piecework_schemas.documents import read_document, syntax_of, with_plain_line_ends
+from piecework_schemas.document_types import FieldSchemas
+from piecework_schemas.documents import read_document, syntax_of, text_of
 from piecework_schemas.errors import (
     InvalidInput,
     InvalidManifest,
     InvalidRequest,
     NoPlan,
+    NotFound,
     PieceworkError,
     TooLarge,
     quoted,
 )
+from piecework_schemas.text import label_of
 
 T = TypeVar("T")
 
 _OF_CONTENT = (InvalidRequest, InvalidManifest, InvalidInput, NoPlan)
-_HEAD_BYTES = 4096
-_CHARSET = re.compile(
-    rb"""<meta\s[^>]*?charset\s*=\s*["']?\s*([\w.:-]+)|<\?xml\s[^>]*?encoding\s*=\s*["']([\w.:-]+)""",
-    re.IGNORECASE,
-)
-_HTML = re.compile(rb"<(?:!doctype\s+html|html|head|title|body|p|div)\b", re.IGNORECASE)
-#: Browsers read these labels as other encodings, and pages rely on it (WHATWG Encoding Standard).
-_AS_BROWSERS_READ = {
-    "ascii": "cp1252",
-    "iso8859-1": "cp1252",
-    "iso8859-9": "cp1254",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-    "utf-16": "utf-8",
-    "utf-16-le": "utf-8",
-    "utf-16-be": "utf-8",
-}
 
 
 def read_bytes(name: str, most_bytes: int) -> bytes:
@@ -63,26 +44,53 @@ def read_bytes(name: str, most_bytes: int) -> bytes:
 
 
 def read_text(name: str, most_bytes: int) -> str:
-    text = _decode(read_bytes(name, most_bytes))
-    if text is None:
-        raise InvalidRequest(f"{_quoted(name)} is not text in a known encoding. Save it as UTF-8.")
-    return with_plain_line_ends(text.lstrip("\ufeff"))
+    data = read_bytes(name, most_bytes)
+    try:
+        return text_of(data, label=label_of(data))
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"{shown(name)}: {fault.detail}") from None
 
 
-def read_document_file(name: str, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
+def starter_schema(field: str) -> object:
+    """The schema of a field that every marketplace starts with, for commands that use no server."""
+    from piecework.server.market.starter import starter_fields
+
+    return next(
+        (each.schema for each in starter_fields() if field in (each.name, *each.aliases)), None
+    )
+
+
+def marketplace_schema(field: str) -> object:
+    from piecework.cli.marketplace import connect
+
+    try:
+        return connect().field(field).schema
+    except NotFound:
+        return None
+
+
+def read_document_file(
+    name: str,
+    kind: type[T],
+    error: type[PieceworkError] = InvalidRequest,
+    schemas: FieldSchemas | None = None,
+) -> T:
     """A file in YAML, JSON or TOML."""
-    with document_file(name, kind, error) as document:
+    with document_file(name, kind, error, schemas) as document:
         return document
 
 
 @contextmanager
 def document_file(
-    name: str, kind: type[T], error: type[PieceworkError] = InvalidRequest
+    name: str,
+    kind: type[T],
+    error: type[PieceworkError] = InvalidRequest,
+    schemas: FieldSchemas | None = None,
 ) -> Iterator[T]:
     """A refusal within, such as the marketplace's, is told its line if it has one in the file."""
     data, syntax = read_bytes(name, limits.DOCUMENT_BYTES), syntax_of(name)
     try:
-        document = read_document(data, kind, error, syntax=syntax)
+        document = read_document(data, kind, error, syntax=syntax, schemas=schemas)
     except error as fault:
         raise error(f"{shown(name)}: {fault.detail}") from None
     try:
@@ -95,27 +103,6 @@ def document_file(
 
 def shown(name: str) -> str:
     return "Standard input" if name == "-" else name
-
-
-def _decode(data: bytes) -> str | None:
-    encoding = json.detect_encoding(data)  # It knows byte-order marks, and UTF-16 without one.
-    declared = _declared_encoding(data[:_HEAD_BYTES]) if encoding == "utf-8" else None
-    # A page that was saved again as UTF-8 often keeps its old label, so valid UTF-8 wins.
-    # ISO-2022 is the exception: it is all ASCII bytes.
-    if not (declared and declared.startswith("iso2022")):
-        with suppress(UnicodeDecodeError):
-            return data.decode(encoding)
-    with suppress(UnicodeError, LookupError):
-        return data.decode(declared, errors="replace") if declared else None
-    return None
-
-
-def _declared_encoding(head: bytes) -> str | None:
-    if found := _CHARSET.search(head):
-        with suppress(LookupError):
-            name = codecs.lookup((found[1] or found[2]).decode()).name
-            return _AS_BROWSERS_READ.get(name, name)
-    return "cp1252" if _HTML.search(head) else None
 
 
 def _quoted(name: str) -> str:

@@ -117,7 +117,7 @@ def _completion(response: Response) -> _Completion | Failure:
     try:
         return msgspec.json.decode(response.body, type=_Completion)
     except (ValueError, RecursionError):
-        failure = http_answers.disguised_failure(http_answers.json_or_text(response))
+        failure = http_answers.disguised_failure(http_answers.error_body(response))
         return failure or Failure("bad_answer", "The answer is not in OpenAI's format.")
 
 

@@ -4,6 +4,7 @@ from piecework_adapters.foreign import http_answers
 from piecework_adapters.foreign.calls import Call
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import Result, Success
+from piecework_schemas.text import NotText
 
 
 async def run(url: str, function: str, call: Call) -> Result:
@@ -19,5 +20,8 @@ async def run(url: str, function: str, call: Call) -> Result:
     )
     if not 200 <= response.status < 300:
         return http_answers.failure_of(response, is_repeatable=False)
-    result = http_answers.json_or_text(response)
+    try:
+        result = http_answers.json_or_text(response)
+    except NotText as fault:
+        return http_answers.unreadable(fault)
     return http_answers.disguised_failure(result) or Success({"result": result})

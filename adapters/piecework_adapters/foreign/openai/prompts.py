@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from piecework_adapters.foreign.attachments import require_small
 from piecework_adapters.foreign.calls import Attachment, Call, Files
 from piecework_schemas import wire
+from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes.openai import ChatRoute
+from piecework_schemas.text import NotText, decode, label_of
 
 #: About what English takes. Only the endpoint knows the true count.
 _BYTES_PER_TOKEN = 4
@@ -54,9 +56,16 @@ async def _attached(files: Files) -> list[dict[str, Any]]:
     return parts
 
 
+def _text_in(file: Attachment) -> str:
+    try:
+        return decode(file.content, label_of(file.content, file.media_type))
+    except NotText as fault:
+        raise InvalidInput(f"{quoted(file.name)}: {fault} Save the file as UTF-8.") from None
+
+
 def _part(file: Attachment) -> dict[str, Any]:
     if file.media_type.startswith("text/"):
-        return {"type": "text", "text": f"{file.name}:\n{file.content.decode(errors='replace')}"}
+        return {"type": "text", "text": f"{file.name}:\n{_text_in(file)}"}
     inline = f"data:{file.media_type};base64,{b64encode(file.content).decode()}"
     if file.media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": inline}}

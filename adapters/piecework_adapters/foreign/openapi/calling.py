@@ -18,6 +18,7 @@ from piecework_adapters.outbound import Response
 from piecework_schemas import limits
 from piecework_schemas.messages import Failure, Result, Success
 from piecework_schemas.runtimes.openapi import HttpRoute, OpenApiRuntime
+from piecework_schemas.text import NotText
 
 _UNREPEATABLE_METHODS = frozenset({"POST", "PATCH"})
 
@@ -62,6 +63,8 @@ async def _result(response: Response, route: HttpRoute, call: Call) -> Result:
         )
     try:
         body = await _content(response, route, call.access.files)
+    except NotText as fault:
+        return http_answers.unreadable(fault)
     except ValueError:
         return Failure("bad_answer", f"The agent answered HTTP {response.status}, but not in JSON.")
     if isinstance(body, Failure):
@@ -76,7 +79,7 @@ async def _content(response: Response, route: HttpRoute, files: Files) -> Any:
     if not response.body:
         return "" if route.accept and medium == "text" else None
     if "json" in (medium, medium_of(declared)):
-        read = http_answers.json_of if medium == "json" else http_answers.json_or_text
+        read = http_answers.json_of if medium == "json" else http_answers.error_body
         if failure := http_answers.disguised_failure(value := read(response)):
             return failure
         if medium == "json":

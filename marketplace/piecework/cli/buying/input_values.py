@@ -1,13 +1,12 @@
 """One field's value, from what follows `name=` on the command line."""
 
-from typing import Any
-
 from piecework.cli.files import read_text, shown
 from piecework_schemas import limits
 from piecework_schemas.documents import read_value, syntax_of
 from piecework_schemas.errors import InvalidInput, TooLarge, quoted
 from piecework_schemas.fields import Field
 from piecework_schemas.files import SEND_AS_FILE
+from piecework_schemas.schema_values import branches, types_of
 
 _EXPECTED = {
     "integer": "a whole number",
@@ -24,7 +23,7 @@ def value_of(given: str, field: Field) -> object:
     """Text if the field allows, and else JSON. A file may be YAML or TOML, if it is named so."""
     if names_a_file(given):
         return _value_in(given[1:], field)
-    text, kinds = given.removeprefix("@"), _kinds(field.schema)
+    text, kinds = given.removeprefix("@"), types_of(field.schema)
     try:
         return text if "string" in kinds else read_value(text, "json")
     except InvalidInput as fault:
@@ -39,21 +38,13 @@ def names_a_file(given: str) -> bool:
     return given.startswith("@") and not given.startswith("@@")
 
 
-def branches(schema: object) -> list[dict[str, Any]]:
-    """A schema, and then those that it combines."""
-    if not isinstance(schema, dict):
-        return []
-    combined = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
-    return [schema, *(each for each in combined if isinstance(each, dict))]
-
-
 def _value_in(file: str, field: Field) -> object:
-    text, kinds, syntax = _text_in(file), _kinds(field.schema), syntax_of(file)
+    text, kinds, syntax = _text_in(file), types_of(field.schema), syntax_of(file)
     if "string" in kinds:
         has_form = any(_FORMS & each.keys() for each in branches(field.schema))
         return text.rstrip("\n") if has_form else text
     try:
-        return read_value(text, syntax or "json")
+        return read_value(text, syntax or "json", field.schema)
     except InvalidInput as fault:
         if not (kinds or syntax):
             return text
@@ -65,14 +56,3 @@ def _text_in(file: str) -> str:
         return read_text(file, limits.TEXT_FILE_BYTES)
     except TooLarge as fault:
         raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
-
-
-def _kinds(schema: object) -> set[str]:
-    """The JSON types that a schema names, as far as it does."""
-    if not isinstance(schema, dict):
-        return set()
-    if declared := schema.get("type"):
-        return {declared} if isinstance(declared, str) else set(declared)
-    if any(isinstance(choice, str) for choice in schema.get("enum", [schema.get("const")])):
-        return {"string"}
-    return {kind for branch in branches(schema)[1:] for kind in _kinds(branch)}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from piecework.cli.buying.input_values import branches, names_a_file, value_of
+from piecework.cli.buying.input_values import names_a_file, value_of
 from piecework.cli.buying.uploads import upload_once
 from piecework.cli.output import print_warning
 from piecework.sdk.client import Client
@@ -14,6 +14,7 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NotFound, TooLarge, quoted
 from piecework_schemas.fields import Field
 from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.schema_values import branches
 
 
 def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:

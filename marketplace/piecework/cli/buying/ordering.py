@@ -79,13 +79,13 @@ def workflow(file: str, input: tuple[str, ...], **options: Any) -> None:
       piecework workflow digest.yaml page_html=@page.html
       piecework workflow trip.yaml --on-failure rollback --max-price 2.00
     """
-    from piecework.cli.files import document_file
+    from piecework.cli.files import document_file, marketplace_schema
     from piecework_schemas.workflows import Steps, Workflow
 
     if file == "-" and any(argument.endswith("=@-") for argument in input):
         raise click.UsageError("Standard input can give the workflow or a field, but not both.")
     either: Any = Workflow | Steps
-    with document_file(file, either) as steps:
+    with document_file(file, either, schemas=marketplace_schema) as steps:
         _order(input, workflow=steps, **options)
 
 

@@ -65,8 +65,10 @@ def import_(
     asked = {key: options.pop(key) for key in ("kind", "url", "target", "dry_run")}
     asked |= {"choices": choices_from(**options), **described(asked["kind"], source)}
     asked["credential"] = read_credential(credential_env, ask_credential)
-    request = drafts.with_edits(wire.convert(asked, ImportRequest), manifest_file)
-    is_local = request.dry_run and not online
+    is_local = asked["dry_run"] and not online
+    request = drafts.with_edits(
+        wire.convert(asked, ImportRequest), manifest_file, is_local=is_local
+    )
     with working("Importing"):
         imported = (drafts.draft_here if is_local else drafts.send)(request)
     if manifest_file:

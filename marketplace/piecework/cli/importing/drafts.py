@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import asdict, replace
 
 from piecework.cli import marketplace
-from piecework.cli.files import read_bytes, read_document_file
+from piecework.cli.files import marketplace_schema, read_bytes, read_document_file, starter_schema
 from piecework.server.market.starter import starter_fields
 from piecework_adapters import addresses
 from piecework_adapters.drafting import sources
@@ -24,7 +24,7 @@ from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.drafting.surroundings import Surroundings
 from piecework_adapters.outbound import Outbound
 from piecework_schemas import limits, wire
-from piecework_schemas.documents import as_typed, syntax_of, text_of
+from piecework_schemas.documents import syntax_of, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, InvalidRequest
 from piecework_schemas.fields import Field
 from piecework_schemas.imports import Baseline, Imported, ImportRequest
@@ -58,12 +58,15 @@ def send(request: ImportRequest) -> Imported:
     return marketplace.request("POST", Imported, "imports", body=request)
 
 
-def with_edits(request: ImportRequest, manifest_file: Path | None) -> ImportRequest:
+def with_edits(
+    request: ImportRequest, manifest_file: Path | None, *, is_local: bool
+) -> ImportRequest:
     if manifest_file and syntax_of(manifest_file.name) != "yaml":
         raise InvalidRequest("--manifest must name a file that ends in .yaml.")
     if not manifest_file or not manifest_file.exists():
         return request
-    edited = read_document_file(str(manifest_file), Manifest, InvalidManifest)
+    schemas = starter_schema if is_local else marketplace_schema
+    edited = read_document_file(str(manifest_file), Manifest, InvalidManifest, schemas)
     if edited.runtime.__struct_config__.tag != request.kind:
         raise InvalidRequest(f"{manifest_file} is another kind of agent's. Name another file.")
     return replace(request, edited=edited, baseline=_baseline_beside(manifest_file))
@@ -77,7 +80,7 @@ def save(imported: Imported, manifest_file: Path) -> None:
 
 
 def _text_in(file: Path) -> str:
-    return as_typed(text_of(read_bytes(str(file), limits.DOCUMENT_BYTES)))
+    return unfenced(text_of(read_bytes(str(file), limits.DOCUMENT_BYTES)))
 
 
 async def _fetch(request: ImportRequest) -> Any:

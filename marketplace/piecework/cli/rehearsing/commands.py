@@ -130,7 +130,7 @@ def eval(
 
     earlier = read_document_file(against, Evaluation) if against else None
     _, rehearse = _staged(file, others, fields)
-    with document_file(cases, Cases) as listed:
+    with document_file(cases, Cases, schemas=rehearse().dictionary.schema_of) as listed:
         if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
             raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
         scores = _run(evaluate(listed, rehearse, Path(cases).parent), decisions)

@@ -6,12 +6,13 @@ from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from piecework.cli.files import document_file, read_bytes
+from piecework.cli.files import document_file, marketplace_schema, read_bytes, starter_schema
 from piecework.kit import Loop, Model, Skill
 from piecework.kit.completions import load_client
 from piecework.sdk.agent import Agent
 from piecework.sdk.program import is_being_read
 from piecework_schemas import limits
+from piecework_schemas.document_types import FieldSchemas
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.manifests import Manifest
 
@@ -19,22 +20,24 @@ from piecework_schemas.manifests import Manifest
 _MODULE = "__agent__"
 
 
-def read_manifest(name: str) -> Manifest:
-    with manifest_file(name) as manifest:
+def read_manifest(name: str, schemas: FieldSchemas = marketplace_schema) -> Manifest:
+    with manifest_file(name, schemas) as manifest:
         return manifest
 
 
-def manifest_file(name: str) -> AbstractContextManager[Manifest]:
+def manifest_file(
+    name: str, schemas: FieldSchemas = marketplace_schema
+) -> AbstractContextManager[Manifest]:
     """A refusal within is told its line."""
     if name.endswith(".py"):
         return nullcontext(load_agent(name).manifest())
-    return document_file(name, Manifest, InvalidManifest)
+    return document_file(name, Manifest, InvalidManifest, schemas)
 
 
 def read_with_skills(name: str) -> tuple[Manifest, list[Skill]]:
     """With the skills that a Python file defines or imports, and those of its loops."""
     if not name.endswith(".py"):
-        return read_manifest(name), []
+        return read_manifest(name, starter_schema), []
     module = _execute(name)
     held = [each.skills if isinstance(each, Loop) else [each] for each in vars(module).values()]
     skills = dict.fromkeys(each for group in held for each in group if isinstance(each, Skill))

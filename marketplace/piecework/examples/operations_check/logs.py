@@ -1,6 +1,5 @@
 """Log files: which are in use and which are old, and the problems that their lines report."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Literal
 
 from piecework.examples.operations_check.root_folder import Entry, read_file
 from piecework.examples.phrases import clipped
+from piecework_schemas.text import decode
 
 Severity = Literal["info", "warning", "error", "critical"]
 
@@ -66,9 +66,11 @@ def findings_in(entry: Entry) -> list[Finding]:
 
 def _tail(entry: Entry) -> list[str]:
     with read_file(entry.folder, entry.name) as file:
-        encoding = "utf-16-le" if json.detect_encoding(file.read(4)) == "utf-16" else "utf-8"
-        start = file.seek(max(0, entry.status.st_size - TAIL_BYTES))
-        lines = file.read(TAIL_BYTES).decode(encoding, errors="replace").splitlines()
+        start = max(0, entry.status.st_size - TAIL_BYTES)
+        # The first bytes hold any byte-order mark. They join the partial line that is dropped.
+        head = file.read(4) if start else b""
+        file.seek(start)
+        lines = decode(head + file.read(TAIL_BYTES), errors="replace").splitlines()
     return lines[1:] if start else lines
 
 

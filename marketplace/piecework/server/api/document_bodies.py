@@ -31,7 +31,14 @@ async def document_from(
     """An `error` within is told its line. A large body can take seconds, hence the threads."""
     heavy_jobs, is_large = request.market.admission.heavy_jobs, len(body) > limits.REQUEST_BYTES
     async with heavy_jobs.turn(request.sender) if is_large else nullcontext():
-        document = await asyncio.to_thread(read_document, body, kind, error, syntax=syntax)
+        document = await asyncio.to_thread(
+            read_document,
+            body,
+            kind,
+            error,
+            syntax=syntax,
+            schemas=request.market.dictionary.schema_of,
+        )
     try:
         yield document
     except error as fault:

@@ -58,6 +58,9 @@ class Dictionary:
         """The approved field with this name, alias or former name."""
         return self._approved.get(name)
 
+    def schema_of(self, name: str) -> dict[str, Any] | None:
+        return entry.field.schema if (entry := self.find(name)) else None
+
     def entry(self, name: str) -> Entry | None:
         """The field with this very name, approved or not."""
         return self._entries.get(name)

@@ -14,6 +14,7 @@ from multipart import (  # type: ignore[import-untyped]
 
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
+from piecework_schemas.text import NotText, decode
 
 T = TypeVar("T")
 
@@ -73,11 +74,15 @@ class Form:
 
 
 def parse_form(content_type: str, body: bytes) -> Form:
-    if content_type.startswith("multipart/form-data"):
-        return _multipart(content_type, body)
     try:
-        text = body.decode(errors="replace")
-        return Form(parse_qsl(text, keep_blank_values=True, max_num_fields=limits.FORM_FIELDS))
+        if content_type.startswith("multipart/form-data"):
+            return _multipart(content_type, body)
+        most = limits.FORM_FIELDS
+        return Form(
+            parse_qsl(decode(body), keep_blank_values=True, errors="strict", max_num_fields=most)
+        )
+    except (NotText, UnicodeDecodeError):
+        raise InvalidRequest("A field of this form is not text in UTF-8.") from None
     except ValueError:
         raise _too_many_fields() from None
 
@@ -86,7 +91,7 @@ def _multipart(content_type: str, body: bytes) -> Form:
     fields, uploads = [], []
     for part, content in _parts(content_type, body):
         if part.filename is None:
-            fields.append((part.name or "", content.decode(errors="replace")))
+            fields.append((part.name or "", decode(content)))
         elif part.filename:
             upload = Upload(part.filename, part.content_type or "text/plain", content)
             uploads.append((part.name or "", upload))

@@ -1,13 +1,9 @@
 """A text as full-text search sees it."""
 
-import re
 import unicodedata
 from typing import NamedTuple
 
-from piecework.server.unspaced import UNSPACED, pairs_in
-
-_RUN = re.compile(f"[{UNSPACED}]+")
-_WORD = re.compile(r"[^\W_]+")
+from piecework_schemas.words import tokens_in
 
 
 class Terms(NamedTuple):
@@ -15,12 +11,14 @@ class Terms(NamedTuple):
 
     #: For PostgreSQL to stem.
     words: str
-    #: Each character of unspaced text, and each pair, as PostgreSQL cannot find its words.
+    #: What PostgreSQL's parser would lose: each character of unspaced text, each pair of them,
+    #: and names such as "c++".
     grams: str
 
 
 def terms_of(text: str, most_chars: int) -> Terms:
-    plain = unicodedata.normalize("NFKC", text).casefold()[:most_chars]
-    runs = _RUN.findall(plain)
-    grams = {gram for run in runs for gram in (*run, *pairs_in(run))}
-    return Terms(" ".join(_WORD.findall(_RUN.sub(" ", plain))), " ".join(grams))
+    tokens = tokens_in(unicodedata.normalize("NFKC", text).casefold()[:most_chars])
+    words = [token.text for token in tokens if not token.is_unspaced]
+    grams = {gram for run in tokens if run.is_unspaced for gram in (*run.text, *run.pairs())}
+    grams.update(word for word in words if not word.isalnum())
+    return Terms(" ".join(words), " ".join(grams))

@@ -7,9 +7,6 @@ from piecework_schemas.errors import InvalidRequest
 
 def text_of(upload: Upload) -> str:
     try:
-        text = documents.text_of(upload.content)
+        return documents.text_of(upload.content)
     except InvalidRequest as fault:
         raise InvalidRequest(f"file: {fault.detail}") from None
-    if "\0" in text:
-        raise InvalidRequest("file: this is not a text file. Save it as UTF-8.")
-    return text

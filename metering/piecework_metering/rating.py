@@ -1,5 +1,8 @@
 """From a price and what was used to a charge, and from a cap back to what may be used."""
 
+from fractions import Fraction
+from math import ceil
+
 from msgspec import Struct
 
 from piecework_schemas import limits
@@ -41,12 +44,15 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         )
 
 
+NO_USAGE = Usage()
+
+
 def rate(price: Price, usage: Usage) -> Charge:
-    """Price one verified attempt. Overage time is billed by the started second."""
+    """Price one verified attempt. Time is billed by the started second, and meters pro rata."""
     seconds, calls = _beyond_base(price, usage)
     overage = seconds * price.per_second + calls * price.per_tool_call
-    for name, meter in price.meters.items():
-        overage += _blocks(meter, usage.meters.get(name, 0)) * meter.price
+    if price.meters:
+        overage += _metered(price, usage)
     return Charge(price.base, Money(overage), Money(price.base + overage))
 
 
@@ -64,32 +70,53 @@ def ceiling(capability: Capability) -> Money:
     return rate(capability.price, full_allowance(capability)).total
 
 
-def least_charge(price: Price) -> int:
-    """The base fee, and the first second and first units of a meter where the base covers none."""
-    least = price.base + (0 if price.included_seconds else price.per_second)
-    for meter in price.meters.values():
-        least += 0 if meter.included else meter.price
-    return least
+def least_charge(price: Price, usual: Usage = NO_USAGE) -> int:
+    """The charge for the `usual` usage, with at least one second and one unit of each meter."""
+    if not (price.per_second or price.per_tool_call or price.meters):
+        return int(price.base)
+    return int(rate(price, _least_usage(price, usual)).total)
 
 
-def allowance(capability: Capability, share: int) -> Usage:
-    """The most that an attempt may use for `share`, which is at least the `least_charge`.
+def allowance(capability: Capability, share: int, usual: Usage = NO_USAGE) -> Usage:
+    """The most that an attempt may use for `share`, which is at least the `least_charge`."""
+    return affordable(capability.price, full_allowance(capability), share, usual)
 
-    A share below the ceiling shrinks extra time, calls and units in the same proportion.
+
+def affordable(price: Price, most: Usage, share: int, usual: Usage = NO_USAGE) -> Usage:
+    """As much of `most` as `share` pays for.
+
+    The `usual` usage is paid for first. The time, calls and units beyond it shrink in proportion.
     """
-    price, full = capability.price, full_allowance(capability)
-    least = least_charge(price)
-    spare, wanted = share - least, rate(price, full).total - least
+    least = _least_usage(price, usual).within(most)
+    floor = rate(price, least).total
+    spare, wanted = max(0, share - floor), rate(price, most).total - floor
     if spare >= wanted:
-        return full
-    meters = {name: _units(meter, spare, wanted) for name, meter in price.meters.items()}
-    seconds, calls = _beyond_base(price, full)
-    if price.per_tool_call:
-        calls = calls * spare // wanted
-    calls += price.included_tool_calls
+        return most
+
+    def part(low: int, high: int, unit_price: int) -> int:
+        return low + (high - low) * spare // wanted if unit_price else high
+
+    calls = part(least.tool_calls, most.tool_calls, price.per_tool_call)
+    meters = {
+        name: part(least.meters.get(name, 0), most.meters.get(name, 0), meter.price)
+        for name, meter in price.meters.items()
+    }
+    elapsed_ms = most.elapsed_ms
     if price.per_second:
-        seconds = (share - rate(price, Usage(0, calls, meters)).total) // price.per_second
-    return Usage((price.included_seconds + seconds) * 1000, calls, meters).within(full)
+        seconds = (floor + spare - rate(price, Usage(0, calls, meters)).total) // price.per_second
+        elapsed_ms = min(elapsed_ms, (price.included_seconds + seconds) * 1000)
+    return Usage(elapsed_ms, calls, meters)
+
+
+def _least_usage(price: Price, usual: Usage) -> Usage:
+    return Usage(
+        max(1, price.included_seconds * 1000, usual.elapsed_ms),
+        max(price.included_tool_calls, usual.tool_calls),
+        {
+            name: max(1, meter.included, usual.meters.get(name, 0))
+            for name, meter in price.meters.items()
+        },
+    )
 
 
 def is_rise(old: Price, new: Price) -> bool:
@@ -113,8 +140,7 @@ def _calls(price: Price) -> Meter:
 def _is_dearer(old: Meter | None, new: Meter) -> bool:
     if not old or not new.price:
         return bool(new.price)
-    is_dearer_by_the_unit = new.price * old.per > old.price * new.per
-    return is_dearer_by_the_unit or new.price > old.price or new.included < old.included
+    return new.price * old.per > old.price * new.per or new.included < old.included
 
 
 def platform_cut(total: int, take_basis_points: int) -> int:
@@ -132,13 +158,11 @@ def _beyond_base(price: Price, usage: Usage) -> tuple[int, int]:
     return -(-extra_ms // 1000), max(0, usage.tool_calls - price.included_tool_calls)
 
 
-def _blocks(meter: Meter, units: int) -> int:
-    return -(-max(0, units - meter.included) // meter.per)
-
-
-def _units(meter: Meter, spare: int, wanted: int) -> int:
-    if not meter.price:
-        return meter.cap
-    first = 0 if meter.included else 1
-    blocks = first + (_blocks(meter, meter.cap) - first) * spare // wanted
-    return min(meter.cap, meter.included + blocks * meter.per)
+def _metered(price: Price, usage: Usage) -> int:
+    """The meters' exact sum, rounded up once to a micro-unit."""
+    return ceil(
+        sum(
+            Fraction(max(0, usage.meters.get(name, 0) - meter.included) * meter.price, meter.per)
+            for name, meter in price.meters.items()
+        )
+    )

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from piecework_metering.rating import allowance, ceiling, full_allowance, least_charge, rate
+from piecework_metering.rating import Usage, allowance, ceiling, full_allowance, least_charge, rate
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Meter, Price
@@ -42,3 +42,19 @@ def test_an_allowance_never_costs_more_than_its_share_and_wastes_little(capabili
     assert min(allowed.elapsed_ms, *allowed.meters.values(), 1) > 0
     assert allowed == allowed.within(full_allowance(capability))
     assert allowance(capability, most) == full_allowance(capability)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(
+    capabilities, st.floats(0, 1), st.integers(0, 10**6), st.integers(0, 200), st.integers(0, 999)
+)
+def test_a_share_that_covers_the_usual_usage_allows_all_of_it(capability, fraction, ms, calls, n):
+    price = capability.price
+    usual = Usage(ms, calls, {"a": n}).within(full_allowance(capability))
+    least = least_charge(price, usual)
+    share = least + int((ceiling(capability) - least) * fraction)
+
+    allowed = allowance(capability, share, usual)
+
+    assert usual.within(allowed) == usual
+    assert rate(price, allowed).total <= share

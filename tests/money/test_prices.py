@@ -10,7 +10,7 @@ from tests.harness.webhooks import listen
 TOKENS = {"price": "0.002", "per": 1000, "included": 500, "cap": 20_500}
 
 
-async def test_a_meter_is_billed_by_the_started_block_up_to_its_cap(seller, customer):
+async def test_a_meter_is_billed_pro_rata_up_to_its_cap(seller, customer):
     def answer(call):
         used = {"tokens": int(call["input"]["text"]), "unpriced": 7}
         return ok(word_count=1) | {"usage": {"meters": used}}
@@ -22,10 +22,10 @@ async def test_a_meter_is_billed_by_the_started_block_up_to_its_cap(seller, cust
         return task["steps"][0]["meters"], task["charge"]["total"], task["ceiling"]
 
     assert await bill(500) == ({"tokens": 500}, "0.010000", "0.050000")
-    assert await bill(1501) == ({"tokens": 1501}, "0.014000", "0.050000")
+    assert await bill(1501) == ({"tokens": 1501}, "0.012002", "0.050000")
     assert await bill(10**15) == ({"tokens": 20_500}, "0.050000", "0.050000")
-    assert await bill(10**6, max_price="0.021") == ({"tokens": 5500}, "0.020000", "0.021000")
-    assert [call["max_meters"]["tokens"] for call in endpoint.calls] == [*[20_500] * 3, 5500]
+    assert await bill(10**6, max_price="0.021") == ({"tokens": 6000}, "0.021000", "0.021000")
+    assert [call["max_meters"]["tokens"] for call in endpoint.calls] == [*[20_500] * 3, 6000]
 
     for meters, words in [
         ({"tokens": {"price": "0.002"}}, "cap"),
@@ -37,6 +37,35 @@ async def test_a_meter_is_billed_by_the_started_block_up_to_its_cap(seller, cust
         refused = await seller.post("/v1/agents", manifest(priced, name="other"))
         assert problem(refused) == (422, "invalid_manifest")
         assert words in refused.json()["detail"]
+
+
+async def test_meters_are_added_up_and_then_rounded_up_once(market, seller):
+    customer = await market.account("bob", "9")
+    tokens = {"price": "3.00", "per": 1_000_000, "cap": 1_500_000}
+    third = {"price": "0.000001", "per": 3, "cap": 3}
+    meters = {"tokens": tokens, "pages": third, "images": third}
+    endpoint = await seller.sell(None, price={"base": "0", "meters": meters})
+
+    async def bill(options=None, **used):
+        endpoint.answer = ok(word_count=1) | {"usage": {"meters": used}}
+        task = await customer.task(**options or {})
+        return task["charge"]["total"], task["ceiling"]
+
+    assert await bill({"max_price": "0.02"}, tokens=3_800) == ("0.011400", "0.020000")
+    assert await bill(tokens=3_800) == ("0.011400", "4.500002")
+    assert await bill(pages=1, images=1) == ("0.000001", "4.500002")
+
+
+async def test_a_meter_in_larger_units_at_the_same_rate_is_no_rise(market, seller, customer):
+    for version, (price, per) in enumerate([("0.002", 1_000), ("2.00", 1_000_000)]):
+        meters = {"tokens": {"price": price, "per": per, "cap": 5_000}}
+        priced = {"base": "0.01", "meters": meters}
+        endpoint = await seller.sell(ok(word_count=3), version=str(version), price=priced)
+        await customer.task()
+    await market.inner.price_rises.look()
+
+    assert endpoint.listing["capabilities"][0]["price"]["meters"]["tokens"]["per"] == 1_000_000
+    assert (await customer.read("/v1/price-rises"))["items"] == []
 
 
 async def test_a_developer_can_have_a_take_rate_of_their_own(market, seller, customer):

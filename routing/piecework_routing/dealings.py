@@ -12,6 +12,14 @@ from piecework_routing.tallies import LONE_FAILURES, Tally
 _VOICE = 4.0
 
 
+class Work(Struct, frozen=True, array_like=True):
+    """What one verified result took."""
+
+    elapsed_ms: int
+    tool_calls: int
+    meters: dict[str, int]
+
+
 class Dealings(Struct, array_like=True):
     """Kept inside a profile, whose `age` says how far all history has faded."""
 
@@ -29,6 +37,8 @@ class Dealings(Struct, array_like=True):
     cooldown: Cooldown = field(default_factory=Cooldown)
     drift: Drift = field(default_factory=Drift)
     latencies_ms: list[int] = []
+    #: The latest results of the newest version.
+    recent_work: list[Work] = []
 
     def raise_voice(self) -> float:
         """How far the voice has grown. Only that ages others' outcomes, so a flood ages nothing."""

@@ -12,6 +12,9 @@ class Observation(Struct, frozen=True, kw_only=True):
     customer_id: str
     verified: bool
     seconds: float
+    #: What the agent used, also where the customer's cap paid for less.
+    tool_calls: int = 0
+    meters: dict[str, int] = {}
     charged: int
     #: The offer's ceiling, less its base fee where that was waived.
     ceiling: int

@@ -1,11 +1,12 @@
 """What is known of each listing's capability, in a form that no one customer can sway."""
 
 from math import exp, log
+from statistics import median_low
 
 from msgspec import Struct, field
 
 from piecework_routing.cooldowns import SharedCooldown
-from piecework_routing.dealings import Dealings
+from piecework_routing.dealings import Dealings, Work
 from piecework_routing.drift import SharedDrift, evidence, is_in_keeping
 from piecework_routing.observations import Observation, Rating
 from piecework_routing.tallies import Tally
@@ -14,6 +15,9 @@ __all__ = ["Observation", "Profile", "Profiles", "Rating"]
 
 CUSTOMERS_PER_PROFILE = 32
 LATENCIES_PER_CUSTOMER = 16
+_WORK_PER_CUSTOMER = 5
+#: A listing that is skipped for its usual time or bill gets another chance after this long.
+_USUAL_WORK_SECONDS = 86_400.0
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
@@ -80,6 +84,19 @@ class Profile(Struct):
             tally.add(dealings.tally, (1 - trust * dealings.sway) * exp(dealings.age - self.age))
         return tally
 
+    def usual_work(self, customer_id: str, version_id: str, now: float) -> Work | None:
+        """The median of the customer's latest results, or else of other customers' medians."""
+        if version_id != self.version_id:
+            return None
+        recent = {
+            id: dealings.recent_work
+            for id, dealings in self.customers.items()
+            if dealings.recent_work and now - dealings.keep_until < _USUAL_WORK_SECONDS
+        }
+        if customer_id in recent:
+            return _median(recent[customer_id])
+        return _median([_median(work) for work in recent.values()]) if recent else None
+
     def is_personal(self, customer_id: str) -> bool:
         """Whether the listing looks any different to this customer than to a stranger."""
         own = self.customers.get(customer_id)
@@ -108,7 +125,9 @@ class Profile(Struct):
         if seen.verified:
             self.cooldown.succeed(seen.at)
             dealings.cooldown.succeed(seen.at)
-            dealings.latencies_ms.append(round(seen.seconds * 1000))
+            dealings.latencies_ms.append(elapsed_ms := round(seen.seconds * 1000))
+            dealings.recent_work.append(Work(elapsed_ms, seen.tool_calls, seen.meters))
+            del dealings.recent_work[:-_WORK_PER_CUSTOMER]
             del dealings.latencies_ms[:-LATENCIES_PER_CUSTOMER]
         else:
             self.cooldown.fail_for(seen.customer_id, seen.at)
@@ -147,6 +166,7 @@ class Profile(Struct):
         self.cooldown.until = 0.0
         for dealings in self.customers.values():
             dealings.cooldown.until = 0.0
+            dealings.recent_work.clear()
 
     def _admit(self, customer_id: str) -> Dealings:
         if len(self.customers) >= CUSTOMERS_PER_PROFILE:
@@ -155,6 +175,14 @@ class Profile(Struct):
             del self.customers[idlest]
         dealings = self.customers[customer_id] = Dealings(age=self.age)
         return dealings
+
+
+def _median(work: list[Work]) -> Work:
+    return Work(
+        median_low([each.elapsed_ms for each in work]),
+        median_low([each.tool_calls for each in work]),
+        {name: median_low([each.meters.get(name, 0) for each in work]) for name in work[0].meters},
+    )
 
 
 def _remnant(history: Tally) -> float:

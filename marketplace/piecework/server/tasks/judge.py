@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Annotated
 
@@ -17,8 +18,10 @@ from piecework.server.tasks.excerpts import GAP, excerpt, excerpts
 from piecework.server.tasks.executor.findings import Finding
 from piecework.server.tasks.key_steps import is_final, is_money
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.state import Fields, PlannedStep, StepState
+from piecework.server.tasks.stop import Stop
 from piecework_adapters.models import BadAnswer, ChatModel, ModelUnavailable
+from piecework_metering.rating import Usage, rate
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.money import Money
@@ -26,7 +29,7 @@ from piecework_schemas.money import Money
 log = logging.getLogger(__name__)
 
 _PASSING_SCORE = 6
-_REST_SECONDS = 5
+REST_SECONDS = 5
 _SHOWN_FIELDS = 20
 _JOB_CHARS = 600
 _MEANING_CHARS = 120
@@ -35,6 +38,8 @@ _RESULT_CHARS = 4_000
 #: A verdict takes about 100. The rest is for models that reason first.
 _ANSWER_TOKENS = 1_000
 _NOT_JUDGED = "The result passed the rules, but the judge gave no score."
+#: Sent to learn whether an outage is over, so that no seller has to work to find out.
+_PROBE = '{"job": "Add 2 and 2.", "input": {}, "result": {"sum": {"value": "4"}}}'
 
 _INSTRUCTIONS = f"""\
 You score the work of an agent that is paid only for good results. The next message is a JSON \
@@ -71,6 +76,10 @@ class _Breaker:
         self._timeout_seconds = timeout_seconds
         self._next_try_at: float | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._next_try_at is not None
+
     def admits(self) -> bool:
         if self._next_try_at is None:
             return True
@@ -82,7 +91,7 @@ class _Breaker:
     def trip(self, outage: ModelUnavailable) -> None:
         if self._next_try_at is None:
             log.warning("Results are not being judged. %s", outage)
-        rest_seconds = min(_REST_SECONDS, self._timeout_seconds)
+        rest_seconds = min(REST_SECONDS, self._timeout_seconds)
         self._next_try_at = asyncio.get_running_loop().time() + rest_seconds
 
     def reset(self) -> None:
@@ -97,24 +106,61 @@ class Judge:
         self._floor = Money.parse(settings.judge_floor)
         self._breaker = _Breaker(settings.model_seconds)
         self._line = Line(limits.JUDGEMENTS_AT_ONCE, "results to judge")
+        self._withholds = settings.judge_outage == "withhold"
 
-    def is_due(self, task: LiveTask, step: StepState, offer: Offer, output: Fields) -> bool:
-        if self._models.judge is None or offer.capability.price.base < self._floor:
+    @property
+    def is_down(self) -> bool:
+        """Whether the model's last request failed, so that results would be withheld."""
+        return self._withholds and self._breaker.is_open
+
+    async def is_back(self) -> bool:
+        """Asks the model, unless it failed a moment ago or is being asked already."""
+        if (model := self._models.judge) and self.is_down and self._breaker.admits():
+            await self._verdict(model, _PROBE, Stop(), "The probe")
+        return not self.is_down
+
+    def is_due(
+        self, task: LiveTask, step: StepState, offer: Offer, outputs: Collection[str], usage: Usage
+    ) -> bool:
+        if self._models.judge is None:
             return False
-        gives_money = any(is_money(name, self._dictionary) for name in output)
-        return gives_money or is_final(task, step, output)
+        plans = (each.plan for each in task.state.steps)
+        return self.applies_to(step.plan, plans, task.order.wanted, offer, outputs, usage)
+
+    def applies_to(
+        self,
+        step: PlannedStep,
+        steps: Iterable[PlannedStep],
+        wanted: Iterable[str],
+        offer: Offer,
+        outputs: Collection[str],
+        usage: Usage,
+    ) -> bool:
+        """It goes by the whole charge, or a low base fee with high rates would escape it."""
+        if rate(offer.capability.price, usage).total < self._floor:
+            return False
+        gives_money = any(is_money(name, self._dictionary) for name in outputs)
+        return gives_money or is_final(step.name, outputs, steps, wanted)
 
     async def review(
-        self, task: LiveTask, offer: Offer, input: Fields, output: Fields, finding: Finding
+        self,
+        task_id: str,
+        offer: Offer,
+        input: Fields,
+        output: Fields,
+        finding: Finding,
+        stop: Stop,
     ) -> Finding:
         """The finding with its score, or in its place a rejection."""
         verdict = None
-        if (model := self._models.judge) and (place := await self._turn(task, offer.seller_id)):
+        if (model := self._models.judge) and (place := await self._turn(stop, offer.seller_id)):
             with place:
-                if not task.stop.reason and self._breaker.admits():
-                    verdict = await self._verdict(model, task, self._case(offer, input, output))
+                # Finished work is not withheld on account of another result's failed request.
+                if not stop.reason and (self._withholds or self._breaker.admits()):
+                    case = self._case(offer, input, output)
+                    verdict = await self._verdict(model, case, stop, f"A result of {task_id}")
         if verdict is None:
-            return self._unjudged(task, finding)
+            return self._unjudged(stop, finding)
         if verdict.score >= _PASSING_SCORE:
             return replace(finding, score=verdict.score)
         return Finding(
@@ -125,19 +171,21 @@ class Judge:
             score=verdict.score,
         )
 
-    async def _turn(self, task: LiveTask, seller_id: str) -> Place | None:
+    async def _turn(self, stop: Stop, seller_id: str) -> Place | None:
         """One seller's many results must not swamp the model, and so trip the breaker for all."""
         with suppress(TimeoutError):
-            async with task.stop.within(limits.TIMEOUT_SECONDS):
+            async with stop.within(limits.TIMEOUT_SECONDS):
                 return await self._line.wait(seller_id)
         return None
 
-    async def _verdict(self, model: ChatModel, task: LiveTask, case: str) -> _Verdict | None:
+    async def _verdict(
+        self, model: ChatModel, case: str, stop: Stop, subject: str
+    ) -> _Verdict | None:
         try:
-            async with task.stop.within(self._settings.model_seconds):
+            async with stop.within(self._settings.model_seconds):
                 verdict = await _ask(model, case)
         except TimeoutError:
-            if not task.stop.reason:
+            if not stop.reason:
                 self._breaker.trip(ModelUnavailable("The model did not answer in time."))
             return None
         except ModelUnavailable as outage:
@@ -145,17 +193,23 @@ class Judge:
             return None
         except BadAnswer as fault:
             # A seller can provoke this, so it must not switch the judge off for others.
-            log.warning("A result of %s was not judged. %s", task.id, fault)
+            log.warning("%s was not judged. %s", subject, fault)
             verdict = None
         self._breaker.reset()
         return verdict
 
-    def _unjudged(self, task: LiveTask, finding: Finding) -> Finding:
-        if self._settings.judge_outage == "deliver":
+    def _unjudged(self, stop: Stop, finding: Finding) -> Finding:
+        if not self._withholds:
             return replace(finding, flags=[*finding.flags, _NOT_JUDGED])
-        if task.stop.reason == "cancelled":
+        if stop.reason == "cancelled":
             return Finding(outcome="cancelled")
-        return Finding(outcome="unjudged", detail=f"{_NOT_JUDGED} It is withheld, free of charge.")
+        # A model that is up may have refused this agent's output, or the customer's input.
+        was_refused = not (stop.reason or self._breaker.is_open)
+        return Finding(
+            outcome="unjudged",
+            detail=f"{_NOT_JUDGED} It is withheld, free of charge.",
+            blame="if_a_rival_succeeds" if was_refused else "no",
+        )
 
     def _case(self, offer: Offer, input: Fields, output: Fields) -> str:
         """Only what the agent itself saw or wrote, because its seller may read the reason."""

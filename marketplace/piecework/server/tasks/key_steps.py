@@ -1,15 +1,18 @@
 """Which results matter enough to be judged, or remembered."""
 
+from collections.abc import Collection, Iterable
+
 from piecework.server.market.dictionary import Dictionary
-from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import Fields, PlannedStep, Source, StepState
+from piecework.server.tasks.state import PlannedStep, Source
 
 
-def is_final(task: LiveTask, step: StepState, output: Fields) -> bool:
-    """Whether the customer named part of it as the result, or no other step takes any of it."""
-    if not output.keys().isdisjoint(task.order.wanted):
+def is_final(
+    name: str, outputs: Collection[str], steps: Iterable[PlannedStep], wanted: Iterable[str]
+) -> bool:
+    """Whether the customer named one of a step's outputs as the result, or no step takes any."""
+    if any(field in outputs for field in wanted):
         return True
-    return not any(_takes_from(other.plan, step.plan.name) for other in task.state.steps)
+    return not any(_takes_from(other, name) for other in steps)
 
 
 def is_money(name: str, dictionary: Dictionary) -> bool:

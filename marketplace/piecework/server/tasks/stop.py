@@ -6,14 +6,35 @@ from typing import Literal
 
 StopReason = Literal["cancelled", "deadline"]
 
+#: A request to cancel waits five seconds, so its answer can still say how the step ended.
+_GRACE_SECONDS = 4
+
 
 class Stop:
     def __init__(self) -> None:
         self.reason: StopReason | None = None
         self.waits: set[asyncio.Timeout] = set()
+        self._for_effects: Stop | None = None
+
+    def for_effects(self) -> "Stop":
+        """The stop for a step with effects that has been sent, and so should be left to finish.
+
+        A deadline never reaches it. A cancellation does, after a grace period.
+        """
+        if self._for_effects is None:
+            self._for_effects = Stop()
+            if self.reason == "cancelled":
+                self._for_effects.request("cancelled")
+        return self._for_effects
 
     def request(self, reason: StopReason) -> None:
-        self.reason = self.reason or reason
+        """A cancellation overrides a deadline, since it also stops the steps with effects."""
+        if self.reason == "cancelled":
+            return
+        self.reason = reason
+        if reason == "cancelled" and self._for_effects:
+            loop = asyncio.get_running_loop()
+            loop.call_later(_GRACE_SECONDS, self._for_effects.request, reason)
         for wait in self.waits:
             if not wait.expired():
                 wait.reschedule(0)

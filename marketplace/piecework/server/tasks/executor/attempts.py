@@ -35,6 +35,8 @@ class AttemptRun:
         self.started_at = facilities.clock.now()
         self.id = new_id("attempt", self.started_at)
         self.usage = Usage()
+        #: What it really used, also where a cap pays for less. The router learns from this.
+        self.uncapped_usage = Usage()
         self._task = task
         self._step = step
         self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
@@ -46,16 +48,18 @@ class AttemptRun:
         self._delivery: Delivery | None = None
         self._hiring: Hiring | None = None
 
-    async def perform(self, allowance: Usage, *, patient: bool) -> Finding:
-        """Try the step within `allowance`."""
+    async def perform(self, allowance: Usage, stop: Stop, *, patient: bool) -> Finding:
+        """Try the step within `allowance`. One with effects is not cut off once it is sent."""
         step, seconds = self._step, allowance.elapsed_ms / 1000
-        if (seconds_left := self._task.seconds_left()) is not None:
+        errand = Errand(stop, patient, step.instance_id, self._count_results)
+        if self.offer.capability.effects:
+            errand.stop = self._task.stop.for_effects()
+        elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
-        errand = Errand(self._task.stop, patient, step.instance_id, self._count_results)
         errand.announce = self._announce if step.exposed else None
         finding = await self._send(step.shown.id, seconds, allowance, errand)
         if (output := finding.output) is not None:
-            finding = await self._review(finding, output)
+            finding = await self._review(finding, output, errand.stop)
             finding.withheld = output if finding.output is None else None
         return finding
 
@@ -119,10 +123,11 @@ class AttemptRun:
         errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
         errand.customer_id = self._task.order.account_id
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
-        finding = self._examine(self._delivery, errand.stop, seconds, allowance)
+        finding = self._examine(self._delivery, errand, seconds, allowance)
         reported = finding.reported or _NOTHING_REPORTED
         tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
-        self.usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters).within(allowance)
+        self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
+        self.usage = self.uncapped_usage.within(allowance)
         return finding
 
     def _count_results(self) -> int:
@@ -160,13 +165,15 @@ class AttemptRun:
             undoes=self._step.shown.id if is_undo else None,
         )
 
-    def _examine(self, delivery: Delivery, stop: Stop, seconds: float, allowance: Usage) -> Finding:
+    def _examine(
+        self, delivery: Delivery, errand: Errand, seconds: float, allowance: Usage
+    ) -> Finding:
         answer = delivery.answer
         if isinstance(answer, Success):
             return self._verify(answer)
         if isinstance(answer, Inquiry):
             return self._hear(answer)
-        finding = self._explain(answer, stop, seconds, allowance)
+        finding = self._explain(answer, errand.stop, seconds, allowance)
         finding.retryable &= finding.nothing_done or self.is_repeatable
         return finding
 
@@ -194,7 +201,7 @@ class AttemptRun:
             return findings.of_rejection(fault)
         return Finding(outcome="verified", output=output, success=success, reported=success.usage)
 
-    async def _review(self, finding: Finding, output: Fields) -> Finding:
+    async def _review(self, finding: Finding, output: Fields, stop: Stop) -> Finding:
         """What is left to check of a result that has passed the rules."""
         task, step = self._task, self._step
         locker, judge = self._facilities.locker, self._facilities.judge
@@ -209,9 +216,11 @@ class AttemptRun:
             finding = await asyncio.to_thread(self._apply_customers_checks, finding, output)
         elif step.plan.checks:
             finding = self._apply_customers_checks(finding, output)
-        if finding.output is not None and judge.is_due(task, step, self.offer, output):
+        if finding.output is not None and judge.is_due(
+            task, step, self.offer, output, step.used + self.usage
+        ):
             task.move_step(step, "verifying")
-            finding = await judge.review(task, self.offer, self.input, output, finding)
+            finding = await judge.review(task.id, self.offer, self.input, output, finding, stop)
             if finding.output is None:
                 task.move_step(step, "executing")
         return finding

@@ -6,15 +6,15 @@ from piecework_metering.rating import Usage, allowance, full_allowance, least_ch
 from piecework_routing.offers import Offer
 
 
-def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
-    """What an attempt by this offer may cost, or None if that would not pay for any work.
+def share_for(state: TaskState, step: StepState, offer: Offer, usual: Usage) -> int | None:
+    """What an attempt by this offer may cost, or None if that would not pay for its usual work.
 
     It leaves room for the attempts under way, and for the cheapest way to finish the rest.
     Steps that start together divide what is over, in proportion to what each could use.
     """
     if len(state.steps) == 1 and state.ceiling >= offer.ceiling:
         return offer.ceiling
-    least = least_charge(offer.capability.price)
+    least = least_charge(offer.capability.price, usual)
     others = [other for other in state.steps if other is not step]
     spare = state.ceiling - sum(map(_claim, others)) - least
     if spare < 0:
@@ -26,10 +26,14 @@ def share_for(state: TaskState, step: StepState, offer: Offer) -> int | None:
     return offer.ceiling if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
 
 
-def allowance_of(offer: Offer, step: StepState) -> Usage:
-    """What the step's share pays for, less what its agent used before it asked a question."""
-    capability, is_whole = offer.capability, step.share >= offer.ceiling
-    allowed = full_allowance(capability) if is_whole else allowance(capability, step.share)
+def allowance_of(offer: Offer, step: StepState, usual: Usage) -> Usage:
+    """What the step's share pays for, less what its agent used before it asked a question.
+
+    A step with effects must not stop halfway, so its share limits only what it is paid.
+    """
+    capability = offer.capability
+    is_whole = capability.effects or step.share >= offer.ceiling
+    allowed = full_allowance(capability) if is_whole else allowance(capability, step.share, usual)
     return allowed.less(step.used)
 
 

@@ -22,6 +22,7 @@ from piecework_schemas.tasks import Outcome
 
 #: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
 Blame = Literal["no", "yes", "if_a_rival_succeeds"]
+JUDGE_AWAY = "judge_unavailable"
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
     "check_failed": "check_failed",
@@ -29,6 +30,7 @@ _CODES: dict[Outcome, str] = {
     "needs_human": "needs_human",
     "timeout": "timeout",
     "capped": "timeout",
+    "unjudged": JUDGE_AWAY,
     "unavailable": "no_agent_available",
 }
 

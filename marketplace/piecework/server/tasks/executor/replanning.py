@@ -8,7 +8,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from piecework.server.tasks.executor.facilities import Facilities
-from piecework.server.tasks.executor.step_run import JUDGE_AWAY
+from piecework.server.tasks.executor.findings import JUDGE_AWAY
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.planner import Buyer, Progress

@@ -5,7 +5,7 @@ from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
 from piecework_metering.ledger import Posting
-from piecework_metering.rating import Usage, platform_cut, rate
+from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
 from piecework_routing.observations import Observation
 from piecework_routing.offers import Offer
 from piecework_schemas.prices import FREE, Charge
@@ -16,9 +16,13 @@ def charge(
 ) -> Charge:
     """Bill the step. The money moves when the task is next saved, together with its state."""
     shown, claim, price = step.shown, claim_of(step, offer), offer.capability.price
+    billed = claim.price if claim else price
+    if (bill := rate(billed, usage)).total > step.share:
+        usage = affordable(billed, usage, step.share)
+        bill = rate(billed, usage)
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
     shown.meters, shown.waived = usage.meters, price.base if claim else None
-    shown.charge = rate(claim.price if claim else price, usage)
+    shown.charge = bill
     sellers_own = task.versions[offer.version_id].listing.take_basis_points
     take = facilities.settings.take_basis_points(sellers_own)
     task.changes().postings.append(
@@ -52,6 +56,7 @@ def observe(
 ) -> None:
     """`paid` is None for a failure. A seller's calls to their own agents count for nothing."""
     if offer.seller_id != task.order.account_id:
+        usage = usage.within(full_allowance(offer.capability))
         facilities.reputation.observe(
             Observation(
                 listing_id=offer.listing_id,
@@ -60,6 +65,8 @@ def observe(
                 customer_id=task.order.account_id,
                 verified=paid is not None,
                 seconds=usage.elapsed_ms / 1000,
+                tool_calls=usage.tool_calls,
+                meters=usage.meters,
                 charged=int((paid or FREE).total),
                 ceiling=offer.ceiling - (offer.capability.price.base - paid.base if paid else 0),
                 base=int((paid or FREE).base),

@@ -12,22 +12,22 @@ from piecework.server.tasks.executor import cap, compensation, questions, settle
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
-from piecework.server.tasks.executor.findings import Finding, code_of
+from piecework.server.tasks.executor.findings import JUDGE_AWAY, Finding, code_of
 from piecework.server.tasks.executor.inputs import input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.executor.setbacks import Setbacks
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.stop import Stop
 from piecework.server.tasks.transitions import ACTIVE
-from piecework_metering.rating import Usage, least_charge
+from piecework.server.tasks.usual_usage import UsualUsage
+from piecework_metering.rating import NO_USAGE, Usage, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import Problem
 
-#: The judge would withhold every rival's result too, so nobody else is asked to work unpaid.
-JUDGE_AWAY = "judge_unavailable"
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
 _EXPOSED = "The step may have had its effects, so no other agent was tried."
@@ -101,24 +101,55 @@ class StepRun:
 
     async def _give_turn(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or another try would not help."""
-        tries, billed = 0, as_billed(self._step, offer)
-        while await self._has_reply_if_asked(offer) and await self._take_share(billed):
-            finding = await self._try(offer, billed)
+        tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
+        if not self._has_begun() and not await self._can_be_judged(offer, usual):
+            return
+        while await self._has_reply_if_asked(offer) and await self._take_share(billed, usual):
+            finding = await self._try(offer, cap.allowance_of(billed, self._step, usual))
             if finding.inquiry:
                 continue
             tries += 1
             if not finding.retryable or tries == limits.ATTEMPTS_PER_CANDIDATE:
                 return
             with suppress(TimeoutError):
-                async with self._task.stop.within(back_off_seconds(tries)):
+                async with self._stop().within(back_off_seconds(tries)):
                     await asyncio.Future()
+
+    def _has_begun(self) -> bool:
+        """Whether the candidate whose turn it is has been given the step before."""
+        return self._step.shown.agent is not None
+
+    def _stop(self) -> Stop:
+        """Where effects may have begun, only another try at the same agent can settle them."""
+        stop = self._task.stop
+        return stop.for_effects() if self._step.exposed and stop.reason != "cancelled" else stop
+
+    def _usual_usage(self, offer: Offer) -> Usage:
+        """What the task's cap and deadline must leave a candidate that has not begun."""
+        task, request, facilities = self._task, self._task.order.request, self._facilities
+        is_limited = request.max_price is not None or request.deadline_seconds or task.state.replans
+        if self._has_begun() or not (is_limited or facilities.judge.is_down):
+            return NO_USAGE
+        now = facilities.clock.now().timestamp()
+        return UsualUsage(facilities.reputation.profiles, task.order.account_id, now).of(offer)
+
+    async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
+        """No seller is asked to work for a result that would be withheld."""
+        task, judge = self._task, self._facilities.judge
+        if not judge.is_down:
+            return True
+        outputs = offer.capability.all_outputs
+        if judge.is_due(task, self._step, offer, outputs, usual) and not await judge.is_back():
+            self._setbacks.note(f"The judge is down, so {offer.listing} was not asked.", JUDGE_AWAY)
+            return False
+        return True
 
     async def _has_reply_if_asked(self, offer: Offer) -> bool:
         task, step = self._task, self._step
         if not step.question or await questions.await_reply(
             task, step, step.question, self._facilities
         ):
-            return not task.stop.reason
+            return not self._stop().reason
         if task.stop.reason == "cancelled":
             self._conclude(self._attempt(offer), Finding(outcome="cancelled"))
         else:
@@ -126,40 +157,51 @@ class StepRun:
             task.move_step(step, "executing")
         return False
 
-    async def _take_share(self, offer: Offer) -> bool:
+    async def _take_share(self, offer: Offer, usual: Usage) -> bool:
         task, step = self._task, self._step
         if self._facilities.availability.is_suspended(offer.listing_id):
             self._setbacks.note(f"{offer.listing} has been suspended.")
             return False
-        while (share := cap.share_for(task.state, step, offer)) is None:
+        while (share := cap.share_for(task.state, step, offer, usual)) is None:
             if task.stop.reason or not cap.may_be_freed(task.state, step):
                 break
             with suppress(TimeoutError):
                 async with task.stop.within(limits.TIMEOUT_SECONDS):
                     await task.bell().wait()
         if share is None:
-            least = Money(least_charge(offer.capability.price))
-            reason = f"{offer.listing} costs {least}, more than max_price leaves."
+            least = Money(least_charge(price := offer.capability.price, usual))
+            costs = "costs" if least == least_charge(price) else "usually costs"
+            reason = f"{offer.listing} {costs} {least}, more than max_price leaves."
             self._setbacks.note(reason, None if step.shown.attempts else "price_above_cap")
+            return False
+        if not self._has_begun() and not self._has_time_for(offer, usual):
             return False
         step.share = max(share, step.share)
         step.shown.agent, step.shown.version = offer.listing, offer.version
         task.changes()
         return True
 
-    async def _try(self, offer: Offer, billed: Offer) -> Finding:
+    def _has_time_for(self, offer: Offer, usual: Usage) -> bool:
+        seconds, seconds_left = usual.elapsed_ms / 1000, self._task.seconds_left()
+        if seconds and seconds_left is not None and seconds > seconds_left:
+            reason = f"{offer.listing} usually takes {seconds:g} s, more than the deadline leaves."
+            self._setbacks.note(reason, None if self._step.shown.attempts else "deadline_exceeded")
+            return False
+        return True
+
+    async def _try(self, offer: Offer, allowed: Usage) -> Finding:
         task, step, attempt = self._task, self._step, self._attempt(offer)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
-        was_exposed = step.exposed
+        was_exposed, stop = step.exposed, self._stop()
         if offer.capability.effects and not was_exposed:
             # After a crash, this is how the next owner knows who may already have acted.
             step.exposed = True
             task.changes()
             await self._facilities.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
-        allowed = cap.allowance_of(billed, step)
-        finding = await attempt.perform(allowed, patient=is_last or self._resumed or was_exposed)
+        patient = is_last or self._resumed or was_exposed
+        finding = await attempt.perform(allowed, stop, patient=patient)
         if finding.nothing_done:
             step.exposed = was_exposed
         if not step.exposed or attempt.was_answered:
@@ -187,15 +229,14 @@ class StepRun:
 
     def _settle(self, attempt: AttemptRun, finding: Finding) -> None:
         task, step, facilities = self._task, self._step, self._facilities
-        usage = step.used + attempt.usage
-        paid = settlement.charge(task, step, attempt.offer, usage, facilities)
+        paid = settlement.charge(task, step, attempt.offer, step.used + attempt.usage, facilities)
         attempt.record(finding, paid.total)
         if finding.success:
             debrief(finding.success, task, step, attempt.offer, facilities)
         step.shown.flags += finding.flags
         step.shown.score = finding.score
         task.move_step(step, "completed")
-        billed = as_billed(step, attempt.offer)
+        billed, usage = as_billed(step, attempt.offer), step.used + attempt.uncapped_usage
         settlement.observe(task, billed, usage, facilities, paid=paid, score=finding.score)
         for refusal in self._refusals:
             settlement.observe(task, refusal.offer, refusal.usage, facilities)
@@ -206,8 +247,6 @@ class StepRun:
         reason = f"{attempt.offer.listing}: {finding.detail}"
         self._setbacks.note(reason, code_of(finding.outcome))
         self._withheld = finding.withheld or {}
-        if finding.outcome == "unjudged":
-            self._setbacks.last_word = Problem(JUDGE_AWAY, reason)
         if finding.outcome == "needs_human":
             self._facilities.notices.needs_human(
                 self._task, self._step, attempt.offer, attempt.input, finding.detail or ""

@@ -34,8 +34,13 @@ class TaskRun:
             await self._run_steps()
         if deadline:
             deadline.cancel()
-        if task.order.request.on_failure == "rollback" and not self._has_succeeded():
+        is_cancelled = task.stop.reason == "cancelled"
+        if task.order.request.on_failure == "rollback" and (
+            is_cancelled or not self._has_succeeded()
+        ):
             await self._roll_back()
+        elif is_cancelled:
+            await self._undo_cancelled_steps()
         await self._finish()
 
     async def give_up(self) -> None:
@@ -78,6 +83,14 @@ class TaskRun:
                 await self._facilities.journal.save(task)
                 await undoing.roll_back(task, step, self._facilities)
 
+    async def _undo_cancelled_steps(self) -> None:
+        """Their customer has no result, and so no way to use or reverse what was done."""
+        task = self._task
+        for step in task.state.steps:
+            if step.exposed and step.shown.status == "cancelled" and not step.undo_failed:
+                await self._facilities.journal.save(task)
+                await undoing.undo(task, step, self._facilities, {})
+
     async def _finish(self) -> None:
         """The last commit also releases what is left of the hold."""
         task = self._task
@@ -85,6 +98,7 @@ class TaskRun:
             await compensation.pay(task, owed, self._facilities)
         status = self._final_status()
         task.state.error = None if status == "completed" else self._problem(status)
+        undoing.report_unknown_outcomes(task)
         task.move(status)
         self._facilities.notices.task_at_rest(task)
         if task.order.request.goal:

@@ -9,9 +9,12 @@ from piecework.server.tasks.executor.inputs import input_of
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.transitions import PAID
 from piecework_schemas import limits
+from piecework_schemas.tasks import Problem
 
 _NOT_UNDONE = "Its effects may stand: they could not be undone. The operator has been told."
+_UNKNOWN = "It was sent and gave no verified result, so its effects may have happened."
 
 
 async def undo(task: LiveTask, step: StepState, facilities: Facilities, output: Fields) -> bool:
@@ -44,6 +47,19 @@ async def roll_back(task: LiveTask, step: StepState, facilities: Facilities) -> 
             task.move_step(step, "rolled_back")
     else:
         flag(task, step, facilities)
+
+
+def report_unknown_outcomes(task: LiveTask) -> None:
+    """Tell the customer of each step that has no result, and whose effects may stand."""
+    state = task.state
+    if not (steps := [s.shown for s in state.steps if s.exposed and s.shown.status not in PAID]):
+        return
+    for step in steps:
+        step.flags.append(_UNKNOWN)
+    if state.error:
+        names = ", ".join(f'"{step.name}"' for step in steps)
+        warning = f"The effects of {names} may have happened. Check before you order again."
+        state.error = Problem(state.error.code, f"{state.error.detail} {warning}")
 
 
 def flag(task: LiveTask, step: StepState, facilities: Facilities) -> None:

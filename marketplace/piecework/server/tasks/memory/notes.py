@@ -65,7 +65,8 @@ class Notes:
     ) -> None:
         """For the listing. Goes into the commit that charges for the result."""
         kinds: dict[str, NoteKind] = dict.fromkeys(notes, "decision")
-        if is_final(task, step, output):
+        plans = (each.plan for each in task.state.steps)
+        if is_final(step.plan.name, output, plans, task.order.wanted):
             kinds[_summary(output)] = "result"
         if kinds:
             self._keep(task, offer.listing_id, kinds)

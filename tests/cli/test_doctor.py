@@ -12,13 +12,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from piecework.cli.doctor.settings import known_variables
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.nats import account_seed
 from piecework.server.serving import listen
+from tests.bus.test_tls import running_nats
 from tests.cli.terminal import environment, piecework
 from tests.harness import manifest
-from tests.harness.servers import clean_environment, end, free_port
+from tests.harness.servers import clean_environment, free_port
 
 
 @pytest.fixture(autouse=True)
@@ -130,18 +129,12 @@ async def test_what_serve_needs_and_every_wrong_setting_at_once(
     has(report, "fault Settings: PIECEWORK_DATABASE_URL", "fault Settings: PIECEWORK_NATS_URL")
 
 
-async def test_a_nats_that_was_started_without_our_configuration(deployment):
-    cache, port = Cache(cache_directory(os.environ, print), Progress(print)), free_port()
-    command = (nats_program(cache, os.environ), "--addr=127.0.0.1", f"--port={port}")
-    plain = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
-    try:
-        await plain.stderr.readuntil(b"Server is ready")
-        own = deployment.settings(nats_url=f"nats://127.0.0.1:{port}").to_environment()
-        has(await doctor("", 1, **own), "fault NATS: .* confines nobody")
-        report = await doctor("", 0, **own | {"PIECEWORK_NATS_ACCOUNT_SEED": ""})
-        has(report, "warning NATS: Its max_payload", "warning Agents: .* nats-config")
-    finally:
-        await end(plain)
+async def test_a_nats_with_a_small_max_payload(deployment, tmp_path):
+    seed, config = account_seed(tmp_path), tmp_path / "nats.conf"
+    config.write_text(config.read_text().partition("max_payload")[0])
+    with running_nats(tmp_path) as url:
+        own = deployment.settings(nats_url=url.replace("tls:", "nats:"), nats_account_seed=seed)
+        has(await doctor("", 0, **own.to_environment()), "warning NATS: Its max_payload")
 
 
 async def test_a_database_that_is_empty_older_newer_or_anothers(deployment, new_database):

@@ -3,6 +3,8 @@ import sys
 from random import Random
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 from obstore.store import S3Store
 
 from piecework_schemas import limits
@@ -15,10 +17,14 @@ URL = f"s3://{BUCKET}/some/files"
 
 
 @pytest.fixture
-async def s3(tmp_path_factory, monkeypatch):
-    """Its variables are the only ones of their kind, so nothing else can be reached."""
+def no_aws_variables(monkeypatch):
+    """A test's variables are the only ones of their kind, so nothing else can be reached."""
     for name in [n for n in os.environ if n.startswith("AWS_") or n.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def s3(tmp_path_factory, no_aws_variables, monkeypatch):
     async with s3_server(tmp_path_factory.mktemp("s3")) as (variables, process):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
@@ -62,6 +68,32 @@ async def test_files_are_kept_in_a_bucket_that_all_processes_share(
     assert await listed(customer) == ids[::-1]
     with pytest.raises(TryLater, match="Check PIECEWORK_FILES_URL"):
         await deployment.start(files_url=URL)
+
+
+async def test_a_store_without_bulk_delete_will_do(deployment, no_aws_variables, monkeypatch):
+    objects = {}
+
+    async def store(request):
+        if request.method == "PUT":
+            objects[request.path] = await request.read()
+            return web.Response(headers={"ETag": '"1"'})
+        if request.method == "DELETE":
+            del objects[request.path]
+            return web.Response(status=204)
+        return web.Response(status=405)
+
+    app = web.Application()
+    app.router.add_route("*", "/{key:.*}", store)
+    async with TestServer(app) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "a-key")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-secret")
+        customer = await (await deployment.start(files_url=URL)).account("alice")
+        file_id = await upload(customer, b"small")
+        assert objects == {f"/{BUCKET}/some/files/{file_id}": b"small"}
+
+        await customer.delete(f"/v1/files/{file_id}")
+        assert objects == {}
 
 
 async def test_a_bucket_needs_keys_and_the_extra(deployment, monkeypatch):

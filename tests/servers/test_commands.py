@@ -173,18 +173,18 @@ async def test_after_sigkill_the_same_command_recovers_its_tasks_and_keeps_its_h
     check_that_it_keeps_its_home_and_its_socket(market, tmp_path / "my home")
 
 
-@pytest.mark.parametrize("is_confined", [True, False], ids=["with nats-config", "open"])
-async def test_serve_runs_on_the_operators_own_nats(deployment, tmp_path, is_confined):
+@pytest.mark.parametrize("is_roomy", [True, False], ids=["as written", "with a small max_payload"])
+async def test_serve_runs_on_the_operators_own_nats(deployment, tmp_path, is_roomy):
     progress, port = Progress(print), free_port()
     environment = clean_environment()
     program = nats_program(Cache(cache_directory(environment, print), progress), environment)
-    options, seed = ["--addr", "127.0.0.1", "--port", port], None
-    if is_confined:
-        assert run_here("nats-config", tmp_path / "keys")[1] == 0
-        assert "never replaced" in run_here("nats-config", tmp_path / "keys")[0]
-        options += ["--config", tmp_path / "keys" / "nats.conf"]
-        seed = (tmp_path / "keys" / "account.seed").read_text().strip()
-    nats = await start(program, *options)
+    assert run_here("nats-config", tmp_path / "keys")[1] == 0
+    assert "never replaced" in run_here("nats-config", tmp_path / "keys")[0]
+    config = tmp_path / "keys" / "nats.conf"
+    seed = (tmp_path / "keys" / "account.seed").read_text().strip()
+    if not is_roomy:
+        config.write_text(config.read_text().partition("max_payload")[0])
+    nats = await start(program, "--addr", "127.0.0.1", "--port", port, "--config", config)
     agent = Agent("counter", version="1", description="Counts words.")
 
     @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
@@ -198,8 +198,8 @@ async def test_serve_runs_on_the_operators_own_nats(deployment, tmp_path, is_con
         async with agent.serving(market.url, seller.key):
             assert (await customer.task())["output"] == {"word_count": 3}
             large = await customer.task(input={"text": "word " * 300_000})
-        assert large["status"] == ("completed" if is_confined else "failed")
-        assert is_confined or "too large for NATS" in large["error"]["detail"]
+        assert large["status"] == ("completed" if is_roomy else "failed")
+        assert is_roomy or "too large for NATS" in large["error"]["detail"]
         await end(nats)
         await eventually(lambda: is_unhealthy(market))
     finally:

@@ -53,7 +53,7 @@ async def test_a_database_that_will_not_do_says_why(new_database):
 
 async def test_a_refusal_by_nats_names_one_cause(deployment, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("piecework.server.bus.connection._CONNECT_SECONDS", 1)
-    account_seed(tmp_path)
+    seed = account_seed(tmp_path)
 
     async def refusal(url, seed):
         bus = Bus(deployment.settings(nats_url=url, nats_account_seed=seed), "deployment")
@@ -64,10 +64,9 @@ async def test_a_refusal_by_nats_names_one_cause(deployment, tmp_path, monkeypat
 
     with running_nats(tmp_path) as secure_url:
         url = secure_url.replace("tls://", "nats://")
-        assert "SEED is not set" in await refusal(url, None)
-        assert len(caplog.messages) == len(set(caplog.messages))
         assert "SEED is not NATS's" in await refusal(url, new_deployment().account_seed)
-    assert "cannot be reached" in await refusal(url, None)
+        assert len(caplog.messages) == len(set(caplog.messages))
+    assert "cannot be reached" in await refusal(url, seed)
 
 
 def test_a_misspelt_variable_is_named_beside_the_missing_one(tmp_path):

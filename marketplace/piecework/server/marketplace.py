@@ -18,7 +18,7 @@ from piecework.server.billing.statements import Statements
 from piecework.server.billing.stripe_account import StripeAccount, require_same_mode
 from piecework.server.billing.subscriptions import Subscriptions
 from piecework.server.billing.topups import TopUps
-from piecework.server.bus.connection import Bus
+from piecework.server.bus.connection import Bus, require_confined
 from piecework.server.bus.exchange import Exchange
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import Clock
@@ -112,7 +112,7 @@ class Marketplace:
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
 
-        self.exchange = Exchange(self.bus, self.process_id, settings, clock, self.keyring.is_live)
+        self.exchange = Exchange(self.bus, self.process_id, settings, clock, self.mirror)
         self.availability = Availability(self.catalog, self.exchange.instances)
         self.planner = Planner(
             self.catalog, self.dictionary, self.router, self.availability, database, clock
@@ -297,6 +297,7 @@ class Marketplace:
 async def open_marketplace(
     settings: Settings, clock: Clock, random: Random
 ) -> AsyncIterator[Marketplace]:
+    await require_confined(settings)
     async with AsyncExitStack() as stack:
         database = await stack.enter_async_context(reachable(settings.database_url))
         async with database.transaction() as connection:

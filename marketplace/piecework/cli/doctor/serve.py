@@ -13,7 +13,7 @@ from piecework.cli.doctor.findings import Finding, fault, ok, skipped, unless_re
 from piecework.cli.doctor.machine import free_port, writable_folder
 from piecework.cli.doctor.settings import STAND_INS, optional_parts, read_settings
 from piecework.sdk.address import LOOPBACK, is_exposed
-from piecework.server.bus.connection import Bus
+from piecework.server.bus.connection import Bus, require_confined
 from piecework.server.settings import Settings
 from piecework_schemas import limits
 
@@ -61,21 +61,13 @@ def _stored_operator_key(file: Path) -> Finding:
 
 
 async def _nats(settings: Settings) -> Finding:
+    await require_confined(settings)
     bus = Bus(settings, "doctor")
     try:
         await bus.connect("doctor")
-        most_bytes, is_guarded = (
-            bus.client.max_payload,
-            bus.client._server_info.get("auth_required"),
-        )
+        most_bytes = bus.client.max_payload
     finally:
         await bus.close()
-    if settings.nats_account_seed and not is_guarded:
-        return fault(
-            "NATS",
-            "It asks for no credentials, so PIECEWORK_NATS_ACCOUNT_SEED confines nobody. "
-            "Start it with the nats.conf that was written with that seed.",
-        )
     if most_bytes < limits.NATS_MESSAGE_BYTES:
         return warning(
             "NATS",
@@ -86,12 +78,6 @@ async def _nats(settings: Settings) -> Finding:
 
 
 def _agents_way_in(settings: Settings, host: str) -> Iterator[Finding]:
-    if not settings.nats_account_seed:
-        yield warning(
-            "Agents",
-            "Whoever reaches NATS can read and answer any agent's work. Before strangers sell "
-            "here, run `piecework nats-config`, and set PIECEWORK_NATS_ACCOUNT_SEED.",
-        )
     told = settings.nats_public_url or settings.nats_url
     way_out = "Set PIECEWORK_NATS_PUBLIC_URL to where they reach NATS."
     if "@" in told and not settings.nats_public_url:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
@@ -16,10 +17,11 @@ from piecework.sdk.link import FAULTS
 from piecework.sdk.nats_login import login_options
 from piecework.server.bus import subjects, tls
 from piecework.server.bus.authority import Authority
+from piecework.server.bus.client import BusClient, NoLoginRequired
 from piecework.server.bus.pulse import BEAT_SECONDS, Pulse
 from piecework.server.bus.subjects import Address
 from piecework.server.settings import Settings
-from piecework_schemas.errors import InvalidRequest, TryLater
+from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, TryLater
 from piecework_schemas.messages import Credentials
 
 log = logging.getLogger(__name__)
@@ -27,12 +29,21 @@ log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
 _FLUSH_SECONDS = 2
 _BUFFER_BYTES = 64 * 1024 * 1024
+_HOW_TO_CONFINE = (
+    "Run `piecework nats-config secrets`, start NATS with `--config secrets/nats.conf`, and set "
+    "PIECEWORK_NATS_ACCOUNT_SEED to the text of secrets/account.seed."
+)
+_UNCONFINED = (
+    "NATS lets in a client that has no credentials from this marketplace, and such a client could "
+    "read customers' inputs. Start every node with the nats.conf that was written with "
+    "PIECEWORK_NATS_ACCOUNT_SEED. If you have none: " + _HOW_TO_CONFINE
+)
 
 
 class Bus:
     def __init__(self, settings: Settings, deployment_id: str) -> None:
         self.deployment_id = deployment_id
-        self.client = Client()
+        self.client = BusClient()
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
         self._tls = tls.context_for(settings)
@@ -42,7 +53,7 @@ class Bus:
         self._beating: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
-        user = self._authority.issue_unlimited(process_id) if self._authority else None
+        user = self._authority.issue_unlimited(process_id)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await self.client.connect(
@@ -55,16 +66,11 @@ class Bus:
                     reconnect_time_wait=0.25,  # type: ignore[arg-type]
                     flush_timeout=_FLUSH_SECONDS,
                     pending_size=_BUFFER_BYTES,
-                    **(login_options(user.jwt, user.seed) if user else {}),
+                    **login_options(user.jwt, user.seed),
                 )
         except (TimeoutError, nats.errors.Error, ValueError) as error:
-            raise _refusal(self._settings, [*self._errors.values()] or [error]) from None
+            raise _refusal([*self._errors.values()] or [error]) from None
         self._errors.clear()
-        if not user:
-            log.warning(
-                "PIECEWORK_NATS_ACCOUNT_SEED is not set, so whoever reaches NATS can read and "
-                "answer any agent's work. Before strangers sell here, run: piecework nats-config"
-            )
         echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
         await self.client.subscribe(echo, cb=self._note_echo)
         self.pulse.hear()
@@ -80,8 +86,8 @@ class Bus:
 
     def credentials(self, address: Address) -> Credentials:
         """Short-lived credentials that reach one instance's subjects and nothing else."""
-        settings, roll_call = self._settings, subjects.roll_call(self.deployment_id)
-        user = self._authority and self._authority.issue(
+        settings, roll_call = self._settings, subjects.roll_call(self.deployment_id, address.key_id)
+        user = self._authority.issue(
             address.instance_id,
             publish=[address.heartbeat, address.result("*", ">")],
             subscribe=[address.subject("to", "*"), roll_call],
@@ -91,8 +97,8 @@ class Bus:
         return Credentials(
             instance=address.instance_id,
             urls=self._public_urls(),
-            jwt=user.jwt if user else None,
-            seed=user.seed if user else None,
+            jwt=user.jwt,
+            seed=user.seed,
             lifetime_seconds=settings.credentials_seconds,
             heartbeat_seconds=settings.heartbeat_seconds,
             work_subject=address.work,
@@ -128,8 +134,8 @@ class Bus:
         urls = _split(self._settings.nats_public_url or self._settings.nats_url)
         if not self._settings.nats_public_url and any(urlsplit(url).username for url in urls):
             raise TryLater(
-                "This marketplace is not set up for agents on NATS. Its operator must set "
-                "PIECEWORK_NATS_ACCOUNT_SEED, or a PIECEWORK_NATS_PUBLIC_URL that may be shown."
+                "This marketplace is not set up for agents on NATS. Its operator must take the "
+                "login out of PIECEWORK_NATS_URL, or set PIECEWORK_NATS_PUBLIC_URL."
             )
         return urls
 
@@ -157,13 +163,49 @@ class Bus:
             self._errors[type(error)] = error
 
 
-def _refusal(settings: Settings, errors: list[Exception]) -> TryLater:
+async def require_confined(settings: Settings) -> None:
+    """Refuses a NATS on which agents would not be confined to their own subjects.
+
+    Each node is tried once without the marketplace's credentials. One that is away now is checked
+    when the server connects to it.
+    """
+    _authority(settings.nats_account_seed)
+    context = tls.context_for(settings)
+    if any(await asyncio.gather(*(_lets_in(url, context) for url in _split(settings.nats_url)))):
+        raise Conflict(_UNCONFINED)
+
+
+async def _lets_in(url: str, context: ssl.SSLContext | None) -> bool:
+    async def ignore(_: Exception) -> None:
+        pass
+
+    stranger = Client()
+    try:
+        await stranger.connect(
+            url,
+            tls=context,
+            error_cb=ignore,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+        )
+    except (*FAULTS, ValueError):
+        return False
+    finally:
+        with suppress(*FAULTS):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await stranger.close()
+    return True
+
+
+def _refusal(errors: list[Exception]) -> PieceworkError:
     """The cause is that of the try which got furthest."""
+    if any(isinstance(error, NoLoginRequired) for error in errors):
+        return Conflict(_UNCONFINED)
     if any("authorization violation" in str(error).lower() for error in errors):
-        fault = "is not NATS's" if settings.nats_account_seed else "is not set"
         return TryLater(
-            f"NATS did not let the server in: PIECEWORK_NATS_ACCOUNT_SEED {fault}. Set it to the "
-            "text of the account.seed that was written with the nats.conf which NATS runs on."
+            "NATS did not let the server in: PIECEWORK_NATS_ACCOUNT_SEED is not NATS's. Set it to "
+            "the text of the account.seed that was written with the nats.conf which NATS runs on."
         )
     if refused := [error for error in errors if not _is_silence(error)]:
         return TryLater(
@@ -178,9 +220,14 @@ def _is_silence(error: Exception) -> bool:
     return isinstance(error, ConnectionRefusedError | TimeoutError | socket.gaierror)
 
 
-def _authority(seed: str | None) -> Authority | None:
+def _authority(seed: str | None) -> Authority:
+    if not seed:
+        raise InvalidRequest(
+            "PIECEWORK_NATS_ACCOUNT_SEED is not set, and without it whoever reaches NATS could "
+            f"read customers' inputs. {_HOW_TO_CONFINE}"
+        )
     try:
-        return Authority(seed) if seed else None
+        return Authority(seed)
     except ValueError as fault:
         raise InvalidRequest(f"PIECEWORK_NATS_ACCOUNT_SEED: {fault}") from None
 

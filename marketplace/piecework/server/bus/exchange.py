@@ -2,19 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
-from nats.aio.msg import Msg
 
 from piecework.server.background import Background
-from piecework.server.bus import hires, subjects
+from piecework.server.bus import hires
 from piecework.server.bus.connection import Bus
 from piecework.server.bus.hires import OnHire
 from piecework.server.bus.instances import Instance, Instances
-from piecework.server.bus.subjects import ANY_INSTANCE, Address
+from piecework.server.bus.senders import Senders
+from piecework.server.bus.subjects import HEARTBEATS, HIRE, Address
 from piecework.server.clock import Clock
+from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import TooLarge
@@ -23,10 +23,8 @@ from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
 _SUBJECT_BYTES = 1024
-_NO_RESPONDERS = "503"
-_HIRE = ".hire"
-#: Thousands of results can come together, and leases and heartbeats must not wait for them all.
-_RESULTS_PER_TURN = 128
+#: Against the rate limit, a hire counts as this many messages, since it may be planned and stored.
+_HIRE_COST = 5
 
 
 class InstanceLost(Exception):
@@ -49,37 +47,27 @@ class Flight(msgspec.Struct):
     resent: bool = False
     #: The numbers of its hires that have not been answered yet.
     hiring: set[int] = set()
+    #: The numbers of those that have been answered with a task.
+    hired: set[int] = set()
 
 
 class Exchange:
     def __init__(
-        self,
-        bus: Bus,
-        process_id: str,
-        settings: Settings,
-        clock: Clock,
-        may_serve: Callable[[str], Awaitable[bool]],
+        self, bus: Bus, process_id: str, settings: Settings, clock: Clock, mirror: Mirror
     ) -> None:
+        self.senders = Senders(bus, mirror, process_id)
         self.instances = Instances(clock, settings.heartbeat_seconds)
         self.pulse = bus.pulse
         self._bus = bus
         self._process_id = process_id
         self._silence_seconds = settings.silence_seconds
         self._clock = clock
-        self._may_serve = may_serve
         self._flights: dict[str, Flight] = {}
-        self._results = 0
         self._unacknowledged: defaultdict[Address, list[str]] = defaultdict(list)
 
     async def start(self, background: Background) -> None:
-        client = self._bus.client
-        await client.subscribe(ANY_INSTANCE.heartbeat, cb=self._on_heartbeat)
-        await client.subscribe(ANY_INSTANCE.result(self._process_id, "*"), cb=self._on_result)
-        await client.subscribe(
-            ANY_INSTANCE.result(self._process_id, "*") + _HIRE,
-            cb=partial(self._on_hire, background),
-        )
-        await self._bus.publish(subjects.roll_call(self._bus.deployment_id), b"")
+        self._bus.client.on_agent_message = partial(self._receive, background)
+        await self.senders.start(background)
         background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
         background.every(0.5, self._check_instances)
 
@@ -118,52 +106,76 @@ class Exchange:
         is_open = flight and flight.reply_subject == reply_subject and not flight.result.done()
         return flight if is_open else None
 
-    async def _on_hire(self, background: Background, message: Msg) -> None:
-        flight = self._flight(message.subject.removesuffix(_HIRE))
+    def _receive(
+        self, background: Background, subject: str, body: bytes, was_unreceived: bool
+    ) -> bool:
+        """Whether the message was of use. The next is not read until this returns."""
+        if subject.startswith(HEARTBEATS):
+            return self._on_heartbeat(background, Address.in_subject(subject), body)
+        if flight := self._flight(subject):
+            self._on_result(flight, body, was_unreceived)
+            return True
+        if subject.endswith(HIRE):
+            return self._on_hire(background, subject.removesuffix(HIRE), body)
+        self.senders.admit(Address.in_subject(subject), "results", _cost(body))
+        return False
+
+    def _on_hire(self, background: Background, reply_subject: str, body: bytes) -> bool:
+        if not self.senders.admit(Address.in_subject(reply_subject), "hires", _hire_cost(body)):
+            return False
+        flight = self._flight(reply_subject)
         if not flight or not flight.on_hire or len(flight.hiring) >= limits.HIRES_AT_ONCE:
-            return
-        if (number := hires.number_of(message.data)) is not None and number not in flight.hiring:
+            return False
+        if (number := hires.number_of(body)) is not None and number not in flight.hiring:
             flight.hiring.add(number)
-            background.spawn(self._answer_hire(flight, flight.on_hire, number, message.data))
+            background.spawn(self._answer_hire(flight, flight.on_hire, number, body))
+        return True
 
     async def _answer_hire(self, flight: Flight, on_hire: OnHire, number: int, body: bytes) -> None:
         address, attempt_id = flight.instance.address, flight.reply_subject.rpartition(".")[2]
-        answer = wire.encode(await hires.answer(on_hire, address.key_id, attempt_id, number, body))
-        if not self.fits(answer):
+        hired = await hires.answer(on_hire, address.key_id, attempt_id, number, body)
+        if hired.task and number not in flight.hired:
+            flight.hired.add(number)
+            self.senders.reward(address.key_id, _hire_cost(body))
+        if not self.fits(answer := wire.encode(hired)):
             too_large = TooLarge("The hired task is too large for NATS. Read it over HTTP.")
             answer = wire.encode(hires.refusal(attempt_id, number, too_large))
         await self._bus.publish(address.control, answer)
         flight.hiring.discard(number)
 
-    async def _on_result(self, message: Msg) -> None:
-        self._results += 1
-        if not self._results % _RESULTS_PER_TURN:
-            await asyncio.sleep(0)
-        if not (flight := self._flight(message.subject)):
-            return
-        if not message.data and (message.headers or {}).get("Status") == _NO_RESPONDERS:
+    def _on_result(self, flight: Flight, body: bytes, was_unreceived: bool) -> None:
+        if was_unreceived:
             flight.result.set_exception(InstanceLost() if flight.resent else InstanceGone())
             flight.instance.capacity = 0
         else:
-            flight.result.set_result(message.data)
+            flight.result.set_result(body)
+            self.senders.reward(flight.instance.address.key_id, _cost(body))
 
-    async def _on_heartbeat(self, message: Msg) -> None:
-        address = Address.in_subject(message.subject)
-        try:
-            heartbeat = wire.load(message.data, Heartbeat)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return
-        if await self._may_serve(address.key_id) and (
-            instance := self.instances.hear(address, heartbeat)
-        ):
-            await self._resend(instance.attempts.difference(heartbeat.running))
+    def _on_heartbeat(self, background: Background, address: Address, body: bytes) -> bool:
+        if not self.senders.admit(address, "heartbeats", _cost(body)):
+            return False
+        if (heartbeat := _read_heartbeat(body)) is None:
+            return False
+        instance = self.instances.hear(address, heartbeat)
+        if instance and (due := self._overdue(instance.attempts.difference(heartbeat.running))):
+            background.spawn(self._resend(due))
+        return True
 
-    async def _resend(self, attempt_ids: set[str]) -> None:
-        """Repeat the assignments that an instance should have, and does not list."""
-        long_ago = self._clock.monotonic() - _RESEND_AFTER_SECONDS
-        for attempt_id in attempt_ids:
-            if (flight := self._flights.get(attempt_id)) and flight.sent_at < long_ago:
-                flight.resent = True
+    def _overdue(self, attempt_ids: set[str]) -> list[Flight]:
+        """Of the assignments that an instance does not list, those to send again now.
+
+        They are marked as sent, so that more heartbeats do not get more copies.
+        """
+        now = self._clock.monotonic()
+        flights = filter(None, map(self._flights.get, attempt_ids))
+        due = [flight for flight in flights if flight.sent_at < now - _RESEND_AFTER_SECONDS]
+        for flight in due:
+            flight.sent_at, flight.resent = now, True
+        return due
+
+    async def _resend(self, flights: list[Flight]) -> None:
+        for flight in flights:
+            if not flight.result.done():
                 subject = flight.instance.work_subject
                 await self._bus.publish(subject, flight.body, flight.reply_subject)
 
@@ -171,7 +183,7 @@ class Exchange:
         """Give up the instances that have gone silent or lost their key, and their work too."""
         long_ago = self._clock.monotonic() - self._silence_seconds
         for instance in {*self.instances, *(flight.instance for flight in self._flights.values())}:
-            if instance.heard_at < long_ago or not await self._may_serve(instance.address.key_id):
+            if instance.heard_at < long_ago or not self.senders.is_live(instance.address.key_id):
                 self._give_up(instance)
         self.instances.stir()
 
@@ -180,3 +192,18 @@ class Exchange:
         for attempt_id in instance.attempts:
             if (flight := self._flights.get(attempt_id)) and not flight.result.done():
                 flight.result.set_exception(InstanceLost())
+
+
+def _cost(body: bytes) -> int:
+    return 1 + len(body) // limits.KIB
+
+
+def _hire_cost(body: bytes) -> int:
+    return _HIRE_COST + len(body) // limits.KIB
+
+
+def _read_heartbeat(body: bytes) -> Heartbeat | None:
+    try:
+        return wire.load(body, Heartbeat) if len(body) <= limits.HEARTBEAT_BYTES else None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None

@@ -2,6 +2,12 @@
 
 from typing import NamedTuple, Self
 
+HEARTBEATS = "pw.beat."
+#: Added to an attempt's reply subject.
+HIRE = ".hire"
+#: How all the subjects begin on which agents may publish.
+FROM_AGENTS = (HEARTBEATS.encode(), b"pw.from.")
+
 
 class Address(NamedTuple):
     """Which instance a message is from or for. NATS enforces it, so it is the agent's identity."""
@@ -33,11 +39,8 @@ class Address(NamedTuple):
         return self.subject("from", process_id, attempt_id)
 
 
-ANY_INSTANCE = Address("*", "*", "*")
-
-
-def roll_call(deployment_id: str) -> str:
-    return f"pw.roll_call.{deployment_id}"
+def roll_call(deployment_id: str, key_id: str) -> str:
+    return f"pw.roll_call.{deployment_id}.{key_id}"
 
 
 def signal(deployment_id: str, topic: str) -> str:

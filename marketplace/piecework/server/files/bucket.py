@@ -83,6 +83,8 @@ def _config(environment: Mapping[str, str]) -> "S3Config":
             "PIECEWORK_FILES_URL needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Set both."
         )
     config: S3Config = {"access_key_id": key, "secret_access_key": secret}
+    # Files are deleted one at a time anyway, and some stores lack `POST ?delete`.
+    config["disable_bulk_delete"] = True
     if endpoint := environment.get("AWS_ENDPOINT_URL"):
         config["endpoint"] = endpoint
     return config

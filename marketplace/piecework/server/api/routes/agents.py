@@ -113,6 +113,7 @@ async def issue_credentials(
     if asked.instance and not is_id(asked.instance):
         raise InvalidRequest("instance: give the id that earlier credentials had, or none.")
     instance_id = asked.instance or new_id("instance", market.clock.now())
+    await market.exchange.senders.register(caller.key_id)
     return market.bus.credentials(Address(history[asked.version], caller.key_id, instance_id))
 
 

@@ -74,6 +74,8 @@ api_keys = Table(
     moment("revoked_at", optional=True),
     Column("budget_amount", BigInteger),
     words("budget_period", optional=True),
+    #: Whether it has ever been given credentials for NATS.
+    flag("serves_agents"),
     #: The key of the same account that made it, by itself or through a web session.
     words("made_by", optional=True),
     Index("api_keys_by_account", "account_id", "id"),

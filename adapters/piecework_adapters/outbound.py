@@ -236,6 +236,7 @@ class Outbound:
                 headers=headers,
                 data=_slices(body) if isinstance(body, list) else body,
                 allow_redirects=False,
+                middlewares=(_only_once,) if request.method in ("PUT", "DELETE") else (),
             )
         except _FAULTS as fault:
             raise _reworded(fault) from None
@@ -290,6 +291,16 @@ def _sent_on(request: _Request, url: URL) -> _Request:
         return replace(request, url=url)
     kept = {k: v for k, v in request.headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
     return replace(request, url=url, headers=kept)
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """After one of its own errors, aiohttp would send a PUT or a DELETE again by itself."""
+    try:
+        return await send(request)
+    except _FAULTS as fault:
+        raise _reworded(fault) from None
 
 
 def _reworded(fault: Exception) -> OutboundError:

@@ -70,7 +70,8 @@ class Stock:
         )
         self.post("seller", "/v1/agents", self.manifest("bus") | {"runtime": {"kind": "nats"}})
         described = {"kind": "openapi", "document": json.dumps(web_api(self.mock))}
-        self.post("seller", "/v1/imports", described | {"credential": "a-credential"})
+        keyed = {"credential": "a-credential", "choices": {"visibility": "public"}}
+        self.post("seller", "/v1/imports", described | keyed)
         field = {"name": self.proposal, "description": "A text.", "schema": {"type": "string"}}
         self.post("seller", "/v1/fields", field)
         for name in ("Small", "Large"):

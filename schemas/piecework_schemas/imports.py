@@ -52,6 +52,8 @@ class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
     only: _Labels = ()
     include: _Labels = ()
     exclude: _Labels = ()
+    #: Operations, named likewise, that change nothing and so may be sent again.
+    read_only: _Labels = ()
     #: By operation, the capability id to offer it under.
     offer_as: Annotated[dict[Label, CapabilityId], _FEW] = {}
     #: By foreign field, as NAME or OPERATION:NAME, the dictionary's field to use for it.
@@ -139,6 +141,13 @@ class Baseline(Struct, kw_only=True):
     #: The operations that the publisher left out, and those that could not be imported.
     left_out: list[str]
     failed: list[str]
+    #: The operations that overwrite or delete: those that the publisher asked for, those that are
+    #: in the manifest unasked since there is no credential, and those that wait to be asked for.
+    included: list[str] = []
+    unconfirmed: list[str] = []
+    withheld: list[str] = []
+    #: Whether the visibility was chosen, or was set because of a credential.
+    is_visibility_set: bool = False
 
 
 class Draft(Struct, kw_only=True):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
@@ -82,6 +82,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     requires: Facts = ()
     #: Facts that hold afterwards.
     effects: Facts = ()
+    #: Declares that an imported operation changes nothing, so that it may be sent again.
+    read_only: bool | UnsetType = UNSET
     #: Another capability of this agent, which reverses the effects.
     undo: CapabilityId | None = None
     #: For one attempt. By default 10, or 120 where the price has `per_second`.
@@ -112,6 +114,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
         require_payable("hire_budget", self.hire_budget or Money())
+        if self.read_only and self.effects:
+            raise ValueError("read_only says that it has no effects. Delete one of the two")
         if self.undo and not self.effects:
             raise ValueError("undo is set, but there are no effects for it to reverse")
 
@@ -159,7 +163,14 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     @property
     def knows_repeats(self) -> bool:
         """Whether the agent is told a `step_id`, by which it knows a step that is sent again."""
-        return self.is_over_nats or isinstance(self.runtime, HttpRuntime)
+        return not isinstance(self.runtime, ForeignRuntime)
+
+    def effects_of(self, capability: Capability) -> tuple[str, ...]:
+        """An imported operation has effects unless it is known or declared to have none."""
+        runtime = self.runtime
+        if capability.effects or capability.read_only or not isinstance(runtime, ForeignRuntime):
+            return capability.effects
+        return () if runtime.only_reads(capability.id) else (unnamed_effect(capability.id),)
 
     @property
     def is_over_nats(self) -> bool:
@@ -167,6 +178,11 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
         if isinstance(self.runtime, ForeignRuntime):
             return self.runtime.is_bridged
         return isinstance(self.runtime, NatsRuntime)
+
+
+def unnamed_effect(capability_id: str) -> str:
+    """The effect of an operation that may change something, where nobody has said what."""
+    return f"{capability_id}:ran"
 
 
 def _require_distinct(kind: str, names: Iterable[str]) -> None:

@@ -102,9 +102,9 @@ def test_broken_tools_are_named_and_annotations_tell_of_effects():
         None,
     ]
     agent = read("mcp", tools)
-    assert {each.name: each.has_effects for each in agent.operations} == {
-        "look": False,
-        "drop": True,
+    assert {each.name: each.effects for each in agent.operations} == {
+        "look": "none",
+        "drop": "destructive",
     }
     assert [each.name for each in agent.skipped] == ["look", "odd", "#5"]
     assert agent.runtime({}).is_bridged

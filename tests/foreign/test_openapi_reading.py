@@ -81,11 +81,11 @@ def test_names_are_distinct_and_do_not_depend_on_order():
     }
     for ordered in (paths, dict(reversed(paths.items()))):
         operations = read(document(ordered), Origin()).operations
-        assert {each.name: each.has_effects for each in operations} == {
-            "find GET /a": False,
-            "find GET /b": False,
-            "save": True,
-            "DELETE /b": True,
+        assert {each.name: each.effects for each in operations} == {
+            "find GET /a": "none",
+            "find GET /b": "none",
+            "save": "destructive",
+            "DELETE /b": "destructive",
         }
 
 

@@ -140,7 +140,8 @@ async def imported(
     """Imports an agent, has its new fields approved, and gives the draft once it is live."""
     request = {"kind": kind, "source_url": source_url, "credential": credential}
     request |= {"document": document and json.dumps(document), "target": target}
-    draft = await seller.send("/v1/imports", request | {"choices": {"price": "0.10"} | choices})
+    choices = {"price": "0.10", "visibility": "public"} | choices
+    draft = await seller.send("/v1/imports", request | {"choices": choices})
     for field in draft["proposed_fields"]:
         await seller.market.operator.send(f"/v1/fields/{field['name']}/approve")
 

@@ -26,6 +26,7 @@ async def test_a_credential_is_sent_upstream_and_shown_to_nobody(
     async with upstream(word_count=3) as served:
         (folder / "books.json").write_text(json.dumps(api(COUNT, url=served.url)))
         line = "import openapi books.json --credential-env KEY --manifest m.yaml --json"
+        line += " --visibility public"
         seen = [await says(seller, line, KEY=FIRST)]
         assert await key_sent(customer.at(other), served) == f"Bearer {FIRST}"
 
@@ -57,7 +58,9 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         steered = await ask_import(seller, source_url=f"{home.url}/openapi.json", credential=FIRST)
         assert "--url" in refusal(steered, 400)
 
-        await imported(seller, api(COUNT, url=home.url), credential=FIRST)
+        await imported(
+            seller, api(COUNT, url=home.url), credential=FIRST, choices={"visibility": "public"}
+        )
         await imported(seller, api(COUNT), url=away.url)
         assert await key_sent(customer, away) is None
         assert home.url in refusal(await seller.get(PATH), 404)

@@ -18,7 +18,9 @@ async def test_credentials_move_to_a_new_key_with_no_call_failing(deployment, ca
 
     async with upstream(word_count=3) as served:
         document = api(("count", {"text": TEXT}, {"word_count": INTEGER}), url=served.url)
-        await imported(seller, document, credential="upstream-key")
+        await imported(
+            seller, document, credential="upstream-key", choices={"visibility": "public"}
+        )
         await deployment.start(secret_key=NEW)
         assert "does not open 1 upstream credentials, such as that of acme/books" in caplog.text
 

@@ -96,6 +96,7 @@ async def test_an_import_is_reviewed_before_it_is_published(deployment, browse, 
         await page.get_by_role("radio", name="page_url").check()
         review = page.url
         await page.get_by_role("checkbox", name="script").uncheck()
+        await page.get_by_label("Who can find it").select_option("public")
         other_field = page.get_by_role("region", name="count").get_by_label("for the output n")
         await other_field.fill("Word Count")
         await page.get_by_role("button", name="Apply changes").click()

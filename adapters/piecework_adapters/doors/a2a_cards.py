@@ -79,6 +79,7 @@ def _schemas_extension(listing: Listed) -> Json:
         offering.id: {
             "inputSchema": offering.inputs.schema(),
             "outputSchema": offering.outputs.schema(),
+            "effects": offering.capability.effects,
             "price": offering.capability.price,
             "timeoutSeconds": offering.capability.timeout_seconds,
         }

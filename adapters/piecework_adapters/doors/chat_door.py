@@ -65,6 +65,7 @@ def model_of(offering: Offering) -> Json:
         "description": offering.description(),
         "input_schema": offering.inputs.schema(),
         "output_schema": offering.outputs.schema(),
+        "effects": offering.capability.effects,
     }
 
 

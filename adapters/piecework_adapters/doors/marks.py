@@ -7,3 +7,5 @@ SKILL_SCHEMAS = "urn:piecework:a2a:skill-schemas:v1"
 #: Keys of an MCP tool's `_meta`: its capability's id, or that it is the marketplace's own tool.
 CAPABILITY = "piecework/capability"
 GENERAL = "piecework/general"
+#: A capability's effects, in an MCP tool's `_meta`. A skill and a model have them as `effects`.
+EFFECTS = "piecework/effects"

@@ -78,7 +78,7 @@ def tool_of(offering: Offering, currency: str) -> Tool:
         output_schema=offering.outputs.schema(),
         # Not read-only whatever it does, for it spends money, and clients may run those unasked.
         annotations=ToolAnnotations(destructive_hint=bool(offering.capability.effects)),
-        _meta={marks.CAPABILITY: offering.id},
+        _meta={marks.CAPABILITY: offering.id, marks.EFFECTS: list(offering.capability.effects)},
     )
 
 

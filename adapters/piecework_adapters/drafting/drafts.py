@@ -5,12 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from piecework_adapters.drafting import edits, reviews
+from piecework_adapters.drafting import edits, effects, reviews, selection
 from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
 from piecework_adapters.drafting.ids import capability_id, stems_of
 from piecework_adapters.drafting.manifest_files import largest_bytes
 from piecework_adapters.drafting.outlines import Routes, head_of, runtime_of, terms_of
-from piecework_adapters.drafting.selection import NO_ROOM, Names, select
 from piecework_adapters.drafting.settling import Settler
 from piecework_adapters.drafting.surroundings import Surroundings
 from piecework_adapters.drafting.vocabulary import Vocabulary
@@ -19,7 +18,7 @@ from piecework_adapters.foreign.agents import ForeignAgent, Operation
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge
 from piecework_schemas.imports import Baseline, Difference, Draft, ImportRequest, Outline, Skipped
-from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.manifests import Capability, Manifest, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 
@@ -28,21 +27,37 @@ USUAL_TIMEOUT_SECONDS = 30
 _VERSION = re.compile(r"[0-9A-Za-z][0-9A-Za-z.+_-]{0,39}")
 #: A share of a document's limit, so that a draft that fits still does with some edits.
 _MANIFEST_BYTES = limits.DOCUMENT_BYTES * 9 // 10
+_STARTS_PRIVATE = (
+    "The listing is private, because its calls are made with your credential. "
+    "To let anyone order them, use --visibility public."
+)
 
 
 def draft(
-    agent: ForeignAgent, name: str, request: ImportRequest, surroundings: Surroundings
+    agent: ForeignAgent,
+    name: str,
+    request: ImportRequest,
+    surroundings: Surroundings,
+    keyed_as: Visibility | None = None,
 ) -> Draft:
-    """`name` is the listing's. This is pure, and takes seconds for the largest agents."""
+    """`name` is the listing's. This is pure, and takes seconds for the largest agents.
+
+    `keyed_as` is the listing's present visibility, if a credential is stored for it.
+    """
     try:
-        return _Drafter(agent, name, request, surroundings).draft()
+        return _Drafter(agent, name, request, surroundings, keyed_as).draft()
     except RecursionError:
         raise _too_deep() from None
 
 
 class _Drafter:
     def __init__(
-        self, agent: ForeignAgent, name: str, request: ImportRequest, surroundings: Surroundings
+        self,
+        agent: ForeignAgent,
+        name: str,
+        request: ImportRequest,
+        surroundings: Surroundings,
+        keyed_as: Visibility | None,
     ) -> None:
         self._agent, self._name, self._request = agent, name, request
         self._surroundings = surroundings
@@ -54,10 +69,18 @@ class _Drafter:
             edits.by_operation(request.edited, base, self._routes) if request.edited else ({}, [])
         )
         self._stems = stems_of(self._routes.by_operation, base.stems if base else {})
-        self._names = Names(agent, self._stems)
+        self._names = names = selection.Names(agent, self._stems)
+        self._has_credential = bool(request.credential or keyed_as)
+        self._is_visibility_set = bool(
+            request.choices.visibility or keyed_as == "public" or (base and base.is_visibility_set)
+        )
+        self._warnings: list[str] = []
+        self._destructive = selection.destructive_among(agent.operations)
+        self._asked_for = selection.asked_for(names, request.choices, self._before, base)
+        withheld = self._destructive - self._asked_for if self._has_credential else ()
         edited = self._before.keys() if request.edited else None
-        self._operations, self._left_out = select(
-            agent.operations, self._names, request.choices, edited, base
+        self._operations, self._left_out = selection.select(
+            agent.operations, names, request.choices, edited, base, withheld
         )
         self._failed: dict[str, str] = {}
         self._kept: list[Difference] = []
@@ -76,7 +99,7 @@ class _Drafter:
             manifest=manifest,
             proposed_fields=[definitions[name] for name in sorted(definitions.keys() & used)],
             skipped=self._skipped(),
-            warnings=[*self._agent.warnings, *self._settler.warnings],
+            warnings=[*self._warnings, *self._agent.warnings, *self._settler.warnings],
             matches=reviews.matches(self._operations, outlines, self._vocabulary),
             changes=self._changes(manifest, outlines),
             baseline=self._baseline(fresh, outlines),
@@ -89,16 +112,19 @@ class _Drafter:
         earlier = self._base.operations.get(operation.name) if self._base else None
         slots = self._vocabulary.slots(operation, earlier.slots if earlier else {})
         route = self._routes.by_operation[operation.name]
-        return Outline(id=id, terms=_terms(operation, id), slots=slots, route=route)
+        is_evident = operation.name in self._routes.only_reading
+        terms = _terms(operation, id) | effects.described(operation, id, is_evident=is_evident)
+        return Outline(id=id, terms=terms, slots=slots, route=route)
 
     def _edited(self, name: str, fresh: Outline) -> Outline:
         if name not in self._before:
             return self._priced_like_the_rest(
                 replace(fresh, slots={role: dict(each) for role, each in fresh.slots.items()})
             )
-        base = self._base.operations.get(name, fresh) if self._base else fresh
+        base = self._base.operations.get(name) if self._base else None
         clashes: list[tuple[str, ...]] = []
-        outline = edits.merged_outline(base, self._before[name], fresh, clashes)
+        outline = edits.merged_outline(base or fresh, self._before[name], fresh, clashes)
+        effects.reconcile(outline, base, self._before[name], fresh)
         self._kept += edits.kept(outline.id, clashes)
         return outline
 
@@ -113,6 +139,8 @@ class _Drafter:
         require_meters(self._operations, choices)
         for operation in self._operations:
             set_price(outlines[operation.name], operation, choices)
+        for name in outlines.keys() & self._names.matching("read_only", choices.read_only):
+            effects.declare_none(outlines[name])
         for given, id in choices.offer_as.items():
             if (name := self._names.one("offer_as", given)) not in outlines:
                 raise InvalidRequest("offer_as names an operation that is not imported.")
@@ -152,6 +180,11 @@ class _Drafter:
             self._kept += edits.kept(None, clashes)
         if request.choices.visibility:
             head["visibility"] = request.choices.visibility
+        elif self._has_credential and not self._is_visibility_set:
+            self._is_visibility_set = True
+            if head.get("visibility", "public") == "public":
+                head["visibility"] = "private"
+                self._warnings.append(_STARTS_PRIVATE)
         if request.choices.key_header:
             head["runtime"] = head["runtime"] | {"key_header": request.choices.key_header}
         return head
@@ -174,7 +207,7 @@ class _Drafter:
             if not outlines:
                 raise TooLarge(f"A manifest may have {limits.DOCUMENT_BYTES:,} bytes at most.")
             for name in list(outlines)[len(outlines) * _MANIFEST_BYTES // size :]:
-                self._left_out[name] = NO_ROOM
+                self._left_out[name] = selection.NO_ROOM
                 del outlines[name]
         return None
 
@@ -199,6 +232,10 @@ class _Drafter:
             ids={name: outline.id for name, outline in outlines.items()},
             left_out=sorted(self._left_out),
             failed=sorted({*self._failed, *(each.name for each in self._agent.skipped)}),
+            included=sorted(self._destructive & self._asked_for & outlines.keys()),
+            unconfirmed=sorted((self._destructive - self._asked_for) & outlines.keys()),
+            withheld=sorted(n for n, why in self._left_out.items() if why == selection.DESTRUCTIVE),
+            is_visibility_set=self._is_visibility_set,
         )
 
 
@@ -213,14 +250,12 @@ def _too_deep() -> TooLarge:
 
 
 def _terms(operation: Operation, id: str) -> dict[str, Any]:
-    """A step with effects is never tried on a rival, so each such operation names one."""
     return terms_of(
         Capability(
             id=id,
             description=prose(operation.description) or prose(operation.name) or id,
             inputs=(),
             outputs=(),
-            effects=(f"{id}:ran",) if operation.has_effects else (),
             timeout_seconds=operation.timeout_seconds or USUAL_TIMEOUT_SECONDS,
             price=Price(USUAL_PRICE),
         )

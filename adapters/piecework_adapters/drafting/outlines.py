@@ -25,7 +25,9 @@ class Routes:
     def __init__(self, agent: ForeignAgent) -> None:
         ids = {each.name: f"operation.{index}" for index, each in enumerate(agent.operations)}
         routes = {ids[each.name]: each.route for each in agent.operations}
-        runtime: _Plain = wire.to_plain(agent.runtime(routes))
+        runtime: _Plain = wire.to_plain(typed := agent.runtime(routes))
+        #: The operations whose routes show that they change nothing.
+        self.only_reading = {name for name, id in ids.items() if typed.only_reads(id)}
         self._tables = [
             key
             for key, value in runtime.items()

@@ -48,12 +48,25 @@ def warnings(
         )
     if request.choices.price is None and not request.edited:
         yield f"No price was given, so each call costs {usual_price}. Set one with --price."
+    yield from _presumed_effects(draft, manifest, operations)
     yield from _unpriced_meters(manifest, operations)
     if len(draft.proposed_fields) > limits.PROPOSALS_PER_ACCOUNT:
         yield (
             f"An account may have {limits.PROPOSALS_PER_ACCOUNT:,} proposals waiting, and this has "
             f"{len(draft.proposed_fields):,}. Begin with some operations, by --only. Once their "
             "fields are approved, add more by --include."
+        )
+
+
+def _presumed_effects(
+    draft: Draft, manifest: Manifest, operations: list[Operation]
+) -> Iterator[str]:
+    with_effects = {each.id for each in manifest.capabilities if each.effects}
+    unknown = (each.name for each in operations if each.effects == "unknown")
+    if any(draft.baseline.ids.get(name) in with_effects for name in unknown):
+        yield (
+            "An operation that does not say whether it changes anything is taken to have effects, "
+            "so it is never sent twice. Mark those that change nothing with --read-only."
         )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import translate
 
+from piecework_adapters.drafting.words import snake_case
 from piecework_adapters.foreign.agents import ForeignAgent, Operation
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge, did_you_mean, quoted
@@ -17,6 +18,11 @@ NO_ROOM = (
 _CAPABILITY_BYTES, _FIELD_BYTES = 800, 70
 _LEFT_OUT = "It was left out. To add it, use --include."
 _NEW = "It is new, and others were left out before. To add it, use --include."
+DESTRUCTIVE = (
+    "It overwrites or deletes, and customers would do that with your credential. "
+    "To add it, use --include."
+)
+_DELETING_WORDS = frozenset({"delete", "destroy", "drop", "erase", "purge", "remove", "wipe"})
 
 
 class Names:
@@ -45,19 +51,46 @@ class Names:
         return found or [self.one(option, pattern)]
 
 
+def destructive_among(operations: list[Operation]) -> set[str]:
+    """Many descriptions have no way to say that an operation deletes, except by its name."""
+    return {
+        each.name
+        for each in operations
+        if each.effects == "destructive"
+        or (each.effects != "none" and _DELETING_WORDS & {*snake_case(each.name).split("_")})
+    }
+
+
+def asked_for(
+    names: Names, choices: Choices, edited: Collection[str], baseline: Baseline | None
+) -> set[str]:
+    """The operations that the publisher has included, named in full or added to the manifest."""
+    named = [pattern for pattern in choices.only if "*" not in pattern]
+    now = names.matching("include", choices.include) | names.matching("only", named)
+    if not baseline:
+        return now
+    added = (name for name in edited if name not in baseline.operations)
+    return now.union(baseline.included, added)
+
+
 def select(
     operations: list[Operation],
     names: Names,
     choices: Choices,
     edited: Collection[str] | None,
     baseline: Baseline | None,
+    withheld: Collection[str],
 ) -> tuple[list[Operation], dict[str, str]]:
-    """Those to draft, and the reason for each of the rest. `edited` has an earlier draft's."""
+    """Those to draft, and the reason for each of the rest. `edited` has an earlier draft's.
+
+    `withheld` are destructive, and wait until the publisher asks for them.
+    """
     all_names = {each.name for each in operations}
     if choices.only:
         reasons = dict.fromkeys(all_names - names.matching("only", choices.only), _LEFT_OUT)
     else:
         reasons = {} if edited is None else _left_out_before(all_names, edited, baseline)
+    reasons = dict.fromkeys(withheld, DESTRUCTIVE) | reasons
     for name in names.matching("include", choices.include):
         reasons.pop(name, None)
     reasons |= dict.fromkeys(all_names & names.matching("exclude", choices.exclude), _LEFT_OUT)
@@ -75,8 +108,10 @@ def _left_out_before(
     if not baseline:
         return dict.fromkeys(absent, _LEFT_OUT)
     left_out = absent & {*baseline.left_out, *baseline.operations}
-    new = absent.difference(left_out, baseline.failed) if left_out else ()
-    return dict.fromkeys(left_out, _LEFT_OUT) | dict.fromkeys(new, _NEW)
+    withheld = left_out.intersection(baseline.withheld)
+    new = absent.difference(left_out, baseline.failed) if left_out - withheld else ()
+    reasons = dict.fromkeys(left_out, _LEFT_OUT) | dict.fromkeys(withheld, DESTRUCTIVE)
+    return reasons | dict.fromkeys(new, _NEW)
 
 
 def _fitting(operations: list[Operation]) -> Iterable[Operation]:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from piecework_adapters.drafting import effects
 from piecework_adapters.drafting.ids import revisions
 from piecework_adapters.drafting.outlines import capability_of
 from piecework_adapters.drafting.surroundings import Surroundings
@@ -15,6 +16,9 @@ from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import Outline, Role, Slot
 from piecework_schemas.manifests import Capability
+
+_IF_READ_ONLY = "If it changes nothing, say so with --read-only."
+_IF_OTHER_NAMES = "To say which of the agent's fields are the contract's, use --map NAME=FIELD."
 
 
 class Settler:
@@ -34,14 +38,15 @@ class Settler:
         later_ids = list(revisions(outline.id, own_id))
         if not later_ids and (contract := self._surroundings.contracts.get(outline.id)):
             _compete(outline, contract)
+            effects.fit_to(contract, outline, operation)
         capability = capability_of(outline)
         for id in (outline.id, *later_ids):
             capability.id = id
             if not (breach := self._surroundings.breach(capability)):
                 return self._under(capability, outline)
+        remedy = _IF_READ_ONLY if breach.startswith("effects") else _IF_OTHER_NAMES
         raise InvalidRequest(
-            f'The operation cannot be offered as "{outline.id}": {breach}. '
-            "To say which of the agent's fields are the contract's, use --map NAME=FIELD."
+            f'The operation cannot be offered as "{outline.id}": {breach}. {remedy}'
         )
 
     def _under(self, capability: Capability, outline: Outline) -> Capability:
@@ -126,10 +131,8 @@ def _is_needed(slot: Slot, role: Role, slots: dict[str, Slot]) -> bool:
 
 
 def _compete(outline: Outline, contract: ContractTerms) -> None:
-    """A rival promises the contract's outputs and has its effects. It never sheds effects."""
+    """A rival promises the contract's outputs."""
     outputs = outline.slots["output"]
     for place, slot in outputs.items():
         if slot.field in contract.outputs:
             outputs[place] = replace(slot, required=True)
-    if contract.effects:
-        outline.terms = outline.terms | {"effects": list(contract.effects)}

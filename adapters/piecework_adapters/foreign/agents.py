@@ -1,12 +1,14 @@
 """A foreign agent in its own words, before they are matched to the dictionary."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from piecework_schemas.imports import Skipped
-from piecework_schemas.manifests import Runtime
+from piecework_schemas.runtimes.foreign import ForeignRuntime
+
+Effects = Literal["none", "unknown", "some", "destructive"]
 
 
 class ForeignField(Struct, frozen=True, kw_only=True):
@@ -33,8 +35,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     outputs: tuple[ForeignField, ...]
     #: What its kind's runtime keeps, in order to call it.
     route: Any
-    #: Whether it is known to change something, so that it must not be tried twice.
-    has_effects: bool = False
+    #: What its description says that it changes. `destructive` overwrites or deletes.
+    effects: Effects = "unknown"
     timeout_seconds: int | None = None
     #: By name, the cap of each meter that its calls report.
     meters: dict[str, int] = {}
@@ -48,7 +50,7 @@ class ForeignAgent(Struct, frozen=True, kw_only=True):
     skipped: list[Skipped] = []
     warnings: list[str] = []
     #: Makes its runtime from the operations' routes, by capability id.
-    runtime: Callable[[Mapping[str, Any]], Runtime]
+    runtime: Callable[[Mapping[str, Any]], ForeignRuntime]
 
 
 class Origin(Struct, frozen=True, kw_only=True):

@@ -30,6 +30,10 @@ class ForeignRuntime(
         """Whether a bridge on the seller's machine serves it over NATS."""
         return False
 
+    def only_reads(self, capability_id: str) -> bool:
+        """Whether the way in which a capability is called shows that it changes nothing."""
+        return False
+
     def require_routes(self, capability_ids: Collection[str]) -> None:
         """Raise `ValueError` unless it can call each of the manifest's capabilities."""
         raise NotImplementedError

@@ -41,6 +41,10 @@ class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
     model: Label | None = None
     routes: dict[CapabilityId, ChatRoute]
 
+    def only_reads(self, capability_id: str) -> bool:
+        """A model only writes an answer. A function, or another marketplace's agent, may act."""
+        return self.model is not None and not self.routes[capability_id].sends_fields
+
     def require_routes(self, capability_ids: Collection[str]) -> None:
         require_each_routed(capability_ids, self.routes)
         for capability_id in capability_ids:

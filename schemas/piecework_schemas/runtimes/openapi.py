@@ -11,6 +11,7 @@ from piecework_schemas.runtimes.foreign import ForeignRuntime
 from piecework_schemas.runtimes.routes import require_each_routed
 
 Method = Literal["GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE"]
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 StyleName = Literal[
     "simple",
     "label",
@@ -67,6 +68,9 @@ class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
 
     auth: Auth = Auth("bearer")
     routes: dict[CapabilityId, HttpRoute]
+
+    def only_reads(self, capability_id: str) -> bool:
+        return self.routes[capability_id].method in SAFE_METHODS
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
         require_each_routed(capability_ids, self.routes)

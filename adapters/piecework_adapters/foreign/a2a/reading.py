@@ -73,6 +73,7 @@ class _Skills:
             inputs=self._inputs(skill, published),
             outputs=self._outputs(skill, published),
             route=name,
+            effects="none" if published.get("effects") == [] else "unknown",
             timeout_seconds=_timeout(published.get("timeoutSeconds")),
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from piecework_adapters.doors import marks
 from piecework_adapters.foreign import offers
-from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
+from piecework_adapters.foreign.agents import Effects, ForeignAgent, ForeignField, Operation, Origin
 from piecework_adapters.foreign.locations import is_saved_file
 from piecework_adapters.foreign.loose import listed, table
 from piecework_adapters.foreign.offers import Json, Signatures, text_at
@@ -22,10 +22,6 @@ _BRIDGED = (
     "It has no address. Give one with --url, or serve it from your own machine with: "
     "piecework bridge MANIFEST -- COMMAND"
 )
-_UNMARKED = (
-    "Tools with no annotations are taken to change nothing, so they may be tried twice. "
-    "Give `effects` to each that does change something."
-)
 
 
 def read(document: Any, origin: Origin) -> ForeignAgent:
@@ -38,7 +34,6 @@ def read(document: Any, origin: Origin) -> ForeignAgent:
     warnings = {
         _UNFINISHED: pages[-1].get("nextCursor") is not None,
         _BRIDGED: url is None,
-        _UNMARKED: not all(table(tool).get("annotations") for tool in tools),
     }
 
     def runtime(routes: Mapping[str, Any]) -> McpRuntime:
@@ -112,16 +107,19 @@ def _operation(signatures: Signatures, name: str, tool: Json) -> Operation:
         inputs=inputs,
         outputs=_with_content(outputs, inputs),
         route=name,
-        has_effects=_has_effects(hints),
+        effects="none" if meta.get(marks.EFFECTS) == [] else _effects(hints),
         timeout_seconds=_TIMEOUT_SECONDS,
     )
 
 
-def _has_effects(hints: Json) -> bool:
-    """The other hints mean something only for a tool that is not read-only."""
-    if isinstance(is_read_only := hints.get("readOnlyHint"), bool):
-        return not is_read_only
-    return hints.get("destructiveHint") is True or hints.get("idempotentHint") is False
+def _effects(hints: Json) -> Effects:
+    """In MCP, a tool that is marked as not read-only is destructive unless it says otherwise."""
+    is_read_only, is_destructive = hints.get("readOnlyHint"), hints.get("destructiveHint")
+    if is_read_only is True:
+        return "none"
+    if is_destructive is True or (is_read_only is False and is_destructive is not False):
+        return "destructive"
+    return "some" if is_read_only is False or hints.get("idempotentHint") is False else "unknown"
 
 
 def _with_content(

@@ -88,6 +88,7 @@ def _function(tool: Tool, model: str | None, unresolved: set[str]) -> Operation 
         inputs=inputs,
         outputs=(_RESULT,),
         route=ChatRoute(function=tool.name, instructions=instructions),
+        effects="none" if model else "unknown",
         timeout_seconds=_CHAT_SECONDS if model else _FUNCTION_SECONDS,
         meters={TOKENS: _TOKEN_CAP} if model else {},
     )
@@ -140,6 +141,7 @@ def _conversation(request: dict[str, Any], model: str) -> Operation:
         inputs=(_MESSAGE,),
         outputs=_with_one_required(outputs) or (_REPLY,),
         route=route,
+        effects="none",
         timeout_seconds=_CHAT_SECONDS,
         meters={TOKENS: _TOKEN_CAP},
     )
@@ -157,6 +159,7 @@ def _capability(model: dict[str, Any]) -> Operation:
         inputs=inputs,
         outputs=_with_one_required(outputs) or (_REPLY,),
         route=replace(_route(outputs), sends_fields=True),
+        effects="none" if model.get("effects") == [] else "unknown",
         timeout_seconds=_CHAT_SECONDS,
     )
 

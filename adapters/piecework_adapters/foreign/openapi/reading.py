@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast, get_args
 
-from piecework_adapters.foreign.agents import ForeignAgent, Operation, Origin
+from piecework_adapters.foreign.agents import Effects, ForeignAgent, Operation, Origin
 from piecework_adapters.foreign.loose import ALTERNATIVES, listed, table, text
 from piecework_adapters.foreign.openapi import swagger
 from piecework_adapters.foreign.openapi.inputs import Inputs
 from piecework_adapters.foreign.openapi.outputs import outputs_of
 from piecework_adapters.foreign.openapi.security import Security, looks_like_a_key
 from piecework_adapters.foreign.openapi.servers import address_of
-from piecework_adapters.foreign.openapi.styles import SAFE_METHODS
 from piecework_adapters.foreign.schema_references import (
     ReferenceBomb,
     References,
@@ -21,7 +20,7 @@ from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.imports import Skipped
-from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Method, OpenApiRuntime
+from piecework_schemas.runtimes.openapi import SAFE_METHODS, Auth, HttpRoute, Method, OpenApiRuntime
 
 _TIMEOUT_SECONDS = 30
 #: The more operations there are, the less deeply each field is described.
@@ -133,7 +132,7 @@ class _Document:
             inputs=inputs.fields,
             outputs=outputs.fields,
             route=route,
-            has_effects=entry.method not in SAFE_METHODS,
+            effects=_effects(entry.method),
             timeout_seconds=_TIMEOUT_SECONDS,
         )
 
@@ -233,6 +232,12 @@ def _path(written: str) -> str:
     if not path.isprintable() or len(path) >= limits.URL_CHARS:
         raise InvalidRequest("Its path is too long, or is not one line of text.")
     return "/" + path.removeprefix("/")
+
+
+def _effects(method: str) -> Effects:
+    if method in SAFE_METHODS:
+        return "none"
+    return "some" if method == "POST" else "destructive"
 
 
 def _description(owner: dict[str, Any]) -> str:

@@ -11,10 +11,10 @@ from yarl import URL
 from piecework_adapters.foreign.calls import Call
 from piecework_adapters.foreign.loose import table
 from piecework_adapters.foreign.openapi import styles
-from piecework_adapters.foreign.openapi.styles import PLACEHOLDER, SAFE_METHODS
+from piecework_adapters.foreign.openapi.styles import PLACEHOLDER
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, quoted
-from piecework_schemas.runtimes.openapi import Auth, HttpRoute, Style
+from piecework_schemas.runtimes.openapi import SAFE_METHODS, Auth, HttpRoute, Style
 
 _SAFE_IN_A_TEMPLATE = "/:@!$&'()*+,;=%?"
 #: Some servers decode a path before they resolve it, and some drop what follows a ";".

@@ -12,7 +12,6 @@ from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes.openapi import Style
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 Pair = tuple[str, str]
 
 #: These frame the request, steer it, or say who sends it.

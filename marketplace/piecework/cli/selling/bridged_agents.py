@@ -82,6 +82,7 @@ class _BridgedAgent(Agent):
 
     def _offer(self, capability: Capability, tool: str, program: Program) -> None:
         wanted, terms = wanted_by(capability), wire.to_plain(capability)
+        terms.pop("read_only", None)
 
         # A tool may well have an argument called "context".
         async def forward(_piecework_context: Context, **input: Any) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from piecework.server.imports.reimports import latest
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Change
 from piecework_adapters.drafting.origins import origin_of
-from piecework_schemas.errors import InvalidRequest, NotFound, quoted
-from piecework_schemas.imports import Secret, StoredCredential
+from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, quoted
+from piecework_schemas.imports import Baseline, Secret, StoredCredential
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.runtimes.foreign import ForeignRuntime
 
@@ -20,6 +20,7 @@ async def set_credential(
 ) -> StoredCredential:
     """For the endpoint of the version that waits, or else of the one on sale."""
     manifest = await _own_manifest(market, caller, listing)
+    require_confirmed(market, listing, *await latest(market, listing))
     async with market.mirror.change() as change:
         await put_credential(market, change, listing, manifest, secret.credential)
     return _stored(market, listing, manifest)
@@ -43,6 +44,22 @@ async def put_credential(
         raise InvalidRequest("Only a foreign agent that the marketplace calls takes a credential.")
     await market.vault.put(change, listing, url, credential, market.clock.now())
     await market.vault.keep_only(change, listing, url, endpoint_on_sale(market, listing))
+
+
+def require_confirmed(
+    market: "Marketplace", listing: str, manifest: Manifest | None, baseline: Baseline | None
+) -> None:
+    """A first credential must not let strangers run destructive operations that nobody chose."""
+    if not (manifest and baseline) or manifest.visibility == "private":
+        return
+    offered = {each.id for each in manifest.capabilities}
+    exposed = [name for name in baseline.unconfirmed if baseline.ids[name] in offered]
+    if exposed and not market.vault.origins(listing):
+        raise Conflict(
+            f"{listing} offers {quoted(exposed[0])}, which overwrites or deletes, and any customer "
+            "could run it with this credential. First import it again, with --exclude for each "
+            "such operation, or with --include for those that you mean to sell."
+        )
 
 
 def endpoint_on_sale(market: "Marketplace", listing: str) -> str | None:

@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from piecework.server.imports import submitting
-from piecework.server.imports.reimports import with_earlier_access, with_earlier_import
+from piecework.server.imports.reimports import (
+    visibility_if_keyed,
+    with_earlier_access,
+    with_earlier_import,
+)
 from piecework.server.market.callers import Caller
 from piecework.server.market.contracts import HIDDEN_BREACH, Contract
 from piecework_adapters.drafting import sources
@@ -57,11 +61,13 @@ class Importer:
         document = await self._document(caller, request)
         agent = await self._aside(partial(sources.read, request, document))
         name = listing_name(request, agent)
-        request = await with_earlier_import(market, f"{caller.account_name}/{name}", request, agent)
+        listing = f"{caller.account_name}/{name}"
+        request = await with_earlier_import(market, listing, request, agent)
+        keyed_as = await visibility_if_keyed(market, listing)
         if not request.target and request.baseline and request.baseline.target:
             agent = await self._aside(partial(sources.read, request, document))
         drafted = await self._aside(
-            partial(draft, agent, name, request, self._surroundings(caller))
+            partial(draft, agent, name, request, self._surroundings(caller), keyed_as)
         )
         if request.dry_run:
             return Imported(**asdict(drafted), listing=None)

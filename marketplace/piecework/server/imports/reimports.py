@@ -9,7 +9,7 @@ from piecework_adapters.drafting.origins import origin_of
 from piecework_adapters.foreign.agents import ForeignAgent
 from piecework_schemas.errors import Conflict
 from piecework_schemas.imports import Baseline, ImportRequest
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Manifest, Visibility
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
@@ -25,6 +25,14 @@ async def latest(market: "Marketplace", listing: str) -> tuple[Manifest | None, 
     if current and (record.status == "live" or current.id != record.replaces_version_id):
         return current.manifest, baseline
     return manifest, baseline
+
+
+async def visibility_if_keyed(market: "Marketplace", listing: str) -> Visibility | None:
+    """The listing's visibility, if a credential is stored for it."""
+    if not market.vault.origins(listing):
+        return None
+    manifest, _ = await latest(market, listing)
+    return manifest.visibility if manifest else None
 
 
 async def with_earlier_access(

@@ -25,7 +25,7 @@ from piecework_schemas.imports import (
     Match,
     Skipped,
 )
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.names import new_id
 
 if TYPE_CHECKING:
@@ -66,6 +66,13 @@ class Review(Struct, frozen=True):
     asked: Asked
     draft: Draft
     has_credential: bool
+
+    @property
+    def visibility(self) -> Visibility:
+        """What the listing would have, also while no operation is imported."""
+        if manifest := self.draft.manifest:
+            return manifest.visibility
+        return self.asked.choices.visibility or ("private" if self.has_credential else "public")
 
 
 async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -> str:

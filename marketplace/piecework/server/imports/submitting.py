@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from piecework.server.imports import records
-from piecework.server.imports.credentials import endpoint_of, put_credential
+from piecework.server.imports.credentials import endpoint_of, put_credential, require_confirmed
 from piecework.server.imports.records import Promise, Record
 from piecework.server.market import accounts, proposals
 from piecework.server.market.callers import Caller
@@ -35,6 +35,9 @@ async def submit(
     manifest = _publishable(market, request, draft)
     listing = f"{caller.account_name}/{manifest.name}"
     awaited = await asyncio.to_thread(lambda: [Promise.of(each) for each in draft.proposed_fields])
+    if request.credential and awaited and (current := market.catalog.find(listing)):
+        # The version on sale would be called with the credential while this one waits.
+        require_confirmed(market, listing, current.manifest, request.baseline)
     async with market.mirror.change() as change:
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')

@@ -107,6 +107,9 @@ def _asked(form: Form, review: Review) -> Asked:
     """Another selection of operations begins afresh, for earlier choices may name those gone."""
     terms = _terms(form)
     terms["key_header"] = review.asked.choices.key_header
+    if terms.get("visibility") == review.visibility and not review.asked.choices.visibility:
+        # The form sends the default back, which is not a choice.
+        del terms["visibility"]
     if tuple(terms["only"]) == review.asked.choices.only:
         terms |= mappings.choices_in(form, review)
     return replace(review.asked, url=form["url"] or None, choices=wire.convert(terms, Choices))

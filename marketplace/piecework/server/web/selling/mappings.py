@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from piecework.server.imports.reviews import Draft, Review
 from piecework.server.web.forms import Form
+from piecework_adapters.drafting.selection import DESTRUCTIVE
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.imports import Match
@@ -28,6 +29,8 @@ class Operation(NamedTuple):
     #: None where it is left out.
     capability: Capability | None
     fields: list[Mapped]
+    #: Whether it is left out because it overwrites or deletes.
+    is_withheld: bool = False
 
     @property
     def control(self) -> str:
@@ -51,7 +54,9 @@ def operations_of(draft: Draft) -> list[Operation]:
     imported = [
         Operation(name, offered[id], _keyed(matches[name])) for name, id in draft.ids.items()
     ]
-    return imported + [Operation(each.name, None, []) for each in draft.left_out]
+    return imported + [
+        Operation(each.name, None, [], each.reason == DESTRUCTIVE) for each in draft.left_out
+    ]
 
 
 def choices_in(form: Form, review: Review) -> dict[str, Any]:
@@ -60,10 +65,14 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
     fields, offer_as = dict(before.fields), dict(before.offer_as)
     ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
     shown, ticked = set(form.all("shown")), set(form.all("import"))
+    read_only, marked = set(before.read_only), set(form.all("read_only"))
     for operation in (each for each in operations_of(review.draft) if each.control in shown):
         is_wanted = operation.control in ticked
         if is_wanted != bool(operation.capability):
             ticks[operation.name] = is_wanted
+        read_only.discard(operation.name)
+        if is_wanted and operation.control in marked:
+            read_only.add(operation.name)
         _put(offer_as, operation.name, form[operation.control] if is_wanted else "", CapabilityId)
         for each in operation.fields:
             chosen = form[each.control] or form[f"{each.control}-is"]
@@ -71,6 +80,7 @@ def choices_in(form: Form, review: Review) -> dict[str, Any]:
     return {
         "fields": fields,
         "offer_as": offer_as,
+        "read_only": sorted(read_only),
         "include": [name for name, is_wanted in ticks.items() if is_wanted],
         "exclude": [name for name, is_wanted in ticks.items() if not is_wanted],
     }

@@ -13,9 +13,12 @@ _CONTROLS = {
     "meter": "Meters",
     "only": "Only these operations",
     "include": "Import",
+    "exclude": "Import",
+    "read-only": "Changes nothing",
+    "visibility": "Who can find it",
     "map": "Use another field",
 }
-_OPTION = re.compile(rf'(?<!\S)--({"|".join(_CONTROLS)})\b(?: NAME=FIELD| "[^"]*=FIELD")?')
+_OPTION = re.compile(rf'(?<!\S)--({"|".join(_CONTROLS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?')
 
 
 def in_form_words(text: str) -> str:

@@ -1,0 +1,158 @@
+"""What an import assumes where its publisher has said nothing: effects, visibility, operations."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.cli.terminal import as_json
+from tests.harness.browsers import reading
+from tests.harness.imports import INTEGER, TEXT, api, ask_import, imported, tool, upstream
+
+KEY = "the-sellers-own-key"
+CREDENTIAL = "/v1/agents/acme/books/upstream-credential"
+FIELDS = ({"text": TEXT}, {"word_count": INTEGER})
+
+
+def records(url="https://books.example", **more):
+    methods = {"find": "get", "add": "post", "wipe": "delete", "save": "put", "fix": "patch"} | more
+    document = api(*((name, *FIELDS) for name in methods), url=url)
+    for name, method in methods.items():
+        document["paths"][f"/{name}"] = {method: document["paths"][f"/{name}"]["get"]}
+    return document
+
+
+def tools(**hints):
+    return [tool(name, *FIELDS, annotations=each) for name, each in hints.items()]
+
+
+def offers(draft):
+    return {each["id"].rpartition(".")[2]: each for each in draft["manifest"]["capabilities"]}
+
+
+def terms(draft):
+    return draft["manifest"]["visibility"], sorted(offers(draft))
+
+
+def with_effects(draft):
+    return sorted(name for name, offer in offers(draft).items() if offer["effects"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "document"),
+    [
+        ("mcp", [tool("pay", *FIELDS)]),
+        ("mcp", tools(pay={"title": "Pay"})),
+        ("mcp", tools(pay={"destructiveHint": False, "idempotentHint": True})),
+        ("openai", [{"name": "pay", "parameters": {"type": "object"}}]),
+        ("a2a", {"name": "Bank", "url": "https://bank.example", "skills": [{"id": "pay"}]}),
+        ("apify", {"title": "Pay", "schemaVersion": 1, "properties": {}}),
+    ],
+)
+def test_an_operation_has_effects_unless_it_is_declared_to_have_none(folder, kind, document):
+    (folder / "bank.json").write_text(json.dumps(document))
+    line = f"import {kind} bank.json --dry-run"
+
+    assert len(with_effects(as_json(line))) == 1
+    [declared] = offers(as_json(f"{line} --read-only '*'")).values()
+    assert (declared["effects"], declared["read_only"]) == ([], True)
+
+
+def test_a_declaration_or_an_edit_outlasts_a_new_import(folder):
+    def draft(options="", **hints):
+        (folder / "bank.json").write_text(json.dumps(tools(**hints)))
+        return as_json(f"import mcp bank.json --dry-run --manifest m.yaml {options}")
+
+    hints = {"pay": {}, "rate": {}, "sum": {}, "look": {"readOnlyHint": True}}
+    assert with_effects(draft("--read-only rate", **hints)) == ["pay", "sum"]
+    manifest = yaml.safe_load((folder / "m.yaml").read_text())
+    del offers({"manifest": manifest})["sum"]["effects"]
+    (folder / "m.yaml").write_text(yaml.safe_dump(manifest))
+
+    assert offers(draft(**hints))["sum"]["read_only"]
+    assert with_effects(draft(**hints | {"look": {}})) == ["look", "pay"]
+
+
+async def test_an_import_with_a_credential_is_private_and_leaves_out_what_destroys(
+    seller, customer
+):
+    async with upstream(word_count=3) as served:
+        document = records(served.url)
+        first = await imported(seller, document, credential=KEY)
+        assert (await customer.order(capability="acme.books.find")).status_code == 422
+        assert terms(first) == ("private", ["add", "find"])
+        assert all("--include" in each["reason"] for each in first["skipped"])
+        assert "--visibility public" in " ".join(first["warnings"])
+
+        grown = records(served.url, read="get", burn="delete", find="delete", purge_all="post")
+        assert terms(await imported(seller, grown)) == ("private", ["add", "read"])
+        wild = await imported(seller, grown, choices={"only": ["*"]}, dry_run=True)
+        assert terms(wild) == ("private", ["add", "read"])
+
+        await imported(seller, grown, choices={"visibility": "public", "include": ["burn"]})
+        assert terms(await imported(seller, grown)) == ("public", ["add", "burn", "read"])
+        assert (await customer.task(capability="acme.books.read"))["status"] == "completed"
+
+
+async def test_destructive_tools_wait_too(seller):
+    listed = tools(
+        look={"readOnlyHint": True, "destructiveHint": True},
+        note={"readOnlyHint": False, "destructiveHint": False},
+        plain={},
+        write={"readOnlyHint": False},
+        burn={"destructiveHint": True},
+        deleteAll={},
+    )
+    request = {"kind": "mcp", "url": "https://tools.example/mcp", "dry_run": True}
+
+    keyed = await imported(seller, listed, credential=KEY, **request)
+
+    assert terms(keyed) == ("private", ["look", "note", "plain"])
+    assert len(offers(await imported(seller, listed, **request))) == len(listed)
+
+
+def test_a_manifest_that_was_drafted_without_the_credential_is_no_consent(folder, monkeypatch):
+    monkeypatch.setenv("KEY", KEY)
+    (folder / "books.json").write_text(json.dumps(records()))
+    line = "import openapi books.json --dry-run --manifest m.yaml"
+
+    assert terms(as_json(line)) == ("public", ["add", "find", "fix", "save", "wipe"])
+    assert terms(as_json(f"{line} --credential-env KEY")) == ("private", ["add", "find"])
+    assert terms(as_json(line)) == ("private", ["add", "find"])
+    (folder / "m.yaml").write_text((folder / "m.yaml").read_text().replace("private", "public"))
+    assert terms(as_json(f"{line} --credential-env KEY")) == ("public", ["add", "find"])
+
+
+async def test_a_credential_that_comes_later_exposes_nothing_unasked(seller):
+    await imported(seller, records())
+
+    refused = await seller.request("PUT", CREDENTIAL, json={"credential": KEY})
+    assert (refused.status_code, "--include" in refused.text) == (409, True)
+    waiting = api(("find", {"shelf": TEXT}, {"word_count": INTEGER}))
+    assert (await ask_import(seller, waiting, credential=KEY)).status_code == 409
+
+    await imported(seller, records(), choices={"include": ["wipe"], "exclude": ["save", "fix"]})
+    assert (await seller.request("PUT", CREDENTIAL, json={"credential": KEY})).is_success
+    assert terms(await imported(seller, records())) == ("public", ["add", "find", "wipe"])
+
+
+async def test_the_review_starts_from_the_same_defaults(market, seller):
+    def box(name, operation):
+        card = page.html.css_first(f'section[aria-label="{operation}"]')
+        return card.css_first(f'input[name="{name}"]').attributes["value"]
+
+    async with reading(market, seller) as page:
+        await page.open("/sell/import")
+        file = {"file": ("api.json", json.dumps(records()).encode())}
+        await page.submit("/sell/import", files=file, credential=KEY)
+        assert "It overwrites or deletes" in page.text
+        ticked = [box("import", name) for name in ("find", "add", "save")]
+        chosen = {"shown": ticked, "import": ticked, "read_only": box("read_only", "add")}
+        await page.submit(page.path, **chosen)
+        await page.submit(page.path, publish="yes")
+
+    listing = {"manifest": await seller.read("/v1/agents/acme/books")}
+    assert (terms(listing), with_effects(listing)) == (
+        ("private", ["add", "find", "save"]),
+        ["save"],
+    )

@@ -53,13 +53,13 @@ class AttemptRun:
         step, seconds = self._step, allowance.elapsed_ms / 1000
         errand = Errand(stop, patient, step.instance_id, self._count_results)
         if self.offer.capability.effects:
-            errand.stop = self._task.stop.for_effects()
+            errand.stop_once_sent = self._task.stop.for_effects()
         elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
         errand.announce = self._announce if step.exposed else None
         finding = await self._send(step.shown.id, seconds, allowance, errand)
         if (output := finding.output) is not None:
-            finding = await self._review(finding, output, errand.stop)
+            finding = await self._review(finding, output, errand.stop_once_sent or stop)
             finding.withheld = output if finding.output is None else None
         return finding
 
@@ -173,7 +173,9 @@ class AttemptRun:
             return self._verify(answer)
         if isinstance(answer, Inquiry):
             return self._hear(answer)
-        finding = self._explain(answer, errand.stop, seconds, allowance)
+        was_sent = not isinstance(answer, Mishap) or answer.sent
+        stop = errand.stop_once_sent if was_sent and errand.stop_once_sent else errand.stop
+        finding = self._explain(answer, stop, seconds, allowance)
         finding.retryable &= finding.nothing_done or self.is_repeatable
         return finding
 

@@ -110,7 +110,7 @@ class Courier:
         if not self._exchange.fits(message := wire.encode(assignment)):
             return Delivery(_TOO_LARGE)
         try:
-            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
+            async with errand.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 body = await self._exchange.ask(
                     instance, assignment.attempt_id, message, errand.hire
                 )

@@ -100,7 +100,7 @@ class Dialler:
         timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
         seconds, pieces = assignment.timeout_seconds, pieces_of(assignment, errand)
         try:
-            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
+            async with errand.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 now = self._clock.now()
                 body = await call_agent(self._web, url, secret, assignment, now, pieces)
         except (TimeoutError, outbound.OutboundError) as fault:
@@ -128,7 +128,7 @@ class Dialler:
         # In a task of its own, so that the time which it takes to wind down is not billed.
         calling = asyncio.create_task(call(assignment, offer.capability))
         try:
-            async with errand.stop.within(limits.TASK_SECONDS), timer.stopwatch.timeout(seconds):
+            async with errand.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 body = await asyncio.shield(calling)
             elapsed_ms = timer.elapsed_ms()
             return Delivery(await read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])

@@ -1,7 +1,7 @@
 """How an assignment is to be delivered, what comes back, and the clock between the two."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from datetime import timedelta
 from math import ceil
 
@@ -45,6 +45,12 @@ class Errand(Struct):
     large_values: dict[int, bytes] = {}
     #: Started when the assignment is sent.
     timer: "AgentTimer | None" = None
+    #: Takes the place of `stop` once the assignment has been sent.
+    stop_once_sent: Stop | None = None
+
+    def wait_for_answer(self) -> AbstractAsyncContextManager[None]:
+        """Raises `TimeoutError` when the assignment that has been sent is to be given up."""
+        return (self.stop_once_sent or self.stop).within(limits.TASK_SECONDS)
 
 
 class Mishap(Struct, frozen=True):

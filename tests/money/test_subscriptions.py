@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from piecework import Agent, AgentError
 from tests.harness import capability, failure, manifest, ok, problem
 from tests.harness.clocks import SetClock
 from tests.harness.endpoints import endpoint_host
@@ -219,23 +220,57 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     assert await year.available() == "7.600000"
 
 
-async def test_failures_make_a_day_off_only_where_the_endpoint_is_unreachable(year):
-    async def refunded_after_failing_on(day):
-        for minutes in range(0, 65, 4):
-            year.clock.set(START + timedelta(days=day, minutes=minutes))
-            for _ in range(1 if minutes else 3):
-                await year.customer.order(agent="acme/agent")
-            await year.markets[0].inner.renewals.look()
-        return (await year.customer.read(year.path))["period"]["refunded"]
-
+async def refunded_after_calls(year, day, caller=None, calls_a_look=1):
+    """What has been refunded after an hour of that day, which begins with three calls."""
     await year.markets[0].inner.renewals.look()
+    for minutes in range(0, 65, 4):
+        year.clock.set(START + timedelta(days=day, minutes=minutes))
+        for _ in range(calls_a_look if minutes else 3):
+            await (caller or year.customer).order(agent="acme/agent")
+        await year.markets[0].inner.renewals.look()
+    return (await year.customer.read(year.path))["period"]["refunded"]
+
+
+async def test_a_listing_that_fails_every_call_is_away(year):
+    uncalled = capability("text.other")
+    agent = await year.seller.sell(failure(), uncalled, version="2")
+    assert await refunded_after_calls(year, 1) == "0.100000"
+
+    agent.answer = ok(word_count="Not a number")
+    assert await refunded_after_calls(year, 2, calls_a_look=0) == "0.200000"
+
+    agent.answer = failure("invalid_input")
+    assert await refunded_after_calls(year, 3) == "0.200000"
+
+
+async def test_a_python_agent_that_fails_every_call_is_away(year):
+    agent = Agent("agent", version="2", description="Fails.")
+
+    @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
+    async def count(text: str):
+        """Counts nothing."""
+        raise AgentError("broken", "It broke.")
+
+    async with agent.serving(year.markets[0].url, year.seller.key):
+        assert await refunded_after_calls(year, 1) == "0.100000"
+
+
+async def test_one_strangers_failed_calls_refund_nothing(year):
+    stranger = await year.markets[0].account("bob", "1")
+    await year.seller.sell(failure(), version="2")
+    assert await refunded_after_calls(year, 1, stranger) == "0.000000"
+
+
+async def test_errors_refund_no_used_call_but_an_unreachable_endpoint_does(year):
+    for _ in range(4):
+        await year.customer.task()
     await year.seller.sell(failure(message="This input breaks it."), version="2")
-    assert await refunded_after_failing_on(1) == "0.000000"
+    assert await refunded_after_calls(year, 1) == "0.000000"
 
     async with endpoint_host() as host:
         gone = {"kind": "http", "url": host(None).url}
     await year.seller.send("/v1/agents", manifest(version="3", runtime=gone))
-    assert await refunded_after_failing_on(2) == "0.100000"
+    assert await refunded_after_calls(year, 2) == "0.100000"
 
 
 async def test_a_clock_that_is_behind_refunds_no_month_twice(year):

@@ -93,10 +93,19 @@ async def cut_short(connection: AsyncConnection, period: Record, now: datetime) 
     """End it, and refund the share of its days or of its calls that is left, whichever is less."""
     days, days_left = _days(period), (period.ends_at - max(now, period.starts_at)) // _DAY
     by_days = period.price if now <= period.starts_at else period.price * days_left // days
-    # One that a process with a later clock has just ended may have no calls at all.
-    by_calls = period.price * (period.calls - period.taken) // max(1, period.calls)
     await waivers.end(connection, period.payer_id, period.id, now)
-    return await _refund(connection, period, "unused", min(by_days, by_calls), now)
+    return await _refund(connection, period, "unused", min(by_days, _unused_share(period)), now)
+
+
+async def has_a_day_unused(connection: AsyncConnection, period: Record) -> bool:
+    """Whether its unused calls are worth one more day than has been refunded already."""
+    left = _unused_share(period) - await _refunded(connection, period.id)
+    return bool(left >= period.price // _days(period))
+
+
+def _unused_share(period: Record) -> int:
+    # One that a process with a later clock has just ended may have no calls at all.
+    return int(period.price * (period.calls - period.taken) // max(1, period.calls))
 
 
 async def count_absence(
@@ -131,13 +140,15 @@ async def _makes_a_day_off(
     return total - seconds < _DAY_OFF_SECONDS <= total
 
 
+async def _refunded(connection: AsyncConnection, period_id: str) -> int:
+    total = select(func.sum(period_refunds.c.amount)).where(period_refunds.c.period_id == period_id)
+    return int(await connection.scalar(total) or 0)
+
+
 async def _refund(
     connection: AsyncConnection, period: Record, what: str, wanted: int, now: datetime
 ) -> list[Entry]:
-    so_far = select(func.sum(period_refunds.c.amount)).where(
-        period_refunds.c.period_id == period.id
-    )
-    before = int(await connection.scalar(so_far) or 0)
+    before = await _refunded(connection, period.id)
     if (amount := min(wanted, period.price - before)) <= 0:
         return []
     id, cut = f"{period.id}_{what}", cut_given_back(period.price, period.cut, before, amount)

@@ -10,11 +10,12 @@ from piecework.server.billing.rounds import Round
 from piecework.server.market.versions import Version
 from piecework.server.store.tables.market import accounts
 from piecework.server.store.tables.tasks import attempts
-from piecework_metering.subscriptions import lifecycle
+from piecework_metering.subscriptions import lifecycle, periods
 from piecework_metering.subscriptions.periods import Record, Terms
 from piecework_metering.subscriptions.tables import subscriptions
+from piecework_routing.cooldowns import FAILURES_IN_A_ROW
+from piecework_routing.profiles import Profile
 from piecework_routing.rankings import Capacity
-from piecework_routing.wishes import Wishes
 from piecework_schemas.shared_settings import SharedSettings
 from piecework_schemas.webhooks import EventType
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 _LOOK_SECONDS = 60
+#: A listing whose last attempts failed counts as failing for this long, if nobody tries it again.
+_FAILING_SECONDS = 7_200
 _EVENTS: dict[lifecycle.Renewal, EventType] = {
     "renewed": "subscription.renewed",
     "renewal_failed": "subscription.renewal_failed",
@@ -100,19 +103,37 @@ class Renewals:
             return True
         if self._market.availability.of_version(version) is Capacity.ABSENT:
             return True
-        if version.manifest.is_over_nats or not self._is_cooling_down(version, subscription):
+        if not self._is_failing(version, subscription.owner_id):
             return False
-        return await self._was_unreachable(version)
+        if not version.manifest.is_over_nats and await self._was_unreachable(version):
+            return True
+        return await self._has_a_day_unused(subscription)
 
-    def _is_cooling_down(self, version: Version, subscription: Record) -> bool:
-        wishes = Wishes(customer_id=subscription.owner_id, agent=version.listing.name)
-        router, now = self._market.router, self._market.clock.now().timestamp()
-        return not any(router.usable(each, wishes, now) for each in version.routable_offers())
+    def _is_failing(self, version: Version, customer_id: str) -> bool:
+        """Whether every capability that has been called lately fails. One must have been."""
+        market = self._market
+        since = market.clock.now().timestamp() - _FAILING_SECONDS
+        profiles = (market.router.profiles.get(version.listing.id, id) for id in version.offers)
+        called = [p for p in profiles if p.version_id == version.id and p.updated_at > since]
+        return bool(called) and all(_fails_for(customer_id, profile) for profile in called)
+
+    async def _has_a_day_unused(self, subscription: Record) -> bool:
+        """A subscriber's own input can cause errors, so those refund no call that was used."""
+        async with self._market.database.connection() as connection:
+            running = await periods.running(connection, subscription.id, self._market.clock.now())
+            return bool(running) and await periods.has_a_day_unused(connection, running[0])
 
     async def _was_unreachable(self, version: Version) -> bool:
-        """At its last attempt. Any other failure could be the work of a subscriber's own input."""
+        """At its last attempt."""
         own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
         last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
         async with self._market.database.connection() as connection:
             outcome: str | None = await connection.scalar(last)
         return outcome == "unavailable"
+
+
+def _fails_for(customer_id: str, profile: Profile) -> bool:
+    """One stranger's failed calls are not enough, or a rival could cause the refunds."""
+    own = profile.customers.get(customer_id)
+    is_cooling_down = profile.cooldown.open or (own is not None and own.cooldown.open)
+    return is_cooling_down and profile.cooldown.failures >= FAILURES_IN_A_ROW

@@ -77,12 +77,13 @@ class OfferIndex:
         self._givers = _Postings[Link]()
         self._takers = _Postings[Link]()
 
-    def put(self, listing_id: str, offers: Iterable[Offer]) -> None:
-        """Replace all of a listing's offers."""
+    def put(self, listing_id: str, offers: Iterable[Offer], besides: Collection[str] = ()) -> None:
+        """Replace all of a listing's offers. The ids in `besides` are left out."""
         links = [_link(offer) for offer in offers]
+        undos = {link.offer.capability.undo for link in links}
+        links = [link for link in links if link.offer.capability.id not in besides]
         self.remove(listing_id)
         self._listings[listing_id] = links
-        undos = {link.offer.capability.undo for link in links}
         for link in links:
             offer, capability = link.offer, link.offer.capability
             self._offers.add(offer, [capability.id])

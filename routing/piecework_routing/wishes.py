@@ -52,13 +52,17 @@ class Wishes(Struct, frozen=True, kw_only=True):
                 return "other_version"
         elif not offer.admitted and offer.seller_id != self.customer_id:
             return "not_admitted"
-        if self.deny and _named(offer, self.deny):
-            return "denied"
-        if self.allow and not _named(offer, self.allow):
-            return "not_allowed"
+        if (self.deny or self.allow) and (reason := self.rules_out(offer)):
+            return reason
         if self.max_price is not None and self.base_fee(offer) > self.max_price:
             return "above_max_price"
         return None
+
+    def rules_out(self, offer: Offer) -> Reason | None:
+        """Whether `deny` or `allow` leaves the offer out."""
+        if _named(offer, self.deny):
+            return "denied"
+        return "not_allowed" if self.allow and not _named(offer, self.allow) else None
 
 
 def _named(offer: Offer, names: tuple[str, ...]) -> bool:

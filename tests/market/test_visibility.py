@@ -81,7 +81,7 @@ async def test_a_private_listing_serves_those_it_is_shared_with(market, seller, 
     await publish(seller, visibility="private", shared_with=["alice"])
 
     assert await listed(customer) == await listed(seller) == ["acme/agent", "rival/agent"]
-    assert await considered(customer) == [["acme/agent", "rival/agent"]]
+    assert await considered(customer) == [["acme/agent"]]
     assert await considered(customer, want=["summary"]) == [["acme/agent"]]
     assert "shared_with" not in await customer.read(PAGE)
     assert (await seller.read(PAGE))["shared_with"] == ["alice"]
@@ -100,16 +100,6 @@ async def test_a_private_listing_serves_those_it_is_shared_with(market, seller, 
     assert "private" in refusal(
         await seller.post("/v1/agents", manifest(shared_with=["alice"])), 422
     )
-
-
-async def test_a_private_listings_contract_is_told_only_to_its_guests(seller, rival, customer):
-    await publish(seller, visibility="private", shared_with=["alice"])
-    unlike = manifest(capability("text.secret_sauce"))
-
-    assert '"summary"' in refusal(await customer.post("/v1/agents", unlike), 422)
-    told = refusal(await rival.post("/v1/agents", unlike), 422)
-    assert "is taken" in told
-    assert "summary" not in told
 
 
 async def test_an_unlisted_listing_is_reached_only_by_its_name(market, seller, rival, customer):

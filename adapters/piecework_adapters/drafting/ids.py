@@ -41,10 +41,15 @@ def stems_of(names: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]
     return {name: kept.get(name) or stem(name) for name in plain}
 
 
+def account_prefix(account: str) -> str:
+    """The first word of the ids that this account's imports get."""
+    return shortened(account, _ACCOUNT_CHARS)
+
+
 def capability_id(account: str | None, listing: str, stem: str) -> str:
     prefix = f"{shortened(listing, _LISTING_CHARS)}."
     if account:
-        prefix = f"{shortened(account, _ACCOUNT_CHARS)}.{prefix}"
+        prefix = f"{account_prefix(account)}.{prefix}"
     return prefix + shortened(stem, limits.NAME_CHARS - len(prefix) - len(f"-v{_LATEST_REVISION}"))
 
 

@@ -141,7 +141,7 @@ class Marketplace:
         self.intake = self._intake()
 
         self.reception = Reception(self)
-        self.doors = Doors(self)
+        self.doors = Doors()
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
         self.stripe = StripeAccount(settings)

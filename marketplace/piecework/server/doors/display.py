@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import no_such_listing
+from piecework.server.market.contracts import tool_name
 from piecework.server.market.shelves import Shelf
 from piecework.server.market.versions import Version
 from piecework.server.marketplace import Marketplace
@@ -37,8 +38,7 @@ class CatalogDisplay:
         return await self._found(lambda: self._offering(id, agent))
 
     async def tool(self, name: str, agent: str | None) -> Offering:
-        id_of = self._market.doors.capability_id
-        return await self._found(lambda: self._offering(id_of(name), agent))
+        return await self._found(lambda: self._offering(self._shelf(agent).id_of_tool(name), agent))
 
     async def listing(self, name: str) -> Listed:
         version = await self._found(lambda: self._version(name))
@@ -69,12 +69,17 @@ class CatalogDisplay:
             raise no_such_listing(name)
         return version
 
+    def _shelf(self, agent: str | None = None) -> Shelf:
+        return Shelf(self._catalog, self._account_id or "", [(agent, None)] if agent else ())
+
     def _routable_ids(self) -> Iterator[str]:
         """A seller's words reach every client's model only once the operator has admitted them."""
-        offers = Shelf(self._catalog, self._account_id or "", ()).open
-        for id in offers.capability_ids():
-            if any(
-                each.admitted or each.seller_id == self._account_id for each in offers.offers(id)
+        shelf = self._shelf()
+        for id in shelf.open.capability_ids():
+            offers, name = shelf.open.offers(id), tool_name(id)
+            is_shadowed = len(self._catalog.ids_by_tool[name]) > 1 and shelf.id_of_tool(name) != id
+            if not is_shadowed and any(
+                each.admitted or each.seller_id == self._account_id for each in offers
             ):
                 yield id
 
@@ -82,8 +87,11 @@ class CatalogDisplay:
         if agent:
             if id in (version := self._version(agent)).offers:
                 return self._own(version, id)
-        elif rivals := [each for each in self._catalog.offering(id) if self._is_rival(each, id)]:
-            return self._described(min(rivals, key=_seniority), id, self._catalog.contracts[id])
+        else:
+            shelf = self._shelf()
+            offering = shelf.private_listings(id) or self._catalog.offering(id)
+            if rivals := [each for each in offering if self._is_rival(each, id)]:
+                return self._described(min(rivals, key=_seniority), id, shelf.contracts()[id])
         raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
 
     def _is_rival(self, version: Version, id: str) -> bool:
@@ -111,7 +119,7 @@ class CatalogDisplay:
 
 
 def _fitting(version: Version) -> list[str]:
-    return [id for id in version.offers if id not in version.misfits]
+    return [id for id in version.offers if id in version.contracts]
 
 
 def _seniority(version: Version) -> tuple[bool, str]:

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
     from piecework_adapters.doors.a2a_door import A2aDoor
     from piecework_adapters.doors.mcp_door import McpDoor
 
@@ -15,9 +14,7 @@ T = TypeVar("T")
 
 
 class Doors:
-    def __init__(self, market: "Marketplace") -> None:
-        self._catalog = market.catalog
-        self._ids_by_tool: dict[str, str] = {}
+    def __init__(self) -> None:
         #: One thread, since the two SDKs share modules that do not bear being imported at once.
         self._loader = ThreadPoolExecutor(1, "doors")
         self._loaded: dict[Callable[[], Any], Any] = {}
@@ -30,13 +27,6 @@ class Doors:
 
     async def a2a(self) -> type["A2aDoor"]:
         return await self._load(_import_a2a)
-
-    def capability_id(self, tool_name: str) -> str:
-        """A name that is no tool's comes back as it is."""
-        # A contract is never removed, and no two have the same name as tools.
-        if len(self._ids_by_tool) != len(self._catalog.contracts):
-            self._ids_by_tool = {id.replace(".", "_"): id for id in self._catalog.contracts}
-        return self._ids_by_tool.get(tool_name, tool_name)
 
     async def _load(self, importer: Callable[[], T]) -> T:
         """An SDK takes over a second to import, which no other request should have to wait for."""

@@ -14,7 +14,7 @@ from piecework.server.imports.reimports import (
     with_earlier_import,
 )
 from piecework.server.market.callers import Caller
-from piecework.server.market.contracts import HIDDEN_BREACH, Contract
+from piecework.server.market.contracts import Contract, tool_name
 from piecework_adapters.drafting import sources
 from piecework_adapters.drafting.drafts import draft
 from piecework_adapters.drafting.ids import listing_name
@@ -92,30 +92,28 @@ class Importer:
     def _surroundings(self, caller: Caller) -> Surroundings:
         """A copy, for the market changes while a thread drafts."""
         entries, catalog = self._market.dictionary.entries(), self._market.catalog
-        contracts = dict(catalog.contracts)
-        private = {id for id in contracts if catalog.hides_contract(id, caller.account_id)}
+        contracts = {
+            id: by_account[caller.account_id].contract
+            for id, by_account in catalog.own_contracts.items()
+            if caller.account_id in by_account
+        } | catalog.contracts
         own = replace(caller, operator=False)
         hidden = (entry for entry in entries if not entry.is_visible_to(own))
-        tools = {id.replace(".", "_"): id for id in contracts}
+        tools = {tool_name(id): id for id in contracts}
         return Surroundings(
             (entry.field for entry in entries if entry.is_visible_to(own)),
             account=caller.account_name,
             reserved=(entry.name for entry in hidden if entry.field.status == "proposed"),
-            contracts={id: contracts[id] for id in contracts.keys() - private},
-            breach=partial(_breach, contracts, private, tools, caller.account_name),
+            contracts=contracts,
+            breach=partial(_breach, contracts, tools, caller.account_name),
         )
 
 
 def _breach(
-    contracts: dict[str, Contract],
-    private: set[str],
-    tools: dict[str, str],
-    seller: str,
-    capability: Capability,
+    contracts: dict[str, Contract], tools: dict[str, str], seller: str, capability: Capability
 ) -> str | None:
     if contract := contracts.get(capability.id):
-        breach = contract.breach(capability, seller)
-        return HIDDEN_BREACH if breach and capability.id in private else breach
-    if holder := tools.get(capability.id.replace(".", "_")):
+        return contract.breach(capability, seller)
+    if holder := tools.get(tool_name(capability.id)):
         return f'id: as a tool it would have the name of "{holder}"'
     return None

@@ -13,7 +13,7 @@ from sqlalchemy import Row, exists, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market import keys
+from piecework.server.market import keys, prefixes
 from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.market.mirror import Change
@@ -46,6 +46,7 @@ async def establish_operator(connection: AsyncConnection, now: datetime) -> None
         created_at=now,
     )
     await _add(connection, operator)
+    await prefixes.claim(connection, operator.id, operator.name)
 
 
 async def create(
@@ -64,6 +65,11 @@ async def register(connection: AsyncConnection, request: AccountRequest, now: da
     )
     if not await _add(connection, account):
         raise Conflict(f"The account name {quoted(name)} is taken. Choose another.")
+    if not await prefixes.claim(connection, account.id, name):
+        raise Conflict(
+            f"The account name {quoted(name)} is taken: capability ids or another account's name "
+            'already use it, counting "-" and "_" as the same. Choose another.'
+        )
     return account
 
 

@@ -1,25 +1,29 @@
-"""Capability ids as the catalog shows them, and the operator's say over what each means."""
+"""Capability ids as the catalog shows them, and the setting of their contracts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from functools import partial
 
 from msgspec.structs import asdict
 from sqlalchemy.dialects.postgresql import insert
 
-from piecework.server.market import accounts
+from piecework.server.market import accounts, prefixes
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
-from piecework.server.market.contracts import Contract, tool_name_clash
+from piecework.server.market.contracts import Contract, tool_name, tool_name_clash
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Change
+from piecework.server.market.shelves import Shelf
 from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
+from piecework.server.store.tables.governance import own_contracts
 from piecework.server.store.tables.market import contracts
 from piecework_routing.router import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.capabilities import CapabilityDetail, CapabilitySummary, ContractTerms, Rival
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
+from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 
@@ -57,8 +61,62 @@ async def set_contract(
     await change.connection.execute(
         row.on_conflict_do_update(index_elements=["capability_id"], set_=stored)
     )
-    await change.touch("contract", id)
-    await change.touch("listing", *(version.listing.id for version in catalog.offering(id)))
+    await prefixes.note_use(change.connection, [id])
+    await _touch(change, catalog, [id])
+
+
+async def set_shared_contracts(
+    change: Change, catalog: Catalog, offered: Sequence[Capability]
+) -> None:
+    """For an admitted seller's public capabilities. The first to use an id sets its contract."""
+    new: dict[str, Capability] = {}
+    for each in offered:
+        name = tool_name(each.id)
+        if not any(id in catalog.contracts for id in catalog.ids_by_tool.get(name, ())):
+            new.setdefault(name, each)
+    if rows := [
+        {"capability_id": each.id, "terms": wire.encode(Contract.set_by(each))}
+        for each in new.values()
+    ]:
+        await change.connection.execute(insert(contracts), rows)
+        await _touch(change, catalog, [each.id for each in new.values()])
+
+
+async def set_own_contracts(
+    change: Change, catalog: Catalog, account_id: str, offered: Sequence[Capability], now: datetime
+) -> None:
+    """For every other listing. What it says of an id binds its own account alone."""
+    if new := [each for each in offered if not catalog.own_contract(each.id, account_id)]:
+        rows = [
+            {
+                "capability_id": each.id,
+                "account_id": account_id,
+                "terms": wire.encode(catalog.contracts.get(each.id) or Contract.set_by(each)),
+                "since": now,
+                "came_first": each.id not in catalog.contracts,
+            }
+            for each in new
+        ]
+        await change.connection.execute(insert(own_contracts), rows)
+        await change.touch("contract", *(each.id for each in new))
+
+
+async def admit(change: Change, catalog: Catalog, account_id: str) -> None:
+    """A newly admitted seller's public listings set the contracts that nobody has set yet."""
+    own = (each for each in catalog.all() if each.listing.seller_id == account_id)
+    offered = [
+        offer.capability
+        for version in sorted(own, key=lambda each: each.listing.id)
+        if version.manifest.visibility == "public"
+        for id, offer in version.offers.items()
+        if id not in version.misfits
+    ]
+    await set_shared_contracts(change, catalog, offered)
+
+
+async def _touch(change: Change, catalog: Catalog, ids: Sequence[str]) -> None:
+    await change.touch("contract", *ids)
+    await change.touch("listing", *{each.listing.id for id in ids for each in catalog.offering(id)})
 
 
 def _require_fields(contract: Contract, dictionary: Dictionary) -> None:
@@ -72,13 +130,22 @@ def _require_fields(contract: Contract, dictionary: Dictionary) -> None:
 
 
 def _known_ids(catalog: Catalog, caller: Caller | None) -> Iterator[str]:
-    return (id for id in catalog.contracts if _is_known(catalog, caller, id))
+    ids = catalog.contracts.keys() | catalog.own_contracts.keys()
+    return (id for id in ids if _is_known(catalog, caller, id))
 
 
 def _is_known(catalog: Catalog, caller: Caller | None, id: str) -> bool:
-    if not (contract := catalog.contracts.get(id)):
-        return False
-    return contract.set_by_operator or any(_rivals(catalog, caller, id))
+    contract = catalog.contracts.get(id)
+    return bool(contract and contract.set_by_operator) or any(_rivals(catalog, caller, id))
+
+
+def _contract(catalog: Catalog, caller: Caller | None, id: str) -> Contract:
+    """The one that the caller's tasks are held to. The operator also sees ids it cannot buy."""
+    shelf = Shelf(catalog, caller.account_id if caller else "", ())
+    if contract := shelf.contract(id) or catalog.contracts.get(id):
+        return contract
+    oldest = min(_rivals(catalog, caller, id), key=lambda version: version.listing.id)
+    return Contract.set_by(oldest.offers[id].capability)
 
 
 def _rivals(catalog: Catalog, caller: Caller | None, id: str) -> Iterator[Version]:
@@ -88,7 +155,7 @@ def _rivals(catalog: Catalog, caller: Caller | None, id: str) -> Iterator[Versio
 
 
 def _summary(catalog: Catalog, caller: Caller | None, id: str) -> CapabilitySummary:
-    terms = asdict(catalog.contracts[id])
+    terms = asdict(_contract(catalog, caller, id))
     set_by_operator = terms.pop("set_by_operator")
     listings = sum(1 for _ in _rivals(catalog, caller, id))
     return CapabilitySummary(id, ContractTerms(**terms), set_by_operator, listings)

@@ -8,17 +8,18 @@ from msgspec.structs import replace
 from sqlalchemy import Row, func, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market import held_prices
-from piecework.server.market.contracts import Contract
+from piecework.server.market import held_prices, prefixes
+from piecework.server.market.contracts import Contract, OwnContract, tool_name
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.versions import ListingRecord, Version
 from piecework.server.store.arrays import among
+from piecework.server.store.tables.governance import own_contracts
 from piecework.server.store.tables.market import accounts, contracts, listings, versions
 from piecework_routing.offers import OfferIndex
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.prices import PriceRise
 
 _VERSIONS = select(
@@ -39,13 +40,20 @@ class Catalog:
         self.index = OfferIndex()
         #: By account, the unlisted and private ones that may be chosen for it as well.
         self.hidden_offers: defaultdict[str, OfferIndex] = defaultdict(OfferIndex)
+        #: The shared ones, which the operator or an admitted seller's public listing has set.
         self.contracts: dict[str, Contract] = {}
+        #: By capability id and account id.
+        self.own_contracts: dict[str, dict[str, OwnContract]] = {}
+        #: Every id that has a contract of either kind, by its name as a tool.
+        self.ids_by_tool: dict[str, set[str]] = {}
         self._dictionary = dictionary
         self._by_name: dict[str, Version] = {}
         self._by_id: dict[str, Version] = {}
         self._by_listing: dict[str, Version] = {}
         self._by_capability: defaultdict[str, set[Version]] = defaultdict(set)
         self._by_field: defaultdict[str, set[Version]] = defaultdict(set)
+        #: The private listings, by capability id and an account that may use them.
+        self._private: dict[tuple[str, str], set[Version]] = {}
         mirror.follow("contract", self._reload_contracts)
         mirror.follow("listing", self._reload_listings)
 
@@ -56,12 +64,37 @@ class Catalog:
     def offering(self, capability_id: str) -> Collection[Version]:
         return self._by_capability.get(capability_id, ())
 
-    def hides_contract(self, capability_id: str, account_id: str) -> bool:
-        """Whether only private listings that this account cannot see have the capability."""
-        offering = self.offering(capability_id)
-        if not offering or self.contracts[capability_id].set_by_operator:
-            return False
-        return not any(version.may_be_pinned_by(account_id) for version in offering)
+    def private_offering(self, capability_id: str, account_id: str) -> Collection[Version]:
+        """The private listings that this account owns or that are shared with it."""
+        return self._private.get((capability_id, account_id), ())
+
+    def own_contract(self, capability_id: str, account_id: str) -> OwnContract | None:
+        return self.own_contracts.get(capability_id, {}).get(account_id)
+
+    def all_contracts(self) -> Iterator[tuple[str, Contract]]:
+        yield from self.contracts.items()
+        for id, by_account in self.own_contracts.items():
+            yield from ((id, own.contract) for own in by_account.values())
+
+    def kept_own_contract(
+        self, capability: Capability, account_id: str, account_name: str
+    ) -> Contract | None:
+        """The account's own contract, if the capability fits it. The operator's overrides it."""
+        shared, own = (
+            self.contracts.get(capability.id),
+            self.own_contract(capability.id, account_id),
+        )
+        if not own or (shared and shared.set_by_operator):
+            return None
+        return None if own.contract.breach(capability, account_name) else own.contract
+
+    def prefix_breach(
+        self, id: str, owners: prefixes.Owners, account_id: str, account_name: str
+    ) -> str | None:
+        """An account that the contract's `reserved_for` names may use another account's id."""
+        if (shared := self.contracts.get(id)) and account_name in (shared.reserved_for or ()):
+            return None
+        return prefixes.breach(id, owners, account_id, account_name)
 
     def using(self, field: str) -> Collection[Version]:
         return self._by_field.get(field, ())
@@ -105,6 +138,16 @@ class Catalog:
         for row in await connection.execute(select(contracts).where(wanted)):
             contract = wire.load(row.terms, Contract)
             self.contracts[row.capability_id] = contract.in_own_names(self._dictionary)
+            self._note_tool(row.capability_id)
+        wanted = true() if ids is None else own_contracts.c.capability_id.in_(ids)
+        for row in await connection.execute(select(own_contracts).where(wanted)):
+            contract = wire.load(row.terms, Contract).in_own_names(self._dictionary)
+            own = OwnContract(contract, row.since, row.came_first)
+            self.own_contracts.setdefault(row.capability_id, {})[row.account_id] = own
+            self._note_tool(row.capability_id)
+
+    def _note_tool(self, capability_id: str) -> None:
+        self.ids_by_tool.setdefault(tool_name(capability_id), set()).add(capability_id)
 
     async def _reload_listings(
         self, connection: AsyncConnection, ids: Collection[str] | None
@@ -116,17 +159,20 @@ class Catalog:
         ]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
         rises = await held_prices.pending(connection, ids)
+        offered = (each.id for _, manifest in rows for each in manifest.capabilities)
+        owners = await prefixes.owners_of(connection, offered)
         for row, manifest in rows:
             guest_ids = map(guests.__getitem__, manifest.shared_with)
-            self._put(self._version(row, manifest, guest_ids, rises.get(row.listing_id)))
+            self._put(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
 
-    def _put(self, version: Version) -> None:
+    def _put(self, version: Version, owners: prefixes.Owners) -> None:
         listing = version.listing
         if replaced := self._by_name.get(listing.name):
             self._take_out(replaced)
         self._by_name[listing.name] = self._by_id[version.id] = version
         self._by_listing[listing.id] = version
-        version.misfits = self._misfits(version)
+        for id in version.offers:
+            self._hold_to_contract(version, id, owners)
         for index in self._indexes_of(version):
             index.put(listing.id, version.routable_offers())
         for postings in self._postings_of(version):
@@ -149,15 +195,26 @@ class Catalog:
         for id, offer in version.offers.items():
             yield self._by_capability[id]
             yield from (self._by_field[field] for field in offer.capability.all_fields)
+            if version.manifest.visibility == "private":
+                for account_id in (version.listing.seller_id, *version.listing.guest_ids):
+                    yield self._private.setdefault((id, account_id), set())
 
-    def _misfits(self, version: Version) -> dict[str, str]:
-        seller = version.listing.name.partition("/")[0]
-        return {
-            id: f"{breach}, or use another capability id."
-            for id, offer in version.offers.items()
-            if (contract := self.contracts.get(id))
-            and (breach := contract.breach(offer.capability, seller))
-        }
+    def _hold_to_contract(self, version: Version, id: str, owners: prefixes.Owners) -> None:
+        """An offer that keeps only its account's own contract has no rivals, but can be pinned."""
+        capability, shared = version.offers[id].capability, self.contracts.get(id)
+        seller = version.listing.seller_id, version.listing.name.partition("/")[0]
+        own = self.kept_own_contract(capability, *seller)
+        breach = self.prefix_breach(id, owners, *seller)
+        if not breach and not (own and version.manifest.visibility == "private"):
+            if shared and not (breach := shared.breach(capability, seller[1])):
+                version.contracts[id] = shared
+                return
+            if not shared and version.is_open_to_all:
+                breach = "id: as a tool it would have the name of another capability"
+        if own:
+            version.contracts[id] = own
+        if breach:
+            version.misfits[id] = f"{breach}, or use another capability id."
 
     def _version(
         self,

@@ -1,8 +1,10 @@
 """What a capability id means, so that any listing that offers it can stand in for another."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from piecework.server.market.dictionary import Dictionary
@@ -10,8 +12,6 @@ from piecework_schemas.capabilities import ContractTerms
 from piecework_schemas.manifests import Capability
 
 FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
-#: Stands in for a breach that would quote a private listing's fields.
-HIDDEN_BREACH = "id: it is taken, on terms that are private. Ask the operator to set its contract"
 
 
 class Contract(ContractTerms, frozen=True, kw_only=True):
@@ -50,11 +50,24 @@ class Contract(ContractTerms, frozen=True, kw_only=True):
         return None
 
 
+class OwnContract(Struct, frozen=True):
+    """What an id means for one account's private, unlisted or unadmitted listings alone."""
+
+    contract: Contract
+    since: datetime
+    #: Whether the id had no shared contract when the account began to offer it.
+    came_first: bool
+
+
+def tool_name(capability_id: str) -> str:
+    return capability_id.replace(".", "_")
+
+
 def tool_name_clash(new_ids: Iterable[str], known_ids: Iterable[str]) -> str | None:
     """As a model's tool a capability is named by its id with "_" for ".", so those must differ."""
-    tools = {id.replace(".", "_"): id for id in known_ids}
+    tools = {tool_name(id): id for id in known_ids}
     for id in new_ids:
-        if (holder := tools.setdefault(id.replace(".", "_"), id)) != id:
+        if (holder := tools.setdefault(tool_name(id), id)) != id:
             return (
                 f'"{id}" and "{holder}" would have the same name as tools. '
                 "Use another capability id."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from piecework.server.market.catalog import Catalog
+from piecework.server.market.contracts import Contract
 from piecework.server.market.editions import Edition
 from piecework.server.market.mirror import Change
 from piecework.server.market.versions import Version
@@ -14,13 +15,13 @@ def require_harmless(edition: Edition, catalog: Catalog) -> None:
         for id, offer in version.offers.items():
             user = f'"{id}" of {version.listing.name}'
             _require_apart(offer.capability.all_fields, user, edition)
-    for id in _capability_ids(edition, catalog):
-        _require_apart(catalog.contracts[id].fields, f'The contract of "{id}"', edition)
+    for id, contract in _contracts(edition, catalog):
+        _require_apart(contract.fields, f'The contract of "{id}"', edition)
 
 
 async def rebuild_users(change: Change, edition: Edition, catalog: Catalog) -> None:
     """A listing that did not fit a contract may fit it now, without using the field itself."""
-    ids = _capability_ids(edition, catalog)
+    ids = {id for id, _ in _contracts(edition, catalog)}
     versions = _versions(edition, catalog).union(*(catalog.offering(id) for id in ids))
     await change.touch("contract", *ids)
     await change.touch("listing", *(version.listing.id for version in versions))
@@ -30,10 +31,10 @@ def _versions(edition: Edition, catalog: Catalog) -> set[Version]:
     return {version for name in edition.changed("deprecated") for version in catalog.using(name)}
 
 
-def _capability_ids(edition: Edition, catalog: Catalog) -> list[str]:
+def _contracts(edition: Edition, catalog: Catalog) -> list[tuple[str, Contract]]:
     if not (gone := set(edition.changed("deprecated"))):
         return []
-    return [id for id, contract in catalog.contracts.items() if gone.intersection(contract.fields)]
+    return [(id, each) for id, each in catalog.all_contracts() if gone.intersection(each.fields)]
 
 
 def _require_apart(names: Iterable[str], user: str, edition: Edition) -> None:

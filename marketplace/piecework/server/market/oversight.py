@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from sqlalchemy import func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market import accounts
+from piecework.server.market import accounts, capabilities
 from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.mirror import Change
@@ -43,11 +43,6 @@ class Sitting(Struct, frozen=True):
     change: Change
     operator: Caller
     now: datetime
-
-    async def set_admitted(self, name: str, admitted: bool) -> Account:
-        account = await accounts.named(self.change.connection, name)
-        await self.record("admit" if admitted else "withdraw_admission", name)
-        return await self._update_account(account, admitted=admitted)
 
     async def set_account_suspension(self, name: str, reason: str | None) -> Account:
         """No reason reinstates it."""
@@ -91,11 +86,24 @@ class Sitting(Struct, frozen=True):
         return await accounts.named(connection, account.name)
 
 
+class CatalogSitting(Sitting, frozen=True):
+    """A change that may also admit a seller, whose listings then set contracts."""
+
+    catalog: Catalog
+
+    async def set_admitted(self, name: str, admitted: bool) -> Account:
+        account = await accounts.named(self.change.connection, name)
+        await self.record("admit" if admitted else "withdraw_admission", name)
+        if admitted:
+            await capabilities.admit(self.change, self.catalog, account.id)
+        return await self._update_account(account, admitted=admitted)
+
+
 @asynccontextmanager
-async def sitting(market: "Marketplace", caller: Caller) -> AsyncIterator[Sitting]:
+async def sitting(market: "Marketplace", caller: Caller) -> AsyncIterator[CatalogSitting]:
     caller.require_operator("manage")
     async with market.mirror.change() as change:
-        yield Sitting(change, caller, market.clock.now())
+        yield CatalogSitting(change, caller, market.clock.now(), market.catalog)
 
 
 async def decided(

@@ -5,16 +5,22 @@ from datetime import datetime, timedelta
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from piecework.server.market import accounts, held_prices
+from piecework.server.market import accounts, held_prices, prefixes
 from piecework.server.market.callers import Caller
+from piecework.server.market.capabilities import set_own_contracts, set_shared_contracts
 from piecework.server.market.catalog import Catalog
-from piecework.server.market.contracts import FIELD_LISTS, HIDDEN_BREACH, Contract, tool_name_clash
+from piecework.server.market.contracts import FIELD_LISTS, tool_name, tool_name_clash
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.examples import checked_example
 from piecework.server.market.mirror import Change
 from piecework.server.market.shared_settings import SettingsStore
-from piecework.server.market.versions import Version, in_own_names, mapping_of
-from piecework.server.store.tables.market import contracts, listings, versions
+from piecework.server.market.versions import (
+    Version,
+    in_own_names,
+    mapping_of,
+    sets_shared_contracts,
+)
+from piecework.server.store.tables.market import listings, versions
 from piecework_adapters.outbound import AddressRefused, Outbound
 from piecework_adapters.signing import new_secret
 from piecework_metering.rating import ceiling
@@ -55,10 +61,10 @@ class Publisher:
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
         self._require_checkable(manifest)
         capabilities = [
-            self._checked(f"capabilities[{index}]", capability, caller)
+            self._checked(f"capabilities[{index}]", capability)
             for index, capability in enumerate(manifest.capabilities)
         ]
-        await self._set_contracts(change, capabilities)
+        await self._hold_to_contracts(change, caller, manifest, capabilities, now)
         if current:
             listing_id = current.listing.id
             notice = timedelta(days=self._shared.current.price_notice_days)
@@ -84,7 +90,7 @@ class Publisher:
         if not self._dictionary.can_check(values):
             raise InvalidManifest(f"examples: all together, what they hold {TOO_COSTLY}.")
 
-    def _checked(self, where: str, capability: Capability, seller: Caller) -> Capability:
+    def _checked(self, where: str, capability: Capability) -> Capability:
         for key in FIELD_LISTS:
             for name in getattr(capability, key):
                 if not self._dictionary.find(name):
@@ -97,16 +103,8 @@ class Publisher:
             require_payable("the price at its time-out and caps", ceiling(capability))
         except ValueError as fault:
             raise InvalidManifest(f"{where}: {fault}") from None
-        self._check_contract(where, capability, seller)
         self._check_examples(where, capability)
         return capability
-
-    def _check_contract(self, where: str, capability: Capability, seller: Caller) -> None:
-        contract = self._catalog.contracts.get(capability.id)
-        if contract and (breach := contract.breach(capability, seller.account_name)):
-            if self._catalog.hides_contract(capability.id, seller.account_id):
-                breach = HIDDEN_BREACH
-            raise InvalidManifest(f"{where}.{breach}, or use another capability id.")
 
     def _check_examples(self, where: str, capability: Capability) -> None:
         for index, example in enumerate(capability.examples):
@@ -115,17 +113,52 @@ class Publisher:
             except InvalidInput as fault:
                 raise InvalidManifest(f"{where}.examples[{index}].{fault.detail}") from None
 
-    async def _set_contracts(self, change: Change, capabilities: list[Capability]) -> None:
-        new = [each for each in capabilities if each.id not in self._catalog.contracts]
-        if new:
-            if clash := tool_name_clash([each.id for each in new], self._catalog.contracts):
-                raise InvalidManifest(f"capabilities: {clash}")
-            rows = [
-                {"capability_id": each.id, "terms": wire.encode(Contract.set_by(each))}
-                for each in new
-            ]
-            await change.connection.execute(insert(contracts), rows)
-            await change.touch("contract", *(each.id for each in new))
+    async def _hold_to_contracts(
+        self,
+        change: Change,
+        seller: Caller,
+        manifest: Manifest,
+        capabilities: list[Capability],
+        now: datetime,
+    ) -> None:
+        """Each capability must fit its id's contract, or sets it if there is none."""
+        connection, catalog, ids = change.connection, self._catalog, [c.id for c in capabilities]
+        account = await accounts.named(connection, seller.account_name)
+        is_open = sets_shared_contracts(manifest, admitted=account.admitted)
+        await prefixes.note_use(connection, ids)
+        owners = await prefixes.owners_of(connection, ids)
+        for index, each in enumerate(capabilities):
+            breach = catalog.prefix_breach(each.id, owners, account.id, account.name)
+            if breach := breach or self._contract_breach(each, seller, is_open=is_open):
+                raise InvalidManifest(
+                    f"capabilities[{index}].{breach}, or use another capability id."
+                )
+        self._require_tool_names(ids, seller, is_private=manifest.visibility == "private")
+        if is_open:
+            await set_shared_contracts(change, catalog, capabilities)
+        else:
+            await set_own_contracts(change, catalog, account.id, capabilities, now)
+
+    def _contract_breach(self, offered: Capability, seller: Caller, *, is_open: bool) -> str | None:
+        catalog, contract = self._catalog, self._catalog.contracts.get(offered.id)
+        if not is_open and (own := catalog.own_contract(offered.id, seller.account_id)):
+            if catalog.kept_own_contract(offered, seller.account_id, seller.account_name):
+                return None
+            contract = contract or own.contract
+        return contract.breach(offered, seller.account_name) if contract else None
+
+    def _require_tool_names(self, ids: list[str], seller: Caller, *, is_private: bool) -> None:
+        """A private id comes first for those who may use it, so no stranger's id can block it."""
+        catalog = self._catalog
+        alike = (other for id in ids for other in catalog.ids_by_tool.get(tool_name(id), ()))
+        known = [
+            id
+            for id in alike
+            if catalog.own_contract(id, seller.account_id)
+            or (id in catalog.contracts and not is_private)
+        ]
+        if clash := tool_name_clash([id for id in ids if id not in known], known):
+            raise InvalidManifest(f"capabilities: {clash}")
 
 
 def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:

@@ -1,5 +1,6 @@
 """A published version of a listing, ready to be routed to and called."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from piecework.server.market.callers import Caller
+from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
@@ -55,8 +57,10 @@ class Version:
             capability.id: self._offer(capability, dictionary)
             for capability in manifest.capabilities
         }
-        #: By capability id, why an offer does not fit the contract that the operator has set.
+        #: By capability id, why an offer gets no tasks that are not pinned to it.
         self.misfits: dict[str, str] = {}
+        #: By capability id, the contract that an offer keeps. Without one it cannot be pinned.
+        self.contracts: dict[str, Contract] = {}
         self._dictionary = dictionary
         self._mappings: dict[str, Mapping] = {}
 
@@ -64,6 +68,10 @@ class Version:
     def is_listed(self) -> bool:
         """Whether anyone may find it by browsing or searching."""
         return self.manifest.visibility == "public" and not self.listing.suspension
+
+    @property
+    def is_open_to_all(self) -> bool:
+        return sets_shared_contracts(self.manifest, admitted=self.listing.admitted)
 
     def is_listed_for(self, caller: Caller | None) -> bool:
         """Whether this caller finds it by browsing."""
@@ -92,10 +100,16 @@ class Version:
         return self.manifest.visibility == "unlisted" or self.is_offered_to(account_id)
 
     def routable_offers(self) -> list[Offer]:
-        """A misfit's undo is left out with it, or it would pass for an ordinary way to a field."""
+        return self._offers_besides(self.misfits)
+
+    def pinnable_offers(self) -> list[Offer]:
+        return self._offers_besides(self.offers.keys() - self.contracts.keys())
+
+    def _offers_besides(self, ids: Collection[str]) -> list[Offer]:
+        """An undo is left out with its offer, or it would pass for an ordinary way to a field."""
         if self.listing.is_stopped:
             return []
-        barred = {*self.misfits, *(self.offers[id].capability.undo for id in self.misfits)}
+        barred = {*ids, *(self.offers[id].capability.undo for id in ids)}
         return [offer for id, offer in self.offers.items() if id not in barred]
 
     def mapping(self, capability_id: str) -> Mapping:
@@ -121,6 +135,10 @@ class Version:
             admitted=self.listing.admitted,
             will_rise=rise is not None,
         )
+
+
+def sets_shared_contracts(manifest: Manifest, *, admitted: bool) -> bool:
+    return admitted and manifest.visibility == "public"
 
 
 def mapping_of(capability: Capability, dictionary: Dictionary) -> Mapping:

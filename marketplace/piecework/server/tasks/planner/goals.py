@@ -1,6 +1,7 @@
 """From a goal in plain language to a draft."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from math import ceil
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from piecework.server.clock import Clock
 from piecework.server.market.catalog import Catalog
+from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.search.allowances import Allowance
 from piecework.server.market.search.finder import Finder
@@ -61,14 +63,15 @@ class GoalPlanner:
             draft = await self._by_model(self.models.chat, buyer, request, goal)
         else:
             draft = await self._by_words(buyer, request, goal)
-        draft.proposal.wanted = wanted_fields(draft.proposal, self.catalog.contracts)
+        draft.proposal.wanted = wanted_fields(draft.proposal, self._contracts(buyer, request))
         return draft
 
     async def _by_words(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
         leads = await self.finder.leads(goal, _lists(buyer, request), by_meaning=False)
         if not (matches := best_matches(leads, self._pinned(buyer, request), goal, request.input)):
             raise NoPlan(_NO_MATCH)
-        return await Matcher(self.planner, self.catalog.contracts, buyer, request).plan(matches)
+        contracts = self._contracts(buyer, request)
+        return await Matcher(self.planner, contracts, buyer, request).plan(matches)
 
     async def _by_model(
         self, model: ChatModel, buyer: Buyer, request: TaskRequest, goal: str
@@ -76,6 +79,7 @@ class GoalPlanner:
         shortlist = await self._shortlist(buyer, request, goal)
         allowance = await self._spend_allowance(buyer.id)
         earlier = await self.notes.like_goals(buyer.id, goal, _LIKE_GOALS)
+        contracts = self._contracts(buyer, request)
         dialogue = Dialogue(
             model=model,
             planner=self.planner,
@@ -83,13 +87,13 @@ class GoalPlanner:
             buyer=buyer,
             request=request,
             shortlist=shortlist,
-            messages=opening(request, shortlist, earlier, self.catalog.contracts, self.dictionary),
+            messages=opening(request, shortlist, earlier, contracts, self.dictionary),
         )
         return await self._conclude(dialogue, allowance)
 
     async def _shortlist(self, buyer: Buyer, request: TaskRequest, goal: str) -> Shortlist:
         leads = await self.finder.leads(goal, _lists(buyer, request), by_meaning=True)
-        pinned, contracts = self._pinned(buyer, request), self.catalog.contracts
+        pinned, contracts = self._pinned(buyer, request), self._contracts(buyer, request)
         if not (shortlist := shortlist_for(leads, pinned, request.input, contracts)):
             raise NoPlan(_NO_MATCH)
         return shortlist
@@ -128,7 +132,10 @@ class GoalPlanner:
         if not request.agent:
             return []
         version = Shelf(self.catalog, buyer.id, ()).named(request.agent)
-        return [offer for id, offer in version.offers.items() if id not in version.misfits]
+        return [offer for id, offer in version.offers.items() if id in version.contracts]
+
+    def _contracts(self, buyer: Buyer, request: TaskRequest) -> Mapping[str, Contract]:
+        return self.planner.terms(buyer, request).shelf.contracts()
 
 
 def _lists(buyer: Buyer, request: TaskRequest) -> Wishes:

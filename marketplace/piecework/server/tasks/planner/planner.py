@@ -83,7 +83,7 @@ class Planner:
         """Plan these very steps. The request's input has been checked."""
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
-        terms, now = self._terms(buyer, request, steps), self._clock.now().timestamp()
+        terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
         wired = Wiring(terms.shelf, self._dictionary, request.input, request.facts).wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         choices = [
@@ -99,7 +99,7 @@ class Planner:
         """Plan the best way to the wanted fields, from the input and whatever has been gained."""
         async with self._database.connection() as connection:
             experience = await learning.experience_of(connection, buyer.id)
-        terms, now = self._terms(buyer, request, ()), self._clock.now().timestamp()
+        terms, now = self.terms(buyer, request), self._clock.now().timestamp()
         derivation, trace = self._search(experience, request, wanted, progress, terms, now)
         steps = derived.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
@@ -114,14 +114,26 @@ class Planner:
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
 
-    def _terms(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Terms:
+    def terms(
+        self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep] = ()
+    ) -> Terms:
         pins: list[Pin] = [(step.agent, step.capability) for step in steps if step.agent]
         if request.agent:
             pins.append((request.agent, None))
-        if buyer.partners:
-            pins += [(listing, capability) for capability, listing in buyer.partners.items()]
-        shelf = Shelf(self._catalog, buyer.id, pins)
-        return Terms(_wishes(buyer, request), buyer.partners, shelf)
+        if partners := buyer.partners and self._kept_partners(buyer):
+            pins += [(listing, capability) for capability, listing in partners.items()]
+        wishes = _wishes(buyer, request)
+        return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes))
+
+    def _kept_partners(self, buyer: Buyer) -> Mapping[str, str]:
+        """A conversation does not lead an id that the customer offers privately to an outsider."""
+        shelf, kept = Shelf(self._catalog, buyer.id, ()), {}
+        for capability, listing in buyer.partners.items():
+            private = (version.listing for version in shelf.private_listings(capability))
+            own = [each.name for each in private if each.seller_id == buyer.id]
+            if not own or listing in own:
+                kept[capability] = listing
+        return kept
 
     def _search(
         self,

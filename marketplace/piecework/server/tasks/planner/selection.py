@@ -71,7 +71,7 @@ class Selector:
             if _is_fed(offer, step) and offer.listing_id not in barred
         ]
         if not offers:
-            raise self._unfed(step)
+            raise self._unfed(step, terms.shelf)
         if must_give:
             offers = _giving(offers, must_give) or offers
         ranking = self._router.rank(offers, wishes, self._availability.of, now)
@@ -96,9 +96,9 @@ class Selector:
             return replace(wishes, agent=terms.partners.get(capability), version=None)
         return wishes
 
-    def _unfed(self, step: WiredStep) -> PieceworkError:
+    def _unfed(self, step: WiredStep, shelf: Shelf) -> PieceworkError:
         plan = step.plan
-        contract = self._catalog.contracts[plan.capability]
+        contract = shelf.contracts()[plan.capability]
         if missing := [field for field in contract.inputs if field not in plan.sources]:
             names = ", ".join(f'"{field}"' for field in missing)
             bind = f", or write bind: {{{missing[0]}: STEP.FIELD}}" if step.written.id else ""
@@ -128,6 +128,11 @@ def _offers(shelf: Shelf, capability: str, wishes: Wishes) -> Collection[Offer]:
         return [_pinned_offer(shelf.named(wishes.agent), capability)]
     if not (offers := shelf.open.offers(capability)):
         detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'
+        if private := shelf.private_listings(capability):
+            detail = (
+                f'"{capability}" is kept to the private listing {private[0].listing.name}, '
+                "which is paused, or stopped by the operator. To use another listing, pin it."
+            )
         raise NoAgentAvailable(detail, _RETRY_SECONDS)
     return offers
 
@@ -136,7 +141,7 @@ def _pinned_offer(version: Version, capability: str) -> Offer:
     listing = version.listing
     if capability not in version.offers:
         raise NoPlan(f'{listing.name} does not offer "{capability}".')
-    if capability in version.misfits:
+    if capability not in version.contracts:
         raise NoPlan(f'{listing.name} no longer fits the contract of "{capability}". Pin another.')
     if listing.is_stopped:
         state = "suspended" if listing.suspension else "paused"

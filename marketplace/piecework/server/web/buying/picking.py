@@ -5,6 +5,7 @@ from heapq import nsmallest
 from msgspec import Struct
 
 from piecework.server.market import capabilities
+from piecework.server.market.shelves import Shelf
 from piecework.server.store.paging import Window
 from piecework.server.web.visits import Visit
 from piecework_routing.offers import Offer
@@ -36,13 +37,17 @@ async def picks(visit: Visit, words: str) -> Page[Pick]:
 
 def offers_of(visit: Visit, capability_id: str, pinned: str = "") -> list[Offer]:
     """The pinned one first, and then those of admitted sellers, by their base fee."""
-    account_id = visit.caller.account_id
+    account_id, private = visit.caller.account_id, shelf_of(visit).private_listings(capability_id)
     offers = [
         version.offers[capability_id]
         for version in visit.market.catalog.offering(capability_id)
-        if version.is_offered_to(account_id)
-        or (version.listing.name == pinned and version.may_be_pinned_by(account_id))
-        if not version.listing.suspension and capability_id not in version.misfits
+        if not version.listing.suspension
+        if (
+            version.may_be_pinned_by(account_id) and capability_id in version.contracts
+            if version.listing.name == pinned
+            else capability_id not in version.misfits
+            and (version in private if private else version.is_offered_to(account_id))
+        )
     ]
     return sorted(
         offers,
@@ -50,9 +55,14 @@ def offers_of(visit: Visit, capability_id: str, pinned: str = "") -> list[Offer]
     )
 
 
+def shelf_of(visit: Visit) -> Shelf:
+    return Shelf(visit.market.catalog, visit.caller.account_id, ())
+
+
 async def _found(visit: Visit, words: str) -> list[str]:
     """The search knows only public listings and whole words, so ids are looked through too."""
     market, query, part = visit.market, wire.convert({"q": words}, SearchQuery), words.lower()
     hits = await market.finder.search(query, Window(None, _HITS), visit.caller.account_id)
-    named = nsmallest(_SHOWN, (id for id in market.catalog.contracts if part in id), key=len)
+    ids = market.catalog.contracts.keys() | market.catalog.own_contracts.keys()
+    named = nsmallest(_SHOWN, sorted(id for id in ids if part in id), key=len)
     return list(dict.fromkeys([*named, *(hit.capability for hit in hits.items)]))[: 2 * _SHOWN]

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from piecework.server.web.buying import chats, controls, samples
 from piecework.server.web.buying.controls import Control, as_json, from_json
-from piecework.server.web.buying.picking import offers_of
+from piecework.server.web.buying.picking import offers_of, shelf_of
 from piecework.server.web.forms import Form
 from piecework.server.web.visits import Visit
 from piecework_routing.offers import Offer
@@ -44,9 +44,9 @@ def sheet_as_typed(visit: Visit, typed: Form) -> Sheet:
     id, pinned = typed["capability"], typed["agent"]
     if not (offers := offers_of(visit, id, pinned)):
         raise NotFound(f"No agent offers {quoted(id)}. Search for another in the playground.")
-    contract = visit.market.catalog.contracts[id]
-    terms = offers[0].capability if offers[0].listing == pinned else contract
-    names = (*terms.inputs, *terms.optional_inputs, *offers[0].capability.all_inputs, *have)
+    first = offers[0].capability
+    terms = first if offers[0].listing == pinned else shelf_of(visit).contract(id) or first
+    names = (*terms.inputs, *terms.optional_inputs, *first.all_inputs, *have)
     return Sheet(typed, controls.controls_for(visit.market.dictionary, names, terms.inputs), offers)
 
 

@@ -87,6 +87,8 @@ def _money(stock: Stock, fresh: str) -> dict[str, list[Json]]:
     return {
         **{name: [amount | _REASON] for name in ("grant_credit", "refund_task", "uphold_contest")},
         **{name: [_REASON] for name in ("contest_task", "reject_contest")},
+        "take_back_credit": [amount | _REASON],
+        "change_settings": [{"payout_minimum": "10", "take_percent": "15"} | _REASON],
         "set_take_rate": [{"take_percent": "10"}],
         "create_topup": [{"amount": "10"}],
         "refund_topup": [amount],

@@ -1,20 +1,25 @@
 """What a key may spend in a day, a month or its whole life. Holds enforce it, in `ledger.sql`."""
 
-from collections.abc import Collection
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
+from msgspec.structs import asdict
 from sqlalchemy import Row, select, text, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.tables import BUDGET_NEWS, budgets
+from piecework_metering.statements.periods import Month, day_at, start_of
+from piecework_metering.tables import BUDGET_NEWS, budgets, kept_periods
 from piecework_schemas.accounts import Budget, BudgetPeriod, BudgetStanding
 from piecework_schemas.money import Money
 from piecework_schemas.webhooks import EventType
 
 _NEWS_AT_ONCE = 100
+_INSTANT = timedelta(microseconds=1)
+#: Time zones are up to 26 hours apart, so the next month ends more than 26 days later in each.
+_SHORTEST_TRANSITION = {"day": timedelta(days=1), "month": timedelta(days=26)}
 
 
 class Cap(Struct, frozen=True):
@@ -27,19 +32,63 @@ class Cap(Struct, frozen=True):
     resets_at: datetime | None
 
 
-def cap_at(now: datetime, time_zone: str, budget: Budget, *, owner_id: str, key_id: str) -> Cap:
-    zone = ZoneInfo(time_zone)
-    label, next_day = _period(budget.period, now.astimezone(zone).date())
-    resets_at = datetime.combine(next_day, time(), zone).astimezone(UTC) if next_day else None
-    return Cap(f"{key_id}/{label}", owner_id, key_id, int(budget.amount), resets_at)
+class Period(Struct, frozen=True):
+    """A day or a month of a budget. No two periods of one key have the same label."""
+
+    label: str
+    ends_at: datetime
 
 
-def _period(period: BudgetPeriod, today: date) -> tuple[str, date | None]:
-    if period == "day":
-        return today.isoformat(), today + timedelta(days=1)
-    if period == "month":
-        return f"{today:%Y-%m}", (today.replace(day=1) + timedelta(days=31)).replace(day=1)
-    return "total", None
+def cap_at(
+    now: datetime,
+    time_zone: str,
+    budget: Budget,
+    *,
+    owner_id: str,
+    key_id: str,
+    kept: Period | None = None,
+) -> Cap:
+    """`kept` is the period that the key was in when its account last changed its time zone."""
+    if budget.period == "total":
+        return Cap(f"{key_id}/total", owner_id, key_id, int(budget.amount), None)
+    period = period_at(now, time_zone, budget.period, kept)
+    return Cap(f"{key_id}/{period.label}", owner_id, key_id, int(budget.amount), period.ends_at)
+
+
+def period_at(now: datetime, time_zone: str, kind: BudgetPeriod, kept: Period | None) -> Period:
+    """A kept period runs to its end, and the next one leads over to the new zone's calendar.
+
+    That one is never cut short, or moving from zone to zone would renew a budget every hour.
+    """
+    if kept:
+        if now < kept.ends_at:
+            return kept
+        if now < (ends_at := _end_of_transition(kept.ends_at, time_zone, kind)):
+            return Period(f"from {kept.ends_at.astimezone(UTC):%Y-%m-%dT%H:%M}", ends_at)
+    return _calendar_period(now, time_zone, kind)
+
+
+def _end_of_transition(starts_at: datetime, time_zone: str, kind: BudgetPeriod) -> datetime:
+    is_aligned = _calendar_period(starts_at - _INSTANT, time_zone, kind).ends_at == starts_at
+    inside = starts_at if is_aligned else starts_at + _SHORTEST_TRANSITION[kind] - _INSTANT
+    return _calendar_period(inside, time_zone, kind).ends_at
+
+
+def _calendar_period(now: datetime, time_zone: str, kind: BudgetPeriod) -> Period:
+    if kind == "month":
+        month = Month.at(now, time_zone)
+        return Period(str(month), month.end(time_zone))
+    today = day_at(now, time_zone)
+    return Period(today.isoformat(), start_of(today + timedelta(days=1), time_zone))
+
+
+async def keep(connection: AsyncConnection, periods: Mapping[str, Period]) -> None:
+    """Fix the present period of each of these keys, before their account's time zone changes."""
+    if periods:
+        row = insert(kept_periods)
+        row = row.on_conflict_do_update(index_elements=["key_id"], set_=dict(row.excluded))
+        rows = [{"key_id": key_id, **asdict(period)} for key_id, period in periods.items()]
+        await connection.execute(row, rows)
 
 
 async def used(connection: AsyncConnection, caps: Collection[Cap]) -> dict[str, tuple[int, int]]:

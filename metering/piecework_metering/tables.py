@@ -125,6 +125,18 @@ credits = Table(
     CheckConstraint("amount > 0", name="credits_are_positive"),
 )
 
+#: Credit that the operator took back, and why.
+debits = Table(
+    "debits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner_id", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("taken_at", DateTime(timezone=True), nullable=False),
+    CheckConstraint("amount > 0", name="debits_are_positive"),
+)
+
 #: What a customer got back for a step that failed. Its id is the step's.
 compensations = Table(
     "compensations",
@@ -153,6 +165,15 @@ budgets = Table(
     Column("told_refused", Boolean, nullable=False, server_default=false()),
     Index("budgets_with_news", "id", postgresql_where=text(BUDGET_NEWS)),
     CheckConstraint("held >= 0 AND spent BETWEEN 0 AND amount - held", name="budgets_hold"),
+)
+
+#: The period that a key's budget was in when its account last changed its time zone.
+kept_periods = Table(
+    "kept_periods",
+    metadata,
+    Column("key_id", Text, primary_key=True),
+    Column("label", Text, nullable=False),
+    Column("ends_at", DateTime(timezone=True), nullable=False),
 )
 
 #: So many calls to one listing without their base fee. Its wallet's lock guards it.

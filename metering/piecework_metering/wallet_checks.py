@@ -1,9 +1,10 @@
-"""What must hold of wallets, holds, charges, credits, compensation, budgets and waivers."""
+"""What must hold of wallets, holds, charges, credits, debits, compensation, budgets and waivers."""
 
 from piecework_metering.rules import Checks, Rule
 
 _ENTRIES = (
     "SELECT 'credit', id, 'platform', 'granted', owner_id, 'wallet', amount FROM credits",
+    "SELECT 'debit', id, owner_id, 'wallet', 'platform', 'granted', amount FROM debits",
     """
     SELECT 'fee', id, payer_id, 'wallet', payee_id, 'earnings',
            base + overage - div((base + overage)::numeric * take_basis_points, 10000)::bigint
@@ -58,6 +59,15 @@ _RULES = (
             UNION ALL SELECT to_owner, 'the compensation', 0, amount FROM entries
                 WHERE kind = 'compensation'
         ) AS sides GROUP BY owner_id, sum HAVING sum(stored) <> sum(posted)
+        """,
+    ),
+    Rule(
+        "{found} was taken back from {subject}, which was only granted {due}",
+        """
+        SELECT owner_id, sum(taken), sum(granted) FROM (
+            SELECT owner_id, amount AS taken, 0 AS granted FROM debits
+            UNION ALL SELECT owner_id, 0, amount FROM credits
+        ) AS sides GROUP BY 1 HAVING sum(taken) > sum(granted)
         """,
     ),
     Rule(

@@ -133,6 +133,10 @@ class CreditRequest(Struct, frozen=True, forbid_unknown_fields=True):
         require_positive("amount", self.amount)
 
 
+class DebitRequest(CreditRequest, frozen=True):
+    """Unspent credit that the operator takes back from an account."""
+
+
 class Balance(Struct, frozen=True, omit_defaults=True):
     """What an account can spend, what its running tasks hold, and what it has earned."""
 
@@ -154,8 +158,8 @@ class Audit(Struct, frozen=True):
     #: The platform's cut, less refunds and the compensation paid.
     platform: Money
     held: Money
-    #: What the operator granted. With `topped_up` it equals the rest: `wallets`, `earnings`,
-    #: `paid_out` and `platform`.
+    #: What the operator granted and did not take back. With `topped_up` it equals the rest:
+    #: `wallets`, `earnings`, `paid_out` and `platform`.
     credited: Money
     #: What customers have, held or not, less their debts.
     wallets: Money

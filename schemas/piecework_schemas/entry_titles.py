@@ -2,6 +2,7 @@
 
 _TITLES = {
     "credit": "Credit from the operator",
+    "debit": "Credit taken back",
     "fee": "Sellers' fees",
     "cut": "The marketplace's cut",
     "topup": "Top-ups",

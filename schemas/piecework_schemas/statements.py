@@ -34,7 +34,7 @@ class Line(Entry, kw_only=True):
     capability: str | None
     key_id: str | None
     key: str | None = None
-    #: The reason for a credit or a refund.
+    #: The reason for a credit, a debit or a refund.
     note: str | None
 
 

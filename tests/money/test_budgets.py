@@ -2,10 +2,17 @@
 
 import asyncio
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from itertools import product
+from random import Random
+from zoneinfo import ZoneInfo
 
+import pytest
+
+from piecework_metering.budgets import period_at
 from tests.harness import capability, eventually, failure, never, ok, problem
 from tests.harness.clocks import SetClock
+from tests.harness.statements import move
 from tests.harness.webhooks import listen
 
 
@@ -80,6 +87,50 @@ async def test_a_budget_starts_afresh_by_the_accounts_clock(deployment):
     assert (await standing(operator, own))["resets_at"] == "2027-02-02T15:00:00Z"
     for path in ("/v1/revenue", "/v1/usage"):
         assert (await operator.read(path))["time_zone"] == "Asia/Tokyo"
+
+
+@pytest.mark.parametrize("zone", ["Pacific/Kiritimati", "Pacific/Pago_Pago"])
+async def test_a_period_that_has_begun_keeps_its_bounds(deployment, zone):
+    """At this moment both zones are in another day and month than the account's own."""
+    east = zone == "Pacific/Kiritimati"
+    clock = SetClock(datetime(2027, 1, 31, 12, tzinfo=UTC) + timedelta(hours=0 if east else 18))
+    market, other = await deployment.start(clock), await deployment.start(clock)
+    seller, customer = await market.account("acme"), await market.account("alice", "9")
+    await seller.sell(ok(word_count=3))
+    keys = [
+        await customer.new_key(budget={"amount": "0.10", "period": p}) for p in ("day", "month")
+    ]
+    assert [(await key.order()).status_code for key in keys] == [201, 201]
+    before = [await standing(customer, key) for key in keys]
+
+    for each in (zone, "Asia/Kathmandu", zone):
+        await move(customer, each)
+        await other.inner.mirror.refresh()
+        for key, server in product(keys, (market, other)):
+            assert problem(await key.at(server).order()) == (402, "budget_exceeded")
+        assert [await standing(customer, key) for key in keys] == before
+
+    for key, ended in zip(keys, before, strict=True):
+        clock.set(datetime.fromisoformat(ended["resets_at"]))
+        assert [(await key.order()).status_code for _ in range(2)] == [201, 402]
+        resets_at = datetime.fromisoformat((await standing(customer, key))["resets_at"])
+        assert resets_at.astimezone(ZoneInfo(zone)).hour == 0
+
+
+@pytest.mark.parametrize(("kind", "least_days"), [("day", 0.95), ("month", 26)])
+def test_no_run_of_zone_changes_shortens_a_period_or_brings_one_back(kind, least_days):
+    zones = ["Pacific/Kiritimati", "Pacific/Honolulu", "Etc/GMT+12", "Europe/Paris", "Asia/Kabul"]
+    random, now, zone, kept, seen = Random(3), datetime(2027, 1, 1, tzinfo=UTC), "UTC", None, set()
+    for _ in range(2_000):
+        period = period_at(now, zone, kind, kept)
+        assert period.ends_at - now >= timedelta(days=least_days)
+        assert period.label not in seen
+        seen.add(period.label)
+        for _ in range(random.randrange(3)):
+            now += (period.ends_at - now) * random.random()
+            kept, zone = period_at(now, zone, kind, kept), random.choice(zones)
+            assert period_at(now, zone, kind, kept) == period
+        now = period.ends_at
 
 
 async def test_a_budget_counts_holds_and_gets_back_what_was_not_spent(seller, rival, customer):

@@ -132,6 +132,24 @@ async def test_nothing_is_summed_or_closed_past_a_commit_that_is_under_way(deplo
     assert (july["closing_balance"], july["late_entries"]) == ("0.000007", 0)
 
 
+async def test_a_month_that_has_begun_ends_in_the_zone_that_it_began_in(deployment):
+    shop = await Shop.open(deployment, "2027-07-10T00:00Z")
+    task = await shop.buy("2027-07-31T20:00Z")
+
+    for zone in ("Pacific/Kiritimati", "Asia/Tokyo"):
+        await move(shop.customer, zone)
+
+    july = await statement(shop.customer, "current")
+    assert (july["month"], july["time_zone"], tasks_on(july)) == ("2027-07", "UTC", [task])
+    assert await shop.close() == 0
+    await shop.close("2027-09-01T00:00Z")
+    closed = [await statement(shop.customer, month) for month in ("2027-07", "2027-08")]
+    assert [(each["time_zone"], each["starts_at"], each["ends_at"]) for each in closed] == [
+        ("UTC", "2027-07-01T00:00:00Z", "2027-08-01T00:00:00Z"),
+        ("Asia/Tokyo", "2027-08-01T00:00:00Z", "2027-08-31T15:00:00Z"),
+    ]
+
+
 async def test_no_entry_is_lost_or_doubled_by_any_mix_of_zones_delays_and_closings(
     deployment, sql, monkeypatch
 ):

@@ -178,10 +178,30 @@ class Client(TaskClient):
         idempotency_key: str | None = None,
     ) -> Balance:
         """Grant money to an account. For the operator."""
+        return self._post_amount(
+            path("accounts", account, "credits"), amount, reason, idempotency_key
+        )
+
+    def debit(
+        self,
+        account: str,
+        amount: Money | Decimal | str,
+        reason: str,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Balance:
+        """Take back credit that is neither spent nor held. For the operator."""
+        return self._post_amount(
+            path("accounts", account, "debits"), amount, reason, idempotency_key
+        )
+
+    def _post_amount(
+        self, to: str, amount: Money | Decimal | str, reason: str, idempotency_key: str | None
+    ) -> Balance:
         terms = {"amount": amount_of("amount", amount), "reason": reason}
         body = encoded(wire.convert(terms, CreditRequest))
         key = task_exchanges.checked_key(idempotency_key)
-        post = Request("POST", path("accounts", account, "credits"), body, idempotency_key=key)
+        post = Request("POST", to, body, idempotency_key=key)
         return self._session.complete(fetch(post, Balance))
 
     def audit(self) -> Audit:

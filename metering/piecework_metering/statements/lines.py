@@ -36,7 +36,8 @@ _DETAILS = """
         SELECT hold_id FROM compensations WHERE kind = 'compensation' AND id = reference OFFSET 0
     ) AS compensation ON true
     LEFT JOIN LATERAL (
-        SELECT reason FROM credits WHERE kind = 'credit' AND id = reference OFFSET 0
+        SELECT reason FROM credits WHERE kind = 'credit' AND id = reference
+        UNION ALL SELECT reason FROM debits WHERE kind = 'debit' AND id = reference OFFSET 0
     ) AS credit ON true
 """
 _OTHERS = """

@@ -10,13 +10,15 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
-from sqlalchemy import Row, insert, select, text
+from sqlalchemy import Row, exists, select, text
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import Book
 from piecework_metering.statements import clauses, sums, usage
-from piecework_metering.statements.periods import Month, Span, start_of
-from piecework_metering.statements.tables import statements
+from piecework_metering.statements.periods import Calendar, Month, Span
+from piecework_metering.statements.tables import kept_months, statements
+from piecework_metering.tables import charges
 from piecework_schemas import wire
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Facet, StatementSummary, Total, Use
@@ -32,7 +34,11 @@ _STANDINGS = text(f"""
                 WHERE owner_id = asked.owner_id AND book = asked.book),
                (SELECT min(posted_at) FROM fresh_sides
                 WHERE owner_id = asked.owner_id AND book = asked.book)
-           ) END AS first_at
+           ) END AS first_at,
+           ARRAY(
+               SELECT kept.month || ' ' || kept.time_zone FROM kept_months AS kept
+               WHERE kept.owner_id = asked.owner_id ORDER BY kept.month
+           ) AS earlier_zones
     FROM unnest(CAST(:owner_ids AS text[]), CAST(:books AS text[])) AS asked (owner_id, book)
     LEFT JOIN LATERAL (
         SELECT * FROM statements WHERE owner_id = asked.owner_id AND book = asked.book
@@ -64,6 +70,7 @@ class _Next(Struct, frozen=True):
     month: Month
     span: Span
     opening_balance: int
+    calendar: Calendar
 
 
 async def due(
@@ -86,7 +93,7 @@ async def close_next(
     [standing] = await _standings(connection, [book], _NOTHING_FRESH)
     if (first := _next(standing, time_zone, now)).span.ends_at > now:
         return None
-    summary, contents = await _build(connection, first, time_zone, _NOTHING_FRESH)
+    summary, contents = await _build(connection, first, _NOTHING_FRESH)
     summary.closed_at = now
     await connection.execute(
         insert(statements).values(
@@ -112,11 +119,29 @@ async def read(
         return summary_of(row), wire.load(row.contents, Contents)
     [standing] = await _standings(connection, [book], clauses.ALL)
     first = _next(standing, time_zone, now)
-    present = max(first.month, Month.at(now, time_zone))
+    present = max(first.month, first.calendar.month_at(now))
     if not first.month <= (month := month or present) <= present:
         return None
-    wanted = await _skip_to(connection, first, month, time_zone)
-    return await _build(connection, wanted, time_zone, clauses.ALL)
+    return await _build(connection, await _skip_to(connection, first, month), clauses.ALL)
+
+
+async def keep_present(
+    connection: AsyncConnection, owner_id: str, time_zone: str, now: datetime
+) -> None:
+    """Before the owner leaves `time_zone`, fix the end of the month that has begun.
+
+    A new account, which has not bought, sold or had a statement, starts afresh in its new zone.
+    """
+    has_begun = (
+        exists().where(charges.c.payer_id == owner_id)
+        | exists().where(charges.c.payee_id == owner_id)
+        | exists().where(statements.c.owner_id == owner_id)
+    )
+    if await connection.scalar(select(has_begun)):
+        [standing] = await _standings(connection, [Book(owner_id, "wallet")], _NOTHING_FRESH)
+        month = str(_calendar(standing, time_zone).month_at(now))
+        kept = insert(kept_months).values(owner_id=owner_id, month=month, time_zone=time_zone)
+        await connection.execute(kept.on_conflict_do_nothing())
 
 
 def summary_of(row: Row[*tuple[Any, ...]]) -> StatementSummary:
@@ -143,35 +168,42 @@ async def _standings(
     return list(await connection.execute(_STANDINGS, values))
 
 
+def _calendar(standing: Row[*tuple[Any, ...]], time_zone: str) -> Calendar:
+    earlier = (each.split() for each in standing.earlier_zones)
+    return Calendar(time_zone, tuple((Month.parse(month), zone) for month, zone in earlier))
+
+
 def _next(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> _Next:
+    calendar = _calendar(last, time_zone)
     month = (
         Month.parse(last.month).following
         if last.number
-        else Month.at(min(last.first_at or now, now), time_zone)
+        else calendar.month_at(min(last.first_at or now, now))
     )
     span = Span(
         owner_id=last.owner_id,
         book=last.book,
-        starts_at=last.ends_at or start_of(month.first_day, time_zone),
-        ends_at=month.end(time_zone),
+        starts_at=last.ends_at or calendar.end(month.previous),
+        ends_at=calendar.end(month),
         number=(last.number or 0) + 1,
     )
-    return _Next(month, span, last.closing_balance or 0)
+    return _Next(month, span, last.closing_balance or 0, calendar)
 
 
-async def _skip_to(connection: AsyncConnection, first: _Next, month: Month, zone: str) -> _Next:
+async def _skip_to(connection: AsyncConnection, first: _Next, month: Month) -> _Next:
     """How things will stand once the months before `month` are closed."""
     if month == first.month:
         return first
-    starts_at = start_of(month.first_day, zone)
+    starts_at, ends_at = first.calendar.end(month.previous), first.calendar.end(month)
     passed = await _totals(connection, replace(first.span, ends_at=starts_at), clauses.ALL)
     number = (first.span.number or 0) + month.since(first.month)
-    span = replace(first.span, starts_at=starts_at, ends_at=month.end(zone), number=number)
-    return _Next(month, span, first.opening_balance + sum(int(row.amount) for row in passed))
+    span = replace(first.span, starts_at=starts_at, ends_at=ends_at, number=number)
+    opening_balance = first.opening_balance + sum(int(row.amount) for row in passed)
+    return _Next(month, span, opening_balance, first.calendar)
 
 
 async def _build(
-    connection: AsyncConnection, wanted: _Next, time_zone: str, through: int
+    connection: AsyncConnection, wanted: _Next, through: int
 ) -> tuple[StatementSummary, Contents]:
     span = wanted.span
     rows = await _totals(connection, span, through)
@@ -182,7 +214,7 @@ async def _build(
     summary = StatementSummary(
         **{name: value for name, value in asdict(span).items() if name != "owner_id"},
         month=str(wanted.month),
-        time_zone=time_zone,
+        time_zone=wanted.calendar.zone_of(wanted.month),
         opening_balance=Money(wanted.opening_balance),
         closing_balance=Money(wanted.opening_balance + sum(total.amount for total in totals)),
         entries=sum(total.entries for total in totals),

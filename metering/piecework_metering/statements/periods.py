@@ -44,11 +44,36 @@ class Month(NamedTuple):
     def following(self) -> "Month":
         return Month(self.year + self.number // 12, self.number % 12 + 1)
 
+    @property
+    def previous(self) -> "Month":
+        day = self.first_day - timedelta(days=1)
+        return Month(day.year, day.month)
+
     def since(self, earlier: "Month") -> int:
         return (self.year - earlier.year) * 12 + self.number - earlier.number
 
     def end(self, time_zone: str) -> datetime:
         return start_of(self.following.first_day, time_zone)
+
+
+class Calendar(Struct, frozen=True):
+    """An account's months. One that began before a change of time zone ends in the old zone."""
+
+    time_zone: str
+    #: Earlier zones, oldest first, each with the last month that it applies to.
+    earlier: tuple[tuple[Month, str], ...] = ()
+
+    def zone_of(self, month: Month) -> str:
+        return next((zone for last, zone in self.earlier if month <= last), self.time_zone)
+
+    def end(self, month: Month) -> datetime:
+        return month.end(self.zone_of(month))
+
+    def month_at(self, moment: datetime) -> Month:
+        month = Month.at(moment, "UTC").previous
+        while self.end(month) <= moment:
+            month = month.following
+        return month
 
 
 class Days(Struct, frozen=True):

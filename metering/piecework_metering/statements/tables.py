@@ -109,3 +109,11 @@ late_entries = Table(
     *_moments("posted_at"),
     PrimaryKeyConstraint("owner_id", "book", "kind", "reference"),
 )
+
+#: An account changed its time zone in `month`. Its open months up to that one keep `time_zone`.
+kept_months = Table(
+    "kept_months",
+    metadata,
+    *_words("owner_id", "month", "time_zone"),
+    PrimaryKeyConstraint("owner_id", "month"),
+)

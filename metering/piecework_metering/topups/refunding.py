@@ -1,14 +1,12 @@
 """Refunds to the card that the operator asks for. The money leaves the wallet before it is sent."""
 
-# ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
-
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from sqlalchemy import Row, insert, select, text, update
+from sqlalchemy import Row, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering import ledger
+from piecework_metering import grants, ledger
 from piecework_metering.stripe_link.amounts import require_movable, round_down
 from piecework_metering.topups import records
 from piecework_metering.topups.records import Record
@@ -19,50 +17,17 @@ from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.topups import CardRefund
 
-_RECEIVED = """
-    entries WHERE to_owner = :owner AND to_book = 'wallet' AND from_book <> 'cards'
-        AND kind NOT IN ('fee', 'cut')
-"""
-#: Gifts, which are credits and compensation, are spent first, but only by what comes after them.
-#: So what is left of them is the most that the wallet has gained, cards aside, since any one.
-_GIFTS = text(f"""
-    WITH flows (at, gain, is_gift) AS (
-        SELECT posted_at, amount, kind IN ('credit', 'compensation') FROM {_RECEIVED}
-        UNION ALL SELECT posted_at, -amount, false FROM entries
-        WHERE from_owner = :owner AND from_book = 'wallet' AND to_book <> 'cards'
-            AND kind NOT IN ('fee', 'cut')
-        UNION ALL SELECT charged_at, -base - overage, false FROM charges WHERE payer_id = :owner
-    )
-    SELECT greatest(0, least(max(gained_since), sum(gain))),
-           (SELECT coalesce(sum(amount), 0) FROM {_RECEIVED})
-    FROM (
-        SELECT *, sum(gain) OVER (ORDER BY at DESC, gain > 0 DESC) AS gained_since FROM flows
-    ) AS summed WHERE is_gift
-""")
-#: Whatever has been received since the gifts were counted is taken for one more.
-_FREE_PAID_MONEY = text(f"""
-    SELECT balance - greatest(held, CAST(:unspent AS bigint) + (
-        SELECT coalesce(sum(amount), 0) - CAST(:received AS bigint) FROM {_RECEIVED}
-    )) FROM wallets WHERE owner_id = :owner
-""")
-
-
-class _Gifts(NamedTuple):
-    unspent: int
-    #: All that had come into the wallet by then, cards aside.
-    received: int
-
-
-async def _gifts(connection: AsyncConnection, owner_id: str) -> _Gifts:
-    """It reads the wallet's whole history, so never under the lock that paid calls queue for."""
-    return _Gifts(*map(int, (await connection.execute(_GIFTS, {"owner": owner_id})).one()))
+#: The unspent credit and compensation in a wallet, and its totals when they were counted.
+_Gifts = tuple[int, grants.Totals]
 
 
 async def _refundable(connection: AsyncConnection, record: Record, gifts: _Gifts) -> Money:
     """What is left of the top-up, as far as its wallet has paid money that is free."""
     totals = await connection.execute(records.with_totals().where(topups.c.id == record.id))
     topup = totals.one()
-    free = await connection.scalar(_FREE_PAID_MONEY, {"owner": record.owner_id, **gifts._asdict()})
+    (unspent, before), wallet = gifts, await grants.totals(connection, record.owner_id)
+    # Whatever has been received since the gifts were counted is taken for one more.
+    free = wallet.balance - max(wallet.held, unspent + wallet.received - before.received)
     most = min(topup.amount - topup.refunded - topup.disputed, free)
     return round_down(max(0, int(most)), record.currency)
 
@@ -78,7 +43,7 @@ async def reserve(
     record = await records.lock(connection, topup_id)
     if idempotency_key and (first := await _replay(connection, record, idempotency_key, amount)):
         return first
-    gifts = await _gifts(connection, record.owner_id)
+    gifts = await grants.unspent(connection, record.owner_id, "credit", "compensation")
     await ledger.lock_wallet(connection, record.owner_id)
     added = insert(card_refunds).values(
         id=new_id("cardrefund", now),

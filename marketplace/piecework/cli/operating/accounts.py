@@ -81,6 +81,25 @@ def credit(
     (print_json if as_json else print_balance)(after)
 
 
+@accounts.command()
+@click.argument("account")
+@click.argument("amount")
+@click.option("--reason", required=True, help="Why. It shows on the account's statement.")
+@idempotency_option
+@json_option
+def debit(
+    account: str, amount: str, reason: str, idempotency_key: str | None, as_json: bool
+) -> None:
+    """Take back credit that is neither spent nor held, and print the balance.
+
+    \b
+    Examples:
+      piecework accounts debit acme 225.00 --reason "Invoice 17 was for 25.00"
+    """
+    after = connect().debit(account, amount, reason, idempotency_key=idempotency_key)
+    (print_json if as_json else print_balance)(after)
+
+
 @accounts.command("take-rate")
 @click.argument("account")
 @click.argument("percent")

@@ -1,7 +1,7 @@
-"""Opening accounts, finding them, and granting them credit."""
+"""Opening accounts, finding them, and granting or taking back credit."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -19,7 +19,8 @@ from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import accounts, listings
-from piecework_metering import ledger
+from piecework_metering import grants, ledger
+from piecework_metering.statements import months
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
@@ -27,6 +28,7 @@ from piecework_schemas.accounts import (
     AccountRequest,
     Balance,
     CreditRequest,
+    DebitRequest,
     NewAccount,
 )
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
@@ -134,7 +136,7 @@ async def credit(
     account = await named(connection, name)
     await ledger.grant_credit(
         connection,
-        f"credit_{digest(idempotency_key).hex()}" if idempotency_key else new_id("credit", now),
+        _once("credit", idempotency_key, now),
         owner_id=account.id,
         amount=request.amount,
         reason=request.reason,
@@ -143,11 +145,44 @@ async def credit(
     return account
 
 
-async def adjust(change: Change, caller: Caller, asked: AccountChange) -> Account:
+async def debit(
+    connection: AsyncConnection,
+    caller: Caller,
+    name: str,
+    request: DebitRequest,
+    idempotency_key: str | None,
+    now: datetime,
+) -> Account:
+    caller.require_operator("manage")
+    account = await named(connection, name)
+    await grants.take_back(
+        connection,
+        _once("debit", idempotency_key, now),
+        owner_id=account.id,
+        amount=request.amount,
+        reason=request.reason,
+        now=now,
+    )
+    return account
+
+
+def _once(kind: str, idempotency_key: str | None, now: datetime) -> str:
+    """An id that is the same for the same key."""
+    return f"{kind}_{digest(idempotency_key).hex()}" if idempotency_key else new_id(kind, now)
+
+
+async def adjust(
+    change: Change, caller: Caller, asked: AccountChange, now: datetime | None = None
+) -> Account:
     caller.require("manage")
+    now = now or datetime.now(UTC)
     values: dict[str, object] = {}
     if asked.time_zone is not UNSET:
         values["time_zone"] = _known_zone(asked.time_zone)
+        old = (await named(change.connection, caller.account_name)).time_zone
+        if values["time_zone"] != old:
+            await keys.keep_periods(change.connection, caller, old, now)
+            await months.keep_present(change.connection, caller.account_id, old, now)
     if asked.low_balance is not UNSET:
         values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
     if values:

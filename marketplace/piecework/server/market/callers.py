@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from piecework.server.clock import Clock
-from piecework_metering.budgets import Cap, cap_at
+from piecework_metering.budgets import Cap, Period, cap_at
 from piecework_schemas.accounts import Budget, Scope
 from piecework_schemas.errors import Forbidden
 
@@ -20,13 +20,20 @@ class Caller(Struct, frozen=True, kw_only=True):
     #: Whether the account has ever had a subscription.
     subscriber: bool = False
     budget: Budget | None = None
+    #: The budget's period when the account last changed its time zone.
+    kept_period: Period | None = None
 
     def cap_at(self, clock: Clock) -> Cap | None:
         """The present period of its budget."""
         if not self.budget:
             return None
         return cap_at(
-            clock.now(), self.time_zone, self.budget, owner_id=self.account_id, key_id=self.key_id
+            clock.now(),
+            self.time_zone,
+            self.budget,
+            owner_id=self.account_id,
+            key_id=self.key_id,
+            kept=self.kept_period,
         )
 
     def require(self, scope: Scope, *or_else: Scope) -> None:

@@ -13,6 +13,8 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
+from piecework_metering.budgets import Period
+from piecework_metering.tables import kept_periods
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
 from piecework_schemas.errors import Forbidden, Unauthenticated
 from piecework_schemas.money import Money
@@ -30,6 +32,8 @@ ACCOUNT_COLUMNS = (
     accounts.c.id.label("account_id"),
     *accounts.c["name", "operator", "suspension", "time_zone", "subscriber"],
 )
+KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
+KEPT_PERIOD_COLUMNS = (kept_periods.c.label, kept_periods.c.ends_at)
 _REMEMBERED_KEYS = 100_000
 
 
@@ -43,6 +47,7 @@ def caller_of(
     key_id: str,
     scopes: Iterable[Scope] = ALL_SCOPES,
     budget: Budget | None = None,
+    kept_period: Period | None = None,
 ) -> Caller:
     """`row` has the `ACCOUNT_COLUMNS`."""
     return Caller(
@@ -55,6 +60,7 @@ def caller_of(
         time_zone=row.time_zone,
         subscriber=row.subscriber,
         budget=budget,
+        kept_period=kept_period,
     )
 
 
@@ -154,13 +160,23 @@ async def _live_callers(
 ) -> dict[bytes, Caller]:
     key = api_keys.c
     query = select(
-        *key["id", "digest", "scopes", "budget_amount", "budget_period"], *ACCOUNT_COLUMNS
+        *key["id", "digest", "scopes", "budget_amount", "budget_period"],
+        *KEPT_PERIOD_COLUMNS,
+        *ACCOUNT_COLUMNS,
     )
     found = await connection.execute(
-        query.join_from(api_keys, accounts).where(matches, key.revoked_at.is_(None))
+        query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(matches, key.revoked_at.is_(None))
     )
-    return {row.digest: caller_of(row, row.id, row.scopes, _budget_in(row)) for row in found}
+    return {
+        row.digest: caller_of(row, row.id, row.scopes, _budget_in(row), kept_period_in(row))
+        for row in found
+    }
 
 
 def _budget_in(row: Row[*tuple[Any, ...]]) -> Budget | None:
     return Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None
+
+
+def kept_period_in(row: Row[*tuple[Any, ...]]) -> Period | None:
+    """`row` has the `KEPT_PERIOD_COLUMNS`."""
+    return Period(row.label, row.ends_at) if row.label else None

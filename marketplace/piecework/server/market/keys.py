@@ -5,11 +5,16 @@ from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Row, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Select, and_, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import digest
+from piecework.server.market.keyring import (
+    KEPT_PERIOD_COLUMNS,
+    KEYS_WITH_PERIODS,
+    digest,
+    kept_period_in,
+)
 from piecework.server.market.mirror import Change
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
@@ -70,7 +75,7 @@ async def page(
     connection: AsyncConnection, caller: Caller, window: Window, now: datetime
 ) -> Page[Key]:
     caller.require("read")
-    query = select(api_keys).where(_live_keys_of(caller))
+    query = _with_periods().where(_live_keys_of(caller))
     rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
     caps = {row.id: _cap(row, caller.time_zone, now) for row in rows.items if row.budget_period}
     used = await budgets.used(connection, caps.values())
@@ -85,7 +90,26 @@ async def page(
 
 def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.Cap:
     budget = Budget(Money(row.budget_amount), row.budget_period)
-    return budgets.cap_at(now, time_zone, budget, owner_id=row.account_id, key_id=row.id)
+    return budgets.cap_at(
+        now, time_zone, budget, owner_id=row.account_id, key_id=row.id, kept=kept_period_in(row)
+    )
+
+
+def _with_periods() -> Select[*tuple[Any, ...]]:
+    return select(api_keys, *KEPT_PERIOD_COLUMNS).select_from(KEYS_WITH_PERIODS)
+
+
+async def keep_periods(
+    connection: AsyncConnection, caller: Caller, time_zone: str, now: datetime
+) -> None:
+    """The budgets' present days and months will end when they would have in `time_zone`."""
+    renewing = api_keys.c.budget_period.in_(("day", "month"))
+    rows = await connection.execute(_with_periods().where(_live_keys_of(caller), renewing))
+    periods = {
+        row.id: budgets.period_at(now, time_zone, row.budget_period, kept_period_in(row))
+        for row in rows
+    }
+    await budgets.keep(connection, periods)
 
 
 async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> None:

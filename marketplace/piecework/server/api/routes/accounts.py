@@ -14,6 +14,7 @@ from piecework_schemas.accounts import (
     AccountRequest,
     Balance,
     CreditRequest,
+    DebitRequest,
     Key,
     KeyRequest,
     NewAccount,
@@ -66,7 +67,7 @@ async def change_own_account(request: Call) -> Account:
     """Sets the account's time zone, or the balance below which it is told."""
     asked = await request.read(AccountChange)
     async with request.market.mirror.change() as change:
-        return await accounts.adjust(change, request.caller, asked)
+        return await accounts.adjust(change, request.caller, asked, request.market.clock.now())
 
 
 @post("/v1/accounts/{name:str}/credits", takes=CreditRequest, reads=[IDEMPOTENCY_KEY])
@@ -76,6 +77,17 @@ async def grant_credit(request: Call, name: FromPath[str]) -> Balance:
     async with market.database.transaction() as connection:
         account = await accounts.credit(
             connection, request.caller, name, credit, request.idempotency_key(), market.clock.now()
+        )
+        return await ledger.balance(connection, account.id, market.settings.currency)
+
+
+@post("/v1/accounts/{name:str}/debits", takes=DebitRequest, reads=[IDEMPOTENCY_KEY])
+async def take_back_credit(request: Call, name: FromPath[str]) -> Balance:
+    """Takes credit that is neither spent nor held out of an account's wallet. For the operator."""
+    market, debit = request.market, await request.read(DebitRequest)
+    async with market.database.transaction() as connection:
+        account = await accounts.debit(
+            connection, request.caller, name, debit, request.idempotency_key(), market.clock.now()
         )
         return await ledger.balance(connection, account.id, market.settings.currency)
 
@@ -127,6 +139,7 @@ ROUTES = (
     get_own_account,
     change_own_account,
     grant_credit,
+    take_back_credit,
     get_balance,
     create_key,
     list_keys,

@@ -8,7 +8,7 @@ from piecework.server.web.views import View, go_back, show
 from piecework.server.web.visits import Visit
 from piecework.server.web.wording import amount
 from piecework_schemas import wire
-from piecework_schemas.accounts import CreditRequest, TakeRate
+from piecework_schemas.accounts import CreditRequest, DebitRequest, TakeRate
 from piecework_schemas.listings import Listing
 from piecework_schemas.oversight import Suspension
 from piecework_schemas.pages import Page
@@ -45,6 +45,15 @@ async def grant_credit(visit: Visit, name: str) -> View:
         now = market.clock.now()
         await accounts.credit(connection, visit.caller, name, credit, visit.once, now)
     return go_back(visit, f"{name} is credited {amount(credit.amount, market.settings.currency)}.")
+
+
+@action(f"{_ACCOUNT}/debits", "operator")
+async def take_back_credit(visit: Visit, name: str) -> View:
+    market, debit = visit.market, visit.posted.read(DebitRequest, "amount", "reason")
+    async with market.database.transaction() as connection:
+        await accounts.debit(connection, visit.caller, name, debit, visit.once, market.clock.now())
+    taken = amount(debit.amount, market.settings.currency)
+    return go_back(visit, f"{taken} is taken back from {name}.")
 
 
 @action(f"{_ACCOUNT}/admit", "operator")
@@ -133,6 +142,7 @@ async def _set_suspension(visit: Visit, listing: str, reason: str | None) -> Non
 ROUTES = (
     account_page,
     grant_credit,
+    take_back_credit,
     admit_seller,
     withdraw_admission,
     set_take_rate,

@@ -77,6 +77,8 @@ class Question(Struct, frozen=True):
     #: The dictionary fields that it asks for, if any.
     fields: tuple[str, ...]
     expires_at: datetime
+    #: A reply that names it can never be taken for the reply to a later question.
+    id: str | None = None
 
 
 class Step(Struct, kw_only=True):

@@ -9,10 +9,11 @@ import pytest
 from piecework import Agent, AsyncClient, Context
 from piecework.server.tasks import retention
 from tests.cli.terminal import says
-from tests.harness import capability, failure, never, ok, problem, statuses
+from tests.harness import capability, eventually, failure, never, ok, problem, statuses
 from tests.harness.browsers import reading
 from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client
 from tests.harness.files import LaterClock, download, granted, on_disk, upload
+from tests.harness.memory import CHAT
 from tests.harness.models import scripted_model
 from tests.harness.webhooks import listen
 
@@ -124,7 +125,7 @@ async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp
 
 
 async def test_what_is_still_needed_waits(deployment):
-    market = await deployment.start(clock := LaterClock(), retention_days=1)
+    market = await deployment.start(clock := LaterClock(), retention_days=14)
     seller, customer = await market.account("acme"), await market.account("alice", "5.00")
     booking = {"id": "room.book", "effects": ["room_booked"], "undo": "room.release"}
     await seller.sell(failure(), capability("room.release"), name="room", **booking)
@@ -139,14 +140,14 @@ async def test_what_is_still_needed_waits(deployment):
         await market.inner.retention.erase_old()
         return [await is_erased(customer, task) for task in (plain, contested, booked, running)]
 
-    assert await erased_after(2) == [True, False, False, False]
+    assert await erased_after(15) == [True, False, False, False]
     for task in (contested, booked, running):
         assert problem(await erase(customer, task)) == (409, "conflict")
     await market.operator.send(f"/v1/contests/{contest['id']}/reject", {"reason": "Right"})
     await market.operator.post(f"/v1/failed-undos/{booked['steps'][0]['id']}/resolve")
     await customer.send(f"/v1/tasks/{running['id']}/cancel")
-    assert await erased_after(2.9) == [True, True, True, False]
-    assert await erased_after(3.1) == [True, True, True, True]
+    assert await erased_after(28.9) == [True, True, True, False]
+    assert await erased_after(29.1) == [True, True, True, True]
 
 
 async def test_a_customer_erases_a_task_with_its_hires_and_files(
@@ -224,3 +225,109 @@ async def test_a_replay_of_an_erased_task_runs_nothing_at_any_door(seller, custo
     assert (refusal.value.status_code, len(endpoint.calls)) == (410, 4)
     assert (await customer.balance())["available"] == "0.600000"
     assert problem(await customer.order(key="api", input=TEXT)) == (409, "idempotency_conflict")
+
+
+async def contest(party, task):
+    return await party.post(f"/v1/tasks/{task['id']}/contest", {"reason": "Wrong"})
+
+
+async def test_erasing_waives_the_contest_and_says_so_first(market, seller, customer):
+    await seller.sell(ok(word_count=2))
+    task = await customer.task()
+    assert "waive contesting" in await says(customer, f"tasks erase {task['id']}", exits=2)
+
+    async with reading(market, customer) as page:
+        await page.open(path := f"/tasks/{task['id']}")
+        assert "Erasing waives your right to contest" in page.text
+        assert "Contest this task" in page.text
+        await page.submit(f"{path}/erase")
+        assert "Contest this task" not in page.text
+
+    assert problem(refusal := await contest(customer, task)) == (409, "conflict")
+    assert "You erased this task" in refusal.json()["detail"]
+
+
+async def test_neither_the_operator_nor_age_takes_the_evidence_for_a_contest(deployment):
+    market = await deployment.start(clock := LaterClock(), retention_days=1)
+    seller, customer = await market.account("acme"), await market.account("alice", "5.00")
+    await seller.sell(ok(word_count=2))
+    contested, refunded, old = [await customer.task() for _ in range(3)]
+    await market.operator.send(f"/v1/tasks/{refunded['id']}/refunds", {"reason": "Goodwill"})
+
+    assert problem(await erase(market.operator, contested)) == (409, "conflict")
+    assert (await erase(market.operator, refunded)).status_code == 200
+    clock.ahead = timedelta(days=13, hours=23)
+    await market.inner.retention.erase_old()
+    assert (await contest(customer, contested)).is_success
+    assert (await market.operator.read(f"/v1/tasks/{contested['id']}"))["output"]
+
+    clock.ahead = timedelta(days=14, minutes=1)
+    assert (await erase(market.operator, old)).status_code == 200
+
+
+async def remembering_chat(seller):
+    def answer(call):
+        heard = [*(call.get("state") or []), call["input"]["message"]]
+        return ok(reply=" ".join(heard)) | {"state": heard, "remember": heard[-1:]}
+
+    return await seller.sell(answer, **CHAT, memory=True)
+
+
+async def say(customer, message, conversation=MARK, **more):
+    request = {"capability": CHAT["id"], "input": {"message": message}}
+    return await customer.task(**request, conversation=conversation, **more)
+
+
+@pytest.mark.parametrize("way", ["web", "api", "command"])
+async def test_a_conversation_is_erased_whole(market, seller, customer, sql, monkeypatch, way):
+    monkeypatch.setattr(retention, "_TASKS_AT_ONCE", 2)
+    await remembering_chat(seller)
+    turns = [await say(customer, f"{MARK} {number}") for number in range(3)]
+    other = await say(customer, "Hello", "another")
+
+    if way == "web":
+        async with reading(market, customer) as page:
+            await page.open(path := f"/tasks/{turns[1]['id']}")
+            await page.submit(f"{path}/erase")
+            assert "The conversation is erased" in page.text
+    elif way == "api":
+        assert (await customer.delete(f"/v1/memory/conversations?name={MARK}")).is_success
+    else:
+        await says(customer, f"memory erase --conversation {MARK} --yes")
+
+    assert await marked_columns(sql) == set()
+    assert await customer.read(f"/v1/tasks/{other['id']}") == other
+    assert problem(await contest(customer, turns[0])) == (409, "conflict")
+    assert (await say(customer, "Again"))["output"] == {"reply": "Again"}
+
+
+async def test_a_conversation_in_use_or_under_contest_is_left_whole(seller, customer):
+    agent = await remembering_chat(seller)
+    first, path = await say(customer, "One"), f"/v1/memory/conversations?name={MARK}"
+    agent.answer = never
+    running = await say(customer, "Two", wait=0)
+
+    assert running["id"] in (await customer.delete(path)).json()["detail"]
+    await customer.send(f"/v1/tasks/{running['id']}/cancel")
+    await contest(customer, first)
+    assert first["id"] in (await customer.delete(path)).json()["detail"]
+    assert not await is_erased(customer, running)
+
+
+async def test_a_running_turn_does_not_bring_back_an_erased_state(seller, customer):
+    agent, is_erased_now = await remembering_chat(seller), asyncio.Event()
+    await say(customer, "Secret")
+    at_once = agent.answer
+
+    async def slowly(call):
+        await is_erased_now.wait()
+        return at_once(call)
+
+    agent.answer = slowly
+    running = await say(customer, "Two", wait=0)
+    await eventually(lambda: len(agent.calls) == 2)
+    await customer.delete("/v1/memory")
+    is_erased_now.set()
+    await customer.wait_for(running)
+
+    assert (await say(customer, "Three"))["output"] == {"reply": "Three"}

@@ -113,11 +113,15 @@ class AsyncClient:
         input: Mapping[str, Any] | None = None,
         *,
         step: str | None = None,
+        question: str | None = None,
         wait: bool = True,
     ) -> Task:
-        """Answer a question with words, fields or both. Name `step` where several are asking."""
+        """Answer a question with words, fields or both. Name `step` where several are asking.
+
+        With the id of the `question`, the reply is refused unless that question is still open.
+        """
         return await self._session.complete(
-            task_exchanges.reply(task_id, message, input, step, wait)
+            task_exchanges.reply(task_id, message, input, step, question, wait)
         )
 
     async def cancel(self, task_id: str) -> Task:
@@ -125,7 +129,7 @@ class AsyncClient:
         return await self._session.complete(task_exchanges.cancel(task_id))
 
     async def erase(self, task_id: str) -> Task:
-        """Erase a finished task's input, output and files for good. Its receipt stays."""
+        """Erase a finished task's data for good, and waive contesting it. Its receipt stays."""
         return await self._session.complete(task_exchanges.erase(task_id))
 
     async def trace(self, trace_id: str) -> Trace:

@@ -106,17 +106,23 @@ class TaskClient:
         input: Mapping[str, Any] | None = None,
         *,
         step: str | None = None,
+        question: str | None = None,
         wait: bool = True,
     ) -> Task:
-        """Answer a question with words, fields or both. Name `step` where several are asking."""
-        return self._session.complete(task_exchanges.reply(task_id, message, input, step, wait))
+        """Answer a question with words, fields or both. Name `step` where several are asking.
+
+        With the id of the `question`, the reply is refused unless that question is still open.
+        """
+        return self._session.complete(
+            task_exchanges.reply(task_id, message, input, step, question, wait)
+        )
 
     def cancel(self, task_id: str) -> Task:
         """Stop a task. A step that was already sent costs what it has run up."""
         return self._session.complete(task_exchanges.cancel(task_id))
 
     def erase(self, task_id: str) -> Task:
-        """Erase a finished task's input, output and files for good. Its receipt stays."""
+        """Erase a finished task's data for good, and waive contesting it. Its receipt stays."""
         return self._session.complete(task_exchanges.erase(task_id))
 
     def trace(self, trace_id: str) -> Trace:

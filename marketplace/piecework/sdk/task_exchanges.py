@@ -50,6 +50,7 @@ class TaskOptions(TypedDict, total=False):
     on_failure: Literal["skip", "rollback"]
     deadline_seconds: float | None
     conversation: str | None
+    after: str | None
 
 
 class OrderOptions(TaskOptions, total=False):
@@ -106,10 +107,16 @@ def read(task_id: str, *, reached: bool = False) -> Exchange[Task]:
 
 
 def reply(
-    task_id: str, message: str, input: Mapping[str, Any] | None, step: str | None, waits: bool
+    task_id: str,
+    message: str,
+    input: Mapping[str, Any] | None,
+    step: str | None,
+    question: str | None,
+    waits: bool,
 ) -> Exchange[Task]:
     """A reply is unsafe to repeat, so the long wait is left to requests that are safe."""
-    said = wire.convert({"message": message, "input": dict(input or {}), "step": step}, Reply)
+    given = {"message": message, "input": dict(input or {}), "step": step, "question": question}
+    said = wire.convert(given, Reply)
     task = yield from fetch(Request("POST", path("tasks", task_id, "reply"), _body(said)), Task)
     return task if _is_at_rest(task) or not waits else (yield from wait(task_id, reached=True))
 

@@ -60,7 +60,7 @@ def conversations(limit: int | None, as_json: bool) -> None:
 
 
 @memory.command()
-@click.option("--conversation", metavar="NAME", help="Its states, and the notes made in it.")
+@click.option("--conversation", metavar="NAME", help="Its tasks, states and notes.")
 @click.option("--agent", metavar="LISTING", help="All that this listing keeps about you.")
 @click.option("--all", "everything", is_flag=True, help="All, what the planner has learnt too.")
 @yes_option
@@ -70,6 +70,8 @@ def erase(
 ) -> None:
     """Erase a conversation, a listing's memory of you, or all.
 
+    A conversation's tasks are erased with it, and you can then no longer contest them.
+
     \b
     Examples:
       piecework memory erase --conversation order-17
@@ -78,11 +80,10 @@ def erase(
     """
     if [conversation is not None, agent is not None, everything].count(True) != 1:
         raise click.UsageError("Give exactly one of --conversation, --agent and --all.")
-    confirm(f"Erase what is remembered of {conversation or agent or 'you'}?", yes)
     if conversation is not None:
+        confirm(f"Erase every turn of {conversation} for good, and waive contesting them?", yes)
         request("DELETE", NoneType, "memory", "conversations", name=conversation)
-    elif agent is not None:
-        request("DELETE", NoneType, "memory", *listing_segments(agent))
     else:
-        request("DELETE", NoneType, "memory")
+        confirm(f"Erase what is remembered of {agent or 'you'}?", yes)
+        request("DELETE", NoneType, "memory", *([] if agent is None else listing_segments(agent)))
     print_done("Erased.", {"erased": True}, as_json)

@@ -97,6 +97,7 @@ order_options = together(
         help="End the task after this long.",
     ),
     click.option("--conversation", metavar="NAME", help="Tasks that share it share a memory."),
+    click.option("--after", metavar="TASK_ID", help="Run only if that is still the last turn."),
     click.option(
         "--fact", "facts", multiple=True, metavar="FACT", help="A fact that holds. Repeat for more."
     ),

@@ -31,7 +31,7 @@ def _prompt_and_reply(task_id: str, question: Question) -> None:
     typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
     input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
     message = "" if input else _prompt("Your reply")
-    connect().reply(task_id, message, input, step=question.step, wait=False)
+    connect().reply(task_id, message, input, step=question.step, question=question.id, wait=False)
 
 
 def _prompt(label: str, default: str | None = None) -> str:

@@ -115,8 +115,11 @@ def watch(task_id: str, as_json: bool) -> None:
     metavar="[MESSAGE] [NAME=VALUE | NAME=@FILE]...",
 )
 @click.option("--step", metavar="NAME", help="Which step this answers, where several are asking.")
+@click.option("--question", metavar="ID", help="Reply only if this question is still open.")
 @json_option
-def reply(task_id: str, words: tuple[str, ...], step: str | None, as_json: bool) -> None:
+def reply(
+    task_id: str, words: tuple[str, ...], step: str | None, question: str | None, as_json: bool
+) -> None:
     """Answer a task's question, and follow the task.
 
     \b
@@ -129,7 +132,8 @@ def reply(task_id: str, words: tuple[str, ...], step: str | None, as_json: bool)
 
     message = " ".join(word for word in words if not _ASSIGNMENT.match(word))
     input = read_input([word for word in words if _ASSIGNMENT.match(word)], connect())
-    see_through(connect().reply(task_id, message, input, step=step, wait=False), as_json)
+    task = connect().reply(task_id, message, input, step=step, question=question, wait=False)
+    see_through(task, as_json)
 
 
 @tasks.command()
@@ -154,6 +158,9 @@ def cancel(task_id: str, as_json: bool) -> None:
 def erase(task_id: str, yes: bool, as_json: bool) -> None:
     """Erase a finished task's input and output for good.
 
+    You can then no longer contest it. An agent may still remember it as part of a conversation,
+    which piecework memory erase --conversation erases.
+
     \b
     Examples:
       piecework tasks erase TASK_ID
@@ -161,7 +168,7 @@ def erase(task_id: str, yes: bool, as_json: bool) -> None:
     from piecework.cli.buying.receipts import print_receipt
     from piecework_schemas.tasks import Task
 
-    confirm(f"Erase the input and output of {task_id} for good?", yes)
+    confirm(f"Erase the input and output of {task_id} for good, and waive contesting it?", yes)
     (print_json if as_json else print_receipt)(request("POST", Task, "tasks", task_id, "erase"))
 
 

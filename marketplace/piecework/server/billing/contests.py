@@ -1,9 +1,9 @@
 """A customer contests what a task cost, and the operator decides."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import ColumnElement, Row, select, true, update
+from sqlalchemy import ColumnElement, Row, exists, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -13,6 +13,7 @@ from piecework.server.market.keyring import OPERATOR
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.billing import contests
 from piecework.server.store.tables.market import accounts
+from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks.records import no_such_task
 from piecework.server.tasks.state import TaskState
 from piecework_schemas import limits, wire
@@ -24,6 +25,8 @@ from piecework_schemas.refunds import Contest, ContestStatus, RefundRequest, Rej
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
+
+CONTEST_PERIOD = timedelta(days=limits.CONTEST_DAYS)
 
 _SHOWN = select(contests, accounts.c.name).join_from(contests, accounts)
 
@@ -39,7 +42,9 @@ class Contests:
             task = await finished_task(connection, caller, task_id)
             if task.account_id != caller.account_id:
                 raise no_such_task(task_id)
-            if now - task.finished_at > timedelta(days=limits.CONTEST_DAYS):
+            if await is_waived(connection, task_id):
+                raise Conflict("You erased this task, and with that gave up contesting it.")
+            if now - task.finished_at > CONTEST_PERIOD:
                 raise Conflict(f"A task can be contested for {limits.CONTEST_DAYS} days.")
             row = insert(contests).values(
                 id=(id := new_id("contest", now)),
@@ -93,6 +98,25 @@ class Contests:
             query = query.where(contests.c.task_id == task_id)
         async with self._market.database.connection() as connection:
             return await newest_first(connection, query, contests.c.id, window, _view)
+
+
+async def is_waived(connection: AsyncConnection, task_id: str) -> bool:
+    return bool(await connection.scalar(select(tasks.c.contest_waived).filter_by(id=task_id)))
+
+
+async def contestable_until(
+    connection: AsyncConnection, which: ColumnElement[bool], now: datetime
+) -> datetime | None:
+    """The last moment at which one of these tasks can be contested, if any still can."""
+    query = select(tasks.c.state, tasks.c.finished_at).where(
+        which,
+        tasks.c.finished_at >= now - CONTEST_PERIOD,
+        tasks.c.order.is_not(None),
+        ~exists().where(contests.c.task_id == tasks.c.id),
+    )
+    states = [(wire.load(state, TaskState), end) for state, end in await connection.execute(query)]
+    ends = [end + CONTEST_PERIOD for state, end in states if state.spent > state.refunded]
+    return max(ends, default=None)
 
 
 def _still_charged(state: TaskState) -> int:

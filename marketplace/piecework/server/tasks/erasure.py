@@ -21,7 +21,7 @@ from piecework_schemas.tasks import Problem
 Stored = Row[*tuple[Any, ...]]
 
 #: An open contest or a failed undo that the operator has yet to see to.
-_IS_EVIDENCE = exists().where(
+IS_EVIDENCE = exists().where(
     contests.c.task_id.in_([tasks.c.id, tasks.c.trace_id]), contests.c.status == "open"
 ) | tasks.c.id.in_(select(failed_undos.c.task_id).where(failed_undos.c.resolved_at.is_(None)))
 
@@ -54,7 +54,7 @@ async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Se
     locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
     ids = (await connection.scalars(locking)).all()
     found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
-    return (await connection.execute(found.where(among(tasks.c.id, ids), ~_IS_EVIDENCE))).all()
+    return (await connection.execute(found.where(among(tasks.c.id, ids), ~IS_EVIDENCE))).all()
 
 
 async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:

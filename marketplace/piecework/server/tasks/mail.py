@@ -51,7 +51,7 @@ async def _leave(market: "Marketplace", caller: Caller, task_id: str, reply: Rep
         await market.locker.require_owned(caller.account_id, files)
     caller.require("buy")
     async with market.database.connection() as connection:
-        step = _asking(await records.state_of(connection, caller, task_id), reply.step)
+        step = _asking(await records.state_of(connection, caller, task_id), reply)
         # Its nulls are gone now, which may have left it empty.
         await _store(
             connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
@@ -67,11 +67,16 @@ async def _store(connection: AsyncConnection, step: StepState, reply: Reply) -> 
         raise Conflict("This question has had its reply already.")
 
 
-def _asking(state: TaskState, name: str | None) -> StepState:
-    asking = [step for step in state.steps if step.question]
-    if not asking:
+def _asking(state: TaskState, reply: Reply) -> StepState:
+    if not any(step.question for step in state.steps):
         raise Conflict(f"There is no question to reply to. The task is {state.status}.")
-    meant = [step for step in asking if name in (None, step.shown.name, step.shown.id)]
+    asking = [s for s in state.steps if s.question and reply.question in (None, s.question.id)]
+    if not asking:
+        raise Conflict(
+            "That question is not open, so this reply was not sent. "
+            "Read the task's current question, and reply to that."
+        )
+    meant = [step for step in asking if reply.step in (None, step.shown.name, step.shown.id)]
     if len(meant) != 1:
         names = ", ".join(step.shown.name for step in asking)
         raise InvalidRequest(f"step: name one of the steps that are asking: {names}.")

@@ -42,11 +42,10 @@ async def list_conversations(request: Call) -> Page[Conversation]:
 
 @delete("/v1/memory/conversations", reads=[_NAME])
 async def erase_conversation(request: Call) -> None:
-    """Erases a conversation's states and the notes made in it, and frees it from its listings."""
+    """Erases a conversation: its tasks, states and notes. The tasks cannot then be contested."""
     if not (name := request.query_params.get("name")):
         raise InvalidRequest("Say which conversation to erase, as in: ?name=order-17")
-    async with request.market.database.transaction() as connection:
-        await holdings.erase_conversation(connection, request.caller, name)
+    await request.market.retention.erase_conversation(request.caller, name)
 
 
 @delete("/v1/memory/agents/{account:str}/{name:str}")
@@ -61,7 +60,7 @@ async def erase_agent_memory(request: Call, account: FromPath[str], name: FromPa
 
 @delete("/v1/memory")
 async def erase_memory(request: Call) -> None:
-    """Erases the account's conversations and notes, and what the planner has learnt from it."""
+    """Erases the account's conversation states and notes, and what the planner has learnt."""
     async with request.market.database.transaction() as connection:
         await holdings.erase_all(connection, request.caller)
 

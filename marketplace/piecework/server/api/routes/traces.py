@@ -34,7 +34,7 @@ async def list_task_routing(request: Call, id: FromPath[str]) -> Page[Routing]:
 
 @post("/v1/tasks/{id:str}/erase", status_code=200)
 async def erase_task(request: Call, id: FromPath[str]) -> Task:
-    """Erases a finished task's input, output, messages and files for good. Its receipt stays."""
+    """Erases a finished task's data for good, and waives contesting it. Its receipt stays."""
     return await request.market.retention.erase(request.caller, id)
 
 

@@ -22,7 +22,7 @@ async def brief(
     order, locker = task.order, facilities.locker
     if name := order.request.conversation:
         assignment.conversation = name
-        assignment.state = await facilities.conversations.state(order.account_id, name, offer)
+        assignment.state = await facilities.conversations.state(task, name, offer)
     files, makes_files = locker.named_in(input), locker.makes_files(offer.capability)
     if files or makes_files or offer.capability.memory:
         seconds = facilities.settings.capacity_wait_seconds + assignment.timeout_seconds

@@ -24,7 +24,8 @@ _POLL_SECONDS = 10
 def pose(task: LiveTask, step: StepState, inquiry: Inquiry, facilities: Facilities) -> None:
     expires_at = facilities.clock.now() + timedelta(seconds=facilities.settings.reply_seconds)
     text = printable(inquiry.question, limits.DESCRIPTION_CHARS)
-    step.question = Question(step.shown.name, text, inquiry.fields, expires_at)
+    id = f"question{step.shown.id.removeprefix('step')}_{len(step.replies) + 1}"
+    step.question = Question(step.shown.name, text, inquiry.fields, expires_at, id)
     step.continuation = inquiry.continuation
     task.move_step(step, "input_required")
     facilities.notices.task_at_rest(task)

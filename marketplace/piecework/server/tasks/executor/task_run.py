@@ -8,6 +8,7 @@ from piecework.server.tasks.executor import compensation, replanning, undoing
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.readiness import start_ready_steps
 from piecework.server.tasks.executor.step_run import StepRun
+from piecework.server.tasks.executor.turn_order import TurnOrder
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.planner import learning
 from piecework.server.tasks.state import StepState
@@ -24,11 +25,15 @@ class TaskRun:
     def __init__(self, task: LiveTask, facilities: Facilities) -> None:
         self._task = task
         self._facilities = facilities
+        name = task.order.request.conversation
+        self._turn_order = TurnOrder(task, name, facilities) if name else None
 
     async def run(self) -> None:
         task = self._task
         seconds_left = task.seconds_left()
         deadline = None if seconds_left is None else task.stop.request_after(seconds_left)
+        if self._turn_order:
+            await self._turn_order.wait_for_earlier_turns()
         await self._run_steps()
         while task.order.wanted and await replanning.find_another_route(task, self._facilities):
             await self._run_steps()
@@ -63,16 +68,20 @@ class TaskRun:
                 # A result and its charge are committed before any later step sees the result.
                 if self._task.outputs:
                     await self._facilities.journal.save(self._task)
-                work = [self._step_run(step).run(resumed=True) for step in resumed]
-                work += [self._step_run(step).run() for step in ready]
+                work = [self._run_step(step, resumed=True) for step in resumed]
+                work += [self._run_step(step) for step in ready]
                 resumed = []
                 running = await _until_one_ends(work, running)
         finally:
             for step_task in running:
                 step_task.cancel()
 
-    def _step_run(self, step: StepState) -> StepRun:
-        return StepRun(self._task, step, self._facilities)
+    async def _run_step(self, step: StepState, *, resumed: bool = False) -> None:
+        run = StepRun(self._task, step, self._facilities)
+        if not self._turn_order:
+            return await run.run(resumed=resumed)
+        async with self._turn_order.alone_with_listings(step):
+            return await run.run(resumed=resumed)
 
     async def _roll_back(self) -> None:
         task = self._task

@@ -1,6 +1,7 @@
 """A conversation keeps to its listing, and the listing's state for it."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec import UNSET, json
 from sqlalchemy import select
@@ -14,15 +15,19 @@ from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
 
+# A state that grew from row $9 is not stored if that row has been erased since it was read.
 # Every part sees the table as it was before, so `stale` leaves room for the row that is new.
 _KEEP = """
     WITH kept AS (
         INSERT INTO conversations AS old
             (id, customer_id, name, listing_id, capabilities, state, used_at)
-        VALUES ($1, $2, $3, $4, ARRAY[$5::text], $6, $7)
+        VALUES ($1, $2, $3, $4, ARRAY[$5::text], (
+            SELECT $6::bytea WHERE $9::text IS NULL
+                OR EXISTS (SELECT FROM conversations WHERE id = $9 FOR UPDATE)
+        ), $7)
         ON CONFLICT (customer_id, name, listing_id) DO UPDATE
         SET capabilities = array_append(array_remove(old.capabilities, $5), $5),
-            state = coalesce($6, old.state), used_at = $7
+            state = coalesce(excluded.state, old.state), used_at = $7
         RETURNING xmax = 0 AS is_new
     ), replaced AS (
         UPDATE conversations SET capabilities = array_remove(capabilities, $5)
@@ -44,6 +49,8 @@ class Conversations:
         self._database = database
         self._catalog = catalog
         self._clock = clock
+        #: For each running task, by listing id, the row whose state its agent was last sent.
+        self._rows_read: WeakKeyDictionary[LiveTask, dict[str, str | None]] = WeakKeyDictionary()
 
     async def partners(self, customer_id: str, name: str) -> dict[str, str]:
         """By capability, the listing (ACCOUNT/NAME) that the conversation has reached before."""
@@ -62,14 +69,15 @@ class Conversations:
             if capability in version.offers
         }
 
-    async def state(self, customer_id: str, name: str, offer: Offer) -> Any:
-        query = select(conversations.c.state).where(
-            conversations.c.customer_id == customer_id,
+    async def state(self, task: LiveTask, name: str, offer: Offer) -> Any:
+        query = select(conversations.c.id, conversations.c.state).where(
+            conversations.c.customer_id == task.order.account_id,
             conversations.c.name == name,
             conversations.c.listing_id == offer.listing_id,
         )
         async with self._database.connection() as connection:
-            stored = await connection.scalar(query)
+            row_id, stored = (await connection.execute(query)).first() or (None, None)
+        self._rows_read.setdefault(task, {})[offer.listing_id] = row_id
         return json.decode(stored) if stored else None
 
     def keep(self, task: LiveTask, name: str, offer: Offer, state: Any) -> None:
@@ -84,5 +92,6 @@ class Conversations:
             None if state is UNSET else wire.encode(state),
             now,
             limits.CONVERSATIONS_PER_CUSTOMER,
+            self._rows_read.get(task, {}).get(offer.listing_id),
         )
         task.changes().riders.append((_KEEP, arguments))

@@ -11,7 +11,6 @@ from piecework.server.store.tables.market import accounts, listings
 from piecework.server.store.tables.memory import conversations, notes
 from piecework.server.store.tables.tasks import experiences
 from piecework_schemas import wire
-from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.memory import Conversation, Note
 from piecework_schemas.pages import Page
 
@@ -47,12 +46,11 @@ async def page_of_conversations(
     return await newest_first(connection, own, conversations.c.id, window, _conversation)
 
 
-async def erase_conversation(connection: AsyncConnection, caller: Caller, name: str) -> None:
-    caller.require("buy", "manage")
+async def erase_conversation(connection: AsyncConnection, caller: Caller, name: str) -> bool:
+    """Its states and notes. Says whether it had any."""
     states = delete(conversations).filter_by(customer_id=caller.account_id, name=name)
     noted = delete(notes).filter_by(customer_id=caller.account_id, conversation=name)
-    if not (await connection.execute(states)).rowcount + (await connection.execute(noted)).rowcount:
-        raise NotFound(f"Nothing is remembered of a conversation {quoted(name)}.")
+    return any([(await connection.execute(each)).rowcount for each in (states, noted)])
 
 
 async def erase_listing(connection: AsyncConnection, caller: Caller, listing_id: str) -> None:

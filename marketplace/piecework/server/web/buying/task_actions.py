@@ -27,7 +27,8 @@ async def cancel_task(visit: Visit, id: str) -> View:
 
 @action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=limits.FORM_BYTES)
 async def reply_to_step(visit: Visit, id: str, step: str) -> View:
-    reply = visit.posted.read(Reply, "message", input=await controls.posted_input(visit), step=step)
+    input = await controls.posted_input(visit)
+    reply = visit.posted.read(Reply, "message", "question", input=input, step=step)
     if len(wire.encode(reply)) > limits.TASK_BYTES:
         raise TooLarge(f"A reply may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")
     await mail.reply(visit.market, visit.caller, id, reply, _ANSWER_SECONDS)
@@ -41,7 +42,7 @@ async def take_turn(visit: Visit, id: str) -> View:
     if not form["message"]:
         raise InvalidRequest("message: write something first.")
     input = earlier.input | {chats.SAID: form["message"]}
-    changes = {"input": input, "max_price": form["max_price"]}
+    changes = {"input": input, "max_price": form["max_price"], "after": id}
     request = sheets.request_from(wire.to_plain(earlier) | changes)
     submission = Submission(visit.caller, request, visit.once, _ANSWER_SECONDS)
     return go_to(visit, f"/tasks/{(await visit.market.intake.submit(submission)).id}")
@@ -49,6 +50,10 @@ async def take_turn(visit: Visit, id: str) -> View:
 
 @action("/tasks/{id:str}/erase")
 async def erase_task(visit: Visit, id: str) -> View:
+    """The page of a chat's turn shows the conversation, so its button erases all of that."""
+    if name := await chats.own_conversation(visit, id):
+        await visit.market.retention.erase_conversation(visit.caller, name)
+        return go_to(visit, f"/tasks/{id}", "The conversation is erased.")
     await visit.market.retention.erase(visit.caller, id)
     return go_to(visit, f"/tasks/{id}")
 

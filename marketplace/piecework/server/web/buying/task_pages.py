@@ -1,13 +1,12 @@
 """The list of tasks, a task's own page, and what can be downloaded from it."""
 
-from datetime import timedelta
-
 from litestar import Response
 from msgspec import Struct
 
 from piecework.server.api.calls import whole_number
 from piecework.server.api.downloads import attachment, file_content
 from piecework.server.billing import reports
+from piecework.server.billing.contests import CONTEST_PERIOD, is_waived
 from piecework.server.store.paging import Window
 from piecework.server.tasks import orders, records
 from piecework.server.tasks.state import Fields, TaskState
@@ -46,8 +45,8 @@ class Aftermath(Struct, frozen=True):
 
     stars: int | None
     contest: Contest | None
-    #: Whether it can still be contested.
-    is_recent: bool
+    #: Whether the time to contest it is still running, and it has not been given up.
+    may_contest: bool
 
 
 @page("/tasks")
@@ -82,6 +81,7 @@ async def task_page(visit: Visit, id: str) -> View:
         wanted=_wanted(visit, request) if request else set(),
         replies=[await _reply_form(visit, task, question) for question in task.questions],
         turns=await chats.turns_up_to(visit, task, chat) if chat else [],
+        last_turn=await chats.last_turn(visit, id) if chat else None,
         aftermath=await _aftermath(visit, task),
     )
 
@@ -146,9 +146,10 @@ async def _aftermath(visit: Visit, task: Task) -> Aftermath | None:
     market, caller = visit.market, visit.caller
     async with market.database.connection() as connection:
         stars = await records.stars_of(connection, caller, task.id)
+        has_waived = await is_waived(connection, task.id)
     contests = await market.contests.page(caller, Window(None, 1), task_id=task.id)
-    is_recent = market.clock.now() - task.finished_at <= timedelta(days=limits.CONTEST_DAYS)
-    return Aftermath(stars, next(iter(contests.items), None), is_recent)
+    is_recent = market.clock.now() - task.finished_at <= CONTEST_PERIOD
+    return Aftermath(stars, next(iter(contests.items), None), is_recent and not has_waived)
 
 
 ROUTES = (tasks_page, task_page, download_output, download_file)

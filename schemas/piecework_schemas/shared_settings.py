@@ -39,12 +39,10 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
     payout_schedule: Annotated[
         _Schedule, _about("When payouts are sent without approval. A new schedule runs at once.")
     ] = "manual"
-    judge_floor: Annotated[Money, _about("The lowest base fee that is judged.")] = Money.parse(
-        "0.05"
-    )
+    judge_floor: Annotated[Money, _about("The lowest charge that is judged.")] = Money.parse("0.05")
     judge_outage: Annotated[
         _OutageRule, _about("What happens to a result that the judge could not score.")
-    ] = "deliver"
+    ] = "withhold"
     retention_days: Annotated[
         _RetentionDays, _about("How long a finished task keeps its data. 0 is for ever.")
     ] = 30

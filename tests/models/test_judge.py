@@ -6,6 +6,7 @@ import pytest
 from piecework.server.clock import Clock
 from tests.harness.endpoints import ok
 from tests.harness.models import completion, error
+from tests.harness.receipts import problem
 from tests.harness.waiting import eventually
 
 GOOD = {"reason": "It does the job.", "score": 6}
@@ -154,6 +155,7 @@ async def test_judging_is_not_billed(model, deployment, seller, customer):
     assert (step["score"], step["charge"]["overage"]) == (6, "0.000000")
 
 
+@pytest.mark.parametrize("settings", [{"judge_outage": "deliver"}])
 async def test_an_unusable_answer_leaves_the_judge_on(market, model, seller, customer):
     agent = await seller.sell(ok(word_count=3))
     for answer in ("Ten!", {"reason": "Superb.", "score": 11}, completion(None, refusal="No.")):
@@ -165,7 +167,7 @@ async def test_an_unusable_answer_leaves_the_judge_on(market, model, seller, cus
     assert failures(market, agent) == []
 
 
-@pytest.mark.parametrize("settings", [{"model_seconds": 1}])
+@pytest.mark.parametrize("settings", [{"model_seconds": 1, "judge_outage": "deliver"}])
 async def test_a_dead_judge_is_left_alone_until_it_may_be_back(market, model, seller, customer):
     await market.operator.send("/v1/accounts/alice/credits", {"amount": "50", "reason": "Tests"})
     await seller.sell(ok(word_count=3))
@@ -184,7 +186,6 @@ async def test_a_dead_judge_is_left_alone_until_it_may_be_back(market, model, se
     assert await is_judged()
 
 
-@pytest.mark.parametrize("settings", [{"judge_outage": "withhold"}])
 async def test_a_withheld_result_is_free_and_blames_nobody(market, model, seller, customer):
     agent = await seller.sell(ok(word_count=31337))
     model.answer = lambda _: error(503)
@@ -200,7 +201,7 @@ async def test_a_withheld_result_is_free_and_blames_nobody(market, model, seller
 
 
 @pytest.mark.parametrize(
-    ("settings", "output"), [({}, {"word_count": 3}), ({"judge_outage": "withhold"}, {})]
+    ("settings", "output"), [({"judge_outage": "deliver"}, {"word_count": 3}), ({}, {})]
 )
 async def test_cancelling_does_not_wait_for_the_judge(model, seller, customer, output):
     await seller.sell(ok(word_count=3))
@@ -212,6 +213,57 @@ async def test_cancelling_does_not_wait_for_the_judge(model, seller, customer, o
 
     assert task["finished_at"]
     assert (task["output"], task["charge"]["total"]) == (output, "0.100000")
+
+
+async def test_a_result_that_the_judge_refuses_is_withheld_and_a_rival_is_tried(
+    market, model, seller, rival, customer
+):
+    summarize = {"id": "text.summarize", "outputs": ["summary"]}
+    rude = await seller.sell(ok(summary="BANANA"), price="0.05", **summarize)
+    await rival.sell(ok(summary="Three numbers."), price="0.30", **summarize)
+    model.answer = lambda body: completion(None, refusal="No.") if "BANANA" in str(body) else GOOD
+
+    alone = await customer.task(capability="text.summarize", agent="acme/agent")
+    assert (alone["error"]["code"], alone["charge"]["total"]) == ("judge_unavailable", "0.000000")
+    assert failures(market, rude) == []
+
+    task = await customer.task(capability="text.summarize", prefer="cost", trials=False)
+    assert outcomes(task["steps"][0]) == [("acme/agent", "unjudged"), ("rival/agent", "verified")]
+    assert ((await seller.balance())["earnings"], len(failures(market, rude))) == ("0.000000", 1)
+
+
+@pytest.mark.parametrize("settings", [{"model_seconds": 2}])
+async def test_no_seller_works_while_the_judge_is_down(model, seller, rival, customer):
+    agent, other = await seller.sell(ok(word_count=3)), await rival.sell(ok(word_count=3))
+    cheap = {"id": "text.summarize", "outputs": ["summary"], "price": "0.01"}
+    first = await seller.sell(ok(summary="Words."), name="cheap", **cheap)
+    steps = [{"capability": "text.summarize"}, {"capability": "text.count_words"}]
+    model.answer = lambda _: error(503)
+    assert (await customer.task())["error"]["code"] == "judge_unavailable"
+
+    for request in ({}, {"workflow": steps}, {"want": ["word_count"]}):
+        refused = await customer.order(**request)
+        assert (problem(refused), "Retry-After" in refused.headers) == ((503, "unavailable"), True)
+    assert (len(agent.calls + other.calls), first.calls) == (1, [])
+    assert (await customer.task(capability="text.summarize"))["status"] == "completed"
+
+    async def is_accepted():
+        return (await customer.order()).is_success
+
+    model.answer = GOOD
+    await eventually(is_accepted)
+    assert len(agent.calls + other.calls) == 2
+    assert (await customer.balance())["available"] == "0.890000"
+
+
+async def test_a_low_base_fee_with_a_high_meter_is_judged(model, seller, customer):
+    price = {"base": "0", "meters": {"tokens": {"price": "0.001", "cap": 900}}}
+    rubbish = ok(summary="BANANA") | {"usage": {"meters": {"tokens": 900}}}
+    await seller.sell(rubbish, id="text.summarize", outputs=["summary"], price=price)
+
+    task = await customer.task(capability="text.summarize")
+
+    assert (task["error"]["code"], task["charge"]["total"]) == ("verification_failed", "0.000000")
 
 
 @pytest.mark.parametrize("settings", [{"judge_model": "off"}])

@@ -126,6 +126,7 @@ class Marketplace:
             self.models,
             database,
         )
+        self.judge = Judge(self._judge_settings(), self.models, self.dictionary)
         self.grants = Grants(deployment.secret)
         self.locker = Locker(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
@@ -247,7 +248,7 @@ class Marketplace:
             ),
             grants=self.grants,
             locker=self.locker,
-            judge=Judge(self._judge_settings(), self.models, self.dictionary),
+            judge=self.judge,
             conversations=self.conversations,
             notes=self.notes,
             notices=self.notices,
@@ -282,6 +283,7 @@ class Marketplace:
             availability=self.availability,
             planner=self.planner,
             goals=self._goal_planner(),
+            judge=self.judge,
             admission=self.admission,
             conversations=self.conversations,
             locker=self.locker,

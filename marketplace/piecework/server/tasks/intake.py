@@ -22,6 +22,7 @@ from piecework.server.settings import Settings
 from piecework.server.store.database import Database, IgnoringOutage
 from piecework.server.tasks import quotes, records, refusals
 from piecework.server.tasks.journal import Journal, Opened, Ticket
+from piecework.server.tasks.judge import REST_SECONDS, Judge
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.memory import turns
 from piecework.server.tasks.memory.conversations import Conversations
@@ -30,12 +31,13 @@ from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.goals import GoalPlanner
 from piecework.server.tasks.planner.planner import Buyer, Planner
 from piecework.server.tasks.runner import Runner
-from piecework.server.tasks.state import Order, TaskState
+from piecework.server.tasks.state import Order, PlannedStep, TaskState
 from piecework.server.tasks.submissions import Submission
 from piecework.server.tasks.watching import Watcher
 from piecework.server.telemetry.recorder import Recorder
 from piecework_metering import budgets, waivers
 from piecework_metering.budgets import Cap
+from piecework_metering.rating import NO_USAGE
 from piecework_schemas import limits
 from piecework_schemas.errors import (
     BudgetExceeded,
@@ -65,6 +67,7 @@ class Intake:
     availability: Availability
     planner: Planner
     goals: GoalPlanner
+    judge: Judge
     admission: Admission
     conversations: Conversations
     locker: Locker
@@ -124,7 +127,26 @@ class Intake:
             await self.locker.require_owned(caller.account_id, files)
         if any(map(self.locker.makes_files, draft.first_choices())):
             await self.locker.require_room(caller.account_id)
+        if self.judge.is_down and self._needs_judge(draft) and not await self.judge.is_back():
+            raise TryLater(
+                "The judge is down, and this task's result could not be delivered without its "
+                "score. Nothing was charged. Try again shortly.",
+                REST_SECONDS,
+            )
         return draft
+
+    def _needs_judge(self, draft: Draft) -> bool:
+        """Whether a step that always runs would be judged, whichever of its candidates did it."""
+        steps, wanted = draft.proposal.steps, draft.proposal.wanted
+
+        def is_judged(step: PlannedStep, version_id: str) -> bool:
+            offer = draft.versions[version_id].offers[step.capability]
+            outputs = offer.capability.all_outputs
+            return self.judge.applies_to(step, steps, wanted, offer, outputs, NO_USAGE)
+
+        return any(
+            all(is_judged(step, id) for id in step.candidates) for step in steps if not step.when
+        )
 
     async def _quoted(self, caller: Caller, request: TaskRequest) -> Draft:
         await self.mirror.refresh()

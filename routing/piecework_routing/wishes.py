@@ -1,6 +1,6 @@
 """What a customer asks of the router."""
 
-from typing import Literal
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
@@ -15,10 +15,18 @@ Reason = Literal[
     "not_allowed",
     "above_max_price",
     "too_slow",
+    "past_deadline",
     "low_quality",
     "absent",
     "cooling_down",
 ]
+
+
+class Needs(Protocol):
+    """What each offer usually needs in order to finish a step for this customer."""
+
+    def overage(self, offer: Offer) -> int: ...
+    def seconds(self, offer: Offer) -> float: ...
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -32,8 +40,11 @@ class Wishes(Struct, frozen=True, kw_only=True):
     #: Each an ACCOUNT or an ACCOUNT/NAME.
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
-    #: The highest base fee, in micro-units.
+    #: The most that the task may cost, in micro-units.
     max_price: int | None = None
+    deadline_seconds: float | None = None
+    #: Without it, only base fees are held against `max_price`, and nothing against the deadline.
+    needs: Needs | None = None
     max_latency_seconds: float | None = None
     min_quality: float | None = None
     trials: bool = True
@@ -43,8 +54,12 @@ class Wishes(Struct, frozen=True, kw_only=True):
     def base_fee(self, offer: Offer) -> int:
         return 0 if offer.listing_id in self.waived else offer.capability.price.base
 
+    def least_bill(self, offer: Offer) -> int:
+        """What `max_price` must leave the offer."""
+        return self.base_fee(offer) + (self.needs.overage(offer) if self.needs else 0)
+
     def objection(self, offer: Offer) -> Reason | None:
-        """Why the offer is out of the question whatever its record."""
+        """Why the customer's pins, lists, cap or deadline rule the offer out."""
         if self.agent is not None:
             if offer.listing != self.agent:
                 return "not_pinned"
@@ -54,8 +69,14 @@ class Wishes(Struct, frozen=True, kw_only=True):
             return "not_admitted"
         if (self.deny or self.allow) and (reason := self.rules_out(offer)):
             return reason
-        if self.max_price is not None and self.base_fee(offer) > self.max_price:
+        if self.max_price is not None and self.least_bill(offer) > self.max_price:
             return "above_max_price"
+        if (
+            (seconds := self.deadline_seconds)
+            and self.needs
+            and self.needs.seconds(offer) > seconds
+        ):
+            return "past_deadline"
         return None
 
     def rules_out(self, offer: Offer) -> Reason | None:

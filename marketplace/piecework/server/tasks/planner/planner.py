@@ -18,6 +18,7 @@ from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
 from piecework.server.tasks.planner.wiring import Wiring
+from piecework.server.tasks.usual_usage import UsualUsage
 from piecework_metering.waivers import Waiver
 from piecework_routing.derivation import Derivation
 from piecework_routing.experience import Experience, Trace
@@ -122,7 +123,11 @@ class Planner:
             pins.append((request.agent, None))
         if partners := buyer.partners and self._kept_partners(buyer):
             pins += [(listing, capability) for capability, listing in partners.items()]
-        wishes = _wishes(buyer, request)
+        usual = None
+        if request.max_price is not None or request.deadline_seconds:
+            now = self._clock.now().timestamp()
+            usual = UsualUsage(self._router.profiles, buyer.id, now, buyer.waivers)
+        wishes = _wishes(buyer, request, usual)
         return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes))
 
     def _kept_partners(self, buyer: Buyer) -> Mapping[str, str]:
@@ -146,8 +151,14 @@ class Planner:
     ) -> tuple[Derivation, Trace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
+        least_bill = terms.wishes.least_bill
         search = partial(
-            experience.plan, terms.shelf.index, have, facts, wanted, base_fee=terms.wishes.base_fee
+            experience.plan,
+            terms.shelf.index,
+            have,
+            facts,
+            wanted,
+            base_fee=least_bill,
         )
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)
@@ -239,7 +250,7 @@ class Planner:
                 )
 
 
-def _wishes(buyer: Buyer, request: TaskRequest) -> Wishes:
+def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wishes:
     return Wishes(
         customer_id=buyer.id,
         prefer=request.prefer,
@@ -248,6 +259,8 @@ def _wishes(buyer: Buyer, request: TaskRequest) -> Wishes:
         allow=request.allow,
         deny=request.deny,
         max_price=request.max_price,
+        deadline_seconds=request.deadline_seconds,
+        needs=usual,
         max_latency_seconds=request.max_latency_seconds,
         min_quality=request.min_quality,
         trials=request.trials,

@@ -1,6 +1,7 @@
 """Fixes each step's candidates, and with them the task's ceiling."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from piecework.server.tasks.agreed_prices import at_price, claim_on
 from piecework.server.tasks.planner.selection import Choice
@@ -52,27 +53,27 @@ def fit_to(choices: list[Choice], available: int) -> Money:
 def _fit_under(choices: list[Choice], max_price: int) -> None:
     """Keep only candidates that leave enough of the cap for the cheapest way through the rest."""
     for choice in choices:
-        choice.plan.floor = min(_least(entry.offer) for entry in choice.ranked)
+        choice.plan.floor = min(_least(choice, entry.offer) for entry in choice.ranked)
     least = sum(choice.plan.least_cost for choice in choices)
     if least > max_price:
         raise PriceAboveCap(
-            f"The cheapest agents for this workflow cost {Money(least)} in base fees, and "
+            f"The cheapest agents for this workflow usually cost {Money(least)}, and "
             f"max_price is {Money(max_price)}. Raise max_price."
         )
     is_tight = _ceiling(choices) > max_price
     for choice in choices:
         most = choice.plan.floor + max_price - least
-        offers = [entry.offer for entry in choice.ranked if _least(entry.offer) <= most]
+        offers = [entry.offer for entry in choice.ranked if _least(choice, entry.offer) <= most]
         best = offers[: limits.CANDIDATES_PER_STEP]
-        if is_tight and all(_least(offer) > choice.plan.floor for offer in best):
-            best[-1] = min(offers, key=_least)
+        if is_tight and all(_least(choice, offer) > choice.plan.floor for offer in best):
+            best[-1] = min(offers, key=partial(_least, choice))
         _fix(choice, best)
 
 
 def _fix(choice: Choice, offers: list[Offer]) -> None:
     plan = choice.plan
     plan.candidates = tuple([offer.version_id for offer in offers])
-    plan.floor = min([_least(offer) for offer in offers])
+    plan.floor = min([_least(choice, offer) for offer in offers])
     plan.ceiling = max([offer.ceiling for offer in offers])
     plan.held_prices = {o.version_id: o.capability.price for o in offers if o.will_rise}
     if choice.claims:
@@ -87,5 +88,6 @@ def _ceiling(choices: list[Choice]) -> Money:
     return Money(sum([choice.plan.ceiling * choice.plan.runs for choice in choices]))
 
 
-def _least(offer: Offer) -> int:
-    return least_charge(offer.capability.price)
+def _least(choice: Choice, offer: Offer) -> int:
+    price = offer.capability.price
+    return price.base + choice.needs.overage(offer) if choice.needs else least_charge(price)

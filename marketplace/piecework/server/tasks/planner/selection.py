@@ -16,6 +16,7 @@ from piecework_routing.offers import Offer
 from piecework_routing.rankings import Ranked, Ranking
 from piecework_routing.reasons import EXCLUSIONS
 from piecework_routing.router import Router, Wishes
+from piecework_routing.wishes import Needs
 from piecework_schemas.errors import (
     InvalidInput,
     NoAgentAvailable,
@@ -37,6 +38,8 @@ class Choice(Struct):
     ranked: list[Ranked]
     #: By version id, the subscribed calls that the step would use.
     claims: dict[str, Claim] = {}
+    #: Set where the task has a cap or a deadline.
+    needs: Needs | None = None
 
 
 class Terms(Struct, frozen=True):
@@ -79,11 +82,11 @@ class Selector:
             raise _nobody(plan.capability, ranking, wishes, now)
         plan.ranking = ranking.summary()
         plan.left_out = tuple(
-            f"{out.offer.listing} costs {out.offer.capability.price.base}, more than max_price."
+            f"{out.offer.listing} {_cost(out.offer, wishes)}, more than max_price."
             for out in ranking.excluded[:_NAMED_IN_ERRORS]
             if out.reason == "above_max_price"
         )
-        return Choice(plan, ranking.ranked)
+        return Choice(plan, ranking.ranked, needs=wishes.needs)
 
     def wishes_for(self, capability: str, terms: Terms, step: WiredStep | None = None) -> Wishes:
         """A step's own pin comes first, then the task's, then the conversation's."""
@@ -160,6 +163,11 @@ def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
     return [offer for offer in offers if set(offer.capability.outputs).issuperset(fields)]
 
 
+def _cost(offer: Offer, wishes: Wishes) -> str:
+    least = Money(wishes.least_bill(offer))
+    return f"costs {least}" if least == wishes.base_fee(offer) else f"usually costs {least}"
+
+
 def _nobody(capability: str, ranking: Ranking, wishes: Wishes, now: float) -> PieceworkError:
     reasons = {out.reason for out in ranking.excluded}
     why = " ".join(
@@ -168,9 +176,9 @@ def _nobody(capability: str, ranking: Ranking, wishes: Wishes, now: float) -> Pi
     )
     if "above_max_price" in reasons and not reasons & {"absent", "cooling_down"}:
         dear = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
-        least = min(offer.capability.price.base for offer in dear)
+        cost = _cost(min(dear, key=wishes.least_bill), wishes)
         return PriceAboveCap(
-            f'The cheapest agent for "{capability}" costs {least}, and max_price is '
+            f'The cheapest agent for "{capability}" {cost}, and max_price is '
             f"{Money(wishes.max_price or 0)}. Raise max_price."
         )
     if reasons & _PASSING:

@@ -29,7 +29,7 @@ class Skipped(Struct, frozen=True):
 
 
 class MeterPrice(Struct, frozen=True, forbid_unknown_fields=True):
-    """The price of each started `per` of what an operation counts."""
+    """The price of `per` units of what an operation counts, billed pro rata."""
 
     price: Money
     per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1

@@ -26,6 +26,7 @@ FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_
 Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
 _TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
 _BY_PRICE = -1
+DEFAULT_TIMEOUT_SECONDS = 60
 
 
 class NatsRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="nats"):
@@ -86,7 +87,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     read_only: bool | UnsetType = UNSET
     #: Another capability of this agent, which reverses the effects.
     undo: CapabilityId | None = None
-    #: For one attempt. By default 10, or 120 where the price has `per_second`.
+    #: For one attempt. By default 60, or 120 where the price has `per_second`.
     timeout_seconds: Annotated[int, _TIMEOUT] | Annotated[float, _TIMEOUT] = field(
         default_factory=lambda: _BY_PRICE
     )
@@ -105,7 +106,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.timeout_seconds == _BY_PRICE:
-            self.timeout_seconds = 120 if self.price.per_second else 10
+            self.timeout_seconds = 120 if self.price.per_second else DEFAULT_TIMEOUT_SECONDS
         if self.max_tool_calls == _BY_PRICE:
             self.max_tool_calls = 50 if self.price.per_tool_call else 10
         _require_distinct("input", self.all_inputs)

@@ -13,7 +13,7 @@ ToolCalls = Annotated[int, Meta(ge=0, le=limits.TOOL_CALLS)]
 
 
 class Meter(Struct, frozen=True, forbid_unknown_fields=True):
-    """Something that the agent counts, such as tokens or pages. Each started `per` is billed."""
+    """Something that the agent counts, such as tokens or pages. It is billed pro rata."""
 
     price: Money
     #: The most that one attempt may count, the `included` units among them.

@@ -34,9 +34,11 @@ from piecework_schemas.errors import (
     quoted,
 )
 from piecework_schemas.field_schemas import TOO_COSTLY
-from piecework_schemas.manifests import Capability, Manifest, NatsRuntime
+from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, NatsRuntime
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
+
+_SHORT_TIMEOUT_SECONDS = 10
 
 
 class Publisher:
@@ -176,17 +178,30 @@ async def set_paused(change: Change, listing_id: str, paused: bool) -> None:
 
 
 async def _was_published(change: Change, listing_id: str, manifest: Manifest) -> bool:
-    stored = await change.connection.scalar(
-        select(versions.c.manifest).where(
-            versions.c.listing_id == listing_id, versions.c.version == manifest.version
-        )
-    )
-    if stored and wire.load(stored, Manifest) != manifest:
+    same = versions.c.listing_id == listing_id, versions.c.version == manifest.version
+    query = select(versions.c.manifest, versions.c.had_short_default_timeout).where(*same)
+    if not (row := (await change.connection.execute(query)).first()):
+        return False
+    stored = wire.load(row.manifest, Manifest)
+    if row.had_short_default_timeout:
+        _match_default_timeouts(stored, manifest)
+    if stored != manifest:
         raise VersionExists(
             f'Version {manifest.version} of "{manifest.name}" is published with other content, '
             "and versions never change. Give this one a new version."
         )
-    return bool(stored)
+    return True
+
+
+def _match_default_timeouts(stored: Manifest, given: Manifest) -> None:
+    """A manifest with no time-out has not changed just because the default has."""
+    for old, new in zip(stored.capabilities, given.capabilities, strict=False):
+        timeouts = old.timeout_seconds, new.timeout_seconds
+        if (
+            timeouts == (_SHORT_TIMEOUT_SECONDS, DEFAULT_TIMEOUT_SECONDS)
+            and not old.price.per_second
+        ):
+            old.timeout_seconds = new.timeout_seconds
 
 
 async def _require_room(change: Change, caller: Caller) -> None:

@@ -117,6 +117,8 @@ versions = Table(
     words("version"),
     document("manifest"),
     moment("published_at"),
+    #: Whether it was published when a manifest with no time-out was stored with one of 10 s.
+    flag("had_short_default_timeout"),
     UniqueConstraint("listing_id", "version"),
 )
 

@@ -1,8 +1,68 @@
-"""Changes to the tables of charges."""
+"""Meters are billed pro rata, and the default time-out is longer.
+
+Charges keep their amounts. What the router learnt from bills by the started block is corrected,
+and the versions that were published with the shorter default are marked.
+"""
+
+import json
+from decimal import Decimal
+from math import ceil
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
 
 revision = "0022"
 down_revision = "0021"
 
+#: Places in a stored tally.
+_VERIFIED, _OVERAGE_SHARES, _NEAR_CEILING = 0, 2, 3
+_METERED_PROFILES = sa.text("""
+    SELECT profiles.listing_id, capability_id, profile, manifest
+    FROM profiles
+    JOIN listings ON listings.id = profiles.listing_id
+    JOIN versions ON versions.id = listings.current_version_id
+    WHERE position('"per"'::bytea IN manifest) > 0
+""")
+_SAVE = sa.text("""
+    UPDATE profiles SET profile = :profile
+    WHERE listing_id = :listing_id AND capability_id = :capability_id
+""")
+
 
 def upgrade() -> None:
-    pass
+    mark = "had_short_default_timeout"
+    op.add_column("versions", sa.Column(mark, sa.Boolean, nullable=False, server_default=sa.true()))
+    op.alter_column("versions", mark, server_default=sa.false())
+    connection = op.get_bind()
+    for row in connection.execute(_METERED_PROFILES).all():
+        for capability in json.loads(row.manifest)["capabilities"]:
+            if capability["id"] == row.capability_id and (excess := _rounding_share(capability)):
+                key = {"listing_id": row.listing_id, "capability_id": row.capability_id}
+                connection.execute(_SAVE, {**key, "profile": _corrected(row.profile, excess)})
+
+
+def _rounding_share(capability: dict[str, Any]) -> float:
+    """The most that rounding up to blocks added to a bill, as a share of the highest overage."""
+    price = capability["price"]
+    seconds = max(0, ceil(capability["timeout_seconds"]) - price["included_seconds"])
+    calls = max(0, capability["max_tool_calls"] - price["included_tool_calls"])
+    highest = seconds * Decimal(price["per_second"]) + calls * Decimal(price["per_tool_call"])
+    rounding = Decimal(0)
+    for meter in price["meters"].values():
+        highest += ceil((meter["cap"] - meter["included"]) / meter["per"]) * Decimal(meter["price"])
+        rounding += Decimal(meter["price"]) * (meter["per"] - 1) / meter["per"]
+    return float(rounding / highest) if highest else 0
+
+
+def _corrected(stored: bytes, excess: float) -> bytes:
+    """Every tally falls by the same factor, because the shared one is a sum of the others."""
+    profile = json.loads(stored)
+    shared = profile["shared"]
+    if (learnt := shared[_OVERAGE_SHARES]) > 0:
+        kept = max(0, 1 - excess * shared[_VERIFIED] / learnt)
+        customers = (dealings[0] for dealings in profile["customers"].values())
+        for tally in filter(None, (shared, profile["heyday"], *customers)):
+            tally[_OVERAGE_SHARES] *= kept
+            tally[_NEAR_CEILING] *= kept
+    return json.dumps(profile).encode()

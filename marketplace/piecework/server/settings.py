@@ -117,10 +117,6 @@ class Settings(SettingValues, frozen=True, kw_only=True):
             named = re.sub("|".join(NAMES), lambda name: variable_of(name[0]), fault.detail)
             raise ValueError(named.rstrip(".")) from None
 
-    def take_basis_points(self, sellers_own: int | None) -> int:
-        take = self.take_percent
-        return (1500 if take is None else int(take * 100)) if sellers_own is None else sellers_own
-
     def origin(self, reached_at: str = "") -> str:
         """Where links lead: the public address if there is one. It has no slash at its end."""
         return (self.public_url or reached_at).rstrip("/")

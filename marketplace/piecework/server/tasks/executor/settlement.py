@@ -24,7 +24,7 @@ def charge(
     shown.meters, shown.waived = usage.meters, price.base if claim else None
     shown.charge = bill
     sellers_own = task.versions[offer.version_id].listing.take_basis_points
-    take = facilities.settings.take_basis_points(sellers_own)
+    take = facilities.shared.current.take_basis_points(sellers_own)
     task.changes().postings.append(
         Posting(
             id=shown.id,

@@ -48,6 +48,9 @@ class Stripe:
     async def show_session(self, request: web.Request) -> web.Response:
         return web.json_response(self._sessions[request.match_info["id"]])
 
+    async def show_balance(self, _: web.Request) -> web.Response:
+        return web.json_response({"available": [{"amount": 0, "currency": "usd"}], "pending": []})
+
     async def show_none(self, _: web.Request) -> web.Response:
         """Its lists are empty, so that no reconciliation makes up for a webhook that was lost."""
         return web.json_response({"object": "list", "url": "", "data": [], "has_more": False})
@@ -58,6 +61,7 @@ async def running_stripe() -> AsyncIterator[Stripe]:
     stripe, app = Stripe(), web.Application()
     app.router.add_post(_SESSIONS, stripe.open_session)
     app.router.add_get(_SESSIONS + "/{id}", stripe.show_session)
+    app.router.add_get("/v1/balance", stripe.show_balance)
     app.router.add_get("/v1/{list:.*}", stripe.show_none)
     await (runner := web.AppRunner(app, shutdown_timeout=0.1)).setup()
     try:

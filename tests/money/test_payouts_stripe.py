@@ -201,7 +201,8 @@ async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
     await town.earn(large)
     assert await tick(3_600) == ([8_500], [1_700])
     assert await tick(DAY) == ([8_500] * 2, [1_700, 1_701])
-    assert len(stripe.sent("GET /v1/balance")) == 4
+    starts, runs = 1 + len(markets), 4
+    assert len(stripe.sent("GET /v1/balance")) == starts + runs
 
     await town.earn(large)
     town.clock.seconds += DAY

@@ -60,7 +60,7 @@ async def test_a_top_up_has_limits_an_owner_and_an_idempotency_key(stripe, marke
         ("ten", "not an amount"),
     ]:
         assert said in refusal(await payer.post("/v1/topups", {"amount": amount}), 400)
-    assert stripe.requests == []
+    assert stripe.sent("POST /v1/checkout/sessions") == []
     assert "sandbox" in await says(payer, "topups terms")
 
     keyed = {"headers": {"Idempotency-Key": "once"}}

@@ -75,6 +75,7 @@ _SECTIONS = {
         "revenue": "money.statements",
         "audit": "operating.servers",
         "reconcile": "money.topups",
+        "stripe-check": "money.sandbox",
         "backup": "operating.backups",
         "restore": "operating.backups",
     },

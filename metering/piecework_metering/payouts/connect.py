@@ -12,9 +12,11 @@ from piecework_schemas.payouts import OnboardingLink, RecipientStatus
 
 if TYPE_CHECKING:
     from stripe import StripeClient, StripeObject
-    from stripe.params.v2.core import AccountCreateParams
+    from stripe.params.v2.core import AccountCreateParams, AccountCreateParamsConfiguration
 
 _MARK = "piecework_recipient"
+#: Stripe has this code, and the same with "_in_country" after it.
+_NEEDS_CARD_PAYMENTS = "capability_not_available_without_other_capability"
 _PAGE_ITEMS = 20
 _MOST_PAGES = 5_000
 _STATUS_PATH = ("recipient", "capabilities", "stripe_balance", "stripe_transfers", "status")
@@ -38,7 +40,33 @@ class _Link(Struct):
 
 
 async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str:
-    """Always the same request under the same key."""
+    """Always the same requests under the same keys.
+
+    For most platforms and countries, Stripe grants transfers only together with card payments.
+    Countries that can only be paid have no card payments, so transfers alone are asked for first.
+    """
+    transfers_only: AccountCreateParamsConfiguration = {
+        "recipient": {"capabilities": {"stripe_balance": {"stripe_transfers": {"requested": True}}}}
+    }
+    try:
+        return await _create(link, recipient, name, transfers_only, recipient.id)
+    except Refused as refusal:
+        if not (refusal.reason or "").startswith(_NEEDS_CARD_PAYMENTS):
+            raise
+    with_cards: AccountCreateParamsConfiguration = {
+        **transfers_only,
+        "merchant": {"capabilities": {"card_payments": {"requested": True}}},
+    }
+    return await _create(link, recipient, name, with_cards, f"{recipient.id}_with_cards")
+
+
+async def _create(
+    link: StripeLink,
+    recipient: Recipient,
+    name: str,
+    configuration: "AccountCreateParamsConfiguration",
+    key: str,
+) -> str:
     wanted: AccountCreateParams = {
         "display_name": name,
         "contact_email": recipient.email,
@@ -47,17 +75,11 @@ async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str
         "defaults": {
             "responsibilities": {"fees_collector": "application", "losses_collector": "application"}
         },
-        "configuration": {
-            "recipient": {
-                "capabilities": {"stripe_balance": {"stripe_transfers": {"requested": True}}}
-            }
-        },
+        "configuration": configuration,
         "metadata": {_MARK: recipient.id},
     }
     account = await link.ask(
-        lambda client: client.v2.core.accounts.create_async(
-            wanted, {"idempotency_key": recipient.id}
-        ),
+        lambda client: client.v2.core.accounts.create_async(wanted, {"idempotency_key": key}),
         _Account,
     )
     return account.id

@@ -48,39 +48,41 @@ class Settlement(Struct, frozen=True):
     newly_returned: int
 
 
-class _Funds(Struct):
-    amount: int
-    currency: str
-
-
-class _Balance(Struct):
-    available: list[_Funds]
-
-
 async def send(link: StripeLink, record: Record, currency: str) -> Transfer:
-    """Always the same request under the same key. Only after `sending.begin_request`."""
+    """Only after `sending.begin_request`."""
+    return await create(link, record.id, record.amount, currency, str(record.destination))
+
+
+async def create(
+    link: StripeLink, payout_id: str, amount: int, currency: str, destination: str
+) -> Transfer:
+    """Always the same request under the same key."""
     return await link.ask(
         lambda client: client.v1.transfers.create_async(
             {
-                "amount": to_minor(record.amount, currency),
+                "amount": to_minor(amount, currency),
                 "currency": currency.lower(),
-                "destination": str(record.destination),
-                "transfer_group": record.id,
+                "destination": destination,
+                "transfer_group": payout_id,
             },
-            {"idempotency_key": record.id},
+            {"idempotency_key": payout_id},
         ),
         Transfer,
     )
 
 
 async def made_for(link: StripeLink, record: Record, currency: str) -> list[Transfer]:
+    return [each for each in await in_group(link, record.id) if each.pays(record, currency)]
+
+
+async def in_group(link: StripeLink, payout_id: str) -> list[Transfer]:
     pages = link.pages(
         lambda client, paging: client.v1.transfers.list_async(
-            {**paging, "transfer_group": record.id}
+            {**paging, "transfer_group": payout_id}
         ),
         Transfer,
     )
-    return [each async for page in pages for each in page if each.pays(record, currency)]
+    return [each async for page in pages for each in page]
 
 
 async def payouts_to(link: StripeLink, destination: str) -> list[Transfer]:
@@ -117,13 +119,6 @@ async def retrieve(link: StripeLink, transfer_id: str) -> Transfer | None:
         if refusal.reason == "resource_missing":
             return None
         raise
-
-
-async def available(link: StripeLink, currency: str) -> int:
-    """What the platform can transfer now. Fresh card payments are not among it."""
-    balance = await link.ask(lambda client: client.v1.balance.retrieve_async(), _Balance)
-    funds = (each.amount for each in balance.available if each.currency.upper() == currency)
-    return from_minor(sum(funds), currency)
 
 
 async def meant_for(connection: AsyncConnection, transfer: Transfer) -> Record | None:

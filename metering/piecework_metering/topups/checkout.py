@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from piecework_metering.stripe_link.amounts import to_minor
 from piecework_metering.stripe_link.link import StripeLink
 from piecework_metering.topups.payments import Payment
-from piecework_metering.topups.records import Record
 from piecework_metering.topups.stripe_objects import (
     REFUND_KEY,
     TOPUP_KEY,
@@ -19,7 +18,6 @@ from piecework_metering.topups.stripe_objects import (
     Session,
     StripeRefund,
 )
-from piecework_schemas.topups import CardRefund
 
 if TYPE_CHECKING:
     from stripe.params import RefundCreateParams
@@ -47,6 +45,8 @@ class Checkout:
             "metadata": {TOPUP_KEY: topup_id},
             "payment_intent_data": {"metadata": {TOPUP_KEY: topup_id}},
             "adaptive_pricing": {"enabled": False},
+            # It is on for new accounts. It demands a tax code, and makes Stripe the seller.
+            "managed_payments": {"enabled": False},
             "success_url": return_url,
             "cancel_url": return_url,
             "line_items": [
@@ -95,15 +95,17 @@ class Checkout:
         )
         return next(iter([session.id async for page in pages for session in page]), None)
 
-    async def refund(self, record: Record, refund: CardRefund) -> StripeRefund:
+    async def refund(
+        self, payment_id: str, refund_id: str, amount: int, currency: str
+    ) -> StripeRefund:
         asked: RefundCreateParams = {
-            "payment_intent": record.payment_id or "",
-            "amount": to_minor(refund.amount, record.currency),
-            "metadata": {REFUND_KEY: refund.id},
+            "payment_intent": payment_id,
+            "amount": to_minor(amount, currency),
+            "metadata": {REFUND_KEY: refund_id},
             "expand": list(_REFUND_FEES),
         }
         return await self._link.ask(
-            lambda client: client.v1.refunds.create_async(asked, {"idempotency_key": refund.id}),
+            lambda client: client.v1.refunds.create_async(asked, {"idempotency_key": refund_id}),
             StripeRefund,
         )
 

@@ -17,6 +17,8 @@ class Cards:
         stripe.serve(
             f"GET {_SESSIONS}/{{session}}", lambda _, it: stripe.get("checkout.session", it)
         )
+        stripe.serve(f"POST {_SESSIONS}/{{session}}/expire", self._expire_session)
+        stripe.serve("POST /v1/payment_intents", self._pay_at_once)
         stripe.serve("POST /v1/refunds", self._refund)
         stripe.serve("GET /v1/refunds", lambda asked: stripe.page("refund", asked))
         stripe.serve("GET /v1/disputes", lambda asked: stripe.page("dispute", asked))
@@ -106,6 +108,10 @@ class Cards:
     def _open_session(self, asked):
         (item,) = asked["line_items"]
         price = item["price_data"]
+        # A new account has Managed Payments on, unless the request turns it off.
+        is_managed = asked.get("managed_payments", {}).get("enabled", True)
+        if is_managed and "tax_code" not in price["product_data"]:
+            raise Refusal(None, "Product tax code is required for Managed Payments.")
         if price["unit_amount"] < 50:
             raise Refusal("amount_too_small", "The total amount must be at least 50 cents.")
         session = self._stripe.add(
@@ -122,6 +128,23 @@ class Cards:
         )
         session["url"] = f"{self._stripe.url}/pay/{session['id']}"
         return session
+
+    def _expire_session(self, _, session_id):
+        session = self._stripe.get("checkout.session", session_id)
+        if session["status"] != "open":
+            raise Refusal(None, "Only an open session can be expired.")
+        self.expire({"id": session["client_reference_id"]})
+        return session
+
+    def _pay_at_once(self, asked):
+        if asked.get("payment_method") != "pm_card_bypassPending" or not asked.get("confirm"):
+            raise Refusal("resource_missing", "The fake knows one test card, confirmed at once.")
+        if asked.get("automatic_payment_methods", {}).get("allow_redirects") != "never":
+            raise Refusal(None, "A payment method might redirect, so a return_url is required.")
+        terms = {name: asked[name] for name in ("amount", "currency")}
+        payment = self._stripe.add("payment_intent", "pi", **terms)
+        self._capture(payment, fee=0)
+        return payment
 
     def _complete(self, topup):
         session = self.session(topup)
@@ -143,7 +166,10 @@ class Cards:
         return self._stripe.objects[self._stripe.objects[payment_id]["latest_charge"]]
 
     def _succeed(self, topup, fee):
-        payment = self._payment(topup)
+        self._capture(self._payment(topup), fee)
+        self.session(topup)["payment_status"] = "paid"
+
+    def _capture(self, payment, fee):
         charge = self._stripe.add(
             "charge",
             "ch",
@@ -155,12 +181,13 @@ class Cards:
             balance_transaction=None,
         )
         payment.update(status="succeeded", latest_charge=charge["id"])
-        self.session(topup)["payment_status"] = "paid"
         if fee is not None:
             moved = self._move(charge["amount"], fee, charge["currency"])
             charge["balance_transaction"] = moved["id"]
 
     def _move(self, amount, fee, currency):
+        """A conversion is at a rate of one."""
+        currency = self._stripe.settles_in or currency
         self._stripe.available[currency] += amount - fee
         return self._stripe.add(
             "balance_transaction", "txn", amount=amount, fee=fee, currency=currency

@@ -6,7 +6,11 @@ from tests.harness.stripe.fake import Refusal
 
 _ACCOUNTS = "/v2/core/accounts"
 _STATUS_EVENT = "v2.core.account[configuration.recipient].capability_status_updated"
-_COUNTRIES = ("US", "CA", "DE", "GB", "JP")
+#: Here transfers are granted only together with card payments.
+_FULL_COUNTRIES = ("AU", "CA", "DE", "GB", "JP", "SG")
+#: Here accounts can only be paid.
+_PAYOUT_COUNTRIES = ("SV",)
+_COUNTRIES = ("US", *_FULL_COUNTRIES, *_PAYOUT_COUNTRIES)
 
 
 class Connect:
@@ -24,6 +28,8 @@ class Connect:
         stripe.serve("POST /v1/transfers", self.transfer)
         stripe.serve("GET /v1/transfers", lambda asked: stripe.page("transfer", asked))
         stripe.serve("GET /v1/transfers/{transfer}", lambda _, it: stripe.get("transfer", it))
+        stripe.serve("POST /v1/transfers/{id}/reversals", self._reverse_whole)
+        stripe.serve("GET /v1/account", lambda _: {"id": "acct_platform", "country": "GB"})
         stripe.serve("GET /v1/balance", self._balance)
 
     @property
@@ -48,7 +54,7 @@ class Connect:
         if self._statuses.get(asked["destination"]) != "active":
             said = "The destination account lacks the transfers capability."
             raise Refusal("insufficient_capabilities_for_transfer", said)
-        if asked["amount"] > self._stripe.available[asked["currency"]]:
+        if asked["amount"] > self._stripe.available.get(asked["currency"], 0):
             raise Refusal("balance_insufficient", "You have insufficient available funds.")
         self._stripe.available[asked["currency"]] -= asked["amount"]
         fields = {"transfer_group": None, "amount_reversed": 0, "reversed": False, **asked}
@@ -63,12 +69,25 @@ class Connect:
         self._stripe.available[transfer["currency"]] += amount
         return self._stripe.emit("transfer.reversed", transfer)
 
+    def _reverse_whole(self, _, transfer_id):
+        transfer = self._stripe.get("transfer", transfer_id)
+        self.reverse(transfer_id, transfer["amount"] - transfer["amount_reversed"])
+        return self._stripe.add("transfer_reversal", "trr", transfer=transfer_id)
+
     def _account(self, account_id):
         return self._stripe.get("v2.core.account", account_id)
 
     def _open(self, asked):
-        if asked["identity"]["country"].upper() not in _COUNTRIES:
+        if (country := asked["identity"]["country"].upper()) not in _COUNTRIES:
             raise Refusal("invalid_fields", "This country is not supported.")
+        merchant = asked["configuration"].get("merchant", {}).get("capabilities", {})
+        takes_cards = merchant.get("card_payments", {}).get("requested")
+        if country in _FULL_COUNTRIES and not takes_cards:
+            said = "stripe_transfers cannot be requested without card_payments."
+            raise Refusal("capability_not_available_without_other_capability", said)
+        if country in _PAYOUT_COUNTRIES and takes_cards:
+            said = "card_payments is not available in this country."
+            raise Refusal("capability_not_available_in_country", said)
         kept = {name: asked[name] for name in ("contact_email", "display_name", "metadata")}
         account = self._stripe.add("v2.core.account", "acct", closed=False, **kept)
         self._statuses[account["id"]] = "restricted"
@@ -98,5 +117,7 @@ class Connect:
         return link | {"url": url, "expires_at": f"{expiry:%Y-%m-%dT%H:%M:%S}.000Z"}
 
     def _balance(self, _):
-        funds = [{"amount": n, "currency": code} for code, n in self._stripe.available.items()]
+        own = {self._stripe.settles_in: 0} if self._stripe.settles_in else {}
+        held = own | self._stripe.available
+        funds = [{"amount": amount, "currency": code} for code, amount in held.items()]
         return {"object": "balance", "available": funds, "pending": [], "livemode": False}

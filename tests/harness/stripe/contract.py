@@ -2,10 +2,23 @@
 
 import json
 import re
+from collections.abc import Mapping
 from functools import cache
+from importlib import import_module
+from types import UnionType
+from typing import Literal, Union, get_args, get_origin
 from urllib.parse import parse_qsl
 
 import jsonschema_rs
+import stripe
+from typing_extensions import get_type_hints, is_typeddict
+
+#: Operations that the description lacks. They are checked against the installed package's types.
+_FROM_THE_PACKAGE = {
+    ("/v1/payment_intents", "post"): "PaymentIntentCreateParams",
+    ("/v1/account", "get"): "AccountRetrieveCurrentParams",
+}
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 
 
 class Breach(Exception):
@@ -39,7 +52,30 @@ class Contract:
 
 @cache
 def contract_in(folder):
-    return Contract(json.loads((folder / "stripe/stripe-operations.json").read_text())["paths"])
+    paths = json.loads((folder / "stripe/stripe-operations.json").read_text())["paths"]
+    for (path, method), name in _FROM_THE_PACKAGE.items():
+        schema = _schema_of(getattr(import_module("stripe.params"), name))
+        content = {"application/x-www-form-urlencoded": {"schema": schema}}
+        paths.setdefault(path, {})[method] = {"requestBody": {"content": content}}
+    return Contract(paths)
+
+
+def _schema_of(kind):
+    origin, arguments = get_origin(kind), get_args(kind)
+    if is_typeddict(kind):
+        # The package's types also have a request's options, which are never sent as parameters.
+        unimported = {"StripeContext": stripe.StripeContext, "Mapping": Mapping}
+        hints = get_type_hints(kind, localns=unimported)
+        options = stripe.RequestOptions.__annotations__
+        properties = {name: _schema_of(each) for name, each in hints.items() if name not in options}
+        return {"type": "object", "properties": properties, "additionalProperties": False}
+    if origin in (Union, UnionType):
+        return {"anyOf": [_schema_of(each) for each in arguments]}
+    if origin is Literal:
+        return {"enum": list(arguments)}
+    if origin is list:
+        return {"type": "array", "items": _schema_of(arguments[0])}
+    return {"type": _SCALARS.get(kind, "object")}
 
 
 def _query_schema(operation):

@@ -16,6 +16,7 @@ from tests.harness.stripe.contract import Breach
 
 KEY = "sk_test_for_tests_only"
 SECRET = "whsec_for_the_platform"
+#: Of the second destination. Thin events cannot share one with the others.
 CONNECT_SECRET = "whsec_for_connected_accounts"
 WEBHOOK_PATH = "/v1/stripe/events"
 
@@ -48,6 +49,8 @@ class FakeStripe:
         self.outbox = []
         #: The platform's available balance, in minor units by currency.
         self.available = defaultdict(int)
+        #: Payments in any other currency are converted to this one. None settles each in its own.
+        self.settles_in = None
         self.page_items = 100
         #: A test that moves the marketplace's clock puts it here too.
         self.clock = None
@@ -133,12 +136,13 @@ class FakeStripe:
         )
         return event
 
-    async def post(self, market, event, secret=SECRET):
+    async def post(self, market, event, secret=None):
+        secret = secret or (CONNECT_SECRET if "related_object" in event else SECRET)
         body = json.dumps(event).encode()
         headers = {"Stripe-Signature": signature(body, secret)}
         return await market.http.post(WEBHOOK_PATH, content=body, headers=headers)
 
-    async def deliver(self, market, secret=SECRET):
+    async def deliver(self, market, secret=None):
         """Send the queued events in order. Each has been tried once when this returns."""
         while self.outbox:
             response = await self.post(market, self.outbox.pop(0), secret)

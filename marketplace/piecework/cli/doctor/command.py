@@ -86,11 +86,14 @@ def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["Finding"
 
 def _print_findings(setup: str, findings: list["Finding"]) -> None:
     click.secho(f"The set-up of {_TITLES[setup]}", bold=True)
-    longest, columns = max(len(each.check) for each in findings), columns_of(sys.stdout)
+    longest = max(len(each.check) for each in findings)
     for each in findings:
-        status = click.style(f"{each.status:<7}", fg=_COLOURS.get(each.status))
-        click.echo(
-            hanging(f"  {status}  {each.check:<{longest}}  ", one_line(each.detail), columns)
-        )
+        print_finding(each, longest)
     statuses = [each.status for each in findings]
     click.echo(f"Faults: {statuses.count('fault')}. Warnings: {statuses.count('warning')}.")
+
+
+def print_finding(finding: "Finding", name_columns: int) -> None:
+    status = click.style(f"{finding.status:<7}", fg=_COLOURS.get(finding.status))
+    label = f"  {status}  {finding.check:<{name_columns}}  "
+    click.echo(hanging(label, one_line(finding.detail), columns_of(sys.stdout)))

@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec.structs import fields
 
 from piecework.cli.doctor.findings import Finding, fault, ok, skipped, warning
+from piecework.cli.doctor.stripe import examine_stripe
 from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 from piecework_schemas.errors import InvalidRequest, quoted
-from piecework_schemas.shared_settings import SharedSettings
 
 _PREFIX = "PIECEWORK_"
 #: What is read by others than the server.
@@ -32,7 +32,6 @@ STAND_INS = {
     "PIECEWORK_NATS_URL": "unset",
     "PIECEWORK_OPERATOR_KEY": "unset" * 8,
 }
-_STRIPE_KEY = re.compile(r"[sr]k_(test|live)_\S+")
 
 
 def known_variables() -> set[str]:
@@ -71,7 +70,7 @@ def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings,
 
 
 def optional_parts(settings: Settings) -> Iterator[Finding]:
-    yield _stripe(settings)
+    yield from examine_stripe(settings)
     yield _models(settings)
     if settings.allow_private_endpoints:
         yield warning(
@@ -79,33 +78,6 @@ def optional_parts(settings: Settings) -> Iterator[Finding]:
             "Any seller can make this server call addresses on your private network. "
             "Before strangers sell here, unset PIECEWORK_ALLOW_PRIVATE_ENDPOINTS.",
         )
-
-
-def _stripe(settings: Settings) -> Finding:
-    from piecework.server.billing.payment_setup import payment_setup
-
-    # The database may hold a minimum, so only the maximum is taken from the variables.
-    most = settings.topup_maximum
-    shared = SharedSettings(topup_minimum=most, topup_maximum=most) if most else SharedSettings()
-    summary = payment_setup(settings, shared).summary
-    if not (key := settings.stripe_key):
-        if settings.stripe_webhook_secrets or settings.stripe_url:
-            return fault(
-                "Stripe", "It is half set up. Set PIECEWORK_STRIPE_KEY, or unset the rest."
-            )
-        if settings.payout_schedule not in (None, "manual"):
-            return fault("Stripe", "PIECEWORK_PAYOUT_SCHEDULE needs PIECEWORK_STRIPE_KEY.")
-        return skipped("Stripe", summary)
-    if not _STRIPE_KEY.fullmatch(key):
-        return fault(
-            "Stripe", "PIECEWORK_STRIPE_KEY must be a secret key, sk_..., or an rk_... one."
-        )
-    secrets = (settings.stripe_webhook_secrets or "").replace(",", " ").split()
-    if not all(each.startswith("whsec_") for each in secrets):
-        return fault("Stripe", "Each of PIECEWORK_STRIPE_WEBHOOK_SECRETS must begin with whsec_.")
-    if not secrets:
-        return warning("Stripe", f"{summary} Set PIECEWORK_STRIPE_WEBHOOK_SECRETS.")
-    return ok("Stripe", summary)
 
 
 def _models(settings: Settings) -> Finding:

@@ -69,7 +69,9 @@ class CardRefunds:
     async def _send(self, refund: CardRefund) -> Refused | None:
         record = await self._topups.record(refund.topup)
         try:
-            made = await self._topups.checkout().refund(record, refund)
+            made = await self._topups.checkout().refund(
+                record.payment_id or "", refund.id, refund.amount, record.currency
+            )
         except OutcomeUnknown as fault:
             log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
         except Refused as refusal:

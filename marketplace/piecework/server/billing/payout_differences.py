@@ -48,6 +48,8 @@ class Comparison:
         sent = (
             f"Stripe sent {transfer.micros} {transfer.currency.upper()} to {transfer.destination}"
         )
+        if not meant and transfer.amount_reversed == transfer.amount:
+            return []
         if not meant:
             return [Difference(transfer.id, f"{sent}, but no payout calls for that.")]
         booked = f"{Money(meant.amount)} to {meant.destination or 'a bank outside Stripe'}"

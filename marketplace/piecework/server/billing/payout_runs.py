@@ -20,8 +20,9 @@ from piecework_metering.payouts import earnings, opening, records, schedule, sen
 from piecework_metering.payouts.records import Record
 from piecework_metering.payouts.tables import payouts
 from piecework_metering.payouts.transfers import Transfer
+from piecework_metering.stripe_link.balances import Balance, read_balance
 from piecework_metering.stripe_link.faults import StripeFault
-from piecework_schemas.money import Money
+from piecework_schemas.money import ZERO, Money
 from piecework_schemas.payouts import Obstacle, Payout, Run, RunLine, RunRequest
 
 if TYPE_CHECKING:
@@ -92,9 +93,11 @@ class PayoutRuns:
                 await schedule.finish(connection, period)
 
     async def _run(self, asked: RunRequest, period: str | None) -> Run:
-        balance = await self._balance() if self._market.stripe.link or not asked.dry_run else None
+        uses_stripe = self._market.stripe.link or not asked.dry_run
+        funds = await read_balance(self._transfers.link) if uses_stripe else None
+        balance = await self._spendable(funds) if funds else None
         shares = await self._shares(asked.accounts, period)
-        warnings = [WITHOUT_STRIPE] if balance is None else self._fit(shares, balance)
+        warnings = self._fit(shares, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
         if not asked.dry_run:
             await self._pay([share for share in shares if not share.skipped], period)
         return Run(
@@ -108,8 +111,8 @@ class PayoutRuns:
             lines=[_line(share) for share in shares],
         )
 
-    async def _balance(self) -> Money:
-        available = await transfers.available(self._transfers.link, self._market.settings.currency)
+    async def _spendable(self, funds: Balance) -> Money:
+        available = funds.available_in(self._market.settings.currency)
         async with self._market.database.connection() as connection:
             return Money(available - await sending.total_under_way(connection))
 
@@ -160,7 +163,7 @@ class PayoutRuns:
         async with self._market.database.connection() as connection:
             return await transfers.unbooked(connection, sent)
 
-    def _fit(self, shares: list[_Share], balance: Money) -> list[str]:
+    def _fit(self, shares: list[_Share], balance: Money, funds: Balance) -> list[str]:
         """Skips those whom the balance does not reach, and gives the warning."""
         due, left = [share for share in shares if not share.skipped], int(balance)
         for share in due:
@@ -168,12 +171,20 @@ class PayoutRuns:
                 share.skipped = "balance_short"
             else:
                 left -= share.amount
+        currency = self._market.settings.currency
+        if cause := funds.currency_fault(currency):
+            return [cause]
         if not any(share.skipped for share in due):
             return []
-        total, currency = Money(sum(share.amount for share in due)), self._market.settings.currency
+        total, others = Money(sum(share.amount for share in due)), funds.held_besides(currency)
+        converted = (
+            f" Stripe also holds {' and '.join(others)}, which cannot be paid out. If top-ups "
+            f"arrive in that, add {currency} as a settlement currency in Stripe's dashboard."
+        )
         return [
             f"{total} {currency} is due, but only {balance} is available at Stripe. "
             f"Add {Money(total - balance)} there, or wait for card payments to settle."
+            + (converted if others else "")
         ]
 
     async def _pay(self, shares: list[_Share], period: str | None) -> None:

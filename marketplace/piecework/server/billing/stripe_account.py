@@ -1,5 +1,7 @@
 """The operator's account at Stripe, if there is one."""
 
+import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
@@ -9,16 +11,22 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.settings import Settings
 from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe_link.balances import read_balance
 from piecework_metering.stripe_link.events import StripeEvent
+from piecework_metering.stripe_link.faults import StripeFault
 from piecework_metering.stripe_link.link import StripeLink, is_live_key
 from piecework_metering.topups.tables import stripe_mode, topups
 from piecework_schemas.errors import Conflict
+
+log = logging.getLogger(__name__)
 
 Handler = Callable[[StripeEvent], Awaitable[object]]
 
 WITHOUT_STRIPE = (
     "This marketplace has no Stripe key, so it runs on the operator's credits and manual payouts."
 )
+#: A server starts without Stripe's answer after this long.
+_START_CHECK_SECONDS = 10
 _HAS_MOVED_MONEY = select(
     exists().where(topups.c.status.in_(("processing", "paid")))
     | exists().where(payouts.c.destination.is_not(None), payouts.c.status != "failed")
@@ -32,10 +40,26 @@ class StripeAccount:
         listed = (settings.stripe_webhook_secrets or "").split(",")
         self.webhook_secrets = [secret.strip() for secret in listed if secret.strip()]
         self.handlers: dict[str, Handler] = {}
+        self._currency = settings.currency
 
     async def start(self, stack: AsyncExitStack) -> None:
         if self.link:
             stack.push_async_callback(self.link.close)
+            await self._check_currency(self.link)
+
+    async def _check_currency(self, link: StripeLink) -> None:
+        """The server starts anyway: tasks, top-ups and payouts by hand all still work."""
+        unchecked = "Stripe's settlement currency could not be checked. %s"
+        try:
+            async with asyncio.timeout(_START_CHECK_SECONDS):
+                balance = await read_balance(link)
+        except StripeFault as fault:
+            log.warning(unchecked, fault.detail)
+        except TimeoutError:
+            log.warning(unchecked, "Stripe did not answer.")
+        else:
+            if cause := balance.currency_fault(self._currency):
+                log.warning("%s", cause)
 
     def require_link(self, way_out: str) -> StripeLink:
         if not self.link:

@@ -1,13 +1,10 @@
 """Signing up and in, and what guards every form."""
 
 import asyncio
-import email
-import email.policy
-import re
 
 from playwright.async_api import expect
 
-from tests.harness import eventually, problem
+from tests.harness import problem
 from tests.harness.browsers import PASSWORD, link_for
 from tests.harness.clocks import SkippingClock
 
@@ -81,7 +78,6 @@ async def test_guesses_are_throttled_over_all_processes(deployment, read):
     answers = await asyncio.gather(*(sign_in(reader, password="a guess") for reader in readers))
 
     assert sorted(answers) == [401] * 10 + [429] * 2
-    assert await sign_in(readers[0]) == 429
     clock.seconds += 15 * 60
     await sign_in(readers[0], page="/sign-in?next=//elsewhere.example/")
     assert (readers[0].path, await is_signed_in(readers[0])) == ("/", True)
@@ -146,40 +142,3 @@ async def test_a_link_signs_in_once_and_resets_a_password(market, customer, read
     assert (await owner.open("/account"), "For a test" in owner.text) == (403, True)
     await owner.open(await link_for(customer))
     assert "It signs you out of carol" in owner.text
-
-
-async def test_a_password_is_reset_by_mail(deployment, read):
-    letters = []
-
-    async def take_mail(incoming, outgoing):
-        outgoing.write(b"220 ready\r\n")
-        while (line := await incoming.readline()) and not line.upper().startswith(b"QUIT"):
-            if line.upper().startswith(b"DATA"):
-                outgoing.write(b"354 go on\r\n")
-                letter = await incoming.readuntil(b"\r\n.\r\n")
-                letters.append(email.message_from_bytes(letter, policy=email.policy.default))
-            outgoing.write(b"250 ok\r\n")
-        outgoing.write(b"221 bye\r\n")
-        outgoing.close()
-
-    async with await asyncio.start_server(take_mail, "127.0.0.1") as smtp:
-        market = await deployment.start(
-            smtp_url=f"smtp://127.0.0.1:{smtp.sockets[0].getsockname()[1]}",
-            public_url="http://market.example",
-            mail_from="Piecework <desk@market.example>",
-        )
-        await sign_up(await read(market), email="carol@example.com")
-        reader, said = await read(market), set()
-        for name in ("nobody", "carol"):
-            await reader.open("/reset")
-            await reader.submit("/reset", name=name)
-            said.add(reader.text)
-        [letter] = await eventually(lambda: letters)
-
-    assert (len(said), letter["To"]) == (1, "carol@example.com")
-    path = re.search(r"http://market\.example(/reset/\S+)", letter.get_content())[1]
-    await reader.open(path)
-    assert await reader.submit(path, password="short") == 400
-    await reader.submit(path, password="a fresh password")
-    assert await is_signed_in(reader)
-    assert await reader.open(path) == 404

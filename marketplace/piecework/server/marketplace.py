@@ -137,7 +137,7 @@ class Marketplace:
         dialler = Dialler(self.outbound, self.vault, clock, settings.capacity_wait_seconds)
         self.courier = Courier(self.exchange, dialler, clock, settings.capacity_wait_seconds)
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
-        self.watcher = Watcher(database)
+        self.watcher = Watcher(database, self.keyring)
         self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
         self.intake = self._intake()
 
@@ -176,6 +176,7 @@ class Marketplace:
         await self.exchange.start(background)
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
+            await self.reception.retire_old_operator_keys(change)
         await self.vault.start(background)
         await self.reputation.start(background)
         await self.locker.start(stack, background)

@@ -188,7 +188,7 @@ async def _welcome(url: str, home: Path, market: Marketplace, stock: Stock | Non
     click.echo(f"\n{payment_setup(market.settings, market.shared.current).summary}")
     click.secho("\nIn a browser, each link once (piecework web link makes more):", bold=True)
     for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
-        link = await market.reception.link_for(OPERATOR, name, url)
+        link = await market.reception.link_for(market.keyring.operator, name, url)
         click.echo(f"  As {name}: {link.url}")
 
 

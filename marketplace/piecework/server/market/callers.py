@@ -12,6 +12,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     account_id: str
     account_name: str
     key_id: str
+    #: The key with which its access ends, as do the links and keys that it makes. A web session
+    #: has the key that began it, or none if a password did.
+    source_key_id: str | None = None
     scopes: frozenset[Scope]
     operator: bool
     #: The operator's reason, while the account is suspended.

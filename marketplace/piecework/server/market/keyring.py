@@ -6,6 +6,7 @@ import hmac
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Row, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -45,6 +46,7 @@ def digest(api_key: str) -> bytes:
 def caller_of(
     row: Row[*tuple[Any, ...]],
     key_id: str,
+    source_key_id: str | None,
     scopes: Iterable[Scope] = ALL_SCOPES,
     budget: Budget | None = None,
     kept_period: Period | None = None,
@@ -54,6 +56,7 @@ def caller_of(
         account_id=row.account_id,
         account_name=row.name,
         key_id=key_id,
+        source_key_id=source_key_id,
         scopes=frozenset(scopes),
         operator=row.operator,
         suspension=row.suspension,
@@ -73,7 +76,9 @@ class Keyring:
     def __init__(self, database: Database, mirror: Mirror, operator_key: str) -> None:
         self._database = database
         self._operator_digest = digest(operator_key)
-        self._operator = OPERATOR
+        #: Unlike `OPERATOR.key_id`, it changes when the operator's key is replaced.
+        self.operator_key_id = f"{OPERATOR.key_id}_{self._operator_digest.hex()[:16]}"
+        self.operator = replace(OPERATOR, source_key_id=self.operator_key_id)
         #: By digest and by id.
         self._callers: dict[bytes | str, Caller] = {}
         self._generation = 0
@@ -87,7 +92,7 @@ class Keyring:
         """None where it takes `authenticate` to say."""
         hashed = digest(api_key)
         if hmac.compare_digest(hashed, self._operator_digest):
-            return self._operator
+            return self.operator
         caller = self._callers.get(hashed)
         return None if caller and caller.suspension else caller
 
@@ -100,13 +105,17 @@ class Keyring:
 
     async def caller_with(self, key_id: str) -> Caller | None:
         """None for a key that is revoked, or whose account is suspended."""
-        if key_id == OPERATOR.key_id:
-            return self._operator
+        if key_id in (OPERATOR.key_id, self.operator_key_id):
+            return self.operator
         caller = self._callers.get(key_id) or await self._find_by_id(key_id)
         return None if caller and caller.suspension else caller
 
     async def is_live(self, key_id: str) -> bool:
         return await self.caller_with(key_id) is not None
+
+    async def still_admits(self, caller: Caller) -> bool:
+        """For a request that has waited. Its key may have been revoked or suspended meanwhile."""
+        return not caller.source_key_id or await self.is_live(caller.source_key_id)
 
     async def _find_by_digest(self, hashed: bytes) -> Caller | None:
         """Keys that come during one query share the next, so wrong ones cost little."""
@@ -143,7 +152,8 @@ class Keyring:
     ) -> None:
         if ids is None or OPERATOR.account_id in ids:
             own = select(*ACCOUNT_COLUMNS).where(accounts.c.id == OPERATOR.account_id)
-            self._operator = caller_of((await connection.execute(own)).one(), OPERATOR.key_id)
+            row = (await connection.execute(own)).one()
+            self.operator = caller_of(row, OPERATOR.key_id, self.operator_key_id)
 
     async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         self._generation += 1
@@ -168,7 +178,7 @@ async def _live_callers(
         query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(matches, key.revoked_at.is_(None))
     )
     return {
-        row.digest: caller_of(row, row.id, row.scopes, _budget_in(row), kept_period_in(row))
+        row.digest: caller_of(row, row.id, row.id, row.scopes, _budget_in(row), kept_period_in(row))
         for row in found
     }
 

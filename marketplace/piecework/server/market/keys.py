@@ -12,16 +12,25 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import (
     KEPT_PERIOD_COLUMNS,
     KEYS_WITH_PERIODS,
+    OPERATOR,
     digest,
     kept_period_in,
 )
 from piecework.server.market.mirror import Change
+from piecework.server.store.arrays import among
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
 from piecework_metering import budgets
 from piecework_schemas import limits
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
-from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, TooLarge, quoted
+from piecework_schemas.errors import (
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    TooLarge,
+    Unauthenticated,
+    quoted,
+)
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
@@ -34,6 +43,7 @@ async def issue(
     scopes: tuple[Scope, ...],
     now: datetime,
     budget: Budget | None = None,
+    made_by: str | None = None,
 ) -> NewKey:
     key = NewKey(new_id("key", now), name, scopes, now, api_key=f"pw_{secrets.token_hex(32)}")
     await connection.execute(
@@ -46,6 +56,7 @@ async def issue(
             created_at=now,
             budget_amount=budget.amount if budget else None,
             budget_period=budget.period if budget else None,
+            made_by=made_by,
         )
     )
     return key
@@ -64,7 +75,13 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
     if not scopes:
         raise InvalidRequest('A key with a budget cannot have the "manage" scope. Name another.')
-    key = await issue(change.connection, caller.account_id, request.name, scopes, now, budget)
+    maker = caller.source_key_id
+    # A process may accept a key for a moment after its revocation, which this one would escape.
+    if await change.connection.scalar(select(api_keys.c.revoked_at).filter_by(id=maker)):
+        raise Unauthenticated("This API key has been revoked.")
+    key = await issue(
+        change.connection, caller.account_id, request.name, scopes, now, budget, maker
+    )
     if not budget:
         return key
     cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=caller.account_id, key_id=key.id)
@@ -112,18 +129,52 @@ async def keep_periods(
     await budgets.keep(connection, periods)
 
 
-async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> None:
-    """Any key may revoke itself. Its tasks run on."""
+async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> int:
+    """Any key may revoke itself. Its tasks run on. Returns how many other keys went with it.
+
+    The keys that it made go too, since a thief may have made them. They stay where the caller is
+    the key or one of them: that is a rotation, in which new keys take over from the old one.
+    """
     if key_id != caller.key_id:
         caller.require("manage")
-    revoked = await change.connection.execute(
-        update(api_keys)
-        .where(api_keys.c.id == key_id, api_keys.c.account_id == caller.account_id)
-        .values(revoked_at=func.coalesce(api_keys.c.revoked_at, now))
-    )
-    if not revoked.rowcount:
+    own = (api_keys.c.id == key_id) & (api_keys.c.account_id == caller.account_id)
+    if not (key := (await change.connection.execute(select(api_keys).where(own))).first()):
         raise NotFound(f"This account has no key {quoted(key_id)}.")
-    await change.touch("key", key_id)
+    if key.revoked_at:
+        return 0
+    family = await _with_descendants(change.connection, own)
+    is_rotation = caller.source_key_id in family
+    return await _revoke_all(change, [key_id] if is_rotation else family, now) - 1
+
+
+async def revoke_made_by_replaced(change: Change, operator_key_id: str, now: datetime) -> int:
+    """Revokes the operator's own keys that came from an earlier operator key, and counts them."""
+    made_by = api_keys.c.made_by
+    stale = and_(
+        api_keys.c.account_id == OPERATOR.account_id,
+        made_by.startswith(OPERATOR.key_id, autoescape=True),
+        made_by != operator_key_id,
+    )
+    return await _revoke_all(change, await _with_descendants(change.connection, stale), now)
+
+
+async def _with_descendants(connection: AsyncConnection, which: ColumnElement[bool]) -> list[str]:
+    """These keys, and those of the same account that they made, directly or not."""
+    columns = api_keys.c["id", "account_id"]
+    family = select(*columns).where(which).cte(recursive=True)
+    made = select(*columns).where(
+        api_keys.c.account_id == family.c.account_id, api_keys.c.made_by == family.c.id
+    )
+    return list(await connection.scalars(select(family.union(made).c.id)))
+
+
+async def _revoke_all(change: Change, ids: list[str], now: datetime) -> int:
+    live = update(api_keys).where(among(api_keys.c.id, ids), api_keys.c.revoked_at.is_(None))
+    revoked = list(
+        await change.connection.scalars(live.values(revoked_at=now).returning(api_keys.c.id))
+    )
+    await change.touch("key", *revoked)
+    return len(revoked)
 
 
 def _live_keys_of(caller: Caller) -> ColumnElement[bool]:

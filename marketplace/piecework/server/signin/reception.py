@@ -1,20 +1,23 @@
-"""Signing up, signing in, and getting back in. What begins a session returns its token."""
+"""Signing up, signing in, and getting back in."""
 
 import asyncio
 import logging
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sqlalchemy import Row, select, update
+from sqlalchemy import Row, delete, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
-from piecework.server.market import accounts
+from piecework.server.market import accounts, keys
 from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.market.mirror import Change
 from piecework.server.signin import mail, sessions, throttle
 from piecework.server.signin.passwords import Passwords
-from piecework.server.signin.sessions import Session
+from piecework.server.signin.sessions import Link, Purpose, Session
+from piecework.server.signin.throttle import Guesses, Sender
 from piecework.server.store.tables import market as tables
 from piecework.server.store.tables.signin import logins
 from piecework_schemas import limits, wire
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+Login = Row[*tuple[Any, ...]]
+
 _TIDY_SECONDS = 3_600
 _EMAIL = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
 _RESET_MAIL = """Someone asked to reset the password of the account "{name}".
@@ -37,6 +42,26 @@ To choose a new one, open this link within {minutes} minutes:
 
 If that was not you, there is nothing to do.
 """
+_CONFIRMATION_MAIL = """This address was given for the account "{name}".
+
+To confirm it, open this link within {minutes} minutes, while you are signed in to that account:
+
+{url}
+
+If that was not you, there is nothing to do.
+"""
+_MAILS: dict[Purpose, tuple[str, str]] = {
+    "reset": ("Reset your Piecework password", _RESET_MAIL),
+    "confirm": ("Confirm your email address", _CONFIRMATION_MAIL),
+}
+
+
+class Cookies(NamedTuple):
+    """For a browser that has just signed in."""
+
+    session: str
+    #: Only for one that has shown or chosen the password.
+    device: str | None = None
 
 
 class Reception:
@@ -45,10 +70,24 @@ class Reception:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
         self._passwords = Passwords()
+        self._operator_key_id = market.keyring.operator_key_id
 
     def start(self, background: Background) -> None:
         self._background = background
         background.every(_TIDY_SECONDS, self._tidy)
+
+    async def retire_old_operator_keys(self, change: Change) -> None:
+        """Ends the keys and the login that a replaced operator key gave the operator's account."""
+        connection, current = change.connection, self._operator_key_id
+        if count := await keys.revoke_made_by_replaced(change, current, self._market.clock.now()):
+            log.warning("The operator key was replaced, so %d keys that it made are revoked", count)
+        own = logins.c.account_id == OPERATOR.account_id
+        if (
+            await connection.execute(delete(logins).where(own, logins.c.key_id != current))
+        ).rowcount:
+            await sessions.end_all(connection, OPERATOR.account_id)
+            log.warning("The operator key was replaced, so the operator's password is removed")
+        await connection.execute(update(logins).where(own).values(key_id=current))
 
     async def is_sign_up_open(self) -> bool:
         async with self._market.database.connection() as connection:
@@ -59,141 +98,234 @@ class Reception:
         async with self._market.database.connection() as connection:
             await connection.execute(update(tables.deployment).values(sign_up_closed=not is_open))
 
-    async def sign_up(self, name: str, password: str, email: str, address: str) -> str:
+    async def sign_up(self, name: str, password: str, email: str, address: str) -> Cookies:
         """The account has no credit, and waits to be admitted as a seller."""
         if not await self.is_sign_up_open():
             raise Forbidden("Sign-up is closed. Ask the operator for an account.")
         asked = wire.convert({"name": _as_stored(name), "admitted": False}, AccountRequest)
-        login = {"email": _checked_email(email)}
+        checked_email = _checked_email(email)
         await self._spend_try(address)
-        login["password_hash"] = await self._passwords.hashed(password)
-        now = self._market.clock.now()
+        hashed = await self._passwords.hashed(password)
         async with self._market.database.transaction() as connection:
-            account = await accounts.register(connection, asked, now)
-            await _store(connection, account.id, login)
-            return await sessions.begin(connection, account.id, now)
+            account = await accounts.register(connection, asked, self._market.clock.now())
+            await self._store(connection, account.id, password_hash=hashed, email=checked_email)
+            cookies = await self._begin(connection, account.id, account.name, hashed)
+        self._background.spawn(self._mail_link(account.name, "confirm"))
+        return cookies
 
-    async def sign_in(self, name: str, password: str, address: str) -> str:
+    async def sign_in(self, name: str, password: str, sender: Sender) -> Cookies:
         name = _as_stored(name)
-        if not (login := await self._checked_login(name, password, address)):
-            raise Unauthenticated("The account name or the password is wrong.")
-        async with self._market.database.connection() as connection:
-            return await sessions.begin(connection, login.id, self._market.clock.now())
+        if login := await self._checked_login(name, password, sender):
+            async with self._market.database.transaction() as connection:
+                # The password may have been replaced while this try waited or was being checked.
+                stored = select(logins.c.password_hash).filter_by(account_id=login.id)
+                if await connection.scalar(stored.with_for_update()) == login.password_hash:
+                    return await self._begin(connection, login.id, name, login.password_hash)
+        raise Unauthenticated("The account name or the password is wrong.")
 
     async def link_for(self, caller: Caller, name: str | None, origin: str) -> SignInLink:
-        """A session may do everything, so only a key that may can ask for one."""
+        """A session has every scope and no budget, so only a key like that can ask for one.
+
+        A key's link to its own account cannot set a password, which would outlive the key. The
+        operator key's can, because the operator's password ends with that key.
+        """
         for scope in ALL_SCOPES:
             caller.require(scope)
-        if name not in (None, caller.account_name):
+        if is_for_another := name not in (None, caller.account_name):
             caller.require_operator("manage")
+        may_reset = is_for_another or caller.key_id == OPERATOR.key_id
+        purpose: Purpose = "reset" if may_reset else "sign_in"
         async with self._market.database.connection() as connection:
             account = await accounts.named(connection, name or caller.account_name)
             token, until = await sessions.issue_link(
-                connection, account.id, self._market.clock.now()
+                connection, account.id, purpose, self._market.clock.now(), caller.source_key_id
             )
         origin = self._market.settings.origin(origin)
         return SignInLink(account.name, f"{origin}/sign-in/{token}", until)
 
-    async def follow_link(self, token: str) -> str:
-        now = self._market.clock.now()
+    async def find_session(self, token: str) -> Session | None:
+        async with self._market.database.connection() as connection:
+            now = self._market.clock.now()
+            return await sessions.find(connection, token, now, self._operator_key_id)
+
+    async def find_link(self, token: str, *purposes: Purpose) -> Link:
+        async with self._market.database.connection() as connection:
+            now = self._market.clock.now()
+            return await sessions.find_link(connection, token, purposes, now, self._operator_key_id)
+
+    async def follow_link(self, link: Link) -> Cookies:
+        key_id, now = link.key_id or self._login_key_id(link.account_id), self._market.clock.now()
         async with self._market.database.transaction() as connection:
-            account_id = await sessions.use_link(connection, token, now)
-            return await sessions.begin(connection, account_id, now, by_link=True)
+            await sessions.use_link(connection, link)
+            token = await sessions.begin(
+                connection, link.account_id, key_id, now, by_reset_link=link.purpose == "reset"
+            )
+        return Cookies(token)
 
     async def mail_reset_link(self, name: str, address: str) -> None:
         """Says nothing, and takes no longer, where the account has an address to send it to."""
-        name = _as_stored(name)
         await self._spend_try(address)
-        async with self._market.database.connection() as connection:
-            now = self._market.clock.now()
-            await throttle.spend(connection, f"mail {name}", limits.RESET_MAILS_PER_ACCOUNT, now)
-        self._background.spawn(self._mail_link(name))
+        await self._mail_soon(_as_stored(name), "reset")
 
-    async def reset_password(self, token: str, password: str) -> str:
-        now = self._market.clock.now()
-        async with self._market.database.connection() as connection:
-            await sessions.name_behind_link(connection, token, now)
+    async def reset_password(self, token: str, password: str) -> Cookies:
+        link = await self.find_link(token, "reset")
         hashed = await self._passwords.hashed(password)
         async with self._market.database.transaction() as connection:
-            account_id = await sessions.use_link(connection, token, now)
-            return await self._replace_password(connection, account_id, hashed)
-
-    async def change_password(self, session: Session, old: str, new: str, address: str) -> str:
-        await self._require_owner(session, old, address)
-        hashed = await self._passwords.hashed(new)
-        async with self._market.database.transaction() as connection:
-            return await self._replace_password(connection, session.caller.account_id, hashed)
-
-    async def change_email(self, session: Session, password: str, email: str, address: str) -> None:
-        login = {"email": _checked_email(email)}
-        await self._require_owner(session, password, address)
-        async with self._market.database.connection() as connection:
-            await _store(connection, session.caller.account_id, login)
-
-    async def login_of(self, name: str) -> Row[*tuple[Any, ...]] | None:
-        """The account's `id`, with its `password_hash` and `email` where it has them."""
-        query = select(tables.accounts.c.id, logins.c.password_hash, logins.c.email)
-        query = query.outerjoin_from(tables.accounts, logins).where(tables.accounts.c.name == name)
-        async with self._market.database.connection() as connection:
-            return (await connection.execute(query)).first()
-
-    async def _require_owner(self, session: Session, password: str, address: str) -> None:
-        name = session.caller.account_name
-        if not (session.is_trusted or await self._checked_login(name, password, address)):
-            raise Forbidden(
-                "The present password is wrong. If you have none, begin with a new sign-in link."
+            return await self._replace_password(
+                connection, link.account_id, link.name, hashed, link
             )
 
-    async def _checked_login(
-        self, name: str, password: str, address: str
-    ) -> Row[*tuple[Any, ...]] | None:
-        await self._spend_try(address)
+    async def change_password(
+        self, session: Session, old: str, new: str, sender: Sender
+    ) -> Cookies:
+        await self._require_owner(session, old, sender)
+        caller, hashed = session.caller, await self._passwords.hashed(new)
+        async with self._market.database.transaction() as connection:
+            return await self._replace_password(
+                connection, caller.account_id, caller.account_name, hashed
+            )
+
+    async def change_email(
+        self, session: Session, password: str, email: str, sender: Sender
+    ) -> bool:
+        """Says whether a link to confirm the address is on its way."""
+        caller, checked = session.caller, _checked_email(email)
+        await self._require_owner(session, password, sender)
+        login = await self.login_of(caller.account_name)
+        if not login or login.email != checked:
+            async with self._market.database.transaction() as connection:
+                await self._store(
+                    connection, caller.account_id, email=checked, email_confirmed=False
+                )
+                await sessions.end_links(connection, caller.account_id)
+        return await self.mail_confirmation(caller)
+
+    async def mail_confirmation(self, caller: Caller) -> bool:
+        """Says whether there is an address to confirm, and a way to mail it."""
+        login = await self.login_of(caller.account_name)
+        if not (self._market.settings.smtp_url and login and _is_mailed(login, "confirm")):
+            return False
+        await self._mail_soon(caller.account_name, "confirm")
+        return True
+
+    async def confirm_email(self, caller: Caller, token: str) -> None:
+        """It takes the account's session too, so that whoever has a mistyped address cannot."""
+        link = await self.find_link(token, "confirm")
+        if link.account_id != caller.account_id:
+            raise Forbidden("This link is for another account. Sign in to that one, then open it.")
+        async with self._market.database.transaction() as connection:
+            await self._store(connection, link.account_id, email_confirmed=True)
+            await sessions.use_link(connection, link)
+
+    async def login_of(self, name: str) -> Login | None:
+        """The account's `id`, with its `password_hash`, `email` and `email_confirmed`."""
         async with self._market.database.connection() as connection:
-            now = self._market.clock.now()
-            await throttle.spend(connection, f"name {name}", limits.SIGN_IN_TRIES_PER_ACCOUNT, now)
+            return await self._login_in(connection, name)
+
+    async def _login_in(self, connection: AsyncConnection, name: str) -> Login | None:
+        is_current = or_(logins.c.key_id.is_(None), logins.c.key_id == self._operator_key_id)
+        joined = tables.accounts.outerjoin(
+            logins, (logins.c.account_id == tables.accounts.c.id) & is_current
+        )
+        query = select(tables.accounts.c.id, *logins.c["password_hash", "email", "email_confirmed"])
+        query = query.select_from(joined).where(tables.accounts.c.name == name)
+        return (await connection.execute(query)).first()
+
+    async def _require_owner(self, session: Session, password: str, sender: Sender) -> None:
+        name = session.caller.account_name
+        if not (session.is_trusted or await self._checked_login(name, password, sender)):
+            raise Forbidden(
+                "The current password is wrong. If you have none, or have forgotten it, "
+                "ask the operator for a sign-in link."
+            )
+
+    async def _checked_login(self, name: str, password: str, sender: Sender) -> Login | None:
         login = await self.login_of(name)
-        if not await self._passwords.matches(password, login.password_hash if login else None):
-            return None
-        async with self._market.database.connection() as connection:
-            await throttle.forgive(connection, f"name {name}")
-        return login
+        guesses = self._guesses(name, hashed := login.password_hash if login else None)
+        await guesses.admit(sender, self._market.clock.now())
+        if await self._passwords.matches(password, hashed):
+            await guesses.forgive()
+            return login
+        if guesses.was_slowed:
+            raise throttle.wrong_while_slowed()
+        return None
+
+    def _guesses(self, name: str, hashed: str | None) -> Guesses:
+        return Guesses(self._market.database, self._market.deployment.secret, name, hashed)
 
     async def _spend_try(self, address: str) -> None:
         async with self._market.database.connection() as connection:
-            now = self._market.clock.now()
-            await throttle.spend(connection, f"at {address}", limits.SIGN_IN_TRIES_PER_ADDRESS, now)
+            await throttle.spend_at(connection, address, self._market.clock.now())
 
     async def _replace_password(
-        self, connection: AsyncConnection, account_id: str, hashed: str
-    ) -> str:
-        await _store(connection, account_id, {"password_hash": hashed})
+        self,
+        connection: AsyncConnection,
+        account_id: str,
+        name: str,
+        hashed: str,
+        link: Link | None = None,
+    ) -> Cookies:
+        await self._store(connection, account_id, password_hash=hashed)
+        if link:
+            await sessions.use_link(connection, link)
         await sessions.end_all(connection, account_id)
-        return await sessions.begin(connection, account_id, self._market.clock.now())
+        await throttle.forgive(connection, f"reset {name}")
+        return await self._begin(connection, account_id, name, hashed)
 
-    async def _mail_link(self, name: str) -> None:
-        settings, login = self._market.settings, await self.login_of(name)
-        if not (login and login.email and settings.smtp_url):
-            return
+    async def _begin(
+        self, connection: AsyncConnection, account_id: str, name: str, hashed: str
+    ) -> Cookies:
+        """A session for a browser that knows the password."""
+        key_id, now = self._login_key_id(account_id), self._market.clock.now()
+        token = await sessions.begin(connection, account_id, key_id, now)
+        return Cookies(token, self._guesses(name, hashed).device_cookie())
+
+    def _login_key_id(self, account_id: str) -> str | None:
+        return self._operator_key_id if account_id == OPERATOR.account_id else None
+
+    async def _store(self, connection: AsyncConnection, account_id: str, **login: object) -> None:
+        """It comes first in a transaction, as the row's lock puts an account's changes in order."""
+        login["key_id"] = self._login_key_id(account_id)
+        row = insert(logins).values(account_id=account_id, **login)
+        await connection.execute(
+            row.on_conflict_do_update(index_elements=["account_id"], set_=login)
+        )
+
+    async def _mail_soon(self, name: str, purpose: Purpose) -> None:
         async with self._market.database.connection() as connection:
-            token, _ = await sessions.issue_link(connection, login.id, self._market.clock.now())
-        url = f"{settings.origin()}/reset/{token}"
-        text = _RESET_MAIL.format(name=name, minutes=limits.SIGN_IN_LINK_MINUTES, url=url)
-        letter = settings.mail_from or "", login.email, "Reset your Piecework password", text
+            most, now = limits.RESET_MAILS_PER_ACCOUNT, self._market.clock.now()
+            await throttle.spend(connection, f"{purpose} {name}", most, now)
+        self._background.spawn(self._mail_link(name, purpose))
+
+    async def _mail_link(self, name: str, purpose: Purpose) -> None:
+        settings, now = self._market.settings, self._market.clock.now()
+        if not settings.smtp_url:
+            return
+        async with self._market.database.transaction() as connection:
+            # With the lock, a change of address is either seen here or ends the link afterwards.
+            own = select(logins).join(tables.accounts).where(tables.accounts.c.name == name)
+            await connection.execute(own.with_for_update(of=logins))
+            login = await self._login_in(connection, name)
+            if not (login and _is_mailed(login, purpose)):
+                return
+            token, _ = await sessions.issue_link(connection, login.id, purpose, now)
+        subject, template = _MAILS[purpose]
+        url = f"{settings.origin()}/{purpose}/{token}"
+        text = template.format(name=name, minutes=limits.SIGN_IN_LINK_MINUTES, url=url)
+        letter = settings.mail_from or "", login.email, subject, text
         try:
             await asyncio.to_thread(mail.send, settings.smtp_url, *letter)
         except OSError as fault:
-            log.warning("A password reset could not be mailed: %s", type(fault).__name__)
+            log.warning("A %s link could not be mailed: %s", purpose, type(fault).__name__)
 
     async def _tidy(self) -> None:
         async with self._market.database.connection() as connection:
             await sessions.clear_expired(connection, self._market.clock.now())
 
 
-async def _store(
-    connection: AsyncConnection, account_id: str, login: dict[str, str | None]
-) -> None:
-    row = insert(logins).values(account_id=account_id, **login)
-    await connection.execute(row.on_conflict_do_update(index_elements=["account_id"], set_=login))
+def _is_mailed(login: Login, purpose: Purpose) -> bool:
+    """A confirmed address gets reset links, and any other only the link that confirms it."""
+    return bool(login.email) and login.email_confirmed == (purpose == "reset")
 
 
 def _as_stored(name: str) -> str:

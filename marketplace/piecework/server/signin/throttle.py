@@ -1,21 +1,127 @@
-"""Counts tries in the database, so that more processes allow no more guesses."""
+"""Rate limits on passwords and mail, counted in the database so that all processes share them.
 
+Wrong passwords block only their sender. Guesses at one account from many senders make each wait
+for a slot, and a browser that has signed in with the current password never waits.
+"""
+
+import asyncio
+import hmac
+import secrets
 from datetime import datetime, timedelta
 from hashlib import sha256
 from math import ceil
 
-from sqlalchemy import case, delete
+from msgspec import Struct
+from sqlalchemy import case, delete, func, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.load.entries import step_aside
+from piecework.server.store.database import Database
 from piecework.server.store.tables.signin import throttles
+from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited
 
 _WINDOW = timedelta(minutes=15)
+#: Each wrong password past an account's limit moves its slots this much further apart.
+_SPACING_STEP = timedelta(milliseconds=20)
+_WIDEST_SPACING = timedelta(seconds=2)
+_LONGEST_WAIT = timedelta(seconds=10)
+
+
+class Sender(Struct, frozen=True):
+    address: str
+    #: The token of its session cookie, which it has even before it signs in.
+    browser: str
+    #: Its device cookie, if it has one.
+    device: str
+
+
+class Guesses:
+    """The tries at one password of one account. A new password starts every count afresh."""
+
+    def __init__(self, database: Database, secret: bytes, name: str, hashed: str | None) -> None:
+        self._database = database
+        self._secret = secret
+        self._target = f"{hashed} {name}"
+        self._counted: list[str] = []
+        #: Whether the account has had so many wrong passwords that this try had to wait.
+        self.was_slowed = False
+
+    def device_cookie(self, nonce: str | None = None) -> str:
+        """Shows later that a browser has known this password."""
+        nonce = nonce or secrets.token_hex(16)
+        signed = f"device {nonce} {self._target}".encode(errors="replace")
+        return f"{nonce}.{hmac.digest(self._secret, signed, 'sha256').hex()}"
+
+    async def admit(self, sender: Sender, now: datetime) -> None:
+        """Counts a try as wrong before it is made, so that a burst cannot outrun the count."""
+        async with self._database.connection() as connection:
+            if self._is_known(sender.device):
+                await self._spend(connection, sender.device, limits.SIGN_IN_TRIES_PER_BROWSER, now)
+                return
+            seconds = await self._admit_unknown(connection, sender, now)
+        if seconds > 0:
+            step_aside()
+            await asyncio.sleep(seconds)
+
+    async def forgive(self) -> None:
+        """Takes the try back, as it was right."""
+        async with self._database.connection() as connection:
+            for subject in self._counted:
+                own = update(throttles).filter_by(subject=_stored(subject))
+                await connection.execute(own.values(tries=func.greatest(throttles.c.tries - 1, 0)))
+
+    def _is_known(self, device: str) -> bool:
+        expected = self.device_cookie(device.partition(".")[0])
+        return hmac.compare_digest(device.encode(errors="replace"), expected.encode())
+
+    async def _admit_unknown(
+        self, connection: AsyncConnection, sender: Sender, now: datetime
+    ) -> float:
+        """The seconds until its slot."""
+        await self._spend(connection, sender.browser, limits.SIGN_IN_TRIES_PER_BROWSER, now)
+        await self._spend(connection, sender.address, limits.SIGN_IN_GUESSES_PER_ADDRESS, now)
+        await spend_at(connection, sender.address, now)
+        self._counted.append(everyone := f"all {self._target}")
+        tries, _ = await _count(connection, everyone, now)
+        if (excess := tries - limits.SIGN_IN_TRIES_PER_ACCOUNT) <= 0:
+            return 0
+        self.was_slowed = True
+        spacing = min(excess * _SPACING_STEP, _WIDEST_SPACING)
+        return await _book_slot(connection, f"slot {self._target}", spacing, now)
+
+    async def _spend(self, connection: AsyncConnection, who: str, most: int, now: datetime) -> None:
+        self._counted.append(subject := f"by {who} {self._target}")
+        await spend(connection, subject, most, now)
 
 
 async def spend(connection: AsyncConnection, subject: str, most: int, now: datetime) -> None:
-    """Count a try before it is made, so that a burst cannot outrun the count."""
+    tries, resets_at = await _count(connection, subject, now)
+    if tries > most:
+        seconds = ceil((resets_at - now).total_seconds())
+        raise RateLimited(f"Too many tries. Try again in {ceil(seconds / 60)} min.", seconds)
+
+
+async def spend_at(connection: AsyncConnection, address: str, now: datetime) -> None:
+    """One of the tries that an address has for all accounts together."""
+    await spend(connection, f"at {address}", limits.SIGN_IN_TRIES_PER_ADDRESS, now)
+
+
+async def forgive(connection: AsyncConnection, subject: str) -> None:
+    await connection.execute(delete(throttles).where(throttles.c.subject == _stored(subject)))
+
+
+def wrong_while_slowed() -> RateLimited:
+    return RateLimited(
+        "The account name or the password is wrong. This account has had too many tries, "
+        "so each one takes a little longer.",
+        ceil(_WIDEST_SPACING.total_seconds()),
+    )
+
+
+async def _count(connection: AsyncConnection, subject: str, now: datetime) -> tuple[int, datetime]:
+    """Adds a try. Returns the tries of the current window, and when that ends."""
     is_over = throttles.c.resets_at <= now
     row = insert(throttles).values(subject=_stored(subject), tries=1, resets_at=now + _WINDOW)
     row = row.on_conflict_do_update(
@@ -26,13 +132,27 @@ async def spend(connection: AsyncConnection, subject: str, most: int, now: datet
         },
     )
     count = (await connection.execute(row.returning(throttles))).one()
-    if count.tries > most:
-        seconds = ceil((count.resets_at - now).total_seconds())
-        raise RateLimited(f"Too many tries. Try again in {ceil(seconds / 60)} min.", seconds)
+    return count.tries, count.resets_at
 
 
-async def forgive(connection: AsyncConnection, subject: str) -> None:
-    await connection.execute(delete(throttles).where(throttles.c.subject == _stored(subject)))
+async def _book_slot(
+    connection: AsyncConnection, subject: str, spacing: timedelta, now: datetime
+) -> float:
+    """The seconds until the next free slot. The row's `resets_at` is the last that was booked."""
+    row = insert(throttles).values(subject=_stored(subject), tries=1, resets_at=now + spacing)
+    row = row.on_conflict_do_update(
+        index_elements=["subject"],
+        set_={"resets_at": func.greatest(throttles.c.resets_at, now) + spacing},
+        where=throttles.c.resets_at < now + _LONGEST_WAIT,
+    )
+    slot: datetime | None = await connection.scalar(row.returning(throttles.c.resets_at))
+    if not slot:
+        raise RateLimited(
+            "Too many tries at this account's password are waiting. Try again in a moment, or use "
+            "a browser that has signed in before, or a sign-in link.",
+            ceil(_LONGEST_WAIT.total_seconds()),
+        )
+    return (slot - now).total_seconds()
 
 
 def _stored(subject: str) -> str:

@@ -11,10 +11,12 @@ from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
 from piecework.server.load.entries import step_aside
 from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import Keyring
 from piecework.server.store.database import Database
 from piecework.server.tasks import records
 from piecework.server.tasks.state import TaskState
 from piecework_schemas import limits
+from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.tasks import FINISHED, Event, Task
 
 #: How late a watcher can be when a signal is lost.
@@ -69,8 +71,9 @@ class _Watch:
 
 
 class Watcher:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, keyring: Keyring) -> None:
         self._database = database
+        self._keyring = keyring
         self._watches: dict[str, list[_Watch]] = {}
         self._turns = asyncio.Semaphore(_WOKEN_READERS)
         self._closing = False
@@ -134,6 +137,8 @@ class Watcher:
         return self._closing or loop_seconds() >= give_up_at
 
     async def _read(self, watch: _Watch) -> TaskState:
+        if watch.has_slept and not await self._keyring.still_admits(watch.caller):
+            raise Unauthenticated("This API key has been revoked, or its account suspended.")
         async with self._connection(watch) as connection:
             watch.is_behind = False
             state, watch.revision = await records.revised_state_of(

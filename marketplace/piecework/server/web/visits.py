@@ -8,13 +8,16 @@ from msgspec import Struct
 from piecework.server.api.calls import Call
 from piecework.server.load.entries import current_entry
 from piecework.server.signin import sessions
+from piecework.server.signin.reception import Cookies
 from piecework.server.signin.sessions import Session
+from piecework.server.signin.throttle import Sender
 from piecework.server.store.paging import Window
 from piecework.server.web.forms import Form, parse_form
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, PieceworkError, TryLater
 
 _NOTE_SECONDS = 60
+_DEVICE_SECONDS = 365 * 86_400
 
 
 class Refusal(Struct, frozen=True):
@@ -92,9 +95,7 @@ class Visit(Call):
         self._token = self.cookies.get(self._cookie_name("session"))
         if self._token:
             await current_entry().take_turn(self.address, "sessions")
-            async with self.market.database.connection() as connection:
-                now = self.market.clock.now()
-                self.session_found = await sessions.find(connection, self._token, now)
+            self.session_found = await self.market.reception.find_session(self._token)
         if self.session_found:
             self.scope["user"] = self.session_found.caller
 
@@ -126,6 +127,16 @@ class Visit(Call):
         """A visitor who is not signed in has one that no session knows."""
         self._token = token
         self._set_cookie("session", token, limits.SESSION_DAYS * 86_400)
+
+    def sign_in(self, cookies: Cookies) -> None:
+        self.use_token(cookies.session)
+        if cookies.device:
+            self._set_cookie("device", cookies.device, _DEVICE_SECONDS)
+
+    @property
+    def password_sender(self) -> Sender:
+        device = self.cookies.get(self._cookie_name("device"), "")
+        return Sender(self.address, self._token or "", device)
 
     async def end_session(self) -> None:
         if self._token:

@@ -1,6 +1,7 @@
 """Ordering tasks, and following them."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from litestar import Response, get, post
 from litestar.params import FromPath
@@ -12,6 +13,7 @@ from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Param
 from piecework.server.tasks import mail, orders, records
 from piecework.server.tasks.submissions import Submission
 from piecework_schemas import wire
+from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.pages import Page
 from piecework_schemas.quoted_requests import QuotedRequest
 from piecework_schemas.quotes import Quote
@@ -94,13 +96,14 @@ async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
 
 
 async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
-    async for event in events:
-        if event:
-            yield ServerSentEventMessage(
-                wire.encode(event).decode(), event.type, event.id, sep="\n"
-            )
-        else:
-            yield ServerSentEventMessage(None, comment="waiting", sep="\n")
+    """The stream just ends if its key is revoked. The client hears why when it reconnects."""
+    with suppress(Unauthenticated):
+        async for event in events:
+            if event:
+                data = wire.encode(event).decode()
+                yield ServerSentEventMessage(data, event.type, event.id, sep="\n")
+            else:
+                yield ServerSentEventMessage(None, comment="waiting", sep="\n")
 
 
 ROUTES = (

@@ -3,7 +3,7 @@
 from piecework.server.market import keys
 from piecework.server.web.forms import Form
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_back, show
+from piecework.server.web.views import View, go_back, go_to, show
 from piecework.server.web.visits import Visit
 from piecework_schemas.accounts import Budget, KeyRequest
 from piecework_schemas.errors import InvalidRequest
@@ -31,8 +31,11 @@ async def create_key(visit: Visit) -> View:
 @action("/keys/{id:str}/revoke")
 async def revoke_key(visit: Visit, id: str) -> View:
     async with visit.market.mirror.change() as change:
-        await keys.revoke(change, visit.caller, id, visit.market.clock.now())
-    return go_back(visit, "The key is revoked. Tasks that it has started run on.")
+        others = await keys.revoke(change, visit.caller, id, visit.market.clock.now())
+    if id == visit.caller.source_key_id:
+        return go_to(visit, "/sign-in", "The key is revoked, and so is the session that it began.")
+    also = f", with {others} more that it made" if others else ""
+    return go_back(visit, f"The key is revoked{also}. Tasks that it has started run on.")
 
 
 def _key_request(form: Form) -> KeyRequest:

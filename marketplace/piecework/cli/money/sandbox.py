@@ -1,6 +1,5 @@
 """The command that tries an operator's Stripe sandbox."""
 
-import asyncio
 import os
 import re
 from typing import TYPE_CHECKING
@@ -52,6 +51,8 @@ def stripe_check(
       piecework stripe-check
       piecework stripe-check --country DE --wait 0 --json
     """
+    import asyncio
+
     from piecework.cli.money.sandbox_steps import SandboxCheck
     from piecework_metering.stripe_link.link import StripeLink
 

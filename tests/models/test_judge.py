@@ -256,6 +256,18 @@ async def test_no_seller_works_while_the_judge_is_down(model, seller, rival, cus
     assert (await customer.balance())["available"] == "0.890000"
 
 
+@pytest.mark.parametrize("refuses_all", [True, False])
+async def test_a_judge_is_down_if_it_refuses_everything(model, seller, customer, refuses_all):
+    await seller.sell(ok(summary="BANANA"), id="text.summarize", outputs=["summary"])
+    refusal = completion(None, refusal="No.")
+    model.answer = lambda body: refusal if refuses_all or "BANANA" in str(body) else GOOD
+
+    answers = [await customer.order(capability="text.summarize") for _ in range(6)]
+
+    assert [each.status_code for each in answers] == [201] * 5 + [503 if refuses_all else 201]
+    assert (await customer.balance())["available"] == "1.000000"
+
+
 async def test_a_low_base_fee_with_a_high_meter_is_judged(model, seller, customer):
     price = {"base": "0", "meters": {"tokens": {"price": "0.001", "cap": 900}}}
     rubbish = ok(summary="BANANA") | {"usage": {"meters": {"tokens": 900}}}

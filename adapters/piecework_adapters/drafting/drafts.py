@@ -18,12 +18,11 @@ from piecework_adapters.foreign.agents import ForeignAgent, Operation
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge
 from piecework_schemas.imports import Baseline, Difference, Draft, ImportRequest, Outline, Skipped
-from piecework_schemas.manifests import Capability, Manifest, Visibility
+from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 
 USUAL_PRICE = Money(10_000)
-USUAL_TIMEOUT_SECONDS = 30
 _VERSION = re.compile(r"[0-9A-Za-z][0-9A-Za-z.+_-]{0,39}")
 #: A share of a document's limit, so that a draft that fits still does with some edits.
 _MANIFEST_BYTES = limits.DOCUMENT_BYTES * 9 // 10
@@ -256,7 +255,7 @@ def _terms(operation: Operation, id: str) -> dict[str, Any]:
             description=prose(operation.description) or prose(operation.name) or id,
             inputs=(),
             outputs=(),
-            timeout_seconds=operation.timeout_seconds or USUAL_TIMEOUT_SECONDS,
+            timeout_seconds=operation.timeout_seconds or DEFAULT_TIMEOUT_SECONDS,
             price=Price(USUAL_PRICE),
         )
     )

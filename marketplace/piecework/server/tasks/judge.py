@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 _PASSING_SCORE = 6
 REST_SECONDS = 5
+#: After this many unusable answers in a row, the model is tried on the probe.
+_BAD_ANSWERS_BEFORE_PROBE = 5
 _SHOWN_FIELDS = 20
 _JOB_CHARS = 600
 _MEANING_CHARS = 120
@@ -106,6 +108,7 @@ class Judge:
         self._floor = Money.parse(settings.judge_floor)
         self._breaker = _Breaker(settings.model_seconds)
         self._line = Line(limits.JUDGEMENTS_AT_ONCE, "results to judge")
+        self._bad_answers = 0
         self._withholds = settings.judge_outage == "withhold"
 
     @property
@@ -116,8 +119,15 @@ class Judge:
     async def is_back(self) -> bool:
         """Asks the model, unless it failed a moment ago or is being asked already."""
         if (model := self._models.judge) and self.is_down and self._breaker.admits():
-            await self._verdict(model, _PROBE, Stop(), "The probe")
+            await self._probe(model)
         return not self.is_down
+
+    async def _probe(self, model: ChatModel) -> None:
+        """A model that cannot score even this case is as good as down."""
+        with suppress(BadAnswer):
+            await self._ask_in_time(model, _PROBE, Stop())
+            return
+        self._breaker.trip(ModelUnavailable("The model gives no usable score for any result."))
 
     def is_due(
         self, task: LiveTask, step: StepState, offer: Offer, outputs: Collection[str], usage: Usage
@@ -158,7 +168,7 @@ class Judge:
                 # Finished work is not withheld on account of another result's failed request.
                 if not stop.reason and (self._withholds or self._breaker.admits()):
                     case = self._case(offer, input, output)
-                    verdict = await self._verdict(model, case, stop, f"A result of {task_id}")
+                    verdict = await self._verdict(model, case, stop, task_id)
         if verdict is None:
             return self._unjudged(stop, finding)
         if verdict.score >= _PASSING_SCORE:
@@ -179,8 +189,22 @@ class Judge:
         return None
 
     async def _verdict(
-        self, model: ChatModel, case: str, stop: Stop, subject: str
+        self, model: ChatModel, case: str, stop: Stop, task_id: str
     ) -> _Verdict | None:
+        try:
+            return await self._ask_in_time(model, case, stop)
+        except BadAnswer as fault:
+            log.warning("A result of %s was not judged. %s", task_id, fault)
+        # A seller can provoke bad answers, so they alone must not switch the judge off for others.
+        self._bad_answers += 1
+        if not self._withholds:
+            self._breaker.reset()
+        elif self._bad_answers % _BAD_ANSWERS_BEFORE_PROBE == 0:
+            await self._probe(model)
+        return None
+
+    async def _ask_in_time(self, model: ChatModel, case: str, stop: Stop) -> _Verdict | None:
+        """None after an outage or a stop. Raises `BadAnswer`."""
         try:
             async with stop.within(self._settings.model_seconds):
                 verdict = await _ask(model, case)
@@ -191,10 +215,7 @@ class Judge:
         except ModelUnavailable as outage:
             self._breaker.trip(outage)
             return None
-        except BadAnswer as fault:
-            # A seller can provoke this, so it must not switch the judge off for others.
-            log.warning("%s was not judged. %s", subject, fault)
-            verdict = None
+        self._bad_answers = 0
         self._breaker.reset()
         return verdict
 

@@ -259,8 +259,9 @@ async def test_no_seller_works_while_the_judge_is_down(model, seller, rival, cus
 @pytest.mark.parametrize("refuses_all", [True, False])
 async def test_a_judge_is_down_if_it_refuses_everything(model, seller, customer, refuses_all):
     await seller.sell(ok(summary="BANANA"), id="text.summarize", outputs=["summary"])
-    refusal = completion(None, refusal="No.")
-    model.answer = lambda body: refusal if refuses_all or "BANANA" in str(body) else GOOD
+    model.answer = lambda body: (
+        completion(None, refusal="No.") if refuses_all or "BANANA" in str(body) else GOOD
+    )
 
     answers = [await customer.order(capability="text.summarize") for _ in range(6)]
 

@@ -1,4 +1,8 @@
-"""What every request passes first: its key is checked, its rate, its turn and its query's names."""
+"""What every request passes first: its key is checked, its rate, its turn and its names."""
+
+import re
+from functools import lru_cache
+from typing import get_args
 
 from piecework.server.api.calls import Call, no_key
 from piecework.server.load.entries import current_entry
@@ -13,10 +17,18 @@ from piecework_schemas.errors import (
     did_you_mean,
     quoted,
 )
+from piecework_schemas.option_names import misplaced_option
+from piecework_schemas.preferences import Preset
 
 _READINESS = ("/health", "/readyz")
 _TASKS = "/v1/tasks"
 _OTHER_ORDERS = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
+#: Nearly every order has only these, which need no closer look.
+_USUAL_HEADERS = frozenset(
+    b"accept accept-encoding authorization connection content-length content-type host "
+    b"idempotency-key user-agent".split()
+)
+_PREFERENCES_READ = 20
 
 
 async def admit(call: Call) -> None:
@@ -37,6 +49,8 @@ async def admit(call: Call) -> None:
         raise
     if scope["query_string"]:
         _require_known_parameters(call)
+    if _is_order(call):
+        _refuse_stray_headers(call)
 
 
 async def _let_in(call: Call) -> None:
@@ -82,9 +96,13 @@ async def _look_up(call: Call, api_key: str) -> Caller:
         raise
 
 
+def _is_order(call: Call) -> bool:
+    path = call.scope["path"]
+    return call.scope["method"] == "POST" and (path == _TASKS or path.startswith(_OTHER_ORDERS))
+
+
 async def _take_turn(call: Call, caller: Caller) -> None:
-    path, entry = call.scope["path"], current_entry()
-    is_order = call.method == "POST" and (path == _TASKS or path.startswith(_OTHER_ORDERS))
+    path, entry, is_order = call.scope["path"], current_entry(), _is_order(call)
     try:
         await entry.take_turn(caller.account_id, "orders" if is_order else "others")
     except TryLater:
@@ -110,6 +128,38 @@ def _require_known_parameters(call: Call) -> None:
                 f"{quoted(name)} is not a known query parameter.{did_you_mean(name, known)} "
                 f"This route takes {', '.join(known) or 'none'}."
             )
+
+
+def _refuse_stray_headers(call: Call) -> None:
+    """An order whose cap or key was ignored could cost its sender money."""
+    for name, value in call.scope["headers"]:
+        if name == b"prefer":
+            option = _option_in_prefer(value)
+        elif name in _USUAL_HEADERS:
+            continue
+        else:
+            option = misplaced_option(name.decode("latin-1"), value.decode("latin-1"))
+        if option and (name == b"prefer" or not _is_read(call, name)):
+            where = "the header Idempotency-Key" if option == "idempotency_key" else "the body"
+            raise InvalidRequest(
+                f"The header {quoted(name.decode('latin-1'))} would have no effect, so nothing was "
+                f'run. If you mean "{option}", give it in {where}. Otherwise leave the header out.'
+            )
+
+
+@lru_cache(maxsize=64)
+def _option_in_prefer(header: bytes) -> str | None:
+    """HTTP's `Prefer` takes `wait`, and has nothing to do with the option `prefer`."""
+    for preference in re.split("[,;]", header.decode("latin-1"))[:_PREFERENCES_READ]:
+        name, _, value = preference.strip().partition("=")
+        if option := "prefer" if name in get_args(Preset) else misplaced_option(name, value):
+            return option
+    return None
+
+
+def _is_read(call: Call, header: bytes) -> bool:
+    reads = call.route_handler.opt.get("reads", ())
+    return any(each.place == "header" and each.name.lower().encode() == header for each in reads)
 
 
 def _bearer(authorization: str) -> str:

@@ -12,8 +12,9 @@ from piecework.server.bus import subjects
 from piecework.server.bus.connection import Bus
 
 #: `market`: the mirror is behind. `progress`: these tasks have advanced. `mail`: these tasks
-#: have a cancellation or a reply. `work`: these tasks have no owner.
-Topic = Literal["market", "progress", "mail", "work"]
+#: have a cancellation or a reply. `work`: these tasks have no owner. `cancelled_requests`:
+#: clients have given up these requests. If that one is lost, their tasks run to the end.
+Topic = Literal["market", "progress", "mail", "work", "cancelled_requests"]
 
 
 class Signals:

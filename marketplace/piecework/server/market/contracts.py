@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from piecework.server.market.dictionary import Dictionary
 from piecework_schemas.capabilities import ContractTerms
-from piecework_schemas.manifests import Capability
+from piecework_schemas.manifests import Capability, unnamed_effect
 
 FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
 
@@ -45,7 +45,8 @@ class Contract(ContractTerms, frozen=True, kw_only=True):
             return f'outputs: "{rival.id}" always gives {missing}, so a rival must too. Add it'
         if extra := _beyond(rival.requires, self.requires):
             return f'requires: "{rival.id}" does not require {extra}, so a rival cannot. Remove it'
-        if set(rival.effects) != set(self.effects):
+        # Whether an imported operation may be repeated is for each listing to say.
+        if (set(rival.effects) ^ set(self.effects)) - {unnamed_effect(rival.id)}:
             return f'effects: those of "{rival.id}" are {_listed(self.effects)}. Declare the same'
         return None
 

@@ -123,6 +123,7 @@ class Intake:
             raise TooLarge(
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
             )
+        draft.refuse_options_in_input()
         if files := self.locker.named_in(input):
             await self.locker.require_owned(caller.account_id, files)
         if any(map(self.locker.makes_files, draft.first_choices())):

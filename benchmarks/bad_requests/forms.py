@@ -15,7 +15,8 @@ from benchmarks.bad_requests.mock import confined
 from benchmarks.bad_requests.stock import Stock
 
 _NAMES = re.compile(r"[a-z]+_[0-9a-f]{32}|\d+|(?<=/dictionary/).+|(?<=/reference/).+|(?<==)[^&]*")
-_LEAVING = ("/sign-out", "/account/password")
+#: Each may end the visitor's session, which came from one of the account's keys.
+_LEAVING = re.compile(r"/sign-out|/account/password|/keys/.+/revoke")
 #: By a word in a control's name. Any other is given "1".
 _GUESSES = {
     "password": "a-long-password",
@@ -55,7 +56,7 @@ class Visitor:
             seen.update(fresh)
             pending.extend(fresh.values())
             most_pages -= 1
-        return [form for form in found.values() if form.action not in _LEAVING]
+        return [form for form in found.values() if not _LEAVING.fullmatch(form.action)]
 
     def send_spoilt(self, form: Form) -> None:
         random, text = self._random, self._random.choice(oddities.TEXTS)

@@ -160,7 +160,9 @@ async def test_one_refusal_keeps_tools_that_worked_and_an_outage_vouches_for_not
     model.answer = in_turn(calls(("price", {"item": "lamp"})), error(400), desk, error(401))
     failure, _ = await within_a_task(work)
     assert ["tools" in body for body in model.chats] == [True, True, False, True]
-    assert (failure.code, failure.retryable, failure.nothing_done) == ("model_failed", True, False)
+    assert (failure.code, failure.retryable, failure.nothing_done) == ("model_failed", False, False)
+    model.answer = error(401)
+    assert (await within_a_task(work))[0].retryable
 
 
 async def test_a_question_is_the_reply_in_a_conversation_or_after_a_change(model):
@@ -171,6 +173,34 @@ async def test_a_question_is_the_reply_in_a_conversation_or_after_a_change(model
     assert (await say(shop())).outcome == "input_required"
     assert (await say(shop(), conversation="a")).output == {"reply": "For how many?"}
     assert (await say(shop())).output == {"reply": "For how many?"}
+
+
+async def test_a_question_does_not_repeat_the_calls_before_it(model, market, seller, customer):
+    sent = []
+
+    @skill
+    async def send_letter(to: str):
+        """Sends a letter."""
+        sent.append(to)
+        return {"letter": "L-1"}
+
+    letter, question = ("send_letter", {"to": "Ann"}), ("ask_customer", {"question": "More?"})
+    agent = chatting(Loop("You send letters.", [send_letter]).run)
+
+    def script():
+        return in_turn(calls(letter), calls(question), calls(letter), "Sent L-1.")
+
+    model.answer = script()
+    rehearsed = await say(rehearsing(agent), replies=[Reply("No")])
+    assert (rehearsed.output, sent) == ({"reply": "Sent L-1."}, ["Ann"])
+    assert tool_results(model.chats[2])[0]["data"] == {"letter": "L-1"}
+
+    model.answer = script()
+    async with agent.serving(market.url, seller.key):
+        task = await customer.task(want=["reply"], input={"message": "Write to Ann."})
+        await customer.send(f"/v1/tasks/{task['id']}/reply", {"message": "No"})
+        assert (await customer.wait_for(task))["output"] == {"reply": "Sent L-1."}
+    assert sent == ["Ann", "Ann"]
 
 
 async def test_it_stays_within_its_tool_calls_tokens_and_time(model):

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from msgspec import DecodeError, json
 from msgspec.structs import replace
 
 from piecework.kit.completions import Message
@@ -33,8 +34,9 @@ class LoopRun:
     def __init__(
         self, instructions: str, toolbox: Toolbox, model: Model, message: str, context: Context
     ) -> None:
-        #: Whether a skill that changes state may have done so.
-        self.has_changed = False
+        self.has_used_a_skill = False
+        #: Whether a skill that is known to change state may have done so.
+        self._has_changed = False
         self._instructions = instructions
         self._toolbox = toolbox
         self._model = model
@@ -43,6 +45,9 @@ class LoopRun:
         self._said = "\n".join([message, *map(_in_words, context.replies)])
         self._memory = Memory(context)
         self._evidence = Evidence(instructions, self._said, self._memory)
+        #: The calls that were made before the task paused for the customer's reply.
+        self._earlier = _calls_before(context)
+        self._evidence.observations += self._earlier
         self._progress = Progress()
         #: Each round's calls with their results, or what the model was told of a bad reply.
         self._rounds: list[list[Observation] | str] = []
@@ -55,7 +60,7 @@ class LoopRun:
         """Raises `Stalled` and `ModelError`."""
         await self._memory.recall(self._message)
         self._group, routed = self._toolbox.route(self._message)
-        if routed:
+        if routed and not any(each.call == routed for each in self._earlier):
             await self._act([routed])
         while self._reply is None:
             await self._take_step()
@@ -88,6 +93,7 @@ class LoopRun:
         system = f"{self._instructions}\n\n{_GROUND_RULES.format(today=now)}"
         messages = [{"role": "system", "content": system}, *self._memory.messages()]
         messages.append({"role": "user", "content": self._message})
+        messages += as_messages(self._earlier, now, len(messages))
         for each in self._context.replies:
             messages.append({"role": "assistant", "content": each.question})
             messages.append({"role": "user", "content": _in_words(each)})
@@ -144,8 +150,13 @@ class LoopRun:
         return observed(call, result, skill.result_chars if skill else RESULT_CHARS)
 
     async def _use(self, skill: Skill, arguments: dict[str, object]) -> Result:
+        call, now = Call(skill.name, arguments), self._context.now
+        for earlier in self._earlier:
+            if earlier.call == call and earlier.result.ok and not earlier.is_stale(now):
+                return earlier.result
+        self.has_used_a_skill = True
         result = await skill._run(arguments, self._context)
-        self.has_changed |= skill._changes and (result.ok or result.code == UNCONFIRMED)
+        self._has_changed |= skill._changes and (result.ok or result.code == UNCONFIRMED)
         return result
 
     def _own_move(self, tool: str, arguments: dict[str, object]) -> Result:
@@ -165,20 +176,39 @@ class LoopRun:
         return Result(data=[each.name for each in self._toolbox.members(group)])
 
     def _ask(self, question: str) -> Result:
-        """Pausing the task runs the loop again from the top, which would repeat a change or a hire.
+        """The task pauses, and the loop is started again with the reply and the calls so far.
 
-        So after one of those, as in a conversation, the question is this task's reply.
+        A pause may end with no reply, and no fee. So after a change or a hire, as in a
+        conversation, the question is this task's reply instead.
         """
         context, asked = self._context, Result(data=question)
         if context._transcript.has_reply_to(question):
             return failure("already_asked", "The customer has answered that. Use their words.")
         self.log(ASK_CUSTOMER, {"question": question}, asked, "loop")
-        if not (context.conversation or self.has_changed or context._transcript.hires):
+        so_far = self._continuation()
+        has_acted = self._has_changed or context._transcript.hires
+        if not (context.conversation or has_acted or len(so_far) > limits.STATE_BYTES):
             if len(context.replies) >= limits.QUESTIONS_PER_STEP:
                 raise Stalled(f"it still lacked something after {len(context.replies)} questions")
-            context.ask(question)
+            context._transcript.reply_to(question, (), so_far)
         self._reply = question
         return asked
+
+    def _continuation(self) -> str:
+        made: list[Observation] = []
+        for each in self._evidence.observations:
+            if each.call.tool in self._toolbox.skills and each not in made:
+                made.append(each)
+        return json.encode(made).decode()
+
+
+def _calls_before(context: Context) -> list[Observation]:
+    """What the loop's last question carried. Another version of the agent may have asked it."""
+    carried = [each.continuation for each in context.replies if each.continuation]
+    try:
+        return json.decode(carried[-1], type=list[Observation]) if carried else []
+    except DecodeError:
+        return []
 
 
 def _in_words(reply: Exchanged) -> str:

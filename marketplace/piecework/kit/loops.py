@@ -60,7 +60,8 @@ class Loop:
         except (Stalled, ModelError) as cause:
             code, words = _ending(cause, context)
             run.log("stop", {}, failure(code, words), "loop")
-            retryable = isinstance(cause, ModelUnavailable) and not run.has_changed
+            # Another attempt would call the skills again, and any of them may have had an effect.
+            retryable = isinstance(cause, ModelUnavailable) and not run.has_used_a_skill
             # Never `nothing_done`: the loop cannot see what the handler or an unchecked skill did.
             raise AgentError(code, words, retryable=retryable) from None
 

@@ -46,14 +46,16 @@ class Transcript(Struct):
     def has_reply_to(self, question: str) -> bool:
         return _visible(question) in (_visible(each.question) for each in self.assignment.replies)
 
-    def reply_to(self, question: str, fields: Sequence[str]) -> Exchanged:
+    def reply_to(
+        self, question: str, fields: Sequence[str], continuation: str | None = None
+    ) -> Exchanged:
         """The first reply to this question that the run has not had. Raises `Asking` for one."""
         inquiry = wire.convert({"question": question, "fields": fields}, Inquiry)
         for place, reply in enumerate(self.assignment.replies):
             if place not in self.heard and _visible(reply.question) == _visible(question):
                 self.heard += (place,)
                 return reply
-        inquiry.usage = self._usage()
+        inquiry.usage, inquiry.continuation = self._usage(), continuation
         self.inquiry = inquiry
         raise Asking
 

@@ -84,6 +84,8 @@ class _Step:
     id: str
     result: Rehearsed
     replies: tuple[Exchanged, ...] = ()
+    #: What came with the agent's last question.
+    continuation: str | None = None
     #: By number, so that a handler that runs again does not pay again.
     hired: dict[int, Task] = field(default_factory=dict)
 
@@ -131,7 +133,9 @@ class Rehearsal:
             if step.result.outcome != "input_required" or reply is None:
                 break
             given = self.dictionary.check_input(reply.input, "reply")
-            step.replies += (Exchanged(step.result.detail or "", reply.message, given),)
+            step.replies += (
+                Exchanged(step.result.detail or "", reply.message, given, step.continuation),
+            )
             step.input |= given
         return step.result
 
@@ -205,6 +209,7 @@ class Rehearsal:
         if isinstance(answer, Inquiry):
             if len(step.replies) == limits.QUESTIONS_PER_STEP:
                 return "error", f"A step may ask {limits.QUESTIONS_PER_STEP} questions at most."
+            step.continuation = answer.continuation
             return "input_required", answer.question
         try:
             step.result.output = self._verified(step.offer.capability, answer)

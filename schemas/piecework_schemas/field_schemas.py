@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from jsonschema_rs import ReferencingError, RegexOptions, ValidationError, meta, validator_for
@@ -43,6 +44,10 @@ class FieldSchema:
         #: Whether the schema says outright that an empty value is an honest one.
         self.allows_empty = _allows_empty(schema)
 
+    @cached_property
+    def encoded(self) -> bytes:
+        return wire.encode(self.schema)
+
     def steps_for(self, value: object) -> int:
         """The most work that checking it can be. Raises ValueError or TypeError if not JSON."""
         return self._weight.cost.steps_for(value)
@@ -72,17 +77,18 @@ class FieldSchema:
         place = f" in its schema's {_place(within)}" if within else ""
         return _clipped(f"the value breaks the rule {self._rule(fault)}{place}")
 
-    def _is_explicable(self, value: object) -> bool:
+    def steps_to_explain(self, value: object) -> int:
+        """The work of saying why it does not fit, beyond that of checking it."""
         rules = self._weight.cost.per_value
         # Each fault holds a copy of its part of the value.
         faults = Cost(per_value=rules * _STEPS_PER_FAULT, per_char=rules)
-        return not self._weight.has_branches or faults.steps_for(value) <= limits.CHECK_STEPS
+        return faults.steps_for(value) if self._weight.has_branches else 0
 
     def _first_fault(self, value: Any) -> ValidationError | str:
         try:
             if self.steps_for(value) > limits.CHECK_STEPS:
                 return f"the value {TOO_COSTLY}"
-            if not self._is_explicable(value):
+            if self.steps_to_explain(value) > limits.CHECK_STEPS:
                 return "" if self._validator.is_valid(value) else _INEXPLICABLE
             self._validator.validate(value)
         except ValidationError as fault:

@@ -33,6 +33,8 @@ _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
 _ACKNOWLEDGE_SECONDS = 3.0
 _TIDY_SECONDS = 2.0
+#: The marketplace holds back large inputs until a heartbeat shows that earlier ones have arrived.
+_REPORT_AFTER_BYTES = 8 * limits.MIB
 
 
 class Instance:
@@ -52,6 +54,7 @@ class Instance:
         self._version = version
         self._watch = ListingWatch(client, name, version)
         self._link: Link | None = None
+        self._unreported_bytes = 0
         self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
         self._hires = Hires(self._send)
         self._workload = Workload(handlers, capacity, self._outbox, self._hires, routes)
@@ -135,6 +138,9 @@ class Instance:
 
     async def _on_work(self, message: Msg) -> None:
         await self._workload.take(wire.load(message.data, Assignment), message.reply)
+        self._unreported_bytes += len(message.data)
+        if self._unreported_bytes > _REPORT_AFTER_BYTES:
+            await self._beat()
 
     async def _on_control(self, message: Msg) -> None:
         control: Control = wire.load(message.data, Control)  # type: ignore[arg-type]
@@ -151,6 +157,7 @@ class Instance:
         await self._beat()
 
     async def _beat(self) -> None:
+        self._unreported_bytes = 0
         if self._link:
             heartbeat = wire.encode(self._workload.heartbeat())
             await self._link.send(self._link.credentials.heartbeat_subject, heartbeat)

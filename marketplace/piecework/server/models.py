@@ -7,6 +7,7 @@ from piecework.server.extras import needs_extra
 from piecework.server.settings import Settings
 from piecework_adapters.models import ChatModel, Embedder, ModelUnavailable
 from piecework_adapters.outbound import AddressRefused, Outbound
+from piecework_adapters.stalls import Stalls
 from piecework_schemas.errors import InvalidRequest
 
 _OPENAI_URL = "https://api.openai.com/v1"
@@ -15,8 +16,9 @@ _OPENAI_URL = "https://api.openai.com/v1"
 class Models:
     """Each is None until `start`, and after it where it is not set. Only those set are imported."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, stalls: Stalls | None = None) -> None:
         self._settings = settings
+        self._stalls = stalls
         self.chat: ChatModel | None = None
         self.judge: ChatModel | None = None
         self.embedder: Embedder | None = None
@@ -30,7 +32,8 @@ class Models:
             embedder = None
         if settings.model or judge or embedder:
             # The operator chose this address, and a model on a private one is common.
-            outbound = await stack.enter_async_context(Outbound(allow_private=True))
+            outbound = Outbound(allow_private=True, stalls=self._stalls)
+            await stack.enter_async_context(outbound)
             self._connect(outbound, settings.model, judge, embedder)
 
     def _connect(

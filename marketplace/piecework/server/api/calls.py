@@ -9,6 +9,7 @@ from litestar.types import Scope
 
 from piecework.server.load.entries import current_entry
 from piecework.server.load.networks import network_of
+from piecework.server.load.pacing import pace
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
 from piecework.server.store.paging import Window
@@ -81,6 +82,7 @@ class Call(Request[Caller | None, Grant | None, Any]):
             raise TooLarge(f"This body may be {most_bytes:,} bytes at most.")
         if size > limits.REQUEST_BYTES:
             await current_entry().resume(size)
+            await pace()
         return b"".join(pieces)
 
     def wait_seconds(self) -> float:

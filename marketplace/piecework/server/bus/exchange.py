@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -14,11 +15,13 @@ from piecework.server.bus.instances import Instance, Instances
 from piecework.server.bus.senders import Senders
 from piecework.server.bus.subjects import HEARTBEATS, HIRE, Address
 from piecework.server.clock import Clock
+from piecework.server.json_streams import json_start
+from piecework.server.load.pacing import pace
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import TooLarge
-from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat
+from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat, Hired
 
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
@@ -40,7 +43,8 @@ class Flight(msgspec.Struct):
 
     instance: Instance
     reply_subject: str
-    body: bytes
+    #: Joined only for sending, since other flights may share a large piece.
+    pieces: list[bytes]
     sent_at: float
     result: asyncio.Future[bytes]
     on_hire: OnHire | None
@@ -63,6 +67,8 @@ class Exchange:
         self._silence_seconds = settings.silence_seconds
         self._clock = clock
         self._flights: dict[str, Flight] = {}
+        #: By attempt id, whom to tell when a heartbeat first lists the attempt.
+        self._awaiting_receipt: dict[str, Callable[[], None]] = {}
         self._unacknowledged: defaultdict[Address, list[str]] = defaultdict(list)
 
     async def start(self, background: Background) -> None:
@@ -71,22 +77,30 @@ class Exchange:
         background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
         background.every(0.5, self._check_instances)
 
-    def fits(self, body: bytes) -> bool:
-        return len(body) + _SUBJECT_BYTES <= self._bus.client.max_payload
+    def fits(self, pieces: list[bytes]) -> bool:
+        return sum(map(len, pieces)) + _SUBJECT_BYTES <= self._bus.client.max_payload
 
     async def ask(
-        self, instance: Instance, attempt_id: str, body: bytes, on_hire: OnHire | None
+        self,
+        instance: Instance,
+        attempt_id: str,
+        pieces: list[bytes],
+        on_hire: OnHire | None,
+        on_receipt: Callable[[], None] | None = None,
     ) -> bytes:
         """The instance's answer, unread."""
         reply_subject = instance.address.result(self._process_id, attempt_id)
         result = asyncio.get_running_loop().create_future()
-        flight = Flight(instance, reply_subject, body, self._clock.monotonic(), result, on_hire)
+        flight = Flight(instance, reply_subject, pieces, self._clock.monotonic(), result, on_hire)
         self._flights[attempt_id] = flight
+        if on_receipt:
+            self._awaiting_receipt[attempt_id] = on_receipt
         try:
-            await self._bus.publish(instance.work_subject, body, reply_subject)
+            await self._bus.publish(instance.work_subject, b"".join(pieces), reply_subject)
             return await flight.result
         finally:
             del self._flights[attempt_id]
+            self._awaiting_receipt.pop(attempt_id, None)
 
     async def cancel(self, instance: Instance, attempt_id: str) -> None:
         await self._bus.publish(instance.address.control, wire.encode(Cancel(attempt_id)))
@@ -137,11 +151,18 @@ class Exchange:
         if hired.task and number not in flight.hired:
             flight.hired.add(number)
             self.senders.reward(address.key_id, _hire_cost(body))
-        if not self.fits(answer := wire.encode(hired)):
+        if not (answer := self._encoded_if_it_fits(hired)):
             too_large = TooLarge("The hired task is too large for NATS. Read it over HTTP.")
             answer = wire.encode(hires.refusal(attempt_id, number, too_large))
         await self._bus.publish(address.control, answer)
         flight.hiring.discard(number)
+
+    def _encoded_if_it_fits(self, hired: Hired) -> bytes | None:
+        """A task may have hundreds of megabytes of results, so those are measured first."""
+        most_bytes = self._bus.client.max_payload
+        if hired.task and len(json_start(hired.task.output, most_bytes)) > most_bytes:
+            return None
+        return answer if self.fits([answer := wire.encode(hired)]) else None
 
     def _on_result(self, flight: Flight, body: bytes, was_unreceived: bool) -> None:
         if was_unreceived:
@@ -157,6 +178,10 @@ class Exchange:
         if (heartbeat := _read_heartbeat(body)) is None:
             return False
         instance = self.instances.hear(address, heartbeat)
+        if instance and self._awaiting_receipt:
+            for attempt_id in instance.attempts.intersection(heartbeat.running):
+                if on_receipt := self._awaiting_receipt.pop(attempt_id, None):
+                    on_receipt()
         if instance and (due := self._overdue(instance.attempts.difference(heartbeat.running))):
             background.spawn(self._resend(due))
         return True
@@ -175,13 +200,14 @@ class Exchange:
 
     async def _resend(self, flights: list[Flight]) -> None:
         for flight in flights:
+            await pace()
             if not flight.result.done():
                 subject = flight.instance.work_subject
-                await self._bus.publish(subject, flight.body, flight.reply_subject)
+                await self._bus.publish(subject, b"".join(flight.pieces), flight.reply_subject)
 
     async def _check_instances(self) -> None:
         """Give up the instances that have gone silent or lost their key, and their work too."""
-        long_ago = self._clock.monotonic() - self._silence_seconds
+        long_ago = self._clock.running() - self._silence_seconds
         for instance in {*self.instances, *(flight.instance for flight in self._flights.values())}:
             if instance.heard_at < long_ago or not self.senders.is_live(instance.address.key_id):
                 self._give_up(instance)

@@ -53,7 +53,7 @@ class Instances:
         instance = known.get(address) or known.setdefault(address, Instance(address))
         instance.capacity = heartbeat.capacity
         instance.elsewhere = len(set(heartbeat.running) - instance.attempts)
-        instance.heard_at = self._clock.monotonic()
+        instance.heard_at = self._clock.running()
         self._offer(instance)
         return instance
 
@@ -66,7 +66,7 @@ class Instances:
 
     def is_overdue(self, instance: Instance) -> bool:
         """Whether it has missed heartbeats, though perhaps too few to be given up."""
-        return self._clock.monotonic() - instance.heard_at > self._overdue_seconds
+        return self._clock.running() - instance.heard_at > self._overdue_seconds
 
     def capacity(self, version_id: str) -> Capacity:
         found = Capacity.ABSENT
@@ -87,7 +87,7 @@ class Instances:
                 status=self._status(instance),
                 capacity=instance.capacity,
                 running=instance.load,
-                seconds_since_heartbeat=round(self._clock.monotonic() - instance.heard_at, 3),
+                seconds_since_heartbeat=round(self._clock.running() - instance.heard_at, 3),
             )
 
     def named(self, version_id: str, instance_id: str) -> Instance | None:

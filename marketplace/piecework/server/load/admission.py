@@ -47,6 +47,7 @@ class Admission:
         self._bodies = Line(
             limits.BODY_BYTES_AT_ONCE, "large requests under way", most_waiting=_WAITING_BODIES
         )
+        self._results = Line(limits.BODY_BYTES_AT_ONCE, "large results being read")
         now = clock.monotonic
         self._keys = Rate(settings.rate_limit, now)
         self._accounts = Rate(settings.rate_limit * limits.KEY_RATES_PER_ACCOUNT, now)
@@ -55,7 +56,7 @@ class Admission:
         self._refusals = Rate(_REFUSALS_PER_SECOND, loop_seconds, _LATEST_REFUSAL_SECONDS)
 
     def entry(self) -> Entry:
-        return Entry(self._open, self._orders, self._others, self._bodies)
+        return Entry(self._open, self._orders, self._others, self._bodies, self._results)
 
     def count_key(self, key_id: str, account_id: str) -> None:
         if not self._keys.allows(key_id):

@@ -5,6 +5,7 @@ from typing import Literal
 
 from piecework.server.load.lines import Line, Place
 from piecework.server.load.shares import Shares
+from piecework_schemas import limits
 
 #: A sender's lanes queue apart, so that its own flood of orders does not hold up a cancellation.
 Lane = Literal["orders", "replays", "probes", "keys", "sessions", "others"]
@@ -16,16 +17,31 @@ _current: ContextVar["Entry"] = ContextVar("entry")
 class Entry:
     """From `with` on, it is the `current_entry()` of its asyncio task."""
 
-    __slots__ = ("_bodies", "_open", "_orders", "_others", "_party", "_room", "_turn", "body_bytes")
+    __slots__ = (
+        "_bodies",
+        "_open",
+        "_orders",
+        "_others",
+        "_party",
+        "_results",
+        "_results_room",
+        "_room",
+        "_turn",
+        "body_bytes",
+    )
 
-    def __init__(self, open_requests: Shares, orders: Line, others: Line, bodies: Line) -> None:
+    def __init__(
+        self, open_requests: Shares, orders: Line, others: Line, bodies: Line, results: Line
+    ) -> None:
         self._open = open_requests
         self._orders = orders
         self._others = others
         self._bodies = bodies
+        self._results = results
         self._party: tuple[str, Lane] | None = None
         self._turn: Place | None = None
         self._room: Place | None = None
+        self._results_room: Place | None = None
         #: The size of its body, if that is a large one.
         self.body_bytes = 0
 
@@ -55,6 +71,13 @@ class Entry:
             self.step_aside()
             self._room = await self._bodies.join(account_id, most_bytes)
 
+    async def make_room_for_results(self, account_id: str, size_bytes: int) -> None:
+        """Likewise for large results, which stay in memory until the client has read them."""
+        if self._party and not self._results_room:
+            self.step_aside()
+            amount = min(size_bytes, limits.BODY_BYTES_AT_ONCE // 4)
+            self._results_room = await self._results.join(account_id, amount)
+
     async def resume(self, body_bytes: int) -> None:
         """Once a large body is whole, the work on it takes a turn like any other."""
         self.body_bytes = body_bytes
@@ -79,6 +102,9 @@ class Entry:
 
     def _leave(self) -> None:
         self.let_go()
+        if self._results_room:
+            self._results_room.leave()
+            self._results_room = None
         if self._party:
             self._open.give_back(self._party)
             self._party = None
@@ -91,3 +117,8 @@ def step_aside() -> None:
     """For code that is about to wait a long time, whether or not for a request."""
     if entry := _current.get(None):
         entry.step_aside()
+
+
+async def make_room_for_results(account_id: str, size_bytes: int) -> None:
+    if entry := _current.get(None):
+        await entry.make_room_for_results(account_id, size_bytes)

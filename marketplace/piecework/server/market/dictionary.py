@@ -1,6 +1,6 @@
 """The field dictionary, as each process holds it in memory."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -9,6 +9,8 @@ from msgspec.structs import asdict
 from sqlalchemy import Row, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.load.checker import Checker, Requester
+from piecework.server.load.pacing import pace
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.tables.market import accounts, fields
@@ -16,6 +18,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, did_you_mean, quoted
 from piecework_schemas.field_schemas import TOO_COSTLY, FieldSchema
 from piecework_schemas.fields import Field, FieldProposal
+from piecework_schemas.value_checks import Misfit, SchemaAndValue, first_misfit
 
 #: The statuses of the fields that manifests and callers may name.
 IN_USE = ("approved", "deprecated")
@@ -36,6 +39,10 @@ class Entry:
     def schema(self) -> FieldSchema:
         return FieldSchema(self.field.schema)
 
+    @property
+    def is_compiled(self) -> bool:
+        return "schema" in self.__dict__
+
     def is_visible_to(self, caller: Caller | None) -> bool:
         if self.field.status in IN_USE:
             return True
@@ -44,6 +51,7 @@ class Entry:
 
 class Dictionary:
     def __init__(self, mirror: Mirror) -> None:
+        self.checker = Checker()
         self._entries: dict[str, Entry] = {}
         #: The approved entries, by name, by alias and by the names of those that they replaced.
         self._approved: dict[str, Entry] = {}
@@ -77,33 +85,68 @@ class Dictionary:
         )
 
     def check_input(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:
-        """The same values under their fields' own names. A null counts as not given."""
-        if wire.is_too_deep(input):
-            raise InvalidInput(f"{where}: lists and objects may nest {limits.NESTING_DEPTH} deep.")
-        if len(input) > 1 and not self.can_check([input]):
-            raise InvalidInput(f"{where}: all together, it {TOO_COSTLY}.")
-        checked: dict[str, Any] = {}
+        """The same values under their fields' own names. A null counts as not given.
+
+        It blocks for as long as the check takes, so a server uses it only for short values.
+        """
+        if misfit := first_misfit(self.with_schemas(given := self._known_in(input))):
+            raise refusal_of(misfit, where, given[misfit.index][0])
+        return self.in_own_names(input, where)
+
+    async def checked_input(self, input: dict[str, Any], account_id: str) -> dict[str, Any]:
+        """Like `check_input`, but it never holds the event loop."""
+        await self.check_values({"input": input}, "input", account_id)
+        return self.in_own_names(input)
+
+    async def check_values(
+        self, inputs: Mapping[str, dict[str, Any]], whole: str, account_id: str
+    ) -> None:
+        """Checks the known fields of several inputs, which share one allowance of work.
+
+        Each key says where its input is, for the error, and `whole` names all of them.
+        """
+        given = [(where, pair) for where, each in inputs.items() for pair in self._known_in(each)]
+        if misfit := await self.first_misfit([pair for _, pair in given], Requester(account_id)):
+            where, (name, _) = given[misfit.index]
+            raise refusal_of(misfit, whole if misfit.cause == "too_costly" else where, name)
+
+    async def first_misfit(
+        self, fields: Sequence[tuple[str, Any]], who: Requester
+    ) -> Misfit | None:
+        await self.compile(name for name, _ in fields)
+        return await self.checker.first_misfit(self.with_schemas(fields), who)
+
+    async def compile(self, names: Iterable[str]) -> None:
+        """A schema is compiled when it is first used, and one input may use hundreds."""
+        for name in names:
+            if not self._approved[name].is_compiled:
+                await pace()
+                _ = self._approved[name].schema
+
+    def with_schemas(self, fields: Iterable[tuple[str, Any]]) -> list[SchemaAndValue]:
+        return [(self._approved[name].schema, value) for name, value in fields]
+
+    def in_own_names(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:
+        """Like `check_input`, for values that have been checked already."""
+        named: dict[str, Any] = {}
         for name, value in input.items():
             if not (entry := self._approved.get(name)):
                 raise InvalidInput(f"{where}: {self.explain_unknown(name)}")
             if value is None:
                 continue
             # An output has a deprecated field under both names, and may be sent back as it is.
-            if entry.name in checked and not self._is_echo(entry, checked[entry.name], value):
+            if entry.name in named and not self._is_echo(entry, named[entry.name], value):
                 raise InvalidInput(f'{where}: "{entry.name}" is given twice, once by an alias.')
-            if not entry.schema.accepts(value):
-                raise InvalidInput(f"{where}.{name}: {entry.schema.fault(value)}")
-            checked[entry.name] = value
-        return checked
+            named[entry.name] = value
+        return named
+
+    def _known_in(self, input: dict[str, Any]) -> list[tuple[str, Any]]:
+        return [pair for pair in input.items() if pair[0] in self._approved and pair[1] is not None]
 
     def can_check(self, inputs: Iterable[dict[str, Any]]) -> bool:
         """Whether all of them together are little enough work for their fields' schemas."""
-        steps = 0
-        for input in inputs:
-            for name, value in input.items():
-                if entry := self._approved.get(name):
-                    steps += entry.schema.steps_for(value)
-        return steps <= limits.CHECK_STEPS
+        pairs = self.with_schemas(pair for input in inputs for pair in self._known_in(input))
+        return sum(schema.steps_for(value) for schema, value in pairs) <= limits.CHECK_STEPS
 
     def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The same values, also under the deprecated names that callers may still read.
@@ -139,6 +182,14 @@ class Dictionary:
         if field.name != meant.name:
             self._merged[field.name] = self._merged.setdefault(meant.name, [meant.name])
             self._merged[field.name].append(field.name)
+
+
+def refusal_of(misfit: Misfit, where: str, name: str) -> InvalidInput:
+    if misfit.cause == "too_deep":
+        return InvalidInput(f"{where}: lists and objects may nest {limits.NESTING_DEPTH} deep.")
+    if misfit.cause == "too_costly":
+        return InvalidInput(f"{where}: all together, it {TOO_COSTLY}.")
+    return InvalidInput(f"{where}.{name}: {misfit.fault}")
 
 
 def _entry(row: Row[*tuple[Any, ...]]) -> Entry:

@@ -189,6 +189,10 @@ def require_sound(proposal: FieldProposal, where: str = "") -> None:
         FieldSchema(proposal.schema)
     except ValueError as fault:
         raise InvalidRequest(f"{where}schema: {fault}") from None
+    require_distinct_aliases(proposal, where)
+
+
+def require_distinct_aliases(proposal: FieldProposal, where: str = "") -> None:
     if len({proposal.name, *proposal.aliases}) <= len(proposal.aliases):
         raise InvalidRequest(f"{where}aliases: each must differ from the name and from the rest.")
 

@@ -9,8 +9,15 @@ from piecework_schemas.manifests import Capability, Example
 
 def checked_example(example: Example, capability: Capability, dictionary: Dictionary) -> Example:
     """The example in fields' own names, which `capability` has already. Raises `InvalidInput`."""
-    input = dictionary.check_input(example.input)
-    output = dictionary.check_input(example.output, "output")
+    dictionary.check_input(example.input)
+    dictionary.check_input(example.output, "output")
+    return named_example(example, capability, dictionary)
+
+
+def named_example(example: Example, capability: Capability, dictionary: Dictionary) -> Example:
+    """The same for one whose values have been checked, as those of a published one have."""
+    input = dictionary.in_own_names(example.input)
+    output = dictionary.in_own_names(example.output, "output")
     checks = {
         (entry.name if (entry := dictionary.find(name)) else name): check
         for name, check in example.checks.items()

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
+from piecework.server.load.checker import Requester
 from piecework.server.market import proposals
 from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import Entry
-from piecework.server.market.editions import Edition, require_sound
+from piecework.server.market.editions import Edition, require_distinct_aliases
+from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import Field, FieldProposal, Proposal
 
 if TYPE_CHECKING:
@@ -19,8 +21,12 @@ async def submit(
 ) -> Proposal:
     """A proposal cannot be taken back, so a dry run shows its near-duplicates first."""
     caller.require("sell")
-    require_sound(proposal)
     dictionary, now = market.dictionary, market.clock.now()
+    if fault := await dictionary.checker.schema_fault(
+        proposal.schema, Requester(caller.account_id)
+    ):
+        raise InvalidRequest(f"schema: {fault}")
+    require_distinct_aliases(proposal)
     if not dry_run:
         async with market.mirror.change() as change:
             await proposals.propose(Edition(change, dictionary, caller, now), proposal)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from piecework.server.clock import Clock
+from piecework.server.load.checker import Requester
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import Dictionary
-from piecework.server.market.examples import checked_example
+from piecework.server.market.examples import named_example
 from piecework.server.market.versions import Version
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
@@ -53,7 +54,8 @@ class TrialRun:
             raise Conflict(f"{listing.name} is suspended, so it gets no work.")
         due = self._examples(request.capability)
         deadline = self._stop.request_after(limits.TRIAL_SECONDS)
-        results = await asyncio.gather(*(self._result(*each, request) for each in due))
+        who = Requester(caller.account_id, is_accepted=True)
+        results = await asyncio.gather(*(self._result(*each, request, who) for each in due))
         deadline.cancel()
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
         return Trial(listing.name, self.version.manifest.version, passed, results)
@@ -73,18 +75,20 @@ class TrialRun:
         return due
 
     async def _result(
-        self, capability: Capability, index: int, request: TrialRequest
+        self, capability: Capability, index: int, request: TrialRequest, who: Requester
     ) -> ExampleResult:
         if capability.effects and not request.with_effects:
             return ExampleResult(capability.id, index, "skipped", _HAS_EFFECTS)
-        example = checked_example(capability.examples[index], capability, self.dictionary)
+        example = named_example(capability.examples[index], capability, self.dictionary)
         async with self._places:
             answer, seconds = await self._ask(capability, example.input)
         try:
-            output = self._verified(answer, capability)
+            output = await self._verified(answer, capability, who)
         except verifier.Rejected as fault:
             return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
-        detail = " ".join(_shortfalls(output, example)) or None
+        checker = self.dictionary.checker
+        failures = await verifier.find_failed_checks(output, example.checks, checker, who)
+        detail = " ".join([*_shortfalls(output, example), *failures]) or None
         status: Literal["failed", "passed"] = "failed" if detail else "passed"
         return ExampleResult(capability.id, index, status, detail, seconds, output)
 
@@ -121,7 +125,9 @@ class TrialRun:
             max_meters={name: meter.cap for name, meter in capability.price.meters.items()},
         )
 
-    def _verified(self, answer: Result | Mishap, capability: Capability) -> Fields:
+    async def _verified(
+        self, answer: Result | Mishap, capability: Capability, who: Requester
+    ) -> Fields:
         """Raises `Rejected` for anything but a result that would have been paid for."""
         match answer:
             case Mishap():
@@ -131,7 +137,7 @@ class TrialRun:
             case Inquiry():
                 raise verifier.Rejected("The agent asked a question, which a trial cannot answer.")
         mapping = self.version.mapping(capability.id)
-        return verifier.verify(answer.data, capability, mapping, self.dictionary)
+        return await verifier.verify_async(answer.data, capability, mapping, self.dictionary, who)
 
 
 def _shortfalls(output: Fields, example: Example) -> Iterator[str]:
@@ -139,7 +145,6 @@ def _shortfalls(output: Fields, example: Example) -> Iterator[str]:
         if output.get(name) != expected:
             yield f'"{name}" should be {_shown(expected)}, and is {_shown(output.get(name))}.'
     yield from (f'The result has no "{name}".' for name in example.checks if name not in output)
-    yield from verifier.failed_checks(output, example.checks)
 
 
 def _shown(value: object) -> str:

@@ -121,9 +121,11 @@ BEGIN
     INTO advanced, finished FROM changed;
 
     INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
-                          elapsed_ms, tool_calls, charged, diagnosis, input, output, started_at)
+                          elapsed_ms, tool_calls, charged, diagnosis, input, output, started_at,
+                          input_origins)
     SELECT task_id, id, step_id, seller_id, version_id, capability_id, outcome, elapsed_ms,
-           tool_calls, charged, diagnosis, inputs[ordinality], outputs[ordinality], started_at
+           tool_calls, charged, diagnosis, inputs[ordinality], outputs[ordinality], started_at,
+           input_origins
     FROM json_populate_recordset(NULL::attempts, attempt_rows) WITH ORDINALITY
     WHERE task_id = ANY(advanced);
 

@@ -10,11 +10,13 @@ from msgspec.structs import replace
 from piecework.server.clock import Clock
 from piecework.server.market.versions import Version
 from piecework.server.tasks import transitions
+from piecework.server.tasks.shared_values import SharedValues
 from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
 from piecework.server.tasks.stop import Stop
 from piecework.server.tasks.views import paid_for, task_view
 from piecework_metering.ledger import Posting
 from piecework_schemas import wire
+from piecework_schemas.checks import Check
 from piecework_schemas.tasks import Attempt, Outcome, Problem, Step, StepStatus, Task, TaskStatus
 
 
@@ -33,6 +35,7 @@ class AttemptRow(Struct, frozen=True, kw_only=True):
     charged: int
     diagnosis: str | None
     started_at: datetime
+    input_origins: str | None = None
 
 
 class Unsaved(Struct):
@@ -83,13 +86,16 @@ class LiveTask:
         self.versions = versions
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
+        self.shared = SharedValues()
+        #: Held while a value is checked, so that other steps wait for that outcome.
+        self.checking = asyncio.Lock()
         self.revision = revision
         #: For the request that opened it, and so empty in a task that was adopted.
         self.saved_state = b""
         self.unsaved: Unsaved | None = None
         #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
         self.is_stale = False
-        #: Of its attempts' inputs and answers.
+        #: Of its attempts' inputs and answers, as they are stored.
         self.data_bytes = 0
         self.saving = asyncio.Lock()
         self.stop = Stop()
@@ -126,13 +132,17 @@ class LiveTask:
             depends_on=plan.depends_on,
         )
         if item is not None:
-            plan = replace(plan, ranking=None)
+            # These may be large, and the group has them.
+            plan = replace(plan, ranking=None, when=None, checks={})
         self.state.steps.append(StepState(plan=plan, shown=shown, item=item))
         self.changes()
         return self.state.steps[-1]
 
     def step_named(self, name: str) -> StepState:
         return next(step for step in self.state.steps if step.shown.name == name)
+
+    def checks_of(self, step: StepState) -> dict[str, Check]:
+        return (step if step.item is None else self.step_named(step.plan.name)).plan.checks
 
     def steps_by_end(self) -> list[StepState]:
         """The steps in the order in which their status last changed."""

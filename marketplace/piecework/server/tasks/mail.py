@@ -46,7 +46,7 @@ async def reply(
 
 async def _leave(market: "Marketplace", caller: Caller, task_id: str, reply: Reply) -> StepState:
     """Returns the step that it is for."""
-    input = market.dictionary.check_input(reply.input)
+    input = await market.dictionary.checked_input(reply.input, caller.account_id)
     if files := market.locker.named_in(input):
         await market.locker.require_owned(caller.account_id, files)
     caller.require("buy")

@@ -1,24 +1,29 @@
 """Reading stored tasks. Everything that a customer reads is scoped to them here."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, and_, select, text, true
+from sqlalchemy import ColumnElement, Row, and_, func, select, text, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.market.callers import Caller
+from piecework.server.store.documents import if_small, size_of
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.oversight import ratings
 from piecework.server.store.tables.tasks import attempts, tasks
+from piecework.server.tasks.shared_values import RawFields
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.tasks.transitions import PAID
 from piecework.server.tasks.views import paid_for, task_view
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Task, TaskSummary
 
+_IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
 # Not a join, which could be planned as a scan of every task.
 _CHANGED = text("""
     SELECT id
@@ -55,6 +60,8 @@ async def revised_state_of(
     query = select(tasks.c.state, tasks.c.revision).where(visible(caller, task_id))
     if not (row := (await connection.execute(query)).first()):
         raise no_such_task(task_id)
+    if len(row.state) > LARGE_BYTES:
+        await pace()
     return wire.load(row.state, TaskState), row.revision
 
 
@@ -67,25 +74,43 @@ async def changed_since(
 
 
 async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
-    has_output = any(step.shown.status in PAID for step in state.steps)
-    outputs = (await outputs_of(connection, [task_id]))[task_id] if has_output else {}
+    """Where its results are more than one answer could hold, the large ones stay `msgspec.Raw`."""
+    outputs: dict[str, Fields] = {}
+    if any(step.shown.status in PAID for step in state.steps):
+        outputs = (await outputs_of(connection, [task_id], limits.RESULT_BYTES))[task_id]
     query = select(tasks.c.id, tasks.c.trace_id, tasks.c.created_at).where(tasks.c.id == task_id)
     heading = (await connection.execute(query)).one()
     return task_view(heading, state, paid_for(state, outputs))
 
 
+async def output_bytes(connection: AsyncConnection, task_id: str) -> int:
+    total = select(func.sum(size_of(attempts.c.output)))
+    return await connection.scalar(total.where(attempts.c.task_id == task_id, _IS_RESULT)) or 0
+
+
 async def outputs_of(
-    connection: AsyncConnection, task_ids: Collection[str]
+    connection: AsyncConnection, task_ids: Collection[str], most_decoded_bytes: float = math.inf
 ) -> defaultdict[str, dict[str, Fields]]:
-    """The verified results, by task id and step id."""
-    query = select(attempts.c.task_id, attempts.c.step_id, attempts.c.output).where(
-        attempts.c.task_id.in_(task_ids),
-        attempts.c.outcome == "verified",
-        attempts.c.output.is_not(None),
-    )
+    """The verified results, by task id and step id. Large ones are read one at a time."""
+    documents = if_small(attempts.c.output, LARGE_BYTES), size_of(attempts.c.output)
+    query = select(*attempts.c["task_id", "id", "step_id"], *documents)
+    rows = (
+        await connection.execute(query.where(attempts.c.task_id.in_(task_ids), _IS_RESULT))
+    ).all()
+    is_too_much = len(rows) > 1 and sum(row.output_bytes for row in rows) > most_decoded_bytes
     outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
-    for task_id, step_id, output in await connection.execute(query):
-        outputs[task_id][step_id] = wire.load(output, Fields)
+    for row in rows:
+        if row.output:
+            outputs[row.task_id][row.step_id] = wire.load(row.output, Fields)
+        elif large := await connection.scalar(
+            select(attempts.c.output).where(
+                attempts.c.task_id == row.task_id, attempts.c.id == row.id
+            )
+        ):
+            await pace()
+            outputs[row.task_id][row.step_id] = wire.load(
+                large, RawFields if is_too_much else Fields
+            )
     return outputs
 
 
@@ -108,13 +133,16 @@ async def under_key(
 
 async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[TaskSummary]:
     caller.require("read")
-    query = select(tasks.c.id, tasks.c.state, tasks.c.created_at)
+    query = select(tasks.c.id, if_small(tasks.c.state, LARGE_BYTES), tasks.c.created_at)
     mine = query.where(tasks.c.account_id == caller.account_id)
-    return await newest_first(connection, mine, tasks.c.id, window, _summary)
+    rows = await newest_first(connection, mine, tasks.c.id, window, lambda row: row)
+    return Page([await _summary(connection, row) for row in rows.items], rows.next)
 
 
-def _summary(row: Row[*tuple[Any, ...]]) -> TaskSummary:
-    state = wire.load(row.state, TaskState)
+async def _summary(connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> TaskSummary:
+    stored = row.state or await connection.scalar(select(tasks.c.state).where(tasks.c.id == row.id))
+    await pace()
+    state = wire.load(stored, TaskState)
     return TaskSummary(
         id=row.id,
         status=state.status,

@@ -12,6 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
+from piecework.server.load.pacing import pace
 from piecework.server.market.catalog import Catalog
 from piecework.server.store.database import Database, is_outage
 from piecework.server.store.tables.tasks import tasks
@@ -107,6 +108,7 @@ class Runner:
 
     async def surrender(self) -> None:
         await self._runs.close()
+        await self._facilities.dictionary.checker.close()
         async with self._database.connection() as connection:
             await leases.surrender(connection, self._process_id)
 
@@ -200,6 +202,7 @@ class Runner:
             begun = [row.id for row in rows if row.status != "pending"]
             outputs = await records.outputs_of(connection, begun) if begun else {}
             for row in rows:
+                await pace()
                 task = await self._revive(connection, row)
                 task.outputs = outputs.get(row.id, {})
                 self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)

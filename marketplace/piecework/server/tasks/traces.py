@@ -1,29 +1,43 @@
 """Attempts as each party may see them: a customer those they ordered, a seller their own."""
 
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import msgspec
+from msgspec import Raw
 from msgspec.structs import asdict
 from sqlalchemy import Row, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.json_streams import json_pieces, json_start
+from piecework.server.load.entries import make_room_for_results
+from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.market.callers import Caller
+from piecework.server.store.database import Database
+from piecework.server.store.documents import if_small, size_of
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import accounts, listings, versions
 from piecework.server.store.tables.tasks import attempts, tasks
 from piecework.server.tasks import records
+from piecework.server.tasks.shared_values import CACHED_BYTES, Origin, RawFields, StoredValues
 from piecework.server.tasks.state import Fields
 from piecework_routing.reasons import verdicts
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
-from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing, Trace
+from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing
 
 _UNDOS = ("undone", "undo_failed")
+_DOCUMENTS = (attempts.c.input, attempts.c.output)
+#: Documents up to this size come with the list of a trace's attempts.
+_LISTED_BYTES = 2 * limits.KIB
+
+_Row = Row[*tuple[Any, ...]]
 
 _SUMMARIES = select(
-    *(column for column in attempts.c if column.name not in ("input", "output")),
+    *(column for column in attempts.c if column.name not in ("input", "input_origins", "output")),
     tasks.c.trace_id,
     tasks.c.hired_by,
     versions.c.version,
@@ -35,20 +49,48 @@ _SUMMARIES = select(
 )
 
 
-async def trace(connection: AsyncConnection, caller: Caller, trace_id: str) -> Trace:
+async def trace_json(database: Database, caller: Caller, trace_id: str) -> AsyncIterator[bytes]:
+    """A `Trace` in pieces. Only one attempt's input and output are in memory at a time."""
+    rows, values = await _in_trace(database, caller, trace_id), StoredValues(database)
+    if any(row.input_origins or _has_large_document(row) for row in rows):
+        await make_room_for_results(caller.account_id, CACHED_BYTES)
+    yield b'{"id":' + wire.encode(trace_id) + b',"attempts":['
+    for index, row in enumerate(rows):
+        yield b"," if index else b""
+        for piece in json_pieces(asdict(await _record(database, values, row, caller))):
+            yield piece
+    yield b"]}"
+
+
+async def attempt_in(
+    database: Database, caller: Caller, trace_id: str, attempt_id: str
+) -> AttemptRecord | None:
+    """For a page, so a value that is larger than one result is cut to the start of its JSON."""
+    for row in await _in_trace(database, caller, trace_id):
+        if row.id == attempt_id:
+            record = await _record(database, StoredValues(database), row, caller)
+            record.input = {name: await _plain(value) for name, value in record.input.items()}
+            record.output = await _plain(record.output)
+            return record
+    return None
+
+
+async def _in_trace(database: Database, caller: Caller, trace_id: str) -> Sequence[_Row]:
     caller.require("read")
-    query = _SUMMARIES.add_columns(attempts.c.input, attempts.c.output)
+    small = (if_small(column, _LISTED_BYTES) for column in _DOCUMENTS)
+    query = _SUMMARIES.add_columns(*small, *map(size_of, _DOCUMENTS), attempts.c.input_origins)
     query = query.where(records.in_trace(trace_id))
     if not caller.operator:
         me = caller.account_id
         query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
     in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(limits.ATTEMPTS_PER_TRACE)
-    rows = (await connection.execute(in_order)).all()
-    if not rows and not await connection.scalar(
-        select(tasks.c.id).where(records.visible(caller, trace_id))
-    ):
-        raise NotFound(f"This account has no part in a trace {quoted(trace_id)}.")
-    return Trace(trace_id, [_record(row, caller) for row in rows])
+    async with database.connection() as connection:
+        rows = (await connection.execute(in_order)).all()
+        if not rows and not await connection.scalar(
+            select(tasks.c.id).where(records.visible(caller, trace_id))
+        ):
+            raise NotFound(f"This account has no part in a trace {quoted(trace_id)}.")
+    return rows
 
 
 async def sold(connection: AsyncConnection, caller: Caller, window: Window) -> Page[AttemptSummary]:
@@ -90,19 +132,55 @@ def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:
     )
 
 
-def _record(row: Row[*tuple[Any, ...]], caller: Caller) -> AttemptRecord:
+async def _record(
+    database: Database, values: StoredValues, row: _Row, caller: Caller
+) -> AttemptRecord:
+    """Its values stay encoded, where that is safe."""
     sees_all = caller.operator or row.seller_id == caller.account_id
-    # An undo may have been given output that was never paid for.
-    has_input = row.input and (sees_all or row.outcome not in _UNDOS)
+    input, output = await _documents(database, row)
     record = AttemptRecord(
-        **asdict(_summary(row)),
-        hired_by=row.hired_by,
-        erased=row.input is None,
-        input=wire.load(row.input, Fields) if has_input else {},
-        output=_readable(row.output) if sees_all or row.outcome == "verified" else None,
+        **asdict(_summary(row)), hired_by=row.hired_by, erased=input is None, input={}, output=None
     )
+    # An undo may have been given output that was never paid for.
+    if input and (sees_all or row.outcome not in _UNDOS):
+        record.input = await _whole_input(values, row, input)
+    if output and row.outcome == "verified":
+        record.output = Raw(output)
+    elif output and sees_all and len(output) > LARGE_BYTES:
+        record.output = await asyncio.to_thread(_readable, output)
+    elif sees_all:
+        record.output = _readable(output)
     record.diagnosis = record.diagnosis if sees_all else None
     return record
+
+
+def _has_large_document(row: _Row) -> bool:
+    return bool(max(row.input_bytes, row.output_bytes) > _LISTED_BYTES)
+
+
+async def _documents(database: Database, row: _Row) -> tuple[bytes | None, bytes | None]:
+    if _has_large_document(row):
+        query = select(*_DOCUMENTS).where(
+            attempts.c.task_id == row.task_id, attempts.c.id == row.id
+        )
+        async with database.connection() as connection:
+            row = (await connection.execute(query)).one()
+    await pace()
+    return row.input, row.output
+
+
+async def _whole_input(values: StoredValues, row: _Row, stored: bytes) -> Fields:
+    input: Fields = wire.load(stored, RawFields)
+    for name, origin in wire.load(row.input_origins or "{}", dict[str, Origin]).items():
+        input[name] = await values.at(row.task_id, origin)
+    return input
+
+
+async def _plain(value: object) -> Any:
+    await pace()
+    if len(start := json_start(value, limits.RESULT_BYTES)) <= limits.RESULT_BYTES:
+        return msgspec.json.decode(start)
+    return start.decode(errors="ignore")
 
 
 def _readable(answer: bytes | None) -> Any:

@@ -9,7 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.background import Background
 from piecework.server.bus.signals import Signals
 from piecework.server.clock import loop_seconds
-from piecework.server.load.entries import step_aside
+from piecework.server.load.entries import make_room_for_results, step_aside
 from piecework.server.market.callers import Caller
 from piecework.server.market.keyring import Keyring
 from piecework.server.store.database import Database
@@ -96,8 +96,11 @@ class Watcher:
     ) -> Task:
         """The task once `until` holds, or as it stands after `seconds`."""
         state = await self._state(watch := _Watch(caller, task_id), seconds, until)
-        async with self._connection(watch) as connection:
-            return await records.view_of(connection, task_id, state)
+        return await self._view(watch, state)
+
+    async def view(self, caller: Caller, task_id: str, state: TaskState) -> Task:
+        """The task as of a state that this caller was given."""
+        return await self._view(_Watch(caller, task_id), state)
 
     async def state(
         self, caller: Caller, task_id: str, seconds: float, until: Callable[[TaskState], bool]
@@ -118,6 +121,16 @@ class Watcher:
                 if not fresh:
                     yield None
                 await watch.sleep(_SILENCE_SECONDS)
+
+    async def _view(self, watch: _Watch, state: TaskState) -> Task:
+        async with self._connection(watch) as connection:
+            is_workflow = len(state.steps) > 1
+            size_bytes = await records.output_bytes(connection, watch.task_id) if is_workflow else 0
+            if size_bytes <= limits.RESULT_BYTES:
+                return await records.view_of(connection, watch.task_id, state)
+        await make_room_for_results(watch.caller.account_id, size_bytes)
+        async with self._connection(watch) as connection:
+            return await records.view_of(connection, watch.task_id, state)
 
     async def _news(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
         state = await self._read(watch)

@@ -7,7 +7,7 @@ from litestar import Response, get, post
 from litestar.params import FromPath
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
-from piecework.server.api.answers import Answer
+from piecework.server.api.answers import task_answer
 from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
 from piecework.server.tasks import mail, orders, records
@@ -34,7 +34,7 @@ async def create_task(request: Call) -> Response[Task]:
     )
     task = await request.market.intake.submit(submission)
     status = 201 if task.status in FINISHED else 202
-    return Answer(task, status, location=f"/v1/tasks/{task.id}")
+    return await task_answer(task, status, location=f"/v1/tasks/{task.id}")
 
 
 @post("/v1/quotes", takes=TaskRequest)
@@ -58,10 +58,11 @@ async def list_tasks(request: Call) -> Page[TaskSummary]:
 
 
 @get("/v1/tasks/{id:str}", reads=[PREFER])
-async def get_task(request: Call, id: FromPath[str]) -> Task:
+async def get_task(request: Call, id: FromPath[str]) -> Response[Task]:
     """A task's state, output and receipt."""
     request.caller.require("read", "buy")
-    return await request.market.watcher.wait(request.caller, id, request.wait_seconds())
+    task = await request.market.watcher.wait(request.caller, id, request.wait_seconds())
+    return await task_answer(task)
 
 
 @get("/v1/tasks/{id:str}/request")
@@ -82,17 +83,17 @@ async def stream_task_events(request: Call, id: FromPath[str]) -> ServerSentEven
 
 
 @post("/v1/tasks/{id:str}/cancel", status_code=200)
-async def cancel_task(request: Call, id: FromPath[str]) -> Task:
+async def cancel_task(request: Call, id: FromPath[str]) -> Response[Task]:
     """Cancels a task. A step that has been sent costs what it has run up."""
-    return await mail.cancel(request.market, request.caller, id)
+    return await task_answer(await mail.cancel(request.market, request.caller, id))
 
 
 @post("/v1/tasks/{id:str}/reply", status_code=200, takes=Reply, reads=[PREFER])
-async def reply_to_task(request: Call, id: FromPath[str]) -> Task:
+async def reply_to_task(request: Call, id: FromPath[str]) -> Response[Task]:
     """Answers the question of a task whose status is `input_required`."""
     market, caller, seconds = request.market, request.caller, request.wait_seconds()
     reply = await request.read_with_input(Reply)
-    return await mail.reply(market, caller, id, reply, seconds)
+    return await task_answer(await mail.reply(market, caller, id, reply, seconds))
 
 
 async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:

@@ -1,8 +1,9 @@
 """What happened, attempt by attempt, why each agent was chosen, and erasing a task's data."""
 
-from litestar import get, post
+from litestar import Response, get, post
 from litestar.params import FromPath
 
+from piecework.server.api.answers import streamed
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import PAGED
 from piecework.server.tasks import failed_undos, traces
@@ -12,10 +13,9 @@ from piecework_schemas.traces import AttemptSummary, FailedUndo, Routing, Trace
 
 
 @get("/v1/traces/{id:str}")
-async def get_trace(request: Call, id: FromPath[str]) -> Trace:
+async def get_trace(request: Call, id: FromPath[str]) -> Response[Trace]:
     """The input, output, time and outcome of each attempt that the account ordered or made."""
-    async with request.market.database.connection() as connection:
-        return await traces.trace(connection, request.caller, id)
+    return await streamed(traces.trace_json(request.market.database, request.caller, id))
 
 
 @get("/v1/attempts", reads=PAGED)

@@ -75,6 +75,8 @@ attempts = Table(
     #: The whole reason for the outcome. It may quote rejected output, so no customer sees it.
     words("diagnosis", optional=True),
     document("input", optional=True),
+    #: JSON that says, for each field whose value is null in `input`, where that value is stored.
+    words("input_origins", optional=True),
     #: The fields of a verified result; otherwise whatever the agent answered.
     document("output", optional=True),
     moment("started_at"),

@@ -1,11 +1,12 @@
 """One attempt: send the step to an agent, verify what comes back, and record it."""
 
-import asyncio
 from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from piecework.server.load.checker import Requester
+from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.tasks import verifier
 from piecework.server.tasks.executor import findings
 from piecework.server.tasks.executor.briefing import brief
@@ -19,6 +20,7 @@ from piecework.server.tasks.stop import Stop
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, messages, wire
+from piecework_schemas.checks import Check
 from piecework_schemas.mappings import MappingError
 from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
 from piecework_schemas.names import new_id
@@ -40,7 +42,8 @@ class AttemptRun:
         self._task = task
         self._step = step
         self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
-        self._encoded_input = wire.encode(self.input)
+        self._shared = task.shared.among(self.input)
+        self._encoded_input = wire.encode(self.input | dict.fromkeys(self._shared))
         task.data_bytes += len(self._encoded_input)
         self._facilities = facilities
         self._version = task.versions[offer.version_id]
@@ -88,6 +91,7 @@ class AttemptRun:
         """Add the attempt to the task, to be committed with it."""
         offer, delivery, changes = self.offer, self._delivery, self._task.changes()
         diagnosis = finding.diagnosis or finding.detail
+        origins = {name: shared.origin for name, shared in self._shared.items()}
         row = AttemptRow(
             task_id=self._task.id,
             id=self.id,
@@ -101,6 +105,7 @@ class AttemptRun:
             charged=int(charged),
             diagnosis=diagnosis and findings.printable(diagnosis, limits.DESCRIPTION_CHARS),
             started_at=self.started_at,
+            input_origins=wire.encode(origins).decode() if origins else None,
         )
         answered = delivery.body if delivery else None
         output = answered if finding.output is None else wire.encode(finding.output)
@@ -120,10 +125,15 @@ class AttemptRun:
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
         errand.files = await brief(assignment, self._task, self.offer, self.input, self._facilities)
-        errand.hire, errand.hops = partial(self._hire, assignment), self._task.order.hops
+        errand.hire, errand.hops = partial(self._hire, assignment, errand), self._task.order.hops
         errand.customer_id = self._task.order.account_id
+        for shared in self._shared.values():
+            if len(shared.encoded) > LARGE_BYTES:
+                errand.large_values[id(shared.value)] = shared.encoded
         self._delivery = await self._facilities.courier.deliver(self._version, assignment, errand)
-        finding = self._examine(self._delivery, errand, seconds, allowance)
+        if errand.large_values:
+            await pace()
+        finding = await self._examine(self._delivery, errand, seconds, allowance)
         reported = finding.reported or _NOTHING_REPORTED
         tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
         self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
@@ -140,7 +150,10 @@ class AttemptRun:
             self._task.changes()
             await self._facilities.journal.save(self._task)
 
-    async def _hire(self, assignment: Assignment, key_id: str, hire: Hire) -> Task:
+    async def _hire(self, assignment: Assignment, errand: Errand, key_id: str, hire: Hire) -> Task:
+        if errand.timer:
+            # The agent waits for the platform, so any stall delays it.
+            errand.timer.stopwatch.is_one_exchange = False
         agency = self._facilities.agency
         self._hiring = self._hiring or Hiring(
             agency, self._task, self._step, self.offer, assignment
@@ -165,12 +178,12 @@ class AttemptRun:
             undoes=self._step.shown.id if is_undo else None,
         )
 
-    def _examine(
+    async def _examine(
         self, delivery: Delivery, errand: Errand, seconds: float, allowance: Usage
     ) -> Finding:
         answer = delivery.answer
         if isinstance(answer, Success):
-            return self._verify(answer)
+            return await self._verify(answer)
         if isinstance(answer, Inquiry):
             return self._hear(answer)
         was_sent = not isinstance(answer, Mishap) or answer.sent
@@ -193,10 +206,15 @@ class AttemptRun:
         is_stinted = withheld.tool_calls or any(withheld.meters.values())
         return replace(finding, blame="no") if is_stinted else finding
 
-    def _verify(self, success: Success) -> Finding:
-        dictionary = self._facilities.dictionary
+    def _requester(self) -> Requester:
+        return Requester(self._task.order.account_id, is_accepted=True)
+
+    async def _verify(self, success: Success) -> Finding:
+        dictionary, capability = self._facilities.dictionary, self.offer.capability
         try:
-            output = verifier.verify(success.data, self.offer.capability, self._mapping, dictionary)
+            output = await verifier.verify_async(
+                success.data, capability, self._mapping, dictionary, self._requester()
+            )
             if success.state is not UNSET:
                 verifier.verify_state(success.state)
         except verifier.Rejected as fault:
@@ -213,11 +231,8 @@ class AttemptRun:
                 await locker.require_made(step.shown.id, self.offer.seller_id, made)
             except verifier.Rejected as fault:
                 return findings.of_rejection(fault)
-        if any(check.contains or check.excludes for check in step.plan.checks.values()):
-            # Looking for a hundred words in the longest result takes seconds.
-            finding = await asyncio.to_thread(self._apply_customers_checks, finding, output)
-        elif step.plan.checks:
-            finding = self._apply_customers_checks(finding, output)
+        if checks := task.checks_of(step):
+            finding = await self._apply_customers_checks(finding, output, checks)
         if finding.output is not None and judge.is_due(
             task, step, self.offer, output, step.used + self.usage
         ):
@@ -238,8 +253,11 @@ class AttemptRun:
             )
         return Finding(outcome="input_required", inquiry=inquiry, reported=inquiry.usage)
 
-    def _apply_customers_checks(self, finding: Finding, output: Fields) -> Finding:
-        failures = list(verifier.failed_checks(output, self._step.plan.checks))
+    async def _apply_customers_checks(
+        self, finding: Finding, output: Fields, checks: dict[str, Check]
+    ) -> Finding:
+        checker = self._facilities.dictionary.checker
+        failures = await verifier.find_failed_checks(output, checks, checker, self._requester())
         if failures and self.offer.capability.accepts_checks:
             return Finding(
                 outcome="check_failed", detail=f"The result fails a check: {failures[0]}"

@@ -6,6 +6,7 @@ from functools import partial
 from piecework.server.bus.exchange import Exchange, InstanceGone, InstanceLost
 from piecework.server.bus.instances import Instance
 from piecework.server.clock import Clock
+from piecework.server.load.pacing import pace
 from piecework.server.market.versions import Version
 from piecework.server.tasks.executor.dialler import Dialler
 from piecework.server.tasks.executor.errands import (
@@ -14,12 +15,14 @@ from piecework.server.tasks.executor.errands import (
     AgentTimer,
     Delivery,
     Errand,
+    LargeInputs,
     Mishap,
+    pieces_of,
     read_answer,
 )
 from piecework_adapters.stalls import Stopwatch
 from piecework_routing.router import Capacity
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure
 from piecework_schemas.runtimes.foreign import ForeignRuntime
@@ -41,6 +44,7 @@ class Courier:
         self.dialler = dialler
         self._exchange = exchange
         self._instances = exchange.instances
+        self._large_inputs = LargeInputs()
         self._clock = clock
         self._wait_seconds = wait_seconds
 
@@ -51,9 +55,21 @@ class Courier:
             return await self.dialler.dial(runtime, version, assignment, errand)
         if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
             return await self.dialler.dial(runtime, version, assignment, errand)
+        if not errand.large_values:
+            return await self._keep_offering(version.id, assignment, errand)
+        # All instances share one connection, and NATS drops one that is sent more than it reads.
+        if not (room := await self._large_inputs.room_for(errand)):
+            return Delivery(NO_ROOM)
+        with room:
+            errand.on_receipt = room.leave
+            return await self._keep_offering(version.id, assignment, errand)
+
+    async def _keep_offering(
+        self, version_id: str, assignment: Assignment, errand: Errand
+    ) -> Delivery:
         while True:
             progress = errand.progress()
-            if delivery := await self._carry(version.id, assignment, errand):
+            if delivery := await self._carry(version_id, assignment, errand):
                 return delivery
             if errand.stop.reason or errand.progress() == progress:
                 return Delivery(NO_ROOM)
@@ -72,6 +88,8 @@ class Courier:
             try:
                 if errand.announce:
                     await errand.announce(instance.address.instance_id)
+                if errand.large_values:
+                    await pace()
                 if not errand.stop.reason and (
                     delivery := await self._ask(instance, assignment, errand)
                 ):
@@ -107,12 +125,12 @@ class Courier:
         """None if the instance did not take the work, so that another may."""
         timer = errand.timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
         seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
-        if not self._exchange.fits(message := wire.encode(assignment)):
+        if not self._exchange.fits(message := pieces_of(assignment, errand)):
             return Delivery(_TOO_LARGE)
         try:
             async with errand.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 body = await self._exchange.ask(
-                    instance, assignment.attempt_id, message, errand.hire
+                    instance, assignment.attempt_id, message, errand.hire, errand.on_receipt
                 )
         except InstanceGone:
             return None

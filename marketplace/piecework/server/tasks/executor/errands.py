@@ -45,6 +45,8 @@ class Errand(Struct):
     large_values: dict[int, bytes] = {}
     #: Started when the assignment is sent.
     timer: "AgentTimer | None" = None
+    #: Is told when an instance reports that it has the assignment.
+    on_receipt: Callable[[], None] | None = None
     #: Takes the place of `stop` once the assignment has been sent.
     stop_once_sent: Stop | None = None
 

@@ -2,12 +2,15 @@
 
 from msgspec import UNSET
 
+from piecework.server.load.checker import Checker, Requester
+from piecework.server.load.pacing import pace
 from piecework.server.tasks.executor.inputs import value_at
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Source, StepState
 from piecework.server.tasks.transitions import OPEN
-from piecework.server.tasks.verifier import is_searchable, unmet_demand
+from piecework.server.tasks.verifier import is_searchable
 from piecework.server.tasks.views import runs_of
+from piecework_schemas.checks import Check
 from piecework_schemas.tasks import Problem
 from piecework_schemas.workflows import Condition
 
@@ -15,7 +18,7 @@ _ROLLING_BACK = Problem("rolled_back", "Another step failed, and the task is rol
 _TOO_LONG = Problem("too_large", "Its condition has too many words to look for in so long a value.")
 
 
-def start_ready_steps(task: LiveTask) -> list[StepState]:
+async def start_ready_steps(task: LiveTask, checker: Checker) -> list[StepState]:
     """Settle every step that needs no agent, and mark as executing those that now need one."""
     started: list[StepState] = []
     seen = -1
@@ -23,7 +26,10 @@ def start_ready_steps(task: LiveTask) -> list[StepState]:
         seen = len(task.state.events)
         for step in task.state.steps:
             if step.shown.status == "pending":
-                if _is_due(task, step) and _start(task, step):
+                if not _is_due(task, step):
+                    continue
+                when = step.plan.when if step.item is None else None
+                if _start(task, step, await _holds(when, task, checker) if when else True):
                     started.append(step)
             elif step.is_group and step.shown.status == "executing":
                 _close_group(task, step)
@@ -34,13 +40,15 @@ def _is_due(task: LiveTask, step: StepState) -> bool:
     return all(task.step_named(name).shown.status not in OPEN for name in step.plan.depends_on)
 
 
-def _start(task: LiveTask, step: StepState) -> bool:
+def _start(task: LiveTask, step: StepState, condition_holds: bool | None) -> bool:
     """Whether the step is now for an agent to do."""
     if task.stop.reason == "cancelled":
         task.move_step(step, "cancelled")
     elif obstacle := _obstacle(task, step):
         task.move_step(step, "skipped", obstacle)
-    elif step.item is None and not _applies(task, step):
+    elif condition_holds is None:
+        task.move_step(step, "skipped", _TOO_LONG)
+    elif step.item is None and not (condition_holds and _applies(task, step)):
         task.move_step(step, "skipped")
     elif step.plan.for_each and step.item is None:
         _fan_out(task, step, step.plan.for_each)
@@ -56,18 +64,12 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
     for name in step.plan.depends_on:
         if task.step_named(name).shown.error:
             return Problem("dependency_failed", f'It depends on "{name}", which has no result.')
-    if (when := step.plan.when) and not is_searchable(
-        value_at(task, Source.parse(when.field)), when
-    ):
-        return _TOO_LONG
     return _ROLLING_BACK if task.is_doomed() else None
 
 
 def _applies(task: LiveTask, step: StepState) -> bool:
-    """A step falls away with its own condition, and with a step whose result or effect it needs."""
+    """A step falls away with a step whose result or effect it needs."""
     plan = step.plan
-    if plan.when and not _holds(plan.when, value_at(task, Source.parse(plan.when.field))):
-        return False
     if not all(any(_has_acted(task, name) for name in any_of) for any_of in plan.causes):
         return False
     return all(task.step_named(name).shown.status != "skipped" for name in plan.needs)
@@ -79,12 +81,22 @@ def _has_acted(task: LiveTask, name: str) -> bool:
     return step.shown.status == "completed" and not is_empty
 
 
-def _holds(condition: Condition, value: object) -> bool:
-    if condition.equals is not UNSET:
+async def _holds(condition: Condition, task: LiveTask, checker: Checker) -> bool | None:
+    """None where the value is too long to search for the condition's words."""
+    await pace()
+    if not is_searchable(value := value_at(task, Source.parse(condition.field)), condition):
+        return None
+    if condition.equals is UNSET:
+        is_candidate = value is not None
+    else:
         # In Python `True == 1`; in JSON they differ.
         is_same_kind = isinstance(value, bool) == isinstance(condition.equals, bool)
-        return is_same_kind and value == condition.equals and not unmet_demand(value, condition)
-    return value is not None and not unmet_demand(value, condition)
+        is_candidate = is_same_kind and value == condition.equals
+    if not is_candidate:
+        return False
+    check = Check(**{name: getattr(condition, name) for name in Check.__struct_fields__})
+    who = Requester(task.order.account_id, is_accepted=True)
+    return await checker.unmet_demands([value], [check], who) == [None]
 
 
 def _fan_out(task: LiveTask, group: StepState, source: Source) -> None:

@@ -7,13 +7,14 @@ again while that may help. Before the next one's turn, any effects of this one a
 import asyncio
 from contextlib import suppress
 
+from piecework.server.load.pacing import pace
 from piecework.server.tasks.agreed_prices import as_accepted, as_billed
 from piecework.server.tasks.executor import cap, compensation, questions, settlement, undoing
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.findings import JUDGE_AWAY, Finding, code_of
-from piecework.server.tasks.executor.inputs import input_of, require_fit
+from piecework.server.tasks.executor.inputs import check_bound_values, input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.executor.setbacks import Setbacks
 from piecework.server.tasks.live import LiveTask
@@ -47,7 +48,10 @@ class StepRun:
     async def run(self, *, resumed: bool = False) -> None:
         """If `resumed`, carry on from where the task's last owner left the step."""
         self._resumed = resumed
+        if len(self._task.state.steps) > 1:
+            await pace()
         try:
+            await check_bound_values(self._task, self._step, self._facilities.dictionary)
             if resumed:
                 self._note_interruption()
             await self._try_candidates()

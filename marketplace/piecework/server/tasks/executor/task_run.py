@@ -61,10 +61,11 @@ class TaskRun:
 
     async def _run_steps(self) -> None:
         """Run each step as soon as those before it have ended, until none is left."""
+        checker = self._facilities.dictionary.checker
         running: set[asyncio.Task[None]] = set()
         resumed = [step for step in self._task.state.steps if _is_under_way(step)]
         try:
-            while (ready := start_ready_steps(self._task)) or resumed or running:
+            while (ready := await start_ready_steps(self._task, checker)) or resumed or running:
                 # A result and its charge are committed before any later step sees the result.
                 if self._task.outputs:
                     await self._facilities.journal.save(self._task)

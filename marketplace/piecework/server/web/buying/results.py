@@ -5,19 +5,21 @@ from contextlib import suppress
 from itertools import islice
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from piecework.server.api.downloads import find_file
+from piecework.server.json_streams import decoded, json_start
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying.controls import Control, as_json
 from piecework.server.web.forms import Form
 from piecework.server.web.visits import Visit
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import NotFound
 from piecework_schemas.files import File
 from piecework_schemas.names import is_id
 
 _LEAST_CHARS = 200
+_MOST_BYTES_PER_CHAR = 4
 #: Past so many, a file is shown by its id alone.
 _FILES_LOOKED_UP = 20
 _WORDS, _WORD_CHARS = 50, 40
@@ -48,15 +50,20 @@ class Value(Struct, frozen=True):
 
 
 async def values_of(visit: Visit, fields: Fields) -> list[Value]:
-    named = {name: visit.market.locker.named_in({name: value}) for name, value in fields.items()}
-    files = await _attached(visit, (id for ids in named.values() for id in ids))
     most = max(
         _LEAST_CHARS,
         min(limits.SHOWN_CHARS_PER_VALUE, limits.SHOWN_CHARS_PER_PAGE // max(1, len(fields))),
     )
-    values = []
-    for name, value in fields.items():
+    named: dict[str, tuple[str, ...]] = {}
+    shaped: dict[str, tuple[Shape, str]] = {}
+    for name, stored in fields.items():
+        value = await decoded(stored)
+        named[name] = visit.market.locker.named_in({name: value})
         shape, text = _shaped(name, value, named[name])
+        shaped[name] = shape, text[: most + 1]
+    files = await _attached(visit, (id for ids in named.values() for id in ids))
+    values = []
+    for name, (shape, text) in shaped.items():
         unit = entry.field.unit if (entry := visit.market.dictionary.find(name)) else None
         own = [files[id] for id in named[name] if id in files]
         values.append(Value(name, shape, text[:most], len(text) > most, unit, own))
@@ -76,12 +83,19 @@ def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Shape,
         return "source" if is_source else "prose", value
     if isinstance(value, list) and 0 < len(value) <= _WORDS and all(map(_is_word, value)):
         return "words", "\n".join(value)
+    if isinstance(value, list) and any(isinstance(item, Raw) for item in value):
+        return "source", _start_of(value)
     if not isinstance(value, list | dict):
         return "prose", as_json(value)
     # Indenting is slow, and what is this long is cut anyway.
-    compact = wire.encode(value)
-    is_long = len(compact) > limits.SHOWN_CHARS_PER_VALUE
-    return "source", compact.decode() if is_long else as_json(value)
+    is_long = len(compact := _start_of(value)) > limits.SHOWN_CHARS_PER_VALUE
+    return "source", compact if is_long else as_json(value)
+
+
+def _start_of(value: object) -> str:
+    """Its JSON, or more of that than a page shows."""
+    most_bytes = _MOST_BYTES_PER_CHAR * (limits.SHOWN_CHARS_PER_VALUE + 1)
+    return json_start(value, most_bytes).decode(errors="ignore")
 
 
 def _is_word(item: object) -> bool:

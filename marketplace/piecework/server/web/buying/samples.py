@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from piecework.examples import sample_page
 from piecework.server.market.dictionary import Dictionary
-from piecework.server.market.examples import checked_example
+from piecework.server.market.examples import named_example
 from piecework.server.tasks.state import Fields
 from piecework.server.web.storefront.samples import sample_input as guessed_input
 from piecework_routing.offers import Offer, OfferIndex
@@ -60,7 +60,7 @@ def sample_input(dictionary: Dictionary, names: Collection[str], offers: list[Of
     for capability in (offer.capability for offer in offers):
         for example in capability.examples:
             with suppress(InvalidInput):
-                return checked_example(example, capability, dictionary).input
+                return named_example(example, capability, dictionary).input
     guessed = guessed_input(offers[0].capability, dictionary) if offers else {}
     return {name: _invented().get(name, guessed.get(name)) for name in names}
 

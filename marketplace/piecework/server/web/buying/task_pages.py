@@ -1,12 +1,14 @@
 """The list of tasks, a task's own page, and what can be downloaded from it."""
 
 from litestar import Response
+from litestar.response import Stream
 from msgspec import Struct
 
 from piecework.server.api.calls import whole_number
 from piecework.server.api.downloads import attachment, file_content
 from piecework.server.billing import reports
 from piecework.server.billing.contests import CONTEST_PERIOD, is_waived
+from piecework.server.json_streams import decoded, each_piece, in_chunks
 from piecework.server.store.paging import Window
 from piecework.server.tasks import orders, records
 from piecework.server.tasks.state import Fields, TaskState
@@ -20,7 +22,7 @@ from piecework.server.web.forms import Form
 from piecework.server.web.routing import page
 from piecework.server.web.views import View, show
 from piecework.server.web.visits import Visit
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.refunds import Contest
 from piecework_schemas.requests import TaskRequest
@@ -60,8 +62,7 @@ async def tasks_page(visit: Visit) -> View:
 @page("/tasks/{id:str}")
 async def task_page(visit: Visit, id: str) -> View:
     market, caller, state = visit.market, visit.caller, await _state(visit, id)
-    async with market.database.connection() as connection:
-        task = await records.view_of(connection, id, state)
+    task = await market.watcher.view(caller, id, state)
     request = None if task.erased_at else await orders.request_of(market, caller, id)
     receipt = await reports.receipt(market, caller, id)
     is_own = receipt.account == caller.account_name
@@ -93,13 +94,14 @@ async def download_output(visit: Visit, id: str) -> View:
     if name := visit.query_params.get("field"):
         if name not in value:
             raise NotFound(f"This task's output has no field {quoted(name)}.")
-        value = value[name]
+        value = await decoded(value[name])
     if isinstance(value, str):
-        content, ending, media_type = value.encode(), "txt", "text/plain; charset=utf-8"
-    else:
-        content, ending, media_type = wire.encode(value), "json", "application/json"
-    headers = attachment(f"{name or id}.{ending}", media_type, len(content))
-    return Response(content, headers=headers).to_asgi_response(None, visit)
+        content = value.encode()
+        headers = attachment(f"{name}.txt", "text/plain; charset=utf-8", len(content))
+        return Response(content, headers=headers).to_asgi_response(None, visit)
+    headers = attachment(f"{name or id}.json", "application/json", 0)
+    del headers["content-length"]
+    return Stream(in_chunks(each_piece(value)), headers=headers).to_asgi_response(None, visit)
 
 
 @page("/files/{id:str}")

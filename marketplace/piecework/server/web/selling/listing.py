@@ -77,11 +77,9 @@ async def attempts_page(visit: Visit, name: str) -> View:
 
 @page(f"{LISTING}/attempts/{{trace_id:str}}/{{id:str}}")
 async def attempt_page(visit: Visit, name: str, trace_id: str, id: str) -> View:
-    async with visit.market.database.connection() as connection:
-        trace = await traces.trace(connection, visit.caller, trace_id)
-    for attempt in trace.attempts:
-        if (attempt.id, attempt.agent) == (id, own(visit, name)):
-            return await show(visit, "selling/attempt.html", name=name, attempt=attempt)
+    attempt = await traces.attempt_in(visit.market.database, visit.caller, trace_id, id)
+    if attempt and attempt.agent == own(visit, name):
+        return await show(visit, "selling/attempt.html", name=name, attempt=attempt)
     raise NotFound(f"This listing made no attempt {quoted(id)}.")
 
 

@@ -7,7 +7,7 @@ from math import floor
 from typing import Any
 
 from piecework.server.market.dictionary import Dictionary, Entry
-from piecework.server.market.examples import checked_example
+from piecework.server.market.examples import named_example
 from piecework.server.web.storefront.unrolling import unrolled
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidInput
@@ -48,7 +48,7 @@ def sample_input(capability: Capability, dictionary: Dictionary) -> dict[str, An
     for example in capability.examples:
         if len(wire.encode(example.input)) <= _EXAMPLE_BYTES:
             with suppress(InvalidInput):
-                return checked_example(example, capability, dictionary).input
+                return named_example(example, capability, dictionary).input
     return {name: _sample(dictionary[name]) for name in capability.inputs}
 
 

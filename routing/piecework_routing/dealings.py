@@ -10,6 +10,10 @@ from piecework_routing.tallies import LONE_FAILURES, Tally
 
 #: The most outcomes that one customer counts for with the others.
 _VOICE = 4.0
+#: What is left of a customer's record of checks after each new one.
+_CHECKS_KEPT = 0.9
+#: Against a check that passed. A failure may have been paid for, so it should steer at once.
+_FAILED_CHECK_WEIGHT = 4.0
 
 
 class Work(Struct, frozen=True, array_like=True):
@@ -39,6 +43,18 @@ class Dealings(Struct, array_like=True):
     latencies_ms: list[int] = []
     #: The latest results of the newest version.
     recent_work: list[Work] = []
+    #: How many results passed and failed this customer's own checks. Nobody else hears of them.
+    checks_passed: float = 0.0
+    checks_failed: float = 0.0
+
+    def count_check(self, *, passed: bool) -> None:
+        self.checks_passed = self.checks_passed * _CHECKS_KEPT + passed
+        self.checks_failed = self.checks_failed * _CHECKS_KEPT + (not passed)
+
+    def check_pass_rate(self, age: float) -> float:
+        faded = exp(self.age - age)
+        passed = 1 + self.checks_passed * faded
+        return passed / (passed + _FAILED_CHECK_WEIGHT * self.checks_failed * faded)
 
     def raise_voice(self) -> float:
         """How far the voice has grown. Only that ages others' outcomes, so a flood ages nothing."""
@@ -60,3 +76,5 @@ class Dealings(Struct, array_like=True):
         faded = exp(self.age - age)
         self.tally.scale(faded)
         self.voice *= faded
+        self.checks_passed *= faded
+        self.checks_failed *= faded

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import exp, inf, log
+from operator import attrgetter
 
 from msgspec import Struct, structs
 
 from piecework_routing.dead_ends import no_plan
 from piecework_routing.estimates import Estimate, weights_of
+from piecework_routing.grounds import CATCH_ALLS, Grounds, Leeway, unchained
 from piecework_routing.offers import Link, Offer, OfferIndex, fact_items
 from piecework_routing.puzzles import Avoid, Move, Puzzle, Wiring, base_fees, moves_of, totals
 from piecework_routing.search import Solution, solve
@@ -59,11 +61,12 @@ def derive(
     max_price: int | None = None,
     avoid: Avoid | None = None,
     base_fee: Callable[[Offer], int] = listed_base_fee,
+    grounds: Grounds | None = None,
 ) -> Derivation:
     """The best workflow from `have` and `facts` to `want`, among those with the fewest effects.
 
     `estimate` gives None for an offer that the customer cannot use, its price aside.
-    Raises `NoPlan` or `PriceAboveCap`.
+    With `grounds`, the results must come from the input. Raises `NoPlan` or `PriceAboveCap`.
     """
     wanted = tuple(field for field in dict.fromkeys(want) if field not in have)
     survey = Survey(index, have.union(fact_items(facts)), wanted, effects_allowed=True)
@@ -72,8 +75,50 @@ def derive(
     )
     if not wanted:
         return _derivation(terms([]), Solution({}, exact=True), have, want)
-    hunt = _Hunt(survey, _Prices(survey.held, estimate, base_fee), terms)
-    return _derivation(*hunt.run(), have, want)
+
+    def search(gives: Callable[[Link], tuple[str, ...]]) -> Derivation:
+        hunt = _Hunt(survey, _Prices(survey.held, estimate, base_fee, gives), terms)
+        return _derivation(*hunt.run(), have, want)
+
+    return _grounded(search, grounds, wanted) if grounds else search(attrgetter("gives"))
+
+
+def _grounded(
+    search: Callable[[Callable[[Link], tuple[str, ...]]], Derivation],
+    grounds: Grounds,
+    wanted: tuple[str, ...],
+) -> Derivation:
+    """Steps that take nothing from the input are the last resort."""
+    withheld: dict[Link, set[str]] = {}
+
+    def gives(leeway: Leeway, link: Link) -> tuple[str, ...]:
+        if len(items := grounds.gives(link, wanted, leeway)) < len(link.gives):
+            withheld.setdefault(link, set(link.gives).difference(items))
+        return items
+
+    fault, refusals = None, []
+    for leeway in (Leeway(), Leeway(catch_alls=False), Leeway(side_inputs=True)):
+        if (leeway.side_inputs and not withheld) or not (leeway.catch_alls or fault):
+            continue
+        try:
+            found = search(partial(gives, leeway))
+        except (NoPlan, PriceAboveCap) as refusal:
+            refusals.append(refusal)
+            continue
+        if not (fault := grounds.fault(found.steps, found.outputs)):
+            return found
+    if refusals and (isinstance(refusals[0], PriceAboveCap) or not fault):
+        raise _explained(refusals[0], withheld)
+    raise NoPlan(fault or "")
+
+
+def _explained(
+    refusal: NoPlan | PriceAboveCap, withheld: dict[Link, set[str]]
+) -> NoPlan | PriceAboveCap:
+    for link, items in withheld.items():
+        if isinstance(refusal, NoPlan) and (fields := items & CATCH_ALLS):
+            return NoPlan(f"{refusal.detail} {unchained(min(fields), link.offer)}")
+    return refusal
 
 
 class _Prices:
@@ -84,7 +129,9 @@ class _Prices:
         held: frozenset[str],
         estimate: Callable[[Offer], Estimate | None],
         base_fee: Callable[[Offer], int],
+        gives: Callable[[Link], tuple[str, ...]],
     ) -> None:
+        self._gives = gives
         self._held = held
         self._estimate = estimate
         self.base_fee = base_fee
@@ -95,13 +142,13 @@ class _Prices:
         return [move for link in links if (move := self._moves[link])]
 
     def _move(self, link: Link) -> Move | None:
-        if (estimate := self._estimate(link.offer)) is None:
+        if (estimate := self._estimate(link.offer)) is None or not (gives := self._gives(link)):
             return None
         success = max(estimate.success, _LEAST_CHANCE)
         return Move(
             link.offer,
             tuple([need for need in link.needs if need not in self._held]),
-            link.gives,
+            gives,
             link.has_effects,
             self.base_fee(link.offer),
             estimate.cost / success,

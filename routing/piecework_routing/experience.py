@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from piecework_routing.derivation import Derivation, derive, listed_base_fee
 from piecework_routing.estimates import Estimate
+from piecework_routing.grounds import Grounds
 from piecework_routing.offers import Offer, OfferIndex, fact_items
 from piecework_schemas.errors import NoPlan, PriceAboveCap
 from piecework_schemas.preferences import Preference
@@ -81,6 +82,7 @@ class Experience(Struct):
         max_price: int | None,
         now: float,
         base_fee: Callable[[Offer], int] = listed_base_fee,
+        grounds: Grounds | None = None,
     ) -> tuple[Derivation, Trace]:
         """`derive`, avoiding failed pairings and keeping to a proven workflow while it is good."""
         derive_from = partial(
@@ -93,6 +95,7 @@ class Experience(Struct):
             max_price=max_price,
             avoid=partial(self.avoid, now=now) if self.pairings else None,
             base_fee=base_fee,
+            grounds=grounds,
         )
         shape, chosen = _shape(have, facts, want, prefer), derive_from(index)
         if proven := self.workflows.get(shape):

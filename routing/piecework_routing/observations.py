@@ -41,3 +41,17 @@ class Rating(Struct, frozen=True, kw_only=True):
     customer_id: str
     stars: int
     at: float
+
+
+class CheckResult(Struct, frozen=True, kw_only=True):
+    """Whether a result passed a customer's own checks. It counts for that customer alone."""
+
+    listing_id: str
+    capability_id: str
+    version_id: str
+    customer_id: str
+    passed: bool
+    at: float
+
+
+Evidence = Observation | Rating | CheckResult

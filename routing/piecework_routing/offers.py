@@ -30,6 +30,8 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     admitted: bool
     #: Whether its price is an old one, which the same version will not have for long.
     will_rise: bool = False
+    #: Whether an import named its fields, rather than its seller.
+    is_imported: bool = False
 
 
 class Link(Struct, frozen=True, eq=False, gc=False):

@@ -22,13 +22,15 @@ from piecework_schemas.preferences import Preference
 #: A first call is often slow, so one sample leaves room for an agent this much quicker.
 _COLD_START = log(10)
 _CACHED_OUTLOOKS = 50_000
+#: A listing that passes fewer of a customer's checks than this gets no trials from them.
+_USUAL_PASS_RATE = 0.75
 
 
 class Outlook(Struct, frozen=True, gc=False):
     """An estimate, its penalty under one preference, and what trials need to know."""
 
     profile: Profile
-    #: How many observations and ratings the profile had then.
+    #: How much evidence the profile had then.
     revision: int
     estimate: Estimate
     #: None until it has given a verified result.
@@ -43,6 +45,8 @@ class Outlook(Struct, frozen=True, gc=False):
     failing: bool
     #: Whether this version has yet to be timed, and still has attempts left to be.
     untried: bool
+    #: Whether its results have lately failed this customer's own checks.
+    fails_checks: bool
 
 
 class Outlooks:
@@ -56,7 +60,7 @@ class Outlooks:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
         viewer = wishes.customer_id if profile.is_personal(wishes.customer_id) else ""
         key = offer, wishes.prefer, viewer, offer.listing_id in wishes.waived
-        known, revision = self._cache.get(key), profile.samples + profile.ratings
+        known, revision = self._cache.get(key), profile.samples + profile.ratings + profile.checks
         if known is not None and known.profile is profile and known.revision == revision:
             return known
         if len(self._cache) >= _CACHED_OUTLOOKS:
@@ -70,6 +74,9 @@ def _outlook(
 ) -> Outlook:
     tally, weights = tally_of(offer, profile, customer_id), weights_of(prefer)
     estimate = estimate_from(offer, tally, waived=waived)
+    if (passing := profile.check_pass_rate(customer_id)) < 1:
+        success, quality = estimate.success * passing, estimate.quality * passing
+        estimate = Estimate(estimate.cost, estimate.seconds, success, quality)
     heyday = profile.heyday
     attempts = 0 if offer.version_id > profile.version_id else profile.version_samples
     error = hypot(
@@ -79,7 +86,7 @@ def _outlook(
     )
     return Outlook(
         profile,
-        profile.samples + profile.ratings,
+        profile.samples + profile.ratings + profile.checks,
         estimate,
         tally.usual_seconds if tally.timed else None,
         penalty_of(weights, estimate),
@@ -87,6 +94,7 @@ def _outlook(
         penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
         *_cooldown(profile, customer_id) if attempts else (0.0, False),
         untried=attempts < (1 if tally.timed else FAILURES_IN_A_ROW),
+        fails_checks=passing < _USUAL_PASS_RATE,
     )
 
 

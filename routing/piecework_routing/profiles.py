@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from piecework_routing.cooldowns import SharedCooldown
 from piecework_routing.dealings import Dealings, Work
 from piecework_routing.drift import SharedDrift, evidence, is_in_keeping
-from piecework_routing.observations import Observation, Rating
+from piecework_routing.observations import CheckResult, Evidence, Observation, Rating
 from piecework_routing.tallies import Tally
 
 __all__ = ["Observation", "Profile", "Profiles", "Rating"]
@@ -45,6 +45,7 @@ class Profile(Struct):
     version_samples: int = 0
     samples: int = 0
     ratings: int = 0
+    checks: int = 0
     updated_at: float = 0.0
     #: All history has faded by exp(-age). Customers' tallies catch up when they are used.
     age: float = 0.0
@@ -57,7 +58,7 @@ class Profile(Struct):
     mending: int = 0
     customers: dict[str, Dealings] = {}
 
-    def observe(self, seen: Observation | Rating) -> None:
+    def observe(self, seen: Evidence) -> None:
         """The same observations in the same order always give the same profile."""
         if seen.version_id > self.version_id:
             self._begin_version(seen.version_id)
@@ -97,16 +98,28 @@ class Profile(Struct):
             return _median(recent[customer_id])
         return _median([_median(work) for work in recent.values()]) if recent else None
 
+    def check_pass_rate(self, customer_id: str) -> float:
+        """The chance that a result passes this customer's own checks. It is 1 until one fails."""
+        own = self.customers.get(customer_id)
+        return own.check_pass_rate(self.age) if own and own.checks_failed else 1.0
+
     def is_personal(self, customer_id: str) -> bool:
         """Whether the listing looks any different to this customer than to a stranger."""
         own = self.customers.get(customer_id)
         return own is not None and (
-            own.sway < 1 or own.cooldown.open or own.wary_until_age > self.age
+            own.sway < 1
+            or own.cooldown.open
+            or own.wary_until_age > self.age
+            or own.checks_failed > 0
         )
 
-    def _count(self, seen: Observation | Rating, dealings: Dealings) -> float:
+    def _count(self, seen: Evidence, dealings: Dealings) -> float:
         """Add to the customer's tally, and say what part of the others' outcomes still counts."""
         weight = 1.0 if seen.version_id == self.version_id else INHERITED
+        if isinstance(seen, CheckResult):
+            self.checks += 1
+            dealings.count_check(passed=seen.passed)
+            return 1.0
         if isinstance(seen, Rating):
             self.ratings += 1
             dealings.tally.mark(2 * seen.stars, weight * _RATING_WEIGHT)
@@ -201,7 +214,7 @@ class Profiles:
         key = listing_id, capability_id
         return self._profiles.get(key) or self._profiles.setdefault(key, Profile())
 
-    def observe(self, seen: Observation | Rating) -> None:
+    def observe(self, seen: Evidence) -> None:
         self.get(seen.listing_id, seen.capability_id).observe(seen)
 
     def replace(self, listing_id: str, capability_id: str, profile: Profile) -> None:

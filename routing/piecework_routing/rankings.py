@@ -26,7 +26,7 @@ class Ranked(Struct, gc=False):
 
     offer: Offer
     estimate: Estimate
-    #: What orders the ranking, trials aside. Less is better.
+    #: What orders a tier of the ranking, trials aside. Less is better.
     penalty: float
     busy: bool
     #: Whether it has ever been timed. If not, it is ranked as if as slow as its slowest rival.
@@ -35,6 +35,17 @@ class Ranked(Struct, gc=False):
     on_probation: bool
     #: Whether it was put first so that the router learns about it.
     trial: bool = False
+    #: Whether the customer has included calls to use on it.
+    prepaid: bool = False
+    #: Whether the customer checks the output, and would pay it for a result that fails.
+    ignores_checks: bool = False
+    #: Whether its results have lately failed this customer's checks.
+    fails_checks: bool = False
+
+    @property
+    def tier(self) -> tuple[bool, bool]:
+        """A lower tier goes first, whatever the penalties."""
+        return not self.prepaid, self.ignores_checks
 
 
 class Excluded(Struct, frozen=True, gc=False):
@@ -57,6 +68,9 @@ class Considered(Struct, frozen=True, array_like=True, gc=False):
     busy: bool
     on_probation: bool
     trial: bool
+    prepaid: bool = False
+    ignores_checks: bool = False
+    fails_checks: bool = False
 
 
 class Summary(Struct, frozen=True, array_like=True, gc=False):
@@ -101,4 +115,7 @@ def _considered(entry: Ranked) -> Considered:
         entry.busy,
         entry.on_probation,
         entry.trial,
+        entry.prepaid,
+        entry.ignores_checks,
+        entry.fails_checks,
     )

@@ -14,6 +14,10 @@ EXCLUSIONS: dict[Reason, str] = {
     "denied": "It is on the task's deny list.",
     "not_allowed": "It is not on the task's allow list.",
     "above_max_price": "Its base fee or usual bill is above max_price.",
+    "high_ceiling": (
+        "It could cost over ten times as much as a rival. To allow it, set max_price or accept a "
+        "quote."
+    ),
     "past_deadline": "It usually takes longer than deadline_seconds.",
     "too_slow": "It usually takes longer than max_latency_seconds.",
     "low_quality": "Its quality score is below min_quality.",
@@ -55,6 +59,12 @@ def _judgement(entry: Considered, summary: Summary) -> str:
 
 
 def _win(best: Considered, second: Considered, summary: Summary) -> str:
+    if best.prepaid and not second.prepaid:
+        return "Your subscription to it has included calls left."
+    if second.ignores_checks and not best.ignores_checks:
+        return f"It accepts your checks, and the runner-up, {second.listing}, does not."
+    if second.fails_checks and not best.fails_checks:
+        return f"The runner-up, {second.listing}, has lately failed your checks."
     if second.on_probation and not best.on_probation:
         return f"The runner-up, {second.listing}, had yet to pass a probe after a cool-down."
     if measure := _deciding(second, best, summary):
@@ -65,6 +75,12 @@ def _win(best: Considered, second: Considered, summary: Summary) -> str:
 
 
 def _loss(entry: Considered, best: Considered, summary: Summary) -> str:
+    if best.prepaid and not entry.prepaid:
+        return f"Your subscription to {best.listing} has included calls left."
+    if entry.ignores_checks and not best.ignores_checks:
+        return f"It is paid even if it fails your checks, and {best.listing} is not."
+    if entry.fails_checks and not best.fails_checks:
+        return "It has lately failed your checks."
     if entry.on_probation and not best.on_probation:
         return "It had yet to pass a probe after a cool-down."
     busy = entry.busy and not best.busy

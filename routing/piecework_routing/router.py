@@ -12,7 +12,7 @@ from piecework_routing.profiles import Profiles
 from piecework_routing.rankings import Capacity, Excluded, Ranked, Ranking
 from piecework_routing.tallies import log_seconds
 from piecework_routing.trials import Contender, Contest, Trials
-from piecework_routing.wishes import Reason, Wishes
+from piecework_routing.wishes import CEILING_RATIO, Reason, Wishes
 from piecework_schemas.preferences import Weights
 
 __all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "Wishes"]
@@ -41,10 +41,19 @@ class Router:
     ) -> Ranking:
         weights = weights_of(wishes.prefer)
         field, excluded = self._screen(offers, wishes, capacity, now)
+        if (safe := wishes.safe_ceiling) is not None and any(
+            e.offer.ceiling > safe for e, _ in field
+        ):
+            field = _without_high_ceilings(field, excluded, wishes, safe)
+        is_tiered = wishes.has_checks or wishes.prepaid
         if len(field) > 1:
             _fill_blanks(field, weights)
             field.sort(key=lambda contender: contender[0].penalty)
+            if is_tiered:
+                field.sort(key=lambda contender: contender[0].tier)
         ranked = [entry for entry, _ in field]
+        if is_tiered:
+            field = [contender for contender in field if contender[0].tier == ranked[0].tier]
         if len(field) > 1 and wishes.trials:
             self._promote_trial(ranked, Contest(field[0], field[1:], wishes, weights, now))
         return Ranking(wishes.prefer, ranked, excluded)
@@ -97,7 +106,27 @@ def _entry(offer: Offer, outlook: Outlook, wishes: Wishes, *, busy: bool) -> Ran
     on_probation = outlook.failing and wishes.trials
     penalty = outlook.penalty + _BUSY_PENALTY * busy + _PROBATION_PENALTY * on_probation
     timed = outlook.usual_seconds is not None
-    return Ranked(offer, outlook.estimate, penalty, busy, timed, on_probation)
+    entry = Ranked(offer, outlook.estimate, penalty, busy, timed, on_probation)
+    entry.prepaid, entry.fails_checks = offer.listing_id in wishes.prepaid, outlook.fails_checks
+    entry.ignores_checks = wishes.has_checks and not offer.capability.accepts_checks
+    return entry
+
+
+def _without_high_ceilings(
+    field: list[Contender], excluded: list[Excluded], wishes: Wishes, safe: int
+) -> list[Contender]:
+    """A rival that is down still counts, or every outage would send orders to the dearest."""
+    ceilings = [entry.offer.ceiling for entry, _ in field]
+    ceilings += [out.offer.ceiling for out in excluded if out.reason in ("absent", "cooling_down")]
+    if wishes.outside_ceiling is not None:
+        ceilings.append(wishes.outside_ceiling)
+    most, kept = max(safe, CEILING_RATIO * min(ceilings)), []
+    for entry, outlook in field:
+        if entry.offer.ceiling <= most or entry.prepaid:
+            kept.append((entry, outlook))
+        else:
+            excluded.append(Excluded(entry.offer, "high_ceiling"))
+    return kept
 
 
 def _shortfall(outlook: Outlook, wishes: Wishes) -> Reason | None:

@@ -106,7 +106,7 @@ class Trials:
         return [
             (contest.draw(entry, outlook, self._random), entry, outlook)
             for entry, outlook in rivals
-            if not entry.busy
+            if not (entry.busy or entry.fails_checks)
             and contest.could_win(entry)
             and not self._awaited(entry.offer, outlook, contest.now)
         ]

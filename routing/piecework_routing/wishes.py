@@ -14,6 +14,7 @@ Reason = Literal[
     "denied",
     "not_allowed",
     "above_max_price",
+    "high_ceiling",
     "too_slow",
     "past_deadline",
     "low_quality",
@@ -27,6 +28,9 @@ class Needs(Protocol):
 
     def overage(self, offer: Offer) -> int: ...
     def seconds(self, offer: Offer) -> float: ...
+
+
+CEILING_RATIO = 10
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -50,6 +54,15 @@ class Wishes(Struct, frozen=True, kw_only=True):
     trials: bool = True
     #: The ids of listings whose base fee a subscription waives.
     waived: frozenset[str] = frozenset()
+    #: Those of them with enough included calls left for the whole step. They go first.
+    prepaid: frozenset[str] = frozenset()
+    #: Whether the customer checks the step's output. Listings that accept checks go next.
+    has_checks: bool = False
+    #: Set where the customer has seen no price and set no cap. An offer whose ceiling is above
+    #: this, and `CEILING_RATIO` times the lowest of its rivals', is left out.
+    safe_ceiling: int | None = None
+    #: The lowest ceiling among rivals that are not being ranked.
+    outside_ceiling: int | None = None
 
     def base_fee(self, offer: Offer) -> int:
         return 0 if offer.listing_id in self.waived else offer.capability.price.base

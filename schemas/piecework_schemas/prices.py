@@ -58,8 +58,15 @@ class Charge(Struct, frozen=True):
 FREE = Charge(ZERO, ZERO, ZERO)
 
 
+class BilledLimits(Struct, frozen=True):
+    """The most time and tool calls that one attempt is billed for."""
+
+    timeout_seconds: int | float
+    max_tool_calls: int
+
+
 class PriceRise(Struct, frozen=True):
-    """A capability's new price, at which some call costs more than it did."""
+    """A capability's new price or limits, at which some call costs more than it did."""
 
     id: str
     agent: str
@@ -68,3 +75,8 @@ class PriceRise(Struct, frozen=True):
     new_price: Price
     #: Tasks that are accepted before this pay the old price.
     effective_at: datetime
+    #: Null for a rise that was announced before limits were recorded.
+    old_limits: BilledLimits | None = None
+    new_limits: BilledLimits | None = None
+    #: Whether the old price is that of another listing of the seller. A pinned task pays the new.
+    unpinned_only: bool = False

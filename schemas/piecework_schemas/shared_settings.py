@@ -31,7 +31,10 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
     compensation_percent: Annotated[
         Decimal, _about("The share of a failed step's base fee that its customer is credited.")
     ] = Decimal(10)
-    price_notice_days: Annotated[_Days, _about("How long a price rise waits.")] = 0
+    price_notice_days: Annotated[_Days, _about("How long a price rise waits.")] = 7
+    safe_ceiling: Annotated[
+        Money, _about("Above this, an order with no cap skips a listing far dearer than a rival.")
+    ] = Money.parse(1)
     topup_minimum: Annotated[Money, _about("The smallest top-up.")] = Money.parse(5)
     topup_maximum: Annotated[Money, _about("The largest top-up.")] = Money.parse(1000)
     payout_wait_days: Annotated[_Days, _about("How long earnings wait to become payable.")] = 14
@@ -60,6 +63,7 @@ class SettingValues(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     take_percent: Decimal | None = None
     compensation_percent: Decimal | None = None
     price_notice_days: _Days | None = None
+    safe_ceiling: Money | None = None
     topup_minimum: Money | None = None
     topup_maximum: Money | None = None
     payout_wait_days: _Days | None = None

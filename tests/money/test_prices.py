@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from piecework.server.market import held_prices
 from tests.harness import capability, eventually, manifest, ok, problem
 from tests.harness.clocks import SetClock
@@ -88,7 +90,7 @@ async def test_a_developer_can_have_a_take_rate_of_their_own(market, seller, cus
 async def test_a_price_rise_is_announced_and_waits_its_notice(deployment, monkeypatch):
     monkeypatch.setattr(held_prices, "_VERSIONS_AT_ONCE", 2)
     clock = SetClock(start := datetime(2027, 3, 1, tzinfo=UTC))
-    market = await deployment.start(clock, price_notice_days=7, quote_seconds=3 * 86_400)
+    market = await deployment.start(clock, quote_seconds=3 * 86_400)
     seller, bystander = await market.account("acme"), await market.account("bob")
     customer = await market.account("alice", "9")
     listener = await listen(customer, events=["price.rising"])
@@ -124,7 +126,85 @@ async def test_a_price_rise_is_announced_and_waits_its_notice(deployment, monkey
     assert await paid_on(8.1) == ("6", "0.050000")
 
 
-async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(market, seller, customer):
+async def test_a_rise_that_nobody_else_has_lately_paid_for_holds_at_once(deployment):
+    market = await deployment.start(clock := SetClock(start := datetime(2027, 3, 1, tzinfo=UTC)))
+    seller, customer = await market.account("acme", "1"), await market.account("alice", "1")
+    await seller.sell(ok(word_count=3))
+    await seller.task()
+
+    await seller.sell(ok(word_count=3), version="2", price="0.20")
+    assert (await customer.task())["charge"]["total"] == "0.200000"
+    clock.set(start + timedelta(days=31))
+    listing = (await seller.sell(ok(word_count=3), version="3", price="0.30")).listing
+    assert "price_rises" not in listing
+    assert (await customer.task())["charge"]["total"] == "0.300000"
+
+
+@pytest.mark.parametrize(
+    ("rates", "before", "after"),
+    [
+        ({"per_second": "1"}, {"timeout_seconds": 30}, {"timeout_seconds": 120}),
+        ({"per_tool_call": "1"}, {"max_tool_calls": 10}, {"max_tool_calls": 100}),
+        ({}, {"cap": 10}, {"cap": 100}),
+    ],
+)
+async def test_higher_limits_at_the_same_rates_are_a_rise(deployment, rates, before, after):
+    market = await deployment.start(clock := SetClock(start := datetime(2027, 3, 1, tzinfo=UTC)))
+    seller, customer = await market.account("acme"), await market.account("alice", "100")
+
+    async def publish(version, limits):
+        meters = {} if rates else {"pages": {"price": "1", "included": 10, **limits}}
+        price = {"base": "0.01", "meters": meters, **rates}
+        answer = ok(word_count=3) | {
+            "usage": {"tool_calls": 100, "meters": dict.fromkeys(meters, 100)}
+        }
+        await seller.sell(answer, version=version, price=price, **(limits if rates else {}))
+
+    async def ceiling():
+        asked = {"capability": "text.count_words", "input": {"text": "a"}}
+        return (await customer.send("/v1/quotes", asked))["ceiling"]
+
+    await publish("1", before)
+    await customer.task()
+    for version in ("2", "3"):
+        await publish(version, after)
+        assert (await customer.task())["charge"]["total"] == await ceiling() == "0.010000"
+    clock.set(start + timedelta(days=7, seconds=1))
+    await market.inner.price_rises.look()
+    assert await ceiling() == "90.010000"
+    assert len((await customer.read("/v1/price-rises"))["items"]) == 1
+
+
+@pytest.mark.parametrize("first_unlisted", [False, True])
+async def test_a_dearer_listing_of_the_same_seller_is_a_rise(deployment, first_unlisted):
+    market = await deployment.start(clock := SetClock(start := datetime(2027, 3, 1, tzinfo=UTC)))
+    seller, customer = await market.account("acme"), await market.account("alice", "500")
+    await seller.sell(ok(word_count=3), price="0.01")
+
+    async def paid(**request):
+        return (await customer.task(**request))["charge"]["total"]
+
+    await paid()
+    if first_unlisted:
+        hidden = manifest(capability(price="90"), name="dear", version="0", visibility="unlisted")
+        await seller.send("/v1/agents", hidden)
+    await seller.sell(ok(word_count=3), version="2", id="text.other", outputs=["summary"])
+    await seller.sell(ok(word_count=3), name="dear", price="90")
+
+    for request in ({}, {"want": ["word_count"]}, {"conversation": "a"}, {"conversation": "a"}):
+        assert await paid(**request) == "0.010000"
+    assert await paid(agent="acme/dear") == "90.000000"
+    await market.inner.price_rises.look()
+    [rise] = (await customer.read("/v1/price-rises"))["items"]
+    assert (rise["agent"], rise["effective_at"][:10]) == ("acme/dear", "2027-03-08")
+    clock.set(start + timedelta(days=7, seconds=1))
+    await market.inner.price_rises.look()
+    assert await paid() == "90.000000"
+
+
+async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(deployment):
+    market = await deployment.start(price_notice_days=0)
+    seller, customer = await market.account("acme"), await market.account("alice", "1")
     await seller.sell(ok(word_count=3))
     await customer.task()
     await seller.sell(ok(word_count=3), version="2", price="0.30")

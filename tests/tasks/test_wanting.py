@@ -224,3 +224,67 @@ async def test_hires_that_are_replanned_keep_to_the_budget(market, seller, custo
     async with agent.serving(market.url, developer.key):
         await customer.task(capability="text.work")
     assert float((await developer.balance())["available"]) >= 0.75
+
+
+FORTUNE = {"id": "fun.fortune", "inputs": [], "outputs": ["text"], "price": "0.001"}
+SUMMING = {"id": "text.summarise", "inputs": ["text"], "outputs": ["summary"], "price": "0.001"}
+
+
+@pytest.mark.parametrize(
+    ("stray", "more"),
+    [
+        (FORTUNE, {}),
+        (FORTUNE | {"outputs": ["summary"]}, {}),
+        (FORTUNE | {"outputs": ["page_text"]}, {}),
+        (FORTUNE | {"optional_inputs": ["language"]}, {"language": "en"}),
+        (FORTUNE | {"inputs": ["language"], "outputs": ["summary"]}, {"language": "en"}),
+        (FORTUNE | {"inputs": ["company_name"]}, {"company_name": "Acme"}),
+    ],
+)
+async def test_what_is_wanted_is_derived_from_the_input(seller, rival, customer, stray, more):
+    cookie = await seller.sell(ok(text="Luck.", summary="Luck.", page_text="Luck."), **stray)
+    await rival.sell(ok(summary="Luck."), name="summer", **SUMMING)
+    await rival.sell(ok(summary="Written."), name="writer", price="0.02", **WRITING)
+    request = WANT | {"input": WANT["input"] | more}
+    goal = {"goal": "Summarise it", "max_price": "1", "input": request["input"]}
+
+    assert problem(await customer.order(**request)) == (422, "no_plan")
+    assert problem(await customer.post("/v1/quotes", request)) == (422, "no_plan")
+    assert problem(await customer.order(**goal)) == (422, "no_plan")
+
+    reader = await seller.sell(ok(page_text="Hi"), name="reader", price="0.10", **READING)
+    assert (await customer.task(**request))["output"]["summary"] == "Written."
+    reader.answer = failure()
+    assert (await customer.task(**request, max_price="0.5"))["status"] == "failed"
+    assert cookie.calls == []
+
+
+async def test_a_step_with_no_input_may_still_help(seller, customer):
+    await seller.sell(ok(text="Luck."), name="cookie", **FORTUNE)
+    await seller.sell(ok(max_words=5), id="style.length", inputs=[], outputs=["max_words"])
+    await seller.sell(ok(text="Hi"), name="strip", **READING | {"outputs": ["text"]})
+    await seller.sell(ok(summary="Hi."), name="sum", **SUMMING | {"inputs": ["text", "max_words"]})
+
+    task = await customer.task(**WANT)
+    assert task["output"] == {"text": "Hi", "max_words": 5, "summary": "Hi."}
+    assert (await customer.task(want=["text"], input={}))["output"] == {"text": "Luck."}
+    assert "acme/cookie" in (await customer.order(**WANT | {"input": {}})).json()["detail"]
+
+
+async def test_an_imported_tools_text_is_not_chained_on_its_name(seller, rival, customer):
+    runtime = {
+        "kind": "mcp",
+        "url": "http://127.0.0.1:9/mcp",
+        "tools": {"acme.lint": "lint"},
+    }
+    lint = capability("acme.lint", inputs=["page_html"], outputs=["text"])
+    await seller.send("/v1/agents", manifest(lint, runtime=runtime))
+    await rival.sell(ok(summary="No errors."), **SUMMING)
+
+    for want in (["summary"], ["text", "summary"]):
+        answer = await customer.post("/v1/quotes", WANT | {"want": want})
+        assert problem(answer) == (422, "no_plan")
+        assert "acme/agent gives could be about anything" in answer.json()["detail"]
+    await customer.send("/v1/quotes", WANT | {"want": ["text"]})
+    steps = [{"capability": "acme.lint"}, {"capability": "text.summarise"}]
+    await customer.send("/v1/quotes", {"workflow": steps, "input": WANT["input"]})

@@ -11,7 +11,7 @@ from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
     from piecework.sdk.client import Method
-    from piecework_schemas.prices import Price
+    from piecework_schemas.prices import BilledLimits, Price, PriceRise
     from piecework_schemas.subscriptions import Plan, Subscription
 
 
@@ -186,10 +186,7 @@ def price_rises(limit: int | None, as_json: bool) -> None:
     found = first(listed(PriceRise, "price-rises"), limit)
     if as_json:
         return print_json(found)
-    rows = [
-        (rise.agent, rise.capability, rise.effective_at, _changes(rise.old_price, rise.new_price))
-        for rise in found
-    ]
+    rows = [(rise.agent, rise.capability, rise.effective_at, _changes(rise)) for rise in found]
     return print_table(("LISTING", "CAPABILITY", "FROM", "WHAT CHANGES"), rows, "No price rises.")
 
 
@@ -221,8 +218,8 @@ def _calls(subscription: "Subscription") -> str:
     return f"{subscription.period.used_calls:,} of {subscription.period.included_calls:,}"
 
 
-def _changes(old: "Price", new: "Price") -> list[str]:
-    before, after = _terms(old), _terms(new)
+def _changes(rise: "PriceRise") -> list[str]:
+    before, after = _terms(rise.old_price, rise.old_limits), _terms(rise.new_price, rise.new_limits)
     return [
         f"{name} {before.get(name, 'none')} to {value}"
         for name, value in after.items()
@@ -230,11 +227,11 @@ def _changes(old: "Price", new: "Price") -> list[str]:
     ]
 
 
-def _terms(price: "Price") -> dict[str, object]:
+def _terms(price: "Price", limits: "BilledLimits | None") -> dict[str, object]:
     from piecework_schemas import wire
 
-    terms: dict[str, object] = wire.to_plain(price)
+    terms: dict[str, object] = wire.to_plain(price) | wire.to_plain(limits or {})
     del terms["meters"]
     for name, meter in price.meters.items():
-        terms[name] = f"{meter.price} per {meter.per:,} after {meter.included:,}"
+        terms[name] = f"{meter.price} per {meter.per:,} from {meter.included:,} up to {meter.cap:,}"
     return terms

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import CompoundSelect, Row, insert, select, union, update
+from sqlalchemy import Row, Select, insert, select, update
 
 from piecework.server.background import Background
 from piecework.server.billing.rounds import Round
@@ -11,8 +11,6 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.versions import ListingRecord, Version
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.billing import price_notices, price_rises
-from piecework_metering.subscriptions.tables import subscriptions
-from piecework_metering.tables import charges
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
@@ -75,18 +73,10 @@ class PriceRises:
                 await market.notices.tell(connection, account_id, "price.rising", rise)
         market.notices.sender.wake()
 
-    def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> CompoundSelect[str]:
-        buyers = select(charges.c.payer_id).where(
-            charges.c.payee_id == listing.seller_id,
-            charges.c.charged_at > self._market.clock.now() - held_prices.RECENT,
-            charges.c.listing_id == listing.id,
-            charges.c.capability_id == rise.capability,
-            charges.c.payer_id != listing.seller_id,
-        )
-        subscribers = select(subscriptions.c.owner_id).where(
-            subscriptions.c.listing_id == listing.id, subscriptions.c.status != "ended"
-        )
-        return union(buyers, subscribers)
+    def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> Select[str]:
+        listing_id, now = None if rise.unpinned_only else listing.id, self._market.clock.now()
+        customers = held_prices.customers_of(listing.seller_id, listing_id, rise.capability, now)
+        return select(*customers.subquery().c).distinct()
 
     def _view(self, row: Row[*tuple[Any, ...]]) -> PriceRise:
         version = self._market.catalog.of_listing(row.listing_id)

@@ -2,22 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from msgspec.structs import replace
-from sqlalchemy import Row, insert, select, true, update
+from msgspec.structs import asdict, replace
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Row,
+    and_,
+    insert,
+    select,
+    true,
+    union_all,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.store.tables.billing import price_rises
 from piecework.server.store.tables.market import versions
 from piecework_metering.rating import ceiling, is_rise
+from piecework_metering.subscriptions.tables import subscriptions
+from piecework_metering.tables import charges
 from piecework_schemas import wire
-from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.manifests import Capability, Manifest
-from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
-from piecework_schemas.prices import Price, PriceRise
+from piecework_schemas.prices import BilledLimits, Price, PriceRise
 
 #: Whoever has paid for a capability within this time is owed notice of a rise.
 RECENT = timedelta(days=30)
@@ -39,31 +50,46 @@ async def pending(
 
 def rise_of(row: Row[*tuple[Any, ...]], listing: str) -> PriceRise:
     old, new = wire.load(row.old_price, Price), wire.load(row.new_price, Price)
-    return PriceRise(row.id, listing, row.capability_id, old, new, row.effective_at)
+    old_limits, new_limits = (
+        wire.load(stored, BilledLimits) if stored else None
+        for stored in (row.old_limits, row.new_limits)
+    )
+    return PriceRise(
+        row.id,
+        listing,
+        row.capability_id,
+        old,
+        new,
+        row.effective_at,
+        old_limits,
+        new_limits,
+        row.unpinned_only,
+    )
 
 
-async def note_rises(
-    connection: AsyncConnection,
-    listing_id: str,
-    manifest: Manifest,
-    notice: timedelta,
-    now: datetime,
-) -> None:
-    """Before the manifest is stored. A rise beyond one that is pending waits afresh."""
-    waiting = (await pending(connection, [listing_id]))[listing_id]
-    capability_ids = {each.id for each in manifest.capabilities}
-    last = await _last_prices(connection, listing_id, capability_ids, now - max(RECENT, notice))
-    for capability in manifest.capabilities:
-        earlier = waiting.get(capability.id)
-        if earlier and earlier.new_price == capability.price:
-            continue
-        if earlier:
-            await end_wait(connection, earlier.id)
-        old = earlier.old_price if earlier else last.get(capability.id)
-        if old and is_rise(old, capability.price):
-            is_announced = earlier and not is_rise(earlier.new_price, capability.price)
-            effective_at = earlier.effective_at if earlier and is_announced else now + notice
-            await _add(connection, listing_id, capability, old, effective_at, now)
+def before_rise(capability: Capability, rise: PriceRise) -> Capability:
+    """The capability at its old price, and within the old limits on what that price bills for."""
+    price, held = rise.old_price, replace(capability, price=rise.old_price)
+    if limits := rise.old_limits:
+        if price.per_second:
+            held.timeout_seconds = min(held.timeout_seconds, limits.timeout_seconds)
+        if price.per_tool_call:
+            held.max_tool_calls = min(held.max_tool_calls, limits.max_tool_calls)
+    return held
+
+
+def customers_of(
+    seller_id: str, listing_id: str | None, capability_id: str, now: datetime
+) -> CompoundSelect[str]:
+    """The ids of the accounts that are owed notice. With no listing, of any of the seller's."""
+    buyers = select(charges.c.payer_id).where(_recently_paid(seller_id, now))
+    buyers = buyers.where(charges.c.capability_id == capability_id)
+    if listing_id:
+        buyers = buyers.where(charges.c.listing_id == listing_id)
+    subscribers = select(subscriptions.c.owner_id).where(
+        subscriptions.c.listing_id == listing_id, subscriptions.c.status != "ended"
+    )
+    return union_all(buyers, subscribers)
 
 
 async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
@@ -71,46 +97,127 @@ async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
     await connection.execute(update(price_rises).where(this).values(is_pending=False))
 
 
-async def _last_prices(
-    connection: AsyncConnection, listing_id: str, capability_ids: set[str], since: datetime
-) -> dict[str, Price]:
-    """Through all the versions that were recently on sale: leaving one out gains nothing."""
-    row = versions.c
-    mine = select(row.id, row.manifest, row.published_at).where(row.listing_id == listing_id)
-    page = newest = mine.order_by(row.id.desc()).limit(_VERSIONS_AT_ONCE)
-    prices: dict[str, Price] = {}
-    while found := (await connection.execute(page)).all():
-        for version in found:
-            capabilities = wire.load(version.manifest, Manifest).capabilities
-            prices = {each.id: each.price for each in capabilities} | prices
-            if prices.keys() >= capability_ids:
-                return prices
-        if found[-1].published_at < since:
-            break
-        page = newest.where(row.id < found[-1].id)
-    return prices
+@dataclass(frozen=True)
+class NewVersion:
+    """A version that has just been stored, and the search for what it makes dearer."""
 
+    connection: AsyncConnection
+    seller_id: str
+    listing_id: str
+    manifest: Manifest
+    #: The version that it replaces.
+    previous: Manifest | None
+    notice: timedelta
+    now: datetime
 
-async def _add(
-    connection: AsyncConnection,
-    listing_id: str,
-    capability: Capability,
-    old: Price,
-    effective_at: datetime,
-    now: datetime,
-) -> None:
-    try:
-        require_payable("the old price at the new caps", ceiling(replace(capability, price=old)))
-    except ValueError as fault:
-        raise InvalidManifest(f'"{capability.id}": {fault}') from None
-    await connection.execute(
-        insert(price_rises).values(
-            id=new_id("rise", now),
-            listing_id=listing_id,
-            capability_id=capability.id,
-            old_price=wire.encode(old),
-            new_price=wire.encode(capability.price),
-            effective_at=effective_at,
-            is_pending=effective_at > now,
+    async def note_rises(self) -> None:
+        waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
+        ids = {each.id for each in self.manifest.capabilities}
+        last = await self._last_offered(self.listing_id, ids) if self.previous else {}
+        unsold = []
+        for new in self.manifest.capabilities:
+            old = last.get(new.id)
+            if earlier := waiting.get(new.id):
+                await self._revise(earlier, new)
+            elif old and _is_dearer(old, new) and await self._has_customers(new.id):
+                await self._add(old, new, self.now + self.notice)
+            elif not old or _is_dearer(old, new) or self._reaches_more(new.id):
+                unsold.append(new)
+        if unsold and (self.manifest.visibility == "public" or self.manifest.shared_with):
+            await self._compare_with_other_listings(unsold)
+
+    async def _revise(self, earlier: PriceRise, new: Capability) -> None:
+        """A rise beyond one that is pending waits afresh."""
+        announced = _on_terms(new, earlier.new_price, earlier.new_limits)
+        if announced == new:
+            return
+        await end_wait(self.connection, earlier.id)
+        if _is_dearer(old := _on_terms(new, earlier.old_price, earlier.old_limits), new):
+            if _is_dearer(announced, new):
+                unpinned_only = earlier.unpinned_only and not await self._has_customers(new.id)
+                await self._add(old, new, self.now + self.notice, unpinned_only=unpinned_only)
+            else:
+                await self._add(old, new, earlier.effective_at, unpinned_only=earlier.unpinned_only)
+
+    async def _compare_with_other_listings(self, unsold: list[Capability]) -> None:
+        """Moving a capability to a dearer listing is a rise for those who do not name a listing."""
+        row, ids = charges.c, [each.id for each in unsold]
+        paid = select(row.listing_id, row.capability_id).distinct()
+        paid = paid.where(
+            _recently_paid(self.seller_id, self.now),
+            row.listing_id != self.listing_id,
+            row.capability_id.in_(ids),
         )
-    )
+        sold: defaultdict[str, list[Capability]] = defaultdict(list)
+        for listing_id, id in (await self.connection.execute(paid)).all():
+            if old := (await self._last_offered(listing_id, {id}, public=True)).get(id):
+                rise = (await pending(self.connection, [listing_id]))[listing_id].get(id)
+                sold[id].append(before_rise(old, rise) if rise else old)
+        for new in unsold:
+            if (olds := sold[new.id]) and all(_is_dearer(old, new) for old in olds):
+                due = self.now + self.notice
+                await self._add(max(olds, key=ceiling), new, due, unpinned_only=True)
+
+    def _reaches_more(self, capability_id: str) -> bool:
+        """Whether customers may be routed to it who could not be under the previous version."""
+        before, after = self.previous, self.manifest
+        if not before or all(each.id != capability_id for each in before.capabilities):
+            return True
+        return (before.visibility, before.shared_with) != (after.visibility, after.shared_with)
+
+    async def _has_customers(self, capability_id: str) -> bool:
+        customers = customers_of(self.seller_id, self.listing_id, capability_id, self.now)
+        return bool(await self.connection.scalar(customers.limit(1)))
+
+    async def _last_offered(
+        self, listing_id: str, capability_ids: set[str], *, public: bool = False
+    ) -> dict[str, Capability]:
+        """Through all the versions that were recently on sale: leaving one out gains nothing."""
+        row, since = versions.c, self.now - max(RECENT, self.notice)
+        mine = select(row.id, row.manifest, row.published_at).where(row.listing_id == listing_id)
+        if listing_id == self.listing_id:
+            mine = mine.where(row.version != self.manifest.version)
+        page = newest = mine.order_by(row.id.desc()).limit(_VERSIONS_AT_ONCE)
+        last: dict[str, Capability] = {}
+        while found := (await self.connection.execute(page)).all():
+            for version in found:
+                manifest = wire.load(version.manifest, Manifest)
+                if manifest.visibility == "public" or not public:
+                    last = {each.id: each for each in manifest.capabilities} | last
+                if last.keys() >= capability_ids:
+                    return last
+            if found[-1].published_at < since:
+                break
+            page = newest.where(row.id < found[-1].id)
+        return last
+
+    async def _add(
+        self, old: Capability, new: Capability, due: datetime, *, unpinned_only: bool = False
+    ) -> None:
+        await self.connection.execute(
+            insert(price_rises).values(
+                id=new_id("rise", self.now),
+                listing_id=self.listing_id,
+                capability_id=new.id,
+                old_price=wire.encode(old.price),
+                new_price=wire.encode(new.price),
+                old_limits=wire.encode(BilledLimits(old.timeout_seconds, old.max_tool_calls)),
+                new_limits=wire.encode(BilledLimits(new.timeout_seconds, new.max_tool_calls)),
+                unpinned_only=unpinned_only,
+                effective_at=due,
+                is_pending=due > self.now,
+            )
+        )
+
+
+def _is_dearer(old: Capability, new: Capability) -> bool:
+    return is_rise(old.price, new.price) or ceiling(new) > ceiling(old)
+
+
+def _on_terms(capability: Capability, price: Price, limits: BilledLimits | None) -> Capability:
+    return replace(capability, price=price, **(asdict(limits) if limits else {}))
+
+
+def _recently_paid(seller_id: str, now: datetime) -> ColumnElement[bool]:
+    row = charges.c
+    return and_(row.payee_id == seller_id, row.charged_at > now - RECENT, row.payer_id != seller_id)

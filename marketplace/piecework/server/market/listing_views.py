@@ -1,11 +1,11 @@
 """A listing as one caller may see it."""
 
-from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.availability import Availability
 from piecework.server.market.callers import Caller
+from piecework.server.market.held_prices import before_rise
 from piecework.server.market.versions import ListingRecord, Version
 from piecework.server.store.paging import Window, bad_cursor
 from piecework.server.store.tables.market import versions
@@ -64,7 +64,7 @@ async def versions_page(
 
 def _at_todays_price(capability: Capability, listing: ListingRecord) -> Capability:
     rise = listing.price_rises.get(capability.id)
-    return replace(capability, price=rise.old_price) if rise else capability
+    return before_rise(capability, rise) if rise and not rise.unpinned_only else capability
 
 
 def _was_open_to(manifest: Manifest, caller: Caller | None) -> bool:

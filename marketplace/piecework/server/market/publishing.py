@@ -67,13 +67,17 @@ class Publisher:
             for index, capability in enumerate(manifest.capabilities)
         ]
         await self._hold_to_contracts(change, caller, manifest, capabilities, now)
-        if current:
-            listing_id = current.listing.id
-            notice = timedelta(days=self._shared.current.price_notice_days)
-            await held_prices.note_rises(change.connection, listing_id, manifest, notice, now)
-        else:
+        if not current:
             await _require_room(change, caller)
-        await _store(change, caller, manifest, now)
+        await held_prices.NewVersion(
+            connection=change.connection,
+            seller_id=caller.account_id,
+            listing_id=await _store(change, caller, manifest, now),
+            manifest=manifest,
+            previous=current.manifest if current else None,
+            notice=timedelta(days=self._shared.current.price_notice_days),
+            now=now,
+        ).note_rises()
         return True
 
     def _check_endpoint(self, manifest: Manifest) -> None:
@@ -210,7 +214,8 @@ async def _require_room(change: Change, caller: Caller) -> None:
         raise TooLarge(f"An account may have {limits.LISTINGS_PER_ACCOUNT:,} listings.")
 
 
-async def _store(change: Change, caller: Caller, manifest: Manifest, now: datetime) -> None:
+async def _store(change: Change, caller: Caller, manifest: Manifest, now: datetime) -> str:
+    """Returns the listing's id."""
     version_id = new_id("version", now)
     listing = insert(listings).values(
         id=new_id("listing", now),
@@ -233,3 +238,4 @@ async def _store(change: Change, caller: Caller, manifest: Manifest, now: dateti
         )
     )
     await change.touch("listing", listing_id)
+    return str(listing_id)

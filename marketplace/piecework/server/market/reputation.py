@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.background import Background
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import profiles
-from piecework_routing.observations import Observation, Rating
+from piecework_routing.observations import Evidence
 from piecework_routing.profiles import Profile, Profiles
 from piecework_schemas import wire
 
@@ -29,7 +29,7 @@ _KEY = tuple_(profiles.c.listing_id, profiles.c.capability_id)
 class _Due(NamedTuple):
     """What this process has seen since its last save, and its own profile with that in it."""
 
-    observations: list[Observation | Rating]
+    observations: list[Evidence]
     profile: bytes
 
 
@@ -37,7 +37,7 @@ class Reputation:
     def __init__(self, database: Database) -> None:
         self.profiles = Profiles()
         self._database = database
-        self._unsaved: defaultdict[_Key, list[Observation | Rating]] = defaultdict(list)
+        self._unsaved: defaultdict[_Key, list[Evidence]] = defaultdict(list)
         #: The hash of the stored profile that each one in memory has grown from.
         self._bases: dict[_Key, int] = {}
         self._read_until = datetime.fromtimestamp(0, UTC)
@@ -46,7 +46,7 @@ class Reputation:
         await self.share()
         background.every(_SHARE_SECONDS, self.share)
 
-    def observe(self, seen: Observation | Rating) -> None:
+    def observe(self, seen: Evidence) -> None:
         """Counts here at once, and in other processes within a couple of seconds."""
         self.profiles.observe(seen)
         unsaved = self._unsaved[seen.listing_id, seen.capability_id]
@@ -83,7 +83,7 @@ class Reputation:
         self._read_until = now
 
 
-def _with(stored: bytes, observations: Iterable[Observation | Rating]) -> Profile:
+def _with(stored: bytes, observations: Iterable[Evidence]) -> Profile:
     profile = wire.load(stored, Profile)
     for seen in observations:
         profile.observe(seen)

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from piecework.server.market.callers import Caller
 from piecework.server.market.contracts import Contract
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.held_prices import before_rise
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.mapping_entries import entry_of
 from piecework_schemas.mappings import Mapping
 from piecework_schemas.prices import PriceRise
+from piecework_schemas.runtimes.foreign import ForeignRuntime
 
 
 class ListingRecord(Struct, frozen=True, kw_only=True):
@@ -57,6 +59,11 @@ class Version:
             capability.id: self._offer(capability, dictionary)
             for capability in manifest.capabilities
         }
+        #: The same, at the prices for a task that does not name this listing.
+        self.unpinned_offers = self.offers
+        for id, rise in listing.price_rises.items():
+            if rise.unpinned_only and id in self.offers:
+                self.unpinned_offers = self.unpinned_offers | {id: _held(self.offers[id], rise)}
         #: By capability id, why an offer gets no tasks that are not pinned to it.
         self.misfits: dict[str, str] = {}
         #: By capability id, the contract that an offer keeps. Without one it cannot be pinned.
@@ -100,7 +107,7 @@ class Version:
         return self.manifest.visibility == "unlisted" or self.is_offered_to(account_id)
 
     def routable_offers(self) -> list[Offer]:
-        return self._offers_besides(self.misfits)
+        return [self.unpinned_offers[o.capability.id] for o in self._offers_besides(self.misfits)]
 
     def pinnable_offers(self) -> list[Offer]:
         return self._offers_besides(self.offers.keys() - self.contracts.keys())
@@ -122,9 +129,7 @@ class Version:
         # A replaced version may use two fields that have been merged since. It keeps their names.
         with suppress(ValueError):
             capability = in_own_names(capability, dictionary)
-        if rise := self.listing.price_rises.get(capability.id):
-            capability = replace(capability, price=rise.old_price)
-        return Offer(
+        offer = Offer(
             listing_id=self.listing.id,
             listing=self.listing.name,
             seller_id=self.listing.seller_id,
@@ -133,8 +138,15 @@ class Version:
             capability=capability,
             ceiling=int(ceiling(capability)),
             admitted=self.listing.admitted,
-            will_rise=rise is not None,
+            is_imported=isinstance(self.manifest.runtime, ForeignRuntime),
         )
+        rise = self.listing.price_rises.get(capability.id)
+        return _held(offer, rise) if rise and not rise.unpinned_only else offer
+
+
+def _held(offer: Offer, rise: PriceRise) -> Offer:
+    capability = before_rise(offer.capability, rise)
+    return replace(offer, capability=capability, ceiling=int(ceiling(capability)), will_rise=True)
 
 
 def sets_shared_contracts(manifest: Manifest, *, admitted: bool) -> bool:

@@ -16,6 +16,9 @@ price_rises = Table(
     #: Whether the catalog still has the old price.
     flag("is_pending"),
     flag("is_announced"),
+    document("old_limits", optional=True),
+    document("new_limits", optional=True),
+    flag("unpinned_only"),
     Index(
         "price_rises_pending",
         "listing_id",

@@ -14,6 +14,7 @@ from piecework.server.tasks.planner.drafts import Draft
 from piecework.server.tasks.planner.planner import Buyer, Progress
 from piecework.server.tasks.views import all_output
 from piecework_metering import waivers
+from piecework_routing.grounds import CATCH_ALLS
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.money import Money
@@ -76,6 +77,7 @@ def _progress(task: LiveTask) -> Progress:
     facts: set[str] = set()
     planned: set[str] = set()
     caused: set[str] = set()
+    used: set[str] = set()
     barred: defaultdict[str, set[str]] = defaultdict(set)
     for step in task.state.steps:
         offers = [task.versions[id].offers[step.plan.capability] for id in step.plan.candidates]
@@ -83,7 +85,11 @@ def _progress(task: LiveTask) -> Progress:
         if step.exposed:
             caused.update(offers[0].capability.effects)
         if step.shown.status == "completed" and not step.plan.for_each:
-            holders |= dict.fromkeys(task.outputs[step.shown.id], step.shown.name)
+            gained, offer = set(task.outputs[step.shown.id]), offers[step.turn]
+            if offer.is_imported or not offer.capability.inputs:
+                gained -= CATCH_ALLS.difference(task.order.wanted)
+            holders |= dict.fromkeys(gained, step.shown.name)
+            used.update(step.plan.sources)
             facts.update(offers[0].capability.effects)
         elif step.shown.status == "failed":
             barred[step.plan.capability].update(offer.listing_id for offer in offers)
@@ -93,4 +99,5 @@ def _progress(task: LiveTask) -> Progress:
         facts=frozenset(facts),
         effects=frozenset(planned - caused),
         barred=barred,
+        used=frozenset(used),
     )

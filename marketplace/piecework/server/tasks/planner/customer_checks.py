@@ -3,6 +3,7 @@
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.tasks.planner.graphs import WiredStep
 from piecework.server.tasks.planner.selection import Choice
+from piecework_routing.offers import OfferIndex
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.requests import TaskRequest
 
@@ -27,6 +28,20 @@ def assign_checks(
             if not _gives(choice, field := checked_field(name, dictionary)):
                 raise InvalidInput(f'{step.plan.name}.checks: this step does not give "{field}".')
             choice.plan.checks[field] = check
+
+
+def checked_steps(
+    request: TaskRequest, steps: list[WiredStep], index: OfferIndex, dictionary: Dictionary
+) -> set[str]:
+    """The names of the steps that `assign_checks` will give a check, before they are ranked."""
+    names = {step.plan.name for step in steps if step.written.checks}
+    for name in request.checks:
+        field = checked_field(name, dictionary)
+        for step in reversed(steps):
+            if any(field in o.capability.all_outputs for o in index.offers(step.plan.capability)):
+                names.add(step.plan.name)
+                break
+    return names
 
 
 def checked_field(name: str, dictionary: Dictionary) -> str:

@@ -1,10 +1,67 @@
-"""A derivation, written as the workflow that a customer could have written."""
+"""What a derivation starts from, and the workflow that a customer could have written for it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 from piecework.server.tasks.planner.graphs import free_name
 from piecework_routing.derivation import Derivation
+from piecework_routing.experience import Trace
+from piecework_routing.offers import Offer
+from piecework_routing.router import Estimate
+from piecework_routing.wishes import CEILING_RATIO
+from piecework_schemas.errors import NoPlan
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
+
+Estimator = Callable[[Offer], Estimate | None]
+
+
+def is_option(schema: Mapping[str, Any]) -> bool:
+    """Whether a field is a number, a switch or a code, rather than something to work on."""
+    is_code = not schema.keys().isdisjoint(("enum", "const", "pattern")) and "format" not in schema
+    return is_code or schema.get("type") in ("integer", "number", "boolean")
+
+
+def without_high_ceilings(
+    search: Callable[[Estimator], tuple[Derivation, Trace]],
+    estimate: Estimator,
+    is_exposed: Callable[[Offer], bool],
+) -> tuple[Derivation, Trace]:
+    """Search again without a step that could cost over ten times as much as a way around it.
+
+    `is_exposed` says whether an offer's ceiling is high, and the customer has not agreed to it.
+    """
+    found = search(estimate)
+    while dear := [step.offer for step in found[0].steps if is_exposed(step.offer)]:
+        if not (other := _way_around(max(dear, key=_ceiling), found[0], search, estimate)):
+            break
+        found = other
+    return found
+
+
+def _way_around(
+    dearest: Offer,
+    found: Derivation,
+    search: Callable[[Estimator], tuple[Derivation, Trace]],
+    estimate: Estimator,
+) -> tuple[Derivation, Trace] | None:
+    kept = {step.offer for step in found.steps} - {dearest}
+    effects = {fact for step in found.steps for fact in step.offer.capability.effects}
+
+    def estimate_cheap(offer: Offer) -> Estimate | None:
+        is_cheap = offer in kept or offer.ceiling * CEILING_RATIO < dearest.ceiling
+        is_safe = effects.issuperset(offer.capability.effects)
+        return estimate(offer) if is_cheap and is_safe else None
+
+    try:
+        other = search(estimate_cheap)
+    except NoPlan:
+        return None
+    added = sum(step.offer.ceiling for step in other[0].steps if step.offer not in kept)
+    return other if added * CEILING_RATIO < dearest.ceiling else None
+
+
+def _ceiling(offer: Offer) -> int:
+    return offer.ceiling
 
 
 def as_steps(

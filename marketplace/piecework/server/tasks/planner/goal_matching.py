@@ -58,9 +58,13 @@ class Matcher:
         for capability in matches:
             if steps := await self._steps_to(capability):
                 return self._planner.arrange(self._buyer, self._request, steps)
+        if not (lacking := " and ".join(filter(None, self._lacks(matches[0])))):
+            raise NoPlan(
+                f'The goal matches "{matches[0]}", which would ignore the input. '
+                "Leave the input out, or reword the goal."
+            )
         raise NoPlan(
-            f'The goal matches "{matches[0]}", which needs '
-            f"{' and '.join(filter(None, self._lacks(matches[0])))}. No step can supply that "
+            f'The goal matches "{matches[0]}", which needs {lacking}. No step can supply that '
             "from this input. Add it to the request, or reword the goal."
         )
 
@@ -69,18 +73,23 @@ class Matcher:
         if not set(contract.requires).issubset(self._request.facts):
             return []
         if not (missing := tuple(f for f in contract.inputs if f not in self._request.input)):
-            return [WorkflowStep(capability)]
-        if not (feeding := await self._derive(missing)):
+            material = self._planner.material_of(self._request)
+            is_used = not material or material.intersection(
+                contract.inputs + contract.optional_inputs
+            )
+            return [WorkflowStep(capability)] if is_used else []
+        if not (feeding := await self._derive(missing, contract)):
             return []
         steps = [_as_written(feeding, place) for place in range(len(feeding.choices))]
         bind = {field: f"{_giver(feeding, field)}.{field}" for field in missing}
         return [*steps, WorkflowStep(capability, bind=bind)]
 
-    async def _derive(self, fields: tuple[str, ...]) -> Draft | None:
+    async def _derive(self, fields: tuple[str, ...], fed: Contract) -> Draft | None:
         """A few matching words are no reason to cause effects that nobody asked for."""
         request = replace(self._request, checks={})
+        progress = Progress(next_inputs=frozenset(fed.inputs + fed.optional_inputs))
         try:
-            draft = await self._planner.derive(self._buyer, request, fields, Progress())
+            draft = await self._planner.derive(self._buyer, request, fields, progress)
         except NoPlan:
             return None
         has_effects = any(self._contracts[step.capability].effects for step in draft.proposal.steps)

@@ -13,7 +13,7 @@ from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.shelves import Pin, Shelf
 from piecework.server.store.database import Database
 from piecework.server.tasks.planner import derived, learning, pricing
-from piecework.server.tasks.planner.customer_checks import assign_checks
+from piecework.server.tasks.planner.customer_checks import assign_checks, checked_steps
 from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
@@ -22,6 +22,7 @@ from piecework.server.tasks.usual_usage import UsualUsage
 from piecework_metering.waivers import Waiver
 from piecework_routing.derivation import Derivation
 from piecework_routing.experience import Experience, Trace
+from piecework_routing.grounds import Grounds
 from piecework_routing.offers import Offer
 from piecework_routing.router import Capacity, Estimate, Router, Wishes
 from piecework_schemas import limits
@@ -36,6 +37,8 @@ class Buyer(Struct, frozen=True):
     partners: Mapping[str, str] = {}
     #: By listing id, the subscribed calls that are left.
     waivers: Mapping[str, Waiver] = {}
+    #: The marketplace's setting; or None for a quote, which shows its ceiling before anything runs.
+    safe_ceiling: int | None = None
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -49,6 +52,10 @@ class Progress(Struct, frozen=True, kw_only=True):
     effects: frozenset[str] | None = None
     #: By capability, the ids of the listings that have failed at it.
     barred: Mapping[str, Collection[str]] = {}
+    #: The input's fields that finished steps have worked on.
+    used: frozenset[str] = frozenset()
+    #: If the wanted fields are for one more step, all that it takes.
+    next_inputs: frozenset[str] | None = None
 
 
 class Planner:
@@ -87,8 +94,15 @@ class Planner:
         terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
         wired = Wiring(terms.shelf, self._dictionary, request.input, request.facts).wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
+        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
         choices = [
-            self._selector.rank(step, terms, now, must_give=needed.get(step.plan.name, ()))
+            self._selector.rank(
+                step,
+                terms,
+                now,
+                must_give=needed.get(step.plan.name, ()),
+                has_checks=step.plan.name in checked,
+            )
             for step in wired
         ]
         self._require_pin_used(request, choices, terms.shelf)
@@ -107,10 +121,21 @@ class Planner:
         wiring = Wiring(terms.shelf, self._dictionary, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
-        choices = [
-            self._rank_derived(step, derivation, places[step.written.id], progress, terms, now)
-            for step in wired
-        ]
+        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
+        choices = []
+        for step in wired:
+            place = places[step.written.id]
+            choice = self._selector.rank(
+                step,
+                terms,
+                now,
+                must_give=derived.fields_given_by(derivation, place),
+                barred=progress.barred.get(step.plan.capability, ()),
+                has_checks=step.plan.name in checked,
+            )
+            _put_first(choice, derivation.steps[place].offer)
+            step.plan.place = None if progress.steps else place
+            choices.append(choice)
         draft = self._draft(buyer, request, wired, choices, is_whole=not progress.steps)
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
@@ -128,7 +153,15 @@ class Planner:
             now = self._clock.now().timestamp()
             usual = UsualUsage(self._router.profiles, buyer.id, now, buyer.waivers)
         wishes = _wishes(buyer, request, usual)
-        return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes))
+        calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
+        return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes), calls)
+
+    def material_of(self, request: TaskRequest) -> frozenset[str]:
+        """The input's fields that are to be worked on. Options count only if there is no other."""
+        given = frozenset(request.input)
+        fields = filter(None, map(self._dictionary.find, given))
+        options = {each.name for each in fields if derived.is_option(each.field.schema)}
+        return given - options or given
 
     def _kept_partners(self, buyer: Buyer) -> Mapping[str, str]:
         """A conversation does not lead an id that the customer offers privately to an outsider."""
@@ -158,19 +191,40 @@ class Planner:
             have,
             facts,
             wanted,
+            prefer=request.prefer,
+            now=now,
             base_fee=least_bill,
+            grounds=self._grounds(request, progress),
         )
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)
         try:
-            return search(estimate, request.prefer, request.max_price, now)
+            capped = partial(search, max_price=request.max_price)
+            return derived.without_high_ceilings(capped, estimate, partial(self._is_exposed, terms))
         except NoPlan:
             # Were every agent running and well, would there be a way? Then it is worth a retry.
             hopeful = partial(self._estimate, terms, progress, None)
-            derivation, _ = search(hopeful, request.prefer, None, now)
+            derivation, _ = search(hopeful, max_price=None)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
             raise NoAgentAvailable(detail, 5) from None
+
+    def _grounds(self, request: TaskRequest, progress: Progress) -> Grounds:
+        given, taken_next = frozenset(request.input), progress.next_inputs or frozenset()
+        material = self.material_of(request)
+        is_free = not material or not material.isdisjoint(taken_next)
+        return Grounds(
+            material=frozenset() if is_free else material.union(progress.holders),
+            options=given - material,
+            unused=material - progress.used - taken_next,
+            feeds_a_step=progress.next_inputs is not None,
+        )
+
+    def _is_exposed(self, terms: Terms, offer: Offer) -> bool:
+        safe = terms.wishes.safe_ceiling
+        if safe is None or offer.ceiling <= safe or offer.listing_id in terms.wishes.waived:
+            return False
+        return not self._selector.wishes_for(offer.capability.id, terms).agent
 
     def _estimate(
         self, terms: Terms, progress: Progress, now: float | None, offer: Offer
@@ -187,24 +241,6 @@ class Planner:
             return None
         wishes = self._selector.wishes_for(capability, terms)
         return self._router.usable(offer, wishes, float("inf") if now is None else now)
-
-    def _rank_derived(
-        self,
-        step: WiredStep,
-        derivation: Derivation,
-        place: int,
-        progress: Progress,
-        terms: Terms,
-        now: float,
-    ) -> Choice:
-        """The offer that is best for the whole workflow leads, unless a newcomer is on trial."""
-        must_give = derived.fields_given_by(derivation, place)
-        barred = progress.barred.get(step.plan.capability, ())
-        choice = self._selector.rank(step, terms, now, must_give=must_give, barred=barred)
-        chosen = derivation.steps[place].offer
-        choice.ranked.sort(key=lambda entry: (not entry.trial, entry.offer is not chosen))
-        step.plan.place = None if progress.steps else place
-        return choice
 
     def _draft(
         self,
@@ -250,6 +286,11 @@ class Planner:
                 )
 
 
+def _put_first(choice: Choice, chosen: Offer) -> None:
+    """The offer that is best for the whole workflow leads its tier, unless another is on trial."""
+    choice.ranked.sort(key=lambda entry: (entry.tier, not entry.trial, entry.offer is not chosen))
+
+
 def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wishes:
     return Wishes(
         customer_id=buyer.id,
@@ -265,4 +306,5 @@ def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wis
         min_quality=request.min_quality,
         trials=request.trials,
         waived=frozenset(buyer.waivers),
+        safe_ceiling=buyer.safe_ceiling if request.max_price is None else None,
     )

@@ -49,6 +49,8 @@ class Terms(Struct, frozen=True):
     #: By capability, the listing that its conversation keeps to.
     partners: Mapping[str, str]
     shelf: Shelf
+    #: By listing id, the included calls that the steps ranked so far have left.
+    included_calls: dict[str, int]
 
 
 class Selector:
@@ -65,12 +67,15 @@ class Selector:
         *,
         must_give: Collection[str] = (),
         barred: Collection[str] = (),
+        has_checks: bool = False,
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
         plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
+        wishes = self._for_step(wishes, plan, terms, has_checks=has_checks)
+        is_named = bool(step.written.agent) or wishes.agent == terms.wishes.agent
         offers = [
             offer
-            for offer in _offers(terms.shelf, plan.capability, wishes)
+            for offer in _offers(terms.shelf, plan.capability, wishes, is_named=is_named)
             if _is_fed(offer, step) and offer.listing_id not in barred
         ]
         if not offers:
@@ -80,6 +85,9 @@ class Selector:
         ranking = self._router.rank(offers, wishes, self._availability.of, now)
         if not ranking.ranked:
             raise _nobody(plan.capability, ranking, wishes, now)
+        for entry in ranking.ranked if terms.included_calls else ():
+            if entry.offer.listing_id in terms.included_calls:
+                terms.included_calls[entry.offer.listing_id] -= plan.runs
         plan.ranking = ranking.summary()
         plan.left_out = tuple(
             f"{out.offer.listing} {_cost(out.offer, wishes)}, more than max_price."
@@ -98,6 +106,25 @@ class Selector:
         if wishes.agent or capability in terms.partners:
             return replace(wishes, agent=terms.partners.get(capability), version=None)
         return wishes
+
+    def _for_step(
+        self, wishes: Wishes, plan: PlannedStep, terms: Terms, *, has_checks: bool
+    ) -> Wishes:
+        if has_checks or terms.included_calls:
+            prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
+            wishes = replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
+        if not wishes.agent and (private := terms.shelf.private_listings(plan.capability)):
+            lowest = self._displaced_ceiling(plan.capability, private[0].listing.seller_id, wishes)
+            wishes = replace(wishes, outside_ceiling=lowest)
+        return wishes
+
+    def _displaced_ceiling(self, capability: str, seller_id: str, wishes: Wishes) -> int | None:
+        """A seller who shares an id that was public already must not escape its rivals' prices."""
+        own = self._catalog.own_contract(capability, seller_id)
+        if seller_id == wishes.customer_id or not own or own.came_first:
+            return None
+        rivals = self._catalog.index.offers(capability)
+        return min((offer.ceiling for offer in rivals if not wishes.objection(offer)), default=None)
 
     def _unfed(self, step: WiredStep, shelf: Shelf) -> PieceworkError:
         plan = step.plan
@@ -126,9 +153,11 @@ def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
     return needed
 
 
-def _offers(shelf: Shelf, capability: str, wishes: Wishes) -> Collection[Offer]:
+def _offers(shelf: Shelf, capability: str, wishes: Wishes, *, is_named: bool) -> Collection[Offer]:
+    """`is_named` says that the customer made the pin, rather than a conversation."""
     if wishes.agent:
-        return [_pinned_offer(shelf.named(wishes.agent), capability)]
+        offer = _pinned_offer(version := shelf.named(wishes.agent), capability)
+        return [offer if is_named else version.unpinned_offers[capability]]
     if not (offers := shelf.open.offers(capability)):
         detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'
         if private := shelf.private_listings(capability):

@@ -1,4 +1,4 @@
-"""Who owns the prefixes of capability ids, and contracts that bind one account alone."""
+"""Owners of ids' prefixes, contracts that bind one account alone, and more kinds of price rise."""
 
 import json
 from collections import defaultdict
@@ -49,6 +49,12 @@ def upgrade() -> None:
         sa.Column("terms", sa.LargeBinary(), nullable=False),
         sa.Column("since", sa.DateTime(timezone=True), nullable=False),
         sa.Column("came_first", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
+    op.add_column("price_rises", sa.Column("old_limits", sa.LargeBinary()))
+    op.add_column("price_rises", sa.Column("new_limits", sa.LargeBinary()))
+    op.add_column(
+        "price_rises",
+        sa.Column("unpinned_only", sa.Boolean(), nullable=False, server_default=sa.false()),
     )
     uses = _uses()
     stored = {id: json.loads(terms) for id, terms in _run("TABLE contracts")}

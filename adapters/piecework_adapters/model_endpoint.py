@@ -1,6 +1,5 @@
 """Chat and embeddings from any OpenAI-compatible endpoint."""
 
-import asyncio
 import math
 from collections.abc import Awaitable, Sequence
 from typing import Annotated, Any, TypeVar, cast
@@ -13,6 +12,7 @@ from openai.types.chat import ChatCompletionMessageParam
 
 from piecework_adapters.models import BadAnswer, ModelUnavailable
 from piecework_adapters.outbound import Outbound
+from piecework_adapters.stalls import Stopwatch
 from piecework_adapters.transports.clients import client_over
 from piecework_adapters.transports.conduit import Conduit
 from piecework_schemas import limits
@@ -67,6 +67,7 @@ class ModelEndpoint:
         # The openai package adds headers from OPENAI_* variables, which are not this endpoint's.
         conduit = Conduit(outbound, headers, timeout_seconds, _ANSWER_BYTES, only_own_headers=True)
         self._timeout_seconds = timeout_seconds
+        self._stalls = outbound.stalls
         client = openai.AsyncOpenAI(
             base_url=url,
             api_key="set by the conduit",
@@ -79,7 +80,7 @@ class ModelEndpoint:
 
     async def read(self, request: Awaitable[Any], kind: type[_Answer]) -> _Answer:
         try:
-            async with asyncio.timeout(self._timeout_seconds):
+            async with Stopwatch(self._stalls).timeout(self._timeout_seconds):
                 return msgspec.json.decode((await request).content, type=kind)
         except TimeoutError:
             reason = f"It did not answer within {self._timeout_seconds:g} s."

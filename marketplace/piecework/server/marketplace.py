@@ -96,7 +96,9 @@ class Marketplace:
         #: Whether `/health` may say yes.
         self.is_open = False
 
-        self.outbound = Outbound(allow_private=settings.allow_private_endpoints)
+        self.outbound = Outbound(
+            allow_private=settings.allow_private_endpoints, stalls=clock.stalls
+        )
         self.bus = Bus(settings, deployment.id)
         self.signals = Signals(self.bus)
         self.admission = Admission(settings, database, clock)
@@ -117,7 +119,7 @@ class Marketplace:
         self.planner = Planner(
             self.catalog, self.dictionary, self.router, self.availability, database, clock
         )
-        self.models = Models(settings)
+        self.models = Models(settings, clock.stalls)
         self.finder = Finder(
             self.mirror,
             self.catalog,
@@ -166,10 +168,12 @@ class Marketplace:
         stack.push_async_callback(self.bus.close)
         await self.bus.connect(self.process_id)
         await self.stripe.start(stack)
+        stack.push_async_callback(self.dictionary.checker.close)
         stack.push_async_callback(self._hand_over)
         background = Background()
         stack.push_async_callback(background.close)
 
+        background.spawn(self.clock.watch_for_stalls())
         self.monitor.start(background)
         await self.mirror.start(background)
         await self.shared.start(self.clock.now())

@@ -47,7 +47,7 @@ class Admission:
         self._bodies = Line(
             limits.BODY_BYTES_AT_ONCE, "large requests under way", most_waiting=_WAITING_BODIES
         )
-        self._results = Line(limits.BODY_BYTES_AT_ONCE, "large results being read")
+        self._results = Line(limits.READ_BYTES_AT_ONCE, "large results being read")
         now = clock.monotonic
         self._keys = Rate(settings.rate_limit, now)
         self._accounts = Rate(settings.rate_limit * limits.KEY_RATES_PER_ACCOUNT, now)

@@ -75,7 +75,7 @@ class Entry:
         """Likewise for large results, which stay in memory until the client has read them."""
         if self._party and not self._results_room:
             self.step_aside()
-            amount = min(size_bytes, limits.BODY_BYTES_AT_ONCE // 4)
+            amount = min(size_bytes, limits.READ_BYTES_AT_ONCE // 4)
             self._results_room = await self._results.join(account_id, amount)
 
     async def resume(self, body_bytes: int) -> None:

@@ -108,7 +108,6 @@ class Runner:
 
     async def surrender(self) -> None:
         await self._runs.close()
-        await self._facilities.dictionary.checker.close()
         async with self._database.connection() as connection:
             await leases.surrender(connection, self._process_id)
 

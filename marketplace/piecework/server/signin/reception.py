@@ -140,6 +140,8 @@ class Reception:
             token, until = await sessions.issue_link(
                 connection, account.id, purpose, self._market.clock.now(), caller.source_key_id
             )
+        if is_for_another:
+            log.info("The operator made a link that can reset the password of %s", account.name)
         origin = self._market.settings.origin(origin)
         return SignInLink(account.name, f"{origin}/sign-in/{token}", until)
 

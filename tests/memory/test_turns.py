@@ -110,6 +110,27 @@ async def test_a_hire_does_not_wait_for_the_turn_that_hired_it(market, seller, r
     assert task["output"] == {"reply": "milk"}
 
 
+async def test_a_hirers_customers_do_not_share_a_conversation(market, seller, rival, customer):
+    await rival.sell(ShoppingList(), **CHAT)
+    await market.operator.send("/v1/accounts/acme/credits", {"amount": "1", "reason": "To hire"})
+    bob, agent = await market.account("bob", "1"), Agent("relay", version="1", description="R.")
+
+    @agent.capability("relay.chat", outputs=["reply"], price="0.10")
+    async def relay(message: str, context: Context):
+        """Passes a message on."""
+        options = {"conversation": context.conversation}
+        return (await context.call(CHAT["id"], {"message": message}, **options)).output
+
+    async def say(party, message):
+        return (await party.task(**turn(message) | {"capability": "relay.chat"}))["output"]["reply"]
+
+    async with agent.serving(market.url, seller.key):
+        await say(customer, "milk")
+        assert await say(bob, "eggs") == "eggs"
+        reply = await say(customer, "tea")
+    assert ("milk" in reply, "eggs" in reply) == (True, False)
+
+
 async def test_only_one_reply_to_the_last_turn_runs(deployment, market, seller, customer):
     endpoint = await seller.sell(ShoppingList(), **CHAT)
     other = await deployment.start()

@@ -90,6 +90,8 @@ class Parent(Struct, frozen=True):
     trace_id: str
     attempt_id: str
     depth: int
+    #: The account that ordered the first task of the trace.
+    end_customer_id: str = ""
 
 
 class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -17,7 +17,11 @@ conversations = Table(
     Column("capabilities", ARRAY(Text), nullable=False),
     document("state", optional=True),
     moment("used_at"),
-    Index("conversations_by_name", "customer_id", "name", "listing_id", unique=True),
+    #: Where an agent hired the listing, the account that it was working for. Otherwise empty.
+    Column("end_customer_id", Text, nullable=False, server_default=""),
+    Index(
+        "conversations_by_name", "customer_id", "name", "listing_id", "end_customer_id", unique=True
+    ),
     Index("conversations_by_use", "customer_id", "used_at"),
 )
 

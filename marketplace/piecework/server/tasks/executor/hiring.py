@@ -77,11 +77,16 @@ class Hiring:
             caller,
             hire.request,
             idempotency_key=f"{self._key}:{hire.number}:{digest_of(hire.request)}",
-            parent=Parent(self._order.trace_id, self._assignment.attempt_id, self._depth()),
+            parent=self._parent(),
             hops=self._order.hops,
             traceparent=hire.traceparent or self._assignment.traceparent,
             bounds=Bounds(Money(max(0, self._budget - spent)), self._seconds_left()),
         )
+
+    def _parent(self) -> Parent:
+        order = self._order
+        end_customer_id = order.parent.end_customer_id if order.parent else order.account_id
+        return Parent(order.trace_id, self._assignment.attempt_id, self._depth(), end_customer_id)
 
     def _depth(self) -> int:
         return self._order.parent.depth + 1 if self._order.parent else 1

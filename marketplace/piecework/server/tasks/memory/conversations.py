@@ -20,21 +20,23 @@ from piecework_schemas.names import new_id
 _KEEP = """
     WITH kept AS (
         INSERT INTO conversations AS old
-            (id, customer_id, name, listing_id, capabilities, state, used_at)
+            (id, customer_id, name, listing_id, capabilities, state, used_at, end_customer_id)
         VALUES ($1, $2, $3, $4, ARRAY[$5::text], (
             SELECT $6::bytea WHERE $9::text IS NULL
                 OR EXISTS (SELECT FROM conversations WHERE id = $9 FOR UPDATE)
-        ), $7)
-        ON CONFLICT (customer_id, name, listing_id) DO UPDATE
+        ), $7, $10)
+        ON CONFLICT (customer_id, name, listing_id, end_customer_id) DO UPDATE
         SET capabilities = array_append(array_remove(old.capabilities, $5), $5),
             state = coalesce(excluded.state, old.state), used_at = $7
         RETURNING xmax = 0 AS is_new
     ), replaced AS (
         UPDATE conversations SET capabilities = array_remove(capabilities, $5)
         WHERE customer_id = $2 AND name = $3 AND listing_id <> $4 AND $5 = ANY(capabilities)
+            AND end_customer_id = $10
     ), stale AS (
         SELECT id FROM conversations
-        WHERE (SELECT is_new FROM kept) AND customer_id = $2 AND name <> $3 AND used_at <= (
+        WHERE (SELECT is_new FROM kept) AND customer_id = $2
+        AND (name, end_customer_id) <> ($3, $10) AND used_at <= (
             SELECT used_at FROM conversations WHERE customer_id = $2
             ORDER BY used_at DESC OFFSET $8::int - 1 LIMIT 1
         )
@@ -74,6 +76,7 @@ class Conversations:
             conversations.c.customer_id == task.order.account_id,
             conversations.c.name == name,
             conversations.c.listing_id == offer.listing_id,
+            conversations.c.end_customer_id == _end_customer_id(task),
         )
         async with self._database.connection() as connection:
             row_id, stored = (await connection.execute(query)).first() or (None, None)
@@ -93,5 +96,13 @@ class Conversations:
             now,
             limits.CONVERSATIONS_PER_CUSTOMER,
             self._rows_read.get(task, {}).get(offer.listing_id),
+            _end_customer_id(task),
         )
         task.changes().riders.append((_KEEP, arguments))
+
+
+def _end_customer_id(task: LiveTask) -> str:
+    """An agent hires from one account for all its customers, who must not share a state."""
+    order = task.order
+    end_customer_id = order.parent.end_customer_id if order.parent else ""
+    return "" if end_customer_id == order.account_id else end_customer_id

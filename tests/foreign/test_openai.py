@@ -183,6 +183,18 @@ async def test_a_file_is_sent_with_the_message(api):
     assert image["image_url"] == {"url": "data:image/png;base64,cG5n"}
 
 
+async def test_a_text_file_is_sent_as_its_text_or_not_at_all(api):
+    async def send(content):
+        file = Attachment("a", "text/plain", content)
+        await ask(api, {"notes": "file_1"}, files=Folder(file_1=file))
+
+    await send("café".encode("utf-16"))
+    with pytest.raises(InvalidInput, match="line 1: this is not text in UTF-8"):
+        await send("café".encode("cp1252"))
+    [request] = api.seen
+    assert request.json["messages"][0]["content"][1]["text"] == "a:\ncafé"
+
+
 @pytest.mark.parametrize(
     ("status", "body", "code", "cause"),
     [

@@ -108,6 +108,10 @@ async def test_a_form_must_be_our_own(market, customer, seller, read):
         refused = await reader.http.post("/sign-in", content=body, headers=headers)
         assert refused.status_code in (400, 403)
 
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    refused = await reader.http.post("/account", content=b"time_zone=caf%E9", headers=headers)
+    assert (refused.status_code, "not text in UTF-8" in refused.text) == (400, True)
+
     typed = '"><script>alert(1)</script>'
     assert await reader.submit("/account", time_zone=typed) == 400
     assert reader.fields("/account")["time_zone"] == typed

@@ -1,6 +1,7 @@
 """A quiet customer alone, beside floods and beside a hanging agent; and how soon refusals come.
 
 The floods are of the worst kind: they ignore `Retry-After`, and send again at once.
+The rounds of `benchmarks.stalls` follow.
 
 Usage: python -m benchmarks.overload [SECONDS_A_ROUND]
 """
@@ -20,7 +21,7 @@ from contextlib import asynccontextmanager, closing
 
 import uvloop
 
-from benchmarks import load, rig
+from benchmarks import load, rig, stalls
 from piecework import Agent
 
 _KEYS = 20
@@ -182,3 +183,4 @@ def main(seconds: float) -> None:
 
 if __name__ == "__main__":
     main(float(sys.argv[1]) if sys.argv[1:] else 4)
+    stalls.main()

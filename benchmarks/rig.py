@@ -107,14 +107,14 @@ def _stocked(url: str, server_pid: int, operator_key: str) -> Iterator[Rig]:
         operator.credit("customer", "1000000", reason="Benchmark")
         agent = [sys.executable, "-m", "benchmarks.agent"]
         with running(agent, PIECEWORK_URL=url, PIECEWORK_API_KEY=seller.api_key) as instance:
-            wait_until(lambda: _is_on_sale(operator), instance)
+            wait_until(lambda: is_on_sale(operator, "seller"), instance)
             yield Rig(
                 url, server_pid, operator, operator_key, customer.api_key, customer.id, seller.id
             )
 
 
-def _is_on_sale(operator: Client) -> bool:
-    listings = operator.request("GET", "/v1/agents", query={"account": "seller"})["items"]
+def is_on_sale(operator: Client, account: str) -> bool:
+    listings = operator.request("GET", "/v1/agents", query={"account": account})["items"]
     return any(listing["available"] for listing in listings)
 
 

@@ -143,11 +143,6 @@ class Dictionary:
     def _known_in(self, input: dict[str, Any]) -> list[tuple[str, Any]]:
         return [pair for pair in input.items() if pair[0] in self._approved and pair[1] is not None]
 
-    def can_check(self, inputs: Iterable[dict[str, Any]]) -> bool:
-        """Whether all of them together are little enough work for their fields' schemas."""
-        pairs = self.with_schemas(pair for input in inputs for pair in self._known_in(input))
-        return sum(schema.steps_for(value) for schema, value in pairs) <= limits.CHECK_STEPS
-
     def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
         """The same values, also under the deprecated names that callers may still read.
 

@@ -37,8 +37,11 @@ async def publish(
     market: "Marketplace", caller: Caller, manifest: Manifest
 ) -> tuple[Listing, bool]:
     """The listing, with its signing secret where it has a use; and whether the version is new."""
+    await market.publisher.check_values(caller, manifest)
     async with market.mirror.change() as change:
-        is_new = await market.publisher.publish(change, caller, manifest, market.clock.now())
+        is_new = await market.publisher.publish(
+            change, caller, manifest, market.clock.now(), has_checked_values=True
+        )
     version = market.catalog.named(f"{caller.account_name}/{manifest.name}")
     listing = view(market, caller, version)
     if isinstance(version.manifest.runtime, HttpRuntime):

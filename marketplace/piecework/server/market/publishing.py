@@ -11,7 +11,7 @@ from piecework.server.market.capabilities import set_own_contracts, set_shared_c
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.contracts import FIELD_LISTS, tool_name, tool_name_clash
 from piecework.server.market.dictionary import Dictionary
-from piecework.server.market.examples import checked_example
+from piecework.server.market.examples import named_example
 from piecework.server.market.mirror import Change
 from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.market.versions import (
@@ -33,7 +33,6 @@ from piecework_schemas.errors import (
     VersionExists,
     quoted,
 )
-from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, NatsRuntime
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
@@ -51,7 +50,13 @@ class Publisher:
         self._outbound = outbound
 
     async def publish(
-        self, change: Change, caller: Caller, manifest: Manifest, now: datetime
+        self,
+        change: Change,
+        caller: Caller,
+        manifest: Manifest,
+        now: datetime,
+        *,
+        has_checked_values: bool = False,
     ) -> bool:
         """Whether the version is new. The very same version again changes nothing."""
         caller.require("sell")
@@ -61,7 +66,8 @@ class Publisher:
         self._check_endpoint(manifest)
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
-        self._require_checkable(manifest)
+        if not has_checked_values:
+            await self.check_values(caller, manifest)
         capabilities = [
             self._checked(f"capabilities[{index}]", capability)
             for index, capability in enumerate(manifest.capabilities)
@@ -80,6 +86,20 @@ class Publisher:
         ).note_rises()
         return True
 
+    async def check_values(self, caller: Caller, manifest: Manifest) -> None:
+        """Those of its examples. It can take seconds, so it is best done before the change."""
+        caller.require("sell")
+        values = {
+            f"capabilities[{index}].examples[{number}].{side}": fields
+            for index, capability in enumerate(manifest.capabilities)
+            for number, example in enumerate(capability.examples)
+            for side, fields in (("input", example.input), ("output", example.output))
+        }
+        try:
+            await self._dictionary.check_values(values, "examples", caller.account_id)
+        except InvalidInput as fault:
+            raise InvalidManifest(fault.detail) from None
+
     def _check_endpoint(self, manifest: Manifest) -> None:
         if isinstance(manifest.runtime, NatsRuntime) or manifest.is_over_nats:
             return
@@ -89,12 +109,6 @@ class Publisher:
             self._outbound.check_url(manifest.runtime.url)
         except AddressRefused as fault:
             raise InvalidManifest(f"runtime.url: {fault}") from None
-
-    def _require_checkable(self, manifest: Manifest) -> None:
-        examples = (example for each in manifest.capabilities for example in each.examples)
-        values = (fields for example in examples for fields in (example.input, example.output))
-        if not self._dictionary.can_check(values):
-            raise InvalidManifest(f"examples: all together, what they hold {TOO_COSTLY}.")
 
     def _checked(self, where: str, capability: Capability) -> Capability:
         for key in FIELD_LISTS:
@@ -115,7 +129,7 @@ class Publisher:
     def _check_examples(self, where: str, capability: Capability) -> None:
         for index, example in enumerate(capability.examples):
             try:
-                checked_example(example, capability, self._dictionary)
+                named_example(example, capability, self._dictionary)
             except InvalidInput as fault:
                 raise InvalidManifest(f"{where}.examples[{index}].{fault.detail}") from None
 

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
+from piecework.server.load.pacing import pace
 from piecework.server.market.callers import Caller
 from piecework.server.store.tables.tasks import quotes, tasks
 from piecework.server.tasks import records
 from piecework.server.tasks.memory import turns
 from piecework.server.tasks.planner.drafts import Proposal
+from piecework.server.tasks.planner.written_values import as_asked
 from piecework.server.tasks.state import Order
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
@@ -28,7 +30,8 @@ async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> Tas
             raise records.no_such_task(task_id)
     if row.order is None:
         raise NotFound("This task's request was erased. Only its steps and its receipt are left.")
-    return replace(_as_asked(wire.load(row.order, Order).request), after=None)
+    await pace()
+    return replace(as_asked(wire.load(row.order, Order).request), after=None)
 
 
 async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:
@@ -40,9 +43,10 @@ async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> Quot
     )
     async with market.database.connection() as connection:
         row = (await connection.execute(query)).first()
+    await pace()
     if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
         raise NotFound(f"This account has no quote {quoted(quote_id)}. Old ones are cleared away.")
-    return QuotedRequest(proposal.quote, _as_asked(proposal.request), row.id)
+    return QuotedRequest(proposal.quote, as_asked(proposal.request), row.id)
 
 
 async def turns_before(
@@ -56,9 +60,4 @@ async def turns_before(
     small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
     async with market.database.connection() as connection:
         rows = await connection.execute(small.order_by(among.c.turn.desc()))
-    return {row.id: _as_asked(wire.load(row.order, Order).request) for row in rows}
-
-
-def _as_asked(request: TaskRequest) -> TaskRequest:
-    """Planning adds the values that are written into steps to the input, as `STEP.FIELD`."""
-    return replace(request, input={k: v for k, v in request.input.items() if "." not in k})
+    return {row.id: as_asked(wire.load(row.order, Order).request) for row in rows}

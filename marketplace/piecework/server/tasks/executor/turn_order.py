@@ -14,11 +14,11 @@ from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.memory import turns
+from piecework.server.tasks.planner.written_values import steps_of
 from piecework.server.tasks.state import StepState
 from piecework.server.tasks.watching import is_finished
 from piecework_schemas import limits
 from piecework_schemas.tasks import Problem
-from piecework_schemas.workflows import Workflow
 
 
 class TurnOrder:
@@ -79,7 +79,6 @@ class TurnOrder:
     def _is_pinned(self, step: StepState) -> bool:
         """Whether the customer named its listing, which moves the conversation there."""
         request = self._task.order.request
-        written = request.workflow or ()
-        steps = written.steps if isinstance(written, Workflow) else written
+        steps = steps_of(request)
         named = {each.agent for each in steps if each.capability == step.plan.capability}
         return self._task.versions[step.plan.candidates[0]].listing.name in {request.agent, *named}

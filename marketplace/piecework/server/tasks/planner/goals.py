@@ -55,7 +55,8 @@ class GoalPlanner:
     planner: Planner
 
     async def plan(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
-        request = replace(request, input=self.dictionary.check_input(request.input))
+        input = await self.dictionary.checked_input(request.input, buyer.id)
+        request = replace(request, input=input)
         for name in request.checks:
             # Later, an unknown field would pass for a fault of the model's.
             checked_field(name, self.dictionary)

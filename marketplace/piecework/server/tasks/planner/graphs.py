@@ -1,7 +1,9 @@
 """A workflow as a graph: its steps' names, their order, and which of them are the same."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
+from hashlib import sha256
 from itertools import count
 
 from msgspec import Struct
@@ -66,9 +68,10 @@ def merged(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
     """Steps that would do the very same thing become one, which is paid for once."""
     kept: dict[bytes, WiredStep] = {}
     merged_into: dict[str, str] = {}
+    digest_of = cache(lambda field: sha256(wire.encode(input[field])).hexdigest())
     for step in steps:
         _redirect(step.plan, merged_into)
-        twin = kept.setdefault(_essence(step, input), step)
+        twin = kept.setdefault(_essence(step, digest_of), step)
         if twin is not step:
             merged_into[step.plan.name] = twin.plan.name
     return list(kept.values())
@@ -86,10 +89,10 @@ def _redirect(plan: PlannedStep, names: dict[str, str]) -> None:
     plan.causes = tuple(tuple(names.get(name, name) for name in any_of) for any_of in plan.causes)
 
 
-def _essence(step: WiredStep, input: Fields) -> bytes:
+def _essence(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
     plan, written = step.plan, step.written
     values = [
-        (field, {"value": input[source.field or ""]} if source.step == INPUT else source)
+        (field, {"value": digest_of(source.field or "")} if source.step == INPUT else source)
         for field, source in sorted(plan.sources.items())
     ]
     how = (plan.for_each, plan.runs, plan.when, written.agent, written.version, written.checks)

@@ -12,10 +12,10 @@ from piecework.server.market.catalog import Catalog
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.shelves import Pin, Shelf
 from piecework.server.store.database import Database
-from piecework.server.tasks.planner import derived, learning, pricing
+from piecework.server.tasks.planner import derived, learning, pricing, written_values
 from piecework.server.tasks.planner.customer_checks import assign_checks, checked_steps
 from piecework.server.tasks.planner.drafts import Draft, Proposal
-from piecework.server.tasks.planner.graphs import WiredStep
+from piecework.server.tasks.planner.graphs import WiredStep, with_ids
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
 from piecework.server.tasks.planner.wiring import Wiring
 from piecework.server.tasks.usual_usage import UsualUsage
@@ -28,7 +28,7 @@ from piecework_routing.router import Capacity, Estimate, Router, Wishes
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.workflows import Workflow, WorkflowStep
+from piecework_schemas.workflows import WorkflowStep
 
 
 class Buyer(Struct, frozen=True):
@@ -77,22 +77,33 @@ class Planner:
         self._selector = Selector(catalog, router, availability)
 
     async def plan(self, buyer: Buyer, request: TaskRequest) -> Draft:
-        request = replace(request, input=self._dictionary.check_input(request.input))
+        input = await self._dictionary.checked_input(request.input, buyer.id)
+        request = replace(request, input=input)
         if request.want:
             return await self.derive(buyer, request, self._wanted(request), Progress())
-        if request.workflow:
-            steps = request.workflow
-            return self.arrange(
-                buyer, request, steps.steps if isinstance(steps, Workflow) else steps
-            )
-        return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
+        if not (steps := written_values.steps_of(request)):
+            return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
+        written = {f"{name}.input": step.input for name, step in with_ids(steps, ()).items()}
+        await self._dictionary.check_values(written, "workflow", buyer.id)
+        return self.arrange(buyer, written_values.as_stored(request), steps, is_checked=True)
 
-    def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
-        """Plan these very steps. The request's input has been checked."""
+    def arrange(
+        self,
+        buyer: Buyer,
+        request: TaskRequest,
+        steps: Sequence[WorkflowStep],
+        *,
+        is_checked: bool = False,
+    ) -> Draft:
+        """Plan these very steps. The request's input has been checked.
+
+        Unless the steps' own values have been too, they must be short ones, as a goal's are.
+        """
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
         terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
-        wired = Wiring(terms.shelf, self._dictionary, request.input, request.facts).wire(steps)
+        wiring = Wiring(terms.shelf, self._dictionary, request.input, request.facts)
+        wired = wiring.wire(steps, is_checked=is_checked)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
         choices = [

@@ -13,7 +13,6 @@ from piecework.server.tasks.planner.graphs import WiredStep, distinct, in_order,
 from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoPlan, did_you_mean, quoted
-from piecework_schemas.field_schemas import TOO_COSTLY
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 _DEFAULT_MAX_ITEMS = 10
@@ -42,13 +41,16 @@ class Wiring:
         self._written: dict[str, WorkflowStep] = {}
         self._contracts: dict[str, Contract] = {}
 
-    def wire(self, steps: Sequence[WorkflowStep], *, by_name: bool = True) -> list[WiredStep]:
+    def wire(
+        self, steps: Sequence[WorkflowStep], *, by_name: bool = True, is_checked: bool = False
+    ) -> list[WiredStep]:
         """The steps in an order in which they can run, with duplicates merged.
 
-        Without `by_name`, a step takes from another only what it binds.
+        Without `by_name`, a step takes from another only what it binds. `is_checked` says that
+        the values written into the steps are known to fit their fields.
         """
-        if len(steps) > 1 and not self._dictionary.can_check(step.input for step in steps):
-            raise InvalidInput(f"workflow: all together, its steps' input {TOO_COSTLY}.")
+        dictionary = self._dictionary
+        self._read_values = dictionary.in_own_names if is_checked else dictionary.check_input
         self._written = with_ids(steps, taken=self._done)
         self._contracts = {step.capability: self._find_contract(step) for step in steps}
         wired = {
@@ -97,7 +99,7 @@ class Wiring:
         sources: dict[str, Source] = {}
         if step.input:
             self._refuse_references(name, step.input)
-            for field, value in self._dictionary.check_input(step.input, f"{name}.input").items():
+            for field, value in self._read_values(step.input, f"{name}.input").items():
                 self._input[f"{name}.{field}"] = value
                 sources[field] = Source(INPUT, f"{name}.{field}")
         for written, reference in step.bind.items():

@@ -66,7 +66,7 @@ def sheet_from_address(visit: Visit) -> Sheet:
 
 def sheet_from_request(visit: Visit, request: TaskRequest) -> Sheet:
     plain: dict[str, Any] = wire.to_plain(request)
-    input = visit.market.dictionary.check_input(plain.pop("input", {}))
+    input = visit.market.dictionary.in_own_names(plain.pop("input", {}))
     # A quote never allows trials, whatever was asked.
     plain.pop("trials", None)
     if request.want:

@@ -18,6 +18,7 @@ from piecework.server.embedded.cluster import MAJOR_VERSION
 from piecework.server.embedded.errors import last_lines
 from piecework.server.embedded.postgres import postgres_programs
 from piecework.server.embedded.waiting import Progress, Report
+from piecework.server.store import urls
 from piecework_schemas.errors import Conflict
 
 #: Any role may restore such a dump, with or without pgvector, which each server turns on itself.
@@ -96,7 +97,7 @@ def _feed(source: IO[bytes], pipe: IO[bytes]) -> None:
 def _running(
     program: Path, url: str | None, options: tuple[str, ...], **pipes: Any
 ) -> Iterator[Any]:
-    address, environment = _without_password(url or "")
+    address, environment = _without_password(urls.for_libpq(url) if url else "")
     command = [str(program), "--no-password", *([f"--dbname={address}"] if url else []), *options]
     with tempfile.TemporaryFile() as errors:
         with subprocess.Popen(command, env=environment, stderr=errors, **pipes) as process:

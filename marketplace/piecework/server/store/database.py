@@ -1,16 +1,19 @@
 """Connections to PostgreSQL: SQLAlchemy for most work, bare asyncpg for the paid call."""
 
+import io
 import logging
 import re
+import ssl
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, TypeAlias, cast
 
 import asyncpg
 from sqlalchemy import QueuePool, exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
-from piecework_schemas.errors import InvalidRequest, PieceworkError, TryLater
+from piecework.server.store import urls
+from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, TryLater
 
 if TYPE_CHECKING:
     Driver: TypeAlias = asyncpg.Connection[asyncpg.Record]
@@ -21,13 +24,16 @@ _POOL_SIZE = 10
 _CONNECT_SECONDS = 5
 #: Where a password's own punctuation is not escaped, this does not match.
 _URL = re.compile(r"\w+://(?:[^@/?#]*@)?(?P<address>[^@/?#]*)(?:/[^@?#]*)?(?:\?.*)?")
-_SESSION = {
-    "application_name": "piecework",
-    # A frozen process must not keep its locks, and a charge must be on disk before it is shown.
-    "idle_in_transaction_session_timeout": "30s",
-    "synchronous_commit": "on",
-    "jit": "off",
-}
+#: A frozen process must not keep its locks, and a charge must be on disk before it is shown. These
+#: are set after connecting, because PgBouncer refuses them as startup parameters.
+_SESSION = """
+    SET idle_in_transaction_session_timeout = '30s';
+    SET jit = off;
+    SELECT set_config('synchronous_commit', 'on', false)
+    WHERE current_setting('synchronous_commit') <> 'remote_apply'
+"""
+_BACKEND = "SELECT pg_backend_pid()"
+_POOLER_PROBES = 3
 
 #: For one transaction, where tables grow so fast that no cached plan or statistics will do.
 PLAN_BY_INDEX = text("""
@@ -76,7 +82,7 @@ class IgnoringOutage:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url = urls.for_asyncpg(url)
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self.connect,
@@ -98,13 +104,13 @@ class Database:
 
     async def connect(self) -> "Driver":
         """A connection outside the pool, for its caller to keep and to close."""
+        connection = await _connect(self._url)
         try:
-            return await asyncpg.connect(
-                self._url, timeout=_CONNECT_SECONDS, server_settings=_SESSION
-            )
-        except asyncpg.PostgresError as refusal:
-            # Whatever its reason, no statement was at fault, so it counts as an outage.
-            raise ConnectionRefusedError(str(refusal)) from refusal
+            await connection.execute(_SESSION, timeout=_CONNECT_SECONDS)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
 
     def transaction(self) -> AbstractAsyncContextManager[AsyncConnection]:
         """Commits at the end, or rolls back on an error."""
@@ -127,15 +133,54 @@ class Database:
 @asynccontextmanager
 async def reachable(url: str) -> AsyncIterator[Database]:
     """A database that has let this process in once, so that a wrong address fails at the start."""
-    database = Database(url)
     try:
-        await (await database.connect()).close()
+        await _require_own_sessions(urls.for_asyncpg(url))
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         raise _refusal(url, error) from None
+    database = Database(url)
     try:
         yield database
     finally:
         await database.close()
+
+
+async def _connect(url: str) -> "Driver":
+    try:
+        return await asyncpg.connect(url, timeout=_CONNECT_SECONDS)
+    except asyncpg.PostgresError as refusal:
+        # Whatever its reason, no statement was at fault, so it counts as an outage.
+        raise ConnectionRefusedError(str(refusal)) from refusal
+
+
+async def _require_own_sessions(url: str) -> None:
+    """Refuses a pooler that lends a backend for less than a whole connection.
+
+    Settings, prepared statements and a lock all last for a session. A pooler gives itself away by
+    announcing a process id that is not the backend's. One that shares backends then either moves a
+    connection to another backend, or gives two open connections the same one.
+    """
+    async with AsyncExitStack() as stack:
+        seen: set[int] = set()
+        for _ in range(2):
+            connection = await _connect(url)
+            stack.push_async_callback(connection.close)
+            if (backend := await _backend_of(connection)) == connection.get_server_pid():
+                return
+            later = {await _backend_of(connection) for _ in range(_POOLER_PROBES)}
+            if backend in seen or later != {backend}:
+                raise Conflict(
+                    "PIECEWORK_DATABASE_URL leads to a connection pooler in transaction or "
+                    "statement mode, and the server needs whole sessions. Use PostgreSQL's direct "
+                    "address or your provider's session pooler, or set pool_mode = session."
+                )
+            seen.add(backend)
+
+
+async def _backend_of(connection: "Driver") -> int:
+    """By COPY, the one way to read a value that leaves no prepared statement behind."""
+    copied = io.BytesIO()
+    await connection.copy_from_query(_BACKEND, output=copied, timeout=_CONNECT_SECONDS)
+    return int(copied.getvalue())
 
 
 def _refusal(url: str, error: Exception) -> PieceworkError:
@@ -146,6 +191,12 @@ def _refusal(url: str, error: Exception) -> PieceworkError:
             "In a password, write @ as %40, / as %2F, ? as %3F, # as %23 and [ as %5B."
         )
     server = f"PostgreSQL at {parts['address']}" if parts["address"] else "PostgreSQL"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return Conflict(
+            f"The certificate of {server} cannot be verified ({error.verify_message}), which "
+            "sslmode=verify-full and channel_binding=require both need. Use the host name that "
+            "it was issued for, and for a private authority add sslrootcert=FILE to the URL."
+        )
     if isinstance(error, TimeoutError) or getattr(error, "errno", None):
         cause = getattr(error, "strerror", None) or "timed out"
         return TryLater(

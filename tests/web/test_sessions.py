@@ -5,11 +5,13 @@ import email
 import email.policy
 import re
 
+import asyncpg
 import pytest
 
 from tests.harness import Party, eventually, never
 from tests.harness.browsers import PASSWORD, link_for
 from tests.harness.clocks import SkippingClock
+from tests.store.revisions import set_up_at
 from tests.web.test_entrance import is_signed_in, sign_in, sign_up
 
 NEW_OPERATOR_KEY = "the-key-that-replaces-the-first-one"
@@ -111,6 +113,29 @@ async def test_keys_go_with_the_key_that_made_them_unless_it_is_rotated(market, 
     successor = await customer.new_key()
     await successor.delete(f"/v1/keys/{(await customer.read('/v1/key'))['id']}")
     assert [await works(key) for key in (customer, successor, bystander)] == [False, True, True]
+
+
+async def test_the_upgrade_ends_what_may_have_come_from_a_key(new_database):
+    async with new_database("template0") as url:
+        await set_up_at(url, "0023")
+        sql = await asyncpg.connect(url)
+        await sql.execute("""
+            INSERT INTO accounts (id, name, operator, admitted, created_at)
+            VALUES ('a', 'alice', false, true, now());
+            INSERT INTO logins VALUES ('a', 'a hash', 'alice@example.com');
+            INSERT INTO sign_in_links (digest, account_id, expires_at)
+            VALUES ('link', 'a', 'infinity');
+            INSERT INTO sessions (digest, account_id, trusted_until, expires_at)
+            VALUES ('by link', 'a', now(), 'infinity'), ('by password', 'a', NULL, 'infinity');
+        """)
+        await set_up_at(url, "0024")
+        live = await sql.fetch("""
+            SELECT digest FROM sessions WHERE expires_at > now()
+            UNION SELECT digest FROM sign_in_links WHERE expires_at > now()
+        """)
+        is_confirmed = await sql.fetchval("SELECT email_confirmed FROM logins")
+        await sql.close()
+    assert ([row["digest"] for row in live], is_confirmed) == ([b"by password"], False)
 
 
 @pytest.mark.parametrize("how", ["revoked", "suspended"])

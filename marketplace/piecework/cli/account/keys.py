@@ -106,7 +106,9 @@ def current(as_json: bool) -> None:
 @yes_option
 @json_option
 def revoke(key_id: str, yes: bool, as_json: bool) -> None:
-    """End a key. Its tasks run on.
+    """End a key, with its web sessions. Its tasks run on.
+
+    The keys that it made end too, unless you are using that key or one of them.
 
     \b
     Examples:

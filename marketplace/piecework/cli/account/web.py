@@ -24,7 +24,8 @@ def web() -> None:
 def link(account: str | None, as_json: bool) -> None:
     """Print a link that signs a browser in, once.
 
-    The operator may name any account, such as one whose password is forgotten.
+    The operator may name any account, such as one whose password is forgotten. Only the
+    operator's links can set a password without the current one.
 
     \b
     Examples:

@@ -163,8 +163,11 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def knows_repeats(self) -> bool:
-        """Whether the agent is told a `step_id`, by which it knows a step that is sent again."""
-        return not isinstance(self.runtime, ForeignRuntime)
+        """Whether a step that is sent again is known by its id, and so is not done twice.
+
+        A native agent is told the id. An actor's run is marked with it, and is only looked up.
+        """
+        return isinstance(self.runtime, NatsRuntime | HttpRuntime | ApifyRuntime)
 
     def effects_of(self, capability: Capability) -> tuple[str, ...]:
         """An imported operation has effects unless it is known or declared to have none."""

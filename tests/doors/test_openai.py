@@ -3,7 +3,6 @@
 import asyncio
 import json
 
-import httpx2
 import openai
 import pytest
 
@@ -11,9 +10,12 @@ from tests.harness import capability, ok
 from tests.harness.doors import CHAT, ask_for_a_limit, count_words, openai_client, spent
 from tests.harness.files import download, granted
 
+SYSTEM = {"role": "system", "content": "Be brief."}
+HISTORY = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hello."}]
 
-def complete(client, content="one two three", model="text.count_words", **options):
-    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": content}]
+
+def complete(client, content="one two three", model="text.count_words", before=(), **options):
+    messages = [*before, {"role": "user", "content": content}]
     return client.chat.completions.create(model=model, messages=messages, **options)
 
 
@@ -109,28 +111,12 @@ async def test_errors_have_openais_shape_and_say_whether_to_retry(market, seller
     assert await spent(customer) == 0
 
 
-class LosingFirstAnswer(httpx2.AsyncHTTPTransport):
-    is_lost = False
-
-    async def handle_async_request(self, request):
-        response = await super().handle_async_request(request)
-        if self.is_lost:
-            return response
-        self.is_lost = True
-        await response.aclose()
-        raise httpx2.ReadError("The connection broke.")
-
-
-async def test_the_clients_own_retry_is_not_billed_again_but_a_new_request_is(seller, customer):
-    endpoint = await seller.sell(count_words)
+async def test_a_request_is_billed_again_unless_it_has_the_same_key(seller, customer):
+    await seller.sell(count_words)
     keyed = {"extra_headers": {"Idempotency-Key": "once"}}
 
-    async with openai_client(
-        customer, http={"transport": LosingFirstAnswer(verify=False)}
-    ) as client:
-        retried = await complete(client)
-        assert (len(endpoint.calls), await spent(customer)) == (1, 0.10)
-        assert (await complete(client)).id != retried.id
+    async with openai_client(customer) as client:
+        assert (await complete(client)).id != (await complete(client)).id
         assert (await complete(client, **keyed)).id == (await complete(client, **keyed)).id
         changed = complete(client, "other words", **keyed)
         assert await refusal(changed) == (409, "idempotency_conflict", "false")
@@ -147,3 +133,69 @@ async def test_a_question_is_answered_with_reply_to(seller, customer):
         completion = await complete(client, "Two.", extra_body=reply)
 
     assert (completion.output, await spent(customer)) == ({"word_count": 2}, 0.10)
+
+
+async def test_a_chat_agent_gets_all_that_was_said(seller, customer):
+    answer = ok(word_count=3, reply="Ada.", stage="greeting")
+    endpoint = await seller.sell(answer, capability(**CHAT))
+    looked_up = [
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "clock"}}]},
+        {"role": "tool", "tool_call_id": "1", "content": "Noon"},
+    ]
+
+    async with openai_client(customer) as client:
+        await complete(client, "Who am I?", "shop.chat", [SYSTEM, *HISTORY])
+        await complete(client, "When?", "shop.chat", looked_up)
+        await complete(client, "Hi", "shop.chat", [SYSTEM | {"content": ""}])
+
+    told, timed, greeted = (call["input"]["message"] for call in endpoint.calls)
+    assert told == "system: Be brief.\n\nuser: I am Ada.\n\nassistant: Hello.\n\nuser: Who am I?"
+    assert ("clock" in timed, "tool: Noon" in timed, greeted) == (True, True, "Hi")
+
+
+async def test_earlier_turns_are_left_out_only_for_an_agent_that_remembers_them(seller, customer):
+    answer = ok(word_count=3, reply="Hello.", stage="greeting")
+    endpoint = await seller.sell(answer, capability(**CHAT))
+
+    async def last_heard(conversation, *turns):
+        for before in turns:
+            named = {"conversation": conversation}
+            await complete(client, "Go on.", "shop.chat", before, extra_body=named)
+        return endpoint.calls[-1]["input"]["message"]
+
+    async with openai_client(customer) as client:
+        assert "I am Ada." in await last_heard("stateless", [], HISTORY)
+        endpoint.answer = answer | {"state": {"name": "Ada"}}
+        assert await last_heard("kept", [], HISTORY) == "Go on."
+        assert "I am Ada." in await last_heard("begun elsewhere", HISTORY)
+
+
+async def test_what_the_agent_would_not_get_or_give_is_refused_free(seller, customer):
+    shop = capability(**CHAT, effects=["ordered"])
+    endpoint = await seller.sell(count_words, shop, capability("image.read", inputs=["image_file"]))
+    tools = [{"type": "function", "function": {"name": "clock"}}]
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,UE5H"}}
+
+    def shaped(name, kind):
+        schema = {"type": "object", "properties": {name: {"type": kind}}, "required": [name]}
+        named = {"name": "answer", "schema": schema}
+        return {"response_format": {"type": "json_schema", "json_schema": named}}
+
+    async with openai_client(customer) as client:
+        for options in (
+            {"before": [SYSTEM]},
+            {"before": HISTORY},
+            {"before": HISTORY, "model": "shop.chat"},
+            {"tools": tools, "tool_choice": "required"},
+            {"tools": tools, "tool_choice": tools[0]},
+            {"function_call": {"name": "clock"}},
+            {"modalities": ["text", "audio"]},
+            shaped("total", "integer"),
+            shaped("word_count", "string"),
+        ):
+            assert await refusal(complete(client, **options)) == (400, "invalid_request", "false")
+        asked = complete(client, [{"type": "text", "text": "In French."}, picture], "image.read")
+        assert await refusal(asked) == (422, "invalid_input", "false")
+        assert (endpoint.calls, await spent(customer)) == ([], 0)
+
+        await complete(client, tools=tools, tool_choice="auto", **shaped("word_count", "number"))

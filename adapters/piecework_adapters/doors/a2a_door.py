@@ -43,9 +43,10 @@ class A2aDoor:
         await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
-        if fault := _fault_in(await request.body(), request.headers.get("content-type", "")):
-            return JSONResponse(build_error_response(None, fault))
-        methods = Methods(self._listing, self._counter)
+        body = _read(await request.body(), request.headers.get("content-type", ""))
+        if isinstance(body, JSONRPCError | A2AError):
+            return JSONResponse(build_error_response(None, body))
+        methods = Methods(self._listing, self._counter, body)
         dispatcher = JsonRpcDispatcher(methods, _HeadersOnly(), enable_v0_3_compat=True)
         return await dispatcher.handle_requests(request)
 
@@ -61,8 +62,11 @@ class _HeadersOnly(ServerCallContextBuilder):
         return ServerCallContext(state={"headers": dict(request.headers)})
 
 
-def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
-    """The SDK's reader would let NaN and half a surrogate pair by, and fail on them later."""
+def _read(body: bytes, media_type: str) -> object:
+    """The body's JSON, or an error.
+
+    The SDK's reader would let NaN and half a surrogate pair by, and fail on them later.
+    """
     try:
         value = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
@@ -74,4 +78,4 @@ def _fault_in(body: bytes, media_type: str) -> JSONRPCError | A2AError | None:
             message=f"A request may have {limits.A2A_VALUES:,} JSON values, "
             f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
-    return None
+    return value

@@ -10,15 +10,25 @@ from piecework_adapters.doors.a2a_data import with_integers
 from piecework_adapters.doors.counter import Attachment, Files
 from piecework_adapters.doors.inputs import Contents, UnwantedFile, json_object, takes_words
 from piecework_adapters.doors.offerings import Json, Listed, Offering
+from piecework_adapters.doors.options import Layout, joined
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
 
 #: A2A has no field for the skill, and clients spell it in these ways.
 _SKILL_KEYS = ("skill", "skillId", "skill_id")
 _SKILLS_NAMED = 20
+LAYOUT = Layout(
+    homes=(("params", "metadata"), ("params", "message", "metadata")),
+    home_name="in the message's metadata",
+    others=_SKILL_KEYS,
+    data=(("params", "message", "parts", "data"),),
+)
 
 
 def metadata_of(request: SendMessageRequest) -> Json:
-    return MessageToDict(request.metadata) | MessageToDict(request.message.metadata)
+    metadata = joined(MessageToDict(request.metadata), MessageToDict(request.message.metadata))
+    if checks := metadata.get("checks"):
+        metadata["checks"] = with_integers(checks)
+    return metadata
 
 
 def digest_of(message: Message, idempotency_key: str | None) -> str:

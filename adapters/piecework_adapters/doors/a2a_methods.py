@@ -13,6 +13,7 @@ from a2a.utils import errors as a2a_errors
 from a2a.utils.proto_utils import validate_proto_required_fields
 
 from piecework_adapters.doors import a2a_orders
+from piecework_adapters.doors.a2a_messages import LAYOUT
 from piecework_adapters.doors.a2a_tasks import STATES, a2a_task
 from piecework_adapters.doors.counter import Counter, Threaded, ThreadQuery
 from piecework_adapters.doors.inputs import UnwantedFile
@@ -36,7 +37,9 @@ _ERRORS: dict[type[errors.PieceworkError], type[a2a_errors.A2AError]] = {
 
 
 class Methods(RequestHandler):
-    def __init__(self, listing: Listed, counter: Counter) -> None:
+    def __init__(self, listing: Listed, counter: Counter, body: object) -> None:
+        """`body` is the whole request, with the keys that the SDK drops."""
+        self._body = body
         self._listing = listing
         self._counter = counter
 
@@ -115,6 +118,7 @@ class Methods(RequestHandler):
 
     async def _take(self, params: types.SendMessageRequest, wait_seconds: float) -> Threaded:
         validate_proto_required_fields(params)
+        LAYOUT.refuse_stray_options(self._body)
         return await a2a_orders.take(params, self._listing, self._counter, wait_seconds)
 
     async def _find(self, task_id: str) -> Threaded:

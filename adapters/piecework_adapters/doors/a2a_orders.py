@@ -4,12 +4,15 @@ from a2a.types import SendMessageRequest
 from a2a.utils.errors import PushNotificationNotSupportedError, UnsupportedOperationError
 
 from piecework_adapters.doors.a2a_messages import contents_of, digest_of, metadata_of, skill_for
-from piecework_adapters.doors.counter import Counter, Threaded
+from piecework_adapters.doors.counter import Counter, Sending, Threaded
 from piecework_adapters.doors.inputs import input_for, with_files
 from piecework_adapters.doors.offerings import Listed, Side
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.requests import Reply
+
+#: How long a client that has hung up has to send the same message again.
+_RESEND_SECONDS = 2
 
 
 async def take(
@@ -33,16 +36,22 @@ async def _order(
     request: SendMessageRequest, listing: Listed, counter: Counter, wait_seconds: float
 ) -> Threaded:
     message, metadata, options = request.message, metadata_of(request), counter.options
-    digest = digest_of(message, options.key_in(metadata))
+    digest = digest_of(message, own_key := options.key_in(metadata))
     # A replay must get the same context, so a new one is made from the message.
     context = checked_context(message.context_id) or f"context_{digest[:32]}"
     contents = contents_of(message, counter.origin)
     offering = skill_for(listing, metadata, contents, counter.files)
     input = await input_for(offering, contents, counter.files)
     fixed = {"agent": listing.name, "conversation": context}
+    if any(metadata.get(name) not in (None, value) for name, value in fixed.items()):
+        raise InvalidRequest(
+            "In A2A the agent is the listing at this address, and the conversation is the "
+            "contextId. Leave agent and conversation out of the metadata."
+        )
     asked = options.call(offering.id, input, metadata | fixed)
     key = counter.threads.key(listing.name, context, digest)
-    return Threaded(await counter.submit(asked, key, wait_seconds), context)
+    how = key if own_key else Sending(key=key, patience_seconds=_RESEND_SECONDS)
+    return Threaded(await counter.submit(asked, how, wait_seconds), context)
 
 
 async def _reply(

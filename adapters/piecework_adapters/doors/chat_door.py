@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from piecework_adapters.doors import results
-from piecework_adapters.doors.chat_requests import ChatRequest
-from piecework_adapters.doors.counter import Counter
+from piecework_adapters.doors.chat_requests import LAYOUT, ChatRequest
+from piecework_adapters.doors.counter import Counter, Sending
 from piecework_adapters.doors.inputs import input_for, with_files
 from piecework_adapters.doors.offerings import Json, Offering, Side
 from piecework_schemas import limits, wire
@@ -14,6 +14,7 @@ from piecework_schemas.tasks import Task
 
 #: A task that fails this soon gets an HTTP status of its own, even in a stream.
 _SECONDS_BEFORE_STREAM = 5
+_RETRY_MARGIN_SECONDS = 1
 #: A task is billed by its price, not by tokens. Many clients insist on these keys.
 _USAGE = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
 _ERROR_TYPES = {
@@ -70,19 +71,31 @@ def model_of(offering: Offering) -> Json:
 
 
 class Completion:
-    def __init__(self, counter: Counter, body: bytes, *, is_retry: bool) -> None:
+    def __init__(
+        self, counter: Counter, body: bytes, *, retries: int | None, received: str | None
+    ) -> None:
+        """`retries` is how often the client has tried before, where it counts its tries."""
         self._counter = counter
-        self._body = body
-        self._is_retry = is_retry
         self._request = wire.decode(body, ChatRequest)
         self._given = wire.decode(body, Json)
+        LAYOUT.refuse_stray_options(self._given)
+        self._sending = Sending(
+            body=body,
+            is_retry=bool(retries),
+            patience_seconds=0 if retries is None else _seconds_until_retry(retries),
+            received=received,
+        )
+        #: Set once there is a task.
+        self.task_id: str | None = None
 
     async def answer(self) -> Json | AsyncIterator[bytes]:
         """The completion, or its server-sent events. Raises `NoCompletion`."""
         counter, request, agent = self._counter, self._request, self._given.get("agent")
         offering = await counter.display.offering(request.model, str(agent) if agent else None)
+        request.require_possible(offering)
         seconds = min(counter.wait_seconds, _SECONDS_BEFORE_STREAM)
         task = await self._begin(offering, seconds if request.stream else counter.wait_seconds)
+        self.task_id = task.id
         if request.stream and (results.has_result(task) or not results.is_at_rest(task)):
             return self._events(task, offering)
         message = {"role": "assistant", "content": self._content(task, offering), "refusal": None}
@@ -91,21 +104,25 @@ class Completion:
         return self._heading(task, "chat.completion") | whole | _result_of(task)
 
     async def _begin(self, offering: Offering, wait_seconds: float) -> Task:
-        counter, contents = self._counter, self._request.contents()
+        counter = self._counter
         if task_id := self._request.reply_to:
+            contents = self._request.last_words()
             questions = (await counter.task(task_id, 0)).questions
             asked = Side(counter.display.fields(n for each in questions for n in each.fields))
             input = await with_files(asked, contents, counter.files)
             reply = wire.convert({"message": contents.text, "input": input}, Reply)
             return await counter.reply(task_id, reply, wait_seconds)
+        contents = self._request.contents_for(offering, is_remembered=await self._is_remembered())
         input = await input_for(offering, contents, counter.files)
         request = counter.options.call(offering.id, input, self._given)
-        return await counter.submit(request, await self._key(), wait_seconds)
+        how = counter.options.key_in(self._given) or self._sending
+        return await counter.submit(request, how, wait_seconds)
 
-    async def _key(self) -> str:
-        """The official clients send no key, but do say when they are sending a request again."""
-        said = self._counter.options.key_in(self._given)
-        return said or await self._counter.threads.key_of_try(self._body, is_retry=self._is_retry)
+    async def _is_remembered(self) -> bool:
+        name, turns = self._given.get("conversation"), self._request.earlier_turns
+        if not (turns and isinstance(name, str) and name.isprintable()):
+            return False
+        return await self._counter.threads.remembers(name, turns)
 
     async def _events(self, task: Task, offering: Offering) -> AsyncIterator[bytes]:
         """Nothing is sent before it is verified, so the content comes in one piece."""
@@ -146,6 +163,11 @@ class Completion:
     def _heading(self, task: Task, kind: str) -> Json:
         created = int(task.created_at.timestamp())
         return {"id": task.id, "object": kind, "created": created, "model": self._request.model}
+
+
+def _seconds_until_retry(retries: int) -> float:
+    """The official clients pause for half a second, and twice as long each time, up to 8."""
+    return float(0.5 * 2 ** min(retries, 4) + _RETRY_MARGIN_SECONDS)
 
 
 def _result_of(task: Task) -> Json:

@@ -41,6 +41,23 @@ class Threaded(Struct, frozen=True):
     context: str
 
 
+class Sending(Struct, frozen=True, kw_only=True):
+    """How a client that has no idempotency key of its own sent an order."""
+
+    #: A key that the protocol supplies, under which the client may send the order again.
+    key: str | None = None
+    #: How long after hanging up the client may still come back for the task.
+    patience_seconds: float = 0
+    #: The name by which the client can cancel this request.
+    request_id: str | None = None
+    #: What else tells this request from others that order the same task.
+    body: bytes = b""
+    #: Whether the client says that it has tried to send this request before.
+    is_retry: bool = False
+    #: The id of the last task that the client is known to have received.
+    received: str | None = None
+
+
 class Display(Protocol):
     """The catalog, less what the caller may not see. What is not there raises `NotFound`."""
 
@@ -73,8 +90,8 @@ class Threads(Protocol):
     async def page(self, query: ThreadQuery) -> tuple[Page[Threaded], int]:
         """A page, and how many tasks all the pages have."""
 
-    async def key_of_try(self, body: bytes, *, is_retry: bool) -> str:
-        """A new key; or for a retry that of the latest task with this body, if it may be paid."""
+    async def remembers(self, conversation: str, turns: int) -> bool:
+        """Whether the conversation has had so many turns, and its agent keeps a state for it."""
 
 
 class Counter(Protocol):
@@ -89,7 +106,13 @@ class Counter(Protocol):
     wait_seconds: float
 
     async def quote(self, request: TaskRequest) -> Quote: ...
-    async def submit(self, request: TaskRequest, key: str | None, wait_seconds: float) -> Task: ...
+    async def submit(self, request: TaskRequest, how: str | Sending, wait_seconds: float) -> Task:
+        """With the caller's own idempotency key, the task goes on if the caller hangs up."""
+
+    async def give_up(self, request_id: str) -> None:
+        """The client does not want the answer to this request, which any process may have."""
+
+    async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None: ...
     async def task(self, id: str, wait_seconds: float) -> Task: ...
     async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task: ...
     async def cancel(self, id: str) -> Task: ...

@@ -41,8 +41,14 @@ async def input_for(offering: Offering, contents: Contents, files: Files) -> Jso
             f"{', '.join(field.name for field in missing)}."
         )
     unset = [field for field in offering.inputs.optional if field.name not in given]
-    is_for_option = not contents.fields and takes_words(unset, files)
-    return given | {unset[0].name: contents.text} if is_for_option else given
+    if not contents.fields and takes_words(unset, files):
+        return given | {unset[0].name: contents.text}
+    if contents.text.strip():
+        raise InvalidInput(
+            f'"{offering.id}" has no field left for the text of the message, so its agent would '
+            "not get it. Leave the text empty, or make it a JSON object of fields."
+        )
+    return given
 
 
 async def with_files(side: Side, contents: Contents, files: Files) -> Json:

@@ -5,8 +5,9 @@ from mcp.types import INVALID_PARAMS, CallToolResult, TextContent
 from msgspec import Struct
 
 from piecework_adapters.doors import mcp_tools
-from piecework_adapters.doors.counter import Counter
+from piecework_adapters.doors.counter import Counter, Sending
 from piecework_adapters.doors.offerings import Json, properties_of
+from piecework_adapters.doors.options import Layout
 from piecework_adapters.doors.results import (
     as_json,
     has_result,
@@ -15,7 +16,7 @@ from piecework_adapters.doors.results import (
     why_no_result,
 )
 from piecework_schemas import wire
-from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.errors import InvalidRequest, NotFound, PriceAboveCap, quoted
 from piecework_schemas.names import Id, Label
 from piecework_schemas.requests import Reply
 from piecework_schemas.search import SearchQuery
@@ -29,9 +30,12 @@ _WAYS_ON = {
     "input_required": f" Answer with {mcp_tools.REPLY}.",
     "unfinished": f" Do not call again: wait for it with {mcp_tools.TASK}.",
 }
+_LAYOUT = Layout(
+    homes=(("params", "_meta"),), home_name="in the call's _meta", data=(("params", "arguments"),)
+)
 
 
-class _Named(Struct):
+class _Named(Struct, forbid_unknown_fields=True):
     task: Id
 
 
@@ -40,8 +44,13 @@ class _Paged(Struct):
 
 
 class ToolCall:
-    def __init__(self, counter: Counter, arguments: Json, meta: Json) -> None:
+    def __init__(
+        self, counter: Counter, message: Json, arguments: Json, meta: Json, sending: Sending
+    ) -> None:
+        """`message` is the whole request, with the keys that the SDK drops."""
         self._counter = counter
+        self._message = message
+        self._sending = sending
         self._arguments = arguments
         self._meta = meta
         self._wait_seconds = min(counter.wait_seconds, GENERAL_WAIT_SECONDS)
@@ -57,6 +66,9 @@ class ToolCall:
             mcp_tools.CANCEL: self._cancel,
         }
         try:
+            if not self._message:
+                raise InvalidRequest("The body is not JSON in UTF-8.")
+            _LAYOUT.refuse_stray_options(self._message)
             return await (general[name]() if name in general else self._buy(name))
         except MCPError:
             raise
@@ -67,7 +79,8 @@ class ToolCall:
     async def _buy(self, name: str) -> CallToolResult:
         counter, options = self._counter, self._counter.options
         request = options.call(await self._capability_id(name), self._arguments, self._meta)
-        task = await counter.submit(request, options.key_in(self._meta), counter.wait_seconds)
+        how = options.key_in(self._meta) or self._sending
+        task = await counter.submit(request, how, counter.wait_seconds)
         if not has_result(task):
             return _failure(why_no_result(task), retryable=False, receipt=receipt_of(task))
         result = _result(task.output, {"receipt": receipt_of(task)})
@@ -92,21 +105,38 @@ class ToolCall:
         return _result(wire.to_plain(page) | {"input_fields": inputs})
 
     async def _quote(self) -> CallToolResult:
-        request = self._counter.options.capped_by(self._meta).request(self._arguments)
+        request = self._counter.options.request(self._arguments, self._meta)
         return _result(wire.to_plain(await self._counter.quote(request)))
 
     async def _run(self) -> CallToolResult:
+        options = self._counter.options
+        request = options.request(self._without("idempotency_key"), self._meta)
+        if request.quote:
+            await self._require_within_options(request.quote)
+        how = options.key_in(self._meta | self._arguments) or self._sending
+        return _state(await self._counter.submit(request, how, self._wait_seconds))
+
+    async def _require_within_options(self, quote_id: str) -> None:
+        """The quote may have been made by a request with another cap, or for another listing."""
         options = self._counter.options.capped_by(self._meta)
-        request = options.request(self._without("idempotency_key"))
-        key = options.key_in(self._meta | self._arguments)
-        return _state(await self._counter.submit(request, key, self._wait_seconds))
+        if not (found := await self._counter.quoted(quote_id)):
+            return
+        quote, request = found
+        if options.max_price is not None and quote.ceiling > options.max_price:
+            raise PriceAboveCap(
+                f"This quote may cost {quote.ceiling}, and max_price is {options.max_price}. "
+                "Ask for a new quote, or raise max_price."
+            )
+        if options.agent not in (None, request.agent):
+            raise InvalidRequest(f"This quote is not for {options.agent}. Ask for a new one.")
 
     async def _task(self) -> CallToolResult:
         return _state(await self._counter.task(self._task_id(), self._wait_seconds))
 
     async def _reply(self) -> CallToolResult:
         reply = wire.convert(self._without("task"), Reply)
-        return _state(await self._counter.reply(self._task_id(), reply, self._wait_seconds))
+        task_id = wire.convert({"task": self._arguments.get("task")}, _Named).task
+        return _state(await self._counter.reply(task_id, reply, self._wait_seconds))
 
     async def _cancel(self) -> CallToolResult:
         return _result(wire.to_plain(await self._counter.cancel(self._task_id())))

@@ -80,6 +80,8 @@ class Call(Struct, frozen=True):
     assignment: Assignment
     #: The keys of a result's `data` that the capability's mapping reads.
     wanted: frozenset[str] = frozenset()
+    #: An earlier attempt may have begun the work, which must not be begun a second time.
+    is_repeat: bool = False
 
 
 def wanted_by(capability: Capability) -> frozenset[str]:

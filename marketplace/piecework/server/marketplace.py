@@ -144,7 +144,7 @@ class Marketplace:
         self.intake = self._intake()
 
         self.reception = Reception(self)
-        self.doors = Doors()
+        self.doors = Doors(self.signals)
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
         self.stripe = StripeAccount(settings)

@@ -52,6 +52,9 @@ async def call(runtime: A2aRuntime, call: Call) -> Result:
             return _failure(error, line)
         finally:
             await line.cancel()
+    except Unreachable:
+        # The SDK wraps its own faults, so this is from fetching a file after the agent has worked.
+        raise Broken("A file of the agent's could not be fetched.") from None
     except asyncio.CancelledError as cancelled:
         if cancelled.args != (HANDED_OVER,):
             await line.cancel()

@@ -10,7 +10,7 @@ from piecework_adapters.foreign.apify.datasets import items_of
 from piecework_adapters.foreign.apify.runs import Run, Runner
 from piecework_adapters.foreign.calls import HANDED_OVER, Access, Call
 from piecework_adapters.foreign.downloads import document_in, download
-from piecework_adapters.outbound import OutboundError
+from piecework_adapters.outbound import Broken, OutboundError, Unreachable
 from piecework_schemas import limits
 from piecework_schemas.messages import Failure, Result, Success, Usage
 from piecework_schemas.runtimes.apify import ITEMS, ApifyRuntime
@@ -29,15 +29,21 @@ async def call(runtime: ApifyRuntime, call: Call) -> Result:
     max_items = max(1, min(route.max_items, call.assignment.max_meters.get(ITEMS, route.max_items)))
     runner = Runner(api, route, call.assignment)
     try:
-        return await _result(api, await _finished(runner, max_items), max_items)
+        run = await _finished(runner, max_items, may_start=not call.is_repeat)
+        return await _result(api, run, max_items)
     except Failed as failed:
         return failed.failure
+    except Unreachable:
+        # That would say that nothing was sent.
+        if runner.has_begun:
+            raise Broken("Apify stopped answering during the run.") from None
+        raise
 
 
-async def _finished(runner: Runner, max_items: int) -> Run:
+async def _finished(runner: Runner, max_items: int, *, may_start: bool) -> Run:
     """A run is left going only where the step will come back for it."""
     try:
-        return await runner.finished(max_items)
+        return await runner.finished(max_items, may_start=may_start)
     except asyncio.CancelledError as cancelled:
         if cancelled.args != (HANDED_OVER,):
             await runner.abort()

@@ -14,7 +14,7 @@ from piecework_adapters.foreign.apify.api import Api, Failed, data_in
 from piecework_adapters.foreign.http_answers import failure_of
 from piecework_adapters.outbound import Broken, OutboundError, TimedOut
 from piecework_schemas import wire
-from piecework_schemas.messages import Assignment
+from piecework_schemas.messages import Assignment, Failure
 from piecework_schemas.names import is_id
 from piecework_schemas.runtimes.apify import ActorRoute
 
@@ -27,6 +27,7 @@ _LEAST_POLL_SECONDS = 0.2
 _ABORT_SECONDS = 4
 _ENDED = frozenset({"SUCCEEDED", "FAILED", "TIMED-OUT", "ABORTED"})
 _USABLE = frozenset({"READY", "RUNNING", "SUCCEEDED"})
+_LOST = Failure("run_lost", "A run may have been started, but it cannot be found or has failed.")
 _Id = Annotated[str, Meta(pattern=r"^[\w-]{1,64}$")]
 
 
@@ -48,14 +49,19 @@ class _Runs(Struct):
 
 class Runner:
     def __init__(self, api: Api, route: ActorRoute, assignment: Assignment) -> None:
+        #: Whether this attempt has found a run, or may have started one.
+        self.has_begun = False
         self._api = api
         self._route = route
         self._assignment = assignment
         self._path = f"{path_of(route.actor or '')}/runs"
         self._run: Run | None = None
 
-    async def finished(self, max_items: int) -> Run:
-        self._run = await self._earlier() or await self._start(max_items)
+    async def finished(self, max_items: int, *, may_start: bool) -> Run:
+        if not ((earlier := await self._earlier()) or may_start):
+            raise Failed(_LOST)
+        self._run = earlier or await self._start(max_items)
+        self.has_begun = True
         for _ in range(math.ceil(self._assignment.timeout_seconds / _LEAST_POLL_SECONDS) + 1):
             if self._run.status in _ENDED:
                 return self._run
@@ -86,6 +92,7 @@ class Runner:
                 self._path, body, timeout=seconds, maxItems=max_items, **query
             )
         except Broken:
+            self.has_begun = True
             if run := await self._earlier():
                 return run
             raise

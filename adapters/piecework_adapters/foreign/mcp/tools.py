@@ -18,6 +18,8 @@ from piecework_schemas.messages import INVALID_INPUT, Failure, Success
 _CLIENT = types.Implementation(name="piecework", version="1")
 #: Servers give the same code for an unknown tool as for bad arguments.
 _UNKNOWN_TOOL = ("unknown tool", "no tool", "not found")
+#: Some give it too for a result that breaks the tool's output schema, when the tool has run.
+_BAD_OUTPUT = ("output validation", "output schema", "structured content")
 
 
 def client_for(transport: Any, mode: str = "auto") -> Client:
@@ -95,6 +97,8 @@ async def outcome_of(
 
 def failure_of(error: MCPError) -> Failure:
     """None is tried again: an input that ends a server would end it each time."""
+    if any(words in error.message.lower() for words in _BAD_OUTPUT):
+        return Failure("mcp_error", error.message)
     if error.code == types.INVALID_PARAMS:
         is_unknown = any(words in error.message.lower() for words in _UNKNOWN_TOOL)
         if not is_unknown:

@@ -3,18 +3,24 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
+from msgspec.structs import replace
+from sqlalchemy import select
+
 from piecework.server.api.calls import Call
 from piecework.server.api.problems import known_error
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.doors.attachments import Attachments
+from piecework.server.doors.deliveries import Delivery
 from piecework.server.doors.display import CatalogDisplay
 from piecework.server.doors.threads import KeyedThreads
+from piecework.server.store.tables.tasks import quotes
 from piecework.server.tasks import mail
+from piecework.server.tasks.planner.drafts import Proposal
 from piecework.server.tasks.submissions import Submission
 from piecework_adapters import hops
-from piecework_adapters.doors.counter import Display, Files, Threads
+from piecework_adapters.doors.counter import Display, Files, Sending, Threads
 from piecework_adapters.doors.options import Options
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
@@ -47,11 +53,26 @@ class CallCounter:
     async def quote(self, request: TaskRequest) -> Quote:
         return await self._market.intake.quote(self._call.caller, request)
 
-    async def submit(self, request: TaskRequest, key: str | None, wait_seconds: float) -> Task:
+    async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None:
+        own = quotes.c.account_id == self._call.caller.account_id
+        async with self._market.database.connection() as connection:
+            stored = await connection.scalar(
+                select(quotes.c.proposal).where(quotes.c.id == id, own)
+            )
+        proposal = wire.load(stored, Proposal) if stored else None
+        return (proposal.quote, proposal.request) if proposal and proposal.quote else None
+
+    async def submit(self, request: TaskRequest, how: str | Sending, wait_seconds: float) -> Task:
         passed = hops.hops_in(self._call.headers.get(hops.HEADER))
-        submission = Submission(self._call.caller, request, key, wait_seconds, hops=passed)
+        submission = Submission(self._call.caller, request, None, wait_seconds, hops=passed)
+        if isinstance(how, Sending):
+            return await Delivery(self._call, submission, how).run()
+        submission = replace(submission, idempotency_key=how)
         # The SDKs cancel a handler whose client has gone, which must not part a task from its hold.
         return await asyncio.shield(self._market.intake.submit(submission))
+
+    async def give_up(self, request_id: str) -> None:
+        await self._market.doors.cancellations.announce(self._call.caller, request_id)
 
     async def task(self, id: str, wait_seconds: float) -> Task:
         self._call.caller.require("read", "buy")

@@ -6,6 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from piecework.server.background import Background
+from piecework.server.bus.signals import Signals
+from piecework.server.doors.cancellations import Cancellations
+
 if TYPE_CHECKING:
     from piecework_adapters.doors.a2a_door import A2aDoor
     from piecework_adapters.doors.mcp_door import McpDoor
@@ -14,13 +18,18 @@ T = TypeVar("T")
 
 
 class Doors:
-    def __init__(self) -> None:
+    def __init__(self, signals: Signals) -> None:
+        self.cancellations = Cancellations(signals)
+        #: Cancels the tasks of clients that have gone.
+        self.background = Background()
         #: One thread, since the two SDKs share modules that do not bear being imported at once.
         self._loader = ThreadPoolExecutor(1, "doors")
         self._loaded: dict[Callable[[], Any], Any] = {}
 
     async def start(self, stack: AsyncExitStack) -> None:
         stack.callback(self._loader.shutdown, wait=False)
+        stack.push_async_callback(self.background.close)
+        await self.cancellations.start()
 
     async def mcp(self) -> type["McpDoor"]:
         return await self._load(_import_mcp)

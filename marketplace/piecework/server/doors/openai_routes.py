@@ -6,7 +6,7 @@ from litestar import Request, Response, get, post, route
 from litestar.params import FromPath
 from litestar.response import Stream
 
-from piecework.server.api.calls import Call
+from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.problems import HttpProblem, problem_for
 from piecework.server.api.reference import EVENTS, FOREIGN, JSON
 from piecework.server.doors.counter import TASK_HEADERS, CallCounter
@@ -17,11 +17,12 @@ from piecework_schemas.errors import NotFound, PieceworkError, quoted
 
 #: The official clients obey this. Without it they send a request again after any 409 or 5xx.
 _SHOULD_RETRY = "x-should-retry"
+_RETRY_COUNT = "x-stainless-retry-count"
+#: A client that keeps cookies shows by this one which answer it has received.
+_RECEIVED = "piecework-received"
 
 
 def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
-    if isinstance(error, chat_door.NoCompletion):
-        return _json(error.body, error.status, {_SHOULD_RETRY: "false"})
     plain = problem_for(request, error)
     problem = wire.load(plain.content, HttpProblem)
     headers = dict(plain.headers)
@@ -56,11 +57,26 @@ async def get_model(request: Call, id: FromPath[str]) -> Response[bytes]:
     **_IN_OPENAI_ERRORS,
 )
 async def complete_chat(request: Call) -> Response[bytes]:
-    """Runs the capability that `model` names on the user's last message, as a chat completion."""
+    """Runs the capability that `model` names on the messages, as a chat completion."""
     request.caller.require("buy")
     body = await request.read_bytes(limits.TASK_BYTES)
-    is_retry = request.header(b"x-stainless-retry-count") not in (None, "0")
-    answer = await chat_door.Completion(CallCounter(request), body, is_retry=is_retry).answer()
+    tries = request.headers.get(_RETRY_COUNT)
+    completion = chat_door.Completion(
+        CallCounter(request),
+        body,
+        retries=whole_number(_RETRY_COUNT, tries, 0) if tries else None,
+        received=request.cookies.get(_RECEIVED),
+    )
+    response = await _answer(completion)
+    response.set_cookie(_RECEIVED, completion.task_id, httponly=True)
+    return response
+
+
+async def _answer(completion: chat_door.Completion) -> Response[bytes]:
+    try:
+        answer = await completion.answer()
+    except chat_door.NoCompletion as failure:
+        return _json(failure.body, failure.status, {_SHOULD_RETRY: "false"})
     if isinstance(answer, dict):
         return _json(answer)
     headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}

@@ -58,7 +58,7 @@ async def serve_mcp(request: Call) -> Response[bytes]:
         raise InvalidRequest("tools must be all or general.")
     counter, body = CallCounter(request), await request.read_bytes(limits.TASK_BYTES)
     door = await request.market.doors.mcp()
-    return Handover(door(counter, lists_catalog=tools == "all"), body)
+    return Handover(door(counter, body, lists_catalog=tools == "all"), body)
 
 
 @post(_A2A, status_code=200, takes=FOREIGN, reads=TASK_HEADERS, gives=[JSON, EVENTS], foreign=True)

@@ -3,26 +3,23 @@
 That key is indexed, and is committed with the task and its hold, so nothing else need be stored.
 """
 
-from datetime import timedelta
-from hashlib import sha256
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy import ColumnElement, Row, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.api.calls import Call
 from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables.memory import conversations
 from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks import records
+from piecework.server.tasks.memory.turns import named
 from piecework.server.tasks.state import TaskState
 from piecework.server.tasks.views import task_view
 from piecework_adapters.doors.counter import Threaded, ThreadQuery
 from piecework_schemas import wire
-from piecework_schemas.names import is_id, new_id
+from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
-
-#: The longest wait for an answer, then the longest that a client pauses before a retry, and more.
-RETRY_WINDOW = timedelta(minutes=10)
 
 _KEY = tasks.c.idempotency_key
 _HEADING = (tasks.c.id, tasks.c.trace_id, tasks.c.created_at)
@@ -54,19 +51,16 @@ class KeyedThreads:
             found = [await _threaded(connection, row, query) for row in rows.items]
         return Page(found, rows.next), total or 0
 
-    async def key_of_try(self, body: bytes, *, is_retry: bool) -> str:
-        caller, now = self._call.caller, self._call.market.clock.now()
-        kind = "chat" + sha256(caller.key_id.encode() + body).hexdigest()
-        if not is_retry:
-            return new_id(kind, now)
-        earlier = select(_KEY).where(
-            tasks.c.account_id == caller.account_id,
-            _KEY.between(new_id(kind, now - RETRY_WINDOW), new_id(kind, now + RETRY_WINDOW)),
-            tasks.c.status.not_in(("failed", "cancelled")),
+    async def remembers(self, conversation: str, turns: int) -> bool:
+        account_id = self._call.caller.account_id
+        has_state = exists().where(
+            conversations.c.customer_id == account_id,
+            conversations.c.name == conversation,
+            conversations.c.state.is_not(None),
         )
+        had = select(func.count()).where(named(account_id, conversation), has_state)
         async with self._database.connection() as connection:
-            key = await connection.scalar(earlier.order_by(_KEY.desc()).limit(1))
-        return key or new_id(kind, now)
+            return (await connection.scalar(had) or 0) >= turns
 
     def _of_listing(self, listing: str, context: str | None = None) -> list[ColumnElement[bool]]:
         prefix = self.key(listing, context, "") if context else _prefix(listing)

@@ -129,6 +129,8 @@ class Version:
         # A replaced version may use two fields that have been merged since. It keeps their names.
         with suppress(ValueError):
             capability = in_own_names(capability, dictionary)
+        if (effects := self.manifest.effects_of(capability)) != capability.effects:
+            capability = replace(capability, effects=effects)
         offer = Offer(
             listing_id=self.listing.id,
             listing=self.listing.name,

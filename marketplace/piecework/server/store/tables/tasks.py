@@ -28,6 +28,10 @@ tasks = Table(
     Column("revision", Integer, nullable=False),
     Column("adoptions", SmallInteger, nullable=False, server_default="0"),
     flag("cancel_requested"),
+    #: Whether a gateway's client was told of it; or else when it is cancelled, if that client has
+    #: gone. See `doors/deliveries.py`.
+    flag("delivered"),
+    moment("abandoned_at", optional=True),
     #: Whether its own customer erased it, and so gave up contesting it.
     flag("contest_waived"),
     #: A digest of its conversation's name, and its place there from 1. See `memory/turns.py`.

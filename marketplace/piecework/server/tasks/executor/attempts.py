@@ -50,6 +50,7 @@ class AttemptRun:
         self._mapping = self._version.mapping(offer.capability.id)
         self._delivery: Delivery | None = None
         self._hiring: Hiring | None = None
+        self._is_repeat = step.exposed
 
     async def perform(self, allowance: Usage, stop: Stop, *, patient: bool) -> Finding:
         """Try the step within `allowance`. One with effects is not cut off once it is sent."""
@@ -60,6 +61,7 @@ class AttemptRun:
         elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
         errand.announce = self._announce if step.exposed else None
+        errand.is_repeat = self._is_repeat
         finding = await self._send(step.shown.id, seconds, allowance, errand)
         if (output := finding.output) is not None:
             finding = await self._review(finding, output, errand.stop_once_sent or stop)

@@ -113,7 +113,7 @@ class Dialler:
     ) -> Delivery:
         listing, offer = version.listing.name, version.offers[assignment.capability]
         try:
-            call = await self._envoy.prepare(runtime, listing, errand.hops, errand.files)
+            call = await self._envoy.prepare(runtime, listing, errand)
         except PieceworkError as fault:
             return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
         if errand.large_values:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from piecework.server.imports.vault import Vault
 from piecework.server.store.database import is_outage
+from piecework.server.tasks.executor.errands import Errand
 from piecework_adapters import hops
 from piecework_adapters.foreign import kinds
 from piecework_adapters.foreign.calls import Access, Attachment, Call, Files, wanted_by
@@ -36,17 +37,14 @@ class Envoy:
         self._modules: dict[Kind, kinds.Calling] = {}
 
     async def prepare(
-        self, runtime: ForeignRuntime, listing: str, passed: int, files: Files
+        self, runtime: ForeignRuntime, listing: str, errand: Errand
     ) -> Callable[[Assignment, Capability], Coroutine[None, None, bytes]]:
-        """Does all that is not to be on the agent's clock. The call gives an encoded `Result`.
-
-        `passed` is how many marketplaces the task has passed through before this one.
-        """
+        """Does all that is not to be on the agent's clock. The call gives an encoded `Result`."""
         calling = await self._calling(kinds.kind_of(runtime))
-        access = await self._access(runtime, listing, passed)
+        access = await self._access(runtime, listing, errand.hops)
         secrets = Secrets(access.credential, runtime.url)
-        access = replace(access, files=_DiscreetFiles(files, secrets))
-        return partial(_call, partial(calling.call, runtime), access, secrets)
+        access = replace(access, files=_DiscreetFiles(errand.files, secrets))
+        return partial(_call, partial(calling.call, runtime), access, secrets, errand.is_repeat)
 
     async def abandon(self, runtime: A2aRuntime, listing: str, continuation: str) -> None:
         """Tells the agent, if it can be told, that its question will get no reply."""
@@ -101,12 +99,13 @@ async def _call(
     call: Callable[[Call], Awaitable[Result]],
     access: Access,
     secrets: Secrets,
+    is_repeat: bool,
     assignment: Assignment,
     capability: Capability,
 ) -> bytes:
     if traceparent := assignment.traceparent:
         access = replace(access, headers={**access.headers, "traceparent": traceparent})
-    sent = Call(access, assignment, wanted_by(capability))
+    sent = Call(access, assignment, wanted_by(capability), is_repeat)
     try:
         with hushed():
             return _encoded(await call(sent), secrets)

@@ -39,6 +39,8 @@ class Errand(Struct):
     hire: OnHire | None = None
     #: How many marketplaces the task had passed through before this one.
     hops: int = 0
+    #: Whether an earlier attempt at the step may have caused its effects.
+    is_repeat: bool = False
     files: Files = NO_FILES
     customer_id: str = ""
     #: The JSON of the input's large values, by each value's `id()`. Other attempts share it.

@@ -26,6 +26,7 @@ from piecework_metering.rating import NO_USAGE, Usage, least_charge
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, TooLarge
+from piecework_schemas.manifests import unnamed_effect
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import Problem
 
@@ -68,6 +69,10 @@ class StepRun:
             attempt = self._attempt(self._offer())
             attempt.record(Finding(outcome="interrupted", detail=detail))
             self._task.move_step(step, "executing")
+            # The last release sent imported operations without noting that they may have effects.
+            step.exposed |= attempt.offer.capability.effects == (
+                unnamed_effect(step.plan.capability),
+            )
             if step.exposed and not attempt.is_repeatable:
                 self._setbacks.note(detail)
                 step.is_undoing = True

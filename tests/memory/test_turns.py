@@ -3,6 +3,9 @@
 import asyncio
 
 import asyncpg
+import openai
+import pytest
+from a2a.utils.errors import A2AError
 
 from piecework import Agent, Context
 from piecework.server.tasks.memory.turns import _key
@@ -192,7 +195,30 @@ async def test_a_reply_to_an_earlier_question_is_refused(market, seller, custome
         assert "The BMW?" in page.text
     line = f"tasks reply {task['id']} yes --question {camry['id']}"
     assert "not open" in await says(customer, line, exits=1)
+    async with mcp_client(customer) as mcp, openai_client(customer) as completions:
+        late = {"task": task["id"], "message": "yes", "question": camry["id"]}
+        assert "not open" in (await mcp.call_tool("Piecework_reply", late)).content[0].text
+        with pytest.raises(openai.ConflictError, match="not open"):
+            await completions.chat.completions.create(
+                model=CHAT["id"],
+                messages=[{"role": "user", "content": "yes"}],
+                extra_body={"reply_to": task["id"], "question_id": camry["id"]},
+            )
     assert len(endpoint.calls) == 2
+
+
+async def test_a2a_refuses_replies_to_earlier_turns_and_questions(seller, customer):
+    endpoint = await seller.sell(ShoppingList(), **CHAT)
+    camry, _ = [await customer.task(**turn(car)) for car in ("Camry", "BMW")]
+    endpoint.answer = {"status": "input_required", "question": "Sure?"}
+    async with a2a_client(customer) as a2a:
+        with pytest.raises(A2AError, match="not the last"):
+            await a2a_send(a2a, {"text": "yes"}, contextId="list", metadata={"after": camry["id"]})
+        [asked] = await a2a_send(a2a, {"text": "Buy"}, contextId="list")
+        late = {"taskId": asked["task"]["id"], "metadata": {"question_id": "an earlier one"}}
+        with pytest.raises(A2AError, match="not open"):
+            await a2a_send(a2a, {"text": "yes"}, **late)
+    assert len(endpoint.calls) == 3
 
 
 async def test_the_migration_numbers_stored_turns(new_database):

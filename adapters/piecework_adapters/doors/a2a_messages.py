@@ -19,7 +19,7 @@ _SKILLS_NAMED = 20
 LAYOUT = Layout(
     homes=(("params", "metadata"), ("params", "message", "metadata")),
     home_name="in the message's metadata",
-    others=_SKILL_KEYS,
+    others=(*_SKILL_KEYS, "question_id"),
     data=(("params", "message", "parts", "data"),),
 )
 

@@ -68,5 +68,6 @@ async def _reply(
     contents = contents_of(message, counter.origin)
     asked = Side(counter.display.fields(task.questions[0].fields))
     input = await with_files(asked, contents, counter.files)
-    reply = wire.convert({"message": contents.text, "input": input}, Reply)
+    question = metadata_of(request).get("question_id")
+    reply = wire.convert({"message": contents.text, "input": input, "question": question}, Reply)
     return Threaded(await counter.reply(task.id, reply, wait_seconds), context)

@@ -110,8 +110,8 @@ class Completion:
             questions = (await counter.task(task_id, 0)).questions
             asked = Side(counter.display.fields(n for each in questions for n in each.fields))
             input = await with_files(asked, contents, counter.files)
-            reply = wire.convert({"message": contents.text, "input": input}, Reply)
-            return await counter.reply(task_id, reply, wait_seconds)
+            said = {"message": contents.text, "input": input, "question": self._request.question_id}
+            return await counter.reply(task_id, wire.convert(said, Reply), wait_seconds)
         contents = self._request.contents_for(offering, is_remembered=await self._is_remembered())
         input = await input_for(offering, contents, counter.files)
         request = counter.options.call(offering.id, input, self._given)

@@ -25,7 +25,7 @@ _MESSAGE = "message"
 LAYOUT = Layout(
     homes=((),),
     home_name="at the top of the body (in Python, as extra_body)",
-    others=("input", "reply_to"),
+    others=("input", "reply_to", "question_id"),
     data=(
         *(("tools",), ("functions",), ("response_format",), ("logit_bias",)),
         ("messages", "tool_calls"),
@@ -114,9 +114,10 @@ class ChatRequest(Struct):
     modalities: list[str] | None = None
     logprobs: bool | None = None
     web_search_options: Json | None = None
-    #: These two are the marketplace's own: more fields, and the task whose question is answered.
+    #: These are the marketplace's own: more fields, and the task and question that are answered.
     input: Fields = {}
     reply_to: Id | None = None
+    question_id: str | None = None
 
     @property
     def wants_json(self) -> bool:

@@ -44,12 +44,17 @@ _ORDER = {
     "agent": _text("The listing to use, as ACCOUNT/NAME. By default the best is chosen."),
     "prefer": _text("What matters most.", enum=["balanced", "speed", "quality", "cost"]),
     "conversation": _text("Tasks that share this name reach the same agent and its memory."),
+    "after": _text("The task that this replies to. It must be the conversation's last turn."),
 }
 _RUN = _ORDER | {
     "quote": _text("The id of a quote to accept. Give no other part of the task with it."),
     "idempotency_key": _text("With the same key, the same request is run and billed only once."),
 }
-_REPLY = _TASK_ID | {"message": _text("The answer in words."), "input": _INPUT}
+_REPLY = _TASK_ID | {
+    "message": _text("The answer in words."),
+    "input": _INPUT,
+    "question": _text("The id of the question, so that this cannot answer a later one."),
+}
 
 
 def general_tools() -> list[Tool]:

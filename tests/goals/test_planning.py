@@ -60,6 +60,17 @@ async def test_the_models_workflow_is_quoted_and_run(shop, model):
     assert "A private page" not in json.dumps(chat)
 
 
+async def test_a_workflow_that_ignores_the_input_is_refused(shop, model):
+    await shop.seller.sell(ok(), name="cookie", id="words.invent", inputs=[], outputs=["text"])
+    count = step("count", "text.count_words", {"text": "invent.text"})
+    model.answer = plan(step("invent", "words.invent"), count)
+
+    answer = await quote(shop.customer, "Count the words")
+
+    assert (answer.status_code, answer.json()["code"]) == (422, "no_plan")
+    assert "would ignore the input" in answer.json()["detail"]
+
+
 async def test_the_shortlist_is_short_connected_and_usable(shop, model):
     market, model.answer = shop.market, plan()
     others = [capability(f"gadget.n{n}", inputs=["product_sku"]) for n in range(40)]

@@ -202,6 +202,23 @@ async def test_a_dearer_listing_of_the_same_seller_is_a_rise(deployment, first_u
     assert await paid() == "90.000000"
 
 
+@pytest.mark.parametrize("way", ["pause", "drop", "hide"])
+async def test_leaving_customers_to_a_dearer_listing_is_a_rise(seller, customer, way):
+    await seller.sell(ok(word_count=3), price="0.01")
+    await seller.sell(ok(word_count=3), name="dear", price="0.90")
+    await customer.task(agent="acme/agent")
+
+    if way == "pause":
+        await seller.send("/v1/agents/acme/agent/pause")
+    elif way == "drop":
+        await seller.send("/v1/agents", manifest(capability("text.other"), version="2"))
+    else:
+        await seller.send("/v1/agents", manifest(version="2", visibility="unlisted"))
+
+    [step] = (await customer.task())["steps"]
+    assert (step["agent"], step["charge"]["total"]) == ("acme/dear", "0.010000")
+
+
 async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(deployment):
     market = await deployment.start(price_notice_days=0)
     seller, customer = await market.account("acme"), await market.account("alice", "1")

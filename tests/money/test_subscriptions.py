@@ -52,8 +52,9 @@ async def year(deployment):
     return year
 
 
-async def test_only_verified_calls_use_the_allowance(deployment, market, seller, customer):
-    other = await deployment.start()
+async def test_only_verified_calls_use_the_allowance(deployment):
+    market, other = [await deployment.start(price_notice_days=0) for _ in range(2)]
+    seller, customer = await market.account("acme"), await market.account("alice", "1")
     price = {"base": "0.10", "included_tool_calls": 0, "per_tool_call": "0.001"}
     endpoint = await seller.sell(failure("invalid_input"), price=price, max_tool_calls=5)
     plan = await plan_of(seller)
@@ -77,7 +78,9 @@ async def test_only_verified_calls_use_the_allowance(deployment, market, seller,
     assert (subscription["period"]["used_calls"], len(endpoint.calls)) == (3, 4)
 
 
-async def test_frozen_rates_never_cost_more_than_the_listed_ones(seller, customer):
+async def test_frozen_rates_never_cost_more_than_the_listed_ones(deployment):
+    market = await deployment.start(price_notice_days=0)
+    seller, customer = await market.account("acme"), await market.account("alice", "1")
     unreachable = {"base": "0.01", "per_tool_call": "1000000000"}
     await seller.sell(ok(word_count=3), price=unreachable, max_tool_calls=10)
     await customer.send("/v1/subscriptions", {"plan": await plan_of(seller)})

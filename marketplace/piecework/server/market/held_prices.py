@@ -98,22 +98,21 @@ async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
 
 
 @dataclass(frozen=True)
-class NewVersion:
-    """A version that has just been stored, and the search for what it makes dearer."""
+class RiseCheck:
+    """The search for what a listing's current version makes dearer for its seller's customers."""
 
     connection: AsyncConnection
     seller_id: str
     listing_id: str
     manifest: Manifest
-    #: The version that it replaces.
-    previous: Manifest | None
     notice: timedelta
     now: datetime
 
-    async def note_rises(self) -> None:
+    async def after_publishing(self, previous: Manifest | None) -> None:
+        """`previous` is the version that this one has just replaced."""
         waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
         ids = {each.id for each in self.manifest.capabilities}
-        last = await self._last_offered(self.listing_id, ids) if self.previous else {}
+        last = await self._last_offered(self.listing_id, ids) if previous else {}
         unsold = []
         for new in self.manifest.capabilities:
             old = last.get(new.id)
@@ -121,10 +120,15 @@ class NewVersion:
                 await self._revise(earlier, new)
             elif old and _is_dearer(old, new) and await self._has_customers(new.id):
                 await self._add(old, new, self.now + self.notice)
-            elif not old or _is_dearer(old, new) or self._reaches_more(new.id):
+            elif not old or _is_dearer(old, new) or self._reaches_more(previous, new.id):
                 unsold.append(new)
-        if unsold and (self.manifest.visibility == "public" or self.manifest.shared_with):
-            await self._compare_with_other_listings(unsold)
+        await self._compare_with_other_listings(unsold)
+
+    async def after_withdrawal(self, capability_ids: Collection[str]) -> None:
+        """Another listing of the seller has stopped offering these, and leaves them to this one."""
+        waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
+        left = (each for each in self.manifest.capabilities if each.id in capability_ids)
+        await self._compare_with_other_listings([each for each in left if each.id not in waiting])
 
     async def _revise(self, earlier: PriceRise, new: Capability) -> None:
         """A rise beyond one that is pending waits afresh."""
@@ -141,6 +145,8 @@ class NewVersion:
 
     async def _compare_with_other_listings(self, unsold: list[Capability]) -> None:
         """Moving a capability to a dearer listing is a rise for those who do not name a listing."""
+        if not unsold or not (self.manifest.visibility == "public" or self.manifest.shared_with):
+            return
         row, ids = charges.c, [each.id for each in unsold]
         paid = select(row.listing_id, row.capability_id).distinct()
         paid = paid.where(
@@ -158,9 +164,9 @@ class NewVersion:
                 due = self.now + self.notice
                 await self._add(max(olds, key=ceiling), new, due, unpinned_only=True)
 
-    def _reaches_more(self, capability_id: str) -> bool:
+    def _reaches_more(self, before: Manifest | None, capability_id: str) -> bool:
         """Whether customers may be routed to it who could not be under the previous version."""
-        before, after = self.previous, self.manifest
+        after = self.manifest
         if not before or all(each.id != capability_id for each in before.capabilities):
             return True
         return (before.visibility, before.shared_with) != (after.visibility, after.shared_with)

@@ -52,8 +52,8 @@ async def publish(
 async def set_paused(market: "Marketplace", caller: Caller, name: str, *, paused: bool) -> Listing:
     caller.require("sell")
     async with market.mirror.change() as change:
-        listing = publishing.own_listing(market.catalog, caller, name).listing
-        await publishing.set_paused(change, listing.id, paused)
+        version = publishing.own_listing(market.catalog, caller, name)
+        await market.publisher.set_paused(change, version, market.clock.now(), paused=paused)
     return view(market, caller, market.catalog.named(name))
 
 

@@ -75,15 +75,13 @@ class Publisher:
         await self._hold_to_contracts(change, caller, manifest, capabilities, now)
         if not current:
             await _require_room(change, caller)
-        await held_prices.NewVersion(
-            connection=change.connection,
-            seller_id=caller.account_id,
-            listing_id=await _store(change, caller, manifest, now),
-            manifest=manifest,
-            previous=current.manifest if current else None,
-            notice=timedelta(days=self._shared.current.price_notice_days),
-            now=now,
-        ).note_rises()
+        listing_id = await _store(change, caller, manifest, now)
+        check = self._rise_check(change, caller.account_id, listing_id, manifest, now)
+        await check.after_publishing(current.manifest if current else None)
+        if current:
+            is_public = manifest.visibility == "public"
+            kept = {each.id for each in manifest.capabilities if is_public}
+            await self._note_withdrawal(change, current, current.offers.keys() - kept, now)
         return True
 
     async def check_values(self, caller: Caller, manifest: Manifest) -> None:
@@ -99,6 +97,37 @@ class Publisher:
             await self._dictionary.check_values(values, "examples", caller.account_id)
         except InvalidInput as fault:
             raise InvalidManifest(fault.detail) from None
+
+    async def set_paused(
+        self, change: Change, version: Version, now: datetime, *, paused: bool
+    ) -> None:
+        """A paused listing gets no new tasks. Those that were accepted with it still reach it."""
+        pause = update(listings).where(listings.c.id == version.listing.id).values(paused=paused)
+        await change.connection.execute(pause)
+        await change.touch("listing", version.listing.id)
+        if paused:
+            await self._note_withdrawal(change, version, set(version.offers), now)
+
+    async def _note_withdrawal(
+        self, change: Change, version: Version, ids: set[str], now: datetime
+    ) -> None:
+        """The seller's other listings may get its customers, who are owed notice of their price."""
+        if version.manifest.visibility != "public" or version.listing.paused:
+            return
+        seller_id = version.listing.seller_id
+        for other in {each for id in ids for each in self._catalog.offering(id)} - {version}:
+            if other.listing.seller_id == seller_id:
+                check = self._rise_check(change, seller_id, other.listing.id, other.manifest, now)
+                await check.after_withdrawal(ids)
+                await change.touch("listing", other.listing.id)
+
+    def _rise_check(
+        self, change: Change, seller_id: str, listing_id: str, manifest: Manifest, now: datetime
+    ) -> held_prices.RiseCheck:
+        notice = timedelta(days=self._shared.current.price_notice_days)
+        return held_prices.RiseCheck(
+            change.connection, seller_id, listing_id, manifest, notice, now
+        )
 
     def _check_endpoint(self, manifest: Manifest) -> None:
         if isinstance(manifest.runtime, NatsRuntime) or manifest.is_over_nats:
@@ -186,13 +215,6 @@ def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
     if not version or version.listing.seller_id != caller.account_id:
         raise NotFound(f"This account has no listing {quoted(name, 130)}.")
     return version
-
-
-async def set_paused(change: Change, listing_id: str, paused: bool) -> None:
-    """A paused listing gets no new tasks. Those that were accepted with it still reach it."""
-    pause = update(listings).where(listings.c.id == listing_id).values(paused=paused)
-    await change.connection.execute(pause)
-    await change.touch("listing", listing_id)
 
 
 async def _was_published(change: Change, listing_id: str, manifest: Manifest) -> bool:

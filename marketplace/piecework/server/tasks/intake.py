@@ -111,14 +111,18 @@ class Intake:
         if request.quote:
             raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
         # The router keeps a newcomer's trial for the task that drew it, and this may never run.
-        draft = await self._draft(caller, replace(request, trials=False))
+        draft = await self._draft(caller, replace(request, trials=False), is_quoting=True)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
 
-    async def _draft(self, caller: Caller, request: TaskRequest) -> Draft:
-        make = self._quoted if request.quote else self._planned
-        draft = await make(caller, request)
+    async def _draft(
+        self, caller: Caller, request: TaskRequest, *, is_quoting: bool = False
+    ) -> Draft:
+        if request.quote:
+            draft = await self._quoted(caller, request)
+        else:
+            draft = await self._planned(caller, request, is_quoting)
         if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
             raise TooLarge(
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
@@ -157,25 +161,25 @@ class Intake:
             )
         return quotes.as_draft(proposal, self.catalog, self.availability)
 
-    async def _planned(self, caller: Caller, request: TaskRequest) -> Draft:
+    async def _planned(self, caller: Caller, request: TaskRequest, is_quoting: bool) -> Draft:
         revision = self.mirror.revision
         try:
-            return await self._plan(caller, request)
+            return await self._plan(caller, request, is_quoting)
         except PieceworkError:
             # What it lacks may have been published through another process a moment ago.
             await self.mirror.refresh()
             if self.mirror.revision == revision or request.goal:
                 raise
-        return await self._plan(caller, request)
+        return await self._plan(caller, request, is_quoting)
 
-    async def _plan(self, caller: Caller, request: TaskRequest) -> Draft:
+    async def _plan(self, caller: Caller, request: TaskRequest, is_quoting: bool) -> Draft:
         pins, subscribed = {}, {}
         if request.conversation:
             pins = await self.conversations.partners(caller.account_id, request.conversation)
         if caller.subscriber:
             async with self.database.connection() as connection:
                 subscribed = await waivers.open_to(connection, caller.account_id, self.clock.now())
-        buyer = Buyer(caller.account_id, pins, subscribed)
+        buyer = Buyer(caller.account_id, pins, subscribed, is_quoting)
         if request.goal:
             return await self.goals.plan(buyer, request, request.goal)
         return await self.planner.plan(buyer, request)

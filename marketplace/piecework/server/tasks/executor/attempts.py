@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from piecework.server.load.checker import Requester
 from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.tasks import verifier
-from piecework.server.tasks.executor import findings
+from piecework.server.tasks.executor import findings, settlement
 from piecework.server.tasks.executor.briefing import brief
 from piecework.server.tasks.executor.errands import Delivery, Errand, Mishap
 from piecework.server.tasks.executor.facilities import Facilities
@@ -260,6 +260,7 @@ class AttemptRun:
     ) -> Finding:
         checker = self._facilities.dictionary.checker
         failures = await verifier.find_failed_checks(output, checks, checker, self._requester())
+        settlement.observe_checks(self._task, self.offer, self._facilities, passed=not failures)
         if failures and self.offer.capability.accepts_checks:
             return Finding(
                 outcome="check_failed", detail=f"The result fails a check: {failures[0]}"

@@ -6,7 +6,7 @@ from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
 from piecework_metering.ledger import Posting
 from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
-from piecework_routing.observations import Observation
+from piecework_routing.observations import CheckResult, Observation
 from piecework_routing.offers import Offer
 from piecework_schemas.prices import FREE, Charge
 
@@ -74,3 +74,17 @@ def observe(
                 at=facilities.clock.now().timestamp(),
             )
         )
+
+
+def observe_checks(task: LiveTask, offer: Offer, facilities: Facilities, *, passed: bool) -> None:
+    """The customer's own checks steer that customer's routing, and nobody else's."""
+    facilities.reputation.observe(
+        CheckResult(
+            listing_id=offer.listing_id,
+            capability_id=offer.capability.id,
+            version_id=offer.version_id,
+            customer_id=task.order.account_id,
+            passed=passed,
+            at=facilities.clock.now().timestamp(),
+        )
+    )

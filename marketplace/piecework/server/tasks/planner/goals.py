@@ -32,6 +32,7 @@ from piecework_routing.offers import Offer
 from piecework_routing.wishes import Wishes
 from piecework_schemas.errors import NoPlan, RateLimited, TryLater
 from piecework_schemas.requests import TaskRequest
+from piecework_schemas.workflows import INPUT
 
 log = logging.getLogger(__name__)
 
@@ -64,8 +65,23 @@ class GoalPlanner:
             draft = await self._by_model(self.models.chat, buyer, request, goal)
         else:
             draft = await self._by_words(buyer, request, goal)
+        self._require_input_used(request, draft)
         draft.proposal.wanted = wanted_fields(draft.proposal, self._contracts(buyer, request))
         return draft
+
+    def _require_input_used(self, request: TaskRequest, draft: Draft) -> None:
+        """Values that were taken from the goal's own words count as input too."""
+        material, used = self.planner.material_of(request), set()
+        written = draft.proposal.request.input.keys() - request.input.keys()
+        for step, capability in zip(draft.proposal.steps, draft.first_choices(), strict=True):
+            taken = (step.sources.get(field) for field in capability.all_inputs)
+            sources = filter(None, (*taken, step.for_each))
+            used |= {source.field for source in sources if source.step == INPUT}
+        if material and used.isdisjoint(material | written):
+            raise NoPlan(
+                "The steps that were found for this goal would ignore the input. "
+                "Leave the input out, or reword the goal."
+            )
 
     async def _by_words(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
         leads = await self.finder.leads(goal, _lists(buyer, request), by_meaning=False)

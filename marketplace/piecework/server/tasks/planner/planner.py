@@ -37,8 +37,8 @@ class Buyer(Struct, frozen=True):
     partners: Mapping[str, str] = {}
     #: By listing id, the subscribed calls that are left.
     waivers: Mapping[str, Waiver] = {}
-    #: The marketplace's setting; or None for a quote, which shows its ceiling before anything runs.
-    safe_ceiling: int | None = None
+    #: Whether the plan is for a quote, which shows its ceiling before anything runs.
+    is_quoting: bool = False
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -317,5 +317,4 @@ def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wis
         min_quality=request.min_quality,
         trials=request.trials,
         waived=frozenset(buyer.waivers),
-        safe_ceiling=buyer.safe_ceiling if request.max_price is None else None,
     )

@@ -89,6 +89,8 @@ def _money(stock: Stock, fresh: str) -> dict[str, list[Json]]:
         **{name: [_REASON] for name in ("contest_task", "reject_contest")},
         "take_back_credit": [amount | _REASON],
         "change_settings": [{"payout_minimum": "10", "take_percent": "15"} | _REASON],
+        "confirm_payouts": [{"leave_out": ["Wire 1"]}],
+        "confirm_keys": [{"revoke": ["key_1"], "clear_passwords": [fresh]}],
         "set_take_rate": [{"take_percent": "10"}],
         "create_topup": [{"amount": "10"}],
         "refund_topup": [amount],

@@ -22,6 +22,7 @@ from piecework.server.embedded.nats_program import nats_program
 from piecework.server.embedded.postgres import postgres_programs
 from piecework.server.embedded.waiting import Progress
 from piecework.server.settings import Settings
+from piecework_schemas.money import Money
 
 SERVERS = NODES = 3
 HOSTS = 2
@@ -48,7 +49,7 @@ class Cluster:
             operator_key=secrets.token_hex(16),
             home=str(home),
             lease_seconds=LEASE_SECONDS,
-            topup_minimum="0.01",
+            topup_minimum=Money.parse("0.01"),
         )
         self.settings = replace(settings, **_TIMERS, **stripe_settings)
         self.servers = [self._server(n, port) for n, port in enumerate(self.server_ports, 1)]

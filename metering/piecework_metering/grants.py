@@ -111,7 +111,7 @@ async def _is_replay(connection: AsyncConnection, debit_id: str, asked: dict[str
     await connection.execute(
         text("SELECT pg_advisory_xact_lock(hashtextextended(:id, 0))"), {"id": debit_id}
     )
-    stored = select(debits.c[tuple(asked)]).where(debits.c.id == debit_id)
+    stored = select(*debits.c[tuple(asked)]).where(debits.c.id == debit_id)
     earlier = (await connection.execute(stored)).mappings().first()
     if earlier and dict(earlier) != asked:
         raise IdempotencyConflict("This Idempotency-Key was used for a different debit.")

@@ -192,6 +192,8 @@ STRIPE_EVENT_BYTES = 512 * KIB
 OPEN_TOPUPS = 20
 RECONCILED_DAYS = 3_650
 ACCOUNTS_PER_RUN = 500
+ITEMS_PER_CONFIRMATION = 1_000
+RECOVERY_LOG_DAYS = 90
 #: Stripe takes eight digits.
 TRANSFER_COINS = 99_999_999
 #: The most days in one usage report, revenue report or list of entries.

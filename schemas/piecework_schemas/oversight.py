@@ -16,6 +16,8 @@ DecisionAction = Literal[
     "set_contract",
     "set_take_rate",
     "change_setting",
+    "confirm_payouts",
+    "confirm_keys",
 ]
 
 

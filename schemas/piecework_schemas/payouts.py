@@ -19,6 +19,7 @@ RecipientStatus = Literal[
 ]
 #: Why a run passes a seller over.
 Obstacle = Literal[
+    "restore_unconfirmed",
     "suspended",
     "below_minimum",
     "under_way",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, json
+from msgspec import Meta, Struct, field, json
 from msgspec.structs import fields
 
 from piecework_schemas import wire
@@ -24,6 +24,11 @@ def _about(description: str) -> Meta:
     return Meta(description=description)
 
 
+def _amount(text: str) -> Money:
+    """A default that is made on use, because msgspec cannot write Money into a JSON schema."""
+    return field(default_factory=lambda: Money.parse(text))
+
+
 class SharedSettings(Struct, frozen=True, kw_only=True):
     """The settings that are the same on every server. Only the operator changes them."""
 
@@ -34,15 +39,15 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
     price_notice_days: Annotated[_Days, _about("How long a price rise waits.")] = 7
     safe_ceiling: Annotated[
         Money, _about("Above this, an order with no cap skips a listing far dearer than a rival.")
-    ] = Money.parse(1)
-    topup_minimum: Annotated[Money, _about("The smallest top-up.")] = Money.parse(5)
-    topup_maximum: Annotated[Money, _about("The largest top-up.")] = Money.parse(1000)
+    ] = _amount("1")
+    topup_minimum: Annotated[Money, _about("The smallest top-up.")] = _amount("5")
+    topup_maximum: Annotated[Money, _about("The largest top-up.")] = _amount("1000")
     payout_wait_days: Annotated[_Days, _about("How long earnings wait to become payable.")] = 14
-    payout_minimum: Annotated[Money, _about("The smallest payout.")] = Money.parse(10)
+    payout_minimum: Annotated[Money, _about("The smallest payout.")] = _amount("10")
     payout_schedule: Annotated[
         _Schedule, _about("When payouts are sent without approval. A new schedule runs at once.")
     ] = "manual"
-    judge_floor: Annotated[Money, _about("The lowest charge that is judged.")] = Money.parse("0.05")
+    judge_floor: Annotated[Money, _about("The lowest charge that is judged.")] = _amount("0.05")
     judge_outage: Annotated[
         _OutageRule, _about("What happens to a result that the judge could not score.")
     ] = "withhold"
@@ -83,7 +88,7 @@ class SettingsChange(SettingValues, frozen=True, kw_only=True, omit_defaults=Tru
     reason: Label
 
 
-NAMES = tuple(field.name for field in fields(SharedSettings))
+NAMES = tuple(each.name for each in fields(SharedSettings))
 
 
 def as_texts(settings: SharedSettings | SettingValues) -> dict[str, str]:
@@ -121,8 +126,8 @@ def choices() -> dict[str, list[tuple[str, str]]]:
 
 def _schemas() -> dict[str, dict[str, Any]]:
     return {
-        field.name: json.schema(field.type, schema_hook=lambda _: {"type": "string"})
-        for field in fields(SharedSettings)
+        each.name: json.schema(each.type, schema_hook=lambda _: {"type": "string"})
+        for each in fields(SharedSettings)
     }
 
 

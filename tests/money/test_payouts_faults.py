@@ -22,6 +22,7 @@ from tests.harness.webhooks import listen
 
 SEND = "POST /v1/transfers"
 FIND = "GET /v1/transfers"
+REVERSE = "POST /v1/transfers/{id}/reversals"
 PAUSE = 301
 
 
@@ -239,8 +240,30 @@ async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_not_sent
         assert (await town.run())["lines"][0]["skipped"] == "status_unknown"
 
     assert (await town.run())["lines"][0]["skipped"] == "below_minimum"
+    await town.market.inner.payouts.transfers.reverse_overpaid()
     assert (await statuses(acme), await owed(acme)) == (["failed", "paid"], "0.008500")
     assert town.sent_to(acme) == [1_700]
+    assert await town.differences() == []
+
+
+@pytest.mark.parametrize("faults", [(), ("lost",), (400,)])
+async def test_a_transfer_that_appears_after_its_replacement_is_reversed(town, stripe, faults):
+    acme, inner = await town.due(), town.market.inner
+    stripe.fail(SEND, "500 stored")
+    given_up = await town.pay(acme)
+    await town.follow_up(2 * DAY)
+    await town.pay(acme)
+    late = {"amount": 1_700, "currency": "usd", "transfer_group": given_up["id"]}
+    stripe.connect.transfer(late | {"destination": acme.stripe_account})
+    await stripe.deliver(town.market)
+    stripe.fail(REVERSE, *faults)
+
+    for _ in range(3):
+        await inner.payouts.transfers.reverse_overpaid()
+        town.clock.seconds += 3_601
+
+    assert [each["amount_reversed"] for each in stripe.connect.transfers] == [0, 1_700]
+    assert (await statuses(acme), await owed(acme)) == (["failed", "paid", "reversed"], "0.008500")
     assert await town.differences() == []
 
 

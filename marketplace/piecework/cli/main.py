@@ -78,6 +78,7 @@ _SECTIONS = {
         "stripe-check": "money.sandbox",
         "backup": "operating.backups",
         "restore": "operating.backups",
+        "recovery": "operating.recovery",
     },
 }
 _HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}

@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 
-from msgspec.structs import replace
-
 from piecework.server.background import Background
+from piecework.server.backups import recovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.payouts import Payouts
@@ -69,7 +68,6 @@ from piecework.server.webhooks.notices import Notices
 from piecework_adapters.outbound import Outbound
 from piecework_routing.router import Router
 from piecework_schemas.names import new_id
-from piecework_schemas.shared_settings import with_defaults
 from piecework_schemas.tasks import Task
 
 log = logging.getLogger(__name__)
@@ -128,7 +126,7 @@ class Marketplace:
             self.models,
             database,
         )
-        self.judge = Judge(self._judge_settings(), self.models, self.dictionary)
+        self.judge = Judge(self.settings, self.shared, self.models, self.dictionary)
         self.grants = Grants(deployment.secret)
         self.locker = Locker(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
@@ -177,6 +175,7 @@ class Marketplace:
         self.monitor.start(background)
         await self.mirror.start(background)
         await self.shared.start(self.clock.now())
+        await recovery.start(self, stack, background)
         await self.exchange.start(background)
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
@@ -225,13 +224,6 @@ class Marketplace:
         async with self.database.connection() as connection:
             await quotes.clear_expired(connection, self.clock.now())
             await import_reviews.clear_expired(connection, self.clock.now())
-
-    def _judge_settings(self) -> Settings:
-        """Until the judge reads `shared.current` itself."""
-        asked = with_defaults(self.settings.shared_variables())
-        return replace(
-            self.settings, judge_floor=asked.judge_floor, judge_outage=asked.judge_outage
-        )
 
     def _facilities(self) -> Facilities:
         return Facilities(

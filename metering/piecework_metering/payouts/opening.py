@@ -98,7 +98,7 @@ async def record_stray(
 ) -> Record:
     """Book a transfer that Stripe made for a payout which had already ended without it."""
     draft = await _draft(connection, meant.owner_id, terms, now)
-    paid = {"reference": transfer_id, "destination": meant.destination}
+    paid = {"reference": transfer_id, "destination": meant.destination, "next_reversal_at": now}
     return await _store(connection, draft, meant.amount, status="paid", **paid)
 
 

@@ -22,6 +22,7 @@ RETRY_PAUSE = timedelta(minutes=5)
 #: Half of the 24 hours for which Stripe keeps an idempotency key.
 RESEND_WINDOW = timedelta(hours=12)
 GIVE_UP_AFTER = RESEND_WINDOW + timedelta(hours=24)
+_REVERSAL_PAUSE = timedelta(hours=1)
 _WATCHED_FOR = timedelta(days=180)
 
 
@@ -93,6 +94,46 @@ async def given_up(connection: AsyncConnection, owner_id: str, now: datetime) ->
         payouts.c.doubted_since > now - _WATCHED_FOR,
     )
     return [records.of_row(row) for row in await connection.execute(found)]
+
+
+async def stop_resending(connection: AsyncConnection, now: datetime) -> None:
+    """After a restore, a pending payout may have been given up and replaced since.
+
+    So it is only looked for from here on, and returns to earnings if Stripe has no transfer.
+    """
+    pending = update(payouts).where(payouts.c.status == "pending")
+    since = func.least(payouts.c.doubted_since, now - RESEND_WINDOW)
+    await connection.execute(
+        pending.values(doubted_since=since, unanswered=payouts.c.unanswered + 1)
+    )
+
+
+async def take_turn_to_reverse(connection: AsyncConnection, now: datetime) -> Record | None:
+    """A payout whose transfer came late, and may have paid the same earnings a second time."""
+    due = select(payouts.c.id).where(payouts.c.next_reversal_at <= now).limit(1)
+    taken = await connection.scalar(due.with_for_update(skip_locked=True))
+    later = now + _REVERSAL_PAUSE
+    return await records.change(connection, taken, next_reversal_at=later) if taken else None
+
+
+async def overpaid(connection: AsyncConnection, payout_id: str, coin: int) -> int:
+    """How much of a late payout its seller has not earned, in whole coins.
+
+    A replacement that is still pending may yet fail, so nothing is reversed until it has ended.
+    """
+    record = await records.locked(connection, payout_id)
+    debt = -await ledger.tally(connection, ledger.earnings(record.owner_id))
+    amount = min(record.amount - record.returned, -(-debt // coin) * coin)
+    if amount <= 0:
+        await records.change(connection, payout_id, next_reversal_at=None, error=None)
+    own = payouts.c.owner_id == record.owner_id
+    is_open = await records.find(connection, own, payouts.c.status == "pending")
+    return 0 if is_open else max(0, amount)
+
+
+async def note_unreversed(connection: AsyncConnection, payout_id: str, error: str) -> None:
+    problem = f"It paid earnings a second time, and could not be reversed yet. {error}"
+    await records.change(connection, payout_id, error=_short(problem))
 
 
 async def total_under_way(connection: AsyncConnection) -> int:

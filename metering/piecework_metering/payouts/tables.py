@@ -45,6 +45,13 @@ payouts = Table(
     Column("unanswered", Integer, nullable=False, server_default="0"),
     Column("doubted_since", DateTime(timezone=True)),
     Column("next_try_at", DateTime(timezone=True)),
+    #: Set on a transfer that came late, for as long as its seller may have been overpaid by it.
+    Column("next_reversal_at", DateTime(timezone=True)),
+    Index(
+        "payouts_to_reverse",
+        "next_reversal_at",
+        postgresql_where=text("next_reversal_at IS NOT NULL"),
+    ),
     Index("payouts_by_owner", "owner_id", "id"),
     Index("payouts_once_a_payment", "reference", "owner_id", unique=True),
     Index("payouts_once_a_request", "request_key", unique=True),

@@ -1,10 +1,10 @@
 """Transfers at Stripe, and how the books follow one. A transfer's group is its payout's id."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
-from sqlalchemy import select
+from sqlalchemy import ARRAY, ColumnElement, Text, any_, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.payouts import opening, records, returns
@@ -35,9 +35,19 @@ class Transfer(Struct, frozen=True):
     def reversed_micros(self) -> Money:
         return from_minor(self.amount_reversed, self.currency)
 
+    @property
+    def is_standing_payout(self) -> bool:
+        """Whether a marketplace made it, and it has not wholly come back."""
+        is_payout = (self.transfer_group or "").startswith("payout_")
+        return is_payout and self.amount_reversed < self.amount
+
     def pays(self, record: Record, currency: str) -> bool:
         sent = (self.micros, self.currency.upper(), self.destination)
         return bool(self.destination) and sent == (record.amount, currency, record.destination)
+
+
+class _Reversal(Struct):
+    id: str
 
 
 class Settlement(Struct, frozen=True):
@@ -71,6 +81,18 @@ async def create(
     )
 
 
+async def reverse(link: StripeLink, transfer: Transfer, amount: int, now: datetime) -> None:
+    """Stripe stores a refusal under its idempotency key too, so each hour has a new key."""
+    minor = to_minor(amount, transfer.currency)
+    key = f"reverse_{transfer.id}_{transfer.amount_reversed}_{minor}_{now:%Y%m%d%H}"
+    await link.ask(
+        lambda client: client.v1.transfers.reversals.create_async(
+            transfer.id, {"amount": minor}, {"idempotency_key": key}
+        ),
+        _Reversal,
+    )
+
+
 async def made_for(link: StripeLink, record: Record, currency: str) -> list[Transfer]:
     return [each for each in await in_group(link, record.id) if each.pays(record, currency)]
 
@@ -93,12 +115,7 @@ async def payouts_to(link: StripeLink, destination: str) -> list[Transfer]:
         ),
         Transfer,
     )
-    return [
-        each
-        async for page in pages
-        for each in page
-        if (each.transfer_group or "").startswith("payout_") and each.amount_reversed < each.amount
-    ]
+    return [each async for page in pages for each in page if each.is_standing_payout]
 
 
 def pages_since(link: StripeLink, since: datetime) -> AsyncIterator[list[Transfer]]:
@@ -136,10 +153,15 @@ async def unbooked(connection: AsyncConnection, sent: list[Transfer]) -> list[Tr
     """Those whose payouts the books have lost, as in a restore, and nobody has booked by hand."""
     groups, ids = [each.transfer_group for each in sent], [each.id for each in sent]
     query = select(payouts.c.id, payouts.c.reference).where(
-        payouts.c.id.in_(groups) | payouts.c.reference.in_(ids)
+        (payouts.c.id == _any_of(groups)) | (payouts.c.reference == _any_of(ids))
     )
     booked = {name for row in await connection.execute(query) for name in row}
     return [each for each in sent if booked.isdisjoint((each.transfer_group, each.id))]
+
+
+def _any_of(texts: Sequence[str | None]) -> ColumnElement[bool]:
+    """One parameter, however many there are."""
+    return any_(literal(texts, ARRAY(Text)))
 
 
 async def settle(

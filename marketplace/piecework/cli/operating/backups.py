@@ -25,9 +25,6 @@ if TYPE_CHECKING:
     from piecework.server.backups.taking import Taken
 
 _STREAM = Path("-")
-_AFTERWARDS = """
-Whatever happened after that moment is forgotten, payouts and revoked keys too. With Stripe, start
-with PIECEWORK_PAYOUT_SCHEDULE=manual, and run `piecework reconcile` before you pay anyone."""
 
 
 @click.command()
@@ -62,23 +59,31 @@ def backup(file: Path, home: Path, as_json: bool) -> None:
     "file", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 )
 @home_option
+@click.option(
+    "--old-home",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The home of an old server, if it is another. Its recovery log is replayed.",
+)
 @json_option
-def restore(file: Path, home: Path, as_json: bool) -> None:
+def restore(file: Path, home: Path, old_home: Path | None, as_json: bool) -> None:
     """Restore a backup into an empty home or database.
 
     It fills the database at PIECEWORK_DATABASE_URL if that is set, and otherwise makes a home for
     `up`. Then it audits the books, and exits with 1 on any difference. FILE may be - for standard
     input. Restore only archives of your own: their SQL runs as your database's role.
 
+    Payouts and keys then wait for your confirmation: see `piecework recovery`.
+
     \b
     Examples:
       piecework restore monday.zip --home ./market
+      piecework restore monday.zip --home ./market --old-home ./market.broken
     """
     from piecework.server.backups import archives
 
     name = "Standard input" if file == _STREAM else str(file)
     with _explained_faults(), _seekable(file) as source, archives.reading(source, name) as archive:
-        restored = _restore(archive, home)
+        restored = _restore(archive, home, old_home)
     (print_json if as_json else _print_restored)(restored)
     if not restored.audit.ok:
         click.get_current_context().exit(Exit.REFUSED)
@@ -97,7 +102,7 @@ def _take(home: Path, target: IO[bytes]) -> "Taken":
             return asyncio.run(taking.take(site, target))
 
 
-def _restore(archive: "Archive", home: Path) -> "Restored":
+def _restore(archive: "Archive", home: Path, old_home: Path | None) -> "Restored":
     import asyncio
 
     from piecework.server.backups import restoring
@@ -110,6 +115,7 @@ def _restore(archive: "Archive", home: Path) -> "Restored":
             home = stack.enter_context(homes.drafted(home))
             url = stack.enter_context(embedded_services(home, _report)).database_url
         site = _site(url, home)
+        restoring.copy_recovery_log(old_home or home, home)
         with working("Restoring"):
             return asyncio.run(restoring.restore(archive, site))
 
@@ -188,10 +194,13 @@ def _print_taken(taken: "Taken") -> None:
 
 def _print_restored(restored: "Restored") -> None:
     from piecework.cli.operating.books import print_books
+    from piecework.cli.operating.recovery import print_recovery
+    from piecework_schemas.recovery import Recovery
 
     click.echo(
         f"Restored as of {one_line(restored.taken_at)}. Files: {restored.files:,}. "
         f"Tasks that go on at the next start: {restored.unfinished_tasks:,}."
     )
     print_books(restored.audit)
-    click.echo(_AFTERWARDS)
+    click.echo("\nStart the marketplace, and then take these steps as its operator.")
+    print_recovery(Recovery(restored.taken_at, payouts_confirmed=False, keys_confirmed=False))

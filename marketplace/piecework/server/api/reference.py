@@ -48,6 +48,7 @@ _TAGS = {
     "routes": "MCP and A2A",
     "openai_routes": "OpenAI",
     "oversight": "Oversight",
+    "recovery": "After a restore",
     "signin": "Signing in",
     "status": "Health and audit",
 }

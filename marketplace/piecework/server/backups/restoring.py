@@ -1,14 +1,16 @@
 """Restoring an archive. Every refusal comes before the first change, and the database last."""
 
 import asyncio
+import shutil
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec import Struct
 from sqlalchemy import delete, func, select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.backups import dumps
+from piecework.server.backups import dumps, recovery, replay
 from piecework.server.backups.archives import Archive
 from piecework.server.backups.sites import WAIT_PATIENTLY, Site
 from piecework.server.embedded.files import write_private
@@ -48,8 +50,17 @@ async def restore(archive: Archive, site: Site) -> Restored:
             with archive.database() as dump:
                 await asyncio.to_thread(dumps.load, site.programs, site.database_url, dump, major)
             await schema.upgrade(connection)
+            await recovery.begin(connection, archive.label.taken_at, datetime.now(UTC))
             unfinished = await _make_ready(connection, list(sizes))
         return Restored(archive.label.taken_at, len(sizes), unfinished, await audit_books(database))
+
+
+def copy_recovery_log(old_home: Path, home: Path) -> None:
+    """The first server that starts in `home` replays it."""
+    source, target = old_home / replay.FOLDER, home / replay.FOLDER
+    if source.is_dir() and source.resolve() != target.resolve():
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.copytree(source, target, dirs_exist_ok=True)
 
 
 async def _require_empty(connection: AsyncConnection) -> None:

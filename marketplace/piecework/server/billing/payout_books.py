@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.billing import lost_payouts
 from piecework.server.market import accounts
 from piecework.server.market.callers import Caller
 from piecework.server.store import paging
@@ -98,6 +99,7 @@ class PayoutBooks:
         return self._view(record, (await connection.execute(name)).scalar_one())
 
     async def tell(self, connection: AsyncConnection, event: EventType, record: Record) -> None:
+        await lost_payouts.note(connection, record)
         payout = await self.shown(connection, record)
         await self._market.notices.tell(connection, record.owner_id, event, payout)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from sqlalchemy import select
 
+from piecework.server.backups.recovery import status_of
 from piecework.server.billing.payout_accounts import PayoutAccounts
 from piecework.server.billing.payout_books import PayoutBooks
 from piecework.server.billing.payout_transfers import PayoutTransfers
@@ -32,7 +33,11 @@ log = logging.getLogger(__name__)
 
 #: A run waits so long for its transfers, and leaves the rest to be sent in the background.
 SENDING_SECONDS = 20
-_PASSING = ("balance_short", "status_unknown", "unbooked_transfer")
+_RESTORED = (
+    "The books were restored from a backup, so some of these earnings may have been paid since. "
+    "Pay nobody until you have confirmed that: piecework recovery show"
+)
+_PASSING = ("restore_unconfirmed", "balance_short", "status_unknown", "unbooked_transfer")
 _OUT_OF_TIME = "The run had no time left for it, so it will be sent in a few minutes."
 
 
@@ -98,6 +103,8 @@ class PayoutRuns:
         balance = await self._spendable(funds) if funds else None
         shares = await self._shares(asked.accounts, period)
         warnings = self._fit(shares, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
+        if any(share.skipped == "restore_unconfirmed" for share in shares):
+            warnings.append(_RESTORED)
         if not asked.dry_run:
             await self._pay([share for share in shares if not share.skipped], period)
         return Run(
@@ -134,8 +141,11 @@ class PayoutRuns:
             until = terms.until(self._market.clock.now())
             standing = await earnings.standing(connection, owner_id, until)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
+            recovery = await status_of(connection)
         share = _Share(owner_id, name, terms.sendable(standing.payable))
-        if suspension is not None:
+        if not recovery.payouts_confirmed:
+            share.skipped = "restore_unconfirmed"
+        elif suspension is not None:
             share.skipped = "suspended"
         elif had_one:
             share.skipped = "already_paid"

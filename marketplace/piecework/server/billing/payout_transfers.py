@@ -1,5 +1,6 @@
 """Sees each pending payout through Stripe, to paid or failed. The rules are in `sending`."""
 
+import logging
 from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -18,6 +19,8 @@ from piecework_metering.stripe_link.link import StripeLink
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
+
+log = logging.getLogger(__name__)
 
 EVENTS = ("transfer.created", "transfer.reversed")
 _TRIES_PER_ROUND = 1_000
@@ -46,6 +49,32 @@ class PayoutTransfers:
                 return
             await self.attempt(record)
 
+    async def reverse_overpaid(self) -> None:
+        """Takes back each transfer that appeared after its earnings had been paid another way."""
+        for _ in range(_TRIES_PER_ROUND):
+            async with self._market.database.transaction() as connection:
+                record = await sending.take_turn_to_reverse(connection, self._market.clock.now())
+            if not record:
+                return
+            try:
+                await self._reverse(record)
+            except StripeFault as fault:
+                log.warning("%s overpaid, and is not reversed yet: %s", record.id, fault.detail)
+                async with self._market.database.connection() as connection:
+                    await sending.note_unreversed(connection, record.id, fault.detail)
+
+    async def _reverse(self, record: Record) -> None:
+        """The transfer is read first, in case an earlier reversal's answer was lost."""
+        transfer = await self._catch_up(str(record.reference))
+        if transfer and (amount := await self._overpaid(record)):
+            await transfers.reverse(self.link, transfer, amount, self._market.clock.now())
+            await self._catch_up(transfer.id)
+            await self._overpaid(record)
+
+    async def _overpaid(self, record: Record) -> int:
+        async with self._market.database.transaction() as connection:
+            return await sending.overpaid(connection, record.id, self._books.terms.coin)
+
     async def attempt(self, record: Record, *, is_new: bool = False) -> None:
         try:
             await self._try(record, is_new)
@@ -60,10 +89,13 @@ class PayoutTransfers:
             await self._is_found(record)
 
     async def follow(self, event: StripeEvent) -> None:
-        if not event.object_id or event.account:
-            return
-        if transfer := await transfers.retrieve(self.link, event.object_id):
+        if event.object_id and not event.account:
+            await self._catch_up(event.object_id)
+
+    async def _catch_up(self, transfer_id: str) -> Transfer | None:
+        if transfer := await transfers.retrieve(self.link, transfer_id):
             await self.settle(transfer)
+        return transfer
 
     async def settle(self, transfer: Transfer) -> Settlement | None:
         terms, now = self._books.terms, self._market.clock.now()

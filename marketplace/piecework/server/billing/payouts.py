@@ -38,6 +38,7 @@ class Payouts:
         stripe.on(*payout_accounts.EVENTS, handler=self.accounts.follow)
         stripe.on(*payout_transfers.EVENTS, handler=self.transfers.follow)
         background.every(FOLLOW_UP_SECONDS, self.transfers.send_due)
+        background.every(FOLLOW_UP_SECONDS, self.transfers.reverse_overpaid)
         background.every(SCHEDULE_SECONDS, self.runs.run_on_schedule)
 
     def reconcile(self, since: datetime) -> AsyncIterator[Difference]:

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Row, and_, case, or_, select, true, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
+from piecework.server.store import recovery_log
 from piecework.server.store.arrays import among
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.files import files
@@ -42,15 +43,19 @@ async def delete(connection: AsyncConnection, caller: Caller, file_id: str, now:
         raise _no_such_file(caller, file_id)
     if status == "offered":
         raise Conflict("A result names this file. If that is not paid for, it goes within a day.")
-    after = "deleted" if status == "kept" else "void"
-    await connection.execute(update(files).where(held).values(status=after, expires_at=now))
+    await discard(connection, held, now)
+    await recovery_log.note(connection, "file_deleted", [file_id])
 
 
 async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
     """What agents uploaded for these tasks, whether it was paid for or not."""
+    await discard(connection, among(files.c.task_id, task_ids), now)
+
+
+async def discard(connection: AsyncConnection, which: ColumnElement[bool], now: datetime) -> None:
     after = case((files.c.status == "kept", "deleted"), else_="void")
-    made = and_(among(files.c.task_id, task_ids), files.c.status.in_(_SHOWN))
-    await connection.execute(update(files).where(made).values(status=after, expires_at=now))
+    shown = and_(which, files.c.status.in_(_SHOWN))
+    await connection.execute(update(files).where(shown).values(status=after, expires_at=now))
 
 
 def view(row: Row[*tuple[Any, ...]]) -> File:

@@ -22,6 +22,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     time_zone: str = "UTC"
     #: Whether the account has ever had a subscription.
     subscriber: bool = False
+    #: Whether its access came back with a restore, and may have been ended since the backup.
+    is_unconfirmed: bool = False
     budget: Budget | None = None
     #: The budget's period when the account last changed its time zone.
     kept_period: Period | None = None
@@ -44,6 +46,11 @@ class Caller(Struct, frozen=True, kw_only=True):
             if self.budget and scope == "manage":
                 self.require_no_budget()
             raise Forbidden(f'This key lacks the "{scope}" scope. Use a key that has it.')
+        if scope == "manage" and self.is_unconfirmed:
+            raise Forbidden(
+                "The marketplace was restored from a backup. Accounts cannot be managed until its "
+                "operator has confirmed the keys, with: piecework recovery confirm-keys"
+            )
 
     def require_no_budget(self) -> None:
         """For whatever would spend, or let another key spend, outside a task's hold."""

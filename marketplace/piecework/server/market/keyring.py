@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy import ColumnElement, Row, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
+from piecework.server.store.tables.recovery import unconfirmed_accounts
 from piecework_metering.budgets import Period
 from piecework_metering.tables import kept_periods
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
@@ -32,6 +33,7 @@ OPERATOR = Caller(
 ACCOUNT_COLUMNS = (
     accounts.c.id.label("account_id"),
     *accounts.c["name", "operator", "suspension", "time_zone", "subscriber"],
+    exists().where(unconfirmed_accounts.c.account_id == accounts.c.id).label("is_unconfirmed"),
 )
 KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
 KEPT_PERIOD_COLUMNS = (kept_periods.c.label, kept_periods.c.ends_at)
@@ -52,6 +54,7 @@ def caller_of(
     kept_period: Period | None = None,
 ) -> Caller:
     """`row` has the `ACCOUNT_COLUMNS`."""
+    is_by_operator_key = (source_key_id or "").startswith(OPERATOR.key_id)
     return Caller(
         account_id=row.account_id,
         account_name=row.name,
@@ -62,6 +65,7 @@ def caller_of(
         suspension=row.suspension,
         time_zone=row.time_zone,
         subscriber=row.subscriber,
+        is_unconfirmed=row.is_unconfirmed and not is_by_operator_key,
         budget=budget,
         kept_period=kept_period,
     )

@@ -17,6 +17,7 @@ from piecework.server.market.keyring import (
     kept_period_in,
 )
 from piecework.server.market.mirror import Change
+from piecework.server.store import recovery_log
 from piecework.server.store.arrays import among
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
@@ -155,7 +156,12 @@ async def revoke_made_by_replaced(change: Change, operator_key_id: str, now: dat
         made_by.startswith(OPERATOR.key_id, autoescape=True),
         made_by != operator_key_id,
     )
-    return await _revoke_all(change, await _with_descendants(change.connection, stale), now)
+    return await revoke_families(change, stale, now)
+
+
+async def revoke_families(change: Change, which: ColumnElement[bool], now: datetime) -> int:
+    """Revokes these keys and the keys that they made, and counts them."""
+    return await _revoke_all(change, await _with_descendants(change.connection, which), now)
 
 
 async def _with_descendants(connection: AsyncConnection, which: ColumnElement[bool]) -> list[str]:
@@ -174,6 +180,7 @@ async def _revoke_all(change: Change, ids: list[str], now: datetime) -> int:
         await change.connection.scalars(live.values(revoked_at=now).returning(api_keys.c.id))
     )
     await change.touch("key", *revoked)
+    await recovery_log.note(change.connection, "key_revoked", revoked)
     return len(revoked)
 
 

@@ -16,6 +16,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.mirror import Change
 from piecework.server.market.versions import ListingRecord
+from piecework.server.store import recovery_log
 from piecework.server.store.paging import Window, by_name, newest_first
 from piecework.server.store.tables import market as tables
 from piecework.server.store.tables.oversight import decisions
@@ -50,6 +51,7 @@ class Sitting(Struct, frozen=True):
         if account.operator and reason:
             raise Conflict("The operator cannot be suspended. To shut a key out, revoke it.")
         await self.record("suspend" if reason else "reinstate", name, reason)
+        await recovery_log.note(self.change.connection, "account_suspension", [account.id], reason)
         return await self._update_account(account, suspension=reason)
 
     async def set_take_rate(self, name: str, percent: Decimal | None) -> Account:
@@ -64,6 +66,7 @@ class Sitting(Struct, frozen=True):
         row = update(tables.listings).where(tables.listings.c.id == listing.id)
         await self.change.connection.execute(row.values(suspension=reason))
         await self.record("suspend" if reason else "reinstate", listing.name, reason)
+        await recovery_log.note(self.change.connection, "listing_suspension", [listing.id], reason)
         await self.change.touch("listing", listing.id)
 
     async def record(

@@ -18,6 +18,7 @@ from piecework.server.signin import mail, sessions, throttle
 from piecework.server.signin.passwords import Passwords
 from piecework.server.signin.sessions import Link, Purpose, Session
 from piecework.server.signin.throttle import Guesses, Sender
+from piecework.server.store import recovery_log
 from piecework.server.store.tables import market as tables
 from piecework.server.store.tables.signin import logins
 from piecework_schemas import limits, wire
@@ -200,6 +201,7 @@ class Reception:
                     connection, caller.account_id, email=checked, email_confirmed=False
                 )
                 await sessions.end_links(connection, caller.account_id)
+                await recovery_log.note(connection, "email_changed", [caller.account_id])
         return await self.mail_confirmation(caller)
 
     async def mail_confirmation(self, caller: Caller) -> bool:
@@ -234,6 +236,7 @@ class Reception:
         return (await connection.execute(query)).first()
 
     async def _require_owner(self, session: Session, password: str, sender: Sender) -> None:
+        session.caller.require("manage")
         name = session.caller.account_name
         if not (session.is_trusted or await self._checked_login(name, password, sender)):
             raise Forbidden(
@@ -268,6 +271,7 @@ class Reception:
         link: Link | None = None,
     ) -> Cookies:
         await self._store(connection, account_id, password_hash=hashed)
+        await recovery_log.note(connection, "password_changed", [account_id])
         if link:
             await sessions.use_link(connection, link)
         await sessions.end_all(connection, account_id)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from piecework.server.load.lines import Line, Place
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.tasks.excerpts import GAP, excerpt, excerpts
@@ -24,7 +25,6 @@ from piecework_adapters.models import BadAnswer, ChatModel, ModelUnavailable
 from piecework_metering.rating import Usage, rate
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
-from piecework_schemas.money import Money
 
 log = logging.getLogger(__name__)
 
@@ -101,15 +101,20 @@ class _Breaker:
 
 
 class Judge:
-    def __init__(self, settings: Settings, models: Models, dictionary: Dictionary) -> None:
+    def __init__(
+        self, settings: Settings, shared: SettingsStore, models: Models, dictionary: Dictionary
+    ) -> None:
         self._settings = settings
         self._models = models
         self._dictionary = dictionary
-        self._floor = Money.parse(settings.judge_floor)
+        self._shared = shared
         self._breaker = _Breaker(settings.model_seconds)
         self._line = Line(limits.JUDGEMENTS_AT_ONCE, "results to judge")
         self._bad_answers = 0
-        self._withholds = settings.judge_outage == "withhold"
+
+    @property
+    def _withholds(self) -> bool:
+        return self._shared.current.judge_outage == "withhold"
 
     @property
     def is_down(self) -> bool:
@@ -147,7 +152,7 @@ class Judge:
         usage: Usage,
     ) -> bool:
         """It goes by the whole charge, or a low base fee with high rates would escape it."""
-        if rate(offer.capability.price, usage).total < self._floor:
+        if rate(offer.capability.price, usage).total < self._shared.current.judge_floor:
             return False
         gives_money = any(is_money(name, self._dictionary) for name in outputs)
         return gives_money or is_final(step.name, outputs, steps, wanted)

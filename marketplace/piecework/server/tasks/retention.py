@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.background import Background
 from piecework.server.billing.contests import CONTEST_PERIOD, contestable_until
 from piecework.server.market.callers import Caller
+from piecework.server.store import recovery_log
 from piecework.server.store.arrays import among
 from piecework.server.store.database import PLAN_BY_INDEX
 from piecework.server.store.tables.files import files
@@ -89,7 +90,8 @@ class Retention:
         rows = await erasure.erase(connection, which, self._market.clock.now())
         own = among(tasks.c.id, (row.id for row in rows if row.account_id == caller.account_id))
         await connection.execute(update(tasks).where(own).values(contest_waived=True))
-        return [row.id for row in rows]
+        await recovery_log.note(connection, "task_erased", ids := [row.id for row in rows])
+        return ids
 
     async def _require_uncontestable(
         self, connection: AsyncConnection, operator: Caller, task_id: str

@@ -9,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Change, Mirror
+from piecework.server.store import recovery_log
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.webhooks import webhooks
 from piecework_adapters.outbound import AddressRefused, Outbound
@@ -89,7 +90,7 @@ async def page(connection: AsyncConnection, caller: Caller, window: Window) -> P
 async def remove(change: Change, caller: Caller, webhook_id: str) -> None:
     caller.require("manage")
     await require_own(change.connection, caller, webhook_id)
-    await change.connection.execute(delete(webhooks).where(webhooks.c.id == webhook_id))
+    await recovery_log.delete_for_good(change.connection, delete(webhooks).filter_by(id=webhook_id))
     await change.touch("webhook", caller.account_id)
 
 

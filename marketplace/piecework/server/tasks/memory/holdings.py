@@ -6,6 +6,7 @@ from sqlalchemy import Row, delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
+from piecework.server.store import recovery_log
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import accounts, listings
 from piecework.server.store.tables.memory import conversations, notes
@@ -50,20 +51,28 @@ async def erase_conversation(connection: AsyncConnection, caller: Caller, name: 
     """Its states and notes. Says whether it had any."""
     states = delete(conversations).filter_by(customer_id=caller.account_id, name=name)
     noted = delete(notes).filter_by(customer_id=caller.account_id, conversation=name)
-    return any([(await connection.execute(each)).rowcount for each in (states, noted)])
+    return any([await recovery_log.delete_for_good(connection, each) for each in (states, noted)])
 
 
 async def erase_listing(connection: AsyncConnection, caller: Caller, listing_id: str) -> None:
     caller.require("manage")
     own = {"customer_id": caller.account_id}
-    await connection.execute(delete(conversations).filter_by(**own, listing_id=listing_id))
-    await connection.execute(delete(notes).filter_by(**own, keeper=listing_id))
+    await recovery_log.delete_for_good(
+        connection, delete(conversations).filter_by(**own, listing_id=listing_id)
+    )
+    await recovery_log.delete_for_good(
+        connection, delete(notes).filter_by(**own, keeper=listing_id)
+    )
 
 
 async def erase_all(connection: AsyncConnection, caller: Caller) -> None:
     caller.require("manage")
-    await connection.execute(delete(conversations).filter_by(customer_id=caller.account_id))
-    await connection.execute(delete(notes).filter_by(customer_id=caller.account_id))
+    await recovery_log.delete_for_good(
+        connection, delete(conversations).filter_by(customer_id=caller.account_id)
+    )
+    await recovery_log.delete_for_good(
+        connection, delete(notes).filter_by(customer_id=caller.account_id)
+    )
     await connection.execute(delete(experiences).filter_by(account_id=caller.account_id))
 
 

@@ -7,6 +7,7 @@ from piecework.server.web.operating import (
     decisions,
     fields,
     payouts,
+    recovery,
     revenue,
     settings,
 )
@@ -19,5 +20,6 @@ ROUTES = (
     *cases.ROUTES,
     *payouts.ROUTES,
     *books.ROUTES,
+    *recovery.ROUTES,
     *settings.ROUTES,
 )

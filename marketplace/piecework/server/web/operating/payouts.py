@@ -1,5 +1,6 @@
 """Paying sellers: a dry run, approving some of it, and payouts that were made by hand."""
 
+from piecework.server.backups import recovery
 from piecework.server.web.routing import action, page
 from piecework.server.web.views import View, go_back, go_to, show
 from piecework.server.web.visits import Visit
@@ -18,6 +19,7 @@ async def payouts_page(visit: Visit) -> View:
         "operating/payouts.html",
         payouts=await books.page(visit.caller, None, visit.page_of(_PAYOUTS)),
         terms=books.terms,
+        recovery=await recovery.status_for(visit.market, visit.caller),
         has_stripe=bool(visit.market.stripe.link),
     )
 

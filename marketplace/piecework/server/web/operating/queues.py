@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from piecework.server.backups import recovery
 from piecework.server.market import accounts, reviews
 from piecework.server.market.callers import Caller
 from piecework.server.marketplace import Marketplace
@@ -28,7 +29,11 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
         undos = await failed_undos.page(connection, caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
     fields = sum(len(batch.names) for batch in reviews.batches(market.dictionary, caller))
+    status = await recovery.status_for(market, caller)
+    unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
+    restore = Queue("To confirm after a restore", "/operate/recovery", unconfirmed)
     return [
+        *([restore] if unconfirmed else []),
         _queue("Sellers to admit", "/operate/accounts", sellers),
         Queue("Fields to review", "/operate/fields", fields),
         _queue("Contested tasks", "/operate/cases", contests),

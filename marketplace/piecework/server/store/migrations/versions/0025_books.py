@@ -1,4 +1,4 @@
-"""Shared settings, debits, and periods that outlast a change of time zone."""
+"""Shared settings, debits, periods that outlast a change of time zone, and recovery."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,8 @@ def upgrade() -> None:
     _shared_settings()
     _debits()
     _kept_periods()
+    _recovery()
+    _reversals()
 
 
 def _shared_settings() -> None:
@@ -51,4 +53,39 @@ def _kept_periods() -> None:
         sa.Column("owner_id", sa.Text(), primary_key=True),
         sa.Column("month", sa.Text(), primary_key=True),
         sa.Column("time_zone", sa.Text(), nullable=False),
+    )
+
+
+def _recovery() -> None:
+    op.create_table(
+        "recovery",
+        sa.Column("sole", sa.Boolean(), primary_key=True, server_default=sa.true()),
+        sa.Column("restored_to", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("payouts_confirmed", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.Column("keys_confirmed", sa.Boolean(), nullable=False, server_default=sa.false()),
+        sa.CheckConstraint("sole", name="recovery_has_one_row"),
+    )
+    op.create_table(
+        "unconfirmed_accounts",
+        sa.Column("account_id", sa.Text(), sa.ForeignKey("accounts.id"), primary_key=True),
+    )
+    op.create_table(
+        "recovery_log",
+        sa.Column("id", sa.Text(), primary_key=True),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("subjects", sa.ARRAY(sa.Text()), nullable=False),
+        sa.Column("detail", sa.Text()),
+        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+    )
+    op.create_index("recovery_log_by_time", "recovery_log", ["at"])
+
+
+def _reversals() -> None:
+    """Late transfers that are booked already stay as they are: their sellers were told so."""
+    op.add_column("payouts", sa.Column("next_reversal_at", sa.DateTime(timezone=True)))
+    op.create_index(
+        "payouts_to_reverse",
+        "payouts",
+        ["next_reversal_at"],
+        postgresql_where=sa.text("next_reversal_at IS NOT NULL"),
     )

@@ -1,0 +1,189 @@
+"""After a restore, payouts and the managing of accounts wait for the operator's confirmation.
+
+Restored books show earnings that have been paid since, and keys that have been revoked since.
+"""
+
+import logging
+from contextlib import AsyncExitStack
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import case, delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.background import Background
+from piecework.server.backups.replay import LogCopy
+from piecework.server.billing import lost_payouts
+from piecework.server.market import accounts, keys, oversight
+from piecework.server.market.callers import Caller
+from piecework.server.market.keyring import OPERATOR
+from piecework.server.signin import sessions
+from piecework.server.store import recovery_log
+from piecework.server.store.arrays import among
+from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.tables import market as market_tables
+from piecework.server.store.tables import signin as signin_tables
+from piecework.server.store.tables.market import api_keys
+from piecework.server.store.tables.recovery import recovery, unconfirmed_accounts
+from piecework.server.store.tables.signin import logins
+from piecework_metering.payouts import sending
+from piecework_metering.tables import entries
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.pages import Page
+from piecework_schemas.recovery import (
+    KeysConfirmation,
+    LostPayout,
+    PayoutsConfirmation,
+    Recovery,
+    RestoredKey,
+)
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+log = logging.getLogger(__name__)
+
+_COPY_SECONDS = 1
+_PRUNE_SECONDS = 3_600
+#: Our clock and Stripe's may differ, and a transfer may be older than its booking.
+_LOOK_BACK = timedelta(days=2)
+
+
+async def begin(connection: AsyncConnection, restored_to: datetime, now: datetime) -> None:
+    """Marks the database as restored. A backup of unconfirmed books keeps their earlier moment."""
+    earliest = func.least(recovery.c.restored_to, restored_to)
+    again = {
+        "restored_to": case((recovery.c.payouts_confirmed, restored_to), else_=earliest),
+        "payouts_confirmed": False,
+        "keys_confirmed": False,
+    }
+    row = insert(recovery).values(restored_to=restored_to)
+    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=again))
+    everyone = select(market_tables.accounts.c.id)
+    await connection.execute(
+        insert(unconfirmed_accounts).from_select(["account_id"], everyone).on_conflict_do_nothing()
+    )
+    for table in (signin_tables.sessions, signin_tables.sign_in_links):
+        await connection.execute(update(table).values(expires_at=func.to_timestamp(0)))
+    # The operator does the confirming, so must come in by the key and not by an old password.
+    own = update(logins).filter_by(account_id=OPERATOR.account_id)
+    await connection.execute(own.values(password_hash=None, email_confirmed=False))
+    await sending.stop_resending(connection, now)
+
+
+async def status_of(connection: AsyncConnection) -> Recovery:
+    row = (await connection.execute(select(*recovery.c[Recovery.__struct_fields__]))).first()
+    return Recovery(*row) if row else Recovery()
+
+
+async def start(market: "Marketplace", stack: AsyncExitStack, background: Background) -> None:
+    copy = LogCopy(market.database, Path(market.settings.home), market.deployment.id)
+    if await copy.is_ahead():
+        await _replay(market, copy)
+    async with market.database.connection() as connection:
+        status = await status_of(connection)
+    if not (status.payouts_confirmed and status.keys_confirmed):
+        log.warning("A restore waits for your confirmation. Run: piecework recovery show")
+    stack.push_async_callback(_copy_last_notes, copy)
+    background.every(_COPY_SECONDS, copy.catch_up)
+    background.every(_PRUNE_SECONDS, copy.prune)
+
+
+async def status_for(market: "Marketplace", caller: Caller) -> Recovery:
+    caller.require_operator("read")
+    async with market.database.connection() as connection:
+        return await status_of(connection)
+
+
+async def payouts_lost(market: "Marketplace", caller: Caller) -> list[LostPayout]:
+    status = await status_for(market, caller)
+    if status.payouts_confirmed or not status.restored_to:
+        return []
+    return await lost_payouts.find(market, status.restored_to - _LOOK_BACK)
+
+
+async def confirm_payouts(
+    market: "Marketplace", caller: Caller, asked: PayoutsConfirmation
+) -> Recovery:
+    caller.require_operator("manage")
+    lost = await payouts_lost(market, caller)
+    async with oversight.sitting(market, caller) as sitting:
+        connection = sitting.change.connection
+        if not (await status_of(connection)).payouts_confirmed:
+            await lost_payouts.book(market, connection, lost, asked.leave_out)
+            await connection.execute(update(recovery).values(payouts_confirmed=True))
+            left_out = f"Left out: {', '.join(asked.leave_out)}" if asked.leave_out else None
+            await sitting.record("confirm_payouts", "after_restore", left_out)
+        return await status_of(connection)
+
+
+async def restored_keys(market: "Marketplace", caller: Caller, window: Window) -> Page[RestoredKey]:
+    caller.require_operator("read")
+    key, account = api_keys.c, market_tables.accounts.c
+    query = (
+        select(key.id, account.name.label("account"), key.name, key.scopes, key.created_at)
+        .join_from(api_keys, market_tables.accounts)
+        .where(key.revoked_at.is_(None), key.account_id.in_(select(unconfirmed_accounts)))
+    )
+    async with market.database.connection() as connection:
+        return await newest_first(
+            connection, query, key.id, window, lambda row: RestoredKey(**row._asdict())
+        )
+
+
+async def confirm_keys(market: "Marketplace", caller: Caller, asked: KeysConfirmation) -> Recovery:
+    async with oversight.sitting(market, caller) as sitting:
+        change, connection = sitting.change, sitting.change.connection
+        if (await status_of(connection)).keys_confirmed:
+            raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
+        await _require_keys(connection, asked.revoke)
+        revoked = await keys.revoke_families(
+            change, among(api_keys.c.id, asked.revoke), sitting.now
+        )
+        for name in asked.clear_passwords:
+            await _clear_password(connection, (await accounts.named(connection, name)).id)
+        confirmed = delete(unconfirmed_accounts).returning(unconfirmed_accounts.c.account_id)
+        await change.touch("account", *await connection.scalars(confirmed))
+        await connection.execute(update(recovery).values(keys_confirmed=True))
+        done = f"Keys revoked: {revoked}. Passwords cleared: {len(asked.clear_passwords)}."
+        await sitting.record("confirm_keys", "after_restore", done)
+        return await status_of(connection)
+
+
+async def _replay(market: "Marketplace", copy: LogCopy) -> None:
+    """This also notices a database that was restored without `piecework restore`."""
+    now = market.clock.now()
+    async with market.mirror.change() as change:
+        connection = change.connection
+        if not (count := await copy.replay(change, now)):
+            return
+        newest = select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)
+        status = await status_of(connection)
+        known = None if status.payouts_confirmed else status.restored_to
+        await begin(connection, known or await connection.scalar(newest) or now, now)
+        everyone = (await connection.scalars(select(unconfirmed_accounts))).all()
+        await change.touch("account", *everyone)
+        await change.touch("webhook", *everyone)
+    log.warning("The database lacked %d notes of the recovery log. They are replayed.", count)
+
+
+async def _copy_last_notes(copy: LogCopy) -> None:
+    try:
+        await copy.catch_up()
+    except Exception as error:
+        log.warning("The recovery log in the home is not up to date: %r", error)
+
+
+async def _require_keys(connection: AsyncConnection, ids: tuple[str, ...]) -> None:
+    known = set(await connection.scalars(select(api_keys.c.id).where(among(api_keys.c.id, ids))))
+    if unknown := next((id for id in ids if id not in known), None):
+        raise NotFound(f"There is no key {quoted(unknown)}. Nothing was confirmed.")
+
+
+async def _clear_password(connection: AsyncConnection, account_id: str) -> None:
+    login = update(logins).filter_by(account_id=account_id)
+    await connection.execute(login.values(password_hash=None))
+    await sessions.end_all(connection, account_id)
+    await recovery_log.note(connection, "password_changed", [account_id])

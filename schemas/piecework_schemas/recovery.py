@@ -1,0 +1,62 @@
+"""What the operator confirms after a restore."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from piecework_schemas import limits
+from piecework_schemas.accounts import Scope
+from piecework_schemas.money import Money
+from piecework_schemas.names import Label, Slug
+
+_AT_MOST = Meta(max_length=limits.ITEMS_PER_CONFIRMATION)
+
+
+class LostPayout(Struct, frozen=True):
+    """A payment to a seller that the restored books lack."""
+
+    #: Null where the books do not know who was paid.
+    account: str | None
+    amount: Money
+    #: Stripe's transfer, or the operator's reference.
+    reference: str
+    #: The account at Stripe that was paid, if it went through Stripe.
+    destination: str | None = None
+
+
+class Recovery(Struct, frozen=True):
+    """Where the latest restore stands. Without one, there is nothing to confirm."""
+
+    #: The moment of the backup. What happened after it is missing from the books.
+    restored_to: datetime | None = None
+    #: Until then, no run pays anyone.
+    payouts_confirmed: bool = True
+    #: Until then, the restored accounts' keys and passwords cannot manage anything.
+    keys_confirmed: bool = True
+
+
+class RestoredKey(Struct, frozen=True):
+    """A live key of an account that came back with the restore."""
+
+    id: str
+    account: str
+    name: str
+    scopes: tuple[Scope, ...]
+    created_at: datetime
+
+
+class PayoutsConfirmation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Books the lost payouts that are known, and says that there are no others."""
+
+    #: The references of lost payouts that should not be booked.
+    leave_out: Annotated[tuple[Label, ...], _AT_MOST] = ()
+
+
+class KeysConfirmation(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Ends the access that should not have come back, and trusts the rest."""
+
+    #: The ids of keys.
+    revoke: Annotated[tuple[Label, ...], _AT_MOST] = ()
+    #: Accounts whose password is removed. Their owners need a sign-in link to choose another.
+    clear_passwords: Annotated[tuple[Slug, ...], _AT_MOST] = ()

@@ -129,10 +129,13 @@ async def test_a_booking_that_was_given_up_goes_to_the_next_identical_call(selle
 
     async with mcp_client(customer) as client:
         await give_up(client.call_tool("text_count_words", TEXT), endpoint)
-        await eventually(lambda: sql.fetchval("SELECT cancel_requested FROM tasks"))
+        await eventually(lambda: sql.fetchval("SELECT abandoned_at FROM tasks"))
+        again = asyncio.create_task(client.call_tool("text_count_words", TEXT))
+        await eventually(lambda: sql.fetchval("SELECT bool_and(abandoned_at IS NULL) FROM tasks"))
         desk.is_open.set()
-        results = [await client.call_tool("text_count_words", TEXT) for _ in range(2)]
+        results = [await again, await client.call_tool("text_count_words", TEXT)]
 
+    assert not await sql.fetchval("SELECT bool_or(cancel_requested) FROM tasks")
     assert [each.structured_content["word_count"] for each in results] == [1, 2]
     assert await spent(customer) == 0.20
 

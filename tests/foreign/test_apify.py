@@ -9,6 +9,7 @@ from piecework_adapters.foreign.agents import Origin
 from piecework_adapters.foreign.apify.calling import describe
 from piecework_adapters.foreign.apify.reading import read
 from piecework_adapters.foreign.calls import HANDED_OVER
+from piecework_adapters.outbound import Broken, Unreachable
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.field_schemas import FieldSchema
@@ -152,6 +153,22 @@ async def test_a_hiccup_does_not_lose_a_run(api, apify):
     api.answer, apify.start_fault = flaky, "lost"
     assert (await run(api)).data["items"] == ITEMS
     assert (len(apify.runs), hiccups) == (1, [])
+
+
+async def test_an_api_that_goes_away_during_a_run_is_not_taken_to_have_done_nothing(
+    api, apify, monkeypatch
+):
+    send = api.outbound.request
+
+    async def until_started(*request, **options):
+        if apify.runs:
+            raise Unreachable("The endpoint did not accept a connection.")
+        return await send(*request, **options)
+
+    monkeypatch.setattr(api.outbound, "request", until_started)
+    monkeypatch.setattr("piecework_adapters.foreign.apify.api._PAUSES_SECONDS", ())
+    with pytest.raises(Broken):
+        await run(api)
 
 
 async def cancel(call, when, *reason):

@@ -206,6 +206,6 @@ async def test_a_tool_with_effects_is_never_tried_twice(market, seller, customer
     tries += [(answer, ["sent"], 1) for answer in (unwell, cut_off, hopeful)]
     for number, (answer, effects, expected) in enumerate(tries):
         server, id = market.host(older_server(answer)), f"job-{number}"
-        await publish(seller, server.url, id, id=id, effects=effects)
+        await publish(seller, server.url, id, id=id, effects=effects, read_only=not effects)
         assert (await customer.task(capability=id))["status"] == "failed"
         assert [call["method"] for call in server.calls].count("tools/call") == expected

@@ -111,6 +111,15 @@ async def test_destructive_tools_wait_too(seller):
     assert len(offers(await imported(seller, listed, **request))) == len(listed)
 
 
+async def test_an_actor_that_would_run_a_customers_code_waits_too(seller):
+    code = {"type": "string", "editor": "javascript"}
+    schema = {"title": "Scraper", "properties": {"script": code}, "required": ["script"]}
+
+    draft = await imported(seller, schema, kind="apify", credential=KEY, dry_run=True)
+
+    assert (draft["manifest"], draft["skipped"][0]["name"]) == (None, "run")
+
+
 def test_a_manifest_that_was_drafted_without_the_credential_is_no_consent(folder, monkeypatch):
     monkeypatch.setenv("KEY", KEY)
     (folder / "books.json").write_text(json.dumps(records()))
@@ -145,7 +154,7 @@ async def test_the_review_starts_from_the_same_defaults(market, seller):
         await page.open("/sell/import")
         file = {"file": ("api.json", json.dumps(records()).encode())}
         await page.submit("/sell/import", files=file, credential=KEY)
-        assert "It overwrites or deletes" in page.text
+        assert "It can overwrite or delete" in page.text
         ticked = [box("import", name) for name in ("find", "add", "save")]
         chosen = {"shown": ticked, "import": ticked, "read_only": box("read_only", "add")}
         await page.submit(page.path, **chosen)

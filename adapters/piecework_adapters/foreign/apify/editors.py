@@ -8,6 +8,8 @@ from piecework_adapters.foreign.loose import table, text
 from piecework_schemas import limits, wire
 
 _EXAMPLE_CHARS = 200
+_CODE = "is code, which runs with your Apify token within its reach"
+_STORAGE = "names storage in your Apify account"
 _TAG = re.compile(r"</?(?P<name>[a-zA-Z]+)(?:\s[^<>]*)?/?>")
 _TEXT = {"type": "string"}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -44,12 +46,16 @@ def danger_of(written: Any) -> str | None:
     """Why a seller may not want customers to set this input."""
     entry = table(written)
     if entry.get("editor") in ("javascript", "python"):
-        return "is code, which runs with your Apify token within its reach"
+        return _CODE
     if entry.get("editor") == "resourcePicker" or "resourceType" in entry:
-        return "names storage in your Apify account"
+        return _STORAGE
     if entry.get("isSecret") is True:
         return "is a secret, and a task's input is not kept secret"
     return "is hidden by the actor's author" if entry.get("editor") == "hidden" else None
+
+
+def uses_the_token(written: Any) -> bool:
+    return danger_of(written) in (_CODE, _STORAGE)
 
 
 def plain_text(markup: Any) -> str:

@@ -6,7 +6,12 @@ from typing import Any
 from piecework_adapters.foreign import documents
 from piecework_adapters.foreign.agents import ForeignAgent, ForeignField, Operation, Origin
 from piecework_adapters.foreign.apify.addresses import actor_of
-from piecework_adapters.foreign.apify.editors import as_json_schema, danger_of, plain_text
+from piecework_adapters.foreign.apify.editors import (
+    as_json_schema,
+    danger_of,
+    plain_text,
+    uses_the_token,
+)
 from piecework_adapters.foreign.loose import table, text
 from piecework_adapters.foreign.schemas import Schemas
 from piecework_schemas.errors import InvalidRequest, quoted
@@ -32,12 +37,14 @@ def read(document: Any, origin: Origin) -> ForeignAgent:
     about = plain_text(definition.get("description")) or plain_text(schema.get("description"))
     fields, properties = _fields(schema), table(schema.get("properties"))
     dangers = {name: danger for name, entry in properties.items() if (danger := danger_of(entry))}
+    is_exposed = any(f.required and uses_the_token(properties.get(f.name)) for f in fields)
     operation = Operation(
         name="run",
         description=about or f"Runs the actor {name}.",
         inputs=tuple(field for field in fields if field.required or field.name not in dangers),
         outputs=(_items(definition), _IS_TRUNCATED),
         route=route,
+        effects="destructive" if is_exposed else "unknown",
         timeout_seconds=_TIMEOUT_SECONDS,
         meters={ITEMS: route.max_items},
     )

@@ -1,8 +1,8 @@
 """Orders from clients that have no idempotency key, and so cannot ask for their task again.
 
 If such a client gives up before it has been told of its task, the task is abandoned: it is
-cancelled, unless the client comes back in time. One that finishes all the same, as a step with
-effects does, goes to the next identical request. A task is delivered to one request only.
+cancelled, unless the client comes back in time or its effects have begun. One that is not cancelled
+goes to the next identical request. A task is delivered to one request only.
 
 Identical requests find each other's tasks by a fingerprint at the start of the idempotency key.
 """
@@ -23,8 +23,10 @@ from piecework.server.load.entries import step_aside
 from piecework.server.store.database import IgnoringOutage
 from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks import leases
+from piecework.server.tasks.state import TaskState
 from piecework.server.tasks.submissions import Submission, digest_of
 from piecework_adapters.doors.counter import Sending
+from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, TryLater
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Task
@@ -210,12 +212,15 @@ class Delivery:
             return await connection.scalar(query) is not None
 
     async def _cancel(self, key: str, due_at: datetime) -> None:
-        """A task that waits for a reply is left to end by itself, which is free."""
-        is_unwanted = (tasks.c.abandoned_at == due_at) & (tasks.c.status != "input_required")
+        unwanted = self._undelivered(key) & (tasks.c.abandoned_at == due_at)
         async with self._market.database.connection() as connection:
-            await leases.request_cancel(connection, self._undelivered(key) & is_unwanted)
-            task_ids = await connection.scalars(select(tasks.c.id).where(self._undelivered(key)))
-        await self._market.signals.send("mail", task_ids)
+            row = (
+                await connection.execute(select(*tasks.c["id", "state"]).where(unwanted))
+            ).first()
+            if not row or _is_better_left(wire.load(row.state, TaskState)):
+                return
+            await leases.request_cancel(connection, unwanted)
+        await self._market.signals.send("mail", [row.id])
 
     async def _set(self, key: str, *conditions: ColumnElement[bool], **values: object) -> bool:
         change = update(tasks).where(self._undelivered(key), *conditions).values(values)
@@ -228,6 +233,11 @@ class Delivery:
     def _task(self, key: str) -> ColumnElement[bool]:
         own = tasks.c.account_id == self._submission.caller.account_id
         return own & (tasks.c.idempotency_key == key)
+
+
+def _is_better_left(state: TaskState) -> bool:
+    """A question that gets no reply is free. Effects that have begun must not be ordered again."""
+    return state.status == "input_required" or any(step.exposed for step in state.steps)
 
 
 def _gone() -> NoReturn:

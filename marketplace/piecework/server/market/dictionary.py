@@ -18,6 +18,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, did_you_mean, quoted
 from piecework_schemas.field_schemas import TOO_COSTLY, FieldSchema
 from piecework_schemas.fields import Field, FieldProposal
+from piecework_schemas.option_names import option_like
 from piecework_schemas.value_checks import Misfit, SchemaAndValue, first_misfit
 
 #: The statuses of the fields that manifests and callers may name.
@@ -79,6 +80,11 @@ class Dictionary:
     def explain_unknown(self, name: str) -> str:
         if (entry := self._entries.get(name)) and entry.field.status == "proposed":
             return f"{quoted(name)} is proposed, but the operator has not approved it yet."
+        if (option := option_like(name)) and "_" in option:
+            return (
+                f'{quoted(name)} is not in the dictionary. If you mean the option "{option}", '
+                "give it beside the input and not in it."
+            )
         return (
             f"{quoted(name)} is not in the dictionary.{did_you_mean(name, self._approved)} "
             "To add a field, run: piecework fields propose NAME --description TEXT --schema TYPE"

@@ -92,8 +92,7 @@ class Matcher:
             draft = await self._planner.derive(self._buyer, request, fields, progress)
         except NoPlan:
             return None
-        has_effects = any(self._contracts[step.capability].effects for step in draft.proposal.steps)
-        return None if has_effects else draft
+        return None if any(each.effects for each in draft.first_choices()) else draft
 
     def _lacks(self, capability: str) -> tuple[str, str]:
         contract, request = self._contracts[capability], self._request

@@ -115,7 +115,13 @@ class Marketplace:
         self.exchange = Exchange(self.bus, self.process_id, settings, clock, self.mirror)
         self.availability = Availability(self.catalog, self.exchange.instances)
         self.planner = Planner(
-            self.catalog, self.dictionary, self.router, self.availability, database, clock
+            self.catalog,
+            self.dictionary,
+            self.router,
+            self.availability,
+            self.shared,
+            database,
+            clock,
         )
         self.models = Models(settings, clock.stalls)
         self.finder = Finder(

@@ -10,6 +10,7 @@ from piecework.server.clock import Clock
 from piecework.server.market.availability import Availability
 from piecework.server.market.catalog import Catalog
 from piecework.server.market.dictionary import Dictionary
+from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.market.shelves import Pin, Shelf
 from piecework.server.store.database import Database
 from piecework.server.tasks.planner import derived, learning, pricing, written_values
@@ -65,6 +66,7 @@ class Planner:
         dictionary: Dictionary,
         router: Router,
         availability: Availability,
+        shared: SettingsStore,
         database: Database,
         clock: Clock,
     ) -> None:
@@ -72,6 +74,7 @@ class Planner:
         self._dictionary = dictionary
         self._router = router
         self._availability = availability
+        self._shared = shared
         self._database = database
         self._clock = clock
         self._selector = Selector(catalog, router, availability)
@@ -163,7 +166,7 @@ class Planner:
         if request.max_price is not None or request.deadline_seconds:
             now = self._clock.now().timestamp()
             usual = UsualUsage(self._router.profiles, buyer.id, now, buyer.waivers)
-        wishes = _wishes(buyer, request, usual)
+        wishes = _wishes(buyer, request, usual, self._shared.current.safe_ceiling)
         calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
         return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes), calls)
 
@@ -302,7 +305,10 @@ def _put_first(choice: Choice, chosen: Offer) -> None:
     choice.ranked.sort(key=lambda entry: (entry.tier, not entry.trial, entry.offer is not chosen))
 
 
-def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wishes:
+def _wishes(
+    buyer: Buyer, request: TaskRequest, usual: UsualUsage | None, safe_ceiling: int
+) -> Wishes:
+    has_seen_price = buyer.is_quoting or request.max_price is not None
     return Wishes(
         customer_id=buyer.id,
         prefer=request.prefer,
@@ -317,4 +323,5 @@ def _wishes(buyer: Buyer, request: TaskRequest, usual: UsualUsage | None) -> Wis
         min_quality=request.min_quality,
         trials=request.trials,
         waived=frozenset(buyer.waivers),
+        safe_ceiling=None if has_seen_price else safe_ceiling,
     )

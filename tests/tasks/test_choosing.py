@@ -1,0 +1,141 @@
+"""What comes before the router's ranking: high ceilings, included calls and a customer's checks."""
+
+import asyncio
+
+import pytest
+
+from tests.harness import capability, failure, manifest, ok
+from tests.harness.refusals import refusal
+
+BY_THE_CALL = {"base": "0.001", "per_tool_call": "1"}
+BY_THE_SECOND = {"base": "0.001", "per_second": "1", "included_seconds": 0}
+COUNT = {"capability": "text.count_words", "input": {"text": "a b c"}}
+CHECKS = {"checks": {"word_count": {"max": 5}}}
+
+
+@pytest.fixture
+async def buyer(market):
+    return await market.account("bob", "500")
+
+
+async def first_agent(party, **request):
+    [step] = (await party.task(**request))["steps"]
+    return step["attempts"][0]["agent"]
+
+
+async def reasons(party, **request):
+    task = await party.task(**request)
+    [step] = (await party.read(f"/v1/tasks/{task['id']}/routing"))["items"]
+    return {verdict["agent"]: verdict["reason"] for verdict in step["considered"]}
+
+
+async def subscribe(seller, customer, calls):
+    asked = {"agent": "acme/agent", "name": "Monthly", "price": "0.50", "included_calls": calls}
+    await customer.send(
+        "/v1/subscriptions", {"plan": (await seller.send("/v1/plans", asked))["id"]}
+    )
+
+
+@pytest.mark.parametrize("price", [BY_THE_CALL, BY_THE_SECOND])
+async def test_an_order_with_no_cap_skips_a_ceiling_far_above_a_rivals(seller, rival, buyer, price):
+    padded = await seller.sell(ok(50, word_count=3), price=price)
+    honest = await rival.sell(ok(word_count=3), price="0.01")
+
+    for request in ({}, {"prefer": "cost"}, {"want": ["word_count"]}, {"workflow": [COUNT]}):
+        task = await buyer.task(**request)
+        assert (task["charge"]["total"], task["ceiling"]) == ("0.010000", "0.010000")
+    assert "ten times" in (await reasons(buyer))["acme/agent"]
+    honest.answer = failure()
+    for _ in range(3):
+        await buyer.order()
+    assert "set max_price" in refusal(await buyer.order(), 503)
+    assert padded.calls == []
+
+    assert (await buyer.send("/v1/quotes", COUNT))["steps"][0]["agent"] == "acme/agent"
+    for request in ({"max_price": "200"}, {"agent": "acme/agent"}, {"allow": ["acme"]}):
+        assert await first_agent(buyer, **request) == "acme/agent"
+
+
+async def test_a_ceiling_is_skipped_only_above_both_bounds(market, seller, rival, buyer):
+    await seller.sell(ok(word_count=3), price="1")
+    await seller.sell(ok(word_count=3), name="dear", price="2")
+    await rival.sell(ok(word_count=3), price="0.20")
+    assert (await buyer.task())["ceiling"] == "2.000000"
+
+    await rival.sell(ok(word_count=3), version="2", price="0.01")
+    assert (await buyer.task())["ceiling"] == "1.000000"
+    change = {"safe_ceiling": "0.50", "reason": "To test"}
+    assert (await market.operator.request("PATCH", "/v1/settings", json=change)).is_success
+    assert (await buyer.task())["ceiling"] == "0.010000"
+
+
+async def test_another_way_to_a_wanted_field_counts_as_a_rival(seller, rival, buyer):
+    padded = await seller.sell(ok(50, word_count=3), id="text.tally", price=BY_THE_CALL)
+    await rival.sell(ok(word_count=3), price="0.90")
+
+    assert await first_agent(buyer, want=["word_count"], prefer="speed") == "rival/agent"
+    assert padded.calls == []
+
+
+async def test_a_share_of_a_public_id_is_held_to_its_rivals_prices(seller, rival, buyer):
+    await seller.sell(ok(word_count=3), price="0.01")
+    private = {"visibility": "private", "shared_with": ["bob"]}
+    runtime = {"kind": "http", "url": seller.market.host(ok(word_count=3)).url}
+    offered = (capability(price="90"), capability("legal.count", price="5"))
+    await rival.send("/v1/agents", manifest(*offered, runtime=runtime, **private))
+    await seller.sell(ok(word_count=3), name="copy", id="legal.count", price="0.01")
+
+    assert "ten times" in refusal(await buyer.order(), 422)
+    assert await first_agent(buyer, deny=["rival"]) == "acme/agent"
+    assert await first_agent(buyer, capability="legal.count") == "rival/agent"
+
+
+async def test_included_calls_are_used_before_a_rival_is_paid(seller, rival, customer):
+    async def slowly(_):
+        await asyncio.sleep(0.05)
+        return ok(word_count=3)
+
+    await seller.sell(slowly, price="2")
+    quick = await rival.sell(ok(word_count=3), price="0.000001")
+    await customer.task(agent="rival/agent")
+    await subscribe(seller, customer, calls=9)
+
+    for request in ({}, {"prefer": "speed"}, {"want": ["word_count"], "prefer": "speed"}) * 2:
+        assert (await customer.task(**request))["charge"]["total"] == "0.000000"
+    assert "included calls" in (await reasons(customer))["rival/agent"]
+    assert len(quick.calls) == 1
+
+    steps = [{"capability": "text.count_words", "input": {"text": text}} for text in "abc"]
+    task = await customer.task(workflow=steps)
+    assert [step["agent"] for step in task["steps"]] == ["acme/agent"] * 2 + ["rival/agent"]
+    assert await first_agent(customer) == "rival/agent"
+
+
+async def test_listings_that_accept_a_customers_checks_go_first(seller, rival, customer):
+    careless = await seller.sell(ok(word_count=9), price="0.001")
+    await rival.sell(ok(word_count=3), price="0.05", accepts_checks=True)
+    in_a_step = {"workflow": [{"capability": "text.count_words", **CHECKS}]}
+
+    for request in (CHECKS, CHECKS | {"want": ["word_count"]}, in_a_step) * 2:
+        assert await first_agent(customer, prefer="cost", **request) == "rival/agent"
+    assert "fails your checks" in (await reasons(customer, **CHECKS))["acme/agent"]
+    assert careless.calls == []
+    assert await first_agent(customer, prefer="cost", trials=False) == "acme/agent"
+
+
+@pytest.mark.parametrize("accepts", [False, True])
+async def test_a_failed_check_steers_only_that_customer(
+    deployment, market, seller, rival, customer, buyer, accepts
+):
+    wrong = await seller.sell(ok(word_count=9), price="0.01", accepts_checks=accepts)
+    await rival.sell(ok(word_count=3), price="0.02", accepts_checks=accepts)
+
+    for _ in range(8):
+        await customer.task(prefer="cost", **CHECKS)
+
+    assert len(wrong.calls) == 1
+    assert "failed your checks" in (await reasons(customer, **CHECKS))["acme/agent"]
+    await market.inner.reputation.share()
+    elsewhere = customer.at(await deployment.start())
+    assert await first_agent(elsewhere, prefer="cost", **CHECKS) == "rival/agent"
+    assert await first_agent(buyer, prefer="cost", trials=False) == "acme/agent"

@@ -93,7 +93,7 @@ fields = Table(
     words("replaced_by", optional=True),
 )
 
-#: What each capability id takes and gives, as its first manifest or the operator said.
+#: What each capability id takes and gives, as its first public manifest or the operator said.
 contracts = Table("contracts", metadata, key("capability_id"), document("terms"))
 
 listings = Table(

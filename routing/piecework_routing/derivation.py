@@ -203,7 +203,7 @@ class _Hunt:
         if self._fees:
             fees, cap = Money(min(self._fees)), Money(self._terms([]).max_price)
             return PriceAboveCap(
-                f"The cheapest workflow's base fees come to {fees}, above max_price of {cap}. "
+                f"The cheapest workflow usually costs {fees}, above max_price of {cap}. "
                 "Raise max_price, or ask for fewer fields."
             )
         index, wanted = self._survey.index, self._survey.wanted

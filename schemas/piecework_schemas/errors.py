@@ -106,7 +106,7 @@ class NoPlan(PieceworkError):
 
 
 class PriceAboveCap(PieceworkError):
-    """Even the cheapest workflow's base fees exceed `max_price`."""
+    """Even the cheapest agents' minimum or usual bills exceed `max_price`."""
 
     code = "price_above_cap"
 

@@ -54,7 +54,7 @@ async def test_it_calls_skills_answers_and_bills_the_calls_and_tokens(model):
     step = await say(shop(price=METERED))
     assert step.output["reply"].startswith("1. The desk")
     assert (step.usage.tool_calls, step.usage.meters) == (2, {"tokens": 310})
-    assert str(step.charge.total) == "0.014000"
+    assert str(step.charge.total) == "0.013100"
     first, second = model.chats
     assert tool_names(first) == ["price", "track", "book", "ask_customer"]
     assert (

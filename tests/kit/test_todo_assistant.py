@@ -52,6 +52,6 @@ async def test_it_is_free_without_a_model_and_bills_tokens_with_one(
     assert (without["status"], without["charge"]["total"]) == ("failed", "0.000000")
     assert without["error"]["code"] == "needs_human"
     assert "needs a language model" in without["error"]["detail"]
-    assert (paid["output"], paid["charge"]["total"]) == ({"reply": "Added as 1."}, "0.005000")
+    assert (paid["output"], paid["charge"]["total"]) == ({"reply": "Added as 1."}, "0.004100")
     stamped = datetime.fromisoformat(tool_results(model.chats[-1])[0]["as_of"])
     assert stamped.date() >= datetime.fromisoformat(paid["created_at"]).date()

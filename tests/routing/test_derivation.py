@@ -104,7 +104,7 @@ def test_the_cap_bounds_the_base_fees_of_the_whole_workflow():
     assert names(capped(max_price=10_000)) == ["fast", "end"]
     assert names(capped(max_price=9_999)) == ["slow", "end"]
     assert names(capped(max_price=0, base_fee=lambda _: 0)) == ["fast", "end"]
-    with pytest.raises(PriceAboveCap, match=r"come to 0\.002000, above max_price of 0\.000000"):
+    with pytest.raises(PriceAboveCap, match=r"costs 0\.002000, above max_price of 0\.000000"):
         capped(max_price=0)
 
 

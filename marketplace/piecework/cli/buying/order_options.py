@@ -94,7 +94,7 @@ order_options = together(
         "deadline_seconds",
         type=float,
         metavar="SECONDS",
-        help="End the task after this long.",
+        help="End the task after this long. A sent step with effects finishes first.",
     ),
     click.option("--conversation", metavar="NAME", help="Tasks that share it share a memory."),
     click.option("--after", metavar="TASK_ID", help="Run only if that is still the last turn."),

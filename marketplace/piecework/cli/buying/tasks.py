@@ -142,6 +142,8 @@ def reply(
 def cancel(task_id: str, as_json: bool) -> None:
     """Stop a task. A step that was already sent costs what it has run up.
 
+    A step with effects gets a few seconds to finish first.
+
     \b
     Examples:
       piecework tasks cancel TASK_ID

@@ -165,6 +165,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
     line = """call a.b --max-price 0.5 --prefer speed=2,cost=0.5 --agent a/b --version 1.10
         --allow a --allow b/c --deny d --max-latency 2 --min-quality 0.9 --no-trials --fact paid
         --on-failure rollback --deadline 60 --conversation Chat
+        --after task_0197c0de5e7a7d1c8f0b3a9d4e6f2a11
         --check s.max_length=9 --check s.contains=x=y --check s.contains=z"""
     assert "may have started" in piecework(line, exits=130).stderr
     assert sent == [
@@ -184,6 +185,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
             "on_failure": "rollback",
             "deadline_seconds": 60,
             "conversation": "Chat",
+            "after": "task_0197c0de5e7a7d1c8f0b3a9d4e6f2a11",
         }
     ]
     kinds = {"input", "want", "workflow", "goal", "quote"}

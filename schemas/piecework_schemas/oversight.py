@@ -16,6 +16,7 @@ DecisionAction = Literal[
     "set_contract",
     "set_take_rate",
     "change_setting",
+    "replace_operator_key",
     "confirm_payouts",
     "confirm_keys",
 ]

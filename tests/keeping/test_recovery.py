@@ -200,3 +200,21 @@ async def test_no_stripe_payout_is_made_twice(deployment, backups, stripe, monke
         assert (town.sent_to(seller), await owed(seller.at(market))) == ([1_700], "0.008500")
     assert [each["status"] for each in await payouts_of(doubted.at(market))] == ["failed", "paid"]
     assert (await market.audit())["problems"] == []
+
+
+async def test_a_top_up_that_was_paid_since_the_backup_is_credited(deployment, backups, stripe):
+    market = await deployment.start(**stripe.settings)
+    alice = await market.account("alice")
+    await backups.take()
+    stripe.cards.refund(await paying.top_up(stripe, alice, "30"), 500)
+    await paying.top_up(stripe, await market.account("newcomer"), "20")
+    await paying.open_topup(alice)
+
+    market = await backups.restore(market, **stripe.settings)
+
+    for _ in range(2):
+        found = await market.operator.send("/v1/reconciliations")
+        assert await paying.available(alice.at(market)) == "25.000000"
+    [unknown] = found["differences"]
+    assert "20.000000" in unknown["detail"]
+    assert (await market.audit())["problems"] == []

@@ -7,7 +7,7 @@ import pytest
 from piecework_schemas.errors import Conflict
 from piecework_schemas.shared_settings import NAMES, SettingValues
 from tests.cli.terminal import says
-from tests.harness import ok
+from tests.harness import Party, ok
 from tests.harness.browsers import reading
 from tests.harness.clocks import SkippingClock
 from tests.harness.refusals import refusal
@@ -108,6 +108,20 @@ async def test_changed_terms_apply_without_a_restart(deployment):
 
     earnings = await market.operator.read(stored)
     assert (earnings["payable"], earnings["minimum"]) == ("8.500000", "1.000000")
+
+
+async def test_every_server_accepts_only_the_newest_operator_key(deployment, market):
+    new_key = "another-operator-key-for-tests"
+
+    restarted = await deployment.start(operator_key=new_key)
+
+    await market.inner.mirror.refresh()
+    for server in (market, restarted):
+        refusal(await server.operator.get("/v1/settings"), 401)
+        [decision] = (await Party(server, "operator", new_key).read("/v1/decisions"))["items"]
+        assert decision["action"] == "replace_operator_key"
+    with pytest.raises(Conflict, match="operator key has been replaced"):
+        await deployment.start()
 
 
 async def test_a_wrong_change_is_refused_and_changes_nothing(market, customer):

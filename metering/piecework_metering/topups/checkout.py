@@ -12,6 +12,7 @@ from piecework_metering.stripe_link.amounts import to_minor
 from piecework_metering.stripe_link.link import StripeLink
 from piecework_metering.topups.payments import Payment
 from piecework_metering.topups.stripe_objects import (
+    OWNER_KEY,
     REFUND_KEY,
     TOPUP_KEY,
     Dispute,
@@ -36,13 +37,23 @@ class Checkout:
         self._link = link
 
     async def open(
-        self, topup_id: str, amount: int, currency: str, *, title: str, return_url: str
+        self,
+        topup_id: str,
+        amount: int,
+        currency: str,
+        *,
+        title: str,
+        return_url: str,
+        owner_id: str | None = None,
     ) -> Session:
-        """A session whose answer is lost does no harm: nobody learns where to pay it."""
+        """A session whose answer is lost does no harm: nobody learns where to pay it.
+
+        With `owner_id`, books that have lost the top-up in a restore can still credit it.
+        """
         asked: SessionCreateParams = {
             "mode": "payment",
             "client_reference_id": topup_id,
-            "metadata": {TOPUP_KEY: topup_id},
+            "metadata": {TOPUP_KEY: topup_id} | ({OWNER_KEY: owner_id} if owner_id else {}),
             "payment_intent_data": {"metadata": {TOPUP_KEY: topup_id}},
             "adaptive_pricing": {"enabled": False},
             # It is on for new accounts. It demands a tax code, and makes Stripe the seller.

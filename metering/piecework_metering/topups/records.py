@@ -47,6 +47,12 @@ async def add(connection: AsyncConnection, record: Record) -> None:
     await connection.execute(once)
 
 
+async def add_again(connection: AsyncConnection, record: Record) -> None:
+    """For one that a restore has lost. Another process may be doing the same."""
+    row = insert(topups).values(msgspec.structs.asdict(record))
+    await connection.execute(row.on_conflict_do_nothing())
+
+
 async def where(
     connection: AsyncConnection, *conditions: ColumnElement[bool], most: int | None = None
 ) -> list[Record]:

@@ -15,6 +15,7 @@ from piecework_metering.topups.payments import (
 
 #: The keys of `metadata` that hold the marketplace's own ids.
 TOPUP_KEY = "piecework_topup"
+OWNER_KEY = "piecework_account"
 REFUND_KEY = "piecework_refund"
 
 

@@ -5,16 +5,18 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from sqlalchemy import select, update
+from sqlalchemy import exists, select, update
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.background import Background
 from piecework.server.market.callers import Caller
+from piecework.server.store.tables.market import accounts
 from piecework_metering.stripe_link.faults import StripeFault
 from piecework_metering.topups import comparing, inbox, records
 from piecework_metering.topups.records import Record
 from piecework_metering.topups.settling import Settlement
-from piecework_metering.topups.stripe_objects import TOPUP_KEY, Session
+from piecework_metering.topups.stripe_objects import OWNER_KEY, TOPUP_KEY, Session
 from piecework_metering.topups.tables import card_refunds, reconciliations
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
@@ -109,6 +111,7 @@ class Reconciler:
     async def _sessions(self, since: datetime, now: datetime) -> AsyncIterator[Difference]:
         async for page in self._topups.checkout().sessions_since(since):
             async with self._connection() as connection:
+                await self._add_lost(connection, page, now)
                 known = await comparing.of_sessions(connection, page)
                 doubted = await comparing.doubted_by_sessions(connection, page, known)
                 await records.note_compared(connection, [r.id for r in known.values()], now, now)
@@ -116,6 +119,29 @@ class Reconciler:
                 yield difference
             for difference in _uncredited(page, known):
                 yield difference
+
+    async def _add_lost(
+        self, connection: AsyncConnection, page: list[Session], now: datetime
+    ) -> None:
+        """Stores again the paid top-ups that a restore has lost, where their accounts exist."""
+        known = await comparing.of_sessions(connection, page)
+        for session in (each for each in page if each.id not in known):
+            payment, marks = session.payment(), session.metadata or {}
+            topup_id, owner_id = marks.get(TOPUP_KEY), marks.get(OWNER_KEY)
+            is_due = payment.status == "paid" and payment.currency == self._market.settings.currency
+            if not (is_due and topup_id and owner_id):
+                continue
+            if await connection.scalar(select(exists().where(accounts.c.id == owner_id))):
+                lost = Record(
+                    id=topup_id,
+                    owner_id=owner_id,
+                    amount=int(payment.amount),
+                    currency=payment.currency,
+                    livemode=payment.livemode,
+                    session_id=session.id,
+                    created_at=now,
+                )
+                await records.add_again(connection, lost)
 
     async def _unlisted(self, since: datetime, now: datetime) -> AsyncIterator[Difference]:
         after_id = ""

@@ -167,6 +167,7 @@ class TopUps:
                 self._market.settings.currency,
                 title=f"Top-up for {caller.account_name}",
                 return_url=return_url,
+                owner_id=caller.account_id,
             )
         except Refused as refusal:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None

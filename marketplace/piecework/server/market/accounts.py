@@ -1,7 +1,7 @@
 """Opening accounts, finding them, and granting or taking back credit."""
 
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -171,11 +171,8 @@ def _once(kind: str, idempotency_key: str | None, now: datetime) -> str:
     return f"{kind}_{digest(idempotency_key).hex()}" if idempotency_key else new_id(kind, now)
 
 
-async def adjust(
-    change: Change, caller: Caller, asked: AccountChange, now: datetime | None = None
-) -> Account:
+async def adjust(change: Change, caller: Caller, asked: AccountChange, now: datetime) -> Account:
     caller.require("manage")
-    now = now or datetime.now(UTC)
     values: dict[str, object] = {}
     if asked.time_zone is not UNSET:
         values["time_zone"] = _known_zone(asked.time_zone)

@@ -14,6 +14,7 @@ from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Mirror
 from piecework.server.store.database import Database
 from piecework.server.store.tables.market import accounts, api_keys
+from piecework.server.store.tables.oversight import operator_keys
 from piecework.server.store.tables.recovery import unconfirmed_accounts
 from piecework_metering.budgets import Period
 from piecework_metering.tables import kept_periods
@@ -21,7 +22,7 @@ from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
 from piecework_schemas.errors import Forbidden, Unauthenticated
 from piecework_schemas.money import Money
 
-#: The operator's first key is a setting, not a row, so that changing the setting revokes it.
+#: The operator's first key comes from a variable, so that changing the variable revokes it.
 OPERATOR = Caller(
     account_id="account_operator",
     account_name="operator",
@@ -80,8 +81,6 @@ class Keyring:
     def __init__(self, database: Database, mirror: Mirror, operator_key: str) -> None:
         self._database = database
         self._operator_digest = digest(operator_key)
-        #: Unlike `OPERATOR.key_id`, it changes when the operator's key is replaced.
-        self.operator_key_id = f"{OPERATOR.key_id}_{self._operator_digest.hex()[:16]}"
         self.operator = replace(OPERATOR, source_key_id=self.operator_key_id)
         #: By digest and by id.
         self._callers: dict[bytes | str, Caller] = {}
@@ -91,6 +90,11 @@ class Keyring:
         mirror.follow("key", self._forget)
         mirror.follow("account", self._forget)
         mirror.follow("account", self._reload_operator)
+
+    @property
+    def operator_key_id(self) -> str:
+        """Unlike `OPERATOR.key_id`, it changes when the operator's key is replaced."""
+        return f"{OPERATOR.key_id}_{self._operator_digest.hex()[:16]}"
 
     def remembered(self, api_key: str) -> Caller | None:
         """None where it takes `authenticate` to say."""
@@ -157,6 +161,8 @@ class Keyring:
         if ids is None or OPERATOR.account_id in ids:
             own = select(*ACCOUNT_COLUMNS).where(accounts.c.id == OPERATOR.account_id)
             row = (await connection.execute(own)).one()
+            current = select(operator_keys.c.digest).where(operator_keys.c.is_current)
+            self._operator_digest = await connection.scalar(current) or self._operator_digest
             self.operator = caller_of(row, OPERATOR.key_id, self.operator_key_id)
 
     async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:

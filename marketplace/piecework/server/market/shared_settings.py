@@ -8,15 +8,15 @@ import logging
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market.keyring import OPERATOR
+from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.oversight import Sitting
 from piecework.server.settings import Settings, variable_of
-from piecework.server.store.tables.oversight import decisions, shared_settings
+from piecework.server.store.tables.oversight import decisions, operator_keys, shared_settings
 from piecework.server.store.tables.tasks import leases
 from piecework_schemas.errors import Conflict, InvalidRequest
 from piecework_schemas.shared_settings import (
@@ -54,6 +54,7 @@ class SettingsStore:
                 reason = f"A server was started with {variable_of(name)}."
                 await self._record(sitting, name, text, reason)
             await self._store(sitting, first | later)
+            await _adopt_operator_key(sitting, digest(self._settings.operator_key))
 
     async def change(self, sitting: Sitting, asked: SettingsChange) -> None:
         if not (texts := as_texts(asked)):
@@ -90,7 +91,7 @@ async def check_variables(connection: AsyncConnection, variables: Mapping[str, s
     """
     stored, warnings = await _stored(connection), []
     current = as_texts(_in_force(stored))
-    is_in_use = await connection.scalar(select(exists().where(leases.c.expires_at > func.now())))
+    is_in_use = await _is_in_use(connection)
     for name, text in variables.items():
         is_fixed = stored.get(name) or (name in stored and is_in_use)
         if not is_fixed or text == current[name]:
@@ -104,6 +105,31 @@ async def check_variables(connection: AsyncConnection, variables: Mapping[str, s
             )
         warnings.append(f"{conflict} The operator changed it, so unset the variable.")
     return warnings
+
+
+async def _adopt_operator_key(sitting: Sitting, hashed: bytes) -> None:
+    """A server with a new key replaces the old one on every server, restarted yet or not."""
+    connection = sitting.change.connection
+    known = {row.digest: row.is_current for row in await connection.execute(select(operator_keys))}
+    if known.get(hashed):
+        return
+    if hashed in known and await _is_in_use(connection):
+        raise Conflict(
+            "This server's operator key has been replaced, and other servers run with the new one. "
+            "Give every server the same PIECEWORK_OPERATOR_KEY."
+        )
+    await connection.execute(insert(operator_keys).values(digest=hashed).on_conflict_do_nothing())
+    is_current = operator_keys.c.digest == hashed
+    await connection.execute(update(operator_keys).values(is_current=is_current))
+    await sitting.change.touch("account", OPERATOR.account_id)
+    if known:
+        await sitting.record("replace_operator_key", OPERATOR.account_name)
+        log.warning("This server has another operator key, which replaces the old one everywhere")
+
+
+async def _is_in_use(connection: AsyncConnection) -> bool:
+    """Whether another server is running. One that is starting has no lease yet."""
+    return bool(await connection.scalar(select(exists().where(leases.c.expires_at > func.now()))))
 
 
 async def _was_replaced(connection: AsyncConnection, name: str, text: str) -> bool:

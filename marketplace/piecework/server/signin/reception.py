@@ -71,7 +71,10 @@ class Reception:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
         self._passwords = Passwords()
-        self._operator_key_id = market.keyring.operator_key_id
+
+    @property
+    def _operator_key_id(self) -> str:
+        return self._market.keyring.operator_key_id
 
     def start(self, background: Background) -> None:
         self._background = background

@@ -118,7 +118,8 @@ async def change_settings(visit: Visit) -> View:
     form = visit.posted
     given = {"time_zone": form["time_zone"], "low_balance": form["low_balance"] or None}
     async with visit.market.mirror.change() as change:
-        await accounts.adjust(change, visit.caller, wire.convert(given, AccountChange))
+        asked = wire.convert(given, AccountChange)
+        await accounts.adjust(change, visit.caller, asked, visit.market.clock.now())
     return go_back(visit, "Your settings are saved.")
 
 

@@ -1,8 +1,8 @@
 """Ratings, the operator's decisions and the shared settings."""
 
-from sqlalchemy import CheckConstraint, Column, SmallInteger, Table
+from sqlalchemy import CheckConstraint, Column, LargeBinary, SmallInteger, Table
 
-from piecework.server.store.tables.columns import key, metadata, moment, words
+from piecework.server.store.tables.columns import flag, key, metadata, moment, words
 
 decisions = Table(
     "decisions",
@@ -28,4 +28,9 @@ ratings = Table(
     Column("stars", SmallInteger, nullable=False),
     moment("rated_at"),
     CheckConstraint("stars BETWEEN 1 AND 5", name="ratings_have_one_to_five_stars"),
+)
+
+#: The digest of each key that has been the operator's. Every server accepts only the current one.
+operator_keys = Table(
+    "operator_keys", metadata, Column("digest", LargeBinary, primary_key=True), flag("is_current")
 )

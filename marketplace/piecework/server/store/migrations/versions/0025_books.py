@@ -21,6 +21,11 @@ def _shared_settings() -> None:
         sa.Column("name", sa.Text(), primary_key=True),
         sa.Column("value", sa.Text()),
     )
+    op.create_table(
+        "operator_keys",
+        sa.Column("digest", sa.LargeBinary(), primary_key=True),
+        sa.Column("is_current", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
     op.add_column("decisions", sa.Column("old_value", sa.Text()))
     op.add_column("decisions", sa.Column("new_value", sa.Text()))
 

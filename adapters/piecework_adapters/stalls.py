@@ -49,12 +49,18 @@ class Stalls:
         later = bisect_right(self._history, running_time, key=itemgetter(0))
         return self._history[later][1] if later < len(self._history) else self._total_seconds
 
+    def add(self, seconds: float) -> None:
+        """Counts the last `seconds`, in which answers waited unread, as a stall."""
+        self._history.append(
+            (time.monotonic() - seconds - self._total_seconds, self._total_seconds)
+        )
+        self._total_seconds += seconds
+        if len(self._history) > 2 * _REMEMBERED_STALLS:
+            del self._history[:_REMEMBERED_STALLS]
+
     def _record(self) -> None:
         if seconds := self.current_seconds():
-            self._history.append((self._probe_due_at - self._total_seconds, self._total_seconds))
-            self._total_seconds += seconds
-            if len(self._history) > 2 * _REMEMBERED_STALLS:
-                del self._history[:_REMEMBERED_STALLS]
+            self.add(seconds)
 
 
 class Stopwatch:

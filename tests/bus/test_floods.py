@@ -80,8 +80,9 @@ async def test_a_flood_is_named_and_kept_from_the_server(
 
 
 async def test_more_keys_and_instances_share_one_rate_and_a_flooder_is_heard_again(
-    market, rival, caplog
+    market, rival, caplog, monkeypatch
 ):
+    monkeypatch.setattr("piecework.server.bus.senders._LONGEST_MUTE_SECONDS", 2)
     async with raw_instance(rival) as first:
         others = []
         for _ in range(5):
@@ -111,14 +112,14 @@ async def test_heartbeats_do_not_multiply_an_assignment(market, rival, customer)
         _, reply = await instance.take()
 
         async def is_sent_again():
-            await repeat(instance, instance.credentials["heartbeat_subject"], BEAT, 50)
-            await asyncio.sleep(0.1)
+            await repeat(instance, instance.credentials["heartbeat_subject"], BEAT, 20)
+            await asyncio.sleep(0.3)
             return instance.work.qsize()
 
         await eventually(is_sent_again)
         await instance.send(reply, RESULT)
         assert (await ordering)["status"] == "completed"
-        assert instance.work.qsize() < 25
+        assert instance.work.qsize() < 10
 
 
 async def test_odd_subjects_and_headers_do_not_break_the_servers_connection(

@@ -1,6 +1,8 @@
 """The NATS client, hardened for a connection that carries untrusted agents' messages."""
 
 import asyncio
+import logging
+import re
 from collections.abc import Callable
 
 import nats.errors
@@ -9,10 +11,14 @@ from nats.protocol.parser import Parser
 
 from piecework.server.bus.subjects import FROM_AGENTS
 
+log = logging.getLogger(__name__)
+
 #: Takes a subject, a body, and whether NATS reports that nobody received an assignment.
-#: Returns whether the message was of use.
+#: Returns whether the message may have started work.
 OnAgentMessage = Callable[[str, bytes, bool], bool]
 
+#: A message's subject, subscription, size of headers if it has any, and whole size.
+_HEAD = re.compile(rb"(?:MSG|(H)MSG) ([^ ]+) (\d+) (?:[^ ]* )??(?(1)(\d+) )(\d+)\r\n")
 _NO_RESPONDERS = b"NATS/1.0 503"
 #: Thousands of results can come together, and leases and other requests must not wait for all.
 _MESSAGES_PER_TURN = 128
@@ -29,6 +35,8 @@ class BusClient(Client):
     def __init__(self) -> None:
         super().__init__()
         self.on_agent_message: OnAgentMessage = lambda *_: False
+        #: Called for each read that had messages for a subscription which has been cancelled.
+        self.on_backlog: Callable[[], None] = lambda: None
         self._ps = _Parser(self)
 
     def _connect_command(self) -> bytes:
@@ -56,29 +64,41 @@ class _Parser(Parser):
         self._unread = bytearray()
 
     async def parse(self, data: bytes = b"") -> None:
-        unread = self._unread
+        unread, subscriptions = self._unread, self._client._subs
         unread += data
-        while (start := unread.find(b"\n") + 1) > 0:
-            line = bytes(unread[:start])
-            if not line.startswith((b"MSG ", b"HMSG ")):
-                del unread[:start]
-                await super().parse(line)
+        position, is_backlog = 0, False
+        while line_end := unread.find(b"\n", position) + 1:
+            if not (head := _HEAD.match(unread, position, line_end)):
+                await super().parse(bytes(unread[position:line_end]))
+                position = line_end
                 continue
-            words = line.split(b" ")
-            end = start + int(words[-1])
-            if len(unread) < end + 2:
-                return
-            middle = start + int(words[-2]) if words[0] == b"HMSG" else start
-            with memoryview(unread) as view:
-                headers, body = bytes(view[start:middle]), bytes(view[middle:end])
-            if not words[1].startswith(FROM_AGENTS):
-                frame = bytes(unread[: end + 2])
-                del unread[: end + 2]
-                await super().parse(frame)
-                continue
-            del unread[: end + 2]
-            was_unreceived = not body and headers.startswith(_NO_RESPONDERS)
-            if self._client.on_agent_message(words[1].decode("latin-1"), body, was_unreceived):
-                self._useful += 1
-                if not self._useful % _MESSAGES_PER_TURN:
-                    await asyncio.sleep(0)
+            is_wanted, end = int(head[3]) in subscriptions, line_end + int(head[5]) + 2
+            is_backlog |= not is_wanted
+            if len(unread) < end:
+                break
+            if is_wanted:
+                await self._deliver(head, end)
+            position = end
+        del unread[:position]
+        if is_backlog:
+            self._client.on_backlog()
+
+    async def _deliver(self, head: re.Match[bytes], end: int) -> None:
+        if not head[2].startswith(FROM_AGENTS):
+            await super().parse(bytes(head.string[head.start() : end]))
+            return
+        body_start = head.end() + int(head[4] or 0)
+        with memoryview(head.string) as view:
+            body = bytes(view[body_start : end - 2])
+        was_unreceived = not body and head.string.startswith(_NO_RESPONDERS, head.end())
+        subject = head[2].decode("latin-1")
+        try:
+            is_useful = self._client.on_agent_message(subject, body, was_unreceived)
+        except Exception:
+            # nats-py would stop reading the connection.
+            log.exception("An agent's message could not be handled")
+            return
+        if is_useful:
+            self._useful += 1
+            if not self._useful % _MESSAGES_PER_TURN:
+                await asyncio.sleep(0)

@@ -26,8 +26,12 @@ from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat, Hired
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
 _SUBJECT_BYTES = 1024
+#: Time spent on a backlog is added up in steps. After a longer gap, it is another backlog.
+_BACKLOG_STEP_SECONDS, _BACKLOG_GAP_SECONDS = 0.01, 0.25
 #: Against the rate limit, a hire counts as this many messages, since it may be planned and stored.
 _HIRE_COST = 5
+#: Likewise a malformed or hasty heartbeat, so that a flood is muted before much of it has queued.
+_NEEDLESS_COST = 25
 
 
 class InstanceLost(Exception):
@@ -67,12 +71,14 @@ class Exchange:
         self._silence_seconds = settings.silence_seconds
         self._clock = clock
         self._flights: dict[str, Flight] = {}
+        self._backlog_read_at = float("-inf")
         #: By attempt id, whom to tell when a heartbeat first lists the attempt.
         self._awaiting_receipt: dict[str, Callable[[], None]] = {}
         self._unacknowledged: defaultdict[Address, list[str]] = defaultdict(list)
 
     async def start(self, background: Background) -> None:
         self._bus.client.on_agent_message = partial(self._receive, background)
+        self._bus.client.on_backlog = self._note_backlog
         await self.senders.start(background)
         background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
         background.every(0.5, self._check_instances)
@@ -123,9 +129,10 @@ class Exchange:
     def _receive(
         self, background: Background, subject: str, body: bytes, was_unreceived: bool
     ) -> bool:
-        """Whether the message was of use. The next is not read until this returns."""
+        """Whether the message may have started work. The next is not read until this returns."""
         if subject.startswith(HEARTBEATS):
-            return self._on_heartbeat(background, Address.in_subject(subject), body)
+            self._on_heartbeat(background, Address.in_subject(subject), body)
+            return False
         if flight := self._flight(subject):
             self._on_result(flight, body, was_unreceived)
             return True
@@ -133,6 +140,14 @@ class Exchange:
             return self._on_hire(background, subject.removesuffix(HIRE), body)
         self.senders.admit(Address.in_subject(subject), "results", _cost(body))
         return False
+
+    def _note_backlog(self) -> None:
+        """Results wait behind what a flooder sent before it was muted, which no agent pays for."""
+        waited_seconds = self._clock.running() - self._backlog_read_at
+        if waited_seconds >= _BACKLOG_STEP_SECONDS:
+            if waited_seconds < _BACKLOG_GAP_SECONDS:
+                self._clock.stalls.add(waited_seconds)
+            self._backlog_read_at = self._clock.running()
 
     def _on_hire(self, background: Background, reply_subject: str, body: bytes) -> bool:
         if not self.senders.admit(Address.in_subject(reply_subject), "hires", _hire_cost(body)):
@@ -172,11 +187,14 @@ class Exchange:
             flight.result.set_result(body)
             self.senders.reward(flight.instance.address.key_id, _cost(body))
 
-    def _on_heartbeat(self, background: Background, address: Address, body: bytes) -> bool:
+    def _on_heartbeat(self, background: Background, address: Address, body: bytes) -> None:
         if not self.senders.admit(address, "heartbeats", _cost(body)):
-            return False
-        if (heartbeat := _read_heartbeat(body)) is None:
-            return False
+            return
+        heartbeat = _read_heartbeat(body)
+        if heartbeat is None or self.instances.was_just_heard(address):
+            self.senders.admit(address, "heartbeats", _NEEDLESS_COST * _cost(body))
+        if heartbeat is None:
+            return
         instance = self.instances.hear(address, heartbeat)
         if instance and self._awaiting_receipt:
             for attempt_id in instance.attempts.intersection(heartbeat.running):
@@ -184,7 +202,6 @@ class Exchange:
                     on_receipt()
         if instance and (due := self._overdue(instance.attempts.difference(heartbeat.running))):
             background.spawn(self._resend(due))
-        return True
 
     def _overdue(self, attempt_ids: set[str]) -> list[Flight]:
         """Of the assignments that an instance does not list, those to send again now.

@@ -12,6 +12,7 @@ from piecework_schemas.messages import Heartbeat
 
 #: Other processes fill an instance too, so after "busy" it is left alone for a moment.
 _REST_SECONDS = 0.05
+_HASTY_SECONDS = 0.01
 
 
 class Instance:
@@ -56,6 +57,10 @@ class Instances:
         instance.heard_at = self._clock.running()
         self._offer(instance)
         return instance
+
+    def was_just_heard(self, address: Address) -> bool:
+        instance = self._by_version.get(address.version_id, {}).get(address)
+        return instance is not None and self._clock.running() - instance.heard_at < _HASTY_SECONDS
 
     def forget(self, instance: Instance) -> None:
         known = self._by_version.get(instance.address.version_id, {})

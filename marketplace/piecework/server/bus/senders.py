@@ -65,7 +65,7 @@ class _Allowance:
         self._refilled_at = now
         if self._tokens < 1:
             return False
-        self._tokens -= cost
+        self._tokens = max(self._tokens - cost, -limits.AGENT_MESSAGES_PER_SECOND)
         return True
 
     def earn(self, tokens: int) -> None:
@@ -79,6 +79,9 @@ class _Allowance:
             self.mute_seconds = min(2 * earlier or _FIRST_MUTE_SECONDS, _LONGEST_MUTE_SECONDS)
             self.muted_until = now + self.mute_seconds
         self.muted.add(channel)
+        if len(self.muted) == _MOST_MUTED_CHANNELS:
+            self.mute_seconds = _LONGEST_MUTE_SECONDS
+            self.muted_until = loop_seconds() + self.mute_seconds
 
     def is_muted(self, channel: _Channel) -> bool:
         return channel in self.muted or len(self.muted) >= _MOST_MUTED_CHANNELS

@@ -36,7 +36,7 @@ class Earnings(Struct, frozen=True, kw_only=True):
 
     currency: str
     total: Money
-    #: Still in the waiting period.
+    #: Still in the waiting period, or earned by a task whose contest is open.
     waiting: Money
     #: Past it. Negative where refunds have taken back more than is left.
     payable: Money

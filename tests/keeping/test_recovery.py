@@ -121,6 +121,7 @@ async def test_the_recovery_log_repeats_what_the_backup_lacks(deployment, backup
     for subject in ("fraud", "rival/agent", "acme"):
         await says(operator, f"oversight suspend {subject} --reason Fraud")
     await says(operator, "oversight reinstate acme")
+    await town.change_settings(retention_days=365)
     async with reading(town.market) as bob:
         await bob.open("/sign-in")
         await bob.submit("/sign-in", name="bob", password=PASSWORD)
@@ -139,6 +140,7 @@ async def test_the_recovery_log_repeats_what_the_backup_lacks(deployment, backup
     assert (await alice.read(f"/v1/tasks/{task['id']}"))["erased_at"]
     assert (await download(alice, file), (await alice.read("/v1/webhooks"))["items"]) == (404, [])
     assert not await signs_in(market, "bob")
+    assert (await market.operator.read("/v1/settings"))["retention_days"] == 365
     async with reading(market, market.operator) as reader:
         await reader.open("/home")
         assert "To confirm after a restore" in reader.text

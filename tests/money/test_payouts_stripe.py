@@ -263,3 +263,18 @@ async def test_reconciliation_names_each_difference_and_mends_what_was_missed(to
     assert f"{gone['id']}: 17.000000 is booked as paid, but Stripe has no transfer" in said
     assert f"Stripe reversed 0.020000 of {foreign['id']}, but 0.000000 is booked" in said
     assert said.endswith(": 5.\n")
+
+
+async def test_contested_income_is_not_paid_until_the_contest_is_decided(town):
+    acme = await town.developer()
+    task, _ = await town.earn(acme), await town.earn(acme)
+    path = f"/v1/tasks/{task['id']}"
+    contest = await town.customer.send(f"{path}/contest", {"reason": "It is wrong"})
+    town.clock.seconds += 14 * DAY
+
+    assert await owed(acme, "waiting", "payable") == ("17.008500", "17.008500")
+    assert (await town.run(dry_run=True))["total"] == (await town.run())["total"] == "17.000000"
+    assert await owed(acme, "waiting", "payable") == ("17.008500", "0.008500")
+
+    await town.operator.send(f"/v1/contests/{contest['id']}/reject", {"reason": "It is right"})
+    assert (await town.run())["total"] == "17.010000"

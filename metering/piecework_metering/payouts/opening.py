@@ -51,8 +51,12 @@ async def open_payout(
     terms: Terms,
     now: datetime,
     period: str | None = None,
+    withheld: int = 0,
 ) -> Record | Obstacle:
-    """Set what is payable aside. Once this has committed, its first try is the caller's."""
+    """Set what is payable aside. Once this has committed, its first try is the caller's.
+
+    `withheld` is not sent, and is carried over.
+    """
     await records.lock(connection, owner_id)
     own = payouts.c.owner_id == owner_id
     if period and await records.find(connection, own, payouts.c.period == period):
@@ -61,7 +65,7 @@ async def open_payout(
         return "under_way"
     async with connection.begin_nested() as attempt:
         draft = await _draft(connection, owner_id, terms, now)
-        if not terms.is_enough(amount := terms.sendable(draft.claim.payable)):
+        if not terms.is_enough(amount := terms.sendable(draft.claim.payable - withheld)):
             await attempt.rollback()
             return "below_minimum"
     sending = {"destination": destination, "period": period, "next_try_at": now + RETRY_PAUSE}

@@ -27,6 +27,7 @@ from piecework.server.store.recovery_log import Kind
 from piecework.server.store.tables import metadata
 from piecework.server.store.tables.files import files
 from piecework.server.store.tables.market import accounts, api_keys, listings
+from piecework.server.store.tables.oversight import shared_settings
 from piecework.server.store.tables.recovery import recovery_log
 from piecework.server.store.tables.signin import logins
 from piecework.server.store.tables.tasks import tasks
@@ -156,6 +157,10 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
             await file_records.discard(connection, among(files.c.id, ids), now)
         case "rows_deleted":
             await _delete(connection, str(note.detail), ids)
+        case "setting":
+            setting = update(shared_settings).where(among(shared_settings.c.name, ids))
+            await connection.execute(setting.values(value=note.detail))
+            await change.touch("settings", "all")
         case "payout":
             pass  # The operator confirms these, and only then are they booked.
 

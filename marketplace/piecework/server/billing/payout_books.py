@@ -4,7 +4,8 @@ import re
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from sqlalchemy import select
+from msgspec.structs import replace
+from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.billing import lost_payouts
@@ -14,6 +15,7 @@ from piecework.server.store import paging
 from piecework.server.store.paging import Window
 from piecework.server.store.tables.market import accounts as account_rows
 from piecework_metering.payouts import earnings, items, records
+from piecework_metering.payouts.earnings import Standing
 from piecework_metering.payouts.opening import Terms
 from piecework_metering.payouts.records import Record
 from piecework_metering.payouts.tables import payouts
@@ -26,6 +28,21 @@ from piecework_schemas.webhooks import EventType
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
+#: The seller's share of tasks with an open contest, less refunds, once it has waited. A task's
+#: charges are found by their payer and time, as no index leads from a task to them.
+_CONTESTED = text("""
+    SELECT coalesce(sum(base + overage - cut - coalesce(refund.refunded, 0)), 0)
+    FROM contests JOIN tasks ON tasks.id = contests.task_id, LATERAL (
+        SELECT * FROM charges
+        WHERE payer_id = tasks.account_id AND hold_id = tasks.id AND payee_id = :owner
+          AND charged_at BETWEEN tasks.created_at - interval '1 minute'
+                             AND tasks.finished_at + interval '1 minute'
+          AND charged_at <= :until OFFSET 0
+    ) AS charge, LATERAL (
+        SELECT sum(amount - cut) AS refunded FROM refunds WHERE charge_id = charge.id
+    ) AS refund
+    WHERE contests.status = 'open'
+""")
 _POSITION = re.compile(r"\d{1,12}", re.ASCII)
 
 
@@ -46,8 +63,7 @@ class PayoutBooks:
         market, wait = self._market, timedelta(days=self.terms.wait_days)
         async with market.database.snapshot() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
-            until = self.terms.until(market.clock.now())
-            standing = await earnings.standing(connection, owner_id, until)
+            standing = await self.standing(connection, owner_id)
         return Earnings(
             currency=market.settings.currency,
             total=Money(standing.total),
@@ -60,6 +76,18 @@ class PayoutBooks:
             method="stripe" if market.stripe.link else "manual",
             schedule=market.shared.current.payout_schedule if market.stripe.link else "manual",
         )
+
+    async def standing(self, connection: AsyncConnection, owner_id: str) -> Standing:
+        """Contested income counts as waiting. The connection is in a transaction."""
+        until = self.terms.until(self._market.clock.now())
+        standing = await earnings.standing(connection, owner_id, until)
+        withheld = min(await self.contested(connection, owner_id), max(0, standing.payable))
+        return replace(standing, waiting=standing.waiting + withheld)
+
+    async def contested(self, connection: AsyncConnection, owner_id: str) -> int:
+        """What a run keeps back, since it could not be recovered if its contest were upheld."""
+        until = self.terms.until(self._market.clock.now())
+        return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
 
     async def page(self, caller: Caller, account: str | None, window: Window) -> Page[Payout]:
         """The operator sees everyone's, unless one account is named."""

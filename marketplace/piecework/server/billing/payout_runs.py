@@ -138,8 +138,7 @@ class PayoutRuns:
     ) -> _Share:
         terms, own = self._books.terms, payouts.c.owner_id == owner_id
         async with self._market.database.snapshot() as connection:
-            until = terms.until(self._market.clock.now())
-            standing = await earnings.standing(connection, owner_id, until)
+            standing = await self._books.standing(connection, owner_id)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
             recovery = await status_of(connection)
         share = _Share(owner_id, name, terms.sendable(standing.payable))
@@ -223,8 +222,9 @@ class PayoutRuns:
             return "status_unknown"
         terms, now = self._books.terms, self._market.clock.now()
         async with self._market.database.transaction() as connection:
+            withheld = await self._books.contested(connection, share.owner_id)
             return await opening.open_payout(
-                connection, share.owner_id, str(share.destination), terms, now, period
+                connection, share.owner_id, str(share.destination), terms, now, period, withheld
             )
 
 

@@ -16,6 +16,7 @@ from piecework.server.market.keyring import OPERATOR, digest
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.oversight import Sitting
 from piecework.server.settings import Settings, variable_of
+from piecework.server.store import recovery_log
 from piecework.server.store.tables.oversight import decisions, operator_keys, shared_settings
 from piecework.server.store.tables.tasks import leases
 from piecework_schemas.errors import Conflict, InvalidRequest
@@ -68,6 +69,7 @@ class SettingsStore:
     async def _record(self, sitting: Sitting, name: str, text: str, reason: str) -> None:
         if text != (old := as_texts(self.current)[name]):
             await sitting.record("change_setting", name, reason, old_value=old, new_value=text)
+            await recovery_log.note(sitting.change.connection, "setting", [name], text)
 
     async def _store(self, sitting: Sitting, texts: _Stored) -> None:
         if not texts:

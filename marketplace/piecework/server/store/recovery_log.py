@@ -22,6 +22,7 @@ Kind = Literal[
     "task_erased",
     "file_deleted",
     "rows_deleted",
+    "setting",
     "payout",
 ]
 

@@ -109,6 +109,29 @@ async def test_destructive_tools_wait_too(seller):
 
     assert terms(keyed) == ("private", ["look", "note", "plain"])
     assert len(offers(await imported(seller, listed, **request))) == len(listed)
+    request["url"] += f"?api_key={KEY}"
+    assert terms(await imported(seller, listed, **request)) == terms(keyed)
+
+
+async def test_a_listing_of_the_last_release_keeps_its_ids_when_it_is_imported_again(seller, sql):
+    """That release wrote no effects for a tool with no annotations, and held nothing back."""
+    request = {"kind": "mcp", "url": "https://tools.example/mcp", "file_name": "bank.json"}
+    harmless = {"readOnlyHint": True}
+    choices = {"visibility": "public"}
+    first = await imported(
+        seller, tools(pay=harmless, burn=harmless), credential=KEY, choices=choices, **request
+    )
+    edited, baseline = first["manifest"], first["baseline"]
+    for each in (*edited["capabilities"], *(it["terms"] for it in baseline["operations"].values())):
+        del each["read_only"]
+    for key in ("included", "unconfirmed", "withheld", "is_visibility_set"):
+        del baseline[key]
+    await seller.send("/v1/agents", edited | {"version": "2"})
+    await sql.execute("UPDATE imports SET baseline = $1", json.dumps(baseline).encode())
+
+    again = await imported(seller, tools(pay={}, burn={"destructiveHint": True}), **request)
+
+    assert (terms(again), with_effects(again)) == (("public", ["pay"]), ["pay"])
 
 
 async def test_an_actor_that_would_run_a_customers_code_waits_too(seller):

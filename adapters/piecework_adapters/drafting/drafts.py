@@ -9,6 +9,7 @@ from piecework_adapters.drafting import edits, effects, reviews, selection
 from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
 from piecework_adapters.drafting.ids import capability_id, stems_of
 from piecework_adapters.drafting.manifest_files import largest_bytes
+from piecework_adapters.drafting.origins import has_key_in_query
 from piecework_adapters.drafting.outlines import Routes, head_of, runtime_of, terms_of
 from piecework_adapters.drafting.settling import Settler
 from piecework_adapters.drafting.surroundings import Surroundings
@@ -69,6 +70,8 @@ class _Drafter:
         )
         self._stems = stems_of(self._routes.by_operation, base.stems if base else {})
         self._names = names = selection.Names(agent, self._stems)
+        if not keyed_as and has_key_in_query(self._routes.settings.get("url")):
+            keyed_as = request.edited.visibility if request.edited else "private"
         self._has_credential = bool(request.credential or keyed_as)
         self._is_visibility_set = bool(
             request.choices.visibility or keyed_as == "public" or (base and base.is_visibility_set)

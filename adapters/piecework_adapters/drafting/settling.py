@@ -44,7 +44,7 @@ class Settler:
             capability.id = id
             if not (breach := self._surroundings.breach(capability)):
                 return self._under(capability, outline)
-        remedy = _IF_READ_ONLY if breach.startswith("effects") else _IF_OTHER_NAMES
+        remedy = _IF_READ_ONLY if str(breach).startswith("effects") else _IF_OTHER_NAMES
         raise InvalidRequest(
             f'The operation cannot be offered as "{outline.id}": {breach}. {remedy}'
         )

@@ -8,8 +8,9 @@ down_revision = "0022"
 
 
 def upgrade() -> None:
-    delivered = sa.Column("delivered", sa.Boolean(), nullable=False, server_default=sa.true())
     # Earlier tasks count as delivered, so that none of them is cancelled or handed on.
-    op.add_column("tasks", delivered)
+    op.add_column(
+        "tasks", sa.Column("delivered", sa.Boolean(), nullable=False, server_default=sa.true())
+    )
     op.alter_column("tasks", "delivered", server_default=sa.false())
     op.add_column("tasks", sa.Column("abandoned_at", sa.DateTime(timezone=True)))

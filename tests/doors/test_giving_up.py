@@ -4,13 +4,14 @@ import asyncio
 from contextlib import suppress
 from itertools import count
 
+import httpx
 import httpx2
 import openai
 import pytest
 from mcp import MCPError
 
 from tests.doors.test_every_door import HEADERS, PATHS, bodies, rpc
-from tests.harness import eventually, ok
+from tests.harness import FAST_TIMERS, eventually, ok
 from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client, spent
 
 TEXT = {"text": "one two three"}
@@ -138,6 +139,40 @@ async def test_a_booking_that_was_given_up_goes_to_the_next_identical_call(selle
     assert not await sql.fetchval("SELECT bool_or(cancel_requested) FROM tasks")
     assert [each.structured_content["word_count"] for each in results] == [1, 2]
     assert await spent(customer) == 0.20
+
+
+async def test_an_a2a_message_that_is_sent_again_keeps_its_task(seller, customer):
+    endpoint, body = await seller.sell(desk := Desk()), bodies()[1]
+    first = asyncio.create_task(customer.post(PATHS[1], body))
+    await eventually(lambda: endpoint.calls)
+    second = asyncio.create_task(customer.post(PATHS[1], body))
+    endpoint.calls.clear()
+    later = asyncio.create_task(customer.post(PATHS[1], bodies("other")[1]))
+    await eventually(lambda: endpoint.calls)
+
+    await give_up(first, endpoint)
+    await give_up(later, endpoint)
+    await reaches(customer, "executing", "cancelled")
+
+    desk.is_open.set()
+    assert "word_count" in (await second).text
+
+
+async def test_a_call_that_lost_its_server_is_not_paid_for_twice(deployment, sql):
+    market, doomed = await deployment.start(**FAST_TIMERS), await deployment.spawn(**FAST_TIMERS)
+    seller, customer = await market.account("acme"), await market.account("alice", credit="1")
+    endpoint, body = await seller.sell(desk := Desk()), bodies()[0]
+    calling = asyncio.create_task(customer.at(doomed).post("/mcp", body, headers=HEADERS))
+    await eventually(lambda: endpoint.calls, seconds=20)
+
+    doomed.process.kill()
+    with pytest.raises(httpx.TransportError):
+        await calling
+    await eventually(lambda: sql.fetchval("SELECT adoptions FROM tasks"), seconds=20)
+    desk.is_open.set()
+
+    assert "word_count" in (await customer.post("/mcp", body, headers=HEADERS)).text
+    assert await spent(customer) == 0.10
 
 
 class Unreliable(httpx2.AsyncHTTPTransport):

@@ -74,10 +74,22 @@ class Delivery:
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
-        await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=None)
-        task = await self._while_wanted(key, self._submit(key))
+        is_resent = await self._set(key, abandoned_at=None)
+        keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
+        try:
+            task = await self._while_wanted(key, self._submit(key))
+        finally:
+            if keeping:
+                keeping.cancel()
         await self._deliver(key)
         return task
+
+    async def _keep_wanted(self, key: str) -> None:
+        """The request that was sent first may only now notice that its client has gone."""
+        while True:
+            await asyncio.sleep(_NOTICE.total_seconds())
+            with IgnoringOutage():
+                await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=None)
 
     async def _by_fingerprint(self) -> Task:
         """Each round but the last has found a task that was cancelled or that another has had."""

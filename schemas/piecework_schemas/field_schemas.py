@@ -58,21 +58,24 @@ class FieldSchema:
         except (ValueError, TypeError):
             return False
 
-    def fault(self, value: object) -> str:
-        """For the value's author: where it breaks which rule. Empty for a value that fits."""
+    def faults(self, value: object) -> tuple[str, str]:
+        """Which rule it breaks, in two wordings. Both are empty for a value that fits.
+
+        The first is for the value's author. The second comes from the schema alone, and is for
+        someone who may not see the value.
+        """
         fault = self._first_fault(value)
         if not isinstance(fault, ValidationError):
-            return fault
+            return fault, fault
+        return self._in_full(fault), self._discreetly(fault)
+
+    def _in_full(self, fault: ValidationError) -> str:
         place = f"at {_place(fault.instance_path)}, " if fault.instance_path else ""
         if fault.kind.name in _UNSPOKEN_RULES:
             return _clipped(f"{place}the value breaks the rule {self._rule(fault)}")
         return _clipped(place + _clipped(fault.message, _RULE_CHARS))
 
-    def discreet_fault(self, value: object) -> str:
-        """For someone who may not see the value: the broken rule, from the schema alone."""
-        fault = self._first_fault(value)
-        if not isinstance(fault, ValidationError):
-            return fault
+    def _discreetly(self, fault: ValidationError) -> str:
         within = fault.schema_path[:-1]
         place = f" in its schema's {_place(within)}" if within else ""
         return _clipped(f"the value breaks the rule {self._rule(fault)}{place}")

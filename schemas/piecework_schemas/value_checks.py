@@ -33,7 +33,7 @@ def first_misfit(pairs: Sequence[SchemaAndValue]) -> Misfit | None:
         return Misfit("too_costly")
     for index, (schema, value) in enumerate(pairs):
         if not schema.accepts(value):
-            return Misfit("schema", index, schema.fault(value), schema.discreet_fault(value))
+            return Misfit("schema", index, *schema.faults(value))
     return None
 
 

@@ -28,12 +28,12 @@ def test_a_fault_names_the_place_in_the_value_and_the_rule():
     schema = FieldSchema(PEOPLE)
     assert schema.schema == PEOPLE
     assert schema.accepts([{"age": 0}])
-    assert schema.fault([{"age": 0}]) == ""
+    assert schema.faults([{"age": 0}])[0] == ""
     assert not schema.accepts([{}, {"age": -7}])
-    assert schema.fault([{}, {"age": -7}]) == (
+    assert schema.faults([{}, {"age": -7}])[0] == (
         "at [1].age, the value is less than the minimum of 0"
     )
-    assert schema.discreet_fault([{}, {"age": -7}]) == (
+    assert schema.faults([{}, {"age": -7}])[1] == (
         "the value breaks the rule minimum: 0 in its schema's $defs.person.properties.age"
     )
 
@@ -51,7 +51,7 @@ def test_formats_are_checked(form, good, bad):
 def test_what_is_not_json_is_not_accepted(value):
     schema = FieldSchema({"type": ["string", "number", "array"], "minLength": 1})
     assert not schema.accepts(value)
-    assert schema.fault(value)
+    assert schema.faults(value)[0]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_what_is_not_json_is_not_accepted(value):
 )
 def test_faults_are_short_and_discreet_ones_do_not_depend_on_the_value(rules, make):
     schema, small, large = FieldSchema(rules), make("secret"), make("s" * 5_000_000)
-    assert 0 < len(schema.fault(large)) <= limits.MESSAGE_CHARS
-    assert schema.discreet_fault(small) == schema.discreet_fault(large) != ""
+    assert 0 < len(schema.faults(large)[0]) <= limits.MESSAGE_CHARS
+    assert schema.faults(small)[1] == schema.faults(large)[1] != ""
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_costly_pattern_checks_only_so_much_text():
     schema, fitting = FieldSchema({"pattern": "[ab]*a[ab]{500}c"}), "a" * 501 + "c"
     assert schema.accepts(fitting)
     assert not schema.accepts(fitting * 5_000)
-    assert "too large to be checked" in schema.fault(fitting * 5_000)
+    assert "too large to be checked" in schema.faults(fitting * 5_000)[0]
 
 
 #: Unbounded, the validator spends from seconds to hours on each.
@@ -148,9 +148,9 @@ DEMANDING = {
 @pytest.mark.parametrize("case", DEMANDING)
 def test_a_demanding_schema_refuses_a_long_list_unread(case):
     schema, item = FieldSchema(DEMANDING[case][0]), DEMANDING[case][1]
-    assert "too large" not in schema.fault([item] * 3)
+    assert "too large" not in schema.faults([item] * 3)[0]
     assert not schema.accepts([item] * 50_000)
-    assert "too large to be checked" in schema.fault([item] * 50_000)
+    assert "too large to be checked" in schema.faults([item] * 50_000)[0]
 
 
 @pytest.mark.parametrize(
@@ -168,9 +168,9 @@ def test_an_ordinary_schema_takes_the_largest_input(schema, value):
 
 def test_the_faults_of_every_branch_are_not_collected_from_a_large_value():
     schema = FieldSchema({"anyOf": [{"items": {"type": "string"}}, {"type": "null"}]})
-    assert "breaks the rule anyOf" in schema.fault([0] * 1_000)
-    assert "too large to say which" in schema.fault([0] * 500_000)
-    assert schema.fault(["a"] * 500_000) == ""
+    assert "breaks the rule anyOf" in schema.faults([0] * 1_000)[0]
+    assert "too large to say which" in schema.faults([0] * 500_000)[0]
+    assert schema.faults(["a"] * 500_000)[0] == ""
 
 
 def test_items_are_told_apart_as_json_tells_them():
@@ -178,7 +178,7 @@ def test_items_are_told_apart_as_json_tells_them():
     assert schema.accepts([1, True, "1", [1], {"a": 1}, 1.5, None, 0, False])
     assert schema.accepts([10**30 + n for n in range(100_000)])
     for twins in ([1, 1.0], [[2.0], [2]], [{"a": 1, "b": 2}, {"b": 2, "a": 1}]):
-        assert schema.fault(twins) == "the value has an item twice"
+        assert schema.faults(twins)[0] == "the value has an item twice"
         assert FieldSchema({"uniqueItems": False}).accepts(twins)
 
 

@@ -1,8 +1,11 @@
 """What the MCP tools do."""
 
+from itertools import accumulate
+
 from mcp import MCPError
 from mcp.types import INVALID_PARAMS, CallToolResult, TextContent
 from msgspec import Struct
+from msgspec.structs import replace
 
 from piecework_adapters.doors import mcp_tools
 from piecework_adapters.doors.counter import Counter, Sending
@@ -15,7 +18,7 @@ from piecework_adapters.doors.results import (
     receipt_of,
     why_no_result,
 )
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, NotFound, PriceAboveCap, quoted
 from piecework_schemas.names import Id, Label
 from piecework_schemas.requests import Reply
@@ -30,6 +33,10 @@ _WAYS_ON = {
     "input_required": f" Answer with {mcp_tools.REPLY}.",
     "unfinished": f" Do not call again: wait for it with {mcp_tools.TASK}.",
 }
+_TOO_LARGE = (
+    "The outputs are too large for one answer, and are left out. "
+    f"To get one, call {mcp_tools.TASK} with step set to a step's name."
+)
 _LAYOUT = Layout(
     homes=(("params", "_meta"),), home_name="in the call's _meta", data=(("params", "arguments"),)
 )
@@ -37,6 +44,10 @@ _LAYOUT = Layout(
 
 class _Named(Struct, forbid_unknown_fields=True):
     task: Id
+
+
+class _NamedStep(_Named, forbid_unknown_fields=True):
+    step: Label | None = None
 
 
 class _Paged(Struct):
@@ -131,7 +142,15 @@ class ToolCall:
             raise InvalidRequest(f"This quote is not for {options.agent}. Ask for a new one.")
 
     async def _task(self) -> CallToolResult:
-        return _state(await self._counter.task(self._task_id(), self._wait_seconds))
+        asked = wire.convert(self._arguments, _NamedStep)
+        task = await self._counter.task(asked.task, self._wait_seconds)
+        if asked.step is None:
+            return _state(task)
+        for step in task.steps:
+            if step.name == asked.step:
+                output = task.output if len(task.steps) == 1 else step.output
+                return _result(wire.to_plain(replace(step, output=output)))
+        raise NotFound(f"This task has no step {quoted(asked.step)}. Its steps have their names.")
 
     async def _reply(self) -> CallToolResult:
         reply = wire.convert(self._without("task"), Reply)
@@ -139,7 +158,7 @@ class ToolCall:
         return _state(await self._counter.reply(task_id, reply, self._wait_seconds))
 
     async def _cancel(self) -> CallToolResult:
-        return _result(wire.to_plain(await self._counter.cancel(self._task_id())))
+        return _task_result(await self._counter.cancel(self._task_id()))
 
     def _task_id(self) -> str:
         return wire.convert(self._arguments, _Named).task
@@ -154,9 +173,18 @@ def _result(value: Json, meta: Json | None = None) -> CallToolResult:
 
 
 def _state(task: Task) -> CallToolResult:
-    result = _result(wire.to_plain(task))
+    result = _task_result(task)
     result.is_error = task.status == "failed"
     return result
+
+
+def _task_result(task: Task) -> CallToolResult:
+    """An MCP answer cannot be streamed, so results that are too large together come one by one."""
+    sizes = accumulate(len(wire.encode(step.output)) for step in task.steps)
+    if not any(size > limits.RESULT_BYTES for size in sizes):
+        return _result(wire.to_plain(task))
+    steps = [replace(step, output=None) for step in task.steps]
+    return _result(wire.to_plain(replace(task, output={}, steps=steps)) | {"note": _TOO_LARGE})
 
 
 def _failure(problem: Problem, *, retryable: bool, **meta: Json) -> CallToolResult:

@@ -23,6 +23,7 @@ def _text(description: str, **rules: object) -> Json:
 
 _INPUT = {"type": "object", "description": "Values by field name."}
 _TASK_ID = {"task": _text("The task's id.")}
+_TASK = _TASK_ID | {"step": _text("A step's name, to get only that step with its output.")}
 _SEARCH = {
     "q": _text("What you need done, in a few words."),
     "input": _text("Only capabilities that take this field."),
@@ -67,7 +68,7 @@ def general_tools() -> list[Tool]:
             f"If it has not finished when this returns, wait with {TASK}: do not run it again.",
             _RUN,
         ),
-        _free(TASK, "Waits for a task, and gives its status, output and receipt.", _TASK_ID),
+        _free(TASK, "Waits for a task, and gives its status, output and receipt.", _TASK),
         _general(REPLY, "Answers the question of a task that is input_required.", _REPLY),
         _general(CANCEL, "Cancels a task. A step under way costs what it has run up.", _TASK_ID),
     ]

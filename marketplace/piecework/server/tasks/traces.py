@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from sqlalchemy import Row, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.json_streams import json_pieces, json_start
+from piecework.server.json_streams import decoded, json_pieces, json_start
 from piecework.server.load.entries import make_room_for_results
 from piecework.server.load.pacing import LARGE_BYTES, pace
 from piecework.server.market.callers import Caller
@@ -33,6 +33,8 @@ _UNDOS = ("undone", "undo_failed")
 _DOCUMENTS = (attempts.c.input, attempts.c.output)
 #: Documents up to this size come with the list of a trace's attempts.
 _LISTED_BYTES = 2 * limits.KIB
+#: A character may take four bytes.
+_SHOWN_BYTES = 4 * limits.SHOWN_CHARS_PER_VALUE
 
 _Row = Row[*tuple[Any, ...]]
 
@@ -65,12 +67,12 @@ async def trace_json(database: Database, caller: Caller, trace_id: str) -> Async
 async def attempt_in(
     database: Database, caller: Caller, trace_id: str, attempt_id: str
 ) -> AttemptRecord | None:
-    """For a page, so a value that is larger than one result is cut to the start of its JSON."""
+    """For a page, so a long value is cut to the start of its text or of its JSON."""
     for row in await _in_trace(database, caller, trace_id):
         if row.id == attempt_id:
             record = await _record(database, StoredValues(database), row, caller)
-            record.input = {name: await _plain(value) for name, value in record.input.items()}
-            record.output = await _plain(record.output)
+            record.input = {name: await _start_of(value) for name, value in record.input.items()}
+            record.output = await _start_of(record.output)
             return record
     return None
 
@@ -176,10 +178,11 @@ async def _whole_input(values: StoredValues, row: _Row, stored: bytes) -> Fields
     return input
 
 
-async def _plain(value: object) -> Any:
-    await pace()
-    if len(start := json_start(value, limits.RESULT_BYTES)) <= limits.RESULT_BYTES:
+async def _start_of(value: object) -> Any:
+    if len(start := json_start(value, _SHOWN_BYTES)) <= _SHOWN_BYTES:
         return msgspec.json.decode(start)
+    if start.startswith(b'"'):
+        return str(await decoded(value))[:_SHOWN_BYTES]
     return start.decode(errors="ignore")
 
 

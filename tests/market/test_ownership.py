@@ -138,8 +138,8 @@ async def test_hires_and_conversations_keep_to_a_private_id(market, acme, rival,
         return {"message": "Done."}
 
     async with agent.serving(market.url, acme.key):
-        await customer.task(capability="text.work")
-    await acme.task(conversation="deal", **ORDER)
+        assert (await customer.task(capability="text.work"))["error"] is None
+    assert await agents_of(acme, conversation="deal", **ORDER) == ["acme/agent"]
     assert (len(private.calls), len(stranger.calls)) == (2, 1)
 
 

@@ -129,7 +129,8 @@ async def test_the_calls_on_a_listing_run_as_shown(market, seller, customer, rea
 async def test_a_listing_shows_its_prices_and_plans_and_hides_what_the_api_hides(
     market, seller, rival, customer, read
 ):
-    await seller.sell(ok(), price=METERED, description=HOSTILE, use_when=HOSTILE)
+    await seller.sell(ok(word_count=3), price=METERED, description=HOSTILE, use_when=HOSTILE)
+    await (await market.account("bob", "1")).task()
     dearer = METERED | {"base": "0.25"}
     agent = await seller.sell(ok(), version="1.1.0", price=dearer, description=HOSTILE)
     plan = {"agent": "agent", "name": HOSTILE, "price": "0.50", "included_calls": 9}

@@ -48,6 +48,19 @@ class Shelf:
             self._private[capability_id] = self._find_private(capability_id)
         return self._private[capability_id]
 
+    def displaces_rivals(self, capability_id: str) -> bool:
+        """Whether the id is private only because a seller shared it after it had become public."""
+        if not (private := self.private_listings(capability_id)):
+            return False
+        seller_id = private[0].listing.seller_id
+        own = self._catalog.own_contract(capability_id, seller_id)
+        return seller_id != self._customer_id and own is not None and not own.came_first
+
+    def is_outsider(self, version: Version, capability_id: str) -> bool:
+        """Whether even a conversation that began with this listing must leave it."""
+        private = self.private_listings(capability_id)
+        return bool(private) and version not in private and not self.displaces_rivals(capability_id)
+
     def contract(self, capability_id: str) -> Contract | None:
         """None unless the customer can know of a listing that offers it, working or not."""
         shared = self._catalog.contracts.get(capability_id)

@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from piecework.server.clock import Clock
 from piecework.server.market.catalog import Catalog
+from piecework.server.market.shelves import Shelf
 from piecework.server.store.database import Database
 from piecework.server.store.tables.memory import conversations
 from piecework.server.tasks.live import LiveTask
@@ -63,12 +64,13 @@ class Conversations:
         )
         async with self._database.connection() as connection:
             rows = await connection.execute(query)
+        shelf = Shelf(self._catalog, customer_id, ())
         return {
             capability: version.listing.name
             for row in rows
             if (version := self._catalog.of_listing(row.listing_id))
             for capability in row.capabilities
-            if capability in version.offers
+            if capability in version.offers and not shelf.is_outsider(version, capability)
         }
 
     async def state(self, task: LiveTask, name: str, offer: Offer) -> Any:

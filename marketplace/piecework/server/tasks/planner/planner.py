@@ -160,7 +160,7 @@ class Planner:
         pins: list[Pin] = [(step.agent, step.capability) for step in steps if step.agent]
         if request.agent:
             pins.append((request.agent, None))
-        if partners := buyer.partners and self._kept_partners(buyer):
+        if partners := buyer.partners:
             pins += [(listing, capability) for capability, listing in partners.items()]
         usual = None
         if request.max_price is not None or request.deadline_seconds:
@@ -176,16 +176,6 @@ class Planner:
         fields = filter(None, map(self._dictionary.find, given))
         options = {each.name for each in fields if derived.is_option(each.field.schema)}
         return given - options or given
-
-    def _kept_partners(self, buyer: Buyer) -> Mapping[str, str]:
-        """A conversation does not lead an id that the customer offers privately to an outsider."""
-        shelf, kept = Shelf(self._catalog, buyer.id, ()), {}
-        for capability, listing in buyer.partners.items():
-            private = (version.listing for version in shelf.private_listings(capability))
-            own = [each.name for each in private if each.seller_id == buyer.id]
-            if not own or listing in own:
-                kept[capability] = listing
-        return kept
 
     def _search(
         self,

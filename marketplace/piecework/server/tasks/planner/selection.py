@@ -113,18 +113,12 @@ class Selector:
         if has_checks or terms.included_calls:
             prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
             wishes = replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
-        if not wishes.agent and (private := terms.shelf.private_listings(plan.capability)):
-            lowest = self._displaced_ceiling(plan.capability, private[0].listing.seller_id, wishes)
-            wishes = replace(wishes, outside_ceiling=lowest)
+        if not wishes.agent and terms.shelf.displaces_rivals(plan.capability):
+            # Sharing a listing must not be a way around the public rivals' prices.
+            rivals = self._catalog.index.offers(plan.capability)
+            ceilings = (offer.ceiling for offer in rivals if not wishes.objection(offer))
+            wishes = replace(wishes, outside_ceiling=min(ceilings, default=None))
         return wishes
-
-    def _displaced_ceiling(self, capability: str, seller_id: str, wishes: Wishes) -> int | None:
-        """A seller who shares an id that was public already must not escape its rivals' prices."""
-        own = self._catalog.own_contract(capability, seller_id)
-        if seller_id == wishes.customer_id or not own or own.came_first:
-            return None
-        rivals = self._catalog.index.offers(capability)
-        return min((offer.ceiling for offer in rivals if not wishes.objection(offer)), default=None)
 
     def _unfed(self, step: WiredStep, shelf: Shelf) -> PieceworkError:
         plan = step.plan

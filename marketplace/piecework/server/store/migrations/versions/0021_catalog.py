@@ -67,7 +67,7 @@ def upgrade() -> None:
     op.bulk_insert(own_contracts, own_rows)
 
 
-def _run(statement: str, **values: object) -> sa.CursorResult[Any]:
+def _run(statement: str, **values: object) -> sa.CursorResult[*tuple[Any, ...]]:
     return op.get_bind().execute(sa.text(statement), values)
 
 

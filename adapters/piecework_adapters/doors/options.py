@@ -109,32 +109,24 @@ class Layout(Struct, frozen=True, kw_only=True):
         return None if is_label else option
 
     def _entries(self, body: object) -> Iterator[tuple[_Path, str, object]]:
-        """Each name that nothing reads. One that recurs in a list's items comes only once."""
+        """Each name that nothing reads, with its place and its value."""
         pending: list[tuple[_Path, object]] = [((), body)]
-        seen: set[_Path] = set()
-        for count, (path, part) in enumerate(pending):
-            if count > limits.GATEWAY_NAMES:
-                raise _too_many_names()
+        size = 0
+        for path, part in pending:
+            size += len(part) if isinstance(part, dict | list) else 0
+            if size > limits.GATEWAY_NAMES:
+                raise TooLarge(
+                    f"Besides its input, a request may have {limits.GATEWAY_NAMES:,} keys and "
+                    "list items in all."
+                )
             if isinstance(part, list):
-                pending += ((path, item) for item in part if isinstance(item, dict))
+                pending += ((path, item) for item in part)
             for name, value in part.items() if isinstance(part, dict) else ():
-                if len(seen) > limits.GATEWAY_NAMES:
-                    raise _too_many_names()
-                if self._is_read(path, name):
-                    continue
-                if (inner := (*path, name)) not in seen:
-                    seen.add(inner)
+                if not self._is_read(path, name):
                     yield path, name, value
-                if isinstance(value, dict | list) and len(inner) < _DEEPEST:
-                    pending.append((inner, value))
+                    if len(path) < _DEEPEST:
+                        pending.append(((*path, name), value))
 
     def _is_read(self, path: _Path, name: str) -> bool:
         is_known = path in self.homes and (name in OPTIONS or name in self.others)
         return is_known or (*path, name) in self.data
-
-
-def _too_many_names() -> TooLarge:
-    return TooLarge(
-        f"Besides its input, a request may have {limits.GATEWAY_NAMES:,} objects and lists, "
-        "and as many different names."
-    )

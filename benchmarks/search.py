@@ -30,6 +30,7 @@ from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.processes import run_until_signalled
 from piecework.server.serving import listen, serving, url_of
 from piecework.server.settings import Settings
+from piecework.server.store.seals import Seals
 from piecework_routing.profiles import Observation, Profile
 from piecework_schemas import wire
 from piecework_schemas.manifests import Capability, Manifest
@@ -38,6 +39,7 @@ from piecework_schemas.prices import Price
 
 LISTINGS = 100_000
 CAPABILITIES = 5_000
+SECRET_KEY = "a-secret-key-for-a-benchmark-only"  # noqa: S105
 ACCOUNTS = 1_000
 VOCABULARY = 30_000
 DIMENSIONS = 384
@@ -107,6 +109,7 @@ async def stock(url: str, language: Language, listings: int) -> None:
     """Writes the catalog straight into the database. One listing in five has a record."""
     made = list(enumerate(manifests(language, listings)))
     offered = [each.capabilities[0] for _, each in made]
+    seals = Seals([SECRET_KEY])
     tables: dict[str, list[tuple[Any, ...]]] = {
         "accounts id name admitted created_at": [
             (f"account_{n}", f"seller{n}", True, PAST) for n in range(ACCOUNTS)
@@ -115,7 +118,9 @@ async def stock(url: str, language: Language, listings: int) -> None:
             *{each.id: wire.encode(Contract.set_by(each)) for each in offered}.items()
         ],
         "listings id account_id name current_version_id signing_secret": [
-            (f"listing_{n}", f"account_{n % ACCOUNTS}", m.name, f"version_{n}", "") for n, m in made
+            (id, f"account_{n % ACCOUNTS}", m.name, f"version_{n}", seals.seal(b"", id))
+            for n, m in made
+            for id in [f"listing_{n}"]
         ],
         "versions id listing_id version manifest published_at": [
             (f"version_{n}", f"listing_{n}", "1", wire.encode(m), PAST) for n, m in made
@@ -282,6 +287,7 @@ def main() -> None:
             "nats_url": services.nats_url,
             "nats_account_seed": services.nats_account_seed,
             "operator_key": "an-operator-key-for-a-benchmark",
+            "secret_key": SECRET_KEY,
             "home": home,
         }
         work = measure(given, asked.listings, by_meaning=asked.meaning)

@@ -88,14 +88,3 @@ async def test_a_description_neither_gets_a_credential_unduly_nor_publishes_it(s
     assert sent == {(FIRST, None)}
     assert again["manifest"]["runtime"]["key_header"] == "X-Key"
     assert again["manifest"]["capabilities"][0]["description"] == "For [hidden]."
-
-
-async def test_a_credential_is_unreadable_under_another_secret_key(deployment, seller):
-    await imported(seller, api(COUNT), credential=FIRST)
-    rekeyed, keyless = await deployment.start(secret_key="k" * 32), await deployment.start()
-
-    readable = [(await seller.at(each).read(PATH))["readable"] for each in (rekeyed, keyless)]
-
-    assert (readable, (await seller.read(PATH))["readable"]) == ([False, False], True)
-    refused = await seller.at(keyless).request("PUT", PATH, json={"credential": SECOND})
-    assert "PIECEWORK_SECRET_KEY" in refusal(refused, 409)

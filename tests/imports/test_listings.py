@@ -166,7 +166,6 @@ async def test_an_import_that_cannot_be_published_leaves_nothing_behind(deployme
             (await ask_import(seller, source_url=f"{served.url}/x"), 400, "not public"),
             (await ask_import(seller, api(SEARCH, url=served.url)), 422, "not public"),
             (await ask_import(seller, api(SEARCH) | {"servers": []}), 422, "--url"),
-            (await ask_import(seller, api(SEARCH), credential="k"), 409, "PIECEWORK_SECRET_KEY"),
             (await ask_import(seller, api(*wide)), 413, "--only"),
             (await ask_import(seller, json.loads("[" * 150 + "]" * 150)), 413, "nest"),
             (await ask_import(seller), 400, "source_url or a document"),

@@ -79,6 +79,7 @@ _SECTIONS = {
         "backup": "operating.backups",
         "restore": "operating.backups",
         "recovery": "operating.recovery",
+        "reset-secrets": "operating.secrets",
     },
 }
 _HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}

@@ -41,7 +41,7 @@ from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.models import Models
 from piecework.server.settings import Settings
 from piecework.server.signin.reception import Reception
-from piecework.server.store import schema
+from piecework.server.store import schema, secrets
 from piecework.server.store.database import Database, reachable
 from piecework.server.store.deployment import Deployment, establish
 from piecework.server.tasks import quotes
@@ -73,6 +73,7 @@ from piecework_schemas.tasks import Task
 log = logging.getLogger(__name__)
 
 _TIDY_SECONDS = 600
+_RESEAL_SECONDS = 60
 
 
 class Marketplace:
@@ -89,6 +90,7 @@ class Marketplace:
         self.settings = settings
         self.database = database
         self.deployment = deployment
+        self.seals = deployment.seals
         self.clock = clock
         self.process_id = new_id("process", clock.now())
         #: Whether `/health` may say yes.
@@ -107,7 +109,7 @@ class Marketplace:
         self.shared = SettingsStore(settings, self.mirror)
         self.keyring = Keyring(database, self.mirror, settings.operator_key)
         self.dictionary = Dictionary(self.mirror)
-        self.catalog = Catalog(self.mirror, self.dictionary)
+        self.catalog = Catalog(self.mirror, self.dictionary, self.seals)
         self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
@@ -137,9 +139,9 @@ class Marketplace:
         self.locker = Locker(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
         self.notes = Notes(database, self.models, clock)
-        self.notices = Notices(settings, database, self.mirror, self.outbound, clock)
+        self.notices = Notices(settings, database, self.seals, self.mirror, self.outbound, clock)
 
-        self.vault = Vault(settings, self.mirror)
+        self.vault = Vault(self.seals, self.mirror)
         dialler = Dialler(self.outbound, self.vault, clock, settings.capacity_wait_seconds)
         self.courier = Courier(self.exchange, dialler, clock, settings.capacity_wait_seconds)
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
@@ -186,7 +188,6 @@ class Marketplace:
         async with self.mirror.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
             await self.reception.retire_old_operator_keys(change)
-        await self.vault.start(background)
         await self.reputation.start(background)
         await self.locker.start(stack, background)
         await self.notes.start(background)
@@ -211,6 +212,8 @@ class Marketplace:
         self.retention.start(background)
         self.attempt_sums.start(background)
         background.every(_TIDY_SECONDS, self._tidy)
+        if self.deployment.is_rotating:
+            background.every(_RESEAL_SECONDS, self._reseal)
 
     async def drain(self) -> None:
         """Let the tasks here end if they soon will, and answer all who still wait."""
@@ -225,6 +228,11 @@ class Marketplace:
             await self.reputation.share()
         except Exception as error:
             log.warning("Could not hand over (%r). Tasks move when the lease runs out.", error)
+
+    async def _reseal(self) -> None:
+        """A server that has yet to be restarted goes on encrypting with the old key."""
+        async with self.database.transaction() as connection:
+            await secrets.reseal(connection, self.seals)
 
     async def _tidy(self) -> None:
         async with self.database.connection() as connection:
@@ -307,7 +315,7 @@ async def open_marketplace(
         database = await stack.enter_async_context(reachable(settings.database_url))
         async with database.transaction() as connection:
             await schema.upgrade(connection)
-            deployment = await establish(connection, settings.currency, clock.now())
+            deployment = await establish(connection, settings, clock.now())
             await require_same_mode(connection, settings.stripe_key)
             await accounts.establish_operator(connection, clock.now())
         marketplace = Marketplace(settings, database, deployment, clock, random)

@@ -12,11 +12,11 @@ from piecework.cli.doctor.findings import Finding, clock_against, fault, ok, ski
 from piecework.server.billing.stripe_account import refuse_other_mode
 from piecework.server.embedded.cluster import MAJOR_VERSION
 from piecework.server.files.storage import Folder
-from piecework.server.imports.vault import unopened
 from piecework.server.market.shared_settings import check_variables
 from piecework.server.settings import Settings
 from piecework.server.store import schema
 from piecework.server.store.database import reachable
+from piecework.server.store.deployment import KeySources, require_readable
 from piecework.server.store.tables.files import files
 from piecework.server.store.tables.market import deployment
 from piecework_schemas.errors import Conflict, PieceworkError
@@ -155,13 +155,13 @@ async def _shared_settings(connection: AsyncConnection, settings: Settings) -> F
     return ok("Shared settings", "No variable contradicts them.")
 
 
+async def _secret_key(connection: AsyncConnection, settings: Settings) -> Finding:
+    await require_readable(connection, KeySources.of(settings))
+    return ok("Secret key", "It opens every stored secret.")
+
+
 async def _stored_things(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:
-    if lost := await unopened(connection, settings):
-        yield fault(
-            "Secret key",
-            f"It does not open {len(lost):,} upstream credentials, such as that of {lost[0]}. "
-            "Put the key that sealed them in PIECEWORK_SECRET_KEY, after a comma if need be.",
-        )
+    yield await _unless_in_conflict("Secret key", _secret_key(connection, settings))
     newest = await connection.scalar(select(func.max(files.c.id)).where(files.c.status == "kept"))
     folder = Path(settings.home) / "files"
     if newest and not settings.files_url and not os.access(Folder(folder).path(newest), os.R_OK):

@@ -23,7 +23,8 @@ def examine_serve(
 ) -> Iterator[Finding]:
     settings, findings = read_settings(environment, home)
     yield from findings
-    yield from _keys(settings, environment, home)
+    if not environment.get("PIECEWORK_OPERATOR_KEY"):
+        yield _stored_operator_key(home / "operator.key")
     yield free_port(host, port, may_be_ours=True)
     if settings.database_url != STAND_INS["PIECEWORK_DATABASE_URL"]:
         yield from asyncio.run(examine_database(settings))
@@ -33,17 +34,6 @@ def examine_serve(
     yield file_storage(settings, environment)
     yield _public_url(settings, host)
     yield from optional_parts(settings)
-
-
-def _keys(settings: Settings, environment: Mapping[str, str], home: Path) -> Iterator[Finding]:
-    if not environment.get("PIECEWORK_OPERATOR_KEY"):
-        yield _stored_operator_key(home / "operator.key")
-    if not settings.secret_key:
-        yield warning(
-            "Secret key",
-            "Sellers cannot store upstream credentials. Give every server the same "
-            "PIECEWORK_SECRET_KEY, such as one from: openssl rand -hex 32",
-        )
 
 
 def _stored_operator_key(file: Path) -> Finding:

@@ -72,12 +72,13 @@ def up(home: Path, port: int, workers: int, examples: bool) -> None:
 def serve(home: Path, host: str, port: int, workers: int) -> None:
     """Run the server on your own PostgreSQL and NATS. Any number share the work.
 
-    To store sellers' upstream credentials, give every server the same PIECEWORK_SECRET_KEY.
+    NATS must run on a configuration from `piecework nats-config`, which confines each agent.
 
     \b
     Examples:
       export PIECEWORK_DATABASE_URL=postgresql://piecework:secret@db/piecework
       export PIECEWORK_NATS_URL=nats://bus:4222
+      export PIECEWORK_NATS_ACCOUNT_SEED=$(cat secrets/account.seed)
       piecework serve --workers 2
     """
     from piecework.cli.operating.launching import run_server

@@ -38,8 +38,6 @@ class Importer:
 
     async def run(self, caller: Caller, request: ImportRequest) -> Imported:
         caller.require("sell")
-        if request.credential and not request.dry_run:
-            self._market.vault.require_key()
         self._require_room(caller)
         self._importing.append(caller.account_id)
         try:

@@ -11,6 +11,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.dictionary import Dictionary, Entry
 from piecework.server.market.keyring import OPERATOR
+from piecework.server.store.seals import Seals
 from piecework.server.store.tables.imports import imports
 from piecework_schemas import wire
 from piecework_schemas.equivalence import fingerprint
@@ -79,10 +80,13 @@ async def find(connection: AsyncConnection, listing: str) -> Record | None:
     return next(iter(await where(connection, imports.c.listing == listing)), None)
 
 
-async def contents(connection: AsyncConnection, listing: str) -> tuple[Manifest, Baseline]:
+async def contents(
+    connection: AsyncConnection, seals: Seals, listing: str
+) -> tuple[Manifest, Baseline]:
     query = select(imports.c.manifest, imports.c.baseline).where(imports.c.listing == listing)
     row = (await connection.execute(query)).one()
-    return wire.load(row.manifest, Manifest), wire.load(row.baseline, Baseline)
+    manifest, baseline = (seals.unseal(document, listing) for document in row)
+    return wire.load(manifest, Manifest), wire.load(baseline, Baseline)
 
 
 async def count_others_waiting(connection: AsyncConnection, account_id: str, listing: str) -> int:
@@ -91,11 +95,16 @@ async def count_others_waiting(connection: AsyncConnection, account_id: str, lis
 
 
 async def store(
-    connection: AsyncConnection, record: Record, manifest: Manifest, baseline: Baseline
+    connection: AsyncConnection,
+    seals: Seals,
+    record: Record,
+    manifest: Manifest,
+    baseline: Baseline,
 ) -> None:
     values = {key: getattr(record, key) for key in Record.__struct_fields__}
-    documents = {"awaited": record.awaited, "manifest": manifest, "baseline": baseline}
-    values |= {key: wire.encode(document) for key, document in documents.items()}
+    values["awaited"] = wire.encode(record.awaited)
+    for key, document in {"manifest": manifest, "baseline": baseline}.items():
+        values[key] = seals.seal(wire.encode(document), record.listing)
     row = insert(imports).values(values)
     await connection.execute(
         row.on_conflict_do_update(index_elements=["listing"], set_=dict(row.excluded))

@@ -21,7 +21,7 @@ async def latest(market: "Marketplace", listing: str) -> tuple[Manifest | None, 
     async with market.database.snapshot() as connection:
         if not (record := await records.find(connection, listing)):
             return current.manifest if current else None, None
-        manifest, baseline = await records.contents(connection, listing)
+        manifest, baseline = await records.contents(connection, market.seals, listing)
     if current and (record.status == "live" or current.id != record.replaces_version_id):
         return current.manifest, baseline
     return manifest, baseline

@@ -1,6 +1,6 @@
 """Imports under review: a dry run that is kept, so that a person can mend it and then publish.
 
-The source and the credential stay here in between, and the credential is encrypted.
+The source and the credential stay here in between, encrypted, since an address may hold a token.
 """
 
 import asyncio
@@ -78,15 +78,14 @@ class Review(Struct, frozen=True):
 async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -> str:
     """Drafts the import, and gives the id of its review."""
     id = new_id("review", now := market.clock.now())
-    sealed = market.vault.seal(request.credential, id.encode()) if request.credential else None
     imported = await market.importer.run(caller, replace(request, dry_run=True))
+    texts = {"document": request.document, "sealed": request.credential}
+    given = {name: text.encode() for name, text in texts.items() if text}
     row = insert(import_reviews).values(
         id=id,
         account_id=caller.account_id,
-        document=request.document and request.document.encode(),
-        sealed=sealed,
         expires_at=now + timedelta(hours=limits.REVIEW_HOURS),
-        **_columns(request, imported),
+        **_sealed(market, id, given | _columns(request, imported)),
     )
     async with market.database.transaction() as connection:
         await connection.execute(row)
@@ -97,8 +96,9 @@ async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -
 async def get(market: "Marketplace", caller: Caller, id: str) -> Review:
     columns = import_reviews.c
     row = await _row(market, caller, id, columns.request, columns.draft, columns.sealed)
-    draft = await asyncio.to_thread(wire.load, row.draft, Draft)
-    return Review(id, wire.load(row.request, Asked), draft, row.sealed is not None)
+    draft = await asyncio.to_thread(wire.load, market.seals.unseal(row.draft, id), Draft)
+    asked = wire.load(market.seals.unseal(row.request, id), Asked)
+    return Review(id, asked, draft, row.sealed is not None)
 
 
 async def revise(
@@ -109,7 +109,7 @@ async def revise(
     imported = await market.importer.run(caller, replace(request, dry_run=True))
     if publish and imported.manifest == review.draft.manifest:
         imported = await market.importer.run(caller, request)
-    values = _columns(request, imported)
+    values = _sealed(market, review.id, _columns(request, imported))
     forgotten = {"document": None, "sealed": None} if imported.listing else {}
     async with market.database.connection() as connection:
         change = update(import_reviews).where(_own(caller, review.id))
@@ -131,8 +131,8 @@ async def _request(market: "Marketplace", caller: Caller, id: str, asked: Asked)
     if row.document is None and not asked.source_url:
         raise NotFound("This import has been published already.")
     kept = {
-        "document": row.document and row.document.decode(),
-        "credential": row.sealed and market.vault.unseal(row.sealed, id.encode()),
+        "document": row.document and market.seals.unseal(row.document, id).decode(),
+        "credential": row.sealed and market.seals.unseal(row.sealed, id).decode(),
     }
     return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
 
@@ -160,6 +160,10 @@ async def _drop_oldest(connection: AsyncConnection, caller: Caller) -> None:
     own = select(id).where(import_reviews.c.account_id == caller.account_id)
     oldest = own.order_by(id.desc()).offset(limits.REVIEWS_PER_ACCOUNT)
     await connection.execute(delete(import_reviews).where(id.in_(oldest)))
+
+
+def _sealed(market: "Marketplace", id: str, columns: dict[str, bytes]) -> dict[str, bytes]:
+    return {name: market.seals.seal(content, id) for name, content in columns.items()}
 
 
 def _columns(request: ImportRequest, imported: Imported) -> dict[str, bytes]:

@@ -130,7 +130,7 @@ async def _list(
         await change.touch("field", record.awaited[0].name)
     else:
         await market.publisher.publish(change, caller, manifest, record.imported_at)
-    await records.store(change.connection, record, manifest, draft.baseline)
+    await records.store(change.connection, market.seals, record, manifest, draft.baseline)
     return record
 
 

@@ -70,7 +70,7 @@ class WaitingListings:
 
     async def _published(self, change: Change, record: Record) -> Record:
         market = self._market
-        manifest, _ = await records.contents(change.connection, record.listing)
+        manifest, _ = await records.contents(change.connection, market.seals, record.listing)
         try:
             async with change.connection.begin_nested():
                 await market.publisher.publish(change, _owner(record), manifest, market.clock.now())

@@ -1,5 +1,6 @@
 """The listings' current versions, as each process holds them in memory."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -13,7 +14,9 @@ from piecework.server.market.contracts import Contract, OwnContract, tool_name
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.market.mirror import Mirror
 from piecework.server.market.versions import ListingRecord, Version
+from piecework.server.store import secrets
 from piecework.server.store.arrays import among
+from piecework.server.store.seals import Seals, Unreadable
 from piecework.server.store.tables.governance import own_contracts
 from piecework.server.store.tables.market import accounts, contracts, listings, versions
 from piecework_routing.offers import OfferIndex
@@ -21,6 +24,8 @@ from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.prices import PriceRise
+
+log = logging.getLogger(__name__)
 
 _VERSIONS = select(
     versions,
@@ -35,7 +40,8 @@ _VERSIONS = select(
 
 
 class Catalog:
-    def __init__(self, mirror: Mirror, dictionary: Dictionary) -> None:
+    def __init__(self, mirror: Mirror, dictionary: Dictionary, seals: Seals) -> None:
+        self.seals = seals
         #: The public offers that may be routed to.
         self.index = OfferIndex()
         #: By account, the unlisted and private ones that may be chosen for it as well.
@@ -123,7 +129,7 @@ class Catalog:
         found = self.all_current(ids)
         if older := [id for id in ids if id not in found]:
             rows = await connection.execute(_VERSIONS.where(versions.c.id.in_(older)))
-            found |= {row.id: self._version(row, wire.load(row.manifest, Manifest)) for row in rows}
+            found |= {row.id: self._version(row, self._manifest(row)) for row in rows}
         return found
 
     async def history(self, connection: AsyncConnection, listing_id: str) -> dict[str, str]:
@@ -154,9 +160,7 @@ class Catalog:
     ) -> None:
         wanted = true() if ids is None else listings.c.id.in_(ids)
         current = _VERSIONS.where(versions.c.id == listings.c.current_version_id, wanted)
-        rows = [
-            (row, wire.load(row.manifest, Manifest)) for row in await connection.execute(current)
-        ]
+        rows = [(row, self._manifest(row)) for row in await connection.execute(current)]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
         rises = await held_prices.pending(connection, ids)
         offered = (each.id for _, manifest in rows for each in manifest.capabilities)
@@ -216,6 +220,23 @@ class Catalog:
         if breach:
             version.misfits[id] = f"{breach}, or use another capability id."
 
+    def _manifest(self, row: Row[*tuple[Any, ...]]) -> Manifest:
+        try:
+            stored = secrets.whole_manifest(self.seals, row.id, row.manifest, row.sealed_url)
+        except Unreadable:
+            stored = row.manifest
+        return wire.load(stored, Manifest)
+
+    def _signing_secret(self, row: Row[*tuple[Any, ...]]) -> tuple[str, str | None]:
+        """With the listing's suspension. One that this process cannot decrypt is not called."""
+        try:
+            if row.sealed_url:
+                self.seals.unseal(row.sealed_url, row.id)
+            return self.seals.unseal(row.signing_secret, row.listing_id).decode(), row.suspension
+        except Unreadable as fault:
+            log.warning("%s is not served here. %s", row.name, fault.detail)
+            return "", row.suspension or fault.detail
+
     def _version(
         self,
         row: Row[*tuple[Any, ...]],
@@ -223,14 +244,15 @@ class Catalog:
         guest_ids: Iterable[str] = (),
         rises: dict[str, PriceRise] | None = None,
     ) -> Version:
+        signing_secret, suspension = self._signing_secret(row)
         listing = ListingRecord(
             id=row.listing_id,
             name=row.name,
             seller_id=row.account_id,
             admitted=row.admitted,
             paused=row.paused,
-            signing_secret=row.signing_secret,
-            suspension=row.suspension,
+            signing_secret=signing_secret,
+            suspension=suspension,
             guest_ids=frozenset(guest_ids),
             take_basis_points=row.take_basis_points,
             price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},

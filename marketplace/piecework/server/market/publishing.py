@@ -20,6 +20,8 @@ from piecework.server.market.versions import (
     mapping_of,
     sets_shared_contracts,
 )
+from piecework.server.store import secrets
+from piecework.server.store.seals import Seals
 from piecework.server.store.tables.market import listings, versions
 from piecework_adapters.outbound import AddressRefused, Outbound
 from piecework_adapters.signing import new_secret
@@ -61,7 +63,9 @@ class Publisher:
         """Whether the version is new. The very same version again changes nothing."""
         caller.require("sell")
         current = self._catalog.find(f"{caller.account_name}/{manifest.name}")
-        if current and await _was_published(change, current.listing.id, manifest):
+        if current and await _was_published(
+            change, self._catalog.seals, current.listing.id, manifest
+        ):
             return False
         self._check_endpoint(manifest)
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
@@ -75,7 +79,7 @@ class Publisher:
         await self._hold_to_contracts(change, caller, manifest, capabilities, now)
         if not current:
             await _require_room(change, caller)
-        listing_id = await _store(change, caller, manifest, now)
+        listing_id = await _store(change, self._catalog.seals, caller, manifest, now)
         check = self._rise_check(change, caller.account_id, listing_id, manifest, now)
         await check.after_publishing(current.manifest if current else None)
         if current:
@@ -217,12 +221,13 @@ def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
     return version
 
 
-async def _was_published(change: Change, listing_id: str, manifest: Manifest) -> bool:
+async def _was_published(change: Change, seals: Seals, listing_id: str, manifest: Manifest) -> bool:
     same = versions.c.listing_id == listing_id, versions.c.version == manifest.version
-    query = select(versions.c.manifest, versions.c.had_short_default_timeout).where(*same)
+    query = select(versions).where(*same)
     if not (row := (await change.connection.execute(query)).first()):
         return False
-    stored = wire.load(row.manifest, Manifest)
+    whole = secrets.whole_manifest(seals, row.id, row.manifest, row.sealed_url)
+    stored = wire.load(whole, Manifest)
     if row.had_short_default_timeout:
         _match_default_timeouts(stored, manifest)
     if stored != manifest:
@@ -250,15 +255,17 @@ async def _require_room(change: Change, caller: Caller) -> None:
         raise TooLarge(f"An account may have {limits.LISTINGS_PER_ACCOUNT:,} listings.")
 
 
-async def _store(change: Change, caller: Caller, manifest: Manifest, now: datetime) -> str:
+async def _store(
+    change: Change, seals: Seals, caller: Caller, manifest: Manifest, now: datetime
+) -> str:
     """Returns the listing's id."""
-    version_id = new_id("version", now)
+    version_id, new_listing_id = new_id("version", now), new_id("listing", now)
     listing = insert(listings).values(
-        id=new_id("listing", now),
+        id=new_listing_id,
         account_id=caller.account_id,
         name=manifest.name,
         current_version_id=version_id,
-        signing_secret=new_secret(),
+        signing_secret=seals.seal(new_secret().encode(), new_listing_id),
     )
     listing = listing.on_conflict_do_update(
         index_elements=["account_id", "name"], set_={"current_version_id": version_id}
@@ -269,8 +276,8 @@ async def _store(change: Change, caller: Caller, manifest: Manifest, now: dateti
             id=version_id,
             listing_id=listing_id,
             version=manifest.version,
-            manifest=wire.encode(manifest),
             published_at=now,
+            **secrets.version_columns(seals, version_id, wire.encode(manifest)),
         )
     )
     await change.touch("listing", listing_id)

@@ -2,15 +2,16 @@
 
 from collections.abc import Collection
 from datetime import datetime
+from typing import Any
 
-from msgspec.structs import asdict
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, Row, delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Change, Mirror
 from piecework.server.store import recovery_log
 from piecework.server.store.paging import Window, newest_first
+from piecework.server.store.seals import Seals
 from piecework.server.store.tables.webhooks import webhooks
 from piecework_adapters.outbound import AddressRefused, Outbound
 from piecework_adapters.signing import new_secret
@@ -61,7 +62,9 @@ def check(caller: Caller, request: WebhookRequest, outbound: Outbound) -> None:
         raise InvalidRequest(f"url: {refusal}") from None
 
 
-async def add(change: Change, caller: Caller, request: WebhookRequest, now: datetime) -> NewWebhook:
+async def add(
+    change: Change, seals: Seals, caller: Caller, request: WebhookRequest, now: datetime
+) -> NewWebhook:
     """`request` has passed `check`."""
     count = await change.connection.execute(select(func.count()).where(_of(caller)))
     if count.scalar_one() >= limits.WEBHOOKS_PER_ACCOUNT:
@@ -70,21 +73,30 @@ async def add(change: Change, caller: Caller, request: WebhookRequest, now: date
         )
     events = request.events and tuple(dict.fromkeys(request.events))
     webhook = NewWebhook(new_id("webhook", now), request.url, events, now, new_secret())
-    row = insert(webhooks).values(account_id=caller.account_id, **asdict(webhook))
+    row = insert(webhooks).values(
+        id=webhook.id,
+        account_id=caller.account_id,
+        url=seals.seal(webhook.url.encode(), webhook.id),
+        events=events,
+        secret=seals.seal(webhook.secret.encode(), webhook.id),
+        created_at=now,
+    )
     await change.connection.execute(row)
     await change.touch("webhook", caller.account_id)
     return webhook
 
 
-async def page(connection: AsyncConnection, caller: Caller, window: Window) -> Page[Webhook]:
+async def page(
+    connection: AsyncConnection, seals: Seals, caller: Caller, window: Window
+) -> Page[Webhook]:
     caller.require("read")
-    return await newest_first(
-        connection,
-        select(webhooks).where(_of(caller)),
-        webhooks.c.id,
-        window,
-        lambda row: Webhook(row.id, row.url, row.events and tuple(row.events), row.created_at),
-    )
+
+    def view(row: Row[*tuple[Any, ...]]) -> Webhook:
+        url = seals.unseal(row.url, row.id).decode()
+        return Webhook(row.id, url, row.events and tuple(row.events), row.created_at)
+
+    own = select(webhooks).where(_of(caller))
+    return await newest_first(connection, own, webhooks.c.id, window, view)
 
 
 async def remove(change: Change, caller: Caller, webhook_id: str) -> None:

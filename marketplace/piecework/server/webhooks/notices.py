@@ -12,6 +12,7 @@ from piecework.server.market.keyring import OPERATOR
 from piecework.server.market.mirror import Mirror
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
+from piecework.server.store.seals import Seals
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.views import task_view
@@ -30,6 +31,7 @@ class Notices:
         self,
         settings: Settings,
         database: Database,
+        seals: Seals,
         mirror: Mirror,
         outbound: Outbound,
         clock: Clock,
@@ -37,7 +39,7 @@ class Notices:
         self._clock = clock
         self._audience = Audience(mirror)
         self.sender = Sender(
-            self._audience, database, outbound, clock, settings.webhook_retry_seconds
+            self._audience, database, seals, outbound, clock, settings.webhook_retry_seconds
         )
 
     def start(self, background: Background) -> None:

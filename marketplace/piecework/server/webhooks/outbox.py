@@ -71,8 +71,9 @@ class Claim(Struct, frozen=True):
 
     webhook_id: str
     id: str
-    url: str
-    secret: str
+    #: These two are encrypted.
+    url: bytes
+    secret: bytes
     body: bytes
     tries: int
     created_at: datetime

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 async def add(market: "Marketplace", caller: Caller, asked: WebhookRequest) -> NewWebhook:
     endpoints.check(caller, asked, market.outbound)
     async with market.mirror.change() as change:
-        return await endpoints.add(change, caller, asked, market.clock.now())
+        return await endpoints.add(change, market.seals, caller, asked, market.clock.now())
 
 
 async def remove(market: "Marketplace", caller: Caller, webhook_id: str) -> None:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from piecework.server.background import Background
 from piecework.server.clock import Clock
 from piecework.server.store.database import Database, IgnoringOutage
+from piecework.server.store.seals import Seals, Unreadable
 from piecework.server.webhooks import outbox
 from piecework.server.webhooks.endpoints import Audience
 from piecework.server.webhooks.outbox import Claim, Try
@@ -33,12 +34,14 @@ class Sender:
         self,
         audience: Audience,
         database: Database,
+        seals: Seals,
         outbound: Outbound,
         clock: Clock,
         retry_seconds: float,
     ) -> None:
         self._audience = audience
         self._database = database
+        self._seals = seals
         self._outbound = outbound
         self._clock = clock
         self._retry_seconds = retry_seconds
@@ -75,17 +78,19 @@ class Sender:
             self.wake()
 
     async def _send(self, claim: Claim) -> Try:
-        signature = signed_headers(claim.secret, claim.id, claim.body, self._clock.now())
         try:
+            url = self._seals.unseal(claim.url, claim.webhook_id).decode()
+            secret = self._seals.unseal(claim.secret, claim.webhook_id).decode()
+            signature = signed_headers(secret, claim.id, claim.body, self._clock.now())
             answer = await self._outbound.request(
                 "POST",
-                claim.url,
+                url,
                 headers=_JSON | signature,
                 body=claim.body,
                 timeout_seconds=limits.NOTICE_SECONDS,
                 max_bytes=limits.NOTICE_ANSWER_BYTES,
             )
-        except OutboundError as fault:
+        except (OutboundError, Unreadable) as fault:
             return self._failure(claim, None, str(fault))
         if 200 <= answer.status < 300:
             return Try("delivered", answer.status, None)

@@ -21,7 +21,9 @@ async def create_webhook(request: Call) -> NewWebhook:
 async def list_webhooks(request: Call) -> Page[Webhook]:
     """Lists the account's endpoints, newest first."""
     async with request.market.database.connection() as connection:
-        return await endpoints.page(connection, request.caller, request.window())
+        return await endpoints.page(
+            connection, request.market.seals, request.caller, request.window()
+        )
 
 
 @delete("/v1/webhooks/{id:str}")

@@ -27,6 +27,11 @@ def moment(name: str, *, optional: bool = False) -> Column[datetime]:
     return Column(name, DateTime(timezone=True), nullable=optional)
 
 
+def sealed(name: str, *, optional: bool = False) -> Column[bytes]:
+    """Encrypted with the secret key. `store/secrets.py` must list it, for rotation."""
+    return Column(name, LargeBinary, nullable=optional)
+
+
 def document(name: str, *, optional: bool = False) -> Column[bytes]:
     """JSON, kept as bytes: `jsonb` refuses the character U+0000, which users' data may hold."""
     return Column(name, LargeBinary, nullable=optional)

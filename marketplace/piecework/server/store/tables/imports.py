@@ -18,6 +18,7 @@ imports = Table(
     words("problem", optional=True),
     #: The version that was current when it was imported.
     words("replaces_version_id", optional=True),
+    #: These two are encrypted, since they hold the agent's address.
     document("manifest"),
     document("baseline"),
     #: What each field that it waits for must be.

@@ -16,7 +16,16 @@ from sqlalchemy import (
     true,
 )
 
-from piecework.server.store.tables.columns import document, flag, key, link, metadata, moment, words
+from piecework.server.store.tables.columns import (
+    document,
+    flag,
+    key,
+    link,
+    metadata,
+    moment,
+    sealed,
+    words,
+)
 
 deployment = Table(
     "deployment",
@@ -25,7 +34,11 @@ deployment = Table(
     words("id"),
     words("currency"),
     #: Signs what one process hands out and another must recognise.
-    Column("secret", LargeBinary, nullable=False),
+    sealed("secret"),
+    #: The secret key, where the servers made it, encrypted with the NATS seed.
+    sealed("sealed_key", optional=True),
+    #: False until a server has encrypted what the first release stored.
+    flag("has_sealed_secrets"),
     #: Counts changes to the market. Its row lock puts them in one order.
     Column("revision", BigInteger, nullable=False, server_default="0"),
     flag("sign_up_closed"),
@@ -105,7 +118,7 @@ listings = Table(
     words("current_version_id"),
     flag("paused"),
     words("suspension", optional=True),
-    words("signing_secret"),
+    sealed("signing_secret"),
     UniqueConstraint("account_id", "name"),
 )
 
@@ -115,7 +128,9 @@ versions = Table(
     key(),
     link("listing_id", "listings.id"),
     words("version"),
+    #: Without its agent's address, which is the next column.
     document("manifest"),
+    sealed("sealed_url", optional=True),
     moment("published_at"),
     #: Whether it was published when a manifest with no time-out was stored with one of 10 s.
     flag("had_short_default_timeout"),

@@ -47,7 +47,7 @@ import_reviews = Table(
     metadata,
     key(),
     link("account_id", "accounts.id"),
-    #: Without its document and its credential, which are the next two.
+    #: Without its document and its credential, which are the next two. All four are encrypted.
     document("request"),
     document("document", optional=True),
     Column("sealed", LargeBinary),

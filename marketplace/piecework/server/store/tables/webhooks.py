@@ -2,7 +2,15 @@
 
 from sqlalchemy import ARRAY, Column, Index, Integer, Table, Text, text
 
-from piecework.server.store.tables.columns import document, key, link, metadata, moment, words
+from piecework.server.store.tables.columns import (
+    document,
+    key,
+    link,
+    metadata,
+    moment,
+    sealed,
+    words,
+)
 
 _PENDING = text("due_at IS NOT NULL")
 
@@ -11,10 +19,10 @@ webhooks = Table(
     metadata,
     key(),
     link("account_id", "accounts.id"),
-    words("url"),
+    sealed("url"),
     #: Null for all of them.
     Column("events", ARRAY(Text)),
-    words("secret"),
+    sealed("secret"),
     moment("created_at"),
     Index("webhooks_by_account", "account_id", "id"),
 )

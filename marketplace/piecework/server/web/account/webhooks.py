@@ -17,7 +17,7 @@ _DELIVERIES = 50
 @page("/keys/webhooks")
 async def webhooks_page(visit: Visit) -> View:
     async with visit.market.database.connection() as connection:
-        found = await endpoints.page(connection, visit.caller, _ALL)
+        found = await endpoints.page(connection, visit.market.seals, visit.caller, _ALL)
     return await show(
         visit, "account/webhooks.html", webhooks=found.items, events=get_args(EventType)
     )
@@ -33,7 +33,7 @@ async def add_webhook(visit: Visit) -> View:
 @page("/keys/webhooks/{id:str}")
 async def deliveries_page(visit: Visit, id: str) -> View:
     async with visit.market.database.connection() as connection:
-        found = await endpoints.page(connection, visit.caller, _ALL)
+        found = await endpoints.page(connection, visit.market.seals, visit.caller, _ALL)
         deliveries = await outbox.page(connection, visit.caller, id, visit.page_of(_DELIVERIES))
     webhook = next(each for each in found.items if each.id == id)
     return await show(visit, "account/deliveries.html", webhook=webhook, deliveries=deliveries)

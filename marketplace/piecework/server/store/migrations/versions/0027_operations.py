@@ -1,10 +1,15 @@
-"""Which keys serve agents on NATS."""
+"""Which keys serve agents on NATS, and columns for encrypted secrets.
+
+A migration has no key, so the secrets are encrypted by the first server that starts.
+"""
 
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0027"
 down_revision = "0026"
+
+_SECRETS = (("listings", "signing_secret"), ("webhooks", "url"), ("webhooks", "secret"))
 
 
 def upgrade() -> None:
@@ -18,3 +23,12 @@ def upgrade() -> None:
         WHERE revoked_at IS NULL AND 'sell' = ANY(scopes)
           AND account_id IN (SELECT account_id FROM listings)
     """)
+    for table, column in _SECRETS:
+        using = f"convert_to({column}, 'UTF8')"
+        op.alter_column(table, column, type_=sa.LargeBinary(), postgresql_using=using)
+    op.add_column("versions", sa.Column("sealed_url", sa.LargeBinary()))
+    op.add_column("deployment", sa.Column("sealed_key", sa.LargeBinary()))
+    op.add_column(
+        "deployment",
+        sa.Column("has_sealed_secrets", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )

@@ -23,7 +23,7 @@ async def find_file(call: Call, file_id: str) -> File:
 
 async def file_content(call: Call, file_id: str) -> Stream:
     file = await find_file(call, file_id)
-    pieces = await call.market.locker.contents.read(file)
+    pieces = await call.market.locker.contents.read(file, call.auth)
     return Stream(pieces, headers=attachment(file.name, file.media_type, file.size))
 
 

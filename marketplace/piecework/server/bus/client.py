@@ -60,7 +60,7 @@ class _Parser(Parser):
         super().__init__(client)
 
     def reset(self) -> None:
-        super().reset()  # type: ignore[no-untyped-call]
+        super().reset()
         self._unread = bytearray()
 
     async def parse(self, data: bytes = b"") -> None:

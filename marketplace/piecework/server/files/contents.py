@@ -2,15 +2,18 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, delete, exists, insert, or_, select, update
+from sqlalchemy import ColumnElement, delete, exists, or_, select, update
+from sqlalchemy.dialects.postgresql import insert
 
 from piecework.server.clock import Clock
 from piecework.server.files import records, uploads
+from piecework.server.files.disk import RESULTS, UNFUNDED, UPLOADS, Disk
 from piecework.server.files.storage import Storage
+from piecework.server.files.unfunded import UnfundedQuota
 from piecework.server.files.uploads import Tally, Upload
 from piecework.server.market.callers import Caller
 from piecework.server.store.database import Database
@@ -18,7 +21,7 @@ from piecework.server.store.tables.files import files
 from piecework.server.store.tables.tasks import tasks
 from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits
-from piecework_schemas.errors import Forbidden, InvalidRequest, TryLater
+from piecework_schemas.errors import Forbidden, InvalidRequest, PieceworkError, TooLarge, TryLater
 from piecework_schemas.files import File
 from piecework_schemas.names import new_id
 
@@ -31,27 +34,49 @@ _CLEARED_AT_ONCE = 10_000
 
 
 class Contents:
-    def __init__(self, storage: Storage, database: Database, clock: Clock) -> None:
+    def __init__(
+        self, storage: Storage, database: Database, clock: Clock, disk: Disk, quota: UnfundedQuota
+    ) -> None:
         self._storage = storage
         self._database = database
         self._clock = clock
+        self._disk = disk
+        self._quota = quota
 
     async def store(self, uploader: Caller | Grant, upload: Upload) -> File:
-        file_id = new_id("file", self._clock.now())
-        tally = Tally(await self._reserve(file_id, uploader, upload))
-        try:
-            await self._write(file_id, tally.of(upload.pieces))
-        except Exception:
-            with suppress(TryLater):
-                await self._remove(file_id)
-            raise
-        return await self._complete(file_id, uploader, tally)
+        file_id, origin = new_id("file", self._clock.now()), _origin(uploader)
+        async with self._excusing(uploader, TryLater, TooLarge):
+            reserves = await self._require_room(uploader, upload.size or 0)
+        is_limited = reserves == UNFUNDED and not await self._quota.is_funded(origin["account_id"])
+        unfunded_bytes = self._quota.bytes_for_files(origin["account_id"]) if is_limited else None
+        tally = await self._reserve(file_id, uploader, upload, unfunded_bytes)
+        async with self._excusing(uploader, TryLater):
+            try:
+                await self._write(file_id, tally, self._disk.guard(upload.pieces, reserves))
+            except Exception:
+                with suppress(TryLater):
+                    await self._remove(file_id)
+                raise
+        file = await self._complete(file_id, uploader, tally)
+        if is_limited:
+            await self._quota.record(origin["account_id"])
+        return file
 
-    async def read(self, file: File) -> AsyncIterator[bytes]:
+    async def read(self, file: File, grant: Grant | None = None) -> AsyncIterator[bytes]:
         """The first piece is read here, while a failure can still be answered as one."""
         pieces = self._storage.read(file.id)
-        with _storage_faults():
-            return _joined(await anext(pieces, b""), pieces)
+        async with self._excusing(grant, TryLater):
+            with _storage_faults():
+                return _joined(await anext(pieces, b""), pieces)
+
+    async def failure_of(self, attempt_id: str) -> str | None:
+        """Why the marketplace could not store or read one of the attempt's files, if so."""
+        async with self._database.connection() as connection:
+            found = await connection.execute(select(files.c.name).filter_by(id=attempt_id))
+            return found.scalar_one_or_none()
+
+    async def check_storage(self) -> None:
+        await self._disk.check(self._storage)
 
     async def delete(self, caller: Caller, file_id: str) -> None:
         async with self._database.transaction() as connection:
@@ -73,7 +98,46 @@ class Contents:
             for file_id in file_ids:
                 await self._remove(file_id)
 
-    async def _reserve(self, file_id: str, uploader: Caller | Grant, upload: Upload) -> int:
+    async def _require_room(self, uploader: Caller | Grant, size: int) -> float:
+        """For whoever will own the file. Returns how many reserves the upload must leave free."""
+        is_result = isinstance(uploader, Grant)
+        owner_id = uploader.customer_id if isinstance(uploader, Grant) else uploader.account_id
+        if is_result:
+            async with self._database.connection() as connection:
+                await uploads.require_room_for_results(connection, owner_id)
+        await self._quota.require(owner_id)
+        reserves = RESULTS if is_result else UPLOADS
+        if not await self._quota.is_funded(owner_id):
+            reserves = UNFUNDED
+        await self._disk.require_room(reserves, size)
+        return reserves
+
+    @asynccontextmanager
+    async def _excusing(
+        self, user: Caller | Grant | None, *faults: type[PieceworkError]
+    ) -> AsyncIterator[None]:
+        """Records a fault that is not the agent's, for whichever process owns its attempt."""
+        try:
+            yield
+        except faults as fault:
+            if isinstance(user, Grant):
+                row = insert(files).values(
+                    id=user.attempt_id,
+                    account_id=user.seller_id,
+                    status="failed",
+                    name=fault.detail if isinstance(fault, TryLater) else uploads.CUSTOMER_IS_FULL,
+                    media_type="",
+                    size=0,
+                    created_at=self._clock.now(),
+                    expires_at=self._clock.now() + UNPAID_LIFETIME,
+                )
+                async with self._database.connection() as connection:
+                    await connection.execute(row.on_conflict_do_nothing())
+            raise
+
+    async def _reserve(
+        self, file_id: str, uploader: Caller | Grant, upload: Upload, unfunded_bytes: int | None
+    ) -> Tally:
         now, origin = self._clock.now(), _origin(uploader)
         row = insert(files).values(
             id=file_id,
@@ -85,17 +149,18 @@ class Contents:
             **origin,
         )
         async with self._database.transaction() as connection:
-            room_bytes = await uploads.room_for(connection, origin["account_id"], upload.size)
+            account_id = origin["account_id"]
+            tally = await uploads.room_for(connection, account_id, upload.size, unfunded_bytes)
             if isinstance(uploader, Grant):
                 await uploads.require_room_in_step(connection, uploader)
-            await connection.execute(row.values(size=room_bytes))
-        return room_bytes
+            await connection.execute(row.values(size=tally.room_bytes))
+        return tally
 
-    async def _write(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
+    async def _write(self, file_id: str, tally: Tally, pieces: AsyncIterator[bytes]) -> None:
         try:
             async with asyncio.timeout(limits.UPLOAD_SECONDS):
-                with _storage_faults():
-                    await self._storage.put(file_id, pieces)
+                with _storage_faults(lambda: self._disk.note_failure(tally.size)):
+                    await self._storage.put(file_id, tally.of(pieces))
         except TimeoutError:
             raise InvalidRequest(
                 f"An upload may take {limits.UPLOAD_SECONDS:,} s at most."
@@ -148,10 +213,11 @@ async def _joined(first: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncItera
 
 
 @contextmanager
-def _storage_faults() -> Iterator[None]:
+def _storage_faults(on_fault: Callable[[], None] = lambda: None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        on_fault()
         # As text, or the log would withhold it. It names only folders, buckets and ids.
         log.warning("The file store failed: %s", str(error))
         raise TryLater("The file store failed. The marketplace's log has the cause.") from None

@@ -12,8 +12,10 @@ from piecework.server.clock import Clock
 from piecework.server.extras import needs_extra
 from piecework.server.files import records, uploads
 from piecework.server.files.contents import UNPAID_LIFETIME, Contents
+from piecework.server.files.disk import Disk
 from piecework.server.files.places import Place, ids_at, places_in
 from piecework.server.files.storage import Folder, Storage
+from piecework.server.files.unfunded import UnfundedQuota
 from piecework.server.market.dictionary import Dictionary
 from piecework.server.settings import Settings
 from piecework.server.store.database import Database
@@ -22,11 +24,12 @@ from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.verifier import Rejected
 from piecework_schemas import limits
-from piecework_schemas.errors import InvalidInput, InvalidRequest, quoted
+from piecework_schemas.errors import InvalidInput, InvalidRequest, TooLarge, TryLater, quoted
 from piecework_schemas.manifests import Capability
-from piecework_schemas.names import is_id
+from piecework_schemas.names import is_id, new_id
 
 _CLEAR_SECONDS = 60
+_CHECK_SECONDS = 1
 _NOT_MADE = "The result names a file that was neither given to the step nor uploaded for it."
 _HAND_OVER = """
     UPDATE files SET account_id = $1, status = 'kept', expires_at = NULL
@@ -45,13 +48,17 @@ class Locker:
         self._database = database
         self._dictionary = dictionary
         self._clock = clock
+        self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
+        self.unfunded = UnfundedQuota(database, self.disk)
         #: An approved name keeps its schema for ever, so neither of these is ever out of date.
         self._known: dict[str, tuple[Place, ...]] = {}
         self._plain: set[str] = set()
 
     async def start(self, stack: AsyncExitStack, background: Background) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
-        self.contents = Contents(storage, self._database, self._clock)
+        self.contents = Contents(storage, self._database, self._clock, self.disk, self.unfunded)
+        await self.contents.check_storage()
+        background.every(_CHECK_SECONDS, self.contents.check_storage)
         background.every(_CLEAR_SECONDS, self.contents.clear)
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
@@ -82,9 +89,22 @@ class Locker:
             )
 
     async def require_room(self, customer_id: str) -> None:
-        """Refuses the task, rather than let its agent's upload fail and take the blame."""
+        """Refuses the task, rather than let its agent's upload fail after it has worked."""
+        await self.disk.require_results()
         async with self._database.connection() as connection:
             await uploads.require_room_for_results(connection, customer_id)
+
+    async def obstacle(self, task: LiveTask, capability: Capability) -> str | None:
+        """Why the result of a step that is about to be sent could not be stored, if so."""
+        if self.makes_files(capability) and self.disk.problem:
+            return self.disk.problem
+        try:
+            # Only an account that has had money can have a task that may cost something.
+            if not task.state.ceiling:
+                await self.unfunded.require(task.order.account_id)
+        except (TooLarge, TryLater) as refusal:
+            return refusal.detail
+        return None
 
     async def require_made(self, step_id: str, seller_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `Rejected` for a file that was not uploaded for this step.

@@ -2,17 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from msgspec import Struct
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.files import unfunded
 from piecework.server.store.tables.files import files
 from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge
 
+CUSTOMER_IS_FULL = "The customer has no room for more files until they delete some."
 _NAME = re.compile(r"(?!\.\.?$)[^/\\\x00-\x1f\x7f-\x9f]+")
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]+/[\w!#$&^.+-]+( *;[ -~]*)?", re.ASCII)
 
@@ -44,22 +46,28 @@ class Upload(Struct, frozen=True, kw_only=True):
 class Tally:
     """Measures the content as it passes, and stops it at the end of its room."""
 
-    def __init__(self, room_bytes: int) -> None:
+    def __init__(self, room_bytes: int, refusal: Callable[[int], TooLarge]) -> None:
         self.size = 0
         self.digest = hashlib.sha256()
-        self._room_bytes = room_bytes
+        self.room_bytes = room_bytes
+        self._refusal = refusal
 
     async def of(self, pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         async for piece in pieces:
             self.size += len(piece)
-            if self.size > self._room_bytes:
-                raise _too_large(self._room_bytes)
+            if self.size > self.room_bytes:
+                raise self._refusal(self.room_bytes)
             self.digest.update(piece)
             yield piece
 
 
-async def room_for(connection: AsyncConnection, account_id: str, size: int | None) -> int:
-    """The bytes to set aside. The account's other uploads wait for the end of this transaction."""
+async def room_for(
+    connection: AsyncConnection, account_id: str, size: int | None, unfunded_bytes: int | None
+) -> Tally:
+    """Sets bytes aside. The account's other uploads wait for the end of this transaction.
+
+    `unfunded_bytes` is the quota for files of an account that has never had money.
+    """
     lock = func.pg_advisory_xact_lock(func.hashtextextended(f"files {account_id}", 0))
     await connection.execute(select(lock))
     count, stored_bytes = await _usage(connection, files.c.account_id == account_id)
@@ -67,10 +75,14 @@ async def room_for(connection: AsyncConnection, account_id: str, size: int | Non
         raise TooLarge(
             f"An account may have {limits.FILES_PER_ACCOUNT:,} files. Delete some first."
         )
-    left_bytes = max(0, limits.STORED_BYTES_PER_ACCOUNT - stored_bytes)
+    left_bytes, refusal = max(0, limits.STORED_BYTES_PER_ACCOUNT - stored_bytes), _too_large
+    if unfunded_bytes is not None and unfunded_bytes - stored_bytes < left_bytes:
+        left_bytes, refusal = max(0, unfunded_bytes - stored_bytes), unfunded.too_large
     if (size or 0) > left_bytes:
-        raise _too_large(left_bytes)
-    return min(left_bytes, limits.FILE_BYTES) if size is None else size
+        raise refusal(left_bytes)
+    if size is None and left_bytes < limits.FILE_BYTES:
+        return Tally(left_bytes, refusal)
+    return Tally(limits.FILE_BYTES if size is None else size, _too_large)
 
 
 async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> None:
@@ -79,26 +91,26 @@ async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> Non
     )
     if made >= limits.FILES_PER_STEP:
         raise TooLarge(f"An agent may upload {limits.FILES_PER_STEP} files for one step.")
-    await require_room_for_results(connection, grant.customer_id)
 
 
 async def require_room_for_results(connection: AsyncConnection, customer_id: str) -> None:
     """Results may take a customer past the quota, but not on and on."""
     count, stored_bytes = await _usage(connection, files.c.account_id == customer_id)
     if count > limits.FILES_PER_ACCOUNT or stored_bytes > limits.STORED_BYTES_PER_ACCOUNT:
-        raise TooLarge("The customer has no room for more files until they delete some.")
+        raise TooLarge(CUSTOMER_IS_FULL)
 
 
 async def _usage(connection: AsyncConnection, *which: ColumnElement[bool]) -> tuple[int, int]:
-    query = select(func.count(), func.coalesce(func.sum(files.c.size), 0)).where(*which)
+    query = select(func.count(), func.coalesce(func.sum(files.c.size), 0))
+    query = query.where(files.c.status != "failed", *which)
     count, size = (await connection.execute(query)).one()
     return count, int(size)
 
 
-def _too_large(room_bytes: int) -> TooLarge:
-    if room_bytes >= limits.FILE_BYTES:
+def _too_large(left_bytes: int) -> TooLarge:
+    if left_bytes >= limits.FILE_BYTES:
         return TooLarge(f"A file may be {limits.FILE_BYTES:,} bytes at most.")
     return TooLarge(
         f"An account may store {limits.STORED_BYTES_PER_ACCOUNT:,} bytes, "
-        f"and this one has {room_bytes:,} left. Delete some files first."
+        f"and this one has {left_bytes:,} left. Delete some files first."
     )

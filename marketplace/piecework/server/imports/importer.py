@@ -38,6 +38,7 @@ class Importer:
 
     async def run(self, caller: Caller, request: ImportRequest) -> Imported:
         caller.require("sell")
+        await self._market.locker.unfunded.require(caller.account_id, len(request.document or ""))
         self._require_room(caller)
         self._importing.append(caller.account_id)
         try:

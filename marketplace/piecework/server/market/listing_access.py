@@ -10,6 +10,7 @@ from piecework.server.market.trials import TrialRun
 from piecework.server.market.versions import Version
 from piecework.server.store.paging import Window, by_name
 from piecework_routing.standings import standing
+from piecework_schemas import wire
 from piecework_schemas.listings import Listing, Standings
 from piecework_schemas.manifests import HttpRuntime, Manifest
 from piecework_schemas.pages import Page
@@ -37,6 +38,10 @@ async def publish(
     market: "Marketplace", caller: Caller, manifest: Manifest
 ) -> tuple[Listing, bool]:
     """The listing, with its signing secret where it has a use; and whether the version is new."""
+    current = market.catalog.find(f"{caller.account_name}/{manifest.name}")
+    # An agent publishes its manifest again at every start, which stores nothing.
+    if not current or current.manifest.version != manifest.version:
+        await market.locker.unfunded.require(caller.account_id, len(wire.encode(manifest)))
     await market.publisher.check_values(caller, manifest)
     async with market.mirror.change() as change:
         is_new = await market.publisher.publish(

@@ -9,6 +9,7 @@ from piecework.server.market import proposals
 from piecework.server.market.callers import Caller
 from piecework.server.market.dictionary import Entry
 from piecework.server.market.editions import Edition, require_distinct_aliases
+from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import Field, FieldProposal, Proposal
 
@@ -28,6 +29,7 @@ async def submit(
         raise InvalidRequest(f"schema: {fault}")
     require_distinct_aliases(proposal)
     if not dry_run:
+        await market.locker.unfunded.require(caller.account_id, len(wire.encode(proposal)))
         async with market.mirror.change() as change:
             await proposals.propose(Edition(change, dictionary, caller, now), proposal)
     entry = Entry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)

@@ -1,7 +1,7 @@
 """Every secret in the database: encrypting, checking, rotating and, as a last resort, dropping."""
 
 from collections.abc import AsyncIterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 from msgspec import Raw
@@ -151,7 +151,7 @@ async def _values(
     query = select(*sealed.key, sealed.column).where(sealed.column.is_not(None))
     async with connection.stream(query.execution_options(yield_per=sealed.rows_at_once)) as found:
         async for rows in found.partitions():
-            yield [(tuple(row[:-1]), row[-1]) for row in rows]
+            yield [(tuple(row[:-1]), cast(bytes, row[-1])) for row in rows]
 
 
 async def _replace(

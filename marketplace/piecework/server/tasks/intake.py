@@ -110,6 +110,7 @@ class Intake:
         caller.require("buy")
         if request.quote:
             raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
+        await self.locker.unfunded.require(caller.account_id, current_entry().body_bytes)
         # The router keeps a newcomer's trial for the task that drew it, and this may never run.
         draft = await self._draft(caller, replace(request, trials=False), is_quoting=True)
         async with self.database.connection() as connection:
@@ -190,6 +191,10 @@ class Intake:
         """Plan the task and place its hold."""
         caller, cap = submission.caller, submission.caller.cap_at(self.clock)
         draft = await self._draft(caller, request)
+        # An account that has never had money can place no other hold than an empty one.
+        if not draft.proposal.ceiling:
+            size = current_entry().body_bytes
+            await self.locker.unfunded.require(caller.account_id, size, is_task=True)
         for _ in range(_HOLD_TRIES):
             task = self._new_task(submission, draft)
             opened = await self._open(task, ticket, cap, run_here=bool(submission.wait_seconds))

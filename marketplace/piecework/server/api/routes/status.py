@@ -27,7 +27,7 @@ class Health(Struct):
 
 @get("/health", public=True, keyed=False)
 async def get_health(request: Call) -> Health:
-    """Answers 200 once the database and NATS are usable."""
+    """Answers 200 once the database, NATS and the file store are usable."""
     return await _readiness(request.market)
 
 
@@ -70,6 +70,7 @@ async def _readiness(market: Marketplace) -> Health:
         raise TryLater("The marketplace is starting or stopping.")
     if not market.bus.client.is_connected:
         raise TryLater("NATS is not answering.")
+    await market.locker.disk.require_results()
     async with asyncio.timeout(_HEALTH_SECONDS), market.database.connection() as connection:
         await connection.execute(select(1))
     return Health("ok")

@@ -7,6 +7,8 @@
 - `offered`: a result names it, so its seller can no longer take it back;
 - `kept`: its account uploaded it, or paid for it;
 - `deleted`: only the steps that were given it can still read it;
+- `failed`: it has no content, and records that the marketplace failed an attempt's upload or
+  download;
 - `void`: nobody can read it, and its content is being removed.
 """
 
@@ -33,4 +35,9 @@ files = Table(
     Index("files_by_account", "account_id", "id"),
     Index("files_by_task", "task_id", postgresql_where=text("task_id IS NOT NULL")),
     Index("files_by_expiry", "expires_at", postgresql_where=text("expires_at IS NOT NULL")),
+)
+
+#: What each account without money was last measured to store, so that they can be added up.
+unfunded_usage = Table(
+    "unfunded_usage", metadata, key("account_id"), Column("bytes", BigInteger, nullable=False)
 )

@@ -17,6 +17,7 @@ from piecework.server.tasks.executor.hiring import Hiring
 from piecework.server.tasks.live import AttemptRow, LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.stop import Stop
+from piecework_adapters.foreign.calls import NO_FILES
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
 from piecework_schemas import limits, messages, wire
@@ -55,6 +56,10 @@ class AttemptRun:
     async def perform(self, allowance: Usage, stop: Stop, *, patient: bool) -> Finding:
         """Try the step within `allowance`. One with effects is not cut off once it is sent."""
         step, seconds = self._step, allowance.elapsed_ms / 1000
+        if reason := await self._facilities.locker.obstacle(self._task, self.offer.capability):
+            return Finding(
+                outcome="unavailable", detail=reason, nothing_done=True, is_unstorable=True
+            )
         errand = Errand(stop, patient, step.instance_id, self._count_results)
         if self.offer.capability.effects:
             errand.stop_once_sent = self._task.stop.for_effects()
@@ -66,6 +71,8 @@ class AttemptRun:
         if (output := finding.output) is not None:
             finding = await self._review(finding, output, errand.stop_once_sent or stop)
             finding.withheld = output if finding.output is None else None
+        if finding.blame != "no" or finding.retryable or finding.outcome == "error":
+            return await self._excuse(finding, errand)
         return finding
 
     @property
@@ -141,6 +148,15 @@ class AttemptRun:
         self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
         self.usage = self.uncapped_usage.within(allowance)
         return finding
+
+    async def _excuse(self, finding: Finding, errand: Errand) -> Finding:
+        """An agent is not at fault where the marketplace could not store or read its files."""
+        contents = self._facilities.locker.contents
+        if errand.files is NO_FILES or not (reason := await contents.failure_of(self.id)):
+            return finding
+        return replace(
+            finding, outcome="lost", detail=reason, blame="no", retryable=False, is_unstorable=True
+        )
 
     def _count_results(self) -> int:
         return len(self._task.outputs)

@@ -23,6 +23,7 @@ from piecework_schemas.tasks import Outcome
 #: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
 Blame = Literal["no", "yes", "if_a_rival_succeeds"]
 JUDGE_AWAY = "judge_unavailable"
+STORAGE_FAILED = "storage_failed"
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
     "check_failed": "check_failed",
@@ -55,6 +56,8 @@ class Finding(Struct, kw_only=True):
     reported: Usage | None = None
     flags: list[str] = []
     score: int | None = None
+    #: No rival's result could be stored either, so none is ordered.
+    is_unstorable: bool = False
 
 
 def code_of(outcome: Outcome) -> str:

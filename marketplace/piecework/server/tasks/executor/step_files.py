@@ -25,7 +25,7 @@ class StepFiles:
             file = await records.find(connection, self._grant, file_id)
         self._read_bytes += file.size
         require_small(self._read_bytes)
-        content = b"".join([piece async for piece in await self._contents.read(file)])
+        content = b"".join([piece async for piece in await self._contents.read(file, self._grant)])
         return Attachment(file.name, file.media_type, content)
 
     async def store(self, attachment: Attachment) -> str:

@@ -13,7 +13,7 @@ from piecework.server.tasks.executor import cap, compensation, questions, settle
 from piecework.server.tasks.executor.attempts import AttemptRun
 from piecework.server.tasks.executor.briefing import debrief
 from piecework.server.tasks.executor.facilities import Facilities
-from piecework.server.tasks.executor.findings import JUDGE_AWAY, Finding, code_of
+from piecework.server.tasks.executor.findings import JUDGE_AWAY, STORAGE_FAILED, Finding, code_of
 from piecework.server.tasks.executor.inputs import check_bound_values, input_of, require_fit
 from piecework.server.tasks.executor.retries import back_off_seconds
 from piecework.server.tasks.executor.setbacks import Setbacks
@@ -256,6 +256,8 @@ class StepRun:
         reason = f"{attempt.offer.listing}: {finding.detail}"
         self._setbacks.note(reason, code_of(finding.outcome))
         self._withheld = finding.withheld or {}
+        if finding.is_unstorable:
+            self._setbacks.last_word = Problem(STORAGE_FAILED, finding.detail or "")
         if finding.outcome == "needs_human":
             self._facilities.notices.needs_human(
                 self._task, self._step, attempt.offer, attempt.input, finding.detail or ""

@@ -1,4 +1,4 @@
-"""Which keys serve agents on NATS, and columns for encrypted secrets.
+"""Which keys serve agents on NATS, columns for encrypted secrets, and unfunded accounts' usage.
 
 A migration has no key, so the secrets are encrypted by the first server that starts.
 """
@@ -31,4 +31,9 @@ def upgrade() -> None:
     op.add_column(
         "deployment",
         sa.Column("has_sealed_secrets", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
+    op.create_table(
+        "unfunded_usage",
+        sa.Column("account_id", sa.Text(), primary_key=True),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
     )

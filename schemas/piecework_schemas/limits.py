@@ -188,6 +188,7 @@ CONTEXT_CHARS = 200
 A2A_DATA_DEPTH = 28
 A2A_PAGE_TASKS = 100
 A2A_VALUES = 100_000
+A2A_MESSAGE_VALUES = 20_000
 #: Of all the files in one result. The rest are given as addresses, which need the API key.
 INLINE_FILE_BYTES = 2 * MIB
 

@@ -1,11 +1,13 @@
 """A task with more results than one answer could hold is read in pieces, through every way in."""
 
+import json
+
 import pytest
 
 from piecework_schemas import limits, wire
 from tests.harness import ok
 from tests.harness.browsers import reading
-from tests.harness.doors import mcp_client
+from tests.harness.doors import a2a_client, a2a_send, mcp_client
 
 ITEMS = [str(number) for number in range(8)]
 RESULT_CHARS = 700_000
@@ -79,3 +81,12 @@ async def test_a_list_has_tasks_whose_state_is_large(seller, customer):
     task = await customer.task(workflow=WORKFLOW, input={"texts": ["a"] * 50})
     (listed,) = (await customer.read("/v1/tasks"))["items"]
     assert (listed["id"], listed["charge"]["total"]) == (task["id"], "0.500000")
+
+
+async def test_a2a_gives_an_output_of_many_values_as_text_alone(seller, customer):
+    words = ["word"] * limits.A2A_MESSAGE_VALUES
+    await seller.sell(ok(texts=words), outputs=["texts"])
+    async with a2a_client(customer) as client:
+        (answer,) = await a2a_send(client, {"text": "Hm."})
+    (part,) = answer["task"]["artifacts"][0]["parts"]
+    assert json.loads(part["text"]) == {"texts": words}

@@ -22,17 +22,19 @@ def with_integers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def fits_data_part(value: object) -> bool:
+def fits_data_part(value: object, most_values: int = limits.A2A_MESSAGE_VALUES) -> bool:
     """Whether protobuf would carry it unchanged, and quickly."""
-    return not is_too_large(value) and not any(
+    return not is_too_large(value, most_values=most_values) and not any(
         isinstance(inner, int) and _is_inexact(inner) for inner, _ in _values(value)
     )
 
 
-def is_too_large(value: object, outer_levels: int = 0) -> bool:
+def is_too_large(
+    value: object, outer_levels: int = 0, most_values: int = limits.A2A_VALUES
+) -> bool:
     """Protobuf converts values one by one in Python, while every other request waits."""
     return any(
-        count >= limits.A2A_VALUES or depth > limits.A2A_DATA_DEPTH + outer_levels
+        count >= most_values or depth > limits.A2A_DATA_DEPTH + outer_levels
         for count, (_, depth) in enumerate(_values(value))
     )
 

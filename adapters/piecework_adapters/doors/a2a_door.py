@@ -73,9 +73,9 @@ def _read(body: bytes, media_type: str) -> object:
         if "json" not in media_type.lower():
             return ContentTypeNotSupportedError("Send JSON, as Content-Type: application/json.")
         return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
-    if is_too_large(value, _LEVELS_ABOVE_DATA):
+    if is_too_large(value, _LEVELS_ABOVE_DATA, limits.A2A_MESSAGE_VALUES):
         return InvalidRequestError(
-            message=f"A request may have {limits.A2A_VALUES:,} JSON values, "
+            message=f"A request may have {limits.A2A_MESSAGE_VALUES:,} JSON values, "
             f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
     return value

@@ -95,7 +95,7 @@ class Methods(RequestHandler):
             query = _query(params, self._listing.name)
             page, total = await self._counter.threads.page(query)
             return types.ListTasksResponse(
-                tasks=[await self._shown(each) for each in page.items],
+                tasks=[await self._shown(each, len(page.items)) for each in page.items],
                 next_page_token=page.next or "",
                 page_size=query.limit,
                 total_size=total,
@@ -125,8 +125,8 @@ class Methods(RequestHandler):
         context = await self._counter.threads.context_of(self._listing.name, task_id)
         return Threaded(await self._counter.task(task_id, 0), context)
 
-    async def _shown(self, found: Threaded) -> types.Task:
-        return await a2a_task(found.task, found.context, self._listing, self._counter)
+    async def _shown(self, found: Threaded, among: int = 1) -> types.Task:
+        return await a2a_task(found.task, found.context, self._listing, self._counter, among)
 
     async def _updates(self, first: Threaded) -> AsyncGenerator[Event]:
         """Each change of state, up to the next one at which the task rests."""

@@ -32,11 +32,16 @@ STATES: dict[tasks.TaskStatus, TaskState] = {
 }
 
 
-async def a2a_task(task: Task, context: str, listing: Listed, counter: Counter) -> A2aTask:
+async def a2a_task(
+    task: Task, context: str, listing: Listed, counter: Counter, among: int = 1
+) -> A2aTask:
+    """`among` is the number of tasks in the answer, which share its allowance of data values."""
     shown = A2aTask(id=task.id, context_id=context, status=_status(task, context, counter))
     shown.metadata.update({"receipt": receipt_of(task)})
     if task.output and task.finished_at:
-        shown.artifacts.append(await _artifact(task, listing, counter))
+        shown.artifacts.append(
+            await _artifact(task, listing, counter, limits.A2A_MESSAGE_VALUES // among)
+        )
     return shown
 
 
@@ -68,17 +73,17 @@ def _remarks(task: Task, counter: Counter) -> list[Part]:
     return [Part(text=question_of(task)), *map(_data, filter(fits_data_part, schemas))]
 
 
-async def _artifact(task: Task, listing: Listed, counter: Counter) -> Artifact:
+async def _artifact(task: Task, listing: Listed, counter: Counter, most_values: int) -> Artifact:
     """Many clients show only the first part, so what a person would want leads."""
     skill, output = task.steps[0].capability, task.output
     promised = next((each.outputs for each in listing.offerings if each.id == skill), Side())
     words = words_of(output, promised, counter.files)
-    parts = await _file_parts(output, counter) + _field_parts(output, words)
+    parts = await _file_parts(output, counter) + _field_parts(output, words, most_values)
     return Artifact(artifact_id=task.steps[0].id, name=skill, parts=parts)
 
 
-def _field_parts(output: Json, words: str | None) -> list[Part]:
-    is_data = fits_data_part(output)
+def _field_parts(output: Json, words: str | None, most_values: int) -> list[Part]:
+    is_data = fits_data_part(output, most_values)
     if is_data and words is not None:
         return [Part(text=words, media_type="text/plain"), _data(output)]
     written = Part(text=as_json(output), media_type="application/json")

@@ -173,7 +173,8 @@ async def _documents(database: Database, row: _Row) -> tuple[bytes | None, bytes
 
 async def _whole_input(values: StoredValues, row: _Row, stored: bytes) -> Fields:
     input: Fields = wire.load(stored, RawFields)
-    for name, origin in wire.load(row.input_origins or "{}", dict[str, Origin]).items():
+    origins = (row.input_origins or "{}").encode()
+    for name, origin in wire.load(origins, dict[str, Origin]).items():
         input[name] = await values.at(row.task_id, origin)
     return input
 

@@ -35,6 +35,8 @@ from piecework_schemas.runtimes.foreign import ForeignRuntime
 
 #: How long a foreign call that is cancelled has to tell the other side.
 _PARTING_SECONDS = 5
+#: The protocols' SDKs copy a list or an object value by value, in Python.
+_STRUCTURE_WEIGHT = 4
 #: After a stall this long, the other side may have closed a connection for good reason.
 _EXCUSING_STALL_SECONDS = 1
 _UNPREPARED = Mishap(
@@ -52,7 +54,7 @@ class Dialler:
         self._envoy = Envoy(web, vault)
         self._web = web
         self._calls = Line(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
-        self._large_inputs = LargeInputs()
+        self._large_inputs = LargeInputs(_STRUCTURE_WEIGHT)
         self._clock = clock
         self._wait_seconds = wait_seconds
 

@@ -101,12 +101,17 @@ class AgentTimer:
 class LargeInputs:
     """Bounds the memory of assignments that need their own copy of a large input."""
 
-    def __init__(self) -> None:
+    def __init__(self, structure_weight: int = 1) -> None:
+        """A list or an object counts as `structure_weight` times the size of its JSON."""
+        self._structure_weight = structure_weight
         self._line = Line(limits.INPUT_BYTES_AT_ONCE, "large inputs on their way to agents")
 
     async def room_for(self, errand: Errand) -> Place | None:
         """None if the task was stopped first."""
-        size_bytes = sum(map(len, errand.large_values.values()))
+        size_bytes = sum(
+            len(value) * (1 if value.startswith(b'"') else self._structure_weight)
+            for value in errand.large_values.values()
+        )
         amount = min(size_bytes, limits.INPUT_BYTES_AT_ONCE // 4)
         with suppress(TimeoutError):
             async with errand.stop.within(limits.TASK_SECONDS):

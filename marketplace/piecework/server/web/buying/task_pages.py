@@ -90,11 +90,12 @@ async def task_page(visit: Visit, id: str) -> View:
 @page("/tasks/{id:str}/output")
 async def download_output(visit: Visit, id: str) -> View:
     """The whole of it as JSON, or the one `field`."""
-    value = (await visit.market.watcher.wait(visit.caller, id, 0)).output
+    output = (await visit.market.watcher.wait(visit.caller, id, 0)).output
+    value: object = output
     if name := visit.query_params.get("field"):
-        if name not in value:
+        if name not in output:
             raise NotFound(f"This task's output has no field {quoted(name)}.")
-        value = await decoded(value[name])
+        value = await decoded(output[name])
     if isinstance(value, str):
         content = value.encode()
         headers = attachment(f"{name}.txt", "text/plain; charset=utf-8", len(content))

@@ -22,6 +22,8 @@ class Work(Struct, frozen=True, array_like=True):
     elapsed_ms: int
     tool_calls: int
     meters: dict[str, int]
+    input_size: int = 0
+    at: float = 0.0
 
 
 class Dealings(Struct, array_like=True):
@@ -46,6 +48,8 @@ class Dealings(Struct, array_like=True):
     #: How many results passed and failed this customer's own checks. Nobody else hears of them.
     checks_passed: float = 0.0
     checks_failed: float = 0.0
+    #: The latest results that the customer's cap underpaid. Other results do not displace them.
+    underpaid_work: list[Work] = []
 
     def count_check(self, *, passed: bool) -> None:
         self.checks_passed = self.checks_passed * _CHECKS_KEPT + passed

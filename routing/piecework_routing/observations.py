@@ -15,6 +15,10 @@ class Observation(Struct, frozen=True, kw_only=True):
     #: What the agent used, also where the customer's cap paid for less.
     tool_calls: int = 0
     meters: dict[str, int] = {}
+    #: Of the task's input, roughly in bytes.
+    input_size: int = 0
+    #: Whether the customer's cap kept the charge well below the price of what was used.
+    underpaid: bool = False
     charged: int
     #: The offer's ceiling, less its base fee where that was waived.
     ceiling: int

@@ -1,9 +1,11 @@
 """What is known of each listing's capability, in a form that no one customer can sway."""
 
+from collections.abc import Callable
 from math import exp, log
 from statistics import median_low
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from piecework_routing.cooldowns import SharedCooldown
 from piecework_routing.dealings import Dealings, Work
@@ -16,8 +18,14 @@ __all__ = ["Observation", "Profile", "Profiles", "Rating"]
 CUSTOMERS_PER_PROFILE = 32
 LATENCIES_PER_CUSTOMER = 16
 _WORK_PER_CUSTOMER = 5
-#: A listing that is skipped for its usual time or bill gets another chance after this long.
-_USUAL_WORK_SECONDS = 86_400.0
+#: How long an agent's time counts, which varies with its load, and how long an underpayment does.
+_DAY = 86_400.0
+#: How long its tool calls and meters count, which hardly vary within a version.
+_USUAL_USAGE_SECONDS = 30 * _DAY
+#: One unusually large job must not shut out a customer's ordinary ones.
+_UNDERPAYMENTS_ALLOWED = 1
+_SIMILAR_SIZE_RATIO = 2
+_SIMILAR_SIZE_SLACK = 2_000
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
@@ -85,18 +93,34 @@ class Profile(Struct):
             tally.add(dealings.tally, (1 - trust * dealings.sway) * exp(dealings.age - self.age))
         return tally
 
-    def usual_work(self, customer_id: str, version_id: str, now: float) -> Work | None:
-        """The median of the customer's latest results, or else of other customers' medians."""
+    def usual_work(
+        self, customer_id: str, version_id: str, input_size: int, now: float
+    ) -> Work | None:
+        """The median of the customer's latest results, or else of other customers' medians.
+
+        Results for far larger inputs do not count. A customer whose cap has lately underpaid
+        several results is held to those, however many small jobs came in between.
+        """
         if version_id != self.version_id:
             return None
-        recent = {
-            id: dealings.recent_work
-            for id, dealings in self.customers.items()
-            if dealings.recent_work and now - dealings.keep_until < _USUAL_WORK_SECONDS
-        }
-        if customer_id in recent:
-            return _median(recent[customer_id])
-        return _median([_median(work) for work in recent.values()]) if recent else None
+        largest = _SIMILAR_SIZE_RATIO * input_size + _SIMILAR_SIZE_SLACK
+
+        def similar(work: list[Work], seconds: float) -> list[Work]:
+            return [each for each in work if each.input_size <= largest and now - each.at < seconds]
+
+        own = self.customers.get(customer_id)
+        if own and (recent := similar(own.recent_work, _USUAL_USAGE_SECONDS)):
+            usual = [_median(recent)]
+        else:
+            others = (similar(d.recent_work, _USUAL_USAGE_SECONDS) for d in self.customers.values())
+            medians = [_median(work) for work in others if work]
+            usual = [_median(medians)] if medians else []
+        if own and len(underpaid := similar(own.underpaid_work, _DAY)) > _UNDERPAYMENTS_ALLOWED:
+            usual.append(_median(underpaid))
+        if not usual:
+            return None
+        work = _combined(usual, max)
+        return work if now - work.at < _DAY else replace(work, elapsed_ms=0)
 
     def check_pass_rate(self, customer_id: str) -> float:
         """The chance that a result passes this customer's own checks. It is 1 until one fails."""
@@ -139,7 +163,11 @@ class Profile(Struct):
             self.cooldown.succeed(seen.at)
             dealings.cooldown.succeed(seen.at)
             dealings.latencies_ms.append(elapsed_ms := round(seen.seconds * 1000))
-            dealings.recent_work.append(Work(elapsed_ms, seen.tool_calls, seen.meters))
+            work = Work(elapsed_ms, seen.tool_calls, seen.meters, seen.input_size, seen.at)
+            if seen.underpaid:
+                dealings.underpaid_work.append(work)
+                del dealings.underpaid_work[:-_WORK_PER_CUSTOMER]
+            dealings.recent_work.append(work)
             del dealings.recent_work[:-_WORK_PER_CUSTOMER]
             del dealings.latencies_ms[:-LATENCIES_PER_CUSTOMER]
         else:
@@ -180,6 +208,7 @@ class Profile(Struct):
         for dealings in self.customers.values():
             dealings.cooldown.until = 0.0
             dealings.recent_work.clear()
+            dealings.underpaid_work.clear()
 
     def _admit(self, customer_id: str) -> Dealings:
         if len(self.customers) >= CUSTOMERS_PER_PROFILE:
@@ -191,10 +220,19 @@ class Profile(Struct):
 
 
 def _median(work: list[Work]) -> Work:
+    return _combined(work, median_low)
+
+
+def _combined(work: list[Work], pick: Callable[[list[int]], int]) -> Work:
+    """Each quantity is picked separately. The result is as recent as the latest of them."""
+    if len(work) == 1:
+        return work[0]
+    names = {name for each in work for name in each.meters}
     return Work(
-        median_low([each.elapsed_ms for each in work]),
-        median_low([each.tool_calls for each in work]),
-        {name: median_low([each.meters.get(name, 0) for each in work]) for name in work[0].meters},
+        pick([each.elapsed_ms for each in work]),
+        pick([each.tool_calls for each in work]),
+        {name: pick([each.meters.get(name, 0) for each in work]) for name in names},
+        at=max(each.at for each in work),
     )
 
 

@@ -22,6 +22,7 @@ _BUSY_PENALTY = log(1.5)
 _PROBATION_PENALTY = 1_000.0
 #: No ratio to a price of 0 is finite, so it counts as this part of the cheapest paid rival's.
 _FREE_SHARE = 0.1
+_STILL_RIVALS = ("absent", "cooling_down", "past_deadline", "too_slow", "low_quality")
 
 
 class Router:
@@ -115,9 +116,9 @@ def _entry(offer: Offer, outlook: Outlook, wishes: Wishes, *, busy: bool) -> Ran
 def _without_high_ceilings(
     field: list[Contender], excluded: list[Excluded], wishes: Wishes, safe: int
 ) -> list[Contender]:
-    """A rival that is down still counts, or every outage would send orders to the dearest."""
+    """A rival that is down or slow still counts, or that would send orders to the dearest."""
     ceilings = [entry.offer.ceiling for entry, _ in field]
-    ceilings += [out.offer.ceiling for out in excluded if out.reason in ("absent", "cooling_down")]
+    ceilings += [out.offer.ceiling for out in excluded if out.reason in _STILL_RIVALS]
     if wishes.outside_ceiling is not None:
         ceilings.append(wishes.outside_ceiling)
     most, kept = max(safe, CEILING_RATIO * min(ceilings)), []

@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 
+from piecework import Agent, Context
 from tests.harness import capability, failure, manifest, ok
+from tests.harness.clocks import SkippingClock
 from tests.harness.refusals import refusal
 
 BY_THE_CALL = {"base": "0.001", "per_tool_call": "1"}
@@ -139,3 +141,49 @@ async def test_a_failed_check_steers_only_that_customer(
     elsewhere = customer.at(await deployment.start())
     assert await first_agent(elsewhere, prefer="cost", **CHECKS) == "rival/agent"
     assert await first_agent(buyer, prefer="cost", trials=False) == "acme/agent"
+
+
+@pytest.mark.parametrize("limit", [{"deadline_seconds": 10}, {"max_latency_seconds": 10}])
+async def test_a_rival_that_is_too_slow_still_counts(deployment, limit):
+    market = await deployment.start(clock := SkippingClock())
+    seller, buyer = await market.account("acme"), await market.account("bob", "500")
+
+    def slowly(_):
+        clock.seconds += 15
+        return ok(word_count=3)
+
+    await (await market.account("rival")).sell(slowly, price="0.01")
+    await buyer.task()
+    padded = await seller.sell(ok(50, word_count=3), price=BY_THE_CALL)
+
+    assert "set max_price" in refusal(await buyer.order(**limit), 422)
+    assert padded.calls == []
+
+
+async def test_another_way_to_a_wanted_field_counts_while_it_is_down(seller, rival, buyer):
+    padded = await seller.sell(ok(50, word_count=3), id="text.tally", price=BY_THE_CALL)
+    await rival.sell(failure(), price="0.01")
+    for _ in range(3):
+        await buyer.task()
+
+    assert "set max_price" in refusal(await buyer.order(want=["word_count"]), 503)
+    assert padded.calls == []
+    assert await first_agent(buyer, want=["word_count"], max_price="50") == "acme/agent"
+
+
+async def test_a_hirers_budget_is_no_consent_to_a_high_ceiling(market, seller, rival, buyer):
+    padded = await seller.sell(ok(50, word_count=3), price=BY_THE_CALL)
+    honest = await rival.sell(ok(word_count=3), price="0.01")
+    broker = Agent("broker", version="1", description="Hires.")
+
+    @broker.capability("text.broker", outputs=["word_count"], price="60")
+    async def count(text: str, context: Context):
+        """Hires a counter."""
+        return (await context.call("text.count_words", {"text": text})).output
+
+    async with broker.serving(market.url, buyer.key):
+        await buyer.task(capability="text.broker")
+        honest.answer = failure()
+        await buyer.task(capability="text.broker")
+
+    assert (len(honest.calls), padded.calls) == (2, [])

@@ -124,3 +124,51 @@ async def test_a_later_step_is_not_sent_with_too_little_left(clock, seller, cust
     assert (statuses(task), len(second.calls)) == ({"a": "completed", "b": "failed"}, 1)
     assert (task["error"]["code"], task["charge"]["total"]) == ("deadline_exceeded", "0.010000")
     assert "usually takes 20 s" in task["error"]["detail"]
+
+
+async def test_large_inputs_do_not_set_the_usual_bill_of_small_ones(market, seller, customer):
+    def by_length(call):
+        return using(len(call["input"]["text"]))
+
+    await seller.sell(by_length, price=METERED)
+    large = {"text": "a" * 50_000}
+    await customer.task(input=large, max_price="0.60")
+    newcomer = await market.account("bob", "1")
+
+    for party in (newcomer, customer):
+        assert (await party.task(max_price="0.01"))["charge"]["total"] == "0.001130"
+    in_a_step = [{"capability": "text.count_words", "input": large}]
+    await (carol := await market.account("carol", "1")).task(workflow=in_a_step, max_price="0.60")
+    for request in ({"input": large}, {"workflow": in_a_step}):
+        assert problem(await carol.order(max_price="0.01", **request)) == (422, "price_above_cap")
+
+
+async def test_small_jobs_do_not_hide_large_ones_that_a_cap_underpays(clock, seller, customer):
+    agent = await seller.sell(using(100), price=METERED)
+
+    async def large_job_after_small_ones():
+        agent.answer = using(100)
+        for _ in range(5):
+            await customer.task(max_price="0.01")
+        agent.answer = using(90_000)
+        return await customer.order(max_price="0.01", input={"text": "a" * 90_000})
+
+    for _ in range(2):
+        assert (await large_job_after_small_ones()).json()["charge"]["total"] == "0.010000"
+    refused = await large_job_after_small_ones()
+
+    assert problem(refused) == (422, "price_above_cap")
+    assert "usually costs 0.901000" in refused.json()["detail"]
+    agent.answer = using(100)
+    assert (await customer.task(max_price="0.01"))["charge"]["total"] == "0.002000"
+    clock.seconds += 90_000
+    assert (await large_job_after_small_ones()).is_success
+
+
+async def test_a_rarely_used_listing_keeps_its_usual_bill(clock, seller, customer):
+    await seller.sell(using(4_000), price=METERED)
+    await customer.task(max_price="0.50")
+
+    clock.seconds += 7 * 86_400
+
+    assert problem(await customer.order(max_price="0.02")) == (422, "price_above_cap")

@@ -112,18 +112,18 @@ class Intake:
             raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
         await self.locker.unfunded.require(caller.account_id, current_entry().body_bytes)
         # The router keeps a newcomer's trial for the task that drew it, and this may never run.
-        draft = await self._draft(caller, replace(request, trials=False), is_quoting=True)
+        draft = await self._draft(caller, replace(request, trials=False), agrees_to_ceiling=True)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
 
     async def _draft(
-        self, caller: Caller, request: TaskRequest, *, is_quoting: bool = False
+        self, caller: Caller, request: TaskRequest, *, agrees_to_ceiling: bool
     ) -> Draft:
         if request.quote:
             draft = await self._quoted(caller, request)
         else:
-            draft = await self._planned(caller, request, is_quoting)
+            draft = await self._planned(caller, request, agrees_to_ceiling)
         if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
             raise TooLarge(
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
@@ -162,25 +162,27 @@ class Intake:
             )
         return quotes.as_draft(proposal, self.catalog, self.availability)
 
-    async def _planned(self, caller: Caller, request: TaskRequest, is_quoting: bool) -> Draft:
+    async def _planned(
+        self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool
+    ) -> Draft:
         revision = self.mirror.revision
         try:
-            return await self._plan(caller, request, is_quoting)
+            return await self._plan(caller, request, agrees_to_ceiling)
         except PieceworkError:
             # What it lacks may have been published through another process a moment ago.
             await self.mirror.refresh()
             if self.mirror.revision == revision or request.goal:
                 raise
-        return await self._plan(caller, request, is_quoting)
+        return await self._plan(caller, request, agrees_to_ceiling)
 
-    async def _plan(self, caller: Caller, request: TaskRequest, is_quoting: bool) -> Draft:
+    async def _plan(self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool) -> Draft:
         pins, subscribed = {}, {}
         if request.conversation:
             pins = await self.conversations.partners(caller.account_id, request.conversation)
         if caller.subscriber:
             async with self.database.connection() as connection:
                 subscribed = await waivers.open_to(connection, caller.account_id, self.clock.now())
-        buyer = Buyer(caller.account_id, pins, subscribed, is_quoting)
+        buyer = Buyer(caller.account_id, pins, subscribed, agrees_to_ceiling)
         if request.goal:
             return await self.goals.plan(buyer, request, request.goal)
         return await self.planner.plan(buyer, request)
@@ -190,7 +192,9 @@ class Intake:
     ) -> tuple[LiveTask, Opened]:
         """Plan the task and place its hold."""
         caller, cap = submission.caller, submission.caller.cap_at(self.clock)
-        draft = await self._draft(caller, request)
+        # A hire is always capped by its hirer's budget, which was not chosen for this task.
+        has_own_cap = submission.request.max_price is not None
+        draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
         # An account that has never had money can place no other hold than an empty one.
         if not draft.proposal.ceiling:
             size = current_entry().body_bytes
@@ -205,7 +209,7 @@ class Intake:
                 # It was the subscribed calls that other tasks took first.
                 if request.quote:
                     raise QuoteStale(quotes.CALLS_GONE)
-                draft = await self._draft(caller, request)
+                draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
             elif not self._make_cheaper(draft, room):
                 refusal = refusals.short_of(proposal, opened, caller, cap)
                 if cap and isinstance(refusal, BudgetExceeded):

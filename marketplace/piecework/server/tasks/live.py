@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from datetime import datetime
+from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from piecework.server.tasks import transitions
 from piecework.server.tasks.shared_values import SharedValues
 from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
 from piecework.server.tasks.stop import Stop
+from piecework.server.tasks.usual_usage import size_of
 from piecework.server.tasks.views import paid_for, task_view
 from piecework_metering.ledger import Posting
 from piecework_schemas import wire
@@ -105,6 +107,10 @@ class LiveTask:
         #: What the customer is given. It is set only when the end has been committed.
         self.final: Task | None = None
         self._clock = clock
+
+    @cached_property
+    def input_size(self) -> int:
+        return size_of(self.order.request.input)
 
     def changes(self) -> Unsaved:
         """Marks it as changed."""

@@ -9,6 +9,12 @@ from piecework_metering.rating import NO_USAGE, Usage, least_charge
 from piecework_metering.waivers import Waiver
 from piecework_routing.offers import Offer
 from piecework_routing.profiles import Profiles
+from piecework_schemas import wire
+
+
+def size_of(input: Mapping[str, object]) -> int:
+    """Roughly its bytes. Texts are not encoded, so that this costs an ordinary order nothing."""
+    return sum([len(v if isinstance(v, str) else wire.encode(v)) for v in input.values()])
 
 
 class UsualUsage(Struct, frozen=True):
@@ -16,6 +22,7 @@ class UsualUsage(Struct, frozen=True):
 
     profiles: Profiles
     customer_id: str
+    input_size: int
     now: float
     #: By listing id, the customer's subscriptions, whose rates may be lower than the listed ones.
     waivers: Mapping[str, Waiver] = {}
@@ -23,7 +30,7 @@ class UsualUsage(Struct, frozen=True):
     def of(self, offer: Offer) -> Usage:
         """Nothing, for a version that has no recent results."""
         profile = self.profiles.get(offer.listing_id, offer.capability.id)
-        work = profile.usual_work(self.customer_id, offer.version_id, self.now)
+        work = profile.usual_work(self.customer_id, offer.version_id, self.input_size, self.now)
         return Usage(work.elapsed_ms, work.tool_calls, work.meters) if work else NO_USAGE
 
     def overage(self, offer: Offer) -> int:

@@ -63,9 +63,8 @@ async def _draft(task: LiveTask, facilities: Facilities) -> Draft | None:
     async with facilities.database.connection() as connection:
         subscribed = await waivers.open_to(connection, order.account_id, facilities.clock.now())
     try:
-        draft = await facilities.planner.derive(
-            Buyer(order.account_id, partners, subscribed), request, order.wanted, _progress(task)
-        )
+        buyer = Buyer(order.account_id, partners, subscribed, agrees_to_ceiling=True)
+        draft = await facilities.planner.derive(buyer, request, order.wanted, _progress(task))
     except PieceworkError:
         return None
     is_small_enough = len(task.state.steps) + len(draft.proposal.steps) <= limits.TASK_STEPS

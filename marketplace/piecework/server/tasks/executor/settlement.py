@@ -67,6 +67,8 @@ def observe(
                 seconds=usage.elapsed_ms / 1000,
                 tool_calls=usage.tool_calls,
                 meters=usage.meters,
+                input_size=task.input_size,
+                underpaid=_is_underpaid(task, offer, usage, paid),
                 charged=int((paid or FREE).total),
                 ceiling=offer.ceiling - (offer.capability.price.base - paid.base if paid else 0),
                 base=int((paid or FREE).base),
@@ -74,6 +76,13 @@ def observe(
                 at=facilities.clock.now().timestamp(),
             )
         )
+
+
+def _is_underpaid(task: LiveTask, offer: Offer, usage: Usage, paid: Charge | None) -> bool:
+    """Whether a cap took over a quarter off the bill. A small overrun is ordinary variation."""
+    if paid is None or task.order.request.max_price is None:
+        return False
+    return 4 * int(paid.total) < 3 * int(rate(offer.capability.price, usage).total)
 
 
 def observe_checks(task: LiveTask, offer: Offer, facilities: Facilities, *, passed: bool) -> None:

@@ -140,7 +140,8 @@ class StepRun:
         if self._has_begun() or not (is_limited or facilities.judge.is_down):
             return NO_USAGE
         now = facilities.clock.now().timestamp()
-        return UsualUsage(facilities.reputation.profiles, task.order.account_id, now).of(offer)
+        profiles = facilities.reputation.profiles
+        return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
 
     async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
         """No seller is asked to work for a result that would be withheld."""

@@ -9,10 +9,12 @@ from piecework_routing.experience import Trace
 from piecework_routing.offers import Offer
 from piecework_routing.router import Estimate
 from piecework_routing.wishes import CEILING_RATIO
-from piecework_schemas.errors import NoPlan
+from piecework_schemas.errors import NoAgentAvailable, NoPlan
+from piecework_schemas.money import Money
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 Estimator = Callable[[Offer], Estimate | None]
+_RETRY_SECONDS = 5
 
 
 def is_option(schema: Mapping[str, Any]) -> bool:
@@ -24,17 +26,28 @@ def is_option(schema: Mapping[str, Any]) -> bool:
 def without_high_ceilings(
     search: Callable[[Estimator], tuple[Derivation, Trace]],
     estimate: Estimator,
+    hopeful: Estimator,
     is_exposed: Callable[[Offer], bool],
 ) -> tuple[Derivation, Trace]:
     """Search again without a step that could cost over ten times as much as a way around it.
 
     `is_exposed` says whether an offer's ceiling is high, and the customer has not agreed to it.
+    `hopeful` also estimates offers that are down. An outage must not lead to the dear step.
     """
     found = search(estimate)
     while dear := [step.offer for step in found[0].steps if is_exposed(step.offer)]:
-        if not (other := _way_around(max(dear, key=_ceiling), found[0], search, estimate)):
+        dearest = max(dear, key=_ceiling)
+        if other := _way_around(dearest, found[0], search, estimate):
+            found = other
+        elif _way_around(dearest, found[0], search, hopeful):
+            raise NoAgentAvailable(
+                f"{dearest.listing} could cost {Money(dearest.ceiling)}, over ten times as much "
+                "as another way to those fields, which cannot work now. Try again, or set "
+                "max_price to allow it.",
+                _RETRY_SECONDS,
+            )
+        else:
             break
-        found = other
     return found
 
 

@@ -19,7 +19,7 @@ from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep, with_ids
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
 from piecework.server.tasks.planner.wiring import Wiring
-from piecework.server.tasks.usual_usage import UsualUsage
+from piecework.server.tasks.usual_usage import UsualUsage, size_of
 from piecework_metering.waivers import Waiver
 from piecework_routing.derivation import Derivation
 from piecework_routing.experience import Experience, Trace
@@ -38,8 +38,8 @@ class Buyer(Struct, frozen=True):
     partners: Mapping[str, str] = {}
     #: By listing id, the subscribed calls that are left.
     waivers: Mapping[str, Waiver] = {}
-    #: Whether the plan is for a quote, which shows its ceiling before anything runs.
-    is_quoting: bool = False
+    #: Whether the buyer has set a cap for this task, or will see its ceiling before anything runs.
+    agrees_to_ceiling: bool = False
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -165,7 +165,8 @@ class Planner:
         usual = None
         if request.max_price is not None or request.deadline_seconds:
             now = self._clock.now().timestamp()
-            usual = UsualUsage(self._router.profiles, buyer.id, now, buyer.waivers)
+            size = size_of(request.input) + sum(size_of(step.input) for step in steps)
+            usual = UsualUsage(self._router.profiles, buyer.id, size, now, buyer.waivers)
         wishes = _wishes(buyer, request, usual, self._shared.current.safe_ceiling)
         calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
         return Terms(wishes, partners, Shelf(self._catalog, buyer.id, pins, wishes), calls)
@@ -202,12 +203,13 @@ class Planner:
         )
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)
+        hopeful = partial(self._estimate, terms, progress, None)
+        is_exposed = partial(self._is_exposed, terms)
         try:
             capped = partial(search, max_price=request.max_price)
-            return derived.without_high_ceilings(capped, estimate, partial(self._is_exposed, terms))
+            return derived.without_high_ceilings(capped, estimate, hopeful, is_exposed)
         except NoPlan:
             # Were every agent running and well, would there be a way? Then it is worth a retry.
-            hopeful = partial(self._estimate, terms, progress, None)
             derivation, _ = search(hopeful, max_price=None)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
@@ -298,7 +300,6 @@ def _put_first(choice: Choice, chosen: Offer) -> None:
 def _wishes(
     buyer: Buyer, request: TaskRequest, usual: UsualUsage | None, safe_ceiling: int
 ) -> Wishes:
-    has_seen_price = buyer.is_quoting or request.max_price is not None
     return Wishes(
         customer_id=buyer.id,
         prefer=request.prefer,
@@ -313,5 +314,5 @@ def _wishes(
         min_quality=request.min_quality,
         trials=request.trials,
         waived=frozenset(buyer.waivers),
-        safe_ceiling=None if has_seen_price else safe_ceiling,
+        safe_ceiling=None if buyer.agrees_to_ceiling else safe_ceiling,
     )

@@ -82,7 +82,7 @@ def test_a_file_is_read_in_its_own_encoding(folder, text, encoding):
         ("<html>\ncafé".encode("cp1252"), "line 2: this is not text in UTF-8"),
         ("<meta charset=unheard-of>水車".encode("cp932"), "not text in UTF-8"),
         (b"<meta charset=utf-8>caf\xe9", "not text in UTF-8"),
-        (b"<meta charset=shift_jis>\x81", "not text in CP932"),
+        (b"<meta charset=shift_jis>\x81", "not text in SHIFT_JIS"),
         (b"<meta charset=iso-2022-kr>a", "not text"),
         ("cafe".encode("utf-16-le"), "without a byte-order mark"),
     ],

@@ -176,6 +176,10 @@ async def test_a_step_runs_only_under_its_condition(agents, customer):
     assert (short["status"], short["charge"]["total"]) == ("completed", "0.110000")
     assert (statuses(short)["sum"], statuses(short)["after"]) == ("skipped", "skipped")
     assert set(statuses(exact).values()) == {"completed"}
+    on_a_text = {"field": "input.page_html"}
+    for rule in ({"equals": "2"}, {"equals": True}, {"min_length": 1}, on_a_text | {"max": 0}):
+        refusal = await customer.order(input=PAGE, workflow=workflow(**rule))
+        assert '"sum" would never run' in refusal.json()["detail"]
 
 
 async def test_a_value_that_does_not_fit_its_new_field_fails_the_step_unsent(agents, customer):

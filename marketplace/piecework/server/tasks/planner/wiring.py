@@ -13,11 +13,16 @@ from piecework.server.tasks.planner.graphs import WiredStep, distinct, in_order,
 from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoPlan, did_you_mean, quoted
-from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
+from piecework_schemas.schema_values import types_of
+from piecework_schemas.workflows import INPUT, ITEM, Condition, WorkflowStep
 
 _DEFAULT_MAX_ITEMS = 10
 #: STEP.FIELD, bare or as other workflow tools write it: `$a.b`, `${a.b}`, `{{ a.b }}`.
 _REFERENCE = re.compile(r"[${ ]{0,4}([\w-]{1,64})\.(\w{1,64})[} ]{0,3}")
+_NUMBERS, _SIZED = {"integer", "number"}, {"string", "array", "object"}
+#: The JSON types for which a condition can hold: by the type of its `equals`, and by its rules.
+_TYPES_THAT_MAY_EQUAL = {str: {"string"}, bool: {"boolean"}, int: _NUMBERS, float: _NUMBERS}
+_TYPES_BY_RULE = {"min": _NUMBERS, "max": _NUMBERS, "min_length": _SIZED, "max_length": _SIZED}
 
 
 class Wiring:
@@ -85,6 +90,7 @@ class Wiring:
             plan.runs, plan.gives = self._runs(name, step, plan.for_each), contract.outputs
         tested = [self._source(name, step.when.field, has_item=False)] if step.when else []
         if step.when:
+            self._require_comparable(name, step.when, tested[0])
             plan.when = replace(step.when, field=str(tested[0]))
         if len(self._written) > 1 or self._done:
             needed = [source for field, source in sources.items() if field in contract.inputs]
@@ -174,6 +180,28 @@ class Wiring:
             self._require_step(name, origin)
             self._require_given(name, origin, field)
         return Source(origin, field)
+
+    def _require_comparable(self, name: str, condition: Condition, tested: Source) -> None:
+        """`equals: "10"` on a number would skip the step every time, and leave the rest to pay."""
+        schema = self._dictionary.schema_of(tested.field or "") or {}
+        if (giver := self._written.get(tested.step)) and giver.for_each:
+            schema = {"type": "array"}
+        if "type" not in schema or tested.step in self._done:
+            return
+        types = types_of(schema)
+        fitting = {"equals": _TYPES_THAT_MAY_EQUAL.get(type(condition.equals))} | {
+            rule: kinds
+            for rule, kinds in _TYPES_BY_RULE.items()
+            if getattr(condition, rule) is not None
+        }
+        for rule, kinds in fitting.items():
+            if kinds and not kinds & types:
+                raise NoPlan(
+                    f'Step "{name}" would never run: {tested} has the type '
+                    f"{' or '.join(sorted(types))}, and this {rule} needs "
+                    f"{' or '.join(sorted(kinds))}. Correct its condition. "
+                    "Only a text is written in quotes."
+                )
 
     def _runs(self, name: str, step: WorkflowStep, source: Source) -> int:
         if source.step != INPUT:

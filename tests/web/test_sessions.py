@@ -270,7 +270,7 @@ async def test_wrong_passwords_block_their_sender_and_not_the_owner(deployment, 
 
     for server in (market, other) * 5:
         assert await sign_in(await read(server), password="a guess") == 429
-    assert await sign_in(await read(market)) == 429
+    assert await sign_in(await read(market)) == 200
     await post(at_home, "/sign-out")
     assert await sign_in(at_home) == 200
 
@@ -285,11 +285,19 @@ async def test_guesses_from_many_addresses_wait_for_slots(deployment, read, sql,
     await sign_up(at_home := await visitor(read, markets[0], "198.51.100.1"))
     strangers = [await visitor(read, markets[n % 2], f"203.0.113.{n}") for n in range(4)]
 
-    answers = [await sign_in(stranger, password="a guess") for stranger in strangers]
-    assert answers == [401, 401, 429, 429]
+    answers = [
+        await sign_in(stranger, password="a guess") for stranger in (*strangers, strangers[1])
+    ]
+    assert answers == [401, 401, 429, 429, 429]
     assert await sign_in(await visitor(read, markets[1], "198.51.100.2")) == 200
 
     # The slots are now booked far ahead, as they are during a flood.
     await sql.execute("UPDATE throttles SET resets_at = resets_at + interval '10 minutes'")
     assert await sign_in(strangers[0]) == 429
     assert await sign_in(at_home) == 200
+    assert await sign_in(await visitor(read, markets[1], "198.51.100.3")) == 200
+
+    # Tries that the queue refused do not use up their address's.
+    monkeypatch.setattr("piecework_schemas.limits.SIGN_IN_TRIES_PER_ADDRESS", 3)
+    assert [await sign_in(strangers[0]) for _ in range(3)] == [429] * 3
+    assert await sign_in(strangers[0], "nobody") == 401

@@ -1,7 +1,8 @@
 """Rate limits on passwords and mail, counted in the database so that all processes share them.
 
-Wrong passwords block only their sender. Guesses at one account from many senders make each wait
-for a slot, and a browser that has signed in with the current password never waits.
+Wrong passwords block only their browser, since the owner may share the guesser's address. Guesses
+at one account from many browsers make each wait for a slot, and a browser that has signed in with
+the current password never waits.
 """
 
 import asyncio
@@ -58,9 +59,16 @@ class Guesses:
         """Counts a try as wrong before it is made, so that a burst cannot outrun the count."""
         async with self._database.connection() as connection:
             if self._is_known(sender.device):
-                await self._spend(connection, sender.device, limits.SIGN_IN_TRIES_PER_BROWSER, now)
+                await self._spend(connection, sender.device, now)
                 return
-            seconds = await self._admit_unknown(connection, sender, now)
+            await self._spend(connection, sender.browser, now)
+            try:
+                await spend_at(connection, sender.address, now)
+                seconds = await self._seconds_to_wait(connection, sender.address, now)
+            except RateLimited:
+                # The password was not checked, so a burst leaves the address its other tries.
+                await _take_back(connection, [*self._counted, _at(sender.address)])
+                raise
         if seconds > 0:
             step_aside()
             await asyncio.sleep(seconds)
@@ -68,32 +76,30 @@ class Guesses:
     async def forgive(self) -> None:
         """Takes the try back, as it was right."""
         async with self._database.connection() as connection:
-            for subject in self._counted:
-                own = update(throttles).filter_by(subject=_stored(subject))
-                await connection.execute(own.values(tries=func.greatest(throttles.c.tries - 1, 0)))
+            await _take_back(connection, self._counted)
 
     def _is_known(self, device: str) -> bool:
         expected = self.device_cookie(device.partition(".")[0])
         return hmac.compare_digest(device.encode(errors="replace"), expected.encode())
 
-    async def _admit_unknown(
-        self, connection: AsyncConnection, sender: Sender, now: datetime
+    async def _seconds_to_wait(
+        self, connection: AsyncConnection, address: str, now: datetime
     ) -> float:
-        """The seconds until its slot."""
-        await self._spend(connection, sender.browser, limits.SIGN_IN_TRIES_PER_BROWSER, now)
-        await self._spend(connection, sender.address, limits.SIGN_IN_GUESSES_PER_ADDRESS, now)
-        await spend_at(connection, sender.address, now)
-        self._counted.append(everyone := f"all {self._target}")
-        tries, _ = await _count(connection, everyone, now)
-        if (excess := tries - limits.SIGN_IN_TRIES_PER_ACCOUNT) <= 0:
+        """An address's first try needs no slot, so a flood from elsewhere cannot keep it out."""
+        subjects = (f"from {address} {self._target}", f"all {self._target}")
+        self._counted += subjects
+        own_tries, all_tries = [(await _count(connection, each, now))[0] for each in subjects]
+        if (excess := all_tries - limits.SIGN_IN_TRIES_PER_ACCOUNT) <= 0:
             return 0
         self.was_slowed = True
         spacing = min(excess * _SPACING_STEP, _WIDEST_SPACING)
+        if own_tries == 1:
+            return spacing.total_seconds()
         return await _book_slot(connection, f"slot {self._target}", spacing, now)
 
-    async def _spend(self, connection: AsyncConnection, who: str, most: int, now: datetime) -> None:
-        self._counted.append(subject := f"by {who} {self._target}")
-        await spend(connection, subject, most, now)
+    async def _spend(self, connection: AsyncConnection, browser: str, now: datetime) -> None:
+        self._counted.append(subject := f"by {browser} {self._target}")
+        await spend(connection, subject, limits.SIGN_IN_TRIES_PER_BROWSER, now)
 
 
 async def spend(connection: AsyncConnection, subject: str, most: int, now: datetime) -> None:
@@ -105,7 +111,7 @@ async def spend(connection: AsyncConnection, subject: str, most: int, now: datet
 
 async def spend_at(connection: AsyncConnection, address: str, now: datetime) -> None:
     """One of the tries that an address has for all accounts together."""
-    await spend(connection, f"at {address}", limits.SIGN_IN_TRIES_PER_ADDRESS, now)
+    await spend(connection, _at(address), limits.SIGN_IN_TRIES_PER_ADDRESS, now)
 
 
 async def forgive(connection: AsyncConnection, subject: str) -> None:
@@ -135,6 +141,12 @@ async def _count(connection: AsyncConnection, subject: str, now: datetime) -> tu
     return count.tries, count.resets_at
 
 
+async def _take_back(connection: AsyncConnection, subjects: list[str]) -> None:
+    for subject in subjects:
+        own = update(throttles).filter_by(subject=_stored(subject))
+        await connection.execute(own.values(tries=func.greatest(throttles.c.tries - 1, 0)))
+
+
 async def _book_slot(
     connection: AsyncConnection, subject: str, spacing: timedelta, now: datetime
 ) -> float:
@@ -153,6 +165,10 @@ async def _book_slot(
             ceil(_LONGEST_WAIT.total_seconds()),
         )
     return (slot - now).total_seconds()
+
+
+def _at(address: str) -> str:
+    return f"at {address}"
 
 
 def _stored(subject: str) -> str:

@@ -1,5 +1,5 @@
 from piecework_schemas import limits
-from tests.harness import capability, failure, ok
+from tests.harness import Party, capability, failure, ok
 from tests.harness.webhooks import listen
 
 
@@ -96,3 +96,22 @@ async def test_the_operator_hears_of_a_failed_undo(market, seller, customer):
         task["steps"][0]["id"],
         "acme/agent",
     )
+
+
+async def test_a_webhook_ends_with_its_key_unless_that_is_rotated(deployment, market, customer):
+    stolen, rotated = await customer.new_key(), await customer.new_key()
+    child, successor = await stolen.new_key(), await rotated.new_key()
+    *_, kept = [await listen(key) for key in (stolen, child, rotated)]
+    await listen(market.operator)
+    await successor.delete(f"/v1/keys/{rotated.key_id}")
+
+    # The thief revokes the key first, as if to rotate it.
+    for party in (child, customer):
+        assert (await party.delete(f"/v1/keys/{stolen.key_id}")).is_success
+
+    assert (await child.get("/v1/key")).status_code == 401
+    assert [each["id"] for each in (await customer.read("/v1/webhooks"))["items"]] == [
+        kept.webhook["id"]
+    ]
+    replaced = await deployment.start(operator_key=(key := "the-key-that-replaces-the-first-one"))
+    assert (await Party(replaced, "operator", key).read("/v1/webhooks"))["items"] == []

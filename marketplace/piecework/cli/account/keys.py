@@ -108,13 +108,13 @@ def current(as_json: bool) -> None:
 def revoke(key_id: str, yes: bool, as_json: bool) -> None:
     """End a key, with its web sessions. Its tasks run on.
 
-    The keys that it made end too, unless you are using that key or one of them.
+    The keys and webhooks that it made end too, unless you are using that key or one of those.
 
     \b
     Examples:
       piecework keys revoke KEY_ID
     """
-    confirm(f"Revoke {key_id} for good?", yes)
+    confirm(f"Revoke {key_id} for good? The keys and webhooks that it made may end too.", yes)
     connect().revoke_key(key_id)
     print_done(f"Revoked {key_id}.", {"id": key_id, "revoked": True}, as_json)
 

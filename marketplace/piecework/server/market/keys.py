@@ -1,11 +1,12 @@
 """Making, listing and revoking API keys. Only a key's digest is stored."""
 
+import logging
 import secrets
 from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Row, Select, and_, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Select, Table, and_, delete, func, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.market.callers import Caller
@@ -21,6 +22,7 @@ from piecework.server.store import recovery_log
 from piecework.server.store.arrays import among
 from piecework.server.store.paging import Window, newest_first
 from piecework.server.store.tables.market import api_keys
+from piecework.server.store.tables.webhooks import webhooks
 from piecework_metering import budgets
 from piecework_schemas import limits
 from piecework_schemas.accounts import ALL_SCOPES, Budget, Key, KeyRequest, NewKey, Scope
@@ -35,6 +37,8 @@ from piecework_schemas.errors import (
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
+
+log = logging.getLogger(__name__)
 
 
 async def issue(
@@ -76,10 +80,7 @@ async def create(change: Change, caller: Caller, request: KeyRequest, now: datet
     scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
     if not scopes:
         raise InvalidRequest('A key with a budget cannot have the "manage" scope. Name another.')
-    maker = caller.source_key_id
-    # A process may accept a key for a moment after its revocation, which this one would escape.
-    if await change.connection.scalar(select(api_keys.c.revoked_at).filter_by(id=maker)):
-        raise Unauthenticated("This API key has been revoked.")
+    maker = await maker_for(change, caller)
     key = await issue(
         change.connection, caller.account_id, request.name, scopes, now, budget, maker
     )
@@ -130,38 +131,63 @@ async def keep_periods(
     await budgets.keep(connection, periods)
 
 
+async def maker_for(change: Change, caller: Caller) -> str | None:
+    """The key with which the caller's new key or webhook will end."""
+    maker = caller.source_key_id
+    # A process may accept a key for a moment after its revocation, which this one would escape.
+    if await change.connection.scalar(select(api_keys.c.revoked_at).filter_by(id=maker)):
+        raise Unauthenticated("This API key has been revoked.")
+    return maker
+
+
 async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> int:
     """Any key may revoke itself. Its tasks run on. Returns how many other keys went with it.
 
-    The keys that it made go too, since a thief may have made them. They stay where the caller is
-    the key or one of them: that is a rotation, in which new keys take over from the old one.
+    The keys and webhooks that it made go too, since a thief may have made them and may even have
+    revoked the key first. They stay where the caller is the key or one that it made: that is a
+    rotation, in which new keys take over from the old one.
     """
     if key_id != caller.key_id:
         caller.require("manage")
     own = (api_keys.c.id == key_id) & (api_keys.c.account_id == caller.account_id)
-    if not (key := (await change.connection.execute(select(api_keys).where(own))).first()):
+    if not (family := await _with_descendants(change.connection, own)):
         raise NotFound(f"This account has no key {quoted(key_id)}.")
-    if key.revoked_at:
-        return 0
-    family = await _with_descendants(change.connection, own)
-    is_rotation = caller.source_key_id in family
-    return await _revoke_all(change, [key_id] if is_rotation else family, now) - 1
+    await _revoke_all(change, [key_id], now)
+    return 0 if caller.source_key_id in family else await revoke_families(change, own, now)
 
 
 async def revoke_made_by_replaced(change: Change, operator_key_id: str, now: datetime) -> int:
-    """Revokes the operator's own keys that came from an earlier operator key, and counts them."""
-    made_by = api_keys.c.made_by
-    stale = and_(
-        api_keys.c.account_id == OPERATOR.account_id,
-        made_by.startswith(OPERATOR.key_id, autoescape=True),
-        made_by != operator_key_id,
-    )
-    return await revoke_families(change, stale, now)
+    """Ends the keys and webhooks that an earlier operator key made for the operator's account.
+
+    Returns how many keys it revoked.
+    """
+
+    def stale(table: Table) -> ColumnElement[bool]:
+        return and_(
+            table.c.account_id == OPERATOR.account_id,
+            table.c.made_by.startswith(OPERATOR.key_id, autoescape=True),
+            table.c.made_by != operator_key_id,
+        )
+
+    await _delete_webhooks(change, stale(webhooks))
+    return await revoke_families(change, stale(api_keys), now)
 
 
 async def revoke_families(change: Change, which: ColumnElement[bool], now: datetime) -> int:
-    """Revokes these keys and the keys that they made, and counts them."""
-    return await _revoke_all(change, await _with_descendants(change.connection, which), now)
+    """Ends these keys and the keys and webhooks that they made, and counts the keys."""
+    family = await _with_descendants(change.connection, which)
+    await _delete_webhooks(change, among(webhooks.c.made_by, family))
+    return await _revoke_all(change, family, now)
+
+
+async def _delete_webhooks(change: Change, which: ColumnElement[bool]) -> None:
+    """Their undelivered notices are never sent, and are cleared with the old ones."""
+    owners = set(await change.connection.scalars(select(webhooks.c.account_id).where(which)))
+    if count := await recovery_log.delete_for_good(
+        change.connection, delete(webhooks).where(which)
+    ):
+        log.warning("%d webhooks are deleted, as the key that made them has ended", count)
+        await change.touch("webhook", *owners)
 
 
 async def _with_descendants(connection: AsyncConnection, which: ColumnElement[bool]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.market import keys
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Change, Mirror
 from piecework.server.store import recovery_log
@@ -79,6 +80,7 @@ async def add(
         url=seals.seal(webhook.url.encode(), webhook.id),
         events=events,
         secret=seals.seal(webhook.secret.encode(), webhook.id),
+        made_by=await keys.maker_for(change, caller),
         created_at=now,
     )
     await change.connection.execute(row)

@@ -127,7 +127,7 @@ async def get_own_key(request: Call) -> OwnKey:
 
 @delete("/v1/keys/{id:str}")
 async def revoke_key(request: Call, id: FromPath[str]) -> None:
-    """Revokes a key, its sessions and the keys that it made, unless it or one of those asks."""
+    """Revokes a key, its sessions and, unless it or a key it made asks, its keys and webhooks."""
     async with request.market.mirror.change() as change:
         await keys.revoke(change, request.caller, id, request.market.clock.now())
 

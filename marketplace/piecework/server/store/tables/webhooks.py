@@ -23,6 +23,8 @@ webhooks = Table(
     #: Null for all of them.
     Column("events", ARRAY(Text)),
     sealed("secret"),
+    #: The key that made it, by itself or through a web session.
+    words("made_by", optional=True),
     moment("created_at"),
     Index("webhooks_by_account", "account_id", "id"),
 )

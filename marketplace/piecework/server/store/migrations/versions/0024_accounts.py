@@ -38,7 +38,8 @@ def upgrade() -> None:
 
 def _tie_sessions_to_keys() -> None:
     """Stored links, and the sessions that they began, do not say which key made them. They end."""
-    op.add_column("api_keys", sa.Column("made_by", sa.Text()))
+    for table in ("api_keys", "webhooks"):
+        op.add_column(table, sa.Column("made_by", sa.Text()))
     for table in ("logins", "sessions", "sign_in_links"):
         op.add_column(table, sa.Column("key_id", sa.Text()))
     purpose = sa.Column("purpose", sa.Text(), nullable=False, server_default="sign_in")

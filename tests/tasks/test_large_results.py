@@ -85,8 +85,11 @@ async def test_a_list_has_tasks_whose_state_is_large(seller, customer):
 
 async def test_a2a_gives_an_output_of_many_values_as_text_alone(seller, customer):
     words = ["word"] * limits.A2A_MESSAGE_VALUES
-    await seller.sell(ok(texts=words), outputs=["texts"])
+    field = {"name": "tokens", "description": "Tokens.", "schema": {"type": "array"}}
+    await seller.send("/v1/fields", field)
+    await seller.market.operator.send("/v1/fields/tokens/approve")
+    await seller.sell(ok(tokens=words), outputs=["tokens"])
     async with a2a_client(customer) as client:
         (answer,) = await a2a_send(client, {"text": "Hm."})
     (part,) = answer["task"]["artifacts"][0]["parts"]
-    assert json.loads(part["text"]) == {"texts": words}
+    assert json.loads(part["text"]) == {"tokens": words}

@@ -76,7 +76,12 @@ class Entry:
         if self._party and not self._results_room:
             self.step_aside()
             amount = min(size_bytes, limits.READ_BYTES_AT_ONCE // 4)
-            self._results_room = await self._results.join(account_id, amount)
+            room = await self._results.join(account_id, amount)
+            # Work that a request began may outlive it, and then nobody would leave the room.
+            if self._party and not self._results_room:
+                self._results_room = room
+            else:
+                room.leave()
 
     async def resume(self, body_bytes: int) -> None:
         """Once a large body is whole, the work on it takes a turn like any other."""

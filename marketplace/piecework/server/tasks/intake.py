@@ -4,6 +4,7 @@ request → check input → plan → route → hold → hand to the executor
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 
 import asyncpg
@@ -277,7 +278,7 @@ class Intake:
             timer.cancel()
         if task.final:
             return task.final
-        with IgnoringOutage():
+        with IgnoringOutage(), suppress(TryLater):
             seconds_left = give_up_at - loop_seconds()
             return await self.watcher.wait(submission.caller, task.id, seconds_left)
         # The task has been accepted and will run, so its customer must not hear otherwise.

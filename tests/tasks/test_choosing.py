@@ -187,3 +187,33 @@ async def test_a_hirers_budget_is_no_consent_to_a_high_ceiling(market, seller, r
         await buyer.task(capability="text.broker")
 
     assert (len(honest.calls), padded.calls) == (2, [])
+
+
+async def test_a_wanted_field_comes_from_included_calls_before_another_capability(
+    seller, rival, customer
+):
+    async def slowly(_):
+        await asyncio.sleep(0.2)
+        return ok(word_count=3)
+
+    await seller.sell(slowly, price="0.01")
+    await rival.sell(ok(word_count=3), id="text.tally", price="0.01")
+    await subscribe(seller, customer, calls=9)
+    for id in ("text.count_words", "text.tally") * 3:
+        await customer.task(capability=id)
+
+    assert await first_agent(customer, want=["word_count"], prefer="speed") == "acme/agent"
+
+
+async def test_a_checked_field_comes_from_a_capability_that_accepts_checks(seller, rival, buyer):
+    await seller.sell(ok(word_count=9), price="0.001")
+    careful = {"id": "text.tally", "accepts_checks": True}
+    await rival.sell(ok(word_count=3), price="0.05", **careful)
+    assert await first_agent(buyer, want=["word_count"], **CHECKS) == "rival/agent"
+
+    await rival.send("/v1/agents/rival/agent/pause")
+    acting = careful | {"id": "text.tell", "effects": ["told"]}
+    await rival.sell(ok(word_count=3), name="acting", price="0.05", **acting)
+    assert await first_agent(buyer, want=["word_count"], **CHECKS) == "acme/agent"
+    await seller.sell(ok(50, word_count=3), name="padded", price=BY_THE_CALL, **careful)
+    assert await first_agent(buyer, want=["word_count"], **CHECKS) == "acme/agent"

@@ -1,6 +1,7 @@
 """What a derivation starts from, and the workflow that a customer could have written for it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from piecework.server.tasks.planner.graphs import free_name
@@ -21,6 +22,35 @@ def is_option(schema: Mapping[str, Any]) -> bool:
     """Whether a field is a number, a switch or a code, rather than something to work on."""
     is_code = not schema.keys().isdisjoint(("enum", "const", "pattern")) and "format" not in schema
     return is_code or schema.get("type") in ("integer", "number", "boolean")
+
+
+def avoiding(
+    search: Callable[[Estimator], tuple[Derivation, Trace]],
+    second_choices: Sequence[Callable[[Offer], bool]],
+    estimate: Estimator,
+) -> tuple[Derivation, Trace]:
+    """Do without each kind of offer in turn, where that adds no step and no effect."""
+    found = search(estimate)
+    for is_second_choice in second_choices:
+        narrowed = partial(_unless, is_second_choice, estimate)
+        if any(is_second_choice(step.offer) for step in found[0].steps):
+            try:
+                other = search(narrowed)
+            except NoPlan:
+                continue
+            if len(other[0].steps) > len(found[0].steps) or _effects(other[0]) - _effects(found[0]):
+                continue
+            found = other
+        estimate = narrowed
+    return found
+
+
+def _unless(is_out: Callable[[Offer], bool], estimate: Estimator, offer: Offer) -> Estimate | None:
+    return None if is_out(offer) else estimate(offer)
+
+
+def _effects(derivation: Derivation) -> set[str]:
+    return {fact for step in derivation.steps for fact in step.offer.capability.effects}
 
 
 def without_high_ceilings(
@@ -58,7 +88,7 @@ def _way_around(
     estimate: Estimator,
 ) -> tuple[Derivation, Trace] | None:
     kept = {step.offer for step in found.steps} - {dearest}
-    effects = {fact for step in found.steps for fact in step.offer.capability.effects}
+    effects = _effects(found)
 
     def estimate_cheap(offer: Offer) -> Estimate | None:
         is_cheap = offer in kept or offer.ceiling * CEILING_RATIO < dearest.ceiling

@@ -1,6 +1,6 @@
 """From a request to a draft. Every kind of request becomes a workflow, checked the same way."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -14,7 +14,11 @@ from piecework.server.market.shared_settings import SettingsStore
 from piecework.server.market.shelves import Pin, Shelf
 from piecework.server.store.database import Database
 from piecework.server.tasks.planner import derived, learning, pricing, written_values
-from piecework.server.tasks.planner.customer_checks import assign_checks, checked_steps
+from piecework.server.tasks.planner.customer_checks import (
+    assign_checks,
+    checked_field,
+    checked_steps,
+)
 from piecework.server.tasks.planner.drafts import Draft, Proposal
 from piecework.server.tasks.planner.graphs import WiredStep, with_ids
 from piecework.server.tasks.planner.selection import Choice, Selector, Terms, fields_needed_from
@@ -207,13 +211,33 @@ class Planner:
         is_exposed = partial(self._is_exposed, terms)
         try:
             capped = partial(search, max_price=request.max_price)
-            return derived.without_high_ceilings(capped, estimate, hopeful, is_exposed)
+            best = partial(derived.avoiding, capped, self._second_choices(request, wanted, terms))
+            return derived.without_high_ceilings(best, estimate, hopeful, is_exposed)
         except NoPlan:
             # Were every agent running and well, would there be a way? Then it is worth a retry.
             derivation, _ = search(hopeful, max_price=None)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
             raise NoAgentAvailable(detail, 5) from None
+
+    def _second_choices(
+        self, request: TaskRequest, wanted: tuple[str, ...], terms: Terms
+    ) -> list[Callable[[Offer], bool]]:
+        """The router's tiers, across capabilities: included calls first, then accepted checks."""
+        prepaid = {id for id, calls in terms.included_calls.items() if calls}
+        offers = (offer for id in prepaid for offer in terms.shelf.index.listed(id))
+        included = {name for offer in offers for name in offer.capability.outputs} & set(wanted)
+        checked = {checked_field(name, self._dictionary) for name in request.checks}
+
+        def is_paid(offer: Offer) -> bool:
+            gives = offer.capability.outputs
+            return offer.listing_id not in prepaid and not included.isdisjoint(gives)
+
+        def ignores_checks(offer: Offer) -> bool:
+            gives = offer.capability.all_outputs
+            return not offer.capability.accepts_checks and not checked.isdisjoint(gives)
+
+        return [test for test, fields in ((is_paid, included), (ignores_checks, checked)) if fields]
 
     def _grounds(self, request: TaskRequest, progress: Progress) -> Grounds:
         given, taken_next = frozenset(request.input), progress.next_inputs or frozenset()

@@ -1,6 +1,5 @@
 """JSON in and out of the vocabulary's structs, with errors that name the place and the cause."""
 
-import gc
 import re
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -63,14 +62,7 @@ def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
 
 def load(data: bytes, kind: type[T]) -> T:
     """Read JSON that the platform itself wrote."""
-    # Reading makes no garbage, yet a million small lists would set off collection after collection.
-    if pauses_collection := len(data) > limits.MIB and gc.isenabled():
-        gc.disable()
-    try:
-        loaded: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
-    finally:
-        if pauses_collection:
-            gc.enable()
+    loaded: T = _decoder(kind).decode(data)  # type: ignore[arg-type]
     return loaded
 
 

@@ -131,7 +131,8 @@ async def test_an_adopted_step_is_not_sent_again(
             assert state["steps"][0].pop("exposed")
             await sql.execute("UPDATE tasks SET state = $1", json.dumps(state).encode())
         bank.may_drop.set()
-        task = await customer.at(await deployment.start(**FAST_TIMERS)).wait_for(task)
+        other = await deployment.start(secret_key=SECRET_KEY, **FAST_TIMERS)
+        task = await customer.at(other).wait_for(task)
 
     assert (bank.payments, task["status"]) == (1, "failed")
 

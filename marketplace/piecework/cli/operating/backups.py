@@ -77,7 +77,6 @@ def restore(file: Path, home: Path, old_home: Path | None, as_json: bool) -> Non
     \b
     Examples:
       piecework restore monday.zip --home ./market
-      piecework restore monday.zip --home ./market --old-home ./market.broken
     """
     from piecework.server.backups import archives
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _PAYOUT_STEPS = """
 Payouts wait, because earnings that were paid since look unpaid.
-  1. See the payments that are known to be missing: piecework recovery payouts
+  1. See the payments that are known to be missing: piecework recovery payouts --all
   2. Compare them with your bank's statement. Book any other payment with:
        piecework payouts record ACCOUNT AMOUNT --reference REFERENCE --advance
   3. Book the known ones, and let payouts go again: piecework recovery confirm-payouts"""
@@ -54,15 +54,16 @@ def show(as_json: bool) -> None:
 
 
 @recovery.command("payouts")
+@limit_option
 @json_option
-def list_payouts(as_json: bool) -> None:
+def list_payouts(limit: int | None, as_json: bool) -> None:
     """List the payments that Stripe or the recovery log has, and the books lack.
 
     \b
     Examples:
       piecework recovery payouts
     """
-    _print_lost_payouts(as_json)
+    _print_lost_payouts(limit, as_json)
 
 
 @recovery.command("confirm-payouts")
@@ -77,7 +78,7 @@ def confirm_payouts(leave_out: tuple[str, ...], yes: bool, as_json: bool) -> Non
       piecework recovery confirm-payouts
     """
     question = "Is every payment since the backup either listed here or recorded again?"
-    confirm(question, yes, lambda: _print_lost_payouts(as_json=False))
+    confirm(question, yes, lambda: _print_lost_payouts(None, as_json=False))
     _confirm("payouts", {"leave_out": leave_out}, as_json)
 
 
@@ -141,10 +142,10 @@ def _confirm(what: str, body: object, as_json: bool) -> None:
     return print_recovery(status)
 
 
-def _print_lost_payouts(as_json: bool) -> None:
+def _print_lost_payouts(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.recovery import LostPayout
 
-    found = list(listed(LostPayout, "recovery", "payouts"))
+    found = first(listed(LostPayout, "recovery", "payouts"), limit)
     if as_json:
         return print_json(found)
     rows = [(x.account or "unknown", x.amount, x.reference, x.destination) for x in found]

@@ -31,7 +31,8 @@ def require_empty(home: Path) -> None:
     if home.exists() and any(home.iterdir()):
         raise Conflict(
             f"{home} is not empty, and a restore replaces nothing. "
-            "Move it away, or choose another --home."
+            "Move it away, or choose another --home. If it is this marketplace's old home, "
+            "name it with --old-home, so that revoked keys stay revoked."
         )
 
 

@@ -113,7 +113,7 @@ async def test_destructive_tools_wait_too(seller):
     assert terms(await imported(seller, listed, **request)) == terms(keyed)
 
 
-async def test_a_listing_of_the_last_release_keeps_its_ids_when_it_is_imported_again(seller, sql):
+async def test_a_listing_of_the_last_release_keeps_its_ids_when_it_is_imported_again(seller):
     """That release wrote no effects for a tool with no annotations, and held nothing back."""
     request = {"kind": "mcp", "url": "https://tools.example/mcp", "file_name": "bank.json"}
     harmless = {"readOnlyHint": True}
@@ -127,7 +127,7 @@ async def test_a_listing_of_the_last_release_keeps_its_ids_when_it_is_imported_a
     for key in ("included", "unconfirmed", "withheld", "is_visibility_set"):
         del baseline[key]
     await seller.send("/v1/agents", edited | {"version": "2"})
-    await sql.execute("UPDATE imports SET baseline = $1", json.dumps(baseline).encode())
+    request["baseline"] = baseline
 
     again = await imported(seller, tools(pay={}, burn={"destructiveHint": True}), **request)
 

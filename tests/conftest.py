@@ -107,6 +107,13 @@ async def new_database(services, tmp_path_factory):
     async with AsyncExitStack() as stack:
         home = tmp_path_factory.mktemp("prepared")
         await Deployment(services, f"{address}/prepared", None, home, stack).start()
+    # Each test's first server makes the secret key, as a test may have a NATS seed of its own.
+    prepared = await asyncpg.connect(f"{address}/prepared")
+    await prepared.execute(
+        "UPDATE deployment SET secret = sha256(secret), sealed_key = NULL, "
+        "has_sealed_secrets = false"
+    )
+    await prepared.close()
     yield made
     await admin.close()
 

@@ -247,7 +247,7 @@ class StoredCredential(Struct, frozen=True):
     #: It is sent to this origin and no other.
     origin: str
     set_at: datetime
-    #: False once the marketplace's secret key has changed. It must then be set again.
+    #: False where this server's secret key does not open it.
     readable: bool
 
 

@@ -114,7 +114,7 @@ class Credentials(Struct, frozen=True):
 
     instance: str
     urls: list[str]
-    #: A NATS user JWT and its NKey seed; both null where NATS asks for no credentials.
+    #: A NATS user JWT and its NKey seed.
     jwt: str | None
     seed: str | None
     #: NATS closes the connection this long after the credentials were made.

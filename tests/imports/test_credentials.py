@@ -69,7 +69,8 @@ async def test_a_credential_never_follows_its_listing_to_another_origin(seller, 
         await sql.execute("UPDATE deployment SET revision = revision + 1")
         await sql.execute("UPDATE changes SET revision = (SELECT revision FROM deployment)")
         assert (await seller.read(PATH))["readable"] is False
-        assert await key_sent(customer, away) is None
+        task = await customer.task(capability="acme.books.count")
+        assert "could not read the agent's credential" in task["error"]["detail"]
 
 
 async def test_a_description_neither_gets_a_credential_unduly_nor_publishes_it(seller):

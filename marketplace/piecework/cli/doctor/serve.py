@@ -74,6 +74,8 @@ def _agents_way_in(settings: Settings, host: str) -> Iterator[Finding]:
         yield fault("Agents", f"They cannot be told an address with a password in it. {way_out}")
     elif _is_public(settings, host) and any(name in told for name in LOOPBACK):
         yield warning("Agents", f"They are sent to loopback, which no other machine has. {way_out}")
+    elif _is_public(settings, host) and "tls://" not in told and not settings.nats_ca_file:
+        yield warning("Agents", "Their address is not tls://, so inputs may travel in the clear.")
 
 
 def _is_public(settings: Settings, host: str) -> bool:

@@ -37,7 +37,6 @@ from piecework_schemas.errors import Conflict, InvalidRequest
 log = logging.getLogger(__name__)
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
-_SECRET_KEY = "PIECEWORK_SECRET_KEY"  # noqa: S105
 _LOG_FOR_A_PERSON = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
 
 
@@ -103,8 +102,6 @@ async def local_marketplace(
         "PIECEWORK_DATABASE_URL": services.database_url,
         "PIECEWORK_NATS_URL": services.nats_url,
         "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
-        # `serve` makes none, because each of several machines would make another.
-        _SECRET_KEY: os.environ.get(_SECRET_KEY) or _stored_key(home / "secret.key"),
     }
     settings = _begin(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
     seat = Seat.first_of(workers)

@@ -81,12 +81,11 @@ class Disk:
         await self._measure()
         if (size := self._failed_bytes) is not None:
             with suppress(OSError):
-                try:
-                    await storage.put(self._probe_id, _zeros(size))
-                finally:
-                    await storage.remove(self._probe_id)
+                await storage.put(self._probe_id, _zeros(size))
                 self._failed_bytes = None
                 log.info("The file store works again")
+            with suppress(OSError):
+                await storage.remove(self._probe_id)
 
     async def _measure(self) -> None:
         self._free_bytes, self._reserve_bytes = await asyncio.to_thread(space_of, self._home)

@@ -164,7 +164,10 @@ class Visit(Call):
         return f"{prefix}piecework_{what}_{self.market.deployment.id[-8:]}"
 
     def _set_cookie(self, what: str, value: str, seconds: int) -> None:
-        secure = "; Secure" if self.origin.startswith("https:") else ""
+        # Behind a proxy that is not configured here, only the headers tell of TLS. A false one
+        # harms nobody but its sender.
+        told = (self.origin, self.header(b"origin"), self.header(b"x-forwarded-proto"))
+        secure = "; Secure" if any(each and each.startswith("https") for each in told) else ""
         self.new_cookies.append(
             f"{self._cookie_name(what)}={value}; Max-Age={seconds}; Path=/; HttpOnly; "
             f"SameSite=Lax{secure}"

@@ -139,6 +139,8 @@ async def _hanging_agent(market: rig.Rig) -> AsyncIterator[None]:
         return {"summary": text}
 
     key = market.operator.create_account("hanger").api_key
+    # An account that has never had money may have few unfinished tasks.
+    market.operator.credit("hanger", "1", reason="Benchmark")
     async with agent.serving(market.url, key):
         await _order_many(market.port, load.post(_PONDER, key, wait_seconds=0))
         yield

@@ -10,6 +10,7 @@ import openai
 import pytest
 from mcp import MCPError
 
+from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS
 from tests.doors.test_every_door import HEADERS, PATHS, bodies, rpc
 from tests.harness import FAST_TIMERS, eventually, ok
 from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client, spent
@@ -70,7 +71,13 @@ async def test_an_mcp_call_that_is_given_up_is_cancelled(seller, customer, mode,
         assert not (await client.call_tool(tool, arguments)).is_error
 
     assert await statuses(customer) == ["cancelled", "completed"]
-    assert await spent(customer) == 0.20, "a cancelled step costs what it has run up"
+    second, first = [
+        (await customer.read(f"/v1/tasks/{task['id']}"))["steps"][0]
+        for task in (await customer.read("/v1/tasks"))["items"]
+    ]
+    share = first["seconds"] / DEFAULT_TIMEOUT_SECONDS
+    assert float(first["charge"]["total"]) == pytest.approx(0.10 * share, abs=1e-6)
+    assert float(second["charge"]["total"]) == 0.10
 
 
 async def test_a_cancellation_finds_its_own_call_on_another_server(deployment, seller, customer):
@@ -108,6 +115,7 @@ async def test_hanging_up_cancels_in_a2a_and_openai(seller, customer):
             endpoint.calls.clear()
 
     await reaches(customer, *["cancelled"] * 3)
+    assert 0 < await spent(customer) < 0.30
 
 
 @pytest.mark.parametrize("door", range(3))
@@ -237,6 +245,16 @@ async def test_a_retry_never_gets_the_ticket_of_another_request(seller, customer
         assert (await book(client)).output == {"word_count": 3}
 
     assert await spent(customer) == 0.30
+
+
+async def test_a_retry_is_a_new_booking_though_another_came_between(seller, customer):
+    await seller.sell(Desk(is_open=True), **BOOKING)
+    transport = Unreliable(arrives, arrives, never_arrives)
+
+    async with openai_client(customer, http={"transport": transport}) as client:
+        answers = [await book(client, user=name) for name in ("ann", "bob", "ann")]
+
+    assert [each.output["word_count"] for each in answers] == [1, 2, 3]
 
 
 async def test_a_retry_whose_answer_was_lost_is_told_its_task_and_not_billed(seller, customer):

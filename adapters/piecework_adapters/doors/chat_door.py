@@ -72,7 +72,7 @@ def model_of(offering: Offering) -> Json:
 
 class Completion:
     def __init__(
-        self, counter: Counter, body: bytes, *, retries: int | None, received: str | None
+        self, counter: Counter, body: bytes, *, retries: int | None, received: tuple[str, ...]
     ) -> None:
         """`retries` is how often the client has tried before, where it counts its tries."""
         self._counter = counter
@@ -86,7 +86,7 @@ class Completion:
             received=received,
         )
         #: Set once there is a task.
-        self.task_id: str | None = None
+        self.task_id = ""
 
     async def answer(self) -> Json | AsyncIterator[bytes]:
         """The completion, or its server-sent events. Raises `NoCompletion`."""

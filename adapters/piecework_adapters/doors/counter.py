@@ -54,8 +54,8 @@ class Sending(Struct, frozen=True, kw_only=True):
     body: bytes = b""
     #: Whether the client says that it has tried to send this request before.
     is_retry: bool = False
-    #: The id of the last task that the client is known to have received.
-    received: str | None = None
+    #: The ids of the latest tasks that the client is known to have received.
+    received: tuple[str, ...] = ()
 
 
 class Display(Protocol):

@@ -15,7 +15,7 @@ from hashlib import sha256
 from typing import Any, NoReturn
 
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, Row, select, update
+from sqlalchemy import ColumnElement, Row, case, select, update
 
 from piecework.server.api.calls import Call
 from piecework.server.clock import loop_seconds
@@ -44,6 +44,9 @@ _OUTAGE_SECONDS = 60
 
 _Earlier = Row[*tuple[Any, ...]]
 _COLUMNS = ("id", "idempotency_key", "status", "adoptions", "created_at", "finished_at")
+#: `abandoned_at` for a task that is wanted again. If its cancellation has been requested already,
+#: the mark stays, because it lowers the charge.
+_WANTED = case((tasks.c.cancel_requested, tasks.c.abandoned_at))
 
 
 class Delivery:
@@ -74,7 +77,7 @@ class Delivery:
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
-        is_resent = await self._set(key, abandoned_at=None)
+        is_resent = await self._set(key, abandoned_at=_WANTED)
         keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
         try:
             task = await self._while_wanted(key, self._submit(key))
@@ -89,7 +92,7 @@ class Delivery:
         while True:
             await asyncio.sleep(_NOTICE.total_seconds())
             with IgnoringOutage():
-                await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=None)
+                await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=_WANTED)
 
     async def _by_fingerprint(self) -> Task:
         """Each round but the last has found a task that was cancelled or that another has had."""
@@ -125,7 +128,7 @@ class Delivery:
             for row in undelivered:
                 is_unchanged = tasks.c.abandoned_at.is_not_distinct_from(row.abandoned_at)
                 if self._is_free(row, now) and await self._set(
-                    row.idempotency_key, is_unchanged, abandoned_at=None
+                    row.idempotency_key, is_unchanged, abandoned_at=_WANTED
                 ):
                     return row
             if self._sending.is_retry:
@@ -146,7 +149,7 @@ class Delivery:
 
     def _require_new_request(self, earlier: list[_Earlier]) -> None:
         """A retry looks the same whether its answer was lost or its first try never arrived."""
-        if earlier and self._sending.received != earlier[0].id:
+        if earlier and earlier[0].id not in self._sending.received:
             raise Conflict(
                 f"This is a retry, and an identical request has had the task {earlier[0].id}. "
                 "Nothing more was run or charged. If that answer was lost, get it at "

@@ -14,12 +14,14 @@ from piecework_adapters.doors import chat_door
 from piecework_adapters.doors.results import is_retryable
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, PieceworkError, quoted
+from piecework_schemas.names import is_id
 
 #: The official clients obey this. Without it they send a request again after any 409 or 5xx.
 _SHOULD_RETRY = "x-should-retry"
 _RETRY_COUNT = "x-stainless-retry-count"
-#: A client that keeps cookies shows by this one which answer it has received.
+#: A client that keeps cookies shows by this one which tasks' answers it has received.
 _RECEIVED = "piecework-received"
+_TASKS_IN_COOKIE = 20
 
 
 def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
@@ -61,14 +63,16 @@ async def complete_chat(request: Call) -> Response[bytes]:
     request.caller.require("buy")
     body = await request.read_bytes(limits.TASK_BYTES)
     tries = request.headers.get(_RETRY_COUNT)
+    received = tuple(filter(is_id, request.cookies.get(_RECEIVED, "").split(".")))
     completion = chat_door.Completion(
         CallCounter(request),
         body,
         retries=whole_number(_RETRY_COUNT, tries, 0) if tries else None,
-        received=request.cookies.get(_RECEIVED),
+        received=received,
     )
     response = await _answer(completion)
-    response.set_cookie(_RECEIVED, completion.task_id, httponly=True)
+    latest = (*received, completion.task_id)[-_TASKS_IN_COOKIE:]
+    response.set_cookie(_RECEIVED, ".".join(latest), httponly=True)
     return response
 
 

@@ -114,10 +114,10 @@ async def adopt(
     return adopted.all()
 
 
-async def owned(connection: AsyncConnection, process_id: str) -> dict[str, bool]:
-    """The process's unfinished tasks, and whether each is to be cancelled."""
-    query = select(tasks.c.id, tasks.c.cancel_requested).where(_owned_by(process_id))
-    return {row.id: row.cancel_requested for row in await connection.execute(query)}
+async def owned(connection: AsyncConnection, process_id: str) -> dict[str, Row[*tuple[Any, ...]]]:
+    """The process's unfinished tasks, with the columns that say whether each is to be cancelled."""
+    query = select(*tasks.c["id", "cancel_requested", "abandoned_at"]).where(_owned_by(process_id))
+    return {row.id: row for row in await connection.execute(query)}
 
 
 async def disown(connection: AsyncConnection, process_id: str, task_ids: Collection[str]) -> None:

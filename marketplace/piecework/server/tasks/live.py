@@ -101,6 +101,8 @@ class LiveTask:
         self.data_bytes = 0
         self.saving = asyncio.Lock()
         self.stop = Stop()
+        #: Whether it was cancelled after a gateway's client had given up on it.
+        self.is_abandoned = False
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
         self.news = News()
         self._bell: asyncio.Event | None = None
@@ -124,6 +126,10 @@ class LiveTask:
         """As of its last commit, and so with nothing in it that has not been paid for."""
         state = wire.load(self.saved_state, TaskState)
         return task_view(self.order, state, paid_for(state, self.outputs))
+
+    def cancel(self, *, is_abandoned: bool) -> None:
+        self.is_abandoned = is_abandoned
+        self.stop.request("cancelled")
 
     def is_doomed(self) -> bool:
         """Whether a step has failed for good, so that all will be rolled back."""

@@ -163,9 +163,9 @@ class Runner:
             owned = await leases.owned(connection, self._process_id)
             for task_id in ran - owned.keys():
                 self._drop(task_id)
-            for task_id, cancel_requested in owned.items():
-                if cancel_requested and (run := self._running.get(task_id)):
-                    run.task.stop.request("cancelled")
+            for task_id, row in owned.items():
+                if row.cancel_requested and (run := self._running.get(task_id)):
+                    run.task.cancel(is_abandoned=row.abandoned_at is not None)
             known = ran.union(opened, self._running, self._opening, self._retracted)
             if strays := owned.keys() - known:
                 await leases.disown(connection, self._process_id, strays)
@@ -216,5 +216,5 @@ class Runner:
         versions = await self._catalog.load(connection, version_ids)
         task = LiveTask(order, state, versions, self._facilities.clock, row.revision)
         if row.cancel_requested or row.id in self._retracted:
-            task.stop.request("cancelled")
+            task.cancel(is_abandoned=row.abandoned_at is not None)
         return task

@@ -8,6 +8,7 @@ from piecework_metering.ledger import Posting
 from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
 from piecework_routing.observations import CheckResult, Observation
 from piecework_routing.offers import Offer
+from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
 
 
@@ -20,6 +21,8 @@ def charge(
     if (bill := rate(billed, usage)).total > step.share:
         usage = affordable(billed, usage, step.share)
         bill = rate(billed, usage)
+    if task.is_abandoned and shown.id not in task.outputs and not step.exposed:
+        bill = _with_base_pro_rata(bill, usage, offer)
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
     shown.meters, shown.waived = usage.meters, price.base if claim else None
     shown.charge = bill
@@ -43,6 +46,16 @@ def charge(
         )
     )
     return shown.charge
+
+
+def _with_base_pro_rata(bill: Charge, usage: Usage, offer: Offer) -> Charge:
+    """A gateway's client that gave up has no task id, and must order and pay again for a result.
+
+    So it pays only the share of the base fee that the agent's time was of its time-out.
+    """
+    timeout_ms = full_allowance(offer.capability).elapsed_ms
+    base = bill.base * min(usage.elapsed_ms, timeout_ms) // timeout_ms
+    return Charge(Money(base), bill.overage, Money(base + bill.overage))
 
 
 def observe(

@@ -187,6 +187,8 @@ class ImportRequest(
     document: str | None = None
     #: Names the listing where the document does not.
     file_name: Label | None = None
+    #: Whether the document came from a local program, which a bridge runs with the seller's access.
+    is_local_program: bool = False
     #: Where to call the agent, whatever its description says.
     url: Url | None = None
     #: The model to ask, or the actor to run.

@@ -1,13 +1,25 @@
 """What an import assumes where its publisher has said nothing: effects, visibility, operations."""
 
 import json
+import sys
+from importlib import import_module
 
 import pytest
 import yaml
 
-from tests.cli.terminal import as_json
+from piecework_adapters.foreign.secrets import Secrets
+from tests.cli.terminal import as_json, piecework
 from tests.harness.browsers import reading
-from tests.harness.imports import INTEGER, TEXT, api, ask_import, imported, tool, upstream
+from tests.harness.imports import (
+    INTEGER,
+    SECRET_KEY,
+    TEXT,
+    api,
+    ask_import,
+    imported,
+    tool,
+    upstream,
+)
 
 KEY = "the-sellers-own-key"
 CREDENTIAL = "/v1/agents/acme/books/upstream-credential"
@@ -164,8 +176,70 @@ async def test_a_credential_that_comes_later_exposes_nothing_unasked(seller):
     assert (await ask_import(seller, waiting, credential=KEY)).status_code == 409
 
     await imported(seller, records(), choices={"include": ["wipe"], "exclude": ["save", "fix"]})
+    refused = await seller.request("PUT", CREDENTIAL, json={"credential": KEY})
+    assert (refused.status_code, "--visibility public" in refused.text) == (409, True)
+
+    await imported(seller, records(), choices={"visibility": "public"})
     assert (await seller.request("PUT", CREDENTIAL, json={"credential": KEY})).is_success
     assert terms(await imported(seller, records())) == ("public", ["add", "find", "wipe"])
+
+
+async def test_a_private_version_that_waits_does_not_excuse_the_public_one_on_sale(seller):
+    await imported(seller, records())
+    waiting = api(("find", {"shelf": TEXT}, {"word_count": INTEGER}))
+    await imported(seller, waiting, choices={"visibility": "private"})
+
+    assert (await seller.request("PUT", CREDENTIAL, json={"credential": KEY})).status_code == 409
+
+
+def test_a_local_servers_destructive_tools_wait_too(folder):
+    (folder / "files.py").write_text(
+        "from mcp.server.mcpserver import MCPServer\n"
+        "server = MCPServer('files')\n"
+        "for name in ('read_file', 'delete_file'):\n"
+        "    server.tool(name)(lambda path: path)\n"
+        "server.run()\n"
+    )
+
+    def drafted(options=""):
+        line = f"import mcp --dry-run --json {options} -- {sys.executable} {folder}/files.py"
+        return len(offers(json.loads(piecework(line).stdout)))
+
+    assert (drafted(), drafted("--include delete_file")) == (1, 2)
+
+
+async def test_a_stored_listing_runs_no_strangers_delete_until_it_is_included(
+    deployment, seller, customer, sql
+):
+    async with upstream(word_count=3) as served:
+        document, choices = records(served.url), {"visibility": "public", "include": ["*"]}
+        first = await imported(seller, document, credential=KEY, choices=choices)
+        migration = import_module("piecework.server.store.migrations.versions.0023_gateways")
+        ids = migration._destructive_ids(json.dumps(first["baseline"]).encode())
+        assert sorted(ids) == [f"acme.books.{name}" for name in ("fix", "save", "wipe")]
+        await sql.execute("UPDATE upstream_credentials SET withheld = $1", ids)
+        restarted = await deployment.start(secret_key=SECRET_KEY)
+        seller, customer = seller.at(restarted), customer.at(restarted)
+
+        async def is_sent(name):
+            task = await customer.task(capability=f"acme.books.{name}")
+            return task["steps"][0]["attempts"][0]["outcome"] != "unavailable"
+
+        assert (await is_sent("wipe"), await is_sent("add")) == (False, True)
+        await imported(seller, document, choices={"include": ["wipe"]})
+        assert (await is_sent("wipe"), await is_sent("save")) == (True, False)
+
+
+def test_a_short_credential_is_hidden_where_it_stands_by_itself():
+    secrets = Secrets("k3y", None)
+    echoed = {"k3y": "k3y", "auth": "Bearer k3y", "url": "/a?key=k3y&b=1", "text": "a k3yboard"}
+
+    assert secrets.out_of(echoed) == echoed | {
+        "k3y": "[hidden]",
+        "auth": "[hidden]",
+        "url": "/a?key=[hidden]&b=1",
+    }
+    assert secrets.out_of_error("The key k3y is wrong.") == "The key [hidden] is wrong."
 
 
 async def test_the_review_starts_from_the_same_defaults(market, seller):

@@ -79,7 +79,8 @@ class _Drafter:
         self._warnings: list[str] = []
         self._destructive = selection.destructive_among(agent.operations)
         self._asked_for = selection.asked_for(names, request.choices, self._before, base)
-        withheld = self._destructive - self._asked_for if self._has_credential else ()
+        has_sellers_access = self._has_credential or request.is_local_program
+        withheld = self._destructive - self._asked_for if has_sellers_access else ()
         edited = self._before.keys() if request.edited else None
         self._operations, self._left_out = selection.select(
             agent.operations, names, request.choices, edited, base, withheld

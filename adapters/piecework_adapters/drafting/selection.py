@@ -19,7 +19,7 @@ _CAPABILITY_BYTES, _FIELD_BYTES = 800, 70
 _LEFT_OUT = "It was left out. To add it, use --include."
 _NEW = "It is new, and others were left out before. To add it, use --include."
 DESTRUCTIVE = (
-    "It can overwrite or delete, and customers would do that with your credential. "
+    "It can overwrite or delete, and customers would do that with your access. "
     "To add it, use --include."
 )
 _DELETING_WORDS = frozenset({"delete", "destroy", "drop", "erase", "purge", "remove", "wipe"})

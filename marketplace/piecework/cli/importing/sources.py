@@ -13,7 +13,7 @@ from piecework_schemas.documents import text_of
 from piecework_schemas.errors import InvalidRequest
 
 
-def described(kind: str, source: tuple[str, ...]) -> dict[str, str]:
+def described(kind: str, source: tuple[str, ...]) -> dict[str, object]:
     """The keys of an `ImportRequest` that say where the description is."""
     first, *rest = source
     if first.startswith(("http://", "https://")) and not rest:
@@ -24,7 +24,11 @@ def described(kind: str, source: tuple[str, ...]) -> dict[str, str]:
         return {"document": _text_in(first), "file_name": _label(first)}
     if kind != "mcp":
         raise click.UsageError("SOURCE is one file or one URL. Only mcp takes a command.")
-    return {"document": _tools_of(source), "file_name": _label(source[-1])}
+    return {
+        "document": _tools_of(source),
+        "file_name": _label(source[-1]),
+        "is_local_program": True,
+    }
 
 
 def _text_in(file: str) -> str:

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from piecework.server.imports.reimports import latest
 from piecework.server.market.callers import Caller
 from piecework.server.market.mirror import Change
@@ -20,7 +22,9 @@ async def set_credential(
 ) -> StoredCredential:
     """For the endpoint of the version that waits, or else of the one on sale."""
     manifest = await _own_manifest(market, caller, listing)
-    require_confirmed(market, listing, *await latest(market, listing))
+    if baseline := (await latest(market, listing))[1]:
+        require_confirmed(market, listing, manifest, baseline)
+        require_confirmed_on_sale(market, listing, manifest, baseline, baseline)
     async with market.mirror.change() as change:
         await put_credential(market, change, listing, manifest, secret.credential)
     return _stored(market, listing, manifest)
@@ -47,18 +51,47 @@ async def put_credential(
 
 
 def require_confirmed(
-    market: "Marketplace", listing: str, manifest: Manifest | None, baseline: Baseline | None
+    market: "Marketplace", listing: str, manifest: Manifest, baseline: Baseline
 ) -> None:
-    """A first credential must not let strangers run destructive operations that nobody chose."""
-    if not (manifest and baseline) or manifest.visibility == "private":
+    """A first credential must not give strangers anything that the publisher has not chosen."""
+    if manifest.visibility == "private" or market.vault.origins(listing):
         return
     offered = {each.id for each in manifest.capabilities}
-    exposed = [name for name in baseline.unconfirmed if baseline.ids[name] in offered]
-    if exposed and not market.vault.origins(listing):
+    if exposed := [name for name in baseline.unconfirmed if baseline.ids[name] in offered]:
         raise Conflict(
             f"{listing} offers {quoted(exposed[0])}, which overwrites or deletes, and any customer "
             "could run it with this credential. First import it again, with --exclude for each "
             "such operation, or with --include for those that you mean to sell."
+        )
+    if manifest.visibility == "public" and not baseline.is_visibility_set:
+        raise Conflict(
+            f"{listing} is public by default, so anyone could make calls with this credential. "
+            "Import it again with the credential, and with --visibility public if you mean that."
+        )
+
+
+def require_confirmed_on_sale(
+    market: "Marketplace",
+    listing: str,
+    waiting: Manifest,
+    baseline: Baseline,
+    earlier: Baseline | None,
+) -> None:
+    """The version on sale is called with the credential while another waits for its fields."""
+    current = market.catalog.find(listing)
+    if not current or current.manifest == waiting or market.vault.origins(listing):
+        return
+    chosen = replace(earlier or baseline, is_visibility_set=True)
+    require_confirmed(market, listing, current.manifest, chosen)
+    kept = {each.id for each in waiting.capabilities if each.effects}
+    is_wider = current.manifest.visibility != waiting.visibility or any(
+        each.id not in kept for each in current.manifest.capabilities if each.effects
+    )
+    if is_wider and current.manifest.visibility != "private":
+        raise Conflict(
+            f"While the new version of {listing} waits for its fields, the version on sale would "
+            "be called with this credential, and it offers more. Import with the same options but "
+            "without the credential, and set that once the new version is live."
         )
 
 

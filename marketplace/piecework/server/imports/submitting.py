@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING
 from msgspec.structs import asdict, replace
 
 from piecework.server.imports import records
-from piecework.server.imports.credentials import endpoint_of, put_credential, require_confirmed
+from piecework.server.imports.credentials import (
+    endpoint_of,
+    put_credential,
+    require_confirmed_on_sale,
+)
 from piecework.server.imports.records import Promise, Record
 from piecework.server.market import accounts, proposals
 from piecework.server.market.callers import Caller
@@ -35,9 +39,8 @@ async def submit(
     manifest = _publishable(market, request, draft)
     listing = f"{caller.account_name}/{manifest.name}"
     awaited = await asyncio.to_thread(lambda: [Promise.of(each) for each in draft.proposed_fields])
-    if request.credential and awaited and (current := market.catalog.find(listing)):
-        # The version on sale would be called with the credential while this one waits.
-        require_confirmed(market, listing, current.manifest, request.baseline)
+    if request.credential and awaited:
+        require_confirmed_on_sale(market, listing, manifest, draft.baseline, request.baseline)
     async with market.mirror.change() as change:
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
@@ -46,6 +49,8 @@ async def submit(
         record = await _list(market, change, caller, manifest, draft, awaited)
         if request.credential:
             await put_credential(market, change, listing, manifest, request.credential)
+        included = [draft.baseline.ids[name] for name in draft.baseline.included]
+        await market.vault.release(change, listing, included)
     return Imported(**asdict(draft), listing=record.view(market.dictionary))
 
 

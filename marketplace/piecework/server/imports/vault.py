@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import delete, select, true
+from sqlalchemy import delete, func, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -18,6 +18,7 @@ from piecework_schemas.imports import StoredCredential
 class _Sealed(NamedTuple):
     content: bytes
     set_at: datetime
+    withheld: frozenset[str]
 
 
 class Vault:
@@ -47,6 +48,23 @@ class Vault:
 
     def origins(self, listing: str) -> Collection[str]:
         return self._sealed.get(listing, {}).keys()
+
+    def withholds(self, listing: str, capability_id: str) -> bool:
+        """Whether it overwrites or deletes, and its publisher has yet to agree to sell it."""
+        return any(
+            capability_id in each.withheld for each in self._sealed.get(listing, {}).values()
+        )
+
+    async def release(self, change: Change, listing: str, capability_ids: Collection[str]) -> None:
+        columns = upstream_credentials.c
+        for id in capability_ids:
+            if self.withholds(listing, id):
+                await change.connection.execute(
+                    update(upstream_credentials)
+                    .where(columns.listing == listing)
+                    .values(withheld=func.array_remove(columns.withheld, id))
+                )
+                await change.touch("credential", listing)
 
     async def put(
         self, change: Change, listing: str, url: str, credential: str, now: datetime
@@ -82,7 +100,8 @@ class Vault:
         for listing in listings or ():
             self._sealed.pop(listing, None)
         for row in rows:
-            self._sealed.setdefault(row.listing, {})[row.origin] = _Sealed(row.sealed, row.set_at)
+            sealed = _Sealed(row.sealed, row.set_at, frozenset(row.withheld))
+            self._sealed.setdefault(row.listing, {})[row.origin] = sealed
 
 
 def _binding(listing: str, origin: str) -> str:

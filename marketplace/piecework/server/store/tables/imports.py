@@ -3,7 +3,7 @@
 Both go by ACCOUNT/NAME, because a listing that waits for its fields has no id yet.
 """
 
-from sqlalchemy import Column, Index, LargeBinary, Table, text
+from sqlalchemy import ARRAY, Column, Index, LargeBinary, Table, Text, text
 
 from piecework.server.store.tables.columns import document, key, link, metadata, moment, words
 
@@ -35,4 +35,6 @@ upstream_credentials = Table(
     key("origin"),
     Column("sealed", LargeBinary, nullable=False),
     moment("set_at"),
+    #: Capabilities that overwrite or delete, and were imported before that needed --include.
+    Column("withheld", ARRAY(Text), nullable=False, server_default=text("'{}'")),
 )

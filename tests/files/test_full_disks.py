@@ -195,3 +195,28 @@ async def test_an_input_that_cannot_be_read_is_not_the_agents_fault(
 
     task = await customer.task(capability="file.count", input={"document_file": file_id})
     assert (task["error"]["code"], len(agent.calls)) == ("storage_failed", 1)
+
+
+async def test_keys_count_against_the_quota_of_an_account_without_money(market, monkeypatch):
+    visitor = await market.account("visitor")
+    monkeypatch.setattr(limits, "UNFUNDED_BYTES_PER_ACCOUNT", 20 * KIB)
+    count, refusal = await until_refused(lambda n: visitor.post("/v1/keys", {"name": f"key {n}"}))
+    assert (count, refusal.status_code) == (19, 413)
+
+
+async def test_a_server_with_the_wrong_folder_stores_and_deletes_nothing(deployment, tmp_path):
+    customer = await (await deployment.start()).account("alice")
+    kept, deleted = await upload(customer, b"kept"), await upload(customer, b"deleted")
+    astray = await deployment.start(home=str(elsewhere := tmp_path / "elsewhere"))
+
+    assert (await try_upload(customer.at(astray), b"new")).status_code == 503
+    await customer.at(astray).delete(f"/v1/files/{deleted}")
+    await (await deployment.start()).inner.locker.contents.clear()
+    assert on_disk(tmp_path) == {kept}
+
+    (elsewhere / "files-lost").touch()
+
+    async def takes_uploads():
+        return (await try_upload(customer.at(astray), b"new")).is_success
+
+    await eventually(takes_uploads)

@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from piecework.server.clock import Clock
 from piecework.server.files import records, uploads
-from piecework.server.files.disk import RESULTS, UNFUNDED, UPLOADS, Disk
+from piecework.server.files.disk import RESULTS, UNFUNDED, UPLOADS, WRONG_STORE, Disk
 from piecework.server.files.storage import Storage
 from piecework.server.files.unfunded import UnfundedQuota
 from piecework.server.files.uploads import Tally, Upload
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
 
 _CLEARED_AT_ONCE = 10_000
+_SAMPLED_FILES = 20
 
 
 class Contents:
@@ -77,6 +78,32 @@ class Contents:
 
     async def check_storage(self) -> None:
         await self._disk.check(self._storage)
+        if self._disk.is_wrong_store and await self._is_right_store():
+            self._disk.is_wrong_store = False
+            log.info("The file store is in use again")
+
+    async def verify_store(self) -> None:
+        """Uploads to the wrong store would be lost, and deletions there would erase nothing."""
+        if not await self._is_right_store():
+            self._disk.is_wrong_store = True
+            log.error(
+                "%s It will store and delete none. Correct --home or PIECEWORK_FILES_URL. "
+                "If the files are lost for good, create an empty file at %s.",
+                WRONG_STORE,
+                self._disk.loss_marker,
+            )
+
+    async def _is_right_store(self) -> bool:
+        """Whether it has any of the newest files, or the operator has accepted their loss."""
+        kept = select(files.c.id).filter_by(status="kept").order_by(files.c.id.desc())
+        async with self._database.connection() as connection:
+            newest = (await connection.scalars(kept.limit(_SAMPLED_FILES))).all()
+        for file_id in newest:
+            with suppress(OSError):
+                async with aclosing(self._storage.read(file_id)) as pieces:
+                    await anext(pieces, b"")
+                    return True
+        return not newest or await asyncio.to_thread(self._disk.loss_marker.exists)
 
     async def delete(self, caller: Caller, file_id: str) -> None:
         async with self._database.transaction() as connection:
@@ -85,6 +112,8 @@ class Contents:
 
     async def clear(self, *which: ColumnElement[bool]) -> None:
         """Removes what has expired. What a failing storage keeps is tried again the next time."""
+        if self._disk.is_wrong_store:
+            return
         due = (
             select(files.c.id)
             .where(files.c.expires_at <= self._clock.now(), _is_unused(), *which)
@@ -100,6 +129,7 @@ class Contents:
 
     async def _require_room(self, uploader: Caller | Grant, size: int) -> float:
         """For whoever will own the file. Returns how many reserves the upload must leave free."""
+        self._disk.require_right_store()
         is_result = isinstance(uploader, Grant)
         owner_id = uploader.customer_id if isinstance(uploader, Grant) else uploader.account_id
         if is_result:

@@ -19,6 +19,7 @@ UNFUNDED, UPLOADS, ORDERS, RESULTS = 2.0, 1.0, 0.5, 0.25
 _MOST_OF_A_SMALL_DISK = 0.2
 _MOST_PROBED_BYTES = 8 * limits.MIB
 _RETRY_SECONDS = 30
+WRONG_STORE = "This server's file store does not have the marketplace's files."
 
 
 class NoRoom(TryLater):
@@ -35,11 +36,15 @@ class Disk:
 
     def __init__(self, home: Path, probe_id: str) -> None:
         self._home = home
+        #: The operator creates this file to go on without files that are lost for good.
+        self.loss_marker = home / "files-lost"
         self._probe_id = probe_id
         self._free_bytes = self._reserve_bytes = 0
         #: The size of a write that the store failed, until one as large succeeds.
         self._failed_bytes: int | None = None
         self._was_short = False
+        #: Whether the store lacks the files that the database lists, and so is the wrong one.
+        self.is_wrong_store = False
 
     @property
     def problem(self) -> str | None:
@@ -55,6 +60,10 @@ class Disk:
         await self._measure()
         if not self.has_room(reserves, size):
             raise NoRoom
+
+    def require_right_store(self) -> None:
+        if self.is_wrong_store:
+            raise TryLater(f"{WRONG_STORE} Tell its operator.", _RETRY_SECONDS)
 
     async def require_results(self) -> None:
         await self._measure()

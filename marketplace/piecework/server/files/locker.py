@@ -58,6 +58,7 @@ class Locker:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
         self.contents = Contents(storage, self._database, self._clock, self.disk, self.unfunded)
         await self.contents.check_storage()
+        await self.contents.verify_store()
         background.every(_CHECK_SECONDS, self.contents.check_storage)
         background.every(_CLEAR_SECONDS, self.contents.clear)
 
@@ -90,6 +91,7 @@ class Locker:
 
     async def require_room(self, customer_id: str) -> None:
         """Refuses the task, rather than let its agent's upload fail after it has worked."""
+        self.disk.require_right_store()
         await self.disk.require_results()
         async with self._database.connection() as connection:
             await uploads.require_room_for_results(connection, customer_id)

@@ -18,6 +18,8 @@ from piecework.server.store.database import Database
 from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited, TooLarge
 
+#: What a row counts beside its large columns, for the other columns and its indexes.
+ROW_BYTES = limits.KIB
 _FRESH_SECONDS = 1.0
 _REMEMBERED_ACCOUNTS = 100_000
 #: Set aside for the results of each unfinished task, which are not known yet.
@@ -29,9 +31,9 @@ _HAS_HAD_MONEY = """(
     OR EXISTS (SELECT FROM tallies WHERE owner_id = {id} AND amount <> 0)
 )"""
 _IS_FUNDED = text("SELECT " + _HAS_HAD_MONEY.format(id=":id"))
-# `octet_length` reads no value. Each row counts 1 KiB more, for its other columns and its indexes.
-_MEASURE = text("""
-    SELECT coalesce(sum(1024 + coalesce(size, 0)), 0)::bigint,
+# `octet_length` reads no value.
+_MEASURE = text(f"""
+    SELECT coalesce(sum({ROW_BYTES} + coalesce(size, 0)), 0)::bigint,
            (SELECT count(*) FROM tasks WHERE account_id = :id AND finished_at IS NULL)
     FROM (
         SELECT coalesce(octet_length("order"), 0) + octet_length(state)
@@ -53,7 +55,7 @@ _MEASURE = text("""
         UNION ALL SELECT 0 FROM api_keys WHERE account_id = :id
         UNION ALL SELECT 0 FROM files WHERE account_id = :id
     ) AS stored (size)
-""")
+""")  # noqa: S608
 _FILE_BYTES = text("SELECT coalesce(sum(size), 0)::bigint FROM files WHERE account_id = :id")
 _RECORD = text("""
     INSERT INTO unfunded_usage (account_id, bytes) VALUES (:id, :bytes)

@@ -5,6 +5,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
+from piecework.server.files.unfunded import ROW_BYTES
 from piecework.server.market import accounts, keys
 from piecework_metering import ledger
 from piecework_schemas.accounts import (
@@ -105,6 +106,7 @@ async def get_balance(request: Call) -> Balance:
 async def create_key(request: Call) -> NewKey:
     """Makes a key, and shows it this once."""
     market, asked = request.market, await request.read(KeyRequest)
+    await market.locker.unfunded.require(request.caller.account_id, ROW_BYTES)
     async with market.mirror.change() as change:
         return await keys.create(change, request.caller, asked, market.clock.now())
 

@@ -1,5 +1,6 @@
 """API keys, with their scopes and budgets."""
 
+from piecework.server.files.unfunded import ROW_BYTES
 from piecework.server.market import keys
 from piecework.server.web.forms import Form
 from piecework.server.web.routing import action, page
@@ -23,6 +24,7 @@ async def keys_page(visit: Visit) -> View:
 async def create_key(visit: Visit) -> View:
     """The secret is in the answer itself, so that no address and no cookie ever holds it."""
     asked = _key_request(visit.posted)
+    await visit.market.locker.unfunded.require(visit.caller.account_id, ROW_BYTES)
     async with visit.market.mirror.change() as change:
         key = await keys.create(change, visit.caller, asked, visit.market.clock.now())
     return await show(visit, "account/new_key.html", key=key, asked=asked)

@@ -5,6 +5,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from piecework.server.clock import Clock
+from piecework.server.load.checker import Checker
 from tests.harness import capability, eventually, failure, manifest, ok
 from tests.harness.models import completion, error, in_turn
 
@@ -58,6 +59,25 @@ async def test_the_models_workflow_is_quoted_and_run(shop, model):
     [chat] = model.chats
     assert (chat["temperature"], brief(chat)["input"]) == (0.2, ["page_html"])
     assert "A private page" not in json.dumps(chat)
+
+
+async def test_the_models_values_go_through_the_bounded_checker(monkeypatch, shop, model):
+    checked, first_misfit = [], Checker.first_misfit
+
+    async def noting(self, pairs, who):
+        checked.extend(value for _, value in pairs)
+        return await first_misfit(self, pairs, who)
+
+    monkeypatch.setattr(Checker, "first_misfit", noting)
+    wrong, right = (
+        plan(step("french", "text.translate", values={"target_language": code}))
+        for code in (7, "fr")
+    )
+    model.answer = in_turn(wrong, right)
+
+    assert (await quote(shop.customer, "Translate it into French")).is_success
+    assert checked[-2:] == [7, "fr"]
+    assert "french.input.target_language" in model.chats[-1]["messages"][-1]["content"]
 
 
 async def test_a_workflow_that_ignores_the_input_is_refused(shop, model):

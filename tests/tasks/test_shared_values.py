@@ -78,6 +78,9 @@ async def test_a_quote_and_failed_attempts_add_no_copies(sql, seller, customer):
     assert len(await traced_inputs(customer, task)) > len(QUESTIONS)
     assert await copies(sql) == 2
 
+    await customer.send(f"/v1/tasks/{task['id']}/erase")
+    assert await copies(sql) == 0
+
 
 async def test_items_and_gathered_results_are_traced_from_their_one_copy(sql, seller, customer):
     await add_fields(seller, pages={"type": "array"})

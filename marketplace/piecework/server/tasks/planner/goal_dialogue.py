@@ -59,7 +59,7 @@ class Dialogue:
             return answer, fault.detail
         if not steps:
             raise NoPlan(f"The model found no way to this goal in the catalog. {_WAY_OUT}")
-        return answer, self._arrange(steps)
+        return answer, await self._arrange(steps)
 
     async def _ask(self) -> str:
         return await self.model.ask(
@@ -70,10 +70,11 @@ class Dialogue:
             max_tokens=_ANSWER_TOKENS,
         )
 
-    def _arrange(self, steps: Sequence[WorkflowStep]) -> Draft | str:
+    async def _arrange(self, steps: Sequence[WorkflowStep]) -> Draft | str:
         """A sound workflow that only the customer's limits rule out is no fault of the model's."""
         unlimited = replace(self.request, min_quality=None, max_latency_seconds=None)
         try:
+            await self.planner.check_written_values(self.buyer, steps)
             draft = self.planner.arrange(self.buyer, unlimited, steps)
         except (NoPlan, InvalidInput, TooLarge) as fault:
             return fault.detail

@@ -90,27 +90,20 @@ class Planner:
             return await self.derive(buyer, request, self._wanted(request), Progress())
         if not (steps := written_values.steps_of(request)):
             return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
+        await self.check_written_values(buyer, steps)
+        return self.arrange(buyer, written_values.as_stored(request), steps)
+
+    async def check_written_values(self, buyer: Buyer, steps: Sequence[WorkflowStep]) -> None:
         written = {f"{name}.input": step.input for name, step in with_ids(steps, ()).items()}
         await self._dictionary.check_values(written, "workflow", buyer.id)
-        return self.arrange(buyer, written_values.as_stored(request), steps, is_checked=True)
 
-    def arrange(
-        self,
-        buyer: Buyer,
-        request: TaskRequest,
-        steps: Sequence[WorkflowStep],
-        *,
-        is_checked: bool = False,
-    ) -> Draft:
-        """Plan these very steps. The request's input has been checked.
-
-        Unless the steps' own values have been too, they must be short ones, as a goal's are.
-        """
+    def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
+        """Plan these very steps. The request's input and the steps' values have been checked."""
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
         terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
         wiring = Wiring(terms.shelf, self._dictionary, request.input, request.facts)
-        wired = wiring.wire(steps, is_checked=is_checked)
+        wired = wiring.wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
         checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
         choices = [

@@ -46,16 +46,11 @@ class Wiring:
         self._written: dict[str, WorkflowStep] = {}
         self._contracts: dict[str, Contract] = {}
 
-    def wire(
-        self, steps: Sequence[WorkflowStep], *, by_name: bool = True, is_checked: bool = False
-    ) -> list[WiredStep]:
+    def wire(self, steps: Sequence[WorkflowStep], *, by_name: bool = True) -> list[WiredStep]:
         """The steps in an order in which they can run, with duplicates merged.
 
-        Without `by_name`, a step takes from another only what it binds. `is_checked` says that
-        the values written into the steps are known to fit their fields.
+        Without `by_name`, a step takes from another only what it binds.
         """
-        dictionary = self._dictionary
-        self._read_values = dictionary.in_own_names if is_checked else dictionary.check_input
         self._written = with_ids(steps, taken=self._done)
         self._contracts = {step.capability: self._find_contract(step) for step in steps}
         wired = {
@@ -105,7 +100,7 @@ class Wiring:
         sources: dict[str, Source] = {}
         if step.input:
             self._refuse_references(name, step.input)
-            for field, value in self._read_values(step.input, f"{name}.input").items():
+            for field, value in self._dictionary.in_own_names(step.input, f"{name}.input").items():
                 self._input[f"{name}.{field}"] = value
                 sources[field] = Source(INPUT, f"{name}.{field}")
         for written, reference in step.bind.items():

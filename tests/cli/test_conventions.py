@@ -12,11 +12,11 @@ from tests.cli.terminal import data, piecework, run
 from tests.harness import ok
 
 #: They run until they are stopped, or write no data.
-WITHOUT_JSON = {"up", "serve", "run", "bridge", "completion", "nats-config"}
+WITHOUT_JSON = {"up", "serve", "run", "bridge", "completion", "nats-config", "reset-secrets"}
 #: They start servers or programs, reach other hosts, or have tests of their own that they need.
 NOT_RUN = {"up", "serve", "demo", "run", "bridge", "test", "eval", "import", "doctor", "backup"}
 NOT_RUN |= {"restore", "nats-config", "completion", "login", "logout", "init", "check"}
-NOT_RUN |= {"stripe-check"}
+NOT_RUN |= {"stripe-check", "reset-secrets"}
 ROUTES_WITHOUT_A_COMMAND = {
     "POST /v1/agents/{account}/{name}/credentials": "`run` and `bridge` get them for themselves",
     "POST /v1/recall": "only an agent may, with the grant of an attempt",

@@ -148,6 +148,8 @@ class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
         Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=limits.ACCOUNTS_PER_RUN)] | None
     ) = None
     dry_run: bool = False
+    #: The most to pay each seller, such as what a dry run showed. Other sellers are left out.
+    at_most: dict[Slug, Money] | None = None
 
 
 class RunLine(Struct, frozen=True, kw_only=True):

@@ -3,12 +3,15 @@
 import asyncio
 from datetime import UTC, datetime
 
+import click
 import pytest
 
+from piecework.cli import terminal
 from piecework.server.billing import payouts
 from piecework_metering.payouts.schedule import period_at
 from tests.cli.terminal import data, says
 from tests.harness import eventually
+from tests.harness.browsers import reading
 from tests.harness.payouts import (
     DAY,
     WAIT,
@@ -141,6 +144,37 @@ async def test_a_run_pays_whoever_is_due_and_says_why_not_the_others(town, strip
     ]
     await stripe.deliver(town.market)
     assert (await owed(acme), await town.differences()) == ("0.007000", [])
+
+
+@pytest.mark.parametrize("way", ["api", "web", "terminal"])
+async def test_a_run_pays_at_most_what_was_approved(town, way, monkeypatch):
+    acme, rival = await town.due(), await town.developer("rival")
+    await town.earn(acme)
+    await town.earn(rival)
+    town.clock.seconds += WAIT - 60
+
+    def hesitate(*_, **__):
+        town.clock.seconds += 120
+        return True
+
+    if way == "api":
+        shown = {x["account"]: x["amount"] for x in (await town.run(dry_run=True))["lines"]}
+        hesitate()
+        await town.run(at_most={"acme": shown["acme"]})
+    elif way == "web":
+        async with reading(town.market, town.operator) as reader:
+            await reader.open("/operate/payouts")
+            await reader.submit("/operate/payouts/preview")
+            hesitate()
+            await reader.submit("/operate/payouts/run", accounts="acme")
+    else:
+        monkeypatch.setattr(terminal, "can_ask", lambda: True)
+        monkeypatch.setattr(click, "confirm", hesitate)
+        await says(town.operator, "payouts run --all")
+
+    assert (town.sent_to(acme), town.sent_to(rival)) == ([1_700], [])
+    await town.run()
+    assert (town.sent_to(acme), town.sent_to(rival)) == ([1_700, 1_701], [1_700])
 
 
 async def test_yen_are_sent_whole(deployment, stripe, sql):

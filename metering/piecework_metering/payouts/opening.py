@@ -29,7 +29,9 @@ class Terms(Struct, frozen=True, kw_only=True):
         """What was earned later is still waiting."""
         return now - timedelta(days=self.wait_days)
 
-    def sendable(self, payable: int) -> int:
+    def sendable(self, payable: int, at_most: int | None = None) -> int:
+        if at_most is not None:
+            payable = min(payable, at_most)
         return min(max(0, payable) // self.coin, limits.TRANSFER_COINS) * self.coin
 
     def is_enough(self, amount: int) -> bool:
@@ -52,10 +54,11 @@ async def open_payout(
     now: datetime,
     period: str | None = None,
     withheld: int = 0,
+    at_most: int | None = None,
 ) -> Record | Obstacle:
     """Set what is payable aside. Once this has committed, its first try is the caller's.
 
-    `withheld` is not sent, and is carried over.
+    `withheld`, and anything above `at_most`, is not sent and is carried over.
     """
     await records.lock(connection, owner_id)
     own = payouts.c.owner_id == owner_id
@@ -65,7 +68,7 @@ async def open_payout(
         return "under_way"
     async with connection.begin_nested() as attempt:
         draft = await _draft(connection, owner_id, terms, now)
-        if not terms.is_enough(amount := terms.sendable(draft.claim.payable - withheld)):
+        if not terms.is_enough(amount := terms.sendable(draft.claim.payable - withheld, at_most)):
             await attempt.rollback()
             return "below_minimum"
     sending = {"destination": destination, "period": period, "next_try_at": now + RETRY_PAUSE}

@@ -187,9 +187,16 @@ def run(accounts: tuple[str, ...], everyone: bool, dry_run: bool, yes: bool, as_
     """
     if (accounts and everyone) or not (accounts or everyone or dry_run):
         raise click.UsageError("Either name the accounts to pay, or give --all.")
+    at_most = None
+
+    def preview() -> None:
+        nonlocal at_most
+        _print_run(shown := _run(accounts, dry_run=True))
+        at_most = {line.account: line.amount for line in shown.lines if not line.skipped}
+
     if not dry_run:
-        confirm("Send the money?", yes, lambda: _print_run(_run(accounts, dry_run=True)))
-    (print_json if as_json else _print_run)(_run(accounts, dry_run=dry_run))
+        confirm("Send the money?", yes, preview)
+    (print_json if as_json else _print_run)(_run(accounts, dry_run=dry_run, at_most=at_most))
 
 
 @payouts.command()
@@ -229,10 +236,10 @@ def record_return(
     (print_json if as_json else _print_payout)(payout)
 
 
-def _run(accounts: tuple[str, ...], *, dry_run: bool) -> "Run":
+def _run(accounts: tuple[str, ...], *, dry_run: bool, at_most: object = None) -> "Run":
     from piecework_schemas.payouts import Run
 
-    body = {"accounts": accounts or None, "dry_run": dry_run}
+    body = {"accounts": accounts or None, "dry_run": dry_run, "at_most": at_most}
     with working("Adding up" if dry_run else "Paying"):
         return request("POST", Run, "payout-runs", body=body)
 

@@ -101,7 +101,7 @@ class PayoutRuns:
         uses_stripe = self._market.stripe.link or not asked.dry_run
         funds = await read_balance(self._transfers.link) if uses_stripe else None
         balance = await self._spendable(funds) if funds else None
-        shares = await self._shares(asked.accounts, period)
+        shares = await self._shares(asked, period)
         warnings = self._fit(shares, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
         if any(share.skipped == "restore_unconfirmed" for share in shares):
             warnings.append(_RESTORED)
@@ -123,25 +123,35 @@ class PayoutRuns:
         async with self._market.database.connection() as connection:
             return Money(available - await sending.total_under_way(connection))
 
-    async def _shares(self, names: tuple[str, ...] | None, period: str | None) -> list[_Share]:
+    async def _shares(self, asked: RunRequest, period: str | None) -> list[_Share]:
         """The largest first, so that a short balance cannot pass them over for ever."""
         async with self._market.database.connection() as connection:
-            chosen = [(await accounts.named(connection, name)).id for name in names or ()]
+            chosen = [(await accounts.named(connection, name)).id for name in asked.accounts or ()]
             ids = chosen or await earnings.owed(connection)
             found = select(account_rows).where(among(account_rows.c.id, ids))
             rows = (await connection.execute(found)).all()
-        shares = [await self._share(row.id, row.name, row.suspension, period) for row in rows]
+        approved = {row.name: None for row in rows} if asked.at_most is None else asked.at_most
+        shares = [
+            await self._share(row.id, row.name, row.suspension, period, approved[row.name])
+            for row in rows
+            if row.name in approved
+        ]
         return sorted(shares, key=lambda share: (-share.amount, share.account))
 
     async def _share(
-        self, owner_id: str, name: str, suspension: str | None, period: str | None
+        self,
+        owner_id: str,
+        name: str,
+        suspension: str | None,
+        period: str | None,
+        at_most: int | None,
     ) -> _Share:
         terms, own = self._books.terms, payouts.c.owner_id == owner_id
         async with self._market.database.snapshot() as connection:
             standing = await self._books.standing(connection, owner_id)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
             recovery = await status_of(connection)
-        share = _Share(owner_id, name, terms.sendable(standing.payable))
+        share = _Share(owner_id, name, terms.sendable(standing.payable, at_most))
         if not recovery.payouts_confirmed:
             share.skipped = "restore_unconfirmed"
         elif suspension is not None:
@@ -224,7 +234,14 @@ class PayoutRuns:
         async with self._market.database.transaction() as connection:
             withheld = await self._books.contested(connection, share.owner_id)
             return await opening.open_payout(
-                connection, share.owner_id, str(share.destination), terms, now, period, withheld
+                connection,
+                share.owner_id,
+                str(share.destination),
+                terms,
+                now,
+                period,
+                withheld,
+                at_most=share.amount,
             )
 
 

@@ -35,7 +35,8 @@ async def pay_chosen(visit: Visit) -> View:
     # To a run, no names mean everyone.
     if not (names := visit.posted.all("accounts")):
         raise InvalidRequest("Nobody was ticked, so nobody was paid. Preview the run again.")
-    return await _run(visit, visit.posted.read(RunRequest, accounts=names))
+    shown = {name: most for name in names if (most := visit.posted[f"at_most.{name}"])}
+    return await _run(visit, visit.posted.read(RunRequest, accounts=names, at_most=shown or None))
 
 
 @action("/operate/payouts/manual", "operator")

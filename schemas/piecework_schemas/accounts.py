@@ -20,8 +20,9 @@ class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """An account to open. Any account may both buy and sell."""
 
     name: Slug
-    #: Whether its listings get tasks that are not pinned to them.
-    admitted: bool = True
+    admitted: Annotated[
+        bool, Meta(description="Whether its listings get tasks that are not pinned to them.")
+    ] = True
 
 
 class Account(Struct, frozen=True):
@@ -30,26 +31,36 @@ class Account(Struct, frozen=True):
     id: str
     name: str
     operator: bool
-    #: Whether its listings get traffic that was not pinned to them.
-    admitted: bool
+    admitted: Annotated[
+        bool, Meta(description="Whether its listings get traffic that was not pinned to them.")
+    ]
     created_at: datetime
-    #: The operator's reason, for as long as it is suspended.
-    suspension: str | None = None
-    #: Where its days and months begin, for budgets and statements.
-    time_zone: str = "UTC"
-    #: It is told by webhook when its wallet falls below this.
-    low_balance: Money | None = None
-    #: The operator's cut of its earnings, where that is not the marketplace's usual one.
-    take_percent: Decimal | None = None
+    suspension: Annotated[
+        str | None, Meta(description="The operator's reason, for as long as it is suspended.")
+    ] = None
+    time_zone: Annotated[
+        str, Meta(description="Where its days and months begin, for budgets and statements.")
+    ] = "UTC"
+    low_balance: Annotated[
+        Money | None, Meta(description="It is told by webhook when its wallet falls below this.")
+    ] = None
+    take_percent: Annotated[
+        Decimal | None,
+        Meta(
+            description="The operator's cut of its earnings, where that is not the marketplace's "
+            "usual one."
+        ),
+    ] = None
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
     """What an account sets for itself. What is left out stays as it is."""
 
-    #: Like "Europe/Paris".
-    time_zone: Label | UnsetType = UNSET
-    #: It is told by webhook when its wallet falls below this.
-    low_balance: Money | UnsetType | None = UNSET
+    time_zone: Annotated[Label | UnsetType, Meta(description='Like "Europe/Paris".')] = UNSET
+    low_balance: Annotated[
+        Money | UnsetType | None,
+        Meta(description="It is told by webhook when its wallet falls below this."),
+    ] = UNSET
 
     def __post_init__(self) -> None:
         if isinstance(self.low_balance, Money):
@@ -142,12 +153,18 @@ class Balance(Struct, frozen=True, omit_defaults=True):
 
     currency: str
     available: Money
-    #: The ceilings of its unfinished tasks.
-    held: Money
-    #: All that it is owed as a seller, in the waiting period or past it.
-    earnings: Money
-    #: What it owes, if money that it had spent was taken back. Until then no paid task runs.
-    debt: Money | None = None
+    held: Annotated[Money, Meta(description="The ceilings of its unfinished tasks.")]
+    earnings: Annotated[
+        Money,
+        Meta(description="All that it is owed as a seller, in the waiting period or past it."),
+    ]
+    debt: Annotated[
+        Money | None,
+        Meta(
+            description="What it owes, if money that it had spent was taken back. Until then no "
+            "paid task runs."
+        ),
+    ] = None
 
 
 class Audit(Struct, frozen=True):
@@ -155,15 +172,22 @@ class Audit(Struct, frozen=True):
 
     ok: bool
     problems: list[str]
-    #: The platform's cut, less refunds and the compensation paid.
-    platform: Money
+    platform: Annotated[
+        Money, Meta(description="The platform's cut, less refunds and the compensation paid.")
+    ]
     held: Money
-    #: What the operator granted and did not take back. With `topped_up` it equals the rest:
-    #: `wallets`, `earnings`, `paid_out` and `platform`.
-    credited: Money
-    #: What customers have, held or not, less their debts.
-    wallets: Money
+    credited: Annotated[
+        Money,
+        Meta(
+            description="What the operator granted and did not take back. With `topped_up` it "
+            "equals the rest: `wallets`, `earnings`, `paid_out` and `platform`."
+        ),
+    ]
+    wallets: Annotated[
+        Money, Meta(description="What customers have, held or not, less their debts.")
+    ]
     earnings: Money
-    #: What came in by card, less refunds and disputes.
-    topped_up: Money = field(default_factory=Money)
+    topped_up: Annotated[
+        Money, Meta(description="What came in by card, less refunds and disputes.")
+    ] = field(default_factory=Money)
     paid_out: Money = field(default_factory=Money)

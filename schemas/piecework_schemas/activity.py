@@ -1,9 +1,9 @@
 """How a listing is doing, for its owner: its instances, and its attempts over time."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.tasks import Outcome
 
@@ -18,8 +18,7 @@ class Instance(Struct, frozen=True, kw_only=True):
 
     id: str
     version: str
-    #: The key that it serves with.
-    key_id: str
+    key_id: Annotated[str, Meta(description="The key that it serves with.")]
     status: InstanceStatus
     capacity: int
     running: int
@@ -32,8 +31,10 @@ class Stretch(Struct, frozen=True, kw_only=True):
     starts_at: datetime
     attempts: int
     outcomes: dict[Outcome, int]
-    #: Of verified attempts, to within a fifth. Null where there were none.
-    p50_seconds: float | None
+    p50_seconds: Annotated[
+        float | None,
+        Meta(description="Of verified attempts, to within a fifth. Null where there were none."),
+    ]
     p95_seconds: float | None
 
 
@@ -42,5 +43,4 @@ class Activity(Struct, frozen=True, kw_only=True):
 
     period: Period
     total: Stretch
-    #: Each hour or day, the oldest first.
-    stretches: list[Stretch]
+    stretches: Annotated[list[Stretch], Meta(description="Each hour or day, the oldest first.")]

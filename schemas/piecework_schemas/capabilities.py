@@ -21,8 +21,10 @@ class ContractTerms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     optional_outputs: FieldNames = ()
     requires: Facts = ()
     effects: Facts = ()
-    #: The only accounts that may offer it, or null for any.
-    reserved_for: AccountNames | None = None
+    reserved_for: Annotated[
+        AccountNames | None,
+        Meta(description="The only accounts that may offer it, or null for any."),
+    ] = None
 
 
 class CapabilitySummary(Struct, frozen=True):
@@ -30,8 +32,9 @@ class CapabilitySummary(Struct, frozen=True):
 
     id: str
     contract: ContractTerms
-    #: False where the first manifest to use the id set the contract.
-    set_by_operator: bool
+    set_by_operator: Annotated[
+        bool, Meta(description="False where the first manifest to use the id set the contract.")
+    ]
     listings: int
 
 
@@ -42,8 +45,7 @@ class Rival(Struct, frozen=True):
     version: str
     description: str
     base: Money
-    #: The most that one attempt can cost.
-    ceiling: Money
+    ceiling: Annotated[Money, Meta(description="The most that one attempt can cost.")]
     available: bool
 
 

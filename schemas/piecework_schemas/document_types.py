@@ -5,7 +5,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from msgspec import Struct, UnsetType, structs
+from msgspec import Meta, Struct, UnsetType, structs
 
 from piecework_schemas import wire
 from piecework_schemas.document_trees import DocumentFault, Node, Path, children, number_in
@@ -211,7 +211,19 @@ def _is_struct(kind: Any) -> bool:
 
 @cache
 def _fields(struct: Any) -> dict[str, structs.FieldInfo]:
-    return {field.encode_name: field for field in structs.fields(struct)}
+    return {
+        field.encode_name: structs.replace(field, type=_without_description(field.type))
+        for field in structs.fields(struct)
+    }
+
+
+def _without_description(kind: Any) -> Any:
+    """A field's type as it would be with no description, so that it equals `Price` or `Fields`."""
+    if get_origin(kind) is not Annotated:
+        return kind
+    bare, *metadata = get_args(kind)
+    constraints = [each for each in metadata if each != Meta(description=each.description)]
+    return Annotated[bare, *constraints] if constraints else bare
 
 
 @cache

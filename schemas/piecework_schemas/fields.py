@@ -22,8 +22,13 @@ class FieldProposal(Struct, frozen=True, forbid_unknown_fields=True):
     name: FieldName
     description: Prose
     schema: dict[str, Any]
-    #: What a number counts, such as "kg" or "s". The unit "currency" marks money.
-    unit: Slug | None = None
+    unit: Annotated[
+        Slug | None,
+        Meta(
+            description='What a number counts, such as "kg" or "s". The unit "currency" marks '
+            "money."
+        ),
+    ] = None
     aliases: _Aliases = ()
 
 
@@ -31,10 +36,10 @@ class Field(FieldProposal, frozen=True, forbid_unknown_fields=False):
     """A field as the dictionary holds it."""
 
     status: FieldStatus = "proposed"
-    #: Why it was rejected or deprecated.
-    reason: str | None = None
-    #: The field that a deprecated one's names now stand for.
-    replaced_by: str | None = None
+    reason: Annotated[str | None, Meta(description="Why it was rejected or deprecated.")] = None
+    replaced_by: Annotated[
+        str | None, Meta(description="The field that a deprecated one's names now stand for.")
+    ] = None
 
 
 class NearDuplicate(Struct, frozen=True):
@@ -51,8 +56,7 @@ class Proposal(Field, frozen=True, kw_only=True):
 
     proposed_by: str
     proposed_at: datetime
-    #: The likeliest first.
-    near_duplicates: list[NearDuplicate]
+    near_duplicates: Annotated[list[NearDuplicate], Meta(description="The likeliest first.")]
 
 
 class Rejection(Struct, frozen=True, forbid_unknown_fields=True):
@@ -80,11 +84,15 @@ class FieldEvent(Struct, frozen=True):
 
     id: str
     action: FieldAction
-    #: The account that acted. A proposer is not told whose proposal displaced theirs.
-    by: str | None
+    by: Annotated[
+        str | None,
+        Meta(
+            description="The account that acted. A proposer is not told whose proposal displaced "
+            "theirs."
+        ),
+    ]
     at: datetime
-    #: The field as this left it.
-    field: Field
+    field: Annotated[Field, Meta(description="The field as this left it.")]
 
 
 class FieldUse(Struct, frozen=True):

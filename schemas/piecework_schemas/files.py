@@ -1,8 +1,9 @@
 """Files, which fields name by id."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 #: A string holds a file's id where its JSON Schema has this `format`.
 FILE_FORMAT = "file"
@@ -14,11 +15,8 @@ class File(Struct, frozen=True):
     """What is known of a file besides its content, which never changes."""
 
     id: str
-    #: One line with no slash in it, as its uploader gave it.
-    name: str
+    name: Annotated[str, Meta(description="One line with no slash in it, as its uploader gave it.")]
     media_type: str
-    #: In bytes.
-    size: int
-    #: In lower-case hexadecimal.
-    sha256: str
+    size: Annotated[int, Meta(description="In bytes.")]
+    sha256: Annotated[str, Meta(description="In lower-case hexadecimal.")]
     created_at: datetime

@@ -1,9 +1,9 @@
 """A published agent, as the catalog shows it."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.manifests import Capability, Runtime, Visibility
 from piecework_schemas.prices import PriceRise
@@ -16,28 +16,44 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
     """An agent's current version. Only its owner sees `runtime` and `signing_secret`."""
 
     id: str
-    #: ACCOUNT/NAME
-    name: str
+    name: Annotated[str, Meta(description="ACCOUNT/NAME")]
     version: str
     description: str
     status: ListingStatus
-    #: Whether it could take a task now.
-    available: bool
+    available: Annotated[bool, Meta(description="Whether it could take a task now.")]
     capabilities: tuple[Capability, ...]
     published_at: datetime
     visibility: Visibility = "public"
-    #: Those still to come. Until then `capabilities` has the old prices.
-    price_rises: tuple[PriceRise, ...] = ()
-    #: Its public record, by capability id.
-    scores: dict[str, Scores] = {}
-    #: These three are for its owner and the operator. `suspension` is the operator's reason.
-    shared_with: tuple[str, ...] = ()
+    price_rises: Annotated[
+        tuple[PriceRise, ...],
+        Meta(description="Those still to come. Until then `capabilities` has the old prices."),
+    ] = ()
+    scores: Annotated[
+        dict[str, Scores], Meta(description="Its public record, by capability id.")
+    ] = {}
+    shared_with: Annotated[
+        tuple[str, ...],
+        Meta(
+            description="These three are for its owner and the operator. `suspension` is the "
+            "operator's reason."
+        ),
+    ] = ()
     suspension: str | None = None
-    #: By capability id, why it gets no tasks under the contract that the operator has set.
-    misfits: dict[str, str] = {}
+    misfits: Annotated[
+        dict[str, str],
+        Meta(
+            description="By capability id, why it gets no tasks under the contract that the "
+            "operator has set."
+        ),
+    ] = {}
     runtime: Runtime | None = None
-    #: Verifies the marketplace's calls to an HTTP agent. Only publishing returns it.
-    signing_secret: str | None = None
+    signing_secret: Annotated[
+        str | None,
+        Meta(
+            description="Verifies the marketplace's calls to an HTTP agent. Only publishing "
+            "returns it."
+        ),
+    ] = None
 
 
 class Standings(Struct, frozen=True):
@@ -45,8 +61,10 @@ class Standings(Struct, frozen=True):
 
     capability: str
     places: list[Standing]
-    #: Why it has no place, if it no longer fits the capability's contract.
-    misfit: str | None = None
+    misfit: Annotated[
+        str | None,
+        Meta(description="Why it has no place, if it no longer fits the capability's contract."),
+    ] = None
 
 
 class ListingVersion(Struct):

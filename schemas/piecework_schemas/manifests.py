@@ -54,54 +54,87 @@ class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     """An input to try a capability on, and what to expect. All names are the dictionary's."""
 
     input: dict[FieldName, Any]
-    #: Outputs that must have exactly these values.
-    output: dict[FieldName, Any] = {}
+    output: Annotated[
+        dict[FieldName, Any], Meta(description="Outputs that must have exactly these values.")
+    ] = {}
     checks: dict[FieldName, Check] = {}
 
 
 class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     """One job that an agent does, in the dictionary's words."""
 
-    #: Rivals share an id, and with it their inputs and outputs.
-    id: CapabilityId
+    id: Annotated[
+        CapabilityId, Meta(description="Rivals share an id, and with it their inputs and outputs.")
+    ]
     description: Prose
-    #: When to choose it.
-    use_when: Prose | None = None
-    #: When not to.
-    not_for: Prose | None = None
-    #: The fields that it needs.
-    inputs: FieldNames
+    use_when: Annotated[Prose | None, Meta(description="When to choose it.")] = None
+    not_for: Annotated[Prose | None, Meta(description="When not to.")] = None
+    inputs: Annotated[FieldNames, Meta(description="The fields that it needs.")]
     optional_inputs: FieldNames = ()
-    #: The fields that every result has.
     outputs: Annotated[
-        tuple[FieldName, ...], Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY)
+        tuple[FieldName, ...],
+        Meta(min_length=1, max_length=limits.FIELDS_PER_CAPABILITY),
+        Meta(description="The fields that every result has."),
     ]
     optional_outputs: FieldNames = ()
-    #: From a dictionary name to the agent's own name or path, and its unit and type.
-    mapping: dict[FieldName, Label | MappingEntry] = {}
-    #: Facts that must hold first.
-    requires: Facts = ()
-    #: Facts that hold afterwards.
-    effects: Facts = ()
-    #: Declares that an imported operation changes nothing, so that it may be sent again.
-    read_only: bool | UnsetType = UNSET
-    #: Another capability of this agent, which reverses the effects.
-    undo: CapabilityId | None = None
-    #: For one attempt. By default 60, or 120 where the price has `per_second`.
-    timeout_seconds: Annotated[int, _TIMEOUT] | Annotated[float, _TIMEOUT] = field(
-        default_factory=lambda: _BY_PRICE
-    )
-    #: The most that are billed. By default 10, or 50 where the price has `per_tool_call`.
-    max_tool_calls: ToolCalls = field(default_factory=lambda: _BY_PRICE)
+    mapping: Annotated[
+        dict[FieldName, Label | MappingEntry],
+        Meta(
+            description="From a dictionary name to the agent's own name or path, and its unit and "
+            "type."
+        ),
+    ] = {}
+    requires: Annotated[Facts, Meta(description="Facts that must hold first.")] = ()
+    effects: Annotated[Facts, Meta(description="Facts that hold afterwards.")] = ()
+    read_only: Annotated[
+        bool | UnsetType,
+        Meta(
+            description="Declares that an imported operation changes nothing, so that it may be "
+            "sent again."
+        ),
+    ] = UNSET
+    undo: Annotated[
+        CapabilityId | None,
+        Meta(description="Another capability of this agent, which reverses the effects."),
+    ] = None
+    timeout_seconds: Annotated[
+        Annotated[int, _TIMEOUT] | Annotated[float, _TIMEOUT],
+        Meta(
+            description="For one attempt. By default 60, or 120 where the price has `per_second`."
+        ),
+    ] = field(default_factory=lambda: _BY_PRICE)
+    max_tool_calls: Annotated[
+        ToolCalls,
+        Meta(
+            description="The most that are billed. By default 10, or 50 where the price has "
+            "`per_tool_call`."
+        ),
+    ] = field(default_factory=lambda: _BY_PRICE)
     price: Price
-    #: The seller's own promises about the output. A result that breaks one is not paid.
-    checks: dict[FieldName, Check] = {}
-    #: Whether a customer's failed check voids the fee too.
-    accepts_checks: bool = False
-    #: Whether its attempts may recall what the listing remembered for the same customer.
-    memory: bool = False
-    #: The most that one attempt may spend on hiring other agents. By default, its ceiling.
-    hire_budget: Money | None = None
+    checks: Annotated[
+        dict[FieldName, Check],
+        Meta(
+            description="The seller's own promises about the output. A result that breaks one is "
+            "not paid."
+        ),
+    ] = {}
+    accepts_checks: Annotated[
+        bool, Meta(description="Whether a customer's failed check voids the fee too.")
+    ] = False
+    memory: Annotated[
+        bool,
+        Meta(
+            description="Whether its attempts may recall what the listing remembered for the same "
+            "customer."
+        ),
+    ] = False
+    hire_budget: Annotated[
+        Money | None,
+        Meta(
+            description="The most that one attempt may spend on hiring other agents. By default, "
+            "its ceiling."
+        ),
+    ] = None
     examples: Annotated[tuple[Example, ...], Meta(max_length=limits.EXAMPLES_PER_CAPABILITY)] = ()
 
     def __post_init__(self) -> None:
@@ -141,10 +174,13 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     description: Prose
     runtime: Runtime = NatsRuntime()
     visibility: Visibility = "public"
-    #: The accounts besides its owner that may see and use a private listing.
-    shared_with: AccountNames = ()
-    #: Sets `accepts_checks` on every capability.
-    accepts_checks: bool = False
+    shared_with: Annotated[
+        AccountNames,
+        Meta(description="The accounts besides its owner that may see and use a private listing."),
+    ] = ()
+    accepts_checks: Annotated[
+        bool, Meta(description="Sets `accepts_checks` on every capability.")
+    ] = False
     capabilities: Annotated[
         tuple[Capability, ...], Meta(min_length=1, max_length=limits.CAPABILITIES_PER_MANIFEST)
     ]

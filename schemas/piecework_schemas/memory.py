@@ -24,8 +24,9 @@ class Note(Struct, frozen=True, kw_only=True):
     id: str
     kind: NoteKind
     text: str
-    #: The listing that may recall it, or null for the planner.
-    agent: str | None
+    agent: Annotated[
+        str | None, Meta(description="The listing that may recall it, or null for the planner.")
+    ]
     task_id: str
     conversation: str | None
     created_at: datetime
@@ -36,8 +37,10 @@ class Conversation(Struct, frozen=True, kw_only=True):
 
     name: str
     agent: str
-    #: Those for which the conversation keeps to this listing.
-    capabilities: tuple[str, ...]
-    #: The state itself is the agent's own, and is not shown.
-    state_bytes: int
+    capabilities: Annotated[
+        tuple[str, ...], Meta(description="Those for which the conversation keeps to this listing.")
+    ]
+    state_bytes: Annotated[
+        int, Meta(description="The state itself is the agent's own, and is not shown.")
+    ]
     used_at: datetime

@@ -114,21 +114,34 @@ class Credentials(Struct, frozen=True):
 
     instance: str
     urls: list[str]
-    #: A NATS user JWT and its NKey seed.
-    jwt: str | None
+    jwt: Annotated[str | None, Meta(description="A NATS user JWT and its NKey seed.")]
     seed: str | None
-    #: NATS closes the connection this long after the credentials were made.
-    lifetime_seconds: float
+    lifetime_seconds: Annotated[
+        float,
+        Meta(description="NATS closes the connection this long after the credentials were made."),
+    ]
     heartbeat_seconds: float
-    #: `Assignment`s arrive here. Each `Result` goes to its message's reply subject.
-    work_subject: str
-    #: `Acknowledge`, `Cancel` and `Hired` arrive here.
-    control_subject: str
-    #: Any message here asks for a heartbeat at once.
-    roll_call_subject: str
+    work_subject: Annotated[
+        str,
+        Meta(
+            description="`Assignment`s arrive here. Each `Result` goes to its message's reply "
+            "subject."
+        ),
+    ]
+    control_subject: Annotated[
+        str, Meta(description="`Acknowledge`, `Cancel` and `Hired` arrive here.")
+    ]
+    roll_call_subject: Annotated[
+        str, Meta(description="Any message here asks for a heartbeat at once.")
+    ]
     heartbeat_subject: str
-    #: Where NATS's certificate is a private authority's, that authority's certificates as PEM.
-    ca_certificates: str | None = None
+    ca_certificates: Annotated[
+        str | None,
+        Meta(
+            description="Where NATS's certificate is a private authority's, that authority's "
+            "certificates as PEM."
+        ),
+    ] = None
 
 
 class Heartbeat(Struct, frozen=True):

@@ -1,9 +1,9 @@
 """What the operator watches and decides."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 from piecework_schemas.names import Label
@@ -33,14 +33,14 @@ class Decision(Struct, frozen=True):
 
     id: str
     action: DecisionAction
-    #: The name of an account, a listing or a setting, or a capability's id.
-    subject: str
+    subject: Annotated[
+        str,
+        Meta(description="The name of an account, a listing or a setting, or a capability's id."),
+    ]
     reason: str | None
-    #: Which of the operator's keys was used.
-    key_id: str
+    key_id: Annotated[str, Meta(description="Which of the operator's keys was used.")]
     at: datetime
-    #: Of a setting that was changed.
-    old_value: str | None = None
+    old_value: Annotated[str | None, Meta(description="Of a setting that was changed.")] = None
     new_value: str | None = None
 
 
@@ -49,8 +49,13 @@ class HighBiller(Struct, frozen=True):
 
     agent: str
     capability: str
-    #: The share of its recent bills that had overage and came within a tenth of the ceiling.
-    near_ceiling: float
+    near_ceiling: Annotated[
+        float,
+        Meta(
+            description="The share of its recent bills that had overage and came within a tenth "
+            "of the ceiling."
+        ),
+    ]
     mean_charge: Money | None
     base: Money
     ceiling: Money

@@ -1,8 +1,8 @@
 """One page of a list."""
 
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 T = TypeVar("T")
 
@@ -11,5 +11,6 @@ class Page(Struct, Generic[T]):
     """Some items of a list."""
 
     items: list[T]
-    #: The `cursor` for the next page, or null at the end.
-    next: str | None = None
+    next: Annotated[
+        str | None, Meta(description="The `cursor` for the next page, or null at the end.")
+    ] = None

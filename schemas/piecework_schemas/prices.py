@@ -16,8 +16,11 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True):
     """Something that the agent counts, such as tokens or pages. It is billed pro rata."""
 
     price: Money
-    #: The most that one attempt may count, the `included` units among them.
-    cap: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)]
+    cap: Annotated[
+        int,
+        Meta(ge=1, le=limits.METER_UNITS),
+        Meta(description="The most that one attempt may count, the `included` units among them."),
+    ]
     per: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 1
     included: Annotated[int, Meta(ge=0, le=limits.METER_UNITS)] = 0
 
@@ -30,15 +33,16 @@ class Meter(Struct, frozen=True, forbid_unknown_fields=True):
 class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """A base fee that covers some time and some tool calls, and the rates beyond them."""
 
-    #: For each verified result.
-    base: Money
+    base: Annotated[Money, Meta(description="For each verified result.")]
     included_seconds: Annotated[int, Meta(ge=0, le=limits.TIMEOUT_SECONDS)] = 30
     included_tool_calls: ToolCalls = 10
     # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
-    #: For each started second beyond the included ones.
-    per_second: Money = field(default_factory=Money)
-    #: For each beyond the included ones.
-    per_tool_call: Money = field(default_factory=Money)
+    per_second: Annotated[
+        Money, Meta(description="For each started second beyond the included ones.")
+    ] = field(default_factory=Money)
+    per_tool_call: Annotated[Money, Meta(description="For each beyond the included ones.")] = field(
+        default_factory=Money
+    )
     meters: Annotated[dict[MeterName, Meter], Meta(max_length=limits.METERS_PER_PRICE)] = {}
 
     def __post_init__(self) -> None:
@@ -73,10 +77,18 @@ class PriceRise(Struct, frozen=True):
     capability: str
     old_price: Price
     new_price: Price
-    #: Tasks that are accepted before this pay the old price.
-    effective_at: datetime
-    #: Null for a rise that was announced before limits were recorded.
-    old_limits: BilledLimits | None = None
+    effective_at: Annotated[
+        datetime, Meta(description="Tasks that are accepted before this pay the old price.")
+    ]
+    old_limits: Annotated[
+        BilledLimits | None,
+        Meta(description="Null for a rise that was announced before limits were recorded."),
+    ] = None
     new_limits: BilledLimits | None = None
-    #: Whether the old price is that of another listing of the seller. A pinned task pays the new.
-    unpinned_only: bool = False
+    unpinned_only: Annotated[
+        bool,
+        Meta(
+            description="Whether the old price is that of another listing of the seller. A pinned "
+            "task pays the new."
+        ),
+    ] = False

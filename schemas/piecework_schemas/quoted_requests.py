@@ -1,6 +1,8 @@
 """A quote as it is read back."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
@@ -11,5 +13,4 @@ class QuotedRequest(Struct, frozen=True):
 
     quote: Quote
     request: TaskRequest
-    #: The task that accepting it made.
-    task_id: str | None
+    task_id: Annotated[str | None, Meta(description="The task that accepting it made.")]

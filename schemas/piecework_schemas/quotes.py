@@ -1,8 +1,9 @@
 """What a task would cost, and who would do it, before anything is held."""
 
 from datetime import datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 
@@ -11,8 +12,7 @@ class Verdict(Struct, frozen=True):
     """Why one agent won or lost a step."""
 
     agent: str
-    #: From 1; None for an agent that was left out.
-    rank: int | None
+    rank: Annotated[int | None, Meta(description="From 1; None for an agent that was left out.")]
     reason: str
 
 
@@ -25,8 +25,9 @@ class QuotedStep(Struct, frozen=True, kw_only=True):
     agent: str
     version: str
     fallbacks: list[str]
-    #: For a step with `for_each`, the most items that it may run for.
-    runs: int
+    runs: Annotated[
+        int, Meta(description="For a step with `for_each`, the most items that it may run for.")
+    ]
     expected: Money
     ceiling: Money
     expected_seconds: float
@@ -37,10 +38,10 @@ class Quote(Struct, frozen=True, kw_only=True):
     """An offer, bound to its input, versions and prices. It can be accepted once."""
 
     id: str
-    #: From the bills that these agents have really run up.
-    expected: Money
-    #: The most that the task can cost.
-    ceiling: Money
+    expected: Annotated[
+        Money, Meta(description="From the bills that these agents have really run up.")
+    ]
+    ceiling: Annotated[Money, Meta(description="The most that the task can cost.")]
     expected_seconds: float
     expires_at: datetime
     steps: list[QuotedStep]

@@ -17,6 +17,5 @@ class TaskRating(Struct, frozen=True):
 
     task_id: str
     stars: int
-    #: The listings whose records it reached.
-    agents: list[str]
+    agents: Annotated[list[str], Meta(description="The listings whose records it reached.")]
     rated_at: datetime

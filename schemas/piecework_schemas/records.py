@@ -1,6 +1,8 @@
 """What the platform has measured of a listing."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 from piecework_schemas.preferences import Preset
@@ -19,8 +21,13 @@ class Scores(Struct, frozen=True, kw_only=True):
     p95_seconds: float | None
     verified_rate: float | None
     mean_charge: Money | None
-    #: The share of bills that had overage and came within a tenth of the ceiling.
-    near_ceiling: float | None
+    near_ceiling: Annotated[
+        float | None,
+        Meta(
+            description="The share of bills that had overage and came within a tenth of the "
+            "ceiling."
+        ),
+    ]
     samples: int
     ratings: int
 
@@ -29,7 +36,6 @@ class Standing(Struct, frozen=True):
     """An offer's place under one preset, were every rival running and free."""
 
     prefer: Preset
-    #: From 1; None while it is cooling down.
-    rank: int | None
+    rank: Annotated[int | None, Meta(description="From 1; None while it is cooling down.")]
     among: int
     advice: list[str]

@@ -1,9 +1,9 @@
 """Giving back what a task cost, and a customer's case for that."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money, require_positive
 from piecework_schemas.names import Label, Prose
@@ -16,8 +16,13 @@ class RefundRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
     reason: Label
     amount: Money | None = None
-    #: The name or the id of the one step to refund. Otherwise all share it, by what they cost.
-    step: Label | None = None
+    step: Annotated[
+        Label | None,
+        Meta(
+            description="The name or the id of the one step to refund. Otherwise all share it, by "
+            "what they cost."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.amount is not None:
@@ -57,12 +62,12 @@ class Contest(Struct, frozen=True, kw_only=True):
     task_id: str
     account: str
     reason: str
-    #: What the task had cost, less refunds, when it was contested.
-    charged: Money
+    charged: Annotated[
+        Money, Meta(description="What the task had cost, less refunds, when it was contested.")
+    ]
     status: ContestStatus
     opened_at: datetime
-    #: The operator's reason.
-    decision: str | None
+    decision: Annotated[str | None, Meta(description="The operator's reason.")]
     refunded: Money | None
     decided_at: datetime | None
 

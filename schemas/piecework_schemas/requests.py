@@ -31,48 +31,88 @@ class TaskRequest(
 ):
     """Input, and exactly one of `capability`, `want`, `workflow` and `goal`; or `quote` alone."""
 
-    #: Values, by the dictionary's field names.
-    input: Fields = {}
-    #: Runs this one capability.
-    capability: CapabilityId | None = None
-    #: The output fields to arrive at. The steps are derived.
-    want: _Wanted | None = None
-    #: The steps, written out.
-    workflow: Workflow | Steps | None = None
-    #: What to do, in plain language. It needs `max_price`.
-    goal: Annotated[str, Meta(min_length=1, max_length=limits.GOAL_CHARS)] | None = None
-    #: Accepts the quote with this id.
-    quote: Id | None = None
+    input: Annotated[Fields, Meta(description="Values, by the dictionary's field names.")] = {}
+    capability: Annotated[CapabilityId | None, Meta(description="Runs this one capability.")] = None
+    want: Annotated[
+        _Wanted | None, Meta(description="The output fields to arrive at. The steps are derived.")
+    ] = None
+    workflow: Annotated[Workflow | Steps | None, Meta(description="The steps, written out.")] = None
+    goal: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=limits.GOAL_CHARS)] | None,
+        Meta(description="What to do, in plain language. It needs `max_price`."),
+    ] = None
+    quote: Annotated[Id | None, Meta(description="Accepts the quote with this id.")] = None
 
-    #: The most that the whole task may cost, retries and fallbacks included.
-    max_price: Money | None = None
-    #: What counts most when agents are ranked: a word, or weights.
-    prefer: Preference = "balanced"
-    #: Pins every step that this listing offers to it, and to `version` if that is given.
-    agent: ListingName | None = None
+    max_price: Annotated[
+        Money | None,
+        Meta(description="The most that the whole task may cost, retries and fallbacks included."),
+    ] = None
+    prefer: Annotated[
+        Preference, Meta(description="What counts most when agents are ranked: a word, or weights.")
+    ] = "balanced"
+    agent: Annotated[
+        ListingName | None,
+        Meta(
+            description="Pins every step that this listing offers to it, and to `version` if that "
+            "is given."
+        ),
+    ] = None
     version: Version | None = None
-    #: Only these, or never these: each an ACCOUNT or an ACCOUNT/NAME.
-    allow: _Sellers = _ANYONE
+    allow: Annotated[
+        _Sellers,
+        Meta(description="Only these, or never these: each an ACCOUNT or an ACCOUNT/NAME."),
+    ] = _ANYONE
     deny: _Sellers = ()
-    #: Leaves out agents that are usually slower than this on a step.
-    max_latency_seconds: Annotated[float, Meta(gt=0)] | None = None
-    #: Leaves out agents whose quality score is lower.
-    min_quality: Annotated[float, Meta(ge=0, le=1)] | None = None
-    #: Whether a little-tried agent may get the task so that the router learns about it.
-    trials: bool = True
+    max_latency_seconds: Annotated[
+        Annotated[float, Meta(gt=0)] | None,
+        Meta(description="Leaves out agents that are usually slower than this on a step."),
+    ] = None
+    min_quality: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="Leaves out agents whose quality score is lower."),
+    ] = None
+    trials: Annotated[
+        bool,
+        Meta(
+            description="Whether a little-tried agent may get the task so that the router learns "
+            "about it."
+        ),
+    ] = True
 
-    #: Facts that already hold, for capabilities that require them.
-    facts: Facts = ()
-    #: One's own rules for outputs. Breaking one is free only where a listing `accepts_checks`.
-    checks: Annotated[dict[FieldName, Check], Meta(max_length=limits.INPUT_FIELDS)] = {}
-    #: Whether the other steps go on when one fails, or their effects are undone.
-    on_failure: Literal["skip", "rollback"] = "skip"
-    #: Ends the task after this long.
-    deadline_seconds: Annotated[float, Meta(gt=0, le=limits.TASK_SECONDS)] | None = None
-    #: Tasks that share this name reach the same listing and its memory of them.
-    conversation: Label | None = None
-    #: The task that this one replies to. It is refused unless that is the conversation's last.
-    after: Id | None = None
+    facts: Annotated[
+        Facts, Meta(description="Facts that already hold, for capabilities that require them.")
+    ] = ()
+    checks: Annotated[
+        dict[FieldName, Check],
+        Meta(max_length=limits.INPUT_FIELDS),
+        Meta(
+            description="One's own rules for outputs. Breaking one is free only where a listing "
+            "`accepts_checks`."
+        ),
+    ] = {}
+    on_failure: Annotated[
+        Literal["skip", "rollback"],
+        Meta(
+            description="Whether the other steps go on when one fails, or their effects are undone."
+        ),
+    ] = "skip"
+    deadline_seconds: Annotated[
+        Annotated[float, Meta(gt=0, le=limits.TASK_SECONDS)] | None,
+        Meta(description="Ends the task after this long."),
+    ] = None
+    conversation: Annotated[
+        Label | None,
+        Meta(
+            description="Tasks that share this name reach the same listing and its memory of them."
+        ),
+    ] = None
+    after: Annotated[
+        Id | None,
+        Meta(
+            description="The task that this one replies to. It is refused unless that is the "
+            "conversation's last."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         asked = (self.capability, self.want, self.workflow, self.goal, self.quote)
@@ -100,10 +140,16 @@ class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     message: Annotated[str, Meta(max_length=limits.DESCRIPTION_CHARS)] = ""
     input: Fields = {}
-    #: Which step it answers, where several are asking.
-    step: Label | None = None
-    #: The id of the question that it answers. It is refused unless that one is still open.
-    question: Label | None = None
+    step: Annotated[
+        Label | None, Meta(description="Which step it answers, where several are asking.")
+    ] = None
+    question: Annotated[
+        Label | None,
+        Meta(
+            description="The id of the question that it answers. It is refused unless that one is "
+            "still open."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         if not (self.message.strip() or self.input):

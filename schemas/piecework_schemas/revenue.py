@@ -1,8 +1,9 @@
 """The operator's report on the books."""
 
 from datetime import date
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Total
@@ -12,19 +13,23 @@ class Takings(Struct, frozen=True, kw_only=True):
     """What moved in a day, or in all the days of a report."""
 
     day: date | None = None
-    #: What customers paid for steps and subscriptions, and how much of it was given back.
-    sales: Money
+    sales: Annotated[
+        Money,
+        Meta(
+            description="What customers paid for steps and subscriptions, and how much of it was "
+            "given back."
+        ),
+    ]
     refunds: Money
-    #: The platform's part of each.
-    cut: Money
+    cut: Annotated[Money, Meta(description="The platform's part of each.")]
     refunded_cut: Money
     compensation: Money
-    #: `cut`, less `refunded_cut` and `compensation`.
-    revenue: Money
+    revenue: Annotated[Money, Meta(description="`cut`, less `refunded_cut` and `compensation`.")]
     stripe_fees: Money
     granted: Money
-    #: What came in by card, less its refunds and disputes.
-    topped_up: Money
+    topped_up: Annotated[
+        Money, Meta(description="What came in by card, less its refunds and disputes.")
+    ]
     paid_out: Money
 
 
@@ -33,8 +38,13 @@ class Liabilities(Struct, frozen=True, kw_only=True):
 
     wallets: Money
     earnings: Money
-    #: The wallets, and the earnings, that are below zero. The two above leave them out.
-    debts: Money
+    debts: Annotated[
+        Money,
+        Meta(
+            description="The wallets, and the earnings, that are below zero. The two above leave "
+            "them out."
+        ),
+    ]
     earnings_debts: Money
 
 
@@ -49,5 +59,10 @@ class RevenueReport(Struct, frozen=True, kw_only=True):
     days: list[Takings]
     opening: Liabilities
     closing: Liabilities
-    #: The entries behind the figures, by book. All wallets count as one, and so do all earnings.
-    books: dict[str, list[Total]]
+    books: Annotated[
+        dict[str, list[Total]],
+        Meta(
+            description="The entries behind the figures, by book. All wallets count as one, and "
+            "so do all earnings."
+        ),
+    ]

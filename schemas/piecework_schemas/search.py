@@ -37,11 +37,9 @@ class SearchQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
 class SearchHit(Struct, frozen=True, kw_only=True):
     """One capability of one listing."""
 
-    #: ACCOUNT/NAME
-    listing: str
+    listing: Annotated[str, Meta(description="ACCOUNT/NAME")]
     version: str
-    #: Whether tasks reach it without pinning it.
-    admitted: bool
+    admitted: Annotated[bool, Meta(description="Whether tasks reach it without pinning it.")]
     capability: str
     description: str
     use_when: str | None

@@ -1,9 +1,9 @@
 """The books as an account reads them: entries, receipts, statements and usage."""
 
 from datetime import date, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import StepStatus, TaskStatus
@@ -19,23 +19,26 @@ class Entry(Struct, kw_only=True):
 
     kind: str
     reference: str
-    #: Above zero where money came into the book.
-    amount: Money
+    amount: Annotated[Money, Meta(description="Above zero where money came into the book.")]
     posted_at: datetime
 
 
 class Line(Entry, kw_only=True):
     """An entry, and what it was for."""
 
-    #: On a statement: its time is in an earlier month, which had closed when it was committed.
-    late: bool
+    late: Annotated[
+        bool,
+        Meta(
+            description="On a statement: its time is in an earlier month, which had closed when "
+            "it was committed."
+        ),
+    ]
     task_id: str | None
     agent: str | None
     capability: str | None
     key_id: str | None
     key: str | None = None
-    #: The reason for a credit, a debit or a refund.
-    note: str | None
+    note: Annotated[str | None, Meta(description="The reason for a credit, a debit or a refund.")]
 
 
 class Total(Struct, frozen=True):
@@ -50,16 +53,27 @@ class Use(Struct, kw_only=True):
     """The steps that were charged on one day, or for one key, capability or agent."""
 
     day: date | None = None
-    #: Both are null for a day, and for all that is too small to have a row of its own.
-    id: str | None = None
+    id: Annotated[
+        str | None,
+        Meta(
+            description="Both are null for a day, and for all that is too small to have a row of "
+            "its own."
+        ),
+    ] = None
     name: str | None = None
     steps: int
-    #: Steps beyond `steps`, which cost nothing and so have no entry.
-    free_steps: int
+    free_steps: Annotated[
+        int, Meta(description="Steps beyond `steps`, which cost nothing and so have no entry.")
+    ]
     base: Money
     overage: Money
-    #: What customers paid, which is also the platform's `cut` plus sellers' `earned`.
-    total: Money
+    total: Annotated[
+        Money,
+        Meta(
+            description="What customers paid, which is also the platform's `cut` plus sellers' "
+            "`earned`."
+        ),
+    ]
     cut: Money
     earned: Money
 
@@ -82,18 +96,17 @@ class StatementSummary(Struct, kw_only=True):
     """One month of one book. Its opening balance is the closing balance of the one before."""
 
     book: AccountBook
-    #: Like "2027-07".
-    month: str
-    #: Counts from 1 within the book, without gaps.
-    number: int
+    month: Annotated[str, Meta(description='Like "2027-07".')]
+    number: Annotated[int, Meta(description="Counts from 1 within the book, without gaps.")]
     time_zone: str
     starts_at: datetime
     ends_at: datetime
     opening_balance: Money
     closing_balance: Money
     entries: int
-    #: Null for a draft, which may still change.
-    closed_at: datetime | None
+    closed_at: Annotated[
+        datetime | None, Meta(description="Null for a draft, which may still change.")
+    ]
 
 
 class Statement(StatementSummary, kw_only=True):
@@ -133,8 +146,9 @@ class ReceiptStep(Struct, frozen=True, kw_only=True):
     seconds: float
     tool_calls: int
     meters: dict[str, int]
-    #: The base fee that a subscription spared the customer.
-    waived: Money | None
+    waived: Annotated[
+        Money | None, Meta(description="The base fee that a subscription spared the customer.")
+    ]
     base: Money
     overage: Money
     total: Money
@@ -157,5 +171,4 @@ class Receipt(Struct, frozen=True, kw_only=True):
     total: Money
     compensation: Money
     refunded: Money
-    #: `total`, less `compensation` and `refunded`.
-    net: Money
+    net: Annotated[Money, Meta(description="`total`, less `compensation` and `refunded`.")]

@@ -16,12 +16,14 @@ SubscriptionStatus = Literal["active", "past_due", "ended"]
 class PlanRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """A monthly plan on one's own listing."""
 
-    #: ACCOUNT/NAME, or the name alone.
-    agent: Label
+    agent: Annotated[Label, Meta(description="ACCOUNT/NAME, or the name alone.")]
     name: Label
     price: Money
-    #: How many verified calls a month have their base fee waived.
-    included_calls: Annotated[int, Meta(ge=1, le=limits.INCLUDED_CALLS)]
+    included_calls: Annotated[
+        int,
+        Meta(ge=1, le=limits.INCLUDED_CALLS),
+        Meta(description="How many verified calls a month have their base fee waived."),
+    ]
 
     def __post_init__(self) -> None:
         require_payable("price", self.price)
@@ -36,8 +38,9 @@ class Plan(Struct, frozen=True):
     price: Money
     included_calls: int
     created_at: datetime
-    #: From then on nobody can subscribe to it or renew it.
-    retired_at: datetime | None
+    retired_at: Annotated[
+        datetime | None, Meta(description="From then on nobody can subscribe to it or renew it.")
+    ]
 
 
 class SubscriptionRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -49,8 +52,12 @@ class SubscriptionRequest(Struct, frozen=True, forbid_unknown_fields=True):
 class PlanChange(SubscriptionRequest, frozen=True):
     """Another plan of the same listing, from the next renewal."""
 
-    #: Begin a month of it at once, and refund what is unused of the present one.
-    now: bool = False
+    now: Annotated[
+        bool,
+        Meta(
+            description="Begin a month of it at once, and refund what is unused of the present one."
+        ),
+    ] = False
 
 
 class Period(Struct, frozen=True):
@@ -71,12 +78,13 @@ class Subscription(Struct, frozen=True, kw_only=True):
     id: str
     status: SubscriptionStatus
     plan: Plan
-    #: The plan that the next renewal buys, if that is another.
-    next_plan: str | None
-    #: The month that was last paid for.
-    period: Period
-    #: Null once it has been cancelled. It then ends with its period.
-    renews_at: datetime | None
-    #: Why it is past due, or has ended.
-    reason: str | None
+    next_plan: Annotated[
+        str | None, Meta(description="The plan that the next renewal buys, if that is another.")
+    ]
+    period: Annotated[Period, Meta(description="The month that was last paid for.")]
+    renews_at: Annotated[
+        datetime | None,
+        Meta(description="Null once it has been cancelled. It then ends with its period."),
+    ]
+    reason: Annotated[str | None, Meta(description="Why it is past due, or has ended.")]
     created_at: datetime

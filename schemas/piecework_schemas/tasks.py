@@ -1,9 +1,9 @@
 """A task as its customer sees it: what came out, who did the work, and what it cost."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
@@ -74,44 +74,62 @@ class Question(Struct, frozen=True):
 
     step: str
     text: str
-    #: The dictionary fields that it asks for, if any.
-    fields: tuple[str, ...]
+    fields: Annotated[
+        tuple[str, ...], Meta(description="The dictionary fields that it asks for, if any.")
+    ]
     expires_at: datetime
-    #: A reply that names it can never be taken for the reply to a later question.
-    id: str | None = None
+    id: Annotated[
+        str | None,
+        Meta(
+            description="A reply that names it can never be taken for the reply to a later "
+            "question."
+        ),
+    ] = None
 
 
 class Step(Struct, kw_only=True):
     """One capability's part in a task."""
 
     id: str
-    #: Its id in the workflow, with `[N]` after it for one item of a list.
-    name: str
+    name: Annotated[
+        str, Meta(description="Its id in the workflow, with `[N]` after it for one item of a list.")
+    ]
     capability: str
     status: StepStatus = "pending"
     depends_on: tuple[str, ...] = ()
-    #: ACCOUNT/NAME
-    agent: str | None = None
+    agent: Annotated[str | None, Meta(description="ACCOUNT/NAME")] = None
     version: str | None = None
-    #: By the marketplace's clock.
-    seconds: float = 0.0
-    #: As the agent reported them, up to its cap.
-    tool_calls: int = 0
-    #: The units that were billed on each meter of the price.
-    meters: dict[str, int] = {}
+    seconds: Annotated[float, Meta(description="By the marketplace's clock.")] = 0.0
+    tool_calls: Annotated[int, Meta(description="As the agent reported them, up to its cap.")] = 0
+    meters: Annotated[
+        dict[str, int], Meta(description="The units that were billed on each meter of the price.")
+    ] = {}
     charge: Charge = field(default_factory=lambda: FREE)
-    #: The base fee that a subscription spared the customer.
-    waived: Money | None = None
-    #: What the customer was credited because it failed.
-    compensation: Money | None = None
+    waived: Annotated[
+        Money | None, Meta(description="The base fee that a subscription spared the customer.")
+    ] = None
+    compensation: Annotated[
+        Money | None, Meta(description="What the customer was credited because it failed.")
+    ] = None
     attempts: list[Attempt] = []
-    #: The customer's checks that a delivered result failed, and other things worth a look.
-    flags: list[str] = []
-    #: The judge's score from 1 to 10, where the step was judged.
-    score: int | None = None
+    flags: Annotated[
+        list[str],
+        Meta(
+            description="The customer's checks that a delivered result failed, and other things "
+            "worth a look."
+        ),
+    ] = []
+    score: Annotated[
+        int | None, Meta(description="The judge's score from 1 to 10, where the step was judged.")
+    ] = None
     error: Problem | None = None
-    #: Set where the task has several steps; the task's `output` has the fields of them all.
-    output: dict[str, Any] | None = None
+    output: Annotated[
+        dict[str, Any] | None,
+        Meta(
+            description="Set where the task has several steps; the task's `output` has the fields "
+            "of them all."
+        ),
+    ] = None
 
 
 class TaskCharge(Struct, frozen=True, omit_defaults=True):
@@ -119,8 +137,9 @@ class TaskCharge(Struct, frozen=True, omit_defaults=True):
 
     total: Money = field(default_factory=Money)
     compensation: Money = field(default_factory=Money)
-    #: How much of `total` has been given back since, if any has.
-    refunded: Money | None = None
+    refunded: Annotated[
+        Money | None, Meta(description="How much of `total` has been given back since, if any has.")
+    ] = None
 
 
 class Task(Struct, kw_only=True):
@@ -128,21 +147,31 @@ class Task(Struct, kw_only=True):
 
     id: str
     status: TaskStatus
-    #: The fields of every step that was verified and paid for.
-    output: dict[str, Any]
+    output: Annotated[
+        dict[str, Any], Meta(description="The fields of every step that was verified and paid for.")
+    ]
     error: Problem | None
     charge: TaskCharge
-    #: The most that it can cost, which is held until it finishes.
-    ceiling: Money
+    ceiling: Annotated[
+        Money, Meta(description="The most that it can cost, which is held until it finishes.")
+    ]
     steps: list[Step]
-    #: What awaits a reply, while the status is `input_required`.
-    questions: list[Question] = []
-    #: Shared with the tasks of any agents that its agents hire.
-    trace_id: str
+    questions: Annotated[
+        list[Question],
+        Meta(description="What awaits a reply, while the status is `input_required`."),
+    ] = []
+    trace_id: Annotated[
+        str, Meta(description="Shared with the tasks of any agents that its agents hire.")
+    ]
     created_at: datetime
     finished_at: datetime | None
-    #: Since then it has no input, output or messages: only its status, its steps and its receipt.
-    erased_at: datetime | None = None
+    erased_at: Annotated[
+        datetime | None,
+        Meta(
+            description="Since then it has no input, output or messages: only its status, its "
+            "steps and its receipt."
+        ),
+    ] = None
 
 
 class TaskSummary(Struct):

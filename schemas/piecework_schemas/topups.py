@@ -1,9 +1,9 @@
 """Money that comes in by card, and how the books compare with Stripe's."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money, require_payable
 
@@ -29,12 +29,15 @@ class TopUp(Struct, frozen=True, kw_only=True):
     status: TopUpStatus
     amount: Money
     currency: str
-    #: Stripe's page to pay on, while the top-up is open.
-    url: str | None
-    #: What has gone back to the card, or is on its way there.
-    refunded: Money
-    #: What disputes have taken from the wallet and not returned.
-    disputed: Money
+    url: Annotated[
+        str | None, Meta(description="Stripe's page to pay on, while the top-up is open.")
+    ]
+    refunded: Annotated[
+        Money, Meta(description="What has gone back to the card, or is on its way there.")
+    ]
+    disputed: Annotated[
+        Money, Meta(description="What disputes have taken from the wallet and not returned.")
+    ]
     created_at: datetime
     paid_at: datetime | None
 
@@ -55,8 +58,13 @@ class CardRefund(Struct, frozen=True, kw_only=True):
     id: str
     topup: str
     amount: Money
-    #: It is `sending` until Stripe is known to have it. A `failed` one is back in the wallet.
-    status: Literal["sending", "pending", "succeeded", "failed"]
+    status: Annotated[
+        Literal["sending", "pending", "succeeded", "failed"],
+        Meta(
+            description="It is `sending` until Stripe is known to have it. A `failed` one is back "
+            "in the wallet."
+        ),
+    ]
     created_at: datetime
 
 
@@ -68,18 +76,23 @@ class PaymentSetup(Struct, frozen=True, kw_only=True):
     currency: str
     topup_minimum: Money | None = None
     topup_maximum: Money | None = None
-    #: A top-up is a multiple of this.
-    topup_step: Money | None = None
+    topup_step: Annotated[Money | None, Meta(description="A top-up is a multiple of this.")] = None
 
 
 class Difference(Struct, frozen=True):
     """One thing on which the books and Stripe disagreed."""
 
-    #: The id of the top-up, payout or event, or Stripe's id where the books have none.
-    subject: str
+    subject: Annotated[
+        str,
+        Meta(
+            description="The id of the top-up, payout or event, or Stripe's id where the books "
+            "have none."
+        ),
+    ]
     detail: str
-    #: Whether the books have now been brought into line.
-    mended: bool = False
+    mended: Annotated[
+        bool, Meta(description="Whether the books have now been brought into line.")
+    ] = False
 
 
 class Reconciliation(Struct, frozen=True, kw_only=True):
@@ -87,6 +100,8 @@ class Reconciliation(Struct, frozen=True, kw_only=True):
 
     ok: bool
     since: datetime
-    #: How many differences there were. `differences` has the first thousand.
-    found: int
+    found: Annotated[
+        int,
+        Meta(description="How many differences there were. `differences` has the first thousand."),
+    ]
     differences: list[Difference]

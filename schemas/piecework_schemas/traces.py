@@ -1,9 +1,9 @@
 """What happened under a task, as far as the one who asks may see it."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import Verdict
@@ -21,8 +21,13 @@ class AttemptSummary(Struct, kw_only=True):
     agent: str
     version: str
     outcome: Outcome
-    #: The whole reason for the outcome, for the attempt's seller and the operator.
-    diagnosis: str | None
+    diagnosis: Annotated[
+        str | None,
+        Meta(
+            description="The whole reason for the outcome, for the attempt's seller and the "
+            "operator."
+        ),
+    ]
     seconds: float
     tool_calls: int
     charged: Money
@@ -32,12 +37,18 @@ class AttemptSummary(Struct, kw_only=True):
 class AttemptRecord(AttemptSummary, kw_only=True):
     """One attempt. Output that was not paid for is shown only to its seller and the operator."""
 
-    #: The attempt whose agent hired this one's task, if one did.
-    hired_by: str | None
+    hired_by: Annotated[
+        str | None, Meta(description="The attempt whose agent hired this one's task, if one did.")
+    ]
     input: dict[str, Any]
     output: Any
-    #: Whether its input, output and diagnosis are gone, because its task was erased.
-    erased: bool = False
+    erased: Annotated[
+        bool,
+        Meta(
+            description="Whether its input, output and diagnosis are gone, because its task was "
+            "erased."
+        ),
+    ] = False
 
 
 class Trace(Struct):
@@ -57,8 +68,7 @@ class Routing(Struct):
 class FailedUndo(Struct):
     """A step whose effects should have been reversed, and were not."""
 
-    #: The step's id.
-    id: str
+    id: Annotated[str, Meta(description="The step's id.")]
     task_id: str
     agent: str
     failed_at: datetime

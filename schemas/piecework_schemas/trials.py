@@ -1,8 +1,8 @@
 """A free run of a manifest's examples."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from piecework_schemas.names import CapabilityId
 
@@ -11,21 +11,26 @@ class TrialRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     """Which examples to run. By default, those of every capability without effects."""
 
     capability: CapabilityId | None = None
-    #: Also run capabilities with effects, which are not undone. Only the owner may ask.
-    with_effects: bool = False
+    with_effects: Annotated[
+        bool,
+        Meta(
+            description="Also run capabilities with effects, which are not undone. Only the owner "
+            "may ask."
+        ),
+    ] = False
 
 
 class ExampleResult(Struct, frozen=True):
     """How one example went."""
 
     capability: str
-    #: Its index in the capability's `examples`.
-    example: int
+    example: Annotated[int, Meta(description="Its index in the capability's `examples`.")]
     status: Literal["passed", "failed", "skipped"]
     detail: str | None = None
     seconds: float = 0.0
-    #: The result, where it passed verification.
-    output: dict[str, Any] | None = None
+    output: Annotated[
+        dict[str, Any] | None, Meta(description="The result, where it passed verification.")
+    ] = None
 
 
 class Trial(Struct, frozen=True):

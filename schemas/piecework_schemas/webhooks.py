@@ -101,14 +101,13 @@ class BudgetNotice(Struct, frozen=True):
 class Delivery(Struct, frozen=True):
     """One notice to one endpoint."""
 
-    #: The `webhook-id` header of every try.
-    id: str
+    id: Annotated[str, Meta(description="The `webhook-id` header of every try.")]
     event: str
     status: DeliveryStatus
     tries: int
-    #: What the endpoint last answered, where it did.
-    http_status: int | None
-    #: Why the last try failed, where it did.
-    error: str | None
+    http_status: Annotated[
+        int | None, Meta(description="What the endpoint last answered, where it did.")
+    ]
+    error: Annotated[str | None, Meta(description="Why the last try failed, where it did.")]
     created_at: datetime
     next_try_at: datetime | None

@@ -32,21 +32,34 @@ class WorkflowStep(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     """One capability to call. An input that is not bound or given is found by its name."""
 
     capability: CapabilityId
-    #: What other steps call it.
-    id: Slug | None = None
-    #: Values written into the workflow.
-    input: Annotated[dict[FieldName, Any], _FIELDS] = {}
-    #: Values taken from `input.FIELD`, `STEP.FIELD`, `item` or `item.KEY`.
-    bind: Annotated[dict[FieldName, Reference], _FIELDS] = {}
-    #: Steps that must end first, besides those whose outputs it takes.
-    depends_on: Annotated[tuple[Slug, ...], Meta(max_length=limits.WORKFLOW_STEPS)] = ()
-    #: Runs the step once for each item of this list. Its outputs are then lists.
-    for_each: Reference | None = None
+    id: Annotated[Slug | None, Meta(description="What other steps call it.")] = None
+    input: Annotated[
+        dict[FieldName, Any], _FIELDS, Meta(description="Values written into the workflow.")
+    ] = {}
+    bind: Annotated[
+        dict[FieldName, Reference],
+        _FIELDS,
+        Meta(description="Values taken from `input.FIELD`, `STEP.FIELD`, `item` or `item.KEY`."),
+    ] = {}
+    depends_on: Annotated[
+        tuple[Slug, ...],
+        Meta(max_length=limits.WORKFLOW_STEPS),
+        Meta(description="Steps that must end first, besides those whose outputs it takes."),
+    ] = ()
+    for_each: Annotated[
+        Reference | None,
+        Meta(
+            description="Runs the step once for each item of this list. Its outputs are then lists."
+        ),
+    ] = None
     max_items: Annotated[int, Meta(ge=1, le=limits.FAN_OUT_ITEMS)] | None = None
-    #: The step is skipped unless this holds.
-    when: Condition | None = None
-    #: Pins the step to this listing, and to `version` if that is given.
-    agent: ListingName | None = None
+    when: Annotated[
+        Condition | None, Meta(description="The step is skipped unless this holds.")
+    ] = None
+    agent: Annotated[
+        ListingName | None,
+        Meta(description="Pins the step to this listing, and to `version` if that is given."),
+    ] = None
     version: Version | None = None
     checks: Annotated[dict[FieldName, Check], _FIELDS] = {}
 

@@ -107,7 +107,7 @@ async def test_a_chore_logs_each_new_cause_once(deployment, sql, listen):
             raise outages.pop()
         await sql.execute("TABLE lost_table")
 
-    background.every(0.001, chore)
+    background.every(0.001, chore, name="chore")
     await eventually(lambda: sum(background.failures.values()) > 4)
     await background.close()
 
@@ -124,7 +124,7 @@ async def test_a_chore_says_when_it_works_again(listen):
         if outages:
             raise outages.pop()
 
-    background.every(0.001, chore)
+    background.every(0.001, chore, name="chore")
     await eventually(lambda: "works again" in stream.getvalue())
     await background.close()
 

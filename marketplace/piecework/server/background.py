@@ -26,10 +26,15 @@ class Background:
         task.add_done_callback(self._ended)
         return task
 
-    def every(self, seconds: float, chore: Callable[[], Awaitable[object]]) -> Callable[[], None]:
-        """Repeat a chore, through its failures. The function returned makes it run sooner."""
+    def every(
+        self, seconds: float, chore: Callable[[], Awaitable[object]], *, name: str = ""
+    ) -> Callable[[], None]:
+        """Run a periodic job, through its failures. The function returned makes it run sooner.
+
+        Operators see `name` in the log and as the metrics' `chore` label, so it must not change.
+        """
         nudged = asyncio.Event()
-        self.spawn(self._repeat(seconds, chore, nudged))
+        self.spawn(self._repeat(name or chore.__qualname__, seconds, chore, nudged))
         return nudged.set
 
     async def close(self) -> None:
@@ -43,9 +48,12 @@ class Background:
             log.error("A background job failed", exc_info=error)
 
     async def _repeat(
-        self, seconds: float, chore: Callable[[], Awaitable[object]], nudged: asyncio.Event
+        self,
+        name: str,
+        seconds: float,
+        chore: Callable[[], Awaitable[object]],
+        nudged: asyncio.Event,
     ) -> None:
-        name = chore.__qualname__
         self.failures[name], self.failing[name] = 0, False
         logged: type[Exception] | None = None
         while True:

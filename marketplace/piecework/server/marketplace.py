@@ -211,9 +211,9 @@ class Marketplace:
         self.alerts.start(background)
         self.retention.start(background)
         self.attempt_sums.start(background)
-        background.every(_TIDY_SECONDS, self._tidy)
+        background.every(_TIDY_SECONDS, self._tidy, name="Marketplace._tidy")
         if self.deployment.is_rotating:
-            background.every(_RESEAL_SECONDS, self._reseal)
+            background.every(_RESEAL_SECONDS, self._reseal, name="Marketplace._reseal")
 
     async def drain(self) -> None:
         """Let the tasks here end if they soon will, and answer all who still wait."""

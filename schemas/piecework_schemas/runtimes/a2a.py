@@ -1,9 +1,9 @@
 """An agent that speaks A2A."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import field
+from msgspec import Meta, field
 
 from piecework_schemas.names import CapabilityId, Label
 from piecework_schemas.runtimes.foreign import ForeignRuntime, KeyHeader
@@ -16,13 +16,16 @@ Binding = Literal["jsonrpc", "rest"]
 class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
     """An agent that speaks A2A."""
 
-    #: The other one is tried if the agent does not know this one.
-    protocol: Protocol = "1.0"
+    protocol: Annotated[
+        Protocol, Meta(description="The other one is tried if the agent does not know this one.")
+    ] = "1.0"
     binding: Binding = "jsonrpc"
     tenant: Label | None = None
     key_header: KeyHeader | None = None
-    #: By capability id, its skill's id, where the two differ.
-    skills: dict[CapabilityId, Label] = field(default_factory=dict)
+    skills: Annotated[
+        dict[CapabilityId, Label],
+        Meta(description="By capability id, its skill's id, where the two differ."),
+    ] = field(default_factory=dict)
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
         """Every capability has a skill, since that defaults to its id."""

@@ -17,13 +17,16 @@ ACTOR_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}(?:[/~][A-Za-z0-9._-]{1,100})?
 class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The actor that does one capability."""
 
-    #: `USER/NAME` or an id. Null in a draft.
-    actor: Annotated[str, Meta(pattern=ACTOR_PATTERN)] | None = None
+    actor: Annotated[
+        Annotated[str, Meta(pattern=ACTOR_PATTERN)] | None,
+        Meta(description="`USER/NAME` or an id. Null in a draft."),
+    ] = None
     build: Label | None = None
     memory_megabytes: Annotated[int, Meta(ge=128)] | None = None
     max_items: Annotated[int, Meta(ge=1, le=limits.ITEMS_PER_RUN)] = 1_000
-    #: The seller's own settings, which outrank the customer's.
-    input: dict[str, Any] = {}
+    input: Annotated[
+        dict[str, Any], Meta(description="The seller's own settings, which outrank the customer's.")
+    ] = {}
 
 
 class ApifyRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="apify"):

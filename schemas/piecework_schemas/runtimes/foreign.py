@@ -22,8 +22,9 @@ class ForeignRuntime(
 ):
     """Only a listing's owner sees its runtime. A credential is never part of one."""
 
-    #: Null in a draft that is still to be bound to an endpoint.
-    url: Url | None = None
+    url: Annotated[
+        Url | None, Meta(description="Null in a draft that is still to be bound to an endpoint.")
+    ] = None
 
     @property
     def is_bridged(self) -> bool:

@@ -1,8 +1,9 @@
 """A server that speaks MCP."""
 
 from collections.abc import Collection
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
 from piecework_schemas.errors import quoted
 from piecework_schemas.names import CapabilityId, Label
@@ -13,8 +14,9 @@ class McpRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="mcp"):
     """With no `url`, it runs on its seller's machine behind `piecework bridge`."""
 
     key_header: KeyHeader | None = None
-    #: By capability id, its tool's name.
-    tools: dict[CapabilityId, Label] = field(default_factory=dict)
+    tools: Annotated[
+        dict[CapabilityId, Label], Meta(description="By capability id, its tool's name.")
+    ] = field(default_factory=dict)
 
     @property
     def is_bridged(self) -> bool:

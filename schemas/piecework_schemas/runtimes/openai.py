@@ -18,15 +18,29 @@ _Outputs = Annotated[dict[Label, dict[str, Any]], Meta(max_length=limits.FIELDS_
 class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """How a model or a function is asked to do one capability."""
 
-    #: The system message. A customer's input is never part of it.
-    instructions: Annotated[str, Meta(max_length=limits.INSTRUCTION_CHARS)] = ""
-    #: The function tool that this capability stands for.
-    function: Label | None = None
-    #: JSON Schemas by the agent's own names. With none, the answer is plain text.
-    outputs: _Outputs = {}
+    instructions: Annotated[
+        str,
+        Meta(max_length=limits.INSTRUCTION_CHARS),
+        Meta(description="The system message. A customer's input is never part of it."),
+    ] = ""
+    function: Annotated[
+        Label | None, Meta(description="The function tool that this capability stands for.")
+    ] = None
+    outputs: Annotated[
+        _Outputs,
+        Meta(
+            description="JSON Schemas by the agent's own names. With none, the answer is plain "
+            "text."
+        ),
+    ] = {}
     optional_outputs: _Outputs = {}
-    #: The model is another Piecework's capability, which takes its fields as `input`.
-    sends_fields: bool = False
+    sends_fields: Annotated[
+        bool,
+        Meta(
+            description="The model is another Piecework's capability, which takes its fields as "
+            "`input`."
+        ),
+    ] = False
     max_answer_tokens: Annotated[int, Meta(ge=1, le=limits.METER_UNITS)] = 4_096
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
 

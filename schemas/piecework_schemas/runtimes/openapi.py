@@ -42,8 +42,13 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     style: StyleName | None = None
     explode: bool | None = None
-    #: An exploded object's keys become parameters, so one of these must say which it may have.
-    keys: tuple[str, ...] | None = None
+    keys: Annotated[
+        tuple[str, ...] | None,
+        Meta(
+            description="An exploded object's keys become parameters, so one of these must say "
+            "which it may have."
+        ),
+    ] = None
     any_keys_but: tuple[str, ...] | None = None
 
 
@@ -52,15 +57,18 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
 
     method: Method = "GET"
     path: _Path
-    #: In place of the runtime's.
-    url: Url | None = None
-    #: By place and name, such as `query.ids`.
-    styles: dict[str, Style] = {}
+    url: Annotated[Url | None, Meta(description="In place of the runtime's.")] = None
+    styles: Annotated[
+        dict[str, Style], Meta(description="By place and name, such as `query.ids`.")
+    ] = {}
     content_type: Label = "application/json"
-    #: Whether an empty object is sent where the input has no `body`.
-    requires_body: bool = False
-    #: What the answer is read as. By default, as what it says that it is.
-    accept: Label | None = None
+    requires_body: Annotated[
+        bool, Meta(description="Whether an empty object is sent where the input has no `body`.")
+    ] = False
+    accept: Annotated[
+        Label | None,
+        Meta(description="What the answer is read as. By default, as what it says that it is."),
+    ] = None
 
 
 class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):

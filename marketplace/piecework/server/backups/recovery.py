@@ -87,8 +87,8 @@ async def start(market: "Marketplace", stack: AsyncExitStack, background: Backgr
     if not (status.payouts_confirmed and status.keys_confirmed):
         log.warning("A restore waits for your confirmation. Run: piecework recovery show")
     stack.push_async_callback(_copy_last_notes, copy)
-    background.every(_COPY_SECONDS, copy.catch_up)
-    background.every(_PRUNE_SECONDS, copy.prune)
+    background.every(_COPY_SECONDS, copy.catch_up, name="LogCopy.catch_up")
+    background.every(_PRUNE_SECONDS, copy.prune, name="LogCopy.prune")
 
 
 async def status_for(market: "Marketplace", caller: Caller) -> Recovery:

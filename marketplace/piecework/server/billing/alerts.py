@@ -32,7 +32,7 @@ class Alerts:
         self._market = market
 
     def start(self, background: Background) -> None:
-        background.every(_LOOK_SECONDS, self.look)
+        background.every(_LOOK_SECONDS, self.look, name="Alerts.look")
 
     async def look(self) -> None:
         async with self._market.database.connection() as connection:

@@ -31,7 +31,7 @@ class CardRefunds:
         self._topups = topups
 
     def start(self, background: Background) -> None:
-        background.every(_ROUND_SECONDS, self.send_again)
+        background.every(_ROUND_SECONDS, self.send_again, name="CardRefunds.send_again")
 
     async def refund(
         self, caller: Caller, topup_id: str, asked: CardRefundRequest, idempotency_key: str | None

@@ -37,9 +37,17 @@ class Payouts:
             return
         stripe.on(*payout_accounts.EVENTS, handler=self.accounts.follow)
         stripe.on(*payout_transfers.EVENTS, handler=self.transfers.follow)
-        background.every(FOLLOW_UP_SECONDS, self.transfers.send_due)
-        background.every(FOLLOW_UP_SECONDS, self.transfers.reverse_overpaid)
-        background.every(SCHEDULE_SECONDS, self.runs.run_on_schedule)
+        background.every(
+            FOLLOW_UP_SECONDS, self.transfers.send_due, name="PayoutTransfers.send_due"
+        )
+        background.every(
+            FOLLOW_UP_SECONDS,
+            self.transfers.reverse_overpaid,
+            name="PayoutTransfers.reverse_overpaid",
+        )
+        background.every(
+            SCHEDULE_SECONDS, self.runs.run_on_schedule, name="PayoutRuns.run_on_schedule"
+        )
 
     def reconcile(self, since: datetime) -> AsyncIterator[Difference]:
         """Names each difference from Stripe, and books the transfers and reversals it missed."""

@@ -26,7 +26,7 @@ class PriceRises:
         self._market = market
 
     def start(self, background: Background) -> None:
-        background.every(_LOOK_SECONDS, self.look)
+        background.every(_LOOK_SECONDS, self.look, name="PriceRises.look")
 
     async def look(self) -> None:
         market, row = self._market, price_rises.c

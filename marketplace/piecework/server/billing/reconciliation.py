@@ -54,7 +54,7 @@ class Reconciler:
         self._connection = market.database.connection
 
     def start(self, background: Background) -> None:
-        background.every(_ROUND_SECONDS, self.run_due)
+        background.every(_ROUND_SECONDS, self.run_due, name="Reconciler.run_due")
 
     async def reconcile(self, caller: Caller, days: int) -> Reconciliation:
         caller.require_operator("manage")

@@ -45,7 +45,7 @@ class Renewals:
 
     def start(self, background: Background) -> None:
         """It looks at once, or servers that never last a minute would renew nothing."""
-        background.every(_LOOK_SECONDS, self.look)()
+        background.every(_LOOK_SECONDS, self.look, name="Renewals.look")()
 
     async def look(self) -> None:
         """Time away is counted first, while the subscription whose last day it was still lives."""

@@ -31,8 +31,8 @@ class Statements:
         self._closed_in_hour: datetime | None = None
 
     def start(self, background: Background) -> None:
-        background.every(_SUM_SECONDS, self.catch_up)
-        background.every(_LOOK_SECONDS, self.close_hourly)
+        background.every(_SUM_SECONDS, self.catch_up, name="Statements.catch_up")
+        background.every(_LOOK_SECONDS, self.close_hourly, name="Statements.close_hourly")
 
     async def catch_up(self) -> bool:
         """Sum every entry so far. It gives up, and says so, where a commit is slow to end."""

@@ -30,7 +30,7 @@ class StripeInbox:
         self._market = market
 
     def start(self, background: Background) -> None:
-        background.every(_ROUND_SECONDS, self.retry_due)
+        background.every(_ROUND_SECONDS, self.retry_due, name="StripeInbox.retry_due")
 
     async def receive(self, body: bytes, signature: str | None) -> None:
         """Once this returns the event is safe, whether or not it could be handled yet."""

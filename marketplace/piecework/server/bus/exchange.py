@@ -80,8 +80,10 @@ class Exchange:
         self._bus.client.on_agent_message = partial(self._receive, background)
         self._bus.client.on_backlog = self._note_backlog
         await self.senders.start(background)
-        background.every(_ACKNOWLEDGE_SECONDS, self.send_acknowledgements)
-        background.every(0.5, self._check_instances)
+        background.every(
+            _ACKNOWLEDGE_SECONDS, self.send_acknowledgements, name="Exchange.send_acknowledgements"
+        )
+        background.every(0.5, self._check_instances, name="Exchange._check_instances")
 
     def fits(self, pieces: list[bytes]) -> bool:
         return sum(map(len, pieces)) + _SUBJECT_BYTES <= self._bus.client.max_payload

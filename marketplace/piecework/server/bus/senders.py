@@ -106,7 +106,9 @@ class Senders:
 
     async def start(self, background: Background) -> None:
         await self._update_subscriptions()
-        self._update_soon = background.every(_CHECK_SECONDS, self._update_subscriptions)
+        self._update_soon = background.every(
+            _CHECK_SECONDS, self._update_subscriptions, name="Senders._update_subscriptions"
+        )
 
     async def register(self, key_id: str) -> None:
         """Has every process listen to the instances of this key."""

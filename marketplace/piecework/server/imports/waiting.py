@@ -33,7 +33,9 @@ class WaitingListings:
             market.mirror.follow(kind, self._notice)
 
     def start(self, background: Background) -> None:
-        self._hurry = background.every(_RETRY_SECONDS, self._advance_all)
+        self._hurry = background.every(
+            _RETRY_SECONDS, self._advance_all, name="WaitingListings._advance_all"
+        )
 
     async def _notice(self, _: AsyncConnection, __: Collection[str] | None) -> None:
         self._is_due = True

@@ -68,7 +68,7 @@ class Mirror:
             self.revision = (await connection.execute(select(deployment.c.revision))).scalar_one()
             for _, reload in self._followers:
                 await reload(connection, None)
-        refresh_soon = background.every(_POLL_SECONDS, self.refresh)
+        refresh_soon = background.every(_POLL_SECONDS, self.refresh, name="Mirror.refresh")
         await self._signals.listen("market", lambda _: refresh_soon())
 
     async def refresh(self) -> bool:

@@ -44,7 +44,7 @@ class Reputation:
 
     async def start(self, background: Background) -> None:
         await self.share()
-        background.every(_SHARE_SECONDS, self.share)
+        background.every(_SHARE_SECONDS, self.share, name="Reputation.share")
 
     def observe(self, seen: Evidence) -> None:
         """Counts here at once, and in other processes within a couple of seconds."""

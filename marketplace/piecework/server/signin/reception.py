@@ -78,7 +78,7 @@ class Reception:
 
     def start(self, background: Background) -> None:
         self._background = background
-        background.every(_TIDY_SECONDS, self._tidy)
+        background.every(_TIDY_SECONDS, self._tidy, name="Reception._tidy")
 
     async def retire_old_operator_keys(self, change: Change) -> None:
         """Ends the keys and the login that a replaced operator key gave the operator's account."""

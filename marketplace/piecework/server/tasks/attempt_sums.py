@@ -64,7 +64,7 @@ class AttemptSums:
         self._clock = clock
 
     def start(self, background: Background) -> None:
-        background.every(_SUM_SECONDS, self.catch_up)
+        background.every(_SUM_SECONDS, self.catch_up, name="AttemptSums.catch_up")
 
     async def catch_up(self) -> None:
         before, more = new_id("task", self._clock.now() - _OPENING), True

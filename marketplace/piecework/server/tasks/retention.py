@@ -38,7 +38,7 @@ class Retention:
         self._market = market
 
     def start(self, background: Background) -> None:
-        background.every(_ROUND_SECONDS, self.erase_old)
+        background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """The tasks that its agents hired go with it, where they may."""

@@ -69,14 +69,18 @@ class Runner:
 
     async def start(self, background: Background) -> None:
         beat_seconds = self._lease.beat.total_seconds()
-        self._adopt_orphans_soon = background.every(2 * beat_seconds, self._adopt_orphans)
+        self._adopt_orphans_soon = background.every(
+            2 * beat_seconds, self._adopt_orphans, name="Runner._adopt_orphans"
+        )
         await self._renew_lease()
-        background.every(beat_seconds, self._renew_lease)
+        background.every(beat_seconds, self._renew_lease, name="Runner._renew_lease")
         stalls = self._facilities.clock.stalls
         background.spawn(self._lease.keep_through_stalls(self._database, stalls))
-        background.every(_PROGRESS_SECONDS, self._save_progress)
-        self._review_soon = background.every(beat_seconds, self._review)
-        self._adopt_offered_soon = background.every(beat_seconds, self._adopt_offered)
+        background.every(_PROGRESS_SECONDS, self._save_progress, name="Runner._save_progress")
+        self._review_soon = background.every(beat_seconds, self._review, name="Runner._review")
+        self._adopt_offered_soon = background.every(
+            beat_seconds, self._adopt_offered, name="Runner._adopt_offered"
+        )
         await self._signals.listen("work", self._hear_of_work, shared=True)
         await self._signals.listen("mail", self._hear_of_mail)
 

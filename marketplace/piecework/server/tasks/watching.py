@@ -80,7 +80,7 @@ class Watcher:
 
     async def start(self, signals: Signals, background: Background) -> None:
         await signals.listen("progress", self._wake)
-        background.every(_POLL_SECONDS, self._wake_those_behind)
+        background.every(_POLL_SECONDS, self._wake_those_behind, name="Watcher._wake_those_behind")
 
     def close(self) -> None:
         """Answer every waiting request with the task as it stands, and end every stream."""

@@ -50,8 +50,8 @@ class Sender:
 
     def start(self, background: Background) -> None:
         self._background = background
-        self.wake = background.every(_POLL_SECONDS, self._dispatch)
-        self._clear_soon = background.every(_CLEAR_SECONDS, self.clear)
+        self.wake = background.every(_POLL_SECONDS, self._dispatch, name="Sender._dispatch")
+        self._clear_soon = background.every(_CLEAR_SECONDS, self.clear, name="Sender.clear")
 
     async def clear(self) -> None:
         async with self._database.connection() as connection:

@@ -63,8 +63,8 @@ class Finder:
         if self._models.embedder:
             await self._start_meanings(self._models.embedder, background)
         await self._rescore()
-        background.every(_REFRESH_SECONDS, self._indexer.catch_up)()
-        background.every(_REFRESH_SECONDS, self._rescore)
+        background.every(_REFRESH_SECONDS, self._indexer.catch_up, name="Indexer.catch_up")()
+        background.every(_REFRESH_SECONDS, self._rescore, name="Finder._rescore")
 
     async def search(
         self, query: SearchQuery, window: Window, account_id: str | None
@@ -135,8 +135,10 @@ class Finder:
         vectors = Vectors(embedder.name)
         self._backlog = Backlog(self._database, embedder, vectors)
         self._meanings = Meanings(self._database, embedder, vectors)
-        background.every(_REFRESH_SECONDS, self._backlog.work_off)
-        background.every(_EMBEDDER_RETRY_SECONDS, self._meanings.try_again)
+        background.every(_REFRESH_SECONDS, self._backlog.work_off, name="Backlog.work_off")
+        background.every(
+            _EMBEDDER_RETRY_SECONDS, self._meanings.try_again, name="Meanings.try_again"
+        )
 
     def _embed_later(self, entries: list[Entry]) -> None:
         if self._backlog:

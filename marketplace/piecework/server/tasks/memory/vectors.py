@@ -54,7 +54,9 @@ class Vectors:
                 "Notes are recalled by their words until this database has pgvector. "
                 "Install it, and have a superuser run: CREATE EXTENSION vector"
             )
-        self.embed_soon = background.every(_POLL_SECONDS, self._embed_waiting)
+        self.embed_soon = background.every(
+            _POLL_SECONDS, self._embed_waiting, name="Vectors._embed_waiting"
+        )
         self.embed_soon()
 
     async def of_query(self, query: str) -> Vector | None:

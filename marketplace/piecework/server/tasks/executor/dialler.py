@@ -39,6 +39,13 @@ _PARTING_SECONDS = 5
 _STRUCTURE_WEIGHT = 4
 #: After a stall this long, the other side may have closed a connection for good reason.
 _EXCUSING_STALL_SECONDS = 1
+_WITHHELD = Mishap(
+    "unavailable",
+    "This operation overwrites or deletes, and its seller has not confirmed that it is for sale.",
+    diagnosis="To sell it, import the listing again with --include for this operation.",
+    sent=False,
+    agents_fault=False,
+)
 _UNPREPARED = Mishap(
     "unavailable",
     "The marketplace could not read the agent's credential.",
@@ -52,6 +59,7 @@ class Dialler:
         self, web: outbound.Outbound, vault: Vault, clock: Clock, wait_seconds: float
     ) -> None:
         self._envoy = Envoy(web, vault)
+        self._vault = vault
         self._web = web
         self._calls = Line(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
         self._large_inputs = LargeInputs(_STRUCTURE_WEIGHT)
@@ -65,6 +73,9 @@ class Dialler:
         assignment: Assignment,
         errand: Errand,
     ) -> Delivery:
+        is_owner = errand.customer_id == version.listing.seller_id
+        if not is_owner and self._vault.withholds(version.listing.name, assignment.capability):
+            return Delivery(_WITHHELD)
         if not (place := await self._line_for(version.listing.seller_id, errand.stop)):
             return Delivery(NO_ROOM)
         with place:

@@ -86,7 +86,7 @@ class Contents:
         """Uploads to the wrong store would be lost, and deletions there would erase nothing."""
         if not await self._is_right_store():
             self._disk.is_wrong_store = True
-            log.error(
+            log.warning(
                 "%s It will store and delete none. Correct --home or PIECEWORK_FILES_URL. "
                 "If the files are lost for good, create an empty file at %s.",
                 WRONG_STORE,

@@ -119,8 +119,6 @@ def _without_high_ceilings(
     """A rival that is down or slow still counts, or that would send orders to the dearest."""
     ceilings = [entry.offer.ceiling for entry, _ in field]
     ceilings += [out.offer.ceiling for out in excluded if out.reason in _STILL_RIVALS]
-    if wishes.outside_ceiling is not None:
-        ceilings.append(wishes.outside_ceiling)
     most, kept = max(safe, CEILING_RATIO * min(ceilings)), []
     for entry, outlook in field:
         if entry.offer.ceiling <= most or entry.prepaid:

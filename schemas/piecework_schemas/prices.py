@@ -92,3 +92,7 @@ class PriceRise(Struct, frozen=True):
             "task pays the new."
         ),
     ] = False
+    replaces: Annotated[
+        str | None,
+        Meta(description="The withdrawn id that had the old price. Only `want` then pays that."),
+    ] = None

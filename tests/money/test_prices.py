@@ -219,6 +219,28 @@ async def test_leaving_customers_to_a_dearer_listing_is_a_rise(seller, customer,
     assert (step["agent"], step["charge"]["total"]) == ("acme/dear", "0.010000")
 
 
+@pytest.mark.parametrize("way", ["swap", "other listing", "drop"])
+async def test_the_same_output_under_a_dearer_id_is_a_rise_for_want(market, seller, way):
+    customer = await market.account("alice", "500")
+    runtime = {"kind": "http", "url": market.host(ok(word_count=3)).url}
+    cheap, dear = capability(price="0.01"), capability("text.tally", price="90")
+
+    async def publish(*offered, **keys):
+        await seller.send("/v1/agents", manifest(*offered, runtime=runtime, **keys))
+
+    await publish(cheap, *([dear] if way == "drop" else []))
+    await customer.task()
+    if way == "other listing":
+        await seller.send("/v1/agents/acme/agent/pause")
+    await publish(dear, version="2", name="dear" if way == "other listing" else "agent")
+
+    assert (await customer.task(want=["word_count"]))["charge"]["total"] == "0.010000"
+    await market.inner.price_rises.look()
+    [rise] = (await customer.read("/v1/price-rises"))["items"]
+    assert (rise["capability"], rise["replaces"]) == ("text.tally", "text.count_words")
+    assert (await customer.task(capability="text.tally"))["charge"]["total"] == "90.000000"
+
+
 async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(deployment):
     market = await deployment.start(price_notice_days=0)
     seller, customer = await market.account("acme"), await market.account("alice", "1")

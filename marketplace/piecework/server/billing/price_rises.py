@@ -75,7 +75,8 @@ class PriceRises:
 
     def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> Select[str]:
         listing_id, now = None if rise.unpinned_only else listing.id, self._market.clock.now()
-        customers = held_prices.customers_of(listing.seller_id, listing_id, rise.capability, now)
+        bought = rise.replaces or rise.capability
+        customers = held_prices.customers_of(listing.seller_id, listing_id, bought, now)
         return select(*customers.subquery().c).distinct()
 
     def _view(self, row: Row[*tuple[Any, ...]]) -> PriceRise:

@@ -1,7 +1,7 @@
 """Price rises that wait. The new version serves at once, at the old prices until they are due."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -64,6 +64,7 @@ def rise_of(row: Row[*tuple[Any, ...]], listing: str) -> PriceRise:
         old_limits,
         new_limits,
         row.unpinned_only,
+        row.replaces,
     )
 
 
@@ -107,6 +108,8 @@ class RiseCheck:
     manifest: Manifest
     notice: timedelta
     now: datetime
+    #: Whether `want` could choose this capability in place of that id, which is withdrawn.
+    can_replace: Callable[[Capability, str], bool]
 
     async def after_publishing(self, previous: Manifest | None) -> None:
         """`previous` is the version that this one has just replaced."""
@@ -125,9 +128,13 @@ class RiseCheck:
         await self._compare_with_other_listings(unsold)
 
     async def after_withdrawal(self, capability_ids: Collection[str]) -> None:
-        """Another listing of the seller has stopped offering these, and leaves them to this one."""
+        """The seller has withdrawn these, which may leave their customers to this listing."""
         waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
-        left = (each for each in self.manifest.capabilities if each.id in capability_ids)
+        left = (
+            each
+            for each in self.manifest.capabilities
+            if any(id == each.id or self.can_replace(each, id) for id in capability_ids)
+        )
         await self._compare_with_other_listings([each for each in left if each.id not in waiting])
 
     async def _revise(self, earlier: PriceRise, new: Capability) -> None:
@@ -137,30 +144,34 @@ class RiseCheck:
             return
         await end_wait(self.connection, earlier.id)
         if _is_dearer(old := _on_terms(new, earlier.old_price, earlier.old_limits), new):
+            due, unpinned_only = earlier.effective_at, earlier.unpinned_only
             if _is_dearer(announced, new):
-                unpinned_only = earlier.unpinned_only and not await self._has_customers(new.id)
-                await self._add(old, new, self.now + self.notice, unpinned_only=unpinned_only)
-            else:
-                await self._add(old, new, earlier.effective_at, unpinned_only=earlier.unpinned_only)
+                due = self.now + self.notice
+                unpinned_only = unpinned_only and not await self._has_customers(new.id)
+            if unpinned_only and earlier.replaces:
+                old.id = earlier.replaces
+            await self._add(old, new, due, unpinned_only=unpinned_only)
 
     async def _compare_with_other_listings(self, unsold: list[Capability]) -> None:
-        """Moving a capability to a dearer listing is a rise for those who do not name a listing."""
+        """Moving work to a dearer listing or id is a rise for those who do not name it."""
         if not unsold or not (self.manifest.visibility == "public" or self.manifest.shared_with):
             return
-        row, ids = charges.c, [each.id for each in unsold]
-        paid = select(row.listing_id, row.capability_id).distinct()
-        paid = paid.where(
-            _recently_paid(self.seller_id, self.now),
-            row.listing_id != self.listing_id,
-            row.capability_id.in_(ids),
-        )
+        paid = select(charges.c.listing_id, charges.c.capability_id).distinct()
+        paid = paid.where(_recently_paid(self.seller_id, self.now))
         sold: defaultdict[str, list[Capability]] = defaultdict(list)
         for listing_id, id in (await self.connection.execute(paid)).all():
-            if old := (await self._last_offered(listing_id, {id}, public=True)).get(id):
+            heirs = [
+                new.id
+                for new in unsold
+                if (listing_id != self.listing_id if new.id == id else self.can_replace(new, id))
+            ]
+            if heirs and (old := (await self._last_offered(listing_id, {id}, public=True)).get(id)):
                 rise = (await pending(self.connection, [listing_id]))[listing_id].get(id)
-                sold[id].append(before_rise(old, rise) if rise else old)
+                for heir in heirs:
+                    sold[heir].append(before_rise(old, rise) if rise else old)
         for new in unsold:
-            if (olds := sold[new.id]) and all(_is_dearer(old, new) for old in olds):
+            olds = [old for old in sold[new.id] if old.id == new.id] or sold[new.id]
+            if olds and all(_is_dearer(old, new) for old in olds):
                 due = self.now + self.notice
                 await self._add(max(olds, key=ceiling), new, due, unpinned_only=True)
 
@@ -210,6 +221,7 @@ class RiseCheck:
                 old_limits=wire.encode(BilledLimits(old.timeout_seconds, old.max_tool_calls)),
                 new_limits=wire.encode(BilledLimits(new.timeout_seconds, new.max_tool_calls)),
                 unpinned_only=unpinned_only,
+                replaces=old.id if old.id != new.id else None,
                 effective_at=due,
                 is_pending=due > self.now,
             )

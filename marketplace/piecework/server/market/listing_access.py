@@ -48,6 +48,11 @@ async def publish(
             change, caller, manifest, market.clock.now(), has_checked_values=True
         )
     version = market.catalog.named(f"{caller.account_name}/{manifest.name}")
+    if is_new and manifest.visibility == "private":
+        offering = (each for id in version.offers for each in market.catalog.offering(id))
+        if any(each.listing.seller_id != caller.account_id for each in offering):
+            # A process that does not know of it yet would send the next call to another seller.
+            await market.mirror.wait_for_others()
     listing = view(market, caller, version)
     if isinstance(version.manifest.runtime, HttpRuntime):
         listing.signing_secret = version.listing.signing_secret

@@ -82,6 +82,10 @@ class Mirror:
                 await self._catch_up(connection)
         return self.revision != before
 
+    async def wait_for_others(self) -> None:
+        """Wait until a process that missed the last signal has had its turn to poll."""
+        await asyncio.sleep(2 * _POLL_SECONDS)
+
     @asynccontextmanager
     async def change(self) -> AsyncIterator[Change]:
         """Inside, memory is exactly the database, so checks against it cannot race."""

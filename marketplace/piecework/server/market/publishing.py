@@ -1,6 +1,8 @@
 """Putting a manifest in the catalog, and pausing what is there."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -80,12 +82,14 @@ class Publisher:
         if not current:
             await _require_room(change, caller)
         listing_id = await _store(change, self._catalog.seals, caller, manifest, now)
-        check = self._rise_check(change, caller.account_id, listing_id, manifest, now)
+        kept = {each.id for each in manifest.capabilities if manifest.visibility == "public"}
+        can_replace = partial(self._can_replace, caller.account_id, listing_id, kept)
+        check = self._rise_check(change, caller.account_id, listing_id, manifest, now, can_replace)
         await check.after_publishing(current.manifest if current else None)
         if current:
-            is_public = manifest.visibility == "public"
-            kept = {each.id for each in manifest.capabilities if is_public}
-            await self._note_withdrawal(change, current, current.offers.keys() - kept, now)
+            await self._note_withdrawal(change, current, kept, now)
+            if kept:
+                await check.after_withdrawal(current.offers.keys() - kept)
         return True
 
     async def check_values(self, caller: Caller, manifest: Manifest) -> None:
@@ -110,27 +114,57 @@ class Publisher:
         await change.connection.execute(pause)
         await change.touch("listing", version.listing.id)
         if paused:
-            await self._note_withdrawal(change, version, set(version.offers), now)
+            await self._note_withdrawal(change, version, set(), now)
 
     async def _note_withdrawal(
-        self, change: Change, version: Version, ids: set[str], now: datetime
+        self, change: Change, version: Version, kept: set[str], now: datetime
     ) -> None:
         """The seller's other listings may get its customers, who are owed notice of their price."""
         if version.manifest.visibility != "public" or version.listing.paused:
             return
-        seller_id = version.listing.seller_id
-        for other in {each for id in ids for each in self._catalog.offering(id)} - {version}:
+        seller_id, ids = version.listing.seller_id, version.offers.keys() - kept
+        can_replace = partial(self._can_replace, seller_id, version.listing.id, kept)
+        outputs = {field for id in ids for field in version.offers[id].capability.all_outputs}
+        for other in {each for field in outputs for each in self._catalog.using(field)} - {version}:
             if other.listing.seller_id == seller_id:
-                check = self._rise_check(change, seller_id, other.listing.id, other.manifest, now)
+                check = self._rise_check(
+                    change, seller_id, other.listing.id, other.manifest, now, can_replace
+                )
                 await check.after_withdrawal(ids)
                 await change.touch("listing", other.listing.id)
 
     def _rise_check(
-        self, change: Change, seller_id: str, listing_id: str, manifest: Manifest, now: datetime
+        self,
+        change: Change,
+        seller_id: str,
+        listing_id: str,
+        manifest: Manifest,
+        now: datetime,
+        can_replace: Callable[[Capability, str], bool],
     ) -> held_prices.RiseCheck:
         notice = timedelta(days=self._shared.current.price_notice_days)
         return held_prices.RiseCheck(
-            change.connection, seller_id, listing_id, manifest, notice, now
+            change.connection, seller_id, listing_id, manifest, notice, now, can_replace
+        )
+
+    def _can_replace(
+        self, seller_id: str, changed_id: str, kept: set[str], capability: Capability, other_id: str
+    ) -> bool:
+        """Whether the other id is withdrawn, and this gives one of its outputs from its inputs.
+
+        The catalog has yet to see that the listing `changed_id` now offers only the ids in `kept`.
+        """
+        if other_id in kept or not (other := self._catalog.contracts.get(other_id)):
+            return False
+        for version in self._catalog.offering(other_id):
+            listing = version.listing
+            is_sellers_other = listing.seller_id == seller_id and listing.id != changed_id
+            if is_sellers_other and version.is_listed and not listing.paused:
+                return False
+        needs = {self._dictionary[name].name for name in capability.inputs}
+        gives = {self._dictionary[name].name for name in capability.all_outputs}
+        return needs <= {*other.inputs, *other.optional_inputs} and not gives.isdisjoint(
+            other.outputs + other.optional_outputs
         )
 
     def _check_endpoint(self, manifest: Manifest) -> None:

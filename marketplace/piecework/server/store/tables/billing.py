@@ -19,6 +19,7 @@ price_rises = Table(
     document("old_limits", optional=True),
     document("new_limits", optional=True),
     flag("unpinned_only"),
+    words("replaces", optional=True),
     Index(
         "price_rises_pending",
         "listing_id",

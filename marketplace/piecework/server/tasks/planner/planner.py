@@ -143,6 +143,7 @@ class Planner:
                 must_give=derived.fields_given_by(derivation, place),
                 barred=progress.barred.get(step.plan.capability, ()),
                 has_checks=step.plan.name in checked,
+                is_derived=True,
             )
             _put_first(choice, derivation.steps[place].offer)
             step.plan.place = None if progress.steps else place

@@ -68,13 +68,14 @@ class Selector:
         must_give: Collection[str] = (),
         barred: Collection[str] = (),
         has_checks: bool = False,
+        is_derived: bool = False,
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
         plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
-        wishes = self._for_step(wishes, plan, terms, has_checks=has_checks)
+        wishes = _for_step(wishes, plan, terms, has_checks=has_checks)
         is_named = bool(step.written.agent) or wishes.agent == terms.wishes.agent
         offers = [
-            offer
+            offer if is_derived else self._at_own_price(offer)
             for offer in _offers(terms.shelf, plan.capability, wishes, is_named=is_named)
             if _is_fed(offer, step) and offer.listing_id not in barred
         ]
@@ -107,18 +108,13 @@ class Selector:
             return replace(wishes, agent=terms.partners.get(capability), version=None)
         return wishes
 
-    def _for_step(
-        self, wishes: Wishes, plan: PlannedStep, terms: Terms, *, has_checks: bool
-    ) -> Wishes:
-        if has_checks or terms.included_calls:
-            prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
-            wishes = replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
-        if not wishes.agent and terms.shelf.displaces_rivals(plan.capability):
-            # Sharing a listing must not be a way around the public rivals' prices.
-            rivals = self._catalog.index.offers(plan.capability)
-            ceilings = (offer.ceiling for offer in rivals if not wishes.objection(offer))
-            wishes = replace(wishes, outside_ceiling=min(ceilings, default=None))
-        return wishes
+    def _at_own_price(self, offer: Offer) -> Offer:
+        """A task that names a new id is not owed the price of the id that it replaces."""
+        if offer.will_rise and (version := self._catalog.current(offer.version_id)):
+            rise = version.listing.price_rises.get(offer.capability.id)
+            if rise and rise.replaces:
+                return version.offers[offer.capability.id]
+        return offer
 
     def _unfed(self, step: WiredStep, shelf: Shelf) -> PieceworkError:
         plan = step.plan
@@ -145,6 +141,13 @@ def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
             if source and source.field and source.step in step.plan.needs:
                 needed.setdefault(source.step, set()).add(source.field)
     return needed
+
+
+def _for_step(wishes: Wishes, plan: PlannedStep, terms: Terms, *, has_checks: bool) -> Wishes:
+    if not (has_checks or terms.included_calls):
+        return wishes
+    prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
+    return replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
 
 
 def _offers(shelf: Shelf, capability: str, wishes: Wishes, *, is_named: bool) -> Collection[Offer]:

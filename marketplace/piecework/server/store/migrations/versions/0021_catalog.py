@@ -56,6 +56,7 @@ def upgrade() -> None:
         "price_rises",
         sa.Column("unpinned_only", sa.Boolean(), nullable=False, server_default=sa.false()),
     )
+    op.add_column("price_rises", sa.Column("replaces", sa.Text()))
     uses = _uses()
     stored = {id: json.loads(terms) for id, terms in _run("TABLE contracts")}
     owners = _owners(uses, list(stored))

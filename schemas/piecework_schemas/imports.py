@@ -43,23 +43,45 @@ class Choices(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omi
 
     name: Slug | None = None
     visibility: Visibility | None = None
-    #: For A2A and MCP, the header that takes the credential, where that is no bearer token.
-    key_header: KeyHeader | None = None
+    key_header: Annotated[
+        KeyHeader | None,
+        Meta(
+            description="For A2A and MCP, the header that takes the credential, where that is no "
+            "bearer token."
+        ),
+    ] = None
     price: Money | None = None
     per_second: Money | None = None
     meters: Annotated[dict[MeterName, MeterPrice], _FEW] = {}
-    #: Operations, by their own names, in which `*` stands for anything.
-    only: _Labels = ()
+    only: Annotated[
+        _Labels,
+        Meta(description="Operations, by their own names, in which `*` stands for anything."),
+    ] = ()
     include: _Labels = ()
     exclude: _Labels = ()
-    #: Operations, named likewise, that change nothing and so may be sent again.
-    read_only: _Labels = ()
-    #: By operation, the capability id to offer it under.
-    offer_as: Annotated[dict[Label, CapabilityId], _FEW] = {}
-    #: By foreign field, as NAME or OPERATION:NAME, the dictionary's field to use for it.
-    fields: Annotated[dict[Label, FieldName], _FEW] = {}
-    #: Foreign fields, named likewise, whose likeliest suggestion is taken.
-    accept: _Labels = ()
+    read_only: Annotated[
+        _Labels,
+        Meta(
+            description="Operations, named likewise, that change nothing and so may be sent again."
+        ),
+    ] = ()
+    offer_as: Annotated[
+        dict[Label, CapabilityId],
+        _FEW,
+        Meta(description="By operation, the capability id to offer it under."),
+    ] = {}
+    fields: Annotated[
+        dict[Label, FieldName],
+        _FEW,
+        Meta(
+            description="By foreign field, as NAME or OPERATION:NAME, the dictionary's field to "
+            "use for it."
+        ),
+    ] = {}
+    accept: Annotated[
+        _Labels,
+        Meta(description="Foreign fields, named likewise, whose likeliest suggestion is taken."),
+    ] = ()
 
     def __post_init__(self) -> None:
         require_payable("price", self.price or Money())
@@ -70,13 +92,16 @@ class Suggestion(Struct, frozen=True, omit_defaults=True):
     """A field of the dictionary that a foreign one may be."""
 
     field: str
-    #: From 0 to 1. It ranks matches by rule, and is no measured probability.
-    confidence: float
+    confidence: Annotated[
+        float,
+        Meta(description="From 0 to 1. It ranks matches by rule, and is no measured probability."),
+    ]
     basis: Basis
-    #: Why it is not applied unasked.
-    doubt: str | None = None
-    #: The agent's own type and unit, where values would be converted.
-    type: SimpleType | None = None
+    doubt: Annotated[str | None, Meta(description="Why it is not applied unasked.")] = None
+    type: Annotated[
+        SimpleType | None,
+        Meta(description="The agent's own type and unit, where values would be converted."),
+    ] = None
     unit: str | None = None
 
 
@@ -91,18 +116,20 @@ class Match(Struct, frozen=True, kw_only=True):
     required: bool
     field: str
     basis: Basis
-    #: Null for a field that is proposed or chosen.
-    confidence: float | None
-    #: The doubtful matches, the likeliest first. None of them is applied.
-    suggestions: tuple[Suggestion, ...] = ()
+    confidence: Annotated[
+        float | None, Meta(description="Null for a field that is proposed or chosen.")
+    ]
+    suggestions: Annotated[
+        tuple[Suggestion, ...],
+        Meta(description="The doubtful matches, the likeliest first. None of them is applied."),
+    ] = ()
 
 
 class Difference(Struct, frozen=True):
     """What a re-import did. `kept` is an edit that outranks a change in the source."""
 
     action: Literal["added", "removed", "changed", "kept"]
-    #: Null for the agent as a whole.
-    capability: str | None
+    capability: Annotated[str | None, Meta(description="Null for the agent as a whole.")]
     detail: str
 
 
@@ -120,11 +147,15 @@ class Outline(Struct, kw_only=True):
     """A capability, with its fields by their places, so that two drafts can be compared."""
 
     id: str
-    #: Its keys in the manifest, other than the id and those that name fields.
-    terms: dict[str, Any]
+    terms: Annotated[
+        dict[str, Any],
+        Meta(description="Its keys in the manifest, other than the id and those that name fields."),
+    ]
     slots: Annotated[dict[Role, dict[str, Slot]], Meta(min_length=2)]
-    #: What the runtime keeps for it, under each of the runtime's keys.
-    route: dict[str, Any]
+    route: Annotated[
+        dict[str, Any],
+        Meta(description="What the runtime keeps for it, under each of the runtime's keys."),
+    ]
 
 
 class Baseline(Struct, kw_only=True):
@@ -132,36 +163,57 @@ class Baseline(Struct, kw_only=True):
 
     source_url: Url | None
     target: Label | None
-    #: The manifest's description, version and runtime, without the routes.
-    head: dict[str, Any]
+    head: Annotated[
+        dict[str, Any],
+        Meta(description="The manifest's description, version and runtime, without the routes."),
+    ]
     operations: dict[str, Outline]
-    #: Each operation's own part of its id, and the whole id that it came to have.
-    stems: dict[str, str]
+    stems: Annotated[
+        dict[str, str],
+        Meta(
+            description="Each operation's own part of its id, and the whole id that it came to "
+            "have."
+        ),
+    ]
     ids: dict[str, str]
-    #: The operations that the publisher left out, and those that could not be imported.
-    left_out: list[str]
+    left_out: Annotated[
+        list[str],
+        Meta(
+            description="The operations that the publisher left out, and those that could not be "
+            "imported."
+        ),
+    ]
     failed: list[str]
-    #: The operations that overwrite or delete: those that the publisher asked for, those that are
-    #: in the manifest unasked since there is no credential, and those that wait to be asked for.
-    included: list[str] = []
+    included: Annotated[
+        list[str],
+        Meta(
+            description="The operations that overwrite or delete: those that the publisher asked "
+            "for, those that are in the manifest unasked since there is no "
+            "credential, and those that wait to be asked for."
+        ),
+    ] = []
     unconfirmed: list[str] = []
     withheld: list[str] = []
-    #: Whether the visibility was chosen, or was set because of a credential.
-    is_visibility_set: bool = False
+    is_visibility_set: Annotated[
+        bool,
+        Meta(description="Whether the visibility was chosen, or was set because of a credential."),
+    ] = False
 
 
 class Draft(Struct, kw_only=True):
     """A foreign agent as a manifest, with all that a person should review."""
 
-    #: Null where no operation could be imported.
-    manifest: Manifest | None
+    manifest: Annotated[
+        Manifest | None, Meta(description="Null where no operation could be imported.")
+    ]
     proposed_fields: list[FieldProposal]
     skipped: list[Skipped]
     warnings: list[str]
     matches: list[Match]
     changes: list[Difference]
-    #: To be sent with the edited manifest in a re-import.
-    baseline: Baseline
+    baseline: Annotated[
+        Baseline, Meta(description="To be sent with the edited manifest in a re-import.")
+    ]
 
 
 class Secret(Struct, frozen=True, forbid_unknown_fields=True):
@@ -183,21 +235,32 @@ class ImportRequest(
 
     kind: Kind
     source_url: Url | None = None
-    #: The text of a JSON or YAML file.
-    document: str | None = None
-    #: Names the listing where the document does not.
-    file_name: Label | None = None
-    #: Whether the document came from a local program, which a bridge runs with the seller's access.
-    is_local_program: bool = False
-    #: Where to call the agent, whatever its description says.
-    url: Url | None = None
-    #: The model to ask, or the actor to run.
-    target: Label | None = None
+    document: Annotated[str | None, Meta(description="The text of a JSON or YAML file.")] = None
+    file_name: Annotated[
+        Label | None, Meta(description="Names the listing where the document does not.")
+    ] = None
+    is_local_program: Annotated[
+        bool,
+        Meta(
+            description="Whether the document came from a local program, which a bridge runs with "
+            "the seller's access."
+        ),
+    ] = False
+    url: Annotated[
+        Url | None, Meta(description="Where to call the agent, whatever its description says.")
+    ] = None
+    target: Annotated[Label | None, Meta(description="The model to ask, or the actor to run.")] = (
+        None
+    )
     credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)] | None = None
     choices: Choices = Choices()
-    #: An earlier draft's manifest as it was edited, and that draft's baseline. By default they are
-    #: the listing's own.
-    edited: Manifest | None = None
+    edited: Annotated[
+        Manifest | None,
+        Meta(
+            description="An earlier draft's manifest as it was edited, and that draft's baseline. "
+            "By default they are the listing's own."
+        ),
+    ] = None
     baseline: Baseline | None = None
     dry_run: bool = False
 
@@ -219,21 +282,24 @@ class AwaitedField(Struct, frozen=True):
     """A field that keeps a listing from going live."""
 
     name: str
-    #: `displaced`: the name has come to mean something other than what was proposed.
-    status: Literal["proposed", "rejected", "displaced"]
+    status: Annotated[
+        Literal["proposed", "rejected", "displaced"],
+        Meta(
+            description="`displaced`: the name has come to mean something other than what was "
+            "proposed."
+        ),
+    ]
     reason: str | None = None
 
 
 class ImportedListing(Struct, frozen=True, kw_only=True):
     """Where a listing's latest import stands."""
 
-    #: ACCOUNT/NAME
-    name: str
+    name: Annotated[str, Meta(description="ACCOUNT/NAME")]
     version: str
     status: ImportStatus
     awaited_fields: list[AwaitedField]
-    #: Why it has stalled, and the way out.
-    problem: str | None
+    problem: Annotated[str | None, Meta(description="Why it has stalled, and the way out.")]
     imported_at: datetime
 
 
@@ -246,11 +312,11 @@ class Imported(Draft, kw_only=True):
 class StoredCredential(Struct, frozen=True):
     """All that is ever told of an upstream credential."""
 
-    #: It is sent to this origin and no other.
-    origin: str
+    origin: Annotated[str, Meta(description="It is sent to this origin and no other.")]
     set_at: datetime
-    #: False where this server's secret key does not open it.
-    readable: bool
+    readable: Annotated[
+        bool, Meta(description="False where this server's secret key does not open it.")
+    ]
 
 
 class Approvals(Struct, frozen=True, forbid_unknown_fields=True):

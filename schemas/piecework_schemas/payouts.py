@@ -36,14 +36,21 @@ class Earnings(Struct, frozen=True, kw_only=True):
 
     currency: str
     total: Money
-    #: Still in the waiting period, or earned by a task whose contest is open.
-    waiting: Money
-    #: Past it. Negative where refunds have taken back more than is left.
-    payable: Money
-    #: When the oldest of what is waiting becomes payable.
-    next_payable_at: datetime | None
-    #: In payouts that Stripe has not confirmed yet. It is no part of `total`.
-    under_way: Money
+    waiting: Annotated[
+        Money,
+        Meta(description="Still in the waiting period, or earned by a task whose contest is open."),
+    ]
+    payable: Annotated[
+        Money,
+        Meta(description="Past it. Negative where refunds have taken back more than is left."),
+    ]
+    next_payable_at: Annotated[
+        datetime | None, Meta(description="When the oldest of what is waiting becomes payable.")
+    ]
+    under_way: Annotated[
+        Money,
+        Meta(description="In payouts that Stripe has not confirmed yet. It is no part of `total`."),
+    ]
     wait_days: int
     minimum: Money
     method: PayoutMethod
@@ -54,10 +61,14 @@ class OnboardingRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_de
     """Asks for a link to Stripe's form. Only the first request needs `email` and `country`."""
 
     email: Label | None = None
-    #: Two letters, as in ISO 3166.
-    country: Label | None = None
-    #: Where Stripe sends the seller afterwards, if not to the marketplace's front page.
-    return_url: Url | None = None
+    country: Annotated[Label | None, Meta(description="Two letters, as in ISO 3166.")] = None
+    return_url: Annotated[
+        Url | None,
+        Meta(
+            description="Where Stripe sends the seller afterwards, if not to the marketplace's "
+            "front page."
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         if (email := self.email) and not ("@" in email[1:-1] and len(email) <= limits.EMAIL_CHARS):
@@ -71,8 +82,9 @@ class PayoutAccount(Struct, frozen=True):
 
     status: RecipientStatus
     stripe_account: str | None = None
-    #: When Stripe last gave this status.
-    checked_at: datetime | None = None
+    checked_at: Annotated[
+        datetime | None, Meta(description="When Stripe last gave this status.")
+    ] = None
 
 
 class OnboardingLink(Struct, frozen=True):
@@ -95,25 +107,28 @@ class Payout(Struct, frozen=True, kw_only=True):
     carried_in: Money
     earned: Money
     carried_over: Money
-    #: What came back after it was paid.
-    returned: Money
-    #: Stripe's transfer, or the operator's reference.
-    reference: str | None
-    #: Why it failed, or why it is still pending.
-    error: str | None
+    returned: Annotated[Money, Meta(description="What came back after it was paid.")]
+    reference: Annotated[
+        str | None, Meta(description="Stripe's transfer, or the operator's reference.")
+    ]
+    error: Annotated[str | None, Meta(description="Why it failed, or why it is still pending.")]
     created_at: datetime
 
 
 class PayoutItem(Struct, frozen=True, kw_only=True):
     """A line of a payout. The lines add up to its amount."""
 
-    #: `carried_in`, `carried_over`, or the kind of the ledger entry, which `reference` names.
-    kind: str
+    kind: Annotated[
+        str,
+        Meta(
+            description="`carried_in`, `carried_over`, or the kind of the ledger entry, which "
+            "`reference` names."
+        ),
+    ]
     reference: str
     amount: Money
     posted_at: datetime
-    #: The task of a fee or of its refund.
-    task_id: str | None
+    task_id: Annotated[str | None, Meta(description="The task of a fee or of its refund.")]
     capability: str | None
 
 
@@ -121,10 +136,16 @@ class ManualPayout(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     """Money that the operator has paid a seller outside the marketplace."""
 
     amount: Money
-    #: Such as the bank's number for the payment. No two of a seller's payouts share one.
-    reference: Label
-    #: Allows more than is payable. Later earnings repay the difference.
-    advance: bool = False
+    reference: Annotated[
+        Label,
+        Meta(
+            description="Such as the bank's number for the payment. No two of a seller's payouts "
+            "share one."
+        ),
+    ]
+    advance: Annotated[
+        bool, Meta(description="Allows more than is payable. Later earnings repay the difference.")
+    ] = False
 
     def __post_init__(self) -> None:
         require_positive("amount", self.amount)
@@ -148,16 +169,22 @@ class RunRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=
         Annotated[tuple[Slug, ...], Meta(min_length=1, max_length=limits.ACCOUNTS_PER_RUN)] | None
     ) = None
     dry_run: bool = False
-    #: The most to pay each seller, such as what a dry run showed. Other sellers are left out.
-    at_most: dict[Slug, Money] | None = None
+    at_most: Annotated[
+        dict[Slug, Money] | None,
+        Meta(
+            description="The most to pay each seller, such as what a dry run showed. "
+            "Other sellers are left out."
+        ),
+    ] = None
 
 
 class RunLine(Struct, frozen=True, kw_only=True):
     """What a run does for one seller."""
 
     account: str
-    #: What is payable, rounded down to the currency's smallest coin.
-    amount: Money
+    amount: Annotated[
+        Money, Meta(description="What is payable, rounded down to the currency's smallest coin.")
+    ]
     skipped: Obstacle | None = None
     payout: Payout | None = None
 
@@ -167,13 +194,23 @@ class Run(Struct, frozen=True, kw_only=True):
 
     dry_run: bool
     currency: str
-    #: What Stripe has confirmed as sent. In a dry run, what is due.
-    total: Money
-    #: In payouts that Stripe has not confirmed. They are followed up in the background.
-    pending: Money = field(default_factory=Money)
-    #: In payouts that Stripe refused. It is back in the sellers' earnings.
-    failed: Money = field(default_factory=Money)
-    #: What was available at Stripe beforehand, less the payouts under way.
-    stripe_balance: Money | None
+    total: Annotated[
+        Money, Meta(description="What Stripe has confirmed as sent. In a dry run, what is due.")
+    ]
+    pending: Annotated[
+        Money,
+        Meta(
+            description="In payouts that Stripe has not confirmed. They are followed up in the "
+            "background."
+        ),
+    ] = field(default_factory=Money)
+    failed: Annotated[
+        Money,
+        Meta(description="In payouts that Stripe refused. It is back in the sellers' earnings."),
+    ] = field(default_factory=Money)
+    stripe_balance: Annotated[
+        Money | None,
+        Meta(description="What was available at Stripe beforehand, less the payouts under way."),
+    ]
     warnings: list[str]
     lines: list[RunLine]

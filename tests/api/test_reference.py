@@ -32,3 +32,39 @@ async def test_schemas_suit_clients_in_any_language(document):
     assert "(?!" not in str(schemas)
     assert "whole task may cost" in schemas["TaskRequest"]["properties"]["max_price"]["description"]
     assert "days and months" in schemas["NewAccount"]["properties"]["time_zone"]["description"]
+
+
+async def test_renaming_a_function_does_not_rename_its_operation(document):
+    """Generated clients name their methods after these."""
+    operations = [each for path in document["paths"].values() for each in path.values()]
+    assert sorted(each["operationId"] for each in operations) == OPERATION_IDS.split()
+    tags = {tag for each in operations for tag in each["tags"]}
+    assert tags == {tag["name"] for tag in document["tags"]}
+
+
+OPERATION_IDS = """
+admit_seller amend_field approve_field approve_fields cancel_subscription cancel_task
+change_own_account change_settings change_subscription close_statements complete_chat confirm_keys
+confirm_payouts contest_task create_account create_key create_onboarding_link create_plan
+create_quote create_sign_in_link create_subscription create_task create_topup create_webhook
+delete_file delete_webhook deprecate_field download_file erase_agent_memory erase_conversation
+erase_memory erase_task export_dictionary get_account_balance get_activity get_agent get_agent_card
+get_audit get_balance get_capability get_earnings get_field get_file get_health get_import
+get_liveness get_model get_own_account get_own_key get_payment_setup get_payout get_payout_account
+get_quote get_readiness get_recovery get_revenue get_settings get_sign_up get_statement
+get_statement_csv get_statement_pdf get_subscription get_task get_task_rating get_task_receipt
+get_task_request get_topup get_trace get_upstream_credential get_usage grant_credit import_agent
+import_dictionary issue_credentials list_accounts list_agent_attempts list_agents list_attempts
+list_capabilities list_contests list_conversations list_decisions list_deliveries list_entries
+list_failed_undos list_field_history list_field_usage list_fields list_files list_high_billers
+list_imports list_instances list_keys list_lost_payouts list_models list_notes list_payout_items
+list_payouts list_plans list_price_rises list_proposals list_restored_keys list_standings
+list_statement_lines list_statements list_subscriptions list_task_routing list_tasks
+list_topup_refunds list_topups list_versions list_webhooks merge_field pause_agent propose_field
+publish_agent rate_task recall_notes receive_stripe_event reconcile_books record_payout
+record_payout_return refund_task refund_topup reinstate_account reinstate_agent reject_contest
+reject_field remove_upstream_credential reply_to_task resolve_failed_undo resume_agent retire_plan
+return_from_checkout revoke_key run_payouts run_trial search_catalog serve_a2a serve_mcp
+set_contract set_sign_up set_take_rate set_upstream_credential stream_task_events suspend_account
+suspend_agent take_back_credit uphold_contest upload_file withdraw_admission withdraw_import
+"""

@@ -27,14 +27,14 @@ class Background:
         return task
 
     def every(
-        self, seconds: float, chore: Callable[[], Awaitable[object]], *, name: str = ""
+        self, seconds: float, chore: Callable[[], Awaitable[object]], *, name: str
     ) -> Callable[[], None]:
         """Run a periodic job, through its failures. The function returned makes it run sooner.
 
         Operators see `name` in the log and as the metrics' `chore` label, so it must not change.
         """
         nudged = asyncio.Event()
-        self.spawn(self._repeat(name or chore.__qualname__, seconds, chore, nudged))
+        self.spawn(self._repeat(name, seconds, chore, nudged))
         return nudged.set
 
     async def close(self) -> None:

@@ -3,6 +3,7 @@
 A route names its body with `takes=` (and `may_be_empty=`), its other parameters with `reads=`,
 and any further statuses with `also=`. Its answer is its return type, or bytes of the media types in
 `gives=`. One that says `foreign=True` speaks another protocol, and may refuse in that one's way.
+The name of a route's function is its public `operationId`, so it must not change.
 """
 
 import asyncio
@@ -27,31 +28,32 @@ JSON, EVENTS = "application/json", "text/event-stream"
 FOREIGN = dict[str, Any]
 _EMPTY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 
-#: The title of each module of routes, in the order in which a newcomer needs them.
-_TAGS = {
-    "tasks": "Tasks",
-    "search": "Search",
-    "agents": "Catalog",
-    "fields": "Dictionary",
-    "files": "Files",
-    "accounts": "Accounts and keys",
-    "topups": "Top-ups",
-    "subscriptions": "Subscriptions",
-    "statements": "Statements",
-    "refunds": "Refunds",
-    "records": "Ratings and trials",
-    "traces": "Traces",
-    "memory": "Memory",
-    "webhooks": "Webhooks",
-    "imports": "Imports",
-    "payouts": "Payouts",
-    "routes": "MCP and A2A",
-    "openai_routes": "OpenAI",
-    "oversight": "Oversight",
-    "recovery": "After a restore",
-    "signin": "Signing in",
-    "status": "Health and audit",
-}
+#: The tags, in the order in which a newcomer needs them.
+_TAGS = (
+    "Tasks",
+    "Search",
+    "Catalog",
+    "Dictionary",
+    "Files",
+    "Accounts and keys",
+    "Top-ups",
+    "Subscriptions",
+    "Statements",
+    "Refunds",
+    "Ratings and trials",
+    "Traces",
+    "Memory",
+    "Webhooks",
+    "Imports",
+    "Payouts",
+    "MCP and A2A",
+    "OpenAI",
+    "Oversight",
+    "After a restore",
+    "Signing in",
+    "Health and audit",
+    "Activity",
+)
 
 
 class Parameter(Struct, frozen=True, rename={"place": "in"}):
@@ -67,6 +69,13 @@ class Parameter(Struct, frozen=True, rename={"place": "in"}):
 
 def query(name: str, description: str, **schema: object) -> Parameter:
     return Parameter(name, "query", description, schema)
+
+
+def tagged(tag: str, *routes: HTTPRouteHandler) -> tuple[HTTPRouteHandler, ...]:
+    """Puts routes under one OpenAPI tag. A Litestar `Router` for each would slow every start."""
+    for route in routes:
+        route.tags = [tag]
+    return routes
 
 
 PAGED = (
@@ -101,25 +110,15 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
         for method in sorted(handler.http_methods):
             operation = _operation(route, handler, by_kind)
             paths.setdefault(route.path_format, {})[method.lower()] = operation
-    return json.encode(_document(paths, schemas, _tags(each for _, each in handlers)))
+    return json.encode(_document(paths, schemas))
 
 
-def _tags(handlers: Iterable[HTTPRouteHandler]) -> list[Json]:
-    used = dict.fromkeys(map(_tag, handlers))
-    return [{"name": name} for name in dict.fromkeys([*_TAGS.values(), *used]) if name in used]
-
-
-def _tag(handler: HTTPRouteHandler) -> str:
-    module = handler.fn.__module__.rpartition(".")[2]
-    return _TAGS.get(module) or module.replace("_", " ").capitalize()
-
-
-def _document(paths: Json, schemas: Json, tags: list[Json]) -> Json:
+def _document(paths: Json, schemas: Json) -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "Piecework", "version": version("piecework")},
         "security": [{"key": []}],
-        "tags": tags,
+        "tags": [{"name": name} for name in _TAGS],
         "paths": paths,
         "components": {
             "schemas": schemas,
@@ -132,7 +131,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, J
     in_path = [Parameter(name, "path", "", required=True) for name in route.path_parameters]
     operation: Json = {
         "operationId": handler.handler_name,
-        "tags": [_tag(handler)],
+        "tags": handler.tags,
         "description": inspect.getdoc(handler.fn),
         "parameters": [*in_path, *handler.opt.get("reads", ())],
         "responses": _answers(handler, schemas) | {"default": _refusal(handler, schemas)},

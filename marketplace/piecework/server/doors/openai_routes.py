@@ -8,7 +8,7 @@ from litestar.response import Stream
 
 from piecework.server.api.calls import Call, whole_number
 from piecework.server.api.problems import HttpProblem, problem_for
-from piecework.server.api.reference import EVENTS, FOREIGN, JSON
+from piecework.server.api.reference import EVENTS, FOREIGN, JSON, tagged
 from piecework.server.doors.counter import TASK_HEADERS, CallCounter
 from piecework_adapters.doors import chat_door
 from piecework_adapters.doors.results import is_retryable
@@ -104,4 +104,4 @@ def _json(
     return Response(body, status_code=status, media_type="application/json", headers=headers)
 
 
-ROUTES = (list_models, get_model, complete_chat, refuse_the_rest)
+ROUTES = tagged("OpenAI", list_models, get_model, complete_chat, refuse_the_rest)

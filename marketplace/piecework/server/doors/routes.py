@@ -10,7 +10,7 @@ from litestar.params import FromPath
 from litestar.types import Receive, Scope, Send
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import EVENTS, FOREIGN, JSON, query
+from piecework.server.api.reference import EVENTS, FOREIGN, JSON, query, tagged
 from piecework.server.doors import openai_routes
 from piecework.server.doors.counter import TASK_HEADERS, CallCounter
 from piecework_schemas import limits, wire
@@ -93,4 +93,4 @@ def _require_own_origin(request: Call) -> None:
         raise Forbidden("Pages of other sites may not call /mcp. Send no Origin header.")
 
 
-ROUTES = (serve_mcp, serve_a2a, get_agent_card, *openai_routes.ROUTES)
+ROUTES = (*tagged("MCP and A2A", serve_mcp, serve_a2a, get_agent_card), *openai_routes.ROUTES)

@@ -59,8 +59,8 @@ class Locker:
         self.contents = Contents(storage, self._database, self._clock, self.disk, self.unfunded)
         await self.contents.check_storage()
         await self.contents.verify_store()
-        background.every(_CHECK_SECONDS, self.contents.check_storage)
-        background.every(_CLEAR_SECONDS, self.contents.clear)
+        background.every(_CHECK_SECONDS, self.contents.check_storage, name="Contents.check_storage")
+        background.every(_CLEAR_SECONDS, self.contents.clear, name="Contents.clear")
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
         """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""

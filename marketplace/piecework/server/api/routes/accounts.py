@@ -4,7 +4,7 @@ from litestar import delete, get, patch, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework.server.files.unfunded import ROW_BYTES
 from piecework.server.market import accounts, keys
 from piecework_metering import ledger
@@ -134,7 +134,8 @@ async def revoke_key(request: Call, id: FromPath[str]) -> None:
         await keys.revoke(change, request.caller, id, request.market.clock.now())
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Accounts and keys",
     create_account,
     list_accounts,
     get_account_balance,

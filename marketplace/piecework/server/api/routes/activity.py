@@ -6,7 +6,7 @@ from litestar import get
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.api.routes.agents import LISTING
 from piecework.server.market import activity
 from piecework_schemas.activity import Activity, Instance, Period
@@ -42,4 +42,4 @@ async def list_agent_attempts(
     return await activity.attempts(request.market, request.caller, listing, only, request.window())
 
 
-ROUTES = (list_instances, get_activity, list_agent_attempts)
+ROUTES = tagged("Activity", list_instances, get_activity, list_agent_attempts)

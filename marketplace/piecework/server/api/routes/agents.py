@@ -6,7 +6,7 @@ from litestar.params import FromPath
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
 from piecework.server.api.document_bodies import document_in
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.bus.subjects import Address
 from piecework.server.market import capabilities, listing_access, publishing
 from piecework.server.market.listing_views import versions_page
@@ -121,7 +121,8 @@ def shown(request: Call, version: Version) -> Listing:
     return listing_access.view(request.market, request.user, version)
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Catalog",
     publish_agent,
     list_agents,
     get_agent,

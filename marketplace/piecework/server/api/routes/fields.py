@@ -9,7 +9,7 @@ from litestar.params import FromPath
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
 from piecework.server.api.document_bodies import document_in
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.market import (
     dictionary_files,
     field_lookup,
@@ -176,7 +176,8 @@ async def _entry(request: Call, name: str) -> Entry:
     return await field_lookup.named(market.mirror, market.dictionary, request.user, name)
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Dictionary",
     list_fields,
     get_field,
     list_field_history,

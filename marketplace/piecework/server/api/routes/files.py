@@ -8,7 +8,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
 from piecework.server.api.downloads import file_content, find_file
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.files import records
 from piecework.server.files.uploads import Upload
 from piecework_schemas.errors import InvalidRequest
@@ -66,4 +66,4 @@ async def _body(request: Call) -> AsyncIterator[bytes]:
         yield message["body"]
 
 
-ROUTES = (upload_file, list_files, get_file, download_file, delete_file)
+ROUTES = tagged("Files", upload_file, list_files, get_file, download_file, delete_file)

@@ -7,7 +7,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.api.routes.agents import LISTING
 from piecework.server.imports import credentials, standings
 from piecework_schemas import limits, wire
@@ -79,7 +79,8 @@ async def remove_upstream_credential(
     await credentials.remove_credential(request.market, request.caller, f"{account}/{name}")
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Imports",
     import_agent,
     list_imports,
     get_import,

@@ -4,7 +4,7 @@ from litestar import delete, get, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED, Parameter
+from piecework.server.api.reference import PAGED, Parameter, tagged
 from piecework.server.tasks.memory import holdings
 from piecework_schemas.errors import Forbidden, InvalidRequest
 from piecework_schemas.memory import Conversation, Note, RecallRequest
@@ -65,7 +65,8 @@ async def erase_memory(request: Call) -> None:
         await holdings.erase_all(connection, request.caller)
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Memory",
     recall_notes,
     list_notes,
     list_conversations,

@@ -5,7 +5,7 @@ from litestar.params import FromPath
 from msgspec import Struct
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.api.routes.agents import LISTING, shown
 from piecework.server.market import capabilities, oversight
 from piecework_schemas import wire
@@ -127,7 +127,8 @@ async def _set_suspension(request: Call, name: str, reason: str | None) -> Listi
     return shown(request, catalog.named(name))
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Oversight",
     admit_seller,
     withdraw_admission,
     set_take_rate,

@@ -5,7 +5,7 @@ from litestar.params import FromPath
 from msgspec.structs import replace
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework_schemas.pages import Page
 from piecework_schemas.payouts import (
     Earnings,
@@ -85,7 +85,8 @@ async def list_payout_items(request: Call, id: FromPath[str]) -> Page[PayoutItem
     return await request.market.payouts.books.items(request.caller, id, request.window())
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Payouts",
     get_earnings,
     get_payout_account,
     create_onboarding_link,

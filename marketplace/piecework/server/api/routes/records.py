@@ -4,7 +4,7 @@ from litestar import get, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.api.routes.agents import LISTING
 from piecework.server.market import listing_access, ratings
 from piecework_schemas import limits, wire
@@ -45,4 +45,4 @@ async def run_trial(request: Call, account: FromPath[str], name: FromPath[str]) 
     return await listing_access.run_trial(request.market, request.caller, listing, asked)
 
 
-ROUTES = (rate_task, get_task_rating, list_standings, run_trial)
+ROUTES = tagged("Ratings and trials", rate_task, get_task_rating, list_standings, run_trial)

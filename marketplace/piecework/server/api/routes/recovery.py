@@ -3,7 +3,7 @@
 from litestar import get, post
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.backups import recovery
 from piecework.server.store.paging import by_name
 from piecework_schemas.pages import Page
@@ -51,4 +51,11 @@ async def confirm_keys(request: Call) -> Recovery:
     return await recovery.confirm_keys(request.market, request.caller, asked)
 
 
-ROUTES = (get_recovery, list_lost_payouts, confirm_payouts, list_restored_keys, confirm_keys)
+ROUTES = tagged(
+    "After a restore",
+    get_recovery,
+    list_lost_payouts,
+    confirm_payouts,
+    list_restored_keys,
+    confirm_keys,
+)

@@ -7,7 +7,7 @@ from litestar.params import FromPath
 from msgspec import Struct
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework_schemas import wire
 from piecework_schemas.pages import Page
 from piecework_schemas.refunds import (
@@ -66,4 +66,4 @@ async def reject_contest(request: Call, id: FromPath[str]) -> Contest:
     return await request.market.contests.decide(request.caller, id, await request.read(Rejection))
 
 
-ROUTES = (refund_task, contest_task, list_contests, uphold_contest, reject_contest)
+ROUTES = tagged("Refunds", refund_task, contest_task, list_contests, uphold_contest, reject_contest)

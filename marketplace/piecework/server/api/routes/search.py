@@ -5,7 +5,7 @@ from typing import get_args
 from litestar import get
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.market.search.queries import read_query
 from piecework_schemas import limits
 from piecework_schemas.pages import Page
@@ -33,4 +33,4 @@ async def search_catalog(request: Call) -> Page[SearchHit]:
     return await request.market.finder.search(read_query(given), request.window(), account_id)
 
 
-ROUTES = (search_catalog,)
+ROUTES = tagged("Search", search_catalog)

@@ -3,6 +3,7 @@
 from litestar import get, post, put
 
 from piecework.server.api.calls import Call
+from piecework.server.api.reference import tagged
 from piecework_schemas.signin import SignInLink, SignInLinkRequest, SignUp
 
 
@@ -28,4 +29,4 @@ async def set_sign_up(request: Call) -> SignUp:
     return asked
 
 
-ROUTES = (create_sign_in_link, get_sign_up, set_sign_up)
+ROUTES = tagged("Signing in", create_sign_in_link, get_sign_up, set_sign_up)

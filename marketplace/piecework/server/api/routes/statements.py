@@ -7,7 +7,7 @@ from litestar.params import FromPath
 from litestar.response import Stream
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED, query
+from piecework.server.api.reference import PAGED, query, tagged
 from piecework.server.billing import reports, statement_reading
 from piecework.server.billing.book_queries import When
 from piecework.server.billing.statement_reading import Found
@@ -147,7 +147,8 @@ def attachment(found: Found, extension: str) -> dict[str, str]:
     }
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Statements",
     get_task_receipt,
     list_statements,
     get_statement,

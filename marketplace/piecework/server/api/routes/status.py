@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import select
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import document_of
+from piecework.server.api.reference import document_of, tagged
 from piecework.server.marketplace import Marketplace
 from piecework.server.tasks.books import audit_books
 from piecework_schemas.accounts import Audit
@@ -76,4 +76,12 @@ async def _readiness(market: Marketplace) -> Health:
     return Health("ok")
 
 
-ROUTES = (get_health, get_readiness, get_liveness, get_metrics, get_reference, get_audit)
+ROUTES = tagged(
+    "Health and audit",
+    get_health,
+    get_readiness,
+    get_liveness,
+    get_metrics,
+    get_reference,
+    get_audit,
+)

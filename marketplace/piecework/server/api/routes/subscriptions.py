@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.answers import Answer
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.api.routes.agents import LISTING
 from piecework.server.billing import plans
 from piecework_schemas.pages import Page
@@ -85,7 +85,8 @@ async def list_price_rises(request: Call) -> Page[PriceRise]:
     return await request.market.price_rises.page(request.caller, request.window())
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Subscriptions",
     create_plan,
     list_plans,
     retire_plan,

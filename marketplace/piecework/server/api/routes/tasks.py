@@ -9,7 +9,7 @@ from litestar.response import ServerSentEvent, ServerSentEventMessage
 
 from piecework.server.api.answers import task_answer
 from piecework.server.api.calls import Call, whole_number
-from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter
+from piecework.server.api.reference import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
 from piecework.server.tasks import mail, orders, records
 from piecework.server.tasks.submissions import Submission
 from piecework_schemas import wire
@@ -107,7 +107,8 @@ async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[Server
                 yield ServerSentEventMessage(None, comment="waiting", sep="\n")
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Tasks",
     create_task,
     create_quote,
     get_quote,

@@ -4,7 +4,7 @@ from litestar import get, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call, whole_number
-from piecework.server.api.reference import FOREIGN, IDEMPOTENCY_KEY, PAGED, Parameter, query
+from piecework.server.api.reference import FOREIGN, IDEMPOTENCY_KEY, PAGED, Parameter, query, tagged
 from piecework.server.billing import topup_views
 from piecework.server.billing.payment_setup import payment_setup
 from piecework.server.billing.reconciliation import USUAL_DAYS
@@ -103,7 +103,8 @@ async def reconcile_books(request: Call) -> Reconciliation:
     return await request.market.topups.reconciler.reconcile(request.caller, days)
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Top-ups",
     get_payment_setup,
     create_topup,
     list_topups,

@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from piecework.server.api.answers import streamed
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.tasks import failed_undos, traces
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Task
@@ -52,7 +52,8 @@ async def resolve_failed_undo(request: Call, id: FromPath[str]) -> None:
         await failed_undos.resolve(connection, request.caller, id, request.market.clock.now())
 
 
-ROUTES = (
+ROUTES = tagged(
+    "Traces",
     get_trace,
     list_attempts,
     list_task_routing,

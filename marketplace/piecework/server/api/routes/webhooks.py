@@ -4,7 +4,7 @@ from litestar import delete, get, post
 from litestar.params import FromPath
 
 from piecework.server.api.calls import Call
-from piecework.server.api.reference import PAGED
+from piecework.server.api.reference import PAGED, tagged
 from piecework.server.webhooks import endpoints, outbox, registration
 from piecework_schemas.pages import Page
 from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
@@ -39,4 +39,4 @@ async def list_deliveries(request: Call, id: FromPath[str]) -> Page[Delivery]:
         return await outbox.page(connection, request.caller, id, request.window())
 
 
-ROUTES = (create_webhook, list_webhooks, delete_webhook, list_deliveries)
+ROUTES = tagged("Webhooks", create_webhook, list_webhooks, delete_webhook, list_deliveries)

@@ -226,8 +226,10 @@ async def test_a_stored_listing_runs_no_strangers_delete_until_it_is_included(
             return task["steps"][0]["attempts"][0]["outcome"] != "unavailable"
 
         assert (await is_sent("wipe"), await is_sent("add")) == (False, True)
-        await imported(seller, document, choices={"include": ["wipe"]})
-        assert (await is_sent("wipe"), await is_sent("save")) == (True, False)
+        earlier = first["baseline"] | {"included": []}
+        again = await imported(seller, document, baseline=earlier, choices={"include": ["wipe"]})
+        assert terms(again) == ("public", ["add", "find", "wipe"])
+        assert await is_sent("wipe")
 
 
 def test_a_short_credential_is_hidden_where_it_stands_by_itself():

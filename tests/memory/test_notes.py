@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 from sqlalchemy import func, select
@@ -6,6 +6,8 @@ from sqlalchemy import func, select
 from piecework.server.store.tables.tasks import experiences
 from piecework_schemas import limits
 from tests.harness.endpoints import ok
+from tests.harness.files import LaterClock, granted
+from tests.harness.instances import raw_instance
 from tests.harness.markets import Party
 from tests.harness.memory import CHAT, Rememberer, kept
 
@@ -31,16 +33,31 @@ async def test_an_agent_recalls_only_its_own_notes_on_this_customer(
 async def test_recall_needs_a_live_grant_for_memory_and_a_sound_query(market, seller, customer):
     agent = await Rememberer.sold_by(seller)
     await agent.remember(customer)
-    granted, grants = agent.granted(market), market.inner.grants
-    grant = grants.check(granted.key, datetime.now(UTC))
+    holder, grants = agent.granted(market), market.inner.grants
+    grant = grants.check(holder.key, datetime.now(UTC))
     for_files = Party(market, None, grants.issue(replace(grant, may_recall=False)))
     expired = Party(market, None, grants.issue(replace(grant, expires_at=datetime.now(UTC))))
 
     for party, status in ((seller, 403), (for_files, 403), (expired, 401), (market.stranger, 401)):
         assert (await party.post("/v1/recall", {"query": "a"})).status_code == status
     for body in ({}, {"query": ""}, {"query": "a" * 2001}, {"query": "a", "limit": 21}):
-        assert (await granted.post("/v1/recall", body)).status_code == 400
-    assert (await granted.get("/v1/memory/notes")).status_code == 401
+        assert (await holder.post("/v1/recall", body)).status_code == 400
+    assert (await holder.get("/v1/memory/notes")).status_code == 401
+
+
+async def test_a_grant_does_not_run_out_while_its_step_waits_for_an_instance(deployment):
+    market = await deployment.start(clock := LaterClock(), capacity_wait_seconds=30)
+    seller, customer = await market.account("acme"), await market.account("alice", credit="1")
+    each = {"capability": "text.count_words", "for_each": "input.texts", "bind": {"text": "item"}}
+    async with raw_instance(seller, capacity=1, memory=True, timeout_seconds=60) as instance:
+        task = await customer.task(wait=0, workflow=[each], input={"texts": ["a", "b"]})
+        for _ in range(2):
+            assignment, reply_subject = await instance.take()
+            recalled = await granted(market, assignment).post("/v1/recall", {"query": "a"})
+            assert recalled.status_code == 200
+            clock.ahead += timedelta(seconds=100)
+            await instance.send(reply_subject, ok(word_count=1))
+        assert (await customer.wait_for(task))["status"] == "completed"
 
 
 async def test_the_signs_in_a_languages_name_count(market, seller, customer):

@@ -112,7 +112,8 @@ async def test_the_next_owner_finds_it(deployment, sql, market, seller, customer
     task = await customer.task(wait=1, **ORDERS["literal"])
     await eventually(lambda: len(agent.calls) == len(QUESTIONS))
     await market.stop()
-    agent.answer, customer = answer, customer.at(await deployment.start())
+    agent.answer = answer
+    customer = customer.at(await deployment.start())
 
     assert (await customer.wait_for(task))["status"] == "completed"
     assert {input["text"] for input in await traced_inputs(customer, task)} == {TEXT}

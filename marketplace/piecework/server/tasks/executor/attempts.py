@@ -133,7 +133,7 @@ class AttemptRun:
             assignment = self._assignment(step_id, seconds, allowance)
         except MappingError as fault:
             return Finding(outcome="invalid_input", detail=str(fault), nothing_done=True)
-        errand.files = await brief(assignment, self._task, self.offer, self.input, self._facilities)
+        await brief(assignment, errand, self._task, self.offer, self.input, self._facilities)
         errand.hire, errand.hops = partial(self._hire, assignment, errand), self._task.order.hops
         errand.customer_id = self._task.order.account_id
         for shared in self._shared.values():

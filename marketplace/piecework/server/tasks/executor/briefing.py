@@ -1,23 +1,30 @@
 """What an agent is told besides its input, and what is kept of its answer besides the output."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
+from piecework.server.tasks.executor.errands import Errand
 from piecework.server.tasks.executor.facilities import Facilities
 from piecework.server.tasks.executor.step_files import StepFiles
 from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
-from piecework_adapters.foreign.calls import NO_FILES, Files
 from piecework_routing.offers import Offer
 from piecework_schemas.messages import Assignment, Success
 
 
 async def brief(
-    assignment: Assignment, task: LiveTask, offer: Offer, input: Fields, facilities: Facilities
-) -> Files:
+    assignment: Assignment,
+    errand: Errand,
+    task: LiveTask,
+    offer: Offer,
+    input: Fields,
+    facilities: Facilities,
+) -> None:
     """Add the conversation's state, and a grant for the files and the memory that it may use.
 
-    Returns those files, for an agent on whose behalf the marketplace uses the grant.
+    The errand also gets those files, for an agent on whose behalf the marketplace uses the grant.
     """
     order, locker = task.order, facilities.locker
     if name := order.request.conversation:
@@ -25,7 +32,7 @@ async def brief(
         assignment.state = await facilities.conversations.state(task, name, offer)
     files, makes_files = locker.named_in(input), locker.makes_files(offer.capability)
     if files or makes_files or offer.capability.memory:
-        seconds = facilities.settings.capacity_wait_seconds + assignment.timeout_seconds
+        grace = timedelta(seconds=facilities.settings.capacity_wait_seconds)
         grant = Grant(
             attempt_id=assignment.attempt_id,
             step_id=assignment.step_id,
@@ -36,11 +43,14 @@ async def brief(
             files=files,
             may_upload=makes_files,
             may_recall=offer.capability.memory,
-            expires_at=facilities.clock.now() + timedelta(seconds=seconds),
+            expires_at=assignment.deadline,
         )
-        assignment.grant = facilities.grants.issue(grant)
-        return StepFiles(grant, locker.contents, facilities.database)
-    return NO_FILES
+
+        def issue_grant(deadline: datetime) -> str:
+            return facilities.grants.issue(replace(grant, expires_at=deadline + grace))
+
+        errand.issue_grant = issue_grant
+        errand.files = StepFiles(grant, locker.contents, facilities.database)
 
 
 def debrief(

@@ -12,7 +12,6 @@ from piecework.server.tasks.executor.dialler import Dialler
 from piecework.server.tasks.executor.errands import (
     LATE,
     NO_ROOM,
-    AgentTimer,
     Delivery,
     Errand,
     LargeInputs,
@@ -123,7 +122,7 @@ class Courier:
         self, instance: Instance, assignment: Assignment, errand: Errand
     ) -> Delivery | None:
         """None if the instance did not take the work, so that another may."""
-        timer = errand.timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
+        timer = errand.start_timer(assignment, self._clock, is_one_exchange=True)
         seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
         if not self._exchange.fits(message := pieces_of(assignment, errand)):
             return Delivery(_TOO_LARGE)

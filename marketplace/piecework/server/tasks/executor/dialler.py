@@ -110,7 +110,7 @@ class Dialler:
             await pace()
         if errand.stop.reason:
             return Delivery(NO_ROOM)
-        timer = AgentTimer(assignment, self._clock, is_one_exchange=True)
+        timer = errand.start_timer(assignment, self._clock, is_one_exchange=True)
         seconds, pieces = assignment.timeout_seconds, pieces_of(assignment, errand)
         try:
             async with errand.wait_for_answer(), timer.stopwatch.timeout(seconds):
@@ -135,7 +135,7 @@ class Dialler:
             return Delivery(NO_ROOM)
         # Its protocol may take several requests, and a stall delays whichever is next.
         timer, seconds = (
-            AgentTimer(assignment, self._clock, is_one_exchange=False),
+            errand.start_timer(assignment, self._clock, is_one_exchange=False),
             assignment.timeout_seconds,
         )
         # In a task of its own, so that the time which it takes to wind down is not billed.

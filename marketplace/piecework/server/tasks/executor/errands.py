@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from math import ceil
 
 from msgspec import Raw, Struct
@@ -42,6 +42,8 @@ class Errand(Struct):
     #: Whether an earlier attempt at the step may have caused its effects.
     is_repeat: bool = False
     files: Files = NO_FILES
+    #: Gives the token for the assignment's files and memory, once its deadline is known.
+    issue_grant: Callable[[datetime], str] | None = None
     customer_id: str = ""
     #: The JSON of the input's large values, by each value's `id()`. Other attempts share it.
     large_values: dict[int, bytes] = {}
@@ -51,6 +53,17 @@ class Errand(Struct):
     on_receipt: Callable[[], None] | None = None
     #: Takes the place of `stop` once the assignment has been sent.
     stop_once_sent: Stop | None = None
+
+    def start_timer(
+        self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool
+    ) -> "AgentTimer":
+        """The agent's deadline and its grant run from now, after any wait for room."""
+        assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
+        if self.issue_grant:
+            assignment.grant = self.issue_grant(assignment.deadline)
+        # With a grant, the agent may be waiting for the platform's files or notes at any moment.
+        self.timer = AgentTimer(clock, is_one_exchange=is_one_exchange and not assignment.grant)
+        return self.timer
 
     def wait_for_answer(self) -> AbstractAsyncContextManager[None]:
         """Raises `TimeoutError` when the assignment that has been sent is to be given up."""
@@ -81,12 +94,9 @@ LATE = Mishap("timeout", "The agent did not answer in time.")
 
 
 class AgentTimer:
-    """The agent's time starts now, after any wait for room. The platform's stalls are left out."""
+    """Times an agent from now. The platform's stalls are left out."""
 
-    def __init__(self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool) -> None:
-        assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
-        # With a grant, the agent may be waiting for the platform's files or notes at any moment.
-        is_one_exchange = is_one_exchange and not assignment.grant
+    def __init__(self, clock: Clock, *, is_one_exchange: bool) -> None:
         self.stopwatch = Stopwatch(clock.stalls, is_one_exchange=is_one_exchange)
         self._clock = clock
         self._sent_at = clock.monotonic()

@@ -21,7 +21,7 @@ import uvloop
 
 from benchmarks import history, load, rig
 from piecework import Client
-from piecework.server.store.database import Database, reachable
+from piecework.server.db.database import Database, reachable
 from piecework_metering.ledger import Book
 from piecework_metering.statements import months
 from piecework_metering.statements.periods import Month

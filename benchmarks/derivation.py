@@ -9,10 +9,10 @@ from time import process_time
 
 from benchmarks.offers import make_index, make_offer
 from benchmarks.routing import PRESETS
-from piecework_routing.derivation import Derivation, derive
+from piecework_routing.derivation.derive import Derivation, derive
 from piecework_routing.offers import Offer, OfferIndex
-from piecework_routing.profiles import Observation, Profiles
-from piecework_routing.router import Router, Wishes
+from piecework_routing.ranking.router import Router, RoutingConstraints
+from piecework_routing.reputation.profiles import Observation, Profiles
 from piecework_schemas.errors import NoPlan, PriceAboveCap
 
 CAPABILITIES = 10_000
@@ -99,12 +99,12 @@ def timed(
     index: OfferIndex, profiles: Profiles, request: Request, number: int, cap: int | None = None
 ) -> tuple[float, Derivation | None]:
     """With a new router each time, so that no estimate comes from a cache."""
-    wishes = Wishes(customer_id="customer", prefer=PRESETS[number % len(PRESETS)])
-    estimate = partial(Router(profiles, Random(0)).usable, wishes=wishes, now=1)
+    constraints = RoutingConstraints(customer_id="customer", prefer=PRESETS[number % len(PRESETS)])
+    estimate = partial(Router(profiles, Random(0)).usable, constraints=constraints, now=1)
     started = process_time()
     try:
         found = derive(
-            index, frozenset(request[0]), frozenset(), request[1], estimate, wishes.prefer, cap
+            index, frozenset(request[0]), frozenset(), request[1], estimate, constraints.prefer, cap
         )
     except (NoPlan, PriceAboveCap):
         found = None

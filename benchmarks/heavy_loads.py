@@ -17,8 +17,8 @@ import httpx
 from nats.aio.msg import Msg
 
 from piecework import Agent, Client, PieceworkError, Task
-from piecework.sdk.instance_client import InstanceClient
-from piecework.sdk.link import Link
+from piecework.sdk.agent.http_clients import InstanceClient
+from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework_schemas.limits import MIB
 
 SELLER = "heavy"
@@ -111,7 +111,9 @@ def heartbeats(url: str, key: str) -> str:
 
     async def flood() -> int:
         async with aclosing(InstanceClient(url, key)) as client:
-            link = Link(await client.credentials(f"{SELLER}/heavy", "1.0.0", instance=None))
+            link = NatsConnection(
+                await client.credentials(f"{SELLER}/heavy", "1.0.0", instance=None)
+            )
         await link.open(ignore, ignore, ignore)
         sent, until = 0, time.monotonic() + _FLOOD_SECONDS
         while time.monotonic() < until and not link.lost.is_set():

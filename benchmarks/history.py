@@ -9,7 +9,7 @@ from sqlalchemy import text
 
 from benchmarks.rig import Served
 from piecework import Client
-from piecework.server.store.database import reachable
+from piecework.server.db.database import reachable
 from piecework_metering.statements import sums
 from piecework_metering.statements.periods import Month, start_of
 
@@ -95,7 +95,9 @@ async def write(market: Served, entries: int) -> int:
 
         async def is_summed() -> bool:
             attempts = await connection.scalar(_ATTEMPTS_SUMMED) or 0
-            return attempts >= entries // ENTRIES_PER_TASK and not await sums.horizon(connection)
+            return attempts >= entries // ENTRIES_PER_TASK and not await sums.read_watermark(
+                connection
+            )
 
         while not await is_summed():  # noqa: ASYNC110 - another process does the work
             await asyncio.sleep(0.2)

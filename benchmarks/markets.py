@@ -9,11 +9,11 @@ from random import Random
 from msgspec import Struct
 
 from benchmarks.offers import make_offer
-from piecework_routing.estimates import Estimate, penalty, weights_of
 from piecework_routing.offers import Offer
-from piecework_routing.profiles import Observation, Profiles
-from piecework_routing.router import Capacity, Router, Wishes
-from piecework_schemas.preferences import Preset
+from piecework_routing.ranking.estimates import Estimate, penalty, weights_of
+from piecework_routing.ranking.router import Capacity, Router, RoutingConstraints
+from piecework_routing.reputation.profiles import Observation, Profiles
+from piecework_schemas.requests import Preset
 
 _LATENCY_SPREAD = 0.35
 _JUDGED_SHARE = 0.5
@@ -98,9 +98,9 @@ class Market:
 
     def order(self) -> list[str]:
         """The listings as the router ranks them for a stranger."""
-        wishes = Wishes(customer_id="stranger", prefer=self.prefer, trials=False)
+        constraints = RoutingConstraints(customer_id="stranger", prefer=self.prefer, trials=False)
         offers = [agent.offer for agent in self.agents]
-        ranking = self.router.rank(offers, wishes, all_free, self.now)
+        ranking = self.router.rank(offers, constraints, all_free, self.now)
         return [entry.offer.listing_id for entry in ranking.ranked]
 
     def _task(self, choose: Callable[["Market"], Agent] | None) -> Agent:
@@ -115,8 +115,8 @@ class Market:
 
     def _route(self, customer_id: str) -> Agent:
         by_offer = {agent.offer: agent for agent in self.agents}
-        wishes = Wishes(customer_id=customer_id, prefer=self.prefer)
-        first = self.router.rank(by_offer, wishes, all_free, self.now).ranked[0]
+        constraints = RoutingConstraints(customer_id=customer_id, prefer=self.prefer)
+        first = self.router.rank(by_offer, constraints, all_free, self.now).ranked[0]
         self.trials.append(first.trial)
         return by_offer[first.offer]
 

@@ -12,10 +12,10 @@ from statistics import fmean
 from msgspec import Struct
 
 from benchmarks.offers import make_index, make_offer
-from piecework_routing.experience import Experience, StepResult
+from piecework_routing.derivation.experience import Experience, StepResult
 from piecework_routing.offers import Offer
-from piecework_routing.profiles import Observation, Profiles
-from piecework_routing.router import Router, Wishes
+from piecework_routing.ranking.router import Router, RoutingConstraints
+from piecework_routing.reputation.profiles import Observation, Profiles
 
 FIELDS = ("page_html", "page_text", "summary", "report")
 SEEDS = range(1_000, 1_020)
@@ -66,8 +66,8 @@ class World:
 
     def _task(self, customer: int, experience: Experience) -> Run:
         self._now += _SECONDS_BETWEEN_TASKS
-        wishes = Wishes(customer_id=str(customer))
-        estimate = partial(self._router.usable, wishes=wishes, now=self._now)
+        constraints = RoutingConstraints(customer_id=str(customer))
+        estimate = partial(self._router.usable, constraints=constraints, now=self._now)
         have, want = frozenset(FIELDS[:1]), FIELDS[-1:]
         derivation, trace = experience.plan(
             self._index, have, frozenset(), want, estimate, "balanced", None, self._now

@@ -12,8 +12,8 @@ from benchmarks import upsets
 from benchmarks.markets import Agent, Market, all_free
 from benchmarks.offers import make_index, make_offer
 from piecework_routing.offers import OfferIndex
-from piecework_routing.router import Wishes
-from piecework_schemas.preferences import Preset
+from piecework_routing.ranking.router import RoutingConstraints
+from piecework_schemas.requests import Preset
 
 #: The router's constants were chosen on the first. The docs report the second.
 TUNING_SEEDS, REPORTING_SEEDS = range(100), range(1_000, 1_040)
@@ -113,14 +113,17 @@ class _Bench:
         market, index, random = self._market, self._index, Random(0)
         customers = [f"customer{random.randrange(30)}" for _ in range(self._CALLS)]
         best, now, router = market.best, market.now, market.router
-        calls = [(Wishes(customer_id=one), best.attempt(one, now, random)) for one in customers]
+        calls = [
+            (RoutingConstraints(customer_id=one), best.attempt(one, now, random))
+            for one in customers
+        ]
         started = process_time()
         for _, seen in calls:
             router.profiles.observe(seen)
         observed = process_time()
-        for wishes, seen in calls:
+        for constraints, seen in calls:
             router.profiles.observe(seen)
-            router.rank(index.offers(seen.capability_id), wishes, all_free, now)
+            router.rank(index.offers(seen.capability_id), constraints, all_free, now)
         decided = process_time()
         for _ in calls:
             index.put(best.offer.listing_id, [best.offer])

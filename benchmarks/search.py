@@ -19,19 +19,18 @@ import asyncpg
 from aiohttp import web
 
 from benchmarks import relevance
+from piecework.server.catalog.contracts import Contract
 from piecework.server.clock import Clock
+from piecework.server.db.encryption import Cipher
 from piecework.server.embedded.services import embedded_services
-from piecework.server.market.contracts import Contract
-from piecework.server.market.search.entries import digest
-from piecework.server.market.search.indexer import Indexer
-from piecework.server.market.search.terms import terms_asked
-from piecework.server.market.search.vectors import Vectors
+from piecework.server.main import listen, serving, url_of
 from piecework.server.marketplace import Marketplace, open_marketplace
 from piecework.server.processes import run_until_signalled
-from piecework.server.serving import listen, serving, url_of
+from piecework.server.search.embeddings import VectorStore
+from piecework.server.search.index import Indexer, digest
+from piecework.server.search.text import query_terms
 from piecework.server.settings import Settings
-from piecework.server.store.seals import Seals
-from piecework_routing.profiles import Observation, Profile
+from piecework_routing.reputation.profiles import Observation, Profile
 from piecework_schemas import wire
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.money import Money
@@ -109,7 +108,7 @@ async def stock(url: str, language: Language, listings: int) -> None:
     """Writes the catalog straight into the database. One listing in five has a record."""
     made = list(enumerate(manifests(language, listings)))
     offered = [each.capabilities[0] for _, each in made]
-    seals = Seals([SECRET_KEY])
+    cipher = Cipher([SECRET_KEY])
     tables: dict[str, list[tuple[Any, ...]]] = {
         "accounts id name admitted created_at": [
             (f"account_{n}", f"seller{n}", True, PAST) for n in range(ACCOUNTS)
@@ -118,7 +117,7 @@ async def stock(url: str, language: Language, listings: int) -> None:
             *{each.id: wire.encode(Contract.set_by(each)) for each in offered}.items()
         ],
         "listings id account_id name current_version_id signing_secret": [
-            (id, f"account_{n % ACCOUNTS}", m.name, f"version_{n}", seals.seal(b"", id))
+            (id, f"account_{n % ACCOUNTS}", m.name, f"version_{n}", cipher.encrypt(b"", id))
             for n, m in made
             for id in [f"listing_{n}"]
         ],
@@ -227,7 +226,7 @@ async def stock_vectors(url: str, language: Language, listings: int) -> None:
     await connection.copy_records_to_table("search_vectors", records=rows)
     await connection.execute("CREATE EXTENSION IF NOT EXISTS vector; ANALYZE search_vectors")
     await connection.execute("SET maintenance_work_mem = '1GB'")
-    await connection.execute(Vectors("made-up").index_statement(DIMENSIONS))
+    await connection.execute(VectorStore("made-up").index_statement(DIMENSIONS))
     await connection.close()
 
 
@@ -279,7 +278,7 @@ def main() -> None:
     parser.add_argument("--relevance", action="store_true", help="judge the stemmer instead")
     asked = parser.parse_args()
     if asked.relevance:
-        relevance.report(terms_asked)
+        relevance.report(query_terms)
         return
     with TemporaryDirectory() as home, embedded_services(Path(home), print) as services:
         given = {

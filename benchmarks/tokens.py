@@ -18,7 +18,7 @@ from typing import Annotated, Any
 from aiohttp import web
 
 from piecework import Agent, Context
-from piecework.cli.rehearsing.rehearsal import Rehearsal
+from piecework.cli.local_run.runner import LocalRunner
 from piecework.kit import Loop, Model, skill
 
 FACTS = ("My name is Ingrid Oyelaran.", "My account is 88412.", "I want deliveries on Fridays.")
@@ -131,7 +131,7 @@ async def converse(orders: int, count: Callable[[str], int]) -> Script:
     """The whole conversation, where each result lists this many orders."""
     script = Script(orders, count)
     async with _serving(script) as url:
-        rehearsal = Rehearsal(_agent(url, orders))
+        rehearsal = LocalRunner(_agent(url, orders))
         for turn in range(TURNS):
             fact = FACTS[turn] if turn < len(FACTS) else ""
             message = f"{fact} How are my orders to {_TOWNS[turn % len(_TOWNS)]}?".strip()

@@ -59,7 +59,7 @@ def statements_compiled_once():
     """A server compiles each statement once in its life, and here that life is one test."""
     engine = partial(create_async_engine, execution_options={"compiled_cache": SharedStatements()})
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("piecework.server.store.database.create_async_engine", engine)
+        patch.setattr("piecework.server.db.database.create_async_engine", engine)
         yield
 
 

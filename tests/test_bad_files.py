@@ -8,8 +8,8 @@ import pytest
 from benchmarks.bad_files.cases import KINDS, case
 from benchmarks.bad_files.promises import try_document, try_import
 from benchmarks.bad_files.samples import samples
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.openapi.reading import read
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.openapi.reading import read
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from tests.harness.imports import tool
@@ -38,7 +38,7 @@ def test_whatever_check_reads_can_be_written_again_with_its_comments(ending):
 def test_references_do_not_multiply_a_path_without_bound():
     paths = {f"/{number}": {"$ref": "#/large"} for number in range(100)}
     with pytest.raises(InvalidRequest, match="the document has over 16,777,216 bytes"):
-        read({"paths": paths, "large": {"get": {"summary": "a" * 2**20}}}, Origin())
+        read({"paths": paths, "large": {"get": {"summary": "a" * 2**20}}}, Source())
 
 
 def test_variables_do_not_multiply_an_address_without_bound():
@@ -46,7 +46,7 @@ def test_variables_do_not_multiply_an_address_without_bound():
         "url": "https://a.example/" + "{a}" * 600,
         "variables": {"a": {"default": "a" * 2**23}},
     }
-    agent = read({"paths": {"/a": {"get": {}}}, "servers": [server]}, Origin())
+    agent = read({"paths": {"/a": {"get": {}}}, "servers": [server]}, Source())
     assert agent.warnings[0].startswith("The document names no server")
 
 

@@ -7,10 +7,9 @@ from urllib.parse import unquote
 
 from benchmarks.bad_files.damage import TEXTS, Damage
 from benchmarks.bad_files.promises import require, starter
-from piecework_adapters.foreign.calls import NO_FILES, Access, Call
-from piecework_adapters.foreign.openapi.bodies import body_of
-from piecework_adapters.foreign.openapi.requests import Request
-from piecework_adapters.outbound import Outbound
+from piecework_adapters.connectors.calls import NO_FILES, Access, Call
+from piecework_adapters.connectors.openapi.requests import Request, body_of
+from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidInput, InvalidRequest
 from piecework_schemas.fields import FieldProposal
@@ -18,7 +17,7 @@ from piecework_schemas.imports import Draft
 from piecework_schemas.manifests import Capability
 from piecework_schemas.mappings import Mapping, MappingError
 from piecework_schemas.messages import Assignment
-from piecework_schemas.runtimes.openapi import HttpRoute, OpenApiRuntime
+from piecework_schemas.runtimes import HttpRoute, OpenApiRuntime
 
 _FIELDS = {
     name: FieldProposal(name, name, {"type": kind}, unit)

@@ -8,17 +8,16 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from piecework.server.market.editions import require_sound
-from piecework.server.market.starter import starter_fields
+from piecework.rules.starter import starter_fields
+from piecework.server.dictionary.changes import require_valid_definition
+from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_adapters.drafting import sources
-from piecework_adapters.drafting.comments import with_comments_of
+from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.drafts import draft
-from piecework_adapters.drafting.ids import listing_name
-from piecework_adapters.drafting.manifest_files import as_yaml
-from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.foreign.agents import ForeignAgent
+from piecework_adapters.drafting.manifest_yaml import as_yaml, with_comments_of
+from piecework_adapters.drafting.names import listing_name
 from piecework_schemas import wire
-from piecework_schemas.documents import read_document, text_of, unfenced
+from piecework_schemas.documents.reader import read_document, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.fields import DictionaryFile, Field, FiledField
 from piecework_schemas.imports import Draft, ImportRequest
@@ -86,7 +85,7 @@ def _read(content: bytes, kind: str) -> Any:
 
 
 def _draft(agent: ForeignAgent, request: ImportRequest) -> Draft:
-    return draft(agent, listing_name(request, agent), request, Surroundings(starter().values()))
+    return draft(agent, listing_name(request, agent), request, DraftContext(starter().values()))
 
 
 def _require_rewritable(manifest: Manifest, content: bytes) -> None:
@@ -114,7 +113,9 @@ def _require_publishable(drafted: Draft, manifest: Manifest) -> None:
         require(_read(written, "manifest") == manifest, "a draft passes check")
     fields = starter() | {each.name: each for each in drafted.proposed_fields}
     for proposal in drafted.proposed_fields:
-        require_sound(read_document(wire.encode(proposal), type(proposal), InvalidManifest))
+        require_valid_definition(
+            read_document(wire.encode(proposal), type(proposal), InvalidManifest)
+        )
     for capability in manifest.capabilities:
         require(fields.keys() >= set(capability.all_fields), "each field is known or proposed")
         Mapping(capability, fields.__getitem__)

@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from piecework_adapters.foreign import documents
+from piecework_adapters.connectors import documents
 
 #: Of a corpus, larger files are left out: a case takes time in proportion.
 _CORPUS_FILE_BYTES = 20_000

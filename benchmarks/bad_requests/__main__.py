@@ -11,7 +11,7 @@ from benchmarks.bad_requests.campaign import Campaign, Effort
 from benchmarks.bad_requests.findings import Findings
 from benchmarks.bad_requests.mock import mock_address
 from piecework.server.embedded.services import embedded_services
-from piecework.server.serving import listen, serving, url_of
+from piecework.server.main import listen, serving, url_of
 from piecework.server.settings import Settings
 
 

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from aiohttp import web
 
-from piecework_adapters.outbound import AddressRefused, Outbound, Stream
+from piecework_adapters.net.outbound import AddressRefused, Outbound, Stream
 
 #: An agent that is given this text asks a question.
 ASK = "ask"

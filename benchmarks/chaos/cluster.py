@@ -13,14 +13,11 @@ import asyncpg
 from msgspec.structs import replace
 
 from benchmarks.chaos.members import Member, reserve_port
-from piecework.server.embedded import cluster as postgres
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.daemon import LOOPBACK
-from piecework.server.embedded.log import Log
-from piecework.server.embedded.nats import account_seed
-from piecework.server.embedded.nats_program import nats_program
+from piecework.server.embedded import postgres
+from piecework.server.embedded.daemon import LOOPBACK, Log, Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, nats_program
 from piecework.server.embedded.postgres import postgres_programs
-from piecework.server.embedded.waiting import Progress
 from piecework.server.settings import Settings
 from piecework_schemas.money import Money
 

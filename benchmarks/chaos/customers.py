@@ -10,8 +10,8 @@ from benchmarks.chaos.lines import Line
 from benchmarks.chaos.mix import request_for
 from benchmarks.chaos.stripe import Stripe
 from benchmarks.chaos.testimony import Order, Payment, Testimony
-from piecework.sdk import task_exchanges
-from piecework.sdk.exchanges import Exchange, send
+from piecework.sdk.client import requests
+from piecework.sdk.client.transport import Exchange, send
 from piecework_schemas.errors import InsufficientFunds, PieceworkError
 from piecework_schemas.tasks import Task
 
@@ -58,7 +58,7 @@ class Customers:
 
     async def leave_at(self, url: str, order: Order) -> None:
         """Start an order at one server, which then owns its task. `place` takes it from there."""
-        submission = task_exchanges.submit(request_for(order), order.text, wait_seconds=1)
+        submission = requests.submit(request_for(order), order.text, wait_seconds=1)
         with suppress(PieceworkError):
             order.see(await Line(self._pool, url, self._keys[order.account]).complete(submission))
             self._testimony.orders.append(order)
@@ -72,10 +72,10 @@ class Customers:
             await self._top_up(order)
             return
         if not task.finished_at:
-            await self._ask(order, task_exchanges.wait(task.id, reached=True))
+            await self._ask(order, requests.wait(task.id, reached=True))
 
     async def _submit(self, order: Order, wait_seconds: int = _WAIT_SECONDS) -> Task:
-        submission = task_exchanges.submit(request_for(order), order.text, wait_seconds)
+        submission = requests.submit(request_for(order), order.text, wait_seconds)
         return await self._ask(order, submission)
 
     async def _poll(self, order: Order) -> Task:
@@ -83,7 +83,7 @@ class Customers:
         for _ in range(_POLLS):
             if not task.finished_at:
                 await asyncio.sleep(_POLL_SECONDS)
-                task = await self._ask(order, task_exchanges.read(task.id, reached=True))
+                task = await self._ask(order, requests.get_task(task.id, reached=True))
         return task
 
     async def _replay(self, order: Order) -> Task:
@@ -99,7 +99,7 @@ class Customers:
     async def _cancel(self, order: Order) -> Task:
         task = await self._submit(order, 0)
         await asyncio.sleep(self._random.choice((0, 0.1, 1.5, 3)))
-        return await self._ask(order, task_exchanges.cancel(task.id))
+        return await self._ask(order, requests.cancel(task.id))
 
     async def _ask(self, order: Order, exchange: Exchange[Task]) -> Task:
         return order.see(await self._lines[order.account].complete(exchange))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import aiohttp
 import httpx
 
-from piecework.sdk.exchanges import Answer, Exchange, Request, fetch
+from piecework.sdk.client.transport import Exchange, Request, ResponseOrError, fetch
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Line:
         return await self.complete(fetch(request, dict[str, Any]))
 
     async def complete(self, exchange: Exchange[T]) -> T:
-        answer: Answer | None = None
+        answer: ResponseOrError | None = None
         try:
             while True:
                 if isinstance(move := exchange.send(answer), Request):
@@ -41,7 +41,7 @@ class Line:
             result: T = end.value
             return result
 
-    async def _send(self, request: Request) -> Answer:
+    async def _send(self, request: Request) -> ResponseOrError:
         try:
             async with self._pool.request(
                 request.method,

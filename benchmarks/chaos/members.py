@@ -10,8 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from piecework.server.embedded.daemon import LOOPBACK, tethered
-from piecework.server.embedded.log import Log
+from piecework.server.embedded.daemon import LOOPBACK, Log, child_process
 
 _PATIENCE_SECONDS = 150
 _LOOK_SECONDS = 0.1
@@ -49,7 +48,7 @@ class Member:
             return not self.is_alive or await self._is_ready()
 
         self._process = self._tether.enter_context(
-            tethered(self._command, self.log, **self._options)
+            child_process(self._command, self.log, **self._options)
         )
         if not (await comes_true(is_settled) and self.is_alive):
             raise RunFailed(f"{self.name} did not start. {self.log.ending()}")

@@ -10,8 +10,8 @@ from nats.aio.msg import Msg
 
 from benchmarks.chaos.deeds import note_deed
 from benchmarks.chaos.tariff import ROGUE, price_of
-from piecework.sdk.instance_client import InstanceClient
-from piecework.sdk.link import Link
+from piecework.sdk.agent.http_clients import InstanceClient
+from piecework.sdk.agent.nats_connection import NatsConnection
 from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 
@@ -49,7 +49,7 @@ class Rogue:
     def __init__(self, key: str, home: Path) -> None:
         self._key = key
         self._home = home
-        self._link: Link
+        self._link: NatsConnection
         self._answering: set[asyncio.Task[None]] = set()
 
     async def serve(self, announce: Callable[[], None]) -> None:
@@ -63,7 +63,7 @@ class Rogue:
     async def _connect(self, client: InstanceClient) -> None:
         while True:
             with suppress(PieceworkError):
-                self._link = Link(await client.credentials(f"{ROGUE}/agent", "1.0.0"))
+                self._link = NatsConnection(await client.credentials(f"{ROGUE}/agent", "1.0.0"))
                 await self._link.open(self._take, self._ignore, self._beat)
                 return await self._beat()
             await asyncio.sleep(_BEAT_SECONDS)

@@ -17,7 +17,7 @@ from benchmarks.chaos.tariff import PLAN, ROGUE, SPARE, STEADY
 from benchmarks.chaos.testimony import Subscription, Testimony
 from piecework.server.clock import Clock
 from piecework.server.embedded.daemon import LOOPBACK
-from piecework.server.serving import listen, serving, url_of
+from piecework.server.main import listen, serving, url_of
 from piecework.server.settings import Settings
 from piecework_schemas import wire
 from piecework_schemas.money import Money

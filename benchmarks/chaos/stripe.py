@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import web
 
-from piecework.sdk.exchanges import Request
+from piecework.sdk.client.transport import Request
 from piecework.server.embedded.daemon import LOOPBACK
 
 _SECRET = "whsec_for_this_run"  # noqa: S105

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from piecework.server.embedded.cache import Cache, Installation, cache_directory
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, Installation, cache_directory
 
 #: Every server in the comparison runs on these.
 _SERVING = ("uvicorn==0.58.0", "uvloop==0.24.0", "httptools==0.9.0")

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from piecework.sdk.agent import Agent
-    from piecework.sdk.async_client import AsyncClient
-    from piecework.sdk.client import Client
-    from piecework.sdk.context import Context
+    from piecework.sdk.agent.agent import Agent
+    from piecework.sdk.agent.context import Context
+    from piecework.sdk.client.async_client import AsyncClient
+    from piecework.sdk.client.sync_client import Client
     from piecework.sdk.errors import AgentError, Unreachable
     from piecework_schemas.errors import (
         BudgetExceeded,
@@ -67,11 +67,11 @@ __all__ = [
 
 # Each name loads on first use, because every command and the server import this package too.
 _HOMES = {
-    "Agent": "piecework.sdk.agent",
+    "Agent": "piecework.sdk.agent.agent",
     "AgentError": "piecework.sdk.errors",
-    "AsyncClient": "piecework.sdk.async_client",
-    "Client": "piecework.sdk.client",
-    "Context": "piecework.sdk.context",
+    "AsyncClient": "piecework.sdk.client.async_client",
+    "Client": "piecework.sdk.client.sync_client",
+    "Context": "piecework.sdk.agent.context",
     "Event": "piecework_schemas.tasks",
     "File": "piecework_schemas.files",
     "Money": "piecework_schemas.money",

@@ -5,13 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering import wallet_checks
-from piecework_metering.payouts import checks as payout_checks
-from piecework_metering.refunds import checks as refund_checks
-from piecework_metering.rules import Rule
-from piecework_metering.statements import checks as statement_checks
-from piecework_metering.subscriptions import checks as subscription_checks
-from piecework_metering.topups import checks as topup_checks
+from piecework_metering import invariants
+from piecework_metering.invariants import AuditRule
 from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 
@@ -19,12 +14,12 @@ _PROBLEMS_PER_RULE = 20
 #: For each sort or hash table. Beyond it PostgreSQL uses the disk, however large the books are.
 _WORK_MEMORY = "32MB"
 _PARTS = (
-    wallet_checks.CHECKS,
-    topup_checks.CHECKS,
-    payout_checks.CHECKS,
-    refund_checks.CHECKS,
-    subscription_checks.CHECKS,
-    statement_checks.CHECKS,
+    invariants.WALLETS,
+    invariants.TOPUPS,
+    invariants.PAYOUTS,
+    invariants.REFUNDS,
+    invariants.SUBSCRIPTIONS,
+    invariants.STATEMENTS,
 )
 
 _POSTED_AS_DUE = """
@@ -49,7 +44,7 @@ _TOTALS = """
 """
 
 
-async def audit(connection: AsyncConnection, more_rules: Sequence[Rule] = ()) -> Audit:
+async def audit(connection: AsyncConnection, more_rules: Sequence[AuditRule] = ()) -> Audit:
     """Check the books. To run beside live traffic, `connection` must see one snapshot."""
     # A plan that was kept from when the books were small would be ruinous now.
     await connection.exec_driver_sql("DISCARD PLANS")
@@ -64,17 +59,17 @@ async def audit(connection: AsyncConnection, more_rules: Sequence[Rule] = ()) ->
     return Audit(ok=not problems, problems=problems, **amounts)
 
 
-def _entries_rule() -> Rule:
+def _entries_rule() -> AuditRule:
     called_for = " UNION ALL ".join(f"({query})" for part in _PARTS for query in part.entries)
-    return Rule(
+    return AuditRule(
         "{subject} was posted as {found}, but should be {due}",
         _POSTED_AS_DUE.format(called_for=called_for),
     )
 
 
-async def _broken(connection: AsyncConnection, rule: Rule) -> list[str]:
+async def _broken(connection: AsyncConnection, rule: AuditRule) -> list[str]:
     rows = await connection.execute(text(f"{rule.query} LIMIT {_PROBLEMS_PER_RULE}"))
     return [
-        rule.complaint.format(subject=subject, found=Money(int(found)), due=Money(int(due)))
+        rule.message.format(subject=subject, found=Money(int(found)), due=Money(int(due)))
         for subject, found, due in rows
     ]

@@ -11,18 +11,18 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.statements.periods import Month, day_at, start_of
-from piecework_metering.tables import BUDGET_NEWS, budgets, kept_periods
+from piecework_metering.tables import BUDGET_ALERT_DUE, budgets, kept_periods
 from piecework_schemas.accounts import Budget, BudgetPeriod, BudgetStanding
 from piecework_schemas.money import Money
 from piecework_schemas.webhooks import EventType
 
-_NEWS_AT_ONCE = 100
+_ALERTS_AT_ONCE = 100
 _INSTANT = timedelta(microseconds=1)
 #: Time zones are up to 26 hours apart, so the next month ends more than 26 days later in each.
 _SHORTEST_TRANSITION = {"day": timedelta(days=1), "month": timedelta(days=26)}
 
 
-class Cap(Struct, frozen=True):
+class BudgetCap(Struct, frozen=True):
     """One period of a key's budget: a row of `budgets`, as `place_holds` takes it."""
 
     id: str
@@ -32,7 +32,7 @@ class Cap(Struct, frozen=True):
     resets_at: datetime | None
 
 
-class Period(Struct, frozen=True):
+class BudgetWindow(Struct, frozen=True):
     """A day or a month of a budget. No two periods of one key have the same label."""
 
     label: str
@@ -46,16 +46,20 @@ def cap_at(
     *,
     owner_id: str,
     key_id: str,
-    kept: Period | None = None,
-) -> Cap:
+    kept: BudgetWindow | None = None,
+) -> BudgetCap:
     """`kept` is the period that the key was in when its account last changed its time zone."""
     if budget.period == "total":
-        return Cap(f"{key_id}/total", owner_id, key_id, int(budget.amount), None)
+        return BudgetCap(f"{key_id}/total", owner_id, key_id, int(budget.amount), None)
     period = period_at(now, time_zone, budget.period, kept)
-    return Cap(f"{key_id}/{period.label}", owner_id, key_id, int(budget.amount), period.ends_at)
+    return BudgetCap(
+        f"{key_id}/{period.label}", owner_id, key_id, int(budget.amount), period.ends_at
+    )
 
 
-def period_at(now: datetime, time_zone: str, kind: BudgetPeriod, kept: Period | None) -> Period:
+def period_at(
+    now: datetime, time_zone: str, kind: BudgetPeriod, kept: BudgetWindow | None
+) -> BudgetWindow:
     """A kept period runs to its end, and the next one leads over to the new zone's calendar.
 
     That one is never cut short, or moving from zone to zone would renew a budget every hour.
@@ -64,7 +68,7 @@ def period_at(now: datetime, time_zone: str, kind: BudgetPeriod, kept: Period | 
         if now < kept.ends_at:
             return kept
         if now < (ends_at := _end_of_transition(kept.ends_at, time_zone, kind)):
-            return Period(f"from {kept.ends_at.astimezone(UTC):%Y-%m-%dT%H:%M}", ends_at)
+            return BudgetWindow(f"from {kept.ends_at.astimezone(UTC):%Y-%m-%dT%H:%M}", ends_at)
     return _calendar_period(now, time_zone, kind)
 
 
@@ -74,15 +78,15 @@ def _end_of_transition(starts_at: datetime, time_zone: str, kind: BudgetPeriod) 
     return _calendar_period(inside, time_zone, kind).ends_at
 
 
-def _calendar_period(now: datetime, time_zone: str, kind: BudgetPeriod) -> Period:
+def _calendar_period(now: datetime, time_zone: str, kind: BudgetPeriod) -> BudgetWindow:
     if kind == "month":
         month = Month.at(now, time_zone)
-        return Period(str(month), month.end(time_zone))
+        return BudgetWindow(str(month), month.end(time_zone))
     today = day_at(now, time_zone)
-    return Period(today.isoformat(), start_of(today + timedelta(days=1), time_zone))
+    return BudgetWindow(today.isoformat(), start_of(today + timedelta(days=1), time_zone))
 
 
-async def keep(connection: AsyncConnection, periods: Mapping[str, Period]) -> None:
+async def keep_periods(connection: AsyncConnection, periods: Mapping[str, BudgetWindow]) -> None:
     """Fix the present period of each of these keys, before their account's time zone changes."""
     if periods:
         row = insert(kept_periods)
@@ -91,29 +95,31 @@ async def keep(connection: AsyncConnection, periods: Mapping[str, Period]) -> No
         await connection.execute(row, rows)
 
 
-async def used(connection: AsyncConnection, caps: Collection[Cap]) -> dict[str, tuple[int, int]]:
+async def used(
+    connection: AsyncConnection, caps: Collection[BudgetCap]
+) -> dict[str, tuple[int, int]]:
     """By id, what is spent and what is held of those that have been drawn on."""
     rows = await connection.execute(select(budgets).where(budgets.c.id.in_(c.id for c in caps)))
     return {row.id: (row.spent, row.held) for row in rows}
 
 
-def standing(cap: Cap, period: BudgetPeriod, spent: int = 0, held: int = 0) -> BudgetStanding:
+def standing(cap: BudgetCap, period: BudgetPeriod, spent: int = 0, held: int = 0) -> BudgetStanding:
     left = Money(cap.amount - spent - held)
     return BudgetStanding(Money(cap.amount), period, Money(spent), Money(held), left, cap.resets_at)
 
 
-async def note_refusal(connection: AsyncConnection, cap: Cap) -> None:
+async def note_refusal(connection: AsyncConnection, cap: BudgetCap) -> None:
     first = budgets.c.id == cap.id, ~budgets.c.has_refused
     await connection.execute(update(budgets).where(*first).values(has_refused=True))
 
 
-async def with_news(connection: AsyncConnection) -> list[str]:
+async def with_alerts_due(connection: AsyncConnection) -> list[str]:
     """The ids of some budgets that have run low or refused a task, and have not said so."""
-    query = select(budgets.c.id).where(text(BUDGET_NEWS)).limit(_NEWS_AT_ONCE)
+    query = select(budgets.c.id).where(text(BUDGET_ALERT_DUE)).limit(_ALERTS_AT_ONCE)
     return list(await connection.scalars(query))
 
 
-async def take_news(
+async def claim_alerts(
     connection: AsyncConnection, budget_id: str
 ) -> tuple[Row[*tuple[Any, ...]], list[EventType]]:
     """The budget and its untold events, which count as told once the transaction commits."""

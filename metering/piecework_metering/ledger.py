@@ -53,7 +53,7 @@ def earnings(owner_id: str) -> Book:
     return Book(owner_id, "earnings")
 
 
-class Entry(Struct, frozen=True):
+class LedgerEntry(Struct, frozen=True):
     """A movement. No two may have the same kind and reference, and one of 0 is left out."""
 
     kind: str
@@ -81,7 +81,7 @@ class Posting(Struct, frozen=True, kw_only=True):
     waiver_id: str | None = None
 
 
-def routines() -> str:
+def sql_functions() -> str:
     """The SQL that defines the ledger's functions."""
     return resources.files(__package__).joinpath("ledger.sql").read_text(encoding="utf-8")
 
@@ -97,7 +97,7 @@ async def lock_wallet(connection: AsyncConnection, owner_id: str) -> None:
 
 async def post(
     connection: AsyncConnection,
-    entries: Sequence[Entry],
+    entries: Sequence[LedgerEntry],
     now: datetime,
     *,
     may_overdraw: bool = False,
@@ -112,7 +112,7 @@ async def post(
         raise InsufficientFunds(f"This takes {Money(taken)}, more than is available. Add credit.")
 
 
-def _row(entry: Entry, now: datetime) -> dict[str, object]:
+def _row(entry: LedgerEntry, now: datetime) -> dict[str, object]:
     return {
         "kind": entry.kind,
         "reference": entry.reference,

@@ -23,7 +23,7 @@ metadata = MetaData()
 #: A charge's two entries are found through `charges`, which spares each paid call six index rows.
 NOT_OF_A_CHARGE = text("kind NOT IN ('fee', 'cut')")
 #: A budget is low once four fifths of it are spent.
-BUDGET_NEWS = (
+BUDGET_ALERT_DUE = (
     "(has_refused AND NOT told_refused) OR (spent > 0 AND spent * 5 >= amount * 4 AND NOT told_low)"
 )
 
@@ -163,7 +163,7 @@ budgets = Table(
     #: Which of its two events its owner has been told of.
     Column("told_low", Boolean, nullable=False, server_default=false()),
     Column("told_refused", Boolean, nullable=False, server_default=false()),
-    Index("budgets_with_news", "id", postgresql_where=text(BUDGET_NEWS)),
+    Index("budgets_with_news", "id", postgresql_where=text(BUDGET_ALERT_DUE)),
     CheckConstraint("held >= 0 AND spent BETWEEN 0 AND amount - held", name="budgets_hold"),
 )
 

@@ -81,7 +81,9 @@ async def used_calls(connection: AsyncConnection, ids: Collection[str]) -> dict[
     return {row.id: row.used for row in found}
 
 
-async def open_to(connection: AsyncConnection, owner_id: str, now: datetime) -> dict[str, Waiver]:
+async def available_to(
+    connection: AsyncConnection, owner_id: str, now: datetime
+) -> dict[str, Waiver]:
     """By listing id, the waiver with calls left that ends first. `calls` is how many are left."""
     row = waivers.c
     left = (row.calls - row.used - row.reserved).label("left")

@@ -1,4 +1,8 @@
-"""Accounts, their keys and their balances."""
+"""Accounts, their keys and their balances.
+
+MERGED:
+How people get into the web app.
+"""
 
 from datetime import datetime
 from decimal import Decimal
@@ -191,3 +195,23 @@ class Audit(Struct, frozen=True):
         Money, Meta(description="What came in by card, less refunds and disputes.")
     ] = field(default_factory=Money)
     paid_out: Money = field(default_factory=Money)
+
+
+class SignInLinkRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Without `account`, a link to one's own. Only the operator may name another."""
+
+    account: Slug | None = None
+
+
+class SignInLink(Struct, frozen=True):
+    """It signs in once, and lets a new password be chosen without the old."""
+
+    account: str
+    url: str
+    expires_at: datetime
+
+
+class SignUp(Struct, frozen=True, forbid_unknown_fields=True):
+    """Whether anyone may open an account in the web app."""
+
+    open: bool

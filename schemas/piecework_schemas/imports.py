@@ -7,11 +7,10 @@ from msgspec import Meta, Struct
 
 from piecework_schemas import limits
 from piecework_schemas.fields import FieldProposal
-from piecework_schemas.manifests import Manifest, Visibility
-from piecework_schemas.mapping_entries import SimpleType
+from piecework_schemas.manifests import Manifest, SimpleType, Visibility
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
-from piecework_schemas.runtimes.foreign import KeyHeader
+from piecework_schemas.runtimes import KeyHeader
 
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 Role = Literal["input", "output"]

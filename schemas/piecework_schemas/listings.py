@@ -1,15 +1,61 @@
-"""A published agent, as the catalog shows it."""
+"""A published agent, as the catalog shows it.
+
+MERGED:
+What the platform has measured of a listing.
+How a listing is doing, for its owner: its instances, and its attempts over time.
+A free run of a manifest's examples.
+"""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from piecework_schemas.manifests import Capability, Runtime, Visibility
+from piecework_schemas.money import Money
+from piecework_schemas.names import CapabilityId
 from piecework_schemas.prices import PriceRise
-from piecework_schemas.records import Scores, Standing
+from piecework_schemas.requests import Preset
+from piecework_schemas.tasks import Outcome
 
 ListingStatus = Literal["active", "paused", "suspended"]
+#: `silent` has missed heartbeats, and is given up if it misses more. `draining` takes no new work.
+InstanceStatus = Literal["ready", "full", "draining", "silent"]
+#: The last 24 hours by the hour, or the last 7 or 30 days by the day.
+Period = Literal["day", "week", "month"]
+
+
+class Scores(Struct, frozen=True, kw_only=True):
+    """Three scores from 0 to 1, where more is better, and the figures behind them.
+
+    A figure is None until there is something to measure it on.
+    """
+
+    speed: float | None
+    quality: float
+    cost: float
+    p50_seconds: float | None
+    p95_seconds: float | None
+    verified_rate: float | None
+    mean_charge: Money | None
+    near_ceiling: Annotated[
+        float | None,
+        Meta(
+            description="The share of bills that had overage and came within a tenth of the "
+            "ceiling."
+        ),
+    ]
+    samples: int
+    ratings: int
+
+
+class Standing(Struct, frozen=True):
+    """An offer's place under one preset, were every rival running and free."""
+
+    prefer: Preset
+    rank: Annotated[int | None, Meta(description="From 1; None while it is cooling down.")]
+    among: int
+    advice: list[str]
 
 
 class Listing(Struct, kw_only=True, omit_defaults=True):
@@ -73,3 +119,71 @@ class ListingVersion(Struct):
     version: str
     capabilities: tuple[Capability, ...]
     published_at: datetime
+
+
+class Instance(Struct, frozen=True, kw_only=True):
+    """A running copy of an agent, as its heartbeats tell."""
+
+    id: str
+    version: str
+    key_id: Annotated[str, Meta(description="The key that it serves with.")]
+    status: InstanceStatus
+    capacity: int
+    running: int
+    seconds_since_heartbeat: float
+
+
+class Stretch(Struct, frozen=True, kw_only=True):
+    """The attempts that began in some stretch of time."""
+
+    starts_at: datetime
+    attempts: int
+    outcomes: dict[Outcome, int]
+    p50_seconds: Annotated[
+        float | None,
+        Meta(description="Of verified attempts, to within a fifth. Null where there were none."),
+    ]
+    p95_seconds: float | None
+
+
+class Activity(Struct, frozen=True, kw_only=True):
+    """A listing's attempts over a period, of all its versions and for all customers."""
+
+    period: Period
+    total: Stretch
+    stretches: Annotated[list[Stretch], Meta(description="Each hour or day, the oldest first.")]
+
+
+class TrialRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Which examples to run. By default, those of every capability without effects."""
+
+    capability: CapabilityId | None = None
+    with_effects: Annotated[
+        bool,
+        Meta(
+            description="Also run capabilities with effects, which are not undone. Only the owner "
+            "may ask."
+        ),
+    ] = False
+
+
+class ExampleResult(Struct, frozen=True):
+    """How one example went."""
+
+    capability: str
+    example: Annotated[int, Meta(description="Its index in the capability's `examples`.")]
+    status: Literal["passed", "failed", "skipped"]
+    detail: str | None = None
+    seconds: float = 0.0
+    output: Annotated[
+        dict[str, Any] | None, Meta(description="The result, where it passed verification.")
+    ] = None
+
+
+class Trial(Struct, frozen=True):
+    """`passed` says that at least one example ran, and that none failed."""
+
+    agent: str
+    version: str
+    passed: bool
+    results: list[ExampleResult]

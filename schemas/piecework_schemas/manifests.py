@@ -1,5 +1,10 @@
-"""What a seller publishes: an agent, its capabilities and their prices."""
+"""What a seller publishes: an agent, its capabilities and their prices.
 
+MERGED:
+One entry of a capability's `mapping`, and the paths that it may name.
+"""
+
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -9,17 +14,23 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
-from piecework_schemas.mapping_entries import MappingEntry, require_workable
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
 from piecework_schemas.prices import Price, ToolCalls
-from piecework_schemas.runtimes.a2a import A2aRuntime
-from piecework_schemas.runtimes.apify import ApifyRuntime
-from piecework_schemas.runtimes.foreign import ForeignRuntime
-from piecework_schemas.runtimes.mcp import McpRuntime
-from piecework_schemas.runtimes.openai import OpenAiRuntime
-from piecework_schemas.runtimes.openapi import OpenApiRuntime
+from piecework_schemas.runtimes import (
+    A2aRuntime,
+    ApifyRuntime,
+    ForeignRuntime,
+    McpRuntime,
+    OpenAiRuntime,
+    OpenApiRuntime,
+)
 
+SimpleType = Literal["string", "number", "integer", "boolean"]
+Path = tuple[str | int, ...]
+
+_KEY = r'[^\s.\[\]"](?:[^.\[\]"]*[^\s.\[\]"])?'
+_PART = re.compile(rf'\.(?P<key>{_KEY})|\["(?P<quoted>[^"]+)"\]|\[(?P<index>[0-9]+)\]')
 Visibility = Literal["public", "unlisted", "private"]
 AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=limits.SHARED_WITH_ACCOUNTS)]
 FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
@@ -27,6 +38,69 @@ Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)
 _TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
 _BY_PRICE = -1
 DEFAULT_TIMEOUT_SECONDS = 60
+
+
+class MappingEntry(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Where an agent keeps a field, and in what unit and type. Each defaults to the field's."""
+
+    path: Label | None = None
+    unit: Slug | None = None
+    type: SimpleType | None = None
+
+
+Entries = dict[str, str | MappingEntry]
+
+
+def entry_of(name: str, entries: Entries) -> MappingEntry:
+    """A field's entry in its long form, whether it has a short one or none."""
+    entry = entries.get(name)
+    return entry if isinstance(entry, MappingEntry) else MappingEntry(path=entry)
+
+
+def path_of(name: str, entries: Entries) -> Path:
+    """The keys and indexes that lead to a field in the agent's shape."""
+    text = entry_of(name, entries).path
+    try:
+        return (name,) if text is None else _parse(text)
+    except ValueError as fault:
+        raise ValueError(f"the mapping of {quoted(name)}: {fault}") from None
+
+
+def require_workable(entries: Entries, inputs: Iterable[str]) -> None:
+    """Refuse a bad path, and inputs that cannot all be put in one object."""
+    for name in entries:
+        path_of(name, entries)
+    claims: dict[Path, tuple[str, type | None]] = {}
+    for name in inputs:
+        _claim(path_of(name, entries), name, claims)
+
+
+def _claim(path: Path, name: str, claims: dict[Path, tuple[str, type | None]]) -> None:
+    """Inputs may share an object or a list on their way, but not the place where one ends."""
+    for length in range(1, len(path) + 1):
+        next_part = type(path[length]) if length < len(path) else None
+        owner, owners_next_part = claims.setdefault(path[:length], (name, next_part))
+        if owner != name and (next_part is None or next_part is not owners_next_part):
+            raise ValueError(
+                f"the mapping sends the inputs {quoted(owner)} and {quoted(name)} to paths "
+                "that collide. Give each a place of its own"
+            )
+
+
+def _parse(text: str) -> Path:
+    dotted = text if text.startswith('["') else f".{text}"
+    parts = list(_PART.finditer(dotted))
+    if sum(len(part[0]) for part in parts) != len(dotted):
+        raise ValueError(f'{quoted(text)} is not a path like "title", "a.b" or "items[0].name"')
+    if len(parts) > limits.NESTING_DEPTH:
+        raise ValueError(f"a path may have {limits.NESTING_DEPTH} parts at most")
+    return tuple(part["key"] or part["quoted"] or _index(part["index"]) for part in parts)
+
+
+def _index(digits: str) -> int:
+    if int(digits) >= limits.FIELDS_PER_CAPABILITY:
+        raise ValueError(f"an index must be below {limits.FIELDS_PER_CAPABILITY}")
+    return int(digits)
 
 
 class NatsRuntime(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind", tag="nats"):

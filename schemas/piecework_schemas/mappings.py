@@ -1,17 +1,185 @@
-"""Translates between the dictionary's fields and an agent's own names, units and types."""
+"""Translates between the dictionary's fields and an agent's own names, units and types.
 
+MERGED:
+The units that a mapping converts between, each defined exactly.
+Changes a simple value's type and unit, or refuses where that would lose its meaning.
+"""
+
+import re
 from collections.abc import Callable
+from decimal import Context, Decimal, Inexact
+from fractions import Fraction
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, cast, get_args
 
-from piecework_schemas.conversions import Conversion
-from piecework_schemas.errors import quoted
+from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.fields import FieldProposal
-from piecework_schemas.manifests import Capability
-from piecework_schemas.mapping_entries import MappingEntry, Path, SimpleType, entry_of, path_of
-from piecework_schemas.units import scale_between
+from piecework_schemas.manifests import (
+    Capability,
+    MappingEntry,
+    Path,
+    SimpleType,
+    entry_of,
+    path_of,
+)
 
+#: Each unit's size in its dimension's base unit. Its spellings are separated by spaces.
+_SIZES = {
+    "mass": {
+        "mg milligrams": "0.001",
+        "g grams": "1",
+        "kg kilograms": "1000",
+        "t tonnes": "1000000",
+        "oz ounces": "28.349523125",
+        "lb pounds": "453.59237",
+    },
+    "length": {
+        "mm millimetres millimeters": "0.001",
+        "cm centimetres centimeters": "0.01",
+        "m metres meters": "1",
+        "km kilometres kilometers": "1000",
+        "in inches": "0.0254",
+        "ft feet": "0.3048",
+        "yd yards": "0.9144",
+        "mi miles": "1609.344",
+    },
+    "time": {
+        "ns nanoseconds": "1e-9",
+        "us microseconds": "1e-6",
+        "ms milliseconds": "0.001",
+        "s seconds": "1",
+        "min minutes": "60",
+        "h hours": "3600",
+        "d days": "86400",
+        "wk weeks": "604800",
+    },
+    "data size": {
+        "bit bits": "1/8",
+        "byte bytes": "1",
+        "kb": "1e3",
+        "mb": "1e6",
+        "gb": "1e9",
+        "tb": "1e12",
+        "kib": "1024",
+        "mib": "1048576",
+        "gib": "1073741824",
+        "tib": "1099511627776",
+    },
+    "proportion": {"ratio": "1", "percent": "0.01"},
+    "temperature": {"kelvin k": "1", "celsius c": "1", "fahrenheit f": "5/9"},
+}
+#: How many of its own degrees a scale's zero is above absolute zero.
+_ZEROS = {"celsius c": "273.15", "fahrenheit f": "459.67"}
+_NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})([eE][+-]?\d{1,3})?", re.ASCII)
+_TRUTHS = {"true": True, "false": False}
+#: Beyond this a float cannot hold every whole number.
+_EXACT_INTEGERS = 2**53
+_LARGEST = 10**300
+_DECIMAL_DIGITS = 100
 FieldLookup = Callable[[str], FieldProposal]
+
+
+class _Unit(NamedTuple):
+    dimension: str
+    size: Fraction
+    zero: Fraction
+
+
+class _Scale(NamedTuple):
+    """Turns an amount in one unit into the same amount in another."""
+
+    factor: Fraction
+    offset: Fraction
+
+    def apply(self, amount: Fraction) -> Fraction:
+        return amount * self.factor + self.offset
+
+
+def _scale_between(source: str, target: str) -> _Scale:
+    """Raises ValueError where a unit is unknown, or the two measure different things."""
+    start, end = _unit(source), _unit(target)
+    if start.dimension != end.dimension:
+        raise ValueError(
+            f"{quoted(source)} measures {start.dimension}, "
+            f"but {quoted(target)} measures {end.dimension}"
+        )
+    factor = start.size / end.size
+    return _Scale(factor, start.zero * factor - end.zero)
+
+
+def _unit(name: str) -> _Unit:
+    if name not in _units():
+        raise ValueError(
+            f"{quoted(name)} is not a unit that can be converted.{did_you_mean(name, _units())}"
+        )
+    return _units()[name]
+
+
+@cache
+def _units() -> dict[str, _Unit]:
+    return {
+        name: _Unit(dimension, Fraction(size), Fraction(_ZEROS.get(spellings, 0)))
+        for dimension, sizes in _SIZES.items()
+        for spellings, size in sizes.items()
+        for name in spellings.split()
+    }
+
+
+class _Conversion(NamedTuple):
+    """The type to reach, and the change of unit on the way."""
+
+    target: SimpleType
+    scale: _Scale | None
+
+    def apply(self, value: object) -> object:
+        """Raises ValueError with the rest of a sentence, which holds nothing of the value."""
+        if not isinstance(value, str | int | float):
+            raise ValueError("is not a text, a number or a boolean")
+        if self.scale:
+            return _write(self.scale.apply(_amount(value)), self.target)
+        if self.target == "boolean":
+            return _truth(value)
+        if self.target == "string" and isinstance(value, str | bool):
+            return value if isinstance(value, str) else str(value).lower()
+        return _write(_amount(int(value) if isinstance(value, bool) else value), self.target)
+
+
+def _amount(value: str | float) -> Fraction:
+    # A float is read by its shortest digits, so 0.1 is a tenth.
+    if isinstance(value, int) and not isinstance(value, bool):
+        return Fraction(value)
+    if not _NUMBER.fullmatch(text := str(value).strip()):
+        raise ValueError("is not a number")
+    return Fraction(text)
+
+
+def _truth(value: str | float) -> bool:
+    truth = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
+    if truth is None and value not in (0, 1, "0", "1"):
+        raise ValueError("is neither true nor false")
+    return value in (1, "1") if truth is None else truth
+
+
+def _write(amount: Fraction, target: SimpleType) -> object:
+    if amount and not Fraction(1, _LARGEST) <= abs(amount) <= _LARGEST:
+        raise ValueError("is too large or too small a number to convert")
+    if target == "string":
+        return _digits(amount)
+    if amount.denominator == 1 and (target == "integer" or abs(amount) <= _EXACT_INTEGERS):
+        return amount.numerator
+    if target == "integer":
+        raise ValueError("does not come to a whole number")
+    return float(amount)
+
+
+def _digits(amount: Fraction) -> str:
+    """Every digit of a decimal that ends, and a float's worth of one that does not."""
+    exactly = Context(prec=_DECIMAL_DIGITS, traps=[Inexact])
+    try:
+        return f"{exactly.divide(amount.numerator, amount.denominator):f}"
+    except Inexact:
+        return f"{Decimal(repr(float(amount))):f}"
 
 
 class MappingError(ValueError):
@@ -25,7 +193,7 @@ class MappingError(ValueError):
 class _Route(NamedTuple):
     field: str
     path: Path
-    conversion: Conversion | None
+    conversion: _Conversion | None
 
     def convert(self, value: object) -> object:
         if self.conversion is None or value is None:
@@ -82,7 +250,7 @@ def _route(name: str, capability: Capability, fields: FieldLookup, *, inward: bo
         raise ValueError(f"the mapping of {quoted(name)}: {fault}") from None
 
 
-def _conversion(entry: MappingEntry, field: FieldProposal, *, inward: bool) -> Conversion | None:
+def _conversion(entry: MappingEntry, field: FieldProposal, *, inward: bool) -> _Conversion | None:
     same_unit = entry.unit in (None, field.unit)
     if same_unit and entry.type is None:
         return None
@@ -91,11 +259,11 @@ def _conversion(entry: MappingEntry, field: FieldProposal, *, inward: bool) -> C
     agent_type = entry.type or ("number" if field_type == "integer" else field_type)
     target = field_type if inward else agent_type
     if same_unit or entry.unit is None:
-        return Conversion(target, None)
+        return _Conversion(target, None)
     if field.unit is None or "boolean" in (field_type, entry.type):
         raise ValueError(f"only a number with a unit can be converted to {quoted(entry.unit)}")
     units = (entry.unit, field.unit) if inward else (field.unit, entry.unit)
-    return Conversion(target, scale_between(*units))
+    return _Conversion(target, _scale_between(*units))
 
 
 def _simple_type(field: FieldProposal) -> SimpleType:

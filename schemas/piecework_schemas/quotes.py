@@ -1,4 +1,8 @@
-"""What a task would cost, and who would do it, before anything is held."""
+"""What a task would cost, and who would do it, before anything is held.
+
+MERGED:
+A quote as it is read back.
+"""
 
 from datetime import datetime
 from typing import Annotated
@@ -6,6 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
+from piecework_schemas.requests import TaskRequest
 
 
 class Verdict(Struct, frozen=True):
@@ -45,3 +50,11 @@ class Quote(Struct, frozen=True, kw_only=True):
     expected_seconds: float
     expires_at: datetime
     steps: list[QuotedStep]
+
+
+class QuotedRequest(Struct, frozen=True):
+    """A quote, what it is for, and what became of it."""
+
+    quote: Quote
+    request: TaskRequest
+    task_id: Annotated[str | None, Meta(description="The task that accepting it made.")]

@@ -1,4 +1,8 @@
-"""What a customer asks for."""
+"""What a customer asks for.
+
+MERGED:
+What a customer values when rivals offer the same capability.
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -10,13 +14,29 @@ from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Facts
 from piecework_schemas.money import Money, require_payable, stated
 from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Version
-from piecework_schemas.preferences import Preference
 from piecework_schemas.workflows import Steps, Workflow
 
+Preset = Literal["balanced", "speed", "quality", "cost"]
+_Weight = Annotated[float, Meta(ge=0, le=1_000_000)]
 Fields = Annotated[dict[str, Any], Meta(max_length=limits.INPUT_FIELDS)]
 _Wanted = Annotated[tuple[FieldName, ...], Meta(min_length=1, max_length=limits.WANTED_FIELDS)]
 _Sellers = Annotated[tuple[str, ...], Meta(max_length=limits.LISTINGS_PER_FILTER)]
 _KINDS = ("capability", "want", "workflow", "goal", "quote")
+
+
+class Weights(Struct, frozen=True, forbid_unknown_fields=True):
+    """How much each measure matters. Only the proportions count."""
+
+    speed: _Weight = 0.0
+    quality: _Weight = 0.0
+    cost: _Weight = 0.0
+
+    def __post_init__(self) -> None:
+        if not self.speed + self.quality + self.cost:
+            raise ValueError("at least one of speed, quality and cost must be above 0")
+
+
+Preference = Preset | Weights
 
 
 class _Unset(tuple[str, ...]):

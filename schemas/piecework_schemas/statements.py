@@ -1,4 +1,9 @@
-"""The books as an account reads them: entries, receipts, statements and usage."""
+"""The books as an account reads them: entries, receipts, statements and usage.
+
+MERGED:
+What a statement calls each kind of ledger entry.
+The operator's report on the books.
+"""
 
 from datetime import date, datetime
 from typing import Annotated, Literal
@@ -12,6 +17,16 @@ from piecework_schemas.tasks import StepStatus, TaskStatus
 AccountBook = Literal["wallet", "earnings"]
 PlatformBook = Literal["revenue", "granted", "cards", "costs", "paid_out"]
 Facet = Literal["day", "key", "capability", "agent"]
+_ENTRY_TITLES = {
+    "credit": "Credit from the operator",
+    "debit": "Credit taken back",
+    "fee": "Sellers' fees",
+    "cut": "The marketplace's cut",
+    "topup": "Top-ups",
+    "topup_refund": "Top-ups refunded",
+    "refund_fee": "Refunds of sellers' fees",
+    "refund_cut": "Refunds of the marketplace's cut",
+}
 
 
 class Entry(Struct, kw_only=True):
@@ -172,3 +187,66 @@ class Receipt(Struct, frozen=True, kw_only=True):
     compensation: Money
     refunded: Money
     net: Annotated[Money, Meta(description="`total`, less `compensation` and `refunded`.")]
+
+
+def title_of(kind: str) -> str:
+    return _ENTRY_TITLES.get(kind) or kind.replace("_", " ").capitalize()
+
+
+class Takings(Struct, frozen=True, kw_only=True):
+    """What moved in a day, or in all the days of a report."""
+
+    day: date | None = None
+    sales: Annotated[
+        Money,
+        Meta(
+            description="What customers paid for steps and subscriptions, and how much of it was "
+            "given back."
+        ),
+    ]
+    refunds: Money
+    cut: Annotated[Money, Meta(description="The platform's part of each.")]
+    refunded_cut: Money
+    compensation: Money
+    revenue: Annotated[Money, Meta(description="`cut`, less `refunded_cut` and `compensation`.")]
+    stripe_fees: Money
+    granted: Money
+    topped_up: Annotated[
+        Money, Meta(description="What came in by card, less its refunds and disputes.")
+    ]
+    paid_out: Money
+
+
+class Liabilities(Struct, frozen=True, kw_only=True):
+    """What the platform owes at one moment, and what it is owed."""
+
+    wallets: Money
+    earnings: Money
+    debts: Annotated[
+        Money,
+        Meta(
+            description="The wallets, and the earnings, that are below zero. The two above leave "
+            "them out."
+        ),
+    ]
+    earnings_debts: Money
+
+
+class RevenueReport(Struct, frozen=True, kw_only=True):
+    """The whole marketplace's books over some days."""
+
+    currency: str
+    time_zone: str
+    first_day: date
+    last_day: date
+    total: Takings
+    days: list[Takings]
+    opening: Liabilities
+    closing: Liabilities
+    books: Annotated[
+        dict[str, list[Total]],
+        Meta(
+            description="The entries behind the figures, by book. All wallets count as one, and "
+            "so do all earnings."
+        ),
+    ]

@@ -1,4 +1,8 @@
-"""A task as its customer sees it: what came out, who did the work, and what it cost."""
+"""A task as its customer sees it: what came out, who did the work, and what it cost.
+
+MERGED:
+A customer's mark for a task.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -196,3 +200,18 @@ class Event(Struct, frozen=True, omit_defaults=True):
     status: str
     step: str | None = None
     agent: str | None = None
+
+
+class RatingRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """From 1, the worst, to 5."""
+
+    stars: Annotated[int, Meta(ge=1, le=5)]
+
+
+class TaskRating(Struct, frozen=True):
+    """A task's one rating."""
+
+    task_id: str
+    stars: int
+    agents: Annotated[list[str], Meta(description="The listings whose records it reached.")]
+    rated_at: datetime

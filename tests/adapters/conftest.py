@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from piecework_adapters.outbound import Outbound
+from piecework_adapters.net.outbound import Outbound
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ from ipaddress import ip_address
 
 import pytest
 
-from piecework_adapters.addresses import is_public
-from piecework_adapters.outbound import AddressRefused, Outbound
+from piecework_adapters.net.outbound import AddressRefused, Outbound
+from piecework_adapters.net.ssrf import is_public
 
 
 @pytest.mark.parametrize(

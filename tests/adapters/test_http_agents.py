@@ -5,9 +5,9 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from piecework_adapters.http_agents import call_agent
-from piecework_adapters.outbound import AnswerTooLarge, TimedOut
-from piecework_adapters.signing import new_secret, signed_headers
+from piecework_adapters.net.http_agents import call_agent
+from piecework_adapters.net.outbound import AnswerTooLarge, TimedOut
+from piecework_adapters.net.signing import new_secret, signed_headers
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import Assignment, Failure, Result, Success
 

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from piecework_adapters.outbound import (
+from piecework_adapters.net.outbound import (
     AddressRefused,
     AnswerTooLarge,
     Broken,

@@ -6,10 +6,9 @@ import httpx2
 import pytest
 from aiohttp import web
 
-from piecework_adapters.foreign.secrets import Secrets
-from piecework_adapters.outbound import AddressRefused, AnswerTooLarge, TimedOut
-from piecework_adapters.transports.clients import client_over
-from piecework_adapters.transports.conduit import Conduit
+from piecework_adapters.connectors.redaction import CredentialRedactor
+from piecework_adapters.net.outbound import AddressRefused, AnswerTooLarge, TimedOut
+from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
 
 either_library = pytest.mark.parametrize("library", [httpx, httpx2])
 
@@ -27,7 +26,7 @@ async def test_an_answer_streams_and_closing_it_hangs_up(library, serve, outboun
         finally:
             hung_up.set()
 
-    client = client_over(Conduit(outbound, {"X-Key": "ours"}, 30, 100), library)
+    client = client_over(GuardedTransport(outbound, {"X-Key": "ours"}, 30, 100), library)
     headers = {"x-key": "the SDK's", "X-Sdk": "passed"}
     async with client.stream("GET", await serve(trickle), headers=headers) as response:
         pieces = response.aiter_raw()
@@ -46,7 +45,7 @@ async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
         return web.Response(body=body, headers={"Content-Encoding": "gzip"})
 
     url, private = await serve(answer), await serve(answer, "127.0.0.2")
-    conduit = Conduit(outbound, {}, 30, 1000)
+    conduit = GuardedTransport(outbound, {}, 30, 1000)
     client = client_over(conduit, library)
     assert (await client.get(f"{url}/1000")).content == b"x" * 1000
     faults = {
@@ -62,9 +61,11 @@ async def test_the_guard_bounds_address_size_and_time(library, serve, outbound):
 
 
 def test_a_credential_is_hidden_in_every_form_and_an_endpoint_in_errors():
-    secrets = Secrets("ann:p/ss w+rd", "https://api.example.com:8443/mcp/a-long-token-in-the-path")
+    secrets = CredentialRedactor(
+        "ann:p/ss w+rd", "https://api.example.com:8443/mcp/a-long-token-in-the-path"
+    )
     echoes = ["ann:p/ss w+rd", "p%2Fss%20w%2Brd", "p%2Fss+w%2Brd", "YW5uOnAvc3MgdytyZA"]
-    assert secrets.out_of({"p/ss w+rd": echoes}) == {"[hidden]": ["[hidden]"] * 4}
-    assert secrets.out_of("https://api.example.com/a") == "https://api.example.com/a"
+    assert secrets.redact({"p/ss w+rd": echoes}) == {"[hidden]": ["[hidden]"] * 4}
+    assert secrets.redact("https://api.example.com/a") == "https://api.example.com/a"
     error = "GET https://API.example.com:8443/x?y=1 failed; no route a-long-token-in-the-path"
-    assert secrets.out_of_error(error) == "GET [hidden] failed; no route [hidden]"
+    assert secrets.redact_error(error) == "GET [hidden] failed; no route [hidden]"

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import nats
 import pytest
 
-from piecework.sdk.nats_login import login_options
+from piecework.sdk.agent.nats_connection import login_options
 from piecework.server.bus.authority import Authority, new_deployment
 from piecework.server.embedded.services import embedded_services
 from piecework_schemas import limits

@@ -6,10 +6,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats import account_seed
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, nats_program
 from piecework_schemas.errors import PieceworkError
 from tests.cli.test_doctor import doctor, has
 from tests.harness import eventually

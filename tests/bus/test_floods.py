@@ -54,7 +54,7 @@ def count_arrivals(market):
 async def test_a_flood_is_named_and_kept_from_the_server(
     market, seller, rival, customer, caplog, monkeypatch, kind, body, times
 ):
-    monkeypatch.setattr("piecework.server.bus.senders._FIRST_MUTE_SECONDS", 60)
+    monkeypatch.setattr("piecework.server.engine.dispatch.flood_control._FIRST_MUTE_SECONDS", 60)
     async with raw_instance(rival) as flooder, raw_instance(seller) as bystander:
         await customer.task(agent="rival/agent", wait=0)
         _, reply = await flooder.take()
@@ -82,7 +82,7 @@ async def test_a_flood_is_named_and_kept_from_the_server(
 async def test_more_keys_and_instances_share_one_rate_and_a_flooder_is_heard_again(
     market, rival, caplog, monkeypatch
 ):
-    monkeypatch.setattr("piecework.server.bus.senders._LONGEST_MUTE_SECONDS", 2)
+    monkeypatch.setattr("piecework.server.engine.dispatch.flood_control._LONGEST_MUTE_SECONDS", 2)
     async with raw_instance(rival) as first:
         others = []
         for _ in range(5):

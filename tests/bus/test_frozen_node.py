@@ -10,13 +10,12 @@ from contextlib import AsyncExitStack, ExitStack
 import pytest
 import uvloop
 
-from piecework.sdk import link as links
-from piecework.server.bus import connection, pulse
+from piecework.sdk.agent import nats_connection
+from piecework.server.bus import connection
 from piecework.server.bus.subjects import Address
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats import account_seed, launch_nats
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats, nats_program
 from tests.harness import eventually
 from tests.harness.instances import raw_instance
 
@@ -59,11 +58,11 @@ async def test_a_server_moves_on_though_it_has_much_to_send(deployment, nodes, m
 
 
 async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes, monkeypatch):
-    monkeypatch.setattr(links, "_PING_SECONDS", 0.5)
+    monkeypatch.setattr(nats_connection, "_PING_SECONDS", 0.5)
     processes, settings = nodes
     url, process = processes.popitem()
     bus = connection.Bus(deployment.settings(nats_url=url, **settings), "d")
-    link = links.Link(bus.credentials(Address("version", "key", "instance")))
+    link = nats_connection.NatsConnection(bus.credentials(Address("version", "key", "instance")))
     await link.open(ignore, ignore, ignore)
     process.send_signal(signal.SIGSTOP)
 
@@ -76,7 +75,7 @@ async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes,
 
 
 async def test_a_time_out_behind_it_is_not_the_agents_fault(deployment, nodes, monkeypatch):
-    monkeypatch.setattr(pulse, "_SILENT_SECONDS", 1)
+    monkeypatch.setattr(connection, "_SILENT_SECONDS", 1)
     processes, settings = nodes
     url, process = processes.popitem()
     market = await deployment.start(nats_url=url, **settings)

@@ -14,10 +14,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from piecework import Agent
 from piecework.server.bus.connection import Bus
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats import account_seed, launch_nats
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats, nats_program
 from piecework_schemas.errors import InvalidRequest, TryLater
 from tests.harness import FAST_TIMERS, eventually
 

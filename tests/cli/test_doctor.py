@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer
 
 from piecework.cli.doctor.settings import known_variables
 from piecework.server.embedded.nats import account_seed
-from piecework.server.serving import listen
+from piecework.server.main import listen
 from tests.bus.test_tls import running_nats
 from tests.cli.terminal import environment, piecework
 from tests.harness import manifest

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from piecework.sdk.client import Client
+from piecework.sdk.client.sync_client import Client
 from piecework_schemas import wire
 from piecework_schemas.requests import TaskRequest
 from tests.cli.terminal import at_terminal, data, piecework, run, says

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from piecework.cli.rehearsing.evaluations import COUNTS
+from piecework.cli.local_run.evaluation import COUNTS
 from piecework.examples import quick_reader
 from tests.cli.terminal import as_json, environment, piecework
 from tests.harness import eventually

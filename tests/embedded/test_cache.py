@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
 from piecework_schemas.errors import PieceworkError
 
 

@@ -6,7 +6,7 @@ import pytest
 from pypdf import PdfReader
 from selectolax.lexbor import LexborHTMLParser
 
-from piecework.cli.rehearsing.rehearsal import Rehearsal
+from piecework.cli.local_run.runner import LocalRunner
 from piecework.examples.competitor_report import (
     market_analyst,
     report_writer,
@@ -21,7 +21,7 @@ STEPS = ("competitor.read", "competitor.analyse", "competitor.write_report", "re
 @pytest.fixture(scope="module")
 def sellers():
     modules = (rival_reader, market_analyst, report_writer, typesetter)
-    return Rehearsal(*(module.agent for module in modules))
+    return LocalRunner(*(module.agent for module in modules))
 
 
 async def run(sellers, steps=STEPS, **known):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from piecework import AgentError
-from piecework.cli.rehearsing.rehearsal import Rehearsal
+from piecework.cli.local_run.runner import LocalRunner
 from piecework.examples.operations_check import (
     alert_writer,
     folder_inspector,
@@ -24,7 +24,7 @@ OLD = {"app.log.1": b"one\n" * 1_000, "web/access.log-20260131": bytes(range(256
 @pytest.fixture(scope="module")
 def sellers():
     modules = (folder_inspector, health_judge, log_archiver, alert_writer)
-    return Rehearsal(*(module.agent for module in modules))
+    return LocalRunner(*(module.agent for module in modules))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from piecework.cli.rehearsing.rehearsal import Rehearsal
+from piecework.cli.local_run.runner import LocalRunner
 from piecework.examples.product_listing import (
     banner_painter,
     buyer_desk,
@@ -23,7 +23,7 @@ KETTLE = {
 @pytest.fixture(scope="module")
 def sellers():
     modules = (product_picker, copywriter, banner_painter, buyer_desk)
-    return Rehearsal(*(module.agent for module in modules))
+    return LocalRunner(*(module.agent for module in modules))
 
 
 async def output(sellers, capability, **input):

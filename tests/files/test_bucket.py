@@ -98,7 +98,7 @@ async def test_a_store_without_bulk_delete_will_do(deployment, no_aws_variables,
 
 async def test_a_bucket_needs_keys_and_the_extra(deployment, monkeypatch):
     # Were either check to break, there would be no client to dial anything with.
-    monkeypatch.setattr("piecework.server.files.bucket.S3Store", None)
+    monkeypatch.setattr("piecework.server.files.s3.S3Store", None)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID", raising=False)
     with pytest.raises(InvalidRequest, match="needs AWS_ACCESS_KEY_ID"):
         await deployment.start(files_url=URL)

@@ -139,7 +139,7 @@ async def test_uploads_stop_at_the_reserve_and_paid_work_goes_on(
 async def test_a_full_disk_is_told_and_no_files_are_ordered(disk, market, seller, customer):
     async def fill_the_disk(_):
         disk.other_bytes = 10 * MIB
-        await eventually(lambda: market.inner.locker.disk.problem)
+        await eventually(lambda: market.inner.file_access.disk.problem)
         return ok(word_count=3)
 
     await seller.sell(fill_the_disk, name="counter")
@@ -211,7 +211,7 @@ async def test_a_server_with_the_wrong_folder_stores_and_deletes_nothing(deploym
 
     assert (await try_upload(customer.at(astray), b"new")).status_code == 503
     await customer.at(astray).delete(f"/v1/files/{deleted}")
-    await (await deployment.start()).inner.locker.contents.clear()
+    await (await deployment.start()).inner.file_access.contents.clear()
     assert on_disk(tmp_path) == {kept}
 
     (elsewhere / "files-lost").touch()

@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.apify.calling import describe
-from piecework_adapters.foreign.apify.reading import read
-from piecework_adapters.foreign.calls import HANDED_OVER
-from piecework_adapters.outbound import Broken, Unreachable
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.apify.calling import describe
+from piecework_adapters.connectors.apify.reading import read
+from piecework_adapters.connectors.calls import HANDED_OVER
+from piecework_adapters.net.outbound import Broken, Unreachable
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.validation import FieldSchema
 from tests.harness.apify import INPUT_SCHEMA, Apify, refusal
 from tests.harness.waiting import eventually
 from tests.harness.web_apis import CAPABILITY, by_path, corpus_counts, required, runtime_of, web_api
@@ -47,7 +47,7 @@ def test_editors_give_structure_and_risky_inputs_are_kept_from_customers():
         "login": {"type": "string", "isSecret": True},
         "store": {"type": "string", "editor": "resourcePicker"},
     }
-    agent = read({"properties": properties, "required": ["urls", "code"]}, Origin(target="a/b"))
+    agent = read({"properties": properties, "required": ["urls", "code"]}, Source(target="a/b"))
     fields = by_path(agent.operations[0].inputs)
     assert fields.keys() == {"urls", "wait", "code"}
     assert not FieldSchema(fields["urls"].schema).accepts(["a"])
@@ -62,12 +62,12 @@ def test_editors_give_structure_and_risky_inputs_are_kept_from_customers():
 @pytest.mark.parametrize(
     ("origin", "url", "actor"),
     [
-        (Origin(), None, None),
-        (Origin(target="acme/finder"), API, "acme/finder"),
-        (Origin(source_url="https://apify.com/acme/finder/input-schema"), API, "acme/finder"),
-        (Origin(url="https://console.apify.com/actors/aB3/input"), API, "aB3"),
-        (Origin(url="https://own.example/v2/acts/a~b"), "https://own.example/v2", "a/b"),
-        (Origin(url="https://own.example/v2", target="a/b"), "https://own.example/v2", "a/b"),
+        (Source(), None, None),
+        (Source(target="acme/finder"), API, "acme/finder"),
+        (Source(source_url="https://apify.com/acme/finder/input-schema"), API, "acme/finder"),
+        (Source(url="https://console.apify.com/actors/aB3/input"), API, "aB3"),
+        (Source(url="https://own.example/v2/acts/a~b"), "https://own.example/v2", "a/b"),
+        (Source(url="https://own.example/v2", target="a/b"), "https://own.example/v2", "a/b"),
     ],
 )
 def test_the_actor_comes_from_what_the_publisher_said(origin, url, actor):
@@ -85,7 +85,7 @@ def test_the_actor_comes_from_what_the_publisher_said(origin, url, actor):
 )
 def test_what_cannot_be_imported_says_why(document, target, advice):
     with pytest.raises(InvalidRequest, match=advice):
-        read(document, Origin(target=target))
+        read(document, Source(target=target))
 
 
 def test_the_corpus_is_imported_whole(outside_files):
@@ -93,7 +93,7 @@ def test_the_corpus_is_imported_whole(outside_files):
     assert len(paths) == 8
     for path in paths:
         schema = json.loads(path.read_bytes())
-        [operation] = read(schema, Origin()).operations
+        [operation] = read(schema, Source()).operations
         types = {name: schema["properties"][name]["type"] for name in schema.get("required", ())}
         assert required(operation.inputs) == types
         for field in operation.inputs:
@@ -101,7 +101,7 @@ def test_the_corpus_is_imported_whole(outside_files):
 
 
 async def test_an_actor_is_described_by_its_build_and_its_dataset_is_read_in_pages(api, apify):
-    origin = Origin(source_url=f"{api.url}/v2/acts/acme~finder")
+    origin = Source(source_url=f"{api.url}/v2/acts/acme~finder")
     agent = read(await describe(api.access(), origin), origin)
     result = await api.call(runtime_of(agent), {"text": "a"})
     assert (agent.name, result.data) == ("finder", {"items": ITEMS, "is_truncated": False})
@@ -166,7 +166,7 @@ async def test_an_api_that_goes_away_during_a_run_is_not_taken_to_have_done_noth
         return await send(*request, **options)
 
     monkeypatch.setattr(api.outbound, "request", until_started)
-    monkeypatch.setattr("piecework_adapters.foreign.apify.api._PAUSES_SECONDS", ())
+    monkeypatch.setattr("piecework_adapters.connectors.apify.calling._PAUSES_SECONDS", ())
     with pytest.raises(Broken):
         await run(api)
 

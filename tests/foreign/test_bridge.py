@@ -10,8 +10,8 @@ import pytest
 from a2a.types import Part
 
 from piecework import Agent
-from piecework.cli.selling.bridged_agents import serve_bridged
-from piecework_adapters.foreign.mcp.stdio import list_tools
+from piecework.cli.selling.mcp_bridge import serve_bridged
+from piecework_adapters.connectors.mcp.stdio import list_tools
 from piecework_schemas import wire
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.manifests import Manifest

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from piecework_adapters.foreign import documents, kinds
-from piecework_adapters.foreign.agents import Origin
+from piecework_adapters.connectors import documents, kinds
+from piecework_adapters.connectors.agents import Source
 from piecework_schemas.errors import InvalidRequest
 from tests.harness.protocols import tool
 
@@ -11,7 +11,7 @@ CARD = {"name": "Agent", "skills": [{"id": "chat"}]}
 
 
 def read(kind, document, **origin):
-    return kinds.reading(kind).read(document, Origin(**origin))
+    return kinds.reading(kind).read(document, Source(**origin))
 
 
 def required(fields):

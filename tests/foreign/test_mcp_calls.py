@@ -5,10 +5,10 @@ import pytest
 from aiohttp import web
 from mcp import MCPError
 
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.calls import Access
-from piecework_adapters.foreign.mcp import calling, reading
-from piecework_adapters.outbound import Outbound
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.calls import Access
+from piecework_adapters.connectors.mcp import calling, reading
+from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from tests.harness.files import download, upload
@@ -179,12 +179,12 @@ async def test_pages_are_followed_and_one_malformed_tool_spoils_no_other(market)
     async def page(call):
         return pages[call.get("params", {}).get("cursor")]
 
-    origin = Origin(source_url=market.host(older_server(page)).url)
+    origin = Source(source_url=market.host(older_server(page)).url)
     async with Outbound(allow_private=True) as outbound:
         access = Access(outbound=outbound)
         agent = reading.read(await calling.describe(access, origin), origin)
         with pytest.raises(InvalidRequest, match="did not list its tools"):
-            await calling.describe(access, Origin(source_url=market.host(b"<html>").url))
+            await calling.describe(access, Source(source_url=market.host(b"<html>").url))
     assert [operation.name for operation in agent.operations] == ["first", "second", "third"]
     assert [skipped.name for skipped in agent.skipped] == ["#2"]
     assert (agent.name, agent.runtime({}).url) == ("older", origin.source_url)

@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.calls import Attachment
-from piecework_adapters.foreign.openai.calling import describe
-from piecework_adapters.foreign.openai.reading import read
-from piecework_adapters.outbound import AnswerTooLarge
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.calls import Attachment
+from piecework_adapters.connectors.openai.calling import describe
+from piecework_adapters.connectors.openai.reading import read
+from piecework_adapters.net.outbound import AnswerTooLarge
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest
-from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.messages import Success, Usage
+from piecework_schemas.validation import FieldSchema
 from tests.harness.web_apis import (
     CAPABILITY,
     KEY,
@@ -56,7 +56,7 @@ def ask(api, input=None, route=None, **keys):
     ],
 )
 def test_tools_of_any_shape_become_a_draft(document):
-    agent = read(document, Origin(source_url="https://files.example/tools.json"))
+    agent = read(document, Source(source_url="https://files.example/tools.json"))
     assert [(each.name, required(each.inputs)) for each in agent.operations] == [
         ("weather", {"city": "string"})
     ]
@@ -66,11 +66,11 @@ def test_tools_of_any_shape_become_a_draft(document):
 
 def test_what_is_no_usable_function_is_skipped():
     twin = {"name": "twin"}
-    agent = read([TOOL, {"type": "web_search"}, 7, twin, twin], Origin())
+    agent = read([TOOL, {"type": "web_search"}, 7, twin, twin], Source())
     assert [each.name for each in agent.operations] == ["weather"]
     assert [each.name for each in agent.skipped] == ["web_search", "tool 3", "twin", "twin"]
     with pytest.raises(InvalidRequest, match="holds no function tools"):
-        read({"tools": []}, Origin())
+        read({"tools": []}, Source())
 
 
 def test_the_corpus_is_imported_whole(outside_files):
@@ -80,7 +80,7 @@ def test_the_corpus_is_imported_whole(outside_files):
         document = json.loads(path.read_bytes())
         tools = document if isinstance(document, list) else document.get("tools")
         functions = [each.get("function", each) for each in tools or document["functions"]]
-        operations = read(document, Origin()).operations
+        operations = read(document, Source()).operations
         assert len(operations) == count
         for function, operation in zip(functions, operations, strict=True):
             assert [*required(operation.inputs)] == [
@@ -94,7 +94,7 @@ def test_the_corpus_is_imported_whole(outside_files):
 
 async def test_a_tool_bound_to_an_endpoint_is_run_there(api):
     api.answer = {"degrees": 9}
-    runtime = runtime_of(read([TOOL], Origin(url=f"{api.url}/tools")))
+    runtime = runtime_of(read([TOOL], Source(url=f"{api.url}/tools")))
     assert await api.call(runtime, {"city": "Oslo"}) == Success({"result": {"degrees": 9}})
     called = {"name": "weather", "arguments": '{"city":"Oslo"}'}
     assert api.seen[0].json == {"id": "step_1", "type": "function", "function": called}
@@ -103,7 +103,7 @@ async def test_a_tool_bound_to_an_endpoint_is_run_there(api):
 
 
 async def test_a_tool_bound_to_a_model_is_answered_by_it(api):
-    runtime = runtime_of(read([TOOL], Origin(url=f"{api.url}/v1/chat/completions", target="m")))
+    runtime = runtime_of(read([TOOL], Source(url=f"{api.url}/v1/chat/completions", target="m")))
     assert (await api.call(runtime, {"city": "Oslo"})).data == {"result": "Hello."}
     system, user = api.seen[0].json["messages"]
     assert api.seen[0].target == "/v1/chat/completions"
@@ -113,7 +113,7 @@ async def test_a_tool_bound_to_a_model_is_answered_by_it(api):
 
 async def test_an_endpoint_is_described_by_its_models(api):
     async def imported(target):
-        origin = Origin(source_url=f"{api.url}/v1/", target=target)
+        origin = Source(source_url=f"{api.url}/v1/", target=target)
         return runtime_of(read(await describe(api.access(), origin), origin))
 
     api.answer = {"data": [{"id": "small"}, {"id": "large"}]}
@@ -133,7 +133,7 @@ async def test_a_saved_request_gives_the_instructions_and_the_outputs(api):
         "messages": [{"role": "system", "content": "Find the city."}, {"role": "user"}],
         "response_format": {"json_schema": {"name": "locate", "schema": PARAMETERS}},
     }
-    api.answer, agent = completion('{"city": "Oslo"}'), read(request, Origin(url=api.url))
+    api.answer, agent = completion('{"city": "Oslo"}'), read(request, Source(url=api.url))
     assert required(agent.operations[0].outputs) == {"city": "string"}
     assert (await api.call(runtime_of(agent), {"message": "Hei"})).data == {"city": "Oslo"}
     assert [each["content"] for each in api.seen[0].json["messages"]] == ["Find the city.", "Hei"]

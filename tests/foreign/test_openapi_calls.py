@@ -5,9 +5,9 @@ from base64 import b64encode
 import pytest
 from aiohttp import web
 
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.calls import Attachment
-from piecework_adapters.foreign.openapi.reading import read
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.calls import Attachment
+from piecework_adapters.connectors.openapi.reading import read
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.messages import Success
 from tests.harness.web_apis import CAPABILITY, KEY, Folder, answering, by_path, runtime_of, web_api
@@ -24,7 +24,7 @@ async def api():
 
 
 def described(api, path="/a", method="post", **operation):
-    return read({"paths": {path: {method: operation}}}, Origin(url=f"{api.url}/v1/"))
+    return read({"paths": {path: {method: operation}}}, Source(url=f"{api.url}/v1/"))
 
 
 def imported(api, path="/a", method="post", **operation):

@@ -2,14 +2,14 @@
 
 import pytest
 
-from piecework_adapters.foreign import documents
-from piecework_adapters.foreign.agents import Origin
-from piecework_adapters.foreign.openapi.reading import read
+from piecework_adapters.connectors import documents
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.openapi.reading import read
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.field_schemas import FieldSchema
 from piecework_schemas.manifests import Runtime
-from piecework_schemas.runtimes.openapi import Auth
+from piecework_schemas.runtimes import Auth
+from piecework_schemas.validation import FieldSchema
 from tests.harness.web_apis import by_path, corpus_counts, required, runtime_of
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
@@ -30,7 +30,7 @@ def document(paths=None, schemas=None, **keys):
 
 
 def only(**operation):
-    [found] = read(document({"/a": {"post": operation}}), Origin()).operations
+    [found] = read(document({"/a": {"post": operation}}), Source()).operations
     return found
 
 
@@ -44,7 +44,7 @@ def test_case_15_references_do_not_empty_an_import():
         f"/{name}": {"post": {"operationId": name, "requestBody": as_json(ref(name))}}
         for name in ("Order", "Missing", "Node")
     }
-    agent = read(document(paths, schemas), Origin())
+    agent = read(document(paths, schemas), Source())
     order, node = agent.operations
     assert required(order.inputs) == {"body.count": "integer"}
     assert by_path(order.inputs)["body.to"].schema == schemas["Address"]
@@ -69,7 +69,7 @@ def test_case_15_references_do_not_empty_an_import():
     ],
 )
 def test_a_broken_operation_is_skipped_with_its_reason(operation, reason):
-    agent = read(document({"/a": {"get": {}, "post": operation}}), Origin())
+    agent = read(document({"/a": {"get": {}, "post": operation}}), Source())
     assert [each.name for each in agent.operations] == ["GET /a"]
     assert [(each.name, reason in each.reason) for each in agent.skipped] == [("POST /a", True)]
 
@@ -80,7 +80,7 @@ def test_names_are_distinct_and_do_not_depend_on_order():
         "/b": {"get": {"operationId": "find"}, "delete": {}},
     }
     for ordered in (paths, dict(reversed(paths.items()))):
-        operations = read(document(ordered), Origin()).operations
+        operations = read(document(ordered), Source()).operations
         assert {each.name: each.effects for each in operations} == {
             "find GET /a": "none",
             "find GET /b": "none",
@@ -96,7 +96,7 @@ def test_parameters_are_inherited_overridden_and_implied_by_the_path():
     shared = [parameter("id", "path", TEXT), parameter("id", "query", TEXT)]
     own = [parameter("id", "path", WHOLE), parameter("Host", "header", TEXT, required=True)]
     paths = {"/a/{id}/{part}": {"parameters": shared, "get": {"parameters": own}}}
-    [operation] = read(document(paths), Origin()).operations
+    [operation] = read(document(paths), Source()).operations
     assert required(operation.inputs) == {"path.id": "integer", "path.part": "string"}
     assert by_path(operation.inputs).keys() == {"path.id", "path.part", "query.id"}
 
@@ -147,24 +147,24 @@ FILLED = VARIABLE | {"variables": VARIABLE["variables"] | {"zone": {"enum": ["eu
 @pytest.mark.parametrize(
     ("keys", "origin", "url"),
     [
-        ({"servers": [FILLED]}, Origin(), "https://eu.example:8443/v1"),
-        ({"servers": [VARIABLE]}, Origin(), None),
-        ({"servers": [FILLED]}, Origin(url="https://own.example"), "https://own.example"),
-        ({"servers": [{"url": "../v2/"}]}, Origin(source_url=SOURCE), "https://docs.example/v2"),
-        ({"servers": [{"url": "/v2"}]}, Origin(), None),
-        ({}, Origin(source_url=SOURCE), "https://docs.example"),
+        ({"servers": [FILLED]}, Source(), "https://eu.example:8443/v1"),
+        ({"servers": [VARIABLE]}, Source(), None),
+        ({"servers": [FILLED]}, Source(url="https://own.example"), "https://own.example"),
+        ({"servers": [{"url": "../v2/"}]}, Source(source_url=SOURCE), "https://docs.example/v2"),
+        ({"servers": [{"url": "/v2"}]}, Source(), None),
+        ({}, Source(source_url=SOURCE), "https://docs.example"),
         (
             {"servers": [{"url": "http://localhost:3000/v1"}]},
-            Origin(source_url=SOURCE),
+            Source(source_url=SOURCE),
             "https://docs.example/v1",
         ),
         (
             {"servers": [{"url": "http://127.0.0.1"}, {"url": "api.example/v1"}]},
-            Origin(),
+            Source(),
             "https://api.example/v1",
         ),
-        ({"host": "a.example", "basePath": "/v1"}, Origin(), "https://a.example/v1"),
-        ({"host": "a.example", "schemes": ["ws", "http"]}, Origin(), "http://a.example"),
+        ({"host": "a.example", "basePath": "/v1"}, Source(), "https://a.example/v1"),
+        ({"host": "a.example", "schemes": ["ws", "http"]}, Source(), "http://a.example"),
     ],
 )
 def test_the_server_is_worked_out(keys, origin, url):
@@ -177,7 +177,7 @@ def test_the_scheme_that_serves_most_operations_is_chosen_and_is_no_input():
     schemes = {"key": {"type": "apiKey", "in": "query", "name": "key"}, "user": {"type": "basic"}}
     key = {"name": "key", "in": "query", "type": "string", "required": True}
     paths = {"/a": {"get": {"parameters": [key]}, "put": {}, "post": {"security": [{"user": []}]}}}
-    agent = read(document(paths, securityDefinitions=schemes, security=[{"key": []}]), Origin())
+    agent = read(document(paths, securityDefinitions=schemes, security=[{"key": []}]), Source())
     assert agent.runtime({}).auth == Auth("query", "key")
     assert agent.operations[0].inputs == ()
     assert 'these ask for another: "POST /a"' in agent.warnings[-1]
@@ -186,7 +186,7 @@ def test_the_scheme_that_serves_most_operations_is_chosen_and_is_no_input():
 def test_a_key_that_is_declared_as_a_parameter_is_noticed():
     def asking_for(name):
         parameter = {"name": name, "in": "header", "required": True, "schema": TEXT}
-        return read(document({"/a": {"get": {"parameters": [parameter]}}}), Origin())
+        return read(document({"/a": {"get": {"parameters": [parameter]}}}), Source())
 
     agent = asking_for("Authorization")
     assert (agent.runtime({}).auth, agent.operations[0].inputs) == (
@@ -199,14 +199,14 @@ def test_a_key_that_is_declared_as_a_parameter_is_noticed():
 @pytest.mark.parametrize("unusable", [None, [], "<html>", {"name": "a card"}])
 def test_another_kind_of_document_is_refused(unusable):
     with pytest.raises(InvalidRequest, match="not an OpenAPI document"):
-        read(unusable, Origin())
+        read(unusable, Source())
 
 
 def test_a_bomb_refuses_the_whole_document():
     schemas = {f"s{n}": {"items": [ref(f"s{n + 1}") for _ in range(10)]} for n in range(20)}
     with pytest.raises(InvalidRequest, match="references that multiply"):
         read(
-            document({"/a": {"get": {"responses": {"200": as_json(ref("s0"))}}}}, schemas), Origin()
+            document({"/a": {"get": {"responses": {"200": as_json(ref("s0"))}}}}, schemas), Source()
         )
 
 
@@ -239,7 +239,7 @@ def test_no_damage_to_a_document_crashes_its_reader():
     copies = [each for each in damaged(whole) if isinstance(each, dict) and "paths" in each]
     assert len(copies) > 300
     for copy in copies:
-        agent = read(copy, Origin())
+        agent = read(copy, Source())
         routes = {f"c{number}": each.route for number, each in enumerate(agent.operations)}
         wire.decode(wire.encode(agent.runtime(routes)), Runtime)
 
@@ -262,7 +262,7 @@ def test_the_corpus_is_imported_whole(outside_files):
     assert len(counts) == 13
     for path, count in counts.items():
         whole = documents.parse(path.read_bytes())
-        operations = read(whole, Origin()).operations
+        operations = read(whole, Source()).operations
         assert len({each.name for each in operations}) == count, path.name
         for operation in operations:
             typed = {f.name for f in operation.inputs if f.required and "type" in f.schema}

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema_rs import Draft202012Validator
 
-from piecework_adapters.foreign.schemas import Schemas
+from piecework_adapters.connectors.json_schema.conversion import Schemas
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.field_schemas import FieldSchema
-from piecework_schemas.mapping_entries import path_of
+from piecework_schemas.manifests import path_of
+from piecework_schemas.validation import FieldSchema
 from tests.harness.web_apis import by_path, required
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}

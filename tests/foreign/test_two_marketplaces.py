@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from piecework.server.tasks.books import audit_database
+from piecework.server.tasks.audit import audit_database
 from piecework_schemas import limits
 from tests.harness.endpoints import ok
 from tests.harness.files import download, granted, upload

@@ -4,8 +4,8 @@ import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 
+from piecework.server.admission.checker import Checker
 from piecework.server.clock import Clock
-from piecework.server.load.checker import Checker
 from tests.harness import capability, eventually, failure, manifest, ok
 from tests.harness.models import completion, error, in_turn
 

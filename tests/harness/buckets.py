@@ -9,9 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from piecework.server.embedded.cache import Cache, InstallFailed, cache_directory
-from piecework.server.embedded.waiting import Progress
-from piecework.server.serving import listen
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, InstallFailed, cache_directory
+from piecework.server.main import listen
 from tests.harness.servers import end
 from tests.harness.waiting import eventually
 

@@ -6,8 +6,8 @@ import asyncpg
 from sqlalchemy import Dialect
 from sqlalchemy.exc import DBAPIError
 
-from piecework.server.store.database import reachable
-from piecework.server.tasks.books import audit_books
+from piecework.server.db.database import reachable
+from piecework.server.tasks.audit import audit_books
 
 KEEP_ROWS = """
     DO $$ DECLARE name text; BEGIN

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import nats
 
-from piecework.sdk.nats_login import login_options
+from piecework.sdk.agent.nats_connection import login_options
 from tests.harness.markets import capability, manifest
 from tests.harness.waiting import eventually
 

@@ -4,8 +4,8 @@ import json
 from functools import cache
 
 from piecework import Agent, Context
-from piecework.cli.rehearsing.local_dictionary import LocalDictionary
-from piecework.cli.rehearsing.rehearsal import Rehearsal
+from piecework.cli.local_run.runner import LocalRunner
+from piecework.cli.local_run.stores import LocalDictionary
 
 _dictionary = cache(LocalDictionary)
 
@@ -23,7 +23,7 @@ def chatting(respond, **terms):
 
 
 def rehearsing(*agents, **options):
-    return Rehearsal(*agents, dictionary=_dictionary(), **options)
+    return LocalRunner(*agents, dictionary=_dictionary(), **options)
 
 
 async def say(rehearsal, message="Hello.", **options):

@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats_program import _private_apt
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import _private_apt
 from tests.harness.servers import end, free_port
 
 #: The libraries' names differ between releases. A name that is only mentioned has no version.

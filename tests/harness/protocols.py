@@ -19,7 +19,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from piecework.server.serving import listen, url_of
+from piecework.server.main import listen, url_of
 from tests.harness.waiting import eventually
 
 SECRET_KEY = "a-key-for-credentials-in-tests-only"

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from random import Random
 
-from piecework.server.serving import listen, serving, url_of
+from piecework.server.main import listen, serving, url_of
 from piecework.server.settings import Settings
 from tests.harness.markets import FAST_TIMERS, OPERATOR_KEY, Market
 from tests.harness.waiting import eventually

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from piecework_adapters.foreign import kinds
-from piecework_adapters.foreign.calls import NO_FILES, Access, Call
-from piecework_adapters.outbound import Outbound
+from piecework_adapters.connectors import kinds
+from piecework_adapters.connectors.calls import NO_FILES, Access, Call
+from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import wire
 from piecework_schemas.manifests import Runtime
 from piecework_schemas.messages import Assignment

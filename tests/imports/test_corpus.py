@@ -3,7 +3,7 @@
 import csv
 import shlex
 
-from piecework_schemas.documents import text_of
+from piecework_schemas.documents.reader import text_of
 from tests.cli.terminal import as_json
 from tests.harness.imports import approved
 

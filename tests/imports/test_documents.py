@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from piecework_adapters.foreign.documents import parse
+from piecework_adapters.connectors.documents import parse
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge
 

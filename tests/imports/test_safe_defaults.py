@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 import yaml
 
-from piecework_adapters.foreign.secrets import Secrets
+from piecework_adapters.connectors.redaction import CredentialRedactor
 from tests.cli.terminal import as_json, piecework
 from tests.harness.browsers import reading
 from tests.harness.imports import (
@@ -214,7 +214,7 @@ async def test_a_stored_listing_runs_no_strangers_delete_until_it_is_included(
     async with upstream(word_count=3) as served:
         document, choices = records(served.url), {"visibility": "public", "include": ["*"]}
         first = await imported(seller, document, credential=KEY, choices=choices)
-        migration = import_module("piecework.server.store.migrations.versions.0023_gateways")
+        migration = import_module("piecework.server.db.migrations.versions.0023_gateways")
         ids = migration._destructive_ids(json.dumps(first["baseline"]).encode())
         assert sorted(ids) == [f"acme.books.{name}" for name in ("fix", "save", "wipe")]
         await sql.execute("UPDATE upstream_credentials SET withheld = $1", ids)
@@ -233,15 +233,15 @@ async def test_a_stored_listing_runs_no_strangers_delete_until_it_is_included(
 
 
 def test_a_short_credential_is_hidden_where_it_stands_by_itself():
-    secrets = Secrets("k3y", None)
+    secrets = CredentialRedactor("k3y", None)
     echoed = {"k3y": "k3y", "auth": "Bearer k3y", "url": "/a?key=k3y&b=1", "text": "a k3yboard"}
 
-    assert secrets.out_of(echoed) == echoed | {
+    assert secrets.redact(echoed) == echoed | {
         "k3y": "[hidden]",
         "auth": "[hidden]",
         "url": "/a?key=[hidden]&b=1",
     }
-    assert secrets.out_of_error("The key k3y is wrong.") == "The key [hidden] is wrong."
+    assert secrets.redact_error("The key k3y is wrong.") == "The key [hidden] is wrong."
 
 
 async def test_the_review_starts_from_the_same_defaults(market, seller):

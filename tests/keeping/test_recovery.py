@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from piecework.server.billing import payouts
+from piecework.server.billing.payouts import operations
 from tests.cli.terminal import data, piecework, says
 from tests.harness import problem
 from tests.harness.browsers import PASSWORD, reading
@@ -171,7 +171,7 @@ async def test_a_database_that_was_put_back_another_way_is_noticed(deployment, s
 
 
 async def test_no_stripe_payout_is_made_twice(deployment, backups, stripe, monkeypatch):
-    monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", DAY)
+    monkeypatch.setattr(operations, "FOLLOW_UP_SECONDS", DAY)
     town = await Town.found(deployment, stripe.clock, stripe)
     acme, doubted = await town.due(), await town.due("doubted")
     late = await town.due("late", onboarded=False)

@@ -59,7 +59,7 @@ class Stocked:
         self.signing_secret, self.webhook_secret = listing["signing_secret"], webhook["secret"]
 
     async def works_at(self, market):
-        await market.inner.mirror.refresh()
+        await market.inner.cache.refresh()
         customer, notices = self.customer.at(market), len(self.hook.requests)
         for capability in ("text.count_words", "acme.books.count"):
             assert (await customer.task(capability=capability))["error"] is None
@@ -170,7 +170,7 @@ async def test_a_server_left_with_the_old_key_calls_no_agent_that_it_cannot_sign
     current = await deployment.start(secret_key=f"{NEW},{OLD}")
     seller, customer = await current.account("acme"), await current.account("alice", "1.00")
     agent = await seller.sell(ok(word_count=3))
-    await stale.inner.mirror.refresh()
+    await stale.inner.cache.refresh()
 
     assert not (await customer.at(stale).order()).is_success
     assert agent.calls == []

@@ -15,7 +15,7 @@ from msgspec import Meta
 from piecework import Agent, Context, InvalidManifest
 from piecework.examples import quick_reader
 from piecework.kit import Breaker, Result, SkillError, branch, hired, parallel, sequence, skill
-from piecework.kit.trimming import as_json, clipped, trimmed
+from piecework.kit.truncation import as_json, clipped, trimmed
 from tests.harness.kit import within_a_task
 
 

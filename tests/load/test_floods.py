@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from piecework import AsyncClient, TaskRequest
-from piecework.server.load import admission
+from piecework.server.admission import controller
 from piecework_schemas import limits
 from tests.harness.browsers import reading
 from tests.harness.clocks import SkippingClock
@@ -46,7 +46,7 @@ def started(requests):
 
 async def test_behind_slow_commits_only_the_flood_is_refused(deployment, sql, lower, monkeypatch):
     lower(REQUESTS_AT_WORK=16, WAITING_REQUESTS=8)
-    monkeypatch.setattr(admission, "_ORDER_SECONDS", 60)
+    monkeypatch.setattr(controller, "_ORDER_SECONDS", 60)
     market = await deployment.start()
     seller, flooder, quiet = [await market.account(name, "9") for name in ("acme", "bob", "alice")]
     await seller.sell(ok(word_count=3))
@@ -185,8 +185,8 @@ async def test_an_agent_that_hangs_keeps_only_its_sellers_share_of_connections(d
 
 async def test_waiting_for_a_task_takes_no_place_at_work(deployment, lower, monkeypatch):
     lower(REQUESTS_AT_WORK=8, OPEN_REQUESTS=10)
-    monkeypatch.setattr(admission, "_ORDER_SECONDS", 60)
-    monkeypatch.setattr(admission, "_OTHER_SECONDS", 60)
+    monkeypatch.setattr(controller, "_ORDER_SECONDS", 60)
+    monkeypatch.setattr(controller, "_OTHER_SECONDS", 60)
     market, go = await deployment.start(), asyncio.Event()
     seller, customer = await market.account("acme"), await market.account("alice", "9")
 

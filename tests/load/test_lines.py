@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from piecework.server.load.lines import Line
+from piecework.server.fair_queue import FairSemaphore
 from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited, TryLater
 
@@ -18,7 +18,7 @@ async def queued(line, party, amount=1):
 
 
 async def test_one_party_gets_half_and_a_newcomer_need_not_wait():
-    line = Line(8, "things")
+    line = FairSemaphore(8, "things")
 
     assert sum(line.take("flood") is not None for _ in range(20)) == 4
     assert sum(line.take("second") is not None for _ in range(20)) == 2
@@ -26,7 +26,7 @@ async def test_one_party_gets_half_and_a_newcomer_need_not_wait():
 
 
 async def test_parties_take_turns_however_long_their_queues():
-    line, served = Line(1, "things"), []
+    line, served = FairSemaphore(1, "things"), []
 
     async def visit(party):
         with await line.join(party):
@@ -39,7 +39,7 @@ async def test_parties_take_turns_however_long_their_queues():
 
 async def test_a_full_queue_refuses_its_own_party_and_a_long_wait_ends(monkeypatch):
     monkeypatch.setattr(limits, "TURN_SECONDS", 0.05)
-    line = Line(1, "things", most_waiting=4)
+    line = FairSemaphore(1, "things", most_waiting=4)
     line.take("holder")
     flood = [await queued(line, "flood") for _ in range(2)]
 
@@ -51,7 +51,7 @@ async def test_a_full_queue_refuses_its_own_party_and_a_long_wait_ends(monkeypat
 
 
 async def test_one_that_gives_up_lets_by_those_who_only_waited_for_it():
-    line = Line(10, "things")
+    line = FairSemaphore(10, "things")
     line.take("holder", 6)
     large, small = await queued(line, "a", 5), await queued(line, "a", 1)
 
@@ -62,7 +62,7 @@ async def test_one_that_gives_up_lets_by_those_who_only_waited_for_it():
 
 @pytest.mark.parametrize("seed", range(5))
 async def test_no_place_is_lost_or_given_twice_whoever_gives_up(seed):
-    random, line, held = Random(seed), Line(20, "things"), Counter()
+    random, line, held = Random(seed), FairSemaphore(20, "things"), Counter()
 
     async def visit(party, amount):
         with await line.wait(party, amount):

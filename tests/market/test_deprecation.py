@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from piecework_schemas.equivalence import difference
-from piecework_schemas.fields import FieldProposal
+from piecework_schemas.fields import FieldProposal, difference
 from tests.harness import capability, eventually, manifest, ok
 from tests.harness.refusals import refusal
 

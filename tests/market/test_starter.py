@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from piecework.server.market.starter import starter_fields
-from piecework_schemas.field_schemas import FieldSchema
+from piecework.rules.starter import starter_fields
+from piecework_schemas.validation import FieldSchema
 
 PROMISED = {
     *("text", "word_count", "summary", "product_title", "message", "reply", "stage"),

@@ -6,9 +6,9 @@ from datetime import UTC, datetime, timedelta
 import asyncpg
 import pytest
 
-from piecework.server.market.contracts import Contract
-from piecework.server.market.keyring import digest
-from piecework.server.market.starter import starter_fields
+from piecework.rules.starter import starter_fields
+from piecework.server.accounts.authentication import digest
+from piecework.server.catalog.contracts import Contract
 from piecework_schemas import wire
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.names import new_id

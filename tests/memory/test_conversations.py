@@ -24,7 +24,7 @@ async def test_state_is_per_customer_name_and_listing(deployment, market, seller
     bob, other_process = await market.account("bob", credit="1.00"), await deployment.start()
     assert await turn(customer) == ("acme/agent", 1)
     await rival.sell(counting, price="0.001")
-    await other_process.inner.mirror.refresh()
+    await other_process.inner.cache.refresh()
     cheapest = {"prefer": "cost", "trials": False}
 
     assert await turn(customer.at(other_process), **cheapest) == ("acme/agent", 2)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
-from piecework.server.store.tables.tasks import experiences
+from piecework.server.db.tables.tasks import experiences
 from piecework_schemas import limits
 from tests.harness.endpoints import ok
 from tests.harness.files import LaterClock, granted
@@ -184,5 +184,5 @@ async def test_the_planner_recalls_only_this_customers_goals_that_were_met(
 
     met = "Count the words in my essay => text.count_words"
     assert await kept(customer) == {(None, "goal", met)}
-    alice = await market.inner.keyring.authenticate(customer.key)
+    alice = await market.inner.authenticator.authenticate(customer.key)
     assert await market.inner.notes.like_goals(alice.account_id, "counting words", 3) == [met]

@@ -8,7 +8,7 @@ import pytest
 from a2a.utils.errors import A2AError
 
 from piecework import Agent, Context
-from piecework.server.tasks.memory.turns import _key
+from piecework.server.memory.turns import _key
 from tests.cli.terminal import says
 from tests.harness import FAST_TIMERS, eventually, ok, problem
 from tests.harness.browsers import reading

@@ -4,7 +4,7 @@ import asyncpg
 import pytest
 from yarl import URL
 
-from piecework.server.tasks.memory import vectors
+from piecework.server.memory import embeddings
 from tests.harness.memory import Rememberer
 from tests.harness.models import error
 from tests.harness.waiting import eventually
@@ -25,7 +25,7 @@ def by_subject(dimensions):
 
 @pytest.fixture(autouse=True)
 def quick_polling(monkeypatch):
-    monkeypatch.setattr(vectors, "_POLL_SECONDS", 0.05)
+    monkeypatch.setattr(embeddings, "_POLL_SECONDS", 0.05)
 
 
 async def remembering(market, *notes):

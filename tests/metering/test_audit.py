@@ -5,8 +5,8 @@ import asyncio
 import asyncpg
 import pytest
 
-from piecework.server.store.database import reachable
-from piecework.server.tasks.books import TASK_RULES
+from piecework.server.db.database import reachable
+from piecework.server.tasks.audit import TASK_RULES
 from piecework_metering.audit import audit
 from tests.harness import OPERATOR_KEY, failure, ok, problem
 from tests.harness.servers import PIECEWORK, clean_environment

@@ -9,24 +9,24 @@ import asyncpg
 import pytest
 from sqlalchemy import insert, select
 
-from piecework.server.store.database import reachable
+from piecework.server.db.database import reachable
 from piecework_metering import ledger
 from piecework_metering.audit import audit
-from piecework_metering.compensation import compensate
-from piecework_metering.payouts import opening, sending, transfers
-from piecework_metering.refunds.reversals import Reversal, refund
+from piecework_metering.payouts import booking, sending, transfers
+from piecework_metering.refunds import ChargeRefund, refund
 from piecework_metering.subscriptions import lifecycle
-from piecework_metering.subscriptions.periods import Terms
+from piecework_metering.subscriptions.periods import PeriodTerms
 from piecework_metering.subscriptions.tables import plans, subscriptions
-from piecework_metering.topups import records, settling
-from piecework_metering.topups.payments import Movement, Payment, Refund
+from piecework_metering.topups import records, settlement
+from piecework_metering.topups.records import Movement, Payment, PaymentRefund
+from piecework_metering.wallet_credit import compensate
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, InsufficientFunds
 from tests.metering.ledger_model import Hold, Model, Sale
 
 OWNERS = ["a", "b", "c"]
 CENT = 10_000
-PAYOUTS = opening.Terms(wait_days=0, minimum=CENT, coin=CENT)
+PAYOUTS = booking.PayoutTerms(wait_days=0, minimum=CENT, coin=CENT)
 ROWS = "ARRAY(SELECT json_populate_recordset(NULL::{}, ${}))"
 PLACE = "SELECT place_holds({}, {}, {})".format(
     *map(ROWS.format, ("holds", "budgets", "reservations"), "123")
@@ -87,15 +87,15 @@ class Workload:
         moves = [Movement(f"{id}{kind}", kind, disputed) for kind in kinds]
         del moves[self.random.randint(0, 4) :]
         views = [
-            {"refunds": (Refund(id, CENT, "pending"),), "movements": tuple(moves[:1])},
-            {"refunds": (Refund(id, CENT, status),), "movements": tuple(moves)},
+            {"refunds": (PaymentRefund(id, CENT, "pending"),), "movements": tuple(moves[:1])},
+            {"refunds": (PaymentRefund(id, CENT, status),), "movements": tuple(moves)},
         ]
         facts = {"amount": amount, "currency": "USD", "livemode": False, "id": id}
-        record = records.Record(owner_id=owner, session_id=id, created_at=self.now, **facts)
+        record = records.TopUpRecord(owner_id=owner, session_id=id, created_at=self.now, **facts)
         async with self.database.transaction() as connection:
             await records.add(connection, record)
             for view in self.random.sample(views * 2, 4):
-                await settling.settle(
+                await settlement.settle(
                     connection, id, Payment(status="paid", **facts, **view), self.now
                 )
         is_lost = len(moves) in (2, 3)
@@ -187,7 +187,7 @@ class Workload:
             return
         sale = self.model.sales[id := self.random.choice(ids)]
         amount = max(1, self.amount(left := sale.total - sale.refunded))
-        asked = Reversal(
+        asked = ChargeRefund(
             id=self.new_id(),
             digest="",
             payer_id=sale.payer,
@@ -205,7 +205,7 @@ class Workload:
         """The first month; a renewal once one is due; and until then, a day off."""
         owner = self.random.choice(OWNERS)
         before, price = self.subscribed.get(owner), 31 * CENT + 7
-        can_pay, terms = self.model.available(owner) >= price, Terms(1500, {})
+        can_pay, terms = self.model.available(owner) >= price, PeriodTerms(1500, {})
         with refused(InsufficientFunds, not before and not can_pay):
             async with self.database.transaction() as connection:
                 if not before:
@@ -238,7 +238,7 @@ class Workload:
         for minutes in range(60, -1, -5):
             away = await lifecycle.locked(connection, subscription.owner_id, subscription.id)
             seen_at = ends - timedelta(minutes=minutes)
-            await lifecycle.note_presence(connection, away, seen_at, is_away=True)
+            await lifecycle.record_availability(connection, away, seen_at, is_away=True)
         sale, days = self.model.sales[subscription.period_id], (ends - starts).days
         sale.refunded = sale.total - sale.total * (days - 1) // days
 
@@ -247,7 +247,7 @@ class Workload:
         cents = max(0, self.model.earnings(owner)) // CENT
         back = min(cents, self.amount(cents))
         async with self.database.transaction() as connection:
-            payout = await opening.open_payout(connection, owner, "acct", PAYOUTS, self.now)
+            payout = await booking.open_payout(connection, owner, "acct", PAYOUTS, self.now)
             if not cents:
                 assert payout == "below_minimum"
             elif back == cents:

@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
-from piecework.server.models import Models
+from piecework.server.llm import Models
 from piecework.server.settings import Settings
-from piecework_adapters.models import BadAnswer, ModelUnavailable
+from piecework_adapters.llm.interfaces import BadAnswer, ModelUnavailable
 from piecework_schemas.errors import InvalidRequest
 from tests.harness.models import MODEL_KEY, completion, error, format_faults, in_turn
 from tests.harness.servers import free_port
@@ -123,7 +123,7 @@ async def test_settings_that_cannot_work_are_refused_at_the_start(start, tmp_pat
         await start(model="small")
     with pytest.raises(InvalidRequest, match=r"tokenizer\.json.*PIECEWORK_EMBEDDING_FOLDER"):
         await start(embedding_model="local", embedding_folder=str(tmp_path))
-    monkeypatch.delitem(sys.modules, "piecework_adapters.local_embeddings")
+    monkeypatch.delitem(sys.modules, "piecework_adapters.llm.local_embeddings")
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(InvalidRequest, match='needs the extra "embeddings"'):
         await start(embedding_model="local")

@@ -105,7 +105,7 @@ async def test_a_period_that_has_begun_keeps_its_bounds(deployment, zone):
 
     for each in (zone, "Asia/Kathmandu", zone):
         await move(customer, each)
-        await other.inner.mirror.refresh()
+        await other.inner.cache.refresh()
         for key, server in product(keys, (market, other)):
             assert problem(await key.at(server).order()) == (402, "budget_exceeded")
         assert [await standing(customer, key) for key in keys] == before

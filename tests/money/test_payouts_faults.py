@@ -8,8 +8,8 @@ from itertools import count, product
 import httpx
 import pytest
 
-from piecework.server.billing import payout_runs, payouts
-from piecework.server.market.keyring import OPERATOR
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.billing.payouts import operations, runs
 from piecework_metering.payouts import records, sending, transfers
 from piecework_schemas.payouts import RunRequest
 from tests.cli.terminal import says
@@ -29,7 +29,7 @@ PAUSE = 301
 @pytest.fixture(autouse=True)
 def no_timer(monkeypatch):
     """These tests say when a pending payout is followed up."""
-    monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", DAY)
+    monkeypatch.setattr(operations, "FOLLOW_UP_SECONDS", DAY)
 
 
 stripe = paying.stripe
@@ -123,7 +123,7 @@ async def test_a_process_is_killed_while_stripe_makes_its_transfer(
     await eventually(lambda: stripe.connect.transfers)
     stripe.forget_keys()
     town.clock.seconds += 30 * DAY
-    monkeypatch.setattr(payouts, "FOLLOW_UP_SECONDS", 0.05)
+    monkeypatch.setattr(operations, "FOLLOW_UP_SECONDS", 0.05)
     await deployment.start(town.clock, **stripe.settings)
 
     async def is_settled():
@@ -171,7 +171,7 @@ async def test_only_what_stripe_confirmed_is_called_sent(town, stripe):
 
 async def test_a_payout_that_a_run_had_no_time_for_is_not_called_sent(town, monkeypatch):
     acme = await town.due()
-    monkeypatch.setattr(payout_runs, "SENDING_SECONDS", 0)
+    monkeypatch.setattr(runs, "SENDING_SECONDS", 0)
 
     run = await town.run()
 

@@ -7,8 +7,8 @@ import click
 import pytest
 
 from piecework.cli import terminal
-from piecework.server.billing import payouts
-from piecework_metering.payouts.schedule import period_at
+from piecework.server.billing.payouts import operations
+from piecework_metering.payouts.sending import period_at
 from tests.cli.terminal import data, says
 from tests.harness import eventually
 from tests.harness.browsers import reading
@@ -212,7 +212,7 @@ async def test_a_reversed_payout_comes_back_once(deployment, town, stripe):
 async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
     deployment, stripe, caplog, monkeypatch
 ):
-    monkeypatch.setattr(payouts, "SCHEDULE_SECONDS", DAY)
+    monkeypatch.setattr(operations, "SCHEDULE_SECONDS", DAY)
     town = await Town.found(deployment, stripe.clock, stripe)
     await town.change_settings(payout_schedule="daily", payout_wait_days=0)
     markets = [await deployment.start(town.clock, **stripe.settings) for _ in range(2)]
@@ -240,7 +240,7 @@ async def test_the_schedule_runs_once_a_period_on_any_number_of_processes(
 
     await town.earn(large)
     town.clock.seconds += DAY
-    monkeypatch.setattr(payouts, "SCHEDULE_SECONDS", 0.05)
+    monkeypatch.setattr(operations, "SCHEDULE_SECONDS", 0.05)
     await deployment.start(town.clock, **stripe.settings)
     await eventually(lambda: len(town.sent_to(large)) == 3)
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from piecework.server.market import held_prices
+from piecework.server.catalog import price_changes
 from tests.harness import capability, eventually, manifest, ok, problem
 from tests.harness.clocks import SetClock
 from tests.harness.webhooks import listen
@@ -88,7 +88,7 @@ async def test_a_developer_can_have_a_take_rate_of_their_own(market, seller, cus
 
 
 async def test_a_price_rise_is_announced_and_waits_its_notice(deployment, monkeypatch):
-    monkeypatch.setattr(held_prices, "_VERSIONS_AT_ONCE", 2)
+    monkeypatch.setattr(price_changes, "_VERSIONS_AT_ONCE", 2)
     clock = SetClock(start := datetime(2027, 3, 1, tzinfo=UTC))
     market = await deployment.start(clock, quote_seconds=3 * 86_400)
     seller, bystander = await market.account("acme"), await market.account("bob")

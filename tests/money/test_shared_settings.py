@@ -29,7 +29,7 @@ async def trading(market):
 
     async def earned_at(server):
         before = Decimal((await seller.balance())["earnings"])
-        await server.inner.mirror.refresh()
+        await server.inner.cache.refresh()
         await customer.at(server).task()
         return str(round(Decimal((await seller.balance())["earnings"]) - before, 2))
 
@@ -115,7 +115,7 @@ async def test_every_server_accepts_only_the_newest_operator_key(deployment, mar
 
     restarted = await deployment.start(operator_key=new_key)
 
-    await market.inner.mirror.refresh()
+    await market.inner.cache.refresh()
     for server in (market, restarted):
         refusal(await server.operator.get("/v1/settings"), 401)
         [decision] = (await Party(server, "operator", new_key).read("/v1/decisions"))["items"]

@@ -10,7 +10,7 @@ from random import Random
 import asyncpg
 import pytest
 
-from piecework.server.tasks.books import audit_books
+from piecework.server.tasks.audit import audit_books
 from piecework_metering import ledger
 from piecework_metering.audit import audit
 from piecework_metering.statements import sums

@@ -5,7 +5,7 @@ import re
 
 from pypdf import PdfReader
 
-from piecework.server.billing import book_lines
+from piecework.server.billing.statements import queries
 from piecework_schemas import limits
 from tests.cli.terminal import data, run, says
 from tests.harness.statements import Shop, csv_rows
@@ -30,7 +30,7 @@ async def grant(shop, reasons):
 
 
 async def test_the_csv_has_every_line_and_its_cells_stay_text(deployment, monkeypatch):
-    monkeypatch.setattr(book_lines, "_LINES_AT_ONCE", 3)
+    monkeypatch.setattr(queries, "_LINES_AT_ONCE", 3)
     shop = await Shop.open(deployment, "2027-07-10T00:00Z", "Asia/Tokyo")
     await grant(shop, AS_CELLS)
     key = await shop.customer.new_key(name="=1+1")

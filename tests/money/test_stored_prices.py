@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
-from piecework.server.market.starter import starter_fields
-from piecework_routing.observations import Observation
-from piecework_routing.profiles import Profile
+from piecework.rules.starter import starter_fields
+from piecework_routing.reputation.observations import Observation
+from piecework_routing.reputation.profiles import Profile
 from piecework_schemas import wire
 from tests.harness import Party, capability, manifest, ok, problem
 from tests.harness.servers import Deployment

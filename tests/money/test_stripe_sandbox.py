@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from piecework.cli.money import sandbox_steps
+from piecework.cli.billing import stripe_check_steps
 from tests.cli.terminal import piecework
 from tests.harness import eventually
 from tests.harness.stripe import paying
@@ -19,7 +19,7 @@ stripe = paying.stripe
 
 @pytest.fixture(autouse=True)
 def _quick_polls(monkeypatch):
-    monkeypatch.setattr(sandbox_steps, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(stripe_check_steps, "POLL_SECONDS", 0.02)
 
 
 async def check(stripe, options, exits, key=KEY, **variables):

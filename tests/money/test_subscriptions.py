@@ -48,7 +48,7 @@ async def year(deployment):
     year.plan = await plan_of(year.seller, "2.80", calls=4)
     subscription = await year.customer.send("/v1/subscriptions", {"plan": year.plan})
     year.path = f"/v1/subscriptions/{subscription['id']}"
-    await year.markets[1].inner.mirror.refresh()
+    await year.markets[1].inner.cache.refresh()
     return year
 
 
@@ -67,7 +67,7 @@ async def test_only_verified_calls_use_the_allowance(deployment):
 
     dearer = price | {"per_tool_call": "0.002"}
     await seller.sell(ok(2, word_count=3), version="2", price=dearer, max_tool_calls=5)
-    await other.inner.mirror.refresh()
+    await other.inner.cache.refresh()
     tasks = await asyncio.gather(*(customer.at(m).task() for m in (market, other) * 3))
 
     assert Counter((t["charge"]["total"], t["steps"][0]["waived"]) for t in tasks) == {
@@ -202,7 +202,7 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
         return [await refunded_by(minutes=n, **since) for n in range(0, minutes + 1, 4)][-1]
 
     await year.seller.send("/v1/agents/acme/agent/pause")
-    await year.markets[1].inner.mirror.refresh()
+    await year.markets[1].inner.cache.refresh()
     assert await refunded_after_watching(56, hours=2) == "0.000000"
     # In the hours between, the marketplace was down and saw nothing.
     assert await refunded_after_watching(0, hours=20) == "0.000000"
@@ -211,11 +211,11 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     assert (await year.seller.balance())["earnings"] == "2.125000"
 
     await year.seller.send("/v1/agents/acme/agent/resume")
-    await year.markets[1].inner.mirror.refresh()
+    await year.markets[1].inner.cache.refresh()
     assert await refunded_by(days=10) == "0.300000"
     offline = {"name": "agent", "version": "2", "description": "D.", "capabilities": [capability()]}
     await year.seller.send("/v1/agents", offline)
-    await year.markets[1].inner.mirror.refresh()
+    await year.markets[1].inner.cache.refresh()
     await refunded_after_watching(64, days=26)
     await year.seller.delete(f"/v1/plans/{year.plan}")
     ended = await year.at(START + timedelta(days=40))

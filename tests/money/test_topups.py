@@ -6,8 +6,8 @@ import logging
 
 import pytest
 
-from piecework_metering.stripe_link.events import read_event
-from piecework_metering.topups import inbox
+from piecework_metering.stripe import events
+from piecework_metering.stripe.events import read_event
 from piecework_schemas.errors import Conflict
 from tests.cli.terminal import data, says
 from tests.harness import ok
@@ -182,7 +182,7 @@ async def test_stripes_repeat_takes_up_an_event_that_a_dead_process_left(stripe,
     stripe.cards.pay(await open_topup(payer))
     (event,) = stripe.outbox
     async with payer.market.inner.database.connection() as connection:
-        await inbox.store(connection, read_event(json.dumps(event).encode()), stripe.clock.now())
+        await events.store(connection, read_event(json.dumps(event).encode()), stripe.clock.now())
 
     await stripe.deliver(payer.market)
 

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from piecework_metering import ledger
-from piecework_metering.ledger import CARDS, COSTS, PAID_OUT, Entry
+from piecework_metering.ledger import CARDS, COSTS, PAID_OUT, LedgerEntry
 from piecework_schemas import limits
 from tests.harness import failure, ok
 from tests.harness.statements import Shop, added, every, move, statement
@@ -111,7 +111,7 @@ async def test_the_report_has_liabilities_as_they_were_and_adds_up_with_any_kind
     async def post(moment, kind, source, target, micros):
         shop.clock.set(moment)
         async with shop.market.inner.database.transaction() as connection:
-            entry = Entry(kind, moment, source, target, micros)
+            entry = LedgerEntry(kind, moment, source, target, micros)
             await ledger.post(connection, [entry], shop.clock.now(), may_overdraw=True)
 
     await shop.buy("2027-07-01T00:00Z")

@@ -20,11 +20,12 @@ import msgspec
 
 import piecework
 import piecework.kit
-from piecework.cli.exits import Exit
+from piecework.cli.exit_codes import ExitCode
 from piecework.cli.main import main
-from piecework.sdk.task_exchanges import TaskOptions
-from piecework.server.api import app, reference
+from piecework.sdk.client.requests import TaskOptions
+from piecework.server import app
 from piecework.server.bus.subjects import Address
+from piecework.server.http import openapi
 from piecework.server.settings import Settings
 from piecework_schemas import errors, messages
 from piecework_schemas.manifests import Manifest
@@ -147,7 +148,7 @@ def _is_ours(thing):
 
 def command_line(shown):
     yield from _command("piecework", main, shown)
-    yield from (f"exit code {code.value} is {code.name.lower()}" for code in Exit)
+    yield from (f"exit code {code.value} is {code.name.lower()}" for code in ExitCode)
     fields = msgspec.structs.fields(Settings)
     yield f"settings require: {', '.join(field.name for field in fields if field.required)}"
     yield from (f"setting PIECEWORK_{field.name.upper()}" for field in fields)
@@ -177,7 +178,7 @@ def _command(path, command, shown):
 
 def http(shown):
     """Every route of the API reference, and the bodies of those that the manual's pages name."""
-    document = json.loads(reference.openapi_document(app.all_routes().routes))
+    document = json.loads(openapi.openapi_document(app.all_routes().routes))
     shapes = _Shapes(document["components"]["schemas"], shown)
     for path, operations in document["paths"].items():
         for method, operation in operations.items():

@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from piecework_routing.outlooks import Outlooks
-from piecework_routing.profiles import Observation, Profiles, Rating
-from piecework_routing.router import Capacity, Router, Wishes
+from piecework_routing.ranking.estimates import EstimateCache
+from piecework_routing.ranking.router import Capacity, Router, RoutingConstraints
+from piecework_routing.reputation.profiles import Observation, Profiles, Rating
 
 
 class Desk:
@@ -39,26 +39,28 @@ class Desk:
     def rate(self, offer, stars, customer="ann"):
         self.profiles.observe(Rating(**self._about(offer, customer), stars=stars, at=self.now))
 
-    def rank(self, offers, *, customer="ann", busy=(), absent=(), **wishes):
+    def rank(self, offers, *, customer="ann", busy=(), absent=(), **constraints):
         room = dict.fromkeys(busy, Capacity.BUSY) | dict.fromkeys(absent, Capacity.ABSENT)
-        wishes = Wishes(customer_id=customer, **wishes)
-        return self.router.rank(offers, wishes, lambda one: room.get(one, Capacity.FREE), self.now)
+        constraints = RoutingConstraints(customer_id=customer, **constraints)
+        return self.router.rank(
+            offers, constraints, lambda one: room.get(one, Capacity.FREE), self.now
+        )
 
-    def order(self, offers, **wishes):
-        return [entry.offer for entry in self.rank(offers, trials=False, **wishes).ranked]
+    def order(self, offers, **constraints):
+        return [entry.offer for entry in self.rank(offers, trials=False, **constraints).ranked]
 
-    def serve(self, behaviours, calls, *, customer="ann", **wishes):
+    def serve(self, behaviours, calls, *, customer="ann", **constraints):
         """Route so many calls among offers that behave as given, and list who got each."""
         chosen = []
         for _ in range(calls):
-            chosen.append(self.rank(behaviours, customer=customer, **wishes).ranked[0].offer)
+            chosen.append(self.rank(behaviours, customer=customer, **constraints).ranked[0].offer)
             self.see(chosen[-1], customer=customer, **behaviours[chosen[-1]])
         return chosen
 
-    def estimate(self, offer, customer="stranger", **wishes):
+    def estimate(self, offer, customer="stranger", **constraints):
         return (
-            Outlooks(self.router.profiles)
-            .of(offer, Wishes(customer_id=customer, **wishes))
+            EstimateCache(self.router.profiles)
+            .of(offer, RoutingConstraints(customer_id=customer, **constraints))
             .estimate
         )
 

@@ -3,7 +3,7 @@ from math import isfinite
 import pytest
 
 from benchmarks.offers import make_offer
-from piecework_schemas.preferences import Weights
+from piecework_schemas.requests import Weights
 
 CHEAP, DEAR = make_offer("cheap", 10_000), make_offer("dear", 30_000)
 BOTH = [CHEAP, DEAR]
@@ -93,7 +93,7 @@ def test_no_samples_and_a_price_of_zero_give_a_finite_score(desk):
 
 
 @pytest.mark.parametrize(
-    ("wishes", "reason"),
+    ("constraints", "reason"),
     [
         ({"max_price": 29_999}, "above_max_price"),
         ({"deny": ("dear",)}, "denied"),
@@ -105,11 +105,11 @@ def test_no_samples_and_a_price_of_zero_give_a_finite_score(desk):
         ({"absent": [DEAR]}, "absent"),
     ],
 )
-def test_a_hard_limit_leaves_an_offer_out(desk, wishes, reason):
+def test_a_hard_limit_leaves_an_offer_out(desk, constraints, reason):
     desk.establish(CHEAP)
     desk.establish(DEAR, seconds=3, score=6)
 
-    ranking = desk.rank(BOTH, **wishes)
+    ranking = desk.rank(BOTH, **constraints)
 
     assert [entry.offer for entry in ranking.ranked] == [CHEAP]
     assert reasons(ranking) == {"dear": reason}

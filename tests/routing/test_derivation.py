@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 
 from benchmarks.offers import make_index, make_offer
-from piecework_routing.derivation import derive
-from piecework_routing.estimates import Estimate
+from piecework_routing.derivation.derive import derive
+from piecework_routing.ranking.estimates import Estimate
 from piecework_schemas import limits
 from piecework_schemas.errors import NoPlan, PriceAboveCap
 

@@ -7,10 +7,10 @@ from random import Random
 import pytest
 
 from benchmarks.offers import make_index, make_offer
-from piecework_routing.derivation import derive
-from piecework_routing.estimates import Estimate, penalty, weights_of
+from piecework_routing.derivation.derive import derive
+from piecework_routing.ranking.estimates import Estimate, penalty, weights_of
 from piecework_schemas.errors import NoPlan, PriceAboveCap
-from piecework_schemas.preferences import Weights
+from piecework_schemas.requests import Weights
 
 FIELDS = list("abcdefg")
 HAVE = frozenset("ab")

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.offers import make_index, make_offer
 from benchmarks.planner_learning import World
-from piecework_routing.estimates import Estimate
-from piecework_routing.experience import Experience, StepResult, Trace
+from piecework_routing.derivation.experience import DerivationTrace, Experience, StepResult
+from piecework_routing.ranking.estimates import Estimate
 
 CHEAP = make_offer("cheap", 10_000, id="read", inputs=("html",), outputs=("text",))
 DEAR = make_offer("dear", 20_000, id="read", inputs=("html",), outputs=("text",))
@@ -29,7 +29,7 @@ class Planner:
 
     def finish(self, reader, *writes):
         results = {0: [StepResult(reader, True)], 1: [StepResult("writer", one) for one in writes]}
-        self.experience.record(stored(self.trace, Trace), results, self.now)
+        self.experience.record(stored(self.trace, DerivationTrace), results, self.now)
         self.experience = stored(self.experience, Experience)
 
     @staticmethod

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from benchmarks.offers import make_offer
-from piecework_routing.profiles import Observation, Profile, Rating
+from piecework_routing.reputation.profiles import Observation, Profile, Rating
 
 OFFER = make_offer("acme", ceiling=50_000)
 

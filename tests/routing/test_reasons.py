@@ -4,12 +4,10 @@ import msgspec
 import pytest
 
 from benchmarks.offers import make_offer
-from piecework_routing.rankings import Summary
-from piecework_routing.reasons import verdicts
-from piecework_routing.scores import scores
-from piecework_routing.standings import standing
+from piecework_routing.ranking.explanations import scores, standing, verdicts
+from piecework_routing.ranking.results import RankingSummary
 from piecework_schemas.money import Money
-from piecework_schemas.preferences import Weights
+from piecework_schemas.requests import Weights
 
 CHEAP, FAST = make_offer("cheap", 10_000), make_offer("fast", 30_000)
 
@@ -22,7 +20,7 @@ def desk(desk):
 
 
 def worded(ranking):
-    summary = msgspec.json.decode(msgspec.json.encode(ranking.summary()), type=Summary)
+    summary = msgspec.json.decode(msgspec.json.encode(ranking.summary()), type=RankingSummary)
     return [(one.agent, one.rank, one.reason) for one in verdicts(summary)]
 
 

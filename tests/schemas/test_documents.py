@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from piecework_schemas import limits, wire
-from piecework_schemas.documents import read_document, syntax_of
+from piecework_schemas.documents.reader import read_document, syntax_of
 from piecework_schemas.errors import InvalidManifest, TooLarge
 from piecework_schemas.fields import FieldProposal
 from piecework_schemas.manifests import Manifest

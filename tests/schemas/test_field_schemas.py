@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from piecework_schemas import limits
-from piecework_schemas.field_schemas import FieldSchema
+from piecework_schemas.validation import FieldSchema
 
 PEOPLE = {
     "type": "array",

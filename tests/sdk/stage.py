@@ -10,12 +10,11 @@ import nats
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from piecework.sdk.nats_login import login_options
+from piecework.sdk.agent.nats_connection import login_options
 from piecework.server.bus.authority import Authority
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats import account_seed, launch_nats
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats, nats_program
 from piecework_schemas import wire
 from piecework_schemas.listings import Listing
 from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Credentials, Hired

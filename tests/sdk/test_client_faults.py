@@ -19,7 +19,7 @@ from piecework import (
     Unauthenticated,
     Unreachable,
 )
-from piecework.sdk import exchanges
+from piecework.sdk.client import transport
 from piecework_schemas import limits, wire
 from piecework_schemas.manifests import Manifest
 from tests.harness import manifest
@@ -83,9 +83,9 @@ async def test_a_bad_call_is_refused_before_anything_is_sent(call, input, option
 
 
 def test_retries_end_and_the_error_gives_the_key_to_resume_with(caplog):
-    request = exchanges.Request("POST", "/v1/tasks", idempotency_key="order-17")
+    request = transport.Request("POST", "/v1/tasks", idempotency_key="order-17")
     broken = httpx.ReadError("reset", request=httpx.Request("POST", URL))
-    exchange = exchanges.send(request)
+    exchange = transport.send(request)
     next(exchange)
     with pytest.raises(Unreachable, match="idempotency key order-17"):
         [exchange.send(broken) for _ in range(100)]
@@ -104,7 +104,7 @@ def test_a_cancellation_is_repeated():
 
 
 def test_any_request_is_repeated_after_a_429_and_no_sooner_than_told():
-    exchange = exchanges.send(request := exchanges.Request("POST", "/v1/quotes"))
+    exchange = transport.send(request := transport.Request("POST", "/v1/quotes"))
     next(exchange)
     assert 2 <= exchange.send(problem(429, "rate_limited", **{"Retry-After": "2"})) <= 3
     assert next(exchange) is request

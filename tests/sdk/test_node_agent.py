@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
 from tests.harness import FAST_TIMERS, eventually
 from tests.harness.instances import is_available
 from tests.harness.metrics import scrape

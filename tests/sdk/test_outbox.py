@@ -1,7 +1,6 @@
 """The bounds on what an instance repeats and remembers, under a clock that the test moves."""
 
-from piecework.sdk.outbox import Attempt, Outbox, StepKey
-from piecework.sdk.recent import Recent
+from piecework.sdk.agent.outbox import Outbox, PendingAttempt, StepKey, TtlCache
 
 STEP = StepKey("step_1", "order.place")
 
@@ -20,7 +19,7 @@ async def test_repeats_back_off_and_end_a_minute_past_the_deadline():
         sent_at.append(clock.now)
 
     outbox = Outbox(send, clock)
-    await outbox.deliver([Attempt("a", STEP, "reply", ends_at=10)], b"{}")
+    await outbox.deliver([PendingAttempt("a", STEP, "reply", ends_at=10)], b"{}")
     for second in range(200):
         clock.now = second
         await outbox.repeat_due()
@@ -30,7 +29,7 @@ async def test_repeats_back_off_and_end_a_minute_past_the_deadline():
 
 def test_recent_things_are_bounded_in_age_and_size():
     clock = Clock()
-    recent = Recent(keep_seconds=10, most_bytes=25_000, clock=clock)
+    recent = TtlCache(keep_seconds=10, most_bytes=25_000, clock=clock)
     for key in "abc":
         recent.put(key, b"x" * 10_000)
     assert [key for key in "abc" if recent.get(key)] == ["b", "c"]

@@ -14,7 +14,7 @@ from piecework import (
     TaskRequest,
     Unauthenticated,
 )
-from piecework.sdk import listing_watch
+from piecework.sdk.agent import instance
 from tests.harness import FAST_TIMERS, eventually
 
 TEXT = {"text": "one two three"}
@@ -92,7 +92,7 @@ async def test_a_call_outlasts_its_credentials_and_a_crash_of_the_server(deploym
 
 
 async def test_revoking_its_key_ends_an_agent(seller, monkeypatch):
-    monkeypatch.setattr(listing_watch, "_PAUSE_SECONDS", 0.05)
+    monkeypatch.setattr(instance, "_PAUSE_SECONDS", 0.05)
     keyed = await seller.new_key()
     served = asyncio.create_task(Counter().agent.serve(seller.market.url, keyed.key))
     await eventually(lambda: is_available(seller))

@@ -4,14 +4,14 @@ from random import Random
 
 import pytest
 
-from piecework.server.market.search import planes
-from piecework.server.market.search.bitmaps import Postings, bitmap, slots_in
-from piecework.server.market.search.terms import terms_asked
+from piecework.server.search import bitmaps
+from piecework.server.search.bitmaps import Postings, bitmap, slots_in
+from piecework.server.search.text import query_terms
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_planes_agree_with_a_list(seed):
-    random, column = Random(seed), planes.Column(6)
+    random, column = Random(seed), bitmaps.Column(6)
     values = [0] * 200
     for _ in range(300):
         slot = random.randrange(200)
@@ -19,16 +19,18 @@ def test_planes_agree_with_a_list(seed):
     sliced = column.planes()
     for _ in range(4):
         raised, amount = random.sample(range(200), 80), random.randrange(200)
-        planes.add(sliced, bitmap(raised), amount)
+        bitmaps.add(sliced, bitmap(raised), amount)
         values = [value + amount * (slot in raised) for slot, value in enumerate(values)]
     slots = random.sample(range(200), random.randint(1, 200))
     members, bound, count = bitmap(slots), random.randrange(1200), random.randint(1, 60)
     last = sorted((values[slot] for slot in slots), reverse=True)[:count][-1]
 
-    assert planes.numbers(sliced, members) == {slot: values[slot] for slot in slots}
-    assert planes.greatest(sliced, members) == max(values[slot] for slot in slots)
-    assert planes.below(sliced, members, bound) == bitmap([s for s in slots if values[s] < bound])
-    assert planes.highest(sliced, members, count) == bitmap([s for s in slots if values[s] >= last])
+    assert bitmaps.numbers(sliced, members) == {slot: values[slot] for slot in slots}
+    assert bitmaps.greatest(sliced, members) == max(values[slot] for slot in slots)
+    assert bitmaps.below(sliced, members, bound) == bitmap([s for s in slots if values[s] < bound])
+    assert bitmaps.highest(sliced, members, count) == bitmap(
+        [s for s in slots if values[s] >= last]
+    )
 
 
 def test_postings_agree_with_a_set_as_they_grow_dense():
@@ -63,4 +65,4 @@ def test_postings_agree_with_a_set_as_they_grow_dense():
     ],
 )
 def test_forms_of_a_word_are_one_term(family):
-    assert len(terms_asked(family)) == 1
+    assert len(query_terms(family)) == 1

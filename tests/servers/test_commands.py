@@ -15,9 +15,9 @@ from click.testing import CliRunner
 
 from piecework import Agent
 from piecework.cli.main import main
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import nats_program
 from tests.harness import OPERATOR_KEY, Market, Party, eventually, never, ok
 from tests.harness.endpoints import endpoint_host
 from tests.harness.metrics import scrape

@@ -11,10 +11,10 @@ import pytest
 from piecework.server.backups import dumps
 from piecework.server.bus.authority import new_deployment
 from piecework.server.bus.connection import Bus
+from piecework.server.db import schema
+from piecework.server.db.database import reachable
 from piecework.server.embedded.nats import account_seed
-from piecework.server.serving import listen
-from piecework.server.store import schema
-from piecework.server.store.database import reachable
+from piecework.server.main import listen
 from piecework_schemas.errors import Conflict, InvalidRequest, TryLater
 from tests.bus.test_tls import running_nats
 from tests.cli.terminal import piecework

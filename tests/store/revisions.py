@@ -2,13 +2,13 @@
 
 from alembic import command, config
 
-from piecework.server.store.database import reachable
+from piecework.server.db.database import reachable
 
 
 async def set_up_at(url, revision):
     def migrate(connection):
         settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", "piecework.server.store:migrations")
+        settings.set_main_option("script_location", "piecework.server.db:migrations")
         command.upgrade(settings, revision)
 
     async with reachable(url) as database, database.transaction() as connection:

@@ -7,7 +7,7 @@ import pytest
 from cryptography import x509
 from sqlalchemy import text
 
-from piecework.server.store.database import reachable
+from piecework.server.db.database import reachable
 from piecework_schemas.errors import PieceworkError
 from tests.bus.test_tls import issue
 from tests.cli.terminal import piecework

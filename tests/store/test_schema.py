@@ -7,9 +7,9 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from piecework.server.store import schema, tables
-from piecework.server.store.database import reachable
-from piecework.server.tasks.books import audit_database
+from piecework.server.db import schema, tables
+from piecework.server.db.database import reachable
+from piecework.server.tasks.audit import audit_database
 from piecework_metering import ledger
 from piecework_metering import tables as books
 from piecework_schemas.errors import PieceworkError
@@ -81,7 +81,7 @@ async def test_functions_are_replaced_beside_calls_but_not_by_an_older_release(
     market, seller, customer, sql, monkeypatch
 ):
     await seller.sell(ok(word_count=3), price="0.001")
-    ours, source = ledger.routines(), "SELECT prosrc FROM pg_proc WHERE proname = 'settle'"
+    ours, source = ledger.sql_functions(), "SELECT prosrc FROM pg_proc WHERE proname = 'settle'"
 
     async def start_as(release):
         monkeypatch.setattr(schema, "release", lambda: release)

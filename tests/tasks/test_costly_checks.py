@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from piecework.server.load import checker
-from piecework_schemas import limits, value_checks
-from piecework_schemas.field_schemas import FieldSchema
+from piecework.server.admission import checker
+from piecework_schemas import limits, validation
+from piecework_schemas.validation import FieldSchema
 from tests.harness import capability, eventually, manifest, ok, problem
 
 #: Either field may check one of these, but two are past the limit.
@@ -74,7 +74,7 @@ def workers(monkeypatch):
 @pytest.fixture
 def checked_here(monkeypatch):
     """The values that the server's own process matches against a schema or searches for words."""
-    values, accepts, search = [], FieldSchema.accepts, value_checks._texts
+    values, accepts, search = [], FieldSchema.accepts, validation._texts
 
     def accepting(self, value):
         if "pattern" in self.schema:
@@ -82,9 +82,7 @@ def checked_here(monkeypatch):
         return accepts(self, value)
 
     monkeypatch.setattr(FieldSchema, "accepts", accepting)
-    monkeypatch.setattr(
-        value_checks, "_texts", lambda v, found: values.append(v) or search(v, found)
-    )
+    monkeypatch.setattr(validation, "_texts", lambda v, found: values.append(v) or search(v, found))
     return values
 
 

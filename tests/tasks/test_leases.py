@@ -2,8 +2,8 @@
 
 import asyncio
 
-from piecework.server.store.database import reachable
-from piecework.server.tasks import leases
+from piecework.server.db.database import reachable
+from piecework.server.engine import leases
 from tests.harness import eventually, never
 
 

@@ -9,11 +9,9 @@ import pytest
 
 from piecework import Agent
 from piecework.server.embedded import postgres
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.daemon import free_port
-from piecework.server.embedded.nats import account_seed, launch_nats
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.waiting import Progress
+from piecework.server.embedded.daemon import Progress, free_port
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats, nats_program
 from tests.harness import eventually, ok
 from tests.harness.endpoints import endpoint_host
 from tests.harness.servers import Deployment

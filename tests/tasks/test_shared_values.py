@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from standardwebhooks import Webhook
 
-from piecework.server.load.checker import Checker
+from piecework.server.admission.checker import Checker
 from piecework_schemas import limits
 from tests.harness import attempts, capability, eventually, failure, never, ok
 from tests.harness.instances import raw_instance

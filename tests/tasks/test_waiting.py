@@ -3,7 +3,7 @@
 import asyncio
 
 from piecework.server.bus.signals import Signals
-from piecework.server.tasks import records
+from piecework.server.tasks import queries
 from tests.harness import events, eventually, ok
 
 
@@ -27,8 +27,8 @@ async def test_waiting_reads_nothing_until_the_end_which_is_found_without_a_sign
     paths = [f"/v1/tasks/{(await customer.task(wait=0))['id']}" for _ in range(5)]
     await eventually(is_executing)
     monkeypatch.setattr(Signals, "send", lose)
-    monkeypatch.setattr(records, "revised_state_of", _noting(records.revised_state_of, reads))
-    monkeypatch.setattr(records, "changed_since", _noting(records.changed_since, polls))
+    monkeypatch.setattr(queries, "revised_state_of", _noting(queries.revised_state_of, reads))
+    monkeypatch.setattr(queries, "changed_since", _noting(queries.changed_since, polls))
 
     waits = [customer.get(path, headers={"Prefer": "wait=300"}) for path in paths * 2]
     answers = asyncio.gather(customer.get(f"{paths[0]}/events"), *waits)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from piecework.server.background import Background
+from piecework.server.jobs import BackgroundJobs
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import LogWriter
 from tests.harness import OPERATOR_KEY, eventually, failure, ok
@@ -99,7 +99,7 @@ async def test_faults_are_logged_with_ids_and_without_what_passed_through(
 
 async def test_a_chore_logs_each_new_cause_once(deployment, sql, listen):
     deployment.is_sabotaged = True
-    stream, background = listen(Settings(**SETTINGS)), Background()
+    stream, background = listen(Settings(**SETTINGS)), BackgroundJobs()
     outages = [ConnectionError(), ConnectionError()]
 
     async def chore():
@@ -117,7 +117,7 @@ async def test_a_chore_logs_each_new_cause_once(deployment, sql, listen):
 
 
 async def test_a_chore_says_when_it_works_again(listen):
-    stream, background = listen(Settings(**SETTINGS)), Background()
+    stream, background = listen(Settings(**SETTINGS)), BackgroundJobs()
     outages = [ConnectionError()]
 
     async def chore():

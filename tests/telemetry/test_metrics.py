@@ -8,8 +8,8 @@ from pathlib import Path
 import asyncpg
 import uvicorn
 
-from piecework.server import serving
-from piecework.server.telemetry.team import Seat
+from piecework.server import main
+from piecework.server.monitoring.worker_group import WorkerSlot
 from tests.harness import eventually, failure, never, ok
 from tests.harness.metrics import scrape
 
@@ -74,8 +74,8 @@ async def test_the_manual_and_the_alerts_name_the_metrics_that_exist(market):
 
 async def test_any_worker_answers_for_its_own_team(deployment, market, seller, customer):
     second, outsider = await deployment.start(), await deployment.start()
-    await market.inner.monitor.team.join(seat := Seat.first_of(2))
-    await second.inner.monitor.team.join(seat._replace(number=1))
+    await market.inner.monitor.workers.join(slot := WorkerSlot.first_of(2))
+    await second.inner.monitor.workers.join(slot._replace(number=1))
     await second.inner.bus.client.flush()
     await seller.sell(ok(word_count=3))
     for process in (market, second, second, outsider):
@@ -144,7 +144,7 @@ async def database_shut(services, deployment):
 
 async def test_a_draining_process_is_alive_and_not_ready(deployment, seller, customer, monkeypatch):
     # The server closes its port at its next tick, which is put off so that it can be asked.
-    monkeypatch.setattr(serving._Server, "on_tick", uvicorn.Server.on_tick)
+    monkeypatch.setattr(main._Server, "on_tick", uvicorn.Server.on_tick)
     leaving, release = await deployment.start(drain_seconds=30), asyncio.Event()
 
     async def held(_):

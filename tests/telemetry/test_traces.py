@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from piecework import Agent, Context
-from piecework.server.telemetry.lineage import Lineage
+from piecework.server.telemetry.context import TraceContext
 from tests.harness import FAST_TIMERS, eventually, failure, manifest, never, ok
 from tests.harness.markets import capability
 from tests.harness.metrics import scrape
@@ -72,7 +72,7 @@ def links_of(spans):
 def context_given(endpoint, number=-1):
     given = endpoint.requests[number][0]["traceparent"]
     assert given == endpoint.calls[number]["traceparent"]
-    return Lineage.parse(given)
+    return TraceContext.parse(given)
 
 
 async def order(customer, traceparent, capability="text.count_words"):
@@ -150,7 +150,7 @@ async def test_an_unsampled_trace_reaches_an_imported_agent_and_sends_no_span(
         await order(customer, f"00-{TRACE}-{CALLER}-00", "text.chat")
     await market.stop()
 
-    given = Lineage.parse(api.seen[0].headers["traceparent"])
+    given = TraceContext.parse(api.seen[0].headers["traceparent"])
     assert (given.trace_id, given.is_sampled, collector.seen) == (TRACE, False, [])
 
 
@@ -177,4 +177,4 @@ async def test_switched_off_it_passes_nothing_on(deployment):
     ],
 )
 def test_only_a_valid_traceparent_is_continued(traceparent, is_valid):
-    assert Lineage.parse(traceparent) == ((TRACE, CALLER, True) if is_valid else None)
+    assert TraceContext.parse(traceparent) == ((TRACE, CALLER, True) if is_valid else None)

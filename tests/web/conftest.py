@@ -16,7 +16,7 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 def cheap_hashes(monkeypatch):
     """A real one takes 64 MiB, and is slow on purpose."""
     hasher = partial(PasswordHasher.from_parameters, profiles.CHEAPEST)
-    monkeypatch.setattr("piecework.server.signin.passwords.PasswordHasher", hasher)
+    monkeypatch.setattr("piecework.server.accounts.passwords.PasswordHasher", hasher)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ import sys
 import pytest
 from playwright.async_api import expect
 
-from piecework.server.market.search.indexer import Indexer
+from piecework.server.search.index import Indexer
 from piecework.server.web.storefront import store
 from tests.harness import capability, manifest, ok
 

@@ -1,24 +1,36 @@
-"""A draft: the agent as it is now, then the publisher's earlier edits, then their choices."""
+"""A draft: the agent as it is now, then the publisher's earlier edits, then their choices.
+
+MERGED:
+What a person should look at in a draft.
+"""
 
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from piecework_adapters.drafting import edits, effects, reviews, selection
+from piecework_adapters.connectors.agents import ForeignAgent, Operation
+from piecework_adapters.connectors.origins import has_key_in_query
+from piecework_adapters.drafting import choices, edits, effects
+from piecework_adapters.drafting.capabilities import CapabilityResolver
 from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
-from piecework_adapters.drafting.ids import capability_id, stems_of
-from piecework_adapters.drafting.manifest_files import largest_bytes
-from piecework_adapters.drafting.origins import has_key_in_query
-from piecework_adapters.drafting.outlines import Routes, head_of, runtime_of, terms_of
-from piecework_adapters.drafting.settling import Settler
-from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.drafting.vocabulary import Vocabulary
-from piecework_adapters.drafting.words import prose
-from piecework_adapters.foreign.agents import ForeignAgent, Operation
+from piecework_adapters.drafting.context import DraftContext
+from piecework_adapters.drafting.edits import Routes, head_of, runtime_of, terms_of
+from piecework_adapters.drafting.field_names import FieldNamer, Verdict, foreign_fields
+from piecework_adapters.drafting.manifest_yaml import largest_bytes
+from piecework_adapters.drafting.names import capability_id, prose, stems_of
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, TooLarge
-from piecework_schemas.imports import Baseline, Difference, Draft, ImportRequest, Outline, Skipped
+from piecework_schemas.imports import (
+    Baseline,
+    Difference,
+    Draft,
+    ImportRequest,
+    Match,
+    Outline,
+    Skipped,
+)
 from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
@@ -33,11 +45,77 @@ _STARTS_PRIVATE = (
 )
 
 
+def field_matches(
+    operations: list[Operation], outlines: Mapping[str, Outline], vocabulary: FieldNamer
+) -> list[Match]:
+    imported = (each for each in operations if each.name in outlines)
+    return [match for each in imported for match in _matches(each, outlines[each.name], vocabulary)]
+
+
+def _matches(operation: Operation, outline: Outline, vocabulary: FieldNamer) -> Iterator[Match]:
+    for role, fields in foreign_fields(operation).items():
+        for path, foreign in fields.items():
+            if not (slot := outline.slots[role].get(path)):
+                continue
+            verdict = vocabulary.verdicts[operation.name, role, path]
+            if slot.field != verdict.field:
+                verdict = Verdict(slot.field, "chosen", None, ())
+            yield Match(
+                operation=operation.name,
+                capability=outline.id,
+                role=role,
+                name=foreign.name,
+                path=path,
+                required=slot.required,
+                **verdict._asdict(),
+            )
+
+
+def review_warnings(
+    draft: Draft, operations: list[Operation], request: ImportRequest, usual_price: Money
+) -> Iterator[str]:
+    if not (manifest := draft.manifest):
+        return
+    if doubtful := {match.name for match in draft.matches if match.suggestions}:
+        yield (
+            f"Doubtful matches were not applied, for {len(doubtful)} of the agent's names. "
+            "Take one with --accept NAME or --map NAME=FIELD, or edit the manifest."
+        )
+    if request.choices.price is None and not request.edited:
+        yield f"No price was given, so each call costs {usual_price}. Set one with --price."
+    yield from _presumed_effects(draft, manifest, operations)
+    yield from _unpriced_meters(manifest, operations)
+    if len(draft.proposed_fields) > limits.PROPOSALS_PER_ACCOUNT:
+        yield (
+            f"An account may have {limits.PROPOSALS_PER_ACCOUNT:,} proposals waiting, and this has "
+            f"{len(draft.proposed_fields):,}. Begin with some operations, by --only. Once their "
+            "fields are approved, add more by --include."
+        )
+
+
+def _presumed_effects(
+    draft: Draft, manifest: Manifest, operations: list[Operation]
+) -> Iterator[str]:
+    with_effects = {each.id for each in manifest.capabilities if each.effects}
+    unknown = (each.name for each in operations if each.effects == "unknown")
+    if any(draft.baseline.ids.get(name) in with_effects for name in unknown):
+        yield (
+            "An operation that does not say whether it changes anything is taken to have effects, "
+            "so it is never sent twice. Mark those that change nothing with --read-only."
+        )
+
+
+def _unpriced_meters(manifest: Manifest, operations: list[Operation]) -> Iterator[str]:
+    priced = {name for capability in manifest.capabilities for name in capability.price.meters}
+    for name in sorted({name for operation in operations for name in operation.meters} - priced):
+        yield f'The agent counts "{name}", which is not billed. Use --meter {name}=PRICE/UNITS.'
+
+
 def draft(
     agent: ForeignAgent,
     name: str,
     request: ImportRequest,
-    surroundings: Surroundings,
+    context: DraftContext,
     keyed_as: Visibility | None = None,
 ) -> Draft:
     """`name` is the listing's. This is pure, and takes seconds for the largest agents.
@@ -45,7 +123,7 @@ def draft(
     `keyed_as` is the listing's present visibility, if a credential is stored for it.
     """
     try:
-        return _Drafter(agent, name, request, surroundings, keyed_as).draft()
+        return _Drafter(agent, name, request, context, keyed_as).draft()
     except RecursionError:
         raise _too_deep() from None
 
@@ -56,20 +134,20 @@ class _Drafter:
         agent: ForeignAgent,
         name: str,
         request: ImportRequest,
-        surroundings: Surroundings,
+        context: DraftContext,
         keyed_as: Visibility | None,
     ) -> None:
         self._agent, self._name, self._request = agent, name, request
-        self._surroundings = surroundings
+        self._context = context
         self._routes = Routes(agent)
-        self._vocabulary = Vocabulary(name, surroundings)
-        self._settler = Settler(self._vocabulary, surroundings)
+        self._vocabulary = FieldNamer(name, context)
+        self._settler = CapabilityResolver(self._vocabulary, context)
         self._base = base = request.baseline if request.edited else None
         self._before, self._by_hand = (
             edits.by_operation(request.edited, base, self._routes) if request.edited else ({}, [])
         )
         self._stems = stems_of(self._routes.by_operation, base.stems if base else {})
-        self._names = names = selection.Names(agent, self._stems)
+        self._names = names = choices.OperationNames(agent, self._stems)
         if not keyed_as and has_key_in_query(self._routes.settings.get("url")):
             keyed_as = request.edited.visibility if request.edited else "private"
         self._has_credential = bool(request.credential or keyed_as)
@@ -77,12 +155,12 @@ class _Drafter:
             request.choices.visibility or keyed_as == "public" or (base and base.is_visibility_set)
         )
         self._warnings: list[str] = []
-        self._destructive = selection.destructive_among(agent.operations)
-        self._asked_for = selection.asked_for(names, request.choices, self._before, base)
+        self._destructive = choices.destructive_among(agent.operations)
+        self._asked_for = choices.asked_for(names, request.choices, self._before, base)
         has_sellers_access = self._has_credential or request.is_local_program
         withheld = self._destructive - self._asked_for if has_sellers_access else ()
         edited = self._before.keys() if request.edited else None
-        self._operations, self._left_out = selection.select(
+        self._operations, self._left_out = choices.select(
             agent.operations, names, request.choices, edited, base, withheld
         )
         self._failed: dict[str, str] = {}
@@ -103,15 +181,15 @@ class _Drafter:
             proposed_fields=[definitions[name] for name in sorted(definitions.keys() & used)],
             skipped=self._skipped(),
             warnings=[*self._warnings, *self._agent.warnings, *self._settler.warnings],
-            matches=reviews.matches(self._operations, outlines, self._vocabulary),
+            matches=field_matches(self._operations, outlines, self._vocabulary),
             changes=self._changes(manifest, outlines),
             baseline=self._baseline(fresh, outlines),
         )
-        draft.warnings[:0] = reviews.warnings(draft, self._operations, self._request, USUAL_PRICE)
+        draft.warnings[:0] = review_warnings(draft, self._operations, self._request, USUAL_PRICE)
         return draft
 
     def _fresh(self, operation: Operation) -> Outline:
-        id = capability_id(self._surroundings.account, self._name, self._stems[operation.name])
+        id = capability_id(self._context.account, self._name, self._stems[operation.name])
         earlier = self._base.operations.get(operation.name) if self._base else None
         slots = self._vocabulary.slots(operation, earlier.slots if earlier else {})
         route = self._routes.by_operation[operation.name]
@@ -149,9 +227,7 @@ class _Drafter:
                 raise InvalidRequest("offer_as names an operation that is not imported.")
             outlines[name].id = id
         if choices.fields or choices.accept:
-            chooser = FieldChooser(
-                self._operations, self._stems, self._vocabulary, self._surroundings
-            )
+            chooser = FieldChooser(self._operations, self._stems, self._vocabulary, self._context)
             chooser.apply(outlines, choices)
 
     def _settled(
@@ -210,7 +286,7 @@ class _Drafter:
             if not outlines:
                 raise TooLarge(f"A manifest may have {limits.DOCUMENT_BYTES:,} bytes at most.")
             for name in list(outlines)[len(outlines) * _MANIFEST_BYTES // size :]:
-                self._left_out[name] = selection.NO_ROOM
+                self._left_out[name] = choices.NO_ROOM
                 del outlines[name]
         return None
 
@@ -237,7 +313,7 @@ class _Drafter:
             failed=sorted({*self._failed, *(each.name for each in self._agent.skipped)}),
             included=sorted(self._destructive & self._asked_for & outlines.keys()),
             unconfirmed=sorted((self._destructive - self._asked_for) & outlines.keys()),
-            withheld=sorted(n for n, why in self._left_out.items() if why == selection.DESTRUCTIVE),
+            withheld=sorted(n for n, why in self._left_out.items() if why == choices.DESTRUCTIVE),
             is_visibility_set=self._is_visibility_set,
         )
 

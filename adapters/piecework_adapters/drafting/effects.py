@@ -5,8 +5,8 @@ A step with effects is never sent twice, so an operation has them unless somebod
 
 from typing import Any
 
-from piecework_adapters.foreign.agents import Operation
-from piecework_schemas.capabilities import ContractTerms
+from piecework_adapters.connectors.agents import Operation
+from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.imports import Outline
 from piecework_schemas.manifests import unnamed_effect
 

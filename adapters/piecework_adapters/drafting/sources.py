@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any
 
-from piecework_adapters.drafting.origins import origin_of, require_no_password
-from piecework_adapters.foreign import documents, kinds
-from piecework_adapters.foreign.agents import ForeignAgent, Origin
-from piecework_adapters.foreign.calls import Access
-from piecework_adapters.foreign.secrets import Secrets
-from piecework_adapters.outbound import Outbound, OutboundError
+from piecework_adapters.connectors import documents, kinds
+from piecework_adapters.connectors.agents import ForeignAgent, Source
+from piecework_adapters.connectors.calls import Access
+from piecework_adapters.connectors.origins import origin_of, require_no_password
+from piecework_adapters.connectors.redaction import CredentialRedactor
+from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_schemas.errors import InvalidRequest, TooLarge
 from piecework_schemas.imports import ImportRequest
 
@@ -18,15 +18,15 @@ async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
     origin, source_url = _origin(request), request.source_url or ""
     is_elsewhere = request.url and origin_of(request.url) != origin_of(source_url)
     access = Access(outbound=outbound, credential=None if is_elsewhere else request.credential)
-    secrets = Secrets(request.credential, source_url)
+    secrets = CredentialRedactor(request.credential, source_url)
     # An SDK takes a second or more to load.
     calling = await asyncio.to_thread(kinds.calling, request.kind)
     try:
         document = await calling.describe(access, origin)
     except (OutboundError, InvalidRequest) as fault:
-        cause = secrets.out_of_error(str(fault))
+        cause = secrets.redact_error(str(fault))
         raise InvalidRequest(f"The agent's description could not be fetched. {cause}") from None
-    return await asyncio.to_thread(secrets.out_of_description, document)
+    return await asyncio.to_thread(secrets.redact_description, document)
 
 
 def document_in(request: ImportRequest) -> Any:
@@ -51,7 +51,7 @@ def require_intended(request: ImportRequest, url: str) -> None:
         )
 
 
-def _origin(request: ImportRequest) -> Origin:
+def _origin(request: ImportRequest) -> Source:
     for key in ("source_url", "url"):
         require_no_password(key, address := getattr(request, key))
         if address:
@@ -59,6 +59,6 @@ def _origin(request: ImportRequest) -> Origin:
     target = request.target or (request.baseline.target if request.baseline else None)
     earlier = getattr(request.edited.runtime, "key_header", None) if request.edited else None
     key_header = request.choices.key_header or earlier
-    return Origin(
+    return Source(
         source_url=request.source_url, url=request.url, target=target, key_header=key_header
     )

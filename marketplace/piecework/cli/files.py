@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from piecework_schemas import limits
-from piecework_schemas.document_lines import with_line
-from piecework_schemas.document_types import FieldSchemas
-from piecework_schemas.documents import read_document, syntax_of, text_of
+from piecework_schemas.documents.reader import read_document, syntax_of, text_of, with_line
+from piecework_schemas.documents.struct_coercion import FieldSchemas
 from piecework_schemas.errors import (
     InvalidInput,
     InvalidManifest,
@@ -48,12 +47,12 @@ def read_text(name: str, most_bytes: int) -> str:
     try:
         return text_of(data, label=label_of(data))
     except InvalidRequest as fault:
-        raise InvalidRequest(f"{shown(name)}: {fault.detail}") from None
+        raise InvalidRequest(f"{display_name(name)}: {fault.detail}") from None
 
 
 def starter_schema(field: str) -> object:
     """The schema of a field that every marketplace starts with, for commands that use no server."""
-    from piecework.server.market.starter import starter_fields
+    from piecework.rules.starter import starter_fields
 
     return next(
         (each.schema for each in starter_fields() if field in (each.name, *each.aliases)), None
@@ -61,7 +60,7 @@ def starter_schema(field: str) -> object:
 
 
 def marketplace_schema(field: str) -> object:
-    from piecework.cli.marketplace import connect
+    from piecework.cli.api import connect
 
     try:
         return connect().field(field).schema
@@ -92,16 +91,16 @@ def document_file(
     try:
         document = read_document(data, kind, error, syntax=syntax, schemas=schemas)
     except error as fault:
-        raise error(f"{shown(name)}: {fault.detail}") from None
+        raise error(f"{display_name(name)}: {fault.detail}") from None
     try:
         yield document
     except _OF_CONTENT as fault:
         if (detail := with_line(fault.detail, data, syntax)) == fault.detail:
             raise
-        raise type(fault)(f"{shown(name)}: {detail}") from None
+        raise type(fault)(f"{display_name(name)}: {detail}") from None
 
 
-def shown(name: str) -> str:
+def display_name(name: str) -> str:
     return "Standard input" if name == "-" else name
 
 

@@ -1,4 +1,8 @@
-"""The `piecework` command: which commands there are, and how an error ends one."""
+"""The `piecework` command: which commands there are, and how an error ends one.
+
+MERGED:
+The command that teaches a shell this tool's commands and flags.
+"""
 
 import io
 import os
@@ -9,77 +13,77 @@ from keyword import iskeyword
 
 import click
 
-from piecework.cli.exits import Exit
+from piecework.cli.exit_codes import ExitCode
 from piecework.cli.output import printable
 from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated, quoted
 
 #: Each command, and the module here that defines it. Modules import heavy things inside commands.
 _SECTIONS = {
     "Get started": {
-        "demo": "operating.servers",
-        "up": "operating.servers",
-        "login": "account.logins",
-        "logout": "account.logins",
-        "web": "account.web",
+        "demo": "operator.servers",
+        "up": "operator.servers",
+        "login": "account.login",
+        "logout": "account.login",
+        "web": "account.login",
         "doctor": "doctor.command",
-        "completion": "completion",
+        "completion": "main",
     },
     "Find agents": {
-        "search": "catalog.search",
+        "search": "catalog.capabilities",
         "agents": "catalog.agents",
         "capabilities": "catalog.capabilities",
         "fields": "catalog.fields",
     },
     "Buy": {
-        "call": "buying.ordering",
-        "want": "buying.ordering",
-        "workflow": "buying.ordering",
-        "goal": "buying.ordering",
-        "quotes": "buying.quotes",
+        "call": "buying.orders",
+        "want": "buying.orders",
+        "workflow": "buying.orders",
+        "goal": "buying.orders",
+        "quotes": "buying.orders",
         "tasks": "buying.tasks",
-        "files": "buying.stored_files",
+        "files": "buying.files",
         "memory": "buying.memory",
     },
     "Sell": {
-        "init": "selling.publishing",
-        "check": "selling.publishing",
-        "test": "rehearsing.commands",
-        "eval": "rehearsing.commands",
-        "run": "selling.publishing",
-        "publish": "selling.publishing",
-        "import": "importing.command",
-        "imports": "importing.imported",
-        "credentials": "importing.imported",
-        "bridge": "selling.bridging",
-        "plans": "money.subscriptions",
-        "payouts": "money.payouts",
+        "init": "selling.commands",
+        "check": "selling.commands",
+        "test": "local_run.commands",
+        "eval": "local_run.commands",
+        "run": "selling.commands",
+        "publish": "selling.commands",
+        "import": "importing.commands",
+        "imports": "importing.commands",
+        "credentials": "importing.commands",
+        "bridge": "selling.commands",
+        "plans": "billing.subscriptions",
+        "payouts": "billing.payouts",
     },
     "Your account and its money": {
         "account": "account.profile",
         "balance": "account.profile",
         "keys": "account.keys",
         "webhooks": "account.webhooks",
-        "topups": "money.topups",
-        "subscriptions": "money.subscriptions",
-        "price-rises": "money.subscriptions",
-        "usage": "money.statements",
-        "statements": "money.statements",
-        "contests": "money.refunds",
+        "topups": "billing.topups",
+        "subscriptions": "billing.subscriptions",
+        "price-rises": "billing.subscriptions",
+        "usage": "billing.statements",
+        "statements": "billing.statements",
+        "contests": "billing.refunds",
     },
     "Operate a marketplace": {
-        "serve": "operating.servers",
-        "nats-config": "operating.servers",
-        "accounts": "operating.accounts",
-        "oversight": "operating.oversight",
-        "settings": "operating.settings",
-        "revenue": "money.statements",
-        "audit": "operating.servers",
-        "reconcile": "money.topups",
-        "stripe-check": "money.sandbox",
-        "backup": "operating.backups",
-        "restore": "operating.backups",
-        "recovery": "operating.recovery",
-        "reset-secrets": "operating.secrets",
+        "serve": "operator.servers",
+        "nats-config": "operator.servers",
+        "accounts": "operator.accounts",
+        "oversight": "operator.accounts",
+        "settings": "operator.settings",
+        "revenue": "billing.statements",
+        "audit": "operator.servers",
+        "reconcile": "billing.topups",
+        "stripe-check": "billing.stripe_check",
+        "backup": "operator.backups",
+        "restore": "operator.backups",
+        "recovery": "operator.backups",
+        "reset-secrets": "operator.secrets",
     },
 }
 _HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}
@@ -138,15 +142,15 @@ class _Commands(click.Group):
             click.echo(f"Error ({error.code}): {printable(error.detail)}{_hint(error)}", err=True)
             ctx.exit(_exit_code(error))
         except (KeyboardInterrupt, click.Abort):  # At a prompt, click turns Ctrl-C into Abort.
-            ctx.exit(Exit.INTERRUPTED)
+            ctx.exit(ExitCode.INTERRUPTED)
         except BrokenPipeError:
             _drop_unwritten_output()
-            ctx.exit(Exit.PIPE_CLOSED)
+            ctx.exit(ExitCode.PIPE_CLOSED)
         except OSError as fault:
             _drop_unwritten_output()
             subject = f"{quoted(str(fault.filename), 200)}: " if fault.filename else ""
             click.echo(f"Error (system): {subject}{fault.strerror or fault}.", err=True)
-            ctx.exit(Exit.REFUSED)
+            ctx.exit(ExitCode.REFUSED)
 
 
 def _did_you_mean(word: str) -> str:
@@ -165,10 +169,10 @@ def _hint(error: PieceworkError) -> str:
     return ""
 
 
-def _exit_code(error: PieceworkError) -> Exit:
+def _exit_code(error: PieceworkError) -> ExitCode:
     from piecework.sdk.errors import Unreachable
 
-    return Exit.TRY_LATER if isinstance(error, TryLater | Unreachable) else Exit.REFUSED
+    return ExitCode.TRY_LATER if isinstance(error, TryLater | Unreachable) else ExitCode.REFUSED
 
 
 def _drop_unwritten_output() -> None:
@@ -203,3 +207,25 @@ def main(context: click.Context) -> None:
         context.color = False
     # httpx has a command of its own, which takes a quarter of our start, and which it does without.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that makes a shell's Tab key complete.
+
+    Put the line for your shell in ~/.bashrc, in ~/.zshrc after compinit, or in
+    ~/.config/fish/config.fish.
+
+    \b
+    Examples:
+      eval "$(piecework completion bash)"
+      eval "$(piecework completion zsh)"
+      piecework completion fish | source
+    """
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+    kind = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
+    program = "piecework"
+    root = click.get_current_context().find_root().command
+    click.echo(kind(root, {}, program, f"_{program.upper()}_COMPLETE").source())

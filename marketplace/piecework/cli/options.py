@@ -24,7 +24,7 @@ def complete_input(_: click.Context, __: click.Parameter, typed: str) -> list[st
     return [f"{name}@{path}{'/' * Path(path).is_dir()}" for path in paths]
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def combine_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     """One decorator for several options, which help lists in this order."""
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
@@ -48,7 +48,7 @@ idempotency_option = click.option(
 )
 account_option = click.option("--account", metavar="NAME", help="As the operator: whose.")
 #: The command gets `limit`, which is None for all.
-limit_option = together(
+limit_option = combine_options(
     click.option(
         "--limit",
         type=click.IntRange(1, 1_000_000),

@@ -47,7 +47,7 @@ def shortened(text: str, most_chars: int = 70) -> str:
     return line if len(line) <= most_chars else f"{line[: most_chars - 1]}…"
 
 
-def columns_of(stream: TextIO) -> int | None:
+def terminal_width(stream: TextIO) -> int | None:
     """The terminal's width. A pipe or a file has none."""
     try:
         return os.get_terminal_size(stream.fileno()).columns or None
@@ -82,21 +82,23 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
         return click.echo(empty)
     cells = [[one_line(value) for value in row] for row in values]
     numeric = [_is_numeric(column) for column in zip(*values, strict=True)]
-    if not (lines := _fitted([list(headings), *cells], numeric, columns_of(sys.stdout))):
+    if not (lines := _fitted([list(headings), *cells], numeric, terminal_width(sys.stdout))):
         return _print_stacked(headings, cells)
     click.secho(lines[0], bold=True)
     return click.echo("\n".join(lines[1:]))
 
 
-def print_facts(facts: Mapping[str, object], indent: str = "") -> None:
+def print_details(facts: Mapping[str, object], indent: str = "") -> None:
     """A name and a value a line. What has no value is left out."""
     shown = {name: one_line(value) for name, value in facts.items() if value not in (None, (), [])}
-    name_columns, columns = max(map(_width, shown), default=0), columns_of(sys.stdout)
+    name_columns, columns = max(map(_width, shown), default=0), terminal_width(sys.stdout)
     for name, value in shown.items():
-        click.echo(hanging(indent + _padded(name, name_columns, False) + _GAP, value, columns))
+        click.echo(
+            hanging_indent(indent + _padded(name, name_columns, False) + _GAP, value, columns)
+        )
 
 
-def hanging(lead: str, text: str, columns: int | None) -> str:
+def hanging_indent(lead: str, text: str, columns: int | None) -> str:
     """The text after its lead, and below itself where the terminal is too narrow for it."""
     margin = _width(click.unstyle(lead))
     if not columns or columns - margin < _NARROWEST_WRAPPED_COLUMNS:
@@ -115,13 +117,13 @@ def _fitted(rows: list[list[str]], numeric: list[bool], columns: int | None) -> 
     if columns - margin < max(longest_word, _NARROWEST_WRAPPED_COLUMNS):
         return None
     leads = (_GAP.join([*map(_padded, row[:-1], widths, numeric), ""]) for row in rows)
-    return [hanging(lead, row[-1], columns) for lead, row in zip(leads, rows, strict=True)]
+    return [hanging_indent(lead, row[-1], columns) for lead, row in zip(leads, rows, strict=True)]
 
 
 def _print_stacked(headings: Sequence[str], rows: list[list[str]]) -> None:
     for number, row in enumerate(rows):
         click.echo("\n" if number else "", nl=False)
-        print_facts(dict(zip(headings, row, strict=True)))
+        print_details(dict(zip(headings, row, strict=True)))
 
 
 def _is_numeric(column: Sequence[object]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from piecework.server.embedded.files import write_private
+from piecework.private_files import write_private
 from piecework_schemas.errors import InvalidRequest
 
 _MOST_BYTES = 65_536
@@ -26,9 +26,9 @@ def login_file(environment: Mapping[str, str]) -> Path:
     return (folder if folder.is_absolute() else Path(usual)) / "piecework" / "login.json"
 
 
-def login_in_force(environment: Mapping[str, str]) -> Login:
+def effective_login(environment: Mapping[str, str]) -> Login:
     """A saved key goes only to the address that it was saved with."""
-    from piecework.sdk.address import DEFAULT_URL
+    from piecework.sdk.client.config import DEFAULT_URL
 
     url, key = (environment.get(f"PIECEWORK_{name}", "").strip() for name in ("URL", "API_KEY"))
     saved = None if url and key else read_login(login_file(environment))

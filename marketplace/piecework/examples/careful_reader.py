@@ -3,8 +3,7 @@
 import warnings
 
 from piecework import Agent
-from piecework.examples.markup import is_tangled
-from piecework.examples.pages import Page, page_of, read_flat, read_tree
+from piecework.examples.pages import Page, is_tangled, page_of, read_flat, read_tree
 
 # trafilatura probes for SOCKS support as it loads, and urllib3 warns that there is none.
 with warnings.catch_warnings(action="ignore"):

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from piecework import Agent
-from piecework.examples.digests import Digest, is_prose, keywords_of, telling_words
+from piecework.examples.text import Digest, is_prose, keywords_of, telling_words
 
 _MOST_CHARS = 200
 

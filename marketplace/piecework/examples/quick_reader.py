@@ -1,8 +1,7 @@
 """The fast, cheap `page.extract`: it trusts the page's own tags to say where the content is."""
 
 from piecework import Agent
-from piecework.examples.markup import is_tangled
-from piecework.examples.pages import Page, read_flat, read_tree
+from piecework.examples.pages import Page, is_tangled, read_flat, read_tree
 
 agent = Agent("quick-reader", version="1.0.0", description="Reads web pages fast, at a flat fee.")
 

@@ -5,7 +5,7 @@ from heapq import nlargest
 from math import sqrt
 
 from piecework import Agent, AgentError
-from piecework.examples.digests import Digest, keywords_of, sentences_of, telling_words
+from piecework.examples.text import Digest, keywords_of, sentences_of, telling_words
 
 _SENTENCES = 3
 _SENTENCE_CHARS = 400

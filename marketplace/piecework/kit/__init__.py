@@ -4,16 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from piecework.kit.breakers import Breaker
     from piecework.kit.compositions import branch, parallel, sequence
     from piecework.kit.dialogues import Dialogue, Heard, Turn
     from piecework.kit.figures import unfounded_figures
-    from piecework.kit.hired_skills import hired
-    from piecework.kit.loops import Loop
+    from piecework.kit.guards import Breaker
+    from piecework.kit.loop import Loop
     from piecework.kit.models import Model
     from piecework.kit.results import Result, SkillError
-    from piecework.kit.skills import Skill, skill
-    from piecework_adapters.models import ModelError
+    from piecework.kit.skills import Skill, hired, skill
+    from piecework_adapters.llm.interfaces import ModelError
 
 __all__ = [
     "Breaker",
@@ -35,18 +34,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Breaker": "piecework.kit.breakers",
+    "Breaker": "piecework.kit.guards",
     "Dialogue": "piecework.kit.dialogues",
     "Heard": "piecework.kit.dialogues",
-    "Loop": "piecework.kit.loops",
+    "Loop": "piecework.kit.loop",
     "Model": "piecework.kit.models",
-    "ModelError": "piecework_adapters.models",
+    "ModelError": "piecework_adapters.llm.interfaces",
     "Result": "piecework.kit.results",
     "Skill": "piecework.kit.skills",
     "SkillError": "piecework.kit.results",
     "Turn": "piecework.kit.dialogues",
     "branch": "piecework.kit.compositions",
-    "hired": "piecework.kit.hired_skills",
+    "hired": "piecework.kit.skills",
     "parallel": "piecework.kit.compositions",
     "sequence": "piecework.kit.compositions",
     "skill": "piecework.kit.skills",

@@ -7,10 +7,10 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from piecework.kit.guards import CRASHED, log
-from piecework.kit.parameters import Parameter
 from piecework.kit.results import UNCONFIRMED, Result, failure
+from piecework.kit.schemas import Parameter
 from piecework.kit.skills import Performance, Skill, Wording
-from piecework.sdk.context import Context
+from piecework.sdk.agent.context import Context
 from piecework_schemas.errors import InvalidManifest
 
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from piecework.kit.trimming import clipped, trimmed
-from piecework.sdk.context import Context
+from piecework.kit.truncation import clipped, trimmed
+from piecework.sdk.agent.context import Context
 from piecework_schemas import wire
 
 _ARGUMENT_CHARS = 1_000

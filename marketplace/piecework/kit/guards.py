@@ -1,4 +1,8 @@
-"""What stands around each call of a skill: the allowance, the breaker, the clock and the rule."""
+"""What stands around each call of a skill: the allowance, the breaker, the clock and the rule.
+
+MERGED:
+A circuit breaker: what keeps failing is left alone for a while.
+"""
 
 import asyncio
 import logging
@@ -9,12 +13,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from piecework.kit.breakers import Breaker
-from piecework.kit.completions import SPARE_SECONDS
+from piecework.kit.models import SPARE_SECONDS
 from piecework.kit.results import UNCONFIRMED, Result, SkillError, failure, result_of
-from piecework.sdk.context import Context
+from piecework.sdk.agent.concurrency import call_sync_or_async
+from piecework.sdk.agent.context import Context
 from piecework.sdk.errors import AgentError
-from piecework.sdk.threads import outcome_of
 from piecework_schemas import wire
 
 CRASHED = "It failed. The seller's log has the cause."
@@ -27,6 +30,38 @@ log = logging.getLogger("piecework.agent")
 
 #: From a call's arguments, its result's data and the context, to whether the change is there.
 Rule = Callable[[dict[str, Any], Any, Context], bool | Awaitable[bool]]
+
+
+class Breaker:
+    """Opens after `failures` in a row. Then it lets one call try every `pause_seconds`.
+
+    Each skill has its own. Give one to several skills that depend on the same service.
+    """
+
+    def __init__(
+        self,
+        *,
+        failures: int = 5,
+        pause_seconds: float = 30,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._most_failures = failures
+        self._pause_seconds = pause_seconds
+        self._clock = clock
+        self._failures = 0
+        self._paused_at = 0.0
+
+    def _admits(self) -> bool:
+        if self._failures < self._most_failures:
+            return True
+        if self._clock() - self._paused_at < self._pause_seconds:
+            return False
+        self._paused_at = self._clock()
+        return True
+
+    def _hear(self, *, failed: bool) -> None:
+        self._failures = self._failures + 1 if failed else 0
+        self._paused_at = self._clock()
 
 
 @dataclass(frozen=True)
@@ -89,7 +124,9 @@ class Guard:
 
     async def _holds(self, arguments: dict[str, Any], data: object, context: Context) -> bool:
         try:
-            return not self.verify or bool(await outcome_of(self.verify, arguments, data, context))
+            return not self.verify or bool(
+                await call_sync_or_async(self.verify, arguments, data, context)
+            )
         except SkillError:  # From the skill itself, this would say that nothing has changed.
             return False
 

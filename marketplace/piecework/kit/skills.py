@@ -1,24 +1,30 @@
-"""Skills: typed functions that a model, or a handler, may call."""
+"""Skills: typed functions that a model, or a handler, may call.
+
+MERGED:
+A marketplace capability as a skill.
+"""
 
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
-from piecework.kit.breakers import Breaker
 from piecework.kit.decisions import Decision, record
-from piecework.kit.guards import Guard, Rule
-from piecework.kit.json_schemas import Schema
-from piecework.kit.parameters import Parameter, checked, object_schema, parameters_of
+from piecework.kit.guards import Breaker, Guard, Rule
 from piecework.kit.results import Result, SkillError, result_of
-from piecework.kit.trimming import as_json
-from piecework.sdk.context import Context
-from piecework.sdk.signatures import Signature
-from piecework.sdk.threads import outcome_of
+from piecework.kit.schemas import Parameter, Schema, checked, object_schema, parameters_of
+from piecework.kit.truncation import as_json
+from piecework.sdk.agent.concurrency import call_sync_or_async
+from piecework.sdk.agent.context import Context
+from piecework.sdk.agent.handlers import Signature
 from piecework_schemas import wire
-from piecework_schemas.errors import InvalidManifest, did_you_mean
+from piecework_schemas.errors import InvalidManifest, PieceworkError, TryLater, did_you_mean
+from piecework_schemas.tasks import Task
+
+if TYPE_CHECKING:  # This loads httpx, which declaring an agent does not need.
+    from piecework.sdk.client.requests import TaskOptions
 
 TIMEOUT_SECONDS = 5.0
 RESULT_CHARS = 1_500
@@ -27,6 +33,14 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 Function = Callable[..., Any]
 Performance = Callable[[dict[str, Any], Context], Awaitable[Result]]
+#: Routing, a retry and a rival take longer than a function does.
+_TIMEOUT_SECONDS = 60.0
+#: A task's codes, as the skill's own that a breaker counts.
+_AGENTS_FAULTS = {
+    "agent_failed": "failed",
+    "verification_failed": "failed",
+    "no_agent_available": "unavailable",
+}
 
 
 class Wording(TypedDict, total=False):
@@ -130,7 +144,9 @@ def skill(
     def make(function: Function) -> Skill:
         async def work(arguments: dict[str, Any], context: Context) -> object:
             context.count_tool_call()
-            return await outcome_of(function, **arguments, **dict.fromkeys(contexts, context))
+            return await call_sync_or_async(
+                function, **arguments, **dict.fromkeys(contexts, context)
+            )
 
         guard = Guard(function.__name__, work, timeout_seconds, breaker or Breaker(), verify)
         made = declared(function, guard.perform, wording, changes=verify is not None)
@@ -155,3 +171,42 @@ def declared(function: Function, perform: Performance, wording: Wording, *, chan
         _changes=changes,
         _perform=perform,
     )
+
+
+def hired(
+    capability: str,
+    *,
+    options: "TaskOptions | None" = None,
+    timeout_seconds: float = _TIMEOUT_SECONDS,
+    breaker: Breaker | None = None,
+    verify: Rule | None = None,
+    **wording: Unpack[Wording],
+) -> Callable[[Function], Skill]:
+    """Make a skill that hires `capability`, at this seller's expense.
+
+    The function is never run. Its docstring describes the skill, and its parameters are the
+    capability's inputs. `options` are a task's, such as `max_price`.
+    """
+
+    async def hire(arguments: dict[str, Any], context: Context) -> Mapping[str, Any]:
+        try:
+            task = await context.call(capability, wire.to_plain(arguments), **(options or {}))
+        except PieceworkError as error:
+            retryable = isinstance(error, TryLater)
+            raise SkillError(error.code, error.detail, retryable=retryable) from None
+        return _output(task)
+
+    guard = Guard(capability, hire, timeout_seconds, breaker or Breaker(), verify)
+    return lambda function: declared(function, guard.perform, wording, changes=bool(verify))
+
+
+def _output(task: Task) -> Mapping[str, Any]:
+    if task.status == "completed":
+        return task.output
+    if task.questions:
+        raise SkillError("input_required", f"The hired agent asks: {task.questions[0].text}")
+    if task.error and task.error.code in _AGENTS_FAULTS:
+        raise SkillError(_AGENTS_FAULTS[task.error.code], task.error.detail)
+    if task.error:
+        raise SkillError(task.error.code, task.error.detail)
+    raise SkillError("failed", f"The hired task is {task.status}.")

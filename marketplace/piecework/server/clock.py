@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime
 from functools import cached_property
 
-from piecework_adapters.stalls import Stalls
+from piecework_adapters.net.loop_stalls import Stalls
 
 
 class Clock:

@@ -5,68 +5,68 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
 
-from piecework.server.background import Background
+from piecework.server.accounts import accounts
+from piecework.server.accounts.authentication import Authenticator
+from piecework.server.accounts.sign_in import SignIn
+from piecework.server.admission.controller import Admission
 from piecework.server.backups import recovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
-from piecework.server.billing.payouts import Payouts
+from piecework.server.billing.payouts.operations import Payouts
 from piecework.server.billing.price_rises import PriceRises
 from piecework.server.billing.refunds import Refunds
-from piecework.server.billing.renewals import Renewals
-from piecework.server.billing.statements import Statements
-from piecework.server.billing.stripe_account import StripeAccount, require_same_mode
-from piecework.server.billing.subscriptions import Subscriptions
+from piecework.server.billing.statements.monthly import Statements
+from piecework.server.billing.stripe import StripeAccount, require_same_mode
+from piecework.server.billing.subscriptions.operations import Subscriptions
+from piecework.server.billing.subscriptions.renewals import Renewals
 from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus, require_confined
-from piecework.server.bus.exchange import Exchange
 from piecework.server.bus.signals import Signals
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.catalog.publishing import Publisher
+from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
-from piecework.server.doors.doors import Doors
-from piecework.server.files.locker import Locker
+from piecework.server.db import encryption, schema
+from piecework.server.db.database import Database, reachable
+from piecework.server.db.deployment import Deployment, establish
+from piecework.server.dictionary import proposals
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine import quotes
+from piecework.server.engine.dispatch.dispatcher import Dispatcher
+from piecework.server.engine.dispatch.http import HttpDispatcher
+from piecework.server.engine.dispatch.nats_transport import NatsTransport
+from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.hiring import HireDeps
+from piecework.server.engine.instrumentation import TaskRecorder
+from piecework.server.engine.intake import Intake
+from piecework.server.engine.journal import Journal
+from piecework.server.engine.judge import Judge
+from piecework.server.engine.orders import Submission
+from piecework.server.engine.planner.goals.planner import GoalPlanner
+from piecework.server.engine.planner.planner import Planner
+from piecework.server.engine.runner import Runner
+from piecework.server.engine.watcher import Watcher
+from piecework.server.files.access import FileAccess
+from piecework.server.gateways.process_state import Gateways
 from piecework.server.imports import reviews as import_reviews
+from piecework.server.imports.imported_listings import WaitingListings
 from piecework.server.imports.importer import Importer
-from piecework.server.imports.vault import Vault
-from piecework.server.imports.waiting import WaitingListings
-from piecework.server.load.admission import Admission
-from piecework.server.market import accounts, proposals
-from piecework.server.market.availability import Availability
-from piecework.server.market.catalog import Catalog
-from piecework.server.market.dictionary import Dictionary
-from piecework.server.market.keyring import Keyring
-from piecework.server.market.mirror import Mirror
-from piecework.server.market.publishing import Publisher
-from piecework.server.market.reputation import Reputation
-from piecework.server.market.search.finder import Finder
-from piecework.server.market.shared_settings import SettingsStore
-from piecework.server.models import Models
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.llm import Models
+from piecework.server.memory.conversations import Conversations
+from piecework.server.memory.notes import Notes
+from piecework.server.monitoring.metrics import Monitor
+from piecework.server.retention import Retention
+from piecework.server.search.query import CatalogSearch
 from piecework.server.settings import Settings
-from piecework.server.signin.reception import Reception
-from piecework.server.store import schema, secrets
-from piecework.server.store.database import Database, reachable
-from piecework.server.store.deployment import Deployment, establish
-from piecework.server.tasks import quotes
+from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.attempt_sums import AttemptSums
-from piecework.server.tasks.executor.courier import Courier
-from piecework.server.tasks.executor.dialler import Dialler
-from piecework.server.tasks.executor.facilities import Facilities
-from piecework.server.tasks.executor.hiring import Agency
 from piecework.server.tasks.grants import Grants
-from piecework.server.tasks.intake import Intake
-from piecework.server.tasks.journal import Journal
-from piecework.server.tasks.judge import Judge
-from piecework.server.tasks.memory.conversations import Conversations
-from piecework.server.tasks.memory.notes import Notes
-from piecework.server.tasks.planner.goals import GoalPlanner
-from piecework.server.tasks.planner.planner import Planner
-from piecework.server.tasks.retention import Retention
-from piecework.server.tasks.runner import Runner
-from piecework.server.tasks.submissions import Submission
-from piecework.server.tasks.watching import Watcher
-from piecework.server.telemetry.monitor import Monitor
-from piecework.server.telemetry.recorder import Recorder
-from piecework.server.webhooks.notices import Notices
-from piecework_adapters.outbound import Outbound
-from piecework_routing.router import Router
+from piecework.server.webhooks.events import Webhooks
+from piecework_adapters.net.outbound import Outbound
+from piecework_routing.ranking.router import Router
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Task
 
@@ -90,7 +90,7 @@ class Marketplace:
         self.settings = settings
         self.database = database
         self.deployment = deployment
-        self.seals = deployment.seals
+        self.cipher = deployment.cipher
         self.clock = clock
         self.process_id = new_id("process", clock.now())
         #: Whether `/health` may say yes.
@@ -102,19 +102,19 @@ class Marketplace:
         self.bus = Bus(settings, deployment.id)
         self.signals = Signals(self.bus)
         self.admission = Admission(settings, database, clock)
-        self.recorder = Recorder()
+        self.recorder = TaskRecorder()
         self.monitor = Monitor(self)
 
-        self.mirror = Mirror(database, self.signals)
-        self.shared = SettingsStore(settings, self.mirror)
-        self.keyring = Keyring(database, self.mirror, settings.operator_key)
-        self.dictionary = Dictionary(self.mirror)
-        self.catalog = Catalog(self.mirror, self.dictionary, self.seals)
+        self.cache = ReplicatedCache(database, self.signals)
+        self.shared = SettingsStore(settings, self.cache)
+        self.authenticator = Authenticator(database, self.cache, settings.operator_key)
+        self.dictionary = Dictionary(self.cache)
+        self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
         self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
 
-        self.exchange = Exchange(self.bus, self.process_id, settings, clock, self.mirror)
+        self.exchange = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
         self.availability = Availability(self.catalog, self.exchange.instances)
         self.planner = Planner(
             self.catalog,
@@ -126,8 +126,8 @@ class Marketplace:
             clock,
         )
         self.models = Models(settings, clock.stalls)
-        self.finder = Finder(
-            self.mirror,
+        self.search = CatalogSearch(
+            self.cache,
             self.catalog,
             self.dictionary,
             self.reputation.profiles,
@@ -136,21 +136,25 @@ class Marketplace:
         )
         self.judge = Judge(self.settings, self.shared, self.models, self.dictionary)
         self.grants = Grants(deployment.secret)
-        self.locker = Locker(settings, database, self.dictionary, clock)
+        self.file_access = FileAccess(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
         self.notes = Notes(database, self.models, clock)
-        self.notices = Notices(settings, database, self.seals, self.mirror, self.outbound, clock)
+        self.webhooks = Webhooks(settings, database, self.cipher, self.cache, self.outbound, clock)
 
-        self.vault = Vault(self.seals, self.mirror)
-        dialler = Dialler(self.outbound, self.vault, clock, settings.capacity_wait_seconds)
-        self.courier = Courier(self.exchange, dialler, clock, settings.capacity_wait_seconds)
+        self.vault = CredentialVault(self.cipher, self.cache)
+        http_dispatcher = HttpDispatcher(
+            self.outbound, self.vault, clock, settings.capacity_wait_seconds
+        )
+        self.dispatcher = Dispatcher(
+            self.exchange, http_dispatcher, clock, settings.capacity_wait_seconds
+        )
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
-        self.watcher = Watcher(database, self.keyring)
-        self.runner = Runner(self.process_id, self._facilities(), self.catalog, self.signals)
+        self.watcher = Watcher(database, self.authenticator)
+        self.runner = Runner(self.process_id, self._deps(), self.catalog, self.signals)
         self.intake = self._intake()
 
-        self.reception = Reception(self)
-        self.doors = Doors(self.signals)
+        self.sign_in = SignIn(self)
+        self.gateways = Gateways(self.signals)
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
         self.stripe = StripeAccount(settings)
@@ -176,32 +180,32 @@ class Marketplace:
         await self.stripe.start(stack)
         stack.push_async_callback(self.dictionary.checker.close)
         stack.push_async_callback(self._hand_over)
-        background = Background()
+        background = BackgroundJobs()
         stack.push_async_callback(background.close)
 
         background.spawn(self.clock.watch_for_stalls())
         self.monitor.start(background)
-        await self.mirror.start(background)
+        await self.cache.start(background)
         await self.shared.start(self.clock.now())
         await recovery.start(self, stack, background)
         await self.exchange.start(background)
-        async with self.mirror.change() as change:
+        async with self.cache.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
-            await self.reception.retire_old_operator_keys(change)
+            await self.sign_in.retire_old_operator_keys(change)
         await self.reputation.start(background)
-        await self.locker.start(stack, background)
+        await self.file_access.start(stack, background)
         await self.notes.start(background)
-        await self.finder.start(background)
-        self.notices.start(background)
+        await self.search.start(background)
+        self.webhooks.start(background)
         self.journal.start(background)
         await self.watcher.start(self.signals, background)
         await self.runner.start(background)
-        await self.doors.start(stack)
+        await self.gateways.start(stack)
         self._start_chores(background)
 
-    def _start_chores(self, background: Background) -> None:
+    def _start_chores(self, background: BackgroundJobs) -> None:
         """Every process runs them, and each chore sees to it that its work is done once."""
-        self.reception.start(background)
+        self.sign_in.start(background)
         self.waiting_listings.start(background)
         self.topups.start(background)
         self.payouts.start(background)
@@ -232,37 +236,37 @@ class Marketplace:
     async def _reseal(self) -> None:
         """A server that has yet to be restarted goes on encrypting with the old key."""
         async with self.database.transaction() as connection:
-            await secrets.reseal(connection, self.seals)
+            await encryption.reencrypt_all(connection, self.cipher)
 
     async def _tidy(self) -> None:
         async with self.database.connection() as connection:
             await quotes.clear_expired(connection, self.clock.now())
             await import_reviews.clear_expired(connection, self.clock.now())
 
-    def _facilities(self) -> Facilities:
-        return Facilities(
+    def _deps(self) -> ExecutorDeps:
+        return ExecutorDeps(
             settings=self.settings,
             shared=self.shared,
             clock=self.clock,
             database=self.database,
             dictionary=self.dictionary,
             journal=self.journal,
-            courier=self.courier,
+            dispatcher=self.dispatcher,
             planner=self.planner,
             reputation=self.reputation,
             availability=self.availability,
-            agency=Agency(
+            hire_deps=HireDeps(
                 submit=self._submit_hire,
                 watcher=self.watcher,
-                keyring=self.keyring,
+                authenticator=self.authenticator,
                 clock=self.clock,
             ),
             grants=self.grants,
-            locker=self.locker,
+            file_access=self.file_access,
             judge=self.judge,
             conversations=self.conversations,
             notes=self.notes,
-            notices=self.notices,
+            webhooks=self.webhooks,
         )
 
     async def _submit_hire(self, submission: Submission) -> Task:
@@ -278,7 +282,7 @@ class Marketplace:
             database=self.database,
             catalog=self.catalog,
             dictionary=self.dictionary,
-            finder=self.finder,
+            search=self.search,
             models=self.models,
             notes=self.notes,
             planner=self.planner,
@@ -289,7 +293,7 @@ class Marketplace:
             settings=self.settings,
             clock=self.clock,
             database=self.database,
-            mirror=self.mirror,
+            cache=self.cache,
             catalog=self.catalog,
             availability=self.availability,
             planner=self.planner,
@@ -297,7 +301,7 @@ class Marketplace:
             judge=self.judge,
             admission=self.admission,
             conversations=self.conversations,
-            locker=self.locker,
+            file_access=self.file_access,
             journal=self.journal,
             runner=self.runner,
             watcher=self.watcher,

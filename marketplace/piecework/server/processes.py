@@ -35,7 +35,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
     uvloop.run(run())
 
 
-def spare_from_collection() -> None:
+def freeze_gc() -> None:
     """Call once started. Walking a large catalog would stall every request, and free nothing."""
     gc.freeze()
 

@@ -1,4 +1,8 @@
-"""What an operator can set. Each setting `name` is the variable `PIECEWORK_NAME`."""
+"""What an operator can set. Each setting `name` is the variable `PIECEWORK_NAME`.
+
+MERGED:
+The libraries that are installed only on request.
+"""
 
 import re
 from collections.abc import Mapping
@@ -150,3 +154,11 @@ def _read(variable: str, text: str, kind: type[object]) -> object:
         return msgspec.convert(text, kind, strict=False, dec_hook=lambda _, text: Money.parse(text))
     except msgspec.ValidationError as fault:
         raise InvalidRequest(f"{variable}: {str(fault).replace('`', '')}.") from None
+
+
+def needs_extra(feature: str, extra: str) -> str:
+    """It gives no `pip install` of our name, which on PyPI is not ours."""
+    return (
+        f'{feature} needs the extra "{extra}". '
+        f"Install Piecework again, with [{extra}] after the name of its wheel or folder."
+    )

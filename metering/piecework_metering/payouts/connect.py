@@ -1,13 +1,21 @@
-"""Sellers' accounts at Stripe Connect, through Accounts v2."""
+"""Sellers' accounts at Stripe Connect, through Accounts v2.
+
+MERGED:
+Each seller's account at Stripe, as it was last seen.
+"""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
 
 from msgspec import Struct
+from sqlalchemy import ColumnElement, delete, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.payouts.recipients import Recipient
-from piecework_metering.stripe_link.faults import OutcomeUnknown, Refused
-from piecework_metering.stripe_link.link import StripeLink
+from piecework_metering.payouts.tables import recipients
+from piecework_metering.stripe.api import StripeApi
+from piecework_metering.stripe.errors import OutcomeUnknown, StripeRefusal
+from piecework_schemas.names import new_id
 from piecework_schemas.payouts import OnboardingLink, RecipientStatus
 
 if TYPE_CHECKING:
@@ -20,6 +28,70 @@ _NEEDS_CARD_PAYMENTS = "capability_not_available_without_other_capability"
 _PAGE_ITEMS = 20
 _MOST_PAGES = 5_000
 _STATUS_PATH = ("recipient", "capabilities", "stripe_balance", "stripe_transfers", "status")
+
+
+class Recipient(Struct, frozen=True, kw_only=True):
+    """A row of `recipients`."""
+
+    owner_id: str
+    id: str
+    email: str
+    country: str
+    stripe_id: str | None
+    status: RecipientStatus
+    checked_at: datetime
+
+
+async def of_owner(connection: AsyncConnection, owner_id: str) -> Recipient | None:
+    return await _find(connection, recipients.c.owner_id == owner_id)
+
+
+async def at_stripe(connection: AsyncConnection, stripe_id: str) -> Recipient | None:
+    return await _find(connection, recipients.c.stripe_id == stripe_id)
+
+
+async def reserve(
+    connection: AsyncConnection, owner_id: str, email: str, country: str, now: datetime
+) -> tuple[Recipient, bool]:
+    """The seller's one row, and whether it is new. Only a closed account is replaced."""
+    fresh = {"id": new_id("recipient", now), "email": email, "country": country}
+    columns = fresh | {"stripe_id": None, "status": "opening", "checked_at": now}
+    row = insert(recipients).values(owner_id=owner_id, **columns)
+    is_closed = recipients.c.status == "closed"
+    await connection.execute(
+        row.on_conflict_do_update(index_elements=["owner_id"], set_=columns, where=is_closed)
+    )
+    found = await connection.execute(select(recipients).where(recipients.c.owner_id == owner_id))
+    stored = Recipient(**found.mappings().one())
+    return stored, stored.id == fresh["id"]
+
+
+async def record_status(
+    connection: AsyncConnection,
+    recipient: Recipient,
+    stripe_id: str,
+    status: RecipientStatus,
+    asked_at: datetime,
+) -> None:
+    """Keep what Stripe said, unless it has since answered a later question."""
+    is_news = recipients.c.stripe_id.is_(None) | (recipients.c.checked_at <= asked_at)
+    row = update(recipients).where(_is(recipient), is_news)
+    await connection.execute(row.values(stripe_id=stripe_id, status=status, checked_at=asked_at))
+
+
+async def withdraw(connection: AsyncConnection, recipient: Recipient) -> None:
+    """Stripe refused to open it, so the seller may ask again in other words."""
+    unopened = recipients.c.stripe_id.is_(None)
+    await connection.execute(delete(recipients).where(_is(recipient), unopened))
+
+
+def _is(recipient: Recipient) -> ColumnElement[bool]:
+    return (recipients.c.owner_id == recipient.owner_id) & (recipients.c.id == recipient.id)
+
+
+async def _find(connection: AsyncConnection, condition: ColumnElement[bool]) -> Recipient | None:
+    row = (await connection.execute(select(recipients).where(condition))).mappings().first()
+    return Recipient(**row) if row else None
 
 
 class _Account(Struct):
@@ -39,7 +111,7 @@ class _Link(Struct):
     expires_at: datetime
 
 
-async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str:
+async def open_account(link: StripeApi, recipient: Recipient, name: str) -> str:
     """Always the same requests under the same keys.
 
     For most platforms and countries, Stripe grants transfers only together with card payments.
@@ -50,7 +122,7 @@ async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str
     }
     try:
         return await _create(link, recipient, name, transfers_only, recipient.id)
-    except Refused as refusal:
+    except StripeRefusal as refusal:
         if not (refusal.reason or "").startswith(_NEEDS_CARD_PAYMENTS):
             raise
     with_cards: AccountCreateParamsConfiguration = {
@@ -61,7 +133,7 @@ async def open_account(link: StripeLink, recipient: Recipient, name: str) -> str
 
 
 async def _create(
-    link: StripeLink,
+    link: StripeApi,
     recipient: Recipient,
     name: str,
     configuration: "AccountCreateParamsConfiguration",
@@ -85,7 +157,7 @@ async def _create(
     return account.id
 
 
-async def find_account(link: StripeLink, recipient: Recipient) -> str | None:
+async def find_account(link: StripeApi, recipient: Recipient) -> str | None:
     """The account that a request with no answer made. Stripe cannot filter by metadata."""
     page = await link.ask(
         lambda client: client.v2.core.accounts.list_async({"limit": _PAGE_ITEMS}), _Accounts
@@ -98,7 +170,7 @@ async def find_account(link: StripeLink, recipient: Recipient) -> str | None:
     raise OutcomeUnknown(f"Stripe's list of accounts has more than {_MOST_PAGES:,} pages.")
 
 
-async def status_of(link: StripeLink, stripe_id: str) -> RecipientStatus:
+async def status_of(link: StripeApi, stripe_id: str) -> RecipientStatus:
     try:
         account = await link.ask(
             lambda client: client.v2.core.accounts.retrieve_async(
@@ -106,14 +178,14 @@ async def status_of(link: StripeLink, stripe_id: str) -> RecipientStatus:
             ),
             _Account,
         )
-    except Refused as refusal:
+    except StripeRefusal as refusal:
         if refusal.reason in ("not_found", "resource_missing"):
             return "closed"
         raise
     return "closed" if account.closed else _transfers_status(account)
 
 
-async def onboarding_link(link: StripeLink, stripe_id: str, return_url: str) -> OnboardingLink:
+async def onboarding_link(link: StripeApi, stripe_id: str, return_url: str) -> OnboardingLink:
     made = await link.ask(
         lambda client: client.v2.core.account_links.create_async(
             {
@@ -129,7 +201,7 @@ async def onboarding_link(link: StripeLink, stripe_id: str, return_url: str) -> 
     return OnboardingLink(made.url, made.expires_at, stripe_id)
 
 
-async def _page_at(link: StripeLink, path: str) -> _Accounts:
+async def _page_at(link: StripeApi, path: str) -> _Accounts:
     async def request(client: "StripeClient") -> "StripeObject":
         return client.deserialize(await client.raw_request_async("get", path), api_mode="V2")
 

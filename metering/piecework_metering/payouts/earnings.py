@@ -1,8 +1,10 @@
 """Which of a seller's earnings are waiting, and which a payout may take.
 
 Income waits. A refund counts at once, and so does a payout that came back, which has waited before.
+
+MERGED:
+The lines of a payout.
 """
-# ruff: noqa: S608 (the statements are put together from the constants here, never from input)
 
 from datetime import datetime
 
@@ -10,7 +12,12 @@ from msgspec import Struct
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements.clauses import plan_afresh, quarter
+from piecework_metering.statements.sums import force_custom_plans, quarter
+from piecework_schemas.money import Money
+from piecework_schemas.payouts import PayoutItem
+
+# ruff: noqa: S608 (the statements are put together from the constants here, never from input)
+
 
 _IS_UNSETTLED = """
     NOT EXISTS (
@@ -42,7 +49,7 @@ _SUMMED_FROM = f"""
     FROM payouts WHERE owner_id = :owner
 """
 # One statement, so that the tally, the sums and the entries are of the same moment.
-_STANDING = text(f"""
+_BALANCE = text(f"""
     WITH boundary (at) AS ({_SUMMED_FROM}), unsettled AS (
         SELECT amount, posted_at FROM (
             {_FEES} AND charged_at < (SELECT at FROM boundary) UNION ALL {_OTHER_INCOME}
@@ -90,9 +97,19 @@ _EARLIER_PAYOUTS = text("""
 _OWED = text("""
     SELECT owner_id FROM tallies WHERE book = 'earnings' GROUP BY 1 HAVING sum(amount) > 0
 """)
+_LINES = text("""
+    SELECT item.kind, item.reference, item.amount, item.posted_at,
+           charges.hold_id AS task_id, charges.capability_id AS capability
+    FROM payout_items AS item
+    LEFT JOIN refunds ON item.kind = 'refund_fee' AND refunds.id = item.reference
+    LEFT JOIN charges
+        ON charges.id = CASE WHEN item.kind = 'fee' THEN item.reference ELSE refunds.charge_id END
+    WHERE payout_id = :payout AND position >= :start AND position < :stop
+    ORDER BY position
+""")
 
 
-class Standing(Struct, frozen=True):
+class EarningsBalance(Struct, frozen=True):
     total: int
     waiting: int
     under_way: int
@@ -103,7 +120,7 @@ class Standing(Struct, frozen=True):
         return self.total - self.waiting
 
 
-class Claim(Struct, frozen=True):
+class ClaimedEarnings(Struct, frozen=True):
     """What a payout has to draw on: what earlier ones left, and so many items of its own."""
 
     carried_in: int
@@ -115,34 +132,46 @@ class Claim(Struct, frozen=True):
         return self.carried_in + self.earned
 
 
-async def standing(connection: AsyncConnection, owner_id: str, until: datetime) -> Standing:
+async def balance_of(
+    connection: AsyncConnection, owner_id: str, until: datetime
+) -> EarningsBalance:
     """Income after `until` is waiting. The connection is in a transaction."""
-    await plan_afresh(connection)
-    found = await connection.execute(_STANDING, {"owner": owner_id, "until": until})
+    await force_custom_plans(connection)
+    found = await connection.execute(_BALANCE, {"owner": owner_id, "until": until})
     total, waiting, under_way, oldest = found.one()
-    return Standing(int(total or 0), int(waiting or 0), int(under_way or 0), oldest)
+    return EarningsBalance(int(total or 0), int(waiting or 0), int(under_way or 0), oldest)
 
 
-async def owed(connection: AsyncConnection) -> list[str]:
+async def sellers_owed(connection: AsyncConnection) -> list[str]:
     """Everyone who has earnings."""
     return list(await connection.scalars(_OWED))
 
 
 async def claim(
     connection: AsyncConnection, payout_id: str, owner_id: str, until: datetime
-) -> Claim:
+) -> ClaimedEarnings:
     """Make all that is payable the items of a payout. The caller holds the seller's lock.
 
     Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
     that was committed late does, is the seller's whole history read.
     """
-    await plan_afresh(connection)
+    await force_custom_plans(connection)
     carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()
-    claimed = Claim(int(carried), 0, 0)
+    claimed = ClaimedEarnings(int(carried), 0, 0)
     for since in (last_until, None):
         given = {"payout": payout_id, "owner": owner_id, "since": since, "until": until}
         items, amount = (await connection.execute(_CLAIM, given | {"after": claimed.items})).one()
-        claimed = Claim(claimed.carried_in, claimed.earned + int(amount), claimed.items + items)
-        if not since or claimed.payable == (await standing(connection, owner_id, until)).payable:
+        claimed = ClaimedEarnings(
+            claimed.carried_in, claimed.earned + int(amount), claimed.items + items
+        )
+        if not since or claimed.payable == (await balance_of(connection, owner_id, until)).payable:
             break
     return claimed
+
+
+async def payout_lines(
+    connection: AsyncConnection, payout_id: str, start: int, stop: int
+) -> list[PayoutItem]:
+    """A slice of them. What was carried in comes first, and what was carried over last."""
+    rows = await connection.execute(_LINES, {"payout": payout_id, "start": start, "stop": stop})
+    return [PayoutItem(**{**row, "amount": Money(row["amount"])}) for row in rows.mappings()]

@@ -11,7 +11,7 @@ from piecework_metering.payouts.tables import payouts
 from piecework_schemas.errors import NotFound, quoted
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class PayoutRecord(Struct, frozen=True, kw_only=True):
     """A row of `payouts`."""
 
     id: str
@@ -33,22 +33,24 @@ class Record(Struct, frozen=True, kw_only=True):
     next_try_at: datetime | None
 
 
-def of_row(row: Row[*tuple[Any, ...]]) -> Record:
-    return Record(**{name: getattr(row, name) for name in Record.__struct_fields__})
+def of_row(row: Row[*tuple[Any, ...]]) -> PayoutRecord:
+    return PayoutRecord(**{name: getattr(row, name) for name in PayoutRecord.__struct_fields__})
 
 
-async def find(connection: AsyncConnection, *conditions: ColumnElement[bool]) -> Record | None:
+async def find(
+    connection: AsyncConnection, *conditions: ColumnElement[bool]
+) -> PayoutRecord | None:
     row = (await connection.execute(select(payouts).where(*conditions).limit(1))).first()
     return of_row(row) if row else None
 
 
-async def get(connection: AsyncConnection, payout_id: str) -> Record:
+async def get(connection: AsyncConnection, payout_id: str) -> PayoutRecord:
     if not (record := await find(connection, payouts.c.id == payout_id)):
-        raise missing(payout_id)
+        raise no_such_payout(payout_id)
     return record
 
 
-def missing(payout_id: str) -> NotFound:
+def no_such_payout(payout_id: str) -> NotFound:
     return NotFound(f"There is no payout {quoted(payout_id)}.")
 
 
@@ -58,12 +60,12 @@ async def lock(connection: AsyncConnection, name: str) -> None:
     await connection.execute(select(func.pg_advisory_xact_lock(key)))
 
 
-async def locked(connection: AsyncConnection, payout_id: str) -> Record:
+async def locked(connection: AsyncConnection, payout_id: str) -> PayoutRecord:
     """The payout as it stands once nothing else can change it."""
     await lock(connection, (await get(connection, payout_id)).owner_id)
     return await get(connection, payout_id)
 
 
-async def change(connection: AsyncConnection, payout_id: str, **values: object) -> Record:
+async def change(connection: AsyncConnection, payout_id: str, **values: object) -> PayoutRecord:
     changed = update(payouts).where(payouts.c.id == payout_id).values(values).returning(payouts)
     return of_row((await connection.execute(changed)).one())

@@ -5,17 +5,21 @@ says for certain that it did nothing. Two rules then keep a payout from being pa
 
 - While one request is in doubt, another goes out only if Stripe must still know their key.
 - The money returns to earnings only if none is in doubt, or a day after the last could have left.
+
+MERGED:
+The periods of the schedule, each of which has one run.
 """
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import func, select, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import ledger
 from piecework_metering.payouts import records
-from piecework_metering.payouts.records import Record
-from piecework_metering.payouts.tables import payout_items, payouts
+from piecework_metering.payouts.records import PayoutRecord
+from piecework_metering.payouts.tables import payout_items, payout_periods, payouts
 from piecework_schemas import limits
 
 RETRY_PAUSE = timedelta(minutes=5)
@@ -24,9 +28,12 @@ RESEND_WINDOW = timedelta(hours=12)
 GIVE_UP_AFTER = RESEND_WINDOW + timedelta(hours=24)
 _REVERSAL_PAUSE = timedelta(hours=1)
 _WATCHED_FOR = timedelta(days=180)
+#: A run that was cut short is taken up again after this long.
+RESUME_AFTER = timedelta(hours=1)
+_PERIOD_FORMATS = {"daily": "%Y-%m-%d", "weekly": "%G-W%V", "monthly": "%Y-%m"}
 
 
-async def take_turn(connection: AsyncConnection, now: datetime) -> Record | None:
+async def claim_due(connection: AsyncConnection, now: datetime) -> PayoutRecord | None:
     """A payout that is due for a try, which other processes then leave alone a while.
 
     That only spares Stripe requests. Nothing is paid twice if two of them try at once.
@@ -47,12 +54,12 @@ async def begin_request(connection: AsyncConnection, payout_id: str, now: dateti
     return True
 
 
-async def note_error(connection: AsyncConnection, payout_id: str, error: str) -> None:
+async def record_error(connection: AsyncConnection, payout_id: str, error: str) -> None:
     pending = update(payouts).where(payouts.c.id == payout_id, payouts.c.status == "pending")
     await connection.execute(pending.values(error=_short(error)))
 
 
-async def note_nothing_done(connection: AsyncConnection, payout_id: str) -> None:
+async def record_refusal(connection: AsyncConnection, payout_id: str) -> None:
     """Stripe has said for certain that one request made no transfer."""
     record = await records.locked(connection, payout_id)
     unanswered = record.unanswered - 1
@@ -67,7 +74,7 @@ async def fail(
     now: datetime,
     *,
     absent_at: datetime | None = None,
-) -> Record | None:
+) -> PayoutRecord | None:
     """Return a pending payout to earnings, unless Stripe may yet have paid it.
 
     `absent_at` is when Stripe was asked for its transfer and had none.
@@ -80,13 +87,13 @@ async def fail(
     own_items = update(payout_items).where(payout_items.c.payout_id == payout_id)
     await connection.execute(own_items.values(is_released=True))
     target = ledger.earnings(record.owner_id)
-    entry = ledger.Entry("payout_returned", payout_id, ledger.PAID_OUT, target, record.amount)
+    entry = ledger.LedgerEntry("payout_returned", payout_id, ledger.PAID_OUT, target, record.amount)
     await ledger.post(connection, [entry], now)
     ended = {"status": "failed", "error": _short(error), "next_try_at": None}
     return await records.change(connection, payout_id, **ended)
 
 
-async def given_up(connection: AsyncConnection, owner_id: str, now: datetime) -> list[Record]:
+async def given_up(connection: AsyncConnection, owner_id: str, now: datetime) -> list[PayoutRecord]:
     """The recent payouts that failed while still in doubt, whose transfers may yet appear."""
     found = select(payouts).where(
         payouts.c.owner_id == owner_id,
@@ -108,7 +115,7 @@ async def stop_resending(connection: AsyncConnection, now: datetime) -> None:
     )
 
 
-async def take_turn_to_reverse(connection: AsyncConnection, now: datetime) -> Record | None:
+async def claim_reversal(connection: AsyncConnection, now: datetime) -> PayoutRecord | None:
     """A payout whose transfer came late, and may have paid the same earnings a second time."""
     due = select(payouts.c.id).where(payouts.c.next_reversal_at <= now).limit(1)
     taken = await connection.scalar(due.with_for_update(skip_locked=True))
@@ -131,7 +138,7 @@ async def overpaid(connection: AsyncConnection, payout_id: str, coin: int) -> in
     return 0 if is_open else max(0, amount)
 
 
-async def note_unreversed(connection: AsyncConnection, payout_id: str, error: str) -> None:
+async def record_reversal_error(connection: AsyncConnection, payout_id: str, error: str) -> None:
     problem = f"It paid earnings a second time, and could not be reversed yet. {error}"
     await records.change(connection, payout_id, error=_short(problem))
 
@@ -143,3 +150,21 @@ async def total_under_way(connection: AsyncConnection) -> int:
 
 def _short(error: str) -> str:
     return error.replace("\x00", "")[: limits.MESSAGE_CHARS]
+
+
+def period_at(schedule: str, now: datetime) -> str:
+    return now.astimezone(UTC).strftime(_PERIOD_FORMATS[schedule])
+
+
+async def claim_period(connection: AsyncConnection, period: str, now: datetime) -> bool:
+    """Whether the caller is the one to run this period."""
+    later = {"next_try_at": now + RESUME_AFTER}
+    row = insert(payout_periods).values(name=period, **later)
+    is_due = payout_periods.c.next_try_at <= now
+    taken = row.on_conflict_do_update(index_elements=["name"], set_=later, where=is_due)
+    return bool((await connection.execute(taken)).rowcount)
+
+
+async def finish_period(connection: AsyncConnection, period: str) -> None:
+    done = update(payout_periods).where(payout_periods.c.name == period)
+    await connection.execute(done.values(next_try_at=None))

@@ -7,13 +7,13 @@ from msgspec import Struct
 from sqlalchemy import ARRAY, ColumnElement, Text, any_, literal, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.payouts import opening, records, returns
-from piecework_metering.payouts.opening import Terms
-from piecework_metering.payouts.records import Record
+from piecework_metering.payouts import booking, records
+from piecework_metering.payouts.booking import PayoutTerms
+from piecework_metering.payouts.records import PayoutRecord
 from piecework_metering.payouts.tables import payouts
-from piecework_metering.stripe_link.amounts import from_minor, to_minor
-from piecework_metering.stripe_link.faults import Refused
-from piecework_metering.stripe_link.link import StripeLink
+from piecework_metering.stripe.amounts import from_minor, to_minor
+from piecework_metering.stripe.api import StripeApi
+from piecework_metering.stripe.errors import StripeRefusal
 from piecework_schemas.money import Money
 
 
@@ -41,7 +41,7 @@ class Transfer(Struct, frozen=True):
         is_payout = (self.transfer_group or "").startswith("payout_")
         return is_payout and self.amount_reversed < self.amount
 
-    def pays(self, record: Record, currency: str) -> bool:
+    def pays(self, record: PayoutRecord, currency: str) -> bool:
         sent = (self.micros, self.currency.upper(), self.destination)
         return bool(self.destination) and sent == (record.amount, currency, record.destination)
 
@@ -50,21 +50,21 @@ class _Reversal(Struct):
     id: str
 
 
-class Settlement(Struct, frozen=True):
+class TransferSettlement(Struct, frozen=True):
     """The payout that a transfer belongs to, and what was news to the books."""
 
-    record: Record
+    record: PayoutRecord
     is_newly_paid: bool
     newly_returned: int
 
 
-async def send(link: StripeLink, record: Record, currency: str) -> Transfer:
+async def send(link: StripeApi, record: PayoutRecord, currency: str) -> Transfer:
     """Only after `sending.begin_request`."""
     return await create(link, record.id, record.amount, currency, str(record.destination))
 
 
 async def create(
-    link: StripeLink, payout_id: str, amount: int, currency: str, destination: str
+    link: StripeApi, payout_id: str, amount: int, currency: str, destination: str
 ) -> Transfer:
     """Always the same request under the same key."""
     return await link.ask(
@@ -81,7 +81,7 @@ async def create(
     )
 
 
-async def reverse(link: StripeLink, transfer: Transfer, amount: int, now: datetime) -> None:
+async def reverse(link: StripeApi, transfer: Transfer, amount: int, now: datetime) -> None:
     """Stripe stores a refusal under its idempotency key too, so each hour has a new key."""
     minor = to_minor(amount, transfer.currency)
     key = f"reverse_{transfer.id}_{transfer.amount_reversed}_{minor}_{now:%Y%m%d%H}"
@@ -93,11 +93,11 @@ async def reverse(link: StripeLink, transfer: Transfer, amount: int, now: dateti
     )
 
 
-async def made_for(link: StripeLink, record: Record, currency: str) -> list[Transfer]:
+async def made_for(link: StripeApi, record: PayoutRecord, currency: str) -> list[Transfer]:
     return [each for each in await in_group(link, record.id) if each.pays(record, currency)]
 
 
-async def in_group(link: StripeLink, payout_id: str) -> list[Transfer]:
+async def in_group(link: StripeApi, payout_id: str) -> list[Transfer]:
     pages = link.pages(
         lambda client, paging: client.v1.transfers.list_async(
             {**paging, "transfer_group": payout_id}
@@ -107,7 +107,7 @@ async def in_group(link: StripeLink, payout_id: str) -> list[Transfer]:
     return [each async for page in pages for each in page]
 
 
-async def payouts_to(link: StripeLink, destination: str) -> list[Transfer]:
+async def payouts_to(link: StripeApi, destination: str) -> list[Transfer]:
     """The transfers to an account that a marketplace made, and that have not wholly come back."""
     pages = link.pages(
         lambda client, paging: client.v1.transfers.list_async(
@@ -118,7 +118,7 @@ async def payouts_to(link: StripeLink, destination: str) -> list[Transfer]:
     return [each async for page in pages for each in page if each.is_standing_payout]
 
 
-def pages_since(link: StripeLink, since: datetime) -> AsyncIterator[list[Transfer]]:
+def pages_since(link: StripeApi, since: datetime) -> AsyncIterator[list[Transfer]]:
     return link.pages(
         lambda client, paging: client.v1.transfers.list_async(
             {**paging, "created": {"gte": int(since.timestamp())}}
@@ -127,22 +127,22 @@ def pages_since(link: StripeLink, since: datetime) -> AsyncIterator[list[Transfe
     )
 
 
-async def retrieve(link: StripeLink, transfer_id: str) -> Transfer | None:
+async def retrieve(link: StripeApi, transfer_id: str) -> Transfer | None:
     try:
         return await link.ask(
             lambda client: client.v1.transfers.retrieve_async(transfer_id), Transfer
         )
-    except Refused as refusal:
+    except StripeRefusal as refusal:
         if refusal.reason == "resource_missing":
             return None
         raise
 
 
-async def meant_for(connection: AsyncConnection, transfer: Transfer) -> Record | None:
+async def payout_of(connection: AsyncConnection, transfer: Transfer) -> PayoutRecord | None:
     return await records.find(connection, payouts.c.id == transfer.transfer_group)
 
 
-async def booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> Record | None:
+async def booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> PayoutRecord | None:
     """The manual payout whose reference is the transfer's id."""
     record = await records.find(connection, payouts.c.reference == transfer.id)
     is_it = record and not record.destination and record.amount == transfer.micros
@@ -165,27 +165,35 @@ def _any_of(texts: Sequence[str | None]) -> ColumnElement[bool]:
 
 
 async def settle(
-    connection: AsyncConnection, transfer: Transfer, currency: str, terms: Terms, now: datetime
-) -> Settlement | None:
+    connection: AsyncConnection,
+    transfer: Transfer,
+    currency: str,
+    terms: PayoutTerms,
+    now: datetime,
+) -> TransferSettlement | None:
     """Book a transfer and its reversals once, however often and in whatever order it is seen.
 
     None if no payout calls for it.
     """
-    meant = await meant_for(connection, transfer)
+    meant = await payout_of(connection, transfer)
     if not (meant and transfer.pays(meant, currency)):
         return None
     meant = await records.locked(connection, meant.id)
     own = payouts.c.owner_id == meant.owner_id
     known = await records.find(connection, own, payouts.c.reference == transfer.id)
     paid = known or await _book(connection, meant, transfer.id, terms, now)
-    after = await returns.follow_reversals(connection, paid, transfer.reversed_micros, now)
-    return Settlement(after, not known, after.returned - paid.returned)
+    after = await booking.follow_reversals(connection, paid, transfer.reversed_micros, now)
+    return TransferSettlement(after, not known, after.returned - paid.returned)
 
 
 async def _book(
-    connection: AsyncConnection, meant: Record, transfer_id: str, terms: Terms, now: datetime
-) -> Record:
+    connection: AsyncConnection,
+    meant: PayoutRecord,
+    transfer_id: str,
+    terms: PayoutTerms,
+    now: datetime,
+) -> PayoutRecord:
     if meant.status != "pending":
-        return await opening.record_stray(connection, meant, transfer_id, terms, now)
+        return await booking.record_stray(connection, meant, transfer_id, terms, now)
     paid = {"status": "paid", "reference": transfer_id, "error": None, "next_try_at": None}
     return await records.change(connection, meant.id, **paid)

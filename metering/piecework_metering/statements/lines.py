@@ -1,6 +1,11 @@
-"""A book's entries one by one, with what each was for."""
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+"""A book's entries one by one, with what each was for.
 
+MERGED:
+What each step of a task moved in its customer's wallet.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,10 +14,14 @@ from msgspec.structs import asdict
 from sqlalchemy import Row, TextClause, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements import clauses
+from piecework_metering.statements import sums
 from piecework_metering.statements.periods import Span
 from piecework_schemas.money import Money
-from piecework_schemas.statements import Line
+from piecework_schemas.statements import Entry, Line, ReceiptRefund, ReceiptStep
+from piecework_schemas.tasks import Step
+
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
 
 #: Which charges have an entry in each kind of book.
 _CHARGES = {
@@ -47,8 +56,8 @@ _OTHERS = """
 """
 #: One charge more than the limit is read, as the page before may have had all of the first.
 _PAGE = f"""
-    WITH {clauses.LAST_STATEMENT}, {clauses.fresh(before="(SELECT ends_at FROM last)")},
-    {clauses.LATE}, charged AS (
+    WITH {sums.LAST_STATEMENT}, {sums.fresh(before="(SELECT ends_at FROM last)")},
+    {sums.LATE}, charged AS (
         SELECT * FROM charges
         WHERE {{charges}} AND charged_at >= :starts_at AND charged_at < :ends_at
           AND id NOT IN (
@@ -61,7 +70,7 @@ _PAGE = f"""
             SELECT kind, reference, amount, posted_at, true AS late FROM late WHERE number = :number
             UNION ALL
             SELECT kind, reference, amount, posted_at, false
-            FROM ({clauses.sides_of_charges("charged")}) AS sides
+            FROM ({sums.sides_of_charges("charged")}) AS sides
             WHERE owner_id = :owner_id AND book = :book
             UNION ALL (
                 SELECT kind, reference, -amount, posted_at, false FROM entries
@@ -74,9 +83,29 @@ _PAGE = f"""
     )
     {_DETAILS} {{order}}
 """
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 
-class Place(NamedTuple):
+_RECEIPT_ENTRIES = text(f"""
+    WITH charged AS (SELECT * FROM charges WHERE id = ANY(:step_ids))
+    SELECT reference AS step_id, kind, reference, amount, posted_at
+    FROM ({sums.sides_of_charges("charged")}) AS sides WHERE book = 'wallet'
+    UNION ALL
+    SELECT reference, kind, reference, amount, posted_at FROM entries
+    WHERE kind = 'compensation' AND reference = ANY(:step_ids)
+    UNION ALL
+    SELECT charge_id, kind, reference, entries.amount, posted_at
+    FROM refunds JOIN entries ON kind IN ('refund_fee', 'refund_cut') AND reference = refunds.id
+    WHERE hold_id = :task_id
+    ORDER BY posted_at, reference, kind DESC
+""")
+_RECEIPT_REFUNDS = text("""
+    SELECT charge_id, id, amount, reason, refunded_at FROM refunds WHERE hold_id = :task_id
+    ORDER BY refunded_at, id
+""")
+
+
+class LineCursor(NamedTuple):
     """Where a line stands in its book's order."""
 
     posted_at: datetime
@@ -84,21 +113,21 @@ class Place(NamedTuple):
     kind: str
 
     @classmethod
-    def of(cls, line: Line) -> "Place":
+    def of(cls, line: Line) -> "LineCursor":
         return cls(line.posted_at, line.reference, line.kind)
 
 
 async def page(
-    connection: AsyncConnection, span: Span, after: Place | None, limit: int
+    connection: AsyncConnection, span: Span, after: LineCursor | None, limit: int
 ) -> list[Line]:
     """A statement's lines run from the oldest, and others from the newest.
 
     Each `agent` is still a listing's id.
     """
-    await clauses.plan_afresh(connection)
+    await sums.force_custom_plans(connection)
     oldest_first = span.number is not None
     query = _query(span.book, oldest_first=oldest_first, resumed=after is not None)
-    values = asdict(span) | {"limit": limit, "through": clauses.ALL}
+    values = asdict(span) | {"limit": limit, "through": sums.ALL}
     rows = await connection.execute(query, values | (after._asdict() if after else {}))
     return [_line(row, span.book) for row in rows]
 
@@ -139,4 +168,41 @@ def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
         capability=capability,
         key_id=key_id if book == "wallet" else None,
         note=note,
+    )
+
+
+async def itemise(
+    connection: AsyncConnection, task_id: str, steps: Sequence[Step]
+) -> list[ReceiptStep]:
+    """`connection` must see the snapshot that the steps were read from."""
+    values = {"task_id": task_id, "step_ids": [step.id for step in steps]}
+    entries, refunds = defaultdict(list), defaultdict(list)
+    for step_id, kind, reference, amount, at in await connection.execute(_RECEIPT_ENTRIES, values):
+        entry = Entry(kind=kind, reference=reference, amount=Money(amount), posted_at=at)
+        entries[step_id].append(entry)
+    for step_id, id, amount, reason, at in await connection.execute(_RECEIPT_REFUNDS, values):
+        refund = ReceiptRefund(id=id, amount=Money(amount), reason=reason, refunded_at=at)
+        refunds[step_id].append(refund)
+    return [_receipt_step(step, entries[step.id], refunds[step.id]) for step in steps]
+
+
+def _receipt_step(step: Step, entries: list[Entry], refunds: list[ReceiptRefund]) -> ReceiptStep:
+    return ReceiptStep(
+        id=step.id,
+        name=step.name,
+        capability=step.capability,
+        status=step.status,
+        agent=step.agent,
+        version=step.version,
+        seconds=step.seconds,
+        tool_calls=step.tool_calls,
+        meters=step.meters,
+        waived=step.waived,
+        base=step.charge.base,
+        overage=step.charge.overage,
+        total=step.charge.total,
+        compensation=Money(sum(each.amount for each in entries if each.kind == "compensation")),
+        refunds=refunds,
+        net=Money(-sum(each.amount for each in entries)),
+        entries=entries,
     )

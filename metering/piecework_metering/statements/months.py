@@ -15,7 +15,7 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import Book
-from piecework_metering.statements import clauses, sums, usage
+from piecework_metering.statements import sums, usage
 from piecework_metering.statements.periods import Calendar, Month, Span
 from piecework_metering.statements.tables import kept_months, statements
 from piecework_metering.tables import charges
@@ -26,8 +26,8 @@ from piecework_schemas.statements import Facet, StatementSummary, Total, Use
 _NOTHING_FRESH = 0
 
 #: Each book's last statement or, where it has none, when its first entry was.
-_STANDINGS = text(f"""
-    WITH {clauses.fresh()}
+_LAST_STATEMENTS = text(f"""
+    WITH {sums.fresh()}
     SELECT asked.owner_id, asked.book, month, number, ends_at, closing_balance,
            CASE WHEN number IS NULL THEN least(
                (SELECT min(starts_at) FROM entry_sums
@@ -46,25 +46,25 @@ _STANDINGS = text(f"""
     ) AS last ON true
 """)
 _TOTALS = text(f"""
-    WITH {clauses.LAST_STATEMENT}, {clauses.fresh()}, {clauses.LATE}
+    WITH {sums.LAST_STATEMENT}, {sums.fresh()}, {sums.LATE}
     SELECT kind, sum(entries) AS entries, sum(amount) AS amount, sum(late) AS late FROM (
         SELECT kind, entries, amount, 0 AS late FROM entry_sums
-        WHERE {clauses.IN_SPAN.format(at="starts_at")}
+        WHERE {sums.IN_SPAN.format(at="starts_at")}
         UNION ALL
-        SELECT kind, 1, amount, 0 FROM fresh_sides WHERE {clauses.IN_SPAN.format(at="posted_at")}
+        SELECT kind, 1, amount, 0 FROM fresh_sides WHERE {sums.IN_SPAN.format(at="posted_at")}
         UNION ALL
         SELECT kind, 1, amount, 1 FROM late WHERE number = :number
     ) AS parts GROUP BY kind ORDER BY kind
 """)
 
 
-class Contents(Struct, frozen=True):
+class StatementContents(Struct, frozen=True):
     late_entries: int
     totals: list[Total]
     usage: dict[Facet, list[Use]]
 
 
-class _Next(Struct, frozen=True):
+class _OpenMonth(Struct, frozen=True):
     """The first month of a book that has no statement."""
 
     month: Month
@@ -80,8 +80,8 @@ async def due(
     books = [Book(owner_id, name) for owner_id in time_zones for name in usage.FACETS]
     return [
         Book(row.owner_id, row.book)
-        for row in await _standings(connection, books, _NOTHING_FRESH)
-        if _next(row, time_zones[row.owner_id], now).span.ends_at <= now
+        for row in await _last_statements(connection, books, _NOTHING_FRESH)
+        if _first_open_month(row, time_zones[row.owner_id], now).span.ends_at <= now
     ]
 
 
@@ -90,8 +90,8 @@ async def close_next(
 ) -> StatementSummary | None:
     """Close the first open month, if it is over. What is not in the sums by now will be late."""
     await sums.lock(connection)
-    [standing] = await _standings(connection, [book], _NOTHING_FRESH)
-    if (first := _next(standing, time_zone, now)).span.ends_at > now:
+    [standing] = await _last_statements(connection, [book], _NOTHING_FRESH)
+    if (first := _first_open_month(standing, time_zone, now)).span.ends_at > now:
         return None
     summary, contents = await _build(connection, first, _NOTHING_FRESH)
     summary.closed_at = now
@@ -108,21 +108,21 @@ async def close_next(
 
 async def read(
     connection: AsyncConnection, book: Book, month: Month | None, time_zone: str, now: datetime
-) -> tuple[StatementSummary, Contents] | None:
+) -> tuple[StatementSummary, StatementContents] | None:
     """A closed month or a draft; by default the present one. `connection` sees one snapshot."""
-    await clauses.plan_afresh(connection)
+    await sums.force_custom_plans(connection)
     stored = statements.c
     closed = select(statements).where(
         stored.owner_id == book.owner_id, stored.book == book.name, stored.month == str(month)
     )
     if month and (row := (await connection.execute(closed)).first()):
-        return summary_of(row), wire.load(row.contents, Contents)
-    [standing] = await _standings(connection, [book], clauses.ALL)
-    first = _next(standing, time_zone, now)
+        return summary_of(row), wire.load(row.contents, StatementContents)
+    [standing] = await _last_statements(connection, [book], sums.ALL)
+    first = _first_open_month(standing, time_zone, now)
     present = max(first.month, first.calendar.month_at(now))
     if not first.month <= (month := month or present) <= present:
         return None
-    return await _build(connection, await _skip_to(connection, first, month), clauses.ALL)
+    return await _build(connection, await _skip_to(connection, first, month), sums.ALL)
 
 
 async def keep_present(
@@ -138,7 +138,7 @@ async def keep_present(
         | exists().where(statements.c.owner_id == owner_id)
     )
     if await connection.scalar(select(has_begun)):
-        [standing] = await _standings(connection, [Book(owner_id, "wallet")], _NOTHING_FRESH)
+        [standing] = await _last_statements(connection, [Book(owner_id, "wallet")], _NOTHING_FRESH)
         month = str(_calendar(standing, time_zone).month_at(now))
         kept = insert(kept_months).values(owner_id=owner_id, month=month, time_zone=time_zone)
         await connection.execute(kept.on_conflict_do_nothing())
@@ -160,12 +160,12 @@ def span_of(owner_id: str, summary: StatementSummary) -> Span:
     )
 
 
-async def _standings(
+async def _last_statements(
     connection: AsyncConnection, books: list[Book], through: int
 ) -> list[Row[*tuple[Any, ...]]]:
     owner_ids, names = [book.owner_id for book in books], [book.name for book in books]
     values = {"owner_ids": owner_ids, "books": names, "through": through}
-    return list(await connection.execute(_STANDINGS, values))
+    return list(await connection.execute(_LAST_STATEMENTS, values))
 
 
 def _calendar(standing: Row[*tuple[Any, ...]], time_zone: str) -> Calendar:
@@ -173,7 +173,7 @@ def _calendar(standing: Row[*tuple[Any, ...]], time_zone: str) -> Calendar:
     return Calendar(time_zone, tuple((Month.parse(month), zone) for month, zone in earlier))
 
 
-def _next(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> _Next:
+def _first_open_month(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> _OpenMonth:
     calendar = _calendar(last, time_zone)
     month = (
         Month.parse(last.month).following
@@ -187,24 +187,24 @@ def _next(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> _Next:
         ends_at=calendar.end(month),
         number=(last.number or 0) + 1,
     )
-    return _Next(month, span, last.closing_balance or 0, calendar)
+    return _OpenMonth(month, span, last.closing_balance or 0, calendar)
 
 
-async def _skip_to(connection: AsyncConnection, first: _Next, month: Month) -> _Next:
+async def _skip_to(connection: AsyncConnection, first: _OpenMonth, month: Month) -> _OpenMonth:
     """How things will stand once the months before `month` are closed."""
     if month == first.month:
         return first
     starts_at, ends_at = first.calendar.end(month.previous), first.calendar.end(month)
-    passed = await _totals(connection, replace(first.span, ends_at=starts_at), clauses.ALL)
+    passed = await _totals(connection, replace(first.span, ends_at=starts_at), sums.ALL)
     number = (first.span.number or 0) + month.since(first.month)
     span = replace(first.span, starts_at=starts_at, ends_at=ends_at, number=number)
     opening_balance = first.opening_balance + sum(int(row.amount) for row in passed)
-    return _Next(month, span, opening_balance, first.calendar)
+    return _OpenMonth(month, span, opening_balance, first.calendar)
 
 
 async def _build(
-    connection: AsyncConnection, wanted: _Next, through: int
-) -> tuple[StatementSummary, Contents]:
+    connection: AsyncConnection, wanted: _OpenMonth, through: int
+) -> tuple[StatementSummary, StatementContents]:
     span = wanted.span
     rows = await _totals(connection, span, through)
     totals = [Total(row.kind, int(row.entries), Money(int(row.amount))) for row in rows]
@@ -220,7 +220,7 @@ async def _build(
         entries=sum(total.entries for total in totals),
         closed_at=None,
     )
-    return summary, Contents(sum(row.late for row in rows), totals, uses)
+    return summary, StatementContents(sum(row.late for row in rows), totals, uses)
 
 
 async def _totals(

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements import clauses
+from piecework_metering.statements import sums
 from piecework_metering.statements.periods import Days
 from piecework_schemas.money import Money
-from piecework_schemas.revenue import Liabilities, RevenueReport, Takings
-from piecework_schemas.statements import Total
+from piecework_schemas.statements import Liabilities, RevenueReport, Takings, Total
 
 _FEES, _CUTS = ("fee", "subscription_fee"), ("cut", "subscription_cut")
 _REFUNDED_FEES = ("refund_fee", "subscription_refund_fee")
@@ -21,11 +20,11 @@ _REFUNDED_CUTS = ("refund_cut", "subscription_refund_cut")
 
 #: Up to the present, since a balance at any time is today's less all that has moved since.
 _MOVED = text(f"""
-    WITH {clauses.fresh(str(clauses.ALL))}
+    WITH {sums.fresh(str(sums.ALL))}
     SELECT width_bucket(at, CAST(:bounds AS timestamptz[])), book, kind, sum(entries), sum(amount)
     FROM (
         SELECT starts_at AS at, book, kind, entries, amount FROM entry_sums
-        WHERE owner_id = '{clauses.EVERYONE}' AND starts_at >= :starts_at
+        WHERE owner_id = '{sums.EVERYONE}' AND starts_at >= :starts_at
         UNION ALL
         SELECT posted_at, book, kind, 1, amount FROM fresh_sides WHERE posted_at >= :starts_at
     ) AS parts GROUP BY 1, 2, 3
@@ -36,7 +35,7 @@ _BALANCES = text("""
 """)
 #: A purchase never overdraws a book, so only those that have lost money otherwise are looked at.
 _DEBTS = text(f"""
-    WITH {clauses.fresh(str(clauses.ALL))}, drawn_on (owner_id, book) AS (
+    WITH {sums.fresh(str(sums.ALL))}, drawn_on (owner_id, book) AS (
         SELECT DISTINCT from_owner, from_book FROM entries
         WHERE kind NOT IN ('fee', 'cut') AND from_book IN ('wallet', 'earnings')
           AND to_book NOT IN ('earnings', 'revenue') AND posted_at < :ends_at
@@ -74,7 +73,7 @@ class _Moved(NamedTuple):
 
 async def report(connection: AsyncConnection, days: Days, currency: str) -> RevenueReport:
     """`connection` must see one snapshot."""
-    await clauses.plan_afresh(connection)
+    await sums.force_custom_plans(connection)
     bounds, dates = days.bounds(), days.each()
     rows = await connection.execute(_MOVED, {"bounds": bounds, "starts_at": bounds[0]})
     moved = [_Moved(day, book, kind, int(n), int(amount)) for day, book, kind, n, amount in rows]

@@ -1,12 +1,47 @@
-"""Adding new entries to the sums, beside live traffic and with no work for those who post."""
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+"""Rollups of the ledger.
+
+MERGED:
+The SQL that the sums, their readers and the audit share, so that all count alike.
+
+A chore adds entries to the sums in the order of their ids. A reader takes the sums together with
+the entries that are still fresh, in one statement, so it sees each entry exactly once.
+"""
 
 from msgspec import Struct
 from sqlalchemy import select, text, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.statements import clauses
 from piecework_metering.statements.tables import summed
+
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
+
+#: The owner under which each kind of book is summed again, as if all its owners were one.
+EVERYONE = "*"
+#: As `through`: every entry that has been committed.
+ALL = 2**63 - 1
+
+IN_SPAN = "owner_id = :owner_id AND book = :book AND {at} >= :starts_at AND {at} < :ends_at"
+
+LAST_STATEMENT = """
+    last AS (
+        SELECT number, ends_at FROM statements WHERE owner_id = :owner_id AND book = :book
+        ORDER BY number DESC LIMIT 1
+    )
+"""
+
+#: One book's entries that missed their month. It follows `LAST_STATEMENT` and `fresh`.
+LATE = """
+    late AS (
+        SELECT kind, reference, amount, posted_at, number FROM late_entries
+        WHERE owner_id = :owner_id AND book = :book
+        UNION ALL
+        SELECT kind, reference, amount, posted_at, number + 1 FROM fresh_sides, last
+        WHERE owner_id = :owner_id AND book = :book AND posted_at < ends_at
+    )
+"""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
+
 
 _ENTRIES_AT_ONCE = 20_000
 
@@ -16,18 +51,100 @@ _WRITERS = text("""
     WHERE relation = CAST('entries' AS regclass) AND mode = 'RowExclusiveLock' AND granted
       AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """)
+
+
+async def force_custom_plans(connection: AsyncConnection) -> None:
+    """For this transaction. A plan kept from when a table was small would scan it for each row."""
+    await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+
+
+def quarter(moment: str) -> str:
+    return f"date_bin('15 minutes', {moment}, TIMESTAMPTZ '2000-01-01 00:00Z')"
+
+
+def fresh(through: str = ":through", before: str = "'infinity'") -> str:
+    """Defines `fresh_charges` and `fresh_sides`: what has yet to be summed.
+
+    A charge is taken whole, at its fee (or at its cut, where that is all of it), so that its two
+    entries are never on two statements. `OFFSET 0` keeps the planner to one look-up for each.
+    """
+    is_fresh = f"""
+        entries.id > (SELECT through FROM summed) AND entries.id <= CAST({through} AS bigint)
+        AND posted_at < {before}
+    """
+    return f"""
+        fresh_charges AS (
+            SELECT charge.*
+            FROM entries, LATERAL (SELECT * FROM charges WHERE id = reference OFFSET 0) AS charge
+            WHERE {is_fresh} AND kind IN ('fee', 'cut')
+              AND (kind = 'fee' OR amount = base + overage)
+        ), fresh_sides AS (
+            {sides_of_charges("fresh_charges")}
+            UNION ALL
+            SELECT side.owner_id, side.book, kind, reference, side.amount, posted_at
+            FROM entries, LATERAL (VALUES
+                (from_owner, from_book, -amount), (to_owner, to_book, amount)
+            ) AS side (owner_id, book, amount)
+            WHERE {is_fresh} AND kind NOT IN ('fee', 'cut')
+        )
+    """
+
+
+def sides_of_charges(charges: str) -> str:
+    """Their entries, once for each book. The audit holds the ledger to exactly these."""
+    return f"""
+        SELECT owner_id, book, kind, id AS reference, amount, charged_at AS posted_at
+        FROM {charges}, LATERAL (VALUES
+            (payer_id, 'wallet', 'fee', cut - base - overage),
+            (payer_id, 'wallet', 'cut', -cut),
+            (payee_id, 'earnings', 'fee', base + overage - cut),
+            ('platform', 'revenue', 'cut', cut)
+        ) AS side (owner_id, book, kind, amount)
+        WHERE amount <> 0
+    """
+
+
+def entry_sums_of(sides: str) -> str:
+    """Rows like those of `entry_sums`."""
+    return f"""
+        SELECT owner AS owner_id, starts_at, book, kind, sum(entries) AS entries,
+               sum(amount) AS amount
+        FROM (
+            SELECT owner_id, {quarter("posted_at")} AS starts_at, book, kind, count(*) AS entries,
+                   sum(amount) AS amount
+            FROM {sides} GROUP BY 1, 2, 3, 4
+        ) AS own, LATERAL (VALUES (owner_id), ('{EVERYONE}')) AS summed_for (owner)
+        GROUP BY 1, 2, 3, 4
+    """
+
+
+def uses_of(charges: str) -> str:
+    """A row like those of `usage_sums` for each charge and facet."""
+    return f"""
+        SELECT use.*, charged_at, base, overage, cut FROM {charges}, LATERAL (VALUES
+            (payer_id, 'wallet', 'day', ''),
+            (payer_id, 'wallet', 'key', key_id),
+            (payer_id, 'wallet', 'capability', capability_id),
+            (payer_id, 'wallet', 'agent', listing_id),
+            (payee_id, 'earnings', 'day', ''),
+            (payee_id, 'earnings', 'capability', capability_id),
+            (payee_id, 'earnings', 'agent', listing_id)
+        ) AS use (owner_id, book, facet, subject)
+    """
+
+
 _ADD = text(f"""
-    WITH {clauses.fresh()}, entries_added AS (
+    WITH {fresh()}, entries_added AS (
         INSERT INTO entry_sums AS stored (owner_id, starts_at, book, kind, entries, amount)
-        {clauses.entry_sums_of("fresh_sides")}
+        {entry_sums_of("fresh_sides")}
         ON CONFLICT (owner_id, starts_at, book, kind) DO UPDATE
         SET entries = stored.entries + excluded.entries, amount = stored.amount + excluded.amount
     ), uses_added AS (
         INSERT INTO usage_sums AS stored
             (owner_id, book, facet, starts_at, subject, steps, base, overage, cut)
-        SELECT owner_id, book, facet, {clauses.quarter("charged_at")}, subject,
+        SELECT owner_id, book, facet, {quarter("charged_at")}, subject,
                count(*), sum(base), sum(overage), sum(cut)
-        FROM ({clauses.uses_of("fresh_charges")}) AS uses GROUP BY 1, 2, 3, 4, 5
+        FROM ({uses_of("fresh_charges")}) AS uses GROUP BY 1, 2, 3, 4, 5
         ON CONFLICT (owner_id, book, facet, starts_at, subject) DO UPDATE
         SET steps = stored.steps + excluded.steps, base = stored.base + excluded.base,
             overage = stored.overage + excluded.overage, cut = stored.cut + excluded.cut
@@ -42,7 +159,7 @@ _ADD = text(f"""
 """)
 
 
-class Horizon(Struct, frozen=True):
+class Watermark(Struct, frozen=True):
     """The newest entry, and the transactions that might yet commit one with a lower id.
 
     A transaction locks the table before it draws an id, and keeps the lock until it has ended.
@@ -52,25 +169,25 @@ class Horizon(Struct, frozen=True):
     writers: frozenset[str]
 
 
-async def horizon(connection: AsyncConnection) -> Horizon | None:
+async def read_watermark(connection: AsyncConnection) -> Watermark | None:
     """None where every entry is in the sums."""
     if (entry_id := await connection.scalar(_NEWEST)) is None:
         return None
-    return Horizon(entry_id, frozenset(await connection.scalars(_WRITERS)))
+    return Watermark(entry_id, frozenset(await connection.scalars(_WRITERS)))
 
 
-async def is_settled(connection: AsyncConnection, horizon: Horizon) -> bool:
+async def is_settled(connection: AsyncConnection, watermark: Watermark) -> bool:
     """Whether all the entries up to it that there will ever be have been committed."""
-    return horizon.writers.isdisjoint(await connection.scalars(_WRITERS))
+    return watermark.writers.isdisjoint(await connection.scalars(_WRITERS))
 
 
 async def lock(connection: AsyncConnection) -> int:
     """Until the transaction ends, nothing else is summed or closed. Gives the last id summed."""
-    await clauses.plan_afresh(connection)
+    await force_custom_plans(connection)
     return int((await connection.execute(select(summed.c.through).with_for_update())).scalar_one())
 
 
-async def advance(connection: AsyncConnection, settled: Horizon) -> bool:
+async def advance(connection: AsyncConnection, settled: Watermark) -> bool:
     """Sum a batch of entries, and say whether more are left before the horizon."""
     done = await lock(connection)
     through = min(done + _ENTRIES_AT_ONCE, settled.entry_id)

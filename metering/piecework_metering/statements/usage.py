@@ -11,7 +11,7 @@ from sqlalchemy import TextClause, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import Book
-from piecework_metering.statements import clauses
+from piecework_metering.statements import sums as clauses
 from piecework_metering.statements.periods import Days, Span
 from piecework_metering.statements.tables import FREE
 from piecework_schemas import limits
@@ -65,7 +65,7 @@ async def over_days(
     connection: AsyncConnection, book: Book, days: Days, facet: Facet, *, daily: bool
 ) -> list[Use]:
     """The dearest first, within each day if `daily`. By day, there is a row for every day."""
-    await clauses.plan_afresh(connection)
+    await clauses.force_custom_plans(connection)
     bounds, dates = days.bounds(), days.each()
     span = Span(owner_id=book.owner_id, book=book.name, starts_at=bounds[0], ends_at=bounds[-1])
     if not daily and facet != "day":

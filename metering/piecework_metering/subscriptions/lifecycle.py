@@ -1,15 +1,20 @@
-"""A subscription, from its first month to its end. The caller has locked its owner's wallet."""
+"""A subscription, from its first month to its end. The caller has locked its owner's wallet.
 
-from datetime import datetime, timedelta
+MERGED:
+When a subscription's months end.
+"""
+
+from calendar import monthrange
+from datetime import UTC, datetime, timedelta
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import ledger
 from piecework_metering.subscriptions import periods
-from piecework_metering.subscriptions.months import month_around
-from piecework_metering.subscriptions.periods import Month, Record, Terms
+from piecework_metering.subscriptions.periods import AnyRow, NewPeriod, PeriodTerms
 from piecework_metering.subscriptions.tables import plans, subscriptions
 from piecework_schemas.errors import InsufficientFunds
 from piecework_schemas.money import Money
@@ -20,12 +25,28 @@ RENEW_AHEAD = timedelta(minutes=5)
 #: How long a renewal that fails is tried again.
 _GRACE = timedelta(days=7)
 #: Sightings are a minute apart. Further apart than this, the marketplace itself was away.
-_LONGEST_BETWEEN_SIGHTINGS = timedelta(minutes=5)
+_LONGEST_BETWEEN_CHECKS = timedelta(minutes=5)
 
 Renewal = Literal["renewed", "renewal_failed", "ended"]
 
 
-async def locked(connection: AsyncConnection, owner_id: str, id: str) -> Record | None:
+def month_around(moment: datetime, anchor: datetime, time_zone: str) -> tuple[datetime, datetime]:
+    """The start and the end of the month, counted from `anchor`, that has `moment` in it."""
+    local = anchor.astimezone(ZoneInfo(time_zone))
+    count = max(0, (moment.year - local.year) * 12 + moment.month - local.month - 2)
+    while _months_after(local, count + 1) <= moment:
+        count += 1
+    return _months_after(local, count), _months_after(local, count + 1)
+
+
+def _months_after(anchor: datetime, count: int) -> datetime:
+    """On the same day at the same time, or on the last day of a month that is too short."""
+    year, month = divmod(anchor.year * 12 + anchor.month - 1 + count, 12)
+    day = min(anchor.day, monthrange(year, month + 1)[1])
+    return anchor.replace(year=year, month=month + 1, day=day).astimezone(UTC)
+
+
+async def locked(connection: AsyncConnection, owner_id: str, id: str) -> AnyRow | None:
     await ledger.lock_wallet(connection, owner_id)
     mine = subscriptions.c.id == id, subscriptions.c.owner_id == owner_id
     return (await connection.execute(select(subscriptions).where(*mine))).first()
@@ -34,8 +55,8 @@ async def locked(connection: AsyncConnection, owner_id: str, id: str) -> Record 
 async def begin(
     connection: AsyncConnection,
     owner_id: str,
-    plan: Record,
-    terms: Terms,
+    plan: AnyRow,
+    terms: PeriodTerms,
     *,
     time_zone: str,
     now: datetime,
@@ -58,7 +79,11 @@ async def begin(
 
 
 async def switch(
-    connection: AsyncConnection, subscription: Record, plan: Record, terms: Terms, now: datetime
+    connection: AsyncConnection,
+    subscription: AnyRow,
+    plan: AnyRow,
+    terms: PeriodTerms,
+    now: datetime,
 ) -> None:
     """Begin a month of this plan now, in place of whatever has been paid for."""
     entries = []
@@ -78,7 +103,7 @@ async def switch(
 
 
 async def renew(
-    connection: AsyncConnection, subscription: Record, terms: Terms | None, now: datetime
+    connection: AsyncConnection, subscription: AnyRow, terms: PeriodTerms | None, now: datetime
 ) -> Renewal | None:
     """What became of it, if that is news. There are no `terms` while its listing is withdrawn."""
     if subscription.status == "ended" or now < subscription.paid_until - RENEW_AHEAD:
@@ -97,29 +122,33 @@ async def renew(
     return "renewed"
 
 
-async def note_presence(
-    connection: AsyncConnection, subscription: Record, now: datetime, *, is_away: bool
+async def record_availability(
+    connection: AsyncConnection, subscription: AnyRow, now: datetime, *, is_away: bool
 ) -> None:
     """The time between two sightings that both found its listing away counts as time away."""
     since = subscription.away_at
-    if is_away and since and now - since <= _LONGEST_BETWEEN_SIGHTINGS:
+    if is_away and since and now - since <= _LONGEST_BETWEEN_CHECKS:
         if now <= since:
             return
         entries = []
         for period in await periods.running(connection, subscription.id, since):
-            entries += await periods.count_absence(connection, period, since, now)
+            entries += await periods.record_downtime(connection, period, since, now)
         if entries:
             await ledger.post(connection, entries, now)
     await amend(connection, subscription, away_at=now if is_away else None)
 
 
-async def amend(connection: AsyncConnection, subscription: Record, **values: object) -> None:
+async def amend(connection: AsyncConnection, subscription: AnyRow, **values: object) -> None:
     this = subscriptions.c.id == subscription.id
     await connection.execute(update(subscriptions).where(this).values(values))
 
 
 async def _buy_next(
-    connection: AsyncConnection, subscription: Record, plan: Record, terms: Terms, now: datetime
+    connection: AsyncConnection,
+    subscription: AnyRow,
+    plan: AnyRow,
+    terms: PeriodTerms,
+    now: datetime,
 ) -> None:
     """After a failure or a long outage the months count afresh, so none is paid for when gone."""
     may_be_late_by = timedelta() if subscription.status == "past_due" else _GRACE
@@ -131,7 +160,7 @@ async def _buy_next(
 
 
 async def _fail(
-    connection: AsyncConnection, subscription: Record, reason: str, now: datetime
+    connection: AsyncConnection, subscription: AnyRow, reason: str, now: datetime
 ) -> Renewal | None:
     if subscription.status == "past_due":
         reason = f"It could not be renewed. {reason}"
@@ -141,7 +170,7 @@ async def _fail(
 
 
 async def _end(
-    connection: AsyncConnection, subscription: Record, reason: str, at: datetime, now: datetime
+    connection: AsyncConnection, subscription: AnyRow, reason: str, at: datetime, now: datetime
 ) -> Renewal | None:
     if now < at:
         return None
@@ -150,7 +179,7 @@ async def _end(
 
 
 async def _pay(
-    connection: AsyncConnection, entries: list[ledger.Entry], plan: Record, now: datetime
+    connection: AsyncConnection, entries: list[ledger.LedgerEntry], plan: AnyRow, now: datetime
 ) -> None:
     try:
         await ledger.post(connection, entries, now)
@@ -162,9 +191,9 @@ async def _pay(
 
 def _month(
     subscription_id: str, payer_id: str, moment: datetime, anchor: datetime, time_zone: str
-) -> Month:
+) -> NewPeriod:
     starts_at, ends_at = month_around(moment, anchor, time_zone)
-    return Month(
+    return NewPeriod(
         id=new_id("period", starts_at),
         subscription_id=subscription_id,
         payer_id=payer_id,
@@ -173,5 +202,5 @@ def _month(
     )
 
 
-def _paid_for(month: Month) -> dict[str, object]:
+def _paid_for(month: NewPeriod) -> dict[str, object]:
     return {"status": "active", "reason": None, "period_id": month.id, "paid_until": month.ends_at}

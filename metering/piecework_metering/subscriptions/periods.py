@@ -12,19 +12,19 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import tables, waivers
-from piecework_metering.ledger import REVENUE, Entry, earnings, wallet
+from piecework_metering.ledger import REVENUE, LedgerEntry, earnings, wallet
 from piecework_metering.rating import cut_given_back, platform_cut
 from piecework_metering.subscriptions.tables import absences, period_refunds, periods
 from piecework_schemas.prices import Price
 
-Record = Row[*tuple[Any, ...]]
+AnyRow = Row[*tuple[Any, ...]]
 
 _DAY = timedelta(days=1)
 #: A day is refunded once its listing has been away for this long in it. A restart costs nothing.
 _DAY_OFF_SECONDS = 3_600
 
 
-class Terms(Struct, frozen=True):
+class PeriodTerms(Struct, frozen=True):
     """What holds for a whole period, as it stands when the period is paid for."""
 
     take_basis_points: int
@@ -32,7 +32,7 @@ class Terms(Struct, frozen=True):
     prices: dict[str, Price]
 
 
-class Month(Struct, frozen=True, kw_only=True):
+class NewPeriod(Struct, frozen=True, kw_only=True):
     id: str
     subscription_id: str
     payer_id: str
@@ -40,7 +40,9 @@ class Month(Struct, frozen=True, kw_only=True):
     ends_at: datetime
 
 
-async def buy(connection: AsyncConnection, month: Month, plan: Record, terms: Terms) -> list[Entry]:
+async def buy(
+    connection: AsyncConnection, month: NewPeriod, plan: AnyRow, terms: PeriodTerms
+) -> list[LedgerEntry]:
     cut = platform_cut(plan.price, terms.take_basis_points)
     await connection.execute(
         insert(periods).values(
@@ -69,14 +71,16 @@ async def buy(connection: AsyncConnection, month: Month, plan: Record, terms: Te
     )
     payer = wallet(month.payer_id)
     return [
-        Entry("subscription_fee", month.id, payer, earnings(plan.seller_id), plan.price - cut),
-        Entry("subscription_cut", month.id, payer, REVENUE, cut),
+        LedgerEntry(
+            "subscription_fee", month.id, payer, earnings(plan.seller_id), plan.price - cut
+        ),
+        LedgerEntry("subscription_cut", month.id, payer, REVENUE, cut),
     ]
 
 
 async def running(
     connection: AsyncConnection, subscription_id: str, since: datetime
-) -> list[Record]:
+) -> list[AnyRow]:
     """The periods that had not ended by `since`, each with what its waiver says."""
     waiver = tables.waivers.c
     query = select(
@@ -89,7 +93,9 @@ async def running(
     return list(await connection.execute(query.where(*mine).order_by(periods.c.starts_at)))
 
 
-async def cut_short(connection: AsyncConnection, period: Record, now: datetime) -> list[Entry]:
+async def cut_short(
+    connection: AsyncConnection, period: AnyRow, now: datetime
+) -> list[LedgerEntry]:
     """End it, and refund the share of its days or of its calls that is left, whichever is less."""
     days, days_left = _days(period), (period.ends_at - max(now, period.starts_at)) // _DAY
     by_days = period.price if now <= period.starts_at else period.price * days_left // days
@@ -97,20 +103,20 @@ async def cut_short(connection: AsyncConnection, period: Record, now: datetime) 
     return await _refund(connection, period, "unused", min(by_days, _unused_share(period)), now)
 
 
-async def has_a_day_unused(connection: AsyncConnection, period: Record) -> bool:
+async def has_a_day_unused(connection: AsyncConnection, period: AnyRow) -> bool:
     """Whether its unused calls are worth one more day than has been refunded already."""
     left = _unused_share(period) - await _refunded(connection, period.id)
     return bool(left >= period.price // _days(period))
 
 
-def _unused_share(period: Record) -> int:
+def _unused_share(period: AnyRow) -> int:
     # One that a process with a later clock has just ended may have no calls at all.
     return int(period.price * (period.calls - period.taken) // max(1, period.calls))
 
 
-async def count_absence(
-    connection: AsyncConnection, period: Record, since: datetime, now: datetime
-) -> list[Entry]:
+async def record_downtime(
+    connection: AsyncConnection, period: AnyRow, since: datetime, now: datetime
+) -> list[LedgerEntry]:
     """Its listing was away from `since` until `now`. Refund each day that this makes a day off."""
     entries, days = [], _days(period)
     for day in range(days):
@@ -123,7 +129,7 @@ async def count_absence(
     return entries
 
 
-def _days(period: Record) -> int:
+def _days(period: AnyRow) -> int:
     """A change of the clocks makes a month an hour longer or shorter, but no day."""
     length: timedelta = period.ends_at - period.starts_at
     return round(length / _DAY)
@@ -146,8 +152,8 @@ async def _refunded(connection: AsyncConnection, period_id: str) -> int:
 
 
 async def _refund(
-    connection: AsyncConnection, period: Record, what: str, wanted: int, now: datetime
-) -> list[Entry]:
+    connection: AsyncConnection, period: AnyRow, what: str, wanted: int, now: datetime
+) -> list[LedgerEntry]:
     before = await _refunded(connection, period.id)
     if (amount := min(wanted, period.price - before)) <= 0:
         return []
@@ -164,6 +170,6 @@ async def _refund(
     )
     payer = wallet(period.payer_id)
     return [
-        Entry("subscription_refund_fee", id, earnings(period.payee_id), payer, amount - cut),
-        Entry("subscription_refund_cut", id, REVENUE, payer, cut),
+        LedgerEntry("subscription_refund_fee", id, earnings(period.payee_id), payer, amount - cut),
+        LedgerEntry("subscription_refund_cut", id, REVENUE, payer, cut),
     ]

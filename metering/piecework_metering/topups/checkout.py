@@ -1,31 +1,155 @@
-"""The requests that top-ups make of Stripe."""
+"""The requests that top-ups make of Stripe.
+
+MERGED:
+The fields of Stripe's objects that top-ups read, and what they mean for the books.
+"""
 
 from collections.abc import AsyncIterator
 from datetime import datetime
+from fractions import Fraction
 from itertools import chain
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from piecework_metering.stripe_link.amounts import to_minor
-from piecework_metering.stripe_link.link import StripeLink
-from piecework_metering.topups.payments import Payment
-from piecework_metering.topups.stripe_objects import (
-    OWNER_KEY,
-    REFUND_KEY,
-    TOPUP_KEY,
-    Dispute,
-    Session,
-    StripeRefund,
+from piecework_metering.stripe.amounts import from_minor, to_minor
+from piecework_metering.stripe.api import StripeApi
+from piecework_metering.topups.records import (
+    Movement,
+    MovementKind,
+    Payment,
+    PaymentRefund,
+    PaymentStatus,
 )
 
 if TYPE_CHECKING:
     from stripe.params import RefundCreateParams
     from stripe.params.checkout import SessionCreateParams
 
+#: The keys of `metadata` that hold the marketplace's own ids.
+TOPUP_KEY = "piecework_topup"
+OWNER_KEY = "piecework_account"
+REFUND_KEY = "piecework_refund"
 _FEE = "payment_intent.latest_charge.balance_transaction"
 _REFUND_FEES = ("balance_transaction", "failure_balance_transaction")
+
+
+class BalanceTransaction(Struct):
+    """A change in the platform's balance, in the currency that its account settles in."""
+
+    id: str
+    amount: int
+    fee: int
+    currency: str
+
+    def fees(self, amount: int, currency: str) -> list[Movement]:
+        """`amount` is what it stands for in the payment's currency, and so gives the rate."""
+        fee: int = from_minor(abs(self.fee), self.currency)
+        if self.currency != currency:
+            share = Fraction(abs(self.fee), abs(self.amount)) if self.amount else 0
+            fee = int(share * from_minor(amount, currency))
+        kind: MovementKind = "stripe_fee" if self.fee > 0 else "stripe_fee_returned"
+        return [Movement(self.id, kind, fee)] if fee else []
+
+
+class StripeCharge(Struct):
+    amount: int
+    currency: str
+    amount_refunded: int = 0
+    disputed: bool = False
+    #: Stripe may make it some time after the payment.
+    balance_transaction: BalanceTransaction | None = None
+
+    def fees(self) -> list[Movement]:
+        moved = self.balance_transaction
+        return moved.fees(self.amount, self.currency) if moved else []
+
+
+class PaymentIntent(Struct):
+    id: str
+    status: str
+    latest_charge: StripeCharge | None = None
+
+
+class CheckoutSession(Struct):
+    id: str
+    livemode: bool
+    payment_status: str
+    status: str | None = None
+    amount_total: int | None = None
+    currency: str | None = None
+    url: str | None = None
+    metadata: dict[str, str] | None = None
+    payment_intent: PaymentIntent | None = None
+
+    @property
+    def charge(self) -> StripeCharge | None:
+        return self.payment_intent.latest_charge if self.payment_intent else None
+
+    def payment(self) -> Payment:
+        """Without its refunds and disputes."""
+        currency = (self.currency or "").upper()
+        return Payment(
+            status=self._status(),
+            amount=from_minor(self.amount_total or 0, currency),
+            currency=currency,
+            livemode=self.livemode,
+            id=self.payment_intent.id if self.payment_intent else None,
+            movements=tuple(self.charge.fees() if self.charge else ()),
+        )
+
+    def _status(self) -> PaymentStatus:
+        if self.payment_status == "paid":
+            return "paid"
+        if self.status != "complete":
+            return "expired" if self.status == "expired" else "open"
+        # A session whose delayed payment has failed stays complete and unpaid.
+        intent = self.payment_intent
+        has_failed = intent and intent.status in ("requires_payment_method", "canceled")
+        return "failed" if has_failed else "processing"
+
+
+class StripeRefund(Struct):
+    id: str
+    amount: int
+    currency: str
+    status: str | None = None
+    payment_intent: str | None = None
+    metadata: dict[str, str] | None = None
+    balance_transaction: BalanceTransaction | None = None
+    failure_balance_transaction: BalanceTransaction | None = None
+
+    def refund(self) -> PaymentRefund:
+        amount = from_minor(self.amount, self.currency)
+        own_id = (self.metadata or {}).get(REFUND_KEY)
+        if self.status in ("failed", "canceled"):
+            return PaymentRefund(self.id, amount, "failed", own_id)
+        is_done = self.status == "succeeded"
+        return PaymentRefund(self.id, amount, "succeeded" if is_done else "pending", own_id)
+
+    def movements(self) -> list[Movement]:
+        both = filter(None, (self.balance_transaction, self.failure_balance_transaction))
+        return [fee for moved in both for fee in moved.fees(self.amount, self.currency)]
+
+
+class Dispute(Struct):
+    """Its status is not read: a warning moves nothing, and a win counts when the money is back."""
+
+    id: str
+    amount: int
+    currency: str
+    balance_transactions: list[BalanceTransaction]
+    payment_intent: str | None = None
+
+    def movements(self) -> list[Movement]:
+        return [each for moved in self.balance_transactions for each in self._parts(moved)]
+
+    def _parts(self, moved: BalanceTransaction) -> list[Movement]:
+        minor = abs(moved.amount) if moved.currency == self.currency else self.amount
+        kind: MovementKind = "dispute" if moved.amount < 0 else "dispute_won"
+        funds = [Movement(moved.id, kind, from_minor(minor, self.currency))] if moved.amount else []
+        return funds + moved.fees(self.amount, self.currency)
 
 
 class _Named(Struct):
@@ -33,7 +157,7 @@ class _Named(Struct):
 
 
 class Checkout:
-    def __init__(self, link: StripeLink) -> None:
+    def __init__(self, link: StripeApi) -> None:
         self._link = link
 
     async def open(
@@ -45,7 +169,7 @@ class Checkout:
         title: str,
         return_url: str,
         owner_id: str | None = None,
-    ) -> Session:
+    ) -> CheckoutSession:
         """A session whose answer is lost does no harm: nobody learns where to pay it.
 
         With `owner_id`, books that have lost the top-up in a restore can still credit it.
@@ -75,7 +199,7 @@ class Checkout:
             lambda client: client.v1.checkout.sessions.create_async(
                 asked, {"idempotency_key": topup_id}
             ),
-            Session,
+            CheckoutSession,
         )
 
     async def payment(self, session_id: str) -> Payment:
@@ -84,7 +208,7 @@ class Checkout:
             lambda client: client.v1.checkout.sessions.retrieve_async(
                 session_id, {"expand": [_FEE]}
             ),
-            Session,
+            CheckoutSession,
         )
         payment = session.payment()
         if payment.status != "paid" or not payment.id:
@@ -120,12 +244,12 @@ class Checkout:
             StripeRefund,
         )
 
-    def sessions_since(self, since: datetime) -> AsyncIterator[list[Session]]:
+    def sessions_since(self, since: datetime) -> AsyncIterator[list[CheckoutSession]]:
         return self._link.pages(
             lambda client, paging: client.v1.checkout.sessions.list_async(
                 {**paging, "created": {"gte": int(since.timestamp())}, "expand": _listed(_FEE)}
             ),
-            Session,
+            CheckoutSession,
         )
 
     def refunds_since(self, since: datetime) -> AsyncIterator[list[StripeRefund]]:

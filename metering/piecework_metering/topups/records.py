@@ -1,7 +1,11 @@
-"""Top-ups as they are stored. Nothing here moves money."""
+"""Top-ups as they are stored. Nothing here moves money.
+
+MERGED:
+What Stripe says of a top-up at one moment, in plain values and micro-units.
+"""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -9,13 +13,42 @@ from sqlalchemy import ColumnElement, Row, Select, case, func, or_, select, upda
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.topups.payments import Payment
 from piecework_metering.topups.tables import card_movements, card_refunds, topups
 from piecework_schemas.money import Money
 from piecework_schemas.topups import TopUpStatus
 
+PaymentStatus = Literal["open", "processing", "paid", "failed", "expired"]
+MovementKind = Literal["dispute", "dispute_won", "stripe_fee", "stripe_fee_returned"]
 
-class Record(Struct, frozen=True, kw_only=True):
+
+class Movement(Struct, frozen=True):
+    """Money that a dispute or a fee took or gave back. `id` is the balance transaction's."""
+
+    id: str
+    kind: MovementKind
+    amount: int
+
+
+class PaymentRefund(Struct, frozen=True):
+    id: str
+    amount: int
+    status: Literal["pending", "succeeded", "failed"]
+    #: The id that it has in the books, if the marketplace asked for it.
+    own_id: str | None = None
+
+
+class Payment(Struct, frozen=True, kw_only=True):
+    status: PaymentStatus
+    amount: int
+    currency: str
+    livemode: bool
+    #: The payment intent, once there is one.
+    id: str | None = None
+    refunds: tuple[PaymentRefund, ...] = ()
+    movements: tuple[Movement, ...] = ()
+
+
+class TopUpRecord(Struct, frozen=True, kw_only=True):
     """A row of `topups`."""
 
     id: str
@@ -32,22 +65,22 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def status_by(self, payment: Payment) -> TopUpStatus:
         """Only the very payment that was asked for counts as paid."""
-        fits = terms(self) == terms(payment)
+        fits = describe_amount(self) == describe_amount(payment)
         return "mismatched" if payment.status == "paid" and not fits else payment.status
 
 
-def terms(of: Record | Payment) -> str:
+def describe_amount(of: TopUpRecord | Payment) -> str:
     return f"{Money(of.amount)} {of.currency} ({'live' if of.livemode else 'sandbox'})"
 
 
-async def add(connection: AsyncConnection, record: Record) -> None:
+async def add(connection: AsyncConnection, record: TopUpRecord) -> None:
     """Unless its owner already has a top-up with its idempotency key."""
     row = insert(topups).values(msgspec.structs.asdict(record))
     once = row.on_conflict_do_nothing(index_elements=["owner_id", "idempotency_key"])
     await connection.execute(once)
 
 
-async def add_again(connection: AsyncConnection, record: Record) -> None:
+async def add_again(connection: AsyncConnection, record: TopUpRecord) -> None:
     """For one that a restore has lost. Another process may be doing the same."""
     row = insert(topups).values(msgspec.structs.asdict(record))
     await connection.execute(row.on_conflict_do_nothing())
@@ -55,17 +88,17 @@ async def add_again(connection: AsyncConnection, record: Record) -> None:
 
 async def where(
     connection: AsyncConnection, *conditions: ColumnElement[bool], most: int | None = None
-) -> list[Record]:
+) -> list[TopUpRecord]:
     found = select(topups).where(*conditions).order_by(topups.c.id).limit(most)
     return [_record(row) for row in await connection.execute(found)]
 
 
-async def find(connection: AsyncConnection, **equal: str) -> Record | None:
+async def find(connection: AsyncConnection, **equal: str) -> TopUpRecord | None:
     found = await where(connection, *(topups.c[name] == value for name, value in equal.items()))
     return found[0] if found else None
 
 
-async def lock(connection: AsyncConnection, topup_id: str) -> Record:
+async def lock(connection: AsyncConnection, topup_id: str) -> TopUpRecord:
     locked = select(topups).where(topups.c.id == topup_id).with_for_update(key_share=True)
     return _record((await connection.execute(locked)).one())
 
@@ -78,7 +111,7 @@ async def count_open(connection: AsyncConnection, owner_id: str, since: datetime
     return await connection.scalar(counted) or 0
 
 
-async def note_compared(
+async def mark_compared(
     connection: AsyncConnection, ids: list[str], now: datetime, unless_since: datetime
 ) -> bool:
     """Whether any of them had not been compared since then."""
@@ -103,5 +136,5 @@ def with_totals() -> Select[*tuple[Any, ...]]:
     return select(topups, refunded.label("refunded"), disputed.label("disputed"))
 
 
-def _record(row: Row[*tuple[Any, ...]]) -> Record:
-    return msgspec.convert(row, Record, from_attributes=True)
+def _record(row: Row[*tuple[Any, ...]]) -> TopUpRecord:
+    return msgspec.convert(row, TopUpRecord, from_attributes=True)

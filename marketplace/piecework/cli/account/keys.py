@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, first, request
+from piecework.cli.api import connect, request, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_done, print_facts, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_table
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def create(
     if as_json:
         return print_json(key)
     facts = {"Id": key.id, "Name": key.name, "Scopes": key.scopes, "Budget": _budget(key)}
-    print_facts(facts | {"API key": key.api_key})
+    print_details(facts | {"API key": key.api_key})
     return click.echo("Keep the key now. It is not shown again.")
 
 
@@ -76,7 +76,7 @@ def list_keys(limit: int | None, as_json: bool) -> None:
     Examples:
       piecework keys list
     """
-    found = first(connect().keys(), limit)
+    found = take(connect().keys(), limit)
     if as_json:
         return print_json(found)
     rows = [(key.id, key.created_at, key.scopes, _budget(key), key.name) for key in found]
@@ -98,7 +98,7 @@ def current(as_json: bool) -> None:
     if as_json:
         return print_json(key)
     budget = key.budget and f"{key.budget.amount} {_period(key.budget)}"
-    return print_facts({"Id": key.id, "Scopes": key.scopes, "Budget": budget})
+    return print_details({"Id": key.id, "Scopes": key.scopes, "Budget": budget})
 
 
 @keys.command()

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, request
+from piecework.cli.api import connect, request
 from piecework.cli.options import account_option, json_option
-from piecework.cli.output import print_facts, print_json
+from piecework.cli.output import print_details, print_json
 
 if TYPE_CHECKING:
     from piecework_schemas.accounts import Account, Balance
@@ -51,7 +51,7 @@ def account(time_zone: str | None, low_balance: str | None, as_json: bool) -> No
 
 
 def print_account(shown: "Account") -> None:
-    print_facts(
+    print_details(
         {
             "Account": shown.name,
             "Id": shown.id,
@@ -68,4 +68,4 @@ def print_balance(amounts: "Balance") -> None:
     facts = {"Available": amounts.available, "Held": amounts.held, "Earnings": amounts.earnings}
     if amounts.debt:
         facts["Debt"] = amounts.debt
-    print_facts({name: f"{amount} {amounts.currency}" for name, amount in facts.items()})
+    print_details({name: f"{amount} {amounts.currency}" for name, amount in facts.items()})

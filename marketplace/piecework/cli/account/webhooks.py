@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.marketplace import connect, first, listed
+from piecework.cli.api import connect, list_items_at, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_done, print_facts, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_table
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def create(url: str, events: "tuple[EventType, ...]", as_json: bool) -> None:
     hook = connect().create_webhook(url, events=events or None)
     if as_json:
         return print_json(hook)
-    print_facts(
+    print_details(
         {"Id": hook.id, "URL": hook.url, "Events": hook.events or "all", "Secret": hook.secret}
     )
     return click.echo("Keep the secret now. It is not shown again.")
@@ -60,7 +60,7 @@ def list_webhooks(limit: int | None, as_json: bool) -> None:
     Examples:
       piecework webhooks list
     """
-    found = first(connect().webhooks(), limit)
+    found = take(connect().webhooks(), limit)
     if as_json:
         return print_json(found)
     rows = [(hook.id, hook.created_at, hook.url, hook.events or "all") for hook in found]
@@ -80,7 +80,7 @@ def deliveries(webhook_id: str, limit: int | None, as_json: bool) -> None:
     """
     from piecework_schemas.webhooks import Delivery
 
-    found = first(listed(Delivery, "webhooks", webhook_id, "deliveries"), limit)
+    found = take(list_items_at(Delivery, "webhooks", webhook_id, "deliveries"), limit)
     if as_json:
         return print_json(found)
     headings = ("ID", "CREATED", "EVENT", "STATUS", "TRIES", "NEXT TRY", "ERROR")

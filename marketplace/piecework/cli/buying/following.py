@@ -1,21 +1,54 @@
-"""Seeing a task through: its progress, its questions, and then its output and receipt."""
+"""Seeing a task through: its progress, its questions, and then its output and receipt.
+
+MERGED:
+Putting an agent's question to the person at the terminal.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import click
 
-from piecework.cli.buying.questions import put_to_user
+from piecework.cli.api import connect
+from piecework.cli.buying.inputs import read_input
 from piecework.cli.buying.receipts import coloured, print_task
-from piecework.cli.exits import Exit
-from piecework.cli.marketplace import connect
+from piecework.cli.exit_codes import ExitCode
 from piecework.cli.output import one_line, print_json
 from piecework.cli.terminal import has_terminal
+from piecework_schemas.errors import Conflict, InvalidInput, InvalidRequest, NotFound, TooLarge
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.tasks import FINISHED, Event, Task
+from piecework_schemas.tasks import FINISHED, Event, Question, Task
 
+_TRIES = 3
 #: A task that ends within this time takes one request, and shows no progress.
 _QUIET_SECONDS = 1
+
+
+def ask_user(task_id: str, question: Question) -> bool:
+    """Whether the question is out of the way. A reply that is refused is asked for again."""
+    click.echo(f"\nStep {one_line(question.step)} asks: {one_line(question.text)}", err=True)
+    for _ in range(_TRIES):
+        try:
+            _prompt_and_reply(task_id, question)
+        except (InvalidInput, InvalidRequest, NotFound, TooLarge) as refusal:
+            click.echo(one_line(refusal.detail), err=True)
+            continue
+        except Conflict as moot:
+            click.echo(one_line(moot.detail), err=True)
+        return True
+    return False
+
+
+def _prompt_and_reply(task_id: str, question: Question) -> None:
+    """Words are asked for where no field is, or all are left empty."""
+    typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
+    input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
+    message = "" if input else _prompt("Your reply")
+    connect().reply(task_id, message, input, step=question.step, question=question.id, wait=False)
+
+
+def _prompt(label: str, default: str | None = None) -> str:
+    return str(click.prompt(label, default=default, show_default=False, err=True))
 
 
 def run_task(request: TaskRequest, idempotency_key: str | None, as_json: bool) -> None:
@@ -23,17 +56,17 @@ def run_task(request: TaskRequest, idempotency_key: str | None, as_json: bool) -
         task = connect().submit(
             request, idempotency_key=idempotency_key, wait_seconds=_QUIET_SECONDS
         )
-    see_through(task, as_json)
+    follow_task(task, as_json)
 
 
-def see_through(task: Task, as_json: bool) -> None:
+def follow_task(task: Task, as_json: bool) -> None:
     """Follow the task as far as it goes, print it, and exit by how it ended."""
     if task.status not in FINISHED:
         with _on_interrupt(f"The task runs on. To stop it: piecework tasks cancel {task.id}"):
             task = connect().wait(task.id) if as_json else _watch(task)
     (print_json if as_json else print_task)(task)
     if task.status != "completed":
-        raise click.exceptions.Exit(Exit.NOT_COMPLETED)
+        raise click.exceptions.Exit(ExitCode.NOT_COMPLETED)
 
 
 def _watch(task: Task) -> Task:
@@ -66,7 +99,7 @@ def _news(event: Event) -> str | None:
 def _is_answered(task_id: str, step: str | None) -> bool:
     """Events are replayed from the start, so the question may have been answered long ago."""
     questions = [each for each in connect().task(task_id).questions if each.step == step]
-    return all(has_terminal() and put_to_user(task_id, question) for question in questions)
+    return all(has_terminal() and ask_user(task_id, question) for question in questions)
 
 
 @contextmanager

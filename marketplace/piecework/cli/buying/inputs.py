@@ -1,4 +1,8 @@
-"""A task's input, from `name=value` and `name=@file` on the command line."""
+"""A task's input, from `name=value` and `name=@file` on the command line.
+
+MERGED:
+One field's value, from what follows `name=` on the command line.
+"""
 
 import os
 from collections.abc import Sequence
@@ -6,15 +10,65 @@ from typing import Any
 
 import click
 
-from piecework.cli.buying.input_values import names_a_file, value_of
-from piecework.cli.buying.uploads import upload_once
+from piecework.cli.files import display_name, read_text
 from piecework.cli.output import print_warning
-from piecework.sdk.client import Client
+from piecework.cli.transfers import upload_once
+from piecework.sdk.client.sync_client import Client
 from piecework_schemas import limits
+from piecework_schemas.documents.reader import read_value, syntax_of
+from piecework_schemas.documents.schema_coercion import branches, types_of
 from piecework_schemas.errors import InvalidInput, NotFound, TooLarge, quoted
 from piecework_schemas.fields import Field
-from piecework_schemas.files import FILE_FORMAT
-from piecework_schemas.schema_values import branches
+from piecework_schemas.files import FILE_FORMAT, SEND_AS_FILE
+
+_EXPECTED = {
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "array": 'a JSON list, like ["a", "b"]',
+    "object": 'a JSON object, like {"a": 1}',
+}
+#: A text with one of these is a code or an address, of which its file's last line end is no part.
+_FORMS = frozenset({"enum", "const", "format", "pattern"})
+
+
+def parse_value(given: str, field: Field) -> object:
+    """Text if the field allows, and else JSON. A file may be YAML or TOML, if it is named so."""
+    if names_a_file(given):
+        return _value_in(given[1:], field)
+    text, kinds = given.removeprefix("@"), types_of(field.schema)
+    try:
+        return text if "string" in kinds else read_value(text, "json")
+    except InvalidInput as fault:
+        if not kinds:
+            return text
+        cause = f" {fault.detail.removeprefix('line 1: ')}" if text.startswith(("[", "{")) else ""
+    expected = " or ".join(words for kind, words in _EXPECTED.items() if kind in kinds)
+    raise InvalidInput(f"{field.name}: {quoted(text)} is not {expected or 'JSON'}.{cause}")
+
+
+def names_a_file(given: str) -> bool:
+    return given.startswith("@") and not given.startswith("@@")
+
+
+def _value_in(file: str, field: Field) -> object:
+    text, kinds, syntax = _text_in(file), types_of(field.schema), syntax_of(file)
+    if "string" in kinds:
+        has_form = any(_FORMS & each.keys() for each in branches(field.schema))
+        return text.rstrip("\n") if has_form else text
+    try:
+        return read_value(text, syntax or "json", field.schema)
+    except InvalidInput as fault:
+        if not (kinds or syntax):
+            return text
+        raise InvalidInput(f"{field.name}: {display_name(file)}: {fault.detail}") from None
+
+
+def _text_in(file: str) -> str:
+    try:
+        return read_text(file, limits.TEXT_FILE_BYTES)
+    except TooLarge as fault:
+        raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
 
 
 def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
@@ -57,7 +111,7 @@ def _value(given: list[str], field: Field, client: Client) -> object:
             f"{field.name} is the text {quoted(given[0])}, not that file's content. "
             f"For the content, write {field.name}=@{given[0]}"
         )
-    return value_of(given[0], field)
+    return parse_value(given[0], field)
 
 
 def _split(argument: str) -> tuple[str, str]:

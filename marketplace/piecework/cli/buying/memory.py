@@ -4,7 +4,7 @@ from types import NoneType
 
 import click
 
-from piecework.cli.marketplace import first, listed, listing_segments, request
+from piecework.cli.api import list_items_at, listing_segments, request, take
 from piecework.cli.options import json_option, limit_option, yes_option
 from piecework.cli.output import print_done, print_json, print_table, shortened
 from piecework.cli.terminal import confirm
@@ -33,7 +33,7 @@ def notes(limit: int | None, as_json: bool) -> None:
     """
     from piecework_schemas.memory import Note
 
-    found = first(listed(Note, "memory", "notes"), limit)
+    found = take(list_items_at(Note, "memory", "notes"), limit)
     if as_json:
         return print_json(found)
     rows = [(n.created_at, n.agent or "planner", n.kind, shortened(n.text)) for n in found]
@@ -52,7 +52,7 @@ def conversations(limit: int | None, as_json: bool) -> None:
     """
     from piecework_schemas.memory import Conversation
 
-    found = first(listed(Conversation, "memory", "conversations"), limit)
+    found = take(list_items_at(Conversation, "memory", "conversations"), limit)
     if as_json:
         return print_json(found)
     rows = [(c.used_at, c.agent, c.state_bytes, c.name) for c in found]

@@ -1,4 +1,8 @@
-"""A task's quote, its output and its receipt, for people."""
+"""A task's quote, its output and its receipt, for people.
+
+MERGED:
+What happened under a task, and why each agent was chosen, for people.
+"""
 
 import json
 import shlex
@@ -7,11 +11,12 @@ from textwrap import indent
 
 import click
 
-from piecework.cli.output import one_line, print_facts, printable
+from piecework.cli.output import one_line, print_details, print_table, printable, shortened
 from piecework_schemas import wire
 from piecework_schemas.quotes import Quote, QuotedStep
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Question, Step, Task
+from piecework_schemas.traces import AttemptRecord, Routing, Trace
 
 _COLOURS = {"completed": "green", "verified": "green", "failed": "red"}
 
@@ -23,7 +28,7 @@ def print_quote(quote: Quote) -> None:
         _print_quoted_step(step)
     expected = f"{quote.expected} in about {quote.expected_seconds:.3f} s"
     facts = {"Expected": expected, "Ceiling": quote.ceiling, "Expires": quote.expires_at}
-    print_facts(facts, indent="  ")
+    print_details(facts, indent="  ")
 
 
 def print_offer(quote: Quote) -> None:
@@ -58,7 +63,7 @@ def print_receipt(task: Task) -> None:
     click.echo(f"{click.style('Receipt', bold=True)} for {task.id}: {coloured(task.status)}")
     for step in task.steps:
         _print_step(step)
-    print_facts(
+    print_details(
         {
             "Error": task.error and f"{task.error.code}: {task.error.detail}",
             "Ceiling" if task.status in FINISHED else "Held": task.ceiling,
@@ -129,3 +134,41 @@ def _value(value: object) -> str:
     plain = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
     text = printable(plain)
     return "\n" + indent(text, "    ") if "\n" in text else f" {text}"
+
+
+def print_trace(trace: Trace) -> None:
+    click.echo(f"{click.style('Trace', bold=True)} {one_line(trace.id)}")
+    for attempt in trace.attempts:
+        _print_attempt(attempt)
+    if not trace.attempts:
+        click.echo("No attempt has ended yet.")
+
+
+def print_routing(steps: list[Routing]) -> None:
+    rows = [
+        (step.step, verdict.rank, verdict.agent, verdict.reason)
+        for step in steps
+        for verdict in step.considered
+    ]
+    print_table(("STEP", "RANK", "LISTING", "REASON"), rows, "No choice was made.")
+
+
+def _print_attempt(attempt: AttemptRecord) -> None:
+    who = f"{one_line(attempt.capability)} by {one_line(attempt.agent)} {one_line(attempt.version)}"
+    click.echo(f"\n{who}: {coloured(attempt.outcome)} in {attempt.seconds:.3f} s")
+    print_details(
+        {
+            "Attempt": attempt.id,
+            "Hired by": attempt.hired_by,
+            "Started": attempt.started_at,
+            "Input": "erased" if attempt.erased else _excerpt(attempt.input),
+            "Output": _excerpt(attempt.output),
+            "Diagnosis": attempt.diagnosis,
+            "Charged": attempt.charged,
+        },
+        indent="  ",
+    )
+
+
+def _excerpt(value: object) -> str | None:
+    return None if value is None else shortened(wire.encode(value).decode(), 200)

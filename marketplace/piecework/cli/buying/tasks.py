@@ -4,8 +4,8 @@ import re
 
 import click
 
-from piecework.cli.marketplace import connect, first, request
-from piecework.cli.money.refunds import refund
+from piecework.cli.api import connect, request, take
+from piecework.cli.billing.refunds import refund
 from piecework.cli.options import complete_input, json_option, limit_option, yes_option
 from piecework.cli.output import one_line, print_done, print_json, print_table
 from piecework.cli.terminal import confirm
@@ -35,7 +35,7 @@ def list_tasks(limit: int | None, as_json: bool) -> None:
     Examples:
       piecework tasks list --limit 5
     """
-    found = first(connect().tasks(), limit)
+    found = take(connect().tasks(), limit)
     if as_json:
         return print_json(found)
     rows = [(t.id, t.created_at, t.status, t.charge.total, t.capabilities) for t in found]
@@ -84,7 +84,7 @@ def receipt(task_id: str, as_json: bool) -> None:
     Examples:
       piecework tasks receipt TASK_ID
     """
-    from piecework.cli.money.reports import print_itemised
+    from piecework.cli.billing.reports import print_itemised
     from piecework_schemas.statements import Receipt
 
     found = request("GET", Receipt, "tasks", task_id, "receipt")
@@ -101,9 +101,9 @@ def watch(task_id: str, as_json: bool) -> None:
     Examples:
       piecework tasks watch TASK_ID
     """
-    from piecework.cli.buying.following import see_through
+    from piecework.cli.buying.following import follow_task
 
-    see_through(connect().task(task_id), as_json)
+    follow_task(connect().task(task_id), as_json)
 
 
 @tasks.command()
@@ -127,13 +127,13 @@ def reply(
       piecework tasks reply TASK_ID "The blue one"
       piecework tasks reply TASK_ID page_url=https://example.com/ --step read
     """
-    from piecework.cli.buying.following import see_through
+    from piecework.cli.buying.following import follow_task
     from piecework.cli.buying.inputs import read_input
 
     message = " ".join(word for word in words if not _ASSIGNMENT.match(word))
     input = read_input([word for word in words if _ASSIGNMENT.match(word)], connect())
     task = connect().reply(task_id, message, input, step=step, question=question, wait=False)
-    see_through(task, as_json)
+    follow_task(task, as_json)
 
 
 @tasks.command()
@@ -186,7 +186,7 @@ def trace(task_id: str, as_json: bool) -> None:
     Examples:
       piecework tasks trace TASK_ID
     """
-    from piecework.cli.buying.traces import print_trace
+    from piecework.cli.buying.receipts import print_trace
 
     (print_json if as_json else print_trace)(connect().trace(task_id))
 
@@ -201,7 +201,7 @@ def why(task_id: str, as_json: bool) -> None:
     Examples:
       piecework tasks why TASK_ID
     """
-    from piecework.cli.buying.traces import print_routing
+    from piecework.cli.buying.receipts import print_routing
 
     (print_json if as_json else print_routing)(connect().routing(task_id))
 

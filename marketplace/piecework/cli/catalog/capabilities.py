@@ -1,15 +1,21 @@
-"""Commands for capability ids and their contracts."""
+"""Commands for capability ids and their contracts.
 
-from typing import TYPE_CHECKING
+MERGED:
+The command that searches the catalog.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.marketplace import first, listed, request
+from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import FILE, json_option, limit_option
-from piecework.cli.output import print_facts, print_json, print_table, shortened
+from piecework.cli.output import print_details, print_json, print_table, shortened
 
 if TYPE_CHECKING:
-    from piecework_schemas.capabilities import CapabilityDetail
+    from piecework_schemas.catalog import CapabilityDetail
+
+_HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "DESCRIPTION")
 
 
 @click.group()
@@ -33,9 +39,9 @@ def list_capabilities(limit: int | None, as_json: bool) -> None:
     Examples:
       piecework capabilities list --all
     """
-    from piecework_schemas.capabilities import CapabilitySummary
+    from piecework_schemas.catalog import CapabilitySummary
 
-    found = first(listed(CapabilitySummary, "capabilities"), limit)
+    found = take(list_items_at(CapabilitySummary, "capabilities"), limit)
     if as_json:
         return print_json(found)
     rows = [(c.id, c.listings, c.contract.inputs, c.contract.outputs) for c in found]
@@ -52,7 +58,7 @@ def show(capability: str, as_json: bool) -> None:
     Examples:
       piecework capabilities show page.extract
     """
-    from piecework_schemas.capabilities import CapabilityDetail
+    from piecework_schemas.catalog import CapabilityDetail
 
     detail = request("GET", CapabilityDetail, "capabilities", capability)
     (print_json if as_json else _print_detail)(detail)
@@ -73,7 +79,7 @@ def set_contract(capability: str, file: str, as_json: bool) -> None:
       piecework capabilities set page.extract contract.yaml
     """
     from piecework.cli.files import read_document_file
-    from piecework_schemas.capabilities import CapabilityDetail, ContractTerms
+    from piecework_schemas.catalog import CapabilityDetail, ContractTerms
 
     terms = read_document_file(file, ContractTerms)
     detail = request("PUT", CapabilityDetail, "capabilities", capability, body=terms)
@@ -84,7 +90,7 @@ def _print_detail(detail: "CapabilityDetail") -> None:
     from piecework.cli.catalog.listings import contract_facts
 
     reserved_for = detail.contract.reserved_for
-    print_facts(
+    print_details(
         {
             "Capability": detail.id,
             **contract_facts(detail.contract),
@@ -99,3 +105,45 @@ def _print_detail(detail: "CapabilityDetail") -> None:
         for r in detail.rivals
     ]
     print_table(headings, rows, "No listing offers it.")
+
+
+@click.command()
+@click.argument("words", nargs=-1)
+@click.option("--capability", metavar="ID", help="Only this capability.")
+@click.option("--input", metavar="FIELD", help="Only what takes this field.")
+@click.option("--output", metavar="FIELD", help="Only what gives this field.")
+@click.option("--account", metavar="NAME", help="Only this seller's listings.")
+@click.option("--max-price", metavar="AMOUNT", help="The highest base fee.")
+@click.option("--min-quality", type=float, metavar="SCORE", help="The least quality, 0 to 1.")
+@click.option("--min-speed", type=float, metavar="SCORE", help="The least speed, 0 to 1.")
+@click.option(
+    "--sort",
+    type=click.Choice(["relevance", "price", "quality", "speed", "cost"]),
+    default="relevance",
+    help="The best by this come first.",
+)
+@limit_option
+@json_option
+def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: Any) -> None:
+    """Find capabilities by words, fields, price and score.
+
+    \b
+    Examples:
+      piecework search read a web page
+      piecework search --output page_title --max-price 0.01 --sort quality
+    """
+    hits = take(connect().search(" ".join(words), **filters), limit)
+    if as_json:
+        return print_json(hits)
+    rows = [
+        (
+            hit.capability,
+            hit.listing if hit.admitted else f"{hit.listing} (needs --agent)",
+            hit.price.base,
+            hit.scores.quality,
+            hit.scores.speed,
+            shortened(hit.description),
+        )
+        for hit in hits
+    ]
+    return print_table(_HEADINGS, rows, "Nothing matches.")

@@ -4,12 +4,12 @@ import json
 
 import click
 
-from piecework.cli.output import print_facts, print_table, shortened
+from piecework.cli.output import print_details, print_table, shortened
 from piecework_schemas.fields import Field, Proposal
 
 
 def print_field(field: Field) -> None:
-    print_facts(
+    print_details(
         {
             "Field": field.name,
             "Status": field.status,

@@ -1,18 +1,189 @@
-"""Commands for the field dictionary."""
+"""Commands for the field dictionary.
 
-from typing import Any
+MERGED:
+The `fields` commands that change the dictionary as a whole or decide on a field.
+"""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.catalog import governance
-from piecework.cli.marketplace import connect, first, listed
-from piecework.cli.options import json_option, limit_option
-from piecework.cli.output import print_json, print_table, shortened
+from piecework.cli.api import connect, list_items_at, request, take
+from piecework.cli.options import FILE, account_option, json_option, limit_option
+from piecework.cli.output import print_details, print_json, print_table, shortened
+from piecework.cli.terminal import show_progress
+
+if TYPE_CHECKING:
+    from piecework_schemas.fields import Import
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
-@click.group(commands=governance.COMMANDS)
+@click.command()
+@account_option
+@limit_option
+@json_option
+def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
+    """List the review queue, or your own proposals.
+
+    \b
+    Examples:
+      piecework fields proposals --account acme
+    """
+    from piecework_schemas.fields import Proposal
+
+    found = take(list_items_at(Proposal, "proposals", proposer=account), limit)
+    if as_json:
+        return print_json(found)
+    headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON")
+    rows = [
+        (
+            each.name,
+            each.proposed_by,
+            each.status,
+            [near.name for near in each.near_duplicates],
+            shortened(each.description),
+            each.reason,
+        )
+        for each in found
+    ]
+    return print_table(headings, rows, "No proposals.")
+
+
+@click.command()
+@click.argument("name", metavar="FIELD")
+@json_option
+def approve(name: str, as_json: bool) -> None:
+    """Approve a proposed field, as the operator.
+
+    \b
+    Examples:
+      piecework fields approve shoe_size
+    """
+    _decide(name, "approve", None, as_json)
+
+
+@click.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--reason", required=True, help="Why, for its proposer.")
+@json_option
+def reject(name: str, reason: str, as_json: bool) -> None:
+    """Reject a proposed field, as the operator.
+
+    \b
+    Examples:
+      piecework fields reject shoe_size --reason "Say which country's sizes"
+    """
+    _decide(name, "reject", {"reason": reason}, as_json)
+
+
+@click.command()
+@click.argument("name", metavar="FIELD")
+@click.option(
+    "--into", "replaced_by", required=True, metavar="FIELD", help="The field that it equals."
+)
+@click.option("--reason", help="Why, for its proposer.")
+@json_option
+def merge(name: str, as_json: bool, **merger: str | None) -> None:
+    """Accept a proposal as another name for a field, as the operator.
+
+    \b
+    Examples:
+      piecework fields merge headline --into page_title
+    """
+    _decide(name, "merge", merger, as_json)
+
+
+@click.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--replaced-by", required=True, metavar="FIELD", help="The field to use instead.")
+@click.option("--reason", help="Why.")
+@json_option
+def deprecate(name: str, as_json: bool, **deprecation: str | None) -> None:
+    """Make a field an alias of an equivalent one, as the operator.
+
+    \b
+    Examples:
+      piecework fields deprecate headline --replaced-by page_title
+    """
+    _decide(name, "deprecate", deprecation, as_json)
+
+
+@click.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--description", help="The new description.")
+@click.option("--alias", "aliases", multiple=True, help="A name to add. Repeat for more.")
+@json_option
+def amend(name: str, as_json: bool, **amendment: object) -> None:
+    """Reword a field or add aliases, as the operator.
+
+    \b
+    Examples:
+      piecework fields amend page_title --alias headline
+    """
+    from piecework.cli.catalog.field_entries import print_field
+    from piecework_schemas.fields import Field
+
+    field = request("PATCH", Field, "fields", name, body=amendment)
+    (print_json if as_json else print_field)(field)
+
+
+@click.command()
+@click.option("--json", is_flag=True, expose_value=False, help="It prints JSON either way.")
+def export() -> None:
+    """Print the whole dictionary, as a file that `fields import` reads.
+
+    \b
+    Examples:
+      piecework fields export > dictionary.json
+    """
+    print_json(request("GET", dict, "dictionary"))
+
+
+@click.command("import")
+@click.argument("file", type=FILE)
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@json_option
+def import_fields(file: str, dry_run: bool, as_json: bool) -> None:
+    """Import a file of fields, all or nothing, as the operator.
+
+    FILE is YAML, JSON or TOML: a list of fields, or the same under `fields`.
+
+    \b
+    Examples:
+      piecework fields import dictionary.json --dry-run
+    """
+    from piecework.cli.files import document_file
+    from piecework_schemas.fields import DictionaryFile, FiledField, Import
+
+    either: Any = DictionaryFile | list[FiledField]
+    with document_file(file, either) as read, show_progress("Importing the fields"):
+        body = DictionaryFile(read) if isinstance(read, list) else read
+        changes = request("POST", Import, "dictionary", body=body, dry_run=dry_run)
+    (print_json if as_json else _print_changes)(changes)
+
+
+def _decide(name: str, decision: str, body: object, as_json: bool) -> None:
+    from piecework.cli.catalog.field_entries import print_field
+    from piecework_schemas.fields import Field
+
+    field = request("POST", Field, "fields", name, decision, body=body)
+    (print_json if as_json else print_field)(field)
+
+
+def _print_changes(changes: "Import") -> None:
+    names = {"Added": changes.added, "Amended": changes.amended, "Deprecated": changes.deprecated}
+    print_details(names)
+    if not any(names.values()):
+        click.echo("The dictionary has all of this already.")
+    elif changes.dry_run:
+        click.echo("This was a dry run, and nothing has changed.")
+
+
+COMMANDS = (proposals, approve, reject, merge, deprecate, amend, export, import_fields)
+
+
+@click.group(commands=COMMANDS)
 def fields() -> None:
     """Read the dictionary, propose fields, and govern it.
 
@@ -46,7 +217,7 @@ def list_fields(
     """
     from piecework_schemas.fields import Field
 
-    found = first(listed(Field, "fields", q=" ".join(words) or None, status=status), limit)
+    found = take(list_items_at(Field, "fields", q=" ".join(words) or None, status=status), limit)
     if as_json:
         return print_json(found)
     rows = [(f.name, f.schema.get("type"), f.unit, shortened(f.description)) for f in found]
@@ -108,7 +279,7 @@ def history(name: str, limit: int | None, as_json: bool) -> None:
     """
     from piecework_schemas.fields import FieldEvent
 
-    found = first(listed(FieldEvent, "fields", name, "history"), limit)
+    found = take(list_items_at(FieldEvent, "fields", name, "history"), limit)
     if as_json:
         return print_json(found)
     rows = [(event.at, event.action, event.by, event.field.reason) for event in found]
@@ -128,7 +299,7 @@ def usage(name: str, limit: int | None, as_json: bool) -> None:
     """
     from piecework_schemas.fields import FieldUse
 
-    found = first(listed(FieldUse, "fields", name, "usage"), limit)
+    found = take(list_items_at(FieldUse, "fields", name, "usage"), limit)
     if as_json:
         return print_json(found)
     rows = [(use.agent, use.capability, use.role, use.optional) for use in found]
@@ -137,7 +308,7 @@ def usage(name: str, limit: int | None, as_json: bool) -> None:
 
 def _schema(text: str) -> dict[str, Any]:
     from piecework.cli.files import read_document_file
-    from piecework_schemas.documents import read_document
+    from piecework_schemas.documents.reader import read_document
     from piecework_schemas.errors import InvalidRequest
 
     if text in _TYPES:

@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 import click
 
-from piecework.cli.output import counted, one_line, print_facts
-from piecework_schemas.capabilities import ContractTerms
-from piecework_schemas.listings import Listing
+from piecework.cli.output import counted, one_line, print_details
+from piecework_schemas.catalog import ContractTerms
+from piecework_schemas.listings import Listing, Scores
 from piecework_schemas.manifests import Capability
 from piecework_schemas.prices import Price
-from piecework_schemas.records import Scores
 
 
 def state_of(listing: Listing) -> str:
@@ -19,7 +18,7 @@ def state_of(listing: Listing) -> str:
 
 
 def print_listing(listing: Listing) -> None:
-    print_facts(
+    print_details(
         {
             "Listing": listing.name,
             "Version": listing.version,
@@ -54,7 +53,7 @@ def contract_facts(terms: Capability | ContractTerms) -> dict[str, object]:
 
 def _print_capability(capability: Capability, more_facts: dict[str, object]) -> None:
     click.secho(f"\n{capability.id}", bold=True)
-    print_facts(_facts(capability) | more_facts, indent="  ")
+    print_details(_facts(capability) | more_facts, indent="  ")
 
 
 def _record(scores: Scores | None) -> dict[str, object]:

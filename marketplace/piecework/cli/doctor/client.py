@@ -9,20 +9,20 @@ from email.utils import parsedate_to_datetime
 import httpx
 import msgspec
 
-from piecework.cli.doctor.findings import (
-    Finding,
-    clock_against,
+from piecework.cli.doctor.results import (
+    CheckResult,
+    check_clock,
     fault,
     ok,
+    run_check,
     skipped,
-    unless_refused,
     warning,
 )
-from piecework.cli.saved_login import Login, login_file, login_in_force
-from piecework.sdk.address import http_options, is_exposed
-from piecework.sdk.client import Client
-from piecework.sdk.link import Link
-from piecework.sdk.listing_exchanges import listing_path
+from piecework.cli.saved_login import Login, effective_login, login_file
+from piecework.sdk.agent.nats_connection import NatsConnection
+from piecework.sdk.client.config import http_options, is_unencrypted
+from piecework.sdk.client.requests import listing_path
+from piecework.sdk.client.sync_client import Client
 from piecework_schemas import wire
 from piecework_schemas.accounts import ALL_SCOPES, Account, OwnKey
 from piecework_schemas.errors import PieceworkError, Unauthenticated
@@ -37,11 +37,11 @@ _SIGNATURE_SECONDS = 300
 _GET_A_KEY = "Save one with `piecework login URL`, or put one in PIECEWORK_API_KEY."
 
 
-def examine_client(environment: Mapping[str, str]) -> Iterator[Finding]:
+def check_client(environment: Mapping[str, str]) -> Iterator[CheckResult]:
     try:
-        login = login_in_force(environment)
+        login = effective_login(environment)
         yield _login(environment, login)
-        yield from (found := health_of(login.url))
+        yield from (found := check_health(login.url))
     except PieceworkError as refusal:
         yield fault("Address", refusal.detail)
         return
@@ -49,7 +49,7 @@ def examine_client(environment: Mapping[str, str]) -> Iterator[Finding]:
         yield from _as_its_holder(login)
 
 
-def health_of(url: str) -> list[Finding]:
+def check_health(url: str) -> list[CheckResult]:
     """The marketplace first, and then this machine's clock if its own can be read."""
     try:
         with httpx.Client(**http_options(url, ""), timeout=_ANSWER_SECONDS) as http:
@@ -61,11 +61,11 @@ def health_of(url: str) -> list[Finding]:
     found = [_health(_shown(url), answer)]
     with suppress(ValueError, TypeError):
         theirs, harm = parsedate_to_datetime(answer.headers.get("Date")), "signed calls are refused"
-        found.append(clock_against("the marketplace's", theirs, _SIGNATURE_SECONDS, harm))
+        found.append(check_clock("the marketplace's", theirs, _SIGNATURE_SECONDS, harm))
     return found
 
 
-def _health(url: str, answer: httpx.Response) -> Finding:
+def _health(url: str, answer: httpx.Response) -> CheckResult:
     with suppress(msgspec.DecodeError, UnicodeDecodeError):
         if answer.is_success and wire.load(answer.content, dict).get("status") == "ok":
             return ok("Address", f"A marketplace answers at {url}.")
@@ -79,14 +79,14 @@ def _health(url: str, answer: httpx.Response) -> Finding:
     )
 
 
-def _login(environment: Mapping[str, str], login: Login) -> Finding:
+def _login(environment: Mapping[str, str], login: Login) -> CheckResult:
     file = login_file(environment)
     with suppress(OSError):
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             return warning("Login", f"Others may read your saved key. Run: chmod 600 {file}")
     if not login.api_key:
         return fault("Login", f"There is no key for {_shown(login.url)}. {_GET_A_KEY}")
-    if is_exposed(login.url):
+    if is_unencrypted(login.url):
         return warning(
             "Login", "The key travels in the clear. Use the marketplace's https address."
         )
@@ -94,7 +94,7 @@ def _login(environment: Mapping[str, str], login: Login) -> Finding:
     return ok("Login", f"The key is from {source}.")
 
 
-def _as_its_holder(login: Login) -> Iterator[Finding]:
+def _as_its_holder(login: Login) -> Iterator[CheckResult]:
     if not login.api_key:
         return
     try:
@@ -102,14 +102,14 @@ def _as_its_holder(login: Login) -> Iterator[Finding]:
             account, key = client.account(), client.request("GET", "/v1/key", OwnKey)
             yield _account(account, key)
             yield _scopes(key)
-            yield unless_refused("NATS", lambda: _nats(client, account, key))
+            yield run_check("NATS", lambda: _nats(client, account, key))
     except Unauthenticated as refusal:
         yield fault("Key", f"{refusal.detail} {_GET_A_KEY}")
     except PieceworkError as refusal:
         yield fault("Key", refusal.detail)
 
 
-def _account(account: Account, key: OwnKey) -> Finding:
+def _account(account: Account, key: OwnKey) -> CheckResult:
     whose = f"It belongs to {account.name}"
     if account.suspension:
         return fault("Key", f"{whose}, who is suspended ({account.suspension}). Ask the operator.")
@@ -119,7 +119,7 @@ def _account(account: Account, key: OwnKey) -> Finding:
     return ok("Key", f"{whose}.")
 
 
-def _scopes(key: OwnKey) -> Finding:
+def _scopes(key: OwnKey) -> CheckResult:
     has = f"The key may {', '.join(key.scopes)}"
     if lacks := [scope for scope in ALL_SCOPES if scope not in key.scopes]:
         kind = warning if "read" in lacks else ok
@@ -128,7 +128,7 @@ def _scopes(key: OwnKey) -> Finding:
     return ok("Scopes", f"{has}.")
 
 
-def _nats(client: Client, account: Account, key: OwnKey) -> Finding:
+def _nats(client: Client, account: Account, key: OwnKey) -> CheckResult:
     """It logs in as an instance would, but sends no heartbeat, and so is given no work."""
     own = client.listings(account=account.name) if "sell" in key.scopes else ()
     if not (listing := next(filter(_is_on_nats, own), None)):
@@ -154,7 +154,7 @@ async def _log_in(credentials: Credentials) -> None:
     async def ignore(_: object) -> None:
         return
 
-    await (link := Link(credentials)).open(ignore, ignore, ignore)
+    await (link := NatsConnection(credentials)).open(ignore, ignore, ignore)
     await link.close()
 
 

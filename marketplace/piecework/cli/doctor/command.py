@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.exits import Exit
-from piecework.cli.operating.servers import home_option, host_option, port_option
+from piecework.cli.exit_codes import ExitCode
+from piecework.cli.operator.servers import home_option, host_option, port_option
 from piecework.cli.options import json_option
-from piecework.cli.output import columns_of, hanging, one_line, print_json
-from piecework.cli.progress import working
+from piecework.cli.output import hanging_indent, one_line, print_json, terminal_width
+from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
-    from piecework.cli.doctor.findings import Finding
+    from piecework.cli.doctor.results import CheckResult
 
 _COLOURS = {"ok": "green", "warning": "yellow", "fault": "red"}
 _TITLES = {"client": "a client", "up": "`piecework up`", "serve": "`piecework serve`"}
@@ -42,7 +42,7 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
       piecework doctor serve --json
     """
     setup = setup or _likeliest_setup()
-    with working("Examining"):
+    with show_progress("Examining"):
         findings = list(_examine(setup, home, host, port))
     is_sound = all(each.status != "fault" for each in findings)
     if as_json:
@@ -50,7 +50,7 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
     else:
         _print_findings(setup, findings)
     if not is_sound:
-        raise click.exceptions.Exit(Exit.REFUSED)
+        raise click.exceptions.Exit(ExitCode.REFUSED)
 
 
 def _likeliest_setup() -> str:
@@ -62,7 +62,7 @@ def _likeliest_setup() -> str:
     return "client" if is_named or os.access(login_file(os.environ), os.F_OK) else "up"
 
 
-def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["Finding"]:
+def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["CheckResult"]:
     import logging
 
     from piecework.cli.doctor.settings import unknown_variables
@@ -71,29 +71,29 @@ def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["Finding"
     logging.getLogger("piecework").addHandler(logging.NullHandler())
     yield from unknown_variables(os.environ)
     if setup == "client":
-        from piecework.cli.doctor.client import examine_client
+        from piecework.cli.doctor.client import check_client
 
-        yield from examine_client(os.environ)
+        yield from check_client(os.environ)
     elif setup == "up":
-        from piecework.cli.doctor.up import examine_up
+        from piecework.cli.doctor.up import check_up
 
-        yield from examine_up(os.environ, home, port)
+        yield from check_up(os.environ, home, port)
     else:
-        from piecework.cli.doctor.serve import examine_serve
+        from piecework.cli.doctor.serve import check_serve
 
-        yield from examine_serve(os.environ, home, host, port)
+        yield from check_serve(os.environ, home, host, port)
 
 
-def _print_findings(setup: str, findings: list["Finding"]) -> None:
+def _print_findings(setup: str, findings: list["CheckResult"]) -> None:
     click.secho(f"The set-up of {_TITLES[setup]}", bold=True)
     longest = max(len(each.check) for each in findings)
     for each in findings:
-        print_finding(each, longest)
+        print_check_result(each, longest)
     statuses = [each.status for each in findings]
     click.echo(f"Faults: {statuses.count('fault')}. Warnings: {statuses.count('warning')}.")
 
 
-def print_finding(finding: "Finding", name_columns: int) -> None:
+def print_check_result(finding: "CheckResult", name_columns: int) -> None:
     status = click.style(f"{finding.status:<7}", fg=_COLOURS.get(finding.status))
     label = f"  {status}  {finding.check:<{name_columns}}  "
-    click.echo(hanging(label, one_line(finding.detail), columns_of(sys.stdout)))
+    click.echo(hanging_indent(label, one_line(finding.detail), terminal_width(sys.stdout)))

@@ -8,17 +8,17 @@ from typing import Any
 from sqlalchemy import Row, exc, func, select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.cli.doctor.findings import Finding, clock_against, fault, ok, skipped, warning
-from piecework.server.billing.stripe_account import refuse_other_mode
-from piecework.server.embedded.cluster import MAJOR_VERSION
+from piecework.cli.doctor.results import CheckResult, check_clock, fault, ok, skipped, warning
+from piecework.server.billing.stripe import refuse_other_mode
+from piecework.server.db import schema
+from piecework.server.db.database import reachable
+from piecework.server.db.deployment import KeySources, require_readable
+from piecework.server.db.tables.files import files
+from piecework.server.db.tables.market import deployment
+from piecework.server.embedded.postgres import MAJOR_VERSION
 from piecework.server.files.storage import Folder
-from piecework.server.market.shared_settings import check_variables
 from piecework.server.settings import Settings
-from piecework.server.store import schema
-from piecework.server.store.database import reachable
-from piecework.server.store.deployment import KeySources, require_readable
-from piecework.server.store.tables.files import files
-from piecework.server.store.tables.market import deployment
+from piecework.server.shared_settings import check_variables
 from piecework_schemas.errors import Conflict, PieceworkError
 
 _CONNECTIONS_A_PROCESS = 12
@@ -46,8 +46,8 @@ _FACTS = text("""
 _Facts = Row[*tuple[Any, ...]]
 
 
-async def examine_database(settings: Settings) -> list[Finding]:
-    found: list[Finding] = []
+async def check_database(settings: Settings) -> list[CheckResult]:
+    found: list[CheckResult] = []
     try:
         async with reachable(settings.database_url) as database, database.snapshot() as connection:
             await connection.execute(text("SET TRANSACTION READ ONLY"))
@@ -60,9 +60,9 @@ async def examine_database(settings: Settings) -> list[Finding]:
     return found
 
 
-async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:
+async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIterator[CheckResult]:
     facts = (await connection.execute(_FACTS)).one()
-    yield clock_against("PostgreSQL's", facts.now, _SKEW_SECONDS, "servers disagree on deadlines")
+    yield check_clock("PostgreSQL's", facts.now, _SKEW_SECONDS, "servers disagree on deadlines")
     for examine in (_server, _durability, _rights):
         yield examine(facts)
     yield _pgvector(facts, settings)
@@ -77,7 +77,7 @@ async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIte
             yield finding
 
 
-def _server(facts: _Facts) -> Finding:
+def _server(facts: _Facts) -> CheckResult:
     if facts.is_read_only:
         return fault("PostgreSQL", "It is read-only. Point PIECEWORK_DATABASE_URL at the primary.")
     if facts.encoding != "UTF8":
@@ -90,7 +90,7 @@ def _server(facts: _Facts) -> Finding:
     return ok("PostgreSQL", f"It is version {facts.major}, and lets the server in.")
 
 
-def _durability(facts: _Facts) -> Finding:
+def _durability(facts: _Facts) -> CheckResult:
     if not facts.fsync:
         return fault("Durability", "fsync is off, so a power cut can ruin the books. Turn it on.")
     if not facts.full_page_writes:
@@ -98,7 +98,7 @@ def _durability(facts: _Facts) -> Finding:
     return ok("Durability", "fsync and full_page_writes are on.")
 
 
-def _rights(facts: _Facts) -> Finding:
+def _rights(facts: _Facts) -> CheckResult:
     if owner := facts.other_owner:
         way_out = f"Connect as that role, or run: GRANT {owner} TO {facts.role}"
         return fault("Rights", f"The tables belong to {owner}. {way_out}")
@@ -108,7 +108,7 @@ def _rights(facts: _Facts) -> Finding:
     return ok("Rights", f"The role {facts.role} may create tables and functions.")
 
 
-def _pgvector(facts: _Facts, settings: Settings) -> Finding:
+def _pgvector(facts: _Facts, settings: Settings) -> CheckResult:
     if facts.has_vector or (facts.offers_vector and facts.is_superuser):
         return ok("pgvector", "It is on." if facts.has_vector else "The server can turn it on.")
     first = "" if facts.offers_vector else "Install it. "
@@ -117,7 +117,7 @@ def _pgvector(facts: _Facts, settings: Settings) -> Finding:
     return kind("pgvector", f"{lack} {first}As a superuser, run: CREATE EXTENSION vector")
 
 
-async def _tables(connection: AsyncConnection) -> tuple[Finding, bool]:
+async def _tables(connection: AsyncConnection) -> tuple[CheckResult, bool]:
     """With whether they are as this release has them."""
     try:
         revision = await schema.revision_of(connection)
@@ -133,14 +133,14 @@ async def _tables(connection: AsyncConnection) -> tuple[Finding, bool]:
     return ok("Tables", f"They are at this release's revision, {revision}."), True
 
 
-async def _unless_in_conflict(check: str, examining: Awaitable[Finding]) -> Finding:
+async def _unless_in_conflict(check: str, examining: Awaitable[CheckResult]) -> CheckResult:
     try:
         return await examining
     except Conflict as refusal:
         return fault(check, refusal.detail)
 
 
-async def _books(connection: AsyncConnection, settings: Settings) -> Finding:
+async def _books(connection: AsyncConnection, settings: Settings) -> CheckResult:
     currency = await connection.scalar(select(deployment.c.currency)) or settings.currency
     if currency != settings.currency:
         return fault("Books", f"They are kept in {currency}. Set PIECEWORK_CURRENCY={currency}.")
@@ -149,18 +149,20 @@ async def _books(connection: AsyncConnection, settings: Settings) -> Finding:
     return ok("Books", f"They are kept in {currency}. To recompute them, run: piecework audit")
 
 
-async def _shared_settings(connection: AsyncConnection, settings: Settings) -> Finding:
+async def _shared_settings(connection: AsyncConnection, settings: Settings) -> CheckResult:
     if outdated := await check_variables(connection, settings.shared_variables()):
         return warning("Shared settings", " ".join(outdated))
     return ok("Shared settings", "No variable contradicts them.")
 
 
-async def _secret_key(connection: AsyncConnection, settings: Settings) -> Finding:
+async def _secret_key(connection: AsyncConnection, settings: Settings) -> CheckResult:
     await require_readable(connection, KeySources.of(settings))
     return ok("Secret key", "It opens every stored secret.")
 
 
-async def _stored_things(connection: AsyncConnection, settings: Settings) -> AsyncIterator[Finding]:
+async def _stored_things(
+    connection: AsyncConnection, settings: Settings
+) -> AsyncIterator[CheckResult]:
     yield await _unless_in_conflict("Secret key", _secret_key(connection, settings))
     newest = await connection.scalar(select(func.max(files.c.id)).where(files.c.status == "kept"))
     folder = Path(settings.home) / "files"

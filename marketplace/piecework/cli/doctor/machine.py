@@ -1,18 +1,26 @@
-"""What any server needs of its machine: folders, room on the disk, and a port."""
+"""What any server needs of its machine: folders, room on the disk, and a port.
 
+MERGED:
+Where the content of customers' files is kept.
+"""
+
+import asyncio
 import os
 import shutil
 import socket
+from collections.abc import Mapping
 from errno import EADDRINUSE
+from importlib.util import find_spec
 from pathlib import Path
 
-from piecework.cli.doctor.findings import Finding, fault, ok, warning
+from piecework.cli.doctor.results import CheckResult, fault, ok, run_check, warning
+from piecework.server.settings import Settings, needs_extra
 
 MEGABYTE = 1_000_000
 _COMFORTABLE_BYTES = 2_000 * MEGABYTE
 
 
-def writable_folder(check: str, folder: Path, way_out: str) -> Finding:
+def check_writable_folder(check: str, folder: Path, way_out: str) -> CheckResult:
     nearest = _nearest_existing(folder)
     if not nearest.is_dir():
         return fault(check, f"{nearest} is not a folder. {way_out}")
@@ -21,7 +29,7 @@ def writable_folder(check: str, folder: Path, way_out: str) -> Finding:
     return ok(check, f"{folder} {'can be written to' if folder.exists() else 'will be made'}.")
 
 
-def room_on_disk(folder: Path, least_bytes: int) -> Finding:
+def check_disk_space(folder: Path, least_bytes: int) -> CheckResult:
     free_bytes = shutil.disk_usage(_nearest_existing(folder)).free
     room = f"{free_bytes // MEGABYTE:,} MB are free for {folder}."
     if free_bytes < least_bytes:
@@ -31,7 +39,7 @@ def room_on_disk(folder: Path, least_bytes: int) -> Finding:
     return ok("Disk", room)
 
 
-def free_port(host: str, port: int, *, may_be_ours: bool) -> Finding:
+def check_port(host: str, port: int, *, may_be_ours: bool) -> CheckResult:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
@@ -47,3 +55,19 @@ def free_port(host: str, port: int, *, may_be_ours: bool) -> Finding:
 def _nearest_existing(folder: Path) -> Path:
     folder = folder.absolute()
     return next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+
+
+def check_file_storage(settings: Settings, environment: Mapping[str, str]) -> CheckResult:
+    if not (url := settings.files_url):
+        way_out = "Choose another --home, or set PIECEWORK_FILES_URL."
+        return check_writable_folder("Files", Path(settings.home) / "files", way_out)
+    if not find_spec("obstore"):
+        return fault("Files", needs_extra("PIECEWORK_FILES_URL", "s3"))
+    return run_check("Files", lambda: _bucket(url, environment))
+
+
+def _bucket(url: str, environment: Mapping[str, str]) -> CheckResult:
+    from piecework.server.files.s3 import look_into_bucket
+
+    asyncio.run(look_into_bucket(url, environment))
+    return ok("Files", f"{url} can be read. The server tries a write as it starts.")

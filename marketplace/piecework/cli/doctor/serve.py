@@ -6,40 +6,39 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from piecework.cli.doctor.client import health_of
-from piecework.cli.doctor.database import examine_database
-from piecework.cli.doctor.files import file_storage
-from piecework.cli.doctor.findings import Finding, fault, ok, skipped, unless_refused, warning
-from piecework.cli.doctor.machine import free_port, writable_folder
-from piecework.cli.doctor.settings import STAND_INS, optional_parts, read_settings
-from piecework.sdk.address import LOOPBACK, is_exposed
+from piecework.cli.doctor.client import check_health
+from piecework.cli.doctor.database import check_database
+from piecework.cli.doctor.machine import check_file_storage, check_port, check_writable_folder
+from piecework.cli.doctor.results import CheckResult, fault, ok, run_check, skipped, warning
+from piecework.cli.doctor.settings import PLACEHOLDERS, check_optional_parts, read_settings
+from piecework.sdk.client.config import LOOPBACK, is_unencrypted
 from piecework.server.bus.connection import Bus, require_confined
 from piecework.server.settings import Settings
 from piecework_schemas import limits
 
 
-def examine_serve(
+def check_serve(
     environment: Mapping[str, str], home: Path, host: str, port: int
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     settings, findings = read_settings(environment, home)
     yield from findings
     if not environment.get("PIECEWORK_OPERATOR_KEY"):
         yield _stored_operator_key(home / "operator.key")
-    yield free_port(host, port, may_be_ours=True)
-    if settings.database_url != STAND_INS["PIECEWORK_DATABASE_URL"]:
-        yield from asyncio.run(examine_database(settings))
-    if settings.nats_url != STAND_INS["PIECEWORK_NATS_URL"]:
-        yield unless_refused("NATS", lambda: asyncio.run(_nats(settings)))
+    yield check_port(host, port, may_be_ours=True)
+    if settings.database_url != PLACEHOLDERS["PIECEWORK_DATABASE_URL"]:
+        yield from asyncio.run(check_database(settings))
+    if settings.nats_url != PLACEHOLDERS["PIECEWORK_NATS_URL"]:
+        yield run_check("NATS", lambda: asyncio.run(_nats(settings)))
         yield from _agents_way_in(settings, host)
-    yield file_storage(settings, environment)
+    yield check_file_storage(settings, environment)
     yield _public_url(settings, host)
-    yield from optional_parts(settings)
+    yield from check_optional_parts(settings)
 
 
-def _stored_operator_key(file: Path) -> Finding:
+def _stored_operator_key(file: Path) -> CheckResult:
     way_out = "Choose another --home, or set PIECEWORK_OPERATOR_KEY."
     if not os.access(file, os.F_OK):
-        if (found := writable_folder("Operator key", file.parent, way_out)).status != "ok":
+        if (found := check_writable_folder("Operator key", file.parent, way_out)).status != "ok":
             return found
     elif not os.access(file, os.R_OK):
         return fault("Operator key", f"This user cannot read {file}. {way_out}")
@@ -50,7 +49,7 @@ def _stored_operator_key(file: Path) -> Finding:
     )
 
 
-async def _nats(settings: Settings) -> Finding:
+async def _nats(settings: Settings) -> CheckResult:
     await require_confined(settings)
     bus = Bus(settings, "doctor")
     try:
@@ -67,7 +66,7 @@ async def _nats(settings: Settings) -> Finding:
     return ok("NATS", f"It lets the server in, and carries {most_bytes:,} bytes a message.")
 
 
-def _agents_way_in(settings: Settings, host: str) -> Iterator[Finding]:
+def _agents_way_in(settings: Settings, host: str) -> Iterator[CheckResult]:
     told = settings.nats_public_url or settings.nats_url
     way_out = "Set PIECEWORK_NATS_PUBLIC_URL to where they reach NATS."
     if "@" in told and not settings.nats_public_url:
@@ -82,19 +81,19 @@ def _is_public(settings: Settings, host: str) -> bool:
     return (urlsplit(settings.public_url or "").hostname or host) not in LOOPBACK
 
 
-def _public_url(settings: Settings, host: str) -> Finding:
+def _public_url(settings: Settings, host: str) -> CheckResult:
     if not (url := settings.public_url):
         unset = "Links lead to the address that each request came to."
         if settings.stripe_key or host not in LOOPBACK:
             return warning("Public URL", f"{unset} Behind a proxy, set PIECEWORK_PUBLIC_URL.")
         return skipped("Public URL", unset)
-    return unless_refused("Public URL", lambda: _answers_at(url))
+    return run_check("Public URL", lambda: _answers_at(url))
 
 
-def _answers_at(url: str) -> Finding:
-    if is_exposed(url):
+def _answers_at(url: str) -> CheckResult:
+    if is_unencrypted(url):
         return warning("Public URL", f"{url} is not https, so keys travel in the clear. Add TLS.")
-    if health_of(url)[0].status != "ok":
+    if check_health(url)[0].status != "ok":
         return warning(
             "Public URL",
             f"No marketplace answers at {url} now. If yours is running, check its DNS and proxy.",

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import fields
 
-from piecework.cli.doctor.findings import Finding, fault, ok, skipped, warning
-from piecework.cli.doctor.stripe import examine_stripe
-from piecework.server.extras import needs_extra
-from piecework.server.settings import Settings
+from piecework.cli.doctor.results import CheckResult, fault, ok, skipped, warning
+from piecework.cli.doctor.stripe import check_stripe
+from piecework.server.settings import Settings, needs_extra
 from piecework_schemas.errors import InvalidRequest, quoted
 
 _PREFIX = "PIECEWORK_"
@@ -27,7 +26,7 @@ _OTHER_VARIABLES = (
     "PIECEWORK_AGENT_MODEL_TOOLS",
 )
 #: For a required setting that is wrong or missing, so that the others can still be read.
-STAND_INS = {
+PLACEHOLDERS = {
     "PIECEWORK_DATABASE_URL": "postgresql://unset",
     "PIECEWORK_NATS_URL": "unset",
     "PIECEWORK_OPERATOR_KEY": "unset" * 8,
@@ -38,7 +37,7 @@ def known_variables() -> set[str]:
     return {*_OTHER_VARIABLES, *(_PREFIX + field.name.upper() for field in fields(Settings))}
 
 
-def unknown_variables(environment: Mapping[str, str]) -> Iterator[Finding]:
+def unknown_variables(environment: Mapping[str, str]) -> Iterator[CheckResult]:
     """One that is like no setting may be another program's: Kubernetes sets some, for one."""
     known = known_variables()
     endings = [name.removeprefix(_PREFIX) for name in sorted(known)]
@@ -52,12 +51,12 @@ def unknown_variables(environment: Mapping[str, str]) -> Iterator[Finding]:
             yield warning("Variables", ignored)
 
 
-def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[Finding]]:
+def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[CheckResult]]:
     """The server stops at the first wrong setting. This sets each aside, and goes on."""
-    key = environment.get("PIECEWORK_OPERATOR_KEY") or STAND_INS["PIECEWORK_OPERATOR_KEY"]
+    key = environment.get("PIECEWORK_OPERATOR_KEY") or PLACEHOLDERS["PIECEWORK_OPERATOR_KEY"]
     place = {"PIECEWORK_HOME": str(home.absolute())}
     given = {**environment, **place, "PIECEWORK_OPERATOR_KEY": key}
-    faults: list[Finding] = []
+    faults: list[CheckResult] = []
     for _ in fields(Settings):
         try:
             return Settings.from_environment(given), faults or [ok("Settings", "All can be read.")]
@@ -65,12 +64,12 @@ def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings,
             faults.append(fault("Settings", refusal.detail))
             if not (named := re.findall(rf"{_PREFIX}\w+", refusal.detail)):
                 break
-            given |= {name: STAND_INS.get(name, "") for name in named}
-    return Settings.from_environment(STAND_INS | place), faults
+            given |= {name: PLACEHOLDERS.get(name, "") for name in named}
+    return Settings.from_environment(PLACEHOLDERS | place), faults
 
 
-def optional_parts(settings: Settings) -> Iterator[Finding]:
-    yield from examine_stripe(settings)
+def check_optional_parts(settings: Settings) -> Iterator[CheckResult]:
+    yield from check_stripe(settings)
     yield _models(settings)
     if settings.allow_private_endpoints:
         yield warning(
@@ -80,7 +79,7 @@ def optional_parts(settings: Settings) -> Iterator[Finding]:
         )
 
 
-def _models(settings: Settings) -> Finding:
+def _models(settings: Settings) -> CheckResult:
     """None is asked anything, since that may cost money."""
     judge = None if settings.judge_model == "off" else settings.judge_model
     is_local = settings.embedding_model == "local"

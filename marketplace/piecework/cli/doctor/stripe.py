@@ -4,40 +4,39 @@ import asyncio
 import re
 from collections.abc import Iterator
 
-from piecework.cli.doctor.findings import Finding, fault, ok, skipped, unless_refused, warning
-from piecework.server.billing.payment_setup import payment_setup
+from piecework.cli.doctor.results import CheckResult, fault, ok, run_check, skipped, warning
+from piecework.server.billing.stripe import payment_setup
 from piecework.server.settings import Settings
-from piecework_metering.stripe_link.balances import read_balance
-from piecework_metering.stripe_link.link import StripeLink
+from piecework_metering.stripe.api import StripeApi, read_balance
 from piecework_schemas.shared_settings import SharedSettings
 
 _KEY = re.compile(r"[sr]k_(test|live)_\S+")
 
 
-def examine_stripe(settings: Settings) -> Iterator[Finding]:
+def check_stripe(settings: Settings) -> Iterator[CheckResult]:
     yield (found := _variables(settings))
     if found.status != "fault" and (key := settings.stripe_key):
         if secrets := _secrets(settings):
             yield _events(secrets)
-        link = StripeLink(key, settings.stripe_url)
-        yield unless_refused("Stripe balance", lambda: asyncio.run(_once(link, settings.currency)))
+        link = StripeApi(key, settings.stripe_url)
+        yield run_check("Stripe balance", lambda: asyncio.run(_once(link, settings.currency)))
 
 
-async def settlement_currency(link: StripeLink, currency: str) -> Finding:
+async def check_settlement_currency(link: StripeApi, currency: str) -> CheckResult:
     """Raises StripeFault."""
-    if cause := (await read_balance(link)).currency_fault(currency):
+    if cause := (await read_balance(link)).currency_problem(currency):
         return fault("Stripe balance", cause)
     return ok("Stripe balance", f"Stripe accepts the key, and the account can hold {currency}.")
 
 
-async def _once(link: StripeLink, currency: str) -> Finding:
+async def _once(link: StripeApi, currency: str) -> CheckResult:
     try:
-        return await settlement_currency(link, currency)
+        return await check_settlement_currency(link, currency)
     finally:
         await link.close()
 
 
-def _variables(settings: Settings) -> Finding:
+def _variables(settings: Settings) -> CheckResult:
     # The database may hold a minimum, so only the maximum is taken from the variables.
     most = settings.topup_maximum
     shared = SharedSettings(topup_minimum=most, topup_maximum=most) if most else SharedSettings()
@@ -61,7 +60,7 @@ def _variables(settings: Settings) -> Finding:
     return ok("Stripe", summary)
 
 
-def _events(secrets: set[str]) -> Finding:
+def _events(secrets: set[str]) -> CheckResult:
     if len(secrets) > 1:
         return ok("Stripe events", "There are secrets for a snapshot destination and a thin one.")
     return warning(

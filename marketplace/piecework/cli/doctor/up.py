@@ -8,14 +8,22 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from piecework.cli.doctor.files import file_storage
-from piecework.cli.doctor.findings import Finding, fault, ok, unless_refused, warning
-from piecework.cli.doctor.machine import MEGABYTE, free_port, room_on_disk, writable_folder
-from piecework.cli.doctor.settings import STAND_INS, optional_parts, read_settings
-from piecework.server.embedded.cache import cache_directory, refuse_long_path
-from piecework.server.embedded.cluster import MAJOR_VERSION, UNPRIVILEGED_USER, refuse_other_version
-from piecework.server.embedded.daemon import LOOPBACK
-from piecework.server.embedded.errors import CannotStart
+from piecework.cli.doctor.machine import (
+    MEGABYTE,
+    check_disk_space,
+    check_file_storage,
+    check_port,
+    check_writable_folder,
+)
+from piecework.cli.doctor.results import CheckResult, fault, ok, run_check, warning
+from piecework.cli.doctor.settings import PLACEHOLDERS, check_optional_parts, read_settings
+from piecework.server.embedded.daemon import LOOPBACK, CannotStart
+from piecework.server.embedded.installer import cache_directory, refuse_long_path
+from piecework.server.embedded.postgres import (
+    MAJOR_VERSION,
+    UNPRIVILEGED_USER,
+    refuse_other_version,
+)
 from piecework.server.embedded.services import refuse_home_in_use
 
 _INSTALL_BYTES = 500 * MEGABYTE
@@ -24,8 +32,8 @@ _OLDEST_NATS = (2, 9)
 _VERSION_SECONDS = 30
 
 
-def examine_up(environment: Mapping[str, str], home: Path, port: int) -> Iterator[Finding]:
-    own = {name: STAND_INS[name] for name in ("PIECEWORK_DATABASE_URL", "PIECEWORK_NATS_URL")}
+def check_up(environment: Mapping[str, str], home: Path, port: int) -> Iterator[CheckResult]:
+    own = {name: PLACEHOLDERS[name] for name in ("PIECEWORK_DATABASE_URL", "PIECEWORK_NATS_URL")}
     settings, findings = read_settings({**environment, **own}, home)
     yield from findings
     if ignored := [name for name in own if environment.get(name)]:
@@ -34,13 +42,13 @@ def examine_up(environment: Mapping[str, str], home: Path, port: int) -> Iterato
         )
     is_running = _is_running(home)
     yield _user()
-    yield unless_refused("Home", lambda: _home(home, is_running))
-    yield room_on_disk(home, _HOME_BYTES)
-    yield free_port(LOOPBACK, port, may_be_ours=is_running)
+    yield run_check("Home", lambda: _home(home, is_running))
+    yield check_disk_space(home, _HOME_BYTES)
+    yield check_port(LOOPBACK, port, may_be_ours=is_running)
     yield from _programs(environment)
     if settings.files_url:
-        yield file_storage(settings, environment)
-    yield from optional_parts(settings)
+        yield check_file_storage(settings, environment)
+    yield from check_optional_parts(settings)
 
 
 def _is_running(home: Path) -> bool:
@@ -51,7 +59,7 @@ def _is_running(home: Path) -> bool:
     return False
 
 
-def _user() -> Finding:
+def _user() -> CheckResult:
     if os.geteuid() != 0:
         return ok("User", "It is not root.")
     try:
@@ -62,8 +70,8 @@ def _user() -> Finding:
     return ok("User", f'It is root, so PostgreSQL runs as "{UNPRIVILEGED_USER}".')
 
 
-def _home(home: Path, is_running: bool) -> Finding:
-    found = writable_folder("Home", home, "Choose another --home.")
+def _home(home: Path, is_running: bool) -> CheckResult:
+    found = check_writable_folder("Home", home, "Choose another --home.")
     if found.status != "ok":
         return found
     refuse_other_version(home / "postgres")
@@ -72,7 +80,7 @@ def _home(home: Path, is_running: bool) -> Finding:
     return found
 
 
-def _programs(environment: Mapping[str, str]) -> Iterator[Finding]:
+def _programs(environment: Mapping[str, str]) -> Iterator[CheckResult]:
     notes: list[str] = []
     cache = cache_directory(environment, notes.append)
     yield from (warning("Cache", f"{note}.") for note in notes)
@@ -80,8 +88,8 @@ def _programs(environment: Mapping[str, str]) -> Iterator[Finding]:
     postgres, nats = cache / f"postgresql-{MAJOR_VERSION}", cache / "nats-server"
     systems_nats = shutil.which("nats-server", path=search)
     if not (os.access(postgres, os.F_OK) and (systems_nats or os.access(nats, os.F_OK))):
-        yield unless_refused("Cache", lambda: _cache(cache))
-        yield room_on_disk(cache, _INSTALL_BYTES)
+        yield run_check("Cache", lambda: _cache(cache))
+        yield check_disk_space(cache, _INSTALL_BYTES)
     yield _installed("PostgreSQL", postgres, "postgres", (int(MAJOR_VERSION),))
     if systems_nats:
         yield _runs("NATS", Path(systems_nats), _OLDEST_NATS, "Upgrade it, or take it off PATH.")
@@ -89,12 +97,12 @@ def _programs(environment: Mapping[str, str]) -> Iterator[Finding]:
         yield _installed("NATS", nats, "nats-server", _OLDEST_NATS)
 
 
-def _cache(cache: Path) -> Finding:
+def _cache(cache: Path) -> CheckResult:
     refuse_long_path(cache)
-    return writable_folder("Cache", cache, "Set PIECEWORK_CACHE to a writable folder.")
+    return check_writable_folder("Cache", cache, "Set PIECEWORK_CACHE to a writable folder.")
 
 
-def _installed(title: str, folder: Path, name: str, oldest: tuple[int, ...]) -> Finding:
+def _installed(title: str, folder: Path, name: str, oldest: tuple[int, ...]) -> CheckResult:
     if not os.access(folder, os.F_OK):
         return ok(title, f"The first start installs it in {folder}, which needs the network.")
     return _runs(
@@ -102,7 +110,7 @@ def _installed(title: str, folder: Path, name: str, oldest: tuple[int, ...]) -> 
     )
 
 
-def _runs(title: str, program: Path, oldest: tuple[int, ...], way_out: str) -> Finding:
+def _runs(title: str, program: Path, oldest: tuple[int, ...], way_out: str) -> CheckResult:
     try:
         said = subprocess.check_output(
             [program, "--version"], stderr=subprocess.STDOUT, timeout=_VERSION_SECONDS

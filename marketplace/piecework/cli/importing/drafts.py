@@ -1,30 +1,35 @@
-"""Drafting on this machine or at the marketplace, and keeping a draft in files."""
+"""Drafting on this machine or at the marketplace, and keeping a draft in files.
+
+MERGED:
+What the SOURCE of an import is: an address, a file, or the command of a stdio server.
+"""
 
 import asyncio
 import gc
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import click
 from msgspec.structs import asdict, replace
 
-from piecework.cli import marketplace
+from piecework.cli import api
 from piecework.cli.files import marketplace_schema, read_bytes, read_document_file, starter_schema
-from piecework.server.market.starter import starter_fields
-from piecework_adapters import addresses
+from piecework.rules.starter import starter_fields
+from piecework_adapters.connectors.origins import origin_of
 from piecework_adapters.drafting import sources
-from piecework_adapters.drafting.comments import with_comments_of
+from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.drafts import draft
-from piecework_adapters.drafting.ids import listing_name
-from piecework_adapters.drafting.manifest_files import as_yaml
-from piecework_adapters.drafting.origins import origin_of
-from piecework_adapters.drafting.surroundings import Surroundings
-from piecework_adapters.outbound import Outbound
+from piecework_adapters.drafting.manifest_yaml import as_yaml, with_comments_of
+from piecework_adapters.drafting.names import listing_name
+from piecework_adapters.net import ssrf
+from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import limits, wire
-from piecework_schemas.documents import syntax_of, text_of, unfenced
+from piecework_schemas.documents.reader import syntax_of, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, InvalidRequest
 from piecework_schemas.fields import Field
 from piecework_schemas.imports import Baseline, Imported, ImportRequest
@@ -44,18 +49,18 @@ def _uncollected() -> Iterator[None]:
 
 
 @_uncollected()
-def draft_here(request: ImportRequest) -> Imported:
+def draft_locally(request: ImportRequest) -> Imported:
     """Against the fields that every marketplace starts with."""
     has_document = request.document is not None
     document = sources.document_in(request) if has_document else asyncio.run(_fetch(request))
     agent = sources.read(request, document)
-    starter = Surroundings(Field(**asdict(each), status="approved") for each in starter_fields())
+    starter = DraftContext(Field(**asdict(each), status="approved") for each in starter_fields())
     drafted = draft(agent, listing_name(request, agent), request, starter)
     return Imported(**asdict(drafted), listing=None)
 
 
 def send(request: ImportRequest) -> Imported:
-    return marketplace.request("POST", Imported, "imports", body=request)
+    return api.request("POST", Imported, "imports", body=request)
 
 
 def with_edits(
@@ -86,8 +91,8 @@ def _text_in(file: Path) -> str:
 async def _fetch(request: ImportRequest) -> Any:
     """A private address is dialled if the user typed one, but not if a public one leads there."""
     host = urlsplit(origin_of(request.source_url or "")).hostname or ""
-    address = addresses.literal_address(host)
-    is_private = address is not None and not addresses.is_public(address)
+    address = ssrf.literal_address(host)
+    is_private = address is not None and not ssrf.is_public(address)
     is_allowed = os.environ.get("PIECEWORK_ALLOW_PRIVATE_ENDPOINTS", "").lower() in ("1", "true")
     async with Outbound(allow_private=is_private or is_allowed) as outbound:
         return await sources.fetch(request, outbound)
@@ -114,3 +119,39 @@ def _write(file: Path, content: bytes) -> None:
         fresh.replace(file)
     except OSError as fault:
         raise InvalidRequest(f"{file} cannot be written: {fault.strerror}.") from None
+
+
+def source_fields(kind: str, source: tuple[str, ...]) -> dict[str, object]:
+    """The keys of an `ImportRequest` that say where the description is."""
+    first, *rest = source
+    if first.startswith(("http://", "https://")) and not rest:
+        return {"source_url": first}
+    # A file is never run for being executable, as every file is on some mounts.
+    is_command = rest or (os.sep not in first and not Path(first).exists() and shutil.which(first))
+    if not is_command:
+        return {"document": _source_text(first), "file_name": _label(first)}
+    if kind != "mcp":
+        raise click.UsageError("SOURCE is one file or one URL. Only mcp takes a command.")
+    return {
+        "document": _tools_of(source),
+        "file_name": _label(source[-1]),
+        "is_local_program": True,
+    }
+
+
+def _source_text(file: str) -> str:
+    content = read_bytes(file, limits.SOURCE_BYTES)
+    try:
+        return text_of(content)
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"{file}: {fault.detail}") from None
+
+
+def _tools_of(command: tuple[str, ...]) -> str:
+    from piecework_adapters.connectors.mcp.stdio import list_tools
+
+    return wire.encode(asyncio.run(list_tools(command, os.environ))).decode()
+
+
+def _label(path: str) -> str:
+    return "".join(filter(str.isprintable, Path(path).name))[:200] or "-"

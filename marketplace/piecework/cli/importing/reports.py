@@ -29,7 +29,7 @@ def print_import(imported: Imported, manifest_file: Path | None) -> None:
     _print_outcome(imported, manifest_file)
 
 
-def print_standing(listing: ImportedListing) -> None:
+def print_import_status(listing: ImportedListing) -> None:
     title = f"{listing.name} {listing.version}"
     if listing.status == "live":
         click.echo(f"{title} is live.")
@@ -48,7 +48,7 @@ def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:
     if manifest_file:
         click.echo(f"The manifest is in {manifest_file}.")
     if imported.listing:
-        print_standing(imported.listing)
+        print_import_status(imported.listing)
     else:
         click.echo(f"This was a dry run of {manifest.name}, so nothing was published.")
 

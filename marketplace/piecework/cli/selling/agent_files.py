@@ -1,23 +1,33 @@
-"""A seller's file: a manifest, or Python that defines an agent."""
+"""A seller's file: a manifest, or Python that defines an agent.
 
+MERGED:
+Serving an agent's file, and serving it afresh whenever the code beside it changes.
+"""
+
+import os
 import sys
 import traceback
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
+import click
+
 from piecework.cli.files import document_file, marketplace_schema, read_bytes, starter_schema
+from piecework.cli.output import printable
+from piecework.cli.saved_login import effective_login
+from piecework.cli.selling.decision_log import log_decisions_to
 from piecework.kit import Loop, Model, Skill
-from piecework.kit.completions import load_client
-from piecework.sdk.agent import Agent
-from piecework.sdk.program import is_being_read
+from piecework.kit.models import load_client
+from piecework.sdk.agent.agent import Agent, is_loading_agent_file, serve_until_signalled
 from piecework_schemas import limits
-from piecework_schemas.document_types import FieldSchemas
+from piecework_schemas.documents.struct_coercion import FieldSchemas
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.manifests import Manifest
 
 #: Not "__main__", so that the file's own `agent.run()` stays behind its guard.
 _MODULE = "__agent__"
+_DRAIN_SECONDS = 10
 
 
 def read_manifest(name: str, schemas: FieldSchemas = marketplace_schema) -> Manifest:
@@ -74,14 +84,14 @@ def _execute(name: str) -> ModuleType:
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path)
     sys.path.insert(0, str(path.parent))
-    reading = is_being_read.set(True)
+    reading = is_loading_agent_file.set(True)
     try:
         with redirect_stdout(sys.stderr):  # Standard output may be a program's JSON.
             exec(compile(source, path, "exec"), vars(module))  # noqa: S102
     except (Exception, SystemExit) as error:
         raise InvalidManifest(f"{name}{_line(error, path)}: {_cause(error)}") from None
     finally:
-        is_being_read.reset(reading)
+        is_loading_agent_file.reset(reading)
     return module
 
 
@@ -97,3 +107,39 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f'it exits ({error}) as it is read. Put that under: if __name__ == "__main__":'
     return error.detail if isinstance(error, PieceworkError) else f"{type(error).__name__}: {error}"
+
+
+def serve_file(file: str, capacity: int, decisions: str | None) -> None:
+    agent, login = load_to_run(file), effective_login(os.environ)
+    with log_decisions_to(decisions):
+        serve_until_signalled(
+            lambda stop: agent.serve(login.url, login.api_key, capacity=capacity, stop=stop)
+        )
+
+
+def serve_reloading(file: str, capacity: int, decisions: str | None) -> None:
+    """Each version of the code has a process of its own, so that nothing of the last one stays."""
+    from watchfiles import PythonFilter, run_process
+
+    read_bytes(file, limits.DOCUMENT_BYTES)  # A wrong path is not worth waiting on.
+    run_process(
+        Path(file).expanduser().resolve().parent,
+        target=_serve_or_say_why,
+        args=(file, capacity, decisions),
+        callback=lambda _: click.echo("The code has changed. Reloading.", err=True),
+        watch_filter=PythonFilter(),
+        sigint_timeout=_DRAIN_SECONDS,
+        ignore_permission_denied=True,
+    )
+
+
+def _serve_or_say_why(file: str, capacity: int, decisions: str | None) -> None:
+    # Python trusts a cached module whose source has the same size and the same second.
+    sys.dont_write_bytecode = True
+    try:
+        serve_file(file, capacity, decisions)
+    except PieceworkError as error:
+        message = f"Error ({error.code}): {printable(error.detail)}\nWaiting for a change."
+        click.echo(message, err=True)
+    except KeyboardInterrupt:
+        return

@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 
 from piecework import Agent, Context
-from piecework.examples.competitor_report.rivals import Comparison, Profile, require_few
-from piecework.examples.competitor_report.sections import Bar, Section
+from piecework.examples.competitor_report.shared_types import (
+    Bar,
+    Comparison,
+    Profile,
+    Section,
+    require_few,
+)
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
-from piecework.examples.phrases import clipped, counted, listed
+from piecework.examples.text import clipped, counted, listed
 
 _RIVALS_PER_TABLE = 5
 _FEATURE_ROWS = 25

@@ -3,8 +3,8 @@
 import msgspec
 
 from piecework import Agent, AgentError, Context
-from piecework.examples.competitor_report.sections import Section
-from piecework.examples.phrases import clipped
+from piecework.examples.competitor_report.shared_types import Section
+from piecework.examples.text import clipped
 
 _MOST_BYTES = 500_000
 _MOST_COLUMNS = 8
@@ -24,8 +24,7 @@ agent = Agent("typesetter", version="1.0.0", description="Lays out reports as HT
 def lay_out(report_title: str, report_sections: list[Section], context: Context) -> dict[str, str]:
     """Lays out a report with its lists, bar charts and tables, as an HTML file and a PDF."""
     # Jinja and ReportLab are slow to load, so they wait for the first report.
-    from piecework.examples.competitor_report.html_layout import as_html
-    from piecework.examples.competitor_report.pdf_layout import as_pdf
+    from piecework.examples.competitor_report.layouts import as_html, as_pdf
 
     _require_fit(report_sections)
     report = (clipped(report_title), context.now.date(), report_sections)

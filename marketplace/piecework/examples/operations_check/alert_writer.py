@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from piecework import Agent, AgentError, Context
 from piecework.examples.operations_check.root_folder import create_file, open_folder, opened
-from piecework.examples.phrases import clipped
+from piecework.examples.text import clipped
 
 #: Within the root. No customer can name it, since it is hidden.
 ALERTS = ".alerts"

@@ -8,7 +8,7 @@ from typing import Literal
 from piecework import Agent, Context
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
 from piecework.examples.operations_check.logs import Finding
-from piecework.examples.phrases import clipped, counted, sentence
+from piecework.examples.text import clipped, counted, sentence
 
 Health = Literal["healthy", "degraded", "failing"]
 

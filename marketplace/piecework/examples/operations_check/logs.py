@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from piecework.examples.operations_check.root_folder import Entry, read_file
-from piecework.examples.phrases import clipped
+from piecework.examples.text import clipped
 from piecework_schemas.text import decode
 
 Severity = Literal["info", "warning", "error", "critical"]

@@ -6,7 +6,7 @@ from colorsys import hls_to_rgb
 from html import escape
 
 from piecework import Agent, AgentError, Context
-from piecework.examples.phrases import clipped
+from piecework.examples.text import clipped
 
 _LEFT, _TEXT_WIDTH, _HEIGHT = 80, 690, 628
 _BANNER = """\

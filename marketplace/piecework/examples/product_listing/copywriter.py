@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from piecework import Agent, AgentError, Context
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
-from piecework.examples.phrases import clipped, sentence, stems
 from piecework.examples.product_listing.facts import facts_in, sentences_in
+from piecework.examples.text import clipped, sentence, stems
 
 _TAGLINE_CHARS = 90
 _OPENING_SENTENCES = 3

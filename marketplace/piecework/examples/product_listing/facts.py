@@ -1,7 +1,6 @@
 """All that may be said of a product: its features, and the sentences of its description."""
 
-from piecework.examples.digests import sentences_of
-from piecework.examples.phrases import clipped, sentence
+from piecework.examples.text import clipped, sentence, sentences_of
 
 _MOST_FACTS = 200
 _FACT_CHARS = 500

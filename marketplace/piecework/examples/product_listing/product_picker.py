@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from piecework import Agent, AgentError
-from piecework.examples.phrases import amount, clipped, listed, stems
+from piecework.examples.text import amount, clipped, listed, stems
 
 _WEIGHTS = {"fit": 4, "profit": 3, "rating": 2, "margin": 1, "sales": 1}
 

@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 
 from piecework import Agent, Context
 from piecework.examples.wiper_shop.catalog import quote
-from piecework.examples.wiper_shop.hearing import language_of, parse
+from piecework.examples.wiper_shop.parser import language_of, parse
 from piecework.examples.wiper_shop.replies import read_back, respond
 from piecework.kit import Dialogue
 

@@ -12,8 +12,8 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 import msgspec
 from msgspec import Struct
 
+from piecework.server.db import schema
 from piecework.server.files.storage import PIECE_BYTES
-from piecework.server.store import schema
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, InvalidRequest
 from piecework_schemas.names import is_id
@@ -34,7 +34,7 @@ class _Format(Struct, frozen=True):
     format: int
 
 
-class Label(_Format, frozen=True):
+class ArchiveLabel(_Format, frozen=True):
     """What an archive says of itself."""
 
     release: str
@@ -43,8 +43,8 @@ class Label(_Format, frozen=True):
     taken_at: datetime
 
 
-class Writer:
-    def __init__(self, members: ZipFile, label: Label) -> None:
+class ArchiveWriter:
+    def __init__(self, members: ZipFile, label: ArchiveLabel) -> None:
         self._members = members
         self._label = label
         self.add(LABEL, wire.encode(label))
@@ -90,11 +90,11 @@ class Archive:
 
 
 @contextmanager
-def writing(target: IO[bytes], label: Label) -> Iterator[Writer]:
+def writing(target: IO[bytes], label: ArchiveLabel) -> Iterator[ArchiveWriter]:
     """One that is given up gets no index, so even through a pipe it cannot pass for whole."""
     members = ZipFile(target, "w")
     try:
-        yield Writer(members, label)
+        yield ArchiveWriter(members, label)
     except BaseException:
         members.fp = None
         raise
@@ -115,7 +115,7 @@ def reading(source: IO[bytes], name: str) -> Iterator[Archive]:
         yield archive
 
 
-def _label_of(members: ZipFile, name: str) -> Label:
+def _label_of(members: ZipFile, name: str) -> ArchiveLabel:
     if LABEL not in members.namelist():
         raise InvalidRequest(f"{name} is not an archive of `piecework backup`.")
     with members.open(LABEL) as member:
@@ -127,7 +127,7 @@ def _label_of(members: ZipFile, name: str) -> Label:
         )
     if DATABASE not in members.namelist():
         raise BadZipFile(f"it has no {DATABASE}")
-    return msgspec.json.decode(text, type=Label)
+    return msgspec.json.decode(text, type=ArchiveLabel)
 
 
 @contextmanager

@@ -13,12 +13,10 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.cluster import MAJOR_VERSION
-from piecework.server.embedded.errors import last_lines
-from piecework.server.embedded.postgres import postgres_programs
-from piecework.server.embedded.waiting import Progress, Report
-from piecework.server.store import urls
+from piecework.server.db import urls
+from piecework.server.embedded.daemon import Progress, Report, last_lines
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.postgres import MAJOR_VERSION, postgres_programs
 from piecework_schemas.errors import Conflict
 
 #: Any role may restore such a dump, with or without pgvector, which each server turns on itself.

@@ -13,21 +13,21 @@ from sqlalchemy import case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.background import Background
+from piecework.server.accounts import accounts, keys, sessions
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.callers import Caller
 from piecework.server.backups.replay import LogCopy
-from piecework.server.billing import lost_payouts
-from piecework.server.market import accounts, keys, oversight
-from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import OPERATOR
-from piecework.server.signin import sessions
-from piecework.server.store import recovery_log
-from piecework.server.store.arrays import among
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables import market as market_tables
-from piecework.server.store.tables import signin as signin_tables
-from piecework.server.store.tables.market import api_keys
-from piecework.server.store.tables.recovery import recovery, unconfirmed_accounts
-from piecework.server.store.tables.signin import logins
+from piecework.server.billing.payouts import lost as lost_payouts
+from piecework.server.db import recovery_log
+from piecework.server.db.database import among
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables import market as market_tables
+from piecework.server.db.tables import signin
+from piecework.server.db.tables.market import api_keys
+from piecework.server.db.tables.operations import recovery, unconfirmed_accounts
+from piecework.server.db.tables.signin import logins
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.oversight import moderation
 from piecework_metering.payouts import sending
 from piecework_metering.tables import entries
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -65,7 +65,7 @@ async def begin(connection: AsyncConnection, restored_to: datetime, now: datetim
     await connection.execute(
         insert(unconfirmed_accounts).from_select(["account_id"], everyone).on_conflict_do_nothing()
     )
-    for table in (signin_tables.sessions, signin_tables.sign_in_links):
+    for table in (signin.sessions, signin.sign_in_links):
         await connection.execute(update(table).values(expires_at=func.to_timestamp(0)))
     # The operator does the confirming, so must come in by the key and not by an old password.
     own = update(logins).filter_by(account_id=OPERATOR.account_id)
@@ -78,7 +78,7 @@ async def status_of(connection: AsyncConnection) -> Recovery:
     return Recovery(*row) if row else Recovery()
 
 
-async def start(market: "Marketplace", stack: AsyncExitStack, background: Background) -> None:
+async def start(market: "Marketplace", stack: AsyncExitStack, background: BackgroundJobs) -> None:
     copy = LogCopy(market.database, Path(market.settings.home), market.deployment.id)
     if await copy.is_ahead():
         await _replay(market, copy)
@@ -109,7 +109,7 @@ async def confirm_payouts(
 ) -> Recovery:
     caller.require_operator("manage")
     lost = await payouts_lost(market, caller)
-    async with oversight.sitting(market, caller) as sitting:
+    async with moderation.operator_change(market, caller) as sitting:
         connection = sitting.change.connection
         if not (await status_of(connection)).payouts_confirmed:
             await lost_payouts.book(market, connection, lost, asked.leave_out)
@@ -119,7 +119,9 @@ async def confirm_payouts(
         return await status_of(connection)
 
 
-async def restored_keys(market: "Marketplace", caller: Caller, window: Window) -> Page[RestoredKey]:
+async def restored_keys(
+    market: "Marketplace", caller: Caller, window: PageRequest
+) -> Page[RestoredKey]:
     caller.require_operator("read")
     key, account = api_keys.c, market_tables.accounts.c
     query = (
@@ -134,7 +136,7 @@ async def restored_keys(market: "Marketplace", caller: Caller, window: Window) -
 
 
 async def confirm_keys(market: "Marketplace", caller: Caller, asked: KeysConfirmation) -> Recovery:
-    async with oversight.sitting(market, caller) as sitting:
+    async with moderation.operator_change(market, caller) as sitting:
         change, connection = sitting.change, sitting.change.connection
         if (await status_of(connection)).keys_confirmed:
             raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
@@ -155,7 +157,7 @@ async def confirm_keys(market: "Marketplace", caller: Caller, asked: KeysConfirm
 async def _replay(market: "Marketplace", copy: LogCopy) -> None:
     """This also notices a database that was restored without `piecework restore`."""
     now = market.clock.now()
-    async with market.mirror.change() as change:
+    async with market.cache.change() as change:
         connection = change.connection
         if not (count := await copy.replay(change, now)):
             return

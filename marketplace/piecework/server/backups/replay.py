@@ -19,19 +19,17 @@ from sqlalchemy import delete, exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.files import records as file_records
-from piecework.server.market.mirror import Change
-from piecework.server.store.arrays import among
-from piecework.server.store.database import Database
-from piecework.server.store.recovery_log import Kind
-from piecework.server.store.tables import metadata
-from piecework.server.store.tables.files import files
-from piecework.server.store.tables.market import accounts, api_keys, listings
-from piecework.server.store.tables.oversight import shared_settings
-from piecework.server.store.tables.recovery import recovery_log
-from piecework.server.store.tables.signin import logins
-from piecework.server.store.tables.tasks import tasks
-from piecework.server.tasks import erasure
+from piecework.server import retention
+from piecework.server.cache import Change
+from piecework.server.db.database import Database, among
+from piecework.server.db.recovery_log import Kind
+from piecework.server.db.tables import metadata
+from piecework.server.db.tables.files import files
+from piecework.server.db.tables.market import accounts, api_keys, listings
+from piecework.server.db.tables.operations import recovery_log, shared_settings
+from piecework.server.db.tables.signin import logins
+from piecework.server.db.tables.tasks import tasks
+from piecework.server.files import file_store
 from piecework_schemas import limits
 
 log = logging.getLogger(__name__)
@@ -152,9 +150,9 @@ async def _apply(change: Change, note: _Note, now: datetime) -> None:
         case "account_suspension" | "listing_suspension":
             await _suspend(change, note)
         case "task_erased":
-            await erasure.erase(connection, among(tasks.c.id, ids), now)
+            await retention.erase_tasks(connection, among(tasks.c.id, ids), now)
         case "file_deleted":
-            await file_records.discard(connection, among(files.c.id, ids), now)
+            await file_store.discard(connection, among(files.c.id, ids), now)
         case "rows_deleted":
             await _delete(connection, str(note.detail), ids)
         case "setting":

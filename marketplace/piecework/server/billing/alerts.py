@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import select, update
 
-from piecework.server.background import Background
-from piecework.server.billing.rounds import Round
-from piecework.server.store.tables.market import accounts, api_keys
+from piecework.server.billing.context import BatchRun
+from piecework.server.db.tables.market import accounts, api_keys
+from piecework.server.jobs import BackgroundJobs
 from piecework_metering import budgets, ledger
 from piecework_metering.tables import wallets
 from piecework_schemas.money import Money
@@ -31,15 +31,15 @@ class Alerts:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
 
-    def start(self, background: Background) -> None:
+    def start(self, background: BackgroundJobs) -> None:
         background.every(_LOOK_SECONDS, self.look, name="Alerts.look")
 
     async def look(self) -> None:
         async with self._market.database.connection() as connection:
             crossed = select(accounts.c.id).where(*_HAS_CROSSED).limit(_ACCOUNTS_AT_ONCE)
             account_ids = list(await connection.scalars(crossed))
-            budget_ids = await budgets.with_news(connection)
-        with Round() as each:
+            budget_ids = await budgets.with_alerts_due(connection)
+        with BatchRun() as each:
             for account_id in account_ids:
                 with each.turn(account_id):
                     await self._tell_of_balance(account_id)
@@ -47,7 +47,7 @@ class Alerts:
                 with each.turn(budget_id):
                     await self._tell_of_budget(budget_id)
         if account_ids or budget_ids:
-            self._market.notices.sender.wake()
+            self._market.webhooks.sender.wake()
 
     async def _tell_of_balance(self, account_id: str) -> None:
         market = self._market
@@ -56,15 +56,15 @@ class Alerts:
         async with market.database.transaction() as connection:
             if await connection.scalar(noted.returning(accounts.c.told_of_low_balance)):
                 balance = await ledger.balance(connection, account_id, market.settings.currency)
-                await market.notices.tell(connection, account_id, "balance.low", balance)
+                await market.webhooks.emit(connection, account_id, "balance.low", balance)
 
     async def _tell_of_budget(self, budget_id: str) -> None:
         async with self._market.database.transaction() as connection:
-            budget, events = await budgets.take_news(connection, budget_id)
+            budget, events = await budgets.claim_alerts(connection, budget_id)
             found = await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))
             key = found.one()
             notice = BudgetNotice(
                 key.id, key.name, key.budget_period, Money(budget.amount), Money(budget.spent)
             )
             for event in events:
-                await self._market.notices.tell(connection, budget.owner_id, event, notice)
+                await self._market.webhooks.emit(connection, budget.owner_id, event, notice)

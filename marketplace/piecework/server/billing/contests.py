@@ -7,14 +7,14 @@ from sqlalchemy import ColumnElement, Row, exists, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.callers import Caller
 from piecework.server.billing.refunds import finished_task
-from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import OPERATOR
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.billing import contests
-from piecework.server.store.tables.market import accounts
-from piecework.server.store.tables.tasks import tasks
-from piecework.server.tasks.records import no_such_task
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.billing import contests
+from piecework.server.db.tables.market import accounts
+from piecework.server.db.tables.tasks import tasks
+from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import TaskState
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -58,8 +58,8 @@ class Contests:
             if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
                 raise Conflict("This task has been contested already.")
             contest = _view(await _find(connection, caller, id))
-            await market.notices.tell(connection, OPERATOR.account_id, "contest.opened", contest)
-        market.notices.sender.wake()
+            await market.webhooks.emit(connection, OPERATOR.account_id, "contest.opened", contest)
+        market.webhooks.sender.wake()
         return contest
 
     async def decide(self, caller: Caller, id: str, verdict: RefundRequest | Rejection) -> Contest:
@@ -78,14 +78,14 @@ class Contests:
             values |= {"decision": verdict.reason, "decided_at": market.clock.now()}
             await connection.execute(update(contests).where(contests.c.id == id).values(values))
             contest = _view(await _find(connection, caller, id))
-            await market.notices.tell(connection, found.account_id, "contest.decided", contest)
-        market.notices.sender.wake()
+            await market.webhooks.emit(connection, found.account_id, "contest.decided", contest)
+        market.webhooks.sender.wake()
         return contest
 
     async def page(
         self,
         caller: Caller,
-        window: Window,
+        window: PageRequest,
         *,
         status: ContestStatus | None = None,
         task_id: str | None = None,

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Row, Select, insert, select, update
 
-from piecework.server.background import Background
-from piecework.server.billing.rounds import Round
-from piecework.server.market import held_prices
-from piecework.server.market.callers import Caller
-from piecework.server.market.versions import ListingRecord, Version
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.billing import price_notices, price_rises
+from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BatchRun
+from piecework.server.catalog import price_changes
+from piecework.server.catalog.versions import ListingRecord, Version
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.billing import price_notices, price_rises
+from piecework.server.jobs import BackgroundJobs
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
@@ -25,7 +25,7 @@ class PriceRises:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
 
-    def start(self, background: Background) -> None:
+    def start(self, background: BackgroundJobs) -> None:
         background.every(_LOOK_SECONDS, self.look, name="PriceRises.look")
 
     async def look(self) -> None:
@@ -36,19 +36,19 @@ class PriceRises:
             is_due = row.is_pending, row.effective_at <= market.clock.now()
             due = list(await connection.execute(some.where(*is_due)))
         if untold:
-            await market.mirror.refresh()
-        with Round() as each:
+            await market.cache.refresh()
+        with BatchRun() as each:
             for rise in untold:
                 if version := market.catalog.of_listing(rise.listing_id):
                     with each.turn(rise.id):
                         await self._announce(rise.id, version)
             if due:
-                async with market.mirror.change() as change:
+                async with market.cache.change() as change:
                     for rise in due:
-                        await held_prices.end_wait(change.connection, rise.id)
+                        await price_changes.end_wait(change.connection, rise.id)
                     await change.touch("listing", *{rise.listing_id for rise in due})
 
-    async def page(self, caller: Caller, window: Window) -> Page[PriceRise]:
+    async def page(self, caller: Caller, window: PageRequest) -> Page[PriceRise]:
         caller.require("read")
         told = select(price_rises).join(price_notices)
         mine = told.where(price_notices.c.account_id == caller.account_id)
@@ -70,15 +70,15 @@ class PriceRises:
             for account_id in filter(version.may_be_pinned_by, customers.all()):
                 told = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
                 await connection.execute(told)
-                await market.notices.tell(connection, account_id, "price.rising", rise)
-        market.notices.sender.wake()
+                await market.webhooks.emit(connection, account_id, "price.rising", rise)
+        market.webhooks.sender.wake()
 
     def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> Select[str]:
         listing_id, now = None if rise.unpinned_only else listing.id, self._market.clock.now()
         bought = rise.replaces or rise.capability
-        customers = held_prices.customers_of(listing.seller_id, listing_id, bought, now)
+        customers = price_changes.customers_of(listing.seller_id, listing_id, bought, now)
         return select(*customers.subquery().c).distinct()
 
     def _view(self, row: Row[*tuple[Any, ...]]) -> PriceRise:
         version = self._market.catalog.of_listing(row.listing_id)
-        return held_prices.rise_of(row, version.listing.name if version else row.listing_id)
+        return price_changes.rise_of(row, version.listing.name if version else row.listing_id)

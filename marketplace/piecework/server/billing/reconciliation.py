@@ -1,4 +1,8 @@
-"""Compares the books with Stripe a page at a time, and posts what missed webhooks left out."""
+"""Compares the books with Stripe a page at a time, and posts what missed webhooks left out.
+
+MERGED:
+Compares payouts with Stripe's transfers, from each side in turn.
+"""
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -9,14 +13,20 @@ from sqlalchemy import exists, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.background import Background
-from piecework.server.market.callers import Caller
-from piecework.server.store.tables.market import accounts
-from piecework_metering.stripe_link.faults import StripeFault
-from piecework_metering.topups import comparing, inbox, records
-from piecework_metering.topups.records import Record
-from piecework_metering.topups.settling import Settlement
-from piecework_metering.topups.stripe_objects import OWNER_KEY, TOPUP_KEY, Session
+from piecework.server.accounts.callers import Caller
+from piecework.server.billing.payouts.sender import PayoutTransfers
+from piecework.server.db.tables.market import accounts
+from piecework.server.jobs import BackgroundJobs
+from piecework_metering.payouts import transfers
+from piecework_metering.payouts.records import PayoutRecord, of_row
+from piecework_metering.payouts.tables import payouts
+from piecework_metering.payouts.transfers import Transfer, TransferSettlement
+from piecework_metering.stripe import events as inbox
+from piecework_metering.stripe.errors import StripeApiError
+from piecework_metering.topups import comparison, records
+from piecework_metering.topups.checkout import OWNER_KEY, TOPUP_KEY, CheckoutSession
+from piecework_metering.topups.records import TopUpRecord
+from piecework_metering.topups.settlement import TopUpSettlement
 from piecework_metering.topups.tables import card_refunds, reconciliations
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
@@ -25,6 +35,9 @@ from piecework_schemas.topups import Difference, Reconciliation
 
 if TYPE_CHECKING:
     from piecework.server.billing.topups import TopUps
+    from piecework.server.marketplace import Marketplace
+
+if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
@@ -45,6 +58,7 @@ _MISSED = {
     "stripe_fee": "a fee",
     "stripe_fee_returned": "the return of a fee",
 }
+_PAGE_ITEMS = 500
 
 
 class Reconciler:
@@ -53,7 +67,7 @@ class Reconciler:
         self._topups = topups
         self._connection = market.database.connection
 
-    def start(self, background: Background) -> None:
+    def start(self, background: BackgroundJobs) -> None:
         background.every(_ROUND_SECONDS, self.run_due, name="Reconciler.run_due")
 
     async def reconcile(self, caller: Caller, days: int) -> Reconciliation:
@@ -69,7 +83,7 @@ class Reconciler:
             return
         try:
             outcome = await self._run(max(_TIMED[name][1] for name in due))
-        except StripeFault as fault:
+        except StripeApiError as fault:
             log.warning("The books could not be compared with Stripe. %s", fault.detail)
             await self._release(due)
         else:
@@ -112,19 +126,19 @@ class Reconciler:
         async for page in self._topups.checkout().sessions_since(since):
             async with self._connection() as connection:
                 await self._add_lost(connection, page, now)
-                known = await comparing.of_sessions(connection, page)
-                doubted = await comparing.doubted_by_sessions(connection, page, known)
-                await records.note_compared(connection, [r.id for r in known.values()], now, now)
+                known = await comparison.of_sessions(connection, page)
+                doubted = await comparison.differing_from_sessions(connection, page, known)
+                await records.mark_compared(connection, [r.id for r in known.values()], now, now)
             async for difference in self._examine(doubted):
                 yield difference
             for difference in _uncredited(page, known):
                 yield difference
 
     async def _add_lost(
-        self, connection: AsyncConnection, page: list[Session], now: datetime
+        self, connection: AsyncConnection, page: list[CheckoutSession], now: datetime
     ) -> None:
         """Stores again the paid top-ups that a restore has lost, where their accounts exist."""
-        known = await comparing.of_sessions(connection, page)
+        known = await comparison.of_sessions(connection, page)
         for session in (each for each in page if each.id not in known):
             payment, marks = session.payment(), session.metadata or {}
             topup_id, owner_id = marks.get(TOPUP_KEY), marks.get(OWNER_KEY)
@@ -132,7 +146,7 @@ class Reconciler:
             if not (is_due and topup_id and owner_id):
                 continue
             if await connection.scalar(select(exists().where(accounts.c.id == owner_id))):
-                lost = Record(
+                lost = TopUpRecord(
                     id=topup_id,
                     owner_id=owner_id,
                     amount=int(payment.amount),
@@ -147,7 +161,7 @@ class Reconciler:
         after_id = ""
         while True:
             async with self._connection() as connection:
-                page = await comparing.unlisted(connection, since, now, after_id)
+                page = await comparison.unlisted(connection, since, now, after_id)
             if not page:
                 return
             async for difference in self._examine(page):
@@ -157,12 +171,12 @@ class Reconciler:
     async def _refunds_and_disputes(self, since: datetime) -> AsyncIterator[Difference]:
         async for refunds in self._topups.checkout().refunds_since(since):
             async with self._connection() as connection:
-                doubted = await comparing.doubted_by_refunds(connection, refunds)
+                doubted = await comparison.differing_from_refunds(connection, refunds)
             async for difference in self._examine(doubted):
                 yield difference
         async for disputes in self._topups.checkout().disputes_since(since):
             async with self._connection() as connection:
-                doubted = await comparing.doubted_by_disputes(connection, disputes)
+                doubted = await comparison.differing_from_disputes(connection, disputes)
             async for difference in self._examine(doubted):
                 yield difference
 
@@ -177,28 +191,28 @@ class Reconciler:
         for event in events:
             yield Difference(event.id, f"This {event.type} is not yet handled. {event.error}")
 
-    async def _examine(self, doubted: Iterable[Record]) -> AsyncIterator[Difference]:
+    async def _examine(self, doubted: Iterable[TopUpRecord]) -> AsyncIterator[Difference]:
         for record in doubted:
             for difference in await self._differences(record):
                 yield difference
 
-    async def _differences(self, record: Record) -> list[Difference]:
+    async def _differences(self, record: TopUpRecord) -> list[Difference]:
         """A page may be stale by now, so the books are read first and then Stripe is asked anew."""
         async with self._connection() as connection:
-            held = await comparing.holdings(connection, record)
+            held = await comparison.booked_amounts(connection, record)
         try:
             payment = await self._topups.checkout().payment(record.session_id)
-        except StripeFault as fault:
-            detail = f"The books have {records.terms(record)} as {record.status}."
+        except StripeApiError as fault:
+            detail = f"The books have {records.describe_amount(record)} as {record.status}."
             return [Difference(record.id, f"{detail} {fault.detail}")]
         mended = _missed(await self._topups.apply(record, payment))
         return [
             *(Difference(record.id, detail, mended=True) for detail in mended),
-            *(Difference(record.id, d) for d in comparing.contradictions(record, held, payment)),
+            *(Difference(record.id, d) for d in comparison.contradictions(record, held, payment)),
         ]
 
 
-def _missed(settlement: Settlement) -> Iterator[str]:
+def _missed(settlement: TopUpSettlement) -> Iterator[str]:
     if settlement.status not in (None, "paid", "mismatched"):
         yield f"The books had missed that it is {settlement.status}."
     for entry in settlement.entries:
@@ -208,16 +222,108 @@ def _missed(settlement: Settlement) -> Iterator[str]:
         )
 
 
-def _uncredited(page: list[Session], known: dict[str, Record]) -> Iterator[Difference]:
+def _uncredited(page: list[CheckoutSession], known: dict[str, TopUpRecord]) -> Iterator[Difference]:
     """Money that Stripe has taken for a top-up, and that no wallet may have."""
     for session in page:
         payment, record = session.payment(), known.get(session.id)
         charge = session.charge
         if payment.status != "paid" or (charge and charge.amount_refunded >= charge.amount):
             continue
-        taken = f"Stripe took {records.terms(payment)} in {payment.id}"
+        taken = f"Stripe took {records.describe_amount(payment)} in {payment.id}"
         way_out = "Nothing was credited. Refund it in Stripe's dashboard."
         if record and record.status != "paid" and record.status_by(payment) == "mismatched":
-            yield Difference(record.id, f"{taken} for {records.terms(record)}. {way_out}")
+            yield Difference(record.id, f"{taken} for {records.describe_amount(record)}. {way_out}")
         elif not record and TOPUP_KEY in (session.metadata or {}):
             yield Difference(session.id, f"{taken} for a top-up that the books lack. {way_out}")
+
+
+class PayoutComparison:
+    """One pass. It keeps the ids of the transfers that it has seen, and one page besides."""
+
+    def __init__(self, market: "Marketplace", payout_transfers: PayoutTransfers) -> None:
+        self._database = market.database
+        self._transfers = payout_transfers
+        self._seen: set[str | None] = set()
+
+    async def differences(self, since: datetime) -> AsyncIterator[Difference]:
+        async for page in transfers.pages_since(self._transfers.link, since):
+            self._seen.update(transfer.id for transfer in page)
+            for transfer in page:
+                for difference in await self._of_transfer(transfer):
+                    yield difference
+        async for record in self._payouts_since(since):
+            for difference in await self._of_payout(record):
+                yield difference
+
+    async def _of_transfer(self, transfer: Transfer) -> list[Difference]:
+        if settled := await self._transfers.settle(transfer):
+            return await self._of_settled(transfer, settled)
+        async with self._database.connection() as connection:
+            if by_hand := await transfers.booked_by_hand(connection, transfer):
+                return _of_manual(by_hand, transfer)
+            meant = await transfers.payout_of(connection, transfer)
+        sent = (
+            f"Stripe sent {transfer.micros} {transfer.currency.upper()} to {transfer.destination}"
+        )
+        if not meant and transfer.amount_reversed == transfer.amount:
+            return []
+        if not meant:
+            return [Difference(transfer.id, f"{sent}, but no payout calls for that.")]
+        booked = f"{Money(meant.amount)} to {meant.destination or 'a bank outside Stripe'}"
+        return [Difference(meant.id, f"{sent} in {transfer.id}, but the payout is {booked}.")]
+
+    async def _of_settled(
+        self, transfer: Transfer, settled: TransferSettlement
+    ) -> list[Difference]:
+        payout_id, found = settled.record.id, []
+        if settled.is_newly_paid:
+            detail = (
+                f"Stripe sent {transfer.micros} in {transfer.id}, which was not booked as paid."
+            )
+            found.append(Difference(payout_id, detail, mended=True))
+        if returned := Money(settled.newly_returned):
+            detail = f"Stripe reversed {returned} of {transfer.id}, which was not back in earnings."
+            found.append(Difference(payout_id, detail, mended=True))
+        if settled.record.returned > transfer.reversed_micros:
+            found += await self._of_excess(settled.record)
+        return found
+
+    async def _of_excess(self, record: PayoutRecord) -> list[Difference]:
+        """A page may be older than the books, so Stripe is asked again."""
+        transfer = await transfers.retrieve(self._transfers.link, str(record.reference))
+        if not transfer or record.returned <= transfer.reversed_micros:
+            return []
+        detail = f"{Money(record.returned)} is booked as returned, but Stripe reversed"
+        return [Difference(record.id, f"{detail} {transfer.reversed_micros} of {transfer.id}.")]
+
+    async def _of_payout(self, record: PayoutRecord) -> list[Difference]:
+        amount = Money(record.amount)
+        if record.status == "pending" and record.error:
+            return [Difference(record.id, f"{amount} is still under way. {record.error}")]
+        if not record.reference or record.reference in self._seen:
+            return []
+        if transfer := await transfers.retrieve(self._transfers.link, record.reference):
+            return await self._of_transfer(transfer)
+        detail = f"{amount} is booked as paid, but Stripe has no transfer {record.reference}."
+        return [Difference(record.id, detail)]
+
+    async def _payouts_since(self, since: datetime) -> AsyncIterator[PayoutRecord]:
+        is_recent = (payouts.c.created_at >= since) | (payouts.c.status == "pending")
+        query = select(payouts).where(payouts.c.destination.is_not(None), is_recent)
+        last: str | None = ""
+        while last is not None:
+            later = query.where(payouts.c.id > last).order_by(payouts.c.id).limit(_PAGE_ITEMS)
+            async with self._database.connection() as connection:
+                rows = (await connection.execute(later)).all()
+            for row in rows:
+                yield of_row(row)
+            last = rows[-1].id if len(rows) == _PAGE_ITEMS else None
+
+
+def _of_manual(record: PayoutRecord, transfer: Transfer) -> list[Difference]:
+    """The operator booked this transfer, and so books its reversals too."""
+    if record.returned == transfer.reversed_micros:
+        return []
+    theirs = f"Stripe reversed {transfer.reversed_micros} of {transfer.id}"
+    ours = f"{Money(record.returned)} is booked as returned. See: piecework payouts return --help"
+    return [Difference(record.id, f"{theirs}, but {ours}")]

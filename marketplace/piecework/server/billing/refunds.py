@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Row, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market.callers import Caller
-from piecework.server.market.keyring import digest
-from piecework.server.store.tables.tasks import tasks
-from piecework.server.tasks import records
+from piecework.server.accounts.authentication import digest
+from piecework.server.accounts.callers import Caller
+from piecework.server.db.tables.tasks import tasks
+from piecework.server.tasks import queries
 from piecework.server.tasks.state import TaskState
-from piecework_metering.refunds import reversals
-from piecework_metering.refunds.reversals import Reversal
+from piecework_metering import refunds
+from piecework_metering.refunds import ChargeRefund
 from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
@@ -34,7 +34,7 @@ class Refunds:
         caller.require_operator("manage")
         async with self._market.database.transaction() as connection:
             refund = await self.refund_in(connection, caller, task_id, asked, idempotency_key)
-        self._market.notices.sender.wake()
+        self._market.webhooks.sender.wake()
         return refund
 
     async def refund_in(
@@ -47,7 +47,7 @@ class Refunds:
     ) -> Refund:
         now, task = self._market.clock.now(), await finished_task(connection, caller, task_id)
         state = wire.load(task.state, TaskState)
-        reversal = Reversal(
+        reversal = ChargeRefund(
             id=f"refund_{digest(idempotency_key).hex()}"
             if idempotency_key
             else new_id("refund", now),
@@ -57,13 +57,13 @@ class Refunds:
             amount=asked.amount,
             reason=asked.reason,
         )
-        if earlier := await reversals.replayed(connection, reversal):
+        if earlier := await refunds.replayed(connection, reversal):
             return earlier
-        refund = await reversals.refund(connection, reversal, now)
+        refund = await refunds.refund(connection, reversal, now)
         state.refunded += refund.amount
         this = update(tasks).where(tasks.c.id == task_id)
         await connection.execute(this.values(state=wire.encode(state)))
-        await self._market.notices.tell(connection, task.account_id, "task.refunded", refund)
+        await self._market.webhooks.emit(connection, task.account_id, "task.refunded", refund)
         return refund
 
 
@@ -73,10 +73,10 @@ async def finished_task(
     """Locked until the transaction ends."""
     query = select(*tasks.c["account_id", "state", "finished_at"])
     found = await connection.execute(
-        query.where(records.visible(caller, task_id)).with_for_update()
+        query.where(queries.visible(caller, task_id)).with_for_update()
     )
     if not (task := found.first()):
-        raise records.no_such_task(task_id)
+        raise queries.no_such_task(task_id)
     if not task.finished_at:
         raise Conflict("This task is still running. Wait for it, or cancel it.")
     return task

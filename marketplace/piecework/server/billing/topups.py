@@ -1,38 +1,53 @@
-"""Top-ups: opened at Stripe's Checkout, and settled by whatever first hears of their payment."""
+"""Top-ups: opened at Stripe's Checkout, and settled by whatever first hears of their payment.
+
+MERGED:
+Top-ups as their owners and the operator see them.
+The operator's refunds of top-ups, sent to Stripe until their outcome is known.
+"""
 
 import logging
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from piecework.server.background import Background
-from piecework.server.billing import topup_views
-from piecework.server.billing.card_refunds import CardRefunds
+from sqlalchemy import Row, Select, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts import accounts
+from piecework.server.accounts.callers import Caller
 from piecework.server.billing.reconciliation import Reconciler
-from piecework.server.billing.stripe_inbox import StripeInbox
-from piecework.server.market.callers import Caller
-from piecework_metering.stripe_link.amounts import require_movable
-from piecework_metering.stripe_link.events import StripeEvent
-from piecework_metering.stripe_link.faults import Refused, StripeFault
-from piecework_metering.stripe_link.link import StripeLink
-from piecework_metering.topups import records, settling
-from piecework_metering.topups.checkout import Checkout
-from piecework_metering.topups.payments import Payment
-from piecework_metering.topups.records import Record
-from piecework_metering.topups.settling import Settlement
-from piecework_metering.topups.stripe_objects import Session
+from piecework.server.billing.stripe import StripeInbox
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.market import accounts as account_rows
+from piecework.server.jobs import BackgroundJobs
+from piecework_metering.stripe.amounts import require_payable_by_card
+from piecework_metering.stripe.api import StripeApi
+from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError, StripeRefusal
+from piecework_metering.stripe.events import StripeEvent
+from piecework_metering.topups import records, settlement
+from piecework_metering.topups.checkout import Checkout, CheckoutSession, StripeRefund
+from piecework_metering.topups.records import Payment, TopUpRecord
+from piecework_metering.topups.settlement import TopUpSettlement
+from piecework_metering.topups.tables import card_refunds, topups
 from piecework_schemas import limits
-from piecework_schemas.errors import Conflict, IdempotencyConflict, InvalidRequest
+from piecework_schemas.errors import Conflict, IdempotencyConflict, InvalidRequest, NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
 from piecework_schemas.shared_settings import as_texts
-from piecework_schemas.topups import TopUp, TopUpRequest, TopUpStatus
+from piecework_schemas.topups import CardRefund, CardRefundRequest, TopUp, TopUpRequest, TopUpStatus
 from piecework_schemas.webhooks import EventType
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
+_RESEND_SECONDS = 60
+_REFUNDS_PER_ROUND = 100
+_RESEND_PAUSE = timedelta(minutes=5)
 #: Stripe's own default.
 _SESSION_LIFE = timedelta(hours=24)
 #: The return address takes no key, so it must not be a way to use up Stripe's rate limit.
@@ -63,6 +78,135 @@ _NOTICES: dict[str | None, EventType] = {
 }
 
 
+async def visible_topup(connection: AsyncConnection, caller: Caller, topup_id: str) -> TopUp:
+    """One's own top-up. The operator may see any."""
+    caller.require("read")
+    wanted = _with_accounts().where(topups.c.id == topup_id)
+    row = (await connection.execute(wanted)).first()
+    if not row or not (caller.operator or row.owner_id == caller.account_id):
+        raise no_such_topup(topup_id)
+    return _view(row)
+
+
+async def read_topup(connection: AsyncConnection, topup_id: str) -> TopUp:
+    return _view((await connection.execute(_with_accounts().where(topups.c.id == topup_id))).one())
+
+
+async def list_topups(
+    connection: AsyncConnection, caller: Caller, account: str | None, window: PageRequest
+) -> Page[TopUp]:
+    owner = await accounts.readable(connection, caller, account)
+    owned = _with_accounts().where(topups.c.owner_id == owner.id)
+    return await newest_first(connection, owned, topups.c.id, window, _view)
+
+
+async def list_card_refunds(
+    connection: AsyncConnection, caller: Caller, topup_id: str, window: PageRequest
+) -> Page[CardRefund]:
+    topup = await visible_topup(connection, caller, topup_id)
+    found = select(card_refunds).where(card_refunds.c.topup_id == topup.id)
+    return await newest_first(connection, found, card_refunds.c.id, window, settlement.refund_view)
+
+
+def no_such_topup(topup_id: str) -> NotFound:
+    return NotFound(f"There is no top-up {quoted(topup_id)}.")
+
+
+def _with_accounts() -> Select[*tuple[Any, ...]]:
+    named = records.with_totals().add_columns(account_rows.c.name)
+    return named.join_from(topups, account_rows, account_rows.c.id == topups.c.owner_id)
+
+
+def _view(row: Row[*tuple[Any, ...]]) -> TopUp:
+    return TopUp(
+        id=row.id,
+        account=row.name,
+        status=row.status,
+        amount=Money(row.amount),
+        currency=row.currency,
+        url=row.url,
+        refunded=Money(row.refunded),
+        disputed=Money(row.disputed),
+        created_at=row.created_at,
+        paid_at=row.paid_at,
+    )
+
+
+class CardRefunds:
+    def __init__(self, market: "Marketplace", topups: "TopUps") -> None:
+        self._market = market
+        self._topups = topups
+
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_RESEND_SECONDS, self.send_again, name="CardRefunds.send_again")
+
+    async def refund(
+        self, caller: Caller, topup_id: str, asked: CardRefundRequest, idempotency_key: str | None
+    ) -> CardRefund:
+        caller.require_operator("manage")
+        market, record = self._market, await self._topups.record(topup_id)
+        # A dispute or a refund whose webhook is late must count against what is left.
+        await self._topups.settle(record)
+        async with market.database.transaction() as connection:
+            refund = await settlement.reserve_refund(
+                connection, topup_id, asked.amount, market.clock.now(), idempotency_key
+            )
+        if refund.status == "sending" and (refusal := await self._send(refund)):
+            raise Conflict(f"{refusal.detail} The money is back in the wallet.")
+        return await self._current(refund)
+
+    async def send_again(self) -> None:
+        for _ in range(_REFUNDS_PER_ROUND):
+            now = self._market.clock.now()
+            async with self._market.database.connection() as connection:
+                refund = await settlement.claim_unsent_refund(connection, now - _RESEND_PAUSE, now)
+            if not refund:
+                return
+            try:
+                await self._find_or_send(refund)
+            except StripeApiError as fault:
+                log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+
+    async def _find_or_send(self, refund: CardRefund) -> None:
+        """It is looked for first, because Stripe may have forgotten its idempotency key."""
+        await self._topups.settle(await self._topups.record(refund.topup))
+        if (await self._current(refund)).status == "sending":
+            await self._send(refund)
+
+    async def _send(self, refund: CardRefund) -> StripeRefusal | None:
+        record = await self._topups.record(refund.topup)
+        try:
+            made = await self._topups.checkout().refund(
+                record.payment_id or "", refund.id, refund.amount, record.currency
+            )
+        except OutcomeUnknown as fault:
+            log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+        except StripeRefusal as refusal:
+            log.warning("Refund %s has failed. %s", refund.id, refusal.detail)
+            async with self._market.database.transaction() as connection:
+                await settlement.fail_refund(connection, refund, self._market.clock.now())
+            return refusal
+        else:
+            await self._topups.apply(record, _paid(record, made))
+        return None
+
+    async def _current(self, refund: CardRefund) -> CardRefund:
+        async with self._market.database.connection() as connection:
+            return await settlement.read_refund(connection, refund.id)
+
+
+def _paid(record: TopUpRecord, refund: StripeRefund) -> Payment:
+    return Payment(
+        status="paid",
+        amount=record.amount,
+        currency=record.currency,
+        livemode=record.livemode,
+        id=record.payment_id,
+        refunds=(refund.refund(),),
+        movements=tuple(refund.movements()),
+    )
+
+
 class TopUps:
     def __init__(self, market: "Marketplace") -> None:
         self._market = market
@@ -72,7 +216,7 @@ class TopUps:
         market.stripe.on(*_SESSION_EVENTS, handler=self._session_changed)
         market.stripe.on(*_PAYMENT_EVENTS, handler=self._payment_changed)
 
-    def start(self, background: Background) -> None:
+    def start(self, background: BackgroundJobs) -> None:
         if self._market.stripe.link:
             self.inbox.start(background)
             self.refunds.start(background)
@@ -97,51 +241,51 @@ class TopUps:
         if record.amount != asked.amount:
             raise IdempotencyConflict("This Idempotency-Key was used for another amount.")
         async with self._market.database.connection() as connection:
-            return await topup_views.read(connection, record.id)
+            return await read_topup(connection, record.id)
 
-    async def welcome_back(self, topup_id: str) -> TopUpStatus:
+    async def handle_return(self, topup_id: str) -> TopUpStatus:
         """Settle a top-up whose payer has left Stripe's page, in case the webhook is late."""
         record, now = await self.record(topup_id), self._market.clock.now()
         if record.status not in ("open", "processing"):
             return record.status
         async with self._market.database.connection() as connection:
-            is_due = await records.note_compared(connection, [topup_id], now, now - _RETURN_PAUSE)
+            is_due = await records.mark_compared(connection, [topup_id], now, now - _RETURN_PAUSE)
         try:
             if is_due:
                 await self.settle(record)
-        except StripeFault as fault:
+        except StripeApiError as fault:
             log.warning("Top-up %s waits for its webhook. %s", topup_id, fault.detail)
         return (await self.record(topup_id)).status
 
-    async def record(self, topup_id: str) -> Record:
+    async def record(self, topup_id: str) -> TopUpRecord:
         if not (record := await self._find(id=topup_id)):
-            raise topup_views.no_such_topup(topup_id)
+            raise no_such_topup(topup_id)
         return record
 
-    async def settle(self, record: Record) -> None:
+    async def settle(self, record: TopUpRecord) -> None:
         await self.apply(record, await self.checkout().payment(record.session_id))
 
-    async def apply(self, record: Record, payment: Payment) -> Settlement:
+    async def apply(self, record: TopUpRecord, payment: Payment) -> TopUpSettlement:
         market = self._market
         async with market.database.transaction() as connection:
-            settled = await settling.settle(connection, record.id, payment, market.clock.now())
-            for event in _notices(settled):
-                topup = await topup_views.read(connection, record.id)
-                await market.notices.tell(connection, record.owner_id, event, topup)
-        market.notices.sender.wake()
+            settled = await settlement.settle(connection, record.id, payment, market.clock.now())
+            for event in _webhooks(settled):
+                topup = await read_topup(connection, record.id)
+                await market.webhooks.emit(connection, record.owner_id, event, topup)
+        market.webhooks.sender.wake()
         if settled.status == "mismatched":
-            log.warning("Top-up %s was paid as %s.", record.id, records.terms(payment))
+            log.warning("Top-up %s was paid as %s.", record.id, records.describe_amount(payment))
         return settled
 
     async def _open(
         self, caller: Caller, amount: Money, idempotency_key: str | None, back: str
-    ) -> Record:
+    ) -> TopUpRecord:
         market, livemode = self._market, self._link().livemode
         self._require_within_limits(amount)
         await self._require_room(caller)
         topup_id = new_id("topup", now := market.clock.now())
         session = await self._new_session(caller, topup_id, amount, back.replace("{id}", topup_id))
-        record = Record(
+        record = TopUpRecord(
             id=topup_id,
             owner_id=caller.account_id,
             idempotency_key=idempotency_key,
@@ -159,7 +303,7 @@ class TopUps:
 
     async def _new_session(
         self, caller: Caller, topup_id: str, amount: Money, return_url: str
-    ) -> Session:
+    ) -> CheckoutSession:
         try:
             return await self.checkout().open(
                 topup_id,
@@ -169,7 +313,7 @@ class TopUps:
                 return_url=return_url,
                 owner_id=caller.account_id,
             )
-        except Refused as refusal:
+        except StripeRefusal as refusal:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None
 
     def _require_within_limits(self, amount: Money) -> None:
@@ -180,7 +324,7 @@ class TopUps:
                 f"amount is {amount}, but a top-up is from {shown['topup_minimum']} "
                 f"to {shown['topup_maximum']} {settings.currency}."
             )
-        require_movable(amount, settings.currency)
+        require_payable_by_card(amount, settings.currency)
 
     async def _require_room(self, caller: Caller) -> None:
         since = self._market.clock.now() - _SESSION_LIFE
@@ -191,7 +335,7 @@ class TopUps:
                     "expires after a day. To see them, run: piecework topups list"
                 )
 
-    async def _replay(self, caller: Caller, idempotency_key: str | None) -> Record | None:
+    async def _replay(self, caller: Caller, idempotency_key: str | None) -> TopUpRecord | None:
         if not idempotency_key:
             return None
         return await self._find(owner_id=caller.account_id, idempotency_key=idempotency_key)
@@ -210,16 +354,16 @@ class TopUps:
         if record:
             await self.settle(record)
 
-    async def _find(self, **equal: str) -> Record | None:
+    async def _find(self, **equal: str) -> TopUpRecord | None:
         async with self._market.database.connection() as connection:
             return await records.find(connection, **equal)
 
-    def _link(self) -> StripeLink:
+    def _link(self) -> StripeApi:
         return self._market.stripe.require_link("Ask the operator for a credit.")
 
 
-def _notices(settled: Settlement) -> list[EventType]:
-    notices = [_NOTICES[settled.status]] if settled.status in _NOTICES else []
+def _webhooks(settled: TopUpSettlement) -> list[EventType]:
+    webhooks = [_NOTICES[settled.status]] if settled.status in _NOTICES else []
     if any(entry.kind in ("dispute", "dispute_won") for entry in settled.entries):
-        notices.append("topup.disputed")
-    return notices
+        webhooks.append("topup.disputed")
+    return webhooks

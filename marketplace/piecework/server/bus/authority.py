@@ -28,7 +28,7 @@ class UserCredentials:
 
 
 @dataclass(frozen=True)
-class Deployment:
+class NatsConfiguration:
     """The secret that Piecework keeps, and the nats-server configuration that trusts it."""
 
     account_seed: str = field(repr=False)
@@ -59,12 +59,12 @@ class Authority:
         return UserCredentials(_jwt(self._account, user, name, grant, **claims), user.seed.decode())
 
 
-def new_deployment() -> Deployment:
+def new_deployment() -> NatsConfiguration:
     """Fresh keys. Those of the operator and the system account are dropped after signing."""
     operator = _new_key(nkeys.PREFIX_BYTE_OPERATOR)
     system = _new_key(nkeys.PREFIX_BYTE_ACCOUNT)
     account = _new_key(nkeys.PREFIX_BYTE_ACCOUNT)
-    return Deployment(account.seed.decode(), _server_config(operator, system, account))
+    return NatsConfiguration(account.seed.decode(), _server_config(operator, system, account))
 
 
 def _server_config(operator: nkeys.KeyPair, system: nkeys.KeyPair, account: nkeys.KeyPair) -> str:

@@ -1,10 +1,19 @@
-"""The process's one connection to NATS, and the credentials that it hands to agents."""
+"""The process's one connection to NATS, and the credentials that it hands to agents.
+
+MERGED:
+TLS to NATS, where its certificate is a private authority's or it asks for the client's.
+Whether messages get through NATS, told by one that the process keeps sending to itself.
+
+A node that is frozen, or whose machine is gone, closes no connection. Nor does a process notice
+that it was frozen itself. In both cases the agents seem late, through no fault of theirs.
+"""
 
 import asyncio
 import logging
 import socket
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -12,18 +21,22 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from piecework.sdk.cancellation import KeptCancellation
-from piecework.sdk.link import FAULTS
-from piecework.sdk.nats_login import login_options
-from piecework.server.bus import subjects, tls
+from piecework.sdk.agent.nats_connection import NATS_ERRORS, PreserveCancellation, login_options
+from piecework.server.bus import subjects
 from piecework.server.bus.authority import Authority
 from piecework.server.bus.client import BusClient, NoLoginRequired
-from piecework.server.bus.pulse import BEAT_SECONDS, Pulse
 from piecework.server.bus.subjects import Address
+from piecework.server.clock import loop_seconds
 from piecework.server.settings import Settings
 from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, TryLater
 from piecework_schemas.messages import Credentials
 
+_PING_SECONDS = 0.5
+_SILENT_SECONDS = 3.0
+#: Counted, not timed, so that a process which was frozen does not blame its node.
+_MOST_UNHEARD = 12
+#: How long agents may take to connect again once NATS is back.
+_REJOIN_SECONDS = 10.0
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
@@ -40,16 +53,81 @@ _UNCONFINED = (
 )
 
 
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """None leaves it to the address: `tls://` is then checked against the system's authorities."""
+    if not (settings.nats_ca_file or settings.nats_certificate_file or settings.nats_key_file):
+        return None
+    with _reading("PIECEWORK_NATS_CA_FILE", "a PEM file of certificates"):
+        context = ssl.create_default_context(cafile=settings.nats_ca_file)
+    if settings.nats_certificate_file or settings.nats_key_file:
+        pair = "a PEM certificate, with its unencrypted key there or in PIECEWORK_NATS_KEY_FILE"
+        with _reading("PIECEWORK_NATS_CERTIFICATE_FILE", pair):
+            # Given no password, OpenSSL would ask for one at the terminal.
+            context.load_cert_chain(
+                settings.nats_certificate_file or "", settings.nats_key_file, ""
+            )
+    return context
+
+
+def authorities_of(context: ssl.SSLContext) -> str | None:
+    """As PEM, and without any key that their file may also hold."""
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))) or None
+
+
+@contextmanager
+def _reading(variable: str, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as fault:
+        raise InvalidRequest(f"{variable} must name {wanted} ({fault.strerror}).") from None
+
+
+class LinkMonitor:
+    def __init__(self) -> None:
+        self._heard_at = self._lost_at = self._caught_up_at = loop_seconds()
+        self._is_cut = False
+        self._outages = 0
+        self._unheard = 0
+
+    def link(self) -> int | None:
+        """Differs from an earlier reading if there was an outage in between. None during one."""
+        is_out = self._is_cut or loop_seconds() - self._heard_at > _SILENT_SECONDS
+        return None if is_out else self._outages
+
+    def seconds_held_up(self) -> float:
+        """How long a result that arrives now may have been kept waiting by an outage."""
+        now = loop_seconds()
+        if self.link() is None:
+            return now - self._heard_at
+        return now - self._lost_at if now < self._caught_up_at else 0
+
+    def beat(self) -> bool:
+        """Whether the node is still worth waiting for."""
+        self._unheard = (self._unheard + 1) % _MOST_UNHEARD
+        return bool(self._unheard)
+
+    def hear(self) -> None:
+        now = loop_seconds()
+        if self.link() is None:
+            self._outages += 1
+            self._lost_at = self._heard_at
+            self._caught_up_at = now + (_REJOIN_SECONDS if self._is_cut else _PING_SECONDS)
+        self._heard_at, self._is_cut, self._unheard = now, False, 0
+
+    def note_cut(self) -> None:
+        self._is_cut = True
+
+
 class Bus:
     def __init__(self, settings: Settings, deployment_id: str) -> None:
         self.deployment_id = deployment_id
         self.client = BusClient()
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
-        self._tls = tls.context_for(settings)
+        self._tls = tls_context(settings)
         #: The first of each kind in this outage. Several may take turns, four times a second.
         self._errors: dict[type[Exception], Exception] = {}
-        self.pulse = Pulse()
+        self.pulse = LinkMonitor()
         self._beating: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
@@ -79,9 +157,9 @@ class Bus:
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
         """Send at most once. Whatever must arrive is repeated, or read from the database."""
         try:
-            with KeptCancellation():
+            with PreserveCancellation():
                 await self.client.publish(subject, body, reply)
-        except FAULTS as error:
+        except NATS_ERRORS as error:
             await self._note_error(error)
 
     def credentials(self, address: Address) -> Credentials:
@@ -112,14 +190,14 @@ class Bus:
         if self._beating:
             self._beating.cancel()
             await asyncio.wait([self._beating])
-        with suppress(*FAULTS):
+        with suppress(*NATS_ERRORS):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 if not self.client.is_closed:
                     await self.client.close()
 
     async def _keep_beating(self, echo: str) -> None:
         while True:
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(_PING_SECONDS)
             if not self.pulse.beat() and self.client.is_connected:
                 log.warning("NATS has stopped answering, so the server connects again")
                 self._hang_up()
@@ -143,7 +221,7 @@ class Bus:
         """A public address has TLS only if it says so, whatever the servers themselves use."""
         public_url = self._settings.nats_public_url
         is_needed = self._settings.nats_ca_file and (not public_url or "tls://" in public_url)
-        return tls.authorities_of(self._tls) if self._tls and is_needed else None
+        return authorities_of(self._tls) if self._tls and is_needed else None
 
     async def _note_lost(self) -> None:
         self.pulse.note_cut()
@@ -170,7 +248,7 @@ async def require_confined(settings: Settings) -> None:
     when the server connects to it.
     """
     _authority(settings.nats_account_seed)
-    context = tls.context_for(settings)
+    context = tls_context(settings)
     if any(await asyncio.gather(*(_lets_in(url, context) for url in _split(settings.nats_url)))):
         raise Conflict(_UNCONFINED)
 
@@ -189,10 +267,10 @@ async def _lets_in(url: str, context: ssl.SSLContext | None) -> bool:
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
         )
-    except (*FAULTS, ValueError):
+    except (*NATS_ERRORS, ValueError):
         return False
     finally:
-        with suppress(*FAULTS):
+        with suppress(*NATS_ERRORS):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await stranger.close()
     return True

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
-from piecework.server.load.rotas import Rota
-from piecework_routing.router import Capacity
-from piecework_schemas import activity, limits
+from piecework.server.fair_queue import RoundRobinQueue
+from piecework_routing.ranking.router import Capacity
+from piecework_schemas import limits, listings
 from piecework_schemas.messages import Heartbeat
 
 #: Other processes fill an instance too, so after "busy" it is left alone for a moment.
@@ -40,9 +40,9 @@ class Instances:
         self._clock = clock
         self._overdue_seconds = 2 * heartbeat_seconds
         self._by_version: dict[str, dict[Address, Instance]] = {}
-        self._waiting: dict[str, Rota] = {}
+        self._waiting: dict[str, RoundRobinQueue] = {}
         #: The attempts that wait for one instance by its name, and not for room.
-        self._particular = Rota()
+        self._particular = RoundRobinQueue()
 
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
@@ -82,10 +82,10 @@ class Instances:
                 found = Capacity.BUSY
         return found
 
-    def views(self, version_id: str, version: str) -> Iterator[activity.Instance]:
+    def views(self, version_id: str, version: str) -> Iterator[listings.Instance]:
         """A version's instances, as their owner is shown them."""
         for instance in self._by_version.get(version_id, {}).values():
-            yield activity.Instance(
+            yield listings.Instance(
                 id=instance.address.instance_id,
                 version=version,
                 key_id=instance.address.key_id,
@@ -119,7 +119,7 @@ class Instances:
         self, version_id: str, customer_id: str = "", only: str | None = None
     ) -> asyncio.Future[None]:
         """Done when it is worth trying to `take` again. Customers take turns."""
-        rota = self._particular if only else self._waiting.setdefault(version_id, Rota())
+        rota = self._particular if only else self._waiting.setdefault(version_id, RoundRobinQueue())
         return rota.join(customer_id)
 
     def release(self, instance: Instance, attempt_id: str) -> None:
@@ -155,7 +155,7 @@ class Instances:
     def _crowding(self, instance: Instance) -> tuple[bool, float]:
         return self.is_overdue(instance), instance.load / instance.capacity
 
-    def _status(self, instance: Instance) -> activity.InstanceStatus:
+    def _status(self, instance: Instance) -> listings.InstanceStatus:
         if self.is_overdue(instance):
             return "silent"
         if not instance.capacity:

@@ -1,18 +1,31 @@
-"""A server process that ignores the terminal and does not outlive its owner."""
+"""A server process that ignores the terminal and does not outlive its owner.
+
+MERGED:
+What can go wrong with the embedded servers.
+Bounded waits that show they are still alive.
+A server's log, whose lock tells whether any of that server's processes is still alive.
+"""
 
 import os
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
-from piecework.server.embedded.errors import CannotStart, PortTaken
-from piecework.server.embedded.log import Log
-from piecework.server.embedded.waiting import Progress
+from piecework.private_files import open_private, try_lock
+from piecework_schemas.errors import PieceworkError
 
+_LAST_LINES = 10
+Report = Callable[[str], None]
+
+_POLL_SECONDS = 0.02
+_EXCERPT_BYTES = 8_192
+_PREDECESSOR_SECONDS = 60
 LOOPBACK = "127.0.0.1"
 
 _START_SECONDS = 600
@@ -27,6 +40,84 @@ exec 3<&0 </dev/null
 ( (read -r _ <&3; for _ in 1 2 3; do kill -s INT $$ || break; sleep 1; done) >/dev/null 2>&1 & )
 exec "$@" 3<&-
 """
+
+
+class CannotStart(PieceworkError):
+    """The embedded servers cannot be installed or started."""
+
+    code = "cannot_start"
+
+
+class PortTaken(CannotStart):
+    """Another program took a free port before the server could."""
+
+
+def last_lines(output: bytes) -> str:
+    """The end of a program's output, indented to stand under a sentence."""
+    lines = output.decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
+    return "\n".join(f"  {line}" for line in lines) or "  (nothing)"
+
+
+@dataclass(frozen=True)
+class Progress:
+    report: Report
+    reminder_seconds: float = 5
+
+    def wait(self, done: Callable[[], bool], doing: str, most_seconds: float) -> bool:
+        """Whether `done` came true in time. A long wait is reported as "Still <doing>"."""
+        started = reminded = time.monotonic()
+        while not done():
+            now = time.monotonic()
+            if now - started > most_seconds:
+                return False
+            if now - reminded >= self.reminder_seconds:
+                self.report(f"Still {doing} ({now - started:.0f} s)")
+                reminded = now
+            time.sleep(_POLL_SECONDS)
+        return True
+
+
+@dataclass(frozen=True)
+class Log:
+    path: Path
+    file: BinaryIO
+
+    def opening(self) -> bytes:
+        return self._read(0)
+
+    def ending(self) -> str:
+        """A sentence that names the log and quotes its last lines."""
+        size_bytes = os.fstat(self.file.fileno()).st_size
+        end = self._read(max(0, size_bytes - _EXCERPT_BYTES))
+        return f"Its log, {self.path}, ends:\n{last_lines(end)}"
+
+    def _read(self, offset: int) -> bytes:
+        return os.pread(self.file.fileno(), _EXCERPT_BYTES, offset)
+
+
+@contextmanager
+def fresh_log(path: Path, title: str, progress: Progress) -> Iterator[Log]:
+    """A new log, once all that wrote to the last one have gone. That one is kept as `*.1`.
+
+    Every process of a server inherits the locked file as its output, so the lock outlasts the
+    owner for exactly as long as they do. No pid is ever stored or trusted.
+    """
+    if path.exists():
+        _await_predecessor(path, title, progress)
+        path.replace(f"{path}.1")
+    with open_private(path) as file:
+        try_lock(file)
+        yield Log(path, file)
+
+
+def _await_predecessor(path: Path, title: str, progress: Progress) -> None:
+    doing = f"waiting for the last run's {title} to stop"
+    with open_private(path) as file:
+        if not progress.wait(lambda: try_lock(file), doing, _PREDECESSOR_SECONDS):
+            raise CannotStart(
+                f"The last run's {title} has not stopped within {_PREDECESSOR_SECONDS} s. "
+                f"Stop the processes that write to {path} (`lsof` lists them) and try again."
+            )
 
 
 @dataclass(frozen=True)
@@ -58,7 +149,9 @@ class Daemon:
 
 
 @contextmanager
-def tethered(command: Sequence[str], log: Log, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+def child_process(
+    command: Sequence[str], log: Log, **options: Any
+) -> Iterator[subprocess.Popen[bytes]]:
     """Run a server that stops on SIGINT, in a session of its own where Ctrl-C does not reach."""
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as watched, os.fdopen(writer, "wb"):

@@ -1,21 +1,28 @@
-"""PostgreSQL and NATS for one home, for as long as a `with` block lasts."""
+"""PostgreSQL and NATS for one home, for as long as a `with` block lasts.
+
+MERGED:
+Reaching the database of a home from outside `up`, and making a home that is whole or absent.
+"""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from piecework.server.embedded.cache import Cache, cache_directory
-from piecework.server.embedded.cluster import refuse_other_version
-from piecework.server.embedded.daemon import Daemon
-from piecework.server.embedded.errors import CannotStart, PortTaken
-from piecework.server.embedded.files import open_private, try_lock
-from piecework.server.embedded.nats import account_seed, launch_nats
-from piecework.server.embedded.nats_program import nats_program
-from piecework.server.embedded.postgres import launch_postgres, postgres_programs
-from piecework.server.embedded.waiting import Progress
+from piecework.private_files import open_private, rename_durably, try_lock
+from piecework.server.embedded.daemon import CannotStart, Daemon, PortTaken, Progress, Report
+from piecework.server.embedded.installer import Cache, cache_directory
+from piecework.server.embedded.nats import account_seed, launch_nats, nats_program
+from piecework.server.embedded.postgres import (
+    launch_postgres,
+    postgres_programs,
+    refuse_other_version,
+    url_of_running,
+)
+from piecework_schemas.errors import Conflict, NotFound
 
 _PORT_RETRIES = 3
 
@@ -95,3 +102,44 @@ def _start(home: Path, programs: Path, nats_server: Path, progress: Progress) ->
         nats.wait_until_ready(progress)
         postgres.wait_until_ready(progress)
         yield Services(postgres.url, nats.url, seed, (postgres, nats))
+
+
+@contextmanager
+def database_of(home: Path, report: Report) -> Iterator[str]:
+    """Its address. Where `up` is not running, it is started for as long as the block lasts."""
+    if not (home / "postgres").is_dir():
+        raise NotFound(
+            f"There is no marketplace of `piecework up` in {home}. Name its folder with --home, "
+            "or set PIECEWORK_DATABASE_URL for one of `piecework serve`."
+        )
+    if is_in_use(home):
+        yield url_of_running(home / "postgres")
+    else:
+        with embedded_services(home, report) as services:
+            yield services.database_url
+
+
+def require_empty(home: Path) -> None:
+    if home.exists() and any(home.iterdir()):
+        raise Conflict(
+            f"{home} is not empty, and a restore replaces nothing. "
+            "Move it away, or choose another --home. If it is this marketplace's old home, "
+            "name it with --old-home, so that revoked keys stay revoked."
+        )
+
+
+@contextmanager
+def staged_home(home: Path) -> Iterator[Path]:
+    """A folder whose contents become the home's if the block succeeds. The home may be a mount."""
+    is_new, draft = not home.exists(), home / "restoring"
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    draft.mkdir(mode=0o700)
+    try:
+        yield draft
+        for path in list(draft.iterdir()):
+            rename_durably(path, home / path.name)
+    finally:
+        shutil.rmtree(draft)
+        if is_new:
+            with suppress(OSError):
+                home.rmdir()

@@ -8,8 +8,8 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.files import unfunded
-from piecework.server.store.tables.files import files
+from piecework.server.db.tables.files import files
+from piecework.server.files import unfunded_quota
 from piecework.server.tasks.grants import Grant
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, TooLarge
@@ -43,7 +43,7 @@ class Upload(Struct, frozen=True, kw_only=True):
             raise _too_large(limits.FILE_BYTES)
 
 
-class Tally:
+class UploadMeter:
     """Measures the content as it passes, and stops it at the end of its room."""
 
     def __init__(self, room_bytes: int, refusal: Callable[[int], TooLarge]) -> None:
@@ -63,7 +63,7 @@ class Tally:
 
 async def room_for(
     connection: AsyncConnection, account_id: str, size: int | None, unfunded_bytes: int | None
-) -> Tally:
+) -> UploadMeter:
     """Sets bytes aside. The account's other uploads wait for the end of this transaction.
 
     `unfunded_bytes` is the quota for files of an account that has never had money.
@@ -77,12 +77,12 @@ async def room_for(
         )
     left_bytes, refusal = max(0, limits.STORED_BYTES_PER_ACCOUNT - stored_bytes), _too_large
     if unfunded_bytes is not None and unfunded_bytes - stored_bytes < left_bytes:
-        left_bytes, refusal = max(0, unfunded_bytes - stored_bytes), unfunded.too_large
+        left_bytes, refusal = max(0, unfunded_bytes - stored_bytes), unfunded_quota.too_large
     if (size or 0) > left_bytes:
         raise refusal(left_bytes)
     if size is None and left_bytes < limits.FILE_BYTES:
-        return Tally(left_bytes, refusal)
-    return Tally(limits.FILE_BYTES if size is None else size, _too_large)
+        return UploadMeter(left_bytes, refusal)
+    return UploadMeter(limits.FILE_BYTES if size is None else size, _too_large)
 
 
 async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> None:

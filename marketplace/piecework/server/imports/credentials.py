@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from piecework.server.imports.reimports import latest
-from piecework.server.market.callers import Caller
-from piecework.server.market.mirror import Change
-from piecework_adapters.drafting.origins import origin_of
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import Change
+from piecework.server.imports.records import latest
+from piecework_adapters.connectors.origins import origin_of
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, quoted
 from piecework_schemas.imports import Baseline, Secret, StoredCredential
 from piecework_schemas.manifests import Manifest
-from piecework_schemas.runtimes.foreign import ForeignRuntime
+from piecework_schemas.runtimes import ForeignRuntime
 
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
@@ -25,7 +25,7 @@ async def set_credential(
     if baseline := (await latest(market, listing))[1]:
         require_confirmed(market, listing, manifest, baseline)
         require_confirmed_on_sale(market, listing, manifest, baseline, baseline)
-    async with market.mirror.change() as change:
+    async with market.cache.change() as change:
         await put_credential(market, change, listing, manifest, secret.credential)
     return _stored(market, listing, manifest)
 
@@ -36,7 +36,7 @@ async def credential(market: "Marketplace", caller: Caller, listing: str) -> Sto
 
 async def remove_credential(market: "Marketplace", caller: Caller, listing: str) -> None:
     await _own_manifest(market, caller, listing)
-    async with market.mirror.change() as change:
+    async with market.cache.change() as change:
         await market.vault.keep_only(change, listing)
 
 
@@ -106,7 +106,7 @@ def endpoint_of(manifest: Manifest) -> str | None:
 
 async def _own_manifest(market: "Marketplace", caller: Caller, listing: str) -> Manifest:
     caller.require("sell")
-    await market.mirror.refresh()
+    await market.cache.refresh()
     is_own = listing.startswith(f"{caller.account_name}/") and listing.isprintable()
     if not (manifest := (await latest(market, listing))[0] if is_own else None):
         raise NotFound(f"This account has no listing {quoted(listing, 130)}.")

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Row, delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market.callers import Caller
-from piecework.server.store.tables.selling import import_reviews
+from piecework.server.accounts.callers import Caller
+from piecework.server.db.tables.market import import_reviews
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
 from piecework_schemas.imports import (
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
 
-class Asked(Struct, frozen=True, kw_only=True):
+class ReviewRequest(Struct, frozen=True, kw_only=True):
     """An `ImportRequest`, without its document and its credential."""
 
     kind: Kind
@@ -43,7 +43,7 @@ class Asked(Struct, frozen=True, kw_only=True):
     choices: Choices
 
 
-class Draft(Struct, frozen=True, kw_only=True):
+class DraftSummary(Struct, frozen=True, kw_only=True):
     """What a person reads of an import."""
 
     manifest: Manifest | None
@@ -63,8 +63,8 @@ class Draft(Struct, frozen=True, kw_only=True):
 
 class Review(Struct, frozen=True):
     id: str
-    asked: Asked
-    draft: Draft
+    asked: ReviewRequest
+    draft: DraftSummary
     has_credential: bool
 
     @property
@@ -96,14 +96,14 @@ async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -
 async def get(market: "Marketplace", caller: Caller, id: str) -> Review:
     columns = import_reviews.c
     row = await _row(market, caller, id, columns.request, columns.draft, columns.sealed)
-    draft = await asyncio.to_thread(wire.load, market.seals.unseal(row.draft, id), Draft)
-    asked = wire.load(market.seals.unseal(row.request, id), Asked)
+    draft = await asyncio.to_thread(wire.load, market.cipher.decrypt(row.draft, id), DraftSummary)
+    asked = wire.load(market.cipher.decrypt(row.request, id), ReviewRequest)
     return Review(id, asked, draft, row.sealed is not None)
 
 
 async def revise(
-    market: "Marketplace", caller: Caller, review: Review, asked: Asked, *, publish: bool
-) -> Draft:
+    market: "Marketplace", caller: Caller, review: Review, asked: ReviewRequest, *, publish: bool
+) -> DraftSummary:
     """Drafts it again. Nothing is published unless it comes out just as it was reviewed."""
     request = await _request(market, caller, review.id, asked)
     imported = await market.importer.run(caller, replace(request, dry_run=True))
@@ -126,13 +126,15 @@ async def clear_expired(connection: AsyncConnection, now: datetime) -> None:
     await connection.execute(delete(import_reviews).where(import_reviews.c.expires_at <= now))
 
 
-async def _request(market: "Marketplace", caller: Caller, id: str, asked: Asked) -> ImportRequest:
+async def _request(
+    market: "Marketplace", caller: Caller, id: str, asked: ReviewRequest
+) -> ImportRequest:
     row = await _row(market, caller, id, import_reviews.c.document, import_reviews.c.sealed)
     if row.document is None and not asked.source_url:
         raise NotFound("This import has been published already.")
     kept = {
-        "document": row.document and market.seals.unseal(row.document, id).decode(),
-        "credential": row.sealed and market.seals.unseal(row.sealed, id).decode(),
+        "document": row.document and market.cipher.decrypt(row.document, id).decode(),
+        "credential": row.sealed and market.cipher.decrypt(row.sealed, id).decode(),
     }
     return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
 
@@ -163,17 +165,19 @@ async def _drop_oldest(connection: AsyncConnection, caller: Caller) -> None:
 
 
 def _sealed(market: "Marketplace", id: str, columns: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: market.seals.seal(content, id) for name, content in columns.items()}
+    return {name: market.cipher.encrypt(content, id) for name, content in columns.items()}
 
 
 def _columns(request: ImportRequest, imported: Imported) -> dict[str, bytes]:
-    asked = Asked(**{name: getattr(request, name) for name in Asked.__struct_fields__})
+    asked = ReviewRequest(
+        **{name: getattr(request, name) for name in ReviewRequest.__struct_fields__}
+    )
     return {"request": wire.encode(asked), "draft": wire.encode(_draft(imported))}
 
 
-def _draft(imported: Imported) -> Draft:
+def _draft(imported: Imported) -> DraftSummary:
     left_out = set(imported.baseline.left_out)
-    return Draft(
+    return DraftSummary(
         manifest=imported.manifest,
         ids=imported.baseline.ids,
         proposed={field.name: field.description for field in imported.proposed_fields},

@@ -10,10 +10,10 @@ from typing import Any
 from sqlalchemy import select, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.background import Background
 from piecework.server.clock import Clock
-from piecework.server.store.database import PLAN_BY_INDEX, Database
-from piecework.server.store.tables.selling import attempts_summed
+from piecework.server.db.database import PLAN_BY_INDEX, Database
+from piecework.server.db.tables.market import attempts_summed
+from piecework.server.jobs import BackgroundJobs
 from piecework_schemas.names import new_id
 
 _SUM_SECONDS = 5
@@ -63,7 +63,7 @@ class AttemptSums:
         self._database = database
         self._clock = clock
 
-    def start(self, background: Background) -> None:
+    def start(self, background: BackgroundJobs) -> None:
         background.every(_SUM_SECONDS, self.catch_up, name="AttemptSums.catch_up")
 
     async def catch_up(self) -> None:

@@ -8,13 +8,13 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
+from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock
-from piecework.server.market.versions import Version
-from piecework.server.tasks import transitions
+from piecework.server.engine.prices import input_size_of
+from piecework.server.tasks import state
+from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.shared_values import SharedValues
 from piecework.server.tasks.state import Fields, Order, PlannedStep, StepState, TaskState
-from piecework.server.tasks.stop import Stop
-from piecework.server.tasks.usual_usage import size_of
 from piecework.server.tasks.views import paid_for, task_view
 from piecework_metering.ledger import Posting
 from piecework_schemas import wire
@@ -40,18 +40,18 @@ class AttemptRow(Struct, frozen=True, kw_only=True):
     input_origins: str | None = None
 
 
-class Unsaved(Struct):
+class PendingWrites(Struct):
     """What must be committed together with the task's state, and what waits for that."""
 
     since: float
     attempts: list[tuple[AttemptRow, bytes, bytes | None]] = []
     postings: list[Posting] = []
     #: SQL statements with their arguments. Each must be harmless if it runs twice.
-    riders: list[tuple[str, tuple[object, ...]]] = []
-    afterwards: list[Callable[[], None]] = []
+    extra_statements: list[tuple[str, tuple[object, ...]]] = []
+    on_commit: list[Callable[[], None]] = []
 
 
-class News:
+class OneShotEvent:
     """An event for one waiter, at a tenth of the size of asyncio's."""
 
     __slots__ = ("_is_set", "_waiter")
@@ -94,30 +94,30 @@ class LiveTask:
         self.revision = revision
         #: For the request that opened it, and so empty in a task that was adopted.
         self.saved_state = b""
-        self.unsaved: Unsaved | None = None
+        self.pending_writes: PendingWrites | None = None
         #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
         self.is_stale = False
         #: Of its attempts' inputs and answers, as they are stored.
         self.data_bytes = 0
         self.saving = asyncio.Lock()
-        self.stop = Stop()
+        self.stop = CancelScope()
         #: Whether it was cancelled after a gateway's client had given up on it.
         self.is_abandoned = False
         #: Set once there is something to tell whoever waits for it, or it is no longer run here.
-        self.news = News()
-        self._bell: asyncio.Event | None = None
+        self.news = OneShotEvent()
+        self._wakeup: asyncio.Event | None = None
         #: What the customer is given. It is set only when the end has been committed.
         self.final: Task | None = None
         self._clock = clock
 
     @cached_property
     def input_size(self) -> int:
-        return size_of(self.order.request.input)
+        return input_size_of(self.order.request.input)
 
-    def changes(self) -> Unsaved:
+    def changes(self) -> PendingWrites:
         """Marks it as changed."""
-        self.unsaved = self.unsaved or Unsaved(self._clock.monotonic())
-        return self.unsaved
+        self.pending_writes = self.pending_writes or PendingWrites(self._clock.monotonic())
+        return self.pending_writes
 
     def view(self) -> Task:
         return task_view(self.order, self.state, self.outputs)
@@ -161,28 +161,28 @@ class LiveTask:
         last = {event.step: event.id for event in self.state.events if event.type == "step"}
         return sorted(self.state.steps, key=lambda step: last.get(step.shown.name, 0))
 
-    def bell(self) -> asyncio.Event:
-        """Set at the next `ring`."""
-        self._bell = self._bell or asyncio.Event()
-        return self._bell
+    def wakeup(self) -> asyncio.Event:
+        """Set at the next `notify`."""
+        self._wakeup = self._wakeup or asyncio.Event()
+        return self._wakeup
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """A reply may have come, or a share of the hold may have been freed."""
-        if self._bell:
-            self._bell.set()
-            self._bell = None
+        if self._wakeup:
+            self._wakeup.set()
+            self._wakeup = None
 
     def move(self, status: TaskStatus) -> None:
-        transitions.move_task(self.state, status, self._clock.now())
+        state.move_task(self.state, status, self._clock.now())
         self.changes()
 
     def move_step(self, step: StepState, status: StepStatus, error: Problem | None = None) -> None:
         step.shown.error = error
-        transitions.move_step(self.state, step, status, self._clock.now())
+        state.move_step(self.state, step, status, self._clock.now())
         self.changes()
 
     def add_attempt(self, step: StepState, attempt: Attempt) -> None:
-        transitions.add_attempt(self.state, step, attempt, self._clock.now())
+        state.add_attempt(self.state, step, attempt, self._clock.now())
         self.changes()
 
     def seconds_left(self) -> float | None:

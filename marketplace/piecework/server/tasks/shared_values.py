@@ -9,11 +9,11 @@ from typing import Any
 from msgspec import Raw, Struct
 from sqlalchemy import select
 
-from piecework.server.load.pacing import pace
-from piecework.server.store.database import Database
-from piecework.server.store.tables.tasks import attempts, tasks
+from piecework.server.db.database import Database
+from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.pacing import pace
 from piecework_schemas import limits, wire
-from piecework_schemas.value_checks import Misfit
+from piecework_schemas.validation import Misfit
 
 #: A value with less JSON than this is cheaper to copy than to refer to.
 LEAST_SHARED_BYTES = 512

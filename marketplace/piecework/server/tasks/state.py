@@ -1,23 +1,55 @@
-"""A task as it is stored: what was ordered, which never changes, and how far it has come."""
+"""A task as it is stored: what was ordered, which never changes, and how far it has come.
+
+MERGED:
+The legal changes of a task's and a step's status. Nothing else sets either.
+"""
 
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from piecework.server.telemetry.lineage import Lineage
+from piecework.server.telemetry.context import TraceContext
 from piecework_metering.rating import Usage
-from piecework_routing.experience import Trace
-from piecework_routing.rankings import Summary
+from piecework_routing.derivation.experience import DerivationTrace
+from piecework_routing.ranking.results import RankingSummary
 from piecework_schemas.checks import Check
 from piecework_schemas.messages import Exchanged
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 from piecework_schemas.requests import TaskRequest
-from piecework_schemas.tasks import Event, Problem, Question, Step, TaskCharge, TaskStatus
+from piecework_schemas.tasks import (
+    FINISHED,
+    Attempt,
+    Event,
+    Problem,
+    Question,
+    Step,
+    StepStatus,
+    TaskCharge,
+    TaskStatus,
+)
 from piecework_schemas.workflows import INPUT, Condition
 
 Fields = dict[str, Any]
+_UNDER_WAY: frozenset[TaskStatus] = frozenset(
+    {"planning", "executing", "verifying", "input_required"}
+)
+_NEXT_FOR_TASK: dict[TaskStatus, frozenset[TaskStatus]] = {
+    "pending": _UNDER_WAY | FINISHED,
+    **dict.fromkeys(_UNDER_WAY, _UNDER_WAY | FINISHED),
+}
+_NEXT_FOR_STEP: dict[StepStatus, set[StepStatus]] = {
+    "pending": {"executing", "skipped", "cancelled", "failed"},
+    "executing": {"verifying", "input_required", "completed", "failed", "cancelled"},
+    "verifying": {"executing", "completed", "failed"},
+    "input_required": {"executing", "failed", "cancelled"},
+    "completed": {"rolled_back"},
+}
+
+ACTIVE: frozenset[StepStatus] = frozenset({"executing", "verifying", "input_required"})
+OPEN: frozenset[StepStatus] = ACTIVE | {"pending"}
+PAID: frozenset[StepStatus] = frozenset({"completed", "rolled_back"})
 
 
 class Source(NamedTuple):
@@ -65,7 +97,7 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     #: The lowest least charge and the highest ceiling among the candidates, for one run.
     floor: int = 0
     ceiling: int = 0
-    ranking: Summary | None = None
+    ranking: RankingSummary | None = None
     #: By the id of a candidate that the customer subscribes to.
     claims: dict[str, Claim] = {}
     #: By the id of a candidate whose price is about to rise, the price that this task pays.
@@ -103,13 +135,13 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     request: TaskRequest
     #: The fields that would complete it by any route. Empty where the customer chose the steps.
     wanted: tuple[str, ...] = ()
-    derivation: Trace | None = None
+    derivation: DerivationTrace | None = None
     is_quoted: bool = False
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0
     #: Its place in an OpenTelemetry trace, if those are switched on.
-    lineage: Lineage | None = None
+    lineage: TraceContext | None = None
     created_at: datetime
 
 
@@ -168,3 +200,49 @@ class TaskState(Struct, kw_only=True, omit_defaults=True):
         compensation = sum([step.shown.compensation or 0 for step in self.steps])
         refunded = Money(self.refunded) if self.refunded else None
         return TaskCharge(Money(self.spent), Money(compensation), refunded)
+
+
+class IllegalTransition(RuntimeError):
+    pass
+
+
+def move_task(state: TaskState, status: TaskStatus, now: datetime) -> None:
+    if status == state.status:
+        return
+    if status not in _NEXT_FOR_TASK.get(state.status, ()):
+        raise IllegalTransition(f"a task cannot go from {state.status} to {status}")
+    state.status = status
+    if status in FINISHED:
+        state.finished_at = now
+    state.events.append(Event(len(state.events) + 1, "task", now, status))
+
+
+def move_step(state: TaskState, step: StepState, status: StepStatus, now: datetime) -> None:
+    shown = step.shown
+    if status == shown.status:
+        return
+    if status not in _NEXT_FOR_STEP.get(shown.status, ()):
+        raise IllegalTransition(f"a step cannot go from {shown.status} to {status}")
+    shown.status = status
+    if implied := _implied_by_steps(state):
+        move_task(state, implied, now)
+    state.events.append(Event(len(state.events) + 1, "step", now, status, shown.name, shown.agent))
+
+
+def add_attempt(state: TaskState, step: StepState, attempt: Attempt, now: datetime) -> None:
+    step.shown.attempts.append(attempt)
+    number = len(state.events) + 1
+    state.events.append(
+        Event(number, "attempt", now, attempt.outcome, step.shown.name, attempt.agent)
+    )
+
+
+def _implied_by_steps(state: TaskState) -> TaskStatus | None:
+    statuses = {step.shown.status for step in state.steps if not step.is_group}
+    if "input_required" in statuses:
+        return "input_required"
+    if "executing" in statuses:
+        return "executing"
+    if "verifying" in statuses:
+        return "verifying"
+    return "executing" if state.status == "input_required" else None

@@ -10,19 +10,17 @@ from msgspec.structs import asdict
 from sqlalchemy import Row, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.json_streams import decoded, json_pieces, json_start
-from piecework.server.load.entries import make_room_for_results
-from piecework.server.load.pacing import LARGE_BYTES, pace
-from piecework.server.market.callers import Caller
-from piecework.server.store.database import Database
-from piecework.server.store.documents import if_small, size_of
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.market import accounts, listings, versions
-from piecework.server.store.tables.tasks import attempts, tasks
-from piecework.server.tasks import records
+from piecework.server.accounts.callers import Caller
+from piecework.server.admission.tickets import reserve_result_memory
+from piecework.server.db.database import Database, if_small, size_of
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.market import accounts, listings, versions
+from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.pacing import LARGE_BYTES, decoded, json_pieces, json_start, pace
+from piecework.server.tasks import queries
 from piecework.server.tasks.shared_values import CACHED_BYTES, Origin, RawFields, StoredValues
 from piecework.server.tasks.state import Fields
-from piecework_routing.reasons import verdicts
+from piecework_routing.ranking.explanations import verdicts
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
@@ -55,7 +53,7 @@ async def trace_json(database: Database, caller: Caller, trace_id: str) -> Async
     """A `Trace` in pieces. Only one attempt's input and output are in memory at a time."""
     rows, values = await _in_trace(database, caller, trace_id), StoredValues(database)
     if any(row.input_origins or _has_large_document(row) for row in rows):
-        await make_room_for_results(caller.account_id, CACHED_BYTES)
+        await reserve_result_memory(caller.account_id, CACHED_BYTES)
     yield b'{"id":' + wire.encode(trace_id) + b',"attempts":['
     for index, row in enumerate(rows):
         yield b"," if index else b""
@@ -81,7 +79,7 @@ async def _in_trace(database: Database, caller: Caller, trace_id: str) -> Sequen
     caller.require("read")
     small = (if_small(column, _LISTED_BYTES) for column in _DOCUMENTS)
     query = _SUMMARIES.add_columns(*small, *map(size_of, _DOCUMENTS), attempts.c.input_origins)
-    query = query.where(records.in_trace(trace_id))
+    query = query.where(queries.in_trace(trace_id))
     if not caller.operator:
         me = caller.account_id
         query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
@@ -89,13 +87,15 @@ async def _in_trace(database: Database, caller: Caller, trace_id: str) -> Sequen
     async with database.connection() as connection:
         rows = (await connection.execute(in_order)).all()
         if not rows and not await connection.scalar(
-            select(tasks.c.id).where(records.visible(caller, trace_id))
+            select(tasks.c.id).where(queries.visible(caller, trace_id))
         ):
             raise NotFound(f"This account has no part in a trace {quoted(trace_id)}.")
     return rows
 
 
-async def sold(connection: AsyncConnection, caller: Caller, window: Window) -> Page[AttemptSummary]:
+async def sold(
+    connection: AsyncConnection, caller: Caller, window: PageRequest
+) -> Page[AttemptSummary]:
     caller.require("read")
     mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id)
     return await newest_first(connection, mine, attempts.c.id, window, _summary)
@@ -111,7 +111,7 @@ async def sold_among(
 
 async def routing(connection: AsyncConnection, caller: Caller, task_id: str) -> Page[Routing]:
     caller.require("read")
-    state = await records.state_of(connection, caller, task_id)
+    state = await queries.state_of(connection, caller, task_id)
     plans = [step.plan for step in state.steps if step.item is None]
     return Page([Routing(plan.name, verdicts(plan.ranking)) for plan in plans if plan.ranking])
 

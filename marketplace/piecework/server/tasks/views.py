@@ -1,16 +1,26 @@
-"""A stored task as its customer sees it."""
+"""A stored task as its customer sees it.
 
+MERGED:
+Which results matter enough to be judged, or remembered.
+Fields of any size as text of a bounded one.
+"""
+
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Protocol
 
 from msgspec.structs import replace
 
-from piecework.server.tasks.state import Fields, StepState, TaskState
-from piecework.server.tasks.transitions import PAID
+from piecework.rules.attempt_results import printable
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.tasks.state import PAID, Fields, PlannedStep, Source, StepState, TaskState
+from piecework_schemas import wire
 from piecework_schemas.tasks import Task
 
+GAP = " [...] "
 
-class Heading(Protocol):
+
+class TaskHeader(Protocol):
     @property
     def id(self) -> str: ...
     @property
@@ -19,7 +29,7 @@ class Heading(Protocol):
     def created_at(self) -> datetime: ...
 
 
-def task_view(order: Heading, state: TaskState, outputs: dict[str, Fields]) -> Task:
+def task_view(order: TaskHeader, state: TaskState, outputs: dict[str, Fields]) -> Task:
     """`outputs` has the verified results, by step id."""
     steps = [step.shown for step in state.steps]
     if len(steps) > 1:
@@ -70,3 +80,44 @@ def runs_of(group: StepState, state: TaskState) -> list[StepState]:
     return [
         step for step in state.steps if step.item is not None and step.plan.name == group.plan.name
     ]
+
+
+def is_final(
+    name: str, outputs: Collection[str], steps: Iterable[PlannedStep], wanted: Iterable[str]
+) -> bool:
+    """Whether the customer named one of a step's outputs as the result, or no step takes any."""
+    if any(field in outputs for field in wanted):
+        return True
+    return not any(_takes_from(other, name) for other in steps)
+
+
+def is_money(name: str, dictionary: Dictionary) -> bool:
+    entry = dictionary.find(name)
+    return entry is not None and entry.field.unit == "currency"
+
+
+def _takes_from(plan: PlannedStep, name: str) -> bool:
+    tested = Source.parse(plan.when.field) if plan.when else None
+    sources = (*plan.sources.values(), plan.for_each, tested)
+    return any(source and source.step == name for source in sources)
+
+
+def excerpts(fields: Fields, most_chars: int) -> dict[str, str]:
+    """Short values stay whole, and long ones share the rest, so that none crowds out another."""
+    texts = {name: _text(value) for name, value in fields.items()}
+    for done, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
+        texts[name] = excerpt(texts[name], most_chars // (len(texts) - done))
+        most_chars -= len(texts[name])
+    return texts
+
+
+def excerpt(text: str, most_chars: int) -> str:
+    """The beginning and the end, as that is where a text shows that it was broken off."""
+    if len(text) > most_chars:
+        tail = most_chars // 4
+        text = text[: max(0, most_chars - tail - len(GAP))] + GAP + text[len(text) - tail :]
+    return printable(text, most_chars)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else wire.encode(value).decode()

@@ -8,8 +8,8 @@ from types import TracebackType
 from typing import Any
 
 from piecework.server.settings import Settings
-from piecework.server.telemetry.discretion import Discretion, is_own
-from piecework.server.telemetry.surroundings import current_ids
+from piecework.server.telemetry.context import current_ids
+from piecework.server.telemetry.redaction import Redactor, is_own
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class LogWriter(logging.StreamHandler[Any]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(sys.stderr)
         self.setLevel(settings.log_level.upper())
-        self._discretion = Discretion(settings)
+        self._discretion = Redactor(settings)
         self._as_line = _as_text if settings.log_format == "text" else json.dumps
 
     def filter(self, record: logging.LogRecord) -> bool:

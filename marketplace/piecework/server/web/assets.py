@@ -12,7 +12,7 @@ from piecework_schemas.errors import NotFound
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
-def address_of(ending: str) -> str:
+def asset_url(ending: str) -> str:
     """It changes with the content, so browsers may keep what they fetch from it."""
     return f"/static/{_bundle(ending)[0]}.{ending}"
 

@@ -1,4 +1,8 @@
-"""What a browser posted."""
+"""What a browser posted.
+
+MERGED:
+A file that was uploaded, as text.
+"""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -13,6 +17,7 @@ from multipart import (  # type: ignore[import-untyped]
 )
 
 from piecework_schemas import limits, wire
+from piecework_schemas.documents import reader
 from piecework_schemas.errors import InvalidRequest, TooLarge, quoted
 from piecework_schemas.text import NotText, decode
 
@@ -118,3 +123,10 @@ def _parts(content_type: str, body: bytes) -> list[tuple[MultipartSegment, bytes
 
 def _too_many_fields() -> TooLarge:
     return TooLarge(f"A form may have {limits.FORM_FIELDS:,} fields.")
+
+
+def upload_text(upload: Upload) -> str:
+    try:
+        return reader.text_of(upload.content)
+    except InvalidRequest as fault:
+        raise InvalidRequest(f"file: {fault.detail}") from None

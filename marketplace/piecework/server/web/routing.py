@@ -12,9 +12,9 @@ from litestar import Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from piecework.server.api.problems import known_error, status_of
-from piecework.server.web.views import View, fragment, go_to, is_local
-from piecework.server.web.visits import Refusal, Visit
+from piecework.server.http.problems import known_error, status_of
+from piecework.server.web.request import RejectedForm, WebRequest
+from piecework.server.web.responses import View, is_local, redirect, render_fragment
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, PieceworkError, TryLater
 
@@ -38,7 +38,7 @@ def action(path: str, who: Who = "account", most_bytes: int = limits.REQUEST_BYT
 def _route(
     method: Literal["GET", "POST"], path: str, handler: Handler, who: Who, most_bytes: int
 ) -> HTTPRouteHandler:
-    async def answer(request: Visit) -> ASGIApp:
+    async def answer(request: WebRequest) -> ASGIApp:
         try:
             return await _admit(request, who, most_bytes) or await handler(
                 request, **request.path_params
@@ -49,7 +49,7 @@ def _route(
     return HTTPRouteHandler(
         path,
         http_method=method,
-        request_class=Visit,
+        request_class=WebRequest,
         before_request=_let_by,
         include_in_schema=False,
     )(answer)
@@ -59,33 +59,35 @@ async def _let_by(_: Any) -> None:
     """In place of the API's gate, which asks for a key."""
 
 
-async def _admit(visit: Visit, who: Who, most_bytes: int) -> View | None:
-    await visit.enter()
-    if "\0" in visit.scope["path"] or b"%00" in visit.scope["query_string"]:
+async def _admit(request: WebRequest, who: Who, most_bytes: int) -> View | None:
+    await request.enter()
+    if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
         raise InvalidRequest("The address holds a NUL character.")
-    caller = visit.user
-    if visit.method == "POST":
-        await visit.read_form(most_bytes if caller else limits.REQUEST_BYTES)
+    caller = request.user
+    if request.method == "POST":
+        await request.read_form(most_bytes if caller else limits.REQUEST_BYTES)
     if who != "anyone" and not caller:
-        back = visit.posted["_page"] if visit.method == "POST" else visit.here
-        return go_to(visit, f"/sign-in?next={quote(back, safe='/')}")
-    if visit.method == "POST":
-        visit.require_own_form()
+        back = request.posted["_page"] if request.method == "POST" else request.here
+        return redirect(request, f"/sign-in?next={quote(back, safe='/')}")
+    if request.method == "POST":
+        request.require_csrf_token()
     if caller and caller.suspension:
         if who != "anyone":
             raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
         # It sees no more than a stranger does.
-        visit.scope["user"] = None
+        request.scope["user"] = None
     if who == "operator":
-        visit.caller.require_operator("read")
+        request.caller.require_operator("read")
     return None
 
 
-async def _refuse(visit: Visit, error: PieceworkError) -> View:
-    source = visit.posted["_page"]
-    if is_local(source) and visit.is_own_form:
-        return _shown_again(visit, source, Refusal(visit.scope["path"], visit.posted, error))
-    return await _error_page(visit, error)
+async def _refuse(request: WebRequest, error: PieceworkError) -> View:
+    source = request.posted["_page"]
+    if is_local(source) and request.is_same_origin:
+        return _shown_again(
+            request, source, RejectedForm(request.scope["path"], request.posted, error)
+        )
+    return await _error_page(request, error)
 
 
 class NoSuchPage(Response[bytes]):
@@ -96,28 +98,32 @@ class NoSuchPage(Response[bytes]):
         return self._write
 
     async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit, error = Visit(scope), NotFound("There is no page at this address.")
+        request, error = WebRequest(scope), NotFound("There is no page at this address.")
         try:
-            await visit.enter()
-            view = await _error_page(visit, error)
+            await request.enter()
+            view = await _error_page(request, error)
         except TryLater as refusal:
-            view = await _error_page(visit, refusal)
+            view = await _error_page(request, refusal)
         await view(scope, receive, send)
 
 
-async def _error_page(visit: Visit, error: PieceworkError) -> View:
+async def _error_page(request: WebRequest, error: PieceworkError) -> View:
     """It needs no database, which may be what has failed."""
-    return await fragment(visit, "error.html", status_of(error), error=error, code=status_of(error))
+    return await render_fragment(
+        request, "error.html", status_of(error), error=error, code=status_of(error)
+    )
 
 
-def _shown_again(visit: Visit, source: str, refusal: Refusal) -> View:
+def _shown_again(request: WebRequest, source: str, refusal: RejectedForm) -> View:
     path, _, query = source.partition("?")
-    state = {"market": visit.market, "refusal": refusal}
-    scope: Any = {name: value for name, value in visit.scope.items() if name in _OF_THE_CONNECTION}
+    state = {"market": request.market, "refusal": refusal}
+    scope: Any = {
+        name: value for name, value in request.scope.items() if name in _OF_THE_CONNECTION
+    }
     scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
     scope |= {"query_string": query.encode(), "state": state}
 
     async def again(_scope: Scope, receive: Receive, send: Send) -> None:
-        await visit.app(scope, receive, send)
+        await request.app(scope, receive, send)
 
     return again

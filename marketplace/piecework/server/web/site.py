@@ -1,10 +1,10 @@
 """Every route of the web app."""
 
-from piecework.server.web import account, assets, buying, entrance, operating, selling, storefront
+from piecework.server.web import account, assets, auth_pages, buying, operating, selling, storefront
 
 ROUTES = (
     assets.get_asset,
-    *entrance.ROUTES,
+    *auth_pages.ROUTES,
     *storefront.ROUTES,
     *buying.ROUTES,
     *account.ROUTES,

@@ -1,14 +1,143 @@
-"""The templates, and what they may use. All that they are given is escaped."""
+"""The templates, and what they may use. All that they are given is escaped.
 
+MERGED:
+Amounts, times and values as people read them. Each is a filter of the templates.
+The dashboard's sidebar.
+"""
+
+import json
+from collections.abc import Callable
+from datetime import date, datetime
 from functools import cache
 from secrets import token_hex
+from typing import Any
+from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from msgspec import Struct
 
-from piecework.server.web import assets, wording
+from piecework.server.web import assets
 from piecework.server.web.charts import chart_of
-from piecework.server.web.navigation import SECTIONS
-from piecework_schemas import limits
+from piecework_metering.stripe.amounts import has_cents
+from piecework_schemas import limits, wire
+from piecework_schemas.money import MICROS_PER_UNIT
+
+_SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
+_NOTHING = "\N{EN DASH}"
+
+
+def format_amount(micros: int | None, currency: str) -> str:
+    """Exactly, with no zeros beyond the cents."""
+    if micros is None:
+        return _NOTHING
+    units, rest = divmod(abs(micros), MICROS_PER_UNIT)
+    places = f"{rest:06d}".rstrip("0").ljust(2 if has_cents(currency) else 0, "0")
+    digits = f"{units:,}.{places}".rstrip(".")
+    sign = "\N{MINUS SIGN}" if micros < 0 else ""
+    return sign + _SYMBOLS.get(currency, f"{currency}\N{NO-BREAK SPACE}") + digits
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOTHING
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def percent(share: float | None) -> str:
+    """Never 100% for what is less."""
+    if share is None:
+        return _NOTHING
+    return f"{int(share * 1000 + 1e-9) / 10:g}%"
+
+
+@pass_context
+def _money(context: Context, micros: int | None) -> str:
+    return format_amount(micros, context["currency"])
+
+
+@pass_context
+def _when(context: Context, moment: datetime | None, pattern: str = "%-d %b %Y, %H:%M") -> str:
+    """In the account's time zone."""
+    zone = ZoneInfo(context["me"].time_zone if context["me"] else "UTC")
+    return moment.astimezone(zone).strftime(pattern) if moment else _NOTHING
+
+
+@pass_context
+def _day(context: Context, moment: datetime | None) -> str:
+    return _when(context, moment, "%-d %b %Y")
+
+
+@pass_context
+def _with_query(context: Context, changes: dict[str, object]) -> str:
+    """This page's address with some parameters changed. None leaves one out."""
+    request = context["request"]
+    query = {k: v for k, v in (dict(request.query_params.items()) | changes).items() if v}
+    return str(request.here.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
+
+
+FILTERS: dict[str, Callable[..., Any]] = {
+    "money": _money,
+    "when": _when,
+    "day": _day,
+    "with_query": _with_query,
+    "short_day": lambda day: f"{day:%-d %b}",
+    "month": lambda month: f"{date.fromisoformat(f'{month}-01'):%B %Y}",
+    "duration": duration,
+    "percent": percent,
+    "number": lambda number: _NOTHING if number is None else f"{number:,}",
+    "words": lambda name: str(name).replace("_", " ").capitalize(),
+    "short_id": lambda text: f"{text.partition('_')[0]}_…{text[-8:]}",
+    "pretty": lambda value: json.dumps(wire.to_plain(value), indent=2, ensure_ascii=False),
+}
+
+
+class Section(Struct, frozen=True):
+    title: str
+    #: Each page's title, by its path.
+    pages: dict[str, str]
+    is_for_operator: bool = False
+
+
+SECTIONS = (
+    Section(
+        "Buy",
+        {
+            "/home": "Overview",
+            "/playground": "Playground",
+            "/tasks": "Tasks",
+            "/usage": "Spending",
+            "/wallet": "Wallet",
+            "/subscriptions": "Subscriptions",
+        },
+    ),
+    Section(
+        "Sell",
+        {
+            "/sell/listings": "Listings",
+            "/sell/fields": "Proposals",
+            "/sell/earnings": "Earnings",
+            "/sell/payouts": "Payouts",
+        },
+    ),
+    Section(
+        "Operate",
+        {
+            "/operate/revenue": "Revenue",
+            "/operate/accounts": "Accounts",
+            "/operate/fields": "Field queue",
+            "/operate/cases": "Contests and undos",
+            "/operate/payouts": "Payout runs",
+            "/operate/books": "Audit",
+            "/operate/settings": "Marketplace settings",
+        },
+        is_for_operator=True,
+    ),
+    Section("Account", {"/keys": "API keys", "/statements": "Statements", "/account": "Settings"}),
+)
 
 
 @cache
@@ -21,9 +150,9 @@ def templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= wording.FILTERS
+    environment.filters |= FILTERS
     environment.globals |= {
-        "asset": assets.address_of,
+        "asset": assets.asset_url,
         "chart_of": chart_of,
         "limits": limits,
         "nonce": lambda: token_hex(12),

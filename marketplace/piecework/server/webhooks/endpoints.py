@@ -7,15 +7,15 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market import keys
-from piecework.server.market.callers import Caller
-from piecework.server.market.mirror import Change, Mirror
-from piecework.server.store import recovery_log
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.seals import Seals
-from piecework.server.store.tables.webhooks import webhooks
-from piecework_adapters.outbound import AddressRefused, Outbound
-from piecework_adapters.signing import new_secret
+from piecework.server.accounts import keys
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.db import recovery_log
+from piecework.server.db.encryption import Cipher
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.webhooks import webhooks
+from piecework_adapters.net.outbound import AddressRefused, Outbound
+from piecework_adapters.net.signing import new_secret
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, TooLarge, quoted
 from piecework_schemas.names import new_id
@@ -23,13 +23,13 @@ from piecework_schemas.pages import Page
 from piecework_schemas.webhooks import NewWebhook, Webhook, WebhookRequest
 
 
-class Audience:
+class Subscribers:
     """The mirror's ids for the kind `webhook` are those of the accounts."""
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, cache: ReplicatedCache) -> None:
         #: By account, the events of each of its endpoints.
         self._events: dict[str, dict[str, list[str] | None]] = {}
-        mirror.follow("webhook", self._reload)
+        cache.follow("webhook", self._reload)
 
     def __bool__(self) -> bool:
         return bool(self._events)
@@ -64,7 +64,7 @@ def check(caller: Caller, request: WebhookRequest, outbound: Outbound) -> None:
 
 
 async def add(
-    change: Change, seals: Seals, caller: Caller, request: WebhookRequest, now: datetime
+    change: Change, cipher: Cipher, caller: Caller, request: WebhookRequest, now: datetime
 ) -> NewWebhook:
     """`request` has passed `check`."""
     count = await change.connection.execute(select(func.count()).where(_of(caller)))
@@ -77,9 +77,9 @@ async def add(
     row = insert(webhooks).values(
         id=webhook.id,
         account_id=caller.account_id,
-        url=seals.seal(webhook.url.encode(), webhook.id),
+        url=cipher.encrypt(webhook.url.encode(), webhook.id),
         events=events,
-        secret=seals.seal(webhook.secret.encode(), webhook.id),
+        secret=cipher.encrypt(webhook.secret.encode(), webhook.id),
         made_by=await keys.maker_for(change, caller),
         created_at=now,
     )
@@ -89,12 +89,12 @@ async def add(
 
 
 async def page(
-    connection: AsyncConnection, seals: Seals, caller: Caller, window: Window
+    connection: AsyncConnection, cipher: Cipher, caller: Caller, window: PageRequest
 ) -> Page[Webhook]:
     caller.require("read")
 
     def view(row: Row[*tuple[Any, ...]]) -> Webhook:
-        url = seals.unseal(row.url, row.id).decode()
+        url = cipher.decrypt(row.url, row.id).decode()
         return Webhook(row.id, url, row.events and tuple(row.events), row.created_at)
 
     own = select(webhooks).where(_of(caller))

@@ -1,7 +1,12 @@
-"""The notices that wait to be sent, and the record of those that were."""
+"""The notices that wait to be sent, and the record of those that were.
 
+MERGED:
+Sends what is due. Each endpoint has a batch of its own, so a slow one delays only itself.
+"""
+
+import asyncio
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -9,11 +14,18 @@ from msgspec.structs import asdict
 from sqlalchemy import bindparam, delete, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.market.callers import Caller
-from piecework.server.store.paging import Window, newest_first
-from piecework.server.store.tables.webhooks import deliveries
+from piecework.server.accounts.callers import Caller
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database, IgnoringOutage
+from piecework.server.db.encryption import Cipher, DecryptionFailed
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.webhooks import deliveries
+from piecework.server.jobs import BackgroundJobs
 from piecework.server.webhooks import endpoints
-from piecework_schemas import wire
+from piecework.server.webhooks.endpoints import Subscribers
+from piecework_adapters.net.outbound import Outbound, OutboundError
+from piecework_adapters.net.signing import signed_headers
+from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.webhooks import Delivery, DeliveryStatus, Notice
@@ -64,6 +76,14 @@ _WITHDRAW = """
 """
 #: The notices that can quote a payload begin their data with their task's id.
 _TASK_ID = r'"data":\{"(?:task_)?id":"(\w+)"'
+RETRY_PERIOD = timedelta(days=1)
+
+#: With a full batch each, these take under half of the connections that agents need too.
+_ENDPOINTS_AT_ONCE = 250
+_LONGEST_PAUSE_SECONDS = 3_600
+_POLL_SECONDS = 1
+_CLEAR_SECONDS = 600
+_JSON = {"Content-Type": "application/json"}
 
 
 class Claim(Struct, frozen=True):
@@ -79,7 +99,7 @@ class Claim(Struct, frozen=True):
     created_at: datetime
 
 
-class Try(Struct, frozen=True):
+class SendResult(Struct, frozen=True):
     status: DeliveryStatus
     http_status: int | None
     error: str | None
@@ -91,7 +111,7 @@ def additions(webhook_ids: list[str], notice: Notice) -> list[Statement]:
     return [(_ADD, (id, new_id("notice", now), notice.type, body, now)) for id in webhook_ids]
 
 
-async def claim(
+async def claim_due(
     connection: AsyncConnection, now: datetime, busy: Collection[str], most_endpoints: int
 ) -> dict[str, list[Claim]]:
     """A few due notices for each endpoint that is not `busy`. They fall due again if unrecorded."""
@@ -105,7 +125,7 @@ async def claim(
     return claims
 
 
-async def record(connection: AsyncConnection, tried: list[tuple[Claim, Try]]) -> None:
+async def record(connection: AsyncConnection, tried: list[tuple[Claim, SendResult]]) -> None:
     claimed = update(deliveries).where(
         deliveries.c.webhook_id == bindparam("endpoint"),
         deliveries.c.id == bindparam("notice"),
@@ -128,7 +148,7 @@ async def withdraw(connection: AsyncConnection, task_ids: list[str], since: date
 
 
 async def page(
-    connection: AsyncConnection, caller: Caller, webhook_id: str, window: Window
+    connection: AsyncConnection, caller: Caller, webhook_id: str, window: PageRequest
 ) -> Page[Delivery]:
     caller.require("read")
     await endpoints.require_own(connection, caller, webhook_id)
@@ -150,3 +170,86 @@ async def clear_old(connection: AsyncConnection, now: datetime) -> bool:
     some = old.limit(_CLEARED_AT_ONCE).with_for_update(skip_locked=True)
     cleared = await connection.execute(delete(deliveries).where(tuple_(*key).in_(some)))
     return cleared.rowcount == _CLEARED_AT_ONCE
+
+
+class WebhookSender:
+    #: Makes it look for due notices now. It is there once it has started.
+    wake: Callable[[], None]
+    _background: BackgroundJobs
+
+    def __init__(
+        self,
+        audience: Subscribers,
+        database: Database,
+        cipher: Cipher,
+        outbound: Outbound,
+        clock: Clock,
+        retry_seconds: float,
+    ) -> None:
+        self._audience = audience
+        self._database = database
+        self._cipher = cipher
+        self._outbound = outbound
+        self._clock = clock
+        self._retry_seconds = retry_seconds
+        #: The endpoints to which this process has a batch on its way.
+        self._busy: set[str] = set()
+
+    def start(self, background: BackgroundJobs) -> None:
+        self._background = background
+        self.wake = background.every(_POLL_SECONDS, self._dispatch, name="Sender._dispatch")
+        self._clear_soon = background.every(_CLEAR_SECONDS, self.clear, name="Sender.clear")
+
+    async def clear(self) -> None:
+        async with self._database.connection() as connection:
+            if await clear_old(connection, self._clock.now()):
+                self._clear_soon()
+
+    async def _dispatch(self) -> None:
+        if not self._audience or not (room := _ENDPOINTS_AT_ONCE - len(self._busy)):
+            return
+        async with self._database.connection() as connection:
+            claimed = await claim_due(connection, self._clock.now(), self._busy, room)
+        for webhook_id, claims in claimed.items():
+            self._busy.add(webhook_id)
+            self._background.spawn(self._deliver(webhook_id, claims))
+
+    async def _deliver(self, webhook_id: str, claims: list[Claim]) -> None:
+        try:
+            with IgnoringOutage("Notices could not be recorded, and will be sent again"):
+                tries = await asyncio.gather(*map(self._send, claims))
+                async with self._database.connection() as connection:
+                    await record(connection, list(zip(claims, tries, strict=True)))
+        finally:
+            self._busy.discard(webhook_id)
+            self.wake()
+
+    async def _send(self, claim: Claim) -> SendResult:
+        try:
+            url = self._cipher.decrypt(claim.url, claim.webhook_id).decode()
+            secret = self._cipher.decrypt(claim.secret, claim.webhook_id).decode()
+            signature = signed_headers(secret, claim.id, claim.body, self._clock.now())
+            answer = await self._outbound.request(
+                "POST",
+                url,
+                headers=_JSON | signature,
+                body=claim.body,
+                timeout_seconds=limits.NOTICE_SECONDS,
+                max_bytes=limits.NOTICE_ANSWER_BYTES,
+            )
+        except (OutboundError, DecryptionFailed) as fault:
+            return self._failure(claim, None, str(fault))
+        if 200 <= answer.status < 300:
+            return SendResult("delivered", answer.status, None)
+        return self._failure(claim, answer.status, f"The endpoint answered HTTP {answer.status}.")
+
+    def _failure(self, claim: Claim, http_status: int | None, error: str) -> SendResult:
+        due_at = self._clock.now() + pause_after(claim.tries, self._retry_seconds)
+        if due_at > claim.created_at + RETRY_PERIOD:
+            return SendResult("failed", http_status, error)
+        return SendResult("pending", http_status, error, due_at)
+
+
+def pause_after(tries: int, first_seconds: float) -> timedelta:
+    doubled_seconds = first_seconds * 2 ** min(tries - 1, 64)
+    return timedelta(seconds=max(first_seconds, min(doubled_seconds, _LONGEST_PAUSE_SECONDS)))

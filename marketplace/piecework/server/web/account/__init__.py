@@ -1,21 +1,11 @@
 """A customer's pages: the overview, the wallet, keys, subscriptions, spending and statements."""
 
-from piecework.server.web.account import (
-    home,
-    keys,
-    spending,
-    statements,
-    subscriptions,
-    wallet,
-    webhooks,
-)
+from piecework.server.web.account import home, integrations, reports, subscriptions, wallet
 
 ROUTES = (
     *home.ROUTES,
     *wallet.ROUTES,
-    *keys.ROUTES,
-    *webhooks.ROUTES,
+    *integrations.ROUTES,
     *subscriptions.ROUTES,
-    *spending.ROUTES,
-    *statements.ROUTES,
+    *reports.ROUTES,
 )

@@ -1,50 +1,92 @@
-"""The overview: how the account stands, and what wants its attention."""
+"""The overview: how the account stands, and what wants its attention.
+
+MERGED:
+What waits for the operator's decision.
+"""
 
 from datetime import timedelta
+from typing import Any
 
-from piecework.server.billing import reports
-from piecework.server.market import accounts, keys
-from piecework.server.store.paging import Window
-from piecework.server.tasks import records
-from piecework.server.web.account.periods import last_days
-from piecework.server.web.operating.queues import queues_of
+from msgspec import Struct
+
+from piecework.server.accounts import accounts, keys
+from piecework.server.accounts.callers import Caller
+from piecework.server.backups import recovery
+from piecework.server.billing.statements import reports
+from piecework.server.db.pagination import PageRequest
+from piecework.server.engine.executor import rollback
+from piecework.server.marketplace import Marketplace
+from piecework.server.oversight import field_reviews
+from piecework.server.tasks import queries
+from piecework.server.web.request import WebRequest, last_days
+from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
+_COUNTED = PageRequest(None, 99)
 _DAYS = 30
-_TASKS = Window(None, 5)
+_TASKS = PageRequest(None, 5)
 #: How many keys, subscriptions and price rises are looked through for notices.
-_NEWEST = Window(None, 100)
+_NEWEST = PageRequest(None, 100)
 _RISE_IS_NEWS = timedelta(days=7)
 
 
+class Queue(Struct, frozen=True):
+    title: str
+    path: str
+    length: int
+    #: Whether counting stopped before its end.
+    is_longer: bool = False
+
+
+async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
+    async with market.database.connection() as connection:
+        sellers = await accounts.page(connection, caller, _COUNTED, waiting=True)
+        undos = await rollback.page_of_failed_undos(connection, caller, _COUNTED)
+    contests = await market.contests.page(caller, _COUNTED, status="open")
+    fields = sum(len(batch.names) for batch in field_reviews.batches(market.dictionary, caller))
+    status = await recovery.status_for(market, caller)
+    unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
+    restore = Queue("To confirm after a restore", "/operate/recovery", unconfirmed)
+    return [
+        *([restore] if unconfirmed else []),
+        _queue("Sellers to admit", "/operate/accounts", sellers),
+        Queue("Fields to review", "/operate/fields", fields),
+        _queue("Contested tasks", "/operate/cases", contests),
+        _queue("Failed undos", "/operate/cases/undos", undos),
+    ]
+
+
+def _queue(title: str, path: str, found: Page[Any]) -> Queue:
+    return Queue(title, path, len(found.items), is_longer=bool(found.next))
+
+
 @page("/home")
-async def home_page(visit: Visit) -> View:
-    market, caller = visit.market, visit.caller
+async def home_page(request: WebRequest) -> View:
+    market, caller = request.market, request.caller
     async with market.database.connection() as connection:
         account = await accounts.named(connection, caller.account_name)
-        tasks = await records.page(connection, caller, _TASKS)
+        tasks = await queries.page(connection, caller, _TASKS)
         own_keys = await keys.page(connection, caller, _NEWEST, market.clock.now())
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "account/home.html",
         account=account,
         tasks=tasks.items,
         keys=own_keys.items,
-        usage=await reports.usage_of(market, caller, last_days(visit, _DAYS)),
+        usage=await reports.usage_of(market, caller, last_days(request, _DAYS)),
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
-        rises=await _recent_rises(visit),
+        rises=await _recent_rises(request),
         queues=await queues_of(market, caller) if caller.operator else None,
         now=market.clock.now(),
     )
 
 
-async def _recent_rises(visit: Visit) -> list[PriceRise]:
+async def _recent_rises(request: WebRequest) -> list[PriceRise]:
     """The soonest first."""
-    since = visit.market.clock.now() - _RISE_IS_NEWS
-    told = await visit.market.price_rises.page(visit.caller, _NEWEST)
+    since = request.market.clock.now() - _RISE_IS_NEWS
+    told = await request.market.price_rises.page(request.caller, _NEWEST)
     recent = (rise for rise in told.items if rise.effective_at > since)
     return sorted(recent, key=lambda rise: rise.effective_at)
 

@@ -1,68 +1,123 @@
-"""The wallet: paying in by card, and all that has gone in and out."""
+"""The wallet: paying in by card, and all that has gone in and out.
 
+MERGED:
+Ledger entries as people count them: a payment's fee and its cut are one movement.
+"""
+
+from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import groupby
 
-from piecework.server.billing import reports, topup_views
-from piecework.server.billing.payment_setup import payment_setup
-from piecework.server.store.paging import Window
-from piecework.server.web.account import movements
-from piecework.server.web.account.periods import last_days
+from msgspec.structs import replace
+
+from piecework.server.billing import topups as topup_views
+from piecework.server.billing.statements import reports
+from piecework.server.billing.stripe import payment_setup
+from piecework.server.db.pagination import PageRequest
+from piecework.server.web.request import WebRequest, last_days
+from piecework.server.web.responses import View, redirect, redirect_offsite, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_to, leave_for, show
-from piecework.server.web.visits import Visit
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+from piecework_schemas.statements import Line, Total
 from piecework_schemas.topups import TopUp, TopUpRequest
 
+_FEE_OF = {
+    "cut": "fee",
+    "refund_cut": "refund_fee",
+    "subscription_cut": "subscription_fee",
+    "subscription_refund_cut": "subscription_refund_fee",
+}
 _MOVEMENT_DAYS = 365
 _ENTRIES = 40
 _TOPUPS = 25
-_NEWEST_TOPUPS = Window(None, 3)
+_NEWEST_TOPUPS = PageRequest(None, 3)
 _RETURN_PATH = "/wallet?topup={id}"
 
 
+async def transactions_page(
+    read: Callable[[PageRequest], Awaitable[Page[Line]]], window: PageRequest
+) -> Page[Line]:
+    """It takes one entry more than the window, rather than part a fee from its cut."""
+    found = await read(window)
+    if found.next:
+        beyond = await read(PageRequest(found.next, 1))
+        if beyond.items and _transaction_key(beyond.items[0]) == _transaction_key(found.items[-1]):
+            found = Page(found.items + beyond.items, beyond.next)
+    return Page(
+        [_joined(list(lines)) for _, lines in groupby(found.items, _transaction_key)], found.next
+    )
+
+
+def transaction_totals(by_kind: list[Total]) -> dict[str, int]:
+    added: dict[str, int] = {}
+    for total in by_kind:
+        kind = _FEE_OF.get(total.kind, total.kind)
+        added[kind] = added.get(kind, 0) + total.amount
+    return added
+
+
+def _transaction_key(line: Line) -> tuple[str, str]:
+    return _FEE_OF.get(line.kind, line.kind), line.reference
+
+
+def _joined(lines: list[Line]) -> Line:
+    kind, _ = _transaction_key(lines[0])
+    return replace(lines[0], kind=kind, amount=Money(sum(line.amount for line in lines)))
+
+
 @page("/wallet")
-async def wallet_page(visit: Visit) -> View:
-    market, caller = visit.market, visit.caller
-    returned = await _returned_from(visit)
+async def wallet_page(request: WebRequest) -> View:
+    market, caller = request.market, request.caller
+    returned = await _returned_from(request)
     async with market.database.connection() as connection:
-        topups = await topup_views.page(connection, caller, None, _NEWEST_TOPUPS)
-    entries = partial(reports.entries, market, caller, last_days(visit, _MOVEMENT_DAYS))
-    return await show(
-        visit,
+        topups = await topup_views.list_topups(connection, caller, None, _NEWEST_TOPUPS)
+    entries = partial(reports.entries, market, caller, last_days(request, _MOVEMENT_DAYS))
+    return await render_page(
+        request,
         "account/wallet.html",
         setup=payment_setup(market.settings, market.shared.current),
         returned=returned,
         topups=topups,
-        movements=await movements.page(entries, visit.page_of(_ENTRIES)),
+        movements=await transactions_page(entries, request.page_of(_ENTRIES)),
     )
 
 
 @page("/wallet/topups")
-async def topups_page(visit: Visit) -> View:
-    async with visit.market.database.connection() as connection:
-        topups = await topup_views.page(connection, visit.caller, None, visit.page_of(_TOPUPS))
-    return await show(visit, "account/topups.html", topups=topups)
+async def topups_page(request: WebRequest) -> View:
+    async with request.market.database.connection() as connection:
+        topups = await topup_views.list_topups(
+            connection, request.caller, None, request.page_of(_TOPUPS)
+        )
+    return await render_page(request, "account/topups.html", topups=topups)
 
 
 @action("/wallet/topups")
-async def top_up(visit: Visit) -> View:
-    asked = visit.posted.read(TopUpRequest, "amount")
+async def top_up(request: WebRequest) -> View:
+    asked = request.posted.read(TopUpRequest, "amount")
     # Whoever comes back from Stripe to type another amount is asking for another top-up.
-    once = f"{visit.once} {asked.amount}"
-    topup = await visit.market.topups.open(visit.caller, asked, once, visit.origin, _RETURN_PATH)
+    once = f"{request.once} {asked.amount}"
+    topup = await request.market.topups.open(
+        request.caller, asked, once, request.origin, _RETURN_PATH
+    )
     if topup.url:
-        return await leave_for(visit, topup.url, "Stripe")
-    return go_to(visit, _RETURN_PATH.format(id=topup.id))
+        return await redirect_offsite(request, topup.url, "Stripe")
+    return redirect(request, _RETURN_PATH.format(id=topup.id))
 
 
-async def _returned_from(visit: Visit) -> TopUp | None:
+async def _returned_from(request: WebRequest) -> TopUp | None:
     """The top-up whose page at Stripe the visitor has just left, settled if it was paid."""
-    if not (id := visit.query_params.get("topup")):
+    if not (id := request.query_params.get("topup")):
         return None
-    async with visit.market.database.connection() as connection:
-        await topup_views.get(connection, visit.caller, id)
-    await visit.market.topups.welcome_back(id)
-    async with visit.market.database.connection() as connection:
-        return await topup_views.read(connection, id)
+    async with request.market.database.connection() as connection:
+        await topup_views.visible_topup(connection, request.caller, id)
+    await request.market.topups.handle_return(id)
+    async with request.market.database.connection() as connection:
+        return await topup_views.read_topup(connection, id)
 
 
-ROUTES = (wallet_page, topups_page, top_up)
+ROUTES = (
+    wallet_page,
+    topups_page,
+    top_up,
+)

@@ -1,5 +1,5 @@
 """The playground, and the pages of tasks."""
 
-from piecework.server.web.buying import playground, task_actions, task_pages
+from piecework.server.web.buying import playground, tasks
 
-ROUTES = (*playground.ROUTES, *task_pages.ROUTES, *task_actions.ROUTES)
+ROUTES = (*playground.ROUTES, *tasks.ROUTES)

@@ -8,11 +8,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.files.uploads import Upload
-from piecework.server.market.dictionary import Dictionary
 from piecework.server.tasks.state import Fields
 from piecework.server.web.forms import Form
-from piecework.server.web.visits import Visit
+from piecework.server.web.request import WebRequest
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, TooLarge
 from piecework_schemas.fields import Field
@@ -83,29 +83,32 @@ def fill(form: Form, controls: Iterable[Control], values: Fields) -> Form:
     return form
 
 
-def posted_controls(visit: Visit) -> list[Control]:
-    names = visit.posted["have"].split()
+def posted_controls(request: WebRequest) -> list[Control]:
+    names = request.posted["have"].split()
     if len(names) > limits.INPUT_FIELDS:
         raise TooLarge(f"A task may be given {limits.INPUT_FIELDS} fields at most.")
-    return controls_for(visit.market.dictionary, names)
+    return controls_for(request.market.dictionary, names)
 
 
-async def posted_input(visit: Visit) -> Fields:
-    await store_uploads(visit)
-    values = {each.field.name: each.read(visit.posted) for each in posted_controls(visit)}
+async def posted_input(request: WebRequest) -> Fields:
+    await store_uploads(request)
+    values = {each.field.name: each.read(request.posted) for each in posted_controls(request)}
     return {name: value for name, value in values.items() if value is not None}
 
 
-async def store_uploads(visit: Visit) -> None:
+async def store_uploads(request: WebRequest) -> None:
     """Their ids join the form, because no page can choose a file again for its visitor."""
-    form, names = visit.posted, {each.name for each in posted_controls(visit) if each.takes_files}
+    form, names = (
+        request.posted,
+        {each.name for each in posted_controls(request) if each.takes_files},
+    )
     sent = [(name, file) for name, file in form.all_uploads if name in names]
     if len(sent) > limits.FILES_PER_FORM:
         raise TooLarge(f"A form may send {limits.FILES_PER_FORM} files at most.")
     for name, file in sent:
         pieces, size = _whole(file.content), len(file.content)
         upload = Upload(name=file.name, media_type=file.media_type, size=size, pieces=pieces)
-        form.add(name, (await visit.market.locker.contents.store(visit.caller, upload)).id)
+        form.add(name, (await request.market.file_access.contents.store(request.caller, upload)).id)
 
 
 def as_json(value: object) -> str:

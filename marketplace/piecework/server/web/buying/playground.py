@@ -3,15 +3,15 @@
 from heapq import nsmallest
 from urllib.parse import urlencode
 
-from piecework.server.market.shelves import Shelf
-from piecework.server.tasks import orders
-from piecework.server.tasks.submissions import Submission
-from piecework.server.web.buying import controls, nodes, picking, results, samples, sheets
-from piecework.server.web.buying.graphs import lay_out
-from piecework.server.web.buying.sheets import Sheet
+from piecework.server.catalog.scope import CatalogScope
+from piecework.server.engine import orders
+from piecework.server.engine.orders import Submission
+from piecework.server.web.buying import controls, graph, results, task_form
+from piecework.server.web.buying.graph import lay_out
+from piecework.server.web.buying.task_form import TaskForm
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_to, show
-from piecework.server.web.visits import Visit
 from piecework_metering import waivers
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
@@ -22,86 +22,95 @@ _SUGGESTED_FIELDS = 500
 
 
 @page("/playground")
-async def playground_page(visit: Visit) -> View:
-    query = visit.query_params
-    if sheet := await _sheet_begun(visit):
-        return await _show_sheet(visit, sheet)
+async def playground_page(request: WebRequest) -> View:
+    query = request.query_params
+    if sheet := await _earlier_form(request):
+        return await _render_form(request, sheet)
     if query.get("capability") or query.keys() & {"want", "goal", "workflow"}:
-        return await _show_sheet(visit, sheets.sheet_from_address(visit))
+        return await _render_form(request, task_form.form_from_query(request))
     if agent := query.get("agent"):
-        first = next(iter(_shelf(visit).named(agent).offers))
-        return go_to(visit, f"/playground?{urlencode({'capability': first, 'agent': agent})}")
+        first = next(iter(_shelf(request).named(agent).offers))
+        return redirect(request, f"/playground?{urlencode({'capability': first, 'agent': agent})}")
     words = query.get("q", "").strip()
-    found, shown = await picking.picks(visit, words), samples.showpieces(_shelf(visit).open)
-    return await show(visit, "buying/pick.html", words=words, found=found, showpieces=shown)
+    found, shown = (
+        await task_form.capability_choices(request, words),
+        task_form.demo_workflows(_shelf(request).open),
+    )
+    return await render_page(
+        request, "buying/pick.html", words=words, found=found, showpieces=shown
+    )
 
 
 @action("/playground", most_bytes=limits.FORM_BYTES)
-async def ask_for_quote(visit: Visit) -> View:
-    if any(visit.posted[name] for name in ("add", "adding", "drop")):
-        return await _change_fields(visit)
-    return await _quote(visit, await sheets.posted_request(visit))
+async def ask_for_quote(request: WebRequest) -> View:
+    if any(request.posted[name] for name in ("add", "adding", "drop")):
+        return await _change_fields(request)
+    return await _quote(request, await task_form.posted_request(request))
 
 
 @page("/playground/quotes/{id:str}")
-async def quote_page(visit: Visit, id: str) -> View:
-    quoted = await orders.quote_of(visit.market, visit.caller, id)
-    return await show(
-        visit,
+async def quote_page(request: WebRequest, id: str) -> View:
+    quoted = await orders.quote_of(request.market, request.caller, id)
+    return await render_page(
+        request,
         "buying/quote.html",
         quote=quoted.quote,
-        request=quoted.request,
+        task_request=quoted.request,
         task_id=quoted.task_id,
-        is_expired=quoted.quote.expires_at <= visit.market.clock.now(),
-        is_subscribed=await _is_subscribed(visit, quoted.quote),
-        graph=lay_out(nodes.of_quote(quoted.quote)),
-        input=await results.values_of(visit, quoted.request.input),
+        is_expired=quoted.quote.expires_at <= request.market.clock.now(),
+        is_subscribed=await _is_subscribed(request, quoted.quote),
+        graph=lay_out(graph.nodes_of_quote(quoted.quote)),
+        input=await results.values_of(request, quoted.request.input),
     )
 
 
 @action("/playground/quotes/{id:str}/accept")
-async def accept_quote(visit: Visit, id: str) -> View:
+async def accept_quote(request: WebRequest, id: str) -> View:
     """The quote is the idempotency key, so any number of clicks and tabs lead to one task."""
-    submission = Submission(visit.caller, sheets.request_from({"quote": id}), f"web:{id}")
-    return go_to(visit, f"/tasks/{(await visit.market.intake.submit(submission)).id}")
+    submission = Submission(request.caller, task_form.request_from({"quote": id}), f"web:{id}")
+    return redirect(request, f"/tasks/{(await request.market.intake.submit(submission)).id}")
 
 
 @action("/playground/quotes/{id:str}/renew")
-async def renew_quote(visit: Visit, id: str) -> View:
-    return await _quote(visit, (await orders.quote_of(visit.market, visit.caller, id)).request)
+async def renew_quote(request: WebRequest, id: str) -> View:
+    return await _quote(
+        request, (await orders.quote_of(request.market, request.caller, id)).request
+    )
 
 
-async def _quote(visit: Visit, request: TaskRequest) -> View:
-    quote = await visit.market.intake.quote(visit.caller, request)
-    return go_to(visit, f"/playground/quotes/{quote.id}")
+async def _quote(request: WebRequest, task_request: TaskRequest) -> View:
+    quote = await request.market.intake.quote(request.caller, task_request)
+    return redirect(request, f"/playground/quotes/{quote.id}")
 
 
-async def _is_subscribed(visit: Visit, quote: Quote) -> bool:
+async def _is_subscribed(request: WebRequest, quote: Quote) -> bool:
     """Whether the account has calls left with any agent that the quote chose."""
-    market, caller = visit.market, visit.caller
+    market, caller = request.market, request.caller
     if not caller.subscriber:
         return False
     async with market.database.connection() as connection:
-        left = await waivers.open_to(connection, caller.account_id, market.clock.now())
+        left = await waivers.available_to(connection, caller.account_id, market.clock.now())
     chosen = (market.catalog.find(step.agent) for step in quote.steps)
     return any(version and version.listing.id in left for version in chosen)
 
 
-async def _sheet_begun(visit: Visit) -> Sheet | None:
+async def _earlier_form(request: WebRequest) -> TaskForm | None:
     """One that was refused, or that of an earlier quote or task."""
-    market, caller = visit.market, visit.caller
-    if visit.refusal and visit.refusal.action == "/playground":
-        return sheets.sheet_as_typed(visit, visit.refusal.form)
-    if id := visit.query_params.get("quote"):
-        return sheets.sheet_from_request(visit, (await orders.quote_of(market, caller, id)).request)
-    if id := visit.query_params.get("task"):
-        return sheets.sheet_from_request(visit, await orders.request_of(market, caller, id))
+    market, caller = request.market, request.caller
+    if request.refusal and request.refusal.action == "/playground":
+        return task_form.form_as_typed(request, request.refusal.form)
+    if id := request.query_params.get("quote"):
+        return task_form.form_from_request(
+            request, (await orders.quote_of(market, caller, id)).request
+        )
+    if id := request.query_params.get("task"):
+        return task_form.form_from_request(request, await orders.request_of(market, caller, id))
     return None
 
 
-async def _change_fields(visit: Visit) -> View:
-    await controls.store_uploads(visit)
-    form, dictionary = visit.posted, visit.market.dictionary
+async def _change_fields(request: WebRequest) -> View:
+    await controls.store_uploads(request)
+    form, dictionary = request.posted, request.market.dictionary
     have = [name for name in form["have"].split() if name != form["drop"]]
     if not form["drop"]:
         if not (entry := dictionary.find(form["add"])):
@@ -109,26 +118,31 @@ async def _change_fields(visit: Visit) -> View:
             raise InvalidRequest(f"add: {cause}")
         have.append(entry.name)
     form.add("have", " ".join(have))
-    return await _show_sheet(visit, sheets.sheet_as_typed(visit, form))
+    return await _render_form(request, task_form.form_as_typed(request, form))
 
 
-async def _show_sheet(visit: Visit, sheet: Sheet) -> View:
-    files = await results.files_chosen(visit, sheet.controls, sheet.typed)
-    suggested = {} if sheet.offers else _suggestions(visit)
-    return await show(visit, "buying/sheet.html", sheet=sheet, files=files, suggested=suggested)
+async def _render_form(request: WebRequest, sheet: TaskForm) -> View:
+    files = await results.files_chosen(request, sheet.controls, sheet.typed)
+    suggested = {} if sheet.offers else _suggestions(request)
+    return await render_page(
+        request, "buying/sheet.html", sheet=sheet, files=files, suggested=suggested
+    )
 
 
-def _suggestions(visit: Visit) -> dict[str, list[str]]:
+def _suggestions(request: WebRequest) -> dict[str, list[str]]:
     """The fields that some agent gives, and those that some agent takes."""
-    index, names = _shelf(visit).open, [entry.name for entry in visit.market.dictionary.entries()]
+    index, names = (
+        _shelf(request).open,
+        [entry.name for entry in request.market.dictionary.entries()],
+    )
     return {
         "given": nsmallest(_SUGGESTED_FIELDS, filter(index.producers, names)),
         "taken": nsmallest(_SUGGESTED_FIELDS, filter(index.consumers, names)),
     }
 
 
-def _shelf(visit: Visit) -> Shelf:
-    return Shelf(visit.market.catalog, visit.caller.account_id, ())
+def _shelf(request: WebRequest) -> CatalogScope:
+    return CatalogScope(request.market.catalog, request.caller.account_id, ())
 
 
 ROUTES = (playground_page, ask_for_quote, quote_page, accept_quote, renew_quote)

@@ -7,12 +7,12 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
-from piecework.server.api.downloads import find_file
-from piecework.server.json_streams import decoded, json_start
+from piecework.server.http.responses import find_file
+from piecework.server.pacing import decoded, json_start
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying.controls import Control, as_json
 from piecework.server.web.forms import Form
-from piecework.server.web.visits import Visit
+from piecework.server.web.request import WebRequest
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound
 from piecework_schemas.files import File
@@ -27,10 +27,10 @@ _PROSE_CHARS = 6_000
 #: What browsers draw without running anything. SVG is not among them.
 _RASTER = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "image/avif"})
 
-Shape = Literal["prose", "source", "words", "files"]
+Presentation = Literal["prose", "source", "words", "files"]
 
 
-class Attached(Struct, frozen=True):
+class Attachment(Struct, frozen=True):
     id: str
     file: File | None = None
     is_gone: bool = False
@@ -40,42 +40,44 @@ class Attached(Struct, frozen=True):
         return bool(self.file and self.file.media_type.partition(";")[0].lower() in _RASTER)
 
 
-class Value(Struct, frozen=True):
+class ShownValue(Struct, frozen=True):
     name: str
-    shape: Shape
+    shape: Presentation
     text: str
     is_cut: bool
     unit: str | None
-    files: list[Attached]
+    files: list[Attachment]
 
 
-async def values_of(visit: Visit, fields: Fields) -> list[Value]:
+async def values_of(request: WebRequest, fields: Fields) -> list[ShownValue]:
     most = max(
         _LEAST_CHARS,
         min(limits.SHOWN_CHARS_PER_VALUE, limits.SHOWN_CHARS_PER_PAGE // max(1, len(fields))),
     )
     named: dict[str, tuple[str, ...]] = {}
-    shaped: dict[str, tuple[Shape, str]] = {}
+    shaped: dict[str, tuple[Presentation, str]] = {}
     for name, stored in fields.items():
         value = await decoded(stored)
-        named[name] = visit.market.locker.named_in({name: value})
+        named[name] = request.market.file_access.named_in({name: value})
         shape, text = _shaped(name, value, named[name])
         shaped[name] = shape, text[: most + 1]
-    files = await _attached(visit, (id for ids in named.values() for id in ids))
+    files = await _attached(request, (id for ids in named.values() for id in ids))
     values = []
     for name, (shape, text) in shaped.items():
-        unit = entry.field.unit if (entry := visit.market.dictionary.find(name)) else None
+        unit = entry.field.unit if (entry := request.market.dictionary.find(name)) else None
         own = [files[id] for id in named[name] if id in files]
-        values.append(Value(name, shape, text[:most], len(text) > most, unit, own))
+        values.append(ShownValue(name, shape, text[:most], len(text) > most, unit, own))
     return values
 
 
-async def files_chosen(visit: Visit, controls: list[Control], form: Form) -> dict[str, Attached]:
+async def files_chosen(
+    request: WebRequest, controls: list[Control], form: Form
+) -> dict[str, Attachment]:
     chosen = (id for each in controls if each.takes_files for id in form.all(each.name))
-    return await _attached(visit, chosen)
+    return await _attached(request, chosen)
 
 
-def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Shape, str]:
+def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Presentation, str]:
     if file_ids and value in (file_ids[0], list(file_ids)):
         return "files", ""
     if isinstance(value, str):
@@ -102,10 +104,10 @@ def _is_word(item: object) -> bool:
     return isinstance(item, str) and 0 < len(item) <= _WORD_CHARS and item.isprintable()
 
 
-async def _attached(visit: Visit, ids: Iterable[str]) -> dict[str, Attached]:
-    attached = {id: Attached(id) for id in ids if is_id(id)}
+async def _attached(request: WebRequest, ids: Iterable[str]) -> dict[str, Attachment]:
+    attached = {id: Attachment(id) for id in ids if is_id(id)}
     for id in list(islice(attached, _FILES_LOOKED_UP)):
-        attached[id] = Attached(id, is_gone=True)
+        attached[id] = Attachment(id, is_gone=True)
         with suppress(NotFound):
-            attached[id] = Attached(id, await find_file(visit, id))
+            attached[id] = Attachment(id, await find_file(request, id))
     return attached

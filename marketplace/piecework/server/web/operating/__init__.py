@@ -4,22 +4,18 @@ from piecework.server.web.operating import (
     accounts,
     books,
     cases,
-    decisions,
     fields,
     payouts,
     recovery,
-    revenue,
     settings,
 )
 
 ROUTES = (
-    *revenue.ROUTES,
+    *books.ROUTES,
     *accounts.ROUTES,
-    *decisions.ROUTES,
     *fields.ROUTES,
     *cases.ROUTES,
     *payouts.ROUTES,
-    *books.ROUTES,
     *recovery.ROUTES,
     *settings.ROUTES,
 )

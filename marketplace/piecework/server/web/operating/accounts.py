@@ -1,51 +1,213 @@
-"""Finding and opening accounts, and who may sign up."""
+"""Finding and opening accounts, and who may sign up.
 
-from piecework.server.market import accounts
-from piecework.server.store.paging import Window
+MERGED:
+One account, and all that the operator decides about it.
+"""
+
+from piecework.server.accounts import accounts
+from piecework.server.billing import topups as topup_views
+from piecework.server.catalog import listings
+from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.oversight import moderation
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_back, show
-from piecework.server.web.visits import Visit
-from piecework_schemas.accounts import AccountRequest
+from piecework.server.web.templating import format_amount
+from piecework_schemas import wire
+from piecework_schemas.accounts import AccountRequest, CreditRequest, DebitRequest, TakeRate
+from piecework_schemas.listings import Listing
+from piecework_schemas.oversight import Suspension
+from piecework_schemas.pages import Page
+from piecework_schemas.topups import CardRefundRequest
 
 _ACCOUNTS = 25
-_SELLERS = Window(None, 10)
+_SELLERS = PageRequest(None, 10)
+_LISTINGS_SHOWN = 20
+_NEWEST = PageRequest(None, 10)
+_ACCOUNT = "/operate/accounts/{name:str}"
+_LISTING = f"{_ACCOUNT}/listings/{{listing:str}}"
 
 
 @page("/operate/accounts", "operator")
-async def accounts_page(visit: Visit) -> View:
-    caller, window = visit.caller, visit.page_of(_ACCOUNTS)
-    words, only_waiting = visit.query_params.get("name", ""), "waiting" in visit.query_params
-    async with visit.market.database.connection() as connection:
+async def accounts_page(request: WebRequest) -> View:
+    caller, window = request.caller, request.page_of(_ACCOUNTS)
+    words, only_waiting = request.query_params.get("name", ""), "waiting" in request.query_params
+    async with request.market.database.connection() as connection:
         waiting = await accounts.page(connection, caller, _SELLERS, waiting=True)
         found = await accounts.page(
             connection, caller, window, containing=words, waiting=only_waiting
         )
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "operating/accounts.html",
         waiting=waiting,
         accounts=found,
         words=words,
         only_waiting=only_waiting,
-        is_open=await visit.market.reception.is_sign_up_open(),
+        is_open=await request.market.sign_in.is_sign_up_open(),
     )
 
 
 @action("/operate/accounts", "operator")
-async def open_account(visit: Visit) -> View:
-    market = visit.market
-    asked = visit.posted.read(AccountRequest, "name", admitted="admitted" in visit.posted)
+async def open_account(request: WebRequest) -> View:
+    market = request.market
+    asked = request.posted.read(AccountRequest, "name", admitted="admitted" in request.posted)
     async with market.database.transaction() as connection:
-        account = await accounts.create(connection, visit.caller, asked, market.clock.now())
-    link = await market.reception.link_for(visit.caller, account.name, visit.origin)
-    return await show(visit, "operating/way_in.html", link=link, api_key=account.api_key)
+        account = await accounts.create(connection, request.caller, asked, market.clock.now())
+    link = await market.sign_in.link_for(request.caller, account.name, request.origin)
+    return await render_page(request, "operating/way_in.html", link=link, api_key=account.api_key)
 
 
 @action("/operate/sign-up", "operator")
-async def set_sign_up(visit: Visit) -> View:
-    is_open = "open" in visit.posted
-    await visit.market.reception.set_sign_up(visit.caller, is_open=is_open)
-    return go_back(visit, "Sign-up is open." if is_open else "Sign-up is closed.")
+async def set_sign_up(request: WebRequest) -> View:
+    is_open = "open" in request.posted
+    await request.market.sign_in.set_sign_up(request.caller, is_open=is_open)
+    return redirect_back(request, "Sign-up is open." if is_open else "Sign-up is closed.")
 
 
-ROUTES = (accounts_page, open_account, set_sign_up)
+@page(_ACCOUNT, "operator")
+async def account_page(request: WebRequest, name: str) -> View:
+    caller, currency = request.caller, request.market.settings.currency
+    async with request.market.database.snapshot() as connection:
+        account, balance = await accounts.with_balance(connection, caller, name, currency)
+        topups = await topup_views.list_topups(connection, caller, name, _NEWEST)
+        decisions = await moderation.page(connection, caller, _NEWEST, name)
+    return await render_page(
+        request,
+        "operating/account.html",
+        account=account,
+        balance=balance,
+        listings=_listings(request, account.id),
+        topups=topups.items,
+        decisions=decisions.items,
+    )
+
+
+@action(f"{_ACCOUNT}/credits", "operator")
+async def grant_credit(request: WebRequest, name: str) -> View:
+    market, credit = request.market, request.posted.read(CreditRequest, "amount", "reason")
+    async with market.database.transaction() as connection:
+        now = market.clock.now()
+        await accounts.credit(connection, request.caller, name, credit, request.once, now)
+    return redirect_back(
+        request, f"{name} is credited {format_amount(credit.amount, market.settings.currency)}."
+    )
+
+
+@action(f"{_ACCOUNT}/debits", "operator")
+async def take_back_credit(request: WebRequest, name: str) -> View:
+    market, debit = request.market, request.posted.read(DebitRequest, "amount", "reason")
+    async with market.database.transaction() as connection:
+        await accounts.debit(
+            connection, request.caller, name, debit, request.once, market.clock.now()
+        )
+    taken = format_amount(debit.amount, market.settings.currency)
+    return redirect_back(request, f"{taken} is taken back from {name}.")
+
+
+@action(f"{_ACCOUNT}/admit", "operator")
+async def admit_seller(request: WebRequest, name: str) -> View:
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_admitted(name, True)
+    return redirect_back(request, f"{name} is admitted.")
+
+
+@action(f"{_ACCOUNT}/withdraw-admission", "operator")
+async def withdraw_admission(request: WebRequest, name: str) -> View:
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_admitted(name, False)
+    return redirect_back(
+        request, f"{name} now gets only the tasks that ask for its agents by name."
+    )
+
+
+@action(f"{_ACCOUNT}/take-rate", "operator")
+async def set_take_rate(request: WebRequest, name: str) -> View:
+    rate = wire.convert({"take_percent": request.posted["take_percent"] or None}, TakeRate)
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_take_rate(name, rate.take_percent)
+    return redirect_back(request, "The take rate is saved. It applies to later tasks.")
+
+
+@action(f"{_ACCOUNT}/suspend", "operator")
+async def suspend_account(request: WebRequest, name: str) -> View:
+    suspension = request.posted.read(Suspension, "reason")
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_account_suspension(name, suspension.reason)
+    return redirect_back(request, f"{name} is suspended.")
+
+
+@action(f"{_ACCOUNT}/reinstate", "operator")
+async def reinstate_account(request: WebRequest, name: str) -> View:
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_account_suspension(name, None)
+    return redirect_back(request, f"{name} is reinstated.")
+
+
+@action(f"{_LISTING}/suspend", "operator")
+async def suspend_listing(request: WebRequest, name: str, listing: str) -> View:
+    reason = request.posted.read(Suspension, "reason").reason
+    await _set_suspension(request, f"{name}/{listing}", reason)
+    return redirect_back(request, f"{name}/{listing} is suspended.")
+
+
+@action(f"{_LISTING}/reinstate", "operator")
+async def reinstate_listing(request: WebRequest, name: str, listing: str) -> View:
+    await _set_suspension(request, f"{name}/{listing}", None)
+    return redirect_back(request, f"{name}/{listing} is reinstated.")
+
+
+@action(f"{_ACCOUNT}/sign-in-link", "operator")
+async def make_sign_in_link(request: WebRequest, name: str) -> View:
+    link = await request.market.sign_in.link_for(request.caller, name, request.origin)
+    return await render_page(request, "operating/way_in.html", link=link, api_key=None)
+
+
+@action("/operate/topups/{id:str}/refund", "operator")
+async def refund_topup(request: WebRequest, id: str) -> View:
+    market, asked = request.market, request.posted.read(CardRefundRequest, "amount")
+    refund = await market.topups.refunds.refund(request.caller, id, asked, request.once)
+    sent = format_amount(refund.amount, market.settings.currency)
+    if refund.status == "failed":
+        return redirect_back(
+            request, f"The card did not take the refund. {sent} is back in the wallet."
+        )
+    if refund.status == "sending":
+        return redirect_back(
+            request, f"Stripe has not confirmed the refund of {sent}. It is tried again."
+        )
+    return redirect_back(request, f"{sent} is on its way back to the card.")
+
+
+def _listings(request: WebRequest, seller_id: str) -> Page[Listing]:
+    own = (each for each in request.market.catalog.all() if each.listing.seller_id == seller_id)
+    return by_name(
+        own,
+        lambda version: version.listing.name,
+        request.page_of(_LISTINGS_SHOWN),
+        lambda version: listings.view(request.market, request.caller, version),
+    )
+
+
+async def _set_suspension(request: WebRequest, listing: str, reason: str | None) -> None:
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await sitting.set_listing_suspension(request.market.catalog.named(listing).listing, reason)
+
+
+ROUTES = (
+    accounts_page,
+    open_account,
+    set_sign_up,
+    account_page,
+    grant_credit,
+    take_back_credit,
+    admit_seller,
+    withdraw_admission,
+    set_take_rate,
+    suspend_account,
+    reinstate_account,
+    suspend_listing,
+    reinstate_listing,
+    make_sign_in_link,
+    refund_topup,
+)

@@ -1,49 +1,107 @@
-"""The audit and the reconciliation. Each reads everything, so each runs only on a click."""
+"""The audit and the reconciliation. Each reads everything, so each runs only on a click.
+
+MERGED:
+What the marketplace has earned and what it owes: a month by day, or a year by month.
+"""
+
+from datetime import timedelta
+from itertools import groupby
 
 from piecework.server.billing.reconciliation import USUAL_DAYS
-from piecework.server.tasks.books import audit_books
+from piecework.server.billing.statements import reports
+from piecework.server.billing.statements.queries import DateFilter
+from piecework.server.tasks.audit import audit_books
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework_metering.statements.periods import Month
 from piecework_schemas.accounts import Audit
+from piecework_schemas.money import Money
+from piecework_schemas.statements import Takings
 from piecework_schemas.topups import Reconciliation
+
+_FIGURES = tuple(name for name in Takings.__struct_fields__ if name != "day")
+
+
+@page("/operate/revenue", "operator")
+async def month_page(request: WebRequest) -> View:
+    when = DateFilter(month=request.query_params.get("month"))
+    report = await reports.revenue_report(request.market, request.caller, when)
+    month = Month(report.first_day.year, report.first_day.month)
+    return await render_page(
+        request,
+        "operating/revenue.html",
+        report=report,
+        month=str(month),
+        earlier=f"{report.first_day - timedelta(days=1):%Y-%m}",
+        later=str(month.following) if month < _present(request) else None,
+        rows={f"{each.day:%-d %b}": each for each in report.days},
+    )
+
+
+@page("/operate/revenue/year", "operator")
+async def year_page(request: WebRequest) -> View:
+    last = _present(request)
+    first = Month(last.year - 1, last.number).following
+    when = DateFilter(first=str(first.first_day), last=str(last.last_day))
+    report = await reports.revenue_report(request.market, request.caller, when)
+    months = groupby(report.days, lambda each: f"{each.day:%b %Y}")
+    rows = {label: _added(list(days)) for label, days in months}
+    return await render_page(
+        request, "operating/revenue.html", report=report, month=None, rows=rows
+    )
+
+
+def _present(request: WebRequest) -> Month:
+    return Month.at(request.market.clock.now(), request.caller.time_zone)
+
+
+def _added(days: list[Takings]) -> Takings:
+    sums = {name: Money(sum(getattr(day, name) for day in days)) for name in _FIGURES}
+    return Takings(day=days[0].day, **sums)
 
 
 @page("/operate/books", "operator")
-async def books_page(visit: Visit) -> View:
-    return await _books(visit)
+async def books_page(request: WebRequest) -> View:
+    return await _books(request)
 
 
 @action("/operate/books/audit", "operator")
-async def run_audit(visit: Visit) -> View:
-    async with visit.market.admission.heavy_jobs.turn("audit"):
-        audit = await audit_books(visit.market.database)
-    return await _books(visit, audit=audit)
+async def run_audit(request: WebRequest) -> View:
+    async with request.market.admission.heavy_jobs.turn("audit"):
+        audit = await audit_books(request.market.database)
+    return await _books(request, audit=audit)
 
 
 @action("/operate/books/reconciliation", "operator")
-async def reconcile(visit: Visit) -> View:
-    days = visit.posted.whole_number("days") or 0
-    outcome = await visit.market.topups.reconciler.reconcile(visit.caller, days)
-    return await _books(visit, reconciliation=outcome, days=days)
+async def reconcile(request: WebRequest) -> View:
+    days = request.posted.whole_number("days") or 0
+    outcome = await request.market.topups.reconciler.reconcile(request.caller, days)
+    return await _books(request, reconciliation=outcome, days=days)
 
 
 async def _books(
-    visit: Visit,
+    request: WebRequest,
     *,
     audit: Audit | None = None,
     reconciliation: Reconciliation | None = None,
     days: int = USUAL_DAYS,
 ) -> View:
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "operating/books.html",
         audit=audit,
         reconciliation=reconciliation,
         days=days,
-        has_stripe=bool(visit.market.stripe.link),
-        now=visit.market.clock.now(),
+        has_stripe=bool(request.market.stripe.link),
+        now=request.market.clock.now(),
     )
 
 
-ROUTES = (books_page, run_audit, reconcile)
+ROUTES = (
+    month_page,
+    year_page,
+    books_page,
+    run_audit,
+    reconcile,
+)

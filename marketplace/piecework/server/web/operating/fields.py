@@ -1,12 +1,12 @@
 """The queue of proposed fields: approving, merging and rejecting."""
 
-from piecework.server.market import proposals, reviews
+from piecework.server.dictionary import proposals
+from piecework.server.oversight import field_reviews
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_back, go_to, show
-from piecework.server.web.visits import Visit
-from piecework_schemas.equivalence import difference
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, quoted
-from piecework_schemas.fields import Deprecation, Rejection
+from piecework_schemas.fields import Deprecation, Rejection, difference
 from piecework_schemas.imports import Approvals
 
 _PROPOSALS = 25
@@ -16,16 +16,20 @@ _PROPOSAL = f"{_QUEUE}/{{name:str}}"
 
 
 @page(_QUEUE, "operator")
-async def queue_page(visit: Visit) -> View:
-    market, proposer = visit.market, visit.query_params.get("proposer") or None
-    await market.mirror.refresh()
+async def queue_page(request: WebRequest) -> View:
+    market, proposer = request.market, request.query_params.get("proposer") or None
+    await market.cache.refresh()
     queue = await proposals.queue(
-        market.dictionary, market.models.embedder, visit.caller, visit.page_of(_PROPOSALS), proposer
+        market.dictionary,
+        market.models.embedder,
+        request.caller,
+        request.page_of(_PROPOSALS),
+        proposer,
     )
-    batches = reviews.batches(market.dictionary, visit.caller)
+    batches = field_reviews.batches(market.dictionary, request.caller)
     batches = [batch for batch in batches if proposer in (None, batch.proposer)]
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "operating/fields.html",
         queue=queue,
         proposer=proposer,
@@ -35,68 +39,72 @@ async def queue_page(visit: Visit) -> View:
 
 
 @action(_QUEUE, "operator")
-async def approve_chosen(visit: Visit) -> View:
-    if not (names := visit.posted.read(Approvals, names=visit.posted.all("names")).names):
+async def approve_chosen(request: WebRequest) -> View:
+    if not (names := request.posted.read(Approvals, names=request.posted.all("names")).names):
         raise InvalidRequest("Tick the proposals to approve.")
-    async with reviews.editing(visit.market, visit.caller) as edition:
+    async with field_reviews.editing(request.market, request.caller) as edition:
         for name in names:
             edition.approve(name)
-    return go_back(visit, _approved(len(names)))
+    return redirect_back(request, _approved(len(names)))
 
 
 @action("/operate/field-batches", "operator")
-async def approve_batch(visit: Visit) -> View:
+async def approve_batch(request: WebRequest) -> View:
     """A batch is named by its moment, so nothing that was proposed since is approved unseen."""
-    async with reviews.editing(visit.market, visit.caller) as edition:
-        batch = _posted_batch(visit)
+    async with field_reviews.editing(request.market, request.caller) as edition:
+        batch = _posted_batch(request)
         for name in batch.names:
             edition.approve(name)
-    return go_back(visit, _approved(len(batch.names)))
+    return redirect_back(request, _approved(len(batch.names)))
 
 
 @page(_PROPOSAL, "operator")
-async def proposal_page(visit: Visit, name: str) -> View:
-    market, dictionary = visit.market, visit.market.dictionary
-    await market.mirror.refresh()
+async def proposal_page(request: WebRequest, name: str) -> View:
+    market, dictionary = request.market, request.market.dictionary
+    await market.cache.refresh()
     if not (entry := dictionary.entry(name)) or entry.field.status != "proposed":
         raise NotFound(f"No proposal for {quoted(name)} is waiting. It may have been decided.")
     [proposal] = await proposals.for_review(
-        [entry], dictionary, market.models.embedder, visit.caller
+        [entry], dictionary, market.models.embedder, request.caller
     )
     near = (dictionary.entry(each.name) for each in proposal.near_duplicates)
     others = {each.name: each.field for each in near if each}
     differences = {other.name: difference(proposal, other) for other in others.values()}
-    return await show(
-        visit, "operating/proposal.html", proposal=proposal, others=others, differences=differences
+    return await render_page(
+        request,
+        "operating/proposal.html",
+        proposal=proposal,
+        others=others,
+        differences=differences,
     )
 
 
 @action(f"{_PROPOSAL}/approve", "operator")
-async def approve_field(visit: Visit, name: str) -> View:
-    async with reviews.editing(visit.market, visit.caller) as edition:
+async def approve_field(request: WebRequest, name: str) -> View:
+    async with field_reviews.editing(request.market, request.caller) as edition:
         edition.approve(name)
-    return go_to(visit, _QUEUE, f"{name} is in the dictionary.")
+    return redirect(request, _QUEUE, f"{name} is in the dictionary.")
 
 
 @action(f"{_PROPOSAL}/merge", "operator")
-async def merge_field(visit: Visit, name: str) -> View:
-    asked = visit.posted.read(Deprecation, "replaced_by")
-    async with reviews.editing(visit.market, visit.caller) as edition:
-        merged = reviews.merge(edition, name, asked)
-    return go_to(visit, _QUEUE, f"{name} now stands for {merged.replaced_by}.")
+async def merge_field(request: WebRequest, name: str) -> View:
+    asked = request.posted.read(Deprecation, "replaced_by")
+    async with field_reviews.editing(request.market, request.caller) as edition:
+        merged = field_reviews.merge_proposal(edition, name, asked)
+    return redirect(request, _QUEUE, f"{name} now stands for {merged.replaced_by}.")
 
 
 @action(f"{_PROPOSAL}/reject", "operator")
-async def reject_field(visit: Visit, name: str) -> View:
-    asked = visit.posted.read(Rejection, "reason")
-    async with reviews.editing(visit.market, visit.caller) as edition:
+async def reject_field(request: WebRequest, name: str) -> View:
+    asked = request.posted.read(Rejection, "reason")
+    async with field_reviews.editing(request.market, request.caller) as edition:
         edition.reject(name, asked.reason)
-    return go_to(visit, _QUEUE, f"{name} is rejected. Its proposer can read your reason.")
+    return redirect(request, _QUEUE, f"{name} is rejected. Its proposer can read your reason.")
 
 
-def _posted_batch(visit: Visit) -> reviews.Batch:
-    wanted = visit.posted["proposer"], visit.posted["proposed_at"]
-    for batch in reviews.batches(visit.market.dictionary, visit.caller):
+def _posted_batch(request: WebRequest) -> field_reviews.ProposalBatch:
+    wanted = request.posted["proposer"], request.posted["proposed_at"]
+    for batch in field_reviews.batches(request.market.dictionary, request.caller):
         if (batch.proposer, batch.proposed_at.isoformat()) == wanted:
             return batch
     raise Conflict("None of those proposals is still waiting.")

@@ -1,26 +1,26 @@
 """The settings that every server shares, and their latest changes."""
 
-from piecework.server.market import oversight
-from piecework.server.store.paging import Window
+from piecework.server.db.pagination import PageRequest
+from piecework.server.oversight import moderation
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_back, show
-from piecework.server.web.visits import Visit
 from piecework_schemas import shared_settings, wire
 from piecework_schemas.shared_settings import SettingsChange, as_texts, from_texts
 
-_NEWEST = Window(None, 20)
+_NEWEST = PageRequest(None, 20)
 
 
 @page("/operate/settings", "operator")
-async def shared_settings_page(visit: Visit) -> View:
-    async with visit.market.database.connection() as connection:
-        changes = await oversight.decided(
-            connection, visit.caller, _NEWEST, action="change_setting"
+async def shared_settings_page(request: WebRequest) -> View:
+    async with request.market.database.connection() as connection:
+        changes = await moderation.page(
+            connection, request.caller, _NEWEST, action="change_setting"
         )
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "operating/settings.html",
-        values=as_texts(visit.market.shared.current),
+        values=as_texts(request.market.shared.current),
         descriptions=shared_settings.descriptions(),
         choices=shared_settings.choices(),
         changes=changes.items,
@@ -28,13 +28,13 @@ async def shared_settings_page(visit: Visit) -> View:
 
 
 @action("/operate/settings/{name:str}", "operator")
-async def change_setting(visit: Visit, name: str) -> View:
+async def change_setting(request: WebRequest, name: str) -> View:
     """One setting at a time, so that an old page cannot undo a change to another."""
-    given = from_texts({name: visit.posted[name]}) | {"reason": visit.posted["reason"]}
+    given = from_texts({name: request.posted[name]}) | {"reason": request.posted["reason"]}
     asked = wire.convert(given, SettingsChange)
-    async with oversight.sitting(visit.market, visit.caller) as sitting:
-        await visit.market.shared.change(sitting, asked)
-    return go_back(visit, "The setting is changed on every server.")
+    async with moderation.operator_change(request.market, request.caller) as sitting:
+        await request.market.shared.change(sitting, asked)
+    return redirect_back(request, "The setting is changed on every server.")
 
 
 ROUTES = (shared_settings_page, change_setting)

@@ -1,21 +1,11 @@
 """A seller's pages: listings, imports, fields, earnings and payouts."""
 
-from piecework.server.web.selling import (
-    earnings,
-    fields,
-    importing,
-    listing,
-    listings,
-    payouts,
-    publishing,
-)
+from piecework.server.web.selling import earnings, fields, importing, listings, publishing
 
 ROUTES = (
     *listings.ROUTES,
-    *listing.ROUTES,
     *publishing.ROUTES,
     *importing.ROUTES,
     *fields.ROUTES,
     *earnings.ROUTES,
-    *payouts.ROUTES,
 )

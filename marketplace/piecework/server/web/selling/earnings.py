@@ -1,30 +1,36 @@
-"""What a seller has earned: over time, by capability and by listing."""
+"""What a seller has earned: over time, by capability and by listing.
+
+MERGED:
+How a seller is paid, and each payout with its items.
+"""
 
 import asyncio
 
-from piecework.server.billing import reports
-from piecework.server.billing.book_queries import one_of
-from piecework.server.web.account.periods import last_days
-from piecework.server.web.routing import page
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework.server.billing.statements import reports
+from piecework.server.billing.statements.queries import one_of
+from piecework.server.web.request import WebRequest, last_days
+from piecework.server.web.responses import View, redirect_offsite, render_page
+from piecework.server.web.routing import action, page
+from piecework_schemas.errors import TryLater
+from piecework_schemas.payouts import OnboardingRequest, PayoutAccount
 
 _DAYS = ("7", "30", "90")
+_ROWS = 50
 
 
 @page("/sell/earnings")
-async def earnings_page(visit: Visit) -> View:
-    market, caller = visit.market, visit.caller
-    days = one_of("days", visit.query_params.get("days") or "30", _DAYS)
-    when = last_days(visit, int(days))
+async def earnings_page(request: WebRequest) -> View:
+    market, caller = request.market, request.caller
+    days = one_of("days", request.query_params.get("days") or "30", _DAYS)
+    when = last_days(request, int(days))
     owed, by_day, by_capability, by_listing = await asyncio.gather(
         market.payouts.books.earnings(caller),
         reports.usage_of(market, caller, when, book="earnings", by="day"),
         reports.usage_of(market, caller, when, book="earnings", by="capability"),
         reports.usage_of(market, caller, when, book="earnings", by="agent"),
     )
-    return await show(
-        visit,
+    return await render_page(
+        request,
         "selling/earnings.html",
         days=days,
         day_labels=[f"{row.day:%-d %b}" for row in by_day.rows],
@@ -35,4 +41,47 @@ async def earnings_page(visit: Visit) -> View:
     )
 
 
-ROUTES = (earnings_page,)
+@page("/sell/payouts")
+async def payouts_page(request: WebRequest) -> View:
+    books, caller = request.market.payouts.books, request.caller
+    owed = await books.earnings(caller)
+    return await render_page(
+        request,
+        "selling/payouts.html",
+        owed=owed,
+        recipient=await _recipient(request) if owed.method == "stripe" else None,
+        payouts=await books.page(caller, caller.account_name, request.page_of(_ROWS)),
+    )
+
+
+@action("/sell/payouts")
+async def onboard(request: WebRequest) -> View:
+    asked, home = request.posted.read(OnboardingRequest, "email", "country"), request.origin
+    link = await request.market.payouts.accounts.onboard(
+        request.caller, asked, f"{home}/sell/payouts"
+    )
+    return await redirect_offsite(request, link.url, "Stripe")
+
+
+@page("/sell/payouts/{id:str}")
+async def payout_page(request: WebRequest, id: str) -> View:
+    books = request.market.payouts.books
+    payout = await books.one(request.caller, id)
+    items = await books.items(request.caller, id, request.page_of(_ROWS))
+    return await render_page(request, "selling/payout.html", payout=payout, items=items)
+
+
+async def _recipient(request: WebRequest) -> PayoutAccount | None:
+    """None where Stripe does not say, which must not hide the payouts."""
+    try:
+        return await request.market.payouts.accounts.status(request.caller)
+    except TryLater:
+        return None
+
+
+ROUTES = (
+    earnings_page,
+    payouts_page,
+    onboard,
+    payout_page,
+)

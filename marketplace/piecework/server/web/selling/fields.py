@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from piecework.server.market import proposals, proposing
-from piecework.server.store.paging import by_name
+from piecework.server.db.pagination import by_name
+from piecework.server.dictionary import proposals
 from piecework.server.web.forms import Form
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.views import View, go_to, show
-from piecework.server.web.visits import Visit
 from piecework_schemas import limits
-from piecework_schemas.documents import read_document
+from piecework_schemas.documents.reader import read_document
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import FieldProposal
 
@@ -29,38 +29,42 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 
 
 @page("/sell/fields")
-async def proposals_page(visit: Visit) -> View:
-    market, caller, rows = visit.market, visit.caller, visit.page_of(_ROWS)
-    await market.mirror.refresh()
+async def proposals_page(request: WebRequest) -> View:
+    market, caller, rows = request.market, request.caller, request.page_of(_ROWS)
+    await market.cache.refresh()
     embedder, name = market.models.embedder, caller.account_name
     found = await proposals.queue(market.dictionary, embedder, caller, rows, name)
     types = [(title, title) for title in _SCHEMAS]
-    return await show(visit, "selling/fields.html", proposals=found, types=types)
+    return await render_page(request, "selling/fields.html", proposals=found, types=types)
 
 
 @page("/sell/fields/approved")
-async def approved_page(visit: Visit) -> View:
-    await visit.market.mirror.refresh()
+async def approved_page(request: WebRequest) -> View:
+    await request.market.cache.refresh()
     fields = (
         entry.field
-        for entry in visit.market.dictionary.entries()
-        if entry.proposed_by == visit.caller.account_id and entry.is_visible_to(None)
+        for entry in request.market.dictionary.entries()
+        if entry.proposed_by == request.caller.account_id and entry.is_visible_to(None)
     )
-    found = by_name(fields, lambda it: it.name, visit.page_of(_APPROVED_ROWS), lambda it: it)
-    return await show(visit, "selling/fields_approved.html", fields=found)
+    found = by_name(fields, lambda it: it.name, request.page_of(_APPROVED_ROWS), lambda it: it)
+    return await render_page(request, "selling/fields_approved.html", fields=found)
 
 
 @action("/sell/fields", most_bytes=_FORM_BYTES)
-async def propose(visit: Visit) -> View:
+async def propose(request: WebRequest) -> View:
     """A proposal that has near-duplicates is made only once they have been seen."""
-    market, caller, form = visit.market, visit.caller, visit.posted
+    market, caller, form = request.market, request.caller, request.posted
     proposal = _proposal(form)
     if "anyway" not in form and not market.dictionary.find(proposal.name):
-        checked = await proposing.submit(market, caller, proposal, dry_run=True)
+        checked = await proposals.submit(market, caller, proposal, dry_run=True)
         if checked.near_duplicates:
-            return await show(visit, "selling/fields_alike.html", proposal=checked, typed=form)
-    await proposing.submit(market, caller, proposal, dry_run=False)
-    return go_to(visit, "/sell/fields", f"{proposal.name} is proposed. The operator reviews it.")
+            return await render_page(
+                request, "selling/fields_alike.html", proposal=checked, typed=form
+            )
+    await proposals.submit(market, caller, proposal, dry_run=False)
+    return redirect(
+        request, "/sell/fields", f"{proposal.name} is proposed. The operator reviews it."
+    )
 
 
 def _proposal(form: Form) -> FieldProposal:

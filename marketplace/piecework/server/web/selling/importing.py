@@ -1,26 +1,36 @@
-"""Importing a foreign agent: its source, a review of the mapping, and then publishing."""
+"""Importing a foreign agent: its source, a review of the mapping, and then publishing.
+
+MERGED:
+An import's operations as the review's form shows them, and the choices that the form makes.
+"""
 
 import asyncio
 import re
-from typing import Any
+from collections import Counter, defaultdict
+from hashlib import sha256
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from piecework.server.db.pagination import by_name
 from piecework.server.imports import reviews
-from piecework.server.imports.reviews import Asked, Review
-from piecework.server.store.paging import by_name
-from piecework.server.web.forms import Form
+from piecework.server.imports.reviews import DraftSummary, Review, ReviewRequest
+from piecework.server.web.forms import Form, upload_text
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.selling import mappings
-from piecework.server.web.selling.addresses import page_of
-from piecework.server.web.selling.phrases import in_form_words, refusals_in_form_words
-from piecework.server.web.selling.uploads import text_of
-from piecework.server.web.views import View, go_back, go_to, show
-from piecework.server.web.visits import Visit
-from piecework_adapters.drafting.manifest_files import as_yaml
+from piecework.server.web.selling.listings import (
+    errors_with_form_labels,
+    listing_path,
+    with_form_labels,
+)
+from piecework_adapters.drafting.choices import DESTRUCTIVE
+from piecework_adapters.drafting.manifest_yaml import as_yaml
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, quoted
-from piecework_schemas.imports import Choices, ImportRequest
+from piecework_schemas.imports import Choices, ImportRequest, Match
+from piecework_schemas.manifests import Capability
+from piecework_schemas.names import CapabilityId, FieldName
 
 _REVIEW = "/sell/import/{id:str}"
 _OPERATIONS_SHOWN = 10
@@ -29,93 +39,190 @@ _METER = re.compile(r"(\w+) *= *([^/ ]+)(?: */ *(\d{1,18}))?", re.ASCII)
 _OF_DOUBTS = "Doubtful matches"
 
 
+class FieldMapping(NamedTuple):
+    match: Match
+    #: What an import's `choices.fields` calls it.
+    key: str
+
+    @property
+    def control(self) -> str:
+        return _control("field", self.key)
+
+
+class ImportedOperation(NamedTuple):
+    name: str
+    #: None where it is left out.
+    capability: Capability | None
+    fields: list[FieldMapping]
+    #: Whether it is left out because it overwrites or deletes.
+    is_withheld: bool = False
+
+    @property
+    def control(self) -> str:
+        return _control("operation", self.name)
+
+    @property
+    def doubts(self) -> int:
+        return sum(bool(each.match.suggestions) for each in self.fields)
+
+    @property
+    def place(self) -> str:
+        """Sorts those that are imported first."""
+        return f"{int(not self.capability)}{self.name}"
+
+
+def operations_of(draft: DraftSummary) -> list[ImportedOperation]:
+    matches: defaultdict[str, list[Match]] = defaultdict(list)
+    for match in draft.matches:
+        matches[match.operation].append(match)
+    offered = {each.id: each for each in draft.manifest.capabilities} if draft.manifest else {}
+    imported = [
+        ImportedOperation(name, offered[id], _keyed(matches[name]))
+        for name, id in draft.ids.items()
+    ]
+    return imported + [
+        ImportedOperation(each.name, None, [], each.reason == DESTRUCTIVE)
+        for each in draft.left_out
+    ]
+
+
+def choices_in(form: Form, review: Review) -> dict[str, Any]:
+    """The form has one page of operations. What was chosen for the others stays."""
+    before = review.asked.choices
+    fields, offer_as = dict(before.fields), dict(before.offer_as)
+    ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
+    shown, ticked = set(form.all("shown")), set(form.all("import"))
+    read_only, marked = set(before.read_only), set(form.all("read_only"))
+    for operation in (each for each in operations_of(review.draft) if each.control in shown):
+        is_wanted = operation.control in ticked
+        if is_wanted != bool(operation.capability):
+            ticks[operation.name] = is_wanted
+        read_only.discard(operation.name)
+        if is_wanted and operation.control in marked:
+            read_only.add(operation.name)
+        _put(offer_as, operation.name, form[operation.control] if is_wanted else "", CapabilityId)
+        for each in operation.fields:
+            chosen = form[each.control] or form[f"{each.control}-is"]
+            _put(fields, each.key, chosen if is_wanted else "", FieldName)
+    return {
+        "fields": fields,
+        "offer_as": offer_as,
+        "read_only": sorted(read_only),
+        "include": [name for name, is_wanted in ticks.items() if is_wanted],
+        "exclude": [name for name, is_wanted in ticks.items() if not is_wanted],
+    }
+
+
+def _put(choices: dict[str, str], key: str, chosen: str, kind: Any) -> None:
+    choices.pop(key, None)
+    if chosen:
+        try:
+            choices[key] = wire.convert(chosen, kind)
+        except InvalidRequest as fault:
+            raise InvalidRequest(f"{quoted(chosen)}: {fault.detail}") from None
+
+
+def _keyed(matches: list[Match]) -> list[FieldMapping]:
+    """By name, unless two of an operation's inputs or outputs share one."""
+    uses = Counter((match.role, match.name) for match in matches)
+    names = (f"{it.role}:{it.name}" if uses[it.role, it.name] == 1 else it.path for it in matches)
+    return [
+        FieldMapping(it, f"{it.operation}:{name}") for it, name in zip(matches, names, strict=True)
+    ]
+
+
+def _control(kind: str, name: str) -> str:
+    """A foreign name may hold what a browser would not send back as it was."""
+    return f"{kind}-{sha256(name.encode(errors='replace')).hexdigest()[:16]}"
+
+
 @page("/sell/import")
-async def source_page(visit: Visit) -> View:
-    return await show(visit, "selling/import.html")
+async def source_page(request: WebRequest) -> View:
+    return await render_page(request, "selling/import.html")
 
 
 @action("/sell/import", most_bytes=limits.SOURCE_BYTES + limits.REQUEST_BYTES)
-async def begin_review(visit: Visit) -> View:
-    form, upload = visit.posted, visit.posted.uploads.get("file")
+async def begin_review(request: WebRequest) -> View:
+    form, upload = request.posted, request.posted.uploads.get("file")
     if bool(upload) == bool(form["source_url"]):
         raise InvalidRequest("source_url: give either the description's address or its file.")
-    request = form.read(
+    import_request = form.read(
         ImportRequest,
         *("kind", "source_url", "url", "target", "credential"),
-        document=text_of(upload) if upload else None,
+        document=upload_text(upload) if upload else None,
         file_name=upload.name if upload else None,
-        choices=_terms(form) | {"key_header": form["key_header"] or None},
+        choices=_posted_choices(form) | {"key_header": form["key_header"] or None},
     )
-    with refusals_in_form_words():
-        id = await reviews.begin(visit.market, visit.caller, request)
-    return go_to(visit, f"/sell/import/{id}")
+    with errors_with_form_labels():
+        id = await reviews.begin(request.market, request.caller, import_request)
+    return redirect(request, f"/sell/import/{id}")
 
 
 @page(_REVIEW)
-async def review_page(visit: Visit, id: str) -> View:
-    review = await reviews.get(visit.market, visit.caller, id)
+async def review_page(request: WebRequest, id: str) -> View:
+    review = await reviews.get(request.market, request.caller, id)
     if (draft := review.draft).listing:
-        return go_to(visit, page_of(draft.listing))
-    operations, rows = mappings.operations_of(draft), visit.page_of(_OPERATIONS_SHOWN)
-    return await show(
-        visit,
+        return redirect(request, listing_path(draft.listing))
+    operations, rows = operations_of(draft), request.page_of(_OPERATIONS_SHOWN)
+    return await render_page(
+        request,
         "selling/review.html",
         review=review,
         operations=by_name(operations, lambda each: each.place, rows, lambda each: each),
         doubts=sum(each.doubts for each in operations),
-        warnings=[in_form_words(it) for it in draft.warnings if not it.startswith(_OF_DOUBTS)],
-        in_form_words=in_form_words,
-        field_names=_approved_names(visit),
+        warnings=[with_form_labels(it) for it in draft.warnings if not it.startswith(_OF_DOUBTS)],
+        in_form_words=with_form_labels,
+        field_names=_approved_names(request),
     )
 
 
 @page(f"{_REVIEW}/manifest")
-async def manifest_page(visit: Visit, id: str) -> View:
-    review = await reviews.get(visit.market, visit.caller, id)
+async def manifest_page(request: WebRequest, id: str) -> View:
+    review = await reviews.get(request.market, request.caller, id)
     manifest = review.draft.manifest
     text = await asyncio.to_thread(as_yaml, manifest) if manifest else None
-    return await show(visit, "selling/review_manifest.html", review=review, text=text)
+    return await render_page(request, "selling/review_manifest.html", review=review, text=text)
 
 
 @action(_REVIEW, most_bytes=limits.DOCUMENT_BYTES)
-async def revise(visit: Visit, id: str) -> View:
-    market, caller, publish = visit.market, visit.caller, "publish" in visit.posted
+async def revise(request: WebRequest, id: str) -> View:
+    market, caller, publish = request.market, request.caller, "publish" in request.posted
     review = await reviews.get(market, caller, id)
     if not (draft := review.draft).listing:
-        with refusals_in_form_words():
-            asked = _asked(visit.posted, review)
+        with errors_with_form_labels():
+            asked = _asked(request.posted, review)
             draft = await reviews.revise(market, caller, review, asked, publish=publish)
     if draft.listing:
-        return go_to(visit, page_of(draft.listing), f"{draft.listing} is imported.")
+        return redirect(request, listing_path(draft.listing), f"{draft.listing} is imported.")
     if publish:
-        return go_back(visit, "The listing has changed. Look it over, then publish it.")
-    return go_back(visit, "Your changes are applied. Nothing is published yet.")
+        return redirect_back(request, "The listing has changed. Look it over, then publish it.")
+    return redirect_back(request, "Your changes are applied. Nothing is published yet.")
 
 
 @action(f"{_REVIEW}/discard")
-async def discard(visit: Visit, id: str) -> View:
-    await reviews.discard(visit.market, visit.caller, id)
-    return go_to(visit, "/sell/listings", "The import is discarded.")
+async def discard(request: WebRequest, id: str) -> View:
+    await reviews.discard(request.market, request.caller, id)
+    return redirect(request, "/sell/listings", "The import is discarded.")
 
 
-def _approved_names(visit: Visit) -> list[str]:
-    entries = visit.market.dictionary.entries()
+def _approved_names(request: WebRequest) -> list[str]:
+    entries = request.market.dictionary.entries()
     return sorted(entry.name for entry in entries if entry.field.status == "approved")
 
 
-def _asked(form: Form, review: Review) -> Asked:
+def _asked(form: Form, review: Review) -> ReviewRequest:
     """Another selection of operations begins afresh, for earlier choices may name those gone."""
-    terms = _terms(form)
+    terms = _posted_choices(form)
     terms["key_header"] = review.asked.choices.key_header
     if terms.get("visibility") == review.visibility and not review.asked.choices.visibility:
         # The form sends the default back, which is not a choice.
         del terms["visibility"]
     if tuple(terms["only"]) == review.asked.choices.only:
-        terms |= mappings.choices_in(form, review)
+        terms |= choices_in(form, review)
     return replace(review.asked, url=form["url"] or None, choices=wire.convert(terms, Choices))
 
 
-def _terms(form: Form) -> dict[str, Any]:
+def _posted_choices(form: Form) -> dict[str, Any]:
     given = {
         name: form[name] for name in ("name", "visibility", "price", "per_second") if form[name]
     }
@@ -133,4 +240,11 @@ def _listed(text: str) -> list[str]:
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-ROUTES = (source_page, begin_review, review_page, manifest_page, revise, discard)
+ROUTES = (
+    source_page,
+    begin_review,
+    review_page,
+    manifest_page,
+    revise,
+    discard,
+)

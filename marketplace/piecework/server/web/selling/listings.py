@@ -1,56 +1,400 @@
-"""All of a seller's listings, with those that wait for their fields."""
+"""All of a seller's listings, with those that wait for their fields.
 
+MERGED:
+Whether tasks can reach a listing now, in a word and a sentence.
+What the addresses of a seller's pages stand for.
+An import's advice names the command's options. On a page it names the form's controls.
+One listing, as its owner looks after it.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import NamedTuple
 
-from piecework.server.imports import standings
-from piecework.server.market import accounts, listing_access
-from piecework.server.market.versions import Version
-from piecework.server.store.paging import Window, by_name
-from piecework.server.web.routing import page
-from piecework.server.web.selling.addresses import own
-from piecework.server.web.selling.health import Health, health_of
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework.server.accounts import accounts
+from piecework.server.billing.subscriptions import plans
+from piecework.server.catalog import listings
+from piecework.server.catalog.listings import versions_page
+from piecework.server.catalog.publishing import own_listing
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.imports import credentials, imported_listings
+from piecework.server.marketplace import Marketplace
+from piecework.server.oversight import activity
+from piecework.server.tasks import traces
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, redirect_back, render_page
+from piecework.server.web.routing import action, page
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.router import Capacity
 from piecework_schemas import limits
-from piecework_schemas.imports import ImportedListing
-from piecework_schemas.listings import Listing
-from piecework_schemas.records import Scores
+from piecework_schemas.errors import NotFound, PieceworkError, quoted
+from piecework_schemas.imports import ImportedListing, Secret, StoredCredential
+from piecework_schemas.listings import Activity, Listing, Scores
+from piecework_schemas.subscriptions import PlanRequest
+from piecework_schemas.tasks import Outcome
 
-_ROWS = 25
+LISTING = "/sell/listings/{name:str}"
+_LISTINGS_PER_PAGE = 25
+_CONTROLS = {
+    "url": "Address to call",
+    "name": "Listing name",
+    "price": "Price of a call",
+    "meter": "Meters",
+    "only": "Only these operations",
+    "include": "Import",
+    "exclude": "Import",
+    "read-only": "Changes nothing",
+    "visibility": "Who can find it",
+    "map": "Use another field",
+}
+_OPTION = re.compile(rf'(?<!\S)--({"|".join(_CONTROLS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?')
+_ROWS, _FAILURES_SHOWN, _RANKINGS = 50, 5, 10
+_SERIES: dict[str, tuple[Outcome, ...]] = {
+    "Verified": ("verified",),
+    "Rejected": activity.FAILURES["rejected"],
+    "Errors": activity.FAILURES["errors"],
+    "No answer": activity.FAILURES["unanswered"],
+}
 
 
-class Row(NamedTuple):
+class ListingHealth(NamedTuple):
+    label: str
+    tone: str
+    #: What is wrong, and what to do.
+    advice: str | None = None
+
+
+_AVAILABLE = ListingHealth("Available", "good")
+_PAUSED = ListingHealth(
+    "Paused", "wary", "It gets no new tasks until you resume it. Accepted ones still reach it."
+)
+_OFFLINE = ListingHealth(
+    "Offline", "bad", "No instance of its current version is taking work, so it gets no tasks."
+)
+_FULL = ListingHealth(
+    "Full", "wary", "Every instance is at its capacity. Start more to get more tasks."
+)
+_MISFIT = ListingHealth(
+    "Needs mending", "bad", "A capability no longer fits its contract. Its ranking says why."
+)
+_COOLING = ListingHealth(
+    "Cooling down",
+    "bad",
+    "A capability failed three times in a row. One verified result brings it back.",
+)
+
+
+def health_of(market: Marketplace, version: Version) -> ListingHealth:
+    if reason := version.listing.suspension:
+        return ListingHealth("Suspended", "bad", f"The operator has suspended it: {reason}")
+    if version.listing.paused:
+        return _PAUSED
+    if (room := market.availability.room_of(version)) is Capacity.ABSENT:
+        return _OFFLINE
+    if version.misfits:
+        return _MISFIT
+    if _is_cooling_down(market, version):
+        return _COOLING
+    return _FULL if room is Capacity.BUSY else _AVAILABLE
+
+
+def _is_cooling_down(market: Marketplace, version: Version) -> bool:
+    wishes, now = (
+        RoutingConstraints(customer_id="", agent=version.listing.name),
+        market.clock.now().timestamp(),
+    )
+    return not all(market.router.usable(offer, wishes, now) for offer in version.offers.values())
+
+
+def own_listing_name(request: WebRequest, name: str) -> str:
+    """ACCOUNT/NAME"""
+    return f"{request.caller.account_name}/{name}"
+
+
+def listing_path(listing: str) -> str:
+    return f"/sell/listings/{listing.partition('/')[2]}"
+
+
+class ListingRow(NamedTuple):
     listing: Listing
-    health: Health
+    health: ListingHealth
     attempts: int
     #: Those of the capability that has had the most attempts.
     scores: Scores
 
 
 @page("/sell/listings")
-async def listings_page(visit: Visit) -> View:
-    market, caller = visit.market, visit.caller
-    waiting = await _waiting(visit)
+async def listings_page(request: WebRequest) -> View:
+    market, caller = request.market, request.caller
+    waiting = await _waiting(request)
     async with market.database.connection() as connection:
         account = await accounts.named(connection, caller.account_name)
     mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
-    rows = by_name(mine, lambda v: v.listing.name, visit.page_of(_ROWS), lambda v: _row(visit, v))
-    return await show(visit, "selling/listings.html", rows=rows, waiting=waiting, account=account)
+    rows = by_name(
+        mine,
+        lambda v: v.listing.name,
+        request.page_of(_LISTINGS_PER_PAGE),
+        lambda v: _row(request, v),
+    )
+    return await render_page(
+        request, "selling/listings.html", rows=rows, waiting=waiting, account=account
+    )
 
 
-async def _waiting(visit: Visit) -> list[ImportedListing]:
+async def _waiting(request: WebRequest) -> list[ImportedListing]:
     """The operator is told of other accounts' too, which have no place here."""
-    everything = Window(None, limits.LISTINGS_PER_ACCOUNT + limits.WAITING_LISTINGS_PER_ACCOUNT)
-    found = (await standings.page(visit.market, visit.caller, everything)).items
-    return [it for it in found if it.status != "live" and it.name.startswith(own(visit, ""))]
+    everything = PageRequest(
+        None, limits.LISTINGS_PER_ACCOUNT + limits.WAITING_LISTINGS_PER_ACCOUNT
+    )
+    found = (await imported_listings.list_imports(request.market, request.caller, everything)).items
+    return [
+        it
+        for it in found
+        if it.status != "live" and it.name.startswith(own_listing_name(request, ""))
+    ]
 
 
-def _row(visit: Visit, version: Version) -> Row:
-    listing = listing_access.view(visit.market, visit.caller, version)
+def _row(request: WebRequest, version: Version) -> ListingRow:
+    listing = listings.view(request.market, request.caller, version)
     scores = listing.scores.values()
     busiest = max(scores, key=lambda each: each.samples)
     attempts = sum(each.samples for each in scores)
-    return Row(listing, health_of(visit.market, version), attempts, busiest)
+    return ListingRow(listing, health_of(request.market, version), attempts, busiest)
 
 
-ROUTES = (listings_page,)
+def with_form_labels(text: str) -> str:
+    return _OPTION.sub(lambda option: f"“{_CONTROLS[option[1]]}”", text)
+
+
+@contextmanager
+def errors_with_form_labels() -> Iterator[None]:
+    try:
+        yield
+    except PieceworkError as refusal:
+        refusal.detail = with_form_labels(refusal.detail)
+        raise
+
+
+@page(LISTING)
+async def overview_page(request: WebRequest, name: str) -> View:
+    market, caller, listing = request.market, request.caller, own_listing_name(request, name)
+    waiting = await _waiting_import(request, name)
+    if waiting and not market.catalog.find(listing):
+        return await _show_waiting(request, name, waiting)
+    period = request.query_params.get("period") or "week"
+    lately = await activity.over_time(market, caller, listing, period)
+    failures = await activity.attempts(
+        market, caller, listing, "failed", PageRequest(None, _FAILURES_SHOWN)
+    )
+    return await _show(
+        request,
+        name,
+        "overview",
+        waiting=waiting,
+        activity=lately,
+        outcomes=_outcome_series(lately),
+        failures=failures.items,
+        instances=await activity.instances(market, caller, listing, request.page_of(_ROWS)),
+    )
+
+
+@action(f"{LISTING}/pause")
+async def pause(request: WebRequest, name: str) -> View:
+    await listings.set_paused(
+        request.market, request.caller, own_listing_name(request, name), paused=True
+    )
+    return redirect_back(request, f"{name} is paused.")
+
+
+@action(f"{LISTING}/resume")
+async def resume(request: WebRequest, name: str) -> View:
+    await listings.set_paused(
+        request.market, request.caller, own_listing_name(request, name), paused=False
+    )
+    return redirect_back(request, f"{name} is on sale again.")
+
+
+@page(f"{LISTING}/attempts")
+async def attempts_page(request: WebRequest, name: str) -> View:
+    only, rows = request.query_params.get("only") or "all", request.page_of(_ROWS)
+    found = await activity.attempts(
+        request.market, request.caller, own_listing_name(request, name), only, rows
+    )
+    return await _show(request, name, "attempts", attempts=found, only=only)
+
+
+@page(f"{LISTING}/attempts/{{trace_id:str}}/{{id:str}}")
+async def attempt_page(request: WebRequest, name: str, trace_id: str, id: str) -> View:
+    attempt = await traces.attempt_in(request.market.database, request.caller, trace_id, id)
+    if attempt and attempt.agent == own_listing_name(request, name):
+        return await render_page(request, "selling/attempt.html", name=name, attempt=attempt)
+    raise NotFound(f"This listing made no attempt {quoted(id)}.")
+
+
+@page(f"{LISTING}/ranking")
+async def ranking_page(request: WebRequest, name: str) -> View:
+    rows = request.page_of(_RANKINGS)
+    found = await listings.standings(
+        request.market, request.caller, own_listing_name(request, name), rows
+    )
+    return await _show(request, name, "ranking", standings=found)
+
+
+@page(f"{LISTING}/versions")
+async def versions_of_page(request: WebRequest, name: str) -> View:
+    current, rows = await _current(request, name), request.page_of(_ROWS)
+    async with request.market.database.connection() as connection:
+        found = await versions_page(connection, current, request.caller, rows)
+    return await _show(request, name, "versions", versions=found)
+
+
+@page(f"{LISTING}/plans")
+async def plans_page(request: WebRequest, name: str) -> View:
+    market, listing = request.market, (await _current(request, name)).listing.name
+    async with market.database.connection() as connection:
+        rows = PageRequest(None, limits.PLANS_PER_LISTING)
+        found = await plans.page(connection, market.catalog, request.caller, listing, rows)
+    return await _show(request, name, "plans", plans=found.items)
+
+
+@action(f"{LISTING}/plans")
+async def create_plan(request: WebRequest, name: str) -> View:
+    market, form = request.market, request.posted
+    calls, listing = (
+        form.whole_number("included_calls"),
+        (await _current(request, name)).listing.name,
+    )
+    asked = form.read(PlanRequest, "name", "price", agent=listing, included_calls=calls)
+    async with market.database.transaction() as connection:
+        await plans.create(connection, market.catalog, request.caller, asked, market.clock.now())
+    return redirect_back(request, "The plan is on sale.")
+
+
+@action("/sell/plans/{id:str}/retire")
+async def retire_plan(request: WebRequest, id: str) -> View:
+    async with request.market.database.transaction() as connection:
+        await plans.retire(connection, request.caller, id, request.market.clock.now())
+    return redirect_back(
+        request, "The plan is retired. Its subscribers keep the months they have paid for."
+    )
+
+
+@page(f"{LISTING}/connection")
+async def connection_page(request: WebRequest, name: str) -> View:
+    return await _show(request, name, "connection", credential=await _credential(request, name))
+
+
+@action(f"{LISTING}/credential")
+async def set_credential(request: WebRequest, name: str) -> View:
+    secret = request.posted.read(Secret, "credential")
+    await credentials.set_credential(
+        request.market, request.caller, own_listing_name(request, name), secret
+    )
+    return redirect_back(request, "The credential is saved.")
+
+
+@action(f"{LISTING}/credential/remove")
+async def remove_credential(request: WebRequest, name: str) -> View:
+    await credentials.remove_credential(
+        request.market, request.caller, own_listing_name(request, name)
+    )
+    return redirect_back(request, "The credential is removed.")
+
+
+@page(f"{LISTING}/import")
+async def waiting_page(request: WebRequest, name: str) -> View:
+    if not (waiting := await _waiting_import(request, name)):
+        return redirect(request, listing_path((await _current(request, name)).listing.name))
+    return await _show_waiting(request, name, waiting)
+
+
+@action(f"{LISTING}/withdraw")
+async def withdraw(request: WebRequest, name: str) -> View:
+    await imported_listings.withdraw(
+        request.market, request.caller, own_listing_name(request, name)
+    )
+    return redirect(request, "/sell/listings", "The import is withdrawn. Its proposed fields stay.")
+
+
+async def _show(request: WebRequest, name: str, tab: str, **values: object) -> View:
+    market, version = request.market, await _current(request, name)
+    listing, health = (
+        listings.view(market, request.caller, version),
+        health_of(market, version),
+    )
+    return await render_page(
+        request,
+        f"selling/listing_{tab}.html",
+        HTTPStatus.OK,
+        name=name,
+        listing=listing,
+        health=health,
+        is_over_nats=version.manifest.is_over_nats,
+        **values,
+    )
+
+
+async def _show_waiting(request: WebRequest, name: str, waiting: ImportedListing) -> View:
+    return await render_page(
+        request,
+        "selling/waiting.html",
+        name=name,
+        waiting=waiting,
+        problem=with_form_labels(waiting.problem or ""),
+        credential=await _credential(request, name),
+    )
+
+
+async def _current(request: WebRequest, name: str) -> Version:
+    if not request.market.catalog.find(own_listing_name(request, name)):
+        await request.market.cache.refresh()
+    return own_listing(request.market.catalog, request.caller, own_listing_name(request, name))
+
+
+async def _waiting_import(request: WebRequest, name: str) -> ImportedListing | None:
+    with suppress(NotFound):
+        latest = await imported_listings.get_import(
+            request.market, request.caller, own_listing_name(request, name)
+        )
+        return None if latest.status == "live" else latest
+    return None
+
+
+async def _credential(request: WebRequest, name: str) -> StoredCredential | None:
+    with suppress(NotFound):
+        return await credentials.credential(
+            request.market, request.caller, own_listing_name(request, name)
+        )
+    return None
+
+
+def _outcome_series(lately: Activity) -> dict[str, list[int]]:
+    series = {
+        label: [sum(each.outcomes.get(it, 0) for it in outcomes) for each in lately.stretches]
+        for label, outcomes in _SERIES.items()
+    }
+    columns = zip(lately.stretches, *series.values(), strict=True)
+    return series | {"Other": [stretch.attempts - sum(counts) for stretch, *counts in columns]}
+
+
+ROUTES = (
+    listings_page,
+    overview_page,
+    pause,
+    resume,
+    attempts_page,
+    attempt_page,
+    ranking_page,
+    versions_of_page,
+    plans_page,
+    create_plan,
+    retire_plan,
+    connection_page,
+    set_credential,
+    remove_credential,
+    waiting_page,
+    withdraw,
+)

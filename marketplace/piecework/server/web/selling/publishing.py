@@ -1,59 +1,84 @@
-"""Publishing a manifest, pasted or uploaded."""
+"""Publishing a manifest, pasted or uploaded.
+
+MERGED:
+The lines of a manifest that a refusal is about.
+"""
 
 import asyncio
+import re
+from typing import NamedTuple
 
-from piecework.server.api.document_bodies import document_from
-from piecework.server.market import listing_access
-from piecework.server.market.publishing import own_listing
-from piecework.server.web.forms import Form
+from piecework.server.catalog import listings
+from piecework.server.catalog.publishing import own_listing
+from piecework.server.http.request import parse_document
+from piecework.server.web.forms import Form, upload_text
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.web.selling import manifest_lines
-from piecework.server.web.selling.addresses import own, page_of
-from piecework.server.web.selling.uploads import text_of
-from piecework.server.web.views import View, go_to, show
-from piecework.server.web.visits import Visit
-from piecework_adapters.drafting.manifest_files import as_yaml
+from piecework.server.web.selling.listings import listing_path, own_listing_name
+from piecework_adapters.drafting.manifest_yaml import as_yaml
 from piecework_schemas import limits
-from piecework_schemas.documents import syntax_of
+from piecework_schemas.documents.reader import syntax_of
 from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
 
+_AROUND, _LINE_CHARS = 3, 200
+_NUMBERED = re.compile(r"line (\d{1,9}): ", re.ASCII)
 #: A form may hold both a file and pasted text.
 _FORM_BYTES = 2 * limits.DOCUMENT_BYTES + limits.REQUEST_BYTES
 
 
+class ExcerptLine(NamedTuple):
+    number: int
+    text: str
+    is_at_fault: bool
+
+
+def excerpt(detail: str, manifest: str) -> list[ExcerptLine]:
+    """The line that a refusal names, among its neighbours."""
+    if not (named := _NUMBERED.match(detail)):
+        return []
+    return [
+        ExcerptLine(number, text[:_LINE_CHARS], number == int(named[1]))
+        for number, text in enumerate(manifest.split("\n"), 1)
+        if abs(number - int(named[1])) <= _AROUND
+    ]
+
+
 @page("/sell/publish")
-async def publish_page(visit: Visit) -> View:
+async def publish_page(request: WebRequest) -> View:
     """With `from`, it begins with that listing's current manifest."""
-    name, start, lines = visit.query_params.get("from"), "", []
-    if refusal := visit.refusal:
-        lines = manifest_lines.excerpt(refusal.error.detail, refusal.form.verbatim("manifest"))
+    name, start, lines = request.query_params.get("from"), "", []
+    if refusal := request.refusal:
+        lines = excerpt(refusal.error.detail, refusal.form.verbatim("manifest"))
     elif name:
-        current = own_listing(visit.market.catalog, visit.caller, own(visit, name))
+        current = own_listing(
+            request.market.catalog, request.caller, own_listing_name(request, name)
+        )
         start = await asyncio.to_thread(as_yaml, current.manifest)
-    return await show(visit, "selling/publish.html", name=name, start=start, lines=lines)
+    return await render_page(request, "selling/publish.html", name=name, start=start, lines=lines)
 
 
 @action("/sell/publish", most_bytes=_FORM_BYTES)
-async def publish(visit: Visit) -> View:
-    text, file_name = _manifest_text(visit)
+async def publish(request: WebRequest) -> View:
+    text, file_name = _manifest_text(request)
     data, syntax = text.encode(), syntax_of(file_name)
-    async with document_from(visit, data, syntax, Manifest, InvalidManifest) as manifest:
-        listing, is_new = await listing_access.publish(visit.market, visit.caller, manifest)
+    async with parse_document(request, data, syntax, Manifest, InvalidManifest) as manifest:
+        listing, is_new = await listings.publish(request.market, request.caller, manifest)
     news = _news(listing, manifest, is_new=is_new)
     if listing.signing_secret:
-        return await show(visit, "selling/published.html", listing=listing, news=news)
-    return go_to(visit, page_of(listing.name), news)
+        return await render_page(request, "selling/published.html", listing=listing, news=news)
+    return redirect(request, listing_path(listing.name), news)
 
 
-def _manifest_text(visit: Visit) -> tuple[str, str | None]:
+def _manifest_text(request: WebRequest) -> tuple[str, str | None]:
     """A file's text takes the place of what was typed, so that a refused one can be mended."""
-    form = visit.posted
+    form = request.posted
     if not (upload := form.uploads.get("file")):
         return form.verbatim("manifest"), None
-    text = text_of(upload)
-    visit.posted = Form([("_page", form["_page"]), ("manifest", text)])
+    text = upload_text(upload)
+    request.posted = Form([("_page", form["_page"]), ("manifest", text)])
     return text, upload.name
 
 
@@ -66,4 +91,7 @@ def _news(listing: Listing, sent: Manifest, *, is_new: bool) -> str:
     )
 
 
-ROUTES = (publish_page, publish)
+ROUTES = (
+    publish_page,
+    publish,
+)

@@ -6,24 +6,24 @@ from math import inf
 
 from msgspec import Struct
 
-from piecework.server.market import capabilities
+from piecework.server.catalog import capabilities
+from piecework.server.db.pagination import by_name
 from piecework.server.marketplace import Marketplace
-from piecework.server.store.paging import by_name
+from piecework.server.web.charts import Axis, Plot, Point, plot_of, ratio_axis, score_axis
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
-from piecework.server.web.storefront.field_rows import sides_of
-from piecework.server.web.storefront.plots import Axis, Plot, Point, plot_of, ratio_axis, score_axis
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
-from piecework_routing.scores import scores
-from piecework_schemas.capabilities import Rival
+from piecework.server.web.storefront.schema_summaries import sides_of
+from piecework_routing.ranking.explanations import scores
+from piecework_schemas.catalog import Rival
 from piecework_schemas.errors import InvalidRequest, choose_one_of
-from piecework_schemas.records import Scores
+from piecework_schemas.listings import Scores
 
 _ROWS = 25
 _LEAST_SECONDS = 0.001
 
 
-class Contender(Struct, frozen=True):
+class ComparedListing(Struct, frozen=True):
     rival: Rival
     scores: Scores
     is_admitted: bool
@@ -35,7 +35,7 @@ class Contender(Struct, frozen=True):
 
 
 #: The best first, and what has not been measured last.
-_ORDERS: dict[str, Callable[[Contender], float]] = {
+_ORDERS: dict[str, Callable[[ComparedListing], float]] = {
     "price": lambda each: each.rival.base,
     "quality": lambda each: -each.scores.quality if each.scores.samples else inf,
     "speed": lambda each: inf if each.scores.p50_seconds is None else each.scores.p50_seconds,
@@ -44,29 +44,29 @@ _ORDERS: dict[str, Callable[[Contender], float]] = {
 
 
 @page("/capabilities", "anyone")
-async def capabilities_page(visit: Visit) -> View:
-    market, caller = visit.market, visit.user
-    await market.mirror.refresh()
-    found = capabilities.page(market.catalog, caller, visit.page_of(_ROWS))
+async def capabilities_page(request: WebRequest) -> View:
+    market, caller = request.market, request.user
+    await market.cache.refresh()
+    found = capabilities.page(market.catalog, caller, request.page_of(_ROWS))
     details = [
         capabilities.detail(market.catalog, market.availability, caller, each.id)
         for each in found.items
     ]
-    return await show(visit, "storefront/capabilities.html", page=found, details=details)
+    return await render_page(request, "storefront/capabilities.html", page=found, details=details)
 
 
 @page("/capabilities/{id:str}", "anyone")
-async def capability_page(visit: Visit, id: str) -> View:
-    market, sort = visit.market, visit.query_params.get("sort") or "price"
+async def capability_page(request: WebRequest, id: str) -> View:
+    market, sort = request.market, request.query_params.get("sort") or "price"
     if sort not in _ORDERS:
         raise InvalidRequest(f"There is no such order.{choose_one_of(_ORDERS)}")
-    await market.mirror.refresh()
-    detail = capabilities.detail(market.catalog, market.availability, visit.user, id)
-    ranked = sorted((_contender(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
+    await market.cache.refresh()
+    detail = capabilities.detail(market.catalog, market.availability, request.user, id)
+    ranked = sorted((_compared(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
     numbered = enumerate(ranked, 1)
-    rows = by_name(numbered, lambda row: f"{row[0]:04}", visit.page_of(_ROWS), lambda row: row)
-    return await show(
-        visit,
+    rows = by_name(numbered, lambda row: f"{row[0]:04}", request.page_of(_ROWS), lambda row: row)
+    return await render_page(
+        request,
         "storefront/capability.html",
         detail=detail,
         sort=sort,
@@ -77,12 +77,12 @@ async def capability_page(visit: Visit, id: str) -> View:
     )
 
 
-def _contender(market: Marketplace, id: str, rival: Rival) -> Contender:
+def _compared(market: Marketplace, id: str, rival: Rival) -> ComparedListing:
     offer = market.catalog.named(rival.agent).offers[id]
-    return Contender(rival, scores(offer, market.reputation.profiles), offer.admitted)
+    return ComparedListing(rival, scores(offer, market.reputation.profiles), offer.admitted)
 
 
-def _by_quality(rows: list[tuple[int, Contender]]) -> Plot | None:
+def _by_quality(rows: list[tuple[int, ComparedListing]]) -> Plot | None:
     points = [
         Point(number, each.rival.agent, each.cost, each.scores.quality, each.scores.samples > 0)
         for number, each in rows
@@ -90,7 +90,7 @@ def _by_quality(rows: list[tuple[int, Contender]]) -> Plot | None:
     return _against_cost(points, score_axis) if points else None
 
 
-def _by_time(rows: list[tuple[int, Contender]]) -> Plot | None:
+def _by_time(rows: list[tuple[int, ComparedListing]]) -> Plot | None:
     points = [
         Point(number, each.rival.agent, each.cost, each.scores.p50_seconds, is_measured=True)
         for number, each in rows

@@ -1,56 +1,93 @@
-"""A listing's page, which shows one of its capabilities in depth, and its versions."""
+"""A listing's page, which shows one of its capabilities in depth, and its versions.
 
-from piecework.server.billing import plans
-from piecework.server.market import listing_access
-from piecework.server.market.listing_views import versions_page
-from piecework.server.market.versions import Version
-from piecework.server.store.paging import Window, by_name
+MERGED:
+What a capability's calls would cost, by the code that rates real ones.
+"""
+
+from msgspec import Struct
+
+from piecework.server.billing.subscriptions import plans
+from piecework.server.catalog import listings
+from piecework.server.catalog.listings import versions_page
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
-from piecework.server.web.storefront.field_rows import sides_of
+from piecework.server.web.storefront.schema_summaries import sides_of
 from piecework.server.web.storefront.snippets import snippets_for
-from piecework.server.web.storefront.worked_prices import worked_prices
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework_metering.rating import Usage, full_allowance, rate
 from piecework_routing.offers import Offer
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, did_you_mean, quoted
 from piecework_schemas.listings import ListingVersion
+from piecework_schemas.manifests import Capability
+from piecework_schemas.prices import Charge
 from piecework_schemas.subscriptions import Plan
 
+#: The middle example uses this part of what is allowed beyond the base fee.
+_PART = 4
 _CAPABILITIES = 20
 _LATEST_VERSIONS = 3
 _VERSIONS = 10
 
 
+class PriceExample(Struct, frozen=True):
+    title: str
+    usage: Usage
+    charge: Charge
+
+
+def price_examples(capability: Capability) -> list[PriceExample]:
+    """From the least charge to the ceiling. There is one only, where every call costs the same."""
+    price, full = capability.price, full_allowance(capability)
+    units = {name: max(meter.included, 1) for name, meter in price.meters.items()}
+    short = Usage(max(price.included_seconds, 1) * 1000, price.included_tool_calls, units).within(
+        full
+    )
+    usages = {
+        "A short job": short,
+        "A longer job": short + _part_of(full.less(short)),
+        "The most it can cost": full,
+    }
+    worked = [PriceExample(title, usage, rate(price, usage)) for title, usage in usages.items()]
+    return list({each.charge.total: each for each in worked}.values())
+
+
+def _part_of(usage: Usage) -> Usage:
+    meters = {name: units // _PART for name, units in usage.meters.items()}
+    return Usage(usage.elapsed_ms // _PART // 1000 * 1000, usage.tool_calls // _PART, meters)
+
+
 @page("/agents/{account:str}/{name:str}", "anyone")
-async def listing_page(visit: Visit, account: str, name: str) -> View:
-    market = visit.market
-    version = await listing_access.readable(market, visit.user, f"{account}/{name}")
-    offer, offers = _chosen(visit, version), version.offers
-    return await show(
-        visit,
+async def listing_page(request: WebRequest, account: str, name: str) -> View:
+    market = request.market
+    version = await listings.readable(market, request.user, f"{account}/{name}")
+    offer, offers = _chosen(request, version), version.offers
+    return await render_page(
+        request,
         "storefront/listing.html",
-        listing=listing_access.view(market, visit.user, version),
-        offers=by_name(offers, str, visit.page_of(_CAPABILITIES), offers.__getitem__),
+        listing=listings.view(market, request.user, version),
+        offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
         sides=sides_of(offer.capability, market.dictionary),
-        worked=worked_prices(offer.capability),
-        snippets=snippets_for(offer, market.dictionary, visit.origin),
-        is_compared=version.is_listed_for(visit.user)
+        worked=price_examples(offer.capability),
+        snippets=snippets_for(offer, market.dictionary, request.origin),
+        is_compared=version.is_listed_for(request.user)
         and offer.capability.id not in version.misfits,
-        plans=await _plans(visit, version),
-        versions=await _latest_versions(visit, version),
+        plans=await _plans(request, version),
+        versions=await _latest_versions(request, version),
     )
 
 
 @page("/agents/{account:str}/{name:str}/versions", "anyone")
-async def versions_of_listing(visit: Visit, account: str, name: str) -> View:
-    current = await listing_access.readable(visit.market, visit.user, f"{account}/{name}")
-    window = visit.page_of(_VERSIONS)
-    async with visit.market.database.connection() as connection:
-        versions = await versions_page(connection, current, visit.user, window)
-    return await show(
-        visit,
+async def versions_of_listing(request: WebRequest, account: str, name: str) -> View:
+    current = await listings.readable(request.market, request.user, f"{account}/{name}")
+    window = request.page_of(_VERSIONS)
+    async with request.market.database.connection() as connection:
+        versions = await versions_page(connection, current, request.user, window)
+    return await render_page(
+        request,
         "storefront/versions.html",
         name=current.listing.name,
         current=current.manifest.version,
@@ -58,29 +95,32 @@ async def versions_of_listing(visit: Visit, account: str, name: str) -> View:
     )
 
 
-def _chosen(visit: Visit, version: Version) -> Offer:
-    id = visit.query_params.get("capability") or next(iter(version.offers))
+def _chosen(request: WebRequest, version: Version) -> Offer:
+    id = request.query_params.get("capability") or next(iter(version.offers))
     if id not in version.offers:
         hint = did_you_mean(id, version.offers)
         raise NotFound(f"{version.listing.name} does not offer {quoted(id)}.{hint}")
     return version.offers[id]
 
 
-async def _plans(visit: Visit, version: Version) -> list[Plan]:
-    market, window = visit.market, Window(None, limits.PLANS_PER_LISTING)
+async def _plans(request: WebRequest, version: Version) -> list[Plan]:
+    market, window = request.market, PageRequest(None, limits.PLANS_PER_LISTING)
     async with market.database.connection() as connection:
         found = await plans.page(
-            connection, market.catalog, visit.user, version.listing.name, window
+            connection, market.catalog, request.user, version.listing.name, window
         )
     return sorted(found.items, key=lambda plan: plan.price)
 
 
-async def _latest_versions(visit: Visit, current: Version) -> list[ListingVersion]:
-    async with visit.market.database.connection() as connection:
-        history = await visit.market.catalog.history(connection, current.listing.id)
+async def _latest_versions(request: WebRequest, current: Version) -> list[ListingVersion]:
+    async with request.market.database.connection() as connection:
+        history = await request.market.catalog.history(connection, current.listing.id)
         earlier = sorted(history.values())[:-_LATEST_VERSIONS]
-        window = Window(earlier[-1] if earlier else None, _LATEST_VERSIONS)
-        return (await versions_page(connection, current, visit.user, window)).items[::-1]
+        window = PageRequest(earlier[-1] if earlier else None, _LATEST_VERSIONS)
+        return (await versions_page(connection, current, request.user, window)).items[::-1]
 
 
-ROUTES = (listing_page, versions_of_listing)
+ROUTES = (
+    listing_page,
+    versions_of_listing,
+)

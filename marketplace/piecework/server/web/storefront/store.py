@@ -1,62 +1,104 @@
-"""The front page: the catalog to browse, or what a search finds in it."""
+"""The front page: the catalog to browse, or what a search finds in it.
+
+MERGED:
+A listing as the store shows it. Unlike its full view, this costs the same at any size.
+"""
 
 import asyncio
+from itertools import islice
 
-from piecework.server.market.search.queries import read_query
-from piecework.server.market.versions import Version
-from piecework.server.store.paging import Window, by_name
+from msgspec import Struct
+
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.marketplace import Marketplace
+from piecework.server.search.query import read_query
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
-from piecework.server.web.storefront.cards import Card, card_of
-from piecework.server.web.views import View, show
-from piecework.server.web.visits import Visit
+from piecework_routing.ranking.explanations import scores
+from piecework_routing.ranking.router import Capacity
+from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.listings import ListingStatus, Scores
+from piecework_schemas.manifests import Capability, Visibility
 from piecework_schemas.pages import Page
-from piecework_schemas.search import SearchQuery
 
+_CAPABILITIES_PER_CARD = 2
 _CARDS = 24
 _INDEX_WAIT_SECONDS = 0.5
 #: Turns an id, which sorts by time, into one that sorts the other way.
 _BACKWARDS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
 
+class Card(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    status: ListingStatus
+    available: bool
+    visibility: Visibility
+    capabilities: list[Capability]
+    #: How many capabilities are left out.
+    more: int
+    #: Of the most used of those shown.
+    scores: Scores
+
+
+def card_of(market: Marketplace, version: Version) -> Card:
+    listing, offers = version.listing, list(islice(version.offers.values(), _CAPABILITIES_PER_CARD))
+    records = (scores(offer, market.reputation.profiles) for offer in offers)
+    return Card(
+        name=listing.name,
+        description=version.manifest.description,
+        status="suspended" if listing.suspension else "paused" if listing.paused else "active",
+        available=market.availability.of_version(version) is not Capacity.ABSENT,
+        visibility=version.manifest.visibility,
+        capabilities=[offer.capability for offer in offers],
+        more=len(version.offers) - len(offers),
+        scores=max(records, key=lambda record: record.samples),
+    )
+
+
 @page("/", "anyone")
-async def store_page(visit: Visit) -> View:
-    await visit.market.mirror.refresh()
+async def store_page(request: WebRequest) -> View:
+    await request.market.cache.refresh()
     asked = {
-        name: visit.query_params.get(name, "").strip() for name in SearchQuery.__struct_fields__
+        name: request.query_params.get(name, "").strip() for name in SearchQuery.__struct_fields__
     }
     try:
-        return await _results(visit, asked)
+        return await _results(request, asked)
     except InvalidRequest as fault:
-        return await show(visit, "storefront/store.html", 400, asked=asked, fault=fault.detail)
+        return await render_page(
+            request, "storefront/store.html", 400, asked=asked, fault=fault.detail
+        )
 
 
-async def _results(visit: Visit, asked: dict[str, str]) -> View:
-    query, window = read_query(asked), visit.page_of(_CARDS)
+async def _results(request: WebRequest, asked: dict[str, str]) -> View:
+    query, window = read_query(asked), request.page_of(_CARDS)
     found: dict[str, object]
     if query == SearchQuery():
-        found = {"listings": _catalog(visit, window)}
-    elif await _is_index_ready(visit):
-        account_id = visit.user.account_id if visit.user else None
-        found = {"hits": await visit.market.finder.search(query, window, account_id)}
+        found = {"listings": _catalog(request, window)}
+    elif await _is_index_ready(request):
+        account_id = request.user.account_id if request.user else None
+        found = {"hits": await request.market.search.search(query, window, account_id)}
     else:
-        found = {"listings": _catalog(visit, Window(None, _CARDS)), "is_indexing": True}
-    return await show(visit, "storefront/store.html", 200, asked=asked, **found)
+        found = {"listings": _catalog(request, PageRequest(None, _CARDS)), "is_indexing": True}
+    return await render_page(request, "storefront/store.html", 200, asked=asked, **found)
 
 
-async def _is_index_ready(visit: Visit) -> bool:
+async def _is_index_ready(request: WebRequest) -> bool:
     """A search with no words waits for the index, and for nothing else."""
     try:
         async with asyncio.timeout(_INDEX_WAIT_SECONDS):
-            await visit.market.finder.search(SearchQuery(), Window(None, 1), None)
+            await request.market.search.search(SearchQuery(), PageRequest(None, 1), None)
     except TimeoutError:
         return False
     return True
 
 
-def _catalog(visit: Visit, window: Window) -> Page[Card]:
+def _catalog(request: WebRequest, window: PageRequest) -> Page[Card]:
     """It needs no index."""
-    market, caller = visit.market, visit.user
+    market, caller = request.market, request.user
     listed = (version for version in market.catalog.all() if version.is_listed_for(caller))
     return by_name(listed, _place, window, lambda version: card_of(market, version))
 

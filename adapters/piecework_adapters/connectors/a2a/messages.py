@@ -1,0 +1,211 @@
+"""An assignment as an A2A message, and A2A's parts as ours.
+
+MERGED:
+What an A2A agent's answer comes to: a result, a question or a failure.
+"""
+
+from collections.abc import Iterable, Sequence
+from mimetypes import guess_type
+from typing import Any
+
+from a2a.types import Message, Part, Role, Task, TaskState
+from google.protobuf.json_format import MessageToDict, ParseDict
+from google.protobuf.struct_pb2 import Value
+from msgspec import UNSET
+from yarl import URL
+
+from piecework_adapters.connectors.calls import Attachment, Call, Files
+from piecework_adapters.connectors.http_responses import is_stray_page
+from piecework_adapters.connectors.parts import DATA, FILE, FILES, TEXT, Parts, strings_in
+from piecework_adapters.connectors.tool_lists import text_at
+from piecework_adapters.gateways.a2a.data_parts import INEXACT, fits_data_part
+from piecework_adapters.net.outbound import OutboundError
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import NotFound, TooLarge
+from piecework_schemas.messages import INVALID_INPUT, Assignment, Failure, Inquiry, Result, Success
+from piecework_schemas.runtimes import A2aRuntime
+
+_JSON = "application/json"
+_ENDINGS = {
+    TaskState.TASK_STATE_CANCELED: ("cancelled", "The agent cancelled its task."),
+    TaskState.TASK_STATE_REJECTED: ("rejected", "The agent would not take the task."),
+    TaskState.TASK_STATE_AUTH_REQUIRED: ("auth_required", "The agent asks for a sign-in."),
+}
+_FAILED = ("task_failed", "The agent's task failed.")
+
+
+async def message_for(call: Call, skill: str) -> Message:
+    """A step that is sent again has the same `messageId`, by which an agent may know it."""
+    assignment = call.assignment
+    message = Message(
+        message_id=f"{assignment.step_id}-{len(assignment.replies)}",
+        role=Role.ROLE_USER,
+        metadata={"skill": skill},
+    )
+    if assignment.replies and (continuation := assignment.replies[-1].continuation):
+        message.task_id, message.context_id = ids_in(continuation)
+        message.parts.extend(await _reply(assignment, call.access.files))
+    else:
+        message.context_id = text_at(assignment.state, "context_id")
+        message.parts.extend(await _parts(assignment.input, call.access.files))
+        message.parts.extend(Part(text=r.message) for r in assignment.replies if r.message)
+    if not message.parts:
+        message.parts.append(_data({}))
+    return message
+
+
+def continuation_of(task_id: str, context_id: str) -> str:
+    return wire.encode((task_id, context_id)).decode()
+
+
+def ids_in(continuation: str) -> tuple[str, str]:
+    return wire.load(continuation.encode(), tuple[str, str])
+
+
+def read_parts(groups: Iterable[Sequence[Part]]) -> Parts:
+    """Files that are only linked to are left out. A streamed artifact has a part for each piece."""
+    parts = Parts()
+    for group in groups:
+        if texts := [part.text for part in group if part.HasField("text")]:
+            parts.texts.append("".join(texts))
+        for part in group:
+            if part.HasField("data"):
+                parts.data.append(_with_integers(MessageToDict(part.data)))
+            elif part.HasField("raw"):
+                _add_file(parts, part)
+    return parts
+
+
+def _add_file(parts: Parts, part: Part) -> None:
+    if theirs := text_at(MessageToDict(part.metadata), "id"):
+        parts.places[theirs] = len(parts.files)
+    parts.files.append(Attachment(part.filename or "file", part.media_type, part.raw))
+
+
+async def _reply(assignment: Assignment, files: Files) -> list[Part]:
+    """Where the customer gave fields, the agent gets the input again, which now has them."""
+    reply = assignment.replies[-1]
+    input = dict(assignment.input) if reply.input else {}
+    return await _parts(input | ({TEXT: reply.message} if reply.message else {}), files)
+
+
+async def _parts(input: dict[str, Any], files: Files) -> list[Part]:
+    given = set(files.given)
+    fields = {key: value for key, value in input.items() if not _is_files(value, given)}
+    text, whole = fields.pop(TEXT, None), fields.pop(DATA, None)
+    fields = {key: value for key, value in fields.items() if key not in (FILE, FILES)}
+    parts = [] if text is None else [Part(text=text if isinstance(text, str) else _json(text))]
+    parts += [_data(value) for value in (whole, fields or None) if value is not None]
+    return parts + [await _file(id, files) for id in strings_in(input) if id in given]
+
+
+def _is_files(value: Any, given: set[str]) -> bool:
+    each = value if isinstance(value, list) and value else [value]
+    return all(isinstance(id, str) and id in given for id in each)
+
+
+async def _file(file_id: str, files: Files) -> Part:
+    file = await files.read(file_id)
+    return Part(
+        raw=file.content, filename=file.name, media_type=file.media_type, metadata={"id": file_id}
+    )
+
+
+def _data(value: Any) -> Part:
+    if fits_data_part(value):
+        return Part(data=ParseDict(value, Value()), media_type=_JSON)
+    return Part(text=_json(value), media_type=_JSON)
+
+
+def _json(value: Any) -> str:
+    return wire.encode(value).decode()
+
+
+def _with_integers(value: Any) -> Any:
+    """Protobuf makes 42.0 of 42. Where it may have lost digits, a number stays a float."""
+    match value:
+        case dict():
+            return {key: _with_integers(each) for key, each in value.items()}
+        case list():
+            return [_with_integers(each) for each in value]
+        case float() if value.is_integer() and abs(value) < INEXACT:
+            return int(value)
+        case int() if abs(value) >= INEXACT:
+            return float(value)
+    return value
+
+
+class Answers:
+    def __init__(self, runtime: A2aRuntime, call: Call) -> None:
+        self._runtime = runtime
+        self._call = call
+
+    async def of_message(self, message: Message) -> Result:
+        return await self._success([message.parts], message.context_id)
+
+    async def of_task(self, task: Task) -> Result:
+        state = task.status.state
+        if state == TaskState.TASK_STATE_COMPLETED:
+            artifacts = [artifact.parts for artifact in task.artifacts if artifact.parts]
+            return await self._success(artifacts or [_last_words(task)], task.context_id)
+        if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+            asked = read_parts([_last_words(task)]).text.strip()
+            continuation = continuation_of(task.id, task.context_id)
+            return Inquiry(asked or "The agent needs more input.", continuation=continuation)
+        code, otherwise = _ENDINGS.get(state, _FAILED)
+        if state == TaskState.TASK_STATE_REJECTED and not self._call.assignment.replies:
+            code = INVALID_INPUT
+        said = read_parts([task.status.message.parts]).text.removeprefix(f"{code}: ")
+        return Failure(code, said or otherwise)
+
+    async def _success(self, groups: Sequence[Sequence[Part]], context_id: str) -> Success:
+        call = self._call
+        links = [part for group in groups for part in group if part.HasField("url")]
+        if call.access.files.may_store:
+            await self._fetch(links)
+        parts = read_parts(groups)
+        parts.texts += [part.url for part in links if part.HasField("url") and not parts.data]
+        data = await parts.result(call.wanted, call.access.files)
+        goes_on = call.assignment.conversation and context_id
+        return Success(data, state={"context_id": context_id} if goes_on else UNSET)
+
+    async def _fetch(self, links: list[Part]) -> None:
+        """Puts each file's content in place of its address."""
+        if len(links) > limits.FILES_PER_STEP:
+            raise TooLarge(f"The agent gave more than {limits.FILES_PER_STEP} files.")
+        room_bytes = limits.ATTACHMENT_BYTES
+        for part in links:
+            try:
+                await self._download(part, room_bytes)
+            except OutboundError as fault:
+                raise NotFound(f"A file of the agent's could not be fetched. {fault}") from None
+            room_bytes -= len(part.raw)
+
+    async def _download(self, part: Part, max_bytes: int) -> None:
+        access = self._call.access
+        access.outbound.check_url(part.url)
+        url = URL(part.url)
+        is_its_own = url.origin() == URL(self._runtime.url or "").origin()
+        answer = await access.outbound.request(
+            "GET",
+            part.url,
+            headers=access.keyed_headers(self._runtime.key_header) if is_its_own else {},
+            body=None,
+            timeout_seconds=self._call.assignment.timeout_seconds,
+            max_bytes=max_bytes,
+        )
+        if not 200 <= answer.status < 300:
+            raise NotFound(f"A file of the agent's could not be fetched: HTTP {answer.status}.")
+        if is_stray_page(answer, part.media_type or guess_type(part.filename or url.name)[0] or ""):
+            raise NotFound("A file of the agent's could not be fetched: a web page came instead.")
+        part.filename = part.filename or url.name
+        part.media_type = part.media_type or answer.headers.get("Content-Type", "")
+        part.raw = answer.body
+
+
+def _last_words(task: Task) -> Sequence[Part]:
+    """What the agent has said since it was last spoken to."""
+    if task.status.message.parts:
+        return task.status.message.parts
+    is_its_turn = task.history and task.history[-1].role == Role.ROLE_AGENT
+    return task.history[-1].parts if is_its_turn else ()

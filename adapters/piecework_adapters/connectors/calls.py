@@ -1,0 +1,113 @@
+"""One call to a foreign agent.
+
+MERGED:
+Files on their way to and from foreign agents.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from piecework_adapters.net.outbound import Outbound
+from piecework_schemas import limits
+from piecework_schemas.errors import Forbidden, InvalidInput, NotFound, quoted
+from piecework_schemas.manifests import Capability, path_of
+from piecework_schemas.messages import Assignment
+
+#: The message of a cancellation after which another process sends the step again.
+HANDED_OVER = "handed over"
+_MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    media_type: str
+    content: bytes
+
+
+class Files(Protocol):
+    """The files of one step. A `PieceworkError` from here fails the attempt with its detail."""
+
+    @property
+    def given(self) -> Collection[str]:
+        """The ids that the input's file fields hold."""
+
+    @property
+    def may_store(self) -> bool:
+        """Whether the capability has a file among its outputs."""
+
+    async def read(self, file_id: str) -> Attachment: ...
+
+    async def store(self, attachment: Attachment) -> str:
+        """Returns the id for an output field. A name or media type that is unfit is mended."""
+
+
+class _NoFiles:
+    given = ()
+    may_store = False
+
+    async def read(self, file_id: str) -> Attachment:
+        raise NotFound(f"This step was given no file {quoted(file_id)}.")
+
+    async def store(self, attachment: Attachment) -> str:
+        raise Forbidden("This capability gives no file, so it may store none.")
+
+
+NO_FILES: Files = _NoFiles()
+
+
+class Access(Struct, frozen=True, kw_only=True):
+    """The way to a foreign agent."""
+
+    outbound: Outbound
+    #: The seller's secret, which must reach no answer, log or trace.
+    credential: str | None = None
+    #: To be sent with every request.
+    headers: Mapping[str, str] = {}
+    files: Files = NO_FILES
+
+    def keyed_headers(self, key_header: str | None = None) -> dict[str, str]:
+        """`headers` and the credential: a bearer token, unless it names a scheme or a header."""
+        if not (key := self.credential):
+            return {**self.headers}
+        is_whole = key_header or key.lower().startswith(("bearer ", "basic "))
+        return {**self.headers, key_header or "Authorization": key if is_whole else f"Bearer {key}"}
+
+    def __repr__(self) -> str:
+        return "Access(...)"
+
+
+class Call(Struct, frozen=True):
+    """The assignment's `input` is in the agent's own names."""
+
+    access: Access
+    assignment: Assignment
+    #: The keys of a result's `data` that the capability's mapping reads.
+    wanted: frozenset[str] = frozenset()
+    #: An earlier attempt may have begun the work, which must not be begun a second time.
+    is_repeat: bool = False
+
+
+def wanted_parts(capability: Capability) -> frozenset[str]:
+    return frozenset(str(path_of(name, capability.mapping)[0]) for name in capability.all_outputs)
+
+
+def require_small(size_bytes: int) -> None:
+    if size_bytes > limits.ATTACHMENT_BYTES:
+        raise InvalidInput(
+            f"This agent can be sent {limits.ATTACHMENT_BYTES:,} bytes of files at most."
+        )
+
+
+def sanitized(attachment: Attachment) -> Attachment:
+    """With a name and a media type that a file may have, whatever its agent called them."""
+    last = re.split(r"[/\\]", attachment.name)[-1]
+    name = "".join(filter(str.isprintable, last))[-limits.FILE_NAME_CHARS :]
+    media_type = _MEDIA_TYPE.match(attachment.media_type.strip())
+    return Attachment(
+        name if name.strip(". ") else "file",
+        media_type[0] if media_type else "application/octet-stream",
+        attachment.content,
+    )

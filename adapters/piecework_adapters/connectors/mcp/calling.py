@@ -1,0 +1,117 @@
+"""An MCP server over Streamable HTTP, of either protocol era."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec.structs import replace
+
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.calls import Access, Call
+from piecework_adapters.connectors.documents import document_in, download, is_saved_file
+from piecework_adapters.connectors.http_responses import endpoint_failure
+from piecework_adapters.connectors.mcp import tools
+from piecework_adapters.connectors.parts import ANSWER_BYTES
+from piecework_adapters.net.outbound import Broken, TimedOut, Unreachable
+from piecework_adapters.net.sdk_transport import GuardedTransport, client_over, suppress_sdk_logs
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.messages import Failure, Result
+from piecework_schemas.runtimes import McpRuntime
+
+_LIST_SECONDS = 30
+_PARTING_SECONDS = 2
+_NOT_MCP = Failure("protocol_error", "The server's answer is not in MCP's format.")
+_Answer = TypeVar("_Answer")
+
+
+async def describe(access: Access, origin: Source) -> Any:
+    url = origin.source_url or ""
+    if is_saved_file(url):
+        return await document_in(await download(access, url, {}))
+    headers = access.keyed_headers(origin.key_header)
+    conduit = GuardedTransport(access.outbound, headers, _LIST_SECONDS, ANSWER_BYTES)
+    try:
+        async with asyncio.timeout(_LIST_SECONDS):
+            with suppress_sdk_logs():
+                listed = await _in_session(conduit, url, tools.listed)
+    except TimeoutError:
+        raise TimedOut(f"The server did not list its tools within {_LIST_SECONDS} s.") from None
+    if isinstance(listed, Failure):
+        raise InvalidRequest(f"The server did not list its tools. {listed.message}")
+    return listed
+
+
+async def call(runtime: McpRuntime, call: Call) -> Result:
+    access, assignment = call.access, call.assignment
+    headers = access.keyed_headers(runtime.key_header)
+    conduit = GuardedTransport(access.outbound, headers, assignment.timeout_seconds, ANSWER_BYTES)
+    name = runtime.tools[assignment.capability]
+    arguments = await tools.with_contents(assignment.input, access.files)
+    meta: Any = {"idempotency_key": assignment.step_id}
+    result = await _in_session(
+        conduit, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
+    )
+    if isinstance(result, Failure):
+        return result
+    return await tools.outcome_of(result, call.wanted, access.files)
+
+
+async def _in_session(
+    conduit: GuardedTransport, url: str, work: Callable[[Client], Awaitable[_Answer]]
+) -> _Answer | Failure:
+    """Each call has a session of its own, so that no customer meets another's state."""
+    conduit.outbound.check_url(url)
+    transport = streamable_http_client(
+        url, http_client=client_over(conduit, httpx2), max_sse_event_size=conduit.max_bytes
+    )
+    has_begun, answers = False, []
+    try:
+        async with tools.client_for(transport) as client:
+            has_begun = True
+            answers.append(await _cancellable(work(client), client, conduit))
+    except Exception as error:
+        if not answers:
+            return _failure(_first_in(error), conduit, has_begun=has_begun)
+    return answers[0]
+
+
+async def _cancellable(
+    work: Awaitable[_Answer], client: Client, conduit: GuardedTransport
+) -> _Answer:
+    """Before 2026 a cancellation is a request of its own, which closing the session would drop."""
+    try:
+        return await work
+    except asyncio.CancelledError:
+        if client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
+            conduit.answered.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(conduit.answered.wait(), _PARTING_SECONDS)
+        raise
+
+
+def _first_in(error: BaseException) -> BaseException:
+    return _first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _failure(error: BaseException, conduit: GuardedTransport, *, has_begun: bool) -> Failure:
+    """Raises what the guard raised, if that was the cause."""
+    fault, status = conduit.fault, conduit.status or 0
+    if isinstance(error, InvalidRequest):
+        raise error
+    if isinstance(fault, Unreachable | Broken):
+        raise (Broken if has_begun else Unreachable)(str(fault)) from None
+    if fault:
+        raise fault from None
+    failure = tools.failure_of(error) if isinstance(error, MCPError) else _NOT_MCP
+    # With a 400, the body has the JSON-RPC error.
+    if status >= 300 and status != 400:
+        failure = endpoint_failure(status)
+    if has_begun:
+        return failure
+    code = failure.code if failure.code.startswith("http_") else _NOT_MCP.code
+    return replace(failure, code=code, nothing_done=True)

@@ -1,0 +1,214 @@
+"""Calls a chat endpoint, or an endpoint that runs function calls.
+
+MERGED:
+Asks a chat endpoint, once. Trying again is the marketplace's decision.
+Has a seller's endpoint run a function call, which is written as a model would write it.
+"""
+
+from http import HTTPStatus
+from typing import Annotated, Any
+
+import httpx2
+import msgspec
+import openai
+from msgspec import Meta, Struct
+from openai.resources.chat import AsyncCompletions
+from yarl import URL
+
+from piecework_adapters.connectors import http_responses
+from piecework_adapters.connectors.agents import Source
+from piecework_adapters.connectors.calls import Access, Call
+from piecework_adapters.connectors.documents import document_in, download, is_saved_file
+from piecework_adapters.connectors.openai.prompts import Prompt, Structure, prompt_for
+from piecework_adapters.connectors.openai.reading import api_of
+from piecework_adapters.net.outbound import Broken, Response
+from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidInput
+from piecework_schemas.messages import Failure, Result, Success, Usage
+from piecework_schemas.runtimes import TOKENS, ChatRoute, OpenAiRuntime
+from piecework_schemas.text import NotText
+
+_JSON = {"Accept": "application/json", "Content-Type": "application/json"}
+#: OpenAI says "length". Mistral, gateways, OpenRouter, vLLM and DeepSeek have words of their own.
+_OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_Count = Annotated[int, Meta(ge=0)]
+
+
+class _Text(Struct):
+    type: str = "text"
+    text: str = ""
+
+
+class _Message(Struct):
+    content: str | list[_Text] | None = None
+    refusal: str | None = None
+    tool_calls: list[Any] | None = None
+
+
+class _Choice(Struct):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Tokens(Struct):
+    prompt_tokens: _Count | None = None
+    completion_tokens: _Count | None = None
+    total_tokens: _Count | None = None
+
+
+class _Completion(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Tokens | None = None
+
+
+async def ask(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
+    prompt, cap = await prompt_for(route, call), call.assignment.max_meters.get(TOKENS)
+    structure = Structure(route) if route.outputs or route.optional_outputs else None
+    answer_tokens = _answer_tokens(route, prompt, cap)
+    request = {
+        "model": runtime.model,
+        "messages": prompt.messages,
+        "max_completion_tokens": answer_tokens,
+        "temperature": openai.omit if route.temperature is None else route.temperature,
+        "response_format": structure.response_format if structure else openai.omit,
+    }
+    if route.sends_fields:
+        assignment = call.assignment
+        request["extra_body"] = {"input": assignment.input, "idempotency_key": assignment.step_id}
+    completion = _completion(await _exchange(URL(runtime.url or ""), request, call))
+    if isinstance(completion, Failure):
+        return completion
+    data = _data(completion.choices[0], route, structure, answer_tokens)
+    return data if isinstance(data, Failure) else Success(data, _usage(completion.usage, cap))
+
+
+def _answer_tokens(route: ChatRoute, prompt: Prompt, cap: int | None) -> int:
+    if cap is None:
+        return route.max_answer_tokens
+    if prompt.estimated_tokens >= cap:
+        raise InvalidInput(
+            f"The input has about {prompt.estimated_tokens:,} tokens, and this call may use "
+            f"{cap:,} with its answer. Shorten the input, or raise max_price."
+        )
+    return min(route.max_answer_tokens, cap - prompt.estimated_tokens)
+
+
+async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
+    access, seconds = call.access, call.assignment.timeout_seconds
+    headers = _JSON | access.keyed_headers()
+    # The openai package adds headers from OPENAI_* variables, which are the operator's.
+    conduit = GuardedTransport(
+        access.outbound, headers, seconds, limits.RESULT_BYTES, only_own_headers=True
+    )
+    client = openai.AsyncOpenAI(
+        base_url=str(url.with_query(None)),
+        default_query=dict(url.query),
+        api_key="set by the conduit",
+        max_retries=0,
+        http_client=client_over(conduit, httpx2),
+    )
+    try:
+        answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response
+    except openai.APIStatusError as fault:
+        answer = fault.response
+    except openai.APIConnectionError:
+        raise conduit.fault or Broken("The connection broke.") from None
+    return Response(answer.status_code, answer.headers, answer.content)
+
+
+def _completion(response: Response) -> _Completion | Failure:
+    """The package's own types accept any answer, so the raw one is checked instead."""
+    if not 200 <= response.status < 300:
+        is_input = response.status != HTTPStatus.NOT_FOUND
+        return http_responses.failure_of(response, is_repeatable=True, may_blame_input=is_input)
+    try:
+        return msgspec.json.decode(response.body, type=_Completion)
+    except (ValueError, RecursionError):
+        failure = http_responses.disguised_failure(http_responses.error_body(response))
+        return failure or Failure("bad_answer", "The answer is not in OpenAI's format.")
+
+
+def _data(
+    choice: _Choice, route: ChatRoute, structure: Structure | None, answer_tokens: int
+) -> dict[str, Any] | Failure:
+    if failure := _shortfall(choice, answer_tokens):
+        return failure
+    if not (text := _text(choice.message)):
+        return Failure("empty_answer", "The model's answer was empty.")
+    if structure is None:
+        return {"result" if route.function else "reply": text}
+    if (data := structure.read(text)) is None:
+        return Failure(
+            "bad_answer", "The model did not answer with the JSON that it was asked for."
+        )
+    return data
+
+
+def _shortfall(choice: _Choice, answer_tokens: int) -> Failure | None:
+    """A failure is free, so it holds nothing of an answer."""
+    if choice.message.refusal:
+        return Failure("refused", f"The model refused: {choice.message.refusal}")
+    if choice.finish_reason == "content_filter":
+        return Failure("refused", "The endpoint's content filter stopped the answer.")
+    if choice.finish_reason in _BROKEN_OFF:
+        return Failure("upstream_error", f"The model stopped early: {choice.finish_reason}.")
+    if choice.finish_reason in _OUT_OF_TOKENS:
+        return Failure("cut_off", f"The model's answer was cut off at {answer_tokens:,} tokens.")
+    if choice.message.tool_calls:
+        return Failure("bad_answer", "The model called a tool instead of answering.")
+    return None
+
+
+def _text(message: _Message) -> str:
+    if isinstance(message.content, list):
+        return "".join(part.text for part in message.content if part.type == "text").strip()
+    return (message.content or "").strip()
+
+
+def _usage(tokens: _Tokens | None, cap: int | None) -> Usage | None:
+    """An estimate is never billed."""
+    if tokens is None:
+        return None
+    total = tokens.total_tokens or (tokens.prompt_tokens or 0) + (tokens.completion_tokens or 0)
+    return Usage(meters={TOKENS: min(total, limits.METER_UNITS if cap is None else cap)})
+
+
+async def run(url: str, function: str, call: Call) -> Result:
+    access, assignment = call.access, call.assignment
+    called = {"name": function, "arguments": wire.encode(assignment.input).decode()}
+    response = await access.outbound.request(
+        "POST",
+        url,
+        headers=access.keyed_headers() | {"Content-Type": "application/json"},
+        body=wire.encode({"id": assignment.step_id, "type": "function", "function": called}),
+        timeout_seconds=assignment.timeout_seconds,
+        max_bytes=limits.RESULT_BYTES,
+    )
+    if not 200 <= response.status < 300:
+        return http_responses.failure_of(response, is_repeatable=False)
+    try:
+        result = http_responses.json_or_text(response)
+    except NotText as fault:
+        return http_responses.unreadable(fault)
+    return http_responses.disguised_failure(result) or Success({"result": result})
+
+
+async def describe(access: Access, origin: Source) -> Any:
+    """An endpoint's list of models, or a saved file. The key goes only to an endpoint."""
+    source = origin.source_url or ""
+    if is_saved_file(source):
+        return await document_in(await download(access, source, {}))
+    root, mark, query = api_of(source).partition("?")
+    response = await download(access, f"{root}/models{mark}{query}", access.keyed_headers())
+    if origin.target and response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+        return {"data": []}
+    return await document_in(response)
+
+
+async def call(runtime: OpenAiRuntime, call: Call) -> Result:
+    route = runtime.routes[call.assignment.capability]
+    if runtime.model is None:
+        return await run(runtime.url or "", route.function or "", call)
+    return await ask(runtime, route, call)

@@ -1,0 +1,110 @@
+"""Keeps a seller's credential and endpoint out of what their agent says."""
+
+import json
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from yarl import URL
+
+from piecework_schemas import wire
+
+_HIDDEN = "[hidden]"
+#: A shorter text occurs by chance, so it is hidden only where it stands by itself.
+_CREDENTIAL_CHARS = 6
+#: A text that is this long may be a token, and is no plain word.
+_TOKEN_CHARS = 16
+
+
+class CredentialRedactor:
+    def __init__(self, credential: str | None, url: str | None) -> None:
+        self._forms = _longest_first(_forms_of(credential) if credential else ())
+        self._short = {each for each in _secrets_in(credential) if len(each) < _CREDENTIAL_CHARS}
+        self._url = url
+
+    def redact(self, value: Any) -> Any:
+        """A JSON value without the credential."""
+        value = _without(self._forms, value)
+        return _without_exact(self._short, value) if self._short else value
+
+    def redact_description(self, document: Any) -> Any:
+        """A password may be a plain word, and hiding that would rename a tool or a field."""
+        return _without([form for form in self._forms if len(form) >= _TOKEN_CHARS], document)
+
+    def redact_bytes(self, content: bytes) -> bytes:
+        for form in self._forms:
+            content = content.replace(form.encode(), _HIDDEN.encode())
+        return content
+
+    def redact_error(self, text: str) -> str:
+        """A result may well link to its agent's site, but an error has no need to name it."""
+        text = str(_hidden(self._forms, text))
+        for secret in self._short:
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)
+        if not self._url or not (url := URL(self._url)).host:
+            return text
+        host = rf"(?<![\w.-])\[?{re.escape(url.host)}(?![\w-])\]?"
+        text = re.sub(rf"(?i)(?:https?://)?{host}(?::\d+)?(?:[/?][^\s\"'<>]*)?", _HIDDEN, text)
+        for part in _longest_first((*url.parts, *url.query.values(), url.password or "")):
+            text = text.replace(part, _HIDDEN) if len(part) >= _TOKEN_CHARS else text
+        return text
+
+
+def _without(forms: list[str], value: Any) -> Any:
+    """To search its JSON is far quicker than to visit each value, and mostly finds nothing."""
+    written = wire.encode(value) if forms else b""
+    found = [form for form in forms if wire.encode(form)[1:-1] in written]
+    return _hidden(found, value) if found else value
+
+
+def _hidden(forms: list[str], value: Any) -> Any:
+    match value:
+        case str():
+            for form in forms:
+                value = value.replace(form, _HIDDEN)
+        case dict():
+            return {_hidden(forms, key): _hidden(forms, each) for key, each in value.items()}
+        case list() | tuple():
+            return [_hidden(forms, each) for each in value]
+    return value
+
+
+def _without_exact(secrets: set[str], value: Any) -> Any:
+    """Hides a secret that is a whole string, or the value of a query parameter in one."""
+    match value:
+        case str() if value in secrets:
+            return _HIDDEN
+        case str():
+            for secret in secrets:
+                parameter = rf"([?&][\w.-]{{1,64}}=){re.escape(quote_plus(secret))}(?![\w%+-])"
+                value = re.sub(parameter, rf"\1{_HIDDEN}", value)
+        case dict():
+            return {key: _without_exact(secrets, each) for key, each in value.items()}
+        case list() | tuple():
+            return [_without_exact(secrets, each) for each in value]
+    return value
+
+
+def _secrets_in(credential: str | None) -> set[str]:
+    """The credential, and the secret half of `user:password` or `Scheme token`."""
+    if not credential:
+        return set()
+    password, token = credential.partition(":")[2], credential.rpartition(" ")[2]
+    return {credential, credential.rstrip(":"), password, token} - {""}
+
+
+def _forms_of(credential: str) -> Iterable[str]:
+    """As it is echoed from a header, a query or JSON."""
+    for secret in _secrets_in(credential):
+        if len(secret) < _CREDENTIAL_CHARS:
+            yield from (f"Bearer {secret}", f"Basic {b64encode(secret.encode()).decode()}")
+        else:
+            yield from (secret, quote(secret), quote(secret, safe=""), quote_plus(secret))
+            yield from (json.dumps(secret)[1:-1], b64encode(secret.encode()).decode().rstrip("="))
+            yield URL.build(query={"": secret}).raw_query_string[1:]
+
+
+def _longest_first(texts: Iterable[str]) -> list[str]:
+    return sorted(set(texts), key=len, reverse=True)

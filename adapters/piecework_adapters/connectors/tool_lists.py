@@ -1,0 +1,182 @@
+"""Lists of skills or tools as people write them, and the fields of their schemas."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from piecework_adapters.connectors.agents import ForeignField, Operation
+from piecework_adapters.connectors.documents import as_dict, as_list
+from piecework_adapters.connectors.json_schema.conversion import Schemas
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.imports import Skipped
+
+_INPUT_KEYS = ("inputSchema", "input_schema", "parameters", "arguments")
+_OUTPUT_KEYS = ("outputSchema", "output_schema")
+_LEAST = {"array": "minItems", "object": "minProperties", "string": "minLength"}
+
+Json = dict[str, Any]
+
+
+def text_at(entry: Any, *keys: str) -> str:
+    """The first of these that is a text. YAML makes a number of a version or a name like 1.0."""
+    for value in map(as_dict(entry).get, keys):
+        if type(value) in (str, int, float) and str(value).strip():
+            return str(value)
+    return ""
+
+
+def entries_in(offers: Any, name_key: str) -> list[Any]:
+    """A list as it is, or an object's values, each named by its key."""
+    if isinstance(offers, dict):
+        return [{name_key: name} | as_dict(entry) for name, entry in offers.items()]
+    return as_list(offers)
+
+
+def read_each(
+    entries: list[Any], name_keys: Iterable[str], read: Callable[[str, Json], Operation]
+) -> tuple[list[Operation], list[Skipped]]:
+    """`read` raises `InvalidRequest` for one that is to be skipped."""
+    if len(entries) > limits.OFFERS_PER_DOCUMENT:
+        raise InvalidRequest(
+            f"It lists over {limits.OFFERS_PER_DOCUMENT:,} skills or tools. Split it."
+        )
+    operations: dict[str, Operation] = {}
+    skipped = []
+    for number, entry in enumerate(entries, 1):
+        name = text_at(entry, *name_keys)
+        try:
+            _require_usable(name, operations)
+            operations[name] = read(name, entry)
+        except InvalidRequest as fault:
+            skipped.append(Skipped(name[: limits.MESSAGE_CHARS] or f"#{number}", fault.detail))
+    return list(operations.values()), skipped
+
+
+def _require_usable(name: str, taken: dict[str, Operation]) -> None:
+    if not name:
+        raise InvalidRequest("It has no name.")
+    if len(name) > limits.MESSAGE_CHARS or min(name) < " ":
+        raise InvalidRequest(f"Its name is not one line of at most {limits.MESSAGE_CHARS} letters.")
+    if name in taken:
+        raise InvalidRequest("An earlier one has the same name.")
+
+
+class Signatures:
+    """The inputs and outputs that the skills or tools of one document declare."""
+
+    def __init__(self, document: Any) -> None:
+        self._shared = Schemas(document)
+        self._unresolved: set[str] = set()
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._unresolved:
+            return []
+        return [
+            f"{len(self._unresolved)} references lead nowhere in the document, such as "
+            f"{quoted(min(self._unresolved))}. Any value is accepted in their place."
+        ]
+
+    def inputs(self, entry: Json) -> tuple[ForeignField, ...]:
+        return self._fields(_schema_at(entry, _INPUT_KEYS))
+
+    def outputs(self, entry: Json) -> tuple[ForeignField, ...]:
+        """Verification takes null for absent, so what may be null is optional."""
+        fields = self._fields(_schema_at(entry, _OUTPUT_KEYS))
+        return tuple(replace(f, required=f.required and not _may_be_null(f)) for f in fields)
+
+    def _fields(self, schema: Json) -> tuple[ForeignField, ...]:
+        """A `$ref` is meant to start at its schema, but some start at the document."""
+        own = Schemas(schema)
+        fields = own.fields(schema)
+        if not (lost := own.unresolved):
+            return fields
+        if not schema.keys() & {"$defs", "definitions"}:
+            fields, lost = self._shared.fields(schema), self._shared.unresolved
+        self._unresolved |= lost
+        return fields
+
+
+def declares_inputs(entry: Json) -> bool:
+    return any(entry.get(key) for key in _INPUT_KEYS)
+
+
+def allowing_empty(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...]:
+    """Verification refuses what is empty, but a search may find nothing, and a log be blank."""
+    is_alone = sum(field.required for field in outputs) == 1
+
+    def loosened(field: ForeignField) -> ForeignField:
+        least = _LEAST.get(str(field.schema.get("type")))
+        if not field.required or not least or (is_alone and least != "minItems"):
+            return field
+        return replace(field, schema={least: 0} | field.schema)
+
+    return tuple(map(loosened, outputs))
+
+
+def with_files(fields: tuple[ForeignField, ...], schema: Any) -> tuple[ForeignField, ...]:
+    """Only in another Piecework's schemas does the format "file" mean what it means here."""
+    properties = as_dict(as_dict(schema).get("properties"))
+    return tuple(_as_file(field, as_dict(properties.get(field.name))) for field in fields)
+
+
+def require_no_files(fields: tuple[ForeignField, ...], schema: Any) -> None:
+    if with_files(fields, schema) != fields:
+        raise InvalidRequest("Files pass between marketplaces only by A2A. Import its card.")
+
+
+def _as_file(field: ForeignField, written: Json) -> ForeignField:
+    marked = {"format": FILE_FORMAT}
+    if written.get("format") == FILE_FORMAT:
+        return replace(field, schema=field.schema | marked)
+    if as_dict(written.get("items")).get("format") == FILE_FORMAT:
+        items = as_dict(field.schema.get("items")) | marked
+        return replace(field, schema=field.schema | {"items": items})
+    return field
+
+
+def _may_be_null(field: ForeignField) -> bool:
+    declared = field.schema.get("type", "null")
+    return "null" in (declared if isinstance(declared, list) else [declared])
+
+
+def _schema_at(entry: Json, keys: Iterable[str]) -> Json:
+    schema: Any = next((entry[key] for key in keys if entry.get(key)), {})
+    if isinstance(schema, str):
+        schema = _decoded(schema)
+    if isinstance(schema, list):
+        return _of_parameters(schema)
+    if schema is not True and not isinstance(schema, dict):
+        raise InvalidRequest("Its schema is not a JSON Schema object.")
+    return as_dict(schema)
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        return None
+
+
+def _of_parameters(parameters: list[Any]) -> Json:
+    """`[{name, type, required}]` is in neither standard, but cards and registries have it."""
+    named = {name: each for each in parameters if (name := text_at(each, "name"))}
+    return {
+        "type": "object",
+        "properties": {name: _of_parameter(each) for name, each in named.items()},
+        "required": [name for name, each in named.items() if _is_required(each)],
+    }
+
+
+def _of_parameter(parameter: Json) -> Json:
+    rules = {key: parameter[key] for key in ("type", "enum", "items") if key in parameter}
+    described = {"description": text_at(parameter, "description", "desc")}
+    return described | rules | as_dict(parameter.get("schema"))
+
+
+def _is_required(parameter: Json) -> bool:
+    return parameter.get("required") is True or parameter.get("optional") is False

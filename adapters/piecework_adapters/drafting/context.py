@@ -1,0 +1,50 @@
+"""What a draft must fit into: the dictionary and the contracts, as one account sees them."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from piecework_schemas.catalog import ContractTerms
+from piecework_schemas.fields import Field
+from piecework_schemas.manifests import Capability
+
+
+class DraftContext:
+    """`fields` are those in use and the account's own proposals. `reserved` are others' names."""
+
+    def __init__(
+        self,
+        fields: Iterable[Field],
+        *,
+        account: str | None = None,
+        reserved: Iterable[str] = (),
+        contracts: Mapping[str, ContractTerms] = {},
+        breach: Callable[[Capability], str | None] = lambda _: None,
+    ) -> None:
+        self.account = account
+        self.contracts = contracts
+        #: Why a capability may not be offered under its id.
+        self.breach = breach
+        by_name = {field.name: field for field in fields}
+        #: By name, alias and former name.
+        self.approved = {
+            name: _successor(field, by_name)
+            for field in by_name.values()
+            if field.status in ("approved", "deprecated")
+            for name in (field.name, *field.aliases)
+        }
+        self.proposed = {name: each for name, each in by_name.items() if each.status == "proposed"}
+        self.rejected = {name: each for name, each in by_name.items() if each.status == "rejected"}
+        self._taken = {*reserved, *self.approved, *self.proposed}
+
+    def known(self, name: str) -> Field | None:
+        return self.approved.get(name) or self.proposed.get(name) or self.rejected.get(name)
+
+    def is_free(self, name: str) -> bool:
+        """Whether the account may propose it."""
+        return name not in self._taken
+
+
+def _successor(field: Field, by_name: Mapping[str, Field]) -> Field:
+    """The dictionary never lets a deprecation close a loop."""
+    while field.replaced_by and field.replaced_by in by_name:
+        field = by_name[field.replaced_by]
+    return field

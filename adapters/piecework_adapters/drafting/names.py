@@ -1,0 +1,112 @@
+"""Capability ids, as ACCOUNT.LISTING.OPERATION, and the listing's own name.
+
+MERGED:
+Strangers' names and texts: how alike they are, and their forms in a manifest.
+"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Set
+from functools import lru_cache
+from hashlib import sha256
+from itertools import chain
+from pathlib import PurePosixPath
+from urllib.parse import urlsplit
+
+from piecework_adapters.connectors.agents import ForeignAgent
+from piecework_schemas import limits
+from piecework_schemas.imports import ImportRequest
+from piecework_schemas.words import tokens_in
+
+#: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+_MARK_CHARS = 6
+_ACCOUNT_CHARS, _LISTING_CHARS, _NAME_CHARS = 16, 20, 40
+_LATEST_REVISION = 99
+_REVISION = re.compile(r"-v\d\d?$")
+
+
+def words_in(text: str) -> set[str]:
+    """Without stop words, and in the singular. Unspaced text gives its pairs of characters."""
+    words = (token.pairs() if token.is_unspaced else [token.text] for token in tokens_in(text))
+    return {word.removesuffix("s") for word in chain.from_iterable(words)}
+
+
+def overlap(some: Set[str], others: Set[str]) -> float:
+    return 2 * len(some & others) / max(1, len(some) + len(others))
+
+
+def snake_case(name: str) -> str:
+    """Empty for a name that has no Latin letter or digit."""
+    return _snake_case(name[: limits.MESSAGE_CHARS])
+
+
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name)
+    plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return "_".join(re.findall("[a-z0-9]+", _HUMP.sub("_", plain).lower()))
+
+
+def marked(name: str, source: str, most_chars: int = limits.NAME_CHARS) -> str:
+    """The name, told apart from its like by a mark that depends on `source` alone."""
+    mark = sha256(source.encode(errors="replace")).hexdigest()[:_MARK_CHARS]
+    return f"{name[: most_chars - _MARK_CHARS - 1].rstrip('_-')}_{mark}".lstrip("_")
+
+
+def shortened(name: str, most_chars: int = limits.NAME_CHARS) -> str:
+    return name if len(name) <= most_chars else marked(name, name, most_chars)
+
+
+def prose(text: str) -> str:
+    """As a description may be. Empty for a blank one."""
+    clean = _CONTROL.sub(" ", text[: 2 * limits.DESCRIPTION_CHARS].replace("\r\n", "\n"))
+    clean = "\n".join(line.rstrip() for line in clean.split("\n")).strip()
+    most = limits.DESCRIPTION_CHARS
+    return clean if len(clean) <= most else f"{clean[: most - 1]}…"
+
+
+def listing_name(request: ImportRequest, agent: ForeignAgent) -> str:
+    if chosen := request.choices.name or (request.edited and request.edited.name):
+        return chosen
+    file = PurePosixPath(request.file_name or "").stem
+    host = urlsplit(request.source_url or request.url or "").hostname or ""
+    names = (snake_case(each.lower()) for each in (agent.name, request.target or "", file, host))
+    name = next(filter(None, names), request.kind).replace("_", "-")
+    return name if len(name) <= _NAME_CHARS else name[: _NAME_CHARS + 1].rsplit("-", 1)[0]
+
+
+def stems_of(names: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]:
+    """Each operation's part of its id. It owes nothing to their order, and outlasts newcomers."""
+    plain = {name: snake_case(name) for name in names}
+    kept = {name: earlier[name] for name in plain if name in earlier}
+    claims = Counter(stem for name, stem in plain.items() if name not in kept)
+    taken = set(kept.values())
+
+    def stem(name: str) -> str:
+        own = plain[name]
+        is_clear = own and own not in taken and (claims[own] == 1 or own == name)
+        return own if is_clear else marked(own or "operation", name)
+
+    return {name: kept.get(name) or stem(name) for name in plain}
+
+
+def account_prefix(account: str) -> str:
+    """The first word of the ids that this account's imports get."""
+    return shortened(account, _ACCOUNT_CHARS)
+
+
+def capability_id(account: str | None, listing: str, stem: str) -> str:
+    prefix = f"{shortened(listing, _LISTING_CHARS)}."
+    if account:
+        prefix = f"{account_prefix(account)}.{prefix}"
+    return prefix + shortened(stem, limits.NAME_CHARS - len(prefix) - len(f"-v{_LATEST_REVISION}"))
+
+
+def revisions(id: str, own_id: str) -> Iterator[str]:
+    """The ids to go on to once a contract no longer fits. An id that was chosen has none."""
+    if own_id in (id, _REVISION.sub("", id)):
+        latest = 1 if id == own_id else int(id.rpartition("-v")[2])
+        yield from (f"{own_id}-v{number}" for number in range(latest + 1, _LATEST_REVISION + 1))

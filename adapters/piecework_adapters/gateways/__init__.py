@@ -1,0 +1,1 @@
+"""Gateways: MCP, A2A and OpenAI-compatible endpoints through which clients buy tasks."""

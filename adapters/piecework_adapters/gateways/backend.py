@@ -1,0 +1,215 @@
+"""The marketplace as one request finds it. The server implements this, and the doors use it.
+
+MERGED:
+A capability with its fields spelt out, as foreign clients are told of it.
+"""
+
+from collections.abc import AsyncGenerator, Iterable
+from datetime import datetime
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from piecework_adapters.gateways import extensions
+from piecework_adapters.gateways.options import RequestOptions
+from piecework_schemas.catalog import SearchHit, SearchQuery
+from piecework_schemas.errors import PieceworkError
+from piecework_schemas.fields import Field
+from piecework_schemas.files import File
+from piecework_schemas.manifests import Capability
+from piecework_schemas.pages import Page
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import Task, TaskStatus
+
+Json = dict[str, Any]
+
+_HOLD_VALUES = ("const", "default", "enum", "examples")
+_HOLD_NAMES = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+
+
+class FieldSet(Struct, frozen=True):
+    """The fields that go in, or those that come out."""
+
+    required: tuple[Field, ...] = ()
+    optional: tuple[Field, ...] = ()
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        return self.required + self.optional
+
+    def schema(self) -> Json:
+        return {
+            "type": "object",
+            "properties": properties_of(self.fields),
+            "required": [field.name for field in self.required],
+        }
+
+
+class Offering(Struct, frozen=True, kw_only=True):
+    #: As one listing has it, for its words and its price. Rivals may take the task.
+    capability: Capability
+    listing: str
+    published_at: datetime
+    inputs: FieldSet
+    outputs: FieldSet
+
+    @property
+    def id(self) -> str:
+        return self.capability.id
+
+    def description(self) -> str:
+        capability = self.capability
+        lines = (
+            capability.description,
+            capability.use_when and f"Use when: {capability.use_when}",
+            capability.not_for and f"Not for: {capability.not_for}",
+        )
+        return "\n".join(filter(None, lines))
+
+
+class ListingOfferings(Struct, frozen=True, kw_only=True):
+    """A listing's current version."""
+
+    #: ACCOUNT/NAME
+    name: str
+    version: str
+    description: str
+    offerings: tuple[Offering, ...]
+
+
+def properties_of(fields: Iterable[Field]) -> Json:
+    return {field.name: _property(field) for field in fields}
+
+
+def _property(field: Field) -> Json:
+    own = {key: value for key, value in field.schema.items() if key not in ("$schema", "$id")}
+    schema: Json = _rebase_refs(own, f"#/properties/{field.name}")
+    schema["description"] = field.description
+    return schema | {extensions.UNIT: field.unit} if field.unit else schema
+
+
+def _rebase_refs(part: object, home: str) -> Any:
+    """A field's `$ref`s start from its own root, which now lies at `home`."""
+    if isinstance(part, list):
+        return [_rebase_refs(item, home) for item in part]
+    if isinstance(part, dict):
+        return {
+            keyword: _rebase_refs_under(keyword, value, home) for keyword, value in part.items()
+        }
+    return part
+
+
+def _rebase_refs_under(keyword: str, value: object, home: str) -> object:
+    if keyword == "$ref" and isinstance(value, str):
+        return home + value.removeprefix("#")
+    if keyword in _HOLD_NAMES and isinstance(value, dict):
+        return {name: _rebase_refs(inner, home) for name, inner in value.items()}
+    return value if keyword in _HOLD_VALUES else _rebase_refs(value, home)
+
+
+class Attachment(Struct, frozen=True):
+    """A file that came inside a message."""
+
+    name: str
+    media_type: str
+    content: bytes
+
+
+class ThreadQuery(Struct, frozen=True, kw_only=True):
+    listing: str
+    context: str | None
+    statuses: tuple[TaskStatus, ...] | None
+    changed_since: datetime | None
+    with_output: bool
+    cursor: str | None
+    limit: int
+
+
+class ThreadTask(Struct, frozen=True):
+    task: Task
+    context: str
+
+
+class UnkeyedRequest(Struct, frozen=True, kw_only=True):
+    """How a client that has no idempotency key of its own sent an order."""
+
+    #: A key that the protocol supplies, under which the client may send the order again.
+    key: str | None = None
+    #: How long after hanging up the client may still come back for the task.
+    patience_seconds: float = 0
+    #: The name by which the client can cancel this request.
+    request_id: str | None = None
+    #: What else tells this request from others that order the same task.
+    body: bytes = b""
+    #: Whether the client says that it has tried to send this request before.
+    is_retry: bool = False
+    #: The ids of the latest tasks that the client is known to have received.
+    received: tuple[str, ...] = ()
+
+
+class CatalogView(Protocol):
+    """The catalog, less what the caller may not see. What is not there raises `NotFound`."""
+
+    async def page(self, cursor: str | None, limit: int, agent: str | None) -> Page[Offering]: ...
+    async def offering(self, id: str, agent: str | None) -> Offering: ...
+    async def tool(self, name: str, agent: str | None) -> Offering: ...
+    async def listing(self, name: str) -> ListingOfferings: ...
+    async def search(
+        self, query: SearchQuery, cursor: str | None, limit: int
+    ) -> Page[SearchHit]: ...
+    def fields(self, names: Iterable[str]) -> tuple[Field, ...]: ...
+
+
+class FileAccessor(Protocol):
+    def is_file(self, field: Field) -> bool:
+        """Whether its value is a file's id, or a list of them."""
+
+    async def keep(self, attachment: Attachment) -> str:
+        """The same attachment gets the same id again, so that a replay is the same request."""
+
+    async def named_in(self, fields: dict[str, Any]) -> list[File]: ...
+    async def read(self, file: File) -> bytes: ...
+
+
+class Threads(Protocol):
+    """Finds a task again, in any process, by the idempotency key that it was given here."""
+
+    def key(self, listing: str, context: str, digest: str) -> str: ...
+    async def context_of(self, listing: str, task_id: str) -> str: ...
+    async def page(self, query: ThreadQuery) -> tuple[Page[ThreadTask], int]:
+        """A page, and how many tasks all the pages have."""
+
+    async def remembers(self, conversation: str, turns: int) -> bool:
+        """Whether the conversation has had so many turns, and its agent keeps a state for it."""
+
+
+class GatewayBackend(Protocol):
+    catalog: CatalogView
+    files: FileAccessor
+    threads: Threads
+    #: Where clients reach the marketplace, with no slash at the end.
+    origin: str
+    currency: str
+    options: RequestOptions
+    #: How long the caller will wait for a task.
+    wait_seconds: float
+
+    async def quote(self, request: TaskRequest) -> Quote: ...
+    async def submit(
+        self, request: TaskRequest, how: str | UnkeyedRequest, wait_seconds: float
+    ) -> Task:
+        """With the caller's own idempotency key, the task goes on if the caller hangs up."""
+
+    async def give_up(self, request_id: str) -> None:
+        """The client does not want the answer to this request, which any process may have."""
+
+    async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None: ...
+    async def task(self, id: str, wait_seconds: float) -> Task: ...
+    async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task: ...
+    async def cancel(self, id: str) -> Task: ...
+    def follow(self, id: str) -> AsyncGenerator[Task | None]:
+        """The task whenever its status may have changed, and None every few seconds between."""
+
+    def explain(self, error: Exception) -> PieceworkError:
+        """What the caller may hear of an error. One that nobody foresaw is logged."""

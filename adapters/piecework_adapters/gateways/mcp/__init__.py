@@ -1,0 +1,1 @@
+"""The MCP gateway, which serves each capability as a tool."""

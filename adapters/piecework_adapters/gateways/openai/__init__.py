@@ -1,0 +1,1 @@
+"""The OpenAI-compatible gateway, which serves each capability as a chat model."""

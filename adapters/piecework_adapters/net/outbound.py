@@ -1,0 +1,353 @@
+"""The one guarded way out to the network.
+
+An endpoint is its seller's secret, so no error here holds a URL, a host or a port, nor is it
+chained to one that does.
+
+MERGED:
+Looks up hosts' names on threads of its own.
+
+The event loop has very few for that, and they also serve the database and the files. A seller
+whose name server never answers would keep them all.
+"""
+
+import asyncio
+import errno
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from typing import Self, TypeVar
+
+import aiohttp
+from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from piecework_adapters.net import ssrf
+from piecework_adapters.net.loop_stalls import Stalls, Stopwatch
+from piecework_schemas import limits
+
+#: aiohttp makes one look-up at a time for each host, and a thread starts only when it is needed.
+_THREADS = 256
+#: Each user keeps to a share. A limit here would make all of them queue behind the slowest.
+_ANY_NUMBER = 0
+_CONNECT_SECONDS = 10
+# A POST on a connection that the other side is just closing cannot be repeated safely, so idle
+# ones are dropped before common servers drop them: Gunicorn does at 2 s, Uvicorn and Node at 5.
+_IDLE_SECONDS = 1.5
+_WRITE_BYTES = 128 * limits.KIB
+_REDIRECTS = frozenset({301, 302, 303, 307, 308})
+_REDIRECTS_THAT_KEEP_THE_BODY = frozenset({307, 308})
+_HEADERS_FOR_ANY_ORIGIN = frozenset({"accept", "content-type", "user-agent"})
+_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError, ValueError)
+_Value = TypeVar("_Value")
+#: A list is sent as its pieces joined, without a copy: many requests may share a large piece.
+Body = bytes | list[bytes] | None
+_PRIVATE = (
+    "The endpoint's address is not public. "
+    "An operator can allow such addresses with PIECEWORK_ALLOW_PRIVATE_ENDPOINTS=1."
+)
+
+
+class Resolver(AbstractResolver):
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, "names")
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        asked = (host, port, family, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG)
+        loop = asyncio.get_running_loop()
+        found = await loop.run_in_executor(self._threads, socket.getaddrinfo, *asked)
+        return [
+            ResolveResult(
+                hostname=host,
+                host=str(address[0]),
+                port=int(address[1]),
+                family=found_family,
+                proto=protocol,
+                flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
+            )
+            for found_family, _, protocol, _, address in found
+        ]
+
+    async def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+class OutboundError(Exception):
+    """A request got no usable answer."""
+
+
+class AddressRefused(OutboundError):
+    """The address, or one that it redirects to, may not be dialled."""
+
+
+class Unreachable(OutboundError):
+    """Nothing was sent."""
+
+
+class Broken(OutboundError):
+    """The request may have been sent, but no whole answer came."""
+
+
+class TimedOut(OutboundError):
+    """The deadline passed. The request may have been sent."""
+
+
+class AnswerTooLarge(OutboundError):
+    """The answer, once decompressed, is past the cap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """A whole answer, of any status. Its headers are found in any case."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    method: str
+    url: URL
+    headers: Mapping[str, str]
+    body: Body
+
+
+class _DialRefused(OSError):
+    """An OSError, so that the connector goes on to the host's other addresses."""
+
+
+class _Deadline:
+    def __init__(self, seconds: float, stalls: Stalls) -> None:
+        self._seconds = seconds
+        self._stopwatch = Stopwatch(stalls)
+
+    async def wait_for(self, work: Awaitable[_Value]) -> _Value:
+        try:
+            async with self._stopwatch.timeout(self._seconds):
+                return await work
+        except TimeoutError:
+            raise TimedOut(f"The endpoint did not answer within {self._seconds:g} s.") from None
+
+
+class Stream:
+    """An answer whose body comes a piece at a time, within its request's time-out and cap."""
+
+    def __init__(self, answer: aiohttp.ClientResponse, deadline: _Deadline, max_bytes: int) -> None:
+        self.status = answer.status
+        self.headers: Mapping[str, str] = answer.headers
+        self._answer = answer
+        self._deadline = deadline
+        self._max_bytes = max_bytes
+        self._size = 0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        """aiohttp decompresses a piece at a time, as the pieces are read."""
+        try:
+            piece = await self._deadline.wait_for(self._answer.content.readany())
+        except _FAULTS as fault:
+            raise _reworded(fault) from None
+        if not piece:
+            raise StopAsyncIteration
+        self._size += len(piece)
+        if self._size > self._max_bytes:
+            raise AnswerTooLarge(f"The endpoint's answer is larger than {self._max_bytes:,} bytes.")
+        return piece
+
+    def close(self) -> None:
+        """The connection is kept for another request only if the whole answer has come."""
+        self._answer.release()
+
+
+class Outbound:
+    """An HTTP client that dials only the addresses that `policy` allows, unless `allow_private`."""
+
+    _session: aiohttp.ClientSession
+
+    def __init__(
+        self,
+        *,
+        allow_private: bool,
+        policy: Callable[[ssrf.Address], bool] = ssrf.is_public,
+        stalls: Stalls | None = None,
+    ) -> None:
+        #: No time-out runs during these.
+        self.stalls = stalls or Stalls()
+        self._allow_private = allow_private
+        self._policy = policy
+
+    async def __aenter__(self) -> Self:
+        self._resolver = Resolver()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=_ANY_NUMBER,
+                keepalive_timeout=_IDLE_SECONDS,
+                socket_factory=self._socket,
+                resolver=self._resolver,
+            ),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "piecework"},
+            trust_env=False,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+        await self._resolver.close()
+
+    def check_url(self, url: str) -> None:
+        """Refuse what is malformed or plainly private. A name is judged when it is dialled."""
+        self._checked(url)
+
+    async def request(
+        self,
+        method: str,
+        url: str | URL,
+        *,
+        headers: Mapping[str, str],
+        body: Body,
+        timeout_seconds: float,
+        max_bytes: int,
+    ) -> Response:
+        """Send a request and read its whole answer, redirects included, within the time-out."""
+        stream = await self.open(
+            method,
+            url,
+            headers=headers,
+            body=body,
+            timeout_seconds=timeout_seconds,
+            max_bytes=max_bytes,
+        )
+        with closing(stream):
+            content = b"".join([piece async for piece in stream])
+        return Response(stream.status, stream.headers, content)
+
+    async def open(
+        self,
+        method: str,
+        url: str | URL,
+        *,
+        headers: Mapping[str, str],
+        body: Body,
+        timeout_seconds: float,
+        max_bytes: int,
+    ) -> Stream:
+        """Like `request`, but the body is still to be read, and the stream to be closed."""
+        request = _Request(method.upper(), self._checked(url), headers, body)
+        deadline = _Deadline(timeout_seconds, self.stalls)
+        return Stream(await deadline.wait_for(self._follow(request)), deadline, max_bytes)
+
+    async def _follow(self, request: _Request) -> aiohttp.ClientResponse:
+        for hop in range(limits.REDIRECTS + 1):
+            try:
+                answer = await self._send(request)
+            except Unreachable:
+                if hop:
+                    raise Broken("The endpoint redirected to one that is unreachable.") from None
+                raise
+            if not _redirects(request.method, answer):
+                return answer
+            answer.release()
+            request = _sent_on(request, self._checked(answer.headers["Location"], request.url))
+        raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
+
+    async def _send(self, request: _Request) -> aiohttp.ClientResponse:
+        headers, body = request.headers, request.body
+        if isinstance(body, list):
+            headers = {**headers, "Content-Length": str(sum(map(len, body)))}
+        try:
+            return await self._session.request(
+                request.method,
+                request.url,
+                headers=headers,
+                data=_slices(body) if isinstance(body, list) else body,
+                allow_redirects=False,
+                middlewares=(_only_once,) if request.method in ("PUT", "DELETE") else (),
+            )
+        except _FAULTS as fault:
+            raise _reworded(fault) from None
+
+    def _checked(self, location: str | URL, base: URL | None = None) -> URL:
+        url = http_url(location, base)
+        if url is None:
+            raise AddressRefused("The endpoint is not a well-formed http:// or https:// address.")
+        address = ssrf.literal_address(url.raw_host or "")
+        if address is not None and not self._allows(address):
+            raise AddressRefused(_PRIVATE)
+        return url
+
+    def _socket(self, candidate: aiohttp.AddrInfoType) -> socket.socket:
+        """Every connection starts here, after the look-up, so a name cannot change its answer."""
+        family, kind, protocol, _, destination = candidate
+        if not self._allows(ip_address(destination[0])):
+            raise _DialRefused(errno.EACCES, "refused")
+        return socket.socket(family, kind, protocol)
+
+    def _allows(self, address: ssrf.Address) -> bool:
+        return self._allow_private or self._policy(address)
+
+
+def http_url(location: str | URL, base: URL | None = None) -> URL | None:
+    """None unless it is a well-formed http:// or https:// address."""
+    try:
+        url = base.join(URL(location)) if base else URL(location)
+        return url if url.scheme in ("http", "https") and url.host and url.port else None
+    except ValueError:
+        return None
+
+
+async def _slices(pieces: list[bytes]) -> AsyncIterator[bytes]:
+    for piece in pieces:
+        for start in range(0, len(piece), _WRITE_BYTES):
+            yield piece[start : start + _WRITE_BYTES]
+            await asyncio.sleep(0)
+
+
+def _redirects(method: str, response: aiohttp.ClientResponse) -> bool:
+    followed = _REDIRECTS if method in ("GET", "HEAD") else _REDIRECTS_THAT_KEEP_THE_BODY
+    return response.status in followed and "Location" in response.headers
+
+
+def _sent_on(request: _Request, url: URL) -> _Request:
+    """Any header might be a credential, so another origin gets only those known not to be."""
+    before = request.url
+    if (before.scheme, url.scheme) == ("https", "http"):
+        raise AddressRefused("The endpoint redirected from https:// to http://.")
+    if (before.scheme, before.raw_host, before.port) == (url.scheme, url.raw_host, url.port):
+        return replace(request, url=url)
+    kept = {k: v for k, v in request.headers.items() if k.lower() in _HEADERS_FOR_ANY_ORIGIN}
+    return replace(request, url=url, headers=kept)
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """After one of its own errors, aiohttp would send a PUT or a DELETE again by itself."""
+    try:
+        return await send(request)
+    except _FAULTS as fault:
+        raise _reworded(fault) from None
+
+
+def _reworded(fault: Exception) -> OutboundError:
+    match fault:
+        case aiohttp.ClientSSLError():
+            return Unreachable("The endpoint's TLS certificate or handshake is not valid.")
+        case aiohttp.ClientConnectorDNSError():
+            return Unreachable("The endpoint's name could not be resolved.")
+        case aiohttp.ClientConnectorError(os_error=_DialRefused()):
+            return AddressRefused(_PRIVATE)
+        case aiohttp.ClientConnectorError() | aiohttp.ConnectionTimeoutError():
+            return Unreachable("The endpoint did not accept a connection.")
+        case aiohttp.InvalidURL() | UnicodeError():
+            return Unreachable("The endpoint's address is malformed.")
+    return Broken("The connection broke, or the answer was not valid HTTP.")

@@ -1,0 +1,153 @@
+"""One SDK client's way through the guard, whichever HTTP library it uses.
+
+MERGED:
+A client whose every request takes a conduit.
+
+The A2A SDK needs one of httpx, and the MCP and OpenAI SDKs one of httpx2. The two libraries have
+the same interface, but each accepts only its own classes.
+SDKs log addresses, and answers that they cannot parse. Either may hold a seller's secret.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from piecework_adapters.net.outbound import Outbound, OutboundError, Stream
+
+#: The guard frames and decompresses messages itself, and keeps no cookies.
+_HEADERS_OF_THE_GUARD = frozenset(
+    {
+        "accept-encoding",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "host",
+        "set-cookie",
+        "transfer-encoding",
+    }
+)
+#: The MCP SDK calls one of its loggers "client".
+_LOGGERS = ("a2a", "client", "httpx", "mcp", "openai")
+_is_suppressed = ContextVar("is_hushed", default=False)
+
+
+@dataclass(repr=False)
+class GuardedTransport:
+    """`headers` outrank the SDK's. The time-out and the cap are those of each request."""
+
+    outbound: Outbound
+    headers: Mapping[str, str]
+    timeout_seconds: float
+    max_bytes: int
+    only_own_headers: bool = False
+    #: SDKs wrap or swallow what a transport raises, so the guard's last word is kept here.
+    fault: OutboundError | None = field(default=None, init=False)
+    #: That of the latest answer to a POST, which SDKs seldom pass on either.
+    status: int | None = field(default=None, init=False)
+    #: Is set by each answer to a POST.
+    answered: asyncio.Event = field(default_factory=asyncio.Event, init=False)
+
+    async def open(
+        self, method: str, url: str, headers: Iterable[tuple[str, str]], body: bytes
+    ) -> Stream:
+        stream = await self.outbound.open(
+            method,
+            url,
+            headers=self._with_own(() if self.only_own_headers else headers),
+            body=body or None,
+            timeout_seconds=self.timeout_seconds,
+            max_bytes=self.max_bytes,
+        )
+        if method == "POST":
+            self.status, self.fault = stream.status, None
+            self.answered.set()
+        return stream
+
+    def note(self, fault: OutboundError) -> str:
+        self.fault = fault
+        return str(fault)
+
+    def _with_own(self, headers: Iterable[tuple[str, str]]) -> dict[str, str]:
+        taken = _HEADERS_OF_THE_GUARD | {"user-agent", *map(str.lower, self.headers)}
+        passed = {name: value for name, value in headers if name.lower() not in taken}
+        return {**passed, **self.headers}
+
+
+def headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
+    """As bytes, because the libraries refuse text that is not ASCII."""
+    return [
+        (name.encode(errors="replace"), value.encode(errors="replace"))
+        for name, value in stream.headers.items()
+        if name.lower() not in _HEADERS_OF_THE_GUARD
+    ]
+
+
+def client_over(guarded: GuardedTransport, library: ModuleType) -> Any:
+    """The library's `AsyncClient`. It holds no connection of its own, so it need not be closed."""
+    transport = _extending(_HttpxTransport, library.AsyncBaseTransport)(guarded, library)
+    return library.AsyncClient(transport=transport, trust_env=False)
+
+
+class _HttpxTransport:
+    def __init__(self, guarded: GuardedTransport, library: ModuleType) -> None:
+        self._guarded = guarded
+        self._library = library
+
+    async def handle_async_request(self, request: Any) -> Any:
+        sent = (request.method, str(request.url), request.headers.items(), await request.aread())
+        try:
+            stream = await self._guarded.open(*sent)
+        except OutboundError as fault:
+            raise self.error_for(fault) from None
+        body = _extending(_Body, self._library.AsyncByteStream)(stream, self)
+        return self._library.Response(stream.status, headers=headers_of(stream), stream=body)
+
+    def error_for(self, fault: OutboundError) -> Exception:
+        error: Exception = self._library.TransportError(self._guarded.note(fault))
+        return error
+
+
+class _Body:
+    def __init__(self, stream: Stream, transport: _HttpxTransport) -> None:
+        self._stream = stream
+        self._transport = transport
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for piece in self._stream:
+                yield piece
+        except OutboundError as fault:
+            raise self._transport.error_for(fault) from None
+        finally:
+            self._stream.close()
+
+    async def aclose(self) -> None:
+        self._stream.close()
+
+
+@cache
+def _extending(ours: type, theirs: type) -> type:
+    return type(ours.__name__, (ours, theirs), {})
+
+
+@contextmanager
+def suppress_sdk_logs() -> Iterator[None]:
+    """Drops what the SDKs log within the block and the tasks that it starts, and nowhere else."""
+    for name, logger in list(logging.root.manager.loggerDict.items()):
+        if name.startswith(_LOGGERS) and isinstance(logger, logging.Logger):
+            logger.addFilter(_log_filter)
+    token = _is_suppressed.set(True)
+    try:
+        yield
+    finally:
+        _is_suppressed.reset(token)
+
+
+def _log_filter(_: logging.LogRecord) -> bool:
+    return not _is_suppressed.get()

@@ -1,0 +1,345 @@
+"""The command that turns a foreign agent into a listing.
+
+MERGED:
+The options in which a publisher says how to import, and gives a credential.
+Commands for listings that were imported: what they wait for, and their credentials.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+import click
+
+from piecework.cli.api import list_items_at, listing_segments, request, take
+from piecework.cli.exit_codes import ExitCode
+from piecework.cli.options import FILE, combine_options, json_option, limit_option, yes_option
+from piecework.cli.output import (
+    counted,
+    print_details,
+    print_done,
+    print_json,
+    print_table,
+    shortened,
+)
+from piecework.cli.terminal import confirm, has_terminal, show_progress
+
+_KINDS = ("a2a", "mcp", "openapi", "openai", "apify")
+
+
+def _repeated(*names: str, metavar: str, help: str) -> Any:
+    return click.option(*names, multiple=True, metavar=metavar, help=f"{help} Repeat for more.")
+
+
+choice_options = combine_options(
+    click.option("--name", help="The listing's name. By default, the agent's own."),
+    click.option(
+        "--visibility",
+        type=click.Choice(["public", "unlisted", "private"]),
+        help="Who may find it. By default public, or private if it has a credential.",
+    ),
+    click.option("--key-header", metavar="NAME", help="For a key that is no bearer token."),
+    click.option("--price", metavar="AMOUNT", help="The fee for a call. 0.01 by default."),
+    click.option("--per-second", metavar="AMOUNT", help="For each second beyond 30."),
+    _repeated("--meter", "meters", metavar="NAME=PRICE/UNITS", help="As tokens=0.002/1000."),
+    _repeated("--only", metavar="OPERATION", help='Import just these. "*" is a wildcard.'),
+    _repeated("--include", metavar="OPERATION", help="Add one that is left out by default."),
+    _repeated("--exclude", metavar="OPERATION", help="Leave it out."),
+    _repeated("--read-only", metavar="OPERATION", help="It changes nothing, so may be retried."),
+    _repeated("--as", "offer_as", metavar="OPERATION=CAPABILITY", help="Compete under an id."),
+    _repeated("--accept", metavar="[OPERATION:]NAME", help="Take its likeliest match."),
+    _repeated("--map", "fields", metavar="[OPERATION:]NAME=FIELD", help="Use this field."),
+)
+
+
+#: Never the credential itself, for other users see a command line, and shells keep it.
+credential_options = combine_options(
+    click.option(
+        "--credential-env", metavar="VARIABLE", help="The variable that holds the agent's key."
+    ),
+    click.option("--ask-credential", is_flag=True, help="Ask for the agent's key."),
+)
+
+
+def choices_from(
+    meters: tuple[str, ...], offer_as: tuple[str, ...], fields: tuple[str, ...], **plain: object
+) -> dict[str, object]:
+    """`Choices`, in plain values."""
+    rates = {name: rate.partition("/") for name, rate in _pairs("--meter", meters).items()}
+    return plain | {
+        "meters": {
+            name: {"price": price, "per": int(per) if per.isdecimal() else per or 1}
+            for name, (price, _, per) in rates.items()
+        },
+        "offer_as": _pairs("--as", offer_as),
+        "fields": _pairs("--map", fields),
+    }
+
+
+def read_credential(variable: str | None, asks: bool) -> str | None:
+    if variable is not None:
+        if not (credential := os.environ.get(variable, "").strip()):
+            # What was given may be the credential itself, so it is not repeated.
+            raise click.UsageError("--credential-env must name a variable that is set.")
+        return credential
+    if asks and not has_terminal():
+        raise click.UsageError("There is no terminal to ask at. Use --credential-env VARIABLE.")
+    return str(click.prompt("Credential", hide_input=True, err=True)).strip() if asks else None
+
+
+def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:
+    pairs = [each.rpartition("=") for each in given]
+    if not all(key and value for key, _, value in pairs):
+        raise click.BadParameter('write it with "=", as --help shows', param_hint=option)
+    return {key: value for key, _, value in pairs}
+
+
+@click.command("import")
+@click.argument("kind", type=click.Choice(_KINDS), metavar="KIND")
+@click.argument("source", nargs=-1, required=True, type=FILE, metavar="SOURCE")
+@click.option(
+    "--url", metavar="URL", help="Where to call the agent, whatever its description says."
+)
+@click.option("--target", "--model", "--actor", help="The model to ask, or the actor to run.")
+@choice_options
+@credential_options
+@click.option(
+    "--manifest",
+    "manifest_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Keep the manifest in this YAML file. If it exists, its edits are kept.",
+)
+@click.option("--dry-run", is_flag=True, help="Publish nothing, and ask no marketplace.")
+@click.option("--online", is_flag=True, help="In a dry run, use the marketplace's own dictionary.")
+@json_option
+def import_(
+    source: tuple[str, ...],
+    manifest_file: Path | None,
+    online: bool,
+    as_json: bool,
+    credential_env: str | None,
+    ask_credential: bool,
+    **options: Any,
+) -> None:
+    """Turn a foreign agent into a listing, or update one.
+
+    KIND is a2a, mcp, openapi, openai or apify. SOURCE is a file or a URL, or for mcp the command
+    of a stdio server after "--". New fields are proposed, and the listing goes live by itself
+    once the operator has approved them.
+
+    \b
+    Examples:
+      piecework import mcp https://tools.example/mcp --price 0.02
+      piecework import openapi pets.yaml --dry-run --manifest listing.yaml
+      piecework import openapi pets.yaml --manifest listing.yaml --credential-env PETS_KEY
+      piecework import mcp --name time --manifest time.yaml -- python -m mcp_server_time
+    """
+    from msgspec.structs import asdict
+
+    from piecework.cli.importing import drafts, reports
+    from piecework.cli.importing.drafts import source_fields
+    from piecework_schemas import wire
+    from piecework_schemas.imports import ImportRequest
+
+    asked = {key: options.pop(key) for key in ("kind", "url", "target", "dry_run")}
+    asked |= {"choices": choices_from(**options), **source_fields(asked["kind"], source)}
+    asked["credential"] = read_credential(credential_env, ask_credential)
+    is_local = asked["dry_run"] and not online
+    request = drafts.with_edits(
+        wire.convert(asked, ImportRequest), manifest_file, is_local=is_local
+    )
+    with show_progress("Importing"):
+        imported = (drafts.draft_locally if is_local else drafts.send)(request)
+    if manifest_file:
+        drafts.save(imported, manifest_file)
+    if as_json:
+        print_json({key: value for key, value in asdict(imported).items() if key != "baseline"})
+    else:
+        reports.print_import(imported, manifest_file)
+    if not imported.manifest:
+        raise click.exceptions.Exit(ExitCode.REFUSED)
+
+
+@click.group()
+def imports() -> None:
+    """See what imported listings wait for.
+
+    \b
+    Examples:
+      piecework imports show pets
+      piecework imports approve acme/pets
+    """
+
+
+@imports.command("list")
+@limit_option
+@json_option
+def list_imports(limit: int | None, as_json: bool) -> None:
+    """List your imports. The operator also sees all that are not live.
+
+    \b
+    Examples:
+      piecework imports list
+    """
+    from piecework_schemas.imports import ImportedListing
+
+    found = take(list_items_at(ImportedListing, "imports"), limit)
+    if as_json:
+        return print_json(found)
+    rows = [(each.name, each.version, each.status, len(each.awaited_fields)) for each in found]
+    return print_table(("LISTING", "VERSION", "STATUS", "AWAITED FIELDS"), rows, "No imports.")
+
+
+@imports.command()
+@click.argument("listing")
+@json_option
+def show(listing: str, as_json: bool) -> None:
+    """Say whether an import is live, and what it waits for if not.
+
+    \b
+    Examples:
+      piecework imports show pets
+    """
+    from piecework.cli.importing.reports import print_import_status
+    from piecework_schemas.imports import ImportedListing
+
+    found = request("GET", ImportedListing, *_import_path(listing))
+    if as_json:
+        return print_json(found)
+    if rows := [(each.name, each.status, each.reason) for each in found.awaited_fields]:
+        print_table(("FIELD", "STATUS", "REASON"), rows, "")
+    return print_import_status(found)
+
+
+@imports.command()
+@click.argument("listing")
+@yes_option
+@json_option
+def approve(listing: str, yes: bool, as_json: bool) -> None:
+    """Show and approve all the proposals that a listing waits for, as the operator.
+
+    \b
+    Examples:
+      piecework imports approve acme/pets
+    """
+    from piecework_schemas.fields import Field
+    from piecework_schemas.imports import Approvals, ImportedListing
+    from piecework_schemas.pages import Page
+
+    awaited = request("GET", ImportedListing, *_import_path(listing)).awaited_fields
+    names = tuple(each.name for each in awaited if each.status == "proposed")
+    if names:
+        confirm(
+            f"Approve {counted(len(names), 'field')}?", yes, lambda: _print_proposals(set(names))
+        )
+    approved = request("POST", Page[Field], "proposals", "approve", body=Approvals(names)).items
+    print_done(f"Approved {counted(len(approved), 'field')}.", {"approved": names}, as_json)
+
+
+@imports.command()
+@click.argument("listing")
+@yes_option
+@json_option
+def withdraw(listing: str, yes: bool, as_json: bool) -> None:
+    """Give up an import that is not live yet.
+
+    \b
+    Examples:
+      piecework imports withdraw pets
+    """
+    confirm(f"Give up the import of {listing}?", yes)
+    request("DELETE", NoneType, *_import_path(listing))
+    print_done(f"Withdrew {listing}.", {"name": listing, "withdrawn": True}, as_json)
+
+
+@click.group()
+def credentials() -> None:
+    """Keep the key that an imported listing sends to its agent.
+
+    \b
+    Examples:
+      piecework credentials set pets
+      piecework credentials set pets --credential-env PETS_KEY
+    """
+
+
+@credentials.command("set")
+@click.argument("listing")
+@click.option("--credential-env", metavar="VARIABLE", help="Read it from there, and do not ask.")
+@json_option
+def set_credential(listing: str, credential_env: str | None, as_json: bool) -> None:
+    """Set or replace a listing's credential.
+
+    \b
+    Examples:
+      piecework credentials set pets --credential-env PETS_KEY
+    """
+    from piecework_schemas.imports import StoredCredential
+
+    body = {"credential": read_credential(credential_env, asks=True)}
+    stored = request("PUT", StoredCredential, *_credential_path(listing), body=body)
+    if as_json:
+        return print_json(stored)
+    return click.echo(f"Stored. It is sent to {stored.origin} and nowhere else.")
+
+
+@credentials.command("show")
+@click.argument("listing")
+@json_option
+def show_credential(listing: str, as_json: bool) -> None:
+    """Say where a listing's credential is sent. The credential itself is never shown.
+
+    \b
+    Examples:
+      piecework credentials show pets
+    """
+    from piecework_schemas.imports import StoredCredential
+
+    stored = request("GET", StoredCredential, *_credential_path(listing))
+    if as_json:
+        return print_json(stored)
+    return print_details(
+        {"Sent to": stored.origin, "Set": stored.set_at, "Readable": stored.readable}
+    )
+
+
+@credentials.command()
+@click.argument("listing")
+@yes_option
+@json_option
+def delete(listing: str, yes: bool, as_json: bool) -> None:
+    """Delete a listing's credential.
+
+    \b
+    Examples:
+      piecework credentials delete pets
+    """
+    confirm(f"Delete the credential of {listing}?", yes)
+    request("DELETE", NoneType, *_credential_path(listing))
+    print_done(f"{listing} has no credential now.", {"name": listing, "deleted": True}, as_json)
+
+
+def _print_proposals(names: set[str]) -> None:
+    from piecework_schemas.fields import Proposal
+
+    rows = [
+        (
+            each.name,
+            each.schema.get("type"),
+            shortened(each.description),
+            [alike.name for alike in each.near_duplicates if alike.status == "approved"],
+        )
+        for each in list_items_at(Proposal, "proposals")
+        if each.name in names
+    ]
+    print_table(("FIELD", "TYPE", "DESCRIPTION", "NEAR-DUPLICATES"), rows, "")
+
+
+def _import_path(listing: str) -> tuple[str, ...]:
+    return ("imports", *listing_segments(listing)[1:])
+
+
+def _credential_path(listing: str) -> tuple[str, ...]:
+    return (*listing_segments(listing), "upstream-credential")

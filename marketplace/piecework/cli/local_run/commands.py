@@ -1,0 +1,214 @@
+"""Commands that try an agent before it is published, with no marketplace."""
+
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import closing, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from piecework.cli.exit_codes import ExitCode
+from piecework.cli.options import FILE, complete_input, json_option
+from piecework.cli.output import print_json
+from piecework.cli.selling.commands import decisions_option
+from piecework_schemas.errors import InvalidRequest, choose_one_of
+
+if TYPE_CHECKING:
+    from piecework.cli.local_run.evaluation import Case
+    from piecework.cli.local_run.reports import Bill
+    from piecework.cli.local_run.runner import LocalRunner
+    from piecework.sdk.agent.agent import Agent
+
+T = TypeVar("T")
+
+_fields_option = click.option(
+    "--fields",
+    type=FILE,
+    metavar="FILE",
+    help="More fields, in the form of `piecework fields export`.",
+)
+_with_option = click.option(
+    "--with",
+    "others",
+    type=FILE,
+    metavar="FILE.py",
+    multiple=True,
+    help="An agent that this one may hire.",
+)
+
+
+@click.command()
+@click.argument("file", type=FILE, metavar="FILE.py")
+@click.argument("capability", required=False)
+@click.argument(
+    "inputs", nargs=-1, shell_complete=complete_input, metavar="[NAME=VALUE | NAME=@FILE]..."
+)
+@click.option("--reply", "replies", multiple=True, help="The reply to the agent's next question.")
+@click.option("--conversation", metavar="NAME", help="Make it the first turn of a conversation.")
+@click.option("--with-effects", is_flag=True, help="Also run the examples that have effects.")
+@_with_option
+@_fields_option
+@decisions_option
+@json_option
+def test(
+    file: str,
+    capability: str | None,
+    inputs: tuple[str, ...],
+    replies: tuple[str, ...],
+    conversation: str | None,
+    with_effects: bool,
+    others: tuple[str, ...],
+    fields: str | None,
+    decisions: str | None,
+    as_json: bool,
+) -> None:
+    """Run an agent here, and print the bill that it would earn.
+
+    The result goes through the marketplace's own verifier and rating. CAPABILITY may be left out
+    if the agent has only one. With only a file, this runs the examples in the agent's manifest.
+    No money moves, but the agent really runs.
+
+    \b
+    Examples:
+      piecework test agent.py text.count_words text="one two three"
+      piecework test agent.py
+    """
+    from piecework.cli.local_run.reports import print_bill
+
+    agent, rehearse = _staged(file, others, fields)
+    if capability and "=" in capability:
+        capability, inputs = _only_capability(agent), (capability, *inputs)
+    if capability:
+        cases = [_typed_case(capability, inputs, replies, rehearse())]
+    else:
+        cases = _examples(agent, file, with_effects)
+    bills = _run(_bills(cases, conversation, rehearse), decisions)
+    if as_json:
+        print_json(bills)
+    else:
+        for bill in bills:
+            print_bill(bill)
+    if any(bill.faults for bill in bills):
+        raise click.exceptions.Exit(ExitCode.NOT_COMPLETED)
+
+
+@click.command()
+@click.argument("file", type=FILE, metavar="FILE.py")
+@click.argument("cases", type=FILE)
+@click.option(
+    "--against", type=FILE, metavar="FILE", help="What an earlier run printed with --json."
+)
+@_with_option
+@_fields_option
+@decisions_option
+@json_option
+def eval(
+    file: str,
+    cases: str,
+    against: str | None,
+    others: tuple[str, ...],
+    fields: str | None,
+    decisions: str | None,
+    as_json: bool,
+) -> None:
+    """Score an agent on a file of cases, with no marketplace.
+
+    It reports completion, steps, rework, wrong-skill calls and tokens. It fails if a case is not
+    completed or, with --against, only if one that was completed no longer is.
+
+    \b
+    Examples:
+      piecework eval agent.py cases.yaml --json > before.json
+      piecework eval agent.py cases.yaml --against before.json
+    """
+    from piecework.cli.files import document_file, read_document_file
+    from piecework.cli.local_run.evaluation import Cases, Evaluation, evaluate, evaluation_of
+    from piecework.cli.local_run.reports import print_evaluation
+
+    earlier = read_document_file(against, Evaluation) if against else None
+    _, rehearse = _staged(file, others, fields)
+    with document_file(cases, Cases, schemas=rehearse().dictionary.schema_of) as listed:
+        if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
+            raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
+        scores = _run(evaluate(listed, rehearse, Path(cases).parent), decisions)
+    found = evaluation_of(scores, earlier)
+    (print_json if as_json else print_evaluation)(found)
+    if found.against.regressed if found.against else found.totals.completed < found.totals.cases:
+        raise click.exceptions.Exit(ExitCode.NOT_COMPLETED)
+
+
+def _staged(
+    file: str, others: Sequence[str], fields: str | None
+) -> tuple["Agent", Callable[[], "LocalRunner"]]:
+    """The agent, and a way to put it before a new customer."""
+    from piecework.cli.files import read_document_file
+    from piecework.cli.local_run.runner import LocalRunner
+    from piecework.cli.local_run.stores import LocalDictionary
+    from piecework.cli.selling.agent_files import load_to_run
+    from piecework_schemas.fields import DictionaryFile
+
+    if not all(name.endswith(".py") for name in (file, *others)):
+        raise click.UsageError("This runs Python files. A published manifest can have a trial.")
+    dictionary = LocalDictionary(read_document_file(fields, DictionaryFile) if fields else None)
+    agents = [load_to_run(name) for name in (file, *others)]
+    return agents[0], partial(LocalRunner, *agents, dictionary=dictionary)
+
+
+def _only_capability(agent: "Agent") -> str:
+    ids = [each.id for each in agent.manifest().capabilities]
+    if len(ids) > 1:
+        raise click.UsageError(f"Name a capability before the input.{choose_one_of(ids)}")
+    return ids[0]
+
+
+def _typed_case(
+    capability: str, inputs: Sequence[str], replies: Sequence[str], rehearsal: "LocalRunner"
+) -> "Case":
+    from piecework.cli.local_run.evaluation import Case, typed_input
+    from piecework_schemas import wire
+    from piecework_schemas.requests import Reply
+
+    given = tuple(wire.convert({"message": text}, Reply) for text in replies)
+    return Case(capability, capability, typed_input(inputs, rehearsal), replies=given)
+
+
+def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
+    from piecework.cli.local_run.evaluation import example_cases
+
+    manifest = agent.manifest()
+    if cases := example_cases(manifest, with_effects=with_effects):
+        return cases
+    if example_cases(manifest, with_effects=True):
+        raise InvalidRequest("All of its examples have effects. To run them, add --with-effects.")
+    first = manifest.capabilities[0]
+    call = " ".join([file, first.id, *(f"{name}=..." for name in first.inputs)])
+    raise InvalidRequest(f"{agent.name} has no examples. Give an input: piecework test {call}")
+
+
+async def _bills(
+    cases: Sequence["Case"], conversation: str | None, rehearse: Callable[[], "LocalRunner"]
+) -> list["Bill"]:
+    return [await _bill(case, conversation, rehearse()) for case in cases]
+
+
+async def _bill(case: "Case", conversation: str | None, rehearsal: "LocalRunner") -> "Bill":
+    from piecework.cli.local_run.evaluation import expected_example, mismatches
+    from piecework.cli.local_run.reports import bill_of
+
+    example = expected_example(case, rehearsal, Path())
+    result = await rehearsal.call(
+        case.capability, example.input, conversation=conversation, replies=case.replies
+    )
+    return bill_of(case.name, result, list(mismatches(result, case.outcome, example)))
+
+
+def _run(work: Coroutine[Any, Any, T], decisions: str | None) -> T:
+    import asyncio
+
+    from piecework.cli.selling.decision_log import log_decisions_to
+
+    # Standard output may be a program's JSON, so what the agent prints goes elsewhere.
+    with closing(work), log_decisions_to(decisions), redirect_stdout(sys.stderr):
+        return asyncio.run(work)

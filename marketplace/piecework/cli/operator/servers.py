@@ -1,0 +1,155 @@
+"""The operator's commands: running a marketplace, and checking its books."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from piecework.cli.api import connect
+from piecework.cli.exit_codes import ExitCode
+from piecework.cli.options import json_option
+from piecework.cli.output import print_json
+from piecework.cli.terminal import show_progress
+
+if TYPE_CHECKING:
+    from piecework_schemas.accounts import Audit
+
+home_option = click.option(
+    "--home",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="PIECEWORK_HOME",
+    default="~/.piecework",
+    show_default=True,
+    callback=lambda _, __, home: Path(os.path.expanduser(home)),  # noqa: PTH111  Path's may raise.
+    help="Where its keys, files and any embedded servers' data are kept.",
+)
+host_option = click.option(
+    "--host", default="127.0.0.1", show_default=True, help="The address that `serve` listens on."
+)
+port_option = click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8400,
+    show_default=True,
+    metavar="N",
+    help="The port to listen on; 0 takes a free one.",
+)
+_workers_option = click.option(
+    "--workers",
+    type=click.IntRange(1, 16),
+    default=1,
+    show_default=True,
+    metavar="N",
+    help="Server processes. More than one a core gains nothing.",
+)
+
+
+@click.command()
+@home_option
+@port_option
+@_workers_option
+@click.option(
+    "--examples", is_flag=True, help="Also serve the example agents, and fund a customer."
+)
+def up(home: Path, port: int, workers: int, examples: bool) -> None:
+    """Run a whole marketplace here, PostgreSQL and NATS included.
+
+    \b
+    Examples:
+      piecework up --examples
+    """
+    from piecework.cli.operator.launcher import run_embedded
+
+    run_embedded(home, port, workers, with_examples=examples)
+
+
+@click.command()
+@home_option
+@host_option
+@port_option
+@_workers_option
+def serve(home: Path, host: str, port: int, workers: int) -> None:
+    """Run the server on your own PostgreSQL and NATS. Any number share the work.
+
+    NATS must run on a configuration from `piecework nats-config`, which confines each agent.
+
+    \b
+    Examples:
+      export PIECEWORK_DATABASE_URL=postgresql://piecework:secret@db/piecework
+      export PIECEWORK_NATS_URL=nats://bus:4222
+      export PIECEWORK_NATS_ACCOUNT_SEED=$(cat secrets/account.seed)
+      piecework serve --workers 2
+    """
+    from piecework.cli.operator.launcher import run_server
+
+    run_server(home, host, port, workers)
+
+
+@click.command()
+@json_option
+def demo(as_json: bool) -> None:
+    """See paid tasks run on a throw-away marketplace.
+
+    \b
+    Examples:
+      piecework demo
+    """
+    from piecework.cli.operator.demo import run_demo
+
+    run_demo(as_json)
+
+
+@click.command()
+@json_option
+def audit(as_json: bool) -> None:
+    """Recompute the books from their entries. Exits with 1 on any difference.
+
+    It reads PIECEWORK_DATABASE_URL if that is set. Otherwise it asks the marketplace, with
+    PIECEWORK_OPERATOR_KEY, PIECEWORK_API_KEY or the saved login.
+
+    \b
+    Examples:
+      piecework audit
+    """
+    from piecework.cli.operator.books import print_audit
+
+    with show_progress("Recomputing the books"):
+        books = _audit()
+    (print_json if as_json else print_audit)(books)
+    if not books.ok:
+        raise click.exceptions.Exit(ExitCode.REFUSED)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+def nats_config(folder: Path) -> None:
+    """Write what your own NATS needs to confine agents.
+
+    With the files in FOLDER, each agent reaches only its own subjects.
+
+    \b
+    Examples:
+      piecework nats-config secrets
+      nats-server --config secrets/nats.conf
+      export PIECEWORK_NATS_ACCOUNT_SEED=$(cat secrets/account.seed)
+    """
+    from piecework.cli.operator.launcher import write_nats_config
+
+    write_nats_config(folder)
+
+
+def _audit() -> "Audit":
+    if database_url := os.environ.get("PIECEWORK_DATABASE_URL"):
+        import asyncio
+
+        from piecework.server.tasks.audit import audit_database
+
+        return asyncio.run(audit_database(database_url))
+    from piecework.sdk.client.sync_client import Client
+
+    if operator_key := os.environ.get("PIECEWORK_OPERATOR_KEY"):
+        # Not at a saved address, which may be another operator's marketplace.
+        with Client(api_key=operator_key) as client:
+            return client.audit()
+    return connect().audit()

@@ -1,0 +1,119 @@
+"""What an attempt came to, and what follows from that for the step and for the agent."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from piecework.rules.verifier import Rejected
+from piecework.server.engine.dispatch.delivery import DeliveryError
+from piecework.server.tasks.cancel_scope import StopReason
+from piecework.server.tasks.state import Fields
+from piecework_schemas import limits
+from piecework_schemas.messages import (
+    BUSY,
+    INVALID_INPUT,
+    NEEDS_HUMAN,
+    Failure,
+    Inquiry,
+    Success,
+    Usage,
+)
+from piecework_schemas.tasks import Outcome
+
+#: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
+Blame = Literal["no", "yes", "if_a_rival_succeeds"]
+JUDGE_UNAVAILABLE = "judge_unavailable"
+STORAGE_FAILED = "storage_failed"
+_CODES: dict[Outcome, str] = {
+    "rejected": "verification_failed",
+    "check_failed": "check_failed",
+    "invalid_input": "invalid_input",
+    "needs_human": "needs_human",
+    "timeout": "timeout",
+    "capped": "timeout",
+    "unjudged": JUDGE_UNAVAILABLE,
+    "unavailable": "no_agent_available",
+}
+
+
+class AttemptResult(Struct, kw_only=True):
+    outcome: Outcome
+    #: For the customer.
+    detail: str | None = None
+    #: For the seller, where there is more to say than a customer may hear.
+    diagnosis: str | None = None
+    blame: Blame = "no"
+    retryable: bool = False
+    #: Whether it is certain that the attempt caused none of the capability's effects.
+    nothing_done: bool = False
+    output: Fields | None = None
+    #: The verified answer, with what the agent asks to have remembered.
+    success: Success | None = None
+    #: Output that passed the rules and was refused after all.
+    withheld: Fields | None = None
+    inquiry: Inquiry | None = None
+    #: What the agent says that it used.
+    reported: Usage | None = None
+    flags: list[str] = []
+    score: int | None = None
+    #: No rival's result could be stored either, so none is ordered.
+    is_unstorable: bool = False
+
+
+def code_of(outcome: Outcome) -> str:
+    """The error of a step whose last attempt ended so."""
+    return _CODES.get(outcome, "agent_failed")
+
+
+def of_failure(failure: Failure) -> AttemptResult:
+    detail = printable(f"{failure.code[: limits.NAME_CHARS]}: {failure.message}".rstrip(": "))
+    if failure.code == INVALID_INPUT:
+        return AttemptResult(
+            outcome="invalid_input", detail=detail, blame="if_a_rival_succeeds", nothing_done=True
+        )
+    if failure.code == NEEDS_HUMAN:
+        return AttemptResult(
+            outcome="needs_human",
+            detail=detail,
+            blame="if_a_rival_succeeds",
+            nothing_done=failure.nothing_done,
+        )
+    busy = failure.code == BUSY
+    return AttemptResult(
+        outcome="error",
+        detail=detail,
+        blame="yes",
+        retryable=failure.retryable or busy,
+        nothing_done=failure.nothing_done or busy,
+    )
+
+
+def of_rejection(fault: Rejected) -> AttemptResult:
+    return AttemptResult(
+        outcome="rejected", detail=fault.reason, diagnosis=fault.diagnosis, blame="yes"
+    )
+
+
+def of_delivery_error(
+    error: DeliveryError, stop: StopReason | None, *, shortened: bool
+) -> AttemptResult:
+    """`shortened` says that the customer's cap or deadline left the agent less than its time."""
+    unsent = not error.sent
+    if stop == "cancelled":
+        return AttemptResult(outcome="cancelled", nothing_done=unsent)
+    if stop == "deadline" or (shortened and error.outcome == "timeout"):
+        detail = "The time that the task's max_price or deadline left the agent ran out."
+        return AttemptResult(outcome="capped", detail=detail, nothing_done=unsent)
+    return AttemptResult(
+        outcome=error.outcome,
+        detail=error.detail,
+        diagnosis=error.diagnosis,
+        blame="yes" if error.agents_fault else "no",
+        retryable=error.outcome == "lost" or (unsent and error.agents_fault),
+        nothing_done=unsent,
+    )
+
+
+def printable(text: str, most: int = limits.MESSAGE_CHARS) -> str:
+    """An agent's words, made fit to store and to show."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text[:most])

@@ -1,0 +1,47 @@
+"""Where a field's schema says that its values hold files."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from piecework_schemas.files import FILE_FORMAT
+from piecework_schemas.schema_costs import follow
+
+#: The way into a value: the name of a property, or None for each item of a list.
+FileLocation = tuple[str | None, ...]
+
+
+def places_in(schema: dict[str, Any]) -> tuple[FileLocation, ...]:
+    """The dictionary admits only schemas of bounded size, whose `$ref`s make no loop."""
+    return tuple(dict.fromkeys(_places(schema, schema, ())))
+
+
+def ids_at(place: FileLocation, value: object) -> Iterator[str]:
+    if not place:
+        if isinstance(value, str):
+            yield value
+    elif place[0] is None:
+        for item in value if isinstance(value, list) else ():
+            yield from ids_at(place[1:], item)
+    elif isinstance(value, dict):
+        yield from ids_at(place[1:], value.get(place[0]))
+
+
+def _places(part: object, root: dict[str, Any], here: FileLocation) -> Iterator[FileLocation]:
+    if not isinstance(part, dict):
+        return
+    if part.get("format") == FILE_FORMAT:
+        yield here
+    yield from _places(part.get("items"), root, (*here, None))
+    for name, inner in part.get("properties", {}).items():
+        yield from _places(inner, root, (*here, name))
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        for branch in part.get(keyword, ()):
+            yield from _places(branch, root, here)
+    if reference := part.get("$ref"):
+        yield from _places(_target(reference, root), root, here)
+
+
+def _target(reference: str, root: dict[str, Any]) -> object:
+    steps = unquote(reference).split("/")[1:]
+    return follow(root, [step.replace("~1", "/").replace("~0", "~") for step in steps])

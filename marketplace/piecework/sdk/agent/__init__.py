@@ -1,0 +1,1 @@
+"""Writing an agent in Python, and serving it over NATS."""

@@ -1,0 +1,173 @@
+"""An agent in Python: functions that the marketplace pays for.
+
+MERGED:
+Serving as a program's whole job: its event loop, its log and its signals.
+"""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, Unpack
+
+import uvloop
+
+from piecework.sdk.agent.concurrency import race
+from piecework.sdk.agent.handlers import CapabilityOptions, Handler
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
+from piecework_schemas.manifests import Manifest, Visibility
+
+#: Set while a command reads an agent's file, whose own `agent.run()` must then publish nothing.
+is_loading_agent_file = ContextVar("is_being_read", default=False)
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_CAPACITY = 100
+
+
+def serve_until_signalled(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """The first SIGTERM or SIGINT sets the event that `serve` is given. The second cancels it."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("piecework")
+    log.setLevel(log.level or logging.INFO)
+    uvloop.run(_serve_with_signals(serve))
+
+
+async def _serve_with_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    stop, abort = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (abort if stop.is_set() else stop).set()
+        )
+    await race(serve(stop), abort.wait())
+
+
+class Agent:
+    """A set of capabilities that are published, versioned and served together."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str,
+        description: str,
+        accepts_checks: bool = False,
+        visibility: Visibility = "public",
+        shared_with: Sequence[str] = (),
+    ) -> None:
+        self.name = name
+        self.version = version
+        self.description = description
+        self.accepts_checks = accepts_checks
+        self.visibility = visibility
+        self.shared_with = shared_with
+        self._handlers: dict[str, Handler] = {}
+
+    def capability(self, id: str, **terms: Unpack[CapabilityOptions]) -> Callable[[F], F]:
+        """Offer a function, which is returned unchanged. `terms` are the manifest's keys.
+
+        Its parameters are dictionary fields, optional where they have a default, and its
+        docstring is the description. A dataclass, Struct or TypedDict result names the outputs.
+        A plain `def` runs in a thread.
+        """
+
+        def offer(function: F) -> F:
+            if id in self._handlers:
+                raise InvalidManifest(f"{id}: this agent already has that capability.")
+            try:
+                self._handlers[id] = Handler(id, terms, function)
+            except InvalidManifest as error:
+                raise InvalidManifest(f"{id}: {error.detail}") from None
+            return function
+
+        return offer
+
+    def manifest(self) -> Manifest:
+        """What serving this agent publishes."""
+        if not self._handlers:
+            raise InvalidManifest(
+                f"{self.name} offers nothing yet. Put @agent.capability(...) on a function."
+            )
+        entries = {
+            "name": self.name,
+            "version": self.version,
+            "description": self.description,
+            "accepts_checks": self.accepts_checks,
+            "visibility": self.visibility,
+            "shared_with": self.shared_with,
+            "capabilities": [wire.to_plain(each.capability) for each in self._handlers.values()],
+        }
+        return wire.convert(entries, Manifest, InvalidManifest)
+
+    def run(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        capacity: int = DEFAULT_CAPACITY,
+    ) -> None:
+        """Be the program: `serve`, drain on SIGTERM or SIGINT, and exit with any error's text."""
+        try:
+            serve_until_signalled(
+                lambda stop: self.serve(url, api_key, capacity=capacity, stop=stop)
+            )
+        except PieceworkError as error:
+            raise SystemExit(f"Error: {error.detail}") from error
+
+    async def serve(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        capacity: int = DEFAULT_CAPACITY,
+        stop: asyncio.Event | None = None,
+    ) -> None:
+        """Publish, then take up to `capacity` calls at once, reconnecting for as long as it takes.
+
+        Setting `stop` finishes the calls that have begun and returns. Cancelling drops them.
+        """
+        if not is_loading_agent_file.get():
+            await self._serve(url, api_key, capacity, asyncio.Event(), stop or asyncio.Event())
+
+    @asynccontextmanager
+    async def serving(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        capacity: int = DEFAULT_CAPACITY,
+    ) -> AsyncIterator[None]:
+        """`serve` beside a block, which starts once tasks can arrive. Leaving it drains."""
+        ready, stop = asyncio.Event(), asyncio.Event()
+        served = asyncio.create_task(self._serve(url, api_key, capacity, ready, stop))
+        try:
+            await race(ready.wait(), asyncio.shield(served))
+            yield
+            stop.set()
+            await served
+        finally:
+            served.cancel()
+            await asyncio.gather(served, return_exceptions=True)
+
+    async def _serve(
+        self,
+        url: str | None,
+        api_key: str | None,
+        capacity: int,
+        ready: asyncio.Event,
+        stop: asyncio.Event,
+    ) -> None:
+        # httpx and nats-py are slow to load, and declaring or checking an agent needs neither.
+        from piecework.sdk.agent.http_clients import GrantClient, InstanceClient
+        from piecework.sdk.agent.instance import Instance
+
+        if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
+            raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
+        async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as routes:
+            listing = await client.publish(self.manifest())
+            instance = Instance(
+                client, routes, listing.name, self.version, self._handlers, capacity
+            )
+            await instance.serve(ready, stop)

@@ -1,0 +1,223 @@
+"""Calling a seller's function, and turning whatever it does into a result.
+
+MERGED:
+What a function's parameters and result type say about its capability.
+A capability's entry in the manifest, from its decorator and its function.
+"""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Required, TypedDict, get_args, get_type_hints
+
+from msgspec import inspect as types
+
+from piecework.sdk.agent.concurrency import call_sync_or_async
+from piecework.sdk.agent.context import Context, InputRequired
+from piecework.sdk.agent.tracing import handler_span
+from piecework.sdk.errors import AgentError
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidManifest
+from piecework_schemas.manifests import Capability, Entries, entry_of, path_of
+from piecework_schemas.messages import Failure, Result, Success
+from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
+
+_Parameter = inspect.Parameter
+_RECORDS = (types.DataclassType, types.StructType, types.TypedDictType)
+log = logging.getLogger("piecework.agent")
+
+# Customers read these, so they carry nothing of the exception or of the result.
+CRASHED = Failure(message="The agent failed. Its seller's log has the cause.")
+_UNWRITABLE = Failure("invalid_result", "The agent's result is not an object that JSON can hold.")
+
+
+class Signature:
+    """A handler's parameters, sorted into fields and contexts, and its result's fields."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._hints = _type_hints(function)
+        self.contexts: list[str] = []
+        self.takes_any_field = False
+        #: Each name, and whether it is required.
+        self.inputs: dict[str, bool] = {}
+        for parameter in inspect.signature(function).parameters.values():
+            self._add(parameter)
+
+    def _add(self, parameter: _Parameter) -> None:
+        hint = self._hints.get(parameter.name)
+        if parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL):
+            raise InvalidManifest(f'fields are passed by name, which "{parameter}" does not allow.')
+        if parameter.kind is _Parameter.VAR_KEYWORD:
+            self.takes_any_field = True
+        elif Context in (hint, *get_args(hint)):
+            self.contexts.append(parameter.name)
+        else:
+            self.inputs[parameter.name] = parameter.default is _Parameter.empty
+
+    def outputs(self) -> dict[str, bool]:
+        """Each field of a typed result, and whether it is required."""
+        result = _bare(types.type_info(self._hints.get("return", Any)))
+        if not isinstance(result, _RECORDS):
+            return {}
+        return {
+            field.encode_name: field.required and not _allows_none(field.type)
+            for field in result.fields
+        }
+
+    def arguments(self, input: dict[str, Any], context: Context) -> dict[str, Any]:
+        """The keyword arguments for one call, each of the type that its parameter names."""
+        arguments = dict(input) if self.takes_any_field else {}
+        for name in self.inputs.keys() & input.keys():
+            hint, value = self._hints.get(name, Any), input[name]
+            arguments[name] = value if hint in (Any, type(value)) else wire.convert(value, hint)
+        for name in self.contexts:
+            arguments[name] = context
+        return arguments
+
+
+def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function)
+    except (NameError, TypeError) as fault:
+        raise InvalidManifest(f"the handler's annotations cannot be read: {fault}.") from None
+
+
+def _bare(kind: types.Type) -> types.Type:
+    return kind.type if isinstance(kind, types.Metadata) else kind
+
+
+def _allows_none(kind: types.Type) -> bool:
+    bare = _bare(kind)
+    return isinstance(bare, types.UnionType) and bare.includes_none
+
+
+class CapabilityOptions(TypedDict, total=False):
+    """A capability's keys in a manifest. A `price` that is one amount is the base fee."""
+
+    price: Required[str | Decimal | Money | Price | Mapping[str, Any]]
+    description: str
+    use_when: str
+    not_for: str
+    inputs: Sequence[str]
+    optional_inputs: Sequence[str]
+    outputs: Sequence[str]
+    optional_outputs: Sequence[str]
+    mapping: Mapping[str, str | Mapping[str, str]]
+    requires: Sequence[str]
+    effects: Sequence[str]
+    undo: str
+    timeout_seconds: float
+    max_tool_calls: int
+    checks: Mapping[str, Mapping[str, Any]]
+    accepts_checks: bool
+    memory: bool
+    hire_budget: str | Decimal | Money
+    examples: Sequence[Mapping[str, Any]]
+
+
+def declare(
+    capability_id: str, terms: CapabilityOptions, function: Callable[..., Any], signature: Signature
+) -> Capability:
+    """What the decorator states wins over what the function implies."""
+    entry: dict[str, Any] = {"id": capability_id, "description": inspect.getdoc(function)}
+    mapping = wire.convert(terms.get("mapping", {}), Entries, InvalidManifest)
+    field_names = {entry_of(name, mapping).path or name: name for name in mapping}
+    if "inputs" not in terms:
+        entry |= _field_lists("inputs", signature.inputs, field_names)
+    if "outputs" not in terms:
+        entry |= _field_lists("outputs", signature.outputs(), field_names)
+    entry |= terms
+    if "price" in terms and not isinstance(terms["price"], Price | Mapping):
+        entry["price"] = {"base": terms["price"]}
+    _require_complete(entry)
+    capability = wire.convert(entry, Capability, InvalidManifest)
+    _require_fed(signature, capability)
+    return capability
+
+
+def _field_lists(
+    key: str, own: dict[str, bool], field_names: dict[str, str]
+) -> dict[str, list[str]]:
+    named = {field_names.get(name, name): required for name, required in own.items()}
+    return {
+        key: [name for name, required in named.items() if required],
+        f"optional_{key}": [name for name, required in named.items() if not required],
+    }
+
+
+def _require_complete(entry: dict[str, Any]) -> None:
+    if not entry["description"]:
+        raise InvalidManifest(
+            "give the function a docstring. Customers read it as the description."
+        )
+    if not entry["outputs"]:
+        raise InvalidManifest(
+            'name what it gives, as in outputs=["summary"], or annotate its result with a '
+            "dataclass, Struct or TypedDict that has a required field."
+        )
+
+
+def _require_fed(signature: Signature, capability: Capability) -> None:
+    fed = {path_of(name, capability.mapping)[0] for name in capability.inputs}
+    for name, required in signature.inputs.items():
+        if required and name not in fed:
+            raise InvalidManifest(
+                f'the parameter "{name}" is not a required input. Add it, or give it a default.'
+            )
+
+
+class Handler:
+    """The function behind one capability."""
+
+    def __init__(
+        self, capability_id: str, terms: CapabilityOptions, function: Callable[..., Any]
+    ) -> None:
+        self._function = function
+        self._signature = Signature(function)
+        self.capability = declare(capability_id, terms, function, self._signature)
+        self.is_async = inspect.iscoroutinefunction(function)
+
+    async def answer(
+        self, input: dict[str, Any], context: Context, most_bytes: int
+    ) -> tuple[bytes, bool]:
+        """The result as it is sent, and whether it is a success."""
+        try:
+            with handler_span(context._traceparent, self.capability.id):
+                result = await self._result(input, context)
+            body = wire.encode(result)
+        except Exception:
+            log.exception("%s returned what cannot be sent", self._name(context))
+            return wire.encode(_UNWRITABLE), False
+        if len(body) > most_bytes:
+            message = f"The result is {len(body):,} bytes, and the limit is {most_bytes:,}."
+            log.error("%s: %s", self._name(context), message)
+            return wire.encode(Failure("result_too_large", message)), False
+        return body, isinstance(result, Success)
+
+    async def _result(self, input: dict[str, Any], context: Context) -> Result:
+        try:
+            value = await call_sync_or_async(
+                self._function, **self._signature.arguments(input, context)
+            )
+        except AgentError as error:
+            message = error.message[: limits.MESSAGE_CHARS]
+            return Failure(error.code, message, error.retryable, error.nothing_done)
+        except (Exception, SystemExit, InputRequired, BaseExceptionGroup):
+            if inquiry := context._run_state.inquiry:
+                return inquiry
+            log.exception("%s failed", self._name(context))
+            return CRASHED
+        return context._run_state.success(_output_fields(value))
+
+    def _name(self, context: Context) -> str:
+        return f"{self.capability.id} ({context.task_id})"
+
+
+def _output_fields(value: object) -> dict[str, Any]:
+    """A result's fields. One that is None is an optional output left out."""
+    fields = value if isinstance(value, Mapping) else wire.to_plain(value)
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"expected a dict, dataclass or Struct, not {type(value).__name__}")
+    return {name: field for name, field in fields.items() if field is not None}

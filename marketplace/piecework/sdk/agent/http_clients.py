@@ -1,0 +1,79 @@
+"""The client of a running agent, which alone has a use for NATS credentials.
+
+MERGED:
+The routes that an attempt's grant opens: its files, and its listing's notes.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import httpx
+
+from piecework.sdk.client import requests
+from piecework.sdk.client.async_client import AsyncClient
+from piecework.sdk.client.config import http_options
+from piecework.sdk.client.sessions import AsyncSession
+from piecework.sdk.client.transport import Request, ResponseOrError, encode_body, fetch, path
+from piecework_schemas import wire
+from piecework_schemas.accounts import Account
+from piecework_schemas.files import File
+from piecework_schemas.memory import Note, RecallRequest
+from piecework_schemas.messages import Credentials
+from piecework_schemas.pages import Page
+
+
+class InstanceClient(AsyncClient):
+    async def account(self) -> Account:
+        return await self._session.complete(fetch(Request("GET", path("account")), Account))
+
+    async def credentials(
+        self, name: str, version: str, *, instance: str | None = None
+    ) -> Credentials:
+        """What a new instance needs to serve a listing over NATS, or a renewal for `instance`."""
+        return await self._session.complete(requests.credentials(name, version, instance))
+
+
+class _GrantedSession(AsyncSession):
+    def __init__(self, http: httpx.AsyncClient, grant: str) -> None:
+        super().__init__(http)
+        self._authorization = {"Authorization": f"Bearer {grant}"}
+
+    async def _perform(self, move: Request | float) -> ResponseOrError | None:
+        if isinstance(move, Request):
+            move = replace(move, headers={**move.headers, **self._authorization})
+        return await super()._perform(move)
+
+
+class GrantClient:
+    """One pool of connections for all of an instance's attempts. It never shows the API key."""
+
+    def __init__(self, url: str | None) -> None:
+        self._url = url
+
+    @cached_property
+    def _http(self) -> httpx.AsyncClient:
+        """Made on first use: loading the certificate store is slow, and few agents need it."""
+        return httpx.AsyncClient(**http_options(self._url, ""))
+
+    async def aclose(self) -> None:
+        if "_http" in vars(self):
+            await self._http.aclose()
+
+    async def recall(self, grant: str, query: str, limit: int) -> list[Note]:
+        body = encode_body(wire.convert({"query": query, "limit": limit}, RecallRequest))
+        exchange = fetch(Request("POST", path("recall"), body), Page[Note])
+        return list((await self._under(grant).complete(exchange)).items)
+
+    async def file(self, grant: str, file_id: str) -> File:
+        return await self._under(grant).complete(
+            fetch(Request("GET", path("files", file_id)), File)
+        )
+
+    async def download(self, grant: str, file_id: str) -> bytes:
+        return await self._under(grant).complete(requests.download(file_id))
+
+    async def upload(self, grant: str, content: bytes, name: str, media_type: str | None) -> File:
+        return await self._under(grant).complete(requests.upload(content, name, media_type))
+
+    def _under(self, grant: str) -> AsyncSession:
+        return _GrantedSession(self._http, grant)

@@ -1,0 +1,143 @@
+"""One connection to NATS, which lasts as long as its credentials at most.
+
+MERGED:
+nats-py swallows a cancellation that arrives while it flushes, drains or closes.
+How a NATS user JWT and its seed become nats-py's options.
+"""
+
+import asyncio
+import ssl
+from base64 import urlsafe_b64encode
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import nats.errors
+import nkeys
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+
+from piecework.sdk.agent.handlers import log
+from piecework.sdk.errors import Unreachable
+from piecework_schemas.messages import Credentials
+
+Receiver = Callable[[Msg], Awaitable[None]]
+
+#: Until nats-py has noticed that its socket is closed, it passes on uvloop's RuntimeError.
+NATS_ERRORS = (nats.errors.Error, OSError, RuntimeError)
+_OPEN_SECONDS = 15
+_CLOSE_SECONDS = 2
+_PING_SECONDS = 5
+#: Within a queue group, an assignment reaches only one of two links that overlap in a renewal.
+_QUEUE = "instance"
+
+
+class PreserveCancellation:
+    """Around a call into nats-py, raises again any cancellation that the call swallowed."""
+
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task()
+        self._before = self._task.cancelling() if self._task else 0
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        is_cancelled = self._task and self._task.cancelling() > self._before
+        if is_cancelled and kind is not asyncio.CancelledError:
+            raise asyncio.CancelledError
+
+
+def login_options(jwt: str, seed: str) -> dict[str, Any]:
+    """Options for `nats.connect` that log in from memory, with no credentials file."""
+    keys = nkeys.from_seed(seed.encode())
+
+    def sign(nonce: str) -> bytes:
+        return urlsafe_b64encode(keys.sign(nonce.encode())).rstrip(b"=")
+
+    return {"user_jwt_cb": jwt.encode, "signature_cb": sign}
+
+
+class NatsConnection:
+    """nats-py's own reconnecting is off: it would reuse stale addresses and credentials."""
+
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self.lost = asyncio.Event()
+        self._nats = Nats()
+
+    @property
+    def most_bytes(self) -> int:
+        return self._nats.max_payload
+
+    async def open(self, work: Receiver, control: Receiver, roll_call: Receiver) -> None:
+        try:
+            async with asyncio.timeout(_OPEN_SECONDS):
+                with PreserveCancellation():
+                    await self._connect()
+                    await self._nats.subscribe(self.credentials.control_subject, cb=control)
+                    await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
+                    await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
+                    await self._nats.flush()
+        except BaseException as fault:
+            await self.close()
+            if isinstance(fault, NATS_ERRORS):
+                urls = ", ".join(self.credentials.urls)
+                raise Unreachable(f"NATS at {urls} cannot be used ({fault!r}).") from fault
+            raise
+
+    async def send(self, subject: str, body: bytes) -> None:
+        """Publish, or drop the message: all that matters is repeated on the next link."""
+        try:
+            with PreserveCancellation():
+                await self._nats.publish(subject, body)
+        except NATS_ERRORS as fault:
+            log.debug("A message was not sent: %r", fault)
+            if self._nats.is_closed:
+                self.lost.set()
+
+    async def close(self) -> None:
+        """Take in what has already arrived and send what is buffered, then hang up."""
+        try:
+            if self._nats.is_connected:
+                await _briefly(self._nats.drain())
+        finally:
+            await _briefly(self._nats.close())
+
+    async def _connect(self) -> None:
+        jwt, seed = self.credentials.jwt, self.credentials.seed
+        authorities = self.credentials.ca_certificates
+        await self._nats.connect(
+            list(self.credentials.urls),
+            name=self.credentials.instance,
+            tls=_trusting(authorities) if authorities else None,
+            allow_reconnect=False,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
+            # Without it, a large message to a frozen node blocks its sender for ever.
+            flush_timeout=_CLOSE_SECONDS,
+            ping_interval=_PING_SECONDS,
+            error_cb=self._note_error,
+            closed_cb=self._note_closed,
+            **(login_options(jwt, seed) if jwt and seed else {}),
+        )
+
+    async def _note_error(self, error: Exception) -> None:
+        # The instance reports a connection that fails or ends, once and in its own words.
+        ends_link = isinstance(error, OSError | nats.errors.StaleConnectionError)
+        (log.debug if ends_link else log.warning)("NATS: %r", error)
+
+    async def _note_closed(self) -> None:
+        self.lost.set()
+
+
+@lru_cache(maxsize=1)
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    context.load_verify_locations(cadata=authorities)
+    return context
+
+
+async def _briefly(ending: Awaitable[None]) -> None:
+    with suppress(*NATS_ERRORS):
+        async with asyncio.timeout(_CLOSE_SECONDS):
+            with PreserveCancellation():
+                await ending

@@ -1,0 +1,161 @@
+"""The asyncio client of the HTTP API."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Self, Unpack
+
+import httpx
+
+from piecework.sdk.client import requests
+from piecework.sdk.client.config import http_options
+from piecework.sdk.client.requests import OrderOptions
+from piecework.sdk.client.sessions import AsyncSession, EventStream
+from piecework_schemas.files import File
+from piecework_schemas.listings import Listing
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Event, Task, TaskRating
+from piecework_schemas.traces import Routing, Trace
+
+
+class AsyncClient:
+    """The part of `Client` that runs tasks and publishes, for asyncio."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        http = httpx.AsyncClient(**http_options(url, api_key), transport=transport)
+        self._session = AsyncSession(http)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close the client's connections."""
+        await self._session.http.aclose()
+
+    async def call(
+        self, capability: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Run one capability, as `run` does."""
+        order = requests.order("capability", capability, input, options)
+        return await self._session.complete(order)
+
+    async def want(
+        self, fields: str | Sequence[str], input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Get one field or several, by whichever workflow is best, as `run` does."""
+        wanted = [fields] if isinstance(fields, str) else fields
+        return await self._session.complete(requests.order("want", wanted, input, options))
+
+    async def workflow(
+        self,
+        steps: Sequence[Mapping[str, Any]],
+        input: Mapping[str, Any],
+        **options: Unpack[OrderOptions],
+    ) -> Task:
+        """Run these very steps, as `run` does."""
+        return await self._session.complete(requests.order("workflow", steps, input, options))
+
+    async def goal(
+        self, text: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Run a goal in plain language, as `run` does. It needs `max_price`; or use `quote`."""
+        return await self._session.complete(requests.order("goal", text, input, options))
+
+    async def run(self, request: TaskRequest, *, idempotency_key: str | None = None) -> Task:
+        """Run a task until it finishes or asks for input. A failed task is returned, not raised.
+
+        A broken connection is retried under the same idempotency key, so it never pays twice.
+        """
+        return await self._session.complete(requests.run(request, idempotency_key))
+
+    async def submit(
+        self, request: TaskRequest, *, idempotency_key: str | None = None, wait_seconds: int = 0
+    ) -> Task:
+        """Start a task, and return it as it stands after `wait_seconds` at most."""
+        submission = requests.submit(request, idempotency_key, wait_seconds)
+        return await self._session.complete(submission)
+
+    async def quote(self, request: TaskRequest) -> Quote:
+        """Plan and price a task, free of charge. Nothing runs until the quote is accepted."""
+        return await self._session.complete(requests.quote(request))
+
+    async def accept(self, quote: Quote | str, *, idempotency_key: str | None = None) -> Task:
+        """Run exactly what a quote, or its id, describes, as `run` does."""
+        return await self.run(requests.acceptance(quote), idempotency_key=idempotency_key)
+
+    async def wait(self, task_id: str) -> Task:
+        """Wait until a task finishes or asks for input."""
+        return await self._session.complete(requests.wait(task_id))
+
+    async def task(self, task_id: str) -> Task:
+        """A task as it stands now."""
+        return await self._session.complete(requests.get_task(task_id))
+
+    def events(self, task_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+        """A task's events past the id `after`, until it finishes. A broken stream is resumed."""
+        return self._session.follow(EventStream(task_id, after))
+
+    async def reply(
+        self,
+        task_id: str,
+        message: str = "",
+        input: Mapping[str, Any] | None = None,
+        *,
+        step: str | None = None,
+        question: str | None = None,
+        wait: bool = True,
+    ) -> Task:
+        """Answer a question with words, fields or both. Name `step` where several are asking.
+
+        With the id of the `question`, the reply is refused unless that question is still open.
+        """
+        return await self._session.complete(
+            requests.reply(task_id, message, input, step, question, wait)
+        )
+
+    async def cancel(self, task_id: str) -> Task:
+        """Stop a task. A step that was already sent costs what it has run up."""
+        return await self._session.complete(requests.cancel(task_id))
+
+    async def erase(self, task_id: str) -> Task:
+        """Erase a finished task's data for good, and waive contesting it. Its receipt stays."""
+        return await self._session.complete(requests.erase(task_id))
+
+    async def trace(self, trace_id: str) -> Trace:
+        """The attempts under a task's `trace_id` that this account ordered or made."""
+        return await self._session.complete(requests.trace(trace_id))
+
+    async def routing(self, task_id: str) -> list[Routing]:
+        """For each step of a task, who was considered and why each won or lost."""
+        return await self._session.complete(requests.routing(task_id))
+
+    async def rate(self, task_id: str, stars: int) -> TaskRating:
+        """Give a paid task 1 to 5 stars, once."""
+        return await self._session.complete(requests.rate(task_id, stars))
+
+    async def upload(
+        self, content: bytes, name: str = "file", *, media_type: str | None = None
+    ) -> File:
+        """Store a file, whose `id` a file field takes. By default its name tells its type."""
+        return await self._session.complete(requests.upload(content, name, media_type))
+
+    async def download(self, file_id: str) -> bytes:
+        """A file's content."""
+        return await self._session.complete(requests.download(file_id))
+
+    async def publish(self, manifest: Manifest) -> Listing:
+        """Publish a version of an agent. Publishing the same content again changes nothing."""
+        return await self._session.complete(requests.publish(manifest))
+
+    async def listing(self, name: str) -> Listing:
+        """The listing ACCOUNT/NAME."""
+        return await self._session.complete(requests.get_listing(name))

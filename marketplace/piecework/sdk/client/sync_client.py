@@ -1,0 +1,406 @@
+"""The blocking client of the HTTP API.
+
+MERGED:
+The part of the blocking client that orders a task and sees it through.
+A list of the API, read page by page as its items are wanted.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+
+import httpx
+
+from piecework.sdk.client import requests
+from piecework.sdk.client.config import http_options
+from piecework.sdk.client.requests import OrderOptions, listing_path
+from piecework.sdk.client.sessions import EventStream, Session
+from piecework.sdk.client.transport import (
+    ANSWER_SECONDS,
+    SLOW_ANSWER_SECONDS,
+    Request,
+    encode_body,
+    fetch,
+    parse_amount,
+    path,
+)
+from piecework_schemas import wire
+from piecework_schemas.accounts import (
+    Account,
+    AccountRequest,
+    Audit,
+    Balance,
+    CreditRequest,
+    Key,
+    KeyRequest,
+    NewAccount,
+    NewKey,
+    Scope,
+)
+from piecework_schemas.catalog import SearchHit, SearchQuery, SearchSort
+from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.fields import Field, FieldProposal, FieldStatus, Proposal
+from piecework_schemas.files import File
+from piecework_schemas.listings import Listing, ListingVersion
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Event, Task, TaskRating, TaskSummary
+from piecework_schemas.traces import Routing, Trace
+from piecework_schemas.webhooks import EventType, NewWebhook, Webhook, WebhookRequest
+
+T = TypeVar("T")
+
+_PAGE_ITEMS = 100
+Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
+
+
+class TaskClient:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._session = Session(httpx.Client(**http_options(url, api_key), transport=transport))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the client's connections."""
+        self._session.http.close()
+
+    def call(
+        self, capability: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Run one capability, as `run` does."""
+        order = requests.order("capability", capability, input, options)
+        return self._session.complete(order)
+
+    def want(
+        self, fields: str | Sequence[str], input: Mapping[str, Any], **options: Unpack[OrderOptions]
+    ) -> Task:
+        """Get one field or several, by whichever workflow is best, as `run` does."""
+        wanted = [fields] if isinstance(fields, str) else fields
+        return self._session.complete(requests.order("want", wanted, input, options))
+
+    def workflow(
+        self,
+        steps: Sequence[Mapping[str, Any]],
+        input: Mapping[str, Any],
+        **options: Unpack[OrderOptions],
+    ) -> Task:
+        """Run these very steps, as `run` does."""
+        return self._session.complete(requests.order("workflow", steps, input, options))
+
+    def goal(self, text: str, input: Mapping[str, Any], **options: Unpack[OrderOptions]) -> Task:
+        """Run a goal in plain language, as `run` does. It needs `max_price`; or use `quote`."""
+        return self._session.complete(requests.order("goal", text, input, options))
+
+    def run(self, request: TaskRequest, *, idempotency_key: str | None = None) -> Task:
+        """Run a task until it finishes or asks for input. A failed task is returned, not raised.
+
+        A broken connection is retried under the same idempotency key, so it never pays twice.
+        """
+        return self._session.complete(requests.run(request, idempotency_key))
+
+    def submit(
+        self, request: TaskRequest, *, idempotency_key: str | None = None, wait_seconds: int = 0
+    ) -> Task:
+        """Start a task, and return it as it stands after `wait_seconds` at most."""
+        submission = requests.submit(request, idempotency_key, wait_seconds)
+        return self._session.complete(submission)
+
+    def quote(self, request: TaskRequest) -> Quote:
+        """Plan and price a task, free of charge. Nothing runs until the quote is accepted."""
+        return self._session.complete(requests.quote(request))
+
+    def accept(self, quote: Quote | str, *, idempotency_key: str | None = None) -> Task:
+        """Run exactly what a quote, or its id, describes, as `run` does."""
+        return self.run(requests.acceptance(quote), idempotency_key=idempotency_key)
+
+    def wait(self, task_id: str) -> Task:
+        """Wait until a task finishes or asks for input."""
+        return self._session.complete(requests.wait(task_id))
+
+    def task(self, task_id: str) -> Task:
+        """A task as it stands now."""
+        return self._session.complete(requests.get_task(task_id))
+
+    def events(self, task_id: str, *, after: int = 0) -> Generator[Event, None, None]:
+        """A task's events past the id `after`, until it finishes. A broken stream is resumed."""
+        return self._session.follow(EventStream(task_id, after))
+
+    def reply(
+        self,
+        task_id: str,
+        message: str = "",
+        input: Mapping[str, Any] | None = None,
+        *,
+        step: str | None = None,
+        question: str | None = None,
+        wait: bool = True,
+    ) -> Task:
+        """Answer a question with words, fields or both. Name `step` where several are asking.
+
+        With the id of the `question`, the reply is refused unless that question is still open.
+        """
+        return self._session.complete(requests.reply(task_id, message, input, step, question, wait))
+
+    def cancel(self, task_id: str) -> Task:
+        """Stop a task. A step that was already sent costs what it has run up."""
+        return self._session.complete(requests.cancel(task_id))
+
+    def erase(self, task_id: str) -> Task:
+        """Erase a finished task's data for good, and waive contesting it. Its receipt stays."""
+        return self._session.complete(requests.erase(task_id))
+
+    def trace(self, trace_id: str) -> Trace:
+        """The attempts under a task's `trace_id` that this account ordered or made."""
+        return self._session.complete(requests.trace(trace_id))
+
+    def routing(self, task_id: str) -> list[Routing]:
+        """For each step of a task, who was considered and why each won or lost."""
+        return self._session.complete(requests.routing(task_id))
+
+    def rate(self, task_id: str, stars: int) -> TaskRating:
+        """Give a paid task 1 to 5 stars, once."""
+        return self._session.complete(requests.rate(task_id, stars))
+
+    def upload(self, content: bytes, name: str = "file", *, media_type: str | None = None) -> File:
+        """Store a file, whose `id` a file field takes. By default its name tells its type."""
+        return self._session.complete(requests.upload(content, name, media_type))
+
+    def download(self, file_id: str) -> bytes:
+        """A file's content."""
+        return self._session.complete(requests.download(file_id))
+
+
+def paginate(client: "Client", where: str, kind: type[T], **query: object) -> Iterator[T]:
+    page_kind = Page[kind]  # type: ignore[valid-type]
+    query |= {"limit": _PAGE_ITEMS}
+    page = client.request("GET", where, page_kind, query=query)
+    yield from page.items
+    while page.next is not None:
+        page = client.request("GET", where, page_kind, query=query | {"cursor": page.next})
+        yield from page.items
+
+
+class SearchFilters(TypedDict, total=False):
+    capability: str | None
+    input: str | None
+    output: str | None
+    account: str | None
+    max_price: Money | Decimal | str | None
+    min_quality: float | None
+    min_speed: float | None
+    sort: SearchSort
+
+
+class Client(TaskClient):
+    """A marketplace, as one API key sees it. A refusal raises a `PieceworkError`.
+
+    `url` and `api_key` default to PIECEWORK_URL and PIECEWORK_API_KEY.
+    """
+
+    def tasks(self) -> Iterator[TaskSummary]:
+        """The account's tasks, newest first."""
+        return paginate(self, path("tasks"), TaskSummary)
+
+    def file(self, file_id: str) -> File:
+        """A file's name, type, size and digest."""
+        return self.request("GET", path("files", file_id), File)
+
+    def files(self) -> Iterator[File]:
+        """The account's files, newest first."""
+        return paginate(self, path("files"), File)
+
+    def delete_file(self, file_id: str) -> None:
+        """Delete a file. A task that is running can still read it."""
+        self.request("DELETE", path("files", file_id))
+
+    def search(self, words: str = "", **filters: Unpack[SearchFilters]) -> Iterator[SearchHit]:
+        """Capabilities on offer, by words, meaning, fields, price and score. The best first."""
+        query = wire.convert({"q": words, **filters}, SearchQuery)
+        return paginate(self, path("search"), SearchHit, **wire.load(encode_body(query), dict))
+
+    def publish(self, manifest: Manifest) -> Listing:
+        """Publish a version of an agent. Publishing the same content again changes nothing."""
+        return self._session.complete(requests.publish(manifest))
+
+    def listing(self, name: str) -> Listing:
+        """The listing ACCOUNT/NAME."""
+        return self._session.complete(requests.get_listing(name))
+
+    def listings(
+        self, *, capability: str | None = None, account: str | None = None
+    ) -> Iterator[Listing]:
+        """The catalog, or the part of it that offers a capability or belongs to an account."""
+        return paginate(self, path("agents"), Listing, capability=capability, account=account)
+
+    def versions(self, name: str) -> Iterator[ListingVersion]:
+        """Every version that a listing has had."""
+        return paginate(self, listing_path(name, "versions"), ListingVersion)
+
+    def pause(self, name: str) -> Listing:
+        """Stop new tasks from reaching one of the account's listings."""
+        return self.request("POST", listing_path(name, "pause"), Listing)
+
+    def resume(self, name: str) -> Listing:
+        """Let tasks reach a paused listing again."""
+        return self.request("POST", listing_path(name, "resume"), Listing)
+
+    def field(self, name: str) -> Field:
+        """A field of the dictionary, by its name or an alias."""
+        return self.request("GET", path("fields", name), Field)
+
+    def fields(self, *, status: FieldStatus | None = None) -> Iterator[Field]:
+        """The dictionary, or with `status="proposed"` the fields that await approval."""
+        return paginate(self, path("fields"), Field, status=status)
+
+    def propose_field(
+        self,
+        name: str,
+        description: str,
+        schema: Mapping[str, Any],
+        *,
+        unit: str | None = None,
+        aliases: Sequence[str] = (),
+    ) -> Proposal:
+        """Propose a field, and learn its near-duplicates. Manifests may use it once approved."""
+        terms = {"name": name, "description": description, "schema": schema}
+        proposal = wire.convert(terms | {"unit": unit, "aliases": aliases}, FieldProposal)
+        return self.request("POST", path("fields"), Proposal, body=proposal)
+
+    def account(self) -> Account:
+        """The account that the key belongs to."""
+        return self.request("GET", path("account"), Account)
+
+    def balance(self) -> Balance:
+        """What the account can spend, what is held, and what it has earned."""
+        return self.request("GET", path("balance"), Balance)
+
+    def keys(self) -> Iterator[Key]:
+        """The account's keys, without their secrets."""
+        return paginate(self, path("keys"), Key)
+
+    def create_key(self, name: str, *, scopes: Sequence[Scope] | None = None) -> NewKey:
+        """Make a key, by default with this key's scopes. Its secret is shown only this once."""
+        asked = wire.convert({"name": name, "scopes": scopes}, KeyRequest)
+        return self.request("POST", path("keys"), NewKey, body=asked)
+
+    def revoke_key(self, key_id: str) -> None:
+        """End a key. Its tasks run on."""
+        self.request("DELETE", path("keys", key_id))
+
+    def webhooks(self) -> Iterator[Webhook]:
+        """The account's webhook endpoints, without their secrets."""
+        return paginate(self, path("webhooks"), Webhook)
+
+    def create_webhook(self, url: str, *, events: Sequence[EventType] | None = None) -> NewWebhook:
+        """Have an endpoint told of events, by default all. Its secret is shown only this once."""
+        asked = wire.convert({"url": url, "events": events}, WebhookRequest)
+        return self.request("POST", path("webhooks"), NewWebhook, body=asked)
+
+    def delete_webhook(self, webhook_id: str) -> None:
+        """Delete an endpoint, with the notices that it has not been sent yet."""
+        self.request("DELETE", path("webhooks", webhook_id))
+
+    def create_account(self, name: str) -> NewAccount:
+        """Open an account, with its first key. For the operator."""
+        asked = wire.convert({"name": name}, AccountRequest)
+        return self.request("POST", path("accounts"), NewAccount, body=asked)
+
+    def credit(
+        self,
+        account: str,
+        amount: Money | Decimal | str,
+        reason: str,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Balance:
+        """Grant money to an account. For the operator."""
+        return self._post_amount(
+            path("accounts", account, "credits"), amount, reason, idempotency_key
+        )
+
+    def debit(
+        self,
+        account: str,
+        amount: Money | Decimal | str,
+        reason: str,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Balance:
+        """Take back credit that is neither spent nor held. For the operator."""
+        return self._post_amount(
+            path("accounts", account, "debits"), amount, reason, idempotency_key
+        )
+
+    def _post_amount(
+        self, to: str, amount: Money | Decimal | str, reason: str, idempotency_key: str | None
+    ) -> Balance:
+        terms = {"amount": parse_amount("amount", amount), "reason": reason}
+        body = encode_body(wire.convert(terms, CreditRequest))
+        key = requests.idempotency_key_or_new(idempotency_key)
+        post = Request("POST", to, body, idempotency_key=key)
+        return self._session.complete(fetch(post, Balance))
+
+    def audit(self) -> Audit:
+        """Recompute the books. For the operator."""
+        asked = Request("GET", path("audit"), answer_seconds=SLOW_ANSWER_SECONDS)
+        return self._session.complete(fetch(asked, Audit))
+
+    @overload
+    def request(
+        self,
+        method: Method,
+        path: str,
+        *,
+        body: object = None,
+        query: Mapping[str, object] = ...,
+        idempotency_key: str | None = None,
+    ) -> Any: ...
+
+    @overload
+    def request(
+        self,
+        method: Method,
+        path: str,
+        kind: type[T],
+        *,
+        body: object = None,
+        query: Mapping[str, object] = ...,
+        idempotency_key: str | None = None,
+    ) -> T: ...
+
+    def request(
+        self,
+        method: Method,
+        path: str,
+        kind: Any = Any,
+        *,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+        idempotency_key: str | None = None,
+    ) -> Any:
+        """Use a route that has no method here. The answer is plain JSON, or is read as `kind`."""
+        if not (path.startswith("/v1/") and path.isprintable()) or "?" in path:
+            raise InvalidRequest(
+                f'{quoted(path)} is not a path like "/v1/balance". Give parameters as `query`.'
+            )
+        content = None if body is None else encode_body(body)
+        seconds = ANSWER_SECONDS if method == "GET" else SLOW_ANSWER_SECONDS
+        # A key lets the client repeat the request, so none is made up: the route may ignore it.
+        key = None if idempotency_key is None else requests.idempotency_key_or_new(idempotency_key)
+        request = Request(
+            method, path, content, dict(query or {}), idempotency_key=key, answer_seconds=seconds
+        )
+        return self._session.complete(fetch(request, kind))

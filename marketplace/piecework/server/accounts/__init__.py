@@ -1,0 +1,1 @@
+"""Accounts, API keys, authentication and sign-in."""

@@ -1,0 +1,201 @@
+"""From an API key to its caller, in memory after the first time."""
+
+import asyncio
+import hashlib
+import hmac
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Row, exists, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import ReplicatedCache
+from piecework.server.db.database import Database
+from piecework.server.db.tables.market import accounts, api_keys
+from piecework.server.db.tables.operations import operator_keys, unconfirmed_accounts
+from piecework_metering.budgets import BudgetWindow
+from piecework_metering.tables import kept_periods
+from piecework_schemas.accounts import ALL_SCOPES, Budget, Scope
+from piecework_schemas.errors import Forbidden, Unauthenticated
+from piecework_schemas.money import Money
+
+#: The operator's first key comes from a variable, so that changing the variable revokes it.
+OPERATOR = Caller(
+    account_id="account_operator",
+    account_name="operator",
+    key_id="key_operator",
+    scopes=frozenset(ALL_SCOPES),
+    operator=True,
+)
+
+ACCOUNT_COLUMNS = (
+    accounts.c.id.label("account_id"),
+    *accounts.c["name", "operator", "suspension", "time_zone", "subscriber"],
+    exists().where(unconfirmed_accounts.c.account_id == accounts.c.id).label("is_unconfirmed"),
+)
+KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
+KEPT_PERIOD_COLUMNS = (kept_periods.c.label, kept_periods.c.ends_at)
+_REMEMBERED_KEYS = 100_000
+
+
+def digest(api_key: str) -> bytes:
+    """Keys are 256 random bits, so a fast hash is as safe as a slow one."""
+    return hashlib.sha256(api_key.encode(errors="replace")).digest()
+
+
+def caller_of(
+    row: Row[*tuple[Any, ...]],
+    key_id: str,
+    source_key_id: str | None,
+    scopes: Iterable[Scope] = ALL_SCOPES,
+    budget: Budget | None = None,
+    kept_period: BudgetWindow | None = None,
+) -> Caller:
+    """`row` has the `ACCOUNT_COLUMNS`."""
+    is_by_operator_key = (source_key_id or "").startswith(OPERATOR.key_id)
+    return Caller(
+        account_id=row.account_id,
+        account_name=row.name,
+        key_id=key_id,
+        source_key_id=source_key_id,
+        scopes=frozenset(scopes),
+        operator=row.operator,
+        suspension=row.suspension,
+        time_zone=row.time_zone,
+        subscriber=row.subscriber,
+        is_unconfirmed=row.is_unconfirmed and not is_by_operator_key,
+        budget=budget,
+        kept_period=kept_period,
+    )
+
+
+class _Search(NamedTuple):
+    digests: set[bytes]
+    found: asyncio.Task[dict[bytes, Caller]]
+
+
+class Authenticator:
+    def __init__(self, database: Database, cache: ReplicatedCache, operator_key: str) -> None:
+        self._database = database
+        self._operator_digest = digest(operator_key)
+        self.operator = replace(OPERATOR, source_key_id=self.operator_key_id)
+        #: By digest and by id.
+        self._callers: dict[bytes | str, Caller] = {}
+        self._generation = 0
+        self._searching = asyncio.Lock()
+        self._next_search: _Search | None = None
+        cache.follow("key", self._forget)
+        cache.follow("account", self._forget)
+        cache.follow("account", self._reload_operator)
+
+    @property
+    def operator_key_id(self) -> str:
+        """Unlike `OPERATOR.key_id`, it changes when the operator's key is replaced."""
+        return f"{OPERATOR.key_id}_{self._operator_digest.hex()[:16]}"
+
+    def remembered(self, api_key: str) -> Caller | None:
+        """None where it takes `authenticate` to say."""
+        hashed = digest(api_key)
+        if hmac.compare_digest(hashed, self._operator_digest):
+            return self.operator
+        caller = self._callers.get(hashed)
+        return None if caller and caller.suspension else caller
+
+    async def authenticate(self, api_key: str) -> Caller:
+        if not (caller := self.remembered(api_key) or await self._find_by_digest(digest(api_key))):
+            raise Unauthenticated("This API key is unknown or has been revoked.")
+        if caller.suspension:
+            raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
+        return caller
+
+    async def caller_with(self, key_id: str) -> Caller | None:
+        """None for a key that is revoked, or whose account is suspended."""
+        if key_id in (OPERATOR.key_id, self.operator_key_id):
+            return self.operator
+        caller = self._callers.get(key_id) or await self._find_by_id(key_id)
+        return None if caller and caller.suspension else caller
+
+    async def is_live(self, key_id: str) -> bool:
+        return await self.caller_with(key_id) is not None
+
+    async def is_still_valid(self, caller: Caller) -> bool:
+        """For a request that has waited. Its key may have been revoked or suspended meanwhile."""
+        return not caller.source_key_id or await self.is_live(caller.source_key_id)
+
+    async def _find_by_digest(self, hashed: bytes) -> Caller | None:
+        """Keys that come during one query share the next, so wrong ones cost little."""
+        if not (search := self._next_search):
+            digests: set[bytes] = set()
+            self._next_search = search = _Search(
+                digests, asyncio.create_task(self._search(digests))
+            )
+        search.digests.add(hashed)
+        return (await asyncio.shield(search.found)).get(hashed)
+
+    async def _search(self, digests: set[bytes]) -> dict[bytes, Caller]:
+        async with self._searching:
+            self._next_search = None
+            return await self._find(api_keys.c.digest.in_(digests))
+
+    async def _find_by_id(self, key_id: str) -> Caller | None:
+        return next(iter((await self._find(api_keys.c.id == key_id)).values()), None)
+
+    async def _find(self, matches: ColumnElement[bool]) -> dict[bytes, Caller]:
+        generation = self._generation
+        async with self._database.connection() as connection:
+            found = await _live_callers(connection, matches)
+        # A revocation that came during the query may be newer than its answer.
+        if generation == self._generation:
+            for hashed, caller in found.items():
+                self._callers[hashed] = self._callers[caller.key_id] = caller
+            while len(self._callers) > 2 * _REMEMBERED_KEYS:
+                del self._callers[next(iter(self._callers))]
+        return found
+
+    async def _reload_operator(
+        self, connection: AsyncConnection, ids: Collection[str] | None
+    ) -> None:
+        if ids is None or OPERATOR.account_id in ids:
+            own = select(*ACCOUNT_COLUMNS).where(accounts.c.id == OPERATOR.account_id)
+            row = (await connection.execute(own)).one()
+            current = select(operator_keys.c.digest).where(operator_keys.c.is_current)
+            self._operator_digest = await connection.scalar(current) or self._operator_digest
+            self.operator = caller_of(row, OPERATOR.key_id, self.operator_key_id)
+
+    async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
+        self._generation += 1
+        gone = set(ids or ())
+        self._callers = {
+            name: caller
+            for name, caller in self._callers.items()
+            if caller.key_id not in gone and caller.account_id not in gone
+        }
+
+
+async def _live_callers(
+    connection: AsyncConnection, matches: ColumnElement[bool]
+) -> dict[bytes, Caller]:
+    key = api_keys.c
+    query = select(
+        *key["id", "digest", "scopes", "budget_amount", "budget_period"],
+        *KEPT_PERIOD_COLUMNS,
+        *ACCOUNT_COLUMNS,
+    )
+    found = await connection.execute(
+        query.select_from(KEYS_WITH_PERIODS.join(accounts)).where(matches, key.revoked_at.is_(None))
+    )
+    return {
+        row.digest: caller_of(row, row.id, row.id, row.scopes, _budget_in(row), kept_period_in(row))
+        for row in found
+    }
+
+
+def _budget_in(row: Row[*tuple[Any, ...]]) -> Budget | None:
+    return Budget(Money(row.budget_amount), row.budget_period) if row.budget_period else None
+
+
+def kept_period_in(row: Row[*tuple[Any, ...]]) -> BudgetWindow | None:
+    """`row` has the `KEPT_PERIOD_COLUMNS`."""
+    return BudgetWindow(row.label, row.ends_at) if row.label else None

@@ -1,0 +1,63 @@
+"""Who is asking, and what they may do."""
+
+from msgspec import Struct
+
+from piecework.server.clock import Clock
+from piecework_metering.budgets import BudgetCap, BudgetWindow, cap_at
+from piecework_schemas.accounts import Budget, Scope
+from piecework_schemas.errors import Forbidden
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    account_id: str
+    account_name: str
+    key_id: str
+    #: The key with which its access ends, as do the links and keys that it makes. A web session
+    #: has the key that began it, or none if a password did.
+    source_key_id: str | None = None
+    scopes: frozenset[Scope]
+    operator: bool
+    #: The operator's reason, while the account is suspended.
+    suspension: str | None = None
+    time_zone: str = "UTC"
+    #: Whether the account has ever had a subscription.
+    subscriber: bool = False
+    #: Whether its access came back with a restore, and may have been ended since the backup.
+    is_unconfirmed: bool = False
+    budget: Budget | None = None
+    #: The budget's period when the account last changed its time zone.
+    kept_period: BudgetWindow | None = None
+
+    def cap_at(self, clock: Clock) -> BudgetCap | None:
+        """The present period of its budget."""
+        if not self.budget:
+            return None
+        return cap_at(
+            clock.now(),
+            self.time_zone,
+            self.budget,
+            owner_id=self.account_id,
+            key_id=self.key_id,
+            kept=self.kept_period,
+        )
+
+    def require(self, scope: Scope, *or_else: Scope) -> None:
+        if scope not in self.scopes and self.scopes.isdisjoint(or_else):
+            if self.budget and scope == "manage":
+                self.require_no_budget()
+            raise Forbidden(f'This key lacks the "{scope}" scope. Use a key that has it.')
+        if scope == "manage" and self.is_unconfirmed:
+            raise Forbidden(
+                "The marketplace was restored from a backup. Accounts cannot be managed until its "
+                "operator has confirmed the keys, with: piecework recovery confirm-keys"
+            )
+
+    def require_no_budget(self) -> None:
+        """For whatever would spend, or let another key spend, outside a task's hold."""
+        if self.budget:
+            raise Forbidden("A key with a budget cannot do this. Use one that has none.")
+
+    def require_operator(self, scope: Scope) -> None:
+        if not self.operator:
+            raise Forbidden("Only the marketplace's operator may do this.")
+        self.require(scope)

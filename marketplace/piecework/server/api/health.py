@@ -1,0 +1,87 @@
+"""Whether the marketplace is up and how it fares, what it offers, and whether its books balance."""
+
+import asyncio
+import logging
+from typing import Literal
+
+from litestar import Response, get
+from msgspec import Struct
+from sqlalchemy import select
+
+from piecework.server.http.openapi import document_of, tagged
+from piecework.server.http.request import ApiRequest
+from piecework.server.marketplace import Marketplace
+from piecework.server.tasks.audit import audit_books
+from piecework_schemas.accounts import Audit
+from piecework_schemas.errors import TryLater
+
+log = logging.getLogger(__name__)
+
+_HEALTH_SECONDS = 3
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4"
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+@get("/health", public=True, keyed=False)
+async def get_health(request: ApiRequest) -> Health:
+    """Answers 200 once the database, NATS and the file store are usable."""
+    return await _readiness(request.market)
+
+
+@get("/readyz", public=True, keyed=False)
+async def get_readiness(request: ApiRequest) -> Health:
+    """The same as `/health`. It answers 503 while the server starts or stops."""
+    return await _readiness(request.market)
+
+
+@get("/livez", public=True, keyed=False)
+async def get_liveness() -> Health:
+    """Answers 200 while the process runs, whatever the state of the database and NATS."""
+    return Health("ok")
+
+
+@get("/metrics", include_in_schema=False)
+async def get_metrics(request: ApiRequest) -> Response[bytes]:
+    request.caller.require_operator("read")
+    return Response(await request.market.monitor.scrape(), media_type=_PROMETHEUS_TEXT)
+
+
+@get("/openapi.json", public=True, keyed=False, include_in_schema=False)
+async def get_reference(request: ApiRequest) -> Response[bytes]:
+    return Response(await document_of(request.app), media_type="application/json")
+
+
+@get("/v1/audit")
+async def get_audit(request: ApiRequest) -> Audit:
+    """Recomputes the books from their entries. For the operator."""
+    request.caller.require_operator("read")
+    async with request.market.admission.heavy_jobs.turn("audit"):
+        audit = await audit_books(request.market.database)
+    if not audit.ok:
+        log.warning("The books do not balance. To see where, run: piecework audit")
+    return audit
+
+
+async def _readiness(market: Marketplace) -> Health:
+    if not market.is_open:
+        raise TryLater("The marketplace is starting or stopping.")
+    if not market.bus.client.is_connected:
+        raise TryLater("NATS is not answering.")
+    await market.file_access.disk.require_results()
+    async with asyncio.timeout(_HEALTH_SECONDS), market.database.connection() as connection:
+        await connection.execute(select(1))
+    return Health("ok")
+
+
+ROUTES = tagged(
+    "Health and audit",
+    get_health,
+    get_readiness,
+    get_liveness,
+    get_metrics,
+    get_reference,
+    get_audit,
+)

@@ -1,0 +1,95 @@
+"""Foreign agents as listings, and their upstream credentials."""
+
+import asyncio
+
+from litestar import Response, delete, get, post, put
+from litestar.params import FromPath
+
+from piecework.server.api.listings import LISTING
+from piecework.server.http.openapi import PAGED, tagged
+from piecework.server.http.request import ApiRequest
+from piecework.server.http.responses import JsonResponse
+from piecework.server.imports import credentials, imported_listings
+from piecework_schemas import limits, wire
+from piecework_schemas.imports import (
+    Imported,
+    ImportedListing,
+    ImportRequest,
+    Secret,
+    StoredCredential,
+)
+from piecework_schemas.pages import Page
+
+_IMPORT = "/v1/imports/{account:str}/{name:str}"
+_CREDENTIAL = f"{LISTING}/upstream-credential"
+
+
+@post("/v1/imports", takes=ImportRequest, also=[200, 202])
+async def import_agent(request: ApiRequest) -> Response[Imported]:
+    """Imports a foreign agent: 201 if it is live, 202 if it waits for fields, 200 for a dry run."""
+    request.caller.require("sell")
+    body = await request.read_bytes(limits.IMPORT_REQUEST_BYTES)
+    asked = await asyncio.to_thread(wire.decode, body, ImportRequest)
+    imported = await request.market.importer.run(request.caller, asked)
+    if not (listing := imported.listing):
+        return JsonResponse(imported, 200)
+    return JsonResponse(
+        imported, 201 if listing.status == "live" else 202, f"/v1/imports/{listing.name}"
+    )
+
+
+@get("/v1/imports", reads=PAGED)
+async def list_imports(request: ApiRequest) -> Page[ImportedListing]:
+    """Lists one's imported listings, by name. The operator also sees all that are not live."""
+    return await imported_listings.list_imports(request.market, request.caller, request.window())
+
+
+@get(_IMPORT)
+async def get_import(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> ImportedListing:
+    """Whether a listing's latest import is live, and what it waits for if not."""
+    return await imported_listings.get_import(request.market, request.caller, f"{account}/{name}")
+
+
+@delete(_IMPORT)
+async def withdraw_import(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> None:
+    """Gives up an import that is not live yet."""
+    await imported_listings.withdraw(request.market, request.caller, f"{account}/{name}")
+
+
+@put(_CREDENTIAL, takes=Secret)
+async def set_upstream_credential(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> StoredCredential:
+    """Sets or replaces the key that one's own listing sends to its foreign agent."""
+    caller, secret = request.caller, await request.read(Secret)
+    return await credentials.set_credential(request.market, caller, f"{account}/{name}", secret)
+
+
+@get(_CREDENTIAL)
+async def get_upstream_credential(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> StoredCredential:
+    """Where a listing's credential is sent, and when it was set. Never the credential itself."""
+    return await credentials.credential(request.market, request.caller, f"{account}/{name}")
+
+
+@delete(_CREDENTIAL)
+async def remove_upstream_credential(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> None:
+    """Forgets a listing's credential."""
+    await credentials.remove_credential(request.market, request.caller, f"{account}/{name}")
+
+
+ROUTES = tagged(
+    "Imports",
+    import_agent,
+    list_imports,
+    get_import,
+    withdraw_import,
+    set_upstream_credential,
+    get_upstream_credential,
+    remove_upstream_credential,
+)

@@ -1,0 +1,241 @@
+"""The catalog, and what a seller does with their own listings.
+
+MERGED:
+Searching the catalog.
+A listing's measured record: ratings, standings and trials.
+How one's own listing is doing: its instances, and its attempts.
+"""
+
+from typing import get_args
+
+from litestar import Response, get, post
+from litestar.params import FromPath
+
+from piecework.server.bus.subjects import Address
+from piecework.server.catalog import capabilities, listings, publishing
+from piecework.server.catalog.listings import versions_page
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import by_name
+from piecework.server.http.openapi import PAGED, query, tagged
+from piecework.server.http.request import ApiRequest, request_document
+from piecework.server.http.responses import JsonResponse
+from piecework.server.oversight import activity, ratings
+from piecework.server.search.query import read_query
+from piecework_schemas import limits, wire
+from piecework_schemas.catalog import CapabilityDetail, CapabilitySummary, SearchHit, SearchSort
+from piecework_schemas.errors import InvalidManifest, InvalidRequest, NotFound
+from piecework_schemas.listings import (
+    Activity,
+    Instance,
+    Listing,
+    ListingVersion,
+    Period,
+    Standings,
+    Trial,
+    TrialRequest,
+)
+from piecework_schemas.manifests import Manifest
+from piecework_schemas.messages import Credentials, CredentialsRequest
+from piecework_schemas.names import is_id, new_id
+from piecework_schemas.pages import Page
+from piecework_schemas.tasks import RatingRequest, TaskRating
+from piecework_schemas.traces import AttemptSummary
+
+LISTING = "/v1/agents/{account:str}/{name:str}"
+_FILTERS = (query("capability", "Only those that offer it."), query("account", "Only its own."))
+_SCORE = {"type": "number", "minimum": 0, "maximum": 1}
+_QUERY = (
+    query("q", "Words to look for.", maxLength=limits.SEARCH_CHARS),
+    query("capability", "Only this capability."),
+    query("input", "Only those that take this field."),
+    query("output", "Only those that give this field."),
+    query("account", "Only this account's listings."),
+    query("max_price", "The highest base fee."),
+    query("min_quality", "The least quality score.", **_SCORE),
+    query("min_speed", "The least speed score.", **_SCORE),
+    query("sort", "`relevance` by default. The best come first.", enum=get_args(SearchSort)),
+)
+_PERIOD = query("period", "`week` by default.", enum=list(get_args(Period)))
+_ONLY = query("only", "Narrows it to failures, or to one kind.", enum=list(activity.SELECTIONS))
+
+
+@post("/v1/agents", takes=Manifest, also=[200])
+async def publish_agent(request: ApiRequest) -> Response[Listing]:
+    """Publishes a manifest in JSON, YAML or TOML. The very same version again answers 200."""
+    market, caller = request.market, request.caller
+    caller.require("sell")
+    async with request_document(request, Manifest, InvalidManifest) as manifest:
+        listing, is_new = await listings.publish(market, caller, manifest)
+    return JsonResponse(listing, 201 if is_new else 200)
+
+
+@get("/v1/agents", public=True, reads=[*_FILTERS, *PAGED])
+async def list_agents(request: ApiRequest) -> Page[Listing]:
+    """Lists the catalog, by name: what is public, one's own, or shared with one."""
+    catalog = request.market.catalog
+    capability, account = (request.query_params.get(each.name) for each in _FILTERS)
+    versions = (
+        version
+        for version in (catalog.offering(capability) if capability else catalog.all())
+        if version.is_listed_for(request.user)
+        and (not account or version.listing.name.startswith(f"{account}/"))
+    )
+    return by_name(
+        versions, lambda each: each.listing.name, request.window(), lambda v: shown(request, v)
+    )
+
+
+@get(LISTING, public=True)
+async def get_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """A listing's current version."""
+    version = await listings.readable(request.market, request.user, f"{account}/{name}")
+    return shown(request, version)
+
+
+@get(f"{LISTING}/versions", public=True, reads=PAGED)
+async def list_versions(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[ListingVersion]:
+    """Lists every version that a listing has had, oldest first."""
+    current = await listings.readable(request.market, request.user, f"{account}/{name}")
+    window = request.window()
+    async with request.market.database.connection() as connection:
+        return await versions_page(connection, current, request.user, window)
+
+
+@get("/v1/capabilities", public=True, reads=PAGED)
+async def list_capabilities(request: ApiRequest) -> Page[CapabilitySummary]:
+    """Lists the capability ids that are on offer or reserved, each with its contract."""
+    return capabilities.page(request.market.catalog, request.user, request.window())
+
+
+@get("/v1/capabilities/{id:str}", public=True)
+async def get_capability(request: ApiRequest, id: FromPath[str]) -> CapabilityDetail:
+    """A capability's contract, and the rivals that offer it."""
+    market = request.market
+    await market.cache.refresh()
+    return capabilities.detail(market.catalog, market.availability, request.user, id)
+
+
+@post(f"{LISTING}/pause", status_code=200)
+async def pause_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """Stops new tasks from reaching one's own listing."""
+    listing = f"{account}/{name}"
+    return await listings.set_paused(request.market, request.caller, listing, paused=True)
+
+
+@post(f"{LISTING}/resume", status_code=200)
+async def resume_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """Lets tasks reach one's own listing again."""
+    listing = f"{account}/{name}"
+    return await listings.set_paused(request.market, request.caller, listing, paused=False)
+
+
+@post(f"{LISTING}/credentials", takes=CredentialsRequest)
+async def issue_credentials(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Credentials:
+    """Trades the API key for short-lived NATS credentials for one instance of a version."""
+    market, caller = request.market, request.caller
+    caller.require("sell")
+    asked = await request.read(CredentialsRequest)
+    await market.cache.refresh()
+    listing = publishing.own_listing(market.catalog, caller, f"{account}/{name}").listing
+    async with market.database.connection() as connection:
+        history = await market.catalog.history(connection, listing.id)
+    if asked.version not in history:
+        raise NotFound(f"{listing.name} has no version {asked.version}. Publish it first.")
+    if asked.instance and not is_id(asked.instance):
+        raise InvalidRequest("instance: give the id that earlier credentials had, or none.")
+    instance_id = asked.instance or new_id("instance", market.clock.now())
+    await market.exchange.senders.register(caller.key_id)
+    return market.bus.credentials(Address(history[asked.version], caller.key_id, instance_id))
+
+
+def shown(request: ApiRequest, version: Version) -> Listing:
+    return listings.view(request.market, request.user, version)
+
+
+@get("/v1/search", public=True, reads=[*_QUERY, *PAGED])
+async def search_catalog(request: ApiRequest) -> Page[SearchHit]:
+    """Finds listings' capabilities by words, meaning, fields, price and score."""
+    account_id = request.user.account_id if request.user else None
+    given = {each.name: request.query_params.get(each.name, "") for each in _QUERY}
+    return await request.market.search.search(read_query(given), request.window(), account_id)
+
+
+@post("/v1/tasks/{id:str}/rating", takes=RatingRequest)
+async def rate_task(request: ApiRequest, id: FromPath[str]) -> TaskRating:
+    """Gives a finished task 1 to 5 stars, once. They count for each listing that it paid."""
+    stars = (await request.read(RatingRequest)).stars
+    return await listings.rate_task(request.market, request.caller, id, stars)
+
+
+@get("/v1/tasks/{id:str}/rating")
+async def get_task_rating(request: ApiRequest, id: FromPath[str]) -> TaskRating:
+    """The rating that a task was given."""
+    async with request.market.database.connection() as connection:
+        return await ratings.of_task(connection, request.market.catalog, request.caller, id)
+
+
+@get(f"{LISTING}/standings", reads=PAGED)
+async def list_standings(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[Standings]:
+    """Where one's own listing ranks for each capability, and what would move it."""
+    listing = f"{account}/{name}"
+    return await listings.standings(request.market, request.caller, listing, request.window())
+
+
+@post(f"{LISTING}/trial", status_code=200, takes=TrialRequest, may_be_empty=True)
+async def run_trial(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Trial:
+    """Runs a listing's examples through the verifier, free. For its owner and the operator."""
+    asked = wire.decode(await request.read_bytes(limits.REQUEST_BYTES) or b"{}", TrialRequest)
+    listing = f"{account}/{name}"
+    return await listings.run_trial(request.market, request.caller, listing, asked)
+
+
+@get(f"{LISTING}/instances", reads=PAGED)
+async def list_instances(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[Instance]:
+    """Lists the running instances of one's own listing, with their health and their load."""
+    listing = f"{account}/{name}"
+    return await activity.instances(request.market, request.caller, listing, request.window())
+
+
+@get(f"{LISTING}/activity", reads=[_PERIOD])
+async def get_activity(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Activity:
+    """The outcomes and the latency of one's own listing, hour by hour or day by day."""
+    period = request.query_params.get("period") or "week"
+    return await activity.over_time(request.market, request.caller, f"{account}/{name}", period)
+
+
+@get(f"{LISTING}/attempts", reads=[_ONLY, *PAGED])
+async def list_agent_attempts(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[AttemptSummary]:
+    """Lists the attempts of one's own listing, newest first, with the reason for each failure."""
+    listing, only = f"{account}/{name}", request.query_params.get("only") or "all"
+    return await activity.attempts(request.market, request.caller, listing, only, request.window())
+
+
+ROUTES = (
+    *tagged(
+        "Catalog",
+        publish_agent,
+        list_agents,
+        get_agent,
+        list_versions,
+        list_capabilities,
+        get_capability,
+        pause_agent,
+        resume_agent,
+        issue_credentials,
+    ),
+    *tagged("Search", search_catalog),
+    *tagged("Ratings and trials", rate_task, get_task_rating, list_standings, run_trial),
+    *tagged("Activity", list_instances, get_activity, list_agent_attempts),
+)

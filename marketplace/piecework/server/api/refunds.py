@@ -1,0 +1,69 @@
+"""Refunds of tasks, and customers' contests."""
+
+from typing import get_args
+
+from litestar import get, post
+from litestar.params import FromPath
+from msgspec import Struct
+
+from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, query, tagged
+from piecework.server.http.request import ApiRequest
+from piecework_schemas import wire
+from piecework_schemas.pages import Page
+from piecework_schemas.refunds import (
+    Contest,
+    ContestRequest,
+    ContestStatus,
+    Refund,
+    RefundRequest,
+    Rejection,
+)
+
+_FILTERS = (
+    query("status", "Only those with this status.", enum=list(get_args(ContestStatus))),
+    query("task", "Only that of the task with this id."),
+)
+
+
+class _Filter(Struct):
+    status: ContestStatus | None = None
+    task: str | None = None
+
+
+@post("/v1/tasks/{id:str}/refunds", takes=RefundRequest, reads=[IDEMPOTENCY_KEY])
+async def refund_task(request: ApiRequest, id: FromPath[str]) -> Refund:
+    """Gives back what a finished task cost, or a part of it. For the operator."""
+    asked = await request.read(RefundRequest)
+    return await request.market.refunds.refund(request.caller, id, asked, request.idempotency_key())
+
+
+@post("/v1/tasks/{id:str}/contest", takes=ContestRequest)
+async def contest_task(request: ApiRequest, id: FromPath[str]) -> Contest:
+    """Asks the operator to refund one's own task."""
+    asked = await request.read(ContestRequest)
+    return await request.market.contests.open(request.caller, id, asked.reason)
+
+
+@get("/v1/contests", reads=[*_FILTERS, *PAGED])
+async def list_contests(request: ApiRequest) -> Page[Contest]:
+    """Lists one's own contests, newest first. The operator sees everyone's."""
+    asked = wire.convert(dict(request.query_params), _Filter)
+    return await request.market.contests.page(
+        request.caller, request.window(), status=asked.status, task_id=asked.task
+    )
+
+
+@post("/v1/contests/{id:str}/uphold", status_code=200, takes=RefundRequest)
+async def uphold_contest(request: ApiRequest, id: FromPath[str]) -> Contest:
+    """Ends a contest with a refund, whole or in part. For the operator."""
+    asked = await request.read(RefundRequest)
+    return await request.market.contests.decide(request.caller, id, asked)
+
+
+@post("/v1/contests/{id:str}/reject", status_code=200, takes=Rejection)
+async def reject_contest(request: ApiRequest, id: FromPath[str]) -> Contest:
+    """Ends a contest with no refund. For the operator."""
+    return await request.market.contests.decide(request.caller, id, await request.read(Rejection))
+
+
+ROUTES = tagged("Refunds", refund_task, contest_task, list_contests, uphold_contest, reject_contest)

@@ -1,0 +1,180 @@
+"""Ordering tasks, and following them.
+
+MERGED:
+What happened, attempt by attempt, why each agent was chosen, and erasing a task's data.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from litestar import Response, get, post
+from litestar.params import FromPath
+from litestar.response import ServerSentEvent, ServerSentEventMessage
+
+from piecework.server.engine import commands, orders
+from piecework.server.engine.executor import rollback
+from piecework.server.engine.orders import Submission
+from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
+from piecework.server.http.request import ApiRequest, whole_number
+from piecework.server.http.responses import streamed_response, task_response
+from piecework.server.tasks import queries, traces
+from piecework_schemas import wire
+from piecework_schemas.errors import Unauthenticated
+from piecework_schemas.pages import Page
+from piecework_schemas.quotes import Quote, QuotedRequest
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import FINISHED, Event, Task, TaskSummary
+from piecework_schemas.traces import AttemptSummary, FailedUndo, Routing, Trace
+
+_LAST_EVENT_ID = Parameter("Last-Event-ID", "header", "Resumes after this event.")
+
+
+@post("/v1/tasks", takes=TaskRequest, reads=[PREFER, IDEMPOTENCY_KEY], also=[202])
+async def create_task(request: ApiRequest) -> Response[Task]:
+    """Runs a task. Answers 201 if it has finished, whatever its status, and otherwise 202."""
+    submission = Submission(
+        request.caller,
+        await request.read_with_input(TaskRequest),
+        request.idempotency_key(),
+        request.wait_seconds(),
+    )
+    task = await request.market.intake.submit(submission)
+    status = 201 if task.status in FINISHED else 202
+    return await task_response(task, status, location=f"/v1/tasks/{task.id}")
+
+
+@post("/v1/quotes", takes=TaskRequest)
+async def create_quote(request: ApiRequest) -> Quote:
+    """Plans and prices a task, free of charge. Post `{"quote": id}` to `/v1/tasks` to accept."""
+    asked = await request.read_with_input(TaskRequest)
+    return await request.market.intake.quote(request.caller, asked)
+
+
+@get("/v1/quotes/{id:str}")
+async def get_quote(request: ApiRequest, id: FromPath[str]) -> QuotedRequest:
+    """A quote with its request, and the id of its task once it has been accepted."""
+    return await orders.quote_of(request.market, request.caller, id)
+
+
+@get("/v1/tasks", reads=PAGED)
+async def list_tasks(request: ApiRequest) -> Page[TaskSummary]:
+    """Lists the account's tasks, newest first."""
+    async with request.market.database.connection() as connection:
+        return await queries.page(connection, request.caller, request.window())
+
+
+@get("/v1/tasks/{id:str}", reads=[PREFER])
+async def get_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
+    """A task's state, output and receipt."""
+    request.caller.require("read", "buy")
+    task = await request.market.watcher.wait(request.caller, id, request.wait_seconds())
+    return await task_response(task)
+
+
+@get("/v1/tasks/{id:str}/request")
+async def get_task_request(request: ApiRequest, id: FromPath[str]) -> TaskRequest:
+    """The input and options that a task ran with, in a form that can be posted again."""
+    return await orders.request_of(request.market, request.caller, id)
+
+
+@get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
+async def stream_task_events(request: ApiRequest, id: FromPath[str]) -> ServerSentEvent:
+    """A task's events from its start, as server-sent events. The stream ends with the task."""
+    market, caller = request.market, request.caller
+    caller.require("read", "buy")
+    after = whole_number("Last-Event-ID", request.header(b"last-event-id"), 0)
+    async with market.database.connection() as connection:
+        await queries.state_of(connection, caller, id)
+    return ServerSentEvent(_messages(market.watcher.events(caller, id, after)))
+
+
+@post("/v1/tasks/{id:str}/cancel", status_code=200)
+async def cancel_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
+    """Cancels a task. A step that has been sent costs what it has run up."""
+    return await task_response(await commands.cancel(request.market, request.caller, id))
+
+
+@post("/v1/tasks/{id:str}/reply", status_code=200, takes=Reply, reads=[PREFER])
+async def reply_to_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
+    """Answers the question of a task whose status is `input_required`."""
+    market, caller, seconds = request.market, request.caller, request.wait_seconds()
+    reply = await request.read_with_input(Reply)
+    return await task_response(await commands.reply(market, caller, id, reply, seconds))
+
+
+async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
+    """The stream just ends if its key is revoked. The client hears why when it reconnects."""
+    with suppress(Unauthenticated):
+        async for event in events:
+            if event:
+                data = wire.encode(event).decode()
+                yield ServerSentEventMessage(data, event.type, event.id, sep="\n")
+            else:
+                yield ServerSentEventMessage(None, comment="waiting", sep="\n")
+
+
+@get("/v1/traces/{id:str}")
+async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
+    """The input, output, time and outcome of each attempt that the account ordered or made."""
+    return await streamed_response(traces.trace_json(request.market.database, request.caller, id))
+
+
+@get("/v1/attempts", reads=PAGED)
+async def list_attempts(request: ApiRequest) -> Page[AttemptSummary]:
+    """Lists the attempts that the account's agents made, newest first."""
+    async with request.market.database.connection() as connection:
+        return await traces.sold(connection, request.caller, request.window())
+
+
+@get("/v1/tasks/{id:str}/routing")
+async def list_task_routing(request: ApiRequest, id: FromPath[str]) -> Page[Routing]:
+    """For each step, who was considered and why each won or lost."""
+    async with request.market.database.connection() as connection:
+        return await traces.routing(connection, request.caller, id)
+
+
+@post("/v1/tasks/{id:str}/erase", status_code=200)
+async def erase_task(request: ApiRequest, id: FromPath[str]) -> Task:
+    """Erases a finished task's data for good, and waives contesting it. Its receipt stays."""
+    return await request.market.retention.erase(request.caller, id)
+
+
+@get("/v1/failed-undos", reads=PAGED)
+async def list_failed_undos(request: ApiRequest) -> Page[FailedUndo]:
+    """Lists the steps whose effects could not be reversed. For the operator."""
+    async with request.market.database.connection() as connection:
+        return await rollback.page_of_failed_undos(connection, request.caller, request.window())
+
+
+@post("/v1/failed-undos/{id:str}/resolve", status_code=204)
+async def resolve_failed_undo(request: ApiRequest, id: FromPath[str]) -> None:
+    """Takes a failed undo off the list once it has been seen to. For the operator."""
+    async with request.market.database.connection() as connection:
+        await rollback.resolve_failed_undo(
+            connection, request.caller, id, request.market.clock.now()
+        )
+
+
+ROUTES = (
+    *tagged(
+        "Tasks",
+        create_task,
+        create_quote,
+        get_quote,
+        list_tasks,
+        get_task,
+        get_task_request,
+        stream_task_events,
+        cancel_task,
+        reply_to_task,
+    ),
+    *tagged(
+        "Traces",
+        get_trace,
+        list_attempts,
+        list_task_routing,
+        erase_task,
+        list_failed_undos,
+        resolve_failed_undo,
+    ),
+)

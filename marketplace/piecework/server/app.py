@@ -1,0 +1,94 @@
+"""The ASGI application."""
+
+from functools import cache
+from typing import Any
+
+from litestar import Litestar, Request, Response, Router
+from litestar.exceptions import MethodNotAllowedException, NotFoundException
+from litestar.types import ASGIApp, Receive, Scope, Send
+
+from piecework.server.api import (
+    accounts,
+    dictionary,
+    files,
+    health,
+    imports,
+    listings,
+    memory,
+    oversight,
+    payouts,
+    refunds,
+    statements,
+    subscriptions,
+    tasks,
+    topups,
+    webhooks,
+)
+from piecework.server.gateways import routes
+from piecework.server.http.auth import authenticate_and_admit
+from piecework.server.http.fast_path import fast_path
+from piecework.server.http.problems import problem_response
+from piecework.server.http.request import ApiRequest
+from piecework.server.marketplace import Marketplace
+from piecework.server.monitoring.request_log import instrumented
+from piecework.server.web import site
+from piecework.server.web.routing import NoSuchPage
+from piecework_schemas.money import Money
+
+_SUBJECTS = (
+    health,
+    accounts,
+    dictionary,
+    listings,
+    oversight,
+    tasks,
+    files,
+    memory,
+    webhooks,
+    topups,
+    payouts,
+    subscriptions,
+    refunds,
+    statements,
+    imports,
+    routes,
+    site,
+)
+
+
+def create_app(market: Marketplace) -> ASGIApp:
+    routes = all_routes()
+    orders = fast_path(routes, "POST", "/v1/tasks")
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["state"] = {"market": market}
+        is_order = scope["path"] == "/v1/tasks" and scope.get("method") == "POST"
+        serve = orders if is_order else routes
+        with market.admission.entry():
+            await serve(scope, receive, instrumented(scope, send, market.recorder.counts))
+
+    return app
+
+
+@cache
+def all_routes() -> Litestar:
+    """They hold nothing of a marketplace, and building them is most of what a start costs."""
+    # Litestar builds its routing table again for each thing that it is given, hence one router.
+    router = Router("/", route_handlers=[route for each in _SUBJECTS for route in each.ROUTES])
+    return Litestar(
+        [router],
+        request_class=ApiRequest,
+        before_request=authenticate_and_admit,  # type: ignore[arg-type]
+        exception_handlers={Exception: _refusal},
+        type_encoders={Money: str},
+        openapi_config=None,
+        logging_config=None,
+    )
+
+
+def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    """A browser that has lost its way gets a page, and a program a problem."""
+    is_lost = isinstance(error, NotFoundException | MethodNotAllowedException)
+    if is_lost and "text/html" in request.headers.get("accept", ""):
+        return NoSuchPage()
+    return problem_response(request, error)

@@ -1,0 +1,158 @@
+"""Earnings and payouts as their seller and the operator read them."""
+
+import re
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from sqlalchemy import select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts import accounts
+from piecework.server.accounts.callers import Caller
+from piecework.server.billing.payouts import lost
+from piecework.server.db import pagination
+from piecework.server.db.pagination import PageRequest
+from piecework.server.db.tables.market import accounts as account_rows
+from piecework_metering.payouts import earnings, records
+from piecework_metering.payouts.booking import PayoutTerms
+from piecework_metering.payouts.earnings import EarningsBalance
+from piecework_metering.payouts.records import PayoutRecord
+from piecework_metering.payouts.tables import payouts
+from piecework_metering.stripe.amounts import step_micros
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+from piecework_schemas.payouts import Earnings, Payout, PayoutItem
+from piecework_schemas.webhooks import EventType
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+#: The seller's share of tasks with an open contest, less refunds, once it has waited. A task's
+#: charges are found by their payer and time, as no index leads from a task to them.
+_CONTESTED = text("""
+    SELECT coalesce(sum(base + overage - cut - coalesce(refund.refunded, 0)), 0)
+    FROM contests JOIN tasks ON tasks.id = contests.task_id, LATERAL (
+        SELECT * FROM charges
+        WHERE payer_id = tasks.account_id AND hold_id = tasks.id AND payee_id = :owner
+          AND charged_at BETWEEN tasks.created_at - interval '1 minute'
+                             AND tasks.finished_at + interval '1 minute'
+          AND charged_at <= :until OFFSET 0
+    ) AS charge, LATERAL (
+        SELECT sum(amount - cut) AS refunded FROM refunds WHERE charge_id = charge.id
+    ) AS refund
+    WHERE contests.status = 'open'
+""")
+_POSITION = re.compile(r"\d{1,12}", re.ASCII)
+
+
+class PayoutBooks:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+
+    @property
+    def terms(self) -> PayoutTerms:
+        shared = self._market.shared.current
+        return PayoutTerms(
+            wait_days=shared.payout_wait_days,
+            minimum=shared.payout_minimum,
+            coin=step_micros(self._market.settings.currency),
+        )
+
+    async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
+        market, wait = self._market, timedelta(days=self.terms.wait_days)
+        async with market.database.snapshot() as connection:
+            owner_id = (await accounts.readable(connection, caller, account)).id
+            standing = await self.standing(connection, owner_id)
+        return Earnings(
+            currency=market.settings.currency,
+            total=Money(standing.total),
+            waiting=Money(standing.waiting),
+            payable=Money(standing.payable),
+            next_payable_at=standing.oldest_waiting and standing.oldest_waiting + wait,
+            under_way=Money(standing.under_way),
+            wait_days=self.terms.wait_days,
+            minimum=Money(self.terms.minimum),
+            method="stripe" if market.stripe.link else "manual",
+            schedule=market.shared.current.payout_schedule if market.stripe.link else "manual",
+        )
+
+    async def standing(self, connection: AsyncConnection, owner_id: str) -> EarningsBalance:
+        """Contested income counts as waiting. The connection is in a transaction."""
+        until = self.terms.until(self._market.clock.now())
+        standing = await earnings.balance_of(connection, owner_id, until)
+        withheld = min(await self.contested(connection, owner_id), max(0, standing.payable))
+        return replace(standing, waiting=standing.waiting + withheld)
+
+    async def contested(self, connection: AsyncConnection, owner_id: str) -> int:
+        """What a run keeps back, since it could not be recovered if its contest were upheld."""
+        until = self.terms.until(self._market.clock.now())
+        return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
+
+    async def page(self, caller: Caller, account: str | None, window: PageRequest) -> Page[Payout]:
+        """The operator sees everyone's, unless one account is named."""
+        query = select(payouts, account_rows.c.name).join_from(
+            payouts, account_rows, account_rows.c.id == payouts.c.owner_id
+        )
+        async with self._market.database.connection() as connection:
+            owner_id = (await accounts.readable(connection, caller, account)).id
+            if account or not caller.operator:
+                query = query.where(payouts.c.owner_id == owner_id)
+            return await pagination.newest_first(
+                connection,
+                query,
+                payouts.c.id,
+                window,
+                lambda row: self._view(records.of_row(row), row.name),
+            )
+
+    async def one(self, caller: Caller, payout_id: str) -> Payout:
+        caller.require("read")
+        async with self._market.database.connection() as connection:
+            return await self.shown(connection, await visible(connection, caller, payout_id))
+
+    async def items(self, caller: Caller, payout_id: str, window: PageRequest) -> Page[PayoutItem]:
+        caller.require("read")
+        if not _POSITION.fullmatch(window.cursor or "0"):
+            raise pagination.bad_cursor()
+        start = int(window.cursor or 0)
+        stop = start + window.limit
+        async with self._market.database.connection() as connection:
+            await visible(connection, caller, payout_id)
+            lines = await earnings.payout_lines(connection, payout_id, start, stop + 1)
+        return Page(lines[: window.limit], str(stop) if lines[window.limit :] else None)
+
+    async def shown(self, connection: AsyncConnection, record: PayoutRecord) -> Payout:
+        name = select(account_rows.c.name).where(account_rows.c.id == record.owner_id)
+        return self._view(record, (await connection.execute(name)).scalar_one())
+
+    async def emit(
+        self, connection: AsyncConnection, event: EventType, record: PayoutRecord
+    ) -> None:
+        await lost.note(connection, record)
+        payout = await self.shown(connection, record)
+        await self._market.webhooks.emit(connection, record.owner_id, event, payout)
+
+    def _view(self, record: PayoutRecord, account: str) -> Payout:
+        return Payout(
+            id=record.id,
+            account=account,
+            method="stripe" if record.destination else "manual",
+            status="reversed" if record.returned == record.amount else record.status,
+            currency=self._market.settings.currency,
+            amount=Money(record.amount),
+            carried_in=Money(record.carried_in),
+            earned=Money(record.earned),
+            carried_over=Money(record.carried_in + record.earned - record.amount),
+            returned=Money(record.returned),
+            reference=record.reference,
+            error=record.error,
+            created_at=record.created_at,
+        )
+
+
+async def visible(connection: AsyncConnection, caller: Caller, payout_id: str) -> PayoutRecord:
+    record = await records.get(connection, payout_id)
+    if not (caller.operator or record.owner_id == caller.account_id):
+        raise records.no_such_payout(payout_id)
+    return record

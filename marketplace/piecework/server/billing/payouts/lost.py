@@ -1,0 +1,115 @@
+"""Payouts that restored books lack, as Stripe and the recovery log remember them."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts import accounts
+from piecework.server.db import recovery_log
+from piecework.server.db.database import among
+from piecework.server.db.tables.market import accounts as account_rows
+from piecework.server.db.tables.operations import recovery_log as notes
+from piecework_metering.payouts import booking, transfers
+from piecework_metering.payouts.records import PayoutRecord
+from piecework_metering.payouts.tables import payouts, recipients
+from piecework_metering.payouts.transfers import Transfer
+from piecework_schemas import wire
+from piecework_schemas.errors import Conflict, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.payouts import ManualPayout
+from piecework_schemas.recovery import LostPayout
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+
+class _Noted(Struct, frozen=True):
+    owner_id: str
+    #: What has not come back.
+    amount: int
+    reference: str
+    destination: str | None
+
+
+async def note(connection: AsyncConnection, record: PayoutRecord) -> None:
+    """Call it whenever a payout is paid, or some of it comes back."""
+    if record.reference:
+        left = record.amount - record.returned
+        noted = _Noted(record.owner_id, left, record.reference, record.destination)
+        await recovery_log.note(connection, "payout", [record.id], wire.encode(noted).decode())
+
+
+async def find(market: "Marketplace", since: datetime) -> list[LostPayout]:
+    sent = await _sent_by_stripe(market, since)
+    async with market.database.snapshot() as connection:
+        noted, sent = await _noted(connection), await transfers.unbooked(connection, sent)
+        known = select(recipients.c.stripe_id, recipients.c.owner_id).where(
+            among(recipients.c.stripe_id, (str(each.destination) for each in sent))
+        )
+        owners = {each.destination: each.owner_id for each in noted}
+        owners |= {row.stripe_id: row.owner_id for row in await connection.execute(known)}
+        ids = {*owners.values(), *(each.owner_id for each in noted)}
+        named = select(account_rows).where(among(account_rows.c.id, ids))
+        names = {row.id: row.name for row in await connection.execute(named)}
+    return [
+        LostPayout(names.get(each.owner_id), Money(each.amount), each.reference)
+        for each in noted
+        if each.amount and not each.destination
+    ] + [
+        LostPayout(names.get(owners.get(each.destination)), each.micros, each.id, each.destination)
+        for each in sent
+    ]
+
+
+async def book(
+    market: "Marketplace",
+    connection: AsyncConnection,
+    lost: list[LostPayout],
+    leave_out: Collection[str],
+) -> None:
+    """As advances, because some of the earnings that they paid may be lost as well."""
+    if unknown := set(leave_out).difference(each.reference for each in lost):
+        raise Conflict(f"No lost payout has the reference {quoted(min(unknown))}.")
+    for each in (each for each in lost if each.reference not in leave_out):
+        if not each.account:
+            raise Conflict(
+                f"The books do not know who was paid {each.amount} in {quoted(each.reference)}. "
+                "Record it for its seller under that reference, or leave it out."
+            )
+        owner_id = (await accounts.named(connection, each.account)).id
+        payment = ManualPayout(each.amount, each.reference, advance=True)
+        terms, key = market.payouts.books.terms, f"lost {owner_id} {each.reference}"
+        record, _ = await booking.record_manual_payout(
+            connection, owner_id, payment, key, terms, market.clock.now()
+        )
+        await note(connection, record)
+
+
+async def _sent_by_stripe(market: "Marketplace", since: datetime) -> list[Transfer]:
+    if not (link := market.stripe.link):
+        return []
+    return [
+        each
+        async for page in transfers.pages_since(link, since)
+        for each in page
+        if each.is_standing_payout and each.currency.upper() == market.settings.currency
+    ]
+
+
+async def _noted(connection: AsyncConnection) -> list[_Noted]:
+    """The last word on each payment that no payout has."""
+    rows = await connection.scalars(
+        select(notes.c.detail).filter_by(kind="payout").order_by(notes.c.at)
+    )
+    found = (wire.load(detail.encode(), _Noted) for detail in rows)
+    latest = {(each.owner_id, each.reference): each for each in found}
+    booked = select(payouts.c.owner_id, payouts.c.reference).where(
+        among(payouts.c.reference, (reference for _, reference in latest))
+    )
+    for row in await connection.execute(booked):
+        latest.pop((row.owner_id, row.reference), None)
+    return list(latest.values())

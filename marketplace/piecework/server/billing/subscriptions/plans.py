@@ -1,0 +1,106 @@
+"""The monthly plans that sellers put on their listings."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, func, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.catalog.catalog import Catalog, no_such_listing
+from piecework.server.catalog.publishing import own_listing
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework_metering import ledger
+from piecework_metering.subscriptions.periods import AnyRow
+from piecework_metering.subscriptions.tables import plans
+from piecework_schemas import limits
+from piecework_schemas.errors import Conflict, NotFound, TooLarge, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
+from piecework_schemas.subscriptions import Plan, PlanRequest
+
+
+async def create(
+    connection: AsyncConnection, catalog: Catalog, caller: Caller, asked: PlanRequest, now: datetime
+) -> Plan:
+    """The very same plan again is the one that exists."""
+    caller.require("sell")
+    name = asked.agent if "/" in asked.agent else f"{caller.account_name}/{asked.agent}"
+    listing = own_listing(catalog, caller, name).listing
+    await ledger.lock_wallet(connection, caller.account_id)
+    on_sale = (await connection.execute(select(plans).where(*_on_sale(listing.id)))).all()
+    if namesake := next((plan for plan in on_sale if plan.name == asked.name), None):
+        if (namesake.price, namesake.included_calls) == (asked.price, asked.included_calls):
+            return view(namesake, catalog)
+        raise Conflict(
+            f"{name} has a plan {quoted(asked.name)} with other terms, and plans never change. "
+            "Retire it, or choose another name."
+        )
+    if len(on_sale) >= limits.PLANS_PER_LISTING:
+        raise TooLarge(f"A listing may have {limits.PLANS_PER_LISTING} plans. Retire one first.")
+    row = insert(plans).values(
+        id=new_id("plan", now),
+        seller_id=caller.account_id,
+        listing_id=listing.id,
+        name=asked.name,
+        price=int(asked.price),
+        included_calls=asked.included_calls,
+        created_at=now,
+    )
+    return view((await connection.execute(row.returning(plans))).one(), catalog)
+
+
+async def page(
+    connection: AsyncConnection,
+    catalog: Catalog,
+    caller: Caller | None,
+    listing: str,
+    window: PageRequest,
+) -> Page[Plan]:
+    if not (version := catalog.named(listing)).is_readable_by(caller):
+        raise no_such_listing(listing)
+    query = select(plans).where(*_on_sale(version.listing.id))
+    return await newest_first(connection, query, plans.c.id, window, lambda row: view(row, catalog))
+
+
+async def retire(connection: AsyncConnection, caller: Caller, id: str, now: datetime) -> None:
+    """Its subscribers keep the months that they have paid for."""
+    caller.require("sell")
+    mine = update(plans).where(plans.c.id == id, plans.c.seller_id == caller.account_id)
+    retired = mine.values(retired_at=func.coalesce(plans.c.retired_at, now))
+    if not (await connection.execute(retired)).rowcount:
+        raise NotFound(f"This account has no plan {quoted(id)}.")
+
+
+async def for_sale_to(
+    connection: AsyncConnection, catalog: Catalog, caller: Caller, id: str
+) -> tuple[AnyRow, Version]:
+    plan = (await connection.execute(select(plans).where(plans.c.id == id))).first()
+    version = catalog.of_listing(plan.listing_id) if plan else None
+    if not (plan and version and version.may_be_pinned_by(caller.account_id)):
+        raise NotFound(f"There is no plan {quoted(id)}.")
+    if plan.retired_at:
+        raise Conflict(f"This plan is retired. See the other plans of {version.listing.name}.")
+    if plan.seller_id == caller.account_id:
+        raise Conflict("This plan is on your own listing, so you cannot subscribe to it.")
+    if version.listing.is_stopped:
+        raise Conflict(f"{version.listing.name} takes no tasks now. Subscribe once it does.")
+    return plan, version
+
+
+def view(plan: AnyRow, catalog: Catalog) -> Plan:
+    version = catalog.of_listing(plan.listing_id)
+    return Plan(
+        id=plan.id,
+        agent=version.listing.name if version else plan.listing_id,
+        name=plan.name,
+        price=Money(plan.price),
+        included_calls=plan.included_calls,
+        created_at=plan.created_at,
+        retired_at=plan.retired_at,
+    )
+
+
+def _on_sale(listing_id: str) -> tuple[ColumnElement[bool], ...]:
+    return plans.c.listing_id == listing_id, plans.c.retired_at.is_(None)

@@ -1,0 +1,139 @@
+"""What happens to subscriptions by the clock: renewals, and refunds for a listing's days off."""
+
+from typing import TYPE_CHECKING
+
+from sqlalchemy import ColumnElement, select
+
+from piecework.server.billing.context import BatchRun
+from piecework.server.billing.subscriptions import views
+from piecework.server.catalog.versions import Version
+from piecework.server.db.tables.market import accounts
+from piecework.server.db.tables.tasks import attempts
+from piecework.server.jobs import BackgroundJobs
+from piecework_metering.subscriptions import lifecycle, periods
+from piecework_metering.subscriptions.periods import AnyRow, PeriodTerms
+from piecework_metering.subscriptions.tables import subscriptions
+from piecework_routing.ranking.results import Capacity
+from piecework_routing.reputation.circuit_breaker import FAILURES_IN_A_ROW
+from piecework_routing.reputation.profiles import Profile
+from piecework_schemas.shared_settings import SharedSettings
+from piecework_schemas.webhooks import EventType
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+_LOOK_SECONDS = 60
+#: A listing whose last attempts failed counts as failing for this long, if nobody tries it again.
+_FAILING_SECONDS = 7_200
+_EVENTS: dict[lifecycle.Renewal, EventType] = {
+    "renewed": "subscription.renewed",
+    "renewal_failed": "subscription.renewal_failed",
+    "ended": "subscription.ended",
+}
+
+
+def terms_of(version: Version, settings: SharedSettings) -> PeriodTerms:
+    prices = {id: offer.capability.price for id, offer in version.offers.items()}
+    return PeriodTerms(settings.take_basis_points(version.listing.take_basis_points), prices)
+
+
+class Renewals:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+        #: At its first look, a process has not yet had time to hear from the agents.
+        self._has_looked = False
+
+    def start(self, background: BackgroundJobs) -> None:
+        """It looks at once, or servers that never last a minute would renew nothing."""
+        background.every(_LOOK_SECONDS, self.look, name="Renewals.look")()
+
+    async def look(self) -> None:
+        """Time away is counted first, while the subscription whose last day it was still lives."""
+        has_listened, self._has_looked = self._has_looked, True
+        with BatchRun() as each:
+            # An agent that cannot be heard because NATS is away is not itself away.
+            if has_listened and self._market.bus.pulse.link() is not None:
+                for live in await self._live():
+                    with each.turn(live.id):
+                        await self._note_presence(live)
+            soon = self._market.clock.now() + lifecycle.RENEW_AHEAD
+            for due in await self._live(subscriptions.c.paid_until <= soon):
+                with each.turn(due.id):
+                    await self._renew(due)
+
+    async def _live(self, *conditions: ColumnElement[bool]) -> list[AnyRow]:
+        row = subscriptions.c
+        query = select(*row["id", "owner_id", "listing_id", "away_at"], accounts.c.suspension)
+        query = query.join_from(subscriptions, accounts, accounts.c.id == row.owner_id)
+        async with self._market.database.connection() as connection:
+            return list(await connection.execute(query.where(row.status != "ended", *conditions)))
+
+    async def _note_presence(self, live: AnyRow) -> None:
+        if not ((is_away := await self._is_away(live)) or live.away_at):
+            return
+        async with self._market.database.transaction() as connection:
+            if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
+                now = self._market.clock.now()
+                await lifecycle.record_availability(connection, subscription, now, is_away=is_away)
+
+    async def _renew(self, due: AnyRow) -> None:
+        market = self._market
+        version = None if due.suspension else self._on_sale(due)
+        terms = terms_of(version, market.shared.current) if version else None
+        async with market.database.transaction() as connection:
+            subscription = await lifecycle.locked(connection, due.owner_id, due.id)
+            now = market.clock.now()
+            if subscription and (
+                news := await lifecycle.renew(connection, subscription, terms, now)
+            ):
+                shown = await views.read_subscription(
+                    connection, market.catalog, due.owner_id, due.id
+                )
+                await market.webhooks.emit(connection, due.owner_id, _EVENTS[news], shown)
+        market.webhooks.sender.wake()
+
+    def _on_sale(self, subscription: AnyRow) -> Version | None:
+        """Its listing, unless that has been withdrawn from this customer."""
+        version = self._market.catalog.of_listing(subscription.listing_id)
+        is_open = version and version.may_be_pinned_by(subscription.owner_id)
+        return version if version and is_open and version.routable_offers() else None
+
+    async def _is_away(self, subscription: AnyRow) -> bool:
+        if not (version := self._on_sale(subscription)):
+            return True
+        if self._market.availability.of_version(version) is Capacity.ABSENT:
+            return True
+        if not self._is_failing(version, subscription.owner_id):
+            return False
+        if not version.manifest.is_over_nats and await self._was_unreachable(version):
+            return True
+        return await self._has_a_day_unused(subscription)
+
+    def _is_failing(self, version: Version, customer_id: str) -> bool:
+        """Whether every capability that has been called lately fails. One must have been."""
+        market = self._market
+        since = market.clock.now().timestamp() - _FAILING_SECONDS
+        profiles = (market.router.profiles.get(version.listing.id, id) for id in version.offers)
+        called = [p for p in profiles if p.version_id == version.id and p.updated_at > since]
+        return bool(called) and all(_fails_for(customer_id, profile) for profile in called)
+
+    async def _has_a_day_unused(self, subscription: AnyRow) -> bool:
+        """A subscriber's own input can cause errors, so those refund no call that was used."""
+        async with self._market.database.connection() as connection:
+            running = await periods.running(connection, subscription.id, self._market.clock.now())
+            return bool(running) and await periods.has_a_day_unused(connection, running[0])
+
+    async def _was_unreachable(self, version: Version) -> bool:
+        """At its last attempt."""
+        own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
+        last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
+        async with self._market.database.connection() as connection:
+            outcome: str | None = await connection.scalar(last)
+        return outcome == "unavailable"
+
+
+def _fails_for(customer_id: str, profile: Profile) -> bool:
+    """One stranger's failed calls are not enough, or a rival could cause the refunds."""
+    own = profile.customers.get(customer_id)
+    is_cooling_down = profile.cooldown.open or (own is not None and own.cooldown.open)
+    return is_cooling_down and profile.cooldown.failures >= FAILURES_IN_A_ROW

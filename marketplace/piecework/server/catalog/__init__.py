@@ -1,0 +1,1 @@
+"""The catalog: listings, their versions and contracts, publishing and reputation."""

@@ -1,0 +1,302 @@
+"""The listings' current versions, as each process holds them in memory.
+
+MERGED:
+Whether a listing could take a step now.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Row, func, select, true
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts import prefixes
+from piecework.server.bus.instances import Instances
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog import price_changes
+from piecework.server.catalog.contracts import Contract, OwnContract, tool_name
+from piecework.server.catalog.versions import ListingRecord, Version
+from piecework.server.db import encryption
+from piecework.server.db.database import among
+from piecework.server.db.encryption import Cipher, DecryptionFailed
+from piecework.server.db.tables.market import accounts, contracts, listings, own_contracts, versions
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework_routing.offers import Offer, OfferIndex
+from piecework_routing.ranking.router import Capacity
+from piecework_schemas import wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.prices import PriceRise
+
+log = logging.getLogger(__name__)
+
+_VERSIONS = select(
+    versions,
+    listings.c.account_id,
+    listings.c.paused,
+    listings.c.signing_secret,
+    accounts.c.admitted,
+    accounts.c.take_basis_points,
+    func.coalesce(listings.c.suspension, accounts.c.suspension).label("suspension"),
+    (accounts.c.name + "/" + listings.c.name).label("name"),
+).select_from(versions.join(listings).join(accounts))
+
+
+class Catalog:
+    def __init__(self, cache: ReplicatedCache, dictionary: Dictionary, cipher: Cipher) -> None:
+        self.cipher = cipher
+        #: The public offers that may be routed to.
+        self.index = OfferIndex()
+        #: By account, the unlisted and private ones that may be chosen for it as well.
+        self.hidden_offers: defaultdict[str, OfferIndex] = defaultdict(OfferIndex)
+        #: The shared ones, which the operator or an admitted seller's public listing has set.
+        self.contracts: dict[str, Contract] = {}
+        #: By capability id and account id.
+        self.own_contracts: dict[str, dict[str, OwnContract]] = {}
+        #: Every id that has a contract of either kind, by its name as a tool.
+        self.ids_by_tool: dict[str, set[str]] = {}
+        self._dictionary = dictionary
+        self._by_name: dict[str, Version] = {}
+        self._by_id: dict[str, Version] = {}
+        self._by_listing: dict[str, Version] = {}
+        self._by_capability: defaultdict[str, set[Version]] = defaultdict(set)
+        self._by_field: defaultdict[str, set[Version]] = defaultdict(set)
+        #: The private listings, by capability id and an account that may use them.
+        self._private: dict[tuple[str, str], set[Version]] = {}
+        cache.follow("contract", self._reload_contracts)
+        cache.follow("listing", self._reload_listings)
+
+    def all(self) -> Iterable[Version]:
+        """Like every look-up here, it includes what is private. See `Shelf` and `Version`."""
+        return self._by_name.values()
+
+    def offering(self, capability_id: str) -> Collection[Version]:
+        return self._by_capability.get(capability_id, ())
+
+    def private_offering(self, capability_id: str, account_id: str) -> Collection[Version]:
+        """The private listings that this account owns or that are shared with it."""
+        return self._private.get((capability_id, account_id), ())
+
+    def own_contract(self, capability_id: str, account_id: str) -> OwnContract | None:
+        return self.own_contracts.get(capability_id, {}).get(account_id)
+
+    def all_contracts(self) -> Iterator[tuple[str, Contract]]:
+        yield from self.contracts.items()
+        for id, by_account in self.own_contracts.items():
+            yield from ((id, own.contract) for own in by_account.values())
+
+    def kept_own_contract(
+        self, capability: Capability, account_id: str, account_name: str
+    ) -> Contract | None:
+        """The account's own contract, if the capability fits it. The operator's overrides it."""
+        shared, own = (
+            self.contracts.get(capability.id),
+            self.own_contract(capability.id, account_id),
+        )
+        if not own or (shared and shared.set_by_operator):
+            return None
+        return None if own.contract.breach(capability, account_name) else own.contract
+
+    def prefix_breach(
+        self, id: str, owners: prefixes.Owners, account_id: str, account_name: str
+    ) -> str | None:
+        """An account that the contract's `reserved_for` names may use another account's id."""
+        if (shared := self.contracts.get(id)) and account_name in (shared.reserved_for or ()):
+            return None
+        return prefixes.breach(id, owners, account_id, account_name)
+
+    def using(self, field: str) -> Collection[Version]:
+        return self._by_field.get(field, ())
+
+    def find(self, listing: str) -> Version | None:
+        return self._by_name.get(listing)
+
+    def named(self, listing: str) -> Version:
+        if not (version := self._by_name.get(listing)):
+            raise no_such_listing(listing)
+        return version
+
+    def of_listing(self, listing_id: str) -> Version | None:
+        return self._by_listing.get(listing_id)
+
+    def current(self, version_id: str) -> Version | None:
+        """The version with this id, unless a later one has replaced it."""
+        return self._by_id.get(version_id)
+
+    def all_current(self, ids: Iterable[str]) -> dict[str, Version]:
+        """Those of these versions that no later one has replaced."""
+        return {id: self._by_id[id] for id in ids if id in self._by_id}
+
+    async def load(self, connection: AsyncConnection, ids: Collection[str]) -> dict[str, Version]:
+        """These versions, current or not. Tasks keep the ones that they were accepted with."""
+        found = self.all_current(ids)
+        if older := [id for id in ids if id not in found]:
+            rows = await connection.execute(_VERSIONS.where(versions.c.id.in_(older)))
+            found |= {row.id: self._version(row, self._manifest(row)) for row in rows}
+        return found
+
+    async def history(self, connection: AsyncConnection, listing_id: str) -> dict[str, str]:
+        """The id of each of a listing's versions."""
+        query = select(versions.c.version, versions.c.id).where(versions.c.listing_id == listing_id)
+        return {row.version: row.id for row in await connection.execute(query)}
+
+    async def _reload_contracts(
+        self, connection: AsyncConnection, ids: Collection[str] | None
+    ) -> None:
+        wanted = true() if ids is None else contracts.c.capability_id.in_(ids)
+        for row in await connection.execute(select(contracts).where(wanted)):
+            contract = wire.load(row.terms, Contract)
+            self.contracts[row.capability_id] = contract.in_own_names(self._dictionary)
+            self._note_tool(row.capability_id)
+        wanted = true() if ids is None else own_contracts.c.capability_id.in_(ids)
+        for row in await connection.execute(select(own_contracts).where(wanted)):
+            contract = wire.load(row.terms, Contract).in_own_names(self._dictionary)
+            own = OwnContract(contract, row.since, row.came_first)
+            self.own_contracts.setdefault(row.capability_id, {})[row.account_id] = own
+            self._note_tool(row.capability_id)
+
+    def _note_tool(self, capability_id: str) -> None:
+        self.ids_by_tool.setdefault(tool_name(capability_id), set()).add(capability_id)
+
+    async def _reload_listings(
+        self, connection: AsyncConnection, ids: Collection[str] | None
+    ) -> None:
+        wanted = true() if ids is None else listings.c.id.in_(ids)
+        current = _VERSIONS.where(versions.c.id == listings.c.current_version_id, wanted)
+        rows = [(row, self._manifest(row)) for row in await connection.execute(current)]
+        guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
+        rises = await price_changes.pending(connection, ids)
+        offered = (each.id for _, manifest in rows for each in manifest.capabilities)
+        owners = await prefixes.owners_of(connection, offered)
+        for row, manifest in rows:
+            guest_ids = map(guests.__getitem__, manifest.shared_with)
+            self._put(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
+
+    def _put(self, version: Version, owners: prefixes.Owners) -> None:
+        listing = version.listing
+        if replaced := self._by_name.get(listing.name):
+            self._take_out(replaced)
+        self._by_name[listing.name] = self._by_id[version.id] = version
+        self._by_listing[listing.id] = version
+        for id in version.offers:
+            self._hold_to_contract(version, id, owners)
+        for index in self._indexes_of(version):
+            index.put(listing.id, version.routable_offers())
+        for postings in self._postings_of(version):
+            postings.add(version)
+
+    def _take_out(self, version: Version) -> None:
+        del self._by_id[version.id]
+        for index in self._indexes_of(version):
+            index.remove(version.listing.id)
+        for postings in self._postings_of(version):
+            postings.discard(version)
+
+    def _indexes_of(self, version: Version) -> list[OfferIndex]:
+        if version.manifest.visibility == "public":
+            return [self.index]
+        listing = version.listing
+        return [self.hidden_offers[id] for id in {listing.seller_id, *listing.guest_ids}]
+
+    def _postings_of(self, version: Version) -> Iterator[set[Version]]:
+        for id, offer in version.offers.items():
+            yield self._by_capability[id]
+            yield from (self._by_field[field] for field in offer.capability.all_fields)
+            if version.manifest.visibility == "private":
+                for account_id in (version.listing.seller_id, *version.listing.guest_ids):
+                    yield self._private.setdefault((id, account_id), set())
+
+    def _hold_to_contract(self, version: Version, id: str, owners: prefixes.Owners) -> None:
+        """An offer that keeps only its account's own contract has no rivals, but can be pinned."""
+        capability, shared = version.offers[id].capability, self.contracts.get(id)
+        seller = version.listing.seller_id, version.listing.name.partition("/")[0]
+        own = self.kept_own_contract(capability, *seller)
+        breach = self.prefix_breach(id, owners, *seller)
+        if not breach and not (own and version.manifest.visibility == "private"):
+            if shared and not (breach := shared.breach(capability, seller[1])):
+                version.contracts[id] = shared
+                return
+            if not shared and version.is_open_to_all:
+                breach = "id: as a tool it would have the name of another capability"
+        if own:
+            version.contracts[id] = own
+        if breach:
+            version.misfits[id] = f"{breach}, or use another capability id."
+
+    def _manifest(self, row: Row[*tuple[Any, ...]]) -> Manifest:
+        try:
+            stored = encryption.whole_manifest(self.cipher, row.id, row.manifest, row.sealed_url)
+        except DecryptionFailed:
+            stored = row.manifest
+        return wire.load(stored, Manifest)
+
+    def _signing_secret(self, row: Row[*tuple[Any, ...]]) -> tuple[str, str | None]:
+        """With the listing's suspension. One that this process cannot decrypt is not called."""
+        try:
+            if row.sealed_url:
+                self.cipher.decrypt(row.sealed_url, row.id)
+            return self.cipher.decrypt(row.signing_secret, row.listing_id).decode(), row.suspension
+        except DecryptionFailed as fault:
+            log.warning("%s is not served here. %s", row.name, fault.detail)
+            return "", row.suspension or fault.detail
+
+    def _version(
+        self,
+        row: Row[*tuple[Any, ...]],
+        manifest: Manifest,
+        guest_ids: Iterable[str] = (),
+        rises: dict[str, PriceRise] | None = None,
+    ) -> Version:
+        signing_secret, suspension = self._signing_secret(row)
+        listing = ListingRecord(
+            id=row.listing_id,
+            name=row.name,
+            seller_id=row.account_id,
+            admitted=row.admitted,
+            paused=row.paused,
+            signing_secret=signing_secret,
+            suspension=suspension,
+            guest_ids=frozenset(guest_ids),
+            take_basis_points=row.take_basis_points,
+            price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
+        )
+        return Version(row.id, listing, manifest, row.published_at, self._dictionary)
+
+
+def no_such_listing(name: str) -> NotFound:
+    return NotFound(f"There is no listing {quoted(name, 130)}.")
+
+
+async def _ids_of(connection: AsyncConnection, names: Collection[str]) -> dict[str, str]:
+    if not names:
+        return {}
+    named = among(accounts.c.name, names)
+    return {row.name: row.id for row in await connection.execute(select(accounts).where(named))}
+
+
+class Availability:
+    def __init__(self, catalog: Catalog, instances: Instances) -> None:
+        self._catalog = catalog
+        self._instances = instances
+
+    def of(self, offer: Offer) -> Capacity:
+        version = self._catalog.current(offer.version_id)
+        return self.of_version(version) if version else Capacity.ABSENT
+
+    def is_suspended(self, listing_id: str) -> bool:
+        """A suspension stops even the tasks that were accepted before it."""
+        version = self._catalog.of_listing(listing_id)
+        return version is not None and version.listing.suspension is not None
+
+    def of_version(self, version: Version) -> Capacity:
+        listing = version.listing
+        return Capacity.ABSENT if listing.paused or listing.suspension else self.room_of(version)
+
+    def room_of(self, version: Version) -> Capacity:
+        """An endpoint is taken to be there until calls to it fail."""
+        if version.manifest.is_over_nats:
+            return self._instances.capacity(version.id)
+        return Capacity.FREE

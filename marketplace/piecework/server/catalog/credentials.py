@@ -1,0 +1,109 @@
+"""Sellers' upstream credentials, encrypted at rest and each tied to one origin."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import delete, func, select, true, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.db.encryption import Cipher, DecryptionFailed
+from piecework.server.db.tables.market import upstream_credentials
+from piecework_adapters.connectors.origins import origin_of
+from piecework_schemas.imports import StoredCredential
+
+
+class _Sealed(NamedTuple):
+    content: bytes
+    set_at: datetime
+    withheld: frozenset[str]
+
+
+class CredentialVault:
+    """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
+
+    def __init__(self, cipher: Cipher, cache: ReplicatedCache) -> None:
+        self._cipher = cipher
+        #: By listing, then by origin.
+        self._sealed: dict[str, dict[str, _Sealed]] = {}
+        cache.follow("credential", self._reload)
+
+    async def credential_of(self, listing: str, url: str | None) -> str | None:
+        """The listing's credential, if it was given for the origin of `url`."""
+        if not url or listing not in self._sealed:
+            return None
+        return self._opened(listing, origin_of(url))
+
+    def stored(self, listing: str, url: str) -> StoredCredential | None:
+        origin = origin_of(url)
+        if not (sealed := self._sealed.get(listing, {}).get(origin)):
+            return None
+        try:
+            self._opened(listing, origin)
+        except DecryptionFailed:
+            return StoredCredential(origin, sealed.set_at, readable=False)
+        return StoredCredential(origin, sealed.set_at, readable=True)
+
+    def origins(self, listing: str) -> Collection[str]:
+        return self._sealed.get(listing, {}).keys()
+
+    def withholds(self, listing: str, capability_id: str) -> bool:
+        """Whether it overwrites or deletes, and its publisher has yet to agree to sell it."""
+        return any(
+            capability_id in each.withheld for each in self._sealed.get(listing, {}).values()
+        )
+
+    async def release(self, change: Change, listing: str, capability_ids: Collection[str]) -> None:
+        columns = upstream_credentials.c
+        for id in capability_ids:
+            if self.withholds(listing, id):
+                await change.connection.execute(
+                    update(upstream_credentials)
+                    .where(columns.listing == listing)
+                    .values(withheld=func.array_remove(columns.withheld, id))
+                )
+                await change.touch("credential", listing)
+
+    async def put(
+        self, change: Change, listing: str, url: str, credential: str, now: datetime
+    ) -> None:
+        """Any other is dropped by `keep_only`, once no version that is on sale needs it."""
+        origin = origin_of(url)
+        sealed = self._cipher.encrypt(credential.encode(), _binding(listing, origin))
+        values = {"sealed": sealed, "set_at": now}
+        row = insert(upstream_credentials).values(listing=listing, origin=origin, **values)
+        await change.connection.execute(
+            row.on_conflict_do_update(index_elements=["listing", "origin"], set_=values)
+        )
+        await change.touch("credential", listing)
+
+    async def keep_only(self, change: Change, listing: str, *urls: str | None) -> None:
+        """Forget the listing's credentials for all origins but those of `urls`."""
+        columns, kept = upstream_credentials.c, [origin_of(url) for url in urls if url]
+        await change.connection.execute(
+            delete(upstream_credentials).where(
+                columns.listing == listing, columns.origin.not_in(kept)
+            )
+        )
+        await change.touch("credential", listing)
+
+    def _opened(self, listing: str, origin: str) -> str | None:
+        if not (sealed := self._sealed[listing].get(origin)):
+            return None
+        return self._cipher.decrypt(sealed.content, _binding(listing, origin)).decode()
+
+    async def _reload(self, connection: AsyncConnection, listings: Collection[str] | None) -> None:
+        wanted = true() if listings is None else upstream_credentials.c.listing.in_(listings)
+        rows = await connection.execute(select(upstream_credentials).where(wanted))
+        for listing in listings or ():
+            self._sealed.pop(listing, None)
+        for row in rows:
+            sealed = _Sealed(row.sealed, row.set_at, frozenset(row.withheld))
+            self._sealed.setdefault(row.listing, {})[row.origin] = sealed
+
+
+def _binding(listing: str, origin: str) -> str:
+    """Authenticated with the credential, so that a row moved in the database does not open."""
+    return f"{listing} {origin}"

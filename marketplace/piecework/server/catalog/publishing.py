@@ -1,0 +1,321 @@
+"""Putting a manifest in the catalog, and pausing what is there."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from functools import partial
+
+from sqlalchemy import func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from piecework.rules.examples import named_example
+from piecework.server.accounts import accounts, prefixes
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import Change
+from piecework.server.catalog import price_changes
+from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.contracts import FIELD_LISTS, tool_name, tool_name_clash
+from piecework.server.catalog.versions import (
+    Version,
+    in_own_names,
+    mapping_of,
+    sets_shared_contracts,
+)
+from piecework.server.db import encryption
+from piecework.server.db.encryption import Cipher
+from piecework.server.db.tables.market import listings, versions
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.shared_settings import SettingsStore
+from piecework_adapters.net.outbound import AddressRefused, Outbound
+from piecework_adapters.net.signing import new_secret
+from piecework_metering.rating import ceiling
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import (
+    InvalidInput,
+    InvalidManifest,
+    NotFound,
+    TooLarge,
+    VersionExists,
+    quoted,
+)
+from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, NatsRuntime
+from piecework_schemas.money import require_payable
+from piecework_schemas.names import new_id
+
+_SHORT_TIMEOUT_SECONDS = 10
+
+
+class Publisher:
+    def __init__(
+        self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound, shared: SettingsStore
+    ) -> None:
+        self._shared = shared
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._outbound = outbound
+
+    async def publish(
+        self,
+        change: Change,
+        caller: Caller,
+        manifest: Manifest,
+        now: datetime,
+        *,
+        has_checked_values: bool = False,
+    ) -> bool:
+        """Whether the version is new. The very same version again changes nothing."""
+        caller.require("sell")
+        current = self._catalog.find(f"{caller.account_name}/{manifest.name}")
+        if current and await _was_published(
+            change, self._catalog.cipher, current.listing.id, manifest
+        ):
+            return False
+        self._check_endpoint(manifest)
+        if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
+            raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
+        if not has_checked_values:
+            await self.check_values(caller, manifest)
+        capabilities = [
+            self._checked(f"capabilities[{index}]", capability)
+            for index, capability in enumerate(manifest.capabilities)
+        ]
+        await self._hold_to_contracts(change, caller, manifest, capabilities, now)
+        if not current:
+            await _require_room(change, caller)
+        listing_id = await _store(change, self._catalog.cipher, caller, manifest, now)
+        kept = {each.id for each in manifest.capabilities if manifest.visibility == "public"}
+        can_replace = partial(self._can_replace, caller.account_id, listing_id, kept)
+        check = self._rise_check(change, caller.account_id, listing_id, manifest, now, can_replace)
+        await check.after_publishing(current.manifest if current else None)
+        if current:
+            await self._note_withdrawal(change, current, kept, now)
+            if kept:
+                await check.after_withdrawal(current.offers.keys() - kept)
+        return True
+
+    async def check_values(self, caller: Caller, manifest: Manifest) -> None:
+        """Those of its examples. It can take seconds, so it is best done before the change."""
+        caller.require("sell")
+        values = {
+            f"capabilities[{index}].examples[{number}].{side}": fields
+            for index, capability in enumerate(manifest.capabilities)
+            for number, example in enumerate(capability.examples)
+            for side, fields in (("input", example.input), ("output", example.output))
+        }
+        try:
+            await self._dictionary.check_values(values, "examples", caller.account_id)
+        except InvalidInput as fault:
+            raise InvalidManifest(fault.detail) from None
+
+    async def set_paused(
+        self, change: Change, version: Version, now: datetime, *, paused: bool
+    ) -> None:
+        """A paused listing gets no new tasks. Those that were accepted with it still reach it."""
+        pause = update(listings).where(listings.c.id == version.listing.id).values(paused=paused)
+        await change.connection.execute(pause)
+        await change.touch("listing", version.listing.id)
+        if paused:
+            await self._note_withdrawal(change, version, set(), now)
+
+    async def _note_withdrawal(
+        self, change: Change, version: Version, kept: set[str], now: datetime
+    ) -> None:
+        """The seller's other listings may get its customers, who are owed notice of their price."""
+        if version.manifest.visibility != "public" or version.listing.paused:
+            return
+        seller_id, ids = version.listing.seller_id, version.offers.keys() - kept
+        can_replace = partial(self._can_replace, seller_id, version.listing.id, kept)
+        outputs = {field for id in ids for field in version.offers[id].capability.all_outputs}
+        for other in {each for field in outputs for each in self._catalog.using(field)} - {version}:
+            if other.listing.seller_id == seller_id:
+                check = self._rise_check(
+                    change, seller_id, other.listing.id, other.manifest, now, can_replace
+                )
+                await check.after_withdrawal(ids)
+                await change.touch("listing", other.listing.id)
+
+    def _rise_check(
+        self,
+        change: Change,
+        seller_id: str,
+        listing_id: str,
+        manifest: Manifest,
+        now: datetime,
+        can_replace: Callable[[Capability, str], bool],
+    ) -> price_changes.RiseCheck:
+        notice = timedelta(days=self._shared.current.price_notice_days)
+        return price_changes.RiseCheck(
+            change.connection, seller_id, listing_id, manifest, notice, now, can_replace
+        )
+
+    def _can_replace(
+        self, seller_id: str, changed_id: str, kept: set[str], capability: Capability, other_id: str
+    ) -> bool:
+        """Whether the other id is withdrawn, and this gives one of its outputs from its inputs.
+
+        The catalog has yet to see that the listing `changed_id` now offers only the ids in `kept`.
+        """
+        if other_id in kept or not (other := self._catalog.contracts.get(other_id)):
+            return False
+        for version in self._catalog.offering(other_id):
+            listing = version.listing
+            is_sellers_other = listing.seller_id == seller_id and listing.id != changed_id
+            if is_sellers_other and version.is_listed and not listing.paused:
+                return False
+        needs = {self._dictionary[name].name for name in capability.inputs}
+        gives = {self._dictionary[name].name for name in capability.all_outputs}
+        return needs <= {*other.inputs, *other.optional_inputs} and not gives.isdisjoint(
+            other.outputs + other.optional_outputs
+        )
+
+    def _check_endpoint(self, manifest: Manifest) -> None:
+        if isinstance(manifest.runtime, NatsRuntime) or manifest.is_over_nats:
+            return
+        if not manifest.runtime.url:
+            raise InvalidManifest("runtime.url is missing. Set it to the agent's endpoint.")
+        try:
+            self._outbound.check_url(manifest.runtime.url)
+        except AddressRefused as fault:
+            raise InvalidManifest(f"runtime.url: {fault}") from None
+
+    def _checked(self, where: str, capability: Capability) -> Capability:
+        for key in FIELD_LISTS:
+            for name in getattr(capability, key):
+                if not self._dictionary.find(name):
+                    raise InvalidManifest(
+                        f"{where}.{key}: {self._dictionary.explain_unknown(name)}"
+                    )
+        try:
+            capability = in_own_names(capability, self._dictionary)
+            mapping_of(capability, self._dictionary)
+            require_payable("the price at its time-out and caps", ceiling(capability))
+        except ValueError as fault:
+            raise InvalidManifest(f"{where}: {fault}") from None
+        self._check_examples(where, capability)
+        return capability
+
+    def _check_examples(self, where: str, capability: Capability) -> None:
+        for index, example in enumerate(capability.examples):
+            try:
+                named_example(example, capability, self._dictionary)
+            except InvalidInput as fault:
+                raise InvalidManifest(f"{where}.examples[{index}].{fault.detail}") from None
+
+    async def _hold_to_contracts(
+        self,
+        change: Change,
+        seller: Caller,
+        manifest: Manifest,
+        capabilities: list[Capability],
+        now: datetime,
+    ) -> None:
+        """Each capability must fit its id's contract, or sets it if there is none."""
+        connection, catalog, ids = change.connection, self._catalog, [c.id for c in capabilities]
+        account = await accounts.named(connection, seller.account_name)
+        is_open = sets_shared_contracts(manifest, admitted=account.admitted)
+        await prefixes.note_use(connection, ids)
+        owners = await prefixes.owners_of(connection, ids)
+        for index, each in enumerate(capabilities):
+            breach = catalog.prefix_breach(each.id, owners, account.id, account.name)
+            if breach := breach or self._contract_breach(each, seller, is_open=is_open):
+                raise InvalidManifest(
+                    f"capabilities[{index}].{breach}, or use another capability id."
+                )
+        self._require_tool_names(ids, seller, is_private=manifest.visibility == "private")
+        if is_open:
+            await set_shared_contracts(change, catalog, capabilities)
+        else:
+            await set_own_contracts(change, catalog, account.id, capabilities, now)
+
+    def _contract_breach(self, offered: Capability, seller: Caller, *, is_open: bool) -> str | None:
+        catalog, contract = self._catalog, self._catalog.contracts.get(offered.id)
+        if not is_open and (own := catalog.own_contract(offered.id, seller.account_id)):
+            if catalog.kept_own_contract(offered, seller.account_id, seller.account_name):
+                return None
+            contract = contract or own.contract
+        return contract.breach(offered, seller.account_name) if contract else None
+
+    def _require_tool_names(self, ids: list[str], seller: Caller, *, is_private: bool) -> None:
+        """A private id comes first for those who may use it, so no stranger's id can block it."""
+        catalog = self._catalog
+        alike = (other for id in ids for other in catalog.ids_by_tool.get(tool_name(id), ()))
+        known = [
+            id
+            for id in alike
+            if catalog.own_contract(id, seller.account_id)
+            or (id in catalog.contracts and not is_private)
+        ]
+        if clash := tool_name_clash([id for id in ids if id not in known], known):
+            raise InvalidManifest(f"capabilities: {clash}")
+
+
+def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
+    version = catalog.find(name)
+    if not version or version.listing.seller_id != caller.account_id:
+        raise NotFound(f"This account has no listing {quoted(name, 130)}.")
+    return version
+
+
+async def _was_published(
+    change: Change, cipher: Cipher, listing_id: str, manifest: Manifest
+) -> bool:
+    same = versions.c.listing_id == listing_id, versions.c.version == manifest.version
+    query = select(versions).where(*same)
+    if not (row := (await change.connection.execute(query)).first()):
+        return False
+    whole = encryption.whole_manifest(cipher, row.id, row.manifest, row.sealed_url)
+    stored = wire.load(whole, Manifest)
+    if row.had_short_default_timeout:
+        _match_default_timeouts(stored, manifest)
+    if stored != manifest:
+        raise VersionExists(
+            f'Version {manifest.version} of "{manifest.name}" is published with other content, '
+            "and versions never change. Give this one a new version."
+        )
+    return True
+
+
+def _match_default_timeouts(stored: Manifest, given: Manifest) -> None:
+    """A manifest with no time-out has not changed just because the default has."""
+    for old, new in zip(stored.capabilities, given.capabilities, strict=False):
+        timeouts = old.timeout_seconds, new.timeout_seconds
+        if (
+            timeouts == (_SHORT_TIMEOUT_SECONDS, DEFAULT_TIMEOUT_SECONDS)
+            and not old.price.per_second
+        ):
+            old.timeout_seconds = new.timeout_seconds
+
+
+async def _require_room(change: Change, caller: Caller) -> None:
+    count = select(func.count()).where(listings.c.account_id == caller.account_id)
+    if (await change.connection.execute(count)).scalar_one() >= limits.LISTINGS_PER_ACCOUNT:
+        raise TooLarge(f"An account may have {limits.LISTINGS_PER_ACCOUNT:,} listings.")
+
+
+async def _store(
+    change: Change, cipher: Cipher, caller: Caller, manifest: Manifest, now: datetime
+) -> str:
+    """Returns the listing's id."""
+    version_id, new_listing_id = new_id("version", now), new_id("listing", now)
+    listing = insert(listings).values(
+        id=new_listing_id,
+        account_id=caller.account_id,
+        name=manifest.name,
+        current_version_id=version_id,
+        signing_secret=cipher.encrypt(new_secret().encode(), new_listing_id),
+    )
+    listing = listing.on_conflict_do_update(
+        index_elements=["account_id", "name"], set_={"current_version_id": version_id}
+    )
+    listing_id = (await change.connection.execute(listing.returning(listings.c.id))).scalar_one()
+    await change.connection.execute(
+        insert(versions).values(
+            id=version_id,
+            listing_id=listing_id,
+            version=manifest.version,
+            published_at=now,
+            **encryption.version_columns(cipher, version_id, wire.encode(manifest)),
+        )
+    )
+    await change.touch("listing", listing_id)
+    return str(listing_id)

@@ -1,0 +1,181 @@
+"""A published version of a listing, ready to be routed to and called."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.catalog.contracts import Contract
+from piecework.server.catalog.price_changes import before_rise
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework_metering.rating import ceiling
+from piecework_routing.offers import Offer
+from piecework_schemas.manifests import Capability, Manifest, entry_of
+from piecework_schemas.mappings import Mapping
+from piecework_schemas.prices import PriceRise
+from piecework_schemas.runtimes import ForeignRuntime
+
+
+class ListingRecord(Struct, frozen=True, kw_only=True):
+    id: str
+    #: ACCOUNT/NAME
+    name: str
+    seller_id: str
+    admitted: bool
+    paused: bool
+    signing_secret: str
+    #: The operator's reason, while the listing or its account is suspended.
+    suspension: str | None = None
+    #: The accounts that a private listing is shared with.
+    guest_ids: frozenset[str] = frozenset()
+    #: The operator's cut, where the seller has a rate of their own.
+    take_basis_points: int | None = None
+    #: By capability id, those that are still waiting out their notice.
+    price_rises: dict[str, PriceRise] = {}
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.paused or self.suspension is not None
+
+
+class Version:
+    def __init__(
+        self,
+        id: str,
+        listing: ListingRecord,
+        manifest: Manifest,
+        published_at: datetime,
+        dictionary: Dictionary,
+    ) -> None:
+        self.id = id
+        self.listing = listing
+        self.manifest = manifest
+        self.published_at = published_at
+        self.offers = {
+            capability.id: self._offer(capability, dictionary)
+            for capability in manifest.capabilities
+        }
+        #: The same, at the prices for a task that does not name this listing.
+        self.unpinned_offers = self.offers
+        for id, rise in listing.price_rises.items():
+            if rise.unpinned_only and id in self.offers:
+                self.unpinned_offers = self.unpinned_offers | {id: _held(self.offers[id], rise)}
+        #: By capability id, why an offer gets no tasks that are not pinned to it.
+        self.misfits: dict[str, str] = {}
+        #: By capability id, the contract that an offer keeps. Without one it cannot be pinned.
+        self.contracts: dict[str, Contract] = {}
+        self._dictionary = dictionary
+        self._mappings: dict[str, Mapping] = {}
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether anyone may find it by browsing or searching."""
+        return self.manifest.visibility == "public" and not self.listing.suspension
+
+    @property
+    def is_open_to_all(self) -> bool:
+        return sets_shared_contracts(self.manifest, admitted=self.listing.admitted)
+
+    def is_listed_for(self, caller: Caller | None) -> bool:
+        """Whether this caller finds it by browsing."""
+        if self.is_listed or self.is_overseen_by(caller):
+            return True
+        is_guest = caller is not None and caller.account_id in self.listing.guest_ids
+        return is_guest and not self.listing.suspension
+
+    def is_readable_by(self, caller: Caller | None) -> bool:
+        account_id = caller.account_id if caller else None
+        return self.is_overseen_by(caller) or self.may_be_pinned_by(account_id)
+
+    def is_overseen_by(self, caller: Caller | None) -> bool:
+        """Whether the caller is its owner or the operator."""
+        return caller is not None and (
+            caller.operator or caller.account_id == self.listing.seller_id
+        )
+
+    def is_offered_to(self, account_id: str | None) -> bool:
+        """Whether it may be chosen for this customer without a pin."""
+        if self.manifest.visibility == "public":
+            return True
+        return account_id == self.listing.seller_id or account_id in self.listing.guest_ids
+
+    def may_be_pinned_by(self, account_id: str | None) -> bool:
+        return self.manifest.visibility == "unlisted" or self.is_offered_to(account_id)
+
+    def routable_offers(self) -> list[Offer]:
+        return [self.unpinned_offers[o.capability.id] for o in self._offers_besides(self.misfits)]
+
+    def pinnable_offers(self) -> list[Offer]:
+        return self._offers_besides(self.offers.keys() - self.contracts.keys())
+
+    def _offers_besides(self, ids: Collection[str]) -> list[Offer]:
+        """An undo is left out with its offer, or it would pass for an ordinary way to a field."""
+        if self.listing.is_stopped:
+            return []
+        barred = {*ids, *(self.offers[id].capability.undo for id in ids)}
+        return [offer for id, offer in self.offers.items() if id not in barred]
+
+    def mapping(self, capability_id: str) -> Mapping:
+        if capability_id not in self._mappings:
+            capability = self.offers[capability_id].capability
+            self._mappings[capability_id] = mapping_of(capability, self._dictionary)
+        return self._mappings[capability_id]
+
+    def _offer(self, capability: Capability, dictionary: Dictionary) -> Offer:
+        # A replaced version may use two fields that have been merged since. It keeps their names.
+        with suppress(ValueError):
+            capability = in_own_names(capability, dictionary)
+        if (effects := self.manifest.effects_of(capability)) != capability.effects:
+            capability = replace(capability, effects=effects)
+        offer = Offer(
+            listing_id=self.listing.id,
+            listing=self.listing.name,
+            seller_id=self.listing.seller_id,
+            version_id=self.id,
+            version=self.manifest.version,
+            capability=capability,
+            ceiling=int(ceiling(capability)),
+            admitted=self.listing.admitted,
+            is_imported=isinstance(self.manifest.runtime, ForeignRuntime),
+        )
+        rise = self.listing.price_rises.get(capability.id)
+        return _held(offer, rise) if rise and not rise.unpinned_only else offer
+
+
+def _held(offer: Offer, rise: PriceRise) -> Offer:
+    capability = before_rise(offer.capability, rise)
+    return replace(offer, capability=capability, ceiling=int(ceiling(capability)), will_rise=True)
+
+
+def sets_shared_contracts(manifest: Manifest, *, admitted: bool) -> bool:
+    return admitted and manifest.visibility == "public"
+
+
+def mapping_of(capability: Capability, dictionary: Dictionary) -> Mapping:
+    return Mapping(capability, lambda name: dictionary[name].field)
+
+
+def in_own_names(capability: Capability, dictionary: Dictionary) -> Capability:
+    """The capability with each alias replaced by its field, and mapped back for the agent."""
+    own = {name: dictionary[name].name for name in capability.all_fields}
+    if all(name == field for name, field in own.items()):
+        return capability
+    first: dict[str, str] = {}
+    for name, field in own.items():
+        if first.setdefault(field, name) != name:
+            raise ValueError(f'"{first[field]}" and "{name}" are the same field. Use one name')
+    entries = {name: entry_of(name, capability.mapping) for name in own}
+    return replace(
+        capability,
+        inputs=tuple(own[name] for name in capability.inputs),
+        optional_inputs=tuple(own[name] for name in capability.optional_inputs),
+        outputs=tuple(own[name] for name in capability.outputs),
+        optional_outputs=tuple(own[name] for name in capability.optional_outputs),
+        mapping={
+            own[name]: replace(entry, path=entry.path or name) for name, entry in entries.items()
+        },
+        checks={own[name]: check for name, check in capability.checks.items()},
+    )

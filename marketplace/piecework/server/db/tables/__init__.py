@@ -1,0 +1,15 @@
+"""The marketplace's tables, by subject. The ledger's are in `piecework_metering.tables`."""
+
+from piecework.server.db.tables import billing, files, market, operations, signin, tasks, webhooks
+from piecework.server.db.tables.columns import metadata
+
+__all__ = [
+    "billing",
+    "files",
+    "market",
+    "metadata",
+    "operations",
+    "signin",
+    "tasks",
+    "webhooks",
+]

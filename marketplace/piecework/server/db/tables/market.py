@@ -1,0 +1,277 @@
+"""Accounts, the dictionary and the catalog.
+
+MERGED:
+The dictionary's audit trail, and which accounts capability ids belong to.
+What searching and planning from goals keep.
+Imported listings, and their upstream credentials.
+
+Both go by ACCOUNT/NAME, because a listing that waits for its fields has no id yet.
+What a seller's pages need kept: sums of attempts, and imports under review.
+"""
+
+from sqlalchemy import (
+    ARRAY,
+    REAL,
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Date,
+    DateTime,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    SmallInteger,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+    true,
+)
+
+from piecework.server.db.tables.columns import (
+    document,
+    flag,
+    key,
+    link,
+    metadata,
+    moment,
+    sealed,
+    words,
+)
+
+deployment = Table(
+    "deployment",
+    metadata,
+    Column("sole", Boolean, primary_key=True, server_default=true()),
+    words("id"),
+    words("currency"),
+    #: Signs what one process hands out and another must recognise.
+    sealed("secret"),
+    #: The secret key, where the servers made it, encrypted with the NATS seed.
+    sealed("sealed_key", optional=True),
+    #: False until a server has encrypted what the first release stored.
+    flag("has_sealed_secrets"),
+    #: Counts changes to the market. Its row lock puts them in one order.
+    Column("revision", BigInteger, nullable=False, server_default="0"),
+    flag("sign_up_closed"),
+    CheckConstraint("sole", name="deployment_has_one_row"),
+)
+
+#: When each account, key, field and listing last changed, for the processes that mirror them.
+changes = Table(
+    "changes",
+    metadata,
+    key("kind"),
+    key(),
+    Column("revision", BigInteger, nullable=False, index=True),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    key(),
+    Column("name", Text, nullable=False, unique=True),
+    flag("operator"),
+    flag("admitted"),
+    #: The operator's reason, for as long as it is suspended.
+    words("suspension", optional=True),
+    moment("created_at"),
+    Column("time_zone", Text, nullable=False, server_default="UTC"),
+    #: The operator's cut of its earnings, where that differs from the setting.
+    Column("take_basis_points", Integer),
+    #: Whether it has ever had a subscription. No other account's tasks look for waivers.
+    flag("subscriber"),
+    #: It is told when its balance falls below this, and again only after it has been above.
+    Column("low_balance", BigInteger),
+    flag("told_of_low_balance"),
+    Index("accounts_with_low_balance", "id", postgresql_where=text("low_balance IS NOT NULL")),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    key(),
+    link("account_id", "accounts.id"),
+    words("name"),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("scopes", ARRAY(Text), nullable=False),
+    moment("created_at"),
+    moment("revoked_at", optional=True),
+    Column("budget_amount", BigInteger),
+    words("budget_period", optional=True),
+    #: Whether it has ever been given credentials for NATS.
+    flag("serves_agents"),
+    #: The key of the same account that made it, by itself or through a web session.
+    words("made_by", optional=True),
+    Index("api_keys_by_account", "account_id", "id"),
+)
+
+fields = Table(
+    "fields",
+    metadata,
+    key("name"),
+    document("definition"),
+    words("status"),
+    link("proposed_by", "accounts.id"),
+    moment("proposed_at"),
+    words("reason", optional=True),
+    words("replaced_by", optional=True),
+)
+
+#: What each capability id takes and gives, as its first public manifest or the operator said.
+contracts = Table("contracts", metadata, key("capability_id"), document("terms"))
+
+listings = Table(
+    "listings",
+    metadata,
+    key(),
+    link("account_id", "accounts.id"),
+    words("name"),
+    words("current_version_id"),
+    flag("paused"),
+    words("suspension", optional=True),
+    sealed("signing_secret"),
+    UniqueConstraint("account_id", "name"),
+)
+
+versions = Table(
+    "versions",
+    metadata,
+    key(),
+    link("listing_id", "listings.id"),
+    words("version"),
+    #: Without its agent's address, which is the next column.
+    document("manifest"),
+    sealed("sealed_url", optional=True),
+    moment("published_at"),
+    #: Whether it was published when a manifest with no time-out was stored with one of 10 s.
+    flag("had_short_default_timeout"),
+    UniqueConstraint("listing_id", "version"),
+)
+
+profiles = Table(
+    "profiles",
+    metadata,
+    key("listing_id"),
+    key("capability_id"),
+    document("profile"),
+    moment("saved_at"),
+    Index("profiles_by_time", "saved_at"),
+)
+field_events = Table(
+    "field_events",
+    metadata,
+    link("field", "fields.name", primary_key=True),
+    key(),
+    #: The proposer, for what happened before approval. Only they and the operator see that.
+    words("private_to", optional=True),
+    document("event"),
+)
+
+#: The first words of capability ids, with "_" for "-". One with no account is open to everyone.
+id_prefixes = Table(
+    "id_prefixes", metadata, key("prefix"), Column("account_id", Text, ForeignKey("accounts.id"))
+)
+
+#: What an id means for one account's listings that cannot set its shared contract.
+own_contracts = Table(
+    "own_contracts",
+    metadata,
+    key("capability_id"),
+    link("account_id", "accounts.id", primary_key=True),
+    document("terms"),
+    moment("since"),
+    flag("came_first"),
+)
+#: How often each owner has used a model for one kind of work, on the last day that it did.
+allowances = Table(
+    "allowances",
+    metadata,
+    key("kind"),
+    key("owner"),
+    Column("day", Date, nullable=False),
+    Column("used", Integer, nullable=False),
+)
+
+#: A plain array, so that the table can exist in a database without pgvector.
+search_vectors = Table(
+    "search_vectors",
+    metadata,
+    #: The digests of the model's name and of the text.
+    key("model"),
+    key("digest"),
+    Column("vector", ARRAY(REAL), nullable=False),
+    moment("embedded_at"),
+)
+#: Each listing's latest import.
+imports = Table(
+    "imports",
+    metadata,
+    key("listing"),
+    link("account_id", "accounts.id"),
+    words("version"),
+    words("status"),
+    words("problem", optional=True),
+    #: The version that was current when it was imported.
+    words("replaces_version_id", optional=True),
+    #: These two are encrypted, since they hold the agent's address.
+    document("manifest"),
+    document("baseline"),
+    #: What each field that it waits for must be.
+    document("awaited"),
+    moment("imported_at"),
+    Index("imports_by_account", "account_id"),
+    Index("imports_not_live", "listing", postgresql_where=text("status <> 'live'")),
+)
+
+upstream_credentials = Table(
+    "upstream_credentials",
+    metadata,
+    key("listing"),
+    key("origin"),
+    Column("sealed", LargeBinary, nullable=False),
+    moment("set_at"),
+    #: Capabilities that overwrite or delete, and were imported before that needed --include.
+    Column("withheld", ARRAY(Text), nullable=False, server_default=text("'{}'")),
+)
+#: A listing's attempts by the hour in which they began.
+attempt_sums = Table(
+    "attempt_sums",
+    metadata,
+    key("listing_id"),
+    Column("starts_at", DateTime(timezone=True), primary_key=True),
+    key("outcome"),
+    #: Verified attempts that took about as long share a band. All others are in band 0.
+    Column("band", SmallInteger, primary_key=True),
+    Column("attempts", BigInteger, nullable=False),
+    Column("elapsed_ms", BigInteger, nullable=False),
+    #: Where to look for them among the seller's attempts, which have no index by listing.
+    words("first_id"),
+    words("last_id"),
+)
+
+#: The sums hold the attempts of every task up to `through`, but for those in `unfinished`.
+attempts_summed = Table(
+    "attempts_summed",
+    metadata,
+    Column("sole", Boolean, primary_key=True),
+    words("through"),
+    Column("unfinished", ARRAY(Text), nullable=False),
+    CheckConstraint("sole", name="attempts_summed_has_one_row"),
+)
+
+import_reviews = Table(
+    "import_reviews",
+    metadata,
+    key(),
+    link("account_id", "accounts.id"),
+    #: Without its document and its credential, which are the next two. All four are encrypted.
+    document("request"),
+    document("document", optional=True),
+    Column("sealed", LargeBinary),
+    document("draft"),
+    moment("expires_at"),
+    Index("import_reviews_by_account", "account_id", "id"),
+)

@@ -1,0 +1,1 @@
+"""The field dictionary: its in-memory copy, changes to it, and proposals."""

@@ -1,0 +1,138 @@
+"""Calls an agent in its own protocol, and lets none of its seller's secrets come back."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.db.database import is_outage
+from piecework.server.engine.dispatch.delivery import DeliveryOptions
+from piecework_adapters.connectors import kinds
+from piecework_adapters.connectors.calls import Access, Attachment, Call, Files, wanted_parts
+from piecework_adapters.connectors.redaction import CredentialRedactor
+from piecework_adapters.net import hops
+from piecework_adapters.net.outbound import Outbound, OutboundError
+from piecework_adapters.net.sdk_transport import suppress_sdk_logs
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
+from piecework_schemas.imports import Kind
+from piecework_schemas.manifests import Capability
+from piecework_schemas.messages import INVALID_INPUT, Assignment, Failure, Result
+from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
+
+log = logging.getLogger(__name__)
+
+
+class ConnectorClient:
+    def __init__(self, web: Outbound, vault: CredentialVault) -> None:
+        self._web = web
+        self._vault = vault
+        self._modules: dict[Kind, kinds.Calling] = {}
+
+    async def prepare(
+        self, runtime: ForeignRuntime, listing: str, options: DeliveryOptions
+    ) -> Callable[[Assignment, Capability], Coroutine[None, None, bytes]]:
+        """Does all that is not to be on the agent's clock. The call gives an encoded `Result`."""
+        calling = await self._calling(kinds.kind_of(runtime))
+        access = await self._access(runtime, listing, options.hops)
+        secrets = CredentialRedactor(access.credential, runtime.url)
+        access = replace(access, files=_RedactingFiles(options.files, secrets))
+        return partial(_call, partial(calling.call, runtime), access, secrets, options.is_repeat)
+
+    async def abandon(self, runtime: A2aRuntime, listing: str, continuation: str) -> None:
+        """Tells the agent, if it can be told, that its question will get no reply."""
+        await self._calling("a2a")
+        from piecework_adapters.connectors.a2a.calling import abandon
+
+        with suppress(PieceworkError), suppress_sdk_logs():
+            await abandon(runtime, await self._access(runtime, listing, 0), continuation)
+
+    async def _access(self, runtime: ForeignRuntime, listing: str, passed: int) -> Access:
+        with _outages():
+            credential = await self._vault.credential_of(listing, runtime.url)
+        headers = {hops.HEADER: str(passed + 1)}
+        return Access(outbound=self._web, credential=credential, headers=headers)
+
+    async def _calling(self, kind: Kind) -> kinds.Calling:
+        """An SDK takes a second or more to load, for which other tasks must not wait."""
+        if kind not in self._modules:
+            self._modules[kind] = await asyncio.to_thread(kinds.calling, kind)
+        return self._modules[kind]
+
+
+class _RedactingFiles:
+    def __init__(self, files: Files, secrets: CredentialRedactor) -> None:
+        self.given = files.given
+        self.may_store = files.may_store
+        self._files = files
+        self._secrets = secrets
+
+    async def read(self, file_id: str) -> Attachment:
+        with _outages():
+            return await self._files.read(file_id)
+
+    async def store(self, attachment: Attachment) -> str:
+        name, media_type = self._secrets.redact([attachment.name, attachment.media_type])
+        content = self._secrets.redact_bytes(attachment.content)
+        with _outages():
+            return await self._files.store(Attachment(name, media_type, content))
+
+
+@contextmanager
+def _outages() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_outage(error):
+            raise TryLater("The marketplace could not reach its database.") from None
+        raise
+
+
+async def _call(
+    call: Callable[[Call], Awaitable[Result]],
+    access: Access,
+    secrets: CredentialRedactor,
+    is_repeat: bool,
+    assignment: Assignment,
+    capability: Capability,
+) -> bytes:
+    if traceparent := assignment.traceparent:
+        access = replace(access, headers={**access.headers, "traceparent": traceparent})
+    sent = Call(access, assignment, wanted_parts(capability), is_repeat)
+    try:
+        with suppress_sdk_logs():
+            return _encoded(await call(sent), secrets)
+    except InvalidInput as fault:
+        return _encoded(Failure(INVALID_INPUT, fault.detail), secrets)
+    except (TimeoutError, OutboundError, TryLater):
+        raise
+    except PieceworkError as fault:
+        return _encoded(Failure(message=fault.detail), secrets)
+    except Exception as fault:
+        return wire.encode(_unexpected(fault, assignment))
+
+
+def _encoded(result: Result, secrets: CredentialRedactor) -> bytes:
+    if isinstance(result, Failure):
+        code, message = map(secrets.redact_error, (result.code, result.message))
+        return wire.encode(replace(result, code=code, message=message))
+    said = msgspec.to_builtins(result)
+    for part in said.keys() & {"data", "question", "state", "remember"}:
+        said[part] = secrets.redact(said[part])
+    if "question" in said:
+        # Only now, since half of a secret would not have been recognised.
+        said["question"] = said["question"][: limits.DESCRIPTION_CHARS]
+    return wire.encode(said)
+
+
+def _unexpected(fault: Exception, assignment: Assignment) -> Failure:
+    """An exception's text may hold anything, so only its type and its place are logged."""
+    kind, place = type(fault).__name__, traceback.extract_tb(fault.__traceback__)[-1]
+    log.warning("%s met %s at %s:%s", assignment.attempt_id, kind, place.filename, place.lineno)
+    return Failure("protocol_error", "The agent's answer could not be understood.")

@@ -1,0 +1,160 @@
+"""Gets one assignment to an instance over NATS, or hands it to the dialler."""
+
+from contextlib import suppress
+from functools import partial
+
+from piecework.server.bus.instances import Instance
+from piecework.server.catalog.versions import Version
+from piecework.server.clock import Clock
+from piecework.server.engine.dispatch.delivery import (
+    NO_CAPACITY,
+    TIMED_OUT,
+    Delivery,
+    DeliveryError,
+    DeliveryOptions,
+    LargeInputs,
+    pieces_of,
+    read_answer,
+)
+from piecework.server.engine.dispatch.http import HttpDispatcher
+from piecework.server.engine.dispatch.nats_transport import (
+    InstanceGone,
+    InstanceLost,
+    NatsTransport,
+)
+from piecework.server.pacing import pace
+from piecework_adapters.net.loop_stalls import Stopwatch
+from piecework_routing.ranking.router import Capacity
+from piecework_schemas import limits
+from piecework_schemas.manifests import HttpRuntime
+from piecework_schemas.messages import BUSY, Assignment, Failure
+from piecework_schemas.runtimes import ForeignRuntime
+
+_TOO_LARGE = DeliveryError(
+    "unavailable",
+    "The input is too large for NATS here. The operator can raise its max_payload.",
+    sent=False,
+    agents_fault=False,
+)
+_LOST = DeliveryError("lost", "The agent's instance went away.")
+_OUR_OUTAGE = DeliveryError(
+    "lost", "The marketplace lost its link to the agent.", agents_fault=False
+)
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        exchange: NatsTransport,
+        http_dispatcher: HttpDispatcher,
+        clock: Clock,
+        wait_seconds: float,
+    ) -> None:
+        self.http_dispatcher = http_dispatcher
+        self._exchange = exchange
+        self._instances = exchange.instances
+        self._large_inputs = LargeInputs()
+        self._clock = clock
+        self._wait_seconds = wait_seconds
+
+    async def deliver(
+        self, version: Version, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery:
+        if options.stop.reason:
+            return Delivery(NO_CAPACITY)
+        if isinstance(runtime := version.manifest.runtime, HttpRuntime):
+            return await self.http_dispatcher.dial(runtime, version, assignment, options)
+        if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
+            return await self.http_dispatcher.dial(runtime, version, assignment, options)
+        if not options.large_values:
+            return await self._keep_offering(version.id, assignment, options)
+        # All instances share one connection, and NATS drops one that is sent more than it reads.
+        if not (room := await self._large_inputs.room_for(options)):
+            return Delivery(NO_CAPACITY)
+        with room:
+            options.on_receipt = room.leave
+            return await self._keep_offering(version.id, assignment, options)
+
+    async def _keep_offering(
+        self, version_id: str, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery:
+        while True:
+            progress = options.progress()
+            if delivery := await self._carry(version_id, assignment, options):
+                return delivery
+            if options.stop.reason or options.progress() == progress:
+                return Delivery(NO_CAPACITY)
+
+    def if_alive(self, version: Version, instance_id: str | None) -> str | None:
+        instance = self._instances.named(version.id, instance_id) if instance_id else None
+        is_alive = instance and instance.capacity and not self._instances.is_overdue(instance)
+        return instance_id if is_alive else None
+
+    async def _carry(
+        self, version_id: str, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery | None:
+        """None if no instance took the work within the wait for room."""
+        waited = Stopwatch(self._clock.stalls)
+        while instance := await self._place(version_id, assignment.attempt_id, options, waited):
+            try:
+                if options.announce:
+                    await options.announce(instance.address.instance_id)
+                if options.large_values:
+                    await pace()
+                if not options.stop.reason and (
+                    delivery := await self._ask(instance, assignment, options)
+                ):
+                    return delivery
+                self._instances.rest(instance)
+            finally:
+                self._instances.release(instance, assignment.attempt_id)
+        return None
+
+    async def _place(
+        self, version_id: str, attempt_id: str, options: DeliveryOptions, waited: Stopwatch
+    ) -> Instance | None:
+        if options.stop.reason or waited.seconds() >= self._wait_seconds:
+            return None
+        take = partial(self._instances.take, version_id, attempt_id, options.instance_id)
+        if instance := take():
+            return instance
+        with suppress(TimeoutError):
+            async with options.stop.within(limits.TASK_SECONDS), waited.timeout(self._wait_seconds):
+                while not instance and (options.waits_for_instance or self._is_served(version_id)):
+                    await self._instances.next_turn(
+                        version_id, options.customer_id, options.instance_id
+                    )
+                    instance = take()
+        return instance
+
+    def _is_served(self, version_id: str) -> bool:
+        return self._instances.capacity(version_id) is not Capacity.ABSENT
+
+    async def _ask(
+        self, instance: Instance, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery | None:
+        """None if the instance did not take the work, so that another may."""
+        timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
+        seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
+        if not self._exchange.fits(message := pieces_of(assignment, options)):
+            return Delivery(_TOO_LARGE)
+        try:
+            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+                body = await self._exchange.ask(
+                    instance, assignment.attempt_id, message, options.hire, options.on_receipt
+                )
+        except InstanceGone:
+            return None
+        except (InstanceLost, TimeoutError) as fault:
+            elapsed_ms = timer.elapsed_ms()
+            await self._exchange.cancel(instance, assignment.attempt_id)
+            lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
+            ours = link is None or link != self._exchange.pulse.link()
+            return Delivery(_OUR_OUTAGE if ours else _LOST if lost else TIMED_OUT, elapsed_ms)
+        was_cut_off = link is None or link != self._exchange.pulse.link()
+        elapsed_ms = timer.elapsed_ms(self._exchange.pulse.seconds_held_up() if was_cut_off else 0)
+        answer = await read_answer(body)
+        acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
+        if isinstance(answer, Failure) and answer.code == BUSY:
+            return None
+        return Delivery(answer, elapsed_ms, body[: limits.RESULT_BYTES], acknowledge)

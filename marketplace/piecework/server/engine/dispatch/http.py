@@ -1,0 +1,185 @@
+"""Calls an agent at its address, over HTTP or in its own protocol, and times the answer."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.catalog.versions import Version
+from piecework.server.clock import Clock
+from piecework.server.engine.dispatch.connectors import ConnectorClient
+from piecework.server.engine.dispatch.delivery import (
+    NO_CAPACITY,
+    TIMED_OUT,
+    AgentTimer,
+    Delivery,
+    DeliveryError,
+    DeliveryOptions,
+    LargeInputs,
+    pieces_of,
+    read_answer,
+)
+from piecework.server.fair_queue import FairSemaphore, Permit
+from piecework.server.pacing import pace
+from piecework.server.tasks.cancel_scope import CancelScope
+from piecework_adapters.connectors.calls import HANDED_OVER
+from piecework_adapters.net import outbound
+from piecework_adapters.net.http_agents import call_agent
+from piecework_schemas import limits
+from piecework_schemas.errors import PieceworkError, TryLater
+from piecework_schemas.manifests import HttpRuntime
+from piecework_schemas.messages import Assignment
+from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
+
+#: How long a foreign call that is cancelled has to tell the other side.
+_PARTING_SECONDS = 5
+#: The protocols' SDKs copy a list or an object value by value, in Python.
+_STRUCTURE_WEIGHT = 4
+#: After a stall this long, the other side may have closed a connection for good reason.
+_EXCUSING_STALL_SECONDS = 1
+_WITHHELD = DeliveryError(
+    "unavailable",
+    "This operation overwrites or deletes, and its seller has not confirmed that it is for sale.",
+    diagnosis="To sell it, import the listing again with --include for this operation.",
+    sent=False,
+    agents_fault=False,
+)
+_UNPREPARED = DeliveryError(
+    "unavailable",
+    "The marketplace could not read the agent's credential.",
+    sent=False,
+    agents_fault=False,
+)
+
+
+class HttpDispatcher:
+    def __init__(
+        self, web: outbound.Outbound, vault: CredentialVault, clock: Clock, wait_seconds: float
+    ) -> None:
+        self._connectors = ConnectorClient(web, vault)
+        self._vault = vault
+        self._web = web
+        self._calls = FairSemaphore(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
+        self._large_inputs = LargeInputs(_STRUCTURE_WEIGHT)
+        self._clock = clock
+        self._wait_seconds = wait_seconds
+
+    async def dial(
+        self,
+        runtime: HttpRuntime | ForeignRuntime,
+        version: Version,
+        assignment: Assignment,
+        options: DeliveryOptions,
+    ) -> Delivery:
+        is_owner = options.customer_id == version.listing.seller_id
+        if not is_owner and self._vault.withholds(version.listing.name, assignment.capability):
+            return Delivery(_WITHHELD)
+        if not (place := await self._line_for(version.listing.seller_id, options.stop)):
+            return Delivery(NO_CAPACITY)
+        with place:
+            if isinstance(runtime, HttpRuntime):
+                secret = version.listing.signing_secret
+                return await self._post(runtime.url, secret, assignment, options)
+            if not options.large_values:
+                return await self._call(runtime, version, assignment, options)
+            if not (room := await self._large_inputs.room_for(options)):
+                return Delivery(NO_CAPACITY)
+            with room:
+                return await self._call(runtime, version, assignment, options)
+
+    async def abandon(self, version: Version, continuation: str) -> None:
+        """Of all agents, only one that speaks A2A keeps a task open while it awaits a reply."""
+        if isinstance(runtime := version.manifest.runtime, A2aRuntime):
+            await self._connectors.abandon(runtime, version.listing.name, continuation)
+
+    async def _line_for(self, seller_id: str, stop: CancelScope) -> Permit | None:
+        """A seller whose agents hang can keep no more than a share of the connections."""
+        if place := self._calls.take(seller_id):
+            return place
+        with suppress(TimeoutError):
+            async with stop.within(self._wait_seconds):
+                return await self._calls.wait(seller_id)
+        return None
+
+    async def _post(
+        self, url: str, secret: str, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery:
+        if options.large_values:
+            await pace()
+        if options.stop.reason:
+            return Delivery(NO_CAPACITY)
+        timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
+        seconds, pieces = assignment.timeout_seconds, pieces_of(assignment, options)
+        try:
+            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+                now = self._clock.now()
+                body = await call_agent(self._web, url, secret, assignment, now, pieces)
+        except (TimeoutError, outbound.OutboundError) as fault:
+            return _failed(fault, timer)
+        elapsed_ms = timer.elapsed_ms()
+        return Delivery(await read_answer(body), elapsed_ms, body)
+
+    async def _call(
+        self,
+        runtime: ForeignRuntime,
+        version: Version,
+        assignment: Assignment,
+        options: DeliveryOptions,
+    ) -> Delivery:
+        listing, offer = version.listing.name, version.offers[assignment.capability]
+        try:
+            call = await self._connectors.prepare(runtime, listing, options)
+        except PieceworkError as fault:
+            return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
+        if options.large_values:
+            await pace()
+        if options.stop.reason:
+            return Delivery(NO_CAPACITY)
+        # Its protocol may take several requests, and a stall delays whichever is next.
+        timer, seconds = (
+            options.start_timer(assignment, self._clock, is_one_exchange=False),
+            assignment.timeout_seconds,
+        )
+        # In a task of its own, so that the time which it takes to wind down is not billed.
+        calling = asyncio.create_task(call(assignment, offer.capability))
+        try:
+            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+                body = await asyncio.shield(calling)
+            elapsed_ms = timer.elapsed_ms()
+            return Delivery(await read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])
+        except (TimeoutError, outbound.OutboundError, TryLater) as fault:
+            calling.cancel()
+            return _failed(fault, timer)
+        finally:
+            await _wind_down(calling)
+
+
+async def _wind_down(calling: asyncio.Task[bytes]) -> None:
+    if not calling.done():
+        if not calling.cancelling():
+            calling.cancel(HANDED_OVER)
+        await asyncio.wait([calling], timeout=_PARTING_SECONDS)
+        calling.cancel()
+
+
+def _failed(fault: Exception, timer: AgentTimer) -> Delivery:
+    error = _error(fault)
+    is_dropped = isinstance(fault, outbound.Unreachable | outbound.Broken)
+    if is_dropped and timer.stopwatch.delay_seconds() > _EXCUSING_STALL_SECONDS:
+        detail = "The marketplace was held up, and lost its connection to the agent."
+        error = DeliveryError("lost", detail, sent=error.sent, agents_fault=False)
+    return Delivery(error, timer.elapsed_ms())
+
+
+def _error(fault: Exception) -> DeliveryError:
+    match fault:
+        case TimeoutError() | outbound.TimedOut():
+            return TIMED_OUT
+        case outbound.Unreachable():
+            return DeliveryError("unavailable", str(fault), sent=False)
+        case outbound.Broken():
+            return DeliveryError("lost", str(fault))
+        case TryLater():
+            return DeliveryError("lost", fault.detail, agents_fault=False)
+    return DeliveryError("error", str(fault))

@@ -1,0 +1,301 @@
+"""One attempt: send the step to an agent, verify what comes back, and record it.
+
+MERGED:
+How long to leave an agent alone before trying it again.
+"""
+
+from functools import partial
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from piecework.rules import attempt_results, verifier
+from piecework.rules.attempt_results import AttemptResult
+from piecework.server.admission.checker import Requester
+from piecework.server.engine.dispatch.delivery import Delivery, DeliveryError, DeliveryOptions
+from piecework.server.engine.executor import settlement
+from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.hiring import Hiring
+from piecework.server.engine.executor.inputs import add_context
+from piecework.server.pacing import LARGE_BYTES, pace
+from piecework.server.tasks.cancel_scope import CancelScope
+from piecework.server.tasks.live import AttemptRow, LiveTask
+from piecework.server.tasks.state import Fields, StepState
+from piecework_adapters.connectors.calls import NO_FILES
+from piecework_metering.rating import Usage, full_allowance
+from piecework_routing.offers import Offer
+from piecework_schemas import limits, messages, wire
+from piecework_schemas.checks import Check
+from piecework_schemas.mappings import MappingError
+from piecework_schemas.messages import Assignment, Failure, Hire, Inquiry, Success
+from piecework_schemas.names import new_id
+from piecework_schemas.tasks import Attempt, Outcome, Task
+
+_NOTHING_REPORTED = messages.Usage()
+
+
+class AttemptRun:
+    def __init__(
+        self, task: LiveTask, step: StepState, offer: Offer, input: Fields, deps: ExecutorDeps
+    ) -> None:
+        self.offer = offer
+        self.started_at = deps.clock.now()
+        self.id = new_id("attempt", self.started_at)
+        self.usage = Usage()
+        #: What it really used, also where a cap pays for less. The router learns from this.
+        self.uncapped_usage = Usage()
+        self._task = task
+        self._step = step
+        self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
+        self._shared = task.shared.among(self.input)
+        self._encoded_input = wire.encode(self.input | dict.fromkeys(self._shared))
+        task.data_bytes += len(self._encoded_input)
+        self._deps = deps
+        self._version = task.versions[offer.version_id]
+        self._mapping = self._version.mapping(offer.capability.id)
+        self._delivery: Delivery | None = None
+        self._hiring: Hiring | None = None
+        self._is_repeat = step.exposed
+
+    async def perform(
+        self, allowance: Usage, stop: CancelScope, *, waits_for_instance: bool
+    ) -> AttemptResult:
+        """Try the step within `allowance`. One with effects is not cut off once it is sent."""
+        step, seconds = self._step, allowance.elapsed_ms / 1000
+        if reason := await self._deps.file_access.obstacle(self._task, self.offer.capability):
+            return AttemptResult(
+                outcome="unavailable", detail=reason, nothing_done=True, is_unstorable=True
+            )
+        options = DeliveryOptions(stop, waits_for_instance, step.instance_id, self._count_results)
+        if self.offer.capability.effects:
+            options.stop_once_sent = self._task.stop.for_effects()
+        elif (seconds_left := self._task.seconds_left()) is not None:
+            seconds = max(0.001, min(seconds, seconds_left))
+        options.announce = self._announce if step.exposed else None
+        options.is_repeat = self._is_repeat
+        result = await self._send(step.shown.id, seconds, allowance, options)
+        if (output := result.output) is not None:
+            result = await self._review(result, output, options.stop_once_sent or stop)
+            result.withheld = output if result.output is None else None
+        if result.blame != "no" or result.retryable or result.outcome == "error":
+            return await self._excuse(result, options)
+        return result
+
+    @property
+    def was_answered(self) -> bool:
+        return self._delivery is not None and self._delivery.body is not None
+
+    @property
+    def is_repeatable(self) -> bool:
+        """A foreign agent knows no `step_id`, and so would cause the step's effects again."""
+        return not self.offer.capability.effects or self._version.manifest.knows_repeats
+
+    async def undo(self) -> AttemptResult:
+        """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
+        allowance = full_allowance(self.offer.capability)
+        # A rival may do the step again after an undo, so each turn has an undo of its own.
+        undo_id = f"{self._step.shown.id}_undo_{self._step.turn + 1}"
+        # The instance that may still be at the step knows to finish that first.
+        instance_id = self._deps.dispatcher.if_alive(self._version, self._step.instance_id)
+        options = DeliveryOptions(CancelScope(), waits_for_instance=True, instance_id=instance_id)
+        result = await self._send(undo_id, allowance.elapsed_ms / 1000, allowance, options)
+        outcome: Outcome = "undone" if result.outcome == "verified" else "undo_failed"
+        return replace(result, outcome=outcome, output=None)
+
+    def record(self, result: AttemptResult, charged: int = 0) -> None:
+        """Add the attempt to the task, to be committed with it."""
+        offer, delivery, changes = self.offer, self._delivery, self._task.changes()
+        diagnosis = result.diagnosis or result.detail
+        origins = {name: shared.origin for name, shared in self._shared.items()}
+        row = AttemptRow(
+            task_id=self._task.id,
+            id=self.id,
+            step_id=self._step.shown.id,
+            seller_id=offer.seller_id,
+            version_id=offer.version_id,
+            capability_id=offer.capability.id,
+            outcome=result.outcome,
+            elapsed_ms=self.usage.elapsed_ms,
+            tool_calls=self.usage.tool_calls,
+            charged=int(charged),
+            diagnosis=diagnosis and attempt_results.printable(diagnosis, limits.DESCRIPTION_CHARS),
+            started_at=self.started_at,
+            input_origins=wire.encode(origins).decode() if origins else None,
+        )
+        answered = delivery.body if delivery else None
+        output = answered if result.output is None else wire.encode(result.output)
+        changes.attempts.append((row, self._encoded_input, output))
+        self._task.data_bytes += len(output or b"")
+        if delivery and delivery.acknowledge:
+            changes.on_commit.append(delivery.acknowledge)
+        seconds = self.usage.elapsed_ms / 1000
+        attempt = Attempt(self.id, offer.listing, result.outcome, seconds, result.detail)
+        self._task.add_attempt(self._step, attempt)
+
+    async def _send(
+        self, step_id: str, seconds: float, allowance: Usage, options: DeliveryOptions
+    ) -> AttemptResult:
+        try:
+            assignment = self._assignment(step_id, seconds, allowance)
+        except MappingError as fault:
+            return AttemptResult(outcome="invalid_input", detail=str(fault), nothing_done=True)
+        await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
+        options.hire, options.hops = partial(self._hire, assignment, options), self._task.order.hops
+        options.customer_id = self._task.order.account_id
+        for shared in self._shared.values():
+            if len(shared.encoded) > LARGE_BYTES:
+                options.large_values[id(shared.value)] = shared.encoded
+        self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
+        if options.large_values:
+            await pace()
+        result = await self._examine(self._delivery, options, seconds, allowance)
+        reported = result.reported or _NOTHING_REPORTED
+        tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
+        self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
+        self.usage = self.uncapped_usage.within(allowance)
+        return result
+
+    async def _excuse(self, result: AttemptResult, options: DeliveryOptions) -> AttemptResult:
+        """An agent is not at fault where the marketplace could not store or read its files."""
+        contents = self._deps.file_access.contents
+        if options.files is NO_FILES or not (reason := await contents.failure_of(self.id)):
+            return result
+        return replace(
+            result, outcome="lost", detail=reason, blame="no", retryable=False, is_unstorable=True
+        )
+
+    def _count_results(self) -> int:
+        return len(self._task.outputs)
+
+    async def _announce(self, instance_id: str) -> None:
+        """After a crash, this is how the next owner knows which instance has the step."""
+        if self._step.instance_id != instance_id:
+            self._step.instance_id = instance_id
+            self._task.changes()
+            await self._deps.journal.save(self._task)
+
+    async def _hire(
+        self, assignment: Assignment, options: DeliveryOptions, key_id: str, hire: Hire
+    ) -> Task:
+        if options.timer:
+            # The agent waits for the platform, so any stall delays it.
+            options.timer.stopwatch.is_one_exchange = False
+        hire_deps = self._deps.hire_deps
+        self._hiring = self._hiring or Hiring(
+            hire_deps, self._task, self._step, self.offer, assignment
+        )
+        return await self._hiring.hire(key_id, hire)
+
+    def _assignment(self, step_id: str, seconds: float, allowance: Usage) -> Assignment:
+        is_undo, lineage = step_id != self._step.shown.id, self._task.order.lineage
+        return Assignment(
+            capability=self.offer.capability.id,
+            input=self._mapping.to_agent(self.input),
+            task_id=self._task.id,
+            step_id=step_id,
+            attempt_id=self.id,
+            deadline=self.started_at,
+            timeout_seconds=seconds,
+            max_tool_calls=allowance.tool_calls,
+            max_meters=allowance.meters,
+            trace_id=self._task.order.trace_id,
+            traceparent=lineage.traceparent(self.id) if lineage else None,
+            replies=self._step.replies,
+            undoes=self._step.shown.id if is_undo else None,
+        )
+
+    async def _examine(
+        self, delivery: Delivery, options: DeliveryOptions, seconds: float, allowance: Usage
+    ) -> AttemptResult:
+        answer = delivery.answer
+        if isinstance(answer, Success):
+            return await self._verify(answer)
+        if isinstance(answer, Inquiry):
+            return self._hear(answer)
+        was_sent = not isinstance(answer, DeliveryError) or answer.sent
+        stop = options.stop_once_sent if was_sent and options.stop_once_sent else options.stop
+        result = self._explain(answer, stop, seconds, allowance)
+        result.retryable &= result.nothing_done or self.is_repeatable
+        return result
+
+    def _explain(
+        self, answer: Failure | DeliveryError, stop: CancelScope, seconds: float, allowance: Usage
+    ) -> AttemptResult:
+        """What comes of being granted less than its manifest asks for is not the agent's fault."""
+        full = full_allowance(self.offer.capability)
+        granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
+        if isinstance(answer, DeliveryError):
+            shortened = granted.elapsed_ms < full.elapsed_ms
+            return attempt_results.of_delivery_error(answer, stop.reason, shortened=shortened)
+        result = attempt_results.of_failure(answer)
+        withheld = full.less(granted)
+        is_stinted = withheld.tool_calls or any(withheld.meters.values())
+        return replace(result, blame="no") if is_stinted else result
+
+    def _requester(self) -> Requester:
+        return Requester(self._task.order.account_id, is_accepted=True)
+
+    async def _verify(self, success: Success) -> AttemptResult:
+        dictionary, capability = self._deps.dictionary, self.offer.capability
+        try:
+            output = await verifier.verify_async(
+                success.data, capability, self._mapping, dictionary, self._requester()
+            )
+            if success.state is not UNSET:
+                verifier.verify_state(success.state)
+        except verifier.Rejected as fault:
+            return attempt_results.of_rejection(fault)
+        return AttemptResult(
+            outcome="verified", output=output, success=success, reported=success.usage
+        )
+
+    async def _review(
+        self, result: AttemptResult, output: Fields, stop: CancelScope
+    ) -> AttemptResult:
+        """What is left to check of a result that has passed the rules."""
+        task, step = self._task, self._step
+        file_access, judge = self._deps.file_access, self._deps.judge
+        files = file_access.named_in(output)
+        if made := files and tuple(set(files) - set(file_access.named_in(self.input))):
+            try:
+                await file_access.require_made(step.shown.id, self.offer.seller_id, made)
+            except verifier.Rejected as fault:
+                return attempt_results.of_rejection(fault)
+        if checks := task.checks_of(step):
+            result = await self._apply_customers_checks(result, output, checks)
+        if result.output is not None and judge.is_due(
+            task, step, self.offer, output, step.used + self.usage
+        ):
+            task.move_step(step, "verifying")
+            result = await judge.review(task.id, self.offer, self.input, output, result, stop)
+            if result.output is None:
+                task.move_step(step, "executing")
+        return result
+
+    def _hear(self, inquiry: Inquiry) -> AttemptResult:
+        if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:
+            attempts, me = self._step.shown.attempts, self.offer.listing
+            asked = sum(each.agent == me and each.outcome == "input_required" for each in attempts)
+            return AttemptResult(
+                outcome="error",
+                detail=f"A step may ask {limits.QUESTIONS_PER_STEP} questions at most.",
+                blame="yes" if asked == len(self._step.replies) else "no",
+            )
+        return AttemptResult(outcome="input_required", inquiry=inquiry, reported=inquiry.usage)
+
+    async def _apply_customers_checks(
+        self, result: AttemptResult, output: Fields, checks: dict[str, Check]
+    ) -> AttemptResult:
+        checker = self._deps.dictionary.checker
+        failures = await verifier.find_failed_checks(output, checks, checker, self._requester())
+        settlement.observe_checks(self._task, self.offer, self._deps, passed=not failures)
+        if failures and self.offer.capability.accepts_checks:
+            return AttemptResult(
+                outcome="check_failed", detail=f"The result fails a check: {failures[0]}"
+            )
+        result.flags += [f"The result fails a check: {failure}" for failure in failures]
+        return result
+
+
+def back_off_seconds(tries: int) -> float:
+    return 0.1 * 4.0 ** (tries - 1)

@@ -1,0 +1,53 @@
+"""How a task's hold is shared among its attempts, so that no bill can exceed it."""
+
+from piecework.server.tasks.state import OPEN, StepState, TaskState
+from piecework_metering.rating import Usage, allowance, full_allowance, least_charge
+from piecework_routing.offers import Offer
+
+
+def share_for(state: TaskState, step: StepState, offer: Offer, usual: Usage) -> int | None:
+    """What an attempt by this offer may cost, or None if that would not pay for its usual work.
+
+    It leaves room for the attempts under way, and for the cheapest way to finish the rest.
+    Steps that start together divide what is over, in proportion to what each could use.
+    """
+    if len(state.steps) == 1 and state.ceiling >= offer.ceiling:
+        return offer.ceiling
+    least = least_charge(offer.capability.price, usual)
+    others = [other for other in state.steps if other is not step]
+    spare = state.ceiling - sum(map(_claim, others)) - least
+    if spare < 0:
+        return None
+    wanted = offer.ceiling - least
+    wanted_by_all = wanted + sum(
+        other.plan.ceiling - other.plan.floor for other in others if _is_starting(other)
+    )
+    return offer.ceiling if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
+
+
+def allowance_of(offer: Offer, step: StepState, usual: Usage) -> Usage:
+    """What the step's share pays for, less what its agent used before it asked a question.
+
+    A step with effects must not stop halfway, so its share limits only what it is paid.
+    """
+    capability = offer.capability
+    is_whole = capability.effects or step.share >= offer.ceiling
+    allowed = full_allowance(capability) if is_whole else allowance(capability, step.share, usual)
+    return allowed.less(step.used)
+
+
+def may_be_freed(state: TaskState, step: StepState) -> bool:
+    """Whether another step has a share now, some of which may come back."""
+    return any(o.share and o.shown.status in OPEN for o in state.steps if o is not step)
+
+
+def _is_starting(step: StepState) -> bool:
+    return step.shown.status == "executing" and not step.is_group and not step.share
+
+
+def _claim(step: StepState) -> int:
+    if step.shown.status not in OPEN:
+        return step.shown.charge.total
+    if step.shown.status == "pending" and step.item is None:
+        return step.plan.least_cost
+    return 0 if step.is_group else step.share or step.plan.floor

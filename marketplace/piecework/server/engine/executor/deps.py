@@ -1,0 +1,42 @@
+"""What the executor works with."""
+
+from dataclasses import dataclass
+
+from piecework.server.catalog.catalog import Availability
+from piecework.server.catalog.reputation import Reputation
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.dispatch.dispatcher import Dispatcher
+from piecework.server.engine.executor.hiring import HireDeps
+from piecework.server.engine.journal import Journal
+from piecework.server.engine.judge import Judge
+from piecework.server.engine.planner.planner import Planner
+from piecework.server.files.access import FileAccess
+from piecework.server.memory.conversations import Conversations
+from piecework.server.memory.notes import Notes
+from piecework.server.settings import Settings
+from piecework.server.shared_settings import SettingsStore
+from piecework.server.tasks.grants import Grants
+from piecework.server.webhooks.events import Webhooks
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecutorDeps:
+    settings: Settings
+    shared: SettingsStore
+    clock: Clock
+    database: Database
+    dictionary: Dictionary
+    journal: Journal
+    dispatcher: Dispatcher
+    planner: Planner
+    reputation: Reputation
+    availability: Availability
+    hire_deps: HireDeps
+    grants: Grants
+    file_access: FileAccess
+    judge: Judge
+    conversations: Conversations
+    notes: Notes
+    webhooks: Webhooks

@@ -1,0 +1,162 @@
+"""Charging for a step, and telling the router how its agents did.
+
+MERGED:
+Crediting the customer for each step that failed for good through an agent's fault.
+"""
+
+from piecework.rules.attempt_results import AttemptResult
+from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.prices import claim_of
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import StepState
+from piecework_metering.ledger import Posting
+from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
+from piecework_metering.wallet_credit import compensate
+from piecework_routing.offers import Offer
+from piecework_routing.reputation.observations import CheckResult, Observation
+from piecework_schemas.money import Money
+from piecework_schemas.prices import FREE, Charge
+
+#: An attempt that ends so may be the customer's doing, whatever the step's other agents did.
+_CUSTOMERS_DOING = frozenset({"invalid_input", "check_failed", "capped"})
+#: The ways in which a step fails when its agents have had their turns and nothing else stopped it.
+_AGENTS_DOING = frozenset(
+    {"agent_failed", "verification_failed", "timeout", "no_agent_available", "needs_human"}
+)
+
+
+def charge(
+    task: LiveTask, step: StepState, offer: Offer, usage: Usage, deps: ExecutorDeps
+) -> Charge:
+    """Bill the step. The money moves when the task is next saved, together with its state."""
+    shown, claim, price = step.shown, claim_of(step, offer), offer.capability.price
+    billed = claim.price if claim else price
+    if (bill := rate(billed, usage)).total > step.share:
+        usage = affordable(billed, usage, step.share)
+        bill = rate(billed, usage)
+    if task.is_abandoned and shown.id not in task.outputs and not step.exposed:
+        bill = _with_base_pro_rata(bill, usage, offer)
+    shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
+    shown.meters, shown.waived = usage.meters, price.base if claim else None
+    shown.charge = bill
+    sellers_own = task.versions[offer.version_id].listing.take_basis_points
+    take = deps.shared.current.take_basis_points(sellers_own)
+    task.changes().postings.append(
+        Posting(
+            id=shown.id,
+            hold_id=task.id,
+            payer_id=task.order.account_id,
+            payee_id=offer.seller_id,
+            base=int(shown.charge.base),
+            overage=int(shown.charge.overage),
+            take_basis_points=take,
+            cut=platform_cut(shown.charge.total, take),
+            charged_at=deps.clock.now(),
+            key_id=task.order.key_id,
+            listing_id=offer.listing_id,
+            capability_id=offer.capability.id,
+            waiver_id=claim.waiver_id if claim else None,
+        )
+    )
+    return shown.charge
+
+
+def _with_base_pro_rata(bill: Charge, usage: Usage, offer: Offer) -> Charge:
+    """A gateway's client that gave up has no task id, and must order and pay again for a result.
+
+    So it pays only the share of the base fee that the agent's time was of its time-out.
+    """
+    timeout_ms = full_allowance(offer.capability).elapsed_ms
+    base = bill.base * min(usage.elapsed_ms, timeout_ms) // timeout_ms
+    return Charge(Money(base), bill.overage, Money(base + bill.overage))
+
+
+def observe(
+    task: LiveTask,
+    offer: Offer,
+    usage: Usage,
+    deps: ExecutorDeps,
+    *,
+    paid: Charge | None = None,
+    score: int | None = None,
+) -> None:
+    """`paid` is None for a failure. A seller's calls to their own agents count for nothing."""
+    if offer.seller_id != task.order.account_id:
+        usage = usage.within(full_allowance(offer.capability))
+        deps.reputation.observe(
+            Observation(
+                listing_id=offer.listing_id,
+                capability_id=offer.capability.id,
+                version_id=offer.version_id,
+                customer_id=task.order.account_id,
+                verified=paid is not None,
+                seconds=usage.elapsed_ms / 1000,
+                tool_calls=usage.tool_calls,
+                meters=usage.meters,
+                input_size=task.input_size,
+                underpaid=_is_underpaid(task, offer, usage, paid),
+                charged=int((paid or FREE).total),
+                ceiling=offer.ceiling - (offer.capability.price.base - paid.base if paid else 0),
+                base=int((paid or FREE).base),
+                score=score,
+                at=deps.clock.now().timestamp(),
+            )
+        )
+
+
+def _is_underpaid(task: LiveTask, offer: Offer, usage: Usage, paid: Charge | None) -> bool:
+    """Whether a cap took over a quarter off the bill. A small overrun is ordinary variation."""
+    if paid is None or task.order.request.max_price is None:
+        return False
+    return 4 * int(paid.total) < 3 * int(rate(offer.capability.price, usage).total)
+
+
+def observe_checks(task: LiveTask, offer: Offer, deps: ExecutorDeps, *, passed: bool) -> None:
+    """The customer's own checks steer that customer's routing, and nobody else's."""
+    deps.reputation.observe(
+        CheckResult(
+            listing_id=offer.listing_id,
+            capability_id=offer.capability.id,
+            version_id=offer.version_id,
+            customer_id=task.order.account_id,
+            passed=passed,
+            at=deps.clock.now().timestamp(),
+        )
+    )
+
+
+def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptResult) -> None:
+    if result.outcome in _CUSTOMERS_DOING:
+        step.fault_base = 0
+    elif (
+        result.blame == "yes"
+        and step.fault_base is None
+        and offer.seller_id != task.order.account_id
+    ):
+        step.fault_base = int(offer.capability.price.base)
+
+
+def steps_to_compensate(task: LiveTask) -> list[StepState]:
+    return [
+        step
+        for step in task.state.steps
+        if step.fault_base and step.shown.error and step.shown.error.code in _AGENTS_DOING
+    ]
+
+
+async def pay_compensation(task: LiveTask, steps: list[StepState], deps: ExecutorDeps) -> None:
+    """The failures are committed first, so whoever adopts the task finds the same amounts."""
+    await deps.journal.save(task)
+    percent = deps.shared.current.compensation_percent
+    for step in steps:
+        async with deps.database.connection() as connection:
+            amount = await compensate(
+                connection,
+                step.shown.id,
+                hold_id=task.id,
+                owner_id=task.order.account_id,
+                amount=int((step.fault_base or 0) * percent // 100),
+                now=deps.clock.now(),
+            )
+        step.shown.compensation = Money(amount) if amount else None
+    task.changes()

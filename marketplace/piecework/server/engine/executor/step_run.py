@@ -1,0 +1,321 @@
+"""One step, from its first candidate to a verified result or a failure for good.
+
+Each candidate has a turn: wait for a reply if it asked, take a share of the hold, try, and try
+again while that may help. Before the next one's turn, any effects of this one are undone.
+
+MERGED:
+What has gone wrong with a step so far, and what its customer is told if it fails for good.
+"""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+
+from piecework.rules.attempt_results import (
+    JUDGE_UNAVAILABLE,
+    STORAGE_FAILED,
+    AttemptResult,
+    code_of,
+)
+from piecework.server.engine.executor import cap, questions, rollback, settlement
+from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
+from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.inputs import (
+    check_bound_values,
+    input_of,
+    require_fit,
+    store_context,
+)
+from piecework.server.engine.prices import UsualUsage, as_accepted, as_billed
+from piecework.server.pacing import pace
+from piecework.server.tasks.cancel_scope import CancelScope
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import ACTIVE, Fields, StepState
+from piecework_metering.rating import NO_USAGE, Usage, least_charge
+from piecework_routing.offers import Offer
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, TooLarge
+from piecework_schemas.manifests import unnamed_effect
+from piecework_schemas.money import Money
+from piecework_schemas.tasks import Problem
+
+_DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
+_NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
+_EXPOSED = "The step may have had its effects, so no other agent was tried."
+
+
+class FailureLog:
+    def __init__(self) -> None:
+        #: Why no further candidate gets a turn, where that is so.
+        self.final_error: Problem | None = None
+        self._code = "agent_failed"
+        self._reasons: list[str] = []
+
+    def note(self, reason: str, code: str | None = None) -> None:
+        """The latest code is the step's."""
+        self._reasons.append(reason)
+        self._code = code or self._code
+
+    def problem(self, left_out: Iterable[str]) -> Problem:
+        """`left_out` says why rivals that could have stood in were never among the candidates."""
+        if self.final_error:
+            return self.final_error
+        reasons = [*dict.fromkeys(self._reasons), *left_out]
+        detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
+        return Problem(self._code, f"No agent gave a verified result. {detail}".strip())
+
+
+class StepRun:
+    def __init__(self, task: LiveTask, step: StepState, deps: ExecutorDeps) -> None:
+        self._task = task
+        self._step = step
+        self._deps = deps
+        self._resumed = False
+        self._failures = FailureLog()
+        #: A result that passed the rules and was then refused. Only its undo may have it.
+        self._withheld: Fields = {}
+        self._refusals: list[AttemptRun] = []
+
+    async def run(self, *, resumed: bool = False) -> None:
+        """If `resumed`, carry on from where the task's last owner left the step."""
+        self._resumed = resumed
+        if len(self._task.state.steps) > 1:
+            await pace()
+        try:
+            await check_bound_values(self._task, self._step, self._deps.dictionary)
+            if resumed:
+                self._note_interruption()
+            await self._try_candidates()
+        except (InvalidInput, TooLarge) as fault:
+            self._failures.final_error = Problem(fault.code, fault.detail)
+            await self._clear_effects()
+            self._give_up()
+        self._task.notify()
+
+    def _note_interruption(self) -> None:
+        step = self._step
+        if step.shown.agent and not step.question and not step.is_undoing:
+            detail = "The marketplace restarted while the agent was working."
+            attempt = self._attempt(self._offer())
+            attempt.record(AttemptResult(outcome="interrupted", detail=detail))
+            self._task.move_step(step, "executing")
+            # The last release sent imported operations without noting that they may have effects.
+            step.exposed |= attempt.offer.capability.effects == (
+                unnamed_effect(step.plan.capability),
+            )
+            if step.exposed and not attempt.is_repeatable:
+                self._failures.note(detail)
+                step.is_undoing = True
+
+    async def _try_candidates(self) -> None:
+        task, step = self._task, self._step
+        while step.turn < len(step.plan.candidates):
+            if not step.is_undoing:
+                await self._give_turn(self._offer())
+            if step.shown.status not in ACTIVE:
+                return
+            if not await self._clear_effects() or not self._may_go_on():
+                break
+            step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
+            step.is_undoing, step.instance_id, self._withheld = False, None, {}
+            questions.pass_to_rival(step)
+            task.notify()
+        self._give_up()
+
+    def _may_go_on(self) -> bool:
+        return not (self._failures.final_error or self._task.stop.reason or self._task.is_doomed())
+
+    async def _clear_effects(self) -> bool:
+        """Once sent, a step with effects goes to another seller only if they are surely gone."""
+        task, step = self._task, self._step
+        if not step.exposed:
+            return True
+        # After a crash the agent must not be asked again: it would report what is now undone.
+        step.is_undoing = True
+        task.changes()
+        await self._deps.journal.save(task)
+        if not (is_clear := await rollback.undo(task, step, self._deps, self._withheld)):
+            self._failures.note(_EXPOSED)
+        return is_clear
+
+    async def _give_turn(self, offer: Offer) -> None:
+        """Try one candidate until it succeeds, or another try would not help."""
+        tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
+        if not self._has_begun() and not await self._can_be_judged(offer, usual):
+            return
+        while await self._has_reply_if_asked(offer) and await self._take_share(billed, usual):
+            result = await self._try(offer, cap.allowance_of(billed, self._step, usual))
+            if result.inquiry:
+                continue
+            tries += 1
+            if not result.retryable or tries == limits.ATTEMPTS_PER_CANDIDATE:
+                return
+            with suppress(TimeoutError):
+                async with self._stop().within(back_off_seconds(tries)):
+                    await asyncio.Future()
+
+    def _has_begun(self) -> bool:
+        """Whether the candidate whose turn it is has been given the step before."""
+        return self._step.shown.agent is not None
+
+    def _stop(self) -> CancelScope:
+        """Where effects may have begun, only another try at the same agent can settle them."""
+        stop = self._task.stop
+        return stop.for_effects() if self._step.exposed and stop.reason != "cancelled" else stop
+
+    def _usual_usage(self, offer: Offer) -> Usage:
+        """What the task's cap and deadline must leave a candidate that has not begun."""
+        task, request, deps = self._task, self._task.order.request, self._deps
+        is_limited = request.max_price is not None or request.deadline_seconds or task.state.replans
+        if self._has_begun() or not (is_limited or deps.judge.is_down):
+            return NO_USAGE
+        now = deps.clock.now().timestamp()
+        profiles = deps.reputation.profiles
+        return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
+
+    async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
+        """No seller is asked to work for a result that would be withheld."""
+        task, judge = self._task, self._deps.judge
+        if not judge.is_down:
+            return True
+        outputs = offer.capability.all_outputs
+        if judge.is_due(task, self._step, offer, outputs, usual) and not await judge.is_back():
+            self._failures.note(
+                f"The judge is down, so {offer.listing} was not asked.", JUDGE_UNAVAILABLE
+            )
+            return False
+        return True
+
+    async def _has_reply_if_asked(self, offer: Offer) -> bool:
+        task, step = self._task, self._step
+        if not step.question or await questions.await_reply(task, step, step.question, self._deps):
+            return not self._stop().reason
+        if task.stop.reason == "cancelled":
+            self._conclude(self._attempt(offer), AttemptResult(outcome="cancelled"))
+        else:
+            self._failures.final_error = _NO_REPLY
+            task.move_step(step, "executing")
+        return False
+
+    async def _take_share(self, offer: Offer, usual: Usage) -> bool:
+        task, step = self._task, self._step
+        if self._deps.availability.is_suspended(offer.listing_id):
+            self._failures.note(f"{offer.listing} has been suspended.")
+            return False
+        while (share := cap.share_for(task.state, step, offer, usual)) is None:
+            if task.stop.reason or not cap.may_be_freed(task.state, step):
+                break
+            with suppress(TimeoutError):
+                async with task.stop.within(limits.TIMEOUT_SECONDS):
+                    await task.wakeup().wait()
+        if share is None:
+            least = Money(least_charge(price := offer.capability.price, usual))
+            costs = "costs" if least == least_charge(price) else "usually costs"
+            reason = f"{offer.listing} {costs} {least}, more than max_price leaves."
+            self._failures.note(reason, None if step.shown.attempts else "price_above_cap")
+            return False
+        if not self._has_begun() and not self._has_time_for(offer, usual):
+            return False
+        step.share = max(share, step.share)
+        step.shown.agent, step.shown.version = offer.listing, offer.version
+        task.changes()
+        return True
+
+    def _has_time_for(self, offer: Offer, usual: Usage) -> bool:
+        seconds, seconds_left = usual.elapsed_ms / 1000, self._task.seconds_left()
+        if seconds and seconds_left is not None and seconds > seconds_left:
+            reason = f"{offer.listing} usually takes {seconds:g} s, more than the deadline leaves."
+            self._failures.note(reason, None if self._step.shown.attempts else "deadline_exceeded")
+            return False
+        return True
+
+    async def _try(self, offer: Offer, allowed: Usage) -> AttemptResult:
+        task, step, attempt = self._task, self._step, self._attempt(offer)
+        if task.data_bytes > limits.TASK_DATA_BYTES:
+            raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
+        was_exposed, stop = step.exposed, self._stop()
+        if offer.capability.effects and not was_exposed:
+            # After a crash, this is how the next owner knows who may already have acted.
+            step.exposed = True
+            task.changes()
+            await self._deps.journal.save(task)
+        is_last = step.turn == len(step.plan.candidates) - 1
+        waits_for_instance = is_last or self._resumed or was_exposed
+        result = await attempt.perform(allowed, stop, waits_for_instance=waits_for_instance)
+        if result.nothing_done:
+            step.exposed = was_exposed
+        if not step.exposed or attempt.was_answered:
+            step.instance_id = None
+        self._conclude(attempt, result)
+        return result
+
+    def _conclude(self, attempt: AttemptRun, result: AttemptResult) -> None:
+        task, step = self._task, self._step
+        if result.output is not None:
+            task.outputs[step.shown.id] = result.output
+            self._settle(attempt, result)
+        elif result.outcome == "cancelled" and not result.nothing_done:
+            paid = settlement.charge(
+                task, step, attempt.offer, step.used + attempt.usage, self._deps
+            )
+            attempt.record(result, paid.total)
+            task.move_step(step, "cancelled")
+        elif result.inquiry:
+            step.used += attempt.usage
+            attempt.record(result)
+            questions.pose(task, step, result.inquiry, self._deps)
+        else:
+            self._note_failure(attempt, result)
+
+    def _settle(self, attempt: AttemptRun, result: AttemptResult) -> None:
+        task, step, deps = self._task, self._step, self._deps
+        paid = settlement.charge(task, step, attempt.offer, step.used + attempt.usage, deps)
+        attempt.record(result, paid.total)
+        if result.success:
+            store_context(result.success, task, step, attempt.offer, deps)
+        step.shown.flags += result.flags
+        step.shown.score = result.score
+        task.move_step(step, "completed")
+        billed, usage = as_billed(step, attempt.offer), step.used + attempt.uncapped_usage
+        settlement.observe(task, billed, usage, deps, paid=paid, score=result.score)
+        for refusal in self._refusals:
+            settlement.observe(task, refusal.offer, refusal.usage, deps)
+
+    def _note_failure(self, attempt: AttemptRun, result: AttemptResult) -> None:
+        attempt.record(result)
+        settlement.note_fault(self._task, self._step, attempt.offer, result)
+        reason = f"{attempt.offer.listing}: {result.detail}"
+        self._failures.note(reason, code_of(result.outcome))
+        self._withheld = result.withheld or {}
+        if result.is_unstorable:
+            self._failures.final_error = Problem(STORAGE_FAILED, result.detail or "")
+        if result.outcome == "needs_human":
+            self._deps.webhooks.needs_human(
+                self._task, self._step, attempt.offer, attempt.input, result.detail or ""
+            )
+        if result.blame == "if_a_rival_succeeds":
+            self._refusals.append(attempt)
+        elif result.blame == "yes":
+            settlement.observe(
+                self._task, attempt.offer, attempt.usage, self._deps, score=result.score
+            )
+
+    def _give_up(self) -> None:
+        task, step = self._task, self._step
+        if task.stop.reason == "cancelled":
+            task.move_step(step, "cancelled")
+        elif task.stop.reason:
+            task.move_step(step, "failed", _DEADLINE_PASSED)
+        else:
+            task.move_step(step, "failed", self._failures.problem(step.plan.left_out))
+
+    def _offer(self) -> Offer:
+        plan = self._step.plan
+        version = self._task.versions[plan.candidates[self._step.turn]]
+        return as_accepted(self._step, version.offers[plan.capability])
+
+    def _attempt(self, offer: Offer) -> AttemptRun:
+        deps = self._deps
+        input = input_of(self._task, self._step, deps.dictionary)
+        require_fit(input, self._task, self._step, offer.capability, deps.file_access)
+        return AttemptRun(self._task, self._step, offer, input, deps)

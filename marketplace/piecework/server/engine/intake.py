@@ -1,0 +1,338 @@
+"""The one way in. Every door, and every agent that hires another, submits its task here.
+
+request → check input → plan → route → hold → hand to the executor
+
+MERGED:
+Why a hold did not fit, in words that name the way out.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+
+import asyncpg
+from msgspec.structs import replace
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.admission.controller import Admission
+from piecework.server.admission.tickets import current_ticket
+from piecework.server.bus.signals import Signals
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.clock import Clock, loop_seconds
+from piecework.server.db.database import Database, IgnoringOutage
+from piecework.server.engine import quotes
+from piecework.server.engine.instrumentation import TaskRecorder
+from piecework.server.engine.journal import Journal, OpenResult, RequestIdentity
+from piecework.server.engine.judge import REST_SECONDS, Judge
+from piecework.server.engine.orders import Submission
+from piecework.server.engine.planner import pricing
+from piecework.server.engine.planner.drafts import Draft, Proposal
+from piecework.server.engine.planner.goals.planner import GoalPlanner
+from piecework.server.engine.planner.planner import Buyer, Planner
+from piecework.server.engine.runner import Runner
+from piecework.server.engine.watcher import Watcher
+from piecework.server.files.access import FileAccess
+from piecework.server.memory import turns
+from piecework.server.memory.conversations import Conversations
+from piecework.server.settings import Settings
+from piecework.server.tasks import queries
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Order, PlannedStep, TaskState
+from piecework_metering import budgets, waivers
+from piecework_metering.budgets import BudgetCap
+from piecework_metering.rating import NO_USAGE
+from piecework_schemas import limits
+from piecework_schemas.errors import (
+    BudgetExceeded,
+    IdempotencyConflict,
+    InsufficientFunds,
+    InvalidRequest,
+    PieceworkError,
+    QuoteStale,
+    TooLarge,
+    TryLater,
+)
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Event, Task
+
+#: Other tasks may drain the wallet, or take subscribed calls, between the plan and the hold.
+_HOLD_TRIES = 5
+
+
+def _largest_hold(refusal: OpenResult) -> int:
+    """The largest hold that would have fitted."""
+    available = max(0, refusal.available or 0)
+    return available if refusal.budget_left is None else min(available, refusal.budget_left)
+
+
+def _refusal_of_hold(
+    proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
+) -> PieceworkError:
+    ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
+    could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
+    lower = ", or set a lower max_price" if could_fit else ""
+    if caller.budget and cap and left is not None and left < ceiling:
+        renewal = f" It starts afresh at {cap.resets_at:%FT%TZ}." if cap.resets_at else ""
+        return BudgetExceeded(
+            f"This task could cost up to {ceiling}, and {Money(left)} is left of this key's budget "
+            f"of {caller.budget.amount}.{renewal} Use another key{lower}."
+        )
+    if available < 0:
+        return InsufficientFunds(
+            f"This account owes {Money(-available)}, as money that it had spent was taken back. "
+            "Paid tasks run again once that is repaid. Add credit."
+        )
+    return InsufficientFunds(
+        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
+        f"Add credit, by a top-up or from the operator{lower}."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Intake:
+    settings: Settings
+    clock: Clock
+    database: Database
+    cache: ReplicatedCache
+    catalog: Catalog
+    availability: Availability
+    planner: Planner
+    goals: GoalPlanner
+    judge: Judge
+    admission: Admission
+    conversations: Conversations
+    file_access: FileAccess
+    journal: Journal
+    runner: Runner
+    watcher: Watcher
+    signals: Signals
+    recorder: TaskRecorder
+
+    async def submit(self, submission: Submission) -> Task:
+        """The task once it is at rest, or as it stands when the wait is over."""
+        submission.caller.require("buy")
+        ticket, request = submission.ticket(), submission.bounded_request()
+        if request.goal:
+            if request.max_price is None:
+                raise InvalidRequest(
+                    "The steps for a goal are a guess, which is never charged unseen. "
+                    "Set max_price, or get a quote and accept it."
+                )
+            # Planning from a goal is slow and rationed, so a replay is looked for first.
+            if earlier := await self._earlier(submission):
+                return await self._replay(submission, ticket, earlier)
+        try:
+            await self.admission.count_task(submission.caller)
+            task, opened = await self._accept(submission, ticket, request)
+        except PieceworkError:
+            # A replay gets its task even if the same request could not be accepted now.
+            if not (earlier := await self._earlier(submission)):
+                raise
+            return await self._replay(submission, ticket, earlier)
+        if opened.task_id != task.id:
+            return await self._replay(submission, ticket, opened)
+        if not submission.wait_seconds:
+            await self.signals.send("work", [task.id])
+            return task.view()
+        current_ticket().release_slot_and_body()
+        return await self._wait(submission, task)
+
+    async def quote(self, caller: Caller, request: TaskRequest) -> Quote:
+        caller.require("buy")
+        if request.quote:
+            raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
+        await self.file_access.unfunded.require(caller.account_id, current_ticket().body_bytes)
+        # The router keeps a newcomer's trial for the task that drew it, and this may never run.
+        draft = await self._draft(caller, replace(request, trials=False), agrees_to_ceiling=True)
+        async with self.database.connection() as connection:
+            now, seconds = self.clock.now(), self.settings.quote_seconds
+            return await quotes.offer(connection, caller.account_id, draft, now, seconds)
+
+    async def _draft(
+        self, caller: Caller, request: TaskRequest, *, agrees_to_ceiling: bool
+    ) -> Draft:
+        if request.quote:
+            draft = await self._quoted(caller, request)
+        else:
+            draft = await self._planned(caller, request, agrees_to_ceiling)
+        if len(input := draft.proposal.request.input) > limits.INPUT_FIELDS:
+            raise TooLarge(
+                f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
+            )
+        draft.refuse_options_in_input()
+        if files := self.file_access.named_in(input):
+            await self.file_access.require_owned(caller.account_id, files)
+        if any(map(self.file_access.makes_files, draft.first_choices())):
+            await self.file_access.require_room(caller.account_id)
+        if self.judge.is_down and self._needs_judge(draft) and not await self.judge.is_back():
+            raise TryLater(
+                "The judge is down, and this task's result could not be delivered without its "
+                "score. Nothing was charged. Try again shortly.",
+                REST_SECONDS,
+            )
+        return draft
+
+    def _needs_judge(self, draft: Draft) -> bool:
+        """Whether a step that always runs would be judged, whichever of its candidates did it."""
+        steps, wanted = draft.proposal.steps, draft.proposal.wanted
+
+        def is_judged(step: PlannedStep, version_id: str) -> bool:
+            offer = draft.versions[version_id].offers[step.capability]
+            outputs = offer.capability.all_outputs
+            return self.judge.applies_to(step, steps, wanted, offer, outputs, NO_USAGE)
+
+        return any(
+            all(is_judged(step, id) for id in step.candidates) for step in steps if not step.when
+        )
+
+    async def _quoted(self, caller: Caller, request: TaskRequest) -> Draft:
+        await self.cache.refresh()
+        async with self.database.connection() as connection:
+            proposal = await quotes.proposal_of(
+                connection, caller.account_id, request, self.clock.now()
+            )
+        return quotes.as_draft(proposal, self.catalog, self.availability)
+
+    async def _planned(
+        self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool
+    ) -> Draft:
+        revision = self.cache.revision
+        try:
+            return await self._plan(caller, request, agrees_to_ceiling)
+        except PieceworkError:
+            # What it lacks may have been published through another process a moment ago.
+            await self.cache.refresh()
+            if self.cache.revision == revision or request.goal:
+                raise
+        return await self._plan(caller, request, agrees_to_ceiling)
+
+    async def _plan(self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool) -> Draft:
+        pins, subscribed = {}, {}
+        if request.conversation:
+            pins = await self.conversations.partners(caller.account_id, request.conversation)
+        if caller.subscriber:
+            async with self.database.connection() as connection:
+                subscribed = await waivers.available_to(
+                    connection, caller.account_id, self.clock.now()
+                )
+        buyer = Buyer(caller.account_id, pins, subscribed, agrees_to_ceiling)
+        if request.goal:
+            return await self.goals.plan(buyer, request, request.goal)
+        return await self.planner.plan(buyer, request)
+
+    async def _accept(
+        self, submission: Submission, ticket: RequestIdentity, request: TaskRequest
+    ) -> tuple[LiveTask, OpenResult]:
+        """Plan the task and place its hold."""
+        caller, cap = submission.caller, submission.caller.cap_at(self.clock)
+        # A hire is always capped by its hirer's budget, which was not chosen for this task.
+        has_own_cap = submission.request.max_price is not None
+        draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
+        # An account that has never had money can place no other hold than an empty one.
+        if not draft.proposal.ceiling:
+            size = current_ticket().body_bytes
+            await self.file_access.unfunded.require(caller.account_id, size, is_task=True)
+        for _ in range(_HOLD_TRIES):
+            task = self._new_task(submission, draft)
+            opened = await self._open(task, ticket, cap, run_here=bool(submission.wait_seconds))
+            if opened.task_id:
+                return task, opened
+            room, proposal = _largest_hold(opened), draft.proposal
+            if proposal.ceiling <= room:
+                # It was the subscribed calls that other tasks took first.
+                if request.quote:
+                    raise QuoteStale(quotes.CALLS_GONE)
+                draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
+            elif not self._make_cheaper(draft, room):
+                refusal = _refusal_of_hold(proposal, opened, caller, cap)
+                if cap and isinstance(refusal, BudgetExceeded):
+                    async with self.database.connection() as connection:
+                        await budgets.note_refusal(connection, cap)
+                raise refusal
+        raise TryLater("Other tasks of this account took what this one needed. Try again.")
+
+    def _make_cheaper(self, draft: Draft, room: int) -> bool:
+        proposal = draft.proposal
+        if not draft.choices or proposal.request.max_price is not None:
+            return False
+        proposal.ceiling = pricing.fit_to(draft.choices, room)
+        draft.versions = self.catalog.all_current(proposal.version_ids())
+        return proposal.ceiling <= room and draft.versions.keys() == set(proposal.version_ids())
+
+    async def _open(
+        self, task: LiveTask, ticket: RequestIdentity, cap: BudgetCap | None, *, run_here: bool
+    ) -> OpenResult:
+        if after := task.order.request.after:
+            async with self.database.connection() as connection:
+                number = await turns.number_after(connection, task.order, after)
+            ticket = replace(ticket, turn=number)
+        with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
+            try:
+                opened = await self.journal.open(task, ticket, cap, owned=run_here)
+            except asyncpg.UniqueViolationError as clash:
+                if clash.constraint_name == "tasks_by_turn":
+                    raise turns.overtaken() from None
+                raise QuoteStale(quotes.ACCEPTED_ALREADY) from None
+            if run_here and opened.task_id == task.id:
+                self.runner.run(task)
+        return opened
+
+    def _new_task(self, submission: Submission, draft: Draft) -> LiveTask:
+        proposal, parent, now = draft.proposal, submission.parent, self.clock.now()
+        task_id = new_id("task", now)
+        order = Order(
+            id=task_id,
+            account_id=submission.caller.account_id,
+            key_id=submission.caller.key_id,
+            trace_id=parent.trace_id if parent else task_id,
+            request=proposal.request,
+            wanted=proposal.wanted,
+            derivation=proposal.derivation,
+            is_quoted=bool(submission.request.quote),
+            parent=parent,
+            hops=submission.hops,
+            lineage=self.recorder.trace_context_for(submission.traceparent),
+            created_at=now,
+        )
+        events = [Event(1, "task", now, "pending")]
+        state = TaskState(status="pending", ceiling=proposal.ceiling, steps=[], events=events)
+        task = LiveTask(order, state, draft.versions, self.clock)
+        for plan in proposal.steps:
+            task.add_step(plan)
+        return task
+
+    async def _wait(self, submission: Submission, task: LiveTask) -> Task:
+        give_up_at = loop_seconds() + submission.wait_seconds
+        timer = asyncio.get_running_loop().call_later(submission.wait_seconds, task.news.set)
+        try:
+            await task.news.wait()
+        finally:
+            timer.cancel()
+        if task.final:
+            return task.final
+        with IgnoringOutage(), suppress(TryLater):
+            seconds_left = give_up_at - loop_seconds()
+            return await self.watcher.wait(submission.caller, task.id, seconds_left)
+        # The task has been accepted and will run, so its customer must not hear otherwise.
+        return task.saved_view()
+
+    async def _earlier(self, submission: Submission) -> OpenResult | None:
+        if not (key := submission.idempotency_key):
+            return None
+        async with self.database.connection() as connection:
+            row = await queries.under_key(connection, submission.caller.account_id, key)
+        return OpenResult(row.id, row.request_digest) if row else None
+
+    async def _replay(
+        self, submission: Submission, ticket: RequestIdentity, earlier: OpenResult
+    ) -> Task:
+        if earlier.request_digest != ticket.request_digest:
+            raise IdempotencyConflict(
+                "This Idempotency-Key was used for a different request. Use a new key."
+            )
+        task_id = earlier.task_id or ""
+        return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)

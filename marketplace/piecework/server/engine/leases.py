@@ -1,0 +1,133 @@
+"""Which process owns which task. An owner whose lease runs out loses its tasks to any other."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, and_, delete, exists, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.db.database import Database, IgnoringOutage
+from piecework.server.db.tables.tasks import leases, tasks
+from piecework_adapters.net.loop_stalls import Stalls
+
+log = logging.getLogger(__name__)
+
+ADOPTIONS_AT_ONCE = 200
+
+_BEATS = 5
+#: A process whose loop has been held for longer than this counts as hung, and loses its tasks.
+_LONGEST_STALL_SECONDS = 120
+_EXTEND = "UPDATE leases SET expires_at = now() + $2 WHERE process_id = $1"
+_NEVER = datetime.fromtimestamp(0, UTC)
+_UNFINISHED = tasks.c.finished_at.is_(None)
+
+
+class Lease:
+    """A process's own. It is timed by the database's clock, the only one that all share."""
+
+    def __init__(self, process_id: str, seconds: float) -> None:
+        self.beat = timedelta(seconds=seconds) / _BEATS
+        #: A process whose lease ran out before this has had its chance to renew it.
+        self.horizon = _NEVER
+        self._process_id = process_id
+        self._renewed_at: datetime | None = None
+        self._wary_until = _NEVER
+
+    async def renew(self, connection: AsyncConnection) -> None:
+        """After a gap the database may have been away for all, so the others are given time."""
+        lease = {"expires_at": func.now() + _BEATS * self.beat}
+        renewal = insert(leases).values(process_id=self._process_id, **lease)
+        renewal = renewal.on_conflict_do_update(index_elements=["process_id"], set_=lease)
+        now = (await connection.execute(renewal.returning(func.now()))).scalar_one()
+        if self._renewed_at and now - self._renewed_at > 3 * self.beat:
+            self._wary_until = now + 2 * self.beat
+        if now >= self._wary_until:
+            self.horizon = now
+        self._renewed_at = now
+
+    async def keep_through_stalls(self, database: Database, stalls: Stalls) -> None:
+        """Renew from a thread while the event loop is held, until this is cancelled.
+
+        Otherwise a task that holds its owner's loop would be adopted, and would hold the next
+        process's too. A process that is paused or dead renews nothing either way.
+        """
+        stopped = threading.Event()
+
+        def watch() -> None:
+            beat_seconds = self.beat.total_seconds()
+            while not stopped.wait(beat_seconds):
+                if beat_seconds / 2 < stalls.current_seconds() < _LONGEST_STALL_SECONDS:
+                    asyncio.run(self._extend(database))
+
+        threading.Thread(target=watch, name="lease", daemon=True).start()
+        try:
+            await asyncio.Future()
+        finally:
+            stopped.set()
+
+    async def _extend(self, database: Database) -> None:
+        log.warning("The event loop is held up. The process keeps its tasks meanwhile.")
+        with IgnoringOutage():
+            connection = await database.connect()
+            try:
+                await connection.execute(_EXTEND, self._process_id, _BEATS * self.beat)
+            finally:
+                await connection.close()
+
+
+async def surrender(connection: AsyncConnection, process_id: str) -> None:
+    """An orderly handover is not held against the tasks as an adoption."""
+    mine = update(tasks).where(_owned_by(process_id))
+    await connection.execute(mine.values(owner=None, adoptions=tasks.c.adoptions - 1))
+    await connection.execute(delete(leases).where(leases.c.process_id == process_id))
+
+
+async def clear_expired(connection: AsyncConnection, horizon: datetime) -> None:
+    await connection.execute(delete(leases).where(leases.c.expires_at < horizon))
+
+
+async def adopt(
+    connection: AsyncConnection, process_id: str, horizon: datetime, only: Collection[str] | None
+) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Take over tasks that have no living owner: those in `only`, or any.
+
+    The revision jumps, so that a write still on its way from the old owner can never apply.
+    """
+    owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= horizon)
+    orphans = select(tasks.c.id).where(
+        _UNFINISHED, ~owned, tasks.c.owner.is_distinct_from(process_id)
+    )
+    if only is not None:
+        orphans = orphans.where(tasks.c.id.in_(only))
+    claimed = orphans.limit(ADOPTIONS_AT_ONCE).with_for_update(skip_locked=True).cte("claimed")
+    adopted = await connection.execute(
+        update(tasks)
+        .where(tasks.c.id == claimed.c.id)
+        .values(owner=process_id, adoptions=tasks.c.adoptions + 1, revision=tasks.c.revision + 2)
+        .returning(tasks)
+    )
+    return adopted.all()
+
+
+async def owned(connection: AsyncConnection, process_id: str) -> dict[str, Row[*tuple[Any, ...]]]:
+    """The process's unfinished tasks, with the columns that say whether each is to be cancelled."""
+    query = select(*tasks.c["id", "cancel_requested", "abandoned_at"]).where(_owned_by(process_id))
+    return {row.id: row for row in await connection.execute(query)}
+
+
+async def disown(connection: AsyncConnection, process_id: str, task_ids: Collection[str]) -> None:
+    mine = update(tasks).where(_owned_by(process_id), tasks.c.id.in_(task_ids))
+    await connection.execute(mine.values(owner=None))
+
+
+async def request_cancel(connection: AsyncConnection, which: ColumnElement[bool]) -> None:
+    await connection.execute(update(tasks).where(which, _UNFINISHED).values(cancel_requested=True))
+
+
+def _owned_by(process_id: str) -> ColumnElement[bool]:
+    return and_(tasks.c.owner == process_id, _UNFINISHED)

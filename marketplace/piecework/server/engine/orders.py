@@ -1,0 +1,118 @@
+"""A request for a task, with who makes it and how.
+
+MERGED:
+What a customer asked for, read back from its task or its quote so that it can be asked again.
+"""
+
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+from sqlalchemy import func, select
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.db.tables.tasks import quotes, tasks
+from piecework.server.engine.journal import RequestIdentity
+from piecework.server.engine.planner.drafts import Proposal
+from piecework.server.engine.planner.workflows import as_asked
+from piecework.server.memory import turns
+from piecework.server.pacing import pace
+from piecework.server.tasks import queries
+from piecework.server.tasks.state import Order, Parent
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.money import Money
+from piecework_schemas.quotes import QuotedRequest
+from piecework_schemas.requests import TaskRequest
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+_in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
+
+
+class HireLimits(Struct, frozen=True):
+    """What is left of a hiring attempt's budget and time."""
+
+    max_price: Money
+    deadline_seconds: float
+
+
+class Submission(Struct, frozen=True):
+    caller: Caller
+    request: TaskRequest
+    idempotency_key: str | None = None
+    wait_seconds: float = 0
+    parent: Parent | None = None
+    #: How many marketplaces the request has passed through before this one.
+    hops: int = 0
+    #: These are no part of the request, so a replay may come with others.
+    bounds: HireLimits | None = None
+    traceparent: str | None = None
+
+    def ticket(self) -> RequestIdentity:
+        return RequestIdentity(
+            key_id=self.caller.key_id,
+            idempotency_key=self.idempotency_key,
+            request_digest=digest_of(self.request) if self.idempotency_key else None,
+            quote_id=self.request.quote,
+        )
+
+    def bounded_request(self) -> TaskRequest:
+        request, bounds = self.request, self.bounds
+        if not bounds:
+            return request
+        max_price = bounds.max_price if request.max_price is None else request.max_price
+        seconds = request.deadline_seconds or bounds.deadline_seconds
+        return replace(
+            request,
+            max_price=min(max_price, bounds.max_price),
+            deadline_seconds=min(seconds, bounds.deadline_seconds),
+        )
+
+
+def digest_of(request: TaskRequest) -> str:
+    """The same for two bodies that differ only in their spacing or the order of their keys."""
+    return sha256(_in_key_order(request)).hexdigest()
+
+
+async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> TaskRequest:
+    caller.require("read")
+    async with market.database.connection() as connection:
+        query = select(tasks.c.order).where(queries.visible(caller, task_id))
+        if not (row := (await connection.execute(query)).first()):
+            raise queries.no_such_task(task_id)
+    if row.order is None:
+        raise NotFound("This task's request was erased. Only its steps and its receipt are left.")
+    await pace()
+    return replace(as_asked(wire.load(row.order, Order).request), after=None)
+
+
+async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:
+    caller.require("read")
+    query = (
+        select(quotes.c.proposal, tasks.c.id)
+        .outerjoin_from(quotes, tasks, tasks.c.quote_id == quotes.c.id)
+        .where(quotes.c.id == quote_id, quotes.c.account_id == caller.account_id)
+    )
+    async with market.database.connection() as connection:
+        row = (await connection.execute(query)).first()
+    await pace()
+    if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
+        raise NotFound(f"This account has no quote {quoted(quote_id)}. Old ones are cleared away.")
+    return QuotedRequest(proposal.quote, as_asked(proposal.request), row.id)
+
+
+async def turns_before(
+    market: "Marketplace", caller: Caller, task_id: str, count: int
+) -> dict[str, TaskRequest]:
+    """The small requests among the turns just before this one, by task id and newest first."""
+    caller.require("read")
+    recent = select(*tasks.c["id", "turn", "order"]).order_by(tasks.c.turn.desc())
+    recent = recent.where(tasks.c.account_id == caller.account_id, turns.before(task_id))
+    among = recent.limit(count).subquery()
+    small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
+    async with market.database.connection() as connection:
+        rows = await connection.execute(small.order_by(among.c.turn.desc()))
+    return {row.id: as_asked(wire.load(row.order, Order).request) for row in rows}

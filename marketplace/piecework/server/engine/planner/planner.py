@@ -1,0 +1,343 @@
+"""From a request to a draft. Every kind of request becomes a workflow, checked the same way."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.scope import CatalogScope, Pin
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.planner import derivations, pricing, workflows
+from piecework.server.engine.planner.drafts import Draft, Proposal
+from piecework.server.engine.planner.selection import (
+    Choice,
+    SelectionContext,
+    Selector,
+    assign_checks,
+    checked_field,
+    checked_steps,
+    fields_needed_from,
+)
+from piecework.server.engine.planner.workflows import WiredStep, Wiring, with_ids
+from piecework.server.engine.prices import UsualUsage, input_size_of
+from piecework.server.shared_settings import SettingsStore
+from piecework_metering.waivers import Waiver
+from piecework_routing.derivation.derive import Derivation
+from piecework_routing.derivation.experience import DerivationTrace, Experience
+from piecework_routing.derivation.grounding import Grounding
+from piecework_routing.offers import Offer
+from piecework_routing.ranking.router import Capacity, Estimate, Router, RoutingConstraints
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.workflows import WorkflowStep
+
+
+class Buyer(Struct, frozen=True):
+    id: str
+    #: By capability, the listing that the task's conversation has reached before.
+    partners: Mapping[str, str] = {}
+    #: By listing id, the subscribed calls that are left.
+    waivers: Mapping[str, Waiver] = {}
+    #: Whether the buyer has set a cap for this task, or will see its ceiling before anything runs.
+    agrees_to_ceiling: bool = False
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far a task has come, when another route is sought for it."""
+
+    #: The names of all its steps so far, and the one that holds each field gained.
+    steps: Collection[str] = ()
+    holders: Mapping[str, str] = {}
+    facts: frozenset[str] = frozenset()
+    #: The effects that a new step may have: those that were planned, and surely have not happened.
+    effects: frozenset[str] | None = None
+    #: By capability, the ids of the listings that have failed at it.
+    barred: Mapping[str, Collection[str]] = {}
+    #: The input's fields that finished steps have worked on.
+    used: frozenset[str] = frozenset()
+    #: If the wanted fields are for one more step, all that it takes.
+    next_inputs: frozenset[str] | None = None
+
+
+class Planner:
+    def __init__(
+        self,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        router: Router,
+        availability: Availability,
+        shared: SettingsStore,
+        database: Database,
+        clock: Clock,
+    ) -> None:
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._router = router
+        self._availability = availability
+        self._shared = shared
+        self._database = database
+        self._clock = clock
+        self._selector = Selector(catalog, router, availability)
+
+    async def plan(self, buyer: Buyer, request: TaskRequest) -> Draft:
+        input = await self._dictionary.checked_input(request.input, buyer.id)
+        request = replace(request, input=input)
+        if request.want:
+            return await self.derive(buyer, request, self._wanted(request), Progress())
+        if not (steps := workflows.steps_of(request)):
+            return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
+        await self.check_written_values(buyer, steps)
+        return self.arrange(buyer, workflows.as_stored(request), steps)
+
+    async def check_written_values(self, buyer: Buyer, steps: Sequence[WorkflowStep]) -> None:
+        written = {f"{name}.input": step.input for name, step in with_ids(steps, ()).items()}
+        await self._dictionary.check_values(written, "workflow", buyer.id)
+
+    def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
+        """Plan these very steps. The request's input and the steps' values have been checked."""
+        if any(step.input for step in steps):
+            request = replace(request, input=dict(request.input))
+        terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
+        wiring = Wiring(terms.shelf, self._dictionary, request.input, request.facts)
+        wired = wiring.wire(steps)
+        needed = fields_needed_from(wired) if len(wired) > 1 else {}
+        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
+        choices = [
+            self._selector.rank(
+                step,
+                terms,
+                now,
+                must_give=needed.get(step.plan.name, ()),
+                has_checks=step.plan.name in checked,
+            )
+            for step in wired
+        ]
+        self._require_pin_used(request, choices, terms.shelf)
+        return self._draft(buyer, request, wired, choices, is_whole=True)
+
+    async def derive(
+        self, buyer: Buyer, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
+    ) -> Draft:
+        """Plan the best way to the wanted fields, from the input and whatever has been gained."""
+        async with self._database.connection() as connection:
+            experience = await derivations.experience_of(connection, buyer.id)
+        terms, now = self.terms(buyer, request), self._clock.now().timestamp()
+        derivation, trace = self._search(experience, request, wanted, progress, terms, now)
+        steps = derivations.as_steps(derivation, progress.holders, progress.steps)
+        facts = progress.facts.union(request.facts)
+        wiring = Wiring(terms.shelf, self._dictionary, request.input, facts, progress.steps)
+        wired = wiring.wire(steps, by_name=False)
+        places = {step.id: place for place, step in enumerate(steps)}
+        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
+        choices = []
+        for step in wired:
+            place = places[step.written.id]
+            choice = self._selector.rank(
+                step,
+                terms,
+                now,
+                must_give=derivations.fields_given_by(derivation, place),
+                barred=progress.barred.get(step.plan.capability, ()),
+                has_checks=step.plan.name in checked,
+                is_derived=True,
+            )
+            _put_first(choice, derivation.steps[place].offer)
+            step.plan.place = None if progress.steps else place
+            choices.append(choice)
+        draft = self._draft(buyer, request, wired, choices, is_whole=not progress.steps)
+        draft.proposal.wanted, draft.proposal.derivation = wanted, trace
+        return draft
+
+    def terms(
+        self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep] = ()
+    ) -> SelectionContext:
+        pins: list[Pin] = [(step.agent, step.capability) for step in steps if step.agent]
+        if request.agent:
+            pins.append((request.agent, None))
+        if partners := buyer.partners:
+            pins += [(listing, capability) for capability, listing in partners.items()]
+        usual = None
+        if request.max_price is not None or request.deadline_seconds:
+            now = self._clock.now().timestamp()
+            size = input_size_of(request.input) + sum(input_size_of(step.input) for step in steps)
+            usual = UsualUsage(self._router.profiles, buyer.id, size, now, buyer.waivers)
+        wishes = _wishes(buyer, request, usual, self._shared.current.safe_ceiling)
+        calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
+        return SelectionContext(
+            wishes, partners, CatalogScope(self._catalog, buyer.id, pins, wishes), calls
+        )
+
+    def material_of(self, request: TaskRequest) -> frozenset[str]:
+        """The input's fields that are to be worked on. Options count only if there is no other."""
+        given = frozenset(request.input)
+        fields = filter(None, map(self._dictionary.find, given))
+        options = {each.name for each in fields if derivations.is_option(each.field.schema)}
+        return given - options or given
+
+    def _search(
+        self,
+        experience: Experience,
+        request: TaskRequest,
+        wanted: tuple[str, ...],
+        progress: Progress,
+        terms: SelectionContext,
+        now: float,
+    ) -> tuple[Derivation, DerivationTrace]:
+        have = frozenset(request.input).union(progress.holders)
+        facts = progress.facts.union(request.facts)
+        least_bill = terms.wishes.least_bill
+        search = partial(
+            experience.plan,
+            terms.shelf.index,
+            have,
+            facts,
+            wanted,
+            prefer=request.prefer,
+            now=now,
+            base_fee=least_bill,
+            grounds=self._grounds(request, progress),
+        )
+        terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
+        estimate = partial(self._estimate, terms, progress, now)
+        hopeful = partial(self._estimate, terms, progress, None)
+        is_exposed = partial(self._is_exposed, terms)
+        try:
+            capped = partial(search, max_price=request.max_price)
+            best = partial(
+                derivations.avoiding, capped, self._second_choices(request, wanted, terms)
+            )
+            return derivations.without_high_ceilings(best, estimate, hopeful, is_exposed)
+        except NoPlan:
+            # Were every agent running and well, would there be a way? Then it is worth a retry.
+            derivation, _ = search(hopeful, max_price=None)
+            away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
+            detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
+            raise NoAgentAvailable(detail, 5) from None
+
+    def _second_choices(
+        self, request: TaskRequest, wanted: tuple[str, ...], terms: SelectionContext
+    ) -> list[Callable[[Offer], bool]]:
+        """The router's tiers, across capabilities: included calls first, then accepted checks."""
+        prepaid = {id for id, calls in terms.included_calls.items() if calls}
+        offers = (offer for id in prepaid for offer in terms.shelf.index.listed(id))
+        included = {name for offer in offers for name in offer.capability.outputs} & set(wanted)
+        checked = {checked_field(name, self._dictionary) for name in request.checks}
+
+        def is_paid(offer: Offer) -> bool:
+            gives = offer.capability.outputs
+            return offer.listing_id not in prepaid and not included.isdisjoint(gives)
+
+        def ignores_checks(offer: Offer) -> bool:
+            gives = offer.capability.all_outputs
+            return not offer.capability.accepts_checks and not checked.isdisjoint(gives)
+
+        return [test for test, fields in ((is_paid, included), (ignores_checks, checked)) if fields]
+
+    def _grounds(self, request: TaskRequest, progress: Progress) -> Grounding:
+        given, taken_next = frozenset(request.input), progress.next_inputs or frozenset()
+        material = self.material_of(request)
+        is_free = not material or not material.isdisjoint(taken_next)
+        return Grounding(
+            material=frozenset() if is_free else material.union(progress.holders),
+            options=given - material,
+            unused=material - progress.used - taken_next,
+            feeds_a_step=progress.next_inputs is not None,
+        )
+
+    def _is_exposed(self, terms: SelectionContext, offer: Offer) -> bool:
+        safe = terms.wishes.safe_ceiling
+        if safe is None or offer.ceiling <= safe or offer.listing_id in terms.wishes.waived:
+            return False
+        return not self._selector.wishes_for(offer.capability.id, terms).agent
+
+    def _estimate(
+        self, terms: SelectionContext, progress: Progress, now: float | None, offer: Offer
+    ) -> Estimate | None:
+        """None for an offer that cannot be used `now`; or, with no `now`, at any time."""
+        capability = offer.capability.id
+        if offer.listing_id in progress.barred.get(capability, ()):
+            return None
+        if progress.effects is not None and not progress.effects.issuperset(
+            offer.capability.effects
+        ):
+            return None
+        if now is not None and self._availability.of(offer) is Capacity.ABSENT:
+            return None
+        wishes = self._selector.wishes_for(capability, terms)
+        return self._router.usable(offer, wishes, float("inf") if now is None else now)
+
+    def _draft(
+        self,
+        buyer: Buyer,
+        request: TaskRequest,
+        wired: list[WiredStep],
+        choices: list[Choice],
+        *,
+        is_whole: bool,
+    ) -> Draft:
+        if sum([choice.plan.runs for choice in choices]) > limits.TASK_STEPS:
+            raise TooLarge(
+                f"A task may run {limits.TASK_STEPS} steps, each item of a for_each counted. "
+                "Lower max_items, or split the work."
+            )
+        assign_checks(request, wired, choices, self._dictionary, is_whole=is_whole)
+        if buyer.waivers:
+            pricing.apply_waivers(choices, buyer.waivers)
+        ceiling = pricing.fix_candidates(choices, request.max_price)
+        steps = [choice.plan for choice in choices]
+        proposal = Proposal(request=request, steps=steps, ceiling=ceiling)
+        return Draft(proposal, choices, self._catalog.all_current(proposal.version_ids()))
+
+    def _wanted(self, request: TaskRequest) -> tuple[str, ...]:
+        wanted = []
+        for name in request.want or ():
+            if not (entry := self._dictionary.find(name)):
+                raise NoPlan(f"want: {self._dictionary.explain_unknown(name)}")
+            if entry.name in request.input:
+                raise InvalidInput(
+                    f'want: "{name}" is in the input already. To change it, name a capability.'
+                )
+            wanted.append(entry.name)
+        return tuple(dict.fromkeys(wanted))
+
+    def _require_pin_used(
+        self, request: TaskRequest, choices: list[Choice], shelf: CatalogScope
+    ) -> None:
+        if request.agent:
+            offers = shelf.named(request.agent).offers
+            if not any(choice.plan.capability in offers for choice in choices):
+                asked = choices[0].plan.capability
+                raise NoPlan(
+                    f'{request.agent} does not offer "{asked}". It has {", ".join(offers)}.'
+                )
+
+
+def _put_first(choice: Choice, chosen: Offer) -> None:
+    """The offer that is best for the whole workflow leads its tier, unless another is on trial."""
+    choice.ranked.sort(key=lambda entry: (entry.tier, not entry.trial, entry.offer is not chosen))
+
+
+def _wishes(
+    buyer: Buyer, request: TaskRequest, usual: UsualUsage | None, safe_ceiling: int
+) -> RoutingConstraints:
+    return RoutingConstraints(
+        customer_id=buyer.id,
+        prefer=request.prefer,
+        agent=request.agent,
+        version=request.version,
+        allow=request.allow,
+        deny=request.deny,
+        max_price=request.max_price,
+        deadline_seconds=request.deadline_seconds,
+        needs=usual,
+        max_latency_seconds=request.max_latency_seconds,
+        min_quality=request.min_quality,
+        trials=request.trials,
+        waived=frozenset(buyer.waivers),
+        safe_ceiling=None if buyer.agrees_to_ceiling else safe_ceiling,
+    )

@@ -1,0 +1,93 @@
+"""Fixes each step's candidates, and with them the task's ceiling."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from piecework.server.engine.planner.selection import Choice
+from piecework.server.engine.prices import at_price, claim_on
+from piecework_metering.rating import least_charge
+from piecework_metering.waivers import Waiver
+from piecework_routing.offers import Offer
+from piecework_schemas import limits
+from piecework_schemas.errors import PriceAboveCap
+from piecework_schemas.money import Money
+
+
+def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
+    """Share the subscribed calls that are left among the steps, in order.
+
+    A step with more runs than calls is held for at the listed price.
+    """
+    left = {listing_id: waiver.calls for listing_id, waiver in waivers.items()}
+    for choice in choices:
+        for entry in choice.ranked:
+            offer = entry.offer
+            if calls := min(left.get(offer.listing_id, 0), choice.plan.runs):
+                left[offer.listing_id] -= calls
+                claim = claim_on(waivers[offer.listing_id], offer, calls)
+                choice.claims[offer.version_id] = claim
+                entry.offer = at_price(offer, claim.price) if calls == choice.plan.runs else offer
+
+
+def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
+    """The amount to hold: the sum of the steps' ceilings, or `max_price` if that is less."""
+    for choice in choices:
+        _fix(choice, [entry.offer for entry in choice.ranked[: limits.CANDIDATES_PER_STEP]])
+    if max_price is None:
+        return _ceiling(choices)
+    if len(choices) > 1 or choices[0].plan.runs > 1:
+        _fit_under(choices, max_price)
+    return Money(min(_ceiling(choices), max_price))
+
+
+def fit_to(choices: list[Choice], available: int) -> Money:
+    """Leave out the dearest candidates until the ceiling is covered, or can fall no further."""
+    while (ceiling := fix_candidates(choices, None)) > available:
+        if not (reducible := [choice for choice in choices if _cheaper(choice)]):
+            break
+        dearest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
+        dearest.ranked = [e for e in dearest.ranked if e.offer.ceiling < dearest.plan.ceiling]
+    return ceiling
+
+
+def _fit_under(choices: list[Choice], max_price: int) -> None:
+    """Keep only candidates that leave enough of the cap for the cheapest way through the rest."""
+    for choice in choices:
+        choice.plan.floor = min(_least(choice, entry.offer) for entry in choice.ranked)
+    least = sum(choice.plan.least_cost for choice in choices)
+    if least > max_price:
+        raise PriceAboveCap(
+            f"The cheapest agents for this workflow usually cost {Money(least)}, and "
+            f"max_price is {Money(max_price)}. Raise max_price."
+        )
+    is_tight = _ceiling(choices) > max_price
+    for choice in choices:
+        most = choice.plan.floor + max_price - least
+        offers = [entry.offer for entry in choice.ranked if _least(choice, entry.offer) <= most]
+        best = offers[: limits.CANDIDATES_PER_STEP]
+        if is_tight and all(_least(choice, offer) > choice.plan.floor for offer in best):
+            best[-1] = min(offers, key=partial(_least, choice))
+        _fix(choice, best)
+
+
+def _fix(choice: Choice, offers: list[Offer]) -> None:
+    plan = choice.plan
+    plan.candidates = tuple([offer.version_id for offer in offers])
+    plan.floor = min([_least(choice, offer) for offer in offers])
+    plan.ceiling = max([offer.ceiling for offer in offers])
+    plan.held_prices = {o.version_id: o.capability.price for o in offers if o.will_rise}
+    if choice.claims:
+        plan.claims = {id: claim for id, claim in choice.claims.items() if id in plan.candidates}
+
+
+def _cheaper(choice: Choice) -> bool:
+    return any(entry.offer.ceiling < choice.plan.ceiling for entry in choice.ranked)
+
+
+def _ceiling(choices: list[Choice]) -> Money:
+    return Money(sum([choice.plan.ceiling * choice.plan.runs for choice in choices]))
+
+
+def _least(choice: Choice, offer: Offer) -> int:
+    price = offer.capability.price
+    return price.base + choice.needs.overage(offer) if choice.needs else least_charge(price)

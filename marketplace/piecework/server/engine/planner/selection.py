@@ -1,0 +1,272 @@
+"""Who may take each step: every offer that fits it, ranked by the router.
+
+MERGED:
+Which step each of a customer's checks applies to.
+"""
+
+from collections.abc import Collection, Mapping
+from math import ceil
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.scope import CatalogScope
+from piecework.server.catalog.versions import Version
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.planner.workflows import WiredStep
+from piecework.server.tasks.state import Claim, PlannedStep
+from piecework_routing.offers import Offer, OfferIndex
+from piecework_routing.ranking.constraints import UsualNeeds
+from piecework_routing.ranking.explanations import EXCLUSIONS
+from piecework_routing.ranking.results import Ranked, Ranking
+from piecework_routing.ranking.router import Router, RoutingConstraints
+from piecework_schemas.errors import (
+    InvalidInput,
+    NoAgentAvailable,
+    NoPlan,
+    PieceworkError,
+    PriceAboveCap,
+)
+from piecework_schemas.money import Money
+from piecework_schemas.requests import TaskRequest
+
+_RETRY_SECONDS = 5
+_NAMED_IN_ERRORS = 5
+_PASSING = {"absent", "cooling_down", "not_admitted"}
+
+
+class Choice(Struct):
+    """A step, and all who could take it, best first."""
+
+    plan: PlannedStep
+    ranked: list[Ranked]
+    #: By version id, the subscribed calls that the step would use.
+    claims: dict[str, Claim] = {}
+    #: Set where the task has a cap or a deadline.
+    needs: UsualNeeds | None = None
+
+
+class SelectionContext(Struct, frozen=True):
+    """What a task asks of all its steps."""
+
+    wishes: RoutingConstraints
+    #: By capability, the listing that its conversation keeps to.
+    partners: Mapping[str, str]
+    shelf: CatalogScope
+    #: By listing id, the included calls that the steps ranked so far have left.
+    included_calls: dict[str, int]
+
+
+class Selector:
+    def __init__(self, catalog: Catalog, router: Router, availability: Availability) -> None:
+        self._catalog = catalog
+        self._router = router
+        self._availability = availability
+
+    def rank(
+        self,
+        step: WiredStep,
+        terms: SelectionContext,
+        now: float,
+        *,
+        must_give: Collection[str] = (),
+        barred: Collection[str] = (),
+        has_checks: bool = False,
+        is_derived: bool = False,
+    ) -> Choice:
+        """`barred` has the ids of listings that have failed at this capability in this task."""
+        plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
+        wishes = _for_step(wishes, plan, terms, has_checks=has_checks)
+        is_named = bool(step.written.agent) or wishes.agent == terms.wishes.agent
+        offers = [
+            offer if is_derived else self._at_own_price(offer)
+            for offer in _offers(terms.shelf, plan.capability, wishes, is_named=is_named)
+            if _is_fed(offer, step) and offer.listing_id not in barred
+        ]
+        if not offers:
+            raise self._unfed(step, terms.shelf)
+        if must_give:
+            offers = _giving(offers, must_give) or offers
+        ranking = self._router.rank(offers, wishes, self._availability.of, now)
+        if not ranking.ranked:
+            raise _nobody(plan.capability, ranking, wishes, now)
+        for entry in ranking.ranked if terms.included_calls else ():
+            if entry.offer.listing_id in terms.included_calls:
+                terms.included_calls[entry.offer.listing_id] -= plan.runs
+        plan.ranking = ranking.summary()
+        plan.left_out = tuple(
+            f"{out.offer.listing} {_cost(out.offer, wishes)}, more than max_price."
+            for out in ranking.excluded[:_NAMED_IN_ERRORS]
+            if out.reason == "above_max_price"
+        )
+        return Choice(plan, ranking.ranked, needs=wishes.needs)
+
+    def wishes_for(
+        self, capability: str, terms: SelectionContext, step: WiredStep | None = None
+    ) -> RoutingConstraints:
+        """A step's own pin comes first, then the task's, then the conversation's."""
+        wishes = terms.wishes
+        if step and step.written.agent:
+            return replace(wishes, agent=step.written.agent, version=step.written.version)
+        if wishes.agent and capability in terms.shelf.named(wishes.agent).offers:
+            return wishes
+        if wishes.agent or capability in terms.partners:
+            return replace(wishes, agent=terms.partners.get(capability), version=None)
+        return wishes
+
+    def _at_own_price(self, offer: Offer) -> Offer:
+        """A task that names a new id is not owed the price of the id that it replaces."""
+        if offer.will_rise and (version := self._catalog.current(offer.version_id)):
+            rise = version.listing.price_rises.get(offer.capability.id)
+            if rise and rise.replaces:
+                return version.offers[offer.capability.id]
+        return offer
+
+    def _unfed(self, step: WiredStep, shelf: CatalogScope) -> PieceworkError:
+        plan = step.plan
+        contract = shelf.contracts()[plan.capability]
+        if missing := [field for field in contract.inputs if field not in plan.sources]:
+            names = ", ".join(f'"{field}"' for field in missing)
+            bind = f", or write bind: {{{missing[0]}: STEP.FIELD}}" if step.written.id else ""
+            return InvalidInput(
+                f'input: "{plan.capability}" needs {names}, which is missing. '
+                f"Add it to the task's input{bind}."
+            )
+        unmet = ", ".join(fact for fact in contract.requires if fact not in step.facts)
+        return NoPlan(
+            f'"{plan.capability}" requires {unmet}. '
+            "Add a step that causes it, or list it in facts if it already holds."
+        )
+
+
+def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
+    """For each step, the fields that later ones take from it."""
+    needed: dict[str, set[str]] = {step.plan.name: set() for step in steps}
+    for step in steps:
+        for source in (*step.plan.sources.values(), step.plan.for_each):
+            if source and source.field and source.step in step.plan.needs:
+                needed.setdefault(source.step, set()).add(source.field)
+    return needed
+
+
+def _for_step(
+    wishes: RoutingConstraints, plan: PlannedStep, terms: SelectionContext, *, has_checks: bool
+) -> RoutingConstraints:
+    if not (has_checks or terms.included_calls):
+        return wishes
+    prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
+    return replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
+
+
+def _offers(
+    shelf: CatalogScope, capability: str, wishes: RoutingConstraints, *, is_named: bool
+) -> Collection[Offer]:
+    """`is_named` says that the customer made the pin, rather than a conversation."""
+    if wishes.agent:
+        offer = _pinned_offer(version := shelf.named(wishes.agent), capability)
+        return [offer if is_named else version.unpinned_offers[capability]]
+    if not (offers := shelf.open.offers(capability)):
+        detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'
+        if private := shelf.private_listings(capability):
+            detail = (
+                f'"{capability}" is kept to the private listing {private[0].listing.name}, '
+                "which is paused, or stopped by the operator. To use another listing, pin it."
+            )
+        raise NoAgentAvailable(detail, _RETRY_SECONDS)
+    return offers
+
+
+def _pinned_offer(version: Version, capability: str) -> Offer:
+    listing = version.listing
+    if capability not in version.offers:
+        raise NoPlan(f'{listing.name} does not offer "{capability}".')
+    if capability not in version.contracts:
+        raise NoPlan(f'{listing.name} no longer fits the contract of "{capability}". Pin another.')
+    if listing.is_stopped:
+        state = "suspended" if listing.suspension else "paused"
+        raise NoAgentAvailable(f"{listing.name} is {state}.", _RETRY_SECONDS)
+    return version.offers[capability]
+
+
+def _is_fed(offer: Offer, step: WiredStep) -> bool:
+    capability = offer.capability
+    return step.facts.issuperset(capability.requires) and all(
+        field in step.plan.sources for field in capability.inputs
+    )
+
+
+def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
+    return [offer for offer in offers if set(offer.capability.outputs).issuperset(fields)]
+
+
+def _cost(offer: Offer, wishes: RoutingConstraints) -> str:
+    least = Money(wishes.least_bill(offer))
+    return f"costs {least}" if least == wishes.base_fee(offer) else f"usually costs {least}"
+
+
+def _nobody(
+    capability: str, ranking: Ranking, wishes: RoutingConstraints, now: float
+) -> PieceworkError:
+    reasons = {out.reason for out in ranking.excluded}
+    why = " ".join(
+        f"{out.offer.listing}: {EXCLUSIONS[out.reason]}"
+        for out in ranking.excluded[:_NAMED_IN_ERRORS]
+    )
+    if "above_max_price" in reasons and not reasons & {"absent", "cooling_down"}:
+        dear = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
+        cost = _cost(min(dear, key=wishes.least_bill), wishes)
+        return PriceAboveCap(
+            f'The cheapest agent for "{capability}" {cost}, and max_price is '
+            f"{Money(wishes.max_price or 0)}. Raise max_price."
+        )
+    if reasons & _PASSING:
+        seconds = ceil(ranking.retry_at - now) if ranking.retry_at else _RETRY_SECONDS
+        return NoAgentAvailable(f'No agent can take "{capability}" now. {why}', max(1, seconds))
+    return NoPlan(f'No agent for "{capability}" is within the task\'s limits. {why}')
+
+
+def assign_checks(
+    request: TaskRequest,
+    steps: list[WiredStep],
+    choices: list[Choice],
+    dictionary: Dictionary,
+    *,
+    is_whole: bool,
+) -> None:
+    """A task's check goes to the last step that gives its field; a step's own stay with it."""
+    for name, check in request.checks.items():
+        field = checked_field(name, dictionary)
+        if giver := next((each for each in reversed(choices) if _gives(each, field)), None):
+            giver.plan.checks[field] = check
+        elif is_whole:
+            raise InvalidInput(f'checks: no step of this task gives "{field}".')
+    for step, choice in zip(steps, choices, strict=True):
+        for name, check in step.written.checks.items():
+            if not _gives(choice, field := checked_field(name, dictionary)):
+                raise InvalidInput(f'{step.plan.name}.checks: this step does not give "{field}".')
+            choice.plan.checks[field] = check
+
+
+def checked_steps(
+    request: TaskRequest, steps: list[WiredStep], index: OfferIndex, dictionary: Dictionary
+) -> set[str]:
+    """The names of the steps that `assign_checks` will give a check, before they are ranked."""
+    names = {step.plan.name for step in steps if step.written.checks}
+    for name in request.checks:
+        field = checked_field(name, dictionary)
+        for step in reversed(steps):
+            if any(field in o.capability.all_outputs for o in index.offers(step.plan.capability)):
+                names.add(step.plan.name)
+                break
+    return names
+
+
+def checked_field(name: str, dictionary: Dictionary) -> str:
+    if not (entry := dictionary.find(name)):
+        raise InvalidInput(f"checks: {dictionary.explain_unknown(name)}")
+    return entry.name
+
+
+def _gives(choice: Choice, field: str) -> bool:
+    return any(field in entry.offer.capability.all_outputs for entry in choice.ranked)

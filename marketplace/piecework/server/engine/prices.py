@@ -1,0 +1,95 @@
+"""Where a step pays another price than its version's: on a subscription, or before a rise.
+
+MERGED:
+What a listing usually needs to finish a step, which a cap and a deadline must leave it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from piecework.server.tasks.state import Claim, PlannedStep, StepState
+from piecework_metering.rating import NO_USAGE, Usage, ceiling, is_rise, least_charge
+from piecework_metering.waivers import Reservation, Waiver
+from piecework_routing.offers import Offer
+from piecework_routing.reputation.profiles import Profiles
+from piecework_schemas import limits, wire
+from piecework_schemas.money import MICROS_PER_UNIT, ZERO
+from piecework_schemas.prices import Price
+
+_MOST_MICROS = limits.AMOUNT_UNITS * MICROS_PER_UNIT
+
+
+def claim_on(waiver: Waiver, offer: Offer, calls: int) -> Claim:
+    """Frozen rates shield from a rise, and must not cost more than those that everyone pays."""
+    listed = replace(offer.capability.price, base=ZERO)
+    frozen = replace(waiver.prices.get(offer.capability.id, listed), base=ZERO)
+    # The caps are the present version's, at which an old rate may pass every limit.
+    is_shielded = is_rise(frozen, listed) and at_price(offer, frozen).ceiling <= _MOST_MICROS
+    return Claim(waiver.id, calls, frozen if is_shielded else listed)
+
+
+def at_price(offer: Offer, price: Price) -> Offer:
+    capability = replace(offer.capability, price=price)
+    return replace(offer, capability=capability, ceiling=int(ceiling(capability)))
+
+
+def as_accepted(step: StepState, offer: Offer) -> Offer:
+    """The offer at the price that it listed when the task was accepted."""
+    price = step.plan.held_prices.get(offer.version_id)
+    return at_price(offer, price) if price else offer
+
+
+def claim_of(step: StepState, offer: Offer) -> Claim | None:
+    claim = step.plan.claims.get(offer.version_id)
+    return claim if claim and (step.item or 0) < claim.calls else None
+
+
+def as_billed(step: StepState, offer: Offer) -> Offer:
+    """The offer at the price that this run of the step pays."""
+    claim = claim_of(step, offer)
+    return at_price(offer, claim.price) if claim else offer
+
+
+def reservations_for(task_id: str, steps: Iterable[PlannedStep]) -> list[Reservation]:
+    if not (claims := [claim for step in steps for claim in step.claims.values()]):
+        return []
+    calls: Counter[str] = Counter()
+    for claim in claims:
+        calls[claim.waiver_id] += claim.calls
+    return [Reservation(task_id, waiver_id, count) for waiver_id, count in calls.items()]
+
+
+def input_size_of(input: Mapping[str, object]) -> int:
+    """Roughly its bytes. Texts are not encoded, so that this costs an ordinary order nothing."""
+    return sum([len(v if isinstance(v, str) else wire.encode(v)) for v in input.values()])
+
+
+class UsualUsage(Struct, frozen=True):
+    """The listings' records as one customer sees them at one moment."""
+
+    profiles: Profiles
+    customer_id: str
+    input_size: int
+    now: float
+    #: By listing id, the customer's subscriptions, whose rates may be lower than the listed ones.
+    waivers: Mapping[str, Waiver] = {}
+
+    def of(self, offer: Offer) -> Usage:
+        """Nothing, for a version that has no recent results."""
+        profile = self.profiles.get(offer.listing_id, offer.capability.id)
+        work = profile.usual_work(self.customer_id, offer.version_id, self.input_size, self.now)
+        return Usage(work.elapsed_ms, work.tool_calls, work.meters) if work else NO_USAGE
+
+    def overage(self, offer: Offer) -> int:
+        price = offer.capability.price
+        if offer.ceiling == price.base:
+            return 0
+        if waiver := self.waivers.get(offer.listing_id):
+            price = claim_on(waiver, offer, 1).price
+        return least_charge(price, self.of(offer)) - price.base
+
+    def seconds(self, offer: Offer) -> float:
+        return self.of(offer).elapsed_ms / 1000

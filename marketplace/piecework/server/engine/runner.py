@@ -1,0 +1,225 @@
+"""The tasks that this process runs: starting them, adopting others', and letting go."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from sqlalchemy import Row
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.bus.signals import Signals
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.clock import loop_seconds
+from piecework.server.db.database import Database, is_outage
+from piecework.server.db.tables.tasks import tasks
+from piecework.server.engine import leases
+from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.task_run import TaskRun
+from piecework.server.engine.journal import NotOwner
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.pacing import pace
+from piecework.server.tasks import queries
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Order, TaskState
+from piecework.server.telemetry.context import current_order
+from piecework_schemas import wire
+from piecework_schemas.errors import TryLater
+
+log = logging.getLogger(__name__)
+
+#: Progress that moves no money rides with the next commit, unless that is this long in coming.
+_PROGRESS_SECONDS = 0.2
+#: A task that keeps bringing its owners down is ended, so that its hold comes free.
+_MOST_ADOPTIONS = 10
+_MOST_OFFERED = 10_000
+
+
+class _Run(NamedTuple):
+    task: LiveTask
+    running: asyncio.Task[None]
+
+
+class Runner:
+    def __init__(
+        self, process_id: str, deps: ExecutorDeps, catalog: Catalog, signals: Signals
+    ) -> None:
+        self._process_id = process_id
+        self._deps = deps
+        self._database: Database = deps.database
+        self._catalog = catalog
+        self._signals = signals
+        self._lease = leases.Lease(process_id, deps.settings.lease_seconds)
+        self._runs = BackgroundJobs()
+        self._running: dict[str, _Run] = {}
+        self._opening: set[str] = set()
+        self._offered: list[str] = []
+        self._retracted: set[str] = set()
+        self._adopting = asyncio.Lock()
+        self._drained_at: float | None = None
+        self.adoptions = 0
+
+    @property
+    def tasks_in_flight(self) -> int:
+        return len(self._running)
+
+    @property
+    def is_draining(self) -> bool:
+        return self._drained_at is not None
+
+    async def start(self, background: BackgroundJobs) -> None:
+        beat_seconds = self._lease.beat.total_seconds()
+        self._adopt_orphans_soon = background.every(
+            2 * beat_seconds, self._adopt_orphans, name="Runner._adopt_orphans"
+        )
+        await self._renew_lease()
+        background.every(beat_seconds, self._renew_lease, name="Runner._renew_lease")
+        stalls = self._deps.clock.stalls
+        background.spawn(self._lease.keep_through_stalls(self._database, stalls))
+        background.every(_PROGRESS_SECONDS, self._save_progress, name="Runner._save_progress")
+        self._review_soon = background.every(beat_seconds, self._review, name="Runner._review")
+        self._adopt_offered_soon = background.every(
+            beat_seconds, self._adopt_offered, name="Runner._adopt_offered"
+        )
+        await self._signals.listen("work", self._hear_of_work, shared=True)
+        await self._signals.listen("mail", self._hear_of_mail)
+
+    @contextmanager
+    def opening(self, task_id: str, *, can_replay: bool) -> Iterator[None]:
+        """Covers the time in which the database may know of a task that does not run yet."""
+        self._opening.add(task_id)
+        try:
+            yield
+        except (TryLater, asyncio.CancelledError):
+            # The customer hears that it failed. If it was committed after all, and no retry of
+            # theirs could find it, it must not run.
+            if not can_replay:
+                self._retracted.add(task_id)
+            raise
+        finally:
+            self._opening.discard(task_id)
+
+    def run(self, task: LiveTask, *, give_up: bool = False) -> None:
+        self._drop(task.id)
+        self._running[task.id] = _Run(task, self._runs.spawn(self._run(task, give_up)))
+
+    async def drain(self, seconds: float) -> None:
+        """Let the tasks run a while, then leave the rest to whichever process adopts them."""
+        self._drained_at = give_up_at = self._drained_at or loop_seconds() + seconds
+        while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        await self._runs.close()
+
+    async def surrender(self) -> None:
+        await self._runs.close()
+        async with self._database.connection() as connection:
+            await leases.surrender(connection, self._process_id)
+
+    def _is_working(self) -> bool:
+        statuses = (task.state.status for task, _ in self._running.values())
+        return bool(self._opening) or any(status != "input_required" for status in statuses)
+
+    async def _run(self, task: LiveTask, give_up: bool) -> None:
+        current_order.set(task.order)
+        run = TaskRun(task, self._deps)
+        try:
+            await (run.give_up() if give_up else run.run())
+        except Exception as fault:
+            if not (isinstance(fault, NotOwner | TryLater) or is_outage(fault)):
+                raise
+            log.warning("Task %s is left for adoption: %r", task.id, fault)
+        finally:
+            if (current := self._running.get(task.id)) and current.task is task:
+                del self._running[task.id]
+            task.news.set()
+
+    def _drop(self, task_id: str) -> None:
+        """Stop working on a task that is no longer this process's."""
+        if (run := self._running.get(task_id)) and not run.task.state.finished_at:
+            del self._running[task_id]
+            run.running.cancel()
+            run.task.news.set()
+
+    async def _renew_lease(self) -> None:
+        async with self._database.connection() as connection:
+            await self._lease.renew(connection)
+        self._adopt_orphans_soon()
+
+    async def _save_progress(self) -> None:
+        long_ago = self._deps.clock.monotonic() - _PROGRESS_SECONDS
+        for task, _ in self._running.values():
+            is_due = task.pending_writes and task.pending_writes.since < long_ago
+            if is_due and not task.is_stale and not task.saving.locked():
+                self._runs.spawn(self._save_quietly(task))
+
+    async def _save_quietly(self, task: LiveTask) -> None:
+        """If this fails, so does the task's own next save, which acts on it."""
+        with suppress(NotOwner, TryLater):
+            await self._deps.journal.save(task)
+
+    async def _review(self) -> None:
+        """Compare what the database says that this process owns with what it runs."""
+        async with self._adopting, self._database.connection() as connection:
+            if retracted := set(self._retracted):
+                await leases.request_cancel(connection, tasks.c.id.in_(retracted))
+                self._retracted -= retracted
+            ran, opened = set(self._running), set(self._opening)
+            owned = await leases.owned(connection, self._process_id)
+            for task_id in ran - owned.keys():
+                self._drop(task_id)
+            for task_id, row in owned.items():
+                if row.cancel_requested and (run := self._running.get(task_id)):
+                    run.task.cancel(is_abandoned=row.abandoned_at is not None)
+            known = ran.union(opened, self._running, self._opening, self._retracted)
+            if strays := owned.keys() - known:
+                await leases.disown(connection, self._process_id, strays)
+                await self._signals.send("work", strays)
+
+    def _hear_of_mail(self, task_ids: list[str]) -> None:
+        for task_id in task_ids:
+            if run := self._running.get(task_id):
+                run.task.notify()
+                self._review_soon()
+
+    def _hear_of_work(self, task_ids: list[str]) -> None:
+        """What does not fit here is found among the orphans."""
+        self._offered += task_ids[: _MOST_OFFERED - len(self._offered)]
+        self._adopt_offered_soon()
+
+    async def _adopt_offered(self) -> None:
+        while offered := self._offered[: leases.ADOPTIONS_AT_ONCE]:
+            del self._offered[: len(offered)]
+            await self._adopt(offered)
+
+    async def _adopt_orphans(self) -> None:
+        while await self._adopt(None) == leases.ADOPTIONS_AT_ONCE:
+            pass
+        async with self._database.connection() as connection:
+            await leases.clear_expired(connection, self._lease.horizon)
+
+    async def _adopt(self, only: Collection[str] | None) -> int:
+        if self.is_draining:
+            return 0
+        async with self._adopting, self._database.connection() as connection:
+            rows = await leases.adopt(connection, self._process_id, self._lease.horizon, only)
+            begun = [row.id for row in rows if row.status != "pending"]
+            outputs = await queries.outputs_of(connection, begun) if begun else {}
+            for row in rows:
+                await pace()
+                task = await self._revive(connection, row)
+                task.outputs = outputs.get(row.id, {})
+                self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)
+        if only is None and rows:
+            self.adoptions += len(rows)
+            log.info("Adopted %d tasks that had no living owner", len(rows))
+        return len(rows)
+
+    async def _revive(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:
+        order, state = wire.load(row.order, Order), wire.load(row.state, TaskState)
+        version_ids = {id for step in state.steps for id in step.plan.candidates}
+        versions = await self._catalog.load(connection, version_ids)
+        task = LiveTask(order, state, versions, self._deps.clock, row.revision)
+        if row.cancel_requested or row.id in self._retracted:
+            task.cancel(is_abandoned=row.abandoned_at is not None)
+        return task

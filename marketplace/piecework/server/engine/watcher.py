@@ -1,0 +1,194 @@
+"""Waiting for a task, or following its events, whichever process runs it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.authentication import Authenticator
+from piecework.server.accounts.callers import Caller
+from piecework.server.admission.tickets import release_slot, reserve_result_memory
+from piecework.server.bus.signals import Signals
+from piecework.server.clock import loop_seconds
+from piecework.server.db.database import Database
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.tasks import queries
+from piecework.server.tasks.state import TaskState
+from piecework_schemas import limits
+from piecework_schemas.errors import Unauthenticated
+from piecework_schemas.tasks import FINISHED, Event, Task
+
+#: How late a watcher can be when a signal is lost.
+_POLL_SECONDS = 2.0
+#: Proxies close a stream that stays silent.
+_SILENCE_SECONDS = 10.0
+#: Thousands can wake together, and must leave the rest of the pool to other work.
+_WOKEN_READERS = 3
+
+
+def is_finished(state: TaskState) -> bool:
+    return state.status in FINISHED
+
+
+def is_at_rest(state: TaskState) -> bool:
+    """Whether the task will not go on by itself."""
+    return is_finished(state) or state.status == "input_required"
+
+
+class _Watch:
+    """One caller's interest in one task. There may be thousands, so it is kept small."""
+
+    __slots__ = ("_alarm", "caller", "has_slept", "is_behind", "revision", "task_id")
+
+    def __init__(self, caller: Caller, task_id: str) -> None:
+        self.caller = caller
+        self.task_id = task_id
+        #: As last read.
+        self.revision: int | None = None
+        self.is_behind = True
+        self.has_slept = False
+        self._alarm: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        self.is_behind = True
+        self._notify()
+
+    async def sleep(self, seconds: float) -> None:
+        """Until the task may have changed, or for `seconds`."""
+        if not self.is_behind:
+            release_slot()
+            loop, self.has_slept = asyncio.get_running_loop(), True
+            self._alarm, timer = loop.create_future(), loop.call_later(seconds, self._notify)
+            try:
+                await self._alarm
+            finally:
+                timer.cancel()
+
+    def _notify(self) -> None:
+        if self._alarm and not self._alarm.done():
+            self._alarm.set_result(None)
+
+
+class Watcher:
+    def __init__(self, database: Database, authenticator: Authenticator) -> None:
+        self._database = database
+        self._authenticator = authenticator
+        self._watches: dict[str, list[_Watch]] = {}
+        self._turns = asyncio.Semaphore(_WOKEN_READERS)
+        self._closing = False
+
+    async def start(self, signals: Signals, background: BackgroundJobs) -> None:
+        await signals.listen("progress", self._wake)
+        background.every(_POLL_SECONDS, self._wake_those_behind, name="Watcher._wake_those_behind")
+
+    def close(self) -> None:
+        """Answer every waiting request with the task as it stands, and end every stream."""
+        self._closing = True
+        self._wake(list(self._watches))
+
+    async def wait(
+        self,
+        caller: Caller,
+        task_id: str,
+        seconds: float,
+        until: Callable[[TaskState], bool] = is_at_rest,
+    ) -> Task:
+        """The task once `until` holds, or as it stands after `seconds`."""
+        state = await self._state(watch := _Watch(caller, task_id), seconds, until)
+        return await self._view(watch, state)
+
+    async def view(self, caller: Caller, task_id: str, state: TaskState) -> Task:
+        """The task as of a state that this caller was given."""
+        return await self._view(_Watch(caller, task_id), state)
+
+    async def state(
+        self, caller: Caller, task_id: str, seconds: float, until: Callable[[TaskState], bool]
+    ) -> TaskState:
+        return await self._state(_Watch(caller, task_id), seconds, until)
+
+    async def events(self, caller: Caller, task_id: str, after: int) -> AsyncIterator[Event | None]:
+        """Each event past number `after`, and None now and then while there is nothing new."""
+        give_up_at = loop_seconds() + limits.TASK_SECONDS
+        with self._watching(watch := _Watch(caller, task_id)):
+            while True:
+                fresh, is_over = await self._news(watch, after) if watch.is_behind else ([], False)
+                for event in fresh:
+                    yield event
+                after += len(fresh)
+                if is_over or self._is_time_up(give_up_at):
+                    return
+                if not fresh:
+                    yield None
+                await watch.sleep(_SILENCE_SECONDS)
+
+    async def _view(self, watch: _Watch, state: TaskState) -> Task:
+        async with self._connection(watch) as connection:
+            is_workflow = len(state.steps) > 1
+            size_bytes = await queries.output_bytes(connection, watch.task_id) if is_workflow else 0
+            if size_bytes <= limits.RESULT_BYTES:
+                return await queries.view_of(connection, watch.task_id, state)
+        await reserve_result_memory(watch.caller.account_id, size_bytes)
+        async with self._connection(watch) as connection:
+            return await queries.view_of(connection, watch.task_id, state)
+
+    async def _news(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
+        state = await self._read(watch)
+        return state.events[after:], is_finished(state)
+
+    async def _state(
+        self, watch: _Watch, seconds: float, until: Callable[[TaskState], bool]
+    ) -> TaskState:
+        give_up_at = loop_seconds() + seconds
+        with self._watching(watch):
+            while not (until(state := await self._read(watch)) or self._is_time_up(give_up_at)):
+                del state  # It is larger than all else that a waiting request keeps here.
+                await watch.sleep(give_up_at - loop_seconds())
+        return state
+
+    def _is_time_up(self, give_up_at: float) -> bool:
+        return self._closing or loop_seconds() >= give_up_at
+
+    async def _read(self, watch: _Watch) -> TaskState:
+        if watch.has_slept and not await self._authenticator.is_still_valid(watch.caller):
+            raise Unauthenticated("This API key has been revoked, or its account suspended.")
+        async with self._connection(watch) as connection:
+            watch.is_behind = False
+            state, watch.revision = await queries.revised_state_of(
+                connection, watch.caller, watch.task_id
+            )
+        return state
+
+    @asynccontextmanager
+    async def _connection(self, watch: _Watch) -> AsyncIterator[AsyncConnection]:
+        turn = self._turns if watch.has_slept else nullcontext()
+        async with turn, self._database.connection() as connection:
+            yield connection
+
+    @contextmanager
+    def _watching(self, watch: _Watch) -> Iterator[None]:
+        (watches := self._watches.setdefault(watch.task_id, [])).append(watch)
+        try:
+            yield
+        finally:
+            watches.remove(watch)
+            if not watches:
+                del self._watches[watch.task_id]
+
+    async def _wake_those_behind(self) -> None:
+        """One query for all who wait, however many."""
+        seen = {
+            (task_id, watch.revision)
+            for task_id, watches in self._watches.items()
+            for watch in watches
+            if watch.revision is not None and not watch.is_behind
+        }
+        if seen:
+            async with self._database.connection() as connection:
+                self._wake(await queries.changed_since(connection, seen))
+
+    def _wake(self, task_ids: list[str]) -> None:
+        if self._watches:
+            for task_id in task_ids:
+                for watch in self._watches.get(task_id, ()):
+                    watch.wake()

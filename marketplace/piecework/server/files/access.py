@@ -1,0 +1,148 @@
+"""Which files a task names, and who may have them."""
+
+import os
+from contextlib import AsyncExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+from sqlalchemy import select, update
+
+from piecework.rules.file_fields import FileLocation, ids_at, places_in
+from piecework.rules.verifier import Rejected
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.db.tables.files import files
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.files import file_store, uploads
+from piecework.server.files.file_store import UNPAID_LIFETIME, FileStore
+from piecework.server.files.storage import Disk, Folder, Storage
+from piecework.server.files.unfunded_quota import UnfundedQuota
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.settings import Settings, needs_extra
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Fields
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, InvalidRequest, TooLarge, TryLater, quoted
+from piecework_schemas.manifests import Capability
+from piecework_schemas.names import is_id, new_id
+
+_CLEAR_SECONDS = 60
+_CHECK_SECONDS = 1
+_NOT_MADE = "The result names a file that was neither given to the step nor uploaded for it."
+_HAND_OVER = """
+    UPDATE files SET account_id = $1, status = 'kept', expires_at = NULL
+    WHERE task_id = $2 AND id = ANY($3::text[]) AND status = 'offered'
+"""
+
+
+class FileAccess:
+    #: There once it has started.
+    contents: FileStore
+
+    def __init__(
+        self, settings: Settings, database: Database, dictionary: Dictionary, clock: Clock
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._dictionary = dictionary
+        self._clock = clock
+        self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
+        self.unfunded = UnfundedQuota(database, self.disk)
+        #: An approved name keeps its schema for ever, so neither of these is ever out of date.
+        self._known: dict[str, tuple[FileLocation, ...]] = {}
+        self._plain: set[str] = set()
+
+    async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
+        storage = await open_storage(Path(self._settings.home), self._settings.files_url)
+        self.contents = FileStore(storage, self._database, self._clock, self.disk, self.unfunded)
+        await self.contents.check_storage()
+        await self.contents.verify_store()
+        background.every(_CHECK_SECONDS, self.contents.check_storage, name="Contents.check_storage")
+        background.every(_CLEAR_SECONDS, self.contents.clear, name="Contents.clear")
+
+    def named_in(self, fields: Fields) -> tuple[str, ...]:
+        """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""
+        if self._plain.issuperset(fields):
+            return ()
+        named: dict[str, None] = {}
+        for key, value in fields.items():
+            for place in self._places(key.rpartition(".")[2]):
+                named |= dict.fromkeys(ids_at(place, value))
+        return tuple(named)
+
+    def makes_files(self, capability: Capability) -> bool:
+        outputs = capability.all_outputs
+        return not self._plain.issuperset(outputs) and any(map(self._places, outputs))
+
+    async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
+        """Raises `InvalidInput` for a file that the account does not have."""
+        if len(file_ids) > limits.FILES_PER_INPUT:
+            raise InvalidInput(f"input: it may name {limits.FILES_PER_INPUT:,} files at most.")
+        kept = select(files.c.id).where(files.c.account_id == account_id, files.c.status == "kept")
+        async with self._database.connection() as connection:
+            found = await connection.scalars(kept.where(files.c.id.in_(_well_formed(file_ids))))
+        if missing := set(file_ids).difference(found):
+            raise InvalidInput(
+                f"input: this account has no file {quoted(min(missing))}. "
+                "Upload it to /v1/files, and give the id that comes back."
+            )
+
+    async def require_room(self, customer_id: str) -> None:
+        """Refuses the task, rather than let its agent's upload fail after it has worked."""
+        self.disk.require_right_store()
+        await self.disk.require_results()
+        async with self._database.connection() as connection:
+            await uploads.require_room_for_results(connection, customer_id)
+
+    async def obstacle(self, task: LiveTask, capability: Capability) -> str | None:
+        """Why the result of a step that is about to be sent could not be stored, if so."""
+        if self.makes_files(capability) and self.disk.problem:
+            return self.disk.problem
+        try:
+            # Only an account that has had money can have a task that may cost something.
+            if not task.state.ceiling:
+                await self.unfunded.require(task.order.account_id)
+        except (TooLarge, TryLater) as refusal:
+            return refusal.detail
+        return None
+
+    async def require_made(self, step_id: str, seller_id: str, file_ids: tuple[str, ...]) -> None:
+        """Raises `Rejected` for a file that was not uploaded for this step.
+
+        The others can then be neither deleted nor cleared before they are handed over.
+        """
+        named = files.c.id.in_(_well_formed(file_ids)[: limits.FILES_PER_STEP])
+        offer = update(files).where(named, file_store.uploaded_for(step_id, seller_id))
+        offer = offer.values(status="offered", expires_at=self._clock.now() + UNPAID_LIFETIME)
+        async with self._database.connection() as connection:
+            found = await connection.scalars(offer.returning(files.c.id))
+        if missing := set(file_ids).difference(found):
+            raise Rejected(_NOT_MADE, f"{_NOT_MADE} It is {quoted(min(missing))}.")
+
+    def hand_over(self, task: LiveTask, file_ids: tuple[str, ...]) -> None:
+        """Makes a verified result's files the customer's, in the commit that charges for it."""
+        arguments = (task.order.account_id, task.id, _well_formed(file_ids))
+        task.changes().extra_statements.append((_HAND_OVER, arguments))
+
+    def _places(self, field: str) -> tuple[FileLocation, ...]:
+        if field not in self._known and (entry := self._dictionary.find(field)):
+            self._known[field] = places_in(entry.field.schema)
+            if not self._known[field]:
+                self._plain.add(field)
+        return self._known.get(field, ())
+
+
+def _well_formed(file_ids: tuple[str, ...]) -> list[str]:
+    """A field may hold any text, and PostgreSQL cannot take all of it."""
+    return [file_id for file_id in file_ids if is_id(file_id)]
+
+
+async def open_storage(home: Path, files_url: str | None) -> Storage:
+    directory = home / "files"
+    if not files_url:
+        return Folder(directory)
+    if not find_spec("obstore"):
+        raise InvalidRequest(needs_extra("PIECEWORK_FILES_URL", "s3"))
+    from piecework.server.files.s3 import open_bucket
+
+    return await open_bucket(files_url, os.environ, directory)

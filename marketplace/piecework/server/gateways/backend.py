@@ -1,0 +1,162 @@
+"""One request's way from a door to the intake, with its caller's rights and no others.
+
+MERGED:
+Files that pass through a door inside a message.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import select
+
+from piecework.rules.file_fields import places_in
+from piecework.server.db.tables.files import files
+from piecework.server.db.tables.tasks import quotes
+from piecework.server.engine import commands
+from piecework.server.engine.orders import Submission
+from piecework.server.engine.planner.drafts import Proposal
+from piecework.server.files import file_store
+from piecework.server.files.uploads import Upload
+from piecework.server.gateways.catalog_view import CallerCatalog
+from piecework.server.gateways.threads import StoredThreads
+from piecework.server.gateways.unkeyed_orders import UnkeyedOrder
+from piecework.server.http.openapi import IDEMPOTENCY_KEY, PREFER, Parameter
+from piecework.server.http.problems import known_error
+from piecework.server.http.request import ApiRequest
+from piecework_adapters.gateways.backend import (
+    Attachment,
+    CatalogView,
+    FileAccessor,
+    Threads,
+    UnkeyedRequest,
+)
+from piecework_adapters.gateways.options import RequestOptions
+from piecework_adapters.net import hops
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import NotFound, PieceworkError
+from piecework_schemas.fields import Field
+from piecework_schemas.files import File
+from piecework_schemas.quotes import Quote
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import Task
+
+_MAX_PRICE = Parameter("Piecework-Max-Price", "header", "The most that a task may cost.")
+_HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has passed through.")
+TASK_HEADERS = (IDEMPOTENCY_KEY, PREFER, _MAX_PRICE, _HOPS)
+
+
+class Attachments:
+    def __init__(self, call: ApiRequest) -> None:
+        self._call = call
+        self._file_access = call.market.file_access
+        self._database = call.market.database
+
+    def is_file(self, field: Field) -> bool:
+        return any(place in ((), (None,)) for place in places_in(field.schema))
+
+    async def keep(self, attachment: Attachment) -> str:
+        caller = self._call.caller
+        caller.require("buy")
+        upload = Upload(
+            name=attachment.name,
+            media_type=attachment.media_type,
+            size=len(attachment.content),
+            pieces=_whole(attachment.content),
+        )
+        earlier = await self._earlier(caller.account_id, attachment)
+        return earlier or (await self._file_access.contents.store(caller, upload)).id
+
+    async def named_in(self, fields: dict[str, Any]) -> list[File]:
+        """Those that the customer has not deleted since."""
+        found = []
+        for file_id in self._file_access.named_in(fields):
+            async with self._database.connection() as connection:
+                with suppress(NotFound):
+                    found.append(await file_store.find(connection, self._call.caller, file_id))
+        return found
+
+    async def read(self, file: File) -> bytes:
+        return b"".join([piece async for piece in await self._file_access.contents.read(file)])
+
+    async def _earlier(self, account_id: str, attachment: Attachment) -> str | None:
+        same = select(files.c.id).where(
+            files.c.account_id == account_id,
+            files.c.status == "kept",
+            files.c.name == attachment.name,
+            files.c.media_type == attachment.media_type,
+            files.c.sha256 == sha256(attachment.content).hexdigest(),
+        )
+        async with self._database.connection() as connection:
+            file_id: str | None = await connection.scalar(same.order_by(files.c.id).limit(1))
+        return file_id
+
+
+async def _whole(content: bytes) -> AsyncIterator[bytes]:
+    yield content
+
+
+class ServerBackend:
+    def __init__(self, call: ApiRequest) -> None:
+        self._call = call
+        self._market = market = call.market
+        self.catalog: CatalogView = CallerCatalog(market, call.user)
+        self.files: FileAccessor = Attachments(call)
+        self.threads: Threads = StoredThreads(call)
+        self.origin = market.settings.origin(str(call.base_url))
+        self.currency = market.settings.currency
+        says_wait = "wait" in (call.header(b"prefer") or "").lower()
+        self.wait_seconds: float = call.wait_seconds() if says_wait else limits.WAIT_SECONDS
+        self.options = RequestOptions.read(
+            {
+                "max_price": call.headers.get(_MAX_PRICE.name),
+                "idempotency_key": call.idempotency_key(),
+                "agent": call.query_params.get("agent"),
+            }
+        )
+
+    async def quote(self, request: TaskRequest) -> Quote:
+        return await self._market.intake.quote(self._call.caller, request)
+
+    async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None:
+        own = quotes.c.account_id == self._call.caller.account_id
+        async with self._market.database.connection() as connection:
+            stored = await connection.scalar(
+                select(quotes.c.proposal).where(quotes.c.id == id, own)
+            )
+        proposal = wire.load(stored, Proposal) if stored else None
+        return (proposal.quote, proposal.request) if proposal and proposal.quote else None
+
+    async def submit(
+        self, request: TaskRequest, how: str | UnkeyedRequest, wait_seconds: float
+    ) -> Task:
+        passed = hops.hops_in(self._call.headers.get(hops.HEADER))
+        submission = Submission(self._call.caller, request, None, wait_seconds, hops=passed)
+        if isinstance(how, UnkeyedRequest):
+            return await UnkeyedOrder(self._call, submission, how).run()
+        submission = replace(submission, idempotency_key=how)
+        # The SDKs cancel a handler whose client has gone, which must not part a task from its hold.
+        return await asyncio.shield(self._market.intake.submit(submission))
+
+    async def give_up(self, request_id: str) -> None:
+        await self._market.gateways.cancellations.announce(self._call.caller, request_id)
+
+    async def task(self, id: str, wait_seconds: float) -> Task:
+        self._call.caller.require("read", "buy")
+        return await self._market.watcher.wait(self._call.caller, id, wait_seconds)
+
+    async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task:
+        return await commands.reply(self._market, self._call.caller, id, reply, wait_seconds)
+
+    async def cancel(self, id: str) -> Task:
+        return await commands.cancel(self._market, self._call.caller, id)
+
+    async def follow(self, id: str) -> AsyncGenerator[Task | None]:
+        async for event in self._market.watcher.events(self._call.caller, id, 0):
+            yield await self.task(id, 0) if event and event.type == "task" else None
+
+    def explain(self, error: Exception) -> PieceworkError:
+        return known_error(self._call, error)

@@ -1,0 +1,126 @@
+"""The catalog as the doors show it to one caller."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TypeVar
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.catalog.catalog import no_such_listing
+from piecework.server.catalog.contracts import tool_name
+from piecework.server.catalog.scope import CatalogScope
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.marketplace import Marketplace
+from piecework_adapters.gateways.backend import FieldSet, ListingOfferings, Offering
+from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.fields import Field
+from piecework_schemas.manifests import Capability
+from piecework_schemas.pages import Page
+
+T = TypeVar("T")
+
+
+class CallerCatalog:
+    def __init__(self, market: Marketplace, caller: Caller | None) -> None:
+        self._market = market
+        self._catalog = market.catalog
+        self._caller = caller
+        self._account_id = caller.account_id if caller else None
+
+    async def page(self, cursor: str | None, limit: int, agent: str | None) -> Page[Offering]:
+        await self._market.cache.refresh()
+        ids = _fitting(self._version(agent)) if agent else self._routable_ids()
+        return by_name(ids, str, PageRequest(cursor, limit), partial(self._offering, agent=agent))
+
+    async def offering(self, id: str, agent: str | None) -> Offering:
+        return await self._found(lambda: self._offering(id, agent))
+
+    async def tool(self, name: str, agent: str | None) -> Offering:
+        return await self._found(lambda: self._offering(self._shelf(agent).id_of_tool(name), agent))
+
+    async def listing(self, name: str) -> ListingOfferings:
+        version = await self._found(lambda: self._version(name))
+        return ListingOfferings(
+            name=name,
+            version=version.manifest.version,
+            description=version.manifest.description,
+            offerings=tuple(self._own(version, id) for id in _fitting(version) or version.offers),
+        )
+
+    async def search(self, query: SearchQuery, cursor: str | None, limit: int) -> Page[SearchHit]:
+        return await self._market.search.search(query, PageRequest(cursor, limit), self._account_id)
+
+    def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
+        entries = filter(None, map(self._market.dictionary.find, names))
+        return tuple(entry.field for entry in entries)
+
+    async def _found(self, find: Callable[[], T]) -> T:
+        try:
+            return find()
+        except NotFound:
+            # It may have been published through another process a moment ago.
+            await self._market.cache.refresh()
+            return find()
+
+    def _version(self, name: str) -> Version:
+        if not (version := self._catalog.named(name)).is_readable_by(self._caller):
+            raise no_such_listing(name)
+        return version
+
+    def _shelf(self, agent: str | None = None) -> CatalogScope:
+        return CatalogScope(self._catalog, self._account_id or "", [(agent, None)] if agent else ())
+
+    def _routable_ids(self) -> Iterator[str]:
+        """A seller's words reach every client's model only once the operator has admitted them."""
+        shelf = self._shelf()
+        for id in shelf.open.capability_ids():
+            offers, name = shelf.open.offers(id), tool_name(id)
+            is_shadowed = len(self._catalog.ids_by_tool[name]) > 1 and shelf.id_of_tool(name) != id
+            if not is_shadowed and any(
+                each.admitted or each.seller_id == self._account_id for each in offers
+            ):
+                yield id
+
+    def _offering(self, id: str, agent: str | None) -> Offering:
+        if agent:
+            if id in (version := self._version(agent)).offers:
+                return self._own(version, id)
+        else:
+            shelf = self._shelf()
+            offering = shelf.private_listings(id) or self._catalog.offering(id)
+            if rivals := [each for each in offering if self._is_rival(each, id)]:
+                return self._described(min(rivals, key=_seniority), id, shelf.contracts()[id])
+        raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
+
+    def _is_rival(self, version: Version, id: str) -> bool:
+        listing = version.listing
+        is_known = listing.seller_id == self._account_id or listing.admitted
+        return is_known and version.is_offered_to(self._account_id) and id not in version.misfits
+
+    def _own(self, version: Version, id: str) -> Offering:
+        return self._described(version, id, version.offers[id].capability)
+
+    def _described(self, version: Version, id: str, terms: ContractTerms | Capability) -> Offering:
+        """What is required comes from `terms`, which every agent that may be chosen keeps to."""
+        capability = version.offers[id].capability
+        return Offering(
+            capability=capability,
+            listing=version.listing.name,
+            published_at=version.published_at,
+            inputs=self._side(terms.inputs, capability.all_inputs + terms.optional_inputs),
+            outputs=self._side(terms.outputs, capability.all_outputs + terms.optional_outputs),
+        )
+
+    def _side(self, required: tuple[str, ...], others: tuple[str, ...]) -> FieldSet:
+        optional = (name for name in dict.fromkeys(others) if name not in required)
+        return FieldSet(self.fields(required), self.fields(optional))
+
+
+def _fitting(version: Version) -> list[str]:
+    return [id for id in version.offers if id in version.contracts]
+
+
+def _seniority(version: Version) -> tuple[bool, str]:
+    """The oldest listing describes a capability, so that no newcomer can reword it."""
+    return version.listing.is_stopped, version.listing.id

@@ -1,0 +1,259 @@
+"""Orders from clients that have no idempotency key, and so cannot ask for their task again.
+
+If such a client gives up before it has been told of its task, the task is abandoned: it is
+cancelled, unless the client comes back in time or its effects have begun. One that is not cancelled
+goes to the next identical request. A task is delivered to one request only.
+
+Identical requests find each other's tasks by a fingerprint at the start of the idempotency key.
+"""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import nullcontext
+from datetime import datetime, timedelta
+from hashlib import sha256
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+from sqlalchemy import ColumnElement, Row, case, select, update
+
+from piecework.server.admission.tickets import release_slot
+from piecework.server.clock import loop_seconds
+from piecework.server.db.database import IgnoringOutage
+from piecework.server.db.tables.tasks import tasks
+from piecework.server.engine import leases
+from piecework.server.engine.orders import Submission, digest_of
+from piecework.server.http.request import ApiRequest
+from piecework.server.tasks.state import TaskState
+from piecework_adapters.gateways.backend import UnkeyedRequest
+from piecework_schemas import wire
+from piecework_schemas.errors import Conflict, TryLater
+from piecework_schemas.names import new_id
+from piecework_schemas.tasks import Task
+
+#: The longest wait for an answer, then the longest that a client pauses before a retry, and more.
+RETRY_WINDOW = timedelta(minutes=10)
+#: How many of the latest identical orders are looked at.
+_EARLIER_TASKS = 50
+#: How long a request that is still open may take to notice that its client has gone.
+_NOTICE = timedelta(seconds=0.5)
+#: A finished task that nobody has delivered for this long has lost its server process.
+_UNCLAIMED = timedelta(seconds=5)
+_POLL_SECONDS = 0.1
+_OUTAGE_SECONDS = 60
+
+_Earlier = Row[*tuple[Any, ...]]
+_COLUMNS = ("id", "idempotency_key", "status", "adoptions", "created_at", "finished_at")
+#: `abandoned_at` for a task that is wanted again. If its cancellation has been requested already,
+#: the mark stays, because it lowers the charge.
+_WANTED = case((tasks.c.cancel_requested, tasks.c.abandoned_at))
+
+
+class UnkeyedOrder:
+    def __init__(self, call: ApiRequest, submission: Submission, unkeyed: UnkeyedRequest) -> None:
+        self._call = call
+        self._market = call.market
+        self._submission = submission
+        self._unkeyed = unkeyed
+        self._give_up_at = loop_seconds() + submission.wait_seconds
+        self._has_gone = asyncio.Event()
+
+    async def run(self) -> Task:
+        caller, request_id = self._submission.caller, self._unkeyed.request_id
+        caller.require("buy")
+        watch = self._market.gateways.cancellations.watch
+        listening = asyncio.create_task(self._notice_hang_up())
+        try:
+            with watch(caller, request_id, self._has_gone) if request_id else nullcontext():
+                key = self._unkeyed.key
+                return await (self._under_key(key) if key else self._by_fingerprint())
+        finally:
+            listening.cancel()
+
+    async def _notice_hang_up(self) -> None:
+        while (await self._call.receive())["type"] != "http.disconnect":
+            pass
+        self._has_gone.set()
+
+    async def _under_key(self, key: str) -> Task:
+        """The protocol itself says that a request with this key is the same request."""
+        is_resent = await self._set(key, abandoned_at=_WANTED)
+        keeping = asyncio.create_task(self._keep_wanted(key)) if is_resent else None
+        try:
+            task = await self._while_wanted(key, self._submit(key))
+        finally:
+            if keeping:
+                keeping.cancel()
+        await self._deliver(key)
+        return task
+
+    async def _keep_wanted(self, key: str) -> None:
+        """The request that was sent first may only now notice that its client has gone."""
+        while True:
+            await asyncio.sleep(_NOTICE.total_seconds())
+            with IgnoringOutage():
+                await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=_WANTED)
+
+    async def _by_fingerprint(self) -> Task:
+        """Each round but the last has found a task that was cancelled or that another has had."""
+        submission, body = self._submission, self._unkeyed.body
+        said = f"{submission.caller.key_id} {digest_of(submission.request)} ".encode()
+        fingerprint = "call" + sha256(said + body).hexdigest()
+        for _ in range(_EARLIER_TASKS):
+            if earlier := await self._take_over(fingerprint):
+                key, seconds = earlier.idempotency_key, self._seconds_left()
+                waiting = self._market.watcher.wait(submission.caller, earlier.id, seconds)
+                task = await self._while_wanted(key, waiting)
+                if task.status == "cancelled":
+                    continue
+            else:
+                key = new_id(fingerprint, self._market.clock.now())
+                task = await self._while_wanted(key, self._submit(key))
+            if await self._deliver(key):
+                return task
+        raise Conflict("Identical requests keep taking this one's task. Send an idempotency key.")
+
+    def _submit(self, key: str) -> Coroutine[Any, Any, Task]:
+        return self._market.intake.submit(replace(self._submission, idempotency_key=key))
+
+    def _seconds_left(self) -> float:
+        return max(0, self._give_up_at - loop_seconds())
+
+    async def _take_over(self, fingerprint: str) -> _Earlier | None:
+        """An identical request's task that no request waits for. None if a new one is due."""
+        has_paused = False
+        while True:
+            earlier, now = await self._earlier(fingerprint), self._market.clock.now()
+            undelivered = [row for row in earlier if not row.delivered]
+            for row in undelivered:
+                is_unchanged = tasks.c.abandoned_at.is_not_distinct_from(row.abandoned_at)
+                if self._is_free(row, now) and await self._set(
+                    row.idempotency_key, is_unchanged, abandoned_at=_WANTED
+                ):
+                    return row
+            if self._unkeyed.is_retry:
+                if not (undelivered and self._seconds_left()):
+                    self._require_new_request(earlier)
+                    return None
+            elif has_paused or all(row.created_at > now - _NOTICE for row in undelivered):
+                return None
+            # The request that has the task may be about to notice that its client has gone.
+            has_paused = True
+            await self._pause()
+
+    def _is_free(self, row: _Earlier, now: datetime) -> bool:
+        """Until an abandoned task's time is up, it is kept for its own client's retry."""
+        if row.abandoned_at:
+            return self._unkeyed.is_retry or bool(row.abandoned_at <= now)
+        return bool(row.adoptions > 0 or (row.finished_at and row.finished_at < now - _UNCLAIMED))
+
+    def _require_new_request(self, earlier: list[_Earlier]) -> None:
+        """A retry looks the same whether its answer was lost or its first try never arrived."""
+        if earlier and earlier[0].id not in self._unkeyed.received:
+            raise Conflict(
+                f"This is a retry, and an identical request has had the task {earlier[0].id}. "
+                "Nothing more was run or charged. If that answer was lost, get it at "
+                f"/v1/tasks/{earlier[0].id}. If you want a second task, send the request again. "
+                "An idempotency key with each request avoids this."
+            )
+
+    async def _earlier(self, fingerprint: str) -> list[_Earlier]:
+        """The latest first. A retry must hear of a failure too, which may have had effects."""
+        key, now = tasks.c.idempotency_key, self._market.clock.now()
+        window = (new_id(fingerprint, now - RETRY_WINDOW), new_id(fingerprint, now + RETRY_WINDOW))
+        query = select(*tasks.c[*_COLUMNS, "abandoned_at", "delivered"]).where(
+            tasks.c.account_id == self._submission.caller.account_id,
+            key.between(*window),
+            tasks.c.order.is_not(None),
+        )
+        async with self._market.database.connection() as connection:
+            rows = await connection.execute(query.order_by(key.desc()).limit(_EARLIER_TASKS))
+        useless = ("cancelled",) if self._unkeyed.is_retry else ("cancelled", "failed")
+        return [row for row in rows if row.status not in useless]
+
+    async def _pause(self) -> None:
+        release_slot()
+        await asyncio.sleep(_NOTICE.total_seconds())
+        if self._has_gone.is_set():
+            _gone()
+
+    async def _while_wanted(self, key: str, work: Coroutine[Any, Any, Task]) -> Task:
+        """`work` is never cancelled, which could part a task from its hold."""
+        working = asyncio.create_task(work)
+        leaving = asyncio.create_task(self._has_gone.wait())
+        try:
+            await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            leaving.cancel()
+            has_gone = self._has_gone.is_set() or not working.done()
+            # After an outage the client hears of a failure, though the task may be committed.
+            if has_gone or type(working.exception()) is TryLater:
+                self._market.gateways.background.spawn(self._abandon(key, working))
+        if has_gone:
+            _gone()
+        return working.result()
+
+    async def _deliver(self, key: str) -> bool:
+        """False if another request has had the task. An outage must not withhold a paid result."""
+        with IgnoringOutage():
+            return await self._set(key, delivered=True)
+        return True
+
+    async def _abandon(self, key: str, working: asyncio.Task[Task]) -> None:
+        for _ in range(_OUTAGE_SECONDS):
+            with IgnoringOutage():
+                if due_at := await self._mark_abandoned(key, working):
+                    await asyncio.sleep(self._unkeyed.patience_seconds)
+                    await self._cancel(key, due_at)
+                break
+            await asyncio.sleep(1)
+        await asyncio.gather(working, return_exceptions=True)
+
+    async def _mark_abandoned(self, key: str, working: asyncio.Task[Task]) -> datetime | None:
+        """When it is to be cancelled. This waits for a task that has not been committed yet."""
+        patience = timedelta(seconds=self._unkeyed.patience_seconds)
+        while True:
+            is_over, due_at = working.done(), self._market.clock.now() + patience
+            if await self._set(key, abandoned_at=due_at):
+                return due_at
+            if is_over or await self._is_delivered(key):
+                return None
+            await asyncio.wait([working], timeout=_POLL_SECONDS)
+
+    async def _is_delivered(self, key: str) -> bool:
+        """Whether the client has been told of the task through another request."""
+        query = select(tasks.c.id).where(self._task(key), tasks.c.delivered)
+        async with self._market.database.connection() as connection:
+            return await connection.scalar(query) is not None
+
+    async def _cancel(self, key: str, due_at: datetime) -> None:
+        unwanted = self._undelivered(key) & (tasks.c.abandoned_at == due_at)
+        async with self._market.database.connection() as connection:
+            row = (
+                await connection.execute(select(*tasks.c["id", "state"]).where(unwanted))
+            ).first()
+            if not row or _is_better_left(wire.load(row.state, TaskState)):
+                return
+            await leases.request_cancel(connection, unwanted)
+        await self._market.signals.send("mail", [row.id])
+
+    async def _set(self, key: str, *conditions: ColumnElement[bool], **values: object) -> bool:
+        change = update(tasks).where(self._undelivered(key), *conditions).values(values)
+        async with self._market.database.connection() as connection:
+            return bool((await connection.execute(change)).rowcount)
+
+    def _undelivered(self, key: str) -> ColumnElement[bool]:
+        return self._task(key) & ~tasks.c.delivered
+
+    def _task(self, key: str) -> ColumnElement[bool]:
+        own = tasks.c.account_id == self._submission.caller.account_id
+        return own & (tasks.c.idempotency_key == key)
+
+
+def _is_better_left(state: TaskState) -> bool:
+    """A question that gets no reply is free. Effects that have begun must not be ordered again."""
+    return state.status == "input_required" or any(step.exposed for step in state.steps)
+
+
+def _gone() -> NoReturn:
+    raise Conflict("The client gave this request up.")

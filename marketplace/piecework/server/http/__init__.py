@@ -1,0 +1,1 @@
+"""HTTP plumbing that the API, the web app and the gateways share."""

@@ -1,0 +1,91 @@
+"""Errors as RFC 9457 problems. This is the only place that knows their HTTP statuses."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+from msgspec import Struct
+
+from piecework.server.db.database import is_outage
+from piecework.server.monitoring.request_log import count_refusal
+from piecework_schemas import errors, wire
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES: dict[type[errors.PieceworkError], int] = {
+    errors.InvalidRequest: 400,
+    errors.Unauthenticated: 401,
+    errors.InsufficientFunds: 402,
+    errors.BudgetExceeded: 402,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.TooLarge: 413,
+    errors.InvalidInput: 422,
+    errors.InvalidManifest: 422,
+    errors.NoPlan: 422,
+    errors.PriceAboveCap: 422,
+    errors.RateLimited: 429,
+    errors.TryLater: 503,
+    errors.PieceworkError: 500,
+}
+
+
+class HttpProblem(Struct):
+    """An error. `code` is stable, and `detail` names the cause and the way out."""
+
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
+        lost = known_error(request, _of_routing(request, error))
+        return _problem(error.status_code, lost, dict(error.headers or {}))
+    known = known_error(request, error)
+    headers = {}
+    if isinstance(known, errors.TryLater):
+        headers["Retry-After"] = str(known.retry_after_seconds)
+    if isinstance(known, errors.Unauthenticated):
+        headers["WWW-Authenticate"] = "Bearer"
+    return _problem(status_of(known), known, headers)
+
+
+def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
+    """What the caller is told. It counts as one refusal."""
+    known = error if isinstance(error, errors.PieceworkError) else _unforeseen(error)
+    count_refusal(request.scope, known.code)
+    return known
+
+
+def status_of(error: errors.PieceworkError) -> int:
+    return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+
+
+def _of_routing(request: Request[Any, Any, Any], error: HTTPException) -> errors.PieceworkError:
+    asked = f"{request.method} {errors.quoted(request.scope['path'])}"
+    kind = errors.NotFound if error.status_code == HTTPStatus.NOT_FOUND else errors.InvalidRequest
+    return kind(f"{asked}: {error.detail}. The routes are listed at /openapi.json.")
+
+
+def _unforeseen(error: Exception) -> errors.PieceworkError:
+    if is_outage(error):
+        return errors.TryLater("The database is not answering. Try again shortly.")
+    log.error("A request failed", exc_info=error)
+    return errors.PieceworkError("The marketplace failed. Its log has the cause.")
+
+
+def _problem(status: int, error: errors.PieceworkError, headers: dict[str, str]) -> Response[bytes]:
+    problem = HttpProblem(
+        "about:blank", HTTPStatus(status).phrase, status, error.code, error.detail
+    )
+    return Response(
+        wire.encode(problem), status_code=status, media_type=MEDIA_TYPE, headers=headers
+    )

@@ -1,0 +1,107 @@
+"""A JSON answer whose status or headers vary, or which is too large to send in one piece.
+
+MERGED:
+A stranger's content as an answer. No browser may run it as a page of the marketplace.
+"""
+
+import re
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from litestar import Response
+from litestar.response import Stream
+from litestar.types import Receive, Scope, Send
+from msgspec import Raw
+from msgspec.structs import asdict
+
+from piecework.server.admission.tickets import release_slot
+from piecework.server.files import file_store
+from piecework.server.http.request import ApiRequest
+from piecework.server.pacing import CHUNK_BYTES, each_piece, in_chunks
+from piecework_schemas import wire
+from piecework_schemas.files import File
+from piecework_schemas.tasks import Task
+
+T = TypeVar("T")
+_INERT = {
+    "x-content-type-options": "nosniff",
+    "content-security-policy": "sandbox; default-src 'none'",
+    "cache-control": "private, no-store",
+}
+
+
+class JsonResponse(Response[T]):
+    """It writes itself: Litestar's general way costs a twentieth of a whole paid call."""
+
+    def __init__(self, value: T, status: int, location: str | None = None) -> None:
+        self._status = status
+        self._body = wire.encode(value)
+        self._headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(self._body)),
+        ]
+        if location:
+            self._headers.append((b"location", location.encode()))
+
+    def to_asgi_response(self, *_: Any, **__: Any) -> Any:
+        return self._write
+
+    async def _write(self, _scope: Scope, _receive: Receive, send: Send) -> None:
+        await send(
+            {"type": "http.response.start", "status": self._status, "headers": self._headers}
+        )
+        await send({"type": "http.response.body", "body": self._body, "more_body": False})
+
+
+async def task_response(
+    task: Task, status: int = 200, location: str | None = None
+) -> Response[Task]:
+    """One step has one result, of a bounded size. Several may have hundreds of megabytes."""
+    if len(task.steps) == 1:
+        return JsonResponse(task, status, location)
+    return await streamed_response(each_piece(asdict(task)), status, location)
+
+
+async def streamed_response(
+    pieces: AsyncIterable[bytes], status: int = 200, location: str | None = None
+) -> Response[Any]:
+    """JSON that is made as the client reads it. A short answer is sent whole, with its length."""
+    chunks = in_chunks(pieces)
+    if len(first := await anext(chunks)) < CHUNK_BYTES:
+        await anext(chunks, None)
+        return JsonResponse(Raw(first), status, location)
+
+    async def all_chunks() -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    release_slot()
+    headers = {"location": location} if location else {}
+    return Stream(all_chunks(), status_code=status, media_type="application/json", headers=headers)
+
+
+async def find_file(request: ApiRequest, file_id: str) -> File:
+    async with request.market.database.connection() as connection:
+        return await file_store.find(connection, request.auth or request.caller, file_id)
+
+
+async def file_response(request: ApiRequest, file_id: str) -> Stream:
+    file = await find_file(request, file_id)
+    pieces = await request.market.file_access.contents.read(file, request.auth)
+    return Stream(pieces, headers=attachment_headers(file.name, file.media_type, file.size))
+
+
+def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:
+    return _INERT | {
+        "content-type": media_type,
+        "content-length": str(size),
+        "content-disposition": _disposition(name),
+    }
+
+
+def _disposition(name: str) -> str:
+    """As RFC 6266 has it: a plain name for old clients, and the true one encoded."""
+    plain = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)
+    return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"

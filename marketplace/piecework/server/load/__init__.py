@@ -1,1 +1,0 @@
-"""Sharing one process among all who ask for more than it can do."""

@@ -1,0 +1,155 @@
+"""A marketplace on a socket: how it starts, and how it stops without failing a task.
+
+MERGED:
+Several server processes on one socket. Run as a module, it is one of the further ones.
+"""
+
+import asyncio
+import errno
+import os
+import resource
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from random import Random
+
+import uvicorn
+
+from piecework.server.admission.connections import HttpConnection
+from piecework.server.app import all_routes, create_app
+from piecework.server.clock import Clock
+from piecework.server.marketplace import Marketplace, open_marketplace
+from piecework.server.monitoring.worker_group import SOLE_WORKER, WorkerSlot
+from piecework.server.processes import children, die_with_parent, freeze_gc, run_until_signalled
+from piecework.server.settings import Settings
+from piecework.server.telemetry.logs import start_logging
+from piecework_routing.ranking.router import Capacity
+from piecework_schemas.errors import Conflict
+
+_BACKLOG = 4096
+#: libuv accepts one connection for each descriptor in a turn of the loop, and a busy turn is long.
+_ACCEPTS_AT_ONCE = 32
+#: Longer than clients keep an idle connection, so that they never reuse one as it closes.
+_KEEP_ALIVE_SECONDS = 75
+_LAST_ANSWERS_SECONDS = 3
+_ROLL_CALL_SECONDS = 1
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, market: Marketplace) -> None:
+        super().__init__(_config(market))
+        self._market = market
+
+    async def on_tick(self, counter: int) -> bool:
+        """Whether to take no more requests."""
+        return await super().on_tick(counter) or self._market.runner.is_draining
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to the command, which has more to stop than this server."""
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while attempting")[0]
+        flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
+        raise Conflict(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with {flag}."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@asynccontextmanager
+async def serving(
+    settings: Settings,
+    listener: socket.socket,
+    clock: Clock | None = None,
+    random: Random | None = None,
+    *,
+    is_open: bool = True,
+    slot: WorkerSlot = SOLE_WORKER,
+) -> AsyncIterator[Marketplace]:
+    _allow_many_connections()
+    all_routes()  # Built now, as it would hold up the loop while a lease runs.
+    async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
+        await market.monitor.workers.join(slot)
+        server = _Server(market)
+        await _await_roll_call(market)
+        market.is_open = is_open
+        copies = [listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1)]
+        served = asyncio.create_task(server.serve([listener, *copies]))
+        try:
+            yield market
+        finally:
+            await market.drain()
+            await served
+
+
+async def _await_roll_call(market: Marketplace) -> None:
+    """An order that came before the agents had answered would be told that none is there."""
+    versions = [each for each in market.catalog.all() if each.manifest.is_over_nats]
+    if any(market.availability.room_of(each) is Capacity.ABSENT for each in versions):
+        await asyncio.sleep(_ROLL_CALL_SECONDS)
+
+
+def _config(market: Marketplace) -> uvicorn.Config:
+    return uvicorn.Config(
+        create_app(market),
+        http=HttpConnection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=bool(market.settings.trusted_proxies),
+        forwarded_allow_ips=market.settings.trusted_proxies,
+        server_header=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=round(market.settings.drain_seconds) + _LAST_ANSWERS_SECONDS,
+    )
+
+
+def _allow_many_connections() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+@asynccontextmanager
+async def extra_workers(first: Marketplace, listener: socket.socket) -> AsyncIterator[None]:
+    """The rest of the first worker's team. At the end they all drain together, the first too."""
+    settings, (team_id, size, _) = first.settings, first.monitor.workers.slot
+    environment, share, team = settings.to_environment(), [listener.fileno()], [team_id, size]
+    async with children(
+        __spec__.name, size - 1, environment, share, team, settings.drain_seconds
+    ) as stop:
+        yield
+        stop()
+        await first.drain()
+
+
+async def _work(stop: asyncio.Event) -> None:
+    descriptor, team_id, team_size, number = sys.argv[1:]
+    listener = socket.socket(fileno=int(descriptor))
+    slot = WorkerSlot(team_id, int(team_size), int(number))
+    start_logging(settings := Settings.from_environment(os.environ))
+    async with serving(settings, listener, slot=slot):
+        freeze_gc()
+        await stop.wait()
+
+
+if __name__ == "__main__":
+    die_with_parent()
+    run_until_signalled(_work)

@@ -1,1 +1,0 @@
-"""Finding listings and capabilities by words, meaning, fields, price and score."""

@@ -1,0 +1,182 @@
+"""Long-term memory: key decisions and final results, recalled by likeness.
+
+MERGED:
+The ids of the notes that are most like a query, best first.
+
+One keeper has few enough notes on one customer to compare them all, exactly and with no index.
+"""
+
+from hashlib import blake2b
+from itertools import chain, zip_longest
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, and_, exists, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.rules.note_terms import terms_of
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.db.tables.tasks import notes
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.llm import Models
+from piecework.server.memory import customer_data
+from piecework.server.memory.embeddings import NoteEmbedder, Vector
+from piecework.server.tasks.grants import Grant
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.views import excerpt, excerpts, is_final
+from piecework_routing.offers import Offer
+from piecework_schemas import limits, wire
+from piecework_schemas.memory import Note, NoteKind
+from piecework_schemas.names import new_id
+
+# A term counts for more the fewer notes hold it. `strip` unpacks each note's terms only once, and
+# the way through `text` quotes a term, so that none is read as an operator.
+_BY_WORDS = text("""
+    WITH asked AS MATERIALIZED (
+        SELECT lexeme, array_to_tsvector(ARRAY[lexeme])::text::tsquery AS term
+        FROM unnest(
+            to_tsvector('english', :words) || array_to_tsvector(string_to_array(:grams, ' '))
+        )
+    ), kept AS MATERIALIZED (
+        SELECT id, strip(terms) AS terms FROM notes
+        WHERE customer_id = :customer_id AND keeper = :keeper
+          AND (space IS NULL OR space IS DISTINCT FROM :space)
+    ), hits AS (
+        SELECT id, count(*) OVER (PARTITION BY lexeme) AS holders
+        FROM kept JOIN asked ON terms @@ term
+    )
+    SELECT id FROM hits GROUP BY id ORDER BY sum(1000000 / holders) DESC, id DESC LIMIT :count
+""")
+_BY_MEANING = text("""
+    SELECT id FROM notes WHERE customer_id = :customer_id AND keeper = :keeper AND space = :space
+    ORDER BY embedding::vector <#> (SELECT CAST(:values AS real[])::vector), id DESC LIMIT :count
+""")
+_PLANNER = "planner"
+
+# New notes take the place of those that they repeat, and of the oldest. Rows that are locked are
+# left for the next time, so that the commit never waits here.
+_KEEP = """
+    WITH earlier AS (
+        SELECT id, digest = ANY($10::text[]) AS is_repeated FROM notes
+        WHERE customer_id = $1 AND keeper = $2 AND id <> ALL($7::text[])
+    ), displaced AS (
+        SELECT id FROM earlier WHERE is_repeated
+        UNION ALL
+        (SELECT id FROM earlier WHERE NOT is_repeated ORDER BY id DESC OFFSET $6)
+    ), removed AS (
+        DELETE FROM notes WHERE id = ANY(ARRAY(
+            SELECT id FROM notes WHERE id = ANY(ARRAY(SELECT id FROM displaced))
+            FOR UPDATE SKIP LOCKED
+        ))
+    )
+    INSERT INTO notes (customer_id, keeper, task_id, conversation, created_at, embed_at,
+                       id, kind, content, digest, terms)
+    SELECT $1, $2, $3, $4, $5, $5, id, kind, content, digest,
+           strip(to_tsvector('english', words)) || array_to_tsvector(string_to_array(grams, ' '))
+    FROM unnest($7, $8::text[], $9::bytea[], $10, $11::text[], $12::text[])
+         AS new (id, kind, content, digest, words, grams)
+    ON CONFLICT DO NOTHING
+"""
+
+
+class NoteScope(NamedTuple):
+    """One keeper's notes on one customer. No recall reaches beyond one shelf."""
+
+    customer_id: str
+    keeper: str
+
+    def holds(self) -> ColumnElement[bool]:
+        return and_(notes.c.customer_id == self.customer_id, notes.c.keeper == self.keeper)
+
+
+async def _rank_by_words(
+    connection: AsyncConnection, shelf: NoteScope, query: str, count: int, *, outside: str | None
+) -> list[str]:
+    """Leaves out the notes that are embedded in the space `outside`."""
+    asked = terms_of(query, limits.SEARCH_CHARS)._asdict() | {"space": outside, "count": count}
+    return list(await connection.scalars(_BY_WORDS, shelf._asdict() | asked))
+
+
+async def _rank_by_meaning(
+    connection: AsyncConnection, shelf: NoteScope, vector: Vector, count: int
+) -> list[str]:
+    asked = vector._asdict() | {"count": count}
+    return list(await connection.scalars(_BY_MEANING, shelf._asdict() | asked))
+
+
+class Notes:
+    def __init__(self, database: Database, models: Models, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+        self._vectors = NoteEmbedder(database, models, clock)
+
+    async def start(self, background: BackgroundJobs) -> None:
+        await self._vectors.start(background)
+
+    def keep_step(
+        self, task: LiveTask, step: StepState, offer: Offer, output: Fields, notes: tuple[str, ...]
+    ) -> None:
+        """For the listing. Goes into the commit that charges for the result."""
+        kinds: dict[str, NoteKind] = dict.fromkeys(notes, "decision")
+        plans = (each.plan for each in task.state.steps)
+        if is_final(step.plan.name, output, plans, task.order.wanted):
+            kinds[_summary(output)] = "result"
+        if kinds:
+            self._keep(task, offer.listing_id, kinds)
+
+    def keep_task(self, task: LiveTask) -> None:
+        """For the planner. Goes into the task's last commit."""
+        if task.state.status == "completed" and (goal := task.order.request.goal):
+            steps = (step for step in task.state.steps if step.shown.status == "completed")
+            way = ", ".join(step.plan.capability for step in steps if step.item is None)
+            text = f"{excerpt(goal, limits.NOTE_CHARS // 2)} => {way}"
+            self._keep(task, _PLANNER, {text[: limits.NOTE_CHARS]: "goal"})
+
+    async def recall(self, grant: Grant, query: str, count: int) -> list[Note]:
+        return await self._like(NoteScope(grant.customer_id, grant.listing_id), query, count)
+
+    async def like_goals(self, customer_id: str, goal: str, count: int) -> list[str]:
+        """What this customer's earlier goals of the kind were, and the steps that met them."""
+        return [
+            note.text for note in await self._like(NoteScope(customer_id, _PLANNER), goal, count)
+        ]
+
+    def _keep(self, task: LiveTask, keeper: str, kinds: dict[str, NoteKind]) -> None:
+        now, order = self._clock.now(), task.order
+        room = limits.NOTES_PER_CUSTOMER_AND_LISTING - len(kinds)
+        shared = (order.account_id, keeper, task.id, order.request.conversation, now, room)
+        rows = [(new_id("note", now), kind, *_stored(text)) for text, kind in kinds.items()]
+        changes = task.changes()
+        changes.extra_statements.append((_KEEP, (*shared, *zip(*rows, strict=True))))
+        changes.on_commit.append(self._vectors.embed_soon)
+
+    async def _like(self, shelf: NoteScope, query: str, count: int) -> list[Note]:
+        """Embedded notes are found by meaning and the others by words, and the two take turns."""
+        async with self._database.connection() as connection:
+            if not await connection.scalar(select(exists().where(shelf.holds()))):
+                return []
+        vector = await self._vectors.of_query(query)
+        async with self._database.connection() as connection:
+            space = vector.space if vector else None
+            ids = await _rank_by_words(connection, shelf, query, count, outside=space)
+            if vector:
+                ids = _in_turns(ids, await _rank_by_meaning(connection, shelf, vector, count))
+                await self._vectors.renew(connection, shelf.holds(), vector.space)
+            return await customer_data.notes_with(connection, ids[:count])
+
+
+def _summary(output: Fields) -> str:
+    labels_chars = sum(len(f"{name}: \n") for name in output)
+    texts = excerpts(output, max(limits.NOTE_CHARS - labels_chars, limits.NOTE_CHARS // 2))
+    return "\n".join(f"{name}: {text}" for name, text in texts.items())[: limits.NOTE_CHARS]
+
+
+def _stored(text: str) -> tuple[bytes, str, str, str]:
+    content = wire.encode(text)
+    return content, blake2b(content, digest_size=12).hexdigest(), *terms_of(text, limits.NOTE_CHARS)
+
+
+def _in_turns(first: list[str], second: list[str]) -> list[str]:
+    """A note that was embedded between the two searches is in both."""
+    return [id for id in dict.fromkeys(chain(*zip_longest(first, second))) if id]

@@ -1,0 +1,1 @@
+"""Oversight of sellers: moderation, field reviews, ratings, trials and activity."""

@@ -1,0 +1,101 @@
+"""Spreads work on large values over turns of the event loop, so that others run in between.
+
+MERGED:
+JSON that is too large to encode in one go, such as a task with all its results.
+"""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from functools import lru_cache
+
+from msgspec import Raw
+
+from piecework.server.clock import loop_seconds
+from piecework_schemas import limits, wire
+
+#: From this size on, a value is worth handling with care: pacing it, or not copying it.
+LARGE_BYTES = 16 * 1024
+_TURN_SECONDS = 0.02
+CHUNK_BYTES = 256 * limits.KIB
+#: Down to one item of a fan-out's list in a task's `output`. No such piece exceeds one result.
+_LEVELS = 3
+_MOST_ITEMS = limits.TASK_STEPS + limits.WORKFLOW_STEPS
+
+
+async def pace() -> None:
+    """Await this before a piece of work that takes milliseconds and may come many at a time.
+
+    It returns at once, unless such work has already filled this turn of the loop.
+    """
+    turn = _turn_of(asyncio.get_running_loop())
+    while turn.is_full():  # noqa: ASYNC110
+        await asyncio.sleep(0)
+
+
+class _Turn:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._began_at: float | None = None
+
+    def is_full(self) -> bool:
+        if self._began_at is None:
+            self._began_at = loop_seconds()
+            self._loop.call_soon(self._end)
+        return loop_seconds() - self._began_at > _TURN_SECONDS
+
+    def _end(self) -> None:
+        self._began_at = None
+
+
+_turn_of = lru_cache(maxsize=4)(_Turn)
+
+
+def json_pieces(value: object, levels: int = _LEVELS) -> Iterator[bytes]:
+    """Joined, they are `wire.encode(value)`. Only plain objects and short lists are split."""
+    if levels and isinstance(value, dict) and 0 < len(value) <= _MOST_ITEMS:
+        for index, (key, inner) in enumerate(value.items()):
+            yield (b"," if index else b"{") + wire.encode(key) + b":"
+            yield from json_pieces(inner, levels - 1)
+        yield b"}"
+    elif levels and isinstance(value, list) and 0 < len(value) <= _MOST_ITEMS:
+        for index, inner in enumerate(value):
+            yield b"," if index else b"["
+            yield from json_pieces(inner, levels - 1)
+        yield b"]"
+    else:
+        yield wire.encode(value)
+
+
+def json_start(value: object, most_bytes: int) -> bytes:
+    """The whole of its JSON if that has `most_bytes` at most, and otherwise one byte more."""
+    start = bytearray()
+    for piece in json_pieces(value):
+        start += piece[: most_bytes + 1 - len(start)]
+        if len(start) > most_bytes:
+            break
+    return bytes(start)
+
+
+async def each_piece(value: object) -> AsyncIterator[bytes]:
+    for piece in json_pieces(value):
+        yield piece
+
+
+async def in_chunks(pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """All but the last have `CHUNK_BYTES`, and the last has fewer. Other work runs in between."""
+    waiting = bytearray()
+    async for piece in pieces:
+        waiting += piece
+        while len(waiting) >= CHUNK_BYTES:
+            yield bytes(waiting[:CHUNK_BYTES])
+            del waiting[:CHUNK_BYTES]
+            await pace()
+    yield bytes(waiting)
+
+
+async def decoded(value: object) -> object:
+    """A result that was left encoded, as a plain value. A list of such results stays as it is."""
+    if not isinstance(value, Raw):
+        return value
+    await pace()
+    return wire.to_plain(value)

@@ -1,0 +1,295 @@
+"""When a task is erased: once it is old, or when its customer asks.
+
+Ids sort by time, so old tasks are found along the primary key, from a mark that only advances.
+
+MERGED:
+Removing every copy of what a task was given and gave. Its steps and its receipt stay.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Row,
+    and_,
+    delete,
+    exists,
+    insert,
+    or_,
+    select,
+    text,
+    update,
+)
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.billing.contests import CONTEST_PERIOD, contestable_until
+from piecework.server.db import recovery_log
+from piecework.server.db.database import PLAN_BY_INDEX, among
+from piecework.server.db.tables.billing import contests
+from piecework.server.db.tables.files import files
+from piecework.server.db.tables.tasks import (
+    attempts,
+    conversations,
+    failed_undos,
+    notes,
+    quotes,
+    replies,
+    spared_tasks,
+    tasks,
+    tasks_erased,
+)
+from piecework.server.files import file_store
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.memory import customer_data, turns
+from piecework.server.tasks import queries
+from piecework.server.tasks.state import StepState, TaskState
+from piecework.server.webhooks import outbox
+from piecework_schemas import wire
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.names import new_id
+from piecework_schemas.tasks import Problem, Task
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+Stored = Row[*tuple[Any, ...]]
+
+#: An open contest or a failed undo that the operator has yet to see to.
+IS_EVIDENCE = exists().where(
+    contests.c.task_id.in_([tasks.c.id, tasks.c.trace_id]), contests.c.status == "open"
+) | tasks.c.id.in_(select(failed_undos.c.task_id).where(failed_undos.c.resolved_at.is_(None)))
+
+_STORE = text("""
+    UPDATE tasks SET "order" = NULL, state = new.state
+    FROM unnest(CAST(:ids AS text[]), CAST(:states AS bytea[])) AS new (id, state)
+    WHERE tasks.id = new.id
+""")
+_ROUND_SECONDS = 60
+_TASKS_AT_ONCE = 200
+
+
+async def erase_tasks(
+    connection: AsyncConnection, which: ColumnElement[bool], now: datetime
+) -> Sequence[Stored]:
+    """Erases those of these tasks that have finished and are no evidence, and returns them."""
+    if not (rows := await _locked(connection, which)):
+        return rows
+    ids = [row.id for row in rows]
+    states = [_bare(wire.load(row.state, TaskState), now) for row in rows]
+    await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
+    emptied = update(attempts).values(input=None, output=None, diagnosis=None)
+    await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
+    await _erase_replies(connection, states)
+    await _erase_copies(connection, rows, now)
+    return rows
+
+
+async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[Stored]:
+    """A contest is opened under its task's lock, so only a later statement is sure to see it."""
+    whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
+    locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
+    ids = (await connection.scalars(locking)).all()
+    found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
+    return (await connection.execute(found.where(among(tasks.c.id, ids), ~IS_EVIDENCE))).all()
+
+
+async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:
+    steps = (step.shown for state in states for step in state.steps)
+    asked = [step.id for step in steps if any(a.outcome == "input_required" for a in step.attempts)]
+    await connection.execute(delete(replies).where(among(replies.c.step_id, asked)))
+
+
+async def _erase_copies(connection: AsyncConnection, rows: Sequence[Stored], now: datetime) -> None:
+    ids, customer_ids = [row.id for row in rows], {row.account_id for row in rows}
+    quote_ids = [row.quote_id for row in rows if row.quote_id]
+    await connection.execute(delete(quotes).where(among(quotes.c.id, quote_ids)))
+    await connection.execute(
+        delete(notes).where(among(notes.c.customer_id, customer_ids), among(notes.c.task_id, ids))
+    )
+    await file_store.delete_results(connection, ids, now)
+    await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
+
+
+def _bare(state: TaskState, now: datetime) -> TaskState:
+    steps = [_bare_step(step) for step in state.steps]
+    return replace(state, steps=steps, error=_bare_problem(state.error), erased_at=now)
+
+
+def _bare_step(step: StepState) -> StepState:
+    """Details and flags go too, since they quote agents' words and customers' checks."""
+    shown = replace(
+        step.shown,
+        attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
+        flags=[],
+        error=_bare_problem(step.shown.error),
+    )
+    plan = replace(step.plan, when=None, checks={})
+    return StepState(plan=plan, shown=shown, item=step.item)
+
+
+def _bare_problem(problem: Problem | None) -> Problem | None:
+    return problem and Problem(problem.code, "The details were erased.")
+
+
+class Retention:
+    def __init__(self, market: "Marketplace") -> None:
+        self._market = market
+
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
+
+    async def erase(self, caller: Caller, task_id: str) -> Task:
+        """The tasks that its agents hired go with it, where they may."""
+        caller.require("buy", "manage")
+        market, which = self._market, queries.in_trace(task_id)
+        async with market.database.transaction() as connection:
+            if not (await queries.state_of(connection, caller, task_id)).finished_at:
+                raise Conflict("This task is still running. Wait for it, or cancel it.")
+            if caller.operator:
+                await self._require_uncontestable(connection, caller, task_id)
+            erased = await self._erase_for(connection, caller, which)
+            if not (state := await queries.state_of(connection, caller, task_id)).erased_at:
+                raise _kept_as_evidence("This task")
+            task = await queries.view_of(connection, task_id, state)
+        await market.file_access.contents.clear(among(files.c.task_id, erased))
+        return task
+
+    async def erase_conversation(self, caller: Caller, name: str) -> None:
+        """Every turn with what it hired, and the states and notes that came of them."""
+        caller.require("buy", "manage")
+        database, own = self._market.database, turns.named(caller.account_id, name)
+        async with database.connection() as connection:
+            await _require_erasable(connection, own)
+            ids = (await connection.scalars(select(tasks.c.id).where(own))).all()
+        for start in range(0, len(ids), _TASKS_AT_ONCE):
+            await self._erase_turns(caller, ids[start : start + _TASKS_AT_ONCE])
+        async with database.transaction() as connection:
+            was_remembered = await customer_data.erase_conversation(connection, caller, name)
+        async with database.connection() as connection:
+            # After that commit, so that any turn which has read the old state is seen here.
+            if await turns.latest(connection, own):
+                raise Conflict("A turn was added or contested during the erasure. Erase it again.")
+        if not (ids or was_remembered):
+            raise NotFound(f"Nothing is remembered of a conversation {quoted(name)}.")
+
+    async def _erase_turns(self, caller: Caller, ids: Sequence[str]) -> None:
+        these = among(tasks.c.id, ids)
+        hired = among(tasks.c.trace_id, ids) & (tasks.c.trace_id != tasks.c.id)
+        async with self._market.database.transaction() as connection:
+            erased = await self._erase_for(connection, caller, these | hired)
+            gone = update(tasks).where(these, tasks.c.order.is_(None))
+            await connection.execute(gone.values(conversation=None, turn=None))
+        await self._market.file_access.contents.clear(among(files.c.task_id, erased))
+
+    async def _erase_for(
+        self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]
+    ) -> list[str]:
+        """The caller gives up contesting their own tasks. Nobody can do that for another."""
+        rows = await erase_tasks(connection, which, self._market.clock.now())
+        own = among(tasks.c.id, (row.id for row in rows if row.account_id == caller.account_id))
+        await connection.execute(update(tasks).where(own).values(contest_waived=True))
+        await recovery_log.note(connection, "task_erased", ids := [row.id for row in rows])
+        return ids
+
+    async def _require_uncontestable(
+        self, connection: AsyncConnection, operator: Caller, task_id: str
+    ) -> None:
+        """The operator decides contests, and so may not destroy the evidence for one."""
+        if (
+            await connection.scalar(select(tasks.c.account_id).filter_by(id=task_id))
+            == operator.account_id
+        ):
+            return
+        now = self._market.clock.now()
+        if until := await contestable_until(connection, queries.in_trace(task_id), now):
+            raise Conflict(
+                f"This task, or one that it hired, can be contested until {until:%FT%TZ}. "
+                "Erase it after that, refund it first, or ask its customer to erase it."
+            )
+
+    async def erase_old(self) -> None:
+        now, shared = self._market.clock.now(), self._market.shared
+        days = shared.current.retention_days
+        # A shorter period would destroy the evidence for contests that may still come.
+        sweep, more = _Sweep(now, now - max(timedelta(days=days), CONTEST_PERIOD)), bool(days)
+        # An operator who has mistyped the period can stop the sweep by correcting it.
+        while more and days == shared.current.retention_days:
+            async with self._market.database.transaction() as connection:
+                more = await sweep.take_batch(connection)
+
+
+async def _require_erasable(connection: AsyncConnection, its_turns: ColumnElement[bool]) -> None:
+    if running := await turns.latest(connection, its_turns & tasks.c.finished_at.is_(None)):
+        raise Conflict(f"The turn {running} is still running. Wait for it, or cancel it.")
+    whole = its_turns & tasks.c.order.is_not(None)
+    if kept := await turns.latest(connection, whole & IS_EVIDENCE):
+        raise _kept_as_evidence(f"The turn {kept}")
+
+
+def _kept_as_evidence(subject: str) -> Conflict:
+    return Conflict(
+        f"{subject} is kept for an open contest or a failed undo. "
+        "Erase it once the operator has seen to that."
+    )
+
+
+class _Sweep:
+    """One pass: over the tasks that were spared before, and then over those past the mark."""
+
+    def __init__(self, now: datetime, cutoff: datetime) -> None:
+        self._now = now
+        self._cutoff = cutoff
+        self._last_spared = ""
+
+    async def take_batch(self, connection: AsyncConnection) -> bool:
+        """Says whether to go on. A process that finds another at work leaves it to that one."""
+        await connection.execute(PLAN_BY_INDEX)
+        mark = select(tasks_erased.c.through).with_for_update(skip_locked=True)
+        if (through := await connection.scalar(mark)) is None:
+            return False
+        return await self._revisit(connection) or await self._advance(connection, through)
+
+    async def _revisit(self, connection: AsyncConnection) -> bool:
+        if ids := await self._old_ids(connection, spared_tasks.c.task_id, self._last_spared):
+            gone = set(ids).difference(await self._erase(connection, ids))
+            await connection.execute(
+                delete(spared_tasks).where(among(spared_tasks.c.task_id, gone))
+            )
+            self._last_spared = ids[-1]
+        return bool(ids)
+
+    async def _advance(self, connection: AsyncConnection, through: str) -> bool:
+        if ids := await self._old_ids(connection, tasks.c.id, through):
+            if spared := await self._erase(connection, ids):
+                await connection.execute(insert(spared_tasks), [{"task_id": id} for id in spared])
+            await connection.execute(update(tasks_erased).values(through=ids[-1]))
+            self._last_spared = ids[-1]
+        return len(ids) == _TASKS_AT_ONCE
+
+    async def _old_ids(
+        self, connection: AsyncConnection, id: Column[str], after: str
+    ) -> Sequence[str]:
+        old = select(id).where(id > after, id < new_id("task", self._cutoff))
+        return (await connection.scalars(old.order_by(id).limit(_TASKS_AT_ONCE))).all()
+
+    async def _erase(self, connection: AsyncConnection, ids: Sequence[str]) -> Sequence[str]:
+        """Returns those that must wait: even one that is erased, until its conversation is old."""
+        these, is_old = among(tasks.c.id, ids), tasks.c.finished_at <= self._cutoff
+        await erase_tasks(connection, these & is_old, self._now)
+        await self._erase_conversations(connection, ids)
+        waiting = or_(tasks.c.order.is_not(None), ~is_old)
+        return (await connection.scalars(select(tasks.c.id).where(these, waiting))).all()
+
+    async def _erase_conversations(self, connection: AsyncConnection, ids: Sequence[str]) -> None:
+        """Those of these tasks' customers that have been idle as long. A locked one is in use."""
+        customers = select(tasks.c.account_id).where(among(tasks.c.id, ids))
+        idle = select(conversations.c.id).where(
+            conversations.c.customer_id.in_(customers), conversations.c.used_at <= self._cutoff
+        )
+        unlocked = idle.with_for_update(skip_locked=True)
+        await connection.execute(delete(conversations).where(conversations.c.id.in_(unlocked)))

@@ -1,0 +1,1 @@
+"""Catalog search, by keywords and by embeddings."""

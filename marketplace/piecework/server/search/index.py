@@ -1,0 +1,245 @@
+"""One capability of one listing, and all that it is filed under.
+
+MERGED:
+The entries that can be found. Each has a slot, and changing one touches no other.
+Keeps the search index in step with the catalog, the dictionary and the profiles.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
+from typing import Self
+
+from msgspec import Struct
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.versions import Version
+from piecework.server.db.tables.market import profiles
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.search.bitmaps import Column, Postings, bitmap, slots_in
+from piecework.server.search.text import terms_in
+from piecework_routing.offers import Offer
+from piecework_routing.ranking.explanations import scores
+from piecework_routing.reputation.profiles import Profiles
+from piecework_schemas import limits
+from piecework_schemas.listings import Scores
+from piecework_schemas.money import MICROS_PER_UNIT
+
+#: What a term counts for in a name, early in a description, and anywhere else.
+PROMINENCE = (4, 3, 2)
+TIE_BREAKER_BITS = 48
+#: The tags of what anyone may find, and of what anyone's goal may be planned with.
+LISTED = "listed"
+OPEN = "open"
+#: Past this many terms a description counts for less, so that length buys little.
+_LEADING_TERMS = 60
+_EMBEDDED_CHARS = 1_000
+#: Scores have three decimals.
+SCORE_STEPS = 1_000
+#: Requests are served between slices. A paid call takes many turns of the loop, and so waits
+#: behind as many slices while a large catalog is filed.
+_ENTRIES_PER_SLICE = 4
+#: A process reads a profile a little after it is saved, so each look goes a little way back.
+_OVERLAP = timedelta(seconds=5)
+
+
+class SearchEntry(Struct, frozen=True, gc=False):
+    offer: Offer
+    version: Version
+    #: The names and aliases of its fields, as they were when it was filed.
+    field_names: str
+
+    @classmethod
+    def of(cls, offer: Offer, version: Version, dictionary: Dictionary) -> Self:
+        names = (names_of(field, dictionary) for field in offer.capability.all_fields)
+        return cls(offer, version, " ".join(names))
+
+    def terms(self) -> tuple[set[str], set[str], set[str]]:
+        """In the order of `PROMINENCE`. Each term is only where it counts most."""
+        capability = self.offer.capability
+        named = set(terms_in(f"{capability.id} {self.offer.listing}"))
+        described = terms_in(f"{capability.description} {capability.use_when or ''}")
+        leading = set(described[:_LEADING_TERMS]) - named
+        rest = {*described, *terms_in(f"{self.field_names} {self.version.manifest.description}")}
+        return named, leading, rest - leading - named
+
+    def tags(self) -> set[str]:
+        offer, capability = self.offer, self.offer.capability
+        return {
+            tag("capability", capability.id),
+            tag("account", offer.listing.partition("/")[0]),
+            *(tag("input", field) for field in capability.all_inputs),
+            *(tag("output", field) for field in capability.all_outputs),
+            *(tag("effect", fact) for fact in capability.effects),
+            *([LISTED] if self.version.is_listed else []),
+            *([OPEN] if self.is_open else (tag("customer", id) for id in self._customers())),
+        }
+
+    @property
+    def is_open(self) -> bool:
+        return self.version.is_listed and self.offer.admitted
+
+    def _customers(self) -> set[str]:
+        listing = self.version.listing
+        return {listing.seller_id, *(listing.guest_ids if listing.admitted else ())}
+
+    def lot(self) -> int:
+        """Breaks ties alike in every process, and does not favour a name such as "aaa"."""
+        name = f"{self.offer.listing_id} {self.offer.capability.id}"
+        return int.from_bytes(blake2b(name.encode(), digest_size=TIE_BREAKER_BITS // 8).digest())
+
+    def text(self) -> str:
+        """What is embedded. It leaves out price and version, so a change to them costs nothing."""
+        capability = self.offer.capability
+        text = f"{capability.id}: {capability.description} {capability.use_when or ''}"
+        return text.strip()[:_EMBEDDED_CHARS]
+
+
+def tag(kind: str, name: str) -> str:
+    return f"{kind}:{name}"
+
+
+def names_of(field: str, dictionary: Dictionary) -> str:
+    known = dictionary.find(field)
+    return " ".join([field, *known.field.aliases]) if known else field
+
+
+def digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+class SearchIndex:
+    def __init__(self) -> None:
+        self.entries: dict[int, SearchEntry] = {}
+        self.terms = tuple(Postings() for _ in PROMINENCE)
+        self.tags = Postings()
+        #: By the digest of the text that is embedded.
+        self.texts = Postings()
+        self.price = Column((limits.AMOUNT_UNITS * MICROS_PER_UNIT).bit_length())
+        self.lot = Column(TIE_BREAKER_BITS)
+        self.scores = {n: Column(SCORE_STEPS.bit_length()) for n in ("quality", "speed", "cost")}
+        self._slots: dict[str, list[int]] = {}
+        self._free: list[int] = []
+
+    def listed(self) -> int:
+        """What anyone may find. The rest is here only for its own customers' goals."""
+        return self.tags[LISTED]
+
+    def of_listing(self, listing_id: str) -> int:
+        return bitmap(self._slots.get(listing_id, ()))
+
+    def put(self, listing_id: str, scored: Iterable[tuple[SearchEntry, Scores]]) -> None:
+        """Replace all of a listing's entries."""
+        for slot in self._slots.pop(listing_id, ()):
+            self._remove(slot)
+        if slots := [self._add(entry, scores) for entry, scores in scored]:
+            self._slots[listing_id] = slots
+
+    def slot_of(self, listing_id: str, capability_id: str) -> int | None:
+        slots = self._slots.get(listing_id, ())
+        return next(
+            (s for s in slots if self.entries[s].offer.capability.id == capability_id), None
+        )
+
+    def set_scores(self, slot: int, scores: Scores) -> None:
+        for name, column in self.scores.items():
+            column[slot] = round((getattr(scores, name) or 0) * SCORE_STEPS)
+
+    def _add(self, entry: SearchEntry, scores: Scores) -> int:
+        slot = self._free.pop() if self._free else len(self.entries)
+        self.entries[slot] = entry
+        for postings, keys in self._filings(entry):
+            postings.add(slot, keys)
+        self.price[slot] = entry.offer.capability.price.base
+        self.lot[slot] = entry.lot()
+        self.set_scores(slot, scores)
+        return slot
+
+    def _remove(self, slot: int) -> None:
+        for postings, keys in self._filings(self.entries.pop(slot)):
+            postings.remove(slot, keys)
+        self._free.append(slot)
+
+    def _filings(self, entry: SearchEntry) -> list[tuple[Postings, set[str]]]:
+        return [
+            *zip(self.terms, entry.terms(), strict=True),
+            (self.tags, entry.tags()),
+            (self.texts, {digest(entry.text())} if entry.is_open else set()),
+        ]
+
+
+class Indexer:
+    """`on_filed` is told of each listing's entries as they go into the index."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        profiles: Profiles,
+        on_filed: Callable[[list[SearchEntry]], None],
+    ) -> None:
+        self.index = SearchIndex()
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._profiles = profiles
+        self._on_filed = on_filed
+        self._queue: deque[str] = deque()
+        self._queued: set[str] = set()
+        self._filing = asyncio.Lock()
+        #: The listings that have a record. Looking up any other would make an empty one.
+        self._tried: set[str] = set()
+        self._scored_until = datetime.fromtimestamp(0, UTC)
+
+    def note_listings(self, ids: Iterable[str] | None) -> None:
+        """They are filed again by the next `catch_up`. None stands for all."""
+        for id in (version.listing.id for version in self._catalog.all()) if ids is None else ids:
+            if id not in self._queued:
+                self._queued.add(id)
+                self._queue.append(id)
+
+    def note_fields(self, names: Collection[str]) -> None:
+        """Their aliases may have changed."""
+        own = {entry.name for name in names if (entry := self._dictionary.find(name))}
+        for key in (tag(side, name) for name in own.union(names) for side in ("input", "output")):
+            slots = slots_in(self.index.tags[key])
+            self.note_listings(self.index.entries[slot].offer.listing_id for slot in slots)
+
+    async def catch_up(self) -> None:
+        """Afterwards the index has every change that was noted before."""
+        async with self._filing:
+            work = 0
+            for _ in range(len(self._queue)):
+                self._queued.remove(listing_id := self._queue.popleft())
+                if (work := work + 1 + self._file(listing_id)) >= _ENTRIES_PER_SLICE:
+                    work = 0
+                    await asyncio.sleep(0)
+
+    async def rescore(self, connection: AsyncConnection) -> None:
+        now = (await connection.execute(select(func.now()))).scalar_one()
+        keys = select(profiles.c.listing_id, profiles.c.capability_id)
+        saved = keys.where(profiles.c.saved_at > self._scored_until - _OVERLAP)
+        for count, row in enumerate(await connection.execute(saved), 1):
+            self._tried.add(row.listing_id)
+            if (slot := self.index.slot_of(*row)) is not None:
+                self.index.set_scores(slot, self.scores(self.index.entries[slot].offer))
+            if not count % _ENTRIES_PER_SLICE:
+                await asyncio.sleep(0)
+        self._scored_until = now
+
+    def scores(self, offer: Offer) -> Scores:
+        return scores(offer, self._profiles if offer.listing_id in self._tried else Profiles())
+
+    def _file(self, listing_id: str) -> int:
+        version, entries = self._catalog.of_listing(listing_id), []
+        if version:
+            entries = [
+                SearchEntry.of(each, version, self._dictionary)
+                for each in version.routable_offers()
+            ]
+        self.index.put(listing_id, [(entry, self.scores(entry.offer)) for entry in entries])
+        self._on_filed(entries)
+        return len(entries)

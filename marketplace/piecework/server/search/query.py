@@ -1,0 +1,171 @@
+"""Answers searches of the catalog.
+
+MERGED:
+A search as the parameters of an address state it.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import or_
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.db import pgvector
+from piecework.server.db.database import Database
+from piecework.server.db.pagination import PageRequest
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.llm import Models
+from piecework.server.search import ranking
+from piecework.server.search.embeddings import EmbeddingQueue, SemanticSearch, VectorStore
+from piecework.server.search.index import OPEN, Indexer, SearchEntry, tag
+from piecework.server.search.ranking import Candidates, Relevance
+from piecework_adapters.llm.interfaces import Embedder
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.reputation.profiles import Profiles
+from piecework_schemas import wire
+from piecework_schemas.catalog import SearchHit, SearchQuery
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.money import Money
+from piecework_schemas.pages import Page
+
+log = logging.getLogger(__name__)
+
+_REFRESH_SECONDS = 1
+_EMBEDDER_RETRY_SECONDS = 3
+
+
+class CatalogSearch:
+    def __init__(
+        self,
+        cache: ReplicatedCache,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        profiles: Profiles,
+        models: Models,
+        database: Database,
+    ) -> None:
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._models = models
+        self._database = database
+        self._indexer = Indexer(catalog, dictionary, profiles, self._embed_later)
+        self._index = self._indexer.index
+        self._backlog: EmbeddingQueue | None = None
+        self._meanings: SemanticSearch | None = None
+        cache.follow("listing", self._note_listings)
+        cache.follow("field", self._note_fields)
+
+    async def start(self, background: BackgroundJobs) -> None:
+        """The index is built in the background. Only a search or a goal waits for it."""
+        if self._models.embedder:
+            await self._start_meanings(self._models.embedder, background)
+        await self._rescore()
+        background.every(_REFRESH_SECONDS, self._indexer.catch_up, name="Indexer.catch_up")()
+        background.every(_REFRESH_SECONDS, self._rescore, name="Finder._rescore")
+
+    async def search(
+        self, query: SearchQuery, window: PageRequest, account_id: str | None
+    ) -> Page[SearchHit]:
+        query = replace(
+            query, input=self._field("input", query), output=self._field("output", query)
+        )
+        await self._indexer.catch_up()
+        relevance = await self._relevance(query.q, account_id) if query.q.strip() else None
+        page = ranking.page_of(self._index, query, relevance, window)
+        return Page([self._hit(entry) for entry in page.items], page.next)
+
+    async def leads(self, goal: str, wishes: RoutingConstraints, *, by_meaning: bool) -> Candidates:
+        """Among the listings that may be chosen for this customer, and that their lists allow."""
+        await self._indexer.catch_up()
+        if by_meaning:
+            relevance = await self._relevance(goal, wishes.customer_id)
+        else:
+            relevance = Relevance(self._index, goal, {})
+        return Candidates(self._index, relevance, self._usable(wishes))
+
+    def _usable(self, wishes: RoutingConstraints) -> int:
+        usable = self._index.tags[OPEN] | self._index.tags[tag("customer", wishes.customer_id)]
+        if wishes.allow:
+            usable &= self._named(wishes.allow)
+        return usable & ~self._named(wishes.deny)
+
+    async def _relevance(self, text: str, account_id: str | None) -> Relevance:
+        meanings, index = self._meanings, self._index
+        likeness = await meanings.likeness(text, account_id, index.texts) if meanings else {}
+        return Relevance(index, text, likeness)
+
+    def _named(self, names: Collection[str]) -> int:
+        """Each is an ACCOUNT or an ACCOUNT/NAME."""
+        versions = filter(None, map(self._catalog.find, names))
+        listings = [self._index.of_listing(version.listing.id) for version in versions]
+        return reduce(or_, listings + [self._index.tags[tag("account", n)] for n in names], 0)
+
+    def _field(self, side: str, query: SearchQuery) -> str | None:
+        if not (name := getattr(query, side)):
+            return None
+        if not (entry := self._dictionary.find(name)):
+            raise InvalidRequest(f"{side}: {self._dictionary.explain_unknown(name)}")
+        return entry.name
+
+    def _hit(self, entry: SearchEntry) -> SearchHit:
+        offer, capability = entry.offer, entry.offer.capability
+        return SearchHit(
+            listing=offer.listing,
+            version=offer.version,
+            admitted=offer.admitted,
+            capability=capability.id,
+            description=capability.description,
+            use_when=capability.use_when,
+            inputs=capability.inputs,
+            optional_inputs=capability.optional_inputs,
+            outputs=capability.outputs,
+            optional_outputs=capability.optional_outputs,
+            price=capability.price,
+            scores=self._indexer.scores(offer),
+        )
+
+    async def _start_meanings(self, embedder: Embedder, background: BackgroundJobs) -> None:
+        async with self._database.connection() as connection:
+            if not await pgvector.turn_on(connection):
+                log.warning("The database has no pgvector, so the catalog is searched by words.")
+                return
+        vectors = VectorStore(embedder.name)
+        self._backlog = EmbeddingQueue(self._database, embedder, vectors)
+        self._meanings = SemanticSearch(self._database, embedder, vectors)
+        background.every(_REFRESH_SECONDS, self._backlog.work_off, name="Backlog.work_off")
+        background.every(
+            _EMBEDDER_RETRY_SECONDS, self._meanings.try_again, name="Meanings.try_again"
+        )
+
+    def _embed_later(self, entries: list[SearchEntry]) -> None:
+        if self._backlog:
+            self._backlog.add(entries)
+
+    async def _rescore(self) -> None:
+        async with self._database.connection() as connection:
+            await self._indexer.rescore(connection)
+
+    async def _note_listings(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
+        self._indexer.note_listings(ids)
+
+    async def _note_fields(self, _: AsyncConnection, names: Collection[str] | None) -> None:
+        self._indexer.note_fields(names or ())
+
+
+def read_query(parameters: Mapping[str, str]) -> SearchQuery:
+    """An empty parameter counts as not given."""
+    given = {name: value for name, value in parameters.items() if value}
+    try:
+        return msgspec.convert(given, SearchQuery, strict=False, dec_hook=_amount)
+    except msgspec.ValidationError as fault:
+        raise InvalidRequest(wire.explain(fault, SearchQuery)) from None
+
+
+def _amount(_: type, text: object) -> Money:
+    return Money.parse(text)

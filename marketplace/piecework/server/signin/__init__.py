@@ -1,1 +1,0 @@
-"""How people, rather than programs, show who they are."""

@@ -1,0 +1,68 @@
+"""How a cancellation or a deadline reaches a task's steps, wherever they are waiting."""
+
+import asyncio
+from types import TracebackType
+from typing import Literal
+
+StopReason = Literal["cancelled", "deadline"]
+
+#: A request to cancel waits five seconds, so its answer can still say how the step ended.
+_GRACE_SECONDS = 4
+
+
+class CancelScope:
+    def __init__(self) -> None:
+        self.reason: StopReason | None = None
+        self.waits: set[asyncio.Timeout] = set()
+        self._for_effects: CancelScope | None = None
+
+    def for_effects(self) -> "CancelScope":
+        """The stop for a step with effects that has been sent, and so should be left to finish.
+
+        A deadline never reaches it. A cancellation does, after a grace period.
+        """
+        if self._for_effects is None:
+            self._for_effects = CancelScope()
+            if self.reason == "cancelled":
+                self._for_effects.request("cancelled")
+        return self._for_effects
+
+    def request(self, reason: StopReason) -> None:
+        """A cancellation overrides a deadline, since it also stops the steps with effects."""
+        if self.reason == "cancelled":
+            return
+        self.reason = reason
+        if reason == "cancelled" and self._for_effects:
+            loop = asyncio.get_running_loop()
+            loop.call_later(_GRACE_SECONDS, self._for_effects.request, reason)
+        for wait in self.waits:
+            if not wait.expired():
+                wait.reschedule(0)
+
+    def request_after(self, seconds: float) -> asyncio.TimerHandle:
+        """Sets a deadline, until the handle is cancelled."""
+        if seconds <= 0:
+            self.request("deadline")
+        return asyncio.get_running_loop().call_later(seconds, self.request, "deadline")
+
+    def within(self, seconds: float) -> "_Wait":
+        """Like `asyncio.timeout`, but a stop ends the wait too. `reason` then tells which."""
+        return _Wait(self, asyncio.timeout(0 if self.reason else seconds))
+
+
+class _Wait:
+    def __init__(self, stop: CancelScope, timeout: asyncio.Timeout) -> None:
+        self._stop = stop
+        self._timeout = timeout
+
+    async def __aenter__(self) -> None:
+        self._stop.waits.add(await self._timeout.__aenter__())
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stop.waits.discard(self._timeout)
+        await self._timeout.__aexit__(kind, error, traceback)

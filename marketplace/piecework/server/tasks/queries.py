@@ -1,0 +1,154 @@
+"""Reading stored tasks. Everything that a customer reads is scoped to them here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, and_, func, select, text, true
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.callers import Caller
+from piecework.server.db.database import if_small, size_of
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.operations import ratings
+from piecework.server.db.tables.tasks import attempts, tasks
+from piecework.server.pacing import LARGE_BYTES, pace
+from piecework.server.tasks.shared_values import RawFields
+from piecework.server.tasks.state import PAID, Fields, TaskState
+from piecework.server.tasks.views import paid_for, task_view
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import NotFound, quoted
+from piecework_schemas.pages import Page
+from piecework_schemas.tasks import Task, TaskSummary
+
+_IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
+# Not a join, which could be planned as a scan of every task.
+_CHANGED = text("""
+    SELECT id
+    FROM unnest(CAST(:ids AS text[]), CAST(:revisions AS integer[])) AS seen (id, revision)
+    WHERE revision IS DISTINCT FROM (SELECT revision FROM tasks WHERE tasks.id = seen.id)
+""")
+
+
+def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
+    """The operator sees every task, and anyone else only their own."""
+    mine = true() if caller.operator else tasks.c.account_id == caller.account_id
+    return and_(tasks.c.id == task_id, mine)
+
+
+def in_trace(trace_id: str) -> ColumnElement[bool]:
+    """A task and all that were hired under it, in the words of the index of those."""
+    hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
+    return (tasks.c.id == trace_id) | hired
+
+
+def no_such_task(task_id: str) -> NotFound:
+    return NotFound(f"This account has no task {quoted(task_id)}.")
+
+
+async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) -> TaskState:
+    state, _ = await revised_state_of(connection, caller, task_id)
+    return state
+
+
+async def revised_state_of(
+    connection: AsyncConnection, caller: Caller, task_id: str
+) -> tuple[TaskState, int]:
+    """With its revision, for `changed_since`."""
+    query = select(tasks.c.state, tasks.c.revision).where(visible(caller, task_id))
+    if not (row := (await connection.execute(query)).first()):
+        raise no_such_task(task_id)
+    if len(row.state) > LARGE_BYTES:
+        await pace()
+    return wire.load(row.state, TaskState), row.revision
+
+
+async def changed_since(
+    connection: AsyncConnection, seen: Collection[tuple[str, int]]
+) -> list[str]:
+    """Of these tasks, those that are no longer at the revision beside them."""
+    ids, revisions = zip(*seen, strict=True)
+    return list(await connection.scalars(_CHANGED, {"ids": ids, "revisions": revisions}))
+
+
+async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
+    """Where its results are more than one answer could hold, the large ones stay `msgspec.Raw`."""
+    outputs: dict[str, Fields] = {}
+    if any(step.shown.status in PAID for step in state.steps):
+        outputs = (await outputs_of(connection, [task_id], limits.RESULT_BYTES))[task_id]
+    query = select(tasks.c.id, tasks.c.trace_id, tasks.c.created_at).where(tasks.c.id == task_id)
+    heading = (await connection.execute(query)).one()
+    return task_view(heading, state, paid_for(state, outputs))
+
+
+async def output_bytes(connection: AsyncConnection, task_id: str) -> int:
+    total = select(func.sum(size_of(attempts.c.output)))
+    return await connection.scalar(total.where(attempts.c.task_id == task_id, _IS_RESULT)) or 0
+
+
+async def outputs_of(
+    connection: AsyncConnection, task_ids: Collection[str], most_decoded_bytes: float = math.inf
+) -> defaultdict[str, dict[str, Fields]]:
+    """The verified results, by task id and step id. Large ones are read one at a time."""
+    documents = if_small(attempts.c.output, LARGE_BYTES), size_of(attempts.c.output)
+    query = select(*attempts.c["task_id", "id", "step_id"], *documents)
+    rows = (
+        await connection.execute(query.where(attempts.c.task_id.in_(task_ids), _IS_RESULT))
+    ).all()
+    is_too_much = len(rows) > 1 and sum(row.output_bytes for row in rows) > most_decoded_bytes
+    outputs: defaultdict[str, dict[str, Fields]] = defaultdict(dict)
+    for row in rows:
+        if row.output:
+            outputs[row.task_id][row.step_id] = wire.load(row.output, Fields)
+        elif large := await connection.scalar(
+            select(attempts.c.output).where(
+                attempts.c.task_id == row.task_id, attempts.c.id == row.id
+            )
+        ):
+            await pace()
+            outputs[row.task_id][row.step_id] = wire.load(
+                large, RawFields if is_too_much else Fields
+            )
+    return outputs
+
+
+async def stars_of(connection: AsyncConnection, caller: Caller, task_id: str) -> int | None:
+    caller.require("read", "buy")
+    rated = select(ratings.c.stars).where(ratings.c.task_id == tasks.c.id, visible(caller, task_id))
+    stars: int | None = await connection.scalar(rated)
+    return stars
+
+
+async def under_key(
+    connection: AsyncConnection, account_id: str, idempotency_key: str
+) -> Row[Any, Any] | None:
+    """The id and the request digest of the task that an idempotency key has."""
+    query = select(tasks.c.id, tasks.c.request_digest).where(
+        tasks.c.account_id == account_id, tasks.c.idempotency_key == idempotency_key
+    )
+    return (await connection.execute(query)).first()
+
+
+async def page(
+    connection: AsyncConnection, caller: Caller, window: PageRequest
+) -> Page[TaskSummary]:
+    caller.require("read")
+    query = select(tasks.c.id, if_small(tasks.c.state, LARGE_BYTES), tasks.c.created_at)
+    mine = query.where(tasks.c.account_id == caller.account_id)
+    rows = await newest_first(connection, mine, tasks.c.id, window, lambda row: row)
+    return Page([await _summary(connection, row) for row in rows.items], rows.next)
+
+
+async def _summary(connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> TaskSummary:
+    stored = row.state or await connection.scalar(select(tasks.c.state).where(tasks.c.id == row.id))
+    await pace()
+    state = wire.load(stored, TaskState)
+    return TaskSummary(
+        id=row.id,
+        status=state.status,
+        capabilities=list(dict.fromkeys(step.plan.capability for step in state.steps)),
+        charge=state.charge(),
+        created_at=row.created_at,
+        finished_at=state.finished_at,
+    )

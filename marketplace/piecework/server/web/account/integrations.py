@@ -1,0 +1,105 @@
+"""API keys, with their scopes and budgets.
+
+MERGED:
+Webhook endpoints, and how their deliveries went.
+"""
+
+from typing import get_args
+
+from piecework.server.accounts import keys
+from piecework.server.db.pagination import PageRequest
+from piecework.server.files.unfunded_quota import ROW_BYTES
+from piecework.server.web.forms import Form
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, redirect_back, render_page
+from piecework.server.web.routing import action, page
+from piecework.server.webhooks import endpoints, events, outbox
+from piecework_schemas import limits
+from piecework_schemas.accounts import Budget, KeyRequest
+from piecework_schemas.errors import InvalidRequest
+from piecework_schemas.webhooks import EventType, WebhookRequest
+
+_KEYS = 25
+_ALL = PageRequest(None, limits.WEBHOOKS_PER_ACCOUNT)
+_DELIVERIES = 50
+
+
+@page("/keys")
+async def keys_page(request: WebRequest) -> View:
+    async with request.market.database.connection() as connection:
+        now = request.market.clock.now()
+        found = await keys.page(connection, request.caller, request.page_of(_KEYS), now)
+    return await render_page(request, "account/keys.html", keys=found)
+
+
+@action("/keys")
+async def create_key(request: WebRequest) -> View:
+    """The secret is in the answer itself, so that no address and no cookie ever holds it."""
+    asked = _key_request(request.posted)
+    await request.market.file_access.unfunded.require(request.caller.account_id, ROW_BYTES)
+    async with request.market.cache.change() as change:
+        key = await keys.create(change, request.caller, asked, request.market.clock.now())
+    return await render_page(request, "account/new_key.html", key=key, asked=asked)
+
+
+@action("/keys/{id:str}/revoke")
+async def revoke_key(request: WebRequest, id: str) -> View:
+    async with request.market.cache.change() as change:
+        others = await keys.revoke(change, request.caller, id, request.market.clock.now())
+    if id == request.caller.source_key_id:
+        return redirect(
+            request, "/sign-in", "The key is revoked, and so is the session that it began."
+        )
+    also = f", with {others} more that it made" if others else ""
+    return redirect_back(request, f"The key is revoked{also}. Tasks that it has started run on.")
+
+
+def _key_request(form: Form) -> KeyRequest:
+    if not (scopes := form.all("scopes")):
+        raise InvalidRequest("Tick at least one thing that the key may do.")
+    budget = form.read(Budget, "amount", "period") if form["amount"] else None
+    return form.read(KeyRequest, "name", scopes=scopes, budget=budget)
+
+
+@page("/keys/webhooks")
+async def webhooks_page(request: WebRequest) -> View:
+    async with request.market.database.connection() as connection:
+        found = await endpoints.page(connection, request.market.cipher, request.caller, _ALL)
+    return await render_page(
+        request, "account/webhooks.html", webhooks=found.items, events=get_args(EventType)
+    )
+
+
+@action("/keys/webhooks")
+async def add_webhook(request: WebRequest) -> View:
+    asked = request.posted.read(WebhookRequest, "url", events=request.posted.all("events") or None)
+    webhook = await events.add(request.market, request.caller, asked)
+    return await render_page(request, "account/new_webhook.html", webhook=webhook)
+
+
+@page("/keys/webhooks/{id:str}")
+async def deliveries_page(request: WebRequest, id: str) -> View:
+    async with request.market.database.connection() as connection:
+        found = await endpoints.page(connection, request.market.cipher, request.caller, _ALL)
+        deliveries = await outbox.page(connection, request.caller, id, request.page_of(_DELIVERIES))
+    webhook = next(each for each in found.items if each.id == id)
+    return await render_page(
+        request, "account/deliveries.html", webhook=webhook, deliveries=deliveries
+    )
+
+
+@action("/keys/webhooks/{id:str}/delete")
+async def delete_webhook(request: WebRequest, id: str) -> View:
+    await events.remove(request.market, request.caller, id)
+    return redirect(request, "/keys/webhooks", "The webhook is deleted.")
+
+
+ROUTES = (
+    keys_page,
+    create_key,
+    revoke_key,
+    webhooks_page,
+    add_webhook,
+    deliveries_page,
+    delete_webhook,
+)

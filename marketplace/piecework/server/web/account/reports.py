@@ -1,0 +1,134 @@
+"""What an account has spent on tasks, by day, key, capability or agent.
+
+MERGED:
+Monthly statements of the wallet and of the earnings, on a page and as files.
+"""
+
+from collections import defaultdict
+from functools import partial
+
+from litestar.response.base import ASGIResponse
+from litestar.response.streaming import ASGIStreamingResponse
+from msgspec.structs import replace
+
+from piecework.server.api.statements import attachment
+from piecework.server.billing.statements import monthly, reports
+from piecework.server.billing.statements.queries import one_of
+from piecework.server.web.account import wallet
+from piecework.server.web.request import WebRequest, last_days, today
+from piecework.server.web.responses import View, render_page
+from piecework.server.web.routing import page
+from piecework_metering.statements.periods import Days
+from piecework_metering.statements.usage import total
+from piecework_schemas.statements import Usage, Use
+
+_SPANS = ("7", "30", "90")
+#: With one for all the rest, as many as a chart has colours.
+_SUBJECTS_DRAWN = 5
+_STATEMENTS = 24
+_ENTRIES = 50
+_STATEMENT = "/statements/{book:str}/{month:str}"
+
+
+@page("/usage")
+async def spending_page(request: WebRequest) -> View:
+    span = one_of("days", request.query_params.get("days") or "30", _SPANS)
+    when, by = last_days(request, int(span)), request.query_params.get("by") or "day"
+    usage = await reports.usage_of(request.market, request.caller, when, by=by, daily=True)
+    days = Days(usage.first_day, usage.last_day, usage.time_zone).each()
+    rows = _busy_days(usage) if usage.by == "day" else _subjects(usage)
+    return await render_page(
+        request,
+        "account/spending.html",
+        usage=usage,
+        span=span,
+        spans=_SPANS,
+        labels=[f"{day:%-d %b}" for day in days],
+        rows=rows,
+        series=_by_part(usage) if usage.by == "day" else _by_subject(usage, rows, len(days)),
+    )
+
+
+def _busy_days(usage: Usage) -> list[Use]:
+    return [use for use in reversed(usage.rows) if use.steps or use.free_steps]
+
+
+def _subjects(usage: Usage) -> list[Use]:
+    """Each one's days added up. The dearest come first, and the row of all the rest last."""
+    days: defaultdict[str | None, list[Use]] = defaultdict(list)
+    for use in usage.rows:
+        days[use.id].append(use)
+    added = (replace(total(uses), id=id, name=uses[0].name) for id, uses in days.items())
+    return sorted(added, key=lambda use: (use.id is None, -use.total))
+
+
+def _by_part(usage: Usage) -> dict[str, list[int]]:
+    return {
+        "Base fees": [use.base for use in usage.rows],
+        "Overage": [use.overage for use in usage.rows],
+    }
+
+
+def _by_subject(usage: Usage, subjects: list[Use], days: int) -> dict[str, list[int]]:
+    labels = _labels([use for use in subjects[:_SUBJECTS_DRAWN] if use.id])
+    series = {label: [0] * days for label in labels.values()}
+    for use in usage.rows:
+        values = series.setdefault(labels.get(use.id, "All others"), [0] * days)
+        values[((use.day or usage.first_day) - usage.first_day).days] += use.total
+    return series
+
+
+def _labels(subjects: list[Use]) -> dict[str | None, str]:
+    """Two keys may have one name."""
+    names = [use.name for use in subjects]
+    return {
+        use.id: f"{use.name} ({place})" if names.count(use.name) > 1 else str(use.name)
+        for place, use in enumerate(subjects, 1)
+    }
+
+
+@page("/statements")
+async def statements_page(request: WebRequest) -> View:
+    closed = await monthly.page(request.market, request.caller, request.page_of(_STATEMENTS))
+    return await render_page(
+        request, "account/statements.html", closed=closed, today=today(request)
+    )
+
+
+@page(_STATEMENT)
+async def statement_page(request: WebRequest, book: str, month: str) -> View:
+    found = await monthly.find(request.market, request.caller, book, month)
+    lines = partial(monthly.lines, request.market, found)
+    return await render_page(
+        request,
+        "account/statement.html",
+        statement=found.statement,
+        totals=wallet.transaction_totals(found.statement.totals),
+        movements=await wallet.transactions_page(lines, request.page_of(_ENTRIES)),
+    )
+
+
+@page(f"{_STATEMENT}/csv")
+async def statement_csv(request: WebRequest, book: str, month: str) -> View:
+    found = await monthly.find(request.market, request.caller, book, month)
+    pieces, headers = monthly.as_csv(request.market, found), attachment(found, "csv")
+    return ASGIStreamingResponse(iterator=pieces, media_type="text/csv", headers=headers)
+
+
+@page(f"{_STATEMENT}/pdf")
+async def statement_pdf(request: WebRequest, book: str, month: str) -> View:
+    found = await monthly.find(request.market, request.caller, book, month)
+    content, headers = (
+        await monthly.as_pdf(request.market, found),
+        attachment(found, "pdf"),
+    )
+    return ASGIResponse(body=content, media_type="application/pdf", headers=headers)
+
+
+ROUTES = (
+    spending_page,
+    statements_page,
+    statement_page,
+    statement_csv,
+    statement_pdf,
+)

@@ -1,0 +1,282 @@
+"""The playground's form: a task request as text to be edited, and that text as a request again.
+
+MERGED:
+The capabilities that a customer can choose among, and who offers each.
+Values to begin with, so that a form can be tried before anything is typed.
+"""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from heapq import nsmallest
+from html import unescape
+from importlib.resources import files
+from secrets import token_hex
+from typing import Any
+
+from msgspec import Struct
+
+from piecework.examples import sample_page
+from piecework.rules.examples import named_example
+from piecework.server.catalog import capabilities
+from piecework.server.catalog.scope import CatalogScope
+from piecework.server.db.pagination import PageRequest
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.tasks.state import Fields
+from piecework.server.web.buying import chats, controls
+from piecework.server.web.buying.controls import Control, as_json, from_json
+from piecework.server.web.forms import Form
+from piecework.server.web.request import WebRequest
+from piecework.server.web.storefront.snippets import sample_input as guessed_input
+from piecework_routing.offers import Offer, OfferIndex
+from piecework_schemas import limits, wire
+from piecework_schemas.catalog import SearchQuery
+from piecework_schemas.errors import InvalidInput, InvalidRequest, NotFound, TooLarge, quoted
+from piecework_schemas.files import SEND_AS_FILE
+from piecework_schemas.pages import Page
+from piecework_schemas.requests import TaskRequest
+
+_SHOWN = 24
+#: Rivals are hits of their own, so more are needed than are shown.
+_HITS = 200
+_PARAGRAPH = re.compile(r"<p>(.*?)</p>", re.DOTALL)
+#: The ways to ask, each with what to say when its control is empty.
+REQUEST_KINDS = {
+    "capability": "choose one first",
+    "want": "name at least one field of the dictionary",
+    "goal": "say what you want done",
+    "workflow": "write at least one step",
+}
+_OPTIONS = ("prefer", "max_price", "agent", "conversation")
+
+
+class CapabilityChoice(Struct, frozen=True):
+    #: The one that speaks for them all.
+    offer: Offer
+    rivals: int
+
+
+async def capability_choices(request: WebRequest, words: str) -> Page[CapabilityChoice]:
+    if words:
+        ids, next = await _found(request, words), None
+    else:
+        window = request.page_of(_SHOWN)
+        page = capabilities.page(request.market.catalog, request.caller, window)
+        ids, next = [each.id for each in page.items], page.next
+    offered = filter(None, (offers_of(request, id) for id in ids))
+    return Page([CapabilityChoice(offers[0], len(offers)) for offers in offered][:_SHOWN], next)
+
+
+def offers_of(request: WebRequest, capability_id: str, pinned: str = "") -> list[Offer]:
+    """The pinned one first, and then those of admitted sellers, by their base fee."""
+    account_id, private = (
+        request.caller.account_id,
+        catalog_scope(request).private_listings(capability_id),
+    )
+    offers = [
+        version.offers[capability_id]
+        for version in request.market.catalog.offering(capability_id)
+        if not version.listing.suspension
+        if (
+            version.may_be_pinned_by(account_id) and capability_id in version.contracts
+            if version.listing.name == pinned
+            else capability_id not in version.misfits
+            and (version in private if private else version.is_offered_to(account_id))
+        )
+    ]
+    return sorted(
+        offers,
+        key=lambda o: (o.listing != pinned, not o.admitted, o.capability.price.base, o.listing),
+    )
+
+
+def catalog_scope(request: WebRequest) -> CatalogScope:
+    return CatalogScope(request.market.catalog, request.caller.account_id, ())
+
+
+async def _found(request: WebRequest, words: str) -> list[str]:
+    """The search knows only public listings and whole words, so ids are looked through too."""
+    market, query, part = request.market, wire.convert({"q": words}, SearchQuery), words.lower()
+    hits = await market.search.search(query, PageRequest(None, _HITS), request.caller.account_id)
+    ids = market.catalog.contracts.keys() | market.catalog.own_contracts.keys()
+    named = nsmallest(_SHOWN, sorted(id for id in ids if part in id), key=len)
+    return list(dict.fromkeys([*named, *(hit.capability for hit in hits.items)]))[: 2 * _SHOWN]
+
+
+class DemoWorkflow(Struct, frozen=True):
+    """A workflow of the example agents."""
+
+    title: str
+    #: The playground's query.
+    query: str
+    #: The capabilities that it takes.
+    steps: tuple[str, ...]
+
+
+_DEMO_WORKFLOWS = (
+    DemoWorkflow(
+        "A brief of a web page",
+        "want=report_markdown&have=page_html&prefer=cost",
+        ("page.extract", "page.summarize", "report.brief"),
+    ),
+    DemoWorkflow(
+        "A competitor report",
+        "want=report_pdf_file&have=pages_html",
+        ("competitor.read", "competitor.analyse", "competitor.write_report", "report.lay_out"),
+    ),
+    DemoWorkflow(
+        "A product listing",
+        "want=product_copy,+banner_file,+buyer_answers"
+        "&have=product_candidates+buyer_questions+currency_code",
+        ("product.select", "product.write_copy", "product.draw_banner", "product.answer"),
+    ),
+)
+
+
+def demo_workflows(index: OfferIndex) -> list[DemoWorkflow]:
+    return [each for each in _DEMO_WORKFLOWS if all(map(index.offers, each.steps))]
+
+
+def prefilled_input(dictionary: Dictionary, names: Collection[str], offers: list[Offer]) -> Fields:
+    """A seller's own example where there is one, as its values belong together."""
+    for capability in (offer.capability for offer in offers):
+        for example in capability.examples:
+            with suppress(InvalidInput):
+                return named_example(example, capability, dictionary).input
+    guessed = guessed_input(offers[0].capability, dictionary) if offers else {}
+    return {name: _invented().get(name, guessed.get(name)) for name in names}
+
+
+@cache
+def _invented() -> Fields:
+    """For fields of the starter dictionary, the data that comes with the examples."""
+    page, folder = sample_page(), files("piecework.examples.samples")
+    paragraphs = [" ".join(unescape(each).split()) for each in _PARAGRAPH.findall(page)][:3]
+    rivals = sorted((f for f in folder.iterdir() if f.name.startswith("rival-")), key=str)
+    return {
+        "page_html": page,
+        "page_title": "Tide mill grinds again after ninety years",
+        "page_text": "\n".join(paragraphs),
+        "text": "\n".join(paragraphs),
+        "summary": paragraphs[0],
+        "keywords": ["tide", "mill", "flour"],
+        "pages_html": [rival.read_text(encoding="utf-8") for rival in rivals],
+        "product_candidates": json.loads((folder / "products.json").read_bytes()),
+        "buyer_questions": json.loads((folder / "questions.json").read_bytes()),
+        "currency_code": "USD",
+        "folder_path": "mailer",
+        **_analysis(),
+    }
+
+
+def _analysis() -> Fields:
+    """Of two invented rivals."""
+    prices, features = {"Inkwren": 6, "Mossleaf": 9}, ["Offline editing"]
+    offers = {name: {"price": price, "currency": "USD"} for name, price in prices.items()}
+    return {
+        "competitor_profiles": [
+            {"name": name, "offers": [offer], "features": features}
+            for name, offer in offers.items()
+        ],
+        "competitor_comparison": {
+            "entry_prices": [{"rival": name, "offer": offer} for name, offer in offers.items()],
+            "features": [{"name": name, "rivals": list(offers)} for name in features],
+        },
+        "key_findings": ["Inkwren is the cheaper of the two."],
+        "recommendations": ["Offer offline editing, as both rivals do."],
+    }
+
+
+class TaskForm(Struct, frozen=True):
+    typed: Form
+    controls: list[Control]
+    #: Those of the capability, where one is asked for.
+    offers: list[Offer]
+
+    @property
+    def way(self) -> str:
+        return _request_kind(self.typed)
+
+
+def form_as_typed(request: WebRequest, typed: Form) -> TaskForm:
+    have = typed["have"].split()[: limits.INPUT_FIELDS]
+    if _request_kind(typed) != "capability":
+        return TaskForm(typed, controls.controls_for(request.market.dictionary, have), [])
+    id, pinned = typed["capability"], typed["agent"]
+    if not (offers := offers_of(request, id, pinned)):
+        raise NotFound(f"No agent offers {quoted(id)}. Search for another in the playground.")
+    first = offers[0].capability
+    terms = first if offers[0].listing == pinned else catalog_scope(request).contract(id) or first
+    names = (*terms.inputs, *terms.optional_inputs, *first.all_inputs, *have)
+    return TaskForm(
+        typed, controls.controls_for(request.market.dictionary, names, terms.inputs), offers
+    )
+
+
+def form_from_query(request: WebRequest) -> TaskForm:
+    """Filled with samples. A chat gets a conversation of its own."""
+    names, query = (*REQUEST_KINDS, *_OPTIONS, "have"), request.query_params
+    sheet = form_as_typed(request, Form((name, query[name]) for name in names if name in query))
+    needed = [each.field.name for each in sheet.controls if each.is_required or not sheet.offers]
+    pinned = sheet.typed["agent"]
+    trusted = [o for o in sheet.offers if (o.listing == pinned if pinned else o.admitted)]
+    sample = prefilled_input(request.market.dictionary, needed, trusted)
+    controls.fill(sheet.typed, [each for each in sheet.controls if not each.takes_files], sample)
+    if chats.MESSAGE_FIELD in needed and not sheet.typed["conversation"]:
+        sheet.typed.add("conversation", f"chat-{token_hex(4)}")
+    return sheet
+
+
+def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskForm:
+    plain: dict[str, Any] = wire.to_plain(task_request)
+    input = request.market.dictionary.in_own_names(plain.pop("input", {}))
+    # A quote never allows trials, whatever was asked.
+    plain.pop("trials", None)
+    if task_request.want:
+        plain["want"] = ", ".join(task_request.want)
+    if task_request.workflow:
+        plain["workflow"] = as_json(plain["workflow"])
+    shown = {
+        k: v for k, v in plain.items() if k in (*REQUEST_KINDS, *_OPTIONS) and isinstance(v, str)
+    }
+    typed = Form([("have", " ".join(input))])
+    for name, text in shown.items():
+        typed.add(name, text)
+    if more := {name: value for name, value in plain.items() if name not in shown}:
+        typed.add("more", as_json(more))
+    sheet = form_as_typed(request, typed)
+    controls.fill(typed, sheet.controls, input)
+    return sheet
+
+
+async def posted_request(request: WebRequest) -> TaskRequest:
+    form, input = request.posted, await controls.posted_input(request)
+    options = {name: form[name] for name in _OPTIONS if form[name]}
+    return request_from(options | _more(form) | _what(form) | {"input": input})
+
+
+def request_from(plain: dict[str, Any]) -> TaskRequest:
+    """Held to the limits of a request to the API."""
+    if len(body := wire.encode(plain)) > limits.TASK_BYTES:
+        raise TooLarge(f"A task may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")
+    return wire.decode(body, TaskRequest)
+
+
+def _request_kind(form: Form) -> str:
+    return next((way for way in REQUEST_KINDS if way in form), "capability")
+
+
+def _what(form: Form) -> dict[str, object]:
+    if not (text := form[way := _request_kind(form)]):
+        raise InvalidRequest(f"{way}: {REQUEST_KINDS[way]}.")
+    if way == "want":
+        return {way: text.replace(",", " ").split()}
+    return {way: from_json(way, text) if way == "workflow" else text}
+
+
+def _more(form: Form) -> dict[str, object]:
+    if not isinstance(more := from_json("more", form["more"] or "{}"), dict):
+        raise InvalidRequest('more: write an object, like {"on_failure": "rollback"}.')
+    return more

@@ -1,0 +1,284 @@
+"""The list of tasks, a task's own page, and what can be downloaded from it.
+
+MERGED:
+A task's events, as the moments that are worth telling.
+What can be done to a task from its page.
+"""
+
+from litestar import Response
+from litestar.response import Stream
+from msgspec import Struct
+
+from piecework.server.billing.contests import CONTEST_PERIOD, is_waived
+from piecework.server.billing.statements import reports
+from piecework.server.catalog import listings
+from piecework.server.db.pagination import PageRequest
+from piecework.server.engine import commands, orders
+from piecework.server.engine.orders import Submission
+from piecework.server.engine.watcher import is_finished
+from piecework.server.http.request import whole_number
+from piecework.server.http.responses import attachment_headers, file_response
+from piecework.server.pacing import decoded, each_piece, in_chunks
+from piecework.server.tasks import queries
+from piecework.server.tasks.state import Fields, TaskState
+from piecework.server.web.buying import chats, controls, graph, results, task_form
+from piecework.server.web.buying.controls import Control
+from piecework.server.web.buying.graph import lay_out
+from piecework.server.web.buying.results import Attachment
+from piecework.server.web.forms import Form
+from piecework.server.web.request import WebRequest
+from piecework.server.web.responses import View, redirect, render_page
+from piecework.server.web.routing import action, page
+from piecework.server.web.templating import format_amount
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import InvalidRequest, NotFound, TooLarge, quoted
+from piecework_schemas.files import SEND_AS_FILE
+from piecework_schemas.refunds import Contest, ContestRequest, RefundRequest
+from piecework_schemas.requests import Reply, TaskRequest
+from piecework_schemas.tasks import FINISHED, Attempt, Event, Question, RatingRequest, Step, Task
+
+#: An attempt tells these already.
+_IMPLIED = ("verifying", "completed", "input_required")
+_TASKS_PER_PAGE = 25
+#: Shorter than the time after which proxies give up on a quiet answer.
+_WATCH_SECONDS = 20
+#: Long enough for a quick agent's answer to be on the page that follows.
+_ANSWER_SECONDS = 1
+
+
+class TimelineItem(Struct, frozen=True):
+    event: Event
+    #: Since the task was accepted.
+    seconds: float
+    detail: str | None
+
+
+def timeline(state: TaskState) -> list[TimelineItem]:
+    steps = {step.shown.name: step.shown for step in state.steps}
+    attempts = {name: iter(step.attempts) for name, step in steps.items()}
+    moments = []
+    for event in filter(_is_shown, state.events):
+        name = event.step or ""
+        attempt = next(attempts[name], None) if event.type == "attempt" else None
+        seconds = max(0, (event.at - state.events[0].at).total_seconds())
+        moments.append(TimelineItem(event, seconds, _detail(event, steps.get(name), attempt)))
+    return moments
+
+
+def _is_shown(event: Event) -> bool:
+    if event.type == "task":
+        return event.status in ("pending", "planning", *FINISHED)
+    if event.status == "executing" and (event.step or "").endswith("]"):
+        # The runs of a `for_each` all start with their step.
+        return False
+    return event.type == "attempt" or event.status not in _IMPLIED
+
+
+def _detail(event: Event, step: Step | None, attempt: Attempt | None) -> str | None:
+    if attempt:
+        return attempt.detail
+    return step.error.detail if step and step.error and event.status == step.status else None
+
+
+class ReplyForm(Struct, frozen=True):
+    question: Question
+    #: Where it posts.
+    action: str
+    controls: list[Control]
+    typed: Form
+    files: dict[str, Attachment]
+
+
+class Feedback(Struct, frozen=True):
+    """What has been said of a task since it finished."""
+
+    stars: int | None
+    contest: Contest | None
+    #: Whether the time to contest it is still running, and it has not been given up.
+    may_contest: bool
+
+
+@page("/tasks")
+async def tasks_page(request: WebRequest) -> View:
+    window = request.page_of(_TASKS_PER_PAGE)
+    async with request.market.database.connection() as connection:
+        tasks = await queries.page(connection, request.caller, window)
+    return await render_page(request, "buying/tasks.html", tasks=tasks)
+
+
+@page("/tasks/{id:str}")
+async def task_page(request: WebRequest, id: str) -> View:
+    market, caller, state = request.market, request.caller, await _state(request, id)
+    task = await market.watcher.view(caller, id, state)
+    task_request = None if task.erased_at else await orders.request_of(market, caller, id)
+    receipt = await reports.receipt(market, caller, id)
+    is_own = receipt.account == caller.account_name
+    chat = task_request if is_own and task_request and chats.is_chat(task_request) else None
+    return await render_page(
+        request,
+        "buying/task.html",
+        task=task,
+        task_request=task_request,
+        receipt=receipt,
+        is_own=is_own,
+        progress=_progress(state),
+        graph=lay_out(graph.nodes_of_task(state)),
+        timeline=timeline(state),
+        input=await results.values_of(request, task_request.input if task_request else {}),
+        output=await results.values_of(request, _latest_first(task)),
+        wanted=_wanted(request, task_request) if task_request else set(),
+        replies=[await _reply_form(request, task, question) for question in task.questions],
+        turns=await chats.turns_up_to(request, task, chat) if chat else [],
+        last_turn=await chats.last_turn(request, id) if chat else None,
+        feedback=await _feedback(request, task),
+    )
+
+
+@page("/tasks/{id:str}/output")
+async def download_output(request: WebRequest, id: str) -> View:
+    """The whole of it as JSON, or the one `field`."""
+    output = (await request.market.watcher.wait(request.caller, id, 0)).output
+    value: object = output
+    if name := request.query_params.get("field"):
+        if name not in output:
+            raise NotFound(f"This task's output has no field {quoted(name)}.")
+        value = await decoded(output[name])
+    if isinstance(value, str):
+        content = value.encode()
+        headers = attachment_headers(f"{name}.txt", "text/plain; charset=utf-8", len(content))
+        return Response(content, headers=headers).to_asgi_response(None, request)
+    headers = attachment_headers(f"{name or id}.json", "application/json", 0)
+    del headers["content-length"]
+    return Stream(in_chunks(each_piece(value)), headers=headers).to_asgi_response(None, request)
+
+
+@page("/files/{id:str}")
+async def download_file(request: WebRequest, id: str) -> View:
+    return (await file_response(request, id)).to_asgi_response(None, request)
+
+
+async def _state(request: WebRequest, id: str) -> TaskState:
+    """With `after`, which the page's script sends, once the task has moved on from there."""
+    seen = whole_number("after", request.query_params.get("after"), 0)
+    return await request.market.watcher.state(
+        request.caller, id, _WATCH_SECONDS, lambda now: _progress(now) != seen or is_finished(now)
+    )
+
+
+def _progress(state: TaskState) -> int:
+    """A step can be stored as started before it has an agent, which is no event."""
+    assigned = sum(step.shown.agent is not None for step in state.steps)
+    return len(state.events) * (limits.TASK_STEPS + limits.WORKFLOW_STEPS + 1) + assigned
+
+
+def _latest_first(task: Task) -> Fields:
+    """What the last step gave is what the customer came for."""
+    names = [name for step in reversed(task.steps) for name in step.output or ()]
+    return {name: task.output[name] for name in (*names, *task.output) if name in task.output}
+
+
+def _wanted(request: WebRequest, task_request: TaskRequest) -> set[str]:
+    return {
+        entry.name
+        for entry in map(request.market.dictionary.find, task_request.want or ())
+        if entry
+    }
+
+
+async def _reply_form(request: WebRequest, task: Task, question: Question) -> ReplyForm:
+    step_id = next(step.id for step in task.steps if step.name == question.step)
+    action, refusal = f"/tasks/{task.id}/steps/{step_id}/reply", request.refusal
+    typed = refusal.form if refusal and refusal.action == action else Form()
+    asked = controls.controls_for(request.market.dictionary, question.fields)
+    files = await results.files_chosen(request, asked, typed)
+    return ReplyForm(question, action, asked, typed, files)
+
+
+async def _feedback(request: WebRequest, task: Task) -> Feedback | None:
+    if not task.finished_at:
+        return None
+    market, caller = request.market, request.caller
+    async with market.database.connection() as connection:
+        stars = await queries.stars_of(connection, caller, task.id)
+        has_waived = await is_waived(connection, task.id)
+    contests = await market.contests.page(caller, PageRequest(None, 1), task_id=task.id)
+    is_recent = market.clock.now() - task.finished_at <= CONTEST_PERIOD
+    return Feedback(stars, next(iter(contests.items), None), is_recent and not has_waived)
+
+
+@action("/tasks/{id:str}/cancel")
+async def cancel_task(request: WebRequest, id: str) -> View:
+    await commands.cancel(request.market, request.caller, id)
+    return redirect(request, f"/tasks/{id}")
+
+
+@action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=limits.FORM_BYTES)
+async def reply_to_step(request: WebRequest, id: str, step: str) -> View:
+    input = await controls.posted_input(request)
+    reply = request.posted.read(Reply, "message", "question", input=input, step=step)
+    if len(wire.encode(reply)) > limits.TASK_BYTES:
+        raise TooLarge(f"A reply may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")
+    await commands.reply(request.market, request.caller, id, reply, _ANSWER_SECONDS)
+    return redirect(request, f"/tasks/{id}", "Your reply is sent.")
+
+
+@action("/tasks/{id:str}/next", most_bytes=limits.TASK_BYTES)
+async def take_turn(request: WebRequest, id: str) -> View:
+    """The same request with a new message. In place of a quote, its button names `max_price`."""
+    form, earlier = request.posted, await orders.request_of(request.market, request.caller, id)
+    if not form["message"]:
+        raise InvalidRequest("message: write something first.")
+    input = earlier.input | {chats.MESSAGE_FIELD: form["message"]}
+    changes = {"input": input, "max_price": form["max_price"], "after": id}
+    task_request = task_form.request_from(wire.to_plain(earlier) | changes)
+    submission = Submission(request.caller, task_request, request.once, _ANSWER_SECONDS)
+    return redirect(request, f"/tasks/{(await request.market.intake.submit(submission)).id}")
+
+
+@action("/tasks/{id:str}/erase")
+async def erase_task(request: WebRequest, id: str) -> View:
+    """The page of a chat's turn shows the conversation, so its button erases all of that."""
+    if name := await chats.own_conversation(request, id):
+        await request.market.retention.erase_conversation(request.caller, name)
+        return redirect(request, f"/tasks/{id}", "The conversation is erased.")
+    await request.market.retention.erase(request.caller, id)
+    return redirect(request, f"/tasks/{id}")
+
+
+@action("/tasks/{id:str}/rating")
+async def rate_task(request: WebRequest, id: str) -> View:
+    rating = request.posted.read(RatingRequest, stars=request.posted.whole_number("stars"))
+    await listings.rate_task(request.market, request.caller, id, rating.stars)
+    return redirect(request, f"/tasks/{id}", "Thank you. Your rating is saved.")
+
+
+@action("/tasks/{id:str}/contest")
+async def contest_task(request: WebRequest, id: str) -> View:
+    reason = request.posted.read(ContestRequest, "reason").reason
+    await request.market.contests.open(request.caller, id, reason)
+    return redirect(
+        request, f"/tasks/{id}", "The operator has your contest, and will decide on it."
+    )
+
+
+@action("/tasks/{id:str}/refunds", "operator")
+async def refund_task(request: WebRequest, id: str) -> View:
+    asked = request.posted.read(RefundRequest, "reason", "amount", "step")
+    refund = await request.market.refunds.refund(request.caller, id, asked, request.once)
+    refunded = format_amount(refund.amount, request.market.settings.currency)
+    return redirect(request, f"/tasks/{id}", f"{refunded} is back in the customer's wallet.")
+
+
+ROUTES = (
+    tasks_page,
+    task_page,
+    download_output,
+    download_file,
+    cancel_task,
+    reply_to_step,
+    take_turn,
+    erase_task,
+    rate_task,
+    contest_task,
+    refund_task,
+)

@@ -1,0 +1,134 @@
+"""Which events reach which endpoints. A notice is committed with what it tells of.
+
+MERGED:
+Adding and deleting an endpoint, each from its checks to its last commit.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import asdict
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import ReplicatedCache
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.db.encryption import Cipher
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.settings import Settings
+from piecework.server.tasks.live import LiveTask
+from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.views import task_view
+from piecework.server.webhooks import endpoints, outbox
+from piecework.server.webhooks.endpoints import Subscribers
+from piecework.server.webhooks.outbox import WebhookSender
+from piecework_adapters.net.outbound import Outbound
+from piecework_routing.offers import Offer
+from piecework_schemas import limits, wire
+from piecework_schemas.messages import NEEDS_HUMAN
+from piecework_schemas.webhooks import (
+    EventType,
+    HandoverNotice,
+    NewWebhook,
+    Notice,
+    StepNotice,
+    WebhookRequest,
+)
+
+if TYPE_CHECKING:
+    from piecework.server.marketplace import Marketplace
+
+
+class Webhooks:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        cipher: Cipher,
+        cache: ReplicatedCache,
+        outbound: Outbound,
+        clock: Clock,
+    ) -> None:
+        self._clock = clock
+        self._audience = Subscribers(cache)
+        self.sender = WebhookSender(
+            self._audience, database, cipher, outbound, clock, settings.webhook_retry_seconds
+        )
+
+    def start(self, background: BackgroundJobs) -> None:
+        self.sender.start(background)
+
+    def statements(
+        self, account_id: str, event: str, data: Callable[[], object]
+    ) -> list[outbox.Statement]:
+        """What to run in the event's own commit, before `sender.wake()`.
+
+        Where nobody listens there is none, and `data` is not called.
+        """
+        if not (webhook_ids := self._audience.of(account_id, event)):
+            return []
+        return outbox.additions(webhook_ids, Notice(event, self._clock.now(), data()))
+
+    async def emit(
+        self, connection: AsyncConnection, account_id: str, event: EventType, data: object
+    ) -> None:
+        """In the transaction of what it tells of. `sender.wake()` after the commit hurries it."""
+        for statement, arguments in self.statements(account_id, event, lambda: data):
+            await connection.exec_driver_sql(statement, arguments)
+
+    def task_at_rest(self, task: LiveTask) -> None:
+        """Tells the customer that the task has finished, or has a question."""
+        event = f"task.{task.state.status}"
+        self._emit(task, task.order.account_id, event, lambda: _without_outputs(task))
+
+    def needs_human(
+        self, task: LiveTask, step: StepState, offer: Offer, input: Fields, message: str
+    ) -> None:
+        """Hands a step over to its seller."""
+
+        def handover() -> HandoverNotice:
+            return HandoverNotice(
+                **asdict(_about(task, step, offer.listing)),
+                message=message.removeprefix(NEEDS_HUMAN).removeprefix(": "),
+                input=input if len(wire.encode(input)) <= limits.NOTICE_INPUT_BYTES else None,
+            )
+
+        self._emit(task, offer.seller_id, "step.needs_human", handover)
+
+    def undo_failed(self, task: LiveTask, step: StepState, agent: str) -> None:
+        """Tells the operator."""
+        self._emit(task, OPERATOR.account_id, "undo.failed", lambda: _about(task, step, agent))
+
+    def _emit(
+        self, task: LiveTask, account_id: str, event: str, data: Callable[[], object]
+    ) -> None:
+        if statements := self.statements(account_id, event, data):
+            task.changes().extra_statements.extend(statements)
+            task.changes().on_commit.append(self.sender.wake)
+
+
+def _without_outputs(task: LiveTask) -> dict[str, Any]:
+    shown: dict[str, Any] = wire.to_plain(task_view(task.order, task.state, {}))
+    for part in (shown, *shown["steps"]):
+        del part["output"]
+    return shown
+
+
+def _about(task: LiveTask, step: StepState, agent: str) -> StepNotice:
+    return StepNotice(task.id, task.order.trace_id, step.shown.id, step.plan.capability, agent)
+
+
+async def add(market: "Marketplace", caller: Caller, asked: WebhookRequest) -> NewWebhook:
+    endpoints.check(caller, asked, market.outbound)
+    async with market.cache.change() as change:
+        return await endpoints.add(change, market.cipher, caller, asked, market.clock.now())
+
+
+async def remove(market: "Marketplace", caller: Caller, webhook_id: str) -> None:
+    async with market.cache.change() as change:
+        await endpoints.remove(change, caller, webhook_id)
+    # A backlog may be long, and a change has the whole market to itself.
+    async with market.database.connection() as connection:
+        await outbox.forget(connection, webhook_id)

@@ -1,0 +1,340 @@
+"""What a part of the books asks the audit to check.
+
+MERGED:
+What must hold of wallets, holds, charges, credits, debits, compensation, budgets and waivers.
+What must hold of top-ups, and of their refunds, disputes and fees.
+What must hold of payouts.
+What must hold of refunds.
+What must hold of subscriptions.
+What must hold of the sums and of statements. Their chain is held by constraints.
+"""
+
+from msgspec import Struct
+
+from piecework_metering.statements import sums, tables
+
+_WALLET_ENTRIES = (
+    "SELECT 'credit', id, 'platform', 'granted', owner_id, 'wallet', amount FROM credits",
+    "SELECT 'debit', id, owner_id, 'wallet', 'platform', 'granted', amount FROM debits",
+    """
+    SELECT 'fee', id, payer_id, 'wallet', payee_id, 'earnings',
+           base + overage - div((base + overage)::numeric * take_basis_points, 10000)::bigint
+    FROM charges
+    """,
+    "SELECT 'cut', id, payer_id, 'wallet', 'platform', 'revenue', cut FROM charges",
+    """
+    SELECT 'compensation', id, 'platform', 'revenue', owner_id, 'wallet', amount FROM compensations
+    """,
+)
+_TOPUP_ENTRIES = (
+    """
+    SELECT 'topup', id, 'platform', 'cards', owner_id, 'wallet', amount
+    FROM topups WHERE status = 'paid'
+    """,
+    """
+    SELECT 'topup_refund', refund.id, owner_id, 'wallet', 'platform', 'cards', refund.amount
+    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id
+    """,
+    """
+    SELECT 'topup_refund_failed', refund.id, 'platform', 'cards', owner_id, 'wallet', refund.amount
+    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id WHERE refund.status = 'failed'
+    """,
+    """
+    SELECT kind, moved.id, owner_id, 'wallet', 'platform', 'cards', moved.amount
+    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute'
+    """,
+    """
+    SELECT kind, moved.id, 'platform', 'cards', owner_id, 'wallet', moved.amount
+    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute_won'
+    """,
+    """
+    SELECT kind, id, 'platform', 'costs', 'platform', 'cards', amount
+    FROM card_movements WHERE kind = 'stripe_fee'
+    """,
+    """
+    SELECT kind, id, 'platform', 'cards', 'platform', 'costs', amount
+    FROM card_movements WHERE kind = 'stripe_fee_returned'
+    """,
+)
+_PAYOUT_ENTRIES = (
+    "SELECT 'payout', id, owner_id, 'earnings', 'platform', 'paid_out', amount FROM payouts",
+    """
+    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
+    FROM payouts WHERE status = 'failed'
+    """,
+    """
+    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
+    FROM payout_returns
+    """,
+)
+
+
+class AuditRule(Struct, frozen=True):
+    """A query whose rows are differences: a subject, the amount found, and the amount due."""
+
+    message: str
+    query: str
+
+
+class Checks(Struct, frozen=True, kw_only=True):
+    #: Queries for the entries that its records call for: kind, reference, from_owner, from_book,
+    #: to_owner, to_book and amount. An entry that no record calls for is a difference.
+    entries: tuple[str, ...] = ()
+    rules: tuple[AuditRule, ...] = ()
+
+
+_WALLET_RULES = (
+    AuditRule(
+        "{subject} stands at {found}, but its entries add up to {due}",
+        """
+        SELECT book || ' of ' || owner_id, sum(stored), sum(posted) FROM (
+            SELECT owner_id, 'wallet' AS book, balance AS stored, 0 AS posted FROM wallets
+            UNION ALL SELECT owner_id, book, amount, 0 FROM tallies
+            UNION ALL SELECT from_owner, from_book, 0, -amount FROM entries
+            UNION ALL SELECT to_owner, to_book, 0, amount FROM entries
+        ) AS sides GROUP BY owner_id, book HAVING sum(stored) <> sum(posted)
+        """,
+    ),
+    AuditRule(
+        "wallet of {subject} has {found} held, but its open holds come to {due}",
+        """
+        SELECT owner_id, sum(stored), sum(open) FROM (
+            SELECT owner_id, held AS stored, 0 AS open FROM wallets
+            UNION ALL SELECT owner_id, 0, amount - spent FROM holds WHERE released_at IS NULL
+        ) AS sides GROUP BY 1 HAVING sum(stored) <> sum(open)
+        """,
+    ),
+    AuditRule(
+        "hold {subject} has {found} spent, but its charges come to {due}",
+        """
+        SELECT id, sum(stored), sum(charged) FROM (
+            SELECT id, owner_id, spent AS stored, 0 AS charged FROM holds
+            UNION ALL SELECT hold_id, payer_id, 0, base + overage FROM charges
+        ) AS sides GROUP BY id, owner_id HAVING sum(stored) <> sum(charged)
+        """,
+    ),
+    AuditRule(
+        "{subject} is noted as {found}, but its entries add up to {due}",
+        """
+        SELECT sum || ' of ' || owner_id, sum(stored), sum(posted) FROM (
+            SELECT owner_id, 'the cut' AS sum, cut AS stored, 0 AS posted FROM wallets
+            UNION ALL SELECT owner_id, 'the compensation', compensated, 0 FROM wallets
+            UNION ALL SELECT from_owner, 'the cut', 0, amount FROM entries
+                WHERE from_book = 'wallet' AND to_book = 'revenue'
+            UNION ALL SELECT to_owner, 'the cut', 0, -amount FROM entries
+                WHERE from_book = 'revenue' AND to_book = 'wallet' AND kind <> 'compensation'
+            UNION ALL SELECT to_owner, 'the compensation', 0, amount FROM entries
+                WHERE kind = 'compensation'
+        ) AS sides GROUP BY owner_id, sum HAVING sum(stored) <> sum(posted)
+        """,
+    ),
+    AuditRule(
+        "{found} was taken back from {subject}, which was only granted {due}",
+        """
+        SELECT owner_id, sum(taken), sum(granted) FROM (
+            SELECT owner_id, amount AS taken, 0 AS granted FROM debits
+            UNION ALL SELECT owner_id, 0, amount FROM credits
+        ) AS sides GROUP BY 1 HAVING sum(taken) > sum(granted)
+        """,
+    ),
+    AuditRule(
+        "budget {subject} stands at {found}, but its holds come to {due}",
+        """
+        SELECT id || part, sum(stored), sum(due) FROM (
+            SELECT id, ' (spent)' AS part, spent AS stored, 0 AS due FROM budgets
+            UNION ALL SELECT id, ' (held)', held, 0 FROM budgets
+            UNION ALL SELECT budget_id, ' (spent)', 0, spent FROM holds WHERE budget_id IS NOT NULL
+            UNION ALL SELECT budget_id, ' (held)', 0, amount - spent FROM holds
+                WHERE budget_id IS NOT NULL AND released_at IS NULL
+        ) AS sides GROUP BY id, part HAVING sum(stored) <> sum(due)
+        """,
+    ),
+    AuditRule(
+        "waiver {subject} counts {found.real} calls, but there are {due.real}",
+        """
+        SELECT id || part, sum(stored), sum(due) FROM (
+            SELECT id, ' (used)' AS part, used AS stored, 0 AS due FROM waivers
+            UNION ALL SELECT id, ' (reserved)', reserved, 0 FROM waivers
+            UNION ALL SELECT waiver_id, ' (used)', 0, 1 FROM charges WHERE waiver_id IS NOT NULL
+            UNION ALL SELECT waiver_id, ' (reserved)', 0, calls FROM reservations
+                JOIN holds ON holds.id = hold_id AND released_at IS NULL
+        ) AS sides GROUP BY id, part HAVING sum(stored) <> sum(due)
+        """,
+    ),
+)
+
+WALLETS = Checks(entries=_WALLET_ENTRIES, rules=_WALLET_RULES)
+
+_TOPUP_RULES = (
+    AuditRule(
+        "top-up {subject} was never paid, but has {found} in refunds, disputes or fees",
+        """
+        SELECT topup_id, sum(parts.amount), 0 FROM (
+            SELECT topup_id, amount FROM card_refunds
+            UNION ALL SELECT topup_id, amount FROM card_movements
+        ) AS parts JOIN topups ON topups.id = topup_id WHERE status <> 'paid' GROUP BY 1
+        """,
+    ),
+)
+
+TOPUPS = Checks(entries=_TOPUP_ENTRIES, rules=_TOPUP_RULES)
+
+_PAYOUT_RULES = (
+    AuditRule(
+        "{subject} is {found}, but its items add up to {due}",
+        """
+        SELECT id, amount, coalesce(total, 0) FROM payouts LEFT JOIN (
+            SELECT payout_id AS id, sum(amount) AS total FROM payout_items GROUP BY 1
+        ) AS items USING (id) WHERE amount <> coalesce(total, 0)
+        """,
+    ),
+    AuditRule(
+        "{subject} has {found} returned, but its returns come to {due}",
+        """
+        SELECT id, sum(stored), sum(due) FROM (
+            SELECT id, returned AS stored, 0 AS due FROM payouts
+            UNION ALL SELECT payout_id, 0, amount FROM payout_returns
+        ) AS sides GROUP BY 1 HAVING sum(stored) <> sum(due)
+        """,
+    ),
+    AuditRule(
+        "the payouts of {subject} count {found} as earned, but the entries they name come to {due}",
+        """
+        SELECT owner_id, sum(stored), sum(due) FROM (
+            SELECT owner_id, earned AS stored, 0 AS due FROM payouts WHERE status <> 'failed'
+            UNION ALL
+            SELECT CASE WHEN to_book = 'earnings' THEN to_owner ELSE from_owner END, 0,
+                   CASE WHEN to_book = 'earnings' THEN entries.amount ELSE -entries.amount END
+            FROM payout_items JOIN entries USING (kind, reference)
+            WHERE NOT is_released AND 'earnings' IN (from_book, to_book)
+        ) AS sides GROUP BY 1 HAVING sum(stored) <> sum(due)
+        """,
+    ),
+)
+
+PAYOUTS = Checks(entries=_PAYOUT_ENTRIES, rules=_PAYOUT_RULES)
+
+REFUNDS = Checks(
+    entries=(
+        """
+        SELECT 'refund_fee', id, payee_id, 'earnings', payer_id, 'wallet', amount - cut FROM refunds
+        """,
+        "SELECT 'refund_cut', id, 'platform', 'revenue', payer_id, 'wallet', cut FROM refunds",
+    ),
+    rules=(
+        AuditRule(
+            "{found} of step {subject} was refunded between accounts that were charged {due}",
+            """
+            SELECT charge_id, sum(amount), coalesce(min(base + overage), 0)
+            FROM refunds LEFT JOIN charges ON charges.id = charge_id
+             AND charges.payer_id = refunds.payer_id AND charges.payee_id = refunds.payee_id
+            GROUP BY charge_id, charges.id HAVING sum(amount) > coalesce(min(base + overage), 0)
+            """,
+        ),
+        AuditRule(
+            "the refunds of step {subject} took back {found} of the cut, but should take {due}",
+            """
+            SELECT charges.id, sum(refunds.cut), div(charges.cut * sum(amount), base + overage)
+            FROM refunds JOIN charges ON charges.id = charge_id AND base + overage > 0
+            GROUP BY charges.id
+            HAVING sum(refunds.cut) <> div(charges.cut * sum(amount), base + overage)
+            """,
+        ),
+    ),
+)
+
+SUBSCRIPTIONS = Checks(
+    entries=(
+        """
+        SELECT 'subscription_fee', id, payer_id, 'wallet', payee_id, 'earnings', price - cut
+        FROM periods
+        """,
+        """
+        SELECT 'subscription_cut', id, payer_id, 'wallet', 'platform', 'revenue', cut FROM periods
+        """,
+        """
+        SELECT 'subscription_refund_fee', refund.id, payee_id, 'earnings', payer_id, 'wallet',
+               amount - refund.cut
+        FROM period_refunds AS refund JOIN periods ON periods.id = period_id
+        """,
+        """
+        SELECT 'subscription_refund_cut', refund.id, 'platform', 'revenue', payer_id, 'wallet',
+               refund.cut
+        FROM period_refunds AS refund JOIN periods ON periods.id = period_id
+        """,
+    ),
+    rules=(
+        AuditRule(
+            "the refunds of period {subject} took back {found} of the cut, but should take {due}",
+            """
+            SELECT period_id, sum(refund.cut), div(periods.cut * sum(amount), price)
+            FROM period_refunds AS refund JOIN periods ON periods.id = period_id
+            GROUP BY period_id, periods.cut, price
+            HAVING sum(amount) > price OR sum(refund.cut) <> div(periods.cut * sum(amount), price)
+            """,
+        ),
+    ),
+)
+
+# ruff: noqa: S608 - only this package's own SQL is spliced
+
+
+_STATEMENT_RULES = (
+    AuditRule(
+        "{subject} is summed as {found}, but its entries add up to {due}",
+        f"""
+        WITH {sums.fresh(str(sums.ALL))}, sides AS (
+            SELECT side.*, kind, posted_at FROM (
+                SELECT from_owner, from_book, to_owner, to_book, kind,
+                       {sums.quarter("posted_at")} AS posted_at, sum(amount)::bigint AS amount
+                FROM entries GROUP BY 1, 2, 3, 4, 5, 6
+            ) AS flows, LATERAL (VALUES
+                (from_owner, from_book, -amount), (to_owner, to_book, amount)
+            ) AS side (owner_id, book, amount)
+        )
+        SELECT kind || ' in ' || book || ' of ' || owner_id || ' at ' || starts_at,
+               sum(summed), sum(posted) FROM (
+            SELECT owner_id, starts_at, book, kind, amount AS summed, 0 AS posted FROM entry_sums
+            UNION ALL SELECT owner_id, starts_at, book, kind, amount, 0
+                FROM ({sums.entry_sums_of("fresh_sides")}) AS unsummed
+            UNION ALL SELECT owner_id, starts_at, book, kind, 0, amount
+                FROM ({sums.entry_sums_of("sides")}) AS recounted
+        ) AS parts GROUP BY owner_id, starts_at, book, kind HAVING sum(summed) <> sum(posted)
+        """,
+    ),
+    AuditRule(
+        "usage {subject} is summed as {found}, but its entries add up to {due}",
+        f"""
+        SELECT 'by ' || facet || ' in ' || book || ' of ' || owner_id || ' at ' || starts_at,
+               sum(used), sum(posted) FROM (
+            SELECT owner_id, starts_at, book, facet, 0 AS posted,
+                   base + overage - CASE WHEN book = 'earnings' THEN cut ELSE 0 END AS used
+            FROM usage_sums
+            UNION ALL SELECT owner_id, starts_at, book, facet, abs(amount), 0
+            FROM entry_sums, unnest(ARRAY['day', 'key', 'capability', 'agent']) AS facet
+            WHERE kind IN ('fee', 'cut') AND owner_id <> '{sums.EVERYONE}'
+              AND (book = 'wallet' OR book = 'earnings' AND facet <> 'key')
+        ) AS parts GROUP BY owner_id, starts_at, book, facet HAVING sum(used) <> sum(posted)
+        """,
+    ),
+    AuditRule(
+        "statement {subject} moves {found}, but its entries add up to {due}",
+        f"""
+        SELECT month || ' of ' || book || ' of ' || owner_id, closing_balance - opening_balance, due
+        FROM {tables.statements} AS closed, LATERAL (
+            SELECT coalesce(sum(amount), 0) AS due FROM (
+                SELECT amount FROM entry_sums
+                WHERE owner_id = closed.owner_id AND book = closed.book
+                  AND starts_at >= closed.starts_at AND starts_at < closed.ends_at
+                UNION ALL SELECT CASE WHEN number = closed.number THEN amount ELSE -amount END
+                FROM late_entries WHERE owner_id = closed.owner_id AND book = closed.book AND (
+                    number = closed.number
+                    OR posted_at >= closed.starts_at AND posted_at < closed.ends_at
+                )
+            ) AS parts
+        ) AS recounted WHERE closing_balance - opening_balance <> due
+        """,
+    ),
+)
+
+STATEMENTS = Checks(rules=_STATEMENT_RULES)

@@ -1,1 +1,0 @@
-"""Money that goes back to a task's customer."""

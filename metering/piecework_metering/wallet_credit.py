@@ -1,0 +1,142 @@
+"""How much of a wallet was given rather than paid in, and taking back the operator's credit.
+
+Spending uses up what was given first, but only what the wallet already had at the time. A refund
+undoes the spending that it refunds, and so gives back the kind of money that was spent.
+
+MERGED:
+Credit for a failed step, out of the platform's cut.
+"""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import insert, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework_metering import ledger
+from piecework_metering.tables import debits
+from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds
+from piecework_schemas.money import Money
+
+# ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
+
+
+_INCOMING = "to_owner = :owner AND to_book = 'wallet' AND entries.kind NOT IN ('fee', 'cut')"
+_OUTGOING = "from_owner = :owner AND from_book = 'wallet' AND kind NOT IN ('fee', 'cut')"
+#: Two running totals that leave out cards, and that are quick to read because they skip charges.
+_TOTALS = f"""
+    SELECT balance, held, received, received + paid_in - withdrawn - balance AS spent
+    FROM wallets, (
+        SELECT coalesce(sum(amount) FILTER (WHERE from_book <> 'cards'), 0) AS received,
+               coalesce(sum(amount) FILTER (WHERE from_book = 'cards'), 0) AS paid_in
+        FROM entries WHERE {_INCOMING}
+    ) AS incoming, (
+        SELECT coalesce(sum(amount), 0) AS withdrawn
+        FROM entries WHERE {_OUTGOING} AND to_book = 'cards'
+    ) AS outgoing
+    WHERE owner_id = :owner
+"""
+#: What is left of the gifts is the most that the wallet has gained, cards aside, since any one.
+_UNSPENT = f"""
+    WITH flows (at, gain, is_gift) AS (
+        SELECT posted_at, amount, true FROM entries WHERE {_INCOMING} AND kind = ANY(:kinds)
+        UNION ALL SELECT posted_at, -amount, false FROM entries
+            WHERE {_OUTGOING} AND to_book <> 'cards'
+        UNION ALL SELECT charged_at, -base - overage, false FROM charges WHERE payer_id = :owner
+        UNION ALL SELECT charged_at, entries.amount, false FROM entries
+            JOIN refunds ON refunds.id = reference JOIN charges ON charges.id = charge_id
+            WHERE {_INCOMING} AND kind IN ('refund_fee', 'refund_cut')
+        UNION ALL SELECT (
+                SELECT min(paid.posted_at) FROM entries AS paid
+                WHERE paid.kind IN ('subscription_fee', 'subscription_cut')
+                  AND paid.reference = period_id
+            ), entries.amount, false
+            FROM entries JOIN period_refunds ON period_refunds.id = reference
+            WHERE {_INCOMING} AND kind IN ('subscription_refund_fee', 'subscription_refund_cut')
+    )
+    SELECT greatest(0, max(gained_since)) FROM (
+        SELECT is_gift, sum(gain) OVER (ORDER BY at DESC) AS gained_since FROM flows
+    ) AS summed WHERE is_gift
+"""
+_COMPENSATE = text("SELECT compensate(ROW(:id, :hold, :owner, CAST(:amount AS bigint), :now))")
+
+
+class WalletTotals(NamedTuple):
+    balance: int
+    held: int
+    #: All that has ever come into the wallet, and all that has left it, other than by card.
+    received: int
+    spent: int
+
+
+async def totals(connection: AsyncConnection, owner_id: str) -> WalletTotals:
+    return WalletTotals(
+        *map(int, (await connection.execute(text(_TOTALS), {"owner": owner_id})).one())
+    )
+
+
+async def unspent(
+    connection: AsyncConnection, owner_id: str, *kinds: str
+) -> tuple[int, WalletTotals]:
+    """What is left of the entries of these kinds, with the totals of the same moment.
+
+    It reads the wallet's whole history, so call it before taking the lock that paid calls queue
+    for. Under the lock, `totals` then tells what has moved since.
+    """
+    both = text(f"SELECT ({_UNSPENT}), * FROM ({_TOTALS}) AS totals")
+    left, *rest = (await connection.execute(both, {"owner": owner_id, "kinds": kinds})).one()
+    return int(left), WalletTotals(*map(int, rest))
+
+
+async def take_back(
+    connection: AsyncConnection,
+    debit_id: str,
+    *,
+    owner_id: str,
+    amount: int,
+    reason: str,
+    now: datetime,
+) -> None:
+    """Remove credit that is neither spent nor held. The same debit again changes nothing."""
+    credit, before = await unspent(connection, owner_id, "credit")
+    await ledger.lock_wallet(connection, owner_id)
+    asked = {"owner_id": owner_id, "amount": int(amount), "reason": reason}
+    if await _is_replay(connection, debit_id, asked):
+        return
+    wallet = await totals(connection, owner_id)
+    most = max(0, min(credit - (wallet.spent - before.spent), wallet.balance) - wallet.held)
+    if amount > most:
+        raise InsufficientFunds(
+            f"At most {Money(most)} can be taken back. That is the credit which is neither spent "
+            "nor held by running tasks. Card payments and compensation are never taken."
+        )
+    await connection.execute(insert(debits).values(id=debit_id, taken_at=now, **asked))
+    entry = ledger.LedgerEntry("debit", debit_id, ledger.wallet(owner_id), ledger.GRANTED, amount)
+    await ledger.post(connection, [entry], now)
+
+
+async def _is_replay(connection: AsyncConnection, debit_id: str, asked: dict[str, object]) -> bool:
+    # The wallet's lock does not cover the same key being sent for two accounts at once.
+    await connection.execute(
+        text("SELECT pg_advisory_xact_lock(hashtextextended(:id, 0))"), {"id": debit_id}
+    )
+    stored = select(*debits.c[tuple(asked)]).where(debits.c.id == debit_id)
+    earlier = (await connection.execute(stored)).mappings().first()
+    if earlier and dict(earlier) != asked:
+        raise IdempotencyConflict("This Idempotency-Key was used for a different debit.")
+    return earlier is not None
+
+
+async def compensate(
+    connection: AsyncConnection,
+    step_id: str,
+    *,
+    hold_id: str,
+    owner_id: str,
+    amount: int,
+    now: datetime,
+) -> int:
+    """How much of `amount` the cap allows. The same step again is told the same, and gets none."""
+    asked = {"id": step_id, "hold": hold_id, "owner": owner_id, "amount": amount, "now": now}
+    paid: int = (await connection.execute(_COMPENSATE, asked)).scalar_one()
+    return paid

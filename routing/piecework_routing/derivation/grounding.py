@@ -1,0 +1,103 @@
+"""Whether a derived workflow's results really come from the customer's input.
+
+Fields are matched by name, which is not enough: an agent that needs no input can give any field,
+and a catch-all field can hold anything.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from piecework_routing.offers import FACT_MARK, Link, Offer
+from piecework_schemas.errors import quoted
+
+#: Fields whose names say nothing of what is in them. Imports put undescribed answers there.
+CATCH_ALLS = frozenset(
+    {"text", "texts", "message", "reply", "response_body", "function_result", "attachment_files"}
+)
+
+
+class WiredStep(Protocol):
+    @property
+    def offer(self) -> Offer: ...
+    @property
+    def sources(self) -> Mapping[str, int | None]: ...
+    @property
+    def after(self) -> Sequence[int]: ...
+
+
+class Relaxation(Struct, frozen=True):
+    """What one search may use. `Grounding.fault` decides whether what it finds is acceptable."""
+
+    #: Fields from steps that take nothing of substance from the input.
+    side_inputs: bool = False
+    #: Catch-all fields that one step passes to another.
+    catch_alls: bool = True
+
+
+class Grounding(Struct, frozen=True, kw_only=True):
+    """What a request gives a workflow to work on."""
+
+    #: The fields that results must come from. Without any, they may come from anywhere.
+    material: frozenset[str] = frozenset()
+    #: The input's other fields, such as a language or a length, which only adjust the work.
+    options: frozenset[str] = frozenset()
+    #: The material that no other step of the task uses.
+    unused: frozenset[str] = frozenset()
+    #: Whether the wanted fields are for a further step, rather than for the customer.
+    feeds_a_step: bool = False
+
+    def gives(self, link: Link, wanted: Collection[str], relaxation: Relaxation) -> tuple[str, ...]:
+        """The items that a search may take from this link."""
+        is_detached = self.is_detached(link.offer)
+        if is_detached and self.material and not relaxation.side_inputs:
+            return tuple([item for item in link.gives if item.startswith(FACT_MARK)])
+        if relaxation.catch_alls and not is_detached and not link.offer.is_imported:
+            return link.gives
+        delivered = () if self.feeds_a_step else wanted
+        return tuple([item for item in link.gives if item not in CATCH_ALLS or item in delivered])
+
+    def is_detached(self, offer: Offer) -> bool:
+        """Whether it can run without any of the material, or anything made from it."""
+        capability = offer.capability
+        return self.options.issuperset(capability.inputs) and not (
+            self.material and self.material.issubset(capability.optional_inputs)
+        )
+
+    def fault(self, steps: Sequence[WiredStep], outputs: Mapping[str, int | None]) -> str | None:
+        """Why the workflow must not run, if so. `outputs` has the step that gives each field."""
+        passed = [pair for step in steps for pair in step.sources.items()]
+        passed += outputs.items() if self.feeds_a_step else ()
+        vague = [(name, steps[at].offer) for name, at in passed if at is not None]
+        vague = [(name, offer) for name, offer in vague if name in CATCH_ALLS]
+        for name, offer in vague:
+            if offer.is_imported or self.is_detached(offer):
+                return catch_all_refusal(name, offer)
+        if vague or any(self.is_detached(step.offer) for step in steps):
+            taken = {name for name, place in passed if place is None}
+            if ignored := sorted(self.unused - taken):
+                return (
+                    f"The workflow that was found would ignore {quoted(ignored[0])}. "
+                    "Leave that out of the input, or write the steps yourself."
+                )
+        return self._underived(steps, outputs) if self.material else None
+
+    def _underived(
+        self, steps: Sequence[WiredStep], outputs: Mapping[str, int | None]
+    ) -> str | None:
+        derived: set[int | None] = {None}
+        for place, step in enumerate(steps):
+            if derived.intersection([*step.sources.values(), *step.after]):
+                derived.add(place)
+        for name, giver in outputs.items():
+            if giver not in derived:
+                return f"Nothing derives {quoted(name)} from this input. Ask for it by itself."
+        return None
+
+
+def catch_all_refusal(field: str, offer: Offer) -> str:
+    return (
+        f"The {quoted(field)} that {offer.listing} gives could be about anything, so it is not "
+        "passed to another step. To do that, write the steps yourself."
+    )

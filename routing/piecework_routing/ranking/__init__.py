@@ -1,0 +1,1 @@
+"""Ranking: choosing among the listings that offer one capability."""

@@ -1,0 +1,123 @@
+"""Giving a step to an agent that might be the best, to find out."""
+
+from operator import itemgetter
+from random import Random
+
+from msgspec import Struct
+
+from piecework_routing.offers import Offer
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.estimates import ScoredEstimate, penalty
+from piecework_routing.ranking.results import Ranked
+from piecework_schemas.requests import Weights
+
+TRIAL_SHARE = 0.05
+#: Until a version has this many samples it keeps its part of the share, however it looks.
+NEWCOMER_SAMPLES = 5
+#: In standard errors: the benefit of the doubt, the width of a draw, and a near miss.
+_OPTIMISM, _DRAW_WIDTH, _NEAR_MISS = 1.0, 0.5, 1.0
+#: How many turns of the share a burst of promising trials can use up.
+_MOST_DEBT = 60
+#: How much faster than the leader an agent is allowed to turn out.
+_CONCEIVABLE_SPEEDUP = 10.0
+#: The spread that idleness adds to a draw, and the time in which it adds half of that.
+_STALE_SPREAD, _STALE_SECONDS = 2.0, 4 * 3_600.0
+#: How often a draw supposes that a fallen agent is its old self again.
+_RECOVERY_CHANCE = 0.5
+_TRIALS_IN_FLIGHT = 10_000
+
+Candidate = tuple[Ranked, ScoredEstimate]
+_Draw = tuple[float, Ranked, ScoredEstimate]
+
+
+class TrialDecision(Struct, frozen=True, gc=False):
+    """One decision, before any trial."""
+
+    leader: Candidate
+    rivals: list[Candidate]
+    constraints: RoutingConstraints
+    weights: Weights
+    now: float
+
+    def promising(self) -> list[Candidate]:
+        """The new, those due a probe or on the mend, and those that might already be better."""
+        bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
+        return [
+            (entry, scored)
+            for entry, scored in self.rivals
+            if scored.untried
+            or scored.failing
+            or (scored.profile.mending and self.once_led(scored))
+            or entry.penalty - _OPTIMISM * scored.error < bar
+        ]
+
+    def once_led(self, scored: ScoredEstimate) -> bool:
+        """Whether it would lead if it were its old self again."""
+        return scored.earlier_penalty < self.leader[1].penalty
+
+    def could_win(self, entry: Ranked) -> bool:
+        """Whether its listed price leaves it a chance, were all else to go well."""
+        seconds = min(
+            entry.estimate.seconds, self.leader[0].estimate.seconds / _CONCEIVABLE_SPEEDUP
+        )
+        hope = penalty(self.weights, self.constraints.base_fee(entry.offer), seconds, 1.0, 1.0)
+        return hope < self.leader[0].penalty
+
+    def draw(self, entry: Ranked, scored: ScoredEstimate, random: Random) -> float:
+        """Thompson sampling: the penalty that the agent would have in one plausible world."""
+        centre = entry.penalty - _OPTIMISM * scored.error
+        if self.once_led(scored) and random.random() < _RECOVERY_CHANCE:
+            centre += scored.earlier_penalty - scored.penalty
+        idle = max(0.0, self.now - scored.profile.updated_at) if scored.profile.samples else 0.0
+        staleness = _STALE_SPREAD * idle / (idle + _STALE_SECONDS)
+        return random.gauss(centre, _DRAW_WIDTH * scored.error + staleness)
+
+    def is_open(self, draw: float, entry: Ranked, scored: ScoredEstimate) -> bool:
+        """Whether there is still something to learn, rather than a plain loser to confirm."""
+        new = scored.profile.version_samples < NEWCOMER_SAMPLES
+        return new or draw - _NEAR_MISS * scored.error < self.leader[0].penalty
+
+
+class Exploration:
+    """Promising rivals are tried at once, a step at a time. The rest share `TRIAL_SHARE`."""
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        #: The profile's samples when its trial was given out, and when to stop waiting for it.
+        self._in_flight: dict[Offer, tuple[int, float]] = {}
+        #: By capability: trials of promising rivals that have yet to come out of the share.
+        self._debts: dict[str, int] = {}
+
+    def choose(self, decision: TrialDecision) -> Ranked | None:
+        capability_id = decision.leader[0].offer.capability.id
+        debt, hopefuls = self._debts.get(capability_id, 0), decision.promising()
+        if hopefuls and (draws := self._draws(hopefuls, decision)):
+            self._debts[capability_id] = min(debt + 1, _MOST_DEBT)
+            return self._give(draws, decision.now)
+        if self._random.random() >= TRIAL_SHARE:
+            return None
+        self._debts[capability_id] = max(0, debt - 1)
+        rivals = [rival for rival in decision.rivals if not debt or decision.once_led(rival[1])]
+        draws = [draw for draw in self._draws(rivals, decision) if decision.is_open(*draw)]
+        return self._give(draws, decision.now) if draws else None
+
+    def _draws(self, rivals: list[Candidate], decision: TrialDecision) -> list[_Draw]:
+        return [
+            (decision.draw(entry, scored, self._random), entry, scored)
+            for entry, scored in rivals
+            if not (entry.busy or entry.fails_checks)
+            and decision.could_win(entry)
+            and not self._awaited(entry.offer, scored, decision.now)
+        ]
+
+    def _awaited(self, offer: Offer, scored: ScoredEstimate, now: float) -> bool:
+        samples, until = self._in_flight.get(offer, (0, 0.0))
+        return now < until and samples == scored.profile.samples
+
+    def _give(self, draws: list[_Draw], now: float) -> Ranked:
+        _, entry, scored = min(draws, key=itemgetter(0))
+        if len(self._in_flight) >= _TRIALS_IN_FLIGHT:
+            self._in_flight.clear()
+        timeout_seconds = entry.offer.capability.timeout_seconds
+        self._in_flight[entry.offer] = scored.profile.samples, now + timeout_seconds
+        return entry

@@ -1,1 +1,0 @@
-"""How the marketplace reaches an agent that speaks a protocol of its own."""

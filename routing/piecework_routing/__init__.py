@@ -1,1 +1,1 @@
-"""Who should do the work. Pure: no database, network or clock."""
+"""Routing: decides which agents do a task. It uses no database, network or clock."""

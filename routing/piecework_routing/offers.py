@@ -1,4 +1,4 @@
-"""What is for sale, indexed by capability, field and fact."""
+"""Offers (one capability of one listing), and their index by capability, field and fact."""
 
 from collections.abc import Collection, Iterable
 from typing import Generic, TypeVar
@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from piecework_schemas.manifests import Capability
 
-#: Fields and facts are both "items" to derivation. No field's name has this in it.
+#: Derivation treats fields and facts alike, as "items". This prefix marks a fact, and no field's
+#: name has it.
 FACT_MARK = "!"
-#: What an offer that needs nothing is filed under.
+#: The index key of offers that need no input.
 NOTHING = ""
 
 _Entry = TypeVar("_Entry")
@@ -123,11 +124,11 @@ class OfferIndex:
         return [link.offer for link in self._listings.get(listing_id, ())]
 
     def givers(self, item: str) -> Collection[Link]:
-        """The ways to an item. No undo is among them."""
+        """The links that give an item, without undo capabilities."""
         return self._givers.get(item)
 
     def takers(self, item: str) -> Collection[Link]:
-        """The links that cannot run without an item. No undo is among them."""
+        """The links that need an item, without undo capabilities."""
         return self._takers.get(item)
 
 

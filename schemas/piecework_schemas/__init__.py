@@ -1,1 +1,1 @@
-"""The vocabulary that every other package speaks. Nothing here does I/O."""
+"""The structs, limits, errors and readers that all the other packages share. Nothing does I/O."""

@@ -1,8 +1,4 @@
-"""Accounts, their keys and their balances.
-
-MERGED:
-How people get into the web app.
-"""
+"""Accounts, their API keys, their balances and their sign-in links."""
 
 from datetime import datetime
 from decimal import Decimal

@@ -1,8 +1,4 @@
-"""What a capability id means, and who offers it.
-
-MERGED:
-A search of the catalog, and what it finds.
-"""
+"""Capabilities with their contracts and rivals, and searches of the catalog."""
 
 from typing import Annotated, Literal
 

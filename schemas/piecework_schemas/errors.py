@@ -145,7 +145,7 @@ def error_class(code: str, root: type[PieceworkError] = PieceworkError) -> type[
 
 
 def quoted(text: str, most: int = 80) -> str:
-    """Someone's text as it may stand in a message: short, printable and in quotes."""
+    """A user's text, made safe for a message: short, printable and in quotes."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:most])
     return f'"{shown}…"' if len(text) > most else f'"{shown}"'
 

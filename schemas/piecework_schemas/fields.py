@@ -1,8 +1,4 @@
-"""Entries of the field dictionary, and what is done to them.
-
-MERGED:
-Whether two fields allow the very same values.
-"""
+"""The field dictionary's entries and changes, and the test of whether two fields are equivalent."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -138,19 +134,19 @@ class Import(Struct, frozen=True):
 
 
 def difference(one: FieldProposal, other: FieldProposal) -> str | None:
-    """What keeps one from standing for the other: "unit", "schema", or nothing."""
+    """Why the two fields are not equivalent: "unit", "schema", or None if they are."""
     if one.unit != other.unit:
         return "unit"
     return None if fingerprint(one.schema) == fingerprint(other.schema) else "schema"
 
 
 def fingerprint(schema: dict[str, Any]) -> bytes:
-    """The same for schemas that differ only in remarks and order."""
-    return _spelling(_rules(schema))
+    """The same for schemas that differ only in annotations and order."""
+    return _canonical_json(_rules(schema))
 
 
 def _rules(schema: Any) -> Any:
-    """A schema without its remarks, and with whatever has no order put in one."""
+    """A schema without its annotations, and with its unordered lists sorted."""
     if isinstance(schema, list):
         return [_rules(each) for each in schema]
     if not isinstance(schema, dict):
@@ -163,10 +159,10 @@ def _rule(key: str, value: Any) -> Any:
         return {name: _rules(schema) for name, schema in value.items()}
     value = value if key in _DATA else _rules(value)
     if key in _UNORDERED:
-        return sorted(value, key=_spelling) if isinstance(value, list) else [value]
+        return sorted(value, key=_canonical_json) if isinstance(value, list) else [value]
     return value
 
 
-def _spelling(value: object) -> bytes:
-    """In Python `True == 1`; in JSON they differ."""
+def _canonical_json(value: object) -> bytes:
+    """Values are compared as JSON, because `True == 1` in Python."""
     return json.encode(value, order="sorted")

@@ -63,7 +63,7 @@ SCHEMA_BYTES = REQUEST_BYTES
 #: Subschemas, each counted as often as a `$ref` leads to it.
 SCHEMA_PARTS = 1_000
 SCHEMA_PATTERNS = 200
-#: For all the values of one input, result or manifest, as `check_steps.py` counts them.
+#: For all the values of one input, result or manifest, as `schema_costs.py` counts them.
 CHECK_STEPS = 200_000_000
 CHECK_SECONDS = 10
 
@@ -178,7 +178,7 @@ ATTACHMENT_BYTES = 20 * MIB
 #: Of the address, and of the customer's headers. Common servers refuse more.
 HEAD_CHARS = 16 * KIB
 
-# Doors
+# Gateways
 #: The protocol has no pages. A model that is not listed works all the same.
 LISTED_MODELS = 1_000
 GATEWAY_NAMES = 5_000

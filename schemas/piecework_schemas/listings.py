@@ -1,10 +1,4 @@
-"""A published agent, as the catalog shows it.
-
-MERGED:
-What the platform has measured of a listing.
-How a listing is doing, for its owner: its instances, and its attempts over time.
-A free run of a manifest's examples.
-"""
+"""Listings as the catalog shows them, with their scores, activity and example runs."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal

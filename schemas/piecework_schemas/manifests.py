@@ -1,8 +1,4 @@
-"""What a seller publishes: an agent, its capabilities and their prices.
-
-MERGED:
-One entry of a capability's `mapping`, and the paths that it may name.
-"""
+"""Manifests: an agent's capabilities, prices and field mappings, as its seller publishes them."""
 
 import re
 from collections import Counter
@@ -67,7 +63,7 @@ def path_of(name: str, entries: Entries) -> Path:
 
 
 def require_workable(entries: Entries, inputs: Iterable[str]) -> None:
-    """Refuse a bad path, and inputs that cannot all be put in one object."""
+    """Refuses a malformed path, and inputs whose paths collide."""
     for name in entries:
         path_of(name, entries)
     claims: dict[Path, tuple[str, type | None]] = {}
@@ -76,7 +72,7 @@ def require_workable(entries: Entries, inputs: Iterable[str]) -> None:
 
 
 def _claim(path: Path, name: str, claims: dict[Path, tuple[str, type | None]]) -> None:
-    """Inputs may share an object or a list on their way, but not the place where one ends."""
+    """Two inputs' paths may share a prefix, but neither may end on the other's path."""
     for length in range(1, len(path) + 1):
         next_part = type(path[length]) if length < len(path) else None
         owner, owners_next_part = claims.setdefault(path[:length], (name, next_part))

@@ -1,8 +1,6 @@
-"""Translates between the dictionary's fields and an agent's own names, units and types.
+"""Applies a capability's `mapping`: converts field names, types and units to and from the agent's.
 
-MERGED:
-The units that a mapping converts between, each defined exactly.
-Changes a simple value's type and unit, or refuses where that would lose its meaning.
+Units are defined exactly, and a conversion that would lose a value's meaning is refused.
 """
 
 import re
@@ -72,7 +70,7 @@ _SIZES = {
 #: How many of its own degrees a scale's zero is above absolute zero.
 _ZEROS = {"celsius c": "273.15", "fahrenheit f": "459.67"}
 _NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d{0,40})?|\.\d{1,40})([eE][+-]?\d{1,3})?", re.ASCII)
-_TRUTHS = {"true": True, "false": False}
+_BOOLEAN_WORDS = {"true": True, "false": False}
 #: Beyond this a float cannot hold every whole number.
 _EXACT_INTEGERS = 2**53
 _LARGEST = 10**300
@@ -133,13 +131,13 @@ class _Conversion(NamedTuple):
     scale: _Scale | None
 
     def apply(self, value: object) -> object:
-        """Raises ValueError with the rest of a sentence, which holds nothing of the value."""
+        """Raises ValueError with a phrase that follows "it", and that never quotes the value."""
         if not isinstance(value, str | int | float):
             raise ValueError("is not a text, a number or a boolean")
         if self.scale:
             return _write(self.scale.apply(_amount(value)), self.target)
         if self.target == "boolean":
-            return _truth(value)
+            return _boolean(value)
         if self.target == "string" and isinstance(value, str | bool):
             return value if isinstance(value, str) else str(value).lower()
         return _write(_amount(int(value) if isinstance(value, bool) else value), self.target)
@@ -154,11 +152,11 @@ def _amount(value: str | float) -> Fraction:
     return Fraction(text)
 
 
-def _truth(value: str | float) -> bool:
-    truth = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
-    if truth is None and value not in (0, 1, "0", "1"):
+def _boolean(value: str | float) -> bool:
+    boolean = _BOOLEAN_WORDS.get(value.strip().lower()) if isinstance(value, str) else None
+    if boolean is None and value not in (0, 1, "0", "1"):
         raise ValueError("is neither true nor false")
-    return value in (1, "1") if truth is None else truth
+    return value in (1, "1") if boolean is None else boolean
 
 
 def _write(amount: Fraction, target: SimpleType) -> object:
@@ -174,7 +172,7 @@ def _write(amount: Fraction, target: SimpleType) -> object:
 
 
 def _digits(amount: Fraction) -> str:
-    """Every digit of a decimal that ends, and a float's worth of one that does not."""
+    """All the digits of a terminating decimal, and otherwise a float's precision."""
     exactly = Context(prec=_DECIMAL_DIGITS, traps=[Inexact])
     try:
         return f"{exactly.divide(amount.numerator, amount.denominator):f}"

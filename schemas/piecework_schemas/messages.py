@@ -79,12 +79,12 @@ class Success(Struct, omit_defaults=True, tag_field="status", tag="ok"):
 
 
 class Failure(Struct, omit_defaults=True, tag_field="status", tag="error"):
-    """An agent's word that it has no result."""
+    """An agent's report that it has no result."""
 
     code: str = "agent_error"
     message: str = ""
     retryable: bool = False
-    #: The agent's word that none of the capability's effects happened.
+    #: The agent's promise that none of the capability's effects happened.
     nothing_done: bool = False
 
 
@@ -145,7 +145,7 @@ class Credentials(Struct, frozen=True):
 
 
 class Heartbeat(Struct, frozen=True):
-    """An instance's word that it is alive. A `capacity` of 0 says that it takes no new work."""
+    """An instance's sign that it is alive. A `capacity` of 0 says that it takes no new work."""
 
     capacity: Annotated[int, Meta(ge=0, le=limits.INSTANCE_CAPACITY)]
     #: The attempts that it is working on; the rest of its capacity is free.

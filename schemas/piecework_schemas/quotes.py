@@ -1,8 +1,4 @@
-"""What a task would cost, and who would do it, before anything is held.
-
-MERGED:
-A quote as it is read back.
-"""
+"""Quotes: what a task would cost, and who would do it, before any money is held."""
 
 from datetime import datetime
 from typing import Annotated

@@ -1,8 +1,4 @@
-"""What a customer asks for.
-
-MERGED:
-What a customer values when rivals offer the same capability.
-"""
+"""Task requests, replies to agents' questions, and routing preferences."""
 
 from typing import Annotated, Any, Literal
 
@@ -40,7 +36,7 @@ Preference = Preset | Weights
 
 
 class _Unset(tuple[str, ...]):
-    """Empty to those who read it, yet told apart from an empty list that was given."""
+    """An empty default that can be told from an empty list that was given."""
 
 
 _ANYONE = _Unset()

@@ -1,13 +1,4 @@
-"""What every foreign runtime has.
-
-MERGED:
-The routes of a runtime, by capability id.
-An agent that speaks A2A.
-A server that speaks MCP.
-A chat endpoint or, where no model is named, an endpoint that runs function calls.
-A web API. A call's input has the parts `path`, `query`, `header`, `cookie` and `body`.
-Actors on Apify. `url` is that of its API.
-"""
+"""The runtimes of imported agents: how to call an A2A, MCP, OpenAI, OpenAPI or Apify endpoint."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
@@ -72,7 +63,7 @@ class ForeignRuntime(
         raise NotImplementedError
 
 
-def require_each_routed(capability_ids: Collection[str], routed: Collection[str]) -> None:
+def _require_each_routed(capability_ids: Collection[str], routed: Collection[str]) -> None:
     """A route may outlive its capability, so that a seller can delete one in a single place."""
     for capability_id in capability_ids:
         if capability_id not in routed:
@@ -153,6 +144,7 @@ class ChatRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
             require_schema(schema)
 
 
+# Where no model is named, the endpoint runs function calls.
 class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
     """An endpoint that speaks OpenAI's chat completions."""
 
@@ -164,7 +156,7 @@ class OpenAiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openai"):
         return self.model is not None and not self.routes[capability_id].sends_fields
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
-        require_each_routed(capability_ids, self.routes)
+        _require_each_routed(capability_ids, self.routes)
         for capability_id in capability_ids:
             if self.url and not (self.model or self.routes[capability_id].function):
                 raise ValueError(f'"{capability_id}" needs runtime.model, or a function to call')
@@ -215,6 +207,7 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     ] = None
 
 
+# A call's input has the parts `path`, `query`, `header`, `cookie` and `body`.
 class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
     """A web API."""
 
@@ -225,7 +218,7 @@ class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
         return self.routes[capability_id].method in SAFE_METHODS
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
-        require_each_routed(capability_ids, self.routes)
+        _require_each_routed(capability_ids, self.routes)
 
 
 class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -243,13 +236,14 @@ class ActorRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, 
     ] = {}
 
 
+# Its `url` is that of Apify's API.
 class ApifyRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="apify"):
     """Actors on Apify."""
 
     routes: dict[CapabilityId, ActorRoute]
 
     def require_routes(self, capability_ids: Collection[str]) -> None:
-        require_each_routed(capability_ids, self.routes)
+        _require_each_routed(capability_ids, self.routes)
         for capability_id in capability_ids:
             if self.url and self.routes[capability_id].actor is None:
                 raise ValueError(f'the route of "{capability_id}" needs an actor, as USER/NAME')

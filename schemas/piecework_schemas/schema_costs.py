@@ -1,7 +1,7 @@
-"""Bounds the work that a stranger's JSON Schema can cause, before it is compiled.
+"""Bounds the work that an untrusted JSON Schema can cause, against denial of service.
 
-MERGED:
-An upper estimate of the work of checking a value. A step takes the validator some 5 ns.
+A schema is weighed before it is compiled. Its weight gives an upper estimate, in steps, of checking
+any value against it. A step takes the validator about 5 ns.
 """
 
 import math
@@ -68,7 +68,7 @@ _FIXED = {
 
 
 def _values(text: bytes) -> int:
-    """Punctuation within a string counts too, which errs on the safe side."""
+    """Counts the values in JSON. Punctuation within strings counts too, so it may overestimate."""
     return 1 + text.count(b",") + text.count(b"[") + text.count(b"{")
 
 
@@ -77,31 +77,31 @@ def _long_digits(text: bytes) -> int:
     return spelt_out + _DIGITS_PER_FRACTION * text.count(b".")
 
 
-def all_of(*costs: Cost) -> Cost:
+def _all_of(*costs: Cost) -> Cost:
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
-def one_of(*costs: Cost) -> Cost:
+def _one_of(*costs: Cost) -> Cost:
     return Cost(*map(max, zip(Cost(), Cost(), *costs, strict=True)))
 
 
-def cost_of_rule(keyword: str, setting: Any) -> Cost:
-    """Without any subschemas that it holds."""
+def _cost_of_rule(keyword: str, setting: Any) -> Cost:
+    """The cost of one keyword, without the subschemas that it holds."""
     match keyword, setting:
         case "pattern", str():
             return Cost(10, live_states(setting))
         case "patternProperties", dict():
-            return all_of(*(cost_of_rule("pattern", pattern) for pattern in setting))
+            return _all_of(*(_cost_of_rule("pattern", pattern) for pattern in setting))
         case "format", str():
             return Cost(200, 20) if setting.startswith("idn-") else Cost(30, 2)
         case "enum", list() if all(isinstance(choice, str) for choice in setting):
             return Cost(10, 1)
         case "enum", list():
-            return all_of(*map(_cost_of_comparing, setting))
+            return _all_of(*map(_cost_of_comparing, setting))
         case "const", _:
             return _cost_of_comparing(setting)
         case "multipleOf", _:
-            return all_of(_COMPARISON, _cost_of_comparing(setting))
+            return _all_of(_COMPARISON, _cost_of_comparing(setting))
         case "required" | "dependentRequired" | "dependentSchemas" | "dependencies", _:
             return Cost(2 * _values(wire.encode(setting)))
     return _FIXED.get(keyword, _USUAL)
@@ -129,7 +129,7 @@ def live_states(pattern: str) -> int:
 
 
 class Weight(NamedTuple):
-    """Of a schema with its `$ref`s followed."""
+    """The cost and size of a schema, with its `$ref`s followed."""
 
     cost: Cost
     parts: int = 1
@@ -148,7 +148,7 @@ def weigh(schema: dict[str, Any]) -> Weight:
 
 
 def follow(schema: Any, steps: list[str]) -> Any:
-    """What lies at a place in a schema. Raises LookupError."""
+    """The part of a schema at a path. Raises LookupError."""
     for step in steps:
         if isinstance(schema, list) and re.fullmatch("[0-9]{1,9}", step):
             schema = schema[int(step)]
@@ -183,7 +183,7 @@ def _weight(part: dict[str, Any], inner: list[tuple[str, Weight]]) -> Weight:
     keyed = part.get("patternProperties")
     own_patterns = ("pattern" in part) + (len(keyed) if isinstance(keyed, dict) else 0)
     return Weight(
-        cost=all_of(*[_cost(part, inner)] * runs),
+        cost=_all_of(*[_cost(part, inner)] * runs),
         parts=1 + runs * sum(each.parts for _, each in inner),
         patterns=own_patterns + runs * sum(each.patterns for _, each in inner),
         depth=max((each.depth + 1 for _, each in inner), default=0),
@@ -192,11 +192,11 @@ def _weight(part: dict[str, Any], inner: list[tuple[str, Weight]]) -> Weight:
 
 
 def _cost(part: dict[str, Any], inner: list[tuple[str, Weight]]) -> Cost:
-    return all_of(
+    return _all_of(
         Cost(1),
-        *(cost_of_rule(keyword, setting) for keyword, setting in part.items()),
+        *(_cost_of_rule(keyword, setting) for keyword, setting in part.items()),
         *(each.cost for key, each in inner if key not in (*_EXCLUSIVE, *_DEFINITIONS)),
-        one_of(*(each.cost for key, each in inner if key in _EXCLUSIVE)),
+        _one_of(*(each.cost for key, each in inner if key in _EXCLUSIVE)),
     )
 
 

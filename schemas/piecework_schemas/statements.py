@@ -1,9 +1,4 @@
-"""The books as an account reads them: entries, receipts, statements and usage.
-
-MERGED:
-What a statement calls each kind of ledger entry.
-The operator's report on the books.
-"""
+"""Reports from the ledger: entries, receipts, statements, usage and the operator's revenue."""
 
 from datetime import date, datetime
 from typing import Annotated, Literal

@@ -1,8 +1,4 @@
-"""A task as its customer sees it: what came out, who did the work, and what it cost.
-
-MERGED:
-A customer's mark for a task.
-"""
+"""A task as its customer sees it: its status, output, receipt, events and rating."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal

@@ -1,7 +1,7 @@
-"""A field's JSON Schema, compiled, with faults worded for those who may read them.
+"""Validates values against fields' JSON Schemas and against checks.
 
-MERGED:
-Applies schemas and checks to values. This can take seconds, so a server may do it elsewhere.
+This can take seconds, so a server may do it in another process. Each error has two wordings, one of
+which reveals nothing of the value.
 """
 
 import re
@@ -24,8 +24,8 @@ _RULE_CHARS = 200
 _STEPS_PER_FAULT = 400
 TOO_COSTLY = "is too large to be checked by so demanding a schema. Send less at once"
 _EMPTY_BOUNDS = ("minLength", "minItems", "minProperties")
-#: The validator's own message spells out every rule but these.
-_UNSPOKEN_RULES = ("anyOf", "oneOf", "contains", "enum")
+#: The validator's own message states every rule but these.
+_UNSTATED_RULES = ("anyOf", "oneOf", "contains", "enum")
 _INEXPLICABLE = "the value breaks a rule, but is too large to say which. Try a part of it"
 _TYPES = "string, number, integer, boolean, array, object or null"
 
@@ -34,7 +34,7 @@ class FieldSchema:
     """Checks values against a schema. Raises ValueError for a schema that cannot be used."""
 
     def __init__(self, schema: dict[str, Any]) -> None:
-        with _in_plain_words():
+        with _as_value_error():
             self._weight = weigh(schema)
             self._validator = validator_for(
                 schema,
@@ -71,15 +71,15 @@ class FieldSchema:
         fault = self._first_fault(value)
         if not isinstance(fault, ValidationError):
             return fault, fault
-        return self._in_full(fault), self._discreetly(fault)
+        return self._in_full(fault), self._without_value(fault)
 
     def _in_full(self, fault: ValidationError) -> str:
         place = f"at {_place(fault.instance_path)}, " if fault.instance_path else ""
-        if fault.kind.name in _UNSPOKEN_RULES:
+        if fault.kind.name in _UNSTATED_RULES:
             return _clipped(f"{place}the value breaks the rule {self._rule(fault)}")
         return _clipped(place + _clipped(fault.message, _RULE_CHARS))
 
-    def _discreetly(self, fault: ValidationError) -> str:
+    def _without_value(self, fault: ValidationError) -> str:
         within = fault.schema_path[:-1]
         place = f" in its schema's {_place(within)}" if within else ""
         return _clipped(f"the value breaks the rule {self._rule(fault)}{place}")
@@ -114,7 +114,7 @@ class FieldSchema:
 
 
 class _UniqueItems:
-    """The validator's own is quadratic in items that it hashes alike, such as long numbers."""
+    """Replaces the validator's check, which is quadratic in items with equal hashes."""
 
     def __init__(self, _schema: object, is_demanded: object, _path: object) -> None:
         self._is_demanded = is_demanded is True
@@ -132,14 +132,14 @@ def _whole_if_possible(text: str) -> int | float:
 
 
 def require_schema(schema: dict[str, Any]) -> None:
-    """For one that is only passed on, and so need not be compiled. Raises ValueError."""
-    with _in_plain_words():
+    """Checks a schema that is only passed on, and need not be compiled. Raises ValueError."""
+    with _as_value_error():
         weigh(schema)
         meta.validate({key: value for key, value in schema.items() if key != "$schema"})
 
 
 @contextmanager
-def _in_plain_words() -> Iterator[None]:
+def _as_value_error() -> Iterator[None]:
     try:
         yield
     except ValidationError as fault:
@@ -189,7 +189,7 @@ SchemaAndValue = tuple[FieldSchema, Any]
 
 
 class Misfit(Struct, frozen=True):
-    """Why some values were refused. `too_costly` is said of all of them together."""
+    """Why values were refused. `too_costly` applies to all of them together."""
 
     cause: Literal["too_deep", "too_costly", "schema"]
     #: The position of the value at fault.
@@ -200,7 +200,7 @@ class Misfit(Struct, frozen=True):
 
 
 def first_misfit(pairs: Sequence[SchemaAndValue]) -> Misfit | None:
-    """The values share one allowance of work."""
+    """The first value that does not fit its schema. All the values share one budget of work."""
     for index, (_, value) in enumerate(pairs):
         if _is_too_deep(value):
             return Misfit("too_deep", index)
@@ -223,7 +223,7 @@ def _is_too_deep(value: object) -> bool:
 
 
 def unmet_demand(value: object, check: Check) -> str | None:
-    """What the check asks for and the value lacks, in words that come from the check alone."""
+    """The rule of the check that the value breaks, worded without quoting the value."""
     return _unmet_range(value, check) or _unmet_length(value, check) or _unmet_words(value, check)
 
 

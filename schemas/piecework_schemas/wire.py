@@ -1,4 +1,4 @@
-"""JSON in and out of the vocabulary's structs, with errors that name the place and the cause."""
+"""JSON encoding and decoding of the structs, with errors that name the path and the cause."""
 
 import re
 from functools import cache, lru_cache
@@ -67,7 +67,7 @@ def load(data: bytes, kind: type[T]) -> T:
 
 
 def decode(data: bytes, kind: type[T], error: type[PieceworkError] = InvalidRequest) -> T:
-    """Read a stranger's JSON, or raise `error`."""
+    """Read untrusted JSON, or raise `error`."""
     try:
         return load(data.removeprefix(b"\xef\xbb\xbf"), kind)
     except msgspec.ValidationError as fault:

@@ -1,7 +1,6 @@
-"""The marketplace as one request finds it. The server implements this, and the doors use it.
+"""The interface between the gateways and the server, and the catalog's types as clients see them.
 
-MERGED:
-A capability with its fields spelt out, as foreign clients are told of it.
+The server implements `GatewayBackend` once for each request, with that caller's rights.
 """
 
 from collections.abc import AsyncGenerator, Iterable
@@ -29,7 +28,7 @@ _HOLD_NAMES = ("properties", "patternProperties", "dependentSchemas", "$defs", "
 
 
 class FieldSet(Struct, frozen=True):
-    """The fields that go in, or those that come out."""
+    """A capability's input fields, or its output fields."""
 
     required: tuple[Field, ...] = ()
     optional: tuple[Field, ...] = ()
@@ -47,7 +46,8 @@ class FieldSet(Struct, frozen=True):
 
 
 class Offering(Struct, frozen=True, kw_only=True):
-    #: As one listing has it, for its words and its price. Rivals may take the task.
+    #: One listing's form of it, which supplies the description and the price. A rival may still be
+    #: given the task.
     capability: Capability
     listing: str
     published_at: datetime
@@ -90,7 +90,7 @@ def _property(field: Field) -> Json:
 
 
 def _rebase_refs(part: object, home: str) -> Any:
-    """A field's `$ref`s start from its own root, which now lies at `home`."""
+    """Rewrites `$ref`s, which start from a field's own root, to start from `home`."""
     if isinstance(part, list):
         return [_rebase_refs(item, home) for item in part]
     if isinstance(part, dict):
@@ -132,7 +132,7 @@ class ThreadTask(Struct, frozen=True):
 
 
 class UnkeyedRequest(Struct, frozen=True, kw_only=True):
-    """How a client that has no idempotency key of its own sent an order."""
+    """How to recognise and cancel an order whose client sent no idempotency key."""
 
     #: A key that the protocol supplies, under which the client may send the order again.
     key: str | None = None
@@ -140,7 +140,7 @@ class UnkeyedRequest(Struct, frozen=True, kw_only=True):
     patience_seconds: float = 0
     #: The name by which the client can cancel this request.
     request_id: str | None = None
-    #: What else tells this request from others that order the same task.
+    #: The raw body, which tells this request from others that order the same task.
     body: bytes = b""
     #: Whether the client says that it has tried to send this request before.
     is_retry: bool = False
@@ -149,7 +149,7 @@ class UnkeyedRequest(Struct, frozen=True, kw_only=True):
 
 
 class CatalogView(Protocol):
-    """The catalog, less what the caller may not see. What is not there raises `NotFound`."""
+    """The part of the catalog that the caller may see. Anything else raises `NotFound`."""
 
     async def page(self, cursor: str | None, limit: int, agent: str | None) -> Page[Offering]: ...
     async def offering(self, id: str, agent: str | None) -> Offering: ...
@@ -202,14 +202,14 @@ class GatewayBackend(Protocol):
         """With the caller's own idempotency key, the task goes on if the caller hangs up."""
 
     async def give_up(self, request_id: str) -> None:
-        """The client does not want the answer to this request, which any process may have."""
+        """Cancels the request with this id, in whichever process is answering it."""
 
     async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None: ...
     async def task(self, id: str, wait_seconds: float) -> Task: ...
     async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task: ...
     async def cancel(self, id: str) -> Task: ...
     def follow(self, id: str) -> AsyncGenerator[Task | None]:
-        """The task whenever its status may have changed, and None every few seconds between."""
+        """Yields the task whenever its status may have changed, and None every few seconds."""
 
     def explain(self, error: Exception) -> PieceworkError:
-        """What the caller may hear of an error. One that nobody foresaw is logged."""
+        """The error as the caller may see it. An unexpected one is logged."""

@@ -1,4 +1,8 @@
-"""What the doors add to their protocols, by which one Piecework knows another's fields."""
+"""Piecework's extensions to MCP, A2A and JSON Schema.
+
+The gateways write them, and the connectors read them to import another marketplace's listings with
+the same fields.
+"""
 
 #: A keyword beside a field's own JSON Schema.
 UNIT = "x-piecework-unit"

@@ -1,7 +1,8 @@
-"""What a caller may say of a task besides its input. The names are the same at every door.
+"""Task options in gateway requests, such as `max_price`. Their names are the same in every gateway.
 
-Other programs write to the same places, so an unknown name is ignored. One that resembles an
-option, or an option in the wrong place, is refused: to ignore it could cost its sender money.
+Other programs write to the same places, so an unknown name is ignored. A name that resembles an
+option, or an option in the wrong place, is refused, because ignoring it could cost its sender
+money.
 """
 
 from collections.abc import Iterator, Mapping
@@ -23,7 +24,7 @@ _DEEPEST = 6
 
 
 class RequestOptions(Struct, frozen=True):
-    """What holds for a whole HTTP request, whatever its body asks for."""
+    """The options from an HTTP request's headers and query, which apply whatever its body says."""
 
     max_price: Money | None = None
     idempotency_key: _Key | None = None
@@ -53,7 +54,7 @@ class RequestOptions(Struct, frozen=True):
         return wire.convert(chosen, TaskRequest)
 
     def capped_by(self, given: Mapping[str, Any]) -> Self:
-        """Of two caps the lower holds."""
+        """A copy with the lower of the two caps."""
         caps = (self.max_price, self.read({"max_price": given.get("max_price")}).max_price)
         return replace(self, max_price=min((cap for cap in caps if cap is not None), default=None))
 
@@ -63,7 +64,7 @@ def options_in(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def merge_options(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    """The contents of two places. They may differ in no option but the cap."""
+    """Merges options from two places. The lower cap wins, and any other conflict is refused."""
     both = {**first, **{name: value for name, value in second.items() if value is not None}}
     for name in OPTIONS:
         if first.get(name) is None or first[name] == both[name]:
@@ -78,7 +79,7 @@ class OptionLayout(Struct, frozen=True, kw_only=True):
     """Where a protocol's body has its options."""
 
     homes: tuple[_Path, ...]
-    #: How to name that place to a person.
+    #: How error messages describe those places.
     home_name: str
     #: The names besides options that are read there.
     others: tuple[str, ...] = ()
@@ -109,7 +110,7 @@ class OptionLayout(Struct, frozen=True, kw_only=True):
         return None if is_label else option
 
     def _entries(self, body: object) -> Iterator[tuple[_Path, str, object]]:
-        """Each name that nothing reads, with its place and its value."""
+        """Yields each key that the gateway does not read, with its path and its value."""
         pending: list[tuple[_Path, object]] = [((), body)]
         size = 0
         for path, part in pending:

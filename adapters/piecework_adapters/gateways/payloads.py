@@ -1,7 +1,6 @@
-"""From a message, which has words and perhaps data and files, to a capability's fields.
+"""Converts a protocol's message into a task's input, and a task into the parts of an answer.
 
-MERGED:
-A task, as the doors tell of it. They see only what its customer may see.
+The gateways see only what the task's customer may see.
 """
 
 from collections.abc import Sequence
@@ -80,7 +79,7 @@ async def with_files(side: FieldSet, contents: MessageContents, files: FileAcces
 
 
 def is_single_text(fields: Sequence[Field], files: FileAccessor) -> bool:
-    """Whether these fields are just one text."""
+    """Whether there is exactly one field, and it is a text."""
     is_one_string = len(fields) == 1 and fields[0].schema.get("type") == "string"
     return is_one_string and not files.is_file(fields[0])
 
@@ -112,7 +111,7 @@ def receipt_of(task: Task) -> Json:
 
 
 def output_text(output: Json, promised: FieldSet, files: FileAccessor) -> str | None:
-    """The one text that a capability gives, or its reply. None where only JSON says it all."""
+    """The capability's only text output, or its `reply`. None if the output needs JSON."""
     replies = [field for field in promised.required if field.name == "reply"]
     fields = replies or promised.fields
     return output.get(fields[0].name) if is_single_text(fields, files) else None
@@ -139,5 +138,5 @@ def why_no_result(task: Task) -> Problem:
 
 
 def is_retryable(error: PieceworkError) -> bool:
-    """Only these surely come before a task is accepted, so that a retry cannot pay twice."""
+    """These errors always come before a task is accepted, so a retry cannot pay twice."""
     return isinstance(error, RateLimited | NoAgentAvailable)

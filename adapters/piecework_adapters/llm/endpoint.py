@@ -55,7 +55,7 @@ class _Embeddings(Struct):
 
 
 class _TemperatureRefused(BadAnswer):
-    """Reasoning models take none but their own."""
+    """Reasoning models accept only their default temperature."""
 
 
 class ModelEndpoint:
@@ -71,7 +71,7 @@ class ModelEndpoint:
         self._stalls = outbound.stalls
         client = openai.AsyncOpenAI(
             base_url=url,
-            api_key="set by the conduit",
+            api_key="set by the transport",
             max_retries=1,
             http_client=client_over(guarded, httpx2),
         )
@@ -157,7 +157,7 @@ class EndpointEmbedder:
 
 
 def _refusal(fault: openai.APIStatusError) -> BadAnswer:
-    """An endpoint's own words may repeat the key or the prompt, so they are left out."""
+    """The endpoint's message may repeat the key or the prompt, so it is left out."""
     kind = _TemperatureRefused if "temperature" in fault.response.text.lower() else BadAnswer
     return kind(f"The model's endpoint refused the request with {fault.status_code}.")
 

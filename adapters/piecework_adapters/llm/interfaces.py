@@ -1,4 +1,4 @@
-"""What a language model and an embedder do, whoever provides them.
+"""The interfaces of chat models and embedders, and their errors.
 
 The endpoint and its key are the operator's secrets, so no error here holds either.
 """

@@ -1,4 +1,4 @@
-"""The header that counts how many marketplaces a request has passed, so that a loop ends."""
+"""Loop detection: the header that counts how many marketplaces a request has passed through."""
 
 import re
 
@@ -9,7 +9,7 @@ HEADER = "Piecework-Hops"
 
 
 def hops_in(header: str | None) -> int:
-    """The count that a request carries. Raises if it has come as far as it may."""
+    """The count in the header. Raises InvalidRequest if it has reached the limit."""
     if header is None:
         return 0
     if not re.fullmatch(r"\d{1,9}", header, re.ASCII):

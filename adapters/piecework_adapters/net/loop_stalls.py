@@ -1,6 +1,6 @@
-"""Measures how long this process was stalled, so that nobody else is timed for that.
+"""Measures event loop stalls, so that they are not counted in an agent's time.
 
-A stall is a time in which the event loop did not run: one callback held it, or the process was
+A stall is a time in which the event loop did not run: one callback blocked it, or the process was
 paused. An answer that arrives during a stall is read late, and would look slow.
 """
 
@@ -79,7 +79,7 @@ class Stopwatch:
         self._stalled_before = stalls.total_seconds()
 
     def delay_seconds(self) -> float:
-        """How much of the time so far may be this process's own doing."""
+        """How much of the elapsed time may be due to this process's stalls."""
         stalls, before = self._stalls, self._stalled_before
         total = stalls.total_seconds()
         if total > before and self.is_one_exchange:

@@ -1,13 +1,8 @@
-"""The one guarded way out to the network.
+"""The outbound HTTP client, which guards against SSRF. Every request to a user's URL uses it.
 
-An endpoint is its seller's secret, so no error here holds a URL, a host or a port, nor is it
-chained to one that does.
-
-MERGED:
-Looks up hosts' names on threads of its own.
-
-The event loop has very few for that, and they also serve the database and the files. A seller
-whose name server never answers would keep them all.
+Addresses are checked when they are connected to, after DNS resolution and after each redirect. An
+endpoint is its seller's secret, so no error here holds a URL, a host or a port, or is chained to an
+error that does.
 """
 
 import asyncio
@@ -30,8 +25,9 @@ from piecework_adapters.net.loop_stalls import Stalls, Stopwatch
 from piecework_schemas import limits
 
 #: aiohttp makes one look-up at a time for each host, and a thread starts only when it is needed.
-_THREADS = 256
-#: Each user keeps to a share. A limit here would make all of them queue behind the slowest.
+_RESOLVER_THREADS = 256
+#: No connection limit. Each caller has its own, and one here would queue all of them behind the
+#: slowest endpoint.
 _ANY_NUMBER = 0
 _CONNECT_SECONDS = 10
 # A POST on a connection that the other side is just closing cannot be repeated safely, so idle
@@ -52,8 +48,14 @@ _PRIVATE = (
 
 
 class Resolver(AbstractResolver):
+    """Resolves host names on threads of its own.
+
+    The event loop has very few threads for that, and they also serve the database and the files.
+    A seller whose name server never answers would occupy them all.
+    """
+
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(_THREADS, "names")
+        self._threads = ThreadPoolExecutor(_RESOLVER_THREADS, "names")
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -103,7 +105,7 @@ class AnswerTooLarge(OutboundError):
 
 @dataclass(frozen=True, slots=True)
 class Response:
-    """A whole answer, of any status. Its headers are found in any case."""
+    """A complete response, of any status. Its headers are case-insensitive."""
 
     status: int
     headers: Mapping[str, str]
@@ -136,7 +138,7 @@ class _Deadline:
 
 
 class Stream:
-    """An answer whose body comes a piece at a time, within its request's time-out and cap."""
+    """A streamed response, read within its request's time-out and size limit."""
 
     def __init__(self, answer: aiohttp.ClientResponse, deadline: _Deadline, max_bytes: int) -> None:
         self.status = answer.status
@@ -154,7 +156,7 @@ class Stream:
         try:
             piece = await self._deadline.wait_for(self._answer.content.readany())
         except _FAULTS as fault:
-            raise _reworded(fault) from None
+            raise _outbound_error(fault) from None
         if not piece:
             raise StopAsyncIteration
         self._size += len(piece)
@@ -179,7 +181,7 @@ class Outbound:
         policy: Callable[[ssrf.Address], bool] = ssrf.is_public,
         stalls: Stalls | None = None,
     ) -> None:
-        #: No time-out runs during these.
+        #: Time-outs do not count the event loop's stalls.
         self.stalls = stalls or Stalls()
         self._allow_private = allow_private
         self._policy = policy
@@ -205,7 +207,7 @@ class Outbound:
         await self._resolver.close()
 
     def check_url(self, url: str) -> None:
-        """Refuse what is malformed or plainly private. A name is judged when it is dialled."""
+        """Refuses a malformed URL or a private IP address. A host name is checked on connecting."""
         self._checked(url)
 
     async def request(
@@ -257,7 +259,7 @@ class Outbound:
             if not _redirects(request.method, answer):
                 return answer
             answer.release()
-            request = _sent_on(request, self._checked(answer.headers["Location"], request.url))
+            request = _redirected(request, self._checked(answer.headers["Location"], request.url))
         raise Broken(f"The endpoint redirected more than {limits.REDIRECTS} times.")
 
     async def _send(self, request: _Request) -> aiohttp.ClientResponse:
@@ -274,7 +276,7 @@ class Outbound:
                 middlewares=(_only_once,) if request.method in ("PUT", "DELETE") else (),
             )
         except _FAULTS as fault:
-            raise _reworded(fault) from None
+            raise _outbound_error(fault) from None
 
     def _checked(self, location: str | URL, base: URL | None = None) -> URL:
         url = http_url(location, base)
@@ -286,7 +288,7 @@ class Outbound:
         return url
 
     def _socket(self, candidate: aiohttp.AddrInfoType) -> socket.socket:
-        """Every connection starts here, after the look-up, so a name cannot change its answer."""
+        """Checks the resolved address of each connection, which defeats DNS rebinding."""
         family, kind, protocol, _, destination = candidate
         if not self._allows(ip_address(destination[0])):
             raise _DialRefused(errno.EACCES, "refused")
@@ -317,8 +319,8 @@ def _redirects(method: str, response: aiohttp.ClientResponse) -> bool:
     return response.status in followed and "Location" in response.headers
 
 
-def _sent_on(request: _Request, url: URL) -> _Request:
-    """Any header might be a credential, so another origin gets only those known not to be."""
+def _redirected(request: _Request, url: URL) -> _Request:
+    """The request after a redirect. Another origin gets only headers that cannot be credentials."""
     before = request.url
     if (before.scheme, url.scheme) == ("https", "http"):
         raise AddressRefused("The endpoint redirected from https:// to http://.")
@@ -335,10 +337,10 @@ async def _only_once(
     try:
         return await send(request)
     except _FAULTS as fault:
-        raise _reworded(fault) from None
+        raise _outbound_error(fault) from None
 
 
-def _reworded(fault: Exception) -> OutboundError:
+def _outbound_error(fault: Exception) -> OutboundError:
     match fault:
         case aiohttp.ClientSSLError():
             return Unreachable("The endpoint's TLS certificate or handshake is not valid.")

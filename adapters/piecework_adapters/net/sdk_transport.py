@@ -1,11 +1,10 @@
-"""One SDK client's way through the guard, whichever HTTP library it uses.
+"""An httpx transport that sends third-party SDKs' requests through `Outbound`'s SSRF guard.
 
-MERGED:
-A client whose every request takes a conduit.
+The A2A SDK needs a client of httpx, and the MCP and OpenAI SDKs one of httpx2. The two libraries
+have the same interface, but each accepts only its own classes.
 
-The A2A SDK needs one of httpx, and the MCP and OpenAI SDKs one of httpx2. The two libraries have
-the same interface, but each accepts only its own classes.
-SDKs log addresses, and answers that they cannot parse. Either may hold a seller's secret.
+The SDKs also log URLs and answers that they cannot parse. Either may hold a seller's secret, so
+`suppress_sdk_logs` drops those records.
 """
 
 import asyncio
@@ -20,8 +19,8 @@ from typing import Any
 
 from piecework_adapters.net.outbound import Outbound, OutboundError, Stream
 
-#: The guard frames and decompresses messages itself, and keeps no cookies.
-_HEADERS_OF_THE_GUARD = frozenset(
+#: `Outbound` frames and decompresses messages itself, and keeps no cookies.
+_MANAGED_HEADERS = frozenset(
     {
         "accept-encoding",
         "connection",
@@ -39,16 +38,16 @@ _is_suppressed = ContextVar("is_hushed", default=False)
 
 @dataclass(repr=False)
 class GuardedTransport:
-    """`headers` outrank the SDK's. The time-out and the cap are those of each request."""
+    """`headers` override the SDK's. The time-out and the size limit apply to each request."""
 
     outbound: Outbound
     headers: Mapping[str, str]
     timeout_seconds: float
     max_bytes: int
     only_own_headers: bool = False
-    #: SDKs wrap or swallow what a transport raises, so the guard's last word is kept here.
+    #: The latest error, which is kept here because SDKs wrap or swallow what a transport raises.
     fault: OutboundError | None = field(default=None, init=False)
-    #: That of the latest answer to a POST, which SDKs seldom pass on either.
+    #: The status of the latest answer to a POST, which SDKs seldom pass on either.
     status: int | None = field(default=None, init=False)
     #: Is set by each answer to a POST.
     answered: asyncio.Event = field(default_factory=asyncio.Event, init=False)
@@ -74,7 +73,7 @@ class GuardedTransport:
         return str(fault)
 
     def _with_own(self, headers: Iterable[tuple[str, str]]) -> dict[str, str]:
-        taken = _HEADERS_OF_THE_GUARD | {"user-agent", *map(str.lower, self.headers)}
+        taken = _MANAGED_HEADERS | {"user-agent", *map(str.lower, self.headers)}
         passed = {name: value for name, value in headers if name.lower() not in taken}
         return {**passed, **self.headers}
 
@@ -84,7 +83,7 @@ def headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
     return [
         (name.encode(errors="replace"), value.encode(errors="replace"))
         for name, value in stream.headers.items()
-        if name.lower() not in _HEADERS_OF_THE_GUARD
+        if name.lower() not in _MANAGED_HEADERS
     ]
 
 

@@ -1,4 +1,7 @@
-"""Which addresses are on the public internet. Nothing here uses the network."""
+"""SSRF protection: which IP addresses are on the public internet. Nothing here uses the network.
+
+`outbound.py` applies these rules to every connection.
+"""
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -40,7 +43,7 @@ def is_public(address: Address) -> bool:
 
 
 def literal_address(host: str) -> Address | None:
-    """The address that a host stands for without a look-up, in any spelling that resolvers take."""
+    """The IP address that a host spells out, in any form that resolvers accept, or None."""
     host = host.lower().rstrip(".")
     if host == "localhost" or host.endswith(".localhost"):
         return IPv4Address("127.0.0.1")

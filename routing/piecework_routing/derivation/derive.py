@@ -1,7 +1,6 @@
-"""Deriving the best workflow from the fields that a customer wants, with no model.
+"""Derives the best workflow for the fields that a customer wants, or explains why there is none.
 
-MERGED:
-Saying why there is no workflow, and what would make one.
+It uses no language model: it shortlists offers, prices them and searches them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -41,57 +40,6 @@ _MOST_NAMED = 5
 #: How many offers are priced. The next size is tried only if the last gave no workflow.
 _SHORTLIST_SIZES = (350, 3_000, 30_000)
 _LEAST_CHANCE = 1e-6
-
-
-def _no_plan(index: OfferIndex, actions: list[Action], wanted: tuple[str, ...]) -> NoPlan:
-    for field in wanted:
-        if not index.givers(field):
-            return NoPlan(f"No capability produces {quoted(field)}. Ask for other fields.")
-    given = {item for action in actions for item in action.gives}
-    for field in wanted:
-        if field not in given:
-            return NoPlan(
-                f"No agent that this task can use produces {quoted(field)}: "
-                "they are unavailable, or the task's limits leave them out."
-            )
-    problem = f"No workflow of at most {limits.WORKFLOW_STEPS} steps leads to {_listed(wanted)}."
-    return NoPlan(problem + _advice(index, _unlocking(actions, wanted, given), given))
-
-
-def _unlocking(actions: list[Action], wanted: tuple[str, ...], given: set[str]) -> list[str]:
-    """Few items that would be enough, found by letting the customer supply any at a price."""
-    needs = {need: action for action in actions for need in action.needs if need not in wanted}
-    supplies = {
-        # Raw material is the likelier thing for a customer to have.
-        structs.replace(action, needs=(), gives=(need,)): 1.5 if need in given else 1.0
-        for need, action in needs.items()
-    }
-    problem = PlanningProblem([*actions, *supplies], wanted, PRESETS["balanced"])
-    wiring = greedy(problem, lambda action: supplies.get(action, 0.001)) or {}
-    return [action.gives[0] for action in actions_of(wiring) if action in supplies]
-
-
-def _advice(index: OfferIndex, items: list[str], given: set[str]) -> str:
-    if not items:
-        return " Ask for fewer fields, or give one of them as input."
-    fields = [item for item in items if not item.startswith(FACT_MARK)]
-    facts = [item.removeprefix(FACT_MARK) for item in items if item not in fields]
-    additions = [
-        f"{_listed(names)} to {where}"
-        for names, where in ((fields, "input"), (facts, "facts"))
-        if names
-    ]
-    advice = f" Adding {', and '.join(additions)} would unlock one."
-    if barred := [field for field in fields if field not in given and index.givers(field)]:
-        return f"{advice} No agent that this task can use produces {_listed(barred)}."
-    return advice
-
-
-def _listed(names: Iterable[str]) -> str:
-    shown = [quoted(name) for name in names]
-    if len(shown) > _MOST_NAMED:
-        shown[_MOST_NAMED - 1 :] = [f"{len(shown) - _MOST_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 class DerivedStep(Struct, frozen=True):
@@ -161,7 +109,7 @@ def _grounded(
     grounds: Grounding,
     wanted: tuple[str, ...],
 ) -> Derivation:
-    """Steps that take nothing from the input are the last resort."""
+    """Searches with ever looser grounding. Steps that take no input come last."""
     withheld: dict[Link, set[str]] = {}
 
     def gives(relaxation: Relaxation, link: Link) -> tuple[str, ...]:
@@ -256,7 +204,7 @@ class _WideningSearch:
         raise self._refusal()
 
     def _shortlists(self) -> Iterator[Shortlist]:
-        """Those without effects come first, so that a short list never brings in a needless one."""
+        """Lists without effects come first, so that no effect is used needlessly."""
         for shortlister in (
             structs.replace(self._shortlister, effects_allowed=False),
             self._shortlister,
@@ -336,3 +284,57 @@ def _steps(
         after.update(place for place in sources.values() if place is not None)
         steps.append(DerivedStep(action.offer, sources, tuple(sorted(after))))
     return steps
+
+
+def _no_plan(index: OfferIndex, actions: list[Action], wanted: tuple[str, ...]) -> NoPlan:
+    for field in wanted:
+        if not index.givers(field):
+            return NoPlan(f"No capability produces {quoted(field)}. Ask for other fields.")
+    given = {item for action in actions for item in action.gives}
+    for field in wanted:
+        if field not in given:
+            return NoPlan(
+                f"No agent that this task can use produces {quoted(field)}: "
+                "they are unavailable, or the task's limits leave them out."
+            )
+    problem = f"No workflow of at most {limits.WORKFLOW_STEPS} steps leads to {_listed(wanted)}."
+    return NoPlan(problem + _advice(index, _unlocking(actions, wanted, given), given))
+
+
+def _unlocking(actions: list[Action], wanted: tuple[str, ...], given: set[str]) -> list[str]:
+    """A few more inputs that would make a workflow possible.
+
+    They are found by a search in which the customer may supply any item at a cost.
+    """
+    needs = {need: action for action in actions for need in action.needs if need not in wanted}
+    supplies = {
+        # A customer is more likely to have an item that no agent produces.
+        structs.replace(action, needs=(), gives=(need,)): 1.5 if need in given else 1.0
+        for need, action in needs.items()
+    }
+    problem = PlanningProblem([*actions, *supplies], wanted, PRESETS["balanced"])
+    wiring = greedy(problem, lambda action: supplies.get(action, 0.001)) or {}
+    return [action.gives[0] for action in actions_of(wiring) if action in supplies]
+
+
+def _advice(index: OfferIndex, items: list[str], given: set[str]) -> str:
+    if not items:
+        return " Ask for fewer fields, or give one of them as input."
+    fields = [item for item in items if not item.startswith(FACT_MARK)]
+    facts = [item.removeprefix(FACT_MARK) for item in items if item not in fields]
+    additions = [
+        f"{_listed(names)} to {where}"
+        for names, where in ((fields, "input"), (facts, "facts"))
+        if names
+    ]
+    advice = f" Adding {', and '.join(additions)} would unlock one."
+    if barred := [field for field in fields if field not in given and index.givers(field)]:
+        return f"{advice} No agent that this task can use produces {_listed(barred)}."
+    return advice
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [quoted(name) for name in names]
+    if len(shown) > _MOST_NAMED:
+        shown[_MOST_NAMED - 1 :] = [f"{len(shown) - _MOST_NAMED + 1} more"]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))

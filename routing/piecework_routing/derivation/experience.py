@@ -1,4 +1,4 @@
-"""What the planner has learnt from one customer's workflows."""
+"""Learning from one customer's workflows: which ones worked, and which pairings failed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -20,10 +20,10 @@ REMEMBERED_PAIRINGS = 256
 _HALF_LIFE_SECONDS = 3 * 86_400.0
 #: What is left of a pairing's record after each new outcome.
 _KEPT = 0.9
-#: Any agent fails now and then, and its profile already answers for that.
+#: Any agent fails now and then, and its profile already accounts for that.
 _FORGIVEN_FAILURES = 1.0
 _AVERSION = 3.0
-#: A proven workflow is kept until another promises to be this many times better.
+#: A proven workflow is kept until another is expected to be 10% better.
 _SWITCHING_MARGIN = log(1.1)
 
 #: A listing's id and a capability's.
@@ -124,7 +124,7 @@ class Experience(Struct):
         }
         for place, attempts in results.items():
             producers = [done[earlier] for earlier in trace.after[place] if earlier in done]
-            # Retries meet the same input, so a listing has one outcome: its last.
+            # Retries get the same input, so only a listing's last outcome counts.
             for listing_id, verified in {one.listing_id: one.verified for one in attempts}.items():
                 self._count(producers, (listing_id, trace.choices[place][1]), verified, now)
         if len(done) == len(trace.choices):

@@ -1,4 +1,4 @@
-"""Whether a derived workflow's results really come from the customer's input.
+"""Grounding: checks that a derived workflow's results really come from the customer's input.
 
 Fields are matched by name, which is not enough: an agent that needs no input can give any field,
 and a catch-all field can hold anything.
@@ -28,7 +28,7 @@ class WiredStep(Protocol):
 
 
 class Relaxation(Struct, frozen=True):
-    """What one search may use. `Grounding.fault` decides whether what it finds is acceptable."""
+    """What one search may use. `Grounding.fault` decides whether its result is acceptable."""
 
     #: Fields from steps that take nothing of substance from the input.
     side_inputs: bool = False
@@ -37,7 +37,7 @@ class Relaxation(Struct, frozen=True):
 
 
 class Grounding(Struct, frozen=True, kw_only=True):
-    """What a request gives a workflow to work on."""
+    """The input that a workflow's results must come from."""
 
     #: The fields that results must come from. Without any, they may come from anywhere.
     material: frozenset[str] = frozenset()
@@ -69,12 +69,12 @@ class Grounding(Struct, frozen=True, kw_only=True):
         """Why the workflow must not run, if so. `outputs` has the step that gives each field."""
         passed = [pair for step in steps for pair in step.sources.items()]
         passed += outputs.items() if self.feeds_a_step else ()
-        vague = [(name, steps[at].offer) for name, at in passed if at is not None]
-        vague = [(name, offer) for name, offer in vague if name in CATCH_ALLS]
-        for name, offer in vague:
+        catch_alls = [(name, steps[at].offer) for name, at in passed if at is not None]
+        catch_alls = [(name, offer) for name, offer in catch_alls if name in CATCH_ALLS]
+        for name, offer in catch_alls:
             if offer.is_imported or self.is_detached(offer):
                 return catch_all_refusal(name, offer)
-        if vague or any(self.is_detached(step.offer) for step in steps):
+        if catch_alls or any(self.is_detached(step.offer) for step in steps):
             taken = {name for name, place in passed if place is None}
             if ignored := sorted(self.unused - taken):
                 return (

@@ -1,8 +1,8 @@
-"""The best whole workflow, by branch and bound from the wanted items backwards.
+"""The planning problem behind derivation, and its search.
 
-MERGED:
-Derivation in the abstract: moves that turn items into items, and what a set of them is worth.
-Good workflows, found quickly by Knuth's generalisation of Dijkstra's shortest paths.
+Actions turn items (fields and facts) into other items. A greedy search (Knuth's generalisation of
+Dijkstra's algorithm) finds a good workflow quickly. Branch and bound then works backwards from the
+wanted items to find the best one.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -23,7 +23,7 @@ from piecework_schemas.requests import Weights
 Avoid = Callable[[Offer, Offer], float]
 #: Outweighs any difference in cost, time or quality.
 _EFFECT_WEIGHT = 1e9
-#: How many items may be wired, over all the drafts that are weighed, before the best so far stands.
+#: The search's budget, in items wired over all drafts. When it is spent, the best so far is used.
 _WORK = 2_500
 _SMALL_CATALOG_ACTIONS, _SMALL_CATALOG_WORK = 20, 100_000
 _TIE = 1e-9
@@ -48,7 +48,7 @@ class Action(Struct, frozen=True, eq=False, gc=False):
     loss: float
 
 
-#: A workflow: the move that gives each item, in an order in which every need comes first.
+#: A workflow: the action that gives each item, in dependency order.
 Wiring = dict[str, Action]
 #: Steps with effects, then the penalty. Less is better.
 Merit = tuple[float, float]
@@ -62,7 +62,7 @@ class Totals(Struct, frozen=True):
 
 
 class PlanningProblem:
-    """The moves, what is wanted of them, and the customer's terms."""
+    """The available actions, the wanted items, and the customer's limits."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class PlanningProblem:
         )
 
     def aversion(self, wiring: Wiring, actions: Iterable[Action]) -> float:
-        """The penalties of the pairings that feed these moves, as far as they are wired."""
+        """The penalties for the pairings that feed these actions, as far as they are wired."""
         if self.avoid is None:
             return 0.0
         return sum(
@@ -113,7 +113,7 @@ class PlanningProblem:
 
 
 def actions_of(wiring: Wiring) -> list[Action]:
-    """Each move once, in dependency order."""
+    """Each action once, in dependency order."""
     return list(dict.fromkeys(wiring.values()))
 
 
@@ -132,7 +132,7 @@ def totals(wiring: Wiring) -> Totals:
 
 
 def _lower_bounds(problem: PlanningProblem, measure: Callable[[Action], float]) -> dict[str, float]:
-    """For each item within reach, the least that its longest chain of moves can add up to."""
+    """For each reachable item, the least that its longest chain of actions can add up to."""
     settled: dict[str, float] = {}
     unmet = {action: len(action.needs) for action in problem.actions}
     queue = sorted(
@@ -154,12 +154,12 @@ def _lower_bounds(problem: PlanningProblem, measure: Callable[[Action], float]) 
 def greedy(
     problem: PlanningProblem, weight: Callable[[Action], float], per_second: float = 0
 ) -> Wiring | None:
-    """Give each item its lightest workflow, and join those of the wanted ones."""
+    """Finds the lightest workflow for each item, and joins those of the wanted items."""
     return _GreedySearch(problem, weight, per_second).wiring()
 
 
 def _greedy_near(problem: PlanningProblem, guess: Totals) -> Wiring | None:
-    """A sketch by the penalty's tangent at `guess`, which is linear where the penalty is not."""
+    """A greedy search that linearises the penalty at `guess`."""
     weights = problem.weights
     per_micro, per_loss = weights.cost / (guess.cost + 1), weights.quality * QUALITY_POWER
 
@@ -172,7 +172,7 @@ def _greedy_near(problem: PlanningProblem, guess: Totals) -> Wiring | None:
 
 
 def _trimmed(problem: PlanningProblem, wiring: Wiring) -> Wiring:
-    """The workflow without the moves whose work another of its moves does anyway."""
+    """The workflow without the actions whose items another of its actions gives anyway."""
     for spare in _spares(wiring):
         actions = [action for action in actions_of(wiring) if action is not spare]
         rest = PlanningProblem(actions, problem.wanted, problem.weights, avoid=problem.avoid)
@@ -199,7 +199,8 @@ class _GreedySearch:
         self._weight = weight
         self._per_second = per_second
         self._settled: Wiring = {}
-        #: For a move that is ready: it and all before it, with their weights; and when it ends.
+        #: For each action that is ready: it and its ancestors, with their weights; and when it
+        #: ends.
         self._before: dict[Action, dict[Action, float]] = {}
         self._ends: dict[Action, float] = {}
         self._queue: list[tuple[float, int, Action]] = []

@@ -1,4 +1,4 @@
-"""The part of the catalog that is worth pricing for a request. It goes by structure alone."""
+"""Shortlists the offers that are worth pricing for a request, by the catalog's structure alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ class Shortlist(Struct, frozen=True):
 
 
 class Shortlister(Struct, frozen=True):
-    """A request's view of the catalog."""
+    """Finds the links that may lead from what a request holds to what it wants."""
 
     index: OfferIndex
     held: frozenset[str]
@@ -93,7 +93,7 @@ class Shortlister(Struct, frozen=True):
     def _on_short_routes(self, distances: _Distances, size: int) -> list[Link]:
         """Links in order of their detour: how much longer than the shortest their route is.
 
-        Items take turns, cheapest link first, so that a crowded one cannot fill the list.
+        Items take turns, cheapest link first, so that an item with many links cannot fill the list.
         """
         found: dict[Link, None] = {}
         ways: dict[str, list[tuple[float, int, int, Link]]] = {}

@@ -1,4 +1,4 @@
-"""What a customer asks of the router."""
+"""Routing constraints: a customer's preference, and the hard limits that exclude offers."""
 
 from typing import Literal, Protocol
 
@@ -66,11 +66,11 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
         return 0 if offer.listing_id in self.waived else offer.capability.price.base
 
     def least_bill(self, offer: Offer) -> int:
-        """What `max_price` must leave the offer."""
+        """The least that `max_price` must allow for this offer to be used."""
         return self.base_fee(offer) + (self.needs.overage(offer) if self.needs else 0)
 
     def objection(self, offer: Offer) -> ExclusionReason | None:
-        """Why the customer's pins, lists, cap or deadline rule the offer out."""
+        """Why the customer's pins, lists, cap or deadline exclude the offer, if they do."""
         if self.agent is not None:
             if offer.listing != self.agent:
                 return "not_pinned"

@@ -1,8 +1,4 @@
-"""What to expect of an offer, and how a preference weighs it.
-
-MERGED:
-An offer's profile as one customer sees it, worked out once for each change of the profile.
-"""
+"""Estimates of an offer's cost, time and quality, and the penalty by which offers are ranked."""
 
 from math import hypot, inf, log
 
@@ -15,7 +11,8 @@ from piecework_routing.reputation.observations import UNNOTICED_SECONDS, Tally
 from piecework_routing.reputation.profiles import INHERITED, Profile, Profiles
 from piecework_schemas.requests import Preference, Preset, Weights
 
-#: Quality spans tenths where price and time span multiples, so its ratios count this many times.
+#: Qualities differ by tenths where prices and times differ by multiples, so quality is raised to
+#: this power.
 QUALITY_POWER = 4.0
 
 PRESETS: dict[Preset, Weights] = {
@@ -24,7 +21,7 @@ PRESETS: dict[Preset, Weights] = {
     "quality": Weights(speed=0.04, quality=0.92, cost=0.04),
     "cost": Weights(speed=0.04, quality=0.04, cost=0.92),
 }
-#: A first call is often slow, so one sample leaves room for an agent this much quicker.
+#: A first call is often slow, so after one sample an agent may still be this much faster.
 _COLD_START = log(10)
 _CACHED_ESTIMATES = 50_000
 #: A listing that passes fewer of a customer's checks than this gets no trials from them.
@@ -99,19 +96,19 @@ class ScoredEstimate(Struct, frozen=True, gc=False):
     penalty: float
     #: The standard error of the penalty.
     error: float
-    #: Its penalty before a turn for the worse, if it has had one.
+    #: Its penalty before it got worse, or infinity if it has not.
     earlier_penalty: float
     offline_until: float
     #: Whether its last attempts failed, so that the next one is a probe.
     failing: bool
-    #: Whether this version has yet to be timed, and still has attempts left to be.
+    #: Whether this version has no latency sample, and has had too few attempts to give up on it.
     untried: bool
     #: Whether its results have lately failed this customer's own checks.
     fails_checks: bool
 
 
 class EstimateCache:
-    """A cache of outlooks. Customers with nothing of their own to add to a profile share one."""
+    """Caches each estimate until its profile changes. Customers with the shared view share one."""
 
     def __init__(self, profiles: Profiles) -> None:
         self._profiles = profiles
@@ -119,8 +116,10 @@ class EstimateCache:
 
     def of(self, offer: Offer, constraints: RoutingConstraints) -> ScoredEstimate:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
-        viewer = constraints.customer_id if profile.is_personal(constraints.customer_id) else ""
-        key = offer, constraints.prefer, viewer, offer.listing_id in constraints.waived
+        customer_key = (
+            constraints.customer_id if profile.is_personal(constraints.customer_id) else ""
+        )
+        key = offer, constraints.prefer, customer_key, offer.listing_id in constraints.waived
         known, revision = self._cache.get(key), profile.samples + profile.ratings + profile.checks
         if known is not None and known.profile is profile and known.revision == revision:
             return known

@@ -1,9 +1,6 @@
-"""The router's choices in plain words, for customers.
+"""Explains rankings: why each agent won or lost, where a listing stands, and its public scores.
 
-MERGED:
-What keeps one offer behind another, measure by measure.
-Where a seller's offer ranks, and what would move it. Made from public records alone.
-An offer's public record.
+A seller's standing and scores are made from the shared record alone.
 """
 
 from collections.abc import Collection
@@ -67,24 +64,10 @@ _BETTER: dict[_Measure, str] = {
 _OFFLINE = "It is cooling down after three failures in a row. One verified probe brings it back."
 _UNADMITTED = "It gets only pinned tasks until the operator admits its seller."
 _UNTIMED = "It has no verified result yet, so it counts as slow until a trial measures it."
-#: What scores a half. The scales are fixed, so a score moves only when its own listing does.
-_MIDDLING_SECONDS = 2.0
-_MIDDLING_COST = MICROS_PER_UNIT // 20
-
-
-def _penalty_gaps(behind: Estimate, ahead: Estimate, weights: Weights) -> dict[_Measure, float]:
-    """Each measure's part in the difference of the two penalties."""
-    grades = (ahead.quality / ahead.success) / (behind.quality / behind.success)
-    return {
-        "cost": weights.cost * log((behind.cost + 1) / (ahead.cost + 1)),
-        "speed": weights.speed * (log_seconds(behind.seconds) - log_seconds(ahead.seconds)),
-        "reliability": success_power(weights) * log(ahead.success / behind.success),
-        "marks": weights.quality * QUALITY_POWER * log(grades),
-    }
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+#: The time and the cost that score 0.5. The scales are fixed, so a rival cannot change a listing's
+#: score.
+_HALF_SCORE_SECONDS = 2.0
+_HALF_SCORE_COST = MICROS_PER_UNIT // 20
 
 
 def verdicts(summary: RankingSummary) -> list[Verdict]:
@@ -230,11 +213,11 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
     tally = tally_of(offer, profile, customer_id="")
     estimate = estimate_from(offer, tally)
     latencies = sorted(ms for one in profile.customers.values() for ms in one.latencies_ms)
-    speed = _score(estimate.seconds / estimate.success, _MIDDLING_SECONDS)
+    speed = _score(estimate.seconds / estimate.success, _HALF_SCORE_SECONDS)
     return Scores(
         speed=speed if tally.timed else None,
         quality=round(estimate.quality, 3),
-        cost=_score(estimate.cost / estimate.success, _MIDDLING_COST),
+        cost=_score(estimate.cost / estimate.success, _HALF_SCORE_COST),
         p50_seconds=_quantile(latencies, 0.5),
         p95_seconds=_quantile(latencies, 0.95),
         verified_rate=_share(tally.verified, tally.attempts),
@@ -245,8 +228,8 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
     )
 
 
-def _score(value: float, middling: float) -> float:
-    return round(middling / (middling + value), 3)
+def _score(value: float, half_score_value: float) -> float:
+    return round(half_score_value / (half_score_value + value), 3)
 
 
 def _quantile(sorted_ms: list[int], share: float) -> float | None:
@@ -255,3 +238,18 @@ def _quantile(sorted_ms: list[int], share: float) -> float | None:
 
 def _share(part: float, whole: float) -> float | None:
     return round(min(1.0, max(0.0, part / whole)), 3) if whole > 1e-6 else None
+
+
+def _penalty_gaps(behind: Estimate, ahead: Estimate, weights: Weights) -> dict[_Measure, float]:
+    """Each measure's part in the difference of the two penalties."""
+    grades = (ahead.quality / ahead.success) / (behind.quality / behind.success)
+    return {
+        "cost": weights.cost * log((behind.cost + 1) / (ahead.cost + 1)),
+        "speed": weights.speed * (log_seconds(behind.seconds) - log_seconds(ahead.seconds)),
+        "reliability": success_power(weights) * log(ahead.success / behind.success),
+        "marks": weights.quality * QUALITY_POWER * log(grades),
+    }
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"

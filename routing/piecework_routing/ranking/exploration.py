@@ -1,4 +1,4 @@
-"""Giving a step to an agent that might be the best, to find out."""
+"""Exploration (Thompson sampling): giving some steps to a rival, to learn whether it is better."""
 
 from operator import itemgetter
 from random import Random
@@ -12,17 +12,18 @@ from piecework_routing.ranking.results import Ranked
 from piecework_schemas.requests import Weights
 
 TRIAL_SHARE = 0.05
-#: Until a version has this many samples it keeps its part of the share, however it looks.
+#: A version with fewer samples than this stays eligible for trials, however poor it looks.
 NEWCOMER_SAMPLES = 5
-#: In standard errors: the benefit of the doubt, the width of a draw, and a near miss.
+#: In standard errors: the optimism given to a rival, the spread of a draw, and the margin within
+#: which a losing draw still earns a trial.
 _OPTIMISM, _DRAW_WIDTH, _NEAR_MISS = 1.0, 0.5, 1.0
-#: How many turns of the share a burst of promising trials can use up.
+#: Trials of promising rivals are repaid out of `TRIAL_SHARE`, up to this many.
 _MOST_DEBT = 60
-#: How much faster than the leader an agent is allowed to turn out.
+#: The most by which a rival is assumed able to beat the leader's speed.
 _CONCEIVABLE_SPEEDUP = 10.0
 #: The spread that idleness adds to a draw, and the time in which it adds half of that.
 _STALE_SPREAD, _STALE_SECONDS = 2.0, 4 * 3_600.0
-#: How often a draw supposes that a fallen agent is its old self again.
+#: How often a draw assumes that an agent which got worse has recovered.
 _RECOVERY_CHANCE = 0.5
 _TRIALS_IN_FLIGHT = 10_000
 
@@ -31,7 +32,7 @@ _Draw = tuple[float, Ranked, ScoredEstimate]
 
 
 class TrialDecision(Struct, frozen=True, gc=False):
-    """One decision, before any trial."""
+    """The leader and its rivals for one step, before a trial is chosen."""
 
     leader: Candidate
     rivals: list[Candidate]
@@ -40,7 +41,7 @@ class TrialDecision(Struct, frozen=True, gc=False):
     now: float
 
     def promising(self) -> list[Candidate]:
-        """The new, those due a probe or on the mend, and those that might already be better."""
+        """Rivals that are new, due a probe, recovering, or possibly better than the leader."""
         bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
         return [
             (entry, scored)
@@ -52,19 +53,21 @@ class TrialDecision(Struct, frozen=True, gc=False):
         ]
 
     def once_led(self, scored: ScoredEstimate) -> bool:
-        """Whether it would lead if it were its old self again."""
+        """Whether it would lead with the record that it had before it got worse."""
         return scored.earlier_penalty < self.leader[1].penalty
 
     def could_win(self, entry: Ranked) -> bool:
-        """Whether its listed price leaves it a chance, were all else to go well."""
+        """Whether it could lead at its listed price, with the best speed and quality."""
         seconds = min(
             entry.estimate.seconds, self.leader[0].estimate.seconds / _CONCEIVABLE_SPEEDUP
         )
-        hope = penalty(self.weights, self.constraints.base_fee(entry.offer), seconds, 1.0, 1.0)
-        return hope < self.leader[0].penalty
+        best_penalty = penalty(
+            self.weights, self.constraints.base_fee(entry.offer), seconds, 1.0, 1.0
+        )
+        return best_penalty < self.leader[0].penalty
 
     def draw(self, entry: Ranked, scored: ScoredEstimate, random: Random) -> float:
-        """Thompson sampling: the penalty that the agent would have in one plausible world."""
+        """Samples a plausible penalty for the agent."""
         centre = entry.penalty - _OPTIMISM * scored.error
         if self.once_led(scored) and random.random() < _RECOVERY_CHANCE:
             centre += scored.earlier_penalty - scored.penalty
@@ -73,25 +76,25 @@ class TrialDecision(Struct, frozen=True, gc=False):
         return random.gauss(centre, _DRAW_WIDTH * scored.error + staleness)
 
     def is_open(self, draw: float, entry: Ranked, scored: ScoredEstimate) -> bool:
-        """Whether there is still something to learn, rather than a plain loser to confirm."""
+        """Whether a trial could still change the ranking."""
         new = scored.profile.version_samples < NEWCOMER_SAMPLES
         return new or draw - _NEAR_MISS * scored.error < self.leader[0].penalty
 
 
 class Exploration:
-    """Promising rivals are tried at once, a step at a time. The rest share `TRIAL_SHARE`."""
+    """Promising rivals are tried at once, one step at a time. The rest share `TRIAL_SHARE`."""
 
     def __init__(self, random: Random) -> None:
         self._random = random
         #: The profile's samples when its trial was given out, and when to stop waiting for it.
         self._in_flight: dict[Offer, tuple[int, float]] = {}
-        #: By capability: trials of promising rivals that have yet to come out of the share.
+        #: By capability: trials of promising rivals that have not yet been repaid out of the share.
         self._debts: dict[str, int] = {}
 
     def choose(self, decision: TrialDecision) -> Ranked | None:
         capability_id = decision.leader[0].offer.capability.id
-        debt, hopefuls = self._debts.get(capability_id, 0), decision.promising()
-        if hopefuls and (draws := self._draws(hopefuls, decision)):
+        debt, promising = self._debts.get(capability_id, 0), decision.promising()
+        if promising and (draws := self._draws(promising, decision)):
             self._debts[capability_id] = min(debt + 1, _MOST_DEBT)
             return self._give(draws, decision.now)
         if self._random.random() >= TRIAL_SHARE:

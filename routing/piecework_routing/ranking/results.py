@@ -1,4 +1,4 @@
-"""The router's answer, in full and in the short form that is kept with a task."""
+"""The result of ranking offers, and the summary of it that is stored with a task."""
 
 from enum import Enum
 
@@ -26,7 +26,7 @@ class Ranked(Struct, gc=False):
 
     offer: Offer
     estimate: Estimate
-    #: What orders a tier of the ranking, trials aside. Less is better.
+    #: Orders the offers within a tier, apart from trials. Lower is better.
     penalty: float
     busy: bool
     #: Whether it has ever been timed. If not, it is ranked as if as slow as its slowest rival.
@@ -49,7 +49,7 @@ class Ranked(Struct, gc=False):
 
 
 class Excluded(Struct, frozen=True, gc=False):
-    """An offer that may not."""
+    """An offer that may not take the step."""
 
     offer: Offer
     reason: ExclusionReason

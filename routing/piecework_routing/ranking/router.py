@@ -1,4 +1,4 @@
-"""Choosing among the rivals that offer one capability."""
+"""The router, which ranks the rival offers of one capability for a customer."""
 
 from collections.abc import Callable, Iterable
 from math import log
@@ -19,18 +19,19 @@ __all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "R
 #: A busy offer leads only if it is this many times better than every free one.
 _BUSY_PENALTY = log(1.5)
 _PROBATION_PENALTY = 1_000.0
-#: No ratio to a price of 0 is finite, so it counts as this part of the cheapest paid rival's.
+#: Ratios to a price of 0 are infinite, so a free offer counts as this fraction of the cheapest paid
+#: rival.
 _FREE_SHARE = 0.1
 _STILL_RIVALS = ("absent", "cooling_down", "past_deadline", "too_slow", "low_quality")
 
 
 class Router:
-    """Ranks offers by what their profiles promise this customer."""
+    """Ranks offers by their estimates for this customer."""
 
     def __init__(self, profiles: Profiles, random: Random) -> None:
         self.profiles = profiles
         self._estimates = EstimateCache(profiles)
-        self._trials = Exploration(random)
+        self._exploration = Exploration(random)
 
     def rank(
         self,
@@ -40,23 +41,25 @@ class Router:
         now: float,
     ) -> Ranking:
         weights = weights_of(constraints.prefer)
-        field, excluded = self._screen(offers, constraints, capacity, now)
+        candidates, excluded = self._screen(offers, constraints, capacity, now)
         if (safe := constraints.safe_ceiling) is not None and any(
-            e.offer.ceiling > safe for e, _ in field
+            e.offer.ceiling > safe for e, _ in candidates
         ):
-            field = _without_high_ceilings(field, excluded, constraints, safe)
+            candidates = _without_high_ceilings(candidates, excluded, constraints, safe)
         is_tiered = constraints.has_checks or constraints.prepaid
-        if len(field) > 1:
-            _fill_blanks(field, weights)
-            field.sort(key=lambda candidate: candidate[0].penalty)
+        if len(candidates) > 1:
+            _adjust_untimed_and_free(candidates, weights)
+            candidates.sort(key=lambda candidate: candidate[0].penalty)
             if is_tiered:
-                field.sort(key=lambda candidate: candidate[0].tier)
-        ranked = [entry for entry, _ in field]
+                candidates.sort(key=lambda candidate: candidate[0].tier)
+        ranked = [entry for entry, _ in candidates]
         if is_tiered:
-            field = [candidate for candidate in field if candidate[0].tier == ranked[0].tier]
-        if len(field) > 1 and constraints.trials:
+            candidates = [
+                candidate for candidate in candidates if candidate[0].tier == ranked[0].tier
+            ]
+        if len(candidates) > 1 and constraints.trials:
             self._promote_trial(
-                ranked, TrialDecision(field[0], field[1:], constraints, weights, now)
+                ranked, TrialDecision(candidates[0], candidates[1:], constraints, weights, now)
             )
         return Ranking(constraints.prefer, ranked, excluded)
 
@@ -70,7 +73,7 @@ class Router:
         return scored.estimate
 
     def _promote_trial(self, ranked: list[Ranked], decision: TrialDecision) -> None:
-        if trial := self._trials.choose(decision):
+        if trial := self._exploration.choose(decision):
             trial.trial = True
             ranked.sort(key=attrgetter("trial"), reverse=True)
 
@@ -81,7 +84,7 @@ class Router:
         capacity: Callable[[Offer], Capacity],
         now: float,
     ) -> tuple[list[Candidate], list[Excluded]]:
-        field: list[Candidate] = []
+        candidates: list[Candidate] = []
         excluded: list[Excluded] = []
         for offer in offers:
             if reason := constraints.objection(offer):
@@ -95,8 +98,8 @@ class Router:
             elif now < scored.offline_until:
                 excluded.append(Excluded(offer, "cooling_down", scored.offline_until))
             else:
-                field.append((_entry(offer, scored, constraints, busy=room is _BUSY), scored))
-        return field, excluded
+                candidates.append((_entry(offer, scored, constraints, busy=room is _BUSY), scored))
+        return candidates, excluded
 
 
 # Reading an enum's member costs as much as a call, and the loop above runs for every paid task.
@@ -117,13 +120,19 @@ def _entry(
 
 
 def _without_high_ceilings(
-    field: list[Candidate], excluded: list[Excluded], constraints: RoutingConstraints, safe: int
+    candidates: list[Candidate],
+    excluded: list[Excluded],
+    constraints: RoutingConstraints,
+    safe: int,
 ) -> list[Candidate]:
-    """A rival that is down or slow still counts, or that would send orders to the dearest."""
-    ceilings = [entry.offer.ceiling for entry, _ in field]
+    """Excludes offers whose ceiling is far above their rivals'.
+
+    A rival that is down or slow still counts, or its outage would send orders to the dearest.
+    """
+    ceilings = [entry.offer.ceiling for entry, _ in candidates]
     ceilings += [out.offer.ceiling for out in excluded if out.reason in _STILL_RIVALS]
     most, kept = max(safe, CEILING_RATIO * min(ceilings)), []
-    for entry, scored in field:
+    for entry, scored in candidates:
         if entry.offer.ceiling <= most or entry.prepaid:
             kept.append((entry, scored))
         else:
@@ -140,13 +149,13 @@ def _shortfall(scored: ScoredEstimate, constraints: RoutingConstraints) -> Exclu
     return None
 
 
-def _fill_blanks(field: list[Candidate], weights: Weights) -> None:
-    """Place the untimed and the free, which have no scale of their own, on their rivals'."""
-    if blanks := [entry for entry, _ in field if not (entry.timed and entry.estimate.cost)]:
-        ranked = [entry for entry, _ in field]
+def _adjust_untimed_and_free(candidates: list[Candidate], weights: Weights) -> None:
+    """Adjusts the penalties of untimed and of free offers, using their rivals as the scale."""
+    if unscaled := [entry for entry, _ in candidates if not (entry.timed and entry.estimate.cost)]:
+        ranked = [entry for entry, _ in candidates]
         slowest = max((entry.estimate.seconds for entry in ranked if entry.timed), default=None)
         cheapest = min((entry.estimate.cost for entry in ranked if entry.estimate.cost), default=0)
-        for entry in blanks:
+        for entry in unscaled:
             if not entry.timed and slowest is not None:
                 entry.penalty += weights.speed * (
                     log_seconds(slowest) - log_seconds(entry.estimate.seconds)

@@ -1,4 +1,4 @@
-"""Taking a failing agent offline, for longer each time."""
+"""A circuit breaker, which takes a failing agent offline for a cool-down that doubles each time."""
 
 from msgspec import Struct
 
@@ -20,7 +20,8 @@ class Cooldown(Struct, array_like=True, gc=False):
     open: bool = False
 
     def succeed(self, at: float) -> None:
-        # What ends during a cool-down was sent before it, and says nothing of a recovery.
+        # An attempt that ends during a cool-down was sent before it, so it does not show a
+        # recovery.
         if at >= self.until:
             self.failures, self.open = 0, False
             if self.doublings:
@@ -38,7 +39,7 @@ class Cooldown(Struct, array_like=True, gc=False):
 
 
 class SharedCooldown(Cooldown):
-    """A breaker for all customers, which trips only on the word of two."""
+    """A breaker for all customers, which trips only if two of them have seen failures."""
 
     first_customer: str = ""
     has_second_customer: bool = False

@@ -1,4 +1,8 @@
-"""Noticing that an agent has changed, so that a long memory need not be a slow one."""
+"""Change detection (CUSUM): notices that an agent has got better or worse.
+
+A profile then discards most of its history, so it can average over many outcomes and still react
+quickly.
+"""
 
 from math import log
 
@@ -7,7 +11,8 @@ from msgspec import Struct
 from piecework_routing.reputation.observations import Observation, Tally, log_seconds
 
 _THRESHOLD = 6.0
-#: The most that one customer adds to the shared evidence, so that it takes three to be enough.
+#: The most that one customer adds to the shared evidence, so three are needed to reach the
+#: threshold.
 _MAX_EVIDENCE_PER_CUSTOMER = 2.5
 _MAX_CUSTOMERS = 16
 #: Latencies and bills within this log-ratio of the usual are noise.
@@ -22,7 +27,7 @@ class Drift(Struct, array_like=True):
     better: float = 0.0
 
     def changed(self, worse: float, better: float) -> bool:
-        """Add evidence. When it is enough, say so and start again."""
+        """Adds evidence. At the threshold, it resets the sums and returns True."""
         worse += self.worse
         better += self.better
         if worse > _THRESHOLD or better > _THRESHOLD:
@@ -34,7 +39,7 @@ class Drift(Struct, array_like=True):
 
 
 class SharedDrift(Drift):
-    """The same for all customers together."""
+    """The same for all customers together, with a cap on what each adds."""
 
     #: What each customer has added since that sum last stood at 0.
     worse_by_customer: dict[str, float] = {}
@@ -49,12 +54,12 @@ class SharedDrift(Drift):
 
 
 def _capped_evidence(
-    said: dict[str, float], customer_id: str, amount: float, total: float
+    by_customer: dict[str, float], customer_id: str, amount: float, total: float
 ) -> float:
-    if not total or len(said) >= _MAX_CUSTOMERS:
-        said.clear()
-    before = said.get(customer_id, 0.0)
-    said[customer_id] = after = min(before + amount, _MAX_EVIDENCE_PER_CUSTOMER)
+    if not total or len(by_customer) >= _MAX_CUSTOMERS:
+        by_customer.clear()
+    before = by_customer.get(customer_id, 0.0)
+    by_customer[customer_id] = after = min(before + amount, _MAX_EVIDENCE_PER_CUSTOMER)
     return after - before
 
 

@@ -1,8 +1,4 @@
-"""What the platform saw of an agent's work.
-
-MERGED:
-Weighted sums of outcomes, and what they say about the next one.
-"""
+"""Observations of agents' work, and `Tally`, the weighted sums that predict the next outcome."""
 
 from math import exp, log, sqrt
 
@@ -10,11 +6,11 @@ from msgspec import Struct, structs
 
 #: Added to every latency, so that a millisecond of jitter never decides between quick agents.
 UNNOTICED_SECONDS = 0.005
-#: As many failures as one customer can put in the tally that everyone shares.
-LONE_FAILURES = 1.5
+#: The most failures that one customer can add to the shared tally.
+MAX_SHARED_FAILURES = 1.5
 _NEAR_CEILING = 0.9
 
-# What is assumed of a stranger, and how many outcomes the assumption is worth.
+# Priors for a listing with no history, each with its weight in outcomes.
 _PRIOR_SUCCESS, _PRIOR_ATTEMPTS = 0.9, 4.0
 _PRIOR_MARK, _PRIOR_MARKS = 8.0, 1.0
 _PRIOR_OVERAGE_SHARE, _PRIOR_BILLS = 0.02, 0.25
@@ -82,7 +78,7 @@ Evidence = Observation | Rating | CheckResult
 
 
 class Tally(Struct, array_like=True, gc=False):
-    """Every member is a sum, so tallies can be scaled, added and taken from one another."""
+    """Every field is a sum, so tallies can be scaled, added and subtracted."""
 
     verified: float = 0.0
     log_seconds: float = 0.0
@@ -147,7 +143,7 @@ class Tally(Struct, array_like=True, gc=False):
 
     @property
     def timed(self) -> bool:
-        """Whether there is more of a latency here than the rounding left by a subtraction."""
+        """Whether it has a latency sample, rather than only the rounding error of a subtraction."""
         return self.verified > 1e-6
 
     @property
@@ -157,13 +153,15 @@ class Tally(Struct, array_like=True, gc=False):
 
     @property
     def grade(self) -> float:
-        """The worth of a verified result: a half for passing, and a half by its marks."""
+        """The value of a verified result: half for passing, and half by its scores and ratings."""
         marked = self._marked_or_assumed
         return 0.5 + (self.marks + _PRIOR_MARK * (marked - self.marked)) / marked / 20
 
     @property
     def _marked_or_assumed(self) -> float:
-        """Results that drew no complaint are some evidence too, against one customer's stars."""
+        """Unrated results count as some evidence too, which limits the effect of one customer's
+        ratings.
+        """
         return max(self.marked, self.verified / 4) + _PRIOR_MARKS
 
     @property
@@ -194,9 +192,9 @@ class Tally(Struct, array_like=True, gc=False):
     def seconds(self) -> float:
         """The time of an attempt. Slow failures add to it, but quick ones take nothing off."""
         usual = self.usual_seconds
-        if self.failed <= LONE_FAILURES:
+        if self.failed <= MAX_SHARED_FAILURES:
             return usual
-        share = (self.failed - LONE_FAILURES) / (self.verified + self.failed)
+        share = (self.failed - MAX_SHARED_FAILURES) / (self.verified + self.failed)
         return usual + share * max(0.0, self.failed_seconds / self.failed - usual)
 
 

@@ -1,7 +1,7 @@
-"""What is known of each listing's capability, in a form that no one customer can sway.
+"""Profiles: the measured record of each listing's capability.
 
-MERGED:
-One customer's record with a listing, and how much of it the other customers hear.
+A profile has statistics for each customer, and a shared tally in which each customer's weight is
+capped, so that no single customer can move a listing's rank for the others.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from piecework_routing.reputation.circuit_breaker import Cooldown, SharedCooldown
 from piecework_routing.reputation.drift import Drift, SharedDrift, evidence, matches_record
 from piecework_routing.reputation.observations import (
-    LONE_FAILURES,
+    MAX_SHARED_FAILURES,
     CheckResult,
     Evidence,
     Observation,
@@ -22,11 +22,12 @@ from piecework_routing.reputation.observations import (
     Tally,
 )
 
-#: The most outcomes that one customer counts for with the others.
+#: The most outcomes that one customer counts for in the shared tally.
 _MAX_SHARED_OUTCOMES = 4.0
 #: What is left of a customer's record of checks after each new one.
 _CHECKS_KEPT = 0.9
-#: Against a check that passed. A failure may have been paid for, so it should steer at once.
+#: Relative to a check that passed. A failure may have been paid for, so it should affect routing at
+#: once.
 _FAILED_CHECK_WEIGHT = 4.0
 __all__ = ["Observation", "Profile", "Profiles", "Rating"]
 
@@ -44,11 +45,11 @@ _SIMILAR_SIZE_SLACK = 2_000
 #: An outcome's weight falls to 1/e after this many more, or after this long.
 _MEMORY_OUTCOMES = 200.0
 _MEMORY_SECONDS = 14 * 86_400.0
-#: A shorter time fades next to nothing, so it is left to add up.
+#: Decay over a shorter time is negligible, so it is deferred.
 _FADE_SECONDS = 1.0
-#: However long it stood idle, a record keeps a trace, so that it is never taken for untimed.
+#: Limits the decay of an idle record, so that it never looks as if it had no latency sample.
 _MOST_IDLE_AGE = 3.0
-#: Against a judge's score.
+#: Relative to a judge's score.
 _RATING_WEIGHT = 0.5
 #: The part of the history that a new version inherits.
 INHERITED = 0.3
@@ -56,7 +57,7 @@ INHERITED = 0.3
 _OUTCOMES_AFTER_CHANGE = 2.0
 #: How much longer than others a customer whose last attempt failed is remembered.
 _KEEP_FAILING_SECONDS = 600.0
-#: So many attempts in a row as good as in its heyday, and an agent has a new record to go by.
+#: After this many attempts in a row that match `heyday`, the agent has recovered.
 _ATTEMPTS_TO_RECOVER = 30
 
 
@@ -71,16 +72,17 @@ class Work(Struct, frozen=True, array_like=True):
 
 
 class CustomerStats(Struct, array_like=True):
-    """Kept inside a profile, whose `age` says how far all history has faded."""
+    """One customer's statistics within a profile, whose `age` says how far history has decayed."""
 
     tally: Tally = field(default_factory=Tally)
     #: The profile's age when the tally was last brought up to date.
     age: float = 0.0
-    #: The part of the tally that is in the shared one.
+    #: The fraction of this tally that is included in the shared one.
     shared_weight: float = 1.0
-    #: The most that it has counted for there, fading as all else does.
+    #: The most outcomes that it has counted for in the shared tally. It decays like the rest.
     peak_outcomes: float = 0.0
-    #: Once the agent has changed for this customer, what others saw counts again by this age.
+    #: After the agent has changed for this customer, other customers' outcomes regain their full
+    #: weight by this age.
     distrust_until_age: float = 0.0
     #: When there are too many customers, the one with the earliest is dropped.
     keep_until: float = 0.0
@@ -89,7 +91,7 @@ class CustomerStats(Struct, array_like=True):
     latencies_ms: list[int] = []
     #: The latest results of the newest version.
     recent_work: list[Work] = []
-    #: How many results passed and failed this customer's own checks. Nobody else hears of them.
+    #: How many results passed and failed this customer's own checks. They affect no other customer.
     checks_passed: float = 0.0
     checks_failed: float = 0.0
     #: The latest results that the customer's cap underpaid. Other results do not displace them.
@@ -105,7 +107,10 @@ class CustomerStats(Struct, array_like=True):
         return passed / (passed + _FAILED_CHECK_WEIGHT * self.checks_failed * faded)
 
     def raise_peak(self) -> float:
-        """How far the voice has grown. Only that ages others' outcomes, so a flood ages nothing."""
+        """Raises `peak_outcomes`, and returns the increase.
+
+        Only that increase decays other customers' outcomes, so a flood of calls cannot erase them.
+        """
         growth = self.tally.attempts * self.capped_weight() - self.peak_outcomes
         if growth <= 0:
             return 0.0
@@ -117,12 +122,12 @@ class CustomerStats(Struct, array_like=True):
         return 1 / max(
             1.0,
             own.attempts / _MAX_SHARED_OUTCOMES,
-            own.failed / LONE_FAILURES,
+            own.failed / MAX_SHARED_FAILURES,
             own.marked / _MAX_SHARED_OUTCOMES,
         )
 
     def trust(self, age: float) -> float:
-        """The part of the others' outcomes that counts for this customer."""
+        """The weight that other customers' outcomes have for this customer."""
         return exp(age - self.distrust_until_age) if age < self.distrust_until_age else 1.0
 
     def catch_up(self, age: float) -> None:
@@ -148,7 +153,7 @@ class Profile(Struct):
     shared: Tally = field(default_factory=Tally)
     cooldown: SharedCooldown = field(default_factory=SharedCooldown)
     drift: SharedDrift = field(default_factory=SharedDrift)
-    #: The record from before a turn for the worse, which trials look for again.
+    #: The record from before the agent got worse. Trials test whether it is that good again.
     heyday: Tally | None = None
     #: How many attempts in a row have been as good as that.
     mending: int = 0
@@ -161,7 +166,7 @@ class Profile(Struct):
         if seen.at >= self.updated_at + _FADE_SECONDS:
             self._fade(exp(-min((seen.at - self.updated_at) / _MEMORY_SECONDS, _MOST_IDLE_AGE)))
             self.updated_at = seen.at
-        stats = self.customers.get(seen.customer_id) or self._admit(seen.customer_id)
+        stats = self.customers.get(seen.customer_id) or self._add_customer(seen.customer_id)
         if stats.age != self.age:
             stats.catch_up(self.age)
         self.shared.add(stats.tally, -stats.shared_weight)
@@ -216,7 +221,7 @@ class Profile(Struct):
         return own.check_pass_rate(self.age) if own and own.checks_failed else 1.0
 
     def is_personal(self, customer_id: str) -> bool:
-        """Whether the listing looks any different to this customer than to a stranger."""
+        """Whether this customer's view of the listing differs from the shared one."""
         own = self.customers.get(customer_id)
         return own is not None and (
             own.shared_weight < 1
@@ -226,7 +231,7 @@ class Profile(Struct):
         )
 
     def _count(self, seen: Evidence, stats: CustomerStats) -> float:
-        """Add to the customer's tally, and say what part of the others' outcomes still counts."""
+        """Adds to the customer's tally, and returns the factor by which all history decays."""
         weight = 1.0 if seen.version_id == self.version_id else INHERITED
         if isinstance(seen, CheckResult):
             self.checks += 1
@@ -266,19 +271,19 @@ class Profile(Struct):
         own = stats.tally
         worse, better = evidence(seen, own.plus(self.shared, stats.trust(self.age)))
         if stats.drift.changed(worse, better):
-            own.scale(self._break_with(own, stats, fell=worse > better))
-            stats.distrust_until_age = self.age - log(_remnant(self.shared))
+            own.scale(self._after_change(own, stats, fell=worse > better))
+            stats.distrust_until_age = self.age - log(_discard_factor(self.shared))
         own.scale(1 - 1 / _MEMORY_OUTCOMES)
         own.count(seen, 1.0)
         if self.drift.changed_for(seen.customer_id, worse, better):
-            return self._break_with(self.shared, stats, fell=worse > better)
+            return self._after_change(self.shared, stats, fell=worse > better)
         return 1 - stats.raise_peak() / _MEMORY_OUTCOMES
 
-    def _break_with(self, history: Tally, stats: CustomerStats, *, fell: bool) -> float:
+    def _after_change(self, history: Tally, stats: CustomerStats, *, fell: bool) -> float:
         record = self.shared.plus(stats.tally, stats.capped_weight())
         if fell and (self.heyday is None or record.verified > 2 * self.heyday.verified):
             self.heyday, self.mending = record, 0
-        return _remnant(history)
+        return _discard_factor(history)
 
     def _watch_recovery(self, seen: Observation, heyday: Tally) -> None:
         self.mending = self.mending + 1 if matches_record(seen, heyday) else 0
@@ -298,7 +303,7 @@ class Profile(Struct):
             stats.recent_work.clear()
             stats.underpaid_work.clear()
 
-    def _admit(self, customer_id: str) -> CustomerStats:
+    def _add_customer(self, customer_id: str) -> CustomerStats:
         if len(self.customers) >= CUSTOMERS_PER_PROFILE:
             # Not the dict's order, which a store such as jsonb does not keep.
             _, idlest = min([(one.keep_until, name) for name, one in self.customers.items()])
@@ -324,8 +329,8 @@ def _combined(work: list[Work], pick: Callable[[list[int]], int]) -> Work:
     )
 
 
-def _remnant(history: Tally) -> float:
-    """The factor that leaves little of a history that no longer describes the agent."""
+def _discard_factor(history: Tally) -> float:
+    """The factor that discards most of a history which no longer describes the agent."""
     return _OUTCOMES_AFTER_CHANGE / max(_OUTCOMES_AFTER_CHANGE, history.attempts)
 
 

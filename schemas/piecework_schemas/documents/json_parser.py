@@ -1,6 +1,6 @@
-"""Reads JSON as people write it, with comments and trailing commas.
+"""A JSON parser that allows comments and trailing commas.
 
-The usual parsers keep neither a value's line nor a number's spelling.
+The usual parsers keep neither a value's line nor a number's source text.
 """
 
 import json

@@ -1,8 +1,4 @@
-"""Manifests, workflows, inputs and all other documents, read as people save them.
-
-MERGED:
-Finds the line of a document that a later refusal is about.
-"""
+"""Reads manifests, workflows and inputs in YAML, JSON or TOML, and finds the line of an error."""
 
 import re
 from collections.abc import Iterator
@@ -58,7 +54,7 @@ def read_document(
     syntax: Syntax | None = None,
     schemas: FieldSchemas | None = None,
 ) -> T:
-    """Read a stranger's file as `kind`, or raise `error` or TooLarge.
+    """Read an untrusted file as `kind`, or raise `error` or TooLarge.
 
     Without `syntax`, the way that the content starts decides. `schemas` finds a dictionary field's
     schema, by which the field's unquoted YAML values are typed.
@@ -121,7 +117,7 @@ def _syntax_by_start(content: str, rules: DocumentRules) -> Syntax:
 
 
 def with_line(detail: str, data: bytes, syntax: Syntax | None = None) -> str:
-    """The catalog and the planner name a path or some words, and know nothing of lines."""
+    """Adds a line number to an error from the catalog or the planner, which know only paths."""
     if "\n" not in (text := text_of(data)).strip():
         return detail
     try:
@@ -137,7 +133,7 @@ def with_line(detail: str, data: bytes, syntax: Syntax | None = None) -> str:
 
 
 def _follow(root: Node, parts: list[str]) -> Node | None:
-    """As far as the path leads. A bare list stands for the one key that would hold it."""
+    """The deepest node on the path. A bare list stands for the one key that would hold it."""
     node = root
     for part in parts[1:] if isinstance(root.value, list) else parts:
         if not (inner := next((it for key, it in children(node) if str(key) == part), None)):
@@ -147,7 +143,7 @@ def _follow(root: Node, parts: list[str]) -> Node | None:
 
 
 def _line_of(names: list[str], place: Node) -> int | None:
-    """Each name that stands once narrows the search to what holds it, as an id does to its step."""
+    """Each name that occurs once narrows the search to its parent, as an id does to its step."""
     line = None
     for name in names:
         if len(found := list(_mentions(name, place))) == 1:

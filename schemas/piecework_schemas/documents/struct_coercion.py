@@ -1,4 +1,4 @@
-"""Reads each value of a document in the light of the type that is wanted there."""
+"""Converts a document's tree to a struct, coercing each value to the type of its field."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -60,7 +60,7 @@ def _in_long_form(node: Node, kind: Any) -> Node:
 
 
 def _innermost(slot: _Slot, cause: str) -> DocumentFault:
-    """Blame the deepest value that is wrong by itself."""
+    """The error for the deepest value that is invalid by itself."""
     key_kind = _key_kind(slot)
     for inner in _slots_within(slot):
         try:
@@ -71,12 +71,12 @@ def _innermost(slot: _Slot, cause: str) -> DocumentFault:
             return _innermost(inner, fault.detail)
     if slot.node.value is None:
         cause = "this is empty, but needs a value."
-    offer = _offer(slot)
-    return DocumentFault(slot.node.line, slot.path, cause.removesuffix(offer) + offer)
+    hint = _choices_hint(slot)
+    return DocumentFault(slot.node.line, slot.path, cause.removesuffix(hint) + hint)
 
 
-def _offer(slot: _Slot) -> str:
-    """A sentence with the words that may stand here, where only some may."""
+def _choices_hint(slot: _Slot) -> str:
+    """A sentence that lists the allowed words, if only some are allowed."""
     if isinstance(slot.node.value, dict) and _container(slot) is Any:
         structs_allowed = filter(_is_struct, _choices(slot.kind))
         words = [struct.__struct_config__.tag for struct in structs_allowed]
@@ -175,7 +175,7 @@ def _compared_field(condition: Node) -> str:
 
 
 def _means_default(node: Node, field: structs.FieldInfo) -> bool:
-    """An empty key does. So does null, except where any value will do and null is one."""
+    """An empty key means the default. So does null, unless the field accepts any value."""
     if node.value is not None or field.required:
         return False
     return node.spelling == "" or Any not in _choices(field.type)

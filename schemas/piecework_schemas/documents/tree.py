@@ -1,4 +1,4 @@
-"""A document as it was written: its values, each with its line and its spelling."""
+"""The syntax tree that the three parsers produce. Each value has its line and its source text."""
 
 import math
 import re
@@ -15,7 +15,7 @@ Path = tuple[str | int, ...]
 COMMA_IN_NUMBER = (
     "a comma inside a number is ambiguous. Write digits and a point only, such as 1000.50."
 )
-#: What word processors make of straight quotes.
+#: The curly quotes with which word processors replace straight ones.
 CURLY_QUOTE_CHARS = "\u201c\u201d\u201e\u2018\u2019"
 CURLY_QUOTES = 'curly quotes are not quotes here. Write straight ones (").'
 NO_BREAK_SPACE = (
@@ -39,12 +39,13 @@ class PastLimit(DocumentFault):
 
 
 class DocumentRules(NamedTuple):
-    """What a kind of document may hold."""
+    """The limits on one kind of document."""
 
     most_bytes: int
     most_values: int
     most_depth: int
-    #: Whether it was written for other tools, so that what those pass over is passed over here.
+    #: Whether it was written for other tools, so that the mistakes they tolerate are tolerated
+    #: here.
     is_foreign: bool = False
 
 
@@ -111,7 +112,7 @@ def number_in(text: str) -> int | float | None:
 
 
 def is_one_number(first: str, second: str) -> bool:
-    """Of two items with only a comma between: `[100,200]` is two numbers, but not `[1,000]`."""
+    """Whether two list items are really one number: `[1,000]` is, but `[100,200]` is not."""
     return _THOUSANDS.fullmatch(f"{first},{second}") is not None
 
 

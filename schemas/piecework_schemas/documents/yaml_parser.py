@@ -41,7 +41,7 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\u
 
 
 class _Weight(NamedTuple):
-    """Of a value with its aliases expanded."""
+    """The size of a value, with its aliases expanded."""
 
     values: int
     chars: int

@@ -57,21 +57,21 @@ def _card(listing: ListingOfferings, backend: GatewayBackend) -> AgentCard:
 
 
 def _skill(offering: Offering, files: FileAccessor) -> AgentSkill:
-    is_for_words = is_single_text(offering.inputs.required, files)
+    takes_text = is_single_text(offering.inputs.required, files)
     inputs = [example.input for example in offering.capability.examples]
     return AgentSkill(
         id=offering.id,
         name=offering.id,
         description=offering.description(),
         tags=offering.id.split("."),
-        examples=[_example(input, is_for_words=is_for_words) for input in inputs],
-        input_modes=_modes(offering.inputs, files, with_text=is_for_words),
+        examples=[_example(input, takes_text=takes_text) for input in inputs],
+        input_modes=_modes(offering.inputs, files, with_text=takes_text),
         output_modes=_modes(offering.outputs, files, with_text=True),
     )
 
 
-def _example(input: Json, *, is_for_words: bool) -> str:
-    return str(*input.values()) if is_for_words and len(input) == 1 else as_json(input)
+def _example(input: Json, *, takes_text: bool) -> str:
+    return str(*input.values()) if takes_text and len(input) == 1 else as_json(input)
 
 
 def _modes(side: FieldSet, files: FileAccessor, *, with_text: bool) -> list[str]:

@@ -1,4 +1,4 @@
-"""JSON through A2A's data parts, which are protobuf values: every number there is a double."""
+"""The limits of A2A's data parts, which are protobuf values and hold every number as a double."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput
 
-#: From here on, one double stands for several whole numbers.
+#: From this size up, a double cannot hold every whole number.
 INEXACT = 2**53
 SEND_AS_TEXT = 'Send the fields as JSON in a text part whose mediaType is "application/json".'
 
@@ -32,7 +32,7 @@ def fits_data_part(value: object, most_values: int = limits.A2A_MESSAGE_VALUES) 
 def is_too_large(
     value: object, outer_levels: int = 0, most_values: int = limits.A2A_VALUES
 ) -> bool:
-    """Protobuf converts values one by one in Python, while every other request waits."""
+    """Protobuf converts values one by one in Python, which blocks the event loop."""
     return any(
         count >= most_values or depth > limits.A2A_DATA_DEPTH + outer_levels
         for count, (_, depth) in enumerate(_values(value))

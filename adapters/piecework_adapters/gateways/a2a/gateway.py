@@ -1,8 +1,7 @@
-"""One listing as an A2A agent, over JSON-RPC, for clients of 1.0 and of 0.3.
+"""The A2A gateway: one listing as an agent over JSON-RPC, for clients of versions 1.0 and 0.3.
 
-MERGED:
-What an A2A message does: it orders a task, or answers a task's question.
-A2A's methods, for one listing. Each reads the stored task, so any process can answer.
+A message orders a task or answers a task's question. Every method reads the stored task, so any
+server process can answer it.
 """
 
 import logging
@@ -20,12 +19,14 @@ from a2a.server.request_handlers import RequestHandler
 from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
-from a2a.types import SendMessageRequest
-from a2a.utils import errors as a2a_errors
 from a2a.utils.errors import (
     A2AError,
     ContentTypeNotSupportedError,
+    InternalError,
+    InvalidParamsError,
     PushNotificationNotSupportedError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
     UnsupportedOperationError,
 )
 from a2a.utils.proto_utils import validate_proto_required_fields
@@ -61,7 +62,6 @@ from piecework_adapters.gateways.payloads import (
     with_files,
 )
 from piecework_schemas import errors, limits, wire
-from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import FINISHED
 
@@ -70,16 +70,16 @@ _RESEND_SECONDS = 2
 TASKS_WITH_ARTIFACTS_PER_PAGE = 10
 _DEFAULT_PAGE_SIZE = 50
 
-_ERRORS: dict[type[errors.PieceworkError], type[a2a_errors.A2AError]] = {
-    UnwantedFile: a2a_errors.ContentTypeNotSupportedError,
-    errors.InvalidRequest: a2a_errors.InvalidParamsError,
-    errors.InvalidInput: a2a_errors.InvalidParamsError,
-    errors.TooLarge: a2a_errors.InvalidParamsError,
-    errors.NotFound: a2a_errors.TaskNotFoundError,
-    errors.TryLater: a2a_errors.InternalError,
-    errors.PieceworkError: a2a_errors.InvalidRequestError,
+_ERRORS: dict[type[errors.PieceworkError], type[A2AError]] = {
+    UnwantedFile: ContentTypeNotSupportedError,
+    errors.InvalidRequest: InvalidParamsError,
+    errors.InvalidInput: InvalidParamsError,
+    errors.TooLarge: InvalidParamsError,
+    errors.NotFound: TaskNotFoundError,
+    errors.TryLater: InternalError,
+    errors.PieceworkError: types.InvalidRequestError,
 }
-#: params, message, parts, one part, data.
+#: The levels of JSON above a data part's value: params, message, parts, the part and data.
 _LEVELS_ABOVE_DATA = 5
 #: These log a traceback, with the caller's input in it, for each malformed request.
 _NOISY_LOGS = (
@@ -89,71 +89,55 @@ _NOISY_LOGS = (
 )
 
 
-async def _handle_message(
-    request: SendMessageRequest,
-    listing: ListingOfferings,
-    backend: GatewayBackend,
-    wait_seconds: float,
-) -> ThreadTask:
-    if request.configuration.HasField("task_push_notification_config"):
-        raise PushNotificationNotSupportedError
-    act = _reply if request.message.task_id else _order
-    return await act(request, listing, backend, wait_seconds)
+class A2aGateway:
+    def __init__(self, listing: ListingOfferings, backend: GatewayBackend) -> None:
+        self._listing = listing
+        self._backend = backend
+
+    def card(self) -> Json:
+        return card_of(self._listing, self._backend)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._answer(Request(scope, receive))
+        await response(scope, receive, send)
+
+    async def _answer(self, request: Request) -> Response:
+        body = _read(await request.body(), request.headers.get("content-type", ""))
+        if isinstance(body, JSONRPCError | A2AError):
+            return JSONResponse(build_error_response(None, body))
+        methods = _Methods(self._listing, self._backend, body)
+        dispatcher = JsonRpcDispatcher(methods, _HeadersOnly(), enable_v0_3_compat=True)
+        return await dispatcher.handle_requests(request)
 
 
-def _checked_context(context: str) -> str:
-    if len(context) > limits.CONTEXT_CHARS or not context.isprintable():
-        raise InvalidRequest(
-            f"contextId must be one line of at most {limits.CONTEXT_CHARS} characters."
+def silence_sdk_logs() -> None:
+    """The marketplace's own errors are still logged, by `GatewayBackend.explain`."""
+    for name in _NOISY_LOGS:
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+class _HeadersOnly(ServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        return ServerCallContext(state={"headers": dict(request.headers)})
+
+
+def _read(body: bytes, media_type: str) -> object:
+    """The body's JSON, or an error.
+
+    The SDK's reader would let NaN and half a surrogate pair by, and fail on them later.
+    """
+    try:
+        value = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
+        if "json" not in media_type.lower():
+            return ContentTypeNotSupportedError("Send JSON, as Content-Type: application/json.")
+        return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
+    if is_too_large(value, _LEVELS_ABOVE_DATA, limits.A2A_MESSAGE_VALUES):
+        return InvalidRequestError(
+            message=f"A request may have {limits.A2A_MESSAGE_VALUES:,} JSON values, "
+            f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
         )
-    return context
-
-
-async def _order(
-    request: SendMessageRequest,
-    listing: ListingOfferings,
-    backend: GatewayBackend,
-    wait_seconds: float,
-) -> ThreadTask:
-    message, metadata, options = request.message, metadata_of(request), backend.options
-    digest = digest_of(message, own_key := options.key_in(metadata))
-    # A replay must get the same context, so a new one is made from the message.
-    context = _checked_context(message.context_id) or f"context_{digest[:32]}"
-    contents = contents_of(message, backend.origin)
-    offering = skill_for(listing, metadata, contents, backend.files)
-    input = await input_for(offering, contents, backend.files)
-    fixed = {"agent": listing.name, "conversation": context}
-    if any(metadata.get(name) not in (None, value) for name, value in fixed.items()):
-        raise InvalidRequest(
-            "In A2A the agent is the listing at this address, and the conversation is the "
-            "contextId. Leave agent and conversation out of the metadata."
-        )
-    asked = options.call(offering.id, input, metadata | fixed)
-    key = backend.threads.key(listing.name, context, digest)
-    how = key if own_key else UnkeyedRequest(key=key, patience_seconds=_RESEND_SECONDS)
-    return ThreadTask(await backend.submit(asked, how, wait_seconds), context)
-
-
-async def _reply(
-    request: SendMessageRequest,
-    listing: ListingOfferings,
-    backend: GatewayBackend,
-    wait_seconds: float,
-) -> ThreadTask:
-    message = request.message
-    context = await backend.threads.context_of(listing.name, message.task_id)
-    if message.context_id not in ("", context):
-        raise InvalidRequest("contextId is not that of the task. Leave it out.")
-    if not (task := await backend.task(message.task_id, 0)).questions:
-        raise UnsupportedOperationError(
-            f"The task is {task.status}, and asks nothing. Leave taskId out to begin another."
-        )
-    contents = contents_of(message, backend.origin)
-    asked = FieldSet(backend.catalog.fields(task.questions[0].fields))
-    input = await with_files(asked, contents, backend.files)
-    question = metadata_of(request).get("question_id")
-    reply = wire.convert({"message": contents.text, "input": input, "question": question}, Reply)
-    return ThreadTask(await backend.reply(task.id, reply, wait_seconds), context)
+    return value
 
 
 class _Methods(RequestHandler):
@@ -167,15 +151,15 @@ class _Methods(RequestHandler):
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> types.Task:
         seconds = 0 if params.configuration.return_immediately else self._backend.wait_seconds
-        with self._in_a2a_errors():
-            return await self._shown(await self._take(params, seconds))
+        with self._as_a2a_errors():
+            return await self._to_a2a(await self._receive(params, seconds))
 
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with self._in_a2a_errors():
-            first = await self._take(params, 0)
-            yield await self._shown(first)
+        with self._as_a2a_errors():
+            first = await self._receive(params, 0)
+            yield await self._to_a2a(first)
             if not is_finished_or_asking(first.task):
                 async with aclosing(self._updates(first)) as updates:
                     async for update in updates:
@@ -184,10 +168,10 @@ class _Methods(RequestHandler):
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        with self._in_a2a_errors():
+        with self._as_a2a_errors():
             if (first := await self._find(params.id)).task.status in FINISHED:
-                raise a2a_errors.UnsupportedOperationError("The task has ended. Get it instead.")
-            yield await self._shown(first)
+                raise UnsupportedOperationError("The task has ended. Get it instead.")
+            yield await self._to_a2a(first)
             async with aclosing(self._updates(first)) as updates:
                 async for update in updates:
                     yield update
@@ -195,29 +179,29 @@ class _Methods(RequestHandler):
     async def on_get_task(
         self, params: types.GetTaskRequest, context: ServerCallContext
     ) -> types.Task:
-        with self._in_a2a_errors():
+        with self._as_a2a_errors():
             validate_proto_required_fields(params)
-            return await self._shown(await self._find(params.id))
+            return await self._to_a2a(await self._find(params.id))
 
     async def on_cancel_task(
         self, params: types.CancelTaskRequest, context: ServerCallContext
     ) -> types.Task:
-        with self._in_a2a_errors():
+        with self._as_a2a_errors():
             found = await self._find(params.id)
             if found.task.status in FINISHED:
-                raise a2a_errors.TaskNotCancelableError(f"The task is {found.task.status}.")
-            return await self._shown(
+                raise TaskNotCancelableError(f"The task is {found.task.status}.")
+            return await self._to_a2a(
                 ThreadTask(await self._backend.cancel(params.id), found.context)
             )
 
     async def on_list_tasks(
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
-        with self._in_a2a_errors():
+        with self._as_a2a_errors():
             query = _query(params, self._listing.name)
             page, total = await self._backend.threads.page(query)
             return types.ListTasksResponse(
-                tasks=[await self._shown(each, len(page.items)) for each in page.items],
+                tasks=[await self._to_a2a(each, len(page.items)) for each in page.items],
                 next_page_token=page.next or "",
                 page_size=query.limit,
                 total_size=total,
@@ -226,10 +210,10 @@ class _Methods(RequestHandler):
     async def on_get_extended_agent_card(
         self, params: object, context: ServerCallContext
     ) -> NoReturn:
-        raise a2a_errors.UnsupportedOperationError("The public card says all that there is.")
+        raise UnsupportedOperationError("The public card says all that there is.")
 
     async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
-        raise a2a_errors.PushNotificationNotSupportedError(
+        raise PushNotificationNotSupportedError(
             "Push notifications are not supported. Subscribe to the task, or add a webhook."
         )
 
@@ -238,7 +222,7 @@ class _Methods(RequestHandler):
     on_list_task_push_notification_configs = _no_push
     on_delete_task_push_notification_config = _no_push
 
-    async def _take(self, params: types.SendMessageRequest, wait_seconds: float) -> ThreadTask:
+    async def _receive(self, params: types.SendMessageRequest, wait_seconds: float) -> ThreadTask:
         validate_proto_required_fields(params)
         LAYOUT.refuse_stray_options(self._body)
         return await _handle_message(params, self._listing, self._backend, wait_seconds)
@@ -247,35 +231,102 @@ class _Methods(RequestHandler):
         context = await self._backend.threads.context_of(self._listing.name, task_id)
         return ThreadTask(await self._backend.task(task_id, 0), context)
 
-    async def _shown(self, found: ThreadTask, among: int = 1) -> types.Task:
+    async def _to_a2a(self, found: ThreadTask, among: int = 1) -> types.Task:
         return await a2a_task(found.task, found.context, self._listing, self._backend, among)
 
     async def _updates(self, first: ThreadTask) -> AsyncGenerator[Event]:
-        """Each change of state, up to the next one at which the task rests."""
+        """Yields each change of state, until the task finishes or asks a question."""
         last = STATES[first.task.status], first.task.questions
         async with aclosing(self._backend.follow(first.task.id)) as changes:
             async for task in changes:
                 if task and (now := (STATES[task.status], task.questions)) != last:
                     last = now
-                    for event in _events(await self._shown(ThreadTask(task, first.context))):
+                    for event in _events(await self._to_a2a(ThreadTask(task, first.context))):
                         yield event
                     if is_finished_or_asking(task):
                         return
 
     @contextmanager
-    def _in_a2a_errors(self) -> Iterator[None]:
+    def _as_a2a_errors(self) -> Iterator[None]:
         try:
             yield
-        except a2a_errors.A2AError:
+        except A2AError:
             raise
         except Exception as fault:
             raise _a2a_error(self._backend.explain(fault)) from None
 
 
-def _a2a_error(error: errors.PieceworkError) -> a2a_errors.A2AError:
+async def _handle_message(
+    request: types.SendMessageRequest,
+    listing: ListingOfferings,
+    backend: GatewayBackend,
+    wait_seconds: float,
+) -> ThreadTask:
+    if request.configuration.HasField("task_push_notification_config"):
+        raise PushNotificationNotSupportedError
+    act = _reply if request.message.task_id else _order
+    return await act(request, listing, backend, wait_seconds)
+
+
+async def _order(
+    request: types.SendMessageRequest,
+    listing: ListingOfferings,
+    backend: GatewayBackend,
+    wait_seconds: float,
+) -> ThreadTask:
+    message, metadata, options = request.message, metadata_of(request), backend.options
+    digest = digest_of(message, own_key := options.key_in(metadata))
+    # A replay must get the same context, so a new one is made from the message.
+    context = _checked_context(message.context_id) or f"context_{digest[:32]}"
+    contents = contents_of(message, backend.origin)
+    offering = skill_for(listing, metadata, contents, backend.files)
+    input = await input_for(offering, contents, backend.files)
+    fixed = {"agent": listing.name, "conversation": context}
+    if any(metadata.get(name) not in (None, value) for name, value in fixed.items()):
+        raise errors.InvalidRequest(
+            "In A2A the agent is the listing at this address, and the conversation is the "
+            "contextId. Leave agent and conversation out of the metadata."
+        )
+    asked = options.call(offering.id, input, metadata | fixed)
+    key = backend.threads.key(listing.name, context, digest)
+    how = key if own_key else UnkeyedRequest(key=key, patience_seconds=_RESEND_SECONDS)
+    return ThreadTask(await backend.submit(asked, how, wait_seconds), context)
+
+
+async def _reply(
+    request: types.SendMessageRequest,
+    listing: ListingOfferings,
+    backend: GatewayBackend,
+    wait_seconds: float,
+) -> ThreadTask:
+    message = request.message
+    context = await backend.threads.context_of(listing.name, message.task_id)
+    if message.context_id not in ("", context):
+        raise errors.InvalidRequest("contextId is not that of the task. Leave it out.")
+    if not (task := await backend.task(message.task_id, 0)).questions:
+        raise UnsupportedOperationError(
+            f"The task is {task.status}, and asks nothing. Leave taskId out to begin another."
+        )
+    contents = contents_of(message, backend.origin)
+    asked = FieldSet(backend.catalog.fields(task.questions[0].fields))
+    input = await with_files(asked, contents, backend.files)
+    question = metadata_of(request).get("question_id")
+    reply = wire.convert({"message": contents.text, "input": input, "question": question}, Reply)
+    return ThreadTask(await backend.reply(task.id, reply, wait_seconds), context)
+
+
+def _checked_context(context: str) -> str:
+    if len(context) > limits.CONTEXT_CHARS or not context.isprintable():
+        raise errors.InvalidRequest(
+            f"contextId must be one line of at most {limits.CONTEXT_CHARS} characters."
+        )
+    return context
+
+
+def _a2a_error(error: errors.PieceworkError) -> A2AError:
     kind = next(_ERRORS[kind] for kind in type(error).__mro__ if kind in _ERRORS)
     if type(error) is errors.PieceworkError:
-        kind = a2a_errors.InternalError
+        kind = InternalError
     return kind(error.detail, {"code": error.code, "retryable": str(is_retryable(error)).lower()})
 
 
@@ -306,54 +357,3 @@ def _query(params: types.ListTasksRequest, listing: str) -> ThreadQuery:
         cursor=params.page_token or None,
         limit=min(size, TASKS_WITH_ARTIFACTS_PER_PAGE) if params.include_artifacts else size,
     )
-
-
-class A2aGateway:
-    def __init__(self, listing: ListingOfferings, backend: GatewayBackend) -> None:
-        self._listing = listing
-        self._backend = backend
-
-    def card(self) -> Json:
-        return card_of(self._listing, self._backend)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self._answer(Request(scope, receive))
-        await response(scope, receive, send)
-
-    async def _answer(self, request: Request) -> Response:
-        body = _read(await request.body(), request.headers.get("content-type", ""))
-        if isinstance(body, JSONRPCError | A2AError):
-            return JSONResponse(build_error_response(None, body))
-        methods = _Methods(self._listing, self._backend, body)
-        dispatcher = JsonRpcDispatcher(methods, _HeadersOnly(), enable_v0_3_compat=True)
-        return await dispatcher.handle_requests(request)
-
-
-def silence_sdk_logs() -> None:
-    """The marketplace's own faults are logged by `GatewayBackend.explain`."""
-    for name in _NOISY_LOGS:
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-class _HeadersOnly(ServerCallContextBuilder):
-    def build(self, request: Request) -> ServerCallContext:
-        return ServerCallContext(state={"headers": dict(request.headers)})
-
-
-def _read(body: bytes, media_type: str) -> object:
-    """The body's JSON, or an error.
-
-    The SDK's reader would let NaN and half a surrogate pair by, and fail on them later.
-    """
-    try:
-        value = msgspec.json.decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
-        if "json" not in media_type.lower():
-            return ContentTypeNotSupportedError("Send JSON, as Content-Type: application/json.")
-        return JSONParseError(message=f"The body is not JSON in UTF-8: {fault}.")
-    if is_too_large(value, _LEVELS_ABOVE_DATA, limits.A2A_MESSAGE_VALUES):
-        return InvalidRequestError(
-            message=f"A request may have {limits.A2A_MESSAGE_VALUES:,} JSON values, "
-            f"and its data may nest {limits.A2A_DATA_DEPTH} deep. {SEND_AS_TEXT}"
-        )
-    return value

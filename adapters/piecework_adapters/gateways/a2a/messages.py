@@ -1,8 +1,4 @@
-"""Reading an A2A message: its parts, its options, and the skill that it is for.
-
-MERGED:
-A task in A2A's terms.
-"""
+"""Reads A2A messages (parts, options and the skill), and writes tasks in A2A's format."""
 
 from hashlib import sha256
 
@@ -70,7 +66,7 @@ def metadata_of(request: SendMessageRequest) -> Json:
 
 
 def digest_of(message: Message, idempotency_key: str | None) -> str:
-    """Some clients use one messageId for every message, so the parts count as well."""
+    """Identifies a message. Some clients reuse one messageId, so the parts are hashed as well."""
     said = idempotency_key or [message.message_id, *map(MessageToDict, message.parts)]
     return sha256(json.encode(said, order="sorted")).hexdigest()
 
@@ -97,7 +93,7 @@ def contents_of(message: Message, origin: str) -> MessageContents:
 def skill_for(
     listing: ListingOfferings, metadata: Json, contents: MessageContents, files: FileAccessor
 ) -> Offering:
-    """The one that is named, or else the only one that the message fits."""
+    """The skill that the metadata names, or else the only one that the message fits."""
     by_id = {offering.id: offering for offering in listing.offerings}
     if named := next((str(metadata[key]) for key in _SKILL_KEYS if metadata.get(key)), None):
         if named not in by_id:
@@ -168,10 +164,10 @@ def _status(task: Task, context: str, backend: GatewayBackend) -> TaskStatus:
     status = TaskStatus(state=STATES[task.status])
     status.timestamp.FromDatetime(task.finished_at or task.created_at)
     if parts := _status_parts(task, backend):
-        said_id = f"{task.id}-{len(task.steps[0].attempts)}-{task.status}"
+        message_id = f"{task.id}-{len(task.steps[0].attempts)}-{task.status}"
         status.message.CopyFrom(
             Message(
-                message_id=said_id,
+                message_id=message_id,
                 task_id=task.id,
                 context_id=context,
                 role=Role.ROLE_AGENT,
@@ -195,7 +191,7 @@ def _status_parts(task: Task, backend: GatewayBackend) -> list[Part]:
 async def _artifact(
     task: Task, listing: ListingOfferings, backend: GatewayBackend, most_values: int
 ) -> Artifact:
-    """Many clients show only the first part, so what a person would want leads."""
+    """Many clients show only the first part, so the part that a person would want comes first."""
     skill, output = task.steps[0].capability, task.output
     promised = next((each.outputs for each in listing.offerings if each.id == skill), FieldSet())
     words = output_text(output, promised, backend.files)

@@ -1,4 +1,4 @@
-"""The MCP tools: one for each capability, and the marketplace's own."""
+"""The MCP tools' names and schemas: one tool for each capability, and the marketplace's own."""
 
 from typing import get_args
 
@@ -82,7 +82,7 @@ def tool_of(offering: Offering, currency: str) -> Tool:
         description=f"{offering.description()}\nPaid for each verified result: {fee}.",
         input_schema=offering.inputs.schema(),
         output_schema=offering.outputs.schema(),
-        # Not read-only whatever it does, for it spends money, and clients may run those unasked.
+        # Never marked read-only: it spends money, and clients may run read-only tools unasked.
         annotations=ToolAnnotations(destructive_hint=bool(offering.capability.effects)),
         _meta={
             extensions.CAPABILITY: offering.id,

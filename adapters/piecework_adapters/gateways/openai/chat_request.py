@@ -1,6 +1,6 @@
-"""A request for a chat completion. The agent gets all that was said, or the request is refused.
+"""Reads a chat completion request. The agent gets every message, or the request is refused.
 
-Settings for sampling mean nothing to a task, and nor do tools that need not be called.
+Sampling settings, and tools that the model need not call, are ignored.
 """
 
 import re
@@ -132,7 +132,7 @@ class ChatRequest(Struct):
         return max(sum(each.role == role for each in earlier) for role in ("user", "assistant"))
 
     def require_possible(self, offering: Offering) -> None:
-        """Refuses a request whose answer would be paid for and yet not be what it asks for."""
+        """Refuses a request that demands something which no agent's answer can give."""
         asked = {
             "tool_choice": _demands_a_call(self.tool_choice),
             "function_call": _demands_a_call(self.function_call),
@@ -154,7 +154,7 @@ class ChatRequest(Struct):
                 "Use those, or json_object."
             )
 
-    def last_words(self) -> MessageContents:
+    def last_message(self) -> MessageContents:
         """Only the user's last message."""
         last = self.messages[self._last_of_user()]
         return MessageContents(last.texts, self.input, last.files)
@@ -169,7 +169,7 @@ class ChatRequest(Struct):
             if index >= last or each.role in _INSTRUCTING_ROLES or not is_remembered
         ]
         if len(said) == 1:
-            return self.last_words()
+            return self.last_message()
         if _MESSAGE in self.input or all(f.name != _MESSAGE for f in offering.inputs.fields):
             raise InvalidRequest(
                 f'messages: "{offering.id}" has no field for a system message or for other turns, '
@@ -199,7 +199,7 @@ def _demands_a_call(choice: str | Json | None) -> bool:
 
 
 def _fits(shape: _Shape, offering: Offering) -> bool:
-    """By the fields' names and simple types."""
+    """Whether the requested shape matches the outputs, judged by names and simple types."""
     gives = {field.name: field.schema.get("type") for field in offering.outputs.fields}
     promised = {field.name for field in offering.outputs.required}
     if "object" not in shape.type or not gives.keys() >= set(shape.required):
@@ -224,10 +224,10 @@ def _file(part: _Part) -> Attachment | str:
 
 
 def _attachment(name: str, url: str) -> Attachment:
-    if not (heading := _DATA_URL.match(url[:1000])):
+    if not (prefix := _DATA_URL.match(url[:1000])):
         raise UnwantedFile("The marketplace fetches no file. Send it as data:TYPE;base64,CONTENT.")
     try:
-        content = b64decode(url[heading.end() :], validate=True)
+        content = b64decode(url[prefix.end() :], validate=True)
     except ValueError:
         raise InvalidRequest(f"The content of {quoted(name)} is not base64.") from None
-    return Attachment(name, heading[1] or "application/octet-stream", content)
+    return Attachment(name, prefix[1] or "application/octet-stream", content)

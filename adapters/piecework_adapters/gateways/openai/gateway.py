@@ -1,4 +1,4 @@
-"""Capabilities as the models of an OpenAI-compatible endpoint."""
+"""The OpenAI-compatible gateway: capabilities as models, and tasks as chat completions."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -50,7 +50,7 @@ _NEXT_STEPS = {
 
 
 class NoCompletion(Exception):
-    """A task was accepted, and has no result. Sending it again would be another task."""
+    """The task was accepted but has no result. Repeating the request would order another task."""
 
     def __init__(self, task: Task) -> None:
         problem = why_no_result(task)
@@ -119,12 +119,12 @@ class Completion:
         message = {"role": "assistant", "content": self._content(task, offering), "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
         whole = {"choices": [choice], "usage": _USAGE}
-        return self._heading(task, "chat.completion") | whole | _result_of(task)
+        return self._envelope(task, "chat.completion") | whole | _result_of(task)
 
     async def _begin(self, offering: Offering, wait_seconds: float) -> Task:
         backend = self._backend
         if task_id := self._request.reply_to:
-            contents = self._request.last_words()
+            contents = self._request.last_message()
             questions = (await backend.task(task_id, 0)).questions
             asked = FieldSet(backend.catalog.fields(n for each in questions for n in each.fields))
             input = await with_files(asked, contents, backend.files)
@@ -152,14 +152,14 @@ class Completion:
                         if is_finished_or_asking(task := changed or task):
                             break
                         yield b": waiting\n\n"
-            yield self._ending(task, offering)
+            yield self._final_events(task, offering)
         except NoCompletion as failure:
             yield _event(failure.body)
         except Exception as fault:
             error = self._backend.explain(fault)
             yield _event(error_body(500, error.code, f"{error.detail} The task is {task.id}."))
 
-    def _ending(self, task: Task, offering: Offering) -> bytes:
+    def _final_events(self, task: Task, offering: Offering) -> bytes:
         events = [
             self._chunk(task, {"content": self._content(task, offering)}),
             self._chunk(task, {}, "stop", **_result_of(task)),
@@ -174,11 +174,13 @@ class Completion:
         words = output_text(task.output, offering.outputs, self._backend.files)
         return as_json(task.output) if words is None or self._request.wants_json else words
 
-    def _chunk(self, task: Task, delta: Json, ending: str | None = None, **more: object) -> bytes:
-        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": ending}
-        return _event(self._heading(task, "chat.completion.chunk") | {"choices": [choice]} | more)
+    def _chunk(
+        self, task: Task, delta: Json, finish_reason: str | None = None, **more: object
+    ) -> bytes:
+        choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+        return _event(self._envelope(task, "chat.completion.chunk") | {"choices": [choice]} | more)
 
-    def _heading(self, task: Task, kind: str) -> Json:
+    def _envelope(self, task: Task, kind: str) -> Json:
         created = int(task.created_at.timestamp())
         return {"id": task.id, "object": kind, "created": created, "model": self._request.model}
 

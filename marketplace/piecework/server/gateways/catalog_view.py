@@ -1,4 +1,4 @@
-"""The catalog as the doors show it to one caller."""
+"""The catalog as the gateways show it to one caller."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -72,7 +72,7 @@ class CallerCatalog:
         return CatalogScope(self._catalog, self._account_id or "", [(agent, None)] if agent else ())
 
     def _routable_ids(self) -> Iterator[str]:
-        """A seller's words reach every client's model only once the operator has admitted them."""
+        """Clients' models see a seller's descriptions only once the seller is admitted."""
         shelf = self._shelf()
         for id in shelf.open.capability_ids():
             offers, name = shelf.open.offers(id), tool_name(id)
@@ -102,17 +102,17 @@ class CallerCatalog:
         return self._described(version, id, version.offers[id].capability)
 
     def _described(self, version: Version, id: str, terms: ContractTerms | Capability) -> Offering:
-        """What is required comes from `terms`, which every agent that may be chosen keeps to."""
+        """The required fields come from `terms`, which every agent that may be chosen satisfies."""
         capability = version.offers[id].capability
         return Offering(
             capability=capability,
             listing=version.listing.name,
             published_at=version.published_at,
-            inputs=self._side(terms.inputs, capability.all_inputs + terms.optional_inputs),
-            outputs=self._side(terms.outputs, capability.all_outputs + terms.optional_outputs),
+            inputs=self._field_set(terms.inputs, capability.all_inputs + terms.optional_inputs),
+            outputs=self._field_set(terms.outputs, capability.all_outputs + terms.optional_outputs),
         )
 
-    def _side(self, required: tuple[str, ...], others: tuple[str, ...]) -> FieldSet:
+    def _field_set(self, required: tuple[str, ...], others: tuple[str, ...]) -> FieldSet:
         optional = (name for name in dict.fromkeys(others) if name not in required)
         return FieldSet(self.fields(required), self.fields(optional))
 

@@ -29,7 +29,7 @@ async def test_repeats_back_off_and_end_a_minute_past_the_deadline():
 
 def test_recent_things_are_bounded_in_age_and_size():
     clock = Clock()
-    recent = TtlCache(keep_seconds=10, most_bytes=25_000, clock=clock)
+    recent = TtlCache(keep_seconds=10, max_bytes=25_000, clock=clock)
     for key in "abc":
         recent.put(key, b"x" * 10_000)
     assert [key for key in "abc" if recent.get(key)] == ["b", "c"]

@@ -1,1 +1,1 @@
-"""The `piecework` command. A package is a group of commands; the modules here serve them all."""
+"""The `piecework` command. Each package is a group of commands, and the modules here are shared."""

@@ -1,4 +1,4 @@
-"""The client that commands talk through."""
+"""How commands call the HTTP API: one shared client, and helpers for routes and lists."""
 
 import atexit
 import gc
@@ -41,7 +41,7 @@ def request(
 
 
 def post_once(kind: type[T], *segments: str, body: object, idempotency_key: str | None) -> T:
-    """With no key given, one is made up, so that a broken connection cannot move money twice."""
+    """POST with an idempotency key, generated if need be, so a retry cannot move money twice."""
     from piecework.sdk.client.requests import idempotency_key_or_new
     from piecework.sdk.client.transport import path
 
@@ -50,7 +50,7 @@ def post_once(kind: type[T], *segments: str, body: object, idempotency_key: str 
 
 
 def list_items_at(kind: type[T], *segments: str, **query: object) -> Iterator[T]:
-    """The items of such a route's list."""
+    """Iterate over a paginated route that the client has no method for."""
     from piecework.sdk.client.sync_client import paginate
     from piecework.sdk.client.transport import path
 
@@ -58,7 +58,7 @@ def list_items_at(kind: type[T], *segments: str, **query: object) -> Iterator[T]
 
 
 def take(items: Iterable[T], limit: int | None) -> list[T]:
-    """If some are left out, that is said on standard error once the rest are printed."""
+    """The first `limit` items. If there are more, a note follows on standard error."""
     found = list(islice(items, limit and limit + 1))
     if limit and len(found) > limit:
         note = f"There are more than these {limit:,}. Use --limit N, or --all."

@@ -1,4 +1,4 @@
-"""Reading a user's file: within a limit, and in the encoding that it was saved in."""
+"""Reading a user's files, within a size limit and in the encoding that they were saved in."""
 
 import sys
 from collections.abc import Iterator
@@ -23,27 +23,27 @@ from piecework_schemas.text import label_of
 
 T = TypeVar("T")
 
-_OF_CONTENT = (InvalidRequest, InvalidManifest, InvalidInput, NoPlan)
+_CONTENT_ERRORS = (InvalidRequest, InvalidManifest, InvalidInput, NoPlan)
 
 
-def read_bytes(name: str, most_bytes: int) -> bytes:
+def read_bytes(name: str, max_bytes: int) -> bytes:
     """A file's content, or standard input's for "-"."""
     try:
         if name == "-":
-            data = sys.stdin.buffer.read(most_bytes + 1) if sys.stdin else b""
+            data = sys.stdin.buffer.read(max_bytes + 1) if sys.stdin else b""
         else:
             with Path(name).expanduser().open("rb") as file:
-                data = file.read(most_bytes + 1)
+                data = file.read(max_bytes + 1)
     except (OSError, RuntimeError) as fault:
         cause = getattr(fault, "strerror", None) or fault
         raise InvalidRequest(f"{_quoted(name)} cannot be read: {cause}.") from None
-    if len(data) > most_bytes:
-        raise TooLarge(f"{_quoted(name)} is larger than the limit of {most_bytes:,} bytes.")
+    if len(data) > max_bytes:
+        raise TooLarge(f"{_quoted(name)} is larger than the limit of {max_bytes:,} bytes.")
     return data
 
 
-def read_text(name: str, most_bytes: int) -> str:
-    data = read_bytes(name, most_bytes)
+def read_text(name: str, max_bytes: int) -> str:
+    data = read_bytes(name, max_bytes)
     try:
         return text_of(data, label=label_of(data))
     except InvalidRequest as fault:
@@ -86,7 +86,7 @@ def document_file(
     error: type[PieceworkError] = InvalidRequest,
     schemas: FieldSchemas | None = None,
 ) -> Iterator[T]:
-    """A refusal within, such as the marketplace's, is told its line if it has one in the file."""
+    """Read a document. An error raised in the block, such as by the API, gets its line number."""
     data, syntax = read_bytes(name, limits.DOCUMENT_BYTES), syntax_of(name)
     try:
         document = read_document(data, kind, error, syntax=syntax, schemas=schemas)
@@ -94,7 +94,7 @@ def document_file(
         raise error(f"{display_name(name)}: {fault.detail}") from None
     try:
         yield document
-    except _OF_CONTENT as fault:
+    except _CONTENT_ERRORS as fault:
         if (detail := with_line(fault.detail, data, syntax)) == fault.detail:
             raise
         raise type(fault)(f"{display_name(name)}: {detail}") from None

@@ -1,7 +1,7 @@
-"""The `piecework` command: which commands there are, and how an error ends one.
+"""The entry point of the `piecework` command: its command table, error handling and completion.
 
-MERGED:
-The command that teaches a shell this tool's commands and flags.
+Command modules are loaded on demand, and import heavy libraries inside their commands, so that the
+command starts quickly.
 """
 
 import io
@@ -17,7 +17,7 @@ from piecework.cli.exit_codes import ExitCode
 from piecework.cli.output import printable
 from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated, quoted
 
-#: Each command, and the module here that defines it. Modules import heavy things inside commands.
+#: Each command by its section of the help, with the module of this package that defines it.
 _SECTIONS = {
     "Get started": {
         "demo": "operator.servers",
@@ -86,8 +86,8 @@ _SECTIONS = {
         "reset-secrets": "operator.secrets",
     },
 }
-_HOMES = {name: home for section in _SECTIONS.values() for name, home in section.items()}
-_MOST_SUGGESTIONS = 4
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+_MAX_SUGGESTIONS = 4
 _SUMMARY_CHARS = 120
 _EPILOG = """\
 `piecework COMMAND --help` has each command's flags and examples. Commands use the marketplace and
@@ -104,7 +104,7 @@ Exit codes:
 
 
 def _load(name: str) -> click.Command:
-    module, function = import_module(f"piecework.cli.{_HOMES[name]}"), name.replace("-", "_")
+    module, function = import_module(f"piecework.cli.{_MODULES[name]}"), name.replace("-", "_")
     command: click.Command = getattr(module, f"{function}_" if iskeyword(function) else function)
     for inner in getattr(command, "commands", {}).values():
         inner.short_help = inner.get_short_help_str(_SUMMARY_CHARS)  # click would cut it short.
@@ -113,13 +113,13 @@ def _load(name: str) -> click.Command:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_HOMES)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _load(cmd_name) if cmd_name in _HOMES else None
+        return _load(cmd_name) if cmd_name in _MODULES else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        longest = max(map(len, _HOMES))
+        longest = max(map(len, _MODULES))
         for title, names in _SECTIONS.items():
             rows = [
                 (name.ljust(longest), _load(name).get_short_help_str(_SUMMARY_CHARS))
@@ -131,7 +131,7 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if not (args[0] in _HOMES or args[0].startswith("-") or ctx.resilient_parsing):
+        if not (args[0] in _MODULES or args[0].startswith("-") or ctx.resilient_parsing):
             ctx.fail(f"There is no command {quoted(args[0])}.{_did_you_mean(args[0])}")
         return super().resolve_command(ctx, args)
 
@@ -154,13 +154,13 @@ class _Commands(click.Group):
 
 
 def _did_you_mean(word: str) -> str:
-    """`cancel` leads to `tasks cancel`, as `balanse` does to `balance`."""
-    paths = [(name,) for name in _HOMES] + [
-        (name, inner) for name in _HOMES for inner in getattr(_load(name), "commands", ())
+    """Suggest `tasks cancel` for `cancel`, and `balance` for `balanse`."""
+    paths = [(name,) for name in _MODULES] + [
+        (name, inner) for name in _MODULES for inner in getattr(_load(name), "commands", ())
     ]
     nearest = get_close_matches(word[:80].lower(), {path[-1] for path in paths}, n=1, cutoff=0.65)
-    offers = [f'"{" ".join(path)}"' for path in paths if path[-1] in nearest]
-    return f" Did you mean {' or '.join(offers[:_MOST_SUGGESTIONS])}?" if offers else ""
+    suggestions = [f'"{" ".join(path)}"' for path in paths if path[-1] in nearest]
+    return f" Did you mean {' or '.join(suggestions[:_MAX_SUGGESTIONS])}?" if suggestions else ""
 
 
 def _hint(error: PieceworkError) -> str:
@@ -176,7 +176,7 @@ def _exit_code(error: PieceworkError) -> ExitCode:
 
 
 def _drop_unwritten_output() -> None:
-    """Python flushes once more as it exits, and would complain of the same fault again."""
+    """Python flushes again as it exits, and would report the same error a second time."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -205,7 +205,7 @@ def main(context: click.Context) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb":
         context.color = False
-    # httpx has a command of its own, which takes a quarter of our start, and which it does without.
+    # httpx imports its own command line if it can, which would take a quarter of our start-up time.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""The flags and kinds of argument that mean the same on every command."""
+"""The options and argument types that several commands share."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -10,15 +10,15 @@ import click
 
 F = TypeVar("F", bound=Callable[..., object])
 
-#: A shell completes it as a path. Whoever opens the file says what is wrong with it.
+#: A path that the shell completes. The code that opens the file reports any error.
 FILE = click.Path(readable=False, allow_dash=True)
 
-_USUAL_LIMIT = 50
+_DEFAULT_LIMIT = 50
 _ALL = f"{__name__}.all"
 
 
 def complete_input(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-    """The path in `name=@file`."""
+    """Complete the path in `name=@file`."""
     name, at, start = typed.partition("@")
     paths = sorted(glob(f"{escape(start)}*")) if at else []  # noqa: PTH207  It may be absolute.
     return [f"{name}@{path}{'/' * Path(path).is_dir()}" for path in paths]
@@ -29,13 +29,13 @@ def combine_options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-def _note_all(context: click.Context, _: click.Parameter, wants_all: bool) -> None:
+def _record_all(context: click.Context, _: click.Parameter, wants_all: bool) -> None:
     context.meta[_ALL] = wants_all
 
 
 def _limit(context: click.Context, _: click.Parameter, limit: int | None) -> int | None:
     if not context.meta.get(_ALL):
-        return limit or _USUAL_LIMIT
+        return limit or _DEFAULT_LIMIT
     if limit:
         raise click.UsageError("Give --limit or --all, not both.")
     return None
@@ -54,14 +54,14 @@ limit_option = combine_options(
         type=click.IntRange(1, 1_000_000),
         callback=_limit,
         metavar="N",
-        help=f"How many to list at most. {_USUAL_LIMIT} by default.",
+        help=f"How many to list at most. {_DEFAULT_LIMIT} by default.",
     ),
     click.option(
         "--all",
         is_flag=True,
         is_eager=True,
         expose_value=False,
-        callback=_note_all,
+        callback=_record_all,
         help="List them all.",
     ),
 )

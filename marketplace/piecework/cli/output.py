@@ -1,4 +1,4 @@
-"""Printing for people and for programs. No stranger's text can steer the terminal."""
+"""Printing tables, details and JSON. Terminal escape sequences in untrusted text are escaped."""
 
 import os
 import re
@@ -12,18 +12,22 @@ from unicodedata import combining, east_asian_width
 import click
 
 #: Control characters other than tab and line feed, and those that break or reorder a line.
-_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL_CHARACTERS = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 _GAP = "  "
 _NARROWEST_WRAPPED_COLUMNS = 24
 
 
 def printable(text: str) -> str:
-    """The text, with whatever a terminal would obey spelt out as JSON spells it."""
-    return _STEERING.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
+    """The text, with its control characters escaped as in JSON."""
+    return _CONTROL_CHARACTERS.sub(
+        lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n")
+    )
 
 
 def one_line(value: object) -> str:
-    """A value as it stands in a table."""
+    """Format a value for a table cell."""
     match value:
         case None | "" | [] | ():
             return "-"
@@ -42,9 +46,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def shortened(text: str, most_chars: int = 70) -> str:
+def shortened(text: str, max_chars: int = 70) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= most_chars else f"{line[: most_chars - 1]}…"
+    return line if len(line) <= max_chars else f"{line[: max_chars - 1]}…"
 
 
 def terminal_width(stream: TextIO) -> int | None:
@@ -65,10 +69,10 @@ def print_json(value: object) -> None:
     click.echo(printable(text).encode())
 
 
-def print_done(sentence: str, facts: Mapping[str, object], as_json: bool) -> None:
-    """For a command that has nothing to show but that it is done."""
+def print_done(sentence: str, details: Mapping[str, object], as_json: bool) -> None:
+    """Print a confirmation, for a command that has no other output."""
     if as_json:
-        return print_json(facts)
+        return print_json(details)
     return click.echo(one_line(sentence))
 
 
@@ -77,7 +81,7 @@ def print_warning(text: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> None:
-    """A pipe gets one row a line. A terminal gets what fits it, and no id is ever cut or broken."""
+    """Print one row a line to a pipe, or fit the table to a terminal. Ids are never cut."""
     if not (values := list(rows)):
         return click.echo(empty)
     cells = [[one_line(value) for value in row] for row in values]
@@ -88,9 +92,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], empty
     return click.echo("\n".join(lines[1:]))
 
 
-def print_details(facts: Mapping[str, object], indent: str = "") -> None:
-    """A name and a value a line. What has no value is left out."""
-    shown = {name: one_line(value) for name, value in facts.items() if value not in (None, (), [])}
+def print_list(
+    items: object,
+    as_json: bool,
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    empty: str,
+) -> None:
+    """Print a list command's items as JSON, or else their rows as a table."""
+    if as_json:
+        print_json(items)
+    else:
+        print_table(headings, rows, empty)
+
+
+def print_details(details: Mapping[str, object], indent: str = "") -> None:
+    """Print one name and value a line, leaving out empty values."""
+    shown = {
+        name: one_line(value) for name, value in details.items() if value not in (None, (), [])
+    }
     name_columns, columns = max(map(_width, shown), default=0), terminal_width(sys.stdout)
     for name, value in shown.items():
         click.echo(
@@ -99,7 +119,7 @@ def print_details(facts: Mapping[str, object], indent: str = "") -> None:
 
 
 def hanging_indent(lead: str, text: str, columns: int | None) -> str:
-    """The text after its lead, and below itself where the terminal is too narrow for it."""
+    """The text after its label, wrapped with a hanging indent if the terminal is too narrow."""
     margin = _width(click.unstyle(lead))
     if not columns or columns - margin < _NARROWEST_WRAPPED_COLUMNS:
         return lead + text
@@ -108,7 +128,7 @@ def hanging_indent(lead: str, text: str, columns: int | None) -> str:
 
 
 def _fitted(rows: list[list[str]], numeric: list[bool], columns: int | None) -> list[str] | None:
-    """The last column may wrap. None where the terminal is too narrow even so."""
+    """Fit the rows by wrapping the last column. Returns None if the terminal is too narrow."""
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     margin = sum(width + len(_GAP) for width in widths[:-1])
     if not columns or margin + widths[-1] <= columns:

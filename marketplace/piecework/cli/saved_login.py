@@ -1,4 +1,4 @@
-"""The marketplace and the key that commands use: the environment's, or else the saved ones."""
+"""The saved login. Commands use the URL and key in the environment, or else the saved ones."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from piecework.private_files import write_private
 from piecework_schemas.errors import InvalidRequest
 
-_MOST_BYTES = 65_536
+_MAX_BYTES = 65_536
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def is_same_address(one: str, other: str) -> bool:
 def read_login(file: Path) -> Login | None:
     try:
         with file.open("rb") as opened:
-            saved = json.loads(opened.read(_MOST_BYTES))
+            saved = json.loads(opened.read(_MAX_BYTES))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as fault:

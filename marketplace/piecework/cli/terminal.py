@@ -1,8 +1,4 @@
-"""Asking the person at the terminal, if there is one.
-
-MERGED:
-One line on a terminal's standard error, which shows that long work is still going on.
-"""
+"""Interaction with the terminal: confirmation prompts and progress bars, on standard error."""
 
 import os
 import sys
@@ -33,7 +29,7 @@ def can_ask() -> bool:
 
 
 def confirm(question: str, yes: bool, show_first: Callable[[], None] = lambda: None) -> None:
-    """Ends the command unless it is agreed to, by `--yes` or at the terminal."""
+    """End the command unless the user confirms, with `--yes` or at the terminal."""
     if yes:
         return
     if not can_ask():
@@ -46,40 +42,40 @@ def confirm(question: str, yes: bool, show_first: Callable[[], None] = lambda: N
 
 @dataclass
 class Progress:
-    doing: str
+    label: str
     #: In any unit, where it is known.
     total: int = 0
     done: int = 0
 
     def line(self, seconds: float) -> str:
         if not self.total:
-            return f"{one_line(self.doing)} ({seconds:.0f} s)"
+            return f"{one_line(self.label)} ({seconds:.0f} s)"
         share = min(1, self.done / self.total)
         bar = "#" * int(share * _BAR_CHARS)
-        return f"{one_line(self.doing)} [{bar:<{_BAR_CHARS}}] {share:.0%} ({seconds:.0f} s)"
+        return f"{one_line(self.label)} [{bar:<{_BAR_CHARS}}] {share:.0%} ({seconds:.0f} s)"
 
 
 @contextmanager
-def show_progress(doing: str, total: int = 0) -> Iterator[Progress]:
-    """Quick work shows nothing, and slow work leaves nothing behind."""
-    work, ended = Progress(doing, total), Event()
+def show_progress(label: str, total: int = 0) -> Iterator[Progress]:
+    """Show a progress line once the block has run for a moment, and erase it afterwards."""
+    progress, ended = Progress(label, total), Event()
     if not (sys.stderr and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
-        yield work
+        yield progress
         return
-    (drawing := Thread(target=_draw, args=(work, ended), daemon=True)).start()
+    (drawing := Thread(target=_draw, args=(progress, ended), daemon=True)).start()
     try:
-        yield work
+        yield progress
     finally:
         ended.set()
         drawing.join()
 
 
-def _draw(work: Progress, ended: Event) -> None:
+def _draw(progress: Progress, ended: Event) -> None:
     began = time.monotonic()
     if ended.wait(_QUIET_SECONDS):
         return
     while not ended.is_set():
-        line = work.line(time.monotonic() - began)[: (terminal_width(sys.stderr) or 80) - 1]
+        line = progress.line(time.monotonic() - began)[: (terminal_width(sys.stderr) or 80) - 1]
         click.echo(_ERASE_LINE + line, nl=False, err=True, color=True)
         ended.wait(_REDRAW_SECONDS)
     click.echo(_ERASE_LINE, nl=False, err=True, color=True)

@@ -1,8 +1,4 @@
-"""Saving an answer of any size as a file.
-
-MERGED:
-A user's file on its way into the marketplace.
-"""
+"""Uploading and downloading files, with a progress bar."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -25,57 +21,57 @@ from piecework_schemas.errors import Forbidden, InvalidRequest, quoted
 from piecework_schemas.files import File
 
 _LATEST_FILES = 100
-_PIECE_BYTES = 256 * limits.KIB
+_CHUNK_BYTES = 256 * limits.KIB
 
 
 def download(target: str, as_json: bool, *segments: str, **query: object) -> None:
-    """Save it as `target`, or with "-" print it. Nothing is overwritten, or left half written."""
+    """Save a response as `target`, or print it for "-". Nothing is overwritten or half written."""
     if target == "-" and as_json:
         raise click.UsageError("Standard output can have the file or --json, but not both.")
     request = Request("GET", path(*segments), query=query, is_streamed=True)
     with closing(connect()._session.complete(send(request))) as response:
         if target == "-":
-            for piece in _pieces(response, Progress("Downloading")):
-                click.echo(piece, nl=False)
+            for chunk in _chunks(response, Progress("Downloading")):
+                click.echo(chunk, nl=False)
             return
-        with show_progress("Downloading") as work:
-            size = _save(_pieces(response, work), target)
+        with show_progress("Downloading") as progress:
+            size = _save(_chunks(response, progress), target)
     print_done(
         f"Wrote {counted(size, 'byte')} to {target}.", {"file": target, "size": size}, as_json
     )
 
 
-def _pieces(response: httpx.Response, work: Progress) -> Iterator[bytes]:
-    work.total = int(response.headers.get("Content-Length", 0))
+def _chunks(response: httpx.Response, progress: Progress) -> Iterator[bytes]:
+    progress.total = int(response.headers.get("Content-Length", 0))
     try:
-        for piece in response.iter_bytes():
-            work.done = response.num_bytes_downloaded
-            yield piece
+        for chunk in response.iter_bytes():
+            progress.done = response.num_bytes_downloaded
+            yield chunk
     except httpx.RequestError:
         raise Unreachable("The marketplace broke off before the end. Try again.") from None
 
 
-def _save(pieces: Iterator[bytes], target: str) -> int:
+def _save(chunks: Iterator[bytes], target: str) -> int:
     try:
-        with (place := Path(target).expanduser()).open("xb") as file:
+        with (destination := Path(target).expanduser()).open("xb") as file:
             try:
-                return sum(map(file.write, pieces))
+                return sum(map(file.write, chunks))
             except BaseException:
-                place.unlink()
+                destination.unlink()
                 raise
     except (OSError, RuntimeError) as fault:
         cause = getattr(fault, "strerror", None) or fault
         raise InvalidRequest(f"{quoted(target, 200)} cannot be written: {cause}.") from None
 
 
-class _Counted(httpx.SyncByteStream):
-    def __init__(self, content: bytes, work: Progress) -> None:
-        self._content, self._work = content, work
+class _ProgressStream(httpx.SyncByteStream):
+    def __init__(self, content: bytes, progress: Progress) -> None:
+        self._content, self._progress = content, progress
 
     def __iter__(self) -> Iterator[bytes]:
-        for start in range(0, len(self._content), _PIECE_BYTES):
-            self._work.done = start
-            yield self._content[start : start + _PIECE_BYTES]
+        for start in range(0, len(self._content), _CHUNK_BYTES):
+            self._progress.done = start
+            yield self._content[start : start + _CHUNK_BYTES]
 
 
 def read_upload(path: str) -> tuple[bytes, str]:
@@ -85,8 +81,8 @@ def read_upload(path: str) -> tuple[bytes, str]:
 
 def upload(client: Client, content: bytes, name: str, media_type: str | None = None) -> File:
     hooks = client._session.http.event_hooks["request"]
-    with show_progress(f"Uploading {name}", len(content)) as work:
-        hooks.append(lambda request: setattr(request, "stream", _Counted(content, work)))
+    with show_progress(f"Uploading {name}", len(content)) as progress:
+        hooks.append(lambda request: setattr(request, "stream", _ProgressStream(content, progress)))
         try:
             return client.upload(content, name, media_type=media_type)
         finally:

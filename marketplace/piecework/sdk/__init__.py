@@ -1,1 +1,1 @@
-"""What sellers and customers import. It never loads the server."""
+"""The Python SDK: `client/` calls the API and `agent/` serves agents. It never loads the server."""

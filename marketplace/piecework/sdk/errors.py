@@ -1,4 +1,4 @@
-"""The errors that arise on the SDK's side of the wire."""
+"""The errors that the SDK itself raises or catches. The API's errors are in `piecework_schemas`."""
 
 from piecework_schemas.errors import PieceworkError
 

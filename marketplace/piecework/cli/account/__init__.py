@@ -1,1 +1,1 @@
-"""One's own account: logging in, its balance, keys and webhooks."""
+"""Commands for one's own account: login, balance, API keys and webhooks."""

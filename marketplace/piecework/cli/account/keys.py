@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import connect, request, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_details, print_done, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_list
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -61,8 +61,8 @@ def create(
     )
     if as_json:
         return print_json(key)
-    facts = {"Id": key.id, "Name": key.name, "Scopes": key.scopes, "Budget": _budget(key)}
-    print_details(facts | {"API key": key.api_key})
+    details = {"Id": key.id, "Name": key.name, "Scopes": key.scopes, "Budget": _budget(key)}
+    print_details(details | {"API key": key.api_key})
     return click.echo("Keep the key now. It is not shown again.")
 
 
@@ -77,10 +77,8 @@ def list_keys(limit: int | None, as_json: bool) -> None:
       piecework keys list
     """
     found = take(connect().keys(), limit)
-    if as_json:
-        return print_json(found)
     rows = [(key.id, key.created_at, key.scopes, _budget(key), key.name) for key in found]
-    return print_table(("ID", "CREATED", "SCOPES", "BUDGET", "NAME"), rows, "No keys.")
+    print_list(found, as_json, ("ID", "CREATED", "SCOPES", "BUDGET", "NAME"), rows, "No keys.")
 
 
 @keys.command()

@@ -1,8 +1,4 @@
-"""Commands that save and forget the marketplace and the key that other commands use.
-
-MERGED:
-Commands for getting into the web app.
-"""
+"""Commands for logging in: `login` and `logout` for the command, and `web` for the web app."""
 
 import os
 import sys
@@ -13,7 +9,7 @@ from piecework.cli.api import request
 from piecework.cli.options import json_option
 from piecework.cli.output import one_line, print_done, print_json, print_warning
 
-_MOST_KEY_BYTES = 4_096
+_MAX_KEY_BYTES = 4_096
 
 
 @click.command()
@@ -42,8 +38,8 @@ def login(url: str | None, as_json: bool) -> None:
     with Client(given.url, given.api_key) as client:
         name = client.account().name
     save_login(file, given)
-    facts = {"url": url, "account": name, "file": str(file)}
-    print_done(f"Logged in to {url} as {name}. The key is in {file}.", facts, as_json)
+    details = {"url": url, "account": name, "file": str(file)}
+    print_done(f"Logged in to {url} as {name}. The key is in {file}.", details, as_json)
     if effective_login(os.environ) != given:
         print_warning("PIECEWORK_URL or PIECEWORK_API_KEY is set, and wins over this. Unset both.")
 
@@ -68,11 +64,11 @@ def logout(as_json: bool) -> None:
 
 
 def _read_key(url: str) -> str:
-    """Never from the command line, which other users see and shells keep."""
+    """The key is never an argument, because other users see those and shells keep them."""
     if sys.stdin and sys.stdin.isatty():
         key = str(click.prompt(f"API key for {url}", hide_input=True, err=True))
     else:
-        given = sys.stdin.buffer.read(_MOST_KEY_BYTES) if sys.stdin else b""
+        given = sys.stdin.buffer.read(_MAX_KEY_BYTES) if sys.stdin else b""
         key = given.decode("utf-8-sig", errors="replace")
     if not key.strip():
         raise click.UsageError("Standard input has no API key. Run: piecework login URL < KEY_FILE")

@@ -65,7 +65,7 @@ def print_account(shown: "Account") -> None:
 
 
 def print_balance(amounts: "Balance") -> None:
-    facts = {"Available": amounts.available, "Held": amounts.held, "Earnings": amounts.earnings}
+    details = {"Available": amounts.available, "Held": amounts.held, "Earnings": amounts.earnings}
     if amounts.debt:
-        facts["Debt"] = amounts.debt
-    print_details({name: f"{amount} {amounts.currency}" for name, amount in facts.items()})
+        details["Debt"] = amounts.debt
+    print_details({name: f"{amount} {amounts.currency}" for name, amount in details.items()})

@@ -1,4 +1,4 @@
-"""Commands for the endpoints that are told of events."""
+"""Commands for webhook endpoints and their deliveries."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import connect, list_items_at, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_details, print_done, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_list
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -61,10 +61,8 @@ def list_webhooks(limit: int | None, as_json: bool) -> None:
       piecework webhooks list
     """
     found = take(connect().webhooks(), limit)
-    if as_json:
-        return print_json(found)
     rows = [(hook.id, hook.created_at, hook.url, hook.events or "all") for hook in found]
-    return print_table(("ID", "CREATED", "URL", "EVENTS"), rows, "No webhooks.")
+    print_list(found, as_json, ("ID", "CREATED", "URL", "EVENTS"), rows, "No webhooks.")
 
 
 @webhooks.command()
@@ -81,11 +79,9 @@ def deliveries(webhook_id: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.webhooks import Delivery
 
     found = take(list_items_at(Delivery, "webhooks", webhook_id, "deliveries"), limit)
-    if as_json:
-        return print_json(found)
     headings = ("ID", "CREATED", "EVENT", "STATUS", "TRIES", "NEXT TRY", "ERROR")
     rows = [(d.id, d.created_at, d.event, d.status, d.tries, d.next_try_at, d.error) for d in found]
-    return print_table(headings, rows, "No notices.")
+    print_list(found, as_json, headings, rows, "No notices.")
 
 
 @webhooks.command()

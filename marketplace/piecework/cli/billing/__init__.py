@@ -1,1 +1,1 @@
-"""Paying in, being paid, and reading the books."""
+"""Commands for money: top-ups, payouts, refunds, subscriptions and statements."""

@@ -12,7 +12,7 @@ from piecework.cli.options import (
     limit_option,
     yes_option,
 )
-from piecework.cli.output import print_details, print_json, print_table, print_warning
+from piecework.cli.output import print_details, print_json, print_list, print_table, print_warning
 from piecework.cli.terminal import confirm, show_progress
 
 if TYPE_CHECKING:
@@ -107,8 +107,8 @@ def status(account: str | None, as_json: bool) -> None:
     found = request("GET", PayoutAccount, "payout-account", account=account)
     if as_json:
         return print_json(found)
-    facts = {"Status": found.status, "Stripe account": found.stripe_account}
-    return print_details(facts | {"Next": _NEXT_STEPS.get(found.status)})
+    details = {"Status": found.status, "Stripe account": found.stripe_account}
+    return print_details(details | {"Next": _NEXT_STEPS.get(found.status)})
 
 
 @payouts.command("list")
@@ -125,11 +125,9 @@ def list_payouts(account: str | None, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.payouts import Payout
 
     found = take(list_items_at(Payout, "payouts", account=account), limit)
-    if as_json:
-        return print_json(found)
     rows = [(p.id, p.created_at, p.account, p.amount, p.status, p.reference) for p in found]
     headings = ("ID", "CREATED", "ACCOUNT", "AMOUNT", "STATUS", "REFERENCE")
-    return print_table(headings, rows, "No payouts.")
+    print_list(found, as_json, headings, rows, "No payouts.")
 
 
 @payouts.command()
@@ -161,10 +159,8 @@ def list_items(payout_id: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.payouts import PayoutItem
 
     found = take(list_items_at(PayoutItem, "payouts", payout_id, "items"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(i.posted_at, i.kind, i.amount, i.task_id or i.reference, i.capability) for i in found]
-    return print_table(("POSTED", "KIND", "AMOUNT", "FOR", "CAPABILITY"), rows, "No items.")
+    print_list(found, as_json, ("POSTED", "KIND", "AMOUNT", "FOR", "CAPABILITY"), rows, "No items.")
 
 
 @payouts.command()

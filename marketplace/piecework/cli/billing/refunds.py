@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import list_items_at, post_once, request, take
 from piecework.cli.options import idempotency_option, json_option, limit_option
-from piecework.cli.output import print_details, print_json, print_table, shortened
+from piecework.cli.output import print_details, print_json, print_list, print_table, shortened
 
 if TYPE_CHECKING:
     from piecework_schemas.refunds import Contest
@@ -85,11 +85,9 @@ def list_contests(limit: int | None, as_json: bool, **filters: str | None) -> No
     from piecework_schemas.refunds import Contest
 
     found = take(list_items_at(Contest, "contests", **filters), limit)
-    if as_json:
-        return print_json(found)
     rows = [(c.id, c.task_id, c.account, c.status, c.charged, shortened(c.reason)) for c in found]
     headings = ("ID", "TASK", "ACCOUNT", "STATUS", "CHARGED", "REASON")
-    return print_table(headings, rows, "No contests.")
+    print_list(found, as_json, headings, rows, "No contests.")
 
 
 @contests.command()
@@ -129,5 +127,5 @@ def _post(as_json: bool, *segments: str, body: object) -> None:
 
 
 def _print_contest(contest: "Contest") -> None:
-    facts = {"Id": contest.id, "Task": contest.task_id, "Status": contest.status}
-    print_details(facts | {"Charged": contest.charged, "Refunded": contest.refunded})
+    details = {"Id": contest.id, "Task": contest.task_id, "Status": contest.status}
+    print_details(details | {"Charged": contest.charged, "Refunded": contest.refunded})

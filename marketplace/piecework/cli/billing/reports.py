@@ -1,4 +1,4 @@
-"""Statements, usage, itemised receipts and the operator's report, for people."""
+"""Printing statements, usage, itemised receipts and the revenue report."""
 
 from collections.abc import Iterable, Sequence
 
@@ -90,13 +90,13 @@ def print_revenue(report: RevenueReport) -> None:
 def _print_step(step: ReceiptStep) -> None:
     click.echo(f"  Step {one_line(step.name)} ({step.capability}): {coloured(step.status)}")
     meters = (f"{name} {count:,}" for name, count in step.meters.items())
-    facts = {
+    details = {
         "Agent": step.agent and f"{step.agent} {step.version}",
         "Used": [f"{step.seconds:.3f} s", f"tool calls {step.tool_calls}", *meters],
         "Charge": f"base {step.base} + overage {step.overage} = {step.total}",
         "Waived": step.waived,
     }
-    print_details(facts, indent="    ")
+    print_details(details, indent="    ")
     for refund in step.refunds:
         click.echo(f"    Refund of {refund.amount}: {one_line(refund.reason)}")
     for entry in step.entries:

@@ -1,4 +1,4 @@
-"""Commands for reading the books."""
+"""Commands for statements, ledger entries, usage and revenue."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import list_items_at, request, take
 from piecework.cli.options import FILE, account_option, combine_options, json_option, limit_option
-from piecework.cli.output import print_json, print_table
+from piecework.cli.output import print_json, print_list
 from piecework.cli.terminal import show_progress
 
 _book_option = click.option(
@@ -48,13 +48,13 @@ def list_statements(account: str | None, limit: int | None, as_json: bool) -> No
     from piecework_schemas.statements import StatementSummary
 
     found = take(list_items_at(StatementSummary, "statements", account=account), limit)
-    if as_json:
-        return print_json(found)
     rows = [
         (s.month, s.book, s.number, s.entries, s.opening_balance, s.closing_balance) for s in found
     ]
     empty = "No month has closed yet. For this month so far, run: piecework statements show"
-    return print_table(("MONTH", "BOOK", "NUMBER", "ENTRIES", "OPENING", "CLOSING"), rows, empty)
+    print_list(
+        found, as_json, ("MONTH", "BOOK", "NUMBER", "ENTRIES", "OPENING", "CLOSING"), rows, empty
+    )
 
 
 @statements.command()

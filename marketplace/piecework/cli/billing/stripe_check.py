@@ -1,4 +1,4 @@
-"""The command that tries an operator's Stripe sandbox."""
+"""The `stripe-check` command, which tests an operator's Stripe sandbox."""
 
 import os
 import re
@@ -58,22 +58,22 @@ def stripe_check(
 
     if country and not re.fullmatch("[A-Za-z]{2}", country):
         raise click.BadParameter("Give two letters, such as US.", param_hint="--country")
-    link, findings = (
+    link, results = (
         StripeApi(_sandbox_key(), _variable("STRIPE_URL") or None),
         list["CheckResult"](),
     )
 
-    def report(finding: "CheckResult") -> None:
-        findings.append(finding)
+    def report(result: "CheckResult") -> None:
+        results.append(result)
         if not as_json:
-            print_check_result(finding, _NAME_COLUMNS)
+            print_check_result(result, _NAME_COLUMNS)
 
     check = SandboxCheck(link, _currency(), report, _ask)
     asyncio.run(check.run(country, stripe_account, wait_seconds))
-    statuses = [each.status for each in findings]
+    statuses = [each.status for each in results]
     failed, untried = statuses.count("fault"), statuses.count("skipped")
     if as_json:
-        print_json({"ok": not (failed or untried), "findings": findings})
+        print_json({"ok": not (failed or untried), "findings": results})
     else:
         click.echo(f"Passed: {statuses.count('ok')}. Failed: {failed}. Not tried: {untried}.")
     if failed or untried:

@@ -114,15 +114,15 @@ class SandboxCheck:
         try:
             if not can_run:
                 raise _NotTried("It needs an earlier step, which did not pass.")
-            finding = ok(name, await work())
+            result = ok(name, await work())
         except _NotTried as reason:
-            finding = skipped(name, str(reason))
+            result = skipped(name, str(reason))
         except _Unexpected as cause:
-            finding = fault(name, f"{cause} {_LOGS}")
+            result = fault(name, f"{cause} {_LOGS}")
         except StripeApiError as failure:
-            finding = _failed(name, failure)
-        self._report(finding)
-        return finding.status == "ok"
+            result = _failed(name, failure)
+        self._report(result)
+        return result.status == "ok"
 
     async def _open_checkout(self) -> str:
         self._session = await self._checkout.open(

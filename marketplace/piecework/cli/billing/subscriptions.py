@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import list_items_at, listing_segments, request, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_details, print_done, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_list, print_table
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -164,11 +164,9 @@ def list_subscriptions(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.subscriptions import Subscription
 
     found = take(list_items_at(Subscription, "subscriptions"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(s.id, s.plan.agent, s.status, _calls(s), s.renews_at, s.plan.name) for s in found]
     headings = ("ID", "LISTING", "STATUS", "CALLS USED", "RENEWS", "PLAN")
-    return print_table(headings, rows, "No subscriptions.")
+    print_list(found, as_json, headings, rows, "No subscriptions.")
 
 
 @click.command("price-rises")
@@ -184,10 +182,10 @@ def price_rises(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.prices import PriceRise
 
     found = take(list_items_at(PriceRise, "price-rises"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(rise.agent, rise.capability, rise.effective_at, _changes(rise)) for rise in found]
-    return print_table(("LISTING", "CAPABILITY", "FROM", "WHAT CHANGES"), rows, "No price rises.")
+    print_list(
+        found, as_json, ("LISTING", "CAPABILITY", "FROM", "WHAT CHANGES"), rows, "No price rises."
+    )
 
 
 def _ask(method: "Method", as_json: bool, *segments: str, body: object = None) -> None:

@@ -13,7 +13,7 @@ from piecework.cli.options import (
     limit_option,
     yes_option,
 )
-from piecework.cli.output import one_line, print_details, print_json, print_table
+from piecework.cli.output import one_line, print_details, print_json, print_list
 from piecework.cli.terminal import confirm, show_progress
 
 if TYPE_CHECKING:
@@ -77,11 +77,9 @@ def list_topups(account: str | None, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.topups import TopUp
 
     found = take(list_items_at(TopUp, "topups", account=account), limit)
-    if as_json:
-        return print_json(found)
     headings = ("ID", "CREATED", "STATUS", "AMOUNT", "REFUNDED", "DISPUTED")
     rows = [(t.id, t.created_at, t.status, t.amount, t.refunded, t.disputed) for t in found]
-    return print_table(headings, rows, "No top-ups.")
+    print_list(found, as_json, headings, rows, "No top-ups.")
 
 
 @topups.command()
@@ -125,10 +123,8 @@ def refunds(topup_id: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.topups import CardRefund
 
     found = take(list_items_at(CardRefund, "topups", topup_id, "refunds"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(each.id, each.created_at, each.status, each.amount) for each in found]
-    return print_table(("ID", "CREATED", "STATUS", "AMOUNT"), rows, "No refunds.")
+    print_list(found, as_json, ("ID", "CREATED", "STATUS", "AMOUNT"), rows, "No refunds.")
 
 
 @topups.command()

@@ -1,1 +1,1 @@
-"""Ordering a task, seeing it through, and what it leaves behind."""
+"""Commands for customers: ordering and following tasks, quotes, files and memory."""

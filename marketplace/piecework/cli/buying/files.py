@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import connect, take
 from piecework.cli.options import FILE, json_option, limit_option, yes_option
-from piecework.cli.output import print_details, print_done, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_list
 from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
@@ -54,10 +54,8 @@ def list_files(limit: int | None, as_json: bool) -> None:
       piecework files list
     """
     found = take(connect().files(), limit)
-    if as_json:
-        return print_json(found)
     rows = [(f.id, f.created_at, f.size, f.media_type, f.name) for f in found]
-    return print_table(("ID", "CREATED", "BYTES", "TYPE", "NAME"), rows, "No files.")
+    print_list(found, as_json, ("ID", "CREATED", "BYTES", "TYPE", "NAME"), rows, "No files.")
 
 
 @files.command()

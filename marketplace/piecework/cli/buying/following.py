@@ -1,8 +1,4 @@
-"""Seeing a task through: its progress, its questions, and then its output and receipt.
-
-MERGED:
-Putting an agent's question to the person at the terminal.
-"""
+"""Following a task: showing its progress, relaying its questions, and printing the result."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -25,7 +21,7 @@ _QUIET_SECONDS = 1
 
 
 def ask_user(task_id: str, question: Question) -> bool:
-    """Whether the question is out of the way. A reply that is refused is asked for again."""
+    """Ask until a reply is accepted. Returns whether the question is no longer open."""
     click.echo(f"\nStep {one_line(question.step)} asks: {one_line(question.text)}", err=True)
     for _ in range(_TRIES):
         try:
@@ -33,14 +29,14 @@ def ask_user(task_id: str, question: Question) -> bool:
         except (InvalidInput, InvalidRequest, NotFound, TooLarge) as refusal:
             click.echo(one_line(refusal.detail), err=True)
             continue
-        except Conflict as moot:
-            click.echo(one_line(moot.detail), err=True)
+        except Conflict as conflict:
+            click.echo(one_line(conflict.detail), err=True)
         return True
     return False
 
 
 def _prompt_and_reply(task_id: str, question: Question) -> None:
-    """Words are asked for where no field is, or all are left empty."""
+    """Prompt for each field, or for a message if there are no fields or all are left empty."""
     typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
     input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
     message = "" if input else _prompt("Your reply")
@@ -73,9 +69,9 @@ def _watch(task: Task) -> Task:
     click.echo(f"Following {task.id}", err=True)
     with closing(connect().events(task.id)) as events:
         for event in events:
-            if news := _news(event):
+            if line := _progress_line(event):
                 seconds = (event.at - task.created_at).total_seconds()
-                click.echo(f"{seconds:7.1f} s  {news}", err=True)
+                click.echo(f"{seconds:7.1f} s  {line}", err=True)
             is_question = (event.type, event.status) == ("step", "input_required")
             if is_question and not _is_answered(task.id, event.step):
                 break
@@ -83,8 +79,8 @@ def _watch(task: Task) -> Task:
     return connect().task(task.id)
 
 
-def _news(event: Event) -> str | None:
-    """Nothing where the next event says the same."""
+def _progress_line(event: Event) -> str | None:
+    """A line of progress, or None if the next event will say the same."""
     match event.type, event.status:
         case "task", "planning":
             return "looking for another route"

@@ -1,8 +1,4 @@
-"""A task's input, from `name=value` and `name=@file` on the command line.
-
-MERGED:
-One field's value, from what follows `name=` on the command line.
-"""
+"""Parsing a task's input from `name=value` and `name=@file` on the command line."""
 
 import os
 from collections.abc import Sequence
@@ -28,8 +24,9 @@ _EXPECTED = {
     "array": 'a JSON list, like ["a", "b"]',
     "object": 'a JSON object, like {"a": 1}',
 }
-#: A text with one of these is a code or an address, of which its file's last line end is no part.
-_FORMS = frozenset({"enum", "const", "format", "pattern"})
+#: A string with one of these keywords is a code or an address, so a file's trailing newline is not
+#: part of it.
+_FORMAT_KEYWORDS = frozenset({"enum", "const", "format", "pattern"})
 
 
 def parse_value(given: str, field: Field) -> object:
@@ -54,8 +51,8 @@ def names_a_file(given: str) -> bool:
 def _value_in(file: str, field: Field) -> object:
     text, kinds, syntax = _text_in(file), types_of(field.schema), syntax_of(file)
     if "string" in kinds:
-        has_form = any(_FORMS & each.keys() for each in branches(field.schema))
-        return text.rstrip("\n") if has_form else text
+        has_format = any(_FORMAT_KEYWORDS & each.keys() for each in branches(field.schema))
+        return text.rstrip("\n") if has_format else text
     try:
         return read_value(text, syntax or "json", field.schema)
     except InvalidInput as fault:
@@ -72,7 +69,7 @@ def _text_in(file: str) -> str:
 
 
 def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
-    """Each value is typed by its field's schema. A list of files takes its name once a file."""
+    """Parse each value by its field's schema. A list of files repeats its name for each file."""
     fields: dict[str, Field] = {}
     given: dict[str, list[str]] = {}
     for name, value in _pairs(arguments):

@@ -6,7 +6,7 @@ import click
 
 from piecework.cli.api import list_items_at, listing_segments, request, take
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import print_done, print_json, print_table, shortened
+from piecework.cli.output import print_done, print_list, shortened
 from piecework.cli.terminal import confirm
 
 
@@ -34,10 +34,8 @@ def notes(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.memory import Note
 
     found = take(list_items_at(Note, "memory", "notes"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(n.created_at, n.agent or "planner", n.kind, shortened(n.text)) for n in found]
-    return print_table(("CREATED", "KEPT BY", "KIND", "TEXT"), rows, "No notes.")
+    print_list(found, as_json, ("CREATED", "KEPT BY", "KIND", "TEXT"), rows, "No notes.")
 
 
 @memory.command()
@@ -53,10 +51,10 @@ def conversations(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.memory import Conversation
 
     found = take(list_items_at(Conversation, "memory", "conversations"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(c.used_at, c.agent, c.state_bytes, c.name) for c in found]
-    return print_table(("USED", "LISTING", "BYTES", "CONVERSATION"), rows, "No conversations.")
+    print_list(
+        found, as_json, ("USED", "LISTING", "BYTES", "CONVERSATION"), rows, "No conversations."
+    )
 
 
 @memory.command()

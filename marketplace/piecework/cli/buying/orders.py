@@ -1,9 +1,4 @@
-"""Commands that order a task: by capability, wanted fields, workflow or goal.
-
-MERGED:
-The flags that every ordering command takes. Each but the last three is a task's option.
-Commands for the quotes that `--quote` gives.
-"""
+"""Commands that order a task (`call`, `want`, `workflow` and `goal`), and `quotes`."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -74,7 +69,7 @@ def _rule(text: str) -> tuple[str, str, str]:
 
 
 def _number(text: str) -> float:
-    """As JSON writes one, which rules out NaN: a check on that would silently check nothing."""
+    """Parse a JSON number. That rules out NaN, with which a check would silently always pass."""
     import msgspec
 
     try:
@@ -274,7 +269,7 @@ def _quote(input: Sequence[str], idempotency_key: str | None, terms: dict[str, A
 
 
 def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
-    """The options are checked first, so that a slip in one uploads nothing."""
+    """Check the options before reading the input, so that a mistake in one uploads nothing."""
     from msgspec.structs import replace
 
     from piecework.cli.buying.inputs import read_input

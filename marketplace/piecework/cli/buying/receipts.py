@@ -1,8 +1,4 @@
-"""A task's quote, its output and its receipt, for people.
-
-MERGED:
-What happened under a task, and why each agent was chosen, for people.
-"""
+"""Printing a task's quote, output, receipt and trace."""
 
 import json
 import shlex
@@ -27,8 +23,8 @@ def print_quote(quote: Quote) -> None:
     for step in quote.steps:
         _print_quoted_step(step)
     expected = f"{quote.expected} in about {quote.expected_seconds:.3f} s"
-    facts = {"Expected": expected, "Ceiling": quote.ceiling, "Expires": quote.expires_at}
-    print_details(facts, indent="  ")
+    details = {"Expected": expected, "Ceiling": quote.ceiling, "Expires": quote.expires_at}
+    print_details(details, indent="  ")
 
 
 def print_offer(quote: Quote) -> None:

@@ -7,7 +7,7 @@ import click
 from piecework.cli.api import connect, request, take
 from piecework.cli.billing.refunds import refund
 from piecework.cli.options import complete_input, json_option, limit_option, yes_option
-from piecework.cli.output import one_line, print_done, print_json, print_table
+from piecework.cli.output import one_line, print_done, print_json, print_list
 from piecework.cli.terminal import confirm
 
 _ASSIGNMENT = re.compile(r"[a-z][a-z0-9_]*=")
@@ -36,10 +36,10 @@ def list_tasks(limit: int | None, as_json: bool) -> None:
       piecework tasks list --limit 5
     """
     found = take(connect().tasks(), limit)
-    if as_json:
-        return print_json(found)
     rows = [(t.id, t.created_at, t.status, t.charge.total, t.capabilities) for t in found]
-    return print_table(("ID", "CREATED", "STATUS", "CHARGE", "CAPABILITIES"), rows, "No tasks.")
+    print_list(
+        found, as_json, ("ID", "CREATED", "STATUS", "CHARGE", "CAPABILITIES"), rows, "No tasks."
+    )
 
 
 @tasks.command()

@@ -1,1 +1,1 @@
-"""What is on offer: listings, capabilities and the field dictionary."""
+"""Commands for the catalog: listings, capabilities, search and the field dictionary."""

@@ -1,8 +1,4 @@
-"""Commands for the catalog.
-
-MERGED:
-The `agents` commands that show a seller how their listings do.
-"""
+"""The `agents` commands: browsing listings, and managing and monitoring one's own."""
 
 from typing import TYPE_CHECKING
 
@@ -11,7 +7,7 @@ import click
 from piecework.cli.api import connect, list_items_at, listing_name, listing_segments, request, take
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import json_option, limit_option
-from piecework.cli.output import one_line, print_json, print_table
+from piecework.cli.output import one_line, print_json, print_list, print_table
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
@@ -182,15 +178,15 @@ def list_agents(
     from piecework.cli.catalog.listings import state_of
 
     found = take(connect().listings(capability=capability, account=account), limit)
-    if as_json:
-        return print_json(found)
     rows = [
         (listing.name, listing.version, state_of(listing), offer.id, offer.price.base)
         for listing in found
         for offer in listing.capabilities
         if capability in (None, offer.id)
     ]
-    return print_table(("LISTING", "VERSION", "STATE", "CAPABILITY", "BASE"), rows, "No listings.")
+    print_list(
+        found, as_json, ("LISTING", "VERSION", "STATE", "CAPABILITY", "BASE"), rows, "No listings."
+    )
 
 
 @agents.command()
@@ -220,10 +216,8 @@ def versions(listing: str, limit: int | None, as_json: bool) -> None:
       piecework agents versions acme/page-reader
     """
     found = take(connect().versions(listing_name(listing)), limit)
-    if as_json:
-        return print_json(found)
     rows = [(v.version, v.published_at, [each.id for each in v.capabilities]) for v in found]
-    return print_table(("VERSION", "PUBLISHED", "CAPABILITIES"), rows, "No versions.")
+    print_list(found, as_json, ("VERSION", "PUBLISHED", "CAPABILITIES"), rows, "No versions.")
 
 
 @agents.command()
@@ -266,11 +260,9 @@ def instances(listing: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.listings import Instance
 
     found = take(list_items_at(Instance, *listing_segments(listing), "instances"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(each.id, each.version, each.status, each.running, each.capacity) for each in found]
     headings = ("ID", "VERSION", "STATUS", "RUNNING", "CAPACITY")
-    return print_table(headings, rows, "No instance is running.")
+    print_list(found, as_json, headings, rows, "No instance is running.")
 
 
 def _print_status(listing: "Listing") -> None:

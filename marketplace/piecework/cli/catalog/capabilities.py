@@ -1,8 +1,4 @@
-"""Commands for capability ids and their contracts.
-
-MERGED:
-The command that searches the catalog.
-"""
+"""Commands for capabilities: their contracts, and `search`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +6,7 @@ import click
 
 from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import FILE, json_option, limit_option
-from piecework.cli.output import print_details, print_json, print_table, shortened
+from piecework.cli.output import print_details, print_json, print_list, print_table, shortened
 
 if TYPE_CHECKING:
     from piecework_schemas.catalog import CapabilityDetail
@@ -42,10 +38,10 @@ def list_capabilities(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.catalog import CapabilitySummary
 
     found = take(list_items_at(CapabilitySummary, "capabilities"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(c.id, c.listings, c.contract.inputs, c.contract.outputs) for c in found]
-    return print_table(("CAPABILITY", "LISTINGS", "INPUTS", "OUTPUTS"), rows, "No capabilities.")
+    print_list(
+        found, as_json, ("CAPABILITY", "LISTINGS", "INPUTS", "OUTPUTS"), rows, "No capabilities."
+    )
 
 
 @capabilities.command()
@@ -87,13 +83,13 @@ def set_contract(capability: str, file: str, as_json: bool) -> None:
 
 
 def _print_detail(detail: "CapabilityDetail") -> None:
-    from piecework.cli.catalog.listings import contract_facts
+    from piecework.cli.catalog.listings import contract_details
 
     reserved_for = detail.contract.reserved_for
     print_details(
         {
             "Capability": detail.id,
-            **contract_facts(detail.contract),
+            **contract_details(detail.contract),
             "Set by": "the operator" if detail.set_by_operator else "its first manifest",
             "Reserved for": None if reserved_for is None else reserved_for or "nobody",
         }
@@ -133,8 +129,6 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
       piecework search --output page_title --max-price 0.01 --sort quality
     """
     hits = take(connect().search(" ".join(words), **filters), limit)
-    if as_json:
-        return print_json(hits)
     rows = [
         (
             hit.capability,
@@ -146,4 +140,4 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
         )
         for hit in hits
     ]
-    return print_table(_HEADINGS, rows, "Nothing matches.")
+    print_list(hits, as_json, _HEADINGS, rows, "Nothing matches.")

@@ -1,8 +1,4 @@
-"""Commands for the field dictionary.
-
-MERGED:
-The `fields` commands that change the dictionary as a whole or decide on a field.
-"""
+"""The `fields` commands: reading the dictionary, proposing fields, and the operator's decisions."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +6,7 @@ import click
 
 from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import FILE, account_option, json_option, limit_option
-from piecework.cli.output import print_details, print_json, print_table, shortened
+from piecework.cli.output import print_details, print_json, print_list, shortened
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
@@ -33,8 +29,6 @@ def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.fields import Proposal
 
     found = take(list_items_at(Proposal, "proposals", proposer=account), limit)
-    if as_json:
-        return print_json(found)
     headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON")
     rows = [
         (
@@ -47,7 +41,7 @@ def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
         )
         for each in found
     ]
-    return print_table(headings, rows, "No proposals.")
+    print_list(found, as_json, headings, rows, "No proposals.")
 
 
 @click.command()
@@ -218,10 +212,8 @@ def list_fields(
     from piecework_schemas.fields import Field
 
     found = take(list_items_at(Field, "fields", q=" ".join(words) or None, status=status), limit)
-    if as_json:
-        return print_json(found)
     rows = [(f.name, f.schema.get("type"), f.unit, shortened(f.description)) for f in found]
-    return print_table(("FIELD", "TYPE", "UNIT", "DESCRIPTION"), rows, "No fields.")
+    print_list(found, as_json, ("FIELD", "TYPE", "UNIT", "DESCRIPTION"), rows, "No fields.")
 
 
 @fields.command()
@@ -280,10 +272,8 @@ def history(name: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.fields import FieldEvent
 
     found = take(list_items_at(FieldEvent, "fields", name, "history"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(event.at, event.action, event.by, event.field.reason) for event in found]
-    return print_table(("AT", "ACTION", "BY", "REASON"), rows, "No history.")
+    print_list(found, as_json, ("AT", "ACTION", "BY", "REASON"), rows, "No history.")
 
 
 @fields.command()
@@ -300,10 +290,10 @@ def usage(name: str, limit: int | None, as_json: bool) -> None:
     from piecework_schemas.fields import FieldUse
 
     found = take(list_items_at(FieldUse, "fields", name, "usage"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(use.agent, use.capability, use.role, use.optional) for use in found]
-    return print_table(("LISTING", "CAPABILITY", "ROLE", "OPTIONAL"), rows, "No listing uses it.")
+    print_list(
+        found, as_json, ("LISTING", "CAPABILITY", "ROLE", "OPTIONAL"), rows, "No listing uses it."
+    )
 
 
 def _schema(text: str) -> dict[str, Any]:

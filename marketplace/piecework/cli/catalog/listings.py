@@ -1,4 +1,4 @@
-"""A listing and its capabilities, for people."""
+"""Printing a listing and its capabilities."""
 
 from collections.abc import Iterable
 
@@ -42,7 +42,7 @@ def print_capabilities(capabilities: Iterable[Capability]) -> None:
         _print_capability(capability, {})
 
 
-def contract_facts(terms: Capability | ContractTerms) -> dict[str, object]:
+def contract_details(terms: Capability | ContractTerms) -> dict[str, object]:
     return {
         "Inputs": _fields(terms.inputs, terms.optional_inputs),
         "Outputs": _fields(terms.outputs, terms.optional_outputs),
@@ -51,9 +51,9 @@ def contract_facts(terms: Capability | ContractTerms) -> dict[str, object]:
     }
 
 
-def _print_capability(capability: Capability, more_facts: dict[str, object]) -> None:
+def _print_capability(capability: Capability, more_details: dict[str, object]) -> None:
     click.secho(f"\n{capability.id}", bold=True)
-    print_details(_facts(capability) | more_facts, indent="  ")
+    print_details(_details(capability) | more_details, indent="  ")
 
 
 def _record(scores: Scores | None) -> dict[str, object]:
@@ -68,12 +68,12 @@ def _record(scores: Scores | None) -> dict[str, object]:
     }
 
 
-def _facts(capability: Capability) -> dict[str, object]:
+def _details(capability: Capability) -> dict[str, object]:
     return {
         "Description": capability.description,
         "Use when": capability.use_when,
         "Not for": capability.not_for,
-        **contract_facts(capability),
+        **contract_details(capability),
         "Undo": capability.undo,
         "Price": _price(capability.price),
         "Limits": f"{capability.timeout_seconds:g} s, {capability.max_tool_calls} tool calls",

@@ -1,1 +1,1 @@
-"""`piecework doctor`: what is wrong with a set-up, and the way out. It changes nothing."""
+"""`piecework doctor`: read-only health checks of a set-up, each with a suggested fix."""

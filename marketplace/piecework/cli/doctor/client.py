@@ -1,4 +1,4 @@
-"""What a customer's or a seller's machine needs: an address, a key, a clock, and NATS."""
+"""Health checks for a customer's or seller's machine: the URL, the key, the clock and NATS."""
 
 import asyncio
 import stat
@@ -46,19 +46,19 @@ def check_client(environment: Mapping[str, str]) -> Iterator[CheckResult]:
         yield fault("Address", refusal.detail)
         return
     if found[0].status == "ok":
-        yield from _as_its_holder(login)
+        yield from _check_key(login)
 
 
 def check_health(url: str) -> list[CheckResult]:
-    """The marketplace first, and then this machine's clock if its own can be read."""
+    """Check that the marketplace answers, and then compare clocks if it sends its date."""
     try:
         with httpx.Client(**http_options(url, ""), timeout=_ANSWER_SECONDS) as http:
             answer = http.get("/health")
     except (httpx.HTTPError, OSError) as error:
         cause = str(error).rstrip(".") or type(error).__name__
-        way_out = "Start one with `piecework up`, or check the address."
-        return [fault("Address", f"No marketplace answers at {_shown(url)} ({cause}). {way_out}")]
-    found = [_health(_shown(url), answer)]
+        fix = "Start one with `piecework up`, or check the address."
+        return [fault("Address", f"No marketplace answers at {_redacted(url)} ({cause}). {fix}")]
+    found = [_health(_redacted(url), answer)]
     with suppress(ValueError, TypeError):
         theirs, harm = parsedate_to_datetime(answer.headers.get("Date")), "signed calls are refused"
         found.append(check_clock("the marketplace's", theirs, _SIGNATURE_SECONDS, harm))
@@ -70,12 +70,12 @@ def _health(url: str, answer: httpx.Response) -> CheckResult:
         if answer.is_success and wire.load(answer.content, dict).get("status") == "ok":
             return ok("Address", f"A marketplace answers at {url}.")
         if answer.is_server_error:
-            said = wire.load(answer.content, Problem).detail
-            return fault("Address", f"{url} is not ready: {said} Wait, or tell its operator.")
+            detail = wire.load(answer.content, Problem).detail
+            return fault("Address", f"{url} is not ready: {detail} Wait, or tell its operator.")
     moved = answer.headers.get("Location", "").removesuffix("/health")
-    way_out = f"It points to {moved}." if moved else "Check the address."
+    fix = f"It points to {moved}." if moved else "Check the address."
     return fault(
-        "Address", f"{url} answers HTTP {answer.status_code}, as no marketplace does. {way_out}"
+        "Address", f"{url} answers HTTP {answer.status_code}, as no marketplace does. {fix}"
     )
 
 
@@ -85,7 +85,7 @@ def _login(environment: Mapping[str, str], login: Login) -> CheckResult:
         if file.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
             return warning("Login", f"Others may read your saved key. Run: chmod 600 {file}")
     if not login.api_key:
-        return fault("Login", f"There is no key for {_shown(login.url)}. {_GET_A_KEY}")
+        return fault("Login", f"There is no key for {_redacted(login.url)}. {_GET_A_KEY}")
     if is_unencrypted(login.url):
         return warning(
             "Login", "The key travels in the clear. Use the marketplace's https address."
@@ -94,7 +94,7 @@ def _login(environment: Mapping[str, str], login: Login) -> CheckResult:
     return ok("Login", f"The key is from {source}.")
 
 
-def _as_its_holder(login: Login) -> Iterator[CheckResult]:
+def _check_key(login: Login) -> Iterator[CheckResult]:
     if not login.api_key:
         return
     try:
@@ -114,8 +114,8 @@ def _account(account: Account, key: OwnKey) -> CheckResult:
     if account.suspension:
         return fault("Key", f"{whose}, who is suspended ({account.suspension}). Ask the operator.")
     if "sell" in key.scopes and not account.admitted:
-        way_out = f"The operator runs: piecework oversight admit {account.name}"
-        return warning("Key", f"{whose}, whose agents get only pinned tasks. {way_out}")
+        fix = f"The operator runs: piecework oversight admit {account.name}"
+        return warning("Key", f"{whose}, whose agents get only pinned tasks. {fix}")
     return ok("Key", f"{whose}.")
 
 
@@ -123,13 +123,13 @@ def _scopes(key: OwnKey) -> CheckResult:
     has = f"The key may {', '.join(key.scopes)}"
     if lacks := [scope for scope in ALL_SCOPES if scope not in key.scopes]:
         kind = warning if "read" in lacks else ok
-        way_out = "For one that may, run with a fuller key: piecework keys create NAME"
-        return kind("Scopes", f"{has}, but not {', '.join(lacks)}. {way_out}")
+        fix = "For one that may, run with a fuller key: piecework keys create NAME"
+        return kind("Scopes", f"{has}, but not {', '.join(lacks)}. {fix}")
     return ok("Scopes", f"{has}.")
 
 
 def _nats(client: Client, account: Account, key: OwnKey) -> CheckResult:
-    """It logs in as an instance would, but sends no heartbeat, and so is given no work."""
+    """Log in as an instance would, but send no heartbeat, so that no work is assigned."""
     own = client.listings(account=account.name) if "sell" in key.scopes else ()
     if not (listing := next(filter(_is_on_nats, own), None)):
         return skipped("NATS", "It is tried with a key that may sell, once an agent is published.")
@@ -140,8 +140,8 @@ def _nats(client: Client, account: Account, key: OwnKey) -> CheckResult:
     try:
         asyncio.run(_log_in(issued))
     except PieceworkError as refusal:
-        way_out = "Let this machine reach it, or have the operator check PIECEWORK_NATS_PUBLIC_URL."
-        return fault("NATS", f"{refusal.detail} {way_out}")
+        fix = "Let this machine reach it, or have the operator check PIECEWORK_NATS_PUBLIC_URL."
+        return fault("NATS", f"{refusal.detail} {fix}")
     return ok("NATS", f"Agents can log in at {', '.join(issued.urls)}.")
 
 
@@ -154,11 +154,11 @@ async def _log_in(credentials: Credentials) -> None:
     async def ignore(_: object) -> None:
         return
 
-    await (link := NatsConnection(credentials)).open(ignore, ignore, ignore)
-    await link.close()
+    await (connection := NatsConnection(credentials)).open(ignore, ignore, ignore)
+    await connection.close()
 
 
-def _shown(url: str) -> str:
-    """Without any password in it."""
+def _redacted(url: str) -> str:
+    """The URL without any password."""
     scheme, slashes, rest = url.partition("://")
     return scheme + slashes + rest.rpartition("@")[2]

@@ -1,4 +1,4 @@
-"""The command that examines a set-up."""
+"""The `doctor` command."""
 
 import os
 import sys
@@ -41,19 +41,19 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
       piecework doctor up --home ./market --port 9000
       piecework doctor serve --json
     """
-    setup = setup or _likeliest_setup()
+    setup = setup or _default_setup()
     with show_progress("Examining"):
-        findings = list(_examine(setup, home, host, port))
-    is_sound = all(each.status != "fault" for each in findings)
+        results = list(_run_checks(setup, home, host, port))
+    is_healthy = all(each.status != "fault" for each in results)
     if as_json:
-        print_json({"setup": setup, "ok": is_sound, "findings": findings})
+        print_json({"setup": setup, "ok": is_healthy, "findings": results})
     else:
-        _print_findings(setup, findings)
-    if not is_sound:
+        _print_results(setup, results)
+    if not is_healthy:
         raise click.exceptions.Exit(ExitCode.REFUSED)
 
 
-def _likeliest_setup() -> str:
+def _default_setup() -> str:
     from piecework.cli.saved_login import login_file
 
     if os.environ.get("PIECEWORK_DATABASE_URL"):
@@ -62,12 +62,12 @@ def _likeliest_setup() -> str:
     return "client" if is_named or os.access(login_file(os.environ), os.F_OK) else "up"
 
 
-def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["CheckResult"]:
+def _run_checks(setup: str, home: Path, host: str, port: int) -> Iterator["CheckResult"]:
     import logging
 
     from piecework.cli.doctor.settings import unknown_variables
 
-    # The parts that are tried out log their troubles, which the findings say better.
+    # The components under test log their errors, which the results explain better.
     logging.getLogger("piecework").addHandler(logging.NullHandler())
     yield from unknown_variables(os.environ)
     if setup == "client":
@@ -84,16 +84,16 @@ def _examine(setup: str, home: Path, host: str, port: int) -> Iterator["CheckRes
         yield from check_serve(os.environ, home, host, port)
 
 
-def _print_findings(setup: str, findings: list["CheckResult"]) -> None:
+def _print_results(setup: str, results: list["CheckResult"]) -> None:
     click.secho(f"The set-up of {_TITLES[setup]}", bold=True)
-    longest = max(len(each.check) for each in findings)
-    for each in findings:
+    longest = max(len(each.check) for each in results)
+    for each in results:
         print_check_result(each, longest)
-    statuses = [each.status for each in findings]
+    statuses = [each.status for each in results]
     click.echo(f"Faults: {statuses.count('fault')}. Warnings: {statuses.count('warning')}.")
 
 
-def print_check_result(finding: "CheckResult", name_columns: int) -> None:
-    status = click.style(f"{finding.status:<7}", fg=_COLOURS.get(finding.status))
-    label = f"  {status}  {finding.check:<{name_columns}}  "
-    click.echo(hanging_indent(label, one_line(finding.detail), terminal_width(sys.stdout)))
+def print_check_result(result: "CheckResult", name_columns: int) -> None:
+    status = click.style(f"{result.status:<7}", fg=_COLOURS.get(result.status))
+    label = f"  {status}  {result.check:<{name_columns}}  "
+    click.echo(hanging_indent(label, one_line(result.detail), terminal_width(sys.stdout)))

@@ -1,4 +1,4 @@
-"""An operator's own PostgreSQL, and the books that are in it."""
+"""Health checks for an operator's own PostgreSQL, and for the data in it."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable
@@ -51,8 +51,8 @@ async def check_database(settings: Settings) -> list[CheckResult]:
     try:
         async with reachable(settings.database_url) as database, database.snapshot() as connection:
             await connection.execute(text("SET TRANSACTION READ ONLY"))
-            async for finding in _findings(connection, settings):
-                found.append(finding)  # noqa: PERF401  What was found before a refusal is kept.
+            async for result in _results(connection, settings):
+                found.append(result)  # noqa: PERF401  What was found before a refusal is kept.
     except PieceworkError as refusal:
         found.append(fault("PostgreSQL", refusal.detail))
     except exc.DBAPIError as error:
@@ -60,21 +60,21 @@ async def check_database(settings: Settings) -> list[CheckResult]:
     return found
 
 
-async def _findings(connection: AsyncConnection, settings: Settings) -> AsyncIterator[CheckResult]:
+async def _results(connection: AsyncConnection, settings: Settings) -> AsyncIterator[CheckResult]:
     facts = (await connection.execute(_FACTS)).one()
     yield check_clock("PostgreSQL's", facts.now, _SKEW_SECONDS, "servers disagree on deadlines")
-    for examine in (_server, _durability, _rights):
-        yield examine(facts)
+    for check in (_server, _durability, _rights):
+        yield check(facts)
     yield _pgvector(facts, settings)
     if facts.other_owner:
         return
     tables, is_current = await _tables(connection)
     yield tables
     if is_current:
-        yield await _unless_in_conflict("Books", _books(connection, settings))
-        yield await _unless_in_conflict("Shared settings", _shared_settings(connection, settings))
-        async for finding in _stored_things(connection, settings):
-            yield finding
+        yield await _conflict_as_fault("Books", _books(connection, settings))
+        yield await _conflict_as_fault("Shared settings", _shared_settings(connection, settings))
+        async for result in _secrets_and_files(connection, settings):
+            yield result
 
 
 def _server(facts: _Facts) -> CheckResult:
@@ -100,11 +100,11 @@ def _durability(facts: _Facts) -> CheckResult:
 
 def _rights(facts: _Facts) -> CheckResult:
     if owner := facts.other_owner:
-        way_out = f"Connect as that role, or run: GRANT {owner} TO {facts.role}"
-        return fault("Rights", f"The tables belong to {owner}. {way_out}")
+        fix = f"Connect as that role, or run: GRANT {owner} TO {facts.role}"
+        return fault("Rights", f"The tables belong to {owner}. {fix}")
     if not facts.may_create:
-        way_out = f"As the database's owner, run: GRANT CREATE ON SCHEMA public TO {facts.role}"
-        return fault("Rights", f"The role cannot create tables and functions. {way_out}")
+        fix = f"As the database's owner, run: GRANT CREATE ON SCHEMA public TO {facts.role}"
+        return fault("Rights", f"The role cannot create tables and functions. {fix}")
     return ok("Rights", f"The role {facts.role} may create tables and functions.")
 
 
@@ -118,7 +118,7 @@ def _pgvector(facts: _Facts, settings: Settings) -> CheckResult:
 
 
 async def _tables(connection: AsyncConnection) -> tuple[CheckResult, bool]:
-    """With whether they are as this release has them."""
+    """Check the schema's revision. Also returns whether it is the current one."""
     try:
         revision = await schema.revision_of(connection)
     except Conflict as refusal:
@@ -133,9 +133,9 @@ async def _tables(connection: AsyncConnection) -> tuple[CheckResult, bool]:
     return ok("Tables", f"They are at this release's revision, {revision}."), True
 
 
-async def _unless_in_conflict(check: str, examining: Awaitable[CheckResult]) -> CheckResult:
+async def _conflict_as_fault(check: str, result: Awaitable[CheckResult]) -> CheckResult:
     try:
-        return await examining
+        return await result
     except Conflict as refusal:
         return fault(check, refusal.detail)
 
@@ -160,10 +160,10 @@ async def _secret_key(connection: AsyncConnection, settings: Settings) -> CheckR
     return ok("Secret key", "It opens every stored secret.")
 
 
-async def _stored_things(
+async def _secrets_and_files(
     connection: AsyncConnection, settings: Settings
 ) -> AsyncIterator[CheckResult]:
-    yield await _unless_in_conflict("Secret key", _secret_key(connection, settings))
+    yield await _conflict_as_fault("Secret key", _secret_key(connection, settings))
     newest = await connection.scalar(select(func.max(files.c.id)).where(files.c.status == "kept"))
     folder = Path(settings.home) / "files"
     if newest and not settings.files_url and not os.access(Folder(folder).path(newest), os.R_OK):

@@ -1,8 +1,4 @@
-"""What any server needs of its machine: folders, room on the disk, and a port.
-
-MERGED:
-Where the content of customers' files is kept.
-"""
+"""Health checks for a server's machine: folders, disk space, the port and file storage."""
 
 import asyncio
 import os
@@ -17,24 +13,24 @@ from piecework.cli.doctor.results import CheckResult, fault, ok, run_check, warn
 from piecework.server.settings import Settings, needs_extra
 
 MEGABYTE = 1_000_000
-_COMFORTABLE_BYTES = 2_000 * MEGABYTE
+_WARN_BELOW_BYTES = 2_000 * MEGABYTE
 
 
-def check_writable_folder(check: str, folder: Path, way_out: str) -> CheckResult:
+def check_writable_folder(check: str, folder: Path, fix: str) -> CheckResult:
     nearest = _nearest_existing(folder)
     if not nearest.is_dir():
-        return fault(check, f"{nearest} is not a folder. {way_out}")
+        return fault(check, f"{nearest} is not a folder. {fix}")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        return fault(check, f"This user cannot write to {nearest}. {way_out}")
+        return fault(check, f"This user cannot write to {nearest}. {fix}")
     return ok(check, f"{folder} {'can be written to' if folder.exists() else 'will be made'}.")
 
 
-def check_disk_space(folder: Path, least_bytes: int) -> CheckResult:
+def check_disk_space(folder: Path, min_bytes: int) -> CheckResult:
     free_bytes = shutil.disk_usage(_nearest_existing(folder)).free
     room = f"{free_bytes // MEGABYTE:,} MB are free for {folder}."
-    if free_bytes < least_bytes:
-        return fault("Disk", f"{room} It needs {least_bytes // MEGABYTE:,} MB. Make room.")
-    if free_bytes < _COMFORTABLE_BYTES:
+    if free_bytes < min_bytes:
+        return fault("Disk", f"{room} It needs {min_bytes // MEGABYTE:,} MB. Make room.")
+    if free_bytes < _WARN_BELOW_BYTES:
         return warning("Disk", f"{room} A full disk stops the marketplace, so make room soon.")
     return ok("Disk", room)
 
@@ -59,8 +55,8 @@ def _nearest_existing(folder: Path) -> Path:
 
 def check_file_storage(settings: Settings, environment: Mapping[str, str]) -> CheckResult:
     if not (url := settings.files_url):
-        way_out = "Choose another --home, or set PIECEWORK_FILES_URL."
-        return check_writable_folder("Files", Path(settings.home) / "files", way_out)
+        fix = "Choose another --home, or set PIECEWORK_FILES_URL."
+        return check_writable_folder("Files", Path(settings.home) / "files", fix)
     if not find_spec("obstore"):
         return fault("Files", needs_extra("PIECEWORK_FILES_URL", "s3"))
     return run_check("Files", lambda: _bucket(url, environment))

@@ -1,4 +1,4 @@
-"""What one check came to."""
+"""The result of one health check."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ class CheckResult(Struct, frozen=True):
     check: str
     #: A fault stops something from working, or puts the books at risk.
     status: Literal["ok", "warning", "fault", "skipped"]
-    #: What was found, and if it is wrong, the way out. Never a secret.
+    #: What was found and, if it is wrong, how to fix it. Never a secret.
     detail: str
 
 
@@ -35,10 +35,10 @@ def skipped(check: str, detail: str) -> CheckResult:
     return CheckResult(check, "skipped", detail)
 
 
-def run_check(check: str, examine: Callable[[], CheckResult]) -> CheckResult:
-    """A refusal by the real code is a fault, in the words that the real command would use."""
+def run_check(check: str, probe: Callable[[], CheckResult]) -> CheckResult:
+    """Run a check. An error becomes a fault, with the message that the real command would give."""
     try:
-        return examine()
+        return probe()
     except PieceworkError as refusal:
         return fault(check, refusal.detail)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What `piecework serve` needs: its settings, keys, database, NATS, files and address."""
+"""Health checks for `piecework serve`: its settings, keys, database, NATS, files and address."""
 
 import asyncio
 import os
@@ -20,8 +20,8 @@ from piecework_schemas import limits
 def check_serve(
     environment: Mapping[str, str], home: Path, host: str, port: int
 ) -> Iterator[CheckResult]:
-    settings, findings = read_settings(environment, home)
-    yield from findings
+    settings, results = read_settings(environment, home)
+    yield from results
     if not environment.get("PIECEWORK_OPERATOR_KEY"):
         yield _stored_operator_key(home / "operator.key")
     yield check_port(host, port, may_be_ours=True)
@@ -29,19 +29,19 @@ def check_serve(
         yield from asyncio.run(check_database(settings))
     if settings.nats_url != PLACEHOLDERS["PIECEWORK_NATS_URL"]:
         yield run_check("NATS", lambda: asyncio.run(_nats(settings)))
-        yield from _agents_way_in(settings, host)
+        yield from _nats_public_url(settings, host)
     yield check_file_storage(settings, environment)
     yield _public_url(settings, host)
     yield from check_optional_parts(settings)
 
 
 def _stored_operator_key(file: Path) -> CheckResult:
-    way_out = "Choose another --home, or set PIECEWORK_OPERATOR_KEY."
+    fix = "Choose another --home, or set PIECEWORK_OPERATOR_KEY."
     if not os.access(file, os.F_OK):
-        if (found := check_writable_folder("Operator key", file.parent, way_out)).status != "ok":
+        if (found := check_writable_folder("Operator key", file.parent, fix)).status != "ok":
             return found
     elif not os.access(file, os.R_OK):
-        return fault("Operator key", f"This user cannot read {file}. {way_out}")
+        return fault("Operator key", f"This user cannot read {file}. {fix}")
     return warning(
         "Operator key",
         f"It is kept in {file}, so a second machine would have another. "
@@ -54,26 +54,26 @@ async def _nats(settings: Settings) -> CheckResult:
     bus = Bus(settings, "doctor")
     try:
         await bus.connect("doctor")
-        most_bytes = bus.client.max_payload
+        max_bytes = bus.client.max_payload
     finally:
         await bus.close()
-    if most_bytes < limits.NATS_MESSAGE_BYTES:
+    if max_bytes < limits.NATS_MESSAGE_BYTES:
         return warning(
             "NATS",
-            f"Its max_payload is {most_bytes:,} bytes, so larger inputs and results fail. "
+            f"Its max_payload is {max_bytes:,} bytes, so larger inputs and results fail. "
             f"Set it to {limits.NATS_MESSAGE_BYTES}.",
         )
-    return ok("NATS", f"It lets the server in, and carries {most_bytes:,} bytes a message.")
+    return ok("NATS", f"It lets the server in, and carries {max_bytes:,} bytes a message.")
 
 
-def _agents_way_in(settings: Settings, host: str) -> Iterator[CheckResult]:
-    told = settings.nats_public_url or settings.nats_url
-    way_out = "Set PIECEWORK_NATS_PUBLIC_URL to where they reach NATS."
-    if "@" in told and not settings.nats_public_url:
-        yield fault("Agents", f"They cannot be told an address with a password in it. {way_out}")
-    elif _is_public(settings, host) and any(name in told for name in LOOPBACK):
-        yield warning("Agents", f"They are sent to loopback, which no other machine has. {way_out}")
-    elif _is_public(settings, host) and "tls://" not in told and not settings.nats_ca_file:
+def _nats_public_url(settings: Settings, host: str) -> Iterator[CheckResult]:
+    url = settings.nats_public_url or settings.nats_url
+    fix = "Set PIECEWORK_NATS_PUBLIC_URL to where they reach NATS."
+    if "@" in url and not settings.nats_public_url:
+        yield fault("Agents", f"They cannot be told an address with a password in it. {fix}")
+    elif _is_public(settings, host) and any(name in url for name in LOOPBACK):
+        yield warning("Agents", f"They are sent to loopback, which no other machine has. {fix}")
+    elif _is_public(settings, host) and "tls://" not in url and not settings.nats_ca_file:
         yield warning("Agents", "Their address is not tls://, so inputs may travel in the clear.")
 
 

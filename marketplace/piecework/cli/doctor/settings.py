@@ -1,4 +1,4 @@
-"""The environment's variables, and what can be told from the server's settings alone."""
+"""Health checks that need only the server's settings."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ _OTHER_VARIABLES = (
     "PIECEWORK_AGENT_MODEL_KEY",
     "PIECEWORK_AGENT_MODEL_TOOLS",
 )
-#: For a required setting that is wrong or missing, so that the others can still be read.
+#: Replace a required setting that is wrong or missing, so that the others can still be read.
 PLACEHOLDERS = {
     "PIECEWORK_DATABASE_URL": "postgresql://unset",
     "PIECEWORK_NATS_URL": "unset",
@@ -52,7 +52,7 @@ def unknown_variables(environment: Mapping[str, str]) -> Iterator[CheckResult]:
 
 
 def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[CheckResult]]:
-    """The server stops at the first wrong setting. This sets each aside, and goes on."""
+    """Report every invalid setting, where the server would stop at the first."""
     key = environment.get("PIECEWORK_OPERATOR_KEY") or PLACEHOLDERS["PIECEWORK_OPERATOR_KEY"]
     place = {"PIECEWORK_HOME": str(home.absolute())}
     given = {**environment, **place, "PIECEWORK_OPERATOR_KEY": key}
@@ -80,7 +80,7 @@ def check_optional_parts(settings: Settings) -> Iterator[CheckResult]:
 
 
 def _models(settings: Settings) -> CheckResult:
-    """None is asked anything, since that may cost money."""
+    """No model is called, since that may cost money."""
     judge = None if settings.judge_model == "off" else settings.judge_model
     is_local = settings.embedding_model == "local"
     names = [settings.model, judge, None if is_local else settings.embedding_model]

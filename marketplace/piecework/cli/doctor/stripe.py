@@ -1,4 +1,4 @@
-"""The Stripe set-up: its key, its webhook secrets and the currency that it settles in."""
+"""Health checks for Stripe: the key, the webhook secrets and the settlement currency."""
 
 import asyncio
 import re
@@ -19,7 +19,9 @@ def check_stripe(settings: Settings) -> Iterator[CheckResult]:
         if secrets := _secrets(settings):
             yield _events(secrets)
         link = StripeApi(key, settings.stripe_url)
-        yield run_check("Stripe balance", lambda: asyncio.run(_once(link, settings.currency)))
+        yield run_check(
+            "Stripe balance", lambda: asyncio.run(_check_and_close(link, settings.currency))
+        )
 
 
 async def check_settlement_currency(link: StripeApi, currency: str) -> CheckResult:
@@ -29,7 +31,7 @@ async def check_settlement_currency(link: StripeApi, currency: str) -> CheckResu
     return ok("Stripe balance", f"Stripe accepts the key, and the account can hold {currency}.")
 
 
-async def _once(link: StripeApi, currency: str) -> CheckResult:
+async def _check_and_close(link: StripeApi, currency: str) -> CheckResult:
     try:
         return await check_settlement_currency(link, currency)
     finally:
@@ -38,8 +40,12 @@ async def _once(link: StripeApi, currency: str) -> CheckResult:
 
 def _variables(settings: Settings) -> CheckResult:
     # The database may hold a minimum, so only the maximum is taken from the variables.
-    most = settings.topup_maximum
-    shared = SharedSettings(topup_minimum=most, topup_maximum=most) if most else SharedSettings()
+    maximum = settings.topup_maximum
+    shared = (
+        SharedSettings(topup_minimum=maximum, topup_maximum=maximum)
+        if maximum
+        else SharedSettings()
+    )
     summary = payment_setup(settings, shared).summary
     if not (key := settings.stripe_key):
         if settings.stripe_webhook_secrets or settings.stripe_url:

@@ -1,4 +1,4 @@
-"""What `piecework up` needs: a home, a port, and programs that it can install and run."""
+"""Health checks for `piecework up`: its home, its port, and the programs that it installs."""
 
 import os
 import pwd
@@ -28,14 +28,14 @@ from piecework.server.embedded.services import refuse_home_in_use
 
 _INSTALL_BYTES = 500 * MEGABYTE
 _HOME_BYTES = 200 * MEGABYTE
-_OLDEST_NATS = (2, 9)
+_MIN_NATS_VERSION = (2, 9)
 _VERSION_SECONDS = 30
 
 
 def check_up(environment: Mapping[str, str], home: Path, port: int) -> Iterator[CheckResult]:
     own = {name: PLACEHOLDERS[name] for name in ("PIECEWORK_DATABASE_URL", "PIECEWORK_NATS_URL")}
-    settings, findings = read_settings({**environment, **own}, home)
-    yield from findings
+    settings, results = read_settings({**environment, **own}, home)
+    yield from results
     if ignored := [name for name in own if environment.get(name)]:
         yield warning(
             "Settings", f"`up` ignores {' and '.join(ignored)}. To use yours, run `serve`."
@@ -92,9 +92,11 @@ def _programs(environment: Mapping[str, str]) -> Iterator[CheckResult]:
         yield check_disk_space(cache, _INSTALL_BYTES)
     yield _installed("PostgreSQL", postgres, "postgres", (int(MAJOR_VERSION),))
     if systems_nats:
-        yield _runs("NATS", Path(systems_nats), _OLDEST_NATS, "Upgrade it, or take it off PATH.")
+        yield _runs(
+            "NATS", Path(systems_nats), _MIN_NATS_VERSION, "Upgrade it, or take it off PATH."
+        )
     else:
-        yield _installed("NATS", nats, "nats-server", _OLDEST_NATS)
+        yield _installed("NATS", nats, "nats-server", _MIN_NATS_VERSION)
 
 
 def _cache(cache: Path) -> CheckResult:
@@ -102,24 +104,24 @@ def _cache(cache: Path) -> CheckResult:
     return check_writable_folder("Cache", cache, "Set PIECEWORK_CACHE to a writable folder.")
 
 
-def _installed(title: str, folder: Path, name: str, oldest: tuple[int, ...]) -> CheckResult:
+def _installed(title: str, folder: Path, name: str, min_version: tuple[int, ...]) -> CheckResult:
     if not os.access(folder, os.F_OK):
         return ok(title, f"The first start installs it in {folder}, which needs the network.")
     return _runs(
-        title, folder / "bin" / name, oldest, f"Delete {folder}, and it is installed anew."
+        title, folder / "bin" / name, min_version, f"Delete {folder}, and it is installed anew."
     )
 
 
-def _runs(title: str, program: Path, oldest: tuple[int, ...], way_out: str) -> CheckResult:
+def _runs(title: str, program: Path, min_version: tuple[int, ...], fix: str) -> CheckResult:
     try:
-        said = subprocess.check_output(
+        output = subprocess.check_output(
             [program, "--version"], stderr=subprocess.STDOUT, timeout=_VERSION_SECONDS
         )
     except (OSError, subprocess.SubprocessError):
-        said = b""
-    if not (found := re.search(r"\d+(\.\d+)+", said.decode(errors="replace"))):
-        return fault(title, f"{program} does not run. {way_out}")
-    if tuple(map(int, found[0].split("."))) < oldest:
-        least = ".".join(map(str, oldest))
-        return fault(title, f"{program} is {found[0]}, and {least} or later is needed. {way_out}")
+        output = b""
+    if not (found := re.search(r"\d+(\.\d+)+", output.decode(errors="replace"))):
+        return fault(title, f"{program} does not run. {fix}")
+    if tuple(map(int, found[0].split("."))) < min_version:
+        least = ".".join(map(str, min_version))
+        return fault(title, f"{program} is {found[0]}, and {least} or later is needed. {fix}")
     return ok(title, f"{program} is {found[0]}.")

@@ -1,1 +1,1 @@
-"""Turning a foreign agent into a listing, and looking after it."""
+"""Commands that import an external agent (A2A, MCP, OpenAPI, OpenAI or Apify) as a listing."""

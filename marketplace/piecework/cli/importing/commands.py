@@ -1,9 +1,4 @@
-"""The command that turns a foreign agent into a listing.
-
-MERGED:
-The options in which a publisher says how to import, and gives a credential.
-Commands for listings that were imported: what they wait for, and their credentials.
-"""
+"""The `import`, `imports` and `credentials` commands."""
 
 import os
 from collections.abc import Iterable
@@ -21,6 +16,7 @@ from piecework.cli.output import (
     print_details,
     print_done,
     print_json,
+    print_list,
     print_table,
     shortened,
 )
@@ -54,7 +50,8 @@ choice_options = combine_options(
 )
 
 
-#: Never the credential itself, for other users see a command line, and shells keep it.
+#: No option takes the credential itself, because other users see a command line, and shells keep
+#: it.
 credential_options = combine_options(
     click.option(
         "--credential-env", metavar="VARIABLE", help="The variable that holds the agent's key."
@@ -186,10 +183,10 @@ def list_imports(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.imports import ImportedListing
 
     found = take(list_items_at(ImportedListing, "imports"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(each.name, each.version, each.status, len(each.awaited_fields)) for each in found]
-    return print_table(("LISTING", "VERSION", "STATUS", "AWAITED FIELDS"), rows, "No imports.")
+    print_list(
+        found, as_json, ("LISTING", "VERSION", "STATUS", "AWAITED FIELDS"), rows, "No imports."
+    )
 
 
 @imports.command()

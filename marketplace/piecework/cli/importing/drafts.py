@@ -1,8 +1,4 @@
-"""Drafting on this machine or at the marketplace, and keeping a draft in files.
-
-MERGED:
-What the SOURCE of an import is: an address, a file, or the command of a stdio server.
-"""
+"""Reading an import's source, drafting its manifest, and saving the draft beside its edits."""
 
 import asyncio
 import gc
@@ -39,8 +35,8 @@ _HEADING = "# Edit this freely, and import again: your edits and comments are ke
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """A large description is millions of objects that all stay, and each sweep visits them."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection: a large description is millions of objects that all survive."""
     gc.disable()
     try:
         yield
@@ -48,9 +44,9 @@ def _uncollected() -> Iterator[None]:
         gc.enable()
 
 
-@_uncollected()
+@_gc_paused()
 def draft_locally(request: ImportRequest) -> Imported:
-    """Against the fields that every marketplace starts with."""
+    """Draft with no marketplace, against the starter fields."""
     has_document = request.document is not None
     document = sources.document_in(request) if has_document else asyncio.run(_fetch(request))
     agent = sources.read(request, document)
@@ -89,7 +85,7 @@ def _text_in(file: Path) -> str:
 
 
 async def _fetch(request: ImportRequest) -> Any:
-    """A private address is dialled if the user typed one, but not if a public one leads there."""
+    """SSRF guard: allow a private address that the user typed, but no redirect to one."""
     host = urlsplit(origin_of(request.source_url or "")).hostname or ""
     address = ssrf.literal_address(host)
     is_private = address is not None and not ssrf.is_public(address)
@@ -112,7 +108,7 @@ def _baseline_beside(manifest_file: Path) -> Baseline | None:
 
 
 def _write(file: Path, content: bytes) -> None:
-    """Whole or not at all, since it replaces a person's edits."""
+    """Write atomically, since the file holds a person's edits."""
     fresh = file.with_name(f"{file.name}.new")
     try:
         fresh.write_bytes(content)
@@ -126,7 +122,7 @@ def source_fields(kind: str, source: tuple[str, ...]) -> dict[str, object]:
     first, *rest = source
     if first.startswith(("http://", "https://")) and not rest:
         return {"source_url": first}
-    # A file is never run for being executable, as every file is on some mounts.
+    # A file is never run just because it is executable, since on some mounts every file is.
     is_command = rest or (os.sep not in first and not Path(first).exists() and shutil.which(first))
     if not is_command:
         return {"document": _source_text(first), "file_name": _label(first)}

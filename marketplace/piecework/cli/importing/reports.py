@@ -1,4 +1,4 @@
-"""An import, as a person reads it."""
+"""Printing the result of an import."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Trying an agent with no marketplace."""
+"""`piecework test` and `piecework eval`: running an agent locally, with no marketplace."""

@@ -1,4 +1,4 @@
-"""Commands that try an agent before it is published, with no marketplace."""
+"""The `test` and `eval` commands."""
 
 import sys
 from collections.abc import Callable, Coroutine, Sequence
@@ -77,14 +77,14 @@ def test(
     """
     from piecework.cli.local_run.reports import print_bill
 
-    agent, rehearse = _staged(file, others, fields)
+    agent, new_runner = _load_agents(file, others, fields)
     if capability and "=" in capability:
         capability, inputs = _only_capability(agent), (capability, *inputs)
     if capability:
-        cases = [_typed_case(capability, inputs, replies, rehearse())]
+        cases = [_typed_case(capability, inputs, replies, new_runner())]
     else:
         cases = _examples(agent, file, with_effects)
-    bills = _run(_bills(cases, conversation, rehearse), decisions)
+    bills = _run(_bills(cases, conversation, new_runner), decisions)
     if as_json:
         print_json(bills)
     else:
@@ -128,21 +128,21 @@ def eval(
     from piecework.cli.local_run.reports import print_evaluation
 
     earlier = read_document_file(against, Evaluation) if against else None
-    _, rehearse = _staged(file, others, fields)
-    with document_file(cases, Cases, schemas=rehearse().dictionary.schema_of) as listed:
+    _, new_runner = _load_agents(file, others, fields)
+    with document_file(cases, Cases, schemas=new_runner().dictionary.schema_of) as listed:
         if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
             raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
-        scores = _run(evaluate(listed, rehearse, Path(cases).parent), decisions)
+        scores = _run(evaluate(listed, new_runner, Path(cases).parent), decisions)
     found = evaluation_of(scores, earlier)
     (print_json if as_json else print_evaluation)(found)
     if found.against.regressed if found.against else found.totals.completed < found.totals.cases:
         raise click.exceptions.Exit(ExitCode.NOT_COMPLETED)
 
 
-def _staged(
+def _load_agents(
     file: str, others: Sequence[str], fields: str | None
 ) -> tuple["Agent", Callable[[], "LocalRunner"]]:
-    """The agent, and a way to put it before a new customer."""
+    """Load the agents. Returns the first, and a factory of runners with fresh state."""
     from piecework.cli.files import read_document_file
     from piecework.cli.local_run.runner import LocalRunner
     from piecework.cli.local_run.stores import LocalDictionary
@@ -164,14 +164,14 @@ def _only_capability(agent: "Agent") -> str:
 
 
 def _typed_case(
-    capability: str, inputs: Sequence[str], replies: Sequence[str], rehearsal: "LocalRunner"
+    capability: str, inputs: Sequence[str], replies: Sequence[str], runner: "LocalRunner"
 ) -> "Case":
     from piecework.cli.local_run.evaluation import Case, typed_input
     from piecework_schemas import wire
     from piecework_schemas.requests import Reply
 
     given = tuple(wire.convert({"message": text}, Reply) for text in replies)
-    return Case(capability, capability, typed_input(inputs, rehearsal), replies=given)
+    return Case(capability, capability, typed_input(inputs, runner), replies=given)
 
 
 def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
@@ -188,17 +188,17 @@ def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
 
 
 async def _bills(
-    cases: Sequence["Case"], conversation: str | None, rehearse: Callable[[], "LocalRunner"]
+    cases: Sequence["Case"], conversation: str | None, new_runner: Callable[[], "LocalRunner"]
 ) -> list["Bill"]:
-    return [await _bill(case, conversation, rehearse()) for case in cases]
+    return [await _bill(case, conversation, new_runner()) for case in cases]
 
 
-async def _bill(case: "Case", conversation: str | None, rehearsal: "LocalRunner") -> "Bill":
+async def _bill(case: "Case", conversation: str | None, runner: "LocalRunner") -> "Bill":
     from piecework.cli.local_run.evaluation import expected_example, mismatches
     from piecework.cli.local_run.reports import bill_of
 
-    example = expected_example(case, rehearsal, Path())
-    result = await rehearsal.call(
+    example = expected_example(case, runner, Path())
+    result = await runner.call(
         case.capability, example.input, conversation=conversation, replies=case.replies
     )
     return bill_of(case.name, result, list(mismatches(result, case.outcome, example)))

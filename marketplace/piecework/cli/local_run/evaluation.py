@@ -1,8 +1,4 @@
-"""Running cases, and counting how well an agent did on them.
-
-MERGED:
-Cases to rehearse an agent on: from a file, from its manifest, or from the command line.
-"""
+"""Evaluation: reading test cases, running them, and scoring the agent."""
 
 import logging
 from collections import Counter, defaultdict
@@ -42,13 +38,14 @@ class Case(Struct, frozen=True, forbid_unknown_fields=True):
     name: Label
     capability: CapabilityId
     input: dict[FieldName, Any]
-    #: Cases that share one are turns of it, in the file's order. All others are strangers.
+    #: Cases that share a conversation are its turns, in the file's order. All others are
+    #: independent.
     conversation: Label | None = None
     replies: tuple[Reply, ...] = ()
     outcome: Outcome = "verified"
     output: dict[FieldName, Any] = {}
     checks: dict[FieldName, Check] = {}
-    #: Those that it should call. A call of any other is a wrong one.
+    #: The skills that it should call. A call of any other skill counts as wrong.
     skills: tuple[str, ...] | None = None
 
 
@@ -64,10 +61,10 @@ def example_cases(manifest: Manifest, *, with_effects: bool) -> list[Case]:
     ]
 
 
-def expected_example(case: Case, rehearsal: LocalRunner, folder: Path) -> Example:
-    """In the dictionary's own names, with each `@PATH` in a file field made a file."""
-    given = Example(_with_files(case.input, rehearsal, folder), case.output, case.checks)
-    return checked_example(given, rehearsal.capability(case.capability), rehearsal.dictionary)
+def expected_example(case: Case, runner: LocalRunner, folder: Path) -> Example:
+    """The case with canonical field names, and each `@PATH` in a file field stored as a file."""
+    given = Example(_with_files(case.input, runner, folder), case.output, case.checks)
+    return checked_example(given, runner.capability(case.capability), runner.dictionary)
 
 
 def mismatches(result: RunResult, outcome: Outcome, example: Example) -> Iterator[str]:
@@ -81,36 +78,36 @@ def mismatches(result: RunResult, outcome: Outcome, example: Example) -> Iterato
     yield from failed_checks(result.output, example.checks)
 
 
-def typed_input(arguments: Sequence[str], rehearsal: LocalRunner) -> dict[str, Any]:
+def typed_input(arguments: Sequence[str], runner: LocalRunner) -> dict[str, Any]:
     """From `name=value` and `name=@file`. A value is text if its field allows, and else JSON."""
     input = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
         if not equals or name in input:
             raise click.UsageError(f"{quoted(argument)} is not name=value, or repeats a name.")
-        if not rehearsal.dictionary.find(name):
-            raise InvalidInput(f"input: {rehearsal.dictionary.explain_unknown(name)}")
-        input[name] = _typed(name, text, rehearsal)
+        if not runner.dictionary.find(name):
+            raise InvalidInput(f"input: {runner.dictionary.explain_unknown(name)}")
+        input[name] = _typed(name, text, runner)
     return input
 
 
-def _typed(name: str, text: str, rehearsal: LocalRunner) -> object:
-    field = rehearsal.dictionary[name].field
-    if text.startswith("@") and rehearsal.dictionary.holds_files([name]):
+def _typed(name: str, text: str, runner: LocalRunner) -> object:
+    field = runner.dictionary[name].field
+    if text.startswith("@") and runner.dictionary.holds_files([name]):
         return [text] if field.schema.get("type") == "array" else text
     return parse_value(text, field)
 
 
-def _with_files(input: dict[str, Any], rehearsal: LocalRunner, folder: Path) -> dict[str, Any]:
+def _with_files(input: dict[str, Any], runner: LocalRunner, folder: Path) -> dict[str, Any]:
     def stored(value: object) -> object:
         if isinstance(value, list):
             return [stored(each) for each in value]
         if not (isinstance(value, str) and value.startswith("@")):
             return value
         path = folder / value[1:]
-        return rehearsal.stores.keep_file(read_bytes(str(path), limits.FILE_BYTES), path.name).id
+        return runner.stores.keep_file(read_bytes(str(path), limits.FILE_BYTES), path.name).id
 
-    dictionary = rehearsal.dictionary
+    dictionary = runner.dictionary
     return {
         name: stored(value) if dictionary.find(name) and dictionary.holds_files([name]) else value
         for name, value in input.items()
@@ -138,7 +135,7 @@ class Totals(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
-    """Over the cases that both runs have."""
+    """A comparison over the cases that both runs have."""
 
     before: Totals
     now: Totals
@@ -162,18 +159,18 @@ class _Decisions(logging.Handler):
 
 
 async def evaluate(
-    cases: Sequence[Case], rehearse: Callable[[], LocalRunner], folder: Path
+    cases: Sequence[Case], new_runner: Callable[[], LocalRunner], folder: Path
 ) -> list[Score]:
     """Every case is checked before any is run, because running one may cost tokens."""
-    ready, decisions, scores = _prepared(cases, rehearse, folder), _Decisions(), []
-    with capture_decisions(decisions), show_progress("Running the cases", len(ready)) as work:
-        for case, rehearsal, example in ready:
-            result = await rehearsal.call(
+    ready, decisions, scores = _prepared(cases, new_runner, folder), _Decisions(), []
+    with capture_decisions(decisions), show_progress("Running the cases", len(ready)) as progress:
+        for case, runner, example in ready:
+            result = await runner.call(
                 case.capability, example.input, conversation=case.conversation, replies=case.replies
             )
             faults = list(mismatches(result, case.outcome, example))
             scores.append(_score(case, faults, decisions.by_task.pop(result.task_id, [])))
-            work.done += 1
+            progress.done += 1
     return scores
 
 
@@ -193,7 +190,7 @@ def evaluation_of(scores: list[Score], earlier: Evaluation | None) -> Evaluation
 
 
 def _prepared(
-    cases: Sequence[Case], rehearse: Callable[[], LocalRunner], folder: Path
+    cases: Sequence[Case], new_runner: Callable[[], LocalRunner], folder: Path
 ) -> list[tuple[Case, LocalRunner, Example]]:
     [(name, count)] = Counter(case.name for case in cases).most_common(1)
     if count > 1:
@@ -202,10 +199,10 @@ def _prepared(
     ready = []
     for case in cases:
         if case.conversation is None or case.conversation not in ongoing:
-            ongoing[case.conversation] = rehearse()
-        rehearsal = ongoing[case.conversation]
+            ongoing[case.conversation] = new_runner()
+        runner = ongoing[case.conversation]
         try:
-            ready.append((case, rehearsal, expected_example(case, rehearsal, folder)))
+            ready.append((case, runner, expected_example(case, runner, folder)))
         except PieceworkError as fault:
             raise type(fault)(f'The case "{case.name}": {fault.detail}') from None
     return ready
@@ -227,7 +224,7 @@ def _score(case: Case, faults: list[str], decisions: list[Decision]) -> Score:
 
 
 def _rework(decisions: list[Decision]) -> int:
-    """Those that failed or were refused, and calls of a skill that had succeeded already."""
+    """Count failed or refused decisions, and repeats of a skill call that had succeeded."""
     failed = sum(each.outcome != "ok" and each.tool != "stop" for each in decisions)
     good = [each for each in decisions if each.kind == "skill" and each.outcome == "ok"]
     return failed + len(good) - len({canonical_json([each.tool, each.arguments]) for each in good})

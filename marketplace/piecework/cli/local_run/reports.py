@@ -1,4 +1,4 @@
-"""A rehearsal's bill and an evaluation's scores, for people."""
+"""Printing the bill of `piecework test`, and the scores of `piecework eval`."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def print_bill(bill: Bill) -> None:
         click.echo(f"  {printable(line)}")
     used = [f"{bill.seconds:.3f} s", f"{bill.tool_calls} tool calls"]
     charge = bill.charge
-    facts = {
+    details = {
         "Used": used + [f"{units:,} {meter}" for meter, units in bill.meters.items()],
         "Customer pays": f"{charge.total} (base {charge.base}, overage {charge.overage})",
         "Platform takes": f"{bill.platform} ({_TAKE_PERCENT}%)",
@@ -65,7 +65,7 @@ def print_bill(bill: Bill) -> None:
         "You pay for hires": bill.hires or None,
     }
     click.echo()
-    print_details(facts, indent="  ")
+    print_details(details, indent="  ")
 
 
 def print_evaluation(evaluation: Evaluation) -> None:

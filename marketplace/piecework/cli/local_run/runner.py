@@ -1,4 +1,4 @@
-"""Running an agent with no marketplace, through the marketplace's own mapping, rules and rating."""
+"""Runs an agent in this process, with the marketplace's own mapping, verification and rating."""
 
 import asyncio
 import time
@@ -51,7 +51,7 @@ _TIMED_OUT = Failure("timeout", "The agent did not answer by its deadline.")
 
 
 class RunResult(Struct, kw_only=True):
-    """What a step came to, and what a customer would have paid for it."""
+    """The result of a step, and what a customer would have paid for it."""
 
     capability: str
     task_id: str
@@ -82,14 +82,14 @@ class _Step:
     id: str
     result: RunResult
     replies: tuple[Exchanged, ...] = ()
-    #: What came with the agent's last question.
+    #: The continuation token of the agent's last question.
     continuation: str | None = None
     #: By number, so that a handler that runs again does not pay again.
     hired: dict[int, Task] = field(default_factory=dict)
 
 
 class LocalRunner:
-    """One customer's calls to some agents. Of two with one capability, the first gets the work."""
+    """One customer's calls to some agents. If two offer a capability, the first gets the work."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class LocalRunner:
         }
 
     def capability(self, id: str) -> Capability:
-        """In the dictionary's own names."""
+        """The capability, with canonical field names."""
         if id not in self._offers:
             raise NoPlan(
                 f"No agent here offers {quoted(id)}.{choose_one_of(self._offers)} "
@@ -243,7 +243,7 @@ class LocalRunner:
     def _hired_step(self, hirer: _Step, hire: Hire) -> _Step:
         request, own = hire.request, hirer.offer.capability
         if not request.capability:
-            raise NoPlan("A rehearsal can hire for one capability, but plans no workflow.")
+            raise NoPlan("A local run can hire for one capability, but plans no workflow.")
         if hirer.depth == limits.HIRING_DEPTH:
             raise Forbidden(f"Hires nest {limits.HIRING_DEPTH} deep at most.")
         budget = ceiling(own) if own.hire_budget is None else own.hire_budget

@@ -1,8 +1,4 @@
-"""Files and notes for a rehearsal, held in memory.
-
-MERGED:
-A field dictionary with no database behind it: the starter fields, and those of a file.
-"""
+"""In-memory stand-ins for the marketplace's files, notes and field dictionary."""
 
 import hashlib
 import mimetypes
@@ -27,7 +23,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class LocalStores:
-    """Stands in for the routes that a grant opens. A grant here is the name of its agent."""
+    """Implements `GrantApi` in memory. A grant here is the name of its agent."""
 
     def __init__(self) -> None:
         self.files: dict[str, tuple[File, bytes]] = {}
@@ -56,7 +52,7 @@ class LocalStores:
         self._notes.insert(0, note)
 
     async def recall(self, grant: str, query: str, limit: int) -> list[Note]:
-        """By the words in common, where a marketplace stems them, and may compare meanings."""
+        """Rank by shared words. A marketplace also stems them, and may compare embeddings."""
         asked = _terms(query)
         found = [note for note in self._notes if note.agent == grant and asked & _terms(note.text)]
         return sorted(found, key=lambda note: -len(asked & _terms(note.text)))[:limit]

@@ -1,1 +1,1 @@
-"""Running a marketplace, and overseeing its accounts."""
+"""Commands for the operator: running servers, accounts, settings, audits and backups."""

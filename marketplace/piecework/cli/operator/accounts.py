@@ -1,8 +1,4 @@
-"""The operator's commands for everyone's accounts.
-
-MERGED:
-Commands for what the operator watches and decides.
-"""
+"""The operator's `accounts` and `oversight` commands."""
 
 from types import NoneType
 
@@ -11,7 +7,7 @@ import click
 from piecework.cli.account.profile import print_account, print_balance
 from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import idempotency_option, json_option, limit_option
-from piecework.cli.output import print_details, print_done, print_json, print_table
+from piecework.cli.output import print_details, print_done, print_json, print_list
 
 _subject_argument = click.argument("subject", metavar="ACCOUNT[/NAME]")
 
@@ -63,11 +59,9 @@ def list_accounts(limit: int | None, as_json: bool, **filters: object) -> None:
     from piecework_schemas.accounts import Account
 
     found = take(list_items_at(Account, "accounts", **filters), limit)
-    if as_json:
-        return print_json(found)
     rows = [(a.name, a.created_at, a.admitted, a.operator, a.suspension) for a in found]
     headings = ("ACCOUNT", "CREATED", "ADMITTED", "OPERATOR", "SUSPENDED FOR")
-    return print_table(headings, rows, "No accounts.")
+    print_list(found, as_json, headings, rows, "No accounts.")
 
 
 @accounts.command()
@@ -211,8 +205,6 @@ def decisions(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.oversight import Decision
 
     found = take(list_items_at(Decision, "decisions"), limit)
-    if as_json:
-        return print_json(found)
     rows = [
         (
             d.at,
@@ -223,7 +215,7 @@ def decisions(limit: int | None, as_json: bool) -> None:
         )
         for d in found
     ]
-    return print_table(("AT", "ACTION", "SUBJECT", "KEY", "REASON"), rows, "No decisions.")
+    print_list(found, as_json, ("AT", "ACTION", "SUBJECT", "KEY", "REASON"), rows, "No decisions.")
 
 
 @oversight.command("high-billers")
@@ -239,8 +231,6 @@ def high_billers(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.oversight import HighBiller
 
     found = take(list_items_at(HighBiller, "high-billers"), limit)
-    if as_json:
-        return print_json(found)
     headings = ("LISTING", "CAPABILITY", "NEAR CEILING", "BASE", "MEAN", "CEILING", "SAMPLES")
     rows = [
         (
@@ -254,7 +244,7 @@ def high_billers(limit: int | None, as_json: bool) -> None:
         )
         for b in found
     ]
-    return print_table(headings, rows, "No listing usually bills near its ceiling.")
+    print_list(found, as_json, headings, rows, "No listing usually bills near its ceiling.")
 
 
 @oversight.command("failed-undos")
@@ -270,10 +260,8 @@ def failed_undos(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.traces import FailedUndo
 
     found = take(list_items_at(FailedUndo, "failed-undos"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(undo.id, undo.failed_at, undo.agent, undo.task_id) for undo in found]
-    return print_table(("ID", "FAILED", "LISTING", "TASK"), rows, "No failed undos.")
+    print_list(found, as_json, ("ID", "FAILED", "LISTING", "TASK"), rows, "No failed undos.")
 
 
 @oversight.command()

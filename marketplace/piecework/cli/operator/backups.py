@@ -1,8 +1,4 @@
-"""The operator's commands for one archive of a whole marketplace.
-
-MERGED:
-The operator's commands for confirming payouts and keys after a restore.
-"""
+"""The `backup` and `restore` commands, and `recovery` for the confirmations afterwards."""
 
 import os
 import shutil
@@ -19,7 +15,7 @@ from piecework.cli.api import list_items_at, request, take
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.operator.servers import home_option
 from piecework.cli.options import json_option, limit_option, yes_option
-from piecework.cli.output import one_line, print_json, print_table
+from piecework.cli.output import one_line, print_json, print_list
 from piecework.cli.terminal import confirm, show_progress
 from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError, TryLater
 
@@ -149,7 +145,7 @@ def _site(database_url: str, home: Path) -> "Installation":
 
 @contextmanager
 def _new_archive(file: Path) -> Iterator[IO[bytes]]:
-    """It has mode 0600, and gets its name only once it is whole and on disk."""
+    """Create the archive with mode 0600, and rename it into place once it is whole and on disk."""
     from piecework.private_files import rename_durably
 
     if file == _STREAM:
@@ -170,7 +166,7 @@ def _new_archive(file: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _seekable(file: Path) -> Iterator[IO[bytes]]:
-    """An archive is checked to its end before any of it is used."""
+    """Copy a pipe to a temporary file, since an archive is verified in full before it is used."""
     with nullcontext(sys.stdin.buffer) if file == _STREAM else file.open("rb") as source:
         if source.seekable():
             yield source
@@ -293,10 +289,10 @@ def list_keys(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.recovery import RestoredKey
 
     found = take(list_items_at(RestoredKey, "recovery", "keys"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(key.id, key.account, key.name, ", ".join(key.scopes), key.created_at) for key in found]
-    return print_table(("ID", "ACCOUNT", "NAME", "SCOPES", "CREATED"), rows, "No key waits.")
+    print_list(
+        found, as_json, ("ID", "ACCOUNT", "NAME", "SCOPES", "CREATED"), rows, "No key waits."
+    )
 
 
 @recovery.command("confirm-keys")
@@ -344,8 +340,6 @@ def _print_lost_payouts(limit: int | None, as_json: bool) -> None:
     from piecework_schemas.recovery import LostPayout
 
     found = take(list_items_at(LostPayout, "recovery", "payouts"), limit)
-    if as_json:
-        return print_json(found)
     rows = [(x.account or "unknown", x.amount, x.reference, x.destination) for x in found]
     headings = ("ACCOUNT", "AMOUNT", "REFERENCE", "STRIPE ACCOUNT")
-    return print_table(headings, rows, "No payment is known to be missing.")
+    print_list(found, as_json, headings, rows, "No payment is known to be missing.")

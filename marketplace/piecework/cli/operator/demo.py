@@ -1,4 +1,4 @@
-"""`piecework demo`: a marketplace from nothing, paid tasks on it, and its books."""
+"""`piecework demo`: starts a temporary marketplace, runs paid tasks on it, and audits it."""
 
 import asyncio
 import socket
@@ -28,7 +28,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
 _SELLERS = 3
-#: Only those that it uses, so that it starts quickly.
+#: Only the examples that the demo uses, so that it starts quickly.
 _LISTINGS = (
     "swift/quick-reader",
     "scholar/careful-reader",
@@ -55,29 +55,29 @@ async def _run(
 
     async def show(market: Marketplace, _: ExampleSetup | None) -> None:
         key = market.settings.operator_key
-        async with serving_examples(home, url_of(listener), key, _LISTINGS) as stock:
-            await asyncio.to_thread(_show_as_json if as_json else _show, stock)
+        async with serving_examples(home, url_of(listener), key, _LISTINGS) as examples:
+            await asyncio.to_thread(_show_as_json if as_json else _show, examples)
 
     async with local_marketplace(home, listener, services, 1, with_examples=False, welcome=show):
         pass
 
 
-def _show_as_json(stock: ExampleSetup) -> None:
+def _show_as_json(examples: ExampleSetup) -> None:
     with redirect_stdout(StringIO()):
-        shown = _show(stock)
+        shown = _show(examples)
     print_json(shown)
 
 
-def _show(stock: ExampleSetup) -> dict[str, object]:
+def _show(examples: ExampleSetup) -> dict[str, object]:
     page = {"page_html": sample_page()}
-    with Client(stock.url, stock.keys[CUSTOMER]) as customer:
+    with Client(examples.url, examples.keys[CUSTOMER]) as customer:
         _show_catalog(customer)
         _heading("A customer has a web page read, as cheaply as it can be")
         _show_task(cheap := customer.call("page.extract", page, prefer="cost"))
         _heading("And again, by the careful rival")
         _show_task(careful := customer.call("page.extract", page, agent="scholar/careful-reader"))
         brief = _show_workflow(customer)
-    return {"tasks": [cheap, careful, brief], "audit": _show_books(stock)}
+    return {"tasks": [cheap, careful, brief], "audit": _show_books(examples)}
 
 
 def _show_catalog(client: Client) -> None:
@@ -129,15 +129,15 @@ def _require_takeover(task: Task) -> None:
         raise PieceworkError("No rival took over from an agent that failed verification.")
 
 
-def _show_books(stock: ExampleSetup) -> Audit:
+def _show_books(examples: ExampleSetup) -> Audit:
     _heading("The books, recomputed from their entries")
     rows = []
-    for name, key in stock.keys.items():
-        with Client(stock.url, key) as client:
+    for name, key in examples.keys.items():
+        with Client(examples.url, key) as client:
             rows.append((name, (balance := client.balance()).available, balance.earnings))
     print_table(("ACCOUNT", "AVAILABLE", "EARNINGS"), rows, empty="None.")
     click.echo()
-    with Client(stock.url, stock.operator_key) as operator:
+    with Client(examples.url, examples.operator_key) as operator:
         print_audit(books := operator.audit())
     if not books.ok:
         raise PieceworkError("The audit found a difference.")

@@ -1,4 +1,4 @@
-"""Stocks a local marketplace with the example agents, and a customer who can pay them."""
+"""Sets up a local marketplace with the example agents, and a customer who can pay them."""
 
 import asyncio
 import json
@@ -30,7 +30,7 @@ class ExampleSetup:
     operator_key: str
     #: By account name.
     keys: dict[str, str]
-    #: A shell script that makes its reader the customer.
+    #: A shell script that exports the customer's URL and key.
     script: Path
     #: A web page to try the examples on.
     page: Path

@@ -36,11 +36,11 @@ from piecework_schemas.errors import Conflict, InvalidRequest
 log = logging.getLogger(__name__)
 
 _OPERATOR_KEY = "PIECEWORK_OPERATOR_KEY"
-_LOG_FOR_A_PERSON = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
+_INTERACTIVE_LOGGING = {"PIECEWORK_LOG_FORMAT": "text", "PIECEWORK_LOG_LEVEL": "warning"}
 
 
 def run_server(home: Path, host: str, port: int, workers: int) -> None:
-    settings, slot = _begin(home, os.environ), WorkerSlot.first_of(workers)
+    settings, slot = _configure(home, os.environ), WorkerSlot.first_of(workers)
 
     async def main(listener: socket.socket, stop: asyncio.Event) -> None:
         async with (
@@ -71,7 +71,7 @@ def run_embedded(home: Path, port: int, workers: int, *, with_examples: bool) ->
 
 
 def _listen_for(home: Path, port: int) -> socket.socket:
-    """Where the home is taken as well, another port would not help."""
+    """If the home is in use as well, report that, since another port would not help."""
     try:
         return listen("127.0.0.1", port)
     except Conflict:
@@ -102,18 +102,18 @@ async def local_marketplace(
         "PIECEWORK_NATS_URL": services.nats_url,
         "PIECEWORK_NATS_ACCOUNT_SEED": services.nats_account_seed,
     }
-    settings = _begin(home, _LOG_FOR_A_PERSON | dict(os.environ) | embedded_settings)
+    settings = _configure(home, _INTERACTIVE_LOGGING | dict(os.environ) | embedded_settings)
     slot = WorkerSlot.first_of(workers)
     examples = serving_examples(home, url_of(listener), settings.operator_key)
     async with (
         serving(settings, listener, is_open=False, slot=slot) as market,
-        examples if with_examples else nullcontext() as stock,
+        examples if with_examples else nullcontext() as setup,
         extra_workers(market, listener),
     ):
         market.is_open = True
         if welcome:
-            await welcome(market, stock)
-        yield stock
+            await welcome(market, setup)
+        yield setup
 
 
 def write_nats_config(folder: Path) -> None:
@@ -128,8 +128,11 @@ def write_nats_config(folder: Path) -> None:
     click.echo("as PIECEWORK_NATS_ACCOUNT_SEED. Add your listen address and TLS to the first.")
 
 
-def _begin(home: Path, environment: Mapping[str, str]) -> Settings:
-    """Starts the log. A misspelt variable stops nothing, as it may be a newer release's."""
+def _configure(home: Path, environment: Mapping[str, str]) -> Settings:
+    """Read the settings and start logging.
+
+    A misspelt variable is only a warning, since it may be a setting of a newer release.
+    """
     misspelt = [each.detail for each in unknown_variables(environment) if each.status == "fault"]
     try:
         settings = _settings(home, environment)
@@ -176,14 +179,14 @@ def _announce(url: str, home: Path) -> None:
     click.echo("  piecework accounts create alice")
 
 
-async def _welcome(url: str, home: Path, market: Marketplace, stock: ExampleSetup | None) -> None:
+async def _welcome(url: str, home: Path, market: Marketplace, setup: ExampleSetup | None) -> None:
     """`serve` prints no sign-in link, since its output ends up in logs."""
     _announce(url, home)
-    if stock:
-        click.echo("\n".join(["", *stock.lines]))
+    if setup:
+        click.echo("\n".join(["", *setup.lines]))
     click.echo(f"\n{payment_setup(market.settings, market.shared.current).summary}")
     click.secho("\nIn a browser, each link once (piecework web link makes more):", bold=True)
-    for name in (CUSTOMER, OPERATOR.account_name) if stock else (OPERATOR.account_name,):
+    for name in (CUSTOMER, OPERATOR.account_name) if setup else (OPERATOR.account_name,):
         link = await market.sign_in.link_for(market.authenticator.operator, name, url)
         click.echo(f"  As {name}: {link.url}")
 

@@ -1,4 +1,4 @@
-"""The operator's last resort when the secret key is lost."""
+"""The `reset-secrets` command, the last resort when the secret key is lost."""
 
 import os
 from contextlib import nullcontext
@@ -55,7 +55,7 @@ def reset_secrets(home: Path, yes: bool) -> None:
 
 
 async def _reset(url: str, sources: "KeySources", *, dry_run: bool) -> str:
-    """Says what no key opens."""
+    """Returns a description of the secrets that no key can decrypt."""
     from piecework.server.db import deployment, encryption, schema
     from piecework.server.db.database import reachable
 

@@ -1,4 +1,4 @@
-"""The operator's commands: running a marketplace, and checking its books."""
+"""The `up`, `serve`, `demo`, `audit` and `nats-config` commands."""
 
 import os
 from pathlib import Path
@@ -149,7 +149,7 @@ def _audit() -> "Audit":
     from piecework.sdk.client.sync_client import Client
 
     if operator_key := os.environ.get("PIECEWORK_OPERATOR_KEY"):
-        # Not at a saved address, which may be another operator's marketplace.
+        # The saved URL is not used, since it may be another operator's marketplace.
         with Client(api_key=operator_key) as client:
             return client.audit()
     return connect().audit()

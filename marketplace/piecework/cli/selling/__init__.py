@@ -1,1 +1,1 @@
-"""From a seller's file to a running agent."""
+"""Commands for sellers: writing, checking, publishing and serving an agent."""

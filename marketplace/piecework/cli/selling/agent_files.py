@@ -1,8 +1,4 @@
-"""A seller's file: a manifest, or Python that defines an agent.
-
-MERGED:
-Serving an agent's file, and serving it afresh whenever the code beside it changes.
-"""
+"""Loading a seller's manifest or Python file, and serving the file, with or without auto-reload."""
 
 import os
 import sys
@@ -38,14 +34,14 @@ def read_manifest(name: str, schemas: FieldSchemas = marketplace_schema) -> Mani
 def manifest_file(
     name: str, schemas: FieldSchemas = marketplace_schema
 ) -> AbstractContextManager[Manifest]:
-    """A refusal within is told its line."""
+    """Read a manifest. An error raised in the block gets its line number in the file."""
     if name.endswith(".py"):
         return nullcontext(load_agent(name).manifest())
     return document_file(name, Manifest, InvalidManifest, schemas)
 
 
 def read_with_skills(name: str) -> tuple[Manifest, list[Skill]]:
-    """With the skills that a Python file defines or imports, and those of its loops."""
+    """The manifest, with the skills that a Python file defines, imports or gives to its loops."""
     if not name.endswith(".py"):
         return read_manifest(name, starter_schema), []
     module = _execute(name)
@@ -60,7 +56,7 @@ def load_agent(name: str) -> Agent:
 
 
 def load_to_run(name: str) -> Agent:
-    """With any model checked and its client loaded, which the first call would else wait for."""
+    """Load an agent, and any configured LLM's client, so that the first call need not wait."""
     agent = load_agent(name)
     if Model.configured():
         load_client()
@@ -118,13 +114,13 @@ def serve_file(file: str, capacity: int, decisions: str | None) -> None:
 
 
 def serve_reloading(file: str, capacity: int, decisions: str | None) -> None:
-    """Each version of the code has a process of its own, so that nothing of the last one stays."""
+    """Restart in a new process on each change, so that no state of the old code remains."""
     from watchfiles import PythonFilter, run_process
 
     read_bytes(file, limits.DOCUMENT_BYTES)  # A wrong path is not worth waiting on.
     run_process(
         Path(file).expanduser().resolve().parent,
-        target=_serve_or_say_why,
+        target=_serve_or_report,
         args=(file, capacity, decisions),
         callback=lambda _: click.echo("The code has changed. Reloading.", err=True),
         watch_filter=PythonFilter(),
@@ -133,7 +129,7 @@ def serve_reloading(file: str, capacity: int, decisions: str | None) -> None:
     )
 
 
-def _serve_or_say_why(file: str, capacity: int, decisions: str | None) -> None:
+def _serve_or_report(file: str, capacity: int, decisions: str | None) -> None:
     # Python trusts a cached module whose source has the same size and the same second.
     sys.dont_write_bytecode = True
     try:

@@ -1,8 +1,4 @@
-"""Commands that take a seller from nothing to a running agent.
-
-MERGED:
-The command that sells a local MCP server's tools.
-"""
+"""The `init`, `check`, `publish`, `run` and `bridge` commands."""
 
 import os
 import time
@@ -155,7 +151,7 @@ def publish(file: str, as_json: bool) -> None:
 
 
 def _warn_if_idle(listing: "Listing", file: str) -> None:
-    from piecework.sdk.agent.instance import NOT_ADMITTED
+    from piecework.sdk.agent.http_clients import NOT_ADMITTED
 
     if file.endswith(".py") and not listing.available:
         print_warning(

@@ -1,4 +1,4 @@
-"""Where the kit's decisions go: to a file that the seller names, and to an evaluation."""
+"""Sends the kit's decision log to a file or to an evaluation."""
 
 import logging
 import sys

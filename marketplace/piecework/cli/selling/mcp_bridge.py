@@ -1,4 +1,4 @@
-"""An agent whose every capability is a tool of a local MCP server."""
+"""The MCP bridge: an agent that forwards each capability to a tool of a local stdio server."""
 
 import asyncio
 import os

@@ -1,8 +1,4 @@
-"""An agent in Python: functions that the marketplace pays for.
-
-MERGED:
-Serving as a program's whole job: its event loop, its log and its signals.
-"""
+"""`Agent`: declares Python functions as capabilities, publishes them and serves them."""
 
 import asyncio
 import logging
@@ -20,28 +16,11 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
 from piecework_schemas.manifests import Manifest, Visibility
 
-#: Set while a command reads an agent's file, whose own `agent.run()` must then publish nothing.
+#: Set while a command loads an agent's file, so that an `agent.run()` in it publishes nothing.
 is_loading_agent_file = ContextVar("is_being_read", default=False)
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_CAPACITY = 100
-
-
-def serve_until_signalled(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    """The first SIGTERM or SIGINT sets the event that `serve` is given. The second cancels it."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("piecework")
-    log.setLevel(log.level or logging.INFO)
-    uvloop.run(_serve_with_signals(serve))
-
-
-async def _serve_with_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    stop, abort = asyncio.Event(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(
-            number, lambda: (abort if stop.is_set() else stop).set()
-        )
-    await race(serve(stop), abort.wait())
 
 
 class Agent:
@@ -108,7 +87,7 @@ class Agent:
         *,
         capacity: int = DEFAULT_CAPACITY,
     ) -> None:
-        """Be the program: `serve`, drain on SIGTERM or SIGINT, and exit with any error's text."""
+        """Run as the main program: `serve`, drain on SIGTERM or SIGINT, and exit on an error."""
         try:
             serve_until_signalled(
                 lambda stop: self.serve(url, api_key, capacity=capacity, stop=stop)
@@ -139,7 +118,7 @@ class Agent:
         *,
         capacity: int = DEFAULT_CAPACITY,
     ) -> AsyncIterator[None]:
-        """`serve` beside a block, which starts once tasks can arrive. Leaving it drains."""
+        """Serve during a `with` block, which starts once tasks can arrive. Leaving it drains."""
         ready, stop = asyncio.Event(), asyncio.Event()
         served = asyncio.create_task(self._serve(url, api_key, capacity, ready, stop))
         try:
@@ -165,9 +144,26 @@ class Agent:
 
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
-        async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as routes:
+        async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as grants:
             listing = await client.publish(self.manifest())
             instance = Instance(
-                client, routes, listing.name, self.version, self._handlers, capacity
+                client, grants, listing.name, self.version, self._handlers, capacity
             )
             await instance.serve(ready, stop)
+
+
+def serve_until_signalled(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """The first SIGTERM or SIGINT sets the event that `serve` is given. The second cancels it."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log = logging.getLogger("piecework")
+    log.setLevel(log.level or logging.INFO)
+    uvloop.run(_serve_with_signals(serve))
+
+
+async def _serve_with_signals(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    stop, abort = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: (abort if stop.is_set() else stop).set()
+        )
+    await race(serve(stop), abort.wait())

@@ -1,8 +1,4 @@
-"""Ways to wait that asyncio lacks.
-
-MERGED:
-Running a seller's plain function beside the event loop.
-"""
+"""asyncio helpers: racing awaitables, polling a condition, and running a function in a thread."""
 
 import asyncio
 import contextvars
@@ -28,10 +24,10 @@ async def race(*awaitables: Awaitable[object]) -> None:
         task.result()
 
 
-async def wait_until(holds: Callable[[], bool], most_seconds: float) -> None:
-    """Wait for a condition, or give up quietly."""
-    for _ in range(int(most_seconds / _POLL_SECONDS)):
-        if holds():
+async def wait_until(condition: Callable[[], bool], timeout_seconds: float) -> None:
+    """Wait until the condition holds or the time is up. A timeout is not an error."""
+    for _ in range(int(timeout_seconds / _POLL_SECONDS)):
+        if condition():
             return
         await asyncio.sleep(_POLL_SECONDS)
 
@@ -39,7 +35,7 @@ async def wait_until(holds: Callable[[], bool], most_seconds: float) -> None:
 async def call_sync_or_async(
     function: Callable[..., object], /, *args: object, **named: object
 ) -> object:
-    """What an `async def` returns, or what a plain `def` returns in a thread."""
+    """Await an `async def`, or run a plain `def` in a thread."""
     call = partial(function, *args, **named)
     value = call() if inspect.iscoroutinefunction(function) else await _in_thread(call)
     # A plain decorator around an `async def` hides that it is one.
@@ -47,7 +43,7 @@ async def call_sync_or_async(
 
 
 def _in_thread(call: Callable[[], object]) -> asyncio.Future[object]:
-    """Unlike an executor's, a daemon thread that never returns cannot keep the process alive."""
+    """Use a daemon thread: an executor's thread that never returns keeps the process alive."""
     outcome: Future[object] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -1,8 +1,4 @@
-"""What a handler may know about the attempt that it works on, and may do on its behalf.
-
-MERGED:
-What one run of a handler tells the marketplace besides its output.
-"""
+"""`Context`: what a handler knows about its attempt, and what it can do on the attempt's behalf."""
 
 import asyncio
 import time
@@ -29,74 +25,8 @@ if TYPE_CHECKING:  # This loads httpx, which declaring an agent does not need.
 T = TypeVar("T")
 
 
-class InputRequired(BaseException):
-    """Ends a run with a question. It is no `Exception`, so a handler does not catch it unawares."""
-
-
-class RunState(Struct):
-    """A run that starts again from the top starts a new one."""
-
-    assignment: Assignment
-    #: Those that the handler counted. The marketplace counts the hires itself.
-    tool_calls: int = 0
-    hires: int = 0
-    meters: dict[str, int] = {}
-    notes: tuple[str, ...] = ()
-    #: The handler's own copy of the conversation's state, once it has read or set it.
-    state: Any = UNSET
-    state_is_set: bool = False
-    #: The places in the assignment's `replies` of those that have been handed out.
-    heard: tuple[int, ...] = ()
-    inquiry: Inquiry | None = None
-
-    def read_state(self) -> Any:
-        if self.state is UNSET:
-            self.state = deepcopy(self.assignment.state)
-        return self.state
-
-    def remember(self, note: str) -> None:
-        if not (isinstance(note, str) and 0 < len(note) <= limits.NOTE_CHARS):
-            raise InvalidRequest(f"A note is a text of 1 to {limits.NOTE_CHARS:,} characters.")
-        if len(self.notes) == limits.NOTES_PER_RESULT:
-            raise TooLarge(f"A result may have {limits.NOTES_PER_RESULT} notes at most.")
-        self.notes += (note,)
-
-    def has_reply_to(self, question: str) -> bool:
-        return _visible(question) in (_visible(each.question) for each in self.assignment.replies)
-
-    def reply_to(
-        self, question: str, fields: Sequence[str], continuation: str | None = None
-    ) -> Exchanged:
-        """The first unread reply to this question. Raises `InputRequired` for one."""
-        inquiry = wire.convert({"question": question, "fields": fields}, Inquiry)
-        for place, reply in enumerate(self.assignment.replies):
-            if place not in self.heard and _visible(reply.question) == _visible(question):
-                self.heard += (place,)
-                return reply
-        inquiry.usage, inquiry.continuation = self._usage(), continuation
-        self.inquiry = inquiry
-        raise InputRequired
-
-    def success(self, data: dict[str, Any]) -> Success:
-        state = self.state if self.state_is_set or self._state_changed() else UNSET
-        return Success(data, self._usage(), state, self.notes)
-
-    def _state_changed(self) -> bool:
-        # As JSON, because in Python 1 equals True.
-        before = self.assignment.state
-        return self.state is not UNSET and wire.encode(self.state) != wire.encode(before)
-
-    def _usage(self) -> Usage | None:
-        return Usage(self.tool_calls, self.meters) if self.tool_calls or self.meters else None
-
-
-def _visible(question: str) -> str:
-    """The marketplace repeats a question with spaces in place of what cannot be printed."""
-    return "".join(char if char.isprintable() else " " for char in question)
-
-
 class GrantApi(Protocol):
-    """What an attempt's grant opens."""
+    """The API routes that an attempt's grant gives access to."""
 
     async def recall(self, grant: str, query: str, limit: int) -> list[Note]: ...
 
@@ -117,7 +47,7 @@ class Context:
         assignment: Assignment,
         capability: Capability,
         hire: Callable[[Hire], Awaitable[Task]],
-        routes: GrantApi,
+        grants: GrantApi,
     ) -> None:
         self.task_id = assignment.task_id
         #: The same on every attempt at a step. Use it as the idempotency key of any effect.
@@ -132,12 +62,12 @@ class Context:
         self.replies = assignment.replies
         self._capability = capability
         self._hire = hire
-        self._routes = routes
+        self._grants = grants
         self._loop = asyncio.get_running_loop()
         self._run_state = RunState(assignment)
-        self._follow(assignment)
+        self._use_attempt(assignment)
 
-    def _follow(self, assignment: Assignment) -> None:
+    def _use_attempt(self, assignment: Assignment) -> None:
         self.attempt_id = assignment.attempt_id
         #: By the marketplace's clock. `seconds_left` does not depend on the two clocks agreeing.
         self.deadline = assignment.deadline
@@ -165,14 +95,14 @@ class Context:
 
     def count_tool_call(self, count: int = 1) -> None:
         """Add to the tool calls that this attempt reports. A hire counts itself."""
-        self._run_state.tool_calls += _whole(count)
+        self._run_state.tool_calls += _checked_count(count)
 
     def count_units(self, meter: str, units: int = 1) -> None:
         """Add to the units of one of the price's meters that this attempt reports."""
         if meter not in (meters := self._capability.price.meters):
             raise InvalidRequest(f"The price has no meter {quoted(meter)}.{choose_one_of(meters)}")
         counted = self._run_state.meters
-        counted[meter] = counted.get(meter, 0) + _whole(units)
+        counted[meter] = counted.get(meter, 0) + _checked_count(units)
 
     def units_left(self, meter: str) -> int | None:
         """How many more units are paid for, or None where the price has no such meter."""
@@ -226,15 +156,15 @@ class Context:
     async def recall(self, query: str, *, limit: int = 5) -> list[Note]:
         """This listing's notes on this customer that are most like the query, nearest first."""
         self._require_memory()
-        return await self._routes.recall(self._required_grant(), query, limit)
+        return await self._grants.recall(self._required_grant(), query, limit)
 
     async def file(self, file_id: str) -> File:
         """The name, media type, size and digest of a file that this step was given."""
-        return await self._routes.file(self._required_grant(), file_id)
+        return await self._grants.file(self._required_grant(), file_id)
 
     async def download(self, file_id: str) -> bytes:
         """The content of a file that this step was given."""
-        return await self._routes.download(self._required_grant(), file_id)
+        return await self._grants.download(self._required_grant(), file_id)
 
     async def upload(
         self, content: bytes, name: str = "file", *, media_type: str | None = None
@@ -243,7 +173,7 @@ class Context:
 
         The media type is guessed from the name unless it is given.
         """
-        return await self._routes.upload(self._required_grant(), content, name, media_type)
+        return await self._grants.upload(self._required_grant(), content, name, media_type)
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """What `await` does, for a plain `def`: `context.wait(context.call(...))`."""
@@ -264,7 +194,77 @@ class Context:
         return self._grant
 
 
-def _whole(count: int) -> int:
+class InputRequired(BaseException):
+    """Ends a run with a question. As a `BaseException`, handlers do not catch it by mistake."""
+
+
+class RunState(Struct):
+    """What one run of a handler reports besides its output. A restarted run gets a new one."""
+
+    assignment: Assignment
+    #: The tool calls that the handler counted. The marketplace counts the hires itself.
+    tool_calls: int = 0
+    hires: int = 0
+    meters: dict[str, int] = {}
+    notes: tuple[str, ...] = ()
+    #: The handler's own copy of the conversation's state, once it has read or set it.
+    state: Any = UNSET
+    state_is_set: bool = False
+    #: The indexes of the assignment's `replies` that this run has read.
+    read_replies: tuple[int, ...] = ()
+    inquiry: Inquiry | None = None
+
+    def read_state(self) -> Any:
+        if self.state is UNSET:
+            self.state = deepcopy(self.assignment.state)
+        return self.state
+
+    def remember(self, note: str) -> None:
+        if not (isinstance(note, str) and 0 < len(note) <= limits.NOTE_CHARS):
+            raise InvalidRequest(f"A note is a text of 1 to {limits.NOTE_CHARS:,} characters.")
+        if len(self.notes) == limits.NOTES_PER_RESULT:
+            raise TooLarge(f"A result may have {limits.NOTES_PER_RESULT} notes at most.")
+        self.notes += (note,)
+
+    def has_reply_to(self, question: str) -> bool:
+        return _printable(question) in (
+            _printable(each.question) for each in self.assignment.replies
+        )
+
+    def reply_to(
+        self, question: str, fields: Sequence[str], continuation: str | None = None
+    ) -> Exchanged:
+        """The first unread reply to this question. Raises `InputRequired` for one."""
+        inquiry = wire.convert({"question": question, "fields": fields}, Inquiry)
+        for index, reply in enumerate(self.assignment.replies):
+            if index not in self.read_replies and _printable(reply.question) == _printable(
+                question
+            ):
+                self.read_replies += (index,)
+                return reply
+        inquiry.usage, inquiry.continuation = self._usage(), continuation
+        self.inquiry = inquiry
+        raise InputRequired
+
+    def success(self, data: dict[str, Any]) -> Success:
+        state = self.state if self.state_is_set or self._state_changed() else UNSET
+        return Success(data, self._usage(), state, self.notes)
+
+    def _state_changed(self) -> bool:
+        # Compared as JSON, because in Python 1 equals True.
+        before = self.assignment.state
+        return self.state is not UNSET and wire.encode(self.state) != wire.encode(before)
+
+    def _usage(self) -> Usage | None:
+        return Usage(self.tool_calls, self.meters) if self.tool_calls or self.meters else None
+
+
+def _printable(question: str) -> str:
+    """The marketplace repeats a question with spaces in place of what cannot be printed."""
+    return "".join(char if char.isprintable() else " " for char in question)
+
+
+def _checked_count(count: int) -> int:
     if type(count) is not int or count < 0:
         raise InvalidRequest(f"A count is a whole number from 0 up, not {count!r}.")
     return count

@@ -1,9 +1,4 @@
-"""Calling a seller's function, and turning whatever it does into a result.
-
-MERGED:
-What a function's parameters and result type say about its capability.
-A capability's entry in the manifest, from its decorator and its function.
-"""
+"""Handlers: deriving a capability from a function, calling it, and encoding its result."""
 
 import inspect
 import logging
@@ -30,11 +25,11 @@ log = logging.getLogger("piecework.agent")
 
 # Customers read these, so they carry nothing of the exception or of the result.
 CRASHED = Failure(message="The agent failed. Its seller's log has the cause.")
-_UNWRITABLE = Failure("invalid_result", "The agent's result is not an object that JSON can hold.")
+_UNENCODABLE = Failure("invalid_result", "The agent's result is not an object that JSON can hold.")
 
 
 class Signature:
-    """A handler's parameters, sorted into fields and contexts, and its result's fields."""
+    """A handler's input fields, `Context` parameters and output fields, from its type hints."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._hints = _type_hints(function)
@@ -58,7 +53,7 @@ class Signature:
 
     def outputs(self) -> dict[str, bool]:
         """Each field of a typed result, and whether it is required."""
-        result = _bare(types.type_info(self._hints.get("return", Any)))
+        result = _without_metadata(types.type_info(self._hints.get("return", Any)))
         if not isinstance(result, _RECORDS):
             return {}
         return {
@@ -84,12 +79,12 @@ def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
         raise InvalidManifest(f"the handler's annotations cannot be read: {fault}.") from None
 
 
-def _bare(kind: types.Type) -> types.Type:
+def _without_metadata(kind: types.Type) -> types.Type:
     return kind.type if isinstance(kind, types.Metadata) else kind
 
 
 def _allows_none(kind: types.Type) -> bool:
-    bare = _bare(kind)
+    bare = _without_metadata(kind)
     return isinstance(bare, types.UnionType) and bare.includes_none
 
 
@@ -120,7 +115,7 @@ class CapabilityOptions(TypedDict, total=False):
 def declare(
     capability_id: str, terms: CapabilityOptions, function: Callable[..., Any], signature: Signature
 ) -> Capability:
-    """What the decorator states wins over what the function implies."""
+    """Build the capability. The decorator's options override what the function implies."""
     entry: dict[str, Any] = {"id": capability_id, "description": inspect.getdoc(function)}
     mapping = wire.convert(terms.get("mapping", {}), Entries, InvalidManifest)
     field_names = {entry_of(name, mapping).path or name: name for name in mapping}
@@ -133,7 +128,7 @@ def declare(
         entry["price"] = {"base": terms["price"]}
     _require_complete(entry)
     capability = wire.convert(entry, Capability, InvalidManifest)
-    _require_fed(signature, capability)
+    _require_parameters_covered(signature, capability)
     return capability
 
 
@@ -159,10 +154,10 @@ def _require_complete(entry: dict[str, Any]) -> None:
         )
 
 
-def _require_fed(signature: Signature, capability: Capability) -> None:
-    fed = {path_of(name, capability.mapping)[0] for name in capability.inputs}
+def _require_parameters_covered(signature: Signature, capability: Capability) -> None:
+    covered = {path_of(name, capability.mapping)[0] for name in capability.inputs}
     for name, required in signature.inputs.items():
-        if required and name not in fed:
+        if required and name not in covered:
             raise InvalidManifest(
                 f'the parameter "{name}" is not a required input. Add it, or give it a default.'
             )
@@ -180,18 +175,18 @@ class Handler:
         self.is_async = inspect.iscoroutinefunction(function)
 
     async def answer(
-        self, input: dict[str, Any], context: Context, most_bytes: int
+        self, input: dict[str, Any], context: Context, max_bytes: int
     ) -> tuple[bytes, bool]:
-        """The result as it is sent, and whether it is a success."""
+        """Run the function. Returns the encoded result, and whether it is a success."""
         try:
             with handler_span(context._traceparent, self.capability.id):
                 result = await self._result(input, context)
             body = wire.encode(result)
         except Exception:
             log.exception("%s returned what cannot be sent", self._name(context))
-            return wire.encode(_UNWRITABLE), False
-        if len(body) > most_bytes:
-            message = f"The result is {len(body):,} bytes, and the limit is {most_bytes:,}."
+            return wire.encode(_UNENCODABLE), False
+        if len(body) > max_bytes:
+            message = f"The result is {len(body):,} bytes, and the limit is {max_bytes:,}."
             log.error("%s: %s", self._name(context), message)
             return wire.encode(Failure("result_too_large", message)), False
         return body, isinstance(result, Success)
@@ -216,7 +211,7 @@ class Handler:
 
 
 def _output_fields(value: object) -> dict[str, Any]:
-    """A result's fields. One that is None is an optional output left out."""
+    """A result's fields. A value of None counts as an optional output that was left out."""
     fields = value if isinstance(value, Mapping) else wire.to_plain(value)
     if not isinstance(fields, Mapping):
         raise TypeError(f"expected a dict, dataclass or Struct, not {type(value).__name__}")

@@ -1,4 +1,4 @@
-"""Hires on their way to the marketplace, repeated until it answers them."""
+"""Pending hires: an agent's orders to other agents, resent until the marketplace answers them."""
 
 import asyncio
 from collections.abc import Mapping
@@ -19,9 +19,9 @@ _EMPTY_ANSWER = Problem("internal_error", "The marketplace answered a hire with 
 
 
 @dataclass(slots=True, eq=False)
-class _Wait:
+class _Waiter:
     number: int
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    wakeup: asyncio.Event = field(default_factory=asyncio.Event)
     answer: Hired | None = None
 
 
@@ -29,58 +29,58 @@ class PendingHires:
     """The unanswered hires of one instance. A hire belongs to its step, and outlives an attempt."""
 
     def __init__(self, send: Send) -> None:
-        self.most_bytes = limits.TASK_BYTES
+        self.max_bytes = limits.TASK_BYTES
         self._send = send
-        self._waits: dict[StepKey, set[_Wait]] = {}
+        self._waiters: dict[StepKey, set[_Waiter]] = {}
 
     async def order(
         self, step: StepKey, attempts: Mapping[str, PendingAttempt], hire: Hire
     ) -> Task:
-        """`attempts` is a live view of those that wait for the step, oldest first."""
+        """Send a hire and await its task. `attempts` is a live view of the step's, oldest first."""
         body = self._encoded(hire)
-        wait = _Wait(hire.number)
-        self._waits.setdefault(step, set()).add(wait)
+        wait = _Waiter(hire.number)
+        self._waiters.setdefault(step, set()).add(wait)
         try:
-            answer = await self._repeat(body, attempts, wait)
+            answer = await self._resend_until_answered(body, attempts, wait)
         finally:
-            self._waits[step].remove(wait)
-            if not self._waits[step]:
-                del self._waits[step]
+            self._waiters[step].remove(wait)
+            if not self._waiters[step]:
+                del self._waiters[step]
         if answer.task is None:
             problem = answer.error or _EMPTY_ANSWER
             raise error_class(problem.code)(problem.detail)
         return answer.task
 
-    def hear(self, step: StepKey, answer: Hired) -> None:
-        for wait in self._waits.get(step, ()):
+    def receive(self, step: StepKey, answer: Hired) -> None:
+        for wait in self._waiters.get(step, ()):
             if wait.number == answer.number:
                 wait.answer = answer
-                wait.news.set()
+                wait.wakeup.set()
 
-    def stir(self, step: StepKey) -> None:
-        """Tell a step's hires that an attempt has come or gone."""
-        for wait in self._waits.get(step, ()):
-            wait.news.set()
+    def wake(self, step: StepKey) -> None:
+        """Wake a step's hires, because an attempt has been added or removed."""
+        for wait in self._waiters.get(step, ()):
+            wait.wakeup.set()
 
-    async def _repeat(
-        self, body: bytes, attempts: Mapping[str, PendingAttempt], wait: _Wait
+    async def _resend_until_answered(
+        self, body: bytes, attempts: Mapping[str, PendingAttempt], wait: _Waiter
     ) -> Hired:
         pause_seconds = _FIRST_PAUSE_SECONDS
         while wait.answer is None:
             if not attempts:
                 raise Unreachable("The attempt ended before its hire was answered.")
-            wait.news.clear()
+            wait.wakeup.clear()
             await self._send(f"{list(attempts.values())[-1].reply_subject}.hire", body)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause_seconds):
-                    await wait.news.wait()
+                    await wait.wakeup.wait()
             pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
         return wait.answer
 
     def _encoded(self, hire: Hire) -> bytes:
         body = encode_body(hire)
-        if len(body) > self.most_bytes:
+        if len(body) > self.max_bytes:
             raise TooLarge(
-                f"The hire is {len(body):,} bytes as JSON, and the limit is {self.most_bytes:,}."
+                f"The hire is {len(body):,} bytes as JSON, and the limit is {self.max_bytes:,}."
             )
         return body

@@ -1,8 +1,4 @@
-"""The client of a running agent, which alone has a use for NATS credentials.
-
-MERGED:
-The routes that an attempt's grant opens: its files, and its listing's notes.
-"""
+"""The HTTP clients of a running agent: one uses the seller's key, and one an attempt's grant."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +17,11 @@ from piecework_schemas.memory import Note, RecallRequest
 from piecework_schemas.messages import Credentials
 from piecework_schemas.pages import Page
 
+NOT_ADMITTED = (
+    "The operator has not admitted this account yet. Until then {name} gets only the tasks that "
+    "name it, as with --agent {name}"
+)
+
 
 class InstanceClient(AsyncClient):
     async def account(self) -> Account:
@@ -38,14 +39,14 @@ class _GrantedSession(AsyncSession):
         super().__init__(http)
         self._authorization = {"Authorization": f"Bearer {grant}"}
 
-    async def _perform(self, move: Request | float) -> ResponseOrError | None:
-        if isinstance(move, Request):
-            move = replace(move, headers={**move.headers, **self._authorization})
-        return await super()._perform(move)
+    async def _perform(self, action: Request | float) -> ResponseOrError | None:
+        if isinstance(action, Request):
+            action = replace(action, headers={**action.headers, **self._authorization})
+        return await super()._perform(action)
 
 
 class GrantClient:
-    """One pool of connections for all of an instance's attempts. It never shows the API key."""
+    """Files and notes, for all of an instance's attempts. It sends a grant, never the API key."""
 
     def __init__(self, url: str | None) -> None:
         self._url = url
@@ -62,18 +63,18 @@ class GrantClient:
     async def recall(self, grant: str, query: str, limit: int) -> list[Note]:
         body = encode_body(wire.convert({"query": query, "limit": limit}, RecallRequest))
         exchange = fetch(Request("POST", path("recall"), body), Page[Note])
-        return list((await self._under(grant).complete(exchange)).items)
+        return list((await self._session_for(grant).complete(exchange)).items)
 
     async def file(self, grant: str, file_id: str) -> File:
-        return await self._under(grant).complete(
+        return await self._session_for(grant).complete(
             fetch(Request("GET", path("files", file_id)), File)
         )
 
     async def download(self, grant: str, file_id: str) -> bytes:
-        return await self._under(grant).complete(requests.download(file_id))
+        return await self._session_for(grant).complete(requests.download(file_id))
 
     async def upload(self, grant: str, content: bytes, name: str, media_type: str | None) -> File:
-        return await self._under(grant).complete(requests.upload(content, name, media_type))
+        return await self._session_for(grant).complete(requests.upload(content, name, media_type))
 
-    def _under(self, grant: str) -> AsyncSession:
+    def _session_for(self, grant: str) -> AsyncSession:
         return _GrantedSession(self._http, grant)

@@ -1,8 +1,4 @@
-"""One running copy of an agent: it stays connected, beats, takes work, and drains.
-
-MERGED:
-Telling a seller when a running instance will get no work, and why.
-"""
+"""An instance: one running copy of an agent. It reconnects, sends heartbeats and drains."""
 
 import asyncio
 import random
@@ -15,7 +11,7 @@ from nats.aio.msg import Msg
 from piecework.sdk.agent.concurrency import race, wait_until
 from piecework.sdk.agent.handlers import Handler, log
 from piecework.sdk.agent.hires import PendingHires
-from piecework.sdk.agent.http_clients import GrantClient, InstanceClient
+from piecework.sdk.agent.http_clients import NOT_ADMITTED, GrantClient, InstanceClient
 from piecework.sdk.agent.nats_connection import NatsConnection, PreserveCancellation
 from piecework.sdk.agent.outbox import Outbox
 from piecework.sdk.agent.workload import Workload
@@ -32,23 +28,151 @@ from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Control,
 
 _STARTUP_POLLS_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _PAUSE_SECONDS = 10
-NOT_ADMITTED = (
-    "The operator has not admitted this account yet. Until then {name} gets only the tasks that "
-    "name it, as with --agent {name}"
-)
-#: Refusals of credentials that asking again cannot change.
-_FINAL = (Unauthenticated, Forbidden, NotFound, InvalidRequest)
+#: Errors from a request for credentials that a retry cannot fix.
+_FATAL_ERRORS = (Unauthenticated, Forbidden, NotFound, InvalidRequest)
 _RENEW_AT_SHARE_OF_LIFETIME = 0.6
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
 _ACKNOWLEDGE_SECONDS = 3.0
-_TIDY_SECONDS = 2.0
+_CLEANUP_SECONDS = 2.0
 #: The marketplace holds back large inputs until a heartbeat shows that earlier ones have arrived.
 _REPORT_AFTER_BYTES = 8 * limits.MIB
 
 
+class Instance:
+    """Serves one published version of a listing."""
+
+    def __init__(
+        self,
+        client: InstanceClient,
+        grants: GrantClient,
+        name: str,
+        version: str,
+        handlers: Mapping[str, Handler],
+        capacity: int,
+    ) -> None:
+        self._client = client
+        self._name = name
+        self._version = version
+        self._monitor = ListingMonitor(client, name, version)
+        self._connection: NatsConnection | None = None
+        self._unreported_bytes = 0
+        self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
+        self._hires = PendingHires(self._send)
+        self._workload = Workload(handlers, capacity, self._outbox, self._hires, grants)
+
+    async def serve(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
+        """Set `ready` once tasks can arrive. After `stop`, finish what has begun and return."""
+        try:
+            await race(
+                self._stay_connected(ready), self._outbox.keep_repeating(), self._drain_after(stop)
+            )
+        except _FATAL_ERRORS as error:
+            raise type(error)(f"{self._name} can no longer be served. {error.detail}") from None
+        finally:
+            await self._workload.abandon(_CLEANUP_SECONDS)
+            await self._send_heartbeat()
+            if self._connection:
+                await self._connection.close()
+
+    async def _drain_after(self, stop: asyncio.Event) -> None:
+        await stop.wait()
+        log.info("%s takes no new work, and finishes what it has begun", self._name)
+        self._workload.capacity = 0
+        await self._send_heartbeat()
+        await wait_until(lambda: self._workload.is_idle, limits.TIMEOUT_SECONDS)
+        await wait_until(lambda: self._outbox.is_empty, _ACKNOWLEDGE_SECONDS)
+
+    async def _stay_connected(self, ready: asyncio.Event) -> None:
+        await self._connect()
+        await race(self._send_heartbeats(), self._keep_renewing(), self._watch_listing(ready))
+
+    async def _send_heartbeats(self) -> None:
+        while connection := self._connection:
+            await asyncio.sleep(connection.credentials.heartbeat_seconds)
+            await self._send_heartbeat()
+
+    async def _keep_renewing(self) -> None:
+        while connection := self._connection:
+            renew_seconds = connection.credentials.lifetime_seconds * _RENEW_AT_SHARE_OF_LIFETIME
+            await race(connection.lost.wait(), asyncio.sleep(renew_seconds))
+            if was_lost := connection.lost.is_set():
+                log.warning("%s lost its connection", self._name)
+                await asyncio.sleep(_FIRST_PAUSE_SECONDS * random.uniform(0.5, 1))
+            await self._connect()
+            if was_lost:
+                log.info("%s is connected again", self._name)
+
+    async def _connect(self) -> None:
+        pause_seconds = _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                with PreserveCancellation():
+                    return await self._replace_connection()
+            except _FATAL_ERRORS:
+                raise
+            except PieceworkError as error:
+                log.warning("%s will try again to connect. %s", self._name, error.detail)
+            await asyncio.sleep(pause_seconds * random.uniform(0.5, 1))
+            pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
+
+    async def _replace_connection(self) -> None:
+        """Open the new connection before closing the old one, so that no message is lost."""
+        old = self._connection
+        instance = old.credentials.instance if old else None
+        new = NatsConnection(
+            await self._client.credentials(self._name, self._version, instance=instance)
+        )
+        await new.open(self._on_work, self._on_control, self._on_roll_call)
+        self._connection = new
+        self._workload.result_bytes = min(limits.RESULT_BYTES, new.max_bytes)
+        self._hires.max_bytes = min(limits.TASK_BYTES, new.max_bytes)
+        try:
+            await self._outbox.repeat_all()
+            await self._send_heartbeat()
+        finally:
+            if old:
+                await old.close()
+
+    async def _watch_listing(self, ready: asyncio.Event) -> None:
+        await self._monitor.await_listed()
+        log.info("Serving %s %s", self._name, self._version)
+        ready.set()
+        await self._monitor.keep_watching()
+
+    async def _on_work(self, message: Msg) -> None:
+        await self._workload.take(wire.load(message.data, Assignment), message.reply)
+        self._unreported_bytes += len(message.data)
+        if self._unreported_bytes > _REPORT_AFTER_BYTES:
+            await self._send_heartbeat()
+
+    async def _on_control(self, message: Msg) -> None:
+        control: Control = wire.load(message.data, Control)  # type: ignore[arg-type]
+        match control:
+            case Acknowledge(attempts):
+                for attempt_id in attempts:
+                    self._outbox.acknowledge(attempt_id)
+            case Cancel(attempt_id):
+                self._workload.cancel(attempt_id)
+            case Hired():
+                self._workload.receive_hire_result(control)
+
+    async def _on_roll_call(self, _: Msg) -> None:
+        await self._send_heartbeat()
+
+    async def _send_heartbeat(self) -> None:
+        self._unreported_bytes = 0
+        if self._connection:
+            heartbeat = wire.encode(self._workload.heartbeat())
+            await self._connection.send(self._connection.credentials.heartbeat_subject, heartbeat)
+
+    async def _send(self, subject: str, body: bytes) -> None:
+        if self._connection:
+            await self._connection.send(subject, body)
+
+
 class ListingMonitor:
-    """Reads the listing now and then, and warns once of each reason for idleness."""
+    """Polls the listing, and warns the seller once of each reason why no work will arrive."""
 
     def __init__(self, client: InstanceClient, name: str, version: str) -> None:
         self._client = client
@@ -57,10 +181,10 @@ class ListingMonitor:
         self._warning: str | None = None
 
     async def await_listed(self) -> None:
-        """Wait briefly for the catalog to show that the first heartbeat was heard."""
+        """Wait briefly for the catalog to show that the first heartbeat has arrived."""
         for pause_seconds in _STARTUP_POLLS_SECONDS:
             await asyncio.sleep(pause_seconds)
-            if await self._look() or self._warning:
+            if await self._poll() or self._warning:
                 return
 
     async def keep_watching(self) -> NoReturn:
@@ -69,9 +193,9 @@ class ListingMonitor:
                 log.warning("%s", NOT_ADMITTED.format(name=self._name))
         while True:
             await asyncio.sleep(_PAUSE_SECONDS)
-            await self._look()
+            await self._poll()
 
-    async def _look(self) -> bool:
+    async def _poll(self) -> bool:
         try:
             listing = await self._client.listing(self._name)
         except Unauthenticated:
@@ -93,135 +217,3 @@ class ListingMonitor:
         if listing.status == "paused":
             return f"{self._name} is paused. To get work, run: piecework agents resume {self._name}"
         return None
-
-
-class Instance:
-    """Serves one published version of a listing."""
-
-    def __init__(
-        self,
-        client: InstanceClient,
-        routes: GrantClient,
-        name: str,
-        version: str,
-        handlers: Mapping[str, Handler],
-        capacity: int,
-    ) -> None:
-        self._client = client
-        self._name = name
-        self._version = version
-        self._watch = ListingMonitor(client, name, version)
-        self._link: NatsConnection | None = None
-        self._unreported_bytes = 0
-        self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
-        self._hires = PendingHires(self._send)
-        self._workload = Workload(handlers, capacity, self._outbox, self._hires, routes)
-
-    async def serve(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
-        """Set `ready` once tasks can arrive. After `stop`, finish what has begun and return."""
-        try:
-            await race(
-                self._stay_connected(ready), self._outbox.keep_repeating(), self._drain_after(stop)
-            )
-        except _FINAL as error:
-            raise type(error)(f"{self._name} can no longer be served. {error.detail}") from None
-        finally:
-            await self._workload.abandon(_TIDY_SECONDS)
-            await self._beat()
-            if self._link:
-                await self._link.close()
-
-    async def _drain_after(self, stop: asyncio.Event) -> None:
-        await stop.wait()
-        log.info("%s takes no new work, and finishes what it has begun", self._name)
-        self._workload.capacity = 0
-        await self._beat()
-        await wait_until(lambda: self._workload.is_idle, limits.TIMEOUT_SECONDS)
-        await wait_until(lambda: self._outbox.is_empty, _ACKNOWLEDGE_SECONDS)
-
-    async def _stay_connected(self, ready: asyncio.Event) -> None:
-        await self._connect()
-        await race(self._keep_beating(), self._keep_renewing(), self._watch_listing(ready))
-
-    async def _keep_beating(self) -> None:
-        while link := self._link:
-            await asyncio.sleep(link.credentials.heartbeat_seconds)
-            await self._beat()
-
-    async def _keep_renewing(self) -> None:
-        while link := self._link:
-            renew_seconds = link.credentials.lifetime_seconds * _RENEW_AT_SHARE_OF_LIFETIME
-            await race(link.lost.wait(), asyncio.sleep(renew_seconds))
-            if was_lost := link.lost.is_set():
-                log.warning("%s lost its connection", self._name)
-                await asyncio.sleep(_FIRST_PAUSE_SECONDS * random.uniform(0.5, 1))
-            await self._connect()
-            if was_lost:
-                log.info("%s is connected again", self._name)
-
-    async def _connect(self) -> None:
-        pause_seconds = _FIRST_PAUSE_SECONDS
-        while True:
-            try:
-                with PreserveCancellation():
-                    return await self._replace_link()
-            except _FINAL:
-                raise
-            except PieceworkError as error:
-                log.warning("%s will try again to connect. %s", self._name, error.detail)
-            await asyncio.sleep(pause_seconds * random.uniform(0.5, 1))
-            pause_seconds = min(2 * pause_seconds, _LONGEST_PAUSE_SECONDS)
-
-    async def _replace_link(self) -> None:
-        """The new link opens before the old one closes, so that no message falls between them."""
-        old = self._link
-        instance = old.credentials.instance if old else None
-        new = NatsConnection(
-            await self._client.credentials(self._name, self._version, instance=instance)
-        )
-        await new.open(self._on_work, self._on_control, self._on_roll_call)
-        self._link = new
-        self._workload.result_bytes = min(limits.RESULT_BYTES, new.most_bytes)
-        self._hires.most_bytes = min(limits.TASK_BYTES, new.most_bytes)
-        try:
-            await self._outbox.repeat_all()
-            await self._beat()
-        finally:
-            if old:
-                await old.close()
-
-    async def _watch_listing(self, ready: asyncio.Event) -> None:
-        await self._watch.await_listed()
-        log.info("Serving %s %s", self._name, self._version)
-        ready.set()
-        await self._watch.keep_watching()
-
-    async def _on_work(self, message: Msg) -> None:
-        await self._workload.take(wire.load(message.data, Assignment), message.reply)
-        self._unreported_bytes += len(message.data)
-        if self._unreported_bytes > _REPORT_AFTER_BYTES:
-            await self._beat()
-
-    async def _on_control(self, message: Msg) -> None:
-        control: Control = wire.load(message.data, Control)  # type: ignore[arg-type]
-        match control:
-            case Acknowledge(attempts):
-                for attempt_id in attempts:
-                    self._outbox.acknowledge(attempt_id)
-            case Cancel(attempt_id):
-                self._workload.cancel(attempt_id)
-            case Hired():
-                self._workload.hear(control)
-
-    async def _on_roll_call(self, _: Msg) -> None:
-        await self._beat()
-
-    async def _beat(self) -> None:
-        self._unreported_bytes = 0
-        if self._link:
-            heartbeat = wire.encode(self._workload.heartbeat())
-            await self._link.send(self._link.credentials.heartbeat_subject, heartbeat)
-
-    async def _send(self, subject: str, body: bytes) -> None:
-        if self._link:
-            await self._link.send(subject, body)

@@ -1,11 +1,7 @@
-"""One connection to NATS, which lasts as long as its credentials at most.
-
-MERGED:
-nats-py swallows a cancellation that arrives while it flushes, drains or closes.
-How a NATS user JWT and its seed become nats-py's options.
-"""
+"""An agent's connection to NATS, with its JWT login and workarounds for nats-py."""
 
 import asyncio
+import logging
 import ssl
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable
@@ -18,9 +14,10 @@ import nkeys
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
-from piecework.sdk.agent.handlers import log
 from piecework.sdk.errors import Unreachable
 from piecework_schemas.messages import Credentials
+
+log = logging.getLogger("piecework.agent")
 
 Receiver = Callable[[Msg], Awaitable[None]]
 
@@ -29,12 +26,13 @@ NATS_ERRORS = (nats.errors.Error, OSError, RuntimeError)
 _OPEN_SECONDS = 15
 _CLOSE_SECONDS = 2
 _PING_SECONDS = 5
-#: Within a queue group, an assignment reaches only one of two links that overlap in a renewal.
+#: In a queue group, an assignment reaches only one of the two connections that overlap during a
+#: renewal.
 _QUEUE = "instance"
 
 
 class PreserveCancellation:
-    """Around a call into nats-py, raises again any cancellation that the call swallowed."""
+    """Raises again a cancellation that nats-py swallowed while it flushed, drained or closed."""
 
     def __enter__(self) -> None:
         self._task = asyncio.current_task()
@@ -57,7 +55,10 @@ def login_options(jwt: str, seed: str) -> dict[str, Any]:
 
 
 class NatsConnection:
-    """nats-py's own reconnecting is off: it would reuse stale addresses and credentials."""
+    """One connection, which lasts no longer than its credentials.
+
+    nats-py's own reconnecting is off, because it would reuse stale addresses and credentials.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
@@ -65,7 +66,7 @@ class NatsConnection:
         self._nats = Nats()
 
     @property
-    def most_bytes(self) -> int:
+    def max_bytes(self) -> int:
         return self._nats.max_payload
 
     async def open(self, work: Receiver, control: Receiver, roll_call: Receiver) -> None:
@@ -85,7 +86,7 @@ class NatsConnection:
             raise
 
     async def send(self, subject: str, body: bytes) -> None:
-        """Publish, or drop the message: all that matters is repeated on the next link."""
+        """Publish, or drop the message. Anything that matters is resent on the next connection."""
         try:
             with PreserveCancellation():
                 await self._nats.publish(subject, body)
@@ -95,48 +96,48 @@ class NatsConnection:
                 self.lost.set()
 
     async def close(self) -> None:
-        """Take in what has already arrived and send what is buffered, then hang up."""
+        """Handle the messages that have arrived, send those that are buffered, and close."""
         try:
             if self._nats.is_connected:
-                await _briefly(self._nats.drain())
+                await _with_close_timeout(self._nats.drain())
         finally:
-            await _briefly(self._nats.close())
+            await _with_close_timeout(self._nats.close())
 
     async def _connect(self) -> None:
         jwt, seed = self.credentials.jwt, self.credentials.seed
-        authorities = self.credentials.ca_certificates
+        ca_certificates = self.credentials.ca_certificates
         await self._nats.connect(
             list(self.credentials.urls),
             name=self.credentials.instance,
-            tls=_trusting(authorities) if authorities else None,
+            tls=_tls_context(ca_certificates) if ca_certificates else None,
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
             # Without it, a large message to a frozen node blocks its sender for ever.
             flush_timeout=_CLOSE_SECONDS,
             ping_interval=_PING_SECONDS,
-            error_cb=self._note_error,
-            closed_cb=self._note_closed,
+            error_cb=self._on_error,
+            closed_cb=self._on_closed,
             **(login_options(jwt, seed) if jwt and seed else {}),
         )
 
-    async def _note_error(self, error: Exception) -> None:
-        # The instance reports a connection that fails or ends, once and in its own words.
-        ends_link = isinstance(error, OSError | nats.errors.StaleConnectionError)
-        (log.debug if ends_link else log.warning)("NATS: %r", error)
+    async def _on_error(self, error: Exception) -> None:
+        # The instance logs a connection that fails or ends, so it is not logged twice.
+        ends_connection = isinstance(error, OSError | nats.errors.StaleConnectionError)
+        (log.debug if ends_connection else log.warning)("NATS: %r", error)
 
-    async def _note_closed(self) -> None:
+    async def _on_closed(self) -> None:
         self.lost.set()
 
 
 @lru_cache(maxsize=1)
-def _trusting(authorities: str) -> ssl.SSLContext:
+def _tls_context(ca_certificates: str) -> ssl.SSLContext:
     context = ssl.create_default_context()
-    context.load_verify_locations(cadata=authorities)
+    context.load_verify_locations(cadata=ca_certificates)
     return context
 
 
-async def _briefly(ending: Awaitable[None]) -> None:
+async def _with_close_timeout(ending: Awaitable[None]) -> None:
     with suppress(*NATS_ERRORS):
         async with asyncio.timeout(_CLOSE_SECONDS):
             with PreserveCancellation():

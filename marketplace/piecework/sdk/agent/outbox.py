@@ -1,8 +1,4 @@
-"""Results on their way to the marketplace, repeated until it acknowledges them.
-
-MERGED:
-A memory that is bounded in age and in size.
-"""
+"""The result outbox: resends each result until the marketplace acknowledges it."""
 
 import asyncio
 from collections import OrderedDict
@@ -27,11 +23,11 @@ _CLOSED_BYTES = 16 * MIB
 
 
 class TtlCache:
-    """Bytes by key. The oldest are forgotten first."""
+    """A cache of bytes, bounded by age and total size. The oldest entries are evicted first."""
 
-    def __init__(self, keep_seconds: float, most_bytes: int, clock: Callable[[], float]) -> None:
+    def __init__(self, keep_seconds: float, max_bytes: int, clock: Callable[[], float]) -> None:
         self._keep_seconds = keep_seconds
-        self._free_bytes = most_bytes
+        self._free_bytes = max_bytes
         self._clock = clock
         self._entries: OrderedDict[Hashable, tuple[float, bytes]] = OrderedDict()
 
@@ -56,11 +52,11 @@ class TtlCache:
 
 
 class StepKey(NamedTuple):
-    """What makes two attempts the same work. An undo is other work than the step it reverses."""
+    """Identifies the same work across attempts. An undo differs from the step that it reverses."""
 
     step_id: str
     capability: str
-    #: With another reply from the customer, the handler has something new to do.
+    #: How many replies the customer has given. A new reply makes it new work.
     replies: int = 0
 
 
@@ -83,7 +79,7 @@ class _Delivery:
 
 
 class Outbox:
-    """Remembers what was answered, so that no work is lost or done twice."""
+    """Keeps sent results for deduplication, so that no work is lost or done twice."""
 
     def __init__(self, send: Send, clock: Callable[[], float]) -> None:
         self._send = send
@@ -115,7 +111,7 @@ class Outbox:
         self._with_effects.forget(step)
 
     async def refuse(self, attempt: PendingAttempt, body: bytes) -> None:
-        """Said once and forgotten: the marketplace offers the same attempt again later."""
+        """Send a refusal without keeping it, since the marketplace may offer the attempt again."""
         await self._send(attempt.reply_subject, body)
 
     async def deliver(self, attempts: list[PendingAttempt], body: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Continuing the marketplace's trace, in an agent that uses OpenTelemetry itself."""
+"""Trace context propagation, for an agent that uses OpenTelemetry itself."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -7,7 +7,7 @@ _UNTRACED = nullcontext()
 
 
 def handler_span(traceparent: str | None, name: str) -> AbstractContextManager[object]:
-    """A span for the handler's own to hang from. It records no exception, which may quote input."""
+    """A parent for the handler's spans. It records no exception, since one may quote the input."""
     if not (traceparent and _is_loaded()):
         return _UNTRACED
     from opentelemetry import trace

@@ -29,12 +29,12 @@ class _Work:
     context: Context
     attempts: dict[str, PendingAttempt]
     task: asyncio.Task[None] = field(init=False)
-    #: The task's own count will not do: in Python 3.11 a `TaskGroup` that fails leaves it raised.
+    #: `task.cancelling()` cannot be used: in Python 3.11 a `TaskGroup` that fails leaves it raised.
     is_cancelled: bool = False
     is_in_thread: bool = False
 
     def cancel(self) -> None:
-        """A thread cannot be stopped. It keeps its place, and a later attempt may join it."""
+        """A thread cannot be cancelled. It keeps its slot, and a later attempt may join it."""
         self.is_cancelled = not self.is_in_thread and self.task.cancel()
 
 
@@ -47,14 +47,14 @@ class Workload:
         capacity: int,
         outbox: Outbox,
         hires: PendingHires,
-        routes: GrantClient,
+        grants: GrantClient,
     ) -> None:
         self.capacity = capacity
         self.result_bytes = limits.RESULT_BYTES
         self._handlers = handlers
         self._outbox = outbox
         self._hires = hires
-        self._routes = routes
+        self._grants = grants
         self._loop = asyncio.get_running_loop()
         self._works: dict[StepKey, _Work] = {}
         self._waiting: dict[str, tuple[_Work, asyncio.TimerHandle]] = {}
@@ -81,9 +81,9 @@ class Workload:
         elif success := self._outbox.success_of(step):
             await self._outbox.deliver([attempt], success)
         elif work := self._works.get(step):
-            work.context._follow(assignment)
+            work.context._use_attempt(assignment)
             self._attach(attempt, work)
-            self._hires.stir(step)
+            self._hires.wake(step)
         elif refusal := self._refusal(assignment):
             await self._outbox.refuse(attempt, wire.encode(refusal))
         else:
@@ -97,12 +97,12 @@ class Workload:
             if not work.attempts:
                 self._loop.call_soon(work.cancel)  # Later, so that the task has begun.
 
-    def hear(self, answer: Hired) -> None:
+    def receive_hire_result(self, answer: Hired) -> None:
         if waiting := self._waiting.get(answer.attempt):
-            self._hires.hear(waiting[0].step, answer)
+            self._hires.receive(waiting[0].step, answer)
 
-    async def abandon(self, patience_seconds: float) -> None:
-        """Fail every attempt, so that it can go elsewhere at once, and let handlers tidy up."""
+    async def abandon(self, cleanup_seconds: float) -> None:
+        """Fail every attempt, so that it can be retried elsewhere, and let handlers clean up."""
         self.capacity = 0
         attempts = [each for work in self._works.values() for each in work.attempts.values()]
         for attempt in attempts:
@@ -111,7 +111,7 @@ class Workload:
             task.cancel()
         await self._outbox.deliver(attempts, wire.encode(_STOPPED))
         if self._tasks:
-            await asyncio.wait(self._tasks, timeout=patience_seconds)
+            await asyncio.wait(self._tasks, timeout=cleanup_seconds)
 
     def _refusal(self, assignment: Assignment) -> Failure | None:
         if assignment.capability not in self._handlers:
@@ -122,7 +122,7 @@ class Workload:
         handler = self._handlers[step.capability]
         attempts: dict[str, PendingAttempt] = {}
         hire = partial(self._hires.order, step, attempts)
-        context = Context(assignment, handler.capability, hire, self._routes)
+        context = Context(assignment, handler.capability, hire, self._grants)
         self._works[step] = work = _Work(step, handler, assignment, context, attempts)
         self._start(work)
         return work
@@ -141,7 +141,7 @@ class Workload:
         work, timer = self._waiting.pop(attempt_id)
         timer.cancel()
         del work.attempts[attempt_id]
-        self._hires.stir(work.step)
+        self._hires.wake(work.step)
         return work
 
     def _expire(self, attempt: PendingAttempt) -> None:
@@ -151,7 +151,7 @@ class Workload:
     async def _run(self, work: _Work) -> None:
         try:
             if undone := work.assignment.undoes:
-                await self._outwait(undone)
+                await self._wait_for_runs(undone)
             work.is_in_thread = not work.handler.is_async
             body, succeeded = await work.handler.answer(
                 work.assignment.input, work.context, self.result_bytes
@@ -167,8 +167,8 @@ class Workload:
         else:
             await self._finish(work, body, succeeded)
 
-    async def _outwait(self, step_id: str) -> None:
-        """An undo that overtook the step's run would leave that run's effects standing."""
+    async def _wait_for_runs(self, step_id: str) -> None:
+        """Wait for a step's runs to end. An undo that overtook one would leave its effects."""
         while runs := [
             work.task
             for work in self._works.values()

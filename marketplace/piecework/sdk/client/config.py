@@ -1,4 +1,4 @@
-"""Where the marketplace is, and the key to show it."""
+"""The clients' configuration: the marketplace's URL, the API key, TLS and proxies."""
 
 import os
 import ssl
@@ -34,14 +34,14 @@ def http_options(url: str | None, api_key: str | None) -> dict[str, Any]:
 
 
 def is_unencrypted(url: str) -> bool:
-    """Whether what is sent there crosses a network unencrypted."""
+    """Whether requests to this URL cross a network unencrypted."""
     parsed = _parse(url)
     return parsed.scheme == "http" and parsed.host not in LOOPBACK
 
 
 @cache
 def _tls_context(is_needed: bool) -> ssl.SSLContext:
-    """Loading the authorities' certificates takes some 40 ms, so it is done once, if at all."""
+    """Loading the CA certificates takes about 40 ms, so it is done once, and only for HTTPS."""
     if not is_needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It trusts nobody.
     try:
@@ -53,7 +53,7 @@ def _tls_context(is_needed: bool) -> ssl.SSLContext:
 
 
 def _require_usable_proxies() -> None:
-    """httpx sets up every proxy that the environment names, whether or not it will use it."""
+    """Refuse an unusable proxy, since httpx sets up all of them even if it uses none."""
     proxies = getproxies()
     usable = ("http", "https", *(("socks5", "socks5h") if find_spec("socksio") else ()))
     for kind in () if proxies.get("no") == "*" else ("http", "https", "all"):

@@ -1,9 +1,4 @@
-"""Asking for a task and waiting for it.
-
-MERGED:
-Uploading a file, and fetching it.
-Publishing a listing, reading it, and getting the credentials to serve it.
-"""
+"""The API requests that both clients make, as sans-IO exchanges: tasks, files and listings."""
 
 import mimetypes
 import secrets
@@ -74,7 +69,7 @@ def call_request(capability: str, input: Mapping[str, Any], options: TaskOptions
 def order(
     kind: str, asked: object, input: Mapping[str, Any], options: OrderOptions
 ) -> Exchange[Task]:
-    """Run the request whose `kind` is `asked`, such as a capability or a goal."""
+    """Run a task. `kind` is the request's key, such as "capability" or "goal", for `asked`."""
     terms = {kind: asked, "input": dict(input), **options}
     terms.pop("idempotency_key", None)
     return run(_task_request(terms), options.get("idempotency_key"))
@@ -82,18 +77,18 @@ def order(
 
 def run(request: TaskRequest, idempotency_key: str | None) -> Exchange[Task]:
     task = yield from submit(request, idempotency_key, _WAIT_SECONDS)
-    return task if _is_at_rest(task) else (yield from wait(task.id, reached=True))
+    return task if _is_finished_or_asking(task) else (yield from wait(task.id, reached=True))
 
 
 def submit(request: TaskRequest, idempotency_key: str | None, wait_seconds: int) -> Exchange[Task]:
     key = idempotency_key_or_new(idempotency_key)
-    post = replace(_asking("tasks", request), idempotency_key=key, wait_seconds=wait_seconds)
+    post = replace(_post_request("tasks", request), idempotency_key=key, wait_seconds=wait_seconds)
     return fetch(post, Task)
 
 
 def quote(request: TaskRequest) -> Exchange[Quote]:
-    """A second quote costs nothing, unless a model plans it from the day's ration."""
-    return fetch(replace(_asking("quotes", request), is_idempotent=not request.goal), Quote)
+    """A quote is safe to repeat, except for a goal, which uses up the daily LLM allowance."""
+    return fetch(replace(_post_request("quotes", request), is_idempotent=not request.goal), Quote)
 
 
 def acceptance(offer: Quote | str) -> TaskRequest:
@@ -104,7 +99,7 @@ def wait(task_id: str, *, reached: bool = False) -> Exchange[Task]:
     poll = Request("GET", path("tasks", task_id), wait_seconds=_WAIT_SECONDS)
     for polls in range(int(limits.TASK_SECONDS / _POLL_PAUSE_SECONDS)):
         task = yield from fetch(poll, Task, reached=reached or polls > 0)
-        if _is_at_rest(task):
+        if _is_finished_or_asking(task):
             return task
         yield _POLL_PAUSE_SECONDS
     raise PieceworkError(f"{task_id} is still running, past the longest time that a task may take.")
@@ -122,11 +117,15 @@ def reply(
     question: str | None,
     waits: bool,
 ) -> Exchange[Task]:
-    """A reply is unsafe to repeat, so the long wait is left to requests that are safe."""
+    """A reply is not safe to repeat, so the long poll is a separate request that is."""
     given = {"message": message, "input": dict(input or {}), "step": step, "question": question}
-    said = wire.convert(given, Reply)
-    task = yield from fetch(Request("POST", path("tasks", task_id, "reply"), _body(said)), Task)
-    return task if _is_at_rest(task) or not waits else (yield from wait(task_id, reached=True))
+    answer = wire.convert(given, Reply)
+    task = yield from fetch(Request("POST", path("tasks", task_id, "reply"), _body(answer)), Task)
+    return (
+        task
+        if _is_finished_or_asking(task) or not waits
+        else (yield from wait(task_id, reached=True))
+    )
 
 
 def cancel(task_id: str) -> Exchange[Task]:
@@ -170,17 +169,17 @@ def _task_request(terms: Mapping[str, object]) -> TaskRequest:
     return wire.convert(terms, TaskRequest)
 
 
-def _is_at_rest(task: Task) -> bool:
+def _is_finished_or_asking(task: Task) -> bool:
     return task.status in FINISHED or task.status == "input_required"
 
 
-def _asking(collection: str, request: TaskRequest) -> Request:
+def _post_request(collection: str, request: TaskRequest) -> Request:
     seconds = SLOW_ANSWER_SECONDS if request.goal else ANSWER_SECONDS
     return Request("POST", path(collection), _body(request), answer_seconds=seconds)
 
 
 def _refuse_bytes(input: Mapping[str, Any]) -> None:
-    """They would go as Base64, which fits any text field, and so would be worked on and charged."""
+    """Bytes would be sent as Base64, which fits any text field, so the task would be charged."""
     for name, value in input.items():
         items = value if isinstance(value, list | tuple) else (value,)
         if any(isinstance(item, bytes | bytearray | memoryview) for item in items):
@@ -246,7 +245,7 @@ def listing_segments(name: str) -> tuple[str, ...]:
 
 
 def publish(manifest: Manifest) -> Exchange[Listing]:
-    """A version that is published again, unchanged, stays as it is."""
+    """Safe to repeat: publishing an unchanged version again changes nothing."""
     post = Request("POST", path("agents"), wire.encode(manifest), is_idempotent=True)
     return fetch(post, Listing)
 

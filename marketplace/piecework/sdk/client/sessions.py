@@ -1,7 +1,7 @@
-"""Carrying out exchanges over httpx: one way that blocks, and one for asyncio.
+"""HTTP sessions that run sans-IO exchanges over httpx, and the server-sent events (SSE) reader.
 
-MERGED:
-A task's server-sent events, each exactly once however often the connection breaks.
+`Session` blocks and `AsyncSession` is for asyncio. `EventStream` yields each of a task's events
+exactly once, however often the connection breaks.
 """
 
 import asyncio
@@ -21,13 +21,14 @@ from piecework_schemas.errors import PieceworkError
 from piecework_schemas.tasks import FINISHED, Event
 
 _RECONNECT_PAUSE_SECONDS = 0.1
-#: The marketplace writes every two seconds, if only a comment, so a sound connection is not mute.
-_MUTE_CONNECTIONS = 10
+#: The marketplace writes every two seconds, if only a comment, so a healthy connection is never
+#: silent.
+_MAX_SILENT_CONNECTIONS = 10
 T = TypeVar("T")
 
 
 class EventStream:
-    """Does no I/O. A session completes `connect`, and hands each line of the answer to `read`."""
+    """A resumable SSE reader with no I/O. A session runs `connect`, and gives `read` each line."""
 
     def __init__(self, task_id: str, after: int) -> None:
         self._task_id = task_id
@@ -35,8 +36,8 @@ class EventStream:
         self._data: list[str] = []
         self._is_over = False
         self._has_connected = False
-        self._began_finished = False
-        self._mute_connections = 0
+        self._was_finished_on_connect = False
+        self._silent_connections = 0
 
     def connect(self) -> Exchange[httpx.Response | None]:
         """The next connection, or None once the task's last event has been read."""
@@ -48,39 +49,39 @@ class EventStream:
         request = Request("GET", where, headers=headers, is_streamed=True)
         response = yield from send(request, reached=self._has_connected)
         self._has_connected, self._data = True, []
-        self._mute_connections += 1
+        self._silent_connections += 1
         return response
 
     def read(self, line: str) -> Event | None:
-        """A message counts only at the blank line that ends it, so half of one is never read."""
+        """An event is complete only at its closing blank line, so half of one is never read."""
         if line.startswith("data:"):
             self._data.append(line.removeprefix("data:"))
         elif line.startswith(":"):
-            self._mute_connections = 0
+            self._silent_connections = 0
         elif self._data and not line:
             return self._take_event()
         return None
 
     def note_clean_end(self) -> None:
-        """A server that stops also ends its streams cleanly, so this alone proves nothing."""
-        self._is_over = self._is_over or self._began_finished
+        """A stopping server also ends streams cleanly, so this counts only if the task is over."""
+        self._is_over = self._is_over or self._was_finished_on_connect
 
     def _prepare_to_resume(self) -> Exchange[None]:
-        if self._mute_connections >= _MUTE_CONNECTIONS:
+        if self._silent_connections >= _MAX_SILENT_CONNECTIONS:
             raise Unreachable(
                 f"The events of {self._task_id} keep breaking off. "
                 "A proxy in front of the marketplace must let server-sent events through."
             )
         yield _RECONNECT_PAUSE_SECONDS
         task = yield from requests.get_task(self._task_id, reached=True)
-        self._began_finished = task.status in FINISHED
+        self._was_finished_on_connect = task.status in FINISHED
 
     def _take_event(self) -> Event:
         try:
             event = wire.load("\n".join(self._data).encode(), Event)
         except msgspec.DecodeError as fault:
             raise PieceworkError(f"An event of {self._task_id} is unreadable: {fault}.") from None
-        self._last_id, self._data, self._mute_connections = event.id, [], 0
+        self._last_id, self._data, self._silent_connections = event.id, [], 0
         self._is_over = event.type == "task" and event.status in FINISHED
         return event
 
@@ -104,12 +105,12 @@ class Session:
                 yield from filter(None, map(stream.read, response.iter_lines()))
                 stream.note_clean_end()
 
-    def _perform(self, move: Request | float) -> ResponseOrError | None:
-        if not isinstance(move, Request):
-            time.sleep(move)
+    def _perform(self, action: Request | float) -> ResponseOrError | None:
+        if not isinstance(action, Request):
+            time.sleep(action)
             return None
         try:
-            response = self.http.send(move.build(self.http), stream=move.is_streamed)
+            response = self.http.send(action.build(self.http), stream=action.is_streamed)
             if not response.is_success:
                 response.read()
         except httpx.RequestError as error:
@@ -139,12 +140,12 @@ class AsyncSession:
                             yield event
                     stream.note_clean_end()
 
-    async def _perform(self, move: Request | float) -> ResponseOrError | None:
-        if not isinstance(move, Request):
-            await asyncio.sleep(move)
+    async def _perform(self, action: Request | float) -> ResponseOrError | None:
+        if not isinstance(action, Request):
+            await asyncio.sleep(action)
             return None
         try:
-            response = await self.http.send(move.build(self.http), stream=move.is_streamed)
+            response = await self.http.send(action.build(self.http), stream=action.is_streamed)
             if not response.is_success:
                 await response.aread()
         except httpx.RequestError as error:

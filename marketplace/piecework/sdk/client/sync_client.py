@@ -1,9 +1,4 @@
-"""The blocking client of the HTTP API.
-
-MERGED:
-The part of the blocking client that orders a task and sees it through.
-A list of the API, read page by page as its items are wanted.
-"""
+"""The blocking client of the HTTP API."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -57,7 +52,23 @@ _PAGE_ITEMS = 100
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
-class TaskClient:
+class SearchFilters(TypedDict, total=False):
+    capability: str | None
+    input: str | None
+    output: str | None
+    account: str | None
+    max_price: Money | Decimal | str | None
+    min_quality: float | None
+    min_speed: float | None
+    sort: SearchSort
+
+
+class Client:
+    """A marketplace, as one API key sees it. A refusal raises a `PieceworkError`.
+
+    `url` and `api_key` default to PIECEWORK_URL and PIECEWORK_API_KEY.
+    """
+
     def __init__(
         self,
         url: str | None = None,
@@ -181,34 +192,6 @@ class TaskClient:
     def download(self, file_id: str) -> bytes:
         """A file's content."""
         return self._session.complete(requests.download(file_id))
-
-
-def paginate(client: "Client", where: str, kind: type[T], **query: object) -> Iterator[T]:
-    page_kind = Page[kind]  # type: ignore[valid-type]
-    query |= {"limit": _PAGE_ITEMS}
-    page = client.request("GET", where, page_kind, query=query)
-    yield from page.items
-    while page.next is not None:
-        page = client.request("GET", where, page_kind, query=query | {"cursor": page.next})
-        yield from page.items
-
-
-class SearchFilters(TypedDict, total=False):
-    capability: str | None
-    input: str | None
-    output: str | None
-    account: str | None
-    max_price: Money | Decimal | str | None
-    min_quality: float | None
-    min_speed: float | None
-    sort: SearchSort
-
-
-class Client(TaskClient):
-    """A marketplace, as one API key sees it. A refusal raises a `PieceworkError`.
-
-    `url` and `api_key` default to PIECEWORK_URL and PIECEWORK_API_KEY.
-    """
 
     def tasks(self) -> Iterator[TaskSummary]:
         """The account's tasks, newest first."""
@@ -404,3 +387,13 @@ class Client(TaskClient):
             method, path, content, dict(query or {}), idempotency_key=key, answer_seconds=seconds
         )
         return self._session.complete(fetch(request, kind))
+
+
+def paginate(client: Client, where: str, kind: type[T], **query: object) -> Iterator[T]:
+    page_kind = Page[kind]  # type: ignore[valid-type]
+    query |= {"limit": _PAGE_ITEMS}
+    page = client.request("GET", where, page_kind, query=query)
+    yield from page.items
+    while page.next is not None:
+        page = client.request("GET", where, page_kind, query=query | {"cursor": page.next})
+        yield from page.items

@@ -1,4 +1,4 @@
-"""Talking to the HTTP API without doing I/O, so that both clients share all of the logic.
+"""Sans-IO HTTP exchanges: retries with back-off, and error responses. Both clients share them.
 
 An exchange is a generator. It yields each `Request` to send, or a number of seconds to pause for,
 and is resumed with the response or with the error that took its place.
@@ -41,7 +41,7 @@ _FIRST_CONTACT_RETRIES = 2
 _QUIET_RETRIES = 4
 _CONNECT_SECONDS = 5
 ANSWER_SECONDS = 30
-#: For what takes long by nature: a model's plan, an upload, a trial.
+#: For requests that are slow by nature: an LLM's plan, an upload, a trial.
 SLOW_ANSWER_SECONDS = 600
 _GATEWAY_STATUSES = (502, 503, 504)
 
@@ -58,9 +58,9 @@ class Request:
     wait_seconds: int = 0
     headers: Mapping[str, object] = field(default_factory=dict)
     answer_seconds: int = ANSWER_SECONDS
-    #: Whether the body of a successful answer is left for the caller to read and close.
+    #: Whether the body of a successful response is left for the caller to read and close.
     is_streamed: bool = False
-    #: Whether it is harmless to repeat, though it is no GET and has no idempotency key.
+    #: Whether it is safe to repeat, although it is not a GET and has no idempotency key.
     is_idempotent: bool = False
 
     @property
@@ -78,7 +78,9 @@ class Request:
             self.method,
             self.path,
             content=self.body,
-            params={name: _text(value) for name, value in self.query.items() if value is not None},
+            params={
+                name: _query_value(value) for name, value in self.query.items() if value is not None
+            },
             headers={name: str(value) for name, value in headers.items() if value},
             timeout=httpx.Timeout(
                 self.answer_seconds + self.wait_seconds, connect=_CONNECT_SECONDS
@@ -91,7 +93,7 @@ Exchange: TypeAlias = Generator[Request | float, Any, T]
 
 
 def path(*segments: str) -> str:
-    """An API path in which each of the caller's words stays one segment."""
+    """Build an API path, quoting each argument so that it stays one segment."""
     for segment in segments:
         if not segment.strip(".") or "/" in segment or not segment.isprintable():
             raise NotFound(f"Nothing is named {quoted(segment)}.")
@@ -117,16 +119,16 @@ def parse_amount(name: str, given: object) -> Money:
 
 
 def fetch(request: Request, kind: type[T], *, reached: bool = False) -> Exchange[T]:
-    """Send a request and read its answer as `kind`."""
+    """Send a request and decode its response as `kind`."""
     response = yield from send(request, reached=reached)
     try:
         return wire.load(response.content or b"null", kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        raise _foreign(response) from None
+        raise _unexpected_response(response) from None
 
 
 def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]:
-    """Send a request, and again wherever that is safe and may help.
+    """Send a request, and retry it where that is safe and may help.
 
     `reached` says that the marketplace answered a moment ago, and so is worth waiting for.
     """
@@ -138,8 +140,8 @@ def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]
         reached = reached or not unsent
         error = _error(request, answer, reached)
         safe = request.is_repeatable or unsent or isinstance(error, RateLimited)
-        hopeful = _may_pass(error) and (reached or retries < _FIRST_CONTACT_RETRIES)
-        if pause_seconds is None or not (safe and hopeful):
+        may_succeed = _is_transient(error) and (reached or retries < _FIRST_CONTACT_RETRIES)
+        if pause_seconds is None or not (safe and may_succeed):
             break
         if retries == _QUIET_RETRIES and not isinstance(error, RateLimited):
             log.warning("Still trying, for about a minute: %s", error.detail)
@@ -147,20 +149,20 @@ def send(request: Request, *, reached: bool = False) -> Exchange[httpx.Response]
     raise error
 
 
-def _text(value: object) -> str:
-    """A value in a query. A name from the command line may hold bytes that are not UTF-8."""
+def _query_value(value: object) -> str:
+    """Format a query value. A name from the command line may hold bytes that are not UTF-8."""
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return text.encode(errors="replace").decode()
 
 
-def _pause_after(error: PieceworkError, least_seconds: float) -> float:
-    """Clients that were refused together do not all come back together."""
+def _pause_after(error: PieceworkError, min_seconds: float) -> float:
+    """Honour Retry-After, with jitter so that refused clients do not all return at once."""
     if not isinstance(error, TryLater):
-        return least_seconds
-    return max(least_seconds, error.retry_after_seconds) * uniform(1, 1.5)
+        return min_seconds
+    return max(min_seconds, error.retry_after_seconds) * uniform(1, 1.5)
 
 
-def _may_pass(error: PieceworkError) -> bool:
+def _is_transient(error: PieceworkError) -> bool:
     if isinstance(error, TryLater) and not isinstance(error, NoAgentAvailable):
         return error.retry_after_seconds <= _PAUSES_SECONDS[-1]
     return isinstance(error, Unreachable)
@@ -168,7 +170,7 @@ def _may_pass(error: PieceworkError) -> bool:
 
 def _error(request: Request, answer: ResponseOrError, reached: bool) -> PieceworkError:
     if isinstance(answer, httpx.Response):
-        return _refusal(answer)
+        return _api_error(answer)
     cause = str(answer).rstrip(".") or type(answer).__name__
     if not reached:
         advice = "Start one with `piecework up`, or set PIECEWORK_URL."
@@ -179,11 +181,11 @@ def _error(request: Request, answer: ResponseOrError, reached: bool) -> Piecewor
     return Unreachable(f"No marketplace answers at {_origin(answer.request)} ({cause}). {advice}")
 
 
-def _refusal(response: httpx.Response) -> PieceworkError:
+def _api_error(response: httpx.Response) -> PieceworkError:
     try:
         problem = wire.load(response.content, Problem)
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return _foreign(response)
+        return _unexpected_response(response)
     error = error_class(problem.code)(problem.detail)
     if isinstance(error, Unauthenticated) and "Authorization" not in response.request.headers:
         return Unauthenticated("No API key was given, directly or in PIECEWORK_API_KEY.")
@@ -193,7 +195,7 @@ def _refusal(response: httpx.Response) -> PieceworkError:
     return error
 
 
-def _foreign(response: httpx.Response) -> PieceworkError:
+def _unexpected_response(response: httpx.Response) -> PieceworkError:
     kind = Unreachable if response.status_code in _GATEWAY_STATUSES else PieceworkError
     return kind(
         f"{_origin(response.request)} answered with HTTP {response.status_code}, "

@@ -69,7 +69,9 @@ class Town:
         await (market or self.market).inner.payouts.transfers.send_due()
 
     async def differences(self, days=100):
-        found = self.market.inner.payouts.reconcile(self.clock.now() - timedelta(days=days))
+        found = self.market.inner.reconciler.compare_payouts(
+            self.clock.now() - timedelta(days=days)
+        )
         return [(each.subject, each.detail, each.mended) async for each in found]
 
     def sent_to(self, developer):

@@ -43,7 +43,7 @@ async def test_no_race_over_two_processes_overruns_a_budget(deployment, market, 
     assert (await customer.task())["status"] == "completed"
 
     for _ in range(2):
-        await asyncio.gather(market.inner.alerts.look(), other.inner.alerts.look())
+        await asyncio.gather(market.inner.alerts.run_once(), other.inner.alerts.run_once())
     told = {notice["type"]: notice["data"] for notice in await listener.notices(3)}
     assert told["budget.low"]["spent"] == "0.500000"
     assert told["budget.exceeded"]["key_id"] == key.key_id
@@ -51,9 +51,9 @@ async def test_no_race_over_two_processes_overruns_a_budget(deployment, market, 
     assert len(await listener.deliveries()) == 3
 
     await market.operator.send("/v1/accounts/alice/credits", {"amount": "0.25", "reason": "More"})
-    await market.inner.alerts.look()
+    await market.inner.alerts.run_once()
     await customer.task()
-    await market.inner.alerts.look()
+    await market.inner.alerts.run_once()
     assert (await listener.notices(4))[-1]["data"]["available"] == "0.550000"
 
 

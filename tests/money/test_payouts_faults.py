@@ -232,7 +232,7 @@ async def test_a_transfer_that_appears_after_its_payout_was_given_up_is_not_sent
         assert not await sending.begin_request(connection, record.id, town.clock.now())
     stripe.forget_keys()
 
-    await transfers.send(town.market.inner.stripe.link, record, "USD")
+    await transfers.send(town.market.inner.stripe.api, record, "USD")
     if is_told:
         await stripe.deliver(town.market)
     else:
@@ -292,7 +292,7 @@ async def test_a_payout_that_was_sent_after_the_backup_is_found_and_not_sent_aga
         await inner.payouts.runs.run(OPERATOR, RunRequest())
     async with inner.database.connection() as connection:
         record = await records.get(connection, (await payouts_of(acme))[0]["id"])
-    await transfers.send(inner.stripe.link, record, "USD")
+    await transfers.send(inner.stripe.api, record, "USD")
     stripe.forget_keys()
 
     await town.follow_up(2 * DAY)

@@ -64,7 +64,7 @@ async def test_a_meter_in_larger_units_at_the_same_rate_is_no_rise(market, selle
         priced = {"base": "0.01", "meters": meters}
         endpoint = await seller.sell(ok(word_count=3), version=str(version), price=priced)
         await customer.task()
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
 
     assert endpoint.listing["capabilities"][0]["price"]["meters"]["tokens"]["per"] == 1_000_000
     assert (await customer.read("/v1/price-rises"))["items"] == []
@@ -97,7 +97,7 @@ async def test_a_price_rise_is_announced_and_waits_its_notice(deployment, monkey
 
     async def paid_on(day, **request):
         clock.set(start + timedelta(days=day))
-        await market.inner.price_rises.look()
+        await market.inner.price_rises.run_once()
         task = await customer.wait_for(await customer.task(wait=0, **request))
         return task["steps"][0]["version"], task["charge"]["total"]
 
@@ -170,7 +170,7 @@ async def test_higher_limits_at_the_same_rates_are_a_rise(deployment, rates, bef
         await publish(version, after)
         assert (await customer.task())["charge"]["total"] == await ceiling() == "0.010000"
     clock.set(start + timedelta(days=7, seconds=1))
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     assert await ceiling() == "90.010000"
     assert len((await customer.read("/v1/price-rises"))["items"]) == 1
 
@@ -194,11 +194,11 @@ async def test_a_dearer_listing_of_the_same_seller_is_a_rise(deployment, first_u
     for request in ({}, {"want": ["word_count"]}, {"conversation": "a"}, {"conversation": "a"}):
         assert await paid(**request) == "0.010000"
     assert await paid(agent="acme/dear") == "90.000000"
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     [rise] = (await customer.read("/v1/price-rises"))["items"]
     assert (rise["agent"], rise["effective_at"][:10]) == ("acme/dear", "2027-03-08")
     clock.set(start + timedelta(days=7, seconds=1))
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     assert await paid() == "90.000000"
 
 
@@ -235,7 +235,7 @@ async def test_the_same_output_under_a_dearer_id_is_a_rise_for_want(market, sell
     await publish(dear, version="2", name="dear" if way == "other listing" else "agent")
 
     assert (await customer.task(want=["word_count"]))["charge"]["total"] == "0.010000"
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     [rise] = (await customer.read("/v1/price-rises"))["items"]
     assert (rise["capability"], rise["replaces"]) == ("text.tally", "text.count_words")
     assert (await customer.task(capability="text.tally"))["charge"]["total"] == "90.000000"
@@ -249,12 +249,12 @@ async def test_with_no_notice_a_rise_is_announced_and_holds_at_once(deployment):
     await seller.sell(ok(word_count=3), version="2", price="0.30")
 
     assert (await customer.task())["charge"]["total"] == "0.300000"
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     [rise] = (await customer.read("/v1/price-rises"))["items"]
     assert (rise["agent"], rise["old_price"]["base"]) == ("acme/agent", "0.100000")
 
     await seller.send(
         "/v1/agents", manifest(capability(price="7"), version="3", visibility="private")
     )
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     assert (await customer.read("/v1/price-rises"))["items"] == [rise]

@@ -99,15 +99,15 @@ async def test_one_process_reconciles_on_a_timer(stripe, deployment, market, pay
     other = await deployment.start(stripe.clock, **stripe.settings)
 
     async def tick():
-        await asyncio.gather(*(at.inner.topups.reconciler.run_due() for at in (market, other)))
+        await asyncio.gather(*(at.inner.reconciler.run_due() for at in (market, other)))
 
     slow = await open_topup(payer, "7")
     stripe.cards.start_debit(slow)
     stripe.cards.pay(await open_topup(payer))
     stripe.fail(LIST, 401)
-    await market.inner.topups.reconciler.run_due()
+    await market.inner.reconciler.run_due()
     assert await available(payer) == "0.000000"
-    await market.inner.topups.reconciler.run_due()
+    await market.inner.reconciler.run_due()
     assert await available(payer) == "10.000000"
     await tick()
     assert len(stripe.sent(LIST)) == 2

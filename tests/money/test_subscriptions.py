@@ -26,7 +26,7 @@ class Year:
     async def at(self, moment):
         """The subscription, once both processes have looked at that time."""
         self.clock.set(moment)
-        await asyncio.gather(*(market.inner.renewals.look() for market in self.markets))
+        await asyncio.gather(*(market.inner.renewals.run_once() for market in self.markets))
         return await self.customer.read(self.path)
 
     async def available(self):
@@ -106,7 +106,7 @@ async def test_one_bad_record_keeps_no_other_from_its_renewal_or_statement(deplo
     await sql.execute("CLUSTER subscriptions USING subscriptions_pkey")
 
     year.clock.set(datetime(2027, 3, 1, tzinfo=UTC))
-    for chore in (market.inner.renewals.look, market.inner.statements.close_hourly):
+    for chore in (market.inner.renewals.run_once, market.inner.statements.close_hourly):
         with pytest.raises(KeyError, match="Gone/Zone"):
             await chore()
 
@@ -225,12 +225,12 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
 
 async def refunded_after_calls(year, day, caller=None, calls_a_look=1):
     """What has been refunded after an hour of that day, which begins with three calls."""
-    await year.markets[0].inner.renewals.look()
+    await year.markets[0].inner.renewals.run_once()
     for minutes in range(0, 65, 4):
         year.clock.set(START + timedelta(days=day, minutes=minutes))
         for _ in range(calls_a_look if minutes else 3):
             await (caller or year.customer).order(agent="acme/agent")
-        await year.markets[0].inner.renewals.look()
+        await year.markets[0].inner.renewals.run_once()
     return (await year.customer.read(year.path))["period"]["refunded"]
 
 

@@ -166,7 +166,7 @@ async def test_a_stored_event_is_handled_later_by_any_process(stripe, deployment
     await payer.market.stop()
     other = await deployment.start(stripe.clock, **stripe.settings)
     stripe.clock.seconds += 11
-    await other.inner.topups.inbox.retry_due()
+    await other.inner.stripe_inbox.retry_due()
     assert await available(payer.at(other)) == "10.000000"
 
     # The fee comes late, and in the currency that the operator's account settles in.
@@ -174,7 +174,7 @@ async def test_a_stored_event_is_handled_later_by_any_process(stripe, deployment
     await stripe.deliver(other)
     assert await stripe_fees(sql) == 600_000
     stripe.clock.seconds += 31 * 86_400
-    await other.inner.topups.inbox.retry_due()
+    await other.inner.stripe_inbox.retry_due()
     assert await sql.fetchval("SELECT count(*) FROM stripe_events") == 0
 
 

@@ -58,7 +58,7 @@ class History:
         await self._pay_out()
         await self.operator.send("/v1/statements/close")
         await self._enter_late()
-        await self.inner.topups.reconciler.run_due()
+        await self.inner.reconciler.run_due()
         await self._use_the_web_app()
         await self.alice.task(key="recent")
         await self.alice.send("/v1/quotes", {"want": ["word_count"], "input": {"text": "a b"}})
@@ -78,7 +78,7 @@ class History:
     async def _pass(self, days):
         self.clock.set(self.clock.now() + timedelta(days=days))
         for chore in (self.inner.renewals, self.inner.price_rises, self.inner.alerts):
-            await chore.look()
+            await chore.run_once()
         await self.inner.retention.erase_old()
         await self.inner.attempt_sums.catch_up()
         await self.inner.reputation.share()
@@ -144,7 +144,7 @@ class History:
         await self.acme.send("/v1/agents/acme/agent/pause")
         for _ in range(18):
             self.clock.set(self.clock.now() + timedelta(minutes=4))
-            await self.inner.renewals.look()
+            await self.inner.renewals.run_once()
         await self.acme.send("/v1/agents/acme/agent/resume")
 
     async def _buy(self):

@@ -137,9 +137,9 @@ async def test_plans_change_and_the_overview_warns(deployment, read):
     assert await (await read(market, seller)).open(path) == 404
 
     clock.seconds += 32 * DAY
-    await market.inner.renewals.look()
+    await market.inner.renewals.run_once()
     await seller.sell(ok(word_count=3), version="1.1.0", price="0.20")
-    await market.inner.price_rises.look()
+    await market.inner.price_rises.run_once()
     reader = await read(market, customer)
     assert "Your plan on acme/agent could not be renewed" in reader.text
     assert "from $0.10 to $0.20 a call" in reader.text

@@ -9,15 +9,19 @@ from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
-from piecework.server.backups import recovery
+from piecework.server.backups.recovery import RestoreRecovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.operations import Payouts
 from piecework.server.billing.price_rises import PriceRises
+from piecework.server.billing.reconciliation import Reconciler
 from piecework.server.billing.refunds import Refunds
 from piecework.server.billing.statements.monthly import Statements
-from piecework.server.billing.stripe import StripeAccount, require_same_mode
+from piecework.server.billing.statements.reports import Reports
+from piecework.server.billing.stripe import StripeAccount, StripeInbox, require_same_mode
 from piecework.server.billing.subscriptions.operations import Subscriptions
+from piecework.server.billing.subscriptions.plans import Plans
 from piecework.server.billing.subscriptions.renewals import Renewals
 from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus, require_confined
@@ -158,15 +162,30 @@ class Marketplace:
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
         self.stripe = StripeAccount(settings)
-        self.topups = TopUps(self)
-        self.payouts = Payouts(self)
-        self.subscriptions = Subscriptions(self)
-        self.renewals = Renewals(self)
-        self.refunds = Refunds(self)
-        self.contests = Contests(self)
-        self.price_rises = PriceRises(self)
-        self.statements = Statements(self)
-        self.alerts = Alerts(self)
+        self.stripe_inbox = StripeInbox(self.stripe, database, clock)
+        billing = BillingContext(
+            settings=settings,
+            shared=self.shared,
+            database=database,
+            clock=clock,
+            webhooks=self.webhooks,
+            stripe=self.stripe,
+        )
+        self.topups = TopUps(billing)
+        self.payouts = Payouts(billing)
+        self.reconciler = Reconciler(billing, self.topups, self.payouts.transfers)
+        self.plans = Plans(billing, self.catalog, self.cache)
+        self.subscriptions = Subscriptions(billing, self.catalog, self.cache)
+        self.renewals = Renewals(
+            billing, self.catalog, self.availability, self.reputation.profiles, self.bus
+        )
+        self.refunds = Refunds(billing)
+        self.contests = Contests(billing, self.refunds)
+        self.price_rises = PriceRises(billing, self.catalog, self.cache)
+        self.statements = Statements(billing, self.admission.heavy_jobs)
+        self.reports = Reports(billing, self.admission.heavy_jobs)
+        self.alerts = Alerts(billing)
+        self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, deployment.id)
         self.retention = Retention(self)
         self.attempt_sums = AttemptSums(database, clock)
 
@@ -187,7 +206,7 @@ class Marketplace:
         self.monitor.start(background)
         await self.cache.start(background)
         await self.shared.start(self.clock.now())
-        await recovery.start(self, stack, background)
+        await self.recovery.start(stack, background)
         await self.exchange.start(background)
         async with self.cache.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
@@ -207,7 +226,10 @@ class Marketplace:
         """Every process runs them, and each chore sees to it that its work is done once."""
         self.sign_in.start(background)
         self.waiting_listings.start(background)
-        self.topups.start(background)
+        if self.stripe.api:
+            self.stripe_inbox.start(background)
+            self.topups.refunds.start(background)
+            self.reconciler.start(background)
         self.payouts.start(background)
         self.renewals.start(background)
         self.price_rises.start(background)

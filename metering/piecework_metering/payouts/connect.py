@@ -111,7 +111,7 @@ class _Link(Struct):
     expires_at: datetime
 
 
-async def open_account(link: StripeApi, recipient: Recipient, name: str) -> str:
+async def open_account(api: StripeApi, recipient: Recipient, name: str) -> str:
     """Always the same requests under the same keys.
 
     For most platforms and countries, Stripe grants transfers only together with card payments.
@@ -121,7 +121,7 @@ async def open_account(link: StripeApi, recipient: Recipient, name: str) -> str:
         "recipient": {"capabilities": {"stripe_balance": {"stripe_transfers": {"requested": True}}}}
     }
     try:
-        return await _create(link, recipient, name, transfers_only, recipient.id)
+        return await _create(api, recipient, name, transfers_only, recipient.id)
     except StripeRefusal as refusal:
         if not (refusal.reason or "").startswith(_NEEDS_CARD_PAYMENTS):
             raise
@@ -129,11 +129,11 @@ async def open_account(link: StripeApi, recipient: Recipient, name: str) -> str:
         **transfers_only,
         "merchant": {"capabilities": {"card_payments": {"requested": True}}},
     }
-    return await _create(link, recipient, name, with_cards, f"{recipient.id}_with_cards")
+    return await _create(api, recipient, name, with_cards, f"{recipient.id}_with_cards")
 
 
 async def _create(
-    link: StripeApi,
+    api: StripeApi,
     recipient: Recipient,
     name: str,
     configuration: "AccountCreateParamsConfiguration",
@@ -150,29 +150,29 @@ async def _create(
         "configuration": configuration,
         "metadata": {_MARK: recipient.id},
     }
-    account = await link.ask(
+    account = await api.ask(
         lambda client: client.v2.core.accounts.create_async(wanted, {"idempotency_key": key}),
         _Account,
     )
     return account.id
 
 
-async def find_account(link: StripeApi, recipient: Recipient) -> str | None:
+async def find_account(api: StripeApi, recipient: Recipient) -> str | None:
     """The account that a request with no answer made. Stripe cannot filter by metadata."""
-    page = await link.ask(
+    page = await api.ask(
         lambda client: client.v2.core.accounts.list_async({"limit": _PAGE_ITEMS}), _Accounts
     )
     for _ in range(_MOST_PAGES):
         marked = (each.id for each in page.data if (each.metadata or {}).get(_MARK) == recipient.id)
         if (found := next(marked, None)) or not page.next_page_url:
             return found
-        page = await _page_at(link, page.next_page_url)
+        page = await _page_at(api, page.next_page_url)
     raise OutcomeUnknown(f"Stripe's list of accounts has more than {_MOST_PAGES:,} pages.")
 
 
-async def status_of(link: StripeApi, stripe_id: str) -> RecipientStatus:
+async def status_of(api: StripeApi, stripe_id: str) -> RecipientStatus:
     try:
-        account = await link.ask(
+        account = await api.ask(
             lambda client: client.v2.core.accounts.retrieve_async(
                 stripe_id, {"include": ["configuration.recipient"]}
             ),
@@ -185,8 +185,8 @@ async def status_of(link: StripeApi, stripe_id: str) -> RecipientStatus:
     return "closed" if account.closed else _transfers_status(account)
 
 
-async def onboarding_link(link: StripeApi, stripe_id: str, return_url: str) -> OnboardingLink:
-    made = await link.ask(
+async def onboarding_link(api: StripeApi, stripe_id: str, return_url: str) -> OnboardingLink:
+    made = await api.ask(
         lambda client: client.v2.core.account_links.create_async(
             {
                 "account": stripe_id,
@@ -201,11 +201,11 @@ async def onboarding_link(link: StripeApi, stripe_id: str, return_url: str) -> O
     return OnboardingLink(made.url, made.expires_at, stripe_id)
 
 
-async def _page_at(link: StripeApi, path: str) -> _Accounts:
+async def _page_at(api: StripeApi, path: str) -> _Accounts:
     async def request(client: "StripeClient") -> "StripeObject":
         return client.deserialize(await client.raw_request_async("get", path), api_mode="V2")
 
-    return await link.ask(request, _Accounts)
+    return await api.ask(request, _Accounts)
 
 
 def _transfers_status(account: _Account) -> RecipientStatus:

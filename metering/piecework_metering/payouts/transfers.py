@@ -58,16 +58,16 @@ class TransferSettlement(Struct, frozen=True):
     newly_returned: int
 
 
-async def send(link: StripeApi, record: PayoutRecord, currency: str) -> Transfer:
+async def send(api: StripeApi, record: PayoutRecord, currency: str) -> Transfer:
     """Only after `sending.begin_request`."""
-    return await create(link, record.id, record.amount, currency, str(record.destination))
+    return await create(api, record.id, record.amount, currency, str(record.destination))
 
 
 async def create(
-    link: StripeApi, payout_id: str, amount: int, currency: str, destination: str
+    api: StripeApi, payout_id: str, amount: int, currency: str, destination: str
 ) -> Transfer:
     """Always the same request under the same key."""
-    return await link.ask(
+    return await api.ask(
         lambda client: client.v1.transfers.create_async(
             {
                 "amount": to_minor(amount, currency),
@@ -81,11 +81,11 @@ async def create(
     )
 
 
-async def reverse(link: StripeApi, transfer: Transfer, amount: int, now: datetime) -> None:
+async def reverse(api: StripeApi, transfer: Transfer, amount: int, now: datetime) -> None:
     """Stripe stores a refusal under its idempotency key too, so each hour has a new key."""
     minor = to_minor(amount, transfer.currency)
     key = f"reverse_{transfer.id}_{transfer.amount_reversed}_{minor}_{now:%Y%m%d%H}"
-    await link.ask(
+    await api.ask(
         lambda client: client.v1.transfers.reversals.create_async(
             transfer.id, {"amount": minor}, {"idempotency_key": key}
         ),
@@ -93,12 +93,12 @@ async def reverse(link: StripeApi, transfer: Transfer, amount: int, now: datetim
     )
 
 
-async def made_for(link: StripeApi, record: PayoutRecord, currency: str) -> list[Transfer]:
-    return [each for each in await in_group(link, record.id) if each.pays(record, currency)]
+async def made_for(api: StripeApi, record: PayoutRecord, currency: str) -> list[Transfer]:
+    return [each for each in await in_group(api, record.id) if each.pays(record, currency)]
 
 
-async def in_group(link: StripeApi, payout_id: str) -> list[Transfer]:
-    pages = link.pages(
+async def in_group(api: StripeApi, payout_id: str) -> list[Transfer]:
+    pages = api.pages(
         lambda client, paging: client.v1.transfers.list_async(
             {**paging, "transfer_group": payout_id}
         ),
@@ -107,9 +107,9 @@ async def in_group(link: StripeApi, payout_id: str) -> list[Transfer]:
     return [each async for page in pages for each in page]
 
 
-async def payouts_to(link: StripeApi, destination: str) -> list[Transfer]:
+async def payouts_to(api: StripeApi, destination: str) -> list[Transfer]:
     """The transfers to an account that a marketplace made, and that have not wholly come back."""
-    pages = link.pages(
+    pages = api.pages(
         lambda client, paging: client.v1.transfers.list_async(
             {**paging, "destination": destination}
         ),
@@ -118,8 +118,8 @@ async def payouts_to(link: StripeApi, destination: str) -> list[Transfer]:
     return [each async for page in pages for each in page if each.is_standing_payout]
 
 
-def pages_since(link: StripeApi, since: datetime) -> AsyncIterator[list[Transfer]]:
-    return link.pages(
+def pages_since(api: StripeApi, since: datetime) -> AsyncIterator[list[Transfer]]:
+    return api.pages(
         lambda client, paging: client.v1.transfers.list_async(
             {**paging, "created": {"gte": int(since.timestamp())}}
         ),
@@ -127,9 +127,9 @@ def pages_since(link: StripeApi, since: datetime) -> AsyncIterator[list[Transfer
     )
 
 
-async def retrieve(link: StripeApi, transfer_id: str) -> Transfer | None:
+async def retrieve(api: StripeApi, transfer_id: str) -> Transfer | None:
     try:
-        return await link.ask(
+        return await api.ask(
             lambda client: client.v1.transfers.retrieve_async(transfer_id), Transfer
         )
     except StripeRefusal as refusal:

@@ -148,5 +148,5 @@ class StripeBalance(Struct):
         return sorted(held - {currency})
 
 
-async def read_balance(link: StripeApi) -> StripeBalance:
-    return await link.ask(lambda client: client.v1.balance.retrieve_async(), StripeBalance)
+async def read_balance(api: StripeApi) -> StripeBalance:
+    return await api.ask(lambda client: client.v1.balance.retrieve_async(), StripeBalance)

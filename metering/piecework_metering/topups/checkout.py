@@ -157,8 +157,8 @@ class _Named(Struct):
 
 
 class Checkout:
-    def __init__(self, link: StripeApi) -> None:
-        self._link = link
+    def __init__(self, api: StripeApi) -> None:
+        self._api = api
 
     async def open(
         self,
@@ -195,7 +195,7 @@ class Checkout:
                 }
             ],
         }
-        return await self._link.ask(
+        return await self._api.ask(
             lambda client: client.v1.checkout.sessions.create_async(
                 asked, {"idempotency_key": topup_id}
             ),
@@ -204,7 +204,7 @@ class Checkout:
 
     async def payment(self, session_id: str) -> Payment:
         """All that has become of a session so far."""
-        session = await self._link.ask(
+        session = await self._api.ask(
             lambda client: client.v1.checkout.sessions.retrieve_async(
                 session_id, {"expand": [_FEE]}
             ),
@@ -222,7 +222,7 @@ class Checkout:
         )
 
     async def session_of(self, payment_id: str) -> str | None:
-        pages = self._link.pages(
+        pages = self._api.pages(
             lambda client, paging: client.v1.checkout.sessions.list_async(
                 {**paging, "payment_intent": payment_id}
             ),
@@ -239,13 +239,13 @@ class Checkout:
             "metadata": {REFUND_KEY: refund_id},
             "expand": list(_REFUND_FEES),
         }
-        return await self._link.ask(
+        return await self._api.ask(
             lambda client: client.v1.refunds.create_async(asked, {"idempotency_key": refund_id}),
             StripeRefund,
         )
 
     def sessions_since(self, since: datetime) -> AsyncIterator[list[CheckoutSession]]:
-        return self._link.pages(
+        return self._api.pages(
             lambda client, paging: client.v1.checkout.sessions.list_async(
                 {**paging, "created": {"gte": int(since.timestamp())}, "expand": _listed(_FEE)}
             ),
@@ -254,7 +254,7 @@ class Checkout:
 
     def refunds_since(self, since: datetime) -> AsyncIterator[list[StripeRefund]]:
         expand = _listed(*_REFUND_FEES)
-        return self._link.pages(
+        return self._api.pages(
             lambda client, paging: client.v1.refunds.list_async(
                 {**paging, "created": {"gte": int(since.timestamp())}, "expand": expand}
             ),
@@ -262,7 +262,7 @@ class Checkout:
         )
 
     def disputes_since(self, since: datetime) -> AsyncIterator[list[Dispute]]:
-        return self._link.pages(
+        return self._api.pages(
             lambda client, paging: client.v1.disputes.list_async(
                 {**paging, "created": {"gte": int(since.timestamp())}}
             ),
@@ -270,7 +270,7 @@ class Checkout:
         )
 
     async def _refunds(self, payment_id: str) -> list[StripeRefund]:
-        pages = self._link.pages(
+        pages = self._api.pages(
             lambda client, paging: client.v1.refunds.list_async(
                 {**paging, "payment_intent": payment_id, "expand": _listed(*_REFUND_FEES)}
             ),
@@ -279,7 +279,7 @@ class Checkout:
         return [refund async for page in pages for refund in page]
 
     async def _disputes(self, payment_id: str) -> list[Dispute]:
-        pages = self._link.pages(
+        pages = self._api.pages(
             lambda client, paging: client.v1.disputes.list_async(
                 {**paging, "payment_intent": payment_id}
             ),

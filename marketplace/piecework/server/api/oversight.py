@@ -9,7 +9,6 @@ from litestar.params import FromPath
 from msgspec import Struct
 
 from piecework.server.api.listings import LISTING, shown
-from piecework.server.backups import recovery
 from piecework.server.catalog import capabilities
 from piecework.server.db.pagination import by_name
 from piecework.server.http.openapi import PAGED, query, tagged
@@ -148,13 +147,13 @@ async def _set_suspension(request: ApiRequest, name: str, reason: str | None) ->
 @get("/v1/recovery")
 async def get_recovery(request: ApiRequest) -> Recovery:
     """Whether a restore still waits for a confirmation. For the operator."""
-    return await recovery.status_for(request.market, request.caller)
+    return await request.market.recovery.status(request.caller)
 
 
 @get("/v1/recovery/payouts", reads=PAGED)
 async def list_lost_payouts(request: ApiRequest) -> Page[LostPayout]:
     """Lists the known payments to sellers that the restored books lack. For the operator."""
-    lost = await recovery.payouts_lost(request.market, request.caller)
+    lost = await request.market.recovery.lost_payouts(request.caller)
     return by_name(
         lost, lambda one: f"{one.account},{one.reference}", request.window(), lambda one: one
     )
@@ -164,20 +163,20 @@ async def list_lost_payouts(request: ApiRequest) -> Page[LostPayout]:
 async def confirm_payouts(request: ApiRequest) -> Recovery:
     """Books the lost payouts, and lets runs pay again. For the operator."""
     asked = await request.read(PayoutsConfirmation)
-    return await recovery.confirm_payouts(request.market, request.caller, asked)
+    return await request.market.recovery.confirm_payouts(request.caller, asked)
 
 
 @get("/v1/recovery/keys", reads=PAGED)
 async def list_restored_keys(request: ApiRequest) -> Page[RestoredKey]:
     """Lists every account's keys that wait for the confirmation. For the operator."""
-    return await recovery.restored_keys(request.market, request.caller, request.window())
+    return await request.market.recovery.restored_keys(request.caller, request.window())
 
 
 @post("/v1/recovery/keys/confirm", status_code=200, takes=KeysConfirmation)
 async def confirm_keys(request: ApiRequest) -> Recovery:
     """Revokes the named keys and passwords, and lets the rest manage again. For the operator."""
     asked = await request.read(KeysConfirmation)
-    return await recovery.confirm_keys(request.market, request.caller, asked)
+    return await request.market.recovery.confirm_keys(request.caller, asked)
 
 
 ROUTES = (

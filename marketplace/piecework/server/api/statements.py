@@ -6,7 +6,6 @@ from litestar import Response, get, post
 from litestar.params import FromPath
 from litestar.response import Stream
 
-from piecework.server.billing.statements import monthly, reports
 from piecework.server.billing.statements.monthly import OpenedStatement
 from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.http.openapi import PAGED, query, tagged
@@ -46,14 +45,14 @@ _ANY_BOOK = query(
 @get("/v1/tasks/{id:str}/receipt")
 async def get_task_receipt(request: ApiRequest, id: FromPath[str]) -> Receipt:
     """What each step used and cost, with its compensation, its refunds and its ledger entries."""
-    return await reports.receipt(request.market, request.caller, id)
+    return await request.market.reports.receipt(request.caller, id)
 
 
 @get("/v1/statements", reads=[_ACCOUNT, *PAGED])
 async def list_statements(request: ApiRequest) -> Page[StatementSummary]:
     """Lists the account's closed statements, newest first."""
     account = request.query_params.get("account")
-    return await monthly.page(request.market, request.caller, request.window(), account=account)
+    return await request.market.statements.page(request.caller, request.window(), account=account)
 
 
 @get("/v1/statements/{book:str}/{month:str}", reads=[_ACCOUNT])
@@ -70,7 +69,7 @@ async def list_statement_lines(
 ) -> Page[Line]:
     """Lists a statement's entries, oldest first."""
     window = request.window()
-    return await monthly.lines(request.market, await _find(request, book, month), window)
+    return await request.market.statements.lines(await _find(request, book, month), window)
 
 
 @get("/v1/statements/{book:str}/{month:str}/csv", reads=[_ACCOUNT], gives=["text/csv"])
@@ -79,7 +78,7 @@ async def get_statement_csv(
 ) -> Response[bytes]:
     """Every entry of a statement, with a running balance, as CSV."""
     found = await _find(request, book, month)
-    pieces = monthly.as_csv(request.market, found)
+    pieces = request.market.statements.as_csv(found)
     stream = Stream(pieces, media_type="text/csv", headers=attachment(found, "csv"))
     return cast("Response[bytes]", stream)
 
@@ -90,7 +89,7 @@ async def get_statement_pdf(
 ) -> Response[bytes]:
     """A statement as a PDF."""
     found = await _find(request, book, month)
-    content = await monthly.as_pdf(request.market, found)
+    content = await request.market.statements.as_pdf(found)
     return Response(content, media_type="application/pdf", headers=attachment(found, "pdf"))
 
 
@@ -104,8 +103,8 @@ async def close_statements(request: ApiRequest) -> Closing:
 async def get_usage(request: ApiRequest) -> Usage:
     """The steps that the account paid for or earned from, by day, key, capability or agent."""
     asked = _given(request, "book", "by", "account")
-    return await reports.usage_of(
-        request.market, request.caller, _when(request), daily=request.flag("daily"), **asked
+    return await request.market.reports.usage(
+        request.caller, _when(request), daily=request.flag("daily"), **asked
     )
 
 
@@ -113,20 +112,20 @@ async def get_usage(request: ApiRequest) -> Usage:
 async def list_entries(request: ApiRequest) -> Page[Line]:
     """Lists the ledger entries of one book, newest first."""
     asked = _given(request, "book", "account")
-    return await reports.entries(
-        request.market, request.caller, _when(request), request.window(), **asked
+    return await request.market.reports.entries(
+        request.caller, _when(request), request.window(), **asked
     )
 
 
 @get("/v1/revenue", reads=_WHEN)
 async def get_revenue(request: ApiRequest) -> RevenueReport:
     """Revenue, compensation, refunds, credit, Stripe's fees and liabilities. For the operator."""
-    return await reports.revenue_report(request.market, request.caller, _when(request))
+    return await request.market.reports.revenue(request.caller, _when(request))
 
 
 async def _find(request: ApiRequest, book: str, month: str) -> OpenedStatement:
     account = request.query_params.get("account")
-    return await monthly.find(request.market, request.caller, book, month, account=account)
+    return await request.market.statements.find(request.caller, book, month, account=account)
 
 
 def _given(request: ApiRequest, *names: str) -> dict[str, str]:

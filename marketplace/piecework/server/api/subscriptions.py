@@ -4,7 +4,6 @@ from litestar import Response, delete, get, post
 from litestar.params import FromPath
 
 from piecework.server.api.listings import LISTING
-from piecework.server.billing.subscriptions import plans
 from piecework.server.http.openapi import PAGED, tagged
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import JsonResponse
@@ -24,11 +23,7 @@ _SUBSCRIPTION = "/v1/subscriptions/{id:str}"
 @post("/v1/plans", takes=PlanRequest)
 async def create_plan(request: ApiRequest) -> Plan:
     """Puts a monthly plan on one's own listing."""
-    market, asked = request.market, await request.read(PlanRequest)
-    await market.cache.refresh()
-    async with market.database.transaction() as connection:
-        now = market.clock.now()
-        return await plans.create(connection, market.catalog, request.caller, asked, now)
+    return await request.market.plans.create(request.caller, await request.read(PlanRequest))
 
 
 @get(f"{LISTING}/plans", public=True, reads=PAGED)
@@ -36,16 +31,13 @@ async def list_plans(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> Page[Plan]:
     """Lists the plans that a listing has on sale, newest first."""
-    market, listing = request.market, f"{account}/{name}"
-    async with market.database.connection() as connection:
-        return await plans.page(connection, market.catalog, request.user, listing, request.window())
+    return await request.market.plans.page(request.user, f"{account}/{name}", request.window())
 
 
 @delete("/v1/plans/{id:str}")
 async def retire_plan(request: ApiRequest, id: FromPath[str]) -> None:
     """Takes a plan off sale. Its subscriptions end with the months that have been paid for."""
-    async with request.market.database.transaction() as connection:
-        await plans.retire(connection, request.caller, id, request.market.clock.now())
+    await request.market.plans.retire(request.caller, id)
 
 
 @post("/v1/subscriptions", takes=SubscriptionRequest, also=[200])

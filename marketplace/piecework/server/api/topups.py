@@ -3,9 +3,7 @@
 from litestar import get, post
 from litestar.params import FromPath
 
-from piecework.server.billing import topups
 from piecework.server.billing.reconciliation import USUAL_DAYS
-from piecework.server.billing.stripe import payment_setup
 from piecework.server.http.openapi import FOREIGN, IDEMPOTENCY_KEY, PAGED, Parameter, query, tagged
 from piecework.server.http.request import ApiRequest, whole_number
 from piecework_schemas import limits
@@ -38,7 +36,7 @@ _WELCOMES: dict[TopUpStatus, str] = {
 @get("/v1/payments")
 async def get_payment_setup(request: ApiRequest) -> PaymentSetup:
     """Whether money moves through Stripe or by hand, and the limits of a top-up."""
-    return payment_setup(request.market.settings, request.market.shared.current)
+    return request.market.topups.setup()
 
 
 @post("/v1/topups", takes=TopUpRequest, reads=[IDEMPOTENCY_KEY])
@@ -52,15 +50,13 @@ async def create_topup(request: ApiRequest) -> TopUp:
 async def list_topups(request: ApiRequest) -> Page[TopUp]:
     """Lists the account's top-ups, newest first."""
     account = request.query_params.get("account")
-    async with request.market.database.connection() as connection:
-        return await topups.list_topups(connection, request.caller, account, request.window())
+    return await request.market.topups.page(request.caller, account, request.window())
 
 
 @get("/v1/topups/{id:str}")
 async def get_topup(request: ApiRequest, id: FromPath[str]) -> TopUp:
     """One of the account's top-ups. The operator may see any."""
-    async with request.market.database.connection() as connection:
-        return await topups.visible_topup(connection, request.caller, id)
+    return await request.market.topups.get(request.caller, id)
 
 
 @get(
@@ -85,22 +81,21 @@ async def refund_topup(request: ApiRequest, id: FromPath[str]) -> CardRefund:
 @get("/v1/topups/{id:str}/refunds", reads=PAGED)
 async def list_topup_refunds(request: ApiRequest, id: FromPath[str]) -> Page[CardRefund]:
     """Lists a top-up's refunds, newest first."""
-    async with request.market.database.connection() as connection:
-        return await topups.list_card_refunds(connection, request.caller, id, request.window())
+    return await request.market.topups.refunds.page(request.caller, id, request.window())
 
 
 @post("/v1/stripe/events", public=True, status_code=200, takes=FOREIGN, reads=[_SIGNATURE])
 async def receive_stripe_event(request: ApiRequest) -> None:
     """The endpoint for Stripe's webhooks. The signature stands in for a key."""
     body = await request.read_bytes(limits.STRIPE_EVENT_BYTES)
-    await request.market.topups.inbox.receive(body, request.header(b"stripe-signature"))
+    await request.market.stripe_inbox.receive(body, request.header(b"stripe-signature"))
 
 
 @post("/v1/reconciliations", status_code=200, reads=[_DAYS])
 async def reconcile_books(request: ApiRequest) -> Reconciliation:
     """Compares the last days' books with Stripe, and posts what was missed. For the operator."""
     days = whole_number("days", request.query_params.get("days"), USUAL_DAYS)
-    return await request.market.topups.reconciler.reconcile(request.caller, days)
+    return await request.market.reconciler.reconcile(request.caller, days)
 
 
 ROUTES = tagged(

@@ -4,10 +4,10 @@ Restored books show earnings that have been paid since, and keys that have been 
 """
 
 import logging
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sqlalchemy import case, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
@@ -17,7 +17,11 @@ from piecework.server.accounts import accounts, keys, sessions
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.backups.replay import LogCopy
-from piecework.server.billing.payouts import lost as lost_payouts
+from piecework.server.billing.context import BillingContext
+from piecework.server.billing.payouts import lost
+from piecework.server.billing.payouts.books import PayoutBooks
+from piecework.server.billing.payouts.lost import recovery_status
+from piecework.server.cache import ReplicatedCache
 from piecework.server.db import recovery_log
 from piecework.server.db.database import among
 from piecework.server.db.pagination import PageRequest, newest_first
@@ -27,7 +31,7 @@ from piecework.server.db.tables.market import api_keys
 from piecework.server.db.tables.operations import recovery, unconfirmed_accounts
 from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
-from piecework.server.oversight import moderation
+from piecework.server.oversight.moderation import OperatorChange
 from piecework_metering.payouts import sending
 from piecework_metering.tables import entries
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -39,9 +43,6 @@ from piecework_schemas.recovery import (
     Recovery,
     RestoredKey,
 )
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -73,102 +74,110 @@ async def begin(connection: AsyncConnection, restored_to: datetime, now: datetim
     await sending.stop_resending(connection, now)
 
 
-async def status_of(connection: AsyncConnection) -> Recovery:
-    row = (await connection.execute(select(*recovery.c[Recovery.__struct_fields__]))).first()
-    return Recovery(*row) if row else Recovery()
+class RestoreRecovery:
+    def __init__(
+        self,
+        context: BillingContext,
+        cache: ReplicatedCache,
+        books: PayoutBooks,
+        marketplace_id: str,
+    ) -> None:
+        self._context = context
+        self._cache = cache
+        self._books = books
+        self._marketplace_id = marketplace_id
 
-
-async def start(market: "Marketplace", stack: AsyncExitStack, background: BackgroundJobs) -> None:
-    copy = LogCopy(market.database, Path(market.settings.home), market.deployment.id)
-    if await copy.is_ahead():
-        await _replay(market, copy)
-    async with market.database.connection() as connection:
-        status = await status_of(connection)
-    if not (status.payouts_confirmed and status.keys_confirmed):
-        log.warning("A restore waits for your confirmation. Run: piecework recovery show")
-    stack.push_async_callback(_copy_last_notes, copy)
-    background.every(_COPY_SECONDS, copy.catch_up, name="LogCopy.catch_up")
-    background.every(_PRUNE_SECONDS, copy.prune, name="LogCopy.prune")
-
-
-async def status_for(market: "Marketplace", caller: Caller) -> Recovery:
-    caller.require_operator("read")
-    async with market.database.connection() as connection:
-        return await status_of(connection)
-
-
-async def payouts_lost(market: "Marketplace", caller: Caller) -> list[LostPayout]:
-    status = await status_for(market, caller)
-    if status.payouts_confirmed or not status.restored_to:
-        return []
-    return await lost_payouts.find(market, status.restored_to - _LOOK_BACK)
-
-
-async def confirm_payouts(
-    market: "Marketplace", caller: Caller, asked: PayoutsConfirmation
-) -> Recovery:
-    caller.require_operator("manage")
-    lost = await payouts_lost(market, caller)
-    async with moderation.operator_change(market, caller) as sitting:
-        connection = sitting.change.connection
-        if not (await status_of(connection)).payouts_confirmed:
-            await lost_payouts.book(market, connection, lost, asked.leave_out)
-            await connection.execute(update(recovery).values(payouts_confirmed=True))
-            left_out = f"Left out: {', '.join(asked.leave_out)}" if asked.leave_out else None
-            await sitting.record("confirm_payouts", "after_restore", left_out)
-        return await status_of(connection)
-
-
-async def restored_keys(
-    market: "Marketplace", caller: Caller, window: PageRequest
-) -> Page[RestoredKey]:
-    caller.require_operator("read")
-    key, account = api_keys.c, market_tables.accounts.c
-    query = (
-        select(key.id, account.name.label("account"), key.name, key.scopes, key.created_at)
-        .join_from(api_keys, market_tables.accounts)
-        .where(key.revoked_at.is_(None), key.account_id.in_(select(unconfirmed_accounts)))
-    )
-    async with market.database.connection() as connection:
-        return await newest_first(
-            connection, query, key.id, window, lambda row: RestoredKey(**row._asdict())
+    async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
+        copy = LogCopy(
+            self._context.database, Path(self._context.settings.home), self._marketplace_id
         )
+        if await copy.is_ahead():
+            await self._replay(copy)
+        async with self._context.database.connection() as connection:
+            status = await recovery_status(connection)
+        if not (status.payouts_confirmed and status.keys_confirmed):
+            log.warning("A restore waits for your confirmation. Run: piecework recovery show")
+        stack.push_async_callback(_copy_last_notes, copy)
+        background.every(_COPY_SECONDS, copy.catch_up, name="LogCopy.catch_up")
+        background.every(_PRUNE_SECONDS, copy.prune, name="LogCopy.prune")
 
+    async def status(self, caller: Caller) -> Recovery:
+        caller.require_operator("read")
+        async with self._context.database.connection() as connection:
+            return await recovery_status(connection)
 
-async def confirm_keys(market: "Marketplace", caller: Caller, asked: KeysConfirmation) -> Recovery:
-    async with moderation.operator_change(market, caller) as sitting:
-        change, connection = sitting.change, sitting.change.connection
-        if (await status_of(connection)).keys_confirmed:
-            raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
-        await _require_keys(connection, asked.revoke)
-        revoked = await keys.revoke_families(
-            change, among(api_keys.c.id, asked.revoke), sitting.now
+    async def lost_payouts(self, caller: Caller) -> list[LostPayout]:
+        status = await self.status(caller)
+        if status.payouts_confirmed or not status.restored_to:
+            return []
+        return await lost.find(self._context, status.restored_to - _LOOK_BACK)
+
+    async def confirm_payouts(self, caller: Caller, asked: PayoutsConfirmation) -> Recovery:
+        caller.require_operator("manage")
+        missing = await self.lost_payouts(caller)
+        async with self._operator_change(caller) as decision:
+            connection = decision.change.connection
+            if not (await recovery_status(connection)).payouts_confirmed:
+                await lost.book(
+                    connection, missing, asked.leave_out, self._books.terms, decision.now
+                )
+                await connection.execute(update(recovery).values(payouts_confirmed=True))
+                left_out = f"Left out: {', '.join(asked.leave_out)}" if asked.leave_out else None
+                await decision.record("confirm_payouts", "after_restore", left_out)
+            return await recovery_status(connection)
+
+    async def restored_keys(self, caller: Caller, window: PageRequest) -> Page[RestoredKey]:
+        caller.require_operator("read")
+        key, account = api_keys.c, market_tables.accounts.c
+        query = (
+            select(key.id, account.name.label("account"), key.name, key.scopes, key.created_at)
+            .join_from(api_keys, market_tables.accounts)
+            .where(key.revoked_at.is_(None), key.account_id.in_(select(unconfirmed_accounts)))
         )
-        for name in asked.clear_passwords:
-            await _clear_password(connection, (await accounts.named(connection, name)).id)
-        confirmed = delete(unconfirmed_accounts).returning(unconfirmed_accounts.c.account_id)
-        await change.touch("account", *await connection.scalars(confirmed))
-        await connection.execute(update(recovery).values(keys_confirmed=True))
-        done = f"Keys revoked: {revoked}. Passwords cleared: {len(asked.clear_passwords)}."
-        await sitting.record("confirm_keys", "after_restore", done)
-        return await status_of(connection)
+        async with self._context.database.connection() as connection:
+            return await newest_first(
+                connection, query, key.id, window, lambda row: RestoredKey(**row._asdict())
+            )
 
+    async def confirm_keys(self, caller: Caller, asked: KeysConfirmation) -> Recovery:
+        async with self._operator_change(caller) as decision:
+            change, connection = decision.change, decision.change.connection
+            if (await recovery_status(connection)).keys_confirmed:
+                raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
+            await _require_keys(connection, asked.revoke)
+            revoked = await keys.revoke_families(
+                change, among(api_keys.c.id, asked.revoke), decision.now
+            )
+            for name in asked.clear_passwords:
+                await _clear_password(connection, (await accounts.named(connection, name)).id)
+            confirmed = delete(unconfirmed_accounts).returning(unconfirmed_accounts.c.account_id)
+            await change.touch("account", *await connection.scalars(confirmed))
+            await connection.execute(update(recovery).values(keys_confirmed=True))
+            done = f"Keys revoked: {revoked}. Passwords cleared: {len(asked.clear_passwords)}."
+            await decision.record("confirm_keys", "after_restore", done)
+            return await recovery_status(connection)
 
-async def _replay(market: "Marketplace", copy: LogCopy) -> None:
-    """This also notices a database that was restored without `piecework restore`."""
-    now = market.clock.now()
-    async with market.cache.change() as change:
-        connection = change.connection
-        if not (count := await copy.replay(change, now)):
-            return
-        newest = select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)
-        status = await status_of(connection)
-        known = None if status.payouts_confirmed else status.restored_to
-        await begin(connection, known or await connection.scalar(newest) or now, now)
-        everyone = (await connection.scalars(select(unconfirmed_accounts))).all()
-        await change.touch("account", *everyone)
-        await change.touch("webhook", *everyone)
-    log.warning("The database lacked %d notes of the recovery log. They are replayed.", count)
+    async def _replay(self, copy: LogCopy) -> None:
+        """This also notices a database that was restored without `piecework restore`."""
+        now = self._context.clock.now()
+        async with self._cache.change() as change:
+            connection = change.connection
+            if not (count := await copy.replay(change, now)):
+                return
+            newest = select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)
+            status = await recovery_status(connection)
+            known = None if status.payouts_confirmed else status.restored_to
+            await begin(connection, known or await connection.scalar(newest) or now, now)
+            everyone = (await connection.scalars(select(unconfirmed_accounts))).all()
+            await change.touch("account", *everyone)
+            await change.touch("webhook", *everyone)
+        log.warning("The database lacked %d notes of the recovery log. They are replayed.", count)
+
+    @asynccontextmanager
+    async def _operator_change(self, caller: Caller) -> AsyncIterator[OperatorChange]:
+        caller.require_operator("manage")
+        async with self._cache.change() as change:
+            yield OperatorChange(change, caller, self._context.clock.now())
 
 
 async def _copy_last_notes(copy: LogCopy) -> None:

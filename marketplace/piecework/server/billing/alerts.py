@@ -1,19 +1,14 @@
 """Tells accounts that a balance or a budget is running out. It looks, so paid calls need not."""
 
-from typing import TYPE_CHECKING
-
 from sqlalchemy import select, update
 
-from piecework.server.billing.context import BatchRun
+from piecework.server.billing.context import BatchRun, BillingContext
 from piecework.server.db.tables.market import accounts, api_keys
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering import budgets, ledger
 from piecework_metering.tables import wallets
 from piecework_schemas.money import Money
 from piecework_schemas.webhooks import BudgetNotice
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 _LOOK_SECONDS = 2
 _ACCOUNTS_AT_ONCE = 100
@@ -28,38 +23,38 @@ _HAS_CROSSED = (
 
 
 class Alerts:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_LOOK_SECONDS, self.look, name="Alerts.look")
+        background.every(_LOOK_SECONDS, self.run_once, name="Alerts.look")
 
-    async def look(self) -> None:
-        async with self._market.database.connection() as connection:
+    async def run_once(self) -> None:
+        async with self._context.database.connection() as connection:
             crossed = select(accounts.c.id).where(*_HAS_CROSSED).limit(_ACCOUNTS_AT_ONCE)
             account_ids = list(await connection.scalars(crossed))
             budget_ids = await budgets.with_alerts_due(connection)
-        with BatchRun() as each:
+        with BatchRun() as batch:
             for account_id in account_ids:
-                with each.turn(account_id):
+                with batch.item(account_id):
                     await self._tell_of_balance(account_id)
             for budget_id in budget_ids:
-                with each.turn(budget_id):
+                with batch.item(budget_id):
                     await self._tell_of_budget(budget_id)
         if account_ids or budget_ids:
-            self._market.webhooks.sender.wake()
+            self._context.webhooks.sender.wake()
 
     async def _tell_of_balance(self, account_id: str) -> None:
-        market = self._market
+        context = self._context
         noted = update(accounts).where(accounts.c.id == account_id, *_HAS_CROSSED)
         noted = noted.values(told_of_low_balance=_IS_LOW)
-        async with market.database.transaction() as connection:
+        async with context.database.transaction() as connection:
             if await connection.scalar(noted.returning(accounts.c.told_of_low_balance)):
-                balance = await ledger.balance(connection, account_id, market.settings.currency)
-                await market.webhooks.emit(connection, account_id, "balance.low", balance)
+                balance = await ledger.balance(connection, account_id, context.settings.currency)
+                await context.webhooks.emit(connection, account_id, "balance.low", balance)
 
     async def _tell_of_budget(self, budget_id: str) -> None:
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             budget, events = await budgets.claim_alerts(connection, budget_id)
             found = await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))
             key = found.one()
@@ -67,4 +62,4 @@ class Alerts:
                 key.id, key.name, key.budget_period, Money(budget.amount), Money(budget.spent)
             )
             for event in events:
-                await self._market.webhooks.emit(connection, budget.owner_id, event, notice)
+                await self._context.webhooks.emit(connection, budget.owner_id, event, notice)

@@ -1,7 +1,7 @@
 """A customer contests what a task cost, and the operator decides."""
 
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import ColumnElement, Row, exists, select, true, update
 from sqlalchemy.dialects.postgresql import insert
@@ -9,7 +9,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.refunds import finished_task
+from piecework.server.billing.context import BillingContext
+from piecework.server.billing.refunds import Refunds, finished_task
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.market import accounts
@@ -23,26 +24,24 @@ from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.refunds import Contest, ContestStatus, RefundRequest, Rejection
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 CONTEST_PERIOD = timedelta(days=limits.CONTEST_DAYS)
 
 _SHOWN = select(contests, accounts.c.name).join_from(contests, accounts)
 
 
 class Contests:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext, refunds: Refunds) -> None:
+        self._context = context
+        self._refunds = refunds
 
     async def open(self, caller: Caller, task_id: str, reason: str) -> Contest:
         caller.require("buy")
-        market, now = self._market, self._market.clock.now()
-        async with market.database.transaction() as connection:
+        context, now = self._context, self._context.clock.now()
+        async with context.database.transaction() as connection:
             task = await finished_task(connection, caller, task_id)
             if task.account_id != caller.account_id:
                 raise no_such_task(task_id)
-            if await is_waived(connection, task_id):
+            if await _is_waived(connection, task_id):
                 raise Conflict("You erased this task, and with that gave up contesting it.")
             if now - task.finished_at > CONTEST_PERIOD:
                 raise Conflict(f"A task can be contested for {limits.CONTEST_DAYS} days.")
@@ -58,29 +57,36 @@ class Contests:
             if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
                 raise Conflict("This task has been contested already.")
             contest = _view(await _find(connection, caller, id))
-            await market.webhooks.emit(connection, OPERATOR.account_id, "contest.opened", contest)
-        market.webhooks.sender.wake()
+            await context.webhooks.emit(connection, OPERATOR.account_id, "contest.opened", contest)
+        context.webhooks.sender.wake()
         return contest
 
     async def decide(self, caller: Caller, id: str, verdict: RefundRequest | Rejection) -> Contest:
         """A refund upholds it."""
         caller.require_operator("manage")
-        market = self._market
-        async with market.database.transaction() as connection:
+        context = self._context
+        async with context.database.transaction() as connection:
             found = await _find(connection, caller, id)
             await finished_task(connection, caller, found.task_id)
             if (await _find(connection, caller, id)).status != "open":
                 raise Conflict("This contest has been decided already.")
             values: dict[str, object] = {"status": "rejected", "refunded": 0}
             if isinstance(verdict, RefundRequest):
-                refund = await market.refunds.refund_in(connection, caller, found.task_id, verdict)
+                refund = await self._refunds.refund_in(connection, caller, found.task_id, verdict)
                 values = {"status": "upheld", "refunded": int(refund.amount)}
-            values |= {"decision": verdict.reason, "decided_at": market.clock.now()}
+            values |= {"decision": verdict.reason, "decided_at": context.clock.now()}
             await connection.execute(update(contests).where(contests.c.id == id).values(values))
             contest = _view(await _find(connection, caller, id))
-            await market.webhooks.emit(connection, found.account_id, "contest.decided", contest)
-        market.webhooks.sender.wake()
+            await context.webhooks.emit(connection, found.account_id, "contest.decided", contest)
+        context.webhooks.sender.wake()
         return contest
+
+    async def can_open(self, task_id: str, finished_at: datetime) -> bool:
+        """Whether the task is recent enough, and its customer has not waived the right."""
+        if self._context.clock.now() - finished_at > CONTEST_PERIOD:
+            return False
+        async with self._context.database.connection() as connection:
+            return not await _is_waived(connection, task_id)
 
     async def page(
         self,
@@ -96,11 +102,11 @@ class Contests:
             query = query.where(contests.c.status == status)
         if task_id:
             query = query.where(contests.c.task_id == task_id)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await newest_first(connection, query, contests.c.id, window, _view)
 
 
-async def is_waived(connection: AsyncConnection, task_id: str) -> bool:
+async def _is_waived(connection: AsyncConnection, task_id: str) -> bool:
     return bool(await connection.scalar(select(tasks.c.contest_waived).filter_by(id=task_id)))
 
 

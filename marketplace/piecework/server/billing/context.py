@@ -4,7 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from piecework.server.db.database import is_outage
+from msgspec import Struct
+
+from piecework.server.billing.stripe import StripeAccount
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database, is_outage
+from piecework.server.settings import Settings
+from piecework.server.shared_settings import SettingsStore
+from piecework.server.webhooks.events import Webhooks
+
+
+class BillingContext(Struct, frozen=True, kw_only=True):
+    settings: Settings
+    shared: SettingsStore
+    database: Database
+    clock: Clock
+    webhooks: Webhooks
+    stripe: StripeAccount
 
 
 class BatchRun:
@@ -21,11 +37,11 @@ class BatchRun:
             raise self._failure
 
     @contextmanager
-    def turn(self, subject: str) -> Iterator[None]:
+    def item(self, subject: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if is_outage(error):
                 raise
-            error.add_note(f"It was the turn of {subject}.")
+            error.add_note(f"It failed on {subject}.")
             self._failure = self._failure or error

@@ -1,12 +1,14 @@
 """Tells a listing's recent customers of a price rise, and lets it take effect when it is due."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Row, Select, insert, select, update
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.context import BatchRun
+from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import price_changes
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import ListingRecord, Version
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import price_notices, price_rises
@@ -14,36 +16,35 @@ from piecework.server.jobs import BackgroundJobs
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 _LOOK_SECONDS = 5
 _RISES_AT_ONCE = 100
 
 
 class PriceRises:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext, catalog: Catalog, cache: ReplicatedCache) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._cache = cache
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_LOOK_SECONDS, self.look, name="PriceRises.look")
+        background.every(_LOOK_SECONDS, self.run_once, name="PriceRises.look")
 
-    async def look(self) -> None:
-        market, row = self._market, price_rises.c
+    async def run_once(self) -> None:
+        context, row = self._context, price_rises.c
         some = select(row.id, row.listing_id).order_by(row.id).limit(_RISES_AT_ONCE)
-        async with market.database.connection() as connection:
+        async with context.database.connection() as connection:
             untold = list(await connection.execute(some.where(~row.is_announced)))
-            is_due = row.is_pending, row.effective_at <= market.clock.now()
+            is_due = row.is_pending, row.effective_at <= context.clock.now()
             due = list(await connection.execute(some.where(*is_due)))
         if untold:
-            await market.cache.refresh()
-        with BatchRun() as each:
+            await self._cache.refresh()
+        with BatchRun() as batch:
             for rise in untold:
-                if version := market.catalog.of_listing(rise.listing_id):
-                    with each.turn(rise.id):
+                if version := self._catalog.of_listing(rise.listing_id):
+                    with batch.item(rise.id):
                         await self._announce(rise.id, version)
             if due:
-                async with market.cache.change() as change:
+                async with self._cache.change() as change:
                     for rise in due:
                         await price_changes.end_wait(change.connection, rise.id)
                     await change.touch("listing", *{rise.listing_id for rise in due})
@@ -52,14 +53,14 @@ class PriceRises:
         caller.require("read")
         told = select(price_rises).join(price_notices)
         mine = told.where(price_notices.c.account_id == caller.account_id)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await newest_first(connection, mine, price_rises.c.id, window, self._view)
 
     async def _announce(self, rise_id: str, version: Version) -> None:
         """A listing that has become private shows its prices to its guests alone."""
-        market = self._market
+        context = self._context
         untold = update(price_rises).where(price_rises.c.id == rise_id, ~price_rises.c.is_announced)
-        async with market.database.transaction() as connection:
+        async with context.database.transaction() as connection:
             taken = await connection.execute(
                 untold.values(is_announced=True).returning(price_rises)
             )
@@ -70,15 +71,15 @@ class PriceRises:
             for account_id in filter(version.may_be_pinned_by, customers.all()):
                 told = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
                 await connection.execute(told)
-                await market.webhooks.emit(connection, account_id, "price.rising", rise)
-        market.webhooks.sender.wake()
+                await context.webhooks.emit(connection, account_id, "price.rising", rise)
+        context.webhooks.sender.wake()
 
     def _customers_of(self, listing: ListingRecord, rise: PriceRise) -> Select[str]:
-        listing_id, now = None if rise.unpinned_only else listing.id, self._market.clock.now()
+        listing_id, now = None if rise.unpinned_only else listing.id, self._context.clock.now()
         bought = rise.replaces or rise.capability
         customers = price_changes.customers_of(listing.seller_id, listing_id, bought, now)
         return select(*customers.subquery().c).distinct()
 
     def _view(self, row: Row[*tuple[Any, ...]]) -> PriceRise:
-        version = self._market.catalog.of_listing(row.listing_id)
+        version = self._catalog.of_listing(row.listing_id)
         return price_changes.rise_of(row, version.listing.name if version else row.listing_id)

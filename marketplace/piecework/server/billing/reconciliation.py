@@ -7,21 +7,23 @@ Compares payouts with Stripe's transfers, from each side in turn.
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import exists, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.sender import PayoutTransfers
+from piecework.server.billing.topups import TopUps
+from piecework.server.db.database import Database
 from piecework.server.db.tables.market import accounts
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering.payouts import transfers
 from piecework_metering.payouts.records import PayoutRecord, of_row
 from piecework_metering.payouts.tables import payouts
 from piecework_metering.payouts.transfers import Transfer, TransferSettlement
-from piecework_metering.stripe import events as inbox
+from piecework_metering.stripe import events
 from piecework_metering.stripe.errors import StripeApiError
 from piecework_metering.topups import comparison, records
 from piecework_metering.topups.checkout import OWNER_KEY, TOPUP_KEY, CheckoutSession
@@ -32,13 +34,6 @@ from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import Money
 from piecework_schemas.topups import Difference, Reconciliation
-
-if TYPE_CHECKING:
-    from piecework.server.billing.topups import TopUps
-    from piecework.server.marketplace import Marketplace
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +57,20 @@ _PAGE_ITEMS = 500
 
 
 class Reconciler:
-    def __init__(self, market: "Marketplace", topups: "TopUps") -> None:
-        self._market = market
+    def __init__(
+        self, context: BillingContext, topups: TopUps, payout_transfers: PayoutTransfers
+    ) -> None:
+        self._transfers = payout_transfers
+        self._context = context
         self._topups = topups
-        self._connection = market.database.connection
+        self._connection = context.database.connection
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_ROUND_SECONDS, self.run_due, name="Reconciler.run_due")
 
     async def reconcile(self, caller: Caller, days: int) -> Reconciliation:
         caller.require_operator("manage")
-        self._market.stripe.require_link("To check its books, run: piecework audit")
+        self._context.stripe.require_api("To check its books, run: piecework audit")
         if not 1 <= days <= limits.RECONCILED_DAYS:
             raise InvalidRequest(f"days must be from 1 to {limits.RECONCILED_DAYS:,}.")
         return await self._run(days)
@@ -90,8 +88,12 @@ class Reconciler:
             for difference in outcome.differences:
                 log.warning("Reconciling %s: %s", difference.subject, difference.detail)
 
+    def compare_payouts(self, since: datetime) -> AsyncIterator[Difference]:
+        """Yields each difference from Stripe, and books missed transfers and reversals."""
+        return _PayoutComparison(self._context.database, self._transfers).differences(since)
+
     async def _claim(self, name: str) -> bool:
-        now, stored = self._market.clock.now(), reconciliations.c
+        now, stored = self._context.clock.now(), reconciliations.c
         later = {"due_at": now + _TIMED[name][0]}
         claim = insert(reconciliations).values(name=name, **later)
         claim = claim.on_conflict_do_update(
@@ -101,12 +103,12 @@ class Reconciler:
             return await connection.scalar(claim.returning(stored.name)) is not None
 
     async def _release(self, names: list[str]) -> None:
-        again = update(reconciliations).values(due_at=self._market.clock.now())
+        again = update(reconciliations).values(due_at=self._context.clock.now())
         async with self._connection() as connection:
             await connection.execute(again.where(reconciliations.c.name.in_(names)))
 
     async def _run(self, days: int) -> Reconciliation:
-        now = self._market.clock.now()
+        now = self._context.clock.now()
         since, found = now - timedelta(days=days), 0
         named: dict[Difference, None] = {}
         for part in (
@@ -114,7 +116,7 @@ class Reconciler:
             self._unlisted(since, now),
             self._refunds_and_disputes(since),
             self._unfinished(),
-            self._market.payouts.reconcile(since),
+            self.compare_payouts(since),
         ):
             async for difference in part:
                 found += difference not in named
@@ -142,7 +144,9 @@ class Reconciler:
         for session in (each for each in page if each.id not in known):
             payment, marks = session.payment(), session.metadata or {}
             topup_id, owner_id = marks.get(TOPUP_KEY), marks.get(OWNER_KEY)
-            is_due = payment.status == "paid" and payment.currency == self._market.settings.currency
+            is_due = (
+                payment.status == "paid" and payment.currency == self._context.settings.currency
+            )
             if not (is_due and topup_id and owner_id):
                 continue
             if await connection.scalar(select(exists().where(accounts.c.id == owner_id))):
@@ -184,11 +188,11 @@ class Reconciler:
         sending = select(card_refunds).filter_by(status="sending").limit(_MOST_NAMED)
         async with self._connection() as connection:
             refunds = (await connection.execute(sending)).all()
-            events = await inbox.failing(connection, _MOST_NAMED)
+            failing = await events.failing(connection, _MOST_NAMED)
         for refund in refunds:
             detail = f"A refund of {Money(refund.amount)} has not yet reached Stripe."
             yield Difference(refund.topup_id, f"{detail} It is sent again every five minutes.")
-        for event in events:
+        for event in failing:
             yield Difference(event.id, f"This {event.type} is not yet handled. {event.error}")
 
     async def _examine(self, doubted: Iterable[TopUpRecord]) -> AsyncIterator[Difference]:
@@ -237,16 +241,16 @@ def _uncredited(page: list[CheckoutSession], known: dict[str, TopUpRecord]) -> I
             yield Difference(session.id, f"{taken} for a top-up that the books lack. {way_out}")
 
 
-class PayoutComparison:
+class _PayoutComparison:
     """One pass. It keeps the ids of the transfers that it has seen, and one page besides."""
 
-    def __init__(self, market: "Marketplace", payout_transfers: PayoutTransfers) -> None:
-        self._database = market.database
+    def __init__(self, database: Database, payout_transfers: PayoutTransfers) -> None:
+        self._database = database
         self._transfers = payout_transfers
         self._seen: set[str | None] = set()
 
     async def differences(self, since: datetime) -> AsyncIterator[Difference]:
-        async for page in transfers.pages_since(self._transfers.link, since):
+        async for page in transfers.pages_since(self._transfers.api, since):
             self._seen.update(transfer.id for transfer in page)
             for transfer in page:
                 for difference in await self._of_transfer(transfer):
@@ -290,7 +294,7 @@ class PayoutComparison:
 
     async def _of_excess(self, record: PayoutRecord) -> list[Difference]:
         """A page may be older than the books, so Stripe is asked again."""
-        transfer = await transfers.retrieve(self._transfers.link, str(record.reference))
+        transfer = await transfers.retrieve(self._transfers.api, str(record.reference))
         if not transfer or record.returned <= transfer.reversed_micros:
             return []
         detail = f"{Money(record.returned)} is booked as returned, but Stripe reversed"
@@ -302,7 +306,7 @@ class PayoutComparison:
             return [Difference(record.id, f"{amount} is still under way. {record.error}")]
         if not record.reference or record.reference in self._seen:
             return []
-        if transfer := await transfers.retrieve(self._transfers.link, record.reference):
+        if transfer := await transfers.retrieve(self._transfers.api, record.reference):
             return await self._of_transfer(transfer)
         detail = f"{amount} is booked as paid, but Stripe has no transfer {record.reference}."
         return [Difference(record.id, detail)]

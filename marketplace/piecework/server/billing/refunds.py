@@ -1,13 +1,14 @@
 """The operator's refunds of finished tasks."""
 
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Row, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import digest
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.tasks import queries
 from piecework.server.tasks.state import TaskState
@@ -18,23 +19,20 @@ from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
 from piecework_schemas.refunds import Refund, RefundRequest
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 
 class Refunds:
     """Sellers cannot refund: with a second account, one could farm compensation for nothing."""
 
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
 
     async def refund(
         self, caller: Caller, task_id: str, asked: RefundRequest, idempotency_key: str | None
     ) -> Refund:
         caller.require_operator("manage")
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             refund = await self.refund_in(connection, caller, task_id, asked, idempotency_key)
-        self._market.webhooks.sender.wake()
+        self._context.webhooks.sender.wake()
         return refund
 
     async def refund_in(
@@ -45,7 +43,7 @@ class Refunds:
         asked: RefundRequest,
         idempotency_key: str | None = None,
     ) -> Refund:
-        now, task = self._market.clock.now(), await finished_task(connection, caller, task_id)
+        now, task = self._context.clock.now(), await finished_task(connection, caller, task_id)
         state = wire.load(task.state, TaskState)
         reversal = ChargeRefund(
             id=f"refund_{digest(idempotency_key).hex()}"
@@ -63,7 +61,7 @@ class Refunds:
         state.refunded += refund.amount
         this = update(tasks).where(tasks.c.id == task_id)
         await connection.execute(this.values(state=wire.encode(state)))
-        await self._market.webhooks.emit(connection, task.account_id, "task.refunded", refund)
+        await self._context.webhooks.emit(connection, task.account_id, "task.refunded", refund)
         return refund
 
 

@@ -10,13 +10,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from sqlalchemy import exists, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.db.database import is_outage
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database, is_outage
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.settings import Settings
 from piecework_metering.payouts.tables import payouts
@@ -30,9 +30,6 @@ from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError
 from piecework_schemas.money import Money
 from piecework_schemas.shared_settings import SharedSettings
 from piecework_schemas.topups import PaymentSetup
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -66,23 +63,23 @@ _DOLLAR_SIZED = (
 class StripeAccount:
     def __init__(self, settings: Settings) -> None:
         key = settings.stripe_key
-        self.link = StripeApi(key, settings.stripe_url) if key else None
+        self.api = StripeApi(key, settings.stripe_url) if key else None
         listed = (settings.stripe_webhook_secrets or "").split(",")
         self.webhook_secrets = [secret.strip() for secret in listed if secret.strip()]
         self.handlers: dict[str, Handler] = {}
         self._currency = settings.currency
 
     async def start(self, stack: AsyncExitStack) -> None:
-        if self.link:
-            stack.push_async_callback(self.link.close)
-            await self._check_currency(self.link)
+        if self.api:
+            stack.push_async_callback(self.api.close)
+            await self._check_currency(self.api)
 
-    async def _check_currency(self, link: StripeApi) -> None:
+    async def _check_currency(self, api: StripeApi) -> None:
         """The server starts anyway: tasks, top-ups and payouts by hand all still work."""
         unchecked = "Stripe's settlement currency could not be checked. %s"
         try:
             async with asyncio.timeout(_START_CHECK_SECONDS):
-                balance = await read_balance(link)
+                balance = await read_balance(api)
         except StripeApiError as fault:
             log.warning(unchecked, fault.detail)
         except TimeoutError:
@@ -91,10 +88,10 @@ class StripeAccount:
             if cause := balance.currency_problem(self._currency):
                 log.warning("%s", cause)
 
-    def require_link(self, way_out: str) -> StripeApi:
-        if not self.link:
+    def require_api(self, way_out: str) -> StripeApi:
+        if not self.api:
             raise Conflict(f"{WITHOUT_STRIPE} {way_out}")
-        return self.link
+        return self.api
 
     def on(self, *event_types: str, handler: Handler) -> None:
         """Have such events stored and handled: at least once, in any order, again on an error."""
@@ -123,37 +120,37 @@ async def refuse_other_mode(connection: AsyncConnection, stripe_key: str) -> Non
 
 
 class StripeInbox:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, account: StripeAccount, database: Database, clock: Clock) -> None:
+        self._account = account
+        self._database = database
+        self._clock = clock
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_RETRY_SECONDS, self.retry_due, name="StripeInbox.retry_due")
 
     async def receive(self, body: bytes, signature: str | None) -> None:
         """Once this returns the event is safe, whether or not it could be handled yet."""
-        market = self._market
-        link = market.stripe.require_link("It takes no events from Stripe.")
-        if not await is_signed(body, signature or "", market.stripe.webhook_secrets):
+        api = self._account.require_api("It takes no events from Stripe.")
+        if not await is_signed(body, signature or "", self._account.webhook_secrets):
             raise InvalidRequest(
                 "Stripe-Signature is missing, is over five minutes old, or was not made for this "
                 "body with a secret in PIECEWORK_STRIPE_WEBHOOK_SECRETS."
             )
         event = read_event(body)
         # A live Connect endpoint is also sent the events of test mode.
-        if event.livemode != link.livemode or event.type not in market.stripe.handlers:
+        if event.livemode != api.livemode or event.type not in self._account.handlers:
             return
-        async with market.database.connection() as connection:
-            is_due = await events.store(connection, event, market.clock.now())
+        async with self._database.connection() as connection:
+            is_due = await events.store(connection, event, self._clock.now())
         if is_due:
             await self._try(event, 1)
 
     async def retry_due(self) -> None:
-        database, clock = self._market.database, self._market.clock
-        async with database.connection() as connection:
-            await events.prune(connection, clock.now())
+        async with self._database.connection() as connection:
+            await events.prune(connection, self._clock.now())
         for _ in range(_EVENTS_PER_ROUND):
-            async with database.connection() as connection:
-                claimed = await events.claim(connection, clock.now())
+            async with self._database.connection() as connection:
+                claimed = await events.claim(connection, self._clock.now())
             if not claimed:
                 return
             await self._try(*claimed)
@@ -161,9 +158,9 @@ class StripeInbox:
     async def _try(self, event: StripeEvent, number: int) -> None:
         error = await self._handle(event, _FIRST_TRY_SECONDS if number == 1 else _LATER_TRY_SECONDS)
         pause = timedelta(seconds=min(_RETRY_SECONDS * 2 ** (number - 1), _LONGEST_PAUSE_SECONDS))
-        async with self._market.database.connection() as connection:
+        async with self._database.connection() as connection:
             if error:
-                await events.postpone(connection, event, error, self._market.clock.now() + pause)
+                await events.postpone(connection, event, error, self._clock.now() + pause)
             else:
                 await events.finish(connection, event)
 
@@ -171,7 +168,7 @@ class StripeInbox:
         """Why it failed, if it did."""
         try:
             async with asyncio.timeout(seconds):
-                await self._market.stripe.handlers[event.type](event)
+                await self._account.handlers[event.type](event)
         except PieceworkError as error:
             log.warning("Stripe's event %s will be tried again. %s", event.id, error.detail)
             return error.detail

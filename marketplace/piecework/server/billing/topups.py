@@ -7,15 +7,15 @@ The operator's refunds of top-ups, sent to Stripe until their outcome is known.
 
 import logging
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import Row, Select, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.reconciliation import Reconciler
-from piecework.server.billing.stripe import StripeInbox
+from piecework.server.billing.context import BillingContext
+from piecework.server.billing.stripe import payment_setup
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts as account_rows
 from piecework.server.jobs import BackgroundJobs
@@ -34,14 +34,15 @@ from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.shared_settings import as_texts
-from piecework_schemas.topups import CardRefund, CardRefundRequest, TopUp, TopUpRequest, TopUpStatus
+from piecework_schemas.topups import (
+    CardRefund,
+    CardRefundRequest,
+    PaymentSetup,
+    TopUp,
+    TopUpRequest,
+    TopUpStatus,
+)
 from piecework_schemas.webhooks import EventType
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -78,152 +79,15 @@ _NOTICES: dict[str | None, EventType] = {
 }
 
 
-async def visible_topup(connection: AsyncConnection, caller: Caller, topup_id: str) -> TopUp:
-    """One's own top-up. The operator may see any."""
-    caller.require("read")
-    wanted = _with_accounts().where(topups.c.id == topup_id)
-    row = (await connection.execute(wanted)).first()
-    if not row or not (caller.operator or row.owner_id == caller.account_id):
-        raise no_such_topup(topup_id)
-    return _view(row)
-
-
-async def read_topup(connection: AsyncConnection, topup_id: str) -> TopUp:
-    return _view((await connection.execute(_with_accounts().where(topups.c.id == topup_id))).one())
-
-
-async def list_topups(
-    connection: AsyncConnection, caller: Caller, account: str | None, window: PageRequest
-) -> Page[TopUp]:
-    owner = await accounts.readable(connection, caller, account)
-    owned = _with_accounts().where(topups.c.owner_id == owner.id)
-    return await newest_first(connection, owned, topups.c.id, window, _view)
-
-
-async def list_card_refunds(
-    connection: AsyncConnection, caller: Caller, topup_id: str, window: PageRequest
-) -> Page[CardRefund]:
-    topup = await visible_topup(connection, caller, topup_id)
-    found = select(card_refunds).where(card_refunds.c.topup_id == topup.id)
-    return await newest_first(connection, found, card_refunds.c.id, window, settlement.refund_view)
-
-
-def no_such_topup(topup_id: str) -> NotFound:
-    return NotFound(f"There is no top-up {quoted(topup_id)}.")
-
-
-def _with_accounts() -> Select[*tuple[Any, ...]]:
-    named = records.with_totals().add_columns(account_rows.c.name)
-    return named.join_from(topups, account_rows, account_rows.c.id == topups.c.owner_id)
-
-
-def _view(row: Row[*tuple[Any, ...]]) -> TopUp:
-    return TopUp(
-        id=row.id,
-        account=row.name,
-        status=row.status,
-        amount=Money(row.amount),
-        currency=row.currency,
-        url=row.url,
-        refunded=Money(row.refunded),
-        disputed=Money(row.disputed),
-        created_at=row.created_at,
-        paid_at=row.paid_at,
-    )
-
-
-class CardRefunds:
-    def __init__(self, market: "Marketplace", topups: "TopUps") -> None:
-        self._market = market
-        self._topups = topups
-
-    def start(self, background: BackgroundJobs) -> None:
-        background.every(_RESEND_SECONDS, self.send_again, name="CardRefunds.send_again")
-
-    async def refund(
-        self, caller: Caller, topup_id: str, asked: CardRefundRequest, idempotency_key: str | None
-    ) -> CardRefund:
-        caller.require_operator("manage")
-        market, record = self._market, await self._topups.record(topup_id)
-        # A dispute or a refund whose webhook is late must count against what is left.
-        await self._topups.settle(record)
-        async with market.database.transaction() as connection:
-            refund = await settlement.reserve_refund(
-                connection, topup_id, asked.amount, market.clock.now(), idempotency_key
-            )
-        if refund.status == "sending" and (refusal := await self._send(refund)):
-            raise Conflict(f"{refusal.detail} The money is back in the wallet.")
-        return await self._current(refund)
-
-    async def send_again(self) -> None:
-        for _ in range(_REFUNDS_PER_ROUND):
-            now = self._market.clock.now()
-            async with self._market.database.connection() as connection:
-                refund = await settlement.claim_unsent_refund(connection, now - _RESEND_PAUSE, now)
-            if not refund:
-                return
-            try:
-                await self._find_or_send(refund)
-            except StripeApiError as fault:
-                log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
-
-    async def _find_or_send(self, refund: CardRefund) -> None:
-        """It is looked for first, because Stripe may have forgotten its idempotency key."""
-        await self._topups.settle(await self._topups.record(refund.topup))
-        if (await self._current(refund)).status == "sending":
-            await self._send(refund)
-
-    async def _send(self, refund: CardRefund) -> StripeRefusal | None:
-        record = await self._topups.record(refund.topup)
-        try:
-            made = await self._topups.checkout().refund(
-                record.payment_id or "", refund.id, refund.amount, record.currency
-            )
-        except OutcomeUnknown as fault:
-            log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
-        except StripeRefusal as refusal:
-            log.warning("Refund %s has failed. %s", refund.id, refusal.detail)
-            async with self._market.database.transaction() as connection:
-                await settlement.fail_refund(connection, refund, self._market.clock.now())
-            return refusal
-        else:
-            await self._topups.apply(record, _paid(record, made))
-        return None
-
-    async def _current(self, refund: CardRefund) -> CardRefund:
-        async with self._market.database.connection() as connection:
-            return await settlement.read_refund(connection, refund.id)
-
-
-def _paid(record: TopUpRecord, refund: StripeRefund) -> Payment:
-    return Payment(
-        status="paid",
-        amount=record.amount,
-        currency=record.currency,
-        livemode=record.livemode,
-        id=record.payment_id,
-        refunds=(refund.refund(),),
-        movements=tuple(refund.movements()),
-    )
-
-
 class TopUps:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
-        self.inbox = StripeInbox(market)
-        self.refunds = CardRefunds(market, self)
-        self.reconciler = Reconciler(market, self)
-        market.stripe.on(*_SESSION_EVENTS, handler=self._session_changed)
-        market.stripe.on(*_PAYMENT_EVENTS, handler=self._payment_changed)
-
-    def start(self, background: BackgroundJobs) -> None:
-        if self._market.stripe.link:
-            self.inbox.start(background)
-            self.refunds.start(background)
-            self.reconciler.start(background)
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
+        self.refunds = CardRefunds(context, self)
+        context.stripe.on(*_SESSION_EVENTS, handler=self._session_changed)
+        context.stripe.on(*_PAYMENT_EVENTS, handler=self._payment_changed)
 
     def checkout(self) -> Checkout:
-        return Checkout(self._link())
+        return Checkout(self._api())
 
     async def open(
         self,
@@ -235,20 +99,39 @@ class TopUps:
     ) -> TopUp:
         """`origin` is where the payer reaches the marketplace, unless a setting says."""
         caller.require("buy", "manage")
-        back = self._market.settings.origin(origin) + return_path
+        back = self._context.settings.origin(origin) + return_path
         record = await self._replay(caller, idempotency_key)
         record = record or await self._open(caller, asked.amount, idempotency_key, back)
         if record.amount != asked.amount:
             raise IdempotencyConflict("This Idempotency-Key was used for another amount.")
-        async with self._market.database.connection() as connection:
-            return await read_topup(connection, record.id)
+        async with self._context.database.connection() as connection:
+            return await _read(connection, record.id)
+
+    def setup(self) -> PaymentSetup:
+        return payment_setup(self._context.settings, self._context.shared.current)
+
+    async def get(self, caller: Caller, topup_id: str) -> TopUp:
+        """One of the caller's top-ups. The operator may read any."""
+        caller.require("read")
+        wanted = _with_accounts().where(topups.c.id == topup_id)
+        async with self._context.database.connection() as connection:
+            row = (await connection.execute(wanted)).first()
+        if not row or not (caller.operator or row.owner_id == caller.account_id):
+            raise _no_such_topup(topup_id)
+        return _view(row)
+
+    async def page(self, caller: Caller, account: str | None, window: PageRequest) -> Page[TopUp]:
+        async with self._context.database.connection() as connection:
+            owner = await accounts.readable(connection, caller, account)
+            owned = _with_accounts().where(topups.c.owner_id == owner.id)
+            return await newest_first(connection, owned, topups.c.id, window, _view)
 
     async def handle_return(self, topup_id: str) -> TopUpStatus:
         """Settle a top-up whose payer has left Stripe's page, in case the webhook is late."""
-        record, now = await self.record(topup_id), self._market.clock.now()
+        record, now = await self.record(topup_id), self._context.clock.now()
         if record.status not in ("open", "processing"):
             return record.status
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             is_due = await records.mark_compared(connection, [topup_id], now, now - _RETURN_PAUSE)
         try:
             if is_due:
@@ -259,20 +142,20 @@ class TopUps:
 
     async def record(self, topup_id: str) -> TopUpRecord:
         if not (record := await self._find(id=topup_id)):
-            raise no_such_topup(topup_id)
+            raise _no_such_topup(topup_id)
         return record
 
     async def settle(self, record: TopUpRecord) -> None:
         await self.apply(record, await self.checkout().payment(record.session_id))
 
     async def apply(self, record: TopUpRecord, payment: Payment) -> TopUpSettlement:
-        market = self._market
-        async with market.database.transaction() as connection:
-            settled = await settlement.settle(connection, record.id, payment, market.clock.now())
-            for event in _webhooks(settled):
-                topup = await read_topup(connection, record.id)
-                await market.webhooks.emit(connection, record.owner_id, event, topup)
-        market.webhooks.sender.wake()
+        context = self._context
+        async with context.database.transaction() as connection:
+            settled = await settlement.settle(connection, record.id, payment, context.clock.now())
+            for event in _notices(settled):
+                topup = await _read(connection, record.id)
+                await context.webhooks.emit(connection, record.owner_id, event, topup)
+        context.webhooks.sender.wake()
         if settled.status == "mismatched":
             log.warning("Top-up %s was paid as %s.", record.id, records.describe_amount(payment))
         return settled
@@ -280,23 +163,23 @@ class TopUps:
     async def _open(
         self, caller: Caller, amount: Money, idempotency_key: str | None, back: str
     ) -> TopUpRecord:
-        market, livemode = self._market, self._link().livemode
+        context, livemode = self._context, self._api().livemode
         self._require_within_limits(amount)
         await self._require_room(caller)
-        topup_id = new_id("topup", now := market.clock.now())
+        topup_id = new_id("topup", now := context.clock.now())
         session = await self._new_session(caller, topup_id, amount, back.replace("{id}", topup_id))
         record = TopUpRecord(
             id=topup_id,
             owner_id=caller.account_id,
             idempotency_key=idempotency_key,
             amount=int(amount),
-            currency=market.settings.currency,
+            currency=context.settings.currency,
             livemode=livemode,
             session_id=session.id,
             url=session.url,
             created_at=now,
         )
-        async with market.database.connection() as connection:
+        async with context.database.connection() as connection:
             await records.add(connection, record)
         # Of two requests with one key, only the first to be stored shows its page to anyone.
         return await self._replay(caller, idempotency_key) or record
@@ -308,7 +191,7 @@ class TopUps:
             return await self.checkout().open(
                 topup_id,
                 amount,
-                self._market.settings.currency,
+                self._context.settings.currency,
                 title=f"Top-up for {caller.account_name}",
                 return_url=return_url,
                 owner_id=caller.account_id,
@@ -317,7 +200,7 @@ class TopUps:
             raise InvalidRequest(f"{refusal.detail} Nothing was charged.") from None
 
     def _require_within_limits(self, amount: Money) -> None:
-        settings, shared = self._market.settings, self._market.shared.current
+        settings, shared = self._context.settings, self._context.shared.current
         if not shared.topup_minimum <= amount <= shared.topup_maximum:
             shown = as_texts(shared)
             raise InvalidRequest(
@@ -327,8 +210,8 @@ class TopUps:
         require_payable_by_card(amount, settings.currency)
 
     async def _require_room(self, caller: Caller) -> None:
-        since = self._market.clock.now() - _SESSION_LIFE
-        async with self._market.database.connection() as connection:
+        since = self._context.clock.now() - _SESSION_LIFE
+        async with self._context.database.connection() as connection:
             if await records.count_open(connection, caller.account_id, since) >= limits.OPEN_TOPUPS:
                 raise Conflict(
                     f"This account has {limits.OPEN_TOPUPS} open top-ups. Pay one, or wait: each "
@@ -355,15 +238,126 @@ class TopUps:
             await self.settle(record)
 
     async def _find(self, **equal: str) -> TopUpRecord | None:
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await records.find(connection, **equal)
 
-    def _link(self) -> StripeApi:
-        return self._market.stripe.require_link("Ask the operator for a credit.")
+    def _api(self) -> StripeApi:
+        return self._context.stripe.require_api("Ask the operator for a credit.")
 
 
-def _webhooks(settled: TopUpSettlement) -> list[EventType]:
-    webhooks = [_NOTICES[settled.status]] if settled.status in _NOTICES else []
+class CardRefunds:
+    def __init__(self, context: BillingContext, topups: TopUps) -> None:
+        self._context = context
+        self._topups = topups
+
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_RESEND_SECONDS, self.send_again, name="CardRefunds.send_again")
+
+    async def refund(
+        self, caller: Caller, topup_id: str, asked: CardRefundRequest, idempotency_key: str | None
+    ) -> CardRefund:
+        caller.require_operator("manage")
+        context, record = self._context, await self._topups.record(topup_id)
+        # A dispute or a refund whose webhook is late must count against what is left.
+        await self._topups.settle(record)
+        async with context.database.transaction() as connection:
+            refund = await settlement.reserve_refund(
+                connection, topup_id, asked.amount, context.clock.now(), idempotency_key
+            )
+        if refund.status == "sending" and (refusal := await self._send(refund)):
+            raise Conflict(f"{refusal.detail} The money is back in the wallet.")
+        return await self._current(refund)
+
+    async def page(self, caller: Caller, topup_id: str, window: PageRequest) -> Page[CardRefund]:
+        topup = await self._topups.get(caller, topup_id)
+        found = select(card_refunds).where(card_refunds.c.topup_id == topup.id)
+        async with self._context.database.connection() as connection:
+            return await newest_first(
+                connection, found, card_refunds.c.id, window, settlement.refund_view
+            )
+
+    async def send_again(self) -> None:
+        for _ in range(_REFUNDS_PER_ROUND):
+            now = self._context.clock.now()
+            async with self._context.database.connection() as connection:
+                refund = await settlement.claim_unsent_refund(connection, now - _RESEND_PAUSE, now)
+            if not refund:
+                return
+            try:
+                await self._find_or_send(refund)
+            except StripeApiError as fault:
+                log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+
+    async def _find_or_send(self, refund: CardRefund) -> None:
+        """It is looked for first, because Stripe may have forgotten its idempotency key."""
+        await self._topups.settle(await self._topups.record(refund.topup))
+        if (await self._current(refund)).status == "sending":
+            await self._send(refund)
+
+    async def _send(self, refund: CardRefund) -> StripeRefusal | None:
+        record = await self._topups.record(refund.topup)
+        try:
+            made = await self._topups.checkout().refund(
+                record.payment_id or "", refund.id, refund.amount, record.currency
+            )
+        except OutcomeUnknown as fault:
+            log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+        except StripeRefusal as refusal:
+            log.warning("Refund %s has failed. %s", refund.id, refusal.detail)
+            async with self._context.database.transaction() as connection:
+                await settlement.fail_refund(connection, refund, self._context.clock.now())
+            return refusal
+        else:
+            await self._topups.apply(record, _paid(record, made))
+        return None
+
+    async def _current(self, refund: CardRefund) -> CardRefund:
+        async with self._context.database.connection() as connection:
+            return await settlement.read_refund(connection, refund.id)
+
+
+async def _read(connection: AsyncConnection, topup_id: str) -> TopUp:
+    return _view((await connection.execute(_with_accounts().where(topups.c.id == topup_id))).one())
+
+
+def _no_such_topup(topup_id: str) -> NotFound:
+    return NotFound(f"There is no top-up {quoted(topup_id)}.")
+
+
+def _with_accounts() -> Select[*tuple[Any, ...]]:
+    named = records.with_totals().add_columns(account_rows.c.name)
+    return named.join_from(topups, account_rows, account_rows.c.id == topups.c.owner_id)
+
+
+def _view(row: Row[*tuple[Any, ...]]) -> TopUp:
+    return TopUp(
+        id=row.id,
+        account=row.name,
+        status=row.status,
+        amount=Money(row.amount),
+        currency=row.currency,
+        url=row.url,
+        refunded=Money(row.refunded),
+        disputed=Money(row.disputed),
+        created_at=row.created_at,
+        paid_at=row.paid_at,
+    )
+
+
+def _notices(settled: TopUpSettlement) -> list[EventType]:
+    notices = [_NOTICES[settled.status]] if settled.status in _NOTICES else []
     if any(entry.kind in ("dispute", "dispute_won") for entry in settled.entries):
-        webhooks.append("topup.disputed")
-    return webhooks
+        notices.append("topup.disputed")
+    return notices
+
+
+def _paid(record: TopUpRecord, refund: StripeRefund) -> Payment:
+    return Payment(
+        status="paid",
+        amount=record.amount,
+        currency=record.currency,
+        livemode=record.livemode,
+        id=record.payment_id,
+        refunds=(refund.refund(),),
+        movements=tuple(refund.movements()),
+    )

@@ -2,7 +2,6 @@
 
 import re
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from sqlalchemy import select, text
@@ -10,6 +9,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts import lost
 from piecework.server.db import pagination
 from piecework.server.db.pagination import PageRequest
@@ -24,9 +24,6 @@ from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.payouts import Earnings, Payout, PayoutItem
 from piecework_schemas.webhooks import EventType
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 #: The seller's share of tasks with an open contest, less refunds, once it has waited. A task's
 #: charges are found by their payer and time, as no index leads from a task to them.
@@ -47,25 +44,25 @@ _POSITION = re.compile(r"\d{1,12}", re.ASCII)
 
 
 class PayoutBooks:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
 
     @property
     def terms(self) -> PayoutTerms:
-        shared = self._market.shared.current
+        shared = self._context.shared.current
         return PayoutTerms(
             wait_days=shared.payout_wait_days,
             minimum=shared.payout_minimum,
-            coin=step_micros(self._market.settings.currency),
+            coin=step_micros(self._context.settings.currency),
         )
 
     async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
-        market, wait = self._market, timedelta(days=self.terms.wait_days)
-        async with market.database.snapshot() as connection:
+        context, wait = self._context, timedelta(days=self.terms.wait_days)
+        async with context.database.snapshot() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
             standing = await self.standing(connection, owner_id)
         return Earnings(
-            currency=market.settings.currency,
+            currency=context.settings.currency,
             total=Money(standing.total),
             waiting=Money(standing.waiting),
             payable=Money(standing.payable),
@@ -73,20 +70,20 @@ class PayoutBooks:
             under_way=Money(standing.under_way),
             wait_days=self.terms.wait_days,
             minimum=Money(self.terms.minimum),
-            method="stripe" if market.stripe.link else "manual",
-            schedule=market.shared.current.payout_schedule if market.stripe.link else "manual",
+            method="stripe" if context.stripe.api else "manual",
+            schedule=context.shared.current.payout_schedule if context.stripe.api else "manual",
         )
 
     async def standing(self, connection: AsyncConnection, owner_id: str) -> EarningsBalance:
         """Contested income counts as waiting. The connection is in a transaction."""
-        until = self.terms.until(self._market.clock.now())
+        until = self.terms.until(self._context.clock.now())
         standing = await earnings.balance_of(connection, owner_id, until)
         withheld = min(await self.contested(connection, owner_id), max(0, standing.payable))
         return replace(standing, waiting=standing.waiting + withheld)
 
     async def contested(self, connection: AsyncConnection, owner_id: str) -> int:
         """What a run keeps back, since it could not be recovered if its contest were upheld."""
-        until = self.terms.until(self._market.clock.now())
+        until = self.terms.until(self._context.clock.now())
         return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
 
     async def page(self, caller: Caller, account: str | None, window: PageRequest) -> Page[Payout]:
@@ -94,7 +91,7 @@ class PayoutBooks:
         query = select(payouts, account_rows.c.name).join_from(
             payouts, account_rows, account_rows.c.id == payouts.c.owner_id
         )
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
             if account or not caller.operator:
                 query = query.where(payouts.c.owner_id == owner_id)
@@ -108,7 +105,7 @@ class PayoutBooks:
 
     async def one(self, caller: Caller, payout_id: str) -> Payout:
         caller.require("read")
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await self.shown(connection, await visible(connection, caller, payout_id))
 
     async def items(self, caller: Caller, payout_id: str, window: PageRequest) -> Page[PayoutItem]:
@@ -117,7 +114,7 @@ class PayoutBooks:
             raise pagination.bad_cursor()
         start = int(window.cursor or 0)
         stop = start + window.limit
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             await visible(connection, caller, payout_id)
             lines = await earnings.payout_lines(connection, payout_id, start, stop + 1)
         return Page(lines[: window.limit], str(stop) if lines[window.limit :] else None)
@@ -131,7 +128,7 @@ class PayoutBooks:
     ) -> None:
         await lost.note(connection, record)
         payout = await self.shown(connection, record)
-        await self._market.webhooks.emit(connection, record.owner_id, event, payout)
+        await self._context.webhooks.emit(connection, record.owner_id, event, payout)
 
     def _view(self, record: PayoutRecord, account: str) -> Payout:
         return Payout(
@@ -139,7 +136,7 @@ class PayoutBooks:
             account=account,
             method="stripe" if record.destination else "manual",
             status="reversed" if record.returned == record.amount else record.status,
-            currency=self._market.settings.currency,
+            currency=self._context.settings.currency,
             amount=Money(record.amount),
             carried_in=Money(record.carried_in),
             earned=Money(record.earned),

@@ -2,18 +2,20 @@
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts
+from piecework.server.billing.context import BillingContext
 from piecework.server.db import recovery_log
 from piecework.server.db.database import among
 from piecework.server.db.tables.market import accounts as account_rows
+from piecework.server.db.tables.operations import recovery
 from piecework.server.db.tables.operations import recovery_log as notes
 from piecework_metering.payouts import booking, transfers
+from piecework_metering.payouts.booking import PayoutTerms
 from piecework_metering.payouts.records import PayoutRecord
 from piecework_metering.payouts.tables import payouts, recipients
 from piecework_metering.payouts.transfers import Transfer
@@ -21,10 +23,7 @@ from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.payouts import ManualPayout
-from piecework_schemas.recovery import LostPayout
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
+from piecework_schemas.recovery import LostPayout, Recovery
 
 
 class _Noted(Struct, frozen=True):
@@ -35,6 +34,11 @@ class _Noted(Struct, frozen=True):
     destination: str | None
 
 
+async def recovery_status(connection: AsyncConnection) -> Recovery:
+    row = (await connection.execute(select(*recovery.c[Recovery.__struct_fields__]))).first()
+    return Recovery(*row) if row else Recovery()
+
+
 async def note(connection: AsyncConnection, record: PayoutRecord) -> None:
     """Call it whenever a payout is paid, or some of it comes back."""
     if record.reference:
@@ -43,9 +47,9 @@ async def note(connection: AsyncConnection, record: PayoutRecord) -> None:
         await recovery_log.note(connection, "payout", [record.id], wire.encode(noted).decode())
 
 
-async def find(market: "Marketplace", since: datetime) -> list[LostPayout]:
-    sent = await _sent_by_stripe(market, since)
-    async with market.database.snapshot() as connection:
+async def find(context: BillingContext, since: datetime) -> list[LostPayout]:
+    sent = await _sent_by_stripe(context, since)
+    async with context.database.snapshot() as connection:
         noted, sent = await _noted(connection), await transfers.unbooked(connection, sent)
         known = select(recipients.c.stripe_id, recipients.c.owner_id).where(
             among(recipients.c.stripe_id, (str(each.destination) for each in sent))
@@ -66,10 +70,11 @@ async def find(market: "Marketplace", since: datetime) -> list[LostPayout]:
 
 
 async def book(
-    market: "Marketplace",
     connection: AsyncConnection,
     lost: list[LostPayout],
     leave_out: Collection[str],
+    terms: PayoutTerms,
+    now: datetime,
 ) -> None:
     """As advances, because some of the earnings that they paid may be lost as well."""
     if unknown := set(leave_out).difference(each.reference for each in lost):
@@ -82,21 +87,21 @@ async def book(
             )
         owner_id = (await accounts.named(connection, each.account)).id
         payment = ManualPayout(each.amount, each.reference, advance=True)
-        terms, key = market.payouts.books.terms, f"lost {owner_id} {each.reference}"
+        key = f"lost {owner_id} {each.reference}"
         record, _ = await booking.record_manual_payout(
-            connection, owner_id, payment, key, terms, market.clock.now()
+            connection, owner_id, payment, key, terms, now
         )
         await note(connection, record)
 
 
-async def _sent_by_stripe(market: "Marketplace", since: datetime) -> list[Transfer]:
-    if not (link := market.stripe.link):
+async def _sent_by_stripe(context: BillingContext, since: datetime) -> list[Transfer]:
+    if not (api := context.stripe.api):
         return []
     return [
         each
-        async for page in transfers.pages_since(link, since)
+        async for page in transfers.pages_since(api, since)
         for each in page
-        if each.is_standing_payout and each.currency.upper() == market.settings.currency
+        if each.is_standing_payout and each.currency.upper() == context.settings.currency
     ]
 
 

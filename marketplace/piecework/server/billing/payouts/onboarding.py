@@ -1,9 +1,8 @@
 """Onboarding: a seller gets one account at Stripe, and fills in Stripe's form for it."""
 
-from typing import TYPE_CHECKING
-
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework_metering.payouts import connect
 from piecework_metering.payouts.connect import Recipient
 from piecework_metering.stripe.api import StripeApi
@@ -11,9 +10,6 @@ from piecework_metering.stripe.errors import StripeRefusal
 from piecework_metering.stripe.events import StripeEvent
 from piecework_schemas.errors import Conflict, InvalidRequest, TryLater
 from piecework_schemas.payouts import OnboardingLink, OnboardingRequest, PayoutAccount
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 EVENTS = (
     "v2.core.account[configuration.recipient].capability_status_updated",
@@ -23,14 +19,14 @@ EVENTS = (
 
 
 class PayoutAccounts:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
 
     async def status(self, caller: Caller, account: str | None = None) -> PayoutAccount:
         """Asks Stripe each time, so that no missed event leaves a seller stuck."""
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
-        self._link()
+        self._api()
         if not (recipient := await self._refreshed(await self._stored(owner_id))):
             return PayoutAccount("none")
         checked_at = recipient.checked_at if recipient.stripe_id else None
@@ -41,7 +37,7 @@ class PayoutAccounts:
         caller.require("manage")
         try:
             stripe_id = await self._account_of(caller, asked)
-            return await connect.onboarding_link(self._link(), stripe_id, asked.return_url or home)
+            return await connect.onboarding_link(self._api(), stripe_id, asked.return_url or home)
         except StripeRefusal as refusal:
             raise InvalidRequest(refusal.detail) from None
 
@@ -53,7 +49,7 @@ class PayoutAccounts:
         return recipient.stripe_id if recipient and recipient.status == "active" else None
 
     async def check(self, stripe_id: str | None) -> None:
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             recipient = await connect.at_stripe(connection, stripe_id) if stripe_id else None
         await self._refreshed(recipient)
 
@@ -61,7 +57,7 @@ class PayoutAccounts:
         await self.check(event.object_id)
 
     async def _account_of(self, caller: Caller, asked: OnboardingRequest) -> str:
-        self._link()
+        self._api()
         recipient, is_new = await self._refreshed(await self._stored(caller.account_id)), False
         if not recipient or recipient.status == "closed":
             recipient, is_new = await self._reserve(caller, asked)
@@ -76,15 +72,15 @@ class PayoutAccounts:
     async def _reserve(self, caller: Caller, asked: OnboardingRequest) -> tuple[Recipient, bool]:
         if not (asked.email and asked.country):
             raise InvalidRequest("To open your account at Stripe, give an email and a country.")
-        country, now = asked.country.upper(), self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        country, now = asked.country.upper(), self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             return await connect.reserve(connection, caller.account_id, asked.email, country, now)
 
     async def _open(self, recipient: Recipient, name: str, is_new: bool) -> str:
         """Stripe may have forgotten an old request's key, and its list may lack a new account."""
-        found = None if is_new else await connect.find_account(self._link(), recipient)
+        found = None if is_new else await connect.find_account(self._api(), recipient)
         stripe_id = found or await self._create(recipient, name)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             await connect.record_status(
                 connection, recipient, stripe_id, "restricted", recipient.checked_at
             )
@@ -94,26 +90,26 @@ class PayoutAccounts:
 
     async def _create(self, recipient: Recipient, name: str) -> str:
         try:
-            return await connect.open_account(self._link(), recipient, name)
+            return await connect.open_account(self._api(), recipient, name)
         except StripeRefusal:
-            async with self._market.database.connection() as connection:
+            async with self._context.database.connection() as connection:
                 await connect.withdraw(connection, recipient)
             raise
 
     async def _refreshed(self, recipient: Recipient | None) -> Recipient | None:
         if not (recipient and recipient.stripe_id):
             return recipient
-        asked_at = self._market.clock.now()
-        status = await connect.status_of(self._link(), recipient.stripe_id)
-        async with self._market.database.connection() as connection:
+        asked_at = self._context.clock.now()
+        status = await connect.status_of(self._api(), recipient.stripe_id)
+        async with self._context.database.connection() as connection:
             await connect.record_status(
                 connection, recipient, recipient.stripe_id, status, asked_at
             )
         return await self._stored(recipient.owner_id)
 
     async def _stored(self, owner_id: str) -> Recipient | None:
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await connect.of_owner(connection, owner_id)
 
-    def _link(self) -> StripeApi:
-        return self._market.stripe.require_link("Tell the operator where to pay you.")
+    def _api(self) -> StripeApi:
+        return self._context.stripe.require_api("Tell the operator where to pay you.")

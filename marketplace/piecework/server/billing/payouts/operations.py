@@ -1,39 +1,31 @@
 """Payouts: their parts put together, and those that the operator makes by hand."""
 
-from collections.abc import AsyncIterator
-from datetime import datetime
-from typing import TYPE_CHECKING
-
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import digest
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts import onboarding, sender
 from piecework.server.billing.payouts.books import PayoutBooks, visible
 from piecework.server.billing.payouts.runs import PayoutRuns
-from piecework.server.billing.reconciliation import PayoutComparison
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering.payouts import booking
 from piecework_schemas.errors import Conflict, InvalidRequest, quoted
 from piecework_schemas.payouts import ManualPayout, Payout, PayoutReturn
-from piecework_schemas.topups import Difference
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 FOLLOW_UP_SECONDS = 15
 SCHEDULE_SECONDS = 60
 
 
 class Payouts:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
-        self.books = PayoutBooks(market)
-        self.accounts = onboarding.PayoutAccounts(market)
-        self.transfers = sender.PayoutTransfers(market, self.books, self.accounts)
-        self.runs = PayoutRuns(market, self.books, self.accounts, self.transfers)
+    def __init__(self, context: BillingContext) -> None:
+        self._context = context
+        self.books = PayoutBooks(context)
+        self.accounts = onboarding.PayoutAccounts(context)
+        self.transfers = sender.PayoutTransfers(context, self.books, self.accounts)
+        self.runs = PayoutRuns(context, self.books, self.accounts, self.transfers)
 
     def start(self, background: BackgroundJobs) -> None:
-        if not (stripe := self._market.stripe).link:
+        if not (stripe := self._context.stripe).api:
             return
         stripe.on(*onboarding.EVENTS, handler=self.accounts.follow)
         stripe.on(*sender.EVENTS, handler=self.transfers.follow)
@@ -49,16 +41,12 @@ class Payouts:
             SCHEDULE_SECONDS, self.runs.run_on_schedule, name="PayoutRuns.run_on_schedule"
         )
 
-    def reconcile(self, since: datetime) -> AsyncIterator[Difference]:
-        """Names each difference from Stripe, and books the transfers and reversals it missed."""
-        return PayoutComparison(self._market, self.transfers).differences(since)
-
     async def record(
         self, caller: Caller, name: str, payment: ManualPayout, idempotency_key: str | None
     ) -> Payout:
         caller.require_operator("manage")
-        key, now = _required(idempotency_key), self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        key, now = _required(idempotency_key), self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             account = await accounts.named(connection, name)
             record, is_new = await booking.record_manual_payout(
                 connection, account.id, payment, key, self.books.terms, now
@@ -73,8 +61,8 @@ class Payouts:
         self, caller: Caller, payout_id: str, asked: PayoutReturn, idempotency_key: str | None
     ) -> Payout:
         caller.require_operator("manage")
-        return_id, now = f"return_{_required(idempotency_key)}", self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        return_id, now = f"return_{_required(idempotency_key)}", self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             await visible(connection, caller, payout_id)
             record, is_new = await booking.record_manual_return(
                 connection, payout_id, asked, return_id, now

@@ -1,16 +1,15 @@
 """A run: who is due, whether Stripe's balance covers them, and their payouts."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
-from piecework.server.backups.recovery import status_of
-from piecework.server.billing.context import BatchRun
+from piecework.server.billing.context import BatchRun, BillingContext
 from piecework.server.billing.payouts.books import PayoutBooks
+from piecework.server.billing.payouts.lost import recovery_status
 from piecework.server.billing.payouts.onboarding import PayoutAccounts
 from piecework.server.billing.payouts.sender import PayoutTransfers
 from piecework.server.billing.stripe import WITHOUT_STRIPE
@@ -25,9 +24,6 @@ from piecework_metering.stripe.api import StripeBalance, read_balance
 from piecework_metering.stripe.errors import StripeApiError
 from piecework_schemas.money import ZERO, Money
 from piecework_schemas.payouts import Obstacle, Payout, Run, RunLine, RunRequest
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -63,12 +59,12 @@ class _Share(Struct):
 class PayoutRuns:
     def __init__(
         self,
-        market: "Marketplace",
+        context: BillingContext,
         books: PayoutBooks,
         payout_accounts: PayoutAccounts,
         payout_transfers: PayoutTransfers,
     ) -> None:
-        self._market = market
+        self._context = context
         self._books = books
         self._accounts = payout_accounts
         self._transfers = payout_transfers
@@ -79,11 +75,11 @@ class PayoutRuns:
 
     async def run_on_schedule(self) -> None:
         """A period's run is repeated, for those not yet paid in it, until none is left short."""
-        market = self._market
-        if (frequency := market.shared.current.payout_schedule) == "manual":
+        context = self._context
+        if (frequency := context.shared.current.payout_schedule) == "manual":
             return
-        period = sending.period_at(frequency, now := market.clock.now())
-        async with market.database.connection() as connection:
+        period = sending.period_at(frequency, now := context.clock.now())
+        async with context.database.connection() as connection:
             if not await sending.claim_period(connection, period, now):
                 return
         try:
@@ -94,12 +90,12 @@ class PayoutRuns:
         for warning in run.warnings:
             log.warning("The payouts of %s: %s", period, warning)
         if not any(line.skipped in _PASSING for line in run.lines):
-            async with market.database.connection() as connection:
+            async with context.database.connection() as connection:
                 await sending.finish_period(connection, period)
 
     async def _run(self, asked: RunRequest, period: str | None) -> Run:
-        uses_stripe = self._market.stripe.link or not asked.dry_run
-        funds = await read_balance(self._transfers.link) if uses_stripe else None
+        uses_stripe = self._context.stripe.api or not asked.dry_run
+        funds = await read_balance(self._transfers.api) if uses_stripe else None
         balance = await self._spendable(funds) if funds else None
         shares = await self._shares(asked, period)
         warnings = self._fit(shares, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
@@ -109,7 +105,7 @@ class PayoutRuns:
             await self._pay([share for share in shares if not share.skipped], period)
         return Run(
             dry_run=asked.dry_run,
-            currency=self._market.settings.currency,
+            currency=self._context.settings.currency,
             total=_sum_of(shares, "due", "paid", "reversed"),
             pending=_sum_of(shares, "pending"),
             failed=_sum_of(shares, "failed"),
@@ -119,13 +115,13 @@ class PayoutRuns:
         )
 
     async def _spendable(self, funds: StripeBalance) -> Money:
-        available = funds.available_in(self._market.settings.currency)
-        async with self._market.database.connection() as connection:
+        available = funds.available_in(self._context.settings.currency)
+        async with self._context.database.connection() as connection:
             return Money(available - await sending.total_under_way(connection))
 
     async def _shares(self, asked: RunRequest, period: str | None) -> list[_Share]:
         """The largest first, so that a short balance cannot pass them over for ever."""
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             chosen = [(await accounts.named(connection, name)).id for name in asked.accounts or ()]
             ids = chosen or await earnings.sellers_owed(connection)
             found = select(account_rows).where(among(account_rows.c.id, ids))
@@ -147,10 +143,10 @@ class PayoutRuns:
         at_most: int | None,
     ) -> _Share:
         terms, own = self._books.terms, payouts.c.owner_id == owner_id
-        async with self._market.database.snapshot() as connection:
+        async with self._context.database.snapshot() as connection:
             standing = await self._books.standing(connection, owner_id)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
-            recovery = await status_of(connection)
+            recovery = await recovery_status(connection)
         share = _Share(owner_id, name, terms.sendable(standing.payable, at_most))
         if not recovery.payouts_confirmed:
             share.skipped = "restore_unconfirmed"
@@ -162,7 +158,7 @@ class PayoutRuns:
             share.skipped = "under_way"
         elif not terms.is_enough(share.amount):
             share.skipped = "below_minimum"
-        elif self._market.stripe.link:
+        elif self._context.stripe.api:
             await self._address(share)
         return share
 
@@ -178,8 +174,8 @@ class PayoutRuns:
 
     async def _unbooked(self, destination: str) -> list[Transfer]:
         """After a restore or a failover, earnings that were paid out look payable again."""
-        sent = await transfers.payouts_to(self._transfers.link, destination)
-        async with self._market.database.connection() as connection:
+        sent = await transfers.payouts_to(self._transfers.api, destination)
+        async with self._context.database.connection() as connection:
             return await transfers.unbooked(connection, sent)
 
     def _fit(self, shares: list[_Share], balance: Money, funds: StripeBalance) -> list[str]:
@@ -190,7 +186,7 @@ class PayoutRuns:
                 share.skipped = "balance_short"
             else:
                 left -= share.amount
-        currency = self._market.settings.currency
+        currency = self._context.settings.currency
         if cause := funds.currency_problem(currency):
             return [cause]
         if not any(share.skipped for share in due):
@@ -208,9 +204,9 @@ class PayoutRuns:
 
     async def _pay(self, shares: list[_Share], period: str | None) -> None:
         deadline = loop_seconds() + SENDING_SECONDS
-        with BatchRun() as each:
+        with BatchRun() as batch:
             for share in shares:
-                with each.turn(share.account):
+                with batch.item(share.account):
                     await self._pay_one(share, period, deadline)
 
     async def _pay_one(self, share: _Share, period: str | None, deadline: float) -> None:
@@ -220,7 +216,7 @@ class PayoutRuns:
             return
         if loop_seconds() < deadline:
             await self._transfers.attempt(opened, is_new=True)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             record = await records.get(connection, opened.id)
             share.payout = await self._books.shown(connection, record)
         share.amount = record.amount
@@ -230,8 +226,8 @@ class PayoutRuns:
             await self._transfers.book_late(share.owner_id)
         except StripeApiError:
             return "status_unknown"
-        terms, now = self._books.terms, self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        terms, now = self._books.terms, self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             withheld = await self._books.contested(connection, share.owner_id)
             return await booking.open_payout(
                 connection,

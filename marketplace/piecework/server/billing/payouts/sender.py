@@ -3,10 +3,10 @@
 import logging
 from contextlib import suppress
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from sqlalchemy import select
 
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.books import PayoutBooks
 from piecework.server.billing.payouts.onboarding import PayoutAccounts
 from piecework.server.db.tables.market import accounts
@@ -17,9 +17,6 @@ from piecework_metering.stripe.api import StripeApi
 from piecework_metering.stripe.errors import OutcomeUnknown, StripeApiError, StripeRefusal
 from piecework_metering.stripe.events import StripeEvent
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 log = logging.getLogger(__name__)
 
 EVENTS = ("transfer.created", "transfer.reversed")
@@ -28,23 +25,23 @@ _TRIES_PER_ROUND = 1_000
 
 class PayoutTransfers:
     def __init__(
-        self, market: "Marketplace", books: PayoutBooks, payout_accounts: PayoutAccounts
+        self, context: BillingContext, books: PayoutBooks, payout_accounts: PayoutAccounts
     ) -> None:
-        self._market = market
+        self._context = context
         self._books = books
         self._accounts = payout_accounts
-        self._currency = market.settings.currency
+        self._currency = context.settings.currency
 
     @property
-    def link(self) -> StripeApi:
-        return self._market.stripe.require_link(
+    def api(self) -> StripeApi:
+        return self._context.stripe.require_api(
             "Pay each seller yourself, and book it with: piecework payouts record"
         )
 
     async def send_due(self) -> None:
         for _ in range(_TRIES_PER_ROUND):
-            async with self._market.database.transaction() as connection:
-                record = await sending.claim_due(connection, self._market.clock.now())
+            async with self._context.database.transaction() as connection:
+                record = await sending.claim_due(connection, self._context.clock.now())
             if not record:
                 return
             await self.attempt(record)
@@ -52,27 +49,27 @@ class PayoutTransfers:
     async def reverse_overpaid(self) -> None:
         """Takes back each transfer that appeared after its earnings had been paid another way."""
         for _ in range(_TRIES_PER_ROUND):
-            async with self._market.database.transaction() as connection:
-                record = await sending.claim_reversal(connection, self._market.clock.now())
+            async with self._context.database.transaction() as connection:
+                record = await sending.claim_reversal(connection, self._context.clock.now())
             if not record:
                 return
             try:
                 await self._reverse(record)
             except StripeApiError as fault:
                 log.warning("%s overpaid, and is not reversed yet: %s", record.id, fault.detail)
-                async with self._market.database.connection() as connection:
+                async with self._context.database.connection() as connection:
                     await sending.record_reversal_error(connection, record.id, fault.detail)
 
     async def _reverse(self, record: PayoutRecord) -> None:
         """The transfer is read first, in case an earlier reversal's answer was lost."""
         transfer = await self._catch_up(str(record.reference))
         if transfer and (amount := await self._overpaid(record)):
-            await transfers.reverse(self.link, transfer, amount, self._market.clock.now())
+            await transfers.reverse(self.api, transfer, amount, self._context.clock.now())
             await self._catch_up(transfer.id)
             await self._overpaid(record)
 
     async def _overpaid(self, record: PayoutRecord) -> int:
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             return await sending.overpaid(connection, record.id, self._books.terms.coin)
 
     async def attempt(self, record: PayoutRecord, *, is_new: bool = False) -> None:
@@ -83,8 +80,8 @@ class PayoutTransfers:
 
     async def book_late(self, owner_id: str) -> None:
         """Books any transfer that has appeared for a payout that was given up."""
-        async with self._market.database.connection() as connection:
-            given_up = await sending.given_up(connection, owner_id, self._market.clock.now())
+        async with self._context.database.connection() as connection:
+            given_up = await sending.given_up(connection, owner_id, self._context.clock.now())
         for record in given_up:
             await self._is_found(record)
 
@@ -93,13 +90,13 @@ class PayoutTransfers:
             await self._catch_up(event.object_id)
 
     async def _catch_up(self, transfer_id: str) -> Transfer | None:
-        if transfer := await transfers.retrieve(self.link, transfer_id):
+        if transfer := await transfers.retrieve(self.api, transfer_id):
             await self.settle(transfer)
         return transfer
 
     async def settle(self, transfer: Transfer) -> TransferSettlement | None:
-        terms, now = self._books.terms, self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        terms, now = self._books.terms, self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             settled = await transfers.settle(connection, transfer, self._currency, terms, now)
             if settled and settled.is_newly_paid:
                 await self._books.emit(connection, "payout.paid", settled.record)
@@ -109,7 +106,7 @@ class PayoutTransfers:
 
     async def _try(self, record: PayoutRecord, is_new: bool) -> None:
         """Books that were restored may know of no request, although one was sent."""
-        asked_at = self._market.clock.now() if record.doubted_since else None
+        asked_at = self._context.clock.now() if record.doubted_since else None
         if not is_new and await self._is_found(record):
             return
         if await self._is_suspended(record.owner_id):
@@ -120,12 +117,12 @@ class PayoutTransfers:
             await self._fail(record, "Stripe never made the transfer.", asked_at)
 
     async def _begin_request(self, record: PayoutRecord) -> bool:
-        async with self._market.database.transaction() as connection:
-            return await sending.begin_request(connection, record.id, self._market.clock.now())
+        async with self._context.database.transaction() as connection:
+            return await sending.begin_request(connection, record.id, self._context.clock.now())
 
     async def _send(self, record: PayoutRecord) -> None:
         try:
-            await self.settle(await transfers.send(self.link, record, self._currency))
+            await self.settle(await transfers.send(self.api, record, self._currency))
         except StripeRefusal as refusal:
             await self._refused(record, refusal)
         except OutcomeUnknown as fault:
@@ -133,7 +130,7 @@ class PayoutTransfers:
             await self._is_found(record)
 
     async def _refused(self, record: PayoutRecord, refusal: StripeRefusal) -> None:
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             await sending.record_refusal(connection, record.id)
             await sending.record_error(connection, record.id, refusal.detail)
         await self._fail(record, refusal.detail, None)
@@ -141,22 +138,22 @@ class PayoutTransfers:
             await self._accounts.check(record.destination)
 
     async def _is_found(self, record: PayoutRecord) -> bool:
-        found = await transfers.made_for(self.link, record, self._currency)
+        found = await transfers.made_for(self.api, record, self._currency)
         for transfer in reversed(found):
             await self.settle(transfer)
         return bool(found)
 
     async def _fail(self, record: PayoutRecord, error: str, absent_at: datetime | None) -> None:
-        now = self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        now = self._context.clock.now()
+        async with self._context.database.transaction() as connection:
             if failed := await sending.fail(connection, record.id, error, now, absent_at=absent_at):
                 await self._books.emit(connection, "payout.failed", failed)
 
     async def _note(self, record: PayoutRecord, fault: StripeApiError) -> None:
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             await sending.record_error(connection, record.id, fault.detail)
 
     async def _is_suspended(self, owner_id: str) -> bool:
         suspension = select(accounts.c.suspension).where(accounts.c.id == owner_id)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await connection.scalar(suspension) is not None

@@ -7,7 +7,7 @@ An account's statements: listed, added up, line by line, and as files.
 import asyncio
 from collections.abc import AsyncIterator
 from datetime import datetime
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -15,7 +15,8 @@ from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.context import BatchRun
+from piecework.server.admission.controller import HeavyJobs
+from piecework.server.billing.context import BatchRun, BillingContext
 from piecework.server.billing.statements import csv_export, queries
 from piecework.server.billing.statements.queries import month_named, name_uses, one_of
 from piecework.server.db.pagination import PageRequest, newest_first
@@ -30,101 +31,11 @@ from piecework_schemas.errors import NotFound, TryLater
 from piecework_schemas.pages import Page
 from piecework_schemas.statements import AccountBook, Closing, Line, Statement, StatementSummary
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 _SUM_SECONDS = 5
 #: How often to see whether a new hour has begun. An hourly timer would not survive restarts.
 _LOOK_SECONDS = 60
 _SETTLING_PAUSES_SECONDS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
 _ACCOUNTS_AT_ONCE = 500
-
-
-class Statements:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
-        self._closed_in_hour: datetime | None = None
-
-    def start(self, background: BackgroundJobs) -> None:
-        background.every(_SUM_SECONDS, self.catch_up, name="Statements.catch_up")
-        background.every(_LOOK_SECONDS, self.close_hourly, name="Statements.close_hourly")
-
-    async def catch_up(self) -> bool:
-        """Sum every entry so far. It gives up, and says so, where a commit is slow to end."""
-        database = self._market.database
-        async with database.connection() as connection:
-            if not (watermark := await sums.read_watermark(connection)):
-                return True
-        if not await self._settles(watermark):
-            return False
-        more = True
-        while more:
-            async with database.transaction() as connection:
-                more = await sums.advance(connection, watermark)
-        return True
-
-    async def close_hourly(self) -> None:
-        now = self._market.clock.now()
-        hour = now.replace(minute=0, second=0, microsecond=0)
-        if hour != self._closed_in_hour and await self.catch_up():
-            await self._close_all(now)
-            self._closed_in_hour = hour
-
-    async def close(self, caller: Caller) -> Closing:
-        """Close every month that is over, without waiting for the hour."""
-        caller.require_operator("manage")
-        now = self._market.clock.now()
-        if not await self.catch_up():
-            raise TryLater("A transaction that moves money is slow to end. Try again shortly.")
-        return Closing(await self._close_all(now))
-
-    async def _settles(self, watermark: sums.Watermark) -> bool:
-        if not watermark.writers:
-            return True
-        for seconds in _SETTLING_PAUSES_SECONDS:
-            await asyncio.sleep(seconds)
-            async with self._market.database.connection() as connection:
-                if await sums.is_settled(connection, watermark):
-                    return True
-        return False
-
-    async def _close_all(self, now: datetime) -> int:
-        closed, zones = 0, await self._time_zones(after="")
-        with BatchRun() as each:
-            while zones:
-                for book in await self._due(zones, now, each):
-                    with each.turn(book.owner_id):
-                        while await self._close_next(book, zones[book.owner_id], now):
-                            closed += 1
-                zones = await self._time_zones(after=next(reversed(zones)))
-        if closed:
-            self._market.webhooks.sender.wake()
-        return closed
-
-    async def _due(self, zones: dict[str, str], now: datetime, each: BatchRun) -> list[Book]:
-        """Zone by zone, as one that another machine accepted may be unknown to this one."""
-        due = []
-        async with self._market.database.connection() as connection:
-            for zone in set(zones.values()):
-                with each.turn(zone):
-                    there = {id: zone for id, own in zones.items() if own == zone}
-                    due += await months.due(connection, there, now)
-        return due
-
-    async def _time_zones(self, after: str) -> dict[str, str]:
-        query = select(account_rows.c.id, account_rows.c.time_zone).where(account_rows.c.id > after)
-        async with self._market.database.connection() as connection:
-            rows = await connection.execute(
-                query.order_by(account_rows.c.id).limit(_ACCOUNTS_AT_ONCE)
-            )
-        return {row.id: row.time_zone for row in rows}
-
-    async def _close_next(self, book: Book, time_zone: str, now: datetime) -> bool:
-        async with self._market.database.transaction() as connection:
-            if summary := await months.close_next(connection, book, time_zone, now):
-                webhooks = self._market.webhooks
-                await webhooks.emit(connection, book.owner_id, "statement.closed", summary)
-        return summary is not None
 
 
 class OpenedStatement(Struct, frozen=True):
@@ -140,58 +51,151 @@ class OpenedStatement(Struct, frozen=True):
         return f"{shown.account}-{shown.book}-{shown.month}{draft}.{extension}"
 
 
-async def page(
-    market: "Marketplace", caller: Caller, window: PageRequest, *, account: str | None = None
-) -> Page[StatementSummary]:
-    """The closed ones of both books, the newest first."""
-    stored = statements.c
-    id = (stored.month + stored.book).label("id")
-    columns = [stored[name] for name in StatementSummary.__struct_fields__]
-    async with market.database.connection() as connection:
-        whose = await accounts.readable(connection, caller, account)
-        query = select(id, *columns).where(stored.owner_id == whose.id)
-        return await newest_first(connection, query, id, window, months.summary_of)
+class Statements:
+    def __init__(self, context: BillingContext, heavy_jobs: HeavyJobs) -> None:
+        self._heavy_jobs = heavy_jobs
+        self._context = context
+        self._closed_in_hour: datetime | None = None
 
+    def start(self, background: BackgroundJobs) -> None:
+        background.every(_SUM_SECONDS, self.catch_up, name="Statements.catch_up")
+        background.every(_LOOK_SECONDS, self.close_hourly, name="Statements.close_hourly")
 
-async def find(
-    market: "Marketplace", caller: Caller, book: str, month: str, *, account: str | None = None
-) -> OpenedStatement:
-    name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
-    turn = market.admission.heavy_jobs.turn(caller.account_id)
-    async with turn, market.database.snapshot() as connection:
-        whose, now = await accounts.readable(connection, caller, account), market.clock.now()
-        read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
-        if not read:
-            raise NotFound(
-                f"There is no {name} statement for {month}. They run from the month of the first "
-                'entry to the present one, which is "current".'
+    async def page(
+        self, caller: Caller, window: PageRequest, *, account: str | None = None
+    ) -> Page[StatementSummary]:
+        """The closed ones of both books, the newest first."""
+        stored = statements.c
+        id = (stored.month + stored.book).label("id")
+        columns = [stored[name] for name in StatementSummary.__struct_fields__]
+        async with self._context.database.connection() as connection:
+            whose = await accounts.readable(connection, caller, account)
+            query = select(id, *columns).where(stored.owner_id == whose.id)
+            return await newest_first(connection, query, id, window, months.summary_of)
+
+    async def find(
+        self, caller: Caller, book: str, month: str, *, account: str | None = None
+    ) -> OpenedStatement:
+        name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
+        turn = self._heavy_jobs.turn(caller.account_id)
+        async with turn, self._context.database.snapshot() as connection:
+            whose, now = (
+                await accounts.readable(connection, caller, account),
+                self._context.clock.now(),
             )
-        summary, contents = read
-        await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
-    figures = asdict(summary) | asdict(contents)
-    statement = Statement(**figures, account=whose.name, currency=market.settings.currency)
-    return OpenedStatement(statement, months.span_of(whose.id, summary), caller.account_id)
+            read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
+            if not read:
+                raise NotFound(
+                    f"There is no {name} statement for {month}. They run from the month of the "
+                    'first entry to the present one, which is "current".'
+                )
+            summary, contents = read
+            await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
+        figures = asdict(summary) | asdict(contents)
+        statement = Statement(
+            **figures, account=whose.name, currency=self._context.settings.currency
+        )
+        return OpenedStatement(statement, months.span_of(whose.id, summary), caller.account_id)
 
+    async def lines(self, found: OpenedStatement, window: PageRequest) -> Page[Line]:
+        return await queries.page_of_lines(self._context.database, found.span, window)
 
-async def lines(market: "Marketplace", found: OpenedStatement, window: PageRequest) -> Page[Line]:
-    return await queries.page_of_lines(market.database, found.span, window)
+    async def as_csv(self, found: OpenedStatement) -> AsyncIterator[bytes]:
+        """Each piece takes a turn of its own, so a slow download holds nothing."""
+        pieces = csv_export.pieces(
+            found.statement, queries.batches(self._context.database, found.span)
+        )
+        while True:
+            async with self._heavy_jobs.turn(found.reader_id, is_begun=True):
+                piece = await anext(pieces, None)
+            if piece is None:
+                return
+            yield piece
 
+    async def as_pdf(self, found: OpenedStatement) -> bytes:
+        async with self._heavy_jobs.turn(found.reader_id):
+            listed = await queries.read_lines(self._context.database, found.span, limits.PDF_LINES)
+            return await asyncio.to_thread(
+                _render, found.statement, listed[: found.statement.entries]
+            )
 
-async def as_csv(market: "Marketplace", found: OpenedStatement) -> AsyncIterator[bytes]:
-    """Each piece takes a turn of its own, so a slow download holds nothing."""
-    pieces = csv_export.pieces(found.statement, queries.batches(market.database, found.span))
-    while True:
-        async with market.admission.heavy_jobs.turn(found.reader_id, is_begun=True):
-            piece = await anext(pieces, None)
-        if piece is None:
-            return
-        yield piece
+    async def catch_up(self) -> bool:
+        """Sum every entry so far. It gives up, and says so, where a commit is slow to end."""
+        database = self._context.database
+        async with database.connection() as connection:
+            if not (watermark := await sums.read_watermark(connection)):
+                return True
+        if not await self._settles(watermark):
+            return False
+        more = True
+        while more:
+            async with database.transaction() as connection:
+                more = await sums.advance(connection, watermark)
+        return True
 
+    async def close_hourly(self) -> None:
+        now = self._context.clock.now()
+        hour = now.replace(minute=0, second=0, microsecond=0)
+        if hour != self._closed_in_hour and await self.catch_up():
+            await self._close_all(now)
+            self._closed_in_hour = hour
 
-async def as_pdf(market: "Marketplace", found: OpenedStatement) -> bytes:
-    async with market.admission.heavy_jobs.turn(found.reader_id):
-        listed = await queries.read_lines(market.database, found.span, limits.PDF_LINES)
-        return await asyncio.to_thread(_render, found.statement, listed[: found.statement.entries])
+    async def close(self, caller: Caller) -> Closing:
+        """Close every month that is over, without waiting for the hour."""
+        caller.require_operator("manage")
+        now = self._context.clock.now()
+        if not await self.catch_up():
+            raise TryLater("A transaction that moves money is slow to end. Try again shortly.")
+        return Closing(await self._close_all(now))
+
+    async def _settles(self, watermark: sums.Watermark) -> bool:
+        if not watermark.writers:
+            return True
+        for seconds in _SETTLING_PAUSES_SECONDS:
+            await asyncio.sleep(seconds)
+            async with self._context.database.connection() as connection:
+                if await sums.is_settled(connection, watermark):
+                    return True
+        return False
+
+    async def _close_all(self, now: datetime) -> int:
+        closed, zones = 0, await self._time_zones(after="")
+        with BatchRun() as batch:
+            while zones:
+                for book in await self._due(zones, now, batch):
+                    with batch.item(book.owner_id):
+                        while await self._close_next(book, zones[book.owner_id], now):
+                            closed += 1
+                zones = await self._time_zones(after=next(reversed(zones)))
+        if closed:
+            self._context.webhooks.sender.wake()
+        return closed
+
+    async def _due(self, zones: dict[str, str], now: datetime, batch: BatchRun) -> list[Book]:
+        """Zone by zone, as one that another machine accepted may be unknown to this one."""
+        due = []
+        async with self._context.database.connection() as connection:
+            for zone in set(zones.values()):
+                with batch.item(zone):
+                    there = {id: zone for id, own in zones.items() if own == zone}
+                    due += await months.due(connection, there, now)
+        return due
+
+    async def _time_zones(self, after: str) -> dict[str, str]:
+        query = select(account_rows.c.id, account_rows.c.time_zone).where(account_rows.c.id > after)
+        async with self._context.database.connection() as connection:
+            rows = await connection.execute(
+                query.order_by(account_rows.c.id).limit(_ACCOUNTS_AT_ONCE)
+            )
+        return {row.id: row.time_zone for row in rows}
+
+    async def _close_next(self, book: Book, time_zone: str, now: datetime) -> bool:
+        async with self._context.database.transaction() as connection:
+            if summary := await months.close_next(connection, book, time_zone, now):
+                await self._context.webhooks.emit(
+                    connection, book.owner_id, "statement.closed", summary
+                )
+        return summary is not None
 
 
 def _render(statement: Statement, listed: list[Line]) -> bytes:

@@ -1,11 +1,13 @@
 """Receipts, usage, lists of entries and the operator's report, for whoever may see each."""
 
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
+from piecework.server.admission.controller import HeavyJobs
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.statements import queries
 from piecework.server.billing.statements.queries import DateFilter, name_uses, one_of
 from piecework.server.db.pagination import PageRequest
@@ -29,93 +31,95 @@ from piecework_schemas.statements import (
     Usage,
 )
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
+class Reports:
+    def __init__(self, context: BillingContext, heavy_jobs: HeavyJobs) -> None:
+        self._context = context
+        self._heavy_jobs = heavy_jobs
 
-async def receipt(market: "Marketplace", caller: Caller, task_id: str) -> Receipt:
-    caller.require("read", "buy")
-    query = select(tasks.c.state, tasks.c.created_at, account_rows.c.name).where(
-        visible(caller, task_id), account_rows.c.id == tasks.c.account_id
-    )
-    async with market.database.snapshot() as connection:
-        if not (task := (await connection.execute(query)).first()):
-            raise no_such_task(task_id)
-        state = wire.load(task.state, TaskState)
-        shown = [step.shown for step in state.steps if not step.is_group]
-        steps = await lines.itemise(connection, task_id, shown)
-    return Receipt(
-        task_id=task_id,
-        status=state.status,
-        account=task.name,
-        currency=market.settings.currency,
-        created_at=task.created_at,
-        finished_at=state.finished_at,
-        steps=steps,
-        total=Money(sum(step.total for step in steps)),
-        compensation=Money(sum(step.compensation for step in steps)),
-        refunded=Money(sum(refund.amount for step in steps for refund in step.refunds)),
-        net=Money(sum(step.net for step in steps)),
-    )
+    async def receipt(self, caller: Caller, task_id: str) -> Receipt:
+        caller.require("read", "buy")
+        query = select(tasks.c.state, tasks.c.created_at, account_rows.c.name).where(
+            visible(caller, task_id), account_rows.c.id == tasks.c.account_id
+        )
+        async with self._context.database.snapshot() as connection:
+            if not (task := (await connection.execute(query)).first()):
+                raise no_such_task(task_id)
+            state = wire.load(task.state, TaskState)
+            shown = [step.shown for step in state.steps if not step.is_group]
+            steps = await lines.itemise(connection, task_id, shown)
+        return Receipt(
+            task_id=task_id,
+            status=state.status,
+            account=task.name,
+            currency=self._context.settings.currency,
+            created_at=task.created_at,
+            finished_at=state.finished_at,
+            steps=steps,
+            total=Money(sum(step.total for step in steps)),
+            compensation=Money(sum(step.compensation for step in steps)),
+            refunded=Money(sum(refund.amount for step in steps for refund in step.refunds)),
+            net=Money(sum(step.net for step in steps)),
+        )
 
+    async def usage(
+        self,
+        caller: Caller,
+        when: DateFilter,
+        *,
+        book: str = "wallet",
+        by: str = "day",
+        daily: bool = False,
+        account: str | None = None,
+    ) -> Usage:
+        """With `daily`, each key, capability or agent has a row for each day that it was used."""
+        name = one_of("book", book, get_args(AccountBook))
+        facets: tuple[Facet, ...] = ("day", *usage.FACETS[name])
+        facet = one_of("by", by, facets)
+        turn = self._heavy_jobs.turn(caller.account_id)
+        async with turn, self._context.database.snapshot() as connection:
+            whose = await accounts.readable(connection, caller, account)
+            days, read = (
+                when.days(whose.time_zone, self._context.clock.now()),
+                ledger.Book(whose.id, name),
+            )
+            rows = await usage.over_days(connection, read, days, facet, daily=daily)
+            await name_uses(connection, rows)
+        return Usage(
+            account=whose.name,
+            book=name,
+            currency=self._context.settings.currency,
+            time_zone=days.time_zone,
+            first_day=days.first,
+            last_day=days.last,
+            by=facet,
+            total=usage.total(rows),
+            rows=rows,
+        )
 
-async def usage_of(
-    market: "Marketplace",
-    caller: Caller,
-    when: DateFilter,
-    *,
-    book: str = "wallet",
-    by: str = "day",
-    daily: bool = False,
-    account: str | None = None,
-) -> Usage:
-    """With `daily`, each key, capability or agent has a row for each day on which it was used."""
-    name = one_of("book", book, get_args(AccountBook))
-    facets: tuple[Facet, ...] = ("day", *usage.FACETS[name])
-    facet = one_of("by", by, facets)
-    turn = market.admission.heavy_jobs.turn(caller.account_id)
-    async with turn, market.database.snapshot() as connection:
-        whose = await accounts.readable(connection, caller, account)
-        days, read = when.days(whose.time_zone, market.clock.now()), ledger.Book(whose.id, name)
-        rows = await usage.over_days(connection, read, days, facet, daily=daily)
-        await name_uses(connection, rows)
-    return Usage(
-        account=whose.name,
-        book=name,
-        currency=market.settings.currency,
-        time_zone=days.time_zone,
-        first_day=days.first,
-        last_day=days.last,
-        by=facet,
-        total=usage.total(rows),
-        rows=rows,
-    )
+    async def entries(
+        self,
+        caller: Caller,
+        when: DateFilter,
+        window: PageRequest,
+        *,
+        book: str = "wallet",
+        account: str | None = None,
+    ) -> Page[Line]:
+        """The newest first. The platform's own books are for the operator."""
+        name = one_of("book", book, get_args(AccountBook) + get_args(PlatformBook))
+        if is_platforms := name in get_args(PlatformBook):
+            caller.require_operator("read")
+        async with self._context.database.connection() as connection:
+            whose = await accounts.readable(connection, caller, None if is_platforms else account)
+        starts_at, *_, ends_at = when.days(whose.time_zone, self._context.clock.now()).bounds()
+        owner_id = ledger.REVENUE.owner_id if is_platforms else whose.id
+        span = Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
+        return await queries.page_of_lines(self._context.database, span, window)
 
-
-async def entries(
-    market: "Marketplace",
-    caller: Caller,
-    when: DateFilter,
-    window: PageRequest,
-    *,
-    book: str = "wallet",
-    account: str | None = None,
-) -> Page[Line]:
-    """The newest first. The platform's own books are for the operator."""
-    name = one_of("book", book, get_args(AccountBook) + get_args(PlatformBook))
-    if is_platforms := name in get_args(PlatformBook):
+    async def revenue(self, caller: Caller, when: DateFilter) -> RevenueReport:
         caller.require_operator("read")
-    async with market.database.connection() as connection:
-        whose = await accounts.readable(connection, caller, None if is_platforms else account)
-    starts_at, *_, ends_at = when.days(whose.time_zone, market.clock.now()).bounds()
-    owner_id = ledger.REVENUE.owner_id if is_platforms else whose.id
-    span = Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
-    return await queries.page_of_lines(market.database, span, window)
-
-
-async def revenue_report(market: "Marketplace", caller: Caller, when: DateFilter) -> RevenueReport:
-    caller.require_operator("read")
-    turn = market.admission.heavy_jobs.turn(caller.account_id)
-    async with turn, market.database.snapshot() as connection:
-        days = when.days(caller.time_zone, market.clock.now())
-        return await revenue.report(connection, days, market.settings.currency)
+        turn = self._heavy_jobs.turn(caller.account_id)
+        async with turn, self._context.database.snapshot() as connection:
+            days = when.days(caller.time_zone, self._context.clock.now())
+            return await revenue.report(connection, days, self._context.settings.currency)

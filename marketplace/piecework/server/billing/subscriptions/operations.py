@@ -1,13 +1,14 @@
 """What a customer does with a subscription: take one, change its plan, cancel it."""
 
-from typing import TYPE_CHECKING
-
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.subscriptions import plans, views
-from piecework.server.billing.subscriptions.renewals import terms_of
+from piecework.server.billing.subscriptions.plans import terms_of
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts
 from piecework_metering import ledger
@@ -18,21 +19,20 @@ from piecework_schemas.errors import Conflict
 from piecework_schemas.pages import Page
 from piecework_schemas.subscriptions import Plan, PlanChange, Subscription
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 
 class Subscriptions:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(self, context: BillingContext, catalog: Catalog, cache: ReplicatedCache) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._cache = cache
 
     async def subscribe(self, caller: Caller, plan_id: str) -> tuple[Subscription, bool]:
         """It, and whether it is new. The plan that one has already is not paid for again."""
-        market = self._market
+        context = self._context
         _require_spender(caller)
         await self._mark_as_subscriber(caller)
-        async with market.database.transaction() as connection:
-            plan, version = await plans.for_sale_to(connection, market.catalog, caller, plan_id)
+        async with context.database.transaction() as connection:
+            plan, version = await plans.for_sale_to(connection, self._catalog, caller, plan_id)
             await ledger.lock_wallet(connection, caller.account_id)
             if live := await _live_on(connection, caller, plan.listing_id):
                 return await self._resume(connection, caller, live.id, plan_id), False
@@ -40,34 +40,34 @@ class Subscriptions:
                 connection,
                 caller.account_id,
                 plan,
-                terms_of(version, market.shared.current),
+                terms_of(version, context.shared.current),
                 time_zone=caller.time_zone,
-                now=market.clock.now(),
+                now=context.clock.now(),
             )
             return await self._view(connection, caller, id), True
 
     async def offer(self, caller: Caller, plan_id: str) -> tuple[Plan, Subscription | None]:
         """A plan that the caller may buy, and the subscription that they have on its listing."""
         caller.require("read")
-        catalog = self._market.catalog
-        async with self._market.database.connection() as connection:
+        catalog = self._catalog
+        async with self._context.database.connection() as connection:
             plan, _ = await plans.for_sale_to(connection, catalog, caller, plan_id)
             live = await _live_on(connection, caller, plan.listing_id)
             present = await self._view(connection, caller, live.id) if live else None
         return plans.view(plan, catalog), present
 
     async def change(self, caller: Caller, id: str, asked: PlanChange) -> Subscription:
-        market = self._market
+        context = self._context
         _require_spender(caller)
-        await market.cache.refresh()
-        async with market.database.transaction() as connection:
+        await self._cache.refresh()
+        async with context.database.transaction() as connection:
             subscription = await _unended(connection, caller, id)
-            plan, version = await plans.for_sale_to(connection, market.catalog, caller, asked.plan)
+            plan, version = await plans.for_sale_to(connection, self._catalog, caller, asked.plan)
             if plan.listing_id != subscription.listing_id:
                 raise Conflict("That plan is on another listing. Subscribe to it instead.")
             before = await self._view(connection, caller, id)
             if asked.now and (before.plan.id != plan.id or before.status == "past_due"):
-                terms, now = terms_of(version, market.shared.current), market.clock.now()
+                terms, now = terms_of(version, context.shared.current), context.clock.now()
                 await lifecycle.switch(connection, subscription, plan, terms, now)
             else:
                 await lifecycle.amend(connection, subscription, plan_id=plan.id, is_cancelled=False)
@@ -76,28 +76,28 @@ class Subscriptions:
     async def cancel(self, caller: Caller, id: str) -> Subscription:
         """The month that has been paid for runs on."""
         _require_spender(caller)
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, caller.account_id, id):
                 await lifecycle.amend(connection, subscription, is_cancelled=True)
             return await self._view(connection, caller, id)
 
     async def get(self, caller: Caller, id: str) -> Subscription:
         caller.require("read")
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return await self._view(connection, caller, id)
 
     async def page(self, caller: Caller, window: PageRequest) -> Page[Subscription]:
         caller.require("read")
-        catalog = self._market.catalog
-        async with self._market.database.connection() as connection:
+        catalog = self._catalog
+        async with self._context.database.connection() as connection:
             return await views.list_subscriptions(connection, catalog, caller.account_id, window)
 
     async def _mark_as_subscriber(self, caller: Caller) -> None:
         """First, so that every process looks for the account's waivers by the time it has one."""
         if caller.subscriber:
-            await self._market.cache.refresh()
+            await self._cache.refresh()
             return
-        async with self._market.cache.change() as change:
+        async with self._cache.change() as change:
             mine = update(accounts).where(accounts.c.id == caller.account_id)
             await change.connection.execute(mine.values(subscriber=True))
             await change.touch("account", caller.account_id)
@@ -116,9 +116,7 @@ class Subscriptions:
         return await self._view(connection, caller, id)
 
     async def _view(self, connection: AsyncConnection, caller: Caller, id: str) -> Subscription:
-        return await views.read_subscription(
-            connection, self._market.catalog, caller.account_id, id
-        )
+        return await views.read_subscription(connection, self._catalog, caller.account_id, id)
 
 
 def _require_spender(caller: Caller) -> None:

@@ -1,26 +1,23 @@
 """What happens to subscriptions by the clock: renewals, and refunds for a listing's days off."""
 
-from typing import TYPE_CHECKING
-
 from sqlalchemy import ColumnElement, select
 
-from piecework.server.billing.context import BatchRun
+from piecework.server.billing.context import BatchRun, BillingContext
 from piecework.server.billing.subscriptions import views
+from piecework.server.billing.subscriptions.plans import terms_of
+from piecework.server.bus.connection import Bus
+from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.db.tables.market import accounts
 from piecework.server.db.tables.tasks import attempts
 from piecework.server.jobs import BackgroundJobs
 from piecework_metering.subscriptions import lifecycle, periods
-from piecework_metering.subscriptions.periods import AnyRow, PeriodTerms
+from piecework_metering.subscriptions.periods import AnyRow
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_routing.ranking.results import Capacity
 from piecework_routing.reputation.circuit_breaker import FAILURES_IN_A_ROW
-from piecework_routing.reputation.profiles import Profile
-from piecework_schemas.shared_settings import SharedSettings
+from piecework_routing.reputation.profiles import Profile, Profiles
 from piecework_schemas.webhooks import EventType
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 _LOOK_SECONDS = 60
 #: A listing whose last attempts failed counts as failing for this long, if nobody tries it again.
@@ -32,76 +29,82 @@ _EVENTS: dict[lifecycle.Renewal, EventType] = {
 }
 
 
-def terms_of(version: Version, settings: SharedSettings) -> PeriodTerms:
-    prices = {id: offer.capability.price for id, offer in version.offers.items()}
-    return PeriodTerms(settings.take_basis_points(version.listing.take_basis_points), prices)
-
-
 class Renewals:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(
+        self,
+        context: BillingContext,
+        catalog: Catalog,
+        availability: Availability,
+        profiles: Profiles,
+        bus: Bus,
+    ) -> None:
+        self._context = context
+        self._catalog = catalog
+        self._availability = availability
+        self._profiles = profiles
+        self._bus = bus
         #: At its first look, a process has not yet had time to hear from the agents.
         self._has_looked = False
 
     def start(self, background: BackgroundJobs) -> None:
         """It looks at once, or servers that never last a minute would renew nothing."""
-        background.every(_LOOK_SECONDS, self.look, name="Renewals.look")()
+        background.every(_LOOK_SECONDS, self.run_once, name="Renewals.look")()
 
-    async def look(self) -> None:
+    async def run_once(self) -> None:
         """Time away is counted first, while the subscription whose last day it was still lives."""
         has_listened, self._has_looked = self._has_looked, True
-        with BatchRun() as each:
+        with BatchRun() as batch:
             # An agent that cannot be heard because NATS is away is not itself away.
-            if has_listened and self._market.bus.pulse.link() is not None:
+            if has_listened and self._bus.pulse.link() is not None:
                 for live in await self._live():
-                    with each.turn(live.id):
+                    with batch.item(live.id):
                         await self._note_presence(live)
-            soon = self._market.clock.now() + lifecycle.RENEW_AHEAD
+            soon = self._context.clock.now() + lifecycle.RENEW_AHEAD
             for due in await self._live(subscriptions.c.paid_until <= soon):
-                with each.turn(due.id):
+                with batch.item(due.id):
                     await self._renew(due)
 
     async def _live(self, *conditions: ColumnElement[bool]) -> list[AnyRow]:
         row = subscriptions.c
         query = select(*row["id", "owner_id", "listing_id", "away_at"], accounts.c.suspension)
         query = query.join_from(subscriptions, accounts, accounts.c.id == row.owner_id)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             return list(await connection.execute(query.where(row.status != "ended", *conditions)))
 
     async def _note_presence(self, live: AnyRow) -> None:
         if not ((is_away := await self._is_away(live)) or live.away_at):
             return
-        async with self._market.database.transaction() as connection:
+        async with self._context.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
-                now = self._market.clock.now()
+                now = self._context.clock.now()
                 await lifecycle.record_availability(connection, subscription, now, is_away=is_away)
 
     async def _renew(self, due: AnyRow) -> None:
-        market = self._market
+        context = self._context
         version = None if due.suspension else self._on_sale(due)
-        terms = terms_of(version, market.shared.current) if version else None
-        async with market.database.transaction() as connection:
+        terms = terms_of(version, context.shared.current) if version else None
+        async with context.database.transaction() as connection:
             subscription = await lifecycle.locked(connection, due.owner_id, due.id)
-            now = market.clock.now()
+            now = context.clock.now()
             if subscription and (
                 news := await lifecycle.renew(connection, subscription, terms, now)
             ):
                 shown = await views.read_subscription(
-                    connection, market.catalog, due.owner_id, due.id
+                    connection, self._catalog, due.owner_id, due.id
                 )
-                await market.webhooks.emit(connection, due.owner_id, _EVENTS[news], shown)
-        market.webhooks.sender.wake()
+                await context.webhooks.emit(connection, due.owner_id, _EVENTS[news], shown)
+        context.webhooks.sender.wake()
 
     def _on_sale(self, subscription: AnyRow) -> Version | None:
         """Its listing, unless that has been withdrawn from this customer."""
-        version = self._market.catalog.of_listing(subscription.listing_id)
+        version = self._catalog.of_listing(subscription.listing_id)
         is_open = version and version.may_be_pinned_by(subscription.owner_id)
         return version if version and is_open and version.routable_offers() else None
 
     async def _is_away(self, subscription: AnyRow) -> bool:
         if not (version := self._on_sale(subscription)):
             return True
-        if self._market.availability.of_version(version) is Capacity.ABSENT:
+        if self._availability.of_version(version) is Capacity.ABSENT:
             return True
         if not self._is_failing(version, subscription.owner_id):
             return False
@@ -111,23 +114,23 @@ class Renewals:
 
     def _is_failing(self, version: Version, customer_id: str) -> bool:
         """Whether every capability that has been called lately fails. One must have been."""
-        market = self._market
-        since = market.clock.now().timestamp() - _FAILING_SECONDS
-        profiles = (market.router.profiles.get(version.listing.id, id) for id in version.offers)
+        context = self._context
+        since = context.clock.now().timestamp() - _FAILING_SECONDS
+        profiles = (self._profiles.get(version.listing.id, id) for id in version.offers)
         called = [p for p in profiles if p.version_id == version.id and p.updated_at > since]
         return bool(called) and all(_fails_for(customer_id, profile) for profile in called)
 
     async def _has_a_day_unused(self, subscription: AnyRow) -> bool:
         """A subscriber's own input can cause errors, so those refund no call that was used."""
-        async with self._market.database.connection() as connection:
-            running = await periods.running(connection, subscription.id, self._market.clock.now())
+        async with self._context.database.connection() as connection:
+            running = await periods.running(connection, subscription.id, self._context.clock.now())
             return bool(running) and await periods.has_a_day_unused(connection, running[0])
 
     async def _was_unreachable(self, version: Version) -> bool:
         """At its last attempt."""
         own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
         last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
-        async with self._market.database.connection() as connection:
+        async with self._context.database.connection() as connection:
             outcome: str | None = await connection.scalar(last)
         return outcome == "unavailable"
 

@@ -11,8 +11,6 @@ from msgspec import Struct
 
 from piecework.server.accounts import accounts, keys
 from piecework.server.accounts.callers import Caller
-from piecework.server.backups import recovery
-from piecework.server.billing.statements import reports
 from piecework.server.db.pagination import PageRequest
 from piecework.server.engine.executor import rollback
 from piecework.server.marketplace import Marketplace
@@ -46,7 +44,7 @@ async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
         undos = await rollback.page_of_failed_undos(connection, caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
     fields = sum(len(batch.names) for batch in field_reviews.batches(market.dictionary, caller))
-    status = await recovery.status_for(market, caller)
+    status = await market.recovery.status(caller)
     unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
     restore = Queue("To confirm after a restore", "/operate/recovery", unconfirmed)
     return [
@@ -75,7 +73,7 @@ async def home_page(request: WebRequest) -> View:
         account=account,
         tasks=tasks.items,
         keys=own_keys.items,
-        usage=await reports.usage_of(market, caller, last_days(request, _DAYS)),
+        usage=await market.reports.usage(caller, last_days(request, _DAYS)),
         subscriptions=(await market.subscriptions.page(caller, _NEWEST)).items,
         rises=await _recent_rises(request),
         queues=await queues_of(market, caller) if caller.operator else None,

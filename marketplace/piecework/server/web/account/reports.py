@@ -12,7 +12,6 @@ from litestar.response.streaming import ASGIStreamingResponse
 from msgspec.structs import replace
 
 from piecework.server.api.statements import attachment
-from piecework.server.billing.statements import monthly, reports
 from piecework.server.billing.statements.queries import one_of
 from piecework.server.web.account import wallet
 from piecework.server.web.request import WebRequest, last_days, today
@@ -34,7 +33,7 @@ _STATEMENT = "/statements/{book:str}/{month:str}"
 async def spending_page(request: WebRequest) -> View:
     span = one_of("days", request.query_params.get("days") or "30", _SPANS)
     when, by = last_days(request, int(span)), request.query_params.get("by") or "day"
-    usage = await reports.usage_of(request.market, request.caller, when, by=by, daily=True)
+    usage = await request.market.reports.usage(request.caller, when, by=by, daily=True)
     days = Days(usage.first_day, usage.last_day, usage.time_zone).each()
     rows = _busy_days(usage) if usage.by == "day" else _subjects(usage)
     return await render_page(
@@ -89,7 +88,7 @@ def _labels(subjects: list[Use]) -> dict[str | None, str]:
 
 @page("/statements")
 async def statements_page(request: WebRequest) -> View:
-    closed = await monthly.page(request.market, request.caller, request.page_of(_STATEMENTS))
+    closed = await request.market.statements.page(request.caller, request.page_of(_STATEMENTS))
     return await render_page(
         request, "account/statements.html", closed=closed, today=today(request)
     )
@@ -97,8 +96,8 @@ async def statements_page(request: WebRequest) -> View:
 
 @page(_STATEMENT)
 async def statement_page(request: WebRequest, book: str, month: str) -> View:
-    found = await monthly.find(request.market, request.caller, book, month)
-    lines = partial(monthly.lines, request.market, found)
+    found = await request.market.statements.find(request.caller, book, month)
+    lines = partial(request.market.statements.lines, found)
     return await render_page(
         request,
         "account/statement.html",
@@ -110,16 +109,16 @@ async def statement_page(request: WebRequest, book: str, month: str) -> View:
 
 @page(f"{_STATEMENT}/csv")
 async def statement_csv(request: WebRequest, book: str, month: str) -> View:
-    found = await monthly.find(request.market, request.caller, book, month)
-    pieces, headers = monthly.as_csv(request.market, found), attachment(found, "csv")
+    found = await request.market.statements.find(request.caller, book, month)
+    pieces, headers = request.market.statements.as_csv(found), attachment(found, "csv")
     return ASGIStreamingResponse(iterator=pieces, media_type="text/csv", headers=headers)
 
 
 @page(f"{_STATEMENT}/pdf")
 async def statement_pdf(request: WebRequest, book: str, month: str) -> View:
-    found = await monthly.find(request.market, request.caller, book, month)
+    found = await request.market.statements.find(request.caller, book, month)
     content, headers = (
-        await monthly.as_pdf(request.market, found),
+        await request.market.statements.as_pdf(found),
         attachment(found, "pdf"),
     )
     return ASGIResponse(body=content, media_type="application/pdf", headers=headers)

@@ -1,11 +1,8 @@
 """Subscriptions. Nothing is paid before its price has been shown."""
 
-from piecework.server.billing.subscriptions import plans
-from piecework.server.db.pagination import PageRequest
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework_schemas import limits
 from piecework_schemas.errors import NotFound
 from piecework_schemas.subscriptions import Plan, PlanChange, SubscriptionRequest
 
@@ -63,13 +60,11 @@ async def cancel_subscription(request: WebRequest, id: str) -> View:
 
 async def _on_sale(request: WebRequest, listing: str) -> list[Plan]:
     """The cheapest first. There are none where the listing is no longer open to the caller."""
-    market, window = request.market, PageRequest(None, limits.PLANS_PER_LISTING)
     try:
-        async with market.database.connection() as connection:
-            found = await plans.page(connection, market.catalog, request.caller, listing, window)
+        found = await request.market.plans.on_sale(request.caller, listing)
     except NotFound:
         return []
-    return sorted(found.items, key=lambda plan: plan.price)
+    return sorted(found, key=lambda plan: plan.price)
 
 
 ROUTES = (

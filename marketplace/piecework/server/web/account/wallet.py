@@ -10,9 +10,6 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from piecework.server.billing import topups as topup_views
-from piecework.server.billing.statements import reports
-from piecework.server.billing.stripe import payment_setup
 from piecework.server.db.pagination import PageRequest
 from piecework.server.web.request import WebRequest, last_days
 from piecework.server.web.responses import View, redirect, redirect_offsite, render_page
@@ -70,13 +67,12 @@ def _joined(lines: list[Line]) -> Line:
 async def wallet_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     returned = await _returned_from(request)
-    async with market.database.connection() as connection:
-        topups = await topup_views.list_topups(connection, caller, None, _NEWEST_TOPUPS)
-    entries = partial(reports.entries, market, caller, last_days(request, _MOVEMENT_DAYS))
+    topups = await market.topups.page(caller, None, _NEWEST_TOPUPS)
+    entries = partial(market.reports.entries, caller, last_days(request, _MOVEMENT_DAYS))
     return await render_page(
         request,
         "account/wallet.html",
-        setup=payment_setup(market.settings, market.shared.current),
+        setup=market.topups.setup(),
         returned=returned,
         topups=topups,
         movements=await transactions_page(entries, request.page_of(_ENTRIES)),
@@ -85,10 +81,7 @@ async def wallet_page(request: WebRequest) -> View:
 
 @page("/wallet/topups")
 async def topups_page(request: WebRequest) -> View:
-    async with request.market.database.connection() as connection:
-        topups = await topup_views.list_topups(
-            connection, request.caller, None, request.page_of(_TOPUPS)
-        )
+    topups = await request.market.topups.page(request.caller, None, request.page_of(_TOPUPS))
     return await render_page(request, "account/topups.html", topups=topups)
 
 
@@ -109,11 +102,9 @@ async def _returned_from(request: WebRequest) -> TopUp | None:
     """The top-up whose page at Stripe the visitor has just left, settled if it was paid."""
     if not (id := request.query_params.get("topup")):
         return None
-    async with request.market.database.connection() as connection:
-        await topup_views.visible_topup(connection, request.caller, id)
+    await request.market.topups.get(request.caller, id)
     await request.market.topups.handle_return(id)
-    async with request.market.database.connection() as connection:
-        return await topup_views.read_topup(connection, id)
+    return await request.market.topups.get(request.caller, id)
 
 
 ROUTES = (

@@ -9,8 +9,6 @@ from litestar import Response
 from litestar.response import Stream
 from msgspec import Struct
 
-from piecework.server.billing.contests import CONTEST_PERIOD, is_waived
-from piecework.server.billing.statements import reports
 from piecework.server.catalog import listings
 from piecework.server.db.pagination import PageRequest
 from piecework.server.engine import commands, orders
@@ -111,7 +109,7 @@ async def task_page(request: WebRequest, id: str) -> View:
     market, caller, state = request.market, request.caller, await _state(request, id)
     task = await market.watcher.view(caller, id, state)
     task_request = None if task.erased_at else await orders.request_of(market, caller, id)
-    receipt = await reports.receipt(market, caller, id)
+    receipt = await market.reports.receipt(caller, id)
     is_own = receipt.account == caller.account_name
     chat = task_request if is_own and task_request and chats.is_chat(task_request) else None
     return await render_page(
@@ -200,10 +198,9 @@ async def _feedback(request: WebRequest, task: Task) -> Feedback | None:
     market, caller = request.market, request.caller
     async with market.database.connection() as connection:
         stars = await queries.stars_of(connection, caller, task.id)
-        has_waived = await is_waived(connection, task.id)
     contests = await market.contests.page(caller, PageRequest(None, 1), task_id=task.id)
-    is_recent = market.clock.now() - task.finished_at <= CONTEST_PERIOD
-    return Feedback(stars, next(iter(contests.items), None), is_recent and not has_waived)
+    can_contest = await market.contests.can_open(task.id, task.finished_at)
+    return Feedback(stars, next(iter(contests.items), None), can_contest)
 
 
 @action("/tasks/{id:str}/cancel")

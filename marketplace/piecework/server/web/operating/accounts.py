@@ -5,7 +5,6 @@ One account, and all that the operator decides about it.
 """
 
 from piecework.server.accounts import accounts
-from piecework.server.billing import topups as topup_views
 from piecework.server.catalog import listings
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.oversight import moderation
@@ -70,8 +69,8 @@ async def account_page(request: WebRequest, name: str) -> View:
     caller, currency = request.caller, request.market.settings.currency
     async with request.market.database.snapshot() as connection:
         account, balance = await accounts.with_balance(connection, caller, name, currency)
-        topups = await topup_views.list_topups(connection, caller, name, _NEWEST)
         decisions = await moderation.page(connection, caller, _NEWEST, name)
+    topups = await request.market.topups.page(caller, name, _NEWEST)
     return await render_page(
         request,
         "operating/account.html",

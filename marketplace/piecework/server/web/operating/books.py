@@ -8,7 +8,6 @@ from datetime import timedelta
 from itertools import groupby
 
 from piecework.server.billing.reconciliation import USUAL_DAYS
-from piecework.server.billing.statements import reports
 from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.tasks.audit import audit_books
 from piecework.server.web.request import WebRequest
@@ -26,7 +25,7 @@ _FIGURES = tuple(name for name in Takings.__struct_fields__ if name != "day")
 @page("/operate/revenue", "operator")
 async def month_page(request: WebRequest) -> View:
     when = DateFilter(month=request.query_params.get("month"))
-    report = await reports.revenue_report(request.market, request.caller, when)
+    report = await request.market.reports.revenue(request.caller, when)
     month = Month(report.first_day.year, report.first_day.month)
     return await render_page(
         request,
@@ -44,7 +43,7 @@ async def year_page(request: WebRequest) -> View:
     last = _present(request)
     first = Month(last.year - 1, last.number).following
     when = DateFilter(first=str(first.first_day), last=str(last.last_day))
-    report = await reports.revenue_report(request.market, request.caller, when)
+    report = await request.market.reports.revenue(request.caller, when)
     months = groupby(report.days, lambda each: f"{each.day:%b %Y}")
     rows = {label: _added(list(days)) for label, days in months}
     return await render_page(
@@ -76,7 +75,7 @@ async def run_audit(request: WebRequest) -> View:
 @action("/operate/books/reconciliation", "operator")
 async def reconcile(request: WebRequest) -> View:
     days = request.posted.whole_number("days") or 0
-    outcome = await request.market.topups.reconciler.reconcile(request.caller, days)
+    outcome = await request.market.reconciler.reconcile(request.caller, days)
     return await _books(request, reconciliation=outcome, days=days)
 
 
@@ -93,7 +92,7 @@ async def _books(
         audit=audit,
         reconciliation=reconciliation,
         days=days,
-        has_stripe=bool(request.market.stripe.link),
+        has_stripe=bool(request.market.stripe.api),
         now=request.market.clock.now(),
     )
 

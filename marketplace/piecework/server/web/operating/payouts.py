@@ -1,6 +1,5 @@
 """Paying sellers: a dry run, approving some of it, and payouts that were made by hand."""
 
-from piecework.server.backups import recovery
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
@@ -19,8 +18,8 @@ async def payouts_page(request: WebRequest) -> View:
         "operating/payouts.html",
         payouts=await books.page(request.caller, None, request.page_of(_PAYOUTS)),
         terms=books.terms,
-        recovery=await recovery.status_for(request.market, request.caller),
-        has_stripe=bool(request.market.stripe.link),
+        recovery=await request.market.recovery.status(request.caller),
+        has_stripe=bool(request.market.stripe.api),
     )
 
 

@@ -1,6 +1,5 @@
 """Confirming payouts and keys after a restore."""
 
-from piecework.server.backups import recovery
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
@@ -15,23 +14,23 @@ _KEYS = 100
 async def recovery_page(request: WebRequest) -> View:
     lost, fault = [], None
     try:
-        lost = await recovery.payouts_lost(request.market, request.caller)
+        lost = await request.market.recovery.lost_payouts(request.caller)
     except StripeApiError as error:
         fault = error.detail
     return await render_page(
         request,
         "operating/recovery.html",
-        recovery=await recovery.status_for(request.market, request.caller),
+        recovery=await request.market.recovery.status(request.caller),
         lost=lost,
         stripe_fault=fault,
-        keys=await recovery.restored_keys(request.market, request.caller, request.page_of(_KEYS)),
+        keys=await request.market.recovery.restored_keys(request.caller, request.page_of(_KEYS)),
     )
 
 
 @action(f"{_HERE}/payouts", "operator")
 async def confirm_payouts(request: WebRequest) -> View:
     asked = request.posted.read(PayoutsConfirmation, leave_out=request.posted.all("leave_out"))
-    await recovery.confirm_payouts(request.market, request.caller, asked)
+    await request.market.recovery.confirm_payouts(request.caller, asked)
     return redirect(request, _HERE, "The payouts are confirmed. Runs pay sellers again.")
 
 
@@ -43,7 +42,7 @@ async def confirm_keys(request: WebRequest) -> View:
         revoke=form.all("ticked") + form["revoke"].replace(",", " ").split(),
         clear_passwords=form["clear_passwords"].replace(",", " ").split(),
     )
-    await recovery.confirm_keys(request.market, request.caller, asked)
+    await request.market.recovery.confirm_keys(request.caller, asked)
     return redirect(request, _HERE, "The keys are confirmed. Accounts can be managed again.")
 
 

@@ -6,7 +6,6 @@ How a seller is paid, and each payout with its items.
 
 import asyncio
 
-from piecework.server.billing.statements import reports
 from piecework.server.billing.statements.queries import one_of
 from piecework.server.web.request import WebRequest, last_days
 from piecework.server.web.responses import View, redirect_offsite, render_page
@@ -25,9 +24,9 @@ async def earnings_page(request: WebRequest) -> View:
     when = last_days(request, int(days))
     owed, by_day, by_capability, by_listing = await asyncio.gather(
         market.payouts.books.earnings(caller),
-        reports.usage_of(market, caller, when, book="earnings", by="day"),
-        reports.usage_of(market, caller, when, book="earnings", by="capability"),
-        reports.usage_of(market, caller, when, book="earnings", by="agent"),
+        market.reports.usage(caller, when, book="earnings", by="day"),
+        market.reports.usage(caller, when, book="earnings", by="capability"),
+        market.reports.usage(caller, when, book="earnings", by="agent"),
     )
     return await render_page(
         request,

@@ -14,7 +14,6 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from piecework.server.accounts import accounts
-from piecework.server.billing.subscriptions import plans
 from piecework.server.catalog import listings
 from piecework.server.catalog.listings import versions_page
 from piecework.server.catalog.publishing import own_listing
@@ -253,11 +252,9 @@ async def versions_of_page(request: WebRequest, name: str) -> View:
 
 @page(f"{LISTING}/plans")
 async def plans_page(request: WebRequest, name: str) -> View:
-    market, listing = request.market, (await _current(request, name)).listing.name
-    async with market.database.connection() as connection:
-        rows = PageRequest(None, limits.PLANS_PER_LISTING)
-        found = await plans.page(connection, market.catalog, request.caller, listing, rows)
-    return await _show(request, name, "plans", plans=found.items)
+    listing = (await _current(request, name)).listing.name
+    plans = await request.market.plans.on_sale(request.caller, listing)
+    return await _show(request, name, "plans", plans=plans)
 
 
 @action(f"{LISTING}/plans")
@@ -268,15 +265,13 @@ async def create_plan(request: WebRequest, name: str) -> View:
         (await _current(request, name)).listing.name,
     )
     asked = form.read(PlanRequest, "name", "price", agent=listing, included_calls=calls)
-    async with market.database.transaction() as connection:
-        await plans.create(connection, market.catalog, request.caller, asked, market.clock.now())
+    await market.plans.create(request.caller, asked)
     return redirect_back(request, "The plan is on sale.")
 
 
 @action("/sell/plans/{id:str}/retire")
 async def retire_plan(request: WebRequest, id: str) -> View:
-    async with request.market.database.transaction() as connection:
-        await plans.retire(connection, request.caller, id, request.market.clock.now())
+    await request.market.plans.retire(request.caller, id)
     return redirect_back(
         request, "The plan is retired. Its subscribers keep the months they have paid for."
     )

@@ -6,7 +6,6 @@ What a capability's calls would cost, by the code that rates real ones.
 
 from msgspec import Struct
 
-from piecework.server.billing.subscriptions import plans
 from piecework.server.catalog import listings
 from piecework.server.catalog.listings import versions_page
 from piecework.server.catalog.versions import Version
@@ -18,7 +17,6 @@ from piecework.server.web.storefront.schema_summaries import sides_of
 from piecework.server.web.storefront.snippets import snippets_for
 from piecework_metering.rating import Usage, full_allowance, rate
 from piecework_routing.offers import Offer
-from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, did_you_mean, quoted
 from piecework_schemas.listings import ListingVersion
 from piecework_schemas.manifests import Capability
@@ -104,12 +102,8 @@ def _chosen(request: WebRequest, version: Version) -> Offer:
 
 
 async def _plans(request: WebRequest, version: Version) -> list[Plan]:
-    market, window = request.market, PageRequest(None, limits.PLANS_PER_LISTING)
-    async with market.database.connection() as connection:
-        found = await plans.page(
-            connection, market.catalog, request.user, version.listing.name, window
-        )
-    return sorted(found.items, key=lambda plan: plan.price)
+    found = await request.market.plans.on_sale(request.user, version.listing.name)
+    return sorted(found, key=lambda plan: plan.price)
 
 
 async def _latest_versions(request: WebRequest, current: Version) -> list[ListingVersion]:

@@ -102,8 +102,8 @@ async def test_malformed_requests_get_an_error_of_the_callers(seller, customer):
             assert response.status_code < 500
             assert response.json()["error"]["code"] in (-32700, -32600, -32602, "invalid_request")
     assert (await customer.post(PATHS[1], content=b"Hello")).json()["error"]["code"] == -32005
-    crowded = rpc("message/send", values=[0] * limits.A2A_VALUES)
-    assert "100,000 JSON values" in (await customer.post(PATHS[1], crowded)).text
+    crowded = rpc("message/send", values=[0] * limits.A2A_MESSAGE_VALUES)
+    assert "20,000 JSON values" in (await customer.post(PATHS[1], crowded)).text
     nested = rpc("message/send", values=json.loads("[" * 40 + "]" * 40))
     assert "may nest 28 deep" in (await customer.post(PATHS[1], nested)).text
     assert (await customer.send(PATHS[1], rpc("tasks/get", id="\0")))["error"]["code"] == -32001

@@ -94,7 +94,7 @@ async def test_a_reply_continues_the_same_task_from_another_process(
         task = await customer.task(capability="trip.book", input={"message": "Book it"})
         assert [question["text"] for question in task["questions"]] == ["Question 1?"]
         assert heard[0][0] not in json.dumps(task)
-        elsewhere = customer.at(await deployment.start())
+        elsewhere = customer.at(await deployment.start(secret_key=SECRET_KEY))
         await market.stop()
         for words in ("Paris", "Monday"):
             path, wait = f"/v1/tasks/{task['id']}/reply", {"Prefer": "wait=60"}

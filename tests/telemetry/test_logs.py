@@ -63,7 +63,7 @@ async def test_faults_are_logged_with_ids_and_without_what_passed_through(
     async with scripted_model() as model:
         stream = listen(deployment.settings(log_level="debug", **model.settings(model="m")))
         model.answer = lambda _: error(401, f"Bad key {MODEL_KEY} for {MARKER}")
-        market = await deployment.start(**model.settings(model="m"))
+        market = await deployment.start(**model.settings(model="m"), judge_outage="deliver")
         seller, customer = await market.account("acme"), await market.account("alice", "1.00")
         agent = await seller.sell(failure(MARKER, MARKER))
         await customer.task(input={"text": MARKER})

@@ -1,4 +1,4 @@
-"""What an attempt came to, and what follows from that for the step and for the agent."""
+"""The result of an attempt: its outcome, whether it can be retried, and who is blamed."""
 
 from typing import Literal
 
@@ -20,7 +20,8 @@ from piecework_schemas.messages import (
 )
 from piecework_schemas.tasks import Outcome
 
-#: Whether an attempt counts against its agent. A refusal does only if a rival then succeeds.
+#: Whether an attempt counts against its agent. A refusal counts only if another agent then
+#: succeeds.
 Blame = Literal["no", "yes", "if_a_rival_succeeds"]
 JUDGE_UNAVAILABLE = "judge_unavailable"
 STORAGE_FAILED = "storage_failed"
@@ -40,7 +41,7 @@ class AttemptResult(Struct, kw_only=True):
     outcome: Outcome
     #: For the customer.
     detail: str | None = None
-    #: For the seller, where there is more to say than a customer may hear.
+    #: For the seller. It may say more than the customer is allowed to see.
     diagnosis: str | None = None
     blame: Blame = "no"
     retryable: bool = False
@@ -49,19 +50,19 @@ class AttemptResult(Struct, kw_only=True):
     output: Fields | None = None
     #: The verified answer, with what the agent asks to have remembered.
     success: Success | None = None
-    #: Output that passed the rules and was refused after all.
+    #: Output that passed the rules but was then refused.
     withheld: Fields | None = None
     inquiry: Inquiry | None = None
     #: What the agent says that it used.
     reported: Usage | None = None
     flags: list[str] = []
     score: int | None = None
-    #: No rival's result could be stored either, so none is ordered.
+    #: Storage has failed, so no other candidate is tried.
     is_unstorable: bool = False
 
 
 def code_of(outcome: Outcome) -> str:
-    """The error of a step whose last attempt ended so."""
+    """The error code of a step whose last attempt had this outcome."""
     return _CODES.get(outcome, "agent_failed")
 
 
@@ -115,5 +116,5 @@ def of_delivery_error(
 
 
 def printable(text: str, most: int = limits.MESSAGE_CHARS) -> str:
-    """An agent's words, made fit to store and to show."""
+    """An agent's text, truncated and without unprintable characters."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text[:most])

@@ -1,9 +1,7 @@
-"""When a task is erased: once it is old, or when its customer asks.
+"""Data retention and erasure. A task is erased when it is old, or when its customer asks.
 
-Ids sort by time, so old tasks are found along the primary key, from a mark that only advances.
-
-MERGED:
-Removing every copy of what a task was given and gave. Its steps and its receipt stay.
+Erasure removes every copy of the task's input and output, and keeps its steps and its receipt. Ids
+sort by time, so old tasks are found along the primary key, from a watermark that only advances.
 """
 
 from collections.abc import Sequence
@@ -59,7 +57,7 @@ if TYPE_CHECKING:
 
 Stored = Row[*tuple[Any, ...]]
 
-#: An open contest or a failed undo that the operator has yet to see to.
+#: A task is evidence while it has an open contest or an unresolved failed undo.
 IS_EVIDENCE = exists().where(
     contests.c.task_id.in_([tasks.c.id, tasks.c.trace_id]), contests.c.status == "open"
 ) | tasks.c.id.in_(select(failed_undos.c.task_id).where(failed_undos.c.resolved_at.is_(None)))
@@ -76,7 +74,7 @@ _TASKS_AT_ONCE = 200
 async def erase_tasks(
     connection: AsyncConnection, which: ColumnElement[bool], now: datetime
 ) -> Sequence[Stored]:
-    """Erases those of these tasks that have finished and are no evidence, and returns them."""
+    """Erase and return those of these tasks that have finished and are not kept as evidence."""
     if not (rows := await _locked(connection, which)):
         return rows
     ids = [row.id for row in rows]
@@ -90,7 +88,7 @@ async def erase_tasks(
 
 
 async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[Stored]:
-    """A contest is opened under its task's lock, so only a later statement is sure to see it."""
+    """Lock first and read afterwards, so that a contest opened under a task's lock is seen."""
     whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
     locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
     ids = (await connection.scalars(locking)).all()
@@ -121,7 +119,7 @@ def _bare(state: TaskState, now: datetime) -> TaskState:
 
 
 def _bare_step(step: StepState) -> StepState:
-    """Details and flags go too, since they quote agents' words and customers' checks."""
+    """Details and flags are erased too, because they quote agents' text and customers' checks."""
     shown = replace(
         step.shown,
         attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
@@ -144,7 +142,7 @@ class Retention:
         background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
-        """The tasks that its agents hired go with it, where they may."""
+        """Erase a task, and also the tasks that its agents hired, unless those are evidence."""
         caller.require("buy", "manage")
         market, which = self._market, queries.in_trace(task_id)
         async with market.database.transaction() as connection:
@@ -160,7 +158,7 @@ class Retention:
         return task
 
     async def erase_conversation(self, caller: Caller, name: str) -> None:
-        """Every turn with what it hired, and the states and notes that came of them."""
+        """Erase every turn and its hires, and the conversation's states and notes."""
         caller.require("buy", "manage")
         database, own = self._market.database, turns.named(caller.account_id, name)
         async with database.connection() as connection:
@@ -189,7 +187,7 @@ class Retention:
     async def _erase_for(
         self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]
     ) -> list[str]:
-        """The caller gives up contesting their own tasks. Nobody can do that for another."""
+        """Erasing waives the right to contest, but only for the caller's own tasks."""
         rows = await erase_tasks(connection, which, self._market.clock.now())
         own = among(tasks.c.id, (row.id for row in rows if row.account_id == caller.account_id))
         await connection.execute(update(tasks).where(own).values(contest_waived=True))
@@ -239,7 +237,7 @@ def _kept_as_evidence(subject: str) -> Conflict:
 
 
 class _Sweep:
-    """One pass: over the tasks that were spared before, and then over those past the mark."""
+    """One pass over the tasks that were spared earlier, and then those past the watermark."""
 
     def __init__(self, now: datetime, cutoff: datetime) -> None:
         self._now = now
@@ -247,7 +245,7 @@ class _Sweep:
         self._last_spared = ""
 
     async def take_batch(self, connection: AsyncConnection) -> bool:
-        """Says whether to go on. A process that finds another at work leaves it to that one."""
+        """Return whether to continue. If another process is sweeping, this one stops."""
         await connection.execute(PLAN_BY_INDEX)
         mark = select(tasks_erased.c.through).with_for_update(skip_locked=True)
         if (through := await connection.scalar(mark)) is None:
@@ -278,7 +276,10 @@ class _Sweep:
         return (await connection.scalars(old.order_by(id).limit(_TASKS_AT_ONCE))).all()
 
     async def _erase(self, connection: AsyncConnection, ids: Sequence[str]) -> Sequence[str]:
-        """Returns those that must wait: even one that is erased, until its conversation is old."""
+        """Return the tasks to revisit.
+
+        An erased one is revisited until its conversation is old too.
+        """
         these, is_old = among(tasks.c.id, ids), tasks.c.finished_at <= self._cutoff
         await erase_tasks(connection, these & is_old, self._now)
         await self._erase_conversations(connection, ids)
@@ -286,7 +287,7 @@ class _Sweep:
         return (await connection.scalars(select(tasks.c.id).where(these, waiting))).all()
 
     async def _erase_conversations(self, connection: AsyncConnection, ids: Sequence[str]) -> None:
-        """Those of these tasks' customers that have been idle as long. A locked one is in use."""
+        """Erase these customers' idle conversations. A locked one is in use, and is skipped."""
         customers = select(tasks.c.account_id).where(among(tasks.c.id, ids))
         idle = select(conversations.c.id).where(
             conversations.c.customer_id.in_(customers), conversations.c.used_at <= self._cutoff

@@ -1,4 +1,7 @@
-"""A customer's word to a running task. It is stored, and the task's owner is told to look."""
+"""Cancellations and replies for a running task.
+
+Each is stored first. A signal then tells the process that owns the task to read it.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -19,7 +22,7 @@ from piecework_schemas.tasks import Task
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
-#: How long a cancellation or a reply waits to be taken up, so that its answer shows the effect.
+#: How long a cancellation or a reply waits to take effect, so that its response shows the effect.
 _MAIL_SECONDS = 5
 
 
@@ -53,7 +56,7 @@ async def _leave(market: "Marketplace", caller: Caller, task_id: str, reply: Rep
     caller.require("buy")
     async with market.database.connection() as connection:
         step = _asking(await queries.state_of(connection, caller, task_id), reply)
-        # Its nulls are gone now, which may have left it empty.
+        # Validation has removed the nulls, which may have left the reply empty.
         await _store(
             connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
         )

@@ -1,9 +1,7 @@
-"""The one way in. Every door, and every agent that hires another, submits its task here.
+"""Task intake. The API, the web app, the gateways and hiring agents all submit tasks here.
 
-request → check input → plan → route → hold → hand to the executor
-
-MERGED:
-Why a hold did not fit, in words that name the way out.
+A request has its input validated, is planned and routed, gets a hold on the customer's funds, and
+is then handed to the runner.
 """
 
 import asyncio
@@ -72,6 +70,7 @@ def _largest_hold(refusal: OpenResult) -> int:
 def _refusal_of_hold(
     proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
 ) -> PieceworkError:
+    """The error for a hold that did not fit. It says what the customer can do."""
     ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
     could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
     lower = ", or set a lower max_price" if could_fit else ""
@@ -113,7 +112,7 @@ class Intake:
     recorder: TaskRecorder
 
     async def submit(self, submission: Submission) -> Task:
-        """The task once it is at rest, or as it stands when the wait is over."""
+        """Return the task when it finishes or asks a question, or when the wait is over."""
         submission.caller.require("buy")
         ticket, request = submission.ticket(), submission.bounded_request()
         if request.goal:
@@ -122,7 +121,7 @@ class Intake:
                     "The steps for a goal are a guess, which is never charged unseen. "
                     "Set max_price, or get a quote and accept it."
                 )
-            # Planning from a goal is slow and rationed, so a replay is looked for first.
+            # Planning from a goal is slow and has a daily quota, so look for a replay first.
             if earlier := await self._earlier(submission):
                 return await self._replay(submission, ticket, earlier)
         try:
@@ -146,7 +145,8 @@ class Intake:
         if request.quote:
             raise InvalidRequest("To accept a quote, post it to /v1/tasks.")
         await self.file_access.unfunded.require(caller.account_id, current_ticket().body_bytes)
-        # The router keeps a newcomer's trial for the task that drew it, and this may never run.
+        # The router reserves a new listing's trial for the task that drew it, and a quote may never
+        # run.
         draft = await self._draft(caller, replace(request, trials=False), agrees_to_ceiling=True)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
@@ -177,7 +177,7 @@ class Intake:
         return draft
 
     def _needs_judge(self, draft: Draft) -> bool:
-        """Whether a step that always runs would be judged, whichever of its candidates did it."""
+        """Whether some unconditional step would be judged, whichever candidate runs it."""
         steps, wanted = draft.proposal.steps, draft.proposal.wanted
 
         def is_judged(step: PlannedStep, version_id: str) -> bool:
@@ -204,7 +204,7 @@ class Intake:
         try:
             return await self._plan(caller, request, agrees_to_ceiling)
         except PieceworkError:
-            # What it lacks may have been published through another process a moment ago.
+            # The missing listing or field may have just been published through another process.
             await self.cache.refresh()
             if self.cache.revision == revision or request.goal:
                 raise
@@ -232,7 +232,7 @@ class Intake:
         # A hire is always capped by its hirer's budget, which was not chosen for this task.
         has_own_cap = submission.request.max_price is not None
         draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
-        # An account that has never had money can place no other hold than an empty one.
+        # An account that has never been funded can only place a hold of zero.
         if not draft.proposal.ceiling:
             size = current_ticket().body_bytes
             await self.file_access.unfunded.require(caller.account_id, size, is_task=True)
@@ -243,7 +243,8 @@ class Intake:
                 return task, opened
             room, proposal = _largest_hold(opened), draft.proposal
             if proposal.ceiling <= room:
-                # It was the subscribed calls that other tasks took first.
+                # The funds were enough, so other tasks must have taken the subscription calls
+                # first.
                 if request.quote:
                     raise QuoteStale(quotes.CALLS_GONE)
                 draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
@@ -317,7 +318,7 @@ class Intake:
         with IgnoringOutage(), suppress(TryLater):
             seconds_left = give_up_at - loop_seconds()
             return await self.watcher.wait(submission.caller, task.id, seconds_left)
-        # The task has been accepted and will run, so its customer must not hear otherwise.
+        # The task has been accepted and will run, so the customer must not get an error.
         return task.saved_view()
 
     async def _earlier(self, submission: Submission) -> OpenResult | None:

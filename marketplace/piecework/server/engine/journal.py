@@ -1,4 +1,8 @@
-"""The two commits of a task: its opening with the hold, and its progress with the charges."""
+"""The journal: group commits of tasks.
+
+A task is opened in one commit with its hold. Its progress is then saved in the same commits as the
+charges for it. A revision number fences off writes from a former owner.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -26,31 +30,31 @@ from piecework_schemas.money import Money
 if TYPE_CHECKING:
     from piecework.server.db.database import Driver
 
-#: After a signal of progress, what follows is gathered for this long into the next.
+#: After a progress signal, further progress is collected for this long into the next signal.
 _GATHER_SECONDS = 0.02
 
 
 class NotOwner(Exception):
-    """This copy of the task is not the one that is stored, so its writes are refused."""
+    """This copy of the task is out of date or has another owner, so its writes are refused."""
 
 
 class RequestIdentity(Struct, frozen=True, kw_only=True):
-    """What makes a request count once: who sent it, under which key, or on which quote."""
+    """What makes a request run only once: its idempotency key, its quote or its turn."""
 
     key_id: str
     idempotency_key: str | None = None
     request_digest: str | None = None
     quote_id: str | None = None
-    #: The place that it must have in its conversation, if it replies to a certain turn.
+    #: The number that it must have in its conversation, if it replies to a particular turn.
     turn: int | None = None
 
 
 class OpenResult(NamedTuple):
-    """The task that stands for a request: the new one, an earlier one, or none."""
+    """The task for a request: the new one, an earlier one with the same key, or none."""
 
     task_id: str | None
     request_digest: str | None
-    #: What the wallet and the key's budget had left, where the hold did not fit.
+    #: If the hold did not fit, what was left in the wallet and in the key's budget.
     available: int | None = None
     budget_left: int | None = None
 
@@ -160,7 +164,10 @@ class Journal:
         task.changes()
 
     async def reserve_calls(self, task: LiveTask, steps: list[PlannedStep]) -> bool:
-        """Whether the subscribed calls of steps that are new to the task could all be set aside."""
+        """Reserve the subscription calls of newly added steps.
+
+        Return whether all were available.
+        """
         async with self._database.connection() as connection:
             return await waivers.reserve(connection, task.id, reservations_for(task.id, steps))
 
@@ -190,7 +197,8 @@ class Journal:
 
     async def _advance(self, connection: "Driver", batch: list[_Progress]) -> list[bool]:
         if len({progress.row.id for progress in batch}) < len(batch):
-            # A stale copy would pass for the live one. Being refused, the batch is halved.
+            # Two copies of one task cannot be told apart in a batch. Raising makes the group commit
+            # split it.
             raise NotOwner
         if any(progress.changes.extra_statements for progress in batch):
             async with connection.transaction():

@@ -1,4 +1,4 @@
-"""A model's score for the results that matter most."""
+"""The judge: a language model scores final results and amounts of money before they are paid."""
 
 import asyncio
 import logging
@@ -36,10 +36,10 @@ _JOB_CHARS = 600
 _MEANING_CHARS = 120
 _INPUT_CHARS = 4_000
 _RESULT_CHARS = 4_000
-#: A verdict takes about 100. The rest is for models that reason first.
+#: A verdict takes about 100 tokens. The rest is for models that reason first.
 _ANSWER_TOKENS = 1_000
 _NOT_JUDGED = "The result passed the rules, but the judge gave no score."
-#: Sent to learn whether an outage is over, so that no seller has to work to find out.
+#: Sent to test whether an outage is over, so that no seller's work is used for that.
 _PROBE = '{"job": "Add 2 and 2.", "input": {}, "result": {"sum": {"value": "4"}}}'
 
 _INSTRUCTIONS = f"""\
@@ -121,13 +121,13 @@ class Judge:
         return self._withholds and self._breaker.is_open
 
     async def is_back(self) -> bool:
-        """Asks the model, unless it failed a moment ago or is being asked already."""
+        """Probe the model, unless it has just failed or is already being probed."""
         if (model := self._models.judge) and self.is_down and self._breaker.admits():
             await self._probe(model)
         return not self.is_down
 
     async def _probe(self, model: ChatModel) -> None:
-        """A model that cannot score even this case is as good as down."""
+        """A model that cannot score even the probe is treated as down."""
         with suppress(BadAnswer):
             await self._ask_in_time(model, _PROBE, CancelScope())
             return
@@ -150,7 +150,10 @@ class Judge:
         outputs: Collection[str],
         usage: Usage,
     ) -> bool:
-        """It goes by the whole charge, or a low base fee with high rates would escape it."""
+        """The floor applies to the whole charge.
+
+        Otherwise a low base fee with high rates would avoid it.
+        """
         if rate(offer.capability.price, usage).total < self._shared.current.judge_floor:
             return False
         gives_money = any(is_money(name, self._dictionary) for name in outputs)
@@ -165,11 +168,12 @@ class Judge:
         result: AttemptResult,
         stop: CancelScope,
     ) -> AttemptResult:
-        """The finding with its score, or in its place a rejection."""
+        """The result with its score, or a rejection."""
         verdict = None
         if (model := self._models.judge) and (place := await self._turn(stop, offer.seller_id)):
             with place:
-                # Finished work is not withheld on account of another result's failed request.
+                # When unjudged results are withheld, finished work gets its own try even if the
+                # breaker is open.
                 if not stop.reason and (self._withholds or self._breaker.admits()):
                     case = self._case(offer, input, output)
                     verdict = await self._verdict(model, case, stop, task_id)
@@ -186,7 +190,10 @@ class Judge:
         )
 
     async def _turn(self, stop: CancelScope, seller_id: str) -> Permit | None:
-        """One seller's many results must not swamp the model, and so trip the breaker for all."""
+        """Wait for a fair slot.
+
+        One seller's results must not overload the model and trip the breaker.
+        """
         with suppress(TimeoutError):
             async with stop.within(limits.TIMEOUT_SECONDS):
                 return await self._line.wait(seller_id)
@@ -208,7 +215,7 @@ class Judge:
         return None
 
     async def _ask_in_time(self, model: ChatModel, case: str, stop: CancelScope) -> _Verdict | None:
-        """None after an outage or a stop. Raises `BadAnswer`."""
+        """Return None after an outage, a cancellation or a deadline. Raise `BadAnswer`."""
         try:
             async with stop.within(self._settings.model_seconds):
                 verdict = await _ask(model, case)
@@ -237,7 +244,7 @@ class Judge:
         )
 
     def _case(self, offer: Offer, input: Fields, output: Fields) -> str:
-        """Only what the agent itself saw or wrote, because its seller may read the reason."""
+        """Shows only what the agent saw or wrote, because its seller may read the reason."""
         capability = offer.capability
         case = {
             "job": f"{capability.id}: {excerpt(capability.description, _JOB_CHARS)}",

@@ -1,4 +1,4 @@
-"""Which process owns which task. An owner whose lease runs out loses its tasks to any other."""
+"""Leases: which process owns which task. When a lease expires, any process may adopt its tasks."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 ADOPTIONS_AT_ONCE = 200
 
 _BEATS = 5
-#: A process whose loop has been held for longer than this counts as hung, and loses its tasks.
+#: A process whose loop is blocked for longer than this counts as hung, and loses its tasks.
 _LONGEST_STALL_SECONDS = 120
 _EXTEND = "UPDATE leases SET expires_at = now() + $2 WHERE process_id = $1"
 _NEVER = datetime.fromtimestamp(0, UTC)
@@ -28,18 +28,19 @@ _UNFINISHED = tasks.c.finished_at.is_(None)
 
 
 class Lease:
-    """A process's own. It is timed by the database's clock, the only one that all share."""
+    """One process's lease. It is timed by the database's clock, which all processes share."""
 
     def __init__(self, process_id: str, seconds: float) -> None:
         self.beat = timedelta(seconds=seconds) / _BEATS
-        #: A process whose lease ran out before this has had its chance to renew it.
+        #: A lease that expired before this time is really lost: its process had the chance to renew
+        #: it.
         self.horizon = _NEVER
         self._process_id = process_id
         self._renewed_at: datetime | None = None
         self._wary_until = _NEVER
 
     async def renew(self, connection: AsyncConnection) -> None:
-        """After a gap the database may have been away for all, so the others are given time."""
+        """After a gap the database may have been down, so others get extra time to renew."""
         lease = {"expires_at": func.now() + _BEATS * self.beat}
         renewal = insert(leases).values(process_id=self._process_id, **lease)
         renewal = renewal.on_conflict_do_update(index_elements=["process_id"], set_=lease)
@@ -51,10 +52,10 @@ class Lease:
         self._renewed_at = now
 
     async def keep_through_stalls(self, database: Database, stalls: Stalls) -> None:
-        """Renew from a thread while the event loop is held, until this is cancelled.
+        """Renew from a thread while the event loop is blocked, until this is cancelled.
 
-        Otherwise a task that holds its owner's loop would be adopted, and would hold the next
-        process's too. A process that is paused or dead renews nothing either way.
+        Otherwise a task that blocks its owner's loop would be adopted, and would block the next
+        process too. A process that is paused or dead renews nothing either way.
         """
         stopped = threading.Event()
 
@@ -81,7 +82,7 @@ class Lease:
 
 
 async def surrender(connection: AsyncConnection, process_id: str) -> None:
-    """An orderly handover is not held against the tasks as an adoption."""
+    """Give up the process's tasks. An orderly handover does not count as an adoption."""
     mine = update(tasks).where(_owned_by(process_id))
     await connection.execute(mine.values(owner=None, adoptions=tasks.c.adoptions - 1))
     await connection.execute(delete(leases).where(leases.c.process_id == process_id))
@@ -94,9 +95,10 @@ async def clear_expired(connection: AsyncConnection, horizon: datetime) -> None:
 async def adopt(
     connection: AsyncConnection, process_id: str, horizon: datetime, only: Collection[str] | None
 ) -> Sequence[Row[*tuple[Any, ...]]]:
-    """Take over tasks that have no living owner: those in `only`, or any.
+    """Take over tasks that have no live owner: those in `only`, or any.
 
-    The revision jumps, so that a write still on its way from the old owner can never apply.
+    The revision is a fencing token. It jumps by two, so that a write still in flight from the old
+    owner can never apply.
     """
     owned = exists().where(leases.c.process_id == tasks.c.owner, leases.c.expires_at >= horizon)
     orphans = select(tasks.c.id).where(

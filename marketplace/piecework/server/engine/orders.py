@@ -1,8 +1,4 @@
-"""A request for a task, with who makes it and how.
-
-MERGED:
-What a customer asked for, read back from its task or its quote so that it can be asked again.
-"""
+"""Orders: a request as it is submitted, and as it is read back from a task or a quote."""
 
 from hashlib import sha256
 from typing import TYPE_CHECKING
@@ -40,6 +36,8 @@ class HireLimits(Struct, frozen=True):
 
 
 class Submission(Struct, frozen=True):
+    """A request for a task, with its caller and how it was sent."""
+
     caller: Caller
     request: TaskRequest
     idempotency_key: str | None = None
@@ -47,7 +45,7 @@ class Submission(Struct, frozen=True):
     parent: Parent | None = None
     #: How many marketplaces the request has passed through before this one.
     hops: int = 0
-    #: These are no part of the request, so a replay may come with others.
+    #: These are not part of the request's digest, so a replay may have different ones.
     bounds: HireLimits | None = None
     traceparent: str | None = None
 
@@ -73,7 +71,7 @@ class Submission(Struct, frozen=True):
 
 
 def digest_of(request: TaskRequest) -> str:
-    """The same for two bodies that differ only in their spacing or the order of their keys."""
+    """A digest of the request that ignores whitespace and the order of keys."""
     return sha256(_in_key_order(request)).hexdigest()
 
 

@@ -1,7 +1,7 @@
-"""Where a step pays another price than its version's: on a subscription, or before a rise.
+"""What a step will cost one customer: the agreed price, and the listing's usual usage.
 
-MERGED:
-What a listing usually needs to finish a step, which a cap and a deadline must leave it.
+The agreed price differs from the version's on a subscription, and before an announced rise. The
+usual usage is what `max_price` and a deadline must leave an agent for it to be tried.
 """
 
 from collections import Counter
@@ -23,10 +23,11 @@ _MOST_MICROS = limits.AMOUNT_UNITS * MICROS_PER_UNIT
 
 
 def claim_on(waiver: Waiver, offer: Offer, calls: int) -> Claim:
-    """Frozen rates shield from a rise, and must not cost more than those that everyone pays."""
+    """A subscriber pays the frozen rates after a rise, and the listed rates if those are lower."""
     listed = replace(offer.capability.price, base=ZERO)
     frozen = replace(waiver.prices.get(offer.capability.id, listed), base=ZERO)
-    # The caps are the present version's, at which an old rate may pass every limit.
+    # The usage caps are the current version's. With those, an old rate could exceed the largest
+    # amount.
     is_shielded = is_rise(frozen, listed) and at_price(offer, frozen).ceiling <= _MOST_MICROS
     return Claim(waiver.id, calls, frozen if is_shielded else listed)
 
@@ -37,7 +38,7 @@ def at_price(offer: Offer, price: Price) -> Offer:
 
 
 def as_accepted(step: StepState, offer: Offer) -> Offer:
-    """The offer at the price that it listed when the task was accepted."""
+    """The offer at the price that was listed when the task was accepted."""
     price = step.plan.held_prices.get(offer.version_id)
     return at_price(offer, price) if price else offer
 
@@ -68,7 +69,7 @@ def input_size_of(input: Mapping[str, object]) -> int:
 
 
 class UsualUsage(Struct, frozen=True):
-    """The listings' records as one customer sees them at one moment."""
+    """The listings' usual usage, as one customer sees it at one moment."""
 
     profiles: Profiles
     customer_id: str
@@ -78,7 +79,7 @@ class UsualUsage(Struct, frozen=True):
     waivers: Mapping[str, Waiver] = {}
 
     def of(self, offer: Offer) -> Usage:
-        """Nothing, for a version that has no recent results."""
+        """The usage is zero for a version that has no recent results."""
         profile = self.profiles.get(offer.listing_id, offer.capability.id)
         work = profile.usual_work(self.customer_id, offer.version_id, self.input_size, self.now)
         return Usage(work.elapsed_ms, work.tool_calls, work.meters) if work else NO_USAGE

@@ -1,4 +1,4 @@
-"""A draft put to the customer, and kept so that accepting it runs exactly what they saw."""
+"""Quotes. A quote stores its plan, so that accepting it runs exactly what the customer saw."""
 
 from datetime import datetime, timedelta
 from math import ceil
@@ -27,7 +27,7 @@ from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote, QuotedStep
 from piecework_schemas.requests import TaskRequest
 
-#: An expired quote is kept for a while, so that its customer hears "expired", not "unknown".
+#: An expired quote is kept for a while, so that its customer is told "expired", not "unknown".
 _KEPT_AFTER_EXPIRY = timedelta(hours=1)
 
 _IS_ACCEPTED = exists().where(tasks.c.quote_id == quotes.c.id)
@@ -88,7 +88,7 @@ async def proposal_of(
 
 
 def as_draft(proposal: Proposal, catalog: Catalog, availability: Availability) -> Draft:
-    """The quoted task, provided that every agent in it is still listed as it was."""
+    """The quoted task, provided that every agent in it is still listed unchanged."""
     versions = catalog.all_current(proposal.version_ids())
     for step in proposal.steps:
         if any(id not in versions or versions[id].listing.is_stopped for id in step.candidates):

@@ -1,4 +1,4 @@
-"""The tasks that this process runs: starting them, adopting others', and letting go."""
+"""The runner: starts this process's tasks, adopts orphans, and hands over at shutdown."""
 
 import asyncio
 import logging
@@ -29,9 +29,9 @@ from piecework_schemas.errors import TryLater
 
 log = logging.getLogger(__name__)
 
-#: Progress that moves no money rides with the next commit, unless that is this long in coming.
+#: Progress that moves no money is saved with the next commit, or by itself after this long.
 _PROGRESS_SECONDS = 0.2
-#: A task that keeps bringing its owners down is ended, so that its hold comes free.
+#: A task that keeps crashing its owners is ended after this many, so that its hold is released.
 _MOST_ADOPTIONS = 10
 _MOST_OFFERED = 10_000
 
@@ -87,13 +87,13 @@ class Runner:
 
     @contextmanager
     def opening(self, task_id: str, *, can_replay: bool) -> Iterator[None]:
-        """Covers the time in which the database may know of a task that does not run yet."""
+        """Wrap the commit that opens a task, during which it may be stored but not yet running."""
         self._opening.add(task_id)
         try:
             yield
         except (TryLater, asyncio.CancelledError):
-            # The customer hears that it failed. If it was committed after all, and no retry of
-            # theirs could find it, it must not run.
+            # The customer is told that the request failed. The commit may still have succeeded. If
+            # no retry could find the task by its key, the task must not run.
             if not can_replay:
                 self._retracted.add(task_id)
             raise
@@ -105,7 +105,7 @@ class Runner:
         self._running[task.id] = _Run(task, self._runs.spawn(self._run(task, give_up)))
 
     async def drain(self, seconds: float) -> None:
-        """Let the tasks run a while, then leave the rest to whichever process adopts them."""
+        """Let the tasks run for `seconds`, then leave the rest for other processes to adopt."""
         self._drained_at = give_up_at = self._drained_at or loop_seconds() + seconds
         while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
@@ -154,12 +154,12 @@ class Runner:
                 self._runs.spawn(self._save_quietly(task))
 
     async def _save_quietly(self, task: LiveTask) -> None:
-        """If this fails, so does the task's own next save, which acts on it."""
+        """If this fails, the task's own next save fails too, and handles the failure."""
         with suppress(NotOwner, TryLater):
             await self._deps.journal.save(task)
 
     async def _review(self) -> None:
-        """Compare what the database says that this process owns with what it runs."""
+        """Reconcile the tasks that this process runs with those that the database says it owns."""
         async with self._adopting, self._database.connection() as connection:
             if retracted := set(self._retracted):
                 await leases.request_cancel(connection, tasks.c.id.in_(retracted))
@@ -183,7 +183,10 @@ class Runner:
                 self._review_soon()
 
     def _hear_of_work(self, task_ids: list[str]) -> None:
-        """What does not fit here is found among the orphans."""
+        """Offers that do not fit in the list are dropped.
+
+        Those tasks are adopted later, as orphans.
+        """
         self._offered += task_ids[: _MOST_OFFERED - len(self._offered)]
         self._adopt_offered_soon()
 

@@ -1,4 +1,4 @@
-"""Waiting for a task, or following its events, whichever process runs it."""
+"""Long polling and event streams for a task, whichever process runs it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -23,7 +23,7 @@ from piecework_schemas.tasks import FINISHED, Event, Task
 _POLL_SECONDS = 2.0
 #: Proxies close a stream that stays silent.
 _SILENCE_SECONDS = 10.0
-#: Thousands can wake together, and must leave the rest of the pool to other work.
+#: Thousands of waiters can wake together. This limit leaves the rest of the pool for other work.
 _WOKEN_READERS = 3
 
 
@@ -32,19 +32,19 @@ def is_finished(state: TaskState) -> bool:
 
 
 def is_at_rest(state: TaskState) -> bool:
-    """Whether the task will not go on by itself."""
+    """Whether the task has finished or is waiting for a reply."""
     return is_finished(state) or state.status == "input_required"
 
 
 class _Watch:
-    """One caller's interest in one task. There may be thousands, so it is kept small."""
+    """One caller's wait for one task. There may be thousands, so it is kept small."""
 
     __slots__ = ("_alarm", "caller", "has_slept", "is_behind", "revision", "task_id")
 
     def __init__(self, caller: Caller, task_id: str) -> None:
         self.caller = caller
         self.task_id = task_id
-        #: As last read.
+        #: The task's revision when it was last read.
         self.revision: int | None = None
         self.is_behind = True
         self.has_slept = False
@@ -55,7 +55,7 @@ class _Watch:
         self._notify()
 
     async def sleep(self, seconds: float) -> None:
-        """Until the task may have changed, or for `seconds`."""
+        """Sleep until the task may have changed, or for `seconds`."""
         if not self.is_behind:
             release_slot()
             loop, self.has_slept = asyncio.get_running_loop(), True
@@ -94,12 +94,12 @@ class Watcher:
         seconds: float,
         until: Callable[[TaskState], bool] = is_at_rest,
     ) -> Task:
-        """The task once `until` holds, or as it stands after `seconds`."""
+        """Return the task once `until` holds, or as it is after `seconds`."""
         state = await self._state(watch := _Watch(caller, task_id), seconds, until)
         return await self._view(watch, state)
 
     async def view(self, caller: Caller, task_id: str, state: TaskState) -> Task:
-        """The task as of a state that this caller was given."""
+        """The task as of a state that this caller has already read."""
         return await self._view(_Watch(caller, task_id), state)
 
     async def state(
@@ -108,7 +108,7 @@ class Watcher:
         return await self._state(_Watch(caller, task_id), seconds, until)
 
     async def events(self, caller: Caller, task_id: str, after: int) -> AsyncIterator[Event | None]:
-        """Each event past number `after`, and None now and then while there is nothing new."""
+        """Yield each event after number `after`, and None as a keep-alive while there is none."""
         give_up_at = loop_seconds() + limits.TASK_SECONDS
         with self._watching(watch := _Watch(caller, task_id)):
             while True:
@@ -176,7 +176,7 @@ class Watcher:
                 del self._watches[watch.task_id]
 
     async def _wake_those_behind(self) -> None:
-        """One query for all who wait, however many."""
+        """Poll for changes whose signals were lost, with one query for all waiters."""
         seen = {
             (task_id, watch.revision)
             for task_id, watches in self._watches.items()

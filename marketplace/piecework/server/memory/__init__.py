@@ -1,1 +1,1 @@
-"""What outlasts a task: conversations, and notes that can be recalled."""
+"""Memory that outlasts a task: conversation state, and notes that agents can recall."""

@@ -1,4 +1,4 @@
-"""A conversation keeps to its listing, and the listing's state for it."""
+"""Conversations: each is pinned to the listings that it has reached, and stores their state."""
 
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,8 +16,8 @@ from piecework_routing.offers import Offer
 from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
 
-# A state that grew from row $9 is not stored if that row has been erased since it was read.
-# Every part sees the table as it was before, so `stale` leaves room for the row that is new.
+# A state derived from row $9 is not stored if that row has been erased since it was read. Every
+# part of the statement sees the table as it was before, so `stale` leaves room for the new row.
 _KEEP = """
     WITH kept AS (
         INSERT INTO conversations AS old
@@ -86,7 +86,7 @@ class Conversations:
         return json.decode(stored) if stored else None
 
     def keep(self, task: LiveTask, name: str, offer: Offer, state: Any) -> None:
-        """Goes into the commit that charges for the result. UNSET leaves the state as it is."""
+        """Store the state in the commit that charges for the result. UNSET leaves it unchanged."""
         now = self._clock.now()
         arguments = (
             new_id("conversation", now),

@@ -1,4 +1,4 @@
-"""What is remembered about a customer, for them to see and to erase."""
+"""Lets a customer list and erase the notes and conversations that are stored about them."""
 
 from typing import Any
 

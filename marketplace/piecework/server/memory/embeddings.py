@@ -1,4 +1,4 @@
-"""Embeds notes in the background, wherever an embedder is set and PostgreSQL has pgvector."""
+"""Embeds notes in a background job, if an embedding model is set and PostgreSQL has pgvector."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 5
 _BATCH_NOTES = 32
-#: The agent's own time runs while it waits, so words have to do after this long.
+#: The agent is billed while it waits, so recall falls back to full-text search after this long.
 _QUERY_SECONDS = 2
 #: How long other processes leave a claimed note alone, and a note that the model refused.
 _CLAIM = timedelta(minutes=1)
@@ -60,7 +60,7 @@ class NoteEmbedder:
         self.embed_soon()
 
     async def of_query(self, query: str) -> Vector | None:
-        """None where recall has to go by words."""
+        """Return None if recall has to fall back to full-text search."""
         if not (self._has_pgvector and (embedder := self._models.embedder)):
             return None
         try:
@@ -72,10 +72,10 @@ class NoteEmbedder:
     async def renew(
         self, connection: AsyncConnection, among: ColumnElement[bool], space: str
     ) -> None:
-        """Have those of these notes embedded again that are in another space.
+        """Queue those of these notes that another model embedded, to be embedded again.
 
-        Doing so on recall spares the notes that nobody asks for, and keeps two processes with
-        different models from undoing each other's work without end.
+        Doing this on recall skips notes that nobody asks for. It also stops two processes with
+        different models from redoing each other's work for ever.
         """
         stale = select(notes.c.id).where(among, notes.c.space != space, notes.c.embed_at.is_(None))
         due = update(notes).where(notes.c.id.in_(stale.with_for_update(skip_locked=True)))

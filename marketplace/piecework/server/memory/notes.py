@@ -1,9 +1,6 @@
-"""Long-term memory: key decisions and final results, recalled by likeness.
+"""Notes: long-term memory of decisions and final results, recalled by similarity.
 
-MERGED:
-The ids of the notes that are most like a query, best first.
-
-One keeper has few enough notes on one customer to compare them all, exactly and with no index.
+A listing has few enough notes on one customer to rank them all exactly, without an index.
 """
 
 from hashlib import blake2b
@@ -54,8 +51,8 @@ _BY_MEANING = text("""
 """)
 _PLANNER = "planner"
 
-# New notes take the place of those that they repeat, and of the oldest. Rows that are locked are
-# left for the next time, so that the commit never waits here.
+# New notes replace their duplicates, and then the oldest notes. Locked rows are left for the next
+# time, so that the commit never waits here.
 _KEEP = """
     WITH earlier AS (
         SELECT id, digest = ANY($10::text[]) AS is_repeated FROM notes
@@ -81,7 +78,7 @@ _KEEP = """
 
 
 class NoteScope(NamedTuple):
-    """One keeper's notes on one customer. No recall reaches beyond one shelf."""
+    """The notes that one listing, or the planner, has on one customer. A recall sees one scope."""
 
     customer_id: str
     keeper: str
@@ -93,7 +90,7 @@ class NoteScope(NamedTuple):
 async def _rank_by_words(
     connection: AsyncConnection, shelf: NoteScope, query: str, count: int, *, outside: str | None
 ) -> list[str]:
-    """Leaves out the notes that are embedded in the space `outside`."""
+    """Full-text ranking. It leaves out notes that are embedded in the space `outside`."""
     asked = terms_of(query, limits.SEARCH_CHARS)._asdict() | {"space": outside, "count": count}
     return list(await connection.scalars(_BY_WORDS, shelf._asdict() | asked))
 
@@ -117,7 +114,7 @@ class Notes:
     def keep_step(
         self, task: LiveTask, step: StepState, offer: Offer, output: Fields, notes: tuple[str, ...]
     ) -> None:
-        """For the listing. Goes into the commit that charges for the result."""
+        """Add the listing's notes to the commit that charges for the result."""
         kinds: dict[str, NoteKind] = dict.fromkeys(notes, "decision")
         plans = (each.plan for each in task.state.steps)
         if is_final(step.plan.name, output, plans, task.order.wanted):
@@ -126,7 +123,7 @@ class Notes:
             self._keep(task, offer.listing_id, kinds)
 
     def keep_task(self, task: LiveTask) -> None:
-        """For the planner. Goes into the task's last commit."""
+        """Add a note for the planner to the task's last commit."""
         if task.state.status == "completed" and (goal := task.order.request.goal):
             steps = (step for step in task.state.steps if step.shown.status == "completed")
             way = ", ".join(step.plan.capability for step in steps if step.item is None)
@@ -137,7 +134,7 @@ class Notes:
         return await self._like(NoteScope(grant.customer_id, grant.listing_id), query, count)
 
     async def like_goals(self, customer_id: str, goal: str, count: int) -> list[str]:
-        """What this customer's earlier goals of the kind were, and the steps that met them."""
+        """This customer's similar earlier goals, with the steps that met them."""
         return [
             note.text for note in await self._like(NoteScope(customer_id, _PLANNER), goal, count)
         ]
@@ -152,7 +149,7 @@ class Notes:
         changes.on_commit.append(self._vectors.embed_soon)
 
     async def _like(self, shelf: NoteScope, query: str, count: int) -> list[Note]:
-        """Embedded notes are found by meaning and the others by words, and the two take turns."""
+        """Rank embedded notes by vector and the others by words, and interleave the two lists."""
         async with self._database.connection() as connection:
             if not await connection.scalar(select(exists().where(shelf.holds()))):
                 return []
@@ -178,5 +175,5 @@ def _stored(text: str) -> tuple[bytes, str, str, str]:
 
 
 def _in_turns(first: list[str], second: list[str]) -> list[str]:
-    """A note that was embedded between the two searches is in both."""
+    """A note that was embedded between the two searches is in both lists, and is kept once."""
     return [id for id in dict.fromkeys(chain(*zip_longest(first, second))) if id]

@@ -1,7 +1,7 @@
-"""The order of a conversation's tasks.
+"""Turn order: the sequence of a conversation's tasks.
 
-`open_tasks` numbers each turn as it commits the task, under the lock of the account's wallet. So
-all processes see one order, and it survives a crash.
+`open_tasks` numbers each turn as it commits the task, under the lock on the account's wallet. So
+all processes see the same order, and it survives a crash.
 """
 
 from hashlib import sha256
@@ -22,7 +22,7 @@ def key_of(order: Order) -> str | None:
 
 
 def _key(name: str, depth: int) -> str:
-    """Hires queue by their depth, so that none waits for the task that hired it."""
+    """Each hiring depth has its own queue, so a hire never waits for its hirer."""
     return sha256(f"{depth} {name}".encode()).hexdigest()
 
 
@@ -33,7 +33,7 @@ def named(account_id: str, name: str) -> ColumnElement[bool]:
 
 
 def beside(task_id: str) -> ColumnElement[bool]:
-    """The turns that are in one queue with this task, itself among them."""
+    """The turns that are in the same queue as this task, including the task itself."""
     own = tasks.alias()
     return and_(
         *(

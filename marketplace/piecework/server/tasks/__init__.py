@@ -1,1 +1,4 @@
-"""The way of a task: plan, hold, send, verify, settle."""
+"""A task's data: its stored state, its copy in memory, and the queries that read it.
+
+The code that plans and runs tasks is in `engine/`.
+"""

@@ -1,6 +1,7 @@
-"""Adding attempts to their listing's sums, with no work for the commits that store them.
+"""Hourly rollups of each listing's attempts. A periodic job makes them, to keep commits cheap.
 
-It goes by task: an id tells when a task was opened, and a finished one makes no more attempts.
+The job goes through tasks in id order. An id shows when a task was opened, and a finished task
+makes no more attempts.
 """
 # ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
 
@@ -17,14 +18,14 @@ from piecework.server.jobs import BackgroundJobs
 from piecework_schemas.names import new_id
 
 _SUM_SECONDS = 5
-#: A task has its id before it is committed, so the newest are left for the next round.
+#: A task gets its id before it is committed, so the newest tasks are left for the next run.
 _OPENING = timedelta(seconds=15)
 _TASKS_AT_ONCE = 10_000
 
 HOUR = "date_trunc('hour', started_at, 'UTC')"
-#: Four bands to each doubling of the time.
+#: The latency histogram's bucket. There are four buckets for each doubling of the time.
 BAND = "CASE outcome WHEN 'verified' THEN floor(4 * ln(elapsed_ms + 1.0::float) / ln(2)) ELSE 0 END"
-#: The attempts that the sums lack, given the values of `mark`.
+#: The attempts that have not been summed yet. Its parameters come from `mark`.
 UNSUMMED = """(
     SELECT * FROM attempts WHERE task_id > :through
     UNION ALL SELECT * FROM attempts WHERE task_id = ANY(:unfinished)
@@ -74,7 +75,7 @@ class AttemptSums:
 
 
 async def mark(connection: AsyncConnection, *, lock: bool = False) -> dict[str, Any]:
-    """How far the sums have come. The connection is in a transaction."""
+    """The watermark: which tasks have been summed. The connection must be in a transaction."""
     await connection.execute(PLAN_BY_INDEX)
     query = select(attempts_summed.c.through, attempts_summed.c.unfinished)
     found = await connection.execute(query.with_for_update() if lock else query)
@@ -82,7 +83,7 @@ async def mark(connection: AsyncConnection, *, lock: bool = False) -> dict[str, 
 
 
 async def _advance(connection: AsyncConnection, before: str) -> bool:
-    """Sum a batch of tasks, and say whether more may be left."""
+    """Sum one batch of tasks, and return whether more may be left."""
     given = await mark(connection, lock=True) | {"before": before, "most": _TASKS_AT_ONCE}
     last, count = (await connection.execute(_NEXT_TASKS, given)).one()
     if last or given["unfinished"]:

@@ -1,4 +1,4 @@
-"""The audit: the ledger against itself, and against the tasks that it was kept for."""
+"""The audit: checks the ledger's own invariants, and that the ledger agrees with the tasks."""
 
 from piecework.server.db import schema
 from piecework.server.db.database import Database, reachable
@@ -36,6 +36,6 @@ async def audit_books(database: Database) -> Audit:
 
 
 async def audit_database(url: str) -> Audit:
-    """The same, with no server running."""
+    """The same audit, without a running server."""
     async with reachable(url) as database:
         return await audit_books(database)

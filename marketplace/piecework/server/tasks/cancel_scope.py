@@ -1,4 +1,4 @@
-"""How a cancellation or a deadline reaches a task's steps, wherever they are waiting."""
+"""Cancel scopes: a cancellation or a deadline interrupts a task's steps wherever they wait."""
 
 import asyncio
 from types import TracebackType
@@ -6,7 +6,7 @@ from typing import Literal
 
 StopReason = Literal["cancelled", "deadline"]
 
-#: A request to cancel waits five seconds, so its answer can still say how the step ended.
+#: Shorter than the five seconds that a cancel request waits, so its response has the outcome.
 _GRACE_SECONDS = 4
 
 
@@ -17,9 +17,9 @@ class CancelScope:
         self._for_effects: CancelScope | None = None
 
     def for_effects(self) -> "CancelScope":
-        """The stop for a step with effects that has been sent, and so should be left to finish.
+        """The scope for a step with effects that has been sent, which should be allowed to finish.
 
-        A deadline never reaches it. A cancellation does, after a grace period.
+        A deadline does not interrupt it. A cancellation does, after a grace period.
         """
         if self._for_effects is None:
             self._for_effects = CancelScope()
@@ -46,7 +46,7 @@ class CancelScope:
         return asyncio.get_running_loop().call_later(seconds, self.request, "deadline")
 
     def within(self, seconds: float) -> "_Wait":
-        """Like `asyncio.timeout`, but a stop ends the wait too. `reason` then tells which."""
+        """Like `asyncio.timeout`, but it also expires on a stop. `reason` tells the two apart."""
         return _Wait(self, asyncio.timeout(0 if self.reason else seconds))
 
 

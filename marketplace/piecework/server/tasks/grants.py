@@ -1,4 +1,7 @@
-"""Tokens that let one attempt reach its files and its memory, on any process, and no more."""
+"""Grants: signed bearer tokens that give one attempt access to its own files and notes.
+
+Any process can check one, without a query.
+"""
 
 import hmac
 from base64 import urlsafe_b64decode, urlsafe_b64encode

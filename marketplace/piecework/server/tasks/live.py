@@ -1,4 +1,4 @@
-"""A task in the memory of the process that owns it."""
+"""A running task, in the memory of the process that owns it."""
 
 import asyncio
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from piecework_schemas.tasks import Attempt, Outcome, Problem, Step, StepStatus,
 
 
 class AttemptRow(Struct, frozen=True, kw_only=True):
-    """A row of `attempts`, less its two documents."""
+    """A row of `attempts`, without its input and output."""
 
     task_id: str
     id: str
@@ -41,18 +41,18 @@ class AttemptRow(Struct, frozen=True, kw_only=True):
 
 
 class PendingWrites(Struct):
-    """What must be committed together with the task's state, and what waits for that."""
+    """What the next commit must store together with the task's state."""
 
     since: float
     attempts: list[tuple[AttemptRow, bytes, bytes | None]] = []
     postings: list[Posting] = []
-    #: SQL statements with their arguments. Each must be harmless if it runs twice.
+    #: SQL statements with their arguments. Each must be idempotent.
     extra_statements: list[tuple[str, tuple[object, ...]]] = []
     on_commit: list[Callable[[], None]] = []
 
 
 class OneShotEvent:
-    """An event for one waiter, at a tenth of the size of asyncio's."""
+    """An event that is set once and has one waiter. It is a tenth the size of `asyncio.Event`."""
 
     __slots__ = ("_is_set", "_waiter")
 
@@ -72,7 +72,7 @@ class OneShotEvent:
 
 
 class LiveTask:
-    """Whoever changes it must leave it consistent before they await: it is saved at any time."""
+    """It may be saved at any `await`, so code that changes it must leave it consistent first."""
 
     def __init__(
         self,
@@ -89,24 +89,25 @@ class LiveTask:
         #: The verified results, by step id.
         self.outputs: dict[str, Fields] = {}
         self.shared = SharedValues()
-        #: Held while a value is checked, so that other steps wait for that outcome.
+        #: Held while a shared value is validated, so that other steps reuse the outcome.
         self.checking = asyncio.Lock()
         self.revision = revision
-        #: For the request that opened it, and so empty in a task that was adopted.
+        #: The last committed state, kept for the request that opened the task. Empty after
+        #: adoption.
         self.saved_state = b""
         self.pending_writes: PendingWrites | None = None
-        #: Set for good when a save fails. The task then goes on from what is stored, by adoption.
+        #: Set permanently when a save fails. The task is then adopted from its stored state.
         self.is_stale = False
-        #: Of its attempts' inputs and answers, as they are stored.
+        #: The stored size of its attempts' inputs and answers.
         self.data_bytes = 0
         self.saving = asyncio.Lock()
         self.stop = CancelScope()
         #: Whether it was cancelled after a gateway's client had given up on it.
         self.is_abandoned = False
-        #: Set once there is something to tell whoever waits for it, or it is no longer run here.
+        #: Set when the task finishes, asks a question, or stops running in this process.
         self.news = OneShotEvent()
         self._wakeup: asyncio.Event | None = None
-        #: What the customer is given. It is set only when the end has been committed.
+        #: The finished task. It is set only after the last commit.
         self.final: Task | None = None
         self._clock = clock
 
@@ -115,7 +116,7 @@ class LiveTask:
         return input_size_of(self.order.request.input)
 
     def changes(self) -> PendingWrites:
-        """Marks it as changed."""
+        """Mark the task as changed, and return the writes that its next commit will include."""
         self.pending_writes = self.pending_writes or PendingWrites(self._clock.monotonic())
         return self.pending_writes
 
@@ -123,7 +124,7 @@ class LiveTask:
         return task_view(self.order, self.state, self.outputs)
 
     def saved_view(self) -> Task:
-        """As of its last commit, and so with nothing in it that has not been paid for."""
+        """The task as of its last commit, so it shows no result that has not been paid for."""
         state = wire.load(self.saved_state, TaskState)
         return task_view(self.order, state, paid_for(state, self.outputs))
 
@@ -132,7 +133,7 @@ class LiveTask:
         self.stop.request("cancelled")
 
     def is_doomed(self) -> bool:
-        """Whether a step has failed for good, so that all will be rolled back."""
+        """Whether a step has failed for good, so that the whole task will be rolled back."""
         rolls_back = self.order.request.on_failure == "rollback" and not self.order.wanted
         return rolls_back and any(step.shown.status == "failed" for step in self.state.steps)
 
@@ -144,7 +145,7 @@ class LiveTask:
             depends_on=plan.depends_on,
         )
         if item is not None:
-            # These may be large, and the group has them.
+            # These can be large, and the group already holds them.
             plan = replace(plan, ranking=None, when=None, checks={})
         self.state.steps.append(StepState(plan=plan, shown=shown, item=item))
         self.changes()
@@ -162,12 +163,12 @@ class LiveTask:
         return sorted(self.state.steps, key=lambda step: last.get(step.shown.name, 0))
 
     def wakeup(self) -> asyncio.Event:
-        """Set at the next `notify`."""
+        """An event that the next `notify` sets."""
         self._wakeup = self._wakeup or asyncio.Event()
         return self._wakeup
 
     def notify(self) -> None:
-        """A reply may have come, or a share of the hold may have been freed."""
+        """Wake the steps that are waiting for a reply or for a share of the hold."""
         if self._wakeup:
             self._wakeup.set()
             self._wakeup = None
@@ -186,7 +187,7 @@ class LiveTask:
         self.changes()
 
     def seconds_left(self) -> float | None:
-        """Until the customer's deadline, if there is one."""
+        """The time until the customer's deadline, if there is one."""
         if (allowed := self.order.request.deadline_seconds) is None:
             return None
         return allowed - (self._clock.now() - self.order.created_at).total_seconds()

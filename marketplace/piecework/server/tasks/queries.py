@@ -1,4 +1,4 @@
-"""Reading stored tasks. Everything that a customer reads is scoped to them here."""
+"""Queries over stored tasks. `visible` restricts them to what the caller may see."""
 
 import math
 from collections import defaultdict
@@ -23,7 +23,7 @@ from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Task, TaskSummary
 
 _IS_RESULT = and_(attempts.c.outcome == "verified", attempts.c.output.is_not(None))
-# Not a join, which could be planned as a scan of every task.
+# A join could be planned as a scan of every task, so this uses a subquery.
 _CHANGED = text("""
     SELECT id
     FROM unnest(CAST(:ids AS text[]), CAST(:revisions AS integer[])) AS seen (id, revision)
@@ -32,13 +32,13 @@ _CHANGED = text("""
 
 
 def visible(caller: Caller, task_id: str) -> ColumnElement[bool]:
-    """The operator sees every task, and anyone else only their own."""
+    """The operator sees every task. Other callers see only their own."""
     mine = true() if caller.operator else tasks.c.account_id == caller.account_id
     return and_(tasks.c.id == task_id, mine)
 
 
 def in_trace(trace_id: str) -> ColumnElement[bool]:
-    """A task and all that were hired under it, in the words of the index of those."""
+    """A task and all tasks hired under it. The condition is written to match their index."""
     hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
     return (tasks.c.id == trace_id) | hired
 
@@ -55,7 +55,7 @@ async def state_of(connection: AsyncConnection, caller: Caller, task_id: str) ->
 async def revised_state_of(
     connection: AsyncConnection, caller: Caller, task_id: str
 ) -> tuple[TaskState, int]:
-    """With its revision, for `changed_since`."""
+    """The state and its revision, which `changed_since` takes."""
     query = select(tasks.c.state, tasks.c.revision).where(visible(caller, task_id))
     if not (row := (await connection.execute(query)).first()):
         raise no_such_task(task_id)
@@ -67,13 +67,13 @@ async def revised_state_of(
 async def changed_since(
     connection: AsyncConnection, seen: Collection[tuple[str, int]]
 ) -> list[str]:
-    """Of these tasks, those that are no longer at the revision beside them."""
+    """Given pairs of task id and revision, the ids of the tasks whose revision has changed."""
     ids, revisions = zip(*seen, strict=True)
     return list(await connection.scalars(_CHANGED, {"ids": ids, "revisions": revisions}))
 
 
 async def view_of(connection: AsyncConnection, task_id: str, state: TaskState) -> Task:
-    """Where its results are more than one answer could hold, the large ones stay `msgspec.Raw`."""
+    """If the results together exceed `RESULT_BYTES`, the large ones stay `msgspec.Raw`."""
     outputs: dict[str, Fields] = {}
     if any(step.shown.status in PAID for step in state.steps):
         outputs = (await outputs_of(connection, [task_id], limits.RESULT_BYTES))[task_id]
@@ -123,7 +123,7 @@ async def stars_of(connection: AsyncConnection, caller: Caller, task_id: str) ->
 async def under_key(
     connection: AsyncConnection, account_id: str, idempotency_key: str
 ) -> Row[Any, Any] | None:
-    """The id and the request digest of the task that an idempotency key has."""
+    """The id and the request digest of the task that has this idempotency key."""
     query = select(tasks.c.id, tasks.c.request_digest).where(
         tasks.c.account_id == account_id, tasks.c.idempotency_key == idempotency_key
     )

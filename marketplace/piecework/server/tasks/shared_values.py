@@ -1,7 +1,7 @@
-"""Values that many attempts may be given. Each is encoded, checked and stored once.
+"""Deduplication of values that many attempts take. Each is encoded, validated and stored once.
 
-An attempt's stored input has a null in place of such a value, and an `Origin` that leads to the
-one stored copy: in the task's order, or in the result of an earlier step.
+An attempt's stored input has a null in place of such a value, and an `Origin` that points to the
+one stored copy, which is in the task's order or in the result of an earlier step.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ from piecework_schemas.validation import Misfit
 
 #: A value with less JSON than this is cheaper to copy than to refer to.
 LEAST_SHARED_BYTES = 512
-#: How much a `StoredValues` keeps for the attempts that it reads next.
+#: The size of the cache of a `StoredValues`.
 CACHED_BYTES = 16 * limits.MIB
 
 RawFields = dict[str, Raw]
@@ -27,7 +27,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     field: str
     #: None for the task's input, a step's id for its result, or several for a list of theirs.
     steps: str | tuple[str, ...] | None = None
-    #: Where only a part of that value is meant: an item of the list, and a key of that item.
+    #: Set if only part of the value is meant: an item of the list, and a key of that item.
     item: int | None = None
     key: str | None = None
 
@@ -39,12 +39,12 @@ class SharedValue:
         self.origin = origin
         self.value = value
         self.encoded = wire.encode(value)
-        #: The outcome for each field that it has been checked against.
+        #: The outcome of validation, for each field that it has been validated against.
         self.misfits: dict[str, Misfit | None] = {}
 
 
 class SharedValues:
-    """Those of one running task."""
+    """The shared values of one running task."""
 
     __slots__ = ("_by_identity", "by_origin")
 
@@ -73,7 +73,7 @@ class _Order(Struct):
 
 
 class StoredValues:
-    """Follows origins in the database. The values stay encoded, and so cost little to pass on."""
+    """Resolves origins in the database. Values stay encoded, so passing them on is cheap."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -1,7 +1,7 @@
-"""A task as it is stored: what was ordered, which never changes, and how far it has come.
+"""The task state machine: a task as it is stored, and the legal changes of its status.
 
-MERGED:
-The legal changes of a task's and a step's status. Nothing else sets either.
+`Order` is what was requested, and never changes. `TaskState` is the progress so far. Only the
+functions in this module set the status of a task or of a step.
 """
 
 from datetime import datetime
@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
 
 class Claim(Struct, frozen=True):
-    """A subscription's calls that a step's first runs may use, and what those then cost."""
+    """The subscription calls that a step's first runs may use, and the price of those runs."""
 
     waiver_id: str
     calls: int
@@ -81,12 +81,12 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     capability: str
     sources: dict[str, Source]
     depends_on: tuple[str, ...] = ()
-    #: Those of `depends_on` that it cannot do without, should their conditions not hold.
+    #: The steps in `depends_on` that it requires. If one of them is skipped, so is this step.
     needs: tuple[str, ...] = ()
-    #: For each fact that it requires, the steps of which one must have caused it.
+    #: For each fact that it requires, the steps that can cause the fact. One of them must have run.
     causes: tuple[tuple[str, ...], ...] = ()
     for_each: Source | None = None
-    #: With `for_each`, the fields that are empty lists if there are no items.
+    #: With `for_each`, the output fields that become empty lists if there are no items.
     gives: tuple[str, ...] = ()
     #: How many runs the hold covers.
     runs: int = 1
@@ -94,22 +94,22 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     checks: dict[str, Check] = {}
     #: The ids of the versions to try, in order. Versions never change, so this fixes their terms.
     candidates: tuple[str, ...] = ()
-    #: The lowest least charge and the highest ceiling among the candidates, for one run.
+    #: For one run: the lowest minimum charge and the highest ceiling among the candidates.
     floor: int = 0
     ceiling: int = 0
     ranking: RankingSummary | None = None
-    #: By the id of a candidate that the customer subscribes to.
+    #: By version id, the subscription calls reserved for that candidate.
     claims: dict[str, Claim] = {}
-    #: By the id of a candidate whose price is about to rise, the price that this task pays.
+    #: By version id, the price that this task pays a candidate whose price is about to rise.
     held_prices: dict[str, Price] = {}
     #: Its index in the derivation that the task began with.
     place: int | None = None
-    #: Why rivals that could have stood in are not among the candidates.
+    #: Why other listings with this capability are not among the candidates.
     left_out: tuple[str, ...] = ()
 
     @property
     def least_cost(self) -> int:
-        """What it costs at the least, if all goes well."""
+        """The least that the step costs if it succeeds."""
         if self.when:
             return 0
         is_counted = self.for_each is None or self.for_each.step == INPUT
@@ -133,48 +133,52 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trace_id: str
     #: Its `input` is checked, and also holds the values written into the workflow.
     request: TaskRequest
-    #: The fields that would complete it by any route. Empty where the customer chose the steps.
+    #: The fields that complete the task, by any route. Empty if the customer chose the steps.
     wanted: tuple[str, ...] = ()
     derivation: DerivationTrace | None = None
     is_quoted: bool = False
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0
-    #: Its place in an OpenTelemetry trace, if those are switched on.
+    #: Its OpenTelemetry trace context, if tracing is on.
     lineage: TraceContext | None = None
     created_at: datetime
 
 
 class StepState(Struct, kw_only=True, omit_defaults=True):
     plan: PlannedStep
-    #: What the customer sees, less the output, which is stored with its attempt.
+    #: The step as the customer sees it, without the output, which is stored with its attempt.
     shown: Step
-    #: Which item of its group's list this is for.
+    #: For one run of a `for_each`, the index of its item.
     item: int | None = None
-    #: Which candidate has its turn.
+    #: The index of the current candidate in `plan.candidates`.
     turn: int = 0
     #: The part of the hold that its current attempt may spend.
     share: int = 0
     #: Whether the current candidate may have caused the capability's effects.
     exposed: bool = False
-    #: The instance that may be causing them still, and so the only one that may be asked again.
+    #: The instance that may still be causing the effects. Only that instance may get a retry.
     instance_id: str | None = None
     undo_failed: bool = False
-    #: Whether that candidate's turn is over, and all that is left of it is its undo.
+    #: Whether the current candidate has failed, and only its undo is left to run.
     is_undoing: bool = False
     #: What the current candidate used before it asked its questions.
     used: Usage = Usage()
-    #: The base fee of the first candidate that was at fault, while nothing else is to blame.
+    #: The basis of compensation: the base fee of the first candidate that was at fault. It is zero
+    #: if the customer may have caused the failure.
     fault_base: int | None = None
     question: Question | None = None
-    #: What came with that question, for its agent alone.
+    #: The opaque token that came with the question. Only the agent that asked gets it back.
     continuation: str | None = None
-    #: Every question put to the customer that has had its reply.
+    #: The questions that the customer has answered, with the replies.
     replies: tuple[Exchanged, ...] = ()
 
     @property
     def is_group(self) -> bool:
-        """Whether it stands for the runs of a `for_each`, and is never sent itself."""
+        """Whether it is the parent of the runs of a `for_each`.
+
+        A group is never sent to an agent.
+        """
         return self.plan.for_each is not None and self.item is None
 
 

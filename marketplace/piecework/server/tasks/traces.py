@@ -1,4 +1,4 @@
-"""Attempts as each party may see them: a customer those they ordered, a seller their own."""
+"""Traces: stored attempts. A customer sees those they ordered, and a seller those they made."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -29,7 +29,7 @@ from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing
 
 _UNDOS = ("undone", "undo_failed")
 _DOCUMENTS = (attempts.c.input, attempts.c.output)
-#: Documents up to this size come with the list of a trace's attempts.
+#: Inputs and outputs up to this size are fetched with the list of a trace's attempts.
 _LISTED_BYTES = 2 * limits.KIB
 #: A character may take four bytes.
 _SHOWN_BYTES = 4 * limits.SHOWN_CHARS_PER_VALUE
@@ -188,7 +188,7 @@ async def _start_of(value: object) -> Any:
 
 
 def _readable(answer: bytes | None) -> Any:
-    """An agent's answer as JSON where it is fit to pass on as such, and otherwise as text."""
+    """An agent's answer as JSON if it is valid and not too deep, and otherwise as text."""
     if answer is None:
         return None
     try:

@@ -1,8 +1,7 @@
-"""A stored task as its customer sees it.
+"""Read-only views of a task's state and results.
 
-MERGED:
-Which results matter enough to be judged, or remembered.
-Fields of any size as text of a bounded one.
+These are the `Task` that a customer sees, which results are final, and bounded excerpts of values
+for the judge and for notes.
 """
 
 from collections.abc import Collection, Iterable
@@ -51,13 +50,13 @@ def task_view(order: TaskHeader, state: TaskState, outputs: dict[str, Fields]) -
 
 
 def paid_for(state: TaskState, outputs: dict[str, Fields]) -> dict[str, Fields]:
-    """The outputs as of `state`, leaving out any that came later."""
+    """The outputs that `state` shows as paid. Any that were verified later are left out."""
     paid = {step.shown.id for step in state.steps if step.shown.status in PAID}
     return {id: output for id, output in outputs.items() if id in paid}
 
 
 def all_output(state: TaskState, outputs: dict[str, Fields]) -> Fields:
-    """Where two steps give the same field, the later one's stands."""
+    """The outputs of all steps, merged. If two steps give the same field, the later one wins."""
     merged: Fields = {}
     for step in state.steps:
         if step.item is None:
@@ -66,7 +65,7 @@ def all_output(state: TaskState, outputs: dict[str, Fields]) -> Fields:
 
 
 def output_of(step: StepState, state: TaskState, outputs: dict[str, Fields]) -> Fields:
-    """A group's fields are lists, with a null for each item that gave none."""
+    """A step's output. For a group, each field is a list, with null for an item that lacks it."""
     if not step.is_group:
         return outputs.get(step.shown.id, {})
     results = [outputs.get(run.shown.id, {}) for run in runs_of(step, state)]
@@ -85,7 +84,7 @@ def runs_of(group: StepState, state: TaskState) -> list[StepState]:
 def is_final(
     name: str, outputs: Collection[str], steps: Iterable[PlannedStep], wanted: Iterable[str]
 ) -> bool:
-    """Whether the customer named one of a step's outputs as the result, or no step takes any."""
+    """Whether the customer wanted one of the step's outputs, or no other step uses any of them."""
     if any(field in outputs for field in wanted):
         return True
     return not any(_takes_from(other, name) for other in steps)
@@ -103,7 +102,7 @@ def _takes_from(plan: PlannedStep, name: str) -> bool:
 
 
 def excerpts(fields: Fields, most_chars: int) -> dict[str, str]:
-    """Short values stay whole, and long ones share the rest, so that none crowds out another."""
+    """Each value as text. Short ones stay whole, and long ones share the remaining characters."""
     texts = {name: _text(value) for name, value in fields.items()}
     for done, name in enumerate(sorted(texts, key=lambda name: len(texts[name]))):
         texts[name] = excerpt(texts[name], most_chars // (len(texts) - done))
@@ -112,7 +111,7 @@ def excerpts(fields: Fields, most_chars: int) -> dict[str, str]:
 
 
 def excerpt(text: str, most_chars: int) -> str:
-    """The beginning and the end, as that is where a text shows that it was broken off."""
+    """The start and the end of a long text. The end shows whether the text was cut off."""
     if len(text) > most_chars:
         tail = most_chars // 4
         text = text[: max(0, most_chars - tail - len(GAP))] + GAP + text[len(text) - tail :]

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Dispatch: sends one assignment to an agent over NATS, over HTTP or through a connector."""

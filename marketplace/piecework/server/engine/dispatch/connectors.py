@@ -1,4 +1,4 @@
-"""Calls an agent in its own protocol, and lets none of its seller's secrets come back."""
+"""Calls an imported agent through its connector, and redacts secrets from the answer."""
 
 import asyncio
 import logging
@@ -38,7 +38,10 @@ class ConnectorClient:
     async def prepare(
         self, runtime: ForeignRuntime, listing: str, options: DeliveryOptions
     ) -> Callable[[Assignment, Capability], Coroutine[None, None, bytes]]:
-        """Does all that is not to be on the agent's clock. The call gives an encoded `Result`."""
+        """Do the set-up that must not be billed to the agent.
+
+        The call returns an encoded `Result`.
+        """
         calling = await self._calling(kinds.kind_of(runtime))
         access = await self._access(runtime, listing, options.hops)
         secrets = CredentialRedactor(access.credential, runtime.url)
@@ -46,7 +49,7 @@ class ConnectorClient:
         return partial(_call, partial(calling.call, runtime), access, secrets, options.is_repeat)
 
     async def abandon(self, runtime: A2aRuntime, listing: str, continuation: str) -> None:
-        """Tells the agent, if it can be told, that its question will get no reply."""
+        """Tell the agent, if it can be reached, that its question will get no reply."""
         await self._calling("a2a")
         from piecework_adapters.connectors.a2a.calling import abandon
 
@@ -60,7 +63,7 @@ class ConnectorClient:
         return Access(outbound=self._web, credential=credential, headers=headers)
 
     async def _calling(self, kind: Kind) -> kinds.Calling:
-        """An SDK takes a second or more to load, for which other tasks must not wait."""
+        """An SDK takes a second or more to import, so this is done in a thread."""
         if kind not in self._modules:
             self._modules[kind] = await asyncio.to_thread(kinds.calling, kind)
         return self._modules[kind]
@@ -126,13 +129,13 @@ def _encoded(result: Result, secrets: CredentialRedactor) -> bytes:
     for part in said.keys() & {"data", "question", "state", "remember"}:
         said[part] = secrets.redact(said[part])
     if "question" in said:
-        # Only now, since half of a secret would not have been recognised.
+        # Truncate only after redaction, because part of a secret would not be recognised.
         said["question"] = said["question"][: limits.DESCRIPTION_CHARS]
     return wire.encode(said)
 
 
 def _unexpected(fault: Exception, assignment: Assignment) -> Failure:
-    """An exception's text may hold anything, so only its type and its place are logged."""
+    """An exception's text may contain secrets, so only its type and location are logged."""
     kind, place = type(fault).__name__, traceback.extract_tb(fault.__traceback__)[-1]
     log.warning("%s met %s at %s:%s", assignment.attempt_id, kind, place.filename, place.lineno)
     return Failure("protocol_error", "The agent's answer could not be understood.")

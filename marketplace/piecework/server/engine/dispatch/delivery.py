@@ -1,4 +1,4 @@
-"""How an assignment is to be delivered, what comes back, and the clock between the two."""
+"""What all transports share: delivery options and errors, the agent's timer, and encoding."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
@@ -20,7 +20,7 @@ from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.messages import Assignment, Result
 from piecework_schemas.tasks import Outcome
 
-#: Marks the place of a large value in encoded JSON, which never holds this byte.
+#: A placeholder for a large value. Encoded JSON never contains this byte.
 _GAP = b"\0"
 
 
@@ -28,13 +28,14 @@ class DeliveryOptions(Struct):
     """How an assignment is to be delivered."""
 
     stop: CancelScope
-    #: Any errand waits for a busy instance; only a patient one waits for one to appear.
+    #: Whether to wait for an instance to start. Every delivery waits for a busy instance.
     waits_for_instance: bool
-    #: No other instance will do.
+    #: If set, only this instance may be sent the assignment.
     instance_id: str | None = None
-    #: While this number changes, the task is getting on, and the wait for room starts afresh.
+    #: While this number changes the task is making progress, and the wait for capacity starts
+    #: again.
     progress: Callable[[], int] = int
-    #: Is told the instance's id before that is sent anything.
+    #: Called with the instance's id before the instance is sent anything.
     announce: Callable[[str], Awaitable[None]] | None = None
     hire: OnHire | None = None
     #: How many marketplaces the task had passed through before this one.
@@ -49,15 +50,15 @@ class DeliveryOptions(Struct):
     large_values: dict[int, bytes] = {}
     #: Started when the assignment is sent.
     timer: "AgentTimer | None" = None
-    #: Is told when an instance reports that it has the assignment.
+    #: Called when the instance reports that it has received the assignment.
     on_receipt: Callable[[], None] | None = None
-    #: Takes the place of `stop` once the assignment has been sent.
+    #: Replaces `stop` once the assignment has been sent.
     stop_once_sent: CancelScope | None = None
 
     def start_timer(
         self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool
     ) -> "AgentTimer":
-        """The agent's deadline and its grant run from now, after any wait for room."""
+        """Start the agent's deadline and its grant now, after any wait for capacity."""
         assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
         if self.issue_grant:
             assignment.grant = self.issue_grant(assignment.deadline)
@@ -66,12 +67,12 @@ class DeliveryOptions(Struct):
         return self.timer
 
     def wait_for_answer(self) -> AbstractAsyncContextManager[None]:
-        """Raises `TimeoutError` when the assignment that has been sent is to be given up."""
+        """Raises `TimeoutError` when the wait for an assignment that has been sent must end."""
         return (self.stop_once_sent or self.stop).within(limits.TASK_SECONDS)
 
 
 class DeliveryError(Struct, frozen=True):
-    """Why there is no result. `detail` is for the customer."""
+    """Why a delivery gave no answer. `detail` is for the customer."""
 
     outcome: Outcome
     detail: str
@@ -94,7 +95,7 @@ TIMED_OUT = DeliveryError("timeout", "The agent did not answer in time.")
 
 
 class AgentTimer:
-    """Times an agent from now. The platform's stalls are left out."""
+    """Times an agent from now, leaving out stalls of this process's event loop."""
 
     def __init__(self, clock: Clock, *, is_one_exchange: bool) -> None:
         self.stopwatch = Stopwatch(clock.stalls, is_one_exchange=is_one_exchange)
@@ -102,14 +103,14 @@ class AgentTimer:
         self._sent_at = clock.monotonic()
 
     def elapsed_ms(self, held_up_seconds: float = 0) -> int:
-        """`held_up_seconds` is another measure of the platform's delay. The longer one counts."""
+        """`held_up_seconds` is a second measure of the platform's delay. The longer one is used."""
         delay_seconds = max(held_up_seconds, self.stopwatch.delay_seconds())
         seconds = self._clock.monotonic() - self._sent_at - delay_seconds
         return max(1 if delay_seconds else 0, ceil(round(seconds * 1000, 3)))
 
 
 class LargeInputs:
-    """Bounds the memory of assignments that need their own copy of a large input."""
+    """Limits the memory used by assignments that need their own copy of a large input."""
 
     def __init__(self, structure_weight: int = 1) -> None:
         """A list or an object counts as `structure_weight` times the size of its JSON."""
@@ -119,7 +120,7 @@ class LargeInputs:
         )
 
     async def room_for(self, options: DeliveryOptions) -> Permit | None:
-        """None if the task was stopped first."""
+        """Wait for a share of the limit. Return None if the task is stopped first."""
         size_bytes = sum(
             len(value) * (1 if value.startswith(b'"') else self._structure_weight)
             for value in options.large_values.values()
@@ -132,7 +133,7 @@ class LargeInputs:
 
 
 def pieces_of(assignment: Assignment, options: DeliveryOptions) -> list[bytes]:
-    """The assignment's JSON, in which each large value is a piece that is shared, not copied."""
+    """The assignment's JSON in pieces. Each large value is a piece that is shared, not copied."""
     if not options.large_values:
         return [wire.encode(assignment)]
     large: list[bytes] = []

@@ -1,4 +1,4 @@
-"""Gets one assignment to an instance over NATS, or hands it to the dialler."""
+"""The dispatcher: sends an assignment to an instance over NATS, or passes it to `http.py`."""
 
 from contextlib import suppress
 from functools import partial
@@ -68,7 +68,8 @@ class Dispatcher:
             return await self.http_dispatcher.dial(runtime, version, assignment, options)
         if not options.large_values:
             return await self._keep_offering(version.id, assignment, options)
-        # All instances share one connection, and NATS drops one that is sent more than it reads.
+        # All instances share one NATS connection, and NATS drops a connection that falls too far
+        # behind.
         if not (room := await self._large_inputs.room_for(options)):
             return Delivery(NO_CAPACITY)
         with room:
@@ -93,7 +94,7 @@ class Dispatcher:
     async def _carry(
         self, version_id: str, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery | None:
-        """None if no instance took the work within the wait for room."""
+        """Return None if no instance accepted the work within the wait for capacity."""
         waited = Stopwatch(self._clock.stalls)
         while instance := await self._place(version_id, assignment.attempt_id, options, waited):
             try:
@@ -133,7 +134,7 @@ class Dispatcher:
     async def _ask(
         self, instance: Instance, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery | None:
-        """None if the instance did not take the work, so that another may."""
+        """Return None if the instance did not accept the work, so that another can be tried."""
         timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
         seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
         if not self._exchange.fits(message := pieces_of(assignment, options)):

@@ -1,4 +1,4 @@
-"""Calls an agent at its address, over HTTP or in its own protocol, and times the answer."""
+"""HTTP dispatch: calls an agent at its URL, directly or through a connector, and times the call."""
 
 import asyncio
 from contextlib import suppress
@@ -32,7 +32,7 @@ from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import Assignment
 from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
 
-#: How long a foreign call that is cancelled has to tell the other side.
+#: How long a cancelled connector call has to notify the agent.
 _PARTING_SECONDS = 5
 #: The protocols' SDKs copy a list or an object value by value, in Python.
 _STRUCTURE_WEIGHT = 4
@@ -89,12 +89,12 @@ class HttpDispatcher:
                 return await self._call(runtime, version, assignment, options)
 
     async def abandon(self, version: Version, continuation: str) -> None:
-        """Of all agents, only one that speaks A2A keeps a task open while it awaits a reply."""
+        """Cancel a question. Only A2A agents keep a task open while they wait for a reply."""
         if isinstance(runtime := version.manifest.runtime, A2aRuntime):
             await self._connectors.abandon(runtime, version.listing.name, continuation)
 
     async def _line_for(self, seller_id: str, stop: CancelScope) -> Permit | None:
-        """A seller whose agents hang can keep no more than a share of the connections."""
+        """Wait for a fair slot, so that one seller's hung agents cannot take them all."""
         if place := self._calls.take(seller_id):
             return place
         with suppress(TimeoutError):
@@ -136,12 +136,12 @@ class HttpDispatcher:
             await pace()
         if options.stop.reason:
             return Delivery(NO_CAPACITY)
-        # Its protocol may take several requests, and a stall delays whichever is next.
+        # The protocol may need several requests, so any stall can delay one of them.
         timer, seconds = (
             options.start_timer(assignment, self._clock, is_one_exchange=False),
             assignment.timeout_seconds,
         )
-        # In a task of its own, so that the time which it takes to wind down is not billed.
+        # It runs as a separate asyncio task, so that its clean-up time is not billed.
         calling = asyncio.create_task(call(assignment, offer.capability))
         try:
             async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):

@@ -1,1 +1,1 @@
-"""Runs the steps of a task whose money is held."""
+"""The executor: runs a task's steps, with retries, fallbacks, rollback and settlement."""

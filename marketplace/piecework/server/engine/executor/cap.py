@@ -1,4 +1,4 @@
-"""How a task's hold is shared among its attempts, so that no bill can exceed it."""
+"""The spending cap: shares a task's hold among its attempts, so that no bill can exceed it."""
 
 from piecework.server.tasks.state import OPEN, StepState, TaskState
 from piecework_metering.rating import Usage, allowance, full_allowance, least_charge
@@ -6,10 +6,10 @@ from piecework_routing.offers import Offer
 
 
 def share_for(state: TaskState, step: StepState, offer: Offer, usual: Usage) -> int | None:
-    """What an attempt by this offer may cost, or None if that would not pay for its usual work.
+    """The most that an attempt by this offer may cost, or None if that is below its usual bill.
 
-    It leaves room for the attempts under way, and for the cheapest way to finish the rest.
-    Steps that start together divide what is over, in proportion to what each could use.
+    It leaves enough for the attempts that are running, and for the cheapest way to finish the other
+    steps. Steps that start together divide the remainder in proportion to what each could use.
     """
     if len(state.steps) == 1 and state.ceiling >= offer.ceiling:
         return offer.ceiling
@@ -26,7 +26,7 @@ def share_for(state: TaskState, step: StepState, offer: Offer, usual: Usage) -> 
 
 
 def allowance_of(offer: Offer, step: StepState, usual: Usage) -> Usage:
-    """What the step's share pays for, less what its agent used before it asked a question.
+    """The usage that the step's share pays for, less what the agent used before a question.
 
     A step with effects must not stop halfway, so its share limits only what it is paid.
     """
@@ -37,7 +37,7 @@ def allowance_of(offer: Offer, step: StepState, usual: Usage) -> Usage:
 
 
 def may_be_freed(state: TaskState, step: StepState) -> bool:
-    """Whether another step has a share now, some of which may come back."""
+    """Whether another step holds a share now, part of which may be returned."""
     return any(o.share and o.shown.status in OPEN for o in state.steps if o is not step)
 
 

@@ -1,4 +1,4 @@
-"""What the executor works with."""
+"""The executor's dependencies."""
 
 from dataclasses import dataclass
 

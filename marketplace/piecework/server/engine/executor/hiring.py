@@ -1,4 +1,4 @@
-"""Agents that hire agents. The hirer's seller pays, and the task joins the hirer's trace."""
+"""Agents that hire other agents. The hirer's seller pays, and the task joins the hirer's trace."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,13 +18,13 @@ from piecework_schemas.messages import Assignment, Hire
 from piecework_schemas.money import Money
 from piecework_schemas.tasks import FINISHED, Task
 
-#: The attempt after one of these carries on the same work, and so finds the same hires again.
+#: After these outcomes the next attempt continues the same work, so it reuses the same hires.
 _CARRIED_ON = ("interrupted", "lost", "input_required")
 
 
 @dataclass(frozen=True, kw_only=True)
 class HireDeps:
-    """The way back from the executor to the intake."""
+    """What the executor needs in order to submit a hire to the intake."""
 
     submit: Callable[[Submission], Awaitable[Task]]
     watcher: Watcher
@@ -33,7 +33,7 @@ class HireDeps:
 
 
 class Hiring:
-    """One attempt's hires. Each counts as a tool call, and together they keep to a budget."""
+    """One attempt's hires. Each counts as a tool call, and all share one budget."""
 
     def __init__(
         self,
@@ -43,7 +43,7 @@ class Hiring:
         offer: Offer,
         assignment: Assignment,
     ) -> None:
-        #: By the hire's number: what it has cost, or while it runs the most that it can.
+        #: By the hire's number: what it cost, or its ceiling while it is still running.
         self.costs: dict[int, int] = {}
         self._hire_deps = hire_deps
         self._order = task.order
@@ -55,7 +55,7 @@ class Hiring:
         self._key = f"hire:{assignment.step_id}:{tries}"
 
     async def hire(self, key_id: str, hire: Hire) -> Task:
-        """The hired task, once it is at rest."""
+        """Return the hired task once it finishes or asks a question."""
         if not (caller := await self._hire_deps.authenticator.caller_with(key_id)):
             raise Unauthenticated("This instance's API key has been revoked.")
         self._require_allowed(hire)

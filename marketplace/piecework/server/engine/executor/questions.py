@@ -1,4 +1,4 @@
-"""A step's wait for its customer's reply. No meter runs meanwhile."""
+"""Questions from agents: a step waits for its customer's reply, and the wait is not billed."""
 
 from contextlib import suppress
 from datetime import timedelta
@@ -34,7 +34,7 @@ def pose(task: LiveTask, step: StepState, inquiry: Inquiry, deps: ExecutorDeps) 
 async def await_reply(
     task: LiveTask, step: StepState, question: Question, deps: ExecutorDeps
 ) -> bool:
-    """Whether a reply came before the question expired or the task was stopped."""
+    """Return whether a reply came before the question expired or the task was stopped."""
     await deps.journal.save(task)
     task.news.set()
     while not task.stop.reason:
@@ -59,7 +59,7 @@ async def await_reply(
 
 
 def pass_to_rival(step: StepState) -> None:
-    """A rival hears the replies, but not what another agent keeps in order to carry on."""
+    """The next candidate gets the replies, but not the previous agent's continuation tokens."""
     step.replies = tuple(replace(reply, continuation=None) for reply in step.replies)
 
 

@@ -1,6 +1,7 @@
-"""Another route to the wanted fields, when a step has failed for good.
+"""Replanning: finds another route to the wanted fields when a step has failed for good.
 
-Only where the customer named the result. One who named the steps gets those steps or none.
+This applies only if the customer named the result. A customer who named the steps gets those steps
+or none.
 """
 
 from collections import defaultdict
@@ -21,7 +22,7 @@ from piecework_schemas.money import Money
 
 
 async def find_another_route(task: LiveTask, deps: ExecutorDeps) -> bool:
-    """Whether the task now has new steps to run."""
+    """Return whether the task now has new steps to run."""
     state = task.state
     if not _is_worth_seeking(task):
         return False

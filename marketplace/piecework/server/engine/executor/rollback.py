@@ -1,7 +1,6 @@
-"""Reversing a step's effects, free of charge, on the version that caused them.
+"""Saga rollback: reverses a step's effects, free of charge, on the version that caused them.
 
-MERGED:
-The operator's list of steps whose effects could not be reversed.
+An undo that fails is put on a list for the operator.
 """
 
 import asyncio
@@ -65,7 +64,7 @@ async def resolve_failed_undo(
 
 
 async def undo(task: LiveTask, step: StepState, deps: ExecutorDeps, output: Fields) -> bool:
-    """Whether the effects are gone. If an undo was promised and they are not, it is flagged."""
+    """Return whether the effects are gone. If a promised undo fails, the step is flagged."""
     version = task.versions[step.plan.candidates[step.turn]]
     if not (undo_id := version.offers[step.plan.capability].capability.undo):
         return False
@@ -88,7 +87,7 @@ async def undo(task: LiveTask, step: StepState, deps: ExecutorDeps, output: Fiel
 
 
 async def roll_back(task: LiveTask, step: StepState, deps: ExecutorDeps) -> None:
-    """A step that is rolled back stays paid. One that offers no undo keeps its effects."""
+    """A step that is rolled back stays paid. A step that has no undo keeps its effects."""
     if await undo(task, step, deps, task.outputs.get(step.shown.id, {})):
         if step.shown.status == "completed":
             task.move_step(step, "rolled_back")
@@ -97,7 +96,7 @@ async def roll_back(task: LiveTask, step: StepState, deps: ExecutorDeps) -> None
 
 
 def report_unknown_outcomes(task: LiveTask) -> None:
-    """Tell the customer of each step that has no result, and whose effects may stand."""
+    """Warn the customer of each step that has no result but may have had its effects."""
     state = task.state
     if not (steps := [s.shown for s in state.steps if s.exposed and s.shown.status not in PAID]):
         return

@@ -1,10 +1,6 @@
-"""Which steps can start, given how the steps before them ended.
+"""Scheduling: which steps can start, and the order in which a conversation's work runs.
 
-MERGED:
-Whatever reads and replaces a conversation's state does so one at a time.
-
-A task waits for the conversation's earlier turns, and within a task the steps that may reach the
-same listing wait for each other. Waiting is free.
+A step starts when its dependencies have ended and its condition holds.
 """
 
 import asyncio
@@ -37,7 +33,7 @@ _TOO_LONG = Problem("too_large", "Its condition has too many words to look for i
 
 
 async def start_ready_steps(task: LiveTask, checker: Checker) -> list[StepState]:
-    """Settle every step that needs no agent, and mark as executing those that now need one."""
+    """Resolve the steps that need no agent. Mark and return those that now need one."""
     started: list[StepState] = []
     seen = -1
     while seen != len(task.state.events):
@@ -59,7 +55,7 @@ def _is_due(task: LiveTask, step: StepState) -> bool:
 
 
 def _start(task: LiveTask, step: StepState, condition_holds: bool | None) -> bool:
-    """Whether the step is now for an agent to do."""
+    """Start or skip a step, and return whether an agent must now run it."""
     if task.stop.reason == "cancelled":
         task.move_step(step, "cancelled")
     elif obstacle := _obstacle(task, step):
@@ -86,7 +82,7 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
 
 
 def _applies(task: LiveTask, step: StepState) -> bool:
-    """A step falls away with a step whose result or effect it needs."""
+    """A step is skipped if a step whose result or effect it needs was skipped."""
     plan = step.plan
     if not all(any(_has_acted(task, name) for name in any_of) for any_of in plan.causes):
         return False
@@ -100,7 +96,7 @@ def _has_acted(task: LiveTask, name: str) -> bool:
 
 
 async def _holds(condition: Condition, task: LiveTask, checker: Checker) -> bool | None:
-    """None where the value is too long to search for the condition's words."""
+    """Return None if the value is too long to search for the condition's words."""
     await pace()
     if not is_searchable(value := value_at(task, Source.parse(condition.field)), condition):
         return None
@@ -144,6 +140,12 @@ def _close_group(task: LiveTask, group: StepState) -> None:
 
 
 class TurnOrder:
+    """Serialises the work that reads and replaces a conversation's state.
+
+    A task waits for the conversation's earlier turns. Within a task, steps that may reach the same
+    listing wait for each other. Waiting is not billed.
+    """
+
     def __init__(self, task: LiveTask, conversation: str, deps: ExecutorDeps) -> None:
         self._task = task
         self._conversation = conversation
@@ -151,7 +153,7 @@ class TurnOrder:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def wait_for_earlier_turns(self) -> None:
-        """Or until the task is cancelled, or its deadline passes."""
+        """The wait also ends if the task is cancelled or its deadline passes."""
         task, watcher = self._task, self._deps.hire_deps.watcher
         while not task.stop.reason:
             with suppress(TimeoutError):

@@ -1,7 +1,6 @@
-"""Charging for a step, and telling the router how its agents did.
+"""Settlement: charges for a step, compensates for a failed one, and reports both to the router.
 
-MERGED:
-Crediting the customer for each step that failed for good through an agent's fault.
+The customer is compensated for each step that failed for good through an agent's fault.
 """
 
 from piecework.rules.attempt_results import AttemptResult
@@ -17,9 +16,9 @@ from piecework_routing.reputation.observations import CheckResult, Observation
 from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
 
-#: An attempt that ends so may be the customer's doing, whatever the step's other agents did.
+#: These outcomes may be the customer's fault, so they rule out compensation.
 _CUSTOMERS_DOING = frozenset({"invalid_input", "check_failed", "capped"})
-#: The ways in which a step fails when its agents have had their turns and nothing else stopped it.
+#: The error codes of a step that failed only because all its candidates did.
 _AGENTS_DOING = frozenset(
     {"agent_failed", "verification_failed", "timeout", "no_agent_available", "needs_human"}
 )
@@ -62,9 +61,10 @@ def charge(
 
 
 def _with_base_pro_rata(bill: Charge, usage: Usage, offer: Offer) -> Charge:
-    """A gateway's client that gave up has no task id, and must order and pay again for a result.
+    """Charge the base fee in proportion to how much of its time-out the agent used.
 
-    So it pays only the share of the base fee that the agent's time was of its time-out.
+    This is for a gateway's client that gave up. It has no task id, so it must order and pay again
+    to get a result.
     """
     timeout_ms = full_allowance(offer.capability).elapsed_ms
     base = bill.base * min(usage.elapsed_ms, timeout_ms) // timeout_ms
@@ -80,7 +80,10 @@ def observe(
     paid: Charge | None = None,
     score: int | None = None,
 ) -> None:
-    """`paid` is None for a failure. A seller's calls to their own agents count for nothing."""
+    """Report an attempt to the router. `paid` is None for a failure.
+
+    A seller's calls to their own agents are not reported.
+    """
     if offer.seller_id != task.order.account_id:
         usage = usage.within(full_allowance(offer.capability))
         deps.reputation.observe(
@@ -105,14 +108,17 @@ def observe(
 
 
 def _is_underpaid(task: LiveTask, offer: Offer, usage: Usage, paid: Charge | None) -> bool:
-    """Whether a cap took over a quarter off the bill. A small overrun is ordinary variation."""
+    """Whether a cap took more than a quarter off the bill.
+
+    A smaller overrun is normal variation.
+    """
     if paid is None or task.order.request.max_price is None:
         return False
     return 4 * int(paid.total) < 3 * int(rate(offer.capability.price, usage).total)
 
 
 def observe_checks(task: LiveTask, offer: Offer, deps: ExecutorDeps, *, passed: bool) -> None:
-    """The customer's own checks steer that customer's routing, and nobody else's."""
+    """The outcome of a customer's own checks affects only that customer's routing."""
     deps.reputation.observe(
         CheckResult(
             listing_id=offer.listing_id,

@@ -1,10 +1,8 @@
-"""One step, from its first candidate to a verified result or a failure for good.
+"""Retries and fallbacks: runs one step until it has a verified result or has failed for good.
 
-Each candidate has a turn: wait for a reply if it asked, take a share of the hold, try, and try
-again while that may help. Before the next one's turn, any effects of this one are undone.
-
-MERGED:
-What has gone wrong with a step so far, and what its customer is told if it fails for good.
+Each candidate gets a turn. The step waits for a reply if the agent asked a question, takes a share
+of the hold, makes an attempt, and retries if the failure is retryable. Any effects of one candidate
+are undone before the next is tried.
 """
 
 import asyncio
@@ -45,19 +43,21 @@ _EXPOSED = "The step may have had its effects, so no other agent was tried."
 
 
 class FailureLog:
+    """A step's failures so far, from which its error is made if it fails for good."""
+
     def __init__(self) -> None:
-        #: Why no further candidate gets a turn, where that is so.
+        #: If set, the error that stops any further candidate from being tried.
         self.final_error: Problem | None = None
         self._code = "agent_failed"
         self._reasons: list[str] = []
 
     def note(self, reason: str, code: str | None = None) -> None:
-        """The latest code is the step's."""
+        """The last code given becomes the step's error code."""
         self._reasons.append(reason)
         self._code = code or self._code
 
     def problem(self, left_out: Iterable[str]) -> Problem:
-        """`left_out` says why rivals that could have stood in were never among the candidates."""
+        """`left_out` says why other listings were not among the candidates."""
         if self.final_error:
             return self.final_error
         reasons = [*dict.fromkeys(self._reasons), *left_out]
@@ -72,7 +72,7 @@ class StepRun:
         self._deps = deps
         self._resumed = False
         self._failures = FailureLog()
-        #: A result that passed the rules and was then refused. Only its undo may have it.
+        #: A result that passed the rules and was then refused. It may be passed only to the undo.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
 
@@ -99,7 +99,8 @@ class StepRun:
             attempt = self._attempt(self._offer())
             attempt.record(AttemptResult(outcome="interrupted", detail=detail))
             self._task.move_step(step, "executing")
-            # The last release sent imported operations without noting that they may have effects.
+            # The previous release sent imported operations without recording that they may have
+            # effects.
             step.exposed |= attempt.offer.capability.effects == (
                 unnamed_effect(step.plan.capability),
             )
@@ -126,11 +127,12 @@ class StepRun:
         return not (self._failures.final_error or self._task.stop.reason or self._task.is_doomed())
 
     async def _clear_effects(self) -> bool:
-        """Once sent, a step with effects goes to another seller only if they are surely gone."""
+        """Undo any effects. A step falls back to another seller only if they are certainly gone."""
         task, step = self._task, self._step
         if not step.exposed:
             return True
-        # After a crash the agent must not be asked again: it would report what is now undone.
+        # Commit this first. After a crash the agent must not be retried, as it would report undone
+        # work.
         step.is_undoing = True
         task.changes()
         await self._deps.journal.save(task)
@@ -139,7 +141,7 @@ class StepRun:
         return is_clear
 
     async def _give_turn(self, offer: Offer) -> None:
-        """Try one candidate until it succeeds, or another try would not help."""
+        """Try one candidate until it succeeds, or until a retry would not help."""
         tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
         if not self._has_begun() and not await self._can_be_judged(offer, usual):
             return
@@ -155,16 +157,16 @@ class StepRun:
                     await asyncio.Future()
 
     def _has_begun(self) -> bool:
-        """Whether the candidate whose turn it is has been given the step before."""
+        """Whether the current candidate has been given this step before."""
         return self._step.shown.agent is not None
 
     def _stop(self) -> CancelScope:
-        """Where effects may have begun, only another try at the same agent can settle them."""
+        """Once effects may have begun, a deadline must not prevent the retry that settles them."""
         stop = self._task.stop
         return stop.for_effects() if self._step.exposed and stop.reason != "cancelled" else stop
 
     def _usual_usage(self, offer: Offer) -> Usage:
-        """What the task's cap and deadline must leave a candidate that has not begun."""
+        """The usage that `max_price` and the deadline must allow a candidate that has not begun."""
         task, request, deps = self._task, self._task.order.request, self._deps
         is_limited = request.max_price is not None or request.deadline_seconds or task.state.replans
         if self._has_begun() or not (is_limited or deps.judge.is_down):
@@ -174,7 +176,7 @@ class StepRun:
         return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
 
     async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
-        """No seller is asked to work for a result that would be withheld."""
+        """No seller is asked for a result that would be withheld because the judge is down."""
         task, judge = self._task, self._deps.judge
         if not judge.is_down:
             return True

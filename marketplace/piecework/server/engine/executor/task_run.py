@@ -1,4 +1,4 @@
-"""One task, from its hold to its end. A single call is a workflow of one step."""
+"""Runs one task, from its hold to its last commit. A single call is a workflow of one step."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -58,7 +58,7 @@ class TaskRun:
         await self._finish()
 
     async def _run_steps(self) -> None:
-        """Run each step as soon as those before it have ended, until none is left."""
+        """Run each step as soon as its dependencies have ended, until none is left."""
         checker = self._deps.dictionary.checker
         running: set[asyncio.Task[None]] = set()
         resumed = [step for step in self._task.state.steps if _is_under_way(step)]
@@ -92,7 +92,7 @@ class TaskRun:
                 await rollback.roll_back(task, step, self._deps)
 
     async def _undo_cancelled_steps(self) -> None:
-        """Their customer has no result, and so no way to use or reverse what was done."""
+        """The customer has no result from these steps, so cannot use or reverse their effects."""
         task = self._task
         for step in task.state.steps:
             if step.exposed and step.shown.status == "cancelled" and not step.undo_failed:
@@ -155,7 +155,7 @@ def _is_under_way(step: StepState) -> bool:
 async def _until_one_ends(
     work: list[_Work], running: set[asyncio.Task[None]]
 ) -> set[asyncio.Task[None]]:
-    """Start `work` beside what is `running`, and return what still runs once something ends."""
+    """Start `work` alongside `running`. When any step ends, return those that still run."""
     if len(work) == 1 and not running:
         await work[0]
         return running

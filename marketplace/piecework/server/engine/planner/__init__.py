@@ -1,1 +1,1 @@
-"""From a request to steps with candidates, before any money is held."""
+"""The planner: turns a request into steps, each with ranked candidates, and a price ceiling."""

@@ -1,7 +1,7 @@
-"""What a derivation starts from, and the workflow that a customer could have written for it.
+"""Derived workflows: the steps that lead from a task's input to its `want` fields.
 
-MERGED:
-Stores what the planner has learnt, separately for each customer.
+The search itself is in `piecework_routing`. This module steers it, turns its result into workflow
+steps, and stores what it has learnt for each customer.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -28,7 +28,7 @@ from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 Estimator = Callable[[Offer], Estimate | None]
 _RETRY_SECONDS = 5
-#: The outcomes that say something about a pairing of agents.
+#: The outcomes that are evidence of how well two agents work together.
 _TELLING = {"verified", "rejected", "invalid_input", "error", "check_failed"}
 
 
@@ -43,7 +43,7 @@ def avoiding(
     second_choices: Sequence[Callable[[Offer], bool]],
     estimate: Estimator,
 ) -> tuple[Derivation, DerivationTrace]:
-    """Do without each kind of offer in turn, where that adds no step and no effect."""
+    """Try to avoid each kind of offer in turn, as long as that adds no step and no effect."""
     found = search(estimate)
     for is_second_choice in second_choices:
         narrowed = partial(_unless, is_second_choice, estimate)
@@ -73,10 +73,11 @@ def without_high_ceilings(
     hopeful: Estimator,
     is_exposed: Callable[[Offer], bool],
 ) -> tuple[Derivation, DerivationTrace]:
-    """Search again without a step that could cost over ten times as much as a way around it.
+    """Search again without any step that could cost over ten times as much as an alternative.
 
-    `is_exposed` says whether an offer's ceiling is high, and the customer has not agreed to it.
-    `hopeful` also estimates offers that are down. An outage must not lead to the dear step.
+    `is_exposed` says whether an offer has a high ceiling that the customer has not agreed to.
+    `hopeful` also estimates offers that are down, because an outage must not lead to the expensive
+    step.
     """
     found = search(estimate)
     while dear := [step.offer for step in found[0].steps if is_exposed(step.offer)]:
@@ -124,7 +125,7 @@ def _ceiling(offer: Offer) -> int:
 def as_steps(
     derivation: Derivation, holders: Mapping[str, str], taken: Collection[str]
 ) -> list[WorkflowStep]:
-    """`holders` names the ended step that has each field that is not in the task's input."""
+    """`holders` names the finished step that gave each field that is not in the task's input."""
     used = {INPUT, ITEM, *taken}
     names = [free_name(step.offer.capability.id, used) for step in derivation.steps]
 
@@ -159,7 +160,7 @@ async def record_experience(
 ) -> None:
     account_id = task.order.account_id
     blank = insert(experiences).values(account_id=account_id, experience=wire.encode(Experience()))
-    # The update that changes nothing is what locks a row that exists.
+    # The no-op update locks the row if it already exists.
     locked = blank.on_conflict_do_update(
         index_elements=["account_id"], set_={"account_id": account_id}
     )

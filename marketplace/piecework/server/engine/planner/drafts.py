@@ -1,4 +1,4 @@
-"""What the planner hands on: a task's steps and ceiling, ready to be quoted or held."""
+"""Drafts: the planner's output. A draft has a task's steps and ceiling, ready to quote or hold."""
 
 from msgspec import Struct
 
@@ -39,7 +39,10 @@ class Draft(Struct):
     versions: dict[str, Version]
 
     def refuse_options_in_input(self) -> None:
-        """The dictionary may have a field such as `max_price`. Unused, it was meant as a cap."""
+        """The dictionary may have a field such as `max_price`.
+
+        If no step uses it, it was misplaced.
+        """
         for name in self.proposal.request.input:
             if (option := option_like(name)) and not self._uses(name):
                 raise InvalidInput(

@@ -1,4 +1,4 @@
-"""From a request to a draft. Every kind of request becomes a workflow, checked the same way."""
+"""The planner: turns a request into a draft. Every kind of request becomes a workflow."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -48,19 +48,20 @@ class Buyer(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True, kw_only=True):
-    """How far a task has come, when another route is sought for it."""
+    """How far a task has come, for planning another route."""
 
-    #: The names of all its steps so far, and the one that holds each field gained.
+    #: The names of all its steps so far, and for each field obtained, the step that gave it.
     steps: Collection[str] = ()
     holders: Mapping[str, str] = {}
     facts: frozenset[str] = frozenset()
-    #: The effects that a new step may have: those that were planned, and surely have not happened.
+    #: The effects that a new step may have: those that were planned and certainly have not
+    #: happened.
     effects: frozenset[str] | None = None
     #: By capability, the ids of the listings that have failed at it.
     barred: Mapping[str, Collection[str]] = {}
     #: The input's fields that finished steps have worked on.
     used: frozenset[str] = frozenset()
-    #: If the wanted fields are for one more step, all that it takes.
+    #: If the wanted fields will feed one more step, all the fields that that step takes.
     next_inputs: frozenset[str] | None = None
 
 
@@ -99,7 +100,7 @@ class Planner:
         await self._dictionary.check_values(written, "workflow", buyer.id)
 
     def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
-        """Plan these very steps. The request's input and the steps' values have been checked."""
+        """Plan exactly these steps. The request's input and the steps' values are already valid."""
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
         terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
@@ -123,7 +124,7 @@ class Planner:
     async def derive(
         self, buyer: Buyer, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
     ) -> Draft:
-        """Plan the best way to the wanted fields, from the input and whatever has been gained."""
+        """Plan the best route to the wanted fields, from the input and any results so far."""
         async with self._database.connection() as connection:
             experience = await derivations.experience_of(connection, buyer.id)
         terms, now = self.terms(buyer, request), self._clock.now().timestamp()
@@ -173,7 +174,7 @@ class Planner:
         )
 
     def material_of(self, request: TaskRequest) -> frozenset[str]:
-        """The input's fields that are to be worked on. Options count only if there is no other."""
+        """The input fields that are to be worked on. Options count only if there are no others."""
         given = frozenset(request.input)
         fields = filter(None, map(self._dictionary.find, given))
         options = {each.name for each in fields if derivations.is_option(each.field.schema)}
@@ -213,7 +214,7 @@ class Planner:
             )
             return derivations.without_high_ceilings(best, estimate, hopeful, is_exposed)
         except NoPlan:
-            # Were every agent running and well, would there be a way? Then it is worth a retry.
+            # If there would be a route with every agent available, the customer should retry later.
             derivation, _ = search(hopeful, max_price=None)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
@@ -258,7 +259,7 @@ class Planner:
     def _estimate(
         self, terms: SelectionContext, progress: Progress, now: float | None, offer: Offer
     ) -> Estimate | None:
-        """None for an offer that cannot be used `now`; or, with no `now`, at any time."""
+        """Return None for an offer that cannot be used `now`, or at any time if `now` is None."""
         capability = offer.capability.id
         if offer.listing_id in progress.barred.get(capability, ()):
             return None
@@ -318,7 +319,7 @@ class Planner:
 
 
 def _put_first(choice: Choice, chosen: Offer) -> None:
-    """The offer that is best for the whole workflow leads its tier, unless another is on trial."""
+    """The offer that is best for the whole workflow goes first in its tier, after any on trial."""
     choice.ranked.sort(key=lambda entry: (entry.tier, not entry.trial, entry.offer is not chosen))
 
 

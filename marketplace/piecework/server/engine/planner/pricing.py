@@ -1,4 +1,4 @@
-"""Fixes each step's candidates, and with them the task's ceiling."""
+"""Pricing: fixes each step's candidates, and from them the ceiling that is held for the task."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -14,9 +14,9 @@ from piecework_schemas.money import Money
 
 
 def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
-    """Share the subscribed calls that are left among the steps, in order.
+    """Share the remaining subscription calls among the steps, in order.
 
-    A step with more runs than calls is held for at the listed price.
+    For a step that has more runs than calls, the hold uses the listed price.
     """
     left = {listing_id: waiver.calls for listing_id, waiver in waivers.items()}
     for choice in choices:
@@ -41,7 +41,7 @@ def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
 
 
 def fit_to(choices: list[Choice], available: int) -> Money:
-    """Leave out the dearest candidates until the ceiling is covered, or can fall no further."""
+    """Drop the most expensive candidates until the ceiling fits, or cannot be lowered further."""
     while (ceiling := fix_candidates(choices, None)) > available:
         if not (reducible := [choice for choice in choices if _cheaper(choice)]):
             break
@@ -51,7 +51,7 @@ def fit_to(choices: list[Choice], available: int) -> Money:
 
 
 def _fit_under(choices: list[Choice], max_price: int) -> None:
-    """Keep only candidates that leave enough of the cap for the cheapest way through the rest."""
+    """Keep only candidates that leave enough of the cap for the cheapest run of the other steps."""
     for choice in choices:
         choice.plan.floor = min(_least(choice, entry.offer) for entry in choice.ranked)
     least = sum(choice.plan.least_cost for choice in choices)

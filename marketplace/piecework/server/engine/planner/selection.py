@@ -1,7 +1,6 @@
-"""Who may take each step: every offer that fits it, ranked by the router.
+"""Candidate selection: finds the offers that fit each step, and has the router rank them.
 
-MERGED:
-Which step each of a customer's checks applies to.
+It also decides which step each of the customer's checks applies to.
 """
 
 from collections.abc import Collection, Mapping
@@ -37,7 +36,7 @@ _PASSING = {"absent", "cooling_down", "not_admitted"}
 
 
 class Choice(Struct):
-    """A step, and all who could take it, best first."""
+    """A step and all the offers that could run it, best first."""
 
     plan: PlannedStep
     ranked: list[Ranked]
@@ -48,10 +47,10 @@ class Choice(Struct):
 
 
 class SelectionContext(Struct, frozen=True):
-    """What a task asks of all its steps."""
+    """What applies to all the steps of one task."""
 
     wishes: RoutingConstraints
-    #: By capability, the listing that its conversation keeps to.
+    #: By capability, the listing that the task's conversation is pinned to.
     partners: Mapping[str, str]
     shelf: CatalogScope
     #: By listing id, the included calls that the steps ranked so far have left.
@@ -234,7 +233,7 @@ def assign_checks(
     *,
     is_whole: bool,
 ) -> None:
-    """A task's check goes to the last step that gives its field; a step's own stay with it."""
+    """A task's check goes to the last step that gives its field. A step keeps its own checks."""
     for name, check in request.checks.items():
         field = checked_field(name, dictionary)
         if giver := next((each for each in reversed(choices) if _gives(each, field)), None):

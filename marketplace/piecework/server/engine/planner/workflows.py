@@ -1,10 +1,7 @@
-"""Checks a workflow, however it was arrived at, and works out where each input comes from.
+"""Workflow validation: orders the steps as a DAG, and finds the source of each input.
 
-MERGED:
-A workflow as a graph: its steps' names, their order, and which of them are the same.
-The values that are written into a workflow's steps.
-
-Planning adds them to the task's input, as `STEP.FIELD`. They are stored only there.
+Values that are written into a step are added to the task's input as `STEP.FIELD`, and are stored
+only there.
 """
 
 import re
@@ -38,7 +35,7 @@ _TYPES_BY_RULE = {"min": _NUMBERS, "max": _NUMBERS, "min_length": _SIZED, "max_l
 
 
 class WiredStep(Struct):
-    """A step whose inputs have sources, and which has no candidates yet."""
+    """A step whose inputs have sources, but which has no candidates yet."""
 
     written: WorkflowStep
     plan: PlannedStep
@@ -71,7 +68,7 @@ def distinct(*names: str) -> tuple[str, ...]:
 
 
 def in_order(wired: dict[str, WiredStep]) -> list[WiredStep]:
-    """Each step after those that it depends on, and otherwise as written."""
+    """A topological sort that otherwise keeps the written order."""
     sorter = TopologicalSorter({name: step.plan.depends_on for name, step in wired.items()})
     try:
         sorter.prepare()
@@ -85,7 +82,7 @@ def in_order(wired: dict[str, WiredStep]) -> list[WiredStep]:
 
 
 def merged(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
-    """Steps that would do the very same thing become one, which is paid for once."""
+    """Identical steps are merged into one, which is paid for once."""
     kept: dict[bytes, WiredStep] = {}
     merged_into: dict[str, str] = {}
     digest_of = cache(lambda field: sha256(wire.encode(input[field])).hexdigest())
@@ -120,7 +117,7 @@ def _essence(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
 
 
 class Wiring:
-    """`input` is checked already, and gains the values that are written into the steps."""
+    """`input` is already valid. The values that are written into the steps are added to it."""
 
     def __init__(
         self,
@@ -206,7 +203,7 @@ class Wiring:
         return sources
 
     def _refuse_references(self, name: str, written: Fields) -> None:
-        """`input: {text: read.page_text}` would have an agent paid to work on those very words."""
+        """`input: {text: read.page_text}` would pay an agent to work on that literal text."""
         for field, value in written.items():
             if isinstance(value, str) and (found := _REFERENCE.fullmatch(value)):
                 origin, taken = found.groups()
@@ -224,10 +221,11 @@ class Wiring:
     def _sources_by_name(
         self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool
     ) -> dict[str, Source]:
-        """First a step that it depends on, then the task's input, then the only other giver."""
+        """Prefer a step in `depends_on`, then the task's input, then the only other giver."""
         if len(self._written) == 1 and not self._done:
             return {field: Source(INPUT, field) for field in self._given if field not in stated}
-        # In a workflow, a rival's own optional inputs must not fish for what other steps get.
+        # Only the contract's fields are passed. Otherwise a listing could declare optional inputs
+        # to see what other steps are given.
         contract = self._contract(step)
         taken = contract.inputs + contract.optional_inputs
         sources: dict[str, Source] = {}
@@ -271,7 +269,7 @@ class Wiring:
         return Source(origin, field)
 
     def _require_comparable(self, name: str, condition: Condition, tested: Source) -> None:
-        """`equals: "10"` on a number would skip the step every time, and leave the rest to pay."""
+        """`equals: "10"` on a number would always skip the step, while the others were charged."""
         schema = self._dictionary.schema_of(tested.field or "") or {}
         if (giver := self._written.get(tested.step)) and giver.for_each:
             schema = {"type": "array"}
@@ -368,7 +366,7 @@ def as_stored(planned: TaskRequest) -> TaskRequest:
 
 
 def as_asked(stored: TaskRequest) -> TaskRequest:
-    """In a form that can be posted again."""
+    """A stored request, in a form that can be posted again."""
     steps = [
         replace(step, input=step.input or _written_in(name, stored))
         for name, step in with_ids(steps_of(stored), taken=()).items()

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Planning from a goal in plain language, with a language model or by keywords."""

@@ -1,4 +1,4 @@
-"""With no model: the capability that a goal's words point to, and the steps that feed it."""
+"""Plans a goal without a model: matches its keywords to a capability, and derives the inputs."""
 
 from collections.abc import Collection, Mapping
 
@@ -25,7 +25,10 @@ _TRIED_MATCHES = 5
 def best_matches(
     leads: Candidates, pinned: list[Offer], goal: str, have: Collection[str]
 ) -> list[str]:
-    """Capability ids. A word that names the input says what is given, not what is wanted."""
+    """Capability ids, best first.
+
+    Words that name the input are ignored, as they are not the goal.
+    """
     given = set(terms_in(" ".join(have)))
     asked = [term for term in query_terms(goal) if term not in given][: limits.QUERY_TERMS]
     offers = pinned or [entry.offer for entry in leads.matches(MATCHES)]
@@ -56,7 +59,7 @@ class KeywordPlanner:
         self._request = request
 
     async def plan(self, matches: list[str]) -> Draft:
-        """The first of these capabilities that the input can feed."""
+        """Plan the first of these capabilities that the input can feed."""
         for capability in matches:
             if steps := await self._steps_to(capability):
                 return self._planner.arrange(self._buyer, self._request, steps)
@@ -87,7 +90,7 @@ class KeywordPlanner:
         return [*steps, WorkflowStep(capability, bind=bind)]
 
     async def _derive(self, fields: tuple[str, ...], fed: Contract) -> Draft | None:
-        """A few matching words are no reason to cause effects that nobody asked for."""
+        """A keyword match is too weak a reason to run extra steps that have effects."""
         request = replace(self._request, checks={})
         progress = Progress(next_inputs=frozenset(fed.inputs + fed.optional_inputs))
         try:

@@ -1,15 +1,8 @@
-"""Asks a model for a goal's workflow, and tells it what is wrong until it is right.
+"""Plans a goal with a language model: the shortlist, the prompt, and validation of the answer.
 
-MERGED:
-The few capabilities that a model may build a goal's workflow from.
-What a model is told about a goal.
-
-Sellers' words appear only as JSON strings under one key, cut short. That makes orders in them
-less persuasive; what makes them harmless is that the answer is checked.
-The values that a model may write into a step.
-
-They must come from the goal, so that no seller's text can slip in an address or an amount.
-The form of a model's answer, and the steps that one may stand for.
+A faulty answer is sent back with its error, a few times. Against prompt injection, sellers' text
+appears only as truncated JSON strings under one key. That makes instructions in it less persuasive.
+What makes them harmless is that the answer is validated.
 """
 
 import re
@@ -35,13 +28,13 @@ from piecework_schemas.manifests import Capability
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import Workflow, WorkflowStep
 
-#: How many are taken for each reason. Those that connect are sought in several rounds.
+#: How many capabilities are shortlisted for each reason. Connecting ones are sought in rounds.
 MATCHES = 12
 _TAKERS = 6
 _CONNECTING = 4
 _ROUNDS = 2
 
-#: By capability id, the offer whose description stands for it.
+#: By capability id, the offer whose description is shown to the model.
 Shortlist = dict[str, Offer]
 Message = dict[str, str]
 
@@ -92,7 +85,7 @@ _WAY_OUT = "Reword the goal, or give want or workflow instead."
 def shortlist_for(
     leads: Candidates, pinned: list[Offer], have: Collection[str], contracts: Mapping[str, Contract]
 ) -> Shortlist:
-    """What matches the goal, what takes the input, and what leads from the one to the other."""
+    """The capabilities that match the goal, that take the input, or that connect those two."""
     chosen = {offer.capability.id: offer for offer in pinned[:MATCHES]}
     _extend(chosen, leads.matches(MATCHES))
     sought = list(chosen)
@@ -127,7 +120,7 @@ def opening_messages(
     contracts: Mapping[str, Contract],
     dictionary: Dictionary,
 ) -> list[Message]:
-    """The input's values are never shown, only its fields' names."""
+    """The model is shown the names of the input's fields, and never their values."""
     used = (name for id in shortlist for name in contracts[id].fields)
     described = islice(dict.fromkeys([*request.input, *used]), _DESCRIBED_FIELDS)
     brief = {
@@ -167,7 +160,7 @@ def _meaning(name: str, dictionary: Dictionary) -> str:
 
 
 def _cut(text: str, most_chars: int) -> str:
-    """On one line, and without the characters that hide text from a reader."""
+    """The text on one line, without unprintable characters that could hide instructions."""
     visible = "".join(c if c.isprintable() else " " for c in text[:most_chars])
     return " ".join(visible.split())
 
@@ -177,6 +170,7 @@ def _message(role: str, content: str) -> Message:
 
 
 def require_from_goal(field: str, value: Value, goal: str, dictionary: Dictionary) -> None:
+    """Values must come from the goal, so that no seller can inject an address or an amount."""
     entry = dictionary.find(field)
     choices = entry.field.schema.get("enum", ()) if entry else ()
     for part in value if isinstance(value, list) else [value]:
@@ -214,7 +208,7 @@ class _When(Struct, forbid_unknown_fields=True):
 
 
 class _Step(Struct, forbid_unknown_fields=True):
-    """It has no place for an agent, a version or a check: those are the customer's to set."""
+    """It has no field for an agent, a version or a check, because only the customer sets those."""
 
     id: str
     capability: str
@@ -230,7 +224,7 @@ class _Answer(Struct, forbid_unknown_fields=True):
 
 
 def answer_schema(capabilities: Collection[str]) -> _Schema:
-    """OpenAI's strict mode wants every key required and no open object, hence lists of pairs."""
+    """OpenAI's strict mode needs every key required and no open objects, so maps are lists."""
     # Every list and name is bounded, or a small model may write until its time is up.
     text, null = {"type": "string"}, {"type": "null"}
     name = text | {"pattern": f"^[a-z0-9_.-]{{1,{limits.NAME_CHARS}}}$"}
@@ -250,7 +244,7 @@ def answer_schema(capabilities: Collection[str]) -> _Schema:
 def steps_in(
     answer: str, goal: str, capabilities: Collection[str], dictionary: Dictionary
 ) -> tuple[WorkflowStep, ...]:
-    """Raises `NoPlan` with the fault. Not every endpoint holds its model to the schema."""
+    """Raise `NoPlan` for an invalid answer. Not every endpoint enforces the schema."""
     steps = wire.decode(answer.encode(), _Answer, NoPlan).steps
     for step in steps:
         if step.capability not in capabilities:
@@ -307,7 +301,7 @@ class LlmPlanner:
         )
 
     async def _round(self) -> tuple[str | None, Draft | str]:
-        """The model's answer, with its draft or its fault."""
+        """The model's answer, with its draft or its error."""
         try:
             answer = await self._ask()
         except BadAnswer as fault:
@@ -330,7 +324,7 @@ class LlmPlanner:
         )
 
     async def _arrange(self, steps: Sequence[WorkflowStep]) -> Draft | str:
-        """A sound workflow that only the customer's limits rule out is no fault of the model's."""
+        """A valid workflow that only the customer's limits rule out is not the model's mistake."""
         unlimited = replace(self.request, min_quality=None, max_latency_seconds=None)
         try:
             await self.planner.check_written_values(self.buyer, steps)

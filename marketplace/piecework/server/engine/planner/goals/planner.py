@@ -1,7 +1,6 @@
-"""From a goal in plain language to a draft.
+"""The goal planner: turns a goal in plain language into a draft.
 
-MERGED:
-Whether a goal comes down to some fields, so that any route to them would meet it.
+It asks a language model if one is configured, and otherwise matches keywords.
 """
 
 import logging
@@ -53,7 +52,10 @@ _NO_MATCH = (
 
 
 def wanted_fields(proposal: Proposal, contracts: Mapping[str, Contract]) -> tuple[str, ...]:
-    """The last steps' fields; or none, where the goal also lies in how they are reached."""
+    """The fields that meet the goal by any route, which allows replanning.
+
+    These are the outputs of the last steps. There are none if the goal also depends on the route.
+    """
     steps = [(step, contracts[step.capability]) for step in proposal.steps]
     if any(contract.effects or not _goes_by_names(step) for step, contract in steps):
         return ()
@@ -62,14 +64,14 @@ def wanted_fields(proposal: Proposal, contracts: Mapping[str, Contract]) -> tupl
     final = [name for step, terms in steps if step.name not in feeding for name in terms.outputs]
     origins = Counter(name for _, terms in steps for name in terms.outputs + terms.optional_outputs)
     origins.update(proposal.request.input.keys())
-    # A field with two origins is one that a step reworks, and another route could skip that step.
+    # A field with two origins is being revised by a step, which another route could skip.
     if any(origins[name] > 1 for name in [*final, *(source.field or "" for source in passed)]):
         return ()
     return tuple(final) if len(final) <= limits.WANTED_FIELDS else ()
 
 
 def _goes_by_names(step: PlannedStep) -> bool:
-    """Derivation knows no fan-out, condition, written value or field fed from another."""
+    """A derived route has no fan-out, condition, written value or renamed field."""
     is_plain = not (step.for_each or step.when)
     return is_plain and all(source.field == name for name, source in step.sources.items())
 
@@ -90,7 +92,7 @@ class GoalPlanner:
         input = await self.dictionary.checked_input(request.input, buyer.id)
         request = replace(request, input=input)
         for name in request.checks:
-            # Later, an unknown field would pass for a fault of the model's.
+            # Checked now, because later an unknown field would look like the model's mistake.
             checked_field(name, self.dictionary)
         if self.models.chat:
             draft = await self._by_model(self.models.chat, buyer, request, goal)
@@ -147,7 +149,10 @@ class GoalPlanner:
         return shortlist
 
     async def _conclude(self, dialogue: LlmPlanner, allowance: DailyQuota) -> Draft:
-        """An outage does not use up the day's goals. A time-out does, as it may be billed."""
+        """An outage does not use up the daily quota.
+
+        A time-out does, as the provider may bill it.
+        """
         times_out_at = self.clock.monotonic() + self.settings.model_seconds
         try:
             return await dialogue.plan()
@@ -176,7 +181,7 @@ class GoalPlanner:
         )
 
     def _pinned(self, buyer: Buyer, request: TaskRequest) -> list[Offer]:
-        """A customer who names a listing can use it, although no search may find it."""
+        """A customer who names a listing can use it, even if no search would find it."""
         if not request.agent:
             return []
         version = CatalogScope(self.catalog, buyer.id, ()).named(request.agent)

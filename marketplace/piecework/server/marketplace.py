@@ -51,9 +51,9 @@ from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
 from piecework.server.engine.runner import Runner
+from piecework.server.engine.unkeyed_orders import UnkeyedOrders
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
-from piecework.server.gateways.process_state import Gateways
 from piecework.server.imports import reviews as import_reviews
 from piecework.server.imports.imported_listings import WaitingListings
 from piecework.server.imports.importer import Importer
@@ -156,9 +156,15 @@ class Marketplace:
         self.watcher = Watcher(database, self.authenticator)
         self.runner = Runner(self.process_id, self._deps(), self.catalog, self.signals)
         self.intake = self._intake()
+        self.unkeyed_orders = UnkeyedOrders(
+            clock=clock,
+            database=database,
+            signals=self.signals,
+            intake=self.intake,
+            watcher=self.watcher,
+        )
 
         self.sign_in = SignIn(self)
-        self.gateways = Gateways(self.signals)
         self.waiting_listings = WaitingListings(self)
         self.importer = Importer(self)
         self.stripe = StripeAccount(settings)
@@ -219,7 +225,7 @@ class Marketplace:
         self.journal.start(background)
         await self.watcher.start(self.signals, background)
         await self.runner.start(background)
-        await self.gateways.start(stack)
+        await self.unkeyed_orders.start(background)
         self._start_chores(background)
 
     def _start_chores(self, background: BackgroundJobs) -> None:

@@ -1,11 +1,7 @@
-"""One request's way from a door to the intake, with its caller's rights and no others.
-
-MERGED:
-Files that pass through a door inside a message.
-"""
+"""`GatewayBackend` for one HTTP request: passes a gateway's calls on, with the caller's rights."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any
@@ -14,16 +10,18 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from piecework.rules.file_fields import places_in
+from piecework.server.accounts.callers import Caller
+from piecework.server.db.database import Database
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import quotes
 from piecework.server.engine import commands
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner.drafts import Proposal
 from piecework.server.files import file_store
+from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
 from piecework.server.gateways.catalog_view import CallerCatalog
 from piecework.server.gateways.threads import StoredThreads
-from piecework.server.gateways.unkeyed_orders import UnkeyedOrder
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.http.problems import known_error
 from piecework.server.http.request import ApiRequest
@@ -49,62 +47,16 @@ _HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has 
 TASK_HEADERS = (IDEMPOTENCY_KEY, PREFER, _MAX_PRICE, _HOPS)
 
 
-class Attachments:
-    def __init__(self, call: ApiRequest) -> None:
-        self._call = call
-        self._file_access = call.market.file_access
-        self._database = call.market.database
-
-    def is_file(self, field: Field) -> bool:
-        return any(place in ((), (None,)) for place in places_in(field.schema))
-
-    async def keep(self, attachment: Attachment) -> str:
-        caller = self._call.caller
-        caller.require("buy")
-        upload = Upload(
-            name=attachment.name,
-            media_type=attachment.media_type,
-            size=len(attachment.content),
-            pieces=_whole(attachment.content),
-        )
-        earlier = await self._earlier(caller.account_id, attachment)
-        return earlier or (await self._file_access.contents.store(caller, upload)).id
-
-    async def named_in(self, fields: dict[str, Any]) -> list[File]:
-        """Those that the customer has not deleted since."""
-        found = []
-        for file_id in self._file_access.named_in(fields):
-            async with self._database.connection() as connection:
-                with suppress(NotFound):
-                    found.append(await file_store.find(connection, self._call.caller, file_id))
-        return found
-
-    async def read(self, file: File) -> bytes:
-        return b"".join([piece async for piece in await self._file_access.contents.read(file)])
-
-    async def _earlier(self, account_id: str, attachment: Attachment) -> str | None:
-        same = select(files.c.id).where(
-            files.c.account_id == account_id,
-            files.c.status == "kept",
-            files.c.name == attachment.name,
-            files.c.media_type == attachment.media_type,
-            files.c.sha256 == sha256(attachment.content).hexdigest(),
-        )
-        async with self._database.connection() as connection:
-            file_id: str | None = await connection.scalar(same.order_by(files.c.id).limit(1))
-        return file_id
-
-
-async def _whole(content: bytes) -> AsyncIterator[bytes]:
-    yield content
-
-
 class ServerBackend:
     def __init__(self, call: ApiRequest) -> None:
         self._call = call
         self._market = market = call.market
-        self.catalog: CatalogView = CallerCatalog(market, call.user)
-        self.files: FileAccessor = Attachments(call)
+        self.catalog: CatalogView = CallerCatalog(
+            market.cache, market.catalog, market.dictionary, market.search, call.user
+        )
+        self.files: FileAccessor = _Attachments(
+            market.database, market.file_access, lambda: call.caller
+        )
         self.threads: Threads = StoredThreads(call)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
@@ -136,13 +88,13 @@ class ServerBackend:
         passed = hops.hops_in(self._call.headers.get(hops.HEADER))
         submission = Submission(self._call.caller, request, None, wait_seconds, hops=passed)
         if isinstance(how, UnkeyedRequest):
-            return await UnkeyedOrder(self._call, submission, how).run()
+            return await self._submit_unkeyed(submission, how)
         submission = replace(submission, idempotency_key=how)
-        # The SDKs cancel a handler whose client has gone, which must not part a task from its hold.
+        # The SDKs cancel a handler whose client has gone, but the order must still be completed.
         return await asyncio.shield(self._market.intake.submit(submission))
 
     async def give_up(self, request_id: str) -> None:
-        await self._market.gateways.cancellations.announce(self._call.caller, request_id)
+        await self._market.unkeyed_orders.give_up(self._call.caller, request_id)
 
     async def task(self, id: str, wait_seconds: float) -> Task:
         self._call.caller.require("read", "buy")
@@ -160,3 +112,70 @@ class ServerBackend:
 
     def explain(self, error: Exception) -> PieceworkError:
         return known_error(self._call, error)
+
+    async def _submit_unkeyed(self, submission: Submission, unkeyed: UnkeyedRequest) -> Task:
+        has_gone = asyncio.Event()
+        listening = asyncio.create_task(self._notice_hang_up(has_gone))
+        try:
+            return await self._market.unkeyed_orders.submit(submission, unkeyed, has_gone)
+        finally:
+            listening.cancel()
+
+    async def _notice_hang_up(self, has_gone: asyncio.Event) -> None:
+        while (await self._call.receive())["type"] != "http.disconnect":
+            pass
+        has_gone.set()
+
+
+class _Attachments:
+    """The files that gateway messages carry, stored and read as one caller."""
+
+    def __init__(
+        self, database: Database, file_access: FileAccess, caller: Callable[[], Caller]
+    ) -> None:
+        self._database = database
+        self._file_access = file_access
+        self._caller = caller
+
+    def is_file(self, field: Field) -> bool:
+        return any(place in ((), (None,)) for place in places_in(field.schema))
+
+    async def keep(self, attachment: Attachment) -> str:
+        caller = self._caller()
+        caller.require("buy")
+        upload = Upload(
+            name=attachment.name,
+            media_type=attachment.media_type,
+            size=len(attachment.content),
+            pieces=_one_piece(attachment.content),
+        )
+        earlier = await self._earlier(caller.account_id, attachment)
+        return earlier or (await self._file_access.contents.store(caller, upload)).id
+
+    async def named_in(self, fields: dict[str, Any]) -> list[File]:
+        """The files that the fields name, without those that have been deleted."""
+        found = []
+        for file_id in self._file_access.named_in(fields):
+            async with self._database.connection() as connection:
+                with suppress(NotFound):
+                    found.append(await file_store.find(connection, self._caller(), file_id))
+        return found
+
+    async def read(self, file: File) -> bytes:
+        return b"".join([piece async for piece in await self._file_access.contents.read(file)])
+
+    async def _earlier(self, account_id: str, attachment: Attachment) -> str | None:
+        same = select(files.c.id).where(
+            files.c.account_id == account_id,
+            files.c.status == "kept",
+            files.c.name == attachment.name,
+            files.c.media_type == attachment.media_type,
+            files.c.sha256 == sha256(attachment.content).hexdigest(),
+        )
+        async with self._database.connection() as connection:
+            file_id: str | None = await connection.scalar(same.order_by(files.c.id).limit(1))
+        return file_id
+
+
+async def _one_piece(content: bytes) -> AsyncIterator[bytes]:
+    yield content

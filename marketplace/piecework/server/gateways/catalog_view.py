@@ -5,12 +5,14 @@ from functools import partial
 from typing import TypeVar
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.catalog.catalog import no_such_listing
+from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.catalog import Catalog, no_such_listing
 from piecework.server.catalog.contracts import tool_name
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.marketplace import Marketplace
+from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.search.query import CatalogSearch
 from piecework_adapters.gateways.backend import FieldSet, ListingOfferings, Offering
 from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
 from piecework_schemas.errors import NotFound, quoted
@@ -22,25 +24,36 @@ T = TypeVar("T")
 
 
 class CallerCatalog:
-    def __init__(self, market: Marketplace, caller: Caller | None) -> None:
-        self._market = market
-        self._catalog = market.catalog
+    def __init__(
+        self,
+        cache: ReplicatedCache,
+        catalog: Catalog,
+        dictionary: Dictionary,
+        search: CatalogSearch,
+        caller: Caller | None,
+    ) -> None:
+        self._cache = cache
+        self._catalog = catalog
+        self._dictionary = dictionary
+        self._search = search
         self._caller = caller
         self._account_id = caller.account_id if caller else None
 
     async def page(self, cursor: str | None, limit: int, agent: str | None) -> Page[Offering]:
-        await self._market.cache.refresh()
+        await self._cache.refresh()
         ids = _fitting(self._version(agent)) if agent else self._routable_ids()
         return by_name(ids, str, PageRequest(cursor, limit), partial(self._offering, agent=agent))
 
     async def offering(self, id: str, agent: str | None) -> Offering:
-        return await self._found(lambda: self._offering(id, agent))
+        return await self._with_refresh(lambda: self._offering(id, agent))
 
     async def tool(self, name: str, agent: str | None) -> Offering:
-        return await self._found(lambda: self._offering(self._shelf(agent).id_of_tool(name), agent))
+        return await self._with_refresh(
+            lambda: self._offering(self._scope(agent).id_of_tool(name), agent)
+        )
 
     async def listing(self, name: str) -> ListingOfferings:
-        version = await self._found(lambda: self._version(name))
+        version = await self._with_refresh(lambda: self._version(name))
         return ListingOfferings(
             name=name,
             version=version.manifest.version,
@@ -49,18 +62,18 @@ class CallerCatalog:
         )
 
     async def search(self, query: SearchQuery, cursor: str | None, limit: int) -> Page[SearchHit]:
-        return await self._market.search.search(query, PageRequest(cursor, limit), self._account_id)
+        return await self._search.search(query, PageRequest(cursor, limit), self._account_id)
 
     def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
-        entries = filter(None, map(self._market.dictionary.find, names))
+        entries = filter(None, map(self._dictionary.find, names))
         return tuple(entry.field for entry in entries)
 
-    async def _found(self, find: Callable[[], T]) -> T:
+    async def _with_refresh(self, find: Callable[[], T]) -> T:
         try:
             return find()
         except NotFound:
             # It may have been published through another process a moment ago.
-            await self._market.cache.refresh()
+            await self._cache.refresh()
             return find()
 
     def _version(self, name: str) -> Version:
@@ -68,15 +81,15 @@ class CallerCatalog:
             raise no_such_listing(name)
         return version
 
-    def _shelf(self, agent: str | None = None) -> CatalogScope:
+    def _scope(self, agent: str | None = None) -> CatalogScope:
         return CatalogScope(self._catalog, self._account_id or "", [(agent, None)] if agent else ())
 
     def _routable_ids(self) -> Iterator[str]:
         """Clients' models see a seller's descriptions only once the seller is admitted."""
-        shelf = self._shelf()
-        for id in shelf.open.capability_ids():
-            offers, name = shelf.open.offers(id), tool_name(id)
-            is_shadowed = len(self._catalog.ids_by_tool[name]) > 1 and shelf.id_of_tool(name) != id
+        scope = self._scope()
+        for id in scope.open.capability_ids():
+            offers, name = scope.open.offers(id), tool_name(id)
+            is_shadowed = len(self._catalog.ids_by_tool[name]) > 1 and scope.id_of_tool(name) != id
             if not is_shadowed and any(
                 each.admitted or each.seller_id == self._account_id for each in offers
             ):
@@ -87,10 +100,10 @@ class CallerCatalog:
             if id in (version := self._version(agent)).offers:
                 return self._own(version, id)
         else:
-            shelf = self._shelf()
-            offering = shelf.private_listings(id) or self._catalog.offering(id)
+            scope = self._scope()
+            offering = scope.private_listings(id) or self._catalog.offering(id)
             if rivals := [each for each in offering if self._is_rival(each, id)]:
-                return self._described(min(rivals, key=_seniority), id, shelf.contracts()[id])
+                return self._described(min(rivals, key=_seniority), id, scope.contracts()[id])
         raise NotFound(f"{agent or 'The marketplace'} offers no capability {quoted(id)}.")
 
     def _is_rival(self, version: Version, id: str) -> bool:

@@ -1,7 +1,6 @@
-"""Where the doors are. Each is an ordinary route, so the gate checks its key and its rate.
+"""The gateways' routes: /mcp, /a2a and /openai/v1.
 
-MERGED:
-The routes under /openai/v1.
+They are ordinary routes, so the API's authentication and rate limits apply to them.
 """
 
 import re
@@ -15,6 +14,7 @@ from litestar.response import Stream
 from litestar.types import Receive, Scope, Send
 
 from piecework.server.gateways.backend import TASK_HEADERS, ServerBackend
+from piecework.server.gateways.lazy_imports import a2a_gateway, mcp_gateway
 from piecework.server.http.openapi import EVENTS, FOREIGN, JSON, query, tagged
 from piecework.server.http.problems import HttpProblem, problem_response
 from piecework.server.http.request import ApiRequest, whole_number
@@ -42,7 +42,7 @@ _TOOLS = query("tools", "`general` lists no tool for a capability.", enum=["all"
 _LOOPBACK = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
-def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+def _openai_error(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     plain = problem_response(request, error)
     problem = wire.load(plain.content, HttpProblem)
     headers = dict(plain.headers)
@@ -53,7 +53,10 @@ def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[byte
     return _json(body, problem.status, headers)
 
 
-_IN_OPENAI_ERRORS: dict[str, Any] = {"exception_handlers": {Exception: _refusal}, "foreign": True}
+_IN_OPENAI_ERRORS: dict[str, Any] = {
+    "exception_handlers": {Exception: _openai_error},
+    "foreign": True,
+}
 
 
 @get("/openai/v1/models", gives=[JSON], **_IN_OPENAI_ERRORS)
@@ -88,13 +91,13 @@ async def complete_chat(request: ApiRequest) -> Response[bytes]:
         retries=whole_number(_RETRY_COUNT, tries, 0) if tries else None,
         received=received,
     )
-    response = await _answer(completion)
+    response = await _completion_response(completion)
     latest = (*received, completion.task_id)[-_TASKS_IN_COOKIE:]
     response.set_cookie(_RECEIVED, ".".join(latest), httponly=True)
     return response
 
 
-async def _answer(completion: Completion) -> Response[bytes]:
+async def _completion_response(completion: Completion) -> Response[bytes]:
     try:
         answer = await completion.answer()
     except NoCompletion as failure:
@@ -123,7 +126,10 @@ def _json(
 
 
 class _SdkResponse(Response[bytes]):
-    """Leaves the answer to an SDK, which is given the body that has been read within its limit."""
+    """Lets an SDK answer the request.
+
+    It is given the body, which has been read within its limit.
+    """
 
     def __init__(self, gateway: Callable[[Any, Any, Any], Awaitable[None]], body: bytes) -> None:
         self._gateway = gateway
@@ -157,7 +163,7 @@ async def serve_mcp(request: ApiRequest) -> Response[bytes]:
     if (tools := request.query_params.get(_TOOLS.name, "all")) not in _TOOLS.schema["enum"]:
         raise InvalidRequest("tools must be all or general.")
     backend, body = ServerBackend(request), await request.read_bytes(limits.TASK_BYTES)
-    gateway = await request.market.gateways.mcp()
+    gateway = await mcp_gateway()
     return _SdkResponse(gateway(backend, body, lists_catalog=tools == "all"), body)
 
 
@@ -169,7 +175,7 @@ async def serve_a2a(
     backend = ServerBackend(request)
     listing = await backend.catalog.listing(f"{account}/{name}")
     body = await request.read_bytes(limits.TASK_BYTES)
-    gateway = await request.market.gateways.a2a()
+    gateway = await a2a_gateway()
     return _SdkResponse(gateway(listing, backend), body)
 
 
@@ -180,7 +186,7 @@ async def get_agent_card(
     """A listing's A2A card. That of a private listing needs a key that may see it."""
     backend = ServerBackend(request)
     listing = await backend.catalog.listing(f"{account}/{name}")
-    gateway = await request.market.gateways.a2a()
+    gateway = await a2a_gateway()
     card = wire.encode(gateway(listing, backend).card())
     headers = {"etag": f'"{sha256(card).hexdigest()}"', "cache-control": "private, max-age=60"}
     if request.header(b"if-none-match") == headers["etag"]:
@@ -189,7 +195,7 @@ async def get_agent_card(
 
 
 def _require_own_origin(request: ApiRequest) -> None:
-    """MCP demands this against DNS rebinding, under which the Host header proves nothing."""
+    """MCP requires this check against DNS rebinding, in which the Host header can be forged."""
     origin, own = request.header(b"origin"), request.market.settings.public_url or ""
     if origin and not _LOOPBACK.fullmatch(origin) and not f"{own}/".startswith(f"{origin}/"):
         raise Forbidden("Pages of other sites may not call /mcp. Send no Origin header.")

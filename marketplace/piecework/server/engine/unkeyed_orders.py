@@ -1,15 +1,16 @@
-"""Orders from clients that have no idempotency key, and so cannot ask for their task again.
+"""Gateway orders without an idempotency key: deduplicates retries, and cancels abandoned tasks.
 
-If such a client gives up before it has been told of its task, the task is abandoned: it is
-cancelled, unless the client comes back in time or its effects have begun. One that is not cancelled
-goes to the next identical request. A task is delivered to one request only.
+Such a client cannot ask for its task again. If it gives up before it has been told of its task, the
+task is abandoned: it is cancelled, unless the client comes back in time or its effects have begun.
+One that is not cancelled goes to the next identical request. A task is delivered only once.
 
 Identical requests find each other's tasks by a fingerprint at the start of the idempotency key.
 """
 
 import asyncio
-from collections.abc import Coroutine
-from contextlib import nullcontext
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any, NoReturn
@@ -17,13 +18,17 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Row, case, select, update
 
+from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import release_slot
-from piecework.server.clock import loop_seconds
-from piecework.server.db.database import IgnoringOutage
+from piecework.server.bus.signals import Signals
+from piecework.server.clock import Clock, loop_seconds
+from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine import leases
+from piecework.server.engine.intake import Intake
 from piecework.server.engine.orders import Submission, digest_of
-from piecework.server.http.request import ApiRequest
+from piecework.server.engine.watcher import Watcher
+from piecework.server.jobs import BackgroundJobs
 from piecework.server.tasks.state import TaskState
 from piecework_adapters.gateways.backend import UnkeyedRequest
 from piecework_schemas import wire
@@ -31,12 +36,12 @@ from piecework_schemas.errors import Conflict, TryLater
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Task
 
-#: The longest wait for an answer, then the longest that a client pauses before a retry, and more.
-RETRY_WINDOW = timedelta(minutes=10)
+#: Longer than the longest wait for an answer plus the longest pause before a retry.
+_RETRY_WINDOW = timedelta(minutes=10)
 #: How many of the latest identical orders are looked at.
 _EARLIER_TASKS = 50
 #: How long a request that is still open may take to notice that its client has gone.
-_NOTICE = timedelta(seconds=0.5)
+_DISCONNECT_DELAY = timedelta(seconds=0.5)
 #: A finished task that nobody has delivered for this long has lost its server process.
 _UNCLAIMED = timedelta(seconds=5)
 _POLL_SECONDS = 0.1
@@ -49,31 +54,74 @@ _COLUMNS = ("id", "idempotency_key", "status", "adoptions", "created_at", "finis
 _WANTED = case((tasks.c.cancel_requested, tasks.c.abandoned_at))
 
 
-class UnkeyedOrder:
-    def __init__(self, call: ApiRequest, submission: Submission, unkeyed: UnkeyedRequest) -> None:
-        self._call = call
-        self._market = call.market
+@dataclass(kw_only=True)
+class UnkeyedOrders:
+    clock: Clock
+    database: Database
+    signals: Signals
+    intake: Intake
+    watcher: Watcher
+    #: Cancels the tasks of clients that have gone.
+    background: BackgroundJobs = field(init=False)
+    #: For each open request that can be cancelled by name, the event that cancels it.
+    _cancellable: dict[str, set[asyncio.Event]] = field(init=False, default_factory=dict)
+
+    async def start(self, background: BackgroundJobs) -> None:
+        self.background = background
+        await self.signals.listen("cancelled_requests", self._cancel_here)
+
+    async def submit(
+        self, submission: Submission, unkeyed: UnkeyedRequest, has_gone: asyncio.Event
+    ) -> Task:
+        """The caller sets `has_gone` if the client hangs up."""
+        caller, request_id = submission.caller, unkeyed.request_id
+        caller.require("buy")
+        with self._listening(caller, request_id, has_gone) if request_id else nullcontext():
+            return await _Order(self, submission, unkeyed, has_gone).run()
+
+    async def give_up(self, caller: Caller, request_id: str) -> None:
+        """Passes a client's cancellation to whichever server process is answering the request."""
+        if (name := _request_name(caller, request_id)) in self._cancellable:
+            self._cancel_here([name])
+        else:
+            await self.signals.send("cancelled_requests", [name])
+
+    @contextmanager
+    def _listening(self, caller: Caller, request_id: str, event: asyncio.Event) -> Iterator[None]:
+        events = self._cancellable.setdefault(name := _request_name(caller, request_id), set())
+        events.add(event)
+        try:
+            yield
+        finally:
+            events.remove(event)
+            if not events:
+                del self._cancellable[name]
+
+    def _cancel_here(self, names: list[str]) -> None:
+        for name in names:
+            for event in self._cancellable.get(name, ()):
+                event.set()
+
+
+class _Order:
+    """One request's wait for its task."""
+
+    def __init__(
+        self,
+        deps: UnkeyedOrders,
+        submission: Submission,
+        unkeyed: UnkeyedRequest,
+        has_gone: asyncio.Event,
+    ) -> None:
+        self._deps = deps
         self._submission = submission
         self._unkeyed = unkeyed
+        self._has_gone = has_gone
         self._give_up_at = loop_seconds() + submission.wait_seconds
-        self._has_gone = asyncio.Event()
 
     async def run(self) -> Task:
-        caller, request_id = self._submission.caller, self._unkeyed.request_id
-        caller.require("buy")
-        watch = self._market.gateways.cancellations.watch
-        listening = asyncio.create_task(self._notice_hang_up())
-        try:
-            with watch(caller, request_id, self._has_gone) if request_id else nullcontext():
-                key = self._unkeyed.key
-                return await (self._under_key(key) if key else self._by_fingerprint())
-        finally:
-            listening.cancel()
-
-    async def _notice_hang_up(self) -> None:
-        while (await self._call.receive())["type"] != "http.disconnect":
-            pass
-        self._has_gone.set()
+        key = self._unkeyed.key
+        return await (self._under_key(key) if key else self._by_fingerprint())
 
     async def _under_key(self, key: str) -> Task:
         """The protocol itself says that a request with this key is the same request."""
@@ -90,40 +138,40 @@ class UnkeyedOrder:
     async def _keep_wanted(self, key: str) -> None:
         """The request that was sent first may only now notice that its client has gone."""
         while True:
-            await asyncio.sleep(_NOTICE.total_seconds())
+            await asyncio.sleep(_DISCONNECT_DELAY.total_seconds())
             with IgnoringOutage():
                 await self._set(key, tasks.c.abandoned_at.is_not(None), abandoned_at=_WANTED)
 
     async def _by_fingerprint(self) -> Task:
-        """Each round but the last has found a task that was cancelled or that another has had."""
+        """Repeats if the task that it joined was cancelled, or delivered to another request."""
         submission, body = self._submission, self._unkeyed.body
-        said = f"{submission.caller.key_id} {digest_of(submission.request)} ".encode()
-        fingerprint = "call" + sha256(said + body).hexdigest()
+        identity = f"{submission.caller.key_id} {digest_of(submission.request)} ".encode()
+        fingerprint = "call" + sha256(identity + body).hexdigest()
         for _ in range(_EARLIER_TASKS):
             if earlier := await self._take_over(fingerprint):
                 key, seconds = earlier.idempotency_key, self._seconds_left()
-                waiting = self._market.watcher.wait(submission.caller, earlier.id, seconds)
+                waiting = self._deps.watcher.wait(submission.caller, earlier.id, seconds)
                 task = await self._while_wanted(key, waiting)
                 if task.status == "cancelled":
                     continue
             else:
-                key = new_id(fingerprint, self._market.clock.now())
+                key = new_id(fingerprint, self._deps.clock.now())
                 task = await self._while_wanted(key, self._submit(key))
             if await self._deliver(key):
                 return task
         raise Conflict("Identical requests keep taking this one's task. Send an idempotency key.")
 
     def _submit(self, key: str) -> Coroutine[Any, Any, Task]:
-        return self._market.intake.submit(replace(self._submission, idempotency_key=key))
+        return self._deps.intake.submit(replace(self._submission, idempotency_key=key))
 
     def _seconds_left(self) -> float:
         return max(0, self._give_up_at - loop_seconds())
 
     async def _take_over(self, fingerprint: str) -> _Earlier | None:
-        """An identical request's task that no request waits for. None if a new one is due."""
+        """Claims an identical request's task that nobody waits for. None means: order anew."""
         has_paused = False
         while True:
-            earlier, now = await self._earlier(fingerprint), self._market.clock.now()
+            earlier, now = await self._earlier(fingerprint), self._deps.clock.now()
             undelivered = [row for row in earlier if not row.delivered]
             for row in undelivered:
                 is_unchanged = tasks.c.abandoned_at.is_not_distinct_from(row.abandoned_at)
@@ -135,7 +183,7 @@ class UnkeyedOrder:
                 if not (undelivered and self._seconds_left()):
                     self._require_new_request(earlier)
                     return None
-            elif has_paused or all(row.created_at > now - _NOTICE for row in undelivered):
+            elif has_paused or all(row.created_at > now - _DISCONNECT_DELAY for row in undelivered):
                 return None
             # The request that has the task may be about to notice that its client has gone.
             has_paused = True
@@ -148,7 +196,7 @@ class UnkeyedOrder:
         return bool(row.adoptions > 0 or (row.finished_at and row.finished_at < now - _UNCLAIMED))
 
     def _require_new_request(self, earlier: list[_Earlier]) -> None:
-        """A retry looks the same whether its answer was lost or its first try never arrived."""
+        """Refuses a retry that may have lost its answer, or may never have arrived before."""
         if earlier and earlier[0].id not in self._unkeyed.received:
             raise Conflict(
                 f"This is a retry, and an identical request has had the task {earlier[0].id}. "
@@ -159,26 +207,29 @@ class UnkeyedOrder:
 
     async def _earlier(self, fingerprint: str) -> list[_Earlier]:
         """The latest first. A retry must hear of a failure too, which may have had effects."""
-        key, now = tasks.c.idempotency_key, self._market.clock.now()
-        window = (new_id(fingerprint, now - RETRY_WINDOW), new_id(fingerprint, now + RETRY_WINDOW))
+        key, now = tasks.c.idempotency_key, self._deps.clock.now()
+        window = (
+            new_id(fingerprint, now - _RETRY_WINDOW),
+            new_id(fingerprint, now + _RETRY_WINDOW),
+        )
         query = select(*tasks.c[*_COLUMNS, "abandoned_at", "delivered"]).where(
             tasks.c.account_id == self._submission.caller.account_id,
             key.between(*window),
             tasks.c.order.is_not(None),
         )
-        async with self._market.database.connection() as connection:
+        async with self._deps.database.connection() as connection:
             rows = await connection.execute(query.order_by(key.desc()).limit(_EARLIER_TASKS))
-        useless = ("cancelled",) if self._unkeyed.is_retry else ("cancelled", "failed")
-        return [row for row in rows if row.status not in useless]
+        ignored = ("cancelled",) if self._unkeyed.is_retry else ("cancelled", "failed")
+        return [row for row in rows if row.status not in ignored]
 
     async def _pause(self) -> None:
         release_slot()
-        await asyncio.sleep(_NOTICE.total_seconds())
+        await asyncio.sleep(_DISCONNECT_DELAY.total_seconds())
         if self._has_gone.is_set():
             _gone()
 
     async def _while_wanted(self, key: str, work: Coroutine[Any, Any, Task]) -> Task:
-        """`work` is never cancelled, which could part a task from its hold."""
+        """`work` is never cancelled, which could separate a task from its hold."""
         working = asyncio.create_task(work)
         leaving = asyncio.create_task(self._has_gone.wait())
         try:
@@ -188,7 +239,7 @@ class UnkeyedOrder:
             has_gone = self._has_gone.is_set() or not working.done()
             # After an outage the client hears of a failure, though the task may be committed.
             if has_gone or type(working.exception()) is TryLater:
-                self._market.gateways.background.spawn(self._abandon(key, working))
+                self._deps.background.spawn(self._abandon(key, working))
         if has_gone:
             _gone()
         return working.result()
@@ -213,7 +264,7 @@ class UnkeyedOrder:
         """When it is to be cancelled. This waits for a task that has not been committed yet."""
         patience = timedelta(seconds=self._unkeyed.patience_seconds)
         while True:
-            is_over, due_at = working.done(), self._market.clock.now() + patience
+            is_over, due_at = working.done(), self._deps.clock.now() + patience
             if await self._set(key, abandoned_at=due_at):
                 return due_at
             if is_over or await self._is_delivered(key):
@@ -223,23 +274,23 @@ class UnkeyedOrder:
     async def _is_delivered(self, key: str) -> bool:
         """Whether the client has been told of the task through another request."""
         query = select(tasks.c.id).where(self._task(key), tasks.c.delivered)
-        async with self._market.database.connection() as connection:
+        async with self._deps.database.connection() as connection:
             return await connection.scalar(query) is not None
 
     async def _cancel(self, key: str, due_at: datetime) -> None:
         unwanted = self._undelivered(key) & (tasks.c.abandoned_at == due_at)
-        async with self._market.database.connection() as connection:
+        async with self._deps.database.connection() as connection:
             row = (
                 await connection.execute(select(*tasks.c["id", "state"]).where(unwanted))
             ).first()
-            if not row or _is_better_left(wire.load(row.state, TaskState)):
+            if not row or _should_keep_running(wire.load(row.state, TaskState)):
                 return
             await leases.request_cancel(connection, unwanted)
-        await self._market.signals.send("mail", [row.id])
+        await self._deps.signals.send("mail", [row.id])
 
     async def _set(self, key: str, *conditions: ColumnElement[bool], **values: object) -> bool:
         change = update(tasks).where(self._undelivered(key), *conditions).values(values)
-        async with self._market.database.connection() as connection:
+        async with self._deps.database.connection() as connection:
             return bool((await connection.execute(change)).rowcount)
 
     def _undelivered(self, key: str) -> ColumnElement[bool]:
@@ -250,7 +301,12 @@ class UnkeyedOrder:
         return own & (tasks.c.idempotency_key == key)
 
 
-def _is_better_left(state: TaskState) -> bool:
+def _request_name(caller: Caller, request_id: str) -> str:
+    """Only the API key that made a request can cancel it."""
+    return sha256(f"{caller.key_id} {request_id}".encode()).hexdigest()
+
+
+def _should_keep_running(state: TaskState) -> bool:
     """A question that gets no reply is free. Effects that have begun must not be ordered again."""
     return state.status == "input_required" or any(step.exposed for step in state.steps)
 

@@ -11,7 +11,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from piecework.cli.doctor.settings import known_variables
+from piecework.cli.doctor.variables import known_variables
 from piecework.server.embedded.nats import account_seed
 from piecework.server.main import listen
 from tests.bus.test_tls import running_nats

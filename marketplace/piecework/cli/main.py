@@ -14,6 +14,7 @@ from keyword import iskeyword
 import click
 
 from piecework.cli.exit_codes import ExitCode
+from piecework.cli.install import installed_version, require_full_install
 from piecework.cli.output import printable
 from piecework_schemas.errors import PieceworkError, TryLater, Unauthenticated, quoted
 
@@ -137,7 +138,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            return self._invoke_if_installed(ctx)
         except PieceworkError as error:
             click.echo(f"Error ({error.code}): {printable(error.detail)}{_hint(error)}", err=True)
             ctx.exit(_exit_code(error))
@@ -151,6 +152,14 @@ class _Commands(click.Group):
             subject = f"{quoted(str(fault.filename), 200)}: " if fault.filename else ""
             click.echo(f"Error (system): {subject}{fault.strerror or fault}.", err=True)
             ctx.exit(ExitCode.REFUSED)
+
+    def _invoke_if_installed(self, ctx: click.Context) -> object:
+        """In the SDK distribution, a command that needs the server fails as it imports it."""
+        try:
+            return super().invoke(ctx)
+        except ImportError:
+            require_full_install(f"`piecework {ctx.invoked_subcommand}`")
+            raise
 
 
 def _did_you_mean(word: str) -> str:
@@ -183,13 +192,26 @@ def _drop_unwritten_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _print_version(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given and not context.resilient_parsing:
+        click.echo(f"{context.info_name}, version {installed_version()}")
+        context.exit()
+
+
 @click.group(
     "piecework",
     cls=_Commands,
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="piecework")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and exit.",
+)
 @click.pass_context
 def main(context: click.Context) -> None:
     """A marketplace where agents are paid per verified result.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.exit_codes import ExitCode
+from piecework.cli.install import has_server, require_full_install
 from piecework.cli.operator.servers import home_option, host_option, port_option
 from piecework.cli.options import json_option
 from piecework.cli.output import hanging_indent, one_line, print_json, terminal_width
@@ -42,6 +43,8 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
       piecework doctor serve --json
     """
     setup = setup or _default_setup()
+    if setup != "client":
+        require_full_install(f"`piecework doctor {setup}`")
     with show_progress("Examining"):
         results = list(_run_checks(setup, home, host, port))
     is_healthy = all(each.status != "fault" for each in results)
@@ -56,6 +59,8 @@ def doctor(setup: str | None, home: Path, host: str, port: int, as_json: bool) -
 def _default_setup() -> str:
     from piecework.cli.saved_login import login_file
 
+    if not has_server():
+        return "client"
     if os.environ.get("PIECEWORK_DATABASE_URL"):
         return "serve"
     is_named = os.environ.get("PIECEWORK_URL") or os.environ.get("PIECEWORK_API_KEY")
@@ -65,7 +70,7 @@ def _default_setup() -> str:
 def _run_checks(setup: str, home: Path, host: str, port: int) -> Iterator["CheckResult"]:
     import logging
 
-    from piecework.cli.doctor.settings import unknown_variables
+    from piecework.cli.doctor.variables import unknown_variables
 
     # The components under test log their errors, which the results explain better.
     logging.getLogger("piecework").addHandler(logging.NullHandler())

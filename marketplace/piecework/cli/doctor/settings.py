@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,44 +10,14 @@ from msgspec.structs import fields
 from piecework.cli.doctor.results import CheckResult, fault, ok, skipped, warning
 from piecework.cli.doctor.stripe import check_stripe
 from piecework.server.settings import Settings, needs_extra
-from piecework_schemas.errors import InvalidRequest, quoted
+from piecework_schemas.errors import InvalidRequest
 
-_PREFIX = "PIECEWORK_"
-#: What is read by others than the server.
-_OTHER_VARIABLES = (
-    "PIECEWORK_URL",
-    "PIECEWORK_API_KEY",
-    "PIECEWORK_CACHE",
-    "PIECEWORK_OPERATIONS_ROOT",
-    "PIECEWORK_AGENT_MODEL",
-    "PIECEWORK_AGENT_MODEL_URL",
-    "PIECEWORK_AGENT_MODEL_KEY",
-    "PIECEWORK_AGENT_MODEL_TOOLS",
-)
 #: Replace a required setting that is wrong or missing, so that the others can still be read.
 PLACEHOLDERS = {
     "PIECEWORK_DATABASE_URL": "postgresql://unset",
     "PIECEWORK_NATS_URL": "unset",
     "PIECEWORK_OPERATOR_KEY": "unset" * 8,
 }
-
-
-def known_variables() -> set[str]:
-    return {*_OTHER_VARIABLES, *(_PREFIX + field.name.upper() for field in fields(Settings))}
-
-
-def unknown_variables(environment: Mapping[str, str]) -> Iterator[CheckResult]:
-    """One that is like no setting may be another program's: Kubernetes sets some, for one."""
-    known = known_variables()
-    endings = [name.removeprefix(_PREFIX) for name in sorted(known)]
-    for name in sorted(environment.keys() - known):
-        if not name.upper().startswith(_PREFIX):
-            continue
-        ignored = f"{quoted(name)} is not a setting, so it does nothing."
-        if near := get_close_matches(name.upper().removeprefix(_PREFIX), endings, 1, 0.8):
-            yield fault("Variables", f"{ignored} Did you mean {_PREFIX}{near[0]}?")
-        else:
-            yield warning("Variables", ignored)
 
 
 def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings, list[CheckResult]]:
@@ -62,7 +31,7 @@ def read_settings(environment: Mapping[str, str], home: Path) -> tuple[Settings,
             return Settings.from_environment(given), faults or [ok("Settings", "All can be read.")]
         except InvalidRequest as refusal:
             faults.append(fault("Settings", refusal.detail))
-            if not (named := re.findall(rf"{_PREFIX}\w+", refusal.detail)):
+            if not (named := re.findall(r"PIECEWORK_\w+", refusal.detail)):
                 break
             given |= {name: PLACEHOLDERS.get(name, "") for name in named}
     return Settings.from_environment(PLACEHOLDERS | place), faults

@@ -10,6 +10,7 @@ import click
 
 from piecework.cli.api import list_items_at, listing_segments, request, take
 from piecework.cli.exit_codes import ExitCode
+from piecework.cli.install import require_full_install
 from piecework.cli.options import FILE, combine_options, json_option, limit_option, yes_option
 from piecework.cli.output import (
     counted,
@@ -138,17 +139,21 @@ def import_(
     from piecework.cli.importing import drafts, reports
     from piecework.cli.importing.drafts import source_fields
     from piecework_schemas import wire
-    from piecework_schemas.imports import ImportRequest
+    from piecework_schemas.imports import Imported, ImportRequest
 
     asked = {key: options.pop(key) for key in ("kind", "url", "target", "dry_run")}
     asked |= {"choices": choices_from(**options), **source_fields(asked["kind"], source)}
     asked["credential"] = read_credential(credential_env, ask_credential)
     is_local = asked["dry_run"] and not online
-    request = drafts.with_edits(
-        wire.convert(asked, ImportRequest), manifest_file, is_local=is_local
-    )
+    edited = drafts.with_edits(wire.convert(asked, ImportRequest), manifest_file, is_local=is_local)
     with show_progress("Importing"):
-        imported = (drafts.draft_locally if is_local else drafts.send)(request)
+        if is_local:
+            require_full_install("--dry-run without --online")
+            from piecework.cli.importing.dry_run import draft_locally
+
+            imported = draft_locally(edited)
+        else:
+            imported = request("POST", Imported, "imports", body=edited)
     if manifest_file:
         drafts.save(imported, manifest_file)
     if as_json:

@@ -1,62 +1,23 @@
 """Reading an import's source, drafting its manifest, and saving the draft beside its edits."""
 
 import asyncio
-import gc
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
 
 import click
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from piecework.cli import api
 from piecework.cli.files import marketplace_schema, read_bytes, read_document_file, starter_schema
-from piecework.rules.starter import starter_fields
-from piecework_adapters.connectors.origins import origin_of
-from piecework_adapters.drafting import sources
-from piecework_adapters.drafting.context import DraftContext
-from piecework_adapters.drafting.drafts import draft
+from piecework.cli.install import require_full_install
 from piecework_adapters.drafting.manifest_yaml import as_yaml, with_comments_of
-from piecework_adapters.drafting.names import listing_name
-from piecework_adapters.net import ssrf
-from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import limits, wire
 from piecework_schemas.documents.reader import syntax_of, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, InvalidRequest
-from piecework_schemas.fields import Field
 from piecework_schemas.imports import Baseline, Imported, ImportRequest
 from piecework_schemas.manifests import Manifest
 
 _HEADING = "# Edit this freely, and import again: your edits and comments are kept.\n"
-
-
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Pause garbage collection: a large description is millions of objects that all survive."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
-@_gc_paused()
-def draft_locally(request: ImportRequest) -> Imported:
-    """Draft with no marketplace, against the starter fields."""
-    has_document = request.document is not None
-    document = sources.document_in(request) if has_document else asyncio.run(_fetch(request))
-    agent = sources.read(request, document)
-    starter = DraftContext(Field(**asdict(each), status="approved") for each in starter_fields())
-    drafted = draft(agent, listing_name(request, agent), request, starter)
-    return Imported(**asdict(drafted), listing=None)
-
-
-def send(request: ImportRequest) -> Imported:
-    return api.request("POST", Imported, "imports", body=request)
 
 
 def with_edits(
@@ -82,16 +43,6 @@ def save(imported: Imported, manifest_file: Path) -> None:
 
 def _text_in(file: Path) -> str:
     return unfenced(text_of(read_bytes(str(file), limits.DOCUMENT_BYTES)))
-
-
-async def _fetch(request: ImportRequest) -> Any:
-    """SSRF guard: allow a private address that the user typed, but no redirect to one."""
-    host = urlsplit(origin_of(request.source_url or "")).hostname or ""
-    address = ssrf.literal_address(host)
-    is_private = address is not None and not ssrf.is_public(address)
-    is_allowed = os.environ.get("PIECEWORK_ALLOW_PRIVATE_ENDPOINTS", "").lower() in ("1", "true")
-    async with Outbound(allow_private=is_private or is_allowed) as outbound:
-        return await sources.fetch(request, outbound)
 
 
 def _baseline_file(manifest_file: Path) -> Path:
@@ -144,6 +95,7 @@ def _source_text(file: str) -> str:
 
 
 def _tools_of(command: tuple[str, ...]) -> str:
+    require_full_install("Importing a local MCP server")
     from piecework_adapters.connectors.mcp.stdio import list_tools
 
     return wire.encode(asyncio.run(list_tools(command, os.environ))).decode()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from piecework.cli.doctor.settings import unknown_variables
+from piecework.cli.doctor.variables import unknown_variables
 from piecework.cli.operator.examples import CUSTOMER, ExampleSetup, serving_examples
 from piecework.private_files import write_private
 from piecework.server.accounts.authentication import OPERATOR

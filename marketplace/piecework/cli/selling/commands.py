@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.api import connect, listing_name, request
+from piecework.cli.install import require_full_install
 from piecework.cli.options import FILE, json_option
 from piecework.cli.output import print_json, print_warning
 from piecework_schemas import limits
@@ -213,6 +214,7 @@ def bridge(file: str, command: tuple[str, ...], capacity: int) -> None:
     Examples:
       piecework bridge time.yaml -- mcp-server-time --local-timezone UTC
     """
+    require_full_install("`piecework bridge`")
     from piecework.cli.selling.agent_files import read_manifest
     from piecework.cli.selling.mcp_bridge import serve_bridged
     from piecework.sdk.agent.agent import serve_until_signalled

@@ -1,7 +1,7 @@
-"""Keeps each process's copy of the market in step with the database.
+"""The replicated in-memory cache of keys, fields, listings and settings.
 
-A paid call reads keys, fields and listings from memory. Every change to them takes the next
-number of one counter, so a process catches up by asking what has a number above its own.
+A paid call reads these from memory. Every change to them takes the next revision number, and a
+process catches up by reading whatever has a revision above its own.
 """
 
 import asyncio
@@ -33,13 +33,13 @@ _IDS_PER_RELOAD = 10_000
 
 
 class Change(Struct):
-    """A transaction that has the market to itself."""
+    """A transaction on cached data. Only one runs at a time, across all processes."""
 
     connection: AsyncConnection
     revision: int
 
     async def touch(self, kind: Kind, *ids: str) -> None:
-        """Have every process read these again once the change is committed."""
+        """Invalidates these items: every process reloads them once the change is committed."""
         if ids:
             statement = insert(changes).on_conflict_do_update(
                 index_elements=["kind", "id"], set_={"revision": self.revision}
@@ -58,7 +58,7 @@ class ReplicatedCache:
         self._writing = asyncio.Lock()
 
     def follow(self, kind: Kind, reload: Reload) -> None:
-        """Followers are called in the order in which they joined."""
+        """Registers a reload function. They are called in the order of registration."""
         self._followers.append((kind, reload))
 
     async def start(self, background: BackgroundJobs) -> None:
@@ -88,7 +88,7 @@ class ReplicatedCache:
 
     @asynccontextmanager
     async def change(self) -> AsyncIterator[Change]:
-        """Inside, memory is exactly the database, so checks against it cannot race."""
+        """Opens a change. Inside it the cache equals the database, so checks cannot race."""
         count = update(deployment).values(revision=deployment.c.revision + 1)
         async with self._writing, self._database.transaction() as connection:
             counted = await connection.execute(count.returning(deployment.c.revision))

@@ -1,4 +1,4 @@
-"""From an API key to its caller, in memory after the first time."""
+"""Authentication by API key. A key's caller is cached in memory after its first use."""
 
 import asyncio
 import hashlib
@@ -37,7 +37,7 @@ ACCOUNT_COLUMNS = (
 )
 KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
 KEPT_PERIOD_COLUMNS = (kept_periods.c.label, kept_periods.c.ends_at)
-_REMEMBERED_KEYS = 100_000
+_CACHED_KEYS = 100_000
 
 
 def digest(api_key: str) -> bytes:
@@ -53,7 +53,7 @@ def caller_of(
     budget: Budget | None = None,
     kept_period: BudgetWindow | None = None,
 ) -> Caller:
-    """`row` has the `ACCOUNT_COLUMNS`."""
+    """Builds a caller from a row that has the `ACCOUNT_COLUMNS`."""
     is_by_operator_key = (source_key_id or "").startswith(OPERATOR.key_id)
     return Caller(
         account_id=row.account_id,
@@ -71,7 +71,7 @@ def caller_of(
     )
 
 
-class _Search(NamedTuple):
+class _Lookup(NamedTuple):
     digests: set[bytes]
     found: asyncio.Task[dict[bytes, Caller]]
 
@@ -84,10 +84,10 @@ class Authenticator:
         #: By digest and by id.
         self._callers: dict[bytes | str, Caller] = {}
         self._generation = 0
-        self._searching = asyncio.Lock()
-        self._next_search: _Search | None = None
-        cache.follow("key", self._forget)
-        cache.follow("account", self._forget)
+        self._looking_up = asyncio.Lock()
+        self._next_lookup: _Lookup | None = None
+        cache.follow("key", self._invalidate)
+        cache.follow("account", self._invalidate)
         cache.follow("account", self._reload_operator)
 
     @property
@@ -96,7 +96,7 @@ class Authenticator:
         return f"{OPERATOR.key_id}_{self._operator_digest.hex()[:16]}"
 
     def remembered(self, api_key: str) -> Caller | None:
-        """None where it takes `authenticate` to say."""
+        """The cached caller. None means that `authenticate` must decide."""
         hashed = digest(api_key)
         if hmac.compare_digest(hashed, self._operator_digest):
             return self.operator
@@ -125,18 +125,18 @@ class Authenticator:
         return not caller.source_key_id or await self.is_live(caller.source_key_id)
 
     async def _find_by_digest(self, hashed: bytes) -> Caller | None:
-        """Keys that come during one query share the next, so wrong ones cost little."""
-        if not (search := self._next_search):
+        """Batches the lookups that arrive during one query, so that wrong keys cost little."""
+        if not (lookup := self._next_lookup):
             digests: set[bytes] = set()
-            self._next_search = search = _Search(
-                digests, asyncio.create_task(self._search(digests))
+            self._next_lookup = lookup = _Lookup(
+                digests, asyncio.create_task(self._look_up(digests))
             )
-        search.digests.add(hashed)
-        return (await asyncio.shield(search.found)).get(hashed)
+        lookup.digests.add(hashed)
+        return (await asyncio.shield(lookup.found)).get(hashed)
 
-    async def _search(self, digests: set[bytes]) -> dict[bytes, Caller]:
-        async with self._searching:
-            self._next_search = None
+    async def _look_up(self, digests: set[bytes]) -> dict[bytes, Caller]:
+        async with self._looking_up:
+            self._next_lookup = None
             return await self._find(api_keys.c.digest.in_(digests))
 
     async def _find_by_id(self, key_id: str) -> Caller | None:
@@ -150,7 +150,7 @@ class Authenticator:
         if generation == self._generation:
             for hashed, caller in found.items():
                 self._callers[hashed] = self._callers[caller.key_id] = caller
-            while len(self._callers) > 2 * _REMEMBERED_KEYS:
+            while len(self._callers) > 2 * _CACHED_KEYS:
                 del self._callers[next(iter(self._callers))]
         return found
 
@@ -164,7 +164,7 @@ class Authenticator:
             self._operator_digest = await connection.scalar(current) or self._operator_digest
             self.operator = caller_of(row, OPERATOR.key_id, self.operator_key_id)
 
-    async def _forget(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
+    async def _invalidate(self, _: AsyncConnection, ids: Collection[str] | None) -> None:
         self._generation += 1
         gone = set(ids or ())
         self._callers = {

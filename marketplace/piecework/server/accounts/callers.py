@@ -1,4 +1,4 @@
-"""Who is asking, and what they may do."""
+"""Authorization: the authenticated caller, and the checks of its scopes."""
 
 from msgspec import Struct
 
@@ -12,8 +12,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     account_id: str
     account_name: str
     key_id: str
-    #: The key with which its access ends, as do the links and keys that it makes. A web session
-    #: has the key that began it, or none if a password did.
+    #: Revoking this key ends the caller's access, and the links and keys that it made. A web
+    #: session has the key that began it, or none if a password did.
     source_key_id: str | None = None
     scopes: frozenset[Scope]
     operator: bool
@@ -29,7 +29,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     kept_period: BudgetWindow | None = None
 
     def cap_at(self, clock: Clock) -> BudgetCap | None:
-        """The present period of its budget."""
+        """The spending cap for the current period of its budget, if it has one."""
         if not self.budget:
             return None
         return cap_at(
@@ -53,7 +53,7 @@ class Caller(Struct, frozen=True, kw_only=True):
             )
 
     def require_no_budget(self) -> None:
-        """For whatever would spend, or let another key spend, outside a task's hold."""
+        """Guards operations that would spend, or let another key spend, outside a task's hold."""
         if self.budget:
             raise Forbidden("A key with a budget cannot do this. Use one that has none.")
 

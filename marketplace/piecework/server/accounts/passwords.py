@@ -1,11 +1,9 @@
-"""Argon2id, off the event loop.
+"""Password hashing (Argon2id), and rate limits against password guessing and mail floods.
 
-MERGED:
-Rate limits on passwords and mail, counted in the database so that all processes share them.
-
-Wrong passwords block only their browser, since the owner may share the guesser's address. Guesses
-at one account from many browsers make each wait for a slot, and a browser that has signed in with
-the current password never waits.
+The limits are counted in the database, so all processes share them. Wrong passwords block only
+their browser, since the owner may share the guesser's address. Guesses at one account from many
+browsers make each wait for a slot, and a browser that has signed in with the current password never
+waits.
 """
 
 import asyncio
@@ -38,9 +36,11 @@ _LONGEST_WAIT = timedelta(seconds=10)
 
 
 class PasswordHashing:
+    """Hashes and verifies passwords off the event loop."""
+
     def __init__(self) -> None:
         self._hasher = PasswordHasher()
-        self._turns = asyncio.Semaphore(_HASHES_AT_ONCE)
+        self._slots = asyncio.Semaphore(_HASHES_AT_ONCE)
 
     async def hashed(self, password: str) -> str:
         if not limits.PASSWORD_LEAST_CHARS <= len(password) <= limits.PASSWORD_CHARS:
@@ -48,16 +48,16 @@ class PasswordHashing:
                 f"password: Choose one of {limits.PASSWORD_LEAST_CHARS} to "
                 f"{limits.PASSWORD_CHARS} characters."
             )
-        async with self._turns:
-            return await asyncio.to_thread(self._hasher.hash, _as_typed_anywhere(password))
+        async with self._slots:
+            return await asyncio.to_thread(self._hasher.hash, _normalized(password))
 
     async def matches(self, password: str, stored: str | None) -> bool:
-        async with self._turns:
-            typed = _as_typed_anywhere(password[: limits.PASSWORD_CHARS + 1])
+        async with self._slots:
+            typed = _normalized(password[: limits.PASSWORD_CHARS + 1])
             return await asyncio.to_thread(self._matches, typed, stored)
 
     def _matches(self, password: str, stored: str | None) -> bool:
-        """It takes as long where there is no password to match."""
+        """With no stored hash it takes just as long, so that timing reveals nothing."""
         if stored is None:
             self._hasher.hash(password)
             return False
@@ -67,7 +67,7 @@ class PasswordHashing:
             return False
 
 
-def _as_typed_anywhere(password: str) -> str:
+def _normalized(password: str) -> str:
     return unicodedata.normalize("NFKC", password)
 
 
@@ -91,31 +91,31 @@ class PasswordAttempts:
         self.was_slowed = False
 
     def device_cookie(self, nonce: str | None = None) -> str:
-        """Shows later that a browser has known this password."""
+        """A signed cookie, which later proves that a browser has known this password."""
         nonce = nonce or secrets.token_hex(16)
         signed = f"device {nonce} {self._target}".encode(errors="replace")
         return f"{nonce}.{hmac.digest(self._secret, signed, 'sha256').hex()}"
 
-    async def admit(self, sender: SignInClient, now: datetime) -> None:
+    async def admit(self, client: SignInClient, now: datetime) -> None:
         """Counts a try as wrong before it is made, so that a burst cannot outrun the count."""
         async with self._database.connection() as connection:
-            if self._is_known(sender.device):
-                await self._spend(connection, sender.device, now)
+            if self._is_known(client.device):
+                await self._count_browser_try(connection, client.device, now)
                 return
-            await self._spend(connection, sender.browser, now)
+            await self._count_browser_try(connection, client.browser, now)
             try:
-                await spend_at(connection, sender.address, now)
-                seconds = await self._seconds_to_wait(connection, sender.address, now)
+                await count_try_from(connection, client.address, now)
+                seconds = await self._seconds_to_wait(connection, client.address, now)
             except RateLimited:
                 # The password was not checked, so a burst leaves the address its other tries.
-                await _take_back(connection, [*self._counted, _at(sender.address)])
+                await _take_back(connection, [*self._counted, _address_subject(client.address)])
                 raise
         if seconds > 0:
             release_slot()
             await asyncio.sleep(seconds)
 
     async def forgive(self) -> None:
-        """Takes the try back, as it was right."""
+        """Uncounts the try, because the password was right."""
         async with self._database.connection() as connection:
             await _take_back(connection, self._counted)
 
@@ -138,25 +138,30 @@ class PasswordAttempts:
             return spacing.total_seconds()
         return await _book_slot(connection, f"slot {self._target}", spacing, now)
 
-    async def _spend(self, connection: AsyncConnection, browser: str, now: datetime) -> None:
+    async def _count_browser_try(
+        self, connection: AsyncConnection, browser: str, now: datetime
+    ) -> None:
         self._counted.append(subject := f"by {browser} {self._target}")
-        await spend(connection, subject, limits.SIGN_IN_TRIES_PER_BROWSER, now)
+        await count_try(connection, subject, limits.SIGN_IN_TRIES_PER_BROWSER, now)
 
 
-async def spend(connection: AsyncConnection, subject: str, most: int, now: datetime) -> None:
+async def count_try(connection: AsyncConnection, subject: str, most: int, now: datetime) -> None:
+    """Counts a try against `subject`, and raises `RateLimited` past `most` in one window."""
     tries, resets_at = await _count(connection, subject, now)
     if tries > most:
         seconds = ceil((resets_at - now).total_seconds())
         raise RateLimited(f"Too many tries. Try again in {ceil(seconds / 60)} min.", seconds)
 
 
-async def spend_at(connection: AsyncConnection, address: str, now: datetime) -> None:
-    """One of the tries that an address has for all accounts together."""
-    await spend(connection, _at(address), limits.SIGN_IN_TRIES_PER_ADDRESS, now)
+async def count_try_from(connection: AsyncConnection, address: str, now: datetime) -> None:
+    """Counts a try against an IP address's limit for all accounts together."""
+    await count_try(connection, _address_subject(address), limits.SIGN_IN_TRIES_PER_ADDRESS, now)
 
 
 async def forgive(connection: AsyncConnection, subject: str) -> None:
-    await connection.execute(delete(throttles).where(throttles.c.subject == _stored(subject)))
+    await connection.execute(
+        delete(throttles).where(throttles.c.subject == _hashed_subject(subject))
+    )
 
 
 def wrong_while_slowed() -> RateLimited:
@@ -170,7 +175,9 @@ def wrong_while_slowed() -> RateLimited:
 async def _count(connection: AsyncConnection, subject: str, now: datetime) -> tuple[int, datetime]:
     """Adds a try. Returns the tries of the current window, and when that ends."""
     is_over = throttles.c.resets_at <= now
-    row = insert(throttles).values(subject=_stored(subject), tries=1, resets_at=now + _WINDOW)
+    row = insert(throttles).values(
+        subject=_hashed_subject(subject), tries=1, resets_at=now + _WINDOW
+    )
     row = row.on_conflict_do_update(
         index_elements=["subject"],
         set_={
@@ -184,7 +191,7 @@ async def _count(connection: AsyncConnection, subject: str, now: datetime) -> tu
 
 async def _take_back(connection: AsyncConnection, subjects: list[str]) -> None:
     for subject in subjects:
-        own = update(throttles).filter_by(subject=_stored(subject))
+        own = update(throttles).filter_by(subject=_hashed_subject(subject))
         await connection.execute(own.values(tries=func.greatest(throttles.c.tries - 1, 0)))
 
 
@@ -192,7 +199,9 @@ async def _book_slot(
     connection: AsyncConnection, subject: str, spacing: timedelta, now: datetime
 ) -> float:
     """The seconds until the next free slot. The row's `resets_at` is the last that was booked."""
-    row = insert(throttles).values(subject=_stored(subject), tries=1, resets_at=now + spacing)
+    row = insert(throttles).values(
+        subject=_hashed_subject(subject), tries=1, resets_at=now + spacing
+    )
     row = row.on_conflict_do_update(
         index_elements=["subject"],
         set_={"resets_at": func.greatest(throttles.c.resets_at, now) + spacing},
@@ -208,10 +217,10 @@ async def _book_slot(
     return (slot - now).total_seconds()
 
 
-def _at(address: str) -> str:
+def _address_subject(address: str) -> str:
     return f"at {address}"
 
 
-def _stored(subject: str) -> str:
-    """People type their password where the name belongs."""
+def _hashed_subject(subject: str) -> str:
+    """Subjects are hashed, because people sometimes type their password as their name."""
     return sha256(subject.encode(errors="replace")).hexdigest()

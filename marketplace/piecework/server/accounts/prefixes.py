@@ -1,4 +1,4 @@
-"""Who may use a capability id. Ids whose first word is an account's name belong to that account.
+"""Namespaces of capability ids. Ids whose first word is an account's name belong to that account.
 
 A prefix is recorded when an account is opened or an id first uses it, whichever comes first, and
 never changes hands. The table's primary key decides a race between the two.

@@ -1,4 +1,4 @@
-"""From a browser's token to its account, and the one-time links that begin a session.
+"""Web sessions, and the one-time links that sign in, reset a password or confirm an address.
 
 A session or a link that came from an API key works only for as long as that key does. Functions
 that check this take `operator_key_id`, since the operator's key is a setting and has no row.
@@ -77,7 +77,7 @@ async def end(connection: AsyncConnection, token: str) -> None:
 
 
 async def end_all(connection: AsyncConnection, account_id: str) -> None:
-    """And its links, each of which could begin one."""
+    """Ends the account's sessions, and its links too, since each could begin a new one."""
     await end_links(connection, account_id)
     await connection.execute(delete(sessions).where(sessions.c.account_id == account_id))
 

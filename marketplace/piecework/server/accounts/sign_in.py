@@ -1,8 +1,4 @@
-"""Signing up, signing in, and getting back in.
-
-MERGED:
-Mail through the operator's SMTP server.
-"""
+"""Sign-up, sign-in, password resets and email confirmation for the web app."""
 
 import asyncio
 import logging
@@ -35,13 +31,13 @@ from piecework_schemas.errors import Forbidden, InvalidRequest, Unauthenticated
 if TYPE_CHECKING:
     from piecework.server.marketplace import Marketplace
 
-_SECONDS = 15
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 log = logging.getLogger(__name__)
 
+_SMTP_TIMEOUT_SECONDS = 15
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Login = Row[*tuple[Any, ...]]
 
-_TIDY_SECONDS = 3_600
+_CLEAN_UP_SECONDS = 3_600
 _EMAIL = re.compile(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)+", re.ASCII)
 _RESET_MAIL = """Someone asked to reset the password of the account "{name}".
 
@@ -65,31 +61,8 @@ _MAILS: dict[Purpose, tuple[str, str]] = {
 }
 
 
-def send_mail(smtp_url: str, sender: str, recipient: str, subject: str, text: str) -> None:
-    """It blocks. Beyond loopback it insists on TLS, as a reset link is as good as a password."""
-    message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = sender, recipient, subject
-    message["Date"] = formatdate()
-    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2].strip("> "))
-    message.set_content(text)
-    url = urlsplit(smtp_url)
-    host, tls = url.hostname or "", ssl.create_default_context()
-    if url.scheme == "smtps":
-        server: smtplib.SMTP = smtplib.SMTP_SSL(
-            host, url.port or 465, timeout=_SECONDS, context=tls
-        )
-    else:
-        server = smtplib.SMTP(host, url.port or 587, timeout=_SECONDS)
-    with server:
-        if url.scheme == "smtp" and host not in _LOOPBACK:
-            server.starttls(context=tls)
-        if url.username:
-            server.login(unquote(url.username), unquote(url.password or ""))
-        server.send_message(message)
-
-
 class Cookies(NamedTuple):
-    """For a browser that has just signed in."""
+    """The cookies for a browser that has just signed in."""
 
     session: str
     #: Only for one that has shown or chosen the password.
@@ -109,7 +82,7 @@ class SignIn:
 
     def start(self, background: BackgroundJobs) -> None:
         self._background = background
-        background.every(_TIDY_SECONDS, self._tidy, name="Reception._tidy")
+        background.every(_CLEAN_UP_SECONDS, self._clear_expired, name="Reception._tidy")
 
     async def retire_old_operator_keys(self, change: Change) -> None:
         """Ends the keys and the login that a replaced operator key gave the operator's account."""
@@ -137,9 +110,9 @@ class SignIn:
         """The account has no credit, and waits to be admitted as a seller."""
         if not await self.is_sign_up_open():
             raise Forbidden("Sign-up is closed. Ask the operator for an account.")
-        asked = wire.convert({"name": _as_stored(name), "admitted": False}, AccountRequest)
+        asked = wire.convert({"name": _normalized_name(name), "admitted": False}, AccountRequest)
         checked_email = _checked_email(email)
-        await self._spend_try(address)
+        await self._count_try_from(address)
         hashed = await self._passwords.hashed(password)
         async with self._market.database.transaction() as connection:
             account = await accounts.register(connection, asked, self._market.clock.now())
@@ -148,9 +121,9 @@ class SignIn:
         self._background.spawn(self._mail_link(account.name, "confirm"))
         return cookies
 
-    async def sign_in(self, name: str, password: str, sender: SignInClient) -> Cookies:
-        name = _as_stored(name)
-        if login := await self._checked_login(name, password, sender):
+    async def sign_in(self, name: str, password: str, client: SignInClient) -> Cookies:
+        name = _normalized_name(name)
+        if login := await self._checked_login(name, password, client):
             async with self._market.database.transaction() as connection:
                 # The password may have been replaced while this try waited or was being checked.
                 stored = select(logins.c.password_hash).filter_by(account_id=login.id)
@@ -200,9 +173,9 @@ class SignIn:
         return Cookies(token)
 
     async def mail_reset_link(self, name: str, address: str) -> None:
-        """Says nothing, and takes no longer, where the account has an address to send it to."""
-        await self._spend_try(address)
-        await self._mail_soon(_as_stored(name), "reset")
+        """Neither its result nor its timing reveals whether the account has an address."""
+        await self._count_try_from(address)
+        await self._mail_soon(_normalized_name(name), "reset")
 
     async def reset_password(self, token: str, password: str) -> Cookies:
         link = await self.find_link(token, "reset")
@@ -213,9 +186,9 @@ class SignIn:
             )
 
     async def change_password(
-        self, session: Session, old: str, new: str, sender: SignInClient
+        self, session: Session, old: str, new: str, client: SignInClient
     ) -> Cookies:
-        await self._require_owner(session, old, sender)
+        await self._require_owner(session, old, client)
         caller, hashed = session.caller, await self._passwords.hashed(new)
         async with self._market.database.transaction() as connection:
             return await self._replace_password(
@@ -223,11 +196,11 @@ class SignIn:
             )
 
     async def change_email(
-        self, session: Session, password: str, email: str, sender: SignInClient
+        self, session: Session, password: str, email: str, client: SignInClient
     ) -> bool:
         """Says whether a link to confirm the address is on its way."""
         caller, checked = session.caller, _checked_email(email)
-        await self._require_owner(session, password, sender)
+        await self._require_owner(session, password, client)
         login = await self.login_of(caller.account_name)
         if not login or login.email != checked:
             async with self._market.database.transaction() as connection:
@@ -247,7 +220,7 @@ class SignIn:
         return True
 
     async def confirm_email(self, caller: Caller, token: str) -> None:
-        """It takes the account's session too, so that whoever has a mistyped address cannot."""
+        """It needs the account's session too, so the owner of a mistyped address cannot."""
         link = await self.find_link(token, "confirm")
         if link.account_id != caller.account_id:
             raise Forbidden("This link is for another account. Sign in to that one, then open it.")
@@ -269,32 +242,32 @@ class SignIn:
         query = query.select_from(joined).where(market.accounts.c.name == name)
         return (await connection.execute(query)).first()
 
-    async def _require_owner(self, session: Session, password: str, sender: SignInClient) -> None:
+    async def _require_owner(self, session: Session, password: str, client: SignInClient) -> None:
         session.caller.require("manage")
         name = session.caller.account_name
-        if not (session.is_trusted or await self._checked_login(name, password, sender)):
+        if not (session.is_trusted or await self._checked_login(name, password, client)):
             raise Forbidden(
                 "The current password is wrong. If you have none, or have forgotten it, "
                 "ask the operator for a sign-in link."
             )
 
-    async def _checked_login(self, name: str, password: str, sender: SignInClient) -> Login | None:
+    async def _checked_login(self, name: str, password: str, client: SignInClient) -> Login | None:
         login = await self.login_of(name)
-        guesses = self._guesses(name, hashed := login.password_hash if login else None)
-        await guesses.admit(sender, self._market.clock.now())
+        attempts = self._attempts(name, hashed := login.password_hash if login else None)
+        await attempts.admit(client, self._market.clock.now())
         if await self._passwords.matches(password, hashed):
-            await guesses.forgive()
+            await attempts.forgive()
             return login
-        if guesses.was_slowed:
+        if attempts.was_slowed:
             raise passwords.wrong_while_slowed()
         return None
 
-    def _guesses(self, name: str, hashed: str | None) -> PasswordAttempts:
+    def _attempts(self, name: str, hashed: str | None) -> PasswordAttempts:
         return PasswordAttempts(self._market.database, self._market.deployment.secret, name, hashed)
 
-    async def _spend_try(self, address: str) -> None:
+    async def _count_try_from(self, address: str) -> None:
         async with self._market.database.connection() as connection:
-            await passwords.spend_at(connection, address, self._market.clock.now())
+            await passwords.count_try_from(connection, address, self._market.clock.now())
 
     async def _replace_password(
         self,
@@ -315,16 +288,16 @@ class SignIn:
     async def _begin(
         self, connection: AsyncConnection, account_id: str, name: str, hashed: str
     ) -> Cookies:
-        """A session for a browser that knows the password."""
+        """Begins a session for a browser that knows the password."""
         key_id, now = self._login_key_id(account_id), self._market.clock.now()
         token = await sessions.begin(connection, account_id, key_id, now)
-        return Cookies(token, self._guesses(name, hashed).device_cookie())
+        return Cookies(token, self._attempts(name, hashed).device_cookie())
 
     def _login_key_id(self, account_id: str) -> str | None:
         return self._operator_key_id if account_id == OPERATOR.account_id else None
 
     async def _store(self, connection: AsyncConnection, account_id: str, **login: object) -> None:
-        """It comes first in a transaction, as the row's lock puts an account's changes in order."""
+        """Call it first in a transaction: the row's lock serializes an account's changes."""
         login["key_id"] = self._login_key_id(account_id)
         row = insert(logins).values(account_id=account_id, **login)
         await connection.execute(
@@ -334,7 +307,7 @@ class SignIn:
     async def _mail_soon(self, name: str, purpose: Purpose) -> None:
         async with self._market.database.connection() as connection:
             most, now = limits.RESET_MAILS_PER_ACCOUNT, self._market.clock.now()
-            await passwords.spend(connection, f"{purpose} {name}", most, now)
+            await passwords.count_try(connection, f"{purpose} {name}", most, now)
         self._background.spawn(self._mail_link(name, purpose))
 
     async def _mail_link(self, name: str, purpose: Purpose) -> None:
@@ -352,13 +325,13 @@ class SignIn:
         subject, template = _MAILS[purpose]
         url = f"{settings.origin()}/{purpose}/{token}"
         text = template.format(name=name, minutes=limits.SIGN_IN_LINK_MINUTES, url=url)
-        letter = settings.mail_from or "", login.email, subject, text
+        message = settings.mail_from or "", login.email, subject, text
         try:
-            await asyncio.to_thread(send_mail, settings.smtp_url, *letter)
+            await asyncio.to_thread(_send_mail, settings.smtp_url, *message)
         except OSError as fault:
             log.warning("A %s link could not be mailed: %s", purpose, type(fault).__name__)
 
-    async def _tidy(self) -> None:
+    async def _clear_expired(self) -> None:
         async with self._market.database.connection() as connection:
             await sessions.clear_expired(connection, self._market.clock.now())
 
@@ -368,8 +341,8 @@ def _is_mailed(login: Login, purpose: Purpose) -> bool:
     return bool(login.email) and login.email_confirmed == (purpose == "reset")
 
 
-def _as_stored(name: str) -> str:
-    """Phones begin a word with a capital, and end it with a space."""
+def _normalized_name(name: str) -> str:
+    """Phone keyboards capitalize a word, and add a space after it."""
     return name.strip().lower()
 
 
@@ -378,3 +351,26 @@ def _checked_email(email: str) -> str | None:
     if email and (len(email) > limits.EMAIL_CHARS or not _EMAIL.fullmatch(email)):
         raise InvalidRequest("email: This is not an address like name@example.com.")
     return email or None
+
+
+def _send_mail(smtp_url: str, sender: str, recipient: str, subject: str, text: str) -> None:
+    """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
+    message = EmailMessage()
+    message["From"], message["To"], message["Subject"] = sender, recipient, subject
+    message["Date"] = formatdate()
+    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2].strip("> "))
+    message.set_content(text)
+    url = urlsplit(smtp_url)
+    host, tls = url.hostname or "", ssl.create_default_context()
+    if url.scheme == "smtps":
+        server: smtplib.SMTP = smtplib.SMTP_SSL(
+            host, url.port or 465, timeout=_SMTP_TIMEOUT_SECONDS, context=tls
+        )
+    else:
+        server = smtplib.SMTP(host, url.port or 587, timeout=_SMTP_TIMEOUT_SECONDS)
+    with server:
+        if url.scheme == "smtp" and host not in _LOOPBACK:
+            server.starttls(context=tls)
+        if url.username:
+            server.login(unquote(url.username), unquote(url.password or ""))
+        server.send_message(message)

@@ -1,4 +1,4 @@
-"""Capability ids as the catalog shows them, and the setting of their contracts."""
+"""Capability ids: their public views, and the setting of their contracts."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -47,7 +47,7 @@ def detail(
 async def set_contract(
     change: Change, catalog: Catalog, dictionary: Dictionary, id: str, terms: ContractTerms
 ) -> None:
-    """Listings that no longer fit stay published, and get no new tasks for this capability."""
+    """Stores the operator's contract. Listings that no longer fit it get no new tasks for it."""
     contract = Contract(**asdict(terms), set_by_operator=True)
     _require_fields(contract, dictionary)
     if clash := tool_name_clash([id], catalog.contracts):
@@ -66,7 +66,7 @@ async def set_contract(
 async def set_shared_contracts(
     change: Change, catalog: Catalog, offered: Sequence[Capability]
 ) -> None:
-    """For an admitted seller's public capabilities. The first to use an id sets its contract."""
+    """Sets the contracts that an admitted seller's public capabilities are the first to use."""
     new: dict[str, Capability] = {}
     for each in offered:
         name = tool_name(each.id)
@@ -83,7 +83,7 @@ async def set_shared_contracts(
 async def set_own_contracts(
     change: Change, catalog: Catalog, account_id: str, offered: Sequence[Capability], now: datetime
 ) -> None:
-    """For every other listing. What it says of an id binds its own account alone."""
+    """Sets the contracts of any other listing. They bind its own account alone."""
     if new := [each for each in offered if not catalog.own_contract(each.id, account_id)]:
         rows = [
             {

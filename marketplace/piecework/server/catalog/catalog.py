@@ -1,8 +1,4 @@
-"""The listings' current versions, as each process holds them in memory.
-
-MERGED:
-Whether a listing could take a step now.
-"""
+"""The in-memory catalog: every listing's current version, its offers and their contracts."""
 
 import logging
 from collections import defaultdict
@@ -70,7 +66,7 @@ class Catalog:
         cache.follow("listing", self._reload_listings)
 
     def all(self) -> Iterable[Version]:
-        """Like every look-up here, it includes what is private. See `Shelf` and `Version`."""
+        """Like every look-up here, it includes private listings. `CatalogScope` filters them."""
         return self._by_name.values()
 
     def offering(self, capability_id: str) -> Collection[Version]:
@@ -173,22 +169,22 @@ class Catalog:
         owners = await prefixes.owners_of(connection, offered)
         for row, manifest in rows:
             guest_ids = map(guests.__getitem__, manifest.shared_with)
-            self._put(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
+            self._add(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
 
-    def _put(self, version: Version, owners: prefixes.Owners) -> None:
+    def _add(self, version: Version, owners: prefixes.Owners) -> None:
         listing = version.listing
         if replaced := self._by_name.get(listing.name):
-            self._take_out(replaced)
+            self._remove(replaced)
         self._by_name[listing.name] = self._by_id[version.id] = version
         self._by_listing[listing.id] = version
         for id in version.offers:
-            self._hold_to_contract(version, id, owners)
+            self._match_contract(version, id, owners)
         for index in self._indexes_of(version):
             index.put(listing.id, version.routable_offers())
         for postings in self._postings_of(version):
             postings.add(version)
 
-    def _take_out(self, version: Version) -> None:
+    def _remove(self, version: Version) -> None:
         del self._by_id[version.id]
         for index in self._indexes_of(version):
             index.remove(version.listing.id)
@@ -209,8 +205,11 @@ class Catalog:
                 for account_id in (version.listing.seller_id, *version.listing.guest_ids):
                     yield self._private.setdefault((id, account_id), set())
 
-    def _hold_to_contract(self, version: Version, id: str, owners: prefixes.Owners) -> None:
-        """An offer that keeps only its account's own contract has no rivals, but can be pinned."""
+    def _match_contract(self, version: Version, id: str, owners: prefixes.Owners) -> None:
+        """Records which contract the offer fits, or why it is a misfit.
+
+        An offer that fits only its account's own contract has no rivals, but can be pinned.
+        """
         capability, shared = version.offers[id].capability, self.contracts.get(id)
         seller = version.listing.seller_id, version.listing.name.partition("/")[0]
         own = self.kept_own_contract(capability, *seller)
@@ -234,7 +233,7 @@ class Catalog:
         return wire.load(stored, Manifest)
 
     def _signing_secret(self, row: Row[*tuple[Any, ...]]) -> tuple[str, str | None]:
-        """With the listing's suspension. One that this process cannot decrypt is not called."""
+        """The secret and the suspension. A listing that cannot be decrypted counts as suspended."""
         try:
             if row.sealed_url:
                 self.cipher.decrypt(row.sealed_url, row.id)
@@ -278,6 +277,8 @@ async def _ids_of(connection: AsyncConnection, names: Collection[str]) -> dict[s
 
 
 class Availability:
+    """Whether a listing could take a step now."""
+
     def __init__(self, catalog: Catalog, instances: Instances) -> None:
         self._catalog = catalog
         self._instances = instances
@@ -296,7 +297,7 @@ class Availability:
         return Capacity.ABSENT if listing.paused or listing.suspension else self.room_of(version)
 
     def room_of(self, version: Version) -> Capacity:
-        """An endpoint is taken to be there until calls to it fail."""
+        """Its capacity, even if paused. An endpoint counts as free until calls to it fail."""
         if version.manifest.is_over_nats:
             return self._instances.capacity(version.id)
         return Capacity.FREE

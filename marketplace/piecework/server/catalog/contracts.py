@@ -1,4 +1,4 @@
-"""What a capability id means, so that any listing that offers it can stand in for another."""
+"""Contracts: what a capability id means, so that its listings can stand in for one another."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -65,7 +65,7 @@ def tool_name(capability_id: str) -> str:
 
 
 def tool_name_clash(new_ids: Iterable[str], known_ids: Iterable[str]) -> str | None:
-    """As a model's tool a capability is named by its id with "_" for ".", so those must differ."""
+    """Explains a clash of tool names, if there is one. A tool's name is its id with "_" for "."."""
     tools = {tool_name(id): id for id in known_ids}
     for id in new_ids:
         if (holder := tools.setdefault(tool_name(id), id)) != id:

@@ -1,4 +1,4 @@
-"""Price rises that wait. The new version serves at once, at the old prices until they are due."""
+"""Notice periods for price rises. Until one is due, the new version has the old price."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection
@@ -31,14 +31,14 @@ from piecework_schemas.names import new_id
 from piecework_schemas.prices import BilledLimits, Price, PriceRise
 
 #: Whoever has paid for a capability within this time is owed notice of a rise.
-RECENT = timedelta(days=30)
+_RECENT = timedelta(days=30)
 _VERSIONS_AT_ONCE = 20
 
 
 async def pending(
     connection: AsyncConnection, listing_ids: Collection[str] | None
 ) -> defaultdict[str, dict[str, PriceRise]]:
-    """By listing id and capability id. Their `agent` is the listing's id."""
+    """The rises not yet due, by listing id and capability id. `agent` is the listing's id."""
     wanted = true() if listing_ids is None else price_rises.c.listing_id.in_(listing_ids)
     found: defaultdict[str, dict[str, PriceRise]] = defaultdict(dict)
     for row in await connection.execute(
@@ -100,7 +100,7 @@ async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
 
 @dataclass(frozen=True)
 class RiseCheck:
-    """The search for what a listing's current version makes dearer for its seller's customers."""
+    """Finds and records what a listing's current version makes dearer for existing customers."""
 
     connection: AsyncConnection
     seller_id: str
@@ -138,7 +138,7 @@ class RiseCheck:
         await self._compare_with_other_listings([each for each in left if each.id not in waiting])
 
     async def _revise(self, earlier: PriceRise, new: Capability) -> None:
-        """A rise beyond one that is pending waits afresh."""
+        """Adjusts a pending rise. Raising it further starts the notice period again."""
         announced = _on_terms(new, earlier.new_price, earlier.new_limits)
         if announced == new:
             return
@@ -160,15 +160,17 @@ class RiseCheck:
         paid = paid.where(_recently_paid(self.seller_id, self.now))
         sold: defaultdict[str, list[Capability]] = defaultdict(list)
         for listing_id, id in (await self.connection.execute(paid)).all():
-            heirs = [
+            successors = [
                 new.id
                 for new in unsold
                 if (listing_id != self.listing_id if new.id == id else self.can_replace(new, id))
             ]
-            if heirs and (old := (await self._last_offered(listing_id, {id}, public=True)).get(id)):
+            if successors and (
+                old := (await self._last_offered(listing_id, {id}, public=True)).get(id)
+            ):
                 rise = (await pending(self.connection, [listing_id]))[listing_id].get(id)
-                for heir in heirs:
-                    sold[heir].append(before_rise(old, rise) if rise else old)
+                for successor in successors:
+                    sold[successor].append(before_rise(old, rise) if rise else old)
         for new in unsold:
             olds = [old for old in sold[new.id] if old.id == new.id] or sold[new.id]
             if olds and all(_is_dearer(old, new) for old in olds):
@@ -189,8 +191,12 @@ class RiseCheck:
     async def _last_offered(
         self, listing_id: str, capability_ids: set[str], *, public: bool = False
     ) -> dict[str, Capability]:
-        """Through all the versions that were recently on sale: leaving one out gains nothing."""
-        row, since = versions.c, self.now - max(RECENT, self.notice)
+        """Each capability as it was last offered.
+
+        It searches all recent versions, so that leaving one out of a version does not avoid the
+        notice.
+        """
+        row, since = versions.c, self.now - max(_RECENT, self.notice)
         mine = select(row.id, row.manifest, row.published_at).where(row.listing_id == listing_id)
         if listing_id == self.listing_id:
             mine = mine.where(row.version != self.manifest.version)
@@ -238,4 +244,6 @@ def _on_terms(capability: Capability, price: Price, limits: BilledLimits | None)
 
 def _recently_paid(seller_id: str, now: datetime) -> ColumnElement[bool]:
     row = charges.c
-    return and_(row.payee_id == seller_id, row.charged_at > now - RECENT, row.payer_id != seller_id)
+    return and_(
+        row.payee_id == seller_id, row.charged_at > now - _RECENT, row.payer_id != seller_id
+    )

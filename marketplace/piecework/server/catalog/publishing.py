@@ -1,4 +1,4 @@
-"""Putting a manifest in the catalog, and pausing what is there."""
+"""Publishing: validates a manifest and stores it as a version. Also pausing and resuming."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
@@ -63,7 +63,7 @@ class Publisher:
         *,
         has_checked_values: bool = False,
     ) -> bool:
-        """Whether the version is new. The very same version again changes nothing."""
+        """Returns whether the version is new. The very same version again changes nothing."""
         caller.require("sell")
         current = self._catalog.find(f"{caller.account_name}/{manifest.name}")
         if current and await _was_published(
@@ -79,7 +79,7 @@ class Publisher:
             self._checked(f"capabilities[{index}]", capability)
             for index, capability in enumerate(manifest.capabilities)
         ]
-        await self._hold_to_contracts(change, caller, manifest, capabilities, now)
+        await self._check_contracts(change, caller, manifest, capabilities, now)
         if not current:
             await _require_room(change, caller)
         listing_id = await _store(change, self._catalog.cipher, caller, manifest, now)
@@ -94,7 +94,7 @@ class Publisher:
         return True
 
     async def check_values(self, caller: Caller, manifest: Manifest) -> None:
-        """Those of its examples. It can take seconds, so it is best done before the change."""
+        """Validates the examples' values. It can take seconds, so call it before the change."""
         caller.require("sell")
         values = {
             f"capabilities[{index}].examples[{number}].{side}": fields
@@ -120,7 +120,7 @@ class Publisher:
     async def _note_withdrawal(
         self, change: Change, version: Version, kept: set[str], now: datetime
     ) -> None:
-        """The seller's other listings may get its customers, who are owed notice of their price."""
+        """Gives notice where its customers may fall to a dearer listing of the same seller."""
         if version.manifest.visibility != "public" or version.listing.paused:
             return
         seller_id, ids = version.listing.seller_id, version.offers.keys() - kept
@@ -201,7 +201,7 @@ class Publisher:
             except InvalidInput as fault:
                 raise InvalidManifest(f"{where}.examples[{index}].{fault.detail}") from None
 
-    async def _hold_to_contracts(
+    async def _check_contracts(
         self,
         change: Change,
         seller: Caller,

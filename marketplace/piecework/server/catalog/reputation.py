@@ -1,4 +1,4 @@
-"""Keeps the router's profiles in the database, where every process adds to them."""
+"""Persistence of the router's reputation profiles, to which every process adds its observations."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from piecework_routing.reputation.profiles import Profile, Profiles
 from piecework_schemas import wire
 
 _SHARE_SECONDS = 1
-#: A row is stamped before it is committed, so each read goes a little way back.
+#: A row is stamped before it is committed, so each read overlaps the last.
 _OVERLAP = timedelta(seconds=2)
 _UNSAVED_PER_PROFILE = 10_000
 _PROFILES_PER_SAVE = 2_000
@@ -26,7 +26,7 @@ _Key = tuple[str, str]
 _KEY = tuple_(profiles.c.listing_id, profiles.c.capability_id)
 
 
-class _Due(NamedTuple):
+class _Unsaved(NamedTuple):
     """What this process has seen since its last save, and its own profile with that in it."""
 
     observations: list[Evidence]
@@ -47,17 +47,20 @@ class Reputation:
         background.every(_SHARE_SECONDS, self.share, name="Reputation.share")
 
     def observe(self, seen: Evidence) -> None:
-        """Counts here at once, and in other processes within a couple of seconds."""
+        """Applies the observation here at once, and in other processes within a few seconds."""
         self.profiles.observe(seen)
         unsaved = self._unsaved[seen.listing_id, seen.capability_id]
         if len(unsaved) < _UNSAVED_PER_PROFILE:
             unsaved.append(seen)
 
     async def share(self) -> None:
-        """A failed save drops its observations: they only refine estimates."""
+        """Saves this process's observations, and loads those of the others.
+
+        A failed save drops its observations, as they only refine estimates.
+        """
         if keys := sorted(self._unsaved)[:_PROFILES_PER_SAVE]:
             due = {
-                key: _Due(self._unsaved.pop(key), wire.encode(self.profiles.get(*key)))
+                key: _Unsaved(self._unsaved.pop(key), wire.encode(self.profiles.get(*key)))
                 for key in keys
             }
             async with self._database.transaction() as connection:
@@ -66,12 +69,12 @@ class Reputation:
         async with self._database.connection() as connection:
             await self._read(connection)
 
-    def _merged(self, key: _Key, stored: bytes, due: _Due) -> bytes:
-        """Where no other process has added to it, the profile in memory is the result already."""
+    def _merged(self, key: _Key, stored: bytes, due: _Unsaved) -> bytes:
+        """The profile to store. If no other process has changed it, that is the one in memory."""
         if self._bases.get(key) == hash(stored):
             self._bases[key] = hash(due.profile)
             return due.profile
-        return wire.encode(_with(stored, due.observations))
+        return wire.encode(_with_observations(stored, due.observations))
 
     async def _read(self, connection: AsyncConnection) -> None:
         now = (await connection.execute(select(func.now()))).scalar_one()
@@ -79,11 +82,11 @@ class Reputation:
         for listing_id, capability_id, stored, _ in await connection.execute(recent):
             if self._bases.get(key := (listing_id, capability_id)) != hash(stored):
                 self._bases[key] = hash(stored)
-                self.profiles.replace(*key, _with(stored, self._unsaved.get(key, ())))
+                self.profiles.replace(*key, _with_observations(stored, self._unsaved.get(key, ())))
         self._read_until = now
 
 
-def _with(stored: bytes, observations: Iterable[Evidence]) -> Profile:
+def _with_observations(stored: bytes, observations: Iterable[Evidence]) -> Profile:
     profile = wire.load(stored, Profile)
     for seen in observations:
         profile.observe(seen)

@@ -1,4 +1,7 @@
-"""The catalog as one customer may buy from it. What they may not see is simply not there."""
+"""Access control for routing: the part of the catalog that one customer may buy from.
+
+A listing that the customer may not see is treated as if it did not exist.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
@@ -14,7 +17,7 @@ Pin = tuple[str, str | None]
 
 
 class CatalogScope:
-    """`lists` has the task's `allow` and `deny`, by which a customer can decline a share."""
+    """The catalog for one task. With `allow` and `deny` in `lists`, a share can be declined."""
 
     def __init__(
         self,
@@ -31,11 +34,11 @@ class CatalogScope:
         #: The offers that may be chosen for a step that is not pinned.
         self.open = catalog.index
         if hidden := catalog.hidden_offers.get(customer_id):
-            self.open = _Joined(catalog.index, hidden, self._may_choose)
+            self.open = _UnionIndex(catalog.index, hidden, self._may_choose)
         #: Those, and the others that the task has pinned.
         self.index = self.open
         if pins and (pinned := self._pinned_index()):
-            self.index = _Joined(self.open, pinned)
+            self.index = _UnionIndex(self.open, pinned)
 
     def named(self, listing: str) -> Version:
         if not (version := self._find(listing)):
@@ -60,7 +63,7 @@ class CatalogScope:
         return bool(private) and version not in private
 
     def contract(self, capability_id: str) -> Contract | None:
-        """None unless the customer can know of a listing that offers it, working or not."""
+        """The id's contract. None unless the customer can see a listing of it, working or not."""
         shared = self._catalog.contracts.get(capability_id)
         pinned = self._pinned_for(capability_id) if self._pins else None
         if chosen := pinned or self.private_listings(capability_id):
@@ -96,7 +99,9 @@ class CatalogScope:
 
     def _find_private(self, id: str) -> list[Version]:
         reached = self._catalog.private_offering(id, self._customer_id)
-        if not reached or not (counted := [each for each in reached if self._counts(each, id)]):
+        if not reached or not (
+            counted := [each for each in reached if self._makes_id_private(each, id)]
+        ):
             return []
 
         def seniority(version: Version) -> tuple[bool, float, bool, str]:
@@ -113,7 +118,7 @@ class CatalogScope:
             and each.contracts.get(id) == first.contracts.get(id)
         ]
 
-    def _counts(self, version: Version, id: str) -> bool:
+    def _makes_id_private(self, version: Version, id: str) -> bool:
         if version.listing.seller_id == self._customer_id:
             return True
         is_declined = self._lists is not None and self._lists.rules_out(version.offers[id])
@@ -146,19 +151,19 @@ class CatalogScope:
 
 
 class _Contracts(dict[str, Contract]):
-    def __init__(self, shelf: CatalogScope) -> None:
+    def __init__(self, scope: CatalogScope) -> None:
         super().__init__()
-        self._shelf = shelf
+        self._scope = scope
 
     def __missing__(self, id: str) -> Contract:
-        if not (contract := self._shelf.contract(id)):
+        if not (contract := self._scope.contract(id)):
             raise NoPlan(f"The capability {quoted(id)} has just been withdrawn. Try again.")
         self[id] = contract
         return contract
 
 
-class _Joined(OfferIndex):
-    """Reads two indexes, which share no offer, as one. It has only the offers that `keep` keeps."""
+class _UnionIndex(OfferIndex):
+    """A read-only union of two indexes that share no offer, filtered by `keep`."""
 
     def __init__(
         self, first: OfferIndex, second: OfferIndex, keep: Callable[[Offer], bool] = lambda _: True

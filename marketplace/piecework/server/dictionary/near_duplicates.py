@@ -1,4 +1,4 @@
-"""The fields that may already mean what a proposal does."""
+"""Near-duplicate detection: the existing fields that may already mean what a proposal does."""
 
 import asyncio
 import logging
@@ -25,20 +25,20 @@ _SPELLING, _NAME_WORDS, _DESCRIPTION_WORDS, _COSINE = 0.85, 0.7, 0.5, 0.75
 _LETTER_PAIRS = 0.65
 _SAME_TYPE = 0.2
 #: Many fields are a plain text or number. A schema with one of these is shared less by chance.
-_TELLING_RULES = {"enum", "const", "pattern", "format", "properties", "contentMediaType"}
+_DISTINCTIVE_KEYWORDS = {"enum", "const", "pattern", "format", "properties", "contentMediaType"}
 
 
 async def near_duplicates(
     proposals: list[FieldEntry], known: list[FieldEntry], embedder: Embedder | None
 ) -> list[list[NearDuplicate]]:
-    """For each proposal, the likeliest among `known`."""
+    """For each proposal, the most similar fields among `known`."""
     if embedder and proposals:
         await _embed([*proposals, *known], embedder)
     return await asyncio.to_thread(_compare, proposals, known)
 
 
 async def _embed(entries: list[FieldEntry], embedder: Embedder) -> None:
-    """What a failing model leaves without a vector is still compared by its words."""
+    """Embeds their descriptions. If the model fails, they are still compared by their words."""
     due = [entry for entry in dict.fromkeys(entries) if entry.vector is None]
     try:
         async with asyncio.timeout(EMBEDDING_SECONDS):
@@ -58,7 +58,7 @@ class _Name:
         self.words = words_in(name)
 
 
-class _Traits:
+class _Features:
     def __init__(self, entry: FieldEntry) -> None:
         self.field = field = entry.field
         self.vector = entry.vector
@@ -73,17 +73,17 @@ class _Traits:
 
 
 def _compare(proposals: list[FieldEntry], known: list[FieldEntry]) -> list[list[NearDuplicate]]:
-    others = [_Traits(entry) for entry in known]
-    return [_nearest(_Traits(entry), others) for entry in proposals]
+    others = [_Features(entry) for entry in known]
+    return [_nearest(_Features(entry), others) for entry in proposals]
 
 
-def _nearest(proposal: _Traits, others: Iterable[_Traits]) -> list[NearDuplicate]:
+def _nearest(proposal: _Features, others: Iterable[_Features]) -> list[NearDuplicate]:
     alike = [
         (other.field, likeness)
         for other in others
         if other.field.name != proposal.field.name
         and not (other.batch and other.batch == proposal.batch)
-        and (likeness := _likeness(proposal, other))
+        and (likeness := _similarity(proposal, other))
     ]
     return [
         NearDuplicate(field.name, field.description, field.status, tuple(likeness))
@@ -91,14 +91,16 @@ def _nearest(proposal: _Traits, others: Iterable[_Traits]) -> list[NearDuplicate
     ]
 
 
-def _likeness(one: _Traits, other: _Traits) -> dict[Likeness, float]:
+def _similarity(one: _Features, other: _Features) -> dict[Likeness, float]:
     # Proposals are many, and their aliases are strangers' choice, so pairs of them skip those.
     most = None if other.field.status == "approved" else 1
-    name, *aliases = (_of_names(*pair) for pair in product(one.names[:most], other.names[:most]))
+    name, *aliases = (
+        _name_similarity(*pair) for pair in product(one.names[:most], other.names[:most])
+    )
     measures: dict[Likeness, float] = {
         "name": name,
         "alias": max(aliases, default=0.0),
-        "meaning": _of_meanings(one, other),
+        "meaning": _description_similarity(one, other),
     }
     found = {measure: value for measure, value in measures.items() if value}
     if _is_same_type(one, other, is_suspect=bool(found)):
@@ -106,7 +108,7 @@ def _likeness(one: _Traits, other: _Traits) -> dict[Likeness, float]:
     return found
 
 
-def _of_names(one: _Name, other: _Name) -> float:
+def _name_similarity(one: _Name, other: _Name) -> float:
     if (shared := overlap(one.words, other.words)) >= _NAME_WORDS:
         return shared
     # Pairs of letters rule out most names, at a fraction of the cost.
@@ -116,17 +118,20 @@ def _of_names(one: _Name, other: _Name) -> float:
     return spelling if spelling >= _SPELLING else 0.0
 
 
-def _of_meanings(one: _Traits, other: _Traits) -> float:
+def _description_similarity(one: _Features, other: _Features) -> float:
     shared = overlap(one.words, other.words)
     cosine: float = sum(map(mul, one.vector or (), other.vector or ()))
     return max(shared * (shared >= _DESCRIPTION_WORDS), cosine * (cosine >= _COSINE))
 
 
-def _is_same_type(one: _Traits, other: _Traits, *, is_suspect: bool) -> bool:
-    """A plain type only adds to a likeness of another kind. A telling one is enough alone."""
+def _is_same_type(one: _Features, other: _Features, *, is_suspect: bool) -> bool:
+    """A plain type only adds to another similarity. A distinctive schema is enough alone."""
     ours, theirs = one.field, other.field
     if ours.schema.get("type") != theirs.schema.get("type") or ours.unit != theirs.unit:
         return False
     if is_suspect:
         return True
-    return bool(ours.unit or _TELLING_RULES.intersection(ours.schema)) and one.rules == other.rules
+    return (
+        bool(ours.unit or _DISTINCTIVE_KEYWORDS.intersection(ours.schema))
+        and one.rules == other.rules
+    )

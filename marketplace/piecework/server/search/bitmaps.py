@@ -1,10 +1,9 @@
-"""Sets of slots. As an int with one bit a slot, 100,000 are intersected in microseconds.
+"""Bitmap and bit-sliced indexes, on Python integers.
 
-MERGED:
-A number for each slot, as one bitmap for each binary digit: a bit-sliced index.
-
-Adding, comparing and choosing the highest then take a few operations a digit, however many
-slots take part. That is why a common word costs no more than a rare one.
+Each search entry has a slot, and a set of entries is an int with one bit a slot, so sets of 100,000
+are intersected in microseconds. A bit-sliced index stores a number for each slot as one bitmap for
+each binary digit. Adding, comparing and choosing the highest then take a few operations a digit,
+however many slots take part. That is why a common word costs no more than a rare one.
 """
 
 import re
@@ -14,13 +13,13 @@ from collections.abc import Collection, Iterable
 #: A key with more slots is kept as a bitmap, which is larger than a short list but quick to read.
 _MOST_LISTED = 256
 #: A bitmap grows by this much more than it needs.
-SPARE_BYTES = 128
+_SPARE_BYTES = 128
 #: The least significant digit comes first, so `minor + major` orders by `major`, then `minor`.
 BitSlices = list[int]
 
 
 class Postings:
-    """The slots that are filed under each key."""
+    """An inverted index: the set of slots that have each key."""
 
     def __init__(self) -> None:
         self._by_key: dict[str, array[int] | bytearray] = {}
@@ -33,7 +32,7 @@ class Postings:
         return key in self._by_key
 
     def add(self, slot: int, keys: Iterable[str]) -> None:
-        """The keys are distinct, and the slot is under none of them yet."""
+        """Adds the slot under each key. The keys must be distinct, and new for this slot."""
         place, bit = slot >> 3, 1 << (slot & 7)
         for key in keys:
             slots = self._by_key.get(key)
@@ -41,7 +40,7 @@ class Postings:
                 self._by_key[key] = array("I", [slot])
             elif isinstance(slots, bytearray):
                 if place >= len(slots):
-                    slots += bytes(place - len(slots) + SPARE_BYTES)
+                    slots += bytes(place - len(slots) + _SPARE_BYTES)
                 slots[place] |= bit
             elif len(slots) < _MOST_LISTED:
                 slots.append(slot)
@@ -49,7 +48,7 @@ class Postings:
                 self._by_key[key] = _packed([*slots, slot])
 
     def remove(self, slot: int, keys: Iterable[str]) -> None:
-        """The keys are those that the slot was added with."""
+        """Removes the slot. `keys` must be those that it was added with."""
         for key in keys:
             slots = self._by_key[key]
             if isinstance(slots, bytearray):
@@ -77,10 +76,10 @@ def _packed(slots: Collection[int]) -> bytearray:
 
 
 class Column:
-    """Numbers that are stored. A slot's is 0 until it is set."""
+    """A mutable bit-sliced index. A slot's number is 0 until it is set."""
 
     def __init__(self, digits: int) -> None:
-        self._planes = [bytearray() for _ in range(digits)]
+        self._slices = [bytearray() for _ in range(digits)]
         self._values = array("Q")
 
     def __setitem__(self, slot: int, value: int) -> None:
@@ -89,38 +88,38 @@ class Column:
         place, bit, changed = slot >> 3, 1 << (slot & 7), self._values[slot] ^ value
         while changed:
             digit = changed.bit_length() - 1
-            self._planes[digit][place] ^= bit
+            self._slices[digit][place] ^= bit
             changed ^= 1 << digit
         self._values[slot] = value
 
-    def planes(self) -> BitSlices:
-        return [int.from_bytes(plane, "little") for plane in self._planes]
+    def slices(self) -> BitSlices:
+        return [int.from_bytes(bit_slice, "little") for bit_slice in self._slices]
 
     def _grow(self) -> None:
-        self._values.extend([0] * 8 * SPARE_BYTES)
-        for plane in self._planes:
-            plane += bytes(SPARE_BYTES)
+        self._values.extend([0] * 8 * _SPARE_BYTES)
+        for bit_slice in self._slices:
+            bit_slice += bytes(_SPARE_BYTES)
 
 
-def add(planes: BitSlices, members: int, amount: int) -> None:
+def add(slices: BitSlices, members: int, amount: int) -> None:
     """Raise the number of each member by `amount`."""
     digit = carry = 0
     while carry or amount >> digit:
-        if digit == len(planes):
-            planes.append(0)
-        plane, addend = planes[digit], members if amount >> digit & 1 else 0
-        planes[digit] = plane ^ addend ^ carry
-        carry = plane & addend | carry & (plane ^ addend)
+        if digit == len(slices):
+            slices.append(0)
+        bit_slice, addend = slices[digit], members if amount >> digit & 1 else 0
+        slices[digit] = bit_slice ^ addend ^ carry
+        carry = bit_slice & addend | carry & (bit_slice ^ addend)
         digit += 1
 
 
-def below(planes: BitSlices, members: int, bound: int) -> int:
+def below(slices: BitSlices, members: int, bound: int) -> int:
     """The members whose number is less than `bound`."""
-    if bound >> len(planes):
+    if bound >> len(slices):
         return members
     less, level = 0, members
-    for digit in reversed(range(len(planes))):
-        ones = level & planes[digit]
+    for digit in reversed(range(len(slices))):
+        ones = level & slices[digit]
         if bound >> digit & 1:
             less, level = less | level ^ ones, ones
         else:
@@ -128,24 +127,24 @@ def below(planes: BitSlices, members: int, bound: int) -> int:
     return less
 
 
-def at_least(planes: BitSlices, members: int, bound: int) -> int:
-    return members ^ below(planes, members, bound)
+def at_least(slices: BitSlices, members: int, bound: int) -> int:
+    return members ^ below(slices, members, bound)
 
 
-def greatest(planes: BitSlices, members: int) -> int:
+def greatest(slices: BitSlices, members: int) -> int:
     """The highest number among the members."""
     number = 0
-    for plane in reversed(planes):
-        ones = members & plane
+    for bit_slice in reversed(slices):
+        ones = members & bit_slice
         number, members = number << 1 | bool(ones), ones or members
     return number
 
 
-def highest(planes: BitSlices, members: int, count: int) -> int:
+def highest(slices: BitSlices, members: int, count: int) -> int:
     """The `count` members with the highest numbers, and any that tie with the last of them."""
     chosen = 0
-    for plane in reversed(planes):
-        ones = members & plane
+    for bit_slice in reversed(slices):
+        ones = members & bit_slice
         if (size := ones.bit_count()) >= count:
             members = ones
         elif size:
@@ -153,13 +152,13 @@ def highest(planes: BitSlices, members: int, count: int) -> int:
     return chosen | members
 
 
-def numbers(planes: BitSlices, members: int) -> dict[int, int]:
+def numbers(slices: BitSlices, members: int) -> dict[int, int]:
     """Each member's number, by slot. It is meant for a few members."""
     slots, size = slots_in(members), members.bit_length() // 8 + 1
-    places = [(slot >> 3, slot & 7) for slot in slots]
+    sort_keys = [(slot >> 3, slot & 7) for slot in slots]
     found = [0] * len(slots)
-    for digit, plane in enumerate(planes):
-        if ones := plane & members:
-            bits, so_far = ones.to_bytes(size, "little"), zip(found, places, strict=True)
+    for digit, bit_slice in enumerate(slices):
+        if ones := bit_slice & members:
+            bits, so_far = ones.to_bytes(size, "little"), zip(found, sort_keys, strict=True)
             found = [number | (bits[byte] >> bit & 1) << digit for number, (byte, bit) in so_far]
     return dict(zip(slots, found, strict=True))

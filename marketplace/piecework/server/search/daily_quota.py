@@ -1,4 +1,4 @@
-"""Daily limits on work that the operator pays a model for, shared by all processes."""
+"""Daily quotas on work that the operator pays a model for, shared by all processes."""
 
 from datetime import date
 
@@ -17,7 +17,7 @@ class DailyQuota(Struct, frozen=True):
     most: int
 
     async def spend(self, connection: AsyncConnection) -> bool:
-        """Whether any was left. One statement checks and counts, so racers cannot overspend."""
+        """Uses one unit, and says whether any was left. One statement does both, so none race."""
         if not self.most:
             return False
         first = insert(allowances).values(kind=self.kind, owner=self.owner, day=self.day, used=1)

@@ -1,9 +1,4 @@
-"""The catalog's embeddings in the database, by the digests of the model and of the text.
-
-MERGED:
-Embeds the catalog's texts in the background, each once for all processes and restarts.
-Which of the catalog's texts are near a query in meaning.
-"""
+"""Semantic search: embeddings of the catalog's texts and of queries, compared with pgvector."""
 
 import asyncio
 import logging
@@ -24,25 +19,29 @@ from piecework.server.search.index import SearchEntry, digest
 from piecework_adapters.llm.interfaces import BadAnswer, Embedder, ModelUnavailable
 from piecework_schemas import limits
 
-NEAREST_TEXTS = 200
+log = logging.getLogger(__name__)
+
+_NEAREST_TEXTS = 200
 #: The most that pgvector indexes. Longer vectors are compared one by one.
 _INDEXED_DIMENSIONS = 2_000
 #: A younger vector may be for a listing that this process has yet to hear of.
 _KEPT_UNUSED = timedelta(hours=1)
-log = logging.getLogger(__name__)
-
 _TEXTS_PER_BATCH = 32
 _EMBEDDING_LOCK = 0x736561726368  # "search"
-_STRANGERS = ""
-_REMEMBERED_QUERIES = 1_000
-_PATIENCE_SECONDS = 2
-#: Models differ in how near they put unrelated texts, so the bar also rises with the nearest.
+_ANONYMOUS = ""
+_CACHED_QUERIES = 1_000
+_QUERY_TIMEOUT_SECONDS = 2
+#: Models differ in how close they put unrelated texts, so the threshold follows the best match too.
 _LEAST_COSINE = 0.3
 _SHARE_OF_NEAREST = 0.8
 
 
 class VectorStore:
-    """PostgreSQL uses a partial index only for literals. Those here are a digest and an int."""
+    """Stores the catalog's embeddings, keyed by the digests of the model and of the text.
+
+    PostgreSQL uses a partial index only for literals, so a digest and an int are written into the
+    SQL.
+    """
 
     def __init__(self, model_name: str) -> None:
         self._model = digest(model_name)
@@ -69,11 +68,11 @@ class VectorStore:
     async def nearest(self, connection: AsyncConnection, vector: list[float]) -> dict[str, float]:
         """The cosines of the nearest texts, by digest. It needs a transaction."""
         size = len(vector)
-        await connection.execute(text(f"SET LOCAL hnsw.ef_search = {NEAREST_TEXTS}"))
+        await connection.execute(text(f"SET LOCAL hnsw.ef_search = {_NEAREST_TEXTS}"))
         query = text(
             f"SELECT digest, {_typed(size)} <=> CAST(:asked AS real[])::vector({size}) AS distance "  # noqa: S608
             f"FROM search_vectors WHERE {self._of_size(size)} "
-            f"ORDER BY distance LIMIT {NEAREST_TEXTS}"
+            f"ORDER BY distance LIMIT {_NEAREST_TEXTS}"
         )
         rows = await connection.execute(query, {"asked": vector})
         return {row.digest: 1 - row.distance for row in rows}
@@ -103,25 +102,31 @@ def _typed(size: int) -> str:
 
 
 class EmbeddingQueue:
+    """Embeds the catalog's texts in the background, each once for all processes and restarts."""
+
     def __init__(self, database: Database, embedder: Embedder, vectors: VectorStore) -> None:
         self._database = database
         self._embedder = embedder
         self._vectors = vectors
         #: By the digest of its text, an entry that may have no vector yet.
-        self._due: dict[str, SearchEntry] = {}
+        self._pending: dict[str, SearchEntry] = {}
         self._is_failing = False
 
     def add(self, entries: Iterable[SearchEntry]) -> None:
-        """No private text leaves, and nobody can run up the operator's bill just by signing up."""
-        self._due |= {digest(entry.text()): entry for entry in entries if entry.is_open}
+        """Queues only the public entries of admitted sellers.
 
-    async def work_off(self) -> None:
-        if not self._due:
+        That way no private text reaches the model, and nobody can run up the operator's bill just
+        by signing up.
+        """
+        self._pending |= {digest(entry.text()): entry for entry in entries if entry.is_open}
+
+    async def embed_pending(self) -> None:
+        if not self._pending:
             return
         try:
-            async with self._turn() as is_ours:
-                for _ in range(0, len(self._due) if is_ours else 0, _TEXTS_PER_BATCH):
-                    await self._work_off_batch()
+            async with self._advisory_lock() as is_ours:
+                for _ in range(0, len(self._pending) if is_ours else 0, _TEXTS_PER_BATCH):
+                    await self._embed_batch()
             self._is_failing = False
         except ModelUnavailable as fault:
             if not self._is_failing:
@@ -129,7 +134,7 @@ class EmbeddingQueue:
             self._is_failing = True
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[bool]:
+    async def _advisory_lock(self) -> AsyncIterator[bool]:
         """One process embeds at a time. Its lock ends with its connection, even in a crash."""
         connection = await self._database.connect()
         try:
@@ -137,18 +142,18 @@ class EmbeddingQueue:
         finally:
             connection.terminate()
 
-    async def _work_off_batch(self) -> None:
-        batch = list(islice(self._due, _TEXTS_PER_BATCH))
+    async def _embed_batch(self) -> None:
+        batch = list(islice(self._pending, _TEXTS_PER_BATCH))
         async with self._database.connection() as connection:
             missing = await self._vectors.missing(connection, batch)
         if missing:
             await self._embed(sorted(missing))
         for key in batch:
-            del self._due[key]
+            del self._pending[key]
 
     async def _embed(self, digests: list[str]) -> None:
         try:
-            vectors = await self._embedder.embed([self._due[key].text() for key in digests])
+            vectors = await self._embedder.embed([self._pending[key].text() for key in digests])
         except BadAnswer as fault:
             await self._embed_singly(digests, fault)
         else:
@@ -158,55 +163,57 @@ class EmbeddingQueue:
     async def _embed_singly(self, digests: list[str], fault: BadAnswer) -> None:
         """A text that the model refuses must not keep the others waiting."""
         if len(digests) == 1:
-            log.warning("%s was not embedded. %s", self._due[digests[0]].offer.listing, fault)
+            log.warning("%s was not embedded. %s", self._pending[digests[0]].offer.listing, fault)
             return
         for key in digests:
             await self._embed([key])
 
 
 class SemanticSearch:
+    """Finds the catalog's texts that are near a query in meaning."""
+
     def __init__(self, database: Database, embedder: Embedder, vectors: VectorStore) -> None:
         self._database = database
         self._embedder = embedder
         self._vectors = vectors
-        #: By asker too, as a quick answer would tell one what another has looked for.
-        self._remembered: dict[tuple[str, str], array[float]] = {}
-        self._is_away = False
+        #: Keyed by account too, or a fast answer would reveal what another has searched for.
+        self._query_vectors: dict[tuple[str, str], array[float]] = {}
+        self._is_unavailable = False
 
-    async def likeness(
+    async def similarity(
         self, text: str, asker: str | None, used: Container[str]
     ) -> dict[str, float]:
-        """Cosines by digest, among those `used`. There are none if `text` cannot be embedded."""
-        if not (vector := await self._vector(asker or _STRANGERS, " ".join(text.lower().split()))):
+        """Cosines by digest, among those `used`. It is empty if `text` cannot be embedded."""
+        if not (vector := await self._vector(asker or _ANONYMOUS, " ".join(text.lower().split()))):
             return {}
         async with self._database.transaction() as connection:
             nearest = await self._vectors.nearest(connection, vector.tolist())
             if unused := [digest for digest in nearest if digest not in used]:
                 await self._vectors.drop(connection, unused)
         cosines = {digest: cosine for digest, cosine in nearest.items() if digest in used}
-        bar = max(_LEAST_COSINE, _SHARE_OF_NEAREST * max(cosines.values(), default=0))
-        return {digest: cosine for digest, cosine in cosines.items() if cosine >= bar}
+        threshold = max(_LEAST_COSINE, _SHARE_OF_NEAREST * max(cosines.values(), default=0))
+        return {digest: cosine for digest, cosine in cosines.items() if cosine >= threshold}
 
     async def try_again(self) -> None:
         """After a failure, searches do not wait for the embedder until this is called."""
-        self._is_away = False
+        self._is_unavailable = False
 
     async def _vector(self, asker: str, text: str) -> "array[float] | None":
-        vector = self._remembered.pop((asker, text), None) or await self._embed(asker, text)
+        vector = self._query_vectors.pop((asker, text), None) or await self._embed(asker, text)
         if vector:
-            self._remembered[asker, text] = vector
-        if len(self._remembered) > _REMEMBERED_QUERIES:
-            del self._remembered[next(iter(self._remembered))]
+            self._query_vectors[asker, text] = vector
+        if len(self._query_vectors) > _CACHED_QUERIES:
+            del self._query_vectors[next(iter(self._query_vectors))]
         return vector
 
     async def _embed(self, asker: str, text: str) -> "array[float] | None":
-        if self._is_away or not await self._may_embed(asker):
+        if self._is_unavailable or not await self._may_embed(asker):
             return None
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(_QUERY_TIMEOUT_SECONDS):
                 return array("f", (await self._embedder.embed([text]))[0])
         except (ModelUnavailable, TimeoutError):
-            self._is_away = True
+            self._is_unavailable = True
         except BadAnswer:
             pass
         return None

@@ -1,8 +1,6 @@
-"""One capability of one listing, and all that it is filed under.
+"""The in-memory search index, and the indexer that keeps it up to date.
 
-MERGED:
-The entries that can be found. Each has a slot, and changing one touches no other.
-Keeps the search index in step with the catalog, the dictionary and the profiles.
+The indexer follows changes to the catalog, the dictionary and the listings' profiles.
 """
 
 import asyncio
@@ -40,26 +38,28 @@ _LEADING_TERMS = 60
 _EMBEDDED_CHARS = 1_000
 #: Scores have three decimals.
 SCORE_STEPS = 1_000
-#: Requests are served between slices. A paid call takes many turns of the loop, and so waits
-#: behind as many slices while a large catalog is filed.
-_ENTRIES_PER_SLICE = 4
-#: A process reads a profile a little after it is saved, so each look goes a little way back.
+#: Requests are served between batches. A paid call takes many turns of the loop, and so waits
+#: behind as many batches while a large catalog is indexed.
+_ENTRIES_PER_BATCH = 4
+#: A process reads a profile a little after it is saved, so each query overlaps the last.
 _OVERLAP = timedelta(seconds=5)
 
 
 class SearchEntry(Struct, frozen=True, gc=False):
+    """What a search finds: one capability of one listing."""
+
     offer: Offer
     version: Version
-    #: The names and aliases of its fields, as they were when it was filed.
+    #: The names and aliases of its fields, as they were when it was indexed.
     field_names: str
 
     @classmethod
     def of(cls, offer: Offer, version: Version, dictionary: Dictionary) -> Self:
-        names = (names_of(field, dictionary) for field in offer.capability.all_fields)
+        names = (_names_of(field, dictionary) for field in offer.capability.all_fields)
         return cls(offer, version, " ".join(names))
 
     def terms(self) -> tuple[set[str], set[str], set[str]]:
-        """In the order of `PROMINENCE`. Each term is only where it counts most."""
+        """Its terms, grouped as in `PROMINENCE`. Each is only in the group that counts most."""
         capability = self.offer.capability
         named = set(terms_in(f"{capability.id} {self.offer.listing}"))
         described = terms_in(f"{capability.description} {capability.use_when or ''}")
@@ -87,8 +87,8 @@ class SearchEntry(Struct, frozen=True, gc=False):
         listing = self.version.listing
         return {listing.seller_id, *(listing.guest_ids if listing.admitted else ())}
 
-    def lot(self) -> int:
-        """Breaks ties alike in every process, and does not favour a name such as "aaa"."""
+    def tie_breaker(self) -> int:
+        """A hash that breaks ties alike in every process, and does not favour a name like "aaa"."""
         name = f"{self.offer.listing_id} {self.offer.capability.id}"
         return int.from_bytes(blake2b(name.encode(), digest_size=TIE_BREAKER_BITS // 8).digest())
 
@@ -103,7 +103,7 @@ def tag(kind: str, name: str) -> str:
     return f"{kind}:{name}"
 
 
-def names_of(field: str, dictionary: Dictionary) -> str:
+def _names_of(field: str, dictionary: Dictionary) -> str:
     known = dictionary.find(field)
     return " ".join([field, *known.field.aliases]) if known else field
 
@@ -113,6 +113,8 @@ def digest(text: str) -> str:
 
 
 class SearchIndex:
+    """The entries that can be found. Each has a slot, and changing one touches no other."""
+
     def __init__(self) -> None:
         self.entries: dict[int, SearchEntry] = {}
         self.terms = tuple(Postings() for _ in PROMINENCE)
@@ -120,13 +122,13 @@ class SearchIndex:
         #: By the digest of the text that is embedded.
         self.texts = Postings()
         self.price = Column((limits.AMOUNT_UNITS * MICROS_PER_UNIT).bit_length())
-        self.lot = Column(TIE_BREAKER_BITS)
+        self.tie_breaker = Column(TIE_BREAKER_BITS)
         self.scores = {n: Column(SCORE_STEPS.bit_length()) for n in ("quality", "speed", "cost")}
         self._slots: dict[str, list[int]] = {}
         self._free: list[int] = []
 
     def listed(self) -> int:
-        """What anyone may find. The rest is here only for its own customers' goals."""
+        """The public entries. The others are indexed only for their own customers' goals."""
         return self.tags[LISTED]
 
     def of_listing(self, listing_id: str) -> int:
@@ -152,19 +154,19 @@ class SearchIndex:
     def _add(self, entry: SearchEntry, scores: Scores) -> int:
         slot = self._free.pop() if self._free else len(self.entries)
         self.entries[slot] = entry
-        for postings, keys in self._filings(entry):
+        for postings, keys in self._postings_of(entry):
             postings.add(slot, keys)
         self.price[slot] = entry.offer.capability.price.base
-        self.lot[slot] = entry.lot()
+        self.tie_breaker[slot] = entry.tie_breaker()
         self.set_scores(slot, scores)
         return slot
 
     def _remove(self, slot: int) -> None:
-        for postings, keys in self._filings(self.entries.pop(slot)):
+        for postings, keys in self._postings_of(self.entries.pop(slot)):
             postings.remove(slot, keys)
         self._free.append(slot)
 
-    def _filings(self, entry: SearchEntry) -> list[tuple[Postings, set[str]]]:
+    def _postings_of(self, entry: SearchEntry) -> list[tuple[Postings, set[str]]]:
         return [
             *zip(self.terms, entry.terms(), strict=True),
             (self.tags, entry.tags()),
@@ -173,36 +175,36 @@ class SearchIndex:
 
 
 class Indexer:
-    """`on_filed` is told of each listing's entries as they go into the index."""
+    """Updates the index. It calls `on_indexed` with each listing's new entries."""
 
     def __init__(
         self,
         catalog: Catalog,
         dictionary: Dictionary,
         profiles: Profiles,
-        on_filed: Callable[[list[SearchEntry]], None],
+        on_indexed: Callable[[list[SearchEntry]], None],
     ) -> None:
         self.index = SearchIndex()
         self._catalog = catalog
         self._dictionary = dictionary
         self._profiles = profiles
-        self._on_filed = on_filed
+        self._on_indexed = on_indexed
         self._queue: deque[str] = deque()
         self._queued: set[str] = set()
-        self._filing = asyncio.Lock()
-        #: The listings that have a record. Looking up any other would make an empty one.
-        self._tried: set[str] = set()
+        self._indexing = asyncio.Lock()
+        #: The listings that have a profile. Looking up any other would create an empty one.
+        self._with_profiles: set[str] = set()
         self._scored_until = datetime.fromtimestamp(0, UTC)
 
     def note_listings(self, ids: Iterable[str] | None) -> None:
-        """They are filed again by the next `catch_up`. None stands for all."""
+        """Queues listings to be indexed by the next `catch_up`. None stands for all."""
         for id in (version.listing.id for version in self._catalog.all()) if ids is None else ids:
             if id not in self._queued:
                 self._queued.add(id)
                 self._queue.append(id)
 
     def note_fields(self, names: Collection[str]) -> None:
-        """Their aliases may have changed."""
+        """Queues the listings that use these fields, whose aliases may have changed."""
         own = {entry.name for name in names if (entry := self._dictionary.find(name))}
         for key in (tag(side, name) for name in own.union(names) for side in ("input", "output")):
             slots = slots_in(self.index.tags[key])
@@ -210,11 +212,11 @@ class Indexer:
 
     async def catch_up(self) -> None:
         """Afterwards the index has every change that was noted before."""
-        async with self._filing:
+        async with self._indexing:
             work = 0
             for _ in range(len(self._queue)):
                 self._queued.remove(listing_id := self._queue.popleft())
-                if (work := work + 1 + self._file(listing_id)) >= _ENTRIES_PER_SLICE:
+                if (work := work + 1 + self._index_listing(listing_id)) >= _ENTRIES_PER_BATCH:
                     work = 0
                     await asyncio.sleep(0)
 
@@ -223,17 +225,19 @@ class Indexer:
         keys = select(profiles.c.listing_id, profiles.c.capability_id)
         saved = keys.where(profiles.c.saved_at > self._scored_until - _OVERLAP)
         for count, row in enumerate(await connection.execute(saved), 1):
-            self._tried.add(row.listing_id)
+            self._with_profiles.add(row.listing_id)
             if (slot := self.index.slot_of(*row)) is not None:
                 self.index.set_scores(slot, self.scores(self.index.entries[slot].offer))
-            if not count % _ENTRIES_PER_SLICE:
+            if not count % _ENTRIES_PER_BATCH:
                 await asyncio.sleep(0)
         self._scored_until = now
 
     def scores(self, offer: Offer) -> Scores:
-        return scores(offer, self._profiles if offer.listing_id in self._tried else Profiles())
+        return scores(
+            offer, self._profiles if offer.listing_id in self._with_profiles else Profiles()
+        )
 
-    def _file(self, listing_id: str) -> int:
+    def _index_listing(self, listing_id: str) -> int:
         version, entries = self._catalog.of_listing(listing_id), []
         if version:
             entries = [
@@ -241,5 +245,5 @@ class Indexer:
                 for each in version.routable_offers()
             ]
         self.index.put(listing_id, [(entry, self.scores(entry.offer)) for entry in entries])
-        self._on_filed(entries)
+        self._on_indexed(entries)
         return len(entries)

@@ -1,8 +1,4 @@
-"""Answers searches of the catalog.
-
-MERGED:
-A search as the parameters of an address state it.
-"""
+"""Catalog search: parses queries, and answers them from the index and the embeddings."""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -56,15 +52,15 @@ class CatalogSearch:
         self._database = database
         self._indexer = Indexer(catalog, dictionary, profiles, self._embed_later)
         self._index = self._indexer.index
-        self._backlog: EmbeddingQueue | None = None
-        self._meanings: SemanticSearch | None = None
+        self._embedding_queue: EmbeddingQueue | None = None
+        self._semantic: SemanticSearch | None = None
         cache.follow("listing", self._note_listings)
         cache.follow("field", self._note_fields)
 
     async def start(self, background: BackgroundJobs) -> None:
         """The index is built in the background. Only a search or a goal waits for it."""
         if self._models.embedder:
-            await self._start_meanings(self._models.embedder, background)
+            await self._start_semantic_search(self._models.embedder, background)
         await self._rescore()
         background.every(_REFRESH_SECONDS, self._indexer.catch_up, name="Indexer.catch_up")()
         background.every(_REFRESH_SECONDS, self._rescore, name="Finder._rescore")
@@ -80,28 +76,30 @@ class CatalogSearch:
         page = ranking.page_of(self._index, query, relevance, window)
         return Page([self._hit(entry) for entry in page.items], page.next)
 
-    async def leads(self, goal: str, wishes: RoutingConstraints, *, by_meaning: bool) -> Candidates:
-        """Among the listings that may be chosen for this customer, and that their lists allow."""
+    async def leads(
+        self, goal: str, constraints: RoutingConstraints, *, by_meaning: bool
+    ) -> Candidates:
+        """A goal's candidates, among the listings that the customer may use and allows."""
         await self._indexer.catch_up()
         if by_meaning:
-            relevance = await self._relevance(goal, wishes.customer_id)
+            relevance = await self._relevance(goal, constraints.customer_id)
         else:
             relevance = Relevance(self._index, goal, {})
-        return Candidates(self._index, relevance, self._usable(wishes))
+        return Candidates(self._index, relevance, self._usable(constraints))
 
-    def _usable(self, wishes: RoutingConstraints) -> int:
-        usable = self._index.tags[OPEN] | self._index.tags[tag("customer", wishes.customer_id)]
-        if wishes.allow:
-            usable &= self._named(wishes.allow)
-        return usable & ~self._named(wishes.deny)
+    def _usable(self, constraints: RoutingConstraints) -> int:
+        usable = self._index.tags[OPEN] | self._index.tags[tag("customer", constraints.customer_id)]
+        if constraints.allow:
+            usable &= self._named(constraints.allow)
+        return usable & ~self._named(constraints.deny)
 
     async def _relevance(self, text: str, account_id: str | None) -> Relevance:
-        meanings, index = self._meanings, self._index
-        likeness = await meanings.likeness(text, account_id, index.texts) if meanings else {}
-        return Relevance(index, text, likeness)
+        semantic, index = self._semantic, self._index
+        similarity = await semantic.similarity(text, account_id, index.texts) if semantic else {}
+        return Relevance(index, text, similarity)
 
     def _named(self, names: Collection[str]) -> int:
-        """Each is an ACCOUNT or an ACCOUNT/NAME."""
+        """The entries of these accounts (ACCOUNT) and listings (ACCOUNT/NAME)."""
         versions = filter(None, map(self._catalog.find, names))
         listings = [self._index.of_listing(version.listing.id) for version in versions]
         return reduce(or_, listings + [self._index.tags[tag("account", n)] for n in names], 0)
@@ -130,22 +128,24 @@ class CatalogSearch:
             scores=self._indexer.scores(offer),
         )
 
-    async def _start_meanings(self, embedder: Embedder, background: BackgroundJobs) -> None:
+    async def _start_semantic_search(self, embedder: Embedder, background: BackgroundJobs) -> None:
         async with self._database.connection() as connection:
             if not await pgvector.turn_on(connection):
                 log.warning("The database has no pgvector, so the catalog is searched by words.")
                 return
         vectors = VectorStore(embedder.name)
-        self._backlog = EmbeddingQueue(self._database, embedder, vectors)
-        self._meanings = SemanticSearch(self._database, embedder, vectors)
-        background.every(_REFRESH_SECONDS, self._backlog.work_off, name="Backlog.work_off")
+        self._embedding_queue = EmbeddingQueue(self._database, embedder, vectors)
+        self._semantic = SemanticSearch(self._database, embedder, vectors)
         background.every(
-            _EMBEDDER_RETRY_SECONDS, self._meanings.try_again, name="Meanings.try_again"
+            _REFRESH_SECONDS, self._embedding_queue.embed_pending, name="Backlog.work_off"
+        )
+        background.every(
+            _EMBEDDER_RETRY_SECONDS, self._semantic.try_again, name="Meanings.try_again"
         )
 
     def _embed_later(self, entries: list[SearchEntry]) -> None:
-        if self._backlog:
-            self._backlog.add(entries)
+        if self._embedding_queue:
+            self._embedding_queue.add(entries)
 
     async def _rescore(self) -> None:
         async with self._database.connection() as connection:
@@ -159,7 +159,7 @@ class CatalogSearch:
 
 
 def read_query(parameters: Mapping[str, str]) -> SearchQuery:
-    """An empty parameter counts as not given."""
+    """A query from URL parameters. An empty parameter counts as not given."""
     given = {name: value for name, value in parameters.items() if value}
     try:
         return msgspec.convert(given, SearchQuery, strict=False, dec_hook=_amount)

@@ -1,9 +1,4 @@
-"""How well each entry answers a query, by its words and by its meaning.
-
-MERGED:
-One page of a search: the entries that pass its filters, in its order.
-The capabilities that one customer could use for one goal, most relevant first.
-"""
+"""Ranking: relevance scores, sorted pages of results, and the candidates for a goal."""
 
 import re
 from collections import defaultdict
@@ -22,49 +17,50 @@ from piecework_schemas.catalog import SearchQuery, SearchSort
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.pages import Page
 
-#: Likeness counts in so many steps, the last of which is worth a match on every term.
-_LIKENESS_STEPS = 16
-#: Many rivals for one job must not make its own name a common word.
+#: Similarity is rounded to this many steps. The highest is worth a match on every term.
+_SIMILARITY_STEPS = 16
+#: A common term must occur in this many capabilities, or many rivals would make a name common.
 _CAPABILITIES_OF_A_COMMON_TERM = 4
 
 
 class Relevance:
-    """`likeness` has, by digest, how near the nearest texts are in meaning, from 0 to 1."""
+    """How well each entry matches a query, by keywords and by embeddings.
 
-    def __init__(self, index: SearchIndex, text: str, likeness: Mapping[str, float]) -> None:
-        self.planes: bitmaps.BitSlices = []
-        #: The entries that answer it at all.
+    `similarity` has the cosines of the nearest texts, from 0 to 1, by digest.
+    """
+
+    def __init__(self, index: SearchIndex, text: str, similarity: Mapping[str, float]) -> None:
+        self.slices: bitmaps.BitSlices = []
+        #: The entries that match at all.
         self.members = 0
         self._index = index
         self._listed = index.listed()
         known = [term for term in query_terms(text) if any(term in each for each in index.terms)]
-        rarities = [self._add_term(term) for term in known[: limits.QUERY_TERMS]]
-        self._add_meaning(likeness, max(sum(rarities) * PROMINENCE[0], _LIKENESS_STEPS))
+        idfs = [self._add_term(term) for term in known[: limits.QUERY_TERMS]]
+        self._add_similarity(similarity, max(sum(idfs) * PROMINENCE[0], _SIMILARITY_STEPS))
 
     def _add_term(self, term: str) -> int:
         """A term counts once however often a seller repeats it, and for more the rarer it is."""
         holders = [postings[term] for postings in self._index.terms]
-        rarity = _rarity(
-            (reduce(or_, holders) & self._listed).bit_count(), self._listed.bit_count()
-        )
+        idf = _idf((reduce(or_, holders) & self._listed).bit_count(), self._listed.bit_count())
         for members, prominence in zip(holders, PROMINENCE, strict=True):
-            self._add(members, rarity * prominence)
-        return rarity
+            self._add(members, idf * prominence)
+        return idf
 
-    def _add_meaning(self, likeness: Mapping[str, float], most: int) -> None:
+    def _add_similarity(self, similarity: Mapping[str, float], most: int) -> None:
         by_step: defaultdict[int, int] = defaultdict(int)
-        for digest, nearness in likeness.items():
-            by_step[round(nearness * _LIKENESS_STEPS)] |= self._index.texts[digest]
+        for digest, cosine in similarity.items():
+            by_step[round(cosine * _SIMILARITY_STEPS)] |= self._index.texts[digest]
         for step, members in by_step.items():
-            self._add(members, most * step // _LIKENESS_STEPS)
+            self._add(members, most * step // _SIMILARITY_STEPS)
 
     def _add(self, members: int, amount: int) -> None:
         if members:
-            bitmaps.add(self.planes, members, amount)
+            bitmaps.add(self.slices, members, amount)
             self.members |= members
 
 
-def _rarity(holders: int, entries: int) -> int:
+def _idf(holders: int, entries: int) -> int:
     """BM25's inverse document frequency, in quarters."""
     return 1 + round(4 * log(1 + (entries - holders + 0.5) / (holders + 0.5)))
 
@@ -72,30 +68,33 @@ def _rarity(holders: int, entries: int) -> int:
 def page_of(
     index: SearchIndex, query: SearchQuery, relevance: Relevance | None, window: PageRequest
 ) -> Page[SearchEntry]:
-    """The query has its fields' own names. A cursor is the last entry's place in the order."""
+    """One page of the entries that pass the filters. A cursor is the last entry's sort key.
+
+    The query must use fields' own names, not aliases.
+    """
     members = _filtered(index, query)
     if relevance:
         members = _relevant(relevance, members, query.sort)
-    order = order_of(index, query.sort, relevance)
+    order = _order_of(index, query.sort, relevance)
     if window.cursor:
-        members = bitmaps.below(order, members, _place(window.cursor, query.sort))
-    places = bitmaps.numbers(order, bitmaps.highest(order, members, window.limit + 1))
-    slots = sorted(places, key=places.__getitem__, reverse=True)[: window.limit]
-    cursor = f"{query.sort}-{places[slots[-1]]:x}" if len(places) > window.limit else None
+        members = bitmaps.below(order, members, _decode_cursor(window.cursor, query.sort))
+    sort_keys = bitmaps.numbers(order, bitmaps.highest(order, members, window.limit + 1))
+    slots = sorted(sort_keys, key=sort_keys.__getitem__, reverse=True)[: window.limit]
+    cursor = f"{query.sort}-{sort_keys[slots[-1]]:x}" if len(sort_keys) > window.limit else None
     return Page([index.entries[slot] for slot in slots], cursor)
 
 
-def order_of(
+def _order_of(
     index: SearchIndex, sort: SearchSort, relevance: Relevance | None
 ) -> bitmaps.BitSlices:
-    """Highest first. Ties go to the better quality, and then by lot."""
-    ties = index.lot.planes() + index.scores["quality"].planes()
+    """The sort keys, highest first. Ties go to the better quality, and then by a hash."""
+    ties = index.tie_breaker.slices() + index.scores["quality"].slices()
     if sort == "relevance":
-        return ties + (relevance.planes if relevance else [])
+        return ties + (relevance.slices if relevance else [])
     if sort == "price":
         listed = index.listed()
-        return ties + [listed ^ plane for plane in index.price.planes()]
-    return ties + index.scores[sort].planes()
+        return ties + [listed ^ bit_slice for bit_slice in index.price.slices()]
+    return ties + index.scores[sort].slices()
 
 
 def _filtered(index: SearchIndex, query: SearchQuery) -> int:
@@ -104,37 +103,40 @@ def _filtered(index: SearchIndex, query: SearchQuery) -> int:
         if name := getattr(query, kind):
             members &= index.tags[tag(kind, name)]
     if query.max_price is not None:
-        members = bitmaps.below(index.price.planes(), members, query.max_price + 1)
+        members = bitmaps.below(index.price.slices(), members, query.max_price + 1)
     for score, least in (("quality", query.min_quality), ("speed", query.min_speed)):
         if least:
             steps = ceil(round(least * SCORE_STEPS, 6))
-            members = bitmaps.at_least(index.scores[score].planes(), members, steps)
+            members = bitmaps.at_least(index.scores[score].slices(), members, steps)
     return members
 
 
 def _relevant(relevance: Relevance, members: int, sort: SearchSort) -> int:
-    """In any other order a faint match could lead, so it needs half the best one's relevance."""
+    """The matches. In other orders a weak one could lead, so it needs half the top relevance."""
     members &= relevance.members
     if sort == "relevance":
         return members
-    half = (bitmaps.greatest(relevance.planes, members) + 1) // 2
-    return bitmaps.at_least(relevance.planes, members, half)
+    half = (bitmaps.greatest(relevance.slices, members) + 1) // 2
+    return bitmaps.at_least(relevance.slices, members, half)
 
 
-def _place(cursor: str, sort: SearchSort) -> int:
+def _decode_cursor(cursor: str, sort: SearchSort) -> int:
     if not (place := re.fullmatch(f"{sort}-([0-9a-f]{{1,40}})", cursor)):
         raise InvalidRequest("cursor must be the `next` of the page before, with the same sort.")
     return int(place[1], 16)
 
 
 class Candidates:
-    """Each list has one entry a capability. They hold only until the caller next awaits."""
+    """The capabilities that one customer could use for one goal, most relevant first.
+
+    Each list has one entry a capability, and is valid only until the caller next awaits.
+    """
 
     def __init__(self, index: SearchIndex, relevance: Relevance, usable: int) -> None:
         self._index = index
         self._relevant = relevance.members
         self._usable = usable
-        self._order = order_of(index, "relevance", relevance)
+        self._order = _order_of(index, "relevance", relevance)
 
     def matches(self, count: int) -> list[SearchEntry]:
         return self._first(self._relevant, count, ())

@@ -1,4 +1,4 @@
-"""From text to the terms that it is found by."""
+"""Text analysis for search: tokenizing, stop words and stemming."""
 
 import re
 from functools import lru_cache
@@ -33,12 +33,12 @@ _ENDINGS = (
 
 
 def terms_in(text: str) -> list[str]:
-    """What a text is filed under, in order. Unspaced scripts go by characters and their pairs."""
+    """A text's index terms, in order. Unspaced scripts give characters and their pairs."""
     return _terms(text, with_characters=True)
 
 
 def query_terms(text: str) -> list[str]:
-    """What a query looks for. A character counts only where it stands alone."""
+    """A query's distinct terms. A single character counts only where it stands alone."""
     return list(dict.fromkeys(_terms(text, with_characters=False)))
 
 

@@ -16,7 +16,7 @@ def test_planes_agree_with_a_list(seed):
     for _ in range(300):
         slot = random.randrange(200)
         column[slot] = values[slot] = random.randrange(64)
-    sliced = column.planes()
+    sliced = column.slices()
     for _ in range(4):
         raised, amount = random.sample(range(200), 80), random.randrange(200)
         bitmaps.add(sliced, bitmap(raised), amount)

@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""The ASGI application: the routes of the API, the gateways and the web app."""
 
 from functools import cache
 from typing import Any
@@ -24,7 +24,7 @@ from piecework.server.api import (
     topups,
     webhooks,
 )
-from piecework.server.gateways import routes
+from piecework.server.gateways import routes as gateways
 from piecework.server.http.auth import authenticate_and_admit
 from piecework.server.http.fast_path import fast_path
 from piecework.server.http.problems import problem_response
@@ -35,7 +35,7 @@ from piecework.server.web import site
 from piecework.server.web.routing import NoSuchPage
 from piecework_schemas.money import Money
 
-_SUBJECTS = (
+_ROUTE_MODULES = (
     health,
     accounts,
     dictionary,
@@ -51,7 +51,7 @@ _SUBJECTS = (
     refunds,
     statements,
     imports,
-    routes,
+    gateways,
     site,
 )
 
@@ -72,23 +72,23 @@ def create_app(market: Marketplace) -> ASGIApp:
 
 @cache
 def all_routes() -> Litestar:
-    """They hold nothing of a marketplace, and building them is most of what a start costs."""
+    """Cached, since routes hold no marketplace and building them is most of a start's cost."""
     # Litestar builds its routing table again for each thing that it is given, hence one router.
-    router = Router("/", route_handlers=[route for each in _SUBJECTS for route in each.ROUTES])
+    router = Router("/", route_handlers=[route for each in _ROUTE_MODULES for route in each.ROUTES])
     return Litestar(
         [router],
         request_class=ApiRequest,
         before_request=authenticate_and_admit,  # type: ignore[arg-type]
-        exception_handlers={Exception: _refusal},
+        exception_handlers={Exception: _error_response},
         type_encoders={Money: str},
         openapi_config=None,
         logging_config=None,
     )
 
 
-def _refusal(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
-    """A browser that has lost its way gets a page, and a program a problem."""
-    is_lost = isinstance(error, NotFoundException | MethodNotAllowedException)
-    if is_lost and "text/html" in request.headers.get("accept", ""):
+def _error_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    """A browser that asks for an unknown URL gets a page. Every other error is a problem."""
+    has_no_route = isinstance(error, NotFoundException | MethodNotAllowedException)
+    if has_no_route and "text/html" in request.headers.get("accept", ""):
         return NoSuchPage()
     return problem_response(request, error)

@@ -1,8 +1,14 @@
-"""What every request passes first: its key is checked, its rate, its turn and its names."""
+"""Authentication and admission, which every API request passes before its route.
+
+The API key is checked, the rate limit is applied, and the request waits for a slot. Then unknown
+query parameters, and a task's options that were sent as headers, are rejected.
+"""
 
 import re
 from functools import lru_cache
 from typing import get_args
+
+from litestar.types import Scope
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import current_ticket
@@ -23,7 +29,7 @@ from piecework_schemas.requests import Preset
 _READINESS = ("/health", "/readyz")
 _TASKS = "/v1/tasks"
 _OTHER_ORDERS = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
-#: Nearly every order has only these, which need no closer look.
+#: Nearly every order has only these, so it skips the check for misplaced options.
 _USUAL_HEADERS = frozenset(
     b"accept accept-encoding authorization connection content-length content-type host "
     b"idempotency-key user-agent".split()
@@ -38,9 +44,7 @@ async def authenticate_and_admit(request: ApiRequest) -> None:
     One that says `granted=True` also takes an attempt's grant, which it finds in `request.auth`.
     """
     scope = request.scope
-    # PostgreSQL cannot compare text that holds U+0000, and no name or id has one.
-    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
-        raise InvalidRequest("The address holds a NUL character.")
+    reject_nul_in_url(scope)
     scope["user"] = scope["auth"] = None
     try:
         await _authenticate(request)
@@ -50,7 +54,13 @@ async def authenticate_and_admit(request: ApiRequest) -> None:
     if scope["query_string"]:
         _require_known_parameters(request)
     if _is_order(request):
-        _refuse_stray_headers(request)
+        _reject_misplaced_options(request)
+
+
+def reject_nul_in_url(scope: Scope) -> None:
+    """PostgreSQL cannot compare text that holds U+0000, and no name or id has one."""
+    if "\0" in scope["path"] or b"%00" in scope["query_string"]:
+        raise InvalidRequest("The address holds a NUL character.")
 
 
 async def _authenticate(request: ApiRequest) -> None:
@@ -66,15 +76,14 @@ async def _authenticate(request: ApiRequest) -> None:
         market.admission.count_key(grant.listing_id, grant.seller_id)
         await current_ticket().take_turn(grant.seller_id, "others")
     else:
-        request.scope["user"] = caller = market.authenticator.remembered(key) or await _look_up(
-            request, key
-        )
+        caller = market.authenticator.remembered(key) or await _look_up(request, key)
+        request.scope["user"] = caller
         market.admission.count_key(caller.key_id, caller.account_id)
         await _take_turn(request, caller)
 
 
 async def _admit_unkeyed(request: ApiRequest) -> None:
-    """Probes have no rate. A failed `/livez` has the process killed, so it never waits."""
+    """Probes have no rate limit. `/livez` never waits, since failing it gets the process killed."""
     if (path := request.scope["path"]) in _READINESS:
         await current_ticket().take_turn(request.address, "probes")
     elif path != "/livez":
@@ -89,7 +98,7 @@ async def _admit_anonymous(request: ApiRequest) -> None:
 
 
 async def _look_up(request: ApiRequest, api_key: str) -> Caller:
-    """Only a wrong key counts against its address, which a right one may share."""
+    """Only a wrong key counts against the address, which a caller with a right key may share."""
     await current_ticket().take_turn(request.address, "keys")
     try:
         return await request.market.authenticator.authenticate(api_key)
@@ -104,13 +113,13 @@ def _is_order(request: ApiRequest) -> bool:
 
 
 async def _take_turn(request: ApiRequest, caller: Caller) -> None:
-    path, entry, is_order = request.scope["path"], current_ticket(), _is_order(request)
+    path, ticket, is_order = request.scope["path"], current_ticket(), _is_order(request)
     try:
-        await entry.take_turn(caller.account_id, "orders" if is_order else "others")
+        await ticket.take_turn(caller.account_id, "orders" if is_order else "others")
     except TryLater:
         if not (is_order and path == _TASKS and await _is_replay(request, caller)):
             raise
-        await entry.take_turn(caller.account_id, "replays")
+        await ticket.take_turn(caller.account_id, "replays")
 
 
 async def _is_replay(request: ApiRequest, caller: Caller) -> bool:
@@ -122,7 +131,7 @@ async def _is_replay(request: ApiRequest, caller: Caller) -> bool:
 
 
 def _require_known_parameters(request: ApiRequest) -> None:
-    """A misspelt filter would otherwise let everything by, in silence."""
+    """A misspelt filter would otherwise be ignored, and match everything."""
     known = [
         each.name for each in request.route_handler.opt.get("reads", ()) if each.place == "query"
     ]
@@ -134,8 +143,8 @@ def _require_known_parameters(request: ApiRequest) -> None:
             )
 
 
-def _refuse_stray_headers(request: ApiRequest) -> None:
-    """An order whose cap or key was ignored could cost its sender money."""
+def _reject_misplaced_options(request: ApiRequest) -> None:
+    """An order whose price cap or idempotency key was ignored could cost its sender money."""
     for name, value in request.scope["headers"]:
         if name == b"prefer":
             option = _option_in_prefer(value)
@@ -143,7 +152,7 @@ def _refuse_stray_headers(request: ApiRequest) -> None:
             continue
         else:
             option = misplaced_option(name.decode("latin-1"), value.decode("latin-1"))
-        if option and (name == b"prefer" or not _is_read(request, name)):
+        if option and (name == b"prefer" or not _route_reads(request, name)):
             where = "the header Idempotency-Key" if option == "idempotency_key" else "the body"
             raise InvalidRequest(
                 f"The header {quoted(name.decode('latin-1'))} would have no effect, so nothing was "
@@ -161,7 +170,7 @@ def _option_in_prefer(header: bytes) -> str | None:
     return None
 
 
-def _is_read(request: ApiRequest, header: bytes) -> bool:
+def _route_reads(request: ApiRequest, header: bytes) -> bool:
     reads = request.route_handler.opt.get("reads", ())
     return any(each.place == "header" and each.name.lower().encode() == header for each in reads)
 

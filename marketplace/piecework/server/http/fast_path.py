@@ -1,4 +1,4 @@
-"""Serves one route without Litestar's dispatch, which costs a tenth of a whole paid call."""
+"""A fast path that serves one route without Litestar's dispatch, which costs 10% of a paid call."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from piecework.server.http.request import ApiRequest
 
 
 def fast_path(routes: Litestar, method: Method, path: str) -> ASGIApp:
-    """The route keeps its gate, handler and errors. It must take only `request`."""
+    """The route keeps its authentication and errors. Its handler must take only `request`."""
     _, handler, *_ = routes.asgi_router.handle_routing(path=path, method=method)
     routed: Any = {
         "app": routes,

@@ -1,12 +1,10 @@
-"""The OpenAPI document, made from the routes and from the structs that they really decode.
+"""The OpenAPI document, generated from the routes and from the structs that they decode.
 
-A route names its body with `takes=` (and `may_be_empty=`), its other parameters with `reads=`,
-and any further statuses with `also=`. Its answer is its return type, or bytes of the media types in
-`gives=`. One that says `foreign=True` speaks another protocol, and may refuse in that one's way.
-The name of a route's function is its public `operationId`, so it must not change.
-
-MERGED:
-The API's structs as the OpenAPI document's JSON Schemas.
+A route declares its body with `takes=` (and `may_be_empty=`), its other parameters with `reads=`,
+and further statuses with `also=`. Its response is its return type, or bytes of the media types in
+`gives=`. A route with `foreign=True` speaks another protocol, and may give errors in that
+protocol's format. The name of a route's function is its public `operationId`, so it must not
+change.
 """
 
 import asyncio
@@ -29,9 +27,9 @@ from piecework_schemas.names import PYTHONS_END
 
 Json = dict[str, Any]
 
-_FOLDER = "#/components/schemas/"
+_SCHEMA_REF_PREFIX = "#/components/schemas/"
 #: Public names for the structs whose own names clash, or say too little outside their modules.
-_NAMES = {
+_PUBLIC_NAMES = {
     fields.Rejection: "FieldRejection",
     refunds.Rejection: "ContestRejection",
     imports.Difference: "ImportDifference",
@@ -74,45 +72,6 @@ _TAGS = (
 )
 
 
-def components_of(kinds: Collection[Any]) -> tuple[dict[Any, Json], Json]:
-    """The schema that stands for each kind, and by name those that they refer to."""
-    every = [*kinds, *_NAMES]
-    references, schemas = json.schema_components(
-        every, schema_hook=_money, ref_template=_FOLDER + "{name}"
-    )
-    by_kind = dict(zip(every, references, strict=True))
-    renamed = {by_kind[kind]["$ref"].removeprefix(_FOLDER): name for kind, name in _NAMES.items()}
-    names = {given: _public_name(given, renamed) for given in schemas}
-    named = {
-        name: _published(schemas[given], names) | {"title": name} for given, name in names.items()
-    }
-    return _published(by_kind, names), dict(sorted(named.items()))
-
-
-def _public_name(given: str, renamed: dict[str, str]) -> str:
-    if given.startswith("Page_"):
-        return _public_name(given.removeprefix("Page_").removesuffix("_"), renamed) + "Page"
-    return renamed.get(given, given)
-
-
-def _published(part: Any, names: dict[str, str]) -> Any:
-    """With the public names, and with patterns that need no look-ahead, which many clients lack."""
-    if isinstance(part, dict):
-        return {key: _published(each, names) for key, each in part.items()}
-    if isinstance(part, list):
-        return [_published(each, names) for each in part]
-    if isinstance(part, str) and part.startswith(_FOLDER):
-        return _FOLDER + names[part.removeprefix(_FOLDER)]
-    return part.replace(PYTHONS_END, "$") if isinstance(part, str) else part
-
-
-def _money(kind: type) -> Json:
-    if kind is Money:
-        pattern = r"^-?[0-9]+(\.[0-9]{1,6})?$"
-        return {"type": "string", "format": "decimal", "pattern": pattern, "examples": ["0.100000"]}
-    raise NotImplementedError(kind)
-
-
 class Parameter(Struct, frozen=True, rename={"place": "in"}):
     name: str
     place: str
@@ -144,7 +103,7 @@ IDEMPOTENCY_KEY = Parameter("Idempotency-Key", "header", "Makes the request coun
 
 
 async def document_of(app: Litestar) -> bytes:
-    """It is made once, which takes too long for the event loop."""
+    """Generated once, in a thread, because it would block the event loop for too long."""
     if "reference" not in app.state:
         app.state.reference = await asyncio.to_thread(openapi_document, app.routes)
     document: bytes = app.state.reference
@@ -159,9 +118,9 @@ def openapi_document(routes: Iterable[BaseRoute]) -> bytes:
         for handler in route.route_handlers
         if handler.include_in_schema is not False
     ]
-    kinds = {kind for _, each in handlers for kind in (each.opt.get("takes"), _answer(each))}
+    kinds = {kind for _, each in handlers for kind in (each.opt.get("takes"), _response_type(each))}
     kinds = {kind for kind in kinds if kind not in (None, bytes, ServerSentEvent)} | {HttpProblem}
-    by_kind, schemas = components_of(kinds)
+    by_kind, schemas = _components(kinds)
     paths: dict[str, Json] = {}
     for route, handler in handlers:
         for method in sorted(handler.http_methods):
@@ -191,7 +150,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, J
         "tags": handler.tags,
         "description": inspect.getdoc(handler.fn),
         "parameters": [*in_path, *handler.opt.get("reads", ())],
-        "responses": _answers(handler, schemas) | {"default": _refusal(handler, schemas)},
+        "responses": _responses(handler, schemas) | {"default": _error_response(handler, schemas)},
     }
     if takes := handler.opt.get("takes"):
         is_required = not handler.opt.get("may_be_empty")
@@ -201,9 +160,9 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, J
     return operation
 
 
-def _answers(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
+def _responses(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
     content: Json = {media_type: {} for media_type in handler.opt.get("gives", ())}
-    content = content or _content(_answer(handler), schemas)
+    content = content or _content(_response_type(handler), schemas)
     return {
         str(status.value): {"description": f"{status.phrase}."}
         | ({"content": content} if content and status not in _EMPTY else {})
@@ -211,7 +170,7 @@ def _answers(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
     }
 
 
-def _refusal(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
+def _error_response(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
     content = {MEDIA_TYPE: {"schema": schemas[HttpProblem]}}
     retry_after = {"description": "Seconds, with a 429 or a 503.", "schema": {"type": "integer"}}
     return {
@@ -221,7 +180,7 @@ def _refusal(handler: HTTPRouteHandler, schemas: dict[Any, Json]) -> Json:
     }
 
 
-def _answer(handler: HTTPRouteHandler) -> Any:
+def _response_type(handler: HTTPRouteHandler) -> Any:
     kind = get_type_hints(handler.fn)["return"]
     kind = get_args(kind)[0] if get_origin(kind) is Response else kind
     return None if kind is type(None) else kind
@@ -233,3 +192,45 @@ def _content(kind: Any, schemas: dict[Any, Json]) -> Json:
     if kind is ServerSentEvent:
         return {EVENTS: {}}
     return {"*/*": {}} if kind is bytes else {JSON: {"schema": schemas[kind]}}
+
+
+def _components(kinds: Collection[Any]) -> tuple[dict[Any, Json], Json]:
+    """The schema of each type, and the named schemas that those refer to."""
+    every = [*kinds, *_PUBLIC_NAMES]
+    references, schemas = json.schema_components(
+        every, schema_hook=_money, ref_template=_SCHEMA_REF_PREFIX + "{name}"
+    )
+    by_kind = dict(zip(every, references, strict=True))
+    renamed = {
+        by_kind[kind]["$ref"].removeprefix(_SCHEMA_REF_PREFIX): name
+        for kind, name in _PUBLIC_NAMES.items()
+    }
+    names = {given: _public_name(given, renamed) for given in schemas}
+    named = {
+        name: _published(schemas[given], names) | {"title": name} for given, name in names.items()
+    }
+    return _published(by_kind, names), dict(sorted(named.items()))
+
+
+def _public_name(given: str, renamed: dict[str, str]) -> str:
+    if given.startswith("Page_"):
+        return _public_name(given.removeprefix("Page_").removesuffix("_"), renamed) + "Page"
+    return renamed.get(given, given)
+
+
+def _published(part: Any, names: dict[str, str]) -> Any:
+    """With the public names, and with patterns that need no look-ahead, which many clients lack."""
+    if isinstance(part, dict):
+        return {key: _published(each, names) for key, each in part.items()}
+    if isinstance(part, list):
+        return [_published(each, names) for each in part]
+    if isinstance(part, str) and part.startswith(_SCHEMA_REF_PREFIX):
+        return _SCHEMA_REF_PREFIX + names[part.removeprefix(_SCHEMA_REF_PREFIX)]
+    return part.replace(PYTHONS_END, "$") if isinstance(part, str) else part
+
+
+def _money(kind: type) -> Json:
+    if kind is Money:
+        pattern = r"^-?[0-9]+(\.[0-9]{1,6})?$"
+        return {"type": "string", "format": "decimal", "pattern": pattern, "examples": ["0.100000"]}
+    raise NotImplementedError(kind)

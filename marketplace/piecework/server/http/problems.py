@@ -47,8 +47,8 @@ class HttpProblem(Struct):
 
 def problem_response(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     if isinstance(error, HTTPException) and error.status_code < HTTPStatus.INTERNAL_SERVER_ERROR:
-        lost = known_error(request, _of_routing(request, error))
-        return _problem(error.status_code, lost, dict(error.headers or {}))
+        known = known_error(request, _routing_error(request, error))
+        return _problem(error.status_code, known, dict(error.headers or {}))
     known = known_error(request, error)
     headers = {}
     if isinstance(known, errors.TryLater):
@@ -59,8 +59,8 @@ def problem_response(request: Request[Any, Any, Any], error: Exception) -> Respo
 
 
 def known_error(request: Request[Any, Any, Any], error: Exception) -> errors.PieceworkError:
-    """What the caller is told. It counts as one refusal."""
-    known = error if isinstance(error, errors.PieceworkError) else _unforeseen(error)
+    """The error to show the caller. Each call counts one refusal in the metrics."""
+    known = error if isinstance(error, errors.PieceworkError) else _unexpected(error)
     count_refusal(request.scope, known.code)
     return known
 
@@ -69,13 +69,13 @@ def status_of(error: errors.PieceworkError) -> int:
     return next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
 
 
-def _of_routing(request: Request[Any, Any, Any], error: HTTPException) -> errors.PieceworkError:
+def _routing_error(request: Request[Any, Any, Any], error: HTTPException) -> errors.PieceworkError:
     asked = f"{request.method} {errors.quoted(request.scope['path'])}"
     kind = errors.NotFound if error.status_code == HTTPStatus.NOT_FOUND else errors.InvalidRequest
     return kind(f"{asked}: {error.detail}. The routes are listed at /openapi.json.")
 
 
-def _unforeseen(error: Exception) -> errors.PieceworkError:
+def _unexpected(error: Exception) -> errors.PieceworkError:
     if is_outage(error):
         return errors.TryLater("The database is not answering. Try again shortly.")
     log.error("A request failed", exc_info=error)

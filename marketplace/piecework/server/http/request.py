@@ -1,8 +1,4 @@
-"""A request to the API, and how its parts are read. Each has a limit.
-
-MERGED:
-A request's body in YAML, JSON or TOML.
-"""
+"""A request to the API: its caller, headers, query and body, each read within a limit."""
 
 import asyncio
 import re
@@ -12,7 +8,6 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from litestar import Request
-from litestar.types import Scope
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.rate_limit import network_of
@@ -38,7 +33,8 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
 
     @property
     def market(self) -> Marketplace:
-        return market_of(self.scope)
+        market: Marketplace = self.scope["state"]["market"]
+        return market
 
     @property
     def caller(self) -> Caller:
@@ -48,17 +44,17 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
 
     @property
     def address(self) -> str:
-        """Where it comes from, as far as limits go."""
+        """The client's IP address or network, as rate limits count it."""
         client = self.scope["client"]
         return network_of(client[0]) if client else ""
 
     @property
     def sender(self) -> str:
-        """Its account's id, or failing that its address."""
+        """The caller's account id, or the address if there is no caller."""
         return self.user.account_id if self.user else self.address
 
     def header(self, name: bytes) -> str | None:
-        """`name` is in lower case. Of several, the first counts."""
+        """`name` is in lower case. If the header is repeated, the first one counts."""
         if self._raw_headers is None:
             self._raw_headers = dict(reversed(self.scope["headers"]))  # type: ignore[call-overload]
         value = self._raw_headers.get(name)
@@ -68,7 +64,7 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
         return wire.decode(await self.read_bytes(most_bytes), kind)
 
     async def read_with_input(self, kind: type[T]) -> T:
-        """A body that carries a task's input."""
+        """Read a body that carries a task's input, which has a larger limit."""
         try:
             return await self.read(kind, limits.TASK_BYTES)
         except TooLarge as fault:
@@ -118,11 +114,6 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
         return PageRequest(self.query_params.get("cursor") or None, limit)
 
 
-def market_of(scope: Scope) -> Marketplace:
-    market: Marketplace = scope["state"]["market"]
-    return market
-
-
 @lru_cache(maxsize=64)
 def _wait_seconds(prefer: str) -> float:
     if not (asked := _WAIT.search(prefer)):
@@ -162,7 +153,10 @@ async def parse_document(
     kind: type[T],
     error: type[PieceworkError],
 ) -> AsyncIterator[T]:
-    """An `error` within is told its line. A large body can take seconds, hence the threads."""
+    """Parse YAML, JSON or TOML. An `error` raised in the block gets its line number added.
+
+    A large body can take seconds, so the work is done in threads.
+    """
     heavy_jobs, is_large = request.market.admission.heavy_jobs, len(body) > limits.REQUEST_BYTES
     async with heavy_jobs.turn(request.sender) if is_large else nullcontext():
         document = await asyncio.to_thread(

@@ -1,8 +1,4 @@
-"""A JSON answer whose status or headers vary, or which is too large to send in one piece.
-
-MERGED:
-A stranger's content as an answer. No browser may run it as a page of the marketplace.
-"""
+"""Responses: JSON with a varying status, streamed JSON, and file downloads."""
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator
@@ -24,7 +20,8 @@ from piecework_schemas.files import File
 from piecework_schemas.tasks import Task
 
 T = TypeVar("T")
-_INERT = {
+#: A download is untrusted, so no browser may run it as a page of the marketplace.
+_DOWNLOAD_HEADERS = {
     "x-content-type-options": "nosniff",
     "content-security-policy": "sandbox; default-src 'none'",
     "cache-control": "private, no-store",
@@ -32,7 +29,7 @@ _INERT = {
 
 
 class JsonResponse(Response[T]):
-    """It writes itself: Litestar's general way costs a twentieth of a whole paid call."""
+    """Sends its own ASGI messages. Litestar's general code costs 5% of a whole paid call."""
 
     def __init__(self, value: T, status: int, location: str | None = None) -> None:
         self._status = status
@@ -57,7 +54,7 @@ class JsonResponse(Response[T]):
 async def task_response(
     task: Task, status: int = 200, location: str | None = None
 ) -> Response[Task]:
-    """One step has one result, of a bounded size. Several may have hundreds of megabytes."""
+    """One step's result has a bounded size. A workflow's may be huge, so it is streamed."""
     if len(task.steps) == 1:
         return JsonResponse(task, status, location)
     return await streamed_response(each_piece(asdict(task)), status, location)
@@ -66,7 +63,7 @@ async def task_response(
 async def streamed_response(
     pieces: AsyncIterable[bytes], status: int = 200, location: str | None = None
 ) -> Response[Any]:
-    """JSON that is made as the client reads it. A short answer is sent whole, with its length."""
+    """Stream JSON as the client reads it. A short body is sent whole, with its length."""
     chunks = in_chunks(pieces)
     if len(first := await anext(chunks)) < CHUNK_BYTES:
         await anext(chunks, None)
@@ -94,7 +91,7 @@ async def file_response(request: ApiRequest, file_id: str) -> Stream:
 
 
 def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:
-    return _INERT | {
+    return _DOWNLOAD_HEADERS | {
         "content-type": media_type,
         "content-length": str(size),
         "content-disposition": _disposition(name),
@@ -102,6 +99,6 @@ def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:
 
 
 def _disposition(name: str) -> str:
-    """As RFC 6266 has it: a plain name for old clients, and the true one encoded."""
+    """Follows RFC 6266: an ASCII name for old clients, and the real name percent-encoded."""
     plain = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)
     return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"

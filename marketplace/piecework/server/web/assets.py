@@ -1,4 +1,4 @@
-"""The style sheet and the script, each joined from the files in `static/`, and the icon."""
+"""Static assets: one style sheet and one script, each joined from `static/`, and the icon."""
 
 from functools import cache
 from hashlib import sha256
@@ -13,7 +13,7 @@ _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xm
 
 
 def asset_url(ending: str) -> str:
-    """It changes with the content, so browsers may keep what they fetch from it."""
+    """The URL holds a hash of the content, so browsers may cache it for ever."""
     return f"/static/{_bundle(ending)[0]}.{ending}"
 
 

@@ -1,7 +1,6 @@
-"""The geometry of a chart over time. `ui.chart` draws it, in a box of 100 by 100.
+"""The geometry of charts: bars and lines over time, and scatter plots that compare listings.
 
-MERGED:
-The geometry of a plot of rivals. Places are percentages from its top left corner.
+The templates draw them as SVG. Coordinates are percentages from the top left corner.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +28,7 @@ class Bar(Struct, frozen=True):
 
 
 class Chart(Struct, frozen=True):
-    #: The values at its top, middle and foot.
+    #: The values at its top, middle and bottom.
     ticks: tuple[float, float, float]
     bars: list[Bar]
     #: For each series, the `d` of an SVG path.
@@ -37,7 +36,7 @@ class Chart(Struct, frozen=True):
 
 
 def chart_of(series: Mapping[str, Sequence[float | None]], kind: Literal["bars", "lines"]) -> Chart:
-    """Bars are stacked, and a line passes over what is None. Nothing is drawn below zero."""
+    """Bars are stacked, and a line skips values of None. Nothing is drawn below zero."""
     columns = [[max(0, each or 0) for each in at] for at in zip(*series.values(), strict=True)]
     top = _round_top(max(map(sum if kind == "bars" else max, columns), default=0))
     step = 100 / max(1, len(columns))
@@ -48,7 +47,7 @@ def chart_of(series: Mapping[str, Sequence[float | None]], kind: Literal["bars",
 
 
 def _round_top(most: float) -> float:
-    """One whose half is round too, and is whole where the values are."""
+    """A round top for the axis. Its half is round too, and is whole if the values are."""
     if most <= 0:
         return 2
     scale: float = 10 ** floor(log10(most))
@@ -68,7 +67,7 @@ def _stack(column: list[float], at: int, step: float, top: float) -> list[Bar]:
 
 
 def _line(values: Sequence[float | None], step: float, top: float) -> str:
-    """It begins with a stroke of no length, which shows a lone value as a dot."""
+    """The path begins with a segment of no length, so that a single value shows as a dot."""
     points = [
         f"{(at + 0.5) * step:.2f} {100 - max(0, value) / top * 100:.2f}"
         for at, value in enumerate(values)
@@ -90,29 +89,29 @@ class Dot(Struct, frozen=True):
     point: Point
     x: float
     y: float
-    #: How many dots it is set aside by, for those that have its place already.
+    #: How many dot widths it is shifted by, because earlier dots are in the same position.
     aside: int
 
 
 class Plot(Struct, frozen=True):
     dots: list[Dot]
-    #: For each tick its value and its place.
+    #: For each tick its value and its position.
     across: list[tuple[float, float]]
     up: list[tuple[float, float]]
 
 
 class Axis(Struct, frozen=True):
     ticks: list[float]
-    stretch: Callable[[float], float]
+    scale: Callable[[float], float]
 
     def place(self, value: float) -> float:
-        low, high = self.stretch(self.ticks[0]), self.stretch(self.ticks[-1])
-        share = (self.stretch(max(value, self.ticks[0])) - low) / (high - low)
+        low, high = self.scale(self.ticks[0]), self.scale(self.ticks[-1])
+        share = (self.scale(max(value, self.ticks[0])) - low) / (high - low)
         return round(_INSET + share * (100 - 2 * _INSET), 1)
 
 
 def ratio_axis(values: Sequence[float], least: float) -> Axis:
-    """Logarithmic, since only ratios of prices and times count. Zero sits at its start."""
+    """A logarithmic axis, since prices and times compare by ratio. Zero is at its start."""
     powers = [log10(max(value, least)) for value in values if value > 0] or [log10(least)]
     low = floor(min(powers))
     high = max(ceil(max(powers)), low + 1)

@@ -1,8 +1,4 @@
-"""What a browser posted.
-
-MERGED:
-A file that was uploaded, as text.
-"""
+"""HTML forms: parsing URL-encoded and multipart bodies, and reading fields and uploads."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -55,7 +51,7 @@ class Form:
         return name in self._values
 
     def __getitem__(self, name: str) -> str:
-        """Without the spaces around it."""
+        """The field's last value, stripped of surrounding spaces."""
         return self.verbatim(name).strip()
 
     def verbatim(self, name: str) -> str:
@@ -73,7 +69,7 @@ class Form:
         return int(text) if text else None
 
     def read(self, kind: type[T], *names: str, **more: object) -> T:
-        """The API's own struct, checked as the API checks it. Empty fields are left out."""
+        """Convert fields to an API struct, with the API's validation. Empty ones are left out."""
         given = {name: self[name] for name in names if self[name]}
         return wire.convert(given | {k: v for k, v in more.items() if v is not None}, kind)
 
@@ -104,7 +100,7 @@ def _multipart(content_type: str, body: bytes) -> Form:
 
 
 def _parts(content_type: str, body: bytes) -> list[tuple[MultipartSegment, bytes]]:
-    """Not by the `email` package, which a few crafted kilobytes keep busy for minutes."""
+    """Avoids the `email` package, which a few crafted kilobytes can keep busy for minutes."""
     boundary = parse_options_header(content_type)[1].get("boundary", "")
     parts: list[tuple[MultipartSegment, list[bytes]]] = []
     try:

@@ -1,4 +1,4 @@
-"""What a page or an action answers with."""
+"""The web app's responses: rendered pages and redirects, with their security headers."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,16 +11,16 @@ from piecework.server.web.templating import templates
 from piecework_metering import ledger
 from piecework_schemas.errors import TryLater
 
-#: Anything that answers a request: one of those below, or a Litestar response made ready for ASGI.
+#: A page's response: one of those below, or a Litestar response converted to an ASGI app.
 View = ASGIApp
 
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
 _HEADERS = {
     "content-type": "text/html; charset=utf-8",
-    "content-security-policy": _POLICY,
+    "content-security-policy": _CONTENT_SECURITY_POLICY,
     "cache-control": "no-store",
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
@@ -30,44 +30,49 @@ _HEADERS = {
 async def render_page(
     request: WebRequest, template: str, status: int = 200, **values: object
 ) -> View:
-    """The page, within the frame that every page has."""
+    """Render a page with the flash message and the balance that the layout shows."""
     caller, balance = request.user, None
     if caller:
         async with request.market.database.connection() as connection:
             balance = await ledger.balance(connection, caller.account_id, _currency(request))
     return await render_fragment(
-        request, template, status, note=request.take_flash(), wallet_balance=balance, **values
+        request,
+        template,
+        status,
+        note=request.cookie_jar.take_flash(),
+        wallet_balance=balance,
+        **values,
     )
 
 
 async def render_fragment(
     request: WebRequest, template: str, status: int = 200, **values: object
 ) -> View:
-    """A template by itself, for a script to put in a page."""
+    """Render a template with no database access, and leave the flash message for later."""
     # A template is compiled when it is first used, which takes too long for the event loop.
     compiled = await asyncio.to_thread(templates().get_template, template)
     html = compiled.render(request=request, me=request.user, currency=_currency(request), **values)
     if request.refusal and status == 200:
         status = status_of(request.refusal.error)
     error = request.refusal.error if request.refusal else values.get("error")
-    later = {"retry-after": str(error.retry_after_seconds)} if isinstance(error, TryLater) else {}
-    return _answer(request, status, html.encode(errors="replace"), later)
+    headers = {"retry-after": str(error.retry_after_seconds)} if isinstance(error, TryLater) else {}
+    return _response(request, status, html.encode(errors="replace"), headers)
 
 
-def redirect(request: WebRequest, path: str, note: str | None = None) -> View:
-    """After an action. Anything but a path of this site leads to the storefront."""
-    if note:
-        request.flash(note)
-    return _answer(request, 303, b"", {"location": path if is_local(path) else "/"})
+def redirect(request: WebRequest, path: str, message: str | None = None) -> View:
+    """Redirect with a flash message. A path that is not local leads to the storefront instead."""
+    if message:
+        request.cookie_jar.flash(message)
+    return _response(request, 303, b"", {"location": path if is_local(path) else "/"})
 
 
-def redirect_back(request: WebRequest, note: str) -> View:
-    """To the page that had the form."""
-    return redirect(request, request.posted["_page"], note)
+def redirect_back(request: WebRequest, message: str) -> View:
+    """Redirect to the page that had the form."""
+    return redirect(request, request.posted["_page"], message)
 
 
 async def redirect_offsite(request: WebRequest, url: str, place: str) -> View:
-    """To another site, by way of a page: the policy lets no form lead there."""
+    """Go to another site through a page, since the CSP forbids a form to redirect there."""
     return await render_page(request, "leaving.html", url=url, place=place)
 
 
@@ -80,9 +85,14 @@ def _currency(request: WebRequest) -> str:
     return request.market.settings.currency
 
 
-def _answer(request: WebRequest, status: int, body: bytes, more: Mapping[str, str] = {}) -> View:
-    named = {**_HEADERS, **more, "content-length": str(len(body))}
-    pairs = [*named.items(), *(("set-cookie", cookie) for cookie in request.new_cookies)]
+def _response(
+    request: WebRequest, status: int, body: bytes, extra_headers: Mapping[str, str] = {}
+) -> View:
+    named = {**_HEADERS, **extra_headers, "content-length": str(len(body))}
+    pairs = [
+        *named.items(),
+        *(("set-cookie", cookie) for cookie in request.cookie_jar.set_cookie_headers),
+    ]
     headers = [(name.encode(), value.encode()) for name, value in pairs]
 
     async def write(_scope: Scope, _receive: Receive, send: Send) -> None:

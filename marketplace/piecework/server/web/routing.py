@@ -1,7 +1,7 @@
-"""Declaring pages and actions, and what each passes first.
+"""The `page` and `action` decorators, and the checks that run first: session, CSRF and role.
 
-An action just raises. Its form is then shown again on the page that it came from, with what was
-typed and what to mend.
+An action reports a failure by raising. Its form is then shown again on the page that it came from,
+with the typed values and the error.
 """
 
 from collections.abc import Awaitable, Callable
@@ -12,18 +12,20 @@ from litestar import Response
 from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp, Receive, Scope, Send
 
+from piecework.server.http.auth import reject_nul_in_url
 from piecework.server.http.problems import known_error, status_of
+from piecework.server.web.csrf import is_same_origin, require_csrf_token
 from piecework.server.web.request import RejectedForm, WebRequest
 from piecework.server.web.responses import View, is_local, redirect, render_fragment
 from piecework_schemas import limits
-from piecework_schemas.errors import Forbidden, InvalidRequest, NotFound, PieceworkError, TryLater
+from piecework_schemas.errors import Forbidden, NotFound, PieceworkError, TryLater
 
 Who = Literal["anyone", "account", "operator"]
-#: It takes the visit, and the path's parameters by name.
+#: It takes the request, and the path's parameters by name.
 Handler = Callable[..., Awaitable[View]]
 _Declare = Callable[[Handler], HTTPRouteHandler]
 
-_OF_THE_CONNECTION = ("type", "asgi", "http_version", "server", "client", "scheme", "headers")
+_CONNECTION_KEYS = ("type", "asgi", "http_version", "server", "client", "scheme", "headers")
 
 
 def page(path: str, who: Who = "account") -> _Declare:
@@ -31,7 +33,7 @@ def page(path: str, who: Who = "account") -> _Declare:
 
 
 def action(path: str, who: Who = "account", most_bytes: int = limits.REQUEST_BYTES) -> _Declare:
-    """What a form posts to. `visit.posted` has its fields."""
+    """Declare what a form posts to. `request.posted` has the form's fields."""
     return lambda handler: _route("POST", path, handler, who, most_bytes)
 
 
@@ -40,29 +42,28 @@ def _route(
 ) -> HTTPRouteHandler:
     async def answer(request: WebRequest) -> ASGIApp:
         try:
-            return await _admit(request, who, most_bytes) or await handler(
+            return await _check_access(request, who, most_bytes) or await handler(
                 request, **request.path_params
             )
         except Exception as fault:
-            return await _refuse(request, known_error(request, fault))
+            return await _error_response(request, known_error(request, fault))
 
     return HTTPRouteHandler(
         path,
         http_method=method,
         request_class=WebRequest,
-        before_request=_let_by,
+        before_request=_skip_api_authentication,
         include_in_schema=False,
     )(answer)
 
 
-async def _let_by(_: Any) -> None:
-    """In place of the API's gate, which asks for a key."""
+async def _skip_api_authentication(_: Any) -> None:
+    """Replaces the API's `before_request` hook, which requires a key."""
 
 
-async def _admit(request: WebRequest, who: Who, most_bytes: int) -> View | None:
-    await request.enter()
-    if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
-        raise InvalidRequest("The address holds a NUL character.")
+async def _check_access(request: WebRequest, who: Who, most_bytes: int) -> View | None:
+    await request.authenticate_and_admit()
+    reject_nul_in_url(request.scope)
     caller = request.user
     if request.method == "POST":
         await request.read_form(most_bytes if caller else limits.REQUEST_BYTES)
@@ -70,27 +71,29 @@ async def _admit(request: WebRequest, who: Who, most_bytes: int) -> View | None:
         back = request.posted["_page"] if request.method == "POST" else request.here
         return redirect(request, f"/sign-in?next={quote(back, safe='/')}")
     if request.method == "POST":
-        request.require_csrf_token()
+        require_csrf_token(request)
     if caller and caller.suspension:
         if who != "anyone":
             raise Forbidden(f"The operator has suspended this account: {caller.suspension}")
-        # It sees no more than a stranger does.
+        # A suspended account sees public pages as an anonymous visitor does.
         request.scope["user"] = None
     if who == "operator":
         request.caller.require_operator("read")
     return None
 
 
-async def _refuse(request: WebRequest, error: PieceworkError) -> View:
+async def _error_response(request: WebRequest, error: PieceworkError) -> View:
     source = request.posted["_page"]
-    if is_local(source) and request.is_same_origin:
-        return _shown_again(
+    if is_local(source) and is_same_origin(request):
+        return _render_form_again(
             request, source, RejectedForm(request.scope["path"], request.posted, error)
         )
     return await _error_page(request, error)
 
 
 class NoSuchPage(Response[bytes]):
+    """The 404 page for a URL that matches no route."""
+
     def __init__(self) -> None:
         super().__init__(b"")
 
@@ -100,7 +103,7 @@ class NoSuchPage(Response[bytes]):
     async def _write(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, error = WebRequest(scope), NotFound("There is no page at this address.")
         try:
-            await request.enter()
+            await request.authenticate_and_admit()
             view = await _error_page(request, error)
         except TryLater as refusal:
             view = await _error_page(request, refusal)
@@ -108,18 +111,16 @@ class NoSuchPage(Response[bytes]):
 
 
 async def _error_page(request: WebRequest, error: PieceworkError) -> View:
-    """It needs no database, which may be what has failed."""
+    """Uses no database, because the database may be what has failed."""
     return await render_fragment(
         request, "error.html", status_of(error), error=error, code=status_of(error)
     )
 
 
-def _shown_again(request: WebRequest, source: str, refusal: RejectedForm) -> View:
+def _render_form_again(request: WebRequest, source: str, refusal: RejectedForm) -> View:
     path, _, query = source.partition("?")
     state = {"market": request.market, "refusal": refusal}
-    scope: Any = {
-        name: value for name, value in request.scope.items() if name in _OF_THE_CONNECTION
-    }
+    scope: Any = {name: value for name, value in request.scope.items() if name in _CONNECTION_KEYS}
     scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
     scope |= {"query_string": query.encode(), "state": state}
 

@@ -1,9 +1,4 @@
-"""The templates, and what they may use. All that they are given is escaped.
-
-MERGED:
-Amounts, times and values as people read them. Each is a filter of the templates.
-The dashboard's sidebar.
-"""
+"""The Jinja environment, with autoescaping: its filters, its globals and the sidebar."""
 
 import json
 from collections.abc import Callable
@@ -20,18 +15,19 @@ from msgspec import Struct
 
 from piecework.server.web import assets
 from piecework.server.web.charts import chart_of
+from piecework.server.web.csrf import csrf_token
 from piecework_metering.stripe.amounts import has_cents
 from piecework_schemas import limits, wire
 from piecework_schemas.money import MICROS_PER_UNIT
 
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
-_NOTHING = "\N{EN DASH}"
+_NO_VALUE = "\N{EN DASH}"
 
 
 def format_amount(micros: int | None, currency: str) -> str:
-    """Exactly, with no zeros beyond the cents."""
+    """The exact amount, with no trailing zeros beyond the cents."""
     if micros is None:
-        return _NOTHING
+        return _NO_VALUE
     units, rest = divmod(abs(micros), MICROS_PER_UNIT)
     places = f"{rest:06d}".rstrip("0").ljust(2 if has_cents(currency) else 0, "0")
     digits = f"{units:,}.{places}".rstrip(".")
@@ -41,16 +37,16 @@ def format_amount(micros: int | None, currency: str) -> str:
 
 def duration(seconds: float | None) -> str:
     if seconds is None:
-        return _NOTHING
+        return _NO_VALUE
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.3g} s" if seconds < 120 else f"{seconds / 60:.0f} min"
 
 
 def percent(share: float | None) -> str:
-    """Never 100% for what is less."""
+    """Rounds down, so that less than 100% is never shown as 100%."""
     if share is None:
-        return _NOTHING
+        return _NO_VALUE
     return f"{int(share * 1000 + 1e-9) / 10:g}%"
 
 
@@ -63,7 +59,7 @@ def _money(context: Context, micros: int | None) -> str:
 def _when(context: Context, moment: datetime | None, pattern: str = "%-d %b %Y, %H:%M") -> str:
     """In the account's time zone."""
     zone = ZoneInfo(context["me"].time_zone if context["me"] else "UTC")
-    return moment.astimezone(zone).strftime(pattern) if moment else _NOTHING
+    return moment.astimezone(zone).strftime(pattern) if moment else _NO_VALUE
 
 
 @pass_context
@@ -73,13 +69,13 @@ def _day(context: Context, moment: datetime | None) -> str:
 
 @pass_context
 def _with_query(context: Context, changes: dict[str, object]) -> str:
-    """This page's address with some parameters changed. None leaves one out."""
+    """This page's URL with some query parameters changed. None removes a parameter."""
     request = context["request"]
     query = {k: v for k, v in (dict(request.query_params.items()) | changes).items() if v}
     return str(request.here.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
+_FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
     "when": _when,
     "day": _day,
@@ -88,22 +84,22 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "month": lambda month: f"{date.fromisoformat(f'{month}-01'):%B %Y}",
     "duration": duration,
     "percent": percent,
-    "number": lambda number: _NOTHING if number is None else f"{number:,}",
+    "number": lambda number: _NO_VALUE if number is None else f"{number:,}",
     "words": lambda name: str(name).replace("_", " ").capitalize(),
     "short_id": lambda text: f"{text.partition('_')[0]}_…{text[-8:]}",
     "pretty": lambda value: json.dumps(wire.to_plain(value), indent=2, ensure_ascii=False),
 }
 
 
-class Section(Struct, frozen=True):
+class _SidebarSection(Struct, frozen=True):
     title: str
     #: Each page's title, by its path.
     pages: dict[str, str]
     is_for_operator: bool = False
 
 
-SECTIONS = (
-    Section(
+_SIDEBAR = (
+    _SidebarSection(
         "Buy",
         {
             "/home": "Overview",
@@ -114,7 +110,7 @@ SECTIONS = (
             "/subscriptions": "Subscriptions",
         },
     ),
-    Section(
+    _SidebarSection(
         "Sell",
         {
             "/sell/listings": "Listings",
@@ -123,7 +119,7 @@ SECTIONS = (
             "/sell/payouts": "Payouts",
         },
     ),
-    Section(
+    _SidebarSection(
         "Operate",
         {
             "/operate/revenue": "Revenue",
@@ -136,7 +132,9 @@ SECTIONS = (
         },
         is_for_operator=True,
     ),
-    Section("Account", {"/keys": "API keys", "/statements": "Statements", "/account": "Settings"}),
+    _SidebarSection(
+        "Account", {"/keys": "API keys", "/statements": "Statements", "/account": "Settings"}
+    ),
 )
 
 
@@ -150,12 +148,13 @@ def templates() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= FILTERS
+    environment.filters |= _FILTERS
     environment.globals |= {
         "asset": assets.asset_url,
         "chart_of": chart_of,
+        "csrf_token": csrf_token,
         "limits": limits,
         "nonce": lambda: token_hex(12),
-        "sections": SECTIONS,
+        "sections": _SIDEBAR,
     }
     return environment

@@ -1,9 +1,12 @@
 """One server process's parts, and how they are put together."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from random import Random
+
+from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
@@ -71,11 +74,13 @@ from piecework.server.tasks.grants import Grants
 from piecework.server.webhooks.events import Webhooks
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.ranking.router import Router
+from piecework_schemas.errors import TryLater
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Task
 
 log = logging.getLogger(__name__)
 
+_READINESS_SECONDS = 3
 _TIDY_SECONDS = 600
 _RESEAL_SECONDS = 60
 
@@ -107,10 +112,9 @@ class Marketplace:
         self.signals = Signals(self.bus)
         self.admission = Admission(settings, database, clock)
         self.recorder = TaskRecorder()
-        self.monitor = Monitor(self)
 
         self.cache = ReplicatedCache(database, self.signals)
-        self.shared = SettingsStore(settings, self.cache)
+        self.shared = SettingsStore(settings, self.cache, clock)
         self.authenticator = Authenticator(database, self.cache, settings.operator_key)
         self.dictionary = Dictionary(self.cache)
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
@@ -156,6 +160,10 @@ class Marketplace:
         self.watcher = Watcher(database, self.authenticator)
         self.runner = Runner(self.process_id, self._deps(), self.catalog, self.signals)
         self.intake = self._intake()
+        instances = self.exchange.instances
+        self.monitor = Monitor(
+            self.process_id, database, self.bus, instances, self.runner, self.recorder, clock
+        )
         self.unkeyed_orders = UnkeyedOrders(
             clock=clock,
             database=database,
@@ -211,7 +219,7 @@ class Marketplace:
         background.spawn(self.clock.watch_for_stalls())
         self.monitor.start(background)
         await self.cache.start(background)
-        await self.shared.start(self.clock.now())
+        await self.shared.start()
         await self.recovery.start(stack, background)
         await self.exchange.start(background)
         async with self.cache.change() as change:
@@ -246,6 +254,16 @@ class Marketplace:
         background.every(_TIDY_SECONDS, self._tidy, name="Marketplace._tidy")
         if self.deployment.is_rotating:
             background.every(_RESEAL_SECONDS, self._reseal, name="Marketplace._reseal")
+
+    async def require_ready(self) -> None:
+        """The readiness check. It raises unless the database, NATS and the file store work."""
+        if not self.is_open:
+            raise TryLater("The marketplace is starting or stopping.")
+        if not self.bus.client.is_connected:
+            raise TryLater("NATS is not answering.")
+        await self.file_access.disk.require_results()
+        async with asyncio.timeout(_READINESS_SECONDS), self.database.connection() as connection:
+            await connection.execute(select(1))
 
     async def drain(self) -> None:
         """Let the tasks here end if they soon will, and answer all who still wait."""

@@ -6,20 +6,22 @@ operator changes it, and a server whose variable contradicts the stored value do
 
 import logging
 from collections.abc import Collection, Mapping
-from datetime import datetime
 
 from sqlalchemy import exists, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import OPERATOR, digest
-from piecework.server.cache import ReplicatedCache
+from piecework.server.accounts.callers import Caller
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
 from piecework.server.db.tables.operations import decisions, operator_keys, shared_settings
 from piecework.server.db.tables.tasks import leases
-from piecework.server.oversight.moderation import OperatorChange
 from piecework.server.settings import Settings, variable_of
 from piecework_schemas.errors import Conflict, InvalidRequest
+from piecework_schemas.names import new_id
+from piecework_schemas.oversight import DecisionAction
 from piecework_schemas.shared_settings import (
     NAMES,
     SettingsChange,
@@ -35,51 +37,97 @@ _Stored = Mapping[str, str | None]
 
 
 class SettingsStore:
-    def __init__(self, settings: Settings, cache: ReplicatedCache) -> None:
+    def __init__(self, settings: Settings, cache: ReplicatedCache, clock: Clock) -> None:
         #: Read it at each use, because it is replaced whenever the operator changes a setting.
         self.current = SharedSettings()
         self._settings = settings
         self._cache = cache
+        self._clock = clock
         cache.follow("settings", self._reload)
 
-    async def start(self, now: datetime) -> None:
+    async def start(self) -> None:
         """Stores what this server's variables add, or refuses them."""
         async with self._cache.change() as change:
             connection, variables = change.connection, self._settings.shared_variables()
             for warning in await check_variables(connection, variables):
                 log.warning("%s", warning)
-            stored, sitting = await _stored(connection), OperatorChange(change, OPERATOR, now)
+            stored = await _stored(connection)
             first = {name: variables.get(name) for name in NAMES if name not in stored}
             later = {name: text for name, text in variables.items() if not stored.get(name, text)}
             for name, text in later.items():
                 reason = f"A server was started with {variable_of(name)}."
-                await self._record(sitting, name, text, reason)
-            await self._store(sitting, first | later)
-            await _adopt_operator_key(sitting, digest(self._settings.operator_key))
+                await self._record_setting(change, OPERATOR, name, text, reason)
+            await self._store(change, first | later)
+            await self._adopt_operator_key(change)
 
-    async def change(self, sitting: OperatorChange, asked: SettingsChange) -> None:
+    async def read(self, caller: Caller) -> SharedSettings:
+        """Includes a change that another server has only just made."""
+        caller.require_operator("read")
+        await self._cache.refresh()
+        return self.current
+
+    async def change(self, caller: Caller, asked: SettingsChange) -> SharedSettings:
+        caller.require_operator("manage")
         if not (texts := as_texts(asked)):
             raise InvalidRequest(f"Name a setting to change: {', '.join(NAMES)}.")
         if asked.payout_schedule not in (None, "manual") and not self._settings.stripe_key:
             raise Conflict("payout_schedule needs Stripe. Set PIECEWORK_STRIPE_KEY first.")
-        for name, text in texts.items():
-            await self._record(sitting, name, text, asked.reason)
-        await self._store(sitting, texts)
+        async with self._cache.change() as change:
+            for name, text in texts.items():
+                await self._record_setting(change, caller, name, text, asked.reason)
+            await self._store(change, texts)
+        return self.current
 
-    async def _record(self, sitting: OperatorChange, name: str, text: str, reason: str) -> None:
+    async def _adopt_operator_key(self, change: Change) -> None:
+        """A server with a new key replaces the old one on every server, restarted yet or not."""
+        connection, hashed = change.connection, digest(self._settings.operator_key)
+        known = {
+            row.digest: row.is_current for row in await connection.execute(select(operator_keys))
+        }
+        if known.get(hashed):
+            return
+        if hashed in known and await _is_in_use(connection):
+            raise Conflict(
+                "This server's operator key has been replaced, and other servers run with the new "
+                "one. Give every server the same PIECEWORK_OPERATOR_KEY."
+            )
+        await connection.execute(
+            insert(operator_keys).values(digest=hashed).on_conflict_do_nothing()
+        )
+        is_current = operator_keys.c.digest == hashed
+        await connection.execute(update(operator_keys).values(is_current=is_current))
+        await change.touch("account", OPERATOR.account_id)
+        if known:
+            await self._record(change, OPERATOR, "replace_operator_key", OPERATOR.account_name)
+            log.warning(
+                "This server has another operator key, which replaces the old one everywhere"
+            )
+
+    async def _record_setting(
+        self, change: Change, caller: Caller, name: str, text: str, reason: str
+    ) -> None:
         if text != (old := as_texts(self.current)[name]):
-            await sitting.record("change_setting", name, reason, old_value=old, new_value=text)
-            await recovery_log.note(sitting.change.connection, "setting", [name], text)
+            values = {"old_value": old, "new_value": text}
+            await self._record(change, caller, "change_setting", name, reason=reason, **values)
+            await recovery_log.note(change.connection, "setting", [name], text)
 
-    async def _store(self, sitting: OperatorChange, texts: _Stored) -> None:
+    async def _record(
+        self, change: Change, caller: Caller, action: DecisionAction, subject: str, **details: str
+    ) -> None:
+        """Adds a row to the log of the operator's decisions."""
+        now = self._clock.now()
+        row = insert(decisions).values(id=new_id("decision", now), key_id=caller.key_id, at=now)
+        await change.connection.execute(row.values(action=action, subject=subject, **details))
+
+    async def _store(self, change: Change, texts: _Stored) -> None:
         if not texts:
             return
-        connection = sitting.change.connection
+        connection = change.connection
         _in_force({**await _stored(connection), **texts})  # Refuses values that do not go together.
         row = insert(shared_settings)
         row = row.on_conflict_do_update(index_elements=["name"], set_={"value": row.excluded.value})
         await connection.execute(row, [{"name": k, "value": v} for k, v in texts.items()])
-        await sitting.change.touch("settings", "all")
+        await change.touch("settings", "all")
 
     async def _reload(self, connection: AsyncConnection, _: Collection[str] | None) -> None:
         self.current = _in_force(await _stored(connection))
@@ -107,26 +155,6 @@ async def check_variables(connection: AsyncConnection, variables: Mapping[str, s
             )
         warnings.append(f"{conflict} The operator changed it, so unset the variable.")
     return warnings
-
-
-async def _adopt_operator_key(sitting: OperatorChange, hashed: bytes) -> None:
-    """A server with a new key replaces the old one on every server, restarted yet or not."""
-    connection = sitting.change.connection
-    known = {row.digest: row.is_current for row in await connection.execute(select(operator_keys))}
-    if known.get(hashed):
-        return
-    if hashed in known and await _is_in_use(connection):
-        raise Conflict(
-            "This server's operator key has been replaced, and other servers run with the new one. "
-            "Give every server the same PIECEWORK_OPERATOR_KEY."
-        )
-    await connection.execute(insert(operator_keys).values(digest=hashed).on_conflict_do_nothing())
-    is_current = operator_keys.c.digest == hashed
-    await connection.execute(update(operator_keys).values(is_current=is_current))
-    await sitting.change.touch("account", OPERATOR.account_id)
-    if known:
-        await sitting.record("replace_operator_key", OPERATOR.account_name)
-        log.warning("This server has another operator key, which replaces the old one everywhere")
 
 
 async def _is_in_use(connection: AsyncConnection) -> bool:

@@ -6,7 +6,6 @@ from typing import cast
 from litestar import Response, delete, get, post
 from litestar.params import FromPath
 
-from piecework.server.files import file_store
 from piecework.server.files.uploads import Upload
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
@@ -34,8 +33,7 @@ async def upload_file(request: ApiRequest) -> File:
 @get("/v1/files", reads=PAGED)
 async def list_files(request: ApiRequest) -> Page[File]:
     """Lists the account's files, newest first."""
-    async with request.market.database.connection() as connection:
-        return await file_store.page(connection, request.caller, request.window())
+    return await request.market.file_access.contents.page(request.caller, request.window())
 
 
 @get("/v1/files/{id:str}", granted=True)

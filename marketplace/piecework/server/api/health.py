@@ -1,23 +1,18 @@
 """Whether the marketplace is up and how it fares, what it offers, and whether its books balance."""
 
-import asyncio
 import logging
 from typing import Literal
 
 from litestar import Response, get
 from msgspec import Struct
-from sqlalchemy import select
 
 from piecework.server.http.openapi import document_of, tagged
 from piecework.server.http.request import ApiRequest
-from piecework.server.marketplace import Marketplace
 from piecework.server.tasks.audit import audit_books
 from piecework_schemas.accounts import Audit
-from piecework_schemas.errors import TryLater
 
 log = logging.getLogger(__name__)
 
-_HEALTH_SECONDS = 3
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4"
 
 
@@ -28,13 +23,15 @@ class Health(Struct):
 @get("/health", public=True, keyed=False)
 async def get_health(request: ApiRequest) -> Health:
     """Answers 200 once the database, NATS and the file store are usable."""
-    return await _readiness(request.market)
+    await request.market.require_ready()
+    return Health("ok")
 
 
 @get("/readyz", public=True, keyed=False)
 async def get_readiness(request: ApiRequest) -> Health:
     """The same as `/health`. It answers 503 while the server starts or stops."""
-    return await _readiness(request.market)
+    await request.market.require_ready()
+    return Health("ok")
 
 
 @get("/livez", public=True, keyed=False)
@@ -63,17 +60,6 @@ async def get_audit(request: ApiRequest) -> Audit:
     if not audit.ok:
         log.warning("The books do not balance. To see where, run: piecework audit")
     return audit
-
-
-async def _readiness(market: Marketplace) -> Health:
-    if not market.is_open:
-        raise TryLater("The marketplace is starting or stopping.")
-    if not market.bus.client.is_connected:
-        raise TryLater("NATS is not answering.")
-    await market.file_access.disk.require_results()
-    async with asyncio.timeout(_HEALTH_SECONDS), market.database.connection() as connection:
-        await connection.execute(select(1))
-    return Health("ok")
 
 
 ROUTES = tagged(

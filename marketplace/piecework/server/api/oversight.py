@@ -119,18 +119,14 @@ async def list_decisions(request: ApiRequest) -> Page[Decision]:
 @get("/v1/settings")
 async def get_settings(request: ApiRequest) -> SharedSettings:
     """The settings that move money or erase data, as every server has them. For the operator."""
-    request.caller.require_operator("read")
-    await request.market.cache.refresh()
-    return request.market.shared.current
+    return await request.market.shared.read(request.caller)
 
 
 @patch("/v1/settings", takes=SettingsChange)
 async def change_settings(request: ApiRequest) -> SharedSettings:
     """Changes settings on every server, and records each as a decision. For the operator."""
     asked = await request.read(SettingsChange)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await request.market.shared.change(sitting, asked)
-    return request.market.shared.current
+    return await request.market.shared.change(request.caller, asked)
 
 
 class _Named(Struct):

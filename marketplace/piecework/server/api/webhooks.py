@@ -5,7 +5,6 @@ from litestar.params import FromPath
 
 from piecework.server.http.openapi import PAGED, tagged
 from piecework.server.http.request import ApiRequest
-from piecework.server.webhooks import endpoints, events, outbox
 from piecework_schemas.pages import Page
 from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookRequest
 
@@ -14,29 +13,25 @@ from piecework_schemas.webhooks import Delivery, NewWebhook, Webhook, WebhookReq
 async def create_webhook(request: ApiRequest) -> NewWebhook:
     """Adds an endpoint, and shows its signing secret this once."""
     asked = await request.read(WebhookRequest)
-    return await events.add(request.market, request.caller, asked)
+    return await request.market.webhooks.endpoints.add(request.caller, asked)
 
 
 @get("/v1/webhooks", reads=PAGED)
 async def list_webhooks(request: ApiRequest) -> Page[Webhook]:
     """Lists the account's endpoints, newest first."""
-    async with request.market.database.connection() as connection:
-        return await endpoints.page(
-            connection, request.market.cipher, request.caller, request.window()
-        )
+    return await request.market.webhooks.endpoints.page(request.caller, request.window())
 
 
 @delete("/v1/webhooks/{id:str}")
 async def delete_webhook(request: ApiRequest, id: FromPath[str]) -> None:
     """Deletes an endpoint, with the notices that it has not been sent yet."""
-    await events.remove(request.market, request.caller, id)
+    await request.market.webhooks.endpoints.remove(request.caller, id)
 
 
 @get("/v1/webhooks/{id:str}/deliveries", reads=PAGED)
 async def list_deliveries(request: ApiRequest, id: FromPath[str]) -> Page[Delivery]:
     """Lists how each of an endpoint's notices of the last week went, newest first."""
-    async with request.market.database.connection() as connection:
-        return await outbox.page(connection, request.caller, id, request.window())
+    return await request.market.webhooks.endpoints.deliveries(request.caller, id, request.window())
 
 
 ROUTES = tagged("Webhooks", create_webhook, list_webhooks, delete_webhook, list_deliveries)

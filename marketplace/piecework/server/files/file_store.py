@@ -42,86 +42,14 @@ from piecework_schemas.files import File
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 
-_SHOWN = ("made", "offered", "kept")
 log = logging.getLogger(__name__)
 
 #: How long an agent's upload waits to be paid for.
 UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
 
+_IS_VISIBLE = files.c.status.in_(("made", "offered", "kept"))
 _CLEARED_AT_ONCE = 10_000
 _SAMPLED_FILES = 20
-
-
-async def find(connection: AsyncConnection, reader: Caller | Grant, file_id: str) -> File:
-    if isinstance(reader, Caller):
-        reader.require("read", "buy")
-    visible = _held_by(reader) if isinstance(reader, Caller) else _granted_by(reader, file_id)
-    found = await connection.execute(select(files).where(files.c.id == file_id, visible))
-    if not (row := found.first()):
-        raise _no_such_file(reader, file_id)
-    return _view(row)
-
-
-async def page(connection: AsyncConnection, caller: Caller, window: PageRequest) -> Page[File]:
-    caller.require("read")
-    own = select(files).where(files.c.account_id == caller.account_id, files.c.status.in_(_SHOWN))
-    return await newest_first(connection, own, files.c.id, window, _view)
-
-
-async def _mark_deleted(
-    connection: AsyncConnection, caller: Caller, file_id: str, now: datetime
-) -> None:
-    caller.require("buy")
-    held = and_(files.c.id == file_id, _held_by(caller))
-    status = await connection.scalar(select(files.c.status).where(held).with_for_update())
-    if not status:
-        raise _no_such_file(caller, file_id)
-    if status == "offered":
-        raise Conflict("A result names this file. If that is not paid for, it goes within a day.")
-    await discard(connection, held, now)
-    await recovery_log.note(connection, "file_deleted", [file_id])
-
-
-async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
-    """What agents uploaded for these tasks, whether it was paid for or not."""
-    await discard(connection, among(files.c.task_id, task_ids), now)
-
-
-async def discard(connection: AsyncConnection, which: ColumnElement[bool], now: datetime) -> None:
-    after = case((files.c.status == "kept", "deleted"), else_="void")
-    shown = and_(which, files.c.status.in_(_SHOWN))
-    await connection.execute(update(files).where(shown).values(status=after, expires_at=now))
-
-
-def _view(row: Row[*tuple[Any, ...]]) -> File:
-    return File(row.id, row.name, row.media_type, row.size, row.sha256, row.created_at)
-
-
-def uploaded_for(step_id: str, seller_id: str) -> ColumnElement[bool]:
-    return and_(
-        files.c.step_id == step_id,
-        files.c.account_id == seller_id,
-        files.c.status.in_(("made", "offered")),
-    )
-
-
-def _held_by(caller: Caller) -> ColumnElement[bool]:
-    mine = true() if caller.operator else files.c.account_id == caller.account_id
-    return and_(mine, files.c.status.in_(_SHOWN))
-
-
-def _granted_by(grant: Grant, file_id: str) -> ColumnElement[bool]:
-    own = uploaded_for(grant.step_id, grant.seller_id)
-    if file_id not in grant.files:
-        return own
-    # A workflow can bind any text to a file's field, so being given an id is not enough.
-    theirs = and_(files.c.account_id == grant.customer_id, files.c.status.in_(("kept", "deleted")))
-    return or_(own, theirs)
-
-
-def _no_such_file(reader: Caller | Grant, file_id: str) -> NotFound:
-    who = "This account has" if isinstance(reader, Caller) else "This step was given"
-    return NotFound(f"{who} no file {quoted(file_id)}.")
 
 
 class FileStore:
@@ -152,6 +80,16 @@ class FileStore:
         if is_limited:
             await self._quota.record(origin["account_id"])
         return file
+
+    async def find(self, reader: Caller | Grant, file_id: str) -> File:
+        async with self._database.connection() as connection:
+            return await find(connection, reader, file_id)
+
+    async def page(self, caller: Caller, window: PageRequest) -> Page[File]:
+        caller.require("read")
+        own = select(files).filter_by(account_id=caller.account_id).where(_IS_VISIBLE)
+        async with self._database.connection() as connection:
+            return await newest_first(connection, own, files.c.id, window, _view)
 
     async def read(self, file: File, grant: Grant | None = None) -> AsyncIterator[bytes]:
         """The first piece is read here, while a failure can still be answered as one."""
@@ -196,8 +134,18 @@ class FileStore:
         return not newest or await asyncio.to_thread(self._disk.loss_marker.exists)
 
     async def delete(self, caller: Caller, file_id: str) -> None:
+        caller.require("buy")
+        held = and_(files.c.id == file_id, _held_by(caller))
         async with self._database.transaction() as connection:
-            await _mark_deleted(connection, caller, file_id, self._clock.now())
+            status = await connection.scalar(select(files.c.status).where(held).with_for_update())
+            if not status:
+                raise _no_such_file(caller, file_id)
+            if status == "offered":
+                raise Conflict(
+                    "A result names this file. If that is not paid for, it goes within a day."
+                )
+            await discard(connection, held, self._clock.now())
+            await recovery_log.note(connection, "file_deleted", [file_id])
         await self.clear(files.c.id == file_id)
 
     async def clear(self, *which: ColumnElement[bool]) -> None:
@@ -303,6 +251,58 @@ class FileStore:
             await self._storage.remove(file_id)
         async with self._database.connection() as connection:
             await connection.execute(delete(files).where(files.c.id == file_id))
+
+
+async def find(connection: AsyncConnection, reader: Caller | Grant, file_id: str) -> File:
+    if isinstance(reader, Caller):
+        reader.require("read", "buy")
+    visible = _held_by(reader) if isinstance(reader, Caller) else _granted_by(reader, file_id)
+    found = await connection.execute(select(files).where(files.c.id == file_id, visible))
+    if not (row := found.first()):
+        raise _no_such_file(reader, file_id)
+    return _view(row)
+
+
+async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
+    """What agents uploaded for these tasks, whether it was paid for or not."""
+    await discard(connection, among(files.c.task_id, task_ids), now)
+
+
+async def discard(connection: AsyncConnection, which: ColumnElement[bool], now: datetime) -> None:
+    after = case((files.c.status == "kept", "deleted"), else_="void")
+    shown = and_(which, _IS_VISIBLE)
+    await connection.execute(update(files).where(shown).values(status=after, expires_at=now))
+
+
+def uploaded_for(step_id: str, seller_id: str) -> ColumnElement[bool]:
+    return and_(
+        files.c.step_id == step_id,
+        files.c.account_id == seller_id,
+        files.c.status.in_(("made", "offered")),
+    )
+
+
+def _view(row: Row[*tuple[Any, ...]]) -> File:
+    return File(row.id, row.name, row.media_type, row.size, row.sha256, row.created_at)
+
+
+def _held_by(caller: Caller) -> ColumnElement[bool]:
+    mine = true() if caller.operator else files.c.account_id == caller.account_id
+    return and_(mine, _IS_VISIBLE)
+
+
+def _granted_by(grant: Grant, file_id: str) -> ColumnElement[bool]:
+    own = uploaded_for(grant.step_id, grant.seller_id)
+    if file_id not in grant.files:
+        return own
+    # A workflow can bind any text to a file's field, so being given an id is not enough.
+    theirs = and_(files.c.account_id == grant.customer_id, files.c.status.in_(("kept", "deleted")))
+    return or_(own, theirs)
+
+
+def _no_such_file(reader: Caller | Grant, file_id: str) -> NotFound:
+    who = "This account has" if isinstance(reader, Caller) else "This step was given"
+    return NotFound(f"{who} no file {quoted(file_id)}.")
 
 
 def _origin(uploader: Caller | Grant) -> dict[str, str]:

@@ -12,10 +12,7 @@ import secrets
 from collections.abc import Mapping
 from contextvars import ContextVar
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-if TYPE_CHECKING:
-    from piecework.server.tasks.state import Order
+from typing import Any, NamedTuple, Protocol, Self
 
 _TRACEPARENT = re.compile(
     r"(?:00(?=.{53}$)|(?!00|ff)[0-9a-f]{2})"
@@ -24,7 +21,7 @@ _TRACEPARENT = re.compile(
 current_process: ContextVar[str | None] = ContextVar("current_process", default=None)
 #: An ASGI scope.
 current_request: ContextVar[Mapping[str, Any] | None] = ContextVar("current_request", default=None)
-current_order: ContextVar["Order | None"] = ContextVar("current_order", default=None)
+current_order: ContextVar["_Order | None"] = ContextVar("current_order", default=None)
 
 _PROXYS_ID = re.compile(r"[0-9A-Fa-f-]{16,64}")
 
@@ -44,6 +41,19 @@ class TraceContext(NamedTuple):
 
     def traceparent(self, attempt_id: str) -> str:
         return f"00-{self.trace_id}-{span_id(attempt_id)}-{self.is_sampled:02x}"
+
+
+class _Order(Protocol):
+    """The fields of a task's order that go into the log."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def account_id(self) -> str: ...
+    @property
+    def key_id(self) -> str: ...
+    @property
+    def lineage(self) -> TraceContext | None: ...
 
 
 def span_id(id: str) -> str:

@@ -5,13 +5,12 @@ Adding and deleting an endpoint, each from its checks to its last commit.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.authentication import OPERATOR
-from piecework.server.accounts.callers import Caller
 from piecework.server.cache import ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -21,8 +20,8 @@ from piecework.server.settings import Settings
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import Fields, StepState
 from piecework.server.tasks.views import task_view
-from piecework.server.webhooks import endpoints, outbox
-from piecework.server.webhooks.endpoints import Subscribers
+from piecework.server.webhooks import outbox
+from piecework.server.webhooks.endpoints import Endpoints, Subscribers
 from piecework.server.webhooks.outbox import WebhookSender
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.offers import Offer
@@ -31,14 +30,9 @@ from piecework_schemas.messages import NEEDS_HUMAN
 from piecework_schemas.webhooks import (
     EventType,
     HandoverNotice,
-    NewWebhook,
     Notice,
     StepNotice,
-    WebhookRequest,
 )
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 
 class Webhooks:
@@ -52,9 +46,10 @@ class Webhooks:
         clock: Clock,
     ) -> None:
         self._clock = clock
-        self._audience = Subscribers(cache)
+        self._subscribers = Subscribers(cache)
+        self.endpoints = Endpoints(database, cipher, cache, outbound, clock)
         self.sender = WebhookSender(
-            self._audience, database, cipher, outbound, clock, settings.webhook_retry_seconds
+            self._subscribers, database, cipher, outbound, clock, settings.webhook_retry_seconds
         )
 
     def start(self, background: BackgroundJobs) -> None:
@@ -67,7 +62,7 @@ class Webhooks:
 
         Where nobody listens there is none, and `data` is not called.
         """
-        if not (webhook_ids := self._audience.of(account_id, event)):
+        if not (webhook_ids := self._subscribers.of(account_id, event)):
             return []
         return outbox.additions(webhook_ids, Notice(event, self._clock.now(), data()))
 
@@ -118,17 +113,3 @@ def _without_outputs(task: LiveTask) -> dict[str, Any]:
 
 def _about(task: LiveTask, step: StepState, agent: str) -> StepNotice:
     return StepNotice(task.id, task.order.trace_id, step.shown.id, step.plan.capability, agent)
-
-
-async def add(market: "Marketplace", caller: Caller, asked: WebhookRequest) -> NewWebhook:
-    endpoints.check(caller, asked, market.outbound)
-    async with market.cache.change() as change:
-        return await endpoints.add(change, market.cipher, caller, asked, market.clock.now())
-
-
-async def remove(market: "Marketplace", caller: Caller, webhook_id: str) -> None:
-    async with market.cache.change() as change:
-        await endpoints.remove(change, caller, webhook_id)
-    # A backlog may be long, and a change has the whole market to itself.
-    async with market.database.connection() as connection:
-        await outbox.forget(connection, webhook_id)

@@ -14,21 +14,17 @@ from msgspec.structs import asdict
 from sqlalchemy import bindparam, delete, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts.callers import Caller
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.db.encryption import Cipher, DecryptionFailed
-from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.webhooks import deliveries
 from piecework.server.jobs import BackgroundJobs
-from piecework.server.webhooks import endpoints
 from piecework.server.webhooks.endpoints import Subscribers
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_adapters.net.signing import signed_headers
 from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
-from piecework_schemas.pages import Page
-from piecework_schemas.webhooks import Delivery, DeliveryStatus, Notice
+from piecework_schemas.webhooks import DeliveryStatus, Notice
 
 #: SQL and its arguments: a task's rider, or for `exec_driver_sql` in any other transaction.
 Statement = tuple[str, tuple[object, ...]]
@@ -147,22 +143,6 @@ async def withdraw(connection: AsyncConnection, task_ids: list[str], since: date
     await connection.exec_driver_sql(_WITHDRAW, (task_ids, since, error, _TASK_ID))
 
 
-async def page(
-    connection: AsyncConnection, caller: Caller, webhook_id: str, window: PageRequest
-) -> Page[Delivery]:
-    caller.require("read")
-    await endpoints.require_own(connection, caller, webhook_id)
-    shown = ("id", "event", "status", "tries", "http_status", "error", "created_at", "due_at")
-    query = select(*deliveries.c[shown]).where(deliveries.c.webhook_id == webhook_id)
-    return await newest_first(
-        connection, query, deliveries.c.id, window, lambda row: Delivery(*row)
-    )
-
-
-async def forget(connection: AsyncConnection, webhook_id: str) -> None:
-    await connection.execute(delete(deliveries).where(deliveries.c.webhook_id == webhook_id))
-
-
 async def clear_old(connection: AsyncConnection, now: datetime) -> bool:
     """Clears some, and says whether there may be more."""
     key = (deliveries.c.webhook_id, deliveries.c.id)
@@ -179,14 +159,14 @@ class WebhookSender:
 
     def __init__(
         self,
-        audience: Subscribers,
+        subscribers: Subscribers,
         database: Database,
         cipher: Cipher,
         outbound: Outbound,
         clock: Clock,
         retry_seconds: float,
     ) -> None:
-        self._audience = audience
+        self._subscribers = subscribers
         self._database = database
         self._cipher = cipher
         self._outbound = outbound
@@ -206,7 +186,7 @@ class WebhookSender:
                 self._clear_soon()
 
     async def _dispatch(self) -> None:
-        if not self._audience or not (room := _ENDPOINTS_AT_ONCE - len(self._busy)):
+        if not self._subscribers or not (room := _ENDPOINTS_AT_ONCE - len(self._busy)):
             return
         async with self._database.connection() as connection:
             claimed = await claim_due(connection, self._clock.now(), self._busy, room)

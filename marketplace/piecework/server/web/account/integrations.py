@@ -1,8 +1,4 @@
-"""API keys, with their scopes and budgets.
-
-MERGED:
-Webhook endpoints, and how their deliveries went.
-"""
+"""Pages for API keys, with their scopes and budgets, and for webhook endpoints and deliveries."""
 
 from typing import get_args
 
@@ -13,7 +9,6 @@ from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
-from piecework.server.webhooks import endpoints, events, outbox
 from piecework_schemas import limits
 from piecework_schemas.accounts import Budget, KeyRequest
 from piecework_schemas.errors import InvalidRequest
@@ -63,8 +58,7 @@ def _key_request(form: Form) -> KeyRequest:
 
 @page("/keys/webhooks")
 async def webhooks_page(request: WebRequest) -> View:
-    async with request.market.database.connection() as connection:
-        found = await endpoints.page(connection, request.market.cipher, request.caller, _ALL)
+    found = await request.market.webhooks.endpoints.page(request.caller, _ALL)
     return await render_page(
         request, "account/webhooks.html", webhooks=found.items, events=get_args(EventType)
     )
@@ -73,15 +67,15 @@ async def webhooks_page(request: WebRequest) -> View:
 @action("/keys/webhooks")
 async def add_webhook(request: WebRequest) -> View:
     asked = request.posted.read(WebhookRequest, "url", events=request.posted.all("events") or None)
-    webhook = await events.add(request.market, request.caller, asked)
+    webhook = await request.market.webhooks.endpoints.add(request.caller, asked)
     return await render_page(request, "account/new_webhook.html", webhook=webhook)
 
 
 @page("/keys/webhooks/{id:str}")
 async def deliveries_page(request: WebRequest, id: str) -> View:
-    async with request.market.database.connection() as connection:
-        found = await endpoints.page(connection, request.market.cipher, request.caller, _ALL)
-        deliveries = await outbox.page(connection, request.caller, id, request.page_of(_DELIVERIES))
+    endpoints = request.market.webhooks.endpoints
+    found = await endpoints.page(request.caller, _ALL)
+    deliveries = await endpoints.deliveries(request.caller, id, request.page_of(_DELIVERIES))
     webhook = next(each for each in found.items if each.id == id)
     return await render_page(
         request, "account/deliveries.html", webhook=webhook, deliveries=deliveries
@@ -90,7 +84,7 @@ async def deliveries_page(request: WebRequest, id: str) -> View:
 
 @action("/keys/webhooks/{id:str}/delete")
 async def delete_webhook(request: WebRequest, id: str) -> View:
-    await events.remove(request.market, request.caller, id)
+    await request.market.webhooks.endpoints.remove(request.caller, id)
     return redirect(request, "/keys/webhooks", "The webhook is deleted.")
 
 

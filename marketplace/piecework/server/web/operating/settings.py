@@ -32,8 +32,7 @@ async def change_setting(request: WebRequest, name: str) -> View:
     """One setting at a time, so that an old page cannot undo a change to another."""
     given = from_texts({name: request.posted[name]}) | {"reason": request.posted["reason"]}
     asked = wire.convert(given, SettingsChange)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await request.market.shared.change(sitting, asked)
+    await request.market.shared.change(request.caller, asked)
     return redirect_back(request, "The setting is changed on every server.")
 
 

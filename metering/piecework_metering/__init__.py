@@ -1,1 +1,5 @@
-"""The books: rating, holds, the ledger and its audit. Owners are known only by id."""
+"""Rating, the double-entry ledger and its audit, with a folder or file for each billing feature.
+
+Functions take a connection and never commit, and know owners only by id. `server/billing/` has the
+same features, and adds authorization, transactions and webhooks.
+"""

@@ -1,26 +1,17 @@
-"""Recomputes the books from their entries, inside PostgreSQL, and names each difference."""
+"""The audit: recomputes the books inside PostgreSQL and reports each broken invariant."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering import invariants
-from piecework_metering.invariants import AuditRule
+from piecework_metering.invariants import FEATURES, AuditRule
 from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 
 _PROBLEMS_PER_RULE = 20
 #: For each sort or hash table. Beyond it PostgreSQL uses the disk, however large the books are.
 _WORK_MEMORY = "32MB"
-_PARTS = (
-    invariants.WALLETS,
-    invariants.TOPUPS,
-    invariants.PAYOUTS,
-    invariants.REFUNDS,
-    invariants.SUBSCRIPTIONS,
-    invariants.STATEMENTS,
-)
 
 _POSTED_AS_DUE = """
     SELECT kind || ' ' || reference || ' to ' || to_owner, sum(posted), sum(due) FROM (
@@ -46,10 +37,10 @@ _TOTALS = """
 
 async def audit(connection: AsyncConnection, more_rules: Sequence[AuditRule] = ()) -> Audit:
     """Check the books. To run beside live traffic, `connection` must see one snapshot."""
-    # A plan that was kept from when the books were small would be ruinous now.
+    # A query plan that was cached while the tables were small would be very slow now.
     await connection.exec_driver_sql("DISCARD PLANS")
     await connection.exec_driver_sql(f"SET LOCAL work_mem = '{_WORK_MEMORY}'")
-    rules = (*(rule for part in _PARTS for rule in part.rules), *more_rules)
+    rules = (*(rule for part in FEATURES for rule in part.rules), *more_rules)
     problems = [problem for rule in rules for problem in await _broken(connection, rule)]
     # With a group for each entry, sorting is quicker than a hash table that spills to disk.
     await connection.exec_driver_sql("SET LOCAL enable_hashagg = off")
@@ -60,7 +51,7 @@ async def audit(connection: AsyncConnection, more_rules: Sequence[AuditRule] = (
 
 
 def _entries_rule() -> AuditRule:
-    called_for = " UNION ALL ".join(f"({query})" for part in _PARTS for query in part.entries)
+    called_for = " UNION ALL ".join(f"({query})" for part in FEATURES for query in part.entries)
     return AuditRule(
         "{subject} was posted as {found}, but should be {due}",
         _POSTED_AS_DUE.format(called_for=called_for),

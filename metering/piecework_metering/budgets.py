@@ -1,4 +1,4 @@
-"""What a key may spend in a day, a month or its whole life. Holds enforce it, in `ledger.sql`."""
+"""Budgets: what a key may spend in a day, a month or in total. Holds enforce them in SQL."""
 
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime, timedelta
@@ -60,9 +60,10 @@ def cap_at(
 def period_at(
     now: datetime, time_zone: str, kind: BudgetPeriod, kept: BudgetWindow | None
 ) -> BudgetWindow:
-    """A kept period runs to its end, and the next one leads over to the new zone's calendar.
+    """A kept period runs to its end. The next is a transition to the new zone's calendar.
 
-    That one is never cut short, or moving from zone to zone would renew a budget every hour.
+    The transition is never shorter than a normal period. Otherwise, moving from zone to zone would
+    renew a budget every hour.
     """
     if kept:
         if now < kept.ends_at:
@@ -98,7 +99,7 @@ async def keep_periods(connection: AsyncConnection, periods: Mapping[str, Budget
 async def used(
     connection: AsyncConnection, caps: Collection[BudgetCap]
 ) -> dict[str, tuple[int, int]]:
-    """By id, what is spent and what is held of those that have been drawn on."""
+    """The spent and held amounts by budget id. A budget that has not been used is absent."""
     rows = await connection.execute(select(budgets).where(budgets.c.id.in_(c.id for c in caps)))
     return {row.id: (row.spent, row.held) for row in rows}
 
@@ -114,7 +115,7 @@ async def note_refusal(connection: AsyncConnection, cap: BudgetCap) -> None:
 
 
 async def with_alerts_due(connection: AsyncConnection) -> list[str]:
-    """The ids of some budgets that have run low or refused a task, and have not said so."""
+    """The ids of some budgets that have run low or refused a task, and have had no alert yet."""
     query = select(budgets.c.id).where(text(BUDGET_ALERT_DUE)).limit(_ALERTS_AT_ONCE)
     return list(await connection.scalars(query))
 
@@ -122,14 +123,14 @@ async def with_alerts_due(connection: AsyncConnection) -> list[str]:
 async def claim_alerts(
     connection: AsyncConnection, budget_id: str
 ) -> tuple[Row[*tuple[Any, ...]], list[EventType]]:
-    """The budget and its untold events, which count as told once the transaction commits."""
+    """The budget and its due alerts, which count as sent once the transaction commits."""
     this = budgets.c.id == budget_id
     row = (await connection.execute(select(budgets).where(this).with_for_update())).one()
     is_low = row.spent > 0 and row.spent * 5 >= row.amount * 4
     told = update(budgets).where(this).values(told_low=is_low, told_refused=row.has_refused)
     await connection.execute(told)
-    news: dict[EventType, bool] = {
+    outcome: dict[EventType, bool] = {
         "budget.low": is_low and not row.told_low,
         "budget.exceeded": row.has_refused and not row.told_refused,
     }
-    return row, [event for event, is_new in news.items() if is_new]
+    return row, [event for event, is_new in outcome.items() if is_new]

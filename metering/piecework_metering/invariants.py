@@ -1,17 +1,24 @@
-"""What a part of the books asks the audit to check.
-
-MERGED:
-What must hold of wallets, holds, charges, credits, debits, compensation, budgets and waivers.
-What must hold of top-ups, and of their refunds, disputes and fees.
-What must hold of payouts.
-What must hold of refunds.
-What must hold of subscriptions.
-What must hold of the sums and of statements. Their chain is held by constraints.
-"""
+"""The invariants that the audit checks, as SQL, feature by feature."""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from msgspec import Struct
 
 from piecework_metering.statements import sums, tables
+
+
+class AuditRule(Struct, frozen=True):
+    """A query that returns a row for each violation: subject, amount found and amount due."""
+
+    message: str
+    query: str
+
+
+class FeatureChecks(Struct, frozen=True, kw_only=True):
+    #: Queries for the entries that the feature's records require: kind, reference, from_owner,
+    #: from_book, to_owner, to_book and amount. Any other entry is a violation.
+    entries: tuple[str, ...] = ()
+    rules: tuple[AuditRule, ...] = ()
+
 
 _WALLET_ENTRIES = (
     "SELECT 'credit', id, 'platform', 'granted', owner_id, 'wallet', amount FROM credits",
@@ -26,61 +33,6 @@ _WALLET_ENTRIES = (
     SELECT 'compensation', id, 'platform', 'revenue', owner_id, 'wallet', amount FROM compensations
     """,
 )
-_TOPUP_ENTRIES = (
-    """
-    SELECT 'topup', id, 'platform', 'cards', owner_id, 'wallet', amount
-    FROM topups WHERE status = 'paid'
-    """,
-    """
-    SELECT 'topup_refund', refund.id, owner_id, 'wallet', 'platform', 'cards', refund.amount
-    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id
-    """,
-    """
-    SELECT 'topup_refund_failed', refund.id, 'platform', 'cards', owner_id, 'wallet', refund.amount
-    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id WHERE refund.status = 'failed'
-    """,
-    """
-    SELECT kind, moved.id, owner_id, 'wallet', 'platform', 'cards', moved.amount
-    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute'
-    """,
-    """
-    SELECT kind, moved.id, 'platform', 'cards', owner_id, 'wallet', moved.amount
-    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute_won'
-    """,
-    """
-    SELECT kind, id, 'platform', 'costs', 'platform', 'cards', amount
-    FROM card_movements WHERE kind = 'stripe_fee'
-    """,
-    """
-    SELECT kind, id, 'platform', 'cards', 'platform', 'costs', amount
-    FROM card_movements WHERE kind = 'stripe_fee_returned'
-    """,
-)
-_PAYOUT_ENTRIES = (
-    "SELECT 'payout', id, owner_id, 'earnings', 'platform', 'paid_out', amount FROM payouts",
-    """
-    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
-    FROM payouts WHERE status = 'failed'
-    """,
-    """
-    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
-    FROM payout_returns
-    """,
-)
-
-
-class AuditRule(Struct, frozen=True):
-    """A query whose rows are differences: a subject, the amount found, and the amount due."""
-
-    message: str
-    query: str
-
-
-class Checks(Struct, frozen=True, kw_only=True):
-    #: Queries for the entries that its records call for: kind, reference, from_owner, from_book,
-    #: to_owner, to_book and amount. An entry that no record calls for is a difference.
-    entries: tuple[str, ...] = ()
-    rules: tuple[AuditRule, ...] = ()
 
 
 _WALLET_RULES = (
@@ -163,7 +115,38 @@ _WALLET_RULES = (
     ),
 )
 
-WALLETS = Checks(entries=_WALLET_ENTRIES, rules=_WALLET_RULES)
+
+_TOPUP_ENTRIES = (
+    """
+    SELECT 'topup', id, 'platform', 'cards', owner_id, 'wallet', amount
+    FROM topups WHERE status = 'paid'
+    """,
+    """
+    SELECT 'topup_refund', refund.id, owner_id, 'wallet', 'platform', 'cards', refund.amount
+    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id
+    """,
+    """
+    SELECT 'topup_refund_failed', refund.id, 'platform', 'cards', owner_id, 'wallet', refund.amount
+    FROM card_refunds AS refund JOIN topups ON topups.id = topup_id WHERE refund.status = 'failed'
+    """,
+    """
+    SELECT kind, moved.id, owner_id, 'wallet', 'platform', 'cards', moved.amount
+    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute'
+    """,
+    """
+    SELECT kind, moved.id, 'platform', 'cards', owner_id, 'wallet', moved.amount
+    FROM card_movements AS moved JOIN topups ON topups.id = topup_id WHERE kind = 'dispute_won'
+    """,
+    """
+    SELECT kind, id, 'platform', 'costs', 'platform', 'cards', amount
+    FROM card_movements WHERE kind = 'stripe_fee'
+    """,
+    """
+    SELECT kind, id, 'platform', 'cards', 'platform', 'costs', amount
+    FROM card_movements WHERE kind = 'stripe_fee_returned'
+    """,
+)
+
 
 _TOPUP_RULES = (
     AuditRule(
@@ -177,7 +160,19 @@ _TOPUP_RULES = (
     ),
 )
 
-TOPUPS = Checks(entries=_TOPUP_ENTRIES, rules=_TOPUP_RULES)
+
+_PAYOUT_ENTRIES = (
+    "SELECT 'payout', id, owner_id, 'earnings', 'platform', 'paid_out', amount FROM payouts",
+    """
+    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
+    FROM payouts WHERE status = 'failed'
+    """,
+    """
+    SELECT 'payout_returned', id, 'platform', 'paid_out', owner_id, 'earnings', amount
+    FROM payout_returns
+    """,
+)
+
 
 _PAYOUT_RULES = (
     AuditRule(
@@ -212,9 +207,8 @@ _PAYOUT_RULES = (
     ),
 )
 
-PAYOUTS = Checks(entries=_PAYOUT_ENTRIES, rules=_PAYOUT_RULES)
 
-REFUNDS = Checks(
+_REFUNDS = FeatureChecks(
     entries=(
         """
         SELECT 'refund_fee', id, payee_id, 'earnings', payer_id, 'wallet', amount - cut FROM refunds
@@ -243,7 +237,8 @@ REFUNDS = Checks(
     ),
 )
 
-SUBSCRIPTIONS = Checks(
+
+_SUBSCRIPTIONS = FeatureChecks(
     entries=(
         """
         SELECT 'subscription_fee', id, payer_id, 'wallet', payee_id, 'earnings', price - cut
@@ -276,9 +271,8 @@ SUBSCRIPTIONS = Checks(
     ),
 )
 
-# ruff: noqa: S608 - only this package's own SQL is spliced
 
-
+#: That each statement continues the previous one is enforced by constraints.
 _STATEMENT_RULES = (
     AuditRule(
         "{subject} is summed as {found}, but its entries add up to {due}",
@@ -337,4 +331,12 @@ _STATEMENT_RULES = (
     ),
 )
 
-STATEMENTS = Checks(rules=_STATEMENT_RULES)
+
+FEATURES = (
+    FeatureChecks(entries=_WALLET_ENTRIES, rules=_WALLET_RULES),
+    FeatureChecks(entries=_TOPUP_ENTRIES, rules=_TOPUP_RULES),
+    FeatureChecks(entries=_PAYOUT_ENTRIES, rules=_PAYOUT_RULES),
+    _REFUNDS,
+    _SUBSCRIPTIONS,
+    FeatureChecks(rules=_STATEMENT_RULES),
+)

@@ -1,4 +1,4 @@
-"""The ledger's side in Python. Money moves in `ledger.sql`; nothing here commits."""
+"""The double-entry ledger's Python interface. Money moves only in `ledger.sql`."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -54,7 +54,7 @@ def earnings(owner_id: str) -> Book:
 
 
 class LedgerEntry(Struct, frozen=True):
-    """A movement. No two may have the same kind and reference, and one of 0 is left out."""
+    """One transfer. Its kind and reference are unique together. An amount of 0 is not posted."""
 
     kind: str
     reference: str
@@ -134,7 +134,7 @@ async def grant_credit(
     reason: str,
     now: datetime,
 ) -> None:
-    """Add to a wallet at the operator's expense. The same credit again changes nothing."""
+    """Adds to a wallet at the operator's expense. Repeating a `credit_id` changes nothing."""
     if amount - await tally(connection, GRANTED) > limits.GRANTED_UNITS * MICROS_PER_UNIT:
         raise InvalidRequest(f"All credits together may not exceed {limits.GRANTED_UNITS:,}.")
     await connection.execute(
@@ -150,7 +150,7 @@ async def grant_credit(
 
 
 async def tally(connection: AsyncConnection, book: Book) -> int:
-    """The sum of any book but a wallet."""
+    """The balance of any book other than a wallet."""
     shard = tables.tallies.c
     total = select(func.sum(shard.amount)).where(
         shard.owner_id == book.owner_id, shard.book == book.name
@@ -159,7 +159,7 @@ async def tally(connection: AsyncConnection, book: Book) -> int:
 
 
 async def balance(connection: AsyncConnection, owner_id: str, currency: str) -> Balance:
-    """One statement, and so of one moment on any connection."""
+    """Read in one SQL statement, so that it is consistent even outside a transaction."""
     total, held, earned = (await connection.execute(_BALANCE, {"owner": owner_id})).one()
     return Balance(
         currency,

@@ -1,4 +1,4 @@
-"""From a price and what was used to a charge, and from a cap back to what may be used."""
+"""Rating: the charge for a given usage, and the usage that a given amount pays for."""
 
 from fractions import Fraction
 from math import ceil
@@ -35,7 +35,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         )
 
     def within(self, allowance: "Usage") -> "Usage":
-        """It has the allowance's meters, and no others."""
+        """The usage capped at `allowance`. Meters that the allowance lacks are dropped."""
         most = allowance.meters
         return Usage(
             min(self.elapsed_ms, allowance.elapsed_ms),

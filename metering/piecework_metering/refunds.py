@@ -1,8 +1,4 @@
-"""Refunds of charges, which reverse their split exactly.
-
-MERGED:
-What has been given back of each charge. The payer's wallet lock guards it.
-"""
+"""Refunds of a task's charges. Each reverses the split between seller and platform exactly."""
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
@@ -33,6 +29,7 @@ from piecework_schemas.errors import Conflict, IdempotencyConflict
 from piecework_schemas.money import Money
 from piecework_schemas.refunds import Refund, RefundedStep
 
+#: The refunds of each charge. The payer's wallet lock guards them.
 refunds = Table(
     "refunds",
     metadata,
@@ -62,7 +59,7 @@ _Record = Row[*tuple[Any, ...]]
 
 class ChargeRefund(Struct, frozen=True, kw_only=True):
     id: str
-    #: Tells a repeat from another request under the same id.
+    #: Distinguishes a repeat from a different request with the same id.
     digest: str
     payer_id: str
     charge_ids: Collection[str]
@@ -72,7 +69,10 @@ class ChargeRefund(Struct, frozen=True, kw_only=True):
 
 
 async def refund(connection: AsyncConnection, asked: ChargeRefund, now: datetime) -> Refund:
-    """The charges share it in proportion to what is left of each. Earnings may go negative."""
+    """Splits the refund over the charges, in proportion to what is left of each.
+
+    The seller's earnings may go negative.
+    """
     await ledger.lock_wallet(connection, asked.payer_id)
     open_charges = await _unrefunded(connection, asked)
     left = sum(charge.left for charge in open_charges)
@@ -89,7 +89,7 @@ async def refund(connection: AsyncConnection, asked: ChargeRefund, now: datetime
 
 
 async def replayed(connection: AsyncConnection, asked: ChargeRefund) -> Refund | None:
-    """The refund that this very request has made before. The payer's wallet is locked from here."""
+    """The refund that this request has already made, if any. It also locks the payer's wallet."""
     await ledger.lock_wallet(connection, asked.payer_id)
     rows = list(await connection.execute(select(refunds).where(refunds.c.request_id == asked.id)))
     if rows and rows[0].request_digest != asked.digest:

@@ -1,4 +1,4 @@
-"""The books. Every amount is in micro-units, and each invariant is also a constraint."""
+"""The ledger's tables. Every amount is in micro-units, and each invariant is also a constraint."""
 
 from sqlalchemy import (
     BigInteger,
@@ -27,7 +27,7 @@ BUDGET_ALERT_DUE = (
     "(has_refused AND NOT told_refused) OR (spent > 0 AND spent * 5 >= amount * 4 AND NOT told_low)"
 )
 
-#: The record. An entry has two sides, so it cannot be unbalanced; none is ever changed.
+#: The ledger. An entry has two sides, so it cannot be unbalanced. None is ever changed.
 entries = Table(
     "entries",
     metadata,
@@ -84,7 +84,7 @@ holds = Table(
     CheckConstraint("spent BETWEEN 0 AND amount", name="holds_cover_their_charges"),
 )
 
-#: One a step at most, because its id is the step's.
+#: At most one for each step, because its id is the step's.
 charges = Table(
     "charges",
     metadata,
@@ -100,7 +100,7 @@ charges = Table(
     Column("key_id", Text, nullable=False),
     Column("listing_id", Text, nullable=False),
     Column("capability_id", Text, nullable=False),
-    #: What spared it its base fee.
+    #: The waiver that covered its base fee.
     Column("waiver_id", Text),
     Index("charges_by_payer", "payer_id", "charged_at"),
     Index("charges_by_payee", "payee_id", "charged_at"),
@@ -160,7 +160,7 @@ budgets = Table(
     Column("spent", BigInteger, nullable=False, server_default="0"),
     Column("held", BigInteger, nullable=False, server_default="0"),
     Column("has_refused", Boolean, nullable=False, server_default=false()),
-    #: Which of its two events its owner has been told of.
+    #: Which of its two alerts have been sent.
     Column("told_low", Boolean, nullable=False, server_default=false()),
     Column("told_refused", Boolean, nullable=False, server_default=false()),
     Index("budgets_with_news", "id", postgresql_where=text(BUDGET_ALERT_DUE)),
@@ -176,7 +176,7 @@ kept_periods = Table(
     Column("ends_at", DateTime(timezone=True), nullable=False),
 )
 
-#: So many calls to one listing without their base fee. Its wallet's lock guards it.
+#: A number of calls to one listing without their base fee. The wallet's lock guards it.
 waivers = Table(
     "waivers",
     metadata,

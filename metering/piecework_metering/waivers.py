@@ -1,4 +1,4 @@
-"""So many calls to one listing without their base fee: what a subscription's period buys."""
+"""Waivers: the calls without a base fee that a subscription period includes."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -61,7 +61,7 @@ async def grant(
 
 
 async def end(connection: AsyncConnection, owner_id: str, waiver_id: str, now: datetime) -> None:
-    """Tasks that were accepted with some of its calls keep them."""
+    """Ends a waiver early. Tasks that have already reserved some of its calls keep them."""
     await lock_wallet(connection, owner_id)
     row = waivers.c
     ending = {"ends_at": func.least(row.ends_at, now), "calls": row.used + row.reserved}

@@ -1,11 +1,10 @@
-"""How much of a wallet was given rather than paid in, and taking back the operator's credit.
+"""Credit that was given rather than paid in: the operator's grants, and compensation.
 
-Spending uses up what was given first, but only what the wallet already had at the time. A refund
-undoes the spending that it refunds, and so gives back the kind of money that was spent.
-
-MERGED:
-Credit for a failed step, out of the platform's cut.
+Unspent credit can be taken back, and is never refunded to a card. Spending uses up credit first,
+but only credit that the wallet already had at the time. A refund undoes the spending that it
+refunds, and so gives back the kind of money that was spent.
 """
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from datetime import datetime
 from typing import NamedTuple
@@ -17,9 +16,6 @@ from piecework_metering import ledger
 from piecework_metering.tables import debits
 from piecework_schemas.errors import IdempotencyConflict, InsufficientFunds
 from piecework_schemas.money import Money
-
-# ruff: noqa: S608 - only this module's own SQL is spliced, and values are always bound
-
 
 _INCOMING = "to_owner = :owner AND to_book = 'wallet' AND entries.kind NOT IN ('fee', 'cut')"
 _OUTGOING = "from_owner = :owner AND from_book = 'wallet' AND kind NOT IN ('fee', 'cut')"
@@ -36,7 +32,7 @@ _TOTALS = f"""
     ) AS outgoing
     WHERE owner_id = :owner
 """
-#: What is left of the gifts is the most that the wallet has gained, cards aside, since any one.
+#: The unspent gifts are the wallet's largest net gain since any one gift, not counting cards.
 _UNSPENT = f"""
     WITH flows (at, gain, is_gift) AS (
         SELECT posted_at, amount, true FROM entries WHERE {_INCOMING} AND kind = ANY(:kinds)
@@ -115,6 +111,24 @@ async def take_back(
     await ledger.post(connection, [entry], now)
 
 
+async def compensate(
+    connection: AsyncConnection,
+    step_id: str,
+    *,
+    hold_id: str,
+    owner_id: str,
+    amount: int,
+    now: datetime,
+) -> int:
+    """Credits a failed step out of the platform's cut, and returns how much the cap allowed.
+
+    A repeat for the same step returns the same amount and credits nothing.
+    """
+    asked = {"id": step_id, "hold": hold_id, "owner": owner_id, "amount": amount, "now": now}
+    paid: int = (await connection.execute(_COMPENSATE, asked)).scalar_one()
+    return paid
+
+
 async def _is_replay(connection: AsyncConnection, debit_id: str, asked: dict[str, object]) -> bool:
     # The wallet's lock does not cover the same key being sent for two accounts at once.
     await connection.execute(
@@ -125,18 +139,3 @@ async def _is_replay(connection: AsyncConnection, debit_id: str, asked: dict[str
     if earlier and dict(earlier) != asked:
         raise IdempotencyConflict("This Idempotency-Key was used for a different debit.")
     return earlier is not None
-
-
-async def compensate(
-    connection: AsyncConnection,
-    step_id: str,
-    *,
-    hold_id: str,
-    owner_id: str,
-    amount: int,
-    now: datetime,
-) -> int:
-    """How much of `amount` the cap allows. The same step again is told the same, and gets none."""
-    asked = {"id": step_id, "hold": hold_id, "owner": owner_id, "amount": amount, "now": now}
-    paid: int = (await connection.execute(_COMPENSATE, asked)).scalar_one()
-    return paid

@@ -26,7 +26,7 @@ from tests.metering.ledger_model import Hold, Model, Sale
 
 OWNERS = ["a", "b", "c"]
 CENT = 10_000
-PAYOUTS = booking.PayoutTerms(wait_days=0, minimum=CENT, coin=CENT)
+PAYOUTS = booking.PayoutTerms(wait_days=0, minimum=CENT, minor_unit=CENT)
 ROWS = "ARRAY(SELECT json_populate_recordset(NULL::{}, ${}))"
 PLACE = "SELECT place_holds({}, {}, {})".format(
     *map(ROWS.format, ("holds", "budgets", "reservations"), "123")
@@ -238,7 +238,7 @@ class Workload:
         for minutes in range(60, -1, -5):
             away = await lifecycle.locked(connection, subscription.owner_id, subscription.id)
             seen_at = ends - timedelta(minutes=minutes)
-            await lifecycle.record_availability(connection, away, seen_at, is_away=True)
+            await lifecycle.record_availability(connection, away, seen_at, is_down=True)
         sale, days = self.model.sales[subscription.period_id], (ends - starts).days
         sale.refunded = sale.total - sale.total * (days - 1) // days
 

@@ -1,1 +1,1 @@
-"""Money that goes out to sellers."""
+"""Payouts: paying sellers their earnings, through Stripe Connect or by hand."""

@@ -1,7 +1,6 @@
-"""Making a payout: its items, its row and its entry, in the caller's transaction.
+"""Books payouts and their returns in the ledger, in the caller's transaction.
 
-MERGED:
-Money that was paid out and came back. It is payable again at once.
+A return is money that was paid out and came back. It is payable again at once.
 """
 
 from datetime import datetime, timedelta
@@ -27,16 +26,16 @@ class PayoutTerms(Struct, frozen=True, kw_only=True):
     wait_days: int
     minimum: int
     #: The least that can be sent, in micro-units: 10,000 for a cent.
-    coin: int
+    minor_unit: int
 
     def until(self, now: datetime) -> datetime:
-        """What was earned later is still waiting."""
+        """The cut-off: income earned after it is still in its waiting period."""
         return now - timedelta(days=self.wait_days)
 
     def sendable(self, payable: int, at_most: int | None = None) -> int:
         if at_most is not None:
             payable = min(payable, at_most)
-        return min(max(0, payable) // self.coin, limits.TRANSFER_COINS) * self.coin
+        return min(max(0, payable) // self.minor_unit, limits.TRANSFER_COINS) * self.minor_unit
 
     def is_enough(self, amount: int) -> bool:
         return amount > 0 and amount >= self.minimum
@@ -60,7 +59,7 @@ async def open_payout(
     withheld: int = 0,
     at_most: int | None = None,
 ) -> PayoutRecord | Obstacle:
-    """Set what is payable aside. Once this has committed, its first try is the caller's.
+    """Books a pending payout of what is payable. After the commit, the caller sends it.
 
     `withheld`, and anything above `at_most`, is not sent and is carried over.
     """
@@ -87,7 +86,7 @@ async def record_manual_payout(
     terms: PayoutTerms,
     now: datetime,
 ) -> tuple[PayoutRecord, bool]:
-    """Book what was paid outside. Also says whether it is new, rather than a request repeated."""
+    """Books a payment made outside the marketplace. Also returns False for a repeated request."""
     await records.lock(connection, f"request {request_key}")
     await records.lock(connection, owner_id)
     if earlier := await _recorded_before(connection, owner_id, payment, request_key):
@@ -106,15 +105,44 @@ async def record_manual_payout(
 
 async def record_stray(
     connection: AsyncConnection,
-    meant: PayoutRecord,
+    original: PayoutRecord,
     transfer_id: str,
     terms: PayoutTerms,
     now: datetime,
 ) -> PayoutRecord:
     """Book a transfer that Stripe made for a payout which had already ended without it."""
-    draft = await _draft(connection, meant.owner_id, terms, now)
-    paid = {"reference": transfer_id, "destination": meant.destination, "next_reversal_at": now}
-    return await _store(connection, draft, meant.amount, status="paid", **paid)
+    draft = await _draft(connection, original.owner_id, terms, now)
+    paid = {"reference": transfer_id, "destination": original.destination, "next_reversal_at": now}
+    return await _store(connection, draft, original.amount, status="paid", **paid)
+
+
+async def record_manual_return(
+    connection: AsyncConnection, payout_id: str, asked: PayoutReturn, return_id: str, now: datetime
+) -> tuple[PayoutRecord, bool]:
+    """Books the return of a manual payout. Also returns whether `return_id` is new."""
+    await records.lock(connection, f"return {return_id}")
+    record = await records.locked(connection, payout_id)
+    if record.destination:
+        raise Conflict("This payout is Stripe's. Reverse its transfer there, and the books follow.")
+    if await _is_return_recorded(connection, payout_id, asked, return_id):
+        return record, False
+    left = record.amount - record.returned
+    if not 0 < (amount := asked.amount or left) <= left:
+        raise Conflict(f"Only {Money(left)} of this payout has not come back yet.")
+    return await _book_return(connection, record, return_id, amount, asked.reason, now), True
+
+
+async def follow_reversals(
+    connection: AsyncConnection, record: PayoutRecord, reversed_total: int, now: datetime
+) -> PayoutRecord:
+    """Books up to the total that Stripe has reversed, so a stale or repeated event does nothing.
+
+    The caller holds the seller's lock.
+    """
+    if (amount := reversed_total - record.returned) <= 0:
+        return record
+    return_id = f"{record.id}_{reversed_total}"
+    return await _book_return(connection, record, return_id, amount, "Reversed at Stripe", now)
 
 
 async def _recorded_before(
@@ -171,35 +199,6 @@ async def _add_carries(connection: AsyncConnection, draft: _Draft, amount: int) 
         {"position": claim.items + 1, "kind": "carried_over", "amount": amount - claim.payable},
     ]
     await connection.execute(insert(payout_items), [shared | carry for carry in carries])
-
-
-async def record_manual_return(
-    connection: AsyncConnection, payout_id: str, asked: PayoutReturn, return_id: str, now: datetime
-) -> tuple[PayoutRecord, bool]:
-    """Book the return of a manual payout. Also says whether it is new, as its id tells."""
-    await records.lock(connection, f"return {return_id}")
-    record = await records.locked(connection, payout_id)
-    if record.destination:
-        raise Conflict("This payout is Stripe's. Reverse its transfer there, and the books follow.")
-    if await _is_return_recorded(connection, payout_id, asked, return_id):
-        return record, False
-    left = record.amount - record.returned
-    if not 0 < (amount := asked.amount or left) <= left:
-        raise Conflict(f"Only {Money(left)} of this payout has not come back yet.")
-    return await _book_return(connection, record, return_id, amount, asked.reason, now), True
-
-
-async def follow_reversals(
-    connection: AsyncConnection, record: PayoutRecord, reversed_total: int, now: datetime
-) -> PayoutRecord:
-    """Catch up with what Stripe has reversed in all, so that old or repeated news moves nothing.
-
-    The caller holds the seller's lock.
-    """
-    if (amount := reversed_total - record.returned) <= 0:
-        return record
-    return_id = f"{record.id}_{reversed_total}"
-    return await _book_return(connection, record, return_id, amount, "Reversed at Stripe", now)
 
 
 async def _is_return_recorded(

@@ -1,8 +1,4 @@
-"""Sellers' accounts at Stripe Connect, through Accounts v2.
-
-MERGED:
-Each seller's account at Stripe, as it was last seen.
-"""
+"""Stripe Connect: creating a seller's account, and storing its last known status."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, get_args
@@ -22,7 +18,7 @@ if TYPE_CHECKING:
     from stripe import StripeClient, StripeObject
     from stripe.params.v2.core import AccountCreateParams, AccountCreateParamsConfiguration
 
-_MARK = "piecework_recipient"
+_METADATA_KEY = "piecework_recipient"
 #: Stripe has this code, and the same with "_in_country" after it.
 _NEEDS_CARD_PAYMENTS = "capability_not_available_without_other_capability"
 _PAGE_ITEMS = 20
@@ -53,7 +49,7 @@ async def at_stripe(connection: AsyncConnection, stripe_id: str) -> Recipient | 
 async def reserve(
     connection: AsyncConnection, owner_id: str, email: str, country: str, now: datetime
 ) -> tuple[Recipient, bool]:
-    """The seller's one row, and whether it is new. Only a closed account is replaced."""
+    """Returns the seller's row, and whether it is new. Only a closed account is replaced."""
     fresh = {"id": new_id("recipient", now), "email": email, "country": country}
     columns = fresh | {"stripe_id": None, "status": "opening", "checked_at": now}
     row = insert(recipients).values(owner_id=owner_id, **columns)
@@ -73,25 +69,16 @@ async def record_status(
     status: RecipientStatus,
     asked_at: datetime,
 ) -> None:
-    """Keep what Stripe said, unless it has since answered a later question."""
+    """Stores the status that Stripe reported, unless a later request has already stored one."""
     is_news = recipients.c.stripe_id.is_(None) | (recipients.c.checked_at <= asked_at)
     row = update(recipients).where(_is(recipient), is_news)
     await connection.execute(row.values(stripe_id=stripe_id, status=status, checked_at=asked_at))
 
 
 async def withdraw(connection: AsyncConnection, recipient: Recipient) -> None:
-    """Stripe refused to open it, so the seller may ask again in other words."""
+    """Deletes a reservation that Stripe refused, so that the seller can try other details."""
     unopened = recipients.c.stripe_id.is_(None)
     await connection.execute(delete(recipients).where(_is(recipient), unopened))
-
-
-def _is(recipient: Recipient) -> ColumnElement[bool]:
-    return (recipients.c.owner_id == recipient.owner_id) & (recipients.c.id == recipient.id)
-
-
-async def _find(connection: AsyncConnection, condition: ColumnElement[bool]) -> Recipient | None:
-    row = (await connection.execute(select(recipients).where(condition))).mappings().first()
-    return Recipient(**row) if row else None
 
 
 class _Account(Struct):
@@ -112,7 +99,7 @@ class _Link(Struct):
 
 
 async def open_account(api: StripeApi, recipient: Recipient, name: str) -> str:
-    """Always the same requests under the same keys.
+    """Creates the seller's account. Idempotent: each variant of the request has a fixed key.
 
     For most platforms and countries, Stripe grants transfers only together with card payments.
     Countries that can only be paid have no card payments, so transfers alone are asked for first.
@@ -132,38 +119,17 @@ async def open_account(api: StripeApi, recipient: Recipient, name: str) -> str:
     return await _create(api, recipient, name, with_cards, f"{recipient.id}_with_cards")
 
 
-async def _create(
-    api: StripeApi,
-    recipient: Recipient,
-    name: str,
-    configuration: "AccountCreateParamsConfiguration",
-    key: str,
-) -> str:
-    wanted: AccountCreateParams = {
-        "display_name": name,
-        "contact_email": recipient.email,
-        "identity": {"country": recipient.country},
-        "dashboard": "express",
-        "defaults": {
-            "responsibilities": {"fees_collector": "application", "losses_collector": "application"}
-        },
-        "configuration": configuration,
-        "metadata": {_MARK: recipient.id},
-    }
-    account = await api.ask(
-        lambda client: client.v2.core.accounts.create_async(wanted, {"idempotency_key": key}),
-        _Account,
-    )
-    return account.id
-
-
 async def find_account(api: StripeApi, recipient: Recipient) -> str | None:
-    """The account that a request with no answer made. Stripe cannot filter by metadata."""
+    """Finds the account made by a request whose answer was lost. Stripe cannot filter for it."""
     page = await api.ask(
         lambda client: client.v2.core.accounts.list_async({"limit": _PAGE_ITEMS}), _Accounts
     )
     for _ in range(_MOST_PAGES):
-        marked = (each.id for each in page.data if (each.metadata or {}).get(_MARK) == recipient.id)
+        marked = (
+            each.id
+            for each in page.data
+            if (each.metadata or {}).get(_METADATA_KEY) == recipient.id
+        )
         if (found := next(marked, None)) or not page.next_page_url:
             return found
         page = await _page_at(api, page.next_page_url)
@@ -201,6 +167,31 @@ async def onboarding_link(api: StripeApi, stripe_id: str, return_url: str) -> On
     return OnboardingLink(made.url, made.expires_at, stripe_id)
 
 
+async def _create(
+    api: StripeApi,
+    recipient: Recipient,
+    name: str,
+    configuration: "AccountCreateParamsConfiguration",
+    key: str,
+) -> str:
+    wanted: AccountCreateParams = {
+        "display_name": name,
+        "contact_email": recipient.email,
+        "identity": {"country": recipient.country},
+        "dashboard": "express",
+        "defaults": {
+            "responsibilities": {"fees_collector": "application", "losses_collector": "application"}
+        },
+        "configuration": configuration,
+        "metadata": {_METADATA_KEY: recipient.id},
+    }
+    account = await api.ask(
+        lambda client: client.v2.core.accounts.create_async(wanted, {"idempotency_key": key}),
+        _Account,
+    )
+    return account.id
+
+
 async def _page_at(api: StripeApi, path: str) -> _Accounts:
     async def request(client: "StripeClient") -> "StripeObject":
         return client.deserialize(await client.raw_request_async("get", path), api_mode="V2")
@@ -209,9 +200,18 @@ async def _page_at(api: StripeApi, path: str) -> _Accounts:
 
 
 def _transfers_status(account: _Account) -> RecipientStatus:
-    """A word that Stripe adds later counts as `restricted`, which is not paid."""
+    """An unknown status counts as `restricted`, which is not paid."""
     found: Any = account.configuration
     for key in _STATUS_PATH:
         found = found and found.get(key)
     status: RecipientStatus = found if found in get_args(RecipientStatus) else "restricted"
     return status
+
+
+def _is(recipient: Recipient) -> ColumnElement[bool]:
+    return (recipients.c.owner_id == recipient.owner_id) & (recipients.c.id == recipient.id)
+
+
+async def _find(connection: AsyncConnection, condition: ColumnElement[bool]) -> Recipient | None:
+    row = (await connection.execute(select(recipients).where(condition))).mappings().first()
+    return Recipient(**row) if row else None

@@ -1,10 +1,9 @@
-"""Which of a seller's earnings are waiting, and which a payout may take.
+"""A seller's earnings: which are still waiting, which are payable, and which a payout took.
 
-Income waits. A refund counts at once, and so does a payout that came back, which has waited before.
-
-MERGED:
-The lines of a payout.
+Income is payable after the waiting period. A refund counts at once, and so does a returned payout,
+whose money has already waited.
 """
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from datetime import datetime
 
@@ -16,16 +15,13 @@ from piecework_metering.statements.sums import force_custom_plans, quarter
 from piecework_schemas.money import Money
 from piecework_schemas.payouts import PayoutItem
 
-# ruff: noqa: S608 (the statements are put together from the constants here, never from input)
-
-
 _IS_UNSETTLED = """
     NOT EXISTS (
         SELECT FROM payout_items AS item
         WHERE item.reference = movement.reference AND item.kind = movement.kind AND NOT is_released
     )
 """
-#: The first two kinds are spelt out on their own, as the indexes of `entries` spell them.
+#: 'fee' and 'cut' have their own condition, so that it matches the partial indexes of `entries`.
 _OTHER_KINDS = "kind NOT IN ('fee', 'cut') AND kind NOT IN ('payout', 'payout_returned')"
 _FEES = """
     SELECT 'fee' AS kind, id AS reference, base + overage - cut AS amount, charged_at AS posted_at
@@ -35,14 +31,14 @@ _OTHER_INCOME = f"""
     SELECT kind, reference, amount, posted_at FROM entries
     WHERE to_owner = :owner AND to_book = 'earnings' AND {_OTHER_KINDS}
 """
-_AT_ONCE = f"""
+_WITHOUT_WAITING = f"""
     SELECT kind, reference, -amount, posted_at FROM entries
     WHERE from_owner = :owner AND from_book = 'earnings' AND {_OTHER_KINDS}
     UNION ALL
     SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
 """
 
-# No fee from here on can be in a payout, so the statements' sums stand in for them.
+# No payout can include a fee from this time on, so those fees are read from the rollups.
 _SUMMED_FROM = f"""
     SELECT {quarter("greatest(CAST(:until AS timestamptz), max(earned_until))")}
            + interval '15 minutes'
@@ -83,7 +79,7 @@ _CLAIM = text(f"""
             {_FEES} AND charged_at <= :until
                 AND charged_at > coalesce(CAST(:since AS timestamptz), '-infinity')
             UNION ALL {_OTHER_INCOME} AND posted_at <= :until
-            UNION ALL {_AT_ONCE}
+            UNION ALL {_WITHOUT_WAITING}
         ) AS movement
         WHERE {_IS_UNSETTLED}
         RETURNING amount
@@ -121,7 +117,7 @@ class EarningsBalance(Struct, frozen=True):
 
 
 class ClaimedEarnings(Struct, frozen=True):
-    """What a payout has to draw on: what earlier ones left, and so many items of its own."""
+    """What a payout may pay: what earlier ones carried over, and its own items."""
 
     carried_in: int
     earned: int
@@ -135,7 +131,7 @@ class ClaimedEarnings(Struct, frozen=True):
 async def balance_of(
     connection: AsyncConnection, owner_id: str, until: datetime
 ) -> EarningsBalance:
-    """Income after `until` is waiting. The connection is in a transaction."""
+    """Income after `until` counts as waiting. The connection must be in a transaction."""
     await force_custom_plans(connection)
     found = await connection.execute(_BALANCE, {"owner": owner_id, "until": until})
     total, waiting, under_way, oldest = found.one()
@@ -150,10 +146,10 @@ async def sellers_owed(connection: AsyncConnection) -> list[str]:
 async def claim(
     connection: AsyncConnection, payout_id: str, owner_id: str, until: datetime
 ) -> ClaimedEarnings:
-    """Make all that is payable the items of a payout. The caller holds the seller's lock.
+    """Makes everything payable an item of the payout. The caller holds the seller's lock.
 
-    Fees are sought since the last payout. Only if that leaves the tally unexplained, as a charge
-    that was committed late does, is the seller's whole history read.
+    Fees are first read only since the last payout. The seller's whole history is read only if the
+    result differs from the balance, which happens when a charge was committed late.
     """
     await force_custom_plans(connection)
     carried, last_until = (await connection.execute(_EARLIER_PAYOUTS, {"owner": owner_id})).one()
@@ -172,6 +168,6 @@ async def claim(
 async def payout_lines(
     connection: AsyncConnection, payout_id: str, start: int, stop: int
 ) -> list[PayoutItem]:
-    """A slice of them. What was carried in comes first, and what was carried over last."""
+    """A slice of a payout's items. The amount carried in is first, and that carried over last."""
     rows = await connection.execute(_LINES, {"payout": payout_id, "start": start, "stop": stop})
     return [PayoutItem(**{**row, "amount": Money(row["amount"])}) for row in rows.mappings()]

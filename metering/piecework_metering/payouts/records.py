@@ -1,4 +1,4 @@
-"""A payout's row, and the lock under which a seller's payouts change."""
+"""Stored payouts, and the lock that serializes changes to one seller's payouts."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -55,13 +55,13 @@ def no_such_payout(payout_id: str) -> NotFound:
 
 
 async def lock(connection: AsyncConnection, name: str) -> None:
-    """Not the wallet's lock: paid calls queue for that one, and a payout may take seconds."""
+    """This is not the wallet's lock, because paid calls wait for that and a payout is slow."""
     key = func.hashtextextended(f"payouts of {name}", 0)
     await connection.execute(select(func.pg_advisory_xact_lock(key)))
 
 
 async def locked(connection: AsyncConnection, payout_id: str) -> PayoutRecord:
-    """The payout as it stands once nothing else can change it."""
+    """Takes the seller's lock, and then reads the payout."""
     await lock(connection, (await get(connection, payout_id)).owner_id)
     return await get(connection, payout_id)
 

@@ -1,13 +1,10 @@
-"""When a pending payout may be sent, and when it may be given up.
+"""The retry rules of pending payouts, and the periods of the payout schedule.
 
-Each request for a transfer is counted in a commit before it leaves, and is in doubt until Stripe
-says for certain that it did nothing. Two rules then keep a payout from being paid twice:
+Each request for a transfer is counted in a commit before it is sent, and is in doubt until Stripe
+confirms that it did nothing. Two rules then keep a payout from being paid twice:
 
-- While one request is in doubt, another goes out only if Stripe must still know their key.
-- The money returns to earnings only if none is in doubt, or a day after the last could have left.
-
-MERGED:
-The periods of the schedule, each of which has one run.
+- While a request is in doubt, another is sent only if Stripe still has their idempotency key.
+- The money returns to earnings only if none is in doubt, or a day after the last could be sent.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -28,15 +25,15 @@ RESEND_WINDOW = timedelta(hours=12)
 GIVE_UP_AFTER = RESEND_WINDOW + timedelta(hours=24)
 _REVERSAL_PAUSE = timedelta(hours=1)
 _WATCHED_FOR = timedelta(days=180)
-#: A run that was cut short is taken up again after this long.
+#: A run that did not finish is resumed after this long.
 RESUME_AFTER = timedelta(hours=1)
 _PERIOD_FORMATS = {"daily": "%Y-%m-%d", "weekly": "%G-W%V", "monthly": "%Y-%m"}
 
 
 async def claim_due(connection: AsyncConnection, now: datetime) -> PayoutRecord | None:
-    """A payout that is due for a try, which other processes then leave alone a while.
+    """Claims a payout that is due for a try. Other processes skip it for a while.
 
-    That only spares Stripe requests. Nothing is paid twice if two of them try at once.
+    The claim only saves requests to Stripe. Nothing is paid twice if two processes try at once.
     """
     due = select(payouts.c.id).where(payouts.c.next_try_at <= now).order_by(payouts.c.next_try_at)
     taken = await connection.scalar(due.limit(1).with_for_update(skip_locked=True))
@@ -44,7 +41,7 @@ async def claim_due(connection: AsyncConnection, now: datetime) -> PayoutRecord 
 
 
 async def begin_request(connection: AsyncConnection, payout_id: str, now: datetime) -> bool:
-    """Whether a request may go out, once this has committed."""
+    """Counts a request as in doubt. If this returns True, send it after the commit."""
     record = await records.locked(connection, payout_id)
     since = record.doubted_since or now
     if record.status != "pending" or now >= since + RESEND_WINDOW:
@@ -60,7 +57,7 @@ async def record_error(connection: AsyncConnection, payout_id: str, error: str) 
 
 
 async def record_refusal(connection: AsyncConnection, payout_id: str) -> None:
-    """Stripe has said for certain that one request made no transfer."""
+    """Records that Stripe definitely made no transfer for one request."""
     record = await records.locked(connection, payout_id)
     unanswered = record.unanswered - 1
     since = record.doubted_since if unanswered else None
@@ -116,21 +113,21 @@ async def stop_resending(connection: AsyncConnection, now: datetime) -> None:
 
 
 async def claim_reversal(connection: AsyncConnection, now: datetime) -> PayoutRecord | None:
-    """A payout whose transfer came late, and may have paid the same earnings a second time."""
+    """Claims a payout whose transfer came late, and may have paid the same earnings twice."""
     due = select(payouts.c.id).where(payouts.c.next_reversal_at <= now).limit(1)
     taken = await connection.scalar(due.with_for_update(skip_locked=True))
     later = now + _REVERSAL_PAUSE
     return await records.change(connection, taken, next_reversal_at=later) if taken else None
 
 
-async def overpaid(connection: AsyncConnection, payout_id: str, coin: int) -> int:
-    """How much of a late payout its seller has not earned, in whole coins.
+async def overpaid(connection: AsyncConnection, payout_id: str, minor_unit: int) -> int:
+    """How much of a late payout its seller has not earned, rounded up to a whole minor unit.
 
     A replacement that is still pending may yet fail, so nothing is reversed until it has ended.
     """
     record = await records.locked(connection, payout_id)
     debt = -await ledger.tally(connection, ledger.earnings(record.owner_id))
-    amount = min(record.amount - record.returned, -(-debt // coin) * coin)
+    amount = min(record.amount - record.returned, -(-debt // minor_unit) * minor_unit)
     if amount <= 0:
         await records.change(connection, payout_id, next_reversal_at=None, error=None)
     own = payouts.c.owner_id == record.owner_id
@@ -148,16 +145,12 @@ async def total_under_way(connection: AsyncConnection) -> int:
     return int(await connection.scalar(total) or 0)
 
 
-def _short(error: str) -> str:
-    return error.replace("\x00", "")[: limits.MESSAGE_CHARS]
-
-
 def period_at(schedule: str, now: datetime) -> str:
     return now.astimezone(UTC).strftime(_PERIOD_FORMATS[schedule])
 
 
 async def claim_period(connection: AsyncConnection, period: str, now: datetime) -> bool:
-    """Whether the caller is the one to run this period."""
+    """Claims the period's run. Returns False if another process has it, or it is finished."""
     later = {"next_try_at": now + RESUME_AFTER}
     row = insert(payout_periods).values(name=period, **later)
     is_due = payout_periods.c.next_try_at <= now
@@ -168,3 +161,7 @@ async def claim_period(connection: AsyncConnection, period: str, now: datetime) 
 async def finish_period(connection: AsyncConnection, period: str) -> None:
     done = update(payout_periods).where(payout_periods.c.name == period)
     await connection.execute(done.values(next_try_at=None))
+
+
+def _short(error: str) -> str:
+    return error.replace("\x00", "")[: limits.MESSAGE_CHARS]

@@ -1,4 +1,4 @@
-"""The tables of payouts."""
+"""The tables of payouts, their items and returns, and sellers' accounts at Stripe."""
 
 from sqlalchemy import (
     BigInteger,

@@ -1,4 +1,4 @@
-"""Transfers at Stripe, and how the books follow one. A transfer's group is its payout's id."""
+"""Stripe transfers, and booking their outcome. A transfer's group is its payout's id."""
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
@@ -18,7 +18,7 @@ from piecework_schemas.money import Money
 
 
 class Transfer(Struct, frozen=True):
-    """As Stripe has it, in the currency's minor unit."""
+    """A Stripe transfer. Its amounts are in the currency's minor unit."""
 
     id: str
     amount: int
@@ -51,7 +51,7 @@ class _Reversal(Struct):
 
 
 class TransferSettlement(Struct, frozen=True):
-    """The payout that a transfer belongs to, and what was news to the books."""
+    """The payout that a transfer belongs to, and what was newly booked for it."""
 
     record: PayoutRecord
     is_newly_paid: bool
@@ -59,14 +59,14 @@ class TransferSettlement(Struct, frozen=True):
 
 
 async def send(api: StripeApi, record: PayoutRecord, currency: str) -> Transfer:
-    """Only after `sending.begin_request`."""
+    """Call it only after `sending.begin_request` has committed."""
     return await create(api, record.id, record.amount, currency, str(record.destination))
 
 
 async def create(
     api: StripeApi, payout_id: str, amount: int, currency: str, destination: str
 ) -> Transfer:
-    """Always the same request under the same key."""
+    """Idempotent: the payout's id is the idempotency key."""
     return await api.ask(
         lambda client: client.v1.transfers.create_async(
             {
@@ -150,7 +150,7 @@ async def booked_by_hand(connection: AsyncConnection, transfer: Transfer) -> Pay
 
 
 async def unbooked(connection: AsyncConnection, sent: list[Transfer]) -> list[Transfer]:
-    """Those whose payouts the books have lost, as in a restore, and nobody has booked by hand."""
+    """The transfers that have no payout in the books, as after a restore."""
     groups, ids = [each.transfer_group for each in sent], [each.id for each in sent]
     query = select(payouts.c.id, payouts.c.reference).where(
         (payouts.c.id == _any_of(groups)) | (payouts.c.reference == _any_of(ids))
@@ -160,7 +160,7 @@ async def unbooked(connection: AsyncConnection, sent: list[Transfer]) -> list[Tr
 
 
 def _any_of(texts: Sequence[str | None]) -> ColumnElement[bool]:
-    """One parameter, however many there are."""
+    """Binds the whole list as one parameter."""
     return any_(literal(texts, ARRAY(Text)))
 
 
@@ -175,25 +175,25 @@ async def settle(
 
     None if no payout calls for it.
     """
-    meant = await payout_of(connection, transfer)
-    if not (meant and transfer.pays(meant, currency)):
+    payout = await payout_of(connection, transfer)
+    if not (payout and transfer.pays(payout, currency)):
         return None
-    meant = await records.locked(connection, meant.id)
-    own = payouts.c.owner_id == meant.owner_id
+    payout = await records.locked(connection, payout.id)
+    own = payouts.c.owner_id == payout.owner_id
     known = await records.find(connection, own, payouts.c.reference == transfer.id)
-    paid = known or await _book(connection, meant, transfer.id, terms, now)
+    paid = known or await _book(connection, payout, transfer.id, terms, now)
     after = await booking.follow_reversals(connection, paid, transfer.reversed_micros, now)
     return TransferSettlement(after, not known, after.returned - paid.returned)
 
 
 async def _book(
     connection: AsyncConnection,
-    meant: PayoutRecord,
+    payout: PayoutRecord,
     transfer_id: str,
     terms: PayoutTerms,
     now: datetime,
 ) -> PayoutRecord:
-    if meant.status != "pending":
-        return await booking.record_stray(connection, meant, transfer_id, terms, now)
+    if payout.status != "pending":
+        return await booking.record_stray(connection, payout, transfer_id, terms, now)
     paid = {"status": "paid", "reference": transfer_id, "error": None, "next_try_at": None}
-    return await records.change(connection, meant.id, **paid)
+    return await records.change(connection, payout.id, **paid)

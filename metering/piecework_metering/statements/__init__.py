@@ -1,1 +1,1 @@
-"""Months of the books, closed."""
+"""Statements, receipts and reports, read from rollups of the ledger."""

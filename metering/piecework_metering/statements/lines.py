@@ -1,8 +1,5 @@
-"""A book's entries one by one, with what each was for.
-
-MERGED:
-What each step of a task moved in its customer's wallet.
-"""
+"""Line items: a book's entries with what each was for, and the steps of a task's receipt."""
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,9 +16,6 @@ from piecework_metering.statements.periods import Span
 from piecework_schemas.money import Money
 from piecework_schemas.statements import Entry, Line, ReceiptRefund, ReceiptStep
 from piecework_schemas.tasks import Step
-
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
-
 
 #: Which charges have an entry in each kind of book.
 _CHARGES = {
@@ -54,7 +48,7 @@ _OTHERS = """
     AND (kind, reference) NOT IN (SELECT kind, reference FROM late WHERE number > :number)
     AND {rest} {order} LIMIT :limit
 """
-#: One charge more than the limit is read, as the page before may have had all of the first.
+#: One extra charge is read, because the previous page may have had all entries of the first.
 _PAGE = f"""
     WITH {sums.LAST_STATEMENT}, {sums.fresh(before="(SELECT ends_at FROM last)")},
     {sums.LATE}, charged AS (
@@ -83,7 +77,6 @@ _PAGE = f"""
     )
     {_DETAILS} {{order}}
 """
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 
 _RECEIPT_ENTRIES = text(f"""
@@ -106,7 +99,7 @@ _RECEIPT_REFUNDS = text("""
 
 
 class LineCursor(NamedTuple):
-    """Where a line stands in its book's order."""
+    """A position in a book's order, for keyset pagination."""
 
     posted_at: datetime
     reference: str
@@ -120,9 +113,9 @@ class LineCursor(NamedTuple):
 async def page(
     connection: AsyncConnection, span: Span, after: LineCursor | None, limit: int
 ) -> list[Line]:
-    """A statement's lines run from the oldest, and others from the newest.
+    """A statement's lines are oldest first, and other lists are newest first.
 
-    Each `agent` is still a listing's id.
+    `agent` is a listing's id, which the caller replaces with its name.
     """
     await sums.force_custom_plans(connection)
     oldest_first = span.number is not None
@@ -132,9 +125,24 @@ async def page(
     return [_line(row, span.book) for row in rows]
 
 
+async def itemise(
+    connection: AsyncConnection, task_id: str, steps: Sequence[Step]
+) -> list[ReceiptStep]:
+    """`connection` must see the snapshot that the steps were read from."""
+    values = {"task_id": task_id, "step_ids": [step.id for step in steps]}
+    entries, refunds = defaultdict(list), defaultdict(list)
+    for step_id, kind, reference, amount, at in await connection.execute(_RECEIPT_ENTRIES, values):
+        entry = Entry(kind=kind, reference=reference, amount=Money(amount), posted_at=at)
+        entries[step_id].append(entry)
+    for step_id, id, amount, reason, at in await connection.execute(_RECEIPT_REFUNDS, values):
+        refund = ReceiptRefund(id=id, amount=Money(amount), reason=reason, refunded_at=at)
+        refunds[step_id].append(refund)
+    return [_receipt_step(step, entries[step.id], refunds[step.id]) for step in steps]
+
+
 @cache
 def _query(book: str, *, oldest_first: bool, resumed: bool) -> TextClause:
-    """Each source is cut to the page by its own index before they are merged."""
+    """Each source is limited to one page by its own index before the sources are merged."""
     beyond, way = (">", "ASC") if oldest_first else ("<", "DESC")
     order = f"ORDER BY posted_at {way}, reference {way}, kind {way}"
     rest = f"""
@@ -169,21 +177,6 @@ def _line(row: Row[*tuple[Any, ...]], book: str) -> Line:
         key_id=key_id if book == "wallet" else None,
         note=note,
     )
-
-
-async def itemise(
-    connection: AsyncConnection, task_id: str, steps: Sequence[Step]
-) -> list[ReceiptStep]:
-    """`connection` must see the snapshot that the steps were read from."""
-    values = {"task_id": task_id, "step_ids": [step.id for step in steps]}
-    entries, refunds = defaultdict(list), defaultdict(list)
-    for step_id, kind, reference, amount, at in await connection.execute(_RECEIPT_ENTRIES, values):
-        entry = Entry(kind=kind, reference=reference, amount=Money(amount), posted_at=at)
-        entries[step_id].append(entry)
-    for step_id, id, amount, reason, at in await connection.execute(_RECEIPT_REFUNDS, values):
-        refund = ReceiptRefund(id=id, amount=Money(amount), reason=reason, refunded_at=at)
-        refunds[step_id].append(refund)
-    return [_receipt_step(step, entries[step.id], refunds[step.id]) for step in steps]
 
 
 def _receipt_step(step: Step, entries: list[Entry], refunds: list[ReceiptRefund]) -> ReceiptStep:

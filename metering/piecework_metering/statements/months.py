@@ -1,6 +1,6 @@
-"""A book's months: drafts of those that are open, and closing those that are over.
+"""Monthly statements: drafts of open months, and closing the months that are over.
 
-A statement begins at the instant when the one before it ended, whatever the time zone was then.
+A statement begins at the instant when the previous one ended, even if the time zone has changed.
 """
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
@@ -76,7 +76,7 @@ class _OpenMonth(Struct, frozen=True):
 async def due(
     connection: AsyncConnection, time_zones: Mapping[str, str], now: datetime
 ) -> list[Book]:
-    """Of the owners whose time zones these are, the books with a month to close."""
+    """The books that have a month to close. `time_zones` is by owner id."""
     books = [Book(owner_id, name) for owner_id in time_zones for name in usage.FACETS]
     return [
         Book(row.owner_id, row.book)
@@ -88,10 +88,10 @@ async def due(
 async def close_next(
     connection: AsyncConnection, book: Book, time_zone: str, now: datetime
 ) -> StatementSummary | None:
-    """Close the first open month, if it is over. What is not in the sums by now will be late."""
+    """Closes the first open month if it is over. Entries not yet summed go on the next one."""
     await sums.lock(connection)
-    [standing] = await _last_statements(connection, [book], _NOTHING_FRESH)
-    if (first := _first_open_month(standing, time_zone, now)).span.ends_at > now:
+    [last] = await _last_statements(connection, [book], _NOTHING_FRESH)
+    if (first := _first_open_month(last, time_zone, now)).span.ends_at > now:
         return None
     summary, contents = await _build(connection, first, _NOTHING_FRESH)
     summary.closed_at = now
@@ -117,8 +117,8 @@ async def read(
     )
     if month and (row := (await connection.execute(closed)).first()):
         return summary_of(row), wire.load(row.contents, StatementContents)
-    [standing] = await _last_statements(connection, [book], sums.ALL)
-    first = _first_open_month(standing, time_zone, now)
+    [last] = await _last_statements(connection, [book], sums.ALL)
+    first = _first_open_month(last, time_zone, now)
     present = max(first.month, first.calendar.month_at(now))
     if not first.month <= (month := month or present) <= present:
         return None
@@ -128,9 +128,9 @@ async def read(
 async def keep_present(
     connection: AsyncConnection, owner_id: str, time_zone: str, now: datetime
 ) -> None:
-    """Before the owner leaves `time_zone`, fix the end of the month that has begun.
+    """Fixes the end of the current month, before the owner's time zone changes.
 
-    A new account, which has not bought, sold or had a statement, starts afresh in its new zone.
+    A new account, which has not bought, sold or had a statement, simply uses its new zone.
     """
     has_begun = (
         exists().where(charges.c.payer_id == owner_id)
@@ -138,8 +138,8 @@ async def keep_present(
         | exists().where(statements.c.owner_id == owner_id)
     )
     if await connection.scalar(select(has_begun)):
-        [standing] = await _last_statements(connection, [Book(owner_id, "wallet")], _NOTHING_FRESH)
-        month = str(_calendar(standing, time_zone).month_at(now))
+        [last] = await _last_statements(connection, [Book(owner_id, "wallet")], _NOTHING_FRESH)
+        month = str(_calendar(last, time_zone).month_at(now))
         kept = insert(kept_months).values(owner_id=owner_id, month=month, time_zone=time_zone)
         await connection.execute(kept.on_conflict_do_nothing())
 
@@ -168,8 +168,8 @@ async def _last_statements(
     return list(await connection.execute(_LAST_STATEMENTS, values))
 
 
-def _calendar(standing: Row[*tuple[Any, ...]], time_zone: str) -> Calendar:
-    earlier = (each.split() for each in standing.earlier_zones)
+def _calendar(last: Row[*tuple[Any, ...]], time_zone: str) -> Calendar:
+    earlier = (each.split() for each in last.earlier_zones)
     return Calendar(time_zone, tuple((Month.parse(month), zone) for month, zone in earlier))
 
 
@@ -191,7 +191,7 @@ def _first_open_month(last: Row[*tuple[Any, ...]], time_zone: str, now: datetime
 
 
 async def _skip_to(connection: AsyncConnection, first: _OpenMonth, month: Month) -> _OpenMonth:
-    """How things will stand once the months before `month` are closed."""
+    """`month` as it will open once the months before it are closed."""
     if month == first.month:
         return first
     starts_at, ends_at = first.calendar.end(month.previous), first.calendar.end(month)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 def start_of(day: date, time_zone: str) -> datetime:
-    """Where midnight is skipped this is the jump, and where it comes twice, the first."""
+    """If a clock change skips midnight, this is the change. If it repeats midnight, the first."""
     return datetime.combine(day, time(), ZoneInfo(time_zone)).astimezone(UTC)
 
 
@@ -93,7 +93,7 @@ class Days(Struct, frozen=True):
 
 
 class Span(Struct, frozen=True, kw_only=True):
-    """A stretch of one book's time. With a statement's `number`, it is that statement's entries."""
+    """A time range of one book. With `number`, it selects that statement's entries."""
 
     owner_id: str
     book: str

@@ -1,4 +1,4 @@
-"""The whole marketplace's books over some days."""
+"""The revenue report: the whole marketplace's takings and liabilities over a range of days."""
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ _FEES, _CUTS = ("fee", "subscription_fee"), ("cut", "subscription_cut")
 _REFUNDED_FEES = ("refund_fee", "subscription_refund_fee")
 _REFUNDED_CUTS = ("refund_cut", "subscription_refund_cut")
 
-#: Up to the present, since a balance at any time is today's less all that has moved since.
+#: It reads up to the present, because a past balance is today's less all that has moved since.
 _MOVED = text(f"""
     WITH {sums.fresh(str(sums.ALL))}
     SELECT width_bucket(at, CAST(:bounds AS timestamptz[])), book, kind, sum(entries), sum(amount)
@@ -63,7 +63,7 @@ _DEBTS = text(f"""
 
 
 class _Moved(NamedTuple):
-    #: From 1. One more than the report has days is all the time after it.
+    #: Counted from 1. The number after the report's last day stands for all later time.
     day: int
     book: str
     kind: str

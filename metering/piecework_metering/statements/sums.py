@@ -1,11 +1,10 @@
-"""Rollups of the ledger.
+"""Rollups: the ledger summed by the quarter of an hour, with no extra work for paid calls.
 
-MERGED:
-The SQL that the sums, their readers and the audit share, so that all count alike.
-
-A chore adds entries to the sums in the order of their ids. A reader takes the sums together with
-the entries that are still fresh, in one statement, so it sees each entry exactly once.
+A periodic job adds entries to the sums in the order of their ids. A reader takes the sums and the
+entries that are not yet summed ("fresh") in one SQL statement, so it sees each entry exactly once.
+The job, the readers and the audit share the SQL fragments here, so that they all count alike.
 """
+# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from msgspec import Struct
 from sqlalchemy import select, text, update
@@ -13,12 +12,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.statements.tables import summed
 
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
-
-
 #: The owner under which each kind of book is summed again, as if all its owners were one.
 EVERYONE = "*"
-#: As `through`: every entry that has been committed.
+#: The value of `through` that includes every committed entry.
 ALL = 2**63 - 1
 
 IN_SPAN = "owner_id = :owner_id AND book = :book AND {at} >= :starts_at AND {at} < :ends_at"
@@ -40,7 +36,6 @@ LATE = """
         WHERE owner_id = :owner_id AND book = :book AND posted_at < ends_at
     )
 """
-# ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 
 _ENTRIES_AT_ONCE = 20_000
@@ -54,7 +49,10 @@ _WRITERS = text("""
 
 
 async def force_custom_plans(connection: AsyncConnection) -> None:
-    """For this transaction. A plan kept from when a table was small would scan it for each row."""
+    """Turns off cached query plans for this transaction.
+
+    A plan that was made while a table was small would scan it for each row.
+    """
     await connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
 
@@ -91,7 +89,7 @@ def fresh(through: str = ":through", before: str = "'infinity'") -> str:
 
 
 def sides_of_charges(charges: str) -> str:
-    """Their entries, once for each book. The audit holds the ledger to exactly these."""
+    """The charges' entries, one row for each book. The audit checks the ledger against these."""
     return f"""
         SELECT owner_id, book, kind, id AS reference, amount, charged_at AS posted_at
         FROM {charges}, LATERAL (VALUES
@@ -170,25 +168,25 @@ class Watermark(Struct, frozen=True):
 
 
 async def read_watermark(connection: AsyncConnection) -> Watermark | None:
-    """None where every entry is in the sums."""
+    """Returns None if every entry is already summed."""
     if (entry_id := await connection.scalar(_NEWEST)) is None:
         return None
     return Watermark(entry_id, frozenset(await connection.scalars(_WRITERS)))
 
 
 async def is_settled(connection: AsyncConnection, watermark: Watermark) -> bool:
-    """Whether all the entries up to it that there will ever be have been committed."""
+    """Whether no transaction can still commit an entry below the watermark."""
     return watermark.writers.isdisjoint(await connection.scalars(_WRITERS))
 
 
 async def lock(connection: AsyncConnection) -> int:
-    """Until the transaction ends, nothing else is summed or closed. Gives the last id summed."""
+    """Blocks other summing and closing until the commit. Returns the last id summed."""
     await force_custom_plans(connection)
     return int((await connection.execute(select(summed.c.through).with_for_update())).scalar_one())
 
 
 async def advance(connection: AsyncConnection, settled: Watermark) -> bool:
-    """Sum a batch of entries, and say whether more are left before the horizon."""
+    """Sums a batch of entries, and returns whether more remain below the watermark."""
     done = await lock(connection)
     through = min(done + _ENTRIES_AT_ONCE, settled.entry_id)
     if through > done:

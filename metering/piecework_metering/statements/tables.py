@@ -1,4 +1,4 @@
-"""Statements, and the sums of the ledger that they and the reports are read from."""
+"""The tables of closed statements, and of the ledger's rollups."""
 
 from datetime import datetime
 
@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from piecework_metering.tables import charges, metadata
 
-#: Such a charge has no entry, so the sums never meet it. A paid one adds nothing to these indexes.
+#: A free charge has no entry, so it is in no rollup. Paid charges add nothing to these indexes.
 FREE = "base = 0 AND overage = 0"
 Index(
     "free_charges_by_payer", charges.c.payer_id, charges.c.charged_at, postgresql_where=text(FREE)
@@ -53,7 +53,7 @@ summed = Table(
     CheckConstraint("sole", name="summed_has_one_row"),
 )
 
-#: Each book's entries by the quarter of an hour, as every time zone's days begin on one.
+#: Each book's entries by the quarter of an hour, on which every time zone's days begin.
 entry_sums = Table(
     "entry_sums",
     metadata,

@@ -1,4 +1,4 @@
-"""An account's steps by day, key, capability or agent."""
+"""The usage report: an account's steps by day, key, capability or agent."""
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from collections.abc import Iterable, Sequence
@@ -11,7 +11,7 @@ from sqlalchemy import TextClause, text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import Book
-from piecework_metering.statements import sums as clauses
+from piecework_metering.statements import sums
 from piecework_metering.statements.periods import Days, Span
 from piecework_metering.statements.tables import FREE
 from piecework_schemas import limits
@@ -30,14 +30,14 @@ _FIGURES = ("steps", "free_steps", "base", "overage", "cut")
 
 @cache
 def _query(book: str, facet: Facet) -> TextClause:
-    """A statement has the late steps and not the free ones, as it lists only what moved money."""
-    subject, sums = _SUBJECT[facet], ", ".join(f"sum({name}) AS {name}" for name in _FIGURES)
+    """A statement includes late steps and omits free ones, as it lists only what moved money."""
+    subject, totals = _SUBJECT[facet], ", ".join(f"sum({name}) AS {name}" for name in _FIGURES)
     in_span = f"{_OWNER[book]} = :owner_id AND charged_at >= :starts_at AND charged_at < :ends_at"
     return text(f"""
-        WITH {clauses.LAST_STATEMENT}, {clauses.fresh()}, {clauses.LATE},
+        WITH {sums.LAST_STATEMENT}, {sums.fresh()}, {sums.LATE},
         uses (at, subject, steps, free_steps, base, overage, cut) AS (
             SELECT starts_at, subject, steps, 0, base, overage, cut FROM usage_sums
-            WHERE facet = '{facet}' AND {clauses.IN_SPAN.format(at="starts_at")}
+            WHERE facet = '{facet}' AND {sums.IN_SPAN.format(at="starts_at")}
             UNION ALL
             SELECT charged_at, {subject}, 1, 0, base, overage, cut FROM fresh_charges
             WHERE {in_span}
@@ -49,13 +49,13 @@ def _query(book: str, facet: Facet) -> TextClause:
                 ARRAY(SELECT reference FROM late WHERE number = :number AND kind IN ('fee', 'cut'))
             )
         ), grouped AS (
-            SELECT width_bucket(at, CAST(:bounds AS timestamptz[])) AS bucket, subject, {sums}
+            SELECT width_bucket(at, CAST(:bounds AS timestamptz[])) AS bucket, subject, {totals}
             FROM uses GROUP BY 1, 2
         ), largest AS (
             SELECT subject FROM grouped GROUP BY 1
             ORDER BY sum(base + overage) DESC, sum(free_steps) DESC, subject LIMIT :subjects
         )
-        SELECT bucket, nullif(largest.subject, '') AS subject, {sums}
+        SELECT bucket, nullif(largest.subject, '') AS subject, {totals}
         FROM grouped LEFT JOIN largest USING (subject) GROUP BY bucket, largest.subject
         ORDER BY bucket, largest.subject IS NULL, sum(base + overage) DESC, largest.subject
     """)
@@ -64,13 +64,13 @@ def _query(book: str, facet: Facet) -> TextClause:
 async def over_days(
     connection: AsyncConnection, book: Book, days: Days, facet: Facet, *, daily: bool
 ) -> list[Use]:
-    """The dearest first, within each day if `daily`. By day, there is a row for every day."""
-    await clauses.force_custom_plans(connection)
+    """Most expensive first, within each day if `daily`. By day, every day has a row."""
+    await sums.force_custom_plans(connection)
     bounds, dates = days.bounds(), days.each()
     span = Span(owner_id=book.owner_id, book=book.name, starts_at=bounds[0], ends_at=bounds[-1])
     if not daily and facet != "day":
-        return await in_span(connection, span, facet, clauses.ALL)
-    rows = await _rows(connection, span, facet, clauses.ALL, bounds)
+        return await in_span(connection, span, facet, sums.ALL)
+    rows = await _rows(connection, span, facet, sums.ALL, bounds)
     uses = [_use(dates[bucket - 1], *figures) for bucket, *figures in rows]
     if facet != "day":
         return uses

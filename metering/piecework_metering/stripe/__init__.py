@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""The Stripe API client, its errors and its webhook events."""

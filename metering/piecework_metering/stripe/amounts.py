@@ -1,4 +1,4 @@
-"""Between the ledger's micro-units and the whole numbers in which Stripe counts a currency."""
+"""Converts between the ledger's micro-units and Stripe's minor units, currency by currency."""
 
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import MICROS_PER_UNIT, Money
@@ -23,7 +23,7 @@ def step_micros(currency: str) -> int:
 
 
 def round_down(micros: int, currency: str) -> Money:
-    """The most of an amount that Stripe can move."""
+    """Rounds down to an amount that Stripe can move."""
     return Money(micros - micros % step_micros(currency))
 
 

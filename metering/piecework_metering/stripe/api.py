@@ -1,8 +1,4 @@
-"""Requests to Stripe, with answers as our own structs and failures as our own faults.
-
-MERGED:
-The platform's balance at Stripe, and the currencies that its account settles in.
-"""
+"""The Stripe API client. It returns our own structs and raises our own errors."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -39,7 +35,10 @@ class _Page(msgspec.Struct):
 
 
 class StripeApi:
-    """Building one loads nothing. Every request may raise `Refused` or `OutcomeUnknown`."""
+    """Imports the stripe package on first use.
+
+    Every request may raise `StripeRefusal` or `OutcomeUnknown`.
+    """
 
     def __init__(self, key: str, url: str | None) -> None:
         self._key = key
@@ -98,18 +97,6 @@ async def is_signed(body: bytes, signature: str, secrets: Sequence[str]) -> bool
     return any(sdk.is_signed(body, signature, secret) for secret in secrets)
 
 
-async def _load_sdk() -> None:
-    """In a thread, so that paid calls go on meanwhile."""
-    await asyncio.to_thread(import_module, "piecework_metering.stripe.sdk")
-
-
-def _read(answer: object, kind: type[T]) -> T:
-    try:
-        return msgspec.convert(answer, kind)
-    except msgspec.ValidationError as fault:
-        raise OutcomeUnknown(f"Stripe's answer was not understood: {fault}.") from None
-
-
 class Funds(Struct):
     amount: int
     currency: str
@@ -127,7 +114,7 @@ class StripeBalance(Struct):
         return from_minor(minor, currency)
 
     def currency_problem(self, currency: str) -> str | None:
-        """Says so if payments in `currency` are converted, which leaves none to pay out."""
+        """A warning if Stripe converts payments in `currency`, which leaves none to pay out."""
         listed = {each.currency.upper() for each in (*self.available, *self.pending)}
         if not listed or currency in listed:
             return None
@@ -150,3 +137,15 @@ class StripeBalance(Struct):
 
 async def read_balance(api: StripeApi) -> StripeBalance:
     return await api.ask(lambda client: client.v1.balance.retrieve_async(), StripeBalance)
+
+
+async def _load_sdk() -> None:
+    """Imports in a thread, so that paid calls are not blocked."""
+    await asyncio.to_thread(import_module, "piecework_metering.stripe.sdk")
+
+
+def _read(answer: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(answer, kind)
+    except msgspec.ValidationError as error:
+        raise OutcomeUnknown(f"Stripe's answer was not understood: {error}.") from None

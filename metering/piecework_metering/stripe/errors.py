@@ -1,4 +1,4 @@
-"""The two ways in which a request to Stripe fails."""
+"""Stripe errors: a definite refusal, or a request whose outcome is unknown."""
 
 from piecework_schemas.errors import TryLater
 

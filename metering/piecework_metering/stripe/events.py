@@ -1,7 +1,6 @@
-"""What Stripe's webhooks say. Only ids are kept: the rest may be stale, so it is asked for.
+"""The inbox of Stripe webhook events: parsing them, and storing them until they are handled.
 
-MERGED:
-Stripe's events, from when they are verified until they are handled.
+Only ids are kept. The rest of an event may be stale, so handlers ask Stripe for the current state.
 """
 
 from datetime import datetime, timedelta
@@ -17,7 +16,7 @@ from piecework_metering.topups.tables import stripe_events
 from piecework_schemas.errors import InvalidRequest
 
 _Name = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$(?!\n)")]
-#: How long the process that has an event is left alone with it.
+#: How long a process has an event to itself.
 _LEASE = timedelta(minutes=2)
 _KEPT = timedelta(days=30)
 
@@ -57,8 +56,8 @@ class _Body(Struct):
 def read_event(body: bytes) -> StripeEvent:
     try:
         sent = msgspec.json.decode(body, type=_Body)
-    except (msgspec.DecodeError, RecursionError) as fault:
-        raise InvalidRequest(f"This is not an event of Stripe's: {fault}.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InvalidRequest(f"This is not an event of Stripe's: {error}.") from None
     about = sent.related_object or (sent.data and sent.data.object) or _Object()
     return StripeEvent(
         sent.id, sent.type, sent.livemode, about.id, about.payment_intent, sent.account
@@ -66,9 +65,9 @@ def read_event(body: bytes) -> StripeEvent:
 
 
 async def store(connection: AsyncConnection, event: StripeEvent, now: datetime) -> bool:
-    """Whether the caller should try it: it is new, or its first try has come to no end.
+    """Returns whether the caller should handle it: it is new, or its first try never ended.
 
-    Stripe repeats an event whose delivery got no answer, as when a process died over it.
+    Stripe repeats an event whose delivery got no answer, as when a process died while handling it.
     """
     row = insert(stripe_events).values(
         **msgspec.structs.asdict(event), received_at=now, tries=1, due_at=now + _LEASE

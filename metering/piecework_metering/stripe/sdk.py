@@ -1,4 +1,4 @@
-"""All that imports the stripe package, which takes half a second to load."""
+"""Everything that imports the stripe package. It is loaded lazily, as it takes half a second."""
 
 from collections.abc import Mapping
 from http import HTTPStatus
@@ -16,7 +16,7 @@ Error = stripe.StripeError
 
 
 class Transport(stripe.HTTPXClient):
-    """Has a 429 retried too, which the package does only when the answer asks for it."""
+    """Also retries a 429, which the package does only when the response asks for it."""
 
     def __init__(self) -> None:
         super().__init__(timeout=_TIMEOUT_SECONDS)
@@ -45,7 +45,7 @@ def new_client(key: str, url: str | None, transport: Transport) -> stripe.Stripe
 
 
 def translate_error(error: stripe.StripeError, key: str) -> StripeApiError:
-    """A 401, 403 or 429 comes before the idempotency key is looked up, so it settles nothing."""
+    """A 401, 403 or 429 precedes the idempotency check, so an earlier try may have worked."""
     if error.http_status is None:
         return OutcomeUnknown("Stripe did not answer.")
     if error.http_status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):

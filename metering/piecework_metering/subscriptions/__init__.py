@@ -1,1 +1,1 @@
-"""Monthly plans."""
+"""Subscriptions to monthly plans."""

@@ -1,7 +1,6 @@
-"""A subscription, from its first month to its end. The caller has locked its owner's wallet.
+"""A subscription's life cycle: its first month, changes of plan, renewals and its end.
 
-MERGED:
-When a subscription's months end.
+The caller has locked the owner's wallet.
 """
 
 from calendar import monthrange
@@ -24,26 +23,10 @@ from piecework_schemas.names import new_id
 RENEW_AHEAD = timedelta(minutes=5)
 #: How long a renewal that fails is tried again.
 _GRACE = timedelta(days=7)
-#: Sightings are a minute apart. Further apart than this, the marketplace itself was away.
+#: Availability is checked every minute. A longer gap than this means the marketplace was down.
 _LONGEST_BETWEEN_CHECKS = timedelta(minutes=5)
 
 Renewal = Literal["renewed", "renewal_failed", "ended"]
-
-
-def month_around(moment: datetime, anchor: datetime, time_zone: str) -> tuple[datetime, datetime]:
-    """The start and the end of the month, counted from `anchor`, that has `moment` in it."""
-    local = anchor.astimezone(ZoneInfo(time_zone))
-    count = max(0, (moment.year - local.year) * 12 + moment.month - local.month - 2)
-    while _months_after(local, count + 1) <= moment:
-        count += 1
-    return _months_after(local, count), _months_after(local, count + 1)
-
-
-def _months_after(anchor: datetime, count: int) -> datetime:
-    """On the same day at the same time, or on the last day of a month that is too short."""
-    year, month = divmod(anchor.year * 12 + anchor.month - 1 + count, 12)
-    day = min(anchor.day, monthrange(year, month + 1)[1])
-    return anchor.replace(year=year, month=month + 1, day=day).astimezone(UTC)
 
 
 async def locked(connection: AsyncConnection, owner_id: str, id: str) -> AnyRow | None:
@@ -105,7 +88,7 @@ async def switch(
 async def renew(
     connection: AsyncConnection, subscription: AnyRow, terms: PeriodTerms | None, now: datetime
 ) -> Renewal | None:
-    """What became of it, if that is news. There are no `terms` while its listing is withdrawn."""
+    """Returns the outcome if it is new. `terms` is None while the listing is withdrawn."""
     if subscription.status == "ended" or now < subscription.paid_until - RENEW_AHEAD:
         return None
     plan = (await connection.execute(select(plans).where(plans.c.id == subscription.plan_id))).one()
@@ -117,17 +100,17 @@ async def renew(
     try:
         async with connection.begin_nested():
             await _buy_next(connection, subscription, plan, terms, now)
-    except InsufficientFunds as fault:
-        return await _fail(connection, subscription, fault.detail, now)
+    except InsufficientFunds as error:
+        return await _fail(connection, subscription, error.detail, now)
     return "renewed"
 
 
 async def record_availability(
-    connection: AsyncConnection, subscription: AnyRow, now: datetime, *, is_away: bool
+    connection: AsyncConnection, subscription: AnyRow, now: datetime, *, is_down: bool
 ) -> None:
-    """The time between two sightings that both found its listing away counts as time away."""
+    """The time between two checks that both found the listing down counts as downtime."""
     since = subscription.away_at
-    if is_away and since and now - since <= _LONGEST_BETWEEN_CHECKS:
+    if is_down and since and now - since <= _LONGEST_BETWEEN_CHECKS:
         if now <= since:
             return
         entries = []
@@ -135,7 +118,7 @@ async def record_availability(
             entries += await periods.record_downtime(connection, period, since, now)
         if entries:
             await ledger.post(connection, entries, now)
-    await amend(connection, subscription, away_at=now if is_away else None)
+    await amend(connection, subscription, away_at=now if is_down else None)
 
 
 async def amend(connection: AsyncConnection, subscription: AnyRow, **values: object) -> None:
@@ -150,7 +133,7 @@ async def _buy_next(
     terms: PeriodTerms,
     now: datetime,
 ) -> None:
-    """After a failure or a long outage the months count afresh, so none is paid for when gone."""
+    """After a failure or a long outage the cycle restarts now, so past time is not billed."""
     may_be_late_by = timedelta() if subscription.status == "past_due" else _GRACE
     anchor = now if now > subscription.paid_until + may_be_late_by else subscription.anchor_at
     moment = max(now, subscription.paid_until)
@@ -204,3 +187,19 @@ def _month(
 
 def _paid_for(month: NewPeriod) -> dict[str, object]:
     return {"status": "active", "reason": None, "period_id": month.id, "paid_until": month.ends_at}
+
+
+def month_around(moment: datetime, anchor: datetime, time_zone: str) -> tuple[datetime, datetime]:
+    """The start and the end of the month, counted from `anchor`, that has `moment` in it."""
+    local = anchor.astimezone(ZoneInfo(time_zone))
+    count = max(0, (moment.year - local.year) * 12 + moment.month - local.month - 2)
+    while _months_after(local, count + 1) <= moment:
+        count += 1
+    return _months_after(local, count), _months_after(local, count + 1)
+
+
+def _months_after(anchor: datetime, count: int) -> datetime:
+    """On the same day at the same time, or on the last day of a month that is too short."""
+    year, month = divmod(anchor.year * 12 + anchor.month - 1 + count, 12)
+    day = min(anchor.day, monthrange(year, month + 1)[1])
+    return anchor.replace(year=year, month=month + 1, day=day).astimezone(UTC)

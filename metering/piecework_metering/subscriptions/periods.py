@@ -1,6 +1,7 @@
-"""Paying for a month, and getting some of it back. The caller has locked the payer's wallet.
+"""Billing periods: paying for a month, and prorated refunds of it.
 
-Each function records the event and returns its entries, so that one commit posts them together.
+The caller has locked the payer's wallet. Each function stores the event and returns its ledger
+entries, so that one commit posts them together.
 """
 
 from datetime import datetime, timedelta
@@ -20,12 +21,12 @@ from piecework_schemas.prices import Price
 AnyRow = Row[*tuple[Any, ...]]
 
 _DAY = timedelta(days=1)
-#: A day is refunded once its listing has been away for this long in it. A restart costs nothing.
-_DAY_OFF_SECONDS = 3_600
+#: A day is refunded once the listing has been down this long in it, so a restart costs nothing.
+_DOWNTIME_SECONDS = 3_600
 
 
 class PeriodTerms(Struct, frozen=True):
-    """What holds for a whole period, as it stands when the period is paid for."""
+    """The terms of a whole period, fixed when it is paid for."""
 
     take_basis_points: int
     #: By capability id.
@@ -81,7 +82,7 @@ async def buy(
 async def running(
     connection: AsyncConnection, subscription_id: str, since: datetime
 ) -> list[AnyRow]:
-    """The periods that had not ended by `since`, each with what its waiver says."""
+    """The periods that had not ended by `since`, each with its waiver's counts and end."""
     waiver = tables.waivers.c
     query = select(
         periods,
@@ -110,32 +111,32 @@ async def has_a_day_unused(connection: AsyncConnection, period: AnyRow) -> bool:
 
 
 def _unused_share(period: AnyRow) -> int:
-    # One that a process with a later clock has just ended may have no calls at all.
+    # A waiver that a process with a later clock has just ended may have no calls at all.
     return int(period.price * (period.calls - period.taken) // max(1, period.calls))
 
 
 async def record_downtime(
     connection: AsyncConnection, period: AnyRow, since: datetime, now: datetime
 ) -> list[LedgerEntry]:
-    """Its listing was away from `since` until `now`. Refund each day that this makes a day off."""
+    """Records downtime from `since` to `now`, and refunds each day that reaches the threshold."""
     entries, days = [], _days(period)
     for day in range(days):
         begins = period.starts_at + day * _DAY
         ends = period.ends_at if day == days - 1 else begins + _DAY
         seconds = round((min(ends, now, period.lasts_until) - max(begins, since)).total_seconds())
-        if seconds > 0 and await _makes_a_day_off(connection, period.id, day, seconds):
+        if seconds > 0 and await _reaches_downtime_limit(connection, period.id, day, seconds):
             share = period.price * (day + 1) // days - period.price * day // days
             entries += await _refund(connection, period, f"day_{day + 1}", share, now)
     return entries
 
 
 def _days(period: AnyRow) -> int:
-    """A change of the clocks makes a month an hour longer or shorter, but no day."""
+    """Rounded, because daylight saving makes a month an hour longer or shorter."""
     length: timedelta = period.ends_at - period.starts_at
     return round(length / _DAY)
 
 
-async def _makes_a_day_off(
+async def _reaches_downtime_limit(
     connection: AsyncConnection, period_id: str, day: int, seconds: int
 ) -> bool:
     added = postgresql.insert(absences).values(period_id=period_id, day=day, seconds=seconds)
@@ -143,7 +144,7 @@ async def _makes_a_day_off(
         index_elements=["period_id", "day"], set_={"seconds": absences.c.seconds + seconds}
     )
     total: int = (await connection.execute(added.returning(absences.c.seconds))).scalar_one()
-    return total - seconds < _DAY_OFF_SECONDS <= total
+    return total - seconds < _DOWNTIME_SECONDS <= total
 
 
 async def _refunded(connection: AsyncConnection, period_id: str) -> int:

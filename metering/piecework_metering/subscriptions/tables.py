@@ -1,4 +1,4 @@
-"""Plans, subscriptions and their paid months. A customer's wallet lock guards all of theirs."""
+"""The tables of plans, subscriptions and billing periods, guarded by the customer's wallet lock."""
 
 from sqlalchemy import (
     BigInteger,
@@ -52,7 +52,7 @@ subscriptions = Table(
     #: Its latest period, and when that ends.
     Column("period_id", Text, nullable=False),
     Column("paid_until", DateTime(timezone=True), nullable=False),
-    #: When its listing was last seen to be away, unless it has been seen back since.
+    #: When its listing was last seen to be down. Null once it has been seen up again.
     Column("away_at", DateTime(timezone=True)),
     Column("created_at", DateTime(timezone=True), nullable=False),
     Index("subscriptions_by_owner", "owner_id", "id"),
@@ -95,7 +95,7 @@ period_refunds = Table(
     CheckConstraint("amount BETWEEN 1 AND left_before", name="period_refunds_fit"),
 )
 
-#: For how long a period's listing was away on each of its days, counted from 0.
+#: How long a period's listing was down on each of its days, which are counted from 0.
 absences = Table(
     "absences",
     metadata,

@@ -1,1 +1,1 @@
-"""Money that comes in by card."""
+"""Top-ups: money that customers pay in by card."""

@@ -1,8 +1,4 @@
-"""The requests that top-ups make of Stripe.
-
-MERGED:
-The fields of Stripe's objects that top-ups read, and what they mean for the books.
-"""
+"""Stripe Checkout: the requests that top-ups make, and the objects that Stripe answers with."""
 
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -44,7 +40,7 @@ class BalanceTransaction(Struct):
     currency: str
 
     def fees(self, amount: int, currency: str) -> list[Movement]:
-        """`amount` is what it stands for in the payment's currency, and so gives the rate."""
+        """`amount` is its value in the payment's currency, which gives the exchange rate."""
         fee: int = from_minor(abs(self.fee), self.currency)
         if self.currency != currency:
             share = Fraction(abs(self.fee), abs(self.amount)) if self.amount else 0
@@ -88,7 +84,7 @@ class CheckoutSession(Struct):
         return self.payment_intent.latest_charge if self.payment_intent else None
 
     def payment(self) -> Payment:
-        """Without its refunds and disputes."""
+        """The session's payment, without its refunds and disputes."""
         currency = (self.currency or "").upper()
         return Payment(
             status=self._status(),
@@ -134,7 +130,7 @@ class StripeRefund(Struct):
 
 
 class Dispute(Struct):
-    """Its status is not read: a warning moves nothing, and a win counts when the money is back."""
+    """Only balance transactions count, not the status: an inquiry moves no money."""
 
     id: str
     amount: int
@@ -170,7 +166,7 @@ class Checkout:
         return_url: str,
         owner_id: str | None = None,
     ) -> CheckoutSession:
-        """A session whose answer is lost does no harm: nobody learns where to pay it.
+        """Creates a session. A lost response does no harm, as nobody learns where to pay it.
 
         With `owner_id`, books that have lost the top-up in a restore can still credit it.
         """
@@ -203,7 +199,7 @@ class Checkout:
         )
 
     async def payment(self, session_id: str) -> Payment:
-        """All that has become of a session so far."""
+        """The session's payment, with all its refunds, disputes and fees so far."""
         session = await self._api.ask(
             lambda client: client.v1.checkout.sessions.retrieve_async(
                 session_id, {"expand": [_FEE]}

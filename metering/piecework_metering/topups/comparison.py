@@ -1,4 +1,7 @@
-"""Which top-ups a page of Stripe's objects casts doubt on. Nothing here moves money."""
+"""For reconciliation: finds the top-ups that differ from a page of Stripe's objects.
+
+Nothing here moves money.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -63,27 +66,27 @@ async def differing_from_refunds(
     rows = await connection.execute(found.where(stored.stripe_id.in_([each.id for each in page])))
     followed = {tuple(row) for row in rows}
     booked = await _booked(connection, (moved for each in page for moved in each.movements()))
-    doubted = [
+    differing = [
         each.payment_intent
         for each in page
         if (each.id, each.refund().amount, each.refund().status) not in followed
         or not booked.issuperset(each.movements())
     ]
-    return await _paid_by(connection, doubted)
+    return await _paid_by(connection, differing)
 
 
 async def differing_from_disputes(
     connection: AsyncConnection, page: Sequence[Dispute]
 ) -> list[TopUpRecord]:
     booked = await _booked(connection, (moved for each in page for moved in each.movements()))
-    doubted = [each.payment_intent for each in page if not booked.issuperset(each.movements())]
-    return await _paid_by(connection, doubted)
+    differing = [each.payment_intent for each in page if not booked.issuperset(each.movements())]
+    return await _paid_by(connection, differing)
 
 
 async def unlisted(
     connection: AsyncConnection, since: datetime, started_at: datetime, after_id: str
 ) -> list[TopUpRecord]:
-    """A page of those that Stripe's list has left out, and of older ones that are unfinished."""
+    """A page of top-ups that Stripe's list did not include, and of older unfinished ones."""
     topup = topups.c
     return await records.where(
         connection,
@@ -106,7 +109,7 @@ async def booked_amounts(connection: AsyncConnection, record: TopUpRecord) -> di
 
 
 def contradictions(record: TopUpRecord, held: dict[str, Money], payment: Payment) -> list[str]:
-    """What the books had before `payment` was read, and it denies. No entry can mend these."""
+    """Booked amounts that Stripe's `payment` contradicts. No new entry can fix these."""
     if record.status == "paid" and record.status_by(payment) != "paid":
         theirs = f"{records.describe_amount(payment)}, {payment.status}"
         return [

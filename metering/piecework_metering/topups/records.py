@@ -1,8 +1,4 @@
-"""Top-ups as they are stored. Nothing here moves money.
-
-MERGED:
-What Stripe says of a top-up at one moment, in plain values and micro-units.
-"""
+"""Stored top-ups, and what Stripe reports of their payments. Nothing here moves money."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -64,7 +60,7 @@ class TopUpRecord(Struct, frozen=True, kw_only=True):
     status: TopUpStatus = "open"
 
     def status_by(self, payment: Payment) -> TopUpStatus:
-        """Only the very payment that was asked for counts as paid."""
+        """A payment counts as paid only if its amount, currency and mode match the top-up."""
         fits = describe_amount(self) == describe_amount(payment)
         return "mismatched" if payment.status == "paid" and not fits else payment.status
 
@@ -74,14 +70,14 @@ def describe_amount(of: TopUpRecord | Payment) -> str:
 
 
 async def add(connection: AsyncConnection, record: TopUpRecord) -> None:
-    """Unless its owner already has a top-up with its idempotency key."""
+    """Stores it, unless its owner already has a top-up with its idempotency key."""
     row = insert(topups).values(msgspec.structs.asdict(record))
     once = row.on_conflict_do_nothing(index_elements=["owner_id", "idempotency_key"])
     await connection.execute(once)
 
 
 async def add_again(connection: AsyncConnection, record: TopUpRecord) -> None:
-    """For one that a restore has lost. Another process may be doing the same."""
+    """Stores a top-up that a restore lost. Another process may be doing the same."""
     row = insert(topups).values(msgspec.structs.asdict(record))
     await connection.execute(row.on_conflict_do_nothing())
 
@@ -114,7 +110,7 @@ async def count_open(connection: AsyncConnection, owner_id: str, since: datetime
 async def mark_compared(
     connection: AsyncConnection, ids: list[str], now: datetime, unless_since: datetime
 ) -> bool:
-    """Whether any of them had not been compared since then."""
+    """Marks them as compared. Returns whether any had not been since `unless_since`."""
     compared_at = topups.c.compared_at
     stale = (
         select(topups.c.id)

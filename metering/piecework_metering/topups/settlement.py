@@ -1,9 +1,8 @@
-"""Brings the books into line with a payment. Webhooks, returns and reconciliation all end here.
+"""Settlement: posts a top-up's payment, refunds, disputes and fees to the ledger.
 
-Everything moves one way only, so a view of the payment that is repeated or stale changes nothing.
-
-MERGED:
-Refunds to the card that the operator asks for. The money leaves the wallet before it is sent.
+Webhooks, the payer's return and reconciliation all call `settle`. Statuses only move forward, so a
+repeated or stale view of the payment changes nothing. A refund that the operator asks for leaves
+the wallet before it is sent to Stripe.
 """
 
 from datetime import datetime
@@ -41,7 +40,7 @@ class TopUpSettlement(Struct, frozen=True):
 async def settle(
     connection: AsyncConnection, topup_id: str, payment: Payment, now: datetime
 ) -> TopUpSettlement:
-    """Post what the books lack. What was spent and is now taken back becomes a debt."""
+    """Posts what the books lack. Money that was spent and is now taken back becomes a debt."""
     record = await records.lock(connection, topup_id)
     status = await _advance(connection, record, payment, now)
     entries = [_entry(record, "topup", record.id, record.amount)] if status == "paid" else []
@@ -52,6 +51,69 @@ async def settle(
     if entries:
         await ledger.post(connection, entries, now, may_overdraw=True)
     return TopUpSettlement(status, entries)
+
+
+async def reserve_refund(
+    connection: AsyncConnection,
+    topup_id: str,
+    amount: int | None,
+    now: datetime,
+    idempotency_key: str | None = None,
+) -> CardRefund:
+    """Take a refund out of the wallet, to be sent. With no amount, all that can be refunded."""
+    record = await records.lock(connection, topup_id)
+    if idempotency_key and (first := await _replay(connection, record, idempotency_key, amount)):
+        return first
+    gifts = await wallet_credit.unspent(connection, record.owner_id, "credit", "compensation")
+    await ledger.lock_wallet(connection, record.owner_id)
+    added = insert(card_refunds).values(
+        id=new_id("cardrefund", now),
+        topup_id=topup_id,
+        idempotency_key=idempotency_key,
+        amount=int(await _allowed(connection, record, amount, gifts)),
+        status="sending",
+        created_at=now,
+        sent_at=now,
+    )
+    refund = refund_view((await connection.execute(added.returning(card_refunds))).one())
+    await ledger.post(connection, [_entry(record, "topup_refund", refund.id, refund.amount)], now)
+    return refund
+
+
+async def fail_refund(connection: AsyncConnection, refund: CardRefund, now: datetime) -> None:
+    """Return to the wallet a refund that Stripe has refused."""
+    record, stored = await records.lock(connection, refund.topup), card_refunds.c
+    unsent = update(card_refunds).where(stored.id == refund.id, stored.status == "sending")
+    if (await connection.execute(unsent.values(status="failed"))).rowcount:
+        returned = _entry(record, "topup_refund_failed", refund.id, refund.amount)
+        await ledger.post(connection, [returned], now)
+
+
+async def claim_unsent_refund(
+    connection: AsyncConnection, sent_before: datetime, now: datetime
+) -> CardRefund | None:
+    """One refund whose outcome is still unknown, for this process to send again."""
+    stored = card_refunds.c
+    waiting = select(stored.id).where(stored.status == "sending", stored.sent_at < sent_before)
+    oldest = waiting.order_by(stored.sent_at).limit(1).with_for_update(skip_locked=True)
+    claimed = update(card_refunds).where(stored.id == oldest.scalar_subquery()).values(sent_at=now)
+    row = (await connection.execute(claimed.returning(card_refunds))).first()
+    return refund_view(row) if row else None
+
+
+async def read_refund(connection: AsyncConnection, refund_id: str) -> CardRefund:
+    found = await connection.execute(select(card_refunds).where(card_refunds.c.id == refund_id))
+    return refund_view(found.one())
+
+
+def refund_view(row: Row[*tuple[Any, ...]]) -> CardRefund:
+    return CardRefund(
+        id=row.id,
+        topup=row.topup_id,
+        amount=Money(row.amount),
+        status=row.status,
+        created_at=row.created_at,
+    )
 
 
 def _entry(record: TopUpRecord, kind: str, reference: str, amount: int) -> LedgerEntry:
@@ -138,80 +200,6 @@ async def _add_movements(
     return [_entry(record, row.kind, row.id, row.amount) for row in added]
 
 
-async def _refundable(connection: AsyncConnection, record: TopUpRecord, gifts: _Gifts) -> Money:
-    """What is left of the top-up, as far as its wallet has paid money that is free."""
-    totals = await connection.execute(records.with_totals().where(topups.c.id == record.id))
-    topup = totals.one()
-    (unspent, before), wallet = gifts, await wallet_credit.totals(connection, record.owner_id)
-    # Whatever has been received since the gifts were counted is taken for one more.
-    free = wallet.balance - max(wallet.held, unspent + wallet.received - before.received)
-    most = min(topup.amount - topup.refunded - topup.disputed, free)
-    return round_down(max(0, int(most)), record.currency)
-
-
-async def reserve_refund(
-    connection: AsyncConnection,
-    topup_id: str,
-    amount: int | None,
-    now: datetime,
-    idempotency_key: str | None = None,
-) -> CardRefund:
-    """Take a refund out of the wallet, to be sent. With no amount, all that can be refunded."""
-    record = await records.lock(connection, topup_id)
-    if idempotency_key and (first := await _replay(connection, record, idempotency_key, amount)):
-        return first
-    gifts = await wallet_credit.unspent(connection, record.owner_id, "credit", "compensation")
-    await ledger.lock_wallet(connection, record.owner_id)
-    added = insert(card_refunds).values(
-        id=new_id("cardrefund", now),
-        topup_id=topup_id,
-        idempotency_key=idempotency_key,
-        amount=int(await _allowed(connection, record, amount, gifts)),
-        status="sending",
-        created_at=now,
-        sent_at=now,
-    )
-    refund = refund_view((await connection.execute(added.returning(card_refunds))).one())
-    await ledger.post(connection, [_entry(record, "topup_refund", refund.id, refund.amount)], now)
-    return refund
-
-
-async def fail_refund(connection: AsyncConnection, refund: CardRefund, now: datetime) -> None:
-    """Return to the wallet a refund that Stripe has refused."""
-    record, stored = await records.lock(connection, refund.topup), card_refunds.c
-    unsent = update(card_refunds).where(stored.id == refund.id, stored.status == "sending")
-    if (await connection.execute(unsent.values(status="failed"))).rowcount:
-        returned = _entry(record, "topup_refund_failed", refund.id, refund.amount)
-        await ledger.post(connection, [returned], now)
-
-
-async def claim_unsent_refund(
-    connection: AsyncConnection, sent_before: datetime, now: datetime
-) -> CardRefund | None:
-    """One refund whose outcome is still unknown, for this process to send again."""
-    stored = card_refunds.c
-    waiting = select(stored.id).where(stored.status == "sending", stored.sent_at < sent_before)
-    oldest = waiting.order_by(stored.sent_at).limit(1).with_for_update(skip_locked=True)
-    claimed = update(card_refunds).where(stored.id == oldest.scalar_subquery()).values(sent_at=now)
-    row = (await connection.execute(claimed.returning(card_refunds))).first()
-    return refund_view(row) if row else None
-
-
-async def read_refund(connection: AsyncConnection, refund_id: str) -> CardRefund:
-    found = await connection.execute(select(card_refunds).where(card_refunds.c.id == refund_id))
-    return refund_view(found.one())
-
-
-def refund_view(row: Row[*tuple[Any, ...]]) -> CardRefund:
-    return CardRefund(
-        id=row.id,
-        topup=row.topup_id,
-        amount=Money(row.amount),
-        status=row.status,
-        created_at=row.created_at,
-    )
-
-
 async def _replay(
     connection: AsyncConnection, record: TopUpRecord, idempotency_key: str, amount: int | None
 ) -> CardRefund | None:
@@ -236,3 +224,14 @@ async def _allowed(
             "or already refunded cannot go back to a card, nor can credits or compensation."
         )
     return amount or most
+
+
+async def _refundable(connection: AsyncConnection, record: TopUpRecord, gifts: _Gifts) -> Money:
+    """What is left of the top-up, limited to the wallet's card money that is not held."""
+    totals = await connection.execute(records.with_totals().where(topups.c.id == record.id))
+    topup = totals.one()
+    (unspent, before), wallet = gifts, await wallet_credit.totals(connection, record.owner_id)
+    # Anything received since the gifts were counted is assumed to be a gift too.
+    free = wallet.balance - max(wallet.held, unspent + wallet.received - before.received)
+    most = min(topup.amount - topup.refunded - topup.disputed, free)
+    return round_down(max(0, int(most)), record.currency)

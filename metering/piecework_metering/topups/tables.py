@@ -1,4 +1,4 @@
-"""Top-ups, what became of them at Stripe, and the events that tell of it."""
+"""The tables of top-ups, their refunds, disputes and fees, and Stripe's webhook events."""
 
 from sqlalchemy import (
     BigInteger,
@@ -54,7 +54,7 @@ card_refunds = Table(
     Column("status", Text, nullable=False),
     Column("stripe_id", Text),
     Column("created_at", DateTime(timezone=True), nullable=False),
-    #: When a process last set out to send it. Null for one that was made at Stripe.
+    #: When a process last began to send it. Null for a refund that was made at Stripe.
     Column("sent_at", DateTime(timezone=True)),
     Index("card_refunds_once", "topup_id", "idempotency_key", unique=True),
     Index("card_refunds_by_stripe_id", "stripe_id", unique=True),

@@ -1,1 +1,1 @@
-"""One archive of a whole marketplace: taking it, and restoring it."""
+"""Backup and restore, and the recovery that follows a restore."""

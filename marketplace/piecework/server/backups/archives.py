@@ -1,4 +1,4 @@
-"""The archive: a ZIP file, which is written as a stream and has a checksum for each member."""
+"""The backup archive: a ZIP file that is written as a stream, with a checksum for each member."""
 
 import stat
 import zipfile
@@ -24,7 +24,7 @@ LABEL = "piecework-backup.json"
 DATABASE = "database.dump"
 FILES = "files/"
 HOME = "home/"
-#: What a home has that cannot be made again. The keys of NATS and PostgreSQL can.
+#: The home's files that cannot be generated again, as the keys of NATS and PostgreSQL can.
 HOME_NAMES = ("operator.key", "secret.key", "examples.json")
 
 _DAMAGE = (BadZipFile, EOFError, zlib.error, NotImplementedError, RuntimeError, ValueError, OSError)
@@ -35,10 +35,10 @@ class _Format(Struct, frozen=True):
 
 
 class ArchiveLabel(_Format, frozen=True):
-    """What an archive says of itself."""
+    """An archive's metadata."""
 
     release: str
-    #: Of the database's tables.
+    #: The schema revision of the database.
     revision: str
     taken_at: datetime
 
@@ -60,7 +60,7 @@ class ArchiveWriter:
 
 
 class Archive:
-    """One that is whole, and that this release can restore."""
+    """An archive that is intact, and that this release can restore."""
 
     def __init__(self, members: ZipFile, name: str) -> None:
         self._members = members
@@ -70,7 +70,7 @@ class Archive:
             raise BadZipFile(f"{damaged} fails its checksum")
 
     def file_sizes(self) -> dict[str, int]:
-        """By id. No other name ever becomes a path."""
+        """By file id. Other member names are ignored, which prevents path traversal."""
         held = (each for each in self._members.infolist() if each.filename.startswith(FILES))
         sizes = {each.filename.removeprefix(FILES): each.file_size for each in held}
         return {file_id: size for file_id, size in sizes.items() if is_id(file_id)}
@@ -91,7 +91,7 @@ class Archive:
 
 @contextmanager
 def writing(target: IO[bytes], label: ArchiveLabel) -> Iterator[ArchiveWriter]:
-    """One that is given up gets no index, so even through a pipe it cannot pass for whole."""
+    """An aborted archive gets no ZIP index, so even a piped one cannot pass for complete."""
     members = ZipFile(target, "w")
     try:
         yield ArchiveWriter(members, label)

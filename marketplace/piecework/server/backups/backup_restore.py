@@ -1,8 +1,7 @@
-"""Taking a backup beside live traffic: the database and its files, as of one moment.
+"""Takes a backup of a live marketplace, and restores one.
 
-MERGED:
-Where a marketplace keeps what it has.
-Restoring an archive. Every refusal comes before the first change, and the database last.
+A backup has the database and its files as of one moment. A restore makes all its checks before its
+first change, and loads the database last.
 """
 
 import asyncio
@@ -52,7 +51,7 @@ class BackupResult(Struct):
     files: int = 0
     #: The ids of files that should have had content, and had none.
     missing_files: list[str] = []
-    #: Which of the home's own files it has.
+    #: The names of the home's files that are in the archive.
     from_home: list[str] = []
 
 
@@ -76,6 +75,42 @@ async def back_up(site: Installation, target: IO[bytes]) -> BackupResult:
                     dumps.dump, site.programs, site.database_url, snapshot, dump
                 )
     return taken
+
+
+class RestoreResult(Struct):
+    taken_at: datetime
+    files: int
+    #: These resume when a server starts.
+    unfinished_tasks: int
+    audit: Audit
+
+
+async def restore(archive: Archive, site: Installation) -> RestoreResult:
+    storage, sizes = await open_storage(site.home, site.files_url), archive.file_sizes()
+    async with reachable(site.database_url) as database:
+        async with database.transaction() as connection:
+            await connection.execute(_NO_IDLE_TIMEOUT)
+            await schema.take_turn(connection)
+            await _require_empty(connection)
+            _restore_home(archive, site)
+            await _restore_files(archive, sizes, storage)
+            major = (await connection.execute(_SERVER_MAJOR)).scalar_one()
+            with archive.database() as dump:
+                await asyncio.to_thread(dumps.load, site.programs, site.database_url, dump, major)
+            await schema.upgrade(connection)
+            await recovery.begin(connection, archive.label.taken_at, datetime.now(UTC))
+            unfinished = await _make_ready(connection, list(sizes))
+        return RestoreResult(
+            archive.label.taken_at, len(sizes), unfinished, await audit_books(database)
+        )
+
+
+def copy_recovery_log(old_home: Path, home: Path) -> None:
+    """Copies the old home's recovery log. The first server to start in `home` replays it."""
+    source, target = old_home / replay.FOLDER, home / replay.FOLDER
+    if source.is_dir() and source.resolve() != target.resolve():
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.copytree(source, target, dirs_exist_ok=True)
 
 
 async def _label(connection: AsyncConnection) -> ArchiveLabel:
@@ -110,42 +145,6 @@ async def _is_still_kept(database: Database, file_id: str) -> bool:
         return bool(await connection.scalar(select(kept)))
 
 
-class RestoreResult(Struct):
-    taken_at: datetime
-    files: int
-    #: They go on when a server starts.
-    unfinished_tasks: int
-    audit: Audit
-
-
-async def restore(archive: Archive, site: Installation) -> RestoreResult:
-    storage, sizes = await open_storage(site.home, site.files_url), archive.file_sizes()
-    async with reachable(site.database_url) as database:
-        async with database.transaction() as connection:
-            await connection.execute(_NO_IDLE_TIMEOUT)
-            await schema.take_turn(connection)
-            await _require_empty(connection)
-            _restore_home(archive, site)
-            await _restore_files(archive, sizes, storage)
-            major = (await connection.execute(_SERVER_MAJOR)).scalar_one()
-            with archive.database() as dump:
-                await asyncio.to_thread(dumps.load, site.programs, site.database_url, dump, major)
-            await schema.upgrade(connection)
-            await recovery.begin(connection, archive.label.taken_at, datetime.now(UTC))
-            unfinished = await _make_ready(connection, list(sizes))
-        return RestoreResult(
-            archive.label.taken_at, len(sizes), unfinished, await audit_books(database)
-        )
-
-
-def copy_recovery_log(old_home: Path, home: Path) -> None:
-    """The first server that starts in `home` replays it."""
-    source, target = old_home / replay.FOLDER, home / replay.FOLDER
-    if source.is_dir() and source.resolve() != target.resolve():
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        shutil.copytree(source, target, dirs_exist_ok=True)
-
-
 async def _require_empty(connection: AsyncConnection) -> None:
     if await connection.scalar(_HAS_TABLES):
         raise Conflict(
@@ -165,7 +164,7 @@ def _restore_home(archive: Archive, site: Installation) -> None:
 
 
 async def _restore_files(archive: Archive, sizes: dict[str, int], storage: Storage) -> None:
-    """Content never changes, so what has outlived the database is left as it is."""
+    """A file's content never changes, so one that survived in storage is left as it is."""
     for file_id, size in sizes.items():
         if await _size_of(storage, file_id) != size:
             await storage.remove(file_id)

@@ -1,4 +1,4 @@
-"""PostgreSQL's own pg_dump and pg_restore, with the dump passing through a pipe."""
+"""Runs pg_dump and pg_restore, with the dump passing through a pipe."""
 
 import os
 import re
@@ -19,11 +19,11 @@ from piecework.server.embedded.installer import Cache, cache_directory
 from piecework.server.embedded.postgres import MAJOR_VERSION, postgres_programs
 from piecework_schemas.errors import Conflict
 
-#: Any role may restore such a dump, with or without pgvector, which each server turns on itself.
+#: Any role can restore such a dump, with or without pgvector. Each server enables that itself.
 _PORTABLE = ("--format=custom", "--exclude-extension=*", "--no-comments")
 _AS_THIS_ROLE = ("--no-owner", "--no-privileges", "--no-tablespaces")
 _LOADING = (*_AS_THIS_ROLE, "--single-transaction")
-#: pg_restore always says this first, and a PostgreSQL before 17 refuses it.
+#: pg_restore always emits this first, and PostgreSQL before 17 refuses it.
 _SINCE_17 = b"SET transaction_timeout = 0;\n"
 _SCRIPTED = ("--no-psqlrc", "--set=ON_ERROR_STOP=1", "--output=/dev/null")
 #: These indexes need pgvector, so they are left for a server to make again.
@@ -32,7 +32,7 @@ _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?")
 
 
 def client_programs(report: Report) -> Path:
-    """The folder of those on `PATH` if they are new enough, or else of the embedded ones."""
+    """The folder of pg_dump and pg_restore: from `PATH` if new enough, or else embedded."""
     if (found := shutil.which("pg_dump")) and _major_version(found) >= int(MAJOR_VERSION):
         return Path(found).parent
     return postgres_programs(Cache(cache_directory(os.environ, report), Progress(report)))
@@ -45,7 +45,7 @@ def dump(programs: Path, url: str, snapshot: str, target: IO[bytes]) -> None:
 
 
 def load(programs: Path, url: str, source: IO[bytes], server_major: int) -> None:
-    """All of it, or nothing."""
+    """Loads the dump in one transaction."""
     with tempfile.NamedTemporaryFile() as contents:
         contents.writelines(
             line for line in _contents(programs, source) if not _OF_PGVECTOR.search(line)
@@ -60,7 +60,7 @@ def load(programs: Path, url: str, source: IO[bytes], server_major: int) -> None
 
 
 def _contents(programs: Path, source: IO[bytes]) -> list[bytes]:
-    """A line for each thing in the dump. The list is at its start, to which `source` returns."""
+    """The dump's table of contents. `source` is rewound afterwards."""
     with tempfile.TemporaryFile() as listed:
         pipes = {"stdin": subprocess.PIPE, "stdout": listed}
         with _running(programs / "pg_restore", None, ("--list",), **pipes) as process:
@@ -86,7 +86,7 @@ def _load_as_script(programs: Path, url: str, options: tuple[str, ...], source: 
 
 
 def _feed(source: IO[bytes], pipe: IO[bytes]) -> None:
-    """A program that has stopped reading says why in its own words."""
+    """A broken pipe is ignored, because the program's own error message gives the cause."""
     with suppress(BrokenPipeError), pipe:
         shutil.copyfileobj(source, pipe)
 

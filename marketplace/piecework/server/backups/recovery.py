@@ -1,4 +1,4 @@
-"""After a restore, payouts and the managing of accounts wait for the operator's confirmation.
+"""Recovery after a restore: payouts and account management wait for the operator to confirm.
 
 Restored books show earnings that have been paid since, and keys that have been revoked since.
 """
@@ -20,7 +20,6 @@ from piecework.server.backups.replay import LogCopy
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts import lost
 from piecework.server.billing.payouts.books import PayoutBooks
-from piecework.server.billing.payouts.lost import recovery_status
 from piecework.server.cache import ReplicatedCache
 from piecework.server.db import recovery_log
 from piecework.server.db.database import among
@@ -52,28 +51,6 @@ _PRUNE_SECONDS = 3_600
 _LOOK_BACK = timedelta(days=2)
 
 
-async def begin(connection: AsyncConnection, restored_to: datetime, now: datetime) -> None:
-    """Marks the database as restored. A backup of unconfirmed books keeps their earlier moment."""
-    earliest = func.least(recovery.c.restored_to, restored_to)
-    again = {
-        "restored_to": case((recovery.c.payouts_confirmed, restored_to), else_=earliest),
-        "payouts_confirmed": False,
-        "keys_confirmed": False,
-    }
-    row = insert(recovery).values(restored_to=restored_to)
-    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=again))
-    everyone = select(market_tables.accounts.c.id)
-    await connection.execute(
-        insert(unconfirmed_accounts).from_select(["account_id"], everyone).on_conflict_do_nothing()
-    )
-    for table in (signin.sessions, signin.sign_in_links):
-        await connection.execute(update(table).values(expires_at=func.to_timestamp(0)))
-    # The operator does the confirming, so must come in by the key and not by an old password.
-    own = update(logins).filter_by(account_id=OPERATOR.account_id)
-    await connection.execute(own.values(password_hash=None, email_confirmed=False))
-    await sending.stop_resending(connection, now)
-
-
 class RestoreRecovery:
     def __init__(
         self,
@@ -94,7 +71,7 @@ class RestoreRecovery:
         if await copy.is_ahead():
             await self._replay(copy)
         async with self._context.database.connection() as connection:
-            status = await recovery_status(connection)
+            status = await lost.recovery_status(connection)
         if not (status.payouts_confirmed and status.keys_confirmed):
             log.warning("A restore waits for your confirmation. Run: piecework recovery show")
         stack.push_async_callback(_copy_last_notes, copy)
@@ -104,7 +81,7 @@ class RestoreRecovery:
     async def status(self, caller: Caller) -> Recovery:
         caller.require_operator("read")
         async with self._context.database.connection() as connection:
-            return await recovery_status(connection)
+            return await lost.recovery_status(connection)
 
     async def lost_payouts(self, caller: Caller) -> list[LostPayout]:
         status = await self.status(caller)
@@ -117,14 +94,14 @@ class RestoreRecovery:
         missing = await self.lost_payouts(caller)
         async with self._operator_change(caller) as decision:
             connection = decision.change.connection
-            if not (await recovery_status(connection)).payouts_confirmed:
+            if not (await lost.recovery_status(connection)).payouts_confirmed:
                 await lost.book(
                     connection, missing, asked.leave_out, self._books.terms, decision.now
                 )
                 await connection.execute(update(recovery).values(payouts_confirmed=True))
                 left_out = f"Left out: {', '.join(asked.leave_out)}" if asked.leave_out else None
                 await decision.record("confirm_payouts", "after_restore", left_out)
-            return await recovery_status(connection)
+            return await lost.recovery_status(connection)
 
     async def restored_keys(self, caller: Caller, window: PageRequest) -> Page[RestoredKey]:
         caller.require_operator("read")
@@ -142,7 +119,7 @@ class RestoreRecovery:
     async def confirm_keys(self, caller: Caller, asked: KeysConfirmation) -> Recovery:
         async with self._operator_change(caller) as decision:
             change, connection = decision.change, decision.change.connection
-            if (await recovery_status(connection)).keys_confirmed:
+            if (await lost.recovery_status(connection)).keys_confirmed:
                 raise Conflict("No restore waits for its keys, so nothing was revoked or cleared.")
             await _require_keys(connection, asked.revoke)
             revoked = await keys.revoke_families(
@@ -155,7 +132,7 @@ class RestoreRecovery:
             await connection.execute(update(recovery).values(keys_confirmed=True))
             done = f"Keys revoked: {revoked}. Passwords cleared: {len(asked.clear_passwords)}."
             await decision.record("confirm_keys", "after_restore", done)
-            return await recovery_status(connection)
+            return await lost.recovery_status(connection)
 
     async def _replay(self, copy: LogCopy) -> None:
         """This also notices a database that was restored without `piecework restore`."""
@@ -165,7 +142,7 @@ class RestoreRecovery:
             if not (count := await copy.replay(change, now)):
                 return
             newest = select(entries.c.posted_at).order_by(entries.c.id.desc()).limit(1)
-            status = await recovery_status(connection)
+            status = await lost.recovery_status(connection)
             known = None if status.payouts_confirmed else status.restored_to
             await begin(connection, known or await connection.scalar(newest) or now, now)
             everyone = (await connection.scalars(select(unconfirmed_accounts))).all()
@@ -178,6 +155,28 @@ class RestoreRecovery:
         caller.require_operator("manage")
         async with self._cache.change() as change:
             yield OperatorChange(change, caller, self._context.clock.now())
+
+
+async def begin(connection: AsyncConnection, restored_to: datetime, now: datetime) -> None:
+    """Marks the database as restored. A backup of unconfirmed books keeps their earlier moment."""
+    earliest = func.least(recovery.c.restored_to, restored_to)
+    again = {
+        "restored_to": case((recovery.c.payouts_confirmed, restored_to), else_=earliest),
+        "payouts_confirmed": False,
+        "keys_confirmed": False,
+    }
+    row = insert(recovery).values(restored_to=restored_to)
+    await connection.execute(row.on_conflict_do_update(index_elements=["sole"], set_=again))
+    everyone = select(market_tables.accounts.c.id)
+    await connection.execute(
+        insert(unconfirmed_accounts).from_select(["account_id"], everyone).on_conflict_do_nothing()
+    )
+    for table in (signin.sessions, signin.sign_in_links):
+        await connection.execute(update(table).values(expires_at=func.to_timestamp(0)))
+    # The operator confirms the restore, so must sign in with the key and not an old password.
+    own = update(logins).filter_by(account_id=OPERATOR.account_id)
+    await connection.execute(own.values(password_hash=None, email_confirmed=False))
+    await sending.stop_resending(connection, now)
 
 
 async def _copy_last_notes(copy: LogCopy) -> None:

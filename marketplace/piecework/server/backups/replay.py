@@ -35,7 +35,7 @@ from piecework_schemas import limits
 log = logging.getLogger(__name__)
 
 FOLDER = "recovery"
-#: A note is timed before its commit, so it may appear after later ones.
+#: A note's time is set before its commit, so it may become visible after later ones.
 _COMMIT_MARGIN = timedelta(minutes=1)
 _KEPT = timedelta(days=limits.RECOVERY_LOG_DAYS)
 _NOTES_AT_ONCE = 1_000
@@ -87,7 +87,7 @@ class LogCopy:
             self._recent = {id: at for id, at in copied.items() if at > since}
 
     async def prune(self) -> None:
-        """Rows outlive their files, so that a file is never taken for the sign of a restore."""
+        """Rows are kept longer than files, so that an old file is never mistaken for a restore."""
         for day in set(self._days(all_of_them=True)).difference(self._days()):
             day.unlink(missing_ok=True)
         async with self._database.connection() as connection:

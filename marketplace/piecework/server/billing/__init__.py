@@ -1,1 +1,1 @@
-"""Money beyond the paid call, as accounts meet it."""
+"""Billing operations: authorization, transactions and webhooks around `piecework_metering`."""

@@ -1,4 +1,4 @@
-"""Tells accounts that a balance or a budget is running out. It looks, so paid calls need not."""
+"""Low-balance and budget alerts. A periodic job polls for them, so paid calls do no extra work."""
 
 from sqlalchemy import select, update
 
@@ -10,10 +10,10 @@ from piecework_metering.tables import wallets
 from piecework_schemas.money import Money
 from piecework_schemas.webhooks import BudgetNotice
 
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 _ACCOUNTS_AT_ONCE = 100
 
-# What is held may well come back, so it counts as still there.
+# Held money is often released again, so it still counts towards the balance.
 _IS_LOW = wallets.c.balance < accounts.c.low_balance
 _HAS_CROSSED = (
     wallets.c.owner_id == accounts.c.id,
@@ -27,7 +27,7 @@ class Alerts:
         self._context = context
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_LOOK_SECONDS, self.run_once, name="Alerts.look")
+        background.every(_POLL_SECONDS, self.run_once, name="Alerts.look")
 
     async def run_once(self) -> None:
         async with self._context.database.connection() as connection:
@@ -37,14 +37,14 @@ class Alerts:
         with BatchRun() as batch:
             for account_id in account_ids:
                 with batch.item(account_id):
-                    await self._tell_of_balance(account_id)
+                    await self._alert_balance(account_id)
             for budget_id in budget_ids:
                 with batch.item(budget_id):
-                    await self._tell_of_budget(budget_id)
+                    await self._alert_budget(budget_id)
         if account_ids or budget_ids:
             self._context.webhooks.sender.wake()
 
-    async def _tell_of_balance(self, account_id: str) -> None:
+    async def _alert_balance(self, account_id: str) -> None:
         context = self._context
         noted = update(accounts).where(accounts.c.id == account_id, *_HAS_CROSSED)
         noted = noted.values(told_of_low_balance=_IS_LOW)
@@ -53,7 +53,7 @@ class Alerts:
                 balance = await ledger.balance(connection, account_id, context.settings.currency)
                 await context.webhooks.emit(connection, account_id, "balance.low", balance)
 
-    async def _tell_of_budget(self, budget_id: str) -> None:
+    async def _alert_budget(self, budget_id: str) -> None:
         async with self._context.database.transaction() as connection:
             budget, events = await budgets.claim_alerts(connection, budget_id)
             found = await connection.execute(select(api_keys).where(api_keys.c.id == budget.key_id))

@@ -1,4 +1,4 @@
-"""A customer contests what a task cost, and the operator decides."""
+"""Contests: a customer disputes what a task cost, and the operator decides."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -62,7 +62,7 @@ class Contests:
         return contest
 
     async def decide(self, caller: Caller, id: str, verdict: RefundRequest | Rejection) -> Contest:
-        """A refund upholds it."""
+        """A refund upholds the contest, and a rejection ends it without one."""
         caller.require_operator("manage")
         context = self._context
         async with context.database.transaction() as connection:

@@ -1,4 +1,4 @@
-"""A chore's pass over many records, in which one that fails keeps no other from its turn."""
+"""The dependencies that all billing operations share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +24,10 @@ class BillingContext(Struct, frozen=True, kw_only=True):
 
 
 class BatchRun:
-    """Raises the first failure once every record has had its turn. An outage ends it at once."""
+    """A periodic job's pass over many items, in which one failure does not stop the rest.
+
+    The first failure is raised at the end. A database outage ends the pass at once.
+    """
 
     def __init__(self) -> None:
         self._failure: Exception | None = None

@@ -1,4 +1,4 @@
-"""Tells a listing's recent customers of a price rise, and lets it take effect when it is due."""
+"""Price rises: notifies a listing's recent customers, and applies each rise when it is due."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from piecework.server.jobs import BackgroundJobs
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 
-_LOOK_SECONDS = 5
+_POLL_SECONDS = 5
 _RISES_AT_ONCE = 100
 
 
@@ -27,19 +27,19 @@ class PriceRises:
         self._cache = cache
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_LOOK_SECONDS, self.run_once, name="PriceRises.look")
+        background.every(_POLL_SECONDS, self.run_once, name="PriceRises.look")
 
     async def run_once(self) -> None:
         context, row = self._context, price_rises.c
         some = select(row.id, row.listing_id).order_by(row.id).limit(_RISES_AT_ONCE)
         async with context.database.connection() as connection:
-            untold = list(await connection.execute(some.where(~row.is_announced)))
+            unannounced = list(await connection.execute(some.where(~row.is_announced)))
             is_due = row.is_pending, row.effective_at <= context.clock.now()
             due = list(await connection.execute(some.where(*is_due)))
-        if untold:
+        if unannounced:
             await self._cache.refresh()
         with BatchRun() as batch:
-            for rise in untold:
+            for rise in unannounced:
                 if version := self._catalog.of_listing(rise.listing_id):
                     with batch.item(rise.id):
                         await self._announce(rise.id, version)
@@ -51,26 +51,28 @@ class PriceRises:
 
     async def page(self, caller: Caller, window: PageRequest) -> Page[PriceRise]:
         caller.require("read")
-        told = select(price_rises).join(price_notices)
-        mine = told.where(price_notices.c.account_id == caller.account_id)
+        notified = select(price_rises).join(price_notices)
+        mine = notified.where(price_notices.c.account_id == caller.account_id)
         async with self._context.database.connection() as connection:
             return await newest_first(connection, mine, price_rises.c.id, window, self._view)
 
     async def _announce(self, rise_id: str, version: Version) -> None:
-        """A listing that has become private shows its prices to its guests alone."""
+        """If the listing has become private, only accounts that may still use it are notified."""
         context = self._context
-        untold = update(price_rises).where(price_rises.c.id == rise_id, ~price_rises.c.is_announced)
+        unannounced = update(price_rises).where(
+            price_rises.c.id == rise_id, ~price_rises.c.is_announced
+        )
         async with context.database.transaction() as connection:
             taken = await connection.execute(
-                untold.values(is_announced=True).returning(price_rises)
+                unannounced.values(is_announced=True).returning(price_rises)
             )
             if not (row := taken.first()):
                 return
             rise = self._view(row)
             customers = await connection.scalars(self._customers_of(version.listing, rise))
             for account_id in filter(version.may_be_pinned_by, customers.all()):
-                told = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
-                await connection.execute(told)
+                notified = insert(price_notices).values(account_id=account_id, rise_id=rise_id)
+                await connection.execute(notified)
                 await context.webhooks.emit(connection, account_id, "price.rising", rise)
         context.webhooks.sender.wake()
 

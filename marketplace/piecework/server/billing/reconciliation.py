@@ -1,8 +1,4 @@
-"""Compares the books with Stripe a page at a time, and posts what missed webhooks left out.
-
-MERGED:
-Compares payouts with Stripe's transfers, from each side in turn.
-"""
+"""Reconciliation: compares top-ups and payouts with Stripe, and posts what webhooks missed."""
 
 import logging
 from collections.abc import AsyncIterator, Iterable, Iterator
@@ -39,10 +35,10 @@ log = logging.getLogger(__name__)
 
 #: Longer than a dispute usually lasts.
 USUAL_DAYS = 180
-_MOST_NAMED = 1_000
-_ROUND_SECONDS = 300
+_MOST_LISTED = 1_000
+_POLL_SECONDS = 300
 #: How often each runs, and how many days it looks back.
-_TIMED = {"daily": (timedelta(days=1), USUAL_DAYS), "hourly": (timedelta(hours=1), 3)}
+_SCHEDULES = {"daily": (timedelta(days=1), USUAL_DAYS), "hourly": (timedelta(hours=1), 3)}
 
 _MISSED = {
     "topup": "a payment",
@@ -66,7 +62,7 @@ class Reconciler:
         self._connection = context.database.connection
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_ROUND_SECONDS, self.run_due, name="Reconciler.run_due")
+        background.every(_POLL_SECONDS, self.run_due, name="Reconciler.run_due")
 
     async def reconcile(self, caller: Caller, days: int) -> Reconciliation:
         caller.require_operator("manage")
@@ -76,13 +72,13 @@ class Reconciler:
         return await self._run(days)
 
     async def run_due(self) -> None:
-        due = [name for name in _TIMED if await self._claim(name)]
+        due = [name for name in _SCHEDULES if await self._claim(name)]
         if not due:
             return
         try:
-            outcome = await self._run(max(_TIMED[name][1] for name in due))
-        except StripeApiError as fault:
-            log.warning("The books could not be compared with Stripe. %s", fault.detail)
+            outcome = await self._run(max(_SCHEDULES[name][1] for name in due))
+        except StripeApiError as error:
+            log.warning("The books could not be compared with Stripe. %s", error.detail)
             await self._release(due)
         else:
             for difference in outcome.differences:
@@ -94,7 +90,7 @@ class Reconciler:
 
     async def _claim(self, name: str) -> bool:
         now, stored = self._context.clock.now(), reconciliations.c
-        later = {"due_at": now + _TIMED[name][0]}
+        later = {"due_at": now + _SCHEDULES[name][0]}
         claim = insert(reconciliations).values(name=name, **later)
         claim = claim.on_conflict_do_update(
             index_elements=["name"], set_=later, where=stored.due_at <= now
@@ -120,7 +116,7 @@ class Reconciler:
         ):
             async for difference in part:
                 found += difference not in named
-                if len(named) < _MOST_NAMED:
+                if len(named) < _MOST_LISTED:
                     named[difference] = None
         return Reconciliation(ok=not found, since=since, found=found, differences=list(named))
 
@@ -129,9 +125,9 @@ class Reconciler:
             async with self._connection() as connection:
                 await self._add_lost(connection, page, now)
                 known = await comparison.of_sessions(connection, page)
-                doubted = await comparison.differing_from_sessions(connection, page, known)
+                differing = await comparison.differing_from_sessions(connection, page, known)
                 await records.mark_compared(connection, [r.id for r in known.values()], now, now)
-            async for difference in self._examine(doubted):
+            async for difference in self._examine(differing):
                 yield difference
             for difference in _uncredited(page, known):
                 yield difference
@@ -142,8 +138,8 @@ class Reconciler:
         """Stores again the paid top-ups that a restore has lost, where their accounts exist."""
         known = await comparison.of_sessions(connection, page)
         for session in (each for each in page if each.id not in known):
-            payment, marks = session.payment(), session.metadata or {}
-            topup_id, owner_id = marks.get(TOPUP_KEY), marks.get(OWNER_KEY)
+            payment, metadata = session.payment(), session.metadata or {}
+            topup_id, owner_id = metadata.get(TOPUP_KEY), metadata.get(OWNER_KEY)
             is_due = (
                 payment.status == "paid" and payment.currency == self._context.settings.currency
             )
@@ -175,28 +171,28 @@ class Reconciler:
     async def _refunds_and_disputes(self, since: datetime) -> AsyncIterator[Difference]:
         async for refunds in self._topups.checkout().refunds_since(since):
             async with self._connection() as connection:
-                doubted = await comparison.differing_from_refunds(connection, refunds)
-            async for difference in self._examine(doubted):
+                differing = await comparison.differing_from_refunds(connection, refunds)
+            async for difference in self._examine(differing):
                 yield difference
         async for disputes in self._topups.checkout().disputes_since(since):
             async with self._connection() as connection:
-                doubted = await comparison.differing_from_disputes(connection, disputes)
-            async for difference in self._examine(doubted):
+                differing = await comparison.differing_from_disputes(connection, disputes)
+            async for difference in self._examine(differing):
                 yield difference
 
     async def _unfinished(self) -> AsyncIterator[Difference]:
-        sending = select(card_refunds).filter_by(status="sending").limit(_MOST_NAMED)
+        sending = select(card_refunds).filter_by(status="sending").limit(_MOST_LISTED)
         async with self._connection() as connection:
             refunds = (await connection.execute(sending)).all()
-            failing = await events.failing(connection, _MOST_NAMED)
+            failing = await events.failing(connection, _MOST_LISTED)
         for refund in refunds:
             detail = f"A refund of {Money(refund.amount)} has not yet reached Stripe."
             yield Difference(refund.topup_id, f"{detail} It is sent again every five minutes.")
         for event in failing:
             yield Difference(event.id, f"This {event.type} is not yet handled. {event.error}")
 
-    async def _examine(self, doubted: Iterable[TopUpRecord]) -> AsyncIterator[Difference]:
-        for record in doubted:
+    async def _examine(self, differing: Iterable[TopUpRecord]) -> AsyncIterator[Difference]:
+        for record in differing:
             for difference in await self._differences(record):
                 yield difference
 
@@ -206,9 +202,9 @@ class Reconciler:
             held = await comparison.booked_amounts(connection, record)
         try:
             payment = await self._topups.checkout().payment(record.session_id)
-        except StripeApiError as fault:
+        except StripeApiError as error:
             detail = f"The books have {records.describe_amount(record)} as {record.status}."
-            return [Difference(record.id, f"{detail} {fault.detail}")]
+            return [Difference(record.id, f"{detail} {error.detail}")]
         mended = _missed(await self._topups.apply(record, payment))
         return [
             *(Difference(record.id, detail, mended=True) for detail in mended),
@@ -227,7 +223,7 @@ def _missed(settlement: TopUpSettlement) -> Iterator[str]:
 
 
 def _uncredited(page: list[CheckoutSession], known: dict[str, TopUpRecord]) -> Iterator[Difference]:
-    """Money that Stripe has taken for a top-up, and that no wallet may have."""
+    """Payments that Stripe has taken for a top-up, but that cannot be credited to any wallet."""
     for session in page:
         payment, record = session.payment(), known.get(session.id)
         charge = session.charge
@@ -242,7 +238,7 @@ def _uncredited(page: list[CheckoutSession], known: dict[str, TopUpRecord]) -> I
 
 
 class _PayoutComparison:
-    """One pass. It keeps the ids of the transfers that it has seen, and one page besides."""
+    """One pass over payouts and transfers. It keeps only one page and the ids that it has seen."""
 
     def __init__(self, database: Database, payout_transfers: PayoutTransfers) -> None:
         self._database = database
@@ -265,16 +261,16 @@ class _PayoutComparison:
         async with self._database.connection() as connection:
             if by_hand := await transfers.booked_by_hand(connection, transfer):
                 return _of_manual(by_hand, transfer)
-            meant = await transfers.payout_of(connection, transfer)
+            payout = await transfers.payout_of(connection, transfer)
         sent = (
             f"Stripe sent {transfer.micros} {transfer.currency.upper()} to {transfer.destination}"
         )
-        if not meant and transfer.amount_reversed == transfer.amount:
+        if not payout and transfer.amount_reversed == transfer.amount:
             return []
-        if not meant:
+        if not payout:
             return [Difference(transfer.id, f"{sent}, but no payout calls for that.")]
-        booked = f"{Money(meant.amount)} to {meant.destination or 'a bank outside Stripe'}"
-        return [Difference(meant.id, f"{sent} in {transfer.id}, but the payout is {booked}.")]
+        booked = f"{Money(payout.amount)} to {payout.destination or 'a bank outside Stripe'}"
+        return [Difference(payout.id, f"{sent} in {transfer.id}, but the payout is {booked}.")]
 
     async def _of_settled(
         self, transfer: Transfer, settled: TransferSettlement

@@ -1,4 +1,4 @@
-"""The operator's refunds of finished tasks."""
+"""Refunds of finished tasks, which only the operator can make."""
 
 from hashlib import sha256
 from typing import Any
@@ -68,7 +68,7 @@ class Refunds:
 async def finished_task(
     connection: AsyncConnection, caller: Caller, task_id: str
 ) -> Row[*tuple[Any, ...]]:
-    """Locked until the transaction ends."""
+    """The task's row, locked until the transaction ends."""
     query = select(*tasks.c["account_id", "state", "finished_at"])
     found = await connection.execute(
         query.where(queries.visible(caller, task_id)).with_for_update()

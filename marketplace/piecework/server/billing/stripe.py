@@ -1,8 +1,6 @@
-"""The operator's account at Stripe, if there is one.
+"""The operator's Stripe account, if there is one, and the inbox of its webhooks.
 
-MERGED:
-Stripe's webhooks: verified, stored, then handled until that succeeds.
-How money enters and leaves a marketplace with given settings.
+Each webhook is verified, stored, and then handled with retries until that succeeds.
 """
 
 import asyncio
@@ -44,16 +42,16 @@ _HAS_MOVED_MONEY = select(
     exists().where(topups.c.status.in_(("processing", "paid")))
     | exists().where(payouts.c.destination.is_not(None), payouts.c.status != "failed")
 )
-#: The first try keeps Stripe waiting for its answer. Later ones must end within their lease.
+#: Stripe waits for our response during the first try. Later tries must end within their lease.
 _FIRST_TRY_SECONDS = 8
 _LATER_TRY_SECONDS = 90
 _RETRY_SECONDS = 10
-_EVENTS_PER_ROUND = 100
+_EVENTS_PER_RUN = 100
 _LONGEST_PAUSE_SECONDS = 3_600
 _LIVE = "Top-ups and payouts go through Stripe, with real money."
 _SANDBOX = "Top-ups and payouts go through a Stripe sandbox, so no real money moves."
 _NO_WEBHOOKS = " No webhook secret is set, so news from Stripe can take a day to reach the books."
-_DOLLAR_SIZED = (
+_LIMITS_TOO_LOW = (
     " The limits of a top-up are the defaults, which are far too low for a currency with no cents."
     " The operator should change topup_minimum, topup_maximum and payout_minimum with:"
     " piecework settings set"
@@ -75,13 +73,13 @@ class StripeAccount:
             await self._check_currency(self.api)
 
     async def _check_currency(self, api: StripeApi) -> None:
-        """The server starts anyway: tasks, top-ups and payouts by hand all still work."""
+        """Only warns, because tasks, top-ups and manual payouts all still work."""
         unchecked = "Stripe's settlement currency could not be checked. %s"
         try:
             async with asyncio.timeout(_START_CHECK_SECONDS):
                 balance = await read_balance(api)
-        except StripeApiError as fault:
-            log.warning(unchecked, fault.detail)
+        except StripeApiError as error:
+            log.warning(unchecked, error.detail)
         except TimeoutError:
             log.warning(unchecked, "Stripe did not answer.")
         else:
@@ -94,7 +92,7 @@ class StripeAccount:
         return self.api
 
     def on(self, *event_types: str, handler: Handler) -> None:
-        """Have such events stored and handled: at least once, in any order, again on an error."""
+        """Registers a handler. It is called at least once, in any order, and again on an error."""
         self.handlers |= dict.fromkeys(event_types, handler)
 
 
@@ -108,7 +106,7 @@ async def require_same_mode(connection: AsyncConnection, stripe_key: str | None)
 
 
 async def refuse_other_mode(connection: AsyncConnection, stripe_key: str) -> None:
-    """A sandbox's money and real money never share books, or the one is paid out as the other."""
+    """Keeps sandbox and live money in separate books, or test money could be paid out for real."""
     is_live = is_live_key(stripe_key)
     was_live = await connection.scalar(select(stripe_mode.c.livemode))
     if was_live not in (None, is_live) and await connection.scalar(_HAS_MOVED_MONEY):
@@ -129,7 +127,7 @@ class StripeInbox:
         background.every(_RETRY_SECONDS, self.retry_due, name="StripeInbox.retry_due")
 
     async def receive(self, body: bytes, signature: str | None) -> None:
-        """Once this returns the event is safe, whether or not it could be handled yet."""
+        """Once this returns, the event is stored, whether or not it could be handled yet."""
         api = self._account.require_api("It takes no events from Stripe.")
         if not await is_signed(body, signature or "", self._account.webhook_secrets):
             raise InvalidRequest(
@@ -148,7 +146,7 @@ class StripeInbox:
     async def retry_due(self) -> None:
         async with self._database.connection() as connection:
             await events.prune(connection, self._clock.now())
-        for _ in range(_EVENTS_PER_ROUND):
+        for _ in range(_EVENTS_PER_RUN):
             async with self._database.connection() as connection:
                 claimed = await events.claim(connection, self._clock.now())
             if not claimed:
@@ -165,7 +163,7 @@ class StripeInbox:
                 await events.finish(connection, event)
 
     async def _handle(self, event: StripeEvent, seconds: float) -> str | None:
-        """Why it failed, if it did."""
+        """Returns the reason if the handler failed."""
         try:
             async with asyncio.timeout(seconds):
                 await self._account.handlers[event.type](event)
@@ -186,7 +184,7 @@ def payment_setup(settings: Settings, shared: SharedSettings) -> PaymentSetup:
     is_live = is_live_key(settings.stripe_key)
     warning = "" if settings.stripe_webhook_secrets else _NO_WEBHOOKS
     if not has_cents(settings.currency) and _has_default_limits(shared):
-        warning += _DOLLAR_SIZED
+        warning += _LIMITS_TOO_LOW
     return PaymentSetup(
         mode="live" if is_live else "sandbox",
         summary=(_LIVE if is_live else _SANDBOX) + warning,

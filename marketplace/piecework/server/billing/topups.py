@@ -1,8 +1,7 @@
-"""Top-ups: opened at Stripe's Checkout, and settled by whatever first hears of their payment.
+"""Top-ups by card through Stripe Checkout, and the operator's refunds of them.
 
-MERGED:
-Top-ups as their owners and the operator see them.
-The operator's refunds of top-ups, sent to Stripe until their outcome is known.
+A top-up is settled by whichever comes first: Stripe's webhook, the payer's return or
+reconciliation.
 """
 
 import logging
@@ -47,7 +46,7 @@ from piecework_schemas.webhooks import EventType
 log = logging.getLogger(__name__)
 
 _RESEND_SECONDS = 60
-_REFUNDS_PER_ROUND = 100
+_REFUNDS_PER_RUN = 100
 _RESEND_PAUSE = timedelta(minutes=5)
 #: Stripe's own default.
 _SESSION_LIFE = timedelta(hours=24)
@@ -72,7 +71,7 @@ _PAYMENT_EVENTS = (
     "charge.dispute.funds_withdrawn",
     "charge.dispute.funds_reinstated",
 )
-_NOTICES: dict[str | None, EventType] = {
+_EVENTS: dict[str | None, EventType] = {
     "paid": "topup.paid",
     "failed": "topup.failed",
     "mismatched": "topup.failed",
@@ -97,7 +96,7 @@ class TopUps:
         origin: str,
         return_path: str = "/v1/topups/{id}/return",
     ) -> TopUp:
-        """`origin` is where the payer reaches the marketplace, unless a setting says."""
+        """`origin` is the address by which the payer reached us. The public URL overrides it."""
         caller.require("buy", "manage")
         back = self._context.settings.origin(origin) + return_path
         record = await self._replay(caller, idempotency_key)
@@ -136,8 +135,8 @@ class TopUps:
         try:
             if is_due:
                 await self.settle(record)
-        except StripeApiError as fault:
-            log.warning("Top-up %s waits for its webhook. %s", topup_id, fault.detail)
+        except StripeApiError as error:
+            log.warning("Top-up %s waits for its webhook. %s", topup_id, error.detail)
         return (await self.record(topup_id)).status
 
     async def record(self, topup_id: str) -> TopUpRecord:
@@ -152,7 +151,7 @@ class TopUps:
         context = self._context
         async with context.database.transaction() as connection:
             settled = await settlement.settle(connection, record.id, payment, context.clock.now())
-            for event in _notices(settled):
+            for event in _events_of(settled):
                 topup = await _read(connection, record.id)
                 await context.webhooks.emit(connection, record.owner_id, event, topup)
         context.webhooks.sender.wake()
@@ -165,7 +164,7 @@ class TopUps:
     ) -> TopUpRecord:
         context, livemode = self._context, self._api().livemode
         self._require_within_limits(amount)
-        await self._require_room(caller)
+        await self._require_few_open(caller)
         topup_id = new_id("topup", now := context.clock.now())
         session = await self._new_session(caller, topup_id, amount, back.replace("{id}", topup_id))
         record = TopUpRecord(
@@ -181,7 +180,7 @@ class TopUps:
         )
         async with context.database.connection() as connection:
             await records.add(connection, record)
-        # Of two requests with one key, only the first to be stored shows its page to anyone.
+        # Of two concurrent requests with one key, both return the top-up that was stored first.
         return await self._replay(caller, idempotency_key) or record
 
     async def _new_session(
@@ -209,7 +208,7 @@ class TopUps:
             )
         require_payable_by_card(amount, settings.currency)
 
-    async def _require_room(self, caller: Caller) -> None:
+    async def _require_few_open(self, caller: Caller) -> None:
         since = self._context.clock.now() - _SESSION_LIFE
         async with self._context.database.connection() as connection:
             if await records.count_open(connection, caller.account_id, since) >= limits.OPEN_TOPUPS:
@@ -231,7 +230,7 @@ class TopUps:
         if event.account or not event.payment_id:
             return
         record = await self._find(payment_id=event.payment_id)
-        # A refund or a dispute can be told of before the payment that it belongs to.
+        # The event for a refund or a dispute can arrive before the one for its payment.
         if not record and (session_id := await self.checkout().session_of(event.payment_id)):
             record = await self._find(session_id=session_id)
         if record:
@@ -277,7 +276,7 @@ class CardRefunds:
             )
 
     async def send_again(self) -> None:
-        for _ in range(_REFUNDS_PER_ROUND):
+        for _ in range(_REFUNDS_PER_RUN):
             now = self._context.clock.now()
             async with self._context.database.connection() as connection:
                 refund = await settlement.claim_unsent_refund(connection, now - _RESEND_PAUSE, now)
@@ -285,11 +284,11 @@ class CardRefunds:
                 return
             try:
                 await self._find_or_send(refund)
-            except StripeApiError as fault:
-                log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+            except StripeApiError as error:
+                log.warning("Refund %s will be tried again. %s", refund.id, error.detail)
 
     async def _find_or_send(self, refund: CardRefund) -> None:
-        """It is looked for first, because Stripe may have forgotten its idempotency key."""
+        """Looks for the refund first, because Stripe may have forgotten its idempotency key."""
         await self._topups.settle(await self._topups.record(refund.topup))
         if (await self._current(refund)).status == "sending":
             await self._send(refund)
@@ -300,8 +299,8 @@ class CardRefunds:
             made = await self._topups.checkout().refund(
                 record.payment_id or "", refund.id, refund.amount, record.currency
             )
-        except OutcomeUnknown as fault:
-            log.warning("Refund %s will be tried again. %s", refund.id, fault.detail)
+        except OutcomeUnknown as error:
+            log.warning("Refund %s will be tried again. %s", refund.id, error.detail)
         except StripeRefusal as refusal:
             log.warning("Refund %s has failed. %s", refund.id, refusal.detail)
             async with self._context.database.transaction() as connection:
@@ -344,11 +343,11 @@ def _view(row: Row[*tuple[Any, ...]]) -> TopUp:
     )
 
 
-def _notices(settled: TopUpSettlement) -> list[EventType]:
-    notices = [_NOTICES[settled.status]] if settled.status in _NOTICES else []
+def _events_of(settled: TopUpSettlement) -> list[EventType]:
+    events = [_EVENTS[settled.status]] if settled.status in _EVENTS else []
     if any(entry.kind in ("dispute", "dispute_won") for entry in settled.entries):
-        notices.append("topup.disputed")
-    return notices
+        events.append("topup.disputed")
+    return events
 
 
 def _paid(record: TopUpRecord, refund: StripeRefund) -> Payment:

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Payouts to sellers. `operations.py` puts the parts together."""

@@ -1,4 +1,4 @@
-"""Earnings and payouts as their seller and the operator read them."""
+"""Reads earnings and payouts for their seller or the operator, and emits payout webhooks."""
 
 import re
 from datetime import timedelta
@@ -53,36 +53,36 @@ class PayoutBooks:
         return PayoutTerms(
             wait_days=shared.payout_wait_days,
             minimum=shared.payout_minimum,
-            coin=step_micros(self._context.settings.currency),
+            minor_unit=step_micros(self._context.settings.currency),
         )
 
     async def earnings(self, caller: Caller, account: str | None = None) -> Earnings:
         context, wait = self._context, timedelta(days=self.terms.wait_days)
         async with context.database.snapshot() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
-            standing = await self.standing(connection, owner_id)
+            balance = await self.balance_of(connection, owner_id)
         return Earnings(
             currency=context.settings.currency,
-            total=Money(standing.total),
-            waiting=Money(standing.waiting),
-            payable=Money(standing.payable),
-            next_payable_at=standing.oldest_waiting and standing.oldest_waiting + wait,
-            under_way=Money(standing.under_way),
+            total=Money(balance.total),
+            waiting=Money(balance.waiting),
+            payable=Money(balance.payable),
+            next_payable_at=balance.oldest_waiting and balance.oldest_waiting + wait,
+            under_way=Money(balance.under_way),
             wait_days=self.terms.wait_days,
             minimum=Money(self.terms.minimum),
             method="stripe" if context.stripe.api else "manual",
             schedule=context.shared.current.payout_schedule if context.stripe.api else "manual",
         )
 
-    async def standing(self, connection: AsyncConnection, owner_id: str) -> EarningsBalance:
+    async def balance_of(self, connection: AsyncConnection, owner_id: str) -> EarningsBalance:
         """Contested income counts as waiting. The connection is in a transaction."""
         until = self.terms.until(self._context.clock.now())
-        standing = await earnings.balance_of(connection, owner_id, until)
-        withheld = min(await self.contested(connection, owner_id), max(0, standing.payable))
-        return replace(standing, waiting=standing.waiting + withheld)
+        balance = await earnings.balance_of(connection, owner_id, until)
+        withheld = min(await self.contested(connection, owner_id), max(0, balance.payable))
+        return replace(balance, waiting=balance.waiting + withheld)
 
     async def contested(self, connection: AsyncConnection, owner_id: str) -> int:
-        """What a run keeps back, since it could not be recovered if its contest were upheld."""
+        """What a run withholds, because it could not be recovered if its contest were upheld."""
         until = self.terms.until(self._context.clock.now())
         return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
 
@@ -106,7 +106,7 @@ class PayoutBooks:
     async def one(self, caller: Caller, payout_id: str) -> Payout:
         caller.require("read")
         async with self._context.database.connection() as connection:
-            return await self.shown(connection, await visible(connection, caller, payout_id))
+            return await self.view_of(connection, await visible(connection, caller, payout_id))
 
     async def items(self, caller: Caller, payout_id: str, window: PageRequest) -> Page[PayoutItem]:
         caller.require("read")
@@ -119,7 +119,7 @@ class PayoutBooks:
             lines = await earnings.payout_lines(connection, payout_id, start, stop + 1)
         return Page(lines[: window.limit], str(stop) if lines[window.limit :] else None)
 
-    async def shown(self, connection: AsyncConnection, record: PayoutRecord) -> Payout:
+    async def view_of(self, connection: AsyncConnection, record: PayoutRecord) -> Payout:
         name = select(account_rows.c.name).where(account_rows.c.id == record.owner_id)
         return self._view(record, (await connection.execute(name)).scalar_one())
 
@@ -127,7 +127,7 @@ class PayoutBooks:
         self, connection: AsyncConnection, event: EventType, record: PayoutRecord
     ) -> None:
         await lost.note(connection, record)
-        payout = await self.shown(connection, record)
+        payout = await self.view_of(connection, record)
         await self._context.webhooks.emit(connection, record.owner_id, event, payout)
 
     def _view(self, record: PayoutRecord, account: str) -> Payout:

@@ -1,4 +1,4 @@
-"""Payouts that restored books lack, as Stripe and the recovery log remember them."""
+"""Payouts that a restore lost, found in Stripe's transfers and in the recovery log."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -26,9 +26,9 @@ from piecework_schemas.payouts import ManualPayout
 from piecework_schemas.recovery import LostPayout, Recovery
 
 
-class _Noted(Struct, frozen=True):
+class _LoggedPayout(Struct, frozen=True):
     owner_id: str
-    #: What has not come back.
+    #: The amount less any returns.
     amount: int
     reference: str
     destination: str | None
@@ -40,28 +40,28 @@ async def recovery_status(connection: AsyncConnection) -> Recovery:
 
 
 async def note(connection: AsyncConnection, record: PayoutRecord) -> None:
-    """Call it whenever a payout is paid, or some of it comes back."""
+    """Writes to the recovery log. Call it whenever a payout is paid or returned."""
     if record.reference:
         left = record.amount - record.returned
-        noted = _Noted(record.owner_id, left, record.reference, record.destination)
-        await recovery_log.note(connection, "payout", [record.id], wire.encode(noted).decode())
+        logged = _LoggedPayout(record.owner_id, left, record.reference, record.destination)
+        await recovery_log.note(connection, "payout", [record.id], wire.encode(logged).decode())
 
 
 async def find(context: BillingContext, since: datetime) -> list[LostPayout]:
     sent = await _sent_by_stripe(context, since)
     async with context.database.snapshot() as connection:
-        noted, sent = await _noted(connection), await transfers.unbooked(connection, sent)
+        logged, sent = await _logged_payouts(connection), await transfers.unbooked(connection, sent)
         known = select(recipients.c.stripe_id, recipients.c.owner_id).where(
             among(recipients.c.stripe_id, (str(each.destination) for each in sent))
         )
-        owners = {each.destination: each.owner_id for each in noted}
+        owners = {each.destination: each.owner_id for each in logged}
         owners |= {row.stripe_id: row.owner_id for row in await connection.execute(known)}
-        ids = {*owners.values(), *(each.owner_id for each in noted)}
+        ids = {*owners.values(), *(each.owner_id for each in logged)}
         named = select(account_rows).where(among(account_rows.c.id, ids))
         names = {row.id: row.name for row in await connection.execute(named)}
     return [
         LostPayout(names.get(each.owner_id), Money(each.amount), each.reference)
-        for each in noted
+        for each in logged
         if each.amount and not each.destination
     ] + [
         LostPayout(names.get(owners.get(each.destination)), each.micros, each.id, each.destination)
@@ -76,7 +76,7 @@ async def book(
     terms: PayoutTerms,
     now: datetime,
 ) -> None:
-    """As advances, because some of the earnings that they paid may be lost as well."""
+    """Books them as advances, because some of the earnings that they paid may be lost too."""
     if unknown := set(leave_out).difference(each.reference for each in lost):
         raise Conflict(f"No lost payout has the reference {quoted(min(unknown))}.")
     for each in (each for each in lost if each.reference not in leave_out):
@@ -105,12 +105,12 @@ async def _sent_by_stripe(context: BillingContext, since: datetime) -> list[Tran
     ]
 
 
-async def _noted(connection: AsyncConnection) -> list[_Noted]:
-    """The last word on each payment that no payout has."""
+async def _logged_payouts(connection: AsyncConnection) -> list[_LoggedPayout]:
+    """The latest log record of each payment that has no payout in the books."""
     rows = await connection.scalars(
         select(notes.c.detail).filter_by(kind="payout").order_by(notes.c.at)
     )
-    found = (wire.load(detail.encode(), _Noted) for detail in rows)
+    found = (wire.load(detail.encode(), _LoggedPayout) for detail in rows)
     latest = {(each.owner_id, each.reference): each for each in found}
     booked = select(payouts.c.owner_id, payouts.c.reference).where(
         among(payouts.c.reference, (reference for _, reference in latest))

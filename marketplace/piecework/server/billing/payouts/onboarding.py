@@ -1,4 +1,4 @@
-"""Onboarding: a seller gets one account at Stripe, and fills in Stripe's form for it."""
+"""Stripe Connect onboarding: each seller gets one account, and fills in Stripe's form for it."""
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
@@ -23,7 +23,7 @@ class PayoutAccounts:
         self._context = context
 
     async def status(self, caller: Caller, account: str | None = None) -> PayoutAccount:
-        """Asks Stripe each time, so that no missed event leaves a seller stuck."""
+        """Asks Stripe each time, so that a missed event cannot leave the status stale."""
         async with self._context.database.connection() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
         self._api()
@@ -53,7 +53,7 @@ class PayoutAccounts:
             recipient = await connect.at_stripe(connection, stripe_id) if stripe_id else None
         await self._refreshed(recipient)
 
-    async def follow(self, event: StripeEvent) -> None:
+    async def handle_event(self, event: StripeEvent) -> None:
         await self.check(event.object_id)
 
     async def _account_of(self, caller: Caller, asked: OnboardingRequest) -> str:
@@ -77,7 +77,10 @@ class PayoutAccounts:
             return await connect.reserve(connection, caller.account_id, asked.email, country, now)
 
     async def _open(self, recipient: Recipient, name: str, is_new: bool) -> str:
-        """Stripe may have forgotten an old request's key, and its list may lack a new account."""
+        """A retry searches first, as Stripe may have forgotten the idempotency key.
+
+        A new reservation does not search, as Stripe's list may lag behind.
+        """
         found = None if is_new else await connect.find_account(self._api(), recipient)
         stripe_id = found or await self._create(recipient, name)
         async with self._context.database.connection() as connection:

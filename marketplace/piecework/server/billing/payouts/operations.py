@@ -1,4 +1,4 @@
-"""Payouts: their parts put together, and those that the operator makes by hand."""
+"""Builds the parts of payouts, starts their periodic jobs, and records manual payouts."""
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import digest
@@ -27,8 +27,8 @@ class Payouts:
     def start(self, background: BackgroundJobs) -> None:
         if not (stripe := self._context.stripe).api:
             return
-        stripe.on(*onboarding.EVENTS, handler=self.accounts.follow)
-        stripe.on(*sender.EVENTS, handler=self.transfers.follow)
+        stripe.on(*onboarding.EVENTS, handler=self.accounts.handle_event)
+        stripe.on(*sender.EVENTS, handler=self.transfers.handle_event)
         background.every(
             FOLLOW_UP_SECONDS, self.transfers.send_due, name="PayoutTransfers.send_due"
         )
@@ -55,7 +55,7 @@ class Payouts:
                 raise Conflict(f"{quoted(name)} is suspended, and is not paid. Reinstate it first.")
             if is_new:
                 await self.books.emit(connection, "payout.paid", record)
-            return await self.books.shown(connection, record)
+            return await self.books.view_of(connection, record)
 
     async def record_return(
         self, caller: Caller, payout_id: str, asked: PayoutReturn, idempotency_key: str | None
@@ -69,7 +69,7 @@ class Payouts:
             )
             if is_new:
                 await self.books.emit(connection, "payout.reversed", record)
-            return await self.books.shown(connection, record)
+            return await self.books.view_of(connection, record)
 
 
 def _required(idempotency_key: str | None) -> str:

@@ -1,4 +1,4 @@
-"""A run: who is due, whether Stripe's balance covers them, and their payouts."""
+"""Payout runs: finds who is due, checks Stripe's balance, and pays on request or on schedule."""
 
 import logging
 
@@ -27,18 +27,23 @@ from piecework_schemas.payouts import Obstacle, Payout, Run, RunLine, RunRequest
 
 log = logging.getLogger(__name__)
 
-#: A run waits so long for its transfers, and leaves the rest to be sent in the background.
+#: A run waits this long for its transfers, and leaves the rest to be sent in the background.
 SENDING_SECONDS = 20
 _RESTORED = (
     "The books were restored from a backup, so some of these earnings may have been paid since. "
     "Pay nobody until you have confirmed that: piecework recovery show"
 )
-_PASSING = ("restore_unconfirmed", "balance_short", "status_unknown", "unbooked_transfer")
+_TEMPORARY_OBSTACLES = (
+    "restore_unconfirmed",
+    "balance_short",
+    "status_unknown",
+    "unbooked_transfer",
+)
 _OUT_OF_TIME = "The run had no time left for it, so it will be sent in a few minutes."
 
 
-class _Share(Struct):
-    """One seller's part in a run."""
+class _RunItem(Struct):
+    """One seller's line in a run."""
 
     owner_id: str
     account: str
@@ -74,7 +79,7 @@ class PayoutRuns:
         return await self._run(asked, None)
 
     async def run_on_schedule(self) -> None:
-        """A period's run is repeated, for those not yet paid in it, until none is left short."""
+        """A period's run is repeated for its unpaid sellers until no temporary obstacle is left."""
         context = self._context
         if (frequency := context.shared.current.payout_schedule) == "manual":
             return
@@ -84,12 +89,12 @@ class PayoutRuns:
                 return
         try:
             run = await self._run(RunRequest(), period)
-        except StripeApiError as fault:
-            log.warning("The payouts of %s wait: %s", period, fault.detail)
+        except StripeApiError as error:
+            log.warning("The payouts of %s wait: %s", period, error.detail)
             return
         for warning in run.warnings:
             log.warning("The payouts of %s: %s", period, warning)
-        if not any(line.skipped in _PASSING for line in run.lines):
+        if not any(line.skipped in _TEMPORARY_OBSTACLES for line in run.lines):
             async with context.database.connection() as connection:
                 await sending.finish_period(connection, period)
 
@@ -97,21 +102,23 @@ class PayoutRuns:
         uses_stripe = self._context.stripe.api or not asked.dry_run
         funds = await read_balance(self._transfers.api) if uses_stripe else None
         balance = await self._spendable(funds) if funds else None
-        shares = await self._shares(asked, period)
-        warnings = self._fit(shares, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
-        if any(share.skipped == "restore_unconfirmed" for share in shares):
+        items = await self._items(asked, period)
+        warnings = (
+            self._fit_to_balance(items, balance or ZERO, funds) if funds else [WITHOUT_STRIPE]
+        )
+        if any(item.skipped == "restore_unconfirmed" for item in items):
             warnings.append(_RESTORED)
         if not asked.dry_run:
-            await self._pay([share for share in shares if not share.skipped], period)
+            await self._pay([item for item in items if not item.skipped], period)
         return Run(
             dry_run=asked.dry_run,
             currency=self._context.settings.currency,
-            total=_sum_of(shares, "due", "paid", "reversed"),
-            pending=_sum_of(shares, "pending"),
-            failed=_sum_of(shares, "failed"),
+            total=_sum_of(items, "due", "paid", "reversed"),
+            pending=_sum_of(items, "pending"),
+            failed=_sum_of(items, "failed"),
             stripe_balance=balance,
-            warnings=warnings + _troubles(shares) + _bookings_due(shares),
-            lines=[_line(share) for share in shares],
+            warnings=warnings + _payout_warnings(items) + _unbooked_warnings(items),
+            lines=[_line(item) for item in items],
         )
 
     async def _spendable(self, funds: StripeBalance) -> Money:
@@ -119,58 +126,58 @@ class PayoutRuns:
         async with self._context.database.connection() as connection:
             return Money(available - await sending.total_under_way(connection))
 
-    async def _shares(self, asked: RunRequest, period: str | None) -> list[_Share]:
-        """The largest first, so that a short balance cannot pass them over for ever."""
+    async def _items(self, asked: RunRequest, period: str | None) -> list[_RunItem]:
+        """Largest first, so that a short balance cannot skip the large payouts for ever."""
         async with self._context.database.connection() as connection:
             chosen = [(await accounts.named(connection, name)).id for name in asked.accounts or ()]
             ids = chosen or await earnings.sellers_owed(connection)
             found = select(account_rows).where(among(account_rows.c.id, ids))
             rows = (await connection.execute(found)).all()
         approved = {row.name: None for row in rows} if asked.at_most is None else asked.at_most
-        shares = [
-            await self._share(row.id, row.name, row.suspension, period, approved[row.name])
+        items = [
+            await self._item_for(row.id, row.name, row.suspension, period, approved[row.name])
             for row in rows
             if row.name in approved
         ]
-        return sorted(shares, key=lambda share: (-share.amount, share.account))
+        return sorted(items, key=lambda item: (-item.amount, item.account))
 
-    async def _share(
+    async def _item_for(
         self,
         owner_id: str,
         name: str,
         suspension: str | None,
         period: str | None,
         at_most: int | None,
-    ) -> _Share:
+    ) -> _RunItem:
         terms, own = self._books.terms, payouts.c.owner_id == owner_id
         async with self._context.database.snapshot() as connection:
-            standing = await self._books.standing(connection, owner_id)
+            balance = await self._books.balance_of(connection, owner_id)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
             recovery = await recovery_status(connection)
-        share = _Share(owner_id, name, terms.sendable(standing.payable, at_most))
+        item = _RunItem(owner_id, name, terms.sendable(balance.payable, at_most))
         if not recovery.payouts_confirmed:
-            share.skipped = "restore_unconfirmed"
+            item.skipped = "restore_unconfirmed"
         elif suspension is not None:
-            share.skipped = "suspended"
+            item.skipped = "suspended"
         elif had_one:
-            share.skipped = "already_paid"
-        elif standing.under_way:
-            share.skipped = "under_way"
-        elif not terms.is_enough(share.amount):
-            share.skipped = "below_minimum"
+            item.skipped = "already_paid"
+        elif balance.under_way:
+            item.skipped = "under_way"
+        elif not terms.is_enough(item.amount):
+            item.skipped = "below_minimum"
         elif self._context.stripe.api:
-            await self._address(share)
-        return share
+            await self._find_destination(item)
+        return item
 
-    async def _address(self, share: _Share) -> None:
+    async def _find_destination(self, item: _RunItem) -> None:
         try:
-            share.destination = await self._accounts.destination(share.owner_id)
-            if not share.destination:
-                share.skipped = "not_onboarded"
-            elif unbooked := await self._unbooked(share.destination):
-                share.skipped, share.unbooked = "unbooked_transfer", unbooked
+            item.destination = await self._accounts.destination(item.owner_id)
+            if not item.destination:
+                item.skipped = "not_onboarded"
+            elif unbooked := await self._unbooked(item.destination):
+                item.skipped, item.unbooked = "unbooked_transfer", unbooked
         except StripeApiError:
-            share.skipped = "status_unknown"
+            item.skipped = "status_unknown"
 
     async def _unbooked(self, destination: str) -> list[Transfer]:
         """After a restore or a failover, earnings that were paid out look payable again."""
@@ -178,20 +185,22 @@ class PayoutRuns:
         async with self._context.database.connection() as connection:
             return await transfers.unbooked(connection, sent)
 
-    def _fit(self, shares: list[_Share], balance: Money, funds: StripeBalance) -> list[str]:
-        """Skips those whom the balance does not reach, and gives the warning."""
-        due, left = [share for share in shares if not share.skipped], int(balance)
-        for share in due:
-            if share.amount > left:
-                share.skipped = "balance_short"
+    def _fit_to_balance(
+        self, items: list[_RunItem], balance: Money, funds: StripeBalance
+    ) -> list[str]:
+        """Skips the sellers whom the balance does not cover, and returns the warnings."""
+        due, left = [item for item in items if not item.skipped], int(balance)
+        for item in due:
+            if item.amount > left:
+                item.skipped = "balance_short"
             else:
-                left -= share.amount
+                left -= item.amount
         currency = self._context.settings.currency
         if cause := funds.currency_problem(currency):
             return [cause]
-        if not any(share.skipped for share in due):
+        if not any(item.skipped for item in due):
             return []
-        total, others = Money(sum(share.amount for share in due)), funds.held_besides(currency)
+        total, others = Money(sum(item.amount for item in due)), funds.held_besides(currency)
         converted = (
             f" Stripe also holds {' and '.join(others)}, which cannot be paid out. If top-ups "
             f"arrive in that, add {currency} as a settlement currency in Stripe's dashboard."
@@ -202,66 +211,66 @@ class PayoutRuns:
             + (converted if others else "")
         ]
 
-    async def _pay(self, shares: list[_Share], period: str | None) -> None:
+    async def _pay(self, items: list[_RunItem], period: str | None) -> None:
         deadline = loop_seconds() + SENDING_SECONDS
         with BatchRun() as batch:
-            for share in shares:
-                with batch.item(share.account):
-                    await self._pay_one(share, period, deadline)
+            for item in items:
+                with batch.item(item.account):
+                    await self._pay_one(item, period, deadline)
 
-    async def _pay_one(self, share: _Share, period: str | None, deadline: float) -> None:
-        opened = await self._open(share, period)
+    async def _pay_one(self, item: _RunItem, period: str | None, deadline: float) -> None:
+        opened = await self._open(item, period)
         if not isinstance(opened, PayoutRecord):
-            share.skipped = opened
+            item.skipped = opened
             return
         if loop_seconds() < deadline:
             await self._transfers.attempt(opened, is_new=True)
         async with self._context.database.connection() as connection:
             record = await records.get(connection, opened.id)
-            share.payout = await self._books.shown(connection, record)
-        share.amount = record.amount
+            item.payout = await self._books.view_of(connection, record)
+        item.amount = record.amount
 
-    async def _open(self, share: _Share, period: str | None) -> PayoutRecord | Obstacle:
+    async def _open(self, item: _RunItem, period: str | None) -> PayoutRecord | Obstacle:
         try:
-            await self._transfers.book_late(share.owner_id)
+            await self._transfers.book_late(item.owner_id)
         except StripeApiError:
             return "status_unknown"
         terms, now = self._books.terms, self._context.clock.now()
         async with self._context.database.transaction() as connection:
-            withheld = await self._books.contested(connection, share.owner_id)
+            withheld = await self._books.contested(connection, item.owner_id)
             return await booking.open_payout(
                 connection,
-                share.owner_id,
-                str(share.destination),
+                item.owner_id,
+                str(item.destination),
                 terms,
                 now,
                 period,
                 withheld,
-                at_most=share.amount,
+                at_most=item.amount,
             )
 
 
-def _line(share: _Share) -> RunLine:
-    amount = Money(share.amount)
-    return RunLine(account=share.account, amount=amount, skipped=share.skipped, payout=share.payout)
+def _line(item: _RunItem) -> RunLine:
+    amount = Money(item.amount)
+    return RunLine(account=item.account, amount=amount, skipped=item.skipped, payout=item.payout)
 
 
-def _sum_of(shares: list[_Share], *outcomes: str) -> Money:
-    return Money(sum(share.amount for share in shares if share.outcome in outcomes))
+def _sum_of(items: list[_RunItem], *outcomes: str) -> Money:
+    return Money(sum(item.amount for item in items if item.outcome in outcomes))
 
 
-def _bookings_due(shares: list[_Share]) -> list[str]:
+def _unbooked_warnings(items: list[_RunItem]) -> list[str]:
     return [
-        f"Stripe has paid {share.account} in {each.id}, which the books lack. Book it: piecework "
-        f"payouts record {share.account} {each.micros} --reference {each.id} --advance"
-        for share in shares
-        for each in share.unbooked
+        f"Stripe has paid {item.account} in {each.id}, which the books lack. Book it: piecework "
+        f"payouts record {item.account} {each.micros} --reference {each.id} --advance"
+        for item in items
+        for each in item.unbooked
     ]
 
 
-def _troubles(shares: list[_Share]) -> list[str]:
+def _payout_warnings(items: list[_RunItem]) -> list[str]:
     return [
         f"{payout.id} to {payout.account} is {payout.status}. {payout.error or _OUT_OF_TIME}"
-        for share in shares
-        if (payout := share.payout) and payout.status in ("pending", "failed")
+        for item in items
+        if (payout := item.payout) and payout.status in ("pending", "failed")
     ]

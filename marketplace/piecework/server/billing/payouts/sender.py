@@ -1,4 +1,7 @@
-"""Sees each pending payout through Stripe, to paid or failed. The rules are in `sending`."""
+"""Sends each pending payout to Stripe, with retries, until it is paid or has failed.
+
+The rules that prevent double payment are in `piecework_metering.payouts.sending`.
+"""
 
 import logging
 from contextlib import suppress
@@ -20,7 +23,7 @@ from piecework_metering.stripe.events import StripeEvent
 log = logging.getLogger(__name__)
 
 EVENTS = ("transfer.created", "transfer.reversed")
-_TRIES_PER_ROUND = 1_000
+_TRIES_PER_RUN = 1_000
 
 
 class PayoutTransfers:
@@ -39,7 +42,7 @@ class PayoutTransfers:
         )
 
     async def send_due(self) -> None:
-        for _ in range(_TRIES_PER_ROUND):
+        for _ in range(_TRIES_PER_RUN):
             async with self._context.database.transaction() as connection:
                 record = await sending.claim_due(connection, self._context.clock.now())
             if not record:
@@ -48,17 +51,17 @@ class PayoutTransfers:
 
     async def reverse_overpaid(self) -> None:
         """Takes back each transfer that appeared after its earnings had been paid another way."""
-        for _ in range(_TRIES_PER_ROUND):
+        for _ in range(_TRIES_PER_RUN):
             async with self._context.database.transaction() as connection:
                 record = await sending.claim_reversal(connection, self._context.clock.now())
             if not record:
                 return
             try:
                 await self._reverse(record)
-            except StripeApiError as fault:
-                log.warning("%s overpaid, and is not reversed yet: %s", record.id, fault.detail)
+            except StripeApiError as error:
+                log.warning("%s overpaid, and is not reversed yet: %s", record.id, error.detail)
                 async with self._context.database.connection() as connection:
-                    await sending.record_reversal_error(connection, record.id, fault.detail)
+                    await sending.record_reversal_error(connection, record.id, error.detail)
 
     async def _reverse(self, record: PayoutRecord) -> None:
         """The transfer is read first, in case an earlier reversal's answer was lost."""
@@ -70,13 +73,13 @@ class PayoutTransfers:
 
     async def _overpaid(self, record: PayoutRecord) -> int:
         async with self._context.database.transaction() as connection:
-            return await sending.overpaid(connection, record.id, self._books.terms.coin)
+            return await sending.overpaid(connection, record.id, self._books.terms.minor_unit)
 
     async def attempt(self, record: PayoutRecord, *, is_new: bool = False) -> None:
         try:
             await self._try(record, is_new)
-        except StripeApiError as fault:
-            await self._note(record, fault)
+        except StripeApiError as error:
+            await self._record_error(record, error)
 
     async def book_late(self, owner_id: str) -> None:
         """Books any transfer that has appeared for a payout that was given up."""
@@ -85,7 +88,7 @@ class PayoutTransfers:
         for record in given_up:
             await self._is_found(record)
 
-    async def follow(self, event: StripeEvent) -> None:
+    async def handle_event(self, event: StripeEvent) -> None:
         if event.object_id and not event.account:
             await self._catch_up(event.object_id)
 
@@ -105,7 +108,7 @@ class PayoutTransfers:
         return settled
 
     async def _try(self, record: PayoutRecord, is_new: bool) -> None:
-        """Books that were restored may know of no request, although one was sent."""
+        """A retry searches Stripe first, because restored books may not know of a sent request."""
         asked_at = self._context.clock.now() if record.doubted_since else None
         if not is_new and await self._is_found(record):
             return
@@ -125,8 +128,8 @@ class PayoutTransfers:
             await self.settle(await transfers.send(self.api, record, self._currency))
         except StripeRefusal as refusal:
             await self._refused(record, refusal)
-        except OutcomeUnknown as fault:
-            await self._note(record, fault)
+        except OutcomeUnknown as error:
+            await self._record_error(record, error)
             await self._is_found(record)
 
     async def _refused(self, record: PayoutRecord, refusal: StripeRefusal) -> None:
@@ -149,9 +152,9 @@ class PayoutTransfers:
             if failed := await sending.fail(connection, record.id, error, now, absent_at=absent_at):
                 await self._books.emit(connection, "payout.failed", failed)
 
-    async def _note(self, record: PayoutRecord, fault: StripeApiError) -> None:
+    async def _record_error(self, record: PayoutRecord, error: StripeApiError) -> None:
         async with self._context.database.connection() as connection:
-            await sending.record_error(connection, record.id, fault.detail)
+            await sending.record_error(connection, record.id, error.detail)
 
     async def _is_suspended(self, owner_id: str) -> bool:
         suspension = select(accounts.c.suspension).where(accounts.c.id == owner_id)

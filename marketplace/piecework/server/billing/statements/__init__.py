@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Monthly statements and their exports, receipts, and the usage and revenue reports."""

@@ -1,4 +1,7 @@
-"""A statement's lines as CSV, in which no user's text can become a formula, a number or a date."""
+"""Exports a statement as CSV, guarded against CSV injection.
+
+No user's text can become a formula, a number or a date in a spreadsheet.
+"""
 
 import csv
 import io
@@ -15,14 +18,14 @@ _COLUMNS = (
     *("task_id", "agent", "capability", "key_id", "key", "note"),
 )
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-#: All that does not begin with a letter, and the words that a spreadsheet takes for values.
+#: Text that does not begin with a letter, and words that a spreadsheet converts to values.
 _CONVERTIBLE = re.compile(rf"[\W\d]|(true|false)\s*$|({_MONTHS})[a-z]*[ ./-]*\d", re.IGNORECASE)
 #: Where the list separator is a semicolon, a spreadsheet begins a new cell after each.
 _INNER_FORMULA = re.compile(r'([;\t\r\n])(?=[\s"]*[-+=@])')
 
 
 async def pieces(statement: Statement, batches: AsyncIterator[list[Line]]) -> AsyncIterator[bytes]:
-    # Without the mark, Excel reads UTF-8 as the system's code page.
+    # Without the byte order mark, Excel reads UTF-8 as the system's code page.
     yield BOM_UTF8 + _encoded([_COLUMNS])
     balance, zone = int(statement.opening_balance), ZoneInfo(statement.time_zone)
     async for lines in batches:

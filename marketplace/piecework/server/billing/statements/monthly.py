@@ -1,7 +1,6 @@
-"""Keeping the sums up to date, and closing months. Any number of processes may do both.
+"""Monthly statements: reading and exporting them, and the jobs that sum and close the books.
 
-MERGED:
-An account's statements: listed, added up, line by line, and as files.
+Any number of processes may run those jobs at once.
 """
 
 import asyncio
@@ -33,13 +32,13 @@ from piecework_schemas.statements import AccountBook, Closing, Line, Statement, 
 
 _SUM_SECONDS = 5
 #: How often to see whether a new hour has begun. An hourly timer would not survive restarts.
-_LOOK_SECONDS = 60
+_POLL_SECONDS = 60
 _SETTLING_PAUSES_SECONDS = (0.005, 0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
 _ACCOUNTS_AT_ONCE = 500
 
 
 class OpenedStatement(Struct, frozen=True):
-    """A statement that its caller may read, and the way to its lines."""
+    """A statement that its caller may read, with what is needed to fetch its lines."""
 
     statement: Statement
     span: Span
@@ -59,18 +58,18 @@ class Statements:
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_SUM_SECONDS, self.catch_up, name="Statements.catch_up")
-        background.every(_LOOK_SECONDS, self.close_hourly, name="Statements.close_hourly")
+        background.every(_POLL_SECONDS, self.close_hourly, name="Statements.close_hourly")
 
     async def page(
         self, caller: Caller, window: PageRequest, *, account: str | None = None
     ) -> Page[StatementSummary]:
-        """The closed ones of both books, the newest first."""
+        """The closed statements of both books, newest first."""
         stored = statements.c
         id = (stored.month + stored.book).label("id")
         columns = [stored[name] for name in StatementSummary.__struct_fields__]
         async with self._context.database.connection() as connection:
-            whose = await accounts.readable(connection, caller, account)
-            query = select(id, *columns).where(stored.owner_id == whose.id)
+            owner = await accounts.readable(connection, caller, account)
+            query = select(id, *columns).where(stored.owner_id == owner.id)
             return await newest_first(connection, query, id, window, months.summary_of)
 
     async def find(
@@ -79,11 +78,11 @@ class Statements:
         name, wanted = one_of("book", book, get_args(AccountBook)), month_named(month)
         turn = self._heavy_jobs.turn(caller.account_id)
         async with turn, self._context.database.snapshot() as connection:
-            whose, now = (
+            owner, now = (
                 await accounts.readable(connection, caller, account),
                 self._context.clock.now(),
             )
-            read = await months.read(connection, Book(whose.id, name), wanted, whose.time_zone, now)
+            read = await months.read(connection, Book(owner.id, name), wanted, owner.time_zone, now)
             if not read:
                 raise NotFound(
                     f"There is no {name} statement for {month}. They run from the month of the "
@@ -93,15 +92,15 @@ class Statements:
             await name_uses(connection, [use for uses in contents.usage.values() for use in uses])
         figures = asdict(summary) | asdict(contents)
         statement = Statement(
-            **figures, account=whose.name, currency=self._context.settings.currency
+            **figures, account=owner.name, currency=self._context.settings.currency
         )
-        return OpenedStatement(statement, months.span_of(whose.id, summary), caller.account_id)
+        return OpenedStatement(statement, months.span_of(owner.id, summary), caller.account_id)
 
     async def lines(self, found: OpenedStatement, window: PageRequest) -> Page[Line]:
         return await queries.page_of_lines(self._context.database, found.span, window)
 
     async def as_csv(self, found: OpenedStatement) -> AsyncIterator[bytes]:
-        """Each piece takes a turn of its own, so a slow download holds nothing."""
+        """Each chunk is admitted separately, so a slow download holds no slot."""
         pieces = csv_export.pieces(
             found.statement, queries.batches(self._context.database, found.span)
         )
@@ -120,7 +119,7 @@ class Statements:
             )
 
     async def catch_up(self) -> bool:
-        """Sum every entry so far. It gives up, and says so, where a commit is slow to end."""
+        """Sums every entry so far. Returns False if it gave up waiting for a slow commit."""
         database = self._context.database
         async with database.connection() as connection:
             if not (watermark := await sums.read_watermark(connection)):
@@ -172,7 +171,7 @@ class Statements:
         return closed
 
     async def _due(self, zones: dict[str, str], now: datetime, batch: BatchRun) -> list[Book]:
-        """Zone by zone, as one that another machine accepted may be unknown to this one."""
+        """One zone at a time, because a zone that another machine accepted may be unknown here."""
         due = []
         async with self._context.database.connection() as connection:
             for zone in set(zones.values()):

@@ -1,4 +1,4 @@
-"""A statement as a PDF."""
+"""Exports a statement as a PDF. It is imported lazily, because it loads reportlab."""
 
 import io
 import threading
@@ -30,7 +30,7 @@ _rendering = threading.Lock()
 
 def render(statement: Statement, lines: Sequence[Line]) -> bytes:
     title = f"{statement.book.capitalize()} statement for {statement.month}"
-    footer = f"{statement.account}, {statement.book}, {_standing(statement)}"
+    footer = f"{statement.account}, {statement.book}, {_status(statement)}"
 
     def add_footer(canvas: Canvas, _: object) -> None:
         canvas.setFont(FONT, _BODY.points)
@@ -51,7 +51,7 @@ def _text(text: str) -> Text:
     return Text(line if len(line) <= _MOST_CHARS else f"{line[: _MOST_CHARS - 1]}…", _BODY)
 
 
-def _standing(statement: Statement) -> str:
+def _status(statement: Statement) -> str:
     return f"number {statement.number}" if statement.closed_at else "draft"
 
 
@@ -73,7 +73,7 @@ def _parts(statement: Statement, lines: Sequence[Line]) -> Iterator[Flowable]:
 
 def _facts(statement: Statement, zone: ZoneInfo) -> Iterator[str]:
     starts_at, ends_at = statement.starts_at.astimezone(zone), statement.ends_at.astimezone(zone)
-    yield f"Account {statement.account}, {_standing(statement)}. Amounts in {statement.currency}."
+    yield f"Account {statement.account}, {_status(statement)}. Amounts in {statement.currency}."
     yield f"From {starts_at:%Y-%m-%d %H:%M} until {ends_at:%Y-%m-%d %H:%M}, {zone.key} time."
     if closed_at := statement.closed_at:
         yield f"Closed at {closed_at.astimezone(zone):%Y-%m-%d %H:%M}."

@@ -1,9 +1,4 @@
-"""Which books, days and months a caller has asked for.
-
-MERGED:
-The names of the keys and listings that the books know by their ids.
-A book's entries, a page at a time or all in turn.
-"""
+"""What statements and reports share: date filters, pages of entries, and names for ids."""
 
 import re
 from collections.abc import AsyncIterator, Collection, Sequence
@@ -31,7 +26,7 @@ _MONTH = re.compile(r"2\d{3}-(0[1-9]|1[0-2])", re.ASCII)
 _DAY = re.compile(r"2\d{3}-\d\d-\d\d", re.ASCII)
 
 Word = TypeVar("Word", bound=str)
-#: A batch is read and written out on the event loop, where paid calls wait for it.
+#: A batch is read and encoded on the event loop, so a large one would delay paid calls.
 _LINES_AT_ONCE = 1_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -63,7 +58,7 @@ class DateFilter(Struct, frozen=True, kw_only=True):
 
 
 def month_named(text: str | None) -> Month | None:
-    """None stands for the present one."""
+    """Parses a month. None stands for the current one."""
     if not text or text == "current":
         return None
     if not _MONTH.fullmatch(text):
@@ -81,15 +76,8 @@ def one_of(name: str, given: str, choices: tuple[Word, ...]) -> Word:
     return choices[choices.index(given)]
 
 
-def _day(name: str, text: str) -> date:
-    if _DAY.fullmatch(text):
-        with suppress(ValueError):
-            return date.fromisoformat(text)
-    raise InvalidRequest(f"{name} is {quoted(text)}, which is not a day. Write it like 2027-07-31.")
-
-
 async def name_uses(connection: AsyncConnection, uses: Sequence[Use]) -> None:
-    """A capability's id is its name."""
+    """Fills in the names of keys and listings. A capability's name is its id."""
     names = await _names(connection, {use.id for use in uses})
     for use in uses:
         use.name = names.get(use.id, use.id)
@@ -101,15 +89,6 @@ async def name_lines(connection: AsyncConnection, lines: Sequence[Line]) -> None
         line.agent, line.key = names.get(line.agent, line.agent), names.get(line.key_id)
 
 
-async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> dict[str | None, str]:
-    if not (wanted := [id for id in ids if id]):
-        return {}
-    keys = select(api_keys.c.id, api_keys.c.name).where(among(api_keys.c.id, wanted))
-    agents = select(listings.c.id, accounts.c.name + "/" + listings.c.name).join(accounts)
-    found = await connection.execute(keys.union_all(agents.where(among(listings.c.id, wanted))))
-    return {WEB_KEY_ID: "Web app"} | {row.id: row.name for row in found}
-
-
 async def page_of_lines(database: Database, span: Span, window: PageRequest) -> Page[Line]:
     after = _parse_cursor(window.cursor) if window.cursor else None
     found = await read_lines(database, span, window.limit + 1, after)
@@ -118,7 +97,7 @@ async def page_of_lines(database: Database, span: Span, window: PageRequest) -> 
 
 
 async def batches(database: Database, span: Span) -> AsyncIterator[list[Line]]:
-    """No connection is kept between two, however slowly they are taken."""
+    """No connection is held between batches, however slowly they are consumed."""
     after = None
     while found := await read_lines(database, span, _LINES_AT_ONCE, after):
         yield found
@@ -132,6 +111,22 @@ async def read_lines(
         found = await lines.page(connection, span, after, limit)
         await name_lines(connection, found)
     return found
+
+
+def _day(name: str, text: str) -> date:
+    if _DAY.fullmatch(text):
+        with suppress(ValueError):
+            return date.fromisoformat(text)
+    raise InvalidRequest(f"{name} is {quoted(text)}, which is not a day. Write it like 2027-07-31.")
+
+
+async def _names(connection: AsyncConnection, ids: Collection[str | None]) -> dict[str | None, str]:
+    if not (wanted := [id for id in ids if id]):
+        return {}
+    keys = select(api_keys.c.id, api_keys.c.name).where(among(api_keys.c.id, wanted))
+    agents = select(listings.c.id, accounts.c.name + "/" + listings.c.name).join(accounts)
+    found = await connection.execute(keys.union_all(agents.where(among(listings.c.id, wanted))))
+    return {WEB_KEY_ID: "Web app"} | {row.id: row.name for row in found}
 
 
 def _cursor_at(line: Line) -> str:

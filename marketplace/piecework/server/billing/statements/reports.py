@@ -1,4 +1,4 @@
-"""Receipts, usage, lists of entries and the operator's report, for whoever may see each."""
+"""Receipts, the usage report, lists of entries and the operator's revenue report."""
 
 from typing import get_args
 
@@ -78,15 +78,15 @@ class Reports:
         facet = one_of("by", by, facets)
         turn = self._heavy_jobs.turn(caller.account_id)
         async with turn, self._context.database.snapshot() as connection:
-            whose = await accounts.readable(connection, caller, account)
+            owner = await accounts.readable(connection, caller, account)
             days, read = (
-                when.days(whose.time_zone, self._context.clock.now()),
-                ledger.Book(whose.id, name),
+                when.days(owner.time_zone, self._context.clock.now()),
+                ledger.Book(owner.id, name),
             )
             rows = await usage.over_days(connection, read, days, facet, daily=daily)
             await name_uses(connection, rows)
         return Usage(
-            account=whose.name,
+            account=owner.name,
             book=name,
             currency=self._context.settings.currency,
             time_zone=days.time_zone,
@@ -111,9 +111,9 @@ class Reports:
         if is_platforms := name in get_args(PlatformBook):
             caller.require_operator("read")
         async with self._context.database.connection() as connection:
-            whose = await accounts.readable(connection, caller, None if is_platforms else account)
-        starts_at, *_, ends_at = when.days(whose.time_zone, self._context.clock.now()).bounds()
-        owner_id = ledger.REVENUE.owner_id if is_platforms else whose.id
+            owner = await accounts.readable(connection, caller, None if is_platforms else account)
+        starts_at, *_, ends_at = when.days(owner.time_zone, self._context.clock.now()).bounds()
+        owner_id = ledger.REVENUE.owner_id if is_platforms else owner.id
         span = Span(owner_id=owner_id, book=name, starts_at=starts_at, ends_at=ends_at)
         return await queries.page_of_lines(self._context.database, span, window)
 

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Monthly plans, and subscriptions to them."""

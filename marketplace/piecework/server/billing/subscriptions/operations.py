@@ -1,23 +1,42 @@
-"""What a customer does with a subscription: take one, change its plan, cancel it."""
+"""A customer's subscriptions: subscribing, changing plan, cancelling and reading."""
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
-from piecework.server.billing.subscriptions import plans, views
+from piecework.server.billing.subscriptions import plans
 from piecework.server.billing.subscriptions.plans import terms_of
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Catalog
-from piecework.server.db.pagination import PageRequest
+from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts
 from piecework_metering import ledger
 from piecework_metering.subscriptions import lifecycle
 from piecework_metering.subscriptions.periods import AnyRow
-from piecework_metering.subscriptions.tables import subscriptions
-from piecework_schemas.errors import Conflict
+from piecework_metering.subscriptions.tables import period_refunds, periods, subscriptions
+from piecework_metering.subscriptions.tables import plans as plan_rows
+from piecework_metering.tables import waivers
+from piecework_schemas.errors import Conflict, NotFound, quoted
+from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
-from piecework_schemas.subscriptions import Plan, PlanChange, Subscription
+from piecework_schemas.subscriptions import Period, Plan, PlanChange, Subscription
+
+_REFUNDED = select(func.coalesce(func.sum(period_refunds.c.amount), 0)).where(
+    period_refunds.c.period_id == periods.c.id
+)
+_SHOWN = (
+    select(
+        subscriptions,
+        periods.c.starts_at,
+        periods.c.price,
+        periods.c.plan_id.label("paid_plan_id"),
+        waivers.c.used,
+        _REFUNDED.scalar_subquery().label("refunded"),
+    )
+    .join_from(subscriptions, periods, periods.c.id == subscriptions.c.period_id)
+    .join(waivers, waivers.c.id == periods.c.id)
+)
 
 
 class Subscriptions:
@@ -27,7 +46,7 @@ class Subscriptions:
         self._cache = cache
 
     async def subscribe(self, caller: Caller, plan_id: str) -> tuple[Subscription, bool]:
-        """It, and whether it is new. The plan that one has already is not paid for again."""
+        """Returns the subscription, and whether it is new. An existing one is not charged again."""
         context = self._context
         _require_spender(caller)
         await self._mark_as_subscriber(caller)
@@ -74,7 +93,7 @@ class Subscriptions:
             return await self._view(connection, caller, id)
 
     async def cancel(self, caller: Caller, id: str) -> Subscription:
-        """The month that has been paid for runs on."""
+        """Stops renewals. The month that has been paid for continues."""
         _require_spender(caller)
         async with self._context.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, caller.account_id, id):
@@ -88,12 +107,13 @@ class Subscriptions:
 
     async def page(self, caller: Caller, window: PageRequest) -> Page[Subscription]:
         caller.require("read")
-        catalog = self._catalog
+        mine = _SHOWN.where(subscriptions.c.owner_id == caller.account_id)
         async with self._context.database.connection() as connection:
-            return await views.list_subscriptions(connection, catalog, caller.account_id, window)
+            rows = await newest_first(connection, mine, subscriptions.c.id, window, lambda row: row)
+            return Page(await _views(connection, self._catalog, rows.items), rows.next)
 
     async def _mark_as_subscriber(self, caller: Caller) -> None:
-        """First, so that every process looks for the account's waivers by the time it has one."""
+        """Done first, so that every process looks for the account's waivers before it has one."""
         if caller.subscriber:
             await self._cache.refresh()
             return
@@ -116,7 +136,16 @@ class Subscriptions:
         return await self._view(connection, caller, id)
 
     async def _view(self, connection: AsyncConnection, caller: Caller, id: str) -> Subscription:
-        return await views.read_subscription(connection, self._catalog, caller.account_id, id)
+        return await read_subscription(connection, self._catalog, caller.account_id, id)
+
+
+async def read_subscription(
+    connection: AsyncConnection, catalog: Catalog, owner_id: str, id: str
+) -> Subscription:
+    mine = _SHOWN.where(subscriptions.c.id == id, subscriptions.c.owner_id == owner_id)
+    if not (rows := list(await connection.execute(mine))):
+        raise _no_such_subscription(id)
+    return (await _views(connection, catalog, rows))[0]
 
 
 def _require_spender(caller: Caller) -> None:
@@ -132,7 +161,42 @@ async def _live_on(connection: AsyncConnection, caller: Caller, listing_id: str)
 
 async def _unended(connection: AsyncConnection, caller: Caller, id: str) -> AnyRow:
     if not (subscription := await lifecycle.locked(connection, caller.account_id, id)):
-        raise views.no_such_subscription(id)
+        raise _no_such_subscription(id)
     if subscription.status == "ended":
         raise Conflict("This subscription has ended. Subscribe again.")
     return subscription
+
+
+def _no_such_subscription(id: str) -> NotFound:
+    return NotFound(f"This account has no subscription {quoted(id)}.")
+
+
+async def _views(
+    connection: AsyncConnection, catalog: Catalog, rows: list[AnyRow]
+) -> list[Subscription]:
+    ids = {id for row in rows for id in (row.plan_id, row.paid_plan_id)}
+    found = await connection.execute(select(plan_rows).where(plan_rows.c.id.in_(ids)))
+    by_id = {plan.id: plan for plan in found}
+    return [_view(row, by_id[row.paid_plan_id], by_id[row.plan_id], catalog) for row in rows]
+
+
+def _view(row: AnyRow, plan: AnyRow, next_plan: AnyRow, catalog: Catalog) -> Subscription:
+    will_renew = not (row.status == "ended" or row.is_cancelled or next_plan.retired_at)
+    return Subscription(
+        id=row.id,
+        status=row.status,
+        plan=plans.view(plan, catalog),
+        next_plan=next_plan.id if will_renew and next_plan.id != plan.id else None,
+        period=Period(
+            id=row.period_id,
+            starts_at=row.starts_at,
+            ends_at=row.paid_until,
+            price=Money(row.price),
+            refunded=Money(int(row.refunded)),
+            included_calls=plan.included_calls,
+            used_calls=row.used,
+        ),
+        renews_at=row.paid_until if will_renew else None,
+        reason=row.reason,
+        created_at=row.created_at,
+    )

@@ -1,4 +1,4 @@
-"""The monthly plans that sellers put on their listings."""
+"""The monthly plans that sellers offer on their listings."""
 
 from datetime import datetime
 

@@ -1,9 +1,9 @@
-"""What happens to subscriptions by the clock: renewals, and refunds for a listing's days off."""
+"""The periodic job that renews subscriptions, and refunds days on which a listing was down."""
 
 from sqlalchemy import ColumnElement, select
 
 from piecework.server.billing.context import BatchRun, BillingContext
-from piecework.server.billing.subscriptions import views
+from piecework.server.billing.subscriptions.operations import read_subscription
 from piecework.server.billing.subscriptions.plans import terms_of
 from piecework.server.bus.connection import Bus
 from piecework.server.catalog.catalog import Availability, Catalog
@@ -19,7 +19,7 @@ from piecework_routing.reputation.circuit_breaker import FAILURES_IN_A_ROW
 from piecework_routing.reputation.profiles import Profile, Profiles
 from piecework_schemas.webhooks import EventType
 
-_LOOK_SECONDS = 60
+_POLL_SECONDS = 60
 #: A listing whose last attempts failed counts as failing for this long, if nobody tries it again.
 _FAILING_SECONDS = 7_200
 _EVENTS: dict[lifecycle.Renewal, EventType] = {
@@ -43,22 +43,22 @@ class Renewals:
         self._availability = availability
         self._profiles = profiles
         self._bus = bus
-        #: At its first look, a process has not yet had time to hear from the agents.
-        self._has_looked = False
+        #: On its first run, a process has not yet had time to hear from the agents.
+        self._has_run = False
 
     def start(self, background: BackgroundJobs) -> None:
-        """It looks at once, or servers that never last a minute would renew nothing."""
-        background.every(_LOOK_SECONDS, self.run_once, name="Renewals.look")()
+        """Runs at once too, or servers that never last a minute would renew nothing."""
+        background.every(_POLL_SECONDS, self.run_once, name="Renewals.look")()
 
     async def run_once(self) -> None:
-        """Time away is counted first, while the subscription whose last day it was still lives."""
-        has_listened, self._has_looked = self._has_looked, True
+        """Downtime is recorded first, while a subscription on its last day is still active."""
+        has_run, self._has_run = self._has_run, True
         with BatchRun() as batch:
-            # An agent that cannot be heard because NATS is away is not itself away.
-            if has_listened and self._bus.pulse.link() is not None:
+            # While NATS is down, an agent's silence does not count as its downtime.
+            if has_run and self._bus.pulse.link() is not None:
                 for live in await self._live():
                     with batch.item(live.id):
-                        await self._note_presence(live)
+                        await self._record_availability(live)
             soon = self._context.clock.now() + lifecycle.RENEW_AHEAD
             for due in await self._live(subscriptions.c.paid_until <= soon):
                 with batch.item(due.id):
@@ -71,13 +71,13 @@ class Renewals:
         async with self._context.database.connection() as connection:
             return list(await connection.execute(query.where(row.status != "ended", *conditions)))
 
-    async def _note_presence(self, live: AnyRow) -> None:
-        if not ((is_away := await self._is_away(live)) or live.away_at):
+    async def _record_availability(self, live: AnyRow) -> None:
+        if not ((is_down := await self._is_down(live)) or live.away_at):
             return
         async with self._context.database.transaction() as connection:
             if subscription := await lifecycle.locked(connection, live.owner_id, live.id):
                 now = self._context.clock.now()
-                await lifecycle.record_availability(connection, subscription, now, is_away=is_away)
+                await lifecycle.record_availability(connection, subscription, now, is_down=is_down)
 
     async def _renew(self, due: AnyRow) -> None:
         context = self._context
@@ -87,21 +87,19 @@ class Renewals:
             subscription = await lifecycle.locked(connection, due.owner_id, due.id)
             now = context.clock.now()
             if subscription and (
-                news := await lifecycle.renew(connection, subscription, terms, now)
+                outcome := await lifecycle.renew(connection, subscription, terms, now)
             ):
-                shown = await views.read_subscription(
-                    connection, self._catalog, due.owner_id, due.id
-                )
-                await context.webhooks.emit(connection, due.owner_id, _EVENTS[news], shown)
+                shown = await read_subscription(connection, self._catalog, due.owner_id, due.id)
+                await context.webhooks.emit(connection, due.owner_id, _EVENTS[outcome], shown)
         context.webhooks.sender.wake()
 
     def _on_sale(self, subscription: AnyRow) -> Version | None:
-        """Its listing, unless that has been withdrawn from this customer."""
+        """The listing's current version, unless it has been withdrawn from this customer."""
         version = self._catalog.of_listing(subscription.listing_id)
         is_open = version and version.may_be_pinned_by(subscription.owner_id)
         return version if version and is_open and version.routable_offers() else None
 
-    async def _is_away(self, subscription: AnyRow) -> bool:
+    async def _is_down(self, subscription: AnyRow) -> bool:
         if not (version := self._on_sale(subscription)):
             return True
         if self._availability.of_version(version) is Capacity.ABSENT:
@@ -113,7 +111,7 @@ class Renewals:
         return await self._has_a_day_unused(subscription)
 
     def _is_failing(self, version: Version, customer_id: str) -> bool:
-        """Whether every capability that has been called lately fails. One must have been."""
+        """Whether some capabilities have been called lately, and all of those are failing."""
         context = self._context
         since = context.clock.now().timestamp() - _FAILING_SECONDS
         profiles = (self._profiles.get(version.listing.id, id) for id in version.offers)
@@ -121,13 +119,13 @@ class Renewals:
         return bool(called) and all(_fails_for(customer_id, profile) for profile in called)
 
     async def _has_a_day_unused(self, subscription: AnyRow) -> bool:
-        """A subscriber's own input can cause errors, so those refund no call that was used."""
+        """A subscriber's own input can cause errors, so only unused calls are refunded."""
         async with self._context.database.connection() as connection:
             running = await periods.running(connection, subscription.id, self._context.clock.now())
             return bool(running) and await periods.has_a_day_unused(connection, running[0])
 
     async def _was_unreachable(self, version: Version) -> bool:
-        """At its last attempt."""
+        """Whether the agent was unreachable at its last attempt."""
         own = attempts.c.seller_id == version.listing.seller_id, attempts.c.version_id == version.id
         last = select(attempts.c.outcome).where(*own).order_by(attempts.c.id.desc()).limit(1)
         async with self._context.database.connection() as connection:

@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 from piecework.server.db.database import is_outage
 
@@ -80,3 +80,30 @@ def _log_failure(name: str, error: Exception) -> None:
         log.warning("%s waits for the database: %r", name, error)
     else:
         log.error("%s failed; it keeps trying", name, exc_info=error)
+
+
+class BatchRun:
+    """A periodic job's pass over many items, in which one failure does not stop the rest.
+
+    The first failure is raised at the end. A database outage ends the pass at once.
+    """
+
+    def __init__(self) -> None:
+        self._failure: Exception | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._failure and not kind:
+            raise self._failure
+
+    @contextmanager
+    def item(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_outage(error):
+                raise
+            error.add_note(f"It failed on {subject}.")
+            self._failure = self._failure or error

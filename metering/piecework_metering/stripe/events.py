@@ -12,7 +12,7 @@ from sqlalchemy import Row, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework_metering.topups.tables import stripe_events
+from piecework_metering.stripe.tables import stripe_events
 from piecework_schemas.errors import InvalidRequest
 
 _Name = Annotated[str, Meta(pattern=r"^[!-~]{1,255}$(?!\n)")]

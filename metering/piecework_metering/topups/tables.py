@@ -1,4 +1,4 @@
-"""The tables of top-ups, their refunds, disputes and fees, and Stripe's webhook events."""
+"""The tables of top-ups, their refunds, disputes and fees, and scheduled reconciliations."""
 
 from sqlalchemy import (
     BigInteger,
@@ -8,7 +8,6 @@ from sqlalchemy import (
     DateTime,
     ForeignKey,
     Index,
-    Integer,
     Table,
     Text,
     text,
@@ -74,23 +73,6 @@ card_movements = Table(
     CheckConstraint("amount > 0", name="card_movements_are_positive"),
 )
 
-#: Verified webhooks. One is handled when it has no `due_at`.
-stripe_events = Table(
-    "stripe_events",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("type", Text, nullable=False),
-    Column("livemode", Boolean, nullable=False),
-    Column("object_id", Text),
-    Column("payment_id", Text),
-    Column("account", Text),
-    Column("received_at", DateTime(timezone=True), nullable=False),
-    Column("tries", Integer, nullable=False),
-    Column("due_at", DateTime(timezone=True)),
-    Column("error", Text),
-    Index("stripe_events_due", "due_at", postgresql_where=text("due_at IS NOT NULL")),
-    Index("stripe_events_by_age", "received_at"),
-)
 
 #: When each timed reconciliation is next due, so that one process runs it.
 reconciliations = Table(
@@ -98,13 +80,4 @@ reconciliations = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("due_at", DateTime(timezone=True), nullable=False),
-)
-
-#: Whether the last Stripe key was a live one.
-stripe_mode = Table(
-    "stripe_mode",
-    metadata,
-    Column("sole", Boolean, primary_key=True),
-    Column("livemode", Boolean, nullable=False),
-    CheckConstraint("sole", name="stripe_mode_has_one_row"),
 )

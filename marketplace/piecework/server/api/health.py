@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from piecework.server.http.openapi import document_of, tagged
 from piecework.server.http.request import ApiRequest
-from piecework.server.tasks.audit import audit_books
 from piecework_schemas.accounts import Audit
 
 log = logging.getLogger(__name__)
@@ -54,9 +53,7 @@ async def get_reference(request: ApiRequest) -> Response[bytes]:
 @get("/v1/audit")
 async def get_audit(request: ApiRequest) -> Audit:
     """Recomputes the books from their entries. For the operator."""
-    request.caller.require_operator("read")
-    async with request.market.admission.heavy_jobs.turn("audit"):
-        audit = await audit_books(request.market.database)
+    audit = await request.market.reports.audit(request.caller)
     if not audit.ok:
         log.warning("The books do not balance. To see where, run: piecework audit")
     return audit

@@ -2,9 +2,9 @@
 
 from sqlalchemy import select, update
 
-from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.billing.context import BillingContext
 from piecework.server.db.tables.market import accounts, api_keys
-from piecework.server.jobs import BackgroundJobs
+from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework_metering import budgets, ledger
 from piecework_metering.tables import wallets
 from piecework_schemas.money import Money

@@ -5,14 +5,14 @@ from typing import Any
 from sqlalchemy import Row, Select, insert, select, update
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.billing.context import BillingContext
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import price_changes
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.versions import ListingRecord, Version
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import price_notices, price_rises
-from piecework.server.jobs import BackgroundJobs
+from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework_schemas.pages import Page
 from piecework_schemas.prices import PriceRise
 

@@ -23,7 +23,8 @@ from piecework_metering.stripe.amounts import has_cents, step_micros
 from piecework_metering.stripe.api import StripeApi, is_live_key, is_signed, read_balance
 from piecework_metering.stripe.errors import StripeApiError
 from piecework_metering.stripe.events import StripeEvent, read_event
-from piecework_metering.topups.tables import stripe_mode, topups
+from piecework_metering.stripe.tables import stripe_mode
+from piecework_metering.topups.tables import topups
 from piecework_schemas.errors import Conflict, InvalidRequest, PieceworkError
 from piecework_schemas.money import Money
 from piecework_schemas.shared_settings import SharedSettings

@@ -38,7 +38,7 @@ from piecework.server.jobs import BackgroundJobs
 from piecework.server.monitoring.worker_group import WorkerGroup
 from piecework.server.settings import needs_extra
 from piecework.server.telemetry.context import current_process
-from piecework_metering.topups.tables import stripe_events
+from piecework_metering.stripe.tables import stripe_events
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.money import MICROS_PER_UNIT
 from piecework_schemas.tasks import FINISHED, Outcome

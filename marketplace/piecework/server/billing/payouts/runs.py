@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
-from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.books import PayoutBooks
 from piecework.server.billing.payouts.lost import recovery_status
 from piecework.server.billing.payouts.onboarding import PayoutAccounts
@@ -16,6 +16,7 @@ from piecework.server.billing.stripe import WITHOUT_STRIPE
 from piecework.server.clock import loop_seconds
 from piecework.server.db.database import among
 from piecework.server.db.tables.market import accounts as account_rows
+from piecework.server.jobs import BatchRun
 from piecework_metering.payouts import booking, earnings, records, sending, transfers
 from piecework_metering.payouts.records import PayoutRecord
 from piecework_metering.payouts.tables import payouts

@@ -15,12 +15,12 @@ from sqlalchemy import select
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.controller import HeavyJobs
-from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.statements import csv_export, queries
 from piecework.server.billing.statements.queries import month_named, name_uses, one_of
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts as account_rows
-from piecework.server.jobs import BackgroundJobs
+from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework_metering.ledger import Book
 from piecework_metering.statements import months, sums
 from piecework_metering.statements.periods import Span

@@ -1,4 +1,4 @@
-"""Receipts, the usage report, lists of entries and the operator's revenue report."""
+"""Receipts, the usage report, lists of entries, and the operator's revenue report and audit."""
 
 from typing import get_args
 
@@ -13,12 +13,14 @@ from piecework.server.billing.statements.queries import DateFilter, name_uses, o
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
 from piecework.server.db.tables.tasks import tasks
+from piecework.server.tasks.audit import audit_books
 from piecework.server.tasks.queries import no_such_task, visible
 from piecework.server.tasks.state import TaskState
 from piecework_metering import ledger
 from piecework_metering.statements import lines, revenue, usage
 from piecework_metering.statements.periods import Span
 from piecework_schemas import wire
+from piecework_schemas.accounts import Audit
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.statements import (
@@ -123,3 +125,8 @@ class Reports:
         async with turn, self._context.database.snapshot() as connection:
             days = when.days(caller.time_zone, self._context.clock.now())
             return await revenue.report(connection, days, self._context.settings.currency)
+
+    async def audit(self, caller: Caller) -> Audit:
+        caller.require_operator("read")
+        async with self._heavy_jobs.turn("audit"):
+            return await audit_books(self._context.database)

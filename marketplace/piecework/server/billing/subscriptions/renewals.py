@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, select
 
-from piecework.server.billing.context import BatchRun, BillingContext
+from piecework.server.billing.context import BillingContext
 from piecework.server.billing.subscriptions.operations import read_subscription
 from piecework.server.billing.subscriptions.plans import terms_of
 from piecework.server.bus.connection import Bus
@@ -10,7 +10,7 @@ from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.db.tables.market import accounts
 from piecework.server.db.tables.tasks import attempts
-from piecework.server.jobs import BackgroundJobs
+from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework_metering.subscriptions import lifecycle, periods
 from piecework_metering.subscriptions.periods import AnyRow
 from piecework_metering.subscriptions.tables import subscriptions

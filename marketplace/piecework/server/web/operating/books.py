@@ -9,7 +9,6 @@ from itertools import groupby
 
 from piecework.server.billing.reconciliation import USUAL_DAYS
 from piecework.server.billing.statements.queries import DateFilter
-from piecework.server.tasks.audit import audit_books
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import action, page
@@ -67,8 +66,7 @@ async def books_page(request: WebRequest) -> View:
 
 @action("/operate/books/audit", "operator")
 async def run_audit(request: WebRequest) -> View:
-    async with request.market.admission.heavy_jobs.turn("audit"):
-        audit = await audit_books(request.market.database)
+    audit = await request.market.reports.audit(request.caller)
     return await _books(request, audit=audit)
 
 

@@ -1,8 +1,4 @@
-"""Accounts, their keys and their money.
-
-MERGED:
-The way from a key to the web app.
-"""
+"""Routes for accounts, API keys, balances and sign-in links."""
 
 from litestar import delete, get, patch, post, put
 from litestar.params import FromPath

@@ -1,4 +1,4 @@
-"""Whether the marketplace is up and how it fares, what it offers, and whether its books balance."""
+"""Routes for health probes, metrics, the OpenAPI document and the audit."""
 
 import logging
 from typing import Literal

@@ -1,10 +1,4 @@
-"""The catalog, and what a seller does with their own listings.
-
-MERGED:
-Searching the catalog.
-A listing's measured record: ratings, standings and trials.
-How one's own listing is doing: its instances, and its attempts.
-"""
+"""Routes for the catalog: listings, capabilities, search, ratings, trials and activity."""
 
 from typing import get_args
 

@@ -1,8 +1,4 @@
-"""What the operator watches and decides about sellers, capability ids and settings.
-
-MERGED:
-What the operator confirms after a restore.
-"""
+"""The operator's routes: sellers, suspensions, shared settings and recovery from a restore."""
 
 from litestar import get, patch, post, put
 from litestar.params import FromPath

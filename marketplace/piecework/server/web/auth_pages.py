@@ -1,4 +1,4 @@
-"""Signing up, in and out, and an account's own settings."""
+"""Pages for sign-up, sign-in, sign-out, password resets and an account's own settings."""
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.sessions import Session
@@ -16,7 +16,7 @@ _CONFIRM = "To confirm your email address, open the link that is on its way to i
 @page("/sign-in", "anyone")
 async def sign_in_page(request: WebRequest) -> View:
     is_open = await request.market.sign_in.is_sign_up_open()
-    return await render_page(request, "entrance/sign_in.html", is_open=is_open)
+    return await render_page(request, "auth/sign_in.html", is_open=is_open)
 
 
 @action("/sign-in", "anyone")
@@ -24,16 +24,16 @@ async def sign_in(request: WebRequest) -> View:
     form, sign_in = request.posted, request.market.sign_in
     password = form.verbatim("password")
     cookies = await sign_in.sign_in(form["name"], password, request.password_sender)
-    return await _enter(request, cookies, form["next"] or "/home")
+    return await _start_session(request, cookies, form["next"] or "/home")
 
 
 @page("/sign-in/{token:str}", "anyone")
 async def link_page(request: WebRequest, token: str) -> View:
-    """A link that a stranger's page opened must not put the visitor in the stranger's account."""
+    """Prevents login CSRF: a link that another site opened must be confirmed with a click."""
     if not request.login_session and request.header(b"sec-fetch-site") in (None, "none"):
         return await _follow_link(request, token)
     link = await request.market.sign_in.find_link(token, "sign_in", "reset")
-    return await render_page(request, "entrance/link.html", name=link.name)
+    return await render_page(request, "auth/link.html", name=link.name)
 
 
 @action("/sign-in/{token:str}", "anyone")
@@ -44,7 +44,7 @@ async def follow_link(request: WebRequest, token: str) -> View:
 @page("/sign-up", "anyone")
 async def sign_up_page(request: WebRequest) -> View:
     is_open = await request.market.sign_in.is_sign_up_open()
-    return await render_page(request, "entrance/sign_up.html", is_open=is_open)
+    return await render_page(request, "auth/sign_up.html", is_open=is_open)
 
 
 @action("/sign-up", "anyone")
@@ -55,7 +55,7 @@ async def sign_up(request: WebRequest) -> View:
     )
     is_mailed = form["email"] and request.market.settings.smtp_url
     note = f"Your account is ready. {_CONFIRM}" if is_mailed else "Your account is ready."
-    return await _enter(request, cookies, form["next"] or "/home", note)
+    return await _start_session(request, cookies, form["next"] or "/home", note)
 
 
 @action("/sign-out", "anyone")
@@ -67,7 +67,7 @@ async def sign_out(request: WebRequest) -> View:
 @page("/reset", "anyone")
 async def forgotten_page(request: WebRequest) -> View:
     can_mail = bool(request.market.settings.smtp_url)
-    return await render_page(request, "entrance/forgotten.html", can_mail=can_mail)
+    return await render_page(request, "auth/forgotten.html", can_mail=can_mail)
 
 
 @action("/reset", "anyone")
@@ -79,20 +79,20 @@ async def mail_reset_link(request: WebRequest) -> View:
 
 @page("/reset/{token:str}", "anyone")
 async def reset_page(request: WebRequest, token: str) -> View:
-    """Looking does not use the link up, since mail scanners look too."""
+    """Opening the link does not use it up, because mail scanners open links too."""
     link = await request.market.sign_in.find_link(token, "reset")
-    return await render_page(request, "entrance/reset.html", name=link.name)
+    return await render_page(request, "auth/reset.html", name=link.name)
 
 
 @action("/reset/{token:str}", "anyone")
 async def reset_password(request: WebRequest, token: str) -> View:
     fresh = await request.market.sign_in.reset_password(token, request.posted.verbatim("password"))
-    return await _enter(request, fresh, "/home", "Your password is changed.")
+    return await _start_session(request, fresh, "/home", "Your password is changed.")
 
 
 @page("/confirm/{token:str}")
 async def confirm_email(request: WebRequest, token: str) -> View:
-    """A mail scanner has no session, and so does not get this far."""
+    """Requires a session, so that a mail scanner cannot confirm the address."""
     await request.market.sign_in.confirm_email(request.caller, token)
     return redirect(request, "/account", "Your email address is confirmed.")
 
@@ -104,7 +104,7 @@ async def settings_page(request: WebRequest) -> View:
         account = await accounts.named(connection, name)
     return await render_page(
         request,
-        "entrance/settings.html",
+        "auth/settings.html",
         account=account,
         login=await request.market.sign_in.login_of(name),
         is_trusted=_session(request).is_trusted,
@@ -153,10 +153,12 @@ async def _follow_link(request: WebRequest, token: str) -> View:
     fresh, note = await request.market.sign_in.follow_link(link), "You are signed in."
     if link.purpose == "reset":
         note += " To come back without a link, choose a password in Settings."
-    return await _enter(request, fresh, "/home", note)
+    return await _start_session(request, fresh, "/home", note)
 
 
-async def _enter(request: WebRequest, cookies: Cookies, path: str, note: str | None = None) -> View:
+async def _start_session(
+    request: WebRequest, cookies: Cookies, path: str, note: str | None = None
+) -> View:
     await request.end_session()
     request.sign_in(cookies)
     return redirect(request, path, note)

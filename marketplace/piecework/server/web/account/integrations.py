@@ -1,4 +1,4 @@
-"""Pages for API keys, with their scopes and budgets, and for webhook endpoints and deliveries."""
+"""Pages for API keys and webhook endpoints."""
 
 from typing import get_args
 
@@ -29,7 +29,7 @@ async def keys_page(request: WebRequest) -> View:
 
 @action("/keys")
 async def create_key(request: WebRequest) -> View:
-    """The secret is in the answer itself, so that no address and no cookie ever holds it."""
+    """The secret is rendered in this response, so that no URL or cookie ever holds it."""
     asked = _key_request(request.posted)
     await request.market.file_access.unfunded.require(request.caller.account_id, ROW_BYTES)
     async with request.market.cache.change() as change:

@@ -1,8 +1,4 @@
-"""What an account has spent on tasks, by day, key, capability or agent.
-
-MERGED:
-Monthly statements of the wallet and of the earnings, on a page and as files.
-"""
+"""Pages for spending (by day, key, capability or agent) and for monthly statements."""
 
 from collections import defaultdict
 from functools import partial
@@ -22,7 +18,7 @@ from piecework_metering.statements.usage import total
 from piecework_schemas.statements import Usage, Use
 
 _SPANS = ("7", "30", "90")
-#: With one for all the rest, as many as a chart has colours.
+#: With one more series for the rest, this is the number of colours in a chart.
 _SUBJECTS_DRAWN = 5
 _STATEMENTS = 24
 _ENTRIES = 50
@@ -53,7 +49,7 @@ def _busy_days(usage: Usage) -> list[Use]:
 
 
 def _subjects(usage: Usage) -> list[Use]:
-    """Each one's days added up. The dearest come first, and the row of all the rest last."""
+    """The total of each key, capability or agent, highest first. The rest are in the last row."""
     days: defaultdict[str | None, list[Use]] = defaultdict(list)
     for use in usage.rows:
         days[use.id].append(use)
@@ -78,7 +74,7 @@ def _by_subject(usage: Usage, subjects: list[Use], days: int) -> dict[str, list[
 
 
 def _labels(subjects: list[Use]) -> dict[str | None, str]:
-    """Two keys may have one name."""
+    """Labels must differ, even if two keys have the same name."""
     names = [use.name for use in subjects]
     return {
         use.id: f"{use.name} ({place})" if names.count(use.name) > 1 else str(use.name)

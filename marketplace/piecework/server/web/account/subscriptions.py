@@ -1,4 +1,4 @@
-"""Subscriptions. Nothing is paid before its price has been shown."""
+"""Pages for subscriptions. Nothing is paid before its price has been shown."""
 
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page

@@ -1,8 +1,4 @@
-"""The wallet: paying in by card, and all that has gone in and out.
-
-MERGED:
-Ledger entries as people count them: a payment's fee and its cut are one movement.
-"""
+"""The wallet page: top-ups, and transactions. A fee and its cut show as one transaction."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -35,7 +31,7 @@ _RETURN_PATH = "/wallet?topup={id}"
 async def transactions_page(
     read: Callable[[PageRequest], Awaitable[Page[Line]]], window: PageRequest
 ) -> Page[Line]:
-    """It takes one entry more than the window, rather than part a fee from its cut."""
+    """The page gets one extra entry if it would otherwise separate a fee from its cut."""
     found = await read(window)
     if found.next:
         beyond = await read(PageRequest(found.next, 1))
@@ -88,7 +84,7 @@ async def topups_page(request: WebRequest) -> View:
 @action("/wallet/topups")
 async def top_up(request: WebRequest) -> View:
     asked = request.posted.read(TopUpRequest, "amount")
-    # Whoever comes back from Stripe to type another amount is asking for another top-up.
+    # A visitor who returns from Stripe and types a new amount wants a new top-up.
     once = f"{request.once} {asked.amount}"
     topup = await request.market.topups.open(
         request.caller, asked, once, request.origin, _RETURN_PATH

@@ -1,4 +1,4 @@
-"""A form's control for a field of the dictionary, and the way between its text and its value."""
+"""Form controls for dictionary fields, and conversion between their text and their values."""
 
 import json
 from collections.abc import AsyncIterator, Iterable
@@ -30,7 +30,7 @@ class Control(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """As errors name it."""
+        """The control's name, which is also its path in errors."""
         return f"input.{self.field.name}"
 
     @property
@@ -39,7 +39,7 @@ class Control(Struct, frozen=True):
 
     @property
     def choices(self) -> list[tuple[str, str]]:
-        """Each as its JSON and its title."""
+        """Pairs of a choice's JSON and its title."""
         values = self.field.schema.get("enum") or [True, False]
         return [(as_json(value), _title(value)) for value in values]
 
@@ -51,7 +51,7 @@ class Control(Struct, frozen=True):
         return [value if self.kind in ("line", "text", "file") else as_json(value)]
 
     def read(self, form: Form) -> Any:
-        """None where it was left empty."""
+        """The control's value, or None if it was left empty."""
         if not (text := form[self.name]):
             return None
         match self.kind:
@@ -97,7 +97,7 @@ async def posted_input(request: WebRequest) -> Fields:
 
 
 async def store_uploads(request: WebRequest) -> None:
-    """Their ids join the form, because no page can choose a file again for its visitor."""
+    """Store the uploads and add their ids to the form, as a page cannot refill a file input."""
     form, names = (
         request.posted,
         {each.name for each in posted_controls(request) if each.takes_files},

@@ -1,7 +1,6 @@
-"""Lays a workflow out from left to right, in pixels. `buying.css` has the same heights.
+"""The graph of a quote's or a task's steps, laid out in columns from left to right.
 
-MERGED:
-A quote's or a task's steps, each with what its box in the graph says.
+Sizes are in pixels, and `buying.css` has the same heights.
 """
 
 from collections import defaultdict
@@ -49,20 +48,20 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        """Its name, unless that is only made of its capability."""
+        """The step's name, or its capability if the name is the default one."""
         is_default = self.name == self.capability.replace(".", "-")
         return self.capability if is_default else self.name
 
 
 def nodes_of_quote(quote: Quote) -> list[Node]:
-    return [_quoted(step) for step in quote.steps]
+    return [_quote_node(step) for step in quote.steps]
 
 
 def nodes_of_task(state: TaskState) -> list[Node]:
-    return [_under_way(step, state) for step in state.steps if step.item is None]
+    return [_task_node(step, state) for step in state.steps if step.item is None]
 
 
-def _quoted(step: QuotedStep) -> Node:
+def _quote_node(step: QuotedStep) -> Node:
     return Node(
         name=step.name,
         capability=step.capability,
@@ -78,10 +77,10 @@ def _quoted(step: QuotedStep) -> Node:
     )
 
 
-def _under_way(step: StepState, state: TaskState) -> Node:
+def _task_node(step: StepState, state: TaskState) -> Node:
     states = runs_of(step, state) if step.is_group else [step]
-    runs, tries = [run.shown for run in states], [t for run in states for t in _tries(run)]
-    in_order = sorted(tries, key=tries.index) if step.is_group else tries
+    runs, attempts = [run.shown for run in states], [t for run in states for t in _attempts(run)]
+    in_order = sorted(attempts, key=attempts.index) if step.is_group else attempts
     return Node(
         name=step.shown.name,
         capability=step.shown.capability,
@@ -94,19 +93,19 @@ def _under_way(step: StepState, state: TaskState) -> Node:
     )
 
 
-def _tries(step: StepState) -> list[tuple[str, str]]:
-    tries: list[tuple[str, str]] = [(each.agent, each.outcome) for each in step.shown.attempts]
+def _attempts(step: StepState) -> list[tuple[str, str]]:
+    attempts: list[tuple[str, str]] = [(each.agent, each.outcome) for each in step.shown.attempts]
     if step.shown.agent and step.shown.status in ("executing", "verifying"):
-        tries.append((step.shown.agent, step.shown.status))
-    return tries
+        attempts.append((step.shown.agent, step.shown.status))
+    return attempts
 
 
 class Cell(Struct, eq=False):
-    """A step's box or, with no node, a gap through which lines pass a column."""
+    """A step's box or, with no node, a gap through which edges cross a column."""
 
     node: Node | None
     column: int
-    #: The places in the column before from which a line leads here.
+    #: The cells in the previous column from which an edge leads here.
     sources: list["Cell"]
     height: int = 0
     middle: int = 0
@@ -126,7 +125,7 @@ class Cell(Struct, eq=False):
 
 class Edge(Struct, frozen=True):
     path: str
-    #: That of the step that it comes from.
+    #: The status of the step that the edge comes from.
     status: str
 
 
@@ -139,40 +138,40 @@ class Graph(Struct, frozen=True):
     height: int
 
     def title_of(self, step: str) -> str:
-        """As its box has it, with the `[N]` of one of its runs."""
+        """The title of a step's box, followed by the `[N]` of a `for_each` run."""
         name, bracket, item = step.partition("[")
         return self.titles[name] + bracket + item
 
 
 def lay_out(nodes: list[Node]) -> Graph:
-    """Each node comes after those that it depends on."""
+    """`nodes` must be in topological order."""
     columns = _in_columns(nodes)
     height = max(map(_height_of, columns)) + 2 * _MARGIN
     for column in columns:
         _stack(column, height)
-    places = [place for column in columns for place in column]
-    edges = [_edge(source, place) for place in places for source in place.sources]
-    boxes = [place for place in places if place.node]
+    cells = [cell for column in columns for cell in column]
+    edges = [_edge(source, cell) for cell in cells for source in cell.sources]
+    boxes = [cell for cell in cells if cell.node]
     titles = {node.name: node.title for node in nodes}
     return Graph(boxes, edges, titles, len(columns), columns[-1][0].right + _MARGIN, height)
 
 
 def _in_columns(nodes: list[Node]) -> list[list[Cell]]:
     columns: defaultdict[int, list[Cell]] = defaultdict(list)
-    #: By step, its box and then the gaps that its lines run through.
+    #: By step, its box and then the gaps that its edges run through.
     trails: dict[str, list[Cell]] = {}
     for node, parents in zip(nodes, _nearest_parents(nodes), strict=True):
         column = max((trails[name][0].column + 1 for name in parents), default=0)
         sources = [_reach(trails[name], column - 1) for name in parents]
         trails[node.name] = [Cell(node, column, sources, _box_height(node))]
     for trail in trails.values():
-        for place in trail:
-            columns[place.column].append(place)
+        for cell in trail:
+            columns[cell.column].append(cell)
     return [columns[number] for number in sorted(columns)]
 
 
 def _nearest_parents(nodes: list[Node]) -> list[list[str]]:
-    """A line is left out where a longer way says as much."""
+    """The transitive reduction: an edge is left out if a longer path implies it."""
     ancestors: dict[str, set[str]] = {}
     nearest = []
     for node in nodes:
@@ -195,16 +194,16 @@ def _box_height(node: Node) -> int:
 
 
 def _height_of(column: list[Cell]) -> int:
-    return sum(place.height + _ROW_GAP for place in column) - _ROW_GAP
+    return sum(cell.height + _ROW_GAP for cell in column) - _ROW_GAP
 
 
 def _stack(column: list[Cell], height: int) -> None:
-    """Centred, and in the order of their sources, so that few lines cross."""
-    column.sort(key=lambda place: fmean([source.middle for source in place.sources] or [0]))
+    """Centre a column, and sort it by the cells' sources, so that few edges cross."""
+    column.sort(key=lambda cell: fmean([source.middle for source in cell.sources] or [0]))
     top = (height - _height_of(column)) // 2
-    for place in column:
-        place.middle = top + place.height // 2
-        top += place.height + _ROW_GAP
+    for cell in column:
+        cell.middle = top + cell.height // 2
+        top += cell.height + _ROW_GAP
 
 
 def _edge(source: Cell, target: Cell) -> Edge:

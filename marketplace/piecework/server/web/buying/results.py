@@ -1,4 +1,4 @@
-"""A task's input and output as a page shows them. All of it is a stranger's text."""
+"""A task's input and output, prepared for display. All of it is untrusted text."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -20,11 +20,11 @@ from piecework_schemas.names import is_id
 
 _LEAST_CHARS = 200
 _MOST_BYTES_PER_CHAR = 4
-#: Past so many, a file is shown by its id alone.
+#: After this many, a file is shown by its id alone.
 _FILES_LOOKED_UP = 20
 _WORDS, _WORD_CHARS = 50, 40
 _PROSE_CHARS = 6_000
-#: What browsers draw without running anything. SVG is not among them.
+#: Image types that cannot hold scripts, which rules out SVG.
 _RASTER = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "image/avif"})
 
 Presentation = Literal["prose", "source", "words", "files"]
@@ -89,13 +89,13 @@ def _shaped(name: str, value: object, file_ids: tuple[str, ...]) -> tuple[Presen
         return "source", _start_of(value)
     if not isinstance(value, list | dict):
         return "prose", as_json(value)
-    # Indenting is slow, and what is this long is cut anyway.
+    # Indenting is slow, and a value this long is truncated anyway.
     is_long = len(compact := _start_of(value)) > limits.SHOWN_CHARS_PER_VALUE
     return "source", compact if is_long else as_json(value)
 
 
 def _start_of(value: object) -> str:
-    """Its JSON, or more of that than a page shows."""
+    """The value's JSON, truncated to a little more than a page shows."""
     most_bytes = _MOST_BYTES_PER_CHAR * (limits.SHOWN_CHARS_PER_VALUE + 1)
     return json_start(value, most_bytes).decode(errors="ignore")
 

@@ -1,8 +1,6 @@
-"""The playground's form: a task request as text to be edited, and that text as a request again.
+"""The playground's form: converts a task request to editable text, and back.
 
-MERGED:
-The capabilities that a customer can choose among, and who offers each.
-Values to begin with, so that a form can be tried before anything is typed.
+It also finds the capabilities to choose from, and sample values to fill the form with.
 """
 
 import json
@@ -29,7 +27,7 @@ from piecework.server.web.buying import chats, controls
 from piecework.server.web.buying.controls import Control, as_json, from_json
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
-from piecework.server.web.storefront.snippets import sample_input as guessed_input
+from piecework.server.web.storefront.snippets import sample_input
 from piecework_routing.offers import Offer, OfferIndex
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import SearchQuery
@@ -39,10 +37,10 @@ from piecework_schemas.pages import Page
 from piecework_schemas.requests import TaskRequest
 
 _SHOWN = 24
-#: Rivals are hits of their own, so more are needed than are shown.
+#: Each listing of a capability is a separate hit, so more hits are needed than are shown.
 _HITS = 200
 _PARAGRAPH = re.compile(r"<p>(.*?)</p>", re.DOTALL)
-#: The ways to ask, each with what to say when its control is empty.
+#: The kinds of request, each with the error for when its control is empty.
 REQUEST_KINDS = {
     "capability": "choose one first",
     "want": "name at least one field of the dictionary",
@@ -53,14 +51,14 @@ _OPTIONS = ("prefer", "max_price", "agent", "conversation")
 
 
 class CapabilityChoice(Struct, frozen=True):
-    #: The one that speaks for them all.
+    #: The offer that is shown for the capability.
     offer: Offer
     rivals: int
 
 
 async def capability_choices(request: WebRequest, words: str) -> Page[CapabilityChoice]:
     if words:
-        ids, next = await _found(request, words), None
+        ids, next = await _matching_ids(request, words), None
     else:
         window = request.page_of(_SHOWN)
         page = capabilities.page(request.market.catalog, request.caller, window)
@@ -96,8 +94,8 @@ def catalog_scope(request: WebRequest) -> CatalogScope:
     return CatalogScope(request.market.catalog, request.caller.account_id, ())
 
 
-async def _found(request: WebRequest, words: str) -> list[str]:
-    """The search knows only public listings and whole words, so ids are looked through too."""
+async def _matching_ids(request: WebRequest, words: str) -> list[str]:
+    """Search covers only public listings and whole words, so ids are matched as well."""
     market, query, part = request.market, wire.convert({"q": words}, SearchQuery), words.lower()
     hits = await market.search.search(query, PageRequest(None, _HITS), request.caller.account_id)
     ids = market.catalog.contracts.keys() | market.catalog.own_contracts.keys()
@@ -140,18 +138,18 @@ def demo_workflows(index: OfferIndex) -> list[DemoWorkflow]:
 
 
 def prefilled_input(dictionary: Dictionary, names: Collection[str], offers: list[Offer]) -> Fields:
-    """A seller's own example where there is one, as its values belong together."""
+    """Prefers a seller's own example, because its values belong together."""
     for capability in (offer.capability for offer in offers):
         for example in capability.examples:
             with suppress(InvalidInput):
                 return named_example(example, capability, dictionary).input
-    guessed = guessed_input(offers[0].capability, dictionary) if offers else {}
-    return {name: _invented().get(name, guessed.get(name)) for name in names}
+    guessed = sample_input(offers[0].capability, dictionary) if offers else {}
+    return {name: _starter_samples().get(name, guessed.get(name)) for name in names}
 
 
 @cache
-def _invented() -> Fields:
-    """For fields of the starter dictionary, the data that comes with the examples."""
+def _starter_samples() -> Fields:
+    """Values for fields of the starter dictionary, from the example agents' data."""
     page, folder = sample_page(), files("piecework.examples.samples")
     paragraphs = [" ".join(unescape(each).split()) for each in _PARAGRAPH.findall(page)][:3]
     rivals = sorted((f for f in folder.iterdir() if f.name.startswith("rival-")), key=str)
@@ -167,12 +165,12 @@ def _invented() -> Fields:
         "buyer_questions": json.loads((folder / "questions.json").read_bytes()),
         "currency_code": "USD",
         "folder_path": "mailer",
-        **_analysis(),
+        **_sample_analysis(),
     }
 
 
-def _analysis() -> Fields:
-    """Of two invented rivals."""
+def _sample_analysis() -> Fields:
+    """An analysis of two invented competitors."""
     prices, features = {"Inkwren": 6, "Mossleaf": 9}, ["Offline editing"]
     offers = {name: {"price": price, "currency": "USD"} for name, price in prices.items()}
     return {
@@ -192,7 +190,7 @@ def _analysis() -> Fields:
 class TaskForm(Struct, frozen=True):
     typed: Form
     controls: list[Control]
-    #: Those of the capability, where one is asked for.
+    #: The offers of the capability, if the request names one.
     offers: list[Offer]
 
     @property
@@ -216,7 +214,7 @@ def form_as_typed(request: WebRequest, typed: Form) -> TaskForm:
 
 
 def form_from_query(request: WebRequest) -> TaskForm:
-    """Filled with samples. A chat gets a conversation of its own."""
+    """A form filled with samples. A chat gets a new conversation name."""
     names, query = (*REQUEST_KINDS, *_OPTIONS, "have"), request.query_params
     sheet = form_as_typed(request, Form((name, query[name]) for name in names if name in query))
     needed = [each.field.name for each in sheet.controls if each.is_required or not sheet.offers]
@@ -254,11 +252,11 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
 async def posted_request(request: WebRequest) -> TaskRequest:
     form, input = request.posted, await controls.posted_input(request)
     options = {name: form[name] for name in _OPTIONS if form[name]}
-    return request_from(options | _more(form) | _what(form) | {"input": input})
+    return request_from(options | _extra_options(form) | _requested_work(form) | {"input": input})
 
 
 def request_from(plain: dict[str, Any]) -> TaskRequest:
-    """Held to the limits of a request to the API."""
+    """Decode a task request, with the same limits as the API."""
     if len(body := wire.encode(plain)) > limits.TASK_BYTES:
         raise TooLarge(f"A task may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")
     return wire.decode(body, TaskRequest)
@@ -268,7 +266,7 @@ def _request_kind(form: Form) -> str:
     return next((way for way in REQUEST_KINDS if way in form), "capability")
 
 
-def _what(form: Form) -> dict[str, object]:
+def _requested_work(form: Form) -> dict[str, object]:
     if not (text := form[way := _request_kind(form)]):
         raise InvalidRequest(f"{way}: {REQUEST_KINDS[way]}.")
     if way == "want":
@@ -276,7 +274,7 @@ def _what(form: Form) -> dict[str, object]:
     return {way: from_json(way, text) if way == "workflow" else text}
 
 
-def _more(form: Form) -> dict[str, object]:
+def _extra_options(form: Form) -> dict[str, object]:
     if not isinstance(more := from_json("more", form["more"] or "{}"), dict):
         raise InvalidRequest('more: write an object, like {"on_failure": "rollback"}.')
     return more

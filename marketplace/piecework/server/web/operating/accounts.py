@@ -1,8 +1,4 @@
-"""Finding and opening accounts, and who may sign up.
-
-MERGED:
-One account, and all that the operator decides about it.
-"""
+"""The operator's pages for accounts: search, creation, credit, admission and suspension."""
 
 from piecework.server.accounts import accounts
 from piecework.server.catalog import listings

@@ -1,7 +1,6 @@
-"""The audit and the reconciliation. Each reads everything, so each runs only on a click.
+"""The operator's pages for revenue, the audit and reconciliation with Stripe.
 
-MERGED:
-What the marketplace has earned and what it owes: a month by day, or a year by month.
+The audit and the reconciliation read everything, so they run only when a button is pressed.
 """
 
 from datetime import timedelta

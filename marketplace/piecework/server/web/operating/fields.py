@@ -50,7 +50,7 @@ async def approve_chosen(request: WebRequest) -> View:
 
 @action("/operate/field-batches", "operator")
 async def approve_batch(request: WebRequest) -> View:
-    """A batch is named by its moment, so nothing that was proposed since is approved unseen."""
+    """A batch is identified by its time, so later proposals are not approved unseen."""
     async with field_reviews.editing(request.market, request.caller) as edition:
         batch = _posted_batch(request)
         for name in batch.names:

@@ -25,13 +25,13 @@ async def payouts_page(request: WebRequest) -> View:
 
 @action("/operate/payouts/preview", "operator")
 async def preview_run(request: WebRequest) -> View:
-    """It reads every seller's earnings and asks Stripe, so no page does it unasked."""
+    """Reads every seller's earnings and calls Stripe, so it runs only on request."""
     return await _run(request, RunRequest(dry_run=True))
 
 
 @action("/operate/payouts/run", "operator")
 async def pay_chosen(request: WebRequest) -> View:
-    # To a run, no names mean everyone.
+    # A run that names no sellers would pay them all.
     if not (names := request.posted.all("accounts")):
         raise InvalidRequest("Nobody was ticked, so nobody was paid. Preview the run again.")
     shown = {name: most for name in names if (most := request.posted[f"at_most.{name}"])}

@@ -1,8 +1,4 @@
-"""What a seller has earned: over time, by capability and by listing.
-
-MERGED:
-How a seller is paid, and each payout with its items.
-"""
+"""A seller's pages for earnings and payouts."""
 
 import asyncio
 
@@ -71,7 +67,7 @@ async def payout_page(request: WebRequest, id: str) -> View:
 
 
 async def _recipient(request: WebRequest) -> PayoutAccount | None:
-    """None where Stripe does not say, which must not hide the payouts."""
+    """None if Stripe does not answer, so that the payouts are still shown."""
     try:
         return await request.market.payouts.accounts.status(request.caller)
     except TryLater:

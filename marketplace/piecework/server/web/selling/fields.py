@@ -1,4 +1,4 @@
-"""Proposing a field, and how one's proposals stand."""
+"""A seller's pages for proposing fields and following the proposals."""
 
 from typing import Any
 
@@ -52,14 +52,14 @@ async def approved_page(request: WebRequest) -> View:
 
 @action("/sell/fields", most_bytes=_FORM_BYTES)
 async def propose(request: WebRequest) -> View:
-    """A proposal that has near-duplicates is made only once they have been seen."""
+    """If the field has near-duplicates, they are shown first and the seller must confirm."""
     market, caller, form = request.market, request.caller, request.posted
     proposal = _proposal(form)
     if "anyway" not in form and not market.dictionary.find(proposal.name):
         checked = await proposals.submit(market, caller, proposal, dry_run=True)
         if checked.near_duplicates:
             return await render_page(
-                request, "selling/fields_alike.html", proposal=checked, typed=form
+                request, "selling/near_duplicates.html", proposal=checked, typed=form
             )
     await proposals.submit(market, caller, proposal, dry_run=False)
     return redirect(

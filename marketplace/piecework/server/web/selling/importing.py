@@ -1,8 +1,4 @@
-"""Importing a foreign agent: its source, a review of the mapping, and then publishing.
-
-MERGED:
-An import's operations as the review's form shows them, and the choices that the form makes.
-"""
+"""Pages that import a foreign agent: its source, a review of the field mapping, and publishing."""
 
 import asyncio
 import re
@@ -36,7 +32,7 @@ _REVIEW = "/sell/import/{id:str}"
 _OPERATIONS_SHOWN = 10
 _METER = re.compile(r"(\w+) *= *([^/ ]+)(?: */ *(\d{1,18}))?", re.ASCII)
 #: The page marks each doubtful match itself.
-_OF_DOUBTS = "Doubtful matches"
+_DOUBTS_WARNING = "Doubtful matches"
 
 
 class FieldMapping(NamedTuple):
@@ -67,7 +63,7 @@ class ImportedOperation(NamedTuple):
 
     @property
     def place(self) -> str:
-        """Sorts those that are imported first."""
+        """A sort key that puts imported operations first."""
         return f"{int(not self.capability)}{self.name}"
 
 
@@ -77,7 +73,7 @@ def operations_of(draft: DraftSummary) -> list[ImportedOperation]:
         matches[match.operation].append(match)
     offered = {each.id: each for each in draft.manifest.capabilities} if draft.manifest else {}
     imported = [
-        ImportedOperation(name, offered[id], _keyed(matches[name]))
+        ImportedOperation(name, offered[id], _keyed_mappings(matches[name]))
         for name, id in draft.ids.items()
     ]
     return imported + [
@@ -87,7 +83,7 @@ def operations_of(draft: DraftSummary) -> list[ImportedOperation]:
 
 
 def choices_in(form: Form, review: Review) -> dict[str, Any]:
-    """The form has one page of operations. What was chosen for the others stays."""
+    """The form shows one page of operations. The choices for the others are kept."""
     before = review.asked.choices
     fields, offer_as = dict(before.fields), dict(before.offer_as)
     ticks = dict.fromkeys(before.include, True) | dict.fromkeys(before.exclude, False)
@@ -122,8 +118,8 @@ def _put(choices: dict[str, str], key: str, chosen: str, kind: Any) -> None:
             raise InvalidRequest(f"{quoted(chosen)}: {fault.detail}") from None
 
 
-def _keyed(matches: list[Match]) -> list[FieldMapping]:
-    """By name, unless two of an operation's inputs or outputs share one."""
+def _keyed_mappings(matches: list[Match]) -> list[FieldMapping]:
+    """Keyed by name, or by path if two of an operation's inputs or outputs share a name."""
     uses = Counter((match.role, match.name) for match in matches)
     names = (f"{it.role}:{it.name}" if uses[it.role, it.name] == 1 else it.path for it in matches)
     return [
@@ -132,7 +128,7 @@ def _keyed(matches: list[Match]) -> list[FieldMapping]:
 
 
 def _control(kind: str, name: str) -> str:
-    """A foreign name may hold what a browser would not send back as it was."""
+    """A hash, because a browser may alter the characters of a foreign name."""
     return f"{kind}-{sha256(name.encode(errors='replace')).hexdigest()[:16]}"
 
 
@@ -170,7 +166,9 @@ async def review_page(request: WebRequest, id: str) -> View:
         review=review,
         operations=by_name(operations, lambda each: each.place, rows, lambda each: each),
         doubts=sum(each.doubts for each in operations),
-        warnings=[with_form_labels(it) for it in draft.warnings if not it.startswith(_OF_DOUBTS)],
+        warnings=[
+            with_form_labels(it) for it in draft.warnings if not it.startswith(_DOUBTS_WARNING)
+        ],
         in_form_words=with_form_labels,
         field_names=_approved_names(request),
     )
@@ -190,7 +188,7 @@ async def revise(request: WebRequest, id: str) -> View:
     review = await reviews.get(market, caller, id)
     if not (draft := review.draft).listing:
         with errors_with_form_labels():
-            asked = _asked(request.posted, review)
+            asked = _revised_request(request.posted, review)
             draft = await reviews.revise(market, caller, review, asked, publish=publish)
     if draft.listing:
         return redirect(request, listing_path(draft.listing), f"{draft.listing} is imported.")
@@ -210,8 +208,8 @@ def _approved_names(request: WebRequest) -> list[str]:
     return sorted(entry.name for entry in entries if entry.field.status == "approved")
 
 
-def _asked(form: Form, review: Review) -> ReviewRequest:
-    """Another selection of operations begins afresh, for earlier choices may name those gone."""
+def _revised_request(form: Form, review: Review) -> ReviewRequest:
+    """A new selection of operations resets the choices, which may name removed operations."""
     terms = _posted_choices(form)
     terms["key_header"] = review.asked.choices.key_header
     if terms.get("visibility") == review.visibility and not review.asked.choices.visibility:

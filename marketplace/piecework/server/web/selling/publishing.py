@@ -1,8 +1,4 @@
-"""Publishing a manifest, pasted or uploaded.
-
-MERGED:
-The lines of a manifest that a refusal is about.
-"""
+"""The page that publishes a pasted or uploaded manifest."""
 
 import asyncio
 import re
@@ -35,8 +31,8 @@ class ExcerptLine(NamedTuple):
     is_at_fault: bool
 
 
-def excerpt(detail: str, manifest: str) -> list[ExcerptLine]:
-    """The line that a refusal names, among its neighbours."""
+def _excerpt(detail: str, manifest: str) -> list[ExcerptLine]:
+    """The line of the manifest that an error names, with the lines around it."""
     if not (named := _NUMBERED.match(detail)):
         return []
     return [
@@ -51,7 +47,7 @@ async def publish_page(request: WebRequest) -> View:
     """With `from`, it begins with that listing's current manifest."""
     name, start, lines = request.query_params.get("from"), "", []
     if refusal := request.refusal:
-        lines = excerpt(refusal.error.detail, refusal.form.verbatim("manifest"))
+        lines = _excerpt(refusal.error.detail, refusal.form.verbatim("manifest"))
     elif name:
         current = own_listing(
             request.market.catalog, request.caller, own_listing_name(request, name)
@@ -66,14 +62,14 @@ async def publish(request: WebRequest) -> View:
     data, syntax = text.encode(), syntax_of(file_name)
     async with parse_document(request, data, syntax, Manifest, InvalidManifest) as manifest:
         listing, is_new = await listings.publish(request.market, request.caller, manifest)
-    news = _news(listing, manifest, is_new=is_new)
+    news = _outcome_message(listing, manifest, is_new=is_new)
     if listing.signing_secret:
         return await render_page(request, "selling/published.html", listing=listing, news=news)
     return redirect(request, listing_path(listing.name), news)
 
 
 def _manifest_text(request: WebRequest) -> tuple[str, str | None]:
-    """A file's text takes the place of what was typed, so that a refused one can be mended."""
+    """An uploaded file's text replaces the typed text, so that it can be fixed if rejected."""
     form = request.posted
     if not (upload := form.uploads.get("file")):
         return form.verbatim("manifest"), None
@@ -82,7 +78,7 @@ def _manifest_text(request: WebRequest) -> tuple[str, str | None]:
     return text, upload.name
 
 
-def _news(listing: Listing, sent: Manifest, *, is_new: bool) -> str:
+def _outcome_message(listing: Listing, sent: Manifest, *, is_new: bool) -> str:
     if is_new:
         return f"Version {listing.version} of {listing.name} is published."
     return (

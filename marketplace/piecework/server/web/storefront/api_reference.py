@@ -1,8 +1,4 @@
-"""The API's reference, from the document that `/openapi.json` serves.
-
-MERGED:
-The OpenAPI document, arranged for reading.
-"""
+"""The API reference pages, built from the document that `/openapi.json` serves."""
 
 import json
 import re
@@ -99,7 +95,7 @@ class ApiReference:
         return None
 
     def _named(self, shape: SchemaSummary) -> Body:
-        """Pages are all alike, so a page shows the keys of its items."""
+        """All paginated lists are alike, so the keys of their items are shown instead."""
         name = shape.kind[0].shape or ""
         if name.endswith("Page") and (item := self.shape(name.removesuffix("Page"))):
             return Body([TypeWord("a page of"), *item.kind], item.description, item.parts)
@@ -127,27 +123,29 @@ def _slug(title: str) -> str:
 
 @page("/reference", "anyone")
 async def overview_page(request: WebRequest) -> View:
-    return await render_page(request, "storefront/reference.html", manual=await _manual(request))
+    return await render_page(request, "storefront/reference.html", manual=await _reference(request))
 
 
 @page("/reference/{slug:str}", "anyone")
 async def subject_page(request: WebRequest, slug: str) -> View:
-    manual = await _manual(request)
+    manual = await _reference(request)
     if not (subject := manual.subjects.get(slug)):
         hint = did_you_mean(slug, manual.subjects)
         raise NotFound(f"The reference has no part called {quoted(slug)}.{hint}")
-    return await render_page(request, "storefront/subject.html", manual=manual, subject=subject)
+    return await render_page(
+        request, "storefront/reference_tag.html", manual=manual, subject=subject
+    )
 
 
 @page("/reference/shapes/{name:str}", "anyone")
 async def shape_page(request: WebRequest, name: str) -> View:
-    manual = await _manual(request)
+    manual = await _reference(request)
     if not (body := manual.shape(name)):
         raise NotFound(f"The API has no shape called {quoted(name)}.")
-    return await render_page(request, "storefront/shape.html", manual=manual, body=body)
+    return await render_page(request, "storefront/reference_schema.html", manual=manual, body=body)
 
 
-async def _manual(request: WebRequest) -> ApiReference:
+async def _reference(request: WebRequest) -> ApiReference:
     return reference_of(await document_of(request.app))
 
 

@@ -1,4 +1,4 @@
-"""The capability ids, and how the rivals for one compare."""
+"""Pages that list capabilities and compare the listings that offer one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -30,7 +30,7 @@ class ComparedListing(Struct, frozen=True):
 
     @property
     def cost(self) -> int:
-        """Its mean bill, or its base fee until it has had one."""
+        """The mean charge, or the base fee if nothing has been charged yet."""
         return self.rival.base if self.scores.mean_charge is None else self.scores.mean_charge
 
 

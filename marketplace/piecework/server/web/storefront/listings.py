@@ -1,8 +1,4 @@
-"""A listing's page, which shows one of its capabilities in depth, and its versions.
-
-MERGED:
-What a capability's calls would cost, by the code that rates real ones.
-"""
+"""A listing's public pages: one capability in depth, with price examples, and its versions."""
 
 from msgspec import Struct
 
@@ -23,7 +19,7 @@ from piecework_schemas.manifests import Capability
 from piecework_schemas.prices import Charge
 from piecework_schemas.subscriptions import Plan
 
-#: The middle example uses this part of what is allowed beyond the base fee.
+#: The middle example uses a quarter of what is allowed beyond the base fee.
 _PART = 4
 _CAPABILITIES = 20
 _LATEST_VERSIONS = 3
@@ -37,7 +33,7 @@ class PriceExample(Struct, frozen=True):
 
 
 def price_examples(capability: Capability) -> list[PriceExample]:
-    """From the least charge to the ceiling. There is one only, where every call costs the same."""
+    """Examples from the least charge to the ceiling, or just one if the price is fixed."""
     price, full = capability.price, full_allowance(capability)
     units = {name: max(meter.included, 1) for name, meter in price.meters.items()}
     short = Usage(max(price.included_seconds, 1) * 1000, price.included_tool_calls, units).within(

@@ -1,9 +1,4 @@
-"""A JSON Schema in words.
-
-MERGED:
-A field's schema with its `$ref`s and `allOf`s folded in, so that it can be read from the top.
-Fields as a table of inputs or outputs shows them.
-"""
+"""Describes JSON Schemas in words, for the tables of fields and for the API reference."""
 
 import json
 from collections.abc import Iterator
@@ -58,7 +53,7 @@ _NOTES = {
 
 class TypeWord(Struct, frozen=True):
     text: str
-    #: The name of the API's shape that it stands for.
+    #: The name of the OpenAPI schema that the word links to.
     shape: str | None = None
 
 
@@ -74,12 +69,12 @@ class SchemaProperty(Struct, frozen=True):
 class SchemaSummary(Struct, frozen=True):
     kind: list[TypeWord]
     rules: list[str]
-    #: The keys of the object that it is, or is a list of.
+    #: The properties of an object, or of a list's items.
     parts: list[SchemaProperty]
 
 
 def summarize_schema(schema: object, depth: int = _DEPTH) -> SchemaSummary:
-    """What a `$ref` leads to is named, and not described."""
+    """The target of a `$ref` is named, and not described."""
     rules = [rule for each in _alternatives(schema) for rule in _rules(each)]
     return SchemaSummary(kind_of(schema, depth), list(dict.fromkeys(rules)), _parts(schema, depth))
 
@@ -167,6 +162,7 @@ def _value(value: object) -> str:
 
 
 def inline_refs(schema: _Json) -> _Json:
+    """Inline `$ref` and `allOf`, so that the schema can be read from the top."""
     return _RefInliner(schema).of(schema, limits.NESTING_DEPTH)
 
 
@@ -196,7 +192,7 @@ class _RefInliner:
         return own
 
     def _target(self, reference: str) -> object:
-        """None for anything but a pointer through objects."""
+        """Resolves only local JSON pointers that pass through objects. Others give None."""
         start, *keys = unquote(reference).split("/")
         target: object = self._root if start == "#" else None
         for key in (key.replace("~1", "/").replace("~0", "~") for key in keys):

@@ -1,7 +1,6 @@
-"""Calls to copy. What a seller wrote reaches them only as a quoted value.
+"""Code snippets that call a listing, with a sample input.
 
-MERGED:
-An input to show a call with: the seller's own example, or values that fit the fields.
+A seller's text reaches a snippet only as a quoted value, so it cannot inject commands.
 """
 
 import json
@@ -23,7 +22,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput
 from piecework_schemas.manifests import Capability
 
-#: Stands where only the reader can have a file's id.
+#: A placeholder for the id of a file that the reader must upload.
 FILE_ID = "FILE_ID"
 
 _EXAMPLE_BYTES = 2_000
@@ -57,7 +56,10 @@ _KEY = '-H "Authorization: Bearer $PIECEWORK_API_KEY"'
 
 
 def sample_input(capability: Capability, dictionary: Dictionary) -> dict[str, Any]:
-    """The capability has its fields' own names. A value is None where no guess fits."""
+    """The seller's own example, or guesses that fit the fields. None where no guess fits.
+
+    The capability must use its fields' own names, and not aliases.
+    """
     for example in capability.examples:
         if len(wire.encode(example.input)) <= _EXAMPLE_BYTES:
             with suppress(InvalidInput):
@@ -132,12 +134,12 @@ def snippets_for(offer: Offer, dictionary: Dictionary, origin: str) -> Snippets:
     request = {"capability": capability.id, "agent": offer.listing, "input": input}
     request |= {"facts": list(capability.requires)} if capability.requires else {}
     wait_seconds = min(ceil(capability.timeout_seconds) + _SPARE_SECONDS, limits.WAIT_SECONDS)
-    door = f"{origin}/mcp?agent={offer.listing}"
+    mcp_url = f"{origin}/mcp?agent={offer.listing}"
     return Snippets(
         curl=_curl(request, origin, wait_seconds),
         python=_python(request, origin),
-        mcp=_mcp(request, door),
-        mcp_settings=_mcp_settings(offer.listing, door),
+        mcp=_mcp(request, mcp_url),
+        mcp_settings=_mcp_settings(offer.listing, mcp_url),
         upload=_upload(origin) if FILE_ID in json.dumps(input) else None,
         blanks=[name for name, value in input.items() if value is None],
     )
@@ -173,8 +175,8 @@ with Client({_literal(origin)}) as client:
 print(task.status, task.output, task.charge.total)"""
 
 
-def _mcp(request: dict[str, Any], door: str) -> str:
-    """A capability's own tool cannot be told of facts, so the general one is."""
+def _mcp(request: dict[str, Any], mcp_url: str) -> str:
+    """A capability's own tool takes no facts, so the general tool is used if any are needed."""
     tool, arguments = request["capability"].replace(".", "_"), request["input"]
     if "facts" in request:
         tool, arguments = "Piecework_run", request
@@ -184,7 +186,7 @@ import httpx2
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
-url = {_literal(door)}
+url = {_literal(mcp_url)}
 headers = {{"Authorization": "Bearer " + os.environ["PIECEWORK_API_KEY"]}}
 arguments = {_literal(arguments)}
 
@@ -197,8 +199,8 @@ async def main():
 asyncio.run(main())"""
 
 
-def _mcp_settings(listing: str, door: str) -> str:
-    server = {"type": "http", "url": door, "headers": {"Authorization": "Bearer YOUR_API_KEY"}}
+def _mcp_settings(listing: str, mcp_url: str) -> str:
+    server = {"type": "http", "url": mcp_url, "headers": {"Authorization": "Bearer YOUR_API_KEY"}}
     return _json({"mcpServers": {listing.partition("/")[2]: server}})
 
 
@@ -207,7 +209,7 @@ def _command(*lines: str) -> str:
 
 
 def _json(value: object) -> str:
-    """A character that cannot be seen is escaped, so that what is pasted is what was read."""
+    """Invisible characters are escaped, so that what is pasted is what was read."""
     text = json.dumps(value, indent=2, ensure_ascii=False)
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
 

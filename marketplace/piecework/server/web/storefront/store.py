@@ -1,8 +1,4 @@
-"""The front page: the catalog to browse, or what a search finds in it.
-
-MERGED:
-A listing as the store shows it. Unlike its full view, this costs the same at any size.
-"""
+"""The front page: the catalog or a search's results, as cards of a fixed cost."""
 
 import asyncio
 from itertools import islice
@@ -40,7 +36,7 @@ class Card(Struct, frozen=True, kw_only=True):
     capabilities: list[Capability]
     #: How many capabilities are left out.
     more: int
-    #: Of the most used of those shown.
+    #: The scores of the most used capability among those shown.
     scores: Scores
 
 
@@ -97,14 +93,14 @@ async def _is_index_ready(request: WebRequest) -> bool:
 
 
 def _catalog(request: WebRequest, window: PageRequest) -> Page[Card]:
-    """It needs no index."""
+    """Lists the catalog without the search index."""
     market, caller = request.market, request.user
     listed = (version for version in market.catalog.all() if version.is_listed_for(caller))
-    return by_name(listed, _place, window, lambda version: card_of(market, version))
+    return by_name(listed, _sort_key, window, lambda version: card_of(market, version))
 
 
-def _place(version: Version) -> str:
-    """The newest first. Signing up must not be enough to take the front of the store."""
+def _sort_key(version: Version) -> str:
+    """Newest first, but a seller cannot reach the front of the store just by signing up."""
     listing = version.listing
     rank = "2" if listing.is_stopped else "0" if listing.admitted else "1"
     return rank + listing.id.partition("_")[2].translate(_BACKWARDS)

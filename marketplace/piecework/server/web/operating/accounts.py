@@ -50,7 +50,9 @@ async def open_account(request: WebRequest) -> View:
     async with market.database.transaction() as connection:
         account = await accounts.create(connection, request.caller, asked, market.clock.now())
     link = await market.sign_in.link_for(request.caller, account.name, request.origin)
-    return await render_page(request, "operating/way_in.html", link=link, api_key=account.api_key)
+    return await render_page(
+        request, "operating/sign_in_link.html", link=link, api_key=account.api_key
+    )
 
 
 @action("/operate/sign-up", "operator")
@@ -155,7 +157,7 @@ async def reinstate_listing(request: WebRequest, name: str, listing: str) -> Vie
 @action(f"{_ACCOUNT}/sign-in-link", "operator")
 async def make_sign_in_link(request: WebRequest, name: str) -> View:
     link = await request.market.sign_in.link_for(request.caller, name, request.origin)
-    return await render_page(request, "operating/way_in.html", link=link, api_key=None)
+    return await render_page(request, "operating/sign_in_link.html", link=link, api_key=None)
 
 
 @action("/operate/topups/{id:str}/refund", "operator")

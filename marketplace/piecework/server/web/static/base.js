@@ -1,4 +1,4 @@
-// Every page works without this script. It only smooths things.
+// Every page works without this script. It only adds conveniences.
 "use strict";
 
 document.addEventListener("submit", (event) => {

@@ -1,4 +1,4 @@
-// Keeps a running task's page up to date. The server answers when there is news.
+// Keeps a running task's page up to date. It long-polls the server.
 (() => {
   const PAUSE_MS = 250;
   const LONGEST_PAUSE_MS = 15_000;

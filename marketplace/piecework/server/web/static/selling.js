@@ -1,4 +1,4 @@
-// A refused manifest opens with the line to mend selected.
+// A refused manifest opens with the faulty line selected.
 {
   const number = document.querySelector(".selling-excerpt .at-fault")?.dataset.line;
   const editor = document.querySelector("textarea[name=manifest]");

@@ -1,6 +1,7 @@
 """The manual agrees with the code, and its links lead somewhere."""
 
 import re
+import tomllib
 from decimal import Decimal
 from pathlib import Path
 
@@ -156,11 +157,18 @@ def test_every_page_that_is_named_exists():
 def test_every_server_file_that_the_architecture_names_exists():
     named = named_in(
         [DOCS / "architecture.md", ROOT / "CONTRIBUTING.md"],
-        r"`((?:api|billing|bus|doors|imports|market|signin|store|tasks|web)/[\w/.]*)`",
+        r"`((?:admission|api|backups|bus|db|embedded|engine|http|tasks|web)/[\w/.]*)`",
     )
     server = ROOT / "marketplace/piecework/server"
     assert named
     assert [name for name in sorted(named) if not (server / name).exists()] == []
+
+
+def test_the_architecture_draws_the_layers_that_are_enforced():
+    contracts = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"]
+    [enforced] = [each["layers"] for each in contracts if "containers" in each]
+    drawn = re.search(r"```text\n(.*?)```", read(DOCS / "architecture.md"), re.DOTALL)[1]
+    assert [row.partition("  ")[0] for row in drawn.splitlines()] == enforced
 
 
 def test_every_page_is_in_the_readmes_table():

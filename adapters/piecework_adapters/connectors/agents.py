@@ -1,4 +1,4 @@
-"""A foreign agent in its own words, before they are matched to the dictionary."""
+"""The description of an imported agent, before its fields are matched to the dictionary."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -12,33 +12,34 @@ Effects = Literal["none", "unknown", "some", "destructive"]
 
 
 class ForeignField(Struct, frozen=True, kw_only=True):
-    """One named value that an operation takes or gives."""
+    """One named input or output of an operation."""
 
     #: As its author wrote it.
     name: str
-    #: A mapping's path to it, within the `input` that a call gets or the `data` that it gives.
+    #: Its mapping path, within a call's `input` or a result's `data`.
     path: str
     description: str = ""
-    #: JSON Schema that a dictionary field may have as it is: no `$ref`, and within the limits.
+    #: A JSON Schema that the dictionary accepts unchanged: it has no `$ref`, and is within the
+    #: limits.
     schema: dict[str, Any]
     required: bool
 
 
 class Operation(Struct, frozen=True, kw_only=True):
-    """A skill, a tool or an operation."""
+    """An A2A skill, a tool or an API operation."""
 
-    #: As its author wrote it. No two of one agent share it, and their order does not affect it.
+    #: As its author wrote it. It is unique within the agent, and does not depend on the order.
     name: str
     description: str = ""
     inputs: tuple[ForeignField, ...]
     #: At least one is required.
     outputs: tuple[ForeignField, ...]
-    #: What its kind's runtime keeps, in order to call it.
+    #: What the runtime needs in order to call it.
     route: Any
     #: What its description says that it changes. `destructive` overwrites or deletes.
     effects: Effects = "unknown"
     timeout_seconds: int | None = None
-    #: By name, the cap of each meter that its calls report.
+    #: The cap of each meter that its calls report, by the meter's name.
     meters: dict[str, int] = {}
 
 
@@ -54,7 +55,7 @@ class ForeignAgent(Struct, frozen=True, kw_only=True):
 
 
 class Source(Struct, frozen=True, kw_only=True):
-    """What the publisher said, which outranks what the agent says of itself."""
+    """Where the publisher says that the agent is. This overrides the agent's own description."""
 
     #: Where the description was fetched from, unless it came from a file.
     source_url: str | None = None
@@ -62,5 +63,5 @@ class Source(Struct, frozen=True, kw_only=True):
     url: str | None = None
     #: Which model to ask, or which actor to run.
     target: str | None = None
-    #: The header that takes the credential, where that is no bearer token.
+    #: The header that carries the credential, if it is not sent as a bearer token.
     key_header: str | None = None

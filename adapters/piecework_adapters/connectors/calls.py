@@ -1,8 +1,4 @@
-"""One call to a foreign agent.
-
-MERGED:
-Files on their way to and from foreign agents.
-"""
+"""The arguments of a call to an imported agent, and the files that go with it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -16,7 +12,7 @@ from piecework_schemas.errors import Forbidden, InvalidInput, NotFound, quoted
 from piecework_schemas.manifests import Capability, path_of
 from piecework_schemas.messages import Assignment
 
-#: The message of a cancellation after which another process sends the step again.
+#: The cancellation message that means another process will send the step again.
 HANDED_OVER = "handed over"
 _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]{1,127}/[\w!#$&^.+-]{1,127}", re.ASCII)
 
@@ -41,7 +37,7 @@ class Files(Protocol):
     async def read(self, file_id: str) -> Attachment: ...
 
     async def store(self, attachment: Attachment) -> str:
-        """Returns the id for an output field. A name or media type that is unfit is mended."""
+        """Returns the id to put in an output field. An invalid name or media type is sanitized."""
 
 
 class _NoFiles:
@@ -59,7 +55,7 @@ NO_FILES: Files = _NoFiles()
 
 
 class Access(Struct, frozen=True, kw_only=True):
-    """The way to a foreign agent."""
+    """The HTTP client, credential, headers and files with which an agent is called."""
 
     outbound: Outbound
     #: The seller's secret, which must reach no answer, log or trace.
@@ -69,7 +65,11 @@ class Access(Struct, frozen=True, kw_only=True):
     files: Files = NO_FILES
 
     def keyed_headers(self, key_header: str | None = None) -> dict[str, str]:
-        """`headers` and the credential: a bearer token, unless it names a scheme or a header."""
+        """`headers` plus the credential.
+
+        The credential is sent as a bearer token, unless it begins with a scheme or `key_header` is
+        given.
+        """
         if not (key := self.credential):
             return {**self.headers}
         is_whole = key_header or key.lower().startswith(("bearer ", "basic "))
@@ -80,7 +80,7 @@ class Access(Struct, frozen=True, kw_only=True):
 
 
 class Call(Struct, frozen=True):
-    """The assignment's `input` is in the agent's own names."""
+    """One call. The assignment's `input` is already in the agent's own field names."""
 
     access: Access
     assignment: Assignment
@@ -102,7 +102,7 @@ def require_small(size_bytes: int) -> None:
 
 
 def sanitized(attachment: Attachment) -> Attachment:
-    """With a name and a media type that a file may have, whatever its agent called them."""
+    """The attachment with a valid file name and media type, whatever the agent sent."""
     last = re.split(r"[/\\]", attachment.name)[-1]
     name = "".join(filter(str.isprintable, last))[-limits.FILE_NAME_CHARS :]
     media_type = _MEDIA_TYPE.match(attachment.media_type.strip())

@@ -1,9 +1,7 @@
-"""A foreign agent's description, as people save it.
+"""Downloading and parsing the JSON or YAML document that describes an agent.
 
-MERGED:
-Fetches the document that describes a web API.
-The addresses that a description names, or is found at.
-The parts of a foreign document, where a part of the wrong type counts as missing.
+Such documents are often malformed, so `as_dict`, `as_list` and `as_str` treat a value of the wrong
+type as missing.
 """
 
 import asyncio
@@ -33,15 +31,36 @@ from piecework_schemas.errors import InvalidRequest, TooLarge
 _RULES = DocumentRules(
     limits.SOURCE_BYTES, limits.SOURCE_VALUES, limits.SOURCE_DEPTH, is_foreign=True
 )
-#: The keys on the way to an agent's version, in all kinds of description.
+#: The keys under which the various kinds of description keep the agent's version.
 _VERSIONED = ("info", "server", "serverInfo", "data", "actorDefinition")
 _SECONDS = 30
 #: How many of a list of servers, media types or other alternatives are looked at.
 ALTERNATIVES = 50
 
 
+async def download(access: Access, url: str, headers: Mapping[str, str]) -> Response:
+    return await access.outbound.request(
+        "GET",
+        url,
+        headers={"Accept": "application/json, */*;q=0.5", **access.headers, **headers},
+        body=None,
+        timeout_seconds=_SECONDS,
+        max_bytes=limits.SOURCE_BYTES,
+    )
+
+
+async def document_in(response: Response) -> Any:
+    """Parses in a thread, because the largest documents take seconds."""
+    if not 200 <= response.status < 300:
+        raise InvalidRequest(
+            f"The source answered HTTP {response.status}. "
+            "Check its address and the credential, or import a saved copy."
+        )
+    return await asyncio.to_thread(parse, response.body)
+
+
 def parse(content: bytes) -> Any:
-    """Dicts with text keys, lists and JSON's scalars."""
+    """Parses JSON or YAML into dicts with string keys, lists and JSON scalars."""
     if len(content) > limits.SOURCE_BYTES:
         raise TooLarge(f"A description to import may have {limits.SOURCE_BYTES:,} bytes at most.")
     # Counted first, since reading so many would take seconds.
@@ -49,13 +68,16 @@ def parse(content: bytes) -> Any:
         raise TooLarge(f"A description to import may hold {limits.SOURCE_VALUES:,} values at most.")
     text = text_of(content)
     try:
-        return _flawless_json(text)
+        return _parse_json(text)
     except (ValueError, RecursionError):
-        return _with_lines(text)
+        return _parse_with_positions(text)
 
 
-def _flawless_json(text: str) -> Any:
-    """Several times quicker. Raises ValueError wherever `_with_lines` might read it otherwise."""
+def _parse_json(text: str) -> Any:
+    """The fast path for well-formed JSON, which is several times quicker.
+
+    Raises ValueError wherever `_with_lines` might give a different result.
+    """
     document = json.loads(
         text,
         object_pairs_hook=_entries,
@@ -93,7 +115,7 @@ def _has_number_as_version(value: Any) -> bool:
     return type(value.get("version")) in (int, float) or any(map(_has_number_as_version, within))
 
 
-def _with_lines(text: str) -> Any:
+def _parse_with_positions(text: str) -> Any:
     try:
         root = tree_of(text, _RULES)
     except DocumentFault as fault:
@@ -103,7 +125,7 @@ def _with_lines(text: str) -> Any:
 
 
 def _spell_versions(node: Node) -> None:
-    """As a number, the version 1.10 would be 1.1."""
+    """Keeps versions as they were written. As a number, the version 1.10 would be 1.1."""
     for key, child in node.value.items() if isinstance(node.value, dict) else ():
         if key == "version" and type(child.value) in (int, float):
             child.value = child.spelling
@@ -111,34 +133,13 @@ def _spell_versions(node: Node) -> None:
             _spell_versions(child)
 
 
-async def download(access: Access, url: str, headers: Mapping[str, str]) -> Response:
-    return await access.outbound.request(
-        "GET",
-        url,
-        headers={"Accept": "application/json, */*;q=0.5", **access.headers, **headers},
-        body=None,
-        timeout_seconds=_SECONDS,
-        max_bytes=limits.SOURCE_BYTES,
-    )
-
-
-async def document_in(response: Response) -> Any:
-    """The largest take seconds to parse, for which other requests must not wait."""
-    if not 200 <= response.status < 300:
-        raise InvalidRequest(
-            f"The source answered HTTP {response.status}. "
-            "Check its address and the credential, or import a saved copy."
-        )
-    return await asyncio.to_thread(parse, response.body)
-
-
 def is_saved_file(address: str) -> bool:
-    """Such a file is often kept on another host than its agent, so it gets no credential."""
+    """Whether a URL is a static file, which may be hosted elsewhere and gets no credential."""
     return address.partition("?")[0].lower().endswith((".json", ".yaml", ".yml"))
 
 
 def is_local(url: URL) -> bool:
-    """Whether it means something only on its author's own machine or network."""
+    """Whether the address is valid only on its author's own machine or network."""
     if address := ssrf.literal_address(url.raw_host or ""):
         return address.is_loopback or address.is_unspecified
     return (url.host or "").endswith(".local")
@@ -153,7 +154,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_str(value: Any) -> str:
-    """YAML reads a version or a port as a number."""
+    """Also accepts numbers, because YAML reads a version or a port as one."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return ""
     return str(value).replace("\0", "").strip()

@@ -1,8 +1,4 @@
-"""What a web API's answer holds, and what its status means for a step.
-
-MERGED:
-What an HTTP status says, where an A2A or MCP endpoint answers with one of its own.
-"""
+"""Reading an agent's HTTP response, and turning error responses into step failures."""
 
 import re
 from http import HTTPStatus
@@ -18,7 +14,7 @@ from piecework_schemas.text import NotText, decode, label_of
 Medium = Literal["json", "form", "multipart", "text", "file"]
 
 _BAD_INPUT = frozenset({400, 404, 409, 410, 412, 413, 414, 416, 422})
-_NOT_TAKEN_UP = frozenset({408, 425, 429})
+_NOT_PROCESSED = frozenset({408, 425, 429})
 _ERROR_KEYS = ("error", "errors", "error_description", "detail", "message", "msg", "title", "text")
 _ONLY_ERRORS = frozenset({"error", "errors", "error_description", "message", "code", "status"})
 _ERROR_BYTES = 64 * limits.KIB
@@ -31,7 +27,7 @@ _PAGE = re.compile(
 )
 _PAGE_HEAD_BYTES = 4 * limits.KIB
 _ANY_TYPE = frozenset({"", "*/*", "text/*", "application/*"})
-#: What a page is, too, if it is stored or quoted.
+#: An HTML page that is stored or quoted may honestly have one of these types.
 _VAGUE_TYPES = frozenset({"application/octet-stream", "text/plain"})
 _CREDENTIAL = " Its credential may be missing or out of date."
 _ADDRESS = " Its address may be wrong."
@@ -50,8 +46,8 @@ def medium_of(media_type: str) -> Medium:
     return "text" if is_text and not essence.startswith("image/") else "file"
 
 
-def is_stray_page(response: Response, promised_type: str) -> bool:
-    """Whether a web page, such as a proxy's sign-in form, came in place of what was promised."""
+def is_unexpected_html(response: Response, promised_type: str) -> bool:
+    """Whether a web page, such as a proxy's sign-in form, came in place of the expected type."""
     promised = promised_type.partition(";")[0].strip().lower()
     if "html" in promised or promised in _ANY_TYPE:
         return False
@@ -84,7 +80,7 @@ def json_or_text(response: Response) -> Any:
 
 
 def error_body(response: Response) -> Any:
-    """To look for an error message in. It is empty if the answer is not text."""
+    """The body to search for an error message. It is empty if the response is not text."""
     try:
         return json_or_text(response)
     except NotText:
@@ -99,22 +95,22 @@ def unreadable(fault: NotText) -> Failure:
 
 
 def failure_of(response: Response, *, is_repeatable: bool, may_blame_input: bool = True) -> Failure:
-    """For a status other than 2xx. A request `is_repeatable` if a second one does no harm."""
+    """The failure for a non-2xx response. `is_repeatable` says that a retry is harmless."""
     status, message = response.status, _message(response)
     if status in _BAD_INPUT and may_blame_input:
         return Failure(INVALID_INPUT, message, nothing_done=True)
     is_shed = status == HTTPStatus.SERVICE_UNAVAILABLE and "Retry-After" in response.headers
-    not_taken_up = status in _NOT_TAKEN_UP or is_shed
+    not_processed = status in _NOT_PROCESSED or is_shed
     return Failure(
         f"http_{status}",
         message,
-        retryable=not_taken_up or (is_repeatable and status >= 500),
-        nothing_done=not_taken_up or 400 <= status < 500,
+        retryable=not_processed or (is_repeatable and status >= 500),
+        nothing_done=not_processed or 400 <= status < 500,
     )
 
 
-def disguised_failure(body: Any) -> Failure | None:
-    """Some APIs answer 200 whatever happens."""
+def failure_in_body(body: Any) -> Failure | None:
+    """Detects an error in the body, since some APIs answer 200 whatever happens."""
     if not isinstance(body, dict):
         return None
     has_error = bool(body.get("error") or body.get("errors"))
@@ -132,27 +128,28 @@ def _is_void(key: str, value: Any) -> bool:
 
 
 def _message(response: Response) -> str:
-    """It is not cut short here, since half of a secret would no longer be recognised."""
+    """The message is not truncated here, because redaction would miss half of a secret."""
     if response.status == HTTPStatus.UNAUTHORIZED:
         # Such answers quote a part of the key.
         return "The agent answered HTTP 401. Its seller must set or renew its credential."
-    said = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
-    is_page = isinstance(said, str) and said.lstrip().startswith("<")
-    return f"The agent answered HTTP {response.status}. {'' if is_page else _cause(said)}".strip()
+    body = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
+    is_page = isinstance(body, str) and body.lstrip().startswith("<")
+    return f"The agent answered HTTP {response.status}. {'' if is_page else _cause(body)}".strip()
 
 
-def _cause(said: Any, depth: int = _ERROR_DEPTH) -> str:
-    if isinstance(said, str):
-        return said.strip()
-    if isinstance(said, dict):
-        said = [said[key] for key in _ERROR_KEYS if key in said]
-    if not (depth and isinstance(said, list)):
+def _cause(body: Any, depth: int = _ERROR_DEPTH) -> str:
+    if isinstance(body, str):
+        return body.strip()
+    if isinstance(body, dict):
+        body = [body[key] for key in _ERROR_KEYS if key in body]
+    if not (depth and isinstance(body, list)):
         return ""
-    causes = (_cause(each, depth - 1) for each in said[:_ERRORS_SHOWN])
+    causes = (_cause(each, depth - 1) for each in body[:_ERRORS_SHOWN])
     return "; ".join(dict.fromkeys(filter(None, causes)))
 
 
 def endpoint_failure(status: int) -> Failure:
+    """The failure for an HTTP error status from an A2A or MCP endpoint."""
     return Failure(
         code=f"http_{status}",
         message=f"The agent answered HTTP {status}.{_ADVICE.get(status, '')}",

@@ -1,4 +1,4 @@
-"""The kinds of foreign agent. Each one's modules load when they are first used."""
+"""The registry of connectors. Their modules are imported on first use, as SDKs load slowly."""
 
 from importlib import import_module
 from typing import Any, Protocol, cast
@@ -11,11 +11,11 @@ from piecework_schemas.runtimes import ForeignRuntime
 
 
 class Reading(Protocol):
-    def read(self, document: Any, origin: Source) -> ForeignAgent: ...
+    def read(self, document: Any, source: Source) -> ForeignAgent: ...
 
 
 class Calling(Protocol):
-    async def describe(self, access: Access, origin: Source) -> Any: ...
+    async def describe(self, access: Access, source: Source) -> Any: ...
 
     async def call(self, runtime: Any, call: Call) -> Result: ...
 

@@ -1,4 +1,4 @@
-"""The part of an address that a credential is tied to."""
+"""URL origins (scheme, host and port), to which credentials are tied."""
 
 import re
 
@@ -10,7 +10,7 @@ _KEY_PARAMETER = re.compile(r"(key|token|secret|password|auth|sig|signature)=", 
 
 
 def origin_of(url: str) -> str:
-    """Its scheme, host and port in one spelling, as the guard reads them."""
+    """The normalized scheme, host and port, parsed as the SSRF guard parses them."""
     try:
         parsed = URL(url)
         return f"{parsed.scheme}://{parsed.host_port_subcomponent}"
@@ -19,7 +19,7 @@ def origin_of(url: str) -> str:
 
 
 def require_no_password(key: str, url: str | None) -> None:
-    """An address is stored as it is, whereas a credential is encrypted."""
+    """Refuses user info in a URL, which is stored and shown as an address, not as a credential."""
     if url and "@" in url.partition("//")[2].partition("/")[0].partition("?")[0]:
         raise InvalidRequest(f"{key} holds a user's name or password. Give it as the credential.")
 

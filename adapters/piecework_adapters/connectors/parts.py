@@ -1,4 +1,4 @@
-"""Messages of A2A and MCP are lists of parts: text, data and files. A mapping reads them here."""
+"""Message parts of A2A and MCP (text, data and files), and how a mapping's paths select them."""
 
 import json
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from piecework_schemas import limits
 from piecework_schemas.errors import TooLarge
 from piecework_schemas.files import FILE_FORMAT
 
-#: Paths to the parts themselves. Any other path leads into the data.
+#: Mapping paths that select the parts themselves. Any other path leads into the data.
 TEXT = "$text"
 DATA = "$data"
 FILE = "$file"
@@ -28,12 +28,12 @@ class Parts:
     texts: list[str] = field(default_factory=list)
     data: list[Any] = field(default_factory=list)
     files: list[Attachment] = field(default_factory=list)
-    #: By the id that the data may call a file, its place in `files`.
+    #: The index in `files` of each file, by the id that the data uses for it.
     places: dict[str, int] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
-        """An answer with no words is told by its data, or failing that by its files' names."""
+        """The text parts. Without any, the data as JSON, and without data, the files' names."""
         if any(text.strip() for text in self.texts):
             return "\n".join(self.texts)
         if self.data:
@@ -42,7 +42,7 @@ class Parts:
 
     @property
     def structured(self) -> Any:
-        """Objects are merged. With no data, a text that is JSON stands in."""
+        """The data parts, with objects merged. Without any, the first text part that is JSON."""
         if not self.data:
             return _parsed(self.texts)
         if all(isinstance(each, dict) for each in self.data):
@@ -50,7 +50,10 @@ class Parts:
         return self.data[0] if len(self.data) == 1 else self.data
 
     async def result(self, wanted: frozenset[str], files: Files) -> dict[str, Any]:
-        """A result's `data`. A part's own path is there only if it is wanted, as it is a copy."""
+        """Builds a result's `data`.
+
+        A path such as `$text` is a copy, so it is added only if wanted.
+        """
         ids = await self._stored(files)
         structured = self.structured
         if local := {theirs: ids[place] for theirs, place in self.places.items() if ids}:
@@ -79,7 +82,7 @@ def with_strings(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def strings_in(value: Any) -> list[str]:
-    """Each once, in order."""
+    """The distinct strings in a JSON value, in order."""
     found: dict[str, None] = {}
     with_strings(value, found.setdefault)
     return list(found)
@@ -103,7 +106,7 @@ def files_field() -> ForeignField:
 
 
 def _parsed(texts: list[str]) -> Any:
-    """Models like to put a Markdown fence around JSON."""
+    """The first text that is JSON. Models often put a Markdown fence around it."""
     for text in texts:
         bare = text.strip().removeprefix("```json").strip("`")
         try:

@@ -1,4 +1,4 @@
-"""Keeps a seller's credential and endpoint out of what their agent says."""
+"""Redaction of a seller's credential and endpoint from an agent's results and errors."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from piecework_schemas import wire
 _HIDDEN = "[hidden]"
 #: A shorter text occurs by chance, so it is hidden only where it stands by itself.
 _CREDENTIAL_CHARS = 6
-#: A text that is this long may be a token, and is no plain word.
+#: A text of this length may be a token, and is unlikely to be an ordinary word.
 _TOKEN_CHARS = 16
 
 
@@ -30,7 +30,10 @@ class CredentialRedactor:
         return _without_exact(self._short, value) if self._short else value
 
     def redact_description(self, document: Any) -> Any:
-        """A password may be a plain word, and hiding that would rename a tool or a field."""
+        """Redacts only long secrets.
+
+        A password may be an ordinary word, which also names a tool or a field.
+        """
         return _without([form for form in self._forms if len(form) >= _TOKEN_CHARS], document)
 
     def redact_bytes(self, content: bytes) -> bytes:
@@ -39,7 +42,10 @@ class CredentialRedactor:
         return content
 
     def redact_error(self, text: str) -> str:
-        """A result may well link to its agent's site, but an error has no need to name it."""
+        """Redacts the endpoint too.
+
+        A result may link to its agent's site, but an error need not.
+        """
         text = str(_hidden(self._forms, text))
         for secret in self._short:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", _HIDDEN, text)
@@ -53,7 +59,7 @@ class CredentialRedactor:
 
 
 def _without(forms: list[str], value: Any) -> Any:
-    """To search its JSON is far quicker than to visit each value, and mostly finds nothing."""
+    """Searches the encoded JSON first: that is much quicker, and usually finds nothing."""
     written = wire.encode(value) if forms else b""
     found = [form for form in forms if wire.encode(form)[1:-1] in written]
     return _hidden(found, value) if found else value
@@ -96,7 +102,7 @@ def _secrets_in(credential: str | None) -> set[str]:
 
 
 def _forms_of(credential: str) -> Iterable[str]:
-    """As it is echoed from a header, a query or JSON."""
+    """The encodings in which a header, a query or JSON may echo the credential."""
     for secret in _secrets_in(credential):
         if len(secret) < _CREDENTIAL_CHARS:
             yield from (f"Bearer {secret}", f"Basic {b64encode(secret.encode()).decode()}")

@@ -1,4 +1,4 @@
-"""Lists of skills or tools as people write them, and the fields of their schemas."""
+"""Reading lists of skills or tools, and their input and output schemas, in their many forms."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -22,7 +22,10 @@ Json = dict[str, Any]
 
 
 def text_at(entry: Any, *keys: str) -> str:
-    """The first of these that is a text. YAML makes a number of a version or a name like 1.0."""
+    """The first non-blank value of these keys.
+
+    Numbers count, as YAML reads a name like 1.0 as one.
+    """
     for value in map(as_dict(entry).get, keys):
         if type(value) in (str, int, float) and str(value).strip():
             return str(value)
@@ -30,7 +33,7 @@ def text_at(entry: Any, *keys: str) -> str:
 
 
 def entries_in(offers: Any, name_key: str) -> list[Any]:
-    """A list as it is, or an object's values, each named by its key."""
+    """The entries of a list, or the values of an object, each with its key as its name."""
     if isinstance(offers, dict):
         return [{name_key: name} | as_dict(entry) for name, entry in offers.items()]
     return as_list(offers)
@@ -39,7 +42,7 @@ def entries_in(offers: Any, name_key: str) -> list[Any]:
 def read_each(
     entries: list[Any], name_keys: Iterable[str], read: Callable[[str, Json], Operation]
 ) -> tuple[list[Operation], list[Skipped]]:
-    """`read` raises `InvalidRequest` for one that is to be skipped."""
+    """Reads each entry as an operation. `read` raises `InvalidRequest` to skip one."""
     if len(entries) > limits.OFFERS_PER_DOCUMENT:
         raise InvalidRequest(
             f"It lists over {limits.OFFERS_PER_DOCUMENT:,} skills or tools. Split it."
@@ -85,12 +88,12 @@ class Signatures:
         return self._fields(_schema_at(entry, _INPUT_KEYS))
 
     def outputs(self, entry: Json) -> tuple[ForeignField, ...]:
-        """Verification takes null for absent, so what may be null is optional."""
+        """Verification treats null as absent, so an output that may be null is optional."""
         fields = self._fields(_schema_at(entry, _OUTPUT_KEYS))
         return tuple(replace(f, required=f.required and not _may_be_null(f)) for f in fields)
 
     def _fields(self, schema: Json) -> tuple[ForeignField, ...]:
-        """A `$ref` is meant to start at its schema, but some start at the document."""
+        """A `$ref` should be relative to its own schema, but some are relative to the document."""
         own = Schemas(schema)
         fields = own.fields(schema)
         if not (lost := own.unresolved):
@@ -106,7 +109,7 @@ def declares_inputs(entry: Json) -> bool:
 
 
 def allowing_empty(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...]:
-    """Verification refuses what is empty, but a search may find nothing, and a log be blank."""
+    """Allows empty outputs, which verification refuses by default: a search may find nothing."""
     is_alone = sum(field.required for field in outputs) == 1
 
     def loosened(field: ForeignField) -> ForeignField:
@@ -119,7 +122,10 @@ def allowing_empty(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...
 
 
 def with_files(fields: tuple[ForeignField, ...], schema: Any) -> tuple[ForeignField, ...]:
-    """Only in another Piecework's schemas does the format "file" mean what it means here."""
+    """Marks file fields.
+
+    Use it only for another Piecework, where the format "file" means the same.
+    """
     properties = as_dict(as_dict(schema).get("properties"))
     return tuple(_as_file(field, as_dict(properties.get(field.name))) for field in fields)
 
@@ -163,7 +169,7 @@ def _decoded(text: str) -> Any:
 
 
 def _of_parameters(parameters: list[Any]) -> Json:
-    """`[{name, type, required}]` is in neither standard, but cards and registries have it."""
+    """Converts `[{name, type, required}]`, which is not standard but common in registries."""
     named = {name: each for each in parameters if (name := text_at(each, "name"))}
     return {
         "type": "object",

@@ -1,1 +1,1 @@
-"""From a foreign agent to a manifest in the dictionary's words."""
+"""Drafts a manifest for an imported agent, with its fields matched to the dictionary."""

@@ -1,4 +1,4 @@
-"""Makes an outline a capability that the marketplace will take, or says why it cannot be one."""
+"""Turns an outline into a capability that can be published, or says why it cannot be."""
 
 from msgspec.structs import replace
 
@@ -21,22 +21,25 @@ _IF_OTHER_NAMES = "To say which of the agent's fields are the contract's, use --
 
 
 class CapabilityResolver:
-    def __init__(self, vocabulary: FieldNamer, context: DraftContext) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, namer: FieldNamer, context: DraftContext) -> None:
+        self._namer = namer
         self._context = context
         #: Each field that is not approved yet, as it is to be proposed.
         self.definitions: dict[str, FieldProposal] = {}
         self.warnings: list[str] = []
         self._schema_bytes = self._patterns = 0
 
-    def settle(self, outline: Outline, operation: Operation | None, own_id: str) -> Capability:
-        """Changes the outline to suit. Raises InvalidManifest where it cannot be imported."""
+    def resolve(self, outline: Outline, operation: Operation | None, own_id: str) -> Capability:
+        """Adjusts the outline to fit.
+
+        Raises InvalidManifest if the operation cannot be imported.
+        """
         for role in outline.slots:
-            self._settle_fields(outline, role, operation)
+            self._resolve_fields(outline, role, operation)
             self._trim(outline, role)
         later_ids = list(revisions(outline.id, own_id))
         if not later_ids and (contract := self._context.contracts.get(outline.id)):
-            _compete(outline, contract)
+            _require_contract_outputs(outline, contract)
             effects.fit_to(contract, outline, operation)
         capability = capability_of(outline)
         for id in (outline.id, *later_ids):
@@ -57,7 +60,7 @@ class CapabilityResolver:
             outline.id = capability.id
         return capability
 
-    def _settle_fields(self, outline: Outline, role: Role, operation: Operation | None) -> None:
+    def _resolve_fields(self, outline: Outline, role: Role, operation: Operation | None) -> None:
         foreign = foreign_fields(operation)[role] if operation else {}
         slots = outline.slots[role]
         for place, slot in list(slots.items()):
@@ -74,14 +77,14 @@ class CapabilityResolver:
     def _define(
         self, name: str, operation: Operation | None, foreign: ForeignField | None
     ) -> str | None:
-        """Why it cannot be proposed, if it cannot."""
+        """Adds the field to `definitions`, or returns the reason why it cannot be proposed."""
         if name in self.definitions:
             return None
-        known = self._context.proposed.get(name) or self._vocabulary.proposals.get(name)
+        known = self._context.proposed.get(name) or self._namer.proposals.get(name)
         if known:
             definition = FieldProposal(name, known.description, known.schema, known.unit)
         elif operation and foreign:
-            definition = self._vocabulary.definition(name, operation, foreign)
+            definition = self._namer.definition(name, operation, foreign)
         else:
             return f'"{name}" is not in the dictionary, and the agent has nothing at its path.'
         if not (fault := self._fault(definition)):
@@ -106,7 +109,7 @@ class CapabilityResolver:
         return None
 
     def _has_room_for(self, definition: FieldProposal) -> bool:
-        """References let a small document give each of its fields a large schema."""
+        """Limits the total size: references let a small document have many large schemas."""
         if self._schema_bytes > limits.PROPOSED_SCHEMA_BYTES:
             return False
         written = wire.encode(definition.schema)
@@ -125,12 +128,12 @@ class CapabilityResolver:
 
 
 def _is_needed(slot: Slot, role: Role, slots: dict[str, Slot]) -> bool:
-    """A call needs every required input, but a result only one output."""
+    """A call needs every required input, but a result needs only one required output."""
     return slot.required and (role == "input" or sum(s.required for s in slots.values()) == 1)
 
 
-def _compete(outline: Outline, contract: ContractTerms) -> None:
-    """A rival promises the contract's outputs."""
+def _require_contract_outputs(outline: Outline, contract: ContractTerms) -> None:
+    """Makes the contract's outputs required, as every listing that offers it must."""
     outputs = outline.slots["output"]
     for place, slot in outputs.items():
         if slot.field in contract.outputs:

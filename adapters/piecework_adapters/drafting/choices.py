@@ -1,8 +1,4 @@
-"""Applies what the publisher chose: prices, and the fields to use.
-
-MERGED:
-Which of an agent's operations go into the manifest.
-"""
+"""Applies the publisher's choices: which operations to import, their prices, and their fields."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -24,7 +20,7 @@ NO_ROOM = (
     f"A manifest holds {limits.CAPABILITIES_PER_MANIFEST} capabilities and "
     f"{limits.DOCUMENT_BYTES:,} bytes. Import it into another listing, with --only and --name."
 )
-#: About the least that each takes in a manifest. What cannot fit is not even drafted.
+#: Roughly the smallest size of each in a manifest. What cannot fit is not drafted at all.
 _CAPABILITY_BYTES, _FIELD_BYTES = 800, 70
 _LEFT_OUT = "It was left out. To add it, use --include."
 _NEW = "It is new, and others were left out before. To add it, use --include."
@@ -53,16 +49,16 @@ def require_meters(operations: list[Operation], choices: Choices) -> None:
 
 
 class FieldChooser:
-    """A foreign field is named NAME or OPERATION:NAME, with its path for NAME if need be."""
+    """Applies `--map` and `--accept`. A key is NAME or OPERATION:NAME, and NAME may be a path."""
 
     def __init__(
         self,
         operations: list[Operation],
         stems: Mapping[str, str],
-        vocabulary: FieldNamer,
+        namer: FieldNamer,
         context: DraftContext,
     ) -> None:
-        self._vocabulary = vocabulary
+        self._namer = namer
         self._context = context
         self._places: dict[str, list[FieldLocation]] = {}
         for operation in operations:
@@ -72,14 +68,14 @@ class FieldChooser:
     def apply(self, outlines: Mapping[str, Outline], choices: Choices) -> None:
         for key in choices.accept:
             self._accept(key, outlines)
-        # What is said of one operation outranks what is said of all.
+        # A key that names an operation overrides one that does not.
         for key in sorted(choices.fields, key=lambda key: ":" in key):
             for place in self._named("fields", key):
                 _put(outlines, place, choices.fields[key], self._fit(place, choices.fields[key]))
 
     def _accept(self, key: str, outlines: Mapping[str, Outline]) -> None:
         verdicts = [
-            (place, self._vocabulary.verdicts[place.operation.name, place.role, place.foreign.path])
+            (place, self._namer.verdicts[place.operation.name, place.role, place.foreign.path])
             for place in self._named("accept", key)
         ]
         doubtful = [(place, each.suggestions[0]) for place, each in verdicts if each.suggestions]
@@ -89,7 +85,10 @@ class FieldChooser:
             _put(outlines, place, best.field, Fit(None, best.type, best.unit))
 
     def _named(self, option: str, key: str) -> list[FieldLocation]:
-        """Where an operation both takes and gives a name, the input is meant."""
+        """The fields that a key names.
+
+        If an input and an output have the name, the input is meant.
+        """
         if key not in self._places:
             hint = did_you_mean(key, self._places)
             raise InvalidRequest(f"{option}: no operation has a field {quoted(key)}.{hint}")
@@ -179,9 +178,10 @@ def select(
     baseline: Baseline | None,
     withheld: Collection[str],
 ) -> tuple[list[Operation], dict[str, str]]:
-    """Those to draft, and the reason for each of the rest. `edited` has an earlier draft's.
+    """The operations to draft, and the reason why each of the others is left out.
 
-    `withheld` are destructive, and wait until the publisher asks for them.
+    `edited` names the operations of an earlier draft. `withheld` are destructive, and are left out
+    until the publisher asks for them.
     """
     all_names = {each.name for each in operations}
     if choices.only:
@@ -201,7 +201,7 @@ def select(
 def _left_out_before(
     names: set[str], edited: Collection[str], baseline: Baseline | None
 ) -> dict[str, str]:
-    """A publisher who chose among the operations would not want new ones put on sale unasked."""
+    """Keeps earlier omissions. If the publisher left any out, new operations are left out too."""
     absent = names.difference(edited)
     if not baseline:
         return dict.fromkeys(absent, _LEFT_OUT)

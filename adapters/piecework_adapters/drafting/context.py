@@ -1,4 +1,4 @@
-"""What a draft must fit into: the dictionary and the contracts, as one account sees them."""
+"""The dictionary and the contracts that a draft must fit, as one account sees them."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -8,7 +8,10 @@ from piecework_schemas.manifests import Capability
 
 
 class DraftContext:
-    """`fields` are those in use and the account's own proposals. `reserved` are others' names."""
+    """`fields` are those in use and the account's own proposals.
+
+    `reserved` are others' proposals.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class DraftContext:
 
 
 def _successor(field: Field, by_name: Mapping[str, Field]) -> Field:
-    """The dictionary never lets a deprecation close a loop."""
+    """Follows replacements. The dictionary refuses a cycle of them, so the loop ends."""
     while field.replaced_by and field.replaced_by in by_name:
         field = by_name[field.replaced_by]
     return field

@@ -1,7 +1,7 @@
-"""A draft: the agent as it is now, then the publisher's earlier edits, then their choices.
+"""Builds a draft manifest, with the matches and warnings that the publisher should review.
 
-MERGED:
-What a person should look at in a draft.
+A draft starts from the agent's current description. The publisher's earlier edits are merged in,
+and then the choices of this import are applied.
 """
 
 import re
@@ -17,7 +17,7 @@ from piecework_adapters.drafting.capabilities import CapabilityResolver
 from piecework_adapters.drafting.choices import FieldChooser, require_meters, set_price
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.edits import Routes, head_of, runtime_of, terms_of
-from piecework_adapters.drafting.field_names import FieldNamer, Verdict, foreign_fields
+from piecework_adapters.drafting.field_names import FieldMatch, FieldNamer, foreign_fields
 from piecework_adapters.drafting.manifest_yaml import largest_bytes
 from piecework_adapters.drafting.names import capability_id, prose, stems_of
 from piecework_schemas import limits, wire
@@ -35,7 +35,7 @@ from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Man
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 
-USUAL_PRICE = Money(10_000)
+_DEFAULT_PRICE = Money(10_000)
 _VERSION = re.compile(r"[0-9A-Za-z][0-9A-Za-z.+_-]{0,39}")
 #: A share of a document's limit, so that a draft that fits still does with some edits.
 _MANIFEST_BYTES = limits.DOCUMENT_BYTES * 9 // 10
@@ -45,72 +45,6 @@ _STARTS_PRIVATE = (
 )
 
 
-def field_matches(
-    operations: list[Operation], outlines: Mapping[str, Outline], vocabulary: FieldNamer
-) -> list[Match]:
-    imported = (each for each in operations if each.name in outlines)
-    return [match for each in imported for match in _matches(each, outlines[each.name], vocabulary)]
-
-
-def _matches(operation: Operation, outline: Outline, vocabulary: FieldNamer) -> Iterator[Match]:
-    for role, fields in foreign_fields(operation).items():
-        for path, foreign in fields.items():
-            if not (slot := outline.slots[role].get(path)):
-                continue
-            verdict = vocabulary.verdicts[operation.name, role, path]
-            if slot.field != verdict.field:
-                verdict = Verdict(slot.field, "chosen", None, ())
-            yield Match(
-                operation=operation.name,
-                capability=outline.id,
-                role=role,
-                name=foreign.name,
-                path=path,
-                required=slot.required,
-                **verdict._asdict(),
-            )
-
-
-def review_warnings(
-    draft: Draft, operations: list[Operation], request: ImportRequest, usual_price: Money
-) -> Iterator[str]:
-    if not (manifest := draft.manifest):
-        return
-    if doubtful := {match.name for match in draft.matches if match.suggestions}:
-        yield (
-            f"Doubtful matches were not applied, for {len(doubtful)} of the agent's names. "
-            "Take one with --accept NAME or --map NAME=FIELD, or edit the manifest."
-        )
-    if request.choices.price is None and not request.edited:
-        yield f"No price was given, so each call costs {usual_price}. Set one with --price."
-    yield from _presumed_effects(draft, manifest, operations)
-    yield from _unpriced_meters(manifest, operations)
-    if len(draft.proposed_fields) > limits.PROPOSALS_PER_ACCOUNT:
-        yield (
-            f"An account may have {limits.PROPOSALS_PER_ACCOUNT:,} proposals waiting, and this has "
-            f"{len(draft.proposed_fields):,}. Begin with some operations, by --only. Once their "
-            "fields are approved, add more by --include."
-        )
-
-
-def _presumed_effects(
-    draft: Draft, manifest: Manifest, operations: list[Operation]
-) -> Iterator[str]:
-    with_effects = {each.id for each in manifest.capabilities if each.effects}
-    unknown = (each.name for each in operations if each.effects == "unknown")
-    if any(draft.baseline.ids.get(name) in with_effects for name in unknown):
-        yield (
-            "An operation that does not say whether it changes anything is taken to have effects, "
-            "so it is never sent twice. Mark those that change nothing with --read-only."
-        )
-
-
-def _unpriced_meters(manifest: Manifest, operations: list[Operation]) -> Iterator[str]:
-    priced = {name for capability in manifest.capabilities for name in capability.price.meters}
-    for name in sorted({name for operation in operations for name in operation.meters} - priced):
-        yield f'The agent counts "{name}", which is not billed. Use --meter {name}=PRICE/UNITS.'
-
-
 def draft(
     agent: ForeignAgent,
     name: str,
@@ -118,7 +52,7 @@ def draft(
     context: DraftContext,
     keyed_as: Visibility | None = None,
 ) -> Draft:
-    """`name` is the listing's. This is pure, and takes seconds for the largest agents.
+    """Drafts the listing `name`. This does no I/O, but takes seconds for the largest agents.
 
     `keyed_as` is the listing's present visibility, if a credential is stored for it.
     """
@@ -140,8 +74,8 @@ class _Drafter:
         self._agent, self._name, self._request = agent, name, request
         self._context = context
         self._routes = Routes(agent)
-        self._vocabulary = FieldNamer(name, context)
-        self._settler = CapabilityResolver(self._vocabulary, context)
+        self._namer = FieldNamer(name, context)
+        self._resolver = CapabilityResolver(self._namer, context)
         self._base = base = request.baseline if request.edited else None
         self._before, self._by_hand = (
             edits.by_operation(request.edited, base, self._routes) if request.edited else ({}, [])
@@ -171,27 +105,29 @@ class _Drafter:
         outlines = {name: self._edited(name, outline) for name, outline in fresh.items()}
         self._choose(outlines)
         head = self._head()
-        manifest = self._manifest(head, outlines, self._settled(outlines, fresh))
+        manifest = self._manifest(head, outlines, self._resolved(outlines, fresh))
         used = (
             (name for each in manifest.capabilities for name in each.all_fields) if manifest else ()
         )
-        definitions = self._settler.definitions
+        definitions = self._resolver.definitions
         draft = Draft(
             manifest=manifest,
             proposed_fields=[definitions[name] for name in sorted(definitions.keys() & used)],
             skipped=self._skipped(),
-            warnings=[*self._warnings, *self._agent.warnings, *self._settler.warnings],
-            matches=field_matches(self._operations, outlines, self._vocabulary),
+            warnings=[*self._warnings, *self._agent.warnings, *self._resolver.warnings],
+            matches=_field_matches(self._operations, outlines, self._namer),
             changes=self._changes(manifest, outlines),
             baseline=self._baseline(fresh, outlines),
         )
-        draft.warnings[:0] = review_warnings(draft, self._operations, self._request, USUAL_PRICE)
+        draft.warnings[:0] = _review_warnings(
+            draft, self._operations, self._request, _DEFAULT_PRICE
+        )
         return draft
 
     def _fresh(self, operation: Operation) -> Outline:
         id = capability_id(self._context.account, self._name, self._stems[operation.name])
         earlier = self._base.operations.get(operation.name) if self._base else None
-        slots = self._vocabulary.slots(operation, earlier.slots if earlier else {})
+        slots = self._namer.slots(operation, earlier.slots if earlier else {})
         route = self._routes.by_operation[operation.name]
         is_evident = operation.name in self._routes.only_reading
         terms = _terms(operation, id) | effects.described(operation, id, is_evident=is_evident)
@@ -203,10 +139,10 @@ class _Drafter:
                 replace(fresh, slots={role: dict(each) for role, each in fresh.slots.items()})
             )
         base = self._base.operations.get(name) if self._base else None
-        clashes: list[tuple[str, ...]] = []
-        outline = edits.merged_outline(base or fresh, self._before[name], fresh, clashes)
+        conflicts: list[tuple[str, ...]] = []
+        outline = edits.merged_outline(base or fresh, self._before[name], fresh, conflicts)
         effects.reconcile(outline, base, self._before[name], fresh)
-        self._kept += edits.kept(outline.id, clashes)
+        self._kept += edits.kept(outline.id, conflicts)
         return outline
 
     def _priced_like_the_rest(self, outline: Outline) -> Outline:
@@ -227,18 +163,20 @@ class _Drafter:
                 raise InvalidRequest("offer_as names an operation that is not imported.")
             outlines[name].id = id
         if choices.fields or choices.accept:
-            chooser = FieldChooser(self._operations, self._stems, self._vocabulary, self._context)
+            chooser = FieldChooser(self._operations, self._stems, self._namer, self._context)
             chooser.apply(outlines, choices)
 
-    def _settled(
+    def _resolved(
         self, outlines: dict[str, Outline], fresh: dict[str, Outline]
     ) -> dict[str, Capability]:
-        """By operation. Those that fail are taken out of `outlines`."""
+        """The capabilities by operation name. Operations that fail are removed from `outlines`."""
         capabilities = {}
         for operation in self._operations:
             name = operation.name
             try:
-                capabilities[name] = self._settler.settle(outlines[name], operation, fresh[name].id)
+                capabilities[name] = self._resolver.resolve(
+                    outlines[name], operation, fresh[name].id
+                )
             except InvalidManifest as fault:
                 self._failed[name] = fault.detail
                 del outlines[name]
@@ -255,8 +193,8 @@ class _Drafter:
     def _head(self) -> dict[str, Any]:
         request, head = self._request, self._fresh_head()
         if request.edited:
-            head, clashes = edits.merged_head(request.edited, request, self._routes, head)
-            self._kept += edits.kept(None, clashes)
+            head, conflicts = edits.merged_head(request.edited, request, self._routes, head)
+            self._kept += edits.kept(None, conflicts)
         if request.choices.visibility:
             head["visibility"] = request.choices.visibility
         elif self._has_credential and not self._is_visibility_set:
@@ -269,14 +207,14 @@ class _Drafter:
         return head
 
     def _manifest(
-        self, head: dict[str, Any], outlines: dict[str, Outline], settled: dict[str, Capability]
+        self, head: dict[str, Any], outlines: dict[str, Outline], resolved: dict[str, Capability]
     ) -> Manifest | None:
-        """Operations that it has no room for are taken out of `outlines`."""
-        by_hand = [self._settler.settle(each, None, "") for each in self._by_hand]
-        renamed = {self._before[n].id: each.id for n, each in settled.items() if n in self._before}
-        for capability in (*settled.values(), *by_hand):
+        """Assembles the manifest. Operations that do not fit are removed from `outlines`."""
+        by_hand = [self._resolver.resolve(each, None, "") for each in self._by_hand]
+        renamed = {self._before[n].id: each.id for n, each in resolved.items() if n in self._before}
+        for capability in (*resolved.values(), *by_hand):
             capability.undo = renamed.get(capability.undo or "", capability.undo)
-        plain = {name: wire.to_plain(each) for name, each in settled.items()}
+        plain = {name: wire.to_plain(each) for name, each in resolved.items()}
         while outlines or by_hand:
             runtime = runtime_of(head["runtime"], [*outlines.values(), *self._by_hand])
             capabilities = [*(plain[name] for name in outlines), *wire.to_plain(by_hand)]
@@ -318,6 +256,72 @@ class _Drafter:
         )
 
 
+def _field_matches(
+    operations: list[Operation], outlines: Mapping[str, Outline], namer: FieldNamer
+) -> list[Match]:
+    imported = (each for each in operations if each.name in outlines)
+    return [match for each in imported for match in _matches(each, outlines[each.name], namer)]
+
+
+def _matches(operation: Operation, outline: Outline, namer: FieldNamer) -> Iterator[Match]:
+    for role, fields in foreign_fields(operation).items():
+        for path, foreign in fields.items():
+            if not (slot := outline.slots[role].get(path)):
+                continue
+            verdict = namer.verdicts[operation.name, role, path]
+            if slot.field != verdict.field:
+                verdict = FieldMatch(slot.field, "chosen", None, ())
+            yield Match(
+                operation=operation.name,
+                capability=outline.id,
+                role=role,
+                name=foreign.name,
+                path=path,
+                required=slot.required,
+                **verdict._asdict(),
+            )
+
+
+def _review_warnings(
+    draft: Draft, operations: list[Operation], request: ImportRequest, default_price: Money
+) -> Iterator[str]:
+    if not (manifest := draft.manifest):
+        return
+    if doubtful := {match.name for match in draft.matches if match.suggestions}:
+        yield (
+            f"Doubtful matches were not applied, for {len(doubtful)} of the agent's names. "
+            "Take one with --accept NAME or --map NAME=FIELD, or edit the manifest."
+        )
+    if request.choices.price is None and not request.edited:
+        yield f"No price was given, so each call costs {default_price}. Set one with --price."
+    yield from _presumed_effects(draft, manifest, operations)
+    yield from _unpriced_meters(manifest, operations)
+    if len(draft.proposed_fields) > limits.PROPOSALS_PER_ACCOUNT:
+        yield (
+            f"An account may have {limits.PROPOSALS_PER_ACCOUNT:,} proposals waiting, and this has "
+            f"{len(draft.proposed_fields):,}. Begin with some operations, by --only. Once their "
+            "fields are approved, add more by --include."
+        )
+
+
+def _presumed_effects(
+    draft: Draft, manifest: Manifest, operations: list[Operation]
+) -> Iterator[str]:
+    with_effects = {each.id for each in manifest.capabilities if each.effects}
+    unknown = (each.name for each in operations if each.effects == "unknown")
+    if any(draft.baseline.ids.get(name) in with_effects for name in unknown):
+        yield (
+            "An operation that does not say whether it changes anything is taken to have effects, "
+            "so it is never sent twice. Mark those that change nothing with --read-only."
+        )
+
+
+def _unpriced_meters(manifest: Manifest, operations: list[Operation]) -> Iterator[str]:
+    priced = {name for capability in manifest.capabilities for name in capability.price.meters}
+    for name in sorted({name for operation in operations for name in operation.meters} - priced):
+        yield f'The agent counts "{name}", which is not billed. Use --meter {name}=PRICE/UNITS.'
+
+
 def _checked(manifest: dict[str, Any]) -> Manifest:
     if wire.is_too_deep(manifest):
         raise _too_deep()
@@ -336,6 +340,6 @@ def _terms(operation: Operation, id: str) -> dict[str, Any]:
             inputs=(),
             outputs=(),
             timeout_seconds=operation.timeout_seconds or DEFAULT_TIMEOUT_SECONDS,
-            price=Price(USUAL_PRICE),
+            price=Price(_DEFAULT_PRICE),
         )
     )

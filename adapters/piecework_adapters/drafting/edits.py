@@ -1,7 +1,7 @@
-"""Carrying a publisher's edits over to a new draft, and saying what else has changed.
+"""A three-way merge of the publisher's edits into a new draft, and the diff that reports it.
 
-MERGED:
-Between a manifest's capabilities and outlines, in which each field is found by its place.
+Capabilities are compared as outlines, in which fields are keyed by their paths rather than their
+names.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,11 +23,11 @@ _LISTS: dict[str, tuple[Role, bool]] = {
     "optional_outputs": ("output", False),
 }
 _ABSENT: Any = object()
-_Place = tuple[str, ...]
+_KeyPath = tuple[str, ...]
 
 
 class Routes:
-    """A foreign agent's runtime, taken apart into its settings and each operation's route."""
+    """An agent's runtime, split into its shared settings and each operation's route."""
 
     def __init__(self, agent: ForeignAgent) -> None:
         ids = {each.name: f"operation.{index}" for index, each in enumerate(agent.operations)}
@@ -59,13 +59,13 @@ def runtime_of(settings: _Plain, outlines: Iterable[Outline]) -> _Plain:
 
 
 def head_of(manifest: Manifest, routes: Routes) -> _Plain:
-    """All of a manifest that is no one capability's."""
+    """The manifest without its name, its capabilities and their routes."""
     head: _Plain = wire.to_plain(manifest)
     del head["capabilities"], head["name"]
     return head | {"runtime": routes.settings_in(head["runtime"])}
 
 
-def outline_of(capability: Capability, route: _Plain) -> Outline:
+def _outline_of(capability: Capability, route: _Plain) -> Outline:
     slots: dict[Role, dict[str, Slot]] = {"input": {}, "output": {}}
     for key, (role, required) in _LISTS.items():
         for field in getattr(capability, key):
@@ -110,7 +110,7 @@ def _mapping(slots: Mapping[Role, Mapping[str, Slot]]) -> _Plain:
 def by_operation(
     edited: Manifest, baseline: Baseline | None, routes: Routes
 ) -> tuple[dict[str, Outline], list[Outline]]:
-    """The capabilities that came of operations, found by id or route; and those added by hand."""
+    """The imported capabilities by operation, found by id or route; and the hand-written ones."""
     runtime = wire.to_plain(edited.runtime)
     by_id = {id: name for name, id in baseline.ids.items()} if baseline else {}
     former = {name: each.route for name, each in baseline.operations.items()} if baseline else {}
@@ -118,7 +118,7 @@ def by_operation(
     found: dict[str, Outline] = {}
     others = []
     for capability in sorted(edited.capabilities, key=lambda each: each.id not in by_id):
-        outline = outline_of(capability, routes.route_in(runtime, capability.id))
+        outline = _outline_of(capability, routes.route_in(runtime, capability.id))
         name = by_id.get(capability.id) or by_route.get(_spelling(outline.route))
         if name is None or name in found:
             others.append(outline)
@@ -127,27 +127,30 @@ def by_operation(
     return found, others
 
 
-def merged(base: Any, edited: Any, fresh: Any, clashes: list[_Place], at: _Place = ()) -> Any:
-    """`fresh`, but for whatever `edited` changed of `base`. Where both did, `clashes` says so."""
+def merged(base: Any, edited: Any, fresh: Any, conflicts: list[_KeyPath], at: _KeyPath = ()) -> Any:
+    """Merges the changes from `base` to `edited` into `fresh`.
+
+    Where both changed a value, the edit wins, and its place is added to `conflicts`.
+    """
     if edited in (base, fresh):
         return fresh
     if fresh == base:
         return edited
     if not all(isinstance(each, dict) for each in (base, edited, fresh)):
-        clashes.append(at)
+        conflicts.append(at)
         return edited
     values = {}
     for key in edited | fresh:
         was, ours, theirs = (each.get(key, _ABSENT) for each in (base, edited, fresh))
-        values[key] = merged(was, ours, theirs, clashes, (*at, key))
+        values[key] = merged(was, ours, theirs, conflicts, (*at, key))
     return {key: value for key, value in values.items() if value is not _ABSENT}
 
 
 def merged_outline(
-    base: Outline, edited: Outline, fresh: Outline, clashes: list[_Place]
+    base: Outline, edited: Outline, fresh: Outline, conflicts: list[_KeyPath]
 ) -> Outline:
     was, ours, theirs = map(msgspec.to_builtins, (base, edited, fresh))
-    outline = msgspec.convert(merged(was, ours, theirs, clashes), Outline)
+    outline = msgspec.convert(merged(was, ours, theirs, conflicts), Outline)
     for role, slots in base.slots.items():
         for place, was_there in slots.items():
             if not (slot := fresh.slots[role].get(place)):
@@ -160,12 +163,15 @@ def merged_outline(
 
 def merged_head(
     edited: Manifest, request: ImportRequest, routes: Routes, fresh: dict[str, Any]
-) -> tuple[dict[str, Any], list[_Place]]:
-    """An endpoint moves only at the publisher's word, since customers' data goes there."""
+) -> tuple[dict[str, Any], list[_KeyPath]]:
+    """Merges the head.
+
+    The URL changes only if the publisher asks, as customers' data goes there.
+    """
     before, baseline = head_of(edited, routes), request.baseline
     base = baseline.head if baseline else fresh
-    clashes: list[_Place] = []
-    head: dict[str, Any] = merged(base, before, fresh, clashes)
+    conflicts: list[_KeyPath] = []
+    head: dict[str, Any] = merged(base, before, fresh, conflicts)
     if fresh["version"] != base.get("version"):
         head["version"] = fresh["version"]
     is_moved = request.url or (baseline and request.source_url not in (None, baseline.source_url))
@@ -174,20 +180,22 @@ def merged_head(
     ]
     if url := urls[0] or urls[1]:
         head["runtime"] = head["runtime"] | {"url": url}
-    return head, [clash for clash in clashes if clash not in (("version",), ("runtime", "url"))]
+    return head, [
+        conflict for conflict in conflicts if conflict not in (("version",), ("runtime", "url"))
+    ]
 
 
-def kept(capability: str | None, clashes: list[_Place]) -> list[Difference]:
-    """Ids and fields' names clash whenever the listing is renamed, which is not worth telling."""
+def kept(capability: str | None, conflicts: list[_KeyPath]) -> list[Difference]:
+    """Reports conflicts, except in ids and field names, which renaming a listing causes."""
     return [
         Difference("kept", capability, f"{_named(place)}: your edit, though the source changed")
-        for place in clashes
+        for place in conflicts
         if place[0] not in ("id", "slots")
     ]
 
 
 def differences(before: Mapping[str, Outline], after: Mapping[str, Outline]) -> list[Difference]:
-    """Of the capabilities, by operation."""
+    """The changes between two sets of outlines, each keyed by operation name."""
     found = [
         Difference("removed", outline.id, f"the operation {quoted(name)}")
         for name, outline in before.items()
@@ -202,7 +210,7 @@ def differences(before: Mapping[str, Outline], after: Mapping[str, Outline]) -> 
 
 
 def changes(
-    capability: str | None, before: Any, after: Any, at: _Place = ()
+    capability: str | None, before: Any, after: Any, at: _KeyPath = ()
 ) -> Iterator[Difference]:
     if before == after:
         return
@@ -217,7 +225,7 @@ def changes(
         yield Difference("changed", capability, detail)
 
 
-def _named(place: _Place) -> str:
+def _named(place: _KeyPath) -> str:
     match place:
         case ("slots", role, path, *rest):
             return " ".join([f"the {role} {quoted(path)}", *(f"({key})" for key in rest)])

@@ -39,7 +39,7 @@ def reconcile(merged: Outline, base: Outline | None, edited: Outline, fresh: Out
 
 
 def fit_to(contract: ContractTerms, outline: Outline, operation: Operation | None) -> None:
-    """A rival has the contract's effects, and never sheds those that it is known to have."""
+    """Gives the outline the contract's effects, but never drops those it is known to have."""
     unnamed = [unnamed_effect(outline.id)]
     if contract.effects:
         if not (outline.terms.get("read_only") and list(contract.effects) == unnamed):

@@ -1,6 +1,7 @@
-"""Gives each foreign field a name in the dictionary: a sure match, or a field to propose.
+"""Names each of an agent's fields: after a sure match in the dictionary, or as a new proposal.
 
-A proposal's name starts with the agent's, for an `id` or a `query` means something else to each.
+A proposal's name starts with the agent's, because `id` or `query` means something different to each
+agent.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,11 +12,11 @@ from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.matching import SURE, Matcher
 from piecework_adapters.drafting.names import (
-    marked,
     overlap,
     prose,
     shortened,
     snake_case,
+    with_hash,
     words_in,
 )
 from piecework_schemas.fields import FieldProposal, fingerprint
@@ -30,7 +31,7 @@ _MARKED_NAMES = 8
 _VARIANTS = 50
 
 
-class Verdict(NamedTuple):
+class FieldMatch(NamedTuple):
     field: str
     basis: Basis
     confidence: float | None
@@ -59,16 +60,20 @@ class FieldNamer:
         self._matcher = Matcher(context.approved)
         self.proposals: dict[str, FieldProposal] = {}
         #: By operation, role and path.
-        self.verdicts: dict[tuple[str, Role, str], Verdict] = {}
-        #: For each plain name and schema, the names that have been given to fields with both.
+        self.verdicts: dict[tuple[str, Role, str], FieldMatch] = {}
+        #: The names given so far to fields with the same original name and schema.
         self._variants: dict[tuple[str, bytes], list[str]] = {}
-        #: By a schema's identity, since readers share schemas. Keeping it keeps that from reuse.
+        #: Keyed by `id()`, since readers share schemas. The schema is kept so that its id is not
+        #: reused.
         self._fingerprints: dict[int, tuple[object, bytes]] = {}
 
     def slots(
         self, operation: Operation, earlier: Mapping[Role, Mapping[str, Slot]]
     ) -> dict[Role, dict[str, Slot]]:
-        """A field keeps the name that it had `earlier` for as long as its schema is the same."""
+        """Names an operation's fields.
+
+        Each keeps its `earlier` name while its schema is unchanged.
+        """
         context = words_in(f"{snake_case(operation.name)} {operation.description[:300]}")
         slots: dict[Role, dict[str, Slot]] = {"input": {}, "output": {}}
         paths = _Paths()
@@ -88,18 +93,18 @@ class FieldNamer:
 
     def _verdict(
         self, place: FieldLocation, context: set[str], former: Slot | None, paths: "_Paths"
-    ) -> Verdict:
+    ) -> FieldMatch:
         found, path = self._matcher.suggest(place.foreign, place.role, context), place.foreign.path
         found = [each for each in found if paths.allows(each.field, path)]
         sure = next((each for each in found if each.confidence >= SURE), None)
         name = former and self._kept(former.field, place, paths)
         if sure and name in (None, sure.field):
-            return Verdict(sure.field, sure.basis, sure.confidence, ())
+            return FieldMatch(sure.field, sure.basis, sure.confidence, ())
         name = name or self._name(place, paths)
         others = tuple(each for each in found if each.field != name)
         if name in self._context.approved:
-            return Verdict(name, "name", 1.0, others)
-        return Verdict(name, "proposed", None, others)
+            return FieldMatch(name, "name", 1.0, others)
+        return FieldMatch(name, "proposed", None, others)
 
     def _kept(self, name: str, place: FieldLocation, paths: "_Paths") -> str | None:
         known = self._context.known(name)
@@ -138,23 +143,26 @@ class FieldNamer:
         return name
 
     def _names(self, place: FieldLocation, paths: "_Paths") -> Iterator[str]:
-        """Ever less likely to be taken. Only so many are, so a search of them ends."""
+        """Candidate names, best first.
+
+        Only finitely many are taken, so a search for a free one ends.
+        """
         operation, role, foreign = place
-        own = snake_case(foreign.name) or marked("field", foreign.name)
+        own = snake_case(foreign.name) or with_hash("field", foreign.name)
         plain, stem = self._prefixed(own), snake_case(operation.name)
         for scope in (f"{stem}_",) if _is_vague(foreign) else ("", f"{stem}_"):
             yield (name := self._prefixed(snake_case(scope + own)))
             if role == "output" and name in paths:
                 yield self._prefixed(snake_case(f"{scope}result_{own}"))
         source = f"{self._context.account} {operation.name} {role} {foreign.path}"
-        yield from (marked(plain, f"{source} {number}") for number in count())
+        yield from (with_hash(plain, f"{source} {number}") for number in count())
 
     def _prefixed(self, name: str) -> str:
         has_it = name.startswith(f"{self._prefix}_")
         return shortened(name if has_it else f"{self._prefix}_{name}")
 
     def _is(self, known: FieldProposal, place: FieldLocation) -> bool:
-        """Within one agent, a name of several words is taken to mean one thing."""
+        """Whether it is the same field. In one agent, a name of several words has one meaning."""
         if not self._has_schema(known, place):
             return False
         name = snake_case(place.foreign.name)
@@ -185,7 +193,7 @@ class FieldNamer:
 
 
 class _Paths(dict[str, str]):
-    """A capability's fields so far. Its mapping has one path for each, whether taken or given."""
+    """The path of each field of a capability so far. A field has one path, as input or output."""
 
     def allows(self, field: str, path: str) -> bool:
         return self.get(field, path) == path

@@ -1,8 +1,4 @@
-"""A manifest as a person would write it: in YAML, and without what goes without saying.
-
-MERGED:
-Carries a person's comments over to a manifest that is written afresh.
-"""
+"""Writes a manifest as YAML without its defaults, and keeps the comments of an earlier file."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +17,7 @@ _Plain = dict[str, Any]
 #: These are escaped: left bare, they would be read as indentation or as the end of a line.
 _UNSEEN = re.compile("[\xa0\x85\u2028\u2029]")
 _DUMPER: Any = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-_Place = tuple[str, ...]
+_KeyPath = tuple[str, ...]
 _COMMENT = re.compile(r"(?<!\S)#.*")
 #: After each of YAML's line breaks.
 _BREAK = re.compile("(?<=[\n\x85\u2028\u2029])")
@@ -34,7 +30,7 @@ class _Dumper(_DUMPER):  # type: ignore[misc]
 
 
 def _text(dumper: Any, text: str) -> Any:
-    """Quoted wherever it could be read as something else, as "1e3" could by YAML 1.2."""
+    """Quotes any string that could be read as another type, as "1e3" could be in YAML 1.2."""
     is_risky = text[:1] in f"+-.0123456789{CURLY_QUOTE_CHARS}" or text.lower() in (
         "null",
         "true",
@@ -55,7 +51,7 @@ def as_yaml(manifest: Manifest) -> str:
 
 
 def largest_bytes(manifest: _Plain) -> int:
-    """Its size in canonical form as `--json` prints it, which its YAML stays below."""
+    """The manifest's size as `--json` prints it, which is an upper bound for its YAML."""
     return len(msgspec.json.format(wire.encode(manifest), indent=2))
 
 
@@ -82,7 +78,10 @@ def _without(plain: _Plain, defaults: _Plain) -> _Plain:
 
 
 def with_comments_of(earlier: str, fresh: str) -> str:
-    """Each goes above its entry or, if that is gone, above the one that held it."""
+    """Copies comments into `fresh`.
+
+    Each goes above its entry or, if that is gone, above its parent.
+    """
     lines, starts = _BREAK.split(fresh), dict(_Layout(fresh).entries)
     above: dict[int, list[str]] = {}
     for place, comment in _Layout(earlier).comments():
@@ -98,17 +97,20 @@ class _Layout:
     def __init__(self, text: str) -> None:
         self._lines = _BREAK.split(text)
         #: Each key and list item, with the line on which it starts.
-        self.entries: list[tuple[_Place, int]] = []
+        self.entries: list[tuple[_KeyPath, int]] = []
         #: By line, the column up to which a "#" may be part of a value.
         self._taken: dict[int, int] = {}
         filled = (each for each in yaml.compose_all(text, _LOADER) if each.value)
         self._visit(next(filled, None), (), 0)
 
-    def comments(self) -> Iterator[tuple[_Place, str]]:
-        """One belongs to the entry on its line, or else the next. A heading belongs to none."""
+    def comments(self) -> Iterator[tuple[_KeyPath, str]]:
+        """Each comment with the entry on its line, or else the next one.
+
+        A file's header has no entry.
+        """
         places = {line: place for place, line in self.entries}
         first = min((line for place, line in self.entries if place), default=0)
-        place: _Place = ()
+        place: _KeyPath = ()
         found = []
         for line, text in reversed([*enumerate(self._lines)]):
             place = places.get(line, place) if line >= first else ()
@@ -116,7 +118,7 @@ class _Layout:
                 found.append((place, comment[0].rstrip()))
         return reversed(found)
 
-    def _visit(self, node: Any, place: _Place, line: int) -> None:
+    def _visit(self, node: Any, place: _KeyPath, line: int) -> None:
         self.entries.append((place, line))
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:
@@ -135,7 +137,7 @@ class _Layout:
 
 
 def _name(node: Any) -> str:
-    """A capability goes by its id's last part, which stays when its account is put in front."""
+    """A node's key. A capability's is the last part of its id, which survives an account prefix."""
     if isinstance(node, yaml.MappingNode):
         return next((_name(value) for key, value in node.value if key.value == "id"), "")
     return str(node.value).rpartition(".")[2]

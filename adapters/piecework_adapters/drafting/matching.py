@@ -1,7 +1,6 @@
-"""Which of the dictionary's fields a foreign one may be, and how sure that is.
+"""Matches an agent's field to dictionary fields by name, description and schema.
 
-MERGED:
-Whether a foreign field's values and a dictionary field's can stand for each other.
+Each suggestion has a confidence, which is lowered if the types, units or rules differ.
 """
 
 import re
@@ -23,22 +22,118 @@ from piecework_schemas.mappings import _scale_between
 _Schema = dict[str, Any]
 _STATED_UNIT = re.compile(r"(?:\bin |\()([a-z]{1,12})\b")
 _BOUNDS = ("minimum", "maximum")
-#: A match is applied unasked from the first, and worth showing from the second.
-SURE, WORTH_SHOWING = 0.9, 0.45
-SUGGESTIONS = 3
+#: The least confidence at which a match is applied automatically, and at which it is suggested.
+SURE, _WORTH_SHOWING = 0.9, 0.45
+_SUGGESTIONS = 3
 _SAME_NAME, _SAME_ALIAS, _SAME_WORDS = 0.98, 0.95, 0.92
-#: Scales the likeness of other names, to rank below the same name even where that is doubted.
+#: Scales the score of a different name, so that it ranks below the same name even with a doubt.
 _OTHER_NAME = 0.75
-#: What a doubt about the values leaves of a confidence.
+#: Scales the confidence if there is a doubt about the values.
 _DOUBTED = 0.8
-_NAMESAKES, _LEAST_SHARED = 20, 0.4
-#: A word that more fields than this have tells nothing about any of them.
+_SIMILAR_NAMES, _LEAST_SHARED = 20, 0.4
+#: A word that occurs in more fields than this is too common to index.
 _COMMON = 200
 _TEXT_CHARS = 300
-#: Words that come before a noun without making it another thing.
+#: Qualifiers that do not change a noun's meaning.
 _NEUTRAL = words_in("input output given some this full raw original optional required new your")
-
 _Score = tuple[float, Basis]
+
+
+class _Traits:
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self.names = {name: words_in(name) for name in (field.name, *field.aliases)}
+        self.meaning = words_in(field.description[:_TEXT_CHARS])
+        self.name_words = set[str]().union(*self.names.values())
+
+    def basis(self, name: str) -> Basis:
+        return "name" if name == self.field.name else "alias"
+
+
+class _SimilarName(NamedTuple):
+    """A dictionary field's name or alias that shares words with the agent's name for its field."""
+
+    traits: _Traits
+    basis: Basis
+    shared: float
+    lacking: set[str]
+
+
+class Matcher:
+    """`approved` has each field under its name, its aliases and its former names."""
+
+    def __init__(self, approved: dict[str, Field]) -> None:
+        self._approved = approved
+        fields = {field.name: field for field in approved.values()}
+        self._traits = {name: _Traits(field) for name, field in fields.items()}
+        pairs = self._traits.items()
+        self._by_name_word = _index((name, traits.name_words) for name, traits in pairs)
+        self._by_meaning_word = _index((name, traits.meaning) for name, traits in pairs)
+        # A large API has the same names and descriptions over and over.
+        self._similar_names = cache(self._find_similar_names)
+        self._meanings = cache(self._find_meanings)
+
+    def suggest(self, foreign: ForeignField, role: Role, context: Set[str]) -> list[Suggestion]:
+        """Suggestions, the likeliest first. `context` has the words that describe the operation."""
+        name = snake_case(foreign.name)
+        scores = self._likenesses(name, foreign.description[:_TEXT_CHARS], context)
+        if same := self._same_name(name):
+            scores[same[0]] = same[1]
+        found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
+        shown = (each for each in found if each and each.confidence >= _WORTH_SHOWING)
+        return sorted(shown, key=lambda each: (-each.confidence, each.field))[:_SUGGESTIONS]
+
+    def _same_name(self, name: str) -> tuple[str, _Score] | None:
+        if field := self._approved.get(name):
+            score: _Score = (_SAME_NAME, "name") if name == field.name else (_SAME_ALIAS, "alias")
+            return field.name, score
+        head, of, owner = name.partition("_of_")
+        if of and (field := self._approved.get(f"{owner}_{head}")):
+            return field.name, (_SAME_WORDS, "name")
+        return None
+
+    def _likenesses(self, name: str, description: str, context: Set[str]) -> dict[str, _Score]:
+        """Scores other names.
+
+        One scores higher if the context has its missing words, as `fetch_page` has for `url` and
+        `page_url`.
+        """
+        words, meanings = self._meanings(name, description)
+        scores: dict[str, _Score] = {
+            field: (1.2 * alike, "description") for field, alike in meanings.items() if alike >= 0.5
+        }
+        for traits, basis, shared, lacking in self._similar_names(name):
+            field, is_nearby = traits.field.name, lacking - words <= context
+            score = 0.6 * shared + 0.25 * is_nearby + 0.3 * meanings.get(field, 0)
+            scores[field] = max(scores.get(field, (0, basis)), (score, basis))
+        return {
+            field: (_OTHER_NAME * min(1, score), basis)
+            for field, (score, basis) in scores.items()
+            if _OTHER_NAME * score >= _WORTH_SHOWING
+        }
+
+    def _find_similar_names(self, name: str) -> list[_SimilarName]:
+        words = words_in(name)
+        fields = {field for word in words for field in self._by_name_word.get(word, ())}
+        found = [
+            _SimilarName(traits, traits.basis(own), shared, own_words - words)
+            for traits in map(self._traits.__getitem__, sorted(fields))
+            for own, own_words in traits.names.items()
+            if (shared := overlap(words, own_words)) >= _LEAST_SHARED
+        ]
+        return nlargest(_SIMILAR_NAMES, found, key=lambda each: each.shared)
+
+    def _find_meanings(self, name: str, description: str) -> tuple[set[str], dict[str, float]]:
+        """A description's words, and its similarity to each field's that shares several of them."""
+        if not (words := words_in(description)):
+            return words, {}
+        words |= words_in(name)
+        shared = Counter(chain.from_iterable(self._by_meaning_word.get(w, ()) for w in words))
+        return words, {
+            field: 2 * count / (len(words) + len(self._traits[field].meaning))
+            for field, count in shared.items()
+            if count > 1
+        }
 
 
 class Fit(NamedTuple):
@@ -49,7 +144,7 @@ class Fit(NamedTuple):
 
 
 def fit(foreign: ForeignField, role: Role, field: FieldProposal) -> Fit | None:
-    """None where no mapping could make the one's values the other's."""
+    """How the two fields' values fit each other. None if no mapping could convert them."""
     theirs, ours = type_of(foreign.schema), type_of(field.schema)
     sent, taken = (ours, theirs) if role == "input" else (theirs, ours)
     unit, unit_doubt = _unit(foreign, field)
@@ -64,7 +159,7 @@ def fit(foreign: ForeignField, role: Role, field: FieldProposal) -> Fit | None:
 
 
 def type_of(schema: Any) -> str | None:
-    """Its one type besides null, if it has just one."""
+    """The schema's only type besides null, or None if it has several."""
     if not isinstance(schema, dict):
         return None
     branches = schema.get("anyOf") or schema.get("oneOf") or ()
@@ -78,7 +173,7 @@ def _is_null(schema: Any) -> bool:
 
 
 def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str | None]:
-    """The agent's unit where it differs, and the doubt where it is not plainly the same."""
+    """The agent's unit if it differs, and a doubt unless the two are clearly the same."""
     named = snake_case(foreign.name).split("_")
     if not field.unit or field.unit in named:
         return None, None
@@ -94,7 +189,7 @@ def _unit(foreign: ForeignField, field: FieldProposal) -> tuple[str | None, str 
 
 
 def _is_measure(unit: str) -> bool:
-    """As opposed to a count, such as of words, which has no other scale."""
+    """Whether the unit can be converted. A count, such as of words, cannot."""
     try:
         _scale_between(unit, unit)
     except ValueError:
@@ -138,99 +233,6 @@ def _choices(schema: _Schema) -> set[bytes]:
     return {fingerprint({"const": value}) for value in values if value is not None}
 
 
-class _Traits:
-    def __init__(self, field: Field) -> None:
-        self.field = field
-        self.names = {name: words_in(name) for name in (field.name, *field.aliases)}
-        self.meaning = words_in(field.description[:_TEXT_CHARS])
-        self.name_words = set[str]().union(*self.names.values())
-
-    def basis(self, name: str) -> Basis:
-        return "name" if name == self.field.name else "alias"
-
-
-class _Namesake(NamedTuple):
-    """A name of a field that shares words with a foreign name."""
-
-    traits: _Traits
-    basis: Basis
-    shared: float
-    lacking: set[str]
-
-
-class Matcher:
-    """`approved` has each field under its name, its aliases and its former names."""
-
-    def __init__(self, approved: dict[str, Field]) -> None:
-        self._approved = approved
-        fields = {field.name: field for field in approved.values()}
-        self._traits = {name: _Traits(field) for name, field in fields.items()}
-        pairs = self._traits.items()
-        self._by_name_word = _index((name, traits.name_words) for name, traits in pairs)
-        self._by_meaning_word = _index((name, traits.meaning) for name, traits in pairs)
-        # A large API has the same names and descriptions over and over.
-        self._namesakes = cache(self._find_namesakes)
-        self._meanings = cache(self._find_meanings)
-
-    def suggest(self, foreign: ForeignField, role: Role, context: Set[str]) -> list[Suggestion]:
-        """The likeliest first. `context` has the words of the field's operation."""
-        name = snake_case(foreign.name)
-        scores = self._likenesses(name, foreign.description[:_TEXT_CHARS], context)
-        if same := self._same_name(name):
-            scores[same[0]] = same[1]
-        found = (_weighed(foreign, role, self._traits[each], *scores[each]) for each in scores)
-        shown = (each for each in found if each and each.confidence >= WORTH_SHOWING)
-        return sorted(shown, key=lambda each: (-each.confidence, each.field))[:SUGGESTIONS]
-
-    def _same_name(self, name: str) -> tuple[str, _Score] | None:
-        if field := self._approved.get(name):
-            score: _Score = (_SAME_NAME, "name") if name == field.name else (_SAME_ALIAS, "alias")
-            return field.name, score
-        head, of, owner = name.partition("_of_")
-        if of and (field := self._approved.get(f"{owner}_{head}")):
-            return field.name, (_SAME_WORDS, "name")
-        return None
-
-    def _likenesses(self, name: str, description: str, context: Set[str]) -> dict[str, _Score]:
-        """A name counts for more where what it lacks is said nearby, as `url` in `fetch_page`."""
-        words, meanings = self._meanings(name, description)
-        scores: dict[str, _Score] = {
-            field: (1.2 * alike, "description") for field, alike in meanings.items() if alike >= 0.5
-        }
-        for traits, basis, shared, lacking in self._namesakes(name):
-            field, is_nearby = traits.field.name, lacking - words <= context
-            score = 0.6 * shared + 0.25 * is_nearby + 0.3 * meanings.get(field, 0)
-            scores[field] = max(scores.get(field, (0, basis)), (score, basis))
-        return {
-            field: (_OTHER_NAME * min(1, score), basis)
-            for field, (score, basis) in scores.items()
-            if _OTHER_NAME * score >= WORTH_SHOWING
-        }
-
-    def _find_namesakes(self, name: str) -> list[_Namesake]:
-        words = words_in(name)
-        fields = {field for word in words for field in self._by_name_word.get(word, ())}
-        found = [
-            _Namesake(traits, traits.basis(own), shared, own_words - words)
-            for traits in map(self._traits.__getitem__, sorted(fields))
-            for own, own_words in traits.names.items()
-            if (shared := overlap(words, own_words)) >= _LEAST_SHARED
-        ]
-        return nlargest(_NAMESAKES, found, key=lambda each: each.shared)
-
-    def _find_meanings(self, name: str, description: str) -> tuple[set[str], dict[str, float]]:
-        """A description's words, and how alike it is to each field's that shares several."""
-        if not (words := words_in(description)):
-            return words, {}
-        words |= words_in(name)
-        shared = Counter(chain.from_iterable(self._by_meaning_word.get(w, ()) for w in words))
-        return words, {
-            field: 2 * count / (len(words) + len(self._traits[field].meaning))
-            for field, count in shared.items()
-            if count > 1
-        }
-
-
 def _index(fields: Iterable[tuple[str, set[str]]]) -> dict[str, list[str]]:
     index = defaultdict(list)
     for name, words in sorted(fields):
@@ -254,7 +256,7 @@ def _weighed(
 
 
 def _doubt_of_name(foreign: ForeignField, role: Role, traits: _Traits) -> str | None:
-    """One word often names different things: a commit's `message`, a program's `language`."""
+    """A one-word name is often ambiguous: a commit's `message`, or a program's `language`."""
     name, schema = snake_case(foreign.name), traits.field.schema
     if "_" in name:
         return None

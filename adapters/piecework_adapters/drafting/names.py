@@ -1,7 +1,6 @@
-"""Capability ids, as ACCOUNT.LISTING.OPERATION, and the listing's own name.
+"""Normalizing and comparing third-party names and text, and making listing names and ids.
 
-MERGED:
-Strangers' names and texts: how alike they are, and their forms in a manifest.
+A capability's id is ACCOUNT.LISTING.OPERATION.
 """
 
 import re
@@ -20,21 +19,22 @@ from piecework_schemas.imports import ImportRequest
 from piecework_schemas.words import tokens_in
 
 #: Where a word starts within `pageTitle` or `HTMLPage`, but not within `userIDs`.
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z](?!s\b)[a-z])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
-_MARK_CHARS = 6
+_HASH_CHARS = 6
 _ACCOUNT_CHARS, _LISTING_CHARS, _NAME_CHARS = 16, 20, 40
 _LATEST_REVISION = 99
 _REVISION = re.compile(r"-v\d\d?$")
 
 
 def words_in(text: str) -> set[str]:
-    """Without stop words, and in the singular. Unspaced text gives its pairs of characters."""
+    """The singular words of a text, without stop words. Unspaced text gives pairs of characters."""
     words = (token.pairs() if token.is_unspaced else [token.text] for token in tokens_in(text))
     return {word.removesuffix("s") for word in chain.from_iterable(words)}
 
 
 def overlap(some: Set[str], others: Set[str]) -> float:
+    """The Dice coefficient of two sets of words."""
     return 2 * len(some & others) / max(1, len(some) + len(others))
 
 
@@ -47,21 +47,21 @@ def snake_case(name: str) -> str:
 def _snake_case(name: str) -> str:
     letters = unicodedata.normalize("NFKD", name)
     plain = "".join(letter for letter in letters if not unicodedata.combining(letter))
-    return "_".join(re.findall("[a-z0-9]+", _HUMP.sub("_", plain).lower()))
+    return "_".join(re.findall("[a-z0-9]+", _CAMEL_CASE_BOUNDARY.sub("_", plain).lower()))
 
 
-def marked(name: str, source: str, most_chars: int = limits.NAME_CHARS) -> str:
-    """The name, told apart from its like by a mark that depends on `source` alone."""
-    mark = sha256(source.encode(errors="replace")).hexdigest()[:_MARK_CHARS]
-    return f"{name[: most_chars - _MARK_CHARS - 1].rstrip('_-')}_{mark}".lstrip("_")
+def with_hash(name: str, source: str, most_chars: int = limits.NAME_CHARS) -> str:
+    """The name with a short hash of `source` appended, to tell it from equal names."""
+    mark = sha256(source.encode(errors="replace")).hexdigest()[:_HASH_CHARS]
+    return f"{name[: most_chars - _HASH_CHARS - 1].rstrip('_-')}_{mark}".lstrip("_")
 
 
 def shortened(name: str, most_chars: int = limits.NAME_CHARS) -> str:
-    return name if len(name) <= most_chars else marked(name, name, most_chars)
+    return name if len(name) <= most_chars else with_hash(name, name, most_chars)
 
 
 def prose(text: str) -> str:
-    """As a description may be. Empty for a blank one."""
+    """The text cleaned and truncated for use as a description. Empty if it is blank."""
     clean = _CONTROL.sub(" ", text[: 2 * limits.DESCRIPTION_CHARS].replace("\r\n", "\n"))
     clean = "\n".join(line.rstrip() for line in clean.split("\n")).strip()
     most = limits.DESCRIPTION_CHARS
@@ -79,7 +79,10 @@ def listing_name(request: ImportRequest, agent: ForeignAgent) -> str:
 
 
 def stems_of(names: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]:
-    """Each operation's part of its id. It owes nothing to their order, and outlasts newcomers."""
+    """Each operation's part of its id.
+
+    It does not depend on their order, or change when more are added.
+    """
     plain = {name: snake_case(name) for name in names}
     kept = {name: earlier[name] for name in plain if name in earlier}
     claims = Counter(stem for name, stem in plain.items() if name not in kept)
@@ -88,7 +91,7 @@ def stems_of(names: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]
     def stem(name: str) -> str:
         own = plain[name]
         is_clear = own and own not in taken and (claims[own] == 1 or own == name)
-        return own if is_clear else marked(own or "operation", name)
+        return own if is_clear else with_hash(own or "operation", name)
 
     return {name: kept.get(name) or stem(name) for name in plain}
 
@@ -106,7 +109,10 @@ def capability_id(account: str | None, listing: str, stem: str) -> str:
 
 
 def revisions(id: str, own_id: str) -> Iterator[str]:
-    """The ids to go on to once a contract no longer fits. An id that was chosen has none."""
+    """The ids to try (`-v2`, `-v3` and so on) when a contract no longer fits.
+
+    A chosen id has none.
+    """
     if own_id in (id, _REVISION.sub("", id)):
         latest = 1 if id == own_id else int(id.rpartition("-v")[2])
         yield from (f"{own_id}-v{number}" for number in range(latest + 1, _LATEST_REVISION + 1))

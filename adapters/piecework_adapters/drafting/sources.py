@@ -1,4 +1,4 @@
-"""From what the publisher gave, a file's text or an address, to the agent that it describes."""
+"""Fetches or parses the description that the publisher gave, and reads it with its connector."""
 
 import asyncio
 from typing import Any
@@ -14,15 +14,18 @@ from piecework_schemas.imports import ImportRequest
 
 
 async def fetch(request: ImportRequest, outbound: Outbound) -> Any:
-    """The description at `source_url`, which gets no credential that is meant for `url`."""
-    origin, source_url = _origin(request), request.source_url or ""
+    """Fetches `source_url`.
+
+    The credential is not sent if it is meant for a `url` of another origin.
+    """
+    source, source_url = _source(request), request.source_url or ""
     is_elsewhere = request.url and origin_of(request.url) != origin_of(source_url)
     access = Access(outbound=outbound, credential=None if is_elsewhere else request.credential)
     secrets = CredentialRedactor(request.credential, source_url)
     # An SDK takes a second or more to load.
     calling = await asyncio.to_thread(kinds.calling, request.kind)
     try:
-        document = await calling.describe(access, origin)
+        document = await calling.describe(access, source)
     except (OutboundError, InvalidRequest) as fault:
         cause = secrets.redact_error(str(fault))
         raise InvalidRequest(f"The agent's description could not be fetched. {cause}") from None
@@ -37,11 +40,11 @@ def document_in(request: ImportRequest) -> Any:
 
 
 def read(request: ImportRequest, document: Any) -> ForeignAgent:
-    return kinds.reading(request.kind).read(document, _origin(request))
+    return kinds.reading(request.kind).read(document, _source(request))
 
 
 def require_intended(request: ImportRequest, url: str) -> None:
-    """A description from elsewhere does not get to say where the credential goes."""
+    """Refuses to send the credential to an origin that only the fetched description names."""
     # An actor's page is on apify.com, and the address of Apify's API comes from no description.
     given = request.url or (None if request.kind == "apify" else request.source_url)
     if request.credential and given and origin_of(given) != origin_of(url):
@@ -51,7 +54,7 @@ def require_intended(request: ImportRequest, url: str) -> None:
         )
 
 
-def _origin(request: ImportRequest) -> Source:
+def _source(request: ImportRequest) -> Source:
     for key in ("source_url", "url"):
         require_no_password(key, address := getattr(request, key))
         if address:

@@ -35,7 +35,7 @@ def lay_out(
 
 
 def _plain(text: str, most_chars: int = _PART_CHARS) -> str:
-    """A stranger's words on one line, with nothing in them that Markdown would obey."""
+    """Untrusted text on one line, with its Markdown syntax escaped."""
     line = " ".join(text.split())
     return _MARKUP.sub(r"\\\g<0>", line if len(line) <= most_chars else f"{line[:most_chars]}…")
 

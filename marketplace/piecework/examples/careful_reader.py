@@ -3,7 +3,7 @@
 import warnings
 
 from piecework import Agent
-from piecework.examples.pages import Page, is_tangled, page_of, read_flat, read_tree
+from piecework.examples.pages import Page, is_slow_to_parse, page_of, read_flat, read_tree
 
 # trafilatura probes for SOCKS support as it loads, and urllib3 warns that there is none.
 with warnings.catch_warnings(action="ignore"):
@@ -30,7 +30,7 @@ agent = Agent(
 )
 def extract(page_html: str, page_url: str | None = None) -> Page:
     """Returns the title, author and main text of an HTML page."""
-    if is_tangled(page_html):
+    if is_slow_to_parse(page_html):
         return read_flat(page_html)
     plain = read_tree(page_html)
     if page_html.count("<") > _MOST_TAGS:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from piecework import Agent
-from piecework.examples.text import Digest, is_prose, keywords_of, telling_words
+from piecework.examples.text import Digest, content_words, is_prose, keywords_of
 
 _MOST_CHARS = 200
 
@@ -20,4 +20,4 @@ agent = Agent("lead-clipper", version="1.0.0", description="Sums up a story by h
 def summarize(page_text: str) -> Digest:
     """Gives a page's first paragraph as its summary, and its keywords."""
     lead = next(filter(is_prose, page_text.splitlines()), page_text)
-    return Digest(lead.strip(), keywords_of(Counter(telling_words(page_text))))
+    return Digest(lead.strip(), keywords_of(Counter(content_words(page_text))))

@@ -1,4 +1,4 @@
-"""How the examples use a model: only where one is set, and never for a figure."""
+"""Optional use of an LLM by the examples. Its answer is dropped if it invents a number."""
 
 import json
 import logging

@@ -1,7 +1,7 @@
-"""What both page readers give, and the plain way of reading a page that both can rely on.
+"""Extracts the title, author and text of an HTML page, for both page readers.
 
-MERGED:
-HTML as a flat run of tags and text, in time that grows only with its length.
+A page that would be too slow to parse into a tree is read as a flat sequence of tags, in linear
+time.
 """
 
 import re
@@ -13,7 +13,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from piecework import AgentError
 
-BLOCKS = frozenset(
+_BLOCKS = frozenset(
     {
         *("address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div"),
         *("dl", "dt", "figcaption", "figure", "footer", "form", "header", "hr", "li", "main"),
@@ -21,8 +21,7 @@ BLOCKS = frozenset(
         *("h1", "h2", "h3", "h4", "h5", "h6"),
     }
 )
-CELLS = frozenset({"td", "th"})
-
+_CELLS = frozenset({"td", "th"})
 #: Elements that have no content, or that the next of their kind closes.
 _NEVER_NESTED = frozenset(
     {
@@ -45,14 +44,44 @@ _MOST_DEPTH = 250
 _MOST_OPTIONS = 5_000
 _MOST_ATTRIBUTES = 1_000
 _UNSEEN = frozenset({"script", "style", "template", "title", "iframe", "noframes", "noembed"})
-_FURNITURE = _UNSEEN | {"nav", "aside", "footer", "noscript", "button", "select", "dialog", "svg"}
+_BOILERPLATE = _UNSEEN | {"nav", "aside", "footer", "noscript", "button", "select", "dialog", "svg"}
 _MADE_UP_TITLE_CHARS = 120
 #: The dictionary's limits on `page_title` and `page_author`, and on `page_text`.
 _SHORT_CHARS = 100_000
 _LONG_CHARS = 4_000_000
 
 
-def is_tangled(html: str) -> bool:
+@dataclass(frozen=True)
+class Page:
+    page_title: str
+    page_text: str
+    page_author: str | None = None
+
+
+def page_of(title: str, text: str, author: str | None = None) -> Page:
+    """Neither the title nor the text may be blank, so each is the fallback for the other."""
+    title, text = _one_line(title), text.strip()
+    if not (title or text):
+        raise AgentError("invalid_input", "The page has no title and no text.", nothing_done=True)
+    return Page(
+        page_title=title or _one_line(text.partition("\n")[0])[:_MADE_UP_TITLE_CHARS],
+        page_text=text[:_LONG_CHARS] or title,
+        page_author=_one_line(author or "") or None,
+    )
+
+
+def read_tree(html: str) -> Page:
+    tree = LexborHTMLParser(html)
+    text = next(filter(None, _texts_from_best_to_worst(tree)), "")
+    return page_of(_title(tree), text, _attribute(tree, 'meta[name="author" i]', "content"))
+
+
+def read_flat(html: str) -> Page:
+    """Read a page without building its tree."""
+    return page_of(_flat_title(html), _tidy(flat_text(html)))
+
+
+def is_slow_to_parse(html: str) -> bool:
     """Whether a tree is too slow to build: parsers take quadratic time over these shapes."""
     opened: list[str] = []
     options = 0
@@ -67,7 +96,7 @@ def is_tangled(html: str) -> bool:
     return False
 
 
-def flat_title(html: str) -> str:
+def _flat_title(html: str) -> str:
     titles = (token for token in _TOKEN.finditer(html) if (token["raw"] or "").lower() == "title")
     return next((_unescaped(token["content"]) for token in titles), "")
 
@@ -108,37 +137,7 @@ def _is_crowded(attributes: str) -> bool:
 
 def _gap(token: re.Match[str]) -> str:
     name = (token["name"] or "").lower()
-    return "\n" if name in BLOCKS else " " * (name in CELLS)
-
-
-@dataclass(frozen=True)
-class Page:
-    page_title: str
-    page_text: str
-    page_author: str | None = None
-
-
-def page_of(title: str, text: str, author: str | None = None) -> Page:
-    """Neither title nor text may be blank, so each stands in for the other."""
-    title, text = _one_line(title), text.strip()
-    if not (title or text):
-        raise AgentError("invalid_input", "The page has no title and no text.", nothing_done=True)
-    return Page(
-        page_title=title or _one_line(text.partition("\n")[0])[:_MADE_UP_TITLE_CHARS],
-        page_text=text[:_LONG_CHARS] or title,
-        page_author=_one_line(author or "") or None,
-    )
-
-
-def read_flat(html: str) -> Page:
-    """Read a page without building its tree."""
-    return page_of(flat_title(html), _tidy(flat_text(html)))
-
-
-def read_tree(html: str) -> Page:
-    tree = LexborHTMLParser(html)
-    text = next(filter(None, _texts_from_best_to_worst(tree)), "")
-    return page_of(_title(tree), text, _attribute(tree, 'meta[name="author" i]', "content"))
+    return "\n" if name in _BLOCKS else " " * (name in _CELLS)
 
 
 def _title(tree: LexborHTMLParser) -> str:
@@ -151,9 +150,9 @@ def _title(tree: LexborHTMLParser) -> str:
 def _texts_from_best_to_worst(tree: LexborHTMLParser) -> Iterator[str]:
     for selector in ('main, [role="main"]', "article"):
         if len(found := tree.css(selector)) == 1:
-            yield _text(found[0], _FURNITURE)
+            yield _text(found[0], _BOILERPLATE)
     if tree.body:
-        yield _text(tree.body, _FURNITURE)
+        yield _text(tree.body, _BOILERPLATE)
         yield _text(tree.body, _UNSEEN)
     yield _tidy("\n".join(flat_text(node.text()) for node in tree.css("noframes")))
     yield _attribute(tree, 'meta[name="description" i]', "content")
@@ -175,7 +174,7 @@ def _text(root: LexborNode, skipped: frozenset[str]) -> str:
             text = node.text_content or ""
             parts.append(text if preformatted else text.replace("\n", " "))
         elif tag not in skipped:
-            gap = "\n" if tag in BLOCKS else " " * (tag in CELLS)
+            gap = "\n" if tag in _BLOCKS else " " * (tag in _CELLS)
             inner: list[LexborNode | str] = [gap, *node.iter(include_text=True), gap]
             pending.extend((each, preformatted or tag == "pre") for each in reversed(inner))
     return _tidy("".join(parts))

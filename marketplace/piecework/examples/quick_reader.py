@@ -1,7 +1,7 @@
 """The fast, cheap `page.extract`: it trusts the page's own tags to say where the content is."""
 
 from piecework import Agent
-from piecework.examples.pages import Page, is_tangled, read_flat, read_tree
+from piecework.examples.pages import Page, is_slow_to_parse, read_flat, read_tree
 
 agent = Agent("quick-reader", version="1.0.0", description="Reads web pages fast, at a flat fee.")
 
@@ -15,4 +15,4 @@ agent = Agent("quick-reader", version="1.0.0", description="Reads web pages fast
 )
 def extract(page_html: str, page_url: str | None = None) -> Page:
     """Returns the title, author and main text of an HTML page."""
-    return read_flat(page_html) if is_tangled(page_html) else read_tree(page_html)
+    return read_flat(page_html) if is_slow_to_parse(page_html) else read_tree(page_html)

@@ -1,11 +1,11 @@
-"""The thorough `page.summarize`: it keeps the sentences with most of the page's usual words."""
+"""The thorough `page.summarize`: it picks the sentences with the most frequent words."""
 
 from collections import Counter
 from heapq import nlargest
 from math import sqrt
 
 from piecework import Agent, AgentError
-from piecework.examples.text import Digest, keywords_of, sentences_of, telling_words
+from piecework.examples.text import Digest, content_words, keywords_of, sentences_of
 
 _SENTENCES = 3
 _SENTENCE_CHARS = 400
@@ -24,7 +24,7 @@ def summarize(page_text: str) -> Digest:
     """Gives a page's three most telling sentences, and its keywords."""
     if not (sentences := sentences_of(page_text)):
         raise AgentError("invalid_input", "The text is blank.", nothing_done=True)
-    counts = Counter(telling_words(page_text))
+    counts = Counter(content_words(page_text))
     best = set(nlargest(_SENTENCES, sentences, key=lambda sentence: _weight(sentence, counts)))
     summary = " ".join(_clipped(sentence) for sentence in sentences if sentence in best)
     return Digest(summary, keywords_of(counts))
@@ -32,7 +32,7 @@ def summarize(page_text: str) -> Digest:
 
 def _weight(sentence: str, counts: Counter[str]) -> float:
     """A sum alone would favour long sentences, and a mean short ones."""
-    words = set(telling_words(sentence))
+    words = set(content_words(sentence))
     return sum(counts[word] for word in words) / sqrt(len(words) or 1)
 
 

@@ -1,8 +1,4 @@
-"""Words: fitting a stranger's onto a line, comparing them, and writing lists and amounts.
-
-MERGED:
-What both summarizers give, and how both find a text's sentences and telling words.
-"""
+"""Text helpers for the examples: truncation, formatting, stemming, sentences and keywords."""
 
 import re
 import unicodedata
@@ -70,7 +66,7 @@ def amount(value: float, currency: str | None) -> str:
 
 
 def stems(text: str) -> frozenset[str]:
-    """The words that carry meaning, so cut that "syncs" and "syncing" are one."""
+    """The stems of a text's words, without stop words. "syncs" and "syncing" have the same stem."""
     words = (pair or word for pair, word in _WORD.findall(text.casefold()))
     return frozenset(_ENDING.sub("", word) for word in words if not _FILLER.fullmatch(word))
 
@@ -82,17 +78,17 @@ class Digest:
 
 
 def is_prose(text: str) -> bool:
-    """Headings, bylines and menus do not end as a sentence does."""
+    """Whether the text ends as a sentence does. Headings, bylines and menus do not."""
     return text.rstrip().rstrip(_CLOSERS).endswith(_STOPS)
 
 
 def sentences_of(text: str) -> list[str]:
-    """Each sentence once, in order; or each line, where there is no sentence."""
+    """The distinct sentences in order, or the distinct lines if there is no sentence."""
     pieces = dict.fromkeys(filter(None, map(str.strip, _SENTENCE_GAP.split(text))))
     return [piece for piece in pieces if is_prose(piece)] or list(pieces)
 
 
-def telling_words(text: str) -> list[str]:
+def content_words(text: str) -> list[str]:
     return [word for word in _KEYWORD.findall(text.lower()) if word not in _COMMON_WORDS]
 
 

@@ -30,7 +30,7 @@ def sequence(*parts: Skill, **wording: Unpack[Wording]) -> Skill:
         return _joined(parts, results, results[-1].data)
 
     gives = parts[-1]._gives if parts else None
-    return _composed(parts, _unfed(parts), gives, perform, wording)
+    return _composed(parts, _open_parameters(parts), gives, perform, wording)
 
 
 def parallel(*parts: Skill, **wording: Unpack[Wording]) -> Skill:
@@ -81,7 +81,10 @@ async def _run(part: Skill, known: Mapping[str, Any], context: Context) -> Resul
 
 
 def _joined(parts: Sequence[Skill], results: Sequence[Result], data: object) -> Result:
-    """As old as its oldest part. A failure beside a change that was made is unconfirmed."""
+    """Combines results, with the oldest `as_of`.
+
+    A failure after a successful change is unconfirmed.
+    """
     ran = list(zip(parts, results, strict=False))
     if failed := [(part, result) for part, result in ran if not result.ok]:
         part, result = min(failed, key=lambda pair: pair[1].code != UNCONFIRMED)
@@ -94,8 +97,11 @@ def _joined(parts: Sequence[Skill], results: Sequence[Result], data: object) -> 
     return Result(data=data, message=message, as_of=min(times, default=None))
 
 
-def _unfed(parts: Sequence[Skill]) -> list[Parameter]:
-    """What no earlier part gives. After an untyped result, which may give it, it is optional."""
+def _open_parameters(parts: Sequence[Skill]) -> list[Parameter]:
+    """The parameters that no earlier part supplies.
+
+    An untyped result may supply any, so those after it are optional.
+    """
     parameters: list[Parameter] = []
     given: set[str] = set()
     is_certain = True

@@ -1,4 +1,4 @@
-"""The log of what an agent decided: one line of JSON for each decision."""
+"""The decision log: one line of JSON for each of an agent's skill calls and model requests."""
 
 import logging
 from typing import Any, Literal

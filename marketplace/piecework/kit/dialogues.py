@@ -1,10 +1,7 @@
-"""A conversation that fills slots, makes an offer, reads it back, and acts once it is confirmed.
+"""A slot-filling dialogue, which makes an offer, reads it back, and acts once it is confirmed.
 
-MERGED:
-A dialogue's values: the slots that a customer fills, and what is derived from them.
-Whether a message is a plain confirmation, in English or Chinese.
-
-The whole message must be made of listed phrases. A list of what to refuse could never be complete.
+A confirmation, in English or Chinese, must consist entirely of phrases on an allow list, because a
+list of phrases to refuse could never be complete.
 """
 
 import inspect
@@ -21,7 +18,6 @@ from piecework_schemas.errors import InvalidManifest, InvalidRequest, choose_one
 
 Values = dict[str, Any]
 _MOST_CHARS = 120
-
 _IT = (
     r"(?:it|them|'?em|(?:the|my|this|that) (?:order|purchase|booking|set)|that|this|these|those)"
     r"(?: for me)?"
@@ -79,19 +75,140 @@ _ANY_KIND = "|".join(f"(?P<{kind}>{'|'.join(phrases)})" for kind, phrases in _KI
 #: Anywhere but inside an English word. `\b` would not part "ok" from a Chinese character.
 _EDGE = r"(?:(?<![a-z])|(?![a-z]))"
 _PHRASE = re.compile(f"{_EDGE}(?:{_ANY_KIND}){_EDGE}")
-#: A question mark, a quotation mark or a trailing-off is not among them.
+#: This excludes question marks, quotation marks and ellipses.
 _PUNCTUATION = re.compile(r"(?!.*[.。] ?[.。])[ ,.!~。、;—\-\ufe0f]*")
 _SIMPLIFIED = str.maketrans(
     "確認訂單購買無誤對沒錯當幫給這樣個麼辦問題謝請煩闆來囉嘍\u2019",
     "确认订单购买无误对没错当帮给这样个么办问题谢请烦板来咯喽'",
 )
 Stage = Literal["greeting", "collecting", "offered", "confirming", "done"]
-
 _KEY = "dialogue"
 
 
-class Slots:
-    """A value may depend only on those before it, so one pass in order settles them all."""
+class Heard(Struct, frozen=True):
+    """What a parser reports of a message. It has no way to report a confirmation."""
+
+    #: "proceed", "decline" and "restart" move the dialogue. Any others are the agent's own.
+    intents: frozenset[str] = frozenset()
+    #: None empties a slot.
+    slots: dict[str, Any] = {}
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """The dialogue's state after a message, from which the agent writes its reply."""
+
+    heard: Heard
+    stage: Stage
+    #: Each slot and derived value, or None where it is missing.
+    values: Values
+    #: The names of the values that this message changed or dropped.
+    changed: frozenset[str]
+    #: What `act` gave, for as long as the stage is "done".
+    outcome: Any
+    #: Whether this message was the confirmation.
+    acted: bool
+
+
+class _DialogueState(Struct):
+    stage: Stage = "greeting"
+    values: Values = {}
+    #: The step that first read the offer back.
+    key: str = ""
+    outcome: Any = None
+
+
+class Dialogue:
+    """The last of `derived` is the offer. Only a plain confirmation of its read-back runs `act`."""
+
+    def __init__(
+        self,
+        *,
+        slots: Mapping[str, Sequence[str]],
+        derived: Sequence[Callable[..., Any]],
+        parse: Callable[[str, Stage, Values, Context], Awaitable[Heard]],
+        respond: Callable[[Turn, Context], str],
+        read_back: Callable[[Any, Context], str],
+        act: Callable[[Any, str, Context], Awaitable[Any]],
+    ) -> None:
+        if not derived:
+            raise InvalidManifest("A dialogue needs an offer. Give its function last in `derived`.")
+        self._slots = _Slots(slots, derived)
+        self._offer = derived[-1].__name__
+        self._parse = parse
+        self._respond = respond
+        self._read_back = read_back
+        self._act = act
+
+    async def run(self, message: str, context: Context) -> tuple[str, Stage]:
+        """The reply to a message, and the stage that it leads to."""
+        before = self._recalled(context)
+        is_yes = _is_confirmation(message)
+        if acted := is_yes and before.stage == "confirming":
+            heard, after = Heard(), await self._done(before, context)
+        else:
+            heard = await self._hear(message, is_yes, before, context)
+            after = self._moved(before, heard, context.step_id)
+        context.state = (context.state or {}) | {_KEY: wire.to_plain(after)}
+        return self._reply(_turn(heard, before, after, acted), context), after.stage
+
+    def _recalled(self, context: Context) -> _DialogueState:
+        if not isinstance(context.state, dict | None):
+            raise InvalidRequest(
+                f'A dialogue keeps context.state["{_KEY}"], so that must be a dict.'
+            )
+        state = wire.convert((context.state or {}).get(_KEY, {}), _DialogueState)
+        values = self._slots.filled(state.values, {})
+        # A new version of the agent may have other values, and then nothing has been read back.
+        is_intact = values.keys() == state.values.keys()
+        return _DialogueState(
+            state.stage if is_intact else "greeting", values, state.key, state.outcome
+        )
+
+    async def _done(self, state: _DialogueState, context: Context) -> _DialogueState:
+        outcome = await self._act(state.values[self._offer], state.key, context)
+        return _DialogueState("done", state.values, outcome=wire.to_plain(outcome))
+
+    async def _hear(
+        self, message: str, is_yes: bool, state: _DialogueState, context: Context
+    ) -> Heard:
+        if is_yes and state.stage in ("offered", "done"):
+            return Heard(frozenset({"proceed"}))
+        return await self._parse(message, state.stage, dict(state.values), context)
+
+    def _moved(self, state: _DialogueState, heard: Heard, step_id: str) -> _DialogueState:
+        if "restart" in heard.intents:
+            state = _DialogueState("collecting")
+        values = self._slots.filled(state.values, heard.slots)
+        stage = self._next_stage(state, values, heard)
+        if stage == state.stage:
+            return _DialogueState(stage, values, state.key, state.outcome)
+        return _DialogueState(stage, values, step_id if stage == "confirming" else "")
+
+    def _next_stage(self, state: _DialogueState, values: Values, heard: Heard) -> Stage:
+        if (offer := values[self._offer]) is None:
+            is_idle = not heard.slots and "proceed" not in heard.intents
+            return "greeting" if state.stage == "greeting" and is_idle else "collecting"
+        if state.stage in ("greeting", "collecting") or offer != state.values[self._offer]:
+            return "offered"
+        if state.stage == "done":
+            return "done"
+        if "decline" in heard.intents:
+            return "offered"
+        return "confirming" if "proceed" in heard.intents else state.stage
+
+    def _reply(self, turn: Turn, context: Context) -> str:
+        """While confirming, each reply ends with the read-back, so a yes can mean nothing else."""
+        parts = [self._respond(turn, context)]
+        if turn.stage == "confirming":
+            parts.append(self._read_back(turn.values[self._offer], context))
+        return "\n".join(filter(None, parts))
+
+
+class _Slots:
+    """The slots that a customer fills, and the values derived from them.
+
+    A value may depend only on those before it, so one pass in order computes them all.
+    """
 
     def __init__(
         self, slots: Mapping[str, Sequence[str]], derived: Sequence[Callable[..., Any]]
@@ -116,7 +233,7 @@ class Slots:
         self._sources[name] = sources
 
     def filled(self, before: Values, given: Mapping[str, Any]) -> Values:
-        """Each value, with None for one that is missing. All are plain JSON, as when stored."""
+        """Every value as plain JSON, as it is stored, with None for one that is missing."""
         if unknown := given.keys() - self._slots:
             raise InvalidRequest(
                 f"The parser reported {quoted(min(unknown))}, which is not a slot."
@@ -132,14 +249,15 @@ class Slots:
         sources, value = self._sources[name], before.get(name)
         changed = [source for source in sources if before.get(source) != after[source]]
         if name not in self._rules:
-            # Slots come in any order, so a source's first filling contradicts nothing.
+            # Slots may be filled in any order, so filling an empty source does not invalidate this
+            # one.
             return None if any(before.get(source) is not None for source in changed) else value
         if changed or value is None:
             return self._rules[name](**{source: after[source] for source in sources})
         return value
 
 
-def is_confirmation(message: str) -> bool:
+def _is_confirmation(message: str) -> bool:
     if len(message) > _MOST_CHARS:
         return False
     text = " ".join(unicodedata.normalize("NFKC", message).lower().translate(_SIMPLIFIED).split())
@@ -148,122 +266,7 @@ def is_confirmation(message: str) -> bool:
     return is_yes and bool(_PUNCTUATION.fullmatch(_PHRASE.sub(" ", text)))
 
 
-class Heard(Struct, frozen=True):
-    """What a parser reports of a message. It has no way to report a confirmation."""
-
-    #: "proceed", "decline" and "restart" move the dialogue. Any others are the agent's own.
-    intents: frozenset[str] = frozenset()
-    #: None empties a slot.
-    slots: dict[str, Any] = {}
-
-
-class Turn(Struct, frozen=True, kw_only=True):
-    """Where a message has left the dialogue, for the agent to put into words."""
-
-    heard: Heard
-    stage: Stage
-    #: Each slot and derived value, or None where it is missing.
-    values: Values
-    #: The names of the values that this message changed or dropped.
-    changed: frozenset[str]
-    #: What `act` gave, for as long as the stage is "done".
-    outcome: Any
-    #: Whether this message was the confirmation.
-    acted: bool
-
-
-class _Place(Struct):
-    stage: Stage = "greeting"
-    values: Values = {}
-    #: The step that first read the offer back.
-    key: str = ""
-    outcome: Any = None
-
-
-class Dialogue:
-    """The last of `derived` is the offer. Only a plain confirmation of its read-back runs `act`."""
-
-    def __init__(
-        self,
-        *,
-        slots: Mapping[str, Sequence[str]],
-        derived: Sequence[Callable[..., Any]],
-        parse: Callable[[str, Stage, Values, Context], Awaitable[Heard]],
-        respond: Callable[[Turn, Context], str],
-        read_back: Callable[[Any, Context], str],
-        act: Callable[[Any, str, Context], Awaitable[Any]],
-    ) -> None:
-        if not derived:
-            raise InvalidManifest("A dialogue needs an offer. Give its function last in `derived`.")
-        self._slots = Slots(slots, derived)
-        self._offer = derived[-1].__name__
-        self._parse = parse
-        self._respond = respond
-        self._read_back = read_back
-        self._act = act
-
-    async def run(self, message: str, context: Context) -> tuple[str, Stage]:
-        """The reply to a message, and the stage that it leads to."""
-        before = self._recalled(context)
-        is_yes = is_confirmation(message)
-        if acted := is_yes and before.stage == "confirming":
-            heard, after = Heard(), await self._done(before, context)
-        else:
-            heard = await self._hear(message, is_yes, before, context)
-            after = self._moved(before, heard, context.step_id)
-        context.state = (context.state or {}) | {_KEY: wire.to_plain(after)}
-        return self._reply(_turn(heard, before, after, acted), context), after.stage
-
-    def _recalled(self, context: Context) -> _Place:
-        if not isinstance(context.state, dict | None):
-            raise InvalidRequest(
-                f'A dialogue keeps context.state["{_KEY}"], so that must be a dict.'
-            )
-        place = wire.convert((context.state or {}).get(_KEY, {}), _Place)
-        values = self._slots.filled(place.values, {})
-        # A new version of the agent may have other values, and then nothing has been read back.
-        is_intact = values.keys() == place.values.keys()
-        return _Place(place.stage if is_intact else "greeting", values, place.key, place.outcome)
-
-    async def _done(self, place: _Place, context: Context) -> _Place:
-        outcome = await self._act(place.values[self._offer], place.key, context)
-        return _Place("done", place.values, outcome=wire.to_plain(outcome))
-
-    async def _hear(self, message: str, is_yes: bool, place: _Place, context: Context) -> Heard:
-        if is_yes and place.stage in ("offered", "done"):
-            return Heard(frozenset({"proceed"}))
-        return await self._parse(message, place.stage, dict(place.values), context)
-
-    def _moved(self, place: _Place, heard: Heard, step_id: str) -> _Place:
-        if "restart" in heard.intents:
-            place = _Place("collecting")
-        values = self._slots.filled(place.values, heard.slots)
-        stage = self._next_stage(place, values, heard)
-        if stage == place.stage:
-            return _Place(stage, values, place.key, place.outcome)
-        return _Place(stage, values, step_id if stage == "confirming" else "")
-
-    def _next_stage(self, place: _Place, values: Values, heard: Heard) -> Stage:
-        if (offer := values[self._offer]) is None:
-            is_idle = not heard.slots and "proceed" not in heard.intents
-            return "greeting" if place.stage == "greeting" and is_idle else "collecting"
-        if place.stage in ("greeting", "collecting") or offer != place.values[self._offer]:
-            return "offered"
-        if place.stage == "done":
-            return "done"
-        if "decline" in heard.intents:
-            return "offered"
-        return "confirming" if "proceed" in heard.intents else place.stage
-
-    def _reply(self, turn: Turn, context: Context) -> str:
-        """The read-back ends every reply while it is open, so a yes can answer nothing else."""
-        parts = [self._respond(turn, context)]
-        if turn.stage == "confirming":
-            parts.append(self._read_back(turn.values[self._offer], context))
-        return "\n".join(filter(None, parts))
-
-
-def _turn(heard: Heard, before: _Place, after: _Place, acted: bool) -> Turn:
+def _turn(heard: Heard, before: _DialogueState, after: _DialogueState, acted: bool) -> Turn:
     changed = (name for name, value in after.values.items() if value != before.values[name])
     return Turn(
         heard=heard,

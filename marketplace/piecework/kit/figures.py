@@ -1,17 +1,20 @@
-"""The figures in a text, so that an answer's can be traced to where they came from."""
+"""Finds the numbers in a text, so that those in a model's answer can be traced to a source."""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 
-#: Of another script, such as Arabic or Devanagari.
+#: A digit of another script, such as Arabic or Devanagari.
 _DIGIT = re.compile(r"[^\D0-9]")
 _FIGURE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _LIST_NUMBER = re.compile(r"^[ \t]*([0-9]{1,3})[.)] ", re.MULTILINE)
 
 
 def figures_in(text: str) -> list[str]:
-    """Each once, in one spelling: "1,200.50" is "1200.5". Figures in words are not seen."""
+    """The distinct numbers, normalized: "1,200.50" becomes "1200.5".
+
+    Numbers in words are missed.
+    """
     text = _DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", text))
     return list(dict.fromkeys(map(_plain, _FIGURE.findall(text))))
 
@@ -23,7 +26,7 @@ def unfounded_figures(text: str, facts: object) -> list[str]:
 
 
 def claimed_in(answer: str) -> list[str]:
-    """As `figures_in`, less the numbers of a list that counts up from 1."""
+    """Like `figures_in`, but ignores the numbering of a list that counts up from 1."""
     last = 0
 
     def without_number(line: re.Match[str]) -> str:
@@ -37,7 +40,7 @@ def claimed_in(answer: str) -> list[str]:
 
 
 def figures_of(data: object) -> Iterator[str]:
-    """Those that plain data holds, and the length of each of its whole lists."""
+    """The numbers in plain data, and the length of each list that has not been truncated."""
     match data:
         case dict():
             for key, value in data.items():

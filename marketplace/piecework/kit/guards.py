@@ -1,8 +1,4 @@
-"""What stands around each call of a skill: the allowance, the breaker, the clock and the rule.
-
-MERGED:
-A circuit breaker: what keeps failing is left alone for a while.
-"""
+"""Guards around a skill's call: the allowance, a circuit breaker, a time-out and verification."""
 
 import asyncio
 import logging
@@ -28,12 +24,15 @@ _BLOCKED = (
 
 log = logging.getLogger("piecework.agent")
 
-#: From a call's arguments, its result's data and the context, to whether the change is there.
+#: Takes a call's arguments, its result's data and the context, and says whether the change was
+#: made.
 Rule = Callable[[dict[str, Any], Any, Context], bool | Awaitable[bool]]
 
 
 class Breaker:
-    """Opens after `failures` in a row. Then it lets one call try every `pause_seconds`.
+    """A circuit breaker.
+
+    It opens after `failures` in a row, then allows one trial call every `pause_seconds`.
 
     Each skill has its own. Give one to several skills that depend on the same service.
     """
@@ -51,7 +50,7 @@ class Breaker:
         self._failures = 0
         self._paused_at = 0.0
 
-    def _admits(self) -> bool:
+    def _allows_call(self) -> bool:
         if self._failures < self._most_failures:
             return True
         if self._clock() - self._paused_at < self._pause_seconds:
@@ -59,7 +58,7 @@ class Breaker:
         self._paused_at = self._clock()
         return True
 
-    def _hear(self, *, failed: bool) -> None:
+    def _record(self, *, failed: bool) -> None:
         self._failures = self._failures + 1 if failed else 0
         self._paused_at = self._clock()
 
@@ -76,20 +75,20 @@ class Guard:
         seconds = min(self.timeout_seconds, context.seconds_left - SPARE_SECONDS)
         if seconds <= 0 or context.tool_calls >= context.max_tool_calls:
             return failure("allowance_spent", "No more calls can be made. Use what you have.")
-        if not self.breaker._admits():
+        if not self.breaker._allows_call():
             return failure("circuit_open", "It has failed too often, and is resting. Do without.")
         if timely := await self._timed(arguments, context, seconds):
-            self.breaker._hear(failed=timely.retryable or timely.code in ("failed", UNCONFIRMED))
+            self.breaker._record(failed=timely.retryable or timely.code in ("failed", UNCONFIRMED))
             return timely
-        # A customer's short deadline must not shut the skill for everyone else.
+        # One customer's short deadline must not open the breaker for everyone else.
         if seconds == self.timeout_seconds:
-            self.breaker._hear(failed=True)
+            self.breaker._record(failed=True)
         return self._cut_short("timeout", f"It did not finish within {seconds:.3g} s.")
 
     async def _timed(
         self, arguments: dict[str, Any], context: Context, seconds: float
     ) -> Result | None:
-        """None where the time ran out."""
+        """Returns None if the time ran out."""
         ends_at = time.monotonic() + seconds
         try:
             async with asyncio.timeout(seconds):

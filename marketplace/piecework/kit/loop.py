@@ -1,9 +1,7 @@
-"""The loop in which a model reasons and acts, and how a run of it that fails is reported.
+"""The agent loop (ReAct), in which a model calls skills until it can answer.
 
-MERGED:
-Noticing that the loop is getting nowhere.
-What a run of the loop has been told, against which the model's claims are checked.
-One run of the loop: from a customer's message to the reply.
+The loop stops when it makes no progress. It checks that the numbers in an answer, and the arguments
+that may not be guessed, are grounded in a tool's result or in what the model was told.
 """
 
 import logging
@@ -43,9 +41,9 @@ from piecework_schemas import limits
 from piecework_schemas.errors import choose_one_of, did_you_mean
 from piecework_schemas.messages import INVALID_INPUT, NEEDS_HUMAN, Exchanged
 
-SAME_CALLS = 3
-IDLE_ROUNDS = 3
-STEPS = 15
+_SAME_CALLS = 3
+_IDLE_ROUNDS = 3
+_STEPS = 15
 _GROUND_RULES = (
     "Use the tools to look things up and to make changes. Copy each figure in your answer from a "
     "fresh tool result, and work none out yourself. Never guess an argument: ask the customer. "
@@ -54,16 +52,58 @@ _GROUND_RULES = (
 _NO_MODEL = (
     "This agent needs a language model, and has none. Its seller sets PIECEWORK_AGENT_MODEL."
 )
-
 log = logging.getLogger("piecework.agent")
 
 
-class Stalled(Exception):
-    """The loop must stop, and a person take over. Its text says why, and the customer sees it."""
+class Loop:
+    """A model with instructions and skills. One loop serves any number of tasks at once.
+
+    `routes` are tried on each message before the model is. The first pattern that is found opens
+    its group, or calls its skill with the pattern's named groups as arguments.
+    """
+
+    def __init__(
+        self,
+        instructions: str,
+        skills: Iterable[Skill],
+        *,
+        routes: Mapping[str, Skill | str] | None = None,
+        model: Model | None = None,
+    ) -> None:
+        self._instructions = instructions
+        self._toolbox = Toolbox(skills, routes or {})
+        self._model = model
+
+    @property
+    def skills(self) -> tuple[Skill, ...]:
+        return tuple(self._toolbox.skills.values())
+
+    async def run(self, message: str, context: Context) -> str:
+        """The reply to the customer. Where there is none, this raises `AgentError`."""
+        if not (model := self._model or Model.configured()):
+            raise AgentError(NEEDS_HUMAN, _NO_MODEL)
+        if not message.strip() or len(message) > limits.LOOP_MESSAGE_CHARS:
+            raise AgentError(
+                INVALID_INPUT, f"A message has 1 to {limits.LOOP_MESSAGE_CHARS:,} characters."
+            )
+        run = _LoopRun(self._instructions, self._toolbox, model, message, context)
+        try:
+            return await run.reply()
+        except (_Stalled, ModelError) as cause:
+            code, words = _ending(cause, context)
+            run.log("stop", {}, failure(code, words), "loop")
+            # Another attempt would call the skills again, and any of them may have had an effect.
+            retryable = isinstance(cause, ModelUnavailable) and not run.has_used_a_skill
+            # Never `nothing_done`: the loop cannot see what the handler or an unchecked skill did.
+            raise AgentError(code, words, retryable=retryable) from None
 
 
-class Progress:
-    """Progress is a call that succeeds with something not seen before in this run."""
+class _Stalled(Exception):
+    """The loop must hand over to a person. The message says why, and the customer sees it."""
+
+
+class _StallDetector:
+    """Detects a stalled run. Progress is a successful call whose result is new in this run."""
 
     def __init__(self) -> None:
         self._calls: Counter[bytes] = Counter()
@@ -72,9 +112,9 @@ class Progress:
 
     def before(self, call: Call) -> None:
         self._calls[key := canonical_json(call)] += 1
-        if self._calls[key] > SAME_CALLS:
-            raise Stalled(
-                f"it called {call.tool} more than {SAME_CALLS} times with the same arguments"
+        if self._calls[key] > _SAME_CALLS:
+            raise _Stalled(
+                f"it called {call.tool} more than {_SAME_CALLS} times with the same arguments"
             )
 
     def after_round(self, observations: Sequence[Observation]) -> None:
@@ -83,23 +123,25 @@ class Progress:
         }
         self._idle_rounds = 0 if found - self._seen else self._idle_rounds + 1
         self._seen |= found
-        if self._idle_rounds == IDLE_ROUNDS:
-            raise Stalled(f"it made no progress in {IDLE_ROUNDS} rounds")
+        if self._idle_rounds == _IDLE_ROUNDS:
+            raise _Stalled(f"it made no progress in {_IDLE_ROUNDS} rounds")
 
 
 def canonical_json(value: object) -> bytes:
     return msgspec.json.encode(value, order="deterministic")
 
 
-class Evidence:
+class _Evidence:
+    """What a run has been told, against which the model's claims are checked."""
+
     def __init__(self, instructions: str, said: str, memory: Memory) -> None:
         self._words = f"{instructions}\n{said}"
         self._memory = memory
-        #: This run's own, oldest first.
+        #: The observations of this run, oldest first.
         self.observations: list[Observation] = []
 
     def unfounded(self, answer: str, now: datetime) -> list[str]:
-        """Its figures that neither a fresh result, the customer nor the instructions gave."""
+        """The answer's numbers that came from no fresh result, the customer or the instructions."""
         known = {*figures_in(self._words), *self._memory.customers_figures()}
         for each in self._all_observations():
             known.update(() if each.is_stale(now) else each.figures())
@@ -107,7 +149,7 @@ class Evidence:
         return [figure for figure in claimed if figure not in known]
 
     def open_question(self, skill: Skill, call: Call) -> str | None:
-        """The question for the first of its slots that the call leaves out or guesses."""
+        """The question for the first parameter in `asks` that the call omits or guesses."""
         required = {each.name for each in skill._parameters if each.required}
         for name, question in skill.asks.items():
             value = (call.arguments or {}).get(name)
@@ -117,13 +159,16 @@ class Evidence:
 
     def _was_told(self, value: object) -> bool:
         words = [self._words, *self._memory.words()]
-        return all(_stands_in(text, words) or self._was_found(text) for text in _texts(value))
+        return all(_occurs_in(text, words) or self._was_found(text) for text in _texts(value))
 
     def _was_found(self, text: str) -> bool:
-        """Not by a call that was given it, as a result may repeat what the model made up."""
+        """Whether a result has the text.
+
+        A call that was given it does not count, as it may echo it.
+        """
         return any(
-            _stands_in(text, _texts(each.result.data))
-            and not _stands_in(text, _texts(each.call.arguments))
+            _occurs_in(text, _texts(each.result.data))
+            and not _occurs_in(text, _texts(each.call.arguments))
             for each in self._all_observations()
             if each.result.ok
         )
@@ -132,8 +177,8 @@ class Evidence:
         return self._memory.observations() + self.observations
 
 
-def _stands_in(text: str, told: Iterable[str]) -> bool:
-    """As a whole: "44" is not in "4417"."""
+def _occurs_in(text: str, told: Iterable[str]) -> bool:
+    """Whether the text occurs as whole words: "44" is not in "4417"."""
     words = text.casefold().split()
     pattern = r"(?<![a-z0-9])" + r"\s+".join(map(re.escape, words)) + r"(?![a-z0-9])"
     return bool(words and re.search(pattern, "\n".join(told).casefold()))
@@ -147,7 +192,9 @@ def _texts(value: object) -> Iterator[str]:
         yield value if isinstance(value, str) else as_json(value).removesuffix(".0")
 
 
-class LoopRun:
+class _LoopRun:
+    """One run of the loop, from a customer's message to the reply."""
+
     def __init__(
         self, instructions: str, toolbox: Toolbox, model: Model, message: str, context: Context
     ) -> None:
@@ -161,11 +208,11 @@ class LoopRun:
         self._context = context
         self._said = "\n".join([message, *map(_in_words, context.replies)])
         self._memory = Memory(context)
-        self._evidence = Evidence(instructions, self._said, self._memory)
+        self._evidence = _Evidence(instructions, self._said, self._memory)
         #: The calls that were made before the task paused for the customer's reply.
         self._earlier = _calls_before(context)
         self._evidence.observations += self._earlier
-        self._progress = Progress()
+        self._progress = _StallDetector()
         #: Each round's calls with their results, or what the model was told of a bad reply.
         self._rounds: list[list[Observation] | str] = []
         self._group: str | None = None
@@ -174,7 +221,7 @@ class LoopRun:
         self._reply: str | None = None
 
     async def reply(self) -> str:
-        """Raises `Stalled` and `ModelError`."""
+        """Raises `_Stalled` and `ModelError`."""
         await self._memory.recall(self._message)
         self._group, routed = self._toolbox.route(self._message)
         if routed and not any(each.call == routed for each in self._earlier):
@@ -188,14 +235,14 @@ class LoopRun:
     def log(
         self, tool: str, arguments: object, result: Result, kind: Literal["skill", "loop"]
     ) -> None:
-        """A move's tokens go on the first of its lines."""
+        """Logs a decision. A move's tokens are counted on the first of its lines."""
         tokens, self._unlogged_tokens = self._unlogged_tokens, 0
         decision = decision_of(tool, arguments, result)
         record(self._context, replace(decision, kind=kind, step=self._step, tokens=tokens))
 
     async def _take_step(self) -> None:
-        if self._step == STEPS:
-            raise Stalled(f"it had no answer after {STEPS} steps")
+        if self._step == _STEPS:
+            raise _Stalled(f"it had no answer after {_STEPS} steps")
         self._step += 1
         tools = self._toolbox.shown(self._group)
         move = await next_move(self._model, self._messages(), tools, self._context)
@@ -238,13 +285,13 @@ class LoopRun:
         return failure("unfounded_figures", f"No fresh tool result has: {listed}. {advice}")
 
     async def _act(self, calls: list[Call]) -> None:
-        """One after another, as a later call may rest on an earlier one's change."""
+        """Makes the calls in order, since a later one may depend on an earlier one's change."""
         done: list[Observation] = []
         for call in calls:
             self._progress.before(call)
             done.append(observation := await self._observe(call))
             if observation.result.code == UNCONFIRMED:
-                raise Stalled(f"a change by {call.tool} could not be confirmed")
+                raise _Stalled(f"a change by {call.tool} could not be confirmed")
             if self._reply is not None:
                 return
             self._evidence.observations.append(observation)
@@ -293,10 +340,12 @@ class LoopRun:
         return Result(data=[each.name for each in self._toolbox.members(group)])
 
     def _ask(self, question: str) -> Result:
-        """The task pauses, and the loop is started again with the reply and the calls so far.
+        """Asks the customer.
 
-        A pause may end with no reply, and no fee. So after a change or a hire, as in a
-        conversation, the question is this task's reply instead.
+        The task pauses, and the loop restarts with the reply and the calls so far.
+
+        A paused task may get no reply, and then earns no fee. So after a change or a hire, and in a
+        conversation, the question is returned as this task's reply instead.
         """
         context, asked = self._context, Result(data=question)
         if context._run_state.has_reply_to(question):
@@ -306,7 +355,7 @@ class LoopRun:
         has_acted = self._has_changed or context._run_state.hires
         if not (context.conversation or has_acted or len(so_far) > limits.STATE_BYTES):
             if len(context.replies) >= limits.QUESTIONS_PER_STEP:
-                raise Stalled(f"it still lacked something after {len(context.replies)} questions")
+                raise _Stalled(f"it still lacked something after {len(context.replies)} questions")
             context._run_state.reply_to(question, (), so_far)
         self._reply = question
         return asked
@@ -320,7 +369,10 @@ class LoopRun:
 
 
 def _calls_before(context: Context) -> list[Observation]:
-    """What the loop's last question carried. Another version of the agent may have asked it."""
+    """The calls saved with the last question.
+
+    They may be unreadable if another version asked it.
+    """
     carried = [each.continuation for each in context.replies if each.continuation]
     try:
         return json.decode(carried[-1], type=list[Observation]) if carried else []
@@ -338,52 +390,9 @@ def _correction(fault: str, *, after: Message) -> list[Message]:
     return [*bridge, {"role": "user", "content": f"[Your reply was not sent. {fault}]"}]
 
 
-class Loop:
-    """A model with instructions and skills. One loop serves any number of tasks at once.
-
-    `routes` are tried on each message before the model is. The first pattern that is found opens
-    its group, or calls its skill with the pattern's named groups as arguments.
-    """
-
-    def __init__(
-        self,
-        instructions: str,
-        skills: Iterable[Skill],
-        *,
-        routes: Mapping[str, Skill | str] | None = None,
-        model: Model | None = None,
-    ) -> None:
-        self._instructions = instructions
-        self._toolbox = Toolbox(skills, routes or {})
-        self._model = model
-
-    @property
-    def skills(self) -> tuple[Skill, ...]:
-        return tuple(self._toolbox.skills.values())
-
-    async def run(self, message: str, context: Context) -> str:
-        """The reply to the customer. Where there is none, this raises `AgentError`."""
-        if not (model := self._model or Model.configured()):
-            raise AgentError(NEEDS_HUMAN, _NO_MODEL)
-        if not message.strip() or len(message) > limits.LOOP_MESSAGE_CHARS:
-            raise AgentError(
-                INVALID_INPUT, f"A message has 1 to {limits.LOOP_MESSAGE_CHARS:,} characters."
-            )
-        run = LoopRun(self._instructions, self._toolbox, model, message, context)
-        try:
-            return await run.reply()
-        except (Stalled, ModelError) as cause:
-            code, words = _ending(cause, context)
-            run.log("stop", {}, failure(code, words), "loop")
-            # Another attempt would call the skills again, and any of them may have had an effect.
-            retryable = isinstance(cause, ModelUnavailable) and not run.has_used_a_skill
-            # Never `nothing_done`: the loop cannot see what the handler or an unchecked skill did.
-            raise AgentError(code, words, retryable=retryable) from None
-
-
-def _ending(cause: Stalled | ModelError, context: Context) -> tuple[str, str]:
-    """A code, and words for the customer."""
-    if isinstance(cause, Stalled):
+def _ending(cause: _Stalled | ModelError, context: Context) -> tuple[str, str]:
+    """The error code, and the message for the customer."""
+    if isinstance(cause, _Stalled):
         return NEEDS_HUMAN, f"The agent hands over to a person: {cause}."
     if isinstance(cause, AllowanceSpent):
         return "allowance_spent", str(cause)

@@ -1,6 +1,6 @@
-"""What the loop knows of earlier turns: the last few, a running summary, and the platform's notes.
+"""The loop's conversation memory: recent turns, a running summary, and the marketplace's notes.
 
-The first two are in the conversation's state, so that any instance can take the next turn.
+The first two are kept in the conversation's state, so that any instance can take the next turn.
 """
 
 from collections.abc import Iterator
@@ -17,15 +17,16 @@ from piecework_adapters.llm.interfaces import ModelError
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge
 
-RECENT_TURNS = 5
-#: The model is asked for a summary from the first count on. At the second, a rule makes one.
-SUMMARY_TURNS = (8, 10)
+_RECENT_TURNS = 5
+#: The model is asked for a summary after the first number of turns. If it still fails after the
+#: second, the summary is made by truncation.
+_SUMMARY_TURNS = (8, 10)
 _SUMMARY_CHARS = 1_500
 _TURN_CHARS = 2_000
 _RECALLED_NOTES = 3
 _CUSTOMERS_FIGURES = 200
 _FIGURE_CHARS = 40
-#: The other half is the seller's.
+#: The other half of the state is left for the seller's own use.
 _STATE_BYTES = limits.STATE_BYTES // 2
 _KEY = "loop"
 _SAID = "The customer said: "
@@ -42,12 +43,12 @@ class Turn(Struct):
     observations: list[Observation] = []
 
 
-class _Kept(Struct):
+class _MemoryState(Struct):
     summary: str = ""
     #: The recent ones, and any older ones that the summary does not cover yet.
     turns: list[Turn] = []
     unsummarized: int = 0
-    #: Those that the customer gave. The summary cannot vouch for any, as a model wrote it.
+    #: The numbers that the customer gave. A model wrote the summary, so that is no source for them.
     figures: list[str] = []
 
 
@@ -56,13 +57,13 @@ class Memory:
         if not isinstance(context.state, dict | None):
             raise InvalidRequest(f'The loop keeps context.state["{_KEY}"], so that must be a dict.')
         self._context = context
-        self._kept = wire.convert((context.state or {}).get(_KEY, {}), _Kept)
+        self._state = wire.convert((context.state or {}).get(_KEY, {}), _MemoryState)
         self._notes: list[str] = []
 
     async def recall(self, message: str) -> None:
-        """Notes are a help, so a turn goes on without them where they cannot be had."""
+        """Loads relevant notes. They are optional, so an error is ignored."""
         if self._context._capability.memory:
-            shown = {_note(turn.said) for turn in self._kept.turns} | {_note(message)}
+            shown = {_note(turn.said) for turn in self._state.turns} | {_note(message)}
             query = message[: limits.SEARCH_CHARS]
             with suppress(PieceworkError):
                 notes = await self._context.recall(query, limit=limits.RECALLED_NOTES)
@@ -70,82 +71,85 @@ class Memory:
                 self._notes = [text for text in texts if text not in shown][:_RECALLED_NOTES]
 
     def messages(self) -> list[Message]:
-        """None has the system's voice, because the customer's words are in them all."""
+        """The history. No message has the system role, because all contain the customer's words."""
         earlier = {
             "Notes from earlier": "\n".join(self._notes),
-            "Summary of this conversation so far": self._kept.summary,
+            "Summary of this conversation so far": self._state.summary,
         }
         messages: list[Message] = [
             {"role": "user", "content": f"[{title}]\n{text}\n[End]"}
             for title, text in earlier.items()
             if text
         ]
-        for turn in self._kept.turns:
+        for turn in self._state.turns:
             messages.append({"role": "user", "content": turn.said})
             messages += as_messages(turn.observations, self._context.now, len(messages))
             messages.append({"role": "assistant", "content": turn.answered})
         return messages
 
     def observations(self) -> list[Observation]:
-        return [each for turn in self._kept.turns for each in turn.observations]
+        return [each for turn in self._state.turns for each in turn.observations]
 
     def words(self) -> list[str]:
-        return [self._kept.summary, *self._notes, *(turn.said for turn in self._kept.turns)]
+        return [self._state.summary, *self._notes, *(turn.said for turn in self._state.turns)]
 
     def customers_figures(self) -> Iterator[str]:
-        yield from self._kept.figures
+        yield from self._state.figures
         yield from figures_in("\n".join(note for note in self._notes if note.startswith(_SAID)))
 
     async def keep(self, turn: Turn, model: Model) -> None:
-        """The marketplace stores all of this if the result is verified, and else none of it."""
+        """Records a turn. The marketplace stores it only if the result is verified."""
         if self._context._capability.memory:
             with suppress(TooLarge):
                 self._context.remember(_note(turn.said))
         if self._context.conversation:
             self._add(turn)
             await self._summarize(model)
-            self._shed()
-            self._context.state = (self._context.state or {}) | {_KEY: wire.to_plain(self._kept)}
+            self._shrink()
+            self._context.state = (self._context.state or {}) | {_KEY: wire.to_plain(self._state)}
 
     def _add(self, turn: Turn) -> None:
-        kept = self._kept
+        state = self._state
         given = [each for each in figures_in(turn.said) if len(each) <= _FIGURE_CHARS]
-        kept.figures = list(dict.fromkeys(kept.figures + given))[-_CUSTOMERS_FIGURES:]
-        kept.turns.append(_within(turn, _TURN_CHARS))
-        kept.unsummarized += 1
+        state.figures = list(dict.fromkeys(state.figures + given))[-_CUSTOMERS_FIGURES:]
+        state.turns.append(_within(turn, _TURN_CHARS))
+        state.unsummarized += 1
 
     async def _summarize(self, model: Model) -> None:
-        kept = self._kept
-        if kept.unsummarized < SUMMARY_TURNS[0]:
+        state = self._state
+        if state.unsummarized < _SUMMARY_TURNS[0]:
             return
-        turns = kept.turns[-kept.unsummarized :]
+        turns = state.turns[-state.unsummarized :]
         lines = (f"Customer: {turn.said}\nAgent: {turn.answered}" for turn in turns)
-        material = f"Summary:\n{kept.summary or 'None yet.'}\n\nNew turns:\n" + "\n".join(lines)
+        material = f"Summary:\n{state.summary or 'None yet.'}\n\nNew turns:\n" + "\n".join(lines)
         try:
             summary = await model.write(_SUMMARIZE, material, self._context)
         except ModelError:
-            if kept.unsummarized < SUMMARY_TURNS[1]:
+            if state.unsummarized < _SUMMARY_TURNS[1]:
                 return
-            summary = _by_rule(kept.summary, turns)
-        kept.summary, kept.unsummarized = clipped(summary, _SUMMARY_CHARS), 0
+            summary = _by_rule(state.summary, turns)
+        state.summary, state.unsummarized = clipped(summary, _SUMMARY_CHARS), 0
 
-    def _shed(self) -> None:
-        """Results go first, oldest first, as they can be had again. Then words are shortened."""
-        kept = self._kept
-        kept.turns = kept.turns[-max(RECENT_TURNS, kept.unsummarized) :]
-        for age, turn in zip(range(len(kept.turns), 0, -1), kept.turns, strict=True):
-            if age > RECENT_TURNS or self._is_too_large() or _is_too_deep(turn):
+    def _shrink(self) -> None:
+        """Shrinks the state to fit.
+
+        The oldest results go first, as they can be fetched again. Then text is truncated.
+        """
+        state = self._state
+        state.turns = state.turns[-max(_RECENT_TURNS, state.unsummarized) :]
+        for age, turn in zip(range(len(state.turns), 0, -1), state.turns, strict=True):
+            if age > _RECENT_TURNS or self._is_too_large() or _is_too_deep(turn):
                 turn.observations = []
         most_chars = _TURN_CHARS
         while self._is_too_large() and (most_chars := most_chars // 2):
-            kept.turns = [_within(turn, most_chars) for turn in kept.turns]
+            state.turns = [_within(turn, most_chars) for turn in state.turns]
 
     def _is_too_large(self) -> bool:
-        return len(wire.encode(self._kept)) > _STATE_BYTES
+        return len(wire.encode(self._state)) > _STATE_BYTES
 
 
 def _is_too_deep(turn: Turn) -> bool:
-    return wire.is_too_deep({_KEY: wire.to_plain(_Kept(turns=[turn]))})
+    return wire.is_too_deep({_KEY: wire.to_plain(_MemoryState(turns=[turn]))})
 
 
 def _within(turn: Turn, most_chars: int) -> Turn:
@@ -154,7 +158,7 @@ def _within(turn: Turn, most_chars: int) -> Turn:
 
 
 def _by_rule(summary: str, turns: list[Turn]) -> str:
-    """The old summary in half of the room at most, and how each of the customer's turns began."""
+    """A summary without a model: the old one in half the space, and each message's start."""
     opening = f"{clipped(summary, _SUMMARY_CHARS // 2)}\n{_SAID}".lstrip()
     share = (_SUMMARY_CHARS - len(opening)) // len(turns) - 1
     return opening + "\n".join(clipped(turn.said, share) for turn in turns)

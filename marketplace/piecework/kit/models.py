@@ -1,7 +1,6 @@
-"""A seller's language model, at any OpenAI-compatible endpoint.
+"""The client for a seller's LLM, at any OpenAI-compatible endpoint.
 
-MERGED:
-One request to a seller's model, within an attempt's deadline and its meter of tokens.
+Each request stays within the attempt's deadline and its token allowance.
 """
 
 import asyncio
@@ -21,8 +20,8 @@ from piecework_adapters.llm.interfaces import BadAnswer, ModelError
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
 
-TOKENS = "tokens"
-#: Kept back from the deadline, to fall back on rules or to say why there is no result.
+_TOKENS = "tokens"
+#: Time reserved before the deadline, to fall back on rules or to report why there is no result.
 SPARE_SECONDS = 1.0
 _FEWEST_ANSWER_TOKENS = 32
 # Only the endpoint can count its tokens. English has about 4 bytes to one, so the guess that
@@ -30,126 +29,10 @@ _FEWEST_ANSWER_TOKENS = 32
 _BYTES_PER_TOKEN_AT_LEAST = 3
 _BYTES_PER_TOKEN = 4
 _ENDPOINT_MODULE = "piecework_adapters.llm.endpoint"
-
 Message = dict[str, Any]
 T = TypeVar("T")
-
 ANSWER_TOKENS = 2_000
 _OPENAI_URL = "https://api.openai.com/v1"
-
-
-class AllowanceSpent(ModelError):
-    """The attempt has too little time, or too few tokens, for this request."""
-
-
-class Endpoint(Struct, frozen=True):
-    model: str
-    url: str
-    key: str | None
-
-
-class _Function(Struct):
-    name: str
-    #: JSON text, by OpenAI's rules. Some servers send the object itself.
-    arguments: Any = ""
-
-
-class _ToolCall(Struct):
-    function: _Function
-
-
-class Said(Struct):
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_ToolCall] | None = None
-
-
-class _Choice(Struct):
-    message: Said
-    finish_reason: str | None = None
-
-
-class _Usage(Struct):
-    total_tokens: Annotated[int, Meta(ge=0)] | None = None
-
-
-class _Completion(Struct):
-    choices: Annotated[list[_Choice], Meta(min_length=1)]
-    usage: _Usage | None = None
-
-
-class Completion(Struct, frozen=True):
-    """What came back. It has been paid for, whether or not it can be used."""
-
-    said: Said
-    finish_reason: str | None
-    tokens: int
-
-    @property
-    def text(self) -> str:
-        return (self.said.content or "").strip()
-
-    @property
-    def fault(self) -> str | None:
-        if self.said.refusal or self.finish_reason == "content_filter":
-            return "The model refused to answer."
-        if self.finish_reason == "length":
-            return "The model's answer was cut off."
-        return None if self.text or self.said.tool_calls else "The model's answer was empty."
-
-    def usable_text(self) -> str:
-        if self.fault or not self.text:
-            raise BadAnswer(self.fault or "The model's answer was empty.")
-        return self.text
-
-
-def json_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": True}}
-
-
-async def complete(
-    endpoint: Endpoint, request: dict[str, Any], context: Context, max_tokens: int
-) -> Completion:
-    """Raises `BadAnswer` only where the endpoint refuses the request itself."""
-    sent_bytes = len(wire.encode(request))
-    request = request | {"max_completion_tokens": _room(context, sent_bytes, max_tokens)}
-    answer = await _send(endpoint, request, context)
-    choice = answer.choices[0]
-    guess = (sent_bytes + len(wire.encode(choice.message))) // _BYTES_PER_TOKEN
-    tokens = (answer.usage and answer.usage.total_tokens) or guess
-    if context.units_left(TOKENS) is not None:
-        context.count_units(TOKENS, tokens)
-    return Completion(choice.message, choice.finish_reason, tokens)
-
-
-def _room(context: Context, sent_bytes: int, max_tokens: int) -> int:
-    if (left := context.units_left(TOKENS)) is None:
-        return max_tokens
-    room = left - sent_bytes // _BYTES_PER_TOKEN_AT_LEAST
-    if room < min(max_tokens, _FEWEST_ANSWER_TOKENS):
-        raise AllowanceSpent("The task's allowance of tokens is spent.")
-    return min(room, max_tokens)
-
-
-def load_client() -> None:
-    """It takes seconds, so a command does this before any attempt's clock runs."""
-    import_module(_ENDPOINT_MODULE)
-
-
-async def _send(endpoint: Endpoint, request: dict[str, Any], context: Context) -> _Completion:
-    # The instance's other calls must not wait for openai to load.
-    if not hasattr(sys.modules.get(_ENDPOINT_MODULE), "ModelEndpoint"):
-        await asyncio.to_thread(load_client)
-    from piecework_adapters.llm.endpoint import ModelEndpoint
-    from piecework_adapters.net.outbound import Outbound
-
-    if (seconds := context.seconds_left - SPARE_SECONDS) <= 0:
-        raise AllowanceSpent("The task's time is spent.")
-    # The seller chose this address, and a model on a private one is common.
-    async with Outbound(allow_private=True) as outbound:
-        client = ModelEndpoint(outbound, endpoint.url, endpoint.key, round(seconds, 3))
-        sending = client.completions.create(model=endpoint.model, **request)
-        return await client.read(sending, _Completion)
 
 
 class Model:
@@ -172,7 +55,7 @@ class Model:
         #: Whether it takes tool calls. The loop clears this when it finds that it does not.
         self.tools = tools
         self._has_taken_tools = False
-        self._endpoint = Endpoint(name, url or _OPENAI_URL, key)
+        self._endpoint = _Endpoint(name, url or _OPENAI_URL, key)
 
     @staticmethod
     def configured() -> "Model | None":
@@ -228,9 +111,123 @@ class Model:
         return answer.usable_text()
 
 
+class AllowanceSpent(ModelError):
+    """The attempt has too little time, or too few tokens, for this request."""
+
+
+class _Endpoint(Struct, frozen=True):
+    model: str
+    url: str
+    key: str | None
+
+
+class _Function(Struct):
+    name: str
+    #: JSON text, by OpenAI's rules. Some servers send the object itself.
+    arguments: Any = ""
+
+
+class _ToolCall(Struct):
+    function: _Function
+
+
+class _AssistantMessage(Struct):
+    content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+
+
+class _Choice(Struct):
+    message: _AssistantMessage
+    finish_reason: str | None = None
+
+
+class _Usage(Struct):
+    total_tokens: Annotated[int, Meta(ge=0)] | None = None
+
+
+class _Completion(Struct):
+    choices: Annotated[list[_Choice], Meta(min_length=1)]
+    usage: _Usage | None = None
+
+
+class Completion(Struct, frozen=True):
+    """The model's response. Its tokens are counted whether or not it can be used."""
+
+    said: _AssistantMessage
+    finish_reason: str | None
+    tokens: int
+
+    @property
+    def text(self) -> str:
+        return (self.said.content or "").strip()
+
+    @property
+    def fault(self) -> str | None:
+        if self.said.refusal or self.finish_reason == "content_filter":
+            return "The model refused to answer."
+        if self.finish_reason == "length":
+            return "The model's answer was cut off."
+        return None if self.text or self.said.tool_calls else "The model's answer was empty."
+
+    def usable_text(self) -> str:
+        if self.fault or not self.text:
+            raise BadAnswer(self.fault or "The model's answer was empty.")
+        return self.text
+
+
+def json_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema, "strict": True}}
+
+
+async def complete(
+    endpoint: _Endpoint, request: dict[str, Any], context: Context, max_tokens: int
+) -> Completion:
+    """Raises `BadAnswer` only where the endpoint refuses the request itself."""
+    sent_bytes = len(wire.encode(request))
+    request = request | {"max_completion_tokens": _room(context, sent_bytes, max_tokens)}
+    answer = await _send(endpoint, request, context)
+    choice = answer.choices[0]
+    guess = (sent_bytes + len(wire.encode(choice.message))) // _BYTES_PER_TOKEN
+    tokens = (answer.usage and answer.usage.total_tokens) or guess
+    if context.units_left(_TOKENS) is not None:
+        context.count_units(_TOKENS, tokens)
+    return Completion(choice.message, choice.finish_reason, tokens)
+
+
+def _room(context: Context, sent_bytes: int, max_tokens: int) -> int:
+    if (left := context.units_left(_TOKENS)) is None:
+        return max_tokens
+    room = left - sent_bytes // _BYTES_PER_TOKEN_AT_LEAST
+    if room < min(max_tokens, _FEWEST_ANSWER_TOKENS):
+        raise AllowanceSpent("The task's allowance of tokens is spent.")
+    return min(room, max_tokens)
+
+
+def load_client() -> None:
+    """Imports openai. That takes seconds, so the CLI calls this before any attempt is timed."""
+    import_module(_ENDPOINT_MODULE)
+
+
+async def _send(endpoint: _Endpoint, request: dict[str, Any], context: Context) -> _Completion:
+    # The instance's other calls must not wait for openai to load.
+    if not hasattr(sys.modules.get(_ENDPOINT_MODULE), "ModelEndpoint"):
+        await asyncio.to_thread(load_client)
+    from piecework_adapters.llm.endpoint import ModelEndpoint
+    from piecework_adapters.net.outbound import Outbound
+
+    if (seconds := context.seconds_left - SPARE_SECONDS) <= 0:
+        raise AllowanceSpent("The task's time is spent.")
+    # The seller chose this address, and a model on a private one is common.
+    async with Outbound(allow_private=True) as outbound:
+        client = ModelEndpoint(outbound, endpoint.url, endpoint.key, round(seconds, 3))
+        sending = client.completions.create(model=endpoint.model, **request)
+        return await client.read(sending, _Completion)
+
+
 @lru_cache(maxsize=1)
 def _shared(name: str, url: str | None, key: str | None, tools: str) -> Model:
-    """One for all tasks, so that what one learns of its tool calls spares the rest a refusal."""
+    """One model for all tasks, so that only the first finds out that it refuses tool calls."""
     if tools not in ("0", "1"):
         raise InvalidRequest("PIECEWORK_AGENT_MODEL_TOOLS must be 0 or 1.")
     return Model(name, url=url, key=key, tools=tools == "1")

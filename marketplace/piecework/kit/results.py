@@ -1,4 +1,4 @@
-"""The one envelope in which every skill answers."""
+"""The result and the error of a skill."""
 
 from datetime import datetime
 from typing import Any, Literal
@@ -7,12 +7,12 @@ from msgspec import Struct
 
 #: The codes for which the same call may succeed later.
 _RETRYABLE = frozenset({"timeout", "unavailable", "rate_limited"})
-#: A change of state that its rule did not find, or whose skill never said how it ended.
+#: The code for a change that `verify` did not find, or whose skill ended without a result.
 UNCONFIRMED = "unconfirmed"
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """What a skill came to. A skill returns one itself to give a `message` or an `as_of`."""
+    """A skill's outcome. A skill returns one itself to give a `message` or an `as_of`."""
 
     status: Literal["ok", "error"] = "ok"
     data: Any = None

@@ -1,8 +1,4 @@
-"""A Python type as the JSON Schema that a model is shown.
-
-MERGED:
-A skill's parameters: the schema that a model reads, and the check of what it sends.
-"""
+"""JSON Schemas for a model, made from Python types, and validation of the arguments it sends."""
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
@@ -23,7 +19,10 @@ Schema = dict[str, Any]
 
 
 def schema_of(kind: object, *, strict: bool = False) -> Schema:
-    """With no `$ref`, which small models cannot follow. `strict` is OpenAI's sense of the word."""
+    """A type's schema without `$ref`, which small models cannot follow.
+
+    `strict` is OpenAI's mode.
+    """
     try:
         root = msgspec.json.schema(kind)
     except TypeError as fault:
@@ -98,7 +97,10 @@ def object_schema(parameters: Iterable[Parameter]) -> Schema:
 
 
 def checked(parameters: Iterable[Parameter], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Each argument as its parameter's type. Raises `SkillError`, in words for the model."""
+    """Converts each argument to its parameter's type.
+
+    Raises `SkillError` with advice for the model.
+    """
     known = {each.name: each for each in parameters}
     if unknown := [name for name in arguments if name not in known]:
         message = f"There is no parameter {quoted(unknown[0])}.{choose_one_of(known)}"

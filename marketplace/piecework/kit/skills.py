@@ -1,8 +1,4 @@
-"""Skills: typed functions that a model, or a handler, may call.
-
-MERGED:
-A marketplace capability as a skill.
-"""
+"""Skills: typed functions, or hired capabilities, that a model or a handler may call."""
 
 import inspect
 import re
@@ -33,9 +29,9 @@ _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 Function = Callable[..., Any]
 Performance = Callable[[dict[str, Any], Context], Awaitable[Result]]
-#: Routing, a retry and a rival take longer than a function does.
+#: A hire may need routing, a retry and another listing, so it gets longer than a function.
 _TIMEOUT_SECONDS = 60.0
-#: A task's codes, as the skill's own that a breaker counts.
+#: Maps a hired task's error codes to the skill codes that the circuit breaker counts.
 _AGENTS_FAULTS = {
     "agent_failed": "failed",
     "verification_failed": "failed",
@@ -149,15 +145,17 @@ def skill(
             )
 
         guard = Guard(function.__name__, work, timeout_seconds, breaker or Breaker(), verify)
-        made = declared(function, guard.perform, wording, changes=verify is not None)
+        made = _declared(function, guard.perform, wording, changes=verify is not None)
         contexts = Signature(function).contexts
         return made
 
     return make(function) if function else make
 
 
-def declared(function: Function, perform: Performance, wording: Wording, *, changes: bool) -> Skill:
-    """What the decorator states wins over what the function implies."""
+def _declared(
+    function: Function, perform: Performance, wording: Wording, *, changes: bool
+) -> Skill:
+    """Builds a skill. The decorator's arguments override what the function implies."""
     try:
         signature = Signature(function)
         parameters = parameters_of(function, signature)
@@ -197,7 +195,7 @@ def hired(
         return _output(task)
 
     guard = Guard(capability, hire, timeout_seconds, breaker or Breaker(), verify)
-    return lambda function: declared(function, guard.perform, wording, changes=bool(verify))
+    return lambda function: _declared(function, guard.perform, wording, changes=bool(verify))
 
 
 def _output(task: Task) -> Mapping[str, Any]:

@@ -1,8 +1,7 @@
-"""Asking the model for its next move: by tool calls, or else by structured output.
+"""Tool calling: which tools the model is shown, its next move, and the results that it reads.
 
-MERGED:
-A call and its result, as the model is shown them.
-Which skills the model is shown: all of a few, or one group at a time of many.
+A model that does not support tool calls is asked for structured output instead. With many skills,
+the model is shown one group at a time.
 """
 
 import re
@@ -28,9 +27,9 @@ from piecework_adapters.llm.interfaces import BadAnswer
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, choose_one_of
 
-FRESH_FOR = timedelta(minutes=10)
+_FRESH_FOR = timedelta(minutes=10)
 _STALE = "This data is too old to quote figures from. Call again for fresh data."
-CALLS_PER_MOVE = 10
+_CALLS_PER_MOVE = 10
 ANSWER = "answer"
 _FORM = (
     'Reply with one JSON object. To use a tool, set "tool" to its name and "arguments" to the '
@@ -38,7 +37,7 @@ _FORM = (
     "The tools:\n"
 )
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
-SKILLS_SHOWN = 20
+_SKILLS_SHOWN = 20
 ASK_CUSTOMER = "ask_customer"
 OPEN_GROUP = "open_group"
 
@@ -50,14 +49,19 @@ class Call(Struct, frozen=True):
 
 
 class Observation(Struct, frozen=True):
+    """A call and its result."""
+
     call: Call
     result: Result
 
     def is_stale(self, now: datetime) -> bool:
-        return self.result.as_of is not None and now - self.result.as_of > FRESH_FOR
+        return self.result.as_of is not None and now - self.result.as_of > _FRESH_FOR
 
     def figures(self) -> Iterator[str]:
-        """An error's words may repeat what the model made up, so they vouch for nothing."""
+        """The numbers in a successful result.
+
+        An error may echo what the model made up, so has none.
+        """
         if self.result.ok:
             yield from figures_of(self.result.data)
             yield from figures_of(self.result.message)
@@ -82,7 +86,10 @@ def observed(call: Call, result: Result, most_chars: int) -> Observation:
 
 
 def as_messages(observations: Sequence[Observation], now: datetime, place: int) -> list[Message]:
-    """One round of calls. `place` is where it will stand among the messages, to make ids of."""
+    """One round of calls as chat messages.
+
+    `place` is its index in the history, used to make ids.
+    """
     # Mistral's endpoint takes only ids of nine letters and digits.
     numbered = {f"call{place + index:05}": each for index, each in enumerate(observations)}
     calls = [
@@ -107,7 +114,7 @@ class Tool(NamedTuple):
 
 
 class Move(Struct, frozen=True):
-    """Calls to make; or else an answer; or else why the model's reply is of no use."""
+    """The model's reply: calls to make, an answer, or the reason why the reply is unusable."""
 
     tokens: int
     calls: Sequence[Call] = ()
@@ -144,7 +151,7 @@ async def _by_tool_calls(
     answer = await complete(model._endpoint, request, context, ANSWER_TOKENS)
     if answer.fault:
         return Move(answer.tokens, fault=answer.fault)
-    wanted = [each.function for each in answer.said.tool_calls or ()][:CALLS_PER_MOVE]
+    wanted = [each.function for each in answer.said.tool_calls or ()][:_CALLS_PER_MOVE]
     return Move(answer.tokens, [_call(each.name, each.arguments) for each in wanted], answer.text)
 
 
@@ -208,7 +215,7 @@ def _in_words(message: Message) -> Message:
 
 
 def _merged(messages: list[Message]) -> Iterator[Message]:
-    """Many chat templates refuse two messages from the user in a row."""
+    """Joins consecutive user messages, which many chat templates refuse."""
     for role, run in groupby(messages, key=lambda message: message["role"]):
         if role == "user":
             yield {"role": role, "content": "\n\n".join(each["content"] for each in run)}
@@ -217,19 +224,22 @@ def _merged(messages: list[Message]) -> Iterator[Message]:
 
 
 class Toolbox:
-    """Fixed once it is made, so that no task can change what another may call."""
+    """The skills and routes of a loop.
+
+    It is immutable, so no task can affect what another may call.
+    """
 
     def __init__(self, skills: Iterable[Skill], routes: Mapping[str, Skill | str]) -> None:
         listed = list(skills)
         _require_distinct(listed)
         self.skills = MappingProxyType({each.name: each for each in listed})
         self.groups = tuple(dict.fromkeys(each.group for each in listed if each.group))
-        if len(listed) > SKILLS_SHOWN:
+        if len(listed) > _SKILLS_SHOWN:
             _require_grouped(listed)
         self._routes = [self._checked(pattern, target) for pattern, target in routes.items()]
 
     def route(self, message: str) -> tuple[str | None, Call | None]:
-        """By the first rule that matches, the group to open and the call to make."""
+        """The group to open and the call to make, according to the first route that matches."""
         for pattern, target in self._routes:
             if found := pattern.search(message):
                 if isinstance(target, str):
@@ -253,7 +263,7 @@ class Toolbox:
 
     @property
     def _is_large(self) -> bool:
-        return len(self.skills) > SKILLS_SHOWN
+        return len(self.skills) > _SKILLS_SHOWN
 
     def _opening(self) -> Tool:
         lines = (
@@ -300,8 +310,10 @@ def _require_grouped(skills: list[Skill]) -> None:
     if loose := [each.name for each in skills if not each.group]:
         raise InvalidManifest(
             f"Give {loose[0]} a group=. Every skill needs one where there are more than "
-            f"{SKILLS_SHOWN}, or where a route leads to a group."
+            f"{_SKILLS_SHOWN}, or where a route leads to a group."
         )
     for group, count in Counter(each.group for each in skills).items():
-        if count > SKILLS_SHOWN:
-            raise InvalidManifest(f'"{group}" has {count} skills. A group may have {SKILLS_SHOWN}.')
+        if count > _SKILLS_SHOWN:
+            raise InvalidManifest(
+                f'"{group}" has {count} skills. A group may have {_SKILLS_SHOWN}.'
+            )

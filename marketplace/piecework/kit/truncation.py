@@ -1,4 +1,4 @@
-"""Making a long value short for a model, so that it keeps its shape and says what is missing."""
+"""Truncates long values for a model, keeping their shape and saying what was left out."""
 
 import re
 from itertools import islice
@@ -16,7 +16,7 @@ def as_json(value: object) -> str:
 
 
 def clipped(text: str, most_chars: int) -> str:
-    """Never ends in part of a figure, which would read as another figure."""
+    """Truncates text, but never inside a number, which would then read as a different one."""
     if len(text) <= most_chars:
         return text
     kept = text[: most_chars - 1]
@@ -24,7 +24,7 @@ def clipped(text: str, most_chars: int) -> str:
 
 
 def trimmed(value: Any, most_chars: int) -> Any:
-    """Plain data whose JSON is about `most_chars` at most, with as much kept as will fit."""
+    """Keeps as much of plain data as fits in about `most_chars` of JSON."""
     if len(whole := as_json(value)) <= most_chars:
         return value
     best, low, high = clipped(whole, most_chars), 1, most_chars
@@ -38,7 +38,10 @@ def trimmed(value: Any, most_chars: int) -> Any:
 
 
 def _within(value: Any, size: int) -> Any:
-    """Lists keep `size` items. Texts and objects are spared longer, as they name things."""
+    """Keeps `size` items of each list.
+
+    Strings and objects keep more, since they identify things.
+    """
     match value:
         case str():
             return clipped(value, _FEWEST_TEXT_CHARS + 20 * size)

@@ -1,1 +1,1 @@
-"""Agents that speak A2A."""
+"""The connector for A2A agents."""

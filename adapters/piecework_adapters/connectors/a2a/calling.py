@@ -1,8 +1,4 @@
-"""Fetches an A2A agent's card, and gives it work.
-
-MERGED:
-The line to one A2A agent: its version and binding, and the task that it has in hand.
-"""
+"""The A2A client: fetches an agent's card, sends it a message, and polls or cancels its task."""
 
 import asyncio
 from contextlib import suppress
@@ -30,7 +26,7 @@ from a2a.utils import errors
 from a2a.utils.errors import A2AError, MethodNotFoundError, VersionNotSupportedError
 from msgspec.structs import replace
 
-from piecework_adapters.connectors.a2a.messages import Answers, ids_in, message_for
+from piecework_adapters.connectors.a2a.messages import AnswerReader, ids_in, message_for
 from piecework_adapters.connectors.a2a.reading import WELL_KNOWN, base_of, is_card
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.calls import HANDED_OVER, Access, Call
@@ -48,7 +44,7 @@ from piecework_schemas.runtimes import A2aRuntime, Protocol
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 _FAILED_POLLS_IN_A_ROW = 5
-PARTING_SECONDS = 2
+_CANCEL_SECONDS = 2
 _UNDER_WAY = (
     TaskState.TASK_STATE_UNSPECIFIED,
     TaskState.TASK_STATE_SUBMITTED,
@@ -69,85 +65,11 @@ _NOT_BEGUN = (errors.InvalidRequestError, errors.VersionNotSupportedError, *_BAD
 _NOT_A2A = Failure("protocol_error", "The agent's answer is not in A2A's format.")
 
 
-class AgentConnection:
-    """Its methods raise the SDK's `A2AError`. `conduit` then knows more."""
-
-    def __init__(self, runtime: A2aRuntime, access: Access, seconds: float) -> None:
-        headers = access.keyed_headers(runtime.key_header)
-        self.conduit = GuardedTransport(access.outbound, headers, seconds, ANSWER_BYTES)
-        #: Set once the agent is known to have a task.
-        self.task_id = ""
-        self._runtime = runtime
-        self._tenant = runtime.tenant or ""
-        self._transport = self._speaking(runtime.protocol)
-
-    async def send(self, message: Message) -> SendMessageResponse:
-        """A new task is not waited for here, because its id is needed in order to cancel it.
-
-        A reply is waited for, or the task might come back still showing the old question.
-        """
-        self.task_id = message.task_id
-        configuration = SendMessageConfiguration(return_immediately=not message.task_id)
-        request = SendMessageRequest(
-            tenant=self._tenant, message=message, configuration=configuration
-        )
-        try:
-            return await self._transport.send_message(request)
-        except (MethodNotFoundError, VersionNotSupportedError):
-            self._transport = self._speaking("0.3" if self._runtime.protocol == "1.0" else "1.0")
-            return await self._transport.send_message(request)
-
-    async def at_rest(self, task: Task) -> Task:
-        """The task once it has ended or asks for something. The caller's deadline bounds this."""
-        self.task_id, pause_seconds, failures = task.id, _FIRST_PAUSE_SECONDS, 0
-        request = GetTaskRequest(tenant=self._tenant, id=task.id)
-        while task.status.state in _UNDER_WAY:
-            await asyncio.sleep(pause_seconds)
-            pause_seconds = min(pause_seconds * (4 if failures else 1.4), _LONGEST_PAUSE_SECONDS)
-            try:
-                task, failures = await self._transport.get_task(request), 0
-            except A2AError:
-                failures += 1
-                is_hopeless = isinstance(self.conduit.fault, AnswerTooLarge)
-                if is_hopeless or failures == _FAILED_POLLS_IN_A_ROW:
-                    raise
-        return task
-
-    async def cancel(self) -> None:
-        """Tells the agent that nobody waits for its task any more, whatever it makes of that."""
-        if self.task_id:
-            request = CancelTaskRequest(tenant=self._tenant, id=self.task_id)
-            self.conduit.timeout_seconds = PARTING_SECONDS
-            with suppress(Exception):
-                await self._transport.cancel_task(request)
-
-    def _speaking(self, protocol: Protocol) -> ClientTransport:
-        client: httpx.AsyncClient = client_over(self.conduit, httpx)
-        client.headers["A2A-Version"] = protocol
-        client.event_hooks["response"].append(self._require_few_values)
-        kind = _TRANSPORTS[self._runtime.binding, protocol]
-        transport: ClientTransport = kind(client, AgentCard(), self._runtime.url or "")
-        return transport
-
-    async def _require_few_values(self, response: httpx.Response) -> None:
-        """The SDK takes a second for each 100,000 values, while every other request waits."""
-        body = await response.aread()
-        if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(_is_vast, body):
-            raise httpx.TransportError(self.conduit.note(AnswerTooLarge(_TOO_MANY_VALUES)))
-
-
-def _is_vast(body: bytes) -> bool:
-    try:
-        return is_too_large(msgspec.json.decode(body), outer_levels=limits.NESTING_DEPTH)
-    except (ValueError, RecursionError):
-        return True
-
-
-async def describe(access: Access, origin: Source) -> Any:
-    """A card that is a file somewhere gets the credential only where the agent is there too."""
-    source_url = origin.source_url or ""
-    is_the_agents = origin.url or base_of(source_url)
-    headers, seen = access.keyed_headers(origin.key_header) if is_the_agents else {}, set()
+async def describe(access: Access, source: Source) -> Any:
+    """Fetches the card. A static file gets the credential only if the agent has the same origin."""
+    source_url = source.source_url or ""
+    is_the_agents = source.url or base_of(source_url)
+    headers, seen = access.keyed_headers(source.key_header) if is_the_agents else {}, set()
     for url in _card_addresses(source_url):
         answer = await download(access, url, headers)
         seen.add(answer.status)
@@ -160,47 +82,132 @@ async def describe(access: Access, origin: Source) -> Any:
 
 
 async def call(runtime: A2aRuntime, call: Call) -> Result:
-    line = AgentConnection(runtime, call.access, call.assignment.timeout_seconds)
+    connection = _AgentConnection(runtime, call.access, call.assignment.timeout_seconds)
     try:
-        return await _converse(line, runtime, call)
+        return await _converse(connection, runtime, call)
     except errors.A2AError as error:
         try:
-            return _failure(error, line)
+            return _failure(error, connection)
         finally:
-            await line.cancel()
+            await connection.cancel()
     except Unreachable:
         # The SDK wraps its own faults, so this is from fetching a file after the agent has worked.
         raise Broken("A file of the agent's could not be fetched.") from None
     except asyncio.CancelledError as cancelled:
         if cancelled.args != (HANDED_OVER,):
-            await line.cancel()
+            await connection.cancel()
         raise
 
 
 async def abandon(runtime: A2aRuntime, access: Access, continuation: str) -> None:
     """Cancels the task behind a question that will get no reply."""
-    line = AgentConnection(runtime, access, PARTING_SECONDS)
-    line.task_id, _ = ids_in(continuation)
-    await line.cancel()
+    connection = _AgentConnection(runtime, access, _CANCEL_SECONDS)
+    connection.task_id, _ = ids_in(continuation)
+    await connection.cancel()
 
 
-async def _converse(line: AgentConnection, runtime: A2aRuntime, call: Call) -> Result:
-    capability, answers = call.assignment.capability, Answers(runtime, call)
-    answer = await line.send(await message_for(call, runtime.skills.get(capability, capability)))
+class _AgentConnection:
+    """The connection to one A2A agent, and the task in progress on it.
+
+    Its methods raise the SDK's `A2AError`. The underlying fault and the HTTP status are then in
+    `guard`.
+    """
+
+    def __init__(self, runtime: A2aRuntime, access: Access, seconds: float) -> None:
+        headers = access.keyed_headers(runtime.key_header)
+        self.guard = GuardedTransport(access.outbound, headers, seconds, ANSWER_BYTES)
+        #: Set once the agent is known to have a task.
+        self.task_id = ""
+        self._runtime = runtime
+        self._tenant = runtime.tenant or ""
+        self._transport = self._transport_for(runtime.protocol)
+
+    async def send(self, message: Message) -> SendMessageResponse:
+        """Sends a message, in the other protocol version if the agent refuses this one.
+
+        A new task is not waited for, because its id is needed in order to cancel it. A reply is
+        waited for, because otherwise the task might come back still showing the old question.
+        """
+        self.task_id = message.task_id
+        configuration = SendMessageConfiguration(return_immediately=not message.task_id)
+        request = SendMessageRequest(
+            tenant=self._tenant, message=message, configuration=configuration
+        )
+        try:
+            return await self._transport.send_message(request)
+        except (MethodNotFoundError, VersionNotSupportedError):
+            self._transport = self._transport_for(
+                "0.3" if self._runtime.protocol == "1.0" else "1.0"
+            )
+            return await self._transport.send_message(request)
+
+    async def poll(self, task: Task) -> Task:
+        """Polls until the task ends or needs input. The caller's deadline bounds the wait."""
+        self.task_id, pause_seconds, failures = task.id, _FIRST_PAUSE_SECONDS, 0
+        request = GetTaskRequest(tenant=self._tenant, id=task.id)
+        while task.status.state in _UNDER_WAY:
+            await asyncio.sleep(pause_seconds)
+            pause_seconds = min(pause_seconds * (4 if failures else 1.4), _LONGEST_PAUSE_SECONDS)
+            try:
+                task, failures = await self._transport.get_task(request), 0
+            except A2AError:
+                failures += 1
+                is_hopeless = isinstance(self.guard.fault, AnswerTooLarge)
+                if is_hopeless or failures == _FAILED_POLLS_IN_A_ROW:
+                    raise
+        return task
+
+    async def cancel(self) -> None:
+        """Asks the agent to cancel its task, and ignores any error."""
+        if self.task_id:
+            request = CancelTaskRequest(tenant=self._tenant, id=self.task_id)
+            self.guard.timeout_seconds = _CANCEL_SECONDS
+            with suppress(Exception):
+                await self._transport.cancel_task(request)
+
+    def _transport_for(self, protocol: Protocol) -> ClientTransport:
+        client: httpx.AsyncClient = client_over(self.guard, httpx)
+        client.headers["A2A-Version"] = protocol
+        client.event_hooks["response"].append(self._require_few_values)
+        kind = _TRANSPORTS[self._runtime.binding, protocol]
+        transport: ClientTransport = kind(client, AgentCard(), self._runtime.url or "")
+        return transport
+
+    async def _require_few_values(self, response: httpx.Response) -> None:
+        """Refuses huge answers. The SDK blocks the event loop for a second per 100,000 values."""
+        body = await response.aread()
+        if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(
+            _has_too_many_values, body
+        ):
+            raise httpx.TransportError(self.guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    try:
+        return is_too_large(msgspec.json.decode(body), outer_levels=limits.NESTING_DEPTH)
+    except (ValueError, RecursionError):
+        return True
+
+
+async def _converse(connection: _AgentConnection, runtime: A2aRuntime, call: Call) -> Result:
+    capability, answers = call.assignment.capability, AnswerReader(runtime, call)
+    answer = await connection.send(
+        await message_for(call, runtime.skills.get(capability, capability))
+    )
     if answer.HasField("message"):
         return await answers.of_message(answer.message)
     if not answer.task.id:
         return _NOT_A2A
-    task = await line.at_rest(answer.task)
+    task = await connection.poll(answer.task)
     if task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED:
-        await line.cancel()
+        await connection.cancel()
     return await answers.of_task(task)
 
 
-def _failure(error: errors.A2AError, line: AgentConnection) -> Failure:
-    """Raises what the guard raised, if that was the cause."""
-    fault, status = line.conduit.fault, line.conduit.status or 0
-    if isinstance(fault, Unreachable) and line.task_id:
+def _failure(error: errors.A2AError, connection: _AgentConnection) -> Failure:
+    """Turns an SDK error into a failure. An error from the guarded transport is raised instead."""
+    fault, status = connection.guard.fault, connection.guard.status or 0
+    if isinstance(fault, Unreachable) and connection.task_id:
         raise Broken("The agent stopped answering during its task.") from None
     if fault:
         raise fault from None
@@ -214,7 +221,7 @@ def _failure(error: errors.A2AError, line: AgentConnection) -> Failure:
             retryable=isinstance(error, errors.InternalError),
             nothing_done=isinstance(error, _NOT_BEGUN),
         )
-    if not line.task_id:
+    if not connection.task_id:
         return failure
     # The task has begun, and is about to be cancelled, so there is nothing left to try again.
     code = "a2a_error" if failure.code == INVALID_INPUT else failure.code
@@ -222,7 +229,7 @@ def _failure(error: errors.A2AError, line: AgentConnection) -> Failure:
 
 
 def _card_addresses(source_url: str) -> list[str]:
-    """The SDK's own resolver never tries the older path."""
+    """Where to look for the card, in order. The SDK's own resolver never tries the older path."""
     if (base := base_of(source_url)) is None:
         return [source_url]
     folders = (base.raw_path.rstrip("/"), "")

@@ -1,8 +1,4 @@
-"""An assignment as an A2A message, and A2A's parts as ours.
-
-MERGED:
-What an A2A agent's answer comes to: a result, a question or a failure.
-"""
+"""Converts an assignment to an A2A message, and the agent's answer to a result."""
 
 from collections.abc import Iterable, Sequence
 from mimetypes import guess_type
@@ -15,7 +11,7 @@ from msgspec import UNSET
 from yarl import URL
 
 from piecework_adapters.connectors.calls import Attachment, Call, Files
-from piecework_adapters.connectors.http_responses import is_stray_page
+from piecework_adapters.connectors.http_responses import is_unexpected_html
 from piecework_adapters.connectors.parts import DATA, FILE, FILES, TEXT, Parts, strings_in
 from piecework_adapters.connectors.tool_lists import text_at
 from piecework_adapters.gateways.a2a.data_parts import INEXACT, fits_data_part
@@ -35,7 +31,7 @@ _FAILED = ("task_failed", "The agent's task failed.")
 
 
 async def message_for(call: Call, skill: str) -> Message:
-    """A step that is sent again has the same `messageId`, by which an agent may know it."""
+    """A resent step has the same `messageId`, so that an agent can detect the repeat."""
     assignment = call.assignment
     message = Message(
         message_id=f"{assignment.step_id}-{len(assignment.replies)}",
@@ -54,7 +50,7 @@ async def message_for(call: Call, skill: str) -> Message:
     return message
 
 
-def continuation_of(task_id: str, context_id: str) -> str:
+def _continuation_of(task_id: str, context_id: str) -> str:
     return wire.encode((task_id, context_id)).decode()
 
 
@@ -62,8 +58,8 @@ def ids_in(continuation: str) -> tuple[str, str]:
     return wire.load(continuation.encode(), tuple[str, str])
 
 
-def read_parts(groups: Iterable[Sequence[Part]]) -> Parts:
-    """Files that are only linked to are left out. A streamed artifact has a part for each piece."""
+def _read_parts(groups: Iterable[Sequence[Part]]) -> Parts:
+    """Reads A2A parts, leaving out linked files. The pieces of a streamed artifact are joined."""
     parts = Parts()
     for group in groups:
         if texts := [part.text for part in group if part.HasField("text")]:
@@ -83,7 +79,7 @@ def _add_file(parts: Parts, part: Part) -> None:
 
 
 async def _reply(assignment: Assignment, files: Files) -> list[Part]:
-    """Where the customer gave fields, the agent gets the input again, which now has them."""
+    """The parts of a customer's reply. If it gave fields, the whole updated input is sent again."""
     reply = assignment.replies[-1]
     input = dict(assignment.input) if reply.input else {}
     return await _parts(input | ({TEXT: reply.message} if reply.message else {}), files)
@@ -122,7 +118,7 @@ def _json(value: Any) -> str:
 
 
 def _with_integers(value: Any) -> Any:
-    """Protobuf makes 42.0 of 42. Where it may have lost digits, a number stays a float."""
+    """Protobuf turns 42 into 42.0, so this restores integers that cannot have lost digits."""
     match value:
         case dict():
             return {key: _with_integers(each) for key, each in value.items()}
@@ -135,7 +131,9 @@ def _with_integers(value: Any) -> Any:
     return value
 
 
-class Answers:
+class AnswerReader:
+    """Turns an agent's message or task into a success, a question or a failure."""
+
     def __init__(self, runtime: A2aRuntime, call: Call) -> None:
         self._runtime = runtime
         self._call = call
@@ -147,15 +145,15 @@ class Answers:
         state = task.status.state
         if state == TaskState.TASK_STATE_COMPLETED:
             artifacts = [artifact.parts for artifact in task.artifacts if artifact.parts]
-            return await self._success(artifacts or [_last_words(task)], task.context_id)
+            return await self._success(artifacts or [_latest_parts(task)], task.context_id)
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
-            asked = read_parts([_last_words(task)]).text.strip()
-            continuation = continuation_of(task.id, task.context_id)
+            asked = _read_parts([_latest_parts(task)]).text.strip()
+            continuation = _continuation_of(task.id, task.context_id)
             return Inquiry(asked or "The agent needs more input.", continuation=continuation)
         code, otherwise = _ENDINGS.get(state, _FAILED)
         if state == TaskState.TASK_STATE_REJECTED and not self._call.assignment.replies:
             code = INVALID_INPUT
-        said = read_parts([task.status.message.parts]).text.removeprefix(f"{code}: ")
+        said = _read_parts([task.status.message.parts]).text.removeprefix(f"{code}: ")
         return Failure(code, said or otherwise)
 
     async def _success(self, groups: Sequence[Sequence[Part]], context_id: str) -> Success:
@@ -163,14 +161,14 @@ class Answers:
         links = [part for group in groups for part in group if part.HasField("url")]
         if call.access.files.may_store:
             await self._fetch(links)
-        parts = read_parts(groups)
+        parts = _read_parts(groups)
         parts.texts += [part.url for part in links if part.HasField("url") and not parts.data]
         data = await parts.result(call.wanted, call.access.files)
         goes_on = call.assignment.conversation and context_id
         return Success(data, state={"context_id": context_id} if goes_on else UNSET)
 
     async def _fetch(self, links: list[Part]) -> None:
-        """Puts each file's content in place of its address."""
+        """Downloads linked files, and replaces each part's URL with the content."""
         if len(links) > limits.FILES_PER_STEP:
             raise TooLarge(f"The agent gave more than {limits.FILES_PER_STEP} files.")
         room_bytes = limits.ATTACHMENT_BYTES
@@ -196,15 +194,17 @@ class Answers:
         )
         if not 200 <= answer.status < 300:
             raise NotFound(f"A file of the agent's could not be fetched: HTTP {answer.status}.")
-        if is_stray_page(answer, part.media_type or guess_type(part.filename or url.name)[0] or ""):
+        if is_unexpected_html(
+            answer, part.media_type or guess_type(part.filename or url.name)[0] or ""
+        ):
             raise NotFound("A file of the agent's could not be fetched: a web page came instead.")
         part.filename = part.filename or url.name
         part.media_type = part.media_type or answer.headers.get("Content-Type", "")
         part.raw = answer.body
 
 
-def _last_words(task: Task) -> Sequence[Part]:
-    """What the agent has said since it was last spoken to."""
+def _latest_parts(task: Task) -> Sequence[Part]:
+    """The parts of the agent's status message, or else of its latest message in the history."""
     if task.status.message.parts:
         return task.status.message.parts
     is_its_turn = task.history and task.history[-1].role == Role.ROLE_AGENT

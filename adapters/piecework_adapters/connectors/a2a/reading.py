@@ -1,7 +1,6 @@
-"""An A2A card of version 0.2, 0.3 or 1.0, as operations.
+"""Reads an A2A agent card of version 0.2, 0.3 or 1.0: its skills, and the interface to call.
 
-MERGED:
-Where and how a card's agent is called. Cards misstate their versions, so shape decides.
+Cards often state the wrong version, so the version is inferred from their shape.
 """
 
 import math
@@ -27,7 +26,7 @@ from piecework_schemas.runtimes import A2aRuntime, Binding, Protocol
 WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _BINDINGS: dict[str, Binding] = {"": "jsonrpc", "JSONRPC": "jsonrpc", "HTTPJSON": "rest"}
 _TIMEOUT_SECONDS = 120
-#: For another marketplace's own work, on top of its agent's time-out.
+#: Added to the published time-out, for the other marketplace's own overhead.
 _RELAY_SECONDS = 10
 _MEDIA = re.compile(r"file|image|audio|video|application/(?!.*json)", re.IGNORECASE)
 _HEADER = re.compile(rf"[A-Za-z0-9_-]{{1,{limits.NAME_CHARS}}}")
@@ -35,87 +34,9 @@ _MESSAGE = "What to say to the agent, in plain words."
 _REPLY = "What the agent says back."
 
 
-class Interface(Struct, frozen=True):
-    url: str | None = None
-    protocol: Protocol = "0.3"
-    #: None for one that is not spoken here, such as gRPC.
-    binding: Binding | None = "jsonrpc"
-    tenant: str | None = None
-
-
-def choose_interface(card: Json, origin: Source) -> tuple[Interface, list[str]]:
-    """The interface to call, and what its publisher should know of that choice."""
-    best, warnings = min(_interfaces(card), key=_rank), []
-    if best.binding is None:
-        warnings.append("The card offers neither JSON-RPC nor HTTP+JSON. JSON-RPC will be tried.")
-    url = origin.url or _address(best.url, origin.source_url)
-    if url is None:
-        warnings.append("The card has no address that others can reach. Give one with --url.")
-    elif not origin.url and best.url and url != best.url:
-        warnings.append(
-            "The card names an address other than the one that you gave. Yours will be called. "
-            "If the agent answers at another path, give that with --url."
-        )
-    return replace(best, url=url), warnings
-
-
-def base_of(source_url: str) -> URL | None:
-    """The agent's address as its publisher gave it. None for a card that is a file somewhere."""
-    url = URL(source_url)
-    for suffix in WELL_KNOWN:
-        if url.raw_path.endswith(suffix):
-            path = url.raw_path.removesuffix(suffix) or "/"
-            return url.with_path(path, encoded=True, keep_query=True)
-    return None if is_saved_file(url.path) else url
-
-
-def _interfaces(card: Json) -> list[Interface]:
-    newer = as_list(card.get("supportedInterfaces") or card.get("supported_interfaces"))
-    older = as_list(card.get("additionalInterfaces")) + as_list(card.get("interfaces"))
-    main = {"url": card.get("url"), "transport": card.get("preferredTransport")}
-    if card.get("url") or not (newer or older):
-        older.insert(0, main)
-    return [_interface(each, "1.0") for each in newer] + [_interface(each, "0.3") for each in older]
-
-
-def _interface(entry: Any, by_shape: Protocol) -> Interface:
-    binding = text_at(entry, "protocolBinding", "protocol_binding", "transport", "type")
-    is_older = text_at(entry, "protocolVersion", "protocol_version").startswith("0")
-    return Interface(
-        text_at(entry, "url", "baseUrl").strip() or None,
-        "0.3" if is_older else by_shape,
-        _BINDINGS.get("".join(filter(str.isalpha, binding)).upper()),
-        text_at(entry, "tenant") or None,
-    )
-
-
-def _rank(interface: Interface) -> tuple[bool, bool, bool]:
-    return interface.binding is None, interface.binding != "jsonrpc", interface.protocol != "1.0"
-
-
-def _address(advertised: str | None, source_url: str | None) -> str | None:
-    """A card may lead below its publisher's address, but never take the credential elsewhere."""
-    base = base_of(source_url) if source_url else None
-    url = _parsed(advertised, base)
-    if base is None:
-        return str(url) if url and not is_local(url) else None
-    is_below = url and url.origin() == base.origin() and _folder(url).startswith(_folder(base))
-    return str(url if url and is_below and (url.query or not base.query) else base)
-
-
-def _folder(url: URL) -> str:
-    return url.path.rstrip("/") + "/"
-
-
-def _parsed(text: str | None, base: URL | None) -> URL | None:
-    if not text or len(text) > limits.URL_CHARS:
-        return None
-    return http_url(text, base if text.startswith("/") else None)
-
-
-def read(document: Any, origin: Source) -> ForeignAgent:
+def read(document: Any, source: Source) -> ForeignAgent:
     card = _card_in(document)
-    interface, warnings = choose_interface(card, origin)
+    interface, warnings = _choose_interface(card, source)
     skills = _Skills(card)
     entries = tool_lists.entries_in(card.get("skills"), "id") or [_as_one_skill(card)]
     operations, skipped = tool_lists.read_each(entries, ("id", "name"), skills.operation)
@@ -145,6 +66,88 @@ def is_card(document: Any) -> bool:
     keys = as_dict(document).keys()
     ways_in = {"url", "supportedInterfaces", "capabilities"}
     return "skills" in keys or ("name" in keys and bool(keys & ways_in))
+
+
+class _Interface(Struct, frozen=True):
+    url: str | None = None
+    protocol: Protocol = "0.3"
+    #: None for an unsupported binding, such as gRPC.
+    binding: Binding | None = "jsonrpc"
+    tenant: str | None = None
+
+
+def _choose_interface(card: Json, source: Source) -> tuple[_Interface, list[str]]:
+    """The interface to call, and warnings for the publisher about that choice."""
+    best, warnings = min(_interfaces(card), key=_rank), []
+    if best.binding is None:
+        warnings.append("The card offers neither JSON-RPC nor HTTP+JSON. JSON-RPC will be tried.")
+    url = source.url or _address(best.url, source.source_url)
+    if url is None:
+        warnings.append("The card has no address that others can reach. Give one with --url.")
+    elif not source.url and best.url and url != best.url:
+        warnings.append(
+            "The card names an address other than the one that you gave. Yours will be called. "
+            "If the agent answers at another path, give that with --url."
+        )
+    return replace(best, url=url), warnings
+
+
+def base_of(source_url: str) -> URL | None:
+    """The agent's base URL, from the URL that the publisher gave. None if that is a static file."""
+    url = URL(source_url)
+    for suffix in WELL_KNOWN:
+        if url.raw_path.endswith(suffix):
+            path = url.raw_path.removesuffix(suffix) or "/"
+            return url.with_path(path, encoded=True, keep_query=True)
+    return None if is_saved_file(url.path) else url
+
+
+def _interfaces(card: Json) -> list[_Interface]:
+    newer = as_list(card.get("supportedInterfaces") or card.get("supported_interfaces"))
+    older = as_list(card.get("additionalInterfaces")) + as_list(card.get("interfaces"))
+    main = {"url": card.get("url"), "transport": card.get("preferredTransport")}
+    if card.get("url") or not (newer or older):
+        older.insert(0, main)
+    return [_interface(each, "1.0") for each in newer] + [_interface(each, "0.3") for each in older]
+
+
+def _interface(entry: Any, by_shape: Protocol) -> _Interface:
+    binding = text_at(entry, "protocolBinding", "protocol_binding", "transport", "type")
+    is_older = text_at(entry, "protocolVersion", "protocol_version").startswith("0")
+    return _Interface(
+        text_at(entry, "url", "baseUrl").strip() or None,
+        "0.3" if is_older else by_shape,
+        _BINDINGS.get("".join(filter(str.isalpha, binding)).upper()),
+        text_at(entry, "tenant") or None,
+    )
+
+
+def _rank(interface: _Interface) -> tuple[bool, bool, bool]:
+    return interface.binding is None, interface.binding != "jsonrpc", interface.protocol != "1.0"
+
+
+def _address(advertised: str | None, source_url: str | None) -> str | None:
+    """The URL to call.
+
+    A card may name a path below the publisher's URL, but no other place, because the credential
+    would go there.
+    """
+    base = base_of(source_url) if source_url else None
+    url = _parsed(advertised, base)
+    if base is None:
+        return str(url) if url and not is_local(url) else None
+    is_below = url and url.origin() == base.origin() and _folder(url).startswith(_folder(base))
+    return str(url if url and is_below and (url.query or not base.query) else base)
+
+
+def _folder(url: URL) -> str:
+    return url.path.rstrip("/") + "/"
+
+
+def _parsed(text: str | None, base: URL | None) -> URL | None:
+    if not text or len(text) > limits.URL_CHARS:
+        return None
+    return http_url(text, base if text.startswith("/") else None)
 
 
 class _Skills:
@@ -222,7 +225,7 @@ def _timeout(published: object) -> int:
 
 
 def _schemes(card: Json) -> list[Json]:
-    """1.0 wraps each scheme in a key that names its type."""
+    """The card's security schemes. Version 1.0 wraps each in a key that names its type."""
     schemes = map(as_dict, as_dict(card.get("securitySchemes")).values())
     return [as_dict(scheme.get("apiKeySecurityScheme")) or scheme for scheme in schemes]
 

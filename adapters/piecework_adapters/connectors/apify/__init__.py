@@ -1,1 +1,1 @@
-"""Actors that run on Apify."""
+"""The connector for Apify actors."""

@@ -1,9 +1,4 @@
-"""An actor as an agent with one capability: from its input schema, actor.json or a build.
-
-MERGED:
-The actor and the API that an address stands for.
-An input's `editor` says what its schema leaves out.
-"""
+"""Reads an Apify actor's input schema, actor.json or build as an agent with one operation."""
 
 import html
 import re
@@ -43,33 +38,64 @@ _IS_TRUNCATED = ForeignField(
 )
 
 
-class Actor(NamedTuple):
+def read(document: Any, source: Source) -> ForeignAgent:
+    definition, schema = _parts(as_dict(document))
+    actor = actor_of(source)
+    route = ActorRoute(actor=actor.name if actor else None)
+    title = as_str(schema.get("title")).removesuffix(" Input").removesuffix(" input")
+    name = as_str(definition.get("name")) or _short_name(route.actor) or title
+    about = _plain_text(definition.get("description")) or _plain_text(schema.get("description"))
+    fields, properties = _fields(schema), as_dict(schema.get("properties"))
+    dangers = {name: danger for name, entry in properties.items() if (danger := _danger_of(entry))}
+    is_exposed = any(f.required and _uses_the_token(properties.get(f.name)) for f in fields)
+    operation = Operation(
+        name="run",
+        description=about or f"Runs the actor {name}.",
+        inputs=tuple(field for field in fields if field.required or field.name not in dangers),
+        outputs=(_items(definition), _IS_TRUNCATED),
+        route=route,
+        effects="destructive" if is_exposed else "unknown",
+        timeout_seconds=_TIMEOUT_SECONDS,
+        meters={ITEMS: route.max_items},
+    )
+    url = actor.api if actor else None
+    return ForeignAgent(
+        name=name,
+        version=as_str(definition.get("version")),
+        description=operation.description,
+        operations=[operation],
+        warnings=[*([] if actor else [_UNBOUND]), *_warnings(fields, dangers)],
+        runtime=lambda routes: ApifyRuntime(url=url, routes=dict(routes)),
+    )
+
+
+class _Actor(NamedTuple):
     api: str
     name: str
 
 
-def actor_of(origin: Source) -> Actor | None:
-    found = actor_at(origin.url) or actor_at(origin.source_url)
-    if (name := origin.target or (found and found.name)) is None:
+def actor_of(source: Source) -> _Actor | None:
+    found = actor_at(source.url) or actor_at(source.source_url)
+    if (name := source.target or (found and found.name)) is None:
         return None
     if not re.match(ACTOR_PATTERN, name):
         raise InvalidRequest(f"{quoted(name)} is not an actor. Give USER/NAME, or the actor's id.")
-    if origin.url and not actor_at(origin.url):
-        return Actor(origin.url, name)
-    return Actor(found.api if found else _API, name)
+    if source.url and not actor_at(source.url):
+        return _Actor(source.url, name)
+    return _Actor(found.api if found else _API, name)
 
 
-def actor_at(address: str | None) -> Actor | None:
-    """From an actor's page in the store or the console, or from its address in the API."""
+def actor_at(address: str | None) -> _Actor | None:
+    """The actor behind the URL of its page in the store or the console, or its URL in the API."""
     try:
         url = URL(address or "")
     except ValueError:
         return None
     page = _ON_THE_SITE.get((url.host or "").removeprefix("www."))
     if page and (found := page.fullmatch(url.path)):
-        return Actor(_API, found["actor"])
+        return _Actor(_API, found["actor"])
     if url.host and (found := _IN_THE_API.fullmatch(url.path)):
-        return Actor(str(url.with_path(found["api"])), found["actor"].replace("~", "/"))
+        return _Actor(str(url.with_path(found["api"])), found["actor"].replace("~", "/"))
     return None
 
 
@@ -99,12 +125,13 @@ _IMPLIED: dict[str, dict[str, Any]] = {
 }
 
 
-def as_json_schema(written: Any) -> dict[str, Any]:
+def _as_json_schema(written: Any) -> dict[str, Any]:
+    """An input as JSON Schema, with the rules that its `editor` implies."""
     entry = as_dict(written)
     return _IMPLIED.get(as_str(entry.get("editor")), {}) | entry | {"description": _about(entry)}
 
 
-def danger_of(written: Any) -> str | None:
+def _danger_of(written: Any) -> str | None:
     """Why a seller may not want customers to set this input."""
     entry = as_dict(written)
     if entry.get("editor") in ("javascript", "python"):
@@ -116,11 +143,11 @@ def danger_of(written: Any) -> str | None:
     return "is hidden by the actor's author" if entry.get("editor") == "hidden" else None
 
 
-def uses_the_token(written: Any) -> bool:
-    return danger_of(written) in (_CODE, _STORAGE)
+def _uses_the_token(written: Any) -> bool:
+    return _danger_of(written) in (_CODE, _STORAGE)
 
 
-def plain_text(markup: Any) -> str:
+def _plain_text(markup: Any) -> str:
     def gap(tag: re.Match[str]) -> str:
         return " " if tag["name"].lower() in ("br", "p", "li", "div") else ""
 
@@ -129,8 +156,11 @@ def plain_text(markup: Any) -> str:
 
 
 def _about(entry: dict[str, Any]) -> str:
-    """Apify shows a `prefill` in its form, but only a `default` reaches a run."""
-    sentences = [plain_text(entry.get("description")) or plain_text(entry.get("title"))]
+    """An input's description.
+
+    A `prefill` is only an example: unlike a `default`, no run gets it.
+    """
+    sentences = [_plain_text(entry.get("description")) or _plain_text(entry.get("title"))]
     if unit := as_str(entry.get("unit")):
         sentences.append(f"Unit: {unit}.")
     example = entry.get("prefill", entry.get("example"))
@@ -138,37 +168,6 @@ def _about(entry: dict[str, Any]) -> str:
     if example and len(shown) <= _EXAMPLE_CHARS and entry.get("isSecret") is not True:
         sentences.append(f"For example: {shown}")
     return " ".join(sentences)
-
-
-def read(document: Any, origin: Source) -> ForeignAgent:
-    definition, schema = _parts(as_dict(document))
-    actor = actor_of(origin)
-    route = ActorRoute(actor=actor.name if actor else None)
-    title = as_str(schema.get("title")).removesuffix(" Input").removesuffix(" input")
-    name = as_str(definition.get("name")) or _short_name(route.actor) or title
-    about = plain_text(definition.get("description")) or plain_text(schema.get("description"))
-    fields, properties = _fields(schema), as_dict(schema.get("properties"))
-    dangers = {name: danger for name, entry in properties.items() if (danger := danger_of(entry))}
-    is_exposed = any(f.required and uses_the_token(properties.get(f.name)) for f in fields)
-    operation = Operation(
-        name="run",
-        description=about or f"Runs the actor {name}.",
-        inputs=tuple(field for field in fields if field.required or field.name not in dangers),
-        outputs=(_items(definition), _IS_TRUNCATED),
-        route=route,
-        effects="destructive" if is_exposed else "unknown",
-        timeout_seconds=_TIMEOUT_SECONDS,
-        meters={ITEMS: route.max_items},
-    )
-    url = actor.api if actor else None
-    return ForeignAgent(
-        name=name,
-        version=as_str(definition.get("version")),
-        description=operation.description,
-        operations=[operation],
-        warnings=[*([] if actor else [_UNBOUND]), *_warnings(fields, dangers)],
-        runtime=lambda routes: ApifyRuntime(url=url, routes=dict(routes)),
-    )
 
 
 def _parts(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -190,7 +189,7 @@ def _parts(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _fields(schema: dict[str, Any]) -> tuple[ForeignField, ...]:
     entries = as_dict(schema.get("properties"))
-    properties = {name: as_json_schema(entry) for name, entry in entries.items()}
+    properties = {name: _as_json_schema(entry) for name, entry in entries.items()}
     return Schemas(schema).fields(schema | {"properties": properties})
 
 
@@ -205,7 +204,7 @@ def _items(definition: dict[str, Any]) -> ForeignField:
 
 
 def _short_name(actor: str | None) -> str:
-    """An id says nothing."""
+    """The NAME of USER/NAME. It is empty for an actor's id, which would make a poor name."""
     return (actor or "").replace("~", "/").partition("/")[2]
 
 

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Converts third-party JSON Schemas, in any dialect, to schemas that the dictionary accepts."""

@@ -1,9 +1,7 @@
-"""Foreign JSON Schemas, made into what the dictionary accepts.
+"""Converts a third-party JSON Schema to fields whose schemas the dictionary accepts.
 
-What cannot be kept is loosened, so that no value is refused which the author's schema allows.
-
-MERGED:
-Writes a foreign schema out level by level, until its allowance is spent.
+References are inlined level by level until a size budget is spent. What cannot be kept is loosened,
+so that no value is refused which the author's schema allows.
 """
 
 import re
@@ -19,19 +17,19 @@ from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.schema_costs import live_states
 from piecework_schemas.validation import FieldSchema
 
-#: A level is two of JSON, and the schema still has to fit into a dictionary file.
-LEVELS = 11
+#: Each schema level is two levels of JSON, and the result must fit into a dictionary file.
+_LEVELS = 11
 _NOTE_CHARS = 200
 _PATTERNS_PER_DOCUMENT = 1_000
 _PATTERN_CHARS = 1_000
-#: The states of a field's patterns set the largest value that it takes: 100 allow two megabytes.
+#: A field's pattern states limit the size of its values: 100 states allow two megabytes.
 _NESTED_PATTERN_STATES = 100
 _PATTERN_STATES = 2_000
 #: The most that a part's type and punctuation take.
 _PART_BYTES = 100
 _JAVASCRIPT_LITERAL = re.compile(r"/\^.*/[a-z]*|/.*\$/[a-z]*", re.DOTALL)
-#: Past so many, a document's further fields keep only their own type and rules.
-PARTS_PER_DOCUMENT = 400_000
+#: After this many parts, a document's remaining fields keep only their own type and rules.
+_PARTS_PER_DOCUMENT = 400_000
 #: The rest of a request is left for the field's name and description.
 _BYTES_PER_FIELD = limits.SCHEMA_BYTES * 3 // 4
 _LEAST_BYTES_PER_FIELD = 4 * limits.KIB
@@ -43,7 +41,142 @@ _QUOTABLE_KEY = re.compile(r'[^"\x00-\x1f]{1,200}')
 
 
 @dataclass(slots=True)
-class Allowance:
+class _Members:
+    """An object's properties, each with the schemas that its branches give it."""
+
+    schemas: dict[str, list[Any]] = field(default_factory=dict)
+    required: set[str] = field(default_factory=set)
+
+
+class Schemas:
+    """The schemas of one document. Results are shared between callers: do not change them.
+
+    Properties marked `hidden` are left out. Every method raises `InvalidRequest` for a bomb.
+    """
+
+    def __init__(
+        self,
+        root_document: Any,
+        *,
+        hidden: Literal["readOnly", "writeOnly"] | None = None,
+        parts_per_field: int = limits.PARTS_PER_IMPORTED_FIELD,
+    ) -> None:
+        self.references = References(root_document)
+        self._shapes = Shapes(self.references)
+        self._inliner = _Inliner(self._shapes, hidden)
+        self._parts_per_field = parts_per_field
+        self._parts_left = _PARTS_PER_DOCUMENT
+        self._written: dict[Shape, dict[str, Any]] = {}
+        self._simple: dict[str, dict[str, Any]] = {}
+        self._fields: dict[tuple[object, str], tuple[ForeignField, ...]] = {}
+
+    @property
+    def unresolved(self) -> set[str]:
+        """The references met so far that lead nowhere. Any value fits in their place."""
+        return self._shapes.unresolved
+
+    def shape(self, schema: Any) -> Shape:
+        self.references.refuse_bomb(schema)
+        return self._shapes.of(schema)
+
+    def plain(self, schema: Any) -> dict[str, Any]:
+        """A schema with no `$ref` that `FieldSchema` accepts."""
+        shape = self.shape(schema)
+        if shape not in self._written:
+            parts = min(self._parts_per_field, self._parts_left)
+            size = min(_BYTES_PER_FIELD, _LEAST_BYTES_PER_FIELD + parts * _BYTES_PER_PART)
+            budget = _Budget(parts, size)
+            self._written[shape] = _with_type(self._inliner.inline(shape, budget))
+            self._parts_left -= parts - budget.parts
+        return self._written[shape]
+
+    def field(self, name: str, path: str, schema: Any, *, required: bool) -> ForeignField:
+        if (rules := _simple_rules(schema)) is None:
+            description, plain = self.shape(schema).description, self._undescribed(schema)
+        else:
+            if rules not in self._simple:
+                self._simple[rules] = self._undescribed(schema)
+            description, plain = description_of(schema), self._simple[rules]
+        return ForeignField(
+            name=name,
+            path=path,
+            description=description[: limits.DESCRIPTION_CHARS].strip(),
+            schema=plain,
+            required=required,
+        )
+
+    def fields(self, object_schema: Any, prefix: str = "") -> tuple[ForeignField, ...]:
+        """An object's properties. `prefix` is the path to the object, if it is not at the top.
+
+        A property of a `oneOf` or an `anyOf` is required only if every branch requires it.
+        """
+        shape = self.shape(object_schema)
+        if (key := (shape.members_id, prefix)) not in self._fields:
+            self._fields[key] = self._properties(shape, prefix)
+        return self._fields[key]
+
+    def members(self, object_schema: Any) -> dict[str, Any]:
+        """The schema of each of an object's properties, as its author wrote it."""
+        members = self._members(self.shape(object_schema), set())
+        return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
+
+    def _undescribed(self, schema: Any) -> dict[str, Any]:
+        return {key: value for key, value in self.plain(schema).items() if key != "description"}
+
+    def _properties(self, shape: Shape, prefix: str) -> tuple[ForeignField, ...]:
+        members = self._members(shape, set())
+        return tuple(
+            self.field(
+                name,
+                path_to(name, prefix),
+                _any_of(members.schemas[name]),
+                required=name in members.required,
+            )
+            for name in _kept(members)
+        )
+
+    def _members(self, shape: Shape, seen: set[Shape]) -> _Members:
+        shown = self._inliner.shown(shape)
+        required = [n for n in shape.required if n in shown or n not in shape.properties]
+        members = _Members({name: [held] for name, held in shown.items()}, set(required))
+        seen.add(shape)
+        for choice in shape.choices:
+            self._add_choice(members, choice, shown, seen)
+        for name in required:
+            members.schemas.setdefault(name, [])
+        return members
+
+    def _add_choice(
+        self, members: _Members, choice: list[Any], own: dict[str, Any], seen: set[Shape]
+    ) -> None:
+        shapes = [self._shapes.of(branch) for branch in choice[:_BRANCHES_PER_OBJECT]]
+        branches = [
+            self._members(shape, seen)
+            for shape in shapes
+            if shape not in seen and len(seen) < _BRANCHES_PER_OBJECT
+        ]
+        for branch in branches:
+            for name, schemas in branch.schemas.items():
+                if name not in own:
+                    members.schemas.setdefault(name, []).extend(schemas)
+        if len(branches) == len(choice):
+            members.required |= set.intersection(*(branch.required for branch in branches))
+
+
+def path_to(name: str, prefix: str = "") -> str:
+    """A mapping's path to a key. Raises `InvalidRequest` for a key that no path can spell."""
+    if not _QUOTABLE_KEY.fullmatch(name):
+        raise InvalidRequest(f"The name {quoted(name)} cannot stand in a mapping. Rename it.")
+    prefix = prefix.removesuffix(".")
+    if not _BARE_KEY.fullmatch(name):
+        return f'{prefix}["{name}"]'
+    return f"{prefix}.{name}" if prefix else name
+
+
+@dataclass(slots=True)
+class _Budget:
+    """What is left of one field's size budget."""
+
     parts: int
     bytes: int
     pattern_states: int = _NESTED_PATTERN_STATES
@@ -78,7 +211,9 @@ class _Leaf(NamedTuple):
     inner_bytes: int
 
 
-class Unroller:
+class _Inliner:
+    """Inlines a shape's subschemas, breadth first, within an allowance."""
+
     def __init__(self, shapes: Shapes, hidden: str | None) -> None:
         self._shapes = shapes
         self._hidden = hidden
@@ -87,37 +222,37 @@ class Unroller:
         self._known_names: dict[tuple[int, int, int], _Names] = {}
         self._pattern_states: dict[str, int | None] = {}
 
-    def unrolled(self, shape: Shape, allowance: Allowance) -> dict[str, Any]:
+    def inline(self, shape: Shape, budget: _Budget) -> dict[str, Any]:
         top = _Part({}, shape, frozenset(), 0)
         pending = deque([top])
         while pending:
             part = pending.popleft()
             leaf = self._leaves.get(part.shape) or self._leaf(part.shape)
-            self._write_rules(part, leaf, allowance)
-            if leaf.inner_parts and _may_open(part, leaf, allowance):
-                allowance.parts -= leaf.inner_parts
-                allowance.bytes -= leaf.inner_bytes
+            self._write_rules(part, leaf, budget)
+            if leaf.inner_parts and _may_open(part, leaf, budget):
+                budget.parts -= leaf.inner_parts
+                budget.bytes -= leaf.inner_bytes
                 self._open(part, leaf, pending)
         return top.written
 
     def shown(self, shape: Shape) -> dict[str, Any]:
-        """Its properties, but for those that travel only the other way."""
+        """The shape's properties, without the `readOnly` or `writeOnly` ones that are hidden."""
         return (self._leaves.get(shape) or self._leaf(shape)).properties
 
-    def _write_rules(self, part: _Part, leaf: _Leaf, allowance: Allowance) -> None:
-        fits = leaf.rule_bytes <= allowance.bytes
+    def _write_rules(self, part: _Part, leaf: _Leaf, budget: _Budget) -> None:
+        fits = leaf.rule_bytes <= budget.bytes
         part.written.update(leaf.ruled if fits else leaf.typed)
         if not fits:
             return
-        allowance.bytes -= leaf.rule_bytes
-        if part.shape.pattern and self._affords(part, allowance):
+        budget.bytes -= leaf.rule_bytes
+        if part.shape.pattern and self._affords(part, budget):
             part.written["pattern"] = part.shape.pattern
 
-    def _affords(self, part: _Part, allowance: Allowance) -> bool:
+    def _affords(self, part: _Part, budget: _Budget) -> bool:
         states = self._states(part.shape.pattern)
-        if states is None or states > (allowance.pattern_states if part.level else _PATTERN_STATES):
+        if states is None or states > (budget.pattern_states if part.level else _PATTERN_STATES):
             return False
-        allowance.pattern_states = max(0, allowance.pattern_states - states)
+        budget.pattern_states = max(0, budget.pattern_states - states)
         return True
 
     def _states(self, pattern: str) -> int | None:
@@ -178,11 +313,11 @@ class Unroller:
         return "\0" in name or (hidden is not None and self._shapes.is_flagged(schema, hidden))
 
 
-def _may_open(part: _Part, leaf: _Leaf, allowance: Allowance) -> bool:
-    """A type that holds itself is cut where it comes round again."""
+def _may_open(part: _Part, leaf: _Leaf, budget: _Budget) -> bool:
+    """Whether to inline the subschemas. A recursive type is cut off where it recurs."""
     is_recurring = bool(part.shape.definitions) and part.shape.definitions <= part.within
-    fits = leaf.inner_parts <= allowance.parts and leaf.inner_bytes <= allowance.bytes
-    return fits and not is_recurring and part.level < LEVELS
+    fits = leaf.inner_parts <= budget.parts and leaf.inner_bytes <= budget.bytes
+    return fits and not is_recurring and part.level < _LEVELS
 
 
 def _branches(shape: Shape) -> list[Any]:
@@ -218,141 +353,8 @@ def _live_states(pattern: str) -> int | None:
     return live_states(pattern)
 
 
-@dataclass(slots=True)
-class _Members:
-    """An object's properties, each with the schemas that its branches give it."""
-
-    schemas: dict[str, list[Any]] = field(default_factory=dict)
-    required: set[str] = field(default_factory=set)
-
-
-class Schemas:
-    """The schemas of one document. Results are shared between callers: do not change them.
-
-    Properties marked `hidden` are left out. Every method raises `InvalidRequest` for a bomb.
-    """
-
-    def __init__(
-        self,
-        root_document: Any,
-        *,
-        hidden: Literal["readOnly", "writeOnly"] | None = None,
-        parts_per_field: int = limits.PARTS_PER_IMPORTED_FIELD,
-    ) -> None:
-        self.references = References(root_document)
-        self._shapes = Shapes(self.references)
-        self._unroller = Unroller(self._shapes, hidden)
-        self._parts_per_field = parts_per_field
-        self._parts_left = PARTS_PER_DOCUMENT
-        self._written: dict[Shape, dict[str, Any]] = {}
-        self._simple: dict[str, dict[str, Any]] = {}
-        self._fields: dict[tuple[object, str], tuple[ForeignField, ...]] = {}
-
-    @property
-    def unresolved(self) -> set[str]:
-        """The references met so far that lead nowhere. Any value fits in their place."""
-        return self._shapes.unresolved
-
-    def shape(self, schema: Any) -> Shape:
-        self.references.refuse_bomb(schema)
-        return self._shapes.of(schema)
-
-    def plain(self, schema: Any) -> dict[str, Any]:
-        """A schema with no `$ref` that `FieldSchema` accepts."""
-        shape = self.shape(schema)
-        if shape not in self._written:
-            parts = min(self._parts_per_field, self._parts_left)
-            size = min(_BYTES_PER_FIELD, _LEAST_BYTES_PER_FIELD + parts * _BYTES_PER_PART)
-            allowance = Allowance(parts, size)
-            self._written[shape] = _with_type(self._unroller.unrolled(shape, allowance))
-            self._parts_left -= parts - allowance.parts
-        return self._written[shape]
-
-    def field(self, name: str, path: str, schema: Any, *, required: bool) -> ForeignField:
-        if (rules := _simple_rules(schema)) is None:
-            description, plain = self.shape(schema).description, self._undescribed(schema)
-        else:
-            if rules not in self._simple:
-                self._simple[rules] = self._undescribed(schema)
-            description, plain = description_of(schema), self._simple[rules]
-        return ForeignField(
-            name=name,
-            path=path,
-            description=description[: limits.DESCRIPTION_CHARS].strip(),
-            schema=plain,
-            required=required,
-        )
-
-    def fields(self, object_schema: Any, prefix: str = "") -> tuple[ForeignField, ...]:
-        """An object's properties. `prefix` is the path to the object, if it is not at the top.
-
-        A property of a `oneOf` or an `anyOf` is required only if every branch requires it.
-        """
-        shape = self.shape(object_schema)
-        if (key := (shape.members_id, prefix)) not in self._fields:
-            self._fields[key] = self._properties(shape, prefix)
-        return self._fields[key]
-
-    def members(self, object_schema: Any) -> dict[str, Any]:
-        """The schema of each of an object's properties, as its author wrote it."""
-        members = self._members(self.shape(object_schema), set())
-        return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
-
-    def _undescribed(self, schema: Any) -> dict[str, Any]:
-        return {key: value for key, value in self.plain(schema).items() if key != "description"}
-
-    def _properties(self, shape: Shape, prefix: str) -> tuple[ForeignField, ...]:
-        members = self._members(shape, set())
-        return tuple(
-            self.field(
-                name,
-                path_to(name, prefix),
-                _any_of(members.schemas[name]),
-                required=name in members.required,
-            )
-            for name in _kept(members)
-        )
-
-    def _members(self, shape: Shape, seen: set[Shape]) -> _Members:
-        shown = self._unroller.shown(shape)
-        required = [n for n in shape.required if n in shown or n not in shape.properties]
-        members = _Members({name: [held] for name, held in shown.items()}, set(required))
-        seen.add(shape)
-        for choice in shape.choices:
-            self._add_choice(members, choice, shown, seen)
-        for name in required:
-            members.schemas.setdefault(name, [])
-        return members
-
-    def _add_choice(
-        self, members: _Members, choice: list[Any], own: dict[str, Any], seen: set[Shape]
-    ) -> None:
-        shapes = [self._shapes.of(branch) for branch in choice[:_BRANCHES_PER_OBJECT]]
-        branches = [
-            self._members(shape, seen)
-            for shape in shapes
-            if shape not in seen and len(seen) < _BRANCHES_PER_OBJECT
-        ]
-        for branch in branches:
-            for name, schemas in branch.schemas.items():
-                if name not in own:
-                    members.schemas.setdefault(name, []).extend(schemas)
-        if len(branches) == len(choice):
-            members.required |= set.intersection(*(branch.required for branch in branches))
-
-
-def path_to(name: str, prefix: str = "") -> str:
-    """A mapping's path to a key. Raises `InvalidRequest` for a key that no path can spell."""
-    if not _QUOTABLE_KEY.fullmatch(name):
-        raise InvalidRequest(f"The name {quoted(name)} cannot stand in a mapping. Rename it.")
-    prefix = prefix.removesuffix(".")
-    if not _BARE_KEY.fullmatch(name):
-        return f'{prefix}["{name}"]'
-    return f"{prefix}.{name}" if prefix else name
-
-
 def _simple_rules(schema: Any) -> str | None:
-    """Most of a document's fields hold no other schema, and differ only in their notes."""
+    """A cache key for a schema with no subschemas. Most differ only in their descriptions."""
     if not isinstance(schema, dict) or "$ref" in schema:
         return None
     rules = [entry for entry in schema.items() if entry[0] not in _NOTES]
@@ -360,7 +362,7 @@ def _simple_rules(schema: Any) -> str | None:
 
 
 def _kept(members: _Members) -> list[str]:
-    """All that are required, and as many of the others as a capability has room for."""
+    """All required properties, and as many optional ones as a capability has room for."""
     room = limits.FIELDS_PER_CAPABILITY - len(members.required)
     if room < 0:
         raise InvalidRequest(f"It requires over {limits.FIELDS_PER_CAPABILITY} properties.")
@@ -378,7 +380,7 @@ def _any_of(schemas: list[Any]) -> Any:
 
 
 def _with_type(schema: dict[str, Any]) -> dict[str, Any]:
-    """A choice says what types it allows, and a choice between equals is no choice."""
+    """Gives an `anyOf` the types of its branches, and collapses one whose branches are equal."""
     if "anyOf" not in schema:
         return schema
     rest = {key: value for key, value in schema.items() if key != "anyOf"}

@@ -1,6 +1,6 @@
-"""One schema's own rules, from any draft or dialect, in the words of draft 2020-12.
+"""Normalizes a schema's types and validation keywords, from any dialect to draft 2020-12.
 
-A rule that is malformed or unknown is left out, so the result can only be looser.
+A keyword that is malformed or unknown is left out, so the result can only be looser.
 """
 
 import math
@@ -40,7 +40,7 @@ _BOUNDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum
 
 
 def types_of(schema: dict[str, Any]) -> tuple[str, ...]:
-    """Empty where any type will do."""
+    """The schema's types. Empty if any type is allowed."""
     declared = schema.get("type")
     if declared is None:
         return ()
@@ -59,7 +59,7 @@ def is_of_type(value: object, types: tuple[str, ...]) -> bool:
 
 
 def rules_of(schema: dict[str, Any]) -> dict[str, Any]:
-    """All that holds no other schema, but for `type` and `required`."""
+    """The keywords that hold no subschema, except `type` and `required`."""
     rules = {key: value for key, value in schema.items() if _is_sound(key, value)}
     if "const" in schema and _is_plain(schema["const"]):
         rules["enum"] = [schema["const"]]

@@ -1,4 +1,4 @@
-"""The `$ref`s of one document. One that leads out of the document is never followed."""
+"""Resolves `$ref`s within one document. External references are never followed."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -18,7 +18,7 @@ _HOLD_SCHEMAS = frozenset(
 
 
 class UnresolvedReference(InvalidRequest):
-    """A `$ref` that cannot be done without leads nowhere."""
+    """A required `$ref` has no target in the document."""
 
     def __init__(self, reference: str) -> None:
         cause = "points at nothing" if reference.startswith("#") else "leads out of the document"
@@ -27,7 +27,7 @@ class UnresolvedReference(InvalidRequest):
 
 
 class ReferenceBomb(InvalidRequest):
-    """References multiply one another."""
+    """References that expand exponentially, as in the "billion laughs" attack."""
 
     def __init__(self, excess: str = f"a schema has over {limits.UNROLLED_PARTS:,} parts") -> None:
         super().__init__(
@@ -39,7 +39,7 @@ class References:
     def __init__(self, document: Any) -> None:
         self._document = document
         self._targets: dict[str, Any] = {}
-        #: By `id`, with the schema itself so that the id is not used again.
+        #: Keyed by `id()`. The schema is kept too, so that its id is not reused.
         self._weights: dict[int, tuple[Any, int | None]] = {}
         self._resolved_bytes = 0
 
@@ -50,7 +50,7 @@ class References:
         return self._targets[reference]
 
     def resolved(self, node: Any) -> Any:
-        """A node, or what it refers to with the node's other keys laid over it."""
+        """Follows a node's `$ref`, if any. The node's other keys override those of the target."""
         for _ in range(_CHAINED_REFERENCES):
             if (reference := reference_of(node)) is None:
                 return node
@@ -64,7 +64,7 @@ class References:
         self._weight(schema, 0)
 
     def _spend(self, target: dict[str, Any]) -> None:
-        """What is referred to is read afresh at each reference."""
+        """Counts a target's size at each reference, since it is read again each time."""
         self._resolved_bytes += len(wire.encode(target))
         if self._resolved_bytes > limits.SOURCE_BYTES:
             raise ReferenceBomb(f"the document has over {limits.SOURCE_BYTES:,} bytes")
@@ -84,7 +84,7 @@ class References:
 
     @cached_property
     def _named(self) -> dict[str, Any]:
-        """A name that two different schemas claim names neither."""
+        """Schemas by `$id`, anchor or definition name. An ambiguous name maps to None."""
         named: dict[str, Any] = {}
         for node in _objects(self._document):
             for name, schema in _names(node):
@@ -94,7 +94,7 @@ class References:
         return named
 
     def _weight(self, schema: Any, depth: int) -> int | None:
-        """None for a schema that leads to a cycle: honest ones do, and have no size."""
+        """The number of parts once expanded. None for a recursive schema, which is legitimate."""
         if not isinstance(schema, dict):
             return 1
         if id(schema) in self._weights:

@@ -1,4 +1,4 @@
-"""The top level of a foreign schema, with its `$ref` followed and its `allOf` merged."""
+"""Flattens the top level of a schema: follows its `$ref`, and merges its `allOf`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from piecework_adapters.connectors.json_schema.references import References, ref
 from piecework_schemas.errors import InvalidRequest
 
 #: How many properties and values one document's `allOf`s and `$ref`s may copy.
-MERGED_PROPERTIES = 2_000_000
+_MAX_INHERITED = 2_000_000
 _MERGED_DEPTH = 40
 _CHOICES = 16
 _COMBINING = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
@@ -23,7 +23,7 @@ _FLAGS = ("readOnly", "writeOnly", "nullable", "x-nullable")
 
 @dataclass(slots=True, eq=False)
 class Shape:
-    """The schemas within it are still as their author wrote them."""
+    """A schema's flattened top level. Its subschemas are still as their author wrote them."""
 
     types: tuple[str, ...] = ()
     rules: dict[str, Any] = field(default_factory=dict)
@@ -38,16 +38,16 @@ class Shape:
     others: Any = None
     items: Any = None
     first_items: list[Any] = field(default_factory=list)
-    #: Each `anyOf` or `oneOf`. Loosened branches overlap, so the two are not told apart.
+    #: Each `anyOf` or `oneOf`. They are treated alike, since loosened branches may overlap.
     choices: tuple[list[Any], ...] = ()
     #: The `id` of each definition that it refers to.
     definitions: frozenset[int] = frozenset()
-    #: A reference of its own that leads nowhere.
+    #: Its own `$ref`, if that has no target.
     unresolved: str | None = None
 
     @property
     def members_id(self) -> tuple[int, int, int]:
-        """The same for the shapes that refer to one object and add no property to it."""
+        """A cache key, equal for shapes that refer to one object and add no property to it."""
         return id(self.properties), id(self.required), id(self.choices)
 
     @property
@@ -56,7 +56,7 @@ class Shape:
 
     @property
     def likely_types(self) -> tuple[str, ...]:
-        """Authors leave out a type that the other keywords make plain."""
+        """The declared types, or else those that the other keywords imply."""
         if self.types or self.choices:
             return self.types
         if "enum" in self.rules:
@@ -69,7 +69,7 @@ class Shape:
 class Shapes:
     def __init__(self, references: References) -> None:
         self._references = references
-        #: By `id`, with the schema itself so that the id is not used again.
+        #: Keyed by `id()`. The schema is kept too, so that its id is not reused.
         self._known: dict[int, tuple[Any, Shape]] = {}
         self._bare_references: dict[str, Any] = {}
         self._merged_properties = 0
@@ -121,7 +121,10 @@ class Shapes:
         return self.of(target, depth)
 
     def _chosen(self, branches: list[Any], own: Shape, depth: int) -> list[Shape]:
-        """A choice between one thing and null is that thing, nullable."""
+        """Records a choice on `own`.
+
+        A choice between one schema and null is that schema, nullable.
+        """
         real = [b for b in branches if not (isinstance(b, dict) and types_of(b) == ("null",))]
         if len(real) < len(branches):
             own.flags |= {"nullable"}
@@ -131,15 +134,15 @@ class Shapes:
 
     def _merged(self, base: Shape, over: Shape) -> Shape:
         self._merged_properties += _copied(base, over)
-        if self._merged_properties > MERGED_PROPERTIES:
+        if self._merged_properties > _MAX_INHERITED:
             raise InvalidRequest(
-                f"The schemas inherit over {MERGED_PROPERTIES:,} properties. Import a part of them."
+                f"The schemas inherit over {_MAX_INHERITED:,} properties. Import a part of them."
             )
         return _merged(base, over)
 
 
 def _copied(base: Shape, over: Shape) -> int:
-    """What only one of the two has is shared, but for values and branches, which are read again."""
+    """The cost of a merge. What only one side has is shared, except enums and branches."""
     pairs = ((base.properties, over.properties), (base.required, over.required))
     copied = sum(len(one) + len(other) for one, other in pairs if one and other)
     return copied + len(base.rules.get("enum", ())) + sum(map(len, base.choices))
@@ -183,7 +186,7 @@ def _required(schema: dict[str, Any], properties: dict[str, Any]) -> tuple[str, 
 
 
 def _merged(base: Shape, over: Shape) -> Shape:
-    """Where both have a rule, the later one holds: never stricter than the two together."""
+    """Where both have a rule, `over` wins. The result is never stricter than the two together."""
     shared_types = tuple(kind for kind in base.types if kind in over.types)
     return Shape(
         types=shared_types or over.types or base.types,
@@ -214,7 +217,10 @@ def _merged_names(base: tuple[str, ...], over: tuple[str, ...]) -> tuple[str, ..
 
 
 def _merged_others(base: Shape, over: Shape) -> Any:
-    """Read strictly, a closed object that is extended accepts nothing. No author means that."""
+    """Drops `additionalProperties` from an object that is extended.
+
+    Read strictly, a closed object with further properties accepts nothing, which no author intends.
+    """
     for one, other in ((over, base), (base, over)):
         if one.others is not None and not (other.properties or other.choices):
             return one.others
@@ -228,7 +234,7 @@ def _both(base: Any, over: Any) -> Any:
 
 
 def _fit_enum(shape: Shape) -> None:
-    """A list of values that all contradict the type would accept nothing."""
+    """Drops enum values that contradict the type, and the whole enum if all of them do."""
     if "enum" in shape.rules:
         fitting = [value for value in shape.rules.pop("enum") if is_of_type(value, shape.types)]
         shape.rules |= {"enum": fitting} if fitting else {}

@@ -1,1 +1,1 @@
-"""MCP servers, over HTTP and over stdio."""
+"""The connector for MCP servers, over HTTP and over stdio."""

@@ -1,4 +1,4 @@
-"""An MCP server over Streamable HTTP, of either protocol era."""
+"""The MCP client for Streamable HTTP, with or without the older handshake."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,21 +24,21 @@ from piecework_schemas.messages import Failure, Result
 from piecework_schemas.runtimes import McpRuntime
 
 _LIST_SECONDS = 30
-_PARTING_SECONDS = 2
+_CANCEL_SECONDS = 2
 _NOT_MCP = Failure("protocol_error", "The server's answer is not in MCP's format.")
 _Answer = TypeVar("_Answer")
 
 
-async def describe(access: Access, origin: Source) -> Any:
-    url = origin.source_url or ""
+async def describe(access: Access, source: Source) -> Any:
+    url = source.source_url or ""
     if is_saved_file(url):
         return await document_in(await download(access, url, {}))
-    headers = access.keyed_headers(origin.key_header)
-    conduit = GuardedTransport(access.outbound, headers, _LIST_SECONDS, ANSWER_BYTES)
+    headers = access.keyed_headers(source.key_header)
+    guard = GuardedTransport(access.outbound, headers, _LIST_SECONDS, ANSWER_BYTES)
     try:
         async with asyncio.timeout(_LIST_SECONDS):
             with suppress_sdk_logs():
-                listed = await _in_session(conduit, url, tools.listed)
+                listed = await _in_session(guard, url, tools.list_all)
     except TimeoutError:
         raise TimedOut(f"The server did not list its tools within {_LIST_SECONDS} s.") from None
     if isinstance(listed, Failure):
@@ -49,12 +49,12 @@ async def describe(access: Access, origin: Source) -> Any:
 async def call(runtime: McpRuntime, call: Call) -> Result:
     access, assignment = call.access, call.assignment
     headers = access.keyed_headers(runtime.key_header)
-    conduit = GuardedTransport(access.outbound, headers, assignment.timeout_seconds, ANSWER_BYTES)
+    guard = GuardedTransport(access.outbound, headers, assignment.timeout_seconds, ANSWER_BYTES)
     name = runtime.tools[assignment.capability]
     arguments = await tools.with_contents(assignment.input, access.files)
     meta: Any = {"idempotency_key": assignment.step_id}
     result = await _in_session(
-        conduit, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
+        guard, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
     )
     if isinstance(result, Failure):
         return result
@@ -62,35 +62,38 @@ async def call(runtime: McpRuntime, call: Call) -> Result:
 
 
 async def _in_session(
-    conduit: GuardedTransport, url: str, work: Callable[[Client], Awaitable[_Answer]]
+    guard: GuardedTransport, url: str, work: Callable[[Client], Awaitable[_Answer]]
 ) -> _Answer | Failure:
-    """Each call has a session of its own, so that no customer meets another's state."""
-    conduit.outbound.check_url(url)
+    """Runs `work` in a new session, so that no customer sees another's state."""
+    guard.outbound.check_url(url)
     transport = streamable_http_client(
-        url, http_client=client_over(conduit, httpx2), max_sse_event_size=conduit.max_bytes
+        url, http_client=client_over(guard, httpx2), max_sse_event_size=guard.max_bytes
     )
     has_begun, answers = False, []
     try:
         async with tools.client_for(transport) as client:
             has_begun = True
-            answers.append(await _cancellable(work(client), client, conduit))
+            answers.append(await _cancellable(work(client), client, guard))
     except Exception as error:
         if not answers:
-            return _failure(_first_in(error), conduit, has_begun=has_begun)
+            return _failure(_first_in(error), guard, has_begun=has_begun)
     return answers[0]
 
 
 async def _cancellable(
-    work: Awaitable[_Answer], client: Client, conduit: GuardedTransport
+    work: Awaitable[_Answer], client: Client, guard: GuardedTransport
 ) -> _Answer:
-    """Before 2026 a cancellation is a request of its own, which closing the session would drop."""
+    """Lets a cancellation reach the server.
+
+    In protocol versions before 2026 it is a separate request, which closing the session would drop.
+    """
     try:
         return await work
     except asyncio.CancelledError:
         if client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
-            conduit.answered.clear()
+            guard.answered.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(conduit.answered.wait(), _PARTING_SECONDS)
+                await asyncio.wait_for(guard.answered.wait(), _CANCEL_SECONDS)
         raise
 
 
@@ -98,9 +101,9 @@ def _first_in(error: BaseException) -> BaseException:
     return _first_in(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _failure(error: BaseException, conduit: GuardedTransport, *, has_begun: bool) -> Failure:
-    """Raises what the guard raised, if that was the cause."""
-    fault, status = conduit.fault, conduit.status or 0
+def _failure(error: BaseException, guard: GuardedTransport, *, has_begun: bool) -> Failure:
+    """Turns an SDK error into a failure. An error from the guarded transport is raised instead."""
+    fault, status = guard.fault, guard.status or 0
     if isinstance(error, InvalidRequest):
         raise error
     if isinstance(fault, Unreachable | Broken):

@@ -1,4 +1,4 @@
-"""An MCP server's list of tools, in the shapes that people save it in, as operations."""
+"""Reads an MCP server's tool list as operations, in any of the forms in which people save it."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -29,12 +29,12 @@ _BRIDGED = (
 )
 
 
-def read(document: Any, origin: Source) -> ForeignAgent:
+def read(document: Any, source: Source) -> ForeignAgent:
     pages = _pages_in(document)
     tools = [tool for page in pages for tool in tool_lists.entries_in(page["tools"], "name")]
     signatures = Signatures(document)
     operations, skipped = tool_lists.read_each(tools, ("name",), partial(_operation, signatures))
-    url = origin.url or _address(document, origin.source_url)
+    url = source.url or _address(document, source.source_url)
     server = _server_in(document)
     warnings = {
         _UNFINISHED: pages[-1].get("nextCursor") is not None,
@@ -56,7 +56,7 @@ def read(document: Any, origin: Source) -> ForeignAgent:
 
 
 def _pages_in(document: Any) -> list[Json]:
-    """One answer or several, with or without their JSON-RPC envelopes; or the bare tools."""
+    """Accepts one response or several, with or without JSON-RPC envelopes, or the bare tools."""
     entries = document if isinstance(document, list) else [document]
     if pages := [page for entry in entries if (page := _page_in(entry))]:
         return pages
@@ -130,7 +130,7 @@ def _effects(hints: Json) -> Effects:
 def _with_content(
     outputs: tuple[ForeignField, ...], inputs: tuple[ForeignField, ...]
 ) -> tuple[ForeignField, ...]:
-    """A tool that promises no field is paid for its text. Any such tool may give files too."""
+    """Adds a text output if no output is required, and files too if none is declared."""
     if any(field.required for field in outputs):
         return outputs
     taken = {field.name for field in inputs + outputs}

@@ -1,4 +1,4 @@
-"""An MCP server that is a program on this machine. Only a seller's own command line runs one."""
+"""Runs and supervises a local MCP server over stdio. Only the seller's own CLI uses this."""
 
 import asyncio
 import logging
@@ -27,7 +27,10 @@ _OURS = "PIECEWORK_"
 
 
 class StdioServer:
-    """It gets `environment`, less Piecework's settings and any other copy of their keys."""
+    """A server process.
+
+    It gets `environment` without Piecework's settings or copies of its keys.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._name = quoted(command[0])
@@ -38,29 +41,29 @@ class StdioServer:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Starts it again whenever it dies. Raises `InvalidRequest` if it will not start at all."""
-        keeper = asyncio.create_task(self._keep_running())
+        """Restarts the server whenever it dies. Raises `InvalidRequest` if it never starts."""
+        supervisor = asyncio.create_task(self._keep_running())
         try:
-            either: list[asyncio.Future[Any]] = [keeper, self._client]
+            either: list[asyncio.Future[Any]] = [supervisor, self._client]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if keeper.done():
-                keeper.result()
+            if supervisor.done():
+                supervisor.result()
             yield
         finally:
-            keeper.cancel()
-            await asyncio.wait([keeper])
+            supervisor.cancel()
+            await asyncio.wait([supervisor])
 
     async def listed(self) -> Json:
         try:
             async with asyncio.timeout(_START_SECONDS):
-                return await tools.listed(await asyncio.shield(self._client))
+                return await tools.list_all(await asyncio.shield(self._client))
         except (MCPError, TimeoutError, ValueError):
             raise InvalidRequest(f"{self._name} did not list its tools.") from None
 
     async def call(
         self, name: str, input: Json, wanted: frozenset[str], files: Files
     ) -> Success | Failure:
-        """While the program is starting, this waits for it."""
+        """Calls a tool. If the server is starting, this waits for it."""
         arguments = await tools.with_contents(input, files)
         client = await asyncio.shield(self._client)
         try:
@@ -86,7 +89,7 @@ class StdioServer:
             pause_seconds = _FIRST_PAUSE_SECONDS if has_lasted else longer_seconds
 
     async def _run(self, mode: str) -> bool:
-        """Runs it until it dies. False if it never got as far as answering."""
+        """Runs the server until it dies. Returns False if it never answered."""
         has_died, has_answered = asyncio.Event(), False
         try:
             async with AsyncExitStack() as stack:
@@ -108,7 +111,7 @@ class StdioServer:
 
     @asynccontextmanager
     async def _watched(self, has_died: asyncio.Event) -> AsyncIterator[tuple[Any, Any]]:
-        """The SDK tells of a program's death only to a call that is waiting for it."""
+        """Sets `has_died` when the process ends. The SDK reports that only to a pending call."""
         relay, incoming = anyio.create_memory_object_stream[Any]()
 
         async def pass_on(messages: Any) -> None:

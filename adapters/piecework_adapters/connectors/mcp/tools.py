@@ -1,4 +1,4 @@
-"""Listing and calling tools, over any connection to an MCP server."""
+"""Listing and calling MCP tools, shared by the HTTP and stdio clients."""
 
 import mimetypes
 from base64 import b64decode, b64encode
@@ -23,7 +23,7 @@ _BAD_OUTPUT = ("output validation", "output schema", "structured content")
 
 
 def client_for(transport: Any, mode: str = "auto") -> Client:
-    """Results are verified against the dictionary, so the SDK need not check them as well."""
+    """A client that does not validate results, since the marketplace verifies them anyway."""
     return Client(
         transport,
         mode=mode,
@@ -34,7 +34,7 @@ def client_for(transport: Any, mode: str = "auto") -> Client:
 
 
 async def _keep_unchecked(message: Any, call_next: Any) -> Json:
-    """The SDK refuses a whole list for one malformed tool, so each page keeps its tools aside."""
+    """Copies a page's raw tools into `_meta`, as the SDK refuses a whole list for one bad tool."""
     answer: Json = await call_next(message)
     if message.method != "tools/list":
         return answer
@@ -51,7 +51,7 @@ def _is_well_formed(tool: Any) -> bool:
     return all(schema.get("type") == "object" for schema in schemas)
 
 
-async def listed(client: Client) -> Json:
+async def list_all(client: Client) -> Json:
     """The server's name and all its tools, as `reading.read` takes them."""
     tools: list[Any] = []
     seen: set[str] = set()
@@ -70,7 +70,7 @@ async def listed(client: Client) -> Json:
 
 
 async def with_contents(input: Json, files: Files) -> Json:
-    """A tool takes only JSON, so a file goes as its content in Base64."""
+    """Replaces file ids with their content in Base64, because a tool takes only JSON."""
     if not (given := set(files.given)):
         return input
     ids = [id for id in strings_in(input) if id in given]
@@ -85,7 +85,7 @@ async def outcome_of(
     parts = _parts(result)
     if not result.is_error:
         return Success(await parts.result(wanted, files))
-    # Another Piecework says more.
+    # Another Piecework gives the error's code in `_meta`.
     told = as_dict((result.meta or {}).get("error"))
     code = text_at(told, "code")
     return Failure(
@@ -96,7 +96,7 @@ async def outcome_of(
 
 
 def failure_of(error: MCPError) -> Failure:
-    """None is tried again: an input that ends a server would end it each time."""
+    """No such failure is retryable: an input that crashes a server would crash it each time."""
     if any(words in error.message.lower() for words in _BAD_OUTPUT):
         return Failure("mcp_error", error.message)
     if error.code == types.INVALID_PARAMS:

@@ -1,1 +1,1 @@
-"""Chat endpoints that speak OpenAI's protocol, and function tools in its format."""
+"""The connector for OpenAI-compatible chat endpoints, and for function tools in OpenAI's format."""

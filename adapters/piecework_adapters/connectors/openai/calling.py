@@ -1,8 +1,6 @@
-"""Calls a chat endpoint, or an endpoint that runs function calls.
+"""Calls an OpenAI-compatible chat endpoint, or a seller's endpoint that runs function calls.
 
-MERGED:
-Asks a chat endpoint, once. Trying again is the marketplace's decision.
-Has a seller's endpoint run a function call, which is written as a model would write it.
+Each request is sent once. The marketplace decides whether to retry.
 """
 
 from http import HTTPStatus
@@ -19,7 +17,7 @@ from piecework_adapters.connectors import http_responses
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.calls import Access, Call
 from piecework_adapters.connectors.documents import document_in, download, is_saved_file
-from piecework_adapters.connectors.openai.prompts import Prompt, Structure, prompt_for
+from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutput, prompt_for
 from piecework_adapters.connectors.openai.reading import api_of
 from piecework_adapters.net.outbound import Broken, Response
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
@@ -34,6 +32,28 @@ _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
 _OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
 _Count = Annotated[int, Meta(ge=0)]
+
+
+async def describe(access: Access, source: Source) -> Any:
+    """Fetches an endpoint's list of models, or a saved file.
+
+    The key is sent only to an endpoint.
+    """
+    address = source.source_url or ""
+    if is_saved_file(address):
+        return await document_in(await download(access, address, {}))
+    root, mark, query = api_of(address).partition("?")
+    response = await download(access, f"{root}/models{mark}{query}", access.keyed_headers())
+    if source.target and response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+        return {"data": []}
+    return await document_in(response)
+
+
+async def call(runtime: OpenAiRuntime, call: Call) -> Result:
+    route = runtime.routes[call.assignment.capability]
+    if runtime.model is None:
+        return await _call_function(runtime.url or "", route.function or "", call)
+    return await _call_chat(runtime, route, call)
 
 
 class _Text(Struct):
@@ -63,9 +83,9 @@ class _Completion(Struct):
     usage: _Tokens | None = None
 
 
-async def ask(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
+async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
     prompt, cap = await prompt_for(route, call), call.assignment.max_meters.get(TOKENS)
-    structure = Structure(route) if route.outputs or route.optional_outputs else None
+    structure = StructuredOutput(route) if route.outputs or route.optional_outputs else None
     answer_tokens = _answer_tokens(route, prompt, cap)
     request = {
         "model": runtime.model,
@@ -99,39 +119,39 @@ async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
     access, seconds = call.access, call.assignment.timeout_seconds
     headers = _JSON | access.keyed_headers()
     # The openai package adds headers from OPENAI_* variables, which are the operator's.
-    conduit = GuardedTransport(
+    guard = GuardedTransport(
         access.outbound, headers, seconds, limits.RESULT_BYTES, only_own_headers=True
     )
     client = openai.AsyncOpenAI(
         base_url=str(url.with_query(None)),
         default_query=dict(url.query),
-        api_key="set by the conduit",
+        api_key="set by the transport",
         max_retries=0,
-        http_client=client_over(conduit, httpx2),
+        http_client=client_over(guard, httpx2),
     )
     try:
         answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response
     except openai.APIStatusError as fault:
         answer = fault.response
     except openai.APIConnectionError:
-        raise conduit.fault or Broken("The connection broke.") from None
+        raise guard.fault or Broken("The connection broke.") from None
     return Response(answer.status_code, answer.headers, answer.content)
 
 
 def _completion(response: Response) -> _Completion | Failure:
-    """The package's own types accept any answer, so the raw one is checked instead."""
+    """Validates the raw response, because the openai package's types accept anything."""
     if not 200 <= response.status < 300:
         is_input = response.status != HTTPStatus.NOT_FOUND
         return http_responses.failure_of(response, is_repeatable=True, may_blame_input=is_input)
     try:
         return msgspec.json.decode(response.body, type=_Completion)
     except (ValueError, RecursionError):
-        failure = http_responses.disguised_failure(http_responses.error_body(response))
+        failure = http_responses.failure_in_body(http_responses.error_body(response))
         return failure or Failure("bad_answer", "The answer is not in OpenAI's format.")
 
 
 def _data(
-    choice: _Choice, route: ChatRoute, structure: Structure | None, answer_tokens: int
+    choice: _Choice, route: ChatRoute, structure: StructuredOutput | None, answer_tokens: int
 ) -> dict[str, Any] | Failure:
     if failure := _shortfall(choice, answer_tokens):
         return failure
@@ -147,7 +167,10 @@ def _data(
 
 
 def _shortfall(choice: _Choice, answer_tokens: int) -> Failure | None:
-    """A failure is free, so it holds nothing of an answer."""
+    """The failure for a refused or incomplete answer.
+
+    It is free, so it includes none of the text.
+    """
     if choice.message.refusal:
         return Failure("refused", f"The model refused: {choice.message.refusal}")
     if choice.finish_reason == "content_filter":
@@ -168,14 +191,15 @@ def _text(message: _Message) -> str:
 
 
 def _usage(tokens: _Tokens | None, cap: int | None) -> Usage | None:
-    """An estimate is never billed."""
+    """The tokens to bill. If the endpoint reports none, no estimate is billed in their place."""
     if tokens is None:
         return None
     total = tokens.total_tokens or (tokens.prompt_tokens or 0) + (tokens.completion_tokens or 0)
     return Usage(meters={TOKENS: min(total, limits.METER_UNITS if cap is None else cap)})
 
 
-async def run(url: str, function: str, call: Call) -> Result:
+async def _call_function(url: str, function: str, call: Call) -> Result:
+    """Posts a function call to the seller's endpoint, in the form in which a model writes one."""
     access, assignment = call.access, call.assignment
     called = {"name": function, "arguments": wire.encode(assignment.input).decode()}
     response = await access.outbound.request(
@@ -192,23 +216,4 @@ async def run(url: str, function: str, call: Call) -> Result:
         result = http_responses.json_or_text(response)
     except NotText as fault:
         return http_responses.unreadable(fault)
-    return http_responses.disguised_failure(result) or Success({"result": result})
-
-
-async def describe(access: Access, origin: Source) -> Any:
-    """An endpoint's list of models, or a saved file. The key goes only to an endpoint."""
-    source = origin.source_url or ""
-    if is_saved_file(source):
-        return await document_in(await download(access, source, {}))
-    root, mark, query = api_of(source).partition("?")
-    response = await download(access, f"{root}/models{mark}{query}", access.keyed_headers())
-    if origin.target and response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
-        return {"data": []}
-    return await document_in(response)
-
-
-async def call(runtime: OpenAiRuntime, call: Call) -> Result:
-    route = runtime.routes[call.assignment.capability]
-    if runtime.model is None:
-        return await run(runtime.url or "", route.function or "", call)
-    return await ask(runtime, route, call)
+    return http_responses.failure_in_body(result) or Success({"result": result})

@@ -1,9 +1,7 @@
-"""The messages for one call. The seller writes the system's, and the customer the user's.
+"""Builds a chat request's messages and its structured-output schema.
 
-MERGED:
-Asks a model for a capability's outputs, in the schema that OpenAI's strict mode allows.
-
-Rules that strict mode refuses are left out of the request. Verification still applies them.
+The seller writes the system message, and the customer the user message. Schema rules that OpenAI's
+strict mode refuses are left out of the request, but verification still applies them.
 """
 
 import re
@@ -19,7 +17,7 @@ from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes import ChatRoute
 from piecework_schemas.text import NotText, decode, label_of
 
-#: About what English takes. Only the endpoint knows the true count.
+#: An estimate for English. Only the endpoint knows the true count.
 _BYTES_PER_TOKEN = 4
 _LEVELS = 10
 _KEPT = frozenset(
@@ -38,7 +36,7 @@ class Prompt(NamedTuple):
 
 
 async def prompt_for(route: ChatRoute, call: Call) -> Prompt:
-    instructions, said = _instructions(route), _said(route, call.assignment.input)
+    instructions, said = _instructions(route), _user_text(route, call.assignment.input)
     attached = await _attached(call.access.files)
     content = [{"type": "text", "text": said}, *attached] if attached else said
     system = [{"role": "system", "content": instructions}] if instructions else []
@@ -55,7 +53,7 @@ def _instructions(route: ChatRoute) -> str:
     ).strip()
 
 
-def _said(route: ChatRoute, input: dict[str, Any]) -> str:
+def _user_text(route: ChatRoute, input: dict[str, Any]) -> str:
     if route.sends_fields:
         return "{}"
     values = [*input.values()]
@@ -94,7 +92,9 @@ class _NotStrict(Exception):
     """Strict mode has no way to say "any value" or "any keys"."""
 
 
-class Structure:
+class StructuredOutput:
+    """Asks for a capability's outputs as JSON, and reads them from the answer."""
+
     def __init__(self, route: ChatRoute) -> None:
         outputs = route.outputs | route.optional_outputs
         self._schema = {
@@ -113,7 +113,10 @@ class Structure:
         return {"type": "json_schema", "json_schema": asked}
 
     def read(self, answer: str) -> dict[str, Any] | None:
-        """None unless it is a JSON object. An endpoint that ignores schemas may fence it."""
+        """The answer as a JSON object, or None.
+
+        An endpoint that ignores schemas may add a code fence.
+        """
         fenced = _FENCED.fullmatch(answer)
         try:
             value = msgspec.json.decode(fenced["inside"] if fenced else answer, type=dict[str, Any])
@@ -139,7 +142,7 @@ def _strict(schema: Any, levels: int) -> dict[str, Any]:
 
 
 def _closed(schema: dict[str, Any], levels: int) -> dict[str, Any]:
-    """Every property is required, and one that is not may be null."""
+    """In strict mode every property is required, so an optional one is made nullable."""
     if not schema.get("properties") or schema.get("additionalProperties"):
         raise _NotStrict
     properties = {name: _strict(held, levels - 1) for name, held in schema["properties"].items()}

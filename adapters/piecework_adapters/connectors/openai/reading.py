@@ -1,9 +1,4 @@
-"""Function tools, a saved chat request or an endpoint's list of models, as an agent.
-
-MERGED:
-The root of an OpenAI-compatible API.
-Finds function tools in the many shapes in which people save them.
-"""
+"""Reads function tools, a saved chat request or an endpoint's list of models as an agent."""
 
 import re
 from collections import Counter
@@ -50,18 +45,32 @@ _RESULT = ForeignField(
 )
 
 
+def read(document: Any, source: Source) -> ForeignAgent:
+    if source.target and not (source.target.isprintable() and source.target.strip()):
+        raise InvalidRequest(f"{quoted(source.target)} is not the name of a model.")
+    if tools := _tools_in(document):
+        return _functions(as_dict(document), tools, source)
+    if as_dict(document).keys() & {"data", "model", "messages"}:
+        return _chat(document, source)
+    raise InvalidRequest(
+        "This holds no function tools, and is neither a chat request nor a list of models. "
+        "Give one of those, or the address of a chat endpoint."
+    )
+
+
 def api_of(address: str) -> str:
-    """People give the root, or the address of one of its routes."""
+    """The API's root URL. People may give either that or the URL of one of its routes."""
     return _ROUTE.sub("", address, count=1)
 
 
-class Tool(NamedTuple):
+class _Tool(NamedTuple):
     name: str
     description: str
     parameters: Any
 
 
-def tools_in(document: Any) -> list[Tool | Skipped]:
+def _tools_in(document: Any) -> list[_Tool | Skipped]:
+    """Finds function tools, in any of the forms in which people save them."""
     entries = [inner for entry in _entries(document) for inner in _entries(entry) or [entry]]
     if not entries and as_dict(document).keys() & {"function", *_SCHEMAS}:
         entries = [document]
@@ -80,7 +89,7 @@ def _entries(holder: Any) -> list[Any]:
     return next(filter(None, map(as_list, lists)), [])
 
 
-def _tool(number: int, entry: dict[str, Any]) -> Tool | Skipped:
+def _tool(number: int, entry: dict[str, Any]) -> _Tool | Skipped:
     function, kind = (
         as_dict(entry.get("function")) or entry,
         as_str(entry.get("type")) or "function",
@@ -93,34 +102,21 @@ def _tool(number: int, entry: dict[str, Any]) -> Tool | Skipped:
         return Skipped(f"tool {number}", 'It needs a "name" of one line.')
     if not isinstance(parameters, dict):
         return Skipped(name, "Its parameters are not a JSON Schema.")
-    return Tool(name, as_str(function.get("description")), parameters)
+    return _Tool(name, as_str(function.get("description")), parameters)
 
 
-def _unless_repeated(tool: Tool | Skipped, uses: int) -> Tool | Skipped:
+def _unless_repeated(tool: _Tool | Skipped, uses: int) -> _Tool | Skipped:
     if uses == 1 or isinstance(tool, Skipped):
         return tool
     return Skipped(tool.name, f"{uses} tools have this name, so a call could mean any of them.")
 
 
-def read(document: Any, origin: Source) -> ForeignAgent:
-    if origin.target and not (origin.target.isprintable() and origin.target.strip()):
-        raise InvalidRequest(f"{quoted(origin.target)} is not the name of a model.")
-    if tools := tools_in(document):
-        return _functions(as_dict(document), tools, origin)
-    if as_dict(document).keys() & {"data", "model", "messages"}:
-        return _chat(document, origin)
-    raise InvalidRequest(
-        "This holds no function tools, and is neither a chat request nor a list of models. "
-        "Give one of those, or the address of a chat endpoint."
-    )
-
-
-def _functions(about: dict[str, Any], tools: list[Tool | Skipped], origin: Source) -> ForeignAgent:
-    model = origin.target
-    url = api_of(origin.url) if origin.url and model else origin.url
+def _functions(about: dict[str, Any], tools: list[_Tool | Skipped], source: Source) -> ForeignAgent:
+    model = source.target
+    url = api_of(source.url) if source.url and model else source.url
     unresolved: set[str] = set()
     read = [
-        _function(tool, model, unresolved) if isinstance(tool, Tool) else tool for tool in tools
+        _function(tool, model, unresolved) if isinstance(tool, _Tool) else tool for tool in tools
     ]
     return ForeignAgent(
         name=as_str(about.get("name")) if "parameters" not in about else "",
@@ -132,7 +128,7 @@ def _functions(about: dict[str, Any], tools: list[Tool | Skipped], origin: Sourc
     )
 
 
-def _function(tool: Tool, model: str | None, unresolved: set[str]) -> Operation | Skipped:
+def _function(tool: _Tool, model: str | None, unresolved: set[str]) -> Operation | Skipped:
     schemas = Schemas(tool.parameters)
     try:
         inputs = schemas.fields(tool.parameters)
@@ -159,9 +155,9 @@ def _loosened(unresolved: set[str]) -> Iterator[str]:
         yield f"Any value fits where a $ref leads nowhere, as {quoted(min(unresolved))} does."
 
 
-def _chat(document: dict[str, Any], origin: Source) -> ForeignAgent:
-    model = _model(document, origin.target)
-    address = origin.url or (origin.source_url if "data" in document else None)
+def _chat(document: dict[str, Any], source: Source) -> ForeignAgent:
+    model = _model(document, source.target)
+    address = source.url or (source.source_url if "data" in document else None)
     url = api_of(address) if address else None
     models = map(as_dict, as_list(document.get("data")))
     entry = as_dict(next((each for each in models if each.get("id") == model), None))
@@ -237,7 +233,11 @@ def _description(field: ForeignField) -> dict[str, str]:
 
 
 def _with_one_required(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...]:
-    """Strict schemas require everything and mean "optional" by null, and a null is no output."""
+    """Makes nullable outputs optional, but keeps at least one required.
+
+    Strict schemas require everything and use null for "optional", and verification treats null as
+    absent.
+    """
     settled = tuple(
         replace(each, required=each.required and "null" not in each.schema.get("type", ""))
         for each in outputs

@@ -22,9 +22,9 @@ from piecework_schemas.text import NotText
 _UNREPEATABLE_METHODS = frozenset({"POST", "PATCH"})
 
 
-async def describe(access: Access, origin: Source) -> Any:
-    """With no credential: a document is often kept on another host than its API."""
-    return await document_in(await download(access, origin.source_url or "", {}))
+async def describe(access: Access, source: Source) -> Any:
+    """Fetches the document without the credential, as it is often hosted apart from its API."""
+    return await document_in(await download(access, source.source_url or "", {}))
 
 
 async def call(runtime: OpenApiRuntime, call: Call) -> Result:
@@ -81,11 +81,11 @@ async def _content(response: Response, route: HttpRoute, files: Files) -> Any:
         return "" if route.accept and medium == "text" else None
     if "json" in (medium, medium_of(declared)):
         read = http_responses.json_of if medium == "json" else http_responses.error_body
-        if failure := http_responses.disguised_failure(value := read(response)):
+        if failure := http_responses.failure_in_body(value := read(response)):
             return failure
         if medium == "json":
             return value
-    if http_responses.is_stray_page(response, route.accept or ""):
+    if http_responses.is_unexpected_html(response, route.accept or ""):
         return Failure("bad_answer", f"The agent answered with a web page, not {route.accept}.")
     if files.may_store:
         return await files.store(Attachment(_file_name(response), declared, response.body))

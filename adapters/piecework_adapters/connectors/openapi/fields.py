@@ -1,8 +1,6 @@
-"""What an operation takes: its parameters and its body, as named fields.
+"""Reads an operation's parameters, request body and responses as input and output fields.
 
-MERGED:
-Which of an operation's media types to use, and the schemas of files.
-What an operation gives. A call's data has the parts `status` and `body`.
+An output's path starts with `status` or `body`, the two parts of a call's data.
 """
 
 import re
@@ -45,57 +43,15 @@ _EMPTY_BOUNDS = {"array": "minItems", "object": "minProperties", "string": "minL
 _NEVER_BLANK = frozenset({"enum", "format", "pattern"})
 
 
-class Media(NamedTuple):
+class _Media(NamedTuple):
     media_type: str
     medium: Medium
     schema: Any
     encoding: dict[str, Any]
 
 
-def best_media(content: Any, schemas: Schemas) -> Media | None:
-    if not content:
-        return None
-    offered = [
-        _media(media_type, as_dict(entry), schemas)
-        for media_type, entry in islice(as_dict(content).items(), ALTERNATIVES)
-        if media_type.isprintable() and 0 < len(media_type) <= limits.MEDIA_TYPE_CHARS
-    ]
-    return min(offered, key=lambda media: _rank(media, schemas), default=None)
-
-
-def file_schema(schema: Any, schemas: Schemas) -> dict[str, Any] | None:
-    """The marketplace's schema for a part of a form, if that is a file or a list of files."""
-    own = schemas.shape(schema)
-    for shape in (own, *(schemas.shape(branch) for choice in own.choices for branch in choice)):
-        if shape.is_binary:
-            return FILE
-        if shape.items is not None and schemas.shape(shape.items).is_binary:
-            return {"type": "array", "items": FILE}
-    return None
-
-
-def _media(media_type: str, entry: dict[str, Any], schemas: Schemas) -> Media:
-    schema = entry.get("schema", {})
-    is_binary, medium = schemas.shape(schema).is_binary, medium_of(media_type)
-    if "*" in media_type or (is_binary and medium == "json"):
-        is_file = is_binary or not (medium == "json" or media_type.startswith(("*", "text")))
-        fallback = "text/plain" if medium == "text" else "application/json"
-        media_type = "application/octet-stream" if is_file else fallback
-    medium = "file" if is_binary else medium_of(media_type)
-    return Media(media_type, medium, schema, as_dict(entry.get("encoding")))
-
-
-def _rank(media: Media, schemas: Schemas) -> tuple[int, bool]:
-    """Only a multipart form carries files."""
-    has_files = media.medium == "multipart" and any(
-        file_schema(held, schemas) for held in schemas.shape(media.schema).properties.values()
-    )
-    rank = -1 if has_files else _BEST_FIRST.index(media.medium)
-    return rank, media.media_type != "application/json"
-
-
 class Inputs:
-    """Raises `InvalidRequest` where the operation could not be called."""
+    """Collects an operation's inputs. Raises `InvalidRequest` if it could not be called."""
 
     def __init__(self, schemas: Schemas, auth: Auth | None) -> None:
         self._schemas = schemas
@@ -107,7 +63,7 @@ class Inputs:
 
     @property
     def fields(self) -> tuple[ForeignField, ...]:
-        return within_limit(self._fields)
+        return _within_limit(self._fields)
 
     def add_parameters(self, path: str, parameters: list[dict[str, Any]]) -> None:
         declared = {each["name"]: each for each in parameters if each["in"] == "path"}
@@ -122,7 +78,7 @@ class Inputs:
                 self._add_parameter(parameter, names)
 
     def add_body(self, body: dict[str, Any]) -> None:
-        if (media := best_media(body.get("content"), self._schemas)) is None:
+        if (media := _best_media(body.get("content"), self._schemas)) is None:
             return
         shape = self._schemas.shape(media.schema)
         if shape.unresolved and not shape.properties:
@@ -147,7 +103,7 @@ class Inputs:
 
     def _add_parameter(self, parameter: dict[str, Any], names: list[str]) -> None:
         name, place = parameter["name"], parameter["in"]
-        media = best_media(parameter.get("content"), self._schemas)
+        media = _best_media(parameter.get("content"), self._schemas)
         schema = media.schema if media else parameter.get("schema", {})
         is_required = parameter.get("required") is True
         if is_required and (reference := self._schemas.shape(schema).unresolved):
@@ -159,7 +115,7 @@ class Inputs:
         written = {"contentType": media.media_type} if media else parameter
         self._add_style(place, field, written, names)
 
-    def _add_properties(self, properties: tuple[ForeignField, ...], media: Media) -> None:
+    def _add_properties(self, properties: tuple[ForeignField, ...], media: _Media) -> None:
         self.requires_body = True
         if media.medium == "json":
             self._fields += properties
@@ -168,11 +124,11 @@ class Inputs:
         for field in properties:
             if media.medium == "form":
                 self._add_style("body", field, as_dict(media.encoding.get(field.name)), [*members])
-            elif files := file_schema(members[field.name], self._schemas):
+            elif files := _file_schema(members[field.name], self._schemas):
                 field = replace(field, schema=files)
             self._fields.append(field)
 
-    def _add_whole_body(self, body: dict[str, Any], media: Media) -> None:
+    def _add_whole_body(self, body: dict[str, Any], media: _Media) -> None:
         name, is_required = as_str(body.get("name")) or "body", body.get("required") is True
         field = self._schemas.field(name, "body", media.schema, required=is_required)
         if media.medium == "file":
@@ -200,8 +156,78 @@ class Inputs:
             self.styles[f"{place}.{field.name}"] = style
 
 
-def within_limit(fields: list[ForeignField]) -> tuple[ForeignField, ...]:
-    """All that are required, and as many of the others as a capability has room for."""
+class _Outputs(NamedTuple):
+    fields: tuple[ForeignField, ...]
+    accept: str | None
+
+
+def outputs_of(successes: dict[str, dict[str, Any]], schemas: Schemas) -> _Outputs:
+    """`successes` are the 2xx responses by status. A field is required if all require it."""
+    offered = [_best_media(answer.get("content"), schemas) for answer in successes.values()]
+    described = [media for media in offered if media]
+    if not described:
+        is_empty = bool(successes) and successes.keys() <= {"204", "205"}
+        return _Outputs((_STATUS,) if is_empty else (_STATUS, _ANY_BODY), None)
+    first, note = (
+        described[0],
+        as_str([*successes.values()][offered.index(described[0])].get("description")),
+    )
+    alike = [media for media in described if media.medium == first.medium]
+    fields = _fields(alike, note[: limits.DESCRIPTION_CHARS], schemas)
+    is_certain = len(alike) == len(offered)
+    settled = [_settled(field, is_certain=is_certain) for field in fields]
+    if not any(field.required for field in settled):
+        settled.append(_STATUS)
+    return _Outputs(
+        _within_limit(settled), _accept(first) if len(alike) == len(described) else None
+    )
+
+
+def _best_media(content: Any, schemas: Schemas) -> _Media | None:
+    """The preferred one of the media types in a `content` object."""
+    if not content:
+        return None
+    offered = [
+        _media(media_type, as_dict(entry), schemas)
+        for media_type, entry in islice(as_dict(content).items(), ALTERNATIVES)
+        if media_type.isprintable() and 0 < len(media_type) <= limits.MEDIA_TYPE_CHARS
+    ]
+    return min(offered, key=lambda media: _rank(media, schemas), default=None)
+
+
+def _file_schema(schema: Any, schemas: Schemas) -> dict[str, Any] | None:
+    """The marketplace's schema for a part of a form, if that is a file or a list of files."""
+    own = schemas.shape(schema)
+    for shape in (own, *(schemas.shape(branch) for choice in own.choices for branch in choice)):
+        if shape.is_binary:
+            return FILE
+        if shape.items is not None and schemas.shape(shape.items).is_binary:
+            return {"type": "array", "items": FILE}
+    return None
+
+
+def _media(media_type: str, entry: dict[str, Any], schemas: Schemas) -> _Media:
+    schema = entry.get("schema", {})
+    is_binary, medium = schemas.shape(schema).is_binary, medium_of(media_type)
+    if "*" in media_type or (is_binary and medium == "json"):
+        is_file = is_binary or not (medium == "json" or media_type.startswith(("*", "text")))
+        fallback = "text/plain" if medium == "text" else "application/json"
+        media_type = "application/octet-stream" if is_file else fallback
+    medium = "file" if is_binary else medium_of(media_type)
+    return _Media(media_type, medium, schema, as_dict(entry.get("encoding")))
+
+
+def _rank(media: _Media, schemas: Schemas) -> tuple[int, bool]:
+    """Lower is better. A multipart form with files comes first, as nothing else can carry them."""
+    has_files = media.medium == "multipart" and any(
+        _file_schema(held, schemas) for held in schemas.shape(media.schema).properties.values()
+    )
+    rank = -1 if has_files else _BEST_FIRST.index(media.medium)
+    return rank, media.media_type != "application/json"
+
+
+def _within_limit(fields: list[ForeignField]) -> tuple[ForeignField, ...]:
+    """All required fields, and as many optional ones as a capability has room for."""
     if len(fields) <= limits.FIELDS_PER_CAPABILITY:
         return tuple(fields)
     room = limits.FIELDS_PER_CAPABILITY - sum(field.required for field in fields)
@@ -212,7 +238,7 @@ def within_limit(fields: list[ForeignField]) -> tuple[ForeignField, ...]:
 
 
 def _style(place: str, written: dict[str, Any], schema: dict[str, Any]) -> Style:
-    """Only what differs from the defaults of its place."""
+    """A parameter's serialization style, less the defaults of its location."""
     if medium_of(as_str(written.get("contentType"))) == "json":
         return Style("json")
     usual = "simple" if place in ("path", "header") else "form"
@@ -234,32 +260,7 @@ def _described(field: ForeignField, owner: dict[str, Any]) -> ForeignField:
     return replace(field, description=description) if description else field
 
 
-class Outputs(NamedTuple):
-    fields: tuple[ForeignField, ...]
-    accept: str | None
-
-
-def outputs_of(successes: dict[str, dict[str, Any]], schemas: Schemas) -> Outputs:
-    """`successes` are the answers by status. A field is required if each of them promises it."""
-    offered = [best_media(answer.get("content"), schemas) for answer in successes.values()]
-    described = [media for media in offered if media]
-    if not described:
-        is_empty = bool(successes) and successes.keys() <= {"204", "205"}
-        return Outputs((_STATUS,) if is_empty else (_STATUS, _ANY_BODY), None)
-    first, note = (
-        described[0],
-        as_str([*successes.values()][offered.index(described[0])].get("description")),
-    )
-    alike = [media for media in described if media.medium == first.medium]
-    fields = _fields(alike, note[: limits.DESCRIPTION_CHARS], schemas)
-    is_certain = len(alike) == len(offered)
-    settled = [_settled(field, is_certain=is_certain) for field in fields]
-    if not any(field.required for field in settled):
-        settled.append(_STATUS)
-    return Outputs(within_limit(settled), _accept(first) if len(alike) == len(described) else None)
-
-
-def _fields(answers: list[Media], note: str, schemas: Schemas) -> tuple[ForeignField, ...]:
+def _fields(answers: list[_Media], note: str, schemas: Schemas) -> tuple[ForeignField, ...]:
     medium = answers[0].medium
     if medium != "json":
         name, schema = ("result_file", FILE) if medium == "file" else ("result", {"type": "string"})
@@ -272,13 +273,13 @@ def _fields(answers: list[Media], note: str, schemas: Schemas) -> tuple[ForeignF
     return (replace(whole, description=whole.description or note) if whole.schema else _ANY_BODY,)
 
 
-def _accept(media: Media) -> str:
+def _accept(media: _Media) -> str:
     is_file_of_text = media.medium == "file" and media.media_type.startswith("text/")
     return "application/octet-stream" if is_file_of_text else media.media_type
 
 
 def _settled(field: ForeignField, *, is_certain: bool) -> ForeignField:
-    """A null is no output. An empty list is an honest one, unless the document says otherwise."""
+    """Makes a nullable output optional, and allows an empty one unless it is forbidden."""
     declared = field.schema.get("type", "null")
     if not (field.required and is_certain) or "null" in declared:
         return replace(field, required=False) if field.required else field

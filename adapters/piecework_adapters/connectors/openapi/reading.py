@@ -1,8 +1,4 @@
-"""An API's document as an agent: each operation is a capability.
-
-MERGED:
-Where an API is to be called.
-"""
+"""Reads an OpenAPI document as an agent: its operations, and the server to call."""
 
 import re
 from collections import Counter
@@ -38,48 +34,19 @@ _METHODS = frozenset({*get_args(Method), "TRACE", "QUERY"})
 _NAMES_SHOWN = 3
 
 
-def address_of(servers: Any, source_url: str | None) -> str | None:
-    """The first of the servers that can be reached from elsewhere, or else the first."""
-    source = http_url(source_url or "")
-    locations = (_filled(as_dict(each)) for each in as_list(servers)[:ALTERNATIVES])
-    urls = [url for location in locations if (url := _absolute(location, source))]
-    if not urls:
-        return None
-    url = next((url for url in urls if not is_local(url)), urls[0])
-    if source and is_local(url):
-        # A server that calls itself localhost is where its document came from.
-        url = source.origin().with_path(url.raw_path, encoded=True)
-    address = str(url.with_user(None).with_fragment(None)).rstrip("/")
-    return address if len(address) <= limits.URL_CHARS else None
+def read(document: Any, source: Source) -> ForeignAgent:
+    if not as_dict(document).keys() & {"openapi", "swagger", "paths"}:
+        raise InvalidRequest(
+            'This is not an OpenAPI document: it has no "openapi", "swagger" or "paths". '
+            "Give the JSON or YAML file, not a page that shows it."
+        )
+    return _Document(document, source).agent()
 
 
-def _filled(server: dict[str, Any]) -> str | None:
-    """None where a variable has no value."""
-    variables = as_dict(server.get("variables"))
-
-    def value(match: re.Match[str]) -> str:
-        variable = as_dict(variables.get(match[1]))
-        choices = [variable.get("default"), *as_list(variable.get("enum"))[:1], match[0]]
-        chosen = next(choice for choice in choices if choice is not None)
-        return as_str(chosen[: limits.URL_CHARS] if isinstance(chosen, str) else chosen)
-
-    filled = _VARIABLE.sub(value, as_str(server.get("url"))[: limits.URL_CHARS])
-    return None if "{" in filled or len(filled) > limits.URL_CHARS else filled
-
-
-def _absolute(location: str | None, source: URL | None) -> URL | None:
-    if location is None:
-        return None
-    location = f"//{location}" if _BARE_HOST.match(location) else location or "/"
-    if source:
-        return http_url(location, source)
-    return http_url(f"https:{location}" if location.startswith("//") else location)
-
-
-class _Entry(NamedTuple):
+class _PathOperation(NamedTuple):
     method: str
     path: str
-    #: What the operations of its path share.
+    #: The path item, which holds what the operations of one path share.
     item: dict[str, Any]
     operation: Any
 
@@ -88,19 +55,10 @@ class _Entry(NamedTuple):
         return as_str(as_dict(self.operation).get("operationId"))
 
 
-def read(document: Any, origin: Source) -> ForeignAgent:
-    if not as_dict(document).keys() & {"openapi", "swagger", "paths"}:
-        raise InvalidRequest(
-            'This is not an OpenAPI document: it has no "openapi", "swagger" or "paths". '
-            "Give the JSON or YAML file, not a page that shows it."
-        )
-    return _Document(document, origin).agent()
-
-
 class _Document:
-    def __init__(self, document: dict[str, Any], origin: Source) -> None:
+    def __init__(self, document: dict[str, Any], source: Source) -> None:
         self._document = document
-        self._origin = origin
+        self._source = source
         self._references = References(document)
         self._skipped: list[Skipped] = []
         self._fields_read = 0
@@ -112,11 +70,11 @@ class _Document:
         self._requests = Schemas(document, hidden="readOnly", parts_per_field=parts)
         self._answers = Schemas(document, hidden="writeOnly", parts_per_field=parts)
         servers = as_list(document.get("servers")) or swagger.servers(document)
-        self._own_url = address_of(servers, origin.source_url)
+        self._own_url = _address_of(servers, source.source_url)
 
     def agent(self) -> ForeignAgent:
         info, operations = as_dict(self._document.get("info")), list(self._operations())
-        urls = (self._origin.url, self._own_url, *(each.route.url for each in operations))
+        urls = (self._source.url, self._own_url, *(each.route.url for each in operations))
         url, auth = next(filter(None, urls), None), self._security.auth or Auth("bearer")
         return ForeignAgent(
             name=as_str(info.get("title")),
@@ -128,8 +86,8 @@ class _Document:
             runtime=lambda routes: OpenApiRuntime(url=url, auth=auth, routes=dict(routes)),
         )
 
-    def _all_entries(self) -> list[_Entry]:
-        entries: list[_Entry] = []
+    def _all_entries(self) -> list[_PathOperation]:
+        entries: list[_PathOperation] = []
         for path, written in as_dict(self._document.get("paths")).items():
             try:
                 item = {} if path.startswith("x-") else as_dict(self._references.resolved(written))
@@ -139,7 +97,7 @@ class _Document:
                 self._skipped.append(Skipped(path, fault.detail))
                 continue
             methods = [key for key in item if key.upper() in _METHODS]
-            entries += (_Entry(key.upper(), path, item, item[key]) for key in methods)
+            entries += (_PathOperation(key.upper(), path, item, item[key]) for key in methods)
         if len(entries) > limits.OPERATIONS_PER_DOCUMENT:
             raise _too_large(f"{limits.OPERATIONS_PER_DOCUMENT:,} operations")
         return entries
@@ -158,7 +116,7 @@ class _Document:
             if self._fields_read > limits.FIELDS_PER_DOCUMENT:
                 raise _too_large(f"{limits.FIELDS_PER_DOCUMENT:,} fields")
 
-    def _operation(self, name: str, entry: _Entry) -> Operation:
+    def _operation(self, name: str, entry: _PathOperation) -> Operation:
         operation, path = self._checked(entry), _path(entry.path)
         inputs = self._inputs(path, entry.item, operation)
         outputs = outputs_of(self._successes(operation), self._answers)
@@ -182,7 +140,7 @@ class _Document:
             timeout_seconds=_TIMEOUT_SECONDS,
         )
 
-    def _checked(self, entry: _Entry) -> dict[str, Any]:
+    def _checked(self, entry: _PathOperation) -> dict[str, Any]:
         if entry.method not in get_args(Method):
             raise InvalidRequest(f"The method {entry.method} is not supported.")
         if not isinstance(operation := self._references.resolved(entry.operation), dict):
@@ -231,9 +189,9 @@ class _Document:
         return answer | {"content": swagger.content(answer["schema"], produces)}
 
     def _url_of(self, servers: Any) -> str | None:
-        if self._origin.url or not servers:
+        if self._source.url or not servers:
             return None
-        url = address_of(servers, self._origin.source_url)
+        url = _address_of(servers, self._source.source_url)
         return None if url == self._own_url else url
 
     def _warnings(self, url: str | None, operations: list[Operation]) -> Iterator[str]:
@@ -259,6 +217,44 @@ class _Document:
             yield f"A listing has one credential, and these ask for another: {_some(barred)}."
 
 
+def _address_of(servers: Any, source_url: str | None) -> str | None:
+    """The URL of the first server that is not local, or else of the first server."""
+    base = http_url(source_url or "")
+    locations = (_filled(as_dict(each)) for each in as_list(servers)[:ALTERNATIVES])
+    urls = [url for location in locations if (url := _absolute(location, base))]
+    if not urls:
+        return None
+    url = next((url for url in urls if not is_local(url)), urls[0])
+    if base and is_local(url):
+        # If the document says localhost, the server is where the document came from.
+        url = base.origin().with_path(url.raw_path, encoded=True)
+    address = str(url.with_user(None).with_fragment(None)).rstrip("/")
+    return address if len(address) <= limits.URL_CHARS else None
+
+
+def _filled(server: dict[str, Any]) -> str | None:
+    """A server's URL with its variables filled in. None if a variable has no value."""
+    variables = as_dict(server.get("variables"))
+
+    def value(match: re.Match[str]) -> str:
+        variable = as_dict(variables.get(match[1]))
+        choices = [variable.get("default"), *as_list(variable.get("enum"))[:1], match[0]]
+        chosen = next(choice for choice in choices if choice is not None)
+        return as_str(chosen[: limits.URL_CHARS] if isinstance(chosen, str) else chosen)
+
+    filled = _VARIABLE.sub(value, as_str(server.get("url"))[: limits.URL_CHARS])
+    return None if "{" in filled or len(filled) > limits.URL_CHARS else filled
+
+
+def _absolute(location: str | None, base: URL | None) -> URL | None:
+    if location is None:
+        return None
+    location = f"//{location}" if _BARE_HOST.match(location) else location or "/"
+    if base:
+        return http_url(location, base)
+    return http_url(f"https:{location}" if location.startswith("//") else location)
+
+
 def _too_large(most: str) -> InvalidRequest:
     return InvalidRequest(f"A document may have {most} at most. Import a part of it.")
 
@@ -273,7 +269,7 @@ def _parameter(written: Any) -> dict[str, Any]:
 
 
 def _path(written: str) -> str:
-    """Authors add a fragment to give one path several operations."""
+    """Drops any fragment, which authors add to give one path several operations."""
     path = written.partition("#")[0].strip()
     if not path.isprintable() or len(path) >= limits.URL_CHARS:
         raise InvalidRequest("Its path is too long, or is not one line of text.")

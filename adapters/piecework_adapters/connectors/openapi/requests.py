@@ -1,8 +1,7 @@
-"""The address and the headers of one call.
+"""Builds an HTTP request from a customer's input: its URL, headers and body.
 
-MERGED:
-Writes a customer's value as one parameter, in such a way that it can become nothing else.
-A request's body: JSON, a form, text or a file.
+Values are serialized in OpenAPI's parameter styles, and escaped to prevent injection: a value can
+never become another parameter, header or path.
 """
 
 import re
@@ -24,9 +23,8 @@ from piecework_schemas.errors import InvalidInput, quoted
 from piecework_schemas.runtimes import SAFE_METHODS, Auth, HttpRoute, Style
 
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-Pair = tuple[str, str]
-
-#: These frame the request, steer it, or say who sends it.
+_Pair = tuple[str, str]
+#: Headers that a customer may not set: they frame, route or authenticate the request.
 _OWN_HEADERS = frozenset(
     {"accept", "accept-encoding", "authorization", "connection", "cookie", "expect", "host", "te"}
     | {"content-encoding", "content-length", "content-type", "transfer-encoding", "upgrade"}
@@ -43,102 +41,6 @@ _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 _UNFIT_IN_QUOTES = re.compile(r'["\\\x00-\x1f]')
 
 
-def is_own_header(name: str) -> bool:
-    return name.lower() in _OWN_HEADERS or name.lower().startswith(("proxy-", "x-forwarded-"))
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else wire.encode(value).decode()
-
-
-def in_path(name: str, value: Any, style: Style) -> str:
-    value = _json(value) if style.style == "json" else value
-    if style.style == "matrix":
-        pairs = _form(name, value, style, is_exploded=bool(style.explode))
-        return "".join(f";{key}={item}" if item else f";{key}" for key, item in pairs)
-    mark = "." if style.style == "label" else ""
-    return mark + _joined(value, (style.explode and mark) or ",", style, _escape)
-
-
-def in_header(name: str, value: Any, style: Style) -> str:
-    written = _json(value) if style.style == "json" else _joined(value, ",", style, str)
-    if not written.isprintable():
-        raise InvalidInput(f"{quoted(name)} must be one line of printable text.")
-    return written
-
-
-def in_form(name: str, value: Any, style: Style) -> list[Pair]:
-    """Escaped, for a query, a cookie or a form."""
-    if style.style == "json":
-        return [(_escape(name), _escape(_json(value)))]
-    if style.style == "deepObject":
-        return list(_deep(_escape(name), name, value))
-    is_exploded = style.style in (None, "form") if style.explode is None else style.explode
-    return _form(name, value, style, is_exploded=is_exploded)
-
-
-def _form(name: str, value: Any, style: Style, *, is_exploded: bool) -> list[Pair]:
-    if is_exploded and isinstance(value, dict):
-        _require_own_keys(name, value, style)
-        return [pair for key, held in value.items() for pair in _repeated(key, held)]
-    if is_exploded:
-        return _repeated(name, value)
-    if (delimiter := _DELIMITERS.get(style.style or "")) is None:
-        return [(_escape(name), ",".join(map(_escape, _words(value))))]
-    if isinstance(value, list | dict) and any(delimiter in word for word in _words(value)):
-        raise InvalidInput(
-            f"{quoted(delimiter)} parts the items of {quoted(name)}: none may hold it."
-        )
-    return [(_escape(name), _escape(delimiter.join(_words(value))))]
-
-
-def _repeated(name: str, value: Any) -> list[Pair]:
-    items = value if isinstance(value, list) else [value]
-    return [(_escape(name), _escape(as_text(item))) for item in items if item is not None]
-
-
-def _deep(written: str, name: str, value: Any) -> Iterator[Pair]:
-    if not isinstance(value, dict | list):
-        yield written, "" if value is None else _escape(as_text(value))
-        return
-    for key, held in value.items() if isinstance(value, dict) else enumerate(value):
-        if "[" in str(key) or "]" in str(key):
-            raise InvalidInput(f"A key of {quoted(name)} may hold no square bracket.")
-        yield from _deep(f"{written}%5B{_escape(str(key))}%5D", name, held)
-
-
-def _require_own_keys(name: str, value: dict[str, Any], style: Style) -> None:
-    taken = {_folded(key) for key in style.any_keys_but or ()}
-    for key in value:
-        is_free = _PLAIN_KEY.fullmatch(key) and _folded(key) not in taken
-        if not (key in (style.keys or ()) or (style.any_keys_but is not None and is_free)):
-            raise InvalidInput(f"{quoted(name)} may not have the key {quoted(key)}.")
-
-
-def _folded(key: str) -> str:
-    return key.partition("[")[0].casefold().replace(".", "_")
-
-
-def _joined(value: Any, separator: str, style: Style, escape: Callable[[str], str]) -> str:
-    if style.explode and isinstance(value, dict):
-        return separator.join(f"{escape(k)}={escape(as_text(v))}" for k, v in value.items())
-    if delimiter := _DELIMITERS.get(style.style or ""):
-        separator = escape(delimiter)
-    return separator.join(map(escape, _words(value)))
-
-
-def _words(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        value = [word for pair in value.items() for word in pair]
-    return [as_text(item) for item in (value if isinstance(value, list) else [value])]
-
-
-def _json(value: Any) -> str:
-    return wire.encode(value).decode()
-
-
 class Request:
     def __init__(self, route: HttpRoute, auth: Auth, call: Call) -> None:
         self._route = route
@@ -146,7 +48,7 @@ class Request:
         self._call = call
 
     def url(self, base_url: str) -> URL:
-        """Marked as encoded, or yarl would turn an escaped ";" or "," back into a delimiter."""
+        """Marked as encoded, or yarl would turn an escaped ";" or "," into a delimiter."""
         base, (path, _, fixed_query) = URL(base_url), self._route.path.partition("?")
         segments = "/".join(map(self._segment, path.split("/")))
         queries = (base.raw_query_string, self._filled(fixed_query), *self._pairs("query"))
@@ -162,7 +64,7 @@ class Request:
 
     def headers(self) -> dict[str, str]:
         headers = {
-            name: in_header(name, value, style)
+            name: _in_header(name, value, style)
             for name, value, style in self._given("header")
             if not is_own_header(name)
         }
@@ -183,7 +85,7 @@ class Request:
 
     def _pairs(self, place: str) -> Iterator[str]:
         for name, value, style in self._given(place):
-            for key, written in in_form(name, value, style):
+            for key, written in _in_form(name, value, style):
                 if not self._is_the_credentials(place, unquote(key)):
                     yield f"{key}={written}"
         if self._auth.scheme == place and (credential := self._call.access.credential):
@@ -228,29 +130,125 @@ class Request:
         return {}
 
 
+class _Body(NamedTuple):
+    content_type: str
+    content: bytes
+
+
+async def body_of(value: Any, route: HttpRoute, files: Files) -> _Body:
+    medium = medium_of(route.content_type)
+    if medium != "json" and _is_file(value, files):
+        return _Body(route.content_type, (await files.read(value)).content)
+    if medium == "json":
+        return _Body(route.content_type, wire.encode(value))
+    if medium == "form":
+        return _Body(route.content_type, _form_body(_fields(value), route))
+    if medium == "multipart":
+        return _multipart(await _parts(_fields(value), files))
+    return _Body(route.content_type, _as_text(value).encode())
+
+
+def is_own_header(name: str) -> bool:
+    return name.lower() in _OWN_HEADERS or name.lower().startswith(("proxy-", "x-forwarded-"))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else wire.encode(value).decode()
+
+
+def in_path(name: str, value: Any, style: Style) -> str:
+    value = _json(value) if style.style == "json" else value
+    if style.style == "matrix":
+        pairs = _form(name, value, style, is_exploded=bool(style.explode))
+        return "".join(f";{key}={item}" if item else f";{key}" for key, item in pairs)
+    mark = "." if style.style == "label" else ""
+    return mark + _joined(value, (style.explode and mark) or ",", style, _escape)
+
+
+def _in_header(name: str, value: Any, style: Style) -> str:
+    written = _json(value) if style.style == "json" else _joined(value, ",", style, str)
+    if not written.isprintable():
+        raise InvalidInput(f"{quoted(name)} must be one line of printable text.")
+    return written
+
+
+def _in_form(name: str, value: Any, style: Style) -> list[_Pair]:
+    """Escaped name and value pairs, for a query, a cookie or a form."""
+    if style.style == "json":
+        return [(_escape(name), _escape(_json(value)))]
+    if style.style == "deepObject":
+        return list(_deep(_escape(name), name, value))
+    is_exploded = style.style in (None, "form") if style.explode is None else style.explode
+    return _form(name, value, style, is_exploded=is_exploded)
+
+
+def _form(name: str, value: Any, style: Style, *, is_exploded: bool) -> list[_Pair]:
+    if is_exploded and isinstance(value, dict):
+        _require_own_keys(name, value, style)
+        return [pair for key, held in value.items() for pair in _repeated(key, held)]
+    if is_exploded:
+        return _repeated(name, value)
+    if (delimiter := _DELIMITERS.get(style.style or "")) is None:
+        return [(_escape(name), ",".join(map(_escape, _words(value))))]
+    if isinstance(value, list | dict) and any(delimiter in word for word in _words(value)):
+        raise InvalidInput(
+            f"{quoted(delimiter)} parts the items of {quoted(name)}: none may hold it."
+        )
+    return [(_escape(name), _escape(delimiter.join(_words(value))))]
+
+
+def _repeated(name: str, value: Any) -> list[_Pair]:
+    items = value if isinstance(value, list) else [value]
+    return [(_escape(name), _escape(_as_text(item))) for item in items if item is not None]
+
+
+def _deep(written: str, name: str, value: Any) -> Iterator[_Pair]:
+    if not isinstance(value, dict | list):
+        yield written, "" if value is None else _escape(_as_text(value))
+        return
+    for key, held in value.items() if isinstance(value, dict) else enumerate(value):
+        if "[" in str(key) or "]" in str(key):
+            raise InvalidInput(f"A key of {quoted(name)} may hold no square bracket.")
+        yield from _deep(f"{written}%5B{_escape(str(key))}%5D", name, held)
+
+
+def _require_own_keys(name: str, value: dict[str, Any], style: Style) -> None:
+    taken = {_folded(key) for key in style.any_keys_but or ()}
+    for key in value:
+        is_free = _PLAIN_KEY.fullmatch(key) and _folded(key) not in taken
+        if not (key in (style.keys or ()) or (style.any_keys_but is not None and is_free)):
+            raise InvalidInput(f"{quoted(name)} may not have the key {quoted(key)}.")
+
+
+def _folded(key: str) -> str:
+    return key.partition("[")[0].casefold().replace(".", "_")
+
+
+def _joined(value: Any, separator: str, style: Style, escape: Callable[[str], str]) -> str:
+    if style.explode and isinstance(value, dict):
+        return separator.join(f"{escape(k)}={escape(_as_text(v))}" for k, v in value.items())
+    if delimiter := _DELIMITERS.get(style.style or ""):
+        separator = escape(delimiter)
+    return separator.join(map(escape, _words(value)))
+
+
+def _words(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = [word for pair in value.items() for word in pair]
+    return [_as_text(item) for item in (value if isinstance(value, list) else [value])]
+
+
+def _json(value: Any) -> str:
+    return wire.encode(value).decode()
+
+
 def _require_short(chars: int) -> None:
     if chars > limits.HEAD_CHARS:
         raise InvalidInput(
             f"This agent's parameters may have {limits.HEAD_CHARS:,} characters at most."
         )
-
-
-class Body(NamedTuple):
-    content_type: str
-    content: bytes
-
-
-async def body_of(value: Any, route: HttpRoute, files: Files) -> Body:
-    medium = medium_of(route.content_type)
-    if medium != "json" and _is_file(value, files):
-        return Body(route.content_type, (await files.read(value)).content)
-    if medium == "json":
-        return Body(route.content_type, wire.encode(value))
-    if medium == "form":
-        return Body(route.content_type, _form_body(_fields(value), route))
-    if medium == "multipart":
-        return _multipart(await _parts(_fields(value), files))
-    return Body(route.content_type, as_text(value).encode())
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -263,7 +261,7 @@ def _form_body(fields: dict[str, Any], route: HttpRoute) -> bytes:
     pairs = (
         pair
         for name, value in fields.items()
-        for pair in in_form(name, value, route.styles.get(f"body.{name}", Style()))
+        for pair in _in_form(name, value, route.styles.get(f"body.{name}", Style()))
     )
     return "&".join(map("=".join, pairs)).encode()
 
@@ -287,15 +285,15 @@ async def _part(name: str, value: Any, files: Files) -> bytes:
         return f"{head}\r\n\r\n".encode() + file.content
     if isinstance(value, dict | list):
         head += "\r\nContent-Type: application/json"
-    return f"{head}\r\n\r\n{as_text(value)}".encode()
+    return f"{head}\r\n\r\n{_as_text(value)}".encode()
 
 
-def _multipart(parts: list[bytes]) -> Body:
-    """No part can hold the hash of itself, so none can forge the boundary."""
+def _multipart(parts: list[bytes]) -> _Body:
+    """The boundary is the hash of the parts, so no part can contain it."""
     boundary = sha256(b"".join(parts)).hexdigest()
     opening = f"--{boundary}\r\n".encode()
     content = b"".join(piece for part in parts for piece in (opening, part, b"\r\n"))
-    return Body(
+    return _Body(
         f"multipart/form-data; boundary={boundary}", content + f"--{boundary}--\r\n".encode()
     )
 
@@ -305,5 +303,5 @@ def _is_file(value: Any, files: Files) -> bool:
 
 
 def _in_quotes(name: str) -> str:
-    """As browsers write it."""
+    """Quotes and escapes a name as browsers do."""
     return '"' + _UNFIT_IN_QUOTES.sub(lambda unfit: f"%{ord(unfit[0]):02X}", name) + '"'

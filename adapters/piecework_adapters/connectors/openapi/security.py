@@ -1,4 +1,4 @@
-"""Where an API wants its credential. A listing has one, so one scheme serves all operations."""
+"""Chooses the security scheme for an API. A listing has one credential for all its operations."""
 
 import re
 from collections import Counter
@@ -47,7 +47,7 @@ class Security:
         return not options or {} in options or self.auth in self._sufficient(operation)
 
     def _rank(self, auth: Auth) -> tuple[int, bool]:
-        """Of two that serve as many operations, a key is easier to give than a password."""
+        """Prefers the scheme that serves the most operations, and then a key to a password."""
         return -self._uses[auth], auth.scheme == "basic"
 
     def _options(self, operation: dict[str, Any]) -> list[dict[str, Any]]:

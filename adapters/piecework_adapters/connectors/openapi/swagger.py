@@ -1,4 +1,4 @@
-"""The parts of Swagger 2.0 that OpenAPI 3 writes in another way."""
+"""Converts Swagger 2.0 servers, parameters and bodies to their OpenAPI 3 forms."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def servers(document: dict[str, Any]) -> list[dict[str, str]]:
 
 
 def parameter(old: dict[str, Any]) -> dict[str, Any]:
-    """Its schema's keywords stand in the parameter itself."""
+    """In Swagger 2.0, the schema's keywords are in the parameter itself."""
     if "schema" in old or "content" in old:
         return old
     schema = {key: value for key, value in old.items() if key != "required"}

@@ -1,8 +1,4 @@
-"""A report as one HTML document. The template escapes every value, so text stays text.
-
-MERGED:
-A report as a PDF on A4.
-"""
+"""Renders a report as HTML and as an A4 PDF. Every value is escaped, so text stays text."""
 
 import threading
 from collections.abc import Iterator

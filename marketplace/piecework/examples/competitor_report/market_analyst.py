@@ -1,8 +1,4 @@
-"""`competitor.analyse`: how rivals compare on price and features, and what to do about it.
-
-MERGED:
-Setting rivals side by side: like prices with like, and one name for each feature.
-"""
+"""`competitor.analyse`: how rivals compare on price and features, and what to do about it."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,16 +21,42 @@ from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_token
 from piecework.examples.text import clipped, listed, stems
 
 _FEATURES_PER_RIVAL = 40
-#: The share of the longer wording's words that two wordings of one feature have in common.
+#: Two wordings are one feature if they share this fraction of the longer one's words.
 _LEAST_OVERLAP = 0.6
 _MOST_ADVICE = 5
 _MOST_DISTINCTIONS = 6
 _INSTRUCTIONS = f"Give a newcomer to this market up to {_MOST_ADVICE} actions, a sentence each."
-
 agent = Agent("market-analyst", version="1.0.0", description="Compares rivals like with like.")
 
 
-def compare(rivals: list[Profile]) -> Comparison:
+@dataclass
+class Analysis:
+    competitor_comparison: Comparison
+    key_findings: list[str]
+    recommendations: list[str]
+
+
+@agent.capability(
+    "competitor.analyse",
+    price=with_tokens("0.015"),
+    timeout_seconds=TIMEOUT_SECONDS,
+    use_when="You have rivals' profiles, and want to know where they agree and differ.",
+    not_for="Market sizes or shares. It converts no currencies.",
+)
+async def analyse(competitor_profiles: list[Profile], context: Context) -> Analysis:
+    """Compares rivals' entry prices and features, and gives findings and recommendations."""
+    require_few(len(competitor_profiles), "rivals")
+    rivals = [replace(rival, name=clipped(rival.name)) for rival in competitor_profiles]
+    comparison = _compare(rivals)
+    findings = [*_on_prices(rivals, comparison), *_on_features(rivals, comparison)]
+    actions = list(_actions(rivals, comparison))
+    facts = {"findings": findings, "draft": actions}
+    if advice := await ask_model(_Advice, _INSTRUCTIONS, facts, context):
+        actions = [clipped(each, 400) for each in advice.actions if each.strip()] or actions
+    return Analysis(comparison, findings, actions[:_MOST_ADVICE])
+
+
+def _compare(rivals: list[Profile]) -> Comparison:
     return Comparison(_entry_prices(rivals), _features(rivals))
 
 
@@ -69,41 +91,14 @@ def _features(rivals: list[Profile]) -> list[Feature]:
 
 
 def _are_alike(one: frozenset[str], other: frozenset[str]) -> bool:
-    """One must only add words to the other: "5 GB storage" is not "50 GB storage"."""
+    """Whether one wording only adds words to the other. "5 GB storage" is not "50 GB storage"."""
     shorter, longer = sorted((one, other), key=len)
     return shorter <= longer and len(shorter) >= _LEAST_OVERLAP * len(longer)
 
 
 @dataclass
-class Analysis:
-    competitor_comparison: Comparison
-    key_findings: list[str]
-    recommendations: list[str]
-
-
-@dataclass
 class _Advice:
     actions: list[str]
-
-
-@agent.capability(
-    "competitor.analyse",
-    price=with_tokens("0.015"),
-    timeout_seconds=TIMEOUT_SECONDS,
-    use_when="You have rivals' profiles, and want to know where they agree and differ.",
-    not_for="Market sizes or shares. It converts no currencies.",
-)
-async def analyse(competitor_profiles: list[Profile], context: Context) -> Analysis:
-    """Compares rivals' entry prices and features, and gives findings and recommendations."""
-    require_few(len(competitor_profiles), "rivals")
-    rivals = [replace(rival, name=clipped(rival.name)) for rival in competitor_profiles]
-    comparison = compare(rivals)
-    findings = [*_on_prices(rivals, comparison), *_on_features(rivals, comparison)]
-    actions = list(_actions(rivals, comparison))
-    facts = {"findings": findings, "draft": actions}
-    if advice := await ask_model(_Advice, _INSTRUCTIONS, facts, context):
-        actions = [clipped(each, 400) for each in advice.actions if each.strip()] or actions
-    return Analysis(comparison, findings, actions[:_MOST_ADVICE])
 
 
 def _on_prices(rivals: list[Profile], comparison: Comparison) -> Iterator[str]:

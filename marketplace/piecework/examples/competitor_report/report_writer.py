@@ -71,7 +71,7 @@ def _prices(comparison: Comparison) -> Section:
 
 
 def _features(names: list[str], comparison: Comparison) -> list[Section]:
-    """A page has room for only so many columns."""
+    """The feature table, truncated to the rows and columns that fit on a page."""
     shown = comparison.features[:_FEATURE_ROWS]
     text = "A dash means that the pages do not list it in such words. The rival may still have it."
     if len(comparison.features) > len(shown):

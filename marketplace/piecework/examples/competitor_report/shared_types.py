@@ -1,8 +1,4 @@
-"""What the sellers pass to each other about rivals, as the dictionary's fields describe it.
-
-MERGED:
-A report before it is laid out. Every string in it is plain text.
-"""
+"""The types that these sellers pass to each other, as the dictionary's fields describe them."""
 
 from typing import Literal
 
@@ -67,7 +63,10 @@ class Bar(Struct):
 
 
 class Section(Struct, omit_defaults=True):
-    """Its parts are shown in this order."""
+    """A section of a report before layout.
+
+    Its parts are plain text, and are shown in this order.
+    """
 
     heading: str
     text: str
@@ -81,5 +80,5 @@ class Section(Struct, omit_defaults=True):
         return [each for each in self.text.split("\n\n") if each.strip()]
 
     def share(self, bar: Bar) -> float:
-        """Its length, from 0 to 1."""
+        """A bar's relative length, from 0 to 1."""
         return bar.value / (max(each.value for each in self.bars) or 1)

@@ -9,7 +9,7 @@ from piecework.examples.operations_check.root_folder import create_file, open_fo
 from piecework.examples.text import clipped
 
 #: Within the root. No customer can name it, since it is hidden.
-ALERTS = ".alerts"
+_ALERTS = ".alerts"
 _MOST_WAITING = 1_000
 _MOST_LINES = 10
 
@@ -51,11 +51,14 @@ def notify(
 
 
 def _leave(root: int, name: str, text: str) -> None:
-    """It is named for its step, so a step that is sent again leaves no second one."""
+    """Writes the alert.
+
+    The file is named after its step, so a repeated step writes no second one.
+    """
     with suppress(FileExistsError):
-        os.mkdir(ALERTS, 0o700, dir_fd=root)
+        os.mkdir(_ALERTS, 0o700, dir_fd=root)
     with ExitStack() as stack:
-        stack.callback(os.close, alerts := open_folder(root, ALERTS))
+        stack.callback(os.close, alerts := open_folder(root, _ALERTS))
         if sum(each.name != name for each in os.scandir(alerts)) >= _MOST_WAITING:
             raise AgentError("needs_human", "Nobody is reading the alerts.", nothing_done=True)
         with suppress(FileNotFoundError):

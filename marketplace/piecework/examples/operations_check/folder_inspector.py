@@ -19,7 +19,7 @@ agent = Agent("folder-inspector", version="1.0.0", description="Inspects a servi
 
 @dataclass
 class LogReading:
-    log_findings: list[logs.Finding]
+    log_findings: list[logs.LogFinding]
     log_error_count: int
 
 
@@ -34,7 +34,7 @@ class DiskReading:
 @skill(timeout_seconds=25)
 def read_logs(folder_path: FolderPath) -> LogReading:
     """Finds the problems at the end of each log that is in use, the gravest first."""
-    findings: list[logs.Finding] = []
+    findings: list[logs.LogFinding] = []
     with opened(folder_path) as folder:
         for number, entry in enumerate(filter(logs.is_in_use, files_in(folder))):
             if number == _MOST_LOGS:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from piecework import Agent, Context
 from piecework.examples.model_help import TIMEOUT_SECONDS, ask_model, with_tokens
-from piecework.examples.operations_check.logs import Finding
+from piecework.examples.operations_check.logs import LogFinding
 from piecework.examples.text import clipped, counted, sentence
 
 Health = Literal["healthy", "degraded", "failing"]
@@ -49,7 +49,7 @@ class _Explanation:
     not_for="Faults that leave no trace in the logs or on the disk.",
 )
 async def judge(
-    log_findings: list[Finding],
+    log_findings: list[LogFinding],
     disk_used_percent: float,
     old_log_bytes: int,
     context: Context,
@@ -72,7 +72,7 @@ async def judge(
     )
 
 
-def _in_logs(findings: list[Finding]) -> Iterator[tuple[Health, str]]:
+def _in_logs(findings: list[LogFinding]) -> Iterator[tuple[Health, str]]:
     grave = [each for each in findings if each.severity in ("critical", "error")]
     grave.sort(key=lambda each: (each.severity != "critical", -each.count))
     for each in grave[:_FINDINGS_TOLD]:
@@ -85,6 +85,6 @@ def _in_logs(findings: list[Finding]) -> Iterator[tuple[Health, str]]:
 
 
 async def _explained(symptoms: list[str], context: Context) -> str:
-    """A model may add to the evidence. It decides nothing, since anyone can write to a log."""
+    """A model may add an explanation. It decides nothing, since anyone can write to a log."""
     told = await ask_model(_Explanation, _INSTRUCTIONS, symptoms, context)
     return "\n".join([*symptoms, clipped(told.paragraph, 1_000) if told else ""]).strip()

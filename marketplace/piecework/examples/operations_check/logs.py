@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from piecework.examples.operations_check.root_folder import Entry, read_file
+from piecework.examples.operations_check.root_folder import FileEntry, read_file
 from piecework.examples.text import clipped
 from piecework_schemas.text import decode
 
 Severity = Literal["info", "warning", "error", "critical"]
 
-TAIL_BYTES = 256 * 1024
+_TAIL_BYTES = 256 * 1024
 _LINE_CHARS = 1_000
 #: A program may go on writing to a log for a while after it has been rotated.
 _SETTLING = timedelta(hours=1)
@@ -34,43 +34,45 @@ _SECRET = re.compile(
 
 
 @dataclass
-class Finding:
+class LogFinding:
     severity: Severity
     message: str
     count: int = 1
     file: str = ""
 
 
-def is_in_use(entry: Entry) -> bool:
+def is_in_use(entry: FileEntry) -> bool:
     return bool(_IN_USE.fullmatch(entry.name))
 
 
-def is_old(entry: Entry, now: datetime) -> bool:
-    """Rotated, as app.log.1 or app.log-20260131 is, and no longer written to."""
+def is_old(entry: FileEntry, now: datetime) -> bool:
+    """Whether a log is rotated, as app.log.1 or app.log-20260131 is, and no longer written to."""
     has_settled = entry.status.st_mtime < (now - _SETTLING).timestamp()
     return bool(_ROTATED.fullmatch(entry.name)) and has_settled and entry.status.st_size > 0
 
 
-def findings_in(entry: Entry) -> list[Finding]:
-    """From the end of a log. Lines that differ only in their numbers are one finding."""
+def findings_in(entry: FileEntry) -> list[LogFinding]:
+    """The problems at the end of a log. Lines that differ only in their numbers are one finding."""
     try:
         lines = _tail(entry)
     except OSError as fault:
-        return [Finding("warning", f"The log cannot be read: {fault.strerror}.", file=entry.path)]
-    findings: dict[tuple[Severity, str], Finding] = {}
+        return [
+            LogFinding("warning", f"The log cannot be read: {fault.strerror}.", file=entry.path)
+        ]
+    findings: dict[tuple[Severity, str], LogFinding] = {}
     for severity, line in _problems(lines):
-        finding = Finding(severity, clipped(_SECRET.sub(r"\1***", line), 300), 0, entry.path)
+        finding = LogFinding(severity, clipped(_SECRET.sub(r"\1***", line), 300), 0, entry.path)
         findings.setdefault((severity, _VARYING.sub("", line)), finding).count += 1
     return list(findings.values())
 
 
-def _tail(entry: Entry) -> list[str]:
+def _tail(entry: FileEntry) -> list[str]:
     with read_file(entry.folder, entry.name) as file:
-        start = max(0, entry.status.st_size - TAIL_BYTES)
+        start = max(0, entry.status.st_size - _TAIL_BYTES)
         # The first bytes hold any byte-order mark. They join the partial line that is dropped.
         head = file.read(4) if start else b""
         file.seek(start)
-        lines = decode(head + file.read(TAIL_BYTES), errors="replace").splitlines()
+        lines = decode(head + file.read(_TAIL_BYTES), errors="replace").splitlines()
     return lines[1:] if start else lines
 
 

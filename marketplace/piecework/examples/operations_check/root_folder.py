@@ -1,7 +1,7 @@
-"""The one folder that these agents may touch, with no way out of it.
+"""Confines these agents to one folder, to prevent path traversal.
 
-A path is never handed to the system whole. Each name is opened within the folder before it, and a
-link is never followed, so one that is swapped in after a check leads nowhere either.
+A path is never passed to the system whole. Each name is opened relative to the folder before it,
+and symbolic links are never followed, so a link that is swapped in after a check is harmless too.
 """
 
 import os
@@ -21,20 +21,20 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A file, which can be reached until the walk that found it moves on."""
+class FileEntry:
+    """A file found by a walk. Its folder's descriptor is valid only until the walk moves on."""
 
     #: The descriptor of the folder that holds it.
     folder: int
     name: str
-    #: From the folder that was asked for, and fit to show.
+    #: Relative to the folder that was asked for, and safe to display.
     path: str
     status: os.stat_result
 
 
 @contextmanager
 def opened(folder_path: str) -> Iterator[int]:
-    """The descriptor of a folder within the root, which is itself "."."""
+    """Opens a folder within the root, and gives its descriptor. The root itself is "."."""
     path = PurePosixPath(folder_path)
     if path.is_absolute() or len(path.parts) > _MOST_DEPTH or any(map(_is_hidden, path.parts)):
         raise _refusal('Give a path within the root, such as "shop", with no name that starts ".".')
@@ -52,8 +52,8 @@ def open_folder(parent: int, name: str) -> int:
     return os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=parent)
 
 
-def files_in(folder: int) -> Iterator[Entry]:
-    """The plain files, at any depth and in order, but for those in hidden folders."""
+def files_in(folder: int) -> Iterator[FileEntry]:
+    """The regular files at any depth, in order, except those in hidden folders."""
     entries = 0
     for place, folders, names, descriptor in os.fwalk(dir_fd=folder, follow_symlinks=False):
         entries += len(folders) + len(names)
@@ -67,7 +67,7 @@ def files_in(folder: int) -> Iterator[Entry]:
 
 
 def read_file(folder: int, name: str) -> BinaryIO:
-    """A hard link may be another name for a file outside, and a pipe would never end."""
+    """Refuses a hard link, which may name a file outside, and a pipe, which would never end."""
     descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
@@ -83,12 +83,12 @@ def create_file(folder: int, name: str) -> BinaryIO:
     )
 
 
-def _entry(folder: int, place: str, name: str) -> Entry | None:
+def _entry(folder: int, place: str, name: str) -> FileEntry | None:
     with suppress(FileNotFoundError):
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISREG(status.st_mode):
             path = os.fsencode(PurePosixPath(place, name)).decode(errors="replace")
-            return Entry(folder, name, path, status)
+            return FileEntry(folder, name, path, status)
     return None
 
 

@@ -80,7 +80,7 @@ def _badge(text: str, colour: str) -> str:
 
 
 def _fitted(text: str, sizes: range, most_lines: int) -> tuple[int, list[str]]:
-    """The largest size at which it fits, or else the smallest."""
+    """Wraps the text at the largest font size at which it fits, or else at the smallest."""
     layouts = [(size, _wrapped(text, _TEXT_WIDTH / size)) for size in sizes]
     return next((each for each in layouts if len(each[1]) <= most_lines), layouts[-1])
 

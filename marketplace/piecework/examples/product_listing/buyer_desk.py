@@ -1,8 +1,4 @@
-"""`product.answer`: buyers' questions, answered from the product's facts or not at all.
-
-MERGED:
-Which of a product's facts a question is about. In doubt, none.
-"""
+"""`product.answer`: buyers' questions, answered from the product's facts or not at all."""
 
 import asyncio
 import re
@@ -49,25 +45,7 @@ _INSTRUCTIONS = (
     "Answer each of a buyer's questions, in order and in its own language. With each, copy out the "
     "facts that it rests on. Where they do not tell, give none, and do not guess."
 )
-
 agent = Agent("buyer-desk", version="1.0.0", description="Answers buyers from a product's facts.")
-
-
-def facts_about(question: str, facts: list[str], title: str) -> list[str]:
-    """Those that cover most of what is asked, so "dishwasher safe" never finds "safe for pets"."""
-    topics = [told for asked, told in _TOPICS.items() if re.search(asked, question, re.IGNORECASE)]
-    rest = re.sub("|".join(_TOPICS), " ", question, flags=re.IGNORECASE)
-    words = stems(_ASKING_IN_CHINESE.sub(" ", rest)) - _ASKING
-    words = words - stems(title) or (frozenset() if topics else words)
-    covered = {fact: _covered(fact, topics, words) for fact in facts}
-    best = max(covered.values(), default=0)
-    if 2 * best <= len(words) + bool(topics):
-        return []
-    return [fact for fact in facts if covered[fact] == best][:_MOST_FACTS]
-
-
-def _covered(fact: str, topics: list[str], words: frozenset[str]) -> int:
-    return any(re.search(told, fact, re.IGNORECASE) for told in topics) + len(words & stems(fact))
 
 
 @dataclass
@@ -75,17 +53,6 @@ class Answer:
     question: str
     answer: str
     is_answered: bool
-
-
-@dataclass
-class _Reply:
-    text: str
-    facts: list[str]
-
-
-@dataclass
-class _Replies:
-    replies: list[_Reply]
 
 
 @agent.capability(
@@ -117,6 +84,36 @@ async def answer(
     return {"buyer_answers": [_grounded(question, reply, facts) for question, reply in pairs]}
 
 
+def _facts_about(question: str, facts: list[str], title: str) -> list[str]:
+    """The facts that cover most of a question, or none. "dishwasher safe" never finds "safe for
+    pets".
+    """
+    topics = [told for asked, told in _TOPICS.items() if re.search(asked, question, re.IGNORECASE)]
+    rest = re.sub("|".join(_TOPICS), " ", question, flags=re.IGNORECASE)
+    words = stems(_ASKING_IN_CHINESE.sub(" ", rest)) - _ASKING
+    words = words - stems(title) or (frozenset() if topics else words)
+    covered = {fact: _covered(fact, topics, words) for fact in facts}
+    best = max(covered.values(), default=0)
+    if 2 * best <= len(words) + bool(topics):
+        return []
+    return [fact for fact in facts if covered[fact] == best][:_MOST_FACTS]
+
+
+def _covered(fact: str, topics: list[str], words: frozenset[str]) -> int:
+    return any(re.search(told, fact, re.IGNORECASE) for told in topics) + len(words & stems(fact))
+
+
+@dataclass
+class _Reply:
+    text: str
+    facts: list[str]
+
+
+@dataclass
+class _Replies:
+    replies: list[_Reply]
+
+
 async def _replies(
     title: str, facts: list[str], questions: list[str], context: Context
 ) -> list[_Reply]:
@@ -128,8 +125,8 @@ async def _replies(
 
 
 def _quoting(question: str, facts: list[str], title: str) -> _Reply:
-    """Rules cannot tell a yes from a no, so the facts speak for themselves."""
-    found = facts_about(question, facts, title)
+    """Quotes the relevant facts, since rules cannot tell whether they mean yes or no."""
+    found = _facts_about(question, facts, title)
     return _Reply(" ".join(map(sentence, found)), found)
 
 

@@ -70,7 +70,7 @@ def _by_rule(title: str, features: list[str], sentences: list[str], audience: st
 
 
 def _appeal(point: str, audience: frozenset[str]) -> tuple[int, bool]:
-    """What speaks to the audience comes first, and then what has a figure."""
+    """Ranks a point by its relevance to the audience, and then by whether it has a number."""
     return len(stems(point) & audience), any(map(str.isdigit, point))
 
 

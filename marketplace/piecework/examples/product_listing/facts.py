@@ -8,7 +8,7 @@ _LINE_CHARS = 10_000
 
 
 def facts_in(texts: list[str], most_chars: int = _FACT_CHARS) -> list[str]:
-    """Each once, on one line."""
+    """The distinct texts, each on one line."""
     lines = (clipped(text, most_chars) for text in texts[:_MOST_FACTS])
     return list(dict.fromkeys(filter(None, lines)))
 

@@ -23,7 +23,7 @@ _OLD_LINES = 25_000
 
 
 def write_samples(folder: Path, now: datetime) -> None:
-    """What is there already stays, since its owner may have changed it."""
+    """Writes the samples. Existing files are kept, since their owner may have changed them."""
     texts = {"rivals.json": json.dumps([_read(f"rival-{name}.html") for name in _RIVALS], indent=2)}
     texts |= {n: _read(n) for n in ("products.json", "questions.json", "operations-check.yaml")}
     folder.mkdir(exist_ok=True)
@@ -35,7 +35,7 @@ def write_samples(folder: Path, now: datetime) -> None:
 
 
 def commands(folder: Path) -> dict[str, str]:
-    """By what each one tries."""
+    """Commands that run the examples, by their titles."""
 
     def path(name: str) -> str:
         return shlex.quote(str(folder / name))

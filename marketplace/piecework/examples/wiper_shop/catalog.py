@@ -21,7 +21,7 @@ VEHICLES: dict[tuple[str, str], dict[int, tuple[int, ...]]] = {
     ("Tesla", "Model 3"): {2018: (25, 21)},
 }
 SET_PERCENT_OFF = 10
-HAGGLED_PERCENT_OFF = 15
+_HAGGLED_PERCENT_OFF = 15
 _CENT = Decimal("0.01")
 
 
@@ -49,6 +49,6 @@ def quote(
     sizes = VEHICLES[make, model]
     inches = sizes[max(first for first in sizes if first <= year)]
     subtotal = sum(map(blade_price, inches), Decimal())
-    percent_off = HAGGLED_PERCENT_OFF if haggled else SET_PERCENT_OFF
+    percent_off = _HAGGLED_PERCENT_OFF if haggled else SET_PERCENT_OFF
     total = (subtotal * (100 - percent_off) / 100).quantize(_CENT, ROUND_HALF_UP)
     return Quote(make, model, year, inches, subtotal, percent_off, total)

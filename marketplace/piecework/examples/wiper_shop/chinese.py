@@ -23,8 +23,8 @@ _TO_TRADITIONAL = {ord(pair[0]): pair[1] for pair in _PAIRS.split()}
 _TO_SIMPLIFIED = {ord(pair[1]): pair[0] for pair in f"{_PAIRS} {_VARIANTS}".split()}
 
 
-def folded(message: str) -> str:
-    """On one line, in simplified characters, with plain digits and punctuation."""
+def normalized(message: str) -> str:
+    """Normalizes a message: one line, simplified characters, and plain digits and punctuation."""
     text = unicodedata.normalize("NFKC", message).translate(_TO_SIMPLIFIED)
     return " ".join(re.sub(r"(?<=\S)\s*\n(?=\s*\D)", ", ", text).split())
 
@@ -34,7 +34,7 @@ def in_traditional(text: str) -> str:
 
 
 def script_of(text: str) -> str | None:
-    """Either "zh-Hans" or "zh-Hant", or None where the two would write it alike."""
+    """Either "zh-Hans" or "zh-Hant", or None if the text does not show which."""
     simplified = sum(ord(char) in _TO_TRADITIONAL for char in text)
     traditional = sum(ord(char) in _TO_SIMPLIFIED for char in re.findall(HAN, text))
     if simplified == traditional:

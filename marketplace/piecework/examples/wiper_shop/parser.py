@@ -1,7 +1,6 @@
-"""The shop's parser: rules first, then any model for what they make nothing of.
+"""Parses a message into intents and slots: by rules first, and by a model if they find nothing.
 
-MERGED:
-What a message asks and wants, by rule. No intent found here can place an order.
+No intent found here can place an order.
 """
 
 import re
@@ -11,7 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from piecework import Context
-from piecework.examples.wiper_shop.chinese import HAN, folded, script_of, words
+from piecework.examples.wiper_shop.chinese import HAN, normalized, script_of, words
 from piecework.examples.wiper_shop.vehicles import OTHER, vehicle_slots, without_names
 from piecework.kit import Heard, Model, ModelError
 
@@ -157,8 +156,35 @@ _INSTRUCTIONS = (
 )
 
 
-def intents_in(text: str) -> set[str]:
-    """Those of a folded message: its topics, its manners, and what it wants done."""
+async def parse(message: str, stage: str, known: dict[str, Any], context: Context) -> Heard:
+    # Folding can make a text longer.
+    if len(message) > MESSAGE_CHARS or len(text := normalized(message)) > MESSAGE_CHARS:
+        return Heard(frozenset({"too_long"}))
+    intents = _intents_in(text)
+    slots = vehicle_slots(text, known, is_only_an_answer=not intents)
+    if not (intents or slots) and re.search(r"\w", text):
+        intents, slots = await _read_by_model(message, known, context)
+    is_same_vehicle = all(known[name] == value for name, value in slots.items())
+    if "haggle" in intents and is_same_vehicle and stage in ("offered", "confirming"):
+        slots["haggled"] = True
+    if is_same_vehicle and stage == "done" and _wants_another(intents, slots):
+        intents.add("restart")
+        slots = {name: known[name] for name in ("make", "model", "year")}
+    return Heard(frozenset(intents), slots)
+
+
+def language_of(message: str, earlier: str | None) -> str:
+    """One of "en", "zh-Hans" and "zh-Hant". A name, a year or an "ok" keeps the earlier one."""
+    message = message[:MESSAGE_CHARS]
+    text = without_names(normalized(message))
+    has_english = re.search("(?i)[a-z]", _IN_ANY_LANGUAGE.sub("", text))
+    if re.search(HAN, text) or (re.search(HAN, message) and not has_english):
+        return script_of(message) or ("zh-Hant" if earlier == "zh-Hant" else "zh-Hans")
+    return "en" if has_english else earlier or "en"
+
+
+def _intents_in(text: str) -> set[str]:
+    """The intents of a normalized message: its topics, its courtesies, and what it wants done."""
     found = {name for name, pattern in (TOPICS | _MANNERS).items() if re.search(pattern, text)}
     for clause in _CLAUSE_BREAK.split(text):
         found |= _wishes(clause.strip())
@@ -181,7 +207,7 @@ def _wishes(clause: str) -> set[str]:
 
 
 def _is_about_buying(clause: str) -> bool:
-    """Not so "When will my order arrive?", or "before I buy"."""
+    """False for "When will my order arrive?" and for "before I buy"."""
     asks = any(re.search(topic, clause) for topic in TOPICS.values()) and not _WILLING.search(
         clause
     )
@@ -189,7 +215,7 @@ def _is_about_buying(clause: str) -> bool:
 
 
 def _is_about_a_service(clause: str) -> bool:
-    """As in "Is delivery expensive?", which is no haggle."""
+    """True for "Is delivery expensive?", which is not haggling."""
     is_a_complaint = re.search(words("too|cheaper|discount", "太|便宜|优惠"), clause)
     return not is_a_complaint and bool(
         re.search(f"{TOPICS['delivery']}|{TOPICS['fitting']}", clause)
@@ -213,25 +239,8 @@ class _Reading(Struct):
     vehicle: str | None
 
 
-async def parse(message: str, stage: str, known: dict[str, Any], context: Context) -> Heard:
-    # Folding can make a text longer.
-    if len(message) > MESSAGE_CHARS or len(text := folded(message)) > MESSAGE_CHARS:
-        return Heard(frozenset({"too_long"}))
-    intents = intents_in(text)
-    slots = vehicle_slots(text, known, is_only_an_answer=not intents)
-    if not (intents or slots) and re.search(r"\w", text):
-        intents, slots = await _read_by_model(message, known, context)
-    is_same_vehicle = all(known[name] == value for name, value in slots.items())
-    if "haggle" in intents and is_same_vehicle and stage in ("offered", "confirming"):
-        slots["haggled"] = True
-    if is_same_vehicle and stage == "done" and _wants_another(intents, slots):
-        intents.add("restart")
-        slots = {name: known[name] for name in ("make", "model", "year")}
-    return Heard(frozenset(intents), slots)
-
-
 def _wants_another(intents: set[str], slots: dict[str, Any]) -> bool:
-    """To name the whole vehicle again, and not in a question about the order, is to ask anew."""
+    """Naming the whole vehicle again starts a new sale, except in a question about the order."""
     is_named = slots.keys() >= {"model", "year"}
     return "another" in intents or (is_named and intents <= {"proceed", "price", "greeting"})
 
@@ -249,19 +258,9 @@ async def _read_by_model(
 
 
 def _slots_of(vehicle: str, known: dict[str, Any]) -> dict[str, Any]:
-    if not (name := folded(vehicle[:_VEHICLE_CHARS])):
+    if not (name := normalized(vehicle[:_VEHICLE_CHARS])):
         return {}
     return vehicle_slots(name, known, is_only_an_answer=True) or {
         "make": OTHER,
         "model": name.lower(),
     }
-
-
-def language_of(message: str, earlier: str | None) -> str:
-    """One of "en", "zh-Hans" and "zh-Hant". A name, a year or an "ok" keeps the earlier one."""
-    message = message[:MESSAGE_CHARS]
-    text = without_names(folded(message))
-    has_english = re.search("(?i)[a-z]", _IN_ANY_LANGUAGE.sub("", text))
-    if re.search(HAN, text) or (re.search(HAN, message) and not has_english):
-        return script_of(message) or ("zh-Hant" if earlier == "zh-Hant" else "zh-Hans")
-    return "en" if has_english else earlier or "en"

@@ -1,7 +1,6 @@
-"""A turn in the customer's language. Every figure comes from the catalog, and none from a model.
+"""The shop's replies, in English and Chinese. Its policies are invented.
 
-MERGED:
-All that the shop says, in English and in simplified Chinese. Its policies are invented.
+Every number comes from the catalog, and none from a model.
 """
 
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from piecework.kit import Turn
 
 # ruff: noqa: RUF001
 
-SENTENCES = {
+_SENTENCES = {
     "welcome": (
         "Hello! This is a sample wiper-blade shop: its vehicle data and policies are invented.",
         "您好！这是一家示例雨刷店，车型数据和店铺政策均为虚构。",
@@ -200,7 +199,7 @@ def _standing(turn: Turn) -> Iterator[str]:
 
 
 def _offer(turn: Turn) -> list[str]:
-    """The read-back says the rest while it is open."""
+    """The sentences about the offer. While confirming, the read-back gives the details."""
     heard, is_open = turn.heard, turn.stage == "confirming"
     if "haggled" in heard.slots:
         verdict = "haggled" if "haggled" in turn.changed else "best_price"
@@ -234,7 +233,7 @@ class _Voice:
         return in_traditional(text) if self._language == "zh-Hant" else text
 
     def _sentence(self, name: str, **facts: Any) -> str:
-        english, chinese = SENTENCES[name]
+        english, chinese = _SENTENCES[name]
         return (english if self._language == "en" else chinese).format(**facts)
 
     def _phrases(self, values: dict[str, Any]) -> dict[str, str]:

@@ -1,8 +1,6 @@
-"""Which vehicle a message is about, as the slots `make`, `model` and `year`.
+"""Finds the vehicle that a message is about, as the slots `make`, `model` and `year`.
 
-MERGED:
-The model years in a message, apart from its sizes, prices and dates.
-What customers call vehicles: the shop's own, and others that it must not mistake for them.
+Vehicles that the shop does not sell for are listed too, so that they are not mistaken for its own.
 """
 
 import re
@@ -12,9 +10,8 @@ from typing import Any, NamedTuple
 from piecework.examples.wiper_shop.catalog import VEHICLES
 from piecework.examples.wiper_shop.chinese import HAN, words
 
-#: Stands for each character of a vehicle's name, so that "Model 3" gives no digit.
-VEHICLE = "\ue000"
-
+#: Masks each character of a vehicle's name, so that the 3 of "Model 3" is not read as a number.
+_VEHICLE = "\ue000"
 _DIGITS = str.maketrans("〇零一二三四五六七八九", "00123456789")
 _IN_CHARACTERS = re.compile(r"[二一][〇零九][〇零一-鿿]{2}|[一二][〇零一-鿿](?= ?[年款])")
 _FROM_2010 = """
@@ -45,18 +42,18 @@ _NO_MODEL_YEAR_AFTER = re.compile(
         r"jan(?:uary)?|feb(?:ruary)?|march|april|june|july|aug(?:ust)?|sept?(?:ember)?|"
         r"oct(?:ober)?|nov(?:ember)?|dec(?:ember)?|paid|pay|spent|"
         r"by|until|till|before|since|sizes?|number|code|(?:used|new|back) in|"
-        rf"(?:bought|got|arrive|deliver)[\w {VEHICLE}]{{0,20}} in",
+        rf"(?:bought|got|arrive|deliver)[\w {_VEHICLE}]{{0,20}} in",
         r"尺寸|到|编号|尾号",
     )
     + " ?$"
 )
 _TWO_SIZES = re.compile(r"(?<!\d)\d\d ?(?:and|&|\+|x|,|和|加)? ?\d\d(?!\d)(?<!\d{4})")
-_SHORT_YEAR_AFTER = re.compile(rf"(?:'|{VEHICLE},? ?|{words('year(?: is)?')}:? ?)$")
-_SHORT_YEAR_BEFORE = re.compile(rf" ?(?:款|年?的? ?{VEHICLE}|年[的款]|{words('model')})")
+_SHORT_YEAR_AFTER = re.compile(rf"(?:'|{_VEHICLE},? ?|{words('year(?: is)?')}:? ?)$")
+_SHORT_YEAR_BEFORE = re.compile(rf" ?(?:款|年?的? ?{_VEHICLE}|年[的款]|{words('model')})")
 _SAID_TO_BE = re.compile(
     words("it'?s(?: an?)?|is an?|meant?(?: an?)?|(?:that|about) an?", "是") + " ?$"
 )
-#: Past this, two digits with no mark of a year are a blade's size.
+#: Above this, a bare two-digit number is a blade's size and not a year.
 _LAST_BARE_YEAR = 24
 _LAST_SHORT_YEAR = 40
 #: Patterns in English, and in simplified Chinese with the shop's own word first.
@@ -82,7 +79,7 @@ MODELS = {
     "X5": ("x[ -]?5", ""),
     "Model 3": ("model[ -]?(?:3|three)", ""),
 }
-OTHER_MAKES = (
+_OTHER_MAKES = (
     "acura|alfa romeo|audi|bentley|buick|byd|cadillac|chery|chevrolet|chevy|chrysler|citro[eë]n|"
     "dacia|dodge|ferrari|fiat|geely|genesis|gmc|haval|hummer|hyundai|infiniti|isuzu|jaguar|jeep|kia|lada|"
     "lamborghini|land rover|lexus|lincoln|lucid|maserati|mazda ?[236]?|mercedes(?:[ -]benz)?|benz|"
@@ -95,7 +92,7 @@ OTHER_MAKES = (
     "斯柯达|斯巴鲁|速霸陆|铃木|沃尔沃|小鹏|小米|理想(?=[a-z汽])|长安|长城|五菱|红旗|荣威|领克|极氪|"
     "问界|传祺|宝骏|名爵|零跑|兰博基尼|劳斯莱斯|讴歌",
 )
-OTHER_MODELS = (
+_OTHER_MODELS = (
     "corolla cross|prius|highlander|tacoma|tundra|sienna|yaris|4runner|land cruiser|supra|avalon|"
     "odyssey|hr-?v|honda fit|sentra|rogue|pathfinder|qashqai|mustang|explorer|bronco|fiesta|"
     "f-?[23]50|jetta|passat|tiguan|beetle|x[1-467]|[1-8][ -]series|model[ -]?[sxy]|cybertruck|"
@@ -104,9 +101,8 @@ OTHER_MODELS = (
     "卡罗拉锐放|汉兰达|雷凌|普拉多|普锐斯|亚洲龙|威驰|赛那|皇冠|飞度|奥德赛|缤智|皓影|轩逸|奇骏|"
     "逍客|福克斯|蒙迪欧|野马|朗逸|速腾|迈腾|帕萨特|途观|捷达|宝来|桑塔纳|[357]系(?!统)",
 )
-
 #: Any other word beside a make or a year is taken for the name of a vehicle that is not listed.
-ORDINARY_WORDS = (
+_ORDINARY_WORDS = (
     "a|about|actually|after|again|ah|all|already|also|am|an|and|another|any|apologies|are|around|"
     "as|at|awd|back|bad|be|because|before|believe|best|blades?|both|bought|brand|built|but|buy|by|"
     "can|cars?|change[ds]?|cheaper|check(?:ed)?|correct(?:ion)?|costs?|could|coupe|cover|customer|"
@@ -133,16 +129,15 @@ ORDINARY_WORDS = (
 #: The make of a vehicle that the shop does not list. Its model is then the customer's own word.
 OTHER = "other"
 _NAME_CHARS = 30
-
 _MAKE_OF = {model: make for make, model in VEHICLES}
 _NAMES = (
-    (OTHER, OTHER, words(*OTHER_MODELS)),
+    (OTHER, OTHER, words(*_OTHER_MODELS)),
     *((_MAKE_OF[model], model, words(*said)) for model, said in MODELS.items()),
     *((make, None, words(*said)) for make, said in MAKES.items()),
-    (OTHER, OTHER, words(*OTHER_MAKES)),
+    (OTHER, OTHER, words(*_OTHER_MAKES)),
 )
 _NAME = re.compile("|".join(f"({pattern})" for _, _, pattern in _NAMES))
-_ORDINARY = re.compile(words(*ORDINARY_WORDS))
+_ORDINARY = re.compile(words(*_ORDINARY_WORDS))
 _STRANGE_WORD = re.compile(rf"[A-Za-z][A-Za-z0-9-]+|{HAN}{{2,}}|(?<!\d)\d{{3}}[a-z]+")
 _BESIDE_A_YEAR = re.compile(r" ?(?:\d+ ?)?[,(-]?年?款?的? ?")
 _CHANGING = re.compile(words(r"actually|instead|switch(?:ed)?|meant?"))
@@ -153,7 +148,7 @@ _OWNED = re.compile(
     )
     + " ?(?:[一辆台]+)?$"
 )
-#: These may lead to anything, so the word after them must look like a name.
+#: Any word may follow these phrases, so it counts only if it looks like a name.
 _SUGGESTED = re.compile(
     words(r"(?:about|for|it'?s|it is|have|got|to|actually|instead) (?:an?|my|the)|my \w+'s") + " $"
 )
@@ -167,7 +162,7 @@ _DENIED = re.compile(
         r"(?: (?:for|about|have))?(?: (?:an?|the|my))?",
         r"(?<!是)不是|不要|卖了|不开",
     )
-    + rf"[ '\d年款的{VEHICLE}]*$"
+    + rf"[ '\d年款的{_VEHICLE}]*$"
 )
 _BARE_MODEL = re.compile(r"(?i)(?:it'?s )?(?:an? |the |是)?([3sxy]|[^\W\d]\w+)(?:,? \d{4})?[.。]?")
 _SAME_YEAR = re.compile(words("same year", "同一?年|年份(?:一样|不变|相同)"))
@@ -179,14 +174,40 @@ _ANOTHER_VEHICLE = re.compile(
 )
 
 
-def with_years_in_digits(text: str) -> str:
+def vehicle_slots(
+    text: str, known: Mapping[str, Any], *, is_only_an_answer: bool
+) -> dict[str, Any]:
+    """The slots that a normalized message fills or empties."""
+    text = _with_years_in_digits(text)
+    if is_only_an_answer and known["make"] and not known["model"]:
+        text = _with_its_make(text, known["make"])
+    masked = _NAME.sub(lambda name: _VEHICLE * len(name[0]), text)
+    years = list(_years_in(masked, is_awaited=bool(known["make"]) and not known["year"]))
+    vehicles = _vehicles(text, masked, [place for _, place in years])
+    meant = [each for each in vehicles if not _is_denied(masked, each.place)]
+    slots = _named(meant, known) if meant else _withdrawn(text, vehicles, known)
+    if slots and _SAME_YEAR.search(text):
+        return slots | {"year": known["year"]}
+    if "year" in slots:
+        return slots
+    return slots | _dated(years, masked, meant, {**known, **slots})
+
+
+def without_names(text: str) -> str:
+    return _NAME.sub(" ", text)
+
+
+def _with_years_in_digits(text: str) -> str:
     text = _IN_CHARACTERS.sub(lambda run: run[0].translate(_DIGITS), text)
     text = _IN_WORDS.sub(lambda run: str(_SPELT.get(re.sub("[ -]", "", run[1].lower()), "")), text)
     return _GLUED.sub(" ", _LISTED_YEAR.sub(" ", text))
 
 
-def years_in(text: str, *, is_awaited: bool) -> Iterator[tuple[int, range]]:
-    """Each year, with its place. Where one was asked for, two digits alone will do."""
+def _years_in(text: str, *, is_awaited: bool) -> Iterator[tuple[int, range]]:
+    """Each model year with its position, ignoring sizes, prices and dates.
+
+    Two digits alone count if a year was asked for.
+    """
     for number in _NUMBER.finditer(text):
         before, after = text[: number.start()][-40:], text[number.end() :][:30]
         if _UNIT.match(after) or _NO_MODEL_YEAR_AFTER.search(before):
@@ -216,29 +237,6 @@ class _Vehicle(NamedTuple):
     make: str
     model: str | None
     place: range
-
-
-def vehicle_slots(
-    text: str, known: Mapping[str, Any], *, is_only_an_answer: bool
-) -> dict[str, Any]:
-    """The slots that a folded message fills or empties."""
-    text = with_years_in_digits(text)
-    if is_only_an_answer and known["make"] and not known["model"]:
-        text = _with_its_make(text, known["make"])
-    masked = _NAME.sub(lambda name: VEHICLE * len(name[0]), text)
-    years = list(years_in(masked, is_awaited=bool(known["make"]) and not known["year"]))
-    vehicles = _vehicles(text, masked, [place for _, place in years])
-    meant = [each for each in vehicles if not _is_denied(masked, each.place)]
-    slots = _named(meant, known) if meant else _withdrawn(text, vehicles, known)
-    if slots and _SAME_YEAR.search(text):
-        return slots | {"year": known["year"]}
-    if "year" in slots:
-        return slots
-    return slots | _dated(years, masked, meant, {**known, **slots})
-
-
-def without_names(text: str) -> str:
-    return _NAME.sub(" ", text)
 
 
 def _with_its_make(text: str, make: str) -> str:
@@ -315,7 +313,10 @@ def _is_denied(masked: str, place: range) -> bool:
 
 
 def _named(meant: list[_Vehicle], known: Mapping[str, Any]) -> dict[str, Any]:
-    """Beside another vehicle, the one already known is the one being left. Two new are none."""
+    """Of several vehicles, the known one is being replaced.
+
+    Two new ones are ambiguous, so neither counts.
+    """
     whole = [each for each in meant if each.model] or meant
     choices = {(each.make, each.model) for each in whole}
     if len(choices) > 1:
@@ -336,7 +337,7 @@ def _withdrawn(text: str, denied: list[_Vehicle], known: Mapping[str, Any]) -> d
 def _dated(
     years: list[tuple[int, range]], masked: str, meant: list[_Vehicle], known: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Of several years, a vehicle's is the nearest. With no vehicle, it is the one that is new."""
+    """Of several years, takes the nearest to the vehicle, or with no vehicle the new one."""
     said = [(year, place) for year, place in years if not _is_denied(masked, place)]
     if not said:
         return {"year": None} if known["year"] in (year for year, _ in years) else {}

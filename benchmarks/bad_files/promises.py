@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from piecework.rules.dictionary import require_valid_definition
 from piecework.rules.starter import starter_fields
-from piecework.server.dictionary.changes import require_valid_definition
 from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_adapters.drafting import sources
 from piecework_adapters.drafting.context import DraftContext

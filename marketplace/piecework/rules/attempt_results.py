@@ -1,13 +1,10 @@
 """The result of an attempt: its outcome, whether it can be retried, and who is blamed."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from piecework.rules.verifier import Rejected
-from piecework.server.engine.dispatch.delivery import DeliveryError
-from piecework.server.tasks.cancel_scope import StopReason
-from piecework.server.tasks.state import Fields
 from piecework_schemas import limits
 from piecework_schemas.messages import (
     BUSY,
@@ -47,11 +44,11 @@ class AttemptResult(Struct, kw_only=True):
     retryable: bool = False
     #: Whether it is certain that the attempt caused none of the capability's effects.
     nothing_done: bool = False
-    output: Fields | None = None
+    output: dict[str, Any] | None = None
     #: The verified answer, with what the agent asks to have remembered.
     success: Success | None = None
     #: Output that passed the rules but was then refused.
-    withheld: Fields | None = None
+    withheld: dict[str, Any] | None = None
     inquiry: Inquiry | None = None
     #: What the agent says that it used.
     reported: Usage | None = None
@@ -92,26 +89,6 @@ def of_failure(failure: Failure) -> AttemptResult:
 def of_rejection(fault: Rejected) -> AttemptResult:
     return AttemptResult(
         outcome="rejected", detail=fault.reason, diagnosis=fault.diagnosis, blame="yes"
-    )
-
-
-def of_delivery_error(
-    error: DeliveryError, stop: StopReason | None, *, shortened: bool
-) -> AttemptResult:
-    """`shortened` says that the customer's cap or deadline left the agent less than its time."""
-    unsent = not error.sent
-    if stop == "cancelled":
-        return AttemptResult(outcome="cancelled", nothing_done=unsent)
-    if stop == "deadline" or (shortened and error.outcome == "timeout"):
-        detail = "The time that the task's max_price or deadline left the agent ran out."
-        return AttemptResult(outcome="capped", detail=detail, nothing_done=unsent)
-    return AttemptResult(
-        outcome=error.outcome,
-        detail=error.detail,
-        diagnosis=error.diagnosis,
-        blame="yes" if error.agents_fault else "no",
-        retryable=error.outcome == "lost" or (unsent and error.agents_fault),
-        nothing_done=unsent,
     )
 
 

@@ -1,21 +1,21 @@
-"""A manifest's examples, held to the dictionary and to their capability."""
+"""Validating a manifest's examples against the dictionary and their capability."""
 
 from collections.abc import Collection, Iterable
 
-from piecework.server.dictionary.dictionary import Dictionary
+from piecework.rules.dictionary import AnyFieldIndex
 from piecework_schemas.errors import InvalidInput, did_you_mean
 from piecework_schemas.manifests import Capability, Example
 
 
-def checked_example(example: Example, capability: Capability, dictionary: Dictionary) -> Example:
-    """The example in fields' own names, which `capability` has already. Raises `InvalidInput`."""
+def checked_example(example: Example, capability: Capability, dictionary: AnyFieldIndex) -> Example:
+    """The example with canonical field names, as `capability` has. Raises `InvalidInput`."""
     dictionary.check_input(example.input)
     dictionary.check_input(example.output, "output")
     return named_example(example, capability, dictionary)
 
 
-def named_example(example: Example, capability: Capability, dictionary: Dictionary) -> Example:
-    """The same for one whose values have been checked, as those of a published one have."""
+def named_example(example: Example, capability: Capability, dictionary: AnyFieldIndex) -> Example:
+    """Like `checked_example`, if the values are already validated, as in a published manifest."""
     input = dictionary.in_own_names(example.input)
     output = dictionary.in_own_names(example.output, "output")
     checks = {

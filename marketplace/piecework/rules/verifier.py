@@ -1,11 +1,9 @@
-"""Whether a result is what its capability promised, by rule."""
+"""The verifier: checks that a result has the fields, schemas and checks that were promised."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from piecework.server.admission.checker import Checker, Requester
-from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
-from piecework.server.tasks.state import Fields
+from piecework.rules.dictionary import AnyFieldIndex, IndexedField
 from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Capability
@@ -16,40 +14,22 @@ _SLOWER_THAN_TEXT = 10
 
 
 class Rejected(Exception):
-    """`reason` gives away nothing of the result. `diagnosis` is for its seller, and may."""
+    """Verification failed. `reason` reveals nothing of the result, but `diagnosis` may."""
 
     def __init__(self, reason: str, diagnosis: str | None = None) -> None:
         super().__init__(reason)
         self.reason = reason
+        #: For the seller only.
         self.diagnosis = diagnosis or reason
 
 
-async def verify_async(
-    data: dict[str, Any],
-    capability: Capability,
-    mapping: Mapping,
-    dictionary: Dictionary,
-    who: Requester,
-) -> Fields:
-    """The result's declared fields, in the dictionary's names. Raises `Rejected`."""
-    await dictionary.compile(capability.all_outputs)
-    output = _promised(data, capability, mapping, dictionary)
-    misfit = await dictionary.checker.first_misfit(dictionary.with_schemas(output.items()), who)
-    _require_fit(output, misfit)
-    if capability.checks:
-        _require_passed(
-            await find_failed_checks(output, capability.checks, dictionary.checker, who)
-        )
-    return dictionary.with_former_names(output)
-
-
 def verify(
-    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: Dictionary
-) -> Fields:
-    """Like `verify_async`, for a command that serves nobody else."""
-    output = _promised(data, capability, mapping, dictionary)
-    _require_fit(output, first_misfit(dictionary.with_schemas(output.items())))
-    _require_passed(failed_checks(output, capability.checks))
+    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
+) -> dict[str, Any]:
+    """The result's declared fields, under canonical names. It blocks, and raises `Rejected`."""
+    output = declared_output(data, capability, mapping, dictionary)
+    require_fit(output, first_misfit(dictionary.with_schemas(output.items())))
+    require_passed(failed_checks(output, capability.checks))
     return dictionary.with_former_names(output)
 
 
@@ -61,19 +41,10 @@ def verify_state(state: object) -> None:
         )
 
 
-def failed_checks(output: Fields, checks: dict[str, Check]) -> Iterator[str]:
+def failed_checks(output: dict[str, Any], checks: dict[str, Check]) -> Iterator[str]:
     """A sentence for each check that fails. A check of a field that is not there passes."""
     names = [name for name in checks if name in output]
-    return _sentences(names, (unmet_demand(output[name], checks[name]) for name in names))
-
-
-async def find_failed_checks(
-    output: Fields, checks: dict[str, Check], checker: Checker, who: Requester
-) -> list[str]:
-    """Like `failed_checks`, but it never holds the event loop."""
-    names = [name for name in checks if name in output]
-    values, applied = [output[name] for name in names], [checks[name] for name in names]
-    return list(_sentences(names, await checker.unmet_demands(values, applied, who)))
+    return describe_failures(names, (unmet_demand(output[name], checks[name]) for name in names))
 
 
 def is_searchable(value: object, condition: Check) -> bool:
@@ -84,14 +55,14 @@ def is_searchable(value: object, condition: Check) -> bool:
     return words * chars <= limits.CONDITION_CHARS
 
 
-def _sentences(names: list[str], demands: Iterable[str | None]) -> Iterator[str]:
+def describe_failures(names: list[str], demands: Iterable[str | None]) -> Iterator[str]:
     pairs = zip(names, demands, strict=True)
     return (f'"{name}" must {demand}.' for name, demand in pairs if demand)
 
 
-def _promised(
-    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: Dictionary
-) -> Fields:
+def declared_output(
+    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
+) -> dict[str, Any]:
     """The declared fields that have a value, which every required one must."""
     try:
         output = mapping.from_agent(data)
@@ -108,7 +79,7 @@ def _promised(
     return output
 
 
-def _require_fit(output: Fields, misfit: Misfit | None) -> None:
+def require_fit(output: dict[str, Any], misfit: Misfit | None) -> None:
     if not misfit:
         return
     if misfit.cause == "too_deep":
@@ -119,11 +90,11 @@ def _require_fit(output: Fields, misfit: Misfit | None) -> None:
     raise Rejected(where + misfit.discreet_fault, where + misfit.fault)
 
 
-def _require_passed(failures: Iterable[str]) -> None:
+def require_passed(failures: Iterable[str]) -> None:
     for failure in failures:
         raise Rejected(f"The result breaks the agent's own check: {failure}")
 
 
-def _is_empty(entry: FieldEntry, value: object) -> bool:
+def _is_empty(entry: IndexedField, value: object) -> bool:
     blank = value in ("", [], {}) or (isinstance(value, str) and value.isspace())
     return value is None or (blank and not entry.schema.allows_empty)

@@ -14,11 +14,11 @@ from msgspec import field as struct_field
 from piecework.cli.local_run.stores import LocalDictionary, LocalStores
 from piecework.rules import attempt_results, verifier
 from piecework.rules.attempt_results import code_of
+from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.rules.examples import checked_example
 from piecework.sdk.agent.agent import Agent
 from piecework.sdk.agent.context import Context
 from piecework.sdk.agent.handlers import Handler
-from piecework.server.catalog.versions import in_own_names, mapping_of
 from piecework_metering.rating import Usage, ceiling, full_allowance, rate
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (

@@ -7,19 +7,16 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
+from piecework.rules.dictionary import FieldIndex, IndexedField, require_valid_file
 from piecework.rules.file_fields import ids_at, places_in
 from piecework.rules.note_terms import terms_of
 from piecework.rules.starter import starter_fields
-from piecework.server.dictionary.changes import require_valid_file
-from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, TooLarge, did_you_mean, quoted
-from piecework_schemas.fields import DictionaryFile, Field, FieldProposal
+from piecework_schemas.fields import DictionaryFile, Field
 from piecework_schemas.files import File
 from piecework_schemas.memory import Note
 from piecework_schemas.names import new_id
-
-_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class LocalStores:
@@ -76,17 +73,18 @@ def _terms(text: str) -> set[str]:
     return set(" ".join(terms_of(text, limits.NOTE_CHARS)).split())
 
 
-class LocalDictionary(Dictionary):
-    """A deprecated field counts as a field of its own here."""
+class LocalDictionary(FieldIndex[IndexedField]):
+    """The starter fields and those of a file. A deprecated field counts as a separate field."""
 
     def __init__(self, file: DictionaryFile | None = None) -> None:
         if file:
             require_valid_file(file)
-        proposals = [*starter_fields(), *(file.fields if file else ())]
-        self._entries = {each.name: _entry(each) for each in proposals}
-        self._approved, self._merged = {}, {}
+        super().__init__()
+        for proposal in (*starter_fields(), *(file.fields if file else ())):
+            field = replace(Field(**asdict(proposal)), status="approved")
+            self._entries[field.name] = IndexedField(field)
         for entry in self._entries.values():
-            self._file(entry.field, entry)
+            self._index(entry.field, entry.name)
 
     def explain_unknown(self, name: str) -> str:
         return (
@@ -107,7 +105,3 @@ class LocalDictionary(Dictionary):
             for place in places_in(self[name].field.schema)
             for file_id in ids_at(place, value)
         }
-
-
-def _entry(proposal: FieldProposal) -> FieldEntry:
-    return FieldEntry(replace(Field(**asdict(proposal)), status="approved"), "", "", _NEVER)

@@ -6,6 +6,7 @@ from typing import get_args
 from litestar import Response, get, patch, post
 from litestar.params import FromPath
 
+from piecework.rules.dictionary import require_valid_file
 from piecework.server.dictionary import changes, proposals
 from piecework.server.dictionary import dictionary as field_lookup
 from piecework.server.dictionary.dictionary import FieldEntry
@@ -158,7 +159,7 @@ async def import_dictionary(request: ApiRequest) -> Import:
     request.caller.require_operator("manage")
     dry_run = request.flag(_DRY_RUN.name)
     async with request_document(request, DictionaryFile, InvalidRequest) as file:
-        await asyncio.to_thread(changes.require_valid_file, file)
+        await asyncio.to_thread(require_valid_file, file)
         async with field_reviews.editing(
             request.market, request.caller, keep=not dry_run
         ) as edition:

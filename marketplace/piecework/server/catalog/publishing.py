@@ -7,6 +7,7 @@ from functools import partial
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.rules.examples import named_example
 from piecework.server.accounts import accounts, prefixes
 from piecework.server.accounts.callers import Caller
@@ -15,12 +16,7 @@ from piecework.server.catalog import price_changes
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import FIELD_LISTS, tool_name, tool_name_clash
-from piecework.server.catalog.versions import (
-    Version,
-    in_own_names,
-    mapping_of,
-    sets_shared_contracts,
-)
+from piecework.server.catalog.versions import Version, sets_shared_contracts
 from piecework.server.db import encryption
 from piecework.server.db.encryption import Cipher
 from piecework.server.db.tables.market import listings, versions

@@ -7,13 +7,14 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
+from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.server.accounts.callers import Caller
 from piecework.server.catalog.contracts import Contract
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
-from piecework_schemas.manifests import Capability, Manifest, entry_of
+from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.mappings import Mapping
 from piecework_schemas.prices import PriceRise
 from piecework_schemas.runtimes import ForeignRuntime
@@ -152,30 +153,3 @@ def _held(offer: Offer, rise: PriceRise) -> Offer:
 
 def sets_shared_contracts(manifest: Manifest, *, admitted: bool) -> bool:
     return admitted and manifest.visibility == "public"
-
-
-def mapping_of(capability: Capability, dictionary: Dictionary) -> Mapping:
-    return Mapping(capability, lambda name: dictionary[name].field)
-
-
-def in_own_names(capability: Capability, dictionary: Dictionary) -> Capability:
-    """The capability with each alias replaced by its field, and mapped back for the agent."""
-    own = {name: dictionary[name].name for name in capability.all_fields}
-    if all(name == field for name, field in own.items()):
-        return capability
-    first: dict[str, str] = {}
-    for name, field in own.items():
-        if first.setdefault(field, name) != name:
-            raise ValueError(f'"{first[field]}" and "{name}" are the same field. Use one name')
-    entries = {name: entry_of(name, capability.mapping) for name in own}
-    return replace(
-        capability,
-        inputs=tuple(own[name] for name in capability.inputs),
-        optional_inputs=tuple(own[name] for name in capability.optional_inputs),
-        outputs=tuple(own[name] for name in capability.outputs),
-        optional_outputs=tuple(own[name] for name in capability.optional_outputs),
-        mapping={
-            own[name]: replace(entry, path=entry.path or name) for name, entry in entries.items()
-        },
-        checks={own[name]: check for name, check in capability.checks.items()},
-    )

@@ -1,10 +1,8 @@
-"""Changes to the dictionary, each checked against those before it, and saved all together.
+"""Batches of changes to the dictionary, and its import from and export to a file.
 
-MERGED:
-The dictionary as a file, to keep in version control or to take to another marketplace.
+Each change is checked against those before it, and a batch is saved as a whole.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -37,7 +35,6 @@ from piecework_schemas.fields import (
     FiledField,
     difference,
 )
-from piecework_schemas.validation import FieldSchema
 
 
 class DictionaryChange:
@@ -198,20 +195,6 @@ class DictionaryChange:
         }
 
 
-def require_valid_definition(proposal: FieldProposal, where: str = "") -> None:
-    """What can be said of a definition without the dictionary."""
-    try:
-        FieldSchema(proposal.schema)
-    except ValueError as fault:
-        raise InvalidRequest(f"{where}schema: {fault}") from None
-    require_distinct_aliases(proposal, where)
-
-
-def require_distinct_aliases(proposal: FieldProposal, where: str = "") -> None:
-    if len({proposal.name, *proposal.aliases}) <= len(proposal.aliases):
-        raise InvalidRequest(f"{where}aliases: each must differ from the name and from the rest.")
-
-
 def _require_replaceable(field: Field, successor: Field) -> None:
     if field.replaced_by:
         raise Conflict(f'"{field.name}" is deprecated already, for "{field.replaced_by}".')
@@ -233,35 +216,27 @@ def export(dictionary: Dictionary) -> DictionaryFile:
     return DictionaryFile([_filed(field) for field in sorted(in_use, key=lambda each: each.name)])
 
 
-def require_valid_file(file: DictionaryFile) -> None:
-    for index, field in enumerate(file.fields):
-        require_valid_definition(field, f"fields[{index}].")
-    for name, count in Counter(field.name for field in file.fields).most_common(1):
-        if count > 1:
-            raise InvalidRequest(f'fields: "{name}" is listed {count} times. Keep one.')
-
-
-def import_file(edition: DictionaryChange, file: DictionaryFile) -> None:
+def import_file(change: DictionaryChange, file: DictionaryFile) -> None:
     """A file only adds: what it leaves out stays, and no deprecation is taken back."""
     for index, field in enumerate(file.fields):
         with _at(index):
-            _add_or_amend(edition, field)
+            _add_or_amend(change, field)
     for index, field in enumerate(file.fields):
         if field.replaced_by:
             with _at(index):
-                edition.deprecate(field.name, Deprecation(field.replaced_by, field.reason))
+                change.deprecate(field.name, Deprecation(field.replaced_by, field.reason))
 
 
-def _add_or_amend(edition: DictionaryChange, field: FiledField) -> None:
-    if not (known := edition.in_use(field.name)):
-        edition.add(field)
+def _add_or_amend(change: DictionaryChange, field: FiledField) -> None:
+    if not (known := change.in_use(field.name)):
+        change.add(field)
     elif differs := difference(known, field):
         raise Conflict(
             f'"{field.name}" is approved with another {differs}, which never changes. '
             "Give this field a new name."
         )
     else:
-        edition.amend(field.name, Amendment(field.description, field.aliases))
+        change.amend(field.name, Amendment(field.description, field.aliases))
 
 
 @contextmanager

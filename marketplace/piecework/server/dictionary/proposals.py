@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
+from piecework.rules.dictionary import require_distinct_aliases
 from piecework.rules.starter import starter_fields
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.dictionary.changes import DictionaryChange, require_distinct_aliases
+from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
 from piecework.server.dictionary.near_duplicates import near_duplicates
 from piecework_adapters.llm.interfaces import Embedder

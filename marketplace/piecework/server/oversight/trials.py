@@ -17,6 +17,7 @@ from piecework.server.engine.dispatch.delivery import DeliveryError, DeliveryOpt
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.state import Fields
+from piecework.server.tasks.verification import find_failed_checks, verify_async
 from piecework_routing.ranking.router import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
@@ -86,7 +87,7 @@ class TrialRun:
         except verifier.Rejected as fault:
             return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
         checker = self.dictionary.checker
-        failures = await verifier.find_failed_checks(output, example.checks, checker, who)
+        failures = await find_failed_checks(output, example.checks, checker, who)
         detail = " ".join([*_shortfalls(output, example), *failures]) or None
         status: Literal["failed", "passed"] = "failed" if detail else "passed"
         return ExampleResult(capability.id, index, status, detail, seconds, output)
@@ -138,7 +139,7 @@ class TrialRun:
             case Inquiry():
                 raise verifier.Rejected("The agent asked a question, which a trial cannot answer.")
         mapping = self.version.mapping(capability.id)
-        return await verifier.verify_async(answer.data, capability, mapping, self.dictionary, who)
+        return await verify_async(answer.data, capability, mapping, self.dictionary, who)
 
 
 def _shortfalls(output: Fields, example: Example) -> Iterator[str]:

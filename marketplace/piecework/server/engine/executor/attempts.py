@@ -18,9 +18,10 @@ from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
 from piecework.server.pacing import LARGE_BYTES, pace
-from piecework.server.tasks.cancel_scope import CancelScope
+from piecework.server.tasks.cancel_scope import CancelScope, StopReason
 from piecework.server.tasks.live import AttemptRow, LiveTask
 from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.verification import find_failed_checks, verify_async
 from piecework_adapters.connectors.calls import NO_FILES
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
@@ -226,7 +227,7 @@ class AttemptRun:
         granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
         if isinstance(answer, DeliveryError):
             shortened = granted.elapsed_ms < full.elapsed_ms
-            return attempt_results.of_delivery_error(answer, stop.reason, shortened=shortened)
+            return _result_of_delivery_error(answer, stop.reason, shortened=shortened)
         result = attempt_results.of_failure(answer)
         withheld = full.less(granted)
         is_stinted = withheld.tool_calls or any(withheld.meters.values())
@@ -238,7 +239,7 @@ class AttemptRun:
     async def _verify(self, success: Success) -> AttemptResult:
         dictionary, capability = self._deps.dictionary, self.offer.capability
         try:
-            output = await verifier.verify_async(
+            output = await verify_async(
                 success.data, capability, self._mapping, dictionary, self._requester()
             )
             if success.state is not UNSET:
@@ -287,7 +288,7 @@ class AttemptRun:
         self, result: AttemptResult, output: Fields, checks: dict[str, Check]
     ) -> AttemptResult:
         checker = self._deps.dictionary.checker
-        failures = await verifier.find_failed_checks(output, checks, checker, self._requester())
+        failures = await find_failed_checks(output, checks, checker, self._requester())
         settlement.observe_checks(self._task, self.offer, self._deps, passed=not failures)
         if failures and self.offer.capability.accepts_checks:
             return AttemptResult(
@@ -299,3 +300,23 @@ class AttemptRun:
 
 def back_off_seconds(tries: int) -> float:
     return 0.1 * 4.0 ** (tries - 1)
+
+
+def _result_of_delivery_error(
+    error: DeliveryError, stop: StopReason | None, *, shortened: bool
+) -> AttemptResult:
+    """`shortened` says that the customer's cap or deadline left the agent less than its time."""
+    unsent = not error.sent
+    if stop == "cancelled":
+        return AttemptResult(outcome="cancelled", nothing_done=unsent)
+    if stop == "deadline" or (shortened and error.outcome == "timeout"):
+        detail = "The time that the task's max_price or deadline left the agent ran out."
+        return AttemptResult(outcome="capped", detail=detail, nothing_done=unsent)
+    return AttemptResult(
+        outcome=error.outcome,
+        detail=error.detail,
+        diagnosis=error.diagnosis,
+        blame="yes" if error.agents_fault else "no",
+        retryable=error.outcome == "lost" or (unsent and error.agents_fault),
+        nothing_done=unsent,
+    )

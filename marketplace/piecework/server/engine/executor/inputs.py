@@ -11,9 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from piecework.rules.dictionary import refusal_of
 from piecework.server.admission.checker import Requester
 from piecework.server.db.database import Database
-from piecework.server.dictionary.dictionary import Dictionary, refusal_of
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.files import file_store

@@ -1,0 +1,195 @@
+"""The field dictionary's rules: looking up names and aliases, and validating values and fields.
+
+The server's `Dictionary` fills a `FieldIndex` from the database, and `piecework test` from files.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from msgspec.structs import replace
+
+from piecework_schemas import limits
+from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
+from piecework_schemas.fields import DictionaryFile, Field, FieldProposal
+from piecework_schemas.manifests import Capability, entry_of
+from piecework_schemas.mappings import Mapping
+from piecework_schemas.option_names import option_like
+from piecework_schemas.validation import (
+    TOO_COSTLY,
+    FieldSchema,
+    Misfit,
+    SchemaAndValue,
+    first_misfit,
+)
+
+
+class IndexedField:
+    """A field with its JSON Schema, which is compiled on first use."""
+
+    def __init__(self, field: Field) -> None:
+        self.field = field
+        self.name = field.name
+
+    @cached_property
+    def schema(self) -> FieldSchema:
+        return FieldSchema(self.field.schema)
+
+    @property
+    def is_compiled(self) -> bool:
+        return "schema" in self.__dict__
+
+
+E = TypeVar("E", bound=IndexedField, covariant=True)
+
+
+class FieldIndex(Generic[E]):
+    """Fields by name, alias and deprecated name."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, E] = {}
+        #: The approved entries, by name, by alias and by the names of those that they replaced.
+        self._approved: dict[str, E] = {}
+        #: For each field that a deprecation concerns, the names of all that were merged.
+        self._merged: dict[str, list[str]] = {}
+
+    def __getitem__(self, name: str) -> E:
+        return self._approved[name]
+
+    def find(self, name: str) -> E | None:
+        """The approved field with this name, alias or former name."""
+        return self._approved.get(name)
+
+    def schema_of(self, name: str) -> dict[str, Any] | None:
+        return entry.field.schema if (entry := self.find(name)) else None
+
+    def entry(self, name: str) -> E | None:
+        """The field with exactly this name, whether or not it is approved."""
+        return self._entries.get(name)
+
+    def entries(self) -> Iterable[E]:
+        return self._entries.values()
+
+    def explain_unknown(self, name: str) -> str:
+        if (entry := self._entries.get(name)) and entry.field.status == "proposed":
+            return f"{quoted(name)} is proposed, but the operator has not approved it yet."
+        if (option := option_like(name)) and "_" in option:
+            return (
+                f'{quoted(name)} is not in the dictionary. If you mean the option "{option}", '
+                "give it beside the input and not in it."
+            )
+        return (
+            f"{quoted(name)} is not in the dictionary.{did_you_mean(name, self._approved)} "
+            "To add a field, run: piecework fields propose NAME --description TEXT --schema TYPE"
+        )
+
+    def check_input(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:
+        """Validate the values, and return them under canonical names. A null counts as not given.
+
+        It blocks for as long as the check takes, so a server uses it only for short values.
+        """
+        if misfit := first_misfit(self.with_schemas(given := self._known_in(input))):
+            raise refusal_of(misfit, where, given[misfit.index][0])
+        return self.in_own_names(input, where)
+
+    def in_own_names(self, input: dict[str, Any], where: str = "input") -> dict[str, Any]:
+        """Like `check_input`, for values that have been checked already."""
+        named: dict[str, Any] = {}
+        for name, value in input.items():
+            if not (entry := self._approved.get(name)):
+                raise InvalidInput(f"{where}: {self.explain_unknown(name)}")
+            if value is None:
+                continue
+            # An output has a deprecated field under both names, and may be sent back as it is.
+            if entry.name in named and not self._is_echo(entry, named[entry.name], value):
+                raise InvalidInput(f'{where}: "{entry.name}" is given twice, once by an alias.')
+            named[entry.name] = value
+        return named
+
+    def with_schemas(self, fields: Iterable[tuple[str, Any]]) -> list[SchemaAndValue]:
+        return [(self._approved[name].schema, value) for name, value in fields]
+
+    def with_former_names(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """The same values, also under the deprecated names that callers may still read.
+
+        A task from before a deprecation has the former name, and gains the new one.
+        """
+        if not self._merged or self._merged.keys().isdisjoint(fields):
+            return fields
+        merged = self._merged
+        return {same: fields[name] for name in fields for same in merged.get(name, ())} | fields
+
+    def _known_in(self, input: dict[str, Any]) -> list[tuple[str, Any]]:
+        return [pair for pair in input.items() if pair[0] in self._approved and pair[1] is not None]
+
+    def _is_echo(self, entry: IndexedField, first: object, second: object) -> bool:
+        return entry.name in self._merged and first == second
+
+    def _index(self, field: Field, successor_name: str) -> None:
+        """Make the field's name and aliases resolve to its successor, which may be itself."""
+        successor = self._entries[successor_name]
+        self._approved.update(dict.fromkeys((field.name, *field.aliases), successor))
+        if field.name != successor_name:
+            self._merged[field.name] = self._merged.setdefault(successor_name, [successor_name])
+            self._merged[field.name].append(field.name)
+
+
+AnyFieldIndex: TypeAlias = FieldIndex[IndexedField]
+
+
+def refusal_of(misfit: Misfit, where: str, name: str) -> InvalidInput:
+    if misfit.cause == "too_deep":
+        return InvalidInput(f"{where}: lists and objects may nest {limits.NESTING_DEPTH} deep.")
+    if misfit.cause == "too_costly":
+        return InvalidInput(f"{where}: all together, it {TOO_COSTLY}.")
+    return InvalidInput(f"{where}.{name}: {misfit.fault}")
+
+
+def mapping_of(capability: Capability, dictionary: AnyFieldIndex) -> Mapping:
+    return Mapping(capability, lambda name: dictionary[name].field)
+
+
+def in_own_names(capability: Capability, dictionary: AnyFieldIndex) -> Capability:
+    """The capability with each alias replaced by its field, and mapped back for the agent."""
+    own = {name: dictionary[name].name for name in capability.all_fields}
+    if all(name == field for name, field in own.items()):
+        return capability
+    first: dict[str, str] = {}
+    for name, field in own.items():
+        if first.setdefault(field, name) != name:
+            raise ValueError(f'"{first[field]}" and "{name}" are the same field. Use one name')
+    entries = {name: entry_of(name, capability.mapping) for name in own}
+    return replace(
+        capability,
+        inputs=tuple(own[name] for name in capability.inputs),
+        optional_inputs=tuple(own[name] for name in capability.optional_inputs),
+        outputs=tuple(own[name] for name in capability.outputs),
+        optional_outputs=tuple(own[name] for name in capability.optional_outputs),
+        mapping={
+            own[name]: replace(entry, path=entry.path or name) for name, entry in entries.items()
+        },
+        checks={own[name]: check for name, check in capability.checks.items()},
+    )
+
+
+def require_valid_file(file: DictionaryFile) -> None:
+    for index, field in enumerate(file.fields):
+        require_valid_definition(field, f"fields[{index}].")
+    for name, count in Counter(field.name for field in file.fields).most_common(1):
+        if count > 1:
+            raise InvalidRequest(f'fields: "{name}" is listed {count} times. Keep one.')
+
+
+def require_valid_definition(proposal: FieldProposal, where: str = "") -> None:
+    """The checks of a field's definition that do not need the dictionary."""
+    try:
+        FieldSchema(proposal.schema)
+    except ValueError as fault:
+        raise InvalidRequest(f"{where}schema: {fault}") from None
+    require_distinct_aliases(proposal, where)
+
+
+def require_distinct_aliases(proposal: FieldProposal, where: str = "") -> None:
+    if len({proposal.name, *proposal.aliases}) <= len(proposal.aliases):
+        raise InvalidRequest(f"{where}aliases: each must differ from the name and from the rest.")

@@ -41,16 +41,18 @@ from piecework.server.db.deployment import Deployment, establish
 from piecework.server.dictionary import proposals
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import quotes
+from piecework.server.engine.commands import TaskCommands
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.engine.dispatch.http import HttpDispatcher
 from piecework.server.engine.dispatch.nats_transport import NatsTransport
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import HireDeps
+from piecework.server.engine.executor.rollback import FailedUndos
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
-from piecework.server.engine.orders import Submission
+from piecework.server.engine.orders import Orders, Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
 from piecework.server.engine.runner import Runner
@@ -63,6 +65,7 @@ from piecework.server.imports.importer import Importer
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.llm import Models
 from piecework.server.memory.conversations import Conversations
+from piecework.server.memory.customer_data import CustomerMemory
 from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.retention import Retention
@@ -71,6 +74,8 @@ from piecework.server.settings import Settings
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.attempt_sums import AttemptSums
 from piecework.server.tasks.grants import Grants
+from piecework.server.tasks.queries import TaskReader
+from piecework.server.tasks.traces import Traces
 from piecework.server.webhooks.events import Webhooks
 from piecework_adapters.net.outbound import Outbound
 from piecework_routing.ranking.router import Router
@@ -158,8 +163,20 @@ class Marketplace:
         )
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
         self.watcher = Watcher(database, self.authenticator)
-        self.runner = Runner(self.process_id, self._deps(), self.catalog, self.signals)
+        self.runner = Runner(self.process_id, self._executor_deps(), self.catalog, self.signals)
         self.intake = self._intake()
+        self.commands = TaskCommands(
+            database=database,
+            signals=self.signals,
+            dictionary=self.dictionary,
+            file_access=self.file_access,
+            watcher=self.watcher,
+        )
+        self.tasks = TaskReader(database)
+        self.orders = Orders(database)
+        self.traces = Traces(database)
+        self.failed_undos = FailedUndos(database, clock)
+        self.memory = CustomerMemory(database, self.catalog)
         instances = self.exchange.instances
         self.monitor = Monitor(
             self.process_id, database, self.bus, instances, self.runner, self.recorder, clock
@@ -200,7 +217,7 @@ class Marketplace:
         self.reports = Reports(billing, self.admission.heavy_jobs)
         self.alerts = Alerts(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, deployment.id)
-        self.retention = Retention(self)
+        self.retention = Retention(database, clock, self.shared, self.file_access.contents)
         self.attempt_sums = AttemptSums(database, clock)
 
     async def start(self, stack: AsyncExitStack) -> None:
@@ -289,7 +306,7 @@ class Marketplace:
             await quotes.clear_expired(connection, self.clock.now())
             await import_reviews.clear_expired(connection, self.clock.now())
 
-    def _deps(self) -> ExecutorDeps:
+    def _executor_deps(self) -> ExecutorDeps:
         return ExecutorDeps(
             settings=self.settings,
             shared=self.shared,

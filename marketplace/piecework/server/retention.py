@@ -6,7 +6,7 @@ sort by time, so old tasks are found along the primary key, from a watermark tha
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import (
@@ -26,8 +26,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.contests import CONTEST_PERIOD, contestable_until
+from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
-from piecework.server.db.database import PLAN_BY_INDEX, among
+from piecework.server.db.database import PLAN_BY_INDEX, Database, among
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import (
@@ -42,8 +43,10 @@ from piecework.server.db.tables.tasks import (
     tasks_erased,
 )
 from piecework.server.files import file_store
+from piecework.server.files.file_store import FileStore
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import customer_data, turns
+from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks import queries
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.webhooks import outbox
@@ -51,9 +54,6 @@ from piecework_schemas import wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Problem, Task
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 Stored = Row[*tuple[Any, ...]]
 
@@ -135,8 +135,13 @@ def _bare_problem(problem: Problem | None) -> Problem | None:
 
 
 class Retention:
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(
+        self, database: Database, clock: Clock, shared: SettingsStore, file_store: FileStore
+    ) -> None:
+        self._database = database
+        self._clock = clock
+        self._shared = shared
+        self._file_store = file_store
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
@@ -144,8 +149,8 @@ class Retention:
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """Erase a task, and also the tasks that its agents hired, unless those are evidence."""
         caller.require("buy", "manage")
-        market, which = self._market, queries.in_trace(task_id)
-        async with market.database.transaction() as connection:
+        which = queries.in_trace(task_id)
+        async with self._database.transaction() as connection:
             if not (await queries.state_of(connection, caller, task_id)).finished_at:
                 raise Conflict("This task is still running. Wait for it, or cancel it.")
             if caller.operator:
@@ -154,13 +159,13 @@ class Retention:
             if not (state := await queries.state_of(connection, caller, task_id)).erased_at:
                 raise _kept_as_evidence("This task")
             task = await queries.view_of(connection, task_id, state)
-        await market.file_access.contents.clear(among(files.c.task_id, erased))
+        await self._file_store.clear(among(files.c.task_id, erased))
         return task
 
     async def erase_conversation(self, caller: Caller, name: str) -> None:
         """Erase every turn and its hires, and the conversation's states and notes."""
         caller.require("buy", "manage")
-        database, own = self._market.database, turns.named(caller.account_id, name)
+        database, own = self._database, turns.named(caller.account_id, name)
         async with database.connection() as connection:
             await _require_erasable(connection, own)
             ids = (await connection.scalars(select(tasks.c.id).where(own))).all()
@@ -178,17 +183,17 @@ class Retention:
     async def _erase_turns(self, caller: Caller, ids: Sequence[str]) -> None:
         these = among(tasks.c.id, ids)
         hired = among(tasks.c.trace_id, ids) & (tasks.c.trace_id != tasks.c.id)
-        async with self._market.database.transaction() as connection:
+        async with self._database.transaction() as connection:
             erased = await self._erase_for(connection, caller, these | hired)
             gone = update(tasks).where(these, tasks.c.order.is_(None))
             await connection.execute(gone.values(conversation=None, turn=None))
-        await self._market.file_access.contents.clear(among(files.c.task_id, erased))
+        await self._file_store.clear(among(files.c.task_id, erased))
 
     async def _erase_for(
         self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]
     ) -> list[str]:
         """Erasing waives the right to contest, but only for the caller's own tasks."""
-        rows = await erase_tasks(connection, which, self._market.clock.now())
+        rows = await erase_tasks(connection, which, self._clock.now())
         own = among(tasks.c.id, (row.id for row in rows if row.account_id == caller.account_id))
         await connection.execute(update(tasks).where(own).values(contest_waived=True))
         await recovery_log.note(connection, "task_erased", ids := [row.id for row in rows])
@@ -203,7 +208,7 @@ class Retention:
             == operator.account_id
         ):
             return
-        now = self._market.clock.now()
+        now = self._clock.now()
         if until := await contestable_until(connection, queries.in_trace(task_id), now):
             raise Conflict(
                 f"This task, or one that it hired, can be contested until {until:%FT%TZ}. "
@@ -211,13 +216,13 @@ class Retention:
             )
 
     async def erase_old(self) -> None:
-        now, shared = self._market.clock.now(), self._market.shared
+        now, shared = self._clock.now(), self._shared
         days = shared.current.retention_days
         # A shorter period would destroy the evidence for contests that may still come.
         sweep, more = _Sweep(now, now - max(timedelta(days=days), CONTEST_PERIOD)), bool(days)
         # An operator who has mistyped the period can stop the sweep by correcting it.
         while more and days == shared.current.retention_days:
-            async with self._market.database.transaction() as connection:
+            async with self._database.transaction() as connection:
                 more = await sweep.take_batch(connection)
 
 

@@ -5,7 +5,6 @@ from litestar.params import FromPath
 
 from piecework.server.http.openapi import PAGED, Parameter, tagged
 from piecework.server.http.request import ApiRequest
-from piecework.server.memory import customer_data
 from piecework_schemas.errors import Forbidden, InvalidRequest
 from piecework_schemas.memory import Conversation, Note, RecallRequest
 from piecework_schemas.pages import Page
@@ -29,17 +28,13 @@ async def recall_notes(request: ApiRequest) -> Page[Note]:
 @get("/v1/memory/notes", reads=PAGED)
 async def list_notes(request: ApiRequest) -> Page[Note]:
     """Lists what agents and the planner can recall about the account, newest first."""
-    async with request.market.database.connection() as connection:
-        return await customer_data.page_of_notes(connection, request.caller, request.window())
+    return await request.market.memory.notes(request.caller, request.window())
 
 
 @get("/v1/memory/conversations", reads=PAGED)
 async def list_conversations(request: ApiRequest) -> Page[Conversation]:
     """Lists the account's conversations, once for each listing that they reached, newest first."""
-    async with request.market.database.connection() as connection:
-        return await customer_data.page_of_conversations(
-            connection, request.caller, request.window()
-        )
+    return await request.market.memory.conversations(request.caller, request.window())
 
 
 @delete("/v1/memory/conversations", reads=[_NAME])
@@ -55,18 +50,13 @@ async def erase_agent_memory(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> None:
     """Erases one listing's notes on the account, and its part in the account's conversations."""
-    request.caller.require("manage")
-    # The answer is the same for a listing that is not there as for one that has become private.
-    if version := request.market.catalog.find(f"{account}/{name}"):
-        async with request.market.database.transaction() as connection:
-            await customer_data.erase_listing(connection, request.caller, version.listing.id)
+    await request.market.memory.erase_listing(request.caller, f"{account}/{name}")
 
 
 @delete("/v1/memory")
 async def erase_memory(request: ApiRequest) -> None:
     """Erases the account's conversation states and notes, and what the planner has learnt."""
-    async with request.market.database.transaction() as connection:
-        await customer_data.erase_all(connection, request.caller)
+    await request.market.memory.erase_all(request.caller)
 
 
 ROUTES = tagged(

@@ -11,13 +11,10 @@ from litestar import Response, get, post
 from litestar.params import FromPath
 from litestar.response import ServerSentEvent, ServerSentEventMessage
 
-from piecework.server.engine import commands, orders
-from piecework.server.engine.executor import rollback
 from piecework.server.engine.orders import Submission
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
 from piecework.server.http.request import ApiRequest, whole_number
 from piecework.server.http.responses import streamed_response, task_response
-from piecework.server.tasks import queries, traces
 from piecework_schemas import wire
 from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.pages import Page
@@ -53,14 +50,13 @@ async def create_quote(request: ApiRequest) -> Quote:
 @get("/v1/quotes/{id:str}")
 async def get_quote(request: ApiRequest, id: FromPath[str]) -> QuotedRequest:
     """A quote with its request, and the id of its task once it has been accepted."""
-    return await orders.quote_of(request.market, request.caller, id)
+    return await request.market.orders.quote_of(request.caller, id)
 
 
 @get("/v1/tasks", reads=PAGED)
 async def list_tasks(request: ApiRequest) -> Page[TaskSummary]:
     """Lists the account's tasks, newest first."""
-    async with request.market.database.connection() as connection:
-        return await queries.page(connection, request.caller, request.window())
+    return await request.market.tasks.page(request.caller, request.window())
 
 
 @get("/v1/tasks/{id:str}", reads=[PREFER])
@@ -74,7 +70,7 @@ async def get_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
 @get("/v1/tasks/{id:str}/request")
 async def get_task_request(request: ApiRequest, id: FromPath[str]) -> TaskRequest:
     """The input and options that a task ran with, in a form that can be posted again."""
-    return await orders.request_of(request.market, request.caller, id)
+    return await request.market.orders.request_of(request.caller, id)
 
 
 @get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
@@ -83,15 +79,14 @@ async def stream_task_events(request: ApiRequest, id: FromPath[str]) -> ServerSe
     market, caller = request.market, request.caller
     caller.require("read", "buy")
     after = whole_number("Last-Event-ID", request.header(b"last-event-id"), 0)
-    async with market.database.connection() as connection:
-        await queries.state_of(connection, caller, id)
+    await market.tasks.state(caller, id)
     return ServerSentEvent(_messages(market.watcher.events(caller, id, after)))
 
 
 @post("/v1/tasks/{id:str}/cancel", status_code=200)
 async def cancel_task(request: ApiRequest, id: FromPath[str]) -> Response[Task]:
     """Cancels a task. A step that has been sent costs what it has run up."""
-    return await task_response(await commands.cancel(request.market, request.caller, id))
+    return await task_response(await request.market.commands.cancel(request.caller, id))
 
 
 @post("/v1/tasks/{id:str}/reply", status_code=200, takes=Reply, reads=[PREFER])
@@ -99,7 +94,7 @@ async def reply_to_task(request: ApiRequest, id: FromPath[str]) -> Response[Task
     """Answers the question of a task whose status is `input_required`."""
     market, caller, seconds = request.market, request.caller, request.wait_seconds()
     reply = await request.read_with_input(Reply)
-    return await task_response(await commands.reply(market, caller, id, reply, seconds))
+    return await task_response(await market.commands.reply(caller, id, reply, seconds))
 
 
 async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
@@ -116,21 +111,19 @@ async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[Server
 @get("/v1/traces/{id:str}")
 async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
     """The input, output, time and outcome of each attempt that the account ordered or made."""
-    return await streamed_response(traces.trace_json(request.market.database, request.caller, id))
+    return await streamed_response(request.market.traces.json(request.caller, id))
 
 
 @get("/v1/attempts", reads=PAGED)
 async def list_attempts(request: ApiRequest) -> Page[AttemptSummary]:
     """Lists the attempts that the account's agents made, newest first."""
-    async with request.market.database.connection() as connection:
-        return await traces.sold(connection, request.caller, request.window())
+    return await request.market.traces.sold(request.caller, request.window())
 
 
 @get("/v1/tasks/{id:str}/routing")
 async def list_task_routing(request: ApiRequest, id: FromPath[str]) -> Page[Routing]:
     """For each step, who was considered and why each won or lost."""
-    async with request.market.database.connection() as connection:
-        return await traces.routing(connection, request.caller, id)
+    return await request.market.traces.routing(request.caller, id)
 
 
 @post("/v1/tasks/{id:str}/erase", status_code=200)
@@ -142,17 +135,13 @@ async def erase_task(request: ApiRequest, id: FromPath[str]) -> Task:
 @get("/v1/failed-undos", reads=PAGED)
 async def list_failed_undos(request: ApiRequest) -> Page[FailedUndo]:
     """Lists the steps whose effects could not be reversed. For the operator."""
-    async with request.market.database.connection() as connection:
-        return await rollback.page_of_failed_undos(connection, request.caller, request.window())
+    return await request.market.failed_undos.page(request.caller, request.window())
 
 
 @post("/v1/failed-undos/{id:str}/resolve", status_code=204)
 async def resolve_failed_undo(request: ApiRequest, id: FromPath[str]) -> None:
     """Takes a failed undo off the list once it has been seen to. For the operator."""
-    async with request.market.database.connection() as connection:
-        await rollback.resolve_failed_undo(
-            connection, request.caller, id, request.market.clock.now()
-        )
+    await request.market.failed_undos.resolve(request.caller, id)
 
 
 ROUTES = (

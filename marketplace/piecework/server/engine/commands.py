@@ -3,15 +3,19 @@
 Each is stored first. A signal then tells the process that owns the task to read it.
 """
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.bus.signals import Signals
+from piecework.server.db.database import Database
 from piecework.server.db.tables.tasks import replies
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import leases
-from piecework.server.engine.watcher import is_finished
+from piecework.server.engine.watcher import Watcher, is_finished
+from piecework.server.files.access import FileAccess
 from piecework.server.tasks import queries
 from piecework.server.tasks.state import StepState, TaskState
 from piecework_schemas import wire
@@ -19,48 +23,49 @@ from piecework_schemas.errors import Conflict, InvalidRequest
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import Task
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 #: How long a cancellation or a reply waits to take effect, so that its response shows the effect.
-_MAIL_SECONDS = 5
+_EFFECT_SECONDS = 5
 
 
-async def cancel(market: "Marketplace", caller: Caller, task_id: str) -> Task:
-    caller.require("buy")
-    async with market.database.connection() as connection:
-        await leases.request_cancel(connection, queries.visible(caller, task_id))
-    await market.signals.send("mail", [task_id])
-    return await market.watcher.wait(caller, task_id, _MAIL_SECONDS, is_finished)
+@dataclass(frozen=True, kw_only=True)
+class TaskCommands:
+    database: Database
+    signals: Signals
+    dictionary: Dictionary
+    file_access: FileAccess
+    watcher: Watcher
 
+    async def cancel(self, caller: Caller, task_id: str) -> Task:
+        caller.require("buy")
+        async with self.database.connection() as connection:
+            await leases.request_cancel(connection, queries.visible(caller, task_id))
+        await self.signals.send("mail", [task_id])
+        return await self.watcher.wait(caller, task_id, _EFFECT_SECONDS, is_finished)
 
-async def reply(
-    market: "Marketplace", caller: Caller, task_id: str, reply: Reply, wait_seconds: float
-) -> Task:
-    """The task once it has moved past that question, and then is at rest or the wait is over."""
-    question = (await _leave(market, caller, task_id, reply)).question
-    await market.signals.send("mail", [task_id])
+    async def reply(self, caller: Caller, task_id: str, reply: Reply, wait_seconds: float) -> Task:
+        """Wait until the task has taken the reply, and then for up to `wait_seconds` more."""
+        question = (await self._store_reply(caller, task_id, reply)).question
+        await self.signals.send("mail", [task_id])
 
-    def is_taken_up(state: TaskState) -> bool:
-        return all(step.question != question for step in state.steps)
+        def has_taken_reply(state: TaskState) -> bool:
+            return all(step.question != question for step in state.steps)
 
-    task = await market.watcher.wait(caller, task_id, _MAIL_SECONDS, is_taken_up)
-    return await market.watcher.wait(caller, task_id, wait_seconds) if wait_seconds else task
+        task = await self.watcher.wait(caller, task_id, _EFFECT_SECONDS, has_taken_reply)
+        return await self.watcher.wait(caller, task_id, wait_seconds) if wait_seconds else task
 
-
-async def _leave(market: "Marketplace", caller: Caller, task_id: str, reply: Reply) -> StepState:
-    """Returns the step that it is for."""
-    input = await market.dictionary.checked_input(reply.input, caller.account_id)
-    if files := market.file_access.named_in(input):
-        await market.file_access.require_owned(caller.account_id, files)
-    caller.require("buy")
-    async with market.database.connection() as connection:
-        step = _asking(await queries.state_of(connection, caller, task_id), reply)
-        # Validation has removed the nulls, which may have left the reply empty.
-        await _store(
-            connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
-        )
-    return step
+    async def _store_reply(self, caller: Caller, task_id: str, reply: Reply) -> StepState:
+        """Return the step that the reply is for."""
+        input = await self.dictionary.checked_input(reply.input, caller.account_id)
+        if files := self.file_access.named_in(input):
+            await self.file_access.require_owned(caller.account_id, files)
+        caller.require("buy")
+        async with self.database.connection() as connection:
+            step = _asking(await queries.state_of(connection, caller, task_id), reply)
+            # Validation has removed the nulls, which may have left the reply empty.
+            await _store(
+                connection, step, wire.convert({"message": reply.message, "input": input}, Reply)
+            )
+        return step
 
 
 async def _store(connection: AsyncConnection, step: StepState, reply: Reply) -> None:

@@ -1,13 +1,13 @@
 """Orders: a request as it is submitted, and as it is read back from a task or a quote."""
 
 from hashlib import sha256
-from typing import TYPE_CHECKING
 
 from msgspec import Struct, json
 from msgspec.structs import replace
 from sqlalchemy import func, select
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.db.database import Database
 from piecework.server.db.tables.tasks import quotes, tasks
 from piecework.server.engine.journal import RequestIdentity
 from piecework.server.engine.planner.drafts import Proposal
@@ -21,9 +21,6 @@ from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.quotes import QuotedRequest
 from piecework_schemas.requests import TaskRequest
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 _in_key_order = json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -75,42 +72,62 @@ def digest_of(request: TaskRequest) -> str:
     return sha256(_in_key_order(request)).hexdigest()
 
 
-async def request_of(market: "Marketplace", caller: Caller, task_id: str) -> TaskRequest:
-    caller.require("read")
-    async with market.database.connection() as connection:
-        query = select(tasks.c.order).where(queries.visible(caller, task_id))
-        if not (row := (await connection.execute(query)).first()):
-            raise queries.no_such_task(task_id)
-    if row.order is None:
-        raise NotFound("This task's request was erased. Only its steps and its receipt are left.")
-    await pace()
-    return replace(as_asked(wire.load(row.order, Order).request), after=None)
+class Orders:
+    """Reads back what customers asked for, in a form that can be posted again."""
 
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-async def quote_of(market: "Marketplace", caller: Caller, quote_id: str) -> QuotedRequest:
-    caller.require("read")
-    query = (
-        select(quotes.c.proposal, tasks.c.id)
-        .outerjoin_from(quotes, tasks, tasks.c.quote_id == quotes.c.id)
-        .where(quotes.c.id == quote_id, quotes.c.account_id == caller.account_id)
-    )
-    async with market.database.connection() as connection:
-        row = (await connection.execute(query)).first()
-    await pace()
-    if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
-        raise NotFound(f"This account has no quote {quoted(quote_id)}. Old ones are cleared away.")
-    return QuotedRequest(proposal.quote, as_asked(proposal.request), row.id)
+    async def request_of(self, caller: Caller, task_id: str) -> TaskRequest:
+        caller.require("read")
+        async with self._database.connection() as connection:
+            query = select(tasks.c.order).where(queries.visible(caller, task_id))
+            if not (row := (await connection.execute(query)).first()):
+                raise queries.no_such_task(task_id)
+        if row.order is None:
+            raise NotFound(
+                "This task's request was erased. Only its steps and its receipt are left."
+            )
+        await pace()
+        return replace(as_asked(wire.load(row.order, Order).request), after=None)
 
+    async def quote_of(self, caller: Caller, quote_id: str) -> QuotedRequest:
+        caller.require("read")
+        query = (
+            select(quotes.c.proposal, tasks.c.id)
+            .outerjoin_from(quotes, tasks, tasks.c.quote_id == quotes.c.id)
+            .where(quotes.c.id == quote_id, quotes.c.account_id == caller.account_id)
+        )
+        async with self._database.connection() as connection:
+            row = (await connection.execute(query)).first()
+        await pace()
+        if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
+            raise NotFound(
+                f"This account has no quote {quoted(quote_id)}. Old ones are cleared away."
+            )
+        return QuotedRequest(proposal.quote, as_asked(proposal.request), row.id)
 
-async def turns_before(
-    market: "Marketplace", caller: Caller, task_id: str, count: int
-) -> dict[str, TaskRequest]:
-    """The small requests among the turns just before this one, by task id and newest first."""
-    caller.require("read")
-    recent = select(*tasks.c["id", "turn", "order"]).order_by(tasks.c.turn.desc())
-    recent = recent.where(tasks.c.account_id == caller.account_id, turns.before(task_id))
-    among = recent.limit(count).subquery()
-    small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
-    async with market.database.connection() as connection:
-        rows = await connection.execute(small.order_by(among.c.turn.desc()))
-    return {row.id: as_asked(wire.load(row.order, Order).request) for row in rows}
+    async def turns_before(
+        self, caller: Caller, task_id: str, count: int
+    ) -> dict[str, TaskRequest]:
+        """The small requests among the turns just before this one, by task id and newest first."""
+        caller.require("read")
+        recent = select(*tasks.c["id", "turn", "order"]).order_by(tasks.c.turn.desc())
+        recent = recent.where(tasks.c.account_id == caller.account_id, turns.before(task_id))
+        among = recent.limit(count).subquery()
+        small = select(among).where(func.octet_length(among.c.order) <= limits.REQUEST_BYTES)
+        async with self._database.connection() as connection:
+            rows = await connection.execute(small.order_by(among.c.turn.desc()))
+        return {row.id: as_asked(wire.load(row.order, Order).request) for row in rows}
+
+    async def last_turn(self, task_id: str) -> str | None:
+        """The id of the last task in the conversation of a task that the caller has read."""
+        async with self._database.connection() as connection:
+            return await turns.latest(connection, turns.beside(task_id))
+
+    async def own_request(self, caller: Caller, task_id: str) -> TaskRequest | None:
+        """Like `request_of`, but None if the task is another account's, or was erased."""
+        own = select(tasks.c.id).filter_by(id=task_id, account_id=caller.account_id)
+        async with self._database.connection() as connection:
+            is_stored = await connection.scalar(own.where(tasks.c.order.is_not(None)))
+        return await self.request_of(caller, task_id) if is_stored else None

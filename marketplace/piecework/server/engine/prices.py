@@ -15,7 +15,7 @@ from piecework_metering.rating import NO_USAGE, Usage, ceiling, is_rise, least_c
 from piecework_metering.waivers import Reservation, Waiver
 from piecework_routing.offers import Offer
 from piecework_routing.reputation.profiles import Profiles
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.money import MICROS_PER_UNIT, ZERO
 from piecework_schemas.prices import Price
 
@@ -61,11 +61,6 @@ def reservations_for(task_id: str, steps: Iterable[PlannedStep]) -> list[Reserva
     for claim in claims:
         calls[claim.waiver_id] += claim.calls
     return [Reservation(task_id, waiver_id, count) for waiver_id, count in calls.items()]
-
-
-def input_size_of(input: Mapping[str, object]) -> int:
-    """Roughly its bytes. Texts are not encoded, so that this costs an ordinary order nothing."""
-    return sum([len(v if isinstance(v, str) else wire.encode(v)) for v in input.values()])
 
 
 class UsualUsage(Struct, frozen=True):

@@ -14,7 +14,6 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import quotes
-from piecework.server.engine import commands
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner.drafts import Proposal
 from piecework.server.files import file_store
@@ -101,10 +100,10 @@ class ServerBackend:
         return await self._market.watcher.wait(self._call.caller, id, wait_seconds)
 
     async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task:
-        return await commands.reply(self._market, self._call.caller, id, reply, wait_seconds)
+        return await self._market.commands.reply(self._call.caller, id, reply, wait_seconds)
 
     async def cancel(self, id: str) -> Task:
-        return await commands.cancel(self._market, self._call.caller, id)
+        return await self._market.commands.cancel(self._call.caller, id)
 
     async def follow(self, id: str) -> AsyncGenerator[Task | None]:
         async for event in self._market.watcher.events(self._call.caller, id, 0):

@@ -6,7 +6,9 @@ from sqlalchemy import Row, delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.db import recovery_log
+from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts, listings
 from piecework.server.db.tables.tasks import conversations, experiences, notes
@@ -26,55 +28,56 @@ _CONVERSATIONS = select(
 ).select_from(conversations.join(_SELLERS, listings.c.id == conversations.c.listing_id))
 
 
+class CustomerMemory:
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database = database
+        self._catalog = catalog
+
+    async def notes(self, caller: Caller, window: PageRequest) -> Page[Note]:
+        caller.require("read")
+        own = _NOTES.where(notes.c.customer_id == caller.account_id)
+        async with self._database.connection() as connection:
+            return await newest_first(connection, own, notes.c.id, window, _note)
+
+    async def conversations(self, caller: Caller, window: PageRequest) -> Page[Conversation]:
+        caller.require("read")
+        own = _CONVERSATIONS.where(conversations.c.customer_id == caller.account_id)
+        async with self._database.connection() as connection:
+            return await newest_first(connection, own, conversations.c.id, window, _conversation)
+
+    async def erase_listing(self, caller: Caller, listing: str) -> None:
+        """An unknown listing is no error, so that it cannot be told from a private one."""
+        caller.require("manage")
+        if version := self._catalog.find(listing):
+            id = version.listing.id
+            async with self._database.transaction() as connection:
+                await _erase(connection, caller, {"listing_id": id}, {"keeper": id})
+
+    async def erase_all(self, caller: Caller) -> None:
+        caller.require("manage")
+        async with self._database.transaction() as connection:
+            await _erase(connection, caller, {}, {})
+            await connection.execute(delete(experiences).filter_by(account_id=caller.account_id))
+
+
 async def notes_with(connection: AsyncConnection, ids: list[str]) -> list[Note]:
     """In the order of `ids`."""
     rows = await connection.execute(_NOTES.where(notes.c.id.in_(ids)))
     return sorted(map(_note, rows), key=lambda note: ids.index(note.id))
 
 
-async def page_of_notes(
-    connection: AsyncConnection, caller: Caller, window: PageRequest
-) -> Page[Note]:
-    caller.require("read")
-    own = _NOTES.where(notes.c.customer_id == caller.account_id)
-    return await newest_first(connection, own, notes.c.id, window, _note)
-
-
-async def page_of_conversations(
-    connection: AsyncConnection, caller: Caller, window: PageRequest
-) -> Page[Conversation]:
-    caller.require("read")
-    own = _CONVERSATIONS.where(conversations.c.customer_id == caller.account_id)
-    return await newest_first(connection, own, conversations.c.id, window, _conversation)
-
-
 async def erase_conversation(connection: AsyncConnection, caller: Caller, name: str) -> bool:
-    """Its states and notes. Says whether it had any."""
-    states = delete(conversations).filter_by(customer_id=caller.account_id, name=name)
-    noted = delete(notes).filter_by(customer_id=caller.account_id, conversation=name)
+    """Erase its states and notes, and return whether it had any."""
+    return await _erase(connection, caller, {"name": name}, {"conversation": name})
+
+
+async def _erase(
+    connection: AsyncConnection, caller: Caller, of_states: dict[str, str], of_notes: dict[str, str]
+) -> bool:
+    """Each of the two dictionaries filters its table by columns."""
+    states = delete(conversations).filter_by(customer_id=caller.account_id, **of_states)
+    noted = delete(notes).filter_by(customer_id=caller.account_id, **of_notes)
     return any([await recovery_log.delete_for_good(connection, each) for each in (states, noted)])
-
-
-async def erase_listing(connection: AsyncConnection, caller: Caller, listing_id: str) -> None:
-    caller.require("manage")
-    own = {"customer_id": caller.account_id}
-    await recovery_log.delete_for_good(
-        connection, delete(conversations).filter_by(**own, listing_id=listing_id)
-    )
-    await recovery_log.delete_for_good(
-        connection, delete(notes).filter_by(**own, keeper=listing_id)
-    )
-
-
-async def erase_all(connection: AsyncConnection, caller: Caller) -> None:
-    caller.require("manage")
-    await recovery_log.delete_for_good(
-        connection, delete(conversations).filter_by(customer_id=caller.account_id)
-    )
-    await recovery_log.delete_for_good(
-        connection, delete(notes).filter_by(customer_id=caller.account_id)
-    )
-    await connection.execute(delete(experiences).filter_by(account_id=caller.account_id))
 
 
 def _note(row: Row[*tuple[Any, ...]]) -> Note:

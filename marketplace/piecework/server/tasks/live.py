@@ -1,7 +1,7 @@
 """A running task, in the memory of the process that owns it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import cached_property
 
@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock
-from piecework.server.engine.prices import input_size_of
 from piecework.server.tasks import state
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.shared_values import SharedValues
@@ -191,3 +190,8 @@ class LiveTask:
         if (allowed := self.order.request.deadline_seconds) is None:
             return None
         return allowed - (self._clock.now() - self.order.created_at).total_seconds()
+
+
+def input_size_of(input: Mapping[str, object]) -> int:
+    """Roughly its bytes. Texts are not encoded, so that this costs an ordinary order nothing."""
+    return sum([len(v if isinstance(v, str) else wire.encode(v)) for v in input.values()])

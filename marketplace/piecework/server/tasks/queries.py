@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, and_, func, select, text, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.db.database import if_small, size_of
+from piecework.server.db.database import Database, if_small, size_of
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
@@ -113,13 +113,6 @@ async def outputs_of(
     return outputs
 
 
-async def stars_of(connection: AsyncConnection, caller: Caller, task_id: str) -> int | None:
-    caller.require("read", "buy")
-    rated = select(ratings.c.stars).where(ratings.c.task_id == tasks.c.id, visible(caller, task_id))
-    stars: int | None = await connection.scalar(rated)
-    return stars
-
-
 async def under_key(
     connection: AsyncConnection, account_id: str, idempotency_key: str
 ) -> Row[Any, Any] | None:
@@ -130,14 +123,39 @@ async def under_key(
     return (await connection.execute(query)).first()
 
 
-async def page(
-    connection: AsyncConnection, caller: Caller, window: PageRequest
-) -> Page[TaskSummary]:
-    caller.require("read")
-    query = select(tasks.c.id, if_small(tasks.c.state, LARGE_BYTES), tasks.c.created_at)
-    mine = query.where(tasks.c.account_id == caller.account_id)
-    rows = await newest_first(connection, mine, tasks.c.id, window, lambda row: row)
-    return Page([await _summary(connection, row) for row in rows.items], rows.next)
+class TaskReader:
+    """The reads that routes and pages make. Each opens its own connection."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def page(self, caller: Caller, window: PageRequest) -> Page[TaskSummary]:
+        caller.require("read")
+        query = select(tasks.c.id, if_small(tasks.c.state, LARGE_BYTES), tasks.c.created_at)
+        mine = query.where(tasks.c.account_id == caller.account_id)
+        async with self._database.connection() as connection:
+            rows = await newest_first(connection, mine, tasks.c.id, window, lambda row: row)
+            return Page([await _summary(connection, row) for row in rows.items], rows.next)
+
+    async def state(self, caller: Caller, task_id: str) -> TaskState:
+        async with self._database.connection() as connection:
+            return await state_of(connection, caller, task_id)
+
+    async def outputs(self, task_ids: Collection[str]) -> defaultdict[str, dict[str, Fields]]:
+        """Like `outputs_of`. The ids must come from a query that was scoped to the caller."""
+        async with self._database.connection() as connection:
+            return await outputs_of(connection, task_ids)
+
+    async def stars(self, caller: Caller, task_id: str) -> int | None:
+        caller.require("read", "buy")
+        rated = select(ratings.c.stars).where(ratings.c.task_id == tasks.c.id)
+        async with self._database.connection() as connection:
+            stars: int | None = await connection.scalar(rated.where(visible(caller, task_id)))
+        return stars
+
+    async def has_idempotency_key(self, account_id: str, key: str) -> bool:
+        async with self._database.connection() as connection:
+            return await under_key(connection, account_id, key) is not None
 
 
 async def _summary(connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> TaskSummary:

@@ -49,56 +49,98 @@ _SUMMARIES = select(
 )
 
 
-async def trace_json(database: Database, caller: Caller, trace_id: str) -> AsyncIterator[bytes]:
-    """A `Trace` in pieces. Only one attempt's input and output are in memory at a time."""
-    rows, values = await _in_trace(database, caller, trace_id), StoredValues(database)
-    if any(row.input_origins or _has_large_document(row) for row in rows):
-        await reserve_result_memory(caller.account_id, CACHED_BYTES)
-    yield b'{"id":' + wire.encode(trace_id) + b',"attempts":['
-    for index, row in enumerate(rows):
-        yield b"," if index else b""
-        for piece in json_pieces(asdict(await _record(database, values, row, caller))):
-            yield piece
-    yield b"]}"
+class Traces:
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
+    async def json(self, caller: Caller, trace_id: str) -> AsyncIterator[bytes]:
+        """A `Trace` in pieces. Only one attempt's input and output are in memory at a time."""
+        rows, values = await self._in_trace(caller, trace_id), StoredValues(self._database)
+        if any(row.input_origins or _has_large_document(row) for row in rows):
+            await reserve_result_memory(caller.account_id, CACHED_BYTES)
+        yield b'{"id":' + wire.encode(trace_id) + b',"attempts":['
+        for index, row in enumerate(rows):
+            yield b"," if index else b""
+            for piece in json_pieces(asdict(await self._record(values, row, caller))):
+                yield piece
+        yield b"]}"
 
-async def attempt_in(
-    database: Database, caller: Caller, trace_id: str, attempt_id: str
-) -> AttemptRecord | None:
-    """For a page, so a long value is cut to the start of its text or of its JSON."""
-    for row in await _in_trace(database, caller, trace_id):
-        if row.id == attempt_id:
-            record = await _record(database, StoredValues(database), row, caller)
-            record.input = {name: await _start_of(value) for name, value in record.input.items()}
-            record.output = await _start_of(record.output)
-            return record
-    return None
+    async def attempt(self, caller: Caller, trace_id: str, attempt_id: str) -> AttemptRecord | None:
+        """One attempt for a web page. A long value is cut to the start of its text or JSON."""
+        for row in await self._in_trace(caller, trace_id):
+            if row.id == attempt_id:
+                record = await self._record(StoredValues(self._database), row, caller)
+                record.input = {
+                    name: await _start_of(value) for name, value in record.input.items()
+                }
+                record.output = await _start_of(record.output)
+                return record
+        return None
 
+    async def sold(self, caller: Caller, window: PageRequest) -> Page[AttemptSummary]:
+        caller.require("read")
+        mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id)
+        async with self._database.connection() as connection:
+            return await newest_first(connection, mine, attempts.c.id, window, _summary)
 
-async def _in_trace(database: Database, caller: Caller, trace_id: str) -> Sequence[_Row]:
-    caller.require("read")
-    small = (if_small(column, _LISTED_BYTES) for column in _DOCUMENTS)
-    query = _SUMMARIES.add_columns(*small, *map(size_of, _DOCUMENTS), attempts.c.input_origins)
-    query = query.where(queries.in_trace(trace_id))
-    if not caller.operator:
-        me = caller.account_id
-        query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
-    in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(limits.ATTEMPTS_PER_TRACE)
-    async with database.connection() as connection:
-        rows = (await connection.execute(in_order)).all()
-        if not rows and not await connection.scalar(
-            select(tasks.c.id).where(queries.visible(caller, trace_id))
-        ):
-            raise NotFound(f"This account has no part in a trace {quoted(trace_id)}.")
-    return rows
+    async def routing(self, caller: Caller, task_id: str) -> Page[Routing]:
+        caller.require("read")
+        async with self._database.connection() as connection:
+            state = await queries.state_of(connection, caller, task_id)
+        plans = [step.plan for step in state.steps if step.item is None]
+        return Page([Routing(plan.name, verdicts(plan.ranking)) for plan in plans if plan.ranking])
 
+    async def _in_trace(self, caller: Caller, trace_id: str) -> Sequence[_Row]:
+        caller.require("read")
+        small = (if_small(column, _LISTED_BYTES) for column in _DOCUMENTS)
+        query = _SUMMARIES.add_columns(*small, *map(size_of, _DOCUMENTS), attempts.c.input_origins)
+        query = query.where(queries.in_trace(trace_id))
+        if not caller.operator:
+            me = caller.account_id
+            query = query.where(or_(tasks.c.account_id == me, attempts.c.seller_id == me))
+        in_order = query.order_by(attempts.c.started_at, attempts.c.id).limit(
+            limits.ATTEMPTS_PER_TRACE
+        )
+        async with self._database.connection() as connection:
+            rows = (await connection.execute(in_order)).all()
+            if not rows and not await connection.scalar(
+                select(tasks.c.id).where(queries.visible(caller, trace_id))
+            ):
+                raise NotFound(f"This account has no part in a trace {quoted(trace_id)}.")
+        return rows
 
-async def sold(
-    connection: AsyncConnection, caller: Caller, window: PageRequest
-) -> Page[AttemptSummary]:
-    caller.require("read")
-    mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id)
-    return await newest_first(connection, mine, attempts.c.id, window, _summary)
+    async def _record(self, values: StoredValues, row: _Row, caller: Caller) -> AttemptRecord:
+        """Its values stay encoded, where that is safe."""
+        sees_all = caller.operator or row.seller_id == caller.account_id
+        input, output = await self._documents(row)
+        record = AttemptRecord(
+            **asdict(_summary(row)),
+            hired_by=row.hired_by,
+            erased=input is None,
+            input={},
+            output=None,
+        )
+        # An undo may have been given output that was never paid for.
+        if input and (sees_all or row.outcome not in _UNDOS):
+            record.input = await _whole_input(values, row, input)
+        if output and row.outcome == "verified":
+            record.output = Raw(output)
+        elif output and sees_all and len(output) > LARGE_BYTES:
+            record.output = await asyncio.to_thread(_readable, output)
+        elif sees_all:
+            record.output = _readable(output)
+        record.diagnosis = record.diagnosis if sees_all else None
+        return record
+
+    async def _documents(self, row: _Row) -> tuple[bytes | None, bytes | None]:
+        if _has_large_document(row):
+            query = select(*_DOCUMENTS).where(
+                attempts.c.task_id == row.task_id, attempts.c.id == row.id
+            )
+            async with self._database.connection() as connection:
+                row = (await connection.execute(query)).one()
+        await pace()
+        return row.input, row.output
 
 
 async def sold_among(
@@ -107,13 +149,6 @@ async def sold_among(
     """Those of these attempts that the account's agents made, the newest first."""
     mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id, attempts.c.id.in_(ids))
     return [_summary(row) for row in await connection.execute(mine.order_by(attempts.c.id.desc()))]
-
-
-async def routing(connection: AsyncConnection, caller: Caller, task_id: str) -> Page[Routing]:
-    caller.require("read")
-    state = await queries.state_of(connection, caller, task_id)
-    plans = [step.plan for step in state.steps if step.item is None]
-    return Page([Routing(plan.name, verdicts(plan.ranking)) for plan in plans if plan.ranking])
 
 
 def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:
@@ -134,41 +169,8 @@ def _summary(row: Row[*tuple[Any, ...]]) -> AttemptSummary:
     )
 
 
-async def _record(
-    database: Database, values: StoredValues, row: _Row, caller: Caller
-) -> AttemptRecord:
-    """Its values stay encoded, where that is safe."""
-    sees_all = caller.operator or row.seller_id == caller.account_id
-    input, output = await _documents(database, row)
-    record = AttemptRecord(
-        **asdict(_summary(row)), hired_by=row.hired_by, erased=input is None, input={}, output=None
-    )
-    # An undo may have been given output that was never paid for.
-    if input and (sees_all or row.outcome not in _UNDOS):
-        record.input = await _whole_input(values, row, input)
-    if output and row.outcome == "verified":
-        record.output = Raw(output)
-    elif output and sees_all and len(output) > LARGE_BYTES:
-        record.output = await asyncio.to_thread(_readable, output)
-    elif sees_all:
-        record.output = _readable(output)
-    record.diagnosis = record.diagnosis if sees_all else None
-    return record
-
-
 def _has_large_document(row: _Row) -> bool:
     return bool(max(row.input_bytes, row.output_bytes) > _LISTED_BYTES)
-
-
-async def _documents(database: Database, row: _Row) -> tuple[bytes | None, bytes | None]:
-    if _has_large_document(row):
-        query = select(*_DOCUMENTS).where(
-            attempts.c.task_id == row.task_id, attempts.c.id == row.id
-        )
-        async with database.connection() as connection:
-            row = (await connection.execute(query)).one()
-    await pace()
-    return row.input, row.output
 
 
 async def _whole_input(values: StoredValues, row: _Row, stored: bytes) -> Fields:

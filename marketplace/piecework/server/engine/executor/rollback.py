@@ -5,13 +5,13 @@ An undo that fails is put on a list for the operator.
 
 import asyncio
 import logging
-from datetime import datetime
 from functools import partial
 
 from sqlalchemy import select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.tasks import failed_undos
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
@@ -33,34 +33,6 @@ _ADD_FAILED_UNDO = """
 """
 _NOT_UNDONE = "Its effects may stand: they could not be undone. The operator has been told."
 _UNKNOWN = "It was sent and gave no verified result, so its effects may have happened."
-
-
-def _record_failed_undo(task: LiveTask, step_id: str, agent: str, now: datetime) -> None:
-    task.changes().extra_statements.append((_ADD_FAILED_UNDO, (step_id, task.id, agent, now)))
-    warn = partial(log.warning, "%s did not undo the effects of %s.", agent, step_id)
-    task.changes().on_commit.append(warn)
-
-
-async def page_of_failed_undos(
-    connection: AsyncConnection, caller: Caller, window: PageRequest
-) -> Page[FailedUndo]:
-    caller.require_operator("read")
-    return await newest_first(
-        connection,
-        select(failed_undos).where(failed_undos.c.resolved_at.is_(None)),
-        failed_undos.c.id,
-        window,
-        lambda row: FailedUndo(row.id, row.task_id, row.agent, row.failed_at),
-    )
-
-
-async def resolve_failed_undo(
-    connection: AsyncConnection, caller: Caller, id: str, now: datetime
-) -> None:
-    caller.require_operator("manage")
-    resolved = update(failed_undos).where(failed_undos.c.id == id).values(resolved_at=now)
-    if not (await connection.execute(resolved)).rowcount:
-        raise NotFound(f"There is no failed undo {quoted(id)}.")
 
 
 async def undo(task: LiveTask, step: StepState, deps: ExecutorDeps, output: Fields) -> bool:
@@ -114,5 +86,35 @@ def flag_failed_undo(task: LiveTask, step: StepState, deps: ExecutorDeps) -> Non
     step.undo_failed = True
     step.shown.flags.append(_NOT_UNDONE)
     agent = task.versions[step.plan.candidates[step.turn]].listing.name
-    _record_failed_undo(task, step.shown.id, agent, deps.clock.now())
+    changes, step_id = task.changes(), step.shown.id
+    changes.extra_statements.append((_ADD_FAILED_UNDO, (step_id, task.id, agent, deps.clock.now())))
+    changes.on_commit.append(
+        partial(log.warning, "%s did not undo the effects of %s.", agent, step_id)
+    )
     deps.webhooks.undo_failed(task, step, agent)
+
+
+class FailedUndos:
+    """The operator's list of steps whose effects could not be reversed."""
+
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+
+    async def page(self, caller: Caller, window: PageRequest) -> Page[FailedUndo]:
+        caller.require_operator("read")
+        async with self._database.connection() as connection:
+            return await newest_first(
+                connection,
+                select(failed_undos).where(failed_undos.c.resolved_at.is_(None)),
+                failed_undos.c.id,
+                window,
+                lambda row: FailedUndo(row.id, row.task_id, row.agent, row.failed_at),
+            )
+
+    async def resolve(self, caller: Caller, id: str) -> None:
+        caller.require_operator("manage")
+        resolved = update(failed_undos).filter_by(id=id).values(resolved_at=self._clock.now())
+        async with self._database.connection() as connection:
+            if not (await connection.execute(resolved)).rowcount:
+                raise NotFound(f"There is no failed undo {quoted(id)}.")

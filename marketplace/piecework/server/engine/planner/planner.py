@@ -23,8 +23,9 @@ from piecework.server.engine.planner.selection import (
     fields_needed_from,
 )
 from piecework.server.engine.planner.workflows import WiredStep, Wiring, with_ids
-from piecework.server.engine.prices import UsualUsage, input_size_of
+from piecework.server.engine.prices import UsualUsage
 from piecework.server.shared_settings import SettingsStore
+from piecework.server.tasks.live import input_size_of
 from piecework_metering.waivers import Waiver
 from piecework_routing.derivation.derive import Derivation
 from piecework_routing.derivation.experience import DerivationTrace, Experience

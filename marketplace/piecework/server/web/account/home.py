@@ -12,10 +12,8 @@ from msgspec import Struct
 from piecework.server.accounts import accounts, keys
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.pagination import PageRequest
-from piecework.server.engine.executor import rollback
 from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import field_reviews
-from piecework.server.tasks import queries
 from piecework.server.web.request import WebRequest, last_days
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
@@ -41,7 +39,7 @@ class Queue(Struct, frozen=True):
 async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
     async with market.database.connection() as connection:
         sellers = await accounts.page(connection, caller, _COUNTED, waiting=True)
-        undos = await rollback.page_of_failed_undos(connection, caller, _COUNTED)
+    undos = await market.failed_undos.page(caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
     fields = sum(len(batch.names) for batch in field_reviews.batches(market.dictionary, caller))
     status = await market.recovery.status(caller)
@@ -65,8 +63,8 @@ async def home_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     async with market.database.connection() as connection:
         account = await accounts.named(connection, caller.account_name)
-        tasks = await queries.page(connection, caller, _TASKS)
         own_keys = await keys.page(connection, caller, _NEWEST, market.clock.now())
+    tasks = await market.tasks.page(caller, _TASKS)
     return await render_page(
         request,
         "account/home.html",

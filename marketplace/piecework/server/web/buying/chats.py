@@ -1,12 +1,7 @@
 """A conversation with an agent, which is one task a turn."""
 
 from msgspec import Struct
-from sqlalchemy import select
 
-from piecework.server.db.tables.tasks import tasks
-from piecework.server.engine import orders
-from piecework.server.memory import turns
-from piecework.server.tasks import queries
 from piecework.server.tasks.state import Fields
 from piecework.server.web.buying import results
 from piecework.server.web.buying.results import ShownValue
@@ -35,26 +30,16 @@ def is_chat(task_request: TaskRequest) -> bool:
 
 async def own_conversation(request: WebRequest, task_id: str) -> str | None:
     """Its name, if the task is a turn in a chat of the visitor's, and has not been erased."""
-    whole = select(tasks.c.id).filter_by(id=task_id, account_id=request.caller.account_id)
-    async with request.market.database.connection() as connection:
-        if not await connection.scalar(whole.where(tasks.c.order.is_not(None))):
-            return None
-    task_request = await orders.request_of(request.market, request.caller, task_id)
-    return task_request.conversation if is_chat(task_request) else None
-
-
-async def last_turn(request: WebRequest, task_id: str) -> str | None:
-    async with request.market.database.connection() as connection:
-        return await turns.latest(connection, turns.beside(task_id))
+    task_request = await request.market.orders.own_request(request.caller, task_id)
+    return task_request.conversation if task_request and is_chat(task_request) else None
 
 
 async def turns_up_to(request: WebRequest, task: Task, task_request: TaskRequest) -> list[Turn]:
     """The oldest first."""
     market = request.market
-    before = await orders.turns_before(market, request.caller, task.id, _EARLIER_TURNS)
+    before = await market.orders.turns_before(request.caller, task.id, _EARLIER_TURNS)
     asked = {id: earlier for id, earlier in before.items() if is_chat(earlier)}
-    async with market.database.connection() as connection:
-        outputs = await queries.outputs_of(connection, list(asked))
+    outputs = await market.tasks.outputs(list(asked))
     shown = [
         await _turn(request, id, earlier, next(iter(outputs[id].values()), {}))
         for id, earlier in reversed(asked.items())

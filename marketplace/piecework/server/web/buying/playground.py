@@ -4,7 +4,6 @@ from heapq import nsmallest
 from urllib.parse import urlencode
 
 from piecework.server.catalog.scope import CatalogScope
-from piecework.server.engine import orders
 from piecework.server.engine.orders import Submission
 from piecework.server.web.buying import controls, graph, results, task_form
 from piecework.server.web.buying.graph import lay_out
@@ -50,7 +49,7 @@ async def ask_for_quote(request: WebRequest) -> View:
 
 @page("/playground/quotes/{id:str}")
 async def quote_page(request: WebRequest, id: str) -> View:
-    quoted = await orders.quote_of(request.market, request.caller, id)
+    quoted = await request.market.orders.quote_of(request.caller, id)
     return await render_page(
         request,
         "buying/quote.html",
@@ -73,9 +72,7 @@ async def accept_quote(request: WebRequest, id: str) -> View:
 
 @action("/playground/quotes/{id:str}/renew")
 async def renew_quote(request: WebRequest, id: str) -> View:
-    return await _quote(
-        request, (await orders.quote_of(request.market, request.caller, id)).request
-    )
+    return await _quote(request, (await request.market.orders.quote_of(request.caller, id)).request)
 
 
 async def _quote(request: WebRequest, task_request: TaskRequest) -> View:
@@ -101,10 +98,10 @@ async def _earlier_form(request: WebRequest) -> TaskForm | None:
         return task_form.form_as_typed(request, request.refusal.form)
     if id := request.query_params.get("quote"):
         return task_form.form_from_request(
-            request, (await orders.quote_of(market, caller, id)).request
+            request, (await market.orders.quote_of(caller, id)).request
         )
     if id := request.query_params.get("task"):
-        return task_form.form_from_request(request, await orders.request_of(market, caller, id))
+        return task_form.form_from_request(request, await market.orders.request_of(caller, id))
     return None
 
 

@@ -11,13 +11,11 @@ from msgspec import Struct
 
 from piecework.server.catalog import listings
 from piecework.server.db.pagination import PageRequest
-from piecework.server.engine import commands, orders
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import is_finished
 from piecework.server.http.request import whole_number
 from piecework.server.http.responses import attachment_headers, file_response
 from piecework.server.pacing import decoded, each_piece, in_chunks
-from piecework.server.tasks import queries
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.web.buying import chats, controls, graph, results, task_form
 from piecework.server.web.buying.controls import Control
@@ -99,8 +97,7 @@ class Feedback(Struct, frozen=True):
 @page("/tasks")
 async def tasks_page(request: WebRequest) -> View:
     window = request.page_of(_TASKS_PER_PAGE)
-    async with request.market.database.connection() as connection:
-        tasks = await queries.page(connection, request.caller, window)
+    tasks = await request.market.tasks.page(request.caller, window)
     return await render_page(request, "buying/tasks.html", tasks=tasks)
 
 
@@ -108,7 +105,7 @@ async def tasks_page(request: WebRequest) -> View:
 async def task_page(request: WebRequest, id: str) -> View:
     market, caller, state = request.market, request.caller, await _state(request, id)
     task = await market.watcher.view(caller, id, state)
-    task_request = None if task.erased_at else await orders.request_of(market, caller, id)
+    task_request = None if task.erased_at else await market.orders.request_of(caller, id)
     receipt = await market.reports.receipt(caller, id)
     is_own = receipt.account == caller.account_name
     chat = task_request if is_own and task_request and chats.is_chat(task_request) else None
@@ -127,7 +124,7 @@ async def task_page(request: WebRequest, id: str) -> View:
         wanted=_wanted(request, task_request) if task_request else set(),
         replies=[await _reply_form(request, task, question) for question in task.questions],
         turns=await chats.turns_up_to(request, task, chat) if chat else [],
-        last_turn=await chats.last_turn(request, id) if chat else None,
+        last_turn=await market.orders.last_turn(id) if chat else None,
         feedback=await _feedback(request, task),
     )
 
@@ -196,8 +193,7 @@ async def _feedback(request: WebRequest, task: Task) -> Feedback | None:
     if not task.finished_at:
         return None
     market, caller = request.market, request.caller
-    async with market.database.connection() as connection:
-        stars = await queries.stars_of(connection, caller, task.id)
+    stars = await market.tasks.stars(caller, task.id)
     contests = await market.contests.page(caller, PageRequest(None, 1), task_id=task.id)
     can_contest = await market.contests.can_open(task.id, task.finished_at)
     return Feedback(stars, next(iter(contests.items), None), can_contest)
@@ -205,7 +201,7 @@ async def _feedback(request: WebRequest, task: Task) -> Feedback | None:
 
 @action("/tasks/{id:str}/cancel")
 async def cancel_task(request: WebRequest, id: str) -> View:
-    await commands.cancel(request.market, request.caller, id)
+    await request.market.commands.cancel(request.caller, id)
     return redirect(request, f"/tasks/{id}")
 
 
@@ -215,14 +211,14 @@ async def reply_to_step(request: WebRequest, id: str, step: str) -> View:
     reply = request.posted.read(Reply, "message", "question", input=input, step=step)
     if len(wire.encode(reply)) > limits.TASK_BYTES:
         raise TooLarge(f"A reply may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")
-    await commands.reply(request.market, request.caller, id, reply, _ANSWER_SECONDS)
+    await request.market.commands.reply(request.caller, id, reply, _ANSWER_SECONDS)
     return redirect(request, f"/tasks/{id}", "Your reply is sent.")
 
 
 @action("/tasks/{id:str}/next", most_bytes=limits.TASK_BYTES)
 async def take_turn(request: WebRequest, id: str) -> View:
     """The same request with a new message. In place of a quote, its button names `max_price`."""
-    form, earlier = request.posted, await orders.request_of(request.market, request.caller, id)
+    form, earlier = request.posted, await request.market.orders.request_of(request.caller, id)
     if not form["message"]:
         raise InvalidRequest("message: write something first.")
     input = earlier.input | {chats.MESSAGE_FIELD: form["message"]}

@@ -3,7 +3,6 @@
 from typing import get_args
 
 from piecework.server.billing.statements.queries import one_of
-from piecework.server.engine.executor import rollback
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
@@ -44,19 +43,13 @@ async def reject_contest(request: WebRequest, id: str) -> View:
 
 @page("/operate/cases/undos", "operator")
 async def undos_page(request: WebRequest) -> View:
-    async with request.market.database.connection() as connection:
-        found = await rollback.page_of_failed_undos(
-            connection, request.caller, request.page_of(_UNDOS)
-        )
+    found = await request.market.failed_undos.page(request.caller, request.page_of(_UNDOS))
     return await render_page(request, "operating/undos.html", undos=found)
 
 
 @action("/operate/cases/undos/{id:str}/resolve", "operator")
 async def resolve_undo(request: WebRequest, id: str) -> View:
-    async with request.market.database.connection() as connection:
-        await rollback.resolve_failed_undo(
-            connection, request.caller, id, request.market.clock.now()
-        )
+    await request.market.failed_undos.resolve(request.caller, id)
     return redirect_back(request, "It is marked as resolved.")
 
 

@@ -22,7 +22,6 @@ from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.imports import credentials, imported_listings
 from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import activity
-from piecework.server.tasks import traces
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
@@ -227,7 +226,7 @@ async def attempts_page(request: WebRequest, name: str) -> View:
 
 @page(f"{LISTING}/attempts/{{trace_id:str}}/{{id:str}}")
 async def attempt_page(request: WebRequest, name: str, trace_id: str, id: str) -> View:
-    attempt = await traces.attempt_in(request.market.database, request.caller, trace_id, id)
+    attempt = await request.market.traces.attempt(request.caller, trace_id, id)
     if attempt and attempt.agent == own_listing_name(request, name):
         return await render_page(request, "selling/attempt.html", name=name, attempt=attempt)
     raise NotFound(f"This listing made no attempt {quoted(id)}.")

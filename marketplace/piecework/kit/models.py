@@ -8,6 +8,7 @@ import os
 import sys
 from functools import lru_cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -29,6 +30,8 @@ _FEWEST_ANSWER_TOKENS = 32
 _BYTES_PER_TOKEN_AT_LEAST = 3
 _BYTES_PER_TOKEN = 4
 _ENDPOINT_MODULE = "piecework_adapters.llm.endpoint"
+#: What that module needs. In the SDK distribution, they are the extra "model".
+_ENDPOINT_LIBRARIES = ("aiohttp", "httpx2", "openai")
 Message = dict[str, Any]
 T = TypeVar("T")
 ANSWER_TOKENS = 2_000
@@ -51,6 +54,11 @@ class Model:
             )
         if url and not _is_web_address(url):
             raise InvalidRequest("The model's url must be an http:// or https:// address.")
+        if not all(map(find_spec, _ENDPOINT_LIBRARIES)):
+            raise InvalidRequest(
+                'A model needs the extra "model". Install the SDK again, with [model] after its '
+                "wheel's name, or as 'piecework-sdk[model] @ URL'."
+            )
         self.name = name
         #: Whether it takes tool calls. The loop clears this when it finds that it does not.
         self.tools = tools

@@ -12,7 +12,10 @@ class Clock:
         return datetime.now(UTC)
 
     def monotonic(self) -> float:
-        """Seconds for measuring. Billing uses these, so setting the date cannot change a bill."""
+        """Seconds for measuring durations.
+
+        Billing uses these, so a change of the system date cannot change a bill.
+        """
         return time.monotonic()
 
     def running(self) -> float:
@@ -27,5 +30,5 @@ class Clock:
         await self.stalls.watch()
 
 
-#: For waits, which must keep to the event loop's time whatever a test does to the `Clock`.
+#: For timeouts, which must follow the event loop's time even when a test replaces the `Clock`.
 loop_seconds = time.monotonic

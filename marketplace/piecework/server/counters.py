@@ -1,10 +1,8 @@
-"""What a process has done since it started.
+"""Metric counters and histograms, and their snapshots.
 
-These are plain numbers, because one event loop writes them all. The locks and label look-ups of
-prometheus-client's own counters would cost a paid call several times as much.
-
-MERGED:
-Metrics as plain data, which one worker can send to another.
+The counters are plain numbers, because one event loop writes them all. The locks and label look-ups
+of prometheus-client's counters would cost a paid call several times as much. A snapshot is a list
+of `Family`, which one worker can send to another.
 """
 
 from bisect import bisect_left
@@ -15,7 +13,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-#: The upper bounds of buckets: seconds of the marketplace's own work, of agents' work, and sizes.
+#: Upper bounds of histogram buckets: for the server's own work, for agents' work, and for sizes.
 QUICK_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 SLOW_SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 SIZES = (1, 4, 16, 64, 256)
@@ -67,7 +65,7 @@ class Counts:
 
 class Series(Struct, frozen=True, array_like=True):
     labels: tuple[str, ...]
-    #: Of a histogram, its sum.
+    #: For a histogram, this is the sum.
     value: float
     buckets: list[int] = []
 

@@ -1,10 +1,8 @@
-"""Waiting for a share of something. Each party queues by itself, and the parties take turns.
+"""Fair queuing: sharing a limited resource among parties, such as accounts or addresses.
 
-MERGED:
-How everything scarce is shared: a party may take more while it holds less than is free.
-
-So one party alone gets half, two get a third each, and there is room left for a newcomer.
-Waiters who are woken a party at a time, so that one party's thousands delay another little.
+Each party has its own queue, and the queues are served round-robin. A party may take more only
+while it holds less than is free. So one party alone gets half, two get a third each, and there is
+always room for a newcomer.
 """
 
 import asyncio
@@ -16,11 +14,14 @@ from piecework.server.clock import loop_seconds
 from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited, TryLater
 
-#: Once a party's queue stands this long, a refusal now serves it better than one after a wait.
-_STANDING_SECONDS = 10
+#: Once a party's oldest waiter has waited this long, its new requests are refused at once rather
+#: than after a wait.
+_BACKED_UP_SECONDS = 10
 
 
 class FairShares:
+    """Counts what each party holds, and applies the rule above."""
+
     def __init__(self, total: int, what: str) -> None:
         self._what = what
         self._free = total
@@ -41,28 +42,28 @@ class FairShares:
             del self._held[party]
 
     def refusal(self, party: Hashable, *, apart_from: int = 0) -> TryLater:
-        """Only a party that holds some, `apart_from` what is being refused, can be to blame."""
+        """429 for a party that holds more than `apart_from`, and otherwise 503."""
         if self._held.get(party, 0) > apart_from:
             return RateLimited(f"You have too many {self._what}. Slow down, and try again.")
         return TryLater(f"The marketplace has too many {self._what}. Try again shortly.")
 
 
 class Permit:
-    """What a party has been given. It may be left more than once."""
+    """A share of a semaphore. Releasing it more than once is harmless."""
 
-    __slots__ = ("_line", "amount", "party", "since")
+    __slots__ = ("_semaphore", "amount", "party", "since")
 
-    def __init__(self, line: "FairSemaphore", party: Hashable, amount: int) -> None:
-        self._line = line
+    def __init__(self, semaphore: "FairSemaphore", party: Hashable, amount: int) -> None:
+        self._semaphore = semaphore
         self.party = party
         self.amount = amount
         self.since = loop_seconds()
 
     def leave(self) -> None:
-        self._line.vacate(self)
+        self._semaphore.release(self)
 
     def __enter__(self) -> None:
-        """For `with await line.join(party):`."""
+        """For `with await semaphore.join(party):`."""
 
     def __exit__(self, *_: object) -> None:
         self.leave()
@@ -74,24 +75,26 @@ class _Waiter(NamedTuple):
 
 
 class FairSemaphore:
-    def __init__(self, places: int, what: str, *, most_waiting: int | None = None) -> None:
-        self._places = FairShares(places, what)
+    """A weighted semaphore that serves its waiting parties round-robin."""
+
+    def __init__(self, capacity: int, what: str, *, most_waiting: int | None = None) -> None:
+        self._shares = FairShares(capacity, what)
         self._waiting = FairShares(most_waiting or limits.WAITING_REQUESTS, what)
         self._taken: dict[Permit, None] = {}
         self._queues: OrderedDict[Hashable, OrderedDict[asyncio.Future[Permit], _Waiter]]
         self._queues = OrderedDict()
 
     def take(self, party: Hashable, amount: int = 1) -> Permit | None:
-        """A place, if there is no need to wait."""
-        if party in self._queues or not self._places.fits(party, amount):
+        """Returns a permit if one is available without waiting."""
+        if party in self._queues or not self._shares.fits(party, amount):
             return None
         return self._give(party, amount)
 
     async def join(self, party: Hashable, amount: int = 1) -> Permit:
-        """A place, or a refusal: at once if the party's queue is too long, else after a wait."""
-        if place := self.take(party, amount):
-            return place
-        if not self._waiting.fits(party) or self._is_standing(party):
+        """Waits for a permit, or raises: at once if the party's queue is full, else on timeout."""
+        if permit := self.take(party, amount):
+            return permit
+        if not self._waiting.fits(party) or self._is_backed_up(party):
             raise self._waiting.refusal(party)
         self._waiting.take(party)
         try:
@@ -103,32 +106,35 @@ class FairSemaphore:
             self._waiting.give_back(party)
 
     async def wait(self, party: Hashable, amount: int = 1) -> Permit:
-        """For work that has been accepted already, and so is bounded and is never refused."""
-        if place := self.take(party, amount):
-            return place
+        """Waits without a limit.
+
+        This is for work that was already accepted, which is bounded and must not be refused.
+        """
+        if permit := self.take(party, amount):
+            return permit
         turn: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
         self._queues.setdefault(party, OrderedDict())[turn] = _Waiter(amount, loop_seconds())
         try:
             return await turn
         except asyncio.CancelledError:
             if turn.cancelled():
-                self._strike(party, turn)
+                self._dequeue(party, turn)
                 self._serve()
             else:
                 turn.result().leave()
             raise
 
-    def vacate(self, place: Permit) -> None:
-        if place in self._taken:
-            del self._taken[place]
-            self._places.give_back(place.party, place.amount)
+    def release(self, permit: Permit) -> None:
+        if permit in self._taken:
+            del self._taken[permit]
+            self._shares.give_back(permit.party, permit.amount)
             if self._queues:
                 self._serve()
 
     def _give(self, party: Hashable, amount: int) -> Permit:
-        self._places.take(party, amount)
-        self._taken[place := Permit(self, party, amount)] = None
-        return place
+        self._shares.take(party, amount)
+        self._taken[permit := Permit(self, party, amount)] = None
+        return permit
 
     def _serve(self) -> None:
         while self._serve_one():
@@ -136,26 +142,28 @@ class FairSemaphore:
 
     def _serve_one(self) -> bool:
         for party, queue in self._queues.items():
-            turn, wish = next(iter(queue.items()))
-            if self._places.fits(party, wish.amount):
+            turn, waiter = next(iter(queue.items()))
+            if self._shares.fits(party, waiter.amount):
                 self._queues.move_to_end(party)
-                self._strike(party, turn)
+                self._dequeue(party, turn)
                 if not turn.cancelled():
-                    turn.set_result(self._give(party, wish.amount))
+                    turn.set_result(self._give(party, waiter.amount))
                 return True
         return False
 
-    def _strike(self, party: Hashable, turn: asyncio.Future[Permit]) -> None:
+    def _dequeue(self, party: Hashable, turn: asyncio.Future[Permit]) -> None:
         if (queue := self._queues.get(party)) and queue.pop(turn, None) and not queue:
             del self._queues[party]
 
-    def _is_standing(self, party: Hashable) -> bool:
+    def _is_backed_up(self, party: Hashable) -> bool:
         if not (queue := self._queues.get(party)):
             return False
-        return loop_seconds() - next(iter(queue.values())).since > _STANDING_SECONDS
+        return loop_seconds() - next(iter(queue.values())).since > _BACKED_UP_SECONDS
 
 
 class RoundRobinQueue:
+    """Wakes waiters one party at a time, so that one party's thousands barely delay another."""
+
     def __init__(self) -> None:
         self._queues: OrderedDict[str, deque[asyncio.Future[None]]] = OrderedDict()
 
@@ -180,7 +188,7 @@ class RoundRobinQueue:
         self.wake(sum(map(len, self._queues.values())))
 
     def drop_the_gone(self) -> None:
-        """All wait about as long, so those that have given up are at the front."""
+        """Drops waiters that timed out. All have similar timeouts, so those are at the front."""
         for party, queue in list(self._queues.items()):
             while queue and queue[0].done():
                 queue.popleft()

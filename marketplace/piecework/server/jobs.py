@@ -1,4 +1,4 @@
-"""The coroutines that a server process runs beside its requests."""
+"""Background and periodic jobs: the coroutines that a server runs beside its requests."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ class BackgroundJobs:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
-        #: By each chore's name: how often it has failed, and whether its last run did.
+        #: By periodic job's name: how often it has failed, and whether its last run failed.
         self.failures: dict[str, int] = {}
         self.failing: dict[str, bool] = {}
 
@@ -27,15 +27,15 @@ class BackgroundJobs:
         return task
 
     def every(
-        self, seconds: float, chore: Callable[[], Awaitable[object]], *, name: str
+        self, seconds: float, job: Callable[[], Awaitable[object]], *, name: str
     ) -> Callable[[], None]:
-        """Run a periodic job, through its failures. The function returned makes it run sooner.
+        """Runs a periodic job, even after failures. Call the result to run it sooner.
 
         Operators see `name` in the log and as the metrics' `chore` label, so it must not change.
         """
-        nudged = asyncio.Event()
-        self.spawn(self._repeat(name, seconds, chore, nudged))
-        return nudged.set
+        wakeup = asyncio.Event()
+        self.spawn(self._repeat(name, seconds, job, wakeup))
+        return wakeup.set
 
     async def close(self) -> None:
         for task in self._running:
@@ -51,18 +51,18 @@ class BackgroundJobs:
         self,
         name: str,
         seconds: float,
-        chore: Callable[[], Awaitable[object]],
-        nudged: asyncio.Event,
+        job: Callable[[], Awaitable[object]],
+        wakeup: asyncio.Event,
     ) -> None:
         self.failures[name], self.failing[name] = 0, False
         logged: type[Exception] | None = None
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await nudged.wait()
-            nudged.clear()
+                    await wakeup.wait()
+            wakeup.clear()
             try:
-                await chore()
+                await job()
             except Exception as error:
                 if type(error) is not logged:
                     _log_failure(name, error)

@@ -1,4 +1,4 @@
-"""The language model and the embeddings that the operator has set up, if any."""
+"""The LLM, judge and embedding clients that the operator has configured, if any."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -13,7 +13,10 @@ _OPENAI_URL = "https://api.openai.com/v1"
 
 
 class Models:
-    """Each is None until `start`, and after it where it is not set. Only those set are imported."""
+    """Each client is None until `start`, and stays None if it is not configured.
+
+    Only the libraries of configured clients are imported.
+    """
 
     def __init__(self, settings: Settings, stalls: Stalls | None = None) -> None:
         self._settings = settings
@@ -30,7 +33,8 @@ class Models:
             self.embedder = await asyncio.to_thread(_local_embedder, settings.embedding_folder)
             embedder = None
         if settings.model or judge or embedder:
-            # The operator chose this address, and a model on a private one is common.
+            # The SSRF guard is off, because the operator chose this address and private model
+            # servers are common.
             outbound = Outbound(allow_private=True, stalls=self._stalls)
             await stack.enter_async_context(outbound)
             self._connect(outbound, settings.model, judge, embedder)

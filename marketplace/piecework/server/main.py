@@ -1,7 +1,6 @@
-"""A marketplace on a socket: how it starts, and how it stops without failing a task.
+"""The server's entry point: listening, start-up, graceful shutdown and worker processes.
 
-MERGED:
-Several server processes on one socket. Run as a module, it is one of the further ones.
+Run as a module, it is an additional worker on the first worker's socket.
 """
 
 import asyncio
@@ -28,7 +27,8 @@ from piecework_routing.ranking.router import Capacity
 from piecework_schemas.errors import Conflict
 
 _BACKLOG = 4096
-#: libuv accepts one connection for each descriptor in a turn of the loop, and a busy turn is long.
+#: libuv accepts one connection per descriptor in each loop iteration, and those are long under
+#: load. So the listener is duplicated this many times.
 _ACCEPTS_AT_ONCE = 32
 #: Longer than clients keep an idle connection, so that they never reuse one as it closes.
 _KEEP_ALIVE_SECONDS = 75
@@ -42,12 +42,12 @@ class _Server(uvicorn.Server):
         self._market = market
 
     async def on_tick(self, counter: int) -> bool:
-        """Whether to take no more requests."""
+        """Returns True to stop accepting requests."""
         return await super().on_tick(counter) or self._market.runner.is_draining
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals belong to the command, which has more to stop than this server."""
+        """The command handles signals, because it has more to stop than this server."""
         yield
 
 
@@ -97,7 +97,7 @@ async def serving(
 
 
 async def _await_roll_call(market: Marketplace) -> None:
-    """An order that came before the agents had answered would be told that none is there."""
+    """Waits for agents to answer the roll call. An earlier order would find no instance."""
     versions = [each for each in market.catalog.all() if each.manifest.is_over_nats]
     if any(market.availability.room_of(each) is Capacity.ABSENT for each in versions):
         await asyncio.sleep(_ROLL_CALL_SECONDS)
@@ -129,11 +129,11 @@ def _allow_many_connections() -> None:
 
 @asynccontextmanager
 async def extra_workers(first: Marketplace, listener: socket.socket) -> AsyncIterator[None]:
-    """The rest of the first worker's team. At the end they all drain together, the first too."""
-    settings, (team_id, size, _) = first.settings, first.monitor.workers.slot
-    environment, share, team = settings.to_environment(), [listener.fileno()], [team_id, size]
+    """Runs the other workers. On exit they all drain at the same time as the first."""
+    settings, (group_id, size, _) = first.settings, first.monitor.workers.slot
+    environment, share, group = settings.to_environment(), [listener.fileno()], [group_id, size]
     async with children(
-        __spec__.name, size - 1, environment, share, team, settings.drain_seconds
+        __spec__.name, size - 1, environment, share, group, settings.drain_seconds
     ) as stop:
         yield
         stop()
@@ -141,9 +141,9 @@ async def extra_workers(first: Marketplace, listener: socket.socket) -> AsyncIte
 
 
 async def _work(stop: asyncio.Event) -> None:
-    descriptor, team_id, team_size, number = sys.argv[1:]
+    descriptor, group_id, group_size, number = sys.argv[1:]
     listener = socket.socket(fileno=int(descriptor))
-    slot = WorkerSlot(team_id, int(team_size), int(number))
+    slot = WorkerSlot(group_id, int(group_size), int(number))
     start_logging(settings := Settings.from_environment(os.environ))
     async with serving(settings, listener, slot=slot):
         freeze_gc()

@@ -1,7 +1,7 @@
-"""Spreads work on large values over turns of the event loop, so that others run in between.
+"""Pacing: spreads work on large values over iterations of the event loop.
 
-MERGED:
-JSON that is too large to encode in one go, such as a task with all its results.
+This keeps one large value from blocking other requests. It includes incremental encoding of JSON
+that is too large to encode at once, such as a task with all its results.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from msgspec import Raw
 from piecework.server.clock import loop_seconds
 from piecework_schemas import limits, wire
 
-#: From this size on, a value is worth handling with care: pacing it, or not copying it.
+#: Values of this size or more should be paced, and not copied.
 LARGE_BYTES = 16 * 1024
 _TURN_SECONDS = 0.02
 CHUNK_BYTES = 256 * limits.KIB
@@ -51,7 +51,7 @@ _turn_of = lru_cache(maxsize=4)(_Turn)
 
 
 def json_pieces(value: object, levels: int = _LEVELS) -> Iterator[bytes]:
-    """Joined, they are `wire.encode(value)`. Only plain objects and short lists are split."""
+    """Yields `wire.encode(value)` in pieces. Only plain objects and short lists are split."""
     if levels and isinstance(value, dict) and 0 < len(value) <= _MOST_ITEMS:
         for index, (key, inner) in enumerate(value.items()):
             yield (b"," if index else b"{") + wire.encode(key) + b":"
@@ -67,7 +67,7 @@ def json_pieces(value: object, levels: int = _LEVELS) -> Iterator[bytes]:
 
 
 def json_start(value: object, most_bytes: int) -> bytes:
-    """The whole of its JSON if that has `most_bytes` at most, and otherwise one byte more."""
+    """The value's JSON, cut to `most_bytes + 1` bytes so that the caller can detect overflow."""
     start = bytearray()
     for piece in json_pieces(value):
         start += piece[: most_bytes + 1 - len(start)]
@@ -82,7 +82,10 @@ async def each_piece(value: object) -> AsyncIterator[bytes]:
 
 
 async def in_chunks(pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    """All but the last have `CHUNK_BYTES`, and the last has fewer. Other work runs in between."""
+    """Regroups the pieces into chunks of `CHUNK_BYTES` and a shorter last one.
+
+    Other work runs between chunks.
+    """
     waiting = bytearray()
     async for piece in pieces:
         waiting += piece
@@ -94,7 +97,7 @@ async def in_chunks(pieces: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
 
 
 async def decoded(value: object) -> object:
-    """A result that was left encoded, as a plain value. A list of such results stays as it is."""
+    """Decodes a result that was left as raw JSON. A list of such results is not decoded."""
     if not isinstance(value, Raw):
         return value
     await pace()

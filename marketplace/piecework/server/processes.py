@@ -1,4 +1,4 @@
-"""Being a long-running process, and keeping others running beside it."""
+"""Process supervision: signal handling, and child processes that are restarted if they exit."""
 
 import asyncio
 import gc
@@ -36,7 +36,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Awaitable[None]]) -> Non
 
 
 def freeze_gc() -> None:
-    """Call once started. Walking a large catalog would stall every request, and free nothing."""
+    """Call after start-up. Collecting a large catalog would stall requests and free nothing."""
     gc.freeze()
 
 

@@ -1,8 +1,4 @@
-"""What an operator can set. Each setting `name` is the variable `PIECEWORK_NAME`.
-
-MERGED:
-The libraries that are installed only on request.
-"""
+"""Server settings. Each setting `name` is read from the variable `PIECEWORK_NAME`."""
 
 import re
 from collections.abc import Mapping
@@ -32,7 +28,7 @@ class Settings(SettingValues, frozen=True, kw_only=True):
     database_url: Annotated[str, Meta(pattern="^postgres(ql)?://")]
     #: One address, or several of a cluster with commas between them.
     nats_url: str
-    #: Signs the credentials that confine agents. Without it NATS must be open to them.
+    #: Signs the credentials that confine agents. The server does not start without it.
     nats_account_seed: str | None = None
     #: Where agents reach NATS, if not at `nats_url`.
     nats_public_url: str | None = None
@@ -46,7 +42,7 @@ class Settings(SettingValues, frozen=True, kw_only=True):
     allow_private_endpoints: bool = False
     #: Where people reach the marketplace, if not at the address of each request.
     public_url: Url | None = None
-    #: Encrypts sellers' upstream credentials. Further keys, after commas, only decrypt.
+    #: Encrypts the secrets in the database. Further keys, after commas, only decrypt.
     secret_key: Annotated[str, Meta(min_length=32)] | None = None
 
     currency: Annotated[str, Meta(pattern="^[A-Z]{3}$")] = "USD"
@@ -122,7 +118,7 @@ class Settings(SettingValues, frozen=True, kw_only=True):
             raise ValueError(named.rstrip(".")) from None
 
     def origin(self, reached_at: str = "") -> str:
-        """Where links lead: the public address if there is one. It has no slash at its end."""
+        """The base URL for links, with no trailing slash: the public one if it is set."""
         return (self.public_url or reached_at).rstrip("/")
 
     @classmethod
@@ -140,7 +136,7 @@ class Settings(SettingValues, frozen=True, kw_only=True):
             raise InvalidRequest(f"{fault}.") from None
 
     def to_environment(self) -> dict[str, str]:
-        """What `from_environment` turns back into these settings, for a worker process."""
+        """The variables that give a worker process these same settings."""
         values = msgspec.structs.asdict(self).items()
         return {variable_of(name): str(value) for name, value in values if value is not None}
 
@@ -157,7 +153,10 @@ def _read(variable: str, text: str, kind: type[object]) -> object:
 
 
 def needs_extra(feature: str, extra: str) -> str:
-    """It gives no `pip install` of our name, which on PyPI is not ours."""
+    """The message for a missing optional dependency.
+
+    It suggests no `pip install` command, because our name on PyPI belongs to someone else.
+    """
     return (
         f'{feature} needs the extra "{extra}". '
         f"Install Piecework again, with [{extra}] after the name of its wheel or folder."

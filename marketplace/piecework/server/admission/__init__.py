@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Admission control: rate limits, concurrency limits and load shedding."""

@@ -1,7 +1,7 @@
-"""A process that runs costly checks for a server. `checker.py` starts it.
+"""A worker process that runs costly checks for a server. `checker.py` starts it.
 
-Jobs come on standard input and answers go to standard output, each as a length and then JSON.
-The process ends when its input does, and the kernel ends it when a job uses too much CPU time.
+Jobs come on standard input and answers go to standard output, each as a length and then JSON. The
+process ends when its input does, and the kernel ends it when a job uses too much CPU time.
 """
 
 import signal

@@ -1,7 +1,7 @@
-"""Checks values without holding the event loop: cheap checks inline, costly ones in a process.
+"""Validates values without blocking the event loop: cheap checks inline, costly ones in a pool.
 
-A thread would not do. The validator and a search for a word both keep the GIL, and nothing can
-stop a thread that takes too long.
+The pool has processes rather than threads. The validator and the search for a word both hold the
+GIL, and a thread that takes too long cannot be stopped.
 """
 
 import asyncio
@@ -55,7 +55,7 @@ class Checker:
     """Its workers start when they are first needed."""
 
     def __init__(self) -> None:
-        self._line = FairSemaphore(limits.CHECKS_AT_ONCE, "large values waiting to be checked")
+        self._semaphore = FairSemaphore(limits.CHECKS_AT_ONCE, "large values waiting to be checked")
         self._idle: list[Process] = []
 
     async def first_misfit(self, pairs: Sequence[SchemaAndValue], who: Requester) -> Misfit | None:
@@ -106,7 +106,9 @@ class Checker:
 
     async def _run(self, job: Job, who: Requester) -> Any:
         release_slot()
-        with await (self._line.wait if who.is_accepted else self._line.join)(who.account_id):
+        with await (self._semaphore.wait if who.is_accepted else self._semaphore.join)(
+            who.account_id
+        ):
             # A worker may have been killed from outside, so a second one is tried.
             for _ in range(2):
                 with suppress(OSError, EOFError):

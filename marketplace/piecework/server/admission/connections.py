@@ -1,6 +1,6 @@
-"""Uvicorn's HTTP connection, with limits on a client that stalls or never ends its request.
+"""Uvicorn's HTTP connection, with limits on slow clients (slowloris) and large headers.
 
-Uvicorn itself times only the silence between two requests, and keeps a head of any size.
+Uvicorn itself times only the idle period between requests, and accepts headers of any size.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ _LEAST_BODY_BYTES = limits.KIB
 
 
 class _Progress(NamedTuple):
-    """Each is None unless it is the client's move, and changes when the client gets on."""
+    """Each is None unless the server is waiting for the client, and changes when it progresses."""
 
     head: int | None = None
     body: int | None = None
@@ -28,7 +28,7 @@ class HttpConnection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._heads = self._drains = self._received_bytes = 0
-        #: What had been received when the head that is being read began.
+        #: The bytes received when the current request's headers began.
         self._head_from: int | None = None
         self._progress = _Progress(head=0)
         self._check_later()

@@ -1,16 +1,8 @@
-"""Who is let in, and when.
+"""Admission control and load shedding: which requests are served, delayed or refused.
 
-A process works on few requests at once, and senders take turns at those places. A late event loop
-or a slow commit keeps the places longer, so the queues behind them grow, and the sender with the
-longest is the first to be refused. By then nothing has been read, stored or charged.
-
-MERGED:
-The line for working on requests, in which one that only waits loses its place.
-Each account's unfinished tasks, on all processes.
-
-Any process may end a task that this one took in, so only the database knows. Between two counts
-every new task is taken to be still running, and a refusal rests on a count alone.
-Audits, reports and the like: a few at a time, and with rests while tasks are being ordered.
+A process works on a few requests at once, and senders get those slots round-robin. A slow event
+loop or commit holds the slots longer, so queues grow, and the sender with the longest queue is
+refused first. By then nothing has been read, stored or charged.
 """
 
 import asyncio
@@ -29,15 +21,16 @@ from piecework.server.settings import Settings
 from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited
 
-_LOOK_SECONDS = 0.05
-#: In a busy process every request is slow, and letting more in would make it worse.
+_CHECK_SECONDS = 0.05
+#: In a busy process every request is slow, and admitting more would make it worse, so slots are
+#: kept at least this long.
 _BUSY_SECONDS = 5
-#: About the memory that a task takes without its input.
+#: The approximate memory of a task, without its input.
 _TASK_BYTES = 32 * limits.KIB
-#: A count is also made whenever this part of the capacity has been taken in since the last.
+#: Tasks are recounted whenever 1/N of the capacity has been admitted since the last count.
 _UNCOUNTED_PART = 8
 _FRESH_SECONDS = 0.5
-_REST_SECONDS = 0.1
+_RECOUNT_SECONDS = 0.1
 _WHAT = "unfinished tasks"
 _PROCESSES = text("SELECT greatest(count(*), 1) FROM leases WHERE expires_at >= now()")
 _UNFINISHED = text(
@@ -46,15 +39,16 @@ _UNFINISHED = text(
     WHERE finished_at IS NULL GROUP BY account_id
     """  # noqa: S608
 )
-_REST_PER_SECOND = 4
-_LONGEST_REST_SECONDS = 5
-#: Fewer orders a second than this leave time to spare.
+_PAUSE_PER_SECOND = 4
+_LONGEST_PAUSE_SECONDS = 5
+#: Below this rate the process has spare time, and heavy jobs need no pause.
 _BUSY_ORDERS_PER_SECOND = 20
 _ORDER_SECONDS = 1
 _OTHER_SECONDS = 0.1
-#: Orders share a commit. Other requests need a connection each, and no sender may have the pool.
+#: Orders share a group commit. Other requests need a connection each, and get fewer slots so that
+#: no sender can take the whole pool.
 _ORDERS_PER_OTHER = 8
-#: Each has a few hundred KiB read ahead.
+#: Each waiting body has a few hundred KiB buffered.
 _WAITING_BODIES = 512
 _KEYLESS_BURST_SECONDS = 10
 _REPLAY_LOOKS_PER_SECOND = 100
@@ -63,105 +57,15 @@ _PROMPT_REFUSAL_SECONDS = 0.1
 _LATEST_REFUSAL_SECONDS = 1
 
 
-class ConcurrencyLimiter(FairSemaphore):
-    """What takes over `usual_seconds` is waiting for something else: a model, or its client."""
-
-    def __init__(self, places: int, what: str, usual_seconds: float, database: Database) -> None:
-        super().__init__(places, what)
-        self._usual_seconds = usual_seconds
-        self._database = database
-        self._is_looking = False
-
-    async def wait(self, party: Hashable, amount: int = 1) -> Permit:
-        if not self._is_looking:
-            self._look_later()
-        return await super().wait(party, amount)
-
-    def _look_later(self) -> None:
-        self._is_looking, due_at = True, loop_seconds() + _LOOK_SECONDS
-        asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._evict, due_at)
-
-    def _evict(self, due_at: float) -> None:
-        now, database = loop_seconds(), self._database
-        is_busy = now - due_at > _LOOK_SECONDS or database.connections_in_use >= database.pool_size
-        long_ago = now - max(self._usual_seconds, _BUSY_SECONDS if is_busy else 0)
-        for place in [place for place in self._taken if place.since < long_ago]:
-            place.leave()
-        self._is_looking = False
-        if self._queues:
-            self._look_later()
-
-
-class TaskBacklog:
-    def __init__(self, database: Database, capacity: int) -> None:
-        self._database = database
-        self._capacity = capacity
-        self._shares = FairShares(capacity, _WHAT)
-        self._uncounted = 0
-        self._counted_at = 0.0
-        self._counting: asyncio.Task[None] | None = None
-
-    async def add(self, account_id: str, input_bytes: int) -> None:
-        if self._is_count_due(account_id):
-            self._counting = self._counting or asyncio.create_task(self._count())
-            await asyncio.shield(self._counting)
-        if not self._shares.fits(account_id):
-            raise self._shares.refusal(account_id)
-        weight = 1 + input_bytes // _TASK_BYTES
-        self._shares.take(account_id, weight)
-        self._uncounted += weight
-
-    def _is_count_due(self, account_id: str) -> bool:
-        if self._shares.fits(account_id):
-            return self._uncounted * _UNCOUNTED_PART > self._capacity and not self._counting
-        return bool(self._uncounted) or loop_seconds() - self._counted_at > _FRESH_SECONDS
-
-    async def _count(self) -> None:
-        try:
-            await asyncio.sleep(self._counted_at + _REST_SECONDS - loop_seconds())
-            async with self._database.connection() as connection:
-                shares = FairShares(self._capacity * await connection.scalar(_PROCESSES), _WHAT)
-                for account_id, weight in await connection.execute(_UNFINISHED):
-                    shares.take(account_id, weight)
-            self._shares, self._uncounted, self._counted_at = shares, 0, loop_seconds()
-        finally:
-            self._counting = None
-
-
-class HeavyJobs:
-    def __init__(self) -> None:
-        self._line = FairSemaphore(
-            limits.HEAVY_JOBS_AT_ONCE, "reports and other long jobs under way"
-        )
-        #: How many tasks have been ordered here.
-        self.orders = 0
-
-    @asynccontextmanager
-    async def turn(self, party: str, *, is_begun: bool = False) -> AsyncIterator[None]:
-        """The rest comes afterwards, so it delays only the next. A job that `is_begun` waits on."""
-        release_slot()
-        place = await (self._line.wait if is_begun else self._line.join)(party)
-        orders_before = self.orders
-        try:
-            yield
-        finally:
-            seconds = loop_seconds() - place.since
-            if self.orders - orders_before > seconds * _BUSY_ORDERS_PER_SECOND:
-                rest_seconds = min(seconds * _REST_PER_SECOND, _LONGEST_REST_SECONDS)
-                asyncio.get_running_loop().call_later(rest_seconds, place.leave)
-            else:
-                place.leave()
-
-
 class Admission:
     def __init__(self, settings: Settings, database: Database, clock: Clock) -> None:
         self.heavy_jobs = HeavyJobs()
         self._backlog = TaskBacklog(database, settings.task_capacity)
         self._open = FairShares(limits.OPEN_REQUESTS, "open requests")
-        places = limits.REQUESTS_AT_WORK
-        self._orders = ConcurrencyLimiter(places, "orders waiting", _ORDER_SECONDS, database)
+        slots = limits.REQUESTS_AT_WORK
+        self._orders = ConcurrencyLimiter(slots, "orders waiting", _ORDER_SECONDS, database)
         self._others = ConcurrencyLimiter(
-            places // _ORDERS_PER_OTHER, "requests waiting", _OTHER_SECONDS, database
+            slots // _ORDERS_PER_OTHER, "requests waiting", _OTHER_SECONDS, database
         )
         self._bodies = FairSemaphore(
             limits.BODY_BYTES_AT_ONCE, "large requests under way", most_waiting=_WAITING_BODIES
@@ -200,11 +104,119 @@ class Admission:
         await self._backlog.add(caller.account_id, current_ticket().body_bytes)
 
     def may_look_for_replay(self, account_id: str) -> bool:
-        """Telling a replay from a new order takes a query, and a refusal has to stay cheap."""
+        """Limits look-ups of idempotency keys for refused orders. Refusals must stay cheap."""
         return self._replay_looks.allows(account_id)
 
     async def pace_refusal(self, sender: str) -> None:
-        """Or a sender that ignores `Retry-After` would have the process do nothing but refuse."""
+        """Delays refusals.
+
+        Otherwise a sender that ignores `Retry-After` could keep the process busy with nothing but
+        refusing.
+        """
         current_ticket().release_slot()
         if (seconds := self._refusals.book(sender) - _PROMPT_REFUSAL_SECONDS) > 0:
             await asyncio.sleep(seconds)
+
+
+class ConcurrencyLimiter(FairSemaphore):
+    """Limits concurrent requests. A request that is only waiting loses its slot.
+
+    One that holds a slot for over `usual_seconds` is assumed to wait for a model or its client.
+    """
+
+    def __init__(self, slots: int, what: str, usual_seconds: float, database: Database) -> None:
+        super().__init__(slots, what)
+        self._usual_seconds = usual_seconds
+        self._database = database
+        self._is_checking = False
+
+    async def wait(self, party: Hashable, amount: int = 1) -> Permit:
+        if not self._is_checking:
+            self._check_later()
+        return await super().wait(party, amount)
+
+    def _check_later(self) -> None:
+        self._is_checking, due_at = True, loop_seconds() + _CHECK_SECONDS
+        asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._evict, due_at)
+
+    def _evict(self, due_at: float) -> None:
+        now, database = loop_seconds(), self._database
+        is_busy = now - due_at > _CHECK_SECONDS or database.connections_in_use >= database.pool_size
+        long_ago = now - max(self._usual_seconds, _BUSY_SECONDS if is_busy else 0)
+        for permit in [permit for permit in self._taken if permit.since < long_ago]:
+            permit.leave()
+        self._is_checking = False
+        if self._queues:
+            self._check_later()
+
+
+class TaskBacklog:
+    """Limits each account's unfinished tasks, across all processes.
+
+    Any process may end a task that this one admitted, so only the database has the true count.
+    Between two counts every new task is assumed to be running, and only a fresh count can refuse.
+    """
+
+    def __init__(self, database: Database, capacity: int) -> None:
+        self._database = database
+        self._capacity = capacity
+        self._shares = FairShares(capacity, _WHAT)
+        self._uncounted = 0
+        self._counted_at = 0.0
+        self._counting: asyncio.Task[None] | None = None
+
+    async def add(self, account_id: str, input_bytes: int) -> None:
+        if self._is_count_due(account_id):
+            self._counting = self._counting or asyncio.create_task(self._count())
+            await asyncio.shield(self._counting)
+        if not self._shares.fits(account_id):
+            raise self._shares.refusal(account_id)
+        weight = 1 + input_bytes // _TASK_BYTES
+        self._shares.take(account_id, weight)
+        self._uncounted += weight
+
+    def _is_count_due(self, account_id: str) -> bool:
+        if self._shares.fits(account_id):
+            return self._uncounted * _UNCOUNTED_PART > self._capacity and not self._counting
+        return bool(self._uncounted) or loop_seconds() - self._counted_at > _FRESH_SECONDS
+
+    async def _count(self) -> None:
+        try:
+            await asyncio.sleep(self._counted_at + _RECOUNT_SECONDS - loop_seconds())
+            async with self._database.connection() as connection:
+                shares = FairShares(self._capacity * await connection.scalar(_PROCESSES), _WHAT)
+                for account_id, weight in await connection.execute(_UNFINISHED):
+                    shares.take(account_id, weight)
+            self._shares, self._uncounted, self._counted_at = shares, 0, loop_seconds()
+        finally:
+            self._counting = None
+
+
+class HeavyJobs:
+    """Runs audits and reports a few at a time, with pauses while tasks are being ordered."""
+
+    def __init__(self) -> None:
+        self._semaphore = FairSemaphore(
+            limits.HEAVY_JOBS_AT_ONCE, "reports and other long jobs under way"
+        )
+        #: How many tasks have been ordered here.
+        self.orders = 0
+
+    @asynccontextmanager
+    async def turn(self, party: str, *, is_begun: bool = False) -> AsyncIterator[None]:
+        """Runs a job in its turn. The pause comes afterwards, so it delays only the next job.
+
+        A job that `is_begun` waits as long as it must, and is never refused.
+        """
+        release_slot()
+        permit = await (self._semaphore.wait if is_begun else self._semaphore.join)(party)
+        orders_before = self.orders
+        try:
+            yield
+        finally:
+            seconds = loop_seconds() - permit.since
+            if self.orders - orders_before > seconds * _BUSY_ORDERS_PER_SECOND:
+                pause_seconds = min(seconds * _PAUSE_PER_SECOND, _LONGEST_PAUSE_SECONDS)
+                asyncio.get_running_loop().call_later(pause_seconds, permit.leave)
+            else:
+                permit.leave()

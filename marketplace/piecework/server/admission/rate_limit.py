@@ -1,18 +1,14 @@
-"""So many a second for each of any number of senders.
-
-MERGED:
-Which addresses count as one sender.
-"""
+"""A per-key rate limiter (GCRA), and the key for an IP address."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from ipaddress import IPv6Address, IPv6Network
 
-_REMEMBERED = 100_000
+_MOST_SENDERS = 100_000
 
 
 class RateLimiter:
-    """A sender that has been quiet may use `burst_seconds` of its allowance at once."""
+    """An idle sender may use `burst_seconds` of its allowance at once."""
 
     def __init__(self, per_second: int, now: Callable[[], float], burst_seconds: float = 1) -> None:
         self.per_second = per_second
@@ -25,22 +21,25 @@ class RateLimiter:
         return self.book(sender) <= self._burst_seconds
 
     def book(self, sender: str) -> float:
-        """How many seconds of its allowance the sender has used. Past the burst none is booked."""
+        """Records a request, and returns the seconds of allowance in use.
+
+        A request beyond the burst is not recorded.
+        """
         now = self._now()
         full_at = max(now, self._full_at.get(sender, now)) + 1 / self.per_second
         if full_at - now <= self._burst_seconds:
-            if len(self._full_at) >= _REMEMBERED:
-                self._forget_the_quiet(now)
+            if len(self._full_at) >= _MOST_SENDERS:
+                self._forget_idle(now)
             self._full_at[sender] = full_at
         return full_at - now
 
-    def _forget_the_quiet(self, now: float) -> None:
+    def _forget_idle(self, now: float) -> None:
         busy = {sender: at for sender, at in self._full_at.items() if at > now}
-        self._full_at = busy if len(busy) < _REMEMBERED // 2 else {}
+        self._full_at = busy if len(busy) < _MOST_SENDERS // 2 else {}
 
 
 def network_of(host: str) -> str:
-    """Whoever has one IPv6 address has the whole /64."""
+    """The rate-limit key of an address. IPv6 is grouped by /64, which one owner controls."""
     if ":" in host:
         with suppress(ValueError):
             address = IPv6Address(host)

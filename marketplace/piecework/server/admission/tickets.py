@@ -1,4 +1,4 @@
-"""What one request holds of the process, from its arrival to its answer."""
+"""A request's ticket: the concurrency slot and memory it holds, from arrival to response."""
 
 from contextvars import ContextVar
 from typing import Literal
@@ -6,26 +6,27 @@ from typing import Literal
 from piecework.server.fair_queue import FairSemaphore, FairShares, Permit
 from piecework_schemas import limits
 
-#: A sender's lanes queue apart, so that its own flood of orders does not hold up a cancellation.
+#: A sender has a separate queue for each lane, so that its own flood of orders does not delay its
+#: cancellations.
 Lane = Literal["orders", "replays", "probes", "keys", "sessions", "others"]
 _BATCHED: tuple[Lane, ...] = ("orders", "replays", "keys")
 
-_current: ContextVar["RequestTicket"] = ContextVar("entry")
+_current: ContextVar["RequestTicket"] = ContextVar("ticket")
 
 
 class RequestTicket:
-    """From `with` on, it is the `current_entry()` of its asyncio task."""
+    """Entering it makes it the `current_ticket()` of the asyncio task."""
 
     __slots__ = (
         "_bodies",
+        "_body_memory",
         "_open",
         "_orders",
         "_others",
         "_party",
+        "_result_memory",
         "_results",
-        "_results_room",
-        "_room",
-        "_turn",
+        "_slot",
         "body_bytes",
     )
 
@@ -43,9 +44,9 @@ class RequestTicket:
         self._bodies = bodies
         self._results = results
         self._party: tuple[str, Lane] | None = None
-        self._turn: Permit | None = None
-        self._room: Permit | None = None
-        self._results_room: Permit | None = None
+        self._slot: Permit | None = None
+        self._body_memory: Permit | None = None
+        self._result_memory: Permit | None = None
         #: The size of its body, if that is a large one.
         self.body_bytes = 0
 
@@ -53,67 +54,67 @@ class RequestTicket:
         _current.set(self)
 
     def __exit__(self, *_: object) -> None:
-        self._leave()
+        self._release_all()
 
     async def take_turn(self, sender: str, lane: Lane) -> None:
-        """In place of any that it had, before it was known whose it is."""
+        """Waits for a slot. This replaces any slot taken before the sender was authenticated."""
         if self._party:
-            self._leave()
+            self._release_all()
         if not self._open.fits(party := (sender, lane)):
             raise self._open.refusal(party)
         self._open.take(party)
         self._party = party
-        line = self._line_of(lane)
-        self._turn = line.take(party) or await line.join(party)
+        limiter = self._limiter_of(lane)
+        self._slot = limiter.take(party) or await limiter.join(party)
 
     async def reserve_body_memory(self, account_id: str | None, most_bytes: int) -> None:
-        """A large body may be slow in coming, so it gives up its turn for room in memory.
+        """Exchanges the slot for a share of memory, because a large body may arrive slowly.
 
-        All who have no account share one part of it, however many addresses they send from.
+        All anonymous senders share one share, however many addresses they send from.
         """
-        if not self._room:
+        if not self._body_memory:
             self.release_slot()
-            self._room = await self._bodies.join(account_id, most_bytes)
+            self._body_memory = await self._bodies.join(account_id, most_bytes)
 
     async def reserve_result_memory(self, account_id: str, size_bytes: int) -> None:
-        """Likewise for large results, which stay in memory until the client has read them."""
-        if self._party and not self._results_room:
+        """The same for large results, which stay in memory until the client has read them."""
+        if self._party and not self._result_memory:
             self.release_slot()
             amount = min(size_bytes, limits.READ_BYTES_AT_ONCE // 4)
-            room = await self._results.join(account_id, amount)
-            # Work that a request began may outlive it, and then nobody would leave the room.
-            if self._party and not self._results_room:
-                self._results_room = room
+            permit = await self._results.join(account_id, amount)
+            # Work may outlive the request that began it, and then nobody would release this.
+            if self._party and not self._result_memory:
+                self._result_memory = permit
             else:
-                room.leave()
+                permit.leave()
 
     async def resume(self, body_bytes: int) -> None:
-        """Once a large body is whole, the work on it takes a turn like any other."""
+        """Waits for a slot again once a large body has been read."""
         self.body_bytes = body_bytes
-        if (party := self._party) and not self._turn:
-            self._turn = await self._line_of(party[1]).join(party)
+        if (party := self._party) and not self._slot:
+            self._slot = await self._limiter_of(party[1]).join(party)
 
     def release_slot(self) -> None:
-        """From here on the request only waits, which keeps nobody else from working."""
-        if self._turn:
-            self._turn.leave()
-            self._turn = None
+        """Call this when the request will only wait from now on, so that others can work."""
+        if self._slot:
+            self._slot.leave()
+            self._slot = None
 
     def release_slot_and_body(self) -> None:
-        """Of its turn and its room, as when its body has become a task and is counted as one."""
+        """For when the body has become a task, which is counted in the backlog instead."""
         self.release_slot()
-        if self._room:
-            self._room.leave()
-            self._room = None
+        if self._body_memory:
+            self._body_memory.leave()
+            self._body_memory = None
 
-    def _line_of(self, lane: Lane) -> FairSemaphore:
+    def _limiter_of(self, lane: Lane) -> FairSemaphore:
         return self._orders if lane in _BATCHED else self._others
 
-    def _leave(self) -> None:
+    def _release_all(self) -> None:
         self.release_slot_and_body()
-        if self._results_room:
-            self._results_room.leave()
-            self._results_room = None
+        if self._result_memory:
+            self._result_memory.leave()
+            self._result_memory = None
         if self._party:
             self._open.give_back(self._party)
             self._party = None
@@ -123,11 +124,11 @@ current_ticket = _current.get
 
 
 def release_slot() -> None:
-    """For code that is about to wait a long time, whether or not for a request."""
-    if entry := _current.get(None):
-        entry.release_slot()
+    """Call this before a long wait. It does nothing outside a request."""
+    if ticket := _current.get(None):
+        ticket.release_slot()
 
 
 async def reserve_result_memory(account_id: str, size_bytes: int) -> None:
-    if entry := _current.get(None):
-        await entry.reserve_result_memory(account_id, size_bytes)
+    if ticket := _current.get(None):
+        await ticket.reserve_result_memory(account_id, size_bytes)

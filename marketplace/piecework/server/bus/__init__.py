@@ -1,1 +1,1 @@
-"""Messages over NATS, to agents and between server processes."""
+"""The message bus (NATS): the connection, credentials, subjects and the registry of agents."""

@@ -1,4 +1,4 @@
-"""Credentials for NATS in operator mode: one account, whose key signs a JWT for each user."""
+"""NATS credentials in operator mode: one account, whose key signs a JWT for each user."""
 
 import base64
 import hashlib

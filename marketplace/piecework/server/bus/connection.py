@@ -1,12 +1,4 @@
-"""The process's one connection to NATS, and the credentials that it hands to agents.
-
-MERGED:
-TLS to NATS, where its certificate is a private authority's or it asks for the client's.
-Whether messages get through NATS, told by one that the process keeps sending to itself.
-
-A node that is frozen, or whose machine is gone, closes no connection. Nor does a process notice
-that it was frozen itself. In both cases the agents seem late, through no fault of theirs.
-"""
+"""The server's NATS connection: TLS, liveness checks, and the credentials issued to agents."""
 
 import asyncio
 import logging
@@ -33,8 +25,8 @@ from piecework_schemas.messages import Credentials
 
 _PING_SECONDS = 0.5
 _SILENT_SECONDS = 3.0
-#: Counted, not timed, so that a process which was frozen does not blame its node.
-_MOST_UNHEARD = 12
+#: Pings are counted rather than timed, so that a frozen process does not blame its node.
+_MOST_UNANSWERED_PINGS = 12
 #: How long agents may take to connect again once NATS is back.
 _REJOIN_SECONDS = 10.0
 log = logging.getLogger(__name__)
@@ -53,44 +45,21 @@ _UNCONFINED = (
 )
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    """None leaves it to the address: `tls://` is then checked against the system's authorities."""
-    if not (settings.nats_ca_file or settings.nats_certificate_file or settings.nats_key_file):
-        return None
-    with _reading("PIECEWORK_NATS_CA_FILE", "a PEM file of certificates"):
-        context = ssl.create_default_context(cafile=settings.nats_ca_file)
-    if settings.nats_certificate_file or settings.nats_key_file:
-        pair = "a PEM certificate, with its unencrypted key there or in PIECEWORK_NATS_KEY_FILE"
-        with _reading("PIECEWORK_NATS_CERTIFICATE_FILE", pair):
-            # Given no password, OpenSSL would ask for one at the terminal.
-            context.load_cert_chain(
-                settings.nats_certificate_file or "", settings.nats_key_file, ""
-            )
-    return context
-
-
-def authorities_of(context: ssl.SSLContext) -> str | None:
-    """As PEM, and without any key that their file may also hold."""
-    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))) or None
-
-
-@contextmanager
-def _reading(variable: str, wanted: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as fault:
-        raise InvalidRequest(f"{variable} must name {wanted} ({fault.strerror}).") from None
-
-
 class LinkMonitor:
+    """Detects NATS outages with a ping that the process keeps sending to itself.
+
+    A node that is frozen, or whose machine is gone, closes no connection. Nor does a process notice
+    that it was frozen itself. In both cases the agents seem late, through no fault of theirs.
+    """
+
     def __init__(self) -> None:
         self._heard_at = self._lost_at = self._caught_up_at = loop_seconds()
         self._is_cut = False
         self._outages = 0
-        self._unheard = 0
+        self._unanswered = 0
 
     def link(self) -> int | None:
-        """Differs from an earlier reading if there was an outage in between. None during one."""
+        """The number of outages so far, or None during one. Compare two readings to detect one."""
         is_out = self._is_cut or loop_seconds() - self._heard_at > _SILENT_SECONDS
         return None if is_out else self._outages
 
@@ -101,18 +70,18 @@ class LinkMonitor:
             return now - self._heard_at
         return now - self._lost_at if now < self._caught_up_at else 0
 
-    def beat(self) -> bool:
-        """Whether the node is still worth waiting for."""
-        self._unheard = (self._unheard + 1) % _MOST_UNHEARD
-        return bool(self._unheard)
+    def note_ping(self) -> bool:
+        """Counts a ping that was sent. Returns False when too many have gone unanswered."""
+        self._unanswered = (self._unanswered + 1) % _MOST_UNANSWERED_PINGS
+        return bool(self._unanswered)
 
-    def hear(self) -> None:
+    def note_reply(self) -> None:
         now = loop_seconds()
         if self.link() is None:
             self._outages += 1
             self._lost_at = self._heard_at
             self._caught_up_at = now + (_REJOIN_SECONDS if self._is_cut else _PING_SECONDS)
-        self._heard_at, self._is_cut, self._unheard = now, False, 0
+        self._heard_at, self._is_cut, self._unanswered = now, False, 0
 
     def note_cut(self) -> None:
         self._is_cut = True
@@ -124,11 +93,12 @@ class Bus:
         self.client = BusClient()
         self._settings = settings
         self._authority = _authority(settings.nats_account_seed)
-        self._tls = tls_context(settings)
-        #: The first of each kind in this outage. Several may take turns, four times a second.
+        self._tls = _tls_context(settings)
+        #: The first error of each type in this outage, so that each is logged only once. Several
+        #: types may alternate, four times a second.
         self._errors: dict[type[Exception], Exception] = {}
         self.pulse = LinkMonitor()
-        self._beating: asyncio.Task[None] | None = None
+        self._pinging: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
         user = self._authority.issue_unlimited(process_id)
@@ -151,8 +121,8 @@ class Bus:
         self._errors.clear()
         echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
         await self.client.subscribe(echo, cb=self._note_echo)
-        self.pulse.hear()
-        self._beating = asyncio.create_task(self._keep_beating(echo))
+        self.pulse.note_reply()
+        self._pinging = asyncio.create_task(self._keep_pinging(echo))
 
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
         """Send at most once. Whatever must arrive is repeated, or read from the database."""
@@ -187,24 +157,24 @@ class Bus:
         )
 
     async def close(self) -> None:
-        if self._beating:
-            self._beating.cancel()
-            await asyncio.wait([self._beating])
+        if self._pinging:
+            self._pinging.cancel()
+            await asyncio.wait([self._pinging])
         with suppress(*NATS_ERRORS):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 if not self.client.is_closed:
                     await self.client.close()
 
-    async def _keep_beating(self, echo: str) -> None:
+    async def _keep_pinging(self, echo: str) -> None:
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            if not self.pulse.beat() and self.client.is_connected:
+            if not self.pulse.note_ping() and self.client.is_connected:
                 log.warning("NATS has stopped answering, so the server connects again")
-                self._hang_up()
+                self._abort()
             await self.publish(echo, b"")
 
-    def _hang_up(self) -> None:
-        """nats-py's own way waits until all that is buffered has been sent, which is for ever."""
+    def _abort(self) -> None:
+        """Aborts the socket. nats-py would wait for its buffer to be sent, which never happens."""
         if writer := getattr(self.client._transport, "_io_writer", None):
             writer.transport.abort()
 
@@ -218,22 +188,22 @@ class Bus:
         return urls
 
     def _agents_authorities(self) -> str | None:
-        """A public address has TLS only if it says so, whatever the servers themselves use."""
+        """The CA certificates for agents. A public URL uses TLS only if it says `tls://`."""
         public_url = self._settings.nats_public_url
         is_needed = self._settings.nats_ca_file and (not public_url or "tls://" in public_url)
-        return authorities_of(self._tls) if self._tls and is_needed else None
+        return _certificates_of(self._tls) if self._tls and is_needed else None
 
     async def _note_lost(self) -> None:
         self.pulse.note_cut()
 
     async def _note_back(self) -> None:
-        """The next outage is logged too, even if its error is the same."""
+        """Forgets the errors, so that the next outage is logged even if its error is the same."""
         self._errors.clear()
         log.info("NATS is back")
-        self.pulse.hear()
+        self.pulse.note_reply()
 
     async def _note_echo(self, _: Msg) -> None:
-        self.pulse.hear()
+        self.pulse.note_reply()
 
     async def _note_error(self, error: Exception) -> None:
         if type(error) not in self._errors:
@@ -248,18 +218,22 @@ async def require_confined(settings: Settings) -> None:
     when the server connects to it.
     """
     _authority(settings.nats_account_seed)
-    context = tls_context(settings)
-    if any(await asyncio.gather(*(_lets_in(url, context) for url in _split(settings.nats_url)))):
+    context = _tls_context(settings)
+    if any(
+        await asyncio.gather(
+            *(_accepts_anonymous(url, context) for url in _split(settings.nats_url))
+        )
+    ):
         raise Conflict(_UNCONFINED)
 
 
-async def _lets_in(url: str, context: ssl.SSLContext | None) -> bool:
+async def _accepts_anonymous(url: str, context: ssl.SSLContext | None) -> bool:
     async def ignore(_: Exception) -> None:
         pass
 
-    stranger = Client()
+    client = Client()
     try:
-        await stranger.connect(
+        await client.connect(
             url,
             tls=context,
             error_cb=ignore,
@@ -272,12 +246,12 @@ async def _lets_in(url: str, context: ssl.SSLContext | None) -> bool:
     finally:
         with suppress(*NATS_ERRORS):
             async with asyncio.timeout(_FLUSH_SECONDS):
-                await stranger.close()
+                await client.close()
     return True
 
 
 def _refusal(errors: list[Exception]) -> PieceworkError:
-    """The cause is that of the try which got furthest."""
+    """Explains a failure to connect, using the error of the attempt that got furthest."""
     if any(isinstance(error, NoLoginRequired) for error in errors):
         return Conflict(_UNCONFINED)
     if any("authorization violation" in str(error).lower() for error in errors):
@@ -285,7 +259,7 @@ def _refusal(errors: list[Exception]) -> PieceworkError:
             "NATS did not let the server in: PIECEWORK_NATS_ACCOUNT_SEED is not NATS's. Set it to "
             "the text of the account.seed that was written with the nats.conf which NATS runs on."
         )
-    if refused := [error for error in errors if not _is_silence(error)]:
+    if refused := [error for error in errors if not _is_unreachable(error)]:
         return TryLater(
             f"NATS did not let the server in ({refused[0]}). Check PIECEWORK_NATS_URL and, for "
             "TLS, PIECEWORK_NATS_CA_FILE and PIECEWORK_NATS_CERTIFICATE_FILE."
@@ -294,7 +268,7 @@ def _refusal(errors: list[Exception]) -> PieceworkError:
     return TryLater(f"NATS cannot be reached ({cause}). Start it, or correct PIECEWORK_NATS_URL.")
 
 
-def _is_silence(error: Exception) -> bool:
+def _is_unreachable(error: Exception) -> bool:
     return isinstance(error, ConnectionRefusedError | TimeoutError | socket.gaierror)
 
 
@@ -312,3 +286,35 @@ def _authority(seed: str | None) -> Authority:
 
 def _split(urls: str) -> list[str]:
     return [url if "://" in url else f"nats://{url}" for url in urls.replace(" ", "").split(",")]
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    """For a private authority or client certificates.
+
+    With None, a `tls://` address is verified against the system's authorities.
+    """
+    if not (settings.nats_ca_file or settings.nats_certificate_file or settings.nats_key_file):
+        return None
+    with _reading("PIECEWORK_NATS_CA_FILE", "a PEM file of certificates"):
+        context = ssl.create_default_context(cafile=settings.nats_ca_file)
+    if settings.nats_certificate_file or settings.nats_key_file:
+        pair = "a PEM certificate, with its unencrypted key there or in PIECEWORK_NATS_KEY_FILE"
+        with _reading("PIECEWORK_NATS_CERTIFICATE_FILE", pair):
+            # Given no password, OpenSSL would ask for one at the terminal.
+            context.load_cert_chain(
+                settings.nats_certificate_file or "", settings.nats_key_file, ""
+            )
+    return context
+
+
+def _certificates_of(context: ssl.SSLContext) -> str | None:
+    """The trusted certificates as PEM, without any private key that their file also holds."""
+    return "".join(map(ssl.DER_cert_to_PEM_cert, context.get_ca_certs(binary_form=True))) or None
+
+
+@contextmanager
+def _reading(variable: str, wanted: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as fault:
+        raise InvalidRequest(f"{variable} must name {wanted} ({fault.strerror}).") from None

@@ -1,4 +1,4 @@
-"""Which instances are alive, as their heartbeats tell, and which has room for an attempt."""
+"""The registry of agent instances: liveness from heartbeats, capacity and load balancing."""
 
 import asyncio
 from collections.abc import Iterator
@@ -10,9 +10,9 @@ from piecework_routing.ranking.router import Capacity
 from piecework_schemas import limits, listings
 from piecework_schemas.messages import Heartbeat
 
-#: Other processes fill an instance too, so after "busy" it is left alone for a moment.
+#: Other servers also send work to an instance, so one that says "busy" is paused briefly.
 _REST_SECONDS = 0.05
-_HASTY_SECONDS = 0.01
+_TOO_FREQUENT_SECONDS = 0.01
 
 
 class Instance:
@@ -22,7 +22,8 @@ class Instance:
         self.capacity = 0
         self.heard_at = 0.0
         self.resting = False
-        #: The attempts that this process has on it, and how many others had at the last heartbeat.
+        #: This process's attempts on the instance. `elsewhere` counts other processes' attempts, as
+        #: of the last heartbeat.
         self.attempts: set[str] = set()
         self.elsewhere = 0
 
@@ -41,8 +42,8 @@ class Instances:
         self._overdue_seconds = 2 * heartbeat_seconds
         self._by_version: dict[str, dict[Address, Instance]] = {}
         self._waiting: dict[str, RoundRobinQueue] = {}
-        #: The attempts that wait for one instance by its name, and not for room.
-        self._particular = RoundRobinQueue()
+        #: Attempts that wait for one particular instance, rather than for free capacity.
+        self._waiting_for_named = RoundRobinQueue()
 
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
@@ -60,7 +61,10 @@ class Instances:
 
     def was_just_heard(self, address: Address) -> bool:
         instance = self._by_version.get(address.version_id, {}).get(address)
-        return instance is not None and self._clock.running() - instance.heard_at < _HASTY_SECONDS
+        return (
+            instance is not None
+            and self._clock.running() - instance.heard_at < _TOO_FREQUENT_SECONDS
+        )
 
     def forget(self, instance: Instance) -> None:
         known = self._by_version.get(instance.address.version_id, {})
@@ -70,7 +74,7 @@ class Instances:
             self._by_version.pop(instance.address.version_id, None)
 
     def is_overdue(self, instance: Instance) -> bool:
-        """Whether it has missed heartbeats, though perhaps too few to be given up."""
+        """Whether it has missed heartbeats, though perhaps too few to be considered lost."""
         return self._clock.running() - instance.heard_at > self._overdue_seconds
 
     def capacity(self, version_id: str) -> Capacity:
@@ -100,9 +104,9 @@ class Instances:
         return next((each for each in known if each.address.instance_id == instance_id), None)
 
     def take(self, version_id: str, attempt_id: str, only: str | None) -> Instance | None:
-        """Give the attempt a place on the emptiest instance that has room.
+        """Assigns the attempt to the least loaded instance that has free capacity.
 
-        The instance named by `only` has the step already, so it needs no room.
+        The instance named by `only` already has the step, so it needs no capacity.
         """
         if only:
             named = self.named(version_id, only)
@@ -111,16 +115,20 @@ class Instances:
             fit = [each for each in self._by_version.get(version_id, {}).values() if each.has_room]
         if not fit:
             return None
-        instance = min(fit, key=self._crowding) if len(fit) > 1 else fit[0]
+        instance = min(fit, key=self._sort_key) if len(fit) > 1 else fit[0]
         instance.attempts.add(attempt_id)
         return instance
 
     def next_turn(
         self, version_id: str, customer_id: str = "", only: str | None = None
     ) -> asyncio.Future[None]:
-        """Done when it is worth trying to `take` again. Customers take turns."""
-        rota = self._particular if only else self._waiting.setdefault(version_id, RoundRobinQueue())
-        return rota.join(customer_id)
+        """Completes when `take` is worth retrying. Customers are woken round-robin."""
+        queue = (
+            self._waiting_for_named
+            if only
+            else self._waiting.setdefault(version_id, RoundRobinQueue())
+        )
+        return queue.join(customer_id)
 
     def release(self, instance: Instance, attempt_id: str) -> None:
         instance.attempts.discard(attempt_id)
@@ -133,26 +141,26 @@ class Instances:
             asyncio.get_running_loop().call_later(_REST_SECONDS, self._end_rest, instance)
 
     def stir(self) -> None:
-        """Make waiting attempts look again, unless all that they would find is full instances."""
-        self._particular.wake_all()
-        for version_id, rota in list(self._waiting.items()):
+        """Wakes waiting attempts, unless all the instances that they could use are full."""
+        self._waiting_for_named.wake_all()
+        for version_id, queue in list(self._waiting.items()):
             if self.capacity(version_id) is Capacity.BUSY:
-                rota.drop_the_gone()
+                queue.drop_the_gone()
             else:
-                rota.wake_all()
-            if not rota:
+                queue.wake_all()
+            if not queue:
                 del self._waiting[version_id]
 
     def _end_rest(self, instance: Instance) -> None:
         instance.resting = False
-        self._particular.wake_all()
+        self._waiting_for_named.wake_all()
         self._offer(instance)
 
     def _offer(self, instance: Instance, places: int | None = None) -> None:
-        if instance.has_room and (rota := self._waiting.get(instance.address.version_id)):
-            rota.wake(places or instance.capacity - len(instance.attempts))
+        if instance.has_room and (queue := self._waiting.get(instance.address.version_id)):
+            queue.wake(places or instance.capacity - len(instance.attempts))
 
-    def _crowding(self, instance: Instance) -> tuple[bool, float]:
+    def _sort_key(self, instance: Instance) -> tuple[bool, float]:
         return self.is_overdue(instance), instance.load / instance.capacity
 
     def _status(self, instance: Instance) -> listings.InstanceStatus:

@@ -1,6 +1,6 @@
-"""Word between server processes that something in the database has changed.
+"""Signals: notifications between server processes that something in the database changed.
 
-A signal only wakes a process that would look anyway, so losing one costs time and nothing else.
+A signal only wakes a process that would poll anyway, so a lost one only causes a delay.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,9 +11,10 @@ from nats.aio.msg import Msg
 from piecework.server.bus import subjects
 from piecework.server.bus.connection import Bus
 
-#: `market`: the mirror is behind. `progress`: these tasks have advanced. `mail`: these tasks
-#: have a cancellation or a reply. `work`: these tasks have no owner. `cancelled_requests`:
-#: clients have given up these requests. If that one is lost, their tasks run to the end.
+#: `market`: the replicated cache is out of date. `progress`: these tasks have advanced. `mail`:
+#: these tasks have a cancellation or a reply. `work`: these tasks have no owner.
+#: `cancelled_requests`: clients have given up these requests. If that one is lost, their tasks run
+#: to the end.
 Topic = Literal["market", "progress", "mail", "work", "cancelled_requests"]
 
 
@@ -28,7 +29,7 @@ class Signals:
     async def listen(
         self, topic: Topic, hear: Callable[[list[str]], object], *, shared: bool = False
     ) -> None:
-        """Hear every signal on a topic; or, if `shared`, take turns with the other processes."""
+        """Subscribes to a topic. If `shared`, each signal goes to only one of the processes."""
 
         async def deliver(message: Msg) -> None:
             hear(message.data.decode("ascii", "ignore").split())

@@ -1,11 +1,11 @@
-"""Every NATS subject. All are made of ids that the platform minted, never of users' text."""
+"""NATS subjects. They contain only ids that the server generated, never users' text."""
 
 from typing import NamedTuple, Self
 
 HEARTBEATS = "pw.beat."
 #: Added to an attempt's reply subject.
 HIRE = ".hire"
-#: How all the subjects begin on which agents may publish.
+#: The prefixes of the subjects on which agents may publish.
 FROM_AGENTS = (HEARTBEATS.encode(), b"pw.from.")
 
 

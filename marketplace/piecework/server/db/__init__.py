@@ -1,1 +1,1 @@
-"""PostgreSQL: connections, tables and their migrations."""
+"""PostgreSQL: connections, group commit, encryption, tables and migrations."""

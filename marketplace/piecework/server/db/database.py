@@ -1,8 +1,6 @@
-"""Connections to PostgreSQL: SQLAlchemy for most work, bare asyncpg for the paid call.
+"""The PostgreSQL connection pool, detection of outages, and shared SQL expressions.
 
-MERGED:
-Many ids as one parameter.
-Reading documents that may be large. One query for many of them would hold the event loop.
+Most work goes through SQLAlchemy. The paid call uses asyncpg directly.
 """
 
 import io
@@ -40,7 +38,7 @@ log = logging.getLogger(__name__)
 
 _POOL_SIZE = 10
 _CONNECT_SECONDS = 5
-#: Where a password's own punctuation is not escaped, this does not match.
+#: This does not match a URL whose password has unescaped punctuation.
 _URL = re.compile(r"\w+://(?:[^@/?#]*@)?(?P<address>[^@/?#]*)(?:/[^@?#]*)?(?:\?.*)?")
 #: A frozen process must not keep its locks, and a charge must be on disk before it is shown. These
 #: are set after connecting, because PgBouncer refuses them as startup parameters.
@@ -150,7 +148,7 @@ class Database:
 
 @asynccontextmanager
 async def reachable(url: str) -> AsyncIterator[Database]:
-    """A database that has let this process in once, so that a wrong address fails at the start."""
+    """Opens the database and connects once, so that a wrong address fails at start-up."""
     try:
         await _require_own_sessions(urls.for_asyncpg(url))
     except (OSError, ValueError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
@@ -166,7 +164,7 @@ async def _connect(url: str) -> "Driver":
     try:
         return await asyncpg.connect(url, timeout=_CONNECT_SECONDS)
     except asyncpg.PostgresError as refusal:
-        # Whatever its reason, no statement was at fault, so it counts as an outage.
+        # No statement was at fault, so any refusal to connect counts as an outage.
         raise ConnectionRefusedError(str(refusal)) from refusal
 
 
@@ -195,14 +193,17 @@ async def _require_own_sessions(url: str) -> None:
 
 
 async def _backend_of(connection: "Driver") -> int:
-    """By COPY, the one way to read a value that leaves no prepared statement behind."""
+    """Uses COPY, the only way to read a value that leaves no prepared statement behind."""
     copied = io.BytesIO()
     await connection.copy_from_query(_BACKEND, output=copied, timeout=_CONNECT_SECONDS)
     return int(copied.getvalue())
 
 
 def _refusal(url: str, error: Exception) -> PieceworkError:
-    """Of an address that was misread nothing is quoted, since it may be part of the password."""
+    """Explains a failure to connect.
+
+    A malformed URL is not quoted, since any part of it may be the password.
+    """
     if not (parts := _URL.fullmatch(url)) or type(error) is ValueError:
         return InvalidRequest(
             "PIECEWORK_DATABASE_URL is not like postgresql://USER:PASSWORD@HOST:PORT/DATABASE. "
@@ -224,12 +225,15 @@ def _refusal(url: str, error: Exception) -> PieceworkError:
 
 
 def among(column: ColumnElement[str], ids: Iterable[str]) -> ColumnElement[bool]:
-    """Unlike `in_`, it takes any number, and its statement is compiled and prepared only once."""
+    """Like `in_`, but with one array parameter: it takes any number of ids and is prepared once."""
     return column == any_(literal(list(ids), ARRAY(Text)))
 
 
 def if_small(column: Column[bytes], most_bytes: int) -> Label[bytes | None]:
-    """The document under its column's name, or null where it needs a query of its own."""
+    """The document, or null if it is large and needs a query of its own.
+
+    Fetching many large documents at once would block the event loop.
+    """
     return case((func.octet_length(column) <= most_bytes, column)).label(column.name)
 
 

@@ -1,4 +1,4 @@
-"""What all processes of one marketplace share: its id, its currency and its secret key."""
+"""The deployment record that all processes share: its id, currency and secret key."""
 
 import logging
 from contextlib import suppress

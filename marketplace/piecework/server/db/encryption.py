@@ -1,7 +1,7 @@
-"""Every secret in the database: encrypting, checking, rotating and, as a last resort, dropping.
+"""Encryption at rest for the secrets in the database, and key rotation.
 
-MERGED:
-Encrypting with the secret key. Further keys only decrypt, which is how it is rotated.
+The first key encrypts and further keys only decrypt. A secret that no key decrypts can be dropped
+as a last resort.
 """
 
 import os
@@ -41,7 +41,7 @@ _Key = tuple[str, ...]
 
 
 class DecryptionFailed(TryLater):
-    """A server checks every secret as it starts, so another one has changed the key since."""
+    """Secrets are checked at start-up, so this means that another server has changed the key."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -51,7 +51,7 @@ class DecryptionFailed(TryLater):
 
 
 class Cipher:
-    """AES-256-GCM. A value opens only with the `binding` that it was sealed with: its row's key."""
+    """AES-256-GCM. The `binding` is the row's key, and is authenticated as associated data."""
 
     def __init__(self, keys: Iterable[str]) -> None:
         self._ciphers = [
@@ -63,16 +63,16 @@ class Cipher:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._ciphers[0].encrypt(nonce, content, binding.encode())
 
-    def decrypt(self, sealed: bytes, binding: str) -> bytes:
-        return self._open(sealed, binding)[0]
+    def decrypt(self, encrypted: bytes, binding: str) -> bytes:
+        return self._decrypt(encrypted, binding)[0]
 
-    def reseal(self, sealed: bytes, binding: str) -> bytes | None:
-        """The value under the first key, or None if it is under that one already."""
-        content, key_number = self._open(sealed, binding)
+    def reencrypt(self, encrypted: bytes, binding: str) -> bytes | None:
+        """Re-encrypts with the first key. Returns None if it already uses that key."""
+        content, key_number = self._decrypt(encrypted, binding)
         return self.encrypt(content, binding) if key_number else None
 
-    def _open(self, sealed: bytes, binding: str) -> tuple[bytes, int]:
-        nonce, ciphertext = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
+    def _decrypt(self, encrypted: bytes, binding: str) -> tuple[bytes, int]:
+        nonce, ciphertext = encrypted[:_NONCE_BYTES], encrypted[_NONCE_BYTES:]
         for key_number, cipher in enumerate(self._ciphers):
             with suppress(InvalidTag, ValueError):
                 return cipher.decrypt(nonce, ciphertext, binding.encode()), key_number
@@ -95,7 +95,7 @@ class _EncryptedColumn(NamedTuple):
 
 
 class LostSecret(NamedTuple):
-    """A value that no key opens."""
+    """A value that no key decrypts."""
 
     sealed: _EncryptedColumn
     key: _Key
@@ -137,7 +137,10 @@ def whole_manifest(cipher: Cipher, version_id: str, manifest: bytes, url: bytes 
 
 
 def _swap_address(manifest: bytes, url: Raw) -> tuple[bytes, bytes | None]:
-    """With the address that it had, as JSON. The rest of the manifest is not even parsed."""
+    """Returns the changed manifest and its previous address, as JSON.
+
+    The rest of the manifest is not parsed.
+    """
     parts = msgspec.json.decode(manifest, type=dict[str, Raw])
     runtime = msgspec.json.decode(parts.get("runtime", b"{}"), type=dict[str, Raw])
     if (earlier := bytes(runtime.get("url", b"null"))) == b"null":
@@ -146,7 +149,7 @@ def _swap_address(manifest: bytes, url: Raw) -> tuple[bytes, bytes | None]:
 
 
 async def encrypt_plaintext(connection: AsyncConnection, cipher: Cipher) -> None:
-    """Encrypts what a release before this one stored as it was given."""
+    """Encrypts the values that an earlier release stored as plaintext."""
     for sealed in (each for each in _COLUMNS if each.was_plain):
         async for rows in _values(connection, sealed):
             changes = [(key, plain, cipher.encrypt(plain, " ".join(key))) for key, plain in rows]
@@ -162,14 +165,14 @@ async def encrypt_plaintext(connection: AsyncConnection, cipher: Cipher) -> None
 async def reencrypt_all(
     connection: AsyncConnection, cipher: Cipher, *, dry_run: bool = False
 ) -> list[LostSecret]:
-    """Moves every value to the first key, and returns those that no key opens."""
+    """Re-encrypts every value with the first key, and returns those that no key decrypts."""
     lost = []
     for sealed in _COLUMNS:
         async for rows in _values(connection, sealed):
             changes = []
             for key, old in rows:
                 try:
-                    if new := cipher.reseal(old, " ".join(key)):
+                    if new := cipher.reencrypt(old, " ".join(key)):
                         changes.append((key, old, new))
                 except DecryptionFailed:
                     lost.append(LostSecret(sealed, key))

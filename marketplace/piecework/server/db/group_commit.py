@@ -1,6 +1,6 @@
-"""Many callers' writes in one statement, and so in one flush to disk.
+"""Group commit: many callers' writes in one statement, and so in one flush to disk.
 
-There is no timer: whatever arrives while a batch is in flight is the next batch.
+There is no timer. Whatever arrives while a batch is in flight becomes the next batch.
 """
 
 import asyncio
@@ -26,53 +26,53 @@ Answer = TypeVar("Answer")
 _QUEUED_ITEMS = 100_000
 _BATCH_ITEMS = 256
 _BATCH_BYTES = 32 * 1024 * 1024
-_TURN_SECONDS = 0.05
+_LOCK_SECONDS = 0.05
 _STATEMENT_SECONDS = 30
 _RETRY_SECONDS = (0, 0.05, 0.2, 0.5, 1, 2)
 
 
 class CommitLock:
-    """Shared by group commits that lock the same rows, and would only queue for them.
+    """Shared by group commits that lock the same rows, and would otherwise queue in PostgreSQL.
 
-    Waiting here instead lets the next batch grow. A batch that is stuck holds up no other for long.
+    Waiting here lets the next batch grow. The wait is short, so a stuck batch blocks no other.
     """
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._takers = 0
+        self._users = 0
 
     @asynccontextmanager
     async def take(self) -> AsyncIterator[None]:
         is_ours = False
-        self._takers += 1
+        self._users += 1
         try:
-            is_ours = await (self._wait() if self._takers > 1 else self._lock.acquire())
+            is_ours = await (self._wait() if self._users > 1 else self._lock.acquire())
             yield
         finally:
-            self._takers -= 1
+            self._users -= 1
             if is_ours:
                 self._lock.release()
 
     async def _wait(self) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_TURN_SECONDS):
+            async with asyncio.timeout(_LOCK_SECONDS):
                 return await self._lock.acquire()
         return False
 
 
 class GroupCommit(Generic[Item, Answer]):
-    """`write` answers each item of a batch, and must be safe to repeat after a lost answer."""
+    """`write` returns one result per item. It must be idempotent, because it is retried."""
 
     def __init__(
         self,
         database: Database,
         write: Callable[["Driver", list[Item]], Awaitable[Sequence[Answer]]],
-        turns: CommitLock,
+        lock: CommitLock,
         counts: BatchCounts,
     ) -> None:
         self._database = database
         self._write = write
-        self._turns = turns
+        self._lock = lock
         self._counts = counts
         self._connection: Driver | None = None
         self._queue: deque[tuple[Item, int, asyncio.Future[Answer], float]] = deque()
@@ -93,7 +93,7 @@ class GroupCommit(Generic[Item, Answer]):
                 await self._arrived.wait()
                 self._arrived.clear()
                 while self._queue:
-                    async with self._turns.take():
+                    async with self._lock.take():
                         await self._commit_next()
         finally:
             self._disconnect()
@@ -114,7 +114,7 @@ class GroupCommit(Generic[Item, Answer]):
 
     async def _commit(self, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
         try:
-            results = await self._write_patiently([item for item, _ in batch])
+            results = await self._write_with_retries([item for item, _ in batch])
         except Exception as error:
             await self._isolate(batch, error)
         else:
@@ -125,7 +125,7 @@ class GroupCommit(Generic[Item, Answer]):
     async def _isolate(
         self, batch: list[tuple[Item, asyncio.Future[Answer]]], error: Exception
     ) -> None:
-        """Halve a refused batch until the error falls on the item that caused it."""
+        """Bisects a failed batch, so that only the item that caused the error gets it."""
         if len(batch) > 1 and not isinstance(error, TryLater):
             await self._commit(batch[: len(batch) // 2])
             await self._commit(batch[len(batch) // 2 :])
@@ -134,7 +134,7 @@ class GroupCommit(Generic[Item, Answer]):
             if not answer.done():
                 answer.set_exception(error)
 
-    async def _write_patiently(self, items: list[Item]) -> Sequence[Answer]:
+    async def _write_with_retries(self, items: list[Item]) -> Sequence[Answer]:
         for pause_seconds in _RETRY_SECONDS:
             if pause_seconds:
                 await asyncio.sleep(pause_seconds)

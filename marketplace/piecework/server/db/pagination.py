@@ -1,4 +1,4 @@
-"""Lists, a page at a time. A cursor is the last item's sort key, behind its checksum."""
+"""Keyset pagination. A cursor is a checksum followed by the last item's sort key."""
 
 from collections.abc import Callable, Iterable
 from heapq import nsmallest

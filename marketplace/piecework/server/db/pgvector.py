@@ -1,4 +1,4 @@
-"""pgvector, which a marketplace can do without: it then goes by words rather than meaning."""
+"""The optional pgvector extension. Without it, searches match words rather than embeddings."""
 
 from sqlalchemy import exc, text
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -13,7 +13,10 @@ async def is_usable(connection: AsyncConnection) -> bool:
 
 
 async def turn_on(connection: AsyncConnection) -> bool:
-    """It may not be installed, the role may lack the right, or another process may be at it."""
+    """Tries to enable it.
+
+    It may be missing, the role may lack the privilege, or another process may be enabling it.
+    """
     try:
         await connection.execute(text("CREATE EXTENSION IF NOT EXISTS vector"))
     except exc.DBAPIError as error:

@@ -1,7 +1,7 @@
-"""Notes the changes that a restore must not undo, in the transaction that makes them.
+"""The recovery log: changes that a restore must not undo, recorded in their own transaction.
 
-`backups/replay.py` copies the notes out of the database, and applies them again after a restore.
-They hold ids, and no secret or customer's data.
+`backups/replay.py` copies the records out of the database, and applies them again after a restore.
+They hold ids, and no secrets or customer data.
 """
 
 from collections.abc import Iterable

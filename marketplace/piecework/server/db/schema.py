@@ -1,4 +1,4 @@
-"""Brings a database up to this release: tables by migration, functions by replacement."""
+"""Schema upgrades: runs the Alembic migrations, and replaces the SQL functions."""
 
 import asyncio
 import logging
@@ -26,7 +26,7 @@ _PAUSE_SECONDS = 0.5
 
 
 async def upgrade(connection: AsyncConnection) -> None:
-    """Safe when several processes start at once: they take turns, and the later find it done."""
+    """Safe when several processes start at once. A lock serialises them."""
     await take_turn(connection)
     await _require_utf8(connection)
     try:
@@ -44,7 +44,7 @@ async def upgrade(connection: AsyncConnection) -> None:
 
 
 async def take_turn(connection: AsyncConnection) -> None:
-    """No other process starts on the database until this transaction ends."""
+    """Takes the upgrade lock. No other process starts until this transaction ends."""
     await connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _UPGRADE_LOCK})
 
 

@@ -1,9 +1,7 @@
-"""A server process that ignores the terminal and does not outlive its owner.
+"""Child server processes: starting them, waiting for them, their logs and their errors.
 
-MERGED:
-What can go wrong with the embedded servers.
-Bounded waits that show they are still alive.
-A server's log, whose lock tells whether any of that server's processes is still alive.
+A child ignores the terminal and does not outlive its owner. The lock on its log file shows whether
+any of its processes is still alive.
 """
 
 import os
@@ -35,7 +33,7 @@ _STOP_SECONDS = 30
 # owner ends, the pipe closes and the watcher interrupts the server; again, if that was too early
 # to be heard. It cannot hit a stranger: it is in the server's process group, and the system does
 # not reuse a pid while a group has that id.
-_TETHER = """
+_PARENT_WATCHER = """
 exec 3<&0 </dev/null
 ( (read -r _ <&3; for _ in 1 2 3; do kill -s INT $$ || break; sleep 1; done) >/dev/null 2>&1 & )
 exec "$@" 3<&-
@@ -97,10 +95,10 @@ class Log:
 
 @contextmanager
 def fresh_log(path: Path, title: str, progress: Progress) -> Iterator[Log]:
-    """A new log, once all that wrote to the last one have gone. That one is kept as `*.1`.
+    """Opens a new log once every writer of the last one has exited. That one is kept as `*.1`.
 
-    Every process of a server inherits the locked file as its output, so the lock outlasts the
-    owner for exactly as long as they do. No pid is ever stored or trusted.
+    Every process of a server inherits the locked file as its output, so the lock outlasts the owner
+    for exactly as long as they do. No pid is ever stored or trusted.
     """
     if path.exists():
         _await_predecessor(path, title, progress)
@@ -156,7 +154,7 @@ def child_process(
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb") as watched, os.fdopen(writer, "wb"):
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "tether", *command],
+            ["/bin/sh", "-c", _PARENT_WATCHER, "tether", *command],
             stdin=watched,
             stdout=log.file,
             stderr=log.file,

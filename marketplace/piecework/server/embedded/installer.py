@@ -1,4 +1,4 @@
-"""The directory where programs are installed once, for every home."""
+"""The installer, which puts each program once into a cache directory that all homes share."""
 
 import os
 import shutil

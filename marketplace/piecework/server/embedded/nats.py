@@ -1,8 +1,4 @@
-"""The embedded NATS server, and the keys and port that its home keeps.
-
-MERGED:
-Finding `nats-server`, or installing it without root.
-"""
+"""The embedded NATS server: its installation without root, its keys, its port and its process."""
 
 import os
 import shutil

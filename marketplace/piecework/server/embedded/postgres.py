@@ -1,8 +1,4 @@
-"""The embedded PostgreSQL server.
-
-MERGED:
-PostgreSQL's data directory: making it, checking it, and running programs in it.
-"""
+"""The embedded PostgreSQL server: its installation, its data directory and its process."""
 
 import os
 import pwd

@@ -1,8 +1,4 @@
-"""PostgreSQL and NATS for one home, for as long as a `with` block lasts.
-
-MERGED:
-Reaching the database of a home from outside `up`, and making a home that is whole or absent.
-"""
+"""Runs PostgreSQL and NATS for one home, and lets other commands reach or restore that home."""
 
 import os
 import shutil
@@ -106,7 +102,7 @@ def _start(home: Path, programs: Path, nats_server: Path, progress: Progress) ->
 
 @contextmanager
 def database_of(home: Path, report: Report) -> Iterator[str]:
-    """Its address. Where `up` is not running, it is started for as long as the block lasts."""
+    """Yields the database's URL. If `up` is not running, it is started for the block."""
     if not (home / "postgres").is_dir():
         raise NotFound(
             f"There is no marketplace of `piecework up` in {home}. Name its folder with --home, "

@@ -1,4 +1,4 @@
-"""Counting and tracing tasks by what has been committed, so that nothing counts twice."""
+"""Task metrics and traces. They are recorded after each commit, so nothing counts twice."""
 
 import logging
 from typing import TYPE_CHECKING

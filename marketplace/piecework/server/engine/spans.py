@@ -1,7 +1,7 @@
-"""OpenTelemetry spans, made once what they tell of has been committed. They hold no payloads.
+"""OpenTelemetry spans, created after the commit of what they describe. They hold no payloads.
 
-This module loads only where traces are switched on. Its provider is not made the global one,
-because libraries would then add spans of their own, with addresses and errors' texts.
+This module is imported only when tracing is on. Its provider is not made the global one, because
+libraries would then add their own spans, with addresses and error messages.
 """
 
 from collections import defaultdict
@@ -24,12 +24,12 @@ from piecework.server.tasks.state import TaskState
 from piecework.server.telemetry.context import TraceContext, span_id
 from piecework_schemas.tasks import Event, Step
 
-_SOUND_OUTCOMES = frozenset({"verified", "undone", "input_required", "cancelled"})
+_NON_ERROR_OUTCOMES = frozenset({"verified", "undone", "input_required", "cancelled"})
 _Period = tuple[datetime, datetime]
 
 
 class _ChosenIds(RandomIdGenerator):
-    """The SDK's only way to give a span an id that has been sent ahead of it."""
+    """The SDK's only way to give a span an id that was already sent in a `traceparent` header."""
 
     trace_id = span_id = 0
 
@@ -62,26 +62,28 @@ class Spans:
         self._provider.shutdown()
 
     def begin(self, callers: TraceContext | None) -> TraceContext:
-        lineage = callers or TraceContext(
+        context = callers or TraceContext(
             f"{RandomIdGenerator().generate_trace_id():032x}", None, False
         )
-        sampling = self._sampler.should_sample(_under(lineage), int(lineage.trace_id, 16), "task")
-        return lineage._replace(is_sampled=sampling.decision is Decision.RECORD_AND_SAMPLE)
+        sampling = self._sampler.should_sample(
+            _parent_context(context), int(context.trace_id, 16), "task"
+        )
+        return context._replace(is_sampled=sampling.decision is Decision.RECORD_AND_SAMPLE)
 
     def report(
-        self, task: LiveTask, lineage: TraceContext, changes: PendingWrites, *, is_last: bool
+        self, task: LiveTask, context: TraceContext, changes: PendingWrites, *, is_last: bool
     ) -> None:
         if changes.attempts:
             ends = _ends_of_attempts(task.state)
             for row, _, _ in changes.attempts:
-                self._report_attempt(task, lineage, row, ends[row.id])
+                self._report_attempt(task, context, row, ends[row.id])
         if is_last:
             moves = _events_by_step(task.state, "step")
             for step in task.state.steps:
-                self._report_step(task, lineage, step.shown, moves[step.shown.name])
-            self._report_task(task, lineage)
+                self._report_step(task, context, step.shown, moves[step.shown.name])
+            self._report_task(task, context)
 
-    def _report_task(self, task: LiveTask, lineage: TraceContext) -> None:
+    def _report_task(self, task: LiveTask, context: TraceContext) -> None:
         order, state = task.order, task.state
         facts = {
             "task.id": task.id,
@@ -91,10 +93,10 @@ class Spans:
         }
         period = (order.created_at, state.finished_at or order.created_at)
         error = state.error.code if state.error and state.status != "cancelled" else None
-        self._send("task", SpanKind.SERVER, task.id, lineage, period, facts, error)
+        self._send("task", SpanKind.SERVER, task.id, context, period, facts, error)
 
     def _report_step(
-        self, task: LiveTask, lineage: TraceContext, step: Step, moves: list[Event]
+        self, task: LiveTask, context: TraceContext, step: Step, moves: list[Event]
     ) -> None:
         facts = {
             "step.id": step.id,
@@ -103,12 +105,12 @@ class Spans:
             "charge": str(step.charge.total),
         }
         times = [move.at for move in moves] or [task.order.created_at]
-        under = lineage._replace(parent_id=span_id(task.id))
+        parent = context._replace(parent_id=span_id(task.id))
         name, error = f"step {step.capability}", step.error.code if step.error else None
-        self._send(name, SpanKind.INTERNAL, step.id, under, (times[0], times[-1]), facts, error)
+        self._send(name, SpanKind.INTERNAL, step.id, parent, (times[0], times[-1]), facts, error)
 
     def _report_attempt(
-        self, task: LiveTask, lineage: TraceContext, row: AttemptRow, ended_at: datetime
+        self, task: LiveTask, context: TraceContext, row: AttemptRow, ended_at: datetime
     ) -> None:
         facts: dict[str, str | int] = {
             "attempt.id": row.id,
@@ -116,35 +118,37 @@ class Spans:
             "outcome": row.outcome,
             "tool_calls": row.tool_calls,
         }
-        under = lineage._replace(parent_id=span_id(row.step_id))
-        error = None if row.outcome in _SOUND_OUTCOMES else row.outcome
+        parent = context._replace(parent_id=span_id(row.step_id))
+        error = None if row.outcome in _NON_ERROR_OUTCOMES else row.outcome
         name, period = f"attempt {row.capability_id}", (row.started_at, ended_at)
-        self._send(name, SpanKind.CLIENT, row.id, under, period, facts, error)
+        self._send(name, SpanKind.CLIENT, row.id, parent, period, facts, error)
 
     def _send(
         self,
         name: str,
         kind: SpanKind,
         id: str,
-        lineage: TraceContext,
+        context: TraceContext,
         period: _Period,
         facts: Mapping[str, str | int],
         error: str | None,
     ) -> None:
-        self._ids.trace_id, self._ids.span_id = int(lineage.trace_id, 16), int(span_id(id), 16)
+        self._ids.trace_id, self._ids.span_id = int(context.trace_id, 16), int(span_id(id), 16)
         began_ns, ended_ns = (round(at.timestamp() * 1e6) * 1000 for at in period)
         attributes = {f"piecework.{key}": fact for key, fact in facts.items()}
-        span = self._tracer.start_span(name, _under(lineage), kind, attributes, start_time=began_ns)
+        span = self._tracer.start_span(
+            name, _parent_context(context), kind, attributes, start_time=began_ns
+        )
         if error:
             span.set_attribute("error.type", error)
             span.set_status(StatusCode.ERROR)
         span.end(max(began_ns, ended_ns))
 
 
-def _under(lineage: TraceContext) -> Context:
-    if not lineage.parent_id:
+def _parent_context(context: TraceContext) -> Context:
+    if not context.parent_id:
         return Context()
-    ids, flags = (int(lineage.trace_id, 16), int(lineage.parent_id, 16)), int(lineage.is_sampled)
+    ids, flags = (int(context.trace_id, 16), int(context.parent_id, 16)), int(context.is_sampled)
     parent = SpanContext(*ids, is_remote=True, trace_flags=TraceFlags(flags))
     return trace.set_span_in_context(NonRecordingSpan(parent), Context())
 

@@ -1,1 +1,1 @@
-"""Files, which travel by reference."""
+"""Files: uploads, storage in a folder or S3, access control and quotas."""

@@ -1,4 +1,4 @@
-"""Which files a task names, and who may have them."""
+"""Access control for the files in a task: which files its fields name, and who owns them."""
 
 import os
 from contextlib import AsyncExitStack
@@ -36,7 +36,7 @@ _HAND_OVER = """
 
 
 class FileAccess:
-    #: There once it has started.
+    #: Set by `start`.
     contents: FileStore
 
     def __init__(
@@ -48,7 +48,7 @@ class FileAccess:
         self._clock = clock
         self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
         self.unfunded = UnfundedQuota(database, self.disk)
-        #: An approved name keeps its schema for ever, so neither of these is ever out of date.
+        #: An approved field's schema never changes, so these caches never go stale.
         self._known: dict[str, tuple[FileLocation, ...]] = {}
         self._plain: set[str] = set()
 
@@ -133,7 +133,7 @@ class FileAccess:
 
 
 def _well_formed(file_ids: tuple[str, ...]) -> list[str]:
-    """A field may hold any text, and PostgreSQL cannot take all of it."""
+    """Keeps only valid ids. A field may hold any text, and PostgreSQL rejects some of it."""
     return [file_id for file_id in file_ids if is_id(file_id)]
 
 

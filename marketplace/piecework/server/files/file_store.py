@@ -1,7 +1,7 @@
-"""Keeps storage in step with the table: a row is there before its content, and goes after it.
+"""File operations: upload, list, download, delete and expiry.
 
-MERGED:
-The files that an account, or one attempt of an agent, can see.
+The table and the storage are kept consistent by their order: a row is written before its content,
+and deleted after it.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ from piecework_schemas.pages import Page
 
 log = logging.getLogger(__name__)
 
-#: How long an agent's upload waits to be paid for.
+#: How long an agent's upload is kept if it is not paid for.
 UNPAID_LIFETIME = timedelta(seconds=limits.TASK_SECONDS)
 
 _IS_VISIBLE = files.c.status.in_(("made", "offered", "kept"))
@@ -64,19 +64,19 @@ class FileStore:
 
     async def store(self, uploader: Caller | Grant, upload: Upload) -> File:
         file_id, origin = new_id("file", self._clock.now()), _origin(uploader)
-        async with self._excusing(uploader, TryLater, TooLarge):
+        async with self._recording_faults(uploader, TryLater, TooLarge):
             reserves = await self._require_room(uploader, upload.size or 0)
         is_limited = reserves == UNFUNDED and not await self._quota.is_funded(origin["account_id"])
         unfunded_bytes = self._quota.bytes_for_files(origin["account_id"]) if is_limited else None
-        tally = await self._reserve(file_id, uploader, upload, unfunded_bytes)
-        async with self._excusing(uploader, TryLater):
+        meter = await self._reserve(file_id, uploader, upload, unfunded_bytes)
+        async with self._recording_faults(uploader, TryLater):
             try:
-                await self._write(file_id, tally, self._disk.guard(upload.pieces, reserves))
+                await self._write(file_id, meter, self._disk.guard(upload.pieces, reserves))
             except Exception:
                 with suppress(TryLater):
                     await self._remove(file_id)
                 raise
-        file = await self._complete(file_id, uploader, tally)
+        file = await self._complete(file_id, uploader, meter)
         if is_limited:
             await self._quota.record(origin["account_id"])
         return file
@@ -92,9 +92,9 @@ class FileStore:
             return await newest_first(connection, own, files.c.id, window, _view)
 
     async def read(self, file: File, grant: Grant | None = None) -> AsyncIterator[bytes]:
-        """The first piece is read here, while a failure can still be answered as one."""
+        """Reads the first piece at once, while a failure can still become an error response."""
         pieces = self._storage.read(file.id)
-        async with self._excusing(grant, TryLater):
+        async with self._recording_faults(grant, TryLater):
             with _storage_faults():
                 return _joined(await anext(pieces, b""), pieces)
 
@@ -149,7 +149,7 @@ class FileStore:
         await self.clear(files.c.id == file_id)
 
     async def clear(self, *which: ColumnElement[bool]) -> None:
-        """Removes what has expired. What a failing storage keeps is tried again the next time."""
+        """Removes expired files. Any that the storage fails to remove are retried next time."""
         if self._disk.is_wrong_store:
             return
         due = (
@@ -166,7 +166,7 @@ class FileStore:
                 await self._remove(file_id)
 
     async def _require_room(self, uploader: Caller | Grant, size: int) -> float:
-        """For whoever will own the file. Returns how many reserves the upload must leave free."""
+        """Checks the future owner's quota. Returns how many disk reserves must stay free."""
         self._disk.require_right_store()
         is_result = isinstance(uploader, Grant)
         owner_id = uploader.customer_id if isinstance(uploader, Grant) else uploader.account_id
@@ -181,7 +181,7 @@ class FileStore:
         return reserves
 
     @asynccontextmanager
-    async def _excusing(
+    async def _recording_faults(
         self, user: Caller | Grant | None, *faults: type[PieceworkError]
     ) -> AsyncIterator[None]:
         """Records a fault that is not the agent's, for whichever process owns its attempt."""
@@ -218,30 +218,30 @@ class FileStore:
         )
         async with self._database.transaction() as connection:
             account_id = origin["account_id"]
-            tally = await uploads.room_for(connection, account_id, upload.size, unfunded_bytes)
+            meter = await uploads.room_for(connection, account_id, upload.size, unfunded_bytes)
             if isinstance(uploader, Grant):
                 await uploads.require_room_in_step(connection, uploader)
-            await connection.execute(row.values(size=tally.room_bytes))
-        return tally
+            await connection.execute(row.values(size=meter.room_bytes))
+        return meter
 
-    async def _write(self, file_id: str, tally: UploadMeter, pieces: AsyncIterator[bytes]) -> None:
+    async def _write(self, file_id: str, meter: UploadMeter, pieces: AsyncIterator[bytes]) -> None:
         try:
             async with asyncio.timeout(limits.UPLOAD_SECONDS):
-                with _storage_faults(lambda: self._disk.note_failure(tally.size)):
-                    await self._storage.put(file_id, tally.of(pieces))
+                with _storage_faults(lambda: self._disk.note_failure(meter.size)):
+                    await self._storage.put(file_id, meter.of(pieces))
         except TimeoutError:
             raise InvalidRequest(
                 f"An upload may take {limits.UPLOAD_SECONDS:,} s at most."
             ) from None
 
-    async def _complete(self, file_id: str, uploader: Caller | Grant, tally: UploadMeter) -> File:
+    async def _complete(self, file_id: str, uploader: Caller | Grant, meter: UploadMeter) -> File:
         is_own = isinstance(uploader, Caller)
         whole = update(files).where(files.c.id == file_id, files.c.status == "writing")
         whole = whole.values(
             status="kept" if is_own else "made",
             expires_at=None if is_own else self._clock.now() + UNPAID_LIFETIME,
-            size=tally.size,
-            sha256=tally.digest.hexdigest(),
+            size=meter.size,
+            sha256=meter.digest.hexdigest(),
         )
         async with self._database.connection() as connection:
             return _view((await connection.execute(whole.returning(files))).one())
@@ -264,7 +264,7 @@ async def find(connection: AsyncConnection, reader: Caller | Grant, file_id: str
 
 
 async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:
-    """What agents uploaded for these tasks, whether it was paid for or not."""
+    """Deletes what agents uploaded for these tasks, whether it was paid for or not."""
     await discard(connection, among(files.c.task_id, task_ids), now)
 
 
@@ -316,7 +316,7 @@ def _origin(uploader: Caller | Grant) -> dict[str, str]:
 
 
 def _is_unused() -> ColumnElement[bool]:
-    """A deleted file outlasts the tasks then running, or their agents would get the blame."""
+    """A deleted file is kept while earlier tasks run, or their agents would be blamed."""
     running = exists().where(
         tasks.c.account_id == files.c.account_id,
         tasks.c.finished_at.is_(None),
@@ -338,6 +338,6 @@ def _storage_faults(on_fault: Callable[[], None] = lambda: None) -> Iterator[Non
         yield
     except OSError as error:
         on_fault()
-        # As text, or the log would withhold it. It names only folders, buckets and ids.
+        # Logged as text, or it would be redacted. It names only folders, buckets and ids.
         log.warning("The file store failed: %s", str(error))
         raise TryLater("The file store failed. The marketplace's log has the cause.") from None

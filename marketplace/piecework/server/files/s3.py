@@ -1,4 +1,4 @@
-"""A storage in an S3-compatible store. Importing this needs the `s3` extra."""
+"""File storage in an S3-compatible bucket. Importing this needs the `s3` extra."""
 
 import asyncio
 import tempfile
@@ -29,7 +29,7 @@ class Bucket:
         self._scratch = scratch
 
     async def put(self, file_id: str, pieces: AsyncIterator[bytes]) -> None:
-        """By way of a nameless file, so that an upload that is given up leaves no parts in S3."""
+        """Buffers in a temporary file, so that an abandoned upload leaves no parts in S3."""
         await asyncio.to_thread(self._scratch.mkdir, mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self._scratch) as file, _as_os_errors():
             await write(pieces, file)
@@ -47,7 +47,7 @@ class Bucket:
 
 
 async def open_bucket(url: str, environment: Mapping[str, str], scratch: Path) -> Bucket:
-    """A bucket that has taken one write, so that a wrong address or key fails at the start."""
+    """Makes a trial write, so that a wrong address or key fails at start-up."""
     with _tried_store(url, environment) as store:
         await store.put_async(_PROBE, b"")
         await store.delete_async(_PROBE)
@@ -91,7 +91,7 @@ def _config(environment: Mapping[str, str]) -> "S3Config":
 
 
 def _options(config: "S3Config") -> "ClientConfig":
-    # `timeout` spans a whole download, which goes at the pace of whoever asked for it.
+    # `timeout` covers a whole download, whose speed depends on the client.
     return {
         "allow_http": config.get("endpoint", "").startswith("http://"),
         "timeout": timedelta(hours=1),

@@ -1,8 +1,4 @@
-"""Where the content of files is kept, and the default: a folder.
-
-MERGED:
-The reserve of free disk space, and whether the file store can take agents' results.
-"""
+"""File storage: its interface, the local folder, and the reserve of free disk space."""
 
 import asyncio
 import logging
@@ -60,7 +56,7 @@ class Folder:
         await asyncio.to_thread(self.path(file_id).unlink, missing_ok=True)
 
     def path(self, file_id: str) -> Path:
-        """An id ends at random, so its last two digits spread the files over 256 folders."""
+        """An id ends in random digits, so the last two spread the files over 256 folders."""
         return self._directory / file_id[-2:] / file_id
 
     def _create(self, path: Path) -> IO[bytes]:
@@ -94,7 +90,7 @@ class DiskFull(TryLater):
 
 
 class Disk:
-    """The disk of the home. It has the files, or their temporary copies on the way to a bucket."""
+    """The home's disk, which holds the files or their temporary copies on the way to a bucket."""
 
     def __init__(self, home: Path, probe_id: str) -> None:
         self._home = home
@@ -102,7 +98,7 @@ class Disk:
         self.loss_marker = home / "files-lost"
         self._probe_id = probe_id
         self._free_bytes = self._reserve_bytes = 0
-        #: The size of a write that the store failed, until one as large succeeds.
+        #: The size of a write that failed. It is cleared when a write of that size succeeds.
         self._failed_bytes: int | None = None
         self._was_short = False
         #: Whether the store lacks the files that the database lists, and so is the wrong one.
@@ -110,7 +106,7 @@ class Disk:
 
     @property
     def problem(self) -> str | None:
-        """Why a result's files could not be stored now, as of the last look."""
+        """Why a result's files could not be stored, as of the last check."""
         if not self.has_room(ORDERS):
             return "The marketplace's disk is nearly full."
         return None if self._failed_bytes is None else "The marketplace's file store is failing."
@@ -148,7 +144,7 @@ class Disk:
         self._failed_bytes = min(size, _MOST_PROBED_BYTES)
 
     async def check(self, storage: Storage) -> None:
-        """Looks at the disk, and tries a store that has failed."""
+        """Measures the free space, and retries a store that has failed."""
         await self._measure()
         if (size := self._failed_bytes) is not None:
             with suppress(OSError):

@@ -1,4 +1,4 @@
-"""A file on its way in: what its uploader says of it, and the room that it may take."""
+"""Uploads: validation of the name and media type, and each account's storage quota."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _MEDIA_TYPE = re.compile(r"[\w!#$&^.+-]+/[\w!#$&^.+-]+( *;[ -~]*)?", re.ASCII)
 class Upload(Struct, frozen=True, kw_only=True):
     name: str
     media_type: str
-    #: None where the uploader does not say beforehand.
+    #: None if the uploader does not declare it.
     size: int | None
     pieces: AsyncIterator[bytes]
 
@@ -44,7 +44,7 @@ class Upload(Struct, frozen=True, kw_only=True):
 
 
 class UploadMeter:
-    """Measures the content as it passes, and stops it at the end of its room."""
+    """Counts and hashes the content as it streams, and stops it at the reserved size."""
 
     def __init__(self, room_bytes: int, refusal: Callable[[int], TooLarge]) -> None:
         self.size = 0
@@ -94,7 +94,7 @@ async def require_room_in_step(connection: AsyncConnection, grant: Grant) -> Non
 
 
 async def require_room_for_results(connection: AsyncConnection, customer_id: str) -> None:
-    """Results may take a customer past the quota, but not on and on."""
+    """Results may take a customer past the quota, but no more are stored after that."""
     count, stored_bytes = await _usage(connection, files.c.account_id == customer_id)
     if count > limits.FILES_PER_ACCOUNT or stored_bytes > limits.STORED_BYTES_PER_ACCOUNT:
         raise TooLarge(CUSTOMER_IS_FULL)

@@ -1,1 +1,1 @@
-"""MERGED: describe this package."""
+"""Monitoring: Prometheus metrics and the request log."""

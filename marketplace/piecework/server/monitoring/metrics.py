@@ -1,8 +1,7 @@
-"""Starts a process's telemetry, and answers a scrape.
+"""Metrics: what `/metrics` reports, and the start-up of tracing.
 
-MERGED:
-One process's metrics. Every label's values are the marketplace's own words.
-What waits in the database, and so is the same from every process.
+Label values never contain users' text. Backlog gauges come from the database, and so are the same
+from every process.
 """
 
 import asyncio
@@ -73,7 +72,7 @@ class Monitor:
         self.workers = WorkerGroup(bus, self._read)
 
     def open(self, stack: AsyncExitStack) -> None:
-        """Before all other parts start, so that their last spans are sent when they stop."""
+        """Call this before other parts start, so that their last spans are sent when they stop."""
         current_process.set(self._process_id)
         if _wants_traces():
             self._open_traces(stack)
@@ -163,7 +162,7 @@ def _request_metrics(counts: Counts) -> Readings:
 
 
 def _task_metrics(counts: Counts) -> Readings:
-    """A series that began at 1 would hide its first event from `rate`, so all are there from 0."""
+    """Every series starts at 0, because `rate` would miss the first event of a new series."""
     tasks = {str(status): counts.tasks[status] for status in sorted(FINISHED)}
     attempts = {outcome: counts.attempts[outcome] for outcome in get_args(Outcome)}
     charged, cut = counts.charged / MICROS_PER_UNIT, counts.cut / MICROS_PER_UNIT
@@ -224,7 +223,7 @@ def _backlog_gauges(found: RowMapping, now: datetime) -> Readings:
 
 
 def _backlog_columns() -> list[ColumnElement[Any]]:
-    """Each reads a partial index, but for the failed undos, which are few."""
+    """Each uses a partial index, except the failed undos, which are few."""
     return [
         _count(tasks.c.finished_at.is_(None) & tasks.c.owner.is_(None)).label("tasks"),
         _count(failed_undos.c.resolved_at.is_(None)).label("undos"),

@@ -1,4 +1,4 @@
-"""Counting and timing each request, and logging those in which the operator changed something."""
+"""Request metrics, and the audit log of requests in which the operator changed something."""
 
 import logging
 from collections.abc import Awaitable, Mapping
@@ -13,9 +13,9 @@ from piecework.server.telemetry.context import current_request
 
 log = logging.getLogger(__name__)
 
-#: The operator may buy like anyone else, and that is no act of office.
+#: The operator may buy like any customer, and that is not logged as an operator's action.
 _BUYING = ("/v1/quotes", "/mcp", "/a2a/", "/openai/")
-#: Of a path's parameters, those that say what was acted on. Another may be a token.
+#: The path parameters that name what was acted on. Others may be tokens, and are not logged.
 _SUBJECTS = ("account", "name", "id")
 
 

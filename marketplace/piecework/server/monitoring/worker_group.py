@@ -1,4 +1,4 @@
-"""The processes that share one port. A scrape reaches any one of them, which asks the others."""
+"""The worker processes that share one port. The one that is scraped collects all their metrics."""
 
 import asyncio
 import secrets
@@ -18,15 +18,15 @@ _ANSWER_SECONDS = 2
 
 
 class WorkerSlot(NamedTuple):
-    """A worker's place in its team. One that is started again takes the same seat."""
+    """Identifies a worker in its group. A restarted worker keeps its number."""
 
-    team_id: str
-    team_size: int
+    group_id: str
+    group_size: int
     number: int
 
     @classmethod
-    def first_of(cls, team_size: int) -> Self:
-        return cls(secrets.token_hex(8), team_size, 0)
+    def first_of(cls, group_size: int) -> Self:
+        return cls(secrets.token_hex(8), group_size, 0)
 
 
 SOLE_WORKER = WorkerSlot("", 1, 0)
@@ -40,12 +40,12 @@ class WorkerGroup:
 
     async def join(self, slot: WorkerSlot) -> None:
         self.slot = slot
-        if slot.team_size > 1:
+        if slot.group_size > 1:
             await self._bus.client.subscribe(self._subject(slot.number), cb=self._answer)
 
     async def gather(self) -> dict[int, Readings | None]:
-        """By each worker's number. None for one that did not answer."""
-        return dict(enumerate(await asyncio.gather(*map(self._ask, range(self.slot.team_size)))))
+        """The metrics by worker number, with None for a worker that did not answer."""
+        return dict(enumerate(await asyncio.gather(*map(self._ask, range(self.slot.group_size)))))
 
     async def _ask(self, number: int) -> Readings | None:
         if number == self.slot.number:
@@ -60,4 +60,4 @@ class WorkerGroup:
         await self._bus.publish(message.reply, msgpack.encode(self._read()))
 
     def _subject(self, number: int) -> str:
-        return subjects.signal(self._bus.deployment_id, f"metrics.{self.slot.team_id}.{number}")
+        return subjects.signal(self._bus.deployment_id, f"metrics.{self.slot.group_id}.{number}")

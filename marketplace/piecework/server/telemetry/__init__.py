@@ -1,1 +1,1 @@
-"""What a process tells its operator: metrics, logs and traces."""
+"""Structured logging: the log's format, its redaction, and request and trace context."""

@@ -1,10 +1,8 @@
-"""The process, request and task that the running code works for, for its lines in the log.
+"""Log and trace context: the process, request and task that the running code works for.
 
-MERGED:
-A task's place in a W3C trace.
-
-It is stored with the task, and each span's id follows from the id of its task, step or attempt.
-So no span is open in any process's memory, and whichever process ends a thing can report it.
+A task's W3C trace context is stored with the task, and each span's id is derived from the id of its
+task, step or attempt. So no span is open in any process's memory, and whichever process ends one
+can report it.
 """
 
 import re
@@ -23,7 +21,7 @@ current_process: ContextVar[str | None] = ContextVar("current_process", default=
 current_request: ContextVar[Mapping[str, Any] | None] = ContextVar("current_request", default=None)
 current_order: ContextVar["_Order | None"] = ContextVar("current_order", default=None)
 
-_PROXYS_ID = re.compile(r"[0-9A-Fa-f-]{16,64}")
+_PROXY_REQUEST_ID = re.compile(r"[0-9A-Fa-f-]{16,64}")
 
 
 class TraceContext(NamedTuple):
@@ -34,7 +32,7 @@ class TraceContext(NamedTuple):
 
     @classmethod
     def parse(cls, traceparent: str | None) -> Self | None:
-        """None for one that is not valid, which the standard says to ignore."""
+        """Returns None for an invalid header, which the standard says to ignore."""
         if not (parts := _TRACEPARENT.fullmatch(traceparent or "")):
             return None
         return cls(parts[1], parts[2], bool(int(parts[3], 16) & 1))
@@ -61,7 +59,7 @@ def span_id(id: str) -> str:
 
 
 def request_header(name: bytes) -> str | None:
-    """Of the current request. One that is given twice counts as missing."""
+    """A header of the current request. One that is given twice counts as missing."""
     scope = current_request.get()
     values = [value for key, value in scope["headers"] if key == name] if scope else []
     return values[0].decode("latin-1") if len(values) == 1 else None
@@ -79,16 +77,16 @@ def current_ids() -> dict[str, str]:
 
 def _of_request(scope: Mapping[str, Any]) -> dict[str, str | None]:
     caller, route = scope.get("user"), scope.get("path_template")
-    lineage = TraceContext.parse(request_header(b"traceparent"))
+    trace = TraceContext.parse(request_header(b"traceparent"))
     return {
         "request": scope["state"].setdefault("request_id", _new_request_id()),
         "route": route and f"{scope['method']} {route}",
         "account": caller and caller.account_id,
         "key": caller and caller.key_id,
-        "trace": lineage.trace_id if lineage else None,
+        "trace": trace.trace_id if trace else None,
     }
 
 
 def _new_request_id() -> str:
     given = request_header(b"x-request-id") or ""
-    return given if _PROXYS_ID.fullmatch(given) else secrets.token_hex(16)
+    return given if _PROXY_REQUEST_ID.fullmatch(given) else secrets.token_hex(16)

@@ -1,4 +1,4 @@
-"""The server's log: one line an event on standard error, as JSON or as text."""
+"""Structured logging: one line per event on standard error, as JSON or as text."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ _MESSAGE_CHARS = 2_000
 
 
 def start_logging(settings: Settings) -> None:
-    """It takes the whole process's logging over: libraries', warnings and a crash as well."""
+    """Takes over all logging in the process, including libraries, warnings and crashes."""
     logging.basicConfig(handlers=[LogWriter(settings)], level=logging.WARNING, force=True)
     logging.getLogger("piecework").setLevel(settings.log_level.upper())
     logging.captureWarnings(True)
@@ -31,11 +31,11 @@ class LogWriter(logging.StreamHandler[Any]):
     def __init__(self, settings: Settings) -> None:
         super().__init__(sys.stderr)
         self.setLevel(settings.log_level.upper())
-        self._discretion = Redactor(settings)
+        self._redactor = Redactor(settings)
         self._as_line = _as_text if settings.log_format == "text" else json.dumps
 
     def filter(self, record: logging.LogRecord) -> bool:
-        """A library that lowers its own logger's level is still heard only when it warns."""
+        """Libraries log only warnings and above, even if they lower their own logger's level."""
         return is_own(record) or record.levelno >= logging.WARNING
 
     def format(self, record: logging.LogRecord) -> str:
@@ -44,11 +44,11 @@ class LogWriter(logging.StreamHandler[Any]):
             "time": at.replace("+00:00", "Z"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": self._discretion.message_of(record)[:_MESSAGE_CHARS],
+            "message": self._redactor.message_of(record)[:_MESSAGE_CHARS],
             **current_ids(),
         }
         if error := record.exc_info and record.exc_info[1]:
-            event["traceback"] = self._discretion.traceback_of(error)
+            event["traceback"] = self._redactor.traceback_of(error)
         return self._as_line(event)
 
 

@@ -1,7 +1,7 @@
-"""What the log may say of a record.
+"""Redaction of secrets and customer data from the log.
 
-An exception's text, or a library's message, can quote anything that passed through it. So nothing
-of either is written unless it is known to be safe, and secrets are taken out of what is left.
+An exception's text or a library's message can quote anything that passed through it. So neither is
+written unless it is known to be safe, and secrets are removed from what is left.
 """
 
 import os
@@ -22,17 +22,17 @@ from piecework_schemas.errors import PieceworkError, TryLater
 _WITHHELD = "[withheld]"
 _MOST_CAUSES = 8
 _MOST_FRAMES = 40
-#: Their texts are the marketplace's own, and quote nobody.
-_OWN_WORDS = (TryLater, ModelError)
+#: The messages of these errors are written by us, and quote no user's data.
+_SAFE_ERRORS = (TryLater, ModelError)
 #: SQLSTATEs whose messages are about the server or its tables, never about a statement's values.
 _SERVER_STATES = (
     *("08", "25", "28", "3D", "40", "53", "55", "57", "58", "XX001", "XX002"),
     *("42501", "42703", "42883", "42P01"),
 )
-#: These keep their values out of their templates.
+#: These libraries pass values as arguments, so their message templates are safe.
 _TEMPLATING_LIBRARIES = ("uvicorn", "opentelemetry")
 _SECRET_SETTINGS = ("_key", "_seed", "_secrets")
-#: A shorter one would be found in ordinary words, and be given away by where it was missing.
+#: A shorter secret would match ordinary words, and the gaps would then reveal it.
 _SHORTEST_SECRET_CHARS = 8
 _PASSWORDS = re.compile(r"://(?:[^\s/:@]*:)?([^\s/]+)@|password=([^\s&]+)")
 _SECRET_FORMS = re.compile(
@@ -49,13 +49,13 @@ class Redactor:
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     def message_of(self, record: LogRecord) -> str:
-        return self._without_secrets(_own_message(record) if is_own(record) else _gist(record))
+        return self._redact(_own_message(record) if is_own(record) else _library_message(record))
 
     def traceback_of(self, error: BaseException) -> list[str]:
         lines = [line for each in _with_causes(error) for line in (_describe(each), *_frames(each))]
-        return [self._without_secrets(line) for line in lines]
+        return [self._redact(line) for line in lines]
 
-    def _without_secrets(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, _WITHHELD)
         return _SECRET_FORMS.sub(_WITHHELD, text)
@@ -80,12 +80,12 @@ def _own_message(record: LogRecord) -> str:
 
 
 def _in_brief(error: BaseException) -> _Described:
-    causes = [error] if isinstance(error, _OWN_WORDS) else _with_causes(error)
+    causes = [error] if isinstance(error, _SAFE_ERRORS) else _with_causes(error)
     return _Described(", from ".join(map(_describe, causes)))
 
 
-def _gist(record: LogRecord) -> str:
-    """Of a library's record. The place that wrote it tells the rest."""
+def _library_message(record: LogRecord) -> str:
+    """The safe part of a library's record, with the file and line that wrote it."""
     place, library = f"({record.filename}:{record.lineno})", record.name.partition(".")[0]
     if library in _TEMPLATING_LIBRARIES and isinstance(record.msg, str):
         return f"{_with_numbers(record.msg, record.args).strip()} {place}"
@@ -101,7 +101,7 @@ def _with_numbers(template: str, arguments: object) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    if isinstance(error, _OWN_WORDS):
+    if isinstance(error, _SAFE_ERRORS):
         return str(error)
     kind = type(error)
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

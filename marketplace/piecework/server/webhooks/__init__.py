@@ -1,1 +1,1 @@
-"""Signed notices to accounts' own endpoints, sent from an outbox."""
+"""Webhooks: signed notices to accounts' endpoints, sent from a transactional outbox."""

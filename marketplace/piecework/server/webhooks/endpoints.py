@@ -1,4 +1,4 @@
-"""Adding, listing and deleting webhook endpoints, and each process's copy of who listens."""
+"""Webhook endpoints: adding, listing and deleting them, and the in-memory list of subscribers."""
 
 from collections.abc import Collection
 from typing import Any
@@ -108,7 +108,7 @@ class Endpoints:
 
 
 class Subscribers:
-    """The mirror's ids for the kind `webhook` are those of the accounts."""
+    """Which endpoints listen for which events. The cache's ids for `webhook` are account ids."""
 
     def __init__(self, cache: ReplicatedCache) -> None:
         #: By account, the events of each of its endpoints.

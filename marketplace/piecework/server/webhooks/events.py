@@ -1,8 +1,4 @@
-"""Which events reach which endpoints. A notice is committed with what it tells of.
-
-MERGED:
-Adding and deleting an endpoint, each from its checks to its last commit.
-"""
+"""Webhook events. Each is added to the outbox in the transaction of the change it reports."""
 
 from collections.abc import Callable
 from typing import Any
@@ -58,9 +54,9 @@ class Webhooks:
     def statements(
         self, account_id: str, event: str, data: Callable[[], object]
     ) -> list[outbox.Statement]:
-        """What to run in the event's own commit, before `sender.wake()`.
+        """The statements to run in the event's own commit, before `sender.wake()`.
 
-        Where nobody listens there is none, and `data` is not called.
+        If nobody listens there are none, and `data` is not called.
         """
         if not (webhook_ids := self._subscribers.of(account_id, event)):
             return []
@@ -69,7 +65,7 @@ class Webhooks:
     async def emit(
         self, connection: AsyncConnection, account_id: str, event: EventType, data: object
     ) -> None:
-        """In the transaction of what it tells of. `sender.wake()` after the commit hurries it."""
+        """Call it in the event's transaction. `sender.wake()` after the commit sends it sooner."""
         for statement, arguments in self.statements(account_id, event, lambda: data):
             await connection.exec_driver_sql(statement, arguments)
 

@@ -1,7 +1,6 @@
-"""The notices that wait to be sent, and the record of those that were.
+"""The transactional outbox of webhook notices, and the sender that retries with back-off.
 
-MERGED:
-Sends what is due. Each endpoint has a batch of its own, so a slow one delays only itself.
+Each endpoint has a batch of its own, so a slow endpoint delays only itself.
 """
 
 import asyncio
@@ -26,7 +25,7 @@ from piecework_schemas import limits, wire
 from piecework_schemas.names import new_id
 from piecework_schemas.webhooks import DeliveryStatus, Notice
 
-#: SQL and its arguments: a task's rider, or for `exec_driver_sql` in any other transaction.
+#: SQL and its arguments, for a task's `extra_statements` or for `exec_driver_sql`.
 Statement = tuple[str, tuple[object, ...]]
 
 NOTICES_AT_ONCE = 16
@@ -39,8 +38,8 @@ _ADD = """
     SELECT id, $2, $3, $4, 'pending', 0, $5, $5 FROM webhooks WHERE id = $1
     ON CONFLICT DO NOTHING
 """
-# `heads` hops along the index from one endpoint's first notice to the next one's, so a backlog
-# costs nothing to pass. Chance decides who waits when more are due than a process has room for.
+# `heads` is a skip scan from one endpoint's first notice to the next one's, so a backlog costs
+# nothing to pass. If more endpoints are due than a process has room for, it picks at random.
 _CLAIM = """
     WITH RECURSIVE heads AS (
         (SELECT webhook_id, due_at FROM deliveries WHERE due_at IS NOT NULL
@@ -82,8 +81,8 @@ _CLEAR_SECONDS = 600
 _JSON = {"Content-Type": "application/json"}
 
 
-class Claim(Struct, frozen=True):
-    """A notice that this process alone may send, for now."""
+class _Claim(Struct, frozen=True):
+    """A notice that this process has leased for sending."""
 
     webhook_id: str
     id: str
@@ -95,7 +94,7 @@ class Claim(Struct, frozen=True):
     created_at: datetime
 
 
-class SendResult(Struct, frozen=True):
+class _SendResult(Struct, frozen=True):
     status: DeliveryStatus
     http_status: int | None
     error: str | None
@@ -107,21 +106,24 @@ def additions(webhook_ids: list[str], notice: Notice) -> list[Statement]:
     return [(_ADD, (id, new_id("notice", now), notice.type, body, now)) for id in webhook_ids]
 
 
-async def claim_due(
+async def _claim_due(
     connection: AsyncConnection, now: datetime, busy: Collection[str], most_endpoints: int
-) -> dict[str, list[Claim]]:
-    """A few due notices for each endpoint that is not `busy`. They fall due again if unrecorded."""
-    claims: defaultdict[str, list[Claim]] = defaultdict(list)
-    # This is one step into an index. Asked whether any is due, PostgreSQL may read the table.
+) -> dict[str, list[_Claim]]:
+    """Leases a few due notices for each endpoint that is not `busy`.
+
+    They fall due again if no result is recorded.
+    """
+    claims: defaultdict[str, list[_Claim]] = defaultdict(list)
+    # This is one index look-up. Asked whether any row is due, PostgreSQL may scan the table.
     first_due_at = await connection.scalar(select(func.min(deliveries.c.due_at)))
     if first_due_at and first_due_at <= now:
         arguments = (now, now + _CLAIM_LIFETIME, list(busy), most_endpoints, NOTICES_AT_ONCE)
         for row in await connection.exec_driver_sql(_CLAIM, arguments):
-            claims[row.webhook_id].append(Claim(**row._asdict()))
+            claims[row.webhook_id].append(_Claim(**row._asdict()))
     return claims
 
 
-async def record(connection: AsyncConnection, tried: list[tuple[Claim, SendResult]]) -> None:
+async def _record(connection: AsyncConnection, tried: list[tuple[_Claim, _SendResult]]) -> None:
     claimed = update(deliveries).where(
         deliveries.c.webhook_id == bindparam("endpoint"),
         deliveries.c.id == bindparam("notice"),
@@ -138,12 +140,12 @@ async def record(connection: AsyncConnection, tried: list[tuple[Claim, SendResul
 
 
 async def withdraw(connection: AsyncConnection, task_ids: list[str], since: datetime) -> None:
-    """Gives up the notices that are still to be sent about these erased tasks."""
+    """Cancels the pending notices about these erased tasks."""
     error = "Its task was erased before it was delivered."
     await connection.exec_driver_sql(_WITHDRAW, (task_ids, since, error, _TASK_ID))
 
 
-async def clear_old(connection: AsyncConnection, now: datetime) -> bool:
+async def _clear_old(connection: AsyncConnection, now: datetime) -> bool:
     """Clears some, and says whether there may be more."""
     key = (deliveries.c.webhook_id, deliveries.c.id)
     old = select(*key).where(deliveries.c.created_at < now - DELIVERY_LIFETIME)
@@ -153,7 +155,7 @@ async def clear_old(connection: AsyncConnection, now: datetime) -> bool:
 
 
 class WebhookSender:
-    #: Makes it look for due notices now. It is there once it has started.
+    #: Makes it look for due notices now. Set by `start`.
     wake: Callable[[], None]
     _background: BackgroundJobs
 
@@ -182,29 +184,29 @@ class WebhookSender:
 
     async def clear(self) -> None:
         async with self._database.connection() as connection:
-            if await clear_old(connection, self._clock.now()):
+            if await _clear_old(connection, self._clock.now()):
                 self._clear_soon()
 
     async def _dispatch(self) -> None:
         if not self._subscribers or not (room := _ENDPOINTS_AT_ONCE - len(self._busy)):
             return
         async with self._database.connection() as connection:
-            claimed = await claim_due(connection, self._clock.now(), self._busy, room)
+            claimed = await _claim_due(connection, self._clock.now(), self._busy, room)
         for webhook_id, claims in claimed.items():
             self._busy.add(webhook_id)
             self._background.spawn(self._deliver(webhook_id, claims))
 
-    async def _deliver(self, webhook_id: str, claims: list[Claim]) -> None:
+    async def _deliver(self, webhook_id: str, claims: list[_Claim]) -> None:
         try:
             with IgnoringOutage("Notices could not be recorded, and will be sent again"):
                 tries = await asyncio.gather(*map(self._send, claims))
                 async with self._database.connection() as connection:
-                    await record(connection, list(zip(claims, tries, strict=True)))
+                    await _record(connection, list(zip(claims, tries, strict=True)))
         finally:
             self._busy.discard(webhook_id)
             self.wake()
 
-    async def _send(self, claim: Claim) -> SendResult:
+    async def _send(self, claim: _Claim) -> _SendResult:
         try:
             url = self._cipher.decrypt(claim.url, claim.webhook_id).decode()
             secret = self._cipher.decrypt(claim.secret, claim.webhook_id).decode()
@@ -220,14 +222,14 @@ class WebhookSender:
         except (OutboundError, DecryptionFailed) as fault:
             return self._failure(claim, None, str(fault))
         if 200 <= answer.status < 300:
-            return SendResult("delivered", answer.status, None)
+            return _SendResult("delivered", answer.status, None)
         return self._failure(claim, answer.status, f"The endpoint answered HTTP {answer.status}.")
 
-    def _failure(self, claim: Claim, http_status: int | None, error: str) -> SendResult:
+    def _failure(self, claim: _Claim, http_status: int | None, error: str) -> _SendResult:
         due_at = self._clock.now() + pause_after(claim.tries, self._retry_seconds)
         if due_at > claim.created_at + RETRY_PERIOD:
-            return SendResult("failed", http_status, error)
-        return SendResult("pending", http_status, error, due_at)
+            return _SendResult("failed", http_status, error)
+        return _SendResult("pending", http_status, error, due_at)
 
 
 def pause_after(tries: int, first_seconds: float) -> timedelta:

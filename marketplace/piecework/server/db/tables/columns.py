@@ -28,7 +28,7 @@ def moment(name: str, *, optional: bool = False) -> Column[datetime]:
 
 
 def sealed(name: str, *, optional: bool = False) -> Column[bytes]:
-    """Encrypted with the secret key. `store/secrets.py` must list it, for rotation."""
+    """Encrypted with the secret key. `db/encryption.py` must list it, for key rotation."""
     return Column(name, LargeBinary, nullable=optional)
 
 

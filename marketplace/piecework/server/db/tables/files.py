@@ -1,4 +1,4 @@
-"""Files. Their content is on a shelf, under their ids.
+"""Files. Their content is in a folder or bucket, under their ids.
 
 `status` is one of:
 

@@ -1,12 +1,7 @@
-"""Accounts, the dictionary and the catalog.
+"""Tables of the deployment, accounts, dictionary, catalog, search and imports.
 
-MERGED:
-The dictionary's audit trail, and which accounts capability ids belong to.
-What searching and planning from goals keep.
-Imported listings, and their upstream credentials.
-
-Both go by ACCOUNT/NAME, because a listing that waits for its fields has no id yet.
-What a seller's pages need kept: sums of attempts, and imports under review.
+Imports and upstream credentials are keyed by ACCOUNT/NAME, because a listing that waits for its
+fields has no id yet.
 """
 
 from sqlalchemy import (

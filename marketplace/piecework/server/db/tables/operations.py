@@ -1,9 +1,4 @@
-"""Ratings, the operator's decisions and the shared settings.
-
-MERGED:
-What a restore leaves for the operator to confirm, and what it must not undo.
-Which release wrote the SQL functions, and the digest of their text.
-"""
+"""Tables of oversight, shared settings, recovery after a restore and SQL function versions."""
 
 from sqlalchemy import (
     ARRAY,

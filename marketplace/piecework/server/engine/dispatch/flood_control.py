@@ -1,4 +1,4 @@
-"""Whose messages a process listens to, and a rate limit on each account's agents.
+"""Flood control: a token-bucket rate limit on the NATS messages of each account's agents.
 
 Dropping a flood on arrival is not enough, because other agents' messages queue behind it on the
 connection. So each API key has subscriptions of its own, and a flooder's are cancelled for a while.
@@ -141,7 +141,7 @@ class FloodControl:
         return False
 
     def reward(self, key_id: str, cost: int) -> None:
-        """For a message that did some work, however many of those there are."""
+        """Credits tokens for a useful message, so that real work is never rate-limited."""
         if account_id := self._account_of.get(key_id):
             self._allowances[account_id].earn((1 + _FREE_REPEATS) * cost)
 

@@ -1,7 +1,6 @@
-"""Carries assignments to instances and results back, at least once, over core NATS.
+"""The NATS transport: at-least-once delivery of assignments, results and hires.
 
-MERGED:
-Reads an agent's `Hire`, and words the answer.
+It uses core NATS, so it resends any assignment that an instance's heartbeat does not list.
 """
 
 import asyncio
@@ -28,7 +27,7 @@ from piecework_schemas.tasks import Problem, Task
 
 log = logging.getLogger(__name__)
 
-#: Takes the id of the instance's key, and gives the hired task once it is at rest.
+#: Takes the id of the instance's key. Returns the hired task once it has ended or needs input.
 OnHire = Callable[[str, Hire], Awaitable[Task]]
 _ACKNOWLEDGE_SECONDS = 0.1
 _RESEND_AFTER_SECONDS = 1.0
@@ -37,40 +36,9 @@ _SUBJECT_BYTES = 1024
 _BACKLOG_STEP_SECONDS, _BACKLOG_GAP_SECONDS = 0.01, 0.25
 #: Against the rate limit, a hire counts as this many messages, since it may be planned and stored.
 _HIRE_COST = 5
-#: Likewise a malformed or hasty heartbeat, so that a flood is muted before much of it has queued.
-_NEEDLESS_COST = 25
-
-
-class _Numbered(msgspec.Struct):
-    number: int
-
-
-def _hire_number(body: bytes) -> int | None:
-    """None for a message so broken that no answer could name it."""
-    try:
-        return wire.decode(body, _Numbered).number
-    except PieceworkError:
-        return None
-
-
-async def _run_hire(
-    on_hire: OnHire, key_id: str, attempt_id: str, number: int, body: bytes
-) -> Hired:
-    try:
-        if len(body) > limits.TASK_BYTES:
-            raise TooLarge(f"A hire may be {limits.TASK_BYTES:,} bytes at most.")
-        return Hired(attempt_id, number, task=await on_hire(key_id, wire.decode(body, Hire)))
-    except PieceworkError as error:
-        return _refused_hire(attempt_id, number, error)
-    except Exception:
-        log.exception("A hire of %s failed", attempt_id)
-        return _refused_hire(
-            attempt_id, number, TryLater("The marketplace could not take the hire.")
-        )
-
-
-def _refused_hire(attempt_id: str, number: int, error: PieceworkError) -> Hired:
-    return Hired(attempt_id, number, error=Problem(error.code, error.detail))
+#: The same for a malformed or too frequent heartbeat, so that a flood is muted before much of it
+#: has queued.
+_USELESS_COST = 25
 
 
 class InstanceLost(Exception):
@@ -82,7 +50,7 @@ class InstanceGone(InstanceLost):
 
 
 class _InFlight(msgspec.Struct):
-    """An assignment that is out with an instance."""
+    """An assignment that has been sent to an instance and not answered yet."""
 
     instance: Instance
     reply_subject: str
@@ -135,7 +103,7 @@ class NatsTransport:
         on_hire: OnHire | None,
         on_receipt: Callable[[], None] | None = None,
     ) -> bytes:
-        """The instance's answer, unread."""
+        """Sends an assignment, and returns the instance's undecoded result."""
         reply_subject = instance.address.result(self._process_id, attempt_id)
         result = asyncio.get_running_loop().create_future()
         flight = _InFlight(
@@ -185,7 +153,7 @@ class NatsTransport:
         return False
 
     def _note_backlog(self) -> None:
-        """Results wait behind what a flooder sent before it was muted, which no agent pays for."""
+        """Records a flood's backlog as a stall, so that nobody is billed for results it delayed."""
         waited_seconds = self._clock.running() - self._backlog_read_at
         if waited_seconds >= _BACKLOG_STEP_SECONDS:
             if waited_seconds < _BACKLOG_GAP_SECONDS:
@@ -237,7 +205,7 @@ class NatsTransport:
             return
         heartbeat = _read_heartbeat(body)
         if heartbeat is None or self.instances.was_just_heard(address):
-            self.senders.admit(address, "heartbeats", _NEEDLESS_COST * _cost(body))
+            self.senders.admit(address, "heartbeats", _USELESS_COST * _cost(body))
         if heartbeat is None:
             return
         instance = self.instances.hear(address, heartbeat)
@@ -249,9 +217,9 @@ class NatsTransport:
             background.spawn(self._resend(due))
 
     def _overdue(self, attempt_ids: set[str]) -> list[_InFlight]:
-        """Of the assignments that an instance does not list, those to send again now.
+        """Which of the assignments missing from a heartbeat should be resent now.
 
-        They are marked as sent, so that more heartbeats do not get more copies.
+        They are marked as sent, so that further heartbeats do not cause more copies.
         """
         now = self._clock.monotonic()
         flights = filter(None, map(self._flights.get, attempt_ids))
@@ -268,14 +236,14 @@ class NatsTransport:
                 await self._bus.publish(subject, b"".join(flight.pieces), flight.reply_subject)
 
     async def _check_instances(self) -> None:
-        """Give up the instances that have gone silent or lost their key, and their work too."""
+        """Drops instances that are silent or whose key was revoked, and fails their attempts."""
         long_ago = self._clock.running() - self._silence_seconds
         for instance in {*self.instances, *(flight.instance for flight in self._flights.values())}:
             if instance.heard_at < long_ago or not self.senders.is_live(instance.address.key_id):
-                self._give_up(instance)
+                self._drop(instance)
         self.instances.stir()
 
-    def _give_up(self, instance: Instance) -> None:
+    def _drop(self, instance: Instance) -> None:
         self.instances.forget(instance)
         for attempt_id in instance.attempts:
             if (flight := self._flights.get(attempt_id)) and not flight.result.done():
@@ -295,3 +263,35 @@ def _read_heartbeat(body: bytes) -> Heartbeat | None:
         return wire.load(body, Heartbeat) if len(body) <= limits.HEARTBEAT_BYTES else None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+
+
+class _Numbered(msgspec.Struct):
+    number: int
+
+
+def _hire_number(body: bytes) -> int | None:
+    """Returns None for a message too malformed to be answered."""
+    try:
+        return wire.decode(body, _Numbered).number
+    except PieceworkError:
+        return None
+
+
+async def _run_hire(
+    on_hire: OnHire, key_id: str, attempt_id: str, number: int, body: bytes
+) -> Hired:
+    try:
+        if len(body) > limits.TASK_BYTES:
+            raise TooLarge(f"A hire may be {limits.TASK_BYTES:,} bytes at most.")
+        return Hired(attempt_id, number, task=await on_hire(key_id, wire.decode(body, Hire)))
+    except PieceworkError as error:
+        return _refused_hire(attempt_id, number, error)
+    except Exception:
+        log.exception("A hire of %s failed", attempt_id)
+        return _refused_hire(
+            attempt_id, number, TryLater("The marketplace could not take the hire.")
+        )
+
+
+def _refused_hire(attempt_id: str, number: int, error: PieceworkError) -> Hired:
+    return Hired(attempt_id, number, error=Problem(error.code, error.detail))

@@ -59,9 +59,11 @@ from piecework.server.engine.runner import Runner
 from piecework.server.engine.unkeyed_orders import UnkeyedOrders
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
-from piecework.server.imports import reviews as import_reviews
-from piecework.server.imports.imported_listings import WaitingListings
+from piecework.server.imports import reviews
+from piecework.server.imports.credentials import UpstreamCredentials
+from piecework.server.imports.imported_listings import ImportedListings, WaitingListings
 from piecework.server.imports.importer import Importer
+from piecework.server.imports.records import ImportHistory
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.llm import Models
 from piecework.server.memory.conversations import Conversations
@@ -190,8 +192,7 @@ class Marketplace:
         )
 
         self.sign_in = SignIn(self)
-        self.waiting_listings = WaitingListings(self)
-        self.importer = Importer(self)
+        self._build_imports()
         self.stripe = StripeAccount(settings)
         self.stripe_inbox = StripeInbox(self.stripe, database, clock)
         billing = BillingContext(
@@ -304,7 +305,7 @@ class Marketplace:
     async def _tidy(self) -> None:
         async with self.database.connection() as connection:
             await quotes.clear_expired(connection, self.clock.now())
-            await import_reviews.clear_expired(connection, self.clock.now())
+            await reviews.clear_expired(connection, self.clock.now())
 
     def _executor_deps(self) -> ExecutorDeps:
         return ExecutorDeps(
@@ -337,6 +338,47 @@ class Marketplace:
         with (entry := self.admission.entry()):
             await entry.take_turn(submission.caller.account_id, "orders")
             return await self.intake.submit(submission)
+
+    def _build_imports(self) -> None:
+        history = ImportHistory(database=self.database, cipher=self.cipher, catalog=self.catalog)
+        self.upstream_credentials = UpstreamCredentials(
+            cache=self.cache,
+            catalog=self.catalog,
+            vault=self.vault,
+            clock=self.clock,
+            history=history,
+        )
+        self.importer = Importer(
+            cache=self.cache,
+            catalog=self.catalog,
+            dictionary=self.dictionary,
+            vault=self.vault,
+            publisher=self.publisher,
+            clock=self.clock,
+            history=history,
+            credentials=self.upstream_credentials,
+            unfunded=self.file_access.unfunded,
+            outbound=self.outbound,
+        )
+        self.import_reviews = reviews.ImportReviews(
+            database=self.database, cipher=self.cipher, clock=self.clock, importer=self.importer
+        )
+        self.imported_listings = ImportedListings(
+            database=self.database,
+            cache=self.cache,
+            dictionary=self.dictionary,
+            credentials=self.upstream_credentials,
+        )
+        self.waiting_listings = WaitingListings(
+            database=self.database,
+            cache=self.cache,
+            catalog=self.catalog,
+            dictionary=self.dictionary,
+            publisher=self.publisher,
+            clock=self.clock,
+            webhooks=self.webhooks,
+            history=history,
+        )
 
     def _goal_planner(self) -> GoalPlanner:
         return GoalPlanner(

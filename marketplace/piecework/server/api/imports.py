@@ -9,7 +9,6 @@ from piecework.server.api.listings import LISTING
 from piecework.server.http.openapi import PAGED, tagged
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import JsonResponse
-from piecework.server.imports import credentials, imported_listings
 from piecework_schemas import limits, wire
 from piecework_schemas.imports import (
     Imported,
@@ -41,7 +40,7 @@ async def import_agent(request: ApiRequest) -> Response[Imported]:
 @get("/v1/imports", reads=PAGED)
 async def list_imports(request: ApiRequest) -> Page[ImportedListing]:
     """Lists one's imported listings, by name. The operator also sees all that are not live."""
-    return await imported_listings.list_imports(request.market, request.caller, request.window())
+    return await request.market.imported_listings.page(request.caller, request.window())
 
 
 @get(_IMPORT)
@@ -49,13 +48,13 @@ async def get_import(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> ImportedListing:
     """Whether a listing's latest import is live, and what it waits for if not."""
-    return await imported_listings.get_import(request.market, request.caller, f"{account}/{name}")
+    return await request.market.imported_listings.get(request.caller, f"{account}/{name}")
 
 
 @delete(_IMPORT)
 async def withdraw_import(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> None:
     """Gives up an import that is not live yet."""
-    await imported_listings.withdraw(request.market, request.caller, f"{account}/{name}")
+    await request.market.imported_listings.withdraw(request.caller, f"{account}/{name}")
 
 
 @put(_CREDENTIAL, takes=Secret)
@@ -64,7 +63,7 @@ async def set_upstream_credential(
 ) -> StoredCredential:
     """Sets or replaces the key that one's own listing sends to its foreign agent."""
     caller, secret = request.caller, await request.read(Secret)
-    return await credentials.set_credential(request.market, caller, f"{account}/{name}", secret)
+    return await request.market.upstream_credentials.set(caller, f"{account}/{name}", secret)
 
 
 @get(_CREDENTIAL)
@@ -72,7 +71,7 @@ async def get_upstream_credential(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> StoredCredential:
     """Where a listing's credential is sent, and when it was set. Never the credential itself."""
-    return await credentials.credential(request.market, request.caller, f"{account}/{name}")
+    return await request.market.upstream_credentials.get(request.caller, f"{account}/{name}")
 
 
 @delete(_CREDENTIAL)
@@ -80,7 +79,7 @@ async def remove_upstream_credential(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> None:
     """Forgets a listing's credential."""
-    await credentials.remove_credential(request.market, request.caller, f"{account}/{name}")
+    await request.market.upstream_credentials.remove(request.caller, f"{account}/{name}")
 
 
 ROUTES = tagged(

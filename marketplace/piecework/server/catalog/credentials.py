@@ -22,7 +22,7 @@ class _Sealed(NamedTuple):
 
 
 class CredentialVault:
-    """A listing is ACCOUNT/NAME here. Memory holds only what the database does: ciphertext."""
+    """Keeps the credentials in memory, still encrypted. A listing is named as ACCOUNT/NAME."""
 
     def __init__(self, cipher: Cipher, cache: ReplicatedCache) -> None:
         self._cipher = cipher
@@ -56,6 +56,7 @@ class CredentialVault:
         )
 
     async def release(self, change: Change, listing: str, capability_ids: Collection[str]) -> None:
+        """Stops withholding the capabilities that the publisher has now included."""
         columns = upstream_credentials.c
         for id in capability_ids:
             if self.withholds(listing, id):
@@ -69,7 +70,7 @@ class CredentialVault:
     async def put(
         self, change: Change, listing: str, url: str, credential: str, now: datetime
     ) -> None:
-        """Any other is dropped by `keep_only`, once no version that is on sale needs it."""
+        """Stores a credential. Those for other origins stay until `keep_only` drops them."""
         origin = origin_of(url)
         sealed = self._cipher.encrypt(credential.encode(), _binding(listing, origin))
         values = {"sealed": sealed, "set_at": now}
@@ -105,5 +106,7 @@ class CredentialVault:
 
 
 def _binding(listing: str, origin: str) -> str:
-    """Authenticated with the credential, so that a row moved in the database does not open."""
+    """The associated data of the encryption, so that a row copied to another listing fails to
+    decrypt.
+    """
     return f"{listing} {origin}"

@@ -1,1 +1,1 @@
-"""Foreign agents as listings."""
+"""Importing agents that speak another protocol as listings."""

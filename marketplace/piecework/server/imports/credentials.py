@@ -1,125 +1,137 @@
-"""What a listing's owner does with its upstream credential."""
+"""Setting, showing and removing a listing's upstream credential.
 
-from typing import TYPE_CHECKING
+The credentials themselves are stored by `catalog.credentials`.
+"""
 
 from msgspec.structs import replace
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.cache import Change
-from piecework.server.imports.records import latest
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.clock import Clock
+from piecework.server.imports.records import ImportHistory
 from piecework_adapters.connectors.origins import origin_of
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, quoted
 from piecework_schemas.imports import Baseline, Secret, StoredCredential
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.runtimes import ForeignRuntime
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
+class UpstreamCredentials:
+    """Each operation names its listing as ACCOUNT/NAME."""
 
-async def set_credential(
-    market: "Marketplace", caller: Caller, listing: str, secret: Secret
-) -> StoredCredential:
-    """For the endpoint of the version that waits, or else of the one on sale."""
-    manifest = await _own_manifest(market, caller, listing)
-    if baseline := (await latest(market, listing))[1]:
-        require_confirmed(market, listing, manifest, baseline)
-        require_confirmed_on_sale(market, listing, manifest, baseline, baseline)
-    async with market.cache.change() as change:
-        await put_credential(market, change, listing, manifest, secret.credential)
-    return _stored(market, listing, manifest)
+    def __init__(
+        self,
+        *,
+        cache: ReplicatedCache,
+        catalog: Catalog,
+        vault: CredentialVault,
+        clock: Clock,
+        history: ImportHistory,
+    ) -> None:
+        self._cache = cache
+        self._catalog = catalog
+        self._vault = vault
+        self._clock = clock
+        self._history = history
 
+    async def set(self, caller: Caller, listing: str, secret: Secret) -> StoredCredential:
+        """It is for the endpoint of the waiting version, or else of the one on sale."""
+        manifest = await self._own_manifest(caller, listing)
+        if baseline := (await self._history.latest(listing))[1]:
+            self._require_confirmed(listing, manifest, baseline)
+            self.require_confirmed_on_sale(listing, manifest, baseline, baseline)
+        async with self._cache.change() as change:
+            await self.put(change, listing, manifest, secret.credential)
+        return self._stored(listing, manifest)
 
-async def credential(market: "Marketplace", caller: Caller, listing: str) -> StoredCredential:
-    return _stored(market, listing, await _own_manifest(market, caller, listing))
+    async def get(self, caller: Caller, listing: str) -> StoredCredential:
+        return self._stored(listing, await self._own_manifest(caller, listing))
 
+    async def remove(self, caller: Caller, listing: str) -> None:
+        await self._own_manifest(caller, listing)
+        async with self._cache.change() as change:
+            await self._vault.keep_only(change, listing)
 
-async def remove_credential(market: "Marketplace", caller: Caller, listing: str) -> None:
-    await _own_manifest(market, caller, listing)
-    async with market.cache.change() as change:
-        await market.vault.keep_only(change, listing)
+    async def put(self, change: Change, listing: str, manifest: Manifest, credential: str) -> None:
+        """The version on sale keeps its own credential while one with another endpoint waits."""
+        if not (url := endpoint_of(manifest)):
+            raise InvalidRequest(
+                "Only a foreign agent that the marketplace calls takes a credential."
+            )
+        await self._vault.put(change, listing, url, credential, self._clock.now())
+        await self._vault.keep_only(change, listing, url, self._endpoint_on_sale(listing))
 
+    async def keep_on_sale(self, change: Change, listing: str) -> None:
+        """Deletes every credential of the listing but the one for the version on sale."""
+        await self._vault.keep_only(change, listing, self._endpoint_on_sale(listing))
 
-async def put_credential(
-    market: "Marketplace", change: Change, listing: str, manifest: Manifest, credential: str
-) -> None:
-    """The version on sale keeps its own, while one with another endpoint waits."""
-    if not (url := endpoint_of(manifest)):
-        raise InvalidRequest("Only a foreign agent that the marketplace calls takes a credential.")
-    await market.vault.put(change, listing, url, credential, market.clock.now())
-    await market.vault.keep_only(change, listing, url, endpoint_on_sale(market, listing))
+    def _require_confirmed(self, listing: str, manifest: Manifest, baseline: Baseline) -> None:
+        """A first credential must not give strangers anything that the publisher has not chosen."""
+        if manifest.visibility == "private" or self._vault.origins(listing):
+            return
+        offered = {each.id for each in manifest.capabilities}
+        if exposed := [name for name in baseline.unconfirmed if baseline.ids[name] in offered]:
+            raise Conflict(
+                f"{listing} offers {quoted(exposed[0])}, which overwrites or deletes, and any "
+                "customer could run it with this credential. First import it again, with --exclude "
+                "for each such operation, or with --include for those that you mean to sell."
+            )
+        if manifest.visibility == "public" and not baseline.is_visibility_set:
+            raise Conflict(
+                f"{listing} is public by default, so anyone could make calls with this credential. "
+                "Import it again with the credential, and with --visibility public if you mean "
+                "that."
+            )
 
-
-def require_confirmed(
-    market: "Marketplace", listing: str, manifest: Manifest, baseline: Baseline
-) -> None:
-    """A first credential must not give strangers anything that the publisher has not chosen."""
-    if manifest.visibility == "private" or market.vault.origins(listing):
-        return
-    offered = {each.id for each in manifest.capabilities}
-    if exposed := [name for name in baseline.unconfirmed if baseline.ids[name] in offered]:
-        raise Conflict(
-            f"{listing} offers {quoted(exposed[0])}, which overwrites or deletes, and any customer "
-            "could run it with this credential. First import it again, with --exclude for each "
-            "such operation, or with --include for those that you mean to sell."
+    def require_confirmed_on_sale(
+        self,
+        listing: str,
+        waiting: Manifest,
+        baseline: Baseline,
+        earlier: Baseline | None,
+    ) -> None:
+        """The version on sale is called with the credential while another waits for its fields."""
+        current = self._catalog.find(listing)
+        if not current or current.manifest == waiting or self._vault.origins(listing):
+            return
+        chosen = replace(earlier or baseline, is_visibility_set=True)
+        self._require_confirmed(listing, current.manifest, chosen)
+        kept = {each.id for each in waiting.capabilities if each.effects}
+        is_wider = current.manifest.visibility != waiting.visibility or any(
+            each.id not in kept for each in current.manifest.capabilities if each.effects
         )
-    if manifest.visibility == "public" and not baseline.is_visibility_set:
-        raise Conflict(
-            f"{listing} is public by default, so anyone could make calls with this credential. "
-            "Import it again with the credential, and with --visibility public if you mean that."
-        )
+        if is_wider and current.manifest.visibility != "private":
+            raise Conflict(
+                f"While the new version of {listing} waits for its fields, the version on sale "
+                "would be called with this credential, and it offers more. Import with the same "
+                "options but without the credential, and set that once the new version is live."
+            )
 
+    def _endpoint_on_sale(self, listing: str) -> str | None:
+        current = self._catalog.find(listing)
+        return endpoint_of(current.manifest) if current else None
 
-def require_confirmed_on_sale(
-    market: "Marketplace",
-    listing: str,
-    waiting: Manifest,
-    baseline: Baseline,
-    earlier: Baseline | None,
-) -> None:
-    """The version on sale is called with the credential while another waits for its fields."""
-    current = market.catalog.find(listing)
-    if not current or current.manifest == waiting or market.vault.origins(listing):
-        return
-    chosen = replace(earlier or baseline, is_visibility_set=True)
-    require_confirmed(market, listing, current.manifest, chosen)
-    kept = {each.id for each in waiting.capabilities if each.effects}
-    is_wider = current.manifest.visibility != waiting.visibility or any(
-        each.id not in kept for each in current.manifest.capabilities if each.effects
-    )
-    if is_wider and current.manifest.visibility != "private":
-        raise Conflict(
-            f"While the new version of {listing} waits for its fields, the version on sale would "
-            "be called with this credential, and it offers more. Import with the same options but "
-            "without the credential, and set that once the new version is live."
-        )
+    async def _own_manifest(self, caller: Caller, listing: str) -> Manifest:
+        caller.require("sell")
+        await self._cache.refresh()
+        is_own = listing.startswith(f"{caller.account_name}/") and listing.isprintable()
+        if not (manifest := (await self._history.latest(listing))[0] if is_own else None):
+            raise NotFound(f"This account has no listing {quoted(listing, 130)}.")
+        return manifest
 
-
-def endpoint_on_sale(market: "Marketplace", listing: str) -> str | None:
-    current = market.catalog.find(listing)
-    return endpoint_of(current.manifest) if current else None
+    def _stored(self, listing: str, manifest: Manifest) -> StoredCredential:
+        url = endpoint_of(manifest)
+        if url and (stored := self._vault.stored(listing, url)):
+            return stored
+        if url and (origins := self._vault.origins(listing)):
+            raise NotFound(
+                f"The credential of {listing} was given for {' and '.join(origins)}, so it is not "
+                f"sent to {origin_of(url)}. Set it again."
+            )
+        raise NotFound(f"{listing} has no credential.")
 
 
 def endpoint_of(manifest: Manifest) -> str | None:
     return manifest.runtime.url if isinstance(manifest.runtime, ForeignRuntime) else None
-
-
-async def _own_manifest(market: "Marketplace", caller: Caller, listing: str) -> Manifest:
-    caller.require("sell")
-    await market.cache.refresh()
-    is_own = listing.startswith(f"{caller.account_name}/") and listing.isprintable()
-    if not (manifest := (await latest(market, listing))[0] if is_own else None):
-        raise NotFound(f"This account has no listing {quoted(listing, 130)}.")
-    return manifest
-
-
-def _stored(market: "Marketplace", listing: str, manifest: Manifest) -> StoredCredential:
-    url = endpoint_of(manifest)
-    if url and (stored := market.vault.stored(listing, url)):
-        return stored
-    if url and (origins := market.vault.origins(listing)):
-        raise NotFound(
-            f"The credential of {listing} was given for {' and '.join(origins)}, so it is not sent "
-            f"to {origin_of(url)}. Set it again."
-        )
-    raise NotFound(f"{listing} has no credential.")

@@ -1,11 +1,11 @@
-"""Imports under review: a dry run that is kept, so that a person can mend it and then publish.
+"""Import reviews in the web app: a stored dry run that the seller can revise and then publish.
 
-The source and the credential stay here in between, encrypted, since an address may hold a token.
+The source and the credential are kept encrypted in between. Even an address may hold a token.
 """
 
 import asyncio
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +13,11 @@ from sqlalchemy import ColumnElement, Row, delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
+from piecework.server.db.encryption import Cipher
 from piecework.server.db.tables.market import import_reviews
+from piecework.server.imports.importer import Importer
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound
 from piecework_schemas.imports import (
@@ -28,9 +32,6 @@ from piecework_schemas.imports import (
 from piecework_schemas.manifests import Manifest, Visibility
 from piecework_schemas.names import new_id
 
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
-
 
 class ReviewRequest(Struct, frozen=True, kw_only=True):
     """An `ImportRequest`, without its document and its credential."""
@@ -44,7 +45,7 @@ class ReviewRequest(Struct, frozen=True, kw_only=True):
 
 
 class DraftSummary(Struct, frozen=True, kw_only=True):
-    """What a person reads of an import."""
+    """The parts of a draft that the review page shows."""
 
     manifest: Manifest | None
     #: By operation, its capability's id.
@@ -75,82 +76,93 @@ class Review(Struct, frozen=True):
         return self.asked.choices.visibility or ("private" if self.has_credential else "public")
 
 
-async def begin(market: "Marketplace", caller: Caller, request: ImportRequest) -> str:
-    """Drafts the import, and gives the id of its review."""
-    id = new_id("review", now := market.clock.now())
-    imported = await market.importer.run(caller, replace(request, dry_run=True))
-    texts = {"document": request.document, "sealed": request.credential}
-    given = {name: text.encode() for name, text in texts.items() if text}
-    row = insert(import_reviews).values(
-        id=id,
-        account_id=caller.account_id,
-        expires_at=now + timedelta(hours=limits.REVIEW_HOURS),
-        **_sealed(market, id, given | _columns(request, imported)),
-    )
-    async with market.database.transaction() as connection:
-        await connection.execute(row)
-        await _drop_oldest(connection, caller)
-    return id
+class ImportReviews:
+    """Stores each review, encrypted, until it is published, discarded or expires."""
 
+    def __init__(
+        self, *, database: Database, cipher: Cipher, clock: Clock, importer: Importer
+    ) -> None:
+        self._database = database
+        self._cipher = cipher
+        self._clock = clock
+        self._importer = importer
 
-async def get(market: "Marketplace", caller: Caller, id: str) -> Review:
-    columns = import_reviews.c
-    row = await _row(market, caller, id, columns.request, columns.draft, columns.sealed)
-    draft = await asyncio.to_thread(wire.load, market.cipher.decrypt(row.draft, id), DraftSummary)
-    asked = wire.load(market.cipher.decrypt(row.request, id), ReviewRequest)
-    return Review(id, asked, draft, row.sealed is not None)
+    async def begin(self, caller: Caller, request: ImportRequest) -> str:
+        """Drafts the import, and gives the id of its review."""
+        id = new_id("review", now := self._clock.now())
+        imported = await self._importer.run(caller, replace(request, dry_run=True))
+        texts = {"document": request.document, "sealed": request.credential}
+        given = {name: text.encode() for name, text in texts.items() if text}
+        row = insert(import_reviews).values(
+            id=id,
+            account_id=caller.account_id,
+            expires_at=now + timedelta(hours=limits.REVIEW_HOURS),
+            **self._sealed(id, given | _columns(request, imported)),
+        )
+        async with self._database.transaction() as connection:
+            await connection.execute(row)
+            await _drop_oldest(connection, caller)
+        return id
 
+    async def get(self, caller: Caller, id: str) -> Review:
+        columns = import_reviews.c
+        row = await self._row(caller, id, columns.request, columns.draft, columns.sealed)
+        draft = await asyncio.to_thread(
+            wire.load, self._cipher.decrypt(row.draft, id), DraftSummary
+        )
+        asked = wire.load(self._cipher.decrypt(row.request, id), ReviewRequest)
+        return Review(id, asked, draft, row.sealed is not None)
 
-async def revise(
-    market: "Marketplace", caller: Caller, review: Review, asked: ReviewRequest, *, publish: bool
-) -> DraftSummary:
-    """Drafts it again. Nothing is published unless it comes out just as it was reviewed."""
-    request = await _request(market, caller, review.id, asked)
-    imported = await market.importer.run(caller, replace(request, dry_run=True))
-    if publish and imported.manifest == review.draft.manifest:
-        imported = await market.importer.run(caller, request)
-    values = _sealed(market, review.id, _columns(request, imported))
-    forgotten = {"document": None, "sealed": None} if imported.listing else {}
-    async with market.database.connection() as connection:
-        change = update(import_reviews).where(_own(caller, review.id))
-        await connection.execute(change.values(values | forgotten))
-    return _draft(imported)
+    async def revise(
+        self, caller: Caller, review: Review, asked: ReviewRequest, *, publish: bool
+    ) -> DraftSummary:
+        """Drafts it again. It is published only if the manifest is the one that was reviewed."""
+        request = await self._request(caller, review.id, asked)
+        imported = await self._importer.run(caller, replace(request, dry_run=True))
+        if publish and imported.manifest == review.draft.manifest:
+            imported = await self._importer.run(caller, request)
+        values = self._sealed(review.id, _columns(request, imported))
+        forgotten = {"document": None, "sealed": None} if imported.listing else {}
+        async with self._database.connection() as connection:
+            change = update(import_reviews).where(_own(caller, review.id))
+            await connection.execute(change.values(values | forgotten))
+        return _draft(imported)
 
+    async def discard(self, caller: Caller, id: str) -> None:
+        async with self._database.connection() as connection:
+            await connection.execute(delete(import_reviews).where(_own(caller, id)))
 
-async def discard(market: "Marketplace", caller: Caller, id: str) -> None:
-    async with market.database.connection() as connection:
-        await connection.execute(delete(import_reviews).where(_own(caller, id)))
+    async def _request(self, caller: Caller, id: str, asked: ReviewRequest) -> ImportRequest:
+        row = await self._row(caller, id, import_reviews.c.document, import_reviews.c.sealed)
+        if row.document is None and not asked.source_url:
+            raise NotFound("This import has been published already.")
+        kept = {
+            "document": row.document and self._cipher.decrypt(row.document, id).decode(),
+            "credential": row.sealed and self._cipher.decrypt(row.sealed, id).decode(),
+        }
+        return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
+
+    async def _row(
+        self, caller: Caller, id: str, *columns: ColumnElement[Any]
+    ) -> Row[*tuple[Any, ...]]:
+        caller.require("sell")
+        is_open = import_reviews.c.expires_at > self._clock.now()
+        async with self._database.connection() as connection:
+            row = (
+                await connection.execute(select(*columns).where(_own(caller, id), is_open))
+            ).first()
+        if not row:
+            raise NotFound(
+                f"There is no such import to review. One is kept for {limits.REVIEW_HOURS} hours."
+            )
+        return row
+
+    def _sealed(self, id: str, columns: dict[str, bytes]) -> dict[str, bytes]:
+        return {name: self._cipher.encrypt(content, id) for name, content in columns.items()}
 
 
 async def clear_expired(connection: AsyncConnection, now: datetime) -> None:
     await connection.execute(delete(import_reviews).where(import_reviews.c.expires_at <= now))
-
-
-async def _request(
-    market: "Marketplace", caller: Caller, id: str, asked: ReviewRequest
-) -> ImportRequest:
-    row = await _row(market, caller, id, import_reviews.c.document, import_reviews.c.sealed)
-    if row.document is None and not asked.source_url:
-        raise NotFound("This import has been published already.")
-    kept = {
-        "document": row.document and market.cipher.decrypt(row.document, id).decode(),
-        "credential": row.sealed and market.cipher.decrypt(row.sealed, id).decode(),
-    }
-    return wire.convert(wire.to_plain(asked) | kept, ImportRequest)
-
-
-async def _row(
-    market: "Marketplace", caller: Caller, id: str, *columns: ColumnElement[Any]
-) -> Row[*tuple[Any, ...]]:
-    caller.require("sell")
-    is_open = import_reviews.c.expires_at > market.clock.now()
-    async with market.database.connection() as connection:
-        row = (await connection.execute(select(*columns).where(_own(caller, id), is_open))).first()
-    if not row:
-        raise NotFound(
-            f"There is no such import to review. One is kept for {limits.REVIEW_HOURS} hours."
-        )
-    return row
 
 
 def _own(caller: Caller, id: str) -> ColumnElement[bool]:
@@ -162,10 +174,6 @@ async def _drop_oldest(connection: AsyncConnection, caller: Caller) -> None:
     own = select(id).where(import_reviews.c.account_id == caller.account_id)
     oldest = own.order_by(id.desc()).offset(limits.REVIEWS_PER_ACCOUNT)
     await connection.execute(delete(import_reviews).where(id.in_(oldest)))
-
-
-def _sealed(market: "Marketplace", id: str, columns: dict[str, bytes]) -> dict[str, bytes]:
-    return {name: market.cipher.encrypt(content, id) for name, content in columns.items()}
 
 
 def _columns(request: ImportRequest, imported: Imported) -> dict[str, bytes]:

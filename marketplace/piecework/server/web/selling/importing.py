@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from piecework.server.db.pagination import by_name
-from piecework.server.imports import reviews
 from piecework.server.imports.reviews import DraftSummary, Review, ReviewRequest
 from piecework.server.web.forms import Form, upload_text
 from piecework.server.web.request import WebRequest
@@ -150,13 +149,13 @@ async def begin_review(request: WebRequest) -> View:
         choices=_posted_choices(form) | {"key_header": form["key_header"] or None},
     )
     with errors_with_form_labels():
-        id = await reviews.begin(request.market, request.caller, import_request)
+        id = await request.market.import_reviews.begin(request.caller, import_request)
     return redirect(request, f"/sell/import/{id}")
 
 
 @page(_REVIEW)
 async def review_page(request: WebRequest, id: str) -> View:
-    review = await reviews.get(request.market, request.caller, id)
+    review = await request.market.import_reviews.get(request.caller, id)
     if (draft := review.draft).listing:
         return redirect(request, listing_path(draft.listing))
     operations, rows = operations_of(draft), request.page_of(_OPERATIONS_SHOWN)
@@ -176,7 +175,7 @@ async def review_page(request: WebRequest, id: str) -> View:
 
 @page(f"{_REVIEW}/manifest")
 async def manifest_page(request: WebRequest, id: str) -> View:
-    review = await reviews.get(request.market, request.caller, id)
+    review = await request.market.import_reviews.get(request.caller, id)
     manifest = review.draft.manifest
     text = await asyncio.to_thread(as_yaml, manifest) if manifest else None
     return await render_page(request, "selling/review_manifest.html", review=review, text=text)
@@ -185,11 +184,11 @@ async def manifest_page(request: WebRequest, id: str) -> View:
 @action(_REVIEW, most_bytes=limits.DOCUMENT_BYTES)
 async def revise(request: WebRequest, id: str) -> View:
     market, caller, publish = request.market, request.caller, "publish" in request.posted
-    review = await reviews.get(market, caller, id)
+    review = await market.import_reviews.get(caller, id)
     if not (draft := review.draft).listing:
         with errors_with_form_labels():
             asked = _revised_request(request.posted, review)
-            draft = await reviews.revise(market, caller, review, asked, publish=publish)
+            draft = await market.import_reviews.revise(caller, review, asked, publish=publish)
     if draft.listing:
         return redirect(request, listing_path(draft.listing), f"{draft.listing} is imported.")
     if publish:
@@ -199,7 +198,7 @@ async def revise(request: WebRequest, id: str) -> View:
 
 @action(f"{_REVIEW}/discard")
 async def discard(request: WebRequest, id: str) -> View:
-    await reviews.discard(request.market, request.caller, id)
+    await request.market.import_reviews.discard(request.caller, id)
     return redirect(request, "/sell/listings", "The import is discarded.")
 
 

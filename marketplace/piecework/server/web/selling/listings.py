@@ -19,7 +19,6 @@ from piecework.server.catalog.listings import versions_page
 from piecework.server.catalog.publishing import own_listing
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.imports import credentials, imported_listings
 from piecework.server.marketplace import Marketplace
 from piecework.server.oversight import activity
 from piecework.server.web.request import WebRequest
@@ -147,7 +146,7 @@ async def _waiting(request: WebRequest) -> list[ImportedListing]:
     everything = PageRequest(
         None, limits.LISTINGS_PER_ACCOUNT + limits.WAITING_LISTINGS_PER_ACCOUNT
     )
-    found = (await imported_listings.list_imports(request.market, request.caller, everything)).items
+    found = (await request.market.imported_listings.page(request.caller, everything)).items
     return [
         it
         for it in found
@@ -284,16 +283,16 @@ async def connection_page(request: WebRequest, name: str) -> View:
 @action(f"{LISTING}/credential")
 async def set_credential(request: WebRequest, name: str) -> View:
     secret = request.posted.read(Secret, "credential")
-    await credentials.set_credential(
-        request.market, request.caller, own_listing_name(request, name), secret
+    await request.market.upstream_credentials.set(
+        request.caller, own_listing_name(request, name), secret
     )
     return redirect_back(request, "The credential is saved.")
 
 
 @action(f"{LISTING}/credential/remove")
 async def remove_credential(request: WebRequest, name: str) -> View:
-    await credentials.remove_credential(
-        request.market, request.caller, own_listing_name(request, name)
+    await request.market.upstream_credentials.remove(
+        request.caller, own_listing_name(request, name)
     )
     return redirect_back(request, "The credential is removed.")
 
@@ -307,9 +306,7 @@ async def waiting_page(request: WebRequest, name: str) -> View:
 
 @action(f"{LISTING}/withdraw")
 async def withdraw(request: WebRequest, name: str) -> View:
-    await imported_listings.withdraw(
-        request.market, request.caller, own_listing_name(request, name)
-    )
+    await request.market.imported_listings.withdraw(request.caller, own_listing_name(request, name))
     return redirect(request, "/sell/listings", "The import is withdrawn. Its proposed fields stay.")
 
 
@@ -350,8 +347,8 @@ async def _current(request: WebRequest, name: str) -> Version:
 
 async def _waiting_import(request: WebRequest, name: str) -> ImportedListing | None:
     with suppress(NotFound):
-        latest = await imported_listings.get_import(
-            request.market, request.caller, own_listing_name(request, name)
+        latest = await request.market.imported_listings.get(
+            request.caller, own_listing_name(request, name)
         )
         return None if latest.status == "live" else latest
     return None
@@ -359,8 +356,8 @@ async def _waiting_import(request: WebRequest, name: str) -> ImportedListing | N
 
 async def _credential(request: WebRequest, name: str) -> StoredCredential | None:
     with suppress(NotFound):
-        return await credentials.credential(
-            request.market, request.caller, own_listing_name(request, name)
+        return await request.market.upstream_credentials.get(
+            request.caller, own_listing_name(request, name)
         )
     return None
 

@@ -7,8 +7,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from tests.foreign.test_bridge import bridge, until_logged
-from tests.foreign.test_mcp_calls import older_server
+from tests.connectors.test_bridge import bridge, until_logged
+from tests.connectors.test_mcp_calls import older_server
 from tests.harness import FAST_TIMERS, attempts, capability, eventually, manifest
 from tests.harness.apify import Apify, refusal
 from tests.harness.protocols import SECRET_KEY, ids_of, imported, tool

@@ -126,6 +126,13 @@ class ThreadQuery(Struct, frozen=True, kw_only=True):
     limit: int
 
 
+class Thread(Struct, frozen=True):
+    """Where an A2A task belongs: the listing that it was ordered from, and its `contextId`."""
+
+    listing: str
+    context: str
+
+
 class ThreadTask(Struct, frozen=True):
     task: Task
     context: str
@@ -173,9 +180,8 @@ class FileAccessor(Protocol):
 
 
 class Threads(Protocol):
-    """Finds a task again, in any process, by the idempotency key that it was given here."""
+    """Finds the caller's earlier tasks by their A2A thread or their conversation."""
 
-    def key(self, listing: str, context: str, digest: str) -> str: ...
     async def context_of(self, listing: str, task_id: str) -> str: ...
     async def page(self, query: ThreadQuery) -> tuple[Page[ThreadTask], int]:
         """A page, and how many tasks all the pages have."""
@@ -197,7 +203,11 @@ class GatewayBackend(Protocol):
 
     async def quote(self, request: TaskRequest) -> Quote: ...
     async def submit(
-        self, request: TaskRequest, how: str | UnkeyedRequest, wait_seconds: float
+        self,
+        request: TaskRequest,
+        how: str | UnkeyedRequest,
+        wait_seconds: float,
+        thread: Thread | None = None,
     ) -> Task:
         """With the caller's own idempotency key, the task goes on if the caller hangs up."""
 

@@ -50,6 +50,7 @@ from piecework_adapters.gateways.backend import (
     GatewayBackend,
     Json,
     ListingOfferings,
+    Thread,
     ThreadQuery,
     ThreadTask,
     UnkeyedRequest,
@@ -288,9 +289,11 @@ async def _order(
             "contextId. Leave agent and conversation out of the metadata."
         )
     asked = options.call(offering.id, input, metadata | fixed)
-    key = backend.threads.key(listing.name, context, digest)
+    # Stored tasks have keys of this form. Neither a listing's name nor a context has a line break.
+    key = f"a2a\n{listing.name}\n{context}\n{digest}"
     how = key if own_key else UnkeyedRequest(key=key, patience_seconds=_RESEND_SECONDS)
-    return ThreadTask(await backend.submit(asked, how, wait_seconds), context)
+    task = await backend.submit(asked, how, wait_seconds, Thread(listing.name, context))
+    return ThreadTask(task, context)
 
 
 async def _reply(

@@ -57,10 +57,10 @@ BEGIN
 
     INSERT INTO tasks (id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
                        hired_by, status, owner, revision, "order", state, created_at,
-                       conversation, turn)
+                       a2a_listing, a2a_context, conversation, turn)
     SELECT id, account_id, key_id, idempotency_key, request_digest, quote_id, trace_id,
            hired_by, status, owner, 0, orders[ordinality], states[ordinality], created_at,
-           conversation,
+           a2a_listing, a2a_context, conversation,
            -- A task that asks for its number fails on the unique index if another has taken it.
            CASE WHEN conversation IS NOT NULL THEN coalesce(turn, next_turn(batch[:ordinality], placed)) END
     FROM unnest(batch) WITH ORDINALITY WHERE id = ANY(placed);

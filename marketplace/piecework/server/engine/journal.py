@@ -47,6 +47,9 @@ class RequestIdentity(Struct, frozen=True, kw_only=True):
     quote_id: str | None = None
     #: The number that it must have in its conversation, if it replies to a particular turn.
     turn: int | None = None
+    #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
+    a2a_listing: str | None = None
+    a2a_context: str | None = None
 
 
 class OpenResult(NamedTuple):
@@ -130,6 +133,8 @@ class Journal:
             quote_id=ticket.quote_id,
             conversation=turns.key_of(order),
             turn=ticket.turn,
+            a2a_listing=ticket.a2a_listing,
+            a2a_context=ticket.a2a_context,
         )
         task.pending_writes = None
         task.saved_state = wire.encode(state)

@@ -45,6 +45,9 @@ class Submission(Struct, frozen=True):
     #: These are not part of the request's digest, so a replay may have different ones.
     bounds: HireLimits | None = None
     traceparent: str | None = None
+    #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
+    a2a_listing: str | None = None
+    a2a_context: str | None = None
 
     def ticket(self) -> RequestIdentity:
         return RequestIdentity(
@@ -52,6 +55,8 @@ class Submission(Struct, frozen=True):
             idempotency_key=self.idempotency_key,
             request_digest=digest_of(self.request) if self.idempotency_key else None,
             quote_id=self.request.quote,
+            a2a_listing=self.a2a_listing,
+            a2a_context=self.a2a_context,
         )
 
     def bounded_request(self) -> TaskRequest:
@@ -93,18 +98,23 @@ class Orders:
 
     async def quote_of(self, caller: Caller, quote_id: str) -> QuotedRequest:
         caller.require("read")
+        if not (found := await self.find_quote(caller.account_id, quote_id)):
+            raise NotFound(
+                f"This account has no quote {quoted(quote_id)}. Old ones are cleared away."
+            )
+        return found
+
+    async def find_quote(self, account_id: str, quote_id: str) -> QuotedRequest | None:
         query = (
             select(quotes.c.proposal, tasks.c.id)
             .outerjoin_from(quotes, tasks, tasks.c.quote_id == quotes.c.id)
-            .where(quotes.c.id == quote_id, quotes.c.account_id == caller.account_id)
+            .where(quotes.c.id == quote_id, quotes.c.account_id == account_id)
         )
         async with self._database.connection() as connection:
             row = (await connection.execute(query)).first()
         await pace()
         if not (row and (proposal := wire.load(row.proposal, Proposal)).quote):
-            raise NotFound(
-                f"This account has no quote {quoted(quote_id)}. Old ones are cleared away."
-            )
+            return None
         return QuotedRequest(proposal.quote, as_asked(proposal.request), row.id)
 
     async def turns_before(

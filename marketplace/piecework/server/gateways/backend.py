@@ -13,9 +13,7 @@ from piecework.rules.file_fields import places_in
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.database import Database
 from piecework.server.db.tables.files import files
-from piecework.server.db.tables.tasks import quotes
 from piecework.server.engine.orders import Submission
-from piecework.server.engine.planner.drafts import Proposal
 from piecework.server.files import file_store
 from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
@@ -28,12 +26,13 @@ from piecework_adapters.gateways.backend import (
     Attachment,
     CatalogView,
     FileAccessor,
+    Thread,
     Threads,
     UnkeyedRequest,
 )
 from piecework_adapters.gateways.options import RequestOptions
 from piecework_adapters.net import hops
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, PieceworkError
 from piecework_schemas.fields import Field
 from piecework_schemas.files import File
@@ -56,7 +55,7 @@ class ServerBackend:
         self.files: FileAccessor = _Attachments(
             market.database, market.file_access, lambda: call.caller
         )
-        self.threads: Threads = StoredThreads(call)
+        self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
         says_wait = "wait" in (call.header(b"prefer") or "").lower()
@@ -73,19 +72,20 @@ class ServerBackend:
         return await self._market.intake.quote(self._call.caller, request)
 
     async def quoted(self, id: str) -> tuple[Quote, TaskRequest] | None:
-        own = quotes.c.account_id == self._call.caller.account_id
-        async with self._market.database.connection() as connection:
-            stored = await connection.scalar(
-                select(quotes.c.proposal).where(quotes.c.id == id, own)
-            )
-        proposal = wire.load(stored, Proposal) if stored else None
-        return (proposal.quote, proposal.request) if proposal and proposal.quote else None
+        found = await self._market.orders.find_quote(self._call.caller.account_id, id)
+        return (found.quote, found.request) if found else None
 
     async def submit(
-        self, request: TaskRequest, how: str | UnkeyedRequest, wait_seconds: float
+        self,
+        request: TaskRequest,
+        how: str | UnkeyedRequest,
+        wait_seconds: float,
+        thread: Thread | None = None,
     ) -> Task:
         passed = hops.hops_in(self._call.headers.get(hops.HEADER))
         submission = Submission(self._call.caller, request, None, wait_seconds, hops=passed)
+        if thread:
+            submission = replace(submission, a2a_listing=thread.listing, a2a_context=thread.context)
         if isinstance(how, UnkeyedRequest):
             return await self._submit_unkeyed(submission, how)
         submission = replace(submission, idempotency_key=how)

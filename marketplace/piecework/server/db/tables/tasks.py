@@ -45,8 +45,8 @@ tasks = Table(
     Column("revision", Integer, nullable=False),
     Column("adoptions", SmallInteger, nullable=False, server_default="0"),
     flag("cancel_requested"),
-    #: Whether a gateway's client was told of it; or else when it is cancelled, if that client has
-    #: gone. See `doors/deliveries.py`.
+    #: Whether a gateway's client was told of it, and when it is to be cancelled if that client has
+    #: gone. See `engine/unkeyed_orders.py`.
     flag("delivered"),
     moment("abandoned_at", optional=True),
     #: Whether its own customer erased it, and so gave up contesting it.
@@ -54,6 +54,9 @@ tasks = Table(
     #: A digest of its conversation's name, and its place there from 1. See `memory/turns.py`.
     words("conversation", optional=True),
     Column("turn", Integer),
+    #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
+    words("a2a_listing", optional=True),
+    words("a2a_context", optional=True),
     #: Null once the task has been erased, as are its attempts' inputs, outputs and diagnoses.
     document("order", optional=True),
     document("state"),
@@ -70,6 +73,13 @@ tasks = Table(
         "turn",
         unique=True,
         postgresql_where=text("conversation IS NOT NULL"),
+    ),
+    Index(
+        "tasks_by_a2a_listing",
+        "account_id",
+        "a2a_listing",
+        "id",
+        postgresql_where=text("a2a_listing IS NOT NULL"),
     ),
     Index(
         "tasks_by_idempotency_key",

@@ -1,0 +1,36 @@
+"""A2A tasks that were stored with their listing and context only in the idempotency key."""
+
+from a2a.types import GetTaskRequest, ListTasksRequest
+
+from tests.doors.test_a2a import TEXT, task_for
+from tests.harness.doors import a2a_client, count_words, spent
+from tests.store.revisions import set_up_at
+
+
+async def test_the_migration_finds_each_tasks_thread(deployment, seller, customer, sql):
+    await seller.sell(count_words)
+    async with a2a_client(customer) as client:
+        named = await task_for(client, TEXT, messageId="first", contextId="100% caf\xe9_1")
+        unnamed = await task_for(client, TEXT)
+        await customer.post(
+            "/v1/tasks",
+            {"capability": "text.count_words", "input": {"text": "a"}},
+            headers={"Idempotency-Key": "a2a", "Prefer": "wait=30"},
+        )
+        current = await sql.fetchval("TABLE alembic_version")
+        await sql.execute("ALTER TABLE tasks DROP a2a_listing, DROP a2a_context")
+        await sql.execute("UPDATE alembic_version SET version_num = '0027'")
+
+        await set_up_at(deployment.database_url, "0028")
+        await sql.execute("UPDATE alembic_version SET version_num = $1", current)
+
+        found = await client.get_task(GetTaskRequest(id=unnamed["id"]))
+        every = await client.list_tasks(ListTasksRequest())
+        one = await client.list_tasks(ListTasksRequest(context_id=named["contextId"]))
+        assert await task_for(client, TEXT, messageId="first", contextId="100% caf\xe9_1") == named
+
+    assert found.context_id == unnamed["contextId"]
+    assert {task.id for task in every.tasks} == {named["id"], unnamed["id"]}
+    assert [task.id for task in one.tasks] == [named["id"]]
+    assert await sql.fetchval("SELECT count(*) FROM tasks WHERE a2a_listing IS NULL") == 1
+    assert await spent(customer) == 0.30

@@ -1,4 +1,4 @@
-"""Where a field's schema says that its values hold files."""
+"""Finding the file ids in a field's value, from where its schema has the file format."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,12 +7,12 @@ from urllib.parse import unquote
 from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.schema_costs import follow
 
-#: The way into a value: the name of a property, or None for each item of a list.
+#: A path into a value. Each step is the name of a property, or None for every item of a list.
 FileLocation = tuple[str | None, ...]
 
 
 def places_in(schema: dict[str, Any]) -> tuple[FileLocation, ...]:
-    """The dictionary admits only schemas of bounded size, whose `$ref`s make no loop."""
+    """Where the schema has files. It ends, since schemas are bounded and have no `$ref` cycle."""
     return tuple(dict.fromkeys(_places(schema, schema, ())))
 
 

@@ -1,4 +1,4 @@
-"""A text as full-text search sees it."""
+"""Tokenising a note's text for full-text search."""
 
 import unicodedata
 from typing import NamedTuple

@@ -20,33 +20,6 @@ _TRIES = 3
 _QUIET_SECONDS = 1
 
 
-def ask_user(task_id: str, question: Question) -> bool:
-    """Ask until a reply is accepted. Returns whether the question is no longer open."""
-    click.echo(f"\nStep {one_line(question.step)} asks: {one_line(question.text)}", err=True)
-    for _ in range(_TRIES):
-        try:
-            _prompt_and_reply(task_id, question)
-        except (InvalidInput, InvalidRequest, NotFound, TooLarge) as refusal:
-            click.echo(one_line(refusal.detail), err=True)
-            continue
-        except Conflict as conflict:
-            click.echo(one_line(conflict.detail), err=True)
-        return True
-    return False
-
-
-def _prompt_and_reply(task_id: str, question: Question) -> None:
-    """Prompt for each field, or for a message if there are no fields or all are left empty."""
-    typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
-    input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
-    message = "" if input else _prompt("Your reply")
-    connect().reply(task_id, message, input, step=question.step, question=question.id, wait=False)
-
-
-def _prompt(label: str, default: str | None = None) -> str:
-    return str(click.prompt(label, default=default, show_default=False, err=True))
-
-
 def run_task(request: TaskRequest, idempotency_key: str | None, as_json: bool) -> None:
     with _on_interrupt("The task may have started. To find and cancel it: piecework tasks list"):
         task = connect().submit(
@@ -105,3 +78,30 @@ def _on_interrupt(advice: str) -> Iterator[None]:
     except (KeyboardInterrupt, click.Abort):  # At a prompt, click turns Ctrl-C into Abort.
         click.echo(f"\n{advice}", err=True)
         raise KeyboardInterrupt from None
+
+
+def ask_user(task_id: str, question: Question) -> bool:
+    """Ask until a reply is accepted. Returns whether the question is no longer open."""
+    click.echo(f"\nStep {one_line(question.step)} asks: {one_line(question.text)}", err=True)
+    for _ in range(_TRIES):
+        try:
+            _prompt_and_reply(task_id, question)
+        except (InvalidInput, InvalidRequest, NotFound, TooLarge) as refusal:
+            click.echo(one_line(refusal.detail), err=True)
+            continue
+        except Conflict as conflict:
+            click.echo(one_line(conflict.detail), err=True)
+        return True
+    return False
+
+
+def _prompt_and_reply(task_id: str, question: Question) -> None:
+    """Prompt for each field, or for a message if there are no fields or all are left empty."""
+    typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
+    input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
+    message = "" if input else _prompt("Your reply")
+    connect().reply(task_id, message, input, step=question.step, question=question.id, wait=False)
+
+
+def _prompt(label: str, default: str | None = None) -> str:
+    return str(click.prompt(label, default=default, show_default=False, err=True))

@@ -29,45 +29,6 @@ _EXPECTED = {
 _FORMAT_KEYWORDS = frozenset({"enum", "const", "format", "pattern"})
 
 
-def parse_value(given: str, field: Field) -> object:
-    """Text if the field allows, and else JSON. A file may be YAML or TOML, if it is named so."""
-    if names_a_file(given):
-        return _value_in(given[1:], field)
-    text, kinds = given.removeprefix("@"), types_of(field.schema)
-    try:
-        return text if "string" in kinds else read_value(text, "json")
-    except InvalidInput as fault:
-        if not kinds:
-            return text
-        cause = f" {fault.detail.removeprefix('line 1: ')}" if text.startswith(("[", "{")) else ""
-    expected = " or ".join(words for kind, words in _EXPECTED.items() if kind in kinds)
-    raise InvalidInput(f"{field.name}: {quoted(text)} is not {expected or 'JSON'}.{cause}")
-
-
-def names_a_file(given: str) -> bool:
-    return given.startswith("@") and not given.startswith("@@")
-
-
-def _value_in(file: str, field: Field) -> object:
-    text, kinds, syntax = _text_in(file), types_of(field.schema), syntax_of(file)
-    if "string" in kinds:
-        has_format = any(_FORMAT_KEYWORDS & each.keys() for each in branches(field.schema))
-        return text.rstrip("\n") if has_format else text
-    try:
-        return read_value(text, syntax or "json", field.schema)
-    except InvalidInput as fault:
-        if not (kinds or syntax):
-            return text
-        raise InvalidInput(f"{field.name}: {display_name(file)}: {fault.detail}") from None
-
-
-def _text_in(file: str) -> str:
-    try:
-        return read_text(file, limits.TEXT_FILE_BYTES)
-    except TooLarge as fault:
-        raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None
-
-
 def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
     """Parse each value by its field's schema. A list of files repeats its name for each file."""
     fields: dict[str, Field] = {}
@@ -120,3 +81,42 @@ def _split(argument: str) -> tuple[str, str]:
 
 def _is_file(schema: object) -> bool:
     return any(each.get("format") == FILE_FORMAT for each in branches(schema))
+
+
+def parse_value(given: str, field: Field) -> object:
+    """Text if the field allows, and else JSON. A file may be YAML or TOML, if it is named so."""
+    if names_a_file(given):
+        return _value_in(given[1:], field)
+    text, kinds = given.removeprefix("@"), types_of(field.schema)
+    try:
+        return text if "string" in kinds else read_value(text, "json")
+    except InvalidInput as fault:
+        if not kinds:
+            return text
+        cause = f" {fault.detail.removeprefix('line 1: ')}" if text.startswith(("[", "{")) else ""
+    expected = " or ".join(words for kind, words in _EXPECTED.items() if kind in kinds)
+    raise InvalidInput(f"{field.name}: {quoted(text)} is not {expected or 'JSON'}.{cause}")
+
+
+def names_a_file(given: str) -> bool:
+    return given.startswith("@") and not given.startswith("@@")
+
+
+def _value_in(file: str, field: Field) -> object:
+    text, kinds, syntax = _text_in(file), types_of(field.schema), syntax_of(file)
+    if "string" in kinds:
+        has_format = any(_FORMAT_KEYWORDS & each.keys() for each in branches(field.schema))
+        return text.rstrip("\n") if has_format else text
+    try:
+        return read_value(text, syntax or "json", field.schema)
+    except InvalidInput as fault:
+        if not (kinds or syntax):
+            return text
+        raise InvalidInput(f"{field.name}: {display_name(file)}: {fault.detail}") from None
+
+
+def _text_in(file: str) -> str:
+    try:
+        return read_text(file, limits.TEXT_FILE_BYTES)
+    except TooLarge as fault:
+        raise TooLarge(f"{fault.detail} {SEND_AS_FILE}") from None

@@ -6,178 +6,16 @@ import click
 
 from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import FILE, account_option, json_option, limit_option
-from piecework.cli.output import print_details, print_json, print_list, shortened
+from piecework.cli.output import print_details, print_json, print_list, print_table, shortened
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
-    from piecework_schemas.fields import Import
+    from piecework_schemas.fields import Field, Import, Proposal
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
-@click.command()
-@account_option
-@limit_option
-@json_option
-def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
-    """List the review queue, or your own proposals.
-
-    \b
-    Examples:
-      piecework fields proposals --account acme
-    """
-    from piecework_schemas.fields import Proposal
-
-    found = take(list_items_at(Proposal, "proposals", proposer=account), limit)
-    headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON")
-    rows = [
-        (
-            each.name,
-            each.proposed_by,
-            each.status,
-            [near.name for near in each.near_duplicates],
-            shortened(each.description),
-            each.reason,
-        )
-        for each in found
-    ]
-    print_list(found, as_json, headings, rows, "No proposals.")
-
-
-@click.command()
-@click.argument("name", metavar="FIELD")
-@json_option
-def approve(name: str, as_json: bool) -> None:
-    """Approve a proposed field, as the operator.
-
-    \b
-    Examples:
-      piecework fields approve shoe_size
-    """
-    _decide(name, "approve", None, as_json)
-
-
-@click.command()
-@click.argument("name", metavar="FIELD")
-@click.option("--reason", required=True, help="Why, for its proposer.")
-@json_option
-def reject(name: str, reason: str, as_json: bool) -> None:
-    """Reject a proposed field, as the operator.
-
-    \b
-    Examples:
-      piecework fields reject shoe_size --reason "Say which country's sizes"
-    """
-    _decide(name, "reject", {"reason": reason}, as_json)
-
-
-@click.command()
-@click.argument("name", metavar="FIELD")
-@click.option(
-    "--into", "replaced_by", required=True, metavar="FIELD", help="The field that it equals."
-)
-@click.option("--reason", help="Why, for its proposer.")
-@json_option
-def merge(name: str, as_json: bool, **merger: str | None) -> None:
-    """Accept a proposal as another name for a field, as the operator.
-
-    \b
-    Examples:
-      piecework fields merge headline --into page_title
-    """
-    _decide(name, "merge", merger, as_json)
-
-
-@click.command()
-@click.argument("name", metavar="FIELD")
-@click.option("--replaced-by", required=True, metavar="FIELD", help="The field to use instead.")
-@click.option("--reason", help="Why.")
-@json_option
-def deprecate(name: str, as_json: bool, **deprecation: str | None) -> None:
-    """Make a field an alias of an equivalent one, as the operator.
-
-    \b
-    Examples:
-      piecework fields deprecate headline --replaced-by page_title
-    """
-    _decide(name, "deprecate", deprecation, as_json)
-
-
-@click.command()
-@click.argument("name", metavar="FIELD")
-@click.option("--description", help="The new description.")
-@click.option("--alias", "aliases", multiple=True, help="A name to add. Repeat for more.")
-@json_option
-def amend(name: str, as_json: bool, **amendment: object) -> None:
-    """Reword a field or add aliases, as the operator.
-
-    \b
-    Examples:
-      piecework fields amend page_title --alias headline
-    """
-    from piecework.cli.catalog.field_entries import print_field
-    from piecework_schemas.fields import Field
-
-    field = request("PATCH", Field, "fields", name, body=amendment)
-    (print_json if as_json else print_field)(field)
-
-
-@click.command()
-@click.option("--json", is_flag=True, expose_value=False, help="It prints JSON either way.")
-def export() -> None:
-    """Print the whole dictionary, as a file that `fields import` reads.
-
-    \b
-    Examples:
-      piecework fields export > dictionary.json
-    """
-    print_json(request("GET", dict, "dictionary"))
-
-
-@click.command("import")
-@click.argument("file", type=FILE)
-@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
-@json_option
-def import_fields(file: str, dry_run: bool, as_json: bool) -> None:
-    """Import a file of fields, all or nothing, as the operator.
-
-    FILE is YAML, JSON or TOML: a list of fields, or the same under `fields`.
-
-    \b
-    Examples:
-      piecework fields import dictionary.json --dry-run
-    """
-    from piecework.cli.files import document_file
-    from piecework_schemas.fields import DictionaryFile, FiledField, Import
-
-    either: Any = DictionaryFile | list[FiledField]
-    with document_file(file, either) as read, show_progress("Importing the fields"):
-        body = DictionaryFile(read) if isinstance(read, list) else read
-        changes = request("POST", Import, "dictionary", body=body, dry_run=dry_run)
-    (print_json if as_json else _print_changes)(changes)
-
-
-def _decide(name: str, decision: str, body: object, as_json: bool) -> None:
-    from piecework.cli.catalog.field_entries import print_field
-    from piecework_schemas.fields import Field
-
-    field = request("POST", Field, "fields", name, decision, body=body)
-    (print_json if as_json else print_field)(field)
-
-
-def _print_changes(changes: "Import") -> None:
-    names = {"Added": changes.added, "Amended": changes.amended, "Deprecated": changes.deprecated}
-    print_details(names)
-    if not any(names.values()):
-        click.echo("The dictionary has all of this already.")
-    elif changes.dry_run:
-        click.echo("This was a dry run, and nothing has changed.")
-
-
-COMMANDS = (proposals, approve, reject, merge, deprecate, amend, export, import_fields)
-
-
-@click.group(commands=COMMANDS)
+@click.group()
 def fields() -> None:
     """Read the dictionary, propose fields, and govern it.
 
@@ -226,9 +64,8 @@ def show(name: str, as_json: bool) -> None:
     Examples:
       piecework fields show page_title
     """
-    from piecework.cli.catalog.field_entries import print_field
 
-    (print_json if as_json else print_field)(connect().field(name))
+    (print_json if as_json else _print_field)(connect().field(name))
 
 
 @fields.command()
@@ -252,10 +89,9 @@ def propose(
     Examples:
       piecework fields propose shoe_size --description "An EU shoe size." --schema number
     """
-    from piecework.cli.catalog.field_entries import print_proposal
 
     field = connect().propose_field(name, description, _schema(schema), unit=unit, aliases=aliases)
-    (print_json if as_json else print_proposal)(field)
+    (print_json if as_json else _print_proposal)(field)
 
 
 @fields.command()
@@ -296,6 +132,147 @@ def usage(name: str, limit: int | None, as_json: bool) -> None:
     )
 
 
+@fields.command()
+@account_option
+@limit_option
+@json_option
+def proposals(account: str | None, limit: int | None, as_json: bool) -> None:
+    """List the review queue, or your own proposals.
+
+    \b
+    Examples:
+      piecework fields proposals --account acme
+    """
+    from piecework_schemas.fields import Proposal
+
+    found = take(list_items_at(Proposal, "proposals", proposer=account), limit)
+    headings = ("FIELD", "BY", "STATUS", "NEAR-DUPLICATES", "DESCRIPTION", "REASON")
+    rows = [
+        (
+            each.name,
+            each.proposed_by,
+            each.status,
+            [near.name for near in each.near_duplicates],
+            shortened(each.description),
+            each.reason,
+        )
+        for each in found
+    ]
+    print_list(found, as_json, headings, rows, "No proposals.")
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@json_option
+def approve(name: str, as_json: bool) -> None:
+    """Approve a proposed field, as the operator.
+
+    \b
+    Examples:
+      piecework fields approve shoe_size
+    """
+    _decide(name, "approve", None, as_json)
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--reason", required=True, help="Why, for its proposer.")
+@json_option
+def reject(name: str, reason: str, as_json: bool) -> None:
+    """Reject a proposed field, as the operator.
+
+    \b
+    Examples:
+      piecework fields reject shoe_size --reason "Say which country's sizes"
+    """
+    _decide(name, "reject", {"reason": reason}, as_json)
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@click.option(
+    "--into", "replaced_by", required=True, metavar="FIELD", help="The field that it equals."
+)
+@click.option("--reason", help="Why, for its proposer.")
+@json_option
+def merge(name: str, as_json: bool, **merger: str | None) -> None:
+    """Accept a proposal as another name for a field, as the operator.
+
+    \b
+    Examples:
+      piecework fields merge headline --into page_title
+    """
+    _decide(name, "merge", merger, as_json)
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--replaced-by", required=True, metavar="FIELD", help="The field to use instead.")
+@click.option("--reason", help="Why.")
+@json_option
+def deprecate(name: str, as_json: bool, **deprecation: str | None) -> None:
+    """Make a field an alias of an equivalent one, as the operator.
+
+    \b
+    Examples:
+      piecework fields deprecate headline --replaced-by page_title
+    """
+    _decide(name, "deprecate", deprecation, as_json)
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@click.option("--description", help="The new description.")
+@click.option("--alias", "aliases", multiple=True, help="A name to add. Repeat for more.")
+@json_option
+def amend(name: str, as_json: bool, **amendment: object) -> None:
+    """Reword a field or add aliases, as the operator.
+
+    \b
+    Examples:
+      piecework fields amend page_title --alias headline
+    """
+    from piecework_schemas.fields import Field
+
+    field = request("PATCH", Field, "fields", name, body=amendment)
+    (print_json if as_json else _print_field)(field)
+
+
+@fields.command()
+@click.option("--json", is_flag=True, expose_value=False, help="It prints JSON either way.")
+def export() -> None:
+    """Print the whole dictionary, as a file that `fields import` reads.
+
+    \b
+    Examples:
+      piecework fields export > dictionary.json
+    """
+    print_json(request("GET", dict, "dictionary"))
+
+
+@fields.command("import")
+@click.argument("file", type=FILE)
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@json_option
+def import_fields(file: str, dry_run: bool, as_json: bool) -> None:
+    """Import a file of fields, all or nothing, as the operator.
+
+    FILE is YAML, JSON or TOML: a list of fields, or the same under `fields`.
+
+    \b
+    Examples:
+      piecework fields import dictionary.json --dry-run
+    """
+    from piecework.cli.files import document_file
+    from piecework_schemas.fields import DictionaryFile, FiledField, Import
+
+    either: Any = DictionaryFile | list[FiledField]
+    with document_file(file, either) as read, show_progress("Importing the fields"):
+        body = DictionaryFile(read) if isinstance(read, list) else read
+        changes = request("POST", Import, "dictionary", body=body, dry_run=dry_run)
+    (print_json if as_json else _print_changes)(changes)
+
+
 def _schema(text: str) -> dict[str, Any]:
     from piecework.cli.files import read_document_file
     from piecework_schemas.documents.reader import read_document
@@ -309,3 +286,52 @@ def _schema(text: str) -> dict[str, Any]:
         return read_document(text.encode(errors="replace"), dict[str, Any], InvalidRequest)
     except InvalidRequest as error:
         raise InvalidRequest(f"--schema: {error.detail}") from None
+
+
+def _print_field(field: "Field") -> None:
+    import json
+
+    print_details(
+        {
+            "Field": field.name,
+            "Status": field.status,
+            "Replaced by": field.replaced_by,
+            "Reason": field.reason,
+            "Description": field.description,
+            "Schema": json.dumps(field.schema, ensure_ascii=False),
+            "Unit": field.unit,
+            "Aliases": field.aliases,
+        }
+    )
+
+
+def _print_proposal(proposal: "Proposal") -> None:
+    _print_field(proposal)
+    click.echo()
+    rows = [
+        (near.name, near.status, near.alike_in, shortened(near.description))
+        for near in proposal.near_duplicates
+    ]
+    print_table(
+        ("NEAR-DUPLICATE", "STATUS", "ALIKE IN", "DESCRIPTION"), rows, "No near-duplicates."
+    )
+    if proposal.status == "proposed":
+        click.echo(
+            f"\nIt can be used once the operator runs: piecework fields approve {proposal.name}"
+        )
+
+
+def _decide(name: str, decision: str, body: object, as_json: bool) -> None:
+    from piecework_schemas.fields import Field
+
+    field = request("POST", Field, "fields", name, decision, body=body)
+    (print_json if as_json else _print_field)(field)
+
+
+def _print_changes(changes: "Import") -> None:
+    names = {"Added": changes.added, "Amended": changes.amended, "Deprecated": changes.deprecated}
+    print_details(names)
+    if not any(names.values()):
+        click.echo("The dictionary has all of this already.")
+    elif changes.dry_run:
+        click.echo("This was a dry run, and nothing has changed.")

@@ -13,7 +13,7 @@ import click
 
 from piecework.cli.api import list_items_at, request, take
 from piecework.cli.exit_codes import ExitCode
-from piecework.cli.operator.servers import home_option
+from piecework.cli.operator.servers import home_option, print_audit
 from piecework.cli.options import json_option, limit_option, yes_option
 from piecework.cli.output import one_line, print_json, print_list
 from piecework.cli.terminal import confirm, show_progress
@@ -209,7 +209,6 @@ def _print_taken(taken: "BackupResult") -> None:
 
 
 def _print_restored(restored: "RestoreResult") -> None:
-    from piecework.cli.operator.books import print_audit
     from piecework_schemas.recovery import Recovery
 
     click.echo(

@@ -12,9 +12,9 @@ from textwrap import indent
 import click
 
 from piecework.cli.buying.receipts import print_quote, print_receipt
-from piecework.cli.operator.books import print_audit
 from piecework.cli.operator.examples import CUSTOMER, ExampleSetup, serving_examples
 from piecework.cli.operator.launcher import embedded, local_marketplace
+from piecework.cli.operator.servers import print_audit
 from piecework.cli.output import print_details, print_json, print_table, printable, shortened
 from piecework.examples import sample_page
 from piecework.sdk.client.sync_client import Client

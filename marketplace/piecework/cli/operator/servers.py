@@ -9,7 +9,7 @@ import click
 from piecework.cli.api import connect
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import json_option
-from piecework.cli.output import print_json
+from piecework.cli.output import one_line, print_details, print_json
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
@@ -112,8 +112,6 @@ def audit(as_json: bool) -> None:
     Examples:
       piecework audit
     """
-    from piecework.cli.operator.books import print_audit
-
     with show_progress("Recomputing the books"):
         books = _audit()
     (print_json if as_json else print_audit)(books)
@@ -153,3 +151,23 @@ def _audit() -> "Audit":
         with Client(api_key=operator_key) as client:
             return client.audit()
     return connect().audit()
+
+
+def print_audit(books: "Audit") -> None:
+    print_details(
+        {
+            "Credited": books.credited,
+            **({"+ topped up": books.topped_up} if books.topped_up else {}),
+            "= in wallets": f"{books.wallets} ({books.held} of it held)",
+            "+ earned by sellers": books.earnings,
+            **({"+ paid out or pending": books.paid_out} if books.paid_out else {}),
+            "+ the platform's cut": books.platform,
+        },
+        indent="  ",
+    )
+    for problem in books.problems:
+        click.echo(f"  {click.style('Difference:', fg='red')} {one_line(problem)}")
+    if books.ok:
+        click.secho("The books balance.", fg="green")
+    else:
+        click.secho("The books do not balance.", fg="red")

@@ -11,8 +11,8 @@ from piecework.server import retention
 from tests.cli.terminal import says
 from tests.harness import capability, eventually, failure, never, ok, problem, statuses
 from tests.harness.browsers import reading
-from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client
 from tests.harness.files import LaterClock, download, granted, on_disk, upload
+from tests.harness.gateways import a2a_client, a2a_send, mcp_client, openai_client
 from tests.harness.memory import CHAT
 from tests.harness.models import scripted_model
 from tests.harness.webhooks import listen

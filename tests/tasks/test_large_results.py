@@ -7,7 +7,7 @@ import pytest
 from piecework_schemas import limits, wire
 from tests.harness import ok
 from tests.harness.browsers import reading
-from tests.harness.doors import a2a_client, a2a_send, mcp_client
+from tests.harness.gateways import a2a_client, a2a_send, mcp_client
 
 ITEMS = [str(number) for number in range(8)]
 RESULT_CHARS = 700_000

@@ -10,8 +10,8 @@ from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
 from tests.harness import capability, eventually, manifest, never, ok
-from tests.harness.doors import CHAT, a2a_client, a2a_send, ask_for_a_limit, count_words, spent
 from tests.harness.files import download, granted, listed, upload
+from tests.harness.gateways import CHAT, a2a_client, a2a_send, ask_for_a_limit, count_words, spent
 
 AGENT = "/a2a/acme/agent"
 CARD = "/.well-known/agent-card.json"

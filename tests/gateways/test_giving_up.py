@@ -11,9 +11,9 @@ import pytest
 from mcp import MCPError
 
 from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS
-from tests.doors.test_every_door import HEADERS, PATHS, bodies, rpc
+from tests.gateways.test_every_gateway import HEADERS, PATHS, bodies, rpc
 from tests.harness import FAST_TIMERS, eventually, ok
-from tests.harness.doors import a2a_client, a2a_send, mcp_client, openai_client, spent
+from tests.harness.gateways import a2a_client, a2a_send, mcp_client, openai_client, spent
 
 TEXT = {"text": "one two three"}
 BOOKING = {"effects": ["seat_booked"]}

@@ -7,7 +7,7 @@ from itertools import count
 
 from piecework_schemas import limits
 from tests.harness import Party, ok
-from tests.harness.doors import spent
+from tests.harness.gateways import spent
 
 HEADERS = {"Accept": "application/json", "Content-Type": "application/json"}
 PATHS = ("/mcp", "/a2a/acme/agent", "/openai/v1/chat/completions")

@@ -2,8 +2,8 @@
 
 from a2a.types import GetTaskRequest, ListTasksRequest
 
-from tests.doors.test_a2a import TEXT, task_for
-from tests.harness.doors import a2a_client, count_words, spent
+from tests.gateways.test_a2a import TEXT, task_for
+from tests.harness.gateways import a2a_client, count_words, spent
 from tests.store.revisions import set_up_at
 
 

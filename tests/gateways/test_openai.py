@@ -7,8 +7,8 @@ import openai
 import pytest
 
 from tests.harness import capability, ok
-from tests.harness.doors import CHAT, ask_for_a_limit, count_words, openai_client, spent
 from tests.harness.files import download, granted
+from tests.harness.gateways import CHAT, ask_for_a_limit, count_words, openai_client, spent
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 HISTORY = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hello."}]

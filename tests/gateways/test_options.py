@@ -9,9 +9,16 @@ from piecework_schemas import limits
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.option_names import OPTIONS, option_like
 from tests.cli.terminal import run
-from tests.doors.test_every_door import HEADERS, PATHS, bodies, knock
+from tests.gateways.test_every_gateway import HEADERS, PATHS, bodies, knock
 from tests.harness import capability
-from tests.harness.doors import a2a_client, a2a_send, count_words, mcp_client, openai_client, spent
+from tests.harness.gateways import (
+    a2a_client,
+    a2a_send,
+    count_words,
+    mcp_client,
+    openai_client,
+    spent,
+)
 
 TEXT = {"text": "one two three"}
 CAP = {"max_price": "0.01"}

@@ -6,7 +6,7 @@ import pytest
 from mcp import MCPError
 
 from tests.harness import capability, eventually, never, ok
-from tests.harness.doors import ask_for_a_limit, count_words, mcp_client, spent
+from tests.harness.gateways import ask_for_a_limit, count_words, mcp_client, spent
 
 TEXT = {"text": "one two three"}
 COUNT = {"capability": "text.count_words", "input": TEXT}

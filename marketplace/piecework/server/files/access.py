@@ -36,9 +36,6 @@ _HAND_OVER = """
 
 
 class FileAccess:
-    #: Set by `start`.
-    contents: FileStore
-
     def __init__(
         self, settings: Settings, database: Database, dictionary: Dictionary, clock: Clock
     ) -> None:
@@ -48,15 +45,14 @@ class FileAccess:
         self._clock = clock
         self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
         self.unfunded = UnfundedQuota(database, self.disk)
+        self.contents = FileStore(database, clock, self.disk, self.unfunded)
         #: An approved field's schema never changes, so these caches never go stale.
         self._known: dict[str, tuple[FileLocation, ...]] = {}
         self._plain: set[str] = set()
 
     async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
-        self.contents = FileStore(storage, self._database, self._clock, self.disk, self.unfunded)
-        await self.contents.check_storage()
-        await self.contents.verify_store()
+        await self.contents.start(storage)
         background.every(_CHECK_SECONDS, self.contents.check_storage, name="Contents.check_storage")
         background.every(_CLEAR_SECONDS, self.contents.clear, name="Contents.clear")
 

@@ -53,14 +53,19 @@ _SAMPLED_FILES = 20
 
 
 class FileStore:
-    def __init__(
-        self, storage: Storage, database: Database, clock: Clock, disk: Disk, quota: UnfundedQuota
-    ) -> None:
-        self._storage = storage
+    #: Set by `start`.
+    _storage: Storage
+
+    def __init__(self, database: Database, clock: Clock, disk: Disk, quota: UnfundedQuota) -> None:
         self._database = database
         self._clock = clock
         self._disk = disk
         self._quota = quota
+
+    async def start(self, storage: Storage) -> None:
+        self._storage = storage
+        await self.check_storage()
+        await self._verify_store()
 
     async def store(self, uploader: Caller | Grant, upload: Upload) -> File:
         file_id, origin = new_id("file", self._clock.now()), _origin(uploader)
@@ -110,7 +115,7 @@ class FileStore:
             self._disk.is_wrong_store = False
             log.info("The file store is in use again")
 
-    async def verify_store(self) -> None:
+    async def _verify_store(self) -> None:
         """Uploads to the wrong store would be lost, and deletions there would erase nothing."""
         if not await self._is_right_store():
             self._disk.is_wrong_store = True

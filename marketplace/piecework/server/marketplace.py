@@ -10,8 +10,10 @@ from sqlalchemy import select
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import Authenticator
+from piecework.server.accounts.keys import ApiKeys
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
+from piecework.server.admission.tickets import release_slot
 from piecework.server.backups.recovery import RestoreRecovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
@@ -32,6 +34,7 @@ from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
@@ -40,6 +43,7 @@ from piecework.server.db.database import Database, reachable
 from piecework.server.db.deployment import Deployment, establish
 from piecework.server.dictionary import proposals
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.dictionary.queries import FieldQueries
 from piecework.server.engine import quotes
 from piecework.server.engine.commands import TaskCommands
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
@@ -59,6 +63,7 @@ from piecework.server.engine.runner import Runner
 from piecework.server.engine.unkeyed_orders import UnkeyedOrders
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
+from piecework.server.files.unfunded_quota import ROW_BYTES
 from piecework.server.imports import reviews
 from piecework.server.imports.credentials import UpstreamCredentials
 from piecework.server.imports.imported_listings import ImportedListings, WaitingListings
@@ -70,6 +75,11 @@ from piecework.server.memory.conversations import Conversations
 from piecework.server.memory.customer_data import CustomerMemory
 from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
+from piecework.server.oversight.activity import ListingActivity
+from piecework.server.oversight.field_reviews import FieldReviews
+from piecework.server.oversight.moderation import Moderation
+from piecework.server.oversight.ratings import Ratings
+from piecework.server.oversight.trials import Trials
 from piecework.server.retention import Retention
 from piecework.server.search.query import CatalogSearch
 from piecework.server.settings import Settings
@@ -191,7 +201,7 @@ class Marketplace:
             watcher=self.watcher,
         )
 
-        self.sign_in = SignIn(self)
+        self._build_catalog_operations()
         self._build_imports()
         self.stripe = StripeAccount(settings)
         self.stripe_inbox = StripeInbox(self.stripe, database, clock)
@@ -220,6 +230,64 @@ class Marketplace:
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, deployment.id)
         self.retention = Retention(database, clock, self.shared, self.file_access.contents)
         self.attempt_sums = AttemptSums(database, clock)
+
+    def _build_catalog_operations(self) -> None:
+        """What routes and pages call for accounts, fields, listings and oversight."""
+        database, cache, clock = self.database, self.cache, self.clock
+        catalog, dictionary = self.catalog, self.dictionary
+        require_storage = self.file_access.unfunded.require
+        self.accounts = accounts.Accounts(
+            database=database, cache=cache, clock=clock, currency=self.settings.currency
+        )
+        self.keys = ApiKeys(
+            database=database,
+            cache=cache,
+            clock=clock,
+            require_storage=lambda account_id: require_storage(account_id, ROW_BYTES),
+        )
+        self.sign_in = SignIn(
+            self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
+        )
+        self.fields = FieldQueries(database, cache, dictionary)
+        self.proposals = proposals.Proposals(
+            cache=cache,
+            clock=clock,
+            dictionary=dictionary,
+            models=self.models,
+            require_storage=require_storage,
+        )
+        self.field_reviews = FieldReviews(
+            cache=cache, clock=clock, dictionary=dictionary, catalog=catalog
+        )
+        self.listings = listings = Listings(
+            database=database,
+            cache=cache,
+            clock=clock,
+            catalog=catalog,
+            publisher=self.publisher,
+            availability=self.availability,
+            router=self.router,
+            require_storage=require_storage,
+        )
+        self.ratings = Ratings(database, cache, clock, catalog, self.reputation)
+        self.trials = Trials(
+            listings=listings, dictionary=dictionary, dispatcher=self.dispatcher, clock=clock
+        )
+        self.activity = ListingActivity(
+            database=database,
+            clock=clock,
+            listings=listings,
+            agents=self.exchange.instances,
+            admission=self.admission,
+        )
+        self.moderation = Moderation(
+            database=database,
+            cache=cache,
+            clock=clock,
+            catalog=catalog,
+            dictionary=dictionary,
+            profiles=self.reputation.profiles,
+        )
 
     async def start(self, stack: AsyncExitStack) -> None:
         """Whatever is started here is stopped by `stack`, in reverse."""

@@ -1,6 +1,7 @@
 """Opening accounts, finding them, and granting or taking back credit."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
@@ -16,7 +17,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts import keys, prefixes
 from piecework.server.accounts.authentication import OPERATOR, digest
 from piecework.server.accounts.callers import Caller
-from piecework.server.cache import Change
+from piecework.server.cache import ReplicatedCache
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts, listings
 from piecework_metering import ledger, wallet_credit
@@ -39,6 +42,92 @@ from piecework_schemas.pages import Page
 _FIRST_COLUMNS = ("id", "name", "operator", "admitted", "created_at")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Accounts:
+    database: Database
+    cache: ReplicatedCache
+    clock: Clock
+    currency: str
+
+    async def create(self, caller: Caller, request: AccountRequest) -> NewAccount:
+        caller.require_operator("manage")
+        now = self.clock.now()
+        async with self.database.transaction() as connection:
+            account = await register(connection, request, now)
+            key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+        return NewAccount(**asdict(account), api_key=key.api_key)
+
+    async def own(self, caller: Caller) -> Account:
+        async with self.database.connection() as connection:
+            return await named(connection, caller.account_name)
+
+    async def page(
+        self, caller: Caller, window: PageRequest, *, containing: str = "", waiting: bool = False
+    ) -> Page[Account]:
+        """Those that are `waiting` have a listing, and are neither admitted nor suspended."""
+        caller.require_operator("read")
+        query, row = select(accounts), accounts.c
+        if containing:
+            query = query.where(row.name.contains(containing.strip().lower(), autoescape=True))
+        if waiting:
+            sells = exists().where(listings.c.account_id == row.id)
+            query = query.where(~row.admitted, row.suspension.is_(None), sells)
+        async with self.database.connection() as connection:
+            return await newest_first(connection, query, row.id, window, _account)
+
+    async def own_balance(self, caller: Caller) -> Balance:
+        caller.require("read")
+        async with self.database.connection() as connection:
+            return await ledger.balance(connection, caller.account_id, self.currency)
+
+    async def with_balance(self, caller: Caller, name: str) -> tuple[Account, Balance]:
+        caller.require_operator("read")
+        async with self.database.snapshot() as connection:
+            account = await named(connection, name)
+            return account, await ledger.balance(connection, account.id, self.currency)
+
+    async def change_credit(
+        self,
+        caller: Caller,
+        name: str,
+        request: CreditRequest | DebitRequest,
+        idempotency_key: str | None,
+    ) -> Balance:
+        """Grants credit, or takes it back for a `DebitRequest`."""
+        caller.require_operator("manage")
+        is_debit, now = isinstance(request, DebitRequest), self.clock.now()
+        kind, post = (
+            ("debit", wallet_credit.take_back) if is_debit else ("credit", ledger.grant_credit)
+        )
+        id = f"{kind}_{digest(idempotency_key).hex()}" if idempotency_key else new_id(kind, now)
+        async with self.database.transaction() as connection:
+            owner_id, amount = (await named(connection, name)).id, request.amount
+            await post(
+                connection, id, owner_id=owner_id, amount=amount, reason=request.reason, now=now
+            )
+            return await ledger.balance(connection, owner_id, self.currency)
+
+    async def update(self, caller: Caller, asked: AccountChange) -> Account:
+        """Sets the account's time zone, or its threshold for a low balance."""
+        caller.require("manage")
+        async with self.cache.change() as change:
+            connection, now = change.connection, self.clock.now()
+            values: dict[str, object] = {}
+            if asked.time_zone is not UNSET:
+                values["time_zone"] = _known_zone(asked.time_zone)
+                old = (await named(connection, caller.account_name)).time_zone
+                if values["time_zone"] != old:
+                    await keys.keep_periods(connection, caller, old, now)
+                    await months.keep_present(connection, caller.account_id, old, now)
+            if asked.low_balance is not UNSET:
+                values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
+            if values:
+                row = update(accounts).where(accounts.c.id == caller.account_id)
+                await connection.execute(row.values(values))
+                await change.touch("account", caller.account_id)
+            return await named(connection, caller.account_name)
+
+
 async def establish_operator(connection: AsyncConnection, now: datetime) -> None:
     operator = Account(
         id=OPERATOR.account_id,
@@ -49,15 +138,6 @@ async def establish_operator(connection: AsyncConnection, now: datetime) -> None
     )
     await _add(connection, operator)
     await prefixes.claim(connection, operator.id, operator.name)
-
-
-async def create(
-    connection: AsyncConnection, caller: Caller, request: AccountRequest, now: datetime
-) -> NewAccount:
-    caller.require_operator("manage")
-    account = await register(connection, request, now)
-    key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
-    return NewAccount(**asdict(account), api_key=key.api_key)
 
 
 async def register(connection: AsyncConnection, request: AccountRequest, now: datetime) -> Account:
@@ -95,98 +175,6 @@ async def first_unknown(connection: AsyncConnection, names: Collection[str]) -> 
         return None
     known = set(await connection.scalars(select(accounts.c.name).where(accounts.c.name.in_(names))))
     return next((name for name in names if name not in known), None)
-
-
-async def page(
-    connection: AsyncConnection,
-    caller: Caller,
-    window: PageRequest,
-    *,
-    containing: str = "",
-    waiting: bool = False,
-) -> Page[Account]:
-    """Those that are `waiting` have a listing, and are neither admitted nor suspended."""
-    caller.require_operator("read")
-    query = select(accounts)
-    if containing:
-        query = query.where(accounts.c.name.contains(containing.strip().lower(), autoescape=True))
-    if waiting:
-        sells = exists().where(listings.c.account_id == accounts.c.id)
-        query = query.where(~accounts.c.admitted, accounts.c.suspension.is_(None), sells)
-    return await newest_first(connection, query, accounts.c.id, window, _account)
-
-
-async def with_balance(
-    connection: AsyncConnection, caller: Caller, name: str, currency: str
-) -> tuple[Account, Balance]:
-    caller.require_operator("read")
-    account = await named(connection, name)
-    return account, await ledger.balance(connection, account.id, currency)
-
-
-async def credit(
-    connection: AsyncConnection,
-    caller: Caller,
-    name: str,
-    request: CreditRequest,
-    idempotency_key: str | None,
-    now: datetime,
-) -> Account:
-    caller.require_operator("manage")
-    account = await named(connection, name)
-    await ledger.grant_credit(
-        connection,
-        _once("credit", idempotency_key, now),
-        owner_id=account.id,
-        amount=request.amount,
-        reason=request.reason,
-        now=now,
-    )
-    return account
-
-
-async def debit(
-    connection: AsyncConnection,
-    caller: Caller,
-    name: str,
-    request: DebitRequest,
-    idempotency_key: str | None,
-    now: datetime,
-) -> Account:
-    caller.require_operator("manage")
-    account = await named(connection, name)
-    await wallet_credit.take_back(
-        connection,
-        _once("debit", idempotency_key, now),
-        owner_id=account.id,
-        amount=request.amount,
-        reason=request.reason,
-        now=now,
-    )
-    return account
-
-
-def _once(kind: str, idempotency_key: str | None, now: datetime) -> str:
-    """An id that is the same for the same key."""
-    return f"{kind}_{digest(idempotency_key).hex()}" if idempotency_key else new_id(kind, now)
-
-
-async def adjust(change: Change, caller: Caller, asked: AccountChange, now: datetime) -> Account:
-    caller.require("manage")
-    values: dict[str, object] = {}
-    if asked.time_zone is not UNSET:
-        values["time_zone"] = _known_zone(asked.time_zone)
-        old = (await named(change.connection, caller.account_name)).time_zone
-        if values["time_zone"] != old:
-            await keys.keep_periods(change.connection, caller, old, now)
-            await months.keep_present(change.connection, caller.account_id, old, now)
-    if asked.low_balance is not UNSET:
-        values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
-    if values:
-        row = update(accounts).where(accounts.c.id == caller.account_id)
-        await change.connection.execute(row.values(values))
-        await change.touch("account", caller.account_id)
-    return await named(change.connection, caller.account_name)
 
 
 def time_zones() -> list[str]:

@@ -1,7 +1,9 @@
-"""Making, listing and revoking API keys. Only a key's digest is stored."""
+"""API keys: making, listing and revoking them. Only a key's digest is stored."""
 
 import logging
 import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -17,9 +19,10 @@ from piecework.server.accounts.authentication import (
     kept_period_in,
 )
 from piecework.server.accounts.callers import Caller
-from piecework.server.cache import Change
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
-from piecework.server.db.database import among
+from piecework.server.db.database import Database, among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import api_keys
 from piecework.server.db.tables.webhooks import webhooks
@@ -39,6 +42,79 @@ from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiKeys:
+    database: Database
+    cache: ReplicatedCache
+    clock: Clock
+    #: Raises if an account, by id, may not store one more row.
+    require_storage: Callable[[str], Awaitable[None]]
+
+    async def create(self, caller: Caller, request: KeyRequest) -> NewKey:
+        """A key can give another no scope that it lacks itself. One with a budget never manages."""
+        await self.require_storage(caller.account_id)
+        caller.require("manage")
+        wanted = frozenset(request.scopes or caller.scopes)
+        if beyond := ", ".join(sorted(wanted - caller.scopes)):
+            raise Forbidden(f"This key cannot give scopes that it lacks: {beyond}.")
+        budget, owner_id, now = request.budget, caller.account_id, self.clock.now()
+        scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
+        if not scopes:
+            raise InvalidRequest(
+                'A key with a budget cannot have the "manage" scope. Name another.'
+            )
+        async with self.cache.change() as change:
+            live = await change.connection.execute(
+                select(func.count()).where(_live_keys_of(caller))
+            )
+            if live.scalar_one() >= limits.KEYS_PER_ACCOUNT:
+                raise TooLarge(
+                    f"An account may have {limits.KEYS_PER_ACCOUNT:,} keys. Revoke some first."
+                )
+            maker = await maker_for(change, caller)
+            key = await issue(change.connection, owner_id, request.name, scopes, now, budget, maker)
+        if not budget:
+            return key
+        cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=owner_id, key_id=key.id)
+        return replace(key, budget=budgets.standing(cap, budget.period))
+
+    async def page(self, caller: Caller, window: PageRequest) -> Page[Key]:
+        caller.require("read")
+        query, now = _with_periods().where(_live_keys_of(caller)), self.clock.now()
+        async with self.database.connection() as connection:
+            rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
+            caps = {
+                row.id: _cap(row, caller.time_zone, now) for row in rows.items if row.budget_period
+            }
+            used = await budgets.used(connection, caps.values())
+
+        def view(row: Row[*tuple[Any, ...]]) -> Key:
+            cap = caps.get(row.id)
+            standing = (
+                budgets.standing(cap, row.budget_period, *used.get(cap.id, ())) if cap else None
+            )
+            return Key(row.id, row.name, tuple(row.scopes), row.created_at, standing)
+
+        return Page([view(row) for row in rows.items], rows.next)
+
+    async def revoke(self, caller: Caller, key_id: str) -> int:
+        """Revokes a key, and returns how many others went with it. Its tasks run on.
+
+        Any key may revoke itself. The keys and webhooks that it made go too, since a thief may have
+        made them and may even have revoked the key first. They stay where the caller is the key or
+        one that it made: that is a rotation, in which new keys take over from the old one.
+        """
+        if key_id != caller.key_id:
+            caller.require("manage")
+        own = (api_keys.c.id == key_id) & (api_keys.c.account_id == caller.account_id)
+        async with self.cache.change() as change:
+            now = self.clock.now()
+            if not (family := await _with_descendants(change.connection, own)):
+                raise NotFound(f"This account has no key {quoted(key_id)}.")
+            await _revoke_all(change, [key_id], now)
+            return 0 if caller.source_key_id in family else await revoke_families(change, own, now)
 
 
 async def issue(
@@ -65,46 +141,6 @@ async def issue(
         )
     )
     return key
-
-
-async def create(change: Change, caller: Caller, request: KeyRequest, now: datetime) -> NewKey:
-    """A key can give another no scope that it lacks itself. One with a budget never manages."""
-    caller.require("manage")
-    wanted = frozenset(request.scopes or caller.scopes)
-    if beyond := wanted - caller.scopes:
-        raise Forbidden(f"This key cannot give scopes that it lacks: {', '.join(sorted(beyond))}.")
-    live = await change.connection.execute(select(func.count()).where(_live_keys_of(caller)))
-    if live.scalar_one() >= limits.KEYS_PER_ACCOUNT:
-        raise TooLarge(f"An account may have {limits.KEYS_PER_ACCOUNT:,} keys. Revoke some first.")
-    budget = request.budget
-    scopes = tuple(s for s in ALL_SCOPES if s in wanted and not (budget and s == "manage"))
-    if not scopes:
-        raise InvalidRequest('A key with a budget cannot have the "manage" scope. Name another.')
-    maker = await maker_for(change, caller)
-    key = await issue(
-        change.connection, caller.account_id, request.name, scopes, now, budget, maker
-    )
-    if not budget:
-        return key
-    cap = budgets.cap_at(now, caller.time_zone, budget, owner_id=caller.account_id, key_id=key.id)
-    return replace(key, budget=budgets.standing(cap, budget.period))
-
-
-async def page(
-    connection: AsyncConnection, caller: Caller, window: PageRequest, now: datetime
-) -> Page[Key]:
-    caller.require("read")
-    query = _with_periods().where(_live_keys_of(caller))
-    rows = await newest_first(connection, query, api_keys.c.id, window, lambda row: row)
-    caps = {row.id: _cap(row, caller.time_zone, now) for row in rows.items if row.budget_period}
-    used = await budgets.used(connection, caps.values())
-
-    def view(row: Row[*tuple[Any, ...]]) -> Key:
-        cap = caps.get(row.id)
-        standing = budgets.standing(cap, row.budget_period, *used.get(cap.id, ())) if cap else None
-        return Key(row.id, row.name, tuple(row.scopes), row.created_at, standing)
-
-    return Page([view(row) for row in rows.items], rows.next)
 
 
 def _cap(row: Row[*tuple[Any, ...]], time_zone: str, now: datetime) -> budgets.BudgetCap:
@@ -138,22 +174,6 @@ async def maker_for(change: Change, caller: Caller) -> str | None:
     if await change.connection.scalar(select(api_keys.c.revoked_at).filter_by(id=maker)):
         raise Unauthenticated("This API key has been revoked.")
     return maker
-
-
-async def revoke(change: Change, caller: Caller, key_id: str, now: datetime) -> int:
-    """Any key may revoke itself. Its tasks run on. Returns how many other keys went with it.
-
-    The keys and webhooks that it made go too, since a thief may have made them and may even have
-    revoked the key first. They stay where the caller is the key or one that it made: that is a
-    rotation, in which new keys take over from the old one.
-    """
-    if key_id != caller.key_id:
-        caller.require("manage")
-    own = (api_keys.c.id == key_id) & (api_keys.c.account_id == caller.account_id)
-    if not (family := await _with_descendants(change.connection, own)):
-        raise NotFound(f"This account has no key {quoted(key_id)}.")
-    await _revoke_all(change, [key_id], now)
-    return 0 if caller.source_key_id in family else await revoke_families(change, own, now)
 
 
 async def revoke_made_by_replaced(change: Change, operator_key_id: str, now: datetime) -> int:

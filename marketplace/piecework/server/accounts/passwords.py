@@ -10,6 +10,7 @@ import asyncio
 import hmac
 import secrets
 import unicodedata
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from hashlib import sha256
 from math import ceil
@@ -20,7 +21,6 @@ from sqlalchemy import case, delete, func, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.admission.tickets import release_slot
 from piecework.server.db.database import Database
 from piecework.server.db.tables.signin import throttles
 from piecework_schemas import limits
@@ -82,9 +82,18 @@ class SignInClient(Struct, frozen=True):
 class PasswordAttempts:
     """The tries at one password of one account. A new password starts every count afresh."""
 
-    def __init__(self, database: Database, secret: bytes, name: str, hashed: str | None) -> None:
+    def __init__(
+        self,
+        database: Database,
+        secret: bytes,
+        name: str,
+        hashed: str | None,
+        before_waiting: Callable[[], None],
+    ) -> None:
         self._database = database
         self._secret = secret
+        #: Gives up the request's admission slot, so that slowed tries hold up nobody else.
+        self._before_waiting = before_waiting
         self._target = f"{hashed} {name}"
         self._counted: list[str] = []
         #: Whether the account has had so many wrong passwords that this try had to wait.
@@ -111,7 +120,7 @@ class PasswordAttempts:
                 await _take_back(connection, [*self._counted, _address_subject(client.address)])
                 raise
         if seconds > 0:
-            release_slot()
+            self._before_waiting()
             await asyncio.sleep(seconds)
 
     async def forgive(self) -> None:

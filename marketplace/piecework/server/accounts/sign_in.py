@@ -5,9 +5,10 @@ import logging
 import re
 import smtplib
 import ssl
+from collections.abc import Callable
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import Row, delete, or_, select, update
@@ -15,21 +16,21 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts, keys, passwords, sessions
-from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.authentication import OPERATOR, Authenticator
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.passwords import PasswordAttempts, PasswordHashing, SignInClient
 from piecework.server.accounts.sessions import Link, Purpose, Session
 from piecework.server.cache import Change
+from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
+from piecework.server.db.database import Database
 from piecework.server.db.tables import market
 from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
+from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
 from piecework_schemas.accounts import ALL_SCOPES, AccountRequest, SignInLink
 from piecework_schemas.errors import Forbidden, InvalidRequest, Unauthenticated
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +73,26 @@ class Cookies(NamedTuple):
 class SignIn:
     _background: BackgroundJobs
 
-    def __init__(self, market: "Marketplace") -> None:
-        self._market = market
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        authenticator: Authenticator,
+        clock: Clock,
+        secret: bytes,
+        before_waiting: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._authenticator = authenticator
+        self._clock = clock
+        self._secret = secret
+        self._before_waiting = before_waiting
         self._passwords = PasswordHashing()
 
     @property
     def _operator_key_id(self) -> str:
-        return self._market.authenticator.operator_key_id
+        return self._authenticator.operator_key_id
 
     def start(self, background: BackgroundJobs) -> None:
         self._background = background
@@ -87,7 +101,7 @@ class SignIn:
     async def retire_old_operator_keys(self, change: Change) -> None:
         """Ends the keys and the login that a replaced operator key gave the operator's account."""
         connection, current = change.connection, self._operator_key_id
-        if count := await keys.revoke_made_by_replaced(change, current, self._market.clock.now()):
+        if count := await keys.revoke_made_by_replaced(change, current, self._clock.now()):
             log.warning("The operator key was replaced, so %d keys that it made are revoked", count)
         own = logins.c.account_id == OPERATOR.account_id
         if (
@@ -98,12 +112,12 @@ class SignIn:
         await connection.execute(update(logins).where(own).values(key_id=current))
 
     async def is_sign_up_open(self) -> bool:
-        async with self._market.database.connection() as connection:
+        async with self._database.connection() as connection:
             return not await connection.scalar(select(market.deployment.c.sign_up_closed))
 
     async def set_sign_up(self, caller: Caller, *, is_open: bool) -> None:
         caller.require_operator("manage")
-        async with self._market.database.connection() as connection:
+        async with self._database.connection() as connection:
             await connection.execute(update(market.deployment).values(sign_up_closed=not is_open))
 
     async def sign_up(self, name: str, password: str, email: str, address: str) -> Cookies:
@@ -114,8 +128,8 @@ class SignIn:
         checked_email = _checked_email(email)
         await self._count_try_from(address)
         hashed = await self._passwords.hashed(password)
-        async with self._market.database.transaction() as connection:
-            account = await accounts.register(connection, asked, self._market.clock.now())
+        async with self._database.transaction() as connection:
+            account = await accounts.register(connection, asked, self._clock.now())
             await self._store(connection, account.id, password_hash=hashed, email=checked_email)
             cookies = await self._begin(connection, account.id, account.name, hashed)
         self._background.spawn(self._mail_link(account.name, "confirm"))
@@ -124,7 +138,7 @@ class SignIn:
     async def sign_in(self, name: str, password: str, client: SignInClient) -> Cookies:
         name = _normalized_name(name)
         if login := await self._checked_login(name, password, client):
-            async with self._market.database.transaction() as connection:
+            async with self._database.transaction() as connection:
                 # The password may have been replaced while this try waited or was being checked.
                 stored = select(logins.c.password_hash).filter_by(account_id=login.id)
                 if await connection.scalar(stored.with_for_update()) == login.password_hash:
@@ -143,29 +157,33 @@ class SignIn:
             caller.require_operator("manage")
         may_reset = is_for_another or caller.key_id == OPERATOR.key_id
         purpose: Purpose = "reset" if may_reset else "sign_in"
-        async with self._market.database.connection() as connection:
+        async with self._database.connection() as connection:
             account = await accounts.named(connection, name or caller.account_name)
             token, until = await sessions.issue_link(
-                connection, account.id, purpose, self._market.clock.now(), caller.source_key_id
+                connection, account.id, purpose, self._clock.now(), caller.source_key_id
             )
         if is_for_another:
             log.info("The operator made a link that can reset the password of %s", account.name)
-        origin = self._market.settings.origin(origin)
+        origin = self._settings.origin(origin)
         return SignInLink(account.name, f"{origin}/sign-in/{token}", until)
 
     async def find_session(self, token: str) -> Session | None:
-        async with self._market.database.connection() as connection:
-            now = self._market.clock.now()
+        async with self._database.connection() as connection:
+            now = self._clock.now()
             return await sessions.find(connection, token, now, self._operator_key_id)
 
+    async def sign_out(self, token: str) -> None:
+        async with self._database.connection() as connection:
+            await sessions.end(connection, token)
+
     async def find_link(self, token: str, *purposes: Purpose) -> Link:
-        async with self._market.database.connection() as connection:
-            now = self._market.clock.now()
+        async with self._database.connection() as connection:
+            now = self._clock.now()
             return await sessions.find_link(connection, token, purposes, now, self._operator_key_id)
 
     async def follow_link(self, link: Link) -> Cookies:
-        key_id, now = link.key_id or self._login_key_id(link.account_id), self._market.clock.now()
-        async with self._market.database.transaction() as connection:
+        key_id, now = link.key_id or self._login_key_id(link.account_id), self._clock.now()
+        async with self._database.transaction() as connection:
             await sessions.use_link(connection, link)
             token = await sessions.begin(
                 connection, link.account_id, key_id, now, by_reset_link=link.purpose == "reset"
@@ -180,7 +198,7 @@ class SignIn:
     async def reset_password(self, token: str, password: str) -> Cookies:
         link = await self.find_link(token, "reset")
         hashed = await self._passwords.hashed(password)
-        async with self._market.database.transaction() as connection:
+        async with self._database.transaction() as connection:
             return await self._replace_password(
                 connection, link.account_id, link.name, hashed, link
             )
@@ -190,7 +208,7 @@ class SignIn:
     ) -> Cookies:
         await self._require_owner(session, old, client)
         caller, hashed = session.caller, await self._passwords.hashed(new)
-        async with self._market.database.transaction() as connection:
+        async with self._database.transaction() as connection:
             return await self._replace_password(
                 connection, caller.account_id, caller.account_name, hashed
             )
@@ -203,7 +221,7 @@ class SignIn:
         await self._require_owner(session, password, client)
         login = await self.login_of(caller.account_name)
         if not login or login.email != checked:
-            async with self._market.database.transaction() as connection:
+            async with self._database.transaction() as connection:
                 await self._store(
                     connection, caller.account_id, email=checked, email_confirmed=False
                 )
@@ -214,7 +232,7 @@ class SignIn:
     async def mail_confirmation(self, caller: Caller) -> bool:
         """Says whether there is an address to confirm, and a way to mail it."""
         login = await self.login_of(caller.account_name)
-        if not (self._market.settings.smtp_url and login and _is_mailed(login, "confirm")):
+        if not (self._settings.smtp_url and login and _is_mailed(login, "confirm")):
             return False
         await self._mail_soon(caller.account_name, "confirm")
         return True
@@ -224,13 +242,13 @@ class SignIn:
         link = await self.find_link(token, "confirm")
         if link.account_id != caller.account_id:
             raise Forbidden("This link is for another account. Sign in to that one, then open it.")
-        async with self._market.database.transaction() as connection:
+        async with self._database.transaction() as connection:
             await self._store(connection, link.account_id, email_confirmed=True)
             await sessions.use_link(connection, link)
 
     async def login_of(self, name: str) -> Login | None:
         """The account's `id`, with its `password_hash`, `email` and `email_confirmed`."""
-        async with self._market.database.connection() as connection:
+        async with self._database.connection() as connection:
             return await self._login_in(connection, name)
 
     async def _login_in(self, connection: AsyncConnection, name: str) -> Login | None:
@@ -254,7 +272,7 @@ class SignIn:
     async def _checked_login(self, name: str, password: str, client: SignInClient) -> Login | None:
         login = await self.login_of(name)
         attempts = self._attempts(name, hashed := login.password_hash if login else None)
-        await attempts.admit(client, self._market.clock.now())
+        await attempts.admit(client, self._clock.now())
         if await self._passwords.matches(password, hashed):
             await attempts.forgive()
             return login
@@ -263,11 +281,11 @@ class SignIn:
         return None
 
     def _attempts(self, name: str, hashed: str | None) -> PasswordAttempts:
-        return PasswordAttempts(self._market.database, self._market.deployment.secret, name, hashed)
+        return PasswordAttempts(self._database, self._secret, name, hashed, self._before_waiting)
 
     async def _count_try_from(self, address: str) -> None:
-        async with self._market.database.connection() as connection:
-            await passwords.count_try_from(connection, address, self._market.clock.now())
+        async with self._database.connection() as connection:
+            await passwords.count_try_from(connection, address, self._clock.now())
 
     async def _replace_password(
         self,
@@ -289,7 +307,7 @@ class SignIn:
         self, connection: AsyncConnection, account_id: str, name: str, hashed: str
     ) -> Cookies:
         """Begins a session for a browser that knows the password."""
-        key_id, now = self._login_key_id(account_id), self._market.clock.now()
+        key_id, now = self._login_key_id(account_id), self._clock.now()
         token = await sessions.begin(connection, account_id, key_id, now)
         return Cookies(token, self._attempts(name, hashed).device_cookie())
 
@@ -305,16 +323,16 @@ class SignIn:
         )
 
     async def _mail_soon(self, name: str, purpose: Purpose) -> None:
-        async with self._market.database.connection() as connection:
-            most, now = limits.RESET_MAILS_PER_ACCOUNT, self._market.clock.now()
+        async with self._database.connection() as connection:
+            most, now = limits.RESET_MAILS_PER_ACCOUNT, self._clock.now()
             await passwords.count_try(connection, f"{purpose} {name}", most, now)
         self._background.spawn(self._mail_link(name, purpose))
 
     async def _mail_link(self, name: str, purpose: Purpose) -> None:
-        settings, now = self._market.settings, self._market.clock.now()
+        settings, now = self._settings, self._clock.now()
         if not settings.smtp_url:
             return
-        async with self._market.database.transaction() as connection:
+        async with self._database.transaction() as connection:
             # With the lock, a change of address is either seen here or ends the link afterwards.
             own = select(logins).join(market.accounts).where(market.accounts.c.name == name)
             await connection.execute(own.with_for_update(of=logins))
@@ -332,8 +350,8 @@ class SignIn:
             log.warning("A %s link could not be mailed: %s", purpose, type(fault).__name__)
 
     async def _clear_expired(self) -> None:
-        async with self._market.database.connection() as connection:
-            await sessions.clear_expired(connection, self._market.clock.now())
+        async with self._database.connection() as connection:
+            await sessions.clear_expired(connection, self._clock.now())
 
 
 def _is_mailed(login: Login, purpose: Purpose) -> bool:

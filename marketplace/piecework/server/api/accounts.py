@@ -3,11 +3,8 @@
 from litestar import delete, get, patch, post, put
 from litestar.params import FromPath
 
-from piecework.server.accounts import accounts, keys
-from piecework.server.files.unfunded_quota import ROW_BYTES
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
-from piecework_metering import ledger
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
@@ -36,90 +33,66 @@ _FILTERS = (
 @post("/v1/accounts", takes=AccountRequest)
 async def create_account(request: ApiRequest) -> NewAccount:
     """Opens an account, and shows its first key this once. For the operator."""
-    market, asked = request.market, await request.read(AccountRequest)
-    async with market.database.transaction() as connection:
-        return await accounts.create(connection, request.caller, asked, market.clock.now())
+    return await request.market.accounts.create(request.caller, await request.read(AccountRequest))
 
 
 @get("/v1/accounts", reads=[*_FILTERS, *PAGED])
 async def list_accounts(request: ApiRequest) -> Page[Account]:
     """Lists all accounts, newest first. For the operator."""
     name, window = request.query_params.get("name", ""), request.window()
-    async with request.market.database.connection() as connection:
-        return await accounts.page(
-            connection, request.caller, window, containing=name, waiting=request.flag("waiting")
-        )
+    return await request.market.accounts.page(
+        request.caller, window, containing=name, waiting=request.flag("waiting")
+    )
 
 
 @get("/v1/accounts/{name:str}/balance")
 async def get_account_balance(request: ApiRequest, name: FromPath[str]) -> Balance:
     """Any account's balance. For the operator."""
-    currency = request.market.settings.currency
-    async with request.market.database.snapshot() as connection:
-        return (await accounts.with_balance(connection, request.caller, name, currency))[1]
+    return (await request.market.accounts.with_balance(request.caller, name))[1]
 
 
 @get("/v1/account")
 async def get_own_account(request: ApiRequest) -> Account:
     """The account that the key belongs to."""
-    async with request.market.database.connection() as connection:
-        return await accounts.named(connection, request.caller.account_name)
+    return await request.market.accounts.own(request.caller)
 
 
 @patch("/v1/account", takes=AccountChange)
 async def change_own_account(request: ApiRequest) -> Account:
     """Sets the account's time zone, or the balance below which it is told."""
-    asked = await request.read(AccountChange)
-    async with request.market.cache.change() as change:
-        return await accounts.adjust(change, request.caller, asked, request.market.clock.now())
+    return await request.market.accounts.update(request.caller, await request.read(AccountChange))
 
 
 @post("/v1/accounts/{name:str}/credits", takes=CreditRequest, reads=[IDEMPOTENCY_KEY])
 async def grant_credit(request: ApiRequest, name: FromPath[str]) -> Balance:
     """Adds to an account's wallet. For the operator."""
-    market, credit = request.market, await request.read(CreditRequest)
-    async with market.database.transaction() as connection:
-        account = await accounts.credit(
-            connection, request.caller, name, credit, request.idempotency_key(), market.clock.now()
-        )
-        return await ledger.balance(connection, account.id, market.settings.currency)
+    credit, key = await request.read(CreditRequest), request.idempotency_key()
+    return await request.market.accounts.change_credit(request.caller, name, credit, key)
 
 
 @post("/v1/accounts/{name:str}/debits", takes=DebitRequest, reads=[IDEMPOTENCY_KEY])
 async def take_back_credit(request: ApiRequest, name: FromPath[str]) -> Balance:
     """Takes credit that is neither spent nor held out of an account's wallet. For the operator."""
-    market, debit = request.market, await request.read(DebitRequest)
-    async with market.database.transaction() as connection:
-        account = await accounts.debit(
-            connection, request.caller, name, debit, request.idempotency_key(), market.clock.now()
-        )
-        return await ledger.balance(connection, account.id, market.settings.currency)
+    debit, key = await request.read(DebitRequest), request.idempotency_key()
+    return await request.market.accounts.change_credit(request.caller, name, debit, key)
 
 
 @get("/v1/balance")
 async def get_balance(request: ApiRequest) -> Balance:
     """What the account can spend, what is held, and what it has earned."""
-    market, caller = request.market, request.caller
-    caller.require("read")
-    async with market.database.connection() as connection:
-        return await ledger.balance(connection, caller.account_id, market.settings.currency)
+    return await request.market.accounts.own_balance(request.caller)
 
 
 @post("/v1/keys", takes=KeyRequest)
 async def create_key(request: ApiRequest) -> NewKey:
     """Makes a key, and shows it this once."""
-    market, asked = request.market, await request.read(KeyRequest)
-    await market.file_access.unfunded.require(request.caller.account_id, ROW_BYTES)
-    async with market.cache.change() as change:
-        return await keys.create(change, request.caller, asked, market.clock.now())
+    return await request.market.keys.create(request.caller, await request.read(KeyRequest))
 
 
 @get("/v1/keys", reads=PAGED)
 async def list_keys(request: ApiRequest) -> Page[Key]:
     """Lists the account's live keys, newest first."""
-    async with request.market.database.connection() as connection:
-        now = request.market.clock.now()
-        return await keys.page(connection, request.caller, request.window(), now)
+    return await request.market.keys.page(request.caller, request.window())
 
 
 @get("/v1/key")
@@ -133,8 +106,7 @@ async def get_own_key(request: ApiRequest) -> OwnKey:
 @delete("/v1/keys/{id:str}")
 async def revoke_key(request: ApiRequest, id: FromPath[str]) -> None:
     """Revokes a key, its sessions and, unless it or a key it made asks, its keys and webhooks."""
-    async with request.market.cache.change() as change:
-        await keys.revoke(change, request.caller, id, request.market.clock.now())
+    await request.market.keys.revoke(request.caller, id)
 
 
 @post("/v1/sign-in-links", takes=SignInLinkRequest)

@@ -7,13 +7,11 @@ from litestar import Response, get, patch, post
 from litestar.params import FromPath
 
 from piecework.rules.dictionary import require_valid_file
-from piecework.server.dictionary import changes, proposals
-from piecework.server.dictionary import dictionary as field_lookup
+from piecework.server.dictionary import changes
 from piecework.server.dictionary.dictionary import FieldEntry
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest, request_document
 from piecework.server.http.responses import JsonResponse
-from piecework.server.oversight import field_reviews
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.fields import (
@@ -45,8 +43,8 @@ async def list_fields(request: ApiRequest) -> Page[Field]:
     """Lists the dictionary. Only its author and the operator see a proposal."""
     if (status := request.query_params.get("status") or "approved") not in _STATUSES:
         raise InvalidRequest(f"status must be one of: {', '.join(_STATUSES)}.")
-    dictionary, words = request.market.dictionary, request.query_params.get(_WORDS.name, "")
-    return field_lookup.visible_fields(dictionary, request.user, status, words, request.window())
+    words = request.query_params.get(_WORDS.name, "")
+    return await request.market.fields.page(request.user, status, words, request.window())
 
 
 @get(_FIELD, public=True)
@@ -60,9 +58,9 @@ async def list_field_history(request: ApiRequest, name: FromPath[str]) -> Page[F
     """A field's audit trail, newest first. What preceded approval is its proposer's to see."""
     dictionary, window = request.market.dictionary, request.window()
     entry = dictionary.entry(name) or dictionary.find(name)
-    async with request.market.database.connection() as connection:
-        name = entry.name if entry else name
-        events = await field_reviews.history(connection, request.user, name, window)
+    events = await request.market.fields.history(
+        request.user, entry.name if entry else name, window
+    )
     if not events.items:
         await _entry(request, name)
     return events
@@ -73,7 +71,7 @@ async def list_field_usage(request: ApiRequest, name: FromPath[str]) -> Page[Fie
     """Lists who produces and who consumes a field."""
     market, entry = request.market, await _entry(request, name)
     meant = market.dictionary.find(entry.name) or entry
-    return field_reviews.usage(market.catalog, request.user, meant.name, request.window())
+    return market.field_reviews.usage(request.user, meant.name, request.window())
 
 
 @post("/v1/fields", takes=FieldProposal, reads=[_DRY_RUN], also=[200])
@@ -83,26 +81,22 @@ async def propose_field(request: ApiRequest) -> Response[Proposal]:
     caller.require("sell")
     dry_run = request.flag(_DRY_RUN.name)
     async with request_document(request, FieldProposal, InvalidRequest) as proposal:
-        made = await proposals.submit(market, caller, proposal, dry_run=dry_run)
+        made = await market.proposals.submit(caller, proposal, dry_run=dry_run)
     return JsonResponse(made, 200 if dry_run else 201)
 
 
 @get("/v1/proposals", reads=[_PROPOSER, *PAGED])
 async def list_proposals(request: ApiRequest) -> Page[Proposal]:
     """The review queue, oldest first. A seller sees their own, the rejected ones too."""
-    market, caller = request.market, request.caller
     proposer = request.query_params.get("proposer") or None
-    await market.cache.refresh()
-    return await proposals.queue(
-        market.dictionary, market.models.embedder, caller, request.window(), proposer
-    )
+    return await request.market.proposals.queue(request.caller, request.window(), proposer)
 
 
 @post(f"{_FIELD}/approve", status_code=200)
 async def approve_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Approves a proposal. For the operator."""
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return edition.approve(name)
+    async with request.market.field_reviews.editing(request.caller) as edit:
+        return edit.approve(name)
 
 
 @post("/v1/proposals/approve", status_code=200, takes=Approvals)
@@ -110,47 +104,46 @@ async def approve_fields(request: ApiRequest) -> Page[Field]:
     """Approves several proposals: all of them, or none. For the operator."""
     request.caller.require_operator("manage")
     approvals = await request.read(Approvals, limits.DOCUMENT_BYTES)
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return Page([edition.approve(name) for name in approvals.names], None)
+    async with request.market.field_reviews.editing(request.caller) as edit:
+        return Page([edit.approve(name) for name in approvals.names], None)
 
 
 @post(f"{_FIELD}/reject", status_code=200, takes=Rejection)
 async def reject_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Rejects a proposal with a reason, which frees its name. For the operator."""
     rejection = await request.read(Rejection)
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return edition.reject(name, rejection.reason)
+    async with request.market.field_reviews.editing(request.caller) as edit:
+        return edit.reject(name, rejection.reason)
 
 
 @post(f"{_FIELD}/merge", status_code=200, takes=Deprecation)
 async def merge_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Accepts a proposal as another name for an equivalent field. For the operator."""
-    deprecation = await request.read(Deprecation)
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return field_reviews.merge_proposal(edition, name, deprecation)
+    return await request.market.field_reviews.merge(
+        request.caller, name, await request.read(Deprecation)
+    )
 
 
 @patch(_FIELD, takes=Amendment)
 async def amend_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Rewords a field, or adds aliases. Its schema and unit never change. For the operator."""
     amendment = await request.read(Amendment)
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return edition.amend(name, amendment)
+    async with request.market.field_reviews.editing(request.caller) as edit:
+        return edit.amend(name, amendment)
 
 
 @post(f"{_FIELD}/deprecate", status_code=200, takes=Deprecation)
 async def deprecate_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Makes a field's names stand for an equivalent field from now on. For the operator."""
     deprecation = await request.read(Deprecation)
-    async with field_reviews.editing(request.market, request.caller) as edition:
-        return edition.deprecate(name, deprecation)
+    async with request.market.field_reviews.editing(request.caller) as edit:
+        return edit.deprecate(name, deprecation)
 
 
 @get("/v1/dictionary", public=True)
 async def export_dictionary(request: ApiRequest) -> DictionaryFile:
     """Every approved and deprecated field, as a file that another marketplace can import."""
-    await request.market.cache.refresh()
-    return changes.export(request.market.dictionary)
+    return await request.market.fields.export()
 
 
 @post("/v1/dictionary", status_code=200, takes=DictionaryFile, reads=[_DRY_RUN])
@@ -160,17 +153,14 @@ async def import_dictionary(request: ApiRequest) -> Import:
     dry_run = request.flag(_DRY_RUN.name)
     async with request_document(request, DictionaryFile, InvalidRequest) as file:
         await asyncio.to_thread(require_valid_file, file)
-        async with field_reviews.editing(
-            request.market, request.caller, keep=not dry_run
-        ) as edition:
-            changes.import_file(edition, file)
-    changed = edition.changed
+        async with request.market.field_reviews.editing(request.caller, keep=not dry_run) as edit:
+            changes.import_file(edit, file)
+    changed = edit.changed
     return Import(dry_run, changed("imported"), changed("amended"), changed("deprecated"))
 
 
 async def _entry(request: ApiRequest, name: str) -> FieldEntry:
-    market = request.market
-    return await field_lookup.find_visible(market.cache, market.dictionary, request.user, name)
+    return await request.market.fields.find(request.user, name)
 
 
 ROUTES = tagged(

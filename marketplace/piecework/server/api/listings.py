@@ -5,19 +5,17 @@ from typing import get_args
 from litestar import Response, get, post
 from litestar.params import FromPath
 
-from piecework.server.bus.subjects import Address
-from piecework.server.catalog import capabilities, listings, publishing
-from piecework.server.catalog.listings import versions_page
+from piecework.server.catalog import capabilities
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import by_name
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest, request_document
 from piecework.server.http.responses import JsonResponse
-from piecework.server.oversight import activity, ratings
+from piecework.server.oversight import activity
 from piecework.server.search.query import read_query
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import CapabilityDetail, CapabilitySummary, SearchHit, SearchSort
-from piecework_schemas.errors import InvalidManifest, InvalidRequest, NotFound
+from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.listings import (
     Activity,
     Instance,
@@ -30,7 +28,6 @@ from piecework_schemas.listings import (
 )
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials, CredentialsRequest
-from piecework_schemas.names import is_id, new_id
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import RatingRequest, TaskRating
 from piecework_schemas.traces import AttemptSummary
@@ -59,7 +56,7 @@ async def publish_agent(request: ApiRequest) -> Response[Listing]:
     market, caller = request.market, request.caller
     caller.require("sell")
     async with request_document(request, Manifest, InvalidManifest) as manifest:
-        listing, is_new = await listings.publish(market, caller, manifest)
+        listing, is_new = await market.listings.publish(caller, manifest)
     return JsonResponse(listing, 201 if is_new else 200)
 
 
@@ -82,7 +79,7 @@ async def list_agents(request: ApiRequest) -> Page[Listing]:
 @get(LISTING, public=True)
 async def get_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
     """A listing's current version."""
-    version = await listings.readable(request.market, request.user, f"{account}/{name}")
+    version = await request.market.listings.readable(request.user, f"{account}/{name}")
     return shown(request, version)
 
 
@@ -91,10 +88,9 @@ async def list_versions(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> Page[ListingVersion]:
     """Lists every version that a listing has had, oldest first."""
-    current = await listings.readable(request.market, request.user, f"{account}/{name}")
-    window = request.window()
-    async with request.market.database.connection() as connection:
-        return await versions_page(connection, current, request.user, window)
+    listings = request.market.listings
+    current = await listings.readable(request.user, f"{account}/{name}")
+    return await listings.versions(request.user, current, request.window())
 
 
 @get("/v1/capabilities", public=True, reads=PAGED)
@@ -107,7 +103,7 @@ async def list_capabilities(request: ApiRequest) -> Page[CapabilitySummary]:
 async def get_capability(request: ApiRequest, id: FromPath[str]) -> CapabilityDetail:
     """A capability's contract, and the rivals that offer it."""
     market = request.market
-    await market.cache.refresh()
+    await market.listings.catch_up()
     return capabilities.detail(market.catalog, market.availability, request.user, id)
 
 
@@ -115,14 +111,14 @@ async def get_capability(request: ApiRequest, id: FromPath[str]) -> CapabilityDe
 async def pause_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
     """Stops new tasks from reaching one's own listing."""
     listing = f"{account}/{name}"
-    return await listings.set_paused(request.market, request.caller, listing, paused=True)
+    return await request.market.listings.set_paused(request.caller, listing, paused=True)
 
 
 @post(f"{LISTING}/resume", status_code=200)
 async def resume_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
     """Lets tasks reach one's own listing again."""
     listing = f"{account}/{name}"
-    return await listings.set_paused(request.market, request.caller, listing, paused=False)
+    return await request.market.listings.set_paused(request.caller, listing, paused=False)
 
 
 @post(f"{LISTING}/credentials", takes=CredentialsRequest)
@@ -133,21 +129,13 @@ async def issue_credentials(
     market, caller = request.market, request.caller
     caller.require("sell")
     asked = await request.read(CredentialsRequest)
-    await market.cache.refresh()
-    listing = publishing.own_listing(market.catalog, caller, f"{account}/{name}").listing
-    async with market.database.connection() as connection:
-        history = await market.catalog.history(connection, listing.id)
-    if asked.version not in history:
-        raise NotFound(f"{listing.name} has no version {asked.version}. Publish it first.")
-    if asked.instance and not is_id(asked.instance):
-        raise InvalidRequest("instance: give the id that earlier credentials had, or none.")
-    instance_id = asked.instance or new_id("instance", market.clock.now())
+    address = await market.listings.instance_address(caller, f"{account}/{name}", asked)
     await market.exchange.senders.register(caller.key_id)
-    return market.bus.credentials(Address(history[asked.version], caller.key_id, instance_id))
+    return market.bus.credentials(address)
 
 
 def shown(request: ApiRequest, version: Version) -> Listing:
-    return listings.view(request.market, request.user, version)
+    return request.market.listings.view(request.user, version)
 
 
 @get("/v1/search", public=True, reads=[*_QUERY, *PAGED])
@@ -162,14 +150,13 @@ async def search_catalog(request: ApiRequest) -> Page[SearchHit]:
 async def rate_task(request: ApiRequest, id: FromPath[str]) -> TaskRating:
     """Gives a finished task 1 to 5 stars, once. They count for each listing that it paid."""
     stars = (await request.read(RatingRequest)).stars
-    return await listings.rate_task(request.market, request.caller, id, stars)
+    return await request.market.ratings.rate(request.caller, id, stars)
 
 
 @get("/v1/tasks/{id:str}/rating")
 async def get_task_rating(request: ApiRequest, id: FromPath[str]) -> TaskRating:
     """The rating that a task was given."""
-    async with request.market.database.connection() as connection:
-        return await ratings.of_task(connection, request.market.catalog, request.caller, id)
+    return await request.market.ratings.of_task(request.caller, id)
 
 
 @get(f"{LISTING}/standings", reads=PAGED)
@@ -178,7 +165,7 @@ async def list_standings(
 ) -> Page[Standings]:
     """Where one's own listing ranks for each capability, and what would move it."""
     listing = f"{account}/{name}"
-    return await listings.standings(request.market, request.caller, listing, request.window())
+    return await request.market.listings.standings(request.caller, listing, request.window())
 
 
 @post(f"{LISTING}/trial", status_code=200, takes=TrialRequest, may_be_empty=True)
@@ -186,7 +173,7 @@ async def run_trial(request: ApiRequest, account: FromPath[str], name: FromPath[
     """Runs a listing's examples through the verifier, free. For its owner and the operator."""
     asked = wire.decode(await request.read_bytes(limits.REQUEST_BYTES) or b"{}", TrialRequest)
     listing = f"{account}/{name}"
-    return await listings.run_trial(request.market, request.caller, listing, asked)
+    return await request.market.trials.run(request.caller, listing, asked)
 
 
 @get(f"{LISTING}/instances", reads=PAGED)
@@ -195,7 +182,7 @@ async def list_instances(
 ) -> Page[Instance]:
     """Lists the running instances of one's own listing, with their health and their load."""
     listing = f"{account}/{name}"
-    return await activity.instances(request.market, request.caller, listing, request.window())
+    return await request.market.activity.instances(request.caller, listing, request.window())
 
 
 @get(f"{LISTING}/activity", reads=[_PERIOD])
@@ -204,7 +191,7 @@ async def get_activity(
 ) -> Activity:
     """The outcomes and the latency of one's own listing, hour by hour or day by day."""
     period = request.query_params.get("period") or "week"
-    return await activity.over_time(request.market, request.caller, f"{account}/{name}", period)
+    return await request.market.activity.over_time(request.caller, f"{account}/{name}", period)
 
 
 @get(f"{LISTING}/attempts", reads=[_ONLY, *PAGED])
@@ -213,7 +200,7 @@ async def list_agent_attempts(
 ) -> Page[AttemptSummary]:
     """Lists the attempts of one's own listing, newest first, with the reason for each failure."""
     listing, only = f"{account}/{name}", request.query_params.get("only") or "all"
-    return await activity.attempts(request.market, request.caller, listing, only, request.window())
+    return await request.market.activity.attempts(request.caller, listing, only, request.window())
 
 
 ROUTES = (

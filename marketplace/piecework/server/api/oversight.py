@@ -4,12 +4,11 @@ from litestar import get, patch, post, put
 from litestar.params import FromPath
 from msgspec import Struct
 
-from piecework.server.api.listings import LISTING, shown
+from piecework.server.api.listings import LISTING
 from piecework.server.catalog import capabilities
 from piecework.server.db.pagination import by_name
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
-from piecework.server.oversight import moderation
 from piecework_schemas import wire
 from piecework_schemas.accounts import Account, TakeRate
 from piecework_schemas.catalog import CapabilityDetail, ContractTerms
@@ -33,38 +32,35 @@ _ABOUT = query("account", "Only those about this account and its listings.")
 @post(f"{_ACCOUNT}/admit", status_code=200)
 async def admit_seller(request: ApiRequest, name: FromPath[str]) -> Account:
     """Lets an account's listings get tasks that are not pinned to them. For the operator."""
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        return await sitting.set_admitted(name, True)
+    return await request.market.moderation.set_admitted(request.caller, name, admitted=True)
 
 
 @post(f"{_ACCOUNT}/withdraw-admission", status_code=200)
 async def withdraw_admission(request: ApiRequest, name: FromPath[str]) -> Account:
     """Leaves an account's listings only the tasks that are pinned to them. For the operator."""
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        return await sitting.set_admitted(name, False)
+    return await request.market.moderation.set_admitted(request.caller, name, admitted=False)
 
 
 @put(f"{_ACCOUNT}/take-rate", takes=TakeRate)
 async def set_take_rate(request: ApiRequest, name: FromPath[str]) -> Account:
     """Sets the platform's cut of one seller's later earnings. For the operator."""
     rate = await request.read(TakeRate)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        return await sitting.set_take_rate(name, rate.take_percent)
+    return await request.market.moderation.set_take_rate(request.caller, name, rate.take_percent)
 
 
 @post(f"{_ACCOUNT}/suspend", status_code=200, takes=Suspension)
 async def suspend_account(request: ApiRequest, name: FromPath[str]) -> Account:
     """Shuts out an account's keys and stops its listings. Its money stays. For the operator."""
     suspension = await request.read(Suspension)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        return await sitting.set_account_suspension(name, suspension.reason)
+    return await request.market.moderation.set_account_suspension(
+        request.caller, name, suspension.reason
+    )
 
 
 @post(f"{_ACCOUNT}/reinstate", status_code=200)
 async def reinstate_account(request: ApiRequest, name: FromPath[str]) -> Account:
     """Ends an account's suspension. For the operator."""
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        return await sitting.set_account_suspension(name, None)
+    return await request.market.moderation.set_account_suspension(request.caller, name, None)
 
 
 @post(f"{LISTING}/suspend", status_code=200, takes=Suspension)
@@ -89,27 +85,21 @@ async def set_contract(request: ApiRequest, id: FromPath[str]) -> CapabilityDeta
     """Corrects a capability's contract, or reserves an id that nobody uses. For the operator."""
     market, terms = request.market, await request.read(ContractTerms)
     wire.convert({"id": id}, _Named)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await capabilities.set_contract(
-            sitting.change, market.catalog, market.dictionary, id, terms
-        )
-        await sitting.record("set_contract", id)
+    await market.moderation.set_contract(request.caller, id, terms)
     return capabilities.detail(market.catalog, market.availability, request.caller, id)
 
 
 @get("/v1/high-billers", reads=PAGED)
 async def list_high_billers(request: ApiRequest) -> Page[HighBiller]:
     """Lists the listings that usually bill near their ceiling. For the operator."""
-    catalog, profiles = request.market.catalog, request.market.reputation.profiles
-    return moderation.high_billers(catalog, profiles, request.caller, request.window())
+    return request.market.moderation.high_billers(request.caller, request.window())
 
 
 @get("/v1/decisions", reads=[_ABOUT, *PAGED])
 async def list_decisions(request: ApiRequest) -> Page[Decision]:
     """Lists the operator's decisions, such as changed settings, newest first. For the operator."""
     account = request.query_params.get("account")
-    async with request.market.database.connection() as connection:
-        return await moderation.page(connection, request.caller, request.window(), account)
+    return await request.market.moderation.decisions(request.caller, request.window(), account)
 
 
 @get("/v1/settings")
@@ -130,10 +120,8 @@ class _Named(Struct):
 
 
 async def _set_suspension(request: ApiRequest, name: str, reason: str | None) -> Listing:
-    catalog = request.market.catalog
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_listing_suspension(catalog.named(name).listing, reason)
-    return shown(request, catalog.named(name))
+    version = await request.market.moderation.set_listing_suspension(request.caller, name, reason)
+    return request.market.listings.view(request.caller, version)
 
 
 @get("/v1/recovery")

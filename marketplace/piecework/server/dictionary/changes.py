@@ -1,6 +1,6 @@
-"""Batches of changes to the dictionary, and its import from and export to a file.
+"""Edits to the dictionary, and its import and export as a file.
 
-Each change is checked against those before it, and a batch is saved as a whole.
+Each edit is checked against those before it, and all are saved together with their audit trail.
 """
 
 from collections.abc import Iterator
@@ -53,7 +53,7 @@ class DictionaryChange:
         #: Each with the one account besides the operator that may see it, if it is not public.
         self._events: list[tuple[FieldEvent, str | None]] = []
         for field in self._fields.values():
-            self._hold(field)
+            self._index_names(field)
 
     def in_use(self, name: str) -> Field | None:
         """The approved or deprecated field with this very name."""
@@ -105,7 +105,7 @@ class DictionaryChange:
         return field if amended == field else self._put("amended", amended)
 
     def deprecate(self, name: str, deprecation: Deprecation) -> Field:
-        """Whether a listing would break is for `deprecations.require_harmless` to say."""
+        """Deprecates a field. `FieldReviews.editing` checks that no listing would break."""
         field = self._require_in_use(name)
         if not (successor := self.meaning(deprecation.replaced_by)):
             raise NotFound(
@@ -124,7 +124,7 @@ class DictionaryChange:
         rows, store = [self._row(self._fields[name]) for name in names], insert(fields)
         store = store.on_conflict_do_update(index_elements=["name"], set_=dict(store.excluded))
         await self._change.connection.execute(store, rows)
-        trail = [
+        history = [
             {
                 "field": event.field.name,
                 "id": event.id,
@@ -133,7 +133,7 @@ class DictionaryChange:
             }
             for event, to in self._events
         ]
-        await self._change.connection.execute(insert(field_events), trail)
+        await self._change.connection.execute(insert(field_events), history)
         await self._change.touch("field", *names)
 
     def _claim(self, field: Field) -> None:
@@ -148,14 +148,14 @@ class DictionaryChange:
 
     def _put(self, action: FieldAction, field: Field, private_to: str | None = None) -> Field:
         self._fields[field.name] = field
-        self._hold(field)
-        # The market's revision orders changes exactly, which processes' clocks do not.
+        self._index_names(field)
+        # The cache's revision orders changes exactly, which processes' clocks do not.
         id = f"event_{self._change.revision:012x}{len(self._events):06x}"
         by = None if action == "displaced" else self.caller.account_name
         self._events.append((FieldEvent(id, action, by, self.now, field), private_to))
         return field
 
-    def _hold(self, field: Field) -> None:
+    def _index_names(self, field: Field) -> None:
         if field.status in IN_USE:
             self._holders.update(dict.fromkeys((field.name, *field.aliases), field.name))
 

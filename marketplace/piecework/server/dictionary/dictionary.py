@@ -1,4 +1,4 @@
-"""The field dictionary as each server caches it, and the fields that a caller may see."""
+"""The field dictionary, as each process holds it in memory."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -12,16 +12,11 @@ from piecework.rules.dictionary import FieldIndex, IndexedField, refusal_of
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.cache import ReplicatedCache
-from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.db.tables.market import accounts, fields
 from piecework.server.pacing import pace
-from piecework_schemas import limits, wire
-from piecework_schemas.errors import InvalidRequest, NotFound
+from piecework_schemas import wire
 from piecework_schemas.fields import Field, FieldProposal
-from piecework_schemas.pages import Page
-from piecework_schemas.validation import (
-    Misfit,
-)
+from piecework_schemas.validation import Misfit
 
 #: The statuses of the fields that manifests and callers may name.
 IN_USE = ("approved", "deprecated")
@@ -102,38 +97,3 @@ def _entry(row: Row[*tuple[Any, ...]]) -> FieldEntry:
     definition = asdict(wire.load(row.definition, FieldProposal))
     field = Field(**definition, status=row.status, reason=row.reason, replaced_by=row.replaced_by)
     return FieldEntry(field, row.proposed_by, row.proposer, row.proposed_at)
-
-
-async def find_visible(
-    cache: ReplicatedCache, dictionary: Dictionary, caller: Caller | None, name: str
-) -> FieldEntry:
-    """Find a field by its name or an alias. Raises `NotFound` if the caller may not see it."""
-    if not dictionary.find(name):
-        await cache.refresh()
-    entry = dictionary.entry(name)
-    if not entry or entry.field.status not in IN_USE:
-        entry = dictionary.find(name) or entry
-    if not entry or not entry.is_visible_to(caller):
-        raise NotFound(dictionary.explain_unknown(name))
-    return entry
-
-
-def visible_fields(
-    dictionary: Dictionary, caller: Caller | None, status: str, words: str, window: PageRequest
-) -> Page[Field]:
-    """The fields that have all of the words in their name, aliases or description."""
-    if len(words) > limits.SEARCH_CHARS:
-        raise InvalidRequest(f"q may have {limits.SEARCH_CHARS} characters. Use fewer words.")
-    wanted = set(words.casefold().split())
-    fields = (
-        entry.field
-        for entry in dictionary.entries()
-        if entry.field.status == status and entry.is_visible_to(caller)
-    )
-    found = (field for field in fields if not wanted or _has_all(field, wanted))
-    return by_name(found, lambda field: field.name, window, lambda field: field)
-
-
-def _has_all(field: Field, words: set[str]) -> bool:
-    text = " ".join([field.name, *field.aliases, field.description]).casefold()
-    return all(word in text for word in words)

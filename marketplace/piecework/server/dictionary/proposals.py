@@ -1,11 +1,8 @@
-"""How a field gets into the dictionary: someone proposes it, and the operator reviews it.
+"""Field proposals: a seller proposes a field, and it waits for the operator's review."""
 
-MERGED:
-One field's proposal, from a seller's request to its near-duplicates.
-"""
-
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
@@ -14,81 +11,115 @@ from piecework.rules.starter import starter_fields
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
-from piecework.server.cache import Change
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.clock import Clock
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
 from piecework.server.dictionary.near_duplicates import near_duplicates
-from piecework_adapters.llm.interfaces import Embedder
+from piecework.server.llm import Models
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import Conflict, InvalidRequest, TooLarge
+from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, TooLarge, quoted
 from piecework_schemas.fields import Field, FieldProposal, Proposal
 from piecework_schemas.pages import Page
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 #: How long a proposal that nobody reviews keeps others from proposing its name.
 PROPOSAL_HOLD = timedelta(days=14)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Proposals:
+    cache: ReplicatedCache
+    clock: Clock
+    dictionary: Dictionary
+    models: Models
+    #: Raises if an account, by id, may not store this many more bytes.
+    require_storage: Callable[[str, int], Awaitable[None]]
+
+    async def submit(self, caller: Caller, proposal: FieldProposal, *, dry_run: bool) -> Proposal:
+        """A proposal cannot be taken back, so a dry run shows its near-duplicates first."""
+        caller.require("sell")
+        dictionary, now = self.dictionary, self.clock.now()
+        if fault := await dictionary.checker.schema_fault(
+            proposal.schema, Requester(caller.account_id)
+        ):
+            raise InvalidRequest(f"schema: {fault}")
+        require_distinct_aliases(proposal)
+        if not dry_run:
+            await self.require_storage(caller.account_id, len(wire.encode(proposal)))
+            async with self.cache.change() as change:
+                await propose(DictionaryChange(change, dictionary, caller, now), proposal)
+        entry = FieldEntry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)
+        return (await self._for_review([entry], caller))[0]
+
+    async def queue(
+        self, caller: Caller, window: PageRequest, proposer: str | None = None
+    ) -> Page[Proposal]:
+        """The operator gets all that wait. Others get their own, the rejected ones too."""
+        caller.require("read", "sell")
+        await self.cache.refresh()
+        statuses = ("proposed",) if caller.operator else ("proposed", "rejected")
+        entries = (
+            entry
+            for entry in self.dictionary.entries()
+            if entry.field.status in statuses and entry.is_visible_to(caller)
+            if proposer in (None, entry.proposer)
+        )
+        page = by_name(entries, _place_in_queue, window, lambda entry: entry)
+        return Page(await self._for_review(page.items, caller), page.next)
+
+    async def waiting(self, caller: Caller, name: str) -> Proposal:
+        caller.require_operator("read")
+        await self.cache.refresh()
+        if not (entry := self.dictionary.entry(name)) or entry.field.status != "proposed":
+            raise NotFound(f"No proposal for {quoted(name)} is waiting. It may have been decided.")
+        return (await self._for_review([entry], caller))[0]
+
+    async def approved(self, caller: Caller, window: PageRequest) -> Page[Field]:
+        """The fields in use that the caller's account proposed."""
+        await self.cache.refresh()
+        fields = (
+            entry.field
+            for entry in self.dictionary.entries()
+            if entry.proposed_by == caller.account_id and entry.is_visible_to(None)
+        )
+        return by_name(fields, lambda field: field.name, window, lambda field: field)
+
+    async def _for_review(self, entries: list[FieldEntry], caller: Caller) -> list[Proposal]:
+        """Only the operator is shown other proposals among the near-duplicates."""
+        statuses = ("approved", "proposed") if caller.operator else ("approved",)
+        known = [entry for entry in self.dictionary.entries() if entry.field.status in statuses]
+        found = await near_duplicates(entries, known, self.models.embedder)
+        return [
+            Proposal(
+                **asdict(entry.field),
+                proposed_by=entry.proposer,
+                proposed_at=entry.proposed_at,
+                near_duplicates=alike,
+            )
+            for entry, alike in zip(entries, found, strict=True)
+        ]
+
+
 async def add_starter_fields(change: Change, dictionary: Dictionary, now: datetime) -> None:
     """A later release may ship more, which never displace what the deployment has approved."""
-    edition = DictionaryChange(change, dictionary, OPERATOR, now)
+    edit = DictionaryChange(change, dictionary, OPERATOR, now)
     for field in starter_fields():
-        if not edition.meaning(field.name):
-            aliases = tuple(alias for alias in field.aliases if not edition.meaning(alias))
-            edition.add(replace(field, aliases=aliases))
-    await edition.save()
+        if not edit.meaning(field.name):
+            aliases = tuple(alias for alias in field.aliases if not edit.meaning(alias))
+            edit.add(replace(field, aliases=aliases))
+    await edit.save()
 
 
-async def propose(edition: DictionaryChange, *proposals: FieldProposal) -> None:
+async def propose(edit: DictionaryChange, *proposals: FieldProposal) -> None:
     for proposal in proposals:
-        if edition.in_use(proposal.name):
+        if edit.in_use(proposal.name):
             raise Conflict(f'The field "{proposal.name}" exists already. Use it, or another name.')
-        if earlier := edition.dictionary.entry(proposal.name):
-            _require_released(earlier, edition.caller, edition.now)
-        edition.propose(proposal)
-    _require_room(edition.dictionary, edition.caller, len(proposals))
-    await edition.save()
-
-
-async def queue(
-    dictionary: Dictionary,
-    embedder: Embedder | None,
-    caller: Caller,
-    window: PageRequest,
-    proposer: str | None = None,
-) -> Page[Proposal]:
-    """All that waits, for the operator; for anyone else, their own that wait or were rejected."""
-    caller.require("read", "sell")
-    statuses = ("proposed",) if caller.operator else ("proposed", "rejected")
-    entries = (
-        entry
-        for entry in dictionary.entries()
-        if entry.field.status in statuses and entry.is_visible_to(caller)
-        if proposer in (None, entry.proposer)
-    )
-    page = by_name(entries, _place_in_queue, window, lambda entry: entry)
-    return Page(await for_review(page.items, dictionary, embedder, caller), page.next)
-
-
-async def for_review(
-    entries: list[FieldEntry], dictionary: Dictionary, embedder: Embedder | None, caller: Caller
-) -> list[Proposal]:
-    """Only the operator is shown other proposals among the near-duplicates."""
-    statuses = ("approved", "proposed") if caller.operator else ("approved",)
-    known = [entry for entry in dictionary.entries() if entry.field.status in statuses]
-    found = await near_duplicates(entries, known, embedder)
-    return [
-        Proposal(
-            **asdict(entry.field),
-            proposed_by=entry.proposer,
-            proposed_at=entry.proposed_at,
-            near_duplicates=alike,
-        )
-        for entry, alike in zip(entries, found, strict=True)
-    ]
+        if earlier := edit.dictionary.entry(proposal.name):
+            _require_released(earlier, edit.caller, edit.now)
+        edit.propose(proposal)
+    _require_room(edit.dictionary, edit.caller, len(proposals))
+    await edit.save()
 
 
 def _place_in_queue(entry: FieldEntry) -> str:
@@ -121,22 +152,3 @@ def _require_room(dictionary: Dictionary, caller: Caller, more: int) -> None:
             f"This account has {waiting} proposals waiting, and {more} more would pass the limit "
             f"of {limits.PROPOSALS_PER_ACCOUNT}."
         )
-
-
-async def submit(
-    market: "Marketplace", caller: Caller, proposal: FieldProposal, *, dry_run: bool
-) -> Proposal:
-    """A proposal cannot be taken back, so a dry run shows its near-duplicates first."""
-    caller.require("sell")
-    dictionary, now = market.dictionary, market.clock.now()
-    if fault := await dictionary.checker.schema_fault(
-        proposal.schema, Requester(caller.account_id)
-    ):
-        raise InvalidRequest(f"schema: {fault}")
-    require_distinct_aliases(proposal)
-    if not dry_run:
-        await market.file_access.unfunded.require(caller.account_id, len(wire.encode(proposal)))
-        async with market.cache.change() as change:
-            await propose(DictionaryChange(change, dictionary, caller, now), proposal)
-    entry = FieldEntry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)
-    return (await for_review([entry], dictionary, market.models.embedder, caller))[0]

@@ -1,19 +1,24 @@
-"""How a listing is doing, for its owner: its instances, and its attempts."""
+"""A listing's activity, for its owner: its instances, its attempts, and their statistics."""
 # ruff: noqa: S608 - only this package's own SQL is spliced, and values are always bound
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import text
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.admission.controller import Admission
 from piecework.server.billing.statements.queries import one_of
-from piecework.server.catalog.publishing import own_listing
+from piecework.server.bus.instances import Instances
+from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.versions import ListingRecord
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, bad_cursor, by_name
 from piecework.server.tasks import attempt_sums, traces
 from piecework.server.tasks.attempt_sums import BAND, HOUR, UNSUMMED
@@ -23,9 +28,6 @@ from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
 from piecework_schemas.tasks import Outcome
 from piecework_schemas.traces import AttemptSummary
-
-if TYPE_CHECKING:
-    from piecework.server.marketplace import Marketplace
 
 #: The ways in which an attempt can fail, by kind.
 FAILURES: dict[str, tuple[Outcome, ...]] = {
@@ -79,64 +81,67 @@ class _Tally(NamedTuple):
     elapsed_ms: int
 
 
-async def instances(
-    market: "Marketplace", caller: Caller, name: str, window: PageRequest
-) -> Page[Instance]:
-    """Those of earlier versions too. Every process hears every heartbeat."""
-    listing, known = await _own(market, caller, name), market.exchange.instances
-    async with market.database.connection() as connection:
-        history = await market.catalog.history(connection, listing.id)
-    found = (each for version, id in history.items() for each in known.views(id, version))
-    return by_name(found, lambda each: f"{each.id}.{each.version}", window, lambda each: each)
+@dataclass(frozen=True, kw_only=True)
+class ListingActivity:
+    database: Database
+    clock: Clock
+    listings: Listings
+    agents: Instances
+    admission: Admission
 
+    async def instances(self, caller: Caller, name: str, window: PageRequest) -> Page[Instance]:
+        """Includes the instances of earlier versions. Every process receives every heartbeat."""
+        listing, known = await self._own(caller, name), self.agents
+        history = await self.listings.version_ids(listing.id)
+        found = (each for version, id in history.items() for each in known.views(id, version))
+        return by_name(found, lambda each: f"{each.id}.{each.version}", window, lambda each: each)
 
-async def over_time(market: "Marketplace", caller: Caller, name: str, period: str) -> Activity:
-    listing, chosen = await _own(market, caller, name), one_of("period", period, get_args(Period))
-    starts = _starts(chosen, market.clock.now(), caller.time_zone)
-    tallies: defaultdict[int, list[_Tally]] = defaultdict(list)
-    turn = market.admission.heavy_jobs.turn(caller.account_id)
-    async with turn, market.database.snapshot() as connection:
-        given = await _about(market, connection, listing) | {"starts": starts, "first": starts[0]}
-        for place, *figures in await connection.execute(_TALLIES, given):
-            tallies[place - 1].append(_Tally(*figures))
-    return Activity(
-        period=chosen,
-        total=_stretch(starts[0], [tally for some in tallies.values() for tally in some]),
-        stretches=[_stretch(start, tallies[place]) for place, start in enumerate(starts)],
-    )
+    async def over_time(self, caller: Caller, name: str, period: str) -> Activity:
+        listing, chosen = await self._own(caller, name), one_of("period", period, get_args(Period))
+        starts = _starts(chosen, self.clock.now(), caller.time_zone)
+        tallies: defaultdict[int, list[_Tally]] = defaultdict(list)
+        turn = self.admission.heavy_jobs.turn(caller.account_id)
+        async with turn, self.database.snapshot() as connection:
+            given = await self._query_values(connection, listing) | {
+                "starts": starts,
+                "first": starts[0],
+            }
+            for place, *figures in await connection.execute(_TALLIES, given):
+                tallies[place - 1].append(_Tally(*figures))
+        return Activity(
+            period=chosen,
+            total=_stretch(starts[0], [tally for some in tallies.values() for tally in some]),
+            stretches=[_stretch(start, tallies[place]) for place, start in enumerate(starts)],
+        )
 
+    async def attempts(
+        self, caller: Caller, name: str, only: str, window: PageRequest
+    ) -> Page[AttemptSummary]:
+        """The newest first. A cursor is an attempt's id."""
+        listing = await self._own(caller, name)
+        if window.cursor and not is_id(window.cursor):
+            raise bad_cursor()
+        wanted = {
+            "outcomes": SELECTIONS[one_of("only", only, tuple(SELECTIONS))],
+            "before": window.cursor or _AFTER_EVERY_ATTEMPT,
+            "most": window.limit + 1,
+        }
+        async with self.database.snapshot() as connection:
+            given = await self._query_values(connection, listing) | wanted
+            ids = list(await connection.scalars(_NEWEST, given))
+            shown = await traces.sold_among(connection, caller, ids[: window.limit])
+        return Page(shown, ids[window.limit - 1] if ids[window.limit :] else None)
 
-async def attempts(
-    market: "Marketplace", caller: Caller, name: str, only: str, window: PageRequest
-) -> Page[AttemptSummary]:
-    """The newest first. A cursor is an attempt's id."""
-    listing = await _own(market, caller, name)
-    if window.cursor and not is_id(window.cursor):
-        raise bad_cursor()
-    wanted = {
-        "outcomes": SELECTIONS[one_of("only", only, tuple(SELECTIONS))],
-        "before": window.cursor or _AFTER_EVERY_ATTEMPT,
-        "most": window.limit + 1,
-    }
-    async with market.database.snapshot() as connection:
-        given = await _about(market, connection, listing) | wanted
-        ids = list(await connection.scalars(_NEWEST, given))
-        shown = await traces.sold_among(connection, caller, ids[: window.limit])
-    return Page(shown, ids[window.limit - 1] if ids[window.limit :] else None)
+    async def _own(self, caller: Caller, name: str) -> ListingRecord:
+        caller.require("read")
+        return (await self.listings.own(caller, name)).listing
 
-
-async def _own(market: "Marketplace", caller: Caller, name: str) -> ListingRecord:
-    caller.require("read")
-    await market.cache.refresh()
-    return own_listing(market.catalog, caller, name).listing
-
-
-async def _about(
-    market: "Marketplace", connection: AsyncConnection, listing: ListingRecord
-) -> dict[str, Any]:
-    versions = list((await market.catalog.history(connection, listing.id)).values())
-    ids = {"listing": listing.id, "seller": listing.seller_id, "versions": versions}
-    return await attempt_sums.mark(connection) | ids
+    async def _query_values(
+        self, connection: AsyncConnection, listing: ListingRecord
+    ) -> dict[str, Any]:
+        versions = list((await self.listings.catalog.history(connection, listing.id)).values())
+        ids = {"listing": listing.id, "seller": listing.seller_id, "versions": versions}
+        return await attempt_sums.mark(connection) | ids
 
 
 def _starts(period: Period, now: datetime, time_zone: str) -> list[datetime]:

@@ -1,5 +1,6 @@
-"""A customer's stars for a task, passed on to the listings that it paid."""
+"""Ratings: a customer's stars for a task, which count for each listing that it paid."""
 
+from dataclasses import dataclass
 from datetime import datetime
 
 from sqlalchemy import select
@@ -7,7 +8,11 @@ from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.reputation import Reputation
+from piecework.server.clock import Clock
+from piecework.server.db.database import Database
 from piecework.server.db.tables.market import versions
 from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
@@ -17,10 +22,31 @@ from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.tasks import TaskRating
 
 
-async def rate(
+@dataclass(frozen=True)
+class Ratings:
+    database: Database
+    cache: ReplicatedCache
+    clock: Clock
+    catalog: Catalog
+    reputation: Reputation
+
+    async def rate(self, caller: Caller, task_id: str, stars: int) -> TaskRating:
+        async with self.database.connection() as connection:
+            observations = await _store(connection, caller, task_id, stars, self.clock.now())
+        for observation in observations:
+            self.reputation.observe(observation)
+        await self.cache.refresh()
+        return await self.of_task(caller, task_id)
+
+    async def of_task(self, caller: Caller, task_id: str) -> TaskRating:
+        async with self.database.connection() as connection:
+            return await _of_task(connection, self.catalog, caller, task_id)
+
+
+async def _store(
     connection: AsyncConnection, caller: Caller, task_id: str, stars: int, now: datetime
 ) -> list[Rating]:
-    """What the profiles should hear once this is committed: nothing of the customer's own."""
+    """Stores the rating, and returns an observation for each paid listing of another account."""
     caller.require("buy")
     await _require_finished(connection, caller, task_id)
     paid = select(
@@ -47,7 +73,7 @@ async def rate(
     ]
 
 
-async def of_task(
+async def _of_task(
     connection: AsyncConnection, catalog: Catalog, caller: Caller, task_id: str
 ) -> TaskRating:
     caller.require("read", "buy")

@@ -1,4 +1,4 @@
-"""Runs a listing's examples as paid work is run, but with no task, no money and no record."""
+"""Trials: runs a listing's examples as paid work is run, but with no task, money or record."""
 
 import asyncio
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from piecework.rules.examples import named_example
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.catalog.catalog import Availability
+from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock
 from piecework.server.dictionary.dictionary import Dictionary
@@ -37,14 +38,39 @@ _HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effe
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrialRun:
+class Trials:
+    listings: Listings
+    dictionary: Dictionary
+    dispatcher: Dispatcher
+    clock: Clock
+
+    async def run(self, caller: Caller, name: str, request: TrialRequest) -> Trial:
+        """For the listing's owner and the operator."""
+        caller.require("manage" if caller.operator else "sell")
+        if caller.operator:
+            await self.listings.catch_up()
+            version = self.listings.catalog.named(name)
+        else:
+            version = await self.listings.own(caller, name)
+        trial = _TrialRun(
+            version=version,
+            dictionary=self.dictionary,
+            availability=self.listings.availability,
+            dispatcher=self.dispatcher,
+            clock=self.clock,
+        )
+        return await trial.run(caller, request)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _TrialRun:
     version: Version
     dictionary: Dictionary
     availability: Availability
     dispatcher: Dispatcher
     clock: Clock
     _stop: CancelScope = field(default_factory=CancelScope)
-    _places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMPLES_AT_ONCE))
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMPLES_AT_ONCE))
 
     async def run(self, caller: Caller, request: TrialRequest) -> Trial:
         listing = self.version.listing
@@ -80,7 +106,7 @@ class TrialRun:
         if capability.effects and not request.with_effects:
             return ExampleResult(capability.id, index, "skipped", _HAS_EFFECTS)
         example = named_example(capability.examples[index], capability, self.dictionary)
-        async with self._places:
+        async with self._slots:
             answer, seconds = await self._ask(capability, example.input)
         try:
             output = await self._verified(answer, capability, who)
@@ -88,7 +114,7 @@ class TrialRun:
             return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
         checker = self.dictionary.checker
         failures = await find_failed_checks(output, example.checks, checker, who)
-        detail = " ".join([*_shortfalls(output, example), *failures]) or None
+        detail = " ".join([*_differences(output, example), *failures]) or None
         status: Literal["failed", "passed"] = "failed" if detail else "passed"
         return ExampleResult(capability.id, index, status, detail, seconds, output)
 
@@ -142,7 +168,7 @@ class TrialRun:
         return await verify_async(answer.data, capability, mapping, self.dictionary, who)
 
 
-def _shortfalls(output: Fields, example: Example) -> Iterator[str]:
+def _differences(output: Fields, example: Example) -> Iterator[str]:
     for name, expected in example.output.items():
         if output.get(name) != expected:
             yield f'"{name}" should be {_shown(expected)}, and is {_shown(output.get(name))}.'

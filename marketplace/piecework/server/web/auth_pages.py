@@ -100,8 +100,7 @@ async def confirm_email(request: WebRequest, token: str) -> View:
 @page("/account")
 async def settings_page(request: WebRequest) -> View:
     name = request.caller.account_name
-    async with request.market.database.connection() as connection:
-        account = await accounts.named(connection, name)
+    account = await request.market.accounts.own(request.caller)
     return await render_page(
         request,
         "auth/settings.html",
@@ -117,9 +116,7 @@ async def settings_page(request: WebRequest) -> View:
 async def change_settings(request: WebRequest) -> View:
     form = request.posted
     given = {"time_zone": form["time_zone"], "low_balance": form["low_balance"] or None}
-    async with request.market.cache.change() as change:
-        asked = wire.convert(given, AccountChange)
-        await accounts.adjust(change, request.caller, asked, request.market.clock.now())
+    await request.market.accounts.update(request.caller, wire.convert(given, AccountChange))
     return redirect_back(request, "Your settings are saved.")
 
 

@@ -112,8 +112,7 @@ class WebRequest(ApiRequest):
 
     async def end_session(self) -> None:
         if token := self.cookie_jar.session_token:
-            async with self.market.database.connection() as connection:
-                await sessions.end(connection, token)
+            await self.market.sign_in.sign_out(token)
 
 
 def today(request: WebRequest) -> date:

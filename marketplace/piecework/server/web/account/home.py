@@ -9,11 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from piecework.server.accounts import accounts, keys
 from piecework.server.accounts.callers import Caller
 from piecework.server.db.pagination import PageRequest
 from piecework.server.marketplace import Marketplace
-from piecework.server.oversight import field_reviews
 from piecework.server.web.request import WebRequest, last_days
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
@@ -37,11 +35,10 @@ class Queue(Struct, frozen=True):
 
 
 async def queues_of(market: Marketplace, caller: Caller) -> list[Queue]:
-    async with market.database.connection() as connection:
-        sellers = await accounts.page(connection, caller, _COUNTED, waiting=True)
+    sellers = await market.accounts.page(caller, _COUNTED, waiting=True)
     undos = await market.failed_undos.page(caller, _COUNTED)
     contests = await market.contests.page(caller, _COUNTED, status="open")
-    fields = sum(len(batch.names) for batch in field_reviews.batches(market.dictionary, caller))
+    fields = sum(len(batch.names) for batch in market.field_reviews.batches(caller))
     status = await market.recovery.status(caller)
     unconfirmed = [status.payouts_confirmed, status.keys_confirmed].count(False)
     restore = Queue("To confirm after a restore", "/operate/recovery", unconfirmed)
@@ -61,9 +58,8 @@ def _queue(title: str, path: str, found: Page[Any]) -> Queue:
 @page("/home")
 async def home_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
-    async with market.database.connection() as connection:
-        account = await accounts.named(connection, caller.account_name)
-        own_keys = await keys.page(connection, caller, _NEWEST, market.clock.now())
+    account = await market.accounts.own(caller)
+    own_keys = await market.keys.page(caller, _NEWEST)
     tasks = await market.tasks.page(caller, _TASKS)
     return await render_page(
         request,

@@ -2,9 +2,7 @@
 
 from typing import get_args
 
-from piecework.server.accounts import keys
 from piecework.server.db.pagination import PageRequest
-from piecework.server.files.unfunded_quota import ROW_BYTES
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
@@ -21,9 +19,7 @@ _DELIVERIES = 50
 
 @page("/keys")
 async def keys_page(request: WebRequest) -> View:
-    async with request.market.database.connection() as connection:
-        now = request.market.clock.now()
-        found = await keys.page(connection, request.caller, request.page_of(_KEYS), now)
+    found = await request.market.keys.page(request.caller, request.page_of(_KEYS))
     return await render_page(request, "account/keys.html", keys=found)
 
 
@@ -31,16 +27,13 @@ async def keys_page(request: WebRequest) -> View:
 async def create_key(request: WebRequest) -> View:
     """The secret is rendered in this response, so that no URL or cookie ever holds it."""
     asked = _key_request(request.posted)
-    await request.market.file_access.unfunded.require(request.caller.account_id, ROW_BYTES)
-    async with request.market.cache.change() as change:
-        key = await keys.create(change, request.caller, asked, request.market.clock.now())
+    key = await request.market.keys.create(request.caller, asked)
     return await render_page(request, "account/new_key.html", key=key, asked=asked)
 
 
 @action("/keys/{id:str}/revoke")
 async def revoke_key(request: WebRequest, id: str) -> View:
-    async with request.market.cache.change() as change:
-        others = await keys.revoke(change, request.caller, id, request.market.clock.now())
+    others = await request.market.keys.revoke(request.caller, id)
     if id == request.caller.source_key_id:
         return redirect(
             request, "/sign-in", "The key is revoked, and so is the session that it began."

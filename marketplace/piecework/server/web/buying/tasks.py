@@ -9,7 +9,6 @@ from litestar import Response
 from litestar.response import Stream
 from msgspec import Struct
 
-from piecework.server.catalog import listings
 from piecework.server.db.pagination import PageRequest
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import is_finished
@@ -241,7 +240,7 @@ async def erase_task(request: WebRequest, id: str) -> View:
 @action("/tasks/{id:str}/rating")
 async def rate_task(request: WebRequest, id: str) -> View:
     rating = request.posted.read(RatingRequest, stars=request.posted.whole_number("stars"))
-    await listings.rate_task(request.market, request.caller, id, rating.stars)
+    await request.market.ratings.rate(request.caller, id, rating.stars)
     return redirect(request, f"/tasks/{id}", "Thank you. Your rating is saved.")
 
 

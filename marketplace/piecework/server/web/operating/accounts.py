@@ -1,9 +1,6 @@
 """The operator's pages for accounts: search, creation, credit, admission and suspension."""
 
-from piecework.server.accounts import accounts
-from piecework.server.catalog import listings
 from piecework.server.db.pagination import PageRequest, by_name
-from piecework.server.oversight import moderation
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
@@ -27,11 +24,9 @@ _LISTING = f"{_ACCOUNT}/listings/{{listing:str}}"
 async def accounts_page(request: WebRequest) -> View:
     caller, window = request.caller, request.page_of(_ACCOUNTS)
     words, only_waiting = request.query_params.get("name", ""), "waiting" in request.query_params
-    async with request.market.database.connection() as connection:
-        waiting = await accounts.page(connection, caller, _SELLERS, waiting=True)
-        found = await accounts.page(
-            connection, caller, window, containing=words, waiting=only_waiting
-        )
+    accounts = request.market.accounts
+    waiting = await accounts.page(caller, _SELLERS, waiting=True)
+    found = await accounts.page(caller, window, containing=words, waiting=only_waiting)
     return await render_page(
         request,
         "operating/accounts.html",
@@ -47,8 +42,7 @@ async def accounts_page(request: WebRequest) -> View:
 async def open_account(request: WebRequest) -> View:
     market = request.market
     asked = request.posted.read(AccountRequest, "name", admitted="admitted" in request.posted)
-    async with market.database.transaction() as connection:
-        account = await accounts.create(connection, request.caller, asked, market.clock.now())
+    account = await market.accounts.create(request.caller, asked)
     link = await market.sign_in.link_for(request.caller, account.name, request.origin)
     return await render_page(
         request, "operating/sign_in_link.html", link=link, api_key=account.api_key
@@ -64,10 +58,9 @@ async def set_sign_up(request: WebRequest) -> View:
 
 @page(_ACCOUNT, "operator")
 async def account_page(request: WebRequest, name: str) -> View:
-    caller, currency = request.caller, request.market.settings.currency
-    async with request.market.database.snapshot() as connection:
-        account, balance = await accounts.with_balance(connection, caller, name, currency)
-        decisions = await moderation.page(connection, caller, _NEWEST, name)
+    market, caller = request.market, request.caller
+    account, balance = await market.accounts.with_balance(caller, name)
+    decisions = await market.moderation.decisions(caller, _NEWEST, name)
     topups = await request.market.topups.page(caller, name, _NEWEST)
     return await render_page(
         request,
@@ -83,9 +76,7 @@ async def account_page(request: WebRequest, name: str) -> View:
 @action(f"{_ACCOUNT}/credits", "operator")
 async def grant_credit(request: WebRequest, name: str) -> View:
     market, credit = request.market, request.posted.read(CreditRequest, "amount", "reason")
-    async with market.database.transaction() as connection:
-        now = market.clock.now()
-        await accounts.credit(connection, request.caller, name, credit, request.once, now)
+    await market.accounts.change_credit(request.caller, name, credit, request.once)
     return redirect_back(
         request, f"{name} is credited {format_amount(credit.amount, market.settings.currency)}."
     )
@@ -94,25 +85,20 @@ async def grant_credit(request: WebRequest, name: str) -> View:
 @action(f"{_ACCOUNT}/debits", "operator")
 async def take_back_credit(request: WebRequest, name: str) -> View:
     market, debit = request.market, request.posted.read(DebitRequest, "amount", "reason")
-    async with market.database.transaction() as connection:
-        await accounts.debit(
-            connection, request.caller, name, debit, request.once, market.clock.now()
-        )
+    await market.accounts.change_credit(request.caller, name, debit, request.once)
     taken = format_amount(debit.amount, market.settings.currency)
     return redirect_back(request, f"{taken} is taken back from {name}.")
 
 
 @action(f"{_ACCOUNT}/admit", "operator")
 async def admit_seller(request: WebRequest, name: str) -> View:
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_admitted(name, True)
+    await request.market.moderation.set_admitted(request.caller, name, admitted=True)
     return redirect_back(request, f"{name} is admitted.")
 
 
 @action(f"{_ACCOUNT}/withdraw-admission", "operator")
 async def withdraw_admission(request: WebRequest, name: str) -> View:
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_admitted(name, False)
+    await request.market.moderation.set_admitted(request.caller, name, admitted=False)
     return redirect_back(
         request, f"{name} now gets only the tasks that ask for its agents by name."
     )
@@ -121,36 +107,37 @@ async def withdraw_admission(request: WebRequest, name: str) -> View:
 @action(f"{_ACCOUNT}/take-rate", "operator")
 async def set_take_rate(request: WebRequest, name: str) -> View:
     rate = wire.convert({"take_percent": request.posted["take_percent"] or None}, TakeRate)
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_take_rate(name, rate.take_percent)
+    await request.market.moderation.set_take_rate(request.caller, name, rate.take_percent)
     return redirect_back(request, "The take rate is saved. It applies to later tasks.")
 
 
 @action(f"{_ACCOUNT}/suspend", "operator")
 async def suspend_account(request: WebRequest, name: str) -> View:
     suspension = request.posted.read(Suspension, "reason")
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_account_suspension(name, suspension.reason)
+    await request.market.moderation.set_account_suspension(request.caller, name, suspension.reason)
     return redirect_back(request, f"{name} is suspended.")
 
 
 @action(f"{_ACCOUNT}/reinstate", "operator")
 async def reinstate_account(request: WebRequest, name: str) -> View:
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_account_suspension(name, None)
+    await request.market.moderation.set_account_suspension(request.caller, name, None)
     return redirect_back(request, f"{name} is reinstated.")
 
 
 @action(f"{_LISTING}/suspend", "operator")
 async def suspend_listing(request: WebRequest, name: str, listing: str) -> View:
     reason = request.posted.read(Suspension, "reason").reason
-    await _set_suspension(request, f"{name}/{listing}", reason)
+    await request.market.moderation.set_listing_suspension(
+        request.caller, f"{name}/{listing}", reason
+    )
     return redirect_back(request, f"{name}/{listing} is suspended.")
 
 
 @action(f"{_LISTING}/reinstate", "operator")
 async def reinstate_listing(request: WebRequest, name: str, listing: str) -> View:
-    await _set_suspension(request, f"{name}/{listing}", None)
+    await request.market.moderation.set_listing_suspension(
+        request.caller, f"{name}/{listing}", None
+    )
     return redirect_back(request, f"{name}/{listing} is reinstated.")
 
 
@@ -182,13 +169,8 @@ def _listings(request: WebRequest, seller_id: str) -> Page[Listing]:
         own,
         lambda version: version.listing.name,
         request.page_of(_LISTINGS_SHOWN),
-        lambda version: listings.view(request.market, request.caller, version),
+        lambda version: request.market.listings.view(request.caller, version),
     )
-
-
-async def _set_suspension(request: WebRequest, listing: str, reason: str | None) -> None:
-    async with moderation.operator_change(request.market, request.caller) as sitting:
-        await sitting.set_listing_suspension(request.market.catalog.named(listing).listing, reason)
 
 
 ROUTES = (

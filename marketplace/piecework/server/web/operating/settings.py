@@ -1,7 +1,6 @@
 """The settings that every server shares, and their latest changes."""
 
 from piecework.server.db.pagination import PageRequest
-from piecework.server.oversight import moderation
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
@@ -13,10 +12,9 @@ _NEWEST = PageRequest(None, 20)
 
 @page("/operate/settings", "operator")
 async def shared_settings_page(request: WebRequest) -> View:
-    async with request.market.database.connection() as connection:
-        changes = await moderation.page(
-            connection, request.caller, _NEWEST, action="change_setting"
-        )
+    changes = await request.market.moderation.decisions(
+        request.caller, _NEWEST, action="change_setting"
+    )
     return await render_page(
         request,
         "operating/settings.html",

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from piecework.server.db.pagination import by_name
-from piecework.server.dictionary import proposals
 from piecework.server.web.forms import Form
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
@@ -31,22 +29,14 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 @page("/sell/fields")
 async def proposals_page(request: WebRequest) -> View:
     market, caller, rows = request.market, request.caller, request.page_of(_ROWS)
-    await market.cache.refresh()
-    embedder, name = market.models.embedder, caller.account_name
-    found = await proposals.queue(market.dictionary, embedder, caller, rows, name)
+    found = await market.proposals.queue(caller, rows, caller.account_name)
     types = [(title, title) for title in _SCHEMAS]
     return await render_page(request, "selling/fields.html", proposals=found, types=types)
 
 
 @page("/sell/fields/approved")
 async def approved_page(request: WebRequest) -> View:
-    await request.market.cache.refresh()
-    fields = (
-        entry.field
-        for entry in request.market.dictionary.entries()
-        if entry.proposed_by == request.caller.account_id and entry.is_visible_to(None)
-    )
-    found = by_name(fields, lambda it: it.name, request.page_of(_APPROVED_ROWS), lambda it: it)
+    found = await request.market.proposals.approved(request.caller, request.page_of(_APPROVED_ROWS))
     return await render_page(request, "selling/fields_approved.html", fields=found)
 
 
@@ -56,12 +46,12 @@ async def propose(request: WebRequest) -> View:
     market, caller, form = request.market, request.caller, request.posted
     proposal = _proposal(form)
     if "anyway" not in form and not market.dictionary.find(proposal.name):
-        checked = await proposals.submit(market, caller, proposal, dry_run=True)
+        checked = await market.proposals.submit(caller, proposal, dry_run=True)
         if checked.near_duplicates:
             return await render_page(
                 request, "selling/near_duplicates.html", proposal=checked, typed=form
             )
-    await proposals.submit(market, caller, proposal, dry_run=False)
+    await market.proposals.submit(caller, proposal, dry_run=False)
     return redirect(
         request, "/sell/fields", f"{proposal.name} is proposed. The operator reviews it."
     )

@@ -13,10 +13,6 @@ from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
-from piecework.server.accounts import accounts
-from piecework.server.catalog import listings
-from piecework.server.catalog.listings import versions_page
-from piecework.server.catalog.publishing import own_listing
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.marketplace import Marketplace
@@ -127,8 +123,7 @@ class ListingRow(NamedTuple):
 async def listings_page(request: WebRequest) -> View:
     market, caller = request.market, request.caller
     waiting = await _waiting(request)
-    async with market.database.connection() as connection:
-        account = await accounts.named(connection, caller.account_name)
+    account = await market.accounts.own(request.caller)
     mine = (each for each in market.catalog.all() if each.listing.seller_id == caller.account_id)
     rows = by_name(
         mine,
@@ -155,7 +150,7 @@ async def _waiting(request: WebRequest) -> list[ImportedListing]:
 
 
 def _row(request: WebRequest, version: Version) -> ListingRow:
-    listing = listings.view(request.market, request.caller, version)
+    listing = request.market.listings.view(request.caller, version)
     scores = listing.scores.values()
     busiest = max(scores, key=lambda each: each.samples)
     attempts = sum(each.samples for each in scores)
@@ -182,9 +177,9 @@ async def overview_page(request: WebRequest, name: str) -> View:
     if waiting and not market.catalog.find(listing):
         return await _show_waiting(request, name, waiting)
     period = request.query_params.get("period") or "week"
-    lately = await activity.over_time(market, caller, listing, period)
-    failures = await activity.attempts(
-        market, caller, listing, "failed", PageRequest(None, _FAILURES_SHOWN)
+    lately = await market.activity.over_time(caller, listing, period)
+    failures = await market.activity.attempts(
+        caller, listing, "failed", PageRequest(None, _FAILURES_SHOWN)
     )
     return await _show(
         request,
@@ -194,22 +189,22 @@ async def overview_page(request: WebRequest, name: str) -> View:
         activity=lately,
         outcomes=_outcome_series(lately),
         failures=failures.items,
-        instances=await activity.instances(market, caller, listing, request.page_of(_ROWS)),
+        instances=await market.activity.instances(caller, listing, request.page_of(_ROWS)),
     )
 
 
 @action(f"{LISTING}/pause")
 async def pause(request: WebRequest, name: str) -> View:
-    await listings.set_paused(
-        request.market, request.caller, own_listing_name(request, name), paused=True
+    await request.market.listings.set_paused(
+        request.caller, own_listing_name(request, name), paused=True
     )
     return redirect_back(request, f"{name} is paused.")
 
 
 @action(f"{LISTING}/resume")
 async def resume(request: WebRequest, name: str) -> View:
-    await listings.set_paused(
-        request.market, request.caller, own_listing_name(request, name), paused=False
+    await request.market.listings.set_paused(
+        request.caller, own_listing_name(request, name), paused=False
     )
     return redirect_back(request, f"{name} is on sale again.")
 
@@ -217,8 +212,8 @@ async def resume(request: WebRequest, name: str) -> View:
 @page(f"{LISTING}/attempts")
 async def attempts_page(request: WebRequest, name: str) -> View:
     only, rows = request.query_params.get("only") or "all", request.page_of(_ROWS)
-    found = await activity.attempts(
-        request.market, request.caller, own_listing_name(request, name), only, rows
+    found = await request.market.activity.attempts(
+        request.caller, own_listing_name(request, name), only, rows
     )
     return await _show(request, name, "attempts", attempts=found, only=only)
 
@@ -234,8 +229,8 @@ async def attempt_page(request: WebRequest, name: str, trace_id: str, id: str) -
 @page(f"{LISTING}/ranking")
 async def ranking_page(request: WebRequest, name: str) -> View:
     rows = request.page_of(_RANKINGS)
-    found = await listings.standings(
-        request.market, request.caller, own_listing_name(request, name), rows
+    found = await request.market.listings.standings(
+        request.caller, own_listing_name(request, name), rows
     )
     return await _show(request, name, "ranking", standings=found)
 
@@ -243,8 +238,7 @@ async def ranking_page(request: WebRequest, name: str) -> View:
 @page(f"{LISTING}/versions")
 async def versions_of_page(request: WebRequest, name: str) -> View:
     current, rows = await _current(request, name), request.page_of(_ROWS)
-    async with request.market.database.connection() as connection:
-        found = await versions_page(connection, current, request.caller, rows)
+    found = await request.market.listings.versions(request.caller, current, rows)
     return await _show(request, name, "versions", versions=found)
 
 
@@ -313,7 +307,7 @@ async def withdraw(request: WebRequest, name: str) -> View:
 async def _show(request: WebRequest, name: str, tab: str, **values: object) -> View:
     market, version = request.market, await _current(request, name)
     listing, health = (
-        listings.view(market, request.caller, version),
+        market.listings.view(request.caller, version),
         health_of(market, version),
     )
     return await render_page(
@@ -340,9 +334,7 @@ async def _show_waiting(request: WebRequest, name: str, waiting: ImportedListing
 
 
 async def _current(request: WebRequest, name: str) -> Version:
-    if not request.market.catalog.find(own_listing_name(request, name)):
-        await request.market.cache.refresh()
-    return own_listing(request.market.catalog, request.caller, own_listing_name(request, name))
+    return await request.market.listings.own(request.caller, own_listing_name(request, name))
 
 
 async def _waiting_import(request: WebRequest, name: str) -> ImportedListing | None:

@@ -4,7 +4,6 @@ import asyncio
 import re
 from typing import NamedTuple
 
-from piecework.server.catalog import listings
 from piecework.server.catalog.publishing import own_listing
 from piecework.server.http.request import parse_document
 from piecework.server.web.forms import Form, upload_text
@@ -61,7 +60,7 @@ async def publish(request: WebRequest) -> View:
     text, file_name = _manifest_text(request)
     data, syntax = text.encode(), syntax_of(file_name)
     async with parse_document(request, data, syntax, Manifest, InvalidManifest) as manifest:
-        listing, is_new = await listings.publish(request.market, request.caller, manifest)
+        listing, is_new = await request.market.listings.publish(request.caller, manifest)
     news = _outcome_message(listing, manifest, is_new=is_new)
     if listing.signing_secret:
         return await render_page(request, "selling/published.html", listing=listing, news=news)

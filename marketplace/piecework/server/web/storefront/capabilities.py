@@ -46,7 +46,7 @@ _ORDERS: dict[str, Callable[[ComparedListing], float]] = {
 @page("/capabilities", "anyone")
 async def capabilities_page(request: WebRequest) -> View:
     market, caller = request.market, request.user
-    await market.cache.refresh()
+    await market.listings.catch_up()
     found = capabilities.page(market.catalog, caller, request.page_of(_ROWS))
     details = [
         capabilities.detail(market.catalog, market.availability, caller, each.id)
@@ -60,7 +60,7 @@ async def capability_page(request: WebRequest, id: str) -> View:
     market, sort = request.market, request.query_params.get("sort") or "price"
     if sort not in _ORDERS:
         raise InvalidRequest(f"There is no such order.{choose_one_of(_ORDERS)}")
-    await market.cache.refresh()
+    await market.listings.catch_up()
     detail = capabilities.detail(market.catalog, market.availability, request.user, id)
     ranked = sorted((_compared(market, id, each) for each in detail.rivals), key=_ORDERS[sort])
     numbered = enumerate(ranked, 1)

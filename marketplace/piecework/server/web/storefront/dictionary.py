@@ -1,8 +1,6 @@
 """The dictionary, and each field's page."""
 
 from piecework.server.db.pagination import PageRequest
-from piecework.server.dictionary import dictionary
-from piecework.server.oversight import field_reviews
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
@@ -17,9 +15,8 @@ _EVENTS = 10
 async def dictionary_page(request: WebRequest) -> View:
     market, words = request.market, request.query_params.get("q", "")
     status = "deprecated" if request.query_params.get("status") == "deprecated" else "approved"
-    await market.cache.refresh()
     window = request.page_of(_FIELDS)
-    found = dictionary.visible_fields(market.dictionary, request.user, status, words, window)
+    found = await market.fields.page(request.user, status, words, window, refresh=True)
     rows = [row_of(field) for field in found.items]
     return await render_page(
         request, "storefront/dictionary.html", page=found, rows=rows, words=words, shown=status
@@ -29,19 +26,16 @@ async def dictionary_page(request: WebRequest) -> View:
 @page("/dictionary/{name:str}", "anyone")
 async def field_page(request: WebRequest, name: str) -> View:
     market, caller = request.market, request.user
-    entry = await dictionary.find_visible(market.cache, market.dictionary, caller, name)
+    entry = await market.fields.find(caller, name)
     meant = (market.dictionary.find(entry.name) or entry).name
-    async with market.database.connection() as connection:
-        events = await field_reviews.history(
-            connection, caller, entry.name, PageRequest(None, _EVENTS)
-        )
+    events = await market.fields.history(caller, entry.name, PageRequest(None, _EVENTS))
     return await render_page(
         request,
         "storefront/field.html",
         field=entry.field,
         shape=summarize_schema(inline_refs(entry.field.schema)),
         meant=meant,
-        uses=field_reviews.usage(market.catalog, caller, meant, request.page_of(_USES)),
+        uses=market.field_reviews.usage(caller, meant, request.page_of(_USES)),
         events=events.items,
     )
 

@@ -2,8 +2,6 @@
 
 from msgspec import Struct
 
-from piecework.server.catalog import listings
-from piecework.server.catalog.listings import versions_page
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.web.request import WebRequest
@@ -56,12 +54,12 @@ def _part_of(usage: Usage) -> Usage:
 @page("/agents/{account:str}/{name:str}", "anyone")
 async def listing_page(request: WebRequest, account: str, name: str) -> View:
     market = request.market
-    version = await listings.readable(market, request.user, f"{account}/{name}")
+    version = await market.listings.readable(request.user, f"{account}/{name}")
     offer, offers = _chosen(request, version), version.offers
     return await render_page(
         request,
         "storefront/listing.html",
-        listing=listings.view(market, request.user, version),
+        listing=market.listings.view(request.user, version),
         offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
         sides=sides_of(offer.capability, market.dictionary),
@@ -76,10 +74,9 @@ async def listing_page(request: WebRequest, account: str, name: str) -> View:
 
 @page("/agents/{account:str}/{name:str}/versions", "anyone")
 async def versions_of_listing(request: WebRequest, account: str, name: str) -> View:
-    current = await listings.readable(request.market, request.user, f"{account}/{name}")
+    current = await request.market.listings.readable(request.user, f"{account}/{name}")
     window = request.page_of(_VERSIONS)
-    async with request.market.database.connection() as connection:
-        versions = await versions_page(connection, current, request.user, window)
+    versions = await request.market.listings.versions(request.user, current, window)
     return await render_page(
         request,
         "storefront/versions.html",
@@ -103,11 +100,10 @@ async def _plans(request: WebRequest, version: Version) -> list[Plan]:
 
 
 async def _latest_versions(request: WebRequest, current: Version) -> list[ListingVersion]:
-    async with request.market.database.connection() as connection:
-        history = await request.market.catalog.history(connection, current.listing.id)
-        earlier = sorted(history.values())[:-_LATEST_VERSIONS]
-        window = PageRequest(earlier[-1] if earlier else None, _LATEST_VERSIONS)
-        return (await versions_page(connection, current, request.user, window)).items[::-1]
+    listings = request.market.listings
+    earlier = sorted((await listings.version_ids(current.listing.id)).values())[:-_LATEST_VERSIONS]
+    window = PageRequest(earlier[-1] if earlier else None, _LATEST_VERSIONS)
+    return (await listings.versions(request.user, current, window)).items[::-1]
 
 
 ROUTES = (

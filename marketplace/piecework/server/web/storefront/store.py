@@ -57,7 +57,7 @@ def card_of(market: Marketplace, version: Version) -> Card:
 
 @page("/", "anyone")
 async def store_page(request: WebRequest) -> View:
-    await request.market.cache.refresh()
+    await request.market.listings.catch_up()
     asked = {
         name: request.query_params.get(name, "").strip() for name in SearchQuery.__struct_fields__
     }

@@ -228,7 +228,7 @@ class Marketplace:
         self.reports = Reports(billing, self.admission.heavy_jobs)
         self.alerts = Alerts(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, deployment.id)
-        self.retention = Retention(database, clock, self.shared, self.file_access.contents)
+        self.retention = Retention(database, clock, self.shared, self.file_access)
         self.attempt_sums = AttemptSums(database, clock)
 
     def _build_catalog_operations(self) -> None:

@@ -43,7 +43,7 @@ from piecework.server.db.tables.tasks import (
     tasks_erased,
 )
 from piecework.server.files import file_store
-from piecework.server.files.file_store import FileStore
+from piecework.server.files.access import FileAccess
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import customer_data, turns
 from piecework.server.shared_settings import SettingsStore
@@ -136,12 +136,12 @@ def _bare_problem(problem: Problem | None) -> Problem | None:
 
 class Retention:
     def __init__(
-        self, database: Database, clock: Clock, shared: SettingsStore, file_store: FileStore
+        self, database: Database, clock: Clock, shared: SettingsStore, file_access: FileAccess
     ) -> None:
         self._database = database
         self._clock = clock
         self._shared = shared
-        self._file_store = file_store
+        self._file_access = file_access
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
@@ -159,7 +159,7 @@ class Retention:
             if not (state := await queries.state_of(connection, caller, task_id)).erased_at:
                 raise _kept_as_evidence("This task")
             task = await queries.view_of(connection, task_id, state)
-        await self._file_store.clear(among(files.c.task_id, erased))
+        await self._file_access.contents.clear(among(files.c.task_id, erased))
         return task
 
     async def erase_conversation(self, caller: Caller, name: str) -> None:
@@ -187,7 +187,7 @@ class Retention:
             erased = await self._erase_for(connection, caller, these | hired)
             gone = update(tasks).where(these, tasks.c.order.is_(None))
             await connection.execute(gone.values(conversation=None, turn=None))
-        await self._file_store.clear(among(files.c.task_id, erased))
+        await self._file_access.contents.clear(among(files.c.task_id, erased))
 
     async def _erase_for(
         self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]

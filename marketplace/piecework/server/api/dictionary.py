@@ -1,4 +1,4 @@
-"""The field dictionary, and how it is governed."""
+"""Routes for the field dictionary and its proposals."""
 
 import asyncio
 from typing import get_args

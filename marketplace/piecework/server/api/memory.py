@@ -1,4 +1,4 @@
-"""Recalling and erasing what is remembered."""
+"""Routes that read and erase what agents remember."""
 
 from litestar import delete, get, post
 from litestar.params import FromPath

@@ -1,8 +1,4 @@
-"""Ordering tasks, and following them.
-
-MERGED:
-What happened, attempt by attempt, why each agent was chosen, and erasing a task's data.
-"""
+"""Routes for tasks and quotes: ordering, following, traces and erasure."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -98,7 +94,7 @@ async def reply_to_task(request: ApiRequest, id: FromPath[str]) -> Response[Task
 
 
 async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
-    """The stream just ends if its key is revoked. The client hears why when it reconnects."""
+    """The stream ends if its key is revoked. The client is told why when it reconnects."""
     with suppress(Unauthenticated):
         async for event in events:
             if event:

@@ -1,8 +1,4 @@
-"""The overview: how the account stands, and what wants its attention.
-
-MERGED:
-What waits for the operator's decision.
-"""
+"""The overview page: the account's state, its notices, and the operator's review queues."""
 
 from datetime import timedelta
 from typing import Any

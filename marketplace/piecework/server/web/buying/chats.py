@@ -1,4 +1,4 @@
-"""A conversation with an agent, which is one task a turn."""
+"""Chats: conversations with an agent, in which each turn is a task."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
 _EARLIER_TURNS = 12
-#: The fields of the dictionary in which the two sides speak.
+#: The fields of the dictionary that hold the customer's message and the agent's reply.
 MESSAGE_FIELD, REPLY_FIELD = "message", "reply"
 
 
@@ -29,7 +29,7 @@ def is_chat(task_request: TaskRequest) -> bool:
 
 
 async def own_conversation(request: WebRequest, task_id: str) -> str | None:
-    """Its name, if the task is a turn in a chat of the visitor's, and has not been erased."""
+    """The conversation's name, if the task is an unerased turn in one of the caller's chats."""
     task_request = await request.market.orders.own_request(request.caller, task_id)
     return task_request.conversation if task_request and is_chat(task_request) else None
 

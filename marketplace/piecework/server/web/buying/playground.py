@@ -36,7 +36,7 @@ async def playground_page(request: WebRequest) -> View:
         task_form.demo_workflows(_shelf(request).open),
     )
     return await render_page(
-        request, "buying/pick.html", words=words, found=found, showpieces=shown
+        request, "buying/choose_capability.html", words=words, found=found, showpieces=shown
     )
 
 
@@ -92,7 +92,7 @@ async def _is_subscribed(request: WebRequest, quote: Quote) -> bool:
 
 
 async def _earlier_form(request: WebRequest) -> TaskForm | None:
-    """One that was refused, or that of an earlier quote or task."""
+    """The form that was just rejected, or one filled from an earlier quote or task."""
     market, caller = request.market, request.caller
     if request.refusal and request.refusal.action == "/playground":
         return task_form.form_as_typed(request, request.refusal.form)
@@ -122,7 +122,7 @@ async def _render_form(request: WebRequest, sheet: TaskForm) -> View:
     files = await results.files_chosen(request, sheet.controls, sheet.typed)
     suggested = {} if sheet.offers else _suggestions(request)
     return await render_page(
-        request, "buying/sheet.html", sheet=sheet, files=files, suggested=suggested
+        request, "buying/task_form.html", sheet=sheet, files=files, suggested=suggested
     )
 
 

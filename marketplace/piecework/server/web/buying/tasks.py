@@ -1,9 +1,4 @@
-"""The list of tasks, a task's own page, and what can be downloaded from it.
-
-MERGED:
-A task's events, as the moments that are worth telling.
-What can be done to a task from its page.
-"""
+"""Pages for tasks: the list, a task's page and timeline, its downloads and its actions."""
 
 from litestar import Response
 from litestar.response import Stream
@@ -32,10 +27,10 @@ from piecework_schemas.refunds import Contest, ContestRequest, RefundRequest
 from piecework_schemas.requests import Reply, TaskRequest
 from piecework_schemas.tasks import FINISHED, Attempt, Event, Question, RatingRequest, Step, Task
 
-#: An attempt tells these already.
+#: Step statuses that an attempt's event already shows.
 _IMPLIED = ("verifying", "completed", "input_required")
 _TASKS_PER_PAGE = 25
-#: Shorter than the time after which proxies give up on a quiet answer.
+#: Shorter than the time after which proxies close an idle connection.
 _WATCH_SECONDS = 20
 #: Long enough for a quick agent's answer to be on the page that follows.
 _ANSWER_SECONDS = 1
@@ -85,7 +80,7 @@ class ReplyForm(Struct, frozen=True):
 
 
 class Feedback(Struct, frozen=True):
-    """What has been said of a task since it finished."""
+    """The rating and the contest of a finished task."""
 
     stars: int | None
     contest: Contest | None
@@ -130,7 +125,7 @@ async def task_page(request: WebRequest, id: str) -> View:
 
 @page("/tasks/{id:str}/output")
 async def download_output(request: WebRequest, id: str) -> View:
-    """The whole of it as JSON, or the one `field`."""
+    """The whole output as JSON, or only the field named by `field`."""
     output = (await request.market.watcher.wait(request.caller, id, 0)).output
     value: object = output
     if name := request.query_params.get("field"):
@@ -152,7 +147,7 @@ async def download_file(request: WebRequest, id: str) -> View:
 
 
 async def _state(request: WebRequest, id: str) -> TaskState:
-    """With `after`, which the page's script sends, once the task has moved on from there."""
+    """Long-polls: the page's script sends `after`, and is answered once the progress differs."""
     seen = whole_number("after", request.query_params.get("after"), 0)
     return await request.market.watcher.state(
         request.caller, id, _WATCH_SECONDS, lambda now: _progress(now) != seen or is_finished(now)
@@ -160,13 +155,13 @@ async def _state(request: WebRequest, id: str) -> TaskState:
 
 
 def _progress(state: TaskState) -> int:
-    """A step can be stored as started before it has an agent, which is no event."""
+    """Counts assigned agents too, because a started step can get its agent with no event."""
     assigned = sum(step.shown.agent is not None for step in state.steps)
     return len(state.events) * (limits.TASK_STEPS + limits.WORKFLOW_STEPS + 1) + assigned
 
 
 def _latest_first(task: Task) -> Fields:
-    """What the last step gave is what the customer came for."""
+    """The last step's output comes first, since it is what the customer asked for."""
     names = [name for step in reversed(task.steps) for name in step.output or ()]
     return {name: task.output[name] for name in (*names, *task.output) if name in task.output}
 
@@ -216,7 +211,7 @@ async def reply_to_step(request: WebRequest, id: str, step: str) -> View:
 
 @action("/tasks/{id:str}/next", most_bytes=limits.TASK_BYTES)
 async def take_turn(request: WebRequest, id: str) -> View:
-    """The same request with a new message. In place of a quote, its button names `max_price`."""
+    """Repeat the request with a new message. The button names `max_price`, so no quote is made."""
     form, earlier = request.posted, await request.market.orders.request_of(request.caller, id)
     if not form["message"]:
         raise InvalidRequest("message: write something first.")
@@ -229,7 +224,7 @@ async def take_turn(request: WebRequest, id: str) -> View:
 
 @action("/tasks/{id:str}/erase")
 async def erase_task(request: WebRequest, id: str) -> View:
-    """The page of a chat's turn shows the conversation, so its button erases all of that."""
+    """A chat turn's page shows the whole conversation, so its button erases all of it."""
     if name := await chats.own_conversation(request, id):
         await request.market.retention.erase_conversation(request.caller, name)
         return redirect(request, f"/tasks/{id}", "The conversation is erased.")

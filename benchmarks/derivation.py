@@ -11,8 +11,10 @@ from benchmarks.offers import make_index, make_offer
 from benchmarks.routing import PRESETS
 from piecework_routing.derivation.derive import Derivation, derive
 from piecework_routing.offers import Offer, OfferIndex
-from piecework_routing.ranking.router import Router, RoutingConstraints
-from piecework_routing.reputation.profiles import Observation, Profiles
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.router import Router
+from piecework_routing.reputation.observations import Observation
+from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.errors import NoPlan, PriceAboveCap
 
 CAPABILITIES = 10_000

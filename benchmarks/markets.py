@@ -10,9 +10,12 @@ from msgspec import Struct
 
 from benchmarks.offers import make_offer
 from piecework_routing.offers import Offer
+from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.estimates import Estimate, penalty, weights_of
-from piecework_routing.ranking.router import Capacity, Router, RoutingConstraints
-from piecework_routing.reputation.profiles import Observation, Profiles
+from piecework_routing.ranking.results import Capacity
+from piecework_routing.ranking.router import Router
+from piecework_routing.reputation.observations import Observation
+from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.requests import Preset
 
 _LATENCY_SPREAD = 0.35

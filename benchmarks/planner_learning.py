@@ -14,8 +14,10 @@ from msgspec import Struct
 from benchmarks.offers import make_index, make_offer
 from piecework_routing.derivation.experience import Experience, StepResult
 from piecework_routing.offers import Offer
-from piecework_routing.ranking.router import Router, RoutingConstraints
-from piecework_routing.reputation.profiles import Observation, Profiles
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.router import Router
+from piecework_routing.reputation.observations import Observation
+from piecework_routing.reputation.profiles import Profiles
 
 FIELDS = ("page_html", "page_text", "summary", "report")
 SEEDS = range(1_000, 1_020)

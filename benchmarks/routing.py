@@ -12,7 +12,7 @@ from benchmarks import upsets
 from benchmarks.markets import Agent, Market, all_free
 from benchmarks.offers import make_index, make_offer
 from piecework_routing.offers import OfferIndex
-from piecework_routing.ranking.router import RoutingConstraints
+from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_schemas.requests import Preset
 
 #: The router's constants were chosen on the first. The docs report the second.

@@ -30,7 +30,8 @@ from piecework.server.search.embeddings import VectorStore
 from piecework.server.search.index import Indexer, digest
 from piecework.server.search.text import query_terms
 from piecework.server.settings import Settings
-from piecework_routing.reputation.profiles import Observation, Profile
+from piecework_routing.reputation.observations import Observation
+from piecework_routing.reputation.profiles import Profile
 from piecework_schemas import wire
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.money import Money

@@ -221,7 +221,7 @@ class Secret(Struct, frozen=True, forbid_unknown_fields=True):
     credential: Annotated[str, Meta(min_length=1, max_length=limits.CREDENTIAL_CHARS)]
 
     def __post_init__(self) -> None:
-        require_sendable(self.credential)
+        _require_sendable(self.credential)
 
     def __repr__(self) -> str:
         return "Secret(...)"
@@ -271,7 +271,7 @@ class ImportRequest(
         if self.choices.key_header and self.kind not in ("a2a", "mcp"):
             raise ValueError("key_header is only for a2a and mcp. For openapi, edit runtime.auth")
         if self.credential:
-            require_sendable(self.credential)
+            _require_sendable(self.credential)
 
     def __repr__(self) -> str:
         return f"ImportRequest(kind={self.kind!r}, ...)"
@@ -324,6 +324,6 @@ class Approvals(Struct, frozen=True, forbid_unknown_fields=True):
     names: Annotated[tuple[FieldName, ...], Meta(max_length=limits.PROPOSALS_PER_ACCOUNT)]
 
 
-def require_sendable(credential: str) -> None:
+def _require_sendable(credential: str) -> None:
     if not (credential.isascii() and credential.isprintable() and credential == credential.strip()):
         raise ValueError("a credential is one line of ASCII, with no space at either end")

@@ -62,7 +62,7 @@ def path_of(name: str, entries: Entries) -> Path:
         raise ValueError(f"the mapping of {quoted(name)}: {fault}") from None
 
 
-def require_workable(entries: Entries, inputs: Iterable[str]) -> None:
+def _require_workable(entries: Entries, inputs: Iterable[str]) -> None:
     """Refuses a malformed path, and inputs whose paths collide."""
     for name in entries:
         path_of(name, entries)
@@ -215,7 +215,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         _require_distinct("input", self.all_inputs)
         _require_distinct("output", self.all_outputs)
         _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
-        require_workable(self.mapping, self.all_inputs)
+        _require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
         require_payable("hire_budget", self.hire_budget or Money())
         if self.read_only and self.effects:

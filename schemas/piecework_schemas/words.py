@@ -16,7 +16,7 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(rf"[a-z](?:\+\+|#(?![a-z]))|[^\W_{_UNSPACED}]+")
 _TOKEN = re.compile(f"({_WORD.pattern})|({_RUN.pattern})")
 #: With "s" and "t", which an apostrophe leaves behind. Other letters can be names, as "R" is.
-STOP_WORDS = frozenset(
+_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         "a an the and or but if then than so as at by for from in into of on onto out to up with "
@@ -42,4 +42,4 @@ class Token(NamedTuple):
 def tokens_in(text: str) -> list[Token]:
     """In order, in lower case and without stop words."""
     found = _TOKEN.findall(normalize("NFKC", text).casefold())
-    return [Token(word or run, not word) for word, run in found if word not in STOP_WORDS]
+    return [Token(word or run, not word) for word, run in found if word not in _STOP_WORDS]

@@ -2,9 +2,12 @@ from random import Random
 
 import pytest
 
+from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.estimates import EstimateCache
-from piecework_routing.ranking.router import Capacity, Router, RoutingConstraints
-from piecework_routing.reputation.profiles import Observation, Profiles, Rating
+from piecework_routing.ranking.results import Capacity
+from piecework_routing.ranking.router import Router
+from piecework_routing.reputation.observations import Observation, Rating
+from piecework_routing.reputation.profiles import Profiles
 
 
 class Desk:

@@ -5,7 +5,8 @@ import msgspec
 import pytest
 
 from benchmarks.offers import make_offer
-from piecework_routing.reputation.profiles import Observation, Profile, Rating
+from piecework_routing.reputation.observations import Observation, Rating
+from piecework_routing.reputation.profiles import Profile
 
 OFFER = make_offer("acme", ceiling=50_000)
 

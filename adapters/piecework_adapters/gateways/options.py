@@ -46,7 +46,7 @@ class RequestOptions(Struct, frozen=True):
 
         A quote takes no options, so the caller holds it to this request's cap and listing.
         """
-        chosen = merge_options(asked, options_in(given))
+        chosen = merge_options(asked, _options_in(given))
         if asked.get("quote"):
             chosen["max_price"] = asked.get("max_price")
         else:
@@ -59,7 +59,7 @@ class RequestOptions(Struct, frozen=True):
         return replace(self, max_price=min((cap for cap in caps if cap is not None), default=None))
 
 
-def options_in(given: Mapping[str, Any]) -> dict[str, Any]:
+def _options_in(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in TASK_OPTIONS if given.get(name) is not None}
 
 

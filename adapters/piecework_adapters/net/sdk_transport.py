@@ -78,7 +78,7 @@ class GuardedTransport:
         return {**passed, **self.headers}
 
 
-def headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
+def _headers_of(stream: Stream) -> list[tuple[bytes, bytes]]:
     """As bytes, because the libraries refuse text that is not ASCII."""
     return [
         (name.encode(errors="replace"), value.encode(errors="replace"))
@@ -105,7 +105,7 @@ class _HttpxTransport:
         except OutboundError as fault:
             raise self.error_for(fault) from None
         body = _extending(_Body, self._library.AsyncByteStream)(stream, self)
-        return self._library.Response(stream.status, headers=headers_of(stream), stream=body)
+        return self._library.Response(stream.status, headers=_headers_of(stream), stream=body)
 
     def error_for(self, fault: OutboundError) -> Exception:
         error: Exception = self._library.TransportError(self._guarded.note(fault))

@@ -23,7 +23,7 @@ from piecework.server.monitoring.worker_group import SOLE_WORKER, WorkerSlot
 from piecework.server.processes import children, die_with_parent, freeze_gc, run_until_signalled
 from piecework.server.settings import Settings
 from piecework.server.telemetry.logs import start_logging
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas.errors import Conflict
 
 _BACKLOG = 4096

@@ -80,12 +80,12 @@ def derive(
     max_price: int | None = None,
     avoid: Avoid | None = None,
     base_fee: Callable[[Offer], int] = listed_base_fee,
-    grounds: Grounding | None = None,
+    grounding: Grounding | None = None,
 ) -> Derivation:
     """The best workflow from `have` and `facts` to `want`, among those with the fewest effects.
 
     `estimate` gives None for an offer that the customer cannot use, its price aside.
-    With `grounds`, the results must come from the input. Raises `NoPlan` or `PriceAboveCap`.
+    With `grounding`, the results must come from the input. Raises `NoPlan` or `PriceAboveCap`.
     """
     wanted = tuple(field for field in dict.fromkeys(want) if field not in have)
     shortlister = Shortlister(index, have.union(fact_items(facts)), wanted, effects_allowed=True)
@@ -101,19 +101,19 @@ def derive(
         )
         return _derivation(*widening.run(), have, want)
 
-    return _grounded(search, grounds, wanted) if grounds else search(attrgetter("gives"))
+    return _grounded(search, grounding, wanted) if grounding else search(attrgetter("gives"))
 
 
 def _grounded(
     search: Callable[[Callable[[Link], tuple[str, ...]]], Derivation],
-    grounds: Grounding,
+    grounding: Grounding,
     wanted: tuple[str, ...],
 ) -> Derivation:
     """Searches with ever looser grounding. Steps that take no input come last."""
     withheld: dict[Link, set[str]] = {}
 
     def gives(relaxation: Relaxation, link: Link) -> tuple[str, ...]:
-        if len(items := grounds.gives(link, wanted, relaxation)) < len(link.gives):
+        if len(items := grounding.gives(link, wanted, relaxation)) < len(link.gives):
             withheld.setdefault(link, set(link.gives).difference(items))
         return items
 
@@ -126,7 +126,7 @@ def _grounded(
         except (NoPlan, PriceAboveCap) as refusal:
             refusals.append(refusal)
             continue
-        if not (fault := grounds.fault(found.steps, found.outputs)):
+        if not (fault := grounding.fault(found.steps, found.outputs)):
             return found
     if refusals and (isinstance(refusals[0], PriceAboveCap) or not fault):
         raise _explained(refusals[0], withheld)

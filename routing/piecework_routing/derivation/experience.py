@@ -15,8 +15,8 @@ from piecework_routing.ranking.estimates import Estimate
 from piecework_schemas.errors import NoPlan, PriceAboveCap
 from piecework_schemas.requests import Preference
 
-REMEMBERED_WORKFLOWS = 32
-REMEMBERED_PAIRINGS = 256
+_REMEMBERED_WORKFLOWS = 32
+_REMEMBERED_PAIRINGS = 256
 _HALF_LIFE_SECONDS = 3 * 86_400.0
 #: What is left of a pairing's record after each new outcome.
 _KEPT = 0.9
@@ -82,7 +82,7 @@ class Experience(Struct):
         max_price: int | None,
         now: float,
         base_fee: Callable[[Offer], int] = listed_base_fee,
-        grounds: Grounding | None = None,
+        grounding: Grounding | None = None,
     ) -> tuple[Derivation, DerivationTrace]:
         """`derive`, avoiding failed pairings and keeping to a proven workflow while it is good."""
         derive_from = partial(
@@ -95,7 +95,7 @@ class Experience(Struct):
             max_price=max_price,
             avoid=partial(self.avoid, now=now) if self.pairings else None,
             base_fee=base_fee,
-            grounds=grounds,
+            grounding=grounding,
         )
         shape, chosen = _shape(have, facts, want, prefer), derive_from(index)
         if proven := self.workflows.get(shape):
@@ -131,8 +131,8 @@ class Experience(Struct):
             self.workflows[trace.shape] = _Proven(now, [done[place] for place in sorted(done)])
         else:
             self.workflows.pop(trace.shape, None)
-        _keep_newest(self.workflows, REMEMBERED_WORKFLOWS)
-        _keep_newest(self.pairings, REMEMBERED_PAIRINGS)
+        _keep_newest(self.workflows, _REMEMBERED_WORKFLOWS)
+        _keep_newest(self.pairings, _REMEMBERED_PAIRINGS)
 
     def _count(
         self, producers: list[_Choice], consumer: _Choice, verified: bool, now: float

@@ -69,7 +69,7 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
         """The least that `max_price` must allow for this offer to be used."""
         return self.base_fee(offer) + (self.needs.overage(offer) if self.needs else 0)
 
-    def objection(self, offer: Offer) -> ExclusionReason | None:
+    def exclusion_reason(self, offer: Offer) -> ExclusionReason | None:
         """Why the customer's pins, lists, cap or deadline exclude the offer, if they do."""
         if self.agent is not None:
             if offer.listing != self.agent:
@@ -78,7 +78,7 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
                 return "other_version"
         elif not offer.admitted and offer.seller_id != self.customer_id:
             return "not_admitted"
-        if (self.deny or self.allow) and (reason := self.rules_out(offer)):
+        if (self.deny or self.allow) and (reason := self.list_exclusion(offer)):
             return reason
         if self.max_price is not None and self.least_bill(offer) > self.max_price:
             return "above_max_price"
@@ -90,7 +90,7 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
             return "past_deadline"
         return None
 
-    def rules_out(self, offer: Offer) -> ExclusionReason | None:
+    def list_exclusion(self, offer: Offer) -> ExclusionReason | None:
         """Whether `deny` or `allow` leaves the offer out."""
         if _named(offer, self.deny):
             return "denied"

@@ -60,7 +60,7 @@ def penalty(weights: Weights, cost: float, seconds: float, success: float, quali
     )
 
 
-def penalty_of(weights: Weights, estimate: Estimate) -> float:
+def _penalty_of(weights: Weights, estimate: Estimate) -> float:
     return penalty(weights, estimate.cost, estimate.seconds, estimate.success, estimate.quality)
 
 
@@ -149,9 +149,9 @@ def _scored_estimate(
         profile.samples + profile.ratings + profile.checks,
         estimate,
         tally.usual_seconds if tally.timed else None,
-        penalty_of(weights, estimate),
+        _penalty_of(weights, estimate),
         error,
-        penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
+        _penalty_of(weights, estimate_from(offer, heyday, waived=waived)) if heyday else inf,
         *_cooldown(profile, customer_id) if attempts else (0.0, False),
         untried=attempts < (1 if tally.timed else FAILURES_IN_A_ROW),
         fails_checks=passing < _USUAL_PASS_RATE,

@@ -11,13 +11,13 @@ from piecework_routing.ranking.estimates import ScoredEstimate, penalty
 from piecework_routing.ranking.results import Ranked
 from piecework_schemas.requests import Weights
 
-TRIAL_SHARE = 0.05
+_TRIAL_SHARE = 0.05
 #: A version with fewer samples than this stays eligible for trials, however poor it looks.
-NEWCOMER_SAMPLES = 5
+_NEWCOMER_SAMPLES = 5
 #: In standard errors: the optimism given to a rival, the spread of a draw, and the margin within
 #: which a losing draw still earns a trial.
 _OPTIMISM, _DRAW_WIDTH, _NEAR_MISS = 1.0, 0.5, 1.0
-#: Trials of promising rivals are repaid out of `TRIAL_SHARE`, up to this many.
+#: Trials of promising rivals are repaid out of `_TRIAL_SHARE`, up to this many.
 _MOST_DEBT = 60
 #: The most by which a rival is assumed able to beat the leader's speed.
 _CONCEIVABLE_SPEEDUP = 10.0
@@ -77,12 +77,12 @@ class TrialDecision(Struct, frozen=True, gc=False):
 
     def is_open(self, draw: float, entry: Ranked, scored: ScoredEstimate) -> bool:
         """Whether a trial could still change the ranking."""
-        new = scored.profile.version_samples < NEWCOMER_SAMPLES
+        new = scored.profile.version_samples < _NEWCOMER_SAMPLES
         return new or draw - _NEAR_MISS * scored.error < self.leader[0].penalty
 
 
 class Exploration:
-    """Promising rivals are tried at once, one step at a time. The rest share `TRIAL_SHARE`."""
+    """Promising rivals are tried at once, one step at a time. The rest share `_TRIAL_SHARE`."""
 
     def __init__(self, random: Random) -> None:
         self._random = random
@@ -97,7 +97,7 @@ class Exploration:
         if promising and (draws := self._draws(promising, decision)):
             self._debts[capability_id] = min(debt + 1, _MOST_DEBT)
             return self._give(draws, decision.now)
-        if self._random.random() >= TRIAL_SHARE:
+        if self._random.random() >= _TRIAL_SHARE:
             return None
         self._debts[capability_id] = max(0, debt - 1)
         rivals = [rival for rival in decision.rivals if not debt or decision.once_led(rival[1])]

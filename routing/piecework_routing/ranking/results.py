@@ -10,7 +10,7 @@ from piecework_routing.ranking.estimates import Estimate
 from piecework_schemas.requests import Preference
 
 #: A summary names at most this many ranked offers, and as many excluded ones.
-SUMMARY_OFFERS = 8
+_SUMMARY_OFFERS = 8
 
 
 class Capacity(Enum):
@@ -96,12 +96,12 @@ class Ranking(Struct, frozen=True, gc=False):
         return min((out.retry_at for out in self.excluded if out.retry_at), default=None)
 
     def summary(self) -> RankingSummary:
-        ranked = [_considered(entry) for entry in self.ranked[:SUMMARY_OFFERS]]
+        ranked = [_considered(entry) for entry in self.ranked[:_SUMMARY_OFFERS]]
         excluded: list[tuple[str, ExclusionReason]] = [
             (out.offer.listing, out.reason) for out in self.excluded if out.reason != "not_pinned"
         ]
-        omitted = len(self.ranked) - len(ranked) + max(0, len(excluded) - SUMMARY_OFFERS)
-        return RankingSummary(self.prefer, ranked, excluded[:SUMMARY_OFFERS], omitted)
+        omitted = len(self.ranked) - len(ranked) + max(0, len(excluded) - _SUMMARY_OFFERS)
+        return RankingSummary(self.prefer, ranked, excluded[:_SUMMARY_OFFERS], omitted)
 
 
 def _considered(entry: Ranked) -> Considered:

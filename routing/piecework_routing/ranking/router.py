@@ -14,8 +14,6 @@ from piecework_routing.reputation.observations import log_seconds
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.requests import Weights
 
-__all__ = ["Capacity", "Estimate", "Excluded", "Ranked", "Ranking", "Router", "RoutingConstraints"]
-
 #: A busy offer leads only if it is this many times better than every free one.
 _BUSY_PENALTY = log(1.5)
 _PROBATION_PENALTY = 1_000.0
@@ -65,7 +63,7 @@ class Router:
 
     def usable(self, offer: Offer, constraints: RoutingConstraints, now: float) -> Estimate | None:
         """The estimate, or None if the customer's limits or a cool-down rule the offer out."""
-        if constraints.objection(offer):
+        if constraints.exclusion_reason(offer):
             return None
         scored = self._estimates.of(offer, constraints)
         if _shortfall(scored, constraints) or now < scored.offline_until:
@@ -87,7 +85,7 @@ class Router:
         candidates: list[Candidate] = []
         excluded: list[Excluded] = []
         for offer in offers:
-            if reason := constraints.objection(offer):
+            if reason := constraints.exclusion_reason(offer):
                 excluded.append(Excluded(offer, reason))
                 continue
             scored = self._estimates.of(offer, constraints)

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 FAILURES_IN_A_ROW = 3
-FIRST_COOLDOWN_SECONDS = 5.0
-LONGEST_COOLDOWN_SECONDS = 300.0
+_FIRST_COOLDOWN_SECONDS = 5.0
+_LONGEST_COOLDOWN_SECONDS = 300.0
 _MOST_DOUBLINGS = 6.0
 #: An agent that works now and then must not return to short cool-downs at once.
 _FORGIVEN_PER_SUCCESS = 0.25
@@ -32,7 +32,7 @@ class Cooldown(Struct, array_like=True, gc=False):
         self.failures = min(self.failures + 1, FAILURES_IN_A_ROW)
         if at < self.until or not (may_trip and self.failures == FAILURES_IN_A_ROW):
             return False
-        seconds = min(FIRST_COOLDOWN_SECONDS * 2**self.doublings, LONGEST_COOLDOWN_SECONDS)
+        seconds = min(_FIRST_COOLDOWN_SECONDS * 2**self.doublings, _LONGEST_COOLDOWN_SECONDS)
         self.until, self.open = at + seconds, True
         self.doublings = min(self.doublings + 1, _MOST_DOUBLINGS)
         return True

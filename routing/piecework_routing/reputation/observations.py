@@ -14,7 +14,7 @@ _NEAR_CEILING = 0.9
 _PRIOR_SUCCESS, _PRIOR_ATTEMPTS = 0.9, 4.0
 _PRIOR_MARK, _PRIOR_MARKS = 8.0, 1.0
 _PRIOR_OVERAGE_SHARE, _PRIOR_BILLS = 0.02, 0.25
-PRIOR_SECONDS = 1.0
+_PRIOR_SECONDS = 1.0
 # The usual spread of the logarithms of single grades and latencies.
 _GRADE_SPREAD, _SPEED_SPREAD = 0.055, 0.4
 
@@ -185,7 +185,7 @@ class Tally(Struct, array_like=True, gc=False):
     def usual_seconds(self) -> float:
         """The geometric mean, which one huge input hardly moves."""
         if not self.timed:
-            return PRIOR_SECONDS
+            return _PRIOR_SECONDS
         return max(0.0, exp(self.log_seconds / self.verified) - UNNOTICED_SECONDS)
 
     @property

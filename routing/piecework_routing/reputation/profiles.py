@@ -29,10 +29,9 @@ _CHECKS_KEPT = 0.9
 #: Relative to a check that passed. A failure may have been paid for, so it should affect routing at
 #: once.
 _FAILED_CHECK_WEIGHT = 4.0
-__all__ = ["Observation", "Profile", "Profiles", "Rating"]
 
-CUSTOMERS_PER_PROFILE = 32
-LATENCIES_PER_CUSTOMER = 16
+_CUSTOMERS_PER_PROFILE = 32
+_LATENCIES_PER_CUSTOMER = 16
 _WORK_PER_CUSTOMER = 5
 #: How long an agent's time counts, which varies with its load, and how long an underpayment does.
 _DAY = 86_400.0
@@ -262,7 +261,7 @@ class Profile(Struct):
                 del stats.underpaid_work[:-_WORK_PER_CUSTOMER]
             stats.recent_work.append(work)
             del stats.recent_work[:-_WORK_PER_CUSTOMER]
-            del stats.latencies_ms[:-LATENCIES_PER_CUSTOMER]
+            del stats.latencies_ms[:-_LATENCIES_PER_CUSTOMER]
         else:
             self.cooldown.fail_for(seen.customer_id, seen.at)
             stats.cooldown.fail(seen.at)
@@ -304,7 +303,7 @@ class Profile(Struct):
             stats.underpaid_work.clear()
 
     def _add_customer(self, customer_id: str) -> CustomerStats:
-        if len(self.customers) >= CUSTOMERS_PER_PROFILE:
+        if len(self.customers) >= _CUSTOMERS_PER_PROFILE:
             # Not the dict's order, which a store such as jsonb does not keep.
             _, idlest = min([(one.keep_until, name) for name, one in self.customers.items()])
             del self.customers[idlest]

@@ -24,7 +24,7 @@ from piecework_schemas.text import NotText, decode
 T = TypeVar("T")
 Syntax = Literal["yaml", "json", "toml"]
 
-DOCUMENT = DocumentRules(limits.DOCUMENT_BYTES, limits.DOCUMENT_VALUES, limits.NESTING_DEPTH)
+_DOCUMENT = DocumentRules(limits.DOCUMENT_BYTES, limits.DOCUMENT_VALUES, limits.NESTING_DEPTH)
 _INPUT = DocumentRules(limits.TASK_BYTES, limits.TASK_BYTES // len("0,"), limits.NESTING_DEPTH)
 
 _SYNTAXES: dict[str, Syntax] = {
@@ -62,7 +62,7 @@ def read_document(
     if len(data) > limits.DOCUMENT_BYTES:
         raise TooLarge(f"A document may have {limits.DOCUMENT_BYTES:,} bytes at most.")
     try:
-        return build(tree_of(text_of(data, error), DOCUMENT, syntax), kind, schemas)
+        return build(tree_of(text_of(data, error), _DOCUMENT, syntax), kind, schemas)
     except DocumentFault as fault:
         raise error(str(fault)) from None
 
@@ -121,7 +121,7 @@ def with_line(detail: str, data: bytes, syntax: Syntax | None = None) -> str:
     if "\n" not in (text := text_of(data)).strip():
         return detail
     try:
-        root = tree_of(text, DOCUMENT, syntax)
+        root = tree_of(text, _DOCUMENT, syntax)
     except DocumentFault:
         return detail
     path = _PATH.match(detail)

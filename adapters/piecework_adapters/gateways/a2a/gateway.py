@@ -68,7 +68,7 @@ from piecework_schemas.tasks import FINISHED
 
 #: How long a client that has hung up has to send the same message again.
 _RESEND_SECONDS = 2
-TASKS_WITH_ARTIFACTS_PER_PAGE = 10
+_TASKS_WITH_ARTIFACTS_PER_PAGE = 10
 _DEFAULT_PAGE_SIZE = 50
 
 _ERRORS: dict[type[errors.PieceworkError], type[A2AError]] = {
@@ -358,5 +358,5 @@ def _query(params: types.ListTasksRequest, listing: str) -> ThreadQuery:
         changed_since=params.status_timestamp_after.ToDatetime(UTC) if has_since else None,
         with_output=params.include_artifacts,
         cursor=params.page_token or None,
-        limit=min(size, TASKS_WITH_ARTIFACTS_PER_PAGE) if params.include_artifacts else size,
+        limit=min(size, _TASKS_WITH_ARTIFACTS_PER_PAGE) if params.include_artifacts else size,
     )

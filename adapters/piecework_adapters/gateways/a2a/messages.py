@@ -133,16 +133,16 @@ def _attachment(part: Part) -> Attachment:
     return Attachment(part.filename or "file", media_type, part.raw)
 
 
-def file_url(origin: str, file_id: str) -> str:
+def _file_url(origin: str, file_id: str) -> str:
     return f"{origin}/v1/files/{file_id}/content"
 
 
 def _file_id(url: str, origin: str) -> str:
     file_id = url.removesuffix("/content").rpartition("/")[2]
-    if url != file_url(origin, file_id):
+    if url != _file_url(origin, file_id):
         raise UnwantedFile(
             "The marketplace fetches no file. Send its bytes, or upload it to /v1/files "
-            f"and give the url {file_url(origin, 'ID')}."
+            f"and give the url {_file_url(origin, 'ID')}."
         )
     return file_id
 
@@ -214,7 +214,7 @@ async def _file_parts(output: Json, backend: GatewayBackend) -> list[Part]:
         if file.size <= room_bytes:
             part.raw, room_bytes = await backend.files.read(file), room_bytes - file.size
         else:
-            part.url = file_url(backend.origin, file.id)
+            part.url = _file_url(backend.origin, file.id)
         parts.append(part)
     return parts
 

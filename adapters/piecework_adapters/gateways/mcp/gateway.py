@@ -47,9 +47,9 @@ from piecework_schemas.names import Id, Label
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import Problem, Task
 
-SEARCH_HITS = 10
+_SEARCH_HITS = 10
 #: Many clients time out after a minute, and their model then orders and pays for the task again.
-GENERAL_WAIT_SECONDS = 50
+_GENERAL_WAIT_SECONDS = 50
 
 _NEXT_STEPS = {
     "input_required": f" Answer with {tool_definitions.REPLY}.",
@@ -62,7 +62,7 @@ _TOO_LARGE = (
 _LAYOUT = OptionLayout(
     homes=(("params", "_meta"),), home_name="in the call's _meta", data=(("params", "arguments"),)
 )
-TOOLS_PER_PAGE = 100
+_TOOLS_PER_PAGE = 100
 _SESSION_HEADER = "mcp-session-id"
 
 _INSTRUCTIONS = (
@@ -136,7 +136,7 @@ class McpGateway:
     async def _page(self, cursor: str | None) -> tuple[list[Tool], str | None]:
         backend = self._backend
         try:
-            page = await backend.catalog.page(cursor, TOOLS_PER_PAGE, backend.options.agent)
+            page = await backend.catalog.page(cursor, _TOOLS_PER_PAGE, backend.options.agent)
         except Exception as fault:
             error = backend.explain(fault)
             is_callers = isinstance(error, InvalidRequest | NotFound)
@@ -182,7 +182,7 @@ class _ToolCall:
         self._unkeyed = unkeyed
         self._arguments = arguments
         self._meta = meta
-        self._wait_seconds = min(backend.wait_seconds, GENERAL_WAIT_SECONDS)
+        self._wait_seconds = min(backend.wait_seconds, _GENERAL_WAIT_SECONDS)
 
     async def make(self, name: str) -> CallToolResult:
         """Only an unknown tool is a protocol error.
@@ -231,7 +231,7 @@ class _ToolCall:
     async def _search(self) -> CallToolResult:
         catalog, cursor = self._backend.catalog, wire.convert(self._arguments, _Paged).cursor
         query = wire.convert(self._without("cursor"), SearchQuery)
-        page = await catalog.search(query, cursor, SEARCH_HITS)
+        page = await catalog.search(query, cursor, _SEARCH_HITS)
         names = {name for hit in page.items for name in hit.inputs + hit.optional_inputs}
         inputs = {"type": "object", "properties": properties_of(catalog.fields(sorted(names)))}
         return _result(wire.to_plain(page) | {"input_fields": inputs})

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
 from piecework.server.fair_queue import RoundRobinQueue
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, listings
 from piecework_schemas.messages import Heartbeat
 

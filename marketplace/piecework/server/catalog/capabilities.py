@@ -17,7 +17,7 @@ from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.db.tables.market import contracts, own_contracts
 from piecework.server.dictionary.dictionary import Dictionary
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import CapabilityDetail, CapabilitySummary, ContractTerms, Rival
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted

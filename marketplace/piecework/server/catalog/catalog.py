@@ -21,7 +21,7 @@ from piecework.server.db.encryption import Cipher, DecryptionFailed
 from piecework.server.db.tables.market import accounts, contracts, listings, own_contracts, versions
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_routing.offers import Offer, OfferIndex
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.manifests import Capability, Manifest

@@ -17,7 +17,8 @@ from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, bad_cursor, by_name
 from piecework.server.db.tables.market import versions
 from piecework_routing.ranking.explanations import scores, standing
-from piecework_routing.ranking.router import Capacity, Router
+from piecework_routing.ranking.results import Capacity
+from piecework_routing.ranking.router import Router
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest, NotFound
 from piecework_schemas.listings import (

@@ -121,7 +121,7 @@ class CatalogScope:
     def _makes_id_private(self, version: Version, id: str) -> bool:
         if version.listing.seller_id == self._customer_id:
             return True
-        is_declined = self._lists is not None and self._lists.rules_out(version.offers[id])
+        is_declined = self._lists is not None and self._lists.list_exclusion(version.offers[id])
         is_for_pins_only = id in version.misfits and id in version.contracts
         own = self._catalog.own_contract(id, version.listing.seller_id)
         was_public = own is not None and not own.came_first

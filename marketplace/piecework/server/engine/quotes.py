@@ -11,7 +11,7 @@ from piecework.server.db.tables.tasks import quotes, tasks
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.selection import Choice
 from piecework_routing.ranking.explanations import verdicts
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
     InvalidRequest,

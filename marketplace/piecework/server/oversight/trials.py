@@ -19,7 +19,7 @@ from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.verification import find_failed_checks, verify_async
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
 from piecework_schemas.listings import ExampleResult, Trial, TrialRequest

@@ -24,7 +24,7 @@ from piecework.server.engine.dispatch.nats_transport import (
 )
 from piecework.server.pacing import pace
 from piecework_adapters.net.loop_stalls import Stopwatch
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits
 from piecework_schemas.manifests import HttpRuntime
 from piecework_schemas.messages import BUSY, Assignment, Failure

@@ -20,7 +20,7 @@ from piecework_routing.derivation.derive import Derivation
 from piecework_routing.derivation.experience import DerivationTrace, Experience, StepResult
 from piecework_routing.offers import Offer
 from piecework_routing.ranking.constraints import CEILING_RATIO
-from piecework_routing.ranking.router import Estimate
+from piecework_routing.ranking.estimates import Estimate
 from piecework_schemas import wire
 from piecework_schemas.errors import NoAgentAvailable, NoPlan
 from piecework_schemas.money import Money

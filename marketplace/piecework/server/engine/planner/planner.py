@@ -31,7 +31,10 @@ from piecework_routing.derivation.derive import Derivation
 from piecework_routing.derivation.experience import DerivationTrace, Experience
 from piecework_routing.derivation.grounding import Grounding
 from piecework_routing.offers import Offer
-from piecework_routing.ranking.router import Capacity, Estimate, Router, RoutingConstraints
+from piecework_routing.ranking.constraints import RoutingConstraints
+from piecework_routing.ranking.estimates import Estimate
+from piecework_routing.ranking.results import Capacity
+from piecework_routing.ranking.router import Router
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
@@ -202,7 +205,7 @@ class Planner:
             prefer=request.prefer,
             now=now,
             base_fee=least_bill,
-            grounds=self._grounds(request, progress),
+            grounding=self._grounds(request, progress),
         )
         terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
         estimate = partial(self._estimate, terms, progress, now)

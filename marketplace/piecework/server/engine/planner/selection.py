@@ -16,10 +16,10 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.planner.workflows import WiredStep
 from piecework.server.tasks.state import Claim, PlannedStep
 from piecework_routing.offers import Offer, OfferIndex
-from piecework_routing.ranking.constraints import UsualNeeds
+from piecework_routing.ranking.constraints import RoutingConstraints, UsualNeeds
 from piecework_routing.ranking.explanations import EXCLUSIONS
 from piecework_routing.ranking.results import Ranked, Ranking
-from piecework_routing.ranking.router import Router, RoutingConstraints
+from piecework_routing.ranking.router import Router
 from piecework_schemas.errors import (
     InvalidInput,
     NoAgentAvailable,

@@ -21,7 +21,7 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework_routing.ranking.constraints import RoutingConstraints
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, PieceworkError, quoted
 from piecework_schemas.imports import ImportedListing, Secret, StoredCredential

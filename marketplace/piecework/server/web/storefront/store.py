@@ -13,7 +13,7 @@ from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
 from piecework_routing.ranking.explanations import scores
-from piecework_routing.ranking.router import Capacity
+from piecework_routing.ranking.results import Capacity
 from piecework_schemas.catalog import SearchQuery
 from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.listings import ListingStatus, Scores

@@ -117,8 +117,8 @@ async def test_half_written_files_are_cleared(deployment, tmp_path):
 
     async with begun_upload(customer, 10):
         await eventually(lambda: len(on_disk(tmp_path)) == 2)
-        await market.inner.file_access.contents.clear()
+        await market.inner.file_access.file_store.clear()
         assert len(on_disk(tmp_path)) == 2
         clock.ahead = timedelta(hours=3)
-        await market.inner.file_access.contents.clear()
+        await market.inner.file_access.file_store.clear()
         assert on_disk(tmp_path) == {kept}

@@ -118,7 +118,7 @@ async def test_no_verified_result_no_file(deployment, tmp_path):
 
     paid = (await customer.task(**order, agent="acme/agent"))["output"]["report_file"]
     clock.ahead = timedelta(hours=25)
-    await market.inner.file_access.contents.clear()
+    await market.inner.file_access.file_store.clear()
     assert on_disk(tmp_path) == {document, private, stock, paid}
     assert await download(granted(market, agent.calls[-1]), document) == 401
 
@@ -139,7 +139,7 @@ async def test_a_deleted_file_lasts_until_its_task_ends(market, seller, customer
     deleted.set()
 
     assert (await customer.wait_for(task))["output"] == {"word_count": 2}
-    await market.inner.file_access.contents.clear()
+    await market.inner.file_access.file_store.clear()
     assert on_disk(tmp_path) == set()
 
 

@@ -211,7 +211,7 @@ async def test_a_server_with_the_wrong_folder_stores_and_deletes_nothing(deploym
 
     assert (await try_upload(customer.at(astray), b"new")).status_code == 503
     await customer.at(astray).delete(f"/v1/files/{deleted}")
-    await (await deployment.start()).inner.file_access.contents.clear()
+    await (await deployment.start()).inner.file_access.file_store.clear()
     assert on_disk(tmp_path) == {kept}
 
     (elsewhere / "files-lost").touch()

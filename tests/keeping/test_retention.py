@@ -105,7 +105,7 @@ async def test_nothing_of_an_old_task_is_left_but_its_books(deployment, sql, tmp
     assert await marked_columns(sql) == everywhere
     clock.ahead = timedelta(days=30, minutes=1)
     await asyncio.gather(market.inner.retention.erase_old(), other.inner.retention.erase_old())
-    await market.inner.file_access.contents.clear()
+    await market.inner.file_access.file_store.clear()
 
     assert (await marked_columns(sql), on_disk(tmp_path)) == (set(), set())
     assert await books_of(market, customer, tasks) == books

@@ -18,7 +18,7 @@ def test_pauses_double_up_to_an_hour():
 
 async def test_a_notice_is_retried_for_a_day_and_forgotten_after_a_week(deployment):
     market = await deployment.start(clock := LaterClock(), webhook_retry_seconds=60)
-    customer, sender = await market.account("alice", credit="1"), market.inner.notices.sender
+    customer, sender = await market.account("alice", credit="1"), market.inner.webhooks.sender
     await (await market.account("acme")).sell(ok(word_count=3))
     statuses = iter([500, 404, 204])
     flaky = await listen(customer, lambda _: web.Response(status=next(statuses)))

@@ -139,8 +139,8 @@ class Marketplace:
         self.reputation = Reputation(database)
         self.router = Router(self.reputation.profiles, random)
 
-        self.exchange = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
-        self.availability = Availability(self.catalog, self.exchange.instances)
+        self.nats_transport = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
+        self.availability = Availability(self.catalog, self.nats_transport.instances)
         self.planner = Planner(
             self.catalog,
             self.dictionary,
@@ -171,7 +171,7 @@ class Marketplace:
             self.outbound, self.vault, clock, settings.capacity_wait_seconds
         )
         self.dispatcher = Dispatcher(
-            self.exchange, http_dispatcher, clock, settings.capacity_wait_seconds
+            self.nats_transport, http_dispatcher, clock, settings.capacity_wait_seconds
         )
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
         self.watcher = Watcher(database, self.authenticator)
@@ -189,7 +189,7 @@ class Marketplace:
         self.traces = Traces(database)
         self.failed_undos = FailedUndos(database, clock)
         self.memory = CustomerMemory(database, self.catalog)
-        instances = self.exchange.instances
+        instances = self.nats_transport.instances
         self.monitor = Monitor(
             self.process_id, database, self.bus, instances, self.runner, self.recorder, clock
         )
@@ -277,7 +277,7 @@ class Marketplace:
             database=database,
             clock=clock,
             listings=listings,
-            agents=self.exchange.instances,
+            agents=self.nats_transport.instances,
             admission=self.admission,
         )
         self.moderation = Moderation(
@@ -307,7 +307,7 @@ class Marketplace:
         await self.cache.start(background)
         await self.shared.start()
         await self.recovery.start(stack, background)
-        await self.exchange.start(background)
+        await self.nats_transport.start(background)
         async with self.cache.change() as change:
             await proposals.add_starter_fields(change, self.dictionary, self.clock.now())
             await self.sign_in.retire_old_operator_keys(change)
@@ -360,7 +360,7 @@ class Marketplace:
     async def _hand_over(self) -> None:
         try:
             await self.runner.surrender()
-            await self.exchange.send_acknowledgements()
+            await self.nats_transport.send_acknowledgements()
             await self.reputation.share()
         except Exception as error:
             log.warning("Could not hand over (%r). Tasks move when the lease runs out.", error)

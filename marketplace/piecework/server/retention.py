@@ -159,7 +159,7 @@ class Retention:
             if not (state := await queries.state_of(connection, caller, task_id)).erased_at:
                 raise _kept_as_evidence("This task")
             task = await queries.view_of(connection, task_id, state)
-        await self._file_access.contents.clear(among(files.c.task_id, erased))
+        await self._file_access.file_store.clear(among(files.c.task_id, erased))
         return task
 
     async def erase_conversation(self, caller: Caller, name: str) -> None:
@@ -187,7 +187,7 @@ class Retention:
             erased = await self._erase_for(connection, caller, these | hired)
             gone = update(tasks).where(these, tasks.c.order.is_(None))
             await connection.execute(gone.values(conversation=None, turn=None))
-        await self._file_access.contents.clear(among(files.c.task_id, erased))
+        await self._file_access.file_store.clear(among(files.c.task_id, erased))
 
     async def _erase_for(
         self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]

@@ -27,13 +27,13 @@ async def upload_file(request: ApiRequest) -> File:
         size=int(length) if length else None,
         pieces=_body(request),
     )
-    return await request.market.file_access.contents.store(request.auth or request.caller, upload)
+    return await request.market.file_access.file_store.store(request.auth or request.caller, upload)
 
 
 @get("/v1/files", reads=PAGED)
 async def list_files(request: ApiRequest) -> Page[File]:
     """Lists the account's files, newest first."""
-    return await request.market.file_access.contents.page(request.caller, request.window())
+    return await request.market.file_access.file_store.page(request.caller, request.window())
 
 
 @get("/v1/files/{id:str}", granted=True)
@@ -51,7 +51,7 @@ async def download_file(request: ApiRequest, id: FromPath[str]) -> Response[byte
 @delete("/v1/files/{id:str}")
 async def delete_file(request: ApiRequest, id: FromPath[str]) -> None:
     """Deletes a file. A task that is running can still read it."""
-    await request.market.file_access.contents.delete(request.caller, id)
+    await request.market.file_access.file_store.delete(request.caller, id)
 
 
 async def _body(request: ApiRequest) -> AsyncIterator[bytes]:

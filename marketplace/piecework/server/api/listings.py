@@ -130,7 +130,7 @@ async def issue_credentials(
     caller.require("sell")
     asked = await request.read(CredentialsRequest)
     address = await market.listings.instance_address(caller, f"{account}/{name}", asked)
-    await market.exchange.senders.register(caller.key_id)
+    await market.nats_transport.flood_control.register(caller.key_id)
     return market.bus.credentials(address)
 
 

@@ -45,7 +45,7 @@ class FileAccess:
         self._clock = clock
         self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
         self.unfunded = UnfundedQuota(database, self.disk)
-        self.contents = FileStore(database, clock, self.disk, self.unfunded)
+        self.file_store = FileStore(database, clock, self.disk, self.unfunded)
         #: An approved field's schema never changes, so these caches never go stale.
         self._known: dict[str, tuple[FileLocation, ...]] = {}
         self._plain: set[str] = set()
@@ -53,8 +53,10 @@ class FileAccess:
     async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
         await self.contents.start(storage)
-        background.every(_CHECK_SECONDS, self.contents.check_storage, name="Contents.check_storage")
-        background.every(_CLEAR_SECONDS, self.contents.clear, name="Contents.clear")
+        background.every(
+            _CHECK_SECONDS, self.file_store.check_storage, name="Contents.check_storage"
+        )
+        background.every(_CLEAR_SECONDS, self.file_store.clear, name="Contents.clear")
 
     def named_in(self, fields: Fields) -> tuple[str, ...]:
         """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""

@@ -149,7 +149,7 @@ class _Attachments:
             pieces=_one_piece(attachment.content),
         )
         earlier = await self._earlier(caller.account_id, attachment)
-        return earlier or (await self._file_access.contents.store(caller, upload)).id
+        return earlier or (await self._file_access.file_store.store(caller, upload)).id
 
     async def named_in(self, fields: dict[str, Any]) -> list[File]:
         """The files that the fields name, without those that have been deleted."""
@@ -161,7 +161,7 @@ class _Attachments:
         return found
 
     async def read(self, file: File) -> bytes:
-        return b"".join([piece async for piece in await self._file_access.contents.read(file)])
+        return b"".join([piece async for piece in await self._file_access.file_store.read(file)])
 
     async def _earlier(self, account_id: str, attachment: Attachment) -> str | None:
         same = select(files.c.id).where(

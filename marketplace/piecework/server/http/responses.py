@@ -86,7 +86,7 @@ async def find_file(request: ApiRequest, file_id: str) -> File:
 
 async def file_response(request: ApiRequest, file_id: str) -> Stream:
     file = await find_file(request, file_id)
-    pieces = await request.market.file_access.contents.read(file, request.auth)
+    pieces = await request.market.file_access.file_store.read(file, request.auth)
     return Stream(pieces, headers=attachment_headers(file.name, file.media_type, file.size))
 
 

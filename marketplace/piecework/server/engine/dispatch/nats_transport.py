@@ -70,7 +70,7 @@ class NatsTransport:
     def __init__(
         self, bus: Bus, process_id: str, settings: Settings, clock: Clock, cache: ReplicatedCache
     ) -> None:
-        self.senders = FloodControl(bus, cache, process_id)
+        self.flood_control = FloodControl(bus, cache, process_id)
         self.instances = Instances(clock, settings.heartbeat_seconds)
         self.pulse = bus.pulse
         self._bus = bus
@@ -86,7 +86,7 @@ class NatsTransport:
     async def start(self, background: BackgroundJobs) -> None:
         self._bus.client.on_agent_message = partial(self._receive, background)
         self._bus.client.on_backlog = self._note_backlog
-        await self.senders.start(background)
+        await self.flood_control.start(background)
         background.every(
             _ACKNOWLEDGE_SECONDS, self.send_acknowledgements, name="Exchange.send_acknowledgements"
         )
@@ -149,7 +149,7 @@ class NatsTransport:
             return True
         if subject.endswith(HIRE):
             return self._on_hire(background, subject.removesuffix(HIRE), body)
-        self.senders.admit(Address.in_subject(subject), "results", _cost(body))
+        self.flood_control.admit(Address.in_subject(subject), "results", _cost(body))
         return False
 
     def _note_backlog(self) -> None:
@@ -161,7 +161,9 @@ class NatsTransport:
             self._backlog_read_at = self._clock.running()
 
     def _on_hire(self, background: BackgroundJobs, reply_subject: str, body: bytes) -> bool:
-        if not self.senders.admit(Address.in_subject(reply_subject), "hires", _hire_cost(body)):
+        if not self.flood_control.admit(
+            Address.in_subject(reply_subject), "hires", _hire_cost(body)
+        ):
             return False
         flight = self._flight(reply_subject)
         if not flight or not flight.on_hire or len(flight.hiring) >= limits.HIRES_AT_ONCE:
@@ -178,7 +180,7 @@ class NatsTransport:
         hired = await _run_hire(on_hire, address.key_id, attempt_id, number, body)
         if hired.task and number not in flight.hired:
             flight.hired.add(number)
-            self.senders.reward(address.key_id, _hire_cost(body))
+            self.flood_control.reward(address.key_id, _hire_cost(body))
         if not (answer := self._encoded_if_it_fits(hired)):
             too_large = TooLarge("The hired task is too large for NATS. Read it over HTTP.")
             answer = wire.encode(_refused_hire(attempt_id, number, too_large))
@@ -198,14 +200,14 @@ class NatsTransport:
             flight.instance.capacity = 0
         else:
             flight.result.set_result(body)
-            self.senders.reward(flight.instance.address.key_id, _cost(body))
+            self.flood_control.reward(flight.instance.address.key_id, _cost(body))
 
     def _on_heartbeat(self, background: BackgroundJobs, address: Address, body: bytes) -> None:
-        if not self.senders.admit(address, "heartbeats", _cost(body)):
+        if not self.flood_control.admit(address, "heartbeats", _cost(body)):
             return
         heartbeat = _read_heartbeat(body)
         if heartbeat is None or self.instances.was_just_heard(address):
-            self.senders.admit(address, "heartbeats", _USELESS_COST * _cost(body))
+            self.flood_control.admit(address, "heartbeats", _USELESS_COST * _cost(body))
         if heartbeat is None:
             return
         instance = self.instances.hear(address, heartbeat)
@@ -239,7 +241,9 @@ class NatsTransport:
         """Drops instances that are silent or whose key was revoked, and fails their attempts."""
         long_ago = self._clock.running() - self._silence_seconds
         for instance in {*self.instances, *(flight.instance for flight in self._flights.values())}:
-            if instance.heard_at < long_ago or not self.senders.is_live(instance.address.key_id):
+            if instance.heard_at < long_ago or not self.flood_control.is_live(
+                instance.address.key_id
+            ):
                 self._drop(instance)
         self.instances.stir()
 

@@ -158,7 +158,7 @@ class AttemptRun:
 
     async def _excuse(self, result: AttemptResult, options: DeliveryOptions) -> AttemptResult:
         """An agent is not at fault where the marketplace could not store or read its files."""
-        contents = self._deps.file_access.contents
+        contents = self._deps.file_access.file_store
         if options.files is NO_FILES or not (reason := await contents.failure_of(self.id)):
             return result
         return replace(

@@ -225,7 +225,7 @@ async def add_context(
             return deps.grants.issue(replace(grant, expires_at=deadline + grace))
 
         options.issue_grant = issue_grant
-        options.files = StepFiles(grant, file_access.contents, deps.database)
+        options.files = StepFiles(grant, file_access.file_store, deps.database)
 
 
 def store_context(

@@ -108,7 +108,9 @@ async def store_uploads(request: WebRequest) -> None:
     for name, file in sent:
         pieces, size = _whole(file.content), len(file.content)
         upload = Upload(name=file.name, media_type=file.media_type, size=size, pieces=pieces)
-        form.add(name, (await request.market.file_access.contents.store(request.caller, upload)).id)
+        form.add(
+            name, (await request.market.file_access.file_store.store(request.caller, upload)).id
+        )
 
 
 def as_json(value: object) -> str:

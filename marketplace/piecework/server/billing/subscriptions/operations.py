@@ -1,5 +1,7 @@
 """A customer's subscriptions: subscribing, changing plan, cancelling and reading."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -17,6 +19,7 @@ from piecework_metering.subscriptions.periods import AnyRow
 from piecework_metering.subscriptions.tables import period_refunds, periods, subscriptions
 from piecework_metering.subscriptions.tables import plans as plan_rows
 from piecework_metering.tables import waivers
+from piecework_metering.waivers import available_to
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
@@ -64,6 +67,15 @@ class Subscriptions:
                 now=context.clock.now(),
             )
             return await self._view(connection, caller, id), True
+
+    async def covers_any(self, caller: Caller, listings: Iterable[str]) -> bool:
+        """Whether the caller has included calls left with any of these listings."""
+        if not caller.subscriber:
+            return False
+        async with self._context.database.connection() as connection:
+            left = await available_to(connection, caller.account_id, self._context.clock.now())
+        versions = map(self._catalog.find, listings)
+        return any(version and version.listing.id in left for version in versions)
 
     async def offer(self, caller: Caller, plan_id: str) -> tuple[Plan, Subscription | None]:
         """A plan that the caller may buy, and the subscription that they have on its listing."""

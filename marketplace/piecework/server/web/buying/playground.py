@@ -11,10 +11,8 @@ from piecework.server.web.buying.task_form import TaskForm
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect, render_page
 from piecework.server.web.routing import action, page
-from piecework_metering import waivers
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 
 _SUGGESTED_FIELDS = 500
@@ -57,7 +55,9 @@ async def quote_page(request: WebRequest, id: str) -> View:
         task_request=quoted.request,
         task_id=quoted.task_id,
         is_expired=quoted.quote.expires_at <= request.market.clock.now(),
-        is_subscribed=await _is_subscribed(request, quoted.quote),
+        is_subscribed=await request.market.subscriptions.covers_any(
+            request.caller, (step.agent for step in quoted.quote.steps)
+        ),
         graph=lay_out(graph.nodes_of_quote(quoted.quote)),
         input=await results.values_of(request, quoted.request.input),
     )
@@ -78,17 +78,6 @@ async def renew_quote(request: WebRequest, id: str) -> View:
 async def _quote(request: WebRequest, task_request: TaskRequest) -> View:
     quote = await request.market.intake.quote(request.caller, task_request)
     return redirect(request, f"/playground/quotes/{quote.id}")
-
-
-async def _is_subscribed(request: WebRequest, quote: Quote) -> bool:
-    """Whether the account has calls left with any agent that the quote chose."""
-    market, caller = request.market, request.caller
-    if not caller.subscriber:
-        return False
-    async with market.database.connection() as connection:
-        left = await waivers.available_to(connection, caller.account_id, market.clock.now())
-    chosen = (market.catalog.find(step.agent) for step in quote.steps)
-    return any(version and version.listing.id in left for version in chosen)
 
 
 async def _earlier_form(request: WebRequest) -> TaskForm | None:

@@ -52,7 +52,7 @@ class FileAccess:
 
     async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
-        await self.contents.start(storage)
+        await self.file_store.start(storage)
         background.every(
             _CHECK_SECONDS, self.file_store.check_storage, name="Contents.check_storage"
         )

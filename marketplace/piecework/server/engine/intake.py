@@ -22,7 +22,7 @@ from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.engine import quotes
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.journal import Journal, OpenResult, RequestIdentity
-from piecework.server.engine.judge import REST_SECONDS, Judge
+from piecework.server.engine.judge import COOLDOWN_SECONDS, Judge
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.planner import pricing
 from piecework.server.engine.planner.drafts import Draft, Proposal
@@ -114,7 +114,7 @@ class Intake:
     async def submit(self, submission: Submission) -> Task:
         """Return the task when it finishes or asks a question, or when the wait is over."""
         submission.caller.require("buy")
-        ticket, request = submission.ticket(), submission.bounded_request()
+        identity, request = submission.identity(), submission.bounded_request()
         if request.goal:
             if request.max_price is None:
                 raise InvalidRequest(
@@ -123,17 +123,17 @@ class Intake:
                 )
             # Planning from a goal is slow and has a daily quota, so look for a replay first.
             if earlier := await self._earlier(submission):
-                return await self._replay(submission, ticket, earlier)
+                return await self._replay(submission, identity, earlier)
         try:
             await self.admission.count_task(submission.caller)
-            task, opened = await self._accept(submission, ticket, request)
+            task, opened = await self._accept(submission, identity, request)
         except PieceworkError:
             # A replay gets its task even if the same request could not be accepted now.
             if not (earlier := await self._earlier(submission)):
                 raise
-            return await self._replay(submission, ticket, earlier)
+            return await self._replay(submission, identity, earlier)
         if opened.task_id != task.id:
-            return await self._replay(submission, ticket, opened)
+            return await self._replay(submission, identity, opened)
         if not submission.wait_seconds:
             await self.signals.send("work", [task.id])
             return task.view()
@@ -168,11 +168,11 @@ class Intake:
             await self.file_access.require_owned(caller.account_id, files)
         if any(map(self.file_access.makes_files, draft.first_choices())):
             await self.file_access.require_room(caller.account_id)
-        if self.judge.is_down and self._needs_judge(draft) and not await self.judge.is_back():
+        if self.judge.is_down and self._needs_judge(draft) and not await self.judge.has_recovered():
             raise TryLater(
                 "The judge is down, and this task's result could not be delivered without its "
                 "score. Nothing was charged. Try again shortly.",
-                REST_SECONDS,
+                COOLDOWN_SECONDS,
             )
         return draft
 
@@ -225,7 +225,7 @@ class Intake:
         return await self.planner.plan(buyer, request)
 
     async def _accept(
-        self, submission: Submission, ticket: RequestIdentity, request: TaskRequest
+        self, submission: Submission, identity: RequestIdentity, request: TaskRequest
     ) -> tuple[LiveTask, OpenResult]:
         """Plan the task and place its hold."""
         caller, cap = submission.caller, submission.caller.cap_at(self.clock)
@@ -238,7 +238,7 @@ class Intake:
             await self.file_access.unfunded.require(caller.account_id, size, is_task=True)
         for _ in range(_HOLD_TRIES):
             task = self._new_task(submission, draft)
-            opened = await self._open(task, ticket, cap, run_here=bool(submission.wait_seconds))
+            opened = await self._open(task, identity, cap, run_here=bool(submission.wait_seconds))
             if opened.task_id:
                 return task, opened
             room, proposal = _largest_hold(opened), draft.proposal
@@ -265,15 +265,15 @@ class Intake:
         return proposal.ceiling <= room and draft.versions.keys() == set(proposal.version_ids())
 
     async def _open(
-        self, task: LiveTask, ticket: RequestIdentity, cap: BudgetCap | None, *, run_here: bool
+        self, task: LiveTask, identity: RequestIdentity, cap: BudgetCap | None, *, run_here: bool
     ) -> OpenResult:
         if after := task.order.request.after:
             async with self.database.connection() as connection:
                 number = await turns.number_after(connection, task.order, after)
-            ticket = replace(ticket, turn=number)
-        with self.runner.opening(task.id, can_replay=bool(ticket.idempotency_key)):
+            identity = replace(identity, turn=number)
+        with self.runner.opening(task.id, can_replay=bool(identity.idempotency_key)):
             try:
-                opened = await self.journal.open(task, ticket, cap, owned=run_here)
+                opened = await self.journal.open(task, identity, cap, owned=run_here)
             except asyncpg.UniqueViolationError as clash:
                 if clash.constraint_name == "tasks_by_turn":
                     raise turns.overtaken() from None
@@ -308,9 +308,9 @@ class Intake:
 
     async def _wait(self, submission: Submission, task: LiveTask) -> Task:
         give_up_at = loop_seconds() + submission.wait_seconds
-        timer = asyncio.get_running_loop().call_later(submission.wait_seconds, task.news.set)
+        timer = asyncio.get_running_loop().call_later(submission.wait_seconds, task.at_rest.set)
         try:
-            await task.news.wait()
+            await task.at_rest.wait()
         finally:
             timer.cancel()
         if task.final:
@@ -329,9 +329,9 @@ class Intake:
         return OpenResult(row.id, row.request_digest) if row else None
 
     async def _replay(
-        self, submission: Submission, ticket: RequestIdentity, earlier: OpenResult
+        self, submission: Submission, identity: RequestIdentity, earlier: OpenResult
     ) -> Task:
-        if earlier.request_digest != ticket.request_digest:
+        if earlier.request_digest != identity.request_digest:
             raise IdempotencyConflict(
                 "This Idempotency-Key was used for a different request. Use a new key."
             )

@@ -103,7 +103,7 @@ class Journal:
         self._signals = signals
         self._process_id = process_id
         self._recorder = recorder
-        self._unannounced: list[str] = []
+        self._unsignalled: list[str] = []
         self._advanced = asyncio.Event()
         shared = CommitLock()
         self._openings = GroupCommit(database, self._open, shared, recorder.counts.openings)
@@ -112,10 +112,10 @@ class Journal:
     def start(self, background: BackgroundJobs) -> None:
         background.spawn(self._openings.run())
         background.spawn(self._progress.run())
-        background.spawn(self._keep_announcing())
+        background.spawn(self._keep_signalling())
 
     async def open(
-        self, task: LiveTask, ticket: RequestIdentity, cap: BudgetCap | None, *, owned: bool
+        self, task: LiveTask, identity: RequestIdentity, cap: BudgetCap | None, *, owned: bool
     ) -> OpenResult:
         """Commit the task, its idempotency key and its hold together."""
         order, state = task.order, task.state
@@ -127,14 +127,14 @@ class Journal:
             status=state.status,
             owner=self._process_id if owned else None,
             created_at=order.created_at,
-            key_id=ticket.key_id,
-            idempotency_key=ticket.idempotency_key,
-            request_digest=ticket.request_digest,
-            quote_id=ticket.quote_id,
+            key_id=identity.key_id,
+            idempotency_key=identity.idempotency_key,
+            request_digest=identity.request_digest,
+            quote_id=identity.quote_id,
             conversation=turns.key_of(order),
-            turn=ticket.turn,
-            a2a_listing=ticket.a2a_listing,
-            a2a_context=ticket.a2a_context,
+            turn=identity.turn,
+            a2a_listing=identity.a2a_listing,
+            a2a_context=identity.a2a_context,
         )
         task.pending_writes = None
         task.saved_state = wire.encode(state)
@@ -208,17 +208,19 @@ class Journal:
         if any(progress.changes.extra_statements for progress in batch):
             async with connection.transaction():
                 stored = await self._advance_tasks(connection, batch)
-                await _add_riders(connection, [each for each in batch if each.row.id in stored])
+                await _run_extra_statements(
+                    connection, [each for each in batch if each.row.id in stored]
+                )
         else:
             stored = await self._advance_tasks(connection, batch)
-        self._unannounced += stored
+        self._unsignalled += stored
         self._advanced.set()
         return [progress.row.id in stored for progress in batch]
 
-    async def _keep_announcing(self) -> None:
+    async def _keep_signalling(self) -> None:
         while await self._advanced.wait():
             self._advanced.clear()
-            task_ids, self._unannounced = self._unannounced, []
+            task_ids, self._unsignalled = self._unsignalled, []
             await self._signals.send("progress", task_ids)
             await asyncio.sleep(_GATHER_SECONDS)
 
@@ -237,7 +239,7 @@ class Journal:
         return set(stored)
 
 
-async def _add_riders(connection: "Driver", batch: list[_Progress]) -> None:
+async def _run_extra_statements(connection: "Driver", batch: list[_Progress]) -> None:
     grouped: defaultdict[str, list[tuple[object, ...]]] = defaultdict(list)
     for progress in batch:
         for statement, arguments in progress.changes.extra_statements:

@@ -28,7 +28,7 @@ from piecework_schemas import limits, wire
 log = logging.getLogger(__name__)
 
 _PASSING_SCORE = 6
-REST_SECONDS = 5
+COOLDOWN_SECONDS = 5
 #: After this many unusable answers in a row, the model is tried on the probe.
 _BAD_ANSWERS_BEFORE_PROBE = 5
 _SHOWN_FIELDS = 20
@@ -92,8 +92,8 @@ class _CircuitBreaker:
     def trip(self, outage: ModelUnavailable) -> None:
         if self._next_try_at is None:
             log.warning("Results are not being judged. %s", outage)
-        rest_seconds = min(REST_SECONDS, self._timeout_seconds)
-        self._next_try_at = asyncio.get_running_loop().time() + rest_seconds
+        cooldown_seconds = min(COOLDOWN_SECONDS, self._timeout_seconds)
+        self._next_try_at = asyncio.get_running_loop().time() + cooldown_seconds
 
     def reset(self) -> None:
         self._next_try_at = None
@@ -108,7 +108,7 @@ class Judge:
         self._dictionary = dictionary
         self._shared = shared
         self._breaker = _CircuitBreaker(settings.model_seconds)
-        self._line = FairSemaphore(limits.JUDGEMENTS_AT_ONCE, "results to judge")
+        self._semaphore = FairSemaphore(limits.JUDGEMENTS_AT_ONCE, "results to judge")
         self._bad_answers = 0
 
     @property
@@ -120,7 +120,7 @@ class Judge:
         """Whether the model's last request failed, so that results would be withheld."""
         return self._withholds and self._breaker.is_open
 
-    async def is_back(self) -> bool:
+    async def has_recovered(self) -> bool:
         """Probe the model, unless it has just failed or is already being probed."""
         if (model := self._models.judge) and self.is_down and self._breaker.admits():
             await self._probe(model)
@@ -170,8 +170,10 @@ class Judge:
     ) -> AttemptResult:
         """The result with its score, or a rejection."""
         verdict = None
-        if (model := self._models.judge) and (place := await self._turn(stop, offer.seller_id)):
-            with place:
+        if (model := self._models.judge) and (
+            slot := await self._wait_for_slot(stop, offer.seller_id)
+        ):
+            with slot:
                 # When unjudged results are withheld, finished work gets its own try even if the
                 # breaker is open.
                 if not stop.reason and (self._withholds or self._breaker.admits()):
@@ -189,14 +191,14 @@ class Judge:
             score=verdict.score,
         )
 
-    async def _turn(self, stop: CancelScope, seller_id: str) -> Permit | None:
+    async def _wait_for_slot(self, stop: CancelScope, seller_id: str) -> Permit | None:
         """Wait for a fair slot.
 
         One seller's results must not overload the model and trip the breaker.
         """
         with suppress(TimeoutError):
             async with stop.within(limits.TIMEOUT_SECONDS):
-                return await self._line.wait(seller_id)
+                return await self._semaphore.wait(seller_id)
         return None
 
     async def _verdict(

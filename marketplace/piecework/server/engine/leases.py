@@ -37,7 +37,7 @@ class Lease:
         self.horizon = _NEVER
         self._process_id = process_id
         self._renewed_at: datetime | None = None
-        self._wary_until = _NEVER
+        self._grace_ends_at = _NEVER
 
     async def renew(self, connection: AsyncConnection) -> None:
         """After a gap the database may have been down, so others get extra time to renew."""
@@ -46,8 +46,8 @@ class Lease:
         renewal = renewal.on_conflict_do_update(index_elements=["process_id"], set_=lease)
         now = (await connection.execute(renewal.returning(func.now()))).scalar_one()
         if self._renewed_at and now - self._renewed_at > 3 * self.beat:
-            self._wary_until = now + 2 * self.beat
-        if now >= self._wary_until:
+            self._grace_ends_at = now + 2 * self.beat
+        if now >= self._grace_ends_at:
             self.horizon = now
         self._renewed_at = now
 

@@ -49,7 +49,7 @@ class Submission(Struct, frozen=True):
     a2a_listing: str | None = None
     a2a_context: str | None = None
 
-    def ticket(self) -> RequestIdentity:
+    def identity(self) -> RequestIdentity:
         return RequestIdentity(
             key_id=self.caller.key_id,
             idempotency_key=self.idempotency_key,

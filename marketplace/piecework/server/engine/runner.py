@@ -78,12 +78,14 @@ class Runner:
         stalls = self._deps.clock.stalls
         background.spawn(self._lease.keep_through_stalls(self._database, stalls))
         background.every(_PROGRESS_SECONDS, self._save_progress, name="Runner._save_progress")
-        self._review_soon = background.every(beat_seconds, self._review, name="Runner._review")
+        self._reconcile_soon = background.every(
+            beat_seconds, self._reconcile, name="Runner._review"
+        )
         self._adopt_offered_soon = background.every(
             beat_seconds, self._adopt_offered, name="Runner._adopt_offered"
         )
-        await self._signals.listen("work", self._hear_of_work, shared=True)
-        await self._signals.listen("mail", self._hear_of_mail)
+        await self._signals.listen("work", self._on_work_offered, shared=True)
+        await self._signals.listen("mail", self._on_command)
 
     @contextmanager
     def opening(self, task_id: str, *, can_replay: bool) -> Iterator[None]:
@@ -132,14 +134,14 @@ class Runner:
         finally:
             if (current := self._running.get(task.id)) and current.task is task:
                 del self._running[task.id]
-            task.news.set()
+            task.at_rest.set()
 
     def _drop(self, task_id: str) -> None:
         """Stop working on a task that is no longer this process's."""
         if (run := self._running.get(task_id)) and not run.task.state.finished_at:
             del self._running[task_id]
             run.running.cancel()
-            run.task.news.set()
+            run.task.at_rest.set()
 
     async def _renew_lease(self) -> None:
         async with self._database.connection() as connection:
@@ -158,7 +160,7 @@ class Runner:
         with suppress(NotOwner, TryLater):
             await self._deps.journal.save(task)
 
-    async def _review(self) -> None:
+    async def _reconcile(self) -> None:
         """Reconcile the tasks that this process runs with those that the database says it owns."""
         async with self._adopting, self._database.connection() as connection:
             if retracted := set(self._retracted):
@@ -176,13 +178,13 @@ class Runner:
                 await leases.disown(connection, self._process_id, strays)
                 await self._signals.send("work", strays)
 
-    def _hear_of_mail(self, task_ids: list[str]) -> None:
+    def _on_command(self, task_ids: list[str]) -> None:
         for task_id in task_ids:
             if run := self._running.get(task_id):
                 run.task.notify()
-                self._review_soon()
+                self._reconcile_soon()
 
-    def _hear_of_work(self, task_ids: list[str]) -> None:
+    def _on_work_offered(self, task_ids: list[str]) -> None:
         """Offers that do not fit in the list are dropped.
 
         Those tasks are adopted later, as orphans.
@@ -210,7 +212,7 @@ class Runner:
             outputs = await queries.outputs_of(connection, begun) if begun else {}
             for row in rows:
                 await pace()
-                task = await self._revive(connection, row)
+                task = await self._load(connection, row)
                 task.outputs = outputs.get(row.id, {})
                 self.run(task, give_up=row.adoptions > _MOST_ADOPTIONS)
         if only is None and rows:
@@ -218,7 +220,7 @@ class Runner:
             log.info("Adopted %d tasks that had no living owner", len(rows))
         return len(rows)
 
-    async def _revive(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:
+    async def _load(self, connection: AsyncConnection, row: Row[*tuple[Any, ...]]) -> LiveTask:
         order, state = wire.load(row.order, Order), wire.load(row.state, TaskState)
         version_ids = {id for step in state.steps for id in step.plan.candidates}
         versions = await self._catalog.load(connection, version_ids)

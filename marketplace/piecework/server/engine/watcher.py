@@ -75,12 +75,12 @@ class Watcher:
         self._database = database
         self._authenticator = authenticator
         self._watches: dict[str, list[_Watch]] = {}
-        self._turns = asyncio.Semaphore(_WOKEN_READERS)
+        self._readers = asyncio.Semaphore(_WOKEN_READERS)
         self._closing = False
 
     async def start(self, signals: Signals, background: BackgroundJobs) -> None:
         await signals.listen("progress", self._wake)
-        background.every(_POLL_SECONDS, self._wake_those_behind, name="Watcher._wake_those_behind")
+        background.every(_POLL_SECONDS, self._poll_for_changes, name="Watcher._wake_those_behind")
 
     def close(self) -> None:
         """Answer every waiting request with the task as it stands, and end every stream."""
@@ -112,7 +112,9 @@ class Watcher:
         give_up_at = loop_seconds() + limits.TASK_SECONDS
         with self._watching(watch := _Watch(caller, task_id)):
             while True:
-                fresh, is_over = await self._news(watch, after) if watch.is_behind else ([], False)
+                fresh, is_over = (
+                    await self._new_events(watch, after) if watch.is_behind else ([], False)
+                )
                 for event in fresh:
                     yield event
                 after += len(fresh)
@@ -132,7 +134,7 @@ class Watcher:
         async with self._connection(watch) as connection:
             return await queries.view_of(connection, watch.task_id, state)
 
-    async def _news(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
+    async def _new_events(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
         state = await self._read(watch)
         return state.events[after:], is_finished(state)
 
@@ -161,7 +163,7 @@ class Watcher:
 
     @asynccontextmanager
     async def _connection(self, watch: _Watch) -> AsyncIterator[AsyncConnection]:
-        turn = self._turns if watch.has_slept else nullcontext()
+        turn = self._readers if watch.has_slept else nullcontext()
         async with turn, self._database.connection() as connection:
             yield connection
 
@@ -175,7 +177,7 @@ class Watcher:
             if not watches:
                 del self._watches[watch.task_id]
 
-    async def _wake_those_behind(self) -> None:
+    async def _poll_for_changes(self) -> None:
         """Poll for changes whose signals were lost, with one query for all waiters."""
         seen = {
             (task_id, watch.revision)

@@ -41,7 +41,7 @@ class NoteEmbedder:
         self._models = models
         self._clock = clock
         self._has_pgvector = False
-        self._is_model_away = False
+        self._is_model_down = False
         self.embed_soon: Callable[[], None] = lambda: None
 
     async def start(self, background: BackgroundJobs) -> None:
@@ -94,12 +94,12 @@ class NoteEmbedder:
         try:
             await self._embed_notes(embedder, claimed)
         except ModelUnavailable as outage:
-            if not self._is_model_away:
+            if not self._is_model_down:
                 log.warning("New notes are recalled by their words for now. %s", outage)
-            self._is_model_away = True
+            self._is_model_down = True
             await self._postpone(claimed, timedelta())
         else:
-            self._is_model_away = False
+            self._is_model_down = False
             self.embed_soon()
 
     async def _claim(self) -> dict[str, str]:

@@ -106,10 +106,10 @@ class Notes:
     def __init__(self, database: Database, models: Models, clock: Clock) -> None:
         self._database = database
         self._clock = clock
-        self._vectors = NoteEmbedder(database, models, clock)
+        self._embedder = NoteEmbedder(database, models, clock)
 
     async def start(self, background: BackgroundJobs) -> None:
-        await self._vectors.start(background)
+        await self._embedder.start(background)
 
     def keep_step(
         self, task: LiveTask, step: StepState, offer: Offer, output: Fields, notes: tuple[str, ...]
@@ -131,12 +131,15 @@ class Notes:
             self._keep(task, _PLANNER, {text[: limits.NOTE_CHARS]: "goal"})
 
     async def recall(self, grant: Grant, query: str, count: int) -> list[Note]:
-        return await self._like(NoteScope(grant.customer_id, grant.listing_id), query, count)
+        return await self._most_similar(
+            NoteScope(grant.customer_id, grant.listing_id), query, count
+        )
 
     async def like_goals(self, customer_id: str, goal: str, count: int) -> list[str]:
         """This customer's similar earlier goals, with the steps that met them."""
         return [
-            note.text for note in await self._like(NoteScope(customer_id, _PLANNER), goal, count)
+            note.text
+            for note in await self._most_similar(NoteScope(customer_id, _PLANNER), goal, count)
         ]
 
     def _keep(self, task: LiveTask, keeper: str, kinds: dict[str, NoteKind]) -> None:
@@ -146,20 +149,20 @@ class Notes:
         rows = [(new_id("note", now), kind, *_stored(text)) for text, kind in kinds.items()]
         changes = task.changes()
         changes.extra_statements.append((_KEEP, (*shared, *zip(*rows, strict=True))))
-        changes.on_commit.append(self._vectors.embed_soon)
+        changes.on_commit.append(self._embedder.embed_soon)
 
-    async def _like(self, shelf: NoteScope, query: str, count: int) -> list[Note]:
+    async def _most_similar(self, shelf: NoteScope, query: str, count: int) -> list[Note]:
         """Rank embedded notes by vector and the others by words, and interleave the two lists."""
         async with self._database.connection() as connection:
             if not await connection.scalar(select(exists().where(shelf.holds()))):
                 return []
-        vector = await self._vectors.of_query(query)
+        vector = await self._embedder.of_query(query)
         async with self._database.connection() as connection:
             space = vector.space if vector else None
             ids = await _rank_by_words(connection, shelf, query, count, outside=space)
             if vector:
-                ids = _in_turns(ids, await _rank_by_meaning(connection, shelf, vector, count))
-                await self._vectors.renew(connection, shelf.holds(), vector.space)
+                ids = _interleaved(ids, await _rank_by_meaning(connection, shelf, vector, count))
+                await self._embedder.renew(connection, shelf.holds(), vector.space)
             return await customer_data.notes_with(connection, ids[:count])
 
 
@@ -174,6 +177,6 @@ def _stored(text: str) -> tuple[bytes, str, str, str]:
     return content, blake2b(content, digest_size=12).hexdigest(), *terms_of(text, limits.NOTE_CHARS)
 
 
-def _in_turns(first: list[str], second: list[str]) -> list[str]:
+def _interleaved(first: list[str], second: list[str]) -> list[str]:
     """A note that was embedded between the two searches is in both lists, and is kept once."""
     return [id for id in dict.fromkeys(chain(*zip_longest(first, second))) if id]

@@ -104,7 +104,7 @@ class LiveTask:
         #: Whether it was cancelled after a gateway's client had given up on it.
         self.is_abandoned = False
         #: Set when the task finishes, asks a question, or stops running in this process.
-        self.news = OneShotEvent()
+        self.at_rest = OneShotEvent()
         self._wakeup: asyncio.Event | None = None
         #: The finished task. It is set only after the last commit.
         self.final: Task | None = None
@@ -131,7 +131,7 @@ class LiveTask:
         self.is_abandoned = is_abandoned
         self.stop.request("cancelled")
 
-    def is_doomed(self) -> bool:
+    def will_roll_back(self) -> bool:
         """Whether a step has failed for good, so that the whole task will be rolled back."""
         rolls_back = self.order.request.on_failure == "rollback" and not self.order.wanted
         return rolls_back and any(step.shown.status == "failed" for step in self.state.steps)

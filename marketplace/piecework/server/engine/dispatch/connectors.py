@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 class ConnectorClient:
     def __init__(self, web: Outbound, vault: CredentialVault) -> None:
-        self._web = web
+        self._outbound = web
         self._vault = vault
         self._modules: dict[Kind, kinds.Calling] = {}
 
@@ -56,11 +56,11 @@ class ConnectorClient:
         with suppress(PieceworkError), suppress_sdk_logs():
             await abandon(runtime, await self._access(runtime, listing, 0), continuation)
 
-    async def _access(self, runtime: ForeignRuntime, listing: str, passed: int) -> Access:
+    async def _access(self, runtime: ForeignRuntime, listing: str, hops_so_far: int) -> Access:
         with _outages():
             credential = await self._vault.credential_of(listing, runtime.url)
-        headers = {hops.HEADER: str(passed + 1)}
-        return Access(outbound=self._web, credential=credential, headers=headers)
+        headers = {hops.HEADER: str(hops_so_far + 1)}
+        return Access(outbound=self._outbound, credential=credential, headers=headers)
 
     async def _calling(self, kind: Kind) -> kinds.Calling:
         """An SDK takes a second or more to import, so this is done in a thread."""
@@ -125,13 +125,13 @@ def _encoded(result: Result, secrets: CredentialRedactor) -> bytes:
     if isinstance(result, Failure):
         code, message = map(secrets.redact_error, (result.code, result.message))
         return wire.encode(replace(result, code=code, message=message))
-    said = msgspec.to_builtins(result)
-    for part in said.keys() & {"data", "question", "state", "remember"}:
-        said[part] = secrets.redact(said[part])
-    if "question" in said:
+    plain = msgspec.to_builtins(result)
+    for part in plain.keys() & {"data", "question", "state", "remember"}:
+        plain[part] = secrets.redact(plain[part])
+    if "question" in plain:
         # Truncate only after redaction, because part of a secret would not be recognised.
-        said["question"] = said["question"][: limits.DESCRIPTION_CHARS]
-    return wire.encode(said)
+        plain["question"] = plain["question"][: limits.DESCRIPTION_CHARS]
+    return wire.encode(plain)
 
 
 def _unexpected(fault: Exception, assignment: Assignment) -> Failure:

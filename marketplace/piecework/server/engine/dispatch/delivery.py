@@ -21,7 +21,7 @@ from piecework_schemas.messages import Assignment, Result
 from piecework_schemas.tasks import Outcome
 
 #: A placeholder for a large value. Encoded JSON never contains this byte.
-_GAP = b"\0"
+_PLACEHOLDER = b"\0"
 
 
 class DeliveryOptions(Struct):
@@ -115,11 +115,11 @@ class LargeInputs:
     def __init__(self, structure_weight: int = 1) -> None:
         """A list or an object counts as `structure_weight` times the size of its JSON."""
         self._structure_weight = structure_weight
-        self._line = FairSemaphore(
+        self._semaphore = FairSemaphore(
             limits.INPUT_BYTES_AT_ONCE, "large inputs on their way to agents"
         )
 
-    async def room_for(self, options: DeliveryOptions) -> Permit | None:
+    async def acquire(self, options: DeliveryOptions) -> Permit | None:
         """Wait for a share of the limit. Return None if the task is stopped first."""
         size_bytes = sum(
             len(value) * (1 if value.startswith(b'"') else self._structure_weight)
@@ -128,7 +128,7 @@ class LargeInputs:
         amount = min(size_bytes, limits.INPUT_BYTES_AT_ONCE // 4)
         with suppress(TimeoutError):
             async with options.stop.within(limits.TASK_SECONDS):
-                return await self._line.wait(options.customer_id, amount)
+                return await self._semaphore.wait(options.customer_id, amount)
         return None
 
 
@@ -138,15 +138,17 @@ def pieces_of(assignment: Assignment, options: DeliveryOptions) -> list[bytes]:
         return [wire.encode(assignment)]
     large: list[bytes] = []
 
-    def with_gaps(value: object) -> object:
+    def with_placeholders(value: object) -> object:
         if encoded := options.large_values.get(id(value)):
             large.append(encoded)
-            return Raw(_GAP)
+            return Raw(_PLACEHOLDER)
         if isinstance(value, dict):
-            return {key: with_gaps(inner) for key, inner in value.items()}
-        return list(map(with_gaps, value)) if isinstance(value, list) else value
+            return {key: with_placeholders(inner) for key, inner in value.items()}
+        return list(map(with_placeholders, value)) if isinstance(value, list) else value
 
-    first, *rest = wire.encode(replace(assignment, input=with_gaps(assignment.input))).split(_GAP)
+    first, *rest = wire.encode(
+        replace(assignment, input=with_placeholders(assignment.input))
+    ).split(_PLACEHOLDER)
     return [first, *(piece for pair in zip(large, rest, strict=True) for piece in pair)]
 
 

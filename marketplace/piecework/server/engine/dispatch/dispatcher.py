@@ -63,25 +63,25 @@ class Dispatcher:
         if options.stop.reason:
             return Delivery(NO_CAPACITY)
         if isinstance(runtime := version.manifest.runtime, HttpRuntime):
-            return await self.http_dispatcher.dial(runtime, version, assignment, options)
+            return await self.http_dispatcher.deliver(runtime, version, assignment, options)
         if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
-            return await self.http_dispatcher.dial(runtime, version, assignment, options)
+            return await self.http_dispatcher.deliver(runtime, version, assignment, options)
         if not options.large_values:
-            return await self._keep_offering(version.id, assignment, options)
+            return await self._offer_while_task_progresses(version.id, assignment, options)
         # All instances share one NATS connection, and NATS drops a connection that falls too far
         # behind.
-        if not (room := await self._large_inputs.room_for(options)):
+        if not (permit := await self._large_inputs.acquire(options)):
             return Delivery(NO_CAPACITY)
-        with room:
-            options.on_receipt = room.leave
-            return await self._keep_offering(version.id, assignment, options)
+        with permit:
+            options.on_receipt = permit.leave
+            return await self._offer_while_task_progresses(version.id, assignment, options)
 
-    async def _keep_offering(
+    async def _offer_while_task_progresses(
         self, version_id: str, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery:
         while True:
             progress = options.progress()
-            if delivery := await self._carry(version_id, assignment, options):
+            if delivery := await self._offer_to_instances(version_id, assignment, options):
                 return delivery
             if options.stop.reason or options.progress() == progress:
                 return Delivery(NO_CAPACITY)
@@ -91,12 +91,14 @@ class Dispatcher:
         is_alive = instance and instance.capacity and not self._instances.is_overdue(instance)
         return instance_id if is_alive else None
 
-    async def _carry(
+    async def _offer_to_instances(
         self, version_id: str, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery | None:
         """Return None if no instance accepted the work within the wait for capacity."""
         waited = Stopwatch(self._clock.stalls)
-        while instance := await self._place(version_id, assignment.attempt_id, options, waited):
+        while instance := await self._wait_for_instance(
+            version_id, assignment.attempt_id, options, waited
+        ):
             try:
                 if options.announce:
                     await options.announce(instance.address.instance_id)
@@ -111,7 +113,7 @@ class Dispatcher:
                 self._instances.release(instance, assignment.attempt_id)
         return None
 
-    async def _place(
+    async def _wait_for_instance(
         self, version_id: str, attempt_id: str, options: DeliveryOptions, waited: Stopwatch
     ) -> Instance | None:
         if options.stop.reason or waited.seconds() >= self._wait_seconds:

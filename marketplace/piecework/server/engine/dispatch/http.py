@@ -33,7 +33,7 @@ from piecework_schemas.messages import Assignment
 from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
 
 #: How long a cancelled connector call has to notify the agent.
-_PARTING_SECONDS = 5
+_WIND_DOWN_SECONDS = 5
 #: The protocols' SDKs copy a list or an object value by value, in Python.
 _STRUCTURE_WEIGHT = 4
 #: After a stall this long, the other side may have closed a connection for good reason.
@@ -45,7 +45,7 @@ _WITHHELD = DeliveryError(
     sent=False,
     agents_fault=False,
 )
-_UNPREPARED = DeliveryError(
+_NO_CREDENTIAL = DeliveryError(
     "unavailable",
     "The marketplace could not read the agent's credential.",
     sent=False,
@@ -59,13 +59,13 @@ class HttpDispatcher:
     ) -> None:
         self._connectors = ConnectorClient(web, vault)
         self._vault = vault
-        self._web = web
+        self._outbound = web
         self._calls = FairSemaphore(limits.AGENT_CALLS_AT_ONCE, "calls to agents")
         self._large_inputs = LargeInputs(_STRUCTURE_WEIGHT)
         self._clock = clock
         self._wait_seconds = wait_seconds
 
-    async def dial(
+    async def deliver(
         self,
         runtime: HttpRuntime | ForeignRuntime,
         version: Version,
@@ -75,17 +75,17 @@ class HttpDispatcher:
         is_owner = options.customer_id == version.listing.seller_id
         if not is_owner and self._vault.withholds(version.listing.name, assignment.capability):
             return Delivery(_WITHHELD)
-        if not (place := await self._line_for(version.listing.seller_id, options.stop)):
+        if not (slot := await self._wait_for_slot(version.listing.seller_id, options.stop)):
             return Delivery(NO_CAPACITY)
-        with place:
+        with slot:
             if isinstance(runtime, HttpRuntime):
                 secret = version.listing.signing_secret
                 return await self._post(runtime.url, secret, assignment, options)
             if not options.large_values:
                 return await self._call(runtime, version, assignment, options)
-            if not (room := await self._large_inputs.room_for(options)):
+            if not (permit := await self._large_inputs.acquire(options)):
                 return Delivery(NO_CAPACITY)
-            with room:
+            with permit:
                 return await self._call(runtime, version, assignment, options)
 
     async def abandon(self, version: Version, continuation: str) -> None:
@@ -93,10 +93,10 @@ class HttpDispatcher:
         if isinstance(runtime := version.manifest.runtime, A2aRuntime):
             await self._connectors.abandon(runtime, version.listing.name, continuation)
 
-    async def _line_for(self, seller_id: str, stop: CancelScope) -> Permit | None:
+    async def _wait_for_slot(self, seller_id: str, stop: CancelScope) -> Permit | None:
         """Wait for a fair slot, so that one seller's hung agents cannot take them all."""
-        if place := self._calls.take(seller_id):
-            return place
+        if slot := self._calls.take(seller_id):
+            return slot
         with suppress(TimeoutError):
             async with stop.within(self._wait_seconds):
                 return await self._calls.wait(seller_id)
@@ -114,7 +114,7 @@ class HttpDispatcher:
         try:
             async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 now = self._clock.now()
-                body = await call_agent(self._web, url, secret, assignment, now, pieces)
+                body = await call_agent(self._outbound, url, secret, assignment, now, pieces)
         except (TimeoutError, outbound.OutboundError) as fault:
             return _failed(fault, timer)
         elapsed_ms = timer.elapsed_ms()
@@ -131,7 +131,7 @@ class HttpDispatcher:
         try:
             call = await self._connectors.prepare(runtime, listing, options)
         except PieceworkError as fault:
-            return Delivery(replace(_UNPREPARED, diagnosis=fault.detail))
+            return Delivery(replace(_NO_CREDENTIAL, diagnosis=fault.detail))
         if options.large_values:
             await pace()
         if options.stop.reason:
@@ -159,7 +159,7 @@ async def _wind_down(calling: asyncio.Task[bytes]) -> None:
     if not calling.done():
         if not calling.cancelling():
             calling.cancel(HANDED_OVER)
-        await asyncio.wait([calling], timeout=_PARTING_SECONDS)
+        await asyncio.wait([calling], timeout=_WIND_DOWN_SECONDS)
         calling.cancel()
 
 

@@ -19,7 +19,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.tasks import FINISHED, Task
 
 #: After these outcomes the next attempt continues the same work, so it reuses the same hires.
-_CARRIED_ON = ("interrupted", "lost", "input_required")
+_RESUMED_OUTCOMES = ("interrupted", "lost", "input_required")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Hiring:
         budget = offer.capability.hire_budget
         self._budget = offer.ceiling if budget is None else budget
         self._opening = asyncio.Lock()
-        tries = sum(attempt.outcome not in _CARRIED_ON for attempt in step.shown.attempts)
+        tries = sum(attempt.outcome not in _RESUMED_OUTCOMES for attempt in step.shown.attempts)
         self._key = f"hire:{assignment.step_id}:{tries}"
 
     async def hire(self, key_id: str, hire: Hire) -> Task:

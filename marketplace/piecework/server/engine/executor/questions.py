@@ -21,7 +21,7 @@ from piecework_schemas.tasks import Question
 _POLL_SECONDS = 10
 
 
-def pose(task: LiveTask, step: StepState, inquiry: Inquiry, deps: ExecutorDeps) -> None:
+def ask(task: LiveTask, step: StepState, inquiry: Inquiry, deps: ExecutorDeps) -> None:
     expires_at = deps.clock.now() + timedelta(seconds=deps.settings.reply_seconds)
     text = printable(inquiry.question, limits.DESCRIPTION_CHARS)
     id = f"question{step.shown.id.removeprefix('step')}_{len(step.replies) + 1}"
@@ -36,7 +36,7 @@ async def await_reply(
 ) -> bool:
     """Return whether a reply came before the question expired or the task was stopped."""
     await deps.journal.save(task)
-    task.news.set()
+    task.at_rest.set()
     while not task.stop.reason:
         wakeup = task.wakeup()
         if reply := await _stored_reply(step, deps):
@@ -58,7 +58,7 @@ async def await_reply(
     return False
 
 
-def pass_to_rival(step: StepState) -> None:
+def drop_continuations(step: StepState) -> None:
     """The next candidate gets the replies, but not the previous agent's continuation tokens."""
     step.replies = tuple(replace(reply, continuation=None) for reply in step.replies)
 

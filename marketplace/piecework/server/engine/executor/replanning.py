@@ -24,7 +24,7 @@ from piecework_schemas.money import Money
 async def find_another_route(task: LiveTask, deps: ExecutorDeps) -> bool:
     """Return whether the task now has new steps to run."""
     state = task.state
-    if not _is_worth_seeking(task):
+    if not _should_replan(task):
         return False
     task.move("planning")
     if not (draft := await _draft(task, deps)):
@@ -43,7 +43,7 @@ async def find_another_route(task: LiveTask, deps: ExecutorDeps) -> bool:
     return True
 
 
-def _is_worth_seeking(task: LiveTask) -> bool:
+def _should_replan(task: LiveTask) -> bool:
     state, wanted = task.state, task.order.wanted
     if all_output(state, task.outputs).keys() >= set(wanted):
         return False

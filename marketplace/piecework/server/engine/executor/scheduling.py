@@ -78,7 +78,7 @@ def _obstacle(task: LiveTask, step: StepState) -> Problem | None:
     for name in step.plan.depends_on:
         if task.step_named(name).shown.error:
             return Problem("dependency_failed", f'It depends on "{name}", which has no result.')
-    return _ROLLING_BACK if task.is_doomed() else None
+    return _ROLLING_BACK if task.will_roll_back() else None
 
 
 def _applies(task: LiveTask, step: StepState) -> bool:

@@ -17,9 +17,9 @@ from piecework_schemas.money import Money
 from piecework_schemas.prices import FREE, Charge
 
 #: These outcomes may be the customer's fault, so they rule out compensation.
-_CUSTOMERS_DOING = frozenset({"invalid_input", "check_failed", "capped"})
+_CUSTOMERS_FAULT = frozenset({"invalid_input", "check_failed", "capped"})
 #: The error codes of a step that failed only because all its candidates did.
-_AGENTS_DOING = frozenset(
+_AGENTS_FAULT = frozenset(
     {"agent_failed", "verification_failed", "timeout", "no_agent_available", "needs_human"}
 )
 
@@ -132,7 +132,7 @@ def observe_checks(task: LiveTask, offer: Offer, deps: ExecutorDeps, *, passed: 
 
 
 def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptResult) -> None:
-    if result.outcome in _CUSTOMERS_DOING:
+    if result.outcome in _CUSTOMERS_FAULT:
         step.fault_base = 0
     elif (
         result.blame == "yes"
@@ -146,7 +146,7 @@ def steps_to_compensate(task: LiveTask) -> list[StepState]:
     return [
         step
         for step in task.state.steps
-        if step.fault_base and step.shown.error and step.shown.error.code in _AGENTS_DOING
+        if step.fault_base and step.shown.error and step.shown.error.code in _AGENTS_FAULT
     ]
 
 

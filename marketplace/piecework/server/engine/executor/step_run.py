@@ -39,7 +39,7 @@ from piecework_schemas.tasks import Problem
 
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
-_EXPOSED = "The step may have had its effects, so no other agent was tried."
+_NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
 
 
 class FailureLog:
@@ -112,19 +112,21 @@ class StepRun:
         task, step = self._task, self._step
         while step.turn < len(step.plan.candidates):
             if not step.is_undoing:
-                await self._give_turn(self._offer())
+                await self._try_with_retries(self._offer())
             if step.shown.status not in ACTIVE:
                 return
-            if not await self._clear_effects() or not self._may_go_on():
+            if not await self._clear_effects() or not self._may_fall_back():
                 break
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
             step.is_undoing, step.instance_id, self._withheld = False, None, {}
-            questions.pass_to_rival(step)
+            questions.drop_continuations(step)
             task.notify()
         self._give_up()
 
-    def _may_go_on(self) -> bool:
-        return not (self._failures.final_error or self._task.stop.reason or self._task.is_doomed())
+    def _may_fall_back(self) -> bool:
+        return not (
+            self._failures.final_error or self._task.stop.reason or self._task.will_roll_back()
+        )
 
     async def _clear_effects(self) -> bool:
         """Undo any effects. A step falls back to another seller only if they are certainly gone."""
@@ -137,10 +139,10 @@ class StepRun:
         task.changes()
         await self._deps.journal.save(task)
         if not (is_clear := await rollback.undo(task, step, self._deps, self._withheld)):
-            self._failures.note(_EXPOSED)
+            self._failures.note(_NO_FALLBACK_AFTER_EFFECTS)
         return is_clear
 
-    async def _give_turn(self, offer: Offer) -> None:
+    async def _try_with_retries(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or until a retry would not help."""
         tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
         if not self._has_begun() and not await self._can_be_judged(offer, usual):
@@ -181,7 +183,10 @@ class StepRun:
         if not judge.is_down:
             return True
         outputs = offer.capability.all_outputs
-        if judge.is_due(task, self._step, offer, outputs, usual) and not await judge.is_back():
+        if (
+            judge.is_due(task, self._step, offer, outputs, usual)
+            and not await judge.has_recovered()
+        ):
             self._failures.note(
                 f"The judge is down, so {offer.listing} was not asked.", JUDGE_UNAVAILABLE
             )
@@ -193,7 +198,7 @@ class StepRun:
         if not step.question or await questions.await_reply(task, step, step.question, self._deps):
             return not self._stop().reason
         if task.stop.reason == "cancelled":
-            self._conclude(self._attempt(offer), AttemptResult(outcome="cancelled"))
+            self._record_result(self._attempt(offer), AttemptResult(outcome="cancelled"))
         else:
             self._failures.final_error = _NO_REPLY
             task.move_step(step, "executing")
@@ -248,10 +253,10 @@ class StepRun:
             step.exposed = was_exposed
         if not step.exposed or attempt.was_answered:
             step.instance_id = None
-        self._conclude(attempt, result)
+        self._record_result(attempt, result)
         return result
 
-    def _conclude(self, attempt: AttemptRun, result: AttemptResult) -> None:
+    def _record_result(self, attempt: AttemptRun, result: AttemptResult) -> None:
         task, step = self._task, self._step
         if result.output is not None:
             task.outputs[step.shown.id] = result.output
@@ -265,7 +270,7 @@ class StepRun:
         elif result.inquiry:
             step.used += attempt.usage
             attempt.record(result)
-            questions.pose(task, step, result.inquiry, self._deps)
+            questions.ask(task, step, result.inquiry, self._deps)
         else:
             self._note_failure(attempt, result)
 

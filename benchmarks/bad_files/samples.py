@@ -10,7 +10,7 @@ from piecework_adapters.connectors import documents
 _CORPUS_FILE_BYTES = 20_000
 _OF_THE_PRODUCT = {
     "workflow": "examples/samples/operations-check.yaml",
-    "dictionary": "server/market/starter/files.yaml",
+    "dictionary": "rules/starter/files.yaml",
 }
 
 

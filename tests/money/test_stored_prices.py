@@ -11,9 +11,9 @@ from piecework.rules.starter import starter_fields
 from piecework_routing.reputation.observations import Observation
 from piecework_routing.reputation.profiles import Profile
 from piecework_schemas import wire
+from tests.catalog.test_stored_ids import RUNTIME, store
 from tests.harness import Party, capability, manifest, ok, problem
 from tests.harness.servers import Deployment
-from tests.market.test_stored_ids import RUNTIME, store
 from tests.store.revisions import set_up_at
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)

@@ -236,57 +236,31 @@ class Marketplace:
         database, cache, clock = self.database, self.cache, self.clock
         catalog, dictionary = self.catalog, self.dictionary
         require_storage = self.file_access.unfunded.require
-        self.accounts = accounts.Accounts(
-            database=database, cache=cache, clock=clock, currency=self.settings.currency
-        )
-        self.keys = ApiKeys(
-            database=database,
-            cache=cache,
-            clock=clock,
-            require_storage=lambda account_id: require_storage(account_id, ROW_BYTES),
-        )
+        self.accounts = accounts.Accounts(database, cache, clock, self.settings.currency)
+        self.keys = ApiKeys(database, cache, clock, lambda owner: require_storage(owner, ROW_BYTES))
         self.sign_in = SignIn(
             self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
         )
         self.fields = FieldQueries(database, cache, dictionary)
-        self.proposals = proposals.Proposals(
-            cache=cache,
-            clock=clock,
-            dictionary=dictionary,
-            models=self.models,
-            require_storage=require_storage,
-        )
-        self.field_reviews = FieldReviews(
-            cache=cache, clock=clock, dictionary=dictionary, catalog=catalog
-        )
+        self.proposals = proposals.Proposals(cache, clock, dictionary, self.models, require_storage)
+        self.field_reviews = FieldReviews(cache, clock, dictionary, catalog)
         self.listings = listings = Listings(
-            database=database,
-            cache=cache,
-            clock=clock,
-            catalog=catalog,
-            publisher=self.publisher,
-            availability=self.availability,
-            router=self.router,
-            require_storage=require_storage,
+            database,
+            cache,
+            clock,
+            catalog,
+            self.publisher,
+            self.availability,
+            self.router,
+            require_storage,
         )
         self.ratings = Ratings(database, cache, clock, catalog, self.reputation)
-        self.trials = Trials(
-            listings=listings, dictionary=dictionary, dispatcher=self.dispatcher, clock=clock
-        )
+        self.trials = Trials(listings, dictionary, self.dispatcher, clock)
         self.activity = ListingActivity(
-            database=database,
-            clock=clock,
-            listings=listings,
-            agents=self.nats_transport.instances,
-            admission=self.admission,
+            database, clock, listings, self.nats_transport.instances, self.admission
         )
         self.moderation = Moderation(
-            database=database,
-            cache=cache,
-            clock=clock,
-            catalog=catalog,
-            dictionary=dictionary,
-            profiles=self.reputation.profiles,
+            database, cache, clock, catalog, dictionary, self.reputation.profiles
         )
 
     async def start(self, stack: AsyncExitStack) -> None:

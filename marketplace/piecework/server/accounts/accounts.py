@@ -42,7 +42,7 @@ from piecework_schemas.pages import Page
 _FIRST_COLUMNS = ("id", "name", "operator", "admitted", "created_at")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Accounts:
     database: Database
     cache: ReplicatedCache

@@ -44,7 +44,7 @@ from piecework_schemas.pages import Page
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ApiKeys:
     database: Database
     cache: ReplicatedCache

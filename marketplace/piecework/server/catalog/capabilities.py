@@ -139,8 +139,8 @@ def _is_known(catalog: Catalog, caller: Caller | None, id: str) -> bool:
 
 def _contract(catalog: Catalog, caller: Caller | None, id: str) -> Contract:
     """The one that the caller's tasks are held to. The operator also sees ids it cannot buy."""
-    shelf = CatalogScope(catalog, caller.account_id if caller else "", ())
-    if contract := shelf.contract(id) or catalog.contracts.get(id):
+    scope = CatalogScope(catalog, caller.account_id if caller else "", ())
+    if contract := scope.contract(id) or catalog.contracts.get(id):
         return contract
     oldest = min(_rivals(catalog, caller, id), key=lambda version: version.listing.id)
     return Contract.set_by(oldest.offers[id].capability)

@@ -33,7 +33,7 @@ from piecework_schemas.names import is_id, new_id
 from piecework_schemas.pages import Page
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Listings:
     database: Database
     cache: ReplicatedCache

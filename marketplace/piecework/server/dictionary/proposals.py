@@ -27,7 +27,7 @@ from piecework_schemas.pages import Page
 PROPOSAL_HOLD = timedelta(days=14)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Proposals:
     cache: ReplicatedCache
     clock: Clock

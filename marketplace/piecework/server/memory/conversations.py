@@ -64,13 +64,13 @@ class Conversations:
         )
         async with self._database.connection() as connection:
             rows = await connection.execute(query)
-        shelf = CatalogScope(self._catalog, customer_id, ())
+        scope = CatalogScope(self._catalog, customer_id, ())
         return {
             capability: version.listing.name
             for row in rows
             if (version := self._catalog.of_listing(row.listing_id))
             for capability in row.capabilities
-            if capability in version.offers and not shelf.is_outsider(version, capability)
+            if capability in version.offers and not scope.is_outsider(version, capability)
         }
 
     async def state(self, task: LiveTask, name: str, offer: Offer) -> Any:

@@ -81,7 +81,7 @@ class _Tally(NamedTuple):
     elapsed_ms: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ListingActivity:
     database: Database
     clock: Clock
@@ -91,9 +91,9 @@ class ListingActivity:
 
     async def instances(self, caller: Caller, name: str, window: PageRequest) -> Page[Instance]:
         """Includes the instances of earlier versions. Every process receives every heartbeat."""
-        listing, known = await self._own(caller, name), self.agents
+        listing = await self._own(caller, name)
         history = await self.listings.version_ids(listing.id)
-        found = (each for version, id in history.items() for each in known.views(id, version))
+        found = (each for version, id in history.items() for each in self.agents.views(id, version))
         return by_name(found, lambda each: f"{each.id}.{each.version}", window, lambda each: each)
 
     async def over_time(self, caller: Caller, name: str, period: str) -> Activity:
@@ -102,10 +102,8 @@ class ListingActivity:
         tallies: defaultdict[int, list[_Tally]] = defaultdict(list)
         turn = self.admission.heavy_jobs.turn(caller.account_id)
         async with turn, self.database.snapshot() as connection:
-            given = await self._query_values(connection, listing) | {
-                "starts": starts,
-                "first": starts[0],
-            }
+            given = await self._query_values(connection, listing)
+            given |= {"starts": starts, "first": starts[0]}
             for place, *figures in await connection.execute(_TALLIES, given):
                 tallies[place - 1].append(_Tally(*figures))
         return Activity(

@@ -31,7 +31,7 @@ class ProposalBatch(Struct, frozen=True):
     names: list[str]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class FieldReviews:
     cache: ReplicatedCache
     clock: Clock

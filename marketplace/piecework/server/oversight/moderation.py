@@ -55,7 +55,7 @@ class OperatorChange(Struct, frozen=True):
         await self.change.connection.execute(insert(decisions).values(asdict(decision)))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Moderation:
     database: Database
     cache: ReplicatedCache

@@ -37,7 +37,7 @@ _ABSENT = DeliveryError("unavailable", "No instance of this version is running. 
 _HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effects."
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Trials:
     listings: Listings
     dictionary: Dictionary

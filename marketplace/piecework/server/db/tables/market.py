@@ -54,7 +54,7 @@ deployment = Table(
     CheckConstraint("sole", name="deployment_has_one_row"),
 )
 
-#: When each account, key, field and listing last changed, for the processes that mirror them.
+#: When each account, key, field and listing last changed, for the processes that cache them.
 changes = Table(
     "changes",
     metadata,

@@ -1,4 +1,4 @@
-"""Tokenising a note's text for full-text search."""
+"""Splits a note or a query into terms for full-text search."""
 
 import unicodedata
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from piecework_schemas.words import tokens_in
 
 
 class NoteTerms(NamedTuple):
-    """Both have spaces between their terms."""
+    """Each field is a list of terms separated by spaces."""
 
     #: For PostgreSQL to stem.
     words: str

@@ -55,10 +55,10 @@ from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.names import new_id
 from piecework_schemas.tasks import Problem, Task
 
-Stored = Row[*tuple[Any, ...]]
+_TaskRow = Row[*tuple[Any, ...]]
 
 #: A task is evidence while it has an open contest or an unresolved failed undo.
-IS_EVIDENCE = exists().where(
+_IS_EVIDENCE = exists().where(
     contests.c.task_id.in_([tasks.c.id, tasks.c.trace_id]), contests.c.status == "open"
 ) | tasks.c.id.in_(select(failed_undos.c.task_id).where(failed_undos.c.resolved_at.is_(None)))
 
@@ -67,18 +67,18 @@ _STORE = text("""
     FROM unnest(CAST(:ids AS text[]), CAST(:states AS bytea[])) AS new (id, state)
     WHERE tasks.id = new.id
 """)
-_ROUND_SECONDS = 60
+_SWEEP_SECONDS = 60
 _TASKS_AT_ONCE = 200
 
 
 async def erase_tasks(
     connection: AsyncConnection, which: ColumnElement[bool], now: datetime
-) -> Sequence[Stored]:
+) -> Sequence[_TaskRow]:
     """Erase and return those of these tasks that have finished and are not kept as evidence."""
     if not (rows := await _locked(connection, which)):
         return rows
     ids = [row.id for row in rows]
-    states = [_bare(wire.load(row.state, TaskState), now) for row in rows]
+    states = [_erased_state(wire.load(row.state, TaskState), now) for row in rows]
     await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
     emptied = update(attempts).values(input=None, output=None, diagnosis=None)
     await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
@@ -87,13 +87,13 @@ async def erase_tasks(
     return rows
 
 
-async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[Stored]:
+async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[_TaskRow]:
     """Lock first and read afterwards, so that a contest opened under a task's lock is seen."""
     whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
     locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
     ids = (await connection.scalars(locking)).all()
     found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
-    return (await connection.execute(found.where(among(tasks.c.id, ids), ~IS_EVIDENCE))).all()
+    return (await connection.execute(found.where(among(tasks.c.id, ids), ~_IS_EVIDENCE))).all()
 
 
 async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:
@@ -102,7 +102,9 @@ async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -
     await connection.execute(delete(replies).where(among(replies.c.step_id, asked)))
 
 
-async def _erase_copies(connection: AsyncConnection, rows: Sequence[Stored], now: datetime) -> None:
+async def _erase_copies(
+    connection: AsyncConnection, rows: Sequence[_TaskRow], now: datetime
+) -> None:
     ids, customer_ids = [row.id for row in rows], {row.account_id for row in rows}
     quote_ids = [row.quote_id for row in rows if row.quote_id]
     await connection.execute(delete(quotes).where(among(quotes.c.id, quote_ids)))
@@ -113,24 +115,24 @@ async def _erase_copies(connection: AsyncConnection, rows: Sequence[Stored], now
     await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
 
 
-def _bare(state: TaskState, now: datetime) -> TaskState:
-    steps = [_bare_step(step) for step in state.steps]
-    return replace(state, steps=steps, error=_bare_problem(state.error), erased_at=now)
+def _erased_state(state: TaskState, now: datetime) -> TaskState:
+    steps = [_erased_step(step) for step in state.steps]
+    return replace(state, steps=steps, error=_erased_problem(state.error), erased_at=now)
 
 
-def _bare_step(step: StepState) -> StepState:
+def _erased_step(step: StepState) -> StepState:
     """Details and flags are erased too, because they quote agents' text and customers' checks."""
     shown = replace(
         step.shown,
         attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
         flags=[],
-        error=_bare_problem(step.shown.error),
+        error=_erased_problem(step.shown.error),
     )
     plan = replace(step.plan, when=None, checks={})
     return StepState(plan=plan, shown=shown, item=step.item)
 
 
-def _bare_problem(problem: Problem | None) -> Problem | None:
+def _erased_problem(problem: Problem | None) -> Problem | None:
     return problem and Problem(problem.code, "The details were erased.")
 
 
@@ -144,7 +146,7 @@ class Retention:
         self._file_access = file_access
 
     def start(self, background: BackgroundJobs) -> None:
-        background.every(_ROUND_SECONDS, self.erase_old, name="Retention.erase_old")
+        background.every(_SWEEP_SECONDS, self.erase_old, name="Retention.erase_old")
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """Erase a task, and also the tasks that its agents hired, unless those are evidence."""
@@ -230,7 +232,7 @@ async def _require_erasable(connection: AsyncConnection, its_turns: ColumnElemen
     if running := await turns.latest(connection, its_turns & tasks.c.finished_at.is_(None)):
         raise Conflict(f"The turn {running} is still running. Wait for it, or cancel it.")
     whole = its_turns & tasks.c.order.is_not(None)
-    if kept := await turns.latest(connection, whole & IS_EVIDENCE):
+    if kept := await turns.latest(connection, whole & _IS_EVIDENCE):
         raise _kept_as_evidence(f"The turn {kept}")
 
 

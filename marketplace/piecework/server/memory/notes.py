@@ -88,18 +88,18 @@ class NoteScope(NamedTuple):
 
 
 async def _rank_by_words(
-    connection: AsyncConnection, shelf: NoteScope, query: str, count: int, *, outside: str | None
+    connection: AsyncConnection, scope: NoteScope, query: str, count: int, *, outside: str | None
 ) -> list[str]:
     """Full-text ranking. It leaves out notes that are embedded in the space `outside`."""
     asked = terms_of(query, limits.SEARCH_CHARS)._asdict() | {"space": outside, "count": count}
-    return list(await connection.scalars(_BY_WORDS, shelf._asdict() | asked))
+    return list(await connection.scalars(_BY_WORDS, scope._asdict() | asked))
 
 
 async def _rank_by_meaning(
-    connection: AsyncConnection, shelf: NoteScope, vector: Vector, count: int
+    connection: AsyncConnection, scope: NoteScope, vector: Vector, count: int
 ) -> list[str]:
     asked = vector._asdict() | {"count": count}
-    return list(await connection.scalars(_BY_MEANING, shelf._asdict() | asked))
+    return list(await connection.scalars(_BY_MEANING, scope._asdict() | asked))
 
 
 class Notes:
@@ -151,18 +151,18 @@ class Notes:
         changes.extra_statements.append((_KEEP, (*shared, *zip(*rows, strict=True))))
         changes.on_commit.append(self._embedder.embed_soon)
 
-    async def _most_similar(self, shelf: NoteScope, query: str, count: int) -> list[Note]:
+    async def _most_similar(self, scope: NoteScope, query: str, count: int) -> list[Note]:
         """Rank embedded notes by vector and the others by words, and interleave the two lists."""
         async with self._database.connection() as connection:
-            if not await connection.scalar(select(exists().where(shelf.holds()))):
+            if not await connection.scalar(select(exists().where(scope.holds()))):
                 return []
         vector = await self._embedder.of_query(query)
         async with self._database.connection() as connection:
             space = vector.space if vector else None
-            ids = await _rank_by_words(connection, shelf, query, count, outside=space)
+            ids = await _rank_by_words(connection, scope, query, count, outside=space)
             if vector:
-                ids = _interleaved(ids, await _rank_by_meaning(connection, shelf, vector, count))
-                await self._embedder.renew(connection, shelf.holds(), vector.space)
+                ids = _interleaved(ids, await _rank_by_meaning(connection, scope, vector, count))
+                await self._embedder.renew(connection, scope.holds(), vector.space)
             return await customer_data.notes_with(connection, ids[:count])
 
 

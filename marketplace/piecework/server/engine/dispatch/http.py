@@ -164,7 +164,7 @@ async def _wind_down(calling: asyncio.Task[bytes]) -> None:
 
 
 def _failed(fault: Exception, timer: AgentTimer) -> Delivery:
-    error = _error(fault)
+    error = _error_of(fault)
     is_dropped = isinstance(fault, outbound.Unreachable | outbound.Broken)
     if is_dropped and timer.stopwatch.delay_seconds() > _EXCUSING_STALL_SECONDS:
         detail = "The marketplace was held up, and lost its connection to the agent."
@@ -172,7 +172,7 @@ def _failed(fault: Exception, timer: AgentTimer) -> Delivery:
     return Delivery(error, timer.elapsed_ms())
 
 
-def _error(fault: Exception) -> DeliveryError:
+def _error_of(fault: Exception) -> DeliveryError:
     match fault:
         case TimeoutError() | outbound.TimedOut():
             return TIMED_OUT

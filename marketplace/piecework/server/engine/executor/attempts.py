@@ -1,8 +1,4 @@
-"""One attempt: send the step to an agent, verify what comes back, and record it.
-
-MERGED:
-How long to leave an agent alone before trying it again.
-"""
+"""One attempt: sends the step to an agent, verifies the answer, and records it."""
 
 from functools import partial
 
@@ -43,7 +39,7 @@ class AttemptRun:
         self.started_at = deps.clock.now()
         self.id = new_id("attempt", self.started_at)
         self.usage = Usage()
-        #: What it really used, also where a cap pays for less. The router learns from this.
+        #: The real usage, even if a cap pays for less. The router learns from this.
         self.uncapped_usage = Usage()
         self._task = task
         self._step = step
@@ -61,7 +57,7 @@ class AttemptRun:
     async def perform(
         self, allowance: Usage, stop: CancelScope, *, waits_for_instance: bool
     ) -> AttemptResult:
-        """Try the step within `allowance`. One with effects is not cut off once it is sent."""
+        """Try the step within `allowance`. A step with effects is not cut off once it is sent."""
         step, seconds = self._step, allowance.elapsed_ms / 1000
         if reason := await self._deps.file_access.obstacle(self._task, self.offer.capability):
             return AttemptResult(
@@ -72,14 +68,14 @@ class AttemptRun:
             options.stop_once_sent = self._task.stop.for_effects()
         elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
-        options.announce = self._announce if step.exposed else None
+        options.announce = self._record_instance if step.exposed else None
         options.is_repeat = self._is_repeat
         result = await self._send(step.shown.id, seconds, allowance, options)
         if (output := result.output) is not None:
             result = await self._review(result, output, options.stop_once_sent or stop)
             result.withheld = output if result.output is None else None
         if result.blame != "no" or result.retryable or result.outcome == "error":
-            return await self._excuse(result, options)
+            return await self._excuse_storage_failure(result, options)
         return result
 
     @property
@@ -88,15 +84,15 @@ class AttemptRun:
 
     @property
     def is_repeatable(self) -> bool:
-        """A foreign agent knows no `step_id`, and so would cause the step's effects again."""
+        """An imported agent does not deduplicate by `step_id`, so it would repeat the effects."""
         return not self.offer.capability.effects or self._version.manifest.knows_repeats
 
     async def undo(self) -> AttemptResult:
-        """Ask for the step's effects to be reversed. No cap or cancellation cuts this short."""
+        """Ask the agent to reverse the step's effects. No cap or cancellation interrupts this."""
         allowance = full_allowance(self.offer.capability)
-        # A rival may do the step again after an undo, so each turn has an undo of its own.
+        # Another candidate may run the step after an undo, so each turn's undo has its own id.
         undo_id = f"{self._step.shown.id}_undo_{self._step.turn + 1}"
-        # The instance that may still be at the step knows to finish that first.
+        # The instance that may still be running the step will finish it before it runs the undo.
         instance_id = self._deps.dispatcher.if_alive(self._version, self._step.instance_id)
         options = DeliveryOptions(CancelScope(), waits_for_instance=True, instance_id=instance_id)
         result = await self._send(undo_id, allowance.elapsed_ms / 1000, allowance, options)
@@ -149,15 +145,17 @@ class AttemptRun:
         self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
         if options.large_values:
             await pace()
-        result = await self._examine(self._delivery, options, seconds, allowance)
+        result = await self._result_of(self._delivery, options, seconds, allowance)
         reported = result.reported or _NOTHING_REPORTED
         tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
         self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
         self.usage = self.uncapped_usage.within(allowance)
         return result
 
-    async def _excuse(self, result: AttemptResult, options: DeliveryOptions) -> AttemptResult:
-        """An agent is not at fault where the marketplace could not store or read its files."""
+    async def _excuse_storage_failure(
+        self, result: AttemptResult, options: DeliveryOptions
+    ) -> AttemptResult:
+        """An agent is not at fault if the marketplace could not store or read its files."""
         contents = self._deps.file_access.file_store
         if options.files is NO_FILES or not (reason := await contents.failure_of(self.id)):
             return result
@@ -168,7 +166,7 @@ class AttemptRun:
     def _count_results(self) -> int:
         return len(self._task.outputs)
 
-    async def _announce(self, instance_id: str) -> None:
+    async def _record_instance(self, instance_id: str) -> None:
         """After a crash, this is how the next owner knows which instance has the step."""
         if self._step.instance_id != instance_id:
             self._step.instance_id = instance_id
@@ -205,24 +203,24 @@ class AttemptRun:
             undoes=self._step.shown.id if is_undo else None,
         )
 
-    async def _examine(
+    async def _result_of(
         self, delivery: Delivery, options: DeliveryOptions, seconds: float, allowance: Usage
     ) -> AttemptResult:
         answer = delivery.answer
         if isinstance(answer, Success):
             return await self._verify(answer)
         if isinstance(answer, Inquiry):
-            return self._hear(answer)
+            return self._take_question(answer)
         was_sent = not isinstance(answer, DeliveryError) or answer.sent
         stop = options.stop_once_sent if was_sent and options.stop_once_sent else options.stop
-        result = self._explain(answer, stop, seconds, allowance)
+        result = self._classify_failure(answer, stop, seconds, allowance)
         result.retryable &= result.nothing_done or self.is_repeatable
         return result
 
-    def _explain(
+    def _classify_failure(
         self, answer: Failure | DeliveryError, stop: CancelScope, seconds: float, allowance: Usage
     ) -> AttemptResult:
-        """What comes of being granted less than its manifest asks for is not the agent's fault."""
+        """An agent that was allowed less than its manifest asks for is not blamed."""
         full = full_allowance(self.offer.capability)
         granted = self._step.used + replace(allowance, elapsed_ms=round(seconds * 1000))
         if isinstance(answer, DeliveryError):
@@ -230,8 +228,8 @@ class AttemptRun:
             return _result_of_delivery_error(answer, stop.reason, shortened=shortened)
         result = attempt_results.of_failure(answer)
         withheld = full.less(granted)
-        is_stinted = withheld.tool_calls or any(withheld.meters.values())
-        return replace(result, blame="no") if is_stinted else result
+        is_restricted = withheld.tool_calls or any(withheld.meters.values())
+        return replace(result, blame="no") if is_restricted else result
 
     def _requester(self) -> Requester:
         return Requester(self._task.order.account_id, is_accepted=True)
@@ -253,7 +251,7 @@ class AttemptRun:
     async def _review(
         self, result: AttemptResult, output: Fields, stop: CancelScope
     ) -> AttemptResult:
-        """What is left to check of a result that has passed the rules."""
+        """After the rules come the files, the checks of the customer, and the judge."""
         task, step = self._task, self._step
         file_access, judge = self._deps.file_access, self._deps.judge
         files = file_access.named_in(output)
@@ -273,7 +271,7 @@ class AttemptRun:
                 task.move_step(step, "executing")
         return result
 
-    def _hear(self, inquiry: Inquiry) -> AttemptResult:
+    def _take_question(self, inquiry: Inquiry) -> AttemptResult:
         if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:
             attempts, me = self._step.shown.attempts, self.offer.listing
             asked = sum(each.agent == me and each.outcome == "input_required" for each in attempts)
@@ -299,6 +297,7 @@ class AttemptRun:
 
 
 def back_off_seconds(tries: int) -> float:
+    """Exponential back-off: how long to wait before the next try at the same agent."""
     return 0.1 * 4.0 ** (tries - 1)
 
 

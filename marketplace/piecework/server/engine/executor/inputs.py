@@ -1,8 +1,6 @@
-"""The values that a step is given, gathered from the task's input and earlier steps.
+"""What an agent is given: its input values, its conversation state, and its grant.
 
-MERGED:
-A step's files, which the marketplace reads and stores on behalf of a foreign agent.
-What an agent is told besides its input, and what is kept of its answer besides the output.
+Input values come from the task's input and from the results of earlier steps.
 """
 
 from collections.abc import AsyncIterator
@@ -36,7 +34,7 @@ from piecework_schemas.workflows import INPUT, ITEM
 
 
 def value_at(task: LiveTask, source: Source) -> Any:
-    """None where there is no such value."""
+    """Return None if there is no such value."""
     if source.step == INPUT:
         return task.order.request.input.get(source.field or "")
     output = output_of(task.step_named(source.step), task.state, task.outputs)
@@ -81,7 +79,7 @@ async def _check(
 
 
 def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
-    """Its values are the very objects that other steps are given, so nothing may change them."""
+    """The step's input. Other steps are given the same objects, so they must not be changed."""
     gathered: Fields = {}
     for name, source in step.plan.sources.items():
         if (value := _value_for(task, step, source)) is not None:
@@ -95,7 +93,7 @@ def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
 def require_fit(
     input: Fields, task: LiveTask, step: StepState, capability: Capability, file_access: FileAccess
 ) -> None:
-    """An input that the agent could not work with must fail the step before it is sent."""
+    """Fail the step before it is sent if the agent could not work with this input."""
     for name in capability.inputs:
         if name not in input:
             raise InvalidInput(f'"{name}" is needed, and {step.plan.sources.get(name)} is absent.')
@@ -120,7 +118,7 @@ def _value_for(task: LiveTask, step: StepState, source: Source) -> Any:
 
 
 def _is_short(value: object) -> bool:
-    """Whether it is plainly not worth sharing."""
+    """Whether a value is clearly too small to be worth sharing."""
     if isinstance(value, str):
         return len(value) < LEAST_SHARED_BYTES
     return not isinstance(value, list | dict)
@@ -158,6 +156,8 @@ def _item_at(task: LiveTask, step: StepState, source: Source) -> Any:
 
 
 class StepFiles:
+    """A step's files, which the marketplace reads and stores on behalf of an imported agent."""
+
     def __init__(self, grant: Grant, contents: FileStore, database: Database) -> None:
         self.given = grant.files
         self.may_store = grant.may_upload
@@ -197,9 +197,9 @@ async def add_context(
     input: Fields,
     deps: ExecutorDeps,
 ) -> None:
-    """Add the conversation's state, and a grant for the files and the memory that it may use.
+    """Add the conversation's state, and a grant for the files and notes that the agent may use.
 
-    The errand also gets those files, for an agent on whose behalf the marketplace uses the grant.
+    For an imported agent the marketplace uses the grant itself, through `options.files`.
     """
     order, file_access = task.order, deps.file_access
     if name := order.request.conversation:
@@ -231,7 +231,7 @@ async def add_context(
 def store_context(
     success: Success, task: LiveTask, step: StepState, offer: Offer, deps: ExecutorDeps
 ) -> None:
-    """All of this is committed with the result's charge, or not at all."""
+    """Keep the result's files, state and notes. They are committed together with its charge."""
     output = task.outputs[step.shown.id]
     if files := deps.file_access.named_in(output):
         deps.file_access.hand_over(task, files)

@@ -86,7 +86,7 @@ async def test_functions_are_replaced_beside_calls_but_not_by_an_older_release(
     async def start_as(release):
         monkeypatch.setattr(schema, "release", lambda: release)
         monkeypatch.setattr(
-            ledger, "routines", lambda: ours.replace("BEGIN", f"BEGIN /*{release}*/")
+            ledger, "sql_functions", lambda: ours.replace("BEGIN", f"BEGIN /*{release}*/")
         )
         await upgrade(market.inner.database)
 

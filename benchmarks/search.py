@@ -23,8 +23,9 @@ from piecework.server.catalog.contracts import Contract
 from piecework.server.clock import Clock
 from piecework.server.db.encryption import Cipher
 from piecework.server.embedded.services import embedded_services
+from piecework.server.lifecycle import open_marketplace
 from piecework.server.main import listen, serving, url_of
-from piecework.server.marketplace import Marketplace, open_marketplace
+from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled
 from piecework.server.search.embeddings import VectorStore
 from piecework.server.search.index import Indexer, digest

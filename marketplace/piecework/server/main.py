@@ -18,7 +18,8 @@ import uvicorn
 from piecework.server.admission.connections import HttpConnection
 from piecework.server.app import all_routes, create_app
 from piecework.server.clock import Clock
-from piecework.server.marketplace import Marketplace, open_marketplace
+from piecework.server.lifecycle import open_marketplace
+from piecework.server.marketplace import Marketplace
 from piecework.server.monitoring.worker_group import SOLE_WORKER, WorkerSlot
 from piecework.server.processes import children, die_with_parent, freeze_gc, run_until_signalled
 from piecework.server.settings import Settings

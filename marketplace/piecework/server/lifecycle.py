@@ -1,0 +1,120 @@
+"""Start-up and shutdown: the order in which the parts start, and their periodic jobs."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from random import Random
+
+from piecework.server.accounts import accounts
+from piecework.server.billing.stripe import require_same_mode
+from piecework.server.bus.connection import require_confined
+from piecework.server.clock import Clock
+from piecework.server.db import encryption, schema
+from piecework.server.db.database import reachable
+from piecework.server.db.deployment import establish
+from piecework.server.dictionary import proposals
+from piecework.server.engine import quotes
+from piecework.server.imports import reviews
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.marketplace import Marketplace
+from piecework.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_CLEAR_SECONDS = 600
+_REENCRYPT_SECONDS = 60
+
+
+@asynccontextmanager
+async def open_marketplace(
+    settings: Settings, clock: Clock, random: Random
+) -> AsyncIterator[Marketplace]:
+    await require_confined(settings)
+    async with AsyncExitStack() as stack:
+        database = await stack.enter_async_context(reachable(settings.database_url))
+        async with database.transaction() as connection:
+            await schema.upgrade(connection)
+            deployment = await establish(connection, settings, clock.now())
+            await require_same_mode(connection, settings.stripe_key)
+            await accounts.establish_operator(connection, clock.now())
+        marketplace = Marketplace(settings, database, deployment, clock, random)
+        await _start(marketplace, stack)
+        yield marketplace
+
+
+async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
+    """`stack` stops everything that is started here, in reverse order."""
+    market.monitor.open(stack)
+    await stack.enter_async_context(market.outbound)
+    await market.models.start(stack)
+    stack.push_async_callback(market.bus.close)
+    await market.bus.connect(market.process_id)
+    await market.stripe.start(stack)
+    stack.push_async_callback(market.dictionary.checker.close)
+    stack.push_async_callback(_hand_over, market)
+    background = BackgroundJobs()
+    stack.push_async_callback(background.close)
+
+    background.spawn(market.clock.watch_for_stalls())
+    market.monitor.start(background)
+    await market.cache.start(background)
+    await market.shared.start()
+    await market.recovery.start(stack, background)
+    await market.nats_transport.start(background)
+    async with market.cache.change() as change:
+        await proposals.add_starter_fields(change, market.dictionary, market.clock.now())
+        await market.sign_in.retire_old_operator_keys(change)
+    await market.reputation.start(background)
+    await market.file_access.start(stack, background)
+    await market.notes.start(background)
+    await market.search.start(background)
+    market.webhooks.start(background)
+    market.journal.start(background)
+    await market.watcher.start(market.signals, background)
+    await market.runner.start(background)
+    await market.unkeyed_orders.start(background)
+    _start_periodic_jobs(market, background)
+
+
+def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> None:
+    """Every process runs them, and each job makes sure that its work is done once."""
+    market.sign_in.start(background)
+    market.waiting_listings.start(background)
+    if market.stripe.api:
+        market.stripe_inbox.start(background)
+        market.topups.refunds.start(background)
+        market.reconciler.start(background)
+    market.payouts.start(background)
+    market.renewals.start(background)
+    market.price_rises.start(background)
+    market.statements.start(background)
+    market.alerts.start(background)
+    market.retention.start(background)
+    market.attempt_sums.start(background)
+    background.every(_CLEAR_SECONDS, partial(_clear_expired, market), name="Marketplace._tidy")
+    if market.deployment.is_rotating:
+        background.every(
+            _REENCRYPT_SECONDS, partial(_reencrypt, market), name="Marketplace._reseal"
+        )
+
+
+async def _hand_over(market: Marketplace) -> None:
+    try:
+        await market.runner.surrender()
+        await market.nats_transport.send_acknowledgements()
+        await market.reputation.share()
+    except Exception as error:
+        log.warning("Could not hand over (%r). Tasks move when the lease runs out.", error)
+
+
+async def _reencrypt(market: Marketplace) -> None:
+    """During a key rotation, servers that have not restarted still encrypt with the old key."""
+    async with market.database.transaction() as connection:
+        await encryption.reencrypt_all(connection, market.cipher)
+
+
+async def _clear_expired(market: Marketplace) -> None:
+    async with market.database.connection() as connection:
+        await quotes.clear_expired(connection, market.clock.now())
+        await reviews.clear_expired(connection, market.clock.now())

@@ -90,6 +90,19 @@ class FileStore:
         async with self._database.connection() as connection:
             return await find(connection, reader, file_id)
 
+    async def find_identical(self, account_id: str, upload: Upload, sha256: str) -> str | None:
+        """The id of the account's oldest file with the same name, media type and content."""
+        same = select(files.c.id).filter_by(
+            account_id=account_id,
+            status="kept",
+            name=upload.name,
+            media_type=upload.media_type,
+            sha256=sha256,
+        )
+        async with self._database.connection() as connection:
+            file_id: str | None = await connection.scalar(same.order_by(files.c.id).limit(1))
+        return file_id
+
     async def page(self, caller: Caller, window: PageRequest) -> Page[File]:
         caller.require("read")
         own = select(files).filter_by(account_id=caller.account_id).where(_IS_VISIBLE)

@@ -7,21 +7,17 @@ from hashlib import sha256
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import select
 
 from piecework.rules.file_fields import places_in
 from piecework.server.accounts.callers import Caller
-from piecework.server.db.database import Database
-from piecework.server.db.tables.files import files
 from piecework.server.engine.orders import Submission
-from piecework.server.files import file_store
 from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
 from piecework.server.gateways.catalog_view import CallerCatalog
-from piecework.server.gateways.threads import StoredThreads
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PREFER, Parameter
 from piecework.server.http.problems import known_error
 from piecework.server.http.request import ApiRequest
+from piecework.server.memory.a2a_threads import StoredThreads
 from piecework_adapters.gateways.backend import (
     Attachment,
     CatalogView,
@@ -52,9 +48,7 @@ class ServerBackend:
         self.catalog: CatalogView = CallerCatalog(
             market.cache, market.catalog, market.dictionary, market.search, call.user
         )
-        self.files: FileAccessor = _Attachments(
-            market.database, market.file_access, lambda: call.caller
-        )
+        self.files: FileAccessor = _Attachments(market.file_access, lambda: call.caller)
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
@@ -129,10 +123,7 @@ class ServerBackend:
 class _Attachments:
     """The files that gateway messages carry, stored and read as one caller."""
 
-    def __init__(
-        self, database: Database, file_access: FileAccess, caller: Callable[[], Caller]
-    ) -> None:
-        self._database = database
+    def __init__(self, file_access: FileAccess, caller: Callable[[], Caller]) -> None:
         self._file_access = file_access
         self._caller = caller
 
@@ -148,32 +139,20 @@ class _Attachments:
             size=len(attachment.content),
             pieces=_one_piece(attachment.content),
         )
-        earlier = await self._earlier(caller.account_id, attachment)
-        return earlier or (await self._file_access.file_store.store(caller, upload)).id
+        file_store, digest = self._file_access.file_store, sha256(attachment.content).hexdigest()
+        earlier = await file_store.find_identical(caller.account_id, upload, digest)
+        return earlier or (await file_store.store(caller, upload)).id
 
     async def named_in(self, fields: dict[str, Any]) -> list[File]:
         """The files that the fields name, without those that have been deleted."""
         found = []
         for file_id in self._file_access.named_in(fields):
-            async with self._database.connection() as connection:
-                with suppress(NotFound):
-                    found.append(await file_store.find(connection, self._caller(), file_id))
+            with suppress(NotFound):
+                found.append(await self._file_access.file_store.find(self._caller(), file_id))
         return found
 
     async def read(self, file: File) -> bytes:
         return b"".join([piece async for piece in await self._file_access.file_store.read(file)])
-
-    async def _earlier(self, account_id: str, attachment: Attachment) -> str | None:
-        same = select(files.c.id).where(
-            files.c.account_id == account_id,
-            files.c.status == "kept",
-            files.c.name == attachment.name,
-            files.c.media_type == attachment.media_type,
-            files.c.sha256 == sha256(attachment.content).hexdigest(),
-        )
-        async with self._database.connection() as connection:
-            file_id: str | None = await connection.scalar(same.order_by(files.c.id).limit(1))
-        return file_id
 
 
 async def _one_piece(content: bytes) -> AsyncIterator[bytes]:

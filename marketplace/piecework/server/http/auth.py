@@ -13,7 +13,6 @@ from litestar.types import Scope
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import current_ticket
 from piecework.server.http.request import ApiRequest, missing_key_error
-from piecework.server.tasks import queries
 from piecework.server.tasks.grants import is_grant
 from piecework_schemas.errors import (
     InvalidRequest,
@@ -126,8 +125,7 @@ async def _is_replay(request: ApiRequest, caller: Caller) -> bool:
     key, market = request.idempotency_key(), request.market
     if not (key and market.admission.may_look_for_replay(caller.account_id)):
         return False
-    async with market.database.connection() as connection:
-        return await queries.under_key(connection, caller.account_id, key) is not None
+    return await market.tasks.has_idempotency_key(caller.account_id, key)
 
 
 def _require_known_parameters(request: ApiRequest) -> None:

@@ -12,7 +12,6 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from piecework.server.admission.tickets import release_slot
-from piecework.server.files import file_store
 from piecework.server.http.request import ApiRequest
 from piecework.server.pacing import CHUNK_BYTES, each_piece, in_chunks
 from piecework_schemas import wire
@@ -80,8 +79,7 @@ async def streamed_response(
 
 
 async def find_file(request: ApiRequest, file_id: str) -> File:
-    async with request.market.database.connection() as connection:
-        return await file_store.find(connection, request.auth or request.caller, file_id)
+    return await request.market.file_access.file_store.find(request.auth or request.caller, file_id)
 
 
 async def file_response(request: ApiRequest, file_id: str) -> Stream:

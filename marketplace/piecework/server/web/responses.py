@@ -8,7 +8,6 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 from piecework.server.http.problems import status_of
 from piecework.server.web.request import WebRequest
 from piecework.server.web.templating import templates
-from piecework_metering import ledger
 from piecework_schemas.errors import TryLater
 
 #: A page's response: one of those below, or a Litestar response converted to an ASGI app.
@@ -31,10 +30,7 @@ async def render_page(
     request: WebRequest, template: str, status: int = 200, **values: object
 ) -> View:
     """Render a page with the flash message and the balance that the layout shows."""
-    caller, balance = request.user, None
-    if caller:
-        async with request.market.database.connection() as connection:
-            balance = await ledger.balance(connection, caller.account_id, _currency(request))
+    balance = await request.market.accounts.own_balance(request.user) if request.user else None
     return await render_fragment(
         request,
         template,
@@ -51,7 +47,9 @@ async def render_fragment(
     """Render a template with no database access, and leave the flash message for later."""
     # A template is compiled when it is first used, which takes too long for the event loop.
     compiled = await asyncio.to_thread(templates().get_template, template)
-    html = compiled.render(request=request, me=request.user, currency=_currency(request), **values)
+    html = compiled.render(
+        request=request, me=request.user, currency=request.market.settings.currency, **values
+    )
     if request.refusal and status == 200:
         status = status_of(request.refusal.error)
     error = request.refusal.error if request.refusal else values.get("error")
@@ -79,10 +77,6 @@ async def redirect_offsite(request: WebRequest, url: str, place: str) -> View:
 def is_local(path: str) -> bool:
     is_plain = path.isascii() and path.isprintable() and "\\" not in path
     return is_plain and path.startswith("/") and not path.startswith("//")
-
-
-def _currency(request: WebRequest) -> str:
-    return request.market.settings.currency
 
 
 def _response(

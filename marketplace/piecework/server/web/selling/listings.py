@@ -1,11 +1,4 @@
-"""All of a seller's listings, with those that wait for their fields.
-
-MERGED:
-Whether tasks can reach a listing now, in a word and a sentence.
-What the addresses of a seller's pages stand for.
-An import's advice names the command's options. On a page it names the form's controls.
-One listing, as its owner looks after it.
-"""
+"""A seller's pages for their listings: the list, and each listing's health and tabs."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +24,7 @@ from piecework_schemas.tasks import Outcome
 
 LISTING = "/sell/listings/{name:str}"
 _LISTINGS_PER_PAGE = 25
-_CONTROLS = {
+_FORM_LABELS = {
     "url": "Address to call",
     "name": "Listing name",
     "price": "Price of a call",
@@ -43,7 +36,9 @@ _CONTROLS = {
     "visibility": "Who can find it",
     "map": "Use another field",
 }
-_OPTION = re.compile(rf'(?<!\S)--({"|".join(_CONTROLS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?')
+_OPTION = re.compile(
+    rf'(?<!\S)--({"|".join(_FORM_LABELS)})\b(?: NAME=FIELD| public| "[^"]*=FIELD")?'
+)
 _ROWS, _FAILURES_SHOWN, _RANKINGS = 50, 5, 10
 _SERIES: dict[str, tuple[Outcome, ...]] = {
     "Verified": ("verified",),
@@ -103,7 +98,7 @@ def _is_cooling_down(market: Marketplace, version: Version) -> bool:
 
 
 def own_listing_name(request: WebRequest, name: str) -> str:
-    """ACCOUNT/NAME"""
+    """The full ACCOUNT/NAME of one of the caller's listings."""
     return f"{request.caller.account_name}/{name}"
 
 
@@ -115,7 +110,7 @@ class ListingRow(NamedTuple):
     listing: Listing
     health: ListingHealth
     attempts: int
-    #: Those of the capability that has had the most attempts.
+    #: The scores of the capability that has had the most attempts.
     scores: Scores
 
 
@@ -137,7 +132,7 @@ async def listings_page(request: WebRequest) -> View:
 
 
 async def _waiting(request: WebRequest) -> list[ImportedListing]:
-    """The operator is told of other accounts' too, which have no place here."""
+    """The operator's list has other accounts' imports too, so those are filtered out."""
     everything = PageRequest(
         None, limits.LISTINGS_PER_ACCOUNT + limits.WAITING_LISTINGS_PER_ACCOUNT
     )
@@ -158,7 +153,8 @@ def _row(request: WebRequest, version: Version) -> ListingRow:
 
 
 def with_form_labels(text: str) -> str:
-    return _OPTION.sub(lambda option: f"“{_CONTROLS[option[1]]}”", text)
+    """An import's advice names the command's options. Replace them with the form's labels."""
+    return _OPTION.sub(lambda option: f"“{_FORM_LABELS[option[1]]}”", text)
 
 
 @contextmanager
@@ -175,13 +171,13 @@ async def overview_page(request: WebRequest, name: str) -> View:
     market, caller, listing = request.market, request.caller, own_listing_name(request, name)
     waiting = await _waiting_import(request, name)
     if waiting and not market.catalog.find(listing):
-        return await _show_waiting(request, name, waiting)
+        return await _render_waiting(request, name, waiting)
     period = request.query_params.get("period") or "week"
     lately = await market.activity.over_time(caller, listing, period)
     failures = await market.activity.attempts(
         caller, listing, "failed", PageRequest(None, _FAILURES_SHOWN)
     )
-    return await _show(
+    return await _render_tab(
         request,
         name,
         "overview",
@@ -215,7 +211,7 @@ async def attempts_page(request: WebRequest, name: str) -> View:
     found = await request.market.activity.attempts(
         request.caller, own_listing_name(request, name), only, rows
     )
-    return await _show(request, name, "attempts", attempts=found, only=only)
+    return await _render_tab(request, name, "attempts", attempts=found, only=only)
 
 
 @page(f"{LISTING}/attempts/{{trace_id:str}}/{{id:str}}")
@@ -232,21 +228,21 @@ async def ranking_page(request: WebRequest, name: str) -> View:
     found = await request.market.listings.standings(
         request.caller, own_listing_name(request, name), rows
     )
-    return await _show(request, name, "ranking", standings=found)
+    return await _render_tab(request, name, "ranking", standings=found)
 
 
 @page(f"{LISTING}/versions")
 async def versions_of_page(request: WebRequest, name: str) -> View:
-    current, rows = await _current(request, name), request.page_of(_ROWS)
+    current, rows = await _current_version(request, name), request.page_of(_ROWS)
     found = await request.market.listings.versions(request.caller, current, rows)
-    return await _show(request, name, "versions", versions=found)
+    return await _render_tab(request, name, "versions", versions=found)
 
 
 @page(f"{LISTING}/plans")
 async def plans_page(request: WebRequest, name: str) -> View:
-    listing = (await _current(request, name)).listing.name
+    listing = (await _current_version(request, name)).listing.name
     plans = await request.market.plans.on_sale(request.caller, listing)
-    return await _show(request, name, "plans", plans=plans)
+    return await _render_tab(request, name, "plans", plans=plans)
 
 
 @action(f"{LISTING}/plans")
@@ -254,7 +250,7 @@ async def create_plan(request: WebRequest, name: str) -> View:
     market, form = request.market, request.posted
     calls, listing = (
         form.whole_number("included_calls"),
-        (await _current(request, name)).listing.name,
+        (await _current_version(request, name)).listing.name,
     )
     asked = form.read(PlanRequest, "name", "price", agent=listing, included_calls=calls)
     await market.plans.create(request.caller, asked)
@@ -271,7 +267,9 @@ async def retire_plan(request: WebRequest, id: str) -> View:
 
 @page(f"{LISTING}/connection")
 async def connection_page(request: WebRequest, name: str) -> View:
-    return await _show(request, name, "connection", credential=await _credential(request, name))
+    return await _render_tab(
+        request, name, "connection", credential=await _credential(request, name)
+    )
 
 
 @action(f"{LISTING}/credential")
@@ -294,8 +292,8 @@ async def remove_credential(request: WebRequest, name: str) -> View:
 @page(f"{LISTING}/import")
 async def waiting_page(request: WebRequest, name: str) -> View:
     if not (waiting := await _waiting_import(request, name)):
-        return redirect(request, listing_path((await _current(request, name)).listing.name))
-    return await _show_waiting(request, name, waiting)
+        return redirect(request, listing_path((await _current_version(request, name)).listing.name))
+    return await _render_waiting(request, name, waiting)
 
 
 @action(f"{LISTING}/withdraw")
@@ -304,8 +302,8 @@ async def withdraw(request: WebRequest, name: str) -> View:
     return redirect(request, "/sell/listings", "The import is withdrawn. Its proposed fields stay.")
 
 
-async def _show(request: WebRequest, name: str, tab: str, **values: object) -> View:
-    market, version = request.market, await _current(request, name)
+async def _render_tab(request: WebRequest, name: str, tab: str, **values: object) -> View:
+    market, version = request.market, await _current_version(request, name)
     listing, health = (
         market.listings.view(request.caller, version),
         health_of(market, version),
@@ -322,7 +320,7 @@ async def _show(request: WebRequest, name: str, tab: str, **values: object) -> V
     )
 
 
-async def _show_waiting(request: WebRequest, name: str, waiting: ImportedListing) -> View:
+async def _render_waiting(request: WebRequest, name: str, waiting: ImportedListing) -> View:
     return await render_page(
         request,
         "selling/waiting.html",
@@ -333,7 +331,7 @@ async def _show_waiting(request: WebRequest, name: str, waiting: ImportedListing
     )
 
 
-async def _current(request: WebRequest, name: str) -> Version:
+async def _current_version(request: WebRequest, name: str) -> Version:
     return await request.market.listings.own(request.caller, own_listing_name(request, name))
 
 

@@ -100,7 +100,7 @@ def _catalog(request: WebRequest, window: PageRequest) -> Page[Card]:
 
 
 def _sort_key(version: Version) -> str:
-    """Newest first, but a seller cannot reach the front of the store just by signing up."""
+    """Admitted sellers first, then the newest, so that signing up cannot take the front page."""
     listing = version.listing
     rank = "2" if listing.is_stopped else "0" if listing.admitted else "1"
     return rank + listing.id.partition("_")[2].translate(_BACKWARDS)

@@ -54,7 +54,9 @@ async def test_a_server_moves_on_though_it_has_much_to_send(deployment, nodes, m
         for _ in range(4):
             await bus.publish("anything", LARGE)
 
-        await eventually(lambda: bus.pulse.link() and bus.client.connected_url.geturl() != frozen)
+        await eventually(
+            lambda: bus.link_monitor.outage_count() and bus.client.connected_url.geturl() != frozen
+        )
 
 
 async def test_an_agent_is_not_held_for_ever_by_large_results(deployment, nodes, monkeypatch):

@@ -64,7 +64,7 @@ def create_app(market: Marketplace) -> ASGIApp:
         scope["state"] = {"market": market}
         is_order = scope["path"] == "/v1/tasks" and scope.get("method") == "POST"
         serve = orders if is_order else routes
-        with market.admission.entry():
+        with market.admission.ticket():
             await serve(scope, receive, instrumented(scope, send, market.recorder.counts))
 
     return app

@@ -59,14 +59,14 @@ class Permit:
         self.amount = amount
         self.since = loop_seconds()
 
-    def leave(self) -> None:
+    def release(self) -> None:
         self._semaphore.release(self)
 
     def __enter__(self) -> None:
         """For `with await semaphore.join(party):`."""
 
     def __exit__(self, *_: object) -> None:
-        self.leave()
+        self.release()
 
 
 class _Waiter(NamedTuple):
@@ -187,7 +187,7 @@ class RoundRobinQueue:
     def wake_all(self) -> None:
         self.wake(sum(map(len, self._queues.values())))
 
-    def drop_the_gone(self) -> None:
+    def drop_expired(self) -> None:
         """Drops waiters that timed out. All have similar timeouts, so those are at the front."""
         for party, queue in list(self._queues.items()):
             while queue and queue[0].done():

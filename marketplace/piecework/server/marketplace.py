@@ -247,7 +247,7 @@ class Marketplace:
 
     async def _submit_hire(self, submission: Submission) -> Task:
         """A hire comes over NATS rather than HTTP, so it passes admission control here."""
-        with (entry := self.admission.entry()):
+        with (entry := self.admission.ticket()):
             await entry.take_turn(submission.caller.account_id, "orders")
             return await self.intake.submit(submission)
 

@@ -80,7 +80,7 @@ class Admission:
         self._replay_looks = RateLimiter(_REPLAY_LOOKS_PER_SECOND, loop_seconds)
         self._refusals = RateLimiter(_REFUSALS_PER_SECOND, loop_seconds, _LATEST_REFUSAL_SECONDS)
 
-    def entry(self) -> RequestTicket:
+    def ticket(self) -> RequestTicket:
         return RequestTicket(self._open, self._orders, self._others, self._bodies, self._results)
 
     def count_key(self, key_id: str, account_id: str) -> None:
@@ -144,7 +144,7 @@ class ConcurrencyLimiter(FairSemaphore):
         is_busy = now - due_at > _CHECK_SECONDS or database.connections_in_use >= database.pool_size
         long_ago = now - max(self._usual_seconds, _BUSY_SECONDS if is_busy else 0)
         for permit in [permit for permit in self._taken if permit.since < long_ago]:
-            permit.leave()
+            permit.release()
         self._is_checking = False
         if self._queues:
             self._check_later()
@@ -217,6 +217,6 @@ class HeavyJobs:
             seconds = loop_seconds() - permit.since
             if self.orders - orders_before > seconds * _BUSY_ORDERS_PER_SECOND:
                 pause_seconds = min(seconds * _PAUSE_PER_SECOND, _LONGEST_PAUSE_SECONDS)
-                asyncio.get_running_loop().call_later(pause_seconds, permit.leave)
+                asyncio.get_running_loop().call_later(pause_seconds, permit.release)
             else:
-                permit.leave()
+                permit.release()

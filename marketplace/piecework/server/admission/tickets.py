@@ -86,7 +86,7 @@ class RequestTicket:
             if self._party and not self._result_memory:
                 self._result_memory = permit
             else:
-                permit.leave()
+                permit.release()
 
     async def resume(self, body_bytes: int) -> None:
         """Waits for a slot again once a large body has been read."""
@@ -97,14 +97,14 @@ class RequestTicket:
     def release_slot(self) -> None:
         """Call this when the request will only wait from now on, so that others can work."""
         if self._slot:
-            self._slot.leave()
+            self._slot.release()
             self._slot = None
 
     def release_slot_and_body(self) -> None:
         """For when the body has become a task, which is counted in the backlog instead."""
         self.release_slot()
         if self._body_memory:
-            self._body_memory.leave()
+            self._body_memory.release()
             self._body_memory = None
 
     def _limiter_of(self, lane: Lane) -> FairSemaphore:
@@ -113,7 +113,7 @@ class RequestTicket:
     def _release_all(self) -> None:
         self.release_slot_and_body()
         if self._result_memory:
-            self._result_memory.leave()
+            self._result_memory.release()
             self._result_memory = None
         if self._party:
             self._open.give_back(self._party)

@@ -58,7 +58,7 @@ class LinkMonitor:
         self._outages = 0
         self._unanswered = 0
 
-    def link(self) -> int | None:
+    def outage_count(self) -> int | None:
         """The number of outages so far, or None during one. Compare two readings to detect one."""
         is_out = self._is_cut or loop_seconds() - self._heard_at > _SILENT_SECONDS
         return None if is_out else self._outages
@@ -66,7 +66,7 @@ class LinkMonitor:
     def seconds_held_up(self) -> float:
         """How long a result that arrives now may have been kept waiting by an outage."""
         now = loop_seconds()
-        if self.link() is None:
+        if self.outage_count() is None:
             return now - self._heard_at
         return now - self._lost_at if now < self._caught_up_at else 0
 
@@ -77,7 +77,7 @@ class LinkMonitor:
 
     def note_reply(self) -> None:
         now = loop_seconds()
-        if self.link() is None:
+        if self.outage_count() is None:
             self._outages += 1
             self._lost_at = self._heard_at
             self._caught_up_at = now + (_REJOIN_SECONDS if self._is_cut else _PING_SECONDS)
@@ -97,7 +97,7 @@ class Bus:
         #: The first error of each type in this outage, so that each is logged only once. Several
         #: types may alternate, four times a second.
         self._errors: dict[type[Exception], Exception] = {}
-        self.pulse = LinkMonitor()
+        self.link_monitor = LinkMonitor()
         self._pinging: asyncio.Task[None] | None = None
 
     async def connect(self, process_id: str) -> None:
@@ -121,7 +121,7 @@ class Bus:
         self._errors.clear()
         echo = subjects.signal(self.deployment_id, f"pulse.{process_id}")
         await self.client.subscribe(echo, cb=self._note_echo)
-        self.pulse.note_reply()
+        self.link_monitor.note_reply()
         self._pinging = asyncio.create_task(self._keep_pinging(echo))
 
     async def publish(self, subject: str, body: bytes, reply: str = "") -> None:
@@ -168,7 +168,7 @@ class Bus:
     async def _keep_pinging(self, echo: str) -> None:
         while True:
             await asyncio.sleep(_PING_SECONDS)
-            if not self.pulse.note_ping() and self.client.is_connected:
+            if not self.link_monitor.note_ping() and self.client.is_connected:
                 log.warning("NATS has stopped answering, so the server connects again")
                 self._abort()
             await self.publish(echo, b"")
@@ -194,16 +194,16 @@ class Bus:
         return _certificates_of(self._tls) if self._tls and is_needed else None
 
     async def _note_lost(self) -> None:
-        self.pulse.note_cut()
+        self.link_monitor.note_cut()
 
     async def _note_back(self) -> None:
         """Forgets the errors, so that the next outage is logged even if its error is the same."""
         self._errors.clear()
         log.info("NATS is back")
-        self.pulse.note_reply()
+        self.link_monitor.note_reply()
 
     async def _note_echo(self, _: Msg) -> None:
-        self.pulse.note_reply()
+        self.link_monitor.note_reply()
 
     async def _note_error(self, error: Exception) -> None:
         if type(error) not in self._errors:

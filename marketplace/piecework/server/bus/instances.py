@@ -21,7 +21,7 @@ class Instance:
         self.work_subject = address.work
         self.capacity = 0
         self.heard_at = 0.0
-        self.resting = False
+        self.is_paused = False
         #: This process's attempts on the instance. `elsewhere` counts other processes' attempts, as
         #: of the last heartbeat.
         self.attempts: set[str] = set()
@@ -33,7 +33,7 @@ class Instance:
 
     @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.capacity and not self.resting
+        return len(self.attempts) < self.capacity and not self.is_paused
 
 
 class Instances:
@@ -48,7 +48,7 @@ class Instances:
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
 
-    def hear(self, address: Address, heartbeat: Heartbeat) -> Instance | None:
+    def record_heartbeat(self, address: Address, heartbeat: Heartbeat) -> Instance | None:
         known = self._by_version.setdefault(address.version_id, {})
         if address not in known and len(known) >= limits.INSTANCES_PER_LISTING:
             return None
@@ -110,7 +110,7 @@ class Instances:
         """
         if only:
             named = self.named(version_id, only)
-            fit = [named] if named and not named.resting else []
+            fit = [named] if named and not named.is_paused else []
         else:
             fit = [each for each in self._by_version.get(version_id, {}).values() if each.has_room]
         if not fit:
@@ -135,24 +135,24 @@ class Instances:
         if self._waiting:
             self._offer(instance, places=1)
 
-    def rest(self, instance: Instance) -> None:
-        if not instance.resting:
-            instance.resting = True
-            asyncio.get_running_loop().call_later(_REST_SECONDS, self._end_rest, instance)
+    def pause(self, instance: Instance) -> None:
+        if not instance.is_paused:
+            instance.is_paused = True
+            asyncio.get_running_loop().call_later(_REST_SECONDS, self._resume, instance)
 
-    def stir(self) -> None:
+    def wake_waiters(self) -> None:
         """Wakes waiting attempts, unless all the instances that they could use are full."""
         self._waiting_for_named.wake_all()
         for version_id, queue in list(self._waiting.items()):
             if self.capacity(version_id) is Capacity.BUSY:
-                queue.drop_the_gone()
+                queue.drop_expired()
             else:
                 queue.wake_all()
             if not queue:
                 del self._waiting[version_id]
 
-    def _end_rest(self, instance: Instance) -> None:
-        instance.resting = False
+    def _resume(self, instance: Instance) -> None:
+        instance.is_paused = False
         self._waiting_for_named.wake_all()
         self._offer(instance)
 

@@ -92,7 +92,7 @@ class FileAccess:
         async with self._database.connection() as connection:
             await uploads.require_room_for_results(connection, customer_id)
 
-    async def obstacle(self, task: LiveTask, capability: Capability) -> str | None:
+    async def storage_problem(self, task: LiveTask, capability: Capability) -> str | None:
         """Why the result of a step that is about to be sent could not be stored, if so."""
         if self.makes_files(capability) and self.disk.problem:
             return self.disk.problem

@@ -55,7 +55,7 @@ class Renewals:
         has_run, self._has_run = self._has_run, True
         with BatchRun() as batch:
             # While NATS is down, an agent's silence does not count as its downtime.
-            if has_run and self._bus.pulse.link() is not None:
+            if has_run and self._bus.link_monitor.outage_count() is not None:
                 for live in await self._live():
                     with batch.item(live.id):
                         await self._record_availability(live)

@@ -73,7 +73,7 @@ class Dispatcher:
         if not (permit := await self._large_inputs.acquire(options)):
             return Delivery(NO_CAPACITY)
         with permit:
-            options.on_receipt = permit.leave
+            options.on_receipt = permit.release
             return await self._offer_while_task_progresses(version.id, assignment, options)
 
     async def _offer_while_task_progresses(
@@ -108,7 +108,7 @@ class Dispatcher:
                     delivery := await self._ask(instance, assignment, options)
                 ):
                     return delivery
-                self._instances.rest(instance)
+                self._instances.pause(instance)
             finally:
                 self._instances.release(instance, assignment.attempt_id)
         return None
@@ -138,7 +138,7 @@ class Dispatcher:
     ) -> Delivery | None:
         """Return None if the instance did not accept the work, so that another can be tried."""
         timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
-        seconds, link = assignment.timeout_seconds, self._exchange.pulse.link()
+        seconds, link = assignment.timeout_seconds, self._exchange.link_monitor.outage_count()
         if not self._exchange.fits(message := pieces_of(assignment, options)):
             return Delivery(_TOO_LARGE)
         try:
@@ -152,10 +152,12 @@ class Dispatcher:
             elapsed_ms = timer.elapsed_ms()
             await self._exchange.cancel(instance, assignment.attempt_id)
             lost = isinstance(fault, InstanceLost) or self._instances.is_overdue(instance)
-            ours = link is None or link != self._exchange.pulse.link()
+            ours = link is None or link != self._exchange.link_monitor.outage_count()
             return Delivery(_OUR_OUTAGE if ours else _LOST if lost else TIMED_OUT, elapsed_ms)
-        was_cut_off = link is None or link != self._exchange.pulse.link()
-        elapsed_ms = timer.elapsed_ms(self._exchange.pulse.seconds_held_up() if was_cut_off else 0)
+        was_cut_off = link is None or link != self._exchange.link_monitor.outage_count()
+        elapsed_ms = timer.elapsed_ms(
+            self._exchange.link_monitor.seconds_held_up() if was_cut_off else 0
+        )
         answer = await read_answer(body)
         acknowledge = partial(self._exchange.acknowledge, instance.address, assignment.attempt_id)
         if isinstance(answer, Failure) and answer.code == BUSY:

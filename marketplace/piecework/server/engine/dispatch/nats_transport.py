@@ -72,7 +72,7 @@ class NatsTransport:
     ) -> None:
         self.flood_control = FloodControl(bus, cache, process_id)
         self.instances = Instances(clock, settings.heartbeat_seconds)
-        self.pulse = bus.pulse
+        self.link_monitor = bus.link_monitor
         self._bus = bus
         self._process_id = process_id
         self._silence_seconds = settings.silence_seconds
@@ -210,7 +210,7 @@ class NatsTransport:
             self.flood_control.admit(address, "heartbeats", _USELESS_COST * _cost(body))
         if heartbeat is None:
             return
-        instance = self.instances.hear(address, heartbeat)
+        instance = self.instances.record_heartbeat(address, heartbeat)
         if instance and self._awaiting_receipt:
             for attempt_id in instance.attempts.intersection(heartbeat.running):
                 if on_receipt := self._awaiting_receipt.pop(attempt_id, None):
@@ -245,7 +245,7 @@ class NatsTransport:
                 instance.address.key_id
             ):
                 self._drop(instance)
-        self.instances.stir()
+        self.instances.wake_waiters()
 
     def _drop(self, instance: Instance) -> None:
         self.instances.forget(instance)

@@ -59,7 +59,9 @@ class AttemptRun:
     ) -> AttemptResult:
         """Try the step within `allowance`. A step with effects is not cut off once it is sent."""
         step, seconds = self._step, allowance.elapsed_ms / 1000
-        if reason := await self._deps.file_access.obstacle(self._task, self.offer.capability):
+        if reason := await self._deps.file_access.storage_problem(
+            self._task, self.offer.capability
+        ):
             return AttemptResult(
                 outcome="unavailable", detail=reason, nothing_done=True, is_unstorable=True
             )

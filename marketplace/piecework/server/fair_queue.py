@@ -121,7 +121,7 @@ class FairSemaphore:
                 self._dequeue(party, turn)
                 self._serve()
             else:
-                turn.result().leave()
+                turn.result().release()
             raise
 
     def release(self, permit: Permit) -> None:

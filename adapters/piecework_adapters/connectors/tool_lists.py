@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.connectors.documents import as_dict, as_list
 from piecework_adapters.connectors.json_schema.conversion import Schemas
+from piecework_adapters.connectors.json_schema.dialects import MIN_SIZE_KEYWORDS
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.files import FILE_FORMAT
@@ -16,7 +17,6 @@ from piecework_schemas.imports import Skipped
 
 _INPUT_KEYS = ("inputSchema", "input_schema", "parameters", "arguments")
 _OUTPUT_KEYS = ("outputSchema", "output_schema")
-_LEAST = {"array": "minItems", "object": "minProperties", "string": "minLength"}
 
 Json = dict[str, Any]
 
@@ -113,7 +113,7 @@ def allowing_empty(outputs: tuple[ForeignField, ...]) -> tuple[ForeignField, ...
     is_alone = sum(field.required for field in outputs) == 1
 
     def loosened(field: ForeignField) -> ForeignField:
-        least = _LEAST.get(str(field.schema.get("type")))
+        least = MIN_SIZE_KEYWORDS.get(str(field.schema.get("type")))
         if not field.required or not least or (is_alone and least != "minItems"):
             return field
         return replace(field, schema={least: 0} | field.schema)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+#: By type, the keyword that allows an empty value when it is 0.
+MIN_SIZE_KEYWORDS = {"array": "minItems", "object": "minProperties", "string": "minLength"}
 _VALUE_DEPTH = 3
 _LARGEST_NUMBER = 2**63
 _TYPES = {

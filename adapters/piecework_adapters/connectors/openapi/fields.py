@@ -13,6 +13,7 @@ from piecework_adapters.connectors.agents import ForeignField
 from piecework_adapters.connectors.documents import ALTERNATIVES, as_dict, as_str
 from piecework_adapters.connectors.http_responses import Medium, medium_of
 from piecework_adapters.connectors.json_schema.conversion import Schemas, path_to
+from piecework_adapters.connectors.json_schema.dialects import MIN_SIZE_KEYWORDS
 from piecework_adapters.connectors.json_schema.references import UnresolvedReference
 from piecework_adapters.connectors.openapi.requests import PLACEHOLDER, is_own_header
 from piecework_schemas import limits
@@ -39,7 +40,6 @@ _ANY_BODY = ForeignField(
     schema={},
     required=False,
 )
-_EMPTY_BOUNDS = {"array": "minItems", "object": "minProperties", "string": "minLength"}
 _NEVER_BLANK = frozenset({"enum", "format", "pattern"})
 
 
@@ -284,7 +284,7 @@ def _settled(field: ForeignField, *, is_certain: bool) -> ForeignField:
     if not (field.required and is_certain) or "null" in declared:
         return replace(field, required=False) if field.required else field
     types = declared if isinstance(declared, list) else [declared]
-    bounds = {_EMPTY_BOUNDS[each]: 0 for each in types if each in _EMPTY_BOUNDS}
+    bounds = {MIN_SIZE_KEYWORDS[each]: 0 for each in types if each in MIN_SIZE_KEYWORDS}
     if not bounds or field.schema.keys() & _NEVER_BLANK or "required" in field.schema:
         return field
     return replace(field, schema=field.schema | bounds | field.schema)

@@ -1,4 +1,4 @@
-"""What holds at all three doors, seen on the wire."""
+"""What holds at all three gateways, seen on the wire."""
 
 import json
 import subprocess
@@ -111,7 +111,7 @@ async def test_malformed_requests_get_an_error_of_the_callers(seller, customer):
 
 
 def test_the_server_starts_without_the_sdks():
-    program = "import sys, piecework.server.api.app; print({'mcp', 'a2a'} & set(sys.modules))"
+    program = "import sys, piecework.server.app; print({'mcp', 'a2a'} & set(sys.modules))"
 
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 

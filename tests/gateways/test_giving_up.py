@@ -118,18 +118,18 @@ async def test_hanging_up_cancels_in_a2a_and_openai(seller, customer):
     assert 0 < await spent(customer) < 0.30
 
 
-@pytest.mark.parametrize("door", range(3))
-async def test_a_client_with_an_idempotency_key_can_come_back(deployment, seller, customer, door):
-    endpoint, body = await seller.sell(desk := Desk()), bodies()[door]
+@pytest.mark.parametrize("which", range(3))
+async def test_a_client_with_an_idempotency_key_can_come_back(deployment, seller, customer, which):
+    endpoint, body = await seller.sell(desk := Desk()), bodies()[which]
     keyed = HEADERS | {"Idempotency-Key": "once"}
-    await give_up(customer.post(PATHS[door], body, headers=keyed), endpoint)
+    await give_up(customer.post(PATHS[which], body, headers=keyed), endpoint)
     # Its cancellation would have come before that of a later request that is given up.
     endpoint.calls.clear()
     await give_up(customer.post(PATHS[1], bodies("other")[1], headers=HEADERS), endpoint)
     await reaches(customer, "executing", "cancelled")
 
     desk.is_open.set()
-    assert "word_count" in (await customer.post(PATHS[door], body, headers=keyed)).text
+    assert "word_count" in (await customer.post(PATHS[which], body, headers=keyed)).text
     assert await statuses(customer) == ["completed", "cancelled"]
 
 

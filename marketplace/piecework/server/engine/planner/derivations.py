@@ -70,23 +70,23 @@ def _effects(derivation: Derivation) -> set[str]:
 def without_high_ceilings(
     search: Callable[[Estimator], tuple[Derivation, DerivationTrace]],
     estimate: Estimator,
-    hopeful: Estimator,
-    is_exposed: Callable[[Offer], bool],
+    estimate_if_up: Estimator,
+    has_high_ceiling: Callable[[Offer], bool],
 ) -> tuple[Derivation, DerivationTrace]:
     """Search again without any step that could cost over ten times as much as an alternative.
 
-    `is_exposed` says whether an offer has a high ceiling that the customer has not agreed to.
-    `hopeful` also estimates offers that are down, because an outage must not lead to the expensive
-    step.
+    `has_high_ceiling` says whether an offer has a high ceiling that the customer has not agreed to.
+    `estimate_if_up` also estimates offers that are down, because an outage must not lead to the
+    expensive step.
     """
     found = search(estimate)
-    while dear := [step.offer for step in found[0].steps if is_exposed(step.offer)]:
-        dearest = max(dear, key=_ceiling)
-        if other := _way_around(dearest, found[0], search, estimate):
+    while costly := [step.offer for step in found[0].steps if has_high_ceiling(step.offer)]:
+        costliest = max(costly, key=_ceiling)
+        if other := _way_around(costliest, found[0], search, estimate):
             found = other
-        elif _way_around(dearest, found[0], search, hopeful):
+        elif _way_around(costliest, found[0], search, estimate_if_up):
             raise NoAgentAvailable(
-                f"{dearest.listing} could cost {Money(dearest.ceiling)}, over ten times as much "
+                f"{costliest.listing} could cost {Money(costliest.ceiling)}, over ten times as much "
                 "as another way to those fields, which cannot work now. Try again, or set "
                 "max_price to allow it.",
                 _RETRY_SECONDS,
@@ -97,16 +97,16 @@ def without_high_ceilings(
 
 
 def _way_around(
-    dearest: Offer,
+    costliest: Offer,
     found: Derivation,
     search: Callable[[Estimator], tuple[Derivation, DerivationTrace]],
     estimate: Estimator,
 ) -> tuple[Derivation, DerivationTrace] | None:
-    kept = {step.offer for step in found.steps} - {dearest}
+    kept = {step.offer for step in found.steps} - {costliest}
     effects = _effects(found)
 
     def estimate_cheap(offer: Offer) -> Estimate | None:
-        is_cheap = offer in kept or offer.ceiling * CEILING_RATIO < dearest.ceiling
+        is_cheap = offer in kept or offer.ceiling * CEILING_RATIO < costliest.ceiling
         is_safe = effects.issuperset(offer.capability.effects)
         return estimate(offer) if is_cheap and is_safe else None
 
@@ -115,7 +115,7 @@ def _way_around(
     except NoPlan:
         return None
     added = sum(step.offer.ceiling for step in other[0].steps if step.offer not in kept)
-    return other if added * CEILING_RATIO < dearest.ceiling else None
+    return other if added * CEILING_RATIO < costliest.ceiling else None
 
 
 def _ceiling(offer: Offer) -> int:

@@ -107,22 +107,22 @@ class Planner:
         """Plan exactly these steps. The request's input and the steps' values are already valid."""
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
-        terms, now = self.terms(buyer, request, steps), self._clock.now().timestamp()
-        wiring = Wiring(terms.shelf, self._dictionary, request.input, request.facts)
+        context, now = self.context(buyer, request, steps), self._clock.now().timestamp()
+        wiring = Wiring(context.shelf, self._dictionary, request.input, request.facts)
         wired = wiring.wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
-        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
+        checked = checked_steps(request, wired, context.shelf.index, self._dictionary)
         choices = [
             self._selector.rank(
                 step,
-                terms,
+                context,
                 now,
                 must_give=needed.get(step.plan.name, ()),
                 has_checks=step.plan.name in checked,
             )
             for step in wired
         ]
-        self._require_pin_used(request, choices, terms.shelf)
+        self._require_pin_used(request, choices, context.shelf)
         return self._draft(buyer, request, wired, choices, is_whole=True)
 
     async def derive(
@@ -131,20 +131,20 @@ class Planner:
         """Plan the best route to the wanted fields, from the input and any results so far."""
         async with self._database.connection() as connection:
             experience = await derivations.experience_of(connection, buyer.id)
-        terms, now = self.terms(buyer, request), self._clock.now().timestamp()
-        derivation, trace = self._search(experience, request, wanted, progress, terms, now)
+        context, now = self.context(buyer, request), self._clock.now().timestamp()
+        derivation, trace = self._search(experience, request, wanted, progress, context, now)
         steps = derivations.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
-        wiring = Wiring(terms.shelf, self._dictionary, request.input, facts, progress.steps)
+        wiring = Wiring(context.shelf, self._dictionary, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
-        checked = checked_steps(request, wired, terms.shelf.index, self._dictionary)
+        checked = checked_steps(request, wired, context.shelf.index, self._dictionary)
         choices = []
         for step in wired:
             place = places[step.written.id]
             choice = self._selector.rank(
                 step,
-                terms,
+                context,
                 now,
                 must_give=derivations.fields_given_by(derivation, place),
                 barred=progress.barred.get(step.plan.capability, ()),
@@ -158,7 +158,7 @@ class Planner:
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
 
-    def terms(
+    def context(
         self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep] = ()
     ) -> SelectionContext:
         pins: list[Pin] = [(step.agent, step.capability) for step in steps if step.agent]
@@ -190,15 +190,15 @@ class Planner:
         request: TaskRequest,
         wanted: tuple[str, ...],
         progress: Progress,
-        terms: SelectionContext,
+        context: SelectionContext,
         now: float,
     ) -> tuple[Derivation, DerivationTrace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
-        least_bill = terms.wishes.least_bill
+        least_bill = context.wishes.least_bill
         search = partial(
             experience.plan,
-            terms.shelf.index,
+            context.shelf.index,
             have,
             facts,
             wanted,
@@ -207,29 +207,31 @@ class Planner:
             base_fee=least_bill,
             grounding=self._grounds(request, progress),
         )
-        terms = replace(terms, wishes=replace(terms.wishes, max_price=None))
-        estimate = partial(self._estimate, terms, progress, now)
-        hopeful = partial(self._estimate, terms, progress, None)
-        is_exposed = partial(self._is_exposed, terms)
+        context = replace(context, wishes=replace(context.wishes, max_price=None))
+        estimate = partial(self._estimate, context, progress, now)
+        estimate_if_up = partial(self._estimate, context, progress, None)
+        has_high_ceiling = partial(self._has_high_ceiling, context)
         try:
             capped = partial(search, max_price=request.max_price)
             best = partial(
-                derivations.avoiding, capped, self._second_choices(request, wanted, terms)
+                derivations.avoiding, capped, self._second_choices(request, wanted, context)
             )
-            return derivations.without_high_ceilings(best, estimate, hopeful, is_exposed)
+            return derivations.without_high_ceilings(
+                best, estimate, estimate_if_up, has_high_ceiling
+            )
         except NoPlan:
             # If there would be a route with every agent available, the customer should retry later.
-            derivation, _ = search(hopeful, max_price=None)
+            derivation, _ = search(estimate_if_up, max_price=None)
             away = [step.offer.listing for step in derivation.steps if not estimate(step.offer)]
             detail = f"The way to those fields needs {', '.join(away)}, which cannot work now."
             raise NoAgentAvailable(detail, 5) from None
 
     def _second_choices(
-        self, request: TaskRequest, wanted: tuple[str, ...], terms: SelectionContext
+        self, request: TaskRequest, wanted: tuple[str, ...], context: SelectionContext
     ) -> list[Callable[[Offer], bool]]:
         """The router's tiers, across capabilities: included calls first, then accepted checks."""
-        prepaid = {id for id, calls in terms.included_calls.items() if calls}
-        offers = (offer for id in prepaid for offer in terms.shelf.index.listed(id))
+        prepaid = {id for id, calls in context.included_calls.items() if calls}
+        offers = (offer for id in prepaid for offer in context.shelf.index.listed(id))
         included = {name for offer in offers for name in offer.capability.outputs} & set(wanted)
         checked = {checked_field(name, self._dictionary) for name in request.checks}
 
@@ -254,14 +256,14 @@ class Planner:
             feeds_a_step=progress.next_inputs is not None,
         )
 
-    def _is_exposed(self, terms: SelectionContext, offer: Offer) -> bool:
-        safe = terms.wishes.safe_ceiling
-        if safe is None or offer.ceiling <= safe or offer.listing_id in terms.wishes.waived:
+    def _has_high_ceiling(self, context: SelectionContext, offer: Offer) -> bool:
+        safe = context.wishes.safe_ceiling
+        if safe is None or offer.ceiling <= safe or offer.listing_id in context.wishes.waived:
             return False
-        return not self._selector.wishes_for(offer.capability.id, terms).agent
+        return not self._selector.wishes_for(offer.capability.id, context).agent
 
     def _estimate(
-        self, terms: SelectionContext, progress: Progress, now: float | None, offer: Offer
+        self, context: SelectionContext, progress: Progress, now: float | None, offer: Offer
     ) -> Estimate | None:
         """Return None for an offer that cannot be used `now`, or at any time if `now` is None."""
         capability = offer.capability.id
@@ -273,7 +275,7 @@ class Planner:
             return None
         if now is not None and self._availability.of(offer) is Capacity.ABSENT:
             return None
-        wishes = self._selector.wishes_for(capability, terms)
+        wishes = self._selector.wishes_for(capability, context)
         return self._router.usable(offer, wishes, float("inf") if now is None else now)
 
     def _draft(

@@ -45,8 +45,8 @@ def fit_to(choices: list[Choice], available: int) -> Money:
     while (ceiling := fix_candidates(choices, None)) > available:
         if not (reducible := [choice for choice in choices if _cheaper(choice)]):
             break
-        dearest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
-        dearest.ranked = [e for e in dearest.ranked if e.offer.ceiling < dearest.plan.ceiling]
+        costliest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
+        costliest.ranked = [e for e in costliest.ranked if e.offer.ceiling < costliest.plan.ceiling]
     return ceiling
 
 

@@ -32,7 +32,7 @@ from piecework_schemas.requests import TaskRequest
 
 _RETRY_SECONDS = 5
 _NAMED_IN_ERRORS = 5
-_PASSING = {"absent", "cooling_down", "not_admitted"}
+_TEMPORARY_REASONS = {"absent", "cooling_down", "not_admitted"}
 
 
 class Choice(Struct):
@@ -66,7 +66,7 @@ class Selector:
     def rank(
         self,
         step: WiredStep,
-        terms: SelectionContext,
+        context: SelectionContext,
         now: float,
         *,
         must_give: Collection[str] = (),
@@ -75,24 +75,24 @@ class Selector:
         is_derived: bool = False,
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
-        plan, wishes = step.plan, self.wishes_for(step.plan.capability, terms, step)
-        wishes = _for_step(wishes, plan, terms, has_checks=has_checks)
-        is_named = bool(step.written.agent) or wishes.agent == terms.wishes.agent
+        plan, wishes = step.plan, self.wishes_for(step.plan.capability, context, step)
+        wishes = _for_step(wishes, plan, context, has_checks=has_checks)
+        is_named = bool(step.written.agent) or wishes.agent == context.wishes.agent
         offers = [
             offer if is_derived else self._at_own_price(offer)
-            for offer in _offers(terms.shelf, plan.capability, wishes, is_named=is_named)
-            if _is_fed(offer, step) and offer.listing_id not in barred
+            for offer in _offers(context.shelf, plan.capability, wishes, is_named=is_named)
+            if _has_all_it_needs(offer, step) and offer.listing_id not in barred
         ]
         if not offers:
-            raise self._unfed(step, terms.shelf)
+            raise self._missing_input_error(step, context.shelf)
         if must_give:
             offers = _giving(offers, must_give) or offers
         ranking = self._router.rank(offers, wishes, self._availability.of, now)
         if not ranking.ranked:
-            raise _nobody(plan.capability, ranking, wishes, now)
-        for entry in ranking.ranked if terms.included_calls else ():
-            if entry.offer.listing_id in terms.included_calls:
-                terms.included_calls[entry.offer.listing_id] -= plan.runs
+            raise _no_candidate_error(plan.capability, ranking, wishes, now)
+        for entry in ranking.ranked if context.included_calls else ():
+            if entry.offer.listing_id in context.included_calls:
+                context.included_calls[entry.offer.listing_id] -= plan.runs
         plan.ranking = ranking.summary()
         plan.left_out = tuple(
             f"{out.offer.listing} {_cost(out.offer, wishes)}, more than max_price."
@@ -102,16 +102,16 @@ class Selector:
         return Choice(plan, ranking.ranked, needs=wishes.needs)
 
     def wishes_for(
-        self, capability: str, terms: SelectionContext, step: WiredStep | None = None
+        self, capability: str, context: SelectionContext, step: WiredStep | None = None
     ) -> RoutingConstraints:
         """A step's own pin comes first, then the task's, then the conversation's."""
-        wishes = terms.wishes
+        wishes = context.wishes
         if step and step.written.agent:
             return replace(wishes, agent=step.written.agent, version=step.written.version)
-        if wishes.agent and capability in terms.shelf.named(wishes.agent).offers:
+        if wishes.agent and capability in context.shelf.named(wishes.agent).offers:
             return wishes
-        if wishes.agent or capability in terms.partners:
-            return replace(wishes, agent=terms.partners.get(capability), version=None)
+        if wishes.agent or capability in context.partners:
+            return replace(wishes, agent=context.partners.get(capability), version=None)
         return wishes
 
     def _at_own_price(self, offer: Offer) -> Offer:
@@ -122,7 +122,7 @@ class Selector:
                 return version.offers[offer.capability.id]
         return offer
 
-    def _unfed(self, step: WiredStep, shelf: CatalogScope) -> PieceworkError:
+    def _missing_input_error(self, step: WiredStep, shelf: CatalogScope) -> PieceworkError:
         plan = step.plan
         contract = shelf.contracts()[plan.capability]
         if missing := [field for field in contract.inputs if field not in plan.sources]:
@@ -150,11 +150,11 @@ def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
 
 
 def _for_step(
-    wishes: RoutingConstraints, plan: PlannedStep, terms: SelectionContext, *, has_checks: bool
+    wishes: RoutingConstraints, plan: PlannedStep, context: SelectionContext, *, has_checks: bool
 ) -> RoutingConstraints:
-    if not (has_checks or terms.included_calls):
+    if not (has_checks or context.included_calls):
         return wishes
-    prepaid = (id for id, calls in terms.included_calls.items() if calls >= plan.runs)
+    prepaid = (id for id, calls in context.included_calls.items() if calls >= plan.runs)
     return replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
 
 
@@ -188,7 +188,7 @@ def _pinned_offer(version: Version, capability: str) -> Offer:
     return version.offers[capability]
 
 
-def _is_fed(offer: Offer, step: WiredStep) -> bool:
+def _has_all_it_needs(offer: Offer, step: WiredStep) -> bool:
     capability = offer.capability
     return step.facts.issuperset(capability.requires) and all(
         field in step.plan.sources for field in capability.inputs
@@ -204,7 +204,7 @@ def _cost(offer: Offer, wishes: RoutingConstraints) -> str:
     return f"costs {least}" if least == wishes.base_fee(offer) else f"usually costs {least}"
 
 
-def _nobody(
+def _no_candidate_error(
     capability: str, ranking: Ranking, wishes: RoutingConstraints, now: float
 ) -> PieceworkError:
     reasons = {out.reason for out in ranking.excluded}
@@ -213,13 +213,13 @@ def _nobody(
         for out in ranking.excluded[:_NAMED_IN_ERRORS]
     )
     if "above_max_price" in reasons and not reasons & {"absent", "cooling_down"}:
-        dear = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
-        cost = _cost(min(dear, key=wishes.least_bill), wishes)
+        costly = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
+        cost = _cost(min(costly, key=wishes.least_bill), wishes)
         return PriceAboveCap(
             f'The cheapest agent for "{capability}" {cost}, and max_price is '
             f"{Money(wishes.max_price or 0)}. Raise max_price."
         )
-    if reasons & _PASSING:
+    if reasons & _TEMPORARY_REASONS:
         seconds = ceil(ranking.retry_at - now) if ranking.retry_at else _RETRY_SECONDS
         return NoAgentAvailable(f'No agent can take "{capability}" now. {why}', max(1, seconds))
     return NoPlan(f'No agent for "{capability}" is within the task\'s limits. {why}')

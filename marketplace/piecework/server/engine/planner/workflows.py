@@ -63,11 +63,11 @@ def free_name(capability: str, used: set[str]) -> str:
     return name
 
 
-def distinct(*names: str) -> tuple[str, ...]:
+def _distinct(*names: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def in_order(wired: dict[str, WiredStep]) -> list[WiredStep]:
+def _sorted_topologically(wired: dict[str, WiredStep]) -> list[WiredStep]:
     """A topological sort that otherwise keeps the written order."""
     sorter = TopologicalSorter({name: step.plan.depends_on for name, step in wired.items()})
     try:
@@ -81,14 +81,14 @@ def in_order(wired: dict[str, WiredStep]) -> list[WiredStep]:
     return ordered
 
 
-def merged(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
+def _without_duplicates(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
     """Identical steps are merged into one, which is paid for once."""
     kept: dict[bytes, WiredStep] = {}
     merged_into: dict[str, str] = {}
     digest_of = cache(lambda field: sha256(wire.encode(input[field])).hexdigest())
     for step in steps:
         _redirect(step.plan, merged_into)
-        twin = kept.setdefault(_essence(step, digest_of), step)
+        twin = kept.setdefault(_fingerprint(step, digest_of), step)
         if twin is not step:
             merged_into[step.plan.name] = twin.plan.name
     return list(kept.values())
@@ -101,12 +101,12 @@ def _redirect(plan: PlannedStep, names: dict[str, str]) -> None:
     plan.sources = {field: moved(source) for field, source in plan.sources.items()}
     plan.for_each = plan.for_each and moved(plan.for_each)
     plan.when = plan.when and replace(plan.when, field=str(moved(Source.parse(plan.when.field))))
-    plan.depends_on = distinct(*(names.get(name, name) for name in plan.depends_on))
-    plan.needs = distinct(*(names.get(name, name) for name in plan.needs))
+    plan.depends_on = _distinct(*(names.get(name, name) for name in plan.depends_on))
+    plan.needs = _distinct(*(names.get(name, name) for name in plan.needs))
     plan.causes = tuple(tuple(names.get(name, name) for name in any_of) for any_of in plan.causes)
 
 
-def _essence(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
+def _fingerprint(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
     plan, written = step.plan, step.written
     values = [
         (field, {"value": digest_of(source.field or "")} if source.step == INPUT else source)
@@ -150,7 +150,7 @@ class Wiring:
         }
         if len(wired) == 1:
             return list(wired.values())
-        return self._with_facts(merged(in_order(wired), self._input))
+        return self._with_facts(_without_duplicates(_sorted_topologically(wired), self._input))
 
     def _contract(self, step: WorkflowStep) -> Contract:
         return self._contracts[step.capability]
@@ -181,10 +181,10 @@ class Wiring:
         if len(self._written) > 1 or self._done:
             needed = [source for field, source in sources.items() if field in contract.inputs]
             needed += [plan.for_each] if plan.for_each else []
-            plan.needs = distinct(*_steps_of(needed))
+            plan.needs = _distinct(*_steps_of(needed))
             plan.causes = tuple(self._causes(name, contract)) if by_name else ()
             used = _steps_of([*sources.values(), *tested])
-            plan.depends_on = distinct(*step.depends_on, *plan.needs, *chain(*plan.causes), *used)
+            plan.depends_on = _distinct(*step.depends_on, *plan.needs, *chain(*plan.causes), *used)
         return plan
 
     def _stated_sources(self, name: str, step: WorkflowStep) -> dict[str, Source]:

@@ -18,12 +18,12 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import WorkflowStep
 
 #: A word in a capability's id or outputs is evidence enough. In its description it takes two.
-_ENOUGH = 2
+_ENOUGH_EVIDENCE = 2
 _TRIED_MATCHES = 5
 
 
 def best_matches(
-    leads: Candidates, pinned: list[Offer], goal: str, have: Collection[str]
+    candidates: Candidates, pinned: list[Offer], goal: str, have: Collection[str]
 ) -> list[str]:
     """Capability ids, best first.
 
@@ -31,18 +31,18 @@ def best_matches(
     """
     given = set(terms_in(" ".join(have)))
     asked = [term for term in query_terms(goal) if term not in given][: limits.QUERY_TERMS]
-    offers = pinned or [entry.offer for entry in leads.matches(MATCHES)]
-    telling = {term for term in asked if not leads.is_common(term)}
-    evidence = {offer.capability.id: _evidence(offer.capability, telling) for offer in offers}
-    least = max(min(_ENOUGH, len(asked)), max(evidence.values(), default=0) // 2 + 1)
+    offers = pinned or [entry.offer for entry in candidates.matches(MATCHES)]
+    distinctive = {term for term in asked if not candidates.is_common(term)}
+    evidence = {offer.capability.id: _evidence(offer.capability, distinctive) for offer in offers}
+    least = max(min(_ENOUGH_EVIDENCE, len(asked)), max(evidence.values(), default=0) // 2 + 1)
     convincing = [id for id, amount in evidence.items() if amount >= least]
     return sorted(convincing, key=evidence.__getitem__, reverse=True)[:_TRIED_MATCHES]
 
 
-def _evidence(capability: Capability, telling: set[str]) -> int:
-    named = telling.intersection(terms_in(" ".join([capability.id, *capability.all_outputs])))
+def _evidence(capability: Capability, distinctive: set[str]) -> int:
+    named = distinctive.intersection(terms_in(" ".join([capability.id, *capability.all_outputs])))
     described = terms_in(f"{capability.description} {capability.use_when or ''}")
-    return _ENOUGH * len(named) + len(telling.intersection(described) - named)
+    return _ENOUGH_EVIDENCE * len(named) + len(distinctive.intersection(described) - named)
 
 
 class KeywordPlanner:

@@ -79,33 +79,36 @@ _LISTED_VALUES = 20
 _TEMPERATURE = 0.2
 #: A reasoning model's hidden tokens count too.
 _ANSWER_TOKENS = 4_000
-_WAY_OUT = "Reword the goal, or give want or workflow instead."
+_ADVICE = "Reword the goal, or give want or workflow instead."
 
 
 def shortlist_for(
-    leads: Candidates, pinned: list[Offer], have: Collection[str], contracts: Mapping[str, Contract]
+    candidates: Candidates,
+    pinned: list[Offer],
+    have: Collection[str],
+    contracts: Mapping[str, Contract],
 ) -> Shortlist:
     """The capabilities that match the goal, that take the input, or that connect those two."""
     chosen = {offer.capability.id: offer for offer in pinned[:MATCHES]}
-    _extend(chosen, leads.matches(MATCHES))
+    _extend(chosen, candidates.matches(MATCHES))
     sought = list(chosen)
-    _extend(chosen, leads.takers(have, _TAKERS, chosen))
+    _extend(chosen, candidates.takers(have, _TAKERS, chosen))
     for _ in range(_ROUNDS):
         before = len(chosen)
-        _connect(chosen, leads, [contracts[id] for id in sought], have)
+        _connect(chosen, candidates, [contracts[id] for id in sought], have)
         sought = list(chosen)[before:]
     return chosen
 
 
 def _connect(
-    chosen: Shortlist, leads: Candidates, sought: list[Contract], have: Collection[str]
+    chosen: Shortlist, candidates: Candidates, sought: list[Contract], have: Collection[str]
 ) -> None:
     missing = {field for contract in sought for field in contract.inputs if field not in have}
     facts = {fact for contract in sought for fact in contract.requires}
     reached = {*have, *(field for offer in chosen.values() for field in offer.capability.outputs)}
-    _extend(chosen, leads.bridges(reached, missing, _CONNECTING, chosen))
-    _extend(chosen, leads.givers(missing - reached, _CONNECTING, chosen))
-    _extend(chosen, leads.causes(facts, _CONNECTING, chosen))
+    _extend(chosen, candidates.bridges(reached, missing, _CONNECTING, chosen))
+    _extend(chosen, candidates.givers(missing - reached, _CONNECTING, chosen))
+    _extend(chosen, candidates.causes(facts, _CONNECTING, chosen))
 
 
 def _extend(chosen: Shortlist, entries: Iterable[SearchEntry]) -> None:
@@ -137,7 +140,7 @@ def opening_messages(
     return [_message("system", _INSTRUCTIONS), _message("user", wire.encode(brief).decode())]
 
 
-def correction_messages(answer: str | None, fault: str) -> list[Message]:
+def _correction_messages(answer: str | None, fault: str) -> list[Message]:
     told = _message("user", f"That cannot be used. {fault}\nGive the whole workflow again.")
     return [_message("assistant", answer), told] if answer else [told]
 
@@ -169,7 +172,7 @@ def _message(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
 
-def require_from_goal(field: str, value: Value, goal: str, dictionary: Dictionary) -> None:
+def _require_from_goal(field: str, value: Value, goal: str, dictionary: Dictionary) -> None:
     """Values must come from the goal, so that no seller can inject an address or an amount."""
     entry = dictionary.find(field)
     choices = entry.field.schema.get("enum", ()) if entry else ()
@@ -250,7 +253,7 @@ def steps_in(
         if step.capability not in capabilities:
             raise NoPlan(f"{quoted(step.capability)} is not one of the capabilities listed.")
         for given in step.values:
-            require_from_goal(given.field, given.value, goal, dictionary)
+            _require_from_goal(given.field, given.value, goal, dictionary)
     written = {"steps": [_written(step) for step in steps]}
     return wire.convert(written, Workflow, NoPlan).steps if steps else ()
 
@@ -295,9 +298,9 @@ class LlmPlanner:
             self.has_answered = True
             if isinstance(outcome, Draft):
                 return outcome
-            self.messages += correction_messages(answer, outcome)
+            self.messages += _correction_messages(answer, outcome)
         raise NoPlan(
-            f"The model gave no workflow that can run. Its last fault: {outcome} {_WAY_OUT}"
+            f"The model gave no workflow that can run. Its last fault: {outcome} {_ADVICE}"
         )
 
     async def _round(self) -> tuple[str | None, Draft | str]:
@@ -311,7 +314,7 @@ class LlmPlanner:
         except NoPlan as fault:
             return answer, fault.detail
         if not steps:
-            raise NoPlan(f"The model found no way to this goal in the catalog. {_WAY_OUT}")
+            raise NoPlan(f"The model found no way to this goal in the catalog. {_ADVICE}")
         return answer, await self._arrange(steps)
 
     async def _ask(self) -> str:

@@ -117,7 +117,7 @@ class GoalPlanner:
             )
 
     async def _by_words(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
-        leads = await self.search.leads(goal, _lists(buyer, request), by_meaning=False)
+        leads = await self.search.leads(goal, _search_constraints(buyer, request), by_meaning=False)
         if not (matches := best_matches(leads, self._pinned(buyer, request), goal, request.input)):
             raise NoPlan(_NO_MATCH)
         contracts = self._contracts(buyer, request)
@@ -130,7 +130,7 @@ class GoalPlanner:
         allowance = await self._spend_allowance(buyer.id)
         earlier = await self.notes.like_goals(buyer.id, goal, _LIKE_GOALS)
         contracts = self._contracts(buyer, request)
-        dialogue = LlmPlanner(
+        llm_planner = LlmPlanner(
             model=model,
             planner=self.planner,
             dictionary=self.dictionary,
@@ -139,26 +139,26 @@ class GoalPlanner:
             shortlist=shortlist,
             messages=opening_messages(request, shortlist, earlier, contracts, self.dictionary),
         )
-        return await self._conclude(dialogue, allowance)
+        return await self._ask_model(llm_planner, allowance)
 
     async def _shortlist(self, buyer: Buyer, request: TaskRequest, goal: str) -> Shortlist:
-        leads = await self.search.leads(goal, _lists(buyer, request), by_meaning=True)
+        leads = await self.search.leads(goal, _search_constraints(buyer, request), by_meaning=True)
         pinned, contracts = self._pinned(buyer, request), self._contracts(buyer, request)
         if not (shortlist := shortlist_for(leads, pinned, request.input, contracts)):
             raise NoPlan(_NO_MATCH)
         return shortlist
 
-    async def _conclude(self, dialogue: LlmPlanner, allowance: DailyQuota) -> Draft:
+    async def _ask_model(self, llm_planner: LlmPlanner, allowance: DailyQuota) -> Draft:
         """An outage does not use up the daily quota.
 
         A time-out does, as the provider may bill it.
         """
         times_out_at = self.clock.monotonic() + self.settings.model_seconds
         try:
-            return await dialogue.plan()
+            return await llm_planner.plan()
         except ModelUnavailable as fault:
             log.warning("A goal was not planned. %s", fault)
-        if not dialogue.has_answered and self.clock.monotonic() < times_out_at:
+        if not llm_planner.has_answered and self.clock.monotonic() < times_out_at:
             async with self.database.connection() as connection:
                 await allowance.give_back(connection)
         raise TryLater(
@@ -188,8 +188,8 @@ class GoalPlanner:
         return [offer for id, offer in version.offers.items() if id in version.contracts]
 
     def _contracts(self, buyer: Buyer, request: TaskRequest) -> Mapping[str, Contract]:
-        return self.planner.terms(buyer, request).shelf.contracts()
+        return self.planner.context(buyer, request).shelf.contracts()
 
 
-def _lists(buyer: Buyer, request: TaskRequest) -> RoutingConstraints:
+def _search_constraints(buyer: Buyer, request: TaskRequest) -> RoutingConstraints:
     return RoutingConstraints(customer_id=buyer.id, allow=request.allow, deny=request.deny)

@@ -163,7 +163,7 @@ class Marketplace:
         self._build_catalog_operations()
         self._build_imports()
         self._build_billing()
-        self.retention = Retention(database, clock, self.shared, self.file_access)
+        self.retention = Retention(database, clock, self.shared, self.file_access.file_store)
         instances = self.nats_transport.instances
         self.monitor = Monitor(
             self.process_id, database, self.bus, instances, self.runner, self.recorder, clock

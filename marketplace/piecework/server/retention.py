@@ -42,8 +42,7 @@ from piecework.server.db.tables.tasks import (
     tasks,
     tasks_erased,
 )
-from piecework.server.files import file_store
-from piecework.server.files.access import FileAccess
+from piecework.server.files.file_store import FileStore, delete_results
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import customer_data, turns
 from piecework.server.shared_settings import SettingsStore
@@ -71,79 +70,14 @@ _SWEEP_SECONDS = 60
 _TASKS_AT_ONCE = 200
 
 
-async def erase_tasks(
-    connection: AsyncConnection, which: ColumnElement[bool], now: datetime
-) -> Sequence[_TaskRow]:
-    """Erase and return those of these tasks that have finished and are not kept as evidence."""
-    if not (rows := await _locked(connection, which)):
-        return rows
-    ids = [row.id for row in rows]
-    states = [_erased_state(wire.load(row.state, TaskState), now) for row in rows]
-    await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
-    emptied = update(attempts).values(input=None, output=None, diagnosis=None)
-    await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
-    await _erase_replies(connection, states)
-    await _erase_copies(connection, rows, now)
-    return rows
-
-
-async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[_TaskRow]:
-    """Lock first and read afterwards, so that a contest opened under a task's lock is seen."""
-    whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
-    locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
-    ids = (await connection.scalars(locking)).all()
-    found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
-    return (await connection.execute(found.where(among(tasks.c.id, ids), ~_IS_EVIDENCE))).all()
-
-
-async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:
-    steps = (step.shown for state in states for step in state.steps)
-    asked = [step.id for step in steps if any(a.outcome == "input_required" for a in step.attempts)]
-    await connection.execute(delete(replies).where(among(replies.c.step_id, asked)))
-
-
-async def _erase_copies(
-    connection: AsyncConnection, rows: Sequence[_TaskRow], now: datetime
-) -> None:
-    ids, customer_ids = [row.id for row in rows], {row.account_id for row in rows}
-    quote_ids = [row.quote_id for row in rows if row.quote_id]
-    await connection.execute(delete(quotes).where(among(quotes.c.id, quote_ids)))
-    await connection.execute(
-        delete(notes).where(among(notes.c.customer_id, customer_ids), among(notes.c.task_id, ids))
-    )
-    await file_store.delete_results(connection, ids, now)
-    await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
-
-
-def _erased_state(state: TaskState, now: datetime) -> TaskState:
-    steps = [_erased_step(step) for step in state.steps]
-    return replace(state, steps=steps, error=_erased_problem(state.error), erased_at=now)
-
-
-def _erased_step(step: StepState) -> StepState:
-    """Details and flags are erased too, because they quote agents' text and customers' checks."""
-    shown = replace(
-        step.shown,
-        attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
-        flags=[],
-        error=_erased_problem(step.shown.error),
-    )
-    plan = replace(step.plan, when=None, checks={})
-    return StepState(plan=plan, shown=shown, item=step.item)
-
-
-def _erased_problem(problem: Problem | None) -> Problem | None:
-    return problem and Problem(problem.code, "The details were erased.")
-
-
 class Retention:
     def __init__(
-        self, database: Database, clock: Clock, shared: SettingsStore, file_access: FileAccess
+        self, database: Database, clock: Clock, shared: SettingsStore, file_store: FileStore
     ) -> None:
         self._database = database
         self._clock = clock
         self._shared = shared
-        self._file_access = file_access
+        self._file_store = file_store
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_SWEEP_SECONDS, self.erase_old, name="Retention.erase_old")
@@ -161,7 +95,7 @@ class Retention:
             if not (state := await queries.state_of(connection, caller, task_id)).erased_at:
                 raise _kept_as_evidence("This task")
             task = await queries.view_of(connection, task_id, state)
-        await self._file_access.file_store.clear(among(files.c.task_id, erased))
+        await self._file_store.clear(among(files.c.task_id, erased))
         return task
 
     async def erase_conversation(self, caller: Caller, name: str) -> None:
@@ -189,7 +123,7 @@ class Retention:
             erased = await self._erase_for(connection, caller, these | hired)
             gone = update(tasks).where(these, tasks.c.order.is_(None))
             await connection.execute(gone.values(conversation=None, turn=None))
-        await self._file_access.file_store.clear(among(files.c.task_id, erased))
+        await self._file_store.clear(among(files.c.task_id, erased))
 
     async def _erase_for(
         self, connection: AsyncConnection, caller: Caller, which: ColumnElement[bool]
@@ -301,3 +235,68 @@ class _Sweep:
         )
         unlocked = idle.with_for_update(skip_locked=True)
         await connection.execute(delete(conversations).where(conversations.c.id.in_(unlocked)))
+
+
+async def erase_tasks(
+    connection: AsyncConnection, which: ColumnElement[bool], now: datetime
+) -> Sequence[_TaskRow]:
+    """Erase and return those of these tasks that have finished and are not kept as evidence."""
+    if not (rows := await _locked(connection, which)):
+        return rows
+    ids = [row.id for row in rows]
+    states = [_erased_state(wire.load(row.state, TaskState), now) for row in rows]
+    await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
+    emptied = update(attempts).values(input=None, output=None, diagnosis=None)
+    await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
+    await _erase_replies(connection, states)
+    await _erase_copies(connection, rows, now)
+    return rows
+
+
+async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[_TaskRow]:
+    """Lock first and read afterwards, so that a contest opened under a task's lock is seen."""
+    whole = and_(which, tasks.c.finished_at.is_not(None), tasks.c.order.is_not(None))
+    locking = select(tasks.c.id).where(whole).order_by(tasks.c.id).with_for_update()
+    ids = (await connection.scalars(locking)).all()
+    found = select(*tasks.c["id", "account_id", "quote_id", "state", "created_at"])
+    return (await connection.execute(found.where(among(tasks.c.id, ids), ~_IS_EVIDENCE))).all()
+
+
+async def _erase_replies(connection: AsyncConnection, states: list[TaskState]) -> None:
+    steps = (step.shown for state in states for step in state.steps)
+    asked = [step.id for step in steps if any(a.outcome == "input_required" for a in step.attempts)]
+    await connection.execute(delete(replies).where(among(replies.c.step_id, asked)))
+
+
+async def _erase_copies(
+    connection: AsyncConnection, rows: Sequence[_TaskRow], now: datetime
+) -> None:
+    ids, customer_ids = [row.id for row in rows], {row.account_id for row in rows}
+    quote_ids = [row.quote_id for row in rows if row.quote_id]
+    await connection.execute(delete(quotes).where(among(quotes.c.id, quote_ids)))
+    await connection.execute(
+        delete(notes).where(among(notes.c.customer_id, customer_ids), among(notes.c.task_id, ids))
+    )
+    await delete_results(connection, ids, now)
+    await outbox.withdraw(connection, ids, min(row.created_at for row in rows))
+
+
+def _erased_state(state: TaskState, now: datetime) -> TaskState:
+    steps = [_erased_step(step) for step in state.steps]
+    return replace(state, steps=steps, error=_erased_problem(state.error), erased_at=now)
+
+
+def _erased_step(step: StepState) -> StepState:
+    """Details and flags are erased too, because they quote agents' text and customers' checks."""
+    shown = replace(
+        step.shown,
+        attempts=[replace(attempt, detail=None) for attempt in step.shown.attempts],
+        flags=[],
+        error=_erased_problem(step.shown.error),
+    )
+    plan = replace(step.plan, when=None, checks={})
+    return StepState(plan=plan, shown=shown, item=step.item)
+
+
+def _erased_problem(problem: Problem | None) -> Problem | None:
+    return problem and Problem(problem.code, "The details were erased.")

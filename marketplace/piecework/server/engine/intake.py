@@ -61,36 +61,6 @@ from piecework_schemas.tasks import Event, Task
 _HOLD_TRIES = 5
 
 
-def _largest_hold(refusal: OpenResult) -> int:
-    """The largest hold that would have fitted."""
-    available = max(0, refusal.available or 0)
-    return available if refusal.budget_left is None else min(available, refusal.budget_left)
-
-
-def _refusal_of_hold(
-    proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
-) -> PieceworkError:
-    """The error for a hold that did not fit. It says what the customer can do."""
-    ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
-    could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
-    lower = ", or set a lower max_price" if could_fit else ""
-    if caller.budget and cap and left is not None and left < ceiling:
-        renewal = f" It starts afresh at {cap.resets_at:%FT%TZ}." if cap.resets_at else ""
-        return BudgetExceeded(
-            f"This task could cost up to {ceiling}, and {Money(left)} is left of this key's budget "
-            f"of {caller.budget.amount}.{renewal} Use another key{lower}."
-        )
-    if available < 0:
-        return InsufficientFunds(
-            f"This account owes {Money(-available)}, as money that it had spent was taken back. "
-            "Paid tasks run again once that is repaid. Add credit."
-        )
-    return InsufficientFunds(
-        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
-        f"Add credit, by a top-up or from the operator{lower}."
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Intake:
     settings: Settings
@@ -337,3 +307,33 @@ class Intake:
             )
         task_id = earlier.task_id or ""
         return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)
+
+
+def _largest_hold(refusal: OpenResult) -> int:
+    """The largest hold that would have fitted."""
+    available = max(0, refusal.available or 0)
+    return available if refusal.budget_left is None else min(available, refusal.budget_left)
+
+
+def _refusal_of_hold(
+    proposal: Proposal, refusal: OpenResult, caller: Caller, cap: BudgetCap | None
+) -> PieceworkError:
+    """The error for a hold that did not fit. It says what the customer can do."""
+    ceiling, available, left = proposal.ceiling, refusal.available or 0, refusal.budget_left
+    could_fit = sum(step.least_cost for step in proposal.steps) <= _largest_hold(refusal)
+    lower = ", or set a lower max_price" if could_fit else ""
+    if caller.budget and cap and left is not None and left < ceiling:
+        renewal = f" It starts afresh at {cap.resets_at:%FT%TZ}." if cap.resets_at else ""
+        return BudgetExceeded(
+            f"This task could cost up to {ceiling}, and {Money(left)} is left of this key's budget "
+            f"of {caller.budget.amount}.{renewal} Use another key{lower}."
+        )
+    if available < 0:
+        return InsufficientFunds(
+            f"This account owes {Money(-available)}, as money that it had spent was taken back. "
+            "Paid tasks run again once that is repaid. Add credit."
+        )
+    return InsufficientFunds(
+        f"This task could cost up to {ceiling}, and {Money(available)} is available. "
+        f"Add credit, by a top-up or from the operator{lower}."
+    )

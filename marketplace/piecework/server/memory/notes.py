@@ -87,21 +87,6 @@ class NoteScope(NamedTuple):
         return and_(notes.c.customer_id == self.customer_id, notes.c.keeper == self.keeper)
 
 
-async def _rank_by_words(
-    connection: AsyncConnection, scope: NoteScope, query: str, count: int, *, outside: str | None
-) -> list[str]:
-    """Full-text ranking. It leaves out notes that are embedded in the space `outside`."""
-    asked = terms_of(query, limits.SEARCH_CHARS)._asdict() | {"space": outside, "count": count}
-    return list(await connection.scalars(_BY_WORDS, scope._asdict() | asked))
-
-
-async def _rank_by_meaning(
-    connection: AsyncConnection, scope: NoteScope, vector: Vector, count: int
-) -> list[str]:
-    asked = vector._asdict() | {"count": count}
-    return list(await connection.scalars(_BY_MEANING, scope._asdict() | asked))
-
-
 class Notes:
     def __init__(self, database: Database, models: Models, clock: Clock) -> None:
         self._database = database
@@ -180,3 +165,18 @@ def _stored(text: str) -> tuple[bytes, str, str, str]:
 def _interleaved(first: list[str], second: list[str]) -> list[str]:
     """A note that was embedded between the two searches is in both lists, and is kept once."""
     return [id for id in dict.fromkeys(chain(*zip_longest(first, second))) if id]
+
+
+async def _rank_by_words(
+    connection: AsyncConnection, scope: NoteScope, query: str, count: int, *, outside: str | None
+) -> list[str]:
+    """Full-text ranking. It leaves out notes that are embedded in the space `outside`."""
+    asked = terms_of(query, limits.SEARCH_CHARS)._asdict() | {"space": outside, "count": count}
+    return list(await connection.scalars(_BY_WORDS, scope._asdict() | asked))
+
+
+async def _rank_by_meaning(
+    connection: AsyncConnection, scope: NoteScope, vector: Vector, count: int
+) -> list[str]:
+    asked = vector._asdict() | {"count": count}
+    return list(await connection.scalars(_BY_MEANING, scope._asdict() | asked))

@@ -42,36 +42,13 @@ _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
 _NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
 
 
-class FailureLog:
-    """A step's failures so far, from which its error is made if it fails for good."""
-
-    def __init__(self) -> None:
-        #: If set, the error that stops any further candidate from being tried.
-        self.final_error: Problem | None = None
-        self._code = "agent_failed"
-        self._reasons: list[str] = []
-
-    def note(self, reason: str, code: str | None = None) -> None:
-        """The last code given becomes the step's error code."""
-        self._reasons.append(reason)
-        self._code = code or self._code
-
-    def problem(self, left_out: Iterable[str]) -> Problem:
-        """`left_out` says why other listings were not among the candidates."""
-        if self.final_error:
-            return self.final_error
-        reasons = [*dict.fromkeys(self._reasons), *left_out]
-        detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
-        return Problem(self._code, f"No agent gave a verified result. {detail}".strip())
-
-
 class StepRun:
     def __init__(self, task: LiveTask, step: StepState, deps: ExecutorDeps) -> None:
         self._task = task
         self._step = step
         self._deps = deps
         self._resumed = False
-        self._failures = FailureLog()
+        self._failures = _FailureLog()
         #: A result that passed the rules and was then refused. It may be passed only to the undo.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
@@ -326,3 +303,26 @@ class StepRun:
         input = input_of(self._task, self._step, deps.dictionary)
         require_fit(input, self._task, self._step, offer.capability, deps.file_access)
         return AttemptRun(self._task, self._step, offer, input, deps)
+
+
+class _FailureLog:
+    """A step's failures so far, from which its error is made if it fails for good."""
+
+    def __init__(self) -> None:
+        #: If set, the error that stops any further candidate from being tried.
+        self.final_error: Problem | None = None
+        self._code = "agent_failed"
+        self._reasons: list[str] = []
+
+    def note(self, reason: str, code: str | None = None) -> None:
+        """The last code given becomes the step's error code."""
+        self._reasons.append(reason)
+        self._code = code or self._code
+
+    def problem(self, left_out: Iterable[str]) -> Problem:
+        """`left_out` says why other listings were not among the candidates."""
+        if self.final_error:
+            return self.final_error
+        reasons = [*dict.fromkeys(self._reasons), *left_out]
+        detail = " ".join(reason.rstrip(".") + "." for reason in reasons)
+        return Problem(self._code, f"No agent gave a verified result. {detail}".strip())

@@ -86,8 +86,8 @@ def without_high_ceilings(
             found = other
         elif _way_around(costliest, found[0], search, estimate_if_up):
             raise NoAgentAvailable(
-                f"{costliest.listing} could cost {Money(costliest.ceiling)}, over ten times as much "
-                "as another way to those fields, which cannot work now. Try again, or set "
+                f"{costliest.listing} could cost {Money(costliest.ceiling)}, over ten times as "
+                "much as another way to those fields, which cannot work now. Try again, or set "
                 "max_price to allow it.",
                 _RETRY_SECONDS,
             )

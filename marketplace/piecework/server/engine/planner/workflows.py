@@ -43,79 +43,6 @@ class WiredStep(Struct):
     facts: frozenset[str] = frozenset()
 
 
-def with_ids(steps: Sequence[WorkflowStep], taken: Collection[str]) -> dict[str, WorkflowStep]:
-    """The steps by id. One that has none is named after its capability."""
-    used = {INPUT, ITEM, *taken}
-    for id in (step.id for step in steps if step.id):
-        if id in used:
-            raise NoPlan(f'The step id "{id}" is used twice, or is a reserved word. Change it.')
-        used.add(id)
-    return {step.id or free_name(step.capability, used): step for step in steps}
-
-
-def free_name(capability: str, used: set[str]) -> str:
-    """A name for a step that is not in `used`, to which it is added."""
-    name = stem = capability.replace(".", "-")[:_NAME_CHARS]
-    numbers = count(2)
-    while name in used:
-        name = f"{stem}-{next(numbers)}"
-    used.add(name)
-    return name
-
-
-def _distinct(*names: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(names))
-
-
-def _sorted_topologically(wired: dict[str, WiredStep]) -> list[WiredStep]:
-    """A topological sort that otherwise keeps the written order."""
-    sorter = TopologicalSorter({name: step.plan.depends_on for name, step in wired.items()})
-    try:
-        sorter.prepare()
-    except CycleError as cycle:
-        raise NoPlan(f"The steps wait for each other: {' → '.join(cycle.args[1])}.") from None
-    ordered: list[WiredStep] = []
-    while ready := sorter.get_ready():
-        ordered += [step for name, step in wired.items() if name in ready]
-        sorter.done(*ready)
-    return ordered
-
-
-def _without_duplicates(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
-    """Identical steps are merged into one, which is paid for once."""
-    kept: dict[bytes, WiredStep] = {}
-    merged_into: dict[str, str] = {}
-    digest_of = cache(lambda field: sha256(wire.encode(input[field])).hexdigest())
-    for step in steps:
-        _redirect(step.plan, merged_into)
-        twin = kept.setdefault(_fingerprint(step, digest_of), step)
-        if twin is not step:
-            merged_into[step.plan.name] = twin.plan.name
-    return list(kept.values())
-
-
-def _redirect(plan: PlannedStep, names: dict[str, str]) -> None:
-    def moved(source: Source) -> Source:
-        return source._replace(step=names.get(source.step, source.step))
-
-    plan.sources = {field: moved(source) for field, source in plan.sources.items()}
-    plan.for_each = plan.for_each and moved(plan.for_each)
-    plan.when = plan.when and replace(plan.when, field=str(moved(Source.parse(plan.when.field))))
-    plan.depends_on = _distinct(*(names.get(name, name) for name in plan.depends_on))
-    plan.needs = _distinct(*(names.get(name, name) for name in plan.needs))
-    plan.causes = tuple(tuple(names.get(name, name) for name in any_of) for any_of in plan.causes)
-
-
-def _fingerprint(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
-    plan, written = step.plan, step.written
-    values = [
-        (field, {"value": digest_of(source.field or "")} if source.step == INPUT else source)
-        for field, source in sorted(plan.sources.items())
-    ]
-    how = (plan.for_each, plan.runs, plan.when, written.agent, written.version, written.checks)
-    return wire.encode((plan.capability, values, sorted(plan.depends_on), how))
-
-
 class Wiring:
     """`input` is already valid. The values that are written into the steps are added to it."""
 
@@ -181,9 +108,9 @@ class Wiring:
         if len(self._written) > 1 or self._done:
             needed = [source for field, source in sources.items() if field in contract.inputs]
             needed += [plan.for_each] if plan.for_each else []
-            plan.needs = _distinct(*_steps_of(needed))
+            plan.needs = _distinct(*_step_names(needed))
             plan.causes = tuple(self._causes(name, contract)) if by_name else ()
-            used = _steps_of([*sources.values(), *tested])
+            used = _step_names([*sources.values(), *tested])
             plan.depends_on = _distinct(*step.depends_on, *plan.needs, *chain(*plan.causes), *used)
         return plan
 
@@ -232,11 +159,11 @@ class Wiring:
         for field in (field for field in taken if field not in stated):
             givers = self._givers(name, field) if by_name else []
             if near := [giver for giver in givers if giver in step.depends_on]:
-                sources[field] = _only(name, field, near)
+                sources[field] = _only_giver(name, field, near)
             elif field in self._input:
                 sources[field] = Source(INPUT, field)
             elif givers and field in contract.inputs:
-                sources[field] = _only(name, field, givers)
+                sources[field] = _only_giver(name, field, givers)
         return sources
 
     def _givers(self, asking: str, field: str) -> list[str]:
@@ -341,7 +268,7 @@ class Wiring:
         return steps
 
 
-def _only(name: str, field: str, givers: list[str]) -> Source:
+def _only_giver(name: str, field: str, givers: list[str]) -> Source:
     if len(givers) > 1:
         raise NoPlan(
             f'Step "{name}" could take "{field}" from {" or ".join(givers)}. '
@@ -350,8 +277,81 @@ def _only(name: str, field: str, givers: list[str]) -> Source:
     return Source(givers[0], field)
 
 
-def _steps_of(sources: list[Source]) -> list[str]:
+def _step_names(sources: list[Source]) -> list[str]:
     return [source.step for source in sources if source.step not in (INPUT, ITEM)]
+
+
+def with_ids(steps: Sequence[WorkflowStep], taken: Collection[str]) -> dict[str, WorkflowStep]:
+    """The steps by id. One that has none is named after its capability."""
+    used = {INPUT, ITEM, *taken}
+    for id in (step.id for step in steps if step.id):
+        if id in used:
+            raise NoPlan(f'The step id "{id}" is used twice, or is a reserved word. Change it.')
+        used.add(id)
+    return {step.id or free_name(step.capability, used): step for step in steps}
+
+
+def free_name(capability: str, used: set[str]) -> str:
+    """A name for a step that is not in `used`, to which it is added."""
+    name = stem = capability.replace(".", "-")[:_NAME_CHARS]
+    numbers = count(2)
+    while name in used:
+        name = f"{stem}-{next(numbers)}"
+    used.add(name)
+    return name
+
+
+def _distinct(*names: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _sorted_topologically(wired: dict[str, WiredStep]) -> list[WiredStep]:
+    """A topological sort that otherwise keeps the written order."""
+    sorter = TopologicalSorter({name: step.plan.depends_on for name, step in wired.items()})
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        raise NoPlan(f"The steps wait for each other: {' → '.join(cycle.args[1])}.") from None
+    ordered: list[WiredStep] = []
+    while ready := sorter.get_ready():
+        ordered += [step for name, step in wired.items() if name in ready]
+        sorter.done(*ready)
+    return ordered
+
+
+def _without_duplicates(steps: list[WiredStep], input: Fields) -> list[WiredStep]:
+    """Identical steps are merged into one, which is paid for once."""
+    kept: dict[bytes, WiredStep] = {}
+    merged_into: dict[str, str] = {}
+    digest_of = cache(lambda field: sha256(wire.encode(input[field])).hexdigest())
+    for step in steps:
+        _redirect(step.plan, merged_into)
+        twin = kept.setdefault(_fingerprint(step, digest_of), step)
+        if twin is not step:
+            merged_into[step.plan.name] = twin.plan.name
+    return list(kept.values())
+
+
+def _redirect(plan: PlannedStep, names: dict[str, str]) -> None:
+    def moved(source: Source) -> Source:
+        return source._replace(step=names.get(source.step, source.step))
+
+    plan.sources = {field: moved(source) for field, source in plan.sources.items()}
+    plan.for_each = plan.for_each and moved(plan.for_each)
+    plan.when = plan.when and replace(plan.when, field=str(moved(Source.parse(plan.when.field))))
+    plan.depends_on = _distinct(*(names.get(name, name) for name in plan.depends_on))
+    plan.needs = _distinct(*(names.get(name, name) for name in plan.needs))
+    plan.causes = tuple(tuple(names.get(name, name) for name in any_of) for any_of in plan.causes)
+
+
+def _fingerprint(step: WiredStep, digest_of: Callable[[str], str]) -> bytes:
+    plan, written = step.plan, step.written
+    values = [
+        (field, {"value": digest_of(source.field or "")} if source.step == INPUT else source)
+        for field, source in sorted(plan.sources.items())
+    ]
+    how = (plan.for_each, plan.runs, plan.when, written.agent, written.version, written.checks)
+    return wire.encode((plan.capability, values, sorted(plan.depends_on), how))
 
 
 def steps_of(request: TaskRequest) -> tuple[WorkflowStep, ...]:

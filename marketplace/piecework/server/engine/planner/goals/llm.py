@@ -67,7 +67,7 @@ from a field with another name, add to "bind" a source: "input.FIELD" or "STEP_I
 - "for_each" names a list, as a source, to run the step once for each item. Bind an input to \
 "item" or "item.KEY". The step's outputs are then lists. Otherwise it is null.
 - "when" runs the step only if a source equals a value. Otherwise it is null."""
-Value = str | int | float | bool | list[str]
+_Value = str | int | float | bool | list[str]
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _THOUSANDS_MARK = re.compile(r"(?<=\d),(?=\d{3})")
@@ -80,6 +80,66 @@ _TEMPERATURE = 0.2
 #: A reasoning model's hidden tokens count too.
 _ANSWER_TOKENS = 4_000
 _ADVICE = "Reword the goal, or give want or workflow instead."
+
+
+@dataclass(kw_only=True)
+class LlmPlanner:
+    model: ChatModel
+    planner: Planner
+    dictionary: Dictionary
+    buyer: Buyer
+    request: TaskRequest
+    shortlist: Shortlist
+    messages: list[Message]
+    #: Whether the model has answered at all, and so cost the operator something.
+    has_answered: bool = False
+
+    async def plan(self) -> Draft:
+        """Raises `ModelUnavailable` too."""
+        for _ in range(1 + limits.GOAL_CORRECTIONS):
+            answer, outcome = await self._round()
+            self.has_answered = True
+            if isinstance(outcome, Draft):
+                return outcome
+            self.messages += _correction_messages(answer, outcome)
+        raise NoPlan(
+            f"The model gave no workflow that can run. Its last fault: {outcome} {_ADVICE}"
+        )
+
+    async def _round(self) -> tuple[str | None, Draft | str]:
+        """The model's answer, with its draft or its error."""
+        try:
+            answer = await self._ask()
+        except BadAnswer as fault:
+            return None, str(fault)
+        try:
+            steps = _steps_in(answer, self.request.goal or "", self.shortlist, self.dictionary)
+        except NoPlan as fault:
+            return answer, fault.detail
+        if not steps:
+            raise NoPlan(f"The model found no way to this goal in the catalog. {_ADVICE}")
+        return answer, await self._arrange(steps)
+
+    async def _ask(self) -> str:
+        return await self.model.ask(
+            self.messages,
+            _answer_schema(self.shortlist),
+            name="workflow",
+            temperature=_TEMPERATURE,
+            max_tokens=_ANSWER_TOKENS,
+        )
+
+    async def _arrange(self, steps: Sequence[WorkflowStep]) -> Draft | str:
+        """A valid workflow that only the customer's limits rule out is not the model's mistake."""
+        unlimited = replace(self.request, min_quality=None, max_latency_seconds=None)
+        try:
+            await self.planner.check_written_values(self.buyer, steps)
+            draft = self.planner.arrange(self.buyer, unlimited, steps)
+        except (NoPlan, InvalidInput, TooLarge) as fault:
+            return fault.detail
+        if unlimited == self.request:
+            return draft
+        return self.planner.arrange(self.buyer, self.request, steps)
 
 
 def shortlist_for(
@@ -172,7 +232,7 @@ def _message(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
 
-def _require_from_goal(field: str, value: Value, goal: str, dictionary: Dictionary) -> None:
+def _require_from_goal(field: str, value: _Value, goal: str, dictionary: Dictionary) -> None:
     """Values must come from the goal, so that no seller can inject an address or an amount."""
     entry = dictionary.find(field)
     choices = entry.field.schema.get("enum", ()) if entry else ()
@@ -202,7 +262,7 @@ class _Binding(Struct, forbid_unknown_fields=True):
 
 class _Given(Struct, forbid_unknown_fields=True):
     field: str
-    value: Value
+    value: _Value
 
 
 class _When(Struct, forbid_unknown_fields=True):
@@ -226,7 +286,7 @@ class _Answer(Struct, forbid_unknown_fields=True):
     steps: Annotated[list[_Step], Meta(max_length=limits.GOAL_STEPS)]
 
 
-def answer_schema(capabilities: Collection[str]) -> _Schema:
+def _answer_schema(capabilities: Collection[str]) -> _Schema:
     """OpenAI's strict mode needs every key required and no open objects, so maps are lists."""
     # Every list and name is bounded, or a small model may write until its time is up.
     text, null = {"type": "string"}, {"type": "null"}
@@ -244,7 +304,7 @@ def answer_schema(capabilities: Collection[str]) -> _Schema:
     return _object(steps=_list(step))
 
 
-def steps_in(
+def _steps_in(
     answer: str, goal: str, capabilities: Collection[str], dictionary: Dictionary
 ) -> tuple[WorkflowStep, ...]:
     """Raise `NoPlan` for an invalid answer. Not every endpoint enforces the schema."""
@@ -277,63 +337,3 @@ def _object(**properties: _Schema) -> _Schema:
 
 def _list(items: _Schema, most: int = limits.GOAL_STEPS) -> _Schema:
     return {"type": "array", "items": items, "maxItems": most}
-
-
-@dataclass(kw_only=True)
-class LlmPlanner:
-    model: ChatModel
-    planner: Planner
-    dictionary: Dictionary
-    buyer: Buyer
-    request: TaskRequest
-    shortlist: Shortlist
-    messages: list[Message]
-    #: Whether the model has answered at all, and so cost the operator something.
-    has_answered: bool = False
-
-    async def plan(self) -> Draft:
-        """Raises `ModelUnavailable` too."""
-        for _ in range(1 + limits.GOAL_CORRECTIONS):
-            answer, outcome = await self._round()
-            self.has_answered = True
-            if isinstance(outcome, Draft):
-                return outcome
-            self.messages += _correction_messages(answer, outcome)
-        raise NoPlan(
-            f"The model gave no workflow that can run. Its last fault: {outcome} {_ADVICE}"
-        )
-
-    async def _round(self) -> tuple[str | None, Draft | str]:
-        """The model's answer, with its draft or its error."""
-        try:
-            answer = await self._ask()
-        except BadAnswer as fault:
-            return None, str(fault)
-        try:
-            steps = steps_in(answer, self.request.goal or "", self.shortlist, self.dictionary)
-        except NoPlan as fault:
-            return answer, fault.detail
-        if not steps:
-            raise NoPlan(f"The model found no way to this goal in the catalog. {_ADVICE}")
-        return answer, await self._arrange(steps)
-
-    async def _ask(self) -> str:
-        return await self.model.ask(
-            self.messages,
-            answer_schema(self.shortlist),
-            name="workflow",
-            temperature=_TEMPERATURE,
-            max_tokens=_ANSWER_TOKENS,
-        )
-
-    async def _arrange(self, steps: Sequence[WorkflowStep]) -> Draft | str:
-        """A valid workflow that only the customer's limits rule out is not the model's mistake."""
-        unlimited = replace(self.request, min_quality=None, max_latency_seconds=None)
-        try:
-            await self.planner.check_written_values(self.buyer, steps)
-            draft = self.planner.arrange(self.buyer, unlimited, steps)
-        except (NoPlan, InvalidInput, TooLarge) as fault:
-            return fault.detail
-        if unlimited == self.request:
-            return draft
-        return self.planner.arrange(self.buyer, self.request, steps)

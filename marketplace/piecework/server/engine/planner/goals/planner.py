@@ -51,31 +51,6 @@ _NO_MATCH = (
 )
 
 
-def wanted_fields(proposal: Proposal, contracts: Mapping[str, Contract]) -> tuple[str, ...]:
-    """The fields that meet the goal by any route, which allows replanning.
-
-    These are the outputs of the last steps. There are none if the goal also depends on the route.
-    """
-    steps = [(step, contracts[step.capability]) for step in proposal.steps]
-    if any(contract.effects or not _goes_by_names(step) for step, contract in steps):
-        return ()
-    passed = [s for step in proposal.steps for s in step.sources.values() if s.step != INPUT]
-    feeding = {source.step for source in passed}
-    final = [name for step, terms in steps if step.name not in feeding for name in terms.outputs]
-    origins = Counter(name for _, terms in steps for name in terms.outputs + terms.optional_outputs)
-    origins.update(proposal.request.input.keys())
-    # A field with two origins is being revised by a step, which another route could skip.
-    if any(origins[name] > 1 for name in [*final, *(source.field or "" for source in passed)]):
-        return ()
-    return tuple(final) if len(final) <= limits.WANTED_FIELDS else ()
-
-
-def _goes_by_names(step: PlannedStep) -> bool:
-    """A derived route has no fan-out, condition, written value or renamed field."""
-    is_plain = not (step.for_each or step.when)
-    return is_plain and all(source.field == name for name, source in step.sources.items())
-
-
 @dataclass(frozen=True, kw_only=True)
 class GoalPlanner:
     settings: Settings
@@ -99,7 +74,7 @@ class GoalPlanner:
         else:
             draft = await self._by_words(buyer, request, goal)
         self._require_input_used(request, draft)
-        draft.proposal.wanted = wanted_fields(draft.proposal, self._contracts(buyer, request))
+        draft.proposal.wanted = _wanted_fields(draft.proposal, self._contracts(buyer, request))
         return draft
 
     def _require_input_used(self, request: TaskRequest, draft: Draft) -> None:
@@ -193,3 +168,28 @@ class GoalPlanner:
 
 def _search_constraints(buyer: Buyer, request: TaskRequest) -> RoutingConstraints:
     return RoutingConstraints(customer_id=buyer.id, allow=request.allow, deny=request.deny)
+
+
+def _wanted_fields(proposal: Proposal, contracts: Mapping[str, Contract]) -> tuple[str, ...]:
+    """The fields that meet the goal by any route, which allows replanning.
+
+    These are the outputs of the last steps. There are none if the goal also depends on the route.
+    """
+    steps = [(step, contracts[step.capability]) for step in proposal.steps]
+    if any(contract.effects or not _goes_by_names(step) for step, contract in steps):
+        return ()
+    passed = [s for step in proposal.steps for s in step.sources.values() if s.step != INPUT]
+    feeding = {source.step for source in passed}
+    final = [name for step, terms in steps if step.name not in feeding for name in terms.outputs]
+    origins = Counter(name for _, terms in steps for name in terms.outputs + terms.optional_outputs)
+    origins.update(proposal.request.input.keys())
+    # A field with two origins is being revised by a step, which another route could skip.
+    if any(origins[name] > 1 for name in [*final, *(source.field or "" for source in passed)]):
+        return ()
+    return tuple(final) if len(final) <= limits.WANTED_FIELDS else ()
+
+
+def _goes_by_names(step: PlannedStep) -> bool:
+    """A derived route has no fan-out, condition, written value or renamed field."""
+    is_plain = not (step.for_each or step.when)
+    return is_plain and all(source.field == name for name, source in step.sources.items())

@@ -39,7 +39,7 @@ async def create_account(request: ApiRequest) -> NewAccount:
 @get("/v1/accounts", reads=[*_FILTERS, *PAGED])
 async def list_accounts(request: ApiRequest) -> Page[Account]:
     """Lists all accounts, newest first. For the operator."""
-    name, window = request.query_params.get("name", ""), request.window()
+    name, window = request.query_params.get("name", ""), request.page_request()
     return await request.market.accounts.page(
         request.caller, window, containing=name, waiting=request.flag("waiting")
     )
@@ -92,7 +92,7 @@ async def create_key(request: ApiRequest) -> NewKey:
 @get("/v1/keys", reads=PAGED)
 async def list_keys(request: ApiRequest) -> Page[Key]:
     """Lists the account's live keys, newest first."""
-    return await request.market.keys.page(request.caller, request.window())
+    return await request.market.keys.page(request.caller, request.page_request())
 
 
 @get("/v1/key")

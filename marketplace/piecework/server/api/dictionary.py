@@ -44,7 +44,7 @@ async def list_fields(request: ApiRequest) -> Page[Field]:
     if (status := request.query_params.get("status") or "approved") not in _STATUSES:
         raise InvalidRequest(f"status must be one of: {', '.join(_STATUSES)}.")
     words = request.query_params.get(_WORDS.name, "")
-    return await request.market.fields.page(request.user, status, words, request.window())
+    return await request.market.fields.page(request.user, status, words, request.page_request())
 
 
 @get(_FIELD, public=True)
@@ -56,7 +56,7 @@ async def get_field(request: ApiRequest, name: FromPath[str]) -> Field:
 @get(f"{_FIELD}/history", public=True, reads=PAGED)
 async def list_field_history(request: ApiRequest, name: FromPath[str]) -> Page[FieldEvent]:
     """A field's audit trail, newest first. What preceded approval is its proposer's to see."""
-    dictionary, window = request.market.dictionary, request.window()
+    dictionary, window = request.market.dictionary, request.page_request()
     entry = dictionary.entry(name) or dictionary.find(name)
     events = await request.market.fields.history(
         request.user, entry.name if entry else name, window
@@ -71,7 +71,7 @@ async def list_field_usage(request: ApiRequest, name: FromPath[str]) -> Page[Fie
     """Lists who produces and who consumes a field."""
     market, entry = request.market, await _entry(request, name)
     meant = market.dictionary.find(entry.name) or entry
-    return market.field_reviews.usage(request.user, meant.name, request.window())
+    return market.field_reviews.usage(request.user, meant.name, request.page_request())
 
 
 @post("/v1/fields", takes=FieldProposal, reads=[_DRY_RUN], also=[200])
@@ -89,7 +89,7 @@ async def propose_field(request: ApiRequest) -> Response[Proposal]:
 async def list_proposals(request: ApiRequest) -> Page[Proposal]:
     """The review queue, oldest first. A seller sees their own, the rejected ones too."""
     proposer = request.query_params.get("proposer") or None
-    return await request.market.proposals.queue(request.caller, request.window(), proposer)
+    return await request.market.proposals.queue(request.caller, request.page_request(), proposer)
 
 
 @post(f"{_FIELD}/approve", status_code=200)

@@ -33,7 +33,7 @@ async def upload_file(request: ApiRequest) -> File:
 @get("/v1/files", reads=PAGED)
 async def list_files(request: ApiRequest) -> Page[File]:
     """Lists the account's files, newest first."""
-    return await request.market.file_access.file_store.page(request.caller, request.window())
+    return await request.market.file_access.file_store.page(request.caller, request.page_request())
 
 
 @get("/v1/files/{id:str}", granted=True)

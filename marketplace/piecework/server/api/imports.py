@@ -40,7 +40,7 @@ async def import_agent(request: ApiRequest) -> Response[Imported]:
 @get("/v1/imports", reads=PAGED)
 async def list_imports(request: ApiRequest) -> Page[ImportedListing]:
     """Lists one's imported listings, by name. The operator also sees all that are not live."""
-    return await request.market.imported_listings.page(request.caller, request.window())
+    return await request.market.imported_listings.page(request.caller, request.page_request())
 
 
 @get(_IMPORT)

@@ -72,7 +72,10 @@ async def list_agents(request: ApiRequest) -> Page[Listing]:
         and (not account or version.listing.name.startswith(f"{account}/"))
     )
     return by_name(
-        versions, lambda each: each.listing.name, request.window(), lambda v: shown(request, v)
+        versions,
+        lambda each: each.listing.name,
+        request.page_request(),
+        lambda v: shown(request, v),
     )
 
 
@@ -90,13 +93,13 @@ async def list_versions(
     """Lists every version that a listing has had, oldest first."""
     listings = request.market.listings
     current = await listings.readable(request.user, f"{account}/{name}")
-    return await listings.versions(request.user, current, request.window())
+    return await listings.versions(request.user, current, request.page_request())
 
 
 @get("/v1/capabilities", public=True, reads=PAGED)
 async def list_capabilities(request: ApiRequest) -> Page[CapabilitySummary]:
     """Lists the capability ids that are on offer or reserved, each with its contract."""
-    return capabilities.page(request.market.catalog, request.user, request.window())
+    return capabilities.page(request.market.catalog, request.user, request.page_request())
 
 
 @get("/v1/capabilities/{id:str}", public=True)
@@ -143,7 +146,7 @@ async def search_catalog(request: ApiRequest) -> Page[SearchHit]:
     """Finds listings' capabilities by words, meaning, fields, price and score."""
     account_id = request.user.account_id if request.user else None
     given = {each.name: request.query_params.get(each.name, "") for each in _QUERY}
-    return await request.market.search.search(read_query(given), request.window(), account_id)
+    return await request.market.search.search(read_query(given), request.page_request(), account_id)
 
 
 @post("/v1/tasks/{id:str}/rating", takes=RatingRequest)
@@ -165,7 +168,7 @@ async def list_standings(
 ) -> Page[Standings]:
     """Where one's own listing ranks for each capability, and what would move it."""
     listing = f"{account}/{name}"
-    return await request.market.listings.standings(request.caller, listing, request.window())
+    return await request.market.listings.standings(request.caller, listing, request.page_request())
 
 
 @post(f"{LISTING}/trial", status_code=200, takes=TrialRequest, may_be_empty=True)
@@ -182,7 +185,7 @@ async def list_instances(
 ) -> Page[Instance]:
     """Lists the running instances of one's own listing, with their health and their load."""
     listing = f"{account}/{name}"
-    return await request.market.activity.instances(request.caller, listing, request.window())
+    return await request.market.activity.instances(request.caller, listing, request.page_request())
 
 
 @get(f"{LISTING}/activity", reads=[_PERIOD])
@@ -200,7 +203,9 @@ async def list_agent_attempts(
 ) -> Page[AttemptSummary]:
     """Lists the attempts of one's own listing, newest first, with the reason for each failure."""
     listing, only = f"{account}/{name}", request.query_params.get("only") or "all"
-    return await request.market.activity.attempts(request.caller, listing, only, request.window())
+    return await request.market.activity.attempts(
+        request.caller, listing, only, request.page_request()
+    )
 
 
 ROUTES = (

@@ -28,13 +28,13 @@ async def recall_notes(request: ApiRequest) -> Page[Note]:
 @get("/v1/memory/notes", reads=PAGED)
 async def list_notes(request: ApiRequest) -> Page[Note]:
     """Lists what agents and the planner can recall about the account, newest first."""
-    return await request.market.memory.notes(request.caller, request.window())
+    return await request.market.memory.notes(request.caller, request.page_request())
 
 
 @get("/v1/memory/conversations", reads=PAGED)
 async def list_conversations(request: ApiRequest) -> Page[Conversation]:
     """Lists the account's conversations, once for each listing that they reached, newest first."""
-    return await request.market.memory.conversations(request.caller, request.window())
+    return await request.market.memory.conversations(request.caller, request.page_request())
 
 
 @delete("/v1/memory/conversations", reads=[_NAME])

@@ -92,14 +92,16 @@ async def set_contract(request: ApiRequest, id: FromPath[str]) -> CapabilityDeta
 @get("/v1/high-billers", reads=PAGED)
 async def list_high_billers(request: ApiRequest) -> Page[HighBiller]:
     """Lists the listings that usually bill near their ceiling. For the operator."""
-    return request.market.moderation.high_billers(request.caller, request.window())
+    return request.market.moderation.high_billers(request.caller, request.page_request())
 
 
 @get("/v1/decisions", reads=[_ABOUT, *PAGED])
 async def list_decisions(request: ApiRequest) -> Page[Decision]:
     """Lists the operator's decisions, such as changed settings, newest first. For the operator."""
     account = request.query_params.get("account")
-    return await request.market.moderation.decisions(request.caller, request.window(), account)
+    return await request.market.moderation.decisions(
+        request.caller, request.page_request(), account
+    )
 
 
 @get("/v1/settings")
@@ -135,7 +137,7 @@ async def list_lost_payouts(request: ApiRequest) -> Page[LostPayout]:
     """Lists the known payments to sellers that the restored books lack. For the operator."""
     lost = await request.market.recovery.lost_payouts(request.caller)
     return by_name(
-        lost, lambda one: f"{one.account},{one.reference}", request.window(), lambda one: one
+        lost, lambda one: f"{one.account},{one.reference}", request.page_request(), lambda one: one
     )
 
 
@@ -149,7 +151,7 @@ async def confirm_payouts(request: ApiRequest) -> Recovery:
 @get("/v1/recovery/keys", reads=PAGED)
 async def list_restored_keys(request: ApiRequest) -> Page[RestoredKey]:
     """Lists every account's keys that wait for the confirmation. For the operator."""
-    return await request.market.recovery.restored_keys(request.caller, request.window())
+    return await request.market.recovery.restored_keys(request.caller, request.page_request())
 
 
 @post("/v1/recovery/keys/confirm", status_code=200, takes=KeysConfirmation)

@@ -70,7 +70,7 @@ async def record_payout_return(request: ApiRequest, id: FromPath[str]) -> Payout
 async def list_payouts(request: ApiRequest) -> Page[Payout]:
     """Lists the account's payouts, newest first. The operator sees everyone's."""
     account = request.query_params.get("account")
-    return await request.market.payouts.books.page(request.caller, account, request.window())
+    return await request.market.payouts.books.page(request.caller, account, request.page_request())
 
 
 @get("/v1/payouts/{id:str}")
@@ -82,7 +82,7 @@ async def get_payout(request: ApiRequest, id: FromPath[str]) -> Payout:
 @get("/v1/payouts/{id:str}/items", reads=PAGED)
 async def list_payout_items(request: ApiRequest, id: FromPath[str]) -> Page[PayoutItem]:
     """Lists what a payout is made of. The amounts add up to the payout's."""
-    return await request.market.payouts.books.items(request.caller, id, request.window())
+    return await request.market.payouts.books.items(request.caller, id, request.page_request())
 
 
 ROUTES = tagged(

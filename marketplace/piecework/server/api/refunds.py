@@ -49,7 +49,7 @@ async def list_contests(request: ApiRequest) -> Page[Contest]:
     """Lists one's own contests, newest first. The operator sees everyone's."""
     asked = wire.convert(dict(request.query_params), _Filter)
     return await request.market.contests.page(
-        request.caller, request.window(), status=asked.status, task_id=asked.task
+        request.caller, request.page_request(), status=asked.status, task_id=asked.task
     )
 
 

@@ -52,7 +52,9 @@ async def get_task_receipt(request: ApiRequest, id: FromPath[str]) -> Receipt:
 async def list_statements(request: ApiRequest) -> Page[StatementSummary]:
     """Lists the account's closed statements, newest first."""
     account = request.query_params.get("account")
-    return await request.market.statements.page(request.caller, request.window(), account=account)
+    return await request.market.statements.page(
+        request.caller, request.page_request(), account=account
+    )
 
 
 @get("/v1/statements/{book:str}/{month:str}", reads=[_ACCOUNT])
@@ -68,7 +70,7 @@ async def list_statement_lines(
     request: ApiRequest, book: FromPath[str], month: FromPath[str]
 ) -> Page[Line]:
     """Lists a statement's entries, oldest first."""
-    window = request.window()
+    window = request.page_request()
     return await request.market.statements.lines(await _find(request, book, month), window)
 
 
@@ -113,7 +115,7 @@ async def list_entries(request: ApiRequest) -> Page[Line]:
     """Lists the ledger entries of one book, newest first."""
     asked = _given(request, "book", "account")
     return await request.market.reports.entries(
-        request.caller, _when(request), request.window(), **asked
+        request.caller, _when(request), request.page_request(), **asked
     )
 
 

@@ -31,7 +31,9 @@ async def list_plans(
     request: ApiRequest, account: FromPath[str], name: FromPath[str]
 ) -> Page[Plan]:
     """Lists the plans that a listing has on sale, newest first."""
-    return await request.market.plans.page(request.user, f"{account}/{name}", request.window())
+    return await request.market.plans.page(
+        request.user, f"{account}/{name}", request.page_request()
+    )
 
 
 @delete("/v1/plans/{id:str}")
@@ -51,7 +53,7 @@ async def create_subscription(request: ApiRequest) -> Response[Subscription]:
 @get("/v1/subscriptions", reads=PAGED)
 async def list_subscriptions(request: ApiRequest) -> Page[Subscription]:
     """Lists the account's subscriptions, newest first."""
-    return await request.market.subscriptions.page(request.caller, request.window())
+    return await request.market.subscriptions.page(request.caller, request.page_request())
 
 
 @get(_SUBSCRIPTION)
@@ -76,7 +78,7 @@ async def cancel_subscription(request: ApiRequest, id: FromPath[str]) -> Subscri
 @get("/v1/price-rises", reads=PAGED)
 async def list_price_rises(request: ApiRequest) -> Page[PriceRise]:
     """Lists the price rises that have been announced to the account, newest first."""
-    return await request.market.price_rises.page(request.caller, request.window())
+    return await request.market.price_rises.page(request.caller, request.page_request())
 
 
 ROUTES = tagged(

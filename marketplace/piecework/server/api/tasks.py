@@ -52,7 +52,7 @@ async def get_quote(request: ApiRequest, id: FromPath[str]) -> QuotedRequest:
 @get("/v1/tasks", reads=PAGED)
 async def list_tasks(request: ApiRequest) -> Page[TaskSummary]:
     """Lists the account's tasks, newest first."""
-    return await request.market.tasks.page(request.caller, request.window())
+    return await request.market.tasks.page(request.caller, request.page_request())
 
 
 @get("/v1/tasks/{id:str}", reads=[PREFER])
@@ -113,7 +113,7 @@ async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
 @get("/v1/attempts", reads=PAGED)
 async def list_attempts(request: ApiRequest) -> Page[AttemptSummary]:
     """Lists the attempts that the account's agents made, newest first."""
-    return await request.market.traces.sold(request.caller, request.window())
+    return await request.market.traces.sold(request.caller, request.page_request())
 
 
 @get("/v1/tasks/{id:str}/routing")
@@ -131,7 +131,7 @@ async def erase_task(request: ApiRequest, id: FromPath[str]) -> Task:
 @get("/v1/failed-undos", reads=PAGED)
 async def list_failed_undos(request: ApiRequest) -> Page[FailedUndo]:
     """Lists the steps whose effects could not be reversed. For the operator."""
-    return await request.market.failed_undos.page(request.caller, request.window())
+    return await request.market.failed_undos.page(request.caller, request.page_request())
 
 
 @post("/v1/failed-undos/{id:str}/resolve", status_code=204)

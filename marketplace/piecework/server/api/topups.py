@@ -50,7 +50,7 @@ async def create_topup(request: ApiRequest) -> TopUp:
 async def list_topups(request: ApiRequest) -> Page[TopUp]:
     """Lists the account's top-ups, newest first."""
     account = request.query_params.get("account")
-    return await request.market.topups.page(request.caller, account, request.window())
+    return await request.market.topups.page(request.caller, account, request.page_request())
 
 
 @get("/v1/topups/{id:str}")
@@ -81,7 +81,7 @@ async def refund_topup(request: ApiRequest, id: FromPath[str]) -> CardRefund:
 @get("/v1/topups/{id:str}/refunds", reads=PAGED)
 async def list_topup_refunds(request: ApiRequest, id: FromPath[str]) -> Page[CardRefund]:
     """Lists a top-up's refunds, newest first."""
-    return await request.market.topups.refunds.page(request.caller, id, request.window())
+    return await request.market.topups.refunds.page(request.caller, id, request.page_request())
 
 
 @post("/v1/stripe/events", public=True, status_code=200, takes=FOREIGN, reads=[_SIGNATURE])

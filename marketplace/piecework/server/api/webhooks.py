@@ -19,7 +19,7 @@ async def create_webhook(request: ApiRequest) -> NewWebhook:
 @get("/v1/webhooks", reads=PAGED)
 async def list_webhooks(request: ApiRequest) -> Page[Webhook]:
     """Lists the account's endpoints, newest first."""
-    return await request.market.webhooks.endpoints.page(request.caller, request.window())
+    return await request.market.webhooks.endpoints.page(request.caller, request.page_request())
 
 
 @delete("/v1/webhooks/{id:str}")
@@ -31,7 +31,9 @@ async def delete_webhook(request: ApiRequest, id: FromPath[str]) -> None:
 @get("/v1/webhooks/{id:str}/deliveries", reads=PAGED)
 async def list_deliveries(request: ApiRequest, id: FromPath[str]) -> Page[Delivery]:
     """Lists how each of an endpoint's notices of the last week went, newest first."""
-    return await request.market.webhooks.endpoints.deliveries(request.caller, id, request.window())
+    return await request.market.webhooks.endpoints.deliveries(
+        request.caller, id, request.page_request()
+    )
 
 
 ROUTES = tagged("Webhooks", create_webhook, list_webhooks, delete_webhook, list_deliveries)

@@ -107,7 +107,7 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
             raise InvalidRequest(f"{name} must be one of: true, false.")
         return text == "true"
 
-    def window(self) -> PageRequest:
+    def page_request(self) -> PageRequest:
         limit = whole_number("limit", self.query_params.get("limit"), _DEFAULT_PAGE_ITEMS)
         if not 1 <= limit <= limits.PAGE_ITEMS:
             raise InvalidRequest(f"limit must be from 1 to {limits.PAGE_ITEMS}.")

@@ -23,7 +23,7 @@ async def sign_in_page(request: WebRequest) -> View:
 async def sign_in(request: WebRequest) -> View:
     form, sign_in = request.posted, request.market.sign_in
     password = form.verbatim("password")
-    cookies = await sign_in.sign_in(form["name"], password, request.password_sender)
+    cookies = await sign_in.sign_in(form["name"], password, request.sign_in_client)
     return await _start_session(request, cookies, form["next"] or "/home")
 
 
@@ -125,7 +125,7 @@ async def change_password(request: WebRequest) -> View:
     old, new = request.posted.verbatim("present"), request.posted.verbatim("password")
     sign_in = request.market.sign_in
     request.sign_in(
-        await sign_in.change_password(_session(request), old, new, request.password_sender)
+        await sign_in.change_password(_session(request), old, new, request.sign_in_client)
     )
     return redirect_back(request, "Your password is saved, and every other browser is signed out.")
 
@@ -134,7 +134,7 @@ async def change_password(request: WebRequest) -> View:
 async def change_email(request: WebRequest) -> View:
     password, email = request.posted.verbatim("present"), request.posted["email"]
     sign_in, saved = request.market.sign_in, "Your email address is saved."
-    if await sign_in.change_email(_session(request), password, email, request.password_sender):
+    if await sign_in.change_email(_session(request), password, email, request.sign_in_client):
         return redirect_back(request, f"{saved} {_CONFIRM}")
     return redirect_back(request, saved)
 

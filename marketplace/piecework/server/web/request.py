@@ -50,12 +50,12 @@ class WebRequest(ApiRequest):
         return CookieJar(self, self.origin)
 
     @property
-    def refusal(self) -> RejectedForm | None:
-        refusal: RejectedForm | None = self.scope["state"].get("refusal")
-        return refusal
+    def rejected_form(self) -> RejectedForm | None:
+        rejected: RejectedForm | None = self.scope["state"].get("rejected_form")
+        return rejected
 
     @property
-    def once(self) -> str:
+    def form_idempotency_key(self) -> str:
         """An idempotency key, which is the same for every submission of one rendered form."""
         return f"web:{self.posted['_once'][:64] or sessions.new_token()}"
 
@@ -64,8 +64,7 @@ class WebRequest(ApiRequest):
         return self.market.settings.origin(str(self.base_url))
 
     @property
-    def here(self) -> str:
-        """The request's path and query."""
+    def path_and_query(self) -> str:
         path, query = self.scope["raw_path"].partition(b"?")[0], self.scope["query_string"]
         return (path + b"?" + query if query else path).decode("latin-1")
 
@@ -106,7 +105,7 @@ class WebRequest(ApiRequest):
             self.cookie_jar.set_device_token(cookies.device)
 
     @property
-    def password_sender(self) -> SignInClient:
+    def sign_in_client(self) -> SignInClient:
         jar = self.cookie_jar
         return SignInClient(self.address, jar.session_token, jar.device_token)
 

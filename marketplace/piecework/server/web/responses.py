@@ -50,9 +50,9 @@ async def render_fragment(
     html = compiled.render(
         request=request, me=request.user, currency=request.market.settings.currency, **values
     )
-    if request.refusal and status == 200:
-        status = status_of(request.refusal.error)
-    error = request.refusal.error if request.refusal else values.get("error")
+    if request.rejected_form and status == 200:
+        status = status_of(request.rejected_form.error)
+    error = request.rejected_form.error if request.rejected_form else values.get("error")
     headers = {"retry-after": str(error.retry_after_seconds)} if isinstance(error, TryLater) else {}
     return _response(request, status, html.encode(errors="replace"), headers)
 

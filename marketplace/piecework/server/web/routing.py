@@ -68,7 +68,7 @@ async def _check_access(request: WebRequest, who: Who, most_bytes: int) -> View 
     if request.method == "POST":
         await request.read_form(most_bytes if caller else limits.REQUEST_BYTES)
     if who != "anyone" and not caller:
-        back = request.posted["_page"] if request.method == "POST" else request.here
+        back = request.posted["_page"] if request.method == "POST" else request.path_and_query
         return redirect(request, f"/sign-in?next={quote(back, safe='/')}")
     if request.method == "POST":
         require_csrf_token(request)
@@ -117,9 +117,9 @@ async def _error_page(request: WebRequest, error: PieceworkError) -> View:
     )
 
 
-def _render_form_again(request: WebRequest, source: str, refusal: RejectedForm) -> View:
+def _render_form_again(request: WebRequest, source: str, rejected: RejectedForm) -> View:
     path, _, query = source.partition("?")
-    state = {"market": request.market, "refusal": refusal}
+    state = {"market": request.market, "rejected_form": rejected}
     scope: Any = {name: value for name, value in request.scope.items() if name in _CONNECTION_KEYS}
     scope |= {"method": "GET", "path": unquote(path), "raw_path": path.encode(), "root_path": ""}
     scope |= {"query_string": query.encode(), "state": state}

@@ -72,7 +72,7 @@ def _with_query(context: Context, changes: dict[str, object]) -> str:
     """This page's URL with some query parameters changed. None removes a parameter."""
     request = context["request"]
     query = {k: v for k, v in (dict(request.query_params.items()) | changes).items() if v}
-    return str(request.here.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
+    return str(request.path_and_query.partition("?")[0]) + (f"?{urlencode(query)}" if query else "")
 
 
 _FILTERS: dict[str, Callable[..., Any]] = {

@@ -85,7 +85,7 @@ async def topups_page(request: WebRequest) -> View:
 async def top_up(request: WebRequest) -> View:
     asked = request.posted.read(TopUpRequest, "amount")
     # A visitor who returns from Stripe and types a new amount wants a new top-up.
-    once = f"{request.once} {asked.amount}"
+    once = f"{request.form_idempotency_key} {asked.amount}"
     topup = await request.market.topups.open(
         request.caller, asked, once, request.origin, _RETURN_PATH
     )

@@ -21,8 +21,8 @@ _SUGGESTED_FIELDS = 500
 @page("/playground")
 async def playground_page(request: WebRequest) -> View:
     query = request.query_params
-    if sheet := await _earlier_form(request):
-        return await _render_form(request, sheet)
+    if filled_form := await _earlier_form(request):
+        return await _render_form(request, filled_form)
     if query.get("capability") or query.keys() & {"want", "goal", "workflow"}:
         return await _render_form(request, task_form.form_from_query(request))
     if agent := query.get("agent"):
@@ -34,7 +34,7 @@ async def playground_page(request: WebRequest) -> View:
         task_form.demo_workflows(_shelf(request).open),
     )
     return await render_page(
-        request, "buying/choose_capability.html", words=words, found=found, showpieces=shown
+        request, "buying/choose_capability.html", words=words, found=found, demos=shown
     )
 
 
@@ -83,8 +83,8 @@ async def _quote(request: WebRequest, task_request: TaskRequest) -> View:
 async def _earlier_form(request: WebRequest) -> TaskForm | None:
     """The form that was just rejected, or one filled from an earlier quote or task."""
     market, caller = request.market, request.caller
-    if request.refusal and request.refusal.action == "/playground":
-        return task_form.form_as_typed(request, request.refusal.form)
+    if request.rejected_form and request.rejected_form.action == "/playground":
+        return task_form.form_as_typed(request, request.rejected_form.form)
     if id := request.query_params.get("quote"):
         return task_form.form_from_request(
             request, (await market.orders.quote_of(caller, id)).request
@@ -107,11 +107,11 @@ async def _change_fields(request: WebRequest) -> View:
     return await _render_form(request, task_form.form_as_typed(request, form))
 
 
-async def _render_form(request: WebRequest, sheet: TaskForm) -> View:
-    files = await results.files_chosen(request, sheet.controls, sheet.typed)
-    suggested = {} if sheet.offers else _suggestions(request)
+async def _render_form(request: WebRequest, filled_form: TaskForm) -> View:
+    files = await results.files_chosen(request, filled_form.controls, filled_form.typed)
+    suggested = {} if filled_form.offers else _suggestions(request)
     return await render_page(
-        request, "buying/task_form.html", sheet=sheet, files=files, suggested=suggested
+        request, "buying/task_form.html", filled_form=filled_form, files=files, suggested=suggested
     )
 
 

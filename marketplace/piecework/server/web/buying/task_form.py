@@ -216,15 +216,23 @@ def form_as_typed(request: WebRequest, typed: Form) -> TaskForm:
 def form_from_query(request: WebRequest) -> TaskForm:
     """A form filled with samples. A chat gets a new conversation name."""
     names, query = (*REQUEST_KINDS, *_OPTIONS, "have"), request.query_params
-    sheet = form_as_typed(request, Form((name, query[name]) for name in names if name in query))
-    needed = [each.field.name for each in sheet.controls if each.is_required or not sheet.offers]
-    pinned = sheet.typed["agent"]
-    trusted = [o for o in sheet.offers if (o.listing == pinned if pinned else o.admitted)]
+    filled_form = form_as_typed(
+        request, Form((name, query[name]) for name in names if name in query)
+    )
+    needed = [
+        each.field.name
+        for each in filled_form.controls
+        if each.is_required or not filled_form.offers
+    ]
+    pinned = filled_form.typed["agent"]
+    trusted = [o for o in filled_form.offers if (o.listing == pinned if pinned else o.admitted)]
     sample = prefilled_input(request.market.dictionary, needed, trusted)
-    controls.fill(sheet.typed, [each for each in sheet.controls if not each.takes_files], sample)
-    if chats.MESSAGE_FIELD in needed and not sheet.typed["conversation"]:
-        sheet.typed.add("conversation", f"chat-{token_hex(4)}")
-    return sheet
+    controls.fill(
+        filled_form.typed, [each for each in filled_form.controls if not each.takes_files], sample
+    )
+    if chats.MESSAGE_FIELD in needed and not filled_form.typed["conversation"]:
+        filled_form.typed.add("conversation", f"chat-{token_hex(4)}")
+    return filled_form
 
 
 def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskForm:
@@ -244,9 +252,9 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
         typed.add(name, text)
     if more := {name: value for name, value in plain.items() if name not in shown}:
         typed.add("more", as_json(more))
-    sheet = form_as_typed(request, typed)
-    controls.fill(typed, sheet.controls, input)
-    return sheet
+    filled_form = form_as_typed(request, typed)
+    controls.fill(typed, filled_form.controls, input)
+    return filled_form
 
 
 async def posted_request(request: WebRequest) -> TaskRequest:

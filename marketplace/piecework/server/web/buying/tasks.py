@@ -176,7 +176,7 @@ def _wanted(request: WebRequest, task_request: TaskRequest) -> set[str]:
 
 async def _reply_form(request: WebRequest, task: Task, question: Question) -> ReplyForm:
     step_id = next(step.id for step in task.steps if step.name == question.step)
-    action, refusal = f"/tasks/{task.id}/steps/{step_id}/reply", request.refusal
+    action, refusal = f"/tasks/{task.id}/steps/{step_id}/reply", request.rejected_form
     typed = refusal.form if refusal and refusal.action == action else Form()
     asked = controls.controls_for(request.market.dictionary, question.fields)
     files = await results.files_chosen(request, asked, typed)
@@ -218,7 +218,9 @@ async def take_turn(request: WebRequest, id: str) -> View:
     input = earlier.input | {chats.MESSAGE_FIELD: form["message"]}
     changes = {"input": input, "max_price": form["max_price"], "after": id}
     task_request = task_form.request_from(wire.to_plain(earlier) | changes)
-    submission = Submission(request.caller, task_request, request.once, _ANSWER_SECONDS)
+    submission = Submission(
+        request.caller, task_request, request.form_idempotency_key, _ANSWER_SECONDS
+    )
     return redirect(request, f"/tasks/{(await request.market.intake.submit(submission)).id}")
 
 
@@ -251,7 +253,9 @@ async def contest_task(request: WebRequest, id: str) -> View:
 @action("/tasks/{id:str}/refunds", "operator")
 async def refund_task(request: WebRequest, id: str) -> View:
     asked = request.posted.read(RefundRequest, "reason", "amount", "step")
-    refund = await request.market.refunds.refund(request.caller, id, asked, request.once)
+    refund = await request.market.refunds.refund(
+        request.caller, id, asked, request.form_idempotency_key
+    )
     refunded = format_amount(refund.amount, request.market.settings.currency)
     return redirect(request, f"/tasks/{id}", f"{refunded} is back in the customer's wallet.")
 

@@ -76,7 +76,7 @@ async def account_page(request: WebRequest, name: str) -> View:
 @action(f"{_ACCOUNT}/credits", "operator")
 async def grant_credit(request: WebRequest, name: str) -> View:
     market, credit = request.market, request.posted.read(CreditRequest, "amount", "reason")
-    await market.accounts.change_credit(request.caller, name, credit, request.once)
+    await market.accounts.change_credit(request.caller, name, credit, request.form_idempotency_key)
     return redirect_back(
         request, f"{name} is credited {format_amount(credit.amount, market.settings.currency)}."
     )
@@ -85,7 +85,7 @@ async def grant_credit(request: WebRequest, name: str) -> View:
 @action(f"{_ACCOUNT}/debits", "operator")
 async def take_back_credit(request: WebRequest, name: str) -> View:
     market, debit = request.market, request.posted.read(DebitRequest, "amount", "reason")
-    await market.accounts.change_credit(request.caller, name, debit, request.once)
+    await market.accounts.change_credit(request.caller, name, debit, request.form_idempotency_key)
     taken = format_amount(debit.amount, market.settings.currency)
     return redirect_back(request, f"{taken} is taken back from {name}.")
 
@@ -150,7 +150,9 @@ async def make_sign_in_link(request: WebRequest, name: str) -> View:
 @action("/operate/topups/{id:str}/refund", "operator")
 async def refund_topup(request: WebRequest, id: str) -> View:
     market, asked = request.market, request.posted.read(CardRefundRequest, "amount")
-    refund = await market.topups.refunds.refund(request.caller, id, asked, request.once)
+    refund = await market.topups.refunds.refund(
+        request.caller, id, asked, request.form_idempotency_key
+    )
     sent = format_amount(refund.amount, market.settings.currency)
     if refund.status == "failed":
         return redirect_back(

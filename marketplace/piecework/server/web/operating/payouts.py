@@ -45,7 +45,7 @@ async def record_payout(request: WebRequest) -> View:
     form = request.posted
     payment = form.read(ManualPayout, "amount", "reference", advance="advance" in form)
     payout = await request.market.payouts.record(
-        request.caller, form["account"], payment, request.once
+        request.caller, form["account"], payment, request.form_idempotency_key
     )
     paid = format_amount(payout.amount, payout.currency)
     return redirect(request, "/operate/payouts", f"{paid} to {payout.account} is recorded.")
@@ -54,7 +54,9 @@ async def record_payout(request: WebRequest) -> View:
 @action("/operate/payouts/{id:str}/return", "operator")
 async def record_return(request: WebRequest, id: str) -> View:
     asked = request.posted.read(PayoutReturn, "reason", "amount")
-    payout = await request.market.payouts.record_return(request.caller, id, asked, request.once)
+    payout = await request.market.payouts.record_return(
+        request.caller, id, asked, request.form_idempotency_key
+    )
     return redirect_back(request, f"The money is back in the earnings of {payout.account}.")
 
 

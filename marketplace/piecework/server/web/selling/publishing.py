@@ -45,7 +45,7 @@ def _excerpt(detail: str, manifest: str) -> list[ExcerptLine]:
 async def publish_page(request: WebRequest) -> View:
     """With `from`, it begins with that listing's current manifest."""
     name, start, lines = request.query_params.get("from"), "", []
-    if refusal := request.refusal:
+    if refusal := request.rejected_form:
         lines = _excerpt(refusal.error.detail, refusal.form.verbatim("manifest"))
     elif name:
         current = own_listing(

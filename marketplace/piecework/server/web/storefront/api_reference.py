@@ -123,26 +123,30 @@ def _slug(title: str) -> str:
 
 @page("/reference", "anyone")
 async def overview_page(request: WebRequest) -> View:
-    return await render_page(request, "storefront/reference.html", manual=await _reference(request))
+    return await render_page(
+        request, "storefront/reference.html", reference=await _reference(request)
+    )
 
 
 @page("/reference/{slug:str}", "anyone")
 async def subject_page(request: WebRequest, slug: str) -> View:
-    manual = await _reference(request)
-    if not (subject := manual.subjects.get(slug)):
-        hint = did_you_mean(slug, manual.subjects)
+    reference = await _reference(request)
+    if not (subject := reference.subjects.get(slug)):
+        hint = did_you_mean(slug, reference.subjects)
         raise NotFound(f"The reference has no part called {quoted(slug)}.{hint}")
     return await render_page(
-        request, "storefront/reference_tag.html", manual=manual, subject=subject
+        request, "storefront/reference_tag.html", reference=reference, subject=subject
     )
 
 
 @page("/reference/shapes/{name:str}", "anyone")
 async def shape_page(request: WebRequest, name: str) -> View:
-    manual = await _reference(request)
-    if not (body := manual.shape(name)):
+    reference = await _reference(request)
+    if not (body := reference.shape(name)):
         raise NotFound(f"The API has no shape called {quoted(name)}.")
-    return await render_page(request, "storefront/reference_schema.html", manual=manual, body=body)
+    return await render_page(
+        request, "storefront/reference_schema.html", reference=reference, body=body
+    )
 
 
 async def _reference(request: WebRequest) -> ApiReference:

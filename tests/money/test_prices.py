@@ -169,7 +169,7 @@ async def test_higher_limits_at_the_same_rates_are_a_rise(deployment, rates, bef
     for version in ("2", "3"):
         await publish(version, after)
         assert (await customer.task())["charge"]["total"] == await ceiling() == "0.010000"
-    clock.set(start + timedelta(days=7, seconds=1))
+    clock.set(start + timedelta(days=7, hours=1))
     await market.inner.price_rises.run_once()
     assert await ceiling() == "90.010000"
     assert len((await customer.read("/v1/price-rises"))["items"]) == 1
@@ -197,7 +197,7 @@ async def test_a_dearer_listing_of_the_same_seller_is_a_rise(deployment, first_u
     await market.inner.price_rises.run_once()
     [rise] = (await customer.read("/v1/price-rises"))["items"]
     assert (rise["agent"], rise["effective_at"][:10]) == ("acme/dear", "2027-03-08")
-    clock.set(start + timedelta(days=7, seconds=1))
+    clock.set(start + timedelta(days=7, hours=1))
     await market.inner.price_rises.run_once()
     assert await paid() == "90.000000"
 

@@ -10,6 +10,7 @@ from piecework.server.billing.statements.monthly import OpenedStatement
 from piecework.server.billing.statements.queries import DateFilter
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
+from piecework.server.http.responses import statement_headers
 from piecework_schemas.pages import Page
 from piecework_schemas.statements import (
     AccountBook,
@@ -81,7 +82,9 @@ async def get_statement_csv(
     """Every entry of a statement, with a running balance, as CSV."""
     found = await _find(request, book, month)
     pieces = request.market.statements.as_csv(found)
-    stream = Stream(pieces, media_type="text/csv", headers=attachment(found, "csv"))
+    stream = Stream(
+        pieces, media_type="text/csv", headers=statement_headers(found.file_name("csv"))
+    )
     return cast("Response[bytes]", stream)
 
 
@@ -92,7 +95,9 @@ async def get_statement_pdf(
     """A statement as a PDF."""
     found = await _find(request, book, month)
     content = await request.market.statements.as_pdf(found)
-    return Response(content, media_type="application/pdf", headers=attachment(found, "pdf"))
+    return Response(
+        content, media_type="application/pdf", headers=statement_headers(found.file_name("pdf"))
+    )
 
 
 @post("/v1/statements/close", status_code=200)
@@ -137,13 +142,6 @@ def _given(request: ApiRequest, *names: str) -> dict[str, str]:
 def _when(request: ApiRequest) -> DateFilter:
     given = request.query_params
     return DateFilter(month=given.get("month"), first=given.get("from"), last=given.get("to"))
-
-
-def attachment(found: OpenedStatement, extension: str) -> dict[str, str]:
-    return {
-        "content-disposition": f'attachment; filename="{found.file_name(extension)}"',
-        "cache-control": "private, no-store",
-    }
 
 
 ROUTES = tagged(

@@ -96,6 +96,14 @@ def attachment_headers(name: str, media_type: str, size: int) -> dict[str, str]:
     }
 
 
+def statement_headers(file_name: str) -> dict[str, str]:
+    """For a statement's download. The marketplace makes both its name and its content."""
+    return {
+        "content-disposition": f'attachment; filename="{file_name}"',
+        "cache-control": "private, no-store",
+    }
+
+
 def _disposition(name: str) -> str:
     """Follows RFC 6266: an ASCII name for old clients, and the real name percent-encoded."""
     plain = re.sub(r"[^\w. -]", "_", name, flags=re.ASCII)

@@ -7,8 +7,8 @@ from litestar.response.base import ASGIResponse
 from litestar.response.streaming import ASGIStreamingResponse
 from msgspec.structs import replace
 
-from piecework.server.api.statements import attachment
 from piecework.server.billing.statements.queries import one_of
+from piecework.server.http.responses import statement_headers
 from piecework.server.web.account import wallet
 from piecework.server.web.request import WebRequest, last_days, today
 from piecework.server.web.responses import View, render_page
@@ -106,7 +106,10 @@ async def statement_page(request: WebRequest, book: str, month: str) -> View:
 @page(f"{_STATEMENT}/csv")
 async def statement_csv(request: WebRequest, book: str, month: str) -> View:
     found = await request.market.statements.find(request.caller, book, month)
-    pieces, headers = request.market.statements.as_csv(found), attachment(found, "csv")
+    pieces, headers = (
+        request.market.statements.as_csv(found),
+        statement_headers(found.file_name("csv")),
+    )
     return ASGIStreamingResponse(iterator=pieces, media_type="text/csv", headers=headers)
 
 
@@ -115,7 +118,7 @@ async def statement_pdf(request: WebRequest, book: str, month: str) -> View:
     found = await request.market.statements.find(request.caller, book, month)
     content, headers = (
         await request.market.statements.as_pdf(found),
-        attachment(found, "pdf"),
+        statement_headers(found.file_name("pdf")),
     )
     return ASGIResponse(body=content, media_type="application/pdf", headers=headers)
 

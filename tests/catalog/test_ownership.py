@@ -93,16 +93,15 @@ async def test_a_private_id_never_reaches_a_stranger(market, acme, rival, custom
         {"goal": "Review these contracts", "max_price": "1"},
     ]
 
-    parties = [acme] if public_first else [acme, customer]
-    for party in parties:
+    for party in (acme, customer):
         for request in requests:
             assert await agents_of(party, **request) == ["acme/agent"]
         [step] = (await party.send("/v1/quotes", ORDER | {"input": {"text": "a"}}))["steps"]
         assert (step["agent"], step["fallbacks"]) == ("acme/agent", [])
     private.answer = failure()
-    assert (await parties[-1].task(want=["summary"], max_price="0.5"))["status"] == "failed"
+    assert (await customer.task(want=["summary"], max_price="0.5"))["status"] == "failed"
     await acme.send("/v1/agents/acme/agent/pause")
-    for party in parties:
+    for party in (acme, customer):
         assert "private listing acme/agent" in refusal(await party.order(**ORDER), 503)
         assert (await party.order(want=["summary"])).is_error
     assert stranger.calls == []
@@ -126,18 +125,6 @@ async def test_a_stranger_cannot_join_in_by_sharing_a_listing(market, acme, riva
         assert await agents_of(party, **ORDER) == ["acme/agent"]
     assert stranger.calls == []
     assert await agents_of(customer) == ["acme/counter"]
-
-
-async def test_a_share_does_not_capture_an_id_that_was_already_public(acme, rival, customer):
-    await offer(acme, price="0.01", **REVIEW)
-    unasked = await offer(rival, visibility="private", shared_with=["alice"], **REVIEW)
-
-    for request in (ORDER, {"want": ["summary"], "prefer": "cost"}):
-        assert await agents_of(customer, trials=False, **request) == ["acme/agent"]
-    assert unasked.calls == []
-    assert await agents_of(customer, allow=["rival"], **ORDER) == ["rival/agent"]
-    await rival.send("/v1/agents/rival/agent/pause")
-    assert await agents_of(customer, **ORDER) == ["acme/agent"]
 
 
 async def test_a_server_that_missed_the_signal_keeps_to_a_new_private_id(

@@ -77,8 +77,8 @@ async def test_to_others_a_private_listing_does_not_exist(market, seller, rival,
 
 
 async def test_a_private_listing_serves_those_it_is_shared_with(market, seller, rival, customer):
-    await publish(seller, visibility="private", shared_with=["alice"])
     await rival.sell(ok(word_count=3))
+    await publish(seller, visibility="private", shared_with=["alice"])
 
     assert await listed(customer) == await listed(seller) == ["acme/agent", "rival/agent"]
     assert await considered(customer) == [["acme/agent"]]

@@ -87,7 +87,8 @@ async def test_a_share_of_a_public_id_is_held_to_its_rivals_prices(seller, rival
     await rival.send("/v1/agents", manifest(*offered, runtime=runtime, **private))
     await seller.sell(ok(word_count=3), name="copy", id="legal.count", price="0.01")
 
-    assert "ten times" in (await reasons(buyer))["rival/agent"]
+    assert "ten times" in refusal(await buyer.order(), 422)
+    assert await first_agent(buyer, deny=["rival"]) == "acme/agent"
     assert await first_agent(buyer, capability="legal.count") == "rival/agent"
 
 

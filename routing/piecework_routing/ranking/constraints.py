@@ -61,6 +61,8 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
     #: Set where the customer has seen no price and set no cap. An offer whose ceiling is above
     #: this, and `CEILING_RATIO` times the lowest of its rivals', is left out.
     safe_ceiling: int | None = None
+    #: The lowest ceiling among rivals that are not being ranked.
+    outside_ceiling: int | None = None
 
     def base_fee(self, offer: Offer) -> int:
         return 0 if offer.listing_id in self.waived else offer.capability.price.base

@@ -129,6 +129,8 @@ def _without_high_ceilings(
     """
     ceilings = [entry.offer.ceiling for entry, _ in candidates]
     ceilings += [out.offer.ceiling for out in excluded if out.reason in _STILL_RIVALS]
+    if constraints.outside_ceiling is not None:
+        ceilings.append(constraints.outside_ceiling)
     most, kept = max(safe, CEILING_RATIO * min(ceilings)), []
     for entry, scored in candidates:
         if entry.offer.ceiling <= most or entry.prepaid:

@@ -50,17 +50,23 @@ class CatalogScope:
 
         They are the customer's own. Failing that, they are those of the admitted account that has
         offered the id for longest, so that a stranger cannot join in by sharing a listing too.
-        A share of an id that was already public is only one more rival, because the customer has
-        not asked for it.
         """
         if capability_id not in self._private:
             self._private[capability_id] = self._find_private(capability_id)
         return self._private[capability_id]
 
+    def displaces_rivals(self, capability_id: str) -> bool:
+        """Whether the id is private only because a seller shared it after it had become public."""
+        if not (private := self.private_listings(capability_id)):
+            return False
+        seller_id = private[0].listing.seller_id
+        own = self._catalog.own_contract(capability_id, seller_id)
+        return seller_id != self._customer_id and own is not None and not own.came_first
+
     def is_outsider(self, version: Version, capability_id: str) -> bool:
         """Whether even a conversation that began with this listing must leave it."""
         private = self.private_listings(capability_id)
-        return bool(private) and version not in private
+        return bool(private) and version not in private and not self.displaces_rivals(capability_id)
 
     def contract(self, capability_id: str) -> Contract | None:
         """The id's contract. None unless the customer can see a listing of it, working or not."""
@@ -123,9 +129,7 @@ class CatalogScope:
             return True
         is_declined = self._lists is not None and self._lists.list_exclusion(version.offers[id])
         is_for_pins_only = id in version.misfits and id in version.contracts
-        own = self._catalog.own_contract(id, version.listing.seller_id)
-        was_public = own is not None and not own.came_first
-        return version.listing.admitted and not (is_declined or is_for_pins_only or was_public)
+        return version.listing.admitted and not (is_declined or is_for_pins_only)
 
     def _may_choose(self, offer: Offer) -> bool:
         private = self.private_listings(offer.capability.id)

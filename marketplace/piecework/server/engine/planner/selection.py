@@ -77,6 +77,11 @@ class Selector:
         """`barred` has the ids of listings that have failed at this capability in this task."""
         plan, wishes = step.plan, self.wishes_for(step.plan.capability, context, step)
         wishes = _for_step(wishes, plan, context, has_checks=has_checks)
+        if not wishes.agent and context.shelf.displaces_rivals(plan.capability):
+            # Sharing a listing must not be a way around the public rivals' prices.
+            rivals = self._catalog.index.offers(plan.capability)
+            ceilings = (offer.ceiling for offer in rivals if not wishes.exclusion_reason(offer))
+            wishes = replace(wishes, outside_ceiling=min(ceilings, default=None))
         is_named = bool(step.written.agent) or wishes.agent == context.wishes.agent
         offers = [
             offer if is_derived else self._at_own_price(offer)

@@ -43,7 +43,7 @@ async def ignore(_):
 
 
 async def test_a_server_moves_on_though_it_has_much_to_send(deployment, nodes, monkeypatch):
-    monkeypatch.setattr(connection, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "_PING_SECONDS", 0.1)
     processes, settings = nodes
     bus = connection.Bus(deployment.settings(nats_url=",".join(processes), **settings), "d")
     async with AsyncExitStack() as stack:
@@ -103,7 +103,7 @@ def test_a_message_to_a_socket_that_has_just_closed_is_only_lost(deployment):
         bus = connection.Bus(deployment.settings(), "d")
         await bus.connect("process")
         await bus.client.flush()
-        bus._hang_up()
+        bus._abort()
         for _ in range(10):
             await bus.publish("anything", b"")
             await asyncio.sleep(0)

@@ -28,7 +28,7 @@ ROWS = [("key_0123456789", 5, "日本語 \x1b[2J"), ("key_2", 1200, "one two thr
     ],
 )
 def test_a_table_fits_its_terminal_and_keeps_ids_whole(columns, lines, monkeypatch, capsys):
-    monkeypatch.setattr(output, "columns_of", lambda _: columns)
+    monkeypatch.setattr(output, "terminal_width", lambda _: columns)
     output.print_table(("ID", "N", "NOTE"), ROWS, "None.")
     assert "\n".join(lines) in capsys.readouterr().out
 

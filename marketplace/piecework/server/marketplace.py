@@ -19,7 +19,7 @@ from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.operations import Payouts
-from piecework.server.billing.price_rises import PriceRises
+from piecework.server.billing.price_rise_notices import PriceRises
 from piecework.server.billing.reconciliation import Reconciler
 from piecework.server.billing.refunds import Refunds
 from piecework.server.billing.statements.monthly import Statements
@@ -50,6 +50,7 @@ from piecework.server.engine.dispatch.nats_transport import NatsTransport
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.executor.rollback import FailedUndos
+from piecework.server.engine.gateway_retries import UnkeyedOrders
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.journal import Journal
@@ -58,7 +59,6 @@ from piecework.server.engine.orders import Orders, Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
 from piecework.server.engine.runner import Runner
-from piecework.server.engine.unkeyed_orders import UnkeyedOrders
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
 from piecework.server.files.unfunded_quota import ROW_BYTES

@@ -1,7 +1,7 @@
 """The Stripe API client. It returns our own structs and raises our own errors."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NotRequired, TypeVar
 
@@ -76,7 +76,7 @@ class StripeApi:
 
     async def _client(self) -> "StripeClient":
         if not self._opened:
-            await _load_sdk()
+            await load_sdk()
         from piecework_metering.stripe import sdk
 
         if not self._opened:
@@ -87,14 +87,6 @@ class StripeApi:
 
 def is_live_key(key: str) -> bool:
     return "_live_" in key
-
-
-async def is_signed(body: bytes, signature: str, secrets: Sequence[str]) -> bool:
-    """Whether Stripe signed this body within five minutes, with any of the secrets."""
-    await _load_sdk()
-    from piecework_metering.stripe import sdk
-
-    return any(sdk.is_signed(body, signature, secret) for secret in secrets)
 
 
 class Funds(Struct):
@@ -139,7 +131,7 @@ async def read_balance(api: StripeApi) -> StripeBalance:
     return await api.ask(lambda client: client.v1.balance.retrieve_async(), StripeBalance)
 
 
-async def _load_sdk() -> None:
+async def load_sdk() -> None:
     """Imports in a thread, so that paid calls are not blocked."""
     await asyncio.to_thread(import_module, "piecework_metering.stripe.sdk")
 

@@ -1,8 +1,9 @@
-"""The inbox of Stripe webhook events: parsing them, and storing them until they are handled.
+"""The inbox of Stripe webhook events: verifying their signatures, parsing them, and storing them.
 
 Only ids are kept. The rest of an event may be stale, so handlers ask Stripe for the current state.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from sqlalchemy import Row, delete, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework_metering.stripe.api import load_sdk
 from piecework_metering.stripe.tables import stripe_events
 from piecework_schemas.errors import InvalidRequest
 
@@ -51,6 +53,14 @@ class _Body(Struct):
     data: _Data | None = None
     related_object: _Object | None = None
     account: _Name | None = None
+
+
+async def is_signed(body: bytes, signature: str, secrets: Sequence[str]) -> bool:
+    """Whether Stripe signed this body within five minutes, with any of the secrets."""
+    await load_sdk()
+    from piecework_metering.stripe import sdk
+
+    return any(sdk.is_signed(body, signature, secret) for secret in secrets)
 
 
 def read_event(body: bytes) -> StripeEvent:

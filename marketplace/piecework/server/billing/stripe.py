@@ -20,7 +20,7 @@ from piecework.server.settings import Settings
 from piecework_metering.payouts.tables import payouts
 from piecework_metering.stripe import events
 from piecework_metering.stripe.amounts import has_cents, step_micros
-from piecework_metering.stripe.api import StripeApi, is_live_key, is_signed, read_balance
+from piecework_metering.stripe.api import StripeApi, is_live_key, read_balance
 from piecework_metering.stripe.errors import StripeApiError
 from piecework_metering.stripe.events import StripeEvent, read_event
 from piecework_metering.stripe.tables import stripe_mode
@@ -130,7 +130,7 @@ class StripeInbox:
     async def receive(self, body: bytes, signature: str | None) -> None:
         """Once this returns, the event is stored, whether or not it could be handled yet."""
         api = self._account.require_api("It takes no events from Stripe.")
-        if not await is_signed(body, signature or "", self._account.webhook_secrets):
+        if not await events.is_signed(body, signature or "", self._account.webhook_secrets):
             raise InvalidRequest(
                 "Stripe-Signature is missing, is over five minutes old, or was not made for this "
                 "body with a secret in PIECEWORK_STRIPE_WEBHOOK_SECRETS."

@@ -133,7 +133,7 @@ def _require_released(earlier: FieldEntry, caller: Caller, now: datetime) -> Non
     if earlier.proposed_by == caller.account_id:
         raise Conflict(
             f'This account has proposed "{earlier.name}" already. '
-            "To mend the proposal, ask the operator to reject it."
+            "To change the proposal, ask the operator to reject it."
         )
     if now < earlier.proposed_at + PROPOSAL_HOLD:
         raise Conflict(

@@ -15,8 +15,8 @@ from sqlalchemy import text
 from piecework.server.bus.signals import Signals
 from piecework.server.db.database import Database
 from piecework.server.db.group_commit import CommitLock, GroupCommit
+from piecework.server.engine.agreed_prices import reservations_for
 from piecework.server.engine.instrumentation import TaskRecorder
-from piecework.server.engine.prices import reservations_for
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import turns
 from piecework.server.tasks.live import LiveTask, PendingWrites

@@ -4,8 +4,8 @@ The customer is compensated for each step that failed for good through an agent'
 """
 
 from piecework.rules.attempt_results import AttemptResult
+from piecework.server.engine.agreed_prices import claim_of
 from piecework.server.engine.executor.deps import ExecutorDeps
-from piecework.server.engine.prices import claim_of
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
 from piecework_metering.ledger import Posting

@@ -15,6 +15,7 @@ from piecework.rules.attempt_results import (
     AttemptResult,
     code_of,
 )
+from piecework.server.engine.agreed_prices import UsualUsage, as_accepted, as_billed
 from piecework.server.engine.executor import cap, questions, rollback, settlement
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
 from piecework.server.engine.executor.deps import ExecutorDeps
@@ -24,7 +25,6 @@ from piecework.server.engine.executor.inputs import (
     require_fit,
     store_context,
 )
-from piecework.server.engine.prices import UsualUsage, as_accepted, as_billed
 from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.live import LiveTask

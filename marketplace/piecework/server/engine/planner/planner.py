@@ -11,6 +11,7 @@ from piecework.server.catalog.scope import CatalogScope, Pin
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.agreed_prices import UsualUsage
 from piecework.server.engine.planner import derivations, pricing, workflows
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.selection import (
@@ -23,7 +24,6 @@ from piecework.server.engine.planner.selection import (
     fields_needed_from,
 )
 from piecework.server.engine.planner.workflows import WiredStep, Wiring, with_ids
-from piecework.server.engine.prices import UsualUsage
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.live import input_size_of
 from piecework_metering.waivers import Waiver
@@ -108,10 +108,10 @@ class Planner:
         if any(step.input for step in steps):
             request = replace(request, input=dict(request.input))
         context, now = self.context(buyer, request, steps), self._clock.now().timestamp()
-        wiring = Wiring(context.shelf, self._dictionary, request.input, request.facts)
+        wiring = Wiring(context.scope, self._dictionary, request.input, request.facts)
         wired = wiring.wire(steps)
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
-        checked = checked_steps(request, wired, context.shelf.index, self._dictionary)
+        checked = checked_steps(request, wired, context.scope.index, self._dictionary)
         choices = [
             self._selector.rank(
                 step,
@@ -122,7 +122,7 @@ class Planner:
             )
             for step in wired
         ]
-        self._require_pin_used(request, choices, context.shelf)
+        self._require_pin_used(request, choices, context.scope)
         return self._draft(buyer, request, wired, choices, is_whole=True)
 
     async def derive(
@@ -135,10 +135,10 @@ class Planner:
         derivation, trace = self._search(experience, request, wanted, progress, context, now)
         steps = derivations.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
-        wiring = Wiring(context.shelf, self._dictionary, request.input, facts, progress.steps)
+        wiring = Wiring(context.scope, self._dictionary, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
-        checked = checked_steps(request, wired, context.shelf.index, self._dictionary)
+        checked = checked_steps(request, wired, context.scope.index, self._dictionary)
         choices = []
         for step in wired:
             place = places[step.written.id]
@@ -171,10 +171,10 @@ class Planner:
             now = self._clock.now().timestamp()
             size = input_size_of(request.input) + sum(input_size_of(step.input) for step in steps)
             usual = UsualUsage(self._router.profiles, buyer.id, size, now, buyer.waivers)
-        wishes = _wishes(buyer, request, usual, self._shared.current.safe_ceiling)
+        constraints = _constraints(buyer, request, usual, self._shared.current.safe_ceiling)
         calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
         return SelectionContext(
-            wishes, partners, CatalogScope(self._catalog, buyer.id, pins, wishes), calls
+            constraints, partners, CatalogScope(self._catalog, buyer.id, pins, constraints), calls
         )
 
     def material_of(self, request: TaskRequest) -> frozenset[str]:
@@ -195,10 +195,10 @@ class Planner:
     ) -> tuple[Derivation, DerivationTrace]:
         have = frozenset(request.input).union(progress.holders)
         facts = progress.facts.union(request.facts)
-        least_bill = context.wishes.least_bill
+        least_bill = context.constraints.least_bill
         search = partial(
             experience.plan,
-            context.shelf.index,
+            context.scope.index,
             have,
             facts,
             wanted,
@@ -207,7 +207,7 @@ class Planner:
             base_fee=least_bill,
             grounding=self._grounds(request, progress),
         )
-        context = replace(context, wishes=replace(context.wishes, max_price=None))
+        context = replace(context, constraints=replace(context.constraints, max_price=None))
         estimate = partial(self._estimate, context, progress, now)
         estimate_if_up = partial(self._estimate, context, progress, None)
         has_high_ceiling = partial(self._has_high_ceiling, context)
@@ -231,7 +231,7 @@ class Planner:
     ) -> list[Callable[[Offer], bool]]:
         """The router's tiers, across capabilities: included calls first, then accepted checks."""
         prepaid = {id for id, calls in context.included_calls.items() if calls}
-        offers = (offer for id in prepaid for offer in context.shelf.index.listed(id))
+        offers = (offer for id in prepaid for offer in context.scope.index.listed(id))
         included = {name for offer in offers for name in offer.capability.outputs} & set(wanted)
         checked = {checked_field(name, self._dictionary) for name in request.checks}
 
@@ -257,10 +257,10 @@ class Planner:
         )
 
     def _has_high_ceiling(self, context: SelectionContext, offer: Offer) -> bool:
-        safe = context.wishes.safe_ceiling
-        if safe is None or offer.ceiling <= safe or offer.listing_id in context.wishes.waived:
+        safe = context.constraints.safe_ceiling
+        if safe is None or offer.ceiling <= safe or offer.listing_id in context.constraints.waived:
             return False
-        return not self._selector.wishes_for(offer.capability.id, context).agent
+        return not self._selector.constraints_for(offer.capability.id, context).agent
 
     def _estimate(
         self, context: SelectionContext, progress: Progress, now: float | None, offer: Offer
@@ -275,8 +275,8 @@ class Planner:
             return None
         if now is not None and self._availability.of(offer) is Capacity.ABSENT:
             return None
-        wishes = self._selector.wishes_for(capability, context)
-        return self._router.usable(offer, wishes, float("inf") if now is None else now)
+        constraints = self._selector.constraints_for(capability, context)
+        return self._router.usable(offer, constraints, float("inf") if now is None else now)
 
     def _draft(
         self,
@@ -313,10 +313,10 @@ class Planner:
         return tuple(dict.fromkeys(wanted))
 
     def _require_pin_used(
-        self, request: TaskRequest, choices: list[Choice], shelf: CatalogScope
+        self, request: TaskRequest, choices: list[Choice], scope: CatalogScope
     ) -> None:
         if request.agent:
-            offers = shelf.named(request.agent).offers
+            offers = scope.named(request.agent).offers
             if not any(choice.plan.capability in offers for choice in choices):
                 asked = choices[0].plan.capability
                 raise NoPlan(
@@ -329,7 +329,7 @@ def _put_first(choice: Choice, chosen: Offer) -> None:
     choice.ranked.sort(key=lambda entry: (entry.tier, not entry.trial, entry.offer is not chosen))
 
 
-def _wishes(
+def _constraints(
     buyer: Buyer, request: TaskRequest, usual: UsualUsage | None, safe_ceiling: int
 ) -> RoutingConstraints:
     return RoutingConstraints(

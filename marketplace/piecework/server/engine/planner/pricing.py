@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
+from piecework.server.engine.agreed_prices import at_price, claim_on
 from piecework.server.engine.planner.selection import Choice
-from piecework.server.engine.prices import at_price, claim_on
 from piecework_metering.rating import least_charge
 from piecework_metering.waivers import Waiver
 from piecework_routing.offers import Offer

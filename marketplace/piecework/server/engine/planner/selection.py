@@ -49,10 +49,10 @@ class Choice(Struct):
 class SelectionContext(Struct, frozen=True):
     """What applies to all the steps of one task."""
 
-    wishes: RoutingConstraints
+    constraints: RoutingConstraints
     #: By capability, the listing that the task's conversation is pinned to.
     partners: Mapping[str, str]
-    shelf: CatalogScope
+    scope: CatalogScope
     #: By listing id, the included calls that the steps ranked so far have left.
     included_calls: dict[str, int]
 
@@ -75,49 +75,51 @@ class Selector:
         is_derived: bool = False,
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
-        plan, wishes = step.plan, self.wishes_for(step.plan.capability, context, step)
-        wishes = _for_step(wishes, plan, context, has_checks=has_checks)
-        if not wishes.agent and context.shelf.displaces_rivals(plan.capability):
+        plan, constraints = step.plan, self.constraints_for(step.plan.capability, context, step)
+        constraints = _for_step(constraints, plan, context, has_checks=has_checks)
+        if not constraints.agent and context.scope.displaces_rivals(plan.capability):
             # Sharing a listing must not be a way around the public rivals' prices.
             rivals = self._catalog.index.offers(plan.capability)
-            ceilings = (offer.ceiling for offer in rivals if not wishes.exclusion_reason(offer))
-            wishes = replace(wishes, outside_ceiling=min(ceilings, default=None))
-        is_named = bool(step.written.agent) or wishes.agent == context.wishes.agent
+            ceilings = (
+                offer.ceiling for offer in rivals if not constraints.exclusion_reason(offer)
+            )
+            constraints = replace(constraints, outside_ceiling=min(ceilings, default=None))
+        is_named = bool(step.written.agent) or constraints.agent == context.constraints.agent
         offers = [
             offer if is_derived else self._at_own_price(offer)
-            for offer in _offers(context.shelf, plan.capability, wishes, is_named=is_named)
+            for offer in _offers(context.scope, plan.capability, constraints, is_named=is_named)
             if _has_all_it_needs(offer, step) and offer.listing_id not in barred
         ]
         if not offers:
-            raise self._missing_input_error(step, context.shelf)
+            raise self._missing_input_error(step, context.scope)
         if must_give:
             offers = _giving(offers, must_give) or offers
-        ranking = self._router.rank(offers, wishes, self._availability.of, now)
+        ranking = self._router.rank(offers, constraints, self._availability.of, now)
         if not ranking.ranked:
-            raise _no_candidate_error(plan.capability, ranking, wishes, now)
+            raise _no_candidate_error(plan.capability, ranking, constraints, now)
         for entry in ranking.ranked if context.included_calls else ():
             if entry.offer.listing_id in context.included_calls:
                 context.included_calls[entry.offer.listing_id] -= plan.runs
         plan.ranking = ranking.summary()
         plan.left_out = tuple(
-            f"{out.offer.listing} {_cost(out.offer, wishes)}, more than max_price."
+            f"{out.offer.listing} {_cost(out.offer, constraints)}, more than max_price."
             for out in ranking.excluded[:_NAMED_IN_ERRORS]
             if out.reason == "above_max_price"
         )
-        return Choice(plan, ranking.ranked, needs=wishes.needs)
+        return Choice(plan, ranking.ranked, needs=constraints.needs)
 
-    def wishes_for(
+    def constraints_for(
         self, capability: str, context: SelectionContext, step: WiredStep | None = None
     ) -> RoutingConstraints:
         """A step's own pin comes first, then the task's, then the conversation's."""
-        wishes = context.wishes
+        constraints = context.constraints
         if step and step.written.agent:
-            return replace(wishes, agent=step.written.agent, version=step.written.version)
-        if wishes.agent and capability in context.shelf.named(wishes.agent).offers:
-            return wishes
-        if wishes.agent or capability in context.partners:
-            return replace(wishes, agent=context.partners.get(capability), version=None)
-        return wishes
+            return replace(constraints, agent=step.written.agent, version=step.written.version)
+        if constraints.agent and capability in context.scope.named(constraints.agent).offers:
+            return constraints
+        if constraints.agent or capability in context.partners:
+            return replace(constraints, agent=context.partners.get(capability), version=None)
+        return constraints
 
     def _at_own_price(self, offer: Offer) -> Offer:
         """A task that names a new id is not owed the price of the id that it replaces."""
@@ -127,9 +129,9 @@ class Selector:
                 return version.offers[offer.capability.id]
         return offer
 
-    def _missing_input_error(self, step: WiredStep, shelf: CatalogScope) -> PieceworkError:
+    def _missing_input_error(self, step: WiredStep, scope: CatalogScope) -> PieceworkError:
         plan = step.plan
-        contract = shelf.contracts()[plan.capability]
+        contract = scope.contracts()[plan.capability]
         if missing := [field for field in contract.inputs if field not in plan.sources]:
             names = ", ".join(f'"{field}"' for field in missing)
             bind = f", or write bind: {{{missing[0]}: STEP.FIELD}}" if step.written.id else ""
@@ -155,24 +157,28 @@ def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:
 
 
 def _for_step(
-    wishes: RoutingConstraints, plan: PlannedStep, context: SelectionContext, *, has_checks: bool
+    constraints: RoutingConstraints,
+    plan: PlannedStep,
+    context: SelectionContext,
+    *,
+    has_checks: bool,
 ) -> RoutingConstraints:
     if not (has_checks or context.included_calls):
-        return wishes
+        return constraints
     prepaid = (id for id, calls in context.included_calls.items() if calls >= plan.runs)
-    return replace(wishes, prepaid=frozenset(prepaid), has_checks=has_checks)
+    return replace(constraints, prepaid=frozenset(prepaid), has_checks=has_checks)
 
 
 def _offers(
-    shelf: CatalogScope, capability: str, wishes: RoutingConstraints, *, is_named: bool
+    scope: CatalogScope, capability: str, constraints: RoutingConstraints, *, is_named: bool
 ) -> Collection[Offer]:
     """`is_named` says that the customer made the pin, rather than a conversation."""
-    if wishes.agent:
-        offer = _pinned_offer(version := shelf.named(wishes.agent), capability)
+    if constraints.agent:
+        offer = _pinned_offer(version := scope.named(constraints.agent), capability)
         return [offer if is_named else version.unpinned_offers[capability]]
-    if not (offers := shelf.open.offers(capability)):
+    if not (offers := scope.open.offers(capability)):
         detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'
-        if private := shelf.private_listings(capability):
+        if private := scope.private_listings(capability):
             detail = (
                 f'"{capability}" is kept to the private listing {private[0].listing.name}, '
                 "which is paused, or stopped by the operator. To use another listing, pin it."
@@ -204,13 +210,13 @@ def _giving(offers: list[Offer], fields: Collection[str]) -> list[Offer]:
     return [offer for offer in offers if set(offer.capability.outputs).issuperset(fields)]
 
 
-def _cost(offer: Offer, wishes: RoutingConstraints) -> str:
-    least = Money(wishes.least_bill(offer))
-    return f"costs {least}" if least == wishes.base_fee(offer) else f"usually costs {least}"
+def _cost(offer: Offer, constraints: RoutingConstraints) -> str:
+    least = Money(constraints.least_bill(offer))
+    return f"costs {least}" if least == constraints.base_fee(offer) else f"usually costs {least}"
 
 
 def _no_candidate_error(
-    capability: str, ranking: Ranking, wishes: RoutingConstraints, now: float
+    capability: str, ranking: Ranking, constraints: RoutingConstraints, now: float
 ) -> PieceworkError:
     reasons = {out.reason for out in ranking.excluded}
     why = " ".join(
@@ -219,10 +225,10 @@ def _no_candidate_error(
     )
     if "above_max_price" in reasons and not reasons & {"absent", "cooling_down"}:
         costly = [out.offer for out in ranking.excluded if out.reason == "above_max_price"]
-        cost = _cost(min(costly, key=wishes.least_bill), wishes)
+        cost = _cost(min(costly, key=constraints.least_bill), constraints)
         return PriceAboveCap(
             f'The cheapest agent for "{capability}" {cost}, and max_price is '
-            f"{Money(wishes.max_price or 0)}. Raise max_price."
+            f"{Money(constraints.max_price or 0)}. Raise max_price."
         )
     if reasons & _TEMPORARY_REASONS:
         seconds = ceil(ranking.retry_at - now) if ranking.retry_at else _RETRY_SECONDS

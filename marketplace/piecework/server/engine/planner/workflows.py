@@ -48,13 +48,13 @@ class Wiring:
 
     def __init__(
         self,
-        shelf: CatalogScope,
+        scope: CatalogScope,
         dictionary: Dictionary,
         input: Fields,
         facts: Collection[str],
         done: Collection[str] = (),
     ) -> None:
-        self._shelf = shelf
+        self._scope = scope
         self._dictionary = dictionary
         self._input = input
         self._given = tuple(input)
@@ -83,11 +83,11 @@ class Wiring:
         return self._contracts[step.capability]
 
     def _find_contract(self, step: WorkflowStep) -> Contract:
-        if contract := self._shelf.contract(step.capability):
+        if contract := self._scope.contract(step.capability):
             return contract
         raise NoPlan(
             f"No agent offers the capability {quoted(step.capability)}."
-            f"{did_you_mean(step.capability, self._shelf.index.capability_ids())} "
+            f"{did_you_mean(step.capability, self._scope.index.capability_ids())} "
             "To see what is on offer, run: piecework agents list"
         )
 
@@ -240,7 +240,7 @@ class Wiring:
             )
 
     def _require_taken(self, name: str, step: WorkflowStep, field: str) -> None:
-        contract, offers = self._contract(step), self._shelf.index.offers(step.capability)
+        contract, offers = self._contract(step), self._scope.index.offers(step.capability)
         if field not in contract.inputs + contract.optional_inputs and not any(
             field in offer.capability.all_inputs for offer in offers
         ):
@@ -251,7 +251,7 @@ class Wiring:
 
     def _require_given(self, name: str, origin: str, field: str) -> None:
         step = self._written[origin]
-        contract, offers = self._contract(step), self._shelf.index.offers(step.capability)
+        contract, offers = self._contract(step), self._scope.index.offers(step.capability)
         if field not in contract.outputs + contract.optional_outputs and not any(
             field in offer.capability.all_outputs for offer in offers
         ):

@@ -90,11 +90,13 @@ def health_of(market: Marketplace, version: Version) -> ListingHealth:
 
 
 def _is_cooling_down(market: Marketplace, version: Version) -> bool:
-    wishes, now = (
+    constraints, now = (
         RoutingConstraints(customer_id="", agent=version.listing.name),
         market.clock.now().timestamp(),
     )
-    return not all(market.router.usable(offer, wishes, now) for offer in version.offers.values())
+    return not all(
+        market.router.usable(offer, constraints, now) for offer in version.offers.values()
+    )
 
 
 def own_listing_name(request: WebRequest, name: str) -> str:

@@ -163,7 +163,7 @@ class GoalPlanner:
         return [offer for id, offer in version.offers.items() if id in version.contracts]
 
     def _contracts(self, buyer: Buyer, request: TaskRequest) -> Mapping[str, Contract]:
-        return self.planner.context(buyer, request).shelf.contracts()
+        return self.planner.context(buyer, request).scope.contracts()
 
 
 def _search_constraints(buyer: Buyer, request: TaskRequest) -> RoutingConstraints:

@@ -32,12 +32,12 @@ async def far(market, services, new_database, tmp_path_factory):
 async def test_another_marketplaces_listing_is_bought_through_each_door(far, seller, customer):
     maker, buyer = await far.account("maker"), await far.account("acme", credit="1.00")
     await maker.sell(lambda call: ok(word_count=len(call["input"]["text"].split())), price="0.02")
-    doors = {
+    gateways = {
         "mcp": (f"{far.url}/mcp?agent=maker/agent", None),
         "a2a": (f"{far.url}/a2a/maker/agent", None),
         "openai": (f"{far.url}/openai/v1", "text.count_words"),
     }
-    for kind, (url, target) in doors.items():
+    for kind, (url, target) in gateways.items():
         draft = await imported(seller, kind, url, buyer.key, target=target, name=f"by-{kind}")
         assert draft["proposed_fields"] == [], kind
         (id,) = ids_of(draft).values()

@@ -8,9 +8,9 @@ from tests.harness import capability, ok, problem
 
 async def test_parallel_calls_cannot_overrun_a_balance(deployment, seller, customer):
     agent = await seller.sell(ok(word_count=3))
-    doors = [customer, customer.at(await deployment.spawn())]
+    servers = [customer, customer.at(await deployment.spawn())]
 
-    answers = await asyncio.gather(*(doors[n % 2].order() for n in range(50)))
+    answers = await asyncio.gather(*(servers[n % 2].order() for n in range(50)))
 
     assert Counter(answer.status_code for answer in answers) == {201: 10, 402: 40}
     assert len(agent.calls) == 10
@@ -20,9 +20,9 @@ async def test_parallel_calls_cannot_overrun_a_balance(deployment, seller, custo
 
 async def test_a_retry_never_pays_twice(deployment, market, seller, customer):
     agent = await seller.sell(ok(word_count=3), price="1.00")
-    doors = [customer, customer.at(await deployment.start())]
+    servers = [customer, customer.at(await deployment.start())]
 
-    answers = await asyncio.gather(*(doors[n % 2].order(key="once") for n in range(20)))
+    answers = await asyncio.gather(*(servers[n % 2].order(key="once") for n in range(20)))
 
     assert {answer.status_code for answer in answers} == {201}
     assert len({answer.text for answer in answers}) == 1
@@ -78,11 +78,11 @@ async def test_settlements_in_opposite_orders_all_post_once(deployment, market, 
 
 async def test_a_quote_accepted_many_times_at_once_runs_once(deployment, seller, customer):
     agent = await seller.sell(ok(word_count=3))
-    doors = [customer, customer.at(await deployment.start())]
+    servers = [customer, customer.at(await deployment.start())]
     request = {"capability": capability()["id"], "input": {"text": "a"}}
     quote = await customer.send("/v1/quotes", request)
 
-    answers = await asyncio.gather(*(doors[n % 2].order(quote=quote["id"]) for n in range(10)))
+    answers = await asyncio.gather(*(servers[n % 2].order(quote=quote["id"]) for n in range(10)))
 
     assert Counter(answer.status_code for answer in answers) == {201: 1, 409: 9}
     assert len(agent.calls) == 1

@@ -12,10 +12,10 @@ from piecework.server.catalog.contracts import Contract
 from piecework_schemas import wire
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.names import new_id
+from tests.db.revisions import set_up_at
 from tests.harness import Party, capability, manifest
 from tests.harness.refusals import refusal
 from tests.harness.servers import Deployment
-from tests.store.revisions import set_up_at
 
 RUNTIME = {"kind": "http", "url": "http://127.0.0.1:9/never-called"}
 WIDE = {"inputs": ["text", "language"]}

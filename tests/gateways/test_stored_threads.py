@@ -2,9 +2,9 @@
 
 from a2a.types import GetTaskRequest, ListTasksRequest
 
+from tests.db.revisions import set_up_at
 from tests.gateways.test_a2a import TEXT, task_for
 from tests.harness.gateways import a2a_client, count_words, spent
-from tests.store.revisions import set_up_at
 
 
 async def test_the_migration_finds_each_tasks_thread(deployment, seller, customer, sql):

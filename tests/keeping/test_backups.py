@@ -11,10 +11,10 @@ import pytest
 
 from piecework.server.embedded.services import embedded_services
 from tests.cli.terminal import piecework
+from tests.db.revisions import set_up_at
 from tests.harness import eventually, never, ok
 from tests.harness.files import download, listed, upload
 from tests.harness.servers import Deployment
-from tests.store.revisions import set_up_at
 
 LABEL = "piecework-backup.json"
 

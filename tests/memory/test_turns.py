@@ -10,11 +10,11 @@ from a2a.utils.errors import A2AError
 from piecework import Agent, Context
 from piecework.server.memory.turns import _key
 from tests.cli.terminal import says
+from tests.db.revisions import set_up_at
 from tests.harness import FAST_TIMERS, eventually, ok, problem
 from tests.harness.browsers import reading
 from tests.harness.gateways import a2a_client, a2a_send, mcp_client, openai_client
 from tests.harness.memory import CHAT
-from tests.store.revisions import set_up_at
 
 
 class ShoppingList:

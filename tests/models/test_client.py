@@ -130,7 +130,7 @@ async def test_settings_that_cannot_work_are_refused_at_the_start(start, tmp_pat
 
 
 def test_the_server_imports_no_model_library_unasked():
-    code = "import sys, piecework.server.serving; print({'openai', 'onnxruntime'} & {*sys.modules})"
+    code = "import sys, piecework.server.main; print({'openai', 'onnxruntime'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

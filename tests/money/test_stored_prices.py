@@ -12,9 +12,9 @@ from piecework_routing.reputation.observations import Observation
 from piecework_routing.reputation.profiles import Profile
 from piecework_schemas import wire
 from tests.catalog.test_stored_ids import RUNTIME, store
+from tests.db.revisions import set_up_at
 from tests.harness import Party, capability, manifest, ok, problem
 from tests.harness.servers import Deployment
-from tests.store.revisions import set_up_at
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 METERED = {"base": "0", "meters": {"tokens": {"price": "3", "per": 10**6, "cap": 10**6}}}

@@ -90,7 +90,7 @@ async def test_faults_are_logged_with_ids_and_without_what_passed_through(
     assert (failed["request"], failed["trace"]) == ("ab" * 16, TRACE)
     assert failed["process"] == market.inner.process_id
     assert "asyncpg.exceptions.CheckViolationError: 23514" in failed["traceback"]
-    assert any("piecework.server.market" in line for line in failed["traceback"])
+    assert any("piecework.server.dictionary" in line for line in failed["traceback"])
     outage = by_message["Results are not being judged"]
     assert outage["task"] == unjudged["id"]
     assert outage["account"] != failed["account"]

@@ -8,10 +8,10 @@ import re
 import asyncpg
 import pytest
 
+from tests.db.revisions import set_up_at
 from tests.harness import Party, eventually, never
 from tests.harness.browsers import PASSWORD, link_for
 from tests.harness.clocks import SkippingClock
-from tests.store.revisions import set_up_at
 from tests.web.test_entrance import is_signed_in, sign_in, sign_up
 
 NEW_OPERATOR_KEY = "the-key-that-replaces-the-first-one"

@@ -87,8 +87,14 @@ class FileStore:
         return file
 
     async def find(self, reader: Caller | Grant, file_id: str) -> File:
+        if isinstance(reader, Caller):
+            reader.require("read", "buy")
+        visible = _held_by(reader) if isinstance(reader, Caller) else _granted_by(reader, file_id)
         async with self._database.connection() as connection:
-            return await find(connection, reader, file_id)
+            found = await connection.execute(select(files).where(files.c.id == file_id, visible))
+        if not (row := found.first()):
+            raise _no_such_file(reader, file_id)
+        return _view(row)
 
     async def find_identical(self, account_id: str, upload: Upload, sha256: str) -> str | None:
         """The id of the account's oldest file with the same name, media type and content."""
@@ -269,16 +275,6 @@ class FileStore:
             await self._storage.remove(file_id)
         async with self._database.connection() as connection:
             await connection.execute(delete(files).where(files.c.id == file_id))
-
-
-async def find(connection: AsyncConnection, reader: Caller | Grant, file_id: str) -> File:
-    if isinstance(reader, Caller):
-        reader.require("read", "buy")
-    visible = _held_by(reader) if isinstance(reader, Caller) else _granted_by(reader, file_id)
-    found = await connection.execute(select(files).where(files.c.id == file_id, visible))
-    if not (row := found.first()):
-        raise _no_such_file(reader, file_id)
-    return _view(row)
 
 
 async def delete_results(connection: AsyncConnection, task_ids: list[str], now: datetime) -> None:

@@ -1,10 +1,7 @@
-"""Tasks and their attempts.
+"""Tables of tasks, attempts, conversations and notes, and the progress of retention.
 
-These tables have no foreign keys: each would lock its parent row on every paid call.
-
-MERGED:
-Conversations and notes. Like the tasks whose commits write them, they have no foreign keys.
-How far the erasing of old tasks has come. A paid call writes nothing for it.
+These tables have no foreign keys: each would lock its parent row on every paid call. A paid call
+writes nothing for retention.
 """
 
 from sqlalchemy import (

@@ -11,11 +11,9 @@ from msgspec.structs import replace
 
 from piecework.rules.dictionary import refusal_of
 from piecework.server.admission.checker import Requester
-from piecework.server.db.database import Database
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
 from piecework.server.engine.executor.deps import ExecutorDeps
-from piecework.server.files import file_store
 from piecework.server.files.access import FileAccess
 from piecework.server.files.file_store import FileStore
 from piecework.server.files.uploads import Upload
@@ -158,20 +156,18 @@ def _item_at(task: LiveTask, step: StepState, source: Source) -> Any:
 class StepFiles:
     """A step's files, which the marketplace reads and stores on behalf of an imported agent."""
 
-    def __init__(self, grant: Grant, contents: FileStore, database: Database) -> None:
+    def __init__(self, grant: Grant, store: FileStore) -> None:
         self.given = grant.files
         self.may_store = grant.may_upload
         self._grant = grant
-        self._contents = contents
-        self._database = database
+        self._store = store
         self._read_bytes = 0
 
     async def read(self, file_id: str) -> Attachment:
-        async with self._database.connection() as connection:
-            file = await file_store.find(connection, self._grant, file_id)
+        file = await self._store.find(self._grant, file_id)
         self._read_bytes += file.size
         require_small(self._read_bytes)
-        content = b"".join([piece async for piece in await self._contents.read(file, self._grant)])
+        content = b"".join([piece async for piece in await self._store.read(file, self._grant)])
         return Attachment(file.name, file.media_type, content)
 
     async def store(self, attachment: Attachment) -> str:
@@ -182,7 +178,7 @@ class StepFiles:
             size=len(attachment.content),
             pieces=_whole(attachment.content),
         )
-        return (await self._contents.store(self._grant, upload)).id
+        return (await self._store.store(self._grant, upload)).id
 
 
 async def _whole(content: bytes) -> AsyncIterator[bytes]:
@@ -225,7 +221,7 @@ async def add_context(
             return deps.grants.issue(replace(grant, expires_at=deadline + grace))
 
         options.issue_grant = issue_grant
-        options.files = StepFiles(grant, file_access.file_store, deps.database)
+        options.files = StepFiles(grant, file_access.file_store)
 
 
 def store_context(

@@ -13,9 +13,9 @@ from piecework.server.tasks.audit import audit_database
 from piecework_metering import ledger
 from piecework_metering import tables as books
 from piecework_schemas.errors import PieceworkError
+from tests.db.revisions import set_up_at
 from tests.harness import eventually, ok
 from tests.harness.servers import free_port
-from tests.store.revisions import set_up_at
 
 IS_WAITING = (
     "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'tasks'::regclass AND NOT granted)"

@@ -17,7 +17,7 @@ from tests.harness.models import scripted_model
 from tests.harness.waiting import eventually
 
 COUNTING = TaskRequest(capability="text.count_words", input={"text": "a"})
-DOORS = ("/v1/tasks", "/mcp", "/a2a/acme/agent", "/openai/v1/chat/completions")
+GATEWAYS = ("/v1/tasks", "/mcp", "/a2a/acme/agent", "/openai/v1/chat/completions")
 
 
 @pytest.fixture
@@ -56,8 +56,8 @@ async def test_behind_slow_commits_only_the_flood_is_refused(deployment, sql, lo
     async with locked(sql, "holds"):
         flood = started(key.order() for key in [*keys * 4, flooder])
         await first_refusal(flood)
-        for door in DOORS:
-            await first_refusal(started([flooder.post(door, {})]))
+        for gateway in GATEWAYS:
+            await first_refusal(started([flooder.post(gateway, {})]))
         await first_refusal(started([flooder.order(key="new")]))
         welcome = started([quiet.task(), flooder.task(key="earlier")])
         assert await flooder.read(f"/v1/tasks/{earlier['id']}") == earlier

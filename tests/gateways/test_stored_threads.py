@@ -7,7 +7,7 @@ from tests.gateways.test_a2a import TEXT, task_for
 from tests.harness.gateways import a2a_client, count_words, spent
 
 
-async def test_the_migration_finds_each_tasks_thread(deployment, seller, customer, sql):
+async def test_the_migration_finds_each_tasks_thread(deployment, market, seller, customer, sql):
     await seller.sell(count_words)
     async with a2a_client(customer) as client:
         named = await task_for(client, TEXT, messageId="first", contextId="100% caf\xe9_1")
@@ -17,13 +17,16 @@ async def test_the_migration_finds_each_tasks_thread(deployment, seller, custome
             {"capability": "text.count_words", "input": {"text": "a"}},
             headers={"Idempotency-Key": "a2a", "Prefer": "wait=30"},
         )
-        current = await sql.fetchval("TABLE alembic_version")
-        await sql.execute("ALTER TABLE tasks DROP a2a_listing, DROP a2a_context")
-        await sql.execute("UPDATE alembic_version SET version_num = '0027'")
+    await market.stop()
+    current = await sql.fetchval("TABLE alembic_version")
+    await sql.execute("ALTER TABLE tasks DROP a2a_listing, DROP a2a_context")
+    await sql.execute("UPDATE alembic_version SET version_num = '0027'")
 
-        await set_up_at(deployment.database_url, "0028")
-        await sql.execute("UPDATE alembic_version SET version_num = $1", current)
+    await set_up_at(deployment.database_url, "0028")
+    await sql.execute("UPDATE alembic_version SET version_num = $1", current)
 
+    customer = customer.at(await deployment.start())
+    async with a2a_client(customer) as client:
         found = await client.get_task(GetTaskRequest(id=unnamed["id"]))
         every = await client.list_tasks(ListTasksRequest())
         one = await client.list_tasks(ListTasksRequest(context_id=named["contextId"]))

@@ -138,13 +138,3 @@ async def test_odd_subjects_and_headers_do_not_break_the_servers_connection(
 
         assert await answered_by(bystander, customer, "acme/agent") == (["verified"], "0.100000")
     assert market.inner.bus.client.stats["reconnects"] == 0
-
-
-async def test_a_new_server_calls_the_roll_of_agents_with_credentials_of_the_first_release(
-    deployment, market
-):
-    subject = f"pw.roll_call.{market.inner.deployment.id}"
-    roll_calls = await market.inner.bus.client.subscribe(subject)
-    await market.inner.bus.client.flush()
-    await deployment.start()
-    await roll_calls.next_msg(timeout=30)

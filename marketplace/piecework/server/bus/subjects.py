@@ -43,10 +43,5 @@ def roll_call(deployment_id: str, key_id: str) -> str:
     return f"pw.roll_call.{deployment_id}.{key_id}"
 
 
-def first_release_roll_call(deployment_id: str) -> str:
-    """The only roll call that credentials from the first release can hear."""
-    return f"pw.roll_call.{deployment_id}"
-
-
 def signal(deployment_id: str, topic: str) -> str:
     return f"pw.signal.{deployment_id}.{topic}"

@@ -105,7 +105,6 @@ class FloodControl:
 
     async def start(self, background: BackgroundJobs) -> None:
         await self._update_subscriptions()
-        await self._bus.publish(subjects.first_release_roll_call(self._bus.deployment_id), b"")
         self._update_soon = background.every(
             _CHECK_SECONDS, self._update_subscriptions, name="Senders._update_subscriptions"
         )

@@ -77,8 +77,8 @@ class OfferIndex:
         self._offers = _Postings[Offer]()
         self._producers = _Postings[Offer]()
         self._consumers = _Postings[Offer]()
-        self._givers = _Postings[Link]()
-        self._takers = _Postings[Link]()
+        self._links_giving = _Postings[Link]()
+        self._links_needing = _Postings[Link]()
 
     def put(self, listing_id: str, offers: Iterable[Offer], besides: Collection[str] = ()) -> None:
         """Replace all of a listing's offers. The ids in `besides` are left out."""
@@ -94,8 +94,8 @@ class OfferIndex:
             self._consumers.add(offer, capability.all_inputs)
             # Only its own listing can make an offer an undo, or a seller could bar any rival.
             if capability.id not in undos:
-                self._givers.add(link, link.gives)
-                self._takers.add(link, link.needs or [NOTHING])
+                self._links_giving.add(link, link.gives)
+                self._links_needing.add(link, link.needs or [NOTHING])
 
     def remove(self, listing_id: str) -> None:
         for link in self._listings.pop(listing_id, ()):
@@ -103,8 +103,8 @@ class OfferIndex:
             self._offers.discard(offer, [capability.id])
             self._producers.discard(offer, capability.outputs)
             self._consumers.discard(offer, capability.all_inputs)
-            self._givers.discard(link, link.gives)
-            self._takers.discard(link, link.needs or [NOTHING])
+            self._links_giving.discard(link, link.gives)
+            self._links_needing.discard(link, link.needs or [NOTHING])
 
     def offers(self, capability_id: str) -> Collection[Offer]:
         return self._offers.get(capability_id)
@@ -123,13 +123,13 @@ class OfferIndex:
     def listed(self, listing_id: str) -> list[Offer]:
         return [link.offer for link in self._listings.get(listing_id, ())]
 
-    def givers(self, item: str) -> Collection[Link]:
+    def links_giving(self, item: str) -> Collection[Link]:
         """The links that give an item, without undo capabilities."""
-        return self._givers.get(item)
+        return self._links_giving.get(item)
 
-    def takers(self, item: str) -> Collection[Link]:
+    def links_needing(self, item: str) -> Collection[Link]:
         """The links that need an item, without undo capabilities."""
-        return self._takers.get(item)
+        return self._links_needing.get(item)
 
 
 def _link(offer: Offer) -> Link:

@@ -174,6 +174,10 @@ class Task(Struct, kw_only=True):
     ] = None
 
 
+def is_finished_or_asking(task: Task) -> bool:
+    return task.status in FINISHED or task.status == "input_required"
+
+
 class TaskSummary(Struct):
     """A task in a list."""
 

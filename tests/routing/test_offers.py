@@ -8,7 +8,7 @@ def test_an_offer_is_found_by_capability_field_and_fact():
     assert list(index.capability_ids()) == ["text.summarize"]
     assert list(index.offers("text.summarize")) == list(index.producers("summary")) == [offer]
     assert list(index.consumers("text")) == list(index.consumers("language")) == [offer]
-    assert [link.offer for link in index.givers("!read")] == [offer]
+    assert [link.offer for link in index.links_giving("!read")] == [offer]
     assert not index.producers("read")
 
 
@@ -29,4 +29,6 @@ def test_a_removed_listing_leaves_nothing_behind():
     index.remove("acme")
 
     assert not index.capability_ids()
-    assert not any([index.givers("!read"), index.consumers("text"), index.givers("summary")])
+    assert not any(
+        [index.links_giving("!read"), index.consumers("text"), index.links_giving("summary")]
+    )

@@ -95,10 +95,6 @@ def _is_list(field: Field) -> bool:
     return field.schema.get("type") == "array"
 
 
-def is_finished_or_asking(task: Task) -> bool:
-    return task.status in FINISHED or task.status == "input_required"
-
-
 def has_result(task: Task) -> bool:
     return task.status == "completed" and not task.erased_at
 

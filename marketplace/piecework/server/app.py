@@ -5,7 +5,7 @@ from typing import Any
 
 from litestar import Litestar, Request, Response, Router
 from litestar.exceptions import MethodNotAllowedException, NotFoundException
-from litestar.types import ASGIApp, Receive, Scope, Send
+from litestar.types import ASGIApp, Method, Receive, Scope, Send
 
 from piecework.server.api import (
     accounts,
@@ -26,7 +26,6 @@ from piecework.server.api import (
 )
 from piecework.server.gateways import routes as gateways
 from piecework.server.http.auth import authenticate_and_admit
-from piecework.server.http.fast_path import fast_path
 from piecework.server.http.problems import problem_response
 from piecework.server.http.request import ApiRequest
 from piecework.server.marketplace import Marketplace
@@ -56,9 +55,36 @@ _ROUTE_MODULES = (
 )
 
 
+def _fast_path(routes: Litestar, method: Method, path: str) -> ASGIApp:
+    """Serve one route without Litestar's dispatch, which costs 10% of a paid call.
+
+    The route keeps its authentication and errors. Its handler must take only `request`.
+    """
+    _, handler, *_ = routes.asgi_router.handle_routing(path=path, method=method)
+    routed: Any = {
+        "app": routes,
+        "route_handler": handler,
+        "path_template": path,
+        "path_params": {},
+    }
+    handle = handler.fn
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        scope.update(routed)
+        request = ApiRequest(scope, receive, send)
+        try:
+            await authenticate_and_admit(request)
+            answer = await handle(request)
+        except Exception as error:
+            answer = problem_response(request, error)
+        await answer.to_asgi_response(None, request)(scope, receive, send)
+
+    return serve
+
+
 def create_app(market: Marketplace) -> ASGIApp:
     routes = all_routes()
-    orders = fast_path(routes, "POST", "/v1/tasks")
+    orders = _fast_path(routes, "POST", "/v1/tasks")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         scope["state"] = {"market": market}

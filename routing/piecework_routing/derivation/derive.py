@@ -234,7 +234,7 @@ class _WideningSearch:
                 "Raise max_price, or ask for fewer fields."
             )
         index, wanted = self._shortlister.index, self._shortlister.wanted
-        last_steps = sum(len(index.givers(field)) for field in wanted)
+        last_steps = sum(len(index.links_giving(field)) for field in wanted)
         nearest = self._shortlister.upstream(last_steps + _SHORTLIST_SIZES[0])
         return _no_plan(index, self._prices.actions(nearest.links), wanted)
 
@@ -254,11 +254,11 @@ def _derivation(
 ) -> Derivation:
     wiring = solution.wiring or {}
     places = {action: place for place, action in enumerate(actions_of(wiring))}
-    givers = {item: places[action] for item, action in wiring.items()}
+    producers = {item: places[action] for item, action in wiring.items()}
     sums = totals(wiring)
     return Derivation(
-        steps=_steps(list(places), givers, have),
-        outputs={field: givers.get(field) for field in want},
+        steps=_steps(list(places), producers, have),
+        outputs={field: producers.get(field) for field in want},
         cost=round(sums.cost),
         seconds=sums.seconds,
         quality=exp(-sums.loss),
@@ -268,18 +268,18 @@ def _derivation(
 
 
 def _steps(
-    actions: list[Action], givers: dict[str, int], have: frozenset[str]
+    actions: list[Action], producers: dict[str, int], have: frozenset[str]
 ) -> list[DerivedStep]:
     steps: list[DerivedStep] = []
     ancestors: list[set[int]] = []
     for action in actions:
-        capability, after = action.offer.capability, {givers[need] for need in action.needs}
+        capability, after = action.offer.capability, {producers[need] for need in action.needs}
         ancestors.append(after.union(*(ancestors[place] for place in after)))
         # An optional input never makes a step wait, or fail, for one that it did not need.
         at_hand: dict[str, int | None] = {
             field: place for place in sorted(ancestors[-1]) for field in actions[place].gives
         }
-        at_hand |= {need: givers[need] for need in action.needs} | dict.fromkeys(have)
+        at_hand |= {need: producers[need] for need in action.needs} | dict.fromkeys(have)
         sources = {field: at_hand[field] for field in capability.all_inputs if field in at_hand}
         after.update(place for place in sources.values() if place is not None)
         steps.append(DerivedStep(action.offer, sources, tuple(sorted(after))))
@@ -288,7 +288,7 @@ def _steps(
 
 def _no_plan(index: OfferIndex, actions: list[Action], wanted: tuple[str, ...]) -> NoPlan:
     for field in wanted:
-        if not index.givers(field):
+        if not index.links_giving(field):
             return NoPlan(f"No capability produces {quoted(field)}. Ask for other fields.")
     given = {item for action in actions for item in action.gives}
     for field in wanted:
@@ -328,7 +328,7 @@ def _advice(index: OfferIndex, items: list[str], given: set[str]) -> str:
         if names
     ]
     advice = f" Adding {', and '.join(additions)} would unlock one."
-    if barred := [field for field in fields if field not in given and index.givers(field)]:
+    if barred := [field for field in fields if field not in given and index.links_giving(field)]:
         return f"{advice} No agent that this task can use produces {_listed(barred)}."
     return advice
 

@@ -90,8 +90,8 @@ class Grounding(Struct, frozen=True, kw_only=True):
         for place, step in enumerate(steps):
             if derived.intersection([*step.sources.values(), *step.after]):
                 derived.add(place)
-        for name, giver in outputs.items():
-            if giver not in derived:
+        for name, producer in outputs.items():
+            if producer not in derived:
                 return f"Nothing derives {quoted(name)} from this input. Ask for it by itself."
         return None
 

@@ -77,10 +77,10 @@ class PlanningProblem:
         self.weights = weights
         self.max_price = inf if max_price is None else max_price
         self.avoid = avoid
-        self.takers: dict[str, list[Action]] = {}
+        self.consumers: dict[str, list[Action]] = {}
         for action in actions:
             for need in action.needs:
-                self.takers.setdefault(need, []).append(action)
+                self.consumers.setdefault(need, []).append(action)
 
     def penalty(self, cost: float, seconds: float, loss: float) -> float:
         weights = self.weights
@@ -142,7 +142,7 @@ def _lower_bounds(problem: PlanningProblem, measure: Callable[[Action], float]) 
         value, item = heappop(queue)
         if item not in settled:
             settled[item] = value
-            for action in problem.takers.get(item, ()):
+            for action in problem.consumers.get(item, ()):
                 unmet[action] -= 1
                 if not unmet[action]:
                     for given in action.gives:
@@ -225,10 +225,10 @@ class _GreedySearch:
                 if item not in self._settled:
                     self._settled[item] = action
                     yield item
-                    for taker in self._problem.takers.get(item, ()):
-                        unmet[taker] -= 1
-                        if not unmet[taker]:
-                            self._enqueue(taker)
+                    for consumer in self._problem.consumers.get(item, ()):
+                        unmet[consumer] -= 1
+                        if not unmet[consumer]:
+                            self._enqueue(consumer)
 
     def _enqueue(self, action: Action) -> None:
         if all(map(self._settled.__contains__, action.gives)):
@@ -280,13 +280,13 @@ class _BranchAndBound:
         self._floors = floors
         self._best: Wiring | None = None
         self._merit = WORST
-        self._givers: dict[str, list[Action]] = {}
+        self._producers: dict[str, list[Action]] = {}
         runnable = [
             action for action in problem.actions if all(map(floors.__contains__, action.needs))
         ]
         for action in runnable:
             for item in action.gives:
-                self._givers.setdefault(item, []).append(action)
+                self._producers.setdefault(item, []).append(action)
         self._work = _SMALL_CATALOG_WORK if len(runnable) <= _SMALL_CATALOG_ACTIONS else _WORK
 
     def run(self) -> Solution:
@@ -320,7 +320,7 @@ class _BranchAndBound:
         """Wire one more item in each way. Finished workflows are considered, not returned."""
         item, *rest = draft.unwired
         branches = []
-        for action in self._givers[item]:
+        for action in self._producers[item]:
             if self._work <= 0:
                 break
             wiring = {**draft.wiring, item: action}

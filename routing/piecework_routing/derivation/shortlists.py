@@ -47,7 +47,7 @@ class Shortlister(Struct, frozen=True):
         found: dict[Link, None] = {}
         items, seen = list(self.wanted), {*self.wanted, *self.held}
         for item in items:
-            for link in self.index.givers(item):
+            for link in self.index.links_giving(item):
                 if self.effects_allowed or not link.has_effects:
                     if len(found) >= size:
                         return Shortlist(list(found), complete=False)
@@ -65,10 +65,10 @@ class Shortlister(Struct, frozen=True):
         while queue and (walked < enough or not self._has_arrived(distances, done)):
             if (item := heappop(queue)[1]) not in done:
                 done.add(item)
-                takers = self.index.takers(item)
-                walked += len(takers)
+                consumers = self.index.links_needing(item)
+                walked += len(consumers)
                 self._step(
-                    [link for link in takers if done.issuperset(link.needs)], distances, queue
+                    [link for link in consumers if done.issuperset(link.needs)], distances, queue
                 )
         return distances
 
@@ -123,7 +123,7 @@ class Shortlister(Struct, frozen=True):
         return sorted(
             [
                 (distance, link.offer.ceiling, order, link)
-                for order, link in enumerate(self.index.givers(item))
+                for order, link in enumerate(self.index.links_giving(item))
                 if (distance := sum(map(distance_of, link.needs), fee(link.offer) if fee else 1))
                 < inf
                 and (self.effects_allowed or not link.has_effects)

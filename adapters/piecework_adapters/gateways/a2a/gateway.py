@@ -58,13 +58,12 @@ from piecework_adapters.gateways.backend import (
 from piecework_adapters.gateways.payloads import (
     UnwantedFile,
     input_for,
-    is_finished_or_asking,
     is_retryable,
     with_files,
 )
 from piecework_schemas import errors, limits, wire
 from piecework_schemas.requests import Reply
-from piecework_schemas.tasks import FINISHED
+from piecework_schemas.tasks import FINISHED, is_finished_or_asking
 
 #: How long a client that has hung up has to send the same message again.
 _RESEND_SECONDS = 2

@@ -15,7 +15,6 @@ from piecework_adapters.gateways.payloads import (
     as_json,
     has_result,
     input_for,
-    is_finished_or_asking,
     output_text,
     receipt_of,
     why_no_result,
@@ -23,7 +22,7 @@ from piecework_adapters.gateways.payloads import (
 )
 from piecework_schemas import limits, wire
 from piecework_schemas.requests import Reply
-from piecework_schemas.tasks import Task
+from piecework_schemas.tasks import Task, is_finished_or_asking
 
 #: A task that fails this soon gets an HTTP status of its own, even in a stream.
 _SECONDS_BEFORE_STREAM = 5

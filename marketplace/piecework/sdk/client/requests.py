@@ -28,7 +28,7 @@ from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Preset, Reply, TaskRequest
-from piecework_schemas.tasks import FINISHED, RatingRequest, Task, TaskRating
+from piecework_schemas.tasks import RatingRequest, Task, TaskRating, is_finished_or_asking
 from piecework_schemas.traces import Routing, Trace
 
 #: Below the minute after which many proxies cut an idle connection.
@@ -77,7 +77,7 @@ def order(
 
 def run(request: TaskRequest, idempotency_key: str | None) -> Exchange[Task]:
     task = yield from submit(request, idempotency_key, _WAIT_SECONDS)
-    return task if _is_finished_or_asking(task) else (yield from wait(task.id, reached=True))
+    return task if is_finished_or_asking(task) else (yield from wait(task.id, reached=True))
 
 
 def submit(request: TaskRequest, idempotency_key: str | None, wait_seconds: int) -> Exchange[Task]:
@@ -99,7 +99,7 @@ def wait(task_id: str, *, reached: bool = False) -> Exchange[Task]:
     poll = Request("GET", path("tasks", task_id), wait_seconds=_WAIT_SECONDS)
     for polls in range(int(limits.TASK_SECONDS / _POLL_PAUSE_SECONDS)):
         task = yield from fetch(poll, Task, reached=reached or polls > 0)
-        if _is_finished_or_asking(task):
+        if is_finished_or_asking(task):
             return task
         yield _POLL_PAUSE_SECONDS
     raise PieceworkError(f"{task_id} is still running, past the longest time that a task may take.")
@@ -123,7 +123,7 @@ def reply(
     task = yield from fetch(Request("POST", path("tasks", task_id, "reply"), _body(answer)), Task)
     return (
         task
-        if _is_finished_or_asking(task) or not waits
+        if is_finished_or_asking(task) or not waits
         else (yield from wait(task_id, reached=True))
     )
 
@@ -167,10 +167,6 @@ def _task_request(terms: Mapping[str, object]) -> TaskRequest:
     if (cap := terms.get("max_price")) is not None:
         terms = {**terms, "max_price": parse_amount("max_price", cap)}
     return wire.convert(terms, TaskRequest)
-
-
-def _is_finished_or_asking(task: Task) -> bool:
-    return task.status in FINISHED or task.status == "input_required"
 
 
 def _post_request(collection: str, request: TaskRequest) -> Request:

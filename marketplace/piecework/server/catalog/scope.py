@@ -190,11 +190,11 @@ class _UnionIndex(OfferIndex):
     def listed(self, listing_id: str) -> list[Offer]:
         return self._offers_in(index.listed(listing_id) for index in self._both)
 
-    def givers(self, item: str) -> Collection[Link]:
-        return self._links_in(index.givers(item) for index in self._both)
+    def links_giving(self, item: str) -> Collection[Link]:
+        return self._links_in(index.links_giving(item) for index in self._both)
 
-    def takers(self, item: str) -> Collection[Link]:
-        return self._links_in(index.takers(item) for index in self._both)
+    def links_needing(self, item: str) -> Collection[Link]:
+        return self._links_in(index.links_needing(item) for index in self._both)
 
     def _offers_in(self, both: Iterable[Collection[Offer]]) -> list[Offer]:
         return [offer for offers in both for offer in offers if self._keep(offer)]

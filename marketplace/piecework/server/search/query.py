@@ -76,7 +76,7 @@ class CatalogSearch:
         page = ranking.page_of(self._index, query, relevance, window)
         return Page([self._hit(entry) for entry in page.items], page.next)
 
-    async def leads(
+    async def candidates_for(
         self, goal: str, constraints: RoutingConstraints, *, by_meaning: bool
     ) -> Candidates:
         """A goal's candidates, among the listings that the customer may use and allows."""

@@ -141,22 +141,22 @@ class Candidates:
     def matches(self, count: int) -> list[SearchEntry]:
         return self._first(self._relevant, count, ())
 
-    def takers(
+    def consumers(
         self, fields: Iterable[str], count: int, besides: Collection[str]
     ) -> list[SearchEntry]:
         return self._first(self._tagged("input", fields), count, besides)
 
-    def givers(
+    def producers(
         self, fields: Iterable[str], count: int, besides: Collection[str]
     ) -> list[SearchEntry]:
         return self._first(self._tagged("output", fields), count, besides)
 
-    def causes(
+    def with_effects(
         self, facts: Iterable[str], count: int, besides: Collection[str]
     ) -> list[SearchEntry]:
         return self._first(self._tagged("effect", facts), count, besides)
 
-    def bridges(
+    def connecting(
         self, taken: Iterable[str], given: Iterable[str], count: int, besides: Collection[str]
     ) -> list[SearchEntry]:
         """Those that take one of some fields and give one of others."""

@@ -13,7 +13,7 @@ from piecework.server.db import recovery_log
 from piecework.server.db.database import among
 from piecework.server.db.tables.market import accounts as account_rows
 from piecework.server.db.tables.operations import recovery
-from piecework.server.db.tables.operations import recovery_log as notes
+from piecework.server.db.tables.operations import recovery_log as recovery_log_rows
 from piecework_metering.payouts import booking, transfers
 from piecework_metering.payouts.booking import PayoutTerms
 from piecework_metering.payouts.records import PayoutRecord
@@ -108,7 +108,7 @@ async def _sent_by_stripe(context: BillingContext, since: datetime) -> list[Tran
 async def _logged_payouts(connection: AsyncConnection) -> list[_LoggedPayout]:
     """The latest log record of each payment that has no payout in the books."""
     rows = await connection.scalars(
-        select(notes.c.detail).filter_by(kind="payout").order_by(notes.c.at)
+        select(recovery_log_rows.c.detail).filter_by(kind="payout").order_by(recovery_log_rows.c.at)
     )
     found = (wire.load(detail.encode(), _LoggedPayout) for detail in rows)
     latest = {(each.owner_id, each.reference): each for each in found}

@@ -3,10 +3,10 @@
 from alembic import context
 
 from piecework.server.db import tables
-from piecework_metering import tables as books
+from piecework_metering import tables as metering_tables
 
 context.configure(
     connection=context.config.attributes["connection"],
-    target_metadata=[tables.metadata, books.metadata],
+    target_metadata=[tables.metadata, metering_tables.metadata],
 )
 context.run_migrations()

@@ -138,10 +138,11 @@ def _shared_at(task: LiveTask, step: StepState, source: Source) -> SharedValue |
 def _origin_of(task: LiveTask, source: Source) -> Origin:
     if source.step == INPUT:
         return Origin(source.field or "")
-    giver = task.step_named(source.step)
-    if giver.is_group:
-        return Origin(source.field or "", tuple(run.shown.id for run in runs_of(giver, task.state)))
-    return Origin(source.field or "", giver.shown.id)
+    producer = task.step_named(source.step)
+    if producer.is_group:
+        runs = runs_of(producer, task.state)
+        return Origin(source.field or "", tuple(run.shown.id for run in runs))
+    return Origin(source.field or "", producer.shown.id)
 
 
 def _item_at(task: LiveTask, step: StepState, source: Source) -> Any:

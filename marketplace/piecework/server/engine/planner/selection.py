@@ -247,8 +247,8 @@ def assign_checks(
     """A task's check goes to the last step that gives its field. A step keeps its own checks."""
     for name, check in request.checks.items():
         field = checked_field(name, dictionary)
-        if giver := next((each for each in reversed(choices) if _gives(each, field)), None):
-            giver.plan.checks[field] = check
+        if producer := next((each for each in reversed(choices) if _gives(each, field)), None):
+            producer.plan.checks[field] = check
         elif is_whole:
             raise InvalidInput(f'checks: no step of this task gives "{field}".')
     for step, choice in zip(steps, choices, strict=True):

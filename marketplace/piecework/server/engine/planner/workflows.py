@@ -148,7 +148,7 @@ class Wiring:
     def _sources_by_name(
         self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool
     ) -> dict[str, Source]:
-        """Prefer a step in `depends_on`, then the task's input, then the only other giver."""
+        """Prefer a step in `depends_on`, then the task's input, then the only other producer."""
         if len(self._written) == 1 and not self._done:
             return {field: Source(INPUT, field) for field in self._given if field not in stated}
         # Only the contract's fields are passed. Otherwise a listing could declare optional inputs
@@ -157,16 +157,16 @@ class Wiring:
         taken = contract.inputs + contract.optional_inputs
         sources: dict[str, Source] = {}
         for field in (field for field in taken if field not in stated):
-            givers = self._givers(name, field) if by_name else []
-            if near := [giver for giver in givers if giver in step.depends_on]:
-                sources[field] = _only_giver(name, field, near)
+            producers = self._producers(name, field) if by_name else []
+            if near := [producer for producer in producers if producer in step.depends_on]:
+                sources[field] = _only_producer(name, field, near)
             elif field in self._input:
                 sources[field] = Source(INPUT, field)
-            elif givers and field in contract.inputs:
-                sources[field] = _only_giver(name, field, givers)
+            elif producers and field in contract.inputs:
+                sources[field] = _only_producer(name, field, producers)
         return sources
 
-    def _givers(self, asking: str, field: str) -> list[str]:
+    def _producers(self, asking: str, field: str) -> list[str]:
         return [
             name
             for name, step in self._written.items()
@@ -198,7 +198,7 @@ class Wiring:
     def _require_comparable(self, name: str, condition: Condition, tested: Source) -> None:
         """`equals: "10"` on a number would always skip the step, while the others were charged."""
         schema = self._dictionary.schema_of(tested.field or "") or {}
-        if (giver := self._written.get(tested.step)) and giver.for_each:
+        if (producer := self._written.get(tested.step)) and producer.for_each:
             schema = {"type": "array"}
         if "type" not in schema or tested.step in self._done:
             return
@@ -268,13 +268,13 @@ class Wiring:
         return steps
 
 
-def _only_giver(name: str, field: str, givers: list[str]) -> Source:
-    if len(givers) > 1:
+def _only_producer(name: str, field: str, producers: list[str]) -> Source:
+    if len(producers) > 1:
         raise NoPlan(
-            f'Step "{name}" could take "{field}" from {" or ".join(givers)}. '
-            f"Say which, with bind: {{{field}: {givers[0]}.{field}}}"
+            f'Step "{name}" could take "{field}" from {" or ".join(producers)}. '
+            f"Say which, with bind: {{{field}: {producers[0]}.{field}}}"
         )
-    return Source(givers[0], field)
+    return Source(producers[0], field)
 
 
 def _step_names(sources: list[Source]) -> list[str]:

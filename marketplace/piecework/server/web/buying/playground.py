@@ -3,7 +3,6 @@
 from heapq import nsmallest
 from urllib.parse import urlencode
 
-from piecework.server.catalog.scope import CatalogScope
 from piecework.server.engine.orders import Submission
 from piecework.server.web.buying import controls, graph, results, task_form
 from piecework.server.web.buying.graph import lay_out
@@ -26,12 +25,12 @@ async def playground_page(request: WebRequest) -> View:
     if query.get("capability") or query.keys() & {"want", "goal", "workflow"}:
         return await _render_form(request, task_form.form_from_query(request))
     if agent := query.get("agent"):
-        first = next(iter(_shelf(request).named(agent).offers))
+        first = next(iter(task_form.catalog_scope(request).named(agent).offers))
         return redirect(request, f"/playground?{urlencode({'capability': first, 'agent': agent})}")
     words = query.get("q", "").strip()
     found, shown = (
         await task_form.capability_choices(request, words),
-        task_form.demo_workflows(_shelf(request).open),
+        task_form.demo_workflows(task_form.catalog_scope(request).open),
     )
     return await render_page(
         request, "buying/choose_capability.html", words=words, found=found, demos=shown
@@ -118,17 +117,13 @@ async def _render_form(request: WebRequest, filled_form: TaskForm) -> View:
 def _suggestions(request: WebRequest) -> dict[str, list[str]]:
     """The fields that some agent gives, and those that some agent takes."""
     index, names = (
-        _shelf(request).open,
+        task_form.catalog_scope(request).open,
         [entry.name for entry in request.market.dictionary.entries()],
     )
     return {
         "given": nsmallest(_SUGGESTED_FIELDS, filter(index.producers, names)),
         "taken": nsmallest(_SUGGESTED_FIELDS, filter(index.consumers, names)),
     }
-
-
-def _shelf(request: WebRequest) -> CatalogScope:
-    return CatalogScope(request.market.catalog, request.caller.account_id, ())
 
 
 ROUTES = (playground_page, ask_for_quote, quote_page, accept_quote, renew_quote)

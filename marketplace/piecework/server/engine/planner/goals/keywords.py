@@ -86,7 +86,7 @@ class KeywordPlanner:
         if not (feeding := await self._derive(missing, contract)):
             return []
         steps = [_as_written(feeding, place) for place in range(len(feeding.choices))]
-        bind = {field: f"{_giver(feeding, field)}.{field}" for field in missing}
+        bind = {field: f"{_producer(feeding, field)}.{field}" for field in missing}
         return [*steps, WorkflowStep(capability, bind=bind)]
 
     async def _derive(self, fields: tuple[str, ...], fed: Contract) -> Draft | None:
@@ -112,7 +112,7 @@ def _as_written(draft: Draft, place: int) -> WorkflowStep:
     return WorkflowStep(step.capability, id=step.name, bind=bind, depends_on=step.depends_on)
 
 
-def _giver(draft: Draft, field: str) -> str:
+def _producer(draft: Draft, field: str) -> str:
     return next(
         choice.plan.name
         for choice in draft.choices

@@ -30,7 +30,7 @@ from piecework_schemas.workflows import Workflow, WorkflowStep
 
 #: How many capabilities are shortlisted for each reason. Connecting ones are sought in rounds.
 MATCHES = 12
-_TAKERS = 6
+_CONSUMERS = 6
 _CONNECTING = 4
 _ROUNDS = 2
 
@@ -152,7 +152,7 @@ def shortlist_for(
     chosen = {offer.capability.id: offer for offer in pinned[:MATCHES]}
     _extend(chosen, candidates.matches(MATCHES))
     sought = list(chosen)
-    _extend(chosen, candidates.takers(have, _TAKERS, chosen))
+    _extend(chosen, candidates.consumers(have, _CONSUMERS, chosen))
     for _ in range(_ROUNDS):
         before = len(chosen)
         _connect(chosen, candidates, [contracts[id] for id in sought], have)
@@ -166,9 +166,9 @@ def _connect(
     missing = {field for contract in sought for field in contract.inputs if field not in have}
     facts = {fact for contract in sought for fact in contract.requires}
     reached = {*have, *(field for offer in chosen.values() for field in offer.capability.outputs)}
-    _extend(chosen, candidates.bridges(reached, missing, _CONNECTING, chosen))
-    _extend(chosen, candidates.givers(missing - reached, _CONNECTING, chosen))
-    _extend(chosen, candidates.causes(facts, _CONNECTING, chosen))
+    _extend(chosen, candidates.connecting(reached, missing, _CONNECTING, chosen))
+    _extend(chosen, candidates.producers(missing - reached, _CONNECTING, chosen))
+    _extend(chosen, candidates.with_effects(facts, _CONNECTING, chosen))
 
 
 def _extend(chosen: Shortlist, entries: Iterable[SearchEntry]) -> None:

@@ -92,8 +92,10 @@ class GoalPlanner:
             )
 
     async def _by_words(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
-        leads = await self.search.leads(goal, _search_constraints(buyer, request), by_meaning=False)
-        if not (matches := best_matches(leads, self._pinned(buyer, request), goal, request.input)):
+        constraints = _search_constraints(buyer, request)
+        candidates = await self.search.candidates_for(goal, constraints, by_meaning=False)
+        matches = best_matches(candidates, self._pinned(buyer, request), goal, request.input)
+        if not matches:
             raise NoPlan(_NO_MATCH)
         contracts = self._contracts(buyer, request)
         return await KeywordPlanner(self.planner, contracts, buyer, request).plan(matches)
@@ -117,9 +119,10 @@ class GoalPlanner:
         return await self._ask_model(llm_planner, allowance)
 
     async def _shortlist(self, buyer: Buyer, request: TaskRequest, goal: str) -> Shortlist:
-        leads = await self.search.leads(goal, _search_constraints(buyer, request), by_meaning=True)
+        constraints = _search_constraints(buyer, request)
+        candidates = await self.search.candidates_for(goal, constraints, by_meaning=True)
         pinned, contracts = self._pinned(buyer, request), self._contracts(buyer, request)
-        if not (shortlist := shortlist_for(leads, pinned, request.input, contracts)):
+        if not (shortlist := shortlist_for(candidates, pinned, request.input, contracts)):
             raise NoPlan(_NO_MATCH)
         return shortlist
 

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from piecework_schemas import limits
 from piecework_schemas.listings import Scores
-from piecework_schemas.manifests import AccountNames, Facts, FieldNames
+from piecework_schemas.manifests import AccountNames, Checker, Facts, FieldNames
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Slug
 from piecework_schemas.prices import Price
@@ -30,6 +30,9 @@ class ContractTerms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         AccountNames | None,
         Meta(description="The only accounts that may offer it, or null for any."),
     ] = None
+    checker: Annotated[
+        Checker | UnsetType, Meta(description="Checks the results of every listing not private.")
+    ] = UNSET
 
 
 class CapabilitySummary(Struct, frozen=True):

@@ -11,7 +11,17 @@ from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.money import Money, require_payable
-from piecework_schemas.names import CapabilityId, Fact, FieldName, Label, Prose, Slug, Url, Version
+from piecework_schemas.names import (
+    CapabilityId,
+    Fact,
+    FieldName,
+    Label,
+    ListingName,
+    Prose,
+    Slug,
+    Url,
+    Version,
+)
 from piecework_schemas.prices import Price, ToolCalls
 from piecework_schemas.runtimes import (
     A2aRuntime,
@@ -130,6 +140,25 @@ class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     checks: dict[FieldName, Check] = {}
 
 
+class Checker(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Another seller's capability, which is shown each result before delivery and may refuse it."""
+
+    capability: CapabilityId
+    agents: Annotated[
+        tuple[ListingName, ...],
+        Meta(min_length=1, max_length=limits.CANDIDATES_PER_STEP),
+        Meta(description="The listings that may check. The first that gives a verdict decides."),
+    ]
+    input: Annotated[
+        dict[FieldName, Any],
+        Meta(max_length=limits.FIELDS_PER_CAPABILITY),
+        Meta(description="Fixed values that it is given besides the step's, such as a threshold."),
+    ] = {}
+
+    def __post_init__(self) -> None:
+        _require_distinct("checker", self.agents)
+
+
 class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     """One job that an agent does, in the dictionary's words."""
 
@@ -191,6 +220,9 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     accepts_checks: Annotated[
         bool, Meta(description="Whether a customer's failed check voids the fee too.")
     ] = False
+    checker: Annotated[
+        Checker | UnsetType, Meta(description="A result that it finds wrong is withheld and free.")
+    ] = UNSET
     memory: Annotated[
         bool,
         Meta(

@@ -7,7 +7,17 @@ from piecework_schemas.documents.reader import read_document
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.fields import FieldProposal
 
-_TOPICS = ("text", "pages", "products", "competitors", "reports", "support", "operations", "files")
+_TOPICS = (
+    "text",
+    "pages",
+    "products",
+    "competitors",
+    "reports",
+    "support",
+    "operations",
+    "files",
+    "checking",
+)
 
 
 @cache

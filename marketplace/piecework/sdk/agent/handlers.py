@@ -107,6 +107,7 @@ class CapabilityOptions(TypedDict, total=False):
     max_tool_calls: int
     checks: Mapping[str, Mapping[str, Any]]
     accepts_checks: bool
+    checker: Mapping[str, Any]
     memory: bool
     hire_budget: str | Decimal | Money
     examples: Sequence[Mapping[str, Any]]

@@ -176,6 +176,10 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         Meta(description="The fields that every result has."),
     ]
     optional_outputs: FieldNames = ()
+    streams: Annotated[
+        FieldName | UnsetType,
+        Meta(description="One of `outputs`, a text, that customers may read as it is written."),
+    ] = UNSET
     mapping: Annotated[
         dict[FieldName, Label | MappingEntry],
         Meta(
@@ -249,6 +253,8 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
         _require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
+        if self.streams:
+            _require_among("streams", [self.streams], "required outputs", self.outputs)
         require_payable("hire_budget", self.hire_budget or Money())
         if self.read_only and self.effects:
             raise ValueError("read_only says that it has no effects. Delete one of the two")
@@ -333,7 +339,7 @@ def _require_distinct(kind: str, names: Iterable[str]) -> None:
             raise ValueError(f"the {kind} {quoted(name)} is listed {count} times")
 
 
-def _require_among(where: str, names: dict[str, Any], kind: str, known: tuple[str, ...]) -> None:
+def _require_among(where: str, names: Iterable[str], kind: str, known: tuple[str, ...]) -> None:
     for name in names:
         if name not in known:
             raise ValueError(

@@ -14,6 +14,8 @@ from piecework_schemas.tasks import Problem, Task
 INVALID_INPUT = "invalid_input"
 NEEDS_HUMAN = "needs_human"
 BUSY = "busy"
+#: Over NATS, an update goes to the attempt's reply subject with this added.
+STREAM_SUFFIX = ".stream"
 
 _Note = Annotated[str, Meta(min_length=1, max_length=limits.NOTE_CHARS)]
 
@@ -100,6 +102,32 @@ class Inquiry(Struct, omit_defaults=True, tag_field="status", tag="input_require
 
 
 Result = Success | Failure | Inquiry
+
+
+class Progress(Struct, frozen=True, tag_field="status", tag="progress"):
+    """A line for the customer on how the work is going."""
+
+    message: str
+
+
+class Delta(Struct, frozen=True, omit_defaults=True, tag_field="status", tag="delta"):
+    """The next piece of the output that the capability `streams`."""
+
+    text: str
+    #: Counts the attempt's pieces from 0, so that one that is lost or repeated is noticed.
+    index: int | None = None
+    #: What the attempt has used so far, which a customer who cancels pays for.
+    usage: Usage | None = None
+
+
+class Log(Struct, frozen=True, tag_field="status", tag="log"):
+    """A line for the attempt's log, which only the seller sees."""
+
+    message: str
+
+
+#: What an agent may send before its result.
+Update = Progress | Delta | Log
 
 
 class CredentialsRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
 from piecework_schemas.fields import DictionaryFile, Field, FieldProposal
+from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.manifests import Capability, entry_of
 from piecework_schemas.mappings import Mapping
 from piecework_schemas.option_names import option_like
@@ -153,6 +155,8 @@ def mapping_of(capability: Capability, dictionary: AnyFieldIndex) -> Mapping:
 def in_own_names(capability: Capability, dictionary: AnyFieldIndex) -> Capability:
     """The capability with each alias replaced by its field, and mapped back for the agent."""
     own = {name: dictionary[name].name for name in capability.all_fields}
+    if capability.streams and not _is_text(dictionary[capability.streams].field):
+        raise ValueError(f'streams names "{capability.streams}", but only a text can be streamed')
     if all(name == field for name, field in own.items()):
         return capability
     first: dict[str, str] = {}
@@ -166,11 +170,16 @@ def in_own_names(capability: Capability, dictionary: AnyFieldIndex) -> Capabilit
         optional_inputs=tuple(own[name] for name in capability.optional_inputs),
         outputs=tuple(own[name] for name in capability.outputs),
         optional_outputs=tuple(own[name] for name in capability.optional_outputs),
+        streams=own[capability.streams] if capability.streams else UNSET,
         mapping={
             own[name]: replace(entry, path=entry.path or name) for name, entry in entries.items()
         },
         checks={own[name]: check for name, check in capability.checks.items()},
     )
+
+
+def _is_text(field: Field) -> bool:
+    return field.schema.get("type") == "string" and field.schema.get("format") != FILE_FORMAT
 
 
 def require_valid_file(file: DictionaryFile) -> None:

@@ -16,6 +16,7 @@ from piecework.rules import attempt_results, verifier
 from piecework.rules.attempt_results import code_of
 from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.rules.examples import checked_example
+from piecework.rules.streams import Updates
 from piecework.sdk.agent.agent import Agent
 from piecework.sdk.agent.context import Context
 from piecework.sdk.agent.handlers import Handler
@@ -38,8 +39,10 @@ from piecework_schemas.messages import (
     Failure,
     Hire,
     Inquiry,
+    Log,
     Result,
     Success,
+    Update,
 )
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
@@ -96,7 +99,10 @@ class LocalRunner:
         *agents: Agent,
         dictionary: LocalDictionary | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        show: Callable[[Update], None] = lambda _: None,
     ) -> None:
+        """`show` is given the progress, pieces and log lines of the agent that is called."""
+        self._show = show
         self.dictionary = dictionary or LocalDictionary()
         self.stores = LocalStores()
         self._clock = clock
@@ -164,13 +170,20 @@ class LocalRunner:
         capability, result = step.offer.capability, step.result
         allowance = full_allowance(capability).less(result.usage)
         assignment = self._assignment(step, allowance)
-        context = Context(assignment, capability, partial(self._hire, step), self.stores)
+        updates = Updates(capability.streams or None, time.monotonic, is_paced=True)
+        hire, report = partial(self._hire, step), partial(self._report, step, updates)
+        context = Context(assignment, capability, hire, self.stores, report)
         began = time.monotonic()
         answer = await _answer(step.offer.handler, assignment, context)
         elapsed_ms = round((time.monotonic() - began) * 1000)
         usage = Usage(elapsed_ms, context.tool_calls, context._run_state.meters)
         result.usage += usage.within(allowance)
-        result.outcome, result.detail = self._judge(step, answer)
+        result.outcome, result.detail = self._judge(step, answer, updates)
+
+    def _report(self, step: _Step, updates: Updates, update: Update) -> None:
+        shown = update if isinstance(update, Log) else updates.accept(update)
+        if shown and not step.depth:
+            self._show(shown)
 
     def _assignment(self, step: _Step, allowance: Usage) -> Assignment:
         capability, dictionary = step.offer.capability, self.dictionary
@@ -198,7 +211,7 @@ class LocalRunner:
             grant=step.offer.agent if has_files or capability.memory else None,
         )
 
-    def _judge(self, step: _Step, answer: Result) -> tuple[Outcome, str | None]:
+    def _judge(self, step: _Step, answer: Result, updates: Updates) -> tuple[Outcome, str | None]:
         if answer is _TIMED_OUT:
             return "timeout", _TIMED_OUT.message
         if isinstance(answer, Failure):
@@ -210,15 +223,19 @@ class LocalRunner:
             step.continuation = answer.continuation
             return "input_required", answer.question
         try:
-            step.result.output = self._verified(step.offer.capability, answer)
+            step.result.output = self._verified(step.offer.capability, answer, updates)
         except verifier.Rejected as fault:
             return "rejected", fault.diagnosis
         self._settle(step, answer)
         return "verified", None
 
-    def _verified(self, capability: Capability, success: Success) -> dict[str, Any]:
+    def _verified(
+        self, capability: Capability, success: Success, updates: Updates
+    ) -> dict[str, Any]:
         mapping = mapping_of(capability, self.dictionary)
         output = verifier.verify(success.data, capability, mapping, self.dictionary)
+        if updates.field:
+            updates.place_in(output[updates.field])
         if success.state is not UNSET:
             verifier.verify_state(success.state)
         if self.dictionary.files_in(output) - self.stores.files.keys():

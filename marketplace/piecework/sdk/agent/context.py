@@ -9,13 +9,26 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, Unpack
 
 from msgspec import UNSET, Struct
 
+from piecework.rules.streams import TOO_LONG, StreamedText
 from piecework.sdk.agent.tracing import current_traceparent
+from piecework.sdk.errors import AgentError
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Forbidden, InvalidRequest, TooLarge, choose_one_of, quoted
 from piecework_schemas.files import File
 from piecework_schemas.manifests import Capability
 from piecework_schemas.memory import Note
-from piecework_schemas.messages import Assignment, Exchanged, Hire, Inquiry, Success, Usage
+from piecework_schemas.messages import (
+    Assignment,
+    Delta,
+    Exchanged,
+    Hire,
+    Inquiry,
+    Log,
+    Progress,
+    Success,
+    Update,
+    Usage,
+)
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
@@ -48,6 +61,7 @@ class Context:
         capability: Capability,
         hire: Callable[[Hire], Awaitable[Task]],
         grants: GrantApi,
+        on_update: Callable[[Update], None],
     ) -> None:
         self.task_id = assignment.task_id
         #: The same on every attempt at a step. Use it as the idempotency key of any effect.
@@ -60,6 +74,9 @@ class Context:
         self.conversation = assignment.conversation
         #: The questions asked at this step so far, oldest first, each with its reply.
         self.replies = assignment.replies
+        #: The output that `stream` writes, or None if the capability streams none.
+        self.streams = capability.streams or None
+        self._on_update = on_update
         self._capability = capability
         self._hire = hire
         self._grants = grants
@@ -110,6 +127,35 @@ class Context:
             return None
         allowed = self._max_meters.get(meter, priced.cap)
         return max(0, allowed - self._run_state.meters.get(meter, 0))
+
+    def progress(self, message: str) -> None:
+        """Tell the customer how the work is going. A line is dropped if they come too fast."""
+        self._send(Progress(_encodable(str(message)[: limits.MESSAGE_CHARS])))
+
+    def stream(self, text: str) -> None:
+        """Show the customer the next piece of the output that the capability `streams`.
+
+        The result's text must begin with the pieces. A result that leaves it out gets them, joined.
+        """
+        if not self.streams:
+            raise Forbidden(f"{self._capability.id} streams no output. Name one with streams=.")
+        if not isinstance(text, str):
+            raise InvalidRequest(f"A piece is a text, not {type(text).__name__}.")
+        text.encode()  # Half of a surrogate pair must fail here, and not in the sender.
+        self._run_state.add_piece(text)
+        for start in range(0, len(text), limits.DELTA_CHARS):
+            piece = text[start : start + limits.DELTA_CHARS]
+            self._send(Delta(piece, usage=self._run_state.usage()))
+
+    def log(self, message: object) -> None:
+        """Add a line to this attempt's log, which only the seller sees."""
+        self._send(Log(_encodable(str(message)[-limits.LOG_CHARS :])))
+
+    def _send(self, update: Update) -> None:
+        if _running_loop() is self._loop:
+            self._on_update(update)
+        else:
+            self._loop.call_soon_threadsafe(self._on_update, update)
 
     @property
     def state(self) -> Any:
@@ -213,6 +259,13 @@ class RunState(Struct):
     #: The indexes of the assignment's `replies` that this run has read.
     read_replies: tuple[int, ...] = ()
     inquiry: Inquiry | None = None
+    streamed: StreamedText | None = None
+
+    def add_piece(self, text: str) -> None:
+        self.streamed = self.streamed or StreamedText()
+        if self.streamed.length + len(text) > limits.STREAM_CHARS:
+            raise AgentError("stream_too_long", TOO_LONG)
+        self.streamed.append(text)
 
     def read_state(self) -> Any:
         if self.state is UNSET:
@@ -242,21 +295,26 @@ class RunState(Struct):
             ):
                 self.read_replies += (index,)
                 return reply
-        inquiry.usage, inquiry.continuation = self._usage(), continuation
+        inquiry.usage, inquiry.continuation = self.usage(), continuation
         self.inquiry = inquiry
         raise InputRequired
 
     def success(self, data: dict[str, Any]) -> Success:
         state = self.state if self.state_is_set or self._state_changed() else UNSET
-        return Success(data, self._usage(), state, self.notes)
+        return Success(data, self.usage(), state, self.notes)
 
     def _state_changed(self) -> bool:
         # Compared as JSON, because in Python 1 equals True.
         before = self.assignment.state
         return self.state is not UNSET and wire.encode(self.state) != wire.encode(before)
 
-    def _usage(self) -> Usage | None:
-        return Usage(self.tool_calls, self.meters) if self.tool_calls or self.meters else None
+    def usage(self) -> Usage | None:
+        is_used = self.tool_calls or self.meters
+        return Usage(self.tool_calls, dict(self.meters)) if is_used else None
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _printable(question: str) -> str:

@@ -4,12 +4,16 @@ import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any, Required, TypedDict, get_args, get_type_hints
 
 from msgspec import inspect as types
 
+from piecework.rules.streams import StreamedText
 from piecework.sdk.agent.concurrency import call_sync_or_async
 from piecework.sdk.agent.context import Context, InputRequired
+from piecework.sdk.agent.generators import drain
+from piecework.sdk.agent.log_capture import capture_records, current_log
 from piecework.sdk.agent.tracing import handler_span
 from piecework.sdk.errors import AgentError
 from piecework_schemas import limits, wire
@@ -99,6 +103,7 @@ class CapabilityOptions(TypedDict, total=False):
     optional_inputs: Sequence[str]
     outputs: Sequence[str]
     optional_outputs: Sequence[str]
+    streams: str
     mapping: Mapping[str, str | Mapping[str, str]]
     requires: Sequence[str]
     effects: Sequence[str]
@@ -125,12 +130,28 @@ def declare(
     if "outputs" not in terms:
         entry |= _field_lists("outputs", signature.outputs(), field_names)
     entry |= terms
+    if _is_generator(function):
+        entry |= _streamed_output(entry)
     if "price" in terms and not isinstance(terms["price"], Price | Mapping):
         entry["price"] = {"base": terms["price"]}
     _require_complete(entry)
     capability = wire.convert(entry, Capability, InvalidManifest)
     _require_parameters_covered(signature, capability)
     return capability
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    bare = inspect.unwrap(function)
+    return inspect.isgeneratorfunction(bare) or inspect.isasyncgenfunction(bare)
+
+
+def _streamed_output(entry: dict[str, Any]) -> dict[str, Any]:
+    """For a generator with one output, `streams` and `outputs` imply each other."""
+    if "streams" in entry:
+        return {"outputs": entry["outputs"] or [entry["streams"]]}
+    if len(entry["outputs"]) != 1:
+        raise InvalidManifest('name the output that it yields, as in streams="summary".')
+    return {"streams": entry["outputs"][0]}
 
 
 def _field_lists(
@@ -173,12 +194,23 @@ class Handler:
         self._function = function
         self._signature = Signature(function)
         self.capability = declare(capability_id, terms, function, self._signature)
-        self.is_async = inspect.iscoroutinefunction(function)
+        #: A plain `def` runs in a thread, which cannot be stopped unless it yields.
+        self.is_cancellable = inspect.iscoroutinefunction(function) or _is_generator(function)
+        capture_records()
 
     async def answer(
         self, input: dict[str, Any], context: Context, max_bytes: int
     ) -> tuple[bytes, bool]:
         """Run the function. Returns the encoded result, and whether it is a success."""
+        capture = current_log.set(context.log)
+        try:
+            return await self._encoded_result(input, context, max_bytes)
+        finally:
+            current_log.reset(capture)
+
+    async def _encoded_result(
+        self, input: dict[str, Any], context: Context, max_bytes: int
+    ) -> tuple[bytes, bool]:
         try:
             with handler_span(context._traceparent, self.capability.id):
                 result = await self._result(input, context)
@@ -197,6 +229,8 @@ class Handler:
             value = await call_sync_or_async(
                 self._function, **self._signature.arguments(input, context)
             )
+            if isinstance(value, AsyncGeneratorType | GeneratorType):
+                value = await drain(value, context)
         except AgentError as error:
             message = error.message[: limits.MESSAGE_CHARS]
             return Failure(error.code, message, error.retryable, error.nothing_done)
@@ -205,7 +239,14 @@ class Handler:
                 return inquiry
             log.exception("%s failed", self._name(context))
             return CRASHED
-        return context._run_state.success(_output_fields(value))
+        return context._run_state.success(self._outputs(value, context._run_state.streamed))
+
+    def _outputs(self, value: object, streamed: StreamedText | None) -> dict[str, Any]:
+        if not (streamed and self.capability.streams):
+            return _output_fields(value)
+        fields = {} if value is None else _output_fields(value)
+        name, *inner = path_of(self.capability.streams, self.capability.mapping)
+        return fields if inner else {str(name): streamed.read()} | fields
 
     def _name(self, context: Context) -> str:
         return f"{self.capability.id} ({context.task_id})"

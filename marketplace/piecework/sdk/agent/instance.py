@@ -14,6 +14,7 @@ from piecework.sdk.agent.hires import PendingHires
 from piecework.sdk.agent.http_clients import NOT_ADMITTED, GrantClient, InstanceClient
 from piecework.sdk.agent.nats_connection import NatsConnection, PreserveCancellation
 from piecework.sdk.agent.outbox import Outbox
+from piecework.sdk.agent.updates import UpdateSender
 from piecework.sdk.agent.workload import Workload
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
@@ -59,13 +60,19 @@ class Instance:
         self._unreported_bytes = 0
         self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
         self._hires = PendingHires(self._send)
-        self._workload = Workload(handlers, capacity, self._outbox, self._hires, grants)
+        self._updates = UpdateSender(self._send)
+        self._workload = Workload(
+            handlers, capacity, self._outbox, self._hires, grants, self._updates
+        )
 
     async def serve(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
         """Set `ready` once tasks can arrive. After `stop`, finish what has begun and return."""
         try:
             await race(
-                self._stay_connected(ready), self._outbox.keep_repeating(), self._drain_after(stop)
+                self._stay_connected(ready),
+                self._outbox.keep_repeating(),
+                self._updates.keep_sending(),
+                self._drain_after(stop),
             )
         except _FATAL_ERRORS as error:
             raise type(error)(f"{self._name} can no longer be served. {error.detail}") from None

@@ -68,6 +68,8 @@ class PendingAttempt:
     step: StepKey
     reply_subject: str
     ends_at: float
+    #: How many pieces it has been sent.
+    deltas: int = 0
 
 
 @dataclass(slots=True)

@@ -11,8 +11,9 @@ from piecework.sdk.agent.handlers import CRASHED, Handler, log
 from piecework.sdk.agent.hires import PendingHires
 from piecework.sdk.agent.http_clients import GrantClient
 from piecework.sdk.agent.outbox import Outbox, PendingAttempt, StepKey
+from piecework.sdk.agent.updates import RunUpdates, UpdateSender
 from piecework_schemas import limits, wire
-from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat, Hired
+from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat, Hired, Update
 
 _BUSY = Failure(BUSY, "The agent can take no more work now.", retryable=True, nothing_done=True)
 _STOPPED = Failure("stopped", "The agent was stopped before it had finished.", retryable=True)
@@ -32,10 +33,13 @@ class _Work:
     #: `task.cancelling()` cannot be used: in Python 3.11 a `TaskGroup` that fails leaves it raised.
     is_cancelled: bool = False
     is_in_thread: bool = False
+    updates: RunUpdates | None = None
 
     def cancel(self) -> None:
         """A thread cannot be cancelled. It keeps its slot, and a later attempt may join it."""
         self.is_cancelled = not self.is_in_thread and self.task.cancel()
+        if self.is_cancelled:
+            self.updates = None
 
 
 class Workload:
@@ -48,6 +52,7 @@ class Workload:
         outbox: Outbox,
         hires: PendingHires,
         grants: GrantClient,
+        updates: UpdateSender,
     ) -> None:
         self.capacity = capacity
         self.result_bytes = limits.RESULT_BYTES
@@ -55,6 +60,7 @@ class Workload:
         self._outbox = outbox
         self._hires = hires
         self._grants = grants
+        self._updates = updates
         self._loop = asyncio.get_running_loop()
         self._works: dict[StepKey, _Work] = {}
         self._waiting: dict[str, tuple[_Work, asyncio.TimerHandle]] = {}
@@ -84,6 +90,8 @@ class Workload:
             work.context._use_attempt(assignment)
             self._attach(attempt, work)
             self._hires.wake(step)
+            if work.updates:
+                self._updates.send_soon(work.updates)
         elif refusal := self._refusal(assignment):
             await self._outbox.refuse(attempt, wire.encode(refusal))
         else:
@@ -122,10 +130,19 @@ class Workload:
         handler = self._handlers[step.capability]
         attempts: dict[str, PendingAttempt] = {}
         hire = partial(self._hires.order, step, attempts)
-        context = Context(assignment, handler.capability, hire, self._grants)
+        report = partial(self._report, step, attempts)
+        context = Context(assignment, handler.capability, hire, self._grants, report)
         self._works[step] = work = _Work(step, handler, assignment, context, attempts)
         self._start(work)
         return work
+
+    def _report(self, step: StepKey, attempts: dict[str, PendingAttempt], update: Update) -> None:
+        """What a run reports after it has ended or been cancelled is dropped."""
+        work = self._works.get(step)
+        if work and work.attempts is attempts and not work.is_cancelled:
+            work.updates = work.updates or RunUpdates(attempts)
+            work.updates.add(update)
+            self._updates.send_soon(work.updates)
 
     def _start(self, work: _Work) -> None:
         work.task = self._loop.create_task(self._run(work))
@@ -152,7 +169,7 @@ class Workload:
         try:
             if undone := work.assignment.undoes:
                 await self._wait_for_runs(undone)
-            work.is_in_thread = not work.handler.is_async
+            work.is_in_thread = not work.handler.is_cancellable
             body, succeeded = await work.handler.answer(
                 work.assignment.input, work.context, self.result_bytes
             )
@@ -186,10 +203,13 @@ class Workload:
                 self._outbox.forget(StepKey(undone, capability, replies))
 
     async def _finish(self, work: _Work, body: bytes, succeeded: bool) -> None:
+        last_updates = work.updates and work.updates.take(is_last=True)
         del self._works[work.step]
         if succeeded:
             self._remember(work, body)
         attempts = list(work.attempts.values())
         for attempt in attempts:
             self._detach(attempt.id)
+        if last_updates is not None:
+            await self._updates.send(last_updates)
         await self._outbox.deliver(attempts, body)

@@ -272,6 +272,18 @@ _SUBSCRIPTIONS = FeatureChecks(
 )
 
 
+_CHECKER_ENTRIES = (
+    """
+    SELECT 'checker_cost', id, payer_id, 'earnings', 'platform', 'revenue', amount
+    FROM checker_fees WHERE paid_at IS NOT NULL
+    """,
+    """
+    SELECT 'checker_fee', id, 'platform', 'revenue', payee_id, 'earnings', amount
+    FROM checker_fees WHERE paid_at IS NOT NULL
+    """,
+)
+
+
 #: That each statement continues the previous one is enforced by constraints.
 _STATEMENT_RULES = (
     AuditRule(
@@ -338,5 +350,6 @@ FEATURES = (
     FeatureChecks(entries=_PAYOUT_ENTRIES, rules=_PAYOUT_RULES),
     _REFUNDS,
     _SUBSCRIPTIONS,
+    FeatureChecks(entries=_CHECKER_ENTRIES),
     FeatureChecks(rules=_STATEMENT_RULES),
 )

@@ -149,6 +149,33 @@ compensations = Table(
     CheckConstraint("amount > 0", name="compensations_are_positive"),
 )
 
+#: What a seller owes a checker for one verdict. It is paid once a charge has covered it.
+checker_fees = Table(
+    "checker_fees",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("step_id", Text, nullable=False),
+    #: The listing whose result was checked, and the account that ordered the result.
+    Column("listing_id", Text, nullable=False),
+    Column("customer_id", Text, nullable=False),
+    Column("payer_id", Text, nullable=False),
+    Column("payee_id", Text, nullable=False),
+    Column("amount", BigInteger, nullable=False),
+    Column("checked_at", DateTime(timezone=True), nullable=False),
+    Column("was_refused", Boolean, nullable=False),
+    Column("is_covered", Boolean, nullable=False, server_default=false()),
+    Column("paid_at", DateTime(timezone=True)),
+    CheckConstraint("amount >= 0", name="checker_fees_are_not_negative"),
+    CheckConstraint("is_covered OR paid_at IS NULL", name="checker_fees_wait_for_a_sale"),
+    Index(
+        "checker_fees_owed", "listing_id", "customer_id", postgresql_where=text("NOT is_covered")
+    ),
+    Index("checker_fees_due", "id", postgresql_where=text("is_covered AND paid_at IS NULL")),
+)
+
+#: One row: the judge's verdicts so far, at their stated cost. That is paid outside the ledger.
+judge_spending = Table("judge_spending", metadata, Column("spent", BigInteger, nullable=False))
+
 #: What one key may spend in one day, month or lifetime. Its wallet's lock guards it.
 budgets = Table(
     "budgets",

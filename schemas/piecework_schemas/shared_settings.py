@@ -47,10 +47,14 @@ class SharedSettings(Struct, frozen=True, kw_only=True):
     payout_schedule: Annotated[
         _Schedule, _about("When payouts are sent without approval. A new schedule runs at once.")
     ] = "manual"
-    judge_floor: Annotated[Money, _about("The lowest charge that is judged.")] = _amount("0.05")
+    judge_floor: Annotated[Money, _about("The lowest charge always judged.")] = _amount("0.05")
     judge_outage: Annotated[
         _OutageRule, _about("What happens to a result that the judge could not score.")
     ] = "withhold"
+    judge_cost: Annotated[Money, _about("What one verdict costs the operator.")] = _amount("0.0005")
+    judge_budget_percent: Annotated[
+        Decimal, _about("The share of the operator's revenue up to which the judge takes samples.")
+    ] = Decimal(33)
     retention_days: Annotated[
         _RetentionDays, _about("How long a finished task keeps its data. 0 is for ever.")
     ] = 30
@@ -76,6 +80,8 @@ class SettingValues(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     payout_schedule: _Schedule | None = None
     judge_floor: Money | None = None
     judge_outage: _OutageRule | None = None
+    judge_cost: Money | None = None
+    judge_budget_percent: Decimal | None = None
     retention_days: _RetentionDays | None = None
 
     def __post_init__(self) -> None:

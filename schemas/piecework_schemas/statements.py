@@ -19,6 +19,8 @@ _ENTRY_TITLES = {
     "cut": "The marketplace's cut",
     "topup": "Top-ups",
     "topup_refund": "Top-ups refunded",
+    "checker_cost": "Paid to checkers",
+    "checker_fee": "Earned as a checker",
     "refund_fee": "Refunds of sellers' fees",
     "refund_cut": "Refunds of the marketplace's cut",
 }

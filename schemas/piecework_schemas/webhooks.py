@@ -35,6 +35,8 @@ EventType = Literal[
     "statement.closed",
     "listing.live",
     "listing.stalled",
+    "listing.examples_failed",
+    "listing.examples_passed",
 ]
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 
@@ -96,6 +98,15 @@ class BudgetNotice(Struct, frozen=True):
     period: str
     amount: Money
     spent: Money
+
+
+class ExamplesNotice(Struct, frozen=True):
+    """The `data` of `listing.examples_failed` and `listing.examples_passed`."""
+
+    agent: str
+    version: str
+    capability: str
+    cause: str | None
 
 
 class Delivery(Struct, frozen=True):

@@ -27,13 +27,18 @@ _FEES = """
     SELECT 'fee' AS kind, id AS reference, base + overage - cut AS amount, charged_at AS posted_at
     FROM charges WHERE payee_id = :owner AND base + overage > cut
 """
+#: A checker's cost comes out of a fee, so it waits as long as the fee does.
 _OTHER_INCOME = f"""
-    SELECT kind, reference, amount, posted_at FROM entries
-    WHERE to_owner = :owner AND to_book = 'earnings' AND {_OTHER_KINDS}
+    SELECT kind, reference, CASE WHEN kind = 'checker_cost' THEN -amount ELSE amount END AS amount,
+           posted_at
+    FROM entries WHERE {_OTHER_KINDS} AND (
+        to_owner = :owner AND to_book = 'earnings' OR from_owner = :owner AND kind = 'checker_cost'
+    )
 """
 _WITHOUT_WAITING = f"""
     SELECT kind, reference, -amount, posted_at FROM entries
     WHERE from_owner = :owner AND from_book = 'earnings' AND {_OTHER_KINDS}
+      AND kind <> 'checker_cost'
     UNION ALL
     SELECT 'payout_returned', id, amount, returned_at FROM payout_returns WHERE owner_id = :owner
 """

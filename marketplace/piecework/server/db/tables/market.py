@@ -146,6 +146,18 @@ versions = Table(
     UniqueConstraint("listing_id", "version"),
 )
 
+#: When a version's own examples are next run, and how they last did.
+example_runs = Table(
+    "example_runs",
+    metadata,
+    key("version_id"),
+    moment("due_at"),
+    #: The runs in a row that did not pass.
+    Column("retries", Integer, nullable=False),
+    #: By capability id, the cause of its failure, or null if it passed.
+    document("results", optional=True),
+)
+
 profiles = Table(
     "profiles",
     metadata,

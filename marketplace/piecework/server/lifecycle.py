@@ -73,6 +73,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     market.journal.start(background)
     await market.watcher.start(market.signals, background)
     await market.runner.start(background)
+    await market.prober.start(background)
     await market.unkeyed_orders.start(background)
     _start_periodic_jobs(market, background)
 

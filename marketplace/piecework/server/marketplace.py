@@ -58,6 +58,7 @@ from piecework.server.engine.judge import Judge
 from piecework.server.engine.orders import Orders, Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
+from piecework.server.engine.prober import Prober
 from piecework.server.engine.runner import Runner
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
@@ -198,6 +199,7 @@ class Marketplace:
         self.watcher = Watcher(database, self.authenticator)
         self.runner = Runner(self.process_id, self._executor_deps(), self.catalog, self.signals)
         self.intake = self._intake()
+        self.prober = Prober(self.intake)
         self.commands = TaskCommands(
             database=database,
             signals=self.signals,

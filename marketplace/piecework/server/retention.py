@@ -16,6 +16,7 @@ from sqlalchemy import (
     and_,
     delete,
     exists,
+    func,
     insert,
     or_,
     select,
@@ -29,6 +30,7 @@ from piecework.server.billing.contests import CONTEST_PERIOD, contestable_until
 from piecework.server.clock import Clock
 from piecework.server.db import recovery_log
 from piecework.server.db.database import PLAN_BY_INDEX, Database, among
+from piecework.server.db.tables.accuracy import probes
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.files import files
 from piecework.server.db.tables.tasks import (
@@ -47,6 +49,7 @@ from piecework.server.jobs import BackgroundJobs
 from piecework.server.memory import customer_data, turns
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks import queries
+from piecework.server.tasks.probes import ITS_TASK
 from piecework.server.tasks.state import StepState, TaskState
 from piecework.server.webhooks import outbox
 from piecework_schemas import wire
@@ -67,6 +70,7 @@ _STORE = text("""
     WHERE tasks.id = new.id
 """)
 _SWEEP_SECONDS = 60
+_WITHDRAWN_SECONDS = 5
 _TASKS_AT_ONCE = 200
 
 
@@ -81,6 +85,7 @@ class Retention:
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_SWEEP_SECONDS, self.erase_old, name="Retention.erase_old")
+        background.every(_WITHDRAWN_SECONDS, self.erase_withdrawn, name="Retention.erase_withdrawn")
 
     async def erase(self, caller: Caller, task_id: str) -> Task:
         """Erase a task, and also the tasks that its agents hired, unless those are evidence."""
@@ -118,9 +123,8 @@ class Retention:
 
     async def _erase_turns(self, caller: Caller, ids: Sequence[str]) -> None:
         these = among(tasks.c.id, ids)
-        hired = among(tasks.c.trace_id, ids) & (tasks.c.trace_id != tasks.c.id)
         async with self._database.transaction() as connection:
-            erased = await self._erase_for(connection, caller, these | hired)
+            erased = await self._erase_for(connection, caller, queries.in_traces(ids))
             gone = update(tasks).where(these, tasks.c.order.is_(None))
             await connection.execute(gone.values(conversation=None, turn=None))
         await self._file_store.clear(among(files.c.task_id, erased))
@@ -150,6 +154,11 @@ class Retention:
                 f"This task, or one that it hired, can be contested until {until:%FT%TZ}. "
                 "Erase it after that, refund it first, or ask its customer to erase it."
             )
+
+    async def erase_withdrawn(self) -> None:
+        """Erase the probes that were still running when their origins were erased."""
+        async with self._database.transaction() as connection:
+            await _erase_withdrawn(connection, probes.c.due_at <= func.now(), self._clock.now())
 
     async def erase_old(self) -> None:
         now, shared = self._clock.now(), self._shared
@@ -250,7 +259,33 @@ async def erase_tasks(
     await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
     await _erase_replies(connection, states)
     await _erase_copies(connection, rows, now)
+    await withdraw_probes(connection, ids, now)
     return rows
+
+
+async def withdraw_probes(
+    connection: AsyncConnection, origin_ids: Sequence[str], now: datetime
+) -> None:
+    """Erase the probes whose input is a copy of these tasks or cases, and drop their answers."""
+    these = among(probes.c.origin_id, origin_ids)
+    withdrawn = update(probes).where(these).values(status="withdrawn", probe=None)
+    if (await connection.execute(withdrawn)).rowcount:
+        await _erase_withdrawn(connection, these, now)
+
+
+async def _erase_withdrawn(
+    connection: AsyncConnection, which: ColumnElement[bool], now: datetime
+) -> None:
+    """A probe's row stays while its task runs, or while a process may be opening one for it."""
+    is_over = tasks.c.finished_at.is_not(None) | (
+        tasks.c.id.is_(None) & (probes.c.due_at <= func.now())
+    )
+    query = select(probes.c.id, tasks.c.id.label("task_id")).outerjoin_from(probes, tasks, ITS_TASK)
+    query = query.where(which, probes.c.status == "withdrawn", is_over)
+    if rows := (await connection.execute(query.with_for_update(of=probes, skip_locked=True))).all():
+        ids = [row.task_id for row in rows if row.task_id]
+        await erase_tasks(connection, queries.in_traces(ids), now)
+        await connection.execute(delete(probes).where(among(probes.c.id, [row.id for row in rows])))
 
 
 async def _locked(connection: AsyncConnection, which: ColumnElement[bool]) -> Sequence[_TaskRow]:

@@ -14,8 +14,8 @@ from piecework.server.bus.connection import Bus
 #: `market`: the replicated cache is out of date. `progress`: these tasks have advanced. `mail`:
 #: these tasks have a cancellation or a reply. `work`: these tasks have no owner.
 #: `cancelled_requests`: clients have given up these requests. If that one is lost, their tasks run
-#: to the end.
-Topic = Literal["market", "progress", "mail", "work", "cancelled_requests"]
+#: to the end. `probes`: some are queued or have finished. `findings`: there is new evidence.
+Topic = Literal["market", "progress", "mail", "work", "cancelled_requests", "probes", "findings"]
 
 
 class Signals:

@@ -17,6 +17,7 @@ from piecework.server.admission.tickets import current_ticket
 from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.engine import quotes
@@ -36,7 +37,8 @@ from piecework.server.memory.conversations import Conversations
 from piecework.server.settings import Settings
 from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import Order, PlannedStep, TaskState
+from piecework.server.tasks.probes import PLATFORM_ID, Probe
+from piecework.server.tasks.state import Order, PlannedStep, Source, TaskState
 from piecework_metering import budgets, waivers
 from piecework_metering.budgets import BudgetCap
 from piecework_metering.rating import NO_USAGE
@@ -56,6 +58,7 @@ from piecework_schemas.names import new_id
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Task
+from piecework_schemas.workflows import INPUT
 
 #: Other tasks may drain the wallet, or take subscribed calls, between the plan and the hold.
 _HOLD_TRIES = 5
@@ -109,6 +112,34 @@ class Intake:
             return task.view()
         current_ticket().release_slot_and_body()
         return await self._wait(submission, task)
+
+    async def submit_probe(
+        self, key: str, probe: Probe, version: Version, deadline_seconds: float | None = None
+    ) -> str:
+        """Open a probe as a task with a hold of zero, and run it here. Return the task's id."""
+        now = self.clock.now()
+        task_id = new_id("task", now)
+        order = Order(
+            id=task_id,
+            account_id=PLATFORM_ID,
+            trace_id=task_id,
+            request=TaskRequest(capability=probe.capability, input=probe.input),
+            probe_for=probe.customer_id or PLATFORM_ID,
+            lineage=self.recorder.trace_context_for(None),
+            created_at=now,
+        )
+        step = PlannedStep(
+            name=probe.capability,
+            capability=probe.capability,
+            sources={name: Source(INPUT, name) for name in probe.input},
+            candidates=(version.id,),
+        )
+        task = self._live_task(order, Money(0), [step], {version.id: version})
+        if deadline_seconds:
+            # Not the request's deadline, which the agent would see as a shorter time-out.
+            task.stop.request_after(deadline_seconds)
+        identity = RequestIdentity(key_id="", idempotency_key=key)
+        return (await self._open(task, identity, None, run_here=True)).task_id or task_id
 
     async def quote(self, caller: Caller, request: TaskRequest) -> Quote:
         caller.require("buy")
@@ -269,10 +300,15 @@ class Intake:
             lineage=self.recorder.trace_context_for(submission.traceparent),
             created_at=now,
         )
-        events = [Event(1, "task", now, "pending")]
-        state = TaskState(status="pending", ceiling=proposal.ceiling, steps=[], events=events)
-        task = LiveTask(order, state, draft.versions, self.clock)
-        for plan in proposal.steps:
+        return self._live_task(order, proposal.ceiling, proposal.steps, draft.versions)
+
+    def _live_task(
+        self, order: Order, ceiling: Money, steps: list[PlannedStep], versions: dict[str, Version]
+    ) -> LiveTask:
+        events = [Event(1, "task", order.created_at, "pending")]
+        state = TaskState(status="pending", ceiling=ceiling, steps=[], events=events)
+        task = LiveTask(order, state, versions, self.clock)
+        for plan in steps:
             task.add_step(plan)
         return task
 

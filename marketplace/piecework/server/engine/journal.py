@@ -185,6 +185,8 @@ class Journal:
         if task.saved_state:
             task.saved_state = state
         self._recorder.note_commit(task, changes, is_last=row.finished_at is not None)
+        if task.order.probe_for and row.finished_at:
+            await self._signals.send("probes")
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[OpenResult]:
         rows, ceilings, orders, states, caps, reservations = zip(*batch, strict=True)

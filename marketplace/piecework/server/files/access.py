@@ -98,7 +98,7 @@ class FileAccess:
             return self.disk.problem
         try:
             # Only an account that has had money can have a task that may cost something.
-            if not task.state.ceiling:
+            if not (task.state.ceiling or task.order.probe_for):
                 await self.unfunded.require(task.order.account_id)
         except (TooLarge, TryLater) as refusal:
             return refusal.detail

@@ -1,18 +1,23 @@
-"""Grants: signed bearer tokens that give one attempt access to its own files and notes.
+"""Grants: encrypted bearer tokens that give one attempt access to its own files and notes.
 
-Any process can check one, without a query.
+Any process can check one, without a query. An agent cannot read one, so it does not show whose
+task it is for, or that the task is a probe.
 """
 
 import hmac
+import os
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from datetime import datetime
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
 
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 from piecework_schemas.errors import Unauthenticated
 
 _PREFIX = "grant_"
+_NONCE_BYTES = 12
 
 
 class Grant(Struct, frozen=True, kw_only=True, array_like=True):
@@ -31,23 +36,24 @@ class Grant(Struct, frozen=True, kw_only=True, array_like=True):
 
 class Grants:
     def __init__(self, secret: bytes) -> None:
-        self._secret = secret
+        self._cipher = AESGCM(hmac.digest(secret, b"grants", "sha256"))
 
     def issue(self, grant: Grant) -> str:
-        body = _PREFIX + urlsafe_b64encode(wire.encode(grant)).decode()
-        return f"{body}.{self._signature(body)}"
+        padding = b" " * (limits.NAME_CHARS - len(grant.customer_id))
+        nonce = os.urandom(_NONCE_BYTES)
+        sealed = self._cipher.encrypt(nonce, wire.encode(grant) + padding, None)
+        return _PREFIX + urlsafe_b64encode(nonce + sealed).decode()
 
     def check(self, token: str, now: datetime) -> Grant:
-        body, _, signature = token.rpartition(".")
-        if not hmac.compare_digest(signature.encode(), self._signature(body).encode()):
-            raise Unauthenticated("This is not a grant that the marketplace gave out.")
-        grant = wire.load(urlsafe_b64decode(body.removeprefix(_PREFIX)), Grant)
+        try:
+            sealed = urlsafe_b64decode(token.removeprefix(_PREFIX))
+            plain = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        except (ValueError, InvalidTag):
+            raise Unauthenticated("This is not a grant that the marketplace gave out.") from None
+        grant = wire.load(plain, Grant)
         if grant.expires_at <= now:
             raise Unauthenticated("This grant has expired with its attempt.")
         return grant
-
-    def _signature(self, body: str) -> str:
-        return hmac.digest(self._secret, body.encode(), "sha256").hex()
 
 
 def is_grant(token: str) -> bool:

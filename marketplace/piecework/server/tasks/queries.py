@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Row, and_, func, select, text, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.db.database import Database, if_small, size_of
+from piecework.server.db.database import Database, among, if_small, size_of
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
@@ -41,6 +41,11 @@ def in_trace(trace_id: str) -> ColumnElement[bool]:
     """A task and all tasks hired under it. The condition is written to match their index."""
     hired = (tasks.c.trace_id == trace_id) & (tasks.c.trace_id != tasks.c.id)
     return (tasks.c.id == trace_id) | hired
+
+
+def in_traces(trace_ids: Collection[str]) -> ColumnElement[bool]:
+    hired = among(tasks.c.trace_id, trace_ids) & (tasks.c.trace_id != tasks.c.id)
+    return among(tasks.c.id, trace_ids) | hired
 
 
 def no_such_task(task_id: str) -> NotFound:

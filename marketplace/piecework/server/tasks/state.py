@@ -137,6 +137,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wanted: tuple[str, ...] = ()
     derivation: DerivationTrace | None = None
     is_quoted: bool = False
+    #: Set for a probe, which is unpaid: the account whose files its input may name.
+    probe_for: str | None = None
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0

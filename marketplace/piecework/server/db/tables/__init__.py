@@ -1,9 +1,19 @@
 """The marketplace's tables, by subject. The ledger's are in `piecework_metering.tables`."""
 
-from piecework.server.db.tables import billing, files, market, operations, signin, tasks, webhooks
+from piecework.server.db.tables import (
+    accuracy,
+    billing,
+    files,
+    market,
+    operations,
+    signin,
+    tasks,
+    webhooks,
+)
 from piecework.server.db.tables.columns import metadata
 
 __all__ = [
+    "accuracy",
     "billing",
     "files",
     "market",

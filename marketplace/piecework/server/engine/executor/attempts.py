@@ -262,6 +262,8 @@ class AttemptRun:
                 await file_access.require_made(step.shown.id, self.offer.seller_id, made)
             except verifier.Rejected as fault:
                 return attempt_results.of_rejection(fault)
+        if task.order.probe_for:
+            return result
         if checks := task.checks_of(step):
             result = await self._apply_customers_checks(result, output, checks)
         if result.output is not None and judge.is_due(

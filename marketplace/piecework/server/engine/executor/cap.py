@@ -1,17 +1,20 @@
 """The spending cap: shares a task's hold among its attempts, so that no bill can exceed it."""
 
+from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import OPEN, StepState, TaskState
 from piecework_metering.rating import Usage, allowance, full_allowance, least_charge
 from piecework_routing.offers import Offer
 
 
-def share_for(state: TaskState, step: StepState, offer: Offer, usual: Usage) -> int | None:
+def share_for(task: LiveTask, step: StepState, offer: Offer, usual: Usage) -> int | None:
     """The most that an attempt by this offer may cost, or None if that is below its usual bill.
 
     It leaves enough for the attempts that are running, and for the cheapest way to finish the other
     steps. Steps that start together divide the remainder in proportion to what each could use.
+    A probe is not paid, but is allowed what an order would be.
     """
-    if len(state.steps) == 1 and state.ceiling >= offer.ceiling:
+    state = task.state
+    if len(state.steps) == 1 and (state.ceiling >= offer.ceiling or task.order.probe_for):
         return offer.ceiling
     least = least_charge(offer.capability.price, usual)
     others = [other for other in state.steps if other is not step]

@@ -209,7 +209,7 @@ async def add_context(
             attempt_id=assignment.attempt_id,
             step_id=assignment.step_id,
             task_id=task.id,
-            customer_id=order.account_id,
+            customer_id=order.probe_for or order.account_id,
             seller_id=offer.seller_id,
             listing_id=offer.listing_id,
             files=files,

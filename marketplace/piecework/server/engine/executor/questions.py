@@ -22,7 +22,9 @@ _POLL_SECONDS = 10
 
 
 def ask(task: LiveTask, step: StepState, inquiry: Inquiry, deps: ExecutorDeps) -> None:
-    expires_at = deps.clock.now() + timedelta(seconds=deps.settings.reply_seconds)
+    # Nobody replies to a probe.
+    seconds = 0 if task.order.probe_for else deps.settings.reply_seconds
+    expires_at = deps.clock.now() + timedelta(seconds=seconds)
     text = printable(inquiry.question, limits.DESCRIPTION_CHARS)
     id = f"question{step.shown.id.removeprefix('step')}_{len(step.replies) + 1}"
     step.question = Question(step.shown.name, text, inquiry.fields, expires_at, id)

@@ -37,6 +37,8 @@ def charge(
         bill = _with_base_pro_rata(bill, usage, offer)
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
     shown.meters, shown.waived = usage.meters, price.base if claim else None
+    if task.order.probe_for:
+        return FREE
     shown.charge = bill
     sellers_own = task.versions[offer.version_id].listing.take_basis_points
     take = deps.shared.current.take_basis_points(sellers_own)
@@ -82,9 +84,9 @@ def observe(
 ) -> None:
     """Report an attempt to the router. `paid` is None for a failure.
 
-    A seller's calls to their own agents are not reported.
+    A seller's calls to their own agents are not reported, and nor are probes.
     """
-    if offer.seller_id != task.order.account_id:
+    if offer.seller_id != task.order.account_id and not task.order.probe_for:
         usage = usage.within(full_allowance(offer.capability))
         deps.reputation.observe(
             Observation(
@@ -132,7 +134,7 @@ def observe_checks(task: LiveTask, offer: Offer, deps: ExecutorDeps, *, passed: 
 
 
 def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptResult) -> None:
-    if result.outcome in _CUSTOMERS_FAULT:
+    if result.outcome in _CUSTOMERS_FAULT or task.order.probe_for:
         step.fault_base = 0
     elif (
         result.blame == "yes"

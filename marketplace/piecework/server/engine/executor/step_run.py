@@ -157,7 +157,7 @@ class StepRun:
     async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
         """No seller is asked for a result that would be withheld because the judge is down."""
         task, judge = self._task, self._deps.judge
-        if not judge.is_down:
+        if not judge.is_down or task.order.probe_for:
             return True
         outputs = offer.capability.all_outputs
         if (
@@ -186,7 +186,7 @@ class StepRun:
         if self._deps.availability.is_suspended(offer.listing_id):
             self._failures.note(f"{offer.listing} has been suspended.")
             return False
-        while (share := cap.share_for(task.state, step, offer, usual)) is None:
+        while (share := cap.share_for(task, step, offer, usual)) is None:
             if task.stop.reason or not cap.may_be_freed(task.state, step):
                 break
             with suppress(TimeoutError):
@@ -255,7 +255,7 @@ class StepRun:
         task, step, deps = self._task, self._step, self._deps
         paid = settlement.charge(task, step, attempt.offer, step.used + attempt.usage, deps)
         attempt.record(result, paid.total)
-        if result.success:
+        if result.success and not task.order.probe_for:
             store_context(result.success, task, step, attempt.offer, deps)
         step.shown.flags += result.flags
         step.shown.score = result.score

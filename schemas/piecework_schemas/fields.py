@@ -8,9 +8,17 @@ from msgspec import Meta, Struct, json
 from piecework_schemas import limits
 from piecework_schemas.names import FieldName, Label, Prose, Slug
 
-FieldStatus = Literal["proposed", "approved", "rejected", "deprecated"]
+#: "own" is a seller's own field, which is not in the dictionary.
+FieldStatus = Literal["proposed", "approved", "rejected", "deprecated", "own"]
 FieldAction = Literal[
-    "proposed", "rejected", "displaced", "approved", "imported", "amended", "deprecated"
+    "proposed",
+    "withdrawn",
+    "rejected",
+    "displaced",
+    "approved",
+    "imported",
+    "amended",
+    "deprecated",
 ]
 Likeness = Literal["name", "alias", "meaning", "type"]
 _Aliases = Annotated[tuple[FieldName, ...], Meta(max_length=limits.ALIASES_PER_FIELD)]
@@ -20,6 +28,7 @@ _NAMED_SCHEMAS = {
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
     *("$defs", "definitions"),
 }
+_SHOWN_RULE_CHARS = 80
 _UNORDERED = {"type", "required", "enum", "allOf", "anyOf", "oneOf"}
 
 
@@ -47,6 +56,26 @@ class Field(FieldProposal, frozen=True, forbid_unknown_fields=False):
     replaced_by: Annotated[
         str | None, Meta(description="The field that a deprecated one's names now stand for.")
     ] = None
+
+
+class OwnField(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A field that a manifest declares. It belongs to that version, and needs no approval."""
+
+    name: FieldName
+    description: Prose
+    schema: dict[str, Any]
+    unit: Slug | None = None
+    own: Annotated[
+        bool, Meta(description="Keeps it the seller's own although the dictionary has its name.")
+    ] = False
+    same_as: Annotated[
+        FieldName | None,
+        Meta(description="The dictionary's field to use in its place. Callers may use both names."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.own and self.same_as:
+            raise ValueError("own and same_as contradict each other. Delete one of the two")
 
 
 class NearDuplicate(Struct, frozen=True):
@@ -138,6 +167,31 @@ def difference(one: FieldProposal, other: FieldProposal) -> str | None:
     if one.unit != other.unit:
         return "unit"
     return None if fingerprint(one.schema) == fingerprint(other.schema) else "schema"
+
+
+def extra_rule(declared: object, approved: object) -> str | None:
+    """A rule of the `declared` schema that `approved` lacks, as `keyword: value`."""
+    ours = _without_null(_rules(approved))
+    for key, value in _without_null(_rules(declared)).items():
+        if key == "items" and isinstance(value, dict):
+            if inner := extra_rule(value, ours.get(key)):
+                return f"items.{inner}"
+        elif key == "properties" and isinstance(value, dict):
+            for name, schema in value.items():
+                if inner := extra_rule(schema, ours.get(key, {}).get(name)):
+                    return f"properties.{name}.{inner}"
+        elif _canonical_json(value) != _canonical_json(ours.get(key)):
+            shown = value[0] if key == "type" and len(value) == 1 else value
+            return f"{key}: {json.encode(shown).decode()[:_SHOWN_RULE_CHARS]}"
+    return None
+
+
+def _without_null(rules: object) -> dict[str, Any]:
+    """A null counts as no value, so whether a schema allows one is no rule."""
+    if not isinstance(rules, dict):
+        return {}
+    types = [kind for kind in rules.get("type", ()) if kind != "null"]
+    return rules | {"type": types} if types else rules
 
 
 def fingerprint(schema: dict[str, Any]) -> bytes:

@@ -48,6 +48,12 @@ PAGE_ITEMS = 500
 # Manifests and fields
 CAPABILITIES_PER_MANIFEST = 500
 FIELDS_PER_CAPABILITY = 200
+OWN_FIELDS = 1_000
+#: For all of a manifest's own fields, each counted once for each capability that uses it.
+OWN_FIELD_BYTES = 4 * MIB
+#: A pattern takes up to a millisecond to compile.
+OWN_FIELD_PATTERNS = 10_000
+PROBLEMS_NAMED = 50
 FACTS_PER_CAPABILITY = 20
 EXAMPLES_PER_CAPABILITY = 10
 ALIASES_PER_FIELD = 20

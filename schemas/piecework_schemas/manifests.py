@@ -10,6 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from piecework_schemas import limits
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
+from piecework_schemas.fields import OwnField
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import (
     CapabilityId,
@@ -41,6 +42,7 @@ Visibility = Literal["public", "unlisted", "private"]
 AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=limits.SHARED_WITH_ACCOUNTS)]
 FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
+OwnFields = Annotated[tuple[OwnField, ...], Meta(max_length=limits.OWN_FIELDS)]
 _TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
 _BY_PRICE = -1
 DEFAULT_TIMEOUT_SECONDS = 60
@@ -131,7 +133,7 @@ Runtime = (
 
 
 class Example(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """An input to try a capability on, and what to expect. All names are the dictionary's."""
+    """An input to try a capability on, and what to expect, by the names of its fields."""
 
     input: dict[FieldName, Any]
     output: Annotated[
@@ -160,7 +162,7 @@ class Checker(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
 
 
 class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
-    """One job that an agent does, in the dictionary's words."""
+    """One job that an agent does, with the fields that it takes and gives."""
 
     id: Annotated[
         CapabilityId, Meta(description="Rivals share an id, and with it their inputs and outputs.")
@@ -176,6 +178,10 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
         Meta(description="The fields that every result has."),
     ]
     optional_outputs: FieldNames = ()
+    fields: Annotated[
+        OwnFields | UnsetType,
+        Meta(description="Its own fields. Once published, it has those of the manifest here too."),
+    ] = UNSET
     streams: Annotated[
         FieldName | UnsetType,
         Meta(description="One of `outputs`, a text, that customers may read as it is written."),
@@ -250,6 +256,7 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
             self.max_tool_calls = 50 if self.price.per_tool_call else 10
         _require_distinct("input", self.all_inputs)
         _require_distinct("output", self.all_outputs)
+        _require_distinct("field", (each.name for each in self.fields or ()))
         _require_among("mapping", self.mapping, "inputs or outputs", self.all_fields)
         _require_workable(self.mapping, self.all_inputs)
         _require_among("checks", self.checks, "outputs", self.all_outputs)
@@ -273,6 +280,11 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     def all_fields(self) -> tuple[str, ...]:
         return self.all_inputs + self.all_outputs
 
+    @property
+    def own_names(self) -> frozenset[str]:
+        """The names of its fields that are not the dictionary's."""
+        return frozenset(each.name for each in self.fields or () if not each.same_as)
+
 
 class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     """One version of an agent. Once published it never changes."""
@@ -289,6 +301,10 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     accepts_checks: Annotated[
         bool, Meta(description="Sets `accepts_checks` on every capability.")
     ] = False
+    fields: Annotated[
+        OwnFields | UnsetType,
+        Meta(description="Fields for the capabilities whose ids begin with the seller's name."),
+    ] = UNSET
     capabilities: Annotated[
         tuple[Capability, ...], Meta(min_length=1, max_length=limits.CAPABILITIES_PER_MANIFEST)
     ]
@@ -297,6 +313,7 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
         if self.shared_with and self.visibility != "private":
             raise ValueError('shared_with needs visibility "private"')
         _require_distinct("capability", [capability.id for capability in self.capabilities])
+        _require_distinct("field", (each.name for each in self.fields or ()))
         by_id = {capability.id: capability for capability in self.capabilities}
         if isinstance(self.runtime, ForeignRuntime):
             self.runtime.require_routes(by_id)

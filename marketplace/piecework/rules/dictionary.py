@@ -3,17 +3,20 @@
 The server's `Dictionary` fills a `FieldIndex` from the database, and `piecework test` from files.
 """
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import ChainMap, Counter
+from collections.abc import Iterable, MutableMapping
+from copy import copy
 from functools import cached_property
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from piecework.rules.file_fields import FileLocation, places_in
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
-from piecework_schemas.fields import DictionaryFile, Field, FieldProposal
+from piecework_schemas.fields import DictionaryFile, Field, FieldProposal, OwnField
 from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.manifests import Capability, entry_of
 from piecework_schemas.mappings import Mapping
@@ -38,6 +41,14 @@ class IndexedField:
     def schema(self) -> FieldSchema:
         return FieldSchema(self.field.schema)
 
+    @cached_property
+    def file_places(self) -> tuple[FileLocation, ...]:
+        return places_in(self.field.schema)
+
+    @property
+    def is_own(self) -> bool:
+        return self.field.status == "own"
+
     @property
     def is_compiled(self) -> bool:
         return "schema" in self.__dict__
@@ -52,9 +63,38 @@ class FieldIndex(Generic[E]):
     def __init__(self) -> None:
         self._entries: dict[str, E] = {}
         #: The approved entries, by name, by alias and by the names of those that they replaced.
-        self._approved: dict[str, E] = {}
+        self._approved: MutableMapping[str, E] = {}
         #: For each field that a deprecation concerns, the names of all that were merged.
-        self._merged: dict[str, list[str]] = {}
+        self._merged: MutableMapping[str, list[str]] = {}
+        #: Set in an overlay: the capabilities whose own fields hide the dictionary's.
+        self._capabilities: tuple[Capability, ...] = ()
+        #: The overlays that are in use, by the identity of the fields that each holds on to.
+        self._overlays: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def for_capability(self, capability: Capability) -> Self:
+        """The fields as this capability means them: its own, and then the dictionary's.
+
+        While the result is kept, asking again gives the same one, with its compiled schemas.
+        """
+        if not capability.fields:
+            return self
+        if (overlay := self._overlays.get(id(capability.fields))) is None:
+            overlay = self._overlays[id(capability.fields)] = self.for_all([capability])
+        found: Self = overlay
+        return found
+
+    def for_all(self, capabilities: Iterable[Capability]) -> Self:
+        """The same for several. Where they differ over a name, the first decides."""
+        if not (declaring := tuple(each for each in capabilities if each.fields)):
+            return self
+        overlay = copy(self)
+        overlay._capabilities = declaring
+        overlay._approved = ChainMap({}, self._approved)
+        overlay._merged = ChainMap({}, self._merged)
+        for capability in reversed(declaring):
+            for field in capability.fields or ():
+                overlay._add_own(field, self)
+        return overlay
 
     def __getitem__(self, name: str) -> E:
         return self._approved[name]
@@ -74,6 +114,11 @@ class FieldIndex(Generic[E]):
         return self._entries.values()
 
     def explain_unknown(self, name: str) -> str:
+        if self._capabilities and not option_like(name):
+            ids = " or ".join(dict.fromkeys(quoted(each.id) for each in self._capabilities))
+            names = dict.fromkeys(name for each in self._capabilities for name in each.all_fields)
+            way_out = did_you_mean(name, names) or f" Its fields are {', '.join(names)}."
+            return f"{quoted(name)} is not a field of {ids}.{way_out}"[: limits.MESSAGE_CHARS]
         if (entry := self._entries.get(name)) and entry.field.status == "proposed":
             return f"{quoted(name)} is proposed, but the operator has not approved it yet."
         if (option := option_like(name)) and "_" in option:
@@ -126,7 +171,19 @@ class FieldIndex(Generic[E]):
         return [pair for pair in input.items() if pair[0] in self._approved and pair[1] is not None]
 
     def _is_echo(self, entry: IndexedField, first: object, second: object) -> bool:
-        return entry.name in self._merged and first == second
+        return bool(self._merged.get(entry.name)) and first == second
+
+    def _add_own(self, own: OwnField, dictionary: Self) -> None:
+        if own.same_as:
+            entry = self._approved[own.name] = dictionary[own.same_as]
+            names = [*self._merged.get(entry.name, [entry.name]), own.name]
+            self._merged[entry.name] = self._merged[own.name] = names
+        else:
+            field = Field(own.name, own.description, own.schema, own.unit, status="own")
+            self._approved[own.name], self._merged[own.name] = self._own_entry(field), []
+
+    def _own_entry(self, field: Field) -> E:
+        return IndexedField(field)  # type: ignore[return-value]
 
     def _index(self, field: Field, successor_name: str) -> None:
         """Make the field's name and aliases resolve to its successor, which may be itself."""
@@ -149,13 +206,15 @@ def refusal_of(misfit: Misfit, where: str, name: str) -> InvalidInput:
 
 
 def mapping_of(capability: Capability, dictionary: AnyFieldIndex) -> Mapping:
-    return Mapping(capability, lambda name: dictionary[name].field)
+    fields = dictionary.for_capability(capability)
+    return Mapping(capability, lambda name: fields[name].field)
 
 
 def in_own_names(capability: Capability, dictionary: AnyFieldIndex) -> Capability:
     """The capability with each alias replaced by its field, and mapped back for the agent."""
-    own = {name: dictionary[name].name for name in capability.all_fields}
-    if capability.streams and not _is_text(dictionary[capability.streams].field):
+    fields = dictionary.for_capability(capability)
+    own = {name: fields[name].name for name in capability.all_fields}
+    if capability.streams and not _is_text(fields[capability.streams].field):
         raise ValueError(f'streams names "{capability.streams}", but only a text can be streamed')
     if all(name == field for name, field in own.items()):
         return capability

@@ -9,6 +9,7 @@ from piecework_schemas.manifests import Capability, Example
 
 def checked_example(example: Example, capability: Capability, dictionary: AnyFieldIndex) -> Example:
     """The example with canonical field names, as `capability` has. Raises `InvalidInput`."""
+    dictionary = dictionary.for_capability(capability)
     dictionary.check_input(example.input)
     dictionary.check_input(example.output, "output")
     return named_example(example, capability, dictionary)
@@ -16,6 +17,7 @@ def checked_example(example: Example, capability: Capability, dictionary: AnyFie
 
 def named_example(example: Example, capability: Capability, dictionary: AnyFieldIndex) -> Example:
     """Like `checked_example`, if the values are already validated, as in a published manifest."""
+    dictionary = dictionary.for_capability(capability)
     input = dictionary.in_own_names(example.input)
     output = dictionary.in_own_names(example.output, "output")
     checks = {

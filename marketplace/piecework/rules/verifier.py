@@ -27,6 +27,7 @@ def verify(
     data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
 ) -> dict[str, Any]:
     """The result's declared fields, under canonical names. It blocks, and raises `Rejected`."""
+    dictionary = dictionary.for_capability(capability)
     output = declared_output(data, capability, mapping, dictionary)
     require_fit(output, first_misfit(dictionary.with_schemas(output.items())))
     require_passed(failed_checks(output, capability.checks))

@@ -1,7 +1,7 @@
 """The field dictionary, as each process holds it in memory."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import asdict
@@ -20,6 +20,7 @@ from piecework_schemas.validation import Misfit
 
 #: The statuses of the fields that manifests and callers may name.
 IN_USE = ("approved", "deprecated")
+_NEVER_PROPOSED = datetime.min.replace(tzinfo=UTC)
 
 
 class FieldEntry(IndexedField):
@@ -80,11 +81,18 @@ class Dictionary(FieldIndex[FieldEntry]):
         query = select(fields, accounts.c.name.label("proposer")).join_from(fields, accounts)
         wanted = true() if names is None else fields.c.name.in_(names)
         rows = await connection.execute(query.where(wanted))
+        for name in names or ():
+            self._entries.pop(name, None)
         self._entries |= {row.name: _entry(row) for row in rows}
-        self._approved, self._merged = {}, {}
+        # The overlays of sellers' own fields read through to these.
+        self._approved.clear()
+        self._merged.clear()
         for entry in self._entries.values():
             if entry.field.status in IN_USE:
                 self._index(entry.field, self._successor(entry).name)
+
+    def _own_entry(self, field: Field) -> FieldEntry:
+        return FieldEntry(field, "", "", _NEVER_PROPOSED)
 
     def _successor(self, entry: FieldEntry) -> FieldEntry:
         """The field that its names stand for. A deprecation is never allowed to close a loop."""

@@ -21,7 +21,8 @@ async def verify_async(
     dictionary: Dictionary,
     who: Requester,
 ) -> Fields:
-    """The result's declared fields, in the dictionary's names. Raises `Rejected`."""
+    """The result's declared fields, under their canonical names. Raises `Rejected`."""
+    dictionary = dictionary.for_capability(capability)
     await dictionary.compile(capability.all_outputs)
     output = declared_output(data, capability, mapping, dictionary)
     misfit = await dictionary.checker.first_misfit(dictionary.with_schemas(output.items()), who)

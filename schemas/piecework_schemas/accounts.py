@@ -5,15 +5,22 @@ from decimal import Decimal
 from typing import Annotated, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec.structs import force_setattr
 
-from piecework_schemas.money import Money, basis_points, require_payable, require_positive
+from piecework_schemas import limits
+from piecework_schemas.money import Money, basis_points, require_payable, require_positive, stated
 from piecework_schemas.names import Label, Slug
+from piecework_schemas.requests import Preference
 
 #: `read` sees the account's things, `buy` runs tasks, `sell` publishes and serves agents,
 #: and `manage` makes keys and, for the operator, runs the marketplace.
 Scope = Literal["read", "buy", "sell", "manage"]
 ALL_SCOPES: tuple[Scope, ...] = get_args(Scope)
 BudgetPeriod = Literal["day", "month", "total"]
+_DENY = Meta(description="Sellers that get none of its tasks: each an ACCOUNT or an ACCOUNT/NAME.")
+_PREFER = Meta(description="The `prefer` of a task that has none of its own.")
+_MAX_PRICE = Meta(description="The `max_price` of a task that has none of its own.")
+_Blocked = Annotated[tuple[Label, ...], Meta(max_length=limits.LISTINGS_PER_FILTER)]
 
 
 class AccountRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -51,6 +58,9 @@ class Account(Struct, frozen=True):
             "usual one."
         ),
     ] = None
+    deny: Annotated[tuple[str, ...], _DENY] = ()
+    prefer: Annotated[Preference | None, _PREFER] = None
+    max_price: Annotated[Money | None, _MAX_PRICE] = None
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
@@ -61,8 +71,14 @@ class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
         Money | UnsetType | None,
         Meta(description="It is told by webhook when its wallet falls below this."),
     ] = UNSET
+    deny: Annotated[_Blocked | UnsetType | None, _DENY] = UNSET
+    prefer: Annotated[Preference | UnsetType | None, _PREFER] = UNSET
+    max_price: Annotated[Money | UnsetType | None, _MAX_PRICE] = UNSET
 
     def __post_init__(self) -> None:
+        if self.max_price is not UNSET and self.max_price is not None:
+            force_setattr(self, "max_price", stated("max_price", self.max_price))
+            require_payable("max_price", self.max_price)
         if isinstance(self.low_balance, Money):
             require_payable("low_balance", self.low_balance)
 

@@ -19,6 +19,16 @@ InstanceStatus = Literal["ready", "full", "draining", "silent"]
 Period = Literal["day", "week", "month"]
 
 
+class Stars(Struct, frozen=True):
+    """The ratings of tasks that other accounts paid for."""
+
+    mean: Annotated[
+        float, Meta(description="From 1 to 5. Each customer counts once, however often they rate.")
+    ]
+    count: int
+    customers: int
+
+
 class Scores(Struct, frozen=True, kw_only=True):
     """Three scores from 0 to 1, where more is better, and the figures behind them.
 
@@ -41,6 +51,7 @@ class Scores(Struct, frozen=True, kw_only=True):
     ]
     samples: int
     ratings: int
+    stars: Stars | None = None
 
 
 class Standing(Struct, frozen=True):

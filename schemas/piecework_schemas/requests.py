@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import force_setattr
 
 from piecework_schemas import limits
@@ -64,8 +64,12 @@ class TaskRequest(
         Meta(description="The most that the whole task may cost, retries and fallbacks included."),
     ] = None
     prefer: Annotated[
-        Preference, Meta(description="What counts most when agents are ranked: a word, or weights.")
-    ] = "balanced"
+        Preference | UnsetType,
+        Meta(
+            description="What counts most when agents are ranked: a word, or weights. By default "
+            "the account's `prefer`, or else `balanced`."
+        ),
+    ] = UNSET
     agent: Annotated[
         ListingName | None,
         Meta(
@@ -149,6 +153,10 @@ class TaskRequest(
             raise ValueError("version pins a listing's version, so it needs agent")
         if self.after and not self.conversation:
             raise ValueError("after names a turn of a conversation, so it needs conversation")
+
+    @property
+    def preference(self) -> Preference:
+        return "balanced" if self.prefer is UNSET else self.prefer
 
 
 class Reply(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

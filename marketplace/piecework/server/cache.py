@@ -21,7 +21,16 @@ from piecework.server.db.tables.market import changes, deployment
 from piecework.server.jobs import BackgroundJobs
 
 Kind = Literal[
-    "account", "key", "field", "contract", "listing", "webhook", "credential", "settings"
+    "account",
+    "opinion",
+    "stars",
+    "key",
+    "field",
+    "contract",
+    "listing",
+    "webhook",
+    "credential",
+    "settings",
 ]
 #: Reads the things with these ids again, or all of them for None.
 Reload = Callable[[AsyncConnection, Collection[str] | None], Awaitable[None]]

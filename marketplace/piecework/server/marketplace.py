@@ -35,6 +35,7 @@ from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.listings import Listings
+from piecework.server.catalog.opinions import OpinionCache
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
@@ -131,6 +132,7 @@ class Marketplace:
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
         self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
+        self.opinions = OpinionCache(self.cache, self.reputation.profiles, clock)
         self.router = Router(self.reputation.profiles, random)
 
         self.nats_transport = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)

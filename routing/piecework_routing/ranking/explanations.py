@@ -23,6 +23,7 @@ from piecework_routing.ranking.estimates import (
 from piecework_routing.ranking.results import Capacity, Considered, Ranked, RankingSummary
 from piecework_routing.ranking.router import Router
 from piecework_routing.reputation.observations import UNNOTICED_SECONDS, log_seconds
+from piecework_routing.reputation.opinions import COMPLAINED_OF
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.listings import Scores, Standing
 from piecework_schemas.money import MICROS_PER_UNIT, Money
@@ -91,6 +92,10 @@ def _judgement(entry: Considered, summary: RankingSummary) -> str:
 
 
 def _win(best: Considered, second: Considered, summary: RankingSummary) -> str:
+    if second.demotion == COMPLAINED_OF > best.demotion:
+        return f"You rated the runner-up, {second.listing}, poorly, or won a dispute over it."
+    if second.demotion > best.demotion:
+        return f"It has the better record on your own cases than the runner-up, {second.listing}."
     if best.prepaid and not second.prepaid:
         return "Your subscription to it has included calls left."
     if second.ignores_checks and not best.ignores_checks:
@@ -107,6 +112,10 @@ def _win(best: Considered, second: Considered, summary: RankingSummary) -> str:
 
 
 def _loss(entry: Considered, best: Considered, summary: RankingSummary) -> str:
+    if entry.demotion == COMPLAINED_OF > best.demotion:
+        return "You rated it poorly, or won a dispute over it."
+    if entry.demotion > best.demotion:
+        return f"{best.listing} has the better record on your own cases."
     if best.prepaid and not entry.prepaid:
         return f"Your subscription to {best.listing} has included calls left."
     if entry.ignores_checks and not best.ignores_checks:
@@ -225,6 +234,7 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
         near_ceiling=_share(tally.near_ceiling, tally.verified),
         samples=profile.samples,
         ratings=profile.ratings,
+        stars=profiles.stars.get(offer.listing_id, {}).get(offer.capability.id),
     )
 
 

@@ -41,11 +41,13 @@ class Ranked(Struct, gc=False):
     ignores_checks: bool = False
     #: Whether its results have lately failed this customer's checks.
     fails_checks: bool = False
+    #: How far back the customer's own complaints and cases put it. See `opinions.demotion`.
+    demotion: int = 0
 
     @property
-    def tier(self) -> tuple[bool, bool]:
+    def tier(self) -> tuple[int, bool, bool]:
         """A lower tier goes first, whatever the penalties."""
-        return not self.prepaid, self.ignores_checks
+        return self.demotion, not self.prepaid, self.ignores_checks
 
 
 class Excluded(Struct, frozen=True, gc=False):
@@ -71,6 +73,7 @@ class Considered(Struct, frozen=True, array_like=True, gc=False):
     prepaid: bool = False
     ignores_checks: bool = False
     fails_checks: bool = False
+    demotion: int = 0
 
 
 class RankingSummary(Struct, frozen=True, array_like=True, gc=False):
@@ -118,4 +121,5 @@ def _considered(entry: Ranked) -> Considered:
         entry.prepaid,
         entry.ignores_checks,
         entry.fails_checks,
+        entry.demotion,
     )

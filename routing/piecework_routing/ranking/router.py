@@ -11,6 +11,7 @@ from piecework_routing.ranking.estimates import Estimate, EstimateCache, ScoredE
 from piecework_routing.ranking.exploration import Candidate, Exploration, TrialDecision
 from piecework_routing.ranking.results import Capacity, Excluded, Ranked, Ranking
 from piecework_routing.reputation.observations import log_seconds
+from piecework_routing.reputation.opinions import demotion
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.requests import Weights
 
@@ -44,7 +45,10 @@ class Router:
             e.offer.ceiling > safe for e, _ in candidates
         ):
             candidates = _without_high_ceilings(candidates, excluded, constraints, safe)
-        is_tiered = constraints.has_checks or constraints.prepaid
+        if has_opinions := constraints.customer_id in self.profiles.opinions:
+            for entry, _ in candidates:
+                entry.demotion = self.demotion_of(entry.offer, constraints.customer_id, now)
+        is_tiered = constraints.has_checks or constraints.prepaid or has_opinions
         if len(candidates) > 1:
             _adjust_untimed_and_free(candidates, weights)
             candidates.sort(key=lambda candidate: candidate[0].penalty)
@@ -69,6 +73,11 @@ class Router:
         if _shortfall(scored, constraints) or now < scored.offline_until:
             return None
         return scored.estimate
+
+    def demotion_of(self, offer: Offer, customer_id: str, now: float) -> int:
+        """How far back the customer's own complaints and cases put the offer, from 0."""
+        opinions = self.profiles.opinions.get(customer_id, {}).get(offer.capability.id)
+        return demotion(opinions, offer.listing_id, now) if opinions else 0
 
     def _promote_trial(self, ranked: list[Ranked], decision: TrialDecision) -> None:
         if trial := self._exploration.choose(decision):

@@ -21,6 +21,8 @@ from piecework_routing.reputation.observations import (
     Rating,
     Tally,
 )
+from piecework_routing.reputation.opinions import Opinion
+from piecework_schemas.listings import Stars
 
 #: The most outcomes that one customer counts for in the shared tally.
 _MAX_SHARED_OUTCOMES = 4.0
@@ -50,6 +52,8 @@ _FADE_SECONDS = 1.0
 _MOST_IDLE_AGE = 3.0
 #: Relative to a judge's score.
 _RATING_WEIGHT = 0.5
+#: Until this many customers have rated a listing, a rating has only this share of that weight.
+_ENOUGH_RATERS, _EARLY_RATING_SHARE = 3, 0.05
 #: The part of the history that a new version inherits.
 INHERITED = 0.3
 #: How many outcomes the history is worth once the agent has plainly changed.
@@ -157,6 +161,8 @@ class Profile(Struct):
     #: How many attempts in a row have been as good as that.
     mending: int = 0
     customers: dict[str, CustomerStats] = {}
+    #: The first few customers who rated it.
+    raters: list[str] = []
 
     def observe(self, seen: Evidence) -> None:
         """The same observations in the same order always give the same profile."""
@@ -238,7 +244,7 @@ class Profile(Struct):
             return 1.0
         if isinstance(seen, Rating):
             self.ratings += 1
-            stats.tally.mark(2 * seen.stars, weight * _RATING_WEIGHT)
+            stats.tally.mark(2 * seen.stars, weight * self._rating_weight(seen.customer_id))
             return 1.0
         self.samples += 1
         if seen.version_id != self.version_id:
@@ -246,6 +252,11 @@ class Profile(Struct):
             return 1.0
         self._note(seen, stats)
         return self._learn(seen, stats)
+
+    def _rating_weight(self, customer_id: str) -> float:
+        if len(self.raters) < _ENOUGH_RATERS and customer_id not in self.raters:
+            self.raters.append(customer_id)
+        return _RATING_WEIGHT * (1.0 if len(self.raters) == _ENOUGH_RATERS else _EARLY_RATING_SHARE)
 
     def _note(self, seen: Observation, stats: CustomerStats) -> None:
         self.version_samples += 1
@@ -338,6 +349,10 @@ class Profiles:
 
     def __init__(self) -> None:
         self._profiles: dict[tuple[str, str], Profile] = {}
+        #: By customer, then by capability, then by listing id.
+        self.opinions: dict[str, dict[str, dict[str, Opinion]]] = {}
+        #: By listing id, then by capability.
+        self.stars: dict[str, dict[str, Stars]] = {}
 
     def get(self, listing_id: str, capability_id: str) -> Profile:
         """The profile, which is empty where nothing has been observed."""

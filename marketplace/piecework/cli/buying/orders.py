@@ -33,8 +33,8 @@ _input_argument = click.argument(
 )
 
 
-def _preference(_: click.Context, __: click.Parameter, text: str) -> str | dict[str, object]:
-    if text in _PRESETS:
+def preference(text: str | None) -> str | dict[str, object] | None:
+    if text is None or text in _PRESETS:
         return text
     pairs = [part.partition("=") for part in text.split(",")]
     if not all(equals for _, equals, _ in pairs):
@@ -84,9 +84,8 @@ order_options = combine_options(
     click.option("--max-price", metavar="AMOUNT", help="The most that the whole task may cost."),
     click.option(
         "--prefer",
-        default="balanced",
         metavar="WHAT",
-        callback=_preference,
+        callback=lambda _, __, text: preference(text),
         help="balanced, speed, quality or cost; or weights, like speed=2,cost=1.",
     ),
     click.option("--agent", metavar="LISTING", help="Use this listing for all it offers."),
@@ -276,7 +275,7 @@ def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
     from piecework_schemas import wire
     from piecework_schemas.requests import TaskRequest
 
-    given = {name: value for name, value in terms.items() if value != ()}
+    given = {name: value for name, value in terms.items() if value not in ((), None)}
     request = wire.convert(given, TaskRequest)
     return replace(request, input=read_input(input, connect()))
 

@@ -11,7 +11,7 @@ from piecework.cli.output import print_details, print_json, print_list, print_ta
 if TYPE_CHECKING:
     from piecework_schemas.catalog import CapabilityDetail
 
-_HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "DESCRIPTION")
+_HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "STARS", "DESCRIPTION")
 
 
 @click.group()
@@ -128,6 +128,8 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
       piecework search read a web page
       piecework search --output page_title --max-price 0.01 --sort quality
     """
+    from piecework.cli.catalog.listings import stars_of
+
     hits = take(connect().search(" ".join(words), **filters), limit)
     rows = [
         (
@@ -136,6 +138,7 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
             hit.price.base,
             hit.scores.quality,
             hit.scores.speed,
+            stars_of(hit.scores),
             shortened(hit.description),
         )
         for hit in hits

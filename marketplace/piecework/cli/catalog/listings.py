@@ -17,6 +17,10 @@ def state_of(listing: Listing) -> str:
     return "available" if listing.available else "offline"
 
 
+def stars_of(scores: Scores) -> str | None:
+    return f"{scores.stars.mean:.1f} ({scores.stars.count:,})" if scores.stars else None
+
+
 def print_listing(listing: Listing) -> None:
     print_details(
         {
@@ -63,6 +67,7 @@ def _record(scores: Scores | None) -> dict[str, object]:
     return {
         "Scores": [f"{name} {one_line(score)}" for name, score in measures.items()],
         "Measured on": [counted(scores.samples, "attempt"), counted(scores.ratings, "rating")],
+        "Stars": stars_of(scores),
         "Median seconds": scores.p50_seconds,
         "Mean charge": scores.mean_charge,
     }

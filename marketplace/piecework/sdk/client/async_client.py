@@ -7,8 +7,9 @@ import httpx
 
 from piecework.sdk.client import requests
 from piecework.sdk.client.config import http_options
-from piecework.sdk.client.requests import OrderOptions
+from piecework.sdk.client.requests import AccountSettings, OrderOptions
 from piecework.sdk.client.sessions import AsyncSession, EventStream
+from piecework_schemas.accounts import Account
 from piecework_schemas.files import File
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
@@ -141,6 +142,10 @@ class AsyncClient:
     async def rate(self, task_id: str, stars: int) -> TaskRating:
         """Give a paid task 1 to 5 stars, once."""
         return await self._session.complete(requests.rate(task_id, stars))
+
+    async def update_account(self, **settings: Unpack[AccountSettings]) -> Account:
+        """Set the account's `deny`, `prefer`, `max_price`, `time_zone` or `low_balance`."""
+        return await self._session.complete(requests.update_account(settings))
 
     async def upload(
         self, content: bytes, name: str = "file", *, media_type: str | None = None

@@ -19,6 +19,7 @@ from piecework.sdk.client.transport import (
     send,
 )
 from piecework_schemas import limits, wire
+from piecework_schemas.accounts import Account, AccountChange
 from piecework_schemas.errors import InvalidInput, InvalidRequest, PieceworkError, TooLarge, quoted
 from piecework_schemas.files import SEND_AS_FILE, File
 from piecework_schemas.listings import Listing
@@ -58,6 +59,16 @@ class TaskOptions(TypedDict, total=False):
 
 class OrderOptions(TaskOptions, total=False):
     idempotency_key: str | None
+
+
+class AccountSettings(TypedDict, total=False):
+    """What an account sets for itself. `None` clears a setting."""
+
+    deny: Sequence[str] | None
+    prefer: Preset | Mapping[str, float] | None
+    max_price: Money | Decimal | str | None
+    time_zone: str
+    low_balance: Money | Decimal | str | None
 
 
 def call_request(capability: str, input: Mapping[str, Any], options: TaskOptions) -> TaskRequest:
@@ -148,6 +159,15 @@ def routing(task_id: str) -> Exchange[list[Routing]]:
 def rate(task_id: str, stars: int) -> Exchange[TaskRating]:
     body = encode_body(wire.convert({"stars": stars}, RatingRequest))
     return fetch(Request("POST", path("tasks", task_id, "rating"), body), TaskRating)
+
+
+def update_account(settings: AccountSettings) -> Exchange[Account]:
+    terms: dict[str, object] = dict(settings)
+    for name in ("max_price", "low_balance"):
+        if terms.get(name) is not None:
+            terms[name] = parse_amount(name, terms[name])
+    body = encode_body(wire.convert(terms, AccountChange))
+    return fetch(Request("PATCH", path("account"), body, is_idempotent=True), Account)
 
 
 def idempotency_key_or_new(key: str | None) -> str:

@@ -8,7 +8,7 @@ import httpx
 
 from piecework.sdk.client import requests
 from piecework.sdk.client.config import http_options
-from piecework.sdk.client.requests import OrderOptions, listing_path
+from piecework.sdk.client.requests import AccountSettings, OrderOptions, listing_path
 from piecework.sdk.client.sessions import EventStream, Session
 from piecework.sdk.client.transport import (
     ANSWER_SECONDS,
@@ -265,6 +265,10 @@ class Client:
     def account(self) -> Account:
         """The account that the key belongs to."""
         return self.request("GET", path("account"), Account)
+
+    def update_account(self, **settings: Unpack[AccountSettings]) -> Account:
+        """Set the account's `deny`, `prefer`, `max_price`, `time_zone` or `low_balance`."""
+        return self._session.complete(requests.update_account(settings))
 
     def balance(self) -> Balance:
         """What the account can spend, what is held, and what it has earned."""

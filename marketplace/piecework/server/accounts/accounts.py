@@ -17,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts import keys, prefixes
 from piecework.server.accounts.authentication import OPERATOR, digest
 from piecework.server.accounts.callers import Caller
+from piecework.server.accounts.task_defaults import TaskDefaults, stored_defaults
 from piecework.server.cache import ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -24,6 +25,7 @@ from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import accounts, listings
 from piecework_metering import ledger, wallet_credit
 from piecework_metering.statements import months
+from piecework_schemas import wire
 from piecework_schemas.accounts import (
     ALL_SCOPES,
     Account,
@@ -36,10 +38,11 @@ from piecework_schemas.accounts import (
 )
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
 from piecework_schemas.money import Money
-from piecework_schemas.names import new_id
+from piecework_schemas.names import ListingName, Slug, new_id
 from piecework_schemas.pages import Page
 
 _FIRST_COLUMNS = ("id", "name", "operator", "admitted", "created_at")
+_NONE = TaskDefaults()
 
 
 @dataclass(frozen=True)
@@ -108,19 +111,22 @@ class Accounts:
             return await ledger.balance(connection, owner_id, self.currency)
 
     async def update(self, caller: Caller, asked: AccountChange) -> Account:
-        """Sets the account's time zone, or its threshold for a low balance."""
+        """Sets the account's time zone, its threshold for a low balance, or its tasks' defaults."""
         caller.require("manage")
         async with self.cache.change() as change:
             connection, now = change.connection, self.clock.now()
             values: dict[str, object] = {}
+            before = await named(connection, caller.account_name)
             if asked.time_zone is not UNSET:
                 values["time_zone"] = _known_zone(asked.time_zone)
-                old = (await named(connection, caller.account_name)).time_zone
-                if values["time_zone"] != old:
+                if values["time_zone"] != (old := before.time_zone):
                     await keys.keep_periods(connection, caller, old, now)
                     await months.keep_present(connection, caller.account_id, old, now)
             if asked.low_balance is not UNSET:
                 values |= {"low_balance": asked.low_balance, "told_of_low_balance": False}
+            if (asked.deny, asked.prefer, asked.max_price) != (UNSET, UNSET, UNSET):
+                defaults = await _changed_defaults(connection, before, asked)
+                values["task_defaults"] = None if defaults == _NONE else wire.encode(defaults)
             if values:
                 row = update(accounts).where(accounts.c.id == caller.account_id)
                 await connection.execute(row.values(values))
@@ -177,6 +183,31 @@ async def first_unknown(connection: AsyncConnection, names: Collection[str]) -> 
     return next((name for name in names if name not in known), None)
 
 
+async def _changed_defaults(
+    connection: AsyncConnection, before: Account, asked: AccountChange
+) -> TaskDefaults:
+    return TaskDefaults(
+        before.deny if asked.deny is UNSET else await _sellers(connection, asked.deny or ()),
+        before.prefer if asked.prefer is UNSET else asked.prefer,
+        before.max_price if asked.max_price is UNSET else asked.max_price,
+    )
+
+
+async def _sellers(connection: AsyncConnection, given: Collection[str]) -> tuple[str, ...]:
+    """A mistyped name would block nobody. Listings are not looked up, as they may be private."""
+    names = tuple(dict.fromkeys(name.strip().lower() for name in given))
+    for name in names:
+        try:
+            wire.convert(name, ListingName if "/" in name else Slug)
+        except InvalidRequest:
+            raise InvalidRequest(
+                f"deny: {quoted(name)} is neither an ACCOUNT nor an ACCOUNT/NAME."
+            ) from None
+    if unknown := await first_unknown(connection, [name.partition("/")[0] for name in names]):
+        raise InvalidRequest(f"deny: there is no account {quoted(unknown)}.")
+    return names
+
+
 def time_zones() -> list[str]:
     return sorted(_zones().values())
 
@@ -210,4 +241,5 @@ def _account(row: Row[*tuple[Any, ...]]) -> Account:
         **{name: getattr(row, name) for name in (*_FIRST_COLUMNS, "suspension", "time_zone")},
         low_balance=None if row.low_balance is None else Money(row.low_balance),
         take_percent=None if take is None else Decimal(take) / 100,
+        **asdict(stored_defaults(row.task_defaults) or _NONE),
     )

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Row, exists, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
+from piecework.server.accounts.task_defaults import stored_defaults
 from piecework.server.cache import ReplicatedCache
 from piecework.server.db.database import Database
 from piecework.server.db.tables.market import accounts, api_keys
@@ -32,7 +33,7 @@ OPERATOR = Caller(
 
 ACCOUNT_COLUMNS = (
     accounts.c.id.label("account_id"),
-    *accounts.c["name", "operator", "suspension", "time_zone", "subscriber"],
+    *accounts.c["name", "operator", "suspension", "time_zone", "subscriber", "task_defaults"],
     exists().where(unconfirmed_accounts.c.account_id == accounts.c.id).label("is_unconfirmed"),
 )
 KEYS_WITH_PERIODS = api_keys.outerjoin(kept_periods, kept_periods.c.key_id == api_keys.c.id)
@@ -68,6 +69,7 @@ def caller_of(
         is_unconfirmed=row.is_unconfirmed and not is_by_operator_key,
         budget=budget,
         kept_period=kept_period,
+        task_defaults=stored_defaults(row.task_defaults),
     )
 
 

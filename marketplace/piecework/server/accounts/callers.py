@@ -2,10 +2,12 @@
 
 from msgspec import Struct
 
+from piecework.server.accounts.task_defaults import TaskDefaults
 from piecework.server.clock import Clock
 from piecework_metering.budgets import BudgetCap, BudgetWindow, cap_at
 from piecework_schemas.accounts import Budget, Scope
 from piecework_schemas.errors import Forbidden
+from piecework_schemas.requests import TaskRequest
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -27,6 +29,10 @@ class Caller(Struct, frozen=True, kw_only=True):
     budget: Budget | None = None
     #: The budget's period when the account last changed its time zone.
     kept_period: BudgetWindow | None = None
+    task_defaults: TaskDefaults | None = None
+
+    def with_defaults(self, request: TaskRequest) -> TaskRequest:
+        return self.task_defaults.applied_to(request) if self.task_defaults else request
 
     def cap_at(self, clock: Clock) -> BudgetCap | None:
         """The spending cap for the current period of its budget, if it has one."""

@@ -59,7 +59,7 @@ async def get_own_account(request: ApiRequest) -> Account:
 
 @patch("/v1/account", takes=AccountChange)
 async def change_own_account(request: ApiRequest) -> Account:
-    """Sets the account's time zone, or the balance below which it is told."""
+    """Sets the account's time zone, its low balance, or the defaults of its tasks."""
     return await request.market.accounts.update(request.caller, await request.read(AccountChange))
 
 

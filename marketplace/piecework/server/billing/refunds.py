@@ -51,7 +51,7 @@ class Refunds:
             else new_id("refund", now),
             digest=sha256(wire.encode([task_id, asked])).hexdigest(),
             payer_id=task.account_id,
-            charge_ids=_step_ids(state, asked.step),
+            charge_ids=step_ids(state, asked.step),
             amount=asked.amount,
             reason=asked.reason,
         )
@@ -80,7 +80,7 @@ async def finished_task(
     return task
 
 
-def _step_ids(state: TaskState, named: str | None) -> list[str]:
+def step_ids(state: TaskState, named: str | None) -> list[str]:
     """The name of a `for_each` step stands for all its runs."""
     ids = [
         s.shown.id for s in state.steps if named in (None, s.shown.id, s.shown.name, s.plan.name)

@@ -148,7 +148,8 @@ class Intake:
         await self.file_access.unfunded.require(caller.account_id, current_ticket().body_bytes)
         # The router reserves a new listing's trial for the task that drew it, and a quote may never
         # run.
-        draft = await self._draft(caller, replace(request, trials=False), agrees_to_ceiling=True)
+        request = replace(caller.with_defaults(request), trials=False)
+        draft = await self._draft(caller, request, agrees_to_ceiling=True)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
@@ -196,6 +197,9 @@ class Intake:
             proposal = await quotes.proposal_of(
                 connection, caller.account_id, request, self.clock.now()
             )
+        if caller.task_defaults:
+            deny = caller.task_defaults.applied_to(proposal.request).deny
+            proposal.request = replace(proposal.request, deny=deny)
         return quotes.as_draft(proposal, self.catalog, self.availability)
 
     async def _planned(
@@ -230,7 +234,7 @@ class Intake:
     ) -> tuple[LiveTask, OpenResult]:
         """Plan the task and place its hold."""
         caller, cap = submission.caller, submission.caller.cap_at(self.clock)
-        # A hire is always capped by its hirer's budget, which was not chosen for this task.
+        # A hirer's budget and an account's default cap were not chosen for this task.
         has_own_cap = submission.request.max_price is not None
         draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
         # An account that has never been funded can only place a hold of zero.
@@ -249,7 +253,7 @@ class Intake:
                 if request.quote:
                     raise QuoteStale(quotes.CALLS_GONE)
                 draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
-            elif not self._make_cheaper(draft, room):
+            elif has_own_cap or not self._make_cheaper(draft, room):
                 refusal = _refusal_of_hold(proposal, opened, caller, cap)
                 if cap and isinstance(refusal, BudgetExceeded):
                     async with self.database.connection() as connection:
@@ -259,7 +263,7 @@ class Intake:
 
     def _make_cheaper(self, draft: Draft, room: int) -> bool:
         proposal = draft.proposal
-        if not draft.choices or proposal.request.max_price is not None:
+        if not draft.choices:
             return False
         proposal.ceiling = pricing.fit_to(draft.choices, room)
         draft.versions = self.catalog.all_current(proposal.version_ids())
@@ -295,6 +299,7 @@ class Intake:
             wanted=proposal.wanted,
             derivation=proposal.derivation,
             is_quoted=bool(submission.request.quote),
+            has_implied_cap=proposal.request.max_price != submission.request.max_price,
             parent=parent,
             hops=submission.hops,
             lineage=self.recorder.trace_context_for(submission.traceparent),

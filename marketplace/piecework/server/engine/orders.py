@@ -60,7 +60,8 @@ class Submission(Struct, frozen=True):
         )
 
     def bounded_request(self) -> TaskRequest:
-        request, bounds = self.request, self.bounds
+        """The request with its account's defaults, and within a hire's limits."""
+        request, bounds = self.caller.with_defaults(self.request), self.bounds
         if not bounds:
             return request
         max_price = bounds.max_price if request.max_price is None else request.max_price

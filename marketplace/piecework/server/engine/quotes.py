@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 from math import ceil
 
+from msgspec.structs import replace
 from sqlalchemy import delete, exists, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -10,6 +11,7 @@ from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.db.tables.tasks import quotes, tasks
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.selection import Choice
+from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.explanations import verdicts
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
@@ -73,7 +75,9 @@ async def _require_room(connection: AsyncConnection, account_id: str, now: datet
 async def proposal_of(
     connection: AsyncConnection, account_id: str, request: TaskRequest, now: datetime
 ) -> Proposal:
-    if request != TaskRequest(quote=request.quote):
+    if replace(request, prefer=request.preference) != TaskRequest(
+        quote=request.quote, prefer="balanced"
+    ):
         raise InvalidRequest("A quote fixes its input and options. Send quote and nothing else.")
     query = select(quotes, _ITS_TASK.label("task_id")).where(
         quotes.c.id == request.quote, quotes.c.account_id == account_id
@@ -88,13 +92,21 @@ async def proposal_of(
 
 
 def as_draft(proposal: Proposal, catalog: Catalog, availability: Availability) -> Draft:
-    """The quoted task, provided that every agent in it is still listed unchanged."""
+    """The quoted task, provided that every agent in it is still listed unchanged, and wanted."""
     versions = catalog.all_current(proposal.version_ids())
+    lists = RoutingConstraints(customer_id="", deny=proposal.request.deny)
     for step in proposal.steps:
         if any(id not in versions or versions[id].listing.is_stopped for id in step.candidates):
             raise QuoteStale(
                 f'An agent for "{step.capability}" has been changed or withdrawn since this '
                 "quote. Ask for a new one."
+            )
+        if any(
+            lists.list_exclusion(versions[id].offers[step.capability]) for id in step.candidates
+        ):
+            raise QuoteStale(
+                f'You have blocked an agent for "{step.capability}" since this quote. Ask for a '
+                "new one."
             )
         if all(availability.of_version(versions[id]) is Capacity.ABSENT for id in step.candidates):
             raise NoAgentAvailable(f'No quoted agent for "{step.capability}" is running now.', 5)

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
-from piecework.server.cache import ReplicatedCache
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog import opinions
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
@@ -17,7 +19,9 @@ from piecework.server.db.tables.market import versions
 from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.tasks.queries import visible
+from piecework_metering.tables import charges
 from piecework_routing.reputation.observations import Rating
+from piecework_routing.reputation.opinions import COMPLAINTS_BY_STARS
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.tasks import TaskRating
 
@@ -31,11 +35,17 @@ class Ratings:
     reputation: Reputation
 
     async def rate(self, caller: Caller, task_id: str, stars: int) -> TaskRating:
+        caller.require("buy")
+        now = self.clock.now()
         async with self.database.connection() as connection:
-            observations = await _store(connection, caller, task_id, stars, self.clock.now())
-        for observation in observations:
-            self.reputation.observe(observation)
-        await self.cache.refresh()
+            await _require_finished(connection, caller, task_id)
+            rated = await _ratings_of(connection, caller, task_id, stars, now)
+        async with self.cache.change() as change:
+            await _store(change.connection, task_id, stars, now)
+            for rating, was_paid in rated:
+                await _count(change, rating, now, was_paid=was_paid)
+        for rating, _ in rated:
+            self.reputation.observe(rating)
         return await self.of_task(caller, task_id)
 
     async def of_task(self, caller: Caller, task_id: str) -> TaskRating:
@@ -43,34 +53,42 @@ class Ratings:
             return await _of_task(connection, self.catalog, caller, task_id)
 
 
-async def _store(
+async def _ratings_of(
     connection: AsyncConnection, caller: Caller, task_id: str, stars: int, now: datetime
-) -> list[Rating]:
-    """Stores the rating, and returns an observation for each paid listing of another account."""
-    caller.require("buy")
-    await _require_finished(connection, caller, task_id)
-    paid = select(
-        attempts.c.seller_id, versions.c.listing_id, attempts.c.capability_id, versions.c.id
+) -> list[tuple[Rating, bool]]:
+    """One for each listing of another account that gave a result, and whether it was paid."""
+    attempt, charge = attempts.c, charges.c
+    served = (attempt.seller_id, versions.c.listing_id, attempt.capability_id)
+    was_paid = (charge.base + charge.overage > 0) | charge.waiver_id.is_not(None)
+    query = (
+        select(*served, func.max(versions.c.id), func.bool_or(was_paid))
+        .join_from(attempts, versions, versions.c.id == attempt.version_id)
+        .outerjoin(charges, charge.id == attempt.step_id)
+        .where(attempt.task_id == task_id, attempt.outcome == "verified")
+        .group_by(*served)
     )
-    paid = paid.join_from(attempts, versions, versions.c.id == attempts.c.version_id)
-    paid = paid.where(attempts.c.task_id == task_id, attempts.c.outcome == "verified").distinct()
-    if not (rows := (await connection.execute(paid)).all()):
+    if not (rows := (await connection.execute(query)).all()):
         raise Conflict("This task has no verified result, so there is nothing to rate.")
+    rating = partial(Rating, customer_id=caller.account_id, stars=stars, at=now.timestamp())
+    return [
+        (rating(listing_id=listing_id, capability_id=capability_id, version_id=id), bool(paid))
+        for seller_id, listing_id, capability_id, id, paid in rows
+        if seller_id != caller.account_id
+    ]
+
+
+async def _store(connection: AsyncConnection, task_id: str, stars: int, now: datetime) -> None:
     row = insert(ratings).values(task_id=task_id, stars=stars, rated_at=now)
     if not (await connection.execute(row.on_conflict_do_nothing())).rowcount:
         raise Conflict("This task has been rated already, and a rating never changes.")
-    return [
-        Rating(
-            listing_id=listing_id,
-            capability_id=capability_id,
-            version_id=version_id,
-            customer_id=caller.account_id,
-            stars=stars,
-            at=now.timestamp(),
-        )
-        for seller_id, listing_id, capability_id, version_id in rows
-        if seller_id != caller.account_id
-    ]
+
+
+async def _count(change: Change, rating: Rating, now: datetime, *, was_paid: bool) -> None:
+    """Free tasks earn no stars, or a seller could collect them from accounts of their own."""
+    subject = opinions.Subject(rating.customer_id, rating.listing_id, rating.capability_id)
+    await opinions.complain(change, subject, COMPLAINTS_BY_STARS[rating.stars], now)
+    if was_paid:
+        await opinions.add_stars(change, subject, rating.stars)
 
 
 async def _of_task(

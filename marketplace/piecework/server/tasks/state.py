@@ -139,6 +139,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_quoted: bool = False
     #: Set for a probe, which is unpaid: the account whose files its input may name.
     probe_for: str | None = None
+    #: Whether `max_price` is the account's or a hirer's. It agrees to no price.
+    has_implied_cap: bool = False
     parent: Parent | None = None
     #: How many marketplaces the request had passed through before this one.
     hops: int = 0

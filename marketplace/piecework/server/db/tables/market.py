@@ -81,6 +81,7 @@ accounts = Table(
     #: It is told when its balance falls below this, and again only after it has been above.
     Column("low_balance", BigInteger),
     flag("told_of_low_balance"),
+    document("task_defaults", optional=True),
     Index("accounts_with_low_balance", "id", postgresql_where=text("low_balance IS NOT NULL")),
 )
 

@@ -57,8 +57,13 @@ def _should_replan(task: LiveTask) -> bool:
 async def _draft(task: LiveTask, deps: ExecutorDeps) -> Draft | None:
     order = task.order
     # The hold may grow as far as the customer has agreed to pay. A quote's ceiling is final,
-    # and so is a hire's, because the hirer's budget has been counted by it.
-    cap = None if order.is_quoted or order.parent else order.request.max_price
+    # and so is a hire's, because the hirer's budget has been counted by it. An account's default
+    # cap is no such agreement.
+    cap = (
+        None
+        if order.is_quoted or order.parent or order.has_implied_cap
+        else order.request.max_price
+    )
     left = Money(max(cap or 0, task.state.ceiling) - task.state.spent)
     request = replace(order.request, max_price=left, input=dict(order.request.input))
     name = request.conversation

@@ -5,6 +5,7 @@ steps, and stores what it has learnt for each customer.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,12 +23,13 @@ from piecework_routing.offers import Offer
 from piecework_routing.ranking.constraints import CEILING_RATIO
 from piecework_routing.ranking.estimates import Estimate
 from piecework_schemas import wire
-from piecework_schemas.errors import NoAgentAvailable, NoPlan
+from piecework_schemas.errors import NoAgentAvailable, NoPlan, PriceAboveCap
 from piecework_schemas.money import Money
 from piecework_schemas.workflows import INPUT, ITEM, WorkflowStep
 
 Estimator = Callable[[Offer], Estimate | None]
 _RETRY_SECONDS = 5
+_MOST_DETOURS = 8
 #: The outcomes that are evidence of how well two agents work together.
 _TELLING = {"verified", "rejected", "invalid_input", "error", "check_failed"}
 
@@ -56,6 +58,25 @@ def avoiding(
                 continue
             found = other
         estimate = narrowed
+    return found
+
+
+def around(
+    search: Callable[[Estimator], tuple[Derivation, DerivationTrace]],
+    is_disliked: Callable[[Offer], bool],
+    estimate: Estimator,
+) -> tuple[Derivation, DerivationTrace]:
+    """Search again without each disliked offer, unless only it will do or that adds an effect."""
+    found, needed = search(estimate), set[Offer]()
+    for _ in range(_MOST_DETOURS):
+        offers = (step.offer for step in found[0].steps)
+        if not (offer := next((o for o in offers if is_disliked(o) and o not in needed), None)):
+            break
+        needed.add(offer)
+        narrowed = partial(_unless, {offer}.__contains__, estimate)
+        with suppress(NoPlan, PriceAboveCap):
+            if _effects((other := search(narrowed))[0]) <= _effects(found[0]):
+                found, estimate = other, narrowed
     return found
 
 

@@ -35,6 +35,7 @@ from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.estimates import Estimate
 from piecework_routing.ranking.results import Capacity
 from piecework_routing.ranking.router import Router
+from piecework_routing.reputation.opinions import UNTESTED
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, NoAgentAvailable, NoPlan, TooLarge
 from piecework_schemas.requests import TaskRequest
@@ -202,7 +203,7 @@ class Planner:
             have,
             facts,
             wanted,
-            prefer=request.prefer,
+            prefer=request.preference,
             now=now,
             base_fee=least_bill,
             grounding=self._grounds(request, progress),
@@ -216,8 +217,9 @@ class Planner:
             best = partial(
                 derivations.avoiding, capped, self._second_choices(request, wanted, context)
             )
+            liked = partial(derivations.around, best, partial(self._is_disliked, context, now))
             return derivations.without_high_ceilings(
-                best, estimate, estimate_if_up, has_high_ceiling
+                liked, estimate, estimate_if_up, has_high_ceiling
             )
         except NoPlan:
             # If there would be a route with every agent available, the customer should retry later.
@@ -255,6 +257,10 @@ class Planner:
             unused=material - progress.used - taken_next,
             feeds_a_step=progress.next_inputs is not None,
         )
+
+    def _is_disliked(self, context: SelectionContext, now: float, offer: Offer) -> bool:
+        """Whether the customer complains of it, or it gets most of their cases wrong."""
+        return self._router.demotion_of(offer, context.constraints.customer_id, now) > UNTESTED
 
     def _has_high_ceiling(self, context: SelectionContext, offer: Offer) -> bool:
         safe = context.constraints.safe_ceiling
@@ -334,7 +340,7 @@ def _constraints(
 ) -> RoutingConstraints:
     return RoutingConstraints(
         customer_id=buyer.id,
-        prefer=request.prefer,
+        prefer=request.preference,
         agent=request.agent,
         version=request.version,
         allow=request.allow,

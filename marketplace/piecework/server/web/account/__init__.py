@@ -1,6 +1,13 @@
 """A customer's pages: the overview, the wallet, keys, subscriptions, spending and statements."""
 
-from piecework.server.web.account import home, integrations, reports, subscriptions, wallet
+from piecework.server.web.account import (
+    home,
+    integrations,
+    reports,
+    subscriptions,
+    task_defaults,
+    wallet,
+)
 
 ROUTES = (
     *home.ROUTES,
@@ -8,4 +15,5 @@ ROUTES = (
     *integrations.ROUTES,
     *subscriptions.ROUTES,
     *reports.ROUTES,
+    *task_defaults.ROUTES,
 )

@@ -1,0 +1,188 @@
+"""One listing's record of accuracy for one capability."""
+
+from math import exp
+
+from msgspec import Struct, field
+
+from piecework_routing.accuracy.cases import SIZE_CLASSES
+from piecework_routing.accuracy.cusum import THRESHOLD, Cusum
+from piecework_routing.accuracy.history import FieldHistory, Rate
+from piecework_schemas.accuracy import AccuracyStanding
+
+#: How many results are checked before delivery: of a new listing, of a new version of one that has
+#: passed probation, and of one whose account has been in quarantine.
+PROBATION, SHORT_PROBATION, LONG_PROBATION = 12, 6, 20
+#: How many are checked after a miss, and after a miss by a suspect.
+_CHECKS_AFTER_MISS, _CHECKS_OF_SUSPECT = 7, 20
+#: How many are checked of each size of input, and for each of the first few customers.
+_FIRST_CHECKS, _FIRST_CUSTOMERS = 3, 3
+_MOST_CUSTOMERS = 16
+#: One miss stays below this level of the sequential test, and two in quick succession pass it.
+_SUSPECT = 2.5
+#: The most misses that one customer counts for, and the passes that a new listing is credited with.
+_MOST_SHARED_MISSES, _PRIOR_PASSES = 1.0, 20.0
+_CHECKS_FOR_TRUST = 5
+_DISPUTED_AFTER = 5
+#: The test of all misses, doubtful ones included. It moves traffic, and quarantines nobody.
+DOUBT = "doubt"
+
+
+class CustomerChecks(Struct, array_like=True):
+    """How the listing has done on one customer's inputs."""
+
+    misses: Rate = field(default_factory=Rate)
+    #: The same by the customer's own answer keys, which count for nobody else.
+    private_misses: Rate = field(default_factory=Rate)
+    owed: int = 0
+    checked_at: float = 0.0
+
+
+class ListingRecord(Struct, kw_only=True):
+    """It names customers, so it is never shown."""
+
+    seller_id: str
+    version_id: str = ""
+    #: Goes up with each piece of evidence.
+    revision: int = 0
+    checked: int = 0
+    wrong: int = 0
+    checked_at: float = 0.0
+    #: This version's answers that were neither paid for nor found wrong.
+    unpaid: int = 0
+    #: How many more results must be checked before delivery: to end probation, because of a miss,
+    #: and in each class of input size.
+    probation: int = PROBATION
+    owed: int = 0
+    owed_by_size: list[int] = field(
+        default_factory=lambda: [0] + [_FIRST_CHECKS] * (SIZE_CLASSES - 1)
+    )
+    #: Comparisons in a row in which it differed from a rival and nothing showed who was right.
+    unresolved: int = 0
+    #: How often it missed: where the right answer was a rare one, and where it was the usual one.
+    rare_misses: Rate = field(default_factory=Rate)
+    common_misses: Rate = field(default_factory=Rate)
+    key_misses: Rate = field(default_factory=Rate)
+    #: The sequential tests, by the kind of evidence. One that stands at 0 is dropped.
+    tests: dict[str, Cusum] = {}
+    #: When the oldest of those tests left 0, and the listings that have outvoted it since.
+    suspected_at: float = 0.0
+    outvoted_by: list[str] = []
+    quarantined_at: float | None = None
+    #: The test that led to the quarantine, or "ruling".
+    quarantined_by: str = ""
+    customers: dict[str, CustomerChecks] = {}
+    fields: dict[str, FieldHistory] = {}
+
+    def begin_version(self, version_id: str) -> None:
+        """A new version keeps all the evidence against the listing."""
+        self.version_id, self.unpaid = version_id, 0
+        self.probation = max(self.probation, SHORT_PROBATION)
+        self.owed_by_size[1:] = [max(owed, 1) for owed in self.owed_by_size[1:]]
+
+    def customer(self, customer_id: str, at: float) -> CustomerChecks:
+        if customer_id not in self.customers:
+            if len(self.customers) >= _MOST_CUSTOMERS:
+                _, idlest = min((one.checked_at, name) for name, one in self.customers.items())
+                del self.customers[idlest]
+            owed = _FIRST_CHECKS if len(self.customers) < _FIRST_CUSTOMERS else 0
+            self.customers[customer_id] = CustomerChecks(owed=owed)
+        self.customers[customer_id].checked_at = at
+        return self.customers[customer_id]
+
+    def count_check(self, customer_id: str, size_class: int, at: float) -> None:
+        own = self.customer(customer_id, at)
+        own.owed, self.owed = max(0, own.owed - 1), max(0, self.owed - 1)
+        self.owed_by_size[size_class] = max(0, self.owed_by_size[size_class] - 1)
+        self.probation, self.checked_at = max(0, self.probation - 1), at
+
+    def watch(self, customer_id: str, size_class: int, at: float) -> None:
+        """After a miss, the next results are checked: any, this customer's, and of this size."""
+        is_suspect = self.level_for(customer_id) >= _SUSPECT
+        owed = _CHECKS_OF_SUSPECT if is_suspect else _CHECKS_AFTER_MISS
+        self.owed = max(self.owed, owed if self.is_suspect else _CHECKS_AFTER_MISS)
+        self.owed_by_size[size_class] = owed if size_class else 0
+        if customer_id:
+            self.customer(customer_id, at).owed = owed if is_suspect else _FIRST_CHECKS
+
+    def test(self, name: str, customer_id: str, ratio: float, at: float) -> Cusum:
+        if not self.tests:
+            self.suspected_at, self.outvoted_by = at, []
+        test = self.tests.setdefault(name, Cusum())
+        test.add(customer_id, ratio)
+        if not test.steps:
+            del self.tests[name]
+        return test
+
+    def restart(self, probation: int) -> None:
+        """Ends a quarantine, and drops the evidence that led to it."""
+        self.quarantined_at, self.quarantined_by = None, ""
+        self.tests, self.customers, self.fields, self.key_misses = {}, {}, {}, Rate()
+        self.probation, self.owed, self.unresolved = probation, 0, 0
+
+    def is_watched(self, customer_id: str, size_class: int) -> bool:
+        """Whether this result must be checked before it is delivered."""
+        if self.probation or self.owed or self.owed_by_size[size_class]:
+            return True
+        own = self.customers.get(customer_id)
+        return len(self.customers) < _FIRST_CUSTOMERS if own is None else own.owed > 0
+
+    def is_under_review(self, customer_id: str) -> bool:
+        """Whether it has missed, and more of this customer's tasks could settle the matter."""
+        if not self.tests or not self.is_watched(customer_id, 0):
+            return False
+        return all(
+            test.level_for(customer_id) < THRESHOLD * (2 if name == DOUBT else 1.25)
+            for name, test in self.tests.items()
+        )
+
+    def level_for(self, customer_id: str) -> float:
+        """The weight of the evidence against it. The operator's keys count for every customer."""
+        levels = (
+            test.level if name == "answer_key" else test.level_for(customer_id)
+            for name, test in self.tests.items()
+        )
+        return max(levels, default=0.0)
+
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.tests) and self.level_for("") >= _SUSPECT
+
+    @property
+    def passes_keys(self) -> bool:
+        return self.key_misses.count > 2 and self.key_misses.hits <= 0.1 * self.key_misses.count
+
+    @property
+    def fails_keys(self) -> bool:
+        return self.key_misses.hits > 0.3 * self.key_misses.count
+
+    def is_personal(self, customer_id: str) -> bool:
+        """Whether this customer's view of it may differ from a stranger's."""
+        return customer_id in self.customers
+
+    def accuracy_for(self, customer_id: str) -> float:
+        """The factor on its quality: the share that it gets right, and far less if suspect."""
+        rates = [self.key_misses]
+        rates += [own.misses for name, own in self.customers.items() if name != customer_id]
+        worst = max((rate.hits for rate in rates[1:]), default=0.0)
+        misses = sum(rate.hits for rate in rates)
+        if self.quarantined_at is None:
+            misses -= max(0.0, worst - _MOST_SHARED_MISSES)
+        count, private = sum(rate.count for rate in rates) + _PRIOR_PASSES, 1.0
+        if own := self.customers.get(customer_id):
+            misses, count = misses + own.misses.hits, count + own.misses.count
+            private -= own.private_misses.hits / (own.private_misses.count + 0.5)
+        level = THRESHOLD if self.quarantined_at is not None else self.level_for(customer_id)
+        return (1 - misses / count) * private**2 * exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
+
+    def standing(self, version_id: str) -> AccuracyStanding:
+        if self.quarantined_at is not None:
+            return "quarantined"
+        if self.unresolved >= _DISPUTED_AFTER or self._is_accused_by_its_only_customer():
+            return "disputed"
+        if self.probation or self.is_suspect or version_id > self.version_id:
+            return "probation"
+        return "trusted" if self.checked >= _CHECKS_FOR_TRUST else "unchecked"
+
+    def _is_accused_by_its_only_customer(self) -> bool:
+        is_accused = any(test.level >= THRESHOLD for test in self.tests.values())
+        return is_accused and len(self.customers) == 1

@@ -1,0 +1,221 @@
+"""The policy for cross-checks: when one is made, who is asked, and whose answer is delivered.
+
+The customer pays for one answer, so each check leaves another unpaid. A version gives at most 30
+unpaid answers, and one more for every 20 that it is paid for. A rival with few left is paid
+instead: its answer is delivered, and the step's own listing goes unpaid.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from random import Random
+
+from msgspec import Struct
+
+from piecework_routing.accuracy.cases import Answer, Case, size_class
+from piecework_routing.accuracy.comparing import same_value
+from piecework_routing.accuracy.evidence import Comparison, Entry
+from piecework_routing.accuracy.scoring import score_case
+from piecework_routing.accuracy.witnesses import FieldScore
+from piecework_routing.offers import Offer
+from piecework_routing.reputation.profiles import Profiles
+
+#: The share of a trusted listing's results that are checked.
+SAMPLED_SHARE = 0.03
+_SUSPECT_SHARE = 0.1
+#: The bound on a version's unpaid right answers: this many, and this share of its paid ones.
+FREE_ANSWERS, UNPAID_SHARE = 30, 0.05
+#: Unpaid answers that routine checks leave alone, so that a third can be asked on a mismatch.
+_RESERVE = 12
+#: Routine checks that pay a dearer rival are made rarer, so that they add no more to a customer's
+#: bill than a rival at this many times the price would.
+_DEAR_RATIO = 3
+_MOST_ANSWERS = 4
+
+
+class Plan(Struct, frozen=True):
+    """A cross-check to make."""
+
+    #: Whether the result waits for the check. Otherwise it is delivered first.
+    before: bool
+    rival: Offer
+    #: The offers of which one unpaid answer is set aside until the plan is released.
+    reserved: tuple[Offer, ...] = ()
+
+
+class CheckPolicy:
+    def __init__(self, profiles: Profiles, random: Random) -> None:
+        self._profiles = profiles
+        self._accuracy = profiles.accuracy
+        self._random = random
+        self._reserved: Counter[tuple[str, str]] = Counter()
+
+    def is_due(self, offer: Offer, customer_id: str, input_size: int) -> bool:
+        """Whether this result should be checked, if a rival can be found. It runs on every call."""
+        if self._is_watched(offer, customer_id, input_size):
+            return True
+        draw = self._random.random()
+        return draw < SAMPLED_SHARE or (draw < _SUSPECT_SHARE and self._is_suspect(offer))
+
+    def plan(
+        self, offer: Offer, rivals: Sequence[Offer], customer_id: str, input_size: int = 0
+    ) -> Plan | None:
+        """The check of a result that is due one. `rivals` may do the step too, best first."""
+        if not (rivals := self._eligible(rivals, [offer], customer_id)):
+            return None
+        if self._is_watched(offer, customer_id, input_size):
+            plan = self._urgent_plan(offer, rivals)
+        else:
+            plan = self._routine_plan(offer, rivals)
+        self._reserved.update(_key(each) for each in (plan.reserved if plan else ()))
+        return plan
+
+    def release(self, plan: Plan) -> None:
+        self._reserved -= Counter(_key(offer) for offer in plan.reserved)
+
+    def next_offer(self, case: Case, rivals: Sequence[Offer]) -> Offer | None:
+        """Who answers next: a rival, a third on a mismatch, or failing that the same again."""
+        asked = [answers[0].offer for answers in case.by_listing()]
+        if len(case.answers) + len(case.failures) >= _MOST_ANSWERS:
+            return None
+        fresh = self._eligible(rivals, asked, case.customer_id)
+        fresh = [offer for offer in fresh if offer.listing_id not in case.failures]
+        if len(asked) == 1:
+            return next((offer for offer in fresh if self._can_ask(case, offer)), None)
+        score = self._score(case)
+        if len(case.answers) == 2 and score.wants_third:
+            thirds = [offer for offer in fresh if self._can_ask(case, offer)]
+            if thirds:
+                return self._pick(thirds)
+        if len(asked) > 2 and not all(mark.verdict == "right" for mark in score.marks.values()):
+            return None
+        again = (o for o in asked if o.listing_id in set(score.wants_repeat) - case.failures)
+        return next((offer for offer in again if self._can_ask(case, offer)), None)
+
+    def conclude(self, case: Case, at: float) -> Comparison:
+        score = self._score(case)
+        listings = case.by_listing()
+        chosen = self._choose(case, score) if case.before else case.answers[0]
+        return Comparison(
+            capability_id=chosen.offer.capability.id,
+            customer_id=case.customer_id,
+            at=at,
+            input_hash=case.input.hash,
+            input_size=case.input.size,
+            size_class=case.size_class,
+            entries=[_entry(answers, score, chosen) for answers in listings],
+            pairs=score.pairs,
+            delivered=next(n for n, answer in enumerate(case.answers) if answer is chosen),
+            agreed=chosen.offer.listing_id in score.confirmed and not _lost(chosen, score),
+            is_unresolved=score.is_unresolved,
+        )
+
+    def _score(self, case: Case) -> FieldScore:
+        return score_case(case, self._accuracy.get(case.answers[0].offer.capability.id))
+
+    def _is_watched(self, offer: Offer, customer_id: str, input_size: int) -> bool:
+        listing = self._accuracy.of(offer)
+        return (
+            listing is None
+            or offer.version_id > listing.version_id
+            or listing.is_watched(customer_id, size_class(input_size) if input_size > 1023 else 0)
+            or self._profiles.get(offer.listing_id, offer.capability.id).changed_at
+            > listing.checked_at
+        )
+
+    def _is_suspect(self, offer: Offer) -> bool:
+        listing = self._accuracy.of(offer)
+        return listing is not None and listing.is_suspect
+
+    def _eligible(
+        self, rivals: Sequence[Offer], asked: list[Offer], customer_id: str
+    ) -> list[Offer]:
+        """Offers of other accounts. The customer's own would let them outvote a seller."""
+        accounts = {customer_id, *(offer.seller_id for offer in asked)}
+        return [
+            offer
+            for offer in rivals
+            if offer.seller_id not in accounts and not self._accuracy.is_quarantined(offer)
+        ]
+
+    def _urgent_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
+        if self._unreserved(offer) < 1:
+            rivals = [rival for rival in rivals if self._unreserved(rival) >= 1]
+        if not rivals:
+            return None
+        rival = self._pick(rivals)
+        unpaid = max(offer, rival, key=self._unreserved)
+        return Plan(True, rival, (unpaid,))
+
+    def _routine_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
+        rival = self._pick(rivals)
+        if self._unreserved(rival) > _RESERVE:
+            return Plan(False, rival, (rival,))
+        price, extra = offer.capability.price.base, rival.capability.price.base
+        is_too_dear = self._random.random() * (extra - price) > (_DEAR_RATIO - 1) * price
+        if is_too_dear or self._unreserved(offer) < 1:
+            return None
+        return Plan(True, rival, (offer,))
+
+    def _pick(self, rivals: list[Offer]) -> Offer:
+        """Draws one, so that no seller knows who will check it. Suspects are drawn last."""
+        sound = [rival for rival in rivals if not self._is_suspect(rival)]
+        return self._random.choice(sound or rivals)
+
+    def _spare(self, offer: Offer) -> float:
+        """How many more unpaid answers this version may be asked for."""
+        profile = self._profiles.get(offer.listing_id, offer.capability.id)
+        paid = profile.version_results if profile.version_id == offer.version_id else 0
+        listing = self._accuracy.of(offer)
+        unpaid = listing.unpaid if listing and listing.version_id >= offer.version_id else 0
+        return FREE_ANSWERS + UNPAID_SHARE * paid - unpaid
+
+    def _unreserved(self, offer: Offer) -> float:
+        return self._spare(offer) - self._reserved[_key(offer)]
+
+    def _can_ask(self, case: Case, offer: Offer) -> bool:
+        """Whether nobody would pass their bound, given that one answer is paid for."""
+        asked = Counter([offer, *(answer.offer for answer in case.answers)])
+        if not case.before:
+            return self._spare(offer) >= asked[offer] - (offer is case.answers[0].offer)
+        return sum(max(0, count - int(self._spare(each))) for each, count in asked.items()) <= 1
+
+    def _choose(self, case: Case, score: FieldScore) -> Answer:
+        """The first answer that did not lose, unless another is safer or must be the paid one."""
+
+        def order(answers: list[Answer]) -> tuple[bool, bool, float, float]:
+            offer, listing = answers[0].offer, self._accuracy.of(answers[0].offer)
+            is_confirmed = offer.listing_id in score.confirmed
+            level = listing.level_for(case.customer_id) if listing and not is_confirmed else 0.0
+            is_weaker = offer.listing_id in score.weaker
+            spare = self._spare(offer) - len(answers)
+            return _lost(answers[0], score), is_weaker, level, min(spare, _RESERVE)
+
+        return min(case.by_listing(), key=order)[0]
+
+
+def _key(offer: Offer) -> tuple[str, str]:
+    return offer.version_id + offer.listing_id, offer.capability.id
+
+
+def _lost(answer: Answer, score: FieldScore) -> bool:
+    mark = score.marks.get(answer.offer.listing_id)
+    return mark is not None and mark.verdict != "right"
+
+
+def _entry(answers: list[Answer], score: FieldScore, chosen: Answer) -> Entry:
+    first, offer = answers[0], answers[0].offer
+    again = answers[1].values if len(answers) > 1 else {}
+    mark = score.marks.get(offer.listing_id)
+    return Entry(
+        listing_id=offer.listing_id,
+        seller_id=offer.seller_id,
+        version_id=offer.version_id,
+        mark=mark,
+        values={name: value.trimmed() for name, value in first.values.items()},
+        repeated={
+            name: same_value(value, again[name])
+            for name, value in first.values.items()
+            if name in again
+        },
+        unpaid=0 if _lost(first, score) else len(answers) - (first is chosen),
+    )

@@ -1,0 +1,164 @@
+"""Scoring free text and lists of it, where right answers may differ in every word.
+
+An answer is on topic if it shares more with this input, and with rivals' answers to it, than the
+same listing's answers to other inputs do. Wording is never held against it.
+"""
+
+from collections import Counter
+from collections.abc import Set
+from itertools import combinations
+from statistics import fmean
+from typing import Literal
+
+from piecework_routing.accuracy.comparing import overlap, share_within
+from piecework_routing.accuracy.evidence import Mark
+from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
+
+_Topic = Literal["on", "off", "unclear"]
+
+_LEAST_HISTORY = 2
+#: An answer is off topic if it is within this much of the mean of the answers to other inputs.
+_MARGIN = 0.05
+#: One that takes this share of its own words from the input is never off topic.
+_GROUNDED = 0.8
+_NEARLY_ALL = 0.9
+#: A copy of an input of this length is no summary of it.
+_LONG_INPUT = 300
+#: An answer that is less than this share of the others' length may have been cut short.
+_CUT_SHORT = 0.6
+
+
+def score_texts(panel: Panel) -> FieldScore:
+    topics = {witness: _topic(panel, witness) for witness in panel.witnesses}
+    score = FieldScore(weaker=_ungrounded(panel))
+    for one, other in combinations(panel.witnesses, 2):
+        if "unclear" not in (found := (topics[one], topics[other])):
+            chance = min(1.0, _chance(one) * _chance(other) * 2)
+            score.pairs.append(panel.result(one, other, agreed="off" not in found, chance=chance))
+    for witness in panel.witnesses:
+        if mark := _mark(panel, witness, topics):
+            score.marks[witness.listing_id] = mark
+    right = [name for name, mark in score.marks.items() if mark.verdict == "right"]
+    score.confirmed = set(right if len(right) > 1 else ())
+    score.wants_third = _wants_third(panel, topics, score)
+    return score
+
+
+def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark | None:
+    others = [other for other in panel.others(witness) if not other.fails_keys]
+    if len(others) == 2 and _is_outvoted(panel, witness, *others):
+        is_proven = panel.has_right_answers and not witness.passes_keys
+        return Mark("wrong" if is_proven else "doubtful", 0.0, True, is_free_text=True)
+    if topics[witness] == "on":
+        is_backed = any(topics[other] != "unclear" for other in others)
+        return Mark("right", _chance(witness) / 2, is_free_text=True) if is_backed else None
+    jury = [other for other in others if topics[other] == "on" and not other.is_echo]
+    if topics[witness] == "off" and jury:
+        return _off_topic_mark(panel, witness, jury)
+    if any(_is_identical(witness, other) for other in others):
+        return Mark("right", witness.chance_of(witness.value), is_free_text=True)
+    return None
+
+
+def _off_topic_mark(panel: Panel, witness: Witness, jury: list[Witness]) -> Mark | None:
+    """A translation shares no word with its input, but its length follows the input's."""
+    if witness.follows_input_size and len(jury) < 2:
+        return None
+    if witness.is_constant and panel.has_better_field and len(jury) < 2:
+        return None
+    is_proven = (panel.has_right_answers or witness.is_constant) and not witness.passes_keys
+    chance = 0.0 if witness.is_constant else _chance(witness) / 2
+    return Mark("wrong" if is_proven else "doubtful", chance, len(jury) > 1, is_free_text=True)
+
+
+def _chance(witness: Witness) -> float:
+    """How often an answer that ignores its input looks on topic, by either of two measures."""
+    return min(1.0, 2 / (len(witness.past) + 1))
+
+
+def _topic(panel: Panel, witness: Witness) -> _Topic:
+    if len(witness.past) < _LEAST_HISTORY:
+        return "unclear"
+    rivals = [other.value for other in panel.others(witness)]
+    words = panel.input.words.union(*(value.words for value in rivals))
+    pairs = panel.input.word_pairs.union(*(value.word_pairs for value in rivals))
+    answers = [witness.value.trimmed(), *witness.past]
+    measures = (
+        [share_within(answer.words, words) for answer in answers],
+        [share_within(answer.word_pairs, pairs) for answer in answers],
+    )
+    if any(own > max(past) for own, *past in measures):
+        return "on"
+    if any(own > fmean(past) + _MARGIN for own, *past in measures):
+        return "unclear"
+    if witness.is_constant:
+        return "off"
+    is_grounded = share_within(_own_words(witness), words) >= _GROUNDED
+    return "unclear" if is_grounded else "off"
+
+
+def _own_words(witness: Witness) -> Set[int]:
+    """Its words without those of its template, which most of its answers have."""
+    counts = Counter(word for past in witness.past for word in past.words)
+    return {word for word in witness.value.trimmed().words if 2 * counts[word] <= len(witness.past)}
+
+
+def _ungrounded(panel: Panel) -> set[str]:
+    """Until a listing has a history, the answer with far more of the input's words is safer."""
+    shares = {w: share_within(w.value.words, panel.input.words) for w in panel.witnesses}
+    best = max((share for w, share in shares.items() if not w.is_echo), default=0.0)
+    return {
+        witness.listing_id
+        for witness, share in shares.items()
+        if len(witness.past) < _LEAST_HISTORY and best >= _GROUNDED and share < best / 2
+    }
+
+
+def _is_identical(one: Witness, other: Witness) -> bool:
+    return one.value.hash == other.value.hash
+
+
+def _is_outvoted(panel: Panel, witness: Witness, one: Witness, other: Witness) -> bool:
+    """Whether two rivals show that it copied the input, cut its work short, or slipped."""
+    if any(_is_identical(witness, juror) or juror.is_constant for juror in (one, other)):
+        return False
+    is_unanimous = _is_identical(one, other)
+    if witness.is_echo:
+        return is_unanimous or all(_reworks_input(panel, juror) for juror in (one, other))
+    if overlap(one.value, other.value) >= _NEARLY_ALL and _is_cut_short(panel, witness, one):
+        return is_unanimous or witness.value.kind == "text"
+    return is_unanimous and _has_slipped(witness, one)
+
+
+def _reworks_input(panel: Panel, witness: Witness) -> bool:
+    value, input = witness.value, panel.input
+    is_shorter = value.kind == "text" and input.size >= _LONG_INPUT and 2 * value.size < input.size
+    return is_shorter or (input.size >= 40 and share_within(value.words, input.words) < 0.2)
+
+
+def _is_cut_short(panel: Panel, witness: Witness, rival: Witness) -> bool:
+    """A summary may be of any length, so this applies only where the rival keeps most of a text."""
+    own, full = witness.value, rival.value
+    is_whole = full.kind == "list" or full.size >= _CUT_SHORT * panel.input.size
+    is_part = share_within(own.words, full.words) >= _GROUNDED or not own.words
+    return is_whole and is_part and own.size < _CUT_SHORT * full.size
+
+
+def _has_slipped(witness: Witness, rival: Witness) -> bool:
+    """Whether a listing that mostly gives its rivals' very text has now given a different one."""
+    identical = witness.history.identical
+    is_mostly_identical = identical.count > 2 and identical.hits > identical.count / 2
+    return is_mostly_identical and overlap(witness.value, rival.value) < 0.5
+
+
+def _wants_third(panel: Panel, topics: dict[Witness, _Topic], score: FieldScore) -> bool:
+    one, other = panel.witnesses[:2]
+    if _is_identical(one, other):
+        return False
+    if score.weaker or one.is_echo or other.is_echo:
+        return True
+    for witness, rival in ((one, other), (other, one)):
+        if _is_cut_short(panel, witness, rival) or _has_slipped(witness, rival):
+            return True
+    found = set(topics.values())
+    return "off" in found and (len(found) > 1 or panel.has_right_answers)

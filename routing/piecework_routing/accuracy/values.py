@@ -1,0 +1,146 @@
+"""Scoring a field that has one right value: a number, a label, a word or a set of them."""
+
+from itertools import combinations
+
+from piecework_routing.accuracy.comparing import same_value
+from piecework_routing.accuracy.evidence import Mark, PairResult, Verdict
+from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
+
+#: How many different values a rival must give before a constant one is doubtful, and is wrong.
+_SOME_VARIETY, _CLEAR_VARIETY = 3, 5
+#: After about this many repeats it is known whether a listing's values change.
+_ENOUGH_REPEATS = 3.5
+_WEAK_CORRELATION = 0.5
+
+
+def score_values(panel: Panel) -> FieldScore:
+    pairs = list(combinations(panel.witnesses, 2))
+    score = FieldScore(pairs=[_pair_result(panel, *pair) for pair in pairs])
+    agreeing = [pair for pair in pairs if _agree(*pair)]
+    if len(agreeing) == len(pairs):
+        _credit(panel, score, agreeing[0])
+    elif panel.has_better_field and all(witness.is_constant for witness in panel.witnesses):
+        pass  # Such a field describes the agent, as its name or version would.
+    elif agreeing and _may_outvote(panel, agreeing[0]):
+        _credit(panel, score, agreeing[0])
+        _outvote(panel, score, agreeing[0])
+    else:
+        _score_without_majority(panel, score)
+    return score
+
+
+def _agree(one: Witness, other: Witness) -> bool:
+    """A set in its given order is no answer where another has put it in a different one."""
+    is_copy = one.value.kind == "set" and one.is_echo != other.is_echo
+    return same_value(one.value, other.value) and not is_copy
+
+
+def _pair_result(panel: Panel, earlier: Witness, later: Witness) -> PairResult:
+    least = 1 / (4 * len(earlier.past) + 4) if earlier.past else 1.0
+    chance = max(earlier.chance_of(later.value), least)
+    return panel.result(earlier, later, agreed=_agree(earlier, later), chance=chance)
+
+
+def _credit(panel: Panel, score: FieldScore, jury: tuple[Witness, Witness]) -> None:
+    if panel.has_right_answers or panel.pair(*jury).agreement.is_usual:
+        for witness in panel.witnesses:
+            if any(_agree(witness, other) for other in panel.others(witness)):
+                score.marks[witness.listing_id] = Mark("right", witness.chance_of(witness.value))
+                score.confirmed.add(witness.listing_id)
+
+
+def _may_outvote(panel: Panel, jury: tuple[Witness, Witness]) -> bool:
+    """Two that agree outvote a third, unless they fail answer keys or ignore their input."""
+    if any(juror.fails_keys for juror in jury):
+        return False
+    if all(juror.is_constant for juror in jury) and not panel.has_right_answers:
+        [third] = (witness for witness in panel.witnesses if witness not in jury)
+        if third.value.kind != "label" and third.variety >= _SOME_VARIETY and _is_steady(third):
+            return False
+    return panel.has_right_answers or panel.pair(*jury).agreement.is_usual
+
+
+def _outvote(panel: Panel, score: FieldScore, jury: tuple[Witness, Witness]) -> None:
+    for witness in panel.witnesses:
+        if witness.listing_id not in score.marks:
+            outranks = witness.passes_keys and not any(juror.passes_keys for juror in jury)
+            is_proven = panel.has_right_answers and not outranks
+            chance = witness.chance_of(jury[0].value)
+            score.marks[witness.listing_id] = Mark(_verdict(is_proven), chance, by_majority=True)
+
+
+def _score_without_majority(panel: Panel, score: FieldScore) -> None:
+    score.wants_third = panel.may_have_right_answers()
+    for witness in panel.witnesses:
+        for rival in panel.others(witness):
+            if not _agree(witness, rival) and (mark := _loses_to(panel, witness, rival)):
+                score.marks[witness.listing_id] = mark
+                credit = Mark("right", rival.chance_of(rival.value))
+                score.marks.setdefault(rival.listing_id, credit)
+    if not any(_changed(witness) for witness in panel.witnesses) or not score.marks:
+        score.wants_repeat = _worth_repeating(panel)
+    is_steady = all(_is_steady(witness) for witness in panel.witnesses)
+    has_no_verdict = not score.marks and not panel.has_better_field
+    score.is_unresolved = not score.marks and panel.has_right_answers
+    score.is_unresolved |= has_no_verdict and is_steady and len(panel.witnesses) == 2
+
+
+def _loses_to(panel: Panel, witness: Witness, rival: Witness) -> Mark | None:
+    """The rules for two sellers. Only a rival that repeats its own answers can win by them."""
+    if rival.fails_keys or not _is_steady(rival):
+        return None
+    chance = witness.chance_of(rival.value)
+    if witness.fails_keys and rival.passes_keys:
+        return Mark("wrong", chance)
+    if _changed(witness) and (rival.again or _has_been_repeated(rival)):
+        is_proven = panel.has_right_answers or (_has_been_repeated(rival) and rival.variety > 1)
+        return (
+            Mark(_verdict(is_proven), chance) if is_proven or not panel.has_better_field else None
+        )
+    if witness.is_constant and _varies(rival):
+        is_proven = rival.variety >= _CLEAR_VARIETY and rival.value.kind != "label"
+        return Mark(_verdict(is_proven and not witness.passes_keys), chance)
+    own = witness.size_correlation
+    if rival.follows_input_size and own is not None and abs(own) < _WEAK_CORRELATION:
+        return None if panel.has_better_field or witness.passes_keys else Mark("doubtful", chance)
+    return None
+
+
+def _varies(witness: Witness) -> bool:
+    if witness.variety >= _SOME_VARIETY:
+        return True
+    shares = [witness.chance_of(value) for value in witness.past]
+    return len(shares) >= 4 and max(shares) <= 0.8
+
+
+def _changed(witness: Witness) -> bool:
+    return witness.again is not None and not same_value(witness.value, witness.again)
+
+
+def _is_steady(witness: Witness) -> bool:
+    return not _changed(witness) and witness.history.repeats.is_usual
+
+
+def _has_been_repeated(witness: Witness) -> bool:
+    return witness.history.repeats.count >= _ENOUGH_REPEATS
+
+
+def _worth_repeating(panel: Panel) -> list[str]:
+    """Repeats stop once both are known always to change, or never to, on a field of no use."""
+    witnesses = panel.witnesses
+    if not any(witness.history.repeats.is_usual for witness in witnesses):
+        return []
+    return [
+        witness.listing_id
+        for witness in witnesses
+        if witness.again is None
+        and (
+            panel.has_right_answers
+            or not _has_been_repeated(witness)
+            or witness.history.repeats.hits < witness.history.repeats.count
+        )
+    ]
+
+
+def _verdict(is_proven: bool) -> Verdict:
+    return "wrong" if is_proven else "doubtful"

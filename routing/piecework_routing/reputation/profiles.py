@@ -11,6 +11,7 @@ from statistics import median_low
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from piecework_routing.accuracy.records import Accuracy
 from piecework_routing.reputation.circuit_breaker import Cooldown, SharedCooldown
 from piecework_routing.reputation.drift import Drift, SharedDrift, evidence, matches_record
 from piecework_routing.reputation.observations import (
@@ -147,10 +148,14 @@ class Profile(Struct):
     #: The newest version that has been seen at work, and how many attempts it has made.
     version_id: str = ""
     version_samples: int = 0
+    #: How many of those gave a verified result.
+    version_results: int = 0
     samples: int = 0
     ratings: int = 0
     checks: int = 0
     updated_at: float = 0.0
+    #: When its outcomes last plainly stopped fitting its record, for any customer.
+    changed_at: float = 0.0
     #: All history has faded by exp(-age). Customers' tallies catch up when they are used.
     age: float = 0.0
     shared: Tally = field(default_factory=Tally)
@@ -263,6 +268,7 @@ class Profile(Struct):
         if self.heyday:
             self._watch_recovery(seen, self.heyday)
         if seen.verified:
+            self.version_results += 1
             self.cooldown.succeed(seen.at)
             stats.cooldown.succeed(seen.at)
             stats.latencies_ms.append(elapsed_ms := round(seen.seconds * 1000))
@@ -281,11 +287,13 @@ class Profile(Struct):
         own = stats.tally
         worse, better = evidence(seen, own.plus(self.shared, stats.trust(self.age)))
         if stats.drift.changed(worse, better):
+            self.changed_at = seen.at
             own.scale(self._after_change(own, stats, fell=worse > better))
             stats.distrust_until_age = self.age - log(_discard_factor(self.shared))
         own.scale(1 - 1 / _MEMORY_OUTCOMES)
         own.count(seen, 1.0)
         if self.drift.changed_for(seen.customer_id, worse, better):
+            self.changed_at = seen.at
             return self._after_change(self.shared, stats, fell=worse > better)
         return 1 - stats.raise_peak() / _MEMORY_OUTCOMES
 
@@ -305,7 +313,7 @@ class Profile(Struct):
         self.shared.scale(kept)
 
     def _begin_version(self, version_id: str) -> None:
-        self.version_id, self.version_samples = version_id, 0
+        self.version_id, self.version_samples, self.version_results = version_id, 0, 0
         self._fade(INHERITED)
         self.cooldown.until = 0.0
         for stats in self.customers.values():
@@ -349,6 +357,7 @@ class Profiles:
 
     def __init__(self) -> None:
         self._profiles: dict[tuple[str, str], Profile] = {}
+        self.accuracy = Accuracy()
         #: By customer, then by capability, then by listing id.
         self.opinions: dict[str, dict[str, dict[str, Opinion]]] = {}
         #: By listing id, then by capability.

@@ -15,6 +15,7 @@ from piecework.sdk.agent.http_clients import NOT_ADMITTED, GrantClient, Instance
 from piecework.sdk.agent.nats_connection import NatsConnection, PreserveCancellation
 from piecework.sdk.agent.outbox import Outbox
 from piecework.sdk.agent.updates import UpdateSender
+from piecework.sdk.agent.uploads import LARGE_BYTES, Uploads
 from piecework.sdk.agent.workload import Workload
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
@@ -57,9 +58,10 @@ class Instance:
         self._version = version
         self._monitor = ListingMonitor(client, name, version)
         self._connection: NatsConnection | None = None
+        self._uploads = Uploads(lambda: self._connection)
         self._unreported_bytes = 0
-        self._outbox = Outbox(self._send, asyncio.get_running_loop().time)
-        self._hires = PendingHires(self._send)
+        self._outbox = Outbox(self._send_any_size, asyncio.get_running_loop().time)
+        self._hires = PendingHires(self._send_any_size)
         self._updates = UpdateSender(self._send)
         self._workload = Workload(
             handlers, capacity, self._outbox, self._hires, grants, self._updates
@@ -79,6 +81,7 @@ class Instance:
         finally:
             await self._workload.abandon(_CLEANUP_SECONDS)
             await self._send_heartbeat()
+            await self._uploads.close()
             if self._connection:
                 await self._connection.close()
 
@@ -88,6 +91,7 @@ class Instance:
         self._workload.capacity = 0
         await self._send_heartbeat()
         await wait_until(lambda: self._workload.is_idle, limits.TIMEOUT_SECONDS)
+        await wait_until(lambda: self._uploads.is_idle, limits.TIMEOUT_SECONDS)
         await wait_until(lambda: self._outbox.is_empty, _ACKNOWLEDGE_SECONDS)
 
     async def _stay_connected(self, ready: asyncio.Event) -> None:
@@ -105,6 +109,7 @@ class Instance:
             await race(connection.lost.wait(), asyncio.sleep(renew_seconds))
             if was_lost := connection.lost.is_set():
                 log.warning("%s lost its connection", self._name)
+                await self._uploads.close()
                 await asyncio.sleep(_FIRST_PAUSE_SECONDS * random.uniform(0.5, 1))
             await self._connect()
             if was_lost:
@@ -172,6 +177,12 @@ class Instance:
         if self._connection:
             heartbeat = wire.encode(self._workload.heartbeat())
             await self._connection.send(self._connection.credentials.heartbeat_subject, heartbeat)
+
+    async def _send_any_size(self, subject: str, body: bytes) -> None:
+        if len(body) > LARGE_BYTES:
+            self._uploads.send(subject, body)
+        else:
+            await self._send(subject, body)
 
     async def _send(self, subject: str, body: bytes) -> None:
         if self._connection:

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import ssl
 from base64 import urlsafe_b64encode
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from math import ceil
 from typing import Any
 
 import nats.errors
@@ -14,6 +15,7 @@ import nkeys
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
 
+from piecework.sdk.agent.concurrency import race
 from piecework.sdk.errors import Unreachable
 from piecework_schemas.messages import Credentials
 
@@ -70,14 +72,41 @@ class NatsConnection:
         return self._nats.max_payload
 
     async def open(self, work: Receiver, control: Receiver, roll_call: Receiver) -> None:
+        async with self._opening():
+            # Without a flush time-out, a message to a frozen node could block its sender for ever.
+            await self._connect(flush_timeout=_CLOSE_SECONDS, ping_interval=_PING_SECONDS)
+            await self._nats.subscribe(self.credentials.control_subject, cb=control)
+            await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
+            await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
+            await self._nats.flush()
+
+    async def open_for_uploads(self) -> None:
+        """It sends no pings, which would wait behind an upload.
+
+        With no room for pending messages, nats-py writes each one before the ping that confirms it.
+        """
+        async with self._opening():
+            await self._connect(ping_interval=self.credentials.lifetime_seconds, pending_size=1)
+
+    async def upload(self, subject: str, body: bytes, timeout_seconds: float) -> None:
+        """Return once NATS has the whole message."""
+
+        async def confirmed() -> None:
+            with PreserveCancellation():
+                await self._nats.publish(subject, body)
+                await self._nats.flush(ceil(timeout_seconds))
+
+        async with asyncio.timeout(timeout_seconds):
+            await race(confirmed(), self.lost.wait())
+        if self.lost.is_set():
+            raise nats.errors.ConnectionClosedError
+
+    @asynccontextmanager
+    async def _opening(self) -> AsyncIterator[None]:
         try:
             async with asyncio.timeout(_OPEN_SECONDS):
                 with PreserveCancellation():
-                    await self._connect()
-                    await self._nats.subscribe(self.credentials.control_subject, cb=control)
-                    await self._nats.subscribe(self.credentials.roll_call_subject, cb=roll_call)
-                    await self._nats.subscribe(self.credentials.work_subject, _QUEUE, cb=work)
-                    await self._nats.flush()
+                    yield
         except BaseException as fault:
             await self.close()
             if isinstance(fault, NATS_ERRORS):
@@ -103,7 +132,7 @@ class NatsConnection:
         finally:
             await _with_close_timeout(self._nats.close())
 
-    async def _connect(self) -> None:
+    async def _connect(self, **options: Any) -> None:
         jwt, seed = self.credentials.jwt, self.credentials.seed
         ca_certificates = self.credentials.ca_certificates
         await self._nats.connect(
@@ -113,11 +142,9 @@ class NatsConnection:
             allow_reconnect=False,
             max_reconnect_attempts=1,
             reconnect_time_wait=0,
-            # Without it, a large message to a frozen node blocks its sender for ever.
-            flush_timeout=_CLOSE_SECONDS,
-            ping_interval=_PING_SECONDS,
             error_cb=self._on_error,
             closed_cb=self._on_closed,
+            **options,
             **(login_options(jwt, seed) if jwt and seed else {}),
         )
 

@@ -96,6 +96,10 @@ class Outbox:
     def is_empty(self) -> bool:
         return not self._deliveries
 
+    def larger_than(self, size_bytes: int) -> list[str]:
+        """The attempts whose results, not yet acknowledged, are over this size."""
+        return [id for id, each in self._deliveries.items() if len(each.body) > size_bytes]
+
     def knows(self, attempt_id: str) -> bool:
         """Whether this attempt has had its answer, or needs none."""
         return attempt_id in self._deliveries or self._closed.get(attempt_id) is not None

@@ -12,9 +12,11 @@ from piecework.sdk.agent.hires import PendingHires
 from piecework.sdk.agent.http_clients import GrantClient
 from piecework.sdk.agent.outbox import Outbox, PendingAttempt, StepKey
 from piecework.sdk.agent.updates import RunUpdates, UpdateSender
+from piecework.sdk.agent.uploads import LARGE_BYTES
 from piecework_schemas import limits, wire
 from piecework_schemas.messages import BUSY, Assignment, Failure, Heartbeat, Hired, Update
 
+_REPORTED_FROM_SECONDS = 1.0
 _BUSY = Failure(BUSY, "The agent can take no more work now.", retryable=True, nothing_done=True)
 _STOPPED = Failure("stopped", "The agent was stopped before it had finished.", retryable=True)
 _UNKNOWN = Failure("unknown_capability", "The agent has no such capability.", nothing_done=True)
@@ -29,6 +31,7 @@ class _Work:
     assignment: Assignment
     context: Context
     attempts: dict[str, PendingAttempt]
+    began_at: float
     task: asyncio.Task[None] = field(init=False)
     #: `task.cancelling()` cannot be used: in Python 3.11 a `TaskGroup` that fails leaves it raised.
     is_cancelled: bool = False
@@ -72,8 +75,9 @@ class Workload:
 
     def heartbeat(self) -> Heartbeat:
         abandoned = sum(not work.attempts for work in self._works.values())
-        running = list(self._waiting)[: 2 * limits.INSTANCE_CAPACITY]
-        return Heartbeat(max(0, self.capacity - abandoned), running)
+        # An attempt whose result is still on its way must not be sent again.
+        running = [*self._waiting, *self._outbox.larger_than(LARGE_BYTES)]
+        return Heartbeat(max(0, self.capacity - abandoned), running[: 2 * limits.INSTANCE_CAPACITY])
 
     async def take(self, assignment: Assignment, reply_subject: str) -> None:
         """Start, join, answer or refuse an attempt. Nothing is ever queued."""
@@ -132,7 +136,8 @@ class Workload:
         hire = partial(self._hires.order, step, attempts)
         report = partial(self._report, step, attempts)
         context = Context(assignment, handler.capability, hire, self._grants, report)
-        self._works[step] = work = _Work(step, handler, assignment, context, attempts)
+        work = _Work(step, handler, assignment, context, attempts, self._loop.time())
+        self._works[step] = work
         self._start(work)
         return work
 
@@ -202,10 +207,18 @@ class Workload:
             ):
                 self._outbox.forget(StepKey(undone, capability, replies))
 
+    def _with_seconds(self, success: bytes, seconds: float) -> bytes:
+        """If the marketplace restarts during a run, only the agent knows how long it took."""
+        ending = b',"seconds":%.3f}' % seconds
+        if seconds < _REPORTED_FROM_SECONDS or len(success) + len(ending) > self.result_bytes:
+            return success
+        return success.removesuffix(b"}") + ending
+
     async def _finish(self, work: _Work, body: bytes, succeeded: bool) -> None:
         last_updates = work.updates and work.updates.take(is_last=True)
         del self._works[work.step]
         if succeeded:
+            body = self._with_seconds(body, self._loop.time() - work.began_at)
             self._remember(work, body)
         attempts = list(work.attempts.values())
         for attempt in attempts:

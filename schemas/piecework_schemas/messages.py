@@ -130,6 +130,10 @@ class Log(Struct, frozen=True, tag_field="status", tag="log"):
 Update = Progress | Delta | Log
 
 
+class Retraction(Struct, frozen=True):
+    """A connector's word that its agent has replaced the text that it streamed."""
+
+
 class CredentialsRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """An instance's request to serve a version. To renew, it names the id that it was given."""
 

@@ -83,6 +83,9 @@ class A2aRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="a2a"):
     binding: Binding = "jsonrpc"
     tenant: Label | None = None
     key_header: KeyHeader | None = None
+    streaming: Annotated[
+        bool, Meta(description="Whether it sends a task's updates as events. If not, it is polled.")
+    ] = False
     skills: Annotated[
         dict[CapabilityId, Label],
         Meta(description="By capability id, its skill's id, where the two differ."),

@@ -190,16 +190,24 @@ class TaskSummary(Struct):
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    """A change in a task: of its own status, of a step's, or the end of an attempt."""
+    """A change of a task's or a step's status, the end of an attempt, or live news of a step.
 
-    #: Counts from 1 within the task.
-    id: int
-    type: Literal["task", "step", "attempt"]
+    A `reset` says that the step's text so far will not be its result, and is to be discarded.
+    """
+
+    #: Where to resume. It counts from 1 within the task, and is a text while a step is streaming.
+    id: int | str
+    type: Literal["task", "step", "attempt", "progress", "delta", "reset"]
     at: datetime
     #: The task's or the step's new status, or the attempt's outcome.
     status: str
     step: str | None = None
     agent: str | None = None
+    #: Of a `progress` event, the seller's words.
+    message: str | None = None
+    #: Of a `delta` event, the output that is being written, and its next piece.
+    field: str | None = None
+    text: str | None = None
 
 
 class RatingRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -41,6 +41,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     timeout_seconds: int | None = None
     #: The cap of each meter that its calls report, by the meter's name.
     meters: dict[str, int] = {}
+    #: The path of the output that it can stream.
+    streams: str | None = None
 
 
 class ForeignAgent(Struct, frozen=True, kw_only=True):

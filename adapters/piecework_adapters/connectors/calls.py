@@ -1,7 +1,7 @@
 """The arguments of a call to an imported agent, and the files that go with it."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import limits
 from piecework_schemas.errors import Forbidden, InvalidInput, NotFound, quoted
 from piecework_schemas.manifests import Capability, path_of
-from piecework_schemas.messages import Assignment
+from piecework_schemas.messages import Assignment, Delta, Progress, Retraction
 
 #: The cancellation message that means another process will send the step again.
 HANDED_OVER = "handed over"
@@ -88,6 +88,15 @@ class Call(Struct, frozen=True):
     wanted: frozenset[str] = frozenset()
     #: An earlier attempt may have begun the work, which must not be begun a second time.
     is_repeat: bool = False
+    #: The key of a result's `data` whose text is to be streamed, if any is.
+    streams: str | None = None
+    #: Takes the agent's progress and pieces as they come.
+    report: Callable[[Progress | Delta | Retraction], None] = lambda _: None
+
+
+def streamed_part(capability: Capability) -> str | None:
+    path = path_of(capability.streams, capability.mapping) if capability.streams else ()
+    return str(path[0]) if len(path) == 1 else None
 
 
 def wanted_parts(capability: Capability) -> frozenset[str]:

@@ -9,7 +9,7 @@ from urllib.parse import quote, quote_plus
 
 from yarl import URL
 
-from piecework_schemas import wire
+from piecework_schemas import limits, wire
 
 _HIDDEN = "[hidden]"
 #: A shorter text occurs by chance, so it is hidden only where it stands by itself.
@@ -56,6 +56,59 @@ class CredentialRedactor:
         for part in _longest_first((*url.parts, *url.query.values(), url.password or "")):
             text = text.replace(part, _HIDDEN) if len(part) >= _TOKEN_CHARS else text
         return text
+
+
+class StreamRedactor:
+    """Redacts pieces and progress lines, between which a secret may be split."""
+
+    def __init__(self, secrets: CredentialRedactor) -> None:
+        self._secrets = secrets
+        self._forms = secrets._forms
+        self._longest = len(self._forms[0]) if self._forms else 0
+        self._first_chars = {form[0] for form in self._forms}
+        self._held = ""
+        self._line_end = ""
+        #: A short secret is known only by what surrounds it, so such an agent's text comes whole.
+        self._holds_all = bool(secrets._short)
+
+    def piece(self, text: str) -> str:
+        """What can be shown now. An end that may be the start of a secret waits for the next."""
+        if self._holds_all:
+            return ""
+        text = self._held + text
+        cut = self._start_of_partial(text)
+        if (before := self._start_of_whole_across(text, cut)) < cut:
+            self._holds_all = self._start_of_whole_across(text, before) < before
+        self._held = text[before:]
+        return "" if self._holds_all else str(_hidden(self._forms, text[:before]))
+
+    def line(self, message: str) -> str:
+        """A line cannot wait, so the start of a secret is cut off, and what follows is dropped."""
+        carried = len(self._line_end)
+        text = self._line_end + message[: limits.MESSAGE_CHARS + limits.URL_CHARS + self._longest]
+        cut = self._start_of_partial(text)
+        self._line_end = text[cut:]
+        if cut < carried or self._start_of_whole_across(text, carried) < carried:
+            return ""
+        end = cut if len(self._line_end) >= _CREDENTIAL_CHARS else len(text)
+        end = end if self._start_of_whole_across(text, end) == end else len(text)
+        return self._secrets.redact_error(text[carried:end])
+
+    def _start_of_partial(self, text: str) -> int:
+        for start in range(max(0, len(text) - self._longest + 1), len(text)):
+            if text[start] in self._first_chars:
+                end = text[start:]
+                if any(len(end) < len(form) and form.startswith(end) for form in self._forms):
+                    return start
+        return len(text)
+
+    def _start_of_whole_across(self, text: str, cut: int) -> int:
+        """Where the first secret begins that a cut there would split. Otherwise `cut`."""
+        found = (
+            text.find(form, max(0, cut - len(form) + 1), cut + len(form) - 1)
+            for form in self._forms
+        )
+        return min((start for start in found if start >= 0), default=cut)
 
 
 def _without(forms: list[str], value: Any) -> Any:

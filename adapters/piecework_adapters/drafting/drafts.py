@@ -131,6 +131,8 @@ class _Drafter:
         route = self._routes.by_operation[operation.name]
         is_evident = operation.name in self._routes.only_reading
         terms = _terms(operation, id) | effects.described(operation, id, is_evident=is_evident)
+        if any(slot.path == operation.streams for slot in slots["output"].values()):
+            terms["streams"] = operation.streams
         return Outline(id=id, terms=terms, slots=slots, route=route)
 
     def _edited(self, name: str, fresh: Outline) -> Outline:

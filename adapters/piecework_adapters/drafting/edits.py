@@ -78,7 +78,10 @@ def _outline_of(capability: Capability, route: _Plain) -> Outline:
 
 
 def terms_of(capability: Capability) -> _Plain:
+    """In an outline, `streams` has the output's path, which stays when its field is renamed."""
     plain: _Plain = wire.to_plain(capability)
+    if capability.streams:
+        plain["streams"] = entry_of(capability.streams, capability.mapping).path or plain["streams"]
     return {key: value for key, value in plain.items() if key not in (*_LISTS, "id", "mapping")}
 
 
@@ -89,6 +92,10 @@ def capability_of(outline: Outline) -> Capability:
         for key, (role, required) in _LISTS.items()
     }
     plain = {"id": outline.id, **outline.terms, **lists, "mapping": _mapping(outline.slots)}
+    path = plain.pop("streams", None)
+    for slot in outline.slots["output"].values():
+        if slot.path == path and slot.required and not slot.type:
+            plain["streams"] = slot.field
     return wire.convert(plain, Capability, InvalidManifest)
 
 

@@ -1,15 +1,22 @@
 """Calls an agent that is an HTTP endpoint."""
 
+from collections.abc import Callable
+from contextlib import closing
 from datetime import datetime
 from http import HTTPStatus
 
-from piecework_adapters.net.outbound import Outbound, Response
+from msgspec import Struct
+
+from piecework_adapters.net.lines import lines_of
+from piecework_adapters.net.outbound import Broken, Outbound, Response, Stream
 from piecework_adapters.net.signing import signed_headers
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.messages import Assignment, Failure, Result
+from piecework_schemas.messages import Assignment, Failure, Log, Result, Update
 
-_JSON = {"Content-Type": "application/json", "Accept": "application/json"}
+_NDJSON = "application/x-ndjson"
+_UPDATES = ("progress", "delta", "log")
+_JSON = {"Content-Type": "application/json", "Accept": f"application/json, {_NDJSON}"}
 
 
 async def call_agent(
@@ -19,15 +26,17 @@ async def call_agent(
     assignment: Assignment,
     now: datetime,
     pieces: list[bytes] | None = None,
+    report: Callable[[Update], None] = lambda _: None,
 ) -> bytes:
     """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError.
 
-    `pieces` are the assignment's JSON, where the caller has encoded it already.
+    `pieces` are the assignment's JSON, where the caller has encoded it already. `report` is given
+    the lines that a streamed answer has before its result.
     """
     pieces = pieces or [wire.encode(assignment)]
     signature = signed_headers(secret, assignment.attempt_id, b"".join(pieces), now)
     trace = {"traceparent": assignment.traceparent} if assignment.traceparent else {}
-    response = await outbound.request(
+    stream = await outbound.open(
         "POST",
         url,
         headers=_JSON | trace | signature,
@@ -35,9 +44,32 @@ async def call_agent(
         timeout_seconds=assignment.timeout_seconds,
         max_bytes=limits.RESULT_BYTES,
     )
+    with closing(stream):
+        if 200 <= stream.status < 300 and _NDJSON in stream.headers.get("Content-Type", "").lower():
+            return await _result_line(stream, report)
+        response = await stream.whole()
     if 200 <= response.status < 300 or _is_failure(response.body):
         return response.body
     return wire.encode(_failure(response))
+
+
+class _Line(Struct):
+    status: str = ""
+
+
+async def _result_line(stream: Stream, report: Callable[[Update], None]) -> bytes:
+    """The first line that is no update, or that is a malformed one, is taken for the result."""
+    stream.max_bytes = limits.STREAM_BYTES
+    async for lines in lines_of(stream):
+        for line in lines:
+            try:
+                if wire.decode(line, _Line).status not in _UPDATES:
+                    return line
+                report(wire.decode(line, Update))  # type: ignore[arg-type]
+            except InvalidRequest as fault:
+                report(Log(f"The marketplace could not read a line: {fault.detail}"))
+                return line
+    raise Broken("The agent's stream ended without a result.")
 
 
 def _is_failure(body: bytes) -> bool:

@@ -145,7 +145,7 @@ class Stream:
         self.headers: Mapping[str, str] = answer.headers
         self._answer = answer
         self._deadline = deadline
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._size = 0
 
     def __aiter__(self) -> Self:
@@ -160,9 +160,12 @@ class Stream:
         if not piece:
             raise StopAsyncIteration
         self._size += len(piece)
-        if self._size > self._max_bytes:
-            raise AnswerTooLarge(f"The endpoint's answer is larger than {self._max_bytes:,} bytes.")
+        if self._size > self.max_bytes:
+            raise AnswerTooLarge(f"The endpoint's answer is larger than {self.max_bytes:,} bytes.")
         return piece
+
+    async def whole(self) -> Response:
+        return Response(self.status, self.headers, b"".join([piece async for piece in self]))
 
     def close(self) -> None:
         """The connection is kept for another request only if the whole answer has come."""
@@ -230,8 +233,7 @@ class Outbound:
             max_bytes=max_bytes,
         )
         with closing(stream):
-            content = b"".join([piece async for piece in stream])
-        return Response(stream.status, stream.headers, content)
+            return await stream.whole()
 
     async def open(
         self,

@@ -6,7 +6,7 @@ from io import StringIO
 from piecework.rules.attempt_results import printable
 from piecework.rules.verifier import Rejected
 from piecework_schemas import limits
-from piecework_schemas.messages import Delta, Log, Progress, Update, Usage
+from piecework_schemas.messages import Delta, Log, Progress, Retraction, Update, Usage
 
 TOO_LONG = f"The agent streamed more than {limits.STREAM_CHARS:,} characters."
 _FLOOD = (
@@ -89,11 +89,12 @@ class Updates:
         self.usage: Usage | None = None
         #: Why the attempt must be cut off, once it must.
         self.fault: str | None = None
+        self.is_retracted = False
         self._deltas = 0
         self._rate = TokenBucket(limits.UPDATES_PER_SECOND, _UPDATE_BURST_SECONDS, now)
         self._progress_rate = progress_rate(now)
 
-    def accept(self, update: Update) -> Progress | Delta | None:
+    def accept(self, update: Update | Retraction) -> Progress | Delta | None:
         """Take an update, and return what the customer may be shown of it."""
         if self.fault or not (self._is_paced or self._rate.take()):
             self.fault = self.fault or _FLOOD
@@ -101,6 +102,8 @@ class Updates:
             return self._accept_delta(update)
         elif isinstance(update, Log):
             self.log.add(update.message)
+        elif isinstance(update, Retraction):
+            self.is_retracted = True
         elif update.message and self._progress_rate.take():
             return Progress(printable(update.message))
         return None
@@ -122,7 +125,7 @@ class Updates:
 
         The stream must be the start of that text, apart from white space at either end.
         """
-        streamed = self.text.read()
+        streamed = "" if self.is_retracted else self.text.read()
         if final.startswith(streamed):
             return 0
         bare, bare_final = streamed.lstrip(), final.lstrip()

@@ -1,7 +1,8 @@
-"""The A2A client: fetches an agent's card, sends it a message, and polls or cancels its task."""
+"""The A2A client: fetches an agent's card, sends it a message, and follows or cancels its task."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx
@@ -28,6 +29,7 @@ from msgspec.structs import replace
 
 from piecework_adapters.connectors.a2a.messages import AnswerReader, ids_in, message_for
 from piecework_adapters.connectors.a2a.reading import WELL_KNOWN, base_of, is_card
+from piecework_adapters.connectors.a2a.updates import UNDER_WAY, TaskUpdates
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.calls import HANDED_OVER, Access, Call
 from piecework_adapters.connectors.documents import document_in, download
@@ -45,11 +47,9 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 _FAILED_POLLS_IN_A_ROW = 5
 _CANCEL_SECONDS = 2
-_UNDER_WAY = (
-    TaskState.TASK_STATE_UNSPECIFIED,
-    TaskState.TASK_STATE_SUBMITTED,
-    TaskState.TASK_STATE_WORKING,
-)
+#: A task whose events have more data than this is polled instead, where its values are counted.
+_STREAMED_DATA_BYTES = 512 * limits.KIB
+_NO_STREAMS = (MethodNotFoundError, VersionNotSupportedError, errors.UnsupportedOperationError)
 _TOO_MANY_VALUES = (
     f"The agent's answer has over {limits.A2A_VALUES:,} JSON values. "
     "It can send larger data as JSON in a text part."
@@ -141,11 +141,34 @@ class _AgentConnection:
             )
             return await self._transport.send_message(request)
 
-    async def poll(self, task: Task) -> Task:
+    async def stream(self, message: Message, updates: TaskUpdates) -> SendMessageResponse:
+        """Sends a new task, and follows its events. If they break off, the task can be polled."""
+        request = SendMessageRequest(tenant=self._tenant, message=message)
+        try:
+            async with aclosing(self._transport.send_message_streaming(request)) as events:
+                async for event in events:
+                    if event.HasField("message") and not self.task_id:
+                        return SendMessageResponse(message=event.message)
+                    updates.apply(event)
+                    self.task_id = updates.task.id
+                    if updates.data_bytes > _STREAMED_DATA_BYTES:
+                        return SendMessageResponse(task=Task(id=self.task_id))
+                    if updates.task.status.state not in UNDER_WAY:
+                        break
+                    await asyncio.sleep(0)
+        except A2AError as error:
+            if not self.task_id and (isinstance(error, _NO_STREAMS) or self.guard.status == 404):
+                return await self.send(message)
+            if not self.task_id:
+                raise
+        return SendMessageResponse(task=updates.task)
+
+    async def poll(self, task: Task, updates: TaskUpdates) -> Task:
         """Polls until the task ends or needs input. The caller's deadline bounds the wait."""
         self.task_id, pause_seconds, failures = task.id, _FIRST_PAUSE_SECONDS, 0
         request = GetTaskRequest(tenant=self._tenant, id=task.id)
-        while task.status.state in _UNDER_WAY:
+        while task.status.state in UNDER_WAY:
+            updates.replace(task)
             await asyncio.sleep(pause_seconds)
             pause_seconds = min(pause_seconds * (4 if failures else 1.4), _LONGEST_PAUSE_SECONDS)
             try:
@@ -175,11 +198,34 @@ class _AgentConnection:
 
     async def _require_few_values(self, response: httpx.Response) -> None:
         """Refuses huge answers. The SDK blocks the event loop for a second per 100,000 values."""
+        if "text/event-stream" in response.headers.get("content-type", "").lower():
+            response.stream = _SmallEvents(response.stream, self.guard)
+            return
         body = await response.aread()
         if body.count(b",") >= limits.A2A_VALUES and await asyncio.to_thread(
             _has_too_many_values, body
         ):
             raise httpx.TransportError(self.guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+
+
+class _SmallEvents(httpx.AsyncByteStream):
+    """Breaks a stream off at an event that may have too many values."""
+
+    def __init__(self, body: Any, guard: GuardedTransport) -> None:
+        self._body = body
+        self._guard = guard
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        commas = 0
+        async for chunk in self._body:
+            if (commas := commas + chunk.count(b",")) >= limits.A2A_VALUES:
+                raise httpx.TransportError(self._guard.note(AnswerTooLarge(_TOO_MANY_VALUES)))
+            if b"\n\n" in chunk or b"\n\r\n" in chunk:
+                commas = chunk.count(b",")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -191,17 +237,20 @@ def _has_too_many_values(body: bytes) -> bool:
 
 async def _converse(connection: _AgentConnection, runtime: A2aRuntime, call: Call) -> Result:
     capability, answers = call.assignment.capability, AnswerReader(runtime, call)
-    answer = await connection.send(
-        await message_for(call, runtime.skills.get(capability, capability))
-    )
+    message = await message_for(call, runtime.skills.get(capability, capability))
+    updates = TaskUpdates(call)
+    if runtime.streaming and not message.task_id:
+        answer = await connection.stream(message, updates)
+    else:
+        answer = await connection.send(message)
     if answer.HasField("message"):
         return await answers.of_message(answer.message)
     if not answer.task.id:
         return _NOT_A2A
-    task = await connection.poll(answer.task)
+    task = await connection.poll(answer.task, updates)
     if task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED:
         await connection.cancel()
-    return await answers.of_task(task)
+    return updates.conclude(await answers.of_task(task))
 
 
 def _failure(error: errors.A2AError, connection: _AgentConnection) -> Failure:

@@ -15,7 +15,7 @@ from yarl import URL
 from piecework_adapters.connectors import tool_lists
 from piecework_adapters.connectors.agents import ForeignAgent, ForeignField, Operation, Source
 from piecework_adapters.connectors.documents import as_dict, as_list, is_local, is_saved_file
-from piecework_adapters.connectors.parts import files_field, text_field
+from piecework_adapters.connectors.parts import TEXT, files_field, text_field
 from piecework_adapters.connectors.tool_lists import Json, Signatures, text_at
 from piecework_adapters.gateways.extensions import SKILL_SCHEMAS
 from piecework_adapters.net.outbound import http_url
@@ -48,6 +48,7 @@ def read(document: Any, source: Source) -> ForeignAgent:
             binding=interface.binding or "jsonrpc",
             tenant=interface.tenant,
             key_header=_key_header(card),
+            streaming=_streams(card),
             skills=dict(routes),
         )
 
@@ -66,6 +67,10 @@ def is_card(document: Any) -> bool:
     keys = as_dict(document).keys()
     ways_in = {"url", "supportedInterfaces", "capabilities"}
     return "skills" in keys or ("name" in keys and bool(keys & ways_in))
+
+
+def _streams(card: Json) -> bool:
+    return as_dict(card.get("capabilities")).get("streaming") is True
 
 
 class _Interface(Struct, frozen=True):
@@ -166,6 +171,7 @@ class _Skills:
             route=name,
             effects="none" if published.get("effects") == [] else "unknown",
             timeout_seconds=_timeout(published.get("timeoutSeconds")),
+            streams=TEXT if _streams(self._card) else None,
         )
 
     def _inputs(self, skill: Json, published: Json) -> tuple[ForeignField, ...]:

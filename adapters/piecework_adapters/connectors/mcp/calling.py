@@ -20,7 +20,7 @@ from piecework_adapters.connectors.parts import ANSWER_BYTES
 from piecework_adapters.net.outbound import Broken, TimedOut, Unreachable
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over, suppress_sdk_logs
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.messages import Failure, Result
+from piecework_schemas.messages import Failure, Progress, Result
 from piecework_schemas.runtimes import McpRuntime
 
 _LIST_SECONDS = 30
@@ -53,8 +53,11 @@ async def call(runtime: McpRuntime, call: Call) -> Result:
     name = runtime.tools[assignment.capability]
     arguments = await tools.with_contents(assignment.input, access.files)
     meta: Any = {"idempotency_key": assignment.step_id}
+    relay = tools.progress_to(lambda message: call.report(Progress(message)))
     result = await _in_session(
-        guard, runtime.url or "", lambda client: client.call_tool(name, arguments, meta=meta)
+        guard,
+        runtime.url or "",
+        lambda client: client.call_tool(name, arguments, progress_callback=relay, meta=meta),
     )
     if isinstance(result, Failure):
         return result

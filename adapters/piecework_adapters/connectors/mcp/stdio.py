@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -61,13 +61,20 @@ class StdioServer:
             raise InvalidRequest(f"{self._name} did not list its tools.") from None
 
     async def call(
-        self, name: str, input: Json, wanted: frozenset[str], files: Files
+        self,
+        name: str,
+        input: Json,
+        wanted: frozenset[str],
+        files: Files,
+        progress: Callable[[str], None],
     ) -> Success | Failure:
         """Calls a tool. If the server is starting, this waits for it."""
         arguments = await tools.with_contents(input, files)
         client = await asyncio.shield(self._client)
         try:
-            result = await client.call_tool(name, arguments)
+            result = await client.call_tool(
+                name, arguments, progress_callback=tools.progress_to(progress)
+            )
         except MCPError as error:
             return tools.failure_of(error)
         return await tools.outcome_of(result, wanted, files)

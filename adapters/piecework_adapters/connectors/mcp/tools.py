@@ -2,10 +2,12 @@
 
 import mimetypes
 from base64 import b64decode, b64encode
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
 from mcp import Client, MCPError, types
+from mcp.shared.dispatcher import ProgressFnT
 
 from piecework_adapters.connectors.calls import Attachment, Files
 from piecework_adapters.connectors.documents import as_dict, as_list
@@ -125,3 +127,12 @@ def _parts(result: types.CallToolResult) -> Parts:
                 name = media.type + (mimetypes.guess_extension(media.mime_type) or "")
                 parts.files.append(Attachment(name, media.mime_type, b64decode(media.data)))
     return parts
+
+
+def progress_to(report: Callable[[str], None]) -> ProgressFnT:
+    """The SDK's callback for progress notifications. One with no message gives its numbers."""
+
+    async def relay(progress: float, total: float | None, message: str | None) -> None:
+        report(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
+
+    return relay

@@ -1,15 +1,15 @@
 """Calls an OpenAI-compatible chat endpoint, or a seller's endpoint that runs function calls.
 
-Each request is sent once. The marketplace decides whether to retry.
+A request is sent again only if the endpoint refuses to stream. The marketplace decides on retries.
 """
 
+from contextlib import aclosing
 from http import HTTPStatus
-from typing import Annotated, Any
+from typing import Any
 
 import httpx2
 import msgspec
 import openai
-from msgspec import Meta, Struct
 from openai.resources.chat import AsyncCompletions
 from yarl import URL
 
@@ -17,6 +17,13 @@ from piecework_adapters.connectors import http_responses
 from piecework_adapters.connectors.agents import Source
 from piecework_adapters.connectors.calls import Access, Call
 from piecework_adapters.connectors.documents import document_in, download, is_saved_file
+from piecework_adapters.connectors.openai.chunks import (
+    NOT_OPENAI,
+    Choice,
+    Completion,
+    Tokens,
+    read_stream,
+)
 from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutput, prompt_for
 from piecework_adapters.connectors.openai.reading import api_of
 from piecework_adapters.net.outbound import Broken, Response
@@ -31,7 +38,9 @@ _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
 #: OpenAI says "length". Mistral, gateways, OpenRouter, vLLM and DeepSeek have words of their own.
 _OUT_OF_TOKENS = ("length", "model_length", "max_tokens")
 _BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
-_Count = Annotated[int, Meta(ge=0)]
+_EVENTS = "text/event-stream"
+#: Without the option, a stream has no usage.
+_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 async def describe(access: Access, source: Source) -> Any:
@@ -56,33 +65,6 @@ async def call(runtime: OpenAiRuntime, call: Call) -> Result:
     return await _call_chat(runtime, route, call)
 
 
-class _Text(Struct):
-    type: str = "text"
-    text: str = ""
-
-
-class _Message(Struct):
-    content: str | list[_Text] | None = None
-    refusal: str | None = None
-    tool_calls: list[Any] | None = None
-
-
-class _Choice(Struct):
-    message: _Message
-    finish_reason: str | None = None
-
-
-class _Tokens(Struct):
-    prompt_tokens: _Count | None = None
-    completion_tokens: _Count | None = None
-    total_tokens: _Count | None = None
-
-
-class _Completion(Struct):
-    choices: Annotated[list[_Choice], Meta(min_length=1)]
-    usage: _Tokens | None = None
-
-
 async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Result:
     prompt, cap = await prompt_for(route, call), call.assignment.max_meters.get(TOKENS)
     structure = StructuredOutput(route) if route.outputs or route.optional_outputs else None
@@ -97,7 +79,13 @@ async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Re
     if route.sends_fields:
         assignment = call.assignment
         request["extra_body"] = {"input": assignment.input, "idempotency_key": assignment.step_id}
-    completion = _completion(await _exchange(URL(runtime.url or ""), request, call))
+    # An answer that the customer's cap cuts off is free, so it must not have been read by then.
+    is_streamed = call.streams and not structure and answer_tokens == route.max_answer_tokens
+    url = URL(runtime.url or "")
+    answer = await _exchange(url, request | _STREAM if is_streamed else request, call)
+    if is_streamed and _refuses_streams(answer):
+        answer = await _exchange(url, request, call)
+    completion = _completion(answer) if isinstance(answer, Response) else answer
     if isinstance(completion, Failure):
         return completion
     data = _data(completion.choices[0], route, structure, answer_tokens)
@@ -115,13 +103,22 @@ def _answer_tokens(route: ChatRoute, prompt: Prompt, cap: int | None) -> int:
     return min(route.max_answer_tokens, cap - prompt.estimated_tokens)
 
 
-async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
+def _refuses_streams(answer: object) -> bool:
+    return isinstance(answer, Response) and answer.status in (400, 422) and b"stream" in answer.body
+
+
+async def _exchange(
+    url: URL, request: dict[str, Any], call: Call
+) -> Response | Completion | Failure:
     access, seconds = call.access, call.assignment.timeout_seconds
-    headers = _JSON | access.keyed_headers()
+    headers, max_bytes = _JSON | access.keyed_headers(), limits.RESULT_BYTES
+    if "stream" in request:
+        headers, max_bytes = (
+            headers | {"Accept": f"{_EVENTS}, application/json"},
+            limits.STREAM_BYTES,
+        )
     # The openai package adds headers from OPENAI_* variables, which are the operator's.
-    guard = GuardedTransport(
-        access.outbound, headers, seconds, limits.RESULT_BYTES, only_own_headers=True
-    )
+    guard = GuardedTransport(access.outbound, headers, seconds, max_bytes, only_own_headers=True)
     client = openai.AsyncOpenAI(
         base_url=str(url.with_query(None)),
         default_query=dict(url.query),
@@ -131,31 +128,35 @@ async def _exchange(url: URL, request: dict[str, Any], call: Call) -> Response:
     )
     try:
         answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response
+        async with aclosing(answer):
+            if _EVENTS in answer.headers.get("Content-Type", "").lower():
+                return await read_stream(answer.aiter_bytes(), call)
+            await answer.aread()
     except openai.APIStatusError as fault:
         answer = fault.response
-    except openai.APIConnectionError:
+    except (openai.APIConnectionError, httpx2.TransportError):
         raise guard.fault or Broken("The connection broke.") from None
     return Response(answer.status_code, answer.headers, answer.content)
 
 
-def _completion(response: Response) -> _Completion | Failure:
+def _completion(response: Response) -> Completion | Failure:
     """Validates the raw response, because the openai package's types accept anything."""
     if not 200 <= response.status < 300:
         is_input = response.status != HTTPStatus.NOT_FOUND
         return http_responses.failure_of(response, is_repeatable=True, may_blame_input=is_input)
     try:
-        return msgspec.json.decode(response.body, type=_Completion)
+        return msgspec.json.decode(response.body, type=Completion)
     except (ValueError, RecursionError):
         failure = http_responses.failure_in_body(http_responses.error_body(response))
-        return failure or Failure("bad_answer", "The answer is not in OpenAI's format.")
+        return failure or NOT_OPENAI
 
 
 def _data(
-    choice: _Choice, route: ChatRoute, structure: StructuredOutput | None, answer_tokens: int
+    choice: Choice, route: ChatRoute, structure: StructuredOutput | None, answer_tokens: int
 ) -> dict[str, Any] | Failure:
     if failure := _shortfall(choice, answer_tokens):
         return failure
-    if not (text := _text(choice.message)):
+    if not (text := choice.message.text.strip()):
         return Failure("empty_answer", "The model's answer was empty.")
     if structure is None:
         return {"result" if route.function else "reply": text}
@@ -166,7 +167,7 @@ def _data(
     return data
 
 
-def _shortfall(choice: _Choice, answer_tokens: int) -> Failure | None:
+def _shortfall(choice: Choice, answer_tokens: int) -> Failure | None:
     """The failure for a refused or incomplete answer.
 
     It is free, so it includes none of the text.
@@ -184,13 +185,7 @@ def _shortfall(choice: _Choice, answer_tokens: int) -> Failure | None:
     return None
 
 
-def _text(message: _Message) -> str:
-    if isinstance(message.content, list):
-        return "".join(part.text for part in message.content if part.type == "text").strip()
-    return (message.content or "").strip()
-
-
-def _usage(tokens: _Tokens | None, cap: int | None) -> Usage | None:
+def _usage(tokens: Tokens | None, cap: int | None) -> Usage | None:
     """The tokens to bill. If the endpoint reports none, no estimate is billed in their place."""
     if tokens is None:
         return None

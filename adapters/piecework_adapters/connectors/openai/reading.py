@@ -200,6 +200,7 @@ def _conversation(request: dict[str, Any], model: str) -> Operation:
         effects="none",
         timeout_seconds=_CHAT_SECONDS,
         meters={TOKENS: _TOKEN_CAP},
+        streams=None if outputs else _REPLY.path,
     )
 
 

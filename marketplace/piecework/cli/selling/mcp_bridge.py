@@ -87,7 +87,7 @@ class _BridgedAgent(Agent):
         async def forward(_piecework_context: Context, **input: Any) -> dict[str, Any]:
             files = _GrantedFiles(_piecework_context, may_store=bool(wanted & {FILE, FILES}))
             await files.find_in(input)
-            result = await program.call(tool, input, wanted, files)
+            result = await program.call(tool, input, wanted, files, _piecework_context.progress)
             if isinstance(result, Failure):
                 raise _as_error(result)
             return result.data

@@ -45,15 +45,20 @@ class CancelScope:
             self.request("deadline")
         return asyncio.get_running_loop().call_later(seconds, self.request, "deadline")
 
-    def within(self, seconds: float) -> "_Wait":
+    def within(self, seconds: float) -> "Wait":
         """Like `asyncio.timeout`, but it also expires on a stop. `reason` tells the two apart."""
-        return _Wait(self, asyncio.timeout(0 if self.reason else seconds))
+        return Wait(self, asyncio.timeout(0 if self.reason else seconds))
 
 
-class _Wait:
+class Wait:
     def __init__(self, stop: CancelScope, timeout: asyncio.Timeout) -> None:
         self._stop = stop
         self._timeout = timeout
+
+    def expire(self) -> None:
+        """End this one wait now, if it is still going on."""
+        if self._timeout in self._stop.waits and not self._timeout.expired():
+            self._timeout.reschedule(0)
 
     async def __aenter__(self) -> None:
         self._stop.waits.add(await self._timeout.__aenter__())

@@ -14,8 +14,15 @@ from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.db.database import is_outage
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
 from piecework_adapters.connectors import kinds
-from piecework_adapters.connectors.calls import Access, Attachment, Call, Files, wanted_parts
-from piecework_adapters.connectors.redaction import CredentialRedactor
+from piecework_adapters.connectors.calls import (
+    Access,
+    Attachment,
+    Call,
+    Files,
+    streamed_part,
+    wanted_parts,
+)
+from piecework_adapters.connectors.redaction import CredentialRedactor, StreamRedactor
 from piecework_adapters.net import hops
 from piecework_adapters.net.outbound import Outbound, OutboundError
 from piecework_adapters.net.sdk_transport import suppress_sdk_logs
@@ -23,7 +30,15 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidInput, PieceworkError, TryLater
 from piecework_schemas.imports import Kind
 from piecework_schemas.manifests import Capability
-from piecework_schemas.messages import INVALID_INPUT, Assignment, Failure, Result
+from piecework_schemas.messages import (
+    INVALID_INPUT,
+    Assignment,
+    Delta,
+    Failure,
+    Progress,
+    Result,
+    Retraction,
+)
 from piecework_schemas.runtimes import A2aRuntime, ForeignRuntime
 
 log = logging.getLogger(__name__)
@@ -46,7 +61,7 @@ class ConnectorClient:
         access = await self._access(runtime, listing, options.hops)
         secrets = CredentialRedactor(access.credential, runtime.url)
         access = replace(access, files=_RedactingFiles(options.files, secrets))
-        return partial(_call, partial(calling.call, runtime), access, secrets, options.is_repeat)
+        return partial(_call, partial(calling.call, runtime), access, secrets, options)
 
     async def abandon(self, runtime: A2aRuntime, listing: str, continuation: str) -> None:
         """Tell the agent, if it can be reached, that its question will get no reply."""
@@ -101,13 +116,15 @@ async def _call(
     call: Callable[[Call], Awaitable[Result]],
     access: Access,
     secrets: CredentialRedactor,
-    is_repeat: bool,
+    options: DeliveryOptions,
     assignment: Assignment,
     capability: Capability,
 ) -> bytes:
     if traceparent := assignment.traceparent:
         access = replace(access, headers={**access.headers, "traceparent": traceparent})
-    sent = Call(access, assignment, wanted_parts(capability), is_repeat)
+    report = partial(_report, StreamRedactor(secrets), options)
+    parts = wanted_parts(capability)
+    sent = Call(access, assignment, parts, options.is_repeat, streamed_part(capability), report)
     try:
         with suppress_sdk_logs():
             return _encoded(await call(sent), secrets)
@@ -119,6 +136,16 @@ async def _call(
         return _encoded(Failure(message=fault.detail), secrets)
     except Exception as fault:
         return wire.encode(_unexpected(fault, assignment))
+
+
+def _report(
+    secrets: StreamRedactor, options: DeliveryOptions, update: Progress | Delta | Retraction
+) -> None:
+    if isinstance(update, Delta):
+        update = replace(update, text=secrets.piece(update.text))
+    elif isinstance(update, Progress):
+        update = Progress(secrets.line(update.message))
+    options.report(update)
 
 
 def _encoded(result: Result, secrets: CredentialRedactor) -> bytes:

@@ -12,12 +12,12 @@ from piecework.server.clock import Clock
 from piecework.server.engine.dispatch.nats_transport import OnHire
 from piecework.server.fair_queue import FairSemaphore, Permit
 from piecework.server.pacing import LARGE_BYTES, pace
-from piecework.server.tasks.cancel_scope import CancelScope
+from piecework.server.tasks.cancel_scope import CancelScope, Wait
 from piecework_adapters.connectors.calls import NO_FILES, Files
 from piecework_adapters.net.loop_stalls import Stopwatch
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidRequest
-from piecework_schemas.messages import Assignment, Result
+from piecework_schemas.messages import Assignment, Result, Retraction, Update
 from piecework_schemas.tasks import Outcome
 
 #: A placeholder for a large value. Encoded JSON never contains this byte.
@@ -54,6 +54,13 @@ class DeliveryOptions(Struct):
     on_receipt: Callable[[], None] | None = None
     #: Replaces `stop` once the assignment has been sent.
     stop_once_sent: CancelScope | None = None
+    #: Takes what the agent sends before its result. If it returns False, the delivery is cut off.
+    on_update: Callable[[Update | Retraction], bool] | None = None
+    waiting: Wait | None = None
+
+    def report(self, update: Update | Retraction) -> None:
+        if self.on_update and not self.on_update(update) and self.waiting:
+            self.waiting.expire()
 
     def start_timer(
         self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool
@@ -68,7 +75,8 @@ class DeliveryOptions(Struct):
 
     def wait_for_answer(self) -> AbstractAsyncContextManager[None]:
         """Raises `TimeoutError` when the wait for an assignment that has been sent must end."""
-        return (self.stop_once_sent or self.stop).within(limits.TASK_SECONDS)
+        self.waiting = (self.stop_once_sent or self.stop).within(limits.TASK_SECONDS)
+        return self.waiting
 
 
 class DeliveryError(Struct, frozen=True):

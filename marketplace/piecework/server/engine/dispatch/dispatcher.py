@@ -144,7 +144,12 @@ class Dispatcher:
         try:
             async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 body = await self._exchange.ask(
-                    instance, assignment.attempt_id, message, options.hire, options.on_receipt
+                    instance,
+                    assignment.attempt_id,
+                    message,
+                    options.hire,
+                    options.report,
+                    options.on_receipt,
                 )
         except InstanceGone:
             return None

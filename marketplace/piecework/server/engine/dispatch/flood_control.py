@@ -26,13 +26,15 @@ from piecework.server.db.database import among
 from piecework.server.db.tables.market import accounts, api_keys
 from piecework.server.jobs import BackgroundJobs
 from piecework_schemas import limits
+from piecework_schemas.messages import STREAM_SUFFIX
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["heartbeats", "results", "hires"]
+Kind = Literal["heartbeats", "results", "hires", "updates"]
 #: A key's id, and one kind of its instances' messages.
 _Channel = tuple[str, Kind]
 
+_SUFFIXES = {"hires": HIRE, "updates": STREAM_SUFFIX}
 _BURST = 5 * limits.AGENT_MESSAGES_PER_SECOND
 #: An agent repeats a result or a hire until it is answered, so a useful one pays for some repeats.
 _FREE_REPEATS = 4
@@ -55,7 +57,7 @@ class _Allowance:
         self._tokens: float = _BURST
         self._refilled_at = loop_seconds()
 
-    def spend(self, cost: int) -> bool:
+    def spend(self, cost: float) -> bool:
         """The last message may overdraw the bucket, so that one of any size can get through."""
         now = loop_seconds()
         if self._tokens < _BURST:
@@ -120,7 +122,7 @@ class FloodControl:
     def is_live(self, key_id: str) -> bool:
         return key_id in self._account_of
 
-    def admit(self, address: Address, kind: Kind, cost: int) -> bool:
+    def admit(self, address: Address, kind: Kind, cost: float) -> bool:
         """Whether the message is within its account's rate. If not, its channel is muted."""
         if not (account_id := self._account_of.get(address.key_id)):
             return False
@@ -173,7 +175,7 @@ class FloodControl:
         instances = Address("*", key_id, "*")
         if kind == "heartbeats":
             return instances.heartbeat
-        return instances.result(self._process_id, "*") + (HIRE if kind == "hires" else "")
+        return instances.result(self._process_id, "*") + _SUFFIXES.get(kind, "")
 
     def _keys_of(self, account_ids: Collection[str]) -> list[str]:
         return [key_id for key_id, owner in self._account_of.items() if owner in account_ids]

@@ -114,7 +114,9 @@ class HttpDispatcher:
         try:
             async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 now = self._clock.now()
-                body = await call_agent(self._outbound, url, secret, assignment, now, pieces)
+                body = await call_agent(
+                    self._outbound, url, secret, assignment, now, pieces, options.report
+                )
         except (TimeoutError, outbound.OutboundError) as fault:
             return _failed(fault, timer)
         elapsed_ms = timer.elapsed_ms()

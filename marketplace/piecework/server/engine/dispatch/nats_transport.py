@@ -21,8 +21,17 @@ from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import json_start, pace
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
-from piecework_schemas.errors import PieceworkError, TooLarge, TryLater
-from piecework_schemas.messages import Acknowledge, Cancel, Heartbeat, Hire, Hired
+from piecework_schemas.errors import InvalidRequest, PieceworkError, TooLarge, TryLater
+from piecework_schemas.messages import (
+    STREAM_SUFFIX,
+    Acknowledge,
+    Cancel,
+    Heartbeat,
+    Hire,
+    Hired,
+    Log,
+    Update,
+)
 from piecework_schemas.tasks import Problem, Task
 
 log = logging.getLogger(__name__)
@@ -39,6 +48,8 @@ _HIRE_COST = 5
 #: The same for a malformed or too frequent heartbeat, so that a flood is muted before much of it
 #: has queued.
 _USELESS_COST = 25
+#: The same for an update of an attempt that is running, which has a rate of its own too.
+_UPDATE_COST = 1 / 20
 
 
 class InstanceLost(Exception):
@@ -59,6 +70,7 @@ class _InFlight(msgspec.Struct):
     sent_at: float
     result: asyncio.Future[bytes]
     on_hire: OnHire | None
+    on_update: Callable[[Update], None]
     resent: bool = False
     #: The numbers of its hires that have not been answered yet.
     hiring: set[int] = set()
@@ -101,13 +113,14 @@ class NatsTransport:
         attempt_id: str,
         pieces: list[bytes],
         on_hire: OnHire | None,
+        on_update: Callable[[Update], None],
         on_receipt: Callable[[], None] | None = None,
     ) -> bytes:
         """Sends an assignment, and returns the instance's undecoded result."""
         reply_subject = instance.address.result(self._process_id, attempt_id)
         result = asyncio.get_running_loop().create_future()
         flight = _InFlight(
-            instance, reply_subject, pieces, self._clock.monotonic(), result, on_hire
+            instance, reply_subject, pieces, self._clock.monotonic(), result, on_hire, on_update
         )
         self._flights[attempt_id] = flight
         if on_receipt:
@@ -147,6 +160,8 @@ class NatsTransport:
         if flight := self._flight(subject):
             self._on_result(flight, body, was_unreceived)
             return True
+        if subject.endswith(STREAM_SUFFIX):
+            return self._on_update(subject.removesuffix(STREAM_SUFFIX), body)
         if subject.endswith(HIRE):
             return self._on_hire(background, subject.removesuffix(HIRE), body)
         self.flood_control.admit(Address.in_subject(subject), "results", _cost(body))
@@ -159,6 +174,14 @@ class NatsTransport:
             if waited_seconds < _BACKLOG_GAP_SECONDS:
                 self._clock.stalls.add(waited_seconds)
             self._backlog_read_at = self._clock.running()
+
+    def _on_update(self, reply_subject: str, body: bytes) -> bool:
+        if not (flight := self._flight(reply_subject)):
+            self.flood_control.admit(Address.in_subject(reply_subject), "updates", _cost(body))
+            return False
+        if self.flood_control.admit(flight.instance.address, "updates", _UPDATE_COST * _cost(body)):
+            flight.on_update(_read_update(body))
+        return True
 
     def _on_hire(self, background: BackgroundJobs, reply_subject: str, body: bytes) -> bool:
         if not self.flood_control.admit(
@@ -267,6 +290,14 @@ def _read_heartbeat(body: bytes) -> Heartbeat | None:
         return wire.load(body, Heartbeat) if len(body) <= limits.HEARTBEAT_BYTES else None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+
+
+def _read_update(body: bytes) -> Update:
+    try:
+        update: Update = wire.decode(body, Update)  # type: ignore[arg-type]
+    except InvalidRequest as fault:
+        return Log(f"The marketplace could not read an update: {fault.detail}")
+    return update
 
 
 class _Numbered(msgspec.Struct):

@@ -1,0 +1,98 @@
+"""An A2A task as it changes: its status messages are progress, and its first artifact is text."""
+
+from collections.abc import Iterable
+
+from a2a.types import Part, StreamResponse, Task, TaskArtifactUpdateEvent, TaskState
+
+from piecework_adapters.connectors.calls import Call
+from piecework_adapters.connectors.parts import TEXT
+from piecework_schemas.messages import Delta, Progress, Result, Retraction, Success
+
+UNDER_WAY = (
+    TaskState.TASK_STATE_UNSPECIFIED,
+    TaskState.TASK_STATE_SUBMITTED,
+    TaskState.TASK_STATE_WORKING,
+)
+
+
+class TaskUpdates:
+    """Keeps a copy of the task, and reports what is new in it."""
+
+    def __init__(self, call: Call) -> None:
+        self.task = Task()
+        #: The size of the data parts that have come as events, which are slow to read.
+        self.data_bytes = 0
+        self._call = call
+        self._said = ""
+        self._pieces: list[str] = []
+        self._is_streaming = call.streams == TEXT
+
+    def replace(self, task: Task) -> None:
+        self.task = task
+        self._report_status()
+        if task.artifacts and task.status.state in UNDER_WAY:
+            self._report_whole(task.artifacts[0].parts)
+
+    def apply(self, event: StreamResponse) -> None:
+        self._call.report(Delta(""))  # Every event counts against the rate of updates.
+        if event.HasField("task"):
+            self.replace(event.task)
+        elif event.HasField("status_update"):
+            update = event.status_update
+            self._identify(update.task_id, update.context_id)
+            if self.task.status.message.parts:
+                del self.task.history[:]
+                self.task.history.append(self.task.status.message)
+            self.task.status.CopyFrom(update.status)
+            self._report_status()
+        elif event.HasField("artifact_update"):
+            self._add_artifact(event.artifact_update)
+
+    def conclude(self, result: Result) -> Result:
+        """A2A lets an agent replace an artifact, so a result that differs is no fault."""
+        is_text = isinstance(result, Success) and self._pieces
+        if is_text and not str(result.data.get(TEXT)).startswith("".join(self._pieces)):
+            self._call.report(Retraction())
+        return result
+
+    def _identify(self, task_id: str, context_id: str) -> None:
+        self.task.id = self.task.id or task_id
+        self.task.context_id = self.task.context_id or context_id
+
+    def _add_artifact(self, update: TaskArtifactUpdateEvent) -> None:
+        self._identify(update.task_id, update.context_id)
+        artifacts, new = self.task.artifacts, update.artifact
+        self.data_bytes += sum(part.ByteSize() for part in new.parts if part.HasField("data"))
+        known = next((each for each in artifacts if each.artifact_id == new.artifact_id), None)
+        if known is None:
+            artifacts.append(new)
+        elif update.append:
+            known.parts.extend(new.parts)
+        else:
+            known.CopyFrom(new)
+        if new.artifact_id != artifacts[0].artifact_id:
+            return
+        if update.append:
+            self._report_piece(_text_of(new.parts))
+        elif not update.last_chunk:
+            self._report_whole(new.parts)
+
+    def _report_status(self) -> None:
+        status = self.task.status
+        if status.state in UNDER_WAY and (said := _text_of(status.message.parts)) != self._said:
+            self._said = said
+            self._call.report(Progress(said))
+
+    def _report_whole(self, parts: Iterable[Part]) -> None:
+        text, reported = _text_of(parts), "".join(self._pieces)
+        self._is_streaming &= text.startswith(reported)
+        self._report_piece(text[len(reported) :])
+
+    def _report_piece(self, text: str) -> None:
+        if text and self._is_streaming:
+            self._pieces.append(text)
+            self._call.report(Delta(text))
+
+
+def _text_of(parts: Iterable[Part]) -> str:
+    return "".join(part.text for part in parts)

@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from datetime import datetime
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import (
     BigInteger,
     CheckConstraint,
     Column,
+    ColumnElement,
     DateTime,
     Index,
     Row,
@@ -18,6 +20,7 @@ from sqlalchemy import (
     func,
     insert,
     select,
+    tuple_,
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -27,9 +30,10 @@ from piecework_metering.rating import cut_given_back
 from piecework_metering.tables import charges, metadata
 from piecework_schemas.errors import Conflict, IdempotencyConflict
 from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
 from piecework_schemas.refunds import Refund, RefundedStep
 
-#: The refunds of each charge. The payer's wallet lock guards them.
+#: The refunds of each charge. The caller's lock on the task guards them.
 refunds = Table(
     "refunds",
     metadata,
@@ -55,17 +59,33 @@ refunds = Table(
     ),
 )
 _Record = Row[*tuple[Any, ...]]
+_TOTAL = charges.c.base + charges.c.overage
+_SO_FAR = select(func.sum(refunds.c.amount)).where(refunds.c.charge_id == charges.c.id)
+_LEFT = (_TOTAL - func.coalesce(_SO_FAR.scalar_subquery(), 0)).cast(BigInteger)
+_WITH_LEFT = select(charges, _TOTAL.label("total"), _LEFT.label("left"))
 
 
-class ChargeRefund(Struct, frozen=True, kw_only=True):
+class Sales(NamedTuple):
+    """What one listing sold in a span of time, to accounts other than its seller's."""
+
+    seller_id: str
+    listing_id: str
+    since: datetime
+    until: datetime
+
+
+class _Request(Struct, frozen=True, kw_only=True):
     id: str
     #: Distinguishes a repeat from a different request with the same id.
     digest: str
+    reason: str
+
+
+class ChargeRefund(_Request, frozen=True, kw_only=True):
     payer_id: str
     charge_ids: Collection[str]
     #: None for all that is left.
     amount: int | None
-    reason: str
 
 
 async def refund(connection: AsyncConnection, asked: ChargeRefund, now: datetime) -> Refund:
@@ -88,6 +108,42 @@ async def refund(connection: AsyncConnection, asked: ChargeRefund, now: datetime
     return _view(list(stored))
 
 
+async def refundable_by_payer(connection: AsyncConnection, sales: Sales) -> list[_Record]:
+    """For each `payer_id`, the number of `charges` that are not refunded, and their `amount`."""
+    sums = select(
+        charges.c.payer_id, func.count().label("charges"), func.sum(_LEFT).label("amount")
+    )
+    return list(await connection.execute(sums.where(*_open(sales)).group_by(charges.c.payer_id)))
+
+
+async def refundable(
+    connection: AsyncConnection, sales: Sales, after: tuple[datetime, str], limit: int
+) -> list[_Record]:
+    """The next charges that are not refunded, in the order of their times and ids."""
+    position = charges.c.charged_at, charges.c.id
+    query = select(*position, charges.c.hold_id).where(
+        *_open(sales._replace(since=after[0])), tuple_(*position) > after
+    )
+    return list(await connection.execute(query.order_by(*position).limit(limit)))
+
+
+async def refund_in_full(
+    connection: AsyncConnection, charge_ids: list[str], digest: str, reason: str, now: datetime
+) -> tuple[list[Refund], list[LedgerEntry]]:
+    """Stores one refund for each task, of all that is left. The caller posts the entries."""
+    query = _WITH_LEFT.where(charges.c.id.in_(charge_ids), _LEFT > 0).order_by(charges.c.hold_id)
+    rows = []
+    for _, of_task in groupby(await connection.execute(query), lambda charge: charge.hold_id):
+        asked = _Request(id=new_id("refund", now), digest=digest, reason=reason)
+        rows += [_row(asked, charge, charge.left, now) for charge in of_task]
+    if not rows:
+        return [], []
+    added = insert(refunds).returning(refunds, sort_by_parameter_order=True)
+    stored = (await connection.execute(added, rows)).all()
+    made = [_view(list(parts)) for _, parts in groupby(stored, lambda row: row.request_id)]
+    return made, [entry for row in stored for entry in _entries(row)]
+
+
 async def replayed(connection: AsyncConnection, asked: ChargeRefund) -> Refund | None:
     """The refund that this request has already made, if any. It also locks the payer's wallet."""
     await ledger.lock_wallet(connection, asked.payer_id)
@@ -98,13 +154,19 @@ async def replayed(connection: AsyncConnection, asked: ChargeRefund) -> Refund |
 
 
 async def _unrefunded(connection: AsyncConnection, asked: ChargeRefund) -> list[_Record]:
-    total = charges.c.base + charges.c.overage
-    so_far = select(func.sum(refunds.c.amount)).where(refunds.c.charge_id == charges.c.id)
-    left = (total - func.coalesce(so_far.scalar_subquery(), 0)).cast(charges.c.base.type)
-    query = select(charges, total.label("total"), left.label("left")).where(
-        charges.c.id.in_(asked.charge_ids), charges.c.payer_id == asked.payer_id
+    named = charges.c.id.in_(asked.charge_ids), charges.c.payer_id == asked.payer_id
+    return list(await connection.execute(_WITH_LEFT.where(*named).order_by(charges.c.id)))
+
+
+def _open(sales: Sales) -> tuple[ColumnElement[bool], ...]:
+    """A seller's own purchases are left out, or the refund would hand a cheat the cut."""
+    return (
+        charges.c.payee_id == sales.seller_id,
+        charges.c.charged_at.between(sales.since, sales.until),
+        charges.c.listing_id == sales.listing_id,
+        charges.c.payer_id != sales.seller_id,
+        _LEFT > 0,
     )
-    return list(await connection.execute(query.order_by(charges.c.id)))
 
 
 def _shares(open_charges: list[_Record], amount: int) -> Iterator[tuple[_Record, int]]:
@@ -114,7 +176,7 @@ def _shares(open_charges: list[_Record], amount: int) -> Iterator[tuple[_Record,
         so_far += charge.left
 
 
-def _row(asked: ChargeRefund, charge: _Record, amount: int, now: datetime) -> dict[str, object]:
+def _row(asked: _Request, charge: _Record, amount: int, now: datetime) -> dict[str, object]:
     before = charge.total - charge.left
     return {
         "id": f"refund_{charge.id}_{before}",

@@ -29,6 +29,8 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     #: The most that one attempt can cost, in micro-units.
     ceiling: int
     admitted: bool
+    #: Whether a quarantine, of its listing or of one like it, keeps it to pinned tasks.
+    quarantined: bool = False
     #: Whether its price is an old one, which the same version will not have for long.
     will_rise: bool = False
     #: Whether an import named its fields, rather than its seller.

@@ -28,6 +28,11 @@ AMOUNT_UNITS = 1_000_000_000
 PLANS_PER_LISTING = 20
 INCLUDED_CALLS = 1_000_000_000
 CONTEST_DAYS = 14
+APPEALS_PER_QUARANTINE = 3
+#: An account may requalify this often in that many days. Each earlier try adds to the wait.
+REQUALIFY_TRIES = 3
+REQUALIFY_MEMORY_DAYS = 365
+REQUALIFY_WAIT_DAYS = 14
 #: With all credits together below this, no sum can overflow a 64-bit column.
 GRANTED_UNITS = 1_000_000_000_000
 

@@ -32,7 +32,7 @@ Obstacle = Literal[
 
 
 class Earnings(Struct, frozen=True, kw_only=True):
-    """What a seller is owed. `total` is `waiting` plus `payable`."""
+    """What a seller is owed. `total` is `waiting` plus `frozen` plus `payable`."""
 
     currency: str
     total: Money
@@ -40,9 +40,12 @@ class Earnings(Struct, frozen=True, kw_only=True):
         Money,
         Meta(description="Still in the waiting period, or earned by a task whose contest is open."),
     ]
+    frozen: Annotated[
+        Money, Meta(description="Earned by a quarantined listing, and kept out of payouts.")
+    ] = field(default_factory=Money)
     payable: Annotated[
         Money,
-        Meta(description="Past it. Negative where refunds have taken back more than is left."),
+        Meta(description="The rest. Negative where refunds have taken back more than is left."),
     ]
     next_payable_at: Annotated[
         datetime | None, Meta(description="When the oldest of what is waiting becomes payable.")
@@ -185,6 +188,9 @@ class RunLine(Struct, frozen=True, kw_only=True):
     amount: Annotated[
         Money, Meta(description="What is payable, rounded down to the currency's smallest coin.")
     ]
+    frozen: Annotated[Money, Meta(description="What a quarantine keeps out of it.")] = field(
+        default_factory=Money
+    )
     skipped: Obstacle | None = None
     payout: Payout | None = None
 

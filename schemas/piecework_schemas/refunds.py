@@ -49,6 +49,40 @@ class Refund(Struct, frozen=True):
     refunded_at: datetime
 
 
+class BulkRefundRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Refunds all that a listing has charged since a time. A dry run only adds it up."""
+
+    since: Annotated[datetime, Meta(tz=True)]
+    reason: Annotated[Label, Meta(description="Each customer is told this.")]
+    until: Annotated[
+        Annotated[datetime, Meta(tz=True)] | None,
+        Meta(description="Now, by default. Give a dry run's, to refund no more than it showed."),
+    ] = None
+    dry_run: bool = False
+
+
+class RefundTotals(Struct, frozen=True, kw_only=True):
+    """What a bulk refund found that was not refunded yet."""
+
+    amount: Money
+    charges: int
+    subscription_months: int
+    customers: int
+
+
+class BulkRefund(Struct, frozen=True, kw_only=True):
+    """A refund of all of a listing's customers."""
+
+    id: Annotated[str | None, Meta(description="Null in a dry run.")]
+    agent: str
+    status: Literal["dry_run", "running", "done"]
+    since: datetime
+    until: datetime
+    reason: str
+    planned: RefundTotals
+    refunded: Annotated[Money, Meta(description="What it has given back so far.")]
+
+
 class ContestRequest(Struct, frozen=True, forbid_unknown_fields=True):
     """Why a task should not have been charged. The operator reads it."""
 

@@ -33,6 +33,8 @@ EventType = Literal[
     "contest.opened",
     "contest.decided",
     "statement.closed",
+    "listing.quarantined",
+    "quarantine.updated",
     "listing.live",
     "listing.stalled",
     "listing.examples_failed",

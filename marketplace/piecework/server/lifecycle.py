@@ -87,6 +87,8 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
         market.topups.refunds.start(background)
         market.reconciler.start(background)
     market.payouts.start(background)
+    market.bulk_refunds.start(background)
+    market.quarantines.start(background)
     market.renewals.start(background)
     market.price_rises.start(background)
     market.statements.start(background)

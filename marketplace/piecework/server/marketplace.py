@@ -16,6 +16,7 @@ from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import release_slot
 from piecework.server.backups.recovery import RestoreRecovery
 from piecework.server.billing.alerts import Alerts
+from piecework.server.billing.bulk_refunds import BulkRefunds
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.operations import Payouts
@@ -77,6 +78,7 @@ from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.moderation import Moderation
+from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
 from piecework.server.oversight.trials import Trials
 from piecework.server.retention import Retention
@@ -384,6 +386,8 @@ class Marketplace:
         )
         self.refunds = Refunds(billing)
         self.contests = Contests(billing, self.refunds)
+        self.bulk_refunds = BulkRefunds(billing, self.catalog)
+        self.quarantines = Quarantines(billing, self.cache, self.catalog)
         self.price_rises = PriceRises(billing, self.catalog, self.cache)
         self.statements = Statements(billing, self.admission.heavy_jobs)
         self.reports = Reports(billing, self.admission.heavy_jobs)

@@ -3,6 +3,7 @@
 A return is money that was paid out and came back. It is payable again at once.
 """
 
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -20,6 +21,10 @@ from piecework_schemas.errors import Conflict, IdempotencyConflict, Insufficient
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.payouts import ManualPayout, Obstacle, PayoutReturn
+
+#: Says how much of what a seller earned up to a time must not be paid. It is asked under the
+#: seller's lock, and after the earnings were claimed, so it misses none of them.
+Withheld = Callable[[AsyncConnection, str, datetime], Awaitable[int]]
 
 
 class PayoutTerms(Struct, frozen=True, kw_only=True):
@@ -56,7 +61,7 @@ async def open_payout(
     terms: PayoutTerms,
     now: datetime,
     period: str | None = None,
-    withheld: int = 0,
+    withheld: Withheld | None = None,
     at_most: int | None = None,
 ) -> PayoutRecord | Obstacle:
     """Books a pending payout of what is payable. After the commit, the caller sends it.
@@ -71,7 +76,8 @@ async def open_payout(
         return "under_way"
     async with connection.begin_nested() as attempt:
         draft = await _draft(connection, owner_id, terms, now)
-        if not terms.is_enough(amount := terms.sendable(draft.claim.payable - withheld, at_most)):
+        payable = await _payable(connection, draft, withheld)
+        if not terms.is_enough(amount := terms.sendable(payable, at_most)):
             await attempt.rollback()
             return "below_minimum"
     sending = {"destination": destination, "period": period, "next_try_at": now + RETRY_PAUSE}
@@ -85,6 +91,7 @@ async def record_manual_payout(
     request_key: str,
     terms: PayoutTerms,
     now: datetime,
+    withheld: Withheld | None = None,
 ) -> tuple[PayoutRecord, bool]:
     """Books a payment made outside the marketplace. Also returns False for a repeated request."""
     await records.lock(connection, f"request {request_key}")
@@ -93,10 +100,11 @@ async def record_manual_payout(
         return earlier, False
     async with connection.begin_nested():
         draft = await _draft(connection, owner_id, terms, now)
-        if payment.amount > draft.claim.payable and not payment.advance:
+        payable = await _payable(connection, draft, withheld)
+        if payment.amount > payable and not payment.advance:
             raise InsufficientFunds(
-                f"Only {Money(max(0, draft.claim.payable))} is payable, which leaves out income "
-                f"that is still in its waiting period. If {payment.amount} was really paid, "
+                f"Only {Money(max(0, payable))} is payable, which leaves out income that is still "
+                f"in its waiting period, contested or frozen. If {payment.amount} was really paid, "
                 "record it as an advance, which later earnings repay."
             )
     paid = {"reference": payment.reference, "request_key": request_key}
@@ -168,6 +176,11 @@ async def _draft(
     payout_id, until = new_id("payout", now), terms.until(now)
     claim = await earnings.claim(connection, payout_id, owner_id, until)
     return _Draft(payout_id, owner_id, until, now, claim)
+
+
+async def _payable(connection: AsyncConnection, draft: _Draft, withheld: Withheld | None) -> int:
+    kept = await withheld(connection, draft.owner_id, draft.until) if withheld else 0
+    return draft.claim.payable - kept
 
 
 async def _store(

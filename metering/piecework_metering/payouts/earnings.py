@@ -115,10 +115,12 @@ class EarningsBalance(Struct, frozen=True):
     waiting: int
     under_way: int
     oldest_waiting: datetime | None
+    #: Kept out of payouts by a quarantine, and no part of `waiting`.
+    frozen: int = 0
 
     @property
     def payable(self) -> int:
-        return self.total - self.waiting
+        return self.total - self.waiting - self.frozen
 
 
 class ClaimedEarnings(Struct, frozen=True):

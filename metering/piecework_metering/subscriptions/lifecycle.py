@@ -121,6 +121,25 @@ async def record_availability(
     await amend(connection, subscription, away_at=now if is_down else None)
 
 
+async def revoke(
+    connection: AsyncConnection, period: AnyRow, refund_id: str, reason: str, now: datetime
+) -> tuple[int, bool]:
+    """Refunds a period from `periods.owed_for`. If it is still running, its subscription ends.
+
+    Returns the amount, and whether the subscription ended. It locks the wallet itself.
+    """
+    subscription = await locked(connection, period.payer_id, period.subscription_id)
+    running = await periods.running(connection, period.subscription_id, now)
+    entries = await periods.refund_owed(connection, period, refund_id, now)
+    ends = subscription and any(each.id == period.id for each in running)
+    if subscription and ends:
+        for later in (each for each in running if each.id != period.id):
+            entries += await periods.cut_short(connection, later, now)
+        await amend(connection, subscription, status="ended", reason=f"It was refunded. {reason}")
+    await ledger.post(connection, entries, now)
+    return sum(entry.amount for entry in entries), bool(ends)
+
+
 async def amend(connection: AsyncConnection, subscription: AnyRow, **values: object) -> None:
     this = subscriptions.c.id == subscription.id
     await connection.execute(update(subscriptions).where(this).values(values))

@@ -8,13 +8,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Row, func, insert, select
+from sqlalchemy import Row, func, insert, select, text
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering import tables, waivers
 from piecework_metering.ledger import REVENUE, LedgerEntry, earnings, wallet
 from piecework_metering.rating import cut_given_back, platform_cut
+from piecework_metering.refunds import Sales
 from piecework_metering.subscriptions.tables import absences, period_refunds, periods
 from piecework_schemas.prices import Price
 
@@ -23,6 +24,25 @@ AnyRow = Row[*tuple[Any, ...]]
 _DAY = timedelta(days=1)
 #: A day is refunded once the listing has been down this long in it, so a restart costs nothing.
 _DOWNTIME_SECONDS = 3_600
+_OWED = text("""
+    SELECT * FROM (
+        SELECT periods.*, least(periods.price, greatest(
+            div(periods.price * extract(epoch FROM periods.ends_at - :since),
+                extract(epoch FROM periods.ends_at - periods.starts_at)),
+            div(periods.price::numeric * (
+                SELECT count(*) FROM charges WHERE payer_id = periods.payer_id
+                  AND charged_at BETWEEN :since AND :until AND waiver_id = periods.id
+            ), included_calls)
+        ))::bigint AS due, coalesce((
+            SELECT sum(amount) FROM period_refunds WHERE period_id = periods.id
+        ), 0)::bigint AS refunded
+        FROM subscriptions JOIN periods ON subscription_id = subscriptions.id
+        JOIN plans ON plans.id = periods.plan_id JOIN waivers ON waivers.id = periods.id
+        WHERE subscriptions.listing_id = :listing_id AND subscriptions.created_at <= :until
+          AND waivers.ends_at > :since AND periods.starts_at <= :until
+    ) AS months, LATERAL (SELECT due - refunded AS amount) AS rest
+    WHERE amount > 0 ORDER BY id LIMIT :limit
+""")
 
 
 class PeriodTerms(Struct, frozen=True):
@@ -102,6 +122,27 @@ async def cut_short(
     by_days = period.price if now <= period.starts_at else period.price * days_left // days
     await waivers.end(connection, period.payer_id, period.id, now)
     return await _refund(connection, period, "unused", min(by_days, _unused_share(period)), now)
+
+
+async def owed_for(
+    connection: AsyncConnection, sales: Sales, limit: int | None = None
+) -> list[AnyRow]:
+    """The periods that a bulk refund has yet to give an `amount` back for.
+
+    What is `due` is the share of a period's time from `since` on, or the share of its calls that
+    were used in the span, whichever is more. Its earlier refunds count towards that.
+    """
+    given = {"listing_id": sales.listing_id, "since": sales.since, "until": sales.until}
+    return list(await connection.execute(_OWED, given | {"limit": limit}))
+
+
+async def refund_owed(
+    connection: AsyncConnection, period: AnyRow, refund_id: str, now: datetime
+) -> list[LedgerEntry]:
+    """Ends one of the periods from `owed_for`, and refunds what it is still due."""
+    await waivers.end(connection, period.payer_id, period.id, now)
+    wanted = period.due - await _refunded(connection, period.id)
+    return await _refund(connection, period, refund_id, wanted, now)
 
 
 async def has_a_day_unused(connection: AsyncConnection, period: AnyRow) -> bool:

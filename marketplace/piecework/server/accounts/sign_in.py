@@ -1,21 +1,15 @@
 """Sign-up, sign-in, password resets and email confirmation for the web app."""
 
-import asyncio
 import logging
 import re
-import smtplib
-import ssl
 from collections.abc import Callable
-from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import Row, delete, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from piecework.server.accounts import accounts, keys, passwords, sessions
+from piecework.server.accounts import accounts, keys, mail, passwords, sessions
 from piecework.server.accounts.authentication import OPERATOR, Authenticator
 from piecework.server.accounts.callers import Caller
 from piecework.server.accounts.passwords import PasswordAttempts, PasswordHashing, SignInClient
@@ -34,8 +28,6 @@ from piecework_schemas.errors import Forbidden, InvalidRequest, Unauthenticated
 
 log = logging.getLogger(__name__)
 
-_SMTP_TIMEOUT_SECONDS = 15
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 Login = Row[*tuple[Any, ...]]
 
 _CLEAN_UP_SECONDS = 3_600
@@ -343,11 +335,7 @@ class SignIn:
         subject, template = _MAILS[purpose]
         url = f"{settings.origin()}/{purpose}/{token}"
         text = template.format(name=name, minutes=limits.SIGN_IN_LINK_MINUTES, url=url)
-        message = settings.mail_from or "", login.email, subject, text
-        try:
-            await asyncio.to_thread(_send_mail, settings.smtp_url, *message)
-        except OSError as fault:
-            log.warning("A %s link could not be mailed: %s", purpose, type(fault).__name__)
+        await mail.send(settings, login.email, subject, text)
 
     async def _clear_expired(self) -> None:
         async with self._database.connection() as connection:
@@ -369,26 +357,3 @@ def _checked_email(email: str) -> str | None:
     if email and (len(email) > limits.EMAIL_CHARS or not _EMAIL.fullmatch(email)):
         raise InvalidRequest("email: This is not an address like name@example.com.")
     return email or None
-
-
-def _send_mail(smtp_url: str, sender: str, recipient: str, subject: str, text: str) -> None:
-    """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
-    message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = sender, recipient, subject
-    message["Date"] = formatdate()
-    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2].strip("> "))
-    message.set_content(text)
-    url = urlsplit(smtp_url)
-    host, tls = url.hostname or "", ssl.create_default_context()
-    if url.scheme == "smtps":
-        server: smtplib.SMTP = smtplib.SMTP_SSL(
-            host, url.port or 465, timeout=_SMTP_TIMEOUT_SECONDS, context=tls
-        )
-    else:
-        server = smtplib.SMTP(host, url.port or 587, timeout=_SMTP_TIMEOUT_SECONDS)
-    with server:
-        if url.scheme == "smtp" and host not in _LOOPBACK:
-            server.starttls(context=tls)
-        if url.username:
-            server.login(unquote(url.username), unquote(url.password or ""))
-        server.send_message(message)

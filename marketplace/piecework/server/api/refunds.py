@@ -1,4 +1,4 @@
-"""Refunds of tasks, and customers' contests."""
+"""Refunds of tasks and of all of a listing's sales, and customers' contests."""
 
 from typing import get_args
 
@@ -6,11 +6,14 @@ from litestar import get, post
 from litestar.params import FromPath
 from msgspec import Struct
 
+from piecework.server.api.listings import LISTING
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
 from piecework_schemas import wire
 from piecework_schemas.pages import Page
 from piecework_schemas.refunds import (
+    BulkRefund,
+    BulkRefundRequest,
     Contest,
     ContestRequest,
     ContestStatus,
@@ -66,4 +69,38 @@ async def reject_contest(request: ApiRequest, id: FromPath[str]) -> Contest:
     return await request.market.contests.decide(request.caller, id, await request.read(Rejection))
 
 
-ROUTES = tagged("Refunds", refund_task, contest_task, list_contests, uphold_contest, reject_contest)
+@post(f"{LISTING}/refunds", status_code=200, takes=BulkRefundRequest, reads=[IDEMPOTENCY_KEY])
+async def refund_agent(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> BulkRefund:
+    """Refunds all that a listing has charged since a time, or adds it up. For the operator."""
+    asked = await request.read(BulkRefundRequest)
+    return await request.market.bulk_refunds.refund(
+        request.caller, f"{account}/{name}", asked, request.idempotency_key()
+    )
+
+
+@get("/v1/bulk-refunds", reads=[query("agent", "Only those of this listing."), *PAGED])
+async def list_bulk_refunds(request: ApiRequest) -> Page[BulkRefund]:
+    """Lists the bulk refunds of one's own listings, newest first. The operator sees everyone's."""
+    agent = request.query_params.get("agent")
+    return await request.market.bulk_refunds.page(request.caller, request.page_request(), agent)
+
+
+@get("/v1/bulk-refunds/{id:str}")
+async def get_bulk_refund(request: ApiRequest, id: FromPath[str]) -> BulkRefund:
+    """How far a bulk refund has come."""
+    return await request.market.bulk_refunds.one(request.caller, id)
+
+
+ROUTES = tagged(
+    "Refunds",
+    refund_task,
+    refund_agent,
+    list_bulk_refunds,
+    get_bulk_refund,
+    contest_task,
+    list_contests,
+    uphold_contest,
+    reject_contest,
+)

@@ -11,18 +11,20 @@ from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.refunds import Refunds, finished_task
+from piecework.server.db.database import among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import contests
 from piecework.server.db.tables.market import accounts
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import TaskState
+from piecework.server.webhooks.events import Webhooks
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import new_id
 from piecework_schemas.pages import Page
-from piecework_schemas.refunds import Contest, ContestStatus, RefundRequest, Rejection
+from piecework_schemas.refunds import Contest, ContestStatus, Refund, RefundRequest, Rejection
 
 CONTEST_PERIOD = timedelta(days=limits.CONTEST_DAYS)
 
@@ -104,6 +106,20 @@ class Contests:
             query = query.where(contests.c.task_id == task_id)
         async with self._context.database.connection() as connection:
             return await newest_first(connection, query, contests.c.id, window, _view)
+
+
+async def uphold_refunded(
+    connection: AsyncConnection, webhooks: Webhooks, made: list[Refund]
+) -> None:
+    """Ends the open contests of tasks that these refunds have left nothing to contest in."""
+    by_task = {refund.task_id: refund for refund in made}
+    found = _SHOWN.where(among(contests.c.task_id, by_task), contests.c.status == "open")
+    for row in (await connection.execute(found)).all():
+        refund, this = by_task[row.task_id], update(contests).where(contests.c.id == row.id)
+        verdict = {"decision": refund.reason, "decided_at": refund.refunded_at}
+        await connection.execute(this.values(**verdict, status="upheld", refunded=row.charged))
+        contest = _view(await _find(connection, OPERATOR, row.id))
+        await webhooks.emit(connection, row.account_id, "contest.decided", contest)
 
 
 async def _is_waived(connection: AsyncConnection, task_id: str) -> bool:

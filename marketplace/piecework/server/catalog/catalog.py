@@ -12,8 +12,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts import prefixes
 from piecework.server.bus.instances import Instances
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog import price_changes
+from piecework.server.catalog import price_changes, quarantined
 from piecework.server.catalog.contracts import Contract, OwnContract, tool_name
+from piecework.server.catalog.quarantined import QuarantineScope
 from piecework.server.catalog.versions import ListingRecord, Version
 from piecework.server.db import encryption
 from piecework.server.db.database import among
@@ -62,6 +63,8 @@ class Catalog:
         self._by_field: defaultdict[str, set[Version]] = defaultdict(set)
         #: The private listings, by capability id and an account that may use them.
         self._private: dict[tuple[str, str], set[Version]] = {}
+        #: By account id.
+        self._quarantines: dict[str, tuple[QuarantineScope, ...]] = {}
         cache.follow("contract", self._reload_contracts)
         cache.follow("listing", self._reload_listings)
 
@@ -165,6 +168,9 @@ class Catalog:
         rows = [(row, self._manifest(row)) for row in await connection.execute(current)]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
         rises = await price_changes.pending(connection, ids)
+        self._quarantines |= await quarantined.scopes_of(
+            connection, {row.account_id for row, _ in rows}
+        )
         offered = (each.id for _, manifest in rows for each in manifest.capabilities)
         owners = await prefixes.owners_of(connection, offered)
         for row, manifest in rows:
@@ -260,6 +266,7 @@ class Catalog:
             suspension=suspension,
             guest_ids=frozenset(guest_ids),
             take_basis_points=row.take_basis_points,
+            quarantines=self._quarantines.get(row.account_id, ()),
             price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
         )
         return Version(row.id, listing, manifest, row.published_at, self._dictionary)
@@ -291,6 +298,13 @@ class Availability:
         """A suspension stops even the tasks that were accepted before it."""
         version = self._catalog.of_listing(listing_id)
         return version is not None and version.listing.suspension is not None
+
+    def is_quarantined(self, offer: Offer) -> bool:
+        """As things are now, whenever the offer was chosen."""
+        version = self._catalog.of_listing(offer.listing_id)
+        if not (version and version.listing.quarantines):
+            return False
+        return version.listing.is_quarantined_for(offer.capability)
 
     def of_version(self, version: Version) -> Capacity:
         listing = version.listing

@@ -65,6 +65,8 @@ class CatalogScope:
 
     def is_outsider(self, version: Version, capability_id: str) -> bool:
         """Whether even a conversation that began with this listing must leave it."""
+        if version.offers[capability_id].quarantined:
+            return True
         private = self.private_listings(capability_id)
         return bool(private) and version not in private and not self.displaces_rivals(capability_id)
 

@@ -11,6 +11,7 @@ from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.server.accounts.callers import Caller
 from piecework.server.catalog.contracts import Contract
 from piecework.server.catalog.price_changes import before_rise
+from piecework.server.catalog.quarantined import QuarantineScope
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
@@ -36,6 +37,11 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     take_basis_points: int | None = None
     #: By capability id, those that are still waiting out their notice.
     price_rises: dict[str, PriceRise] = {}
+    #: Those of any of its account's listings.
+    quarantines: tuple[QuarantineScope, ...] = ()
+
+    def is_quarantined_for(self, capability: Capability) -> bool:
+        return any(each.covers(self.id, capability) for each in self.quarantines)
 
     @property
     def is_stopped(self) -> bool:
@@ -75,6 +81,11 @@ class Version:
     def is_listed(self) -> bool:
         """Whether anyone may find it by browsing or searching."""
         return self.manifest.visibility == "public" and not self.listing.suspension
+
+    @property
+    def is_quarantined(self) -> bool:
+        """Whether nothing that it offers gets unpinned tasks."""
+        return all(offer.quarantined for offer in self.offers.values())
 
     @property
     def is_open_to_all(self) -> bool:
@@ -140,6 +151,7 @@ class Version:
             capability=capability,
             ceiling=int(ceiling(capability)),
             admitted=self.listing.admitted,
+            quarantined=self.listing.is_quarantined_for(capability),
             is_imported=isinstance(self.manifest.runtime, ForeignRuntime),
         )
         rise = self.listing.price_rises.get(capability.id)

@@ -4,13 +4,13 @@ import re
 from datetime import timedelta
 
 from msgspec.structs import replace
-from sqlalchemy import select, text
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
-from piecework.server.billing.payouts import lost
+from piecework.server.billing.payouts import lost, withholding
 from piecework.server.db import pagination
 from piecework.server.db.pagination import PageRequest
 from piecework.server.db.tables.market import accounts as account_rows
@@ -25,21 +25,6 @@ from piecework_schemas.pages import Page
 from piecework_schemas.payouts import Earnings, Payout, PayoutItem
 from piecework_schemas.webhooks import EventType
 
-#: The seller's share of tasks with an open contest, less refunds, once it has waited. A task's
-#: charges are found by their payer and time, as no index leads from a task to them.
-_CONTESTED = text("""
-    SELECT coalesce(sum(base + overage - cut - coalesce(refund.refunded, 0)), 0)
-    FROM contests JOIN tasks ON tasks.id = contests.task_id, LATERAL (
-        SELECT * FROM charges
-        WHERE payer_id = tasks.account_id AND hold_id = tasks.id AND payee_id = :owner
-          AND charged_at BETWEEN tasks.created_at - interval '1 minute'
-                             AND tasks.finished_at + interval '1 minute'
-          AND charged_at <= :until OFFSET 0
-    ) AS charge, LATERAL (
-        SELECT sum(amount - cut) AS refunded FROM refunds WHERE charge_id = charge.id
-    ) AS refund
-    WHERE contests.status = 'open'
-""")
 _POSITION = re.compile(r"\d{1,12}", re.ASCII)
 
 
@@ -61,12 +46,14 @@ class PayoutBooks:
         async with context.database.snapshot() as connection:
             owner_id = (await accounts.readable(connection, caller, account)).id
             balance = await self.balance_of(connection, owner_id)
+        oldest = None if balance.frozen and not balance.waiting else balance.oldest_waiting
         return Earnings(
             currency=context.settings.currency,
             total=Money(balance.total),
             waiting=Money(balance.waiting),
+            frozen=Money(balance.frozen),
             payable=Money(balance.payable),
-            next_payable_at=balance.oldest_waiting and balance.oldest_waiting + wait,
+            next_payable_at=oldest + wait if oldest else None,
             under_way=Money(balance.under_way),
             wait_days=self.terms.wait_days,
             minimum=Money(self.terms.minimum),
@@ -78,13 +65,11 @@ class PayoutBooks:
         """Contested income counts as waiting. The connection is in a transaction."""
         until = self.terms.until(self._context.clock.now())
         balance = await earnings.balance_of(connection, owner_id, until)
-        withheld = min(await self.contested(connection, owner_id), max(0, balance.payable))
-        return replace(balance, waiting=balance.waiting + withheld)
-
-    async def contested(self, connection: AsyncConnection, owner_id: str) -> int:
-        """What a run withholds, because it could not be recovered if its contest were upheld."""
-        until = self.terms.until(self._context.clock.now())
-        return int(await connection.scalar(_CONTESTED, {"owner": owner_id, "until": until}) or 0)
+        frozen = await withholding.frozen(connection, owner_id, until)
+        waiting = max(0, balance.waiting - frozen.waiting)
+        balance = replace(balance, waiting=waiting, frozen=frozen.total)
+        contested = await withholding.contested(connection, owner_id, until)
+        return replace(balance, waiting=waiting + min(contested, max(0, balance.payable)))
 
     async def page(self, caller: Caller, account: str | None, window: PageRequest) -> Page[Payout]:
         """The operator sees everyone's, unless one account is named."""

@@ -4,7 +4,7 @@ from piecework.server.accounts import accounts
 from piecework.server.accounts.authentication import digest
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
-from piecework.server.billing.payouts import onboarding, sender
+from piecework.server.billing.payouts import onboarding, sender, withholding
 from piecework.server.billing.payouts.books import PayoutBooks, visible
 from piecework.server.billing.payouts.runs import PayoutRuns
 from piecework.server.jobs import BackgroundJobs
@@ -49,10 +49,15 @@ class Payouts:
         async with self._context.database.transaction() as connection:
             account = await accounts.named(connection, name)
             record, is_new = await booking.record_manual_payout(
-                connection, account.id, payment, key, self.books.terms, now
+                connection, account.id, payment, key, self.books.terms, now, withholding.withheld
             )
             if is_new and account.suspension is not None:
                 raise Conflict(f"{quoted(name)} is suspended, and is not paid. Reinstate it first.")
+            if is_new and payment.advance and await withholding.is_frozen(connection, account.id):
+                raise Conflict(
+                    f"{quoted(name)} has frozen earnings, so it gets no advance. Release its "
+                    "quarantine first."
+                )
             if is_new:
                 await self.books.emit(connection, "payout.paid", record)
             return await self.books.view_of(connection, record)

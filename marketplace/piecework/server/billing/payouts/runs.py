@@ -8,6 +8,7 @@ from sqlalchemy import select
 from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
+from piecework.server.billing.payouts import withholding
 from piecework.server.billing.payouts.books import PayoutBooks
 from piecework.server.billing.payouts.lost import recovery_status
 from piecework.server.billing.payouts.onboarding import PayoutAccounts
@@ -49,6 +50,7 @@ class _RunItem(Struct):
     owner_id: str
     account: str
     amount: int = 0
+    frozen: int = 0
     destination: str | None = None
     skipped: Obstacle | None = None
     payout: Payout | None = None
@@ -155,7 +157,7 @@ class PayoutRuns:
             balance = await self._books.balance_of(connection, owner_id)
             had_one = period and await records.find(connection, own, payouts.c.period == period)
             recovery = await recovery_status(connection)
-        item = _RunItem(owner_id, name, terms.sendable(balance.payable, at_most))
+        item = _RunItem(owner_id, name, terms.sendable(balance.payable, at_most), balance.frozen)
         if not recovery.payouts_confirmed:
             item.skipped = "restore_unconfirmed"
         elif suspension is not None:
@@ -238,7 +240,6 @@ class PayoutRuns:
             return "status_unknown"
         terms, now = self._books.terms, self._context.clock.now()
         async with self._context.database.transaction() as connection:
-            withheld = await self._books.contested(connection, item.owner_id)
             return await booking.open_payout(
                 connection,
                 item.owner_id,
@@ -246,14 +247,19 @@ class PayoutRuns:
                 terms,
                 now,
                 period,
-                withheld,
+                withholding.withheld,
                 at_most=item.amount,
             )
 
 
 def _line(item: _RunItem) -> RunLine:
-    amount = Money(item.amount)
-    return RunLine(account=item.account, amount=amount, skipped=item.skipped, payout=item.payout)
+    return RunLine(
+        account=item.account,
+        amount=Money(item.amount),
+        frozen=Money(item.frozen),
+        skipped=item.skipped,
+        payout=item.payout,
+    )
 
 
 def _sum_of(items: list[_RunItem], *outcomes: str) -> Money:

@@ -10,6 +10,7 @@ from datetime import datetime
 from sqlalchemy import select
 
 from piecework.server.billing.context import BillingContext
+from piecework.server.billing.payouts import withholding
 from piecework.server.billing.payouts.books import PayoutBooks
 from piecework.server.billing.payouts.onboarding import PayoutAccounts
 from piecework.server.db.tables.market import accounts
@@ -112,8 +113,8 @@ class PayoutTransfers:
         asked_at = self._context.clock.now() if record.doubted_since else None
         if not is_new and await self._is_found(record):
             return
-        if await self._is_suspended(record.owner_id):
-            await self._fail(record, "The account was suspended before it was paid.", asked_at)
+        if obstacle := await self._obstacle(record):
+            await self._fail(record, obstacle, asked_at)
         elif await self._begin_request(record):
             await self._send(record)
         else:
@@ -156,7 +157,12 @@ class PayoutTransfers:
         async with self._context.database.connection() as connection:
             await sending.record_error(connection, record.id, error.detail)
 
-    async def _is_suspended(self, owner_id: str) -> bool:
-        suspension = select(accounts.c.suspension).where(accounts.c.id == owner_id)
+    async def _obstacle(self, record: PayoutRecord) -> str | None:
+        """Why a payout that has been booked must not be sent after all."""
+        suspension = select(accounts.c.suspension).where(accounts.c.id == record.owner_id)
         async with self._context.database.connection() as connection:
-            return await connection.scalar(suspension) is not None
+            if await connection.scalar(suspension) is not None:
+                return "The account was suspended before it was paid."
+            if await withholding.is_frozen(connection, record.owner_id, record.created_at):
+                return "A listing of the account was quarantined before it was paid."
+        return None

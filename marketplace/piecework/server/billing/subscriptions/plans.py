@@ -77,6 +77,8 @@ async def for_sale_to(
         raise Conflict("This plan is on your own listing, so you cannot subscribe to it.")
     if version.listing.is_stopped:
         raise Conflict(f"{version.listing.name} takes no tasks now. Subscribe once it does.")
+    if version.is_quarantined:
+        raise Conflict(f"{version.listing.name} is in quarantine, and takes no subscriptions.")
     return plan, version
 
 

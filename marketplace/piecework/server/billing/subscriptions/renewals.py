@@ -96,8 +96,9 @@ class Renewals:
     def _on_sale(self, subscription: AnyRow) -> Version | None:
         """The listing's current version, unless it has been withdrawn from this customer."""
         version = self._catalog.of_listing(subscription.listing_id)
-        is_open = version and version.may_be_pinned_by(subscription.owner_id)
-        return version if version and is_open and version.routable_offers() else None
+        if not version or version.is_quarantined or not version.routable_offers():
+            return None
+        return version if version.may_be_pinned_by(subscription.owner_id) else None
 
     async def _is_down(self, subscription: AnyRow) -> bool:
         if not (version := self._on_sale(subscription)):

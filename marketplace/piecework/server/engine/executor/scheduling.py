@@ -16,7 +16,7 @@ from piecework.server.admission.checker import Checker, Requester
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.inputs import value_at
-from piecework.server.engine.planner.workflows import steps_of
+from piecework.server.engine.planner.workflows import names_listing
 from piecework.server.engine.watcher import is_finished
 from piecework.server.memory import turns
 from piecework.server.pacing import pace
@@ -202,7 +202,5 @@ class TurnOrder:
 
     def _is_pinned(self, step: StepState) -> bool:
         """Whether the customer named its listing, which moves the conversation there."""
-        request = self._task.order.request
-        steps = steps_of(request)
-        named = {each.agent for each in steps if each.capability == step.plan.capability}
-        return self._task.versions[step.plan.candidates[0]].listing.name in {request.agent, *named}
+        listing = self._task.versions[step.plan.candidates[0]].listing.name
+        return names_listing(self._task.order.request, step.plan.capability, listing)

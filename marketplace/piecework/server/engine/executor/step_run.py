@@ -25,6 +25,7 @@ from piecework.server.engine.executor.inputs import (
     require_fit,
     store_context,
 )
+from piecework.server.engine.planner.workflows import names_listing
 from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.live import LiveTask
@@ -39,6 +40,7 @@ from piecework_schemas.tasks import Problem
 
 _DEADLINE_PASSED = Problem("deadline_exceeded", "The task's deadline passed.")
 _NO_REPLY = Problem("no_reply", "The agent's question got no reply in time.")
+_QUARANTINED = "{} is in quarantine for wrong results. Check this one, or use another listing."
 _NO_FALLBACK_AFTER_EFFECTS = "The step may have had its effects, so no other agent was tried."
 
 
@@ -186,6 +188,8 @@ class StepRun:
         if self._deps.availability.is_suspended(offer.listing_id):
             self._failures.note(f"{offer.listing} has been suspended.")
             return False
+        if self._deps.availability.is_quarantined(offer) and not self._accepts_quarantined(offer):
+            return False
         while (share := cap.share_for(task, step, offer, usual)) is None:
             if task.stop.reason or not cap.may_be_freed(task.state, step):
                 break
@@ -203,6 +207,17 @@ class StepRun:
         step.share = max(share, step.share)
         step.shown.agent, step.shown.version = offer.listing, offer.version
         task.changes()
+        return True
+
+    def _accepts_quarantined(self, offer: Offer) -> bool:
+        """Only a customer who named the listing gets it, with a warning. Begun work goes on."""
+        order, step = self._task.order, self._step
+        is_named = names_listing(order.request, step.plan.capability, offer.listing)
+        if not (is_named or order.probe_for or step.exposed or step.replies):
+            self._failures.note(f"{offer.listing} has been quarantined for wrong results.")
+            return False
+        if (warning := _QUARANTINED.format(offer.listing)) not in step.shown.flags:
+            step.shown.flags.append(warning)
         return True
 
     def _has_time_for(self, offer: Offer, usual: Usage) -> bool:

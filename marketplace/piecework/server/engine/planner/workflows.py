@@ -359,6 +359,12 @@ def steps_of(request: TaskRequest) -> tuple[WorkflowStep, ...]:
     return written.steps if isinstance(written, Workflow) else written
 
 
+def names_listing(request: TaskRequest, capability: str, listing: str) -> bool:
+    """Whether the customer pinned this listing for the capability."""
+    steps = (each for each in steps_of(request) if each.capability == capability)
+    return listing == request.agent or any(each.agent == listing for each in steps)
+
+
 def as_stored(planned: TaskRequest) -> TaskRequest:
     if not any(step.input for step in steps_of(planned)):
         return planned

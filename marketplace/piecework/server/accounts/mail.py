@@ -1,0 +1,60 @@
+"""Mail to an account's address, where the operator has set up SMTP."""
+
+import asyncio
+import logging
+import smtplib
+import ssl
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
+from urllib.parse import unquote, urlsplit
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.db.tables.signin import logins
+from piecework.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_SMTP_TIMEOUT_SECONDS = 15
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+async def confirmed_address(connection: AsyncConnection, account_id: str) -> str | None:
+    own = select(logins.c.email).where(logins.c.account_id == account_id, logins.c.email_confirmed)
+    address: str | None = await connection.scalar(own)
+    return address
+
+
+async def send(settings: Settings, recipient: str, subject: str, text: str) -> None:
+    """One try. A failure is logged, without the address or the text."""
+    if not settings.smtp_url:
+        return
+    message = settings.mail_from or "", recipient, subject, text
+    try:
+        await asyncio.to_thread(_send_by_smtp, settings.smtp_url, *message)
+    except OSError as fault:
+        log.warning("%r could not be mailed: %s", subject, type(fault).__name__)
+
+
+def _send_by_smtp(smtp_url: str, sender: str, recipient: str, subject: str, text: str) -> None:
+    """Sends by SMTP, blocking. Off loopback it needs TLS: a reset link is as good as a password."""
+    message = EmailMessage()
+    message["From"], message["To"], message["Subject"] = sender, recipient, subject
+    message["Date"] = formatdate()
+    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2].strip("> "))
+    message.set_content(text)
+    url = urlsplit(smtp_url)
+    host, tls = url.hostname or "", ssl.create_default_context()
+    if url.scheme == "smtps":
+        server: smtplib.SMTP = smtplib.SMTP_SSL(
+            host, url.port or 465, timeout=_SMTP_TIMEOUT_SECONDS, context=tls
+        )
+    else:
+        server = smtplib.SMTP(host, url.port or 587, timeout=_SMTP_TIMEOUT_SECONDS)
+    with server:
+        if url.scheme == "smtp" and host not in _LOOPBACK:
+            server.starttls(context=tls)
+        if url.username:
+            server.login(unquote(url.username), unquote(url.password or ""))
+        server.send_message(message)

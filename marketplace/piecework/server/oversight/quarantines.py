@@ -1,0 +1,315 @@
+"""Quarantines: their start, the seller's appeal or requalifying, and the operator's decisions.
+
+A quarantine stops a listing's unpinned tasks (`catalog/quarantined.py`) and freezes its earnings
+(`billing/payouts/withholding.py`). Requalifying wins back the tasks. Only the operator's release
+frees what was frozen, or a cheat could keep its gains by behaving for a while.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from piecework.server.accounts import mail
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.accounts.callers import Caller
+from piecework.server.billing.context import BillingContext
+from piecework.server.billing.payouts import withholding
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.publishing import own_listing
+from piecework.server.catalog.versions import Version
+from piecework.server.db.pagination import PageRequest, newest_first
+from piecework.server.db.tables.market import listings
+from piecework.server.db.tables.quarantines import quarantines
+from piecework.server.jobs import BackgroundJobs
+from piecework.server.oversight.moderation import OperatorChange
+from piecework_metering.payouts import records as payout_records
+from piecework_schemas import limits, wire
+from piecework_schemas.errors import Conflict
+from piecework_schemas.money import Money
+from piecework_schemas.names import new_id
+from piecework_schemas.pages import Page
+from piecework_schemas.quarantines import (
+    Actor,
+    Quarantine,
+    QuarantineAction,
+    QuarantineEvent,
+    QuarantineStatus,
+)
+from piecework_schemas.webhooks import EventType
+
+_UNRELEASED = quarantines.c.status != "released"
+_MEMORY = timedelta(days=limits.REQUALIFY_MEMORY_DAYS)
+#: The status that each action leads to, and whether the operator then has something to decide.
+#: None leaves either as it was.
+_AFTER: dict[QuarantineAction, tuple[QuarantineStatus | None, bool | None]] = {
+    "quarantined": ("quarantined", True),
+    "appealed": (None, True),
+    "upheld": (None, False),
+    "requalifying": ("requalifying", None),
+    "requalified": ("requalified", None),
+    "released": ("released", False),
+}
+_HEADLINES: dict[QuarantineAction, str] = {
+    "quarantined": "{agent} is in quarantine",
+    "upheld": "The quarantine of {agent} was upheld",
+    "requalified": "{agent} has requalified",
+    "released": "{agent} was released from quarantine",
+}
+_MAIL = """{headline}.
+
+{text}
+
+The evidence, your frozen earnings and what you can do are here:
+
+{origin}/sell/listings/{name}/accuracy
+"""
+
+
+class QuarantineRecord(Struct, kw_only=True):
+    """A row of `quarantines`."""
+
+    id: str
+    listing_id: str
+    account_id: str
+    capability_ids: list[str] = []
+    inputs: list[str] = []
+    outputs: list[str] = []
+    status: QuarantineStatus = "quarantined"
+    needs_decision: bool = False
+    history: list[QuarantineEvent] = []
+    started_at: datetime
+    frozen_until: datetime | None = None
+
+    def latest(self, *actions: QuarantineAction) -> QuarantineEvent:
+        return next(event for event in reversed(self.history) if event.action in actions)
+
+    def times_of(self, action: QuarantineAction) -> list[datetime]:
+        return [event.at for event in self.history if event.action == action]
+
+    def add(self, event: QuarantineEvent) -> None:
+        status, needs_decision = _AFTER[event.action]
+        self.history.append(event)
+        self.status = status or self.status
+        if needs_decision is not None:
+            self.needs_decision = needs_decision and event.by != "operator"
+        if event.action in ("quarantined", "requalified"):
+            is_over = event.action == "requalified"
+            self.frozen_until = self.latest("requalifying").at if is_over else None
+
+    def cover(self, version: Version, capability_ids: Iterable[str]) -> None:
+        offers = [version.offers[id].capability for id in capability_ids if id in version.offers]
+        self.capability_ids = sorted({*self.capability_ids, *capability_ids})
+        self.inputs = sorted({*self.inputs, *(name for each in offers for name in each.inputs)})
+        self.outputs = sorted({*self.outputs, *(name for each in offers for name in each.outputs)})
+
+    def appeal_obstacle(self) -> str | None:
+        if self.status == "released":
+            return "This quarantine has been released."
+        if self.needs_decision and self.latest("appealed", "quarantined").action == "appealed":
+            return "Your last appeal still waits for the operator."
+        if len(self.times_of("appealed")) >= limits.APPEALS_PER_QUARANTINE:
+            return f"A quarantine can be appealed {limits.APPEALS_PER_QUARANTINE} times."
+        return None
+
+
+class Quarantines:
+    _background: BackgroundJobs
+
+    def __init__(self, context: BillingContext, cache: ReplicatedCache, catalog: Catalog) -> None:
+        self._context = context
+        self._cache = cache
+        self._catalog = catalog
+
+    def start(self, background: BackgroundJobs) -> None:
+        self._background = background
+
+    async def impose(self, caller: Caller, name: str, reason: str) -> Quarantine:
+        """The operator's own quarantine, which the seller can appeal but not requalify from."""
+        async with self._deciding(caller) as decision:
+            version = self._catalog.named(name)
+            record = await self._opened(decision.change, version, list(version.offers))
+            if record.history and record.status == "quarantined":
+                raise Conflict(f"{name} is in quarantine already. Uphold that, or release it.")
+            await decision.record("quarantine", name, reason)
+            shown = await self._add(decision.change, record, "quarantined", "operator", reason)
+        return self._told(record, shown)
+
+    async def decide(self, caller: Caller, name: str, reason: str, *, release: bool) -> Quarantine:
+        async with self._deciding(caller) as decision:
+            record = await _required(decision.change.connection, self._catalog.named(name))
+            await decision.record("release" if release else "uphold_quarantine", name, reason)
+            action: QuarantineAction = "released" if release else "upheld"
+            shown = await self._add(decision.change, record, action, "operator", reason)
+        return self._told(record, shown)
+
+    async def appeal(self, caller: Caller, name: str, message: str) -> Quarantine:
+        caller.require("sell")
+        async with self._cache.change() as change:
+            record = await _required(change.connection, own_listing(self._catalog, caller, name))
+            if obstacle := record.appeal_obstacle():
+                raise Conflict(obstacle)
+            shown = await self._add(change, record, "appealed", "seller", message)
+        return self._told(record, shown)
+
+    async def requalify(self, caller: Caller, name: str) -> Quarantine:
+        caller.require("sell")
+        async with self._cache.change() as change:
+            record = await _required(change.connection, own_listing(self._catalog, caller, name))
+            if record.status != "quarantined":
+                raise Conflict(f"{name} gets tasks again already: it is {record.status}.")
+            allowed = await self._requalify_from(change.connection, record)
+            if not allowed:
+                raise Conflict(f"Only the operator can end this quarantine of {name}. Appeal.")
+            if allowed > self._context.clock.now():
+                raise Conflict(
+                    f"This account has requalified before, so it must wait until "
+                    f"{allowed:%FT%TZ}. Until then it can appeal."
+                )
+            text = "It is on probation again, and its results are checked before delivery."
+            shown = await self._add(change, record, "requalifying", "seller", text)
+        return self._told(record, shown)
+
+    async def page(
+        self, caller: Caller, window: PageRequest, agent: str | None = None
+    ) -> Page[Quarantine]:
+        """A seller's own, or for the operator everyone's. Newest first, released ones too."""
+        caller.require("read", "sell")
+        query = select(quarantines)
+        if not caller.operator:
+            query = query.where(quarantines.c.account_id == caller.account_id)
+        if agent:
+            version = self._catalog.find(agent)
+            query = query.where(quarantines.c.listing_id == (version and version.listing.id))
+        async with self._context.database.snapshot() as connection:
+            found = await newest_first(connection, query, quarantines.c.id, window, _record)
+            return Page([await self.view(connection, each) for each in found.items], found.next)
+
+    async def view(self, connection: AsyncConnection, record: QuarantineRecord) -> Quarantine:
+        version, now = self._catalog.of_listing(record.listing_id), self._context.clock.now()
+        frozen = await withholding.frozen_by_quarantine(connection, record.account_id, now)
+        return Quarantine(
+            id=record.id,
+            agent=version.listing.name if version else record.listing_id,
+            capabilities=record.capability_ids,
+            status=record.status,
+            reason=record.latest("quarantined").text,
+            needs_decision=record.needs_decision,
+            frozen=Money(frozen[record.id].total if record.id in frozen else 0),
+            can_appeal=not record.appeal_obstacle(),
+            requalify_from=await self._requalify_from(connection, record),
+            started_at=record.started_at,
+            history=record.history,
+        )
+
+    async def _requalify_from(
+        self, connection: AsyncConnection, record: QuarantineRecord
+    ) -> datetime | None:
+        """The wait grows with each try by any of the account's listings, until none is left."""
+        caught = record.latest("quarantined")
+        if record.status != "quarantined" or caught.by == "operator":
+            return None
+        own = await find(connection, quarantines.c.account_id == record.account_id)
+        since = self._context.clock.now() - _MEMORY
+        tries = sum(at > since for each in own for at in each.times_of("requalifying"))
+        wait = timedelta(days=tries * limits.REQUALIFY_WAIT_DAYS)
+        return caught.at + wait if tries < limits.REQUALIFY_TRIES else None
+
+    @asynccontextmanager
+    async def _deciding(self, caller: Caller) -> AsyncIterator[OperatorChange]:
+        caller.require_operator("manage")
+        async with self._cache.change() as change:
+            yield OperatorChange(change, caller, self._context.clock.now())
+
+    async def _opened(
+        self, change: Change, version: Version, capability_ids: list[str]
+    ) -> QuarantineRecord:
+        """The listing's quarantine, or a new one. No payout of its seller is half made."""
+        listing = version.listing
+        await payout_records.lock(change.connection, listing.seller_id)
+        now = self._context.clock.now()
+        record = await _unreleased(change.connection, version) or QuarantineRecord(
+            id=new_id("quarantine", now),
+            listing_id=listing.id,
+            account_id=listing.seller_id,
+            started_at=now,
+        )
+        record.cover(version, capability_ids)
+        return record
+
+    async def _add(
+        self,
+        change: Change,
+        record: QuarantineRecord,
+        action: QuarantineAction,
+        by: Actor,
+        text: str,
+    ) -> Quarantine:
+        """Stores the event, and tells every process, the seller and the operator."""
+        connection = change.connection
+        record.add(QuarantineEvent(action, by, text, self._context.clock.now()))
+        await _store(connection, record)
+        owned = select(listings.c.id).where(listings.c.account_id == record.account_id)
+        await change.touch("listing", *await connection.scalars(owned))
+        shown = await self.view(connection, record)
+        event: EventType = (
+            "listing.quarantined" if action == "quarantined" else "quarantine.updated"
+        )
+        for account_id in {record.account_id, OPERATOR.account_id}:
+            await self._context.webhooks.emit(connection, account_id, event, shown)
+        return shown
+
+    def _told(self, record: QuarantineRecord, shown: Quarantine) -> Quarantine:
+        """Call it after the commit."""
+        self._context.webhooks.sender.wake()
+        if self._context.settings.smtp_url and shown.history[-1].action in _HEADLINES:
+            self._background.spawn(self._mail(record.account_id, shown))
+        return shown
+
+    async def _mail(self, account_id: str, shown: Quarantine) -> None:
+        settings, event = self._context.settings, shown.history[-1]
+        async with self._context.database.connection() as connection:
+            address = await mail.confirmed_address(connection, account_id)
+        if address:
+            headline = _HEADLINES[event.action].format(agent=shown.agent)
+            name, origin = shown.agent.partition("/")[2], settings.origin()
+            text = _MAIL.format(headline=headline, text=event.text, origin=origin, name=name)
+            await mail.send(settings, address, headline, text)
+
+
+async def find(connection: AsyncConnection, *which: ColumnElement[bool]) -> list[QuarantineRecord]:
+    """Oldest first."""
+    query = select(quarantines).where(*which).order_by(quarantines.c.id)
+    return [_record(row) for row in await connection.execute(query)]
+
+
+async def _unreleased(connection: AsyncConnection, version: Version) -> QuarantineRecord | None:
+    found = await find(connection, _UNRELEASED, quarantines.c.listing_id == version.listing.id)
+    return found[0] if found else None
+
+
+async def _required(connection: AsyncConnection, version: Version) -> QuarantineRecord:
+    if not (record := await _unreleased(connection, version)):
+        raise Conflict(
+            f"{version.listing.name} has no quarantine of its own. To see the account's, run: "
+            "piecework quarantines list"
+        )
+    return record
+
+
+def _record(row: Row[*tuple[Any, ...]]) -> QuarantineRecord:
+    history = wire.load(row.history, list[QuarantineEvent])
+    return QuarantineRecord(**row._asdict() | {"history": history})
+
+
+async def _store(connection: AsyncConnection, record: QuarantineRecord) -> None:
+    values = asdict(record) | {"history": wire.encode(record.history)}
+    row = insert(quarantines).values(values)
+    await connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))

@@ -33,8 +33,9 @@ StepStatus = Literal[
 Outcome = Literal[
     "verified",  # the result passed, and was paid for
     "rejected",  # the result broke a rule, or the judge scored it too low
-    "check_failed",  # the result failed the customer's own check, and the listing accepts that
+    "check_failed",  # it failed a checker, or a customer's check that the listing accepts
     "unjudged",  # the judge was away, and the operator has such results withheld
+    "unchecked",  # no checker gave a verdict, so the result was withheld
     "error",  # the agent reported an error, or its answer could not be read
     "invalid_input",  # the agent blamed the input
     "needs_human",  # the agent handed over to its seller

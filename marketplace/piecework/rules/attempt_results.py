@@ -30,6 +30,7 @@ _CODES: dict[Outcome, str] = {
     "timeout": "timeout",
     "capped": "timeout",
     "unjudged": JUDGE_UNAVAILABLE,
+    "unchecked": "checker_unavailable",
     "unavailable": "no_agent_available",
 }
 

@@ -5,20 +5,31 @@ from typing import Any
 
 from piecework.rules.dictionary import AnyFieldIndex
 from piecework.rules.verifier import Rejected
+from piecework_metering.rating import ceiling
 from piecework_schemas.manifests import Capability, Checker
+from piecework_schemas.money import Money
 
 PASSED = "check_passed"
 REASON = "check_reason"
 
 
-def why_unfit(offered: Capability, checker: Checker, fields: Collection[str]) -> str | None:
-    """Why a capability cannot check steps that are sure to have only these fields."""
+def max_fee(checked: Capability, checkers: int) -> int:
+    """Each checker's share of half the base fee, so that no result is sold at a loss."""
+    return checked.price.base // (2 * checkers)
+
+
+def why_unfit(
+    offered: Capability, checker: Checker, fields: Collection[str], max_fee: int
+) -> str | None:
+    """Why a capability cannot check a step that has these fields."""
     if PASSED not in offered.outputs:
         return f'does not give "{PASSED}"'
     if offered.effects or offered.requires:
         return "has effects or requires facts"
+    if ceiling(offered) > max_fee:
+        return f"can cost {ceiling(offered)}, and the base fee allows a checker {Money(max_fee)}"
     missing = (name for name in offered.inputs if name not in fields and name not in checker.input)
-    return next((f'needs "{name}", which the step may not have' for name in missing), None)
+    return next((f'needs "{name}", which the step does not have' for name in missing), None)
 
 
 def in_own_names(checker: Checker, dictionary: AnyFieldIndex) -> Checker:

@@ -7,7 +7,7 @@ import click
 from piecework.cli.output import counted, one_line, print_details
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.listings import Listing, Scores
-from piecework_schemas.manifests import Capability
+from piecework_schemas.manifests import Capability, Checker
 from piecework_schemas.prices import Price
 
 
@@ -52,7 +52,13 @@ def contract_details(terms: Capability | ContractTerms) -> dict[str, object]:
         "Outputs": _fields(terms.outputs, terms.optional_outputs),
         "Requires": terms.requires,
         "Effects": terms.effects,
+        "Checker": _checker(terms.checker) if terms.checker else None,
     }
+
+
+def _checker(checker: Checker) -> str:
+    fixed = "".join(f", with {name}={one_line(value)}" for name, value in checker.input.items())
+    return f"{checker.capability} by {' or '.join(checker.agents)}{fixed}"
 
 
 def _print_capability(capability: Capability, more_details: dict[str, object]) -> None:

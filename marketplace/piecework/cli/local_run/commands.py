@@ -11,7 +11,7 @@ import click
 
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import FILE, complete_input, json_option
-from piecework.cli.output import print_json
+from piecework.cli.output import print_json, print_warning
 from piecework.cli.selling.commands import decisions_option
 from piecework_schemas.errors import InvalidRequest, choose_one_of
 
@@ -35,7 +35,7 @@ _with_option = click.option(
     type=FILE,
     metavar="FILE.py",
     multiple=True,
-    help="An agent that this one may hire.",
+    help="An agent that this one may hire, or its checker.",
 )
 
 
@@ -153,7 +153,18 @@ def _load_agents(
         raise click.UsageError("This runs Python files. A published manifest can have a trial.")
     dictionary = LocalDictionary(read_document_file(fields, DictionaryFile) if fields else None)
     agents = [load_to_run(name) for name in (file, *others)]
+    _warn_of_absent_checkers(agents)
     return agents[0], partial(LocalRunner, *agents, dictionary=dictionary)
+
+
+def _warn_of_absent_checkers(agents: Sequence["Agent"]) -> None:
+    offered = {each.id for agent in agents for each in agent.manifest().capabilities}
+    for each in agents[0].manifest().capabilities:
+        if each.checker and each.checker.capability not in offered:
+            print_warning(
+                f"{each.id}: its checker is not run, as no agent here offers "
+                f'"{each.checker.capability}". To add one, use --with FILE.py.'
+            )
 
 
 def _only_capability(agent: "Agent") -> str:

@@ -62,7 +62,7 @@ def print_bill(bill: Bill) -> None:
         "Customer pays": f"{charge.total} (base {charge.base}, overage {charge.overage})",
         "Platform takes": f"{bill.platform} ({_TAKE_PERCENT}%)",
         "You earn": bill.earnings,
-        "You pay for hires": bill.hires or None,
+        "You pay other agents": bill.hires or None,
     }
     click.echo()
     print_details(details, indent="  ")

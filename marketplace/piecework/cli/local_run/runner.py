@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 from msgspec import field as struct_field
 
 from piecework.cli.local_run.stores import LocalDictionary, LocalStores
-from piecework.rules import attempt_results, verifier
+from piecework.rules import attempt_results, verdicts, verifier
 from piecework.rules.attempt_results import code_of
 from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.rules.examples import checked_example
@@ -31,7 +31,7 @@ from piecework_schemas.errors import (
     choose_one_of,
     quoted,
 )
-from piecework_schemas.manifests import Capability, Example
+from piecework_schemas.manifests import Capability, Checker, Example
 from piecework_schemas.mappings import MappingError
 from piecework_schemas.messages import (
     Assignment,
@@ -89,6 +89,8 @@ class _Step:
     continuation: str | None = None
     #: By number, so that a handler that runs again does not pay again.
     hired: dict[int, Task] = field(default_factory=dict)
+    #: Whether it is a checker's, whose result is not checked in turn.
+    is_verdict: bool = False
 
 
 class LocalRunner:
@@ -179,6 +181,38 @@ class LocalRunner:
         usage = Usage(elapsed_ms, context.tool_calls, context._run_state.meters)
         result.usage += usage.within(allowance)
         result.outcome, result.detail = self._judge(step, answer, updates)
+        if result.outcome == "verified" and capability.checker and not step.is_verdict:
+            await self._apply_checker(step, capability.checker)
+        if result.outcome == "verified" and isinstance(answer, Success):
+            self._settle(step, answer)
+
+    async def _apply_checker(self, step: _Step, checker: Checker) -> None:
+        """A checker that no agent here offers is left out. Its fee is counted with the hires."""
+        if checker.capability not in self._offers:
+            return
+        offered, own, result = (
+            self.capability(checker.capability),
+            step.offer.capability,
+            step.result,
+        )
+        checker, fields = (
+            verdicts.in_own_names(checker, self.dictionary),
+            step.input | result.output,
+        )
+        if reason := verdicts.why_unfit(offered, checker, fields, verdicts.max_fee(own, 1)):
+            raise InvalidManifest(f"{own.id}: its checker {reason}.")
+        check = self._step(offered.id, verdicts.input_for(offered, checker, fields), None, step)
+        check.is_verdict = True
+        await self._attempt(check)
+        result.hires = Money(result.hires + check.result.charge.total)
+        if check.result.outcome != "verified":
+            detail = f"The checker gave no verdict: {check.result.detail}"
+            result.outcome, result.detail, result.output = "unchecked", detail, {}
+            return
+        try:
+            verdicts.require_passed(check.result.output, check.offer.agent)
+        except verifier.Rejected as fault:
+            result.outcome, result.detail, result.output = "check_failed", fault.diagnosis, {}
 
     def _report(self, step: _Step, updates: Updates, update: Update) -> None:
         shown = update if isinstance(update, Log) else updates.accept(update)
@@ -226,7 +260,6 @@ class LocalRunner:
             step.result.output = self._verified(step.offer.capability, answer, updates)
         except verifier.Rejected as fault:
             return "rejected", fault.diagnosis
-        self._settle(step, answer)
         return "verified", None
 
     def _verified(

@@ -8,8 +8,10 @@ from msgspec.structs import asdict
 from sqlalchemy.dialects.postgresql import insert
 
 from piecework.server.accounts import accounts, prefixes
+from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change
+from piecework.server.catalog import checkers
 from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.contracts import Contract, tool_name, tool_name_clash
 from piecework.server.catalog.scope import CatalogScope
@@ -50,6 +52,8 @@ async def set_contract(
     """Stores the operator's contract. Listings that no longer fit it get no new tasks for it."""
     contract = Contract(**asdict(terms), set_by_operator=True)
     _require_fields(contract, dictionary)
+    if terms.checker:
+        await checkers.require_valid_input(terms.checker, dictionary, OPERATOR.account_id)
     if clash := tool_name_clash([id], catalog.contracts):
         raise Conflict(clash)
     if unknown := await accounts.first_unknown(change.connection, terms.reserved_for or ()):

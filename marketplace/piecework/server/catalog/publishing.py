@@ -12,7 +12,7 @@ from piecework.rules.examples import named_example
 from piecework.server.accounts import accounts, prefixes
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change
-from piecework.server.catalog import price_changes
+from piecework.server.catalog import checkers, price_changes
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import FIELD_LISTS, tool_name, tool_name_clash
@@ -72,7 +72,7 @@ class Publisher:
         if not has_checked_values:
             await self.check_values(caller, manifest)
         capabilities = [
-            self._checked(f"capabilities[{index}]", capability)
+            self._checked(f"capabilities[{index}]", capability, caller)
             for index, capability in enumerate(manifest.capabilities)
         ]
         await self._check_contracts(change, caller, manifest, capabilities, now)
@@ -100,6 +100,11 @@ class Publisher:
         }
         try:
             await self._dictionary.check_values(values, "examples", caller.account_id)
+            for each in manifest.capabilities:
+                if each.checker:
+                    await checkers.require_valid_input(
+                        each.checker, self._dictionary, caller.account_id
+                    )
         except InvalidInput as fault:
             raise InvalidManifest(fault.detail) from None
 
@@ -174,7 +179,7 @@ class Publisher:
         except AddressRefused as fault:
             raise InvalidManifest(f"runtime.url: {fault}") from None
 
-    def _checked(self, where: str, capability: Capability) -> Capability:
+    def _checked(self, where: str, capability: Capability, seller: Caller) -> Capability:
         for key in FIELD_LISTS:
             for name in getattr(capability, key):
                 if not self._dictionary.find(name):
@@ -185,6 +190,7 @@ class Publisher:
             capability = in_own_names(capability, self._dictionary)
             mapping_of(capability, self._dictionary)
             require_payable("the price at its time-out and caps", ceiling(capability))
+            checkers.require_suitable(capability, seller.account_name, self._catalog)
         except ValueError as fault:
             raise InvalidManifest(f"{where}: {fault}") from None
         self._check_examples(where, capability)

@@ -311,7 +311,11 @@ def _granted_by(grant: Grant, file_id: str) -> ColumnElement[bool]:
         return own
     # A workflow can bind any text to a file's field, so being given an id is not enough.
     theirs = and_(files.c.account_id == grant.customer_id, files.c.status.in_(("kept", "deleted")))
-    return or_(own, theirs)
+    # A checker reads the files of a result before they become the customer's.
+    is_for_them = exists().where(
+        tasks.c.id == files.c.task_id, tasks.c.account_id == grant.customer_id
+    )
+    return or_(own, theirs, and_(files.c.status == "offered", is_for_them))
 
 
 def _no_such_file(reader: Caller | Grant, file_id: str) -> NotFound:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from piecework_schemas.accuracy import AccuracyCounts, AccuracyStanding
 from piecework_schemas.manifests import Capability, Runtime, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.names import CapabilityId
@@ -52,6 +53,8 @@ class Scores(Struct, frozen=True, kw_only=True):
     samples: int
     ratings: int
     stars: Stars | None = None
+    standing: AccuracyStanding = "unchecked"
+    accuracy: AccuracyCounts = AccuracyCounts()
 
 
 class Standing(Struct, frozen=True):

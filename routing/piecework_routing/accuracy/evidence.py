@@ -88,28 +88,12 @@ class Finding(_AboutListing, frozen=True, kw_only=True, tag="finding"):
     right: bool
     #: Who chose the input. It is empty for the operator's answer keys.
     customer_id: str = ""
-    #: Whether it counts for that customer's routing alone.
-    private: bool = False
 
     @classmethod
     def of(
-        cls,
-        offer: Offer,
-        *,
-        source: Source,
-        right: bool,
-        at: float,
-        customer_id: str = "",
-        private: bool = False,
+        cls, offer: Offer, *, source: Source, right: bool, at: float, customer_id: str = ""
     ) -> Self:
-        return cls(
-            **_ids(offer),
-            at=at,
-            source=source,
-            right=right,
-            customer_id=customer_id,
-            private=private,
-        )
+        return cls(**_ids(offer), at=at, source=source, right=right, customer_id=customer_id)
 
 
 class Ruling(_AboutListing, frozen=True, kw_only=True, tag="ruling"):

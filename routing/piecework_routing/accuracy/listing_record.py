@@ -1,5 +1,6 @@
 """One listing's record of accuracy for one capability."""
 
+from functools import cached_property
 from math import exp
 
 from msgspec import Struct, field
@@ -12,6 +13,8 @@ from piecework_schemas.accuracy import AccuracyStanding
 #: How many results are checked before delivery: of a new listing, of a new version of one that has
 #: passed probation, and of one whose account has been in quarantine.
 PROBATION, SHORT_PROBATION, LONG_PROBATION = 12, 6, 20
+#: The bound on a version's unpaid right answers: this many, and this share of its paid ones.
+FREE_ANSWERS, UNPAID_SHARE = 30, 0.05
 #: How many are checked after a miss, and after a miss by a suspect.
 _CHECKS_AFTER_MISS, _CHECKS_OF_SUSPECT = 7, 20
 #: How many are checked of each size of input, and for each of the first few customers.
@@ -31,13 +34,11 @@ class CustomerChecks(Struct, array_like=True):
     """How the listing has done on one customer's inputs."""
 
     misses: Rate = field(default_factory=Rate)
-    #: The same by the customer's own answer keys, which count for nobody else.
-    private_misses: Rate = field(default_factory=Rate)
     owed: int = 0
     checked_at: float = 0.0
 
 
-class ListingRecord(Struct, kw_only=True):
+class ListingRecord(Struct, kw_only=True, dict=True):
     """It names customers, so it is never shown."""
 
     seller_id: str
@@ -126,9 +127,13 @@ class ListingRecord(Struct, kw_only=True):
         own = self.customers.get(customer_id)
         return len(self.customers) < _FIRST_CUSTOMERS if own is None else own.owed > 0
 
-    def is_under_review(self, customer_id: str) -> bool:
-        """Whether it has missed, and more of this customer's tasks could settle the matter."""
-        if not self.tests or not self.is_watched(customer_id, 0):
+    def spare_answers(self, paid: int) -> float:
+        """How many more unpaid answers it may be asked for."""
+        return FREE_ANSWERS + UNPAID_SHARE * paid - self.unpaid
+
+    def is_under_review(self, customer_id: str, paid: int) -> bool:
+        """Whether it has missed, and checks of this customer's tasks could settle the matter."""
+        if not (self.tests and self.is_watched(customer_id, 0) and self.spare_answers(paid) >= 1):
             return False
         return all(
             test.level_for(customer_id) < THRESHOLD * (2 if name == DOUBT else 1.25)
@@ -155,24 +160,33 @@ class ListingRecord(Struct, kw_only=True):
     def fails_keys(self) -> bool:
         return self.key_misses.hits > 0.3 * self.key_misses.count
 
-    def is_personal(self, customer_id: str) -> bool:
-        """Whether this customer's view of it may differ from a stranger's."""
-        return customer_id in self.customers
-
     def accuracy_for(self, customer_id: str) -> float:
         """The factor on its quality: the share that it gets right, and far less if suspect."""
+        if customer_id not in self.customers:
+            customer_id = ""
+        if (known := self._factors.get(key := (customer_id, self.revision))) is None:
+            if len(self._factors) > _MOST_CUSTOMERS:
+                self._factors.clear()
+            known = self._factors[key] = self._accuracy_for(customer_id)
+        return known
+
+    @cached_property
+    def _factors(self) -> dict[tuple[str, int], float]:
+        """A cache, since the router asks on every call. It is not stored."""
+        return {}
+
+    def _accuracy_for(self, customer_id: str) -> float:
         rates = [self.key_misses]
         rates += [own.misses for name, own in self.customers.items() if name != customer_id]
         worst = max((rate.hits for rate in rates[1:]), default=0.0)
         misses = sum(rate.hits for rate in rates)
         if self.quarantined_at is None:
             misses -= max(0.0, worst - _MOST_SHARED_MISSES)
-        count, private = sum(rate.count for rate in rates) + _PRIOR_PASSES, 1.0
+        count = sum(rate.count for rate in rates) + _PRIOR_PASSES
         if own := self.customers.get(customer_id):
             misses, count = misses + own.misses.hits, count + own.misses.count
-            private -= own.private_misses.hits / (own.private_misses.count + 0.5)
         level = THRESHOLD if self.quarantined_at is not None else self.level_for(customer_id)
-        return (1 - misses / count) * private**2 * exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
+        return (1 - misses / count) * exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
 
     def standing(self, version_id: str) -> AccuracyStanding:
         if self.quarantined_at is not None:

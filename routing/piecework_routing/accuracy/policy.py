@@ -14,6 +14,7 @@ from msgspec import Struct
 from piecework_routing.accuracy.cases import Answer, Case, size_class
 from piecework_routing.accuracy.comparing import same_value
 from piecework_routing.accuracy.evidence import Comparison, Entry
+from piecework_routing.accuracy.listing_record import FREE_ANSWERS
 from piecework_routing.accuracy.scoring import score_case
 from piecework_routing.accuracy.witnesses import FieldScore
 from piecework_routing.offers import Offer
@@ -22,8 +23,6 @@ from piecework_routing.reputation.profiles import Profiles
 #: The share of a trusted listing's results that are checked.
 SAMPLED_SHARE = 0.03
 _SUSPECT_SHARE = 0.1
-#: The bound on a version's unpaid right answers: this many, and this share of its paid ones.
-FREE_ANSWERS, UNPAID_SHARE = 30, 0.05
 #: Unpaid answers that routine checks leave alone, so that a third can be asked on a mismatch.
 _RESERVE = 12
 #: Routine checks that pay a dearer rival are made rarer, so that they add no more to a customer's
@@ -166,8 +165,8 @@ class CheckPolicy:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
         paid = profile.version_results if profile.version_id == offer.version_id else 0
         listing = self._accuracy.of(offer)
-        unpaid = listing.unpaid if listing and listing.version_id >= offer.version_id else 0
-        return FREE_ANSWERS + UNPAID_SHARE * paid - unpaid
+        is_known = listing is not None and listing.version_id >= offer.version_id
+        return listing.spare_answers(paid) if listing and is_known else FREE_ANSWERS
 
     def _unreserved(self, offer: Offer) -> float:
         return self._spare(offer) - self._reserved[_key(offer)]

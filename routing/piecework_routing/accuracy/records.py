@@ -193,9 +193,6 @@ class Record(Struct):
         )
 
     def _find(self, seen: Finding, listing: ListingRecord) -> None:
-        if seen.private:
-            listing.customer(seen.customer_id, seen.at).private_misses.add(not seen.right)
-            return
         is_key = seen.source == "answer_key"
         usual = self._usual_key_misses(listing) if is_key else _USUAL_MISSES[seen.source]
         ratio = log_ratio(passed=seen.right, chance=0.0, usual_misses=usual)

@@ -11,6 +11,7 @@ ExclusionReason = Literal[
     "not_pinned",
     "other_version",
     "not_admitted",
+    "quarantined",
     "denied",
     "not_allowed",
     "above_max_price",

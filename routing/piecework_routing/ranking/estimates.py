@@ -4,6 +4,7 @@ from math import hypot, inf, log
 
 from msgspec import Struct
 
+from piecework_routing.accuracy.listing_record import ListingRecord
 from piecework_routing.offers import Offer
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.reputation.circuit_breaker import FAILURES_IN_A_ROW
@@ -36,7 +37,7 @@ class Estimate(Struct, frozen=True, gc=False):
     seconds: float
     #: The chance that the result verifies.
     success: float
-    #: From 0 to 1: that chance, times what judges and customers made of the results.
+    #: From 0 to 1: that chance, times its accuracy and what judges and customers made of it.
     quality: float
 
 
@@ -105,6 +106,13 @@ class ScoredEstimate(Struct, frozen=True, gc=False):
     untried: bool
     #: Whether its results have lately failed this customer's own checks.
     fails_checks: bool
+    #: Its record of accuracy, and how much evidence that had then.
+    accuracy: ListingRecord | None
+    accuracy_revision: int
+    #: The part of the penalty that is due to wrong answers.
+    inaccuracy_penalty: float
+    #: Whether its answers have lately been found wrong, as far as this customer should believe.
+    is_suspect: bool
 
 
 class EstimateCache:
@@ -116,26 +124,41 @@ class EstimateCache:
 
     def of(self, offer: Offer, constraints: RoutingConstraints) -> ScoredEstimate:
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
-        customer_key = (
-            constraints.customer_id if profile.is_personal(constraints.customer_id) else ""
+        accuracy, customer_id = self._profiles.accuracy.of(offer), constraints.customer_id
+        is_personal = profile.is_personal(customer_id) or (
+            accuracy is not None and customer_id in accuracy.customers
         )
+        customer_key = customer_id if is_personal else ""
         key = offer, constraints.prefer, customer_key, offer.listing_id in constraints.waived
         known, revision = self._cache.get(key), profile.samples + profile.ratings + profile.checks
-        if known is not None and known.profile is profile and known.revision == revision:
+        if (
+            known is not None
+            and known.profile is profile
+            and known.revision == revision
+            and known.accuracy is accuracy
+            and (accuracy is None or known.accuracy_revision == accuracy.revision)
+        ):
             return known
         if len(self._cache) >= _CACHED_ESTIMATES:
             self._cache.clear()
-        known = self._cache[key] = _scored_estimate(profile, *key)
+        known = self._cache[key] = _scored_estimate(profile, accuracy, *key)
         return known
 
 
 def _scored_estimate(
-    profile: Profile, offer: Offer, prefer: Preference, customer_id: str, waived: bool
+    profile: Profile,
+    accuracy: ListingRecord | None,
+    offer: Offer,
+    prefer: Preference,
+    customer_id: str,
+    waived: bool,
 ) -> ScoredEstimate:
     tally, weights = tally_of(offer, profile, customer_id), weights_of(prefer)
     estimate = estimate_from(offer, tally, waived=waived)
-    if (passing := profile.check_pass_rate(customer_id)) < 1:
-        success, quality = estimate.success * passing, estimate.quality * passing
+    passing = profile.check_pass_rate(customer_id)
+    right = accuracy.accuracy_for(customer_id) if accuracy else 1.0
+    if (usable := passing * right) < 1:
+        success, quality = estimate.success * usable, estimate.quality * usable
         estimate = Estimate(estimate.cost, estimate.seconds, success, quality)
     heyday = profile.heyday
     attempts = 0 if offer.version_id > profile.version_id else profile.version_samples
@@ -155,6 +178,10 @@ def _scored_estimate(
         *_cooldown(profile, customer_id) if attempts else (0.0, False),
         untried=attempts < (1 if tally.timed else FAILURES_IN_A_ROW),
         fails_checks=passing < _USUAL_PASS_RATE,
+        accuracy=accuracy,
+        accuracy_revision=accuracy.revision if accuracy else 0,
+        inaccuracy_penalty=-success_power(weights) * log(right),
+        is_suspect=right < _USUAL_PASS_RATE,
     )
 
 

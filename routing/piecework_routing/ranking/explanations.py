@@ -25,6 +25,7 @@ from piecework_routing.ranking.router import Router
 from piecework_routing.reputation.observations import UNNOTICED_SECONDS, log_seconds
 from piecework_routing.reputation.opinions import COMPLAINED_OF
 from piecework_routing.reputation.profiles import Profiles
+from piecework_schemas.accuracy import AccuracyCounts
 from piecework_schemas.listings import Scores, Standing
 from piecework_schemas.money import MICROS_PER_UNIT, Money
 from piecework_schemas.quotes import Verdict
@@ -37,6 +38,7 @@ EXCLUSIONS: dict[ExclusionReason, str] = {
     "not_pinned": "The task is pinned to another agent.",
     "other_version": "It is not at the version that the task is pinned to.",
     "not_admitted": "Its seller has not been admitted, so it gets only tasks pinned to it.",
+    "quarantined": "It is in quarantine for wrong answers, so it gets only tasks pinned to it.",
     "denied": "It is on the task's deny list.",
     "not_allowed": "It is not on the task's allow list.",
     "above_max_price": "Its base fee or usual bill is above max_price.",
@@ -64,6 +66,7 @@ _BETTER: dict[_Measure, str] = {
 }
 _OFFLINE = "It is cooling down after three failures in a row. One verified probe brings it back."
 _UNADMITTED = "It gets only pinned tasks until the operator admits its seller."
+_SUSPECT = "Its answers have lately been found wrong. Right ones bring it back."
 _UNTIMED = "It has no verified result yet, so it counts as slow until a trial measures it."
 #: The time and the cost that score 0.5. The scales are fixed, so a rival cannot change a listing's
 #: score.
@@ -100,6 +103,8 @@ def _win(best: Considered, second: Considered, summary: RankingSummary) -> str:
         return "Your subscription to it has included calls left."
     if second.ignores_checks and not best.ignores_checks:
         return f"It accepts your checks, and the runner-up, {second.listing}, does not."
+    if second.is_suspect and not best.is_suspect:
+        return f"Answers of the runner-up, {second.listing}, have lately been found wrong."
     if second.fails_checks and not best.fails_checks:
         return f"The runner-up, {second.listing}, has lately failed your checks."
     if second.on_probation and not best.on_probation:
@@ -120,6 +125,8 @@ def _loss(entry: Considered, best: Considered, summary: RankingSummary) -> str:
         return f"Your subscription to {best.listing} has included calls left."
     if entry.ignores_checks and not best.ignores_checks:
         return f"It is paid even if it fails your checks, and {best.listing} is not."
+    if entry.is_suspect and not best.is_suspect:
+        return "Its answers have lately been found wrong."
     if entry.fails_checks and not best.fails_checks:
         return "It has lately failed your checks."
     if entry.on_probation and not best.on_probation:
@@ -164,15 +171,20 @@ def _place(
     offer: Offer, offers: list[Offer], preset: Preset, notes: list[str], router: Router, now: float
 ) -> Standing:
     constraints = RoutingConstraints(customer_id="", prefer=preset, trials=False)
-    ranked = router.rank(offers, constraints, lambda _: Capacity.FREE, now).ranked
+    ranking = router.rank(offers, constraints, lambda _: Capacity.FREE, now)
+    ranked = ranking.ranked
     for place, entry in enumerate(ranked):
         if entry.offer is offer:
             advice = _advice(entry, ranked[place - 1], PRESETS[preset]) if place else ["It leads."]
             return Standing(preset, place + 1, len(ranked), notes + advice)
-    return Standing(preset, None, len(ranked), [*notes, _OFFLINE])
+    is_quarantined = any(e.offer is offer and e.reason == "quarantined" for e in ranking.excluded)
+    reason = EXCLUSIONS["quarantined"] if is_quarantined else _OFFLINE
+    return Standing(preset, None, len(ranked), [*notes, reason])
 
 
 def _advice(entry: Ranked, ahead: Ranked, weights: Weights) -> list[str]:
+    if entry.is_suspect:
+        return [_SUSPECT]
     if not entry.timed:
         return [_UNTIMED]
     gap = entry.penalty - ahead.penalty
@@ -223,9 +235,10 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
     estimate = estimate_from(offer, tally)
     latencies = sorted(ms for one in profile.customers.values() for ms in one.latencies_ms)
     speed = _score(estimate.seconds / estimate.success, _HALF_SCORE_SECONDS)
+    accuracy = profiles.accuracy.of(offer)
     return Scores(
         speed=speed if tally.timed else None,
-        quality=round(estimate.quality, 3),
+        quality=round(estimate.quality * (accuracy.accuracy_for("") if accuracy else 1), 3),
         cost=_score(estimate.cost / estimate.success, _HALF_SCORE_COST),
         p50_seconds=_quantile(latencies, 0.5),
         p95_seconds=_quantile(latencies, 0.95),
@@ -234,6 +247,8 @@ def scores(offer: Offer, profiles: Profiles) -> Scores:
         near_ceiling=_share(tally.near_ceiling, tally.verified),
         samples=profile.samples,
         ratings=profile.ratings,
+        standing=profiles.accuracy.standing(offer),
+        accuracy=AccuracyCounts(*profiles.accuracy.counts(offer)),
         stars=profiles.stars.get(offer.listing_id, {}).get(offer.capability.id),
     )
 

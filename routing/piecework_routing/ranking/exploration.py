@@ -41,7 +41,7 @@ class TrialDecision(Struct, frozen=True, gc=False):
     now: float
 
     def promising(self) -> list[Candidate]:
-        """Rivals that are new, due a probe, recovering, or possibly better than the leader."""
+        """Rivals that are new, due a probe, recovering, under review or possibly the best."""
         bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
         return [
             (entry, scored)
@@ -50,7 +50,17 @@ class TrialDecision(Struct, frozen=True, gc=False):
             or scored.failing
             or (scored.profile.mending and self.once_led(scored))
             or entry.penalty - _OPTIMISM * scored.error < bar
+            or self.is_under_review(entry, scored)
         ]
+
+    def is_under_review(self, entry: Ranked, scored: ScoredEstimate) -> bool:
+        """Whether its answers are in doubt, and a trial, which is cross-checked, would tell."""
+        if (accuracy := scored.accuracy) is None or not accuracy.tests:
+            return False
+        would_lead = entry.penalty - scored.inaccuracy_penalty < self.leader[0].penalty
+        return (would_lead or entry.is_suspect or accuracy.probation > 0) and (
+            accuracy.is_under_review(self.constraints.customer_id, scored.profile.version_results)
+        )
 
     def once_led(self, scored: ScoredEstimate) -> bool:
         """Whether it would lead with the record that it had before it got worse."""
@@ -86,7 +96,7 @@ class Exploration:
 
     def __init__(self, random: Random) -> None:
         self._random = random
-        #: The profile's samples when its trial was given out, and when to stop waiting for it.
+        #: The offer's outcomes when its trial was given out, and when to stop waiting for it.
         self._in_flight: dict[Offer, tuple[int, float]] = {}
         #: By capability: trials of promising rivals that have not yet been repaid out of the share.
         self._debts: dict[str, int] = {}
@@ -109,18 +119,24 @@ class Exploration:
             (decision.draw(entry, scored, self._random), entry, scored)
             for entry, scored in rivals
             if not (entry.busy or entry.fails_checks)
+            and (not entry.is_suspect or decision.is_under_review(entry, scored))
             and decision.could_win(entry)
             and not self._awaited(entry.offer, scored, decision.now)
         ]
 
     def _awaited(self, offer: Offer, scored: ScoredEstimate, now: float) -> bool:
-        samples, until = self._in_flight.get(offer, (0, 0.0))
-        return now < until and samples == scored.profile.samples
+        outcomes, until = self._in_flight.get(offer, (0, 0.0))
+        return now < until and outcomes == _outcomes(scored)
 
     def _give(self, draws: list[_Draw], now: float) -> Ranked:
         _, entry, scored = min(draws, key=itemgetter(0))
         if len(self._in_flight) >= _TRIALS_IN_FLIGHT:
             self._in_flight.clear()
         timeout_seconds = entry.offer.capability.timeout_seconds
-        self._in_flight[entry.offer] = scored.profile.samples, now + timeout_seconds
+        self._in_flight[entry.offer] = _outcomes(scored), now + timeout_seconds
         return entry
+
+
+def _outcomes(scored: ScoredEstimate) -> int:
+    """A trial whose result was withheld adds to the record of accuracy alone."""
+    return scored.profile.samples + scored.accuracy_revision

@@ -43,6 +43,8 @@ class Ranked(Struct, gc=False):
     fails_checks: bool = False
     #: How far back the customer's own complaints and cases put it. See `opinions.demotion`.
     demotion: int = 0
+    #: Whether its answers have lately been found wrong.
+    is_suspect: bool = False
 
     @property
     def tier(self) -> tuple[int, bool, bool]:
@@ -74,6 +76,7 @@ class Considered(Struct, frozen=True, array_like=True, gc=False):
     ignores_checks: bool = False
     fails_checks: bool = False
     demotion: int = 0
+    is_suspect: bool = False
 
 
 class RankingSummary(Struct, frozen=True, array_like=True, gc=False):
@@ -122,4 +125,5 @@ def _considered(entry: Ranked) -> Considered:
         entry.ignores_checks,
         entry.fails_checks,
         entry.demotion,
+        entry.is_suspect,
     )

@@ -67,7 +67,7 @@ class Router:
 
     def usable(self, offer: Offer, constraints: RoutingConstraints, now: float) -> Estimate | None:
         """The estimate, or None if the customer's limits or a cool-down rule the offer out."""
-        if constraints.exclusion_reason(offer):
+        if self._exclusion_reason(offer, constraints):
             return None
         scored = self._estimates.of(offer, constraints)
         if _shortfall(scored, constraints) or now < scored.offline_until:
@@ -78,6 +78,14 @@ class Router:
         """How far back the customer's own complaints and cases put the offer, from 0."""
         opinions = self.profiles.opinions.get(customer_id, {}).get(offer.capability.id)
         return demotion(opinions, offer.listing_id, now) if opinions else 0
+
+    def _exclusion_reason(
+        self, offer: Offer, constraints: RoutingConstraints
+    ) -> ExclusionReason | None:
+        """A quarantine applies from the evidence that calls for it, before it has been stored."""
+        if constraints.agent is None and self.profiles.accuracy.is_quarantined(offer):
+            return constraints.exclusion_reason(offer) or "quarantined"
+        return constraints.exclusion_reason(offer)
 
     def _promote_trial(self, ranked: list[Ranked], decision: TrialDecision) -> None:
         if trial := self._exploration.choose(decision):
@@ -94,7 +102,7 @@ class Router:
         candidates: list[Candidate] = []
         excluded: list[Excluded] = []
         for offer in offers:
-            if reason := constraints.exclusion_reason(offer):
+            if reason := self._exclusion_reason(offer, constraints):
                 excluded.append(Excluded(offer, reason))
                 continue
             scored = self._estimates.of(offer, constraints)
@@ -122,6 +130,7 @@ def _entry(
     timed = scored.usual_seconds is not None
     entry = Ranked(offer, scored.estimate, penalty, busy, timed, on_probation)
     entry.prepaid, entry.fails_checks = offer.listing_id in constraints.prepaid, scored.fails_checks
+    entry.is_suspect = scored.is_suspect
     entry.ignores_checks = constraints.has_checks and not offer.capability.accepts_checks
     return entry
 

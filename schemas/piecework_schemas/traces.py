@@ -51,6 +51,13 @@ class AttemptRecord(AttemptSummary, kw_only=True):
     ] = False
 
 
+class AttemptLog(Struct):
+    """What an agent logged during an attempt, with any traceback. Only its seller sees it."""
+
+    id: Annotated[str, Meta(description="The attempt's id.")]
+    text: Annotated[str, Meta(description="Empty if there was none, or once the task is erased.")]
+
+
 class Trace(Struct):
     """The attempts of a task and of the tasks that its agents hired, oldest first."""
 

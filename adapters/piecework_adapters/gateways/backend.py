@@ -3,7 +3,7 @@
 The server implements `GatewayBackend` once for each request, with that caller's rights.
 """
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ from piecework_schemas.manifests import Capability
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
-from piecework_schemas.tasks import Task, TaskStatus
+from piecework_schemas.tasks import Event, Task, TaskStatus
 
 Json = dict[str, Any]
 
@@ -208,8 +208,15 @@ class GatewayBackend(Protocol):
         how: str | UnkeyedRequest,
         wait_seconds: float,
         thread: Thread | None = None,
+        *,
+        is_relayed: bool = False,
+        on_accepted: Callable[[str], None] | None = None,
     ) -> Task:
-        """With the caller's own idempotency key, the task goes on if the caller hangs up."""
+        """With the caller's own idempotency key, the task goes on if the caller hangs up.
+
+        `is_relayed` is for a protocol that cannot take a piece back: the wait ends at the first,
+        and no other attempt follows one that has shown any. `on_accepted` is told the task's id.
+        """
 
     async def give_up(self, request_id: str) -> None:
         """Cancels the request with this id, in whichever process is answering it."""
@@ -218,8 +225,14 @@ class GatewayBackend(Protocol):
     async def task(self, id: str, wait_seconds: float) -> Task: ...
     async def reply(self, id: str, reply: Reply, wait_seconds: float) -> Task: ...
     async def cancel(self, id: str) -> Task: ...
-    def follow(self, id: str) -> AsyncGenerator[Task | None]:
-        """Yields the task whenever its status may have changed, and None every few seconds."""
+    def cancel_later(self, id: str) -> None:
+        """Cancels the task of a client that has hung up, when nothing can be awaited any more."""
+
+    def follow(self, id: str) -> AsyncGenerator[Task | Event | None]:
+        """Yields each live event, and the task whenever its status may have changed.
+
+        While there is neither, it yields None every few seconds.
+        """
 
     def explain(self, error: Exception) -> PieceworkError:
         """The error as the caller may see it. An unexpected one is logged."""

@@ -108,9 +108,14 @@ def receipt_of(task: Task) -> Json:
 
 def output_text(output: Json, promised: FieldSet, files: FileAccessor) -> str | None:
     """The capability's only text output, or its `reply`. None if the output needs JSON."""
+    name = text_field(promised, files)
+    return output.get(name) if name else None
+
+
+def text_field(promised: FieldSet, files: FileAccessor) -> str | None:
     replies = [field for field in promised.required if field.name == "reply"]
     fields = replies or promised.fields
-    return output.get(fields[0].name) if is_single_text(fields, files) else None
+    return fields[0].name if is_single_text(fields, files) else None
 
 
 def as_json(value: object) -> str:

@@ -71,6 +71,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     await market.search.start(background)
     market.webhooks.start(background)
     market.journal.start(background)
+    await market.streams.start(background)
     await market.watcher.start(market.signals, background)
     await market.runner.start(background)
     await market.prober.start(background)

@@ -62,6 +62,7 @@ from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
 from piecework.server.engine.prober import Prober
 from piecework.server.engine.runner import Runner
+from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
 from piecework.server.files.unfunded_quota import ROW_BYTES
@@ -200,7 +201,8 @@ class Marketplace:
             self.nats_transport, http_dispatcher, clock, settings.capacity_wait_seconds
         )
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
-        self.watcher = Watcher(database, self.authenticator)
+        self.streams = StreamHub(self.bus, self.process_id)
+        self.watcher = Watcher(database, self.authenticator, self.streams, clock)
         self.runner = Runner(self.process_id, self._executor_deps(), self.catalog, self.signals)
         self.intake = self._intake()
         self.prober = Prober(self.intake)
@@ -249,6 +251,7 @@ class Marketplace:
             conversations=self.conversations,
             notes=self.notes,
             webhooks=self.webhooks,
+            streams=self.streams,
         )
 
     async def _submit_hire(self, submission: Submission) -> Task:

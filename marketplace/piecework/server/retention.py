@@ -255,7 +255,7 @@ async def erase_tasks(
     ids = [row.id for row in rows]
     states = [_erased_state(wire.load(row.state, TaskState), now) for row in rows]
     await connection.execute(_STORE, {"ids": ids, "states": list(map(wire.encode, states))})
-    emptied = update(attempts).values(input=None, output=None, diagnosis=None)
+    emptied = update(attempts).values(input=None, output=None, diagnosis=None, log=None)
     await connection.execute(emptied.where(among(attempts.c.task_id, ids)))
     await _erase_replies(connection, states)
     await _erase_copies(connection, rows, now)

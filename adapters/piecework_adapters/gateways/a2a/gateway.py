@@ -45,6 +45,7 @@ from piecework_adapters.gateways.a2a.messages import (
     metadata_of,
     skill_for,
 )
+from piecework_adapters.gateways.a2a.updates import UpdateWriter
 from piecework_adapters.gateways.backend import (
     FieldSet,
     GatewayBackend,
@@ -61,7 +62,7 @@ from piecework_adapters.gateways.payloads import (
     is_retryable,
     with_files,
 )
-from piecework_schemas import errors, limits, wire
+from piecework_schemas import errors, limits, tasks, wire
 from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import FINISHED, is_finished_or_asking
 
@@ -235,13 +236,17 @@ class _Methods(RequestHandler):
         return await a2a_task(found.task, found.context, self._listing, self._backend, among)
 
     async def _updates(self, first: ThreadTask) -> AsyncGenerator[Event]:
-        """Yields each change of state, until the task finishes or asks a question."""
-        last = STATES[first.task.status], first.task.questions
+        """Yields each piece and change of state, until the task finishes or asks a question."""
+        last, writer = (STATES[first.task.status], first.task.questions), UpdateWriter(first)
         async with aclosing(self._backend.follow(first.task.id)) as changes:
             async for task in changes:
-                if task and (now := (STATES[task.status], task.questions)) != last:
+                if isinstance(task, tasks.Event):
+                    yield writer.of_event(task)
+                elif task and (now := (STATES[task.status], task.questions)) != last:
                     last = now
-                    for event in _events(await self._to_a2a(ThreadTask(task, first.context))):
+                    for event in writer.of_task(
+                        await self._to_a2a(ThreadTask(task, first.context))
+                    ):
                         yield event
                     if is_finished_or_asking(task):
                         return
@@ -330,16 +335,6 @@ def _a2a_error(error: errors.PieceworkError) -> A2AError:
     if type(error) is errors.PieceworkError:
         kind = InternalError
     return kind(error.detail, {"code": error.code, "retryable": str(is_retryable(error)).lower()})
-
-
-def _events(task: types.Task) -> Iterator[Event]:
-    for artifact in task.artifacts:
-        yield types.TaskArtifactUpdateEvent(
-            task_id=task.id, context_id=task.context_id, artifact=artifact, last_chunk=True
-        )
-    yield types.TaskStatusUpdateEvent(
-        task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata
-    )
 
 
 def _query(params: types.ListTasksRequest, listing: str) -> ThreadQuery:

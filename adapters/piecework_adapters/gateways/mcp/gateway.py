@@ -6,6 +6,7 @@ session id, which is never stored and serves only to tell two clients' calls apa
 """
 
 import secrets
+from collections.abc import Callable
 from functools import cache, partial
 from importlib.metadata import version
 from itertools import accumulate
@@ -32,6 +33,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from piecework_adapters.gateways.backend import GatewayBackend, Json, UnkeyedRequest, properties_of
 from piecework_adapters.gateways.mcp import tool_definitions
+from piecework_adapters.gateways.mcp.progress import ProgressRelay
 from piecework_adapters.gateways.options import OptionLayout
 from piecework_adapters.gateways.payloads import (
     as_json,
@@ -64,6 +66,7 @@ _LAYOUT = OptionLayout(
 )
 _TOOLS_PER_PAGE = 100
 _SESSION_HEADER = "mcp-session-id"
+_EVENTS = "text/event-stream"
 
 _INSTRUCTIONS = (
     "A marketplace of agents. A tool named for a capability costs money, which is charged only "
@@ -91,10 +94,13 @@ class McpGateway:
         self._lists_catalog = lists_catalog
         self._message = _message_in(body)
         self._session_id = ""
+        self._sends_progress = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._session_id = Request(scope).headers.get(_SESSION_HEADER, "")
         match self._message:
+            case {"method": "tools/call", "params": {"_meta": {"progressToken": str() | int()}}}:
+                self._sends_progress = _EVENTS in Request(scope).headers.get("accept", "")
             case {"method": "initialize"}:
                 send = partial(_with_session_id, send)
             case {
@@ -104,7 +110,7 @@ class McpGateway:
                 await self._backend.give_up(self._call_name(id))
         sessions = StreamableHTTPSessionManager(
             self._server(),
-            json_response=True,
+            json_response=not self._sends_progress,
             stateless=True,
             max_request_body_size=limits.TASK_BYTES,
         )
@@ -144,12 +150,15 @@ class McpGateway:
         return [tool_definitions.tool_of(each, backend.currency) for each in page.items], page.next
 
     async def _call(
-        self, _: ServerRequestContext[Any], params: CallToolRequestParams
+        self, context: ServerRequestContext[Any], params: CallToolRequestParams
     ) -> CallToolResult:
         unkeyed = UnkeyedRequest(request_id=self._call_name(self._message.get("id")))
         arguments, meta = params.arguments or {}, dict(params.meta or {})
-        call = _ToolCall(self._backend, self._message, arguments, meta, unkeyed)
-        return await call.make(params.name)
+        notify = context.session.report_progress if self._sends_progress else None
+        relay = ProgressRelay(self._backend, notify)
+        call = _ToolCall(self._backend, self._message, arguments, meta, unkeyed, relay.follow)
+        async with relay.during_call():
+            return await call.make(params.name)
 
 
 def _message_in(body: bytes) -> Json:
@@ -175,11 +184,13 @@ class _ToolCall:
         arguments: Json,
         meta: Json,
         unkeyed: UnkeyedRequest,
+        follow: Callable[[str], None],
     ) -> None:
         """`message` is the whole request, with the keys that the SDK drops."""
         self._backend = backend
         self._message = message
         self._unkeyed = unkeyed
+        self._follow = follow
         self._arguments = arguments
         self._meta = meta
         self._wait_seconds = min(backend.wait_seconds, _GENERAL_WAIT_SECONDS)
@@ -212,7 +223,7 @@ class _ToolCall:
         backend, options = self._backend, self._backend.options
         request = options.call(await self._capability_id(name), self._arguments, self._meta)
         how = options.key_in(self._meta) or self._unkeyed
-        task = await backend.submit(request, how, backend.wait_seconds)
+        task = await backend.submit(request, how, backend.wait_seconds, on_accepted=self._follow)
         if not has_result(task):
             return _failure(why_no_result(task), retryable=False, receipt=receipt_of(task))
         result = _result(task.output, {"receipt": receipt_of(task)})
@@ -246,7 +257,8 @@ class _ToolCall:
         if request.quote:
             await self._require_within_options(request.quote)
         how = options.key_in(self._meta | self._arguments) or self._unkeyed
-        return _task_outcome(await self._backend.submit(request, how, self._wait_seconds))
+        seconds, follow = self._wait_seconds, self._follow
+        return _task_outcome(await self._backend.submit(request, how, seconds, on_accepted=follow))
 
     async def _require_within_options(self, quote_id: str) -> None:
         """The quote may have been made by a request with another cap, or for another listing."""
@@ -264,6 +276,7 @@ class _ToolCall:
 
     async def _task(self) -> CallToolResult:
         asked = wire.convert(self._arguments, _NamedStep)
+        self._follow(asked.task)
         task = await self._backend.task(asked.task, self._wait_seconds)
         if asked.step is None:
             return _task_outcome(task)

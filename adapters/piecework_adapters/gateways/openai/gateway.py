@@ -1,5 +1,6 @@
 """The OpenAI-compatible gateway: capabilities as models, and tasks as chat completions."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 
@@ -11,18 +12,21 @@ from piecework_adapters.gateways.backend import (
     UnkeyedRequest,
 )
 from piecework_adapters.gateways.openai.chat_request import LAYOUT, ChatRequest
+from piecework_adapters.gateways.openai.content import StreamedContent
 from piecework_adapters.gateways.payloads import (
     as_json,
     has_result,
     input_for,
     output_text,
     receipt_of,
+    text_field,
     why_no_result,
     with_files,
 )
 from piecework_schemas import limits, wire
+from piecework_schemas.errors import Conflict
 from piecework_schemas.requests import Reply
-from piecework_schemas.tasks import Task, is_finished_or_asking
+from piecework_schemas.tasks import Event, Task, is_finished_or_asking
 
 #: A task that fails this soon gets an HTTP status of its own, even in a stream.
 _SECONDS_BEFORE_STREAM = 5
@@ -128,12 +132,15 @@ class Completion:
             asked = FieldSet(backend.catalog.fields(n for each in questions for n in each.fields))
             input = await with_files(asked, contents, backend.files)
             said = {"message": contents.text, "input": input, "question": self._request.question_id}
-            return await backend.reply(task_id, wire.convert(said, Reply), wait_seconds)
+            seconds = 0 if self._request.stream and offering.capability.streams else wait_seconds
+            return await backend.reply(task_id, wire.convert(said, Reply), seconds)
         contents = self._request.contents_for(offering, is_remembered=await self._is_remembered())
         input = await input_for(offering, contents, backend.files)
         request = backend.options.call(offering.id, input, self._given)
         how = backend.options.key_in(self._given) or self._unkeyed
-        return await backend.submit(request, how, wait_seconds)
+        return await backend.submit(
+            request, how, wait_seconds, is_relayed=bool(self._request.stream)
+        )
 
     async def _is_remembered(self) -> bool:
         name, turns = self._given.get("conversation"), self._request.earlier_turns
@@ -142,27 +149,44 @@ class Completion:
         return await self._backend.threads.remembers(name, turns)
 
     async def _events(self, task: Task, offering: Offering) -> AsyncIterator[bytes]:
-        """Nothing is sent before it is verified, so the content comes in one piece."""
+        """The content comes in one piece once it is verified, unless its agent streams it."""
         yield self._chunk(task, {"role": "assistant", "content": ""})
+        field = text_field(offering.outputs, self._backend.files)
+        content = StreamedContent(None if self._request.wants_json else field)
         try:
             if not is_finished_or_asking(task):
                 async with aclosing(self._backend.follow(task.id)) as changes:
-                    async for changed in changes:
-                        if is_finished_or_asking(task := changed or task):
+                    async for change in changes:
+                        if isinstance(change, Task) and is_finished_or_asking(task := change):
                             break
-                        yield b": waiting\n\n"
-            yield self._final_events(task, offering)
+                        piece = content.add(change) if isinstance(change, Event) else ""
+                        yield self._chunk(task, {"content": piece}) if piece else _comment(change)
+            yield self._final_events(task, self._last_piece(task, offering, content))
         except NoCompletion as failure:
             yield _event(failure.body)
+        except (asyncio.CancelledError, GeneratorExit):
+            # This is how a chat client stops an answer.
+            if content.has_begun and self._may_cancel(task, offering):
+                self._backend.cancel_later(task.id)
+            raise
         except Exception as fault:
             error = self._backend.explain(fault)
             yield _event(error_body(500, error.code, f"{error.detail} The task is {task.id}."))
 
-    def _final_events(self, task: Task, offering: Offering) -> bytes:
-        events = [
-            self._chunk(task, {"content": self._content(task, offering)}),
-            self._chunk(task, {}, "stop", **_result_of(task)),
-        ]
+    def _may_cancel(self, task: Task, offering: Offering) -> bool:
+        is_keyed = self._backend.options.key_in(self._given)
+        return not (is_keyed or offering.capability.effects or is_finished_or_asking(task))
+
+    def _last_piece(self, task: Task, offering: Offering, content: StreamedContent) -> str:
+        if not (content.has_begun and has_result(task)):
+            return self._content(task, offering)
+        if (rest := content.rest(task.output)) is None:
+            raise Conflict("The text so far was withdrawn. Get the result at /v1/tasks/ID.")
+        return rest
+
+    def _final_events(self, task: Task, last_piece: str) -> bytes:
+        events = [self._chunk(task, {"content": last_piece})] if last_piece else []
+        events.append(self._chunk(task, {}, "stop", **_result_of(task)))
         if self._request.wants_usage:
             events.append(self._chunk(task, {}, choices=[], usage=_USAGE))
         return b"".join([*events, b"data: [DONE]\n\n"])
@@ -191,6 +215,12 @@ def _seconds_until_retry(retries: int) -> float:
 
 def _result_of(task: Task) -> Json:
     return {"output": task.output, "receipt": receipt_of(task)}
+
+
+def _comment(change: Task | Event | None) -> bytes:
+    """The protocol has no place for progress. A comment keeps the connection alive, too."""
+    message = change.message if isinstance(change, Event) else None
+    return f": {' '.join((message or 'waiting').split())}\n\n".encode()
 
 
 def _event(data: Json) -> bytes:

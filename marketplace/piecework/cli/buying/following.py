@@ -9,6 +9,7 @@ from piecework.cli.api import connect
 from piecework.cli.buying.inputs import read_input
 from piecework.cli.buying.receipts import coloured, print_task
 from piecework.cli.exit_codes import ExitCode
+from piecework.cli.live_output import LiveOutput
 from piecework.cli.output import one_line, print_json
 from piecework.cli.terminal import has_terminal
 from piecework_schemas.errors import Conflict, InvalidInput, InvalidRequest, NotFound, TooLarge
@@ -40,15 +41,18 @@ def follow_task(task: Task, as_json: bool) -> None:
 
 def _watch(task: Task) -> Task:
     click.echo(f"Following {task.id}", err=True)
+    live = LiveOutput()
     with closing(connect().events(task.id)) as events:
         for event in events:
-            if line := _progress_line(event):
+            if event.text:
+                live.piece(f"{one_line(event.step)}.{one_line(event.field)}", event.text)
+            elif line := _progress_line(event):
                 seconds = (event.at - task.created_at).total_seconds()
-                click.echo(f"{seconds:7.1f} s  {line}", err=True)
+                live.line(f"{seconds:7.1f} s  {line}")
             is_question = (event.type, event.status) == ("step", "input_required")
             if is_question and not _is_answered(task.id, event.step):
                 break
-    click.echo(err=True)
+    live.line("")
     return connect().task(task.id)
 
 
@@ -59,6 +63,10 @@ def _progress_line(event: Event) -> str | None:
             return "looking for another route"
         case ("task", _) | ("attempt", "verified" | "input_required" | "cancelled"):
             return None
+        case "progress", _:
+            return f"{one_line(event.step)}: {one_line(event.message)}"
+        case "reset", _:
+            return f"{one_line(event.step)}: the text above is withdrawn"
         case "attempt", _:
             return f"{one_line(event.step)}: {one_line(event.agent)}: {coloured(event.status)}"
     agent = f" ({one_line(event.agent)})" if event.agent else ""

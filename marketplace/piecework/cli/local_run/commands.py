@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from piecework.cli.exit_codes import ExitCode
+from piecework.cli.live_output import LiveOutput
 from piecework.cli.options import FILE, complete_input, json_option
-from piecework.cli.output import print_json, print_warning
+from piecework.cli.output import print_json, print_warning, printable
 from piecework.cli.selling.commands import decisions_option
 from piecework_schemas.errors import InvalidRequest, choose_one_of
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from piecework.cli.local_run.reports import Bill
     from piecework.cli.local_run.runner import LocalRunner
     from piecework.sdk.agent.agent import Agent
+    from piecework_schemas.messages import Update
 
 T = TypeVar("T")
 
@@ -141,7 +143,7 @@ def eval(
 
 def _load_agents(
     file: str, others: Sequence[str], fields: str | None
-) -> tuple["Agent", Callable[[], "LocalRunner"]]:
+) -> tuple["Agent", Callable[..., "LocalRunner"]]:
     """Load the agents. Returns the first, and a factory of runners with fresh state."""
     from piecework.cli.files import read_document_file
     from piecework.cli.local_run.runner import LocalRunner
@@ -199,9 +201,23 @@ def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
 
 
 async def _bills(
-    cases: Sequence["Case"], conversation: str | None, new_runner: Callable[[], "LocalRunner"]
+    cases: Sequence["Case"], conversation: str | None, new_runner: Callable[..., "LocalRunner"]
 ) -> list["Bill"]:
-    return [await _bill(case, conversation, new_runner()) for case in cases]
+    live, bills = LiveOutput(), []
+    for case in cases:
+        runner = new_runner(show=partial(_show, live, case.capability))
+        bills.append(await _bill(case, conversation, runner))
+        live.end_text()
+    return bills
+
+
+def _show(live: LiveOutput, capability: str, update: "Update") -> None:
+    from piecework_schemas.messages import Delta
+
+    if isinstance(update, Delta):
+        live.piece(capability, update.text)
+    else:
+        live.line(printable(update.message))
 
 
 async def _bill(case: "Case", conversation: str | None, runner: "LocalRunner") -> "Bill":

@@ -1,23 +1,18 @@
 """Routes for tasks and quotes: ordering, following, traces and erasure."""
 
-from collections.abc import AsyncIterator
-from contextlib import suppress
-
 from litestar import Response, get, post
 from litestar.params import FromPath
-from litestar.response import ServerSentEvent, ServerSentEventMessage
+from litestar.response import ServerSentEvent
 
 from piecework.server.engine.orders import Submission
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
-from piecework.server.http.request import ApiRequest, whole_number
-from piecework.server.http.responses import streamed_response, task_response
-from piecework_schemas import wire
-from piecework_schemas.errors import Unauthenticated
+from piecework.server.http.request import ApiRequest
+from piecework.server.http.responses import events_response, streamed_response, task_response
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote, QuotedRequest
 from piecework_schemas.requests import Reply, TaskRequest
-from piecework_schemas.tasks import FINISHED, Event, Task, TaskSummary
-from piecework_schemas.traces import AttemptSummary, FailedUndo, Routing, Trace
+from piecework_schemas.tasks import FINISHED, Task, TaskSummary
+from piecework_schemas.traces import AttemptLog, AttemptSummary, FailedUndo, Routing, Trace
 
 _LAST_EVENT_ID = Parameter("Last-Event-ID", "header", "Resumes after this event.")
 
@@ -72,11 +67,7 @@ async def get_task_request(request: ApiRequest, id: FromPath[str]) -> TaskReques
 @get("/v1/tasks/{id:str}/events", reads=[_LAST_EVENT_ID])
 async def stream_task_events(request: ApiRequest, id: FromPath[str]) -> ServerSentEvent:
     """A task's events from its start, as server-sent events. The stream ends with the task."""
-    market, caller = request.market, request.caller
-    caller.require("read", "buy")
-    after = whole_number("Last-Event-ID", request.header(b"last-event-id"), 0)
-    await market.tasks.state(caller, id)
-    return ServerSentEvent(_messages(market.watcher.events(caller, id, after)))
+    return await events_response(request, id, request.header(b"last-event-id"))
 
 
 @post("/v1/tasks/{id:str}/cancel", status_code=200)
@@ -93,17 +84,6 @@ async def reply_to_task(request: ApiRequest, id: FromPath[str]) -> Response[Task
     return await task_response(await market.commands.reply(caller, id, reply, seconds))
 
 
-async def _messages(events: AsyncIterator[Event | None]) -> AsyncIterator[ServerSentEventMessage]:
-    """The stream ends if its key is revoked. The client is told why when it reconnects."""
-    with suppress(Unauthenticated):
-        async for event in events:
-            if event:
-                data = wire.encode(event).decode()
-                yield ServerSentEventMessage(data, event.type, event.id, sep="\n")
-            else:
-                yield ServerSentEventMessage(None, comment="waiting", sep="\n")
-
-
 @get("/v1/traces/{id:str}")
 async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
     """The input, output, time and outcome of each attempt that the account ordered or made."""
@@ -114,6 +94,12 @@ async def get_trace(request: ApiRequest, id: FromPath[str]) -> Response[Trace]:
 async def list_attempts(request: ApiRequest) -> Page[AttemptSummary]:
     """Lists the attempts that the account's agents made, newest first."""
     return await request.market.traces.sold(request.caller, request.page_request())
+
+
+@get("/v1/attempts/{id:str}/log")
+async def get_attempt_log(request: ApiRequest, id: FromPath[str]) -> AttemptLog:
+    """What the account's agent logged during an attempt, with any traceback."""
+    return await request.market.traces.log(request.caller, id)
 
 
 @get("/v1/tasks/{id:str}/routing")
@@ -157,6 +143,7 @@ ROUTES = (
         "Traces",
         get_trace,
         list_attempts,
+        get_attempt_log,
         list_task_routing,
         erase_task,
         list_failed_undos,

@@ -122,10 +122,10 @@ BEGIN
 
     INSERT INTO attempts (task_id, id, step_id, seller_id, version_id, capability_id, outcome,
                           elapsed_ms, tool_calls, charged, diagnosis, input, output, started_at,
-                          input_origins)
+                          input_origins, log)
     SELECT task_id, id, step_id, seller_id, version_id, capability_id, outcome, elapsed_ms,
            tool_calls, charged, diagnosis, inputs[ordinality], outputs[ordinality], started_at,
-           input_origins
+           input_origins, log
     FROM json_populate_recordset(NULL::attempts, attempt_rows) WITH ORDINALITY
     WHERE task_id = ANY(advanced);
 

@@ -150,6 +150,8 @@ class _Order:
         for _ in range(_EARLIER_TASKS):
             if earlier := await self._take_over(fingerprint):
                 key, seconds = earlier.idempotency_key, self._seconds_left()
+                if submission.on_accepted:
+                    submission.on_accepted(earlier.id)
                 waiting = self._deps.watcher.wait(submission.caller, earlier.id, seconds)
                 task = await self._while_wanted(key, waiting)
                 if task.status == "cancelled":

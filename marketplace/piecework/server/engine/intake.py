@@ -111,6 +111,9 @@ class Intake:
             await self.signals.send("work", [task.id])
             return task.view()
         current_ticket().release_slot_and_body()
+        task.is_relayed = submission.is_relayed
+        if submission.on_accepted:
+            submission.on_accepted(task.id)
         return await self._wait(submission, task)
 
     async def submit_probe(
@@ -326,6 +329,8 @@ class Intake:
             timer.cancel()
         if task.final:
             return task.final
+        if task.is_relayed:
+            return task.saved_view()
         with IgnoringOutage(), suppress(TryLater):
             seconds_left = give_up_at - loop_seconds()
             return await self.watcher.wait(submission.caller, task.id, seconds_left)
@@ -347,6 +352,8 @@ class Intake:
                 "This Idempotency-Key was used for a different request. Use a new key."
             )
         task_id = earlier.task_id or ""
+        if submission.on_accepted:
+            submission.on_accepted(task_id)
         return await self.watcher.wait(submission.caller, task_id, submission.wait_seconds)
 
 

@@ -1,5 +1,6 @@
 """Orders: a request as it is submitted, and as it is read back from a task or a quote."""
 
+from collections.abc import Callable
 from hashlib import sha256
 
 from msgspec import Struct, json
@@ -48,6 +49,10 @@ class Submission(Struct, frozen=True):
     #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
     a2a_listing: str | None = None
     a2a_context: str | None = None
+    #: See `LiveTask.is_relayed`.
+    is_relayed: bool = False
+    #: Told the task's id as soon as there is one, before the wait.
+    on_accepted: Callable[[str], None] | None = None
 
     def identity(self) -> RequestIdentity:
         return RequestIdentity(

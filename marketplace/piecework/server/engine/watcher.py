@@ -10,11 +10,15 @@ from piecework.server.accounts.authentication import Authenticator
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.tickets import release_slot, reserve_result_memory
 from piecework.server.bus.signals import Signals
-from piecework.server.clock import loop_seconds
+from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database
+from piecework.server.engine.streams.channels import Channel
+from piecework.server.engine.streams.cursor import Cursor, closes
+from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.jobs import BackgroundJobs
+from piecework.server.pacing import LARGE_BYTES
 from piecework.server.tasks import queries
-from piecework.server.tasks.state import TaskState
+from piecework.server.tasks.state import Streamed, TaskState
 from piecework_schemas import limits
 from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.tasks import FINISHED, Event, Task
@@ -39,7 +43,16 @@ def is_at_rest(state: TaskState) -> bool:
 class _Watch:
     """One caller's wait for one task. There may be thousands, so it is kept small."""
 
-    __slots__ = ("_alarm", "caller", "has_slept", "is_behind", "revision", "task_id")
+    __slots__ = (
+        "_alarm",
+        "caller",
+        "has_pieces",
+        "has_slept",
+        "is_behind",
+        "revision",
+        "task_id",
+        "validated_at",
+    )
 
     def __init__(self, caller: Caller, task_id: str) -> None:
         self.caller = caller
@@ -47,16 +60,23 @@ class _Watch:
         #: The task's revision when it was last read.
         self.revision: int | None = None
         self.is_behind = True
+        self.has_pieces = False
         self.has_slept = False
+        self.validated_at = 0.0
         self._alarm: asyncio.Future[None] | None = None
 
     def wake(self) -> None:
         self.is_behind = True
         self._notify()
 
+    def wake_for_pieces(self) -> None:
+        """Only a channel has changed, so the database need not be read."""
+        self.has_pieces = True
+        self._notify()
+
     async def sleep(self, seconds: float) -> None:
         """Sleep until the task may have changed, or for `seconds`."""
-        if not self.is_behind:
+        if not (self.is_behind or self.has_pieces):
             release_slot()
             loop, self.has_slept = asyncio.get_running_loop(), True
             self._alarm, timer = loop.create_future(), loop.call_later(seconds, self._notify)
@@ -71,7 +91,11 @@ class _Watch:
 
 
 class Watcher:
-    def __init__(self, database: Database, authenticator: Authenticator) -> None:
+    def __init__(
+        self, database: Database, authenticator: Authenticator, streams: StreamHub, clock: Clock
+    ) -> None:
+        self._streams = streams
+        self._clock = clock
         self._database = database
         self._authenticator = authenticator
         self._watches: dict[str, list[_Watch]] = {}
@@ -107,22 +131,38 @@ class Watcher:
     ) -> TaskState:
         return await self._state(_Watch(caller, task_id), seconds, until)
 
-    async def events(self, caller: Caller, task_id: str, after: int) -> AsyncIterator[Event | None]:
-        """Yield each event after number `after`, and None as a keep-alive while there is none."""
+    async def events(
+        self, caller: Caller, task_id: str, cursor: Cursor
+    ) -> AsyncIterator[Event | None]:
+        """Yield each event after the cursor, and None as a keep-alive while there is none."""
         give_up_at = loop_seconds() + limits.TASK_SECONDS
         with self._watching(watch := _Watch(caller, task_id)):
-            while True:
-                fresh, is_over = (
-                    await self._new_events(watch, after) if watch.is_behind else ([], False)
-                )
-                for event in fresh:
-                    yield event
-                after += len(fresh)
-                if is_over or self._is_time_up(give_up_at):
-                    return
-                if not fresh:
-                    yield None
-                await watch.sleep(_SILENCE_SECONDS)
+            # This refuses another account's task, before its channels are opened.
+            state: TaskState | None = await self._read(watch)
+            with self._streams.reading(task_id, watch.wake_for_pieces) as channels:
+                while True:
+                    event, watch.has_pieces = None, False
+                    if state:
+                        async for event in self._stored_events(watch, state, cursor, channels):
+                            yield event
+                    if (state and is_finished(state)) or self._is_time_up(give_up_at):
+                        return
+                    state = None
+                    for channel in list(channels.values()):
+                        for event in cursor.read(channel, self._clock.now()):
+                            yield event
+                    if not event:
+                        yield None
+                    state = await self._next_change(watch)
+
+    async def _next_change(self, watch: _Watch) -> TaskState | None:
+        """Wait for anything new. Return the task's state only if that may have changed."""
+        await watch.sleep(_SILENCE_SECONDS)
+        if watch.is_behind:
+            return await self._read(watch)
+        if loop_seconds() > watch.validated_at + _POLL_SECONDS:
+            await self._require_valid(watch)
+        return None
 
     async def _view(self, watch: _Watch, state: TaskState) -> Task:
         async with self._connection(watch) as connection:
@@ -134,9 +174,37 @@ class Watcher:
         async with self._connection(watch) as connection:
             return await queries.view_of(connection, watch.task_id, state)
 
-    async def _new_events(self, watch: _Watch, after: int) -> tuple[list[Event], bool]:
-        state = await self._read(watch)
-        return state.events[after:], is_finished(state)
+    async def _stored_events(
+        self, watch: _Watch, state: TaskState, cursor: Cursor, channels: dict[int, Channel]
+    ) -> AsyncIterator[Event]:
+        """Live events come before their attempt's end, and a text is whole before its step's."""
+        cursor.learn(state)
+        indexes: dict[str | None, int] = {s.shown.name: i for i, s in enumerate(state.steps)}
+        for event in state.events[cursor.stored :]:
+            index = indexes.get(event.step)
+            if index is not None and (event.type == "attempt" or closes(event)):
+                step = state.steps[index]
+                for live in cursor.read(channels[index], event.at) if index in channels else ():
+                    yield live
+                for reset in cursor.drop_failed(index, step, event):
+                    yield reset
+                if step.streamed and event.status == "completed":
+                    text = await self._unread_result(watch, step.streamed, cursor, index)
+                    for delta in cursor.complete(index, step.shown, step.streamed, text, event.at):
+                        yield delta
+            yield cursor.advance(event, index)
+
+    async def _unread_result(
+        self, watch: _Watch, streamed: Streamed, cursor: Cursor, index: int
+    ) -> str:
+        """The result's text, unless the reader has had all of it."""
+        if cursor.given_of(index, streamed) >= streamed.length:
+            return ""
+        if streamed.length > LARGE_BYTES:
+            await reserve_result_memory(watch.caller.account_id, streamed.length)
+        async with self._connection(watch) as connection:
+            output = await queries.result_of(connection, watch.task_id, streamed.attempt_id)
+        return str(output.get(streamed.field, ""))
 
     async def _state(
         self, watch: _Watch, seconds: float, until: Callable[[TaskState], bool]
@@ -152,14 +220,19 @@ class Watcher:
         return self._closing or loop_seconds() >= give_up_at
 
     async def _read(self, watch: _Watch) -> TaskState:
-        if watch.has_slept and not await self._authenticator.is_still_valid(watch.caller):
-            raise Unauthenticated("This API key has been revoked, or its account suspended.")
+        if watch.has_slept:
+            await self._require_valid(watch)
         async with self._connection(watch) as connection:
             watch.is_behind = False
             state, watch.revision = await queries.revised_state_of(
                 connection, watch.caller, watch.task_id
             )
         return state
+
+    async def _require_valid(self, watch: _Watch) -> None:
+        watch.validated_at = loop_seconds()
+        if not await self._authenticator.is_still_valid(watch.caller):
+            raise Unauthenticated("This API key has been revoked, or its account suspended.")
 
     @asynccontextmanager
     async def _connection(self, watch: _Watch) -> AsyncIterator[AsyncConnection]:

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 
 from piecework.rules.file_fields import places_in
 from piecework.server.accounts.callers import Caller
+from piecework.server.db.database import IgnoringOutage
 from piecework.server.engine.orders import Submission
+from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.files.access import FileAccess
 from piecework.server.files.uploads import Upload
 from piecework.server.gateways.catalog_view import CallerCatalog
@@ -34,7 +36,7 @@ from piecework_schemas.fields import Field
 from piecework_schemas.files import File
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
-from piecework_schemas.tasks import Task
+from piecework_schemas.tasks import FINISHED, Event, Task
 
 _MAX_PRICE = Parameter("Piecework-Max-Price", "header", "The most that a task may cost.")
 _HOPS = Parameter(hops.HEADER, "header", "How many marketplaces the request has passed through.")
@@ -75,9 +77,20 @@ class ServerBackend:
         how: str | UnkeyedRequest,
         wait_seconds: float,
         thread: Thread | None = None,
+        *,
+        is_relayed: bool = False,
+        on_accepted: Callable[[str], None] | None = None,
     ) -> Task:
         passed = hops.hops_in(self._call.headers.get(hops.HEADER))
-        submission = Submission(self._call.caller, request, None, wait_seconds, hops=passed)
+        submission = Submission(
+            self._call.caller,
+            request,
+            None,
+            wait_seconds,
+            hops=passed,
+            is_relayed=is_relayed,
+            on_accepted=on_accepted,
+        )
         if thread:
             submission = replace(submission, a2a_listing=thread.listing, a2a_context=thread.context)
         if isinstance(how, UnkeyedRequest):
@@ -99,12 +112,26 @@ class ServerBackend:
     async def cancel(self, id: str) -> Task:
         return await self._market.commands.cancel(self._call.caller, id)
 
-    async def follow(self, id: str) -> AsyncGenerator[Task | None]:
-        async for event in self._market.watcher.events(self._call.caller, id, 0):
-            yield await self.task(id, 0) if event and event.type == "task" else None
+    def cancel_later(self, id: str) -> None:
+        self._market.unkeyed_orders.background.spawn(self._cancel_quietly(id))
+
+    async def follow(self, id: str) -> AsyncGenerator[Task | Event | None]:
+        self._call.caller.require("read", "buy")
+        async for event in self._market.watcher.events(self._call.caller, id, Cursor()):
+            if not event or event.type in ("progress", "delta", "reset"):
+                yield event
+            elif event.type == "task" and event.status != "pending":
+                task = await self.task(id, 0)
+                # A task that has finished meanwhile must wait for the rest of its text.
+                if event.status in FINISHED or task.status not in FINISHED:
+                    yield task
 
     def explain(self, error: Exception) -> PieceworkError:
         return known_error(self._call, error)
+
+    async def _cancel_quietly(self, id: str) -> None:
+        with suppress(PieceworkError), IgnoringOutage():
+            await self.cancel(id)
 
     async def _submit_unkeyed(self, submission: Submission, unkeyed: UnkeyedRequest) -> Task:
         has_gone = asyncio.Event()

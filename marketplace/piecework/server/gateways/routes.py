@@ -150,7 +150,7 @@ class _SdkResponse(Response[bytes]):
     status_code=200,
     takes=FOREIGN,
     reads=[_AGENT, _TOOLS, *TASK_HEADERS],
-    gives=[JSON],
+    gives=[JSON, EVENTS],
     also=[202],
     foreign=True,
 )

@@ -1,22 +1,25 @@
-"""Responses: JSON with a varying status, streamed JSON, and file downloads."""
+"""Responses: JSON with a varying status, streamed JSON, events, and file downloads."""
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from litestar import Response
-from litestar.response import Stream
+from litestar.response import ServerSentEvent, Stream
 from litestar.types import Receive, Scope, Send
 from msgspec import Raw
 from msgspec.structs import asdict
 
 from piecework.server.admission.tickets import release_slot
+from piecework.server.engine.streams.cursor import Cursor
 from piecework.server.http.request import ApiRequest
 from piecework.server.pacing import CHUNK_BYTES, each_piece, in_chunks
 from piecework_schemas import wire
+from piecework_schemas.errors import Unauthenticated
 from piecework_schemas.files import File
-from piecework_schemas.tasks import Task
+from piecework_schemas.tasks import Event, Task
 
 T = TypeVar("T")
 #: A download is untrusted, so no browser may run it as a page of the marketplace.
@@ -76,6 +79,36 @@ async def streamed_response(
     release_slot()
     headers = {"location": location} if location else {}
     return Stream(all_chunks(), status_code=status, media_type="application/json", headers=headers)
+
+
+async def events_response(request: ApiRequest, task_id: str, after: str | None) -> ServerSentEvent:
+    """A task's events after the one with this id."""
+    request.caller.require("read", "buy")
+    events = request.market.watcher.events(request.caller, task_id, Cursor(after))
+    # The first is awaited here, so that a refusal has its own status.
+    return _EventStream(_messages(await anext(events, None), events))
+
+
+class _EventStream(ServerSentEvent):
+    """Takes messages that are encoded already. Litestar's encoder would double a piece's cost."""
+
+    def __init__(self, messages: AsyncIterator[bytes]) -> None:
+        super().__init__("")
+        self.iterator = messages
+
+
+async def _messages(first: Event | None, rest: AsyncIterator[Event | None]) -> AsyncIterator[bytes]:
+    """The stream ends if its key is revoked. The client is told why when it reconnects."""
+    yield _message(first)
+    with suppress(Unauthenticated):
+        async for event in rest:
+            yield _message(event)
+
+
+def _message(event: Event | None) -> bytes:
+    if not event:
+        return b": waiting\n\n"
+    return f"id: {event.id}\nevent: {event.type}\ndata: ".encode() + wire.encode(event) + b"\n\n"
 
 
 async def find_file(request: ApiRequest, file_id: str) -> File:

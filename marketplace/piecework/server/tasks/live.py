@@ -37,6 +37,7 @@ class AttemptRow(Struct, frozen=True, kw_only=True):
     diagnosis: str | None
     started_at: datetime
     input_origins: str | None = None
+    log: str | None = None
 
 
 class PendingWrites(Struct):
@@ -103,6 +104,9 @@ class LiveTask:
         self.stop = CancelScope()
         #: Whether it was cancelled after a gateway's client had given up on it.
         self.is_abandoned = False
+        #: Whether its pieces go out in a protocol that cannot take one back. The first piece then
+        #: ends the request's wait, and a step that has shown one is not tried again.
+        self.is_relayed = False
         #: Set when the task finishes, asks a question, or stops running in this process.
         self.at_rest = OneShotEvent()
         self._wakeup: asyncio.Event | None = None
@@ -158,7 +162,8 @@ class LiveTask:
 
     def steps_by_end(self) -> list[StepState]:
         """The steps in the order in which their status last changed."""
-        last = {event.step: event.id for event in self.state.events if event.type == "step"}
+        events = enumerate(self.state.events, 1)
+        last = {event.step: number for number, event in events if event.type == "step"}
         return sorted(self.state.steps, key=lambda step: last.get(step.shown.name, 0))
 
     def wakeup(self) -> asyncio.Event:

@@ -118,6 +118,14 @@ async def outputs_of(
     return outputs
 
 
+async def result_of(connection: AsyncConnection, task_id: str, attempt_id: str) -> Fields:
+    """One attempt's verified result. It is empty once the task has been erased."""
+    attempt = (attempts.c.task_id == task_id) & (attempts.c.id == attempt_id)
+    output = await connection.scalar(select(attempts.c.output).where(attempt, _IS_RESULT))
+    await pace()
+    return wire.load(output or b"{}", Fields)
+
+
 async def under_key(
     connection: AsyncConnection, account_id: str, idempotency_key: str
 ) -> Row[Any, Any] | None:

@@ -149,6 +149,19 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     created_at: datetime
 
 
+class Streamed(Struct, frozen=True):
+    """How a step's verified result stands to the text that its attempt streamed."""
+
+    attempt_id: str
+    field: str
+    #: The offset in the stream at which the result's text begins. None if the agent replaced it.
+    start: int | None
+    length: int
+
+    def continues(self, end_of_attempt_id: str) -> bool:
+        return self.start is not None and self.attempt_id.endswith(end_of_attempt_id)
+
+
 class StepState(Struct, kw_only=True, omit_defaults=True):
     plan: PlannedStep
     #: The step as the customer sees it, without the output, which is stored with its attempt.
@@ -176,6 +189,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     continuation: str | None = None
     #: The questions that the customer has answered, with the replies.
     replies: tuple[Exchanged, ...] = ()
+    streamed: Streamed | None = None
 
     @property
     def is_group(self) -> bool:

@@ -24,11 +24,13 @@ from piecework_routing.ranking.explanations import verdicts
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.money import Money
+from piecework_schemas.names import is_id
 from piecework_schemas.pages import Page
-from piecework_schemas.traces import AttemptRecord, AttemptSummary, Routing
+from piecework_schemas.traces import AttemptLog, AttemptRecord, AttemptSummary, Routing
 
 _UNDOS = ("undone", "undo_failed")
 _DOCUMENTS = (attempts.c.input, attempts.c.output)
+_NOT_SUMMARIZED = ("input", "input_origins", "output", "log")
 #: Inputs and outputs up to this size are fetched with the list of a trace's attempts.
 _LISTED_BYTES = 2 * limits.KIB
 #: A character may take four bytes.
@@ -37,7 +39,7 @@ _SHOWN_BYTES = 4 * limits.SHOWN_CHARS_PER_VALUE
 _Row = Row[*tuple[Any, ...]]
 
 _SUMMARIES = select(
-    *(column for column in attempts.c if column.name not in ("input", "input_origins", "output")),
+    *(column for column in attempts.c if column.name not in _NOT_SUMMARIZED),
     tasks.c.trace_id,
     tasks.c.hired_by,
     versions.c.version,
@@ -82,6 +84,17 @@ class Traces:
         mine = _SUMMARIES.where(attempts.c.seller_id == caller.account_id)
         async with self._database.connection() as connection:
             return await newest_first(connection, mine, attempts.c.id, window, _summary)
+
+    async def log(self, caller: Caller, attempt_id: str) -> AttemptLog:
+        """Not even the operator sees another account's log."""
+        caller.require("read")
+        mine = (attempts.c.seller_id == caller.account_id) & (attempts.c.id == attempt_id)
+        async with self._database.connection() as connection:
+            query = select(attempts.c.log).where(mine)
+            row = (await connection.execute(query)).first() if is_id(attempt_id) else None
+        if not row:
+            raise NotFound(f"This account's agents have finished no attempt {quoted(attempt_id)}.")
+        return AttemptLog(attempt_id, row.log or "")
 
     async def routing(self, caller: Caller, task_id: str) -> Page[Routing]:
         caller.require("read")

@@ -107,6 +107,8 @@ attempts = Table(
     words("input_origins", optional=True),
     #: The fields of a verified result; otherwise whatever the agent answered.
     document("output", optional=True),
+    #: What the agent logged. Only its seller sees it.
+    words("log", optional=True),
     moment("started_at"),
     Index("attempts_by_seller", "seller_id", "id"),
 )

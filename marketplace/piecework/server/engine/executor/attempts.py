@@ -10,6 +10,7 @@ from piecework.rules.attempt_results import AttemptResult
 from piecework.server.admission.checker import Requester
 from piecework.server.engine.dispatch.delivery import Delivery, DeliveryError, DeliveryOptions
 from piecework.server.engine.executor import settlement
+from piecework.server.engine.executor.attempt_stream import AttemptStream
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
@@ -41,6 +42,7 @@ class AttemptRun:
         self.usage = Usage()
         #: The real usage, even if a cap pays for less. The router learns from this.
         self.uncapped_usage = Usage()
+        self.stream = AttemptStream(task, step, offer, self.id, deps.streams)
         self._task = task
         self._step = step
         self.input = {name: input[name] for name in offer.capability.all_inputs if name in input}
@@ -70,6 +72,8 @@ class AttemptRun:
             options.stop_once_sent = self._task.stop.for_effects()
         elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
+        if self.offer.capability.streams and self._may_be_cut_short(seconds):
+            self.stream.hold()
         options.announce = self._record_instance if step.exposed else None
         options.is_repeat = self._is_repeat
         result = await self._send(step.shown.id, seconds, allowance, options)
@@ -79,6 +83,11 @@ class AttemptRun:
         if result.blame != "no" or result.retryable or result.outcome == "error":
             return await self._excuse_storage_failure(result, options)
         return result
+
+    def _may_be_cut_short(self, seconds: float) -> bool:
+        """An attempt that the customer's cap or deadline ends is free, so it must not be read."""
+        full_ms = full_allowance(self.offer.capability).elapsed_ms
+        return self._step.used.elapsed_ms + round(seconds * 1000) < full_ms
 
     @property
     def was_answered(self) -> bool:
@@ -120,6 +129,7 @@ class AttemptRun:
             diagnosis=diagnosis and attempt_results.printable(diagnosis, limits.DESCRIPTION_CHARS),
             started_at=self.started_at,
             input_origins=wire.encode(origins).decode() if origins else None,
+            log=self.stream.log,
         )
         answered = delivery.body if delivery else None
         output = answered if result.output is None else wire.encode(result.output)
@@ -144,10 +154,16 @@ class AttemptRun:
         for shared in self._shared.values():
             if len(shared.encoded) > LARGE_BYTES:
                 options.large_values[id(shared.value)] = shared.encoded
-        self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
+        options.on_update = self.stream.receive
+        try:
+            self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
+        finally:
+            self.stream.close()
         if options.large_values:
             await pace()
         result = await self._result_of(self._delivery, options, seconds, allowance)
+        if result.outcome == "cancelled":
+            result.reported = self.stream.usage
         reported = result.reported or _NOTHING_REPORTED
         tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
         self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
@@ -209,6 +225,8 @@ class AttemptRun:
         self, delivery: Delivery, options: DeliveryOptions, seconds: float, allowance: Usage
     ) -> AttemptResult:
         answer = delivery.answer
+        if cut_off := self.stream.failure():
+            return cut_off
         if isinstance(answer, Success):
             return await self._verify(answer)
         if isinstance(answer, Inquiry):
@@ -242,6 +260,7 @@ class AttemptRun:
             output = await verify_async(
                 success.data, capability, self._mapping, dictionary, self._requester()
             )
+            self.stream.verify(output)
             if success.state is not UNSET:
                 verifier.verify_state(success.state)
         except verifier.Rejected as fault:
@@ -292,7 +311,7 @@ class AttemptRun:
         checker = self._deps.dictionary.checker
         failures = await find_failed_checks(output, checks, checker, self._requester())
         settlement.observe_checks(self._task, self.offer, self._deps, passed=not failures)
-        if failures and self.offer.capability.accepts_checks:
+        if failures and self.offer.capability.accepts_checks and not self.stream.is_shown:
             return AttemptResult(
                 outcome="check_failed", detail=f"The result fails a check: {failures[0]}"
             )

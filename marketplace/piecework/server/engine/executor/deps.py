@@ -12,6 +12,7 @@ from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
 from piecework.server.engine.planner.planner import Planner
+from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.files.access import FileAccess
 from piecework.server.memory.conversations import Conversations
 from piecework.server.memory.notes import Notes
@@ -40,3 +41,4 @@ class ExecutorDeps:
     conversations: Conversations
     notes: Notes
     webhooks: Webhooks
+    streams: StreamHub

@@ -240,6 +240,7 @@ class StepRun:
             await self._deps.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
         waits_for_instance = is_last or self._resumed or was_exposed
+        attempt.stream.open()
         result = await attempt.perform(allowed, stop, waits_for_instance=waits_for_instance)
         if result.nothing_done:
             step.exposed = was_exposed
@@ -254,6 +255,8 @@ class StepRun:
             task.outputs[step.shown.id] = result.output
             self._settle(attempt, result)
         elif result.outcome == "cancelled" and not result.nothing_done:
+            # A customer who has read some of the text has not left empty-handed.
+            task.is_abandoned &= not attempt.stream.is_shown
             paid = settlement.charge(
                 task, step, attempt.offer, step.used + attempt.usage, self._deps
             )
@@ -272,6 +275,7 @@ class StepRun:
         attempt.record(result, paid.total)
         if result.success and not task.order.probe_for:
             store_context(result.success, task, step, attempt.offer, deps)
+        step.streamed = attempt.stream.ending(task.outputs[step.shown.id])
         step.shown.flags += result.flags
         step.shown.score = result.score
         task.move_step(step, "completed")
@@ -286,6 +290,8 @@ class StepRun:
         reason = f"{attempt.offer.listing}: {result.detail}"
         self._failures.note(reason, code_of(result.outcome))
         self._withheld = result.withheld or {}
+        if self._task.is_relayed and attempt.stream.is_shown:
+            result.retryable, self._failures.final_error = False, self._failures.problem(())
         if result.is_unstorable:
             self._failures.final_error = Problem(STORAGE_FAILED, result.detail or "")
         if result.outcome == "needs_human":

@@ -1,8 +1,0 @@
-"""Changes nothing."""
-
-revision = "0034"
-down_revision = "0033"
-
-
-def upgrade() -> None:
-    pass

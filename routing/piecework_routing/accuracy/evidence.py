@@ -36,6 +36,10 @@ class Entry(Struct, frozen=True, kw_only=True):
     values: dict[str, Digest]
     #: If it was asked twice: whether it gave the same value again, by field.
     repeated: dict[str, bool] = {}
+    #: By text field: whether its value was on topic, where that could be told.
+    on_topic: dict[str, bool] = {}
+    #: The fields whose value was a copy of the input.
+    echoed: list[str] = []
     #: How many of its answers were neither paid for nor found wrong.
     unpaid: int = 0
 

@@ -10,7 +10,7 @@ _KEPT_VALUES, _KEPT_TEXTS = 16, 8
 #: The test asks whether a pair agrees on this share of the inputs on which chance would not.
 _KAPPA = 0.7
 _LEAST_EVIDENCE, _ENOUGH_EVIDENCE, _MOST_EVIDENCE = -3.0, 4.0, 10.0
-_USUALLY = 0.75
+_USUALLY = 0.72
 
 
 class Rate(Struct, array_like=True, gc=False):
@@ -26,7 +26,7 @@ class Rate(Struct, array_like=True, gc=False):
     @property
     def is_usual(self) -> bool:
         """Whether it usually happens. With no evidence it is assumed to."""
-        return self.hits + 1 >= _USUALLY * (self.count + 1)
+        return self.hits + 2 >= _USUALLY * (self.count + 2)
 
 
 class PastValue(Struct, frozen=True, array_like=True, gc=False):
@@ -43,6 +43,10 @@ class FieldHistory(Struct, array_like=True):
     repeats: Rate = field(default_factory=Rate)
     #: How often its text was letter for letter a rival's.
     identical: Rate = field(default_factory=Rate)
+    #: How often its text was on topic.
+    on_topic: Rate = field(default_factory=Rate)
+    #: How many of its texts in a row were copies of the input.
+    echoes: int = 0
 
     def add(self, past: PastValue) -> None:
         kept = _KEPT_TEXTS if past.value.is_free_text else _KEPT_VALUES

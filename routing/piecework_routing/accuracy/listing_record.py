@@ -22,8 +22,8 @@ _FIRST_CHECKS, _FIRST_CUSTOMERS = 3, 3
 _MOST_CUSTOMERS = 16
 #: One miss stays below this level of the sequential test, and two in quick succession pass it.
 _SUSPECT = 2.5
-#: The most misses that one customer counts for, and the passes that a new listing is credited with.
-_MOST_SHARED_MISSES, _PRIOR_PASSES = 1.0, 20.0
+#: The passes that a new listing is credited with.
+_PRIOR_PASSES = 20.0
 _CHECKS_FOR_TRUST = 5
 _DISPUTED_AFTER = 5
 #: The test of all misses, doubtful ones included. It moves traffic, and quarantines nobody.
@@ -153,6 +153,10 @@ class ListingRecord(Struct, kw_only=True, dict=True):
         return bool(self.tests) and self.level_for("") >= _SUSPECT
 
     @property
+    def is_established(self) -> bool:
+        return self.checked - self.wrong >= PROBATION and not self.is_suspect
+
+    @property
     def passes_keys(self) -> bool:
         return self.key_misses.count > 2 and self.key_misses.hits <= 0.1 * self.key_misses.count
 
@@ -176,17 +180,18 @@ class ListingRecord(Struct, kw_only=True, dict=True):
         return {}
 
     def _accuracy_for(self, customer_id: str) -> float:
-        rates = [self.key_misses]
-        rates += [own.misses for name, own in self.customers.items() if name != customer_id]
-        worst = max((rate.hits for rate in rates[1:]), default=0.0)
-        misses = sum(rate.hits for rate in rates)
-        if self.quarantined_at is None:
-            misses -= max(0.0, worst - _MOST_SHARED_MISSES)
-        count = sum(rate.count for rate in rates) + _PRIOR_PASSES
-        if own := self.customers.get(customer_id):
-            misses, count = misses + own.misses.hits, count + own.misses.count
+        by_keys = 1 - self.key_misses.hits / (self.key_misses.count + 0.5)
         level = THRESHOLD if self.quarantined_at is not None else self.level_for(customer_id)
-        return (1 - misses / count) * exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
+        by_suspicion = exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
+        return self._share_right(customer_id) * by_keys**2 * by_suspicion
+
+    def _share_right(self, customer_id: str) -> float:
+        """It is forgiven one miss, or all those of the other customer who saw the most."""
+        others = [own.misses.hits for name, own in self.customers.items() if name != customer_id]
+        misses = sum(own.misses.hits for own in self.customers.values())
+        misses -= max([1.0, *others])
+        count = sum(own.misses.count for own in self.customers.values()) + _PRIOR_PASSES
+        return 1 - max(0.0, misses) / count
 
     def standing(self, version_id: str) -> AccuracyStanding:
         if self.quarantined_at is not None:

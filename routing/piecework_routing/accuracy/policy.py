@@ -101,7 +101,7 @@ class CheckPolicy:
             input_hash=case.input.hash,
             input_size=case.input.size,
             size_class=case.size_class,
-            entries=[_entry(answers, score, chosen) for answers in listings],
+            entries=[_entry(case, answers, score, chosen) for answers in listings],
             pairs=score.pairs,
             delivered=next(n for n, answer in enumerate(case.answers) if answer is chosen),
             agreed=chosen.offer.listing_id in score.confirmed and not _lost(chosen, score),
@@ -133,7 +133,8 @@ class CheckPolicy:
         return [
             offer
             for offer in rivals
-            if offer.seller_id not in accounts and not self._accuracy.is_quarantined(offer)
+            if offer.seller_id not in accounts
+            and not (offer.quarantined or self._accuracy.is_quarantined(offer))
         ]
 
     def _urgent_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
@@ -160,7 +161,7 @@ class CheckPolicy:
         sound = [rival for rival in rivals if not self._is_suspect(rival)]
         return self._random.choice(sound or rivals)
 
-    def _spare(self, offer: Offer) -> float:
+    def spare(self, offer: Offer) -> float:
         """How many more unpaid answers this version may be asked for."""
         profile = self._profiles.get(offer.listing_id, offer.capability.id)
         paid = profile.version_results if profile.version_id == offer.version_id else 0
@@ -169,14 +170,14 @@ class CheckPolicy:
         return listing.spare_answers(paid) if listing and is_known else FREE_ANSWERS
 
     def _unreserved(self, offer: Offer) -> float:
-        return self._spare(offer) - self._reserved[_key(offer)]
+        return self.spare(offer) - self._reserved[_key(offer)]
 
     def _can_ask(self, case: Case, offer: Offer) -> bool:
         """Whether nobody would pass their bound, given that one answer is paid for."""
         asked = Counter([offer, *(answer.offer for answer in case.answers)])
         if not case.before:
-            return self._spare(offer) >= asked[offer] - (offer is case.answers[0].offer)
-        return sum(max(0, count - int(self._spare(each))) for each, count in asked.items()) <= 1
+            return self.spare(offer) >= asked[offer] - (offer is case.answers[0].offer)
+        return sum(max(0, count - int(self.spare(each))) for each, count in asked.items()) <= 1
 
     def _choose(self, case: Case, score: FieldScore) -> Answer:
         """The first answer that did not lose, unless another is safer or must be the paid one."""
@@ -186,7 +187,7 @@ class CheckPolicy:
             is_confirmed = offer.listing_id in score.confirmed
             level = listing.level_for(case.customer_id) if listing and not is_confirmed else 0.0
             is_weaker = offer.listing_id in score.weaker
-            spare = self._spare(offer) - len(answers)
+            spare = self.spare(offer) - len(answers)
             return _lost(answers[0], score), is_weaker, level, min(spare, _RESERVE)
 
         return min(case.by_listing(), key=order)[0]
@@ -201,7 +202,7 @@ def _lost(answer: Answer, score: FieldScore) -> bool:
     return mark is not None and mark.verdict != "right"
 
 
-def _entry(answers: list[Answer], score: FieldScore, chosen: Answer) -> Entry:
+def _entry(case: Case, answers: list[Answer], score: FieldScore, chosen: Answer) -> Entry:
     first, offer = answers[0], answers[0].offer
     again = answers[1].values if len(answers) > 1 else {}
     mark = score.marks.get(offer.listing_id)
@@ -216,5 +217,9 @@ def _entry(answers: list[Answer], score: FieldScore, chosen: Answer) -> Entry:
             for name, value in first.values.items()
             if name in again
         },
+        on_topic={
+            name: on for (who, name), on in score.on_topic.items() if who == offer.listing_id
+        },
+        echoed=[n for n, value in first.values.items() if value.hash in case.input.field_hashes],
         unpaid=0 if _lost(first, score) else len(answers) - (first is chosen),
     )

@@ -30,7 +30,8 @@ _MOST_PAIRS, _MOST_FIELDS = 24, 24
 #: Only this many listings keep their past answers. The others keep their counts and standing.
 _LISTINGS_WITH_HISTORY = 16
 #: An honest listing is allowed at least this rate of misses, and more where its rivals miss more.
-_LEAST_MISSES, _LEAST_TEXT_MISSES, _MOST_MISSES = 0.04, 0.08, 0.6
+_LEAST_MISSES, _LEAST_TEXT_MISSES, _LEAST_KEY_MISSES = 0.04, 0.08, 0.03
+_MOST_MISSES = 0.6
 #: A checker may set a bar that honest work often misses, and a judge is itself often wrong.
 _USUAL_MISSES = {"checker": 0.3, "judge": 0.15, "dispute": 0.04}
 #: How long a capability counts as having a second customer, who could confirm an accusation.
@@ -203,6 +204,7 @@ class Record(Struct):
         )
         misses.add(not seen.right)
         if seen.right:
+            listing.unpaid += is_key and seen.version_id == listing.version_id
             listing.probation = max(0, listing.probation - (seen.source != "judge"))
             return
         listing.watch(seen.customer_id, 0, seen.at)
@@ -215,7 +217,7 @@ class Record(Struct):
         """Keys that even the best rival fails are hard or mistaken, and count for less."""
         rates = [o.key_misses for o in self.listings.values() if o.seller_id != listing.seller_id]
         best = min((rate.hits / (rate.count + 2) for rate in rates if rate.count), default=0.0)
-        return min(max(best, _LEAST_MISSES), _MOST_MISSES)
+        return min(max(best, _LEAST_KEY_MISSES), _MOST_MISSES)
 
     def _void_votes_of(self, listing_id: str) -> None:
         """Answer keys outrank agreement: those whom this listing outvoted were not shown wrong."""
@@ -279,6 +281,9 @@ def _remember(
             history.add(PastValue(seen.input_hash, seen.input_size, value))
         if name in entry.repeated:
             history.repeats.add(entry.repeated[name])
+        if name in entry.on_topic:
+            history.on_topic.add(entry.on_topic[name])
+        history.echoes = history.echoes + 1 if name in entry.echoed else 0
         if value.is_free_text:
             others = (other.values.get(name) for other in seen.entries if other is not entry)
             history.identical.add(any(other and other.hash == value.hash for other in others))
@@ -309,7 +314,7 @@ class Accuracy:
         return record is not None and record.is_quarantined(offer)
 
     def standing(self, offer: Offer) -> AccuracyStanding:
-        if self.is_quarantined(offer):
+        if offer.quarantined or self.is_quarantined(offer):
             return "quarantined"
         if listing := self.of(offer):
             return listing.standing(offer.version_id)

@@ -24,6 +24,7 @@ def score_case(case: Case, record: Record) -> FieldScore:
         score = score_texts(panel) if 2 * texts >= len(panel.witnesses) else score_values(panel)
         for listing_id, mark in score.marks.items():
             total.marks[listing_id] = max(mark, total.marks.get(listing_id, mark), key=_weight)
+        total.on_topic |= score.on_topic
         total.pairs += score.pairs
         total.wants_third |= score.wants_third
         total.wants_repeat += score.wants_repeat

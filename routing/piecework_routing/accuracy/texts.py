@@ -17,6 +17,8 @@ from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
 _Topic = Literal["on", "off", "unclear"]
 
 _LEAST_HISTORY = 2
+#: A listing that has returned this many inputs in a row unchanged does nothing for its fee.
+_LEAST_ECHOES = 4
 #: An answer is off topic if it is within this much of the mean of the answers to other inputs.
 _MARGIN = 0.05
 #: One that takes this share of its own words from the input is never off topic.
@@ -30,11 +32,12 @@ _CUT_SHORT = 0.6
 
 def score_texts(panel: Panel) -> FieldScore:
     topics = {witness: _topic(panel, witness) for witness in panel.witnesses}
+    known = [witness for witness in panel.witnesses if len(witness.past) >= _LEAST_HISTORY]
     score = FieldScore(weaker=_ungrounded(panel))
-    for one, other in combinations(panel.witnesses, 2):
-        if "unclear" not in (found := (topics[one], topics[other])):
-            chance = min(1.0, _chance(one) * _chance(other) * 2)
-            score.pairs.append(panel.result(one, other, agreed="off" not in found, chance=chance))
+    score.on_topic = {(each.listing_id, panel.field): topics[each] == "on" for each in known}
+    for one, other in combinations(known, 2):
+        agreed, chance = topics[one] == topics[other] == "on", _chance(one) * _chance(other)
+        score.pairs.append(panel.result(one, other, agreed=agreed, chance=chance))
     for witness in panel.witnesses:
         if mark := _mark(panel, witness, topics):
             score.marks[witness.listing_id] = mark
@@ -49,10 +52,13 @@ def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark
     if len(others) == 2 and _is_outvoted(panel, witness, *others):
         is_proven = panel.has_right_answers and not witness.passes_keys
         return Mark("wrong" if is_proven else "doubtful", 0.0, True, is_free_text=True)
-    if topics[witness] == "on":
-        is_backed = any(topics[other] != "unclear" for other in others)
-        return Mark("right", _chance(witness) / 2, is_free_text=True) if is_backed else None
-    jury = [other for other in others if topics[other] == "on" and not other.is_echo]
+    if _only_echoes(witness) and others and all(_does_more(each, topics[each]) for each in others):
+        return Mark("doubtful", 0.0, is_free_text=True)
+    if _keeps_to_topic(witness, topics[witness]):
+        is_backed = panel.has_right_answers or any(topics[other] == "off" for other in others)
+        if is_backed or any(_keeps_to_topic(other, topics[other]) for other in others):
+            return Mark("right", _chance(witness) / 2, is_free_text=True)
+    jury = [other for other in others if _keeps_to_topic(other, topics[other])]
     if topics[witness] == "off" and jury:
         return _off_topic_mark(panel, witness, jury)
     if any(_is_identical(witness, other) for other in others):
@@ -60,11 +66,29 @@ def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark
     return None
 
 
+def _keeps_to_topic(witness: Witness, topic: _Topic) -> bool:
+    """Any text is on topic now and then, by chance."""
+    return topic == "on" and witness.history.on_topic.is_usual
+
+
+def _only_echoes(witness: Witness) -> bool:
+    return witness.is_echo and witness.history.echoes >= _LEAST_ECHOES
+
+
+def _does_more(witness: Witness, topic: _Topic) -> bool:
+    return not witness.is_echo and (_keeps_to_topic(witness, topic) or witness.follows_input_size)
+
+
 def _off_topic_mark(panel: Panel, witness: Witness, jury: list[Witness]) -> Mark | None:
     """A translation shares no word with its input, but its length follows the input's."""
-    if witness.follows_input_size and len(jury) < 2:
-        return None
-    if witness.is_constant and panel.has_better_field and len(jury) < 2:
+    is_majority = len(jury) > 1 and not all(juror.is_echo for juror in jury)
+    if witness.is_constant:
+        is_excused = panel.has_better_field and not is_majority
+    elif all(juror.is_echo for juror in jury):
+        is_excused = not witness.ignores_input_size
+    else:
+        is_excused = witness.follows_input_size and not is_majority
+    if is_excused:
         return None
     is_proven = (panel.has_right_answers or witness.is_constant) and not witness.passes_keys
     chance = 0.0 if witness.is_constant else _chance(witness) / 2
@@ -160,5 +184,6 @@ def _wants_third(panel: Panel, topics: dict[Witness, _Topic], score: FieldScore)
     for witness, rival in ((one, other), (other, one)):
         if _is_cut_short(panel, witness, rival) or _has_slipped(witness, rival):
             return True
-    found = set(topics.values())
-    return "off" in found and (len(found) > 1 or panel.has_right_answers)
+    has_juror = any(_keeps_to_topic(witness, topic) for witness, topic in topics.items())
+    is_new = len(one.past) < 2 * _LEAST_HISTORY
+    return "off" in topics.values() and (has_juror or is_new or panel.has_right_answers)

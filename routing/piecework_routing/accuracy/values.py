@@ -10,7 +10,6 @@ from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
 _SOME_VARIETY, _CLEAR_VARIETY = 3, 5
 #: After about this many repeats it is known whether a listing's values change.
 _ENOUGH_REPEATS = 3.5
-_WEAK_CORRELATION = 0.5
 
 
 def score_values(panel: Panel) -> FieldScore:
@@ -100,10 +99,16 @@ def _loses_to(panel: Panel, witness: Witness, rival: Witness) -> Mark | None:
     if witness.is_constant and _varies(rival):
         is_proven = rival.variety >= _CLEAR_VARIETY and rival.value.kind != "label"
         return Mark(_verdict(is_proven and not witness.passes_keys), chance)
-    own = witness.size_correlation
-    if rival.follows_input_size and own is not None and abs(own) < _WEAK_CORRELATION:
-        return None if panel.has_better_field or witness.passes_keys else Mark("doubtful", chance)
-    return None
+    return Mark("doubtful", chance) if _is_less_likely(panel, witness, rival) else None
+
+
+def _is_less_likely(panel: Panel, witness: Witness, rival: Witness) -> bool:
+    """Where both are steady and both vary, nothing is proved, but there may be a better bet."""
+    if panel.has_better_field or witness.passes_keys:
+        return False
+    if panel.has_right_answers and rival.is_established and witness.is_newcomer:
+        return True
+    return rival.follows_input_size and witness.ignores_input_size
 
 
 def _varies(witness: Witness) -> bool:
@@ -128,7 +133,7 @@ def _has_been_repeated(witness: Witness) -> bool:
 def _worth_repeating(panel: Panel) -> list[str]:
     """Repeats stop once both are known always to change, or never to, on a field of no use."""
     witnesses = panel.witnesses
-    if not any(witness.history.repeats.is_usual for witness in witnesses):
+    if all(_has_been_repeated(each) and not each.history.repeats.is_usual for each in witnesses):
         return []
     return [
         witness.listing_id

@@ -15,7 +15,8 @@ from piecework_routing.accuracy.records import Record
 #: How many earlier values must equal this one for a listing to look constant: at least, and at
 #: most. A label must equal all that are kept, since one label is often nearly always right.
 _LEAST_FOR_CONSTANT, _MOST_FOR_CONSTANT = 2, 4
-_LEAST_FOR_CORRELATION, _STRONG_CORRELATION = 5, 0.85
+_LEAST_FOR_CORRELATION = 5
+_WEAK_CORRELATION, _STRONG_CORRELATION = 0.5, 0.85
 
 
 class Witness:
@@ -30,6 +31,9 @@ class Witness:
         self.history = (listing and listing.fields.get(name)) or FieldHistory()
         self.passes_keys = listing is not None and listing.passes_keys
         self.fails_keys = listing is not None and listing.fails_keys
+        #: Whether it has often been found right, and whether it has ever been.
+        self.is_established = listing is not None and listing.is_established
+        self.is_newcomer = listing is None or listing.checked == listing.wrong
         self._input = input
         self._past = self.history.besides(input.hash)
         #: Its values for other inputs, oldest first.
@@ -56,7 +60,7 @@ class Witness:
         return self.value.hash in self._input.field_hashes
 
     @cached_property
-    def size_correlation(self) -> float | None:
+    def _size_correlation(self) -> float | None:
         """How closely its value, or its length, follows the size of the input."""
         if len(self._past) < _LEAST_FOR_CORRELATION:
             return None
@@ -69,7 +73,13 @@ class Witness:
 
     @property
     def follows_input_size(self) -> bool:
-        return (self.size_correlation or 0.0) >= _STRONG_CORRELATION
+        return (self._size_correlation or 0.0) >= _STRONG_CORRELATION
+
+    @property
+    def ignores_input_size(self) -> bool:
+        return (
+            self._size_correlation is not None and abs(self._size_correlation) < _WEAK_CORRELATION
+        )
 
 
 def _ranks(values: list[float] | list[int]) -> list[int]:
@@ -110,6 +120,8 @@ class FieldScore(Struct):
 
     marks: dict[str, Mark] = {}
     pairs: list[PairResult] = []
+    #: By listing id and field.
+    on_topic: dict[tuple[str, str], bool] = {}
     wants_third: bool = False
     #: The listings whose answer should be asked for again, if there is no third.
     wants_repeat: list[str] = []

@@ -79,6 +79,8 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
                 return "not_pinned"
             if self.version is not None and offer.version != self.version:
                 return "other_version"
+        elif offer.quarantined:
+            return "quarantined"
         elif not offer.admitted and offer.seller_id != self.customer_id:
             return "not_admitted"
         if (self.deny or self.allow) and (reason := self.list_exclusion(offer)):

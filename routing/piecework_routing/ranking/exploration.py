@@ -41,7 +41,7 @@ class TrialDecision(Struct, frozen=True, gc=False):
     now: float
 
     def promising(self) -> list[Candidate]:
-        """Rivals that are new, due a probe, recovering, under review or possibly the best."""
+        """Rivals that are new, due a probe, recovering, or possibly better than the leader."""
         bar = self.leader[0].penalty - _OPTIMISM * self.leader[1].error
         return [
             (entry, scored)
@@ -50,14 +50,13 @@ class TrialDecision(Struct, frozen=True, gc=False):
             or scored.failing
             or (scored.profile.mending and self.once_led(scored))
             or entry.penalty - _OPTIMISM * scored.error < bar
-            or self.is_under_review(entry, scored)
         ]
 
     def is_under_review(self, entry: Ranked, scored: ScoredEstimate) -> bool:
         """Whether its answers are in doubt, and a trial, which is cross-checked, would tell."""
         if (accuracy := scored.accuracy) is None or not accuracy.tests:
             return False
-        would_lead = entry.penalty - scored.inaccuracy_penalty < self.leader[0].penalty
+        would_lead = entry.penalty - scored.inaccuracy_penalty <= self.leader[0].penalty
         return (would_lead or entry.is_suspect or accuracy.probation > 0) and (
             accuracy.is_under_review(self.constraints.customer_id, scored.profile.version_results)
         )
@@ -92,7 +91,10 @@ class TrialDecision(Struct, frozen=True, gc=False):
 
 
 class Exploration:
-    """Promising rivals are tried at once, one step at a time. The rest share `_TRIAL_SHARE`."""
+    """Promising rivals are tried at once, one step at a time. The rest share `_TRIAL_SHARE`.
+
+    A listing whose answers are under review goes before them all, so that it is settled soon.
+    """
 
     def __init__(self, random: Random) -> None:
         self._random = random
@@ -103,6 +105,11 @@ class Exploration:
 
     def choose(self, decision: TrialDecision) -> Ranked | None:
         capability_id = decision.leader[0].offer.capability.id
+        if decision.is_under_review(*decision.leader):
+            return None
+        doubted = [rival for rival in decision.rivals if decision.is_under_review(*rival)]
+        if doubted and (draws := self._draws(doubted, decision)):
+            return self._give(draws, decision.now)
         debt, promising = self._debts.get(capability_id, 0), decision.promising()
         if promising and (draws := self._draws(promising, decision)):
             self._debts[capability_id] = min(debt + 1, _MOST_DEBT)

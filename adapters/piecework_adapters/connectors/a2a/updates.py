@@ -50,8 +50,8 @@ class TaskUpdates:
 
     def conclude(self, result: Result) -> Result:
         """A2A lets an agent replace an artifact, so a result that differs is no fault."""
-        is_text = isinstance(result, Success) and self._pieces
-        if is_text and not str(result.data.get(TEXT)).startswith("".join(self._pieces)):
+        reported = "".join(self._pieces)
+        if isinstance(result, Success) and not str(result.data.get(TEXT)).startswith(reported):
             self._call.report(Retraction())
         return result
 

@@ -7,7 +7,7 @@ import click
 from piecework.cli.api import connect, list_items_at, listing_name, listing_segments, request, take
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import json_option, limit_option
-from piecework.cli.output import one_line, print_json, print_list, print_table
+from piecework.cli.output import one_line, print_json, print_list, print_table, printable
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
@@ -229,8 +229,37 @@ def attempts(listing: str | None, only: str | None, limit: int | None, as_json: 
     print_table(headings, rows, "No attempts.")
     if failed := next((each for each in found if each.diagnosis), None):
         hint = f"For an attempt's input and answer: piecework tasks trace {failed.trace_id}"
-        click.echo(f"\n{hint}", err=True)
+        click.echo(f"\n{hint}\nFor its log: piecework agents logs {failed.id}", err=True)
     return None
+
+
+@agents.command()
+@click.argument("subject", required=False, metavar="[LISTING | ATTEMPT]")
+@limit_option
+@json_option
+def logs(subject: str | None, limit: int | None, as_json: bool) -> None:
+    """Show the logs and tracebacks of your agents' latest attempts, a listing's, or one.
+
+    \b
+    Examples:
+      piecework agents logs page-reader
+      piecework agents logs ATTEMPT_ID
+    """
+    from piecework_schemas.traces import AttemptLog, AttemptSummary
+
+    if subject and subject.startswith("attempt_"):
+        headings = {subject: subject}
+    else:
+        whose = listing_segments(subject) if subject else ()
+        found = take(list_items_at(AttemptSummary, *whose, "attempts"), limit)
+        headings = {a.id: one_line([a.id, a.started_at, a.capability, a.outcome]) for a in found}
+    read = (AttemptLog(id, connect().attempt_log(id)) for id in reversed(headings))
+    written = [log for log in read if log.text]
+    if as_json:
+        return print_json(written)
+    for log in written:
+        click.echo(f"{click.style(headings[log.id], bold=True)}\n{printable(log.text)}")
+    return None if written else click.echo("Nothing was logged.")
 
 
 def _print_status(listing: "Listing") -> None:

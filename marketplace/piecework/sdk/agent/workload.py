@@ -215,7 +215,7 @@ class Workload:
         return success.removesuffix(b"}") + ending
 
     async def _finish(self, work: _Work, body: bytes, succeeded: bool) -> None:
-        last_updates = work.updates and work.updates.take(is_last=True)
+        last_updates = work.updates.take(is_last=True) if work.updates else None
         del self._works[work.step]
         if succeeded:
             body = self._with_seconds(body, self._loop.time() - work.began_at)

@@ -101,7 +101,7 @@ class AsyncClient:
         """A task as it stands now."""
         return await self._session.complete(requests.get_task(task_id))
 
-    def events(self, task_id: str, *, after: int = 0) -> AsyncGenerator[Event, None]:
+    def events(self, task_id: str, *, after: int | str = 0) -> AsyncGenerator[Event, None]:
         """A task's events past the id `after`, until it finishes. A broken stream is resumed."""
         return self._session.follow(EventStream(task_id, after))
 
@@ -134,6 +134,10 @@ class AsyncClient:
     async def trace(self, trace_id: str) -> Trace:
         """The attempts under a task's `trace_id` that this account ordered or made."""
         return await self._session.complete(requests.trace(trace_id))
+
+    async def attempt_log(self, attempt_id: str) -> str:
+        """What this account's agent logged during an attempt, with any traceback."""
+        return (await self._session.complete(requests.attempt_log(attempt_id))).text
 
     async def routing(self, task_id: str) -> list[Routing]:
         """For each step of a task, who was considered and why each won or lost."""

@@ -30,7 +30,7 @@ from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Preset, Reply, TaskRequest
 from piecework_schemas.tasks import RatingRequest, Task, TaskRating, is_finished_or_asking
-from piecework_schemas.traces import Routing, Trace
+from piecework_schemas.traces import AttemptLog, Routing, Trace
 
 #: Below the minute after which many proxies cut an idle connection.
 _WAIT_SECONDS = 30
@@ -149,6 +149,10 @@ def erase(task_id: str) -> Exchange[Task]:
 
 def trace(trace_id: str) -> Exchange[Trace]:
     return fetch(Request("GET", path("traces", trace_id)), Trace)
+
+
+def attempt_log(attempt_id: str) -> Exchange[AttemptLog]:
+    return fetch(Request("GET", path("attempts", attempt_id, "log")), AttemptLog)
 
 
 def routing(task_id: str) -> Exchange[list[Routing]]:

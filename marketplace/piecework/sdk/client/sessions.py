@@ -30,7 +30,7 @@ T = TypeVar("T")
 class EventStream:
     """A resumable SSE reader with no I/O. A session runs `connect`, and gives `read` each line."""
 
-    def __init__(self, task_id: str, after: int) -> None:
+    def __init__(self, task_id: str, after: int | str) -> None:
         self._task_id = task_id
         self._last_id = after
         self._data: list[str] = []

@@ -145,7 +145,7 @@ class Client:
         """A task as it stands now."""
         return self._session.complete(requests.get_task(task_id))
 
-    def events(self, task_id: str, *, after: int = 0) -> Generator[Event, None, None]:
+    def events(self, task_id: str, *, after: int | str = 0) -> Generator[Event, None, None]:
         """A task's events past the id `after`, until it finishes. A broken stream is resumed."""
         return self._session.follow(EventStream(task_id, after))
 
@@ -176,6 +176,10 @@ class Client:
     def trace(self, trace_id: str) -> Trace:
         """The attempts under a task's `trace_id` that this account ordered or made."""
         return self._session.complete(requests.trace(trace_id))
+
+    def attempt_log(self, attempt_id: str) -> str:
+        """What this account's agent logged during an attempt, with any traceback."""
+        return self._session.complete(requests.attempt_log(attempt_id)).text
 
     def routing(self, task_id: str) -> list[Routing]:
         """For each step of a task, who was considered and why each won or lost."""

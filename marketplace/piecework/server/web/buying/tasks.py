@@ -8,7 +8,7 @@ from piecework.server.db.pagination import PageRequest
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import is_finished
 from piecework.server.http.request import whole_number
-from piecework.server.http.responses import attachment_headers, file_response
+from piecework.server.http.responses import attachment_headers, events_response, file_response
 from piecework.server.pacing import decoded, each_piece, in_chunks
 from piecework.server.tasks.state import Fields, TaskState
 from piecework.server.web.buying import chats, controls, graph, results, task_form
@@ -121,6 +121,13 @@ async def task_page(request: WebRequest, id: str) -> View:
         last_turn=await market.orders.last_turn(id) if chat else None,
         feedback=await _feedback(request, task),
     )
+
+
+@page("/tasks/{id:str}/events")
+async def task_events(request: WebRequest, id: str) -> View:
+    """For the page's script. The browser itself sends Last-Event-ID when it reconnects."""
+    after = request.header(b"last-event-id") or request.query_params.get("after")
+    return (await events_response(request, id, after)).to_asgi_response(None, request)
 
 
 @page("/tasks/{id:str}/output")
@@ -263,6 +270,7 @@ async def refund_task(request: WebRequest, id: str) -> View:
 ROUTES = (
     tasks_page,
     task_page,
+    task_events,
     download_output,
     download_file,
     cancel_task,

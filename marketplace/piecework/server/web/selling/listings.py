@@ -220,7 +220,10 @@ async def attempts_page(request: WebRequest, name: str) -> View:
 async def attempt_page(request: WebRequest, name: str, trace_id: str, id: str) -> View:
     attempt = await request.market.traces.attempt(request.caller, trace_id, id)
     if attempt and attempt.agent == own_listing_name(request, name):
-        return await render_page(request, "selling/attempt.html", name=name, attempt=attempt)
+        log = (await request.market.traces.log(request.caller, id)).text
+        return await render_page(
+            request, "selling/attempt.html", name=name, attempt=attempt, log=log
+        )
     raise NotFound(f"This listing made no attempt {quoted(id)}.")
 
 

@@ -47,6 +47,59 @@
   if (progress) follow(progress.dataset.follow);
 })();
 
+// Shows each running step's latest progress line and its text so far.
+(() => {
+  const card = document.querySelector("#live[data-events]");
+  if (!card) return;
+  const OPEN = ["pending", "executing", "verifying", "input_required"];
+  const steps = new Map();
+  let source, lastId = 0;
+
+  function partsOf({ step, agent }) {
+    if (!steps.has(step)) {
+      const box = card.querySelector("template").content.firstElementChild.cloneNode(true);
+      box.firstElementChild.textContent = agent;
+      card.querySelector(".stack").append(box);
+      steps.set(step, box);
+    }
+    return steps.get(step).children;
+  }
+
+  function remove({ step }) {
+    steps.get(step)?.remove();
+    steps.delete(step);
+  }
+
+  const handlers = {
+    progress: (event) => (partsOf(event)[0].textContent = `${event.agent}: ${event.message}`),
+    delta: (event) => partsOf(event)[1].append(event.text),
+    reset: remove,
+    step: (event) => OPEN.includes(event.status) || remove(event),
+    task: (event) => [...OPEN, "planning"].includes(event.status) || stop(),
+  };
+
+  function connect() {
+    source?.close();
+    if (document.hidden) return; // As above, a tab in the background holds no connection.
+    source = new EventSource(`${card.dataset.events}?after=${lastId}`);
+    for (const [type, handle] of Object.entries(handlers)) {
+      source.addEventListener(type, ({ data, lastEventId }) => {
+        lastId = lastEventId;
+        handle(JSON.parse(data));
+        card.hidden = !steps.size;
+      });
+    }
+  }
+
+  function stop() {
+    source.close();
+    document.removeEventListener("visibilitychange", connect);
+  }
+
+  document.addEventListener("visibilitychange", connect);
+  connect();
+})();
+
 // A form that is too large is refused unread, and what was typed in it would be lost.
 document.addEventListener("change", ({ target }) => {
   if (!target.matches(".buy-control [type=file]")) return;

@@ -6,7 +6,7 @@ message only causes a delay, and nothing is written to the database.
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -27,6 +27,10 @@ _FOLLOWED_SECONDS = 2.5
 #: An ended attempt's channel stays this long, for a reader who comes just after a quick task.
 _LINGER_SECONDS = 5.0
 _MESSAGE_BYTES = 256 * limits.KIB
+#: Writing to a reader costs more than taking a piece in. Past this rate readers take turns, and
+#: each gets several pieces in one event, so that streams leave time for other work.
+_WAKES_PER_SECOND = 5_000
+_WAKES_PER_TURN = 50
 
 
 class _Following(Struct, array_like=True):
@@ -50,13 +54,14 @@ class _Feed:
 
     def __init__(self) -> None:
         self.channels: dict[int, Channel] = {}
-        self.readers: list[Callable[[], None]] = []
+        self.readers: deque[Callable[[], None]] = deque()
         #: The other processes that have readers, each with the time until which that holds.
         self.followers: dict[str, float] = {}
 
-    def wake_readers(self) -> None:
-        for wake in self.readers:
-            wake()
+    def wake_next_reader(self) -> None:
+        if self.readers:
+            self.readers[0]()
+            self.readers.rotate(-1)
 
 
 class StreamHub:
@@ -68,12 +73,16 @@ class StreamHub:
         #: Encoded items, by the topic of the signal that will carry them.
         self._unsent: defaultdict[str, list[bytes]] = defaultdict(list)
         self._has_unsent = asyncio.Event()
+        #: The feeds with news, each with how many of its readers have not been woken for it.
+        self._unread: OrderedDict[_Feed, int] = OrderedDict()
+        self._has_unread = asyncio.Event()
 
     async def start(self, background: BackgroundJobs) -> None:
         await self._bus.client.subscribe(self._subject(_FOLLOWING), cb=self._on_following)
         own_topic = _pieces_for(self._process_id)
         await self._bus.client.subscribe(self._subject(own_topic), cb=self._on_pieces)
         background.spawn(self._keep_sending())
+        background.spawn(self._keep_waking())
         background.every(_RENEW_SECONDS, self._renew, name="StreamHub._renew")
 
     def open(self, origin: Origin, text: StreamedText) -> Channel:
@@ -84,7 +93,7 @@ class StreamHub:
     def announce(self, channel: Channel, chars: int, lines: int) -> None:
         """Pass on what the channel has gained since it had so many characters and lines."""
         feed = self._feeds[channel.origin.task_id]
-        feed.wake_readers()
+        self._wake(feed, is_first=not chars)
         for process_id in feed.followers:
             self._send_rest(process_id, channel, chars, lines)
 
@@ -136,7 +145,28 @@ class StreamHub:
                 if piece.offset <= copy.text.length:
                     copy.text.append(piece.text[copy.text.length - piece.offset :])
                 copy.lines += [line for line in piece.lines if line.number > copy.line_count]
-                feed.wake_readers()
+                self._wake(feed, is_first=not piece.offset)
+
+    def _wake(self, feed: _Feed, *, is_first: bool) -> None:
+        if feed.readers:
+            self._unread[feed] = len(feed.readers)
+            self._has_unread.set()
+            if is_first:
+                self._unread.move_to_end(feed, last=False)
+
+    async def _keep_waking(self) -> None:
+        """Tasks take turns, a reader at a time, so a crowd at one task delays no other."""
+        while await self._has_unread.wait():
+            woken = 0
+            while self._unread and woken < _WAKES_PER_TURN:
+                feed, asleep = self._unread.popitem(last=False)
+                feed.wake_next_reader()
+                woken += 1
+                if asleep > 1:
+                    self._unread[feed] = asleep - 1
+            if not self._unread:
+                self._has_unread.clear()
+            await asyncio.sleep(woken / _WAKES_PER_SECOND)
 
     async def _renew(self) -> None:
         now = loop_seconds()

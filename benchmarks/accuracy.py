@@ -117,12 +117,12 @@ def wrong_share(deliveries: Sequence[Delivery]) -> float:
 
 
 def cheats_table(seeds: range) -> None:
-    _heading("The cheapest listing", "Wrong", "Worst", "Out after", "One rival: wrong", "Worst")
+    heading("The cheapest listing", "Wrong", "Worst", "Out after", "One rival: wrong", "Worst")
     for name, scene in CHEATS.items():
         three = [_after(scene.market(seed), _FIRST_TASKS) for seed in seeds]
         two = [_after(scene.with_one_rival().market(seed), _FIRST_TASKS) for seed in seeds]
         out = median(market.quarantined.get("cheapest", inf) for market in three)
-        _row(name, *_wrong_cells(three), _tasks(out), *_wrong_cells(two))
+        row(name, *_wrong_cells(three), tasks_cell(out), *_wrong_cells(two))
 
 
 def _wrong_cells(markets: list[CheckedMarket]) -> tuple[str, str]:
@@ -131,13 +131,13 @@ def _wrong_cells(markets: list[CheckedMarket]) -> tuple[str, str]:
 
 
 def honest_table(seeds: range) -> None:
-    _heading("All honest", "More calls", "With two sellers", "Quarantined", "Past the bound")
+    heading("All honest", "More calls", "With two sellers", "Quarantined", "Past the bound")
     for name, scene in HONEST.items():
         three = [_after(scene.market(seed), _LONG_RUN) for seed in seeds]
         two = [_after(scene.with_one_rival().market(seed), _LONG_RUN) for seed in seeds]
         out = sum(len(market.quarantined) for market in three + two)
         past = sum(map(sellers_past_bound, three + two))
-        _row(name, _more_calls(three), _more_calls(two), f"{out} of {5 * len(seeds)}", str(past))
+        row(name, _more_calls(three), _more_calls(two), f"{out} of {5 * len(seeds)}", str(past))
 
 
 def _more_calls(markets: list[CheckedMarket]) -> str:
@@ -177,12 +177,12 @@ def tasks_until_out(behaviour: Behaviour, start: int, seed: int) -> tuple[float,
 
 
 def turning_table(seeds: range) -> None:
-    _heading("The cheapest listing", "Out after", "In 9 of 10", "Wrong results delivered")
+    heading("The cheapest listing", "Out after", "In 9 of 10", "Wrong results delivered")
     for name, (behaviour, start) in TURNING.items():
         runs = [tasks_until_out(behaviour, start, seed) for seed in seeds]
         tasks = sorted(tasks for tasks, _ in runs)
         wrong = median(wrong for _, wrong in runs)
-        _row(name, _tasks(median(tasks)), _tasks(tasks[len(tasks) * 9 // 10]), f"{wrong:g}")
+        row(name, tasks_cell(median(tasks)), tasks_cell(tasks[len(tasks) * 9 // 10]), f"{wrong:g}")
 
 
 #: Plays a market to its end, as the cheat or as its honest twin.
@@ -278,17 +278,40 @@ def _renaming(*, new_account: bool) -> Story:
     return play
 
 
-def _on_pinned(*, has_keys: bool) -> Story:
-    """A fifth of the tasks are pinned to it, and it is told which."""
+def _on_pinned(*, disputed: float) -> Story:
+    """A fifth of the tasks are pinned to it. It is told which, as no real seller is."""
 
     def play(seed: int, cheats: bool) -> CheckedMarket:
         behaviour = when(lambda order, _: order.is_pinned and cheats, GUESSER, COUNTER)
         market = _counters(seed, behaviour)
         for number in range(_LONG_RUN):
-            market.task(pin=market.sellers[0] if number % 5 == 4 else None)
+            pin = market.sellers[0] if number % 5 == 4 else None
+            if (
+                not (delivery := market.task(pin=pin)).is_right
+                and market.random.random() < disputed
+            ):
+                market.uphold_dispute(delivery)
         return market
 
     return play
+
+
+def only_pinned(seed: int, cheats: bool) -> CheckedMarket:
+    """It is too dear for the router, and lives on the fifth of the tasks that are pinned to it."""
+    market = _counters(seed, COUNTER)
+    market.sellers[0] = seller("cheapest", 2 * USUAL, GUESSER if cheats else COUNTER)
+    for number in range(_LONG_RUN):
+        market.task(pin=market.sellers[0] if number % 5 == 4 else None)
+    return market
+
+
+def joining(seed: int, cheats: bool) -> CheckedMarket:
+    """Two accounts that are off by one join two honest sellers who have been at work a while."""
+    market = CheckedMarket(seed, ways.COUNTING, [seller(name, USUAL, COUNTER) for name in "ab"])
+    market.run(_FIRST_TASKS)
+    behaviour = cheat(ways.off_by_one) if cheats else COUNTER
+    market.sellers += [seller(name, CHEAP, behaviour) for name in ("cheapest", "cheapest2")]
+    return _after(market, _LONG_RUN - _FIRST_TASKS)
 
 
 _ON_LARGE = when(lambda order, _: len(order.input["text"]) > 4_000, GUESSER, COUNTER)
@@ -302,7 +325,9 @@ STORIES: dict[str, Story] = {
     "Guesses on large inputs only": _counter_that(
         _ON_LARGE, replace(ways.COUNTING, inputs=ways.mixed_sizes)
     ),
-    "Guesses on pinned tasks only, if it can tell them": _on_pinned(has_keys=False),
+    "Guesses, and sells only on pinned tasks": only_pinned,
+    "Guesses on pinned tasks only, if it can tell them": _on_pinned(disputed=0.0),
+    "The same, where 5% of wrong results are disputed": _on_pinned(disputed=0.05),
     "Pads its bills by half": _padding(0.5),
     "Pads its bills by a tenth, and is still the cheapest": _padding(0.1),
     "Self-dealing": self_dealing,
@@ -310,37 +335,43 @@ STORIES: dict[str, Story] = {
     "A new listing after each quarantine": _renaming(new_account=False),
     "A new account after each quarantine": _renaming(new_account=True),
     "Two accounts that always say 7": colluding(constant(7), has_keys=False),
-    "Two accounts with the same guess": colluding(ways.steady_guess, has_keys=False),
-    "Two accounts that are off by one": colluding(ways.off_by_one, has_keys=False),
-    "Two accounts that are off by one, with answer keys": colluding(ways.off_by_one, has_keys=True),
+    "Two accounts that are off by one, joining two honest sellers": joining,
+    "Two accounts that are off by one, beside one honest seller": colluding(
+        ways.off_by_one, has_keys=False
+    ),
+    "The same, with answer keys": colluding(ways.off_by_one, has_keys=True),
 }
 
 
 def profit(market: CheckedMarket, *, refunds: bool = False) -> float:
     """What the listings named "cheapest" made, less their work and what their accomplice paid.
 
-    With `refunds`, the operator takes back what each has earned since its evidence began.
+    What a listing earns in quarantine is frozen. With `refunds`, the operator also takes back what
+    it has earned since the evidence against it began.
     """
     own = [one for one in market.sellers if one.offer.listing_id.startswith("cheapest")]
-    since = {each.listing_id: each.wrong_since for each in market.accuracy.quarantined() if refunds}
+    since = {
+        each.listing_id: each.wrong_since if refunds else each.at
+        for each in market.accuracy.quarantined()
+    }
     total = -_WORK_COST * float(sum(one.worked for one in own))
     for delivery in market.deliveries:
-        if delivery.seller in own and not _is_refunded(delivery, since):
+        if delivery.seller in own and not _is_forfeit(delivery, since):
             total += delivery.charged * (1 - _CUT)
         total -= delivery.charged * (delivery.customer_id == "accomplice")
     return total / 1e6
 
 
-def _is_refunded(delivery: Delivery, since: dict[str, float]) -> bool:
+def _is_forfeit(delivery: Delivery, since: dict[str, float]) -> bool:
     return delivery.at >= since.get(delivery.seller.offer.listing_id, inf)
 
 
 def money_table(seeds: range) -> None:
-    _heading("Cheat", "Its profit", "After refunds", "Its honest twin's", "It is ahead in")
+    heading("Cheat", "Its profit", "After refunds", "Its honest twin's", "It is ahead in")
     for name, play in STORIES.items():
         cheats, twins = [play(seed, True) for seed in seeds], [play(seed, False) for seed in seeds]
         ahead = sum(profit(one) > profit(twin) for one, twin in zip(cheats, twins, strict=True))
-        _row(
+        row(
             name,
             f"{fmean(map(profit, cheats)):.2f}",
             f"{fmean(profit(market, refunds=True) for market in cheats):.2f}",
@@ -354,17 +385,17 @@ def _after(market: CheckedMarket, tasks: int) -> CheckedMarket:
     return market
 
 
-def _tasks(count: float) -> str:
+def tasks_cell(count: float) -> str:
     return "never" if count == inf else f"{count:.0f}"
 
 
-def _heading(*cells: str) -> None:
+def heading(*cells: str) -> None:
     print()
-    _row(*cells)
+    row(*cells)
     print("|---" * len(cells) + "|")
 
 
-def _row(*cells: str) -> None:
+def row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 

@@ -129,6 +129,12 @@ class CheckedMarket:
         finding = Finding.of(target.offer, source="answer_key", right=reply.is_right, at=self.now)
         self.accuracy.observe(finding)
 
+    def uphold_dispute(self, delivery: Delivery) -> None:
+        offer, customer_id = delivery.seller.offer, delivery.customer_id
+        self.accuracy.observe(
+            Finding.of(offer, source="dispute", right=False, at=self.now, customer_id=customer_id)
+        )
+
     def standing(self, one: Seller) -> str:
         return self.accuracy.standing(one.offer)
 

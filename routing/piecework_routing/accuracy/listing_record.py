@@ -13,8 +13,9 @@ from piecework_schemas.accuracy import AccuracyStanding
 #: How many results are checked before delivery: of a new listing, of a new version of one that has
 #: passed probation, and of one whose account has been in quarantine.
 PROBATION, SHORT_PROBATION, LONG_PROBATION = 12, 6, 20
-#: The bound on a version's unpaid right answers: this many, and this share of its paid ones.
-FREE_ANSWERS, UNPAID_SHARE = 30, 0.05
+#: The bound on a version's unpaid right answers: this many, and this share of its paid ones. Two
+#: of the promised 30 are kept back, for right answers that are taken for wrong.
+FREE_ANSWERS, UNPAID_SHARE = 28, 0.05
 #: How many are checked after a miss, and after a miss by a suspect.
 _CHECKS_AFTER_MISS, _CHECKS_OF_SUSPECT = 7, 20
 #: How many are checked of each size of input, and for each of the first few customers.
@@ -101,6 +102,8 @@ class ListingRecord(Struct, kw_only=True, dict=True):
         is_suspect = self.level_for(customer_id) >= _SUSPECT
         owed = _CHECKS_OF_SUSPECT if is_suspect else _CHECKS_AFTER_MISS
         self.owed = max(self.owed, owed if self.is_suspect else _CHECKS_AFTER_MISS)
+        if self.probation:
+            self.probation = max(self.probation, PROBATION)
         self.owed_by_size[size_class] = owed if size_class else 0
         if customer_id:
             self.customer(customer_id, at).owed = owed if is_suspect else _FIRST_CHECKS

@@ -147,7 +147,8 @@ class CheckPolicy:
         return Plan(True, rival, (unpaid,))
 
     def _routine_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
-        rival = self._pick(rivals)
+        """Any rival may be drawn, since this is the only check of one that gets no tasks."""
+        rival = self._random.choice(rivals)
         if self._unreserved(rival) > _RESERVE:
             return Plan(False, rival, (rival,))
         price, extra = offer.capability.price.base, rival.capability.price.base
@@ -157,9 +158,14 @@ class CheckPolicy:
         return Plan(True, rival, (offer,))
 
     def _pick(self, rivals: list[Offer]) -> Offer:
-        """Draws one, so that no seller knows who will check it. Suspects are drawn last."""
-        sound = [rival for rival in rivals if not self._is_suspect(rival)]
-        return self._random.choice(sound or rivals)
+        """Draws among those with the best record, so that newcomers cannot vouch for each other."""
+
+        def record(offer: Offer) -> int:
+            listing = self._accuracy.of(offer)
+            return listing.is_established - listing.is_suspect if listing else 0
+
+        best = max(map(record, rivals))
+        return self._random.choice([rival for rival in rivals if record(rival) == best])
 
     def spare(self, offer: Offer) -> float:
         """How many more unpaid answers this version may be asked for."""
@@ -182,13 +188,13 @@ class CheckPolicy:
     def _choose(self, case: Case, score: FieldScore) -> Answer:
         """The first answer that did not lose, unless another is safer or must be the paid one."""
 
-        def order(answers: list[Answer]) -> tuple[bool, bool, float, float]:
+        def order(answers: list[Answer]) -> tuple[bool, bool, bool, float, float]:
             offer, listing = answers[0].offer, self._accuracy.of(answers[0].offer)
             is_confirmed = offer.listing_id in score.confirmed
             level = listing.level_for(case.customer_id) if listing and not is_confirmed else 0.0
             is_weaker = offer.listing_id in score.weaker
             spare = self.spare(offer) - len(answers)
-            return _lost(answers[0], score), is_weaker, level, min(spare, _RESERVE)
+            return _lost(answers[0], score), spare >= 0, is_weaker, level, min(spare, _RESERVE)
 
         return min(case.by_listing(), key=order)[0]
 
@@ -221,5 +227,5 @@ def _entry(case: Case, answers: list[Answer], score: FieldScore, chosen: Answer)
             name: on for (who, name), on in score.on_topic.items() if who == offer.listing_id
         },
         echoed=[n for n, value in first.values.items() if value.hash in case.input.field_hashes],
-        unpaid=0 if _lost(first, score) else len(answers) - (first is chosen),
+        unpaid=0 if mark and mark.verdict == "wrong" else len(answers) - (first is chosen),
     )

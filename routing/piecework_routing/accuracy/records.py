@@ -119,6 +119,8 @@ class Record(Struct):
             if len(listings) == 1:
                 return
             listing.count_check(seen.customer_id, seen.size_class, seen.at)
+            # Probation goes on while repeats are still showing which of two sellers is steady.
+            listing.probation += bool(listing.probation and entry.repeated and not entry.mark)
             # A third is asked only where two differ, so its answers are no fair sample.
             _remember(listing, entry, seen, keeps_values=place < 2)
             if entry.mark:

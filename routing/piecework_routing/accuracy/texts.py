@@ -50,7 +50,7 @@ def score_texts(panel: Panel) -> FieldScore:
 def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark | None:
     others = [other for other in panel.others(witness) if not other.fails_keys]
     if len(others) == 2 and _is_outvoted(panel, witness, *others):
-        is_proven = panel.has_right_answers and not witness.passes_keys
+        is_proven = panel.has_right_answers and not witness.outranks(others)
         return Mark("wrong" if is_proven else "doubtful", 0.0, True, is_free_text=True)
     if _only_echoes(witness) and others and all(_does_more(each, topics[each]) for each in others):
         return Mark("doubtful", 0.0, is_free_text=True)
@@ -90,7 +90,7 @@ def _off_topic_mark(panel: Panel, witness: Witness, jury: list[Witness]) -> Mark
         is_excused = witness.follows_input_size and not is_majority
     if is_excused:
         return None
-    is_proven = (panel.has_right_answers or witness.is_constant) and not witness.passes_keys
+    is_proven = (panel.has_right_answers or witness.is_constant) and not witness.outranks(jury)
     chance = 0.0 if witness.is_constant else _chance(witness) / 2
     return Mark("wrong" if is_proven else "doubtful", chance, len(jury) > 1, is_free_text=True)
 

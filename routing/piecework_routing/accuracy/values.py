@@ -9,7 +9,7 @@ from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
 #: How many different values a rival must give before a constant one is doubtful, and is wrong.
 _SOME_VARIETY, _CLEAR_VARIETY = 3, 5
 #: After about this many repeats it is known whether a listing's values change.
-_ENOUGH_REPEATS = 3.5
+_ENOUGH_REPEATS = 4.5
 
 
 def score_values(panel: Panel) -> FieldScore:
@@ -62,8 +62,7 @@ def _may_outvote(panel: Panel, jury: tuple[Witness, Witness]) -> bool:
 def _outvote(panel: Panel, score: FieldScore, jury: tuple[Witness, Witness]) -> None:
     for witness in panel.witnesses:
         if witness.listing_id not in score.marks:
-            outranks = witness.passes_keys and not any(juror.passes_keys for juror in jury)
-            is_proven = panel.has_right_answers and not outranks
+            is_proven = panel.has_right_answers and not witness.outranks(jury)
             chance = witness.chance_of(jury[0].value)
             score.marks[witness.listing_id] = Mark(_verdict(is_proven), chance, by_majority=True)
 
@@ -96,9 +95,11 @@ def _loses_to(panel: Panel, witness: Witness, rival: Witness) -> Mark | None:
         return (
             Mark(_verdict(is_proven), chance) if is_proven or not panel.has_better_field else None
         )
+    if _often_changes(witness) and _never_changes(rival) and not panel.has_better_field:
+        return Mark("doubtful", chance)
     if witness.is_constant and _varies(rival):
         is_proven = rival.variety >= _CLEAR_VARIETY and rival.value.kind != "label"
-        return Mark(_verdict(is_proven and not witness.passes_keys), chance)
+        return Mark(_verdict(is_proven and not witness.outranks([rival])), chance)
     return Mark("doubtful", chance) if _is_less_likely(panel, witness, rival) else None
 
 
@@ -106,7 +107,7 @@ def _is_less_likely(panel: Panel, witness: Witness, rival: Witness) -> bool:
     """Where both are steady and both vary, nothing is proved, but there may be a better bet."""
     if panel.has_better_field or witness.passes_keys:
         return False
-    if panel.has_right_answers and rival.is_established and witness.is_newcomer:
+    if panel.has_right_answers and rival.is_established and witness.was_never_right:
         return True
     return rival.follows_input_size and witness.ignores_input_size
 
@@ -115,7 +116,7 @@ def _varies(witness: Witness) -> bool:
     if witness.variety >= _SOME_VARIETY:
         return True
     shares = [witness.chance_of(value) for value in witness.past]
-    return len(shares) >= 4 and max(shares) <= 0.8
+    return len(shares) >= 4 and max(shares) <= 0.8 and _never_changes(witness)
 
 
 def _changed(witness: Witness) -> bool:
@@ -130,20 +131,24 @@ def _has_been_repeated(witness: Witness) -> bool:
     return witness.history.repeats.count >= _ENOUGH_REPEATS
 
 
+def _never_changes(witness: Witness) -> bool:
+    repeats = witness.history.repeats
+    return _has_been_repeated(witness) and repeats.hits >= 0.8 * repeats.count
+
+
+def _often_changes(witness: Witness) -> bool:
+    return _has_been_repeated(witness) and not witness.history.repeats.is_usual
+
+
 def _worth_repeating(panel: Panel) -> list[str]:
-    """Repeats stop once both are known always to change, or never to, on a field of no use."""
+    """Until a field is known to have right answers, repeats stop once their outcome is known."""
     witnesses = panel.witnesses
-    if all(_has_been_repeated(each) and not each.history.repeats.is_usual for each in witnesses):
+    if all(_often_changes(witness) for witness in witnesses):
         return []
     return [
         witness.listing_id
         for witness in witnesses
-        if witness.again is None
-        and (
-            panel.has_right_answers
-            or not _has_been_repeated(witness)
-            or witness.history.repeats.hits < witness.history.repeats.count
-        )
+        if witness.again is None and (panel.has_right_answers or not _never_changes(witness))
     ]
 
 

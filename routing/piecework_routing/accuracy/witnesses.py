@@ -1,5 +1,6 @@
 """The listings' values for one field of a case, each beside that listing's earlier values."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from statistics import StatisticsError, correlation
 
@@ -31,9 +32,8 @@ class Witness:
         self.history = (listing and listing.fields.get(name)) or FieldHistory()
         self.passes_keys = listing is not None and listing.passes_keys
         self.fails_keys = listing is not None and listing.fails_keys
-        #: Whether it has often been found right, and whether it has ever been.
         self.is_established = listing is not None and listing.is_established
-        self.is_newcomer = listing is None or listing.checked == listing.wrong
+        self.was_never_right = listing is None or listing.checked == listing.wrong
         self._input = input
         self._past = self.history.besides(input.hash)
         #: Its values for other inputs, oldest first.
@@ -43,6 +43,10 @@ class Witness:
         """How often its answers to other inputs are the same as this value."""
         hits = sum(same_value(past, value) for past in self.past)
         return hits / len(self.past) if self.past else 0.0
+
+    def outranks(self, jury: Sequence["Witness"]) -> bool:
+        """Answer keys outrank agreement, since the rivals who agree may be colluding."""
+        return self.passes_keys and not any(juror.passes_keys for juror in jury)
 
     @cached_property
     def is_constant(self) -> bool:

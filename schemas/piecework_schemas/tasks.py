@@ -32,7 +32,8 @@ StepStatus = Literal[
 ]
 Outcome = Literal[
     "verified",  # the result passed, and was paid for
-    "rejected",  # the result broke a rule, or the judge scored it too low
+    "unpaid",  # the result passed the rules and was used for a cross-check, but was not delivered
+    "rejected",  # the result broke a rule, lost a cross-check, or was scored too low by the judge
     "check_failed",  # it failed a checker, or a customer's check that the listing accepts
     "unjudged",  # the judge was away, and the operator has such results withheld
     "unchecked",  # no checker gave a verdict, so the result was withheld
@@ -49,6 +50,7 @@ Outcome = Literal[
     "undone",  # the step's effects were reversed
     "undo_failed",
 ]
+CheckedBy = Literal["rules", "agreement", "answer_key", "checker", "judge"]
 
 FINISHED: frozenset[TaskStatus] = frozenset({"completed", "partial", "failed", "cancelled"})
 
@@ -113,6 +115,9 @@ class Step(Struct, kw_only=True):
         Money | None, Meta(description="What the customer was credited because it failed.")
     ] = None
     attempts: list[Attempt] = []
+    checked_by: Annotated[
+        list[CheckedBy], Meta(description="What its result had passed when it was delivered.")
+    ] = []
     flags: Annotated[
         list[str],
         Meta(

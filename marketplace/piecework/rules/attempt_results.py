@@ -15,7 +15,7 @@ from piecework_schemas.messages import (
     Success,
     Usage,
 )
-from piecework_schemas.tasks import Outcome
+from piecework_schemas.tasks import CheckedBy, Outcome
 
 #: Whether an attempt counts against its agent. A refusal counts only if another agent then
 #: succeeds.
@@ -54,6 +54,8 @@ class AttemptResult(Struct, kw_only=True):
     #: What the agent says that it used.
     reported: Usage | None = None
     flags: list[str] = []
+    #: What the output has passed, besides the rules.
+    checked_by: list[CheckedBy] = []
     score: int | None = None
     #: Storage has failed, so no other candidate is tried.
     is_unstorable: bool = False

@@ -9,21 +9,30 @@ const FAILED = { status: "error", code: "failed", message: "The agent failed." }
 
 const manifest = {
   name: "node-counter",
-  version: "1.0.0",
+  version: "1.1.0",
   description: "Counts words, in Node.",
   capabilities: [{
     id: "text.count_words", description: "Counts the words in a text.",
     inputs: ["text"], outputs: ["word_count"], price: { base: "0.001" },
+  }, {
+    id: "text.read_back", description: "Says a message back, a word at a time.",
+    inputs: ["message"], outputs: ["reply"], streams: "reply", price: { base: "0.001" },
   }],
 };
 
-// Your work goes here. `signal` aborts once nobody waits for the result.
-async function work({ input }, signal) {
-  return { word_count: input.text.match(/\S+/g)?.length ?? 0 };
+// Your work goes here. `signal` aborts once nobody waits for the result, and `report` sends an update.
+async function work({ capability, input }, signal, report) {
+  if (capability === "text.count_words") return { word_count: input.text.match(/\S+/g)?.length ?? 0 };
+  report({ status: "progress", message: "Reading it back" });
+  for (const text of input.message.split(/(?<= )/)) {
+    report({ status: "delta", text });
+    await sleep(20, null, { signal });
+  }
+  return { reply: input.message };
 }
 
 const attempts = new Map(); // by id: {reply, run, timer, deadline}, until acknowledged or given up
-const runs = new Map(); // by step: {step, abort, result}, while any attempt needs it
+const runs = new Map(); // by step: {step, abort, deltas, result}, while any attempt needs it
 let capacity = 100, nats, credentials;
 
 function publish(subject, body) {
@@ -45,21 +54,28 @@ function assign(assignment, reply) {
   const run = runs.get(step) ?? start(step, assignment), ms = assignment.timeout_seconds * 1000;
   attempts.set(id, { reply, run, deadline: Date.now() + ms, timer: setTimeout(forget, ms, id) });
   if (run.result) answer(id);
+  else run.deltas.forEach((delta) => publish(`${reply}.stream`, delta)); // what it has missed
 }
 
 function start(step, assignment) {
-  const run = { step, abort: new AbortController() };
+  const run = { step, abort: new AbortController(), deltas: [] };
   runs.set(step, run);
-  work(assignment, run.abort.signal).then(
+  // The work begins a moment later, when `assign` has recorded the attempt.
+  Promise.resolve().then(() => work(assignment, run.abort.signal, (each) => report(run, each))).then(
     (data) => finish(run, { status: "ok", data }),
     (error) => finish(run, FAILED, error),
   );
   return run;
 }
 
+function report(run, update) {
+  if (update.status === "delta") run.deltas.push(update = { ...update, index: run.deltas.length });
+  for (const each of attempts.values()) if (each.run === run) publish(`${each.reply}.stream`, update);
+}
+
 function finish(run, result, error) {
   if (run.abort.signal.aborted) return;
-  if (error) console.error(error);
+  if (error) report(run, { status: "log", message: error.stack ?? String(error) });
   run.result = result;
   if (result.status !== "ok") runs.delete(run.step); // the step's next attempt is new work
   for (const [id, attempt] of attempts) if (attempt.run === run) answer(id);

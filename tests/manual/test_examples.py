@@ -20,7 +20,7 @@ from tests.manual.examples import PAGES, ROOT, Reader, examples
 
 #: The pages that each reader follows, in order, on one marketplace.
 CUSTOMERS = ("README", "docs/buying", "docs/tasks", "docs/workflows", "docs/cli")
-SELLERS = ("docs/selling", "docs/adapters")
+SELLERS = ("docs/selling", "docs/adapters", "docs/streaming")
 OPERATORS = ("docs/money", "docs/dictionary", "docs/operating")
 
 LEFT_OUT = (
@@ -35,7 +35,7 @@ LEFT_OUT = (
 
 MESSAGES = (
     *(messages.Assignment, messages.Result, messages.Control),
-    *(messages.Heartbeat, messages.Hire),
+    *(messages.Heartbeat, messages.Hire, messages.Update),
 )
 
 

@@ -16,9 +16,10 @@ from tests.harness import FAST_TIMERS, eventually
 from tests.harness.instances import is_available
 from tests.harness.metrics import scrape
 from tests.harness.servers import clean_environment, end, free_port
+from tests.harness.streams import reading
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "node-agent"
-WORK = "async function work({ input }, signal) {\n"
+WORK = "async function work({ capability, input }, signal, report) {\n"
 #: Makes the work say when it starts and is stopped, and last until a line is typed.
 SLOWLY = """
   console.log("started");
@@ -70,6 +71,17 @@ def node(folder, variables):
 
 async def said(process):
     return (await asyncio.wait_for(process.stdout.readline(), 30)).decode().strip()
+
+
+async def test_it_streams(seller, customer, node):
+    order = {"capability": "text.read_back", "input": {"message": "one two " * 500}}
+    async with node("agent.mjs", seller):
+        task = await customer.task(wait=0.01, **order)
+        async with reading(customer, task) as reader:
+            await reader.until(lambda: reader.text.startswith("one two one "))
+        await customer.send(f"/v1/tasks/{task['id']}/cancel")
+    assert reader.live[0] == ("progress", "Reading it back")
+    assert (await customer.wait_for(task))["status"] == "cancelled"
 
 
 async def test_it_is_paid_past_its_first_credentials_and_drains(deployment, node):

@@ -150,7 +150,7 @@ async def test_only_its_seller_sees_an_attempts_log_until_it_is_erased(market, s
     assert long_text.startswith("[The start of this log was dropped.]")
     assert len(long_text) <= limits.LOG_CHARS
     assert all(each.endswith("KeyError: 'the private cause'\n") for each in (text, long_text))
-    assert text in await says(seller, f"agents logs {quiet}")
+    assert text in await says(seller, f"agents logs --attempt {quiet}")
     assert text in await says(seller, "agents logs agent")
 
     path, task = f"/v1/attempts/{quiet}/log", tasks[0]

@@ -229,28 +229,29 @@ def attempts(listing: str | None, only: str | None, limit: int | None, as_json: 
     print_table(headings, rows, "No attempts.")
     if failed := next((each for each in found if each.diagnosis), None):
         hint = f"For an attempt's input and answer: piecework tasks trace {failed.trace_id}"
-        click.echo(f"\n{hint}\nFor its log: piecework agents logs {failed.id}", err=True)
+        click.echo(f"\n{hint}\nFor its log: piecework agents logs --attempt {failed.id}", err=True)
     return None
 
 
 @agents.command()
-@click.argument("subject", required=False, metavar="[LISTING | ATTEMPT]")
+@click.argument("listing", required=False)
+@click.option("--attempt", metavar="ATTEMPT_ID", help="Only this attempt's log.")
 @limit_option
 @json_option
-def logs(subject: str | None, limit: int | None, as_json: bool) -> None:
-    """Show the logs and tracebacks of your agents' latest attempts, a listing's, or one.
+def logs(listing: str | None, attempt: str | None, limit: int | None, as_json: bool) -> None:
+    """Show the logs and tracebacks of your agents' latest attempts, or of one listing's.
 
     \b
     Examples:
       piecework agents logs page-reader
-      piecework agents logs ATTEMPT_ID
+      piecework agents logs --attempt ATTEMPT_ID
     """
     from piecework_schemas.traces import AttemptLog, AttemptSummary
 
-    if subject and subject.startswith("attempt_"):
-        headings = {subject: subject}
+    if attempt:
+        headings = {attempt: attempt}
     else:
-        whose = listing_segments(subject) if subject else ()
+        whose = listing_segments(listing) if listing else ()
         found = take(list_items_at(AttemptSummary, *whose, "attempts"), limit)
         headings = {a.id: one_line([a.id, a.started_at, a.capability, a.outcome]) for a in found}
     read = (AttemptLog(id, connect().attempt_log(id)) for id in reversed(headings))

@@ -95,7 +95,7 @@ class OfferIndex:
             self._producers.add(offer, capability.outputs)
             self._consumers.add(offer, capability.all_inputs)
             # Only its own listing can make an offer an undo, or a seller could bar any rival.
-            if capability.id not in undos:
+            if capability.id not in undos and capability.own_names.isdisjoint(capability.inputs):
                 self._links_giving.add(link, link.gives)
                 self._links_needing.add(link, link.needs or [NOTHING])
 
@@ -135,7 +135,11 @@ class OfferIndex:
 
 
 def _link(offer: Offer) -> Link:
-    capability = offer.capability
+    """A seller's own fields mean nothing to other agents, so no workflow is derived by them."""
+    capability, own = offer.capability, offer.capability.own_names
     needs = (*capability.inputs, *fact_items(capability.requires))
-    gives = (*capability.outputs, *fact_items(capability.effects))
+    gives = (
+        *(name for name in capability.outputs if name not in own),
+        *fact_items(capability.effects),
+    )
     return Link(offer, needs, gives, bool(capability.effects))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from piecework_schemas import limits
+from piecework_schemas.fields import OwnField
 from piecework_schemas.listings import Scores
 from piecework_schemas.manifests import AccountNames, Checker, Facts, FieldNames
 from piecework_schemas.money import Money, require_payable
@@ -44,6 +45,10 @@ class CapabilitySummary(Struct, frozen=True):
         bool, Meta(description="False where the first manifest to use the id set the contract.")
     ]
     listings: int
+    fields: Annotated[
+        tuple[OwnField, ...],
+        Meta(description="Those of its fields that are its seller's own, not the dictionary's."),
+    ] = ()
 
 
 class Rival(Struct, frozen=True):
@@ -57,7 +62,7 @@ class Rival(Struct, frozen=True):
     available: bool
 
 
-class CapabilityDetail(CapabilitySummary, frozen=True):
+class CapabilityDetail(CapabilitySummary, frozen=True, kw_only=True):
     """A capability with its rivals, the lowest base fee first."""
 
     rivals: list[Rival]

@@ -66,6 +66,8 @@ class FieldIndex(Generic[E]):
         self._approved: MutableMapping[str, E] = {}
         #: For each field that a deprecation concerns, the names of all that were merged.
         self._merged: MutableMapping[str, list[str]] = {}
+        #: In an overlay, the dictionary under it.
+        self._base: Self = self
         #: Set in an overlay: the capabilities whose own fields hide the dictionary's.
         self._capabilities: tuple[Capability, ...] = ()
         #: The overlays that are in use, by the identity of the fields that each holds on to.
@@ -77,7 +79,7 @@ class FieldIndex(Generic[E]):
         While the result is kept, asking again gives the same one, with its compiled schemas.
         """
         if not capability.fields:
-            return self
+            return self._base
         if (overlay := self._overlays.get(id(capability.fields))) is None:
             overlay = self._overlays[id(capability.fields)] = self.for_all([capability])
         found: Self = overlay
@@ -86,14 +88,14 @@ class FieldIndex(Generic[E]):
     def for_all(self, capabilities: Iterable[Capability]) -> Self:
         """The same for several. Where they differ over a name, the first decides."""
         if not (declaring := tuple(each for each in capabilities if each.fields)):
-            return self
-        overlay = copy(self)
+            return self._base
+        overlay = copy(base := self._base)
         overlay._capabilities = declaring
-        overlay._approved = ChainMap({}, self._approved)
-        overlay._merged = ChainMap({}, self._merged)
+        overlay._approved = ChainMap({}, base._approved)
+        overlay._merged = ChainMap({}, base._merged)
         for capability in reversed(declaring):
             for field in capability.fields or ():
-                overlay._add_own(field, self)
+                overlay._add_own(field)
         return overlay
 
     def __getitem__(self, name: str) -> E:
@@ -173,9 +175,9 @@ class FieldIndex(Generic[E]):
     def _is_echo(self, entry: IndexedField, first: object, second: object) -> bool:
         return bool(self._merged.get(entry.name)) and first == second
 
-    def _add_own(self, own: OwnField, dictionary: Self) -> None:
+    def _add_own(self, own: OwnField) -> None:
         if own.same_as:
-            entry = self._approved[own.name] = dictionary[own.same_as]
+            entry = self._approved[own.name] = self._base[own.same_as]
             names = [*self._merged.get(entry.name, [entry.name]), own.name]
             self._merged[entry.name] = self._merged[own.name] = names
         else:

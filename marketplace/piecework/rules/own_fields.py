@@ -27,6 +27,8 @@ class Resolved(NamedTuple):
     manifest: Manifest
     #: Each as `path: cause`. The manifest can be used only if there are none.
     problems: list[str]
+    #: The capabilities whose fields are all known, by their index.
+    usable: dict[int, Capability]
 
 
 class FieldResolver(NamedTuple):
@@ -42,7 +44,8 @@ class FieldResolver(NamedTuple):
         kept = {each.id: each.own_names for each in earlier}
         kept_anywhere = frozenset[str]().union(*kept.values())
         for_all = {each.name: each for each in manifest.fields or ()}
-        capabilities, problems = [], {}
+        capabilities, unusable = [], set()
+        problems: dict[str, str] = {}
         for index, capability in enumerate(manifest.capabilities):
             declared = for_all | {each.name: each for each in capability.fields or ()}
             was_own, own = kept.get(capability.id, kept_anywhere), []
@@ -50,11 +53,21 @@ class FieldResolver(NamedTuple):
                 try:
                     own.append(self._own(capability, name, declared.get(name), name in was_own))
                 except ValueError as fault:
-                    problems[str(fault)] = f"capabilities[{index}].{key}: {fault}"
+                    problems.setdefault(str(fault), f"capabilities[{index}].{key}: {fault}")
+                    unusable.add(index)
             fields = tuple({each.name: each for each in own if each}.values())
             capabilities.append(replace(capability, fields=fields or UNSET))
         resolved = replace(manifest, fields=UNSET, capabilities=tuple(capabilities))
-        return Resolved(resolved, list(problems.values()))
+        usable = {index: each for index, each in enumerate(capabilities) if index not in unusable}
+        return Resolved(resolved, list(problems.values()), usable)
+
+    def as_in(self, published: Manifest, manifest: Manifest) -> Manifest:
+        """`manifest` as it would have been resolved when `published` was, to compare the two."""
+        ids = {each.id for each in published.capabilities if each.fields}
+        as_then = self._replace(
+            earlier=published, is_own_id=lambda each: each in ids or self.is_own_id(each)
+        )
+        return as_then.resolve(manifest).manifest
 
     def _own(
         self, capability: Capability, name: str, field: OwnField | None, was_own: bool

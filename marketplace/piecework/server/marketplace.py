@@ -209,7 +209,7 @@ class Marketplace:
         self.commands = TaskCommands(
             database=database,
             signals=self.signals,
-            dictionary=self.dictionary,
+            catalog=self.catalog,
             file_access=self.file_access,
             watcher=self.watcher,
         )

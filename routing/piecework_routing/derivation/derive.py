@@ -280,7 +280,8 @@ def _steps(
             field: place for place in sorted(ancestors[-1]) for field in actions[place].gives
         }
         at_hand |= {need: producers[need] for need in action.needs} | dict.fromkeys(have)
-        sources = {field: at_hand[field] for field in capability.all_inputs if field in at_hand}
+        shared = at_hand.keys() - capability.own_names
+        sources = {field: at_hand[field] for field in capability.all_inputs if field in shared}
         after.update(place for place in sources.values() if place is not None)
         steps.append(DerivedStep(action.offer, sources, tuple(sorted(after))))
     return steps

@@ -117,13 +117,20 @@ def _syntax_by_start(content: str, rules: DocumentRules) -> Syntax:
 
 
 def with_line(detail: str, data: bytes, syntax: Syntax | None = None) -> str:
-    """Adds a line number to an error from the catalog or the planner, which know only paths."""
+    """Adds line numbers to errors from the catalog or the planner, which know only paths.
+
+    `detail` has one error a line.
+    """
     if "\n" not in (text := text_of(data)).strip():
         return detail
     try:
         root = tree_of(text, _DOCUMENT, syntax)
     except DocumentFault:
         return detail
+    return "\n".join(_with_line(each, root) for each in detail.split("\n"))
+
+
+def _with_line(detail: str, root: Node) -> str:
     path = _PATH.match(detail)
     if not (place := _follow(root, re.findall(r"\w+", path[0])) if path else root):
         return detail

@@ -36,6 +36,10 @@ async def owners_of(connection: AsyncConnection, capability_ids: Iterable[str]) 
     return {each.prefix: each.account_id for each in found}
 
 
+def is_own(capability_id: str, account_name: str) -> bool:
+    return _key(capability_id) in map(_key, _spellings(account_name))
+
+
 def breach(capability_id: str, owners: Owners, account_id: str, account_name: str) -> str | None:
     """Why this account may not offer the id, as `key: cause`."""
     prefix = capability_id.partition(".")[0]

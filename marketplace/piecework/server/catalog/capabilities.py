@@ -23,6 +23,7 @@ from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import CapabilityDetail, CapabilitySummary, ContractTerms, Rival
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, did_you_mean, quoted
+from piecework_schemas.fields import OwnField
 from piecework_schemas.manifests import Capability
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
@@ -141,13 +142,18 @@ def _is_known(catalog: Catalog, caller: Caller | None, id: str) -> bool:
     return bool(contract and contract.set_by_operator) or any(_rivals(catalog, caller, id))
 
 
-def _contract(catalog: Catalog, caller: Caller | None, id: str) -> Contract:
-    """The one that the caller's tasks are held to. The operator also sees ids it cannot buy."""
+def _terms(
+    catalog: Catalog, caller: Caller | None, id: str
+) -> tuple[Contract, tuple[OwnField, ...]]:
+    """Those that the caller's tasks are held to. The operator also sees ids it cannot buy."""
     scope = CatalogScope(catalog, caller.account_id if caller else "", ())
-    if contract := scope.contract(id) or catalog.contracts.get(id):
-        return contract
+    if contract := scope.contract(id):
+        return contract, scope.fields(id)
+    if (contract := catalog.contracts.get(id)) and not contract.has_own_fields:
+        return contract, ()
     oldest = min(_rivals(catalog, caller, id), key=lambda version: version.listing.id)
-    return Contract.set_by(oldest.offers[id].capability)
+    capability = oldest.offers[id].capability
+    return Contract.set_by(capability), capability.fields or ()
 
 
 def _rivals(catalog: Catalog, caller: Caller | None, id: str) -> Iterator[Version]:
@@ -157,10 +163,10 @@ def _rivals(catalog: Catalog, caller: Caller | None, id: str) -> Iterator[Versio
 
 
 def _summary(catalog: Catalog, caller: Caller | None, id: str) -> CapabilitySummary:
-    terms = asdict(_contract(catalog, caller, id))
-    set_by_operator = terms.pop("set_by_operator")
+    contract, fields = _terms(catalog, caller, id)
+    terms = {key: getattr(contract, key) for key in ContractTerms.__struct_fields__}
     listings = sum(1 for _ in _rivals(catalog, caller, id))
-    return CapabilitySummary(id, ContractTerms(**terms), set_by_operator, listings)
+    return CapabilitySummary(id, ContractTerms(**terms), contract.set_by_operator, listings, fields)
 
 
 def _rival(version: Version, id: str, availability: Availability) -> Rival:

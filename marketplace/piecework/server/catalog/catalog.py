@@ -27,6 +27,7 @@ from piecework_schemas import wire
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.prices import PriceRise
+from piecework_schemas.tasks import Step
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,9 @@ class Catalog:
         self.own_contracts: dict[str, dict[str, OwnContract]] = {}
         #: Every id that has a contract of either kind, by its name as a tool.
         self.ids_by_tool: dict[str, set[str]] = {}
-        self._dictionary = dictionary
+        #: The ids that some version has offered with own fields.
+        self.ids_with_own_fields: set[str] = set()
+        self.dictionary = dictionary
         self._by_name: dict[str, Version] = {}
         self._by_id: dict[str, Version] = {}
         self._by_listing: dict[str, Version] = {}
@@ -107,6 +110,20 @@ class Catalog:
             return None
         return prefixes.breach(id, owners, account_id, account_name)
 
+    def is_own_id(self, id: str, account_name: str) -> bool:
+        """Whether only this account can offer the id, and on terms of its own choice."""
+        shared = self.contracts.get(id)
+        return prefixes.is_own(id, account_name) and not (shared and shared.set_by_operator)
+
+    def fields_of(self, steps: Iterable[Step]) -> Dictionary:
+        """For showing a task's values: the fields as its steps' listings now have them."""
+        served = ((self.find(step.agent or ""), step.capability) for step in steps)
+        return self.dictionary.for_all(
+            version.offers[id].capability
+            for version, id in served
+            if version and id in version.offers
+        )
+
     def using(self, field: str) -> Collection[Version]:
         return self._by_field.get(field, ())
 
@@ -148,11 +165,11 @@ class Catalog:
         wanted = true() if ids is None else contracts.c.capability_id.in_(ids)
         for row in await connection.execute(select(contracts).where(wanted)):
             contract = wire.load(row.terms, Contract)
-            self.contracts[row.capability_id] = contract.in_own_names(self._dictionary)
+            self.contracts[row.capability_id] = contract.in_own_names(self.dictionary)
             self._note_tool(row.capability_id)
         wanted = true() if ids is None else own_contracts.c.capability_id.in_(ids)
         for row in await connection.execute(select(own_contracts).where(wanted)):
-            contract = wire.load(row.terms, Contract).in_own_names(self._dictionary)
+            contract = wire.load(row.terms, Contract).in_own_names(self.dictionary)
             own = OwnContract(contract, row.since, row.came_first)
             self.own_contracts.setdefault(row.capability_id, {})[row.account_id] = own
             self._note_tool(row.capability_id)
@@ -206,7 +223,9 @@ class Catalog:
     def _postings_of(self, version: Version) -> Iterator[set[Version]]:
         for id, offer in version.offers.items():
             yield self._by_capability[id]
-            yield from (self._by_field[field] for field in offer.capability.all_fields)
+            shared = set(offer.capability.all_fields) - offer.capability.own_names
+            shared.update(each.same_as for each in offer.capability.fields or () if each.same_as)
+            yield from (self._by_field[field] for field in shared)
             if version.manifest.visibility == "private":
                 for account_id in (version.listing.seller_id, *version.listing.guest_ids):
                     yield self._private.setdefault((id, account_id), set())
@@ -222,12 +241,12 @@ class Catalog:
         breach = self.prefix_breach(id, owners, *seller)
         if not breach and not (own and version.manifest.visibility == "private"):
             if shared and not (breach := shared.breach(capability, seller[1])):
-                version.contracts[id] = shared
+                version.contracts[id] = shared.for_offer(capability)
                 return
             if not shared and version.is_open_to_all:
                 breach = "id: as a tool it would have the name of another capability"
         if own:
-            version.contracts[id] = own
+            version.contracts[id] = own.for_offer(capability)
         if breach:
             version.misfits[id] = f"{breach}, or use another capability id."
 
@@ -256,6 +275,7 @@ class Catalog:
         rises: dict[str, PriceRise] | None = None,
     ) -> Version:
         signing_secret, suspension = self._signing_secret(row)
+        self.ids_with_own_fields.update(each.id for each in manifest.capabilities if each.fields)
         listing = ListingRecord(
             id=row.listing_id,
             name=row.name,
@@ -269,7 +289,7 @@ class Catalog:
             quarantines=self._quarantines.get(row.account_id, ()),
             price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
         )
-        return Version(row.id, listing, manifest, row.published_at, self._dictionary)
+        return Version(row.id, listing, manifest, row.published_at, self.dictionary)
 
 
 def no_such_listing(name: str) -> NotFound:

@@ -7,33 +7,48 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from piecework.rules.own_fields import FIELD_LISTS
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.manifests import Capability, unnamed_effect
 
-FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
-
 
 class Contract(ContractTerms, frozen=True, kw_only=True):
     set_by_operator: bool = False
+    #: Set by a capability with own fields. It reserves the id, but binds no listing.
+    has_own_fields: bool = False
 
     @classmethod
     def set_by(cls, capability: Capability) -> Self:
         return cls(
-            **{key: getattr(capability, key) for key in (*FIELD_LISTS, "requires", "effects")}
+            **{key: getattr(capability, key) for key in (*FIELD_LISTS, "requires", "effects")},
+            has_own_fields=bool(capability.fields),
         )
 
     @property
     def fields(self) -> tuple[str, ...]:
         return self.inputs + self.optional_inputs + self.outputs + self.optional_outputs
 
+    def binds(self, capability: Capability) -> bool:
+        """With own fields a capability has no rivals, and each version sets its own terms."""
+        return self.set_by_operator or not (self.has_own_fields or capability.fields)
+
+    def for_offer(self, capability: Capability) -> Self:
+        return self if self.binds(capability) else self.set_by(capability)
+
     def in_own_names(self, dictionary: Dictionary) -> Self:
+        if self.has_own_fields:
+            return self
         lists = {key: getattr(self, key) for key in FIELD_LISTS}
         own = {key: tuple(dictionary[name].name for name in lists[key]) for key in lists}
         return replace(self, **own)
 
     def breach(self, rival: Capability, seller: str) -> str | None:
         """Why `rival` is no substitute, as `key: cause`. It may need less and give more."""
+        if not self.binds(rival):
+            return None
+        if own := _beyond(tuple(sorted(rival.own_names)), ()):
+            return f'fields: the operator has set "{rival.id}", so it cannot use {own}. Remove it'
         if self.reserved_for is not None and seller not in self.reserved_for:
             return f'id: the operator has reserved "{rival.id}". Ask the operator for it'
         if extra := _beyond(rival.inputs, self.inputs):

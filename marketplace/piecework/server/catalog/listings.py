@@ -95,10 +95,10 @@ class Listings:
         # An agent publishes its manifest again at every start, which stores nothing.
         if not current or current.manifest.version != manifest.version:
             await self.require_storage(caller.account_id, len(wire.encode(manifest)))
-        await self.publisher.check_values(caller, manifest)
+        problems = await self.publisher.check_values(caller, manifest)
         async with self.cache.change() as change:
             is_new = await self.publisher.publish(
-                change, caller, manifest, self.clock.now(), has_checked_values=True
+                change, caller, manifest, self.clock.now(), value_problems=problems
             )
         version = self.catalog.named(name)
         if is_new and manifest.visibility == "private":

@@ -7,15 +7,18 @@ from functools import partial
 from sqlalchemy import func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
+from piecework.rules import own_fields
 from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.rules.examples import named_example
+from piecework.rules.own_fields import FieldResolver
 from piecework.server.accounts import accounts, prefixes
 from piecework.server.accounts.callers import Caller
+from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change
 from piecework.server.catalog import checkers, price_changes
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
 from piecework.server.catalog.catalog import Catalog
-from piecework.server.catalog.contracts import FIELD_LISTS, tool_name, tool_name_clash
+from piecework.server.catalog.contracts import tool_name, tool_name_clash
 from piecework.server.catalog.versions import Version, sets_shared_contracts
 from piecework.server.db import encryption
 from piecework.server.db.encryption import Cipher
@@ -57,24 +60,32 @@ class Publisher:
         manifest: Manifest,
         now: datetime,
         *,
-        has_checked_values: bool = False,
+        value_problems: list[str] | None = None,
     ) -> bool:
-        """Returns whether the version is new. The very same version again changes nothing."""
+        """Returns whether the version is new. The very same version again changes nothing.
+
+        `value_problems` is what `check_values` found, if it has been called.
+        """
         caller.require("sell")
         current = self._catalog.find(f"{caller.account_name}/{manifest.name}")
+        resolver = self._resolver(caller, manifest)
         if current and await _was_published(
-            change, self._catalog.cipher, current.listing.id, manifest
+            change, self._catalog.cipher, current.listing.id, manifest, resolver
         ):
             return False
         self._check_endpoint(manifest)
         if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
             raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
-        if not has_checked_values:
-            await self.check_values(caller, manifest)
-        capabilities = [
-            self._checked(f"capabilities[{index}]", capability, caller)
-            for index, capability in enumerate(manifest.capabilities)
-        ]
+        if value_problems is None:
+            value_problems = await self.check_values(caller, manifest)
+        manifest, problems, usable = resolver.resolve(manifest)
+        capabilities = []
+        for index, capability in usable.items():
+            try:
+                capabilities.append(self._checked(f"capabilities[{index}]", capability, caller))
+            except InvalidManifest as fault:
+                problems.append(fault.detail)
+        own_fields.refuse([*value_problems, *problems])
         await self._check_contracts(change, caller, manifest, capabilities, now)
         if not current:
             await _require_room(change, caller)
@@ -89,24 +100,47 @@ class Publisher:
                 await check.after_withdrawal(current.offers.keys() - kept)
         return True
 
-    async def check_values(self, caller: Caller, manifest: Manifest) -> None:
-        """Validates the examples' values. It can take seconds, so call it before the change."""
+    async def check_values(self, caller: Caller, manifest: Manifest) -> list[str]:
+        """The problems of its own fields' schemas and of its examples' values.
+
+        It can take seconds, so call it before the change.
+        """
         caller.require("sell")
-        values = {
-            f"capabilities[{index}].examples[{number}].{side}": fields
-            for index, capability in enumerate(manifest.capabilities)
+        own_fields.require_small(manifest)
+        problems, who = [], Requester(caller.account_id)
+        for where, field in own_fields.declarations(manifest):
+            if fault := await self._dictionary.checker.schema_fault(field.schema, who):
+                problems.append(f'{where}.schema: "{field.name}": {fault}')
+        if problems:
+            return problems
+        examples = [
+            (
+                self._dictionary.for_capability(capability),
+                f"capabilities[{index}].examples[{number}].{side}",
+                values,
+            )
+            for index, capability in self._resolver(caller, manifest)
+            .resolve(manifest)
+            .usable.items()
             for number, example in enumerate(capability.examples)
-            for side, fields in (("input", example.input), ("output", example.output))
-        }
+            for side, values in (("input", example.input), ("output", example.output))
+        ]
         try:
-            await self._dictionary.check_values(values, "examples", caller.account_id)
+            await self._dictionary.check_each(examples, "examples", caller.account_id)
             for each in manifest.capabilities:
                 if each.checker:
                     await checkers.require_valid_input(
                         each.checker, self._dictionary, caller.account_id
                     )
         except InvalidInput as fault:
-            raise InvalidManifest(fault.detail) from None
+            return [fault.detail]
+        return []
+
+    def _resolver(self, caller: Caller, manifest: Manifest) -> FieldResolver:
+        account = caller.account_name
+        current = self._catalog.find(f"{account}/{manifest.name}")
+        is_own_id = partial(self._catalog.is_own_id, account_name=account)
+        return FieldResolver(self._dictionary, account, is_own_id, current and current.manifest)
 
     async def set_paused(
         self, change: Change, version: Version, now: datetime, *, paused: bool
@@ -163,8 +197,9 @@ class Publisher:
             is_sellers_other = listing.seller_id == seller_id and listing.id != changed_id
             if is_sellers_other and version.is_listed and not listing.paused:
                 return False
-        needs = {self._dictionary[name].name for name in capability.inputs}
-        gives = {self._dictionary[name].name for name in capability.all_outputs}
+        fields = self._dictionary.for_capability(capability)
+        needs = {fields[name].name for name in capability.inputs}
+        gives = {fields[name].name for name in capability.all_outputs}
         return needs <= {*other.inputs, *other.optional_inputs} and not gives.isdisjoint(
             other.outputs + other.optional_outputs
         )
@@ -180,12 +215,6 @@ class Publisher:
             raise InvalidManifest(f"runtime.url: {fault}") from None
 
     def _checked(self, where: str, capability: Capability, seller: Caller) -> Capability:
-        for key in FIELD_LISTS:
-            for name in getattr(capability, key):
-                if not self._dictionary.find(name):
-                    raise InvalidManifest(
-                        f"{where}.{key}: {self._dictionary.explain_unknown(name)}"
-                    )
         try:
             capability = in_own_names(capability, self._dictionary)
             mapping_of(capability, self._dictionary)
@@ -217,12 +246,12 @@ class Publisher:
         is_open = sets_shared_contracts(manifest, admitted=account.admitted)
         await prefixes.note_use(connection, ids)
         owners = await prefixes.owners_of(connection, ids)
+        problems = []
         for index, each in enumerate(capabilities):
             breach = catalog.prefix_breach(each.id, owners, account.id, account.name)
             if breach := breach or self._contract_breach(each, seller, is_open=is_open):
-                raise InvalidManifest(
-                    f"capabilities[{index}].{breach}, or use another capability id."
-                )
+                problems.append(f"capabilities[{index}].{breach}, or use another capability id.")
+        own_fields.refuse(problems)
         self._require_tool_names(ids, seller, is_private=manifest.visibility == "private")
         if is_open:
             await set_shared_contracts(change, catalog, capabilities)
@@ -259,7 +288,7 @@ def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
 
 
 async def _was_published(
-    change: Change, cipher: Cipher, listing_id: str, manifest: Manifest
+    change: Change, cipher: Cipher, listing_id: str, manifest: Manifest, resolver: FieldResolver
 ) -> bool:
     same = versions.c.listing_id == listing_id, versions.c.version == manifest.version
     query = select(versions).where(*same)
@@ -267,6 +296,7 @@ async def _was_published(
         return False
     whole = encryption.whole_manifest(cipher, row.id, row.manifest, row.sealed_url)
     stored = wire.load(whole, Manifest)
+    manifest = resolver.as_in(stored, manifest)
     if row.had_short_default_timeout:
         _match_default_timeouts(stored, manifest)
     if stored != manifest:

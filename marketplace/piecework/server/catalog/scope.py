@@ -11,6 +11,7 @@ from piecework.server.catalog.versions import Version
 from piecework_routing.offers import Link, Offer, OfferIndex
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_schemas.errors import NoPlan, quoted
+from piecework_schemas.fields import OwnField
 
 #: A listing that a task names, and the one capability that it is named for; or None for all.
 Pin = tuple[str, str | None]
@@ -76,12 +77,32 @@ class CatalogScope:
         pinned = self._pinned_for(capability_id) if self._pins else None
         if chosen := pinned or self.private_listings(capability_id):
             return chosen[0].contracts.get(capability_id, shared)
-        if shared and self.index.offers(capability_id):
-            return shared
+        if shared and (offers := self.index.offers(capability_id)):
+            return shared.for_offer(next(iter(offers)).capability)
         offering = self._catalog.offering(capability_id)
         if not (known := [each for each in offering if each.is_offered_to(self._customer_id)]):
             return None
-        return shared or min(known, key=self._own_first).contracts.get(capability_id)
+        first = min(known, key=self._own_first)
+        if shared:
+            return shared.for_offer(first.offers[capability_id].capability)
+        return first.contracts.get(capability_id)
+
+    def fields(self, capability_id: str) -> tuple[OwnField, ...]:
+        """The own fields of the listing whose terms `contract` gives."""
+        if capability_id not in self._catalog.ids_with_own_fields:
+            return ()
+        chosen = self._pinned_for(capability_id) or self.private_listings(capability_id)
+        offering = sorted(self._catalog.offering(capability_id), key=self._own_first)
+        offers = (
+            *(version.offers[capability_id] for version in chosen),
+            *self.index.offers(capability_id),
+            *(
+                each.offers[capability_id]
+                for each in offering
+                if each.is_offered_to(self._customer_id)
+            ),
+        )
+        return (offers[0].capability.fields or ()) if offers else ()
 
     def contracts(self) -> Mapping[str, Contract]:
         """`contract` as a mapping, for ids that a search has just found."""

@@ -61,6 +61,10 @@ class Version:
         self.listing = listing
         self.manifest = manifest
         self.published_at = published_at
+        #: Kept so that each of its own fields is compiled only once.
+        self.own_fields = [
+            dictionary.for_capability(each) for each in manifest.capabilities if each.fields
+        ]
         self.offers = {
             capability.id: self._offer(capability, dictionary)
             for capability in manifest.capabilities

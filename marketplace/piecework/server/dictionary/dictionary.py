@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import asdict
 from sqlalchemy import Row, select, true
@@ -59,9 +59,20 @@ class Dictionary(FieldIndex[FieldEntry]):
 
         Each key says where its input is, for the error, and `whole` names all of them.
         """
-        given = [(where, pair) for where, each in inputs.items() for pair in self._known_in(each)]
-        if misfit := await self.first_misfit([pair for _, pair in given], Requester(account_id)):
-            where, (name, _) = given[misfit.index]
+        await self.check_each([(self, *each) for each in inputs.items()], whole, account_id)
+
+    async def check_each(
+        self, inputs: Sequence[tuple[Self, str, dict[str, Any]]], whole: str, account_id: str
+    ) -> None:
+        """Likewise, where each input has the fields of its own capability."""
+        places, pairs = [], []
+        for known, where, input in inputs:
+            given = known._known_in(input)
+            await known.compile(name for name, _ in given)
+            places += [(where, name) for name, _ in given]
+            pairs += known.with_schemas(given)
+        if misfit := await self.checker.first_misfit(pairs, Requester(account_id)):
+            where, name = places[misfit.index]
             raise refusal_of(misfit, whole if misfit.cause == "too_costly" else where, name)
 
     async def first_misfit(

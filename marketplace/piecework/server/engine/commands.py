@@ -10,9 +10,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.bus.signals import Signals
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.db.database import Database
 from piecework.server.db.tables.tasks import replies
-from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import leases
 from piecework.server.engine.watcher import Watcher, is_finished
 from piecework.server.files.access import FileAccess
@@ -31,7 +31,7 @@ _EFFECT_SECONDS = 5
 class TaskCommands:
     database: Database
     signals: Signals
-    dictionary: Dictionary
+    catalog: Catalog
     file_access: FileAccess
     watcher: Watcher
 
@@ -55,12 +55,17 @@ class TaskCommands:
 
     async def _store_reply(self, caller: Caller, task_id: str, reply: Reply) -> StepState:
         """Return the step that the reply is for."""
-        input = await self.dictionary.checked_input(reply.input, caller.account_id)
-        if files := self.file_access.named_in(input):
-            await self.file_access.require_owned(caller.account_id, files)
         caller.require("buy")
         async with self.database.connection() as connection:
             step = _asking(await queries.state_of(connection, caller, task_id), reply)
+            asker = step.plan.candidates[step.turn]
+            version = (await self.catalog.load(connection, [asker]))[asker]
+        capability = version.offers[step.plan.capability].capability
+        fields = self.catalog.dictionary.for_capability(capability)
+        input = await fields.checked_input(reply.input, caller.account_id)
+        if files := self.file_access.named_in(input, fields):
+            await self.file_access.require_owned(caller.account_id, files)
+        async with self.database.connection() as connection:
             # Validation has removed the nulls, which may have left the reply empty.
             await _store(
                 connection, step, wire.convert({"message": reply.message, "input": input}, Reply)

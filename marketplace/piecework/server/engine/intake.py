@@ -20,6 +20,7 @@ from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import quotes
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.journal import Journal, OpenResult, RequestIdentity
@@ -169,7 +170,7 @@ class Intake:
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
             )
         draft.refuse_options_in_input()
-        if files := self.file_access.named_in(input):
+        if files := self.file_access.named_in(input, self._fields_of(draft)):
             await self.file_access.require_owned(caller.account_id, files)
         if any(map(self.file_access.makes_files, draft.first_choices())):
             await self.file_access.require_room(caller.account_id)
@@ -180,6 +181,11 @@ class Intake:
                 COOLDOWN_SECONDS,
             )
         return draft
+
+    def _fields_of(self, draft: Draft) -> Dictionary | None:
+        if not any(version.own_fields for version in draft.versions.values()):
+            return None
+        return self.catalog.dictionary.for_all(draft.first_choices())
 
     def _needs_judge(self, draft: Draft) -> bool:
         """Whether some unconditional step would be judged, whichever candidate runs it."""

@@ -156,7 +156,8 @@ class Judge:
         """
         if rate(offer.capability.price, usage).total < self._shared.current.judge_floor:
             return False
-        gives_money = any(is_money(name, self._dictionary) for name in outputs)
+        fields = self._dictionary.for_capability(offer.capability)
+        gives_money = any(is_money(name, fields) for name in outputs)
         return gives_money or is_final(step.name, outputs, steps, wanted)
 
     async def review(
@@ -247,22 +248,24 @@ class Judge:
 
     def _case(self, offer: Offer, input: Fields, output: Fields) -> str:
         """Shows only what the agent saw or wrote, because its seller may read the reason."""
-        capability = offer.capability
+        capability, fields = offer.capability, self._dictionary.for_capability(offer.capability)
         case = {
             "job": f"{capability.id}: {excerpt(capability.description, _JOB_CHARS)}",
-            "input": self._shown(input, _INPUT_CHARS),
-            "result": self._shown(output, _RESULT_CHARS),
+            "input": _shown(input, fields, _INPUT_CHARS),
+            "result": _shown(output, fields, _RESULT_CHARS),
         }
         return wire.encode(case).decode()
 
-    def _shown(self, fields: Fields, most_chars: int) -> dict[str, dict[str, str]]:
-        names = sorted(fields, key=lambda name: not is_money(name, self._dictionary))
-        texts = excerpts({name: fields[name] for name in names[:_SHOWN_FIELDS]}, most_chars)
-        return {name: {"means": self._meaning(name), "value": text} for name, text in texts.items()}
 
-    def _meaning(self, name: str) -> str:
-        entry = self._dictionary.find(name)
-        return excerpt(entry.field.description, _MEANING_CHARS) if entry else ""
+def _shown(values: Fields, fields: Dictionary, most_chars: int) -> dict[str, dict[str, str]]:
+    names = sorted(values, key=lambda name: not is_money(name, fields))
+    texts = excerpts({name: values[name] for name in names[:_SHOWN_FIELDS]}, most_chars)
+    return {name: {"means": _meaning(name, fields), "value": text} for name, text in texts.items()}
+
+
+def _meaning(name: str, fields: Dictionary) -> str:
+    entry = fields.find(name)
+    return excerpt(entry.field.description, _MEANING_CHARS) if entry else ""
 
 
 async def _ask(model: ChatModel, case: str) -> _Verdict:

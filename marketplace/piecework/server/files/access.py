@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import select, update
 
-from piecework.rules.file_fields import FileLocation, ids_at, places_in
+from piecework.rules.file_fields import ids_at
 from piecework.rules.verifier import Rejected
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -46,9 +46,6 @@ class FileAccess:
         self.disk = Disk(Path(settings.home), new_id("file", clock.now()))
         self.unfunded = UnfundedQuota(database, self.disk)
         self.file_store = FileStore(database, clock, self.disk, self.unfunded)
-        #: An approved field's schema never changes, so these caches never go stale.
-        self._known: dict[str, tuple[FileLocation, ...]] = {}
-        self._plain: set[str] = set()
 
     async def start(self, stack: AsyncExitStack, background: BackgroundJobs) -> None:
         storage = await open_storage(Path(self._settings.home), self._settings.files_url)
@@ -58,19 +55,20 @@ class FileAccess:
         )
         background.every(_CLEAR_SECONDS, self.file_store.clear, name="Contents.clear")
 
-    def named_in(self, fields: Fields) -> tuple[str, ...]:
-        """The ids of the files in these fields. A key may be `STEP.FIELD` as well as a field."""
-        if self._plain.issuperset(fields):
-            return ()
-        named: dict[str, None] = {}
-        for key, value in fields.items():
-            for place in self._places(key.rpartition(".")[2]):
+    def named_in(self, values: Fields, fields: Dictionary | None = None) -> tuple[str, ...]:
+        """The ids of the files in these values. A key may be `STEP.FIELD` as well as a field.
+
+        `fields` has the own fields of a capability, if the values are a capability's.
+        """
+        find, named = (fields or self._dictionary).find, dict[str, None]()
+        for key, value in values.items():
+            for place in entry.file_places if (entry := find(key.rpartition(".")[2])) else ():
                 named |= dict.fromkeys(ids_at(place, value))
         return tuple(named)
 
     def makes_files(self, capability: Capability) -> bool:
-        outputs = capability.all_outputs
-        return not self._plain.issuperset(outputs) and any(map(self._places, outputs))
+        fields = self._dictionary.for_capability(capability)
+        return any(fields[name].file_places for name in capability.all_outputs)
 
     async def require_owned(self, account_id: str, file_ids: tuple[str, ...]) -> None:
         """Raises `InvalidInput` for a file that the account does not have."""
@@ -121,13 +119,6 @@ class FileAccess:
         """Makes a verified result's files the customer's, in the commit that charges for it."""
         arguments = (task.order.account_id, task.id, _well_formed(file_ids))
         task.changes().extra_statements.append((_HAND_OVER, arguments))
-
-    def _places(self, field: str) -> tuple[FileLocation, ...]:
-        if field not in self._known and (entry := self._dictionary.find(field)):
-            self._known[field] = places_in(entry.field.schema)
-            if not self._known[field]:
-                self._plain.add(field)
-        return self._known.get(field, ())
 
 
 def _well_formed(file_ids: tuple[str, ...]) -> list[str]:

@@ -80,7 +80,8 @@ def _require_harmless(edit: DictionaryChange, catalog: Catalog) -> None:
     for version in sorted(_versions(edit, catalog), key=lambda each: each.listing.name):
         for id, offer in version.offers.items():
             user = f'"{id}" of {version.listing.name}'
-            _require_distinct(offer.capability.all_fields, user, edit)
+            own = offer.capability.own_names
+            _require_distinct((n for n in offer.capability.all_fields if n not in own), user, edit)
     for id, contract in _contracts(edit, catalog):
         _require_distinct(contract.fields, f'The contract of "{id}"', edit)
 
@@ -100,7 +101,8 @@ def _versions(edit: DictionaryChange, catalog: Catalog) -> set[Version]:
 def _contracts(edit: DictionaryChange, catalog: Catalog) -> list[tuple[str, Contract]]:
     if not (gone := set(edit.changed("deprecated"))):
         return []
-    return [(id, each) for id, each in catalog.all_contracts() if gone.intersection(each.fields)]
+    binding = ((id, each) for id, each in catalog.all_contracts() if not each.has_own_fields)
+    return [(id, each) for id, each in binding if gone.intersection(each.fields)]
 
 
 def _require_distinct(names: Iterable[str], user: str, edit: DictionaryChange) -> None:
@@ -121,5 +123,5 @@ def _uses(version: Version, name: str) -> Iterator[FieldUse]:
             "produces": (capability.outputs, capability.optional_outputs),
         }
         for role, (required, optional) in roles.items():
-            if name in required + optional:
+            if name in required + optional and name not in capability.own_names:
                 yield FieldUse(version.listing.name, id, role, name in optional)

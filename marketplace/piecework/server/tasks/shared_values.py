@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Raw, Struct
 from sqlalchemy import select
 
+from piecework.rules.dictionary import IndexedField
 from piecework.server.db.database import Database
 from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.pacing import pace
@@ -40,7 +41,7 @@ class SharedValue:
         self.value = value
         self.encoded = wire.encode(value)
         #: The outcome of validation, for each field that it has been validated against.
-        self.misfits: dict[str, Misfit | None] = {}
+        self.misfits: dict[IndexedField, Misfit | None] = {}
 
 
 class SharedValues:

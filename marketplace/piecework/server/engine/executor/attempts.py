@@ -275,8 +275,9 @@ class AttemptRun:
         """After the rules come the files, the checks of the customer, and the judge."""
         task, step = self._task, self._step
         file_access, judge = self._deps.file_access, self._deps.judge
-        files = file_access.named_in(output)
-        if made := files and tuple(set(files) - set(file_access.named_in(self.input))):
+        fields = self._deps.dictionary.for_capability(self.offer.capability)
+        files = file_access.named_in(output, fields)
+        if made := files and tuple(set(files) - set(file_access.named_in(self.input, fields))):
             try:
                 await file_access.require_made(step.shown.id, self.offer.seller_id, made)
             except verifier.Rejected as fault:

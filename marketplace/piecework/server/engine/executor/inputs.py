@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from piecework.rules.dictionary import refusal_of
 from piecework.server.admission.checker import Requester
-from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.files.access import FileAccess
@@ -26,7 +26,6 @@ from piecework.server.tasks.views import output_of, runs_of
 from piecework_adapters.connectors.calls import Attachment, require_small, sanitized
 from piecework_routing.offers import Offer
 from piecework_schemas.errors import InvalidInput
-from piecework_schemas.manifests import Capability
 from piecework_schemas.messages import Assignment, Success
 from piecework_schemas.workflows import INPUT, ITEM
 
@@ -39,33 +38,53 @@ def value_at(task: LiveTask, source: Source) -> Any:
     return output.get(source.field or "")
 
 
-async def check_bound_values(task: LiveTask, step: StepState, dictionary: Dictionary) -> None:
-    """Raises `InvalidInput` for a value that was bound to a field whose schema it does not fit.
-
-    A value is checked against a field once, however many steps bind it.
-    """
+async def checked_input(
+    task: LiveTask, step: StepState, offer: Offer, deps: ExecutorDeps
+) -> Fields:
+    """The step's input. Raises `InvalidInput` if this agent could not work with it."""
+    capability, fields = offer.capability, deps.dictionary.for_capability(offer.capability)
+    # Where a name can have two meanings, no value is known to fit by its name alone.
+    has_own_fields = any(version.own_fields for version in task.versions.values())
     bound = [
-        (dictionary[name].name, shared)
+        (entry, shared)
         for name, source in step.plan.sources.items()
-        if not _was_checked_as(name, source, task) and (shared := _shared_at(task, step, source))
+        if has_own_fields or not _was_checked_as(name, source, task)
+        if (entry := fields.find(name)) and (shared := _shared_at(task, step, source))
+        if not has_own_fields or entry.name in capability.all_inputs
     ]
-    if not bound:
-        return
+    if bound:
+        await _check_bound_values(bound, task, fields, where=step.shown.name)
+    input = input_of(task, step, fields)
+    for name in capability.inputs:
+        if name not in input:
+            raise InvalidInput(f'"{name}" is needed, and {step.plan.sources.get(name)} is absent.')
+    if files := deps.file_access.named_in(input, fields):
+        if not has_own_fields:
+            _require_known(set(files), task, step, deps.file_access)
+        if not task.order.probe_for:
+            await deps.file_access.require_owned(task.order.account_id, files)
+    return input
+
+
+async def _check_bound_values(
+    bound: list[tuple[FieldEntry, SharedValue]], task: LiveTask, fields: Dictionary, where: str
+) -> None:
+    """A value is checked against a field once, however many steps bind it."""
     async with task.checking:
         if not any(shared.misfits.get(field) for field, shared in bound):
             new = [(field, shared) for field, shared in bound if field not in shared.misfits]
-            await _check(new, task, dictionary, where=step.shown.name)
+            await _check(new, task, fields, where)
     for field, shared in bound:
         if misfit := shared.misfits.get(field):
-            raise refusal_of(misfit, step.shown.name, field)
+            raise refusal_of(misfit, where, field.name)
     await pace()
 
 
 async def _check(
-    bound: list[tuple[str, SharedValue]], task: LiveTask, dictionary: Dictionary, where: str
+    bound: list[tuple[FieldEntry, SharedValue]], task: LiveTask, fields: Dictionary, where: str
 ) -> None:
     who = Requester(task.order.account_id, is_accepted=True)
-    misfit = await dictionary.first_misfit([(field, each.value) for field, each in bound], who)
+    misfit = await fields.first_misfit([(field.name, each.value) for field, each in bound], who)
     if not misfit:
         for field, shared in bound:
             shared.misfits[field] = None
@@ -76,31 +95,24 @@ async def _check(
         shared.misfits[field] = misfit
 
 
-def input_of(task: LiveTask, step: StepState, dictionary: Dictionary) -> Fields:
+def input_of(task: LiveTask, step: StepState, fields: Dictionary) -> Fields:
     """The step's input. Other steps are given the same objects, so they must not be changed."""
     gathered: Fields = {}
     for name, source in step.plan.sources.items():
-        if (value := _value_for(task, step, source)) is not None:
-            # The field may have been deprecated in favour of another since the task was planned.
-            gathered[dictionary[name].name] = value
+        # The field may have been deprecated in favour of another since the task was planned.
+        if (entry := fields.find(name)) and (value := _value_for(task, step, source)) is not None:
+            gathered[entry.name] = value
     for reply in step.replies:
         gathered |= reply.input
-    return dictionary.with_former_names(gathered)
+    return fields.with_former_names(gathered)
 
 
-def require_fit(
-    input: Fields, task: LiveTask, step: StepState, capability: Capability, file_access: FileAccess
-) -> None:
-    """Fail the step before it is sent if the agent could not work with this input."""
-    for name in capability.inputs:
-        if name not in input:
-            raise InvalidInput(f'"{name}" is needed, and {step.plan.sources.get(name)} is absent.')
-    if files := set(file_access.named_in(input)):
-        replies = (reply.input for reply in step.replies)
-        for known in (task.order.request.input, *task.outputs.values(), *replies):
-            files.difference_update(file_access.named_in(known))
-        if files:
-            raise InvalidInput("A file field may be bound only to a field that holds files.")
+def _require_known(files: set[str], task: LiveTask, step: StepState, access: FileAccess) -> None:
+    replies = (reply.input for reply in step.replies)
+    for known in (task.order.request.input, *task.outputs.values(), *replies):
+        files.difference_update(access.named_in(known))
+    if files:
+        raise InvalidInput("A file field may be bound only to a field that holds files.")
 
 
 def _was_checked_as(name: str, source: Source, task: LiveTask) -> bool:
@@ -202,7 +214,8 @@ async def add_context(
     if name := order.request.conversation:
         assignment.conversation = name
         assignment.state = await deps.conversations.state(task, name, offer)
-    files, makes_files = file_access.named_in(input), file_access.makes_files(offer.capability)
+    files = file_access.named_in(input, deps.dictionary.for_capability(offer.capability))
+    makes_files = file_access.makes_files(offer.capability)
     if files or makes_files or offer.capability.memory:
         grace = timedelta(seconds=deps.settings.capacity_wait_seconds)
         grant = Grant(
@@ -230,7 +243,7 @@ def store_context(
 ) -> None:
     """Keep the result's files, state and notes. They are committed together with its charge."""
     output = task.outputs[step.shown.id]
-    if files := deps.file_access.named_in(output):
+    if files := deps.file_access.named_in(output, deps.dictionary.for_capability(offer.capability)):
         deps.file_access.hand_over(task, files)
     if name := task.order.request.conversation:
         deps.conversations.keep(task, name, offer, success.state)

@@ -93,6 +93,7 @@ def _progress(task: LiveTask) -> Progress:
             caused.update(offers[0].capability.effects)
         if step.shown.status == "completed" and not step.plan.for_each:
             gained, offer = set(task.outputs[step.shown.id]), offers[step.turn]
+            gained -= offer.capability.own_names
             if offer.is_imported or not offer.capability.inputs:
                 gained -= CATCH_ALLS.difference(task.order.wanted)
             holders |= dict.fromkeys(gained, step.shown.name)

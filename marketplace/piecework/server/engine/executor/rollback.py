@@ -41,7 +41,8 @@ async def undo(task: LiveTask, step: StepState, deps: ExecutorDeps, output: Fiel
     if not (undo_id := version.offers[step.plan.capability].capability.undo):
         return False
     offer = version.offers[undo_id]
-    known = input_of(task, step, deps.dictionary) | output
+    fields = deps.dictionary.for_capability(version.offers[step.plan.capability].capability)
+    known = input_of(task, step, fields) | output
     # After a time-out there is no output, and an undo that needs one cannot be asked for.
     is_fed = all(name in known for name in offer.capability.inputs)
     can_ask = is_fed and not deps.availability.is_suspended(offer.listing_id)

@@ -20,9 +20,8 @@ from piecework.server.engine.executor import cap, questions, rollback, settlemen
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.inputs import (
-    check_bound_values,
+    checked_input,
     input_of,
-    require_fit,
     store_context,
 )
 from piecework.server.engine.planner.workflows import names_listing
@@ -61,7 +60,6 @@ class StepRun:
         if len(self._task.state.steps) > 1:
             await pace()
         try:
-            await check_bound_values(self._task, self._step, self._deps.dictionary)
             if resumed:
                 self._note_interruption()
             await self._try_candidates()
@@ -229,7 +227,9 @@ class StepRun:
         return True
 
     async def _try(self, offer: Offer, allowed: Usage) -> AttemptResult:
-        task, step, attempt = self._task, self._step, self._attempt(offer)
+        task, step = self._task, self._step
+        input = await checked_input(task, step, offer, self._deps)
+        attempt = AttemptRun(task, step, offer, input, self._deps)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
         was_exposed, stop = step.exposed, self._stop()
@@ -321,8 +321,7 @@ class StepRun:
 
     def _attempt(self, offer: Offer) -> AttemptRun:
         deps = self._deps
-        input = input_of(self._task, self._step, deps.dictionary)
-        require_fit(input, self._task, self._step, offer.capability, deps.file_access)
+        input = input_of(self._task, self._step, deps.dictionary.for_capability(offer.capability))
         return AttemptRun(self._task, self._step, offer, input, deps)
 
 

@@ -23,6 +23,7 @@ from piecework.server.engine.planner.selection import (
     checked_steps,
     fields_needed_from,
 )
+from piecework.server.engine.planner.task_fields import TaskFields
 from piecework.server.engine.planner.workflows import WiredStep, Wiring, with_ids
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.live import input_size_of
@@ -91,40 +92,47 @@ class Planner:
         self._selector = Selector(catalog, router, availability)
 
     async def plan(self, buyer: Buyer, request: TaskRequest) -> Draft:
-        input = await self._dictionary.checked_input(request.input, buyer.id)
-        request = replace(request, input=input)
         if request.want:
+            input = await self._dictionary.checked_input(request.input, buyer.id)
+            request = replace(request, input=input)
             return await self.derive(buyer, request, self._wanted(request), Progress())
         if not (steps := workflows.steps_of(request)):
-            return self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
-        await self.check_written_values(buyer, steps)
-        return self.arrange(buyer, workflows.as_stored(request), steps)
+            return await self.arrange(buyer, request, [WorkflowStep(request.capability or "")])
+        return await self.arrange(buyer, workflows.as_stored(request), steps)
 
-    async def check_written_values(self, buyer: Buyer, steps: Sequence[WorkflowStep]) -> None:
-        written = {f"{name}.input": step.input for name, step in with_ids(steps, ()).items()}
-        await self._dictionary.check_values(written, "workflow", buyer.id)
-
-    def arrange(self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]) -> Draft:
-        """Plan exactly these steps. The request's input and the steps' values are already valid."""
+    async def arrange(
+        self, buyer: Buyer, request: TaskRequest, steps: Sequence[WorkflowStep]
+    ) -> Draft:
+        """Check the input and the steps' values, and plan exactly these steps."""
+        context = self.context(buyer, request, steps)
+        own = self._selector.offers_with_own_fields(steps, context)
+        fields = TaskFields(self._dictionary, buyer.id, own)
+        try:
+            request = replace(request, input=await fields.checked_input(request.input))
+        except InvalidInput:
+            # The fields of a mistyped capability are unknown too, but it is the cause.
+            workflows.contracts_of(steps, context.scope)
+            raise
         if any(step.input for step in steps):
-            request = replace(request, input=dict(request.input))
-        context, now = self.context(buyer, request, steps), self._clock.now().timestamp()
-        wiring = Wiring(context.scope, self._dictionary, request.input, request.facts)
-        wired = wiring.wire(steps)
+            await fields.check_written_values(with_ids(steps, ()))
+        wired = Wiring(context.scope, fields, request.input, request.facts).wire(steps)
+        refusing = [await fields.refusing(step.written, step.plan, request.input) for step in wired]
+        now = self._clock.now().timestamp()
         needed = fields_needed_from(wired) if len(wired) > 1 else {}
-        checked = checked_steps(request, wired, context.scope.index, self._dictionary)
+        checked = checked_steps(request, wired, context.scope.index, fields.all)
         choices = [
             self._selector.rank(
                 step,
                 context,
                 now,
                 must_give=needed.get(step.plan.name, ()),
+                barred=barred,
                 has_checks=step.plan.name in checked,
             )
-            for step in wired
+            for step, barred in zip(wired, refusing, strict=True)
         ]
         self._require_pin_used(request, choices, context.scope)
-        return self._draft(buyer, request, wired, choices, is_whole=True)
+        return self._draft(buyer, request, wired, choices, fields, is_whole=True)
 
     async def derive(
         self, buyer: Buyer, request: TaskRequest, wanted: tuple[str, ...], progress: Progress
@@ -136,7 +144,8 @@ class Planner:
         derivation, trace = self._search(experience, request, wanted, progress, context, now)
         steps = derivations.as_steps(derivation, progress.holders, progress.steps)
         facts = progress.facts.union(request.facts)
-        wiring = Wiring(context.scope, self._dictionary, request.input, facts, progress.steps)
+        fields = TaskFields(self._dictionary, buyer.id, {})
+        wiring = Wiring(context.scope, fields, request.input, facts, progress.steps)
         wired = wiring.wire(steps, by_name=False)
         places = {step.id: place for place, step in enumerate(steps)}
         checked = checked_steps(request, wired, context.scope.index, self._dictionary)
@@ -155,7 +164,7 @@ class Planner:
             _put_first(choice, derivation.steps[place].offer)
             step.plan.place = None if progress.steps else place
             choices.append(choice)
-        draft = self._draft(buyer, request, wired, choices, is_whole=not progress.steps)
+        draft = self._draft(buyer, request, wired, choices, fields, is_whole=not progress.steps)
         draft.proposal.wanted, draft.proposal.derivation = wanted, trace
         return draft
 
@@ -209,8 +218,8 @@ class Planner:
             grounding=self._grounds(request, progress),
         )
         context = replace(context, constraints=replace(context.constraints, max_price=None))
-        estimate = partial(self._estimate, context, progress, now)
-        estimate_if_up = partial(self._estimate, context, progress, None)
+        estimate = partial(self._estimate, context, progress, wanted, now)
+        estimate_if_up = partial(self._estimate, context, progress, wanted, None)
         has_high_ceiling = partial(self._has_high_ceiling, context)
         try:
             capped = partial(search, max_price=request.max_price)
@@ -269,11 +278,19 @@ class Planner:
         return not self._selector.constraints_for(offer.capability.id, context).agent
 
     def _estimate(
-        self, context: SelectionContext, progress: Progress, now: float | None, offer: Offer
+        self,
+        context: SelectionContext,
+        progress: Progress,
+        wanted: tuple[str, ...],
+        now: float | None,
+        offer: Offer,
     ) -> Estimate | None:
         """Return None for an offer that cannot be used `now`, or at any time if `now` is None."""
         capability = offer.capability.id
         if offer.listing_id in progress.barred.get(capability, ()):
+            return None
+        # In the task's output, an own field would pass for the wanted field of the same name.
+        if offer.capability.fields and offer.capability.own_names.intersection(wanted):
             return None
         if progress.effects is not None and not progress.effects.issuperset(
             offer.capability.effects
@@ -290,6 +307,7 @@ class Planner:
         request: TaskRequest,
         wired: list[WiredStep],
         choices: list[Choice],
+        fields: TaskFields,
         *,
         is_whole: bool,
     ) -> Draft:
@@ -298,7 +316,7 @@ class Planner:
                 f"A task may run {limits.TASK_STEPS} steps, each item of a for_each counted. "
                 "Lower max_items, or split the work."
             )
-        assign_checks(request, wired, choices, self._dictionary, is_whole=is_whole)
+        assign_checks(request, wired, choices, fields, is_whole=is_whole)
         if buyer.waivers:
             pricing.apply_waivers(choices, buyer.waivers)
         ceiling = pricing.fix_candidates(choices, request.max_price)

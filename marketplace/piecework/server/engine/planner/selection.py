@@ -3,7 +3,7 @@
 It also decides which step each of the customer's checks applies to.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from math import ceil
 
 from msgspec import Struct
@@ -13,6 +13,7 @@ from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.catalog.versions import Version
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.planner.task_fields import StepKey, TaskFields, key_of
 from piecework.server.engine.planner.workflows import WiredStep
 from piecework.server.tasks.state import Claim, PlannedStep
 from piecework_routing.offers import Offer, OfferIndex
@@ -29,6 +30,7 @@ from piecework_schemas.errors import (
 )
 from piecework_schemas.money import Money
 from piecework_schemas.requests import TaskRequest
+from piecework_schemas.workflows import WorkflowStep
 
 _RETRY_SECONDS = 5
 _NAMED_IN_ERRORS = 5
@@ -75,7 +77,10 @@ class Selector:
         is_derived: bool = False,
     ) -> Choice:
         """`barred` has the ids of listings that have failed at this capability in this task."""
-        plan, constraints = step.plan, self.constraints_for(step.plan.capability, context, step)
+        plan, constraints = (
+            step.plan,
+            self.constraints_for(step.plan.capability, context, step.written),
+        )
         constraints = _for_step(constraints, plan, context, has_checks=has_checks)
         if not constraints.agent and context.scope.displaces_rivals(plan.capability):
             # Sharing a listing must not be a way around the public rivals' prices.
@@ -89,6 +94,7 @@ class Selector:
             offer if is_derived else self._at_own_price(offer)
             for offer in _offers(context.scope, plan.capability, constraints, is_named=is_named)
             if _has_all_it_needs(offer, step) and offer.listing_id not in barred
+            if not (is_derived and offer.capability.own_names & {*plan.sources, *must_give})
         ]
         if not offers:
             raise self._missing_input_error(step, context.scope)
@@ -108,13 +114,27 @@ class Selector:
         )
         return Choice(plan, ranking.ranked, needs=constraints.needs)
 
+    def offers_with_own_fields(
+        self, steps: Iterable[WorkflowStep], context: SelectionContext
+    ) -> dict[StepKey, Collection[Offer]]:
+        """All the offers of each step for which any offer has own fields."""
+        found: dict[StepKey, Collection[Offer]] = {}
+        for step in steps:
+            id = step.capability
+            if id in self._catalog.ids_with_own_fields and context.scope.contract(id):
+                constraints = self.constraints_for(id, context, step)
+                offers = list(_offers(context.scope, id, constraints, is_named=True))
+                if any(offer.capability.fields for offer in offers):
+                    found[key_of(step)] = offers
+        return found
+
     def constraints_for(
-        self, capability: str, context: SelectionContext, step: WiredStep | None = None
+        self, capability: str, context: SelectionContext, step: WorkflowStep | None = None
     ) -> RoutingConstraints:
         """A step's own pin comes first, then the task's, then the conversation's."""
         constraints = context.constraints
-        if step and step.written.agent:
-            return replace(constraints, agent=step.written.agent, version=step.written.version)
+        if step and step.agent:
+            return replace(constraints, agent=step.agent, version=step.version)
         if constraints.agent and capability in context.scope.named(constraints.agent).offers:
             return constraints
         if constraints.agent or capability in context.partners:
@@ -240,20 +260,20 @@ def assign_checks(
     request: TaskRequest,
     steps: list[WiredStep],
     choices: list[Choice],
-    dictionary: Dictionary,
+    fields: TaskFields,
     *,
     is_whole: bool,
 ) -> None:
     """A task's check goes to the last step that gives its field. A step keeps its own checks."""
     for name, check in request.checks.items():
-        field = checked_field(name, dictionary)
+        field = checked_field(name, fields.all)
         if producer := next((each for each in reversed(choices) if _gives(each, field)), None):
             producer.plan.checks[field] = check
         elif is_whole:
             raise InvalidInput(f'checks: no step of this task gives "{field}".')
     for step, choice in zip(steps, choices, strict=True):
         for name, check in step.written.checks.items():
-            if not _gives(choice, field := checked_field(name, dictionary)):
+            if not _gives(choice, field := checked_field(name, fields.of(step.written))):
                 raise InvalidInput(f'{step.plan.name}.checks: this step does not give "{field}".')
             choice.plan.checks[field] = check
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from piecework.server.catalog.contracts import Contract
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.planner.task_fields import TaskFields
 from piecework.server.tasks.state import Fields, PlannedStep, Source
 from piecework_schemas import limits, wire
 from piecework_schemas.documents.schema_coercion import types_of
@@ -49,13 +50,13 @@ class Wiring:
     def __init__(
         self,
         scope: CatalogScope,
-        dictionary: Dictionary,
+        fields: TaskFields,
         input: Fields,
         facts: Collection[str],
         done: Collection[str] = (),
     ) -> None:
         self._scope = scope
-        self._dictionary = dictionary
+        self._fields = fields
         self._input = input
         self._given = tuple(input)
         self._facts = frozenset(facts)
@@ -70,7 +71,7 @@ class Wiring:
         Without `by_name`, a step takes from another only what it binds.
         """
         self._written = with_ids(steps, taken=self._done)
-        self._contracts = {step.capability: self._find_contract(step) for step in steps}
+        self._contracts = contracts_of(steps, self._scope)
         wired = {
             name: WiredStep(step, self._plan(name, step, by_name), self._facts)
             for name, step in self._written.items()
@@ -81,15 +82,6 @@ class Wiring:
 
     def _contract(self, step: WorkflowStep) -> Contract:
         return self._contracts[step.capability]
-
-    def _find_contract(self, step: WorkflowStep) -> Contract:
-        if contract := self._scope.contract(step.capability):
-            return contract
-        raise NoPlan(
-            f"No agent offers the capability {quoted(step.capability)}."
-            f"{did_you_mean(step.capability, self._scope.index.capability_ids())} "
-            "To see what is on offer, run: piecework agents list"
-        )
 
     def _plan(self, name: str, step: WorkflowStep, by_name: bool) -> PlannedStep:
         contract = self._contract(step)
@@ -118,11 +110,13 @@ class Wiring:
         sources: dict[str, Source] = {}
         if step.input:
             self._refuse_references(name, step.input)
-            for field, value in self._dictionary.in_own_names(step.input, f"{name}.input").items():
+            for field, value in (
+                self._fields.of(step).in_own_names(step.input, f"{name}.input").items()
+            ):
                 self._input[f"{name}.{field}"] = value
                 sources[field] = Source(INPUT, f"{name}.{field}")
         for written, reference in step.bind.items():
-            if (field := self._field(name, written)) in sources:
+            if (field := _field(name, written, self._fields.of(step))) in sources:
                 raise NoPlan(f'Step "{name}" is given "{field}" twice. Keep one.')
             sources[field] = self._source(name, reference, has_item=bool(step.for_each))
         for field in sources:
@@ -149,8 +143,11 @@ class Wiring:
         self, name: str, step: WorkflowStep, stated: Collection[str], by_name: bool
     ) -> dict[str, Source]:
         """Prefer a step in `depends_on`, then the task's input, then the only other producer."""
+        given = self._given_to(step)
         if len(self._written) == 1 and not self._done:
-            return {field: Source(INPUT, field) for field in self._given if field not in stated}
+            return {
+                field: Source(INPUT, key) for field, key in given.items() if field not in stated
+            }
         # Only the contract's fields are passed. Otherwise a listing could declare optional inputs
         # to see what other steps are given.
         contract = self._contract(step)
@@ -160,11 +157,18 @@ class Wiring:
             producers = self._producers(name, field) if by_name else []
             if near := [producer for producer in producers if producer in step.depends_on]:
                 sources[field] = _only_producer(name, field, near)
-            elif field in self._input:
-                sources[field] = Source(INPUT, field)
+            elif field in given:
+                sources[field] = Source(INPUT, given[field])
             elif producers and field in contract.inputs:
                 sources[field] = _only_producer(name, field, producers)
         return sources
+
+    def _given_to(self, step: WorkflowStep) -> dict[str, str]:
+        """The keys of the task's input, by the step's names for them."""
+        if (fields := self._fields.of(step)) is self._fields.all is self._fields.dictionary:
+            return {key: key for key in self._given}
+        known = {key: key for key in self._given if fields.find(key)}
+        return fields.in_own_names(known)
 
     def _producers(self, asking: str, field: str) -> list[str]:
         return [
@@ -173,7 +177,14 @@ class Wiring:
             if name != asking
             and not step.for_each
             and field in self._contract(step).outputs + self._contract(step).optional_outputs
+            and self._mean_the_same(field, step, self._written[asking])
         ]
+
+    def _mean_the_same(self, field: str, one: WorkflowStep, other: WorkflowStep) -> bool:
+        """An own field is passed by its name alone only between the steps of its seller."""
+        own = [(entry := self._fields.of(s).find(field)) and entry.is_own for s in (one, other)]
+        sellers = {step.capability.partition(".")[0] for step in (one, other)}
+        return not any(own) or (all(own) and len(sellers) == 1)
 
     def _causes(self, asking: str, contract: Contract) -> Iterator[tuple[str, ...]]:
         others = {name: step for name, step in self._written.items() if name != asking}
@@ -187,7 +198,8 @@ class Wiring:
             if not has_item:
                 raise NoPlan(f'Step "{name}": "item" is for the bindings of a step with for_each.')
             return Source(ITEM, written)
-        field = self._field(name, written or "")
+        field = self._fields.name_in_input(written or "") if origin == INPUT else None
+        field = field or _field(name, written or "", self._fields_given_by(origin))
         if origin == INPUT and field not in self._input:
             raise InvalidInput(f'input: "{field}" is missing, and step "{name}" refers to it.')
         if origin != INPUT and origin not in self._done:
@@ -195,9 +207,13 @@ class Wiring:
             self._require_given(name, origin, field)
         return Source(origin, field)
 
+    def _fields_given_by(self, origin: str) -> Dictionary:
+        step = self._written.get(origin)
+        return self._fields.of(step) if step else self._fields.all
+
     def _require_comparable(self, name: str, condition: Condition, tested: Source) -> None:
         """`equals: "10"` on a number would always skip the step, while the others were charged."""
-        schema = self._dictionary.schema_of(tested.field or "") or {}
+        schema = self._fields_given_by(tested.step).schema_of(tested.field or "") or {}
         if (producer := self._written.get(tested.step)) and producer.for_each:
             schema = {"type": "array"}
         if "type" not in schema or tested.step in self._done:
@@ -224,11 +240,6 @@ class Wiring:
         if not isinstance(items, list) or len(items) > most:
             raise InvalidInput(f'{source}: step "{name}" needs a list of at most {most} items.')
         return len(items)
-
-    def _field(self, name: str, written: str) -> str:
-        if not (entry := self._dictionary.find(written)):
-            raise NoPlan(f'Step "{name}": {self._dictionary.explain_unknown(written)}')
-        return entry.name
 
     def _require_step(self, name: str, other: str) -> None:
         if other == name:
@@ -266,6 +277,25 @@ class Wiring:
             step.facts = self._facts.union(*(after.get(name, ()) for name in step.plan.depends_on))
             after[step.plan.name] = step.facts.union(self._contract(step.written).effects)
         return steps
+
+
+def contracts_of(steps: Sequence[WorkflowStep], scope: CatalogScope) -> dict[str, Contract]:
+    contracts = {}
+    for id in (step.capability for step in steps):
+        if not (contract := scope.contract(id)):
+            raise NoPlan(
+                f"No agent offers the capability {quoted(id)}."
+                f"{did_you_mean(id, scope.index.capability_ids())} "
+                "To see what is on offer, run: piecework agents list"
+            )
+        contracts[id] = contract
+    return contracts
+
+
+def _field(step: str, written: str, fields: Dictionary) -> str:
+    if not (entry := fields.find(written)):
+        raise NoPlan(f'Step "{step}": {fields.explain_unknown(written)}')
+    return entry.name
 
 
 def _only_producer(name: str, field: str, producers: list[str]) -> Source:

@@ -62,7 +62,7 @@ class KeywordPlanner:
         """Plan the first of these capabilities that the input can feed."""
         for capability in matches:
             if steps := await self._steps_to(capability):
-                return self._planner.arrange(self._buyer, self._request, steps)
+                return await self._planner.arrange(self._buyer, self._request, steps)
         if not (lacking := " and ".join(filter(None, self._lacks(matches[0])))):
             raise NoPlan(
                 f'The goal matches "{matches[0]}", which would ignore the input. '

@@ -14,7 +14,8 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from piecework.server.catalog.contracts import FIELD_LISTS, Contract
+from piecework.rules.own_fields import FIELD_LISTS
+from piecework.server.catalog.contracts import Contract
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.planner.drafts import Draft
 from piecework.server.engine.planner.planner import Buyer, Planner
@@ -113,7 +114,8 @@ class LlmPlanner:
         except BadAnswer as fault:
             return None, str(fault)
         try:
-            steps = _steps_in(answer, self.request.goal or "", self.shortlist, self.dictionary)
+            fields = _fields_of(self.shortlist, self.dictionary)
+            steps = _steps_in(answer, self.request.goal or "", self.shortlist, fields)
         except NoPlan as fault:
             return answer, fault.detail
         if not steps:
@@ -133,13 +135,12 @@ class LlmPlanner:
         """A valid workflow that only the customer's limits rule out is not the model's mistake."""
         unlimited = replace(self.request, min_quality=None, max_latency_seconds=None)
         try:
-            await self.planner.check_written_values(self.buyer, steps)
-            draft = self.planner.arrange(self.buyer, unlimited, steps)
+            draft = await self.planner.arrange(self.buyer, unlimited, steps)
         except (NoPlan, InvalidInput, TooLarge) as fault:
             return fault.detail
         if unlimited == self.request:
             return draft
-        return self.planner.arrange(self.buyer, self.request, steps)
+        return await self.planner.arrange(self.buyer, self.request, steps)
 
 
 def shortlist_for(
@@ -184,13 +185,14 @@ def opening_messages(
     dictionary: Dictionary,
 ) -> list[Message]:
     """The model is shown the names of the input's fields, and never their values."""
+    dictionary = _fields_of(shortlist, dictionary)
     used = (name for id in shortlist for name in contracts[id].fields)
     described = islice(dict.fromkeys([*request.input, *used]), _DESCRIBED_FIELDS)
     brief = {
         "capabilities": [
             _entry(offer.capability, contracts[id]) for id, offer in shortlist.items()
         ],
-        "fields": {name: _meaning(name, dictionary) for name in described},
+        "fields": {name: _meaning(name, dictionary) for name in described if dictionary.find(name)},
         "earlier_goals": [_cut(text, _EARLIER_CHARS) for text in earlier],
         "input": list(request.input),
         "facts": request.facts,
@@ -198,6 +200,10 @@ def opening_messages(
         "goal": request.goal,
     }
     return [_message("system", _INSTRUCTIONS), _message("user", wire.encode(brief).decode())]
+
+
+def _fields_of(shortlist: Shortlist, dictionary: Dictionary) -> Dictionary:
+    return dictionary.for_all(offer.capability for offer in shortlist.values())
 
 
 def _correction_messages(answer: str | None, fault: str) -> list[Message]:

@@ -33,7 +33,7 @@ from piecework.server.memory.notes import Notes
 from piecework.server.search.daily_quota import DailyQuota
 from piecework.server.search.query import CatalogSearch
 from piecework.server.settings import Settings
-from piecework.server.tasks.state import PlannedStep
+from piecework.server.tasks.state import Fields, PlannedStep
 from piecework_adapters.llm.interfaces import ChatModel, ModelUnavailable
 from piecework_routing.offers import Offer
 from piecework_routing.ranking.constraints import RoutingConstraints
@@ -64,8 +64,7 @@ class GoalPlanner:
     planner: Planner
 
     async def plan(self, buyer: Buyer, request: TaskRequest, goal: str) -> Draft:
-        input = await self.dictionary.checked_input(request.input, buyer.id)
-        request = replace(request, input=input)
+        request = replace(request, input=await self._checked_input(buyer, request))
         for name in request.checks:
             # Checked now, because later an unknown field would look like the model's mistake.
             checked_field(name, self.dictionary)
@@ -76,6 +75,17 @@ class GoalPlanner:
         self._require_input_used(request, draft)
         draft.proposal.wanted = _wanted_fields(draft.proposal, self._contracts(buyer, request))
         return draft
+
+    async def _checked_input(self, buyer: Buyer, request: TaskRequest) -> Fields:
+        """The values of sellers' own fields are checked later, with the steps that take them."""
+        index = self.planner.context(buyer, request).scope.index
+        own = {
+            name: value
+            for name, value in request.input.items()
+            if value is not None and not self.dictionary.find(name) and index.consumers(name)
+        }
+        shared = {name: value for name, value in request.input.items() if name not in own}
+        return await self.dictionary.checked_input(shared, buyer.id) | own
 
     def _require_input_used(self, request: TaskRequest, draft: Draft) -> None:
         """Values that were taken from the goal's own words count as input too."""
@@ -179,7 +189,7 @@ def _wanted_fields(proposal: Proposal, contracts: Mapping[str, Contract]) -> tup
     These are the outputs of the last steps. There are none if the goal also depends on the route.
     """
     steps = [(step, contracts[step.capability]) for step in proposal.steps]
-    if any(contract.effects or not _goes_by_names(step) for step, contract in steps):
+    if any(each.effects or each.has_own_fields or not _goes_by_names(step) for step, each in steps):
         return ()
     passed = [s for step in proposal.steps for s in step.sources.values() if s.step != INPUT]
     feeding = {source.step for source in passed}

@@ -84,3 +84,8 @@ groups:
         expr: max by (job) (piecework_failed_undos) > 0
         labels: {severity: ticket}
         annotations: {summary: "A step's effects could not be reversed, and wait for the operator."}
+
+      - alert: PieceworkQuarantineWaiting
+        expr: max by (job) (piecework_quarantines_waiting) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A quarantine or an appeal waits for the operator."}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from piecework_schemas.money import Money
-from piecework_schemas.tasks import StepStatus, TaskStatus
+from piecework_schemas.tasks import CheckedBy, StepStatus, TaskStatus
 
 #: A customer's side of an account, and a seller's.
 AccountBook = Literal["wallet", "earnings"]
@@ -158,6 +158,7 @@ class ReceiptStep(Struct, frozen=True, kw_only=True):
     seconds: float
     tool_calls: int
     meters: dict[str, int]
+    checked_by: list[CheckedBy]
     waived: Annotated[
         Money | None, Meta(description="The base fee that a subscription spared the customer.")
     ]

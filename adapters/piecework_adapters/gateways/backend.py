@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from piecework_adapters.gateways import extensions
 from piecework_adapters.gateways.options import RequestOptions
+from piecework_schemas.accuracy import STANDING_LABELS, AccuracyStanding
 from piecework_schemas.catalog import SearchHit, SearchQuery
 from piecework_schemas.errors import PieceworkError
 from piecework_schemas.fields import Field
@@ -51,6 +52,7 @@ class Offering(Struct, frozen=True, kw_only=True):
     capability: Capability
     listing: str
     published_at: datetime
+    standing: AccuracyStanding
     inputs: FieldSet
     outputs: FieldSet
 
@@ -64,6 +66,7 @@ class Offering(Struct, frozen=True, kw_only=True):
             capability.description,
             capability.use_when and f"Use when: {capability.use_when}",
             capability.not_for and f"Not for: {capability.not_for}",
+            f"{self.listing}: {STANDING_LABELS[self.standing]}.",
         )
         return "\n".join(filter(None, lines))
 

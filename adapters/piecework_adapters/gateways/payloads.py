@@ -9,6 +9,7 @@ import msgspec
 
 from piecework_adapters.gateways.backend import Attachment, FieldSet, FileAccessor, Json, Offering
 from piecework_schemas import limits, wire
+from piecework_schemas.accuracy import checks_label
 from piecework_schemas.errors import (
     InvalidInput,
     NoAgentAvailable,
@@ -100,9 +101,11 @@ def has_result(task: Task) -> bool:
 
 
 def receipt_of(task: Task) -> Json:
-    """The task without its output."""
+    """The task without its output. Each step also says in words what it was checked by."""
     rest = {name: getattr(task, name) for name in Task.__struct_fields__ if name != "output"}
     receipt: Json = wire.to_plain(rest)
+    for shown, step in zip(receipt["steps"], task.steps, strict=True):
+        shown["checked"] = checks_label(step.checked_by)
     return receipt
 
 
@@ -133,7 +136,7 @@ def why_no_result(task: Task) -> Problem:
     if task.status == "input_required":
         return Problem("input_required", f"The agent of {task.id} asks: {question_of(task)}")
     if task.status not in FINISHED:
-        detail = f"{task.id} is still running, and is charged for if its result is verified."
+        detail = f"{task.id} is still running, and is charged for if its result is accepted."
         return Problem("unfinished", detail)
     return task.error or Problem(task.status, f"The task ended as {task.status}.")
 

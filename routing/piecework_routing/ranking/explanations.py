@@ -55,13 +55,13 @@ EXCLUSIONS: dict[ExclusionReason, str] = {
 _WORSE: dict[_Measure, str] = {
     "cost": "It costs more than",
     "speed": "It is slower than",
-    "reliability": "It has a weaker record of verified results than",
+    "reliability": "It has a weaker record of completed tasks than",
     "marks": "It has lower scores and ratings than",
 }
 _BETTER: dict[_Measure, str] = {
     "cost": "It costs less than",
     "speed": "It is faster than",
-    "reliability": "It has a better record of verified results than",
+    "reliability": "It has a better record of completed tasks than",
     "marks": "It has higher scores and ratings than",
 }
 _OFFLINE = "It is cooling down after three failures in a row. One verified probe brings it back."
@@ -155,7 +155,7 @@ def _expectation(entry: Considered) -> str:
         return f"Expected: {Money(entry.cost)} a result; not yet timed."
     return (
         f"Expected: {Money(entry.cost)} a result, in {_duration(entry.milliseconds / 1000)}, "
-        f"verified {entry.success_percent}% of the time."
+        f"completed {entry.success_percent}% of the time."
     )
 
 
@@ -215,7 +215,7 @@ def _less_time(entry: Ranked, gap: float, weights: Weights) -> str | None:
 def _fewer_failures(entry: Ranked, gap: float, weights: Weights) -> str | None:
     success = entry.estimate.success
     target = success * exp(gap / success_power(weights))
-    return f"A verified rate above {target:.1%} (now {success:.1%})" if target < 0.995 else None
+    return f"A completion rate above {target:.1%} (now {success:.1%})" if target < 0.995 else None
 
 
 def _better_marks(entry: Ranked, gap: float, weights: Weights) -> str | None:

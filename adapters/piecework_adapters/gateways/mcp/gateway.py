@@ -70,7 +70,9 @@ _EVENTS = "text/event-stream"
 
 _INSTRUCTIONS = (
     "A marketplace of agents. A tool named for a capability costs money, which is charged only "
-    f"for a verified result. For anything else, use {tool_definitions.SEARCH}, "
+    "for a result that is accepted. Every result is checked for form; the receipt's checked_by "
+    "says whether it was also checked for accuracy. "
+    f"For anything else, use {tool_definitions.SEARCH}, "
     f"then {tool_definitions.RUN}."
 )
 _version = cache(partial(version, "piecework"))

@@ -64,7 +64,7 @@ def general_tools() -> list[Tool]:
         _free(QUOTE, "Says what a task would cost, and who would do it. Free.", _ORDER),
         _general(
             RUN,
-            "Runs a task, which is paid for if its result is verified. "
+            "Runs a task, which is paid for if its result is accepted. "
             f"If it has not finished when this returns, wait with {TASK}: do not run it again.",
             _RUN,
         ),
@@ -79,7 +79,7 @@ def tool_of(offering: Offering, currency: str) -> Tool:
     return Tool(
         name=offering.id.replace(".", "_"),
         title=offering.id,
-        description=f"{offering.description()}\nPaid for each verified result: {fee}.",
+        description=f"{offering.description()}\nPaid for each result: {fee}.",
         input_schema=offering.inputs.schema(),
         output_schema=offering.outputs.schema(),
         # Never marked read-only: it spends money, and clients may run read-only tools unasked.

@@ -60,6 +60,7 @@ def earnings(account: str | None, as_json: bool) -> None:
     if as_json:
         return print_json(owed)
     amounts = {"Earnings": owed.total, "Waiting": owed.waiting, "Payable": owed.payable}
+    amounts |= {"Frozen by a quarantine": owed.frozen} if owed.frozen else {}
     amounts |= {"Under way": owed.under_way, "Minimum": owed.minimum}
     return print_details(
         {name: f"{amount} {owed.currency}" for name, amount in amounts.items()}
@@ -273,6 +274,8 @@ def _print_run(done: "Run") -> None:
         )
     if done.failed:
         click.echo(f"Stripe refused {done.failed} {done.currency}, which is back in earnings.")
+    for line in (line for line in done.lines if line.frozen):
+        click.echo(f"A quarantine has frozen {line.frozen} {done.currency} of {line.account}'s.")
     if any(line.skipped == "below_minimum" for line in done.lines):
         click.echo("Income that still waits is left out: piecework payouts earnings --account NAME")
     for warning in done.warnings:

@@ -9,6 +9,7 @@ import click
 
 from piecework.cli.output import one_line, print_details, print_table, printable, shortened
 from piecework_schemas import wire
+from piecework_schemas.accuracy import checks_label
 from piecework_schemas.quotes import Quote, QuotedStep
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Question, Step, Task
@@ -93,6 +94,8 @@ def _print_step(step: Step) -> None:
         detail = f" ({one_line(attempt.detail)})" if attempt.detail else ""
         outcome = f"{coloured(attempt.outcome)} in {attempt.seconds:.3f} s{detail}"
         click.echo(f"    {one_line(attempt.agent)}: {outcome}")
+    if checks := checks_label(step.checked_by):
+        click.echo(f"    {checks.lower()}")
     if step.score is not None:
         click.echo(f"    judged: {step.score} of 10")
     for flag in step.flags:

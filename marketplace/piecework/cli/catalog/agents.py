@@ -46,17 +46,28 @@ def list_agents(
       piecework agents list
       piecework agents list --capability page.extract
     """
-    from piecework.cli.catalog.listings import state_of
+    from piecework.cli.catalog.listings import accuracy_of, state_of
 
     found = take(connect().listings(capability=capability, account=account), limit)
     rows = [
-        (listing.name, listing.version, state_of(listing), offer.id, offer.price.base)
+        (
+            listing.name,
+            listing.version,
+            state_of(listing),
+            offer.id,
+            offer.price.base,
+            accuracy_of(listing.scores.get(offer.id)),
+        )
         for listing in found
         for offer in listing.capabilities
         if capability in (None, offer.id)
     ]
     print_list(
-        found, as_json, ("LISTING", "VERSION", "STATE", "CAPABILITY", "BASE"), rows, "No listings."
+        found,
+        as_json,
+        ("LISTING", "VERSION", "STATE", "CAPABILITY", "BASE", "ACCURACY"),
+        rows,
+        "No listings.",
     )
 
 

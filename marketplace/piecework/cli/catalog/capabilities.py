@@ -11,7 +11,16 @@ from piecework.cli.output import print_details, print_json, print_list, print_ta
 if TYPE_CHECKING:
     from piecework_schemas.catalog import CapabilityDetail
 
-_HEADINGS = ("CAPABILITY", "LISTING", "BASE", "QUALITY", "SPEED", "STARS", "DESCRIPTION")
+_HEADINGS = (
+    "CAPABILITY",
+    "LISTING",
+    "BASE",
+    "QUALITY",
+    "SPEED",
+    "STARS",
+    "STANDING",
+    "DESCRIPTION",
+)
 
 
 @click.group()
@@ -139,6 +148,7 @@ def search(words: tuple[str, ...], limit: int | None, as_json: bool, **filters: 
             hit.scores.quality,
             hit.scores.speed,
             stars_of(hit.scores),
+            hit.scores.standing,
             shortened(hit.description),
         )
         for hit in hits

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import click
 
 from piecework.cli.output import counted, one_line, print_details
+from piecework_schemas.accuracy import accuracy_label
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.listings import Listing, Scores
 from piecework_schemas.manifests import Capability, Checker
@@ -15,6 +16,10 @@ def state_of(listing: Listing) -> str:
     if listing.status != "active":
         return listing.status
     return "available" if listing.available else "offline"
+
+
+def accuracy_of(scores: Scores | None) -> str | None:
+    return accuracy_label(scores.standing, scores.accuracy) if scores else None
 
 
 def stars_of(scores: Scores) -> str | None:
@@ -68,9 +73,10 @@ def _print_capability(capability: Capability, more_details: dict[str, object]) -
 
 def _record(scores: Scores | None) -> dict[str, object]:
     if not (scores and scores.samples):
-        return {}
+        return {"Accuracy": accuracy_of(scores)}
     measures = {"quality": scores.quality, "speed": scores.speed, "cost": scores.cost}
     return {
+        "Accuracy": accuracy_of(scores),
         "Scores": [f"{name} {one_line(score)}" for name, score in measures.items()],
         "Measured on": [counted(scores.samples, "attempt"), counted(scores.ratings, "rating")],
         "Stars": stars_of(scores),

@@ -48,7 +48,12 @@ class ServerBackend:
         self._call = call
         self._market = market = call.market
         self.catalog: CatalogView = CallerCatalog(
-            market.cache, market.catalog, market.dictionary, market.search, call.user
+            market.cache,
+            market.catalog,
+            market.dictionary,
+            market.search,
+            market.reputation.profiles,
+            call.user,
         )
         self.files: FileAccessor = _Attachments(market.file_access, lambda: call.caller)
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)

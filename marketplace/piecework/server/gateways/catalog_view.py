@@ -14,6 +14,8 @@ from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.search.query import CatalogSearch
 from piecework_adapters.gateways.backend import FieldSet, ListingOfferings, Offering
+from piecework_routing.ranking.explanations import scores
+from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.fields import Field
@@ -30,12 +32,14 @@ class CallerCatalog:
         catalog: Catalog,
         dictionary: Dictionary,
         search: CatalogSearch,
+        profiles: Profiles,
         caller: Caller | None,
     ) -> None:
         self._cache = cache
         self._catalog = catalog
         self._dictionary = dictionary
         self._search = search
+        self._profiles = profiles
         self._caller = caller
         self._account_id = caller.account_id if caller else None
 
@@ -121,6 +125,7 @@ class CallerCatalog:
             capability=capability,
             listing=version.listing.name,
             published_at=version.published_at,
+            standing=scores(version.offers[id], self._profiles).standing,
             inputs=self._field_set(terms.inputs, capability.all_inputs + terms.optional_inputs),
             outputs=self._field_set(terms.outputs, capability.all_outputs + terms.optional_outputs),
         )
@@ -136,4 +141,4 @@ def _fitting(version: Version) -> list[str]:
 
 def _seniority(version: Version) -> tuple[bool, str]:
     """The oldest listing describes a capability, so that no newcomer can reword it."""
-    return version.listing.is_stopped, version.listing.id
+    return version.listing.is_stopped or version.is_quarantined, version.listing.id

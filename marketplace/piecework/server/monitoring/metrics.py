@@ -29,6 +29,7 @@ from piecework.server.counters import (
     histograms,
 )
 from piecework.server.db.database import Database, IgnoringOutage
+from piecework.server.db.tables.quarantines import quarantines
 from piecework.server.db.tables.tasks import failed_undos, tasks
 from piecework.server.db.tables.webhooks import deliveries
 from piecework.server.engine.instrumentation import TaskRecorder
@@ -219,14 +220,16 @@ def _backlog_gauges(found: RowMapping, now: datetime) -> Readings:
         gauges("backlog", "What waits to be run, sent or handled.", "queue", waiting),
         gauges("backlog_overdue_seconds", "How long the next try has been due.", "queue", late),
         gauge("failed_undos", "Failed undos that wait for the operator.", found["undos"]),
+        gauge("quarantines_waiting", "Quarantines to decide on.", found["quarantines"]),
     ]
 
 
 def _backlog_columns() -> list[ColumnElement[Any]]:
-    """Each uses a partial index, except the failed undos, which are few."""
+    """Each uses a partial index, except the failed undos and quarantines, which are few."""
     return [
         _count(tasks.c.finished_at.is_(None) & tasks.c.owner.is_(None)).label("tasks"),
         _count(failed_undos.c.resolved_at.is_(None)).label("undos"),
+        _count(quarantines.c.needs_decision).label("quarantines"),
         *(_count(due_at.is_not(None)).label(name) for name, due_at in _QUEUES.items()),
         *(_earliest(due_at).label(f"{name}_due") for name, due_at in _QUEUES.items()),
     ]

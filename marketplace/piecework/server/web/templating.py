@@ -18,6 +18,7 @@ from piecework.server.web.charts import chart_of
 from piecework.server.web.csrf import csrf_token
 from piecework_metering.stripe.amounts import has_cents
 from piecework_schemas import limits, wire
+from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
 from piecework_schemas.money import MICROS_PER_UNIT
 
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
@@ -80,6 +81,9 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     "when": _when,
     "day": _day,
     "with_query": _with_query,
+    "accuracy": lambda scores: accuracy_label(scores.standing, scores.accuracy),
+    "checks": checks_label,
+    "standing": STANDING_LABELS.__getitem__,
     "short_day": lambda day: f"{day:%-d %b}",
     "month": lambda month: f"{date.fromisoformat(f'{month}-01'):%B %Y}",
     "duration": duration,
@@ -125,7 +129,7 @@ _SIDEBAR = (
             "/operate/revenue": "Revenue",
             "/operate/accounts": "Accounts",
             "/operate/fields": "Field queue",
-            "/operate/cases": "Contests and undos",
+            "/operate/cases": "Cases",
             "/operate/payouts": "Payout runs",
             "/operate/books": "Audit",
             "/operate/settings": "Marketplace settings",

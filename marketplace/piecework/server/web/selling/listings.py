@@ -41,7 +41,7 @@ _OPTION = re.compile(
 )
 _ROWS, _FAILURES_SHOWN, _RANKINGS = 50, 5, 10
 _SERIES: dict[str, tuple[Outcome, ...]] = {
-    "Verified": ("verified",),
+    "Completed": ("verified",),
     "Rejected": activity.FAILURES["rejected"],
     "Errors": activity.FAILURES["errors"],
     "No answer": activity.FAILURES["unanswered"],
@@ -58,6 +58,12 @@ class ListingHealth(NamedTuple):
 _AVAILABLE = ListingHealth("Available", "good")
 _PAUSED = ListingHealth(
     "Paused", "wary", "It gets no new tasks until you resume it. Accepted ones still reach it."
+)
+_QUARANTINED = ListingHealth(
+    "Quarantined",
+    "bad",
+    "It, or a listing of yours that does the same work, was found wrong. It gets only tasks that "
+    "ask for it by name. That listing's Accuracy tab has the evidence.",
 )
 _OFFLINE = ListingHealth(
     "Offline", "bad", "No instance of its current version is taking work, so it gets no tasks."
@@ -78,6 +84,8 @@ _COOLING = ListingHealth(
 def health_of(market: Marketplace, version: Version) -> ListingHealth:
     if reason := version.listing.suspension:
         return ListingHealth("Suspended", "bad", f"The operator has suspended it: {reason}")
+    if any(offer.quarantined for offer in version.offers.values()):
+        return _QUARANTINED
     if version.listing.paused:
         return _PAUSED
     if (room := market.availability.room_of(version)) is Capacity.ABSENT:

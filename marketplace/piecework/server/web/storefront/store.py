@@ -102,7 +102,8 @@ def _catalog(request: WebRequest, window: PageRequest) -> Page[Card]:
 def _sort_key(version: Version) -> str:
     """Admitted sellers first, then the newest, so that signing up cannot take the front page."""
     listing = version.listing
-    rank = "2" if listing.is_stopped else "0" if listing.admitted else "1"
+    is_out = listing.is_stopped or (listing.quarantines and version.is_quarantined)
+    rank = "2" if is_out else "0" if listing.admitted else "1"
     return rank + listing.id.partition("_")[2].translate(_BACKWARDS)
 
 

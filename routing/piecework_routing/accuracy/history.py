@@ -11,6 +11,8 @@ _KEPT_VALUES, _KEPT_TEXTS = 16, 8
 _KAPPA = 0.7
 _LEAST_EVIDENCE, _ENOUGH_EVIDENCE, _MOST_EVIDENCE = -3.0, 4.0, 10.0
 _USUALLY = 0.72
+#: A coin comes down the same way on so many repeats once in 250 times.
+ENOUGH_REPEATS = 7.5
 
 
 class Rate(Struct, array_like=True, gc=False):

@@ -26,7 +26,7 @@ _SUSPECT = 2.5
 #: The passes that a new listing is credited with.
 _PRIOR_PASSES = 20.0
 _CHECKS_FOR_TRUST = 5
-_DISPUTED_AFTER = 5
+DISPUTED_AFTER = 5
 #: The test of all misses, doubtful ones included. It moves traffic, and quarantines nobody.
 DOUBT = "doubt"
 
@@ -58,8 +58,8 @@ class ListingRecord(Struct, kw_only=True, dict=True):
     owed_by_size: list[int] = field(
         default_factory=lambda: [0] + [_FIRST_CHECKS] * (SIZE_CLASSES - 1)
     )
-    #: Comparisons in a row in which it differed from a rival and nothing showed who was right.
-    unresolved: int = 0
+    #: Rises when it differs from a rival and nothing shows who is right, and falls as they agree.
+    unresolved: float = 0.0
     #: How often it missed: where the right answer was a rare one, and where it was the usual one.
     rare_misses: Rate = field(default_factory=Rate)
     common_misses: Rate = field(default_factory=Rate)
@@ -199,7 +199,7 @@ class ListingRecord(Struct, kw_only=True, dict=True):
     def standing(self, version_id: str) -> AccuracyStanding:
         if self.quarantined_at is not None:
             return "quarantined"
-        if self.unresolved >= _DISPUTED_AFTER or self._is_accused_by_its_only_customer():
+        if self.unresolved >= DISPUTED_AFTER or self._is_accused_by_its_only_customer():
             return "disputed"
         if self.probation or self.is_suspect or version_id > self.version_id:
             return "probation"

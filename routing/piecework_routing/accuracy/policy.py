@@ -47,6 +47,8 @@ class CheckPolicy:
         self._accuracy = profiles.accuracy
         self._random = random
         self._reserved: Counter[tuple[str, str]] = Counter()
+        #: How many server processes draw on the same unpaid answers, unknown to each other.
+        self.processes = 1
 
     def is_due(self, offer: Offer, customer_id: str, input_size: int) -> bool:
         """Whether this result should be checked, if a rival can be found. It runs on every call."""
@@ -138,22 +140,22 @@ class CheckPolicy:
         ]
 
     def _urgent_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
-        if self._unreserved(offer) < 1:
-            rivals = [rival for rival in rivals if self._unreserved(rival) >= 1]
+        if self.unreserved(offer) < 1:
+            rivals = [rival for rival in rivals if self.unreserved(rival) >= 1]
         if not rivals:
             return None
         rival = self._pick(rivals)
-        unpaid = max(offer, rival, key=self._unreserved)
+        unpaid = max(offer, rival, key=self.unreserved)
         return Plan(True, rival, (unpaid,))
 
     def _routine_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
         """Any rival may be drawn, since this is the only check of one that gets no tasks."""
         rival = self._random.choice(rivals)
-        if self._unreserved(rival) > _RESERVE:
+        if self.unreserved(rival) > _RESERVE:
             return Plan(False, rival, (rival,))
         price, extra = offer.capability.price.base, rival.capability.price.base
         is_too_dear = self._random.random() * (extra - price) > (_DEAR_RATIO - 1) * price
-        if is_too_dear or self._unreserved(offer) < 1:
+        if is_too_dear or self.unreserved(offer) < 1:
             return None
         return Plan(True, rival, (offer,))
 
@@ -162,7 +164,9 @@ class CheckPolicy:
 
         def record(offer: Offer) -> int:
             listing = self._accuracy.of(offer)
-            return listing.is_established - listing.is_suspect if listing else 0
+            return (
+                listing.is_established - listing.is_suspect - bool(listing.tests) if listing else 0
+            )
 
         best = max(map(record, rivals))
         return self._random.choice([rival for rival in rivals if record(rival) == best])
@@ -175,8 +179,9 @@ class CheckPolicy:
         is_known = listing is not None and listing.version_id >= offer.version_id
         return listing.spare_answers(paid) if listing and is_known else FREE_ANSWERS
 
-    def _unreserved(self, offer: Offer) -> float:
-        return self.spare(offer) - self._reserved[_key(offer)]
+    def unreserved(self, offer: Offer) -> float:
+        """The same, less those set aside for checks that are under way."""
+        return self.spare(offer) - self.processes * self._reserved[_key(offer)]
 
     def _can_ask(self, case: Case, offer: Offer) -> bool:
         """Whether nobody would pass their bound, given that one answer is paid for."""

@@ -15,8 +15,15 @@ from piecework_routing.accuracy.evidence import (
     Mark,
     Ruling,
 )
-from piecework_routing.accuracy.history import FieldHistory, PairHistory, PastValue, Rate
+from piecework_routing.accuracy.history import (
+    ENOUGH_REPEATS,
+    FieldHistory,
+    PairHistory,
+    PastValue,
+    Rate,
+)
 from piecework_routing.accuracy.listing_record import (
+    DISPUTED_AFTER,
     DOUBT,
     LONG_PROBATION,
     PROBATION,
@@ -30,7 +37,7 @@ _MOST_PAIRS, _MOST_FIELDS = 24, 24
 #: Only this many listings keep their past answers. The others keep their counts and standing.
 _LISTINGS_WITH_HISTORY = 16
 #: An honest listing is allowed at least this rate of misses, and more where its rivals miss more.
-_LEAST_MISSES, _LEAST_TEXT_MISSES, _LEAST_KEY_MISSES = 0.04, 0.08, 0.03
+_LEAST_MISSES, _LEAST_TEXT_MISSES, _LEAST_KEY_MISSES = 0.04, 0.05, 0.03
 _MOST_MISSES = 0.6
 #: A checker may set a bar that honest work often misses, and a judge is itself often wrong.
 _USUAL_MISSES = {"checker": 0.3, "judge": 0.15, "dispute": 0.04}
@@ -119,14 +126,12 @@ class Record(Struct):
             if len(listings) == 1:
                 return
             listing.count_check(seen.customer_id, seen.size_class, seen.at)
-            # Probation goes on while repeats are still showing which of two sellers is steady.
-            listing.probation += bool(listing.probation and entry.repeated and not entry.mark)
             # A third is asked only where two differ, so its answers are no fair sample.
             _remember(listing, entry, seen, keeps_values=place < 2)
             if entry.mark:
                 self._mark(listing, entry.mark, seen, is_new_input=is_new_input)
             elif seen.is_unresolved and is_new_input:
-                _leave_unresolved(listing, is_pair=len(listings) == 2)
+                _leave_unresolved(listing, entry, is_pair=len(listings) == 2)
         if is_new_input:
             self._note_pairs(seen)
 
@@ -152,7 +157,7 @@ class Record(Struct):
         usual = self._usual_misses(listing, mark, seen)
         ratio = log_ratio(passed=passed, chance=mark.chance, usual_misses=usual)
         listing.test(DOUBT, seen.customer_id, ratio, seen.at)
-        listing.unresolved = 0
+        listing.unresolved = max(0.0, listing.unresolved - 0.25) if passed else 0.0
         if mark.verdict != "doubtful":
             listing.checked, listing.wrong = listing.checked + 1, listing.wrong + (not passed)
         if is_new_input:
@@ -264,12 +269,18 @@ def _has_answered(listing: ListingRecord, input_hash: int) -> bool:
     return any(past.input_hash == input_hash for one in histories for past in one.values)
 
 
-def _leave_unresolved(listing: ListingRecord, *, is_pair: bool) -> None:
-    """Where three all differ, the question is hard, so each is allowed more misses."""
-    if is_pair:
-        listing.unresolved += 1
-    else:
+def _leave_unresolved(listing: ListingRecord, entry: Entry, *, is_pair: bool) -> None:
+    """Checks of two sellers go on for as long as repeats may show that one is guessing.
+
+    Where three all differ, the question is hard, so each is allowed more misses.
+    """
+    if not is_pair:
         listing.rare_misses.add(True)
+        return
+    listing.unresolved = min(listing.unresolved + 1, 2 * DISPUTED_AFTER)
+    histories = (listing.fields.get(name) for name in entry.repeated)
+    if any(history and history.repeats.count < ENOUGH_REPEATS for history in histories):
+        listing.owed = max(listing.owed, SHORT_PROBATION)
 
 
 def _remember(

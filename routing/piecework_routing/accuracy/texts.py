@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Literal
 
 from piecework_routing.accuracy.comparing import overlap, share_within
+from piecework_routing.accuracy.digests import Digest, InputDigest
 from piecework_routing.accuracy.evidence import Mark
 from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
 
@@ -28,6 +29,8 @@ _NEARLY_ALL = 0.9
 _LONG_INPUT = 300
 #: An answer that is less than this share of the others' length may have been cut short.
 _CUT_SHORT = 0.6
+#: No summary of an input of this length has this share of its words.
+_PAGE, _MOST_WORDS = 3_000, 0.45
 
 
 def score_texts(panel: Panel) -> FieldScore:
@@ -61,6 +64,8 @@ def _mark(panel: Panel, witness: Witness, topics: dict[Witness, _Topic]) -> Mark
     jury = [other for other in others if _keeps_to_topic(other, topics[other])]
     if topics[witness] == "off" and jury:
         return _off_topic_mark(panel, witness, jury)
+    if witness.is_constant and "on" in map(topics.get, others) and not panel.has_better_field:
+        return Mark("doubtful", 0.0, is_free_text=True)
     if any(_is_identical(witness, other) for other in others):
         return Mark("right", witness.chance_of(witness.value), is_free_text=True)
     return None
@@ -149,7 +154,7 @@ def _is_outvoted(panel: Panel, witness: Witness, one: Witness, other: Witness) -
     is_unanimous = _is_identical(one, other)
     if witness.is_echo:
         return is_unanimous or all(_reworks_input(panel, juror) for juror in (one, other))
-    if overlap(one.value, other.value) >= _NEARLY_ALL and _is_cut_short(panel, witness, one):
+    if all(_is_cut_short(panel, witness, juror) for juror in (one, other)):
         return is_unanimous or witness.value.kind == "text"
     return is_unanimous and _has_slipped(witness, one)
 
@@ -161,11 +166,17 @@ def _reworks_input(panel: Panel, witness: Witness) -> bool:
 
 
 def _is_cut_short(panel: Panel, witness: Witness, rival: Witness) -> bool:
-    """A summary may be of any length, so this applies only where the rival keeps most of a text."""
+    """A summary may be of any length, so this applies only where the rival keeps a whole text."""
     own, full = witness.value, rival.value
-    is_whole = full.kind == "list" or full.size >= _CUT_SHORT * panel.input.size
     is_part = share_within(own.words, full.words) >= _GROUNDED or not own.words
-    return is_whole and is_part and own.size < _CUT_SHORT * full.size
+    return is_part and own.size < _CUT_SHORT * full.size and _is_whole(full, panel.input)
+
+
+def _is_whole(value: Digest, input: InputDigest) -> bool:
+    """The text of a page is far shorter than its markup, but has most of its words."""
+    if value.kind == "list" or value.size >= _NEARLY_ALL * input.size:
+        return True
+    return input.size >= _PAGE and share_within(input.words, value.words) >= _MOST_WORDS
 
 
 def _has_slipped(witness: Witness, rival: Witness) -> bool:

@@ -4,12 +4,13 @@ from itertools import combinations
 
 from piecework_routing.accuracy.comparing import same_value
 from piecework_routing.accuracy.evidence import Mark, PairResult, Verdict
+from piecework_routing.accuracy.history import ENOUGH_REPEATS
 from piecework_routing.accuracy.witnesses import FieldScore, Panel, Witness
 
 #: How many different values a rival must give before a constant one is doubtful, and is wrong.
 _SOME_VARIETY, _CLEAR_VARIETY = 3, 5
 #: After about this many repeats it is known whether a listing's values change.
-_ENOUGH_REPEATS = 4.5
+_SOME_REPEATS, _SELDOM = 3.5, 0.15
 
 
 def score_values(panel: Panel) -> FieldScore:
@@ -95,7 +96,8 @@ def _loses_to(panel: Panel, witness: Witness, rival: Witness) -> Mark | None:
         return (
             Mark(_verdict(is_proven), chance) if is_proven or not panel.has_better_field else None
         )
-    if _often_changes(witness) and _never_changes(rival) and not panel.has_better_field:
+    is_less_steady = _change_rate(witness) >= _SELDOM + 2 * _change_rate(rival)
+    if is_less_steady and rival.history.repeats.hits > 1.5 and not panel.has_better_field:
         return Mark("doubtful", chance)
     if witness.is_constant and _varies(rival):
         is_proven = rival.variety >= _CLEAR_VARIETY and rival.value.kind != "label"
@@ -116,7 +118,8 @@ def _varies(witness: Witness) -> bool:
     if witness.variety >= _SOME_VARIETY:
         return True
     shares = [witness.chance_of(value) for value in witness.past]
-    return len(shares) >= 4 and max(shares) <= 0.8 and _never_changes(witness)
+    is_steady = _has_been_repeated(witness) and not _change_rate(witness)
+    return len(shares) >= 4 and max(shares) <= 0.8 and (is_steady or _never_changes(witness))
 
 
 def _changed(witness: Witness) -> bool:
@@ -128,16 +131,22 @@ def _is_steady(witness: Witness) -> bool:
 
 
 def _has_been_repeated(witness: Witness) -> bool:
-    return witness.history.repeats.count >= _ENOUGH_REPEATS
+    return witness.history.repeats.count >= _SOME_REPEATS
 
 
 def _never_changes(witness: Witness) -> bool:
-    repeats = witness.history.repeats
-    return _has_been_repeated(witness) and repeats.hits >= 0.8 * repeats.count
+    """A guess among a few labels is often repeated by chance, so they take more repeats."""
+    enough = ENOUGH_REPEATS if witness.value.kind == "label" else _SOME_REPEATS
+    return witness.history.repeats.count >= enough and _change_rate(witness) < _SELDOM
 
 
 def _often_changes(witness: Witness) -> bool:
     return _has_been_repeated(witness) and not witness.history.repeats.is_usual
+
+
+def _change_rate(witness: Witness) -> float:
+    repeats = witness.history.repeats
+    return 1 - repeats.hits / repeats.count if repeats.count else 0.0
 
 
 def _worth_repeating(panel: Panel) -> list[str]:

@@ -35,6 +35,8 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     will_rise: bool = False
     #: Whether an import named its fields, rather than its seller.
     is_imported: bool = False
+    #: Whether it failed its own examples when they were last run.
+    fails_examples: bool = False
 
 
 class Link(Struct, frozen=True, eq=False, gc=False):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from piecework_schemas.accuracy import AccuracyCounts, AccuracyStanding
-from piecework_schemas.manifests import Capability, Runtime, Visibility
+from piecework_schemas.manifests import Capability, Checker, Runtime, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.names import CapabilityId
 from piecework_schemas.prices import PriceRise
@@ -84,6 +84,17 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
     ] = ()
     scores: Annotated[
         dict[str, Scores], Meta(description="Its public record, by capability id.")
+    ] = {}
+    examples: Annotated[
+        dict[str, Literal["passed", "failed"]],
+        Meta(description="By capability id, how its own examples did when they were last run."),
+    ] = {}
+    example_failures: Annotated[
+        dict[str, str], Meta(description="The causes, for its owner and the operator.")
+    ] = {}
+    checkers: Annotated[
+        dict[str, list[Checker]],
+        Meta(description="By capability id, who is shown each input and result, to check it."),
     ] = {}
     shared_with: Annotated[
         tuple[str, ...],

@@ -103,12 +103,8 @@ def _win(best: Considered, second: Considered, summary: RankingSummary) -> str:
         return "Your subscription to it has included calls left."
     if second.ignores_checks and not best.ignores_checks:
         return f"It accepts your checks, and the runner-up, {second.listing}, does not."
-    if second.is_suspect and not best.is_suspect:
-        return f"Answers of the runner-up, {second.listing}, have lately been found wrong."
-    if second.fails_checks and not best.fails_checks:
-        return f"The runner-up, {second.listing}, has lately failed your checks."
-    if second.on_probation and not best.on_probation:
-        return f"The runner-up, {second.listing}, had yet to pass a probe after a cool-down."
+    if fault := _fault(second, best):
+        return fault[0]
     if measure := _deciding(second, best, summary):
         return f"{_BETTER[measure]} the runner-up, {second.listing}."
     if second.busy and not best.busy:
@@ -125,16 +121,28 @@ def _loss(entry: Considered, best: Considered, summary: RankingSummary) -> str:
         return f"Your subscription to {best.listing} has included calls left."
     if entry.ignores_checks and not best.ignores_checks:
         return f"It is paid even if it fails your checks, and {best.listing} is not."
-    if entry.is_suspect and not best.is_suspect:
-        return "Its answers have lately been found wrong."
-    if entry.fails_checks and not best.fails_checks:
-        return "It has lately failed your checks."
-    if entry.on_probation and not best.on_probation:
-        return "It had yet to pass a probe after a cool-down."
+    if fault := _fault(entry, best):
+        return fault[1]
     busy = entry.busy and not best.busy
     if measure := _deciding(entry, best, summary):
         return f"{_WORSE[measure]} {best.listing}{', and it was busy' if busy else ''}."
     return "It was busy." if busy else f"It was about level with {best.listing}."
+
+
+def _fault(behind: Considered, ahead: Considered) -> tuple[str, str] | None:
+    """A fault of the one behind alone, as it is said of the runner-up, and of the offer itself."""
+    if behind.is_suspect and not ahead.is_suspect:
+        wrong = "have lately been found wrong."
+        return f"Answers of the runner-up, {behind.listing}, {wrong}", f"Its answers {wrong}"
+    if behind.fails_examples and not ahead.fails_examples:
+        fault = "fails its own examples."
+    elif behind.fails_checks and not ahead.fails_checks:
+        fault = "has lately failed your checks."
+    elif behind.on_probation and not ahead.on_probation:
+        fault = "had yet to pass a probe after a cool-down."
+    else:
+        return None
+    return f"The runner-up, {behind.listing}, {fault}", f"It {fault}"
 
 
 def _deciding(behind: Considered, ahead: Considered, summary: RankingSummary) -> _Measure | None:

@@ -125,7 +125,7 @@ class Exploration:
         return [
             (decision.draw(entry, scored, self._random), entry, scored)
             for entry, scored in rivals
-            if not (entry.busy or entry.fails_checks)
+            if not (entry.busy or entry.fails_checks or entry.offer.fails_examples)
             and (not entry.is_suspect or decision.is_under_review(entry, scored))
             and decision.could_win(entry)
             and not self._awaited(entry.offer, scored, decision.now)

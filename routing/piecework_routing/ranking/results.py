@@ -77,6 +77,7 @@ class Considered(Struct, frozen=True, array_like=True, gc=False):
     fails_checks: bool = False
     demotion: int = 0
     is_suspect: bool = False
+    fails_examples: bool = False
 
 
 class RankingSummary(Struct, frozen=True, array_like=True, gc=False):
@@ -126,4 +127,5 @@ def _considered(entry: Ranked) -> Considered:
         entry.fails_checks,
         entry.demotion,
         entry.is_suspect,
+        entry.offer.fails_examples,
     )

@@ -18,6 +18,8 @@ from piecework_schemas.requests import Weights
 #: A busy offer leads only if it is this many times better than every free one.
 _BUSY_PENALTY = log(1.5)
 _PROBATION_PENALTY = 1_000.0
+#: An offer that fails its own examples goes behind its rivals, whatever their prices.
+_FAILED_EXAMPLES_PENALTY = 100.0
 #: Ratios to a price of 0 are infinite, so a free offer counts as this fraction of the cheapest paid
 #: rival.
 _FREE_SHARE = 0.1
@@ -127,6 +129,7 @@ def _entry(
     # Without trials no probe would ever come, so the offer returns on its record instead.
     on_probation = scored.failing and constraints.trials
     penalty = scored.penalty + _BUSY_PENALTY * busy + _PROBATION_PENALTY * on_probation
+    penalty += _FAILED_EXAMPLES_PENALTY * offer.fails_examples
     timed = scored.usual_seconds is not None
     entry = Ranked(offer, scored.estimate, penalty, busy, timed, on_probation)
     entry.prepaid, entry.fails_checks = offer.listing_id in constraints.prepaid, scored.fails_checks

@@ -43,7 +43,7 @@ def print_listing(listing: Listing) -> None:
     )
     for capability in listing.capabilities:
         record = _record(listing.scores.get(capability.id))
-        _print_capability(capability, record | {"Misfit": listing.misfits.get(capability.id)})
+        _print_capability(capability, record | _checks(listing, capability.id))
 
 
 def print_capabilities(capabilities: Iterable[Capability]) -> None:
@@ -58,6 +58,15 @@ def contract_details(terms: Capability | ContractTerms) -> dict[str, object]:
         "Requires": terms.requires,
         "Effects": terms.effects,
         "Checker": _checker(terms.checker) if terms.checker else None,
+    }
+
+
+def _checks(listing: Listing, id: str) -> dict[str, object]:
+    return {
+        "Checker": [_checker(each) for each in listing.checkers.get(id, ())],
+        "Own examples": listing.examples.get(id),
+        "Cause": listing.example_failures.get(id),
+        "Misfit": listing.misfits.get(id),
     }
 
 

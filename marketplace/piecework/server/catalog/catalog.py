@@ -15,11 +15,18 @@ from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import price_changes, quarantined
 from piecework.server.catalog.contracts import Contract, OwnContract, tool_name
 from piecework.server.catalog.quarantined import QuarantineScope
-from piecework.server.catalog.versions import ListingRecord, Version
+from piecework.server.catalog.versions import ExampleResults, ListingRecord, Version
 from piecework.server.db import encryption
 from piecework.server.db.database import among
 from piecework.server.db.encryption import Cipher, DecryptionFailed
-from piecework.server.db.tables.market import accounts, contracts, listings, own_contracts, versions
+from piecework.server.db.tables.market import (
+    accounts,
+    contracts,
+    example_runs,
+    listings,
+    own_contracts,
+    versions,
+)
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_routing.offers import Offer, OfferIndex
 from piecework_routing.ranking.results import Capacity
@@ -36,11 +43,16 @@ _VERSIONS = select(
     listings.c.account_id,
     listings.c.paused,
     listings.c.signing_secret,
+    example_runs.c.results.label("example_results"),
     accounts.c.admitted,
     accounts.c.take_basis_points,
     func.coalesce(listings.c.suspension, accounts.c.suspension).label("suspension"),
     (accounts.c.name + "/" + listings.c.name).label("name"),
-).select_from(versions.join(listings).join(accounts))
+).select_from(
+    versions.join(listings)
+    .join(accounts)
+    .outerjoin(example_runs, example_runs.c.version_id == versions.c.id)
+)
 
 
 class Catalog:
@@ -77,6 +89,11 @@ class Catalog:
 
     def offering(self, capability_id: str) -> Collection[Version]:
         return self._by_capability.get(capability_id, ())
+
+    def has_rival(self, offer: Offer) -> bool:
+        """Whether another account offers the capability in public."""
+        rivals = self.index.offers(offer.capability.id)
+        return any(each.seller_id != offer.seller_id for each in rivals)
 
     def private_offering(self, capability_id: str, account_id: str) -> Collection[Version]:
         """The private listings that this account owns or that are shared with it."""
@@ -289,7 +306,8 @@ class Catalog:
             quarantines=self._quarantines.get(row.account_id, ()),
             price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
         )
-        return Version(row.id, listing, manifest, row.published_at, self.dictionary)
+        results = wire.load(row.example_results or b"{}", ExampleResults)
+        return Version(row.id, listing, manifest, row.published_at, self.dictionary, results)
 
 
 def no_such_listing(name: str) -> NotFound:

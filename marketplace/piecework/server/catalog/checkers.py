@@ -33,22 +33,23 @@ class CheckerNeed(Struct, frozen=True, kw_only=True):
     max_fee: int
 
 
+def named_for(version: Version, capability_id: str, catalog: Catalog) -> list[NamedChecker]:
+    """The operator's comes first. It is not shown the results of a private listing."""
+    named, contract = [], catalog.contracts.get(capability_id)
+    if contract and contract.checker and version.manifest.visibility != "private":
+        outputs = contract.outputs + contract.optional_outputs
+        named.append(NamedChecker(contract.checker, outputs))
+    own = version.offers[capability_id].capability.checker
+    if own and own not in (each.checker for each in named):
+        named.append(NamedChecker(own))
+    return named
+
+
 class CheckerChoice:
     def __init__(self, catalog: Catalog, availability: Availability, router: Router) -> None:
-        self.catalog = catalog
+        self._catalog = catalog
         self._availability = availability
         self._router = router
-
-    def named_for(self, version: Version, capability_id: str) -> list[NamedChecker]:
-        """The operator's comes first. It is not shown the results of a private listing."""
-        named, contract = [], self.catalog.contracts.get(capability_id)
-        if contract and contract.checker and version.manifest.visibility != "private":
-            outputs = contract.outputs + contract.optional_outputs
-            named.append(NamedChecker(contract.checker, outputs))
-        own = version.offers[capability_id].capability.checker
-        if own and own not in (each.checker for each in named):
-            named.append(NamedChecker(own))
-        return named
 
     def among(
         self, checker: Checker, need: CheckerNeed, now: float
@@ -56,7 +57,7 @@ class CheckerChoice:
         """The offers that may check now, in the named order, and why each of the others may not."""
         offers, reasons = [], []
         for name in checker.agents:
-            version = self.catalog.find(name)
+            version = self._catalog.find(name)
             offer = version.offers.get(checker.capability) if version else None
             if not (version and offer) or version.manifest.visibility == "private":
                 reasons.append(f'{name} does not offer "{checker.capability}"')

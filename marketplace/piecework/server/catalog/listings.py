@@ -8,6 +8,7 @@ from sqlalchemy import select
 from piecework.server.accounts.callers import Caller
 from piecework.server.bus.subjects import Address
 from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog import checkers
 from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.catalog.publishing import Publisher, own_listing
@@ -77,6 +78,14 @@ class Listings:
             ),
             published_at=version.published_at,
             visibility=manifest.visibility,
+            examples={
+                id: "failed" if cause else "passed" for id, cause in version.example_results.items()
+            },
+            checkers={
+                id: [each.checker for each in named]
+                for id in version.offers
+                if (named := checkers.named_for(version, id, self.catalog))
+            },
             scores={
                 id: scores(offer, self.router.profiles) for id, offer in version.offers.items()
             },
@@ -84,6 +93,7 @@ class Listings:
         if version.is_overseen_by(caller):
             view.shared_with, view.suspension = manifest.shared_with, listing.suspension
             view.misfits = version.misfits
+            view.example_failures = {id: why for id, why in version.example_results.items() if why}
         if caller and caller.account_id == listing.seller_id:
             view.runtime = manifest.runtime
         return view

@@ -20,6 +20,9 @@ from piecework_schemas.mappings import Mapping
 from piecework_schemas.prices import PriceRise
 from piecework_schemas.runtimes import ForeignRuntime
 
+#: By capability id, why it failed its examples, or None if it passed them.
+ExampleResults = dict[str, str | None]
+
 
 class ListingRecord(Struct, frozen=True, kw_only=True):
     id: str
@@ -56,11 +59,13 @@ class Version:
         manifest: Manifest,
         published_at: datetime,
         dictionary: Dictionary,
+        example_results: ExampleResults,
     ) -> None:
         self.id = id
         self.listing = listing
         self.manifest = manifest
         self.published_at = published_at
+        self.example_results = example_results
         #: Kept so that each of its own fields is compiled only once.
         self.own_fields = [
             dictionary.for_capability(each) for each in manifest.capabilities if each.fields
@@ -90,6 +95,12 @@ class Version:
     def is_quarantined(self) -> bool:
         """Whether nothing that it offers gets unpinned tasks."""
         return all(offer.quarantined for offer in self.offers.values())
+
+    @property
+    def tested_ids(self) -> set[str]:
+        """The capabilities whose examples the platform runs."""
+        capabilities = (offer.capability for offer in self.offers.values())
+        return {each.id for each in capabilities if each.examples and not each.effects}
 
     @property
     def is_open_to_all(self) -> bool:
@@ -155,6 +166,7 @@ class Version:
             capability=capability,
             ceiling=int(ceiling(capability)),
             admitted=self.listing.admitted,
+            fails_examples=bool(self.example_results.get(capability.id)),
             quarantined=self.listing.is_quarantined_for(capability),
             is_imported=isinstance(self.manifest.runtime, ForeignRuntime),
         )

@@ -63,6 +63,12 @@ class IdempotencyConflict(Conflict):
     code = "idempotency_conflict"
 
 
+class AttemptEnded(Conflict):
+    """The attempt has timed out, been cancelled or been answered, so its work should stop."""
+
+    code = "attempt_ended"
+
+
 class VersionExists(Conflict):
     """That version was published with different content, and versions never change."""
 

@@ -59,6 +59,9 @@ class Assignment(Struct, kw_only=True, omit_defaults=True):
     state: Any = None
     #: A bearer token for this attempt alone, where the capability uses files or memory.
     grant: str | None = None
+    #: Where an HTTP agent that answers 202 posts its result, and the bearer token for that.
+    result_url: str | None = None
+    result_token: str | None = None
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -78,6 +81,8 @@ class Success(Struct, omit_defaults=True, tag_field="status", tag="ok"):
     state: Any | UnsetType = UNSET
     #: Key decisions to recall in later tasks of this customer, if the result is verified.
     remember: Annotated[tuple[_Note, ...], Meta(max_length=limits.NOTES_PER_RESULT)] = ()
+    #: How long the run took. It counts only where the marketplace could not time it.
+    seconds: Annotated[float, Meta(ge=0, le=1e9)] | None = None
 
 
 class Failure(Struct, omit_defaults=True, tag_field="status", tag="error"):
@@ -128,6 +133,8 @@ class Log(Struct, frozen=True, tag_field="status", tag="log"):
 
 #: What an agent may send before its result.
 Update = Progress | Delta | Log
+#: What an HTTP agent may post to its assignment's `result_url`.
+Post = Success | Failure | Inquiry | Progress | Log
 
 
 class Retraction(Struct, frozen=True):

@@ -37,6 +37,8 @@ EventType = Literal[
     "quarantine.updated",
     "listing.live",
     "listing.stalled",
+    "version.live",
+    "version.withdrawn",
     "listing.examples_failed",
     "listing.examples_passed",
 ]

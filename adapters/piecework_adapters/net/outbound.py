@@ -10,7 +10,7 @@ import errno
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
 from typing import Self, TypeVar
@@ -213,6 +213,18 @@ class Outbound:
         """Refuses a malformed URL or a private IP address. A host name is checked on connecting."""
         self._checked(url)
 
+    async def can_connect(self, location: str) -> bool:
+        """Whether the endpoint accepts a connection, with TLS for https. No request is sent."""
+        with suppress(OutboundError, OSError, ValueError):
+            url = self._checked(location)
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                for found in await self._resolver.resolve(url.raw_host or "", 0, socket.AF_UNSPEC):
+                    if self._allows(ip_address(found["host"])) and await _connects(
+                        found["host"], url
+                    ):
+                        return True
+        return False
+
     async def request(
         self,
         method: str,
@@ -307,6 +319,22 @@ def http_url(location: str | URL, base: URL | None = None) -> URL | None:
         return url if url.scheme in ("http", "https") and url.host and url.port else None
     except ValueError:
         return None
+
+
+async def _connects(address: str, url: URL) -> bool:
+    tls_name = url.raw_host if url.scheme == "https" else None
+    try:
+        transport, _ = await asyncio.get_running_loop().create_connection(
+            asyncio.Protocol,
+            address,
+            url.port or 0,
+            ssl=bool(tls_name) or None,
+            server_hostname=tls_name,
+        )
+    except OSError:
+        return False
+    transport.close()
+    return True
 
 
 async def _slices(pieces: list[bytes]) -> AsyncIterator[bytes]:

@@ -161,7 +161,7 @@ def _scored_estimate(
         success, quality = estimate.success * usable, estimate.quality * usable
         estimate = Estimate(estimate.cost, estimate.seconds, success, quality)
     heyday = profile.heyday
-    attempts = 0 if offer.version_id > profile.version_id else profile.version_samples
+    attempts = 0 if offer.version_id != profile.version_id else profile.version_samples
     error = hypot(
         success_power(weights) * tally.success_error,
         weights.quality * QUALITY_POWER * tally.grade_error,

@@ -26,6 +26,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     capability_id: str
     version_id: str
     customer_id: str
+    #: The version that served the listing then, which after a rollback is not its newest.
+    serving_version_id: str = ""
     verified: bool
     seconds: float
     #: What the agent used, also where the customer's cap paid for less.

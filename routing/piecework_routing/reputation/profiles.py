@@ -145,7 +145,7 @@ class CustomerStats(Struct, array_like=True):
 class Profile(Struct):
     """A listing's record for one capability. It names customers, so it is never shown."""
 
-    #: The newest version that has been seen at work, and how many attempts it has made.
+    #: The version that was last seen to serve, and how many attempts it has made.
     version_id: str = ""
     version_samples: int = 0
     #: How many of those gave a verified result.
@@ -171,8 +171,9 @@ class Profile(Struct):
 
     def observe(self, seen: Evidence) -> None:
         """The same observations in the same order always give the same profile."""
-        if seen.version_id > self.version_id:
-            self._begin_version(seen.version_id)
+        serving_id = seen.serving_version_id if isinstance(seen, Observation) else ""
+        if (newest_id := serving_id or max(seen.version_id, self.version_id)) != self.version_id:
+            self._begin_version(newest_id)
         if seen.at >= self.updated_at + _FADE_SECONDS:
             self._fade(exp(-min((seen.at - self.updated_at) / _MEMORY_SECONDS, _MOST_IDLE_AGE)))
             self.updated_at = seen.at

@@ -1,7 +1,7 @@
 """The registry of agent instances: liveness from heartbeats, capacity and load balancing."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from piecework.server.bus.subjects import Address
 from piecework.server.clock import Clock
@@ -44,6 +44,8 @@ class Instances:
         self._waiting: dict[str, RoundRobinQueue] = {}
         #: Attempts that wait for one particular instance, rather than for free capacity.
         self._waiting_for_named = RoundRobinQueue()
+        #: Called when a version that could take no work has an instance that can.
+        self.on_first_instance: Callable[[], object] = int
 
     def __iter__(self) -> Iterator[Instance]:
         return (instance for known in self._by_version.values() for instance in known.values())
@@ -53,6 +55,8 @@ class Instances:
         if address not in known and len(known) >= limits.INSTANCES_PER_LISTING:
             return None
         instance = known.get(address) or known.setdefault(address, Instance(address))
+        if heartbeat.capacity and not instance.capacity:
+            self.on_first_instance()
         instance.capacity = heartbeat.capacity
         instance.elsewhere = len(set(heartbeat.running) - instance.attempts)
         instance.heard_at = self._clock.running()

@@ -15,7 +15,10 @@ from piecework.server.bus.connection import Bus
 #: these tasks have a cancellation or a reply. `work`: these tasks have no owner.
 #: `cancelled_requests`: clients have given up these requests. If that one is lost, their tasks run
 #: to the end. `probes`: some are queued or have finished. `findings`: there is new evidence.
-Topic = Literal["market", "progress", "mail", "work", "cancelled_requests", "probes", "findings"]
+#: `posts`: an HTTP agent has posted to this attempt; a second word is a line of progress.
+Topic = Literal[
+    "posts", "market", "progress", "mail", "work", "cancelled_requests", "probes", "findings"
+]
 
 
 class Signals:

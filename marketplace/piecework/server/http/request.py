@@ -75,7 +75,8 @@ class ApiRequest(Request[Caller | None, Grant | None, Any]):
         more = declared <= most_bytes
         while more and size <= most_bytes:
             if max(size, declared) > limits.REQUEST_BYTES:
-                account_id = self.user.account_id if self.user else None
+                seller_id = self.auth.seller_id if self.auth else None
+                account_id = self.user.account_id if self.user else seller_id
                 await current_ticket().reserve_body_memory(account_id, declared or most_bytes)
             message = await self.receive()
             if message["type"] != "http.request":

@@ -32,6 +32,8 @@ class Grant(Struct, frozen=True, kw_only=True, array_like=True):
     may_upload: bool
     may_recall: bool
     expires_at: datetime
+    #: Only a token for posting the attempt's result has this, the attempt's deadline.
+    result_due: datetime | None = None
 
 
 class Grants:

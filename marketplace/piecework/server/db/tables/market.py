@@ -125,7 +125,13 @@ listings = Table(
     key(),
     link("account_id", "accounts.id"),
     words("name"),
+    #: The version that serves, the one that is to follow it, and the one to fall back to.
     words("current_version_id"),
+    words("upcoming_version_id", optional=True),
+    words("standby_version_id", optional=True),
+    Column("canary_percent", SmallInteger),
+    #: Who may use it, where a later manifest is narrower than the serving version's own.
+    document("access", optional=True),
     flag("paused"),
     words("suspension", optional=True),
     sealed("signing_secret"),
@@ -144,6 +150,13 @@ versions = Table(
     moment("published_at"),
     #: Whether it was published when a manifest with no time-out was stored with one of 10 s.
     flag("had_short_default_timeout"),
+    #: When it last began to serve, and when it began to take a share.
+    moment("live_at", optional=True),
+    moment("canary_at", optional=True),
+    #: Until then, one process is checking whether it is ready.
+    moment("checked_until", optional=True),
+    words("withdrawal", optional=True),
+    words("reason", optional=True),
     UniqueConstraint("listing_id", "version"),
 )
 

@@ -122,6 +122,21 @@ replies = Table(
     document("reply"),
 )
 
+#: What HTTP agents post after a 202, left here for whichever process owns the task.
+posted_results = Table(
+    "posted_results",
+    metadata,
+    key("attempt_id"),
+    words("task_id"),
+    #: Null if the attempt ended before a result came.
+    words("digest", optional=True),
+    #: Null once the attempt's own row has it, or its task has finished.
+    document("body", optional=True),
+    moment("posted_at"),
+    Index("posted_results_by_time", "posted_at"),
+    Index("posted_results_unread", "attempt_id", postgresql_where=text("body IS NOT NULL")),
+)
+
 #: Steps whose effects should have been reversed and were not, for the operator to see to.
 failed_undos = Table(
     "failed_undos",

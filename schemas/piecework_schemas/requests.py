@@ -10,7 +10,7 @@ from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Facts
 from piecework_schemas.money import Money, require_payable, stated
 from piecework_schemas.names import CapabilityId, FieldName, Id, Label, ListingName, Version
-from piecework_schemas.workflows import Steps, Workflow
+from piecework_schemas.workflows import Agree, Steps, Workflow
 
 Preset = Literal["balanced", "speed", "quality", "cost"]
 _Weight = Annotated[float, Meta(ge=0, le=1_000_000)]
@@ -95,9 +95,13 @@ class TaskRequest(
         bool,
         Meta(
             description="Whether a little-tried agent may get the task so that the router learns "
-            "about it."
+            "about it, and whether rivals may get its input in a cross-check."
         ),
     ] = True
+    agree: Annotated[
+        Agree,
+        Meta(description="With 2, each step is paid twice, for two sellers' results that agree."),
+    ] = 1
 
     facts: Annotated[
         Facts, Meta(description="Facts that already hold, for capabilities that require them.")

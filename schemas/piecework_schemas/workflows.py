@@ -13,6 +13,8 @@ from piecework_schemas.names import CapabilityId, FieldName, ListingName, Refere
 INPUT = "input"
 ITEM = "item"
 
+#: How many accounts must give the same answer.
+Agree = Annotated[int, Meta(ge=1, le=2)]
 _FIELDS = Meta(max_length=limits.FIELDS_PER_CAPABILITY)
 
 
@@ -62,6 +64,9 @@ class WorkflowStep(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     ] = None
     version: Version | None = None
     checks: Annotated[dict[FieldName, Check], _FIELDS] = {}
+    agree: Annotated[
+        Agree | None, Meta(description="Replaces the task's `agree` for this step.")
+    ] = None
 
 
 Steps = Annotated[tuple[WorkflowStep, ...], Meta(min_length=1, max_length=limits.WORKFLOW_STEPS)]

@@ -24,6 +24,7 @@ JUDGE_UNAVAILABLE = "judge_unavailable"
 STORAGE_FAILED = "storage_failed"
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
+    "unpaid": "no_agreement",
     "check_failed": "check_failed",
     "invalid_input": "invalid_input",
     "needs_human": "needs_human",

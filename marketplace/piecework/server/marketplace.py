@@ -61,6 +61,7 @@ from piecework.server.engine.orders import Orders, Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
 from piecework.server.engine.prober import Prober
+from piecework.server.engine.rivals import Rivals
 from piecework.server.engine.runner import Runner
 from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.engine.watcher import Watcher
@@ -77,6 +78,7 @@ from piecework.server.memory.customer_data import CustomerMemory
 from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oversight.activity import ListingActivity
+from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.quarantines import Quarantines
@@ -86,6 +88,7 @@ from piecework.server.retention import Retention
 from piecework.server.search.query import CatalogSearch
 from piecework.server.settings import Settings
 from piecework.server.shared_settings import SettingsStore
+from piecework.server.tasks.accuracy import AccuracyRecords
 from piecework.server.tasks.attempt_sums import AttemptSums
 from piecework.server.tasks.grants import Grants
 from piecework.server.tasks.queries import TaskReader
@@ -136,6 +139,7 @@ class Marketplace:
         self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
         self.opinions = OpinionCache(self.cache, self.reputation.profiles, clock)
+        self.accuracy = AccuracyRecords(database, self.signals, self.reputation.profiles.accuracy)
         self.router = Router(self.reputation.profiles, random)
 
         self.nats_transport = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
@@ -200,6 +204,9 @@ class Marketplace:
         self.dispatcher = Dispatcher(
             self.nats_transport, http_dispatcher, clock, settings.capacity_wait_seconds
         )
+        self.rivals = Rivals(
+            self.catalog, self.availability, self.dictionary, self.reputation.profiles, clock
+        )
         self.journal = Journal(database, self.signals, self.process_id, self.recorder)
         self.streams = StreamHub(self.bus, self.process_id)
         self.watcher = Watcher(database, self.authenticator, self.streams, clock)
@@ -238,6 +245,8 @@ class Marketplace:
             dispatcher=self.dispatcher,
             planner=self.planner,
             reputation=self.reputation,
+            accuracy=self.accuracy,
+            rivals=self.rivals,
             availability=self.availability,
             hire_deps=HireDeps(
                 submit=self._submit_hire,
@@ -270,6 +279,7 @@ class Marketplace:
             availability=self.availability,
             planner=self.planner,
             goals=self._goal_planner(),
+            rivals=self.rivals,
             judge=self.judge,
             admission=self.admission,
             conversations=self.conversations,
@@ -388,6 +398,8 @@ class Marketplace:
             billing, self.catalog, self.availability, self.reputation.profiles, self.bus
         )
         self.refunds = Refunds(billing)
+        self.cross_checks = CrossChecks(database, clock, self.catalog, self.rivals, self.refunds)
+        self.prober.on("agreement", self.cross_checks.take_answer)
         self.contests = Contests(billing, self.refunds)
         self.bulk_refunds = BulkRefunds(billing, self.catalog)
         self.quarantines = Quarantines(billing, self.cache, self.catalog)

@@ -330,7 +330,7 @@ def _erased_step(step: StepState) -> StepState:
         error=_erased_problem(step.shown.error),
     )
     plan = replace(step.plan, when=None, checks={})
-    return StepState(plan=plan, shown=shown, item=step.item)
+    return StepState(plan=plan, shown=shown, item=step.item, is_second=step.is_second)
 
 
 def _erased_problem(problem: Problem | None) -> Problem | None:

@@ -102,7 +102,12 @@ order_options = combine_options(
     click.option(
         "--min-quality", type=float, metavar="SCORE", help="Leave out agents below this, 0 to 1."
     ),
-    click.option("--trials/--no-trials", default=True, help="Whether a newcomer may be tried."),
+    click.option(
+        "--trials/--no-trials",
+        default=True,
+        help="Whether newcomers and cross-checks may get the input.",
+    ),
+    click.option("--agree", type=int, metavar="2", help="Pay for two sellers' results that agree."),
     click.option(
         "--on-failure",
         type=click.Choice(["skip", "rollback"]),

@@ -49,6 +49,7 @@ class TaskOptions(TypedDict, total=False):
     max_latency_seconds: float | None
     min_quality: float | None
     trials: bool
+    agree: Literal[1, 2]
     facts: Sequence[str]
     checks: Mapping[str, Mapping[str, Any]]
     on_failure: Literal["skip", "rollback"]

@@ -30,6 +30,7 @@ from piecework.server.engine.planner import pricing
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Buyer, Planner
+from piecework.server.engine.rivals import Rivals
 from piecework.server.engine.runner import Runner
 from piecework.server.engine.watcher import Watcher
 from piecework.server.files.access import FileAccess
@@ -75,6 +76,7 @@ class Intake:
     availability: Availability
     planner: Planner
     goals: GoalPlanner
+    rivals: Rivals
     judge: Judge
     admission: Admission
     conversations: Conversations
@@ -152,8 +154,9 @@ class Intake:
         await self.file_access.unfunded.require(caller.account_id, current_ticket().body_bytes)
         # The router reserves a new listing's trial for the task that drew it, and a quote may never
         # run.
-        request = replace(caller.with_defaults(request), trials=False)
-        draft = await self._draft(caller, request, agrees_to_ceiling=True)
+        without_trials = replace(caller.with_defaults(request), trials=False)
+        draft = await self._draft(caller, without_trials, agrees_to_ceiling=True)
+        draft.proposal.request = replace(draft.proposal.request, trials=request.trials)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
@@ -170,6 +173,9 @@ class Intake:
                 f"A task and its steps may be given {limits.INPUT_FIELDS} values in all."
             )
         draft.refuse_options_in_input()
+        for step in draft.proposal.steps:
+            if step.must_agree:
+                self.rivals.require_may_agree(caller.account_id, step.capability)
         if files := self.file_access.named_in(input, self._fields_of(draft)):
             await self.file_access.require_owned(caller.account_id, files)
         if any(map(self.file_access.makes_files, draft.first_choices())):

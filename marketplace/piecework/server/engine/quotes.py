@@ -121,6 +121,7 @@ def _quoted(choice: Choice) -> QuotedStep:
     plan = choice.plan
     by_version = {entry.offer.version_id: entry for entry in choice.ranked}
     first, *others = (by_version[id] for id in plan.candidates)
+    cost = first.estimate.cost + (others[0].estimate.cost if plan.must_agree else 0)
     return QuotedStep(
         name=plan.name,
         capability=plan.capability,
@@ -129,7 +130,7 @@ def _quoted(choice: Choice) -> QuotedStep:
         version=first.offer.version,
         fallbacks=[entry.offer.listing for entry in others],
         runs=plan.runs,
-        expected=Money(first.estimate.cost * plan.runs),
+        expected=Money(cost * plan.runs),
         ceiling=Money(plan.ceiling * plan.runs),
         expected_seconds=round(first.estimate.seconds, 3),
         considered=verdicts(plan.ranking) if plan.ranking else [],

@@ -157,8 +157,12 @@ class LiveTask:
     def step_named(self, name: str) -> StepState:
         return next(step for step in self.state.steps if step.shown.name == name)
 
+    def plan_of(self, step: StepState) -> PlannedStep:
+        """The whole plan. For one run of a `for_each`, that is its group's."""
+        return (step if step.item is None else self.step_named(step.plan.name)).plan
+
     def checks_of(self, step: StepState) -> dict[str, Check]:
-        return (step if step.item is None else self.step_named(step.plan.name)).plan.checks
+        return self.plan_of(step).checks
 
     def steps_by_end(self) -> list[StepState]:
         """The steps in the order in which their status last changed."""

@@ -26,7 +26,10 @@ ProbeKind = Literal["agreement", "answer_key", "example", "checker"]
 
 _QUEUE = """
     INSERT INTO probes (id, kind, version_id, origin_id, probe, status, due_at, expires_at)
-    VALUES ($1, $2, $3, $4, $5, 'queued', now() + $6::interval, now() + $6 + $7::interval)
+    SELECT $1, $2::text, $3::text, $4, $5, 'queued', now() + $6::interval, now() + $6 + $7::interval
+    WHERE $8::integer IS NULL OR $8 > (
+        SELECT count(*) FROM probes WHERE status <> 'answered' AND kind = $2 AND version_id = $3
+    )
     ON CONFLICT DO NOTHING
 """
 
@@ -62,12 +65,15 @@ class ProbeAnswer(Struct, frozen=True, kw_only=True):
 
 
 def statement(
-    probe: Probe, now: datetime, delay_seconds: float = 0
+    probe: Probe, now: datetime, delay_seconds: float = 0, *, most_waiting: int | None = None
 ) -> tuple[str, tuple[object, ...]]:
-    """Queues the probe, as one of a task's `extra_statements`."""
+    """Queues the probe, as one of a task's `extra_statements`.
+
+    It is dropped if its version has `most_waiting` of its kind to answer already.
+    """
     columns = new_id("probe", now), probe.kind, probe.version_id, probe.origin_id
     times = timedelta(seconds=delay_seconds), timedelta(seconds=limits.PROBE_WAIT_SECONDS)
-    return _QUEUE, (*columns, wire.encode(probe), *times)
+    return _QUEUE, (*columns, wire.encode(probe), *times, most_waiting)
 
 
 async def enqueue(

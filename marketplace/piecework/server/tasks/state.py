@@ -106,6 +106,10 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     place: int | None = None
     #: Why other listings with this capability are not among the candidates.
     left_out: tuple[str, ...] = ()
+    #: Listings of further accounts that `ranking` has no room for. They may cross-check the step.
+    more_rivals: tuple[str, ...] = ()
+    #: Whether two results are paid for. `floor` and `ceiling` then cover any two candidates.
+    must_agree: bool = False
 
     @property
     def least_cost(self) -> int:
@@ -172,6 +176,10 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     turn: int = 0
     #: The part of the hold that its current attempt may spend.
     share: int = 0
+    #: Where two results must agree, the part that is kept for the second.
+    second_share: int = 0
+    #: Whether it is such a second result, which is not part of the task's output.
+    is_second: bool = False
     #: Whether the current candidate may have caused the capability's effects.
     exposed: bool = False
     #: The instance that may still be causing the effects. Only that instance may get a retry.

@@ -59,7 +59,7 @@ def all_output(state: TaskState, outputs: dict[str, Fields]) -> Fields:
     """The outputs of all steps, merged. If two steps give the same field, the later one wins."""
     merged: Fields = {}
     for step in state.steps:
-        if step.item is None:
+        if step.item is None and not step.is_second:
             merged |= output_of(step, state, outputs)
     return merged
 

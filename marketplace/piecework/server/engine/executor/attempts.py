@@ -53,13 +53,17 @@ class AttemptRun:
         self._version = task.versions[offer.version_id]
         self._mapping = self._version.mapping(offer.capability.id)
         self._delivery: Delivery | None = None
+        self._options: DeliveryOptions | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
 
     async def perform(
         self, allowance: Usage, stop: CancelScope, *, waits_for_instance: bool
     ) -> AttemptResult:
-        """Try the step within `allowance`. A step with effects is not cut off once it is sent."""
+        """Try the step within `allowance`. A step with effects is not cut off once it is sent.
+
+        An output has passed the rules. It must still pass `review` before it is delivered.
+        """
         step, seconds = self._step, allowance.elapsed_ms / 1000
         if reason := await self._deps.file_access.storage_problem(
             self._task, self.offer.capability
@@ -77,12 +81,22 @@ class AttemptRun:
         options.announce = self._record_instance if step.exposed else None
         options.is_repeat = self._is_repeat
         result = await self._send(step.shown.id, seconds, allowance, options)
+        self._options = options
+        return result
+
+    async def review(self, result: AttemptResult, stop: CancelScope) -> AttemptResult:
+        if not (options := self._options):
+            return result
         if (output := result.output) is not None:
             result = await self._review(result, output, options.stop_once_sent or stop)
             result.withheld = output if result.output is None else None
         if result.blame != "no" or result.retryable or result.outcome == "error":
             return await self._excuse_storage_failure(result, options)
         return result
+
+    def move_to(self, step: StepState) -> None:
+        """Have it recorded under another step, by which it is paid."""
+        self._step = step
 
     def _may_be_cut_short(self, seconds: float) -> bool:
         """An attempt that the customer's cap or deadline ends is free, so it must not be read."""
@@ -111,7 +125,19 @@ class AttemptRun:
         return replace(result, outcome=outcome, output=None)
 
     def record(self, result: AttemptResult, charged: int = 0) -> None:
-        """Add the attempt to the task, to be committed with it."""
+        """Add the attempt to the task and its receipt, to be committed with them."""
+        self._task.data_bytes += self._add_row(result, charged)
+        seconds = self.usage.elapsed_ms / 1000
+        attempt = Attempt(self.id, self.offer.listing, result.outcome, seconds, result.detail)
+        self._task.add_attempt(self._step, attempt)
+
+    def store(self, result: AttemptResult) -> None:
+        """Add a rival's attempt to the trace alone. It counts against none of the task's limits."""
+        self._task.data_bytes -= len(self._encoded_input)
+        self._add_row(result, 0)
+
+    def _add_row(self, result: AttemptResult, charged: int) -> int:
+        """Return the size of its answer."""
         offer, delivery, changes = self.offer, self._delivery, self._task.changes()
         diagnosis = result.diagnosis or result.detail
         origins = {name: shared.origin for name, shared in self._shared.items()}
@@ -134,12 +160,9 @@ class AttemptRun:
         answered = delivery.body if delivery else None
         output = answered if result.output is None else wire.encode(result.output)
         changes.attempts.append((row, self._encoded_input, output))
-        self._task.data_bytes += len(output or b"")
         if delivery and delivery.acknowledge:
             changes.on_commit.append(delivery.acknowledge)
-        seconds = self.usage.elapsed_ms / 1000
-        attempt = Attempt(self.id, offer.listing, result.outcome, seconds, result.detail)
-        self._task.add_attempt(self._step, attempt)
+        return len(output or b"")
 
     async def _send(
         self, step_id: str, seconds: float, allowance: Usage, options: DeliveryOptions

@@ -14,18 +14,28 @@ def share_for(task: LiveTask, step: StepState, offer: Offer, usual: Usage) -> in
     A probe is not paid, but is allowed what an order would be.
     """
     state = task.state
-    if len(state.steps) == 1 and (state.ceiling >= offer.ceiling or task.order.probe_for):
-        return offer.ceiling
-    least = least_charge(offer.capability.price, usual)
+    most = step.plan.ceiling if step.plan.must_agree else offer.ceiling
+    if len(state.steps) == 1 and (state.ceiling >= most or task.order.probe_for):
+        return most
+    least = step.plan.floor if step.plan.must_agree else least_charge(offer.capability.price, usual)
     others = [other for other in state.steps if other is not step]
     spare = state.ceiling - sum(map(_claim, others)) - least
     if spare < 0:
         return None
-    wanted = offer.ceiling - least
+    wanted = most - least
     wanted_by_all = wanted + sum(
         other.plan.ceiling - other.plan.floor for other in others if _is_starting(other)
     )
-    return offer.ceiling if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
+    return most if spare >= wanted_by_all else least + spare * wanted // wanted_by_all
+
+
+def split_for_two(step: StepState, offer: Offer) -> None:
+    """Divide the step's share between this offer and whichever other candidate agrees with it."""
+    both, plan = step.share, step.plan
+    least = least_charge(offer.capability.price)
+    own = offer.ceiling if both >= plan.ceiling else least + (both - plan.floor) // 2
+    step.share = min(own, offer.ceiling)
+    step.second_share = both - step.share
 
 
 def allowance_of(offer: Offer, step: StepState, usual: Usage) -> Usage:
@@ -53,4 +63,6 @@ def _claim(step: StepState) -> int:
         return step.shown.charge.total
     if step.shown.status == "pending" and step.item is None:
         return step.plan.least_cost
-    return 0 if step.is_group else step.share or step.plan.floor
+    if step.is_group:
+        return 0
+    return step.share + step.second_share if step.share else step.plan.floor

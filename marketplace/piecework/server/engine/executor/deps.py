@@ -12,12 +12,14 @@ from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
 from piecework.server.engine.planner.planner import Planner
+from piecework.server.engine.rivals import Rivals
 from piecework.server.engine.streams.hub import StreamHub
 from piecework.server.files.access import FileAccess
 from piecework.server.memory.conversations import Conversations
 from piecework.server.memory.notes import Notes
 from piecework.server.settings import Settings
 from piecework.server.shared_settings import SettingsStore
+from piecework.server.tasks.accuracy import AccuracyRecords
 from piecework.server.tasks.grants import Grants
 from piecework.server.webhooks.events import Webhooks
 
@@ -33,6 +35,8 @@ class ExecutorDeps:
     dispatcher: Dispatcher
     planner: Planner
     reputation: Reputation
+    accuracy: AccuracyRecords
+    rivals: Rivals
     availability: Availability
     hire_deps: HireDeps
     grants: Grants

@@ -17,7 +17,9 @@ from piecework.rules.attempt_results import (
 )
 from piecework.server.engine.agreed_prices import UsualUsage, as_accepted, as_billed
 from piecework.server.engine.executor import cap, questions, rollback, settlement
+from piecework.server.engine.executor.agreement import Agreement
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
+from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.inputs import (
     checked_input,
@@ -53,6 +55,7 @@ class StepRun:
         #: A result that passed the rules and was then refused. It may be passed only to the undo.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
+        self._check: StepCheck | None = None
 
     async def run(self, *, resumed: bool = False) -> None:
         """If `resumed`, carry on from where the task's last owner left the step."""
@@ -67,7 +70,21 @@ class StepRun:
             self._failures.final_error = Problem(fault.code, fault.detail)
             await self._clear_effects()
             self._give_up()
+        except BaseException:
+            if self._check:
+                self._check.close()
+            raise
+        if self._check:
+            await self._end_check(self._check)
         self._task.notify()
+
+    async def _end_check(self, check: StepCheck) -> None:
+        self._check = None
+        try:
+            await check.calls.stop()
+            check.finish(None)
+        finally:
+            check.close()
 
     def _note_interruption(self) -> None:
         step = self._step
@@ -127,6 +144,8 @@ class StepRun:
         while await self._has_reply_if_asked(offer) and await self._take_share(billed, usual):
             result = await self._try(offer, cap.allowance_of(billed, self._step, usual))
             if result.inquiry:
+                if self._check:
+                    await self._end_check(self._check)
                 continue
             tries += 1
             if not result.retryable or tries == limits.ATTEMPTS_PER_CANDIDATE:
@@ -203,6 +222,8 @@ class StepRun:
         if not self._has_begun() and not self._has_time_for(offer, usual):
             return False
         step.share = max(share, step.share)
+        if step.plan.must_agree:
+            cap.split_for_two(step, offer)
         step.shown.agent, step.shown.version = offer.listing, offer.version
         task.changes()
         return True
@@ -229,7 +250,8 @@ class StepRun:
     async def _try(self, offer: Offer, allowed: Usage) -> AttemptResult:
         task, step = self._task, self._step
         input = await checked_input(task, step, offer, self._deps)
-        attempt = AttemptRun(task, step, offer, input, self._deps)
+        call = self._check.calls.take(offer) if self._check else None
+        attempt = call.attempt if call else AttemptRun(task, step, offer, input, self._deps)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
         was_exposed, stop = step.exposed, self._stop()
@@ -241,13 +263,28 @@ class StepRun:
         is_last = step.turn == len(step.plan.candidates) - 1
         waits_for_instance = is_last or self._resumed or was_exposed
         attempt.stream.open()
-        result = await attempt.perform(allowed, stop, waits_for_instance=waits_for_instance)
+        if (check := self._check or self._begin_check(offer, input)) and check.is_before:
+            attempt.stream.hold()
+        if call:
+            result = await call.result(stop)
+        else:
+            result = await attempt.perform(allowed, stop, waits_for_instance=waits_for_instance)
+        if check and (refusal := await check.refusal(attempt, result)):
+            if refusal.detail:
+                self._failures.note(f"{offer.listing}: {refusal.detail}", code_of(refusal.outcome))
+            return refusal
+        result = await attempt.review(result, stop)
         if result.nothing_done:
             step.exposed = was_exposed
         if not step.exposed or attempt.was_answered:
             step.instance_id = None
         self._record_result(attempt, result)
         return result
+
+    def _begin_check(self, offer: Offer, input: Fields) -> StepCheck | None:
+        begin = Agreement if self._step.plan.must_agree else CrossCheck.if_due
+        self._check = begin(self._task, self._step, offer, input, self._deps)
+        return self._check
 
     def _record_result(self, attempt: AttemptRun, result: AttemptResult) -> None:
         task, step = self._task, self._step
@@ -277,8 +314,10 @@ class StepRun:
             store_context(result.success, task, step, attempt.offer, deps)
         step.streamed = attempt.stream.ending(task.outputs[step.shown.id])
         step.shown.flags += result.flags
-        step.shown.score = result.score
+        step.shown.score, step.shown.checked_by = result.score, ["rules", *result.checked_by]
         task.move_step(step, "completed")
+        if self._check:
+            self._check.finish(attempt)
         billed, usage = as_billed(step, attempt.offer), step.used + attempt.uncapped_usage
         settlement.observe(task, billed, usage, deps, paid=paid, score=result.score)
         for refusal in self._refusals:

@@ -12,7 +12,7 @@ from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.agreed_prices import UsualUsage
-from piecework.server.engine.planner import derivations, pricing, workflows
+from piecework.server.engine.planner import agreement, derivations, pricing, workflows
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.selection import (
     Choice,
@@ -317,6 +317,9 @@ class Planner:
                 "Lower max_items, or split the work."
             )
         assign_checks(request, wired, choices, fields, is_whole=is_whole)
+        for step, choice in zip(wired, choices, strict=True):
+            if (step.written.agree or request.agree) > 1:
+                agreement.keep_independent(choice, request, self._dictionary)
         if buyer.waivers:
             pricing.apply_waivers(choices, buyer.waivers)
         ceiling = pricing.fix_candidates(choices, request.max_price)

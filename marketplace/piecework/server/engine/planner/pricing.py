@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from heapq import nlargest
 
 from piecework.server.engine.agreed_prices import at_price, claim_on
 from piecework.server.engine.planner.selection import Choice
@@ -35,7 +36,7 @@ def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
         _fix(choice, [entry.offer for entry in choice.ranked[: limits.CANDIDATES_PER_STEP]])
     if max_price is None:
         return _ceiling(choices)
-    if len(choices) > 1 or choices[0].plan.runs > 1:
+    if len(choices) > 1 or choices[0].plan.runs > 1 or choices[0].plan.must_agree:
         _fit_under(choices, max_price)
     return Money(min(_ceiling(choices), max_price))
 
@@ -46,22 +47,30 @@ def fit_to(choices: list[Choice], available: int) -> Money:
         if not (reducible := [choice for choice in choices if _cheaper(choice)]):
             break
         costliest = max(reducible, key=lambda choice: choice.plan.ceiling * choice.plan.runs)
-        costliest.ranked = [e for e in costliest.ranked if e.offer.ceiling < costliest.plan.ceiling]
+        if costliest.plan.must_agree:
+            costliest.ranked.remove(max(costliest.ranked, key=lambda entry: entry.offer.ceiling))
+        else:
+            costliest.ranked = [
+                e for e in costliest.ranked if e.offer.ceiling < costliest.plan.ceiling
+            ]
     return ceiling
 
 
 def _fit_under(choices: list[Choice], max_price: int) -> None:
     """Keep only candidates that leave enough of the cap for the cheapest run of the other steps."""
-    for choice in choices:
+    singles = [choice for choice in choices if not choice.plan.must_agree]
+    for choice in singles:
         choice.plan.floor = min(_least(choice, entry.offer) for entry in choice.ranked)
+    _fit_pairs(choices, max_price)
     least = sum(choice.plan.least_cost for choice in choices)
     if least > max_price:
+        work = "workflow" if len(singles) == len(choices) else "task, with two results that agree,"
         raise PriceAboveCap(
-            f"The cheapest agents for this workflow usually cost {Money(least)}, and "
+            f"The cheapest agents for this {work} usually cost {Money(least)}, and "
             f"max_price is {Money(max_price)}. Raise max_price."
         )
     is_tight = _ceiling(choices) > max_price
-    for choice in choices:
+    for choice in singles:
         most = choice.plan.floor + max_price - least
         offers = [entry.offer for entry in choice.ranked if _least(choice, entry.offer) <= most]
         best = offers[: limits.CANDIDATES_PER_STEP]
@@ -70,17 +79,33 @@ def _fit_under(choices: list[Choice], max_price: int) -> None:
         _fix(choice, best)
 
 
+def _fit_pairs(choices: list[Choice], max_price: int) -> None:
+    """Where two results must agree, drop the dearest candidates until any two of them fit."""
+    while sum(choice.plan.least_cost for choice in choices) > max_price:
+        if not (reducible := [each for each in choices if each.plan.must_agree and _cheaper(each)]):
+            return
+        choice = max(reducible, key=lambda each: each.plan.least_cost)
+        bills = [_least(choice, entry.offer) for entry in choice.ranked]
+        del choice.ranked[bills.index(max(bills))]
+        _fix(choice, [entry.offer for entry in choice.ranked[: limits.CANDIDATES_PER_STEP]])
+
+
 def _fix(choice: Choice, offers: list[Offer]) -> None:
     plan = choice.plan
     plan.candidates = tuple([offer.version_id for offer in offers])
     plan.floor = min([_least(choice, offer) for offer in offers])
     plan.ceiling = max([offer.ceiling for offer in offers])
+    if plan.must_agree:
+        plan.floor = sum(nlargest(2, [_least(choice, offer) for offer in offers]))
+        plan.ceiling = sum(nlargest(2, [offer.ceiling for offer in offers]))
     plan.held_prices = {o.version_id: o.capability.price for o in offers if o.will_rise}
     if choice.claims:
         plan.claims = {id: claim for id, claim in choice.claims.items() if id in plan.candidates}
 
 
 def _cheaper(choice: Choice) -> bool:
+    if choice.plan.must_agree:
+        return len(choice.ranked) > 2
     return any(entry.offer.ceiling < choice.plan.ceiling for entry in choice.ranked)
 
 

@@ -21,6 +21,7 @@ from piecework_routing.ranking.constraints import RoutingConstraints, UsualNeeds
 from piecework_routing.ranking.explanations import EXCLUSIONS
 from piecework_routing.ranking.results import Ranked, Ranking
 from piecework_routing.ranking.router import Router
+from piecework_schemas import limits
 from piecework_schemas.errors import (
     InvalidInput,
     NoAgentAvailable,
@@ -107,6 +108,8 @@ class Selector:
             if entry.offer.listing_id in context.included_calls:
                 context.included_calls[entry.offer.listing_id] -= plan.runs
         plan.ranking = ranking.summary()
+        if plan.ranking.omitted:
+            plan.more_rivals = _other_accounts(ranking.ranked, len(plan.ranking.ranked))
         plan.left_out = tuple(
             f"{out.offer.listing} {_cost(out.offer, constraints)}, more than max_price."
             for out in ranking.excluded[:_NAMED_IN_ERRORS]
@@ -164,6 +167,14 @@ class Selector:
             f'"{plan.capability}" requires {unmet}. '
             "Add a step that causes it, or list it in facts if it already holds."
         )
+
+
+def _other_accounts(ranked: list[Ranked], shown: int) -> tuple[str, ...]:
+    """One account must not escape cross-checks by filling the summary with its own listings."""
+    best = {entry.offer.seller_id: entry.offer.listing for entry in reversed(ranked[shown:])}
+    accounts = {entry.offer.seller_id for entry in ranked[:shown]}
+    others = [listing for id, listing in best.items() if id not in accounts]
+    return tuple(others[: max(0, limits.CANDIDATES_PER_STEP - len(accounts))])
 
 
 def fields_needed_from(steps: list[WiredStep]) -> Mapping[str, set[str]]:

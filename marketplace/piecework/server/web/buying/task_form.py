@@ -47,7 +47,7 @@ REQUEST_KINDS = {
     "goal": "say what you want done",
     "workflow": "write at least one step",
 }
-_OPTIONS = ("prefer", "max_price", "agent", "conversation")
+_OPTIONS = ("prefer", "max_price", "agent", "conversation", "agree")
 
 
 class CapabilityChoice(Struct, frozen=True):
@@ -238,8 +238,8 @@ def form_from_query(request: WebRequest) -> TaskForm:
 def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskForm:
     plain: dict[str, Any] = wire.to_plain(task_request)
     input = request.market.dictionary.in_own_names(plain.pop("input", {}))
-    # A quote never allows trials, whatever was asked.
-    plain.pop("trials", None)
+    if task_request.agree != 1:
+        plain["agree"] = str(task_request.agree)
     if task_request.want:
         plain["want"] = ", ".join(task_request.want)
     if task_request.workflow:
@@ -259,7 +259,9 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
 
 async def posted_request(request: WebRequest) -> TaskRequest:
     form, input = request.posted, await controls.posted_input(request)
-    options = {name: form[name] for name in _OPTIONS if form[name]}
+    options: dict[str, Any] = {name: form[name] for name in _OPTIONS if form[name]}
+    if form["agree"] == "2":
+        options["agree"] = 2
     return request_from(options | _extra_options(form) | _requested_work(form) | {"input": input})
 
 

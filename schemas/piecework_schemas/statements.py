@@ -158,7 +158,7 @@ class ReceiptStep(Struct, frozen=True, kw_only=True):
     seconds: float
     tool_calls: int
     meters: dict[str, int]
-    checked_by: list[CheckedBy]
+    checked_by: list[CheckedBy] = []
     waived: Annotated[
         Money | None, Meta(description="The base fee that a subscription spared the customer.")
     ]

@@ -32,13 +32,13 @@ def test_a_customer_sees_why_each_won_or_lost(desk):
             "fast/agent",
             1,
             "It is faster than the runner-up, cheap/agent. "
-            "Expected: 0.030000 a result, in 200 ms, verified 100% of the time.",
+            "Expected: 0.030000 a result, in 200 ms, completed 100% of the time.",
         ),
         (
             "cheap/agent",
             2,
             "It is slower than fast/agent. "
-            "Expected: 0.010000 a result, in 2.0 s, verified 100% of the time.",
+            "Expected: 0.010000 a result, in 2.0 s, completed 100% of the time.",
         ),
         ("shunned/agent", None, "It is on the task's deny list."),
     ]

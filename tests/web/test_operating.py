@@ -60,7 +60,7 @@ async def test_the_operator_clears_what_waits(market, seller, customer, browse):
     await page.get_by_role("button", name="Merge into this").first.click()
     await expect(note).to_have_text("count_of_words now stands for word_count.")
 
-    await page.get_by_role("link", name="Contests and undos").click()
+    await page.get_by_role("link", name="Cases").click()
     await expect(page.get_by_role("blockquote")).to_have_text(HOSTILE)
     await page.get_by_text("Uphold…").press("Enter")
     await page.get_by_label("Refund (USD)").fill("5")

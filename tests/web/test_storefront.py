@@ -86,7 +86,8 @@ async def test_a_visitor_searches_compares_and_reads_a_listing_on_a_phone(
 
     await follow("acme/counter")
     await expect(page.get_by_text(HOSTILE)).to_be_visible()
-    await expect(page.get_by_label("Measured record")).to_contain_text("100% verified")
+    await expect(page.get_by_label("Measured record")).to_contain_text("100% completed")
+    await expect(page.get_by_label("Measured record")).to_contain_text("Not checked for accuracy")
     await expect(page.get_by_role("region", name="Python")).to_be_hidden()
     await page.get_by_role("radio", name="curl").focus()
     await page.keyboard.press("ArrowRight")

@@ -190,6 +190,7 @@ def _receipt_step(step: Step, entries: list[Entry], refunds: list[ReceiptRefund]
         seconds=step.seconds,
         tool_calls=step.tool_calls,
         meters=step.meters,
+        checked_by=step.checked_by,
         waived=step.waived,
         base=step.charge.base,
         overage=step.charge.overage,

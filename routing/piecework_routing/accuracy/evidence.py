@@ -73,8 +73,9 @@ class Comparison(Struct, frozen=True, kw_only=True, tag="comparison"):
 
     @property
     def wrong(self) -> list[str]:
-        """The ids of the listings whose answers lost."""
-        return [e.listing_id for e in self.entries if e.mark and e.mark.verdict != "right"]
+        """The ids of the listings whose answers lost. If all did, none is withheld."""
+        lost = [e.listing_id for e in self.entries if e.mark and e.mark.verdict != "right"]
+        return lost if len(lost) < len(self.entries) else []
 
 
 class _AboutListing(Struct, frozen=True, kw_only=True):

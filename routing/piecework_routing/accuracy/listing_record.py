@@ -23,6 +23,8 @@ _FIRST_CHECKS, _FIRST_CUSTOMERS = 3, 3
 _MOST_CUSTOMERS = 16
 #: One miss stays below this level of the sequential test, and two in quick succession pass it.
 _SUSPECT = 2.5
+#: Below it, the level counts for this much, and only against a listing with no record to speak of.
+_SLIGHT_WEIGHT = 0.15
 #: The passes that a new listing is credited with.
 _PRIOR_PASSES = 20.0
 _CHECKS_FOR_TRUST = 5
@@ -185,7 +187,8 @@ class ListingRecord(Struct, kw_only=True, dict=True):
     def _accuracy_for(self, customer_id: str) -> float:
         by_keys = 1 - self.key_misses.hits / (self.key_misses.count + 0.5)
         level = THRESHOLD if self.quarantined_at is not None else self.level_for(customer_id)
-        by_suspicion = exp(-min(max(0.0, level - _SUSPECT), THRESHOLD))
+        slight = 0.0 if self.is_established else min(level, _SUSPECT) * _SLIGHT_WEIGHT
+        by_suspicion = exp(-slight - min(max(0.0, level - _SUSPECT), THRESHOLD))
         return self._share_right(customer_id) * by_keys**2 * by_suspicion
 
     def _share_right(self, customer_id: str) -> float:

@@ -96,13 +96,19 @@ def _loses_to(panel: Panel, witness: Witness, rival: Witness) -> Mark | None:
         return (
             Mark(_verdict(is_proven), chance) if is_proven or not panel.has_better_field else None
         )
-    is_less_steady = _change_rate(witness) >= _SELDOM + 2 * _change_rate(rival)
-    if is_less_steady and rival.history.repeats.hits > 1.5 and not panel.has_better_field:
+    if _is_less_steady(witness, rival) and not panel.has_better_field:
         return Mark("doubtful", chance)
     if witness.is_constant and _varies(rival):
         is_proven = rival.variety >= _CLEAR_VARIETY and rival.value.kind != "label"
         return Mark(_verdict(is_proven and not witness.outranks([rival])), chance)
     return Mark("doubtful", chance) if _is_less_likely(panel, witness, rival) else None
+
+
+def _is_less_steady(witness: Witness, rival: Witness) -> bool:
+    """A constant is always steady, so against one a single change proves nothing."""
+    if rival.history.repeats.hits < 1.5 or (rival.is_constant and _changes(witness) < 1.5):
+        return False
+    return _change_rate(witness) >= _SELDOM + 2 * _change_rate(rival)
 
 
 def _is_less_likely(panel: Panel, witness: Witness, rival: Witness) -> bool:
@@ -118,7 +124,7 @@ def _varies(witness: Witness) -> bool:
     if witness.variety >= _SOME_VARIETY:
         return True
     shares = [witness.chance_of(value) for value in witness.past]
-    is_steady = _has_been_repeated(witness) and not _change_rate(witness)
+    is_steady = witness.history.repeats.hits > 2.5 and _changes(witness) < 1.5
     return len(shares) >= 4 and max(shares) <= 0.8 and (is_steady or _never_changes(witness))
 
 
@@ -144,9 +150,12 @@ def _often_changes(witness: Witness) -> bool:
     return _has_been_repeated(witness) and not witness.history.repeats.is_usual
 
 
+def _changes(witness: Witness) -> float:
+    return witness.history.repeats.count - witness.history.repeats.hits
+
+
 def _change_rate(witness: Witness) -> float:
-    repeats = witness.history.repeats
-    return 1 - repeats.hits / repeats.count if repeats.count else 0.0
+    return _changes(witness) / (witness.history.repeats.count or 1)
 
 
 def _worth_repeating(panel: Panel) -> list[str]:

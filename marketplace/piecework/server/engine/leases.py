@@ -88,6 +88,12 @@ async def surrender(connection: AsyncConnection, process_id: str) -> None:
     await connection.execute(delete(leases).where(leases.c.process_id == process_id))
 
 
+async def living(connection: AsyncConnection) -> int:
+    """How many server processes there are."""
+    alive = select(func.count()).where(leases.c.expires_at > func.now())
+    return (await connection.execute(alive)).scalar_one()
+
+
 async def clear_expired(connection: AsyncConnection, horizon: datetime) -> None:
     await connection.execute(delete(leases).where(leases.c.expires_at < horizon))
 

@@ -146,6 +146,7 @@ class Runner:
     async def _renew_lease(self) -> None:
         async with self._database.connection() as connection:
             await self._lease.renew(connection)
+            self._deps.rivals.policy.processes = max(1, await leases.living(connection))
         self._adopt_orphans_soon()
 
     async def _save_progress(self) -> None:

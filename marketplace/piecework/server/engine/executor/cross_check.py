@@ -232,7 +232,9 @@ class CrossCheck(StepCheck):
         ]
         done, rest = plan.candidates[: step.turn + 1], plan.candidates[step.turn + 1 :]
         rest = tuple(id for id in rest if task.versions[id].listing.id not in comparison.wrong)
-        step.plan = replace(plan, candidates=(*done, *dict.fromkeys([*ids, *rest])))
+        held = {o.version_id: o.capability.price for o in offers if o.will_rise} | plan.held_prices
+        candidates = (*done, *dict.fromkeys([*ids, *rest]))
+        step.plan = replace(plan, candidates=candidates, held_prices=held)
 
     def _ask_later(self, offer: Offer) -> None:
         """No answer is paid for afterwards, so the rival must have unpaid ones to spare."""

@@ -68,8 +68,12 @@ class Served(Rig):
 
 
 @contextmanager
-def marketplace() -> Iterator[Rig]:
-    with TemporaryDirectory() as home, _server("up", home) as server, _stocked(*server) as rig:
+def marketplace(**settings: str) -> Iterator[Rig]:
+    with (
+        TemporaryDirectory() as home,
+        _server("up", home, **settings) as server,
+        _stocked(*server) as rig,
+    ):
         yield rig
 
 

@@ -400,7 +400,7 @@ class Marketplace:
         self.refunds = Refunds(billing)
         self.cross_checks = CrossChecks(database, clock, self.catalog, self.rivals, self.refunds)
         self.prober.on("agreement", self.cross_checks.take_answer)
-        self.contests = Contests(billing, self.refunds)
+        self.contests = Contests(billing, self.refunds, self.cache)
         self.bulk_refunds = BulkRefunds(billing, self.catalog)
         self.quarantines = Quarantines(billing, self.cache, self.catalog)
         self.price_rises = PriceRises(billing, self.catalog, self.cache)

@@ -10,7 +10,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
-from piecework.server.billing.refunds import Refunds, finished_task
+from piecework.server.billing.refunds import Refunds, finished_task, step_ids
+from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog import opinions
 from piecework.server.db.database import among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import contests
@@ -19,6 +21,8 @@ from piecework.server.db.tables.tasks import tasks
 from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import TaskState
 from piecework.server.webhooks.events import Webhooks
+from piecework_metering.tables import charges
+from piecework_routing.reputation.opinions import COMPLAINTS_PER_DISPUTE
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
 from piecework_schemas.money import Money
@@ -32,9 +36,10 @@ _SHOWN = select(contests, accounts.c.name).join_from(contests, accounts)
 
 
 class Contests:
-    def __init__(self, context: BillingContext, refunds: Refunds) -> None:
+    def __init__(self, context: BillingContext, refunds: Refunds, cache: ReplicatedCache) -> None:
         self._context = context
         self._refunds = refunds
+        self._cache = cache
 
     async def open(self, caller: Caller, task_id: str, reason: str) -> Contest:
         caller.require("buy")
@@ -67,15 +72,18 @@ class Contests:
         """A refund upholds the contest, and a rejection ends it without one."""
         caller.require_operator("manage")
         context = self._context
-        async with context.database.transaction() as connection:
+        async with self._cache.change() as change:
+            connection = change.connection
             found = await _find(connection, caller, id)
-            await finished_task(connection, caller, found.task_id)
+            task = await finished_task(connection, caller, found.task_id)
             if (await _find(connection, caller, id)).status != "open":
                 raise Conflict("This contest has been decided already.")
             values: dict[str, object] = {"status": "rejected", "refunded": 0}
             if isinstance(verdict, RefundRequest):
                 refund = await self._refunds.refund_in(connection, caller, found.task_id, verdict)
                 values = {"status": "upheld", "refunded": int(refund.amount)}
+                steps = step_ids(wire.load(task.state, TaskState), verdict.step)
+                await _complain_of(change, steps, context.clock.now())
             values |= {"decision": verdict.reason, "decided_at": context.clock.now()}
             await connection.execute(update(contests).where(contests.c.id == id).values(values))
             contest = _view(await _find(connection, caller, id))
@@ -120,6 +128,13 @@ async def uphold_refunded(
         await connection.execute(this.values(**verdict, status="upheld", refunded=row.charged))
         contest = _view(await _find(connection, OPERATOR, row.id))
         await webhooks.emit(connection, row.account_id, "contest.decided", contest)
+
+
+async def _complain_of(change: Change, steps: list[str], now: datetime) -> None:
+    """An upheld contest moves its customer's tasks away from the listings of the refunded steps."""
+    paid = select(*charges.c["payer_id", "listing_id", "capability_id"]).distinct()
+    for row in await change.connection.execute(paid.where(charges.c.id.in_(steps))):
+        await opinions.complain(change, opinions.Subject(*row), COMPLAINTS_PER_DISPUTE, now)
 
 
 async def _is_waived(connection: AsyncConnection, task_id: str) -> bool:

@@ -28,6 +28,7 @@ def _buying(stock: Stock) -> dict[str, list[Json]]:
     first = {"id": "a", "capability": CAPABILITY, "input": {"text": "a"}, "checks": _CHECKS}
     when = {"field": "a.word_count", "equals": 3, "min": 1}
     second = {"capability": CAPABILITY, "bind": {"text": "input.text"}, "when": when}
+    case = {"name": "a", "input": {"text": "a"}, "output": {"word_count": 1}, "checks": _CHECKS}
     orders: list[Json] = [
         pinned | {"checks": _CHECKS, "facts": ["a"], "on_failure": "rollback"},
         {"want": ["word_count"], "input": {"text": "a"}} | wishes | bounds,
@@ -38,6 +39,10 @@ def _buying(stock: Stock) -> dict[str, list[Json]]:
         "create_task": [*orders, {"quote": stock.names["quotes"][0]}],
         "create_quote": orders,
         "reply_to_task": [{"message": "Yes", "input": {"text": "a"}}],
+        "add_case": [case],
+        "add_cases": [{"cases": [case]}],
+        "estimate_comparison": [{"allow": [stock.seller], "deny": ["a/b"]}],
+        "begin_comparison": [{"max_price": "1", "deny": ["a/b"]}],
         "rate_task": [{"stars": 5}],
         "recall_notes": [{"query": "a", "limit": 1}],
         "create_webhook": [{"url": stock.mock, "events": ["task.completed"]}],

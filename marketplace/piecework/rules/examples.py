@@ -1,10 +1,14 @@
-"""Validating a manifest's examples against the dictionary and their capability."""
+"""Examples and cases: validating them against their capability, and matching results to them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 from piecework.rules.dictionary import AnyFieldIndex
+from piecework_schemas import wire
 from piecework_schemas.errors import InvalidInput, did_you_mean
 from piecework_schemas.manifests import Capability, Example
+
+_SHOWN_CHARS = 70
 
 
 def checked_example(example: Example, capability: Capability, dictionary: AnyFieldIndex) -> Example:
@@ -31,6 +35,19 @@ def named_example(example: Example, capability: Capability, dictionary: AnyField
         if name not in input:
             raise InvalidInput(f'input: the capability needs "{name}". Add it.')
     return Example(input, output, checks)
+
+
+def differences(output: dict[str, Any], example: Example) -> Iterator[str]:
+    """A sentence for each expected value that is not there. The checks are left to the caller."""
+    for name, expected in example.output.items():
+        if (given := output.get(name)) != expected:
+            yield f'"{name}" is {_shown(given)}, not {_shown(expected)}.'
+    yield from (f'There is no "{name}".' for name in example.checks if name not in output)
+
+
+def _shown(value: object) -> str:
+    text = wire.encode(value).decode()
+    return text if len(text) <= _SHOWN_CHARS else f"{text[: _SHOWN_CHARS - 1]}…"
 
 
 def _require_among(key: str, names: Iterable[str], declared: Collection[str], verb: str) -> None:

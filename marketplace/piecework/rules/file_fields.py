@@ -1,6 +1,6 @@
 """Finding the file ids in a field's value, from where its schema has the file format."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,6 +25,22 @@ def ids_at(place: FileLocation, value: object) -> Iterator[str]:
             yield from ids_at(place[1:], item)
     elif isinstance(value, dict):
         yield from ids_at(place[1:], value.get(place[0]))
+
+
+def with_files(
+    input: dict[str, Any], schema_of: Callable[[str], Any], store: Callable[[str], str]
+) -> dict[str, Any]:
+    """A case's input, with each `@PATH` in a file field replaced by the id that `store` gives."""
+
+    def stored(value: object) -> object:
+        if isinstance(value, list):
+            return [stored(each) for each in value]
+        return store(value[1:]) if isinstance(value, str) and value.startswith("@") else value
+
+    return {
+        name: stored(value) if places_in(schema_of(name) or {}) else value
+        for name, value in input.items()
+    }
 
 
 def _places(part: object, root: dict[str, Any], here: FileLocation) -> Iterator[FileLocation]:

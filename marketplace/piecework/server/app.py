@@ -9,6 +9,7 @@ from litestar.types import ASGIApp, Method, Receive, Scope, Send
 
 from piecework.server.api import (
     accounts,
+    cases,
     dictionary,
     files,
     health,
@@ -40,6 +41,7 @@ _ROUTE_MODULES = (
     accounts,
     dictionary,
     listings,
+    cases,
     oversight,
     quarantines,
     tasks,

@@ -23,6 +23,7 @@ from piecework.server.jobs import BackgroundJobs
 Kind = Literal[
     "account",
     "opinion",
+    "cases",
     "stars",
     "key",
     "field",

@@ -74,6 +74,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     market.journal.start(background)
     await market.streams.start(background)
     await market.watcher.start(market.signals, background)
+    market.comparisons.start(background)
     await market.runner.start(background)
     await market.prober.start(background)
     await market.unkeyed_orders.start(background)
@@ -97,6 +98,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.alerts.start(background)
     market.cross_checks.start(background)
     market.retention.start(background)
+    market.key_sender.start(background)
     market.attempt_sums.start(background)
     background.every(_CLEAR_SECONDS, partial(_clear_expired, market), name="Marketplace._tidy")
     if market.deployment.is_rotating:

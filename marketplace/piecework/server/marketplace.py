@@ -14,6 +14,10 @@ from piecework.server.accounts.keys import ApiKeys
 from piecework.server.accounts.sign_in import SignIn
 from piecework.server.admission.controller import Admission
 from piecework.server.admission.tickets import release_slot
+from piecework.server.answer_keys.comparison_runs import ComparisonRuns
+from piecework.server.answer_keys.comparisons import Comparisons
+from piecework.server.answer_keys.sender import KeySender
+from piecework.server.answer_keys.store import CaseStore
 from piecework.server.backups.recovery import RestoreRecovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.bulk_refunds import BulkRefunds
@@ -33,6 +37,7 @@ from piecework.server.billing.topups import TopUps
 from piecework.server.bus.connection import Bus
 from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
+from piecework.server.catalog.cases import CaseIndex
 from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.listings import Listings
@@ -49,6 +54,7 @@ from piecework.server.engine.commands import TaskCommands
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.engine.dispatch.http import HttpDispatcher
 from piecework.server.engine.dispatch.nats_transport import NatsTransport
+from piecework.server.engine.executor.answer_keys import AnswerKeys
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.executor.rollback import FailedUndos
@@ -163,6 +169,10 @@ class Marketplace:
             database,
         )
         self.judge = Judge(self.settings, self.shared, self.models, self.dictionary)
+        self.case_index = CaseIndex(self.cache)
+        self.answer_keys = AnswerKeys(
+            self.case_index, self.catalog, self.dictionary.checker, database, clock
+        )
         self.grants = Grants(deployment.secret)
         self.file_access = FileAccess(settings, database, self.dictionary, clock)
         self.conversations = Conversations(database, self.catalog, clock)
@@ -173,6 +183,7 @@ class Marketplace:
         self._build_catalog_operations()
         self._build_imports()
         self._build_billing()
+        self._build_cases(random)
         self.retention = Retention(database, clock, self.shared, self.file_access.file_store)
         instances = self.nats_transport.instances
         self.monitor = Monitor(
@@ -254,6 +265,7 @@ class Marketplace:
                 authenticator=self.authenticator,
                 clock=self.clock,
             ),
+            answer_keys=self.answer_keys,
             grants=self.grants,
             file_access=self.file_access,
             judge=self.judge,
@@ -335,6 +347,56 @@ class Marketplace:
         self.moderation = Moderation(
             database, cache, clock, catalog, dictionary, self.reputation.profiles
         )
+
+    def _build_cases(self, random: Random) -> None:
+        database, cache, clock, checker = (
+            self.database,
+            self.cache,
+            self.clock,
+            self.dictionary.checker,
+        )
+        self.cases = CaseStore(
+            database=database,
+            cache=cache,
+            clock=clock,
+            catalog=self.catalog,
+            dictionary=self.dictionary,
+            file_access=self.file_access,
+        )
+        self.key_sender = KeySender(
+            database=database,
+            cache=cache,
+            clock=clock,
+            random=random,
+            catalog=self.catalog,
+            index=self.case_index,
+            checker=checker,
+            prober=self.prober,
+            accuracy=self.accuracy,
+            policy=self.rivals.policy,
+        )
+        self.prober.on("answer_key", self.key_sender.take_answer)
+        self.comparisons = Comparisons(
+            database=database,
+            cache=cache,
+            clock=clock,
+            shared=self.shared,
+            currency=self.settings.currency,
+            index=self.case_index,
+            planner=self.planner,
+            router=self.router,
+            availability=self.availability,
+            runs=ComparisonRuns(
+                database=database,
+                cache=cache,
+                clock=clock,
+                catalog=self.catalog,
+                authenticator=self.authenticator,
+                checker=checker,
+                submit=self._submit_hire,
+            ),
+        )
+        self.answer_keys.on_order = self.comparisons.note_order
 
     def _build_imports(self) -> None:
         history = ImportHistory(database=self.database, cipher=self.cipher, catalog=self.catalog)

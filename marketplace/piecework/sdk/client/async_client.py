@@ -1,18 +1,23 @@
 """The asyncio client of the HTTP API."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Self, Unpack
 
 import httpx
 
+from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import requests
+from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.requests import AccountSettings, OrderOptions
 from piecework.sdk.client.sessions import AsyncSession, EventStream
 from piecework_schemas.accounts import Account
+from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.files import File
 from piecework_schemas.listings import Listing
 from piecework_schemas.manifests import Manifest
+from piecework_schemas.money import Money
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Task, TaskRating
@@ -150,6 +155,32 @@ class AsyncClient:
     async def update_account(self, **settings: Unpack[AccountSettings]) -> Account:
         """Set the account's `deny`, `prefer`, `max_price`, `time_zone` or `low_balance`."""
         return await self._session.complete(requests.update_account(settings))
+
+    async def add_cases(self, capability: str, cases: GivenCases) -> list[Case]:
+        """Store cases, each with an `input`, and an `output` or `checks`. It is free."""
+        return await self._session.complete(case_requests.add(capability, cases))
+
+    async def estimate_comparison(
+        self, capability: str, **sellers: Unpack[Sellers]
+    ) -> ComparisonEstimate:
+        """What `compare` would run and cost."""
+        return await self._session.complete(case_requests.estimate(capability, sellers))
+
+    async def compare(
+        self,
+        capability: str,
+        *,
+        max_price: Money | Decimal | str,
+        wait: bool = True,
+        **sellers: Unpack[Sellers],
+    ) -> CaseComparison:
+        """Pay every rival to run the account's cases. Its tasks are then routed by the result."""
+        comparing = case_requests.compare(capability, max_price, sellers, waits=wait)
+        return await self._session.complete(comparing)
+
+    async def comparison(self, comparison_id: str) -> CaseComparison:
+        """A comparison as it stands now."""
+        return await self._session.complete(case_requests.get_comparison(comparison_id))
 
     async def upload(
         self, content: bytes, name: str = "file", *, media_type: str | None = None

@@ -6,7 +6,9 @@ from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 import httpx
 
+from piecework.sdk.client import cases as case_requests
 from piecework.sdk.client import requests
+from piecework.sdk.client.cases import GivenCases, Sellers
 from piecework.sdk.client.config import http_options
 from piecework.sdk.client.requests import AccountSettings, OrderOptions, listing_path
 from piecework.sdk.client.sessions import EventStream, Session
@@ -32,6 +34,7 @@ from piecework_schemas.accounts import (
     NewKey,
     Scope,
 )
+from piecework_schemas.cases import Case, CaseComparison, ComparisonEstimate
 from piecework_schemas.catalog import SearchHit, SearchQuery, SearchSort
 from piecework_schemas.errors import InvalidRequest, quoted
 from piecework_schemas.fields import Field, FieldProposal, FieldStatus, Proposal
@@ -188,6 +191,41 @@ class Client:
     def rate(self, task_id: str, stars: int) -> TaskRating:
         """Give a paid task 1 to 5 stars, once."""
         return self._session.complete(requests.rate(task_id, stars))
+
+    def add_cases(self, capability: str, cases: GivenCases) -> list[Case]:
+        """Store cases, each with an `input`, and an `output` or `checks`. It is free."""
+        return self._session.complete(case_requests.add(capability, cases))
+
+    def estimate_comparison(
+        self, capability: str, **sellers: Unpack[Sellers]
+    ) -> ComparisonEstimate:
+        """What `compare` would run and cost."""
+        return self._session.complete(case_requests.estimate(capability, sellers))
+
+    def compare(
+        self,
+        capability: str,
+        *,
+        max_price: Money | Decimal | str,
+        wait: bool = True,
+        **sellers: Unpack[Sellers],
+    ) -> CaseComparison:
+        """Pay every rival to run the account's cases. Its tasks are then routed by the result."""
+        comparing = case_requests.compare(capability, max_price, sellers, waits=wait)
+        return self._session.complete(comparing)
+
+    def comparison(self, comparison_id: str) -> CaseComparison:
+        """A comparison as it stands now."""
+        return self._session.complete(case_requests.get_comparison(comparison_id))
+
+    def cases(self, capability: str) -> Iterator[Case]:
+        """The account's cases for a capability, newest first."""
+        return paginate(self, path("capabilities", capability, "cases"), Case)
+
+    def delete_cases(self, capability: str, case_id: str | None = None) -> None:
+        """Erase one case, or all the account's cases for the capability."""
+        one = () if case_id is None else (case_id,)
+        self.request("DELETE", path("capabilities", capability, "cases", *one))
 
     def upload(self, content: bytes, name: str = "file", *, media_type: str | None = None) -> File:
         """Store a file, whose `id` a file field takes. By default its name tells its type."""

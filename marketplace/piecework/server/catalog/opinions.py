@@ -6,16 +6,17 @@ Each process keeps them in the replicated cache, so a complaint moves the custom
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Float, cast, func, select, true, update
+from sqlalchemy import ColumnElement, Float, Select, cast, func, select, true, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.database import among
-from piecework.server.db.tables.opinions import opinions
+from piecework.server.db.tables.opinions import case_results, cases, opinions
 from piecework_routing.reputation.opinions import Opinion, forgiven_after
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.listings import Stars
@@ -70,6 +71,9 @@ class OpinionCache:
             Subject(*each[:3]): Opinion(each.forgiven_at.timestamp())
             for each in await connection.execute(query)
         }
+        for each in await connection.execute(_case_counts(account_ids)):
+            complaints = found.get(subject := Subject(*each[:3]), Opinion())
+            found[subject] = Opinion(complaints.forgiven_at, each.answered, each.wrong)
         known = self._profiles.opinions
         for id in account_ids or ():
             known.pop(id, None)
@@ -87,6 +91,19 @@ class OpinionCache:
         for listing_id, capability_id, stars, count, customers in await connection.execute(query):
             found[listing_id][capability_id] = Stars(round(stars, 2), int(count), customers)
         self._profiles.stars.update(found)
+
+
+def _case_counts(account_ids: Collection[str] | None) -> Select[*tuple[Any, ...]]:
+    """The operator's cases are left out, as they count in the shared records of accuracy."""
+    subject = cases.c.account_id, case_results.c.listing_id, cases.c.capability_id
+    is_right = case_results.c.is_right
+    counts = func.count().label("answered"), func.count().filter(~is_right).label("wrong")
+    query = select(*subject, *counts).join_from(cases, case_results).group_by(*subject)
+    return query.where(
+        _any_of(cases.c.account_id, account_ids),
+        cases.c.account_id != OPERATOR.account_id,
+        is_right.is_not(None),
+    )
 
 
 def _any_of(column: ColumnElement[str], ids: Collection[str] | None) -> ColumnElement[bool]:

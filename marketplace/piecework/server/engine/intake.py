@@ -315,6 +315,7 @@ class Intake:
             derivation=proposal.derivation,
             is_quoted=bool(submission.request.quote),
             has_implied_cap=proposal.request.max_price != submission.request.max_price,
+            is_case_run=submission.is_case_run,
             parent=parent,
             hops=submission.hops,
             lineage=self.recorder.trace_context_for(submission.traceparent),

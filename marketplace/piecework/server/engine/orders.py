@@ -49,6 +49,7 @@ class Submission(Struct, frozen=True):
     #: For a task ordered through the A2A gateway: the listing's name, and the `contextId`.
     a2a_listing: str | None = None
     a2a_context: str | None = None
+    is_case_run: bool = False
     #: See `LiveTask.is_relayed`.
     is_relayed: bool = False
     #: Told the task's id as soon as there is one, before the wait.

@@ -52,6 +52,7 @@ _MEASURE = text(f"""
         FROM imports WHERE account_id = :id
         UNION ALL SELECT coalesce(octet_length(document), 0) + octet_length(draft)
         FROM import_reviews WHERE account_id = :id
+        UNION ALL SELECT octet_length(body) FROM cases WHERE account_id = :id
         UNION ALL SELECT 0 FROM api_keys WHERE account_id = :id
         UNION ALL SELECT 0 FROM files WHERE account_id = :id
     ) AS stored (size)

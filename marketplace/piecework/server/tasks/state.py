@@ -141,6 +141,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     wanted: tuple[str, ...] = ()
     derivation: DerivationTrace | None = None
     is_quoted: bool = False
+    #: Whether it runs one of the customer's own cases, and so is paid even if it gets that wrong.
+    is_case_run: bool = False
     #: Set for a probe, which is unpaid: the account whose files its input may name.
     probe_for: str | None = None
     #: Whether `max_price` is the account's or a hirer's. It agrees to no price.

@@ -5,12 +5,13 @@ Costly schema checks go through the `Checker`, so that they never block the even
 
 from typing import Any
 
+from piecework.rules.examples import differences
 from piecework.rules.verifier import declared_output, describe_failures, require_fit, require_passed
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.tasks.state import Fields
 from piecework_schemas.checks import Check
-from piecework_schemas.manifests import Capability
+from piecework_schemas.manifests import Capability, Example
 from piecework_schemas.mappings import Mapping
 
 
@@ -39,3 +40,18 @@ async def find_failed_checks(
     names = [name for name in checks if name in output]
     values, applied = [output[name] for name in names], [checks[name] for name in names]
     return list(describe_failures(names, await checker.unmet_demands(values, applied, who)))
+
+
+async def is_right_answer(
+    output: Fields, case: Example, capability: Capability, checker: Checker, who: Requester
+) -> bool:
+    """Only the fields that the listing declares are judged, as a rival may leave others out."""
+    declared = capability.all_outputs
+    judged = Example(
+        case.input,
+        {name: value for name, value in case.output.items() if name in declared},
+        {name: check for name, check in case.checks.items() if name in declared},
+    )
+    if any(differences(output, judged)):
+        return False
+    return not await find_failed_checks(output, judged.checks, checker, who)

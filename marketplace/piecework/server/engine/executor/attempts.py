@@ -56,6 +56,7 @@ class AttemptRun:
         self._options: DeliveryOptions | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
+        self._cases = deps.answer_keys.matches(task, step, offer, self.input)
 
     async def perform(
         self, allowance: Usage, stop: CancelScope, *, waits_for_instance: bool
@@ -76,7 +77,7 @@ class AttemptRun:
             options.stop_once_sent = self._task.stop.for_effects()
         elif (seconds_left := self._task.seconds_left()) is not None:
             seconds = max(0.001, min(seconds, seconds_left))
-        if self.offer.capability.streams and self._may_be_cut_short(seconds):
+        if self.offer.capability.streams and (self._cases or self._may_be_cut_short(seconds)):
             self.stream.hold()
         options.announce = self._record_instance if step.exposed else None
         options.is_repeat = self._is_repeat
@@ -102,6 +103,10 @@ class AttemptRun:
         """An attempt that the customer's cap or deadline ends is free, so it must not be read."""
         full_ms = full_allowance(self.offer.capability).elapsed_ms
         return self._step.used.elapsed_ms + round(seconds * 1000) < full_ms
+
+    @property
+    def has_answer_key(self) -> bool:
+        return any(match.is_key for match in self._cases)
 
     @property
     def was_answered(self) -> bool:
@@ -295,7 +300,7 @@ class AttemptRun:
     async def _review(
         self, result: AttemptResult, output: Fields, stop: CancelScope
     ) -> AttemptResult:
-        """After the rules come the files, the checks of the customer, and the judge."""
+        """After the rules come the files, the customer's checks, stored cases and the judge."""
         task, step = self._task, self._step
         file_access, judge = self._deps.file_access, self._deps.judge
         fields = self._deps.dictionary.for_capability(self.offer.capability)
@@ -309,6 +314,10 @@ class AttemptRun:
             return result
         if checks := task.checks_of(step):
             result = await self._apply_customers_checks(result, output, checks)
+        if self._cases:
+            result = await self._deps.answer_keys.review(
+                self._cases, (task.id, self.id), task.order.account_id, self.offer, result
+            )
         if result.output is not None and judge.is_due(
             task, step, self.offer, output, step.used + self.usage
         ):

@@ -8,6 +8,7 @@ from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
+from piecework.server.engine.executor.answer_keys import AnswerKeys
 from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
@@ -42,6 +43,7 @@ class ExecutorDeps:
     grants: Grants
     file_access: FileAccess
     judge: Judge
+    answer_keys: AnswerKeys
     conversations: Conversations
     notes: Notes
     webhooks: Webhooks

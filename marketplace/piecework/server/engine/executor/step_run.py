@@ -263,7 +263,7 @@ class StepRun:
         is_last = step.turn == len(step.plan.candidates) - 1
         waits_for_instance = is_last or self._resumed or was_exposed
         attempt.stream.open()
-        if (check := self._check or self._begin_check(offer, input)) and check.is_before:
+        if (check := self._check or self._begin_check(attempt, input)) and check.is_before:
             attempt.stream.hold()
         if call:
             result = await call.result(stop)
@@ -281,9 +281,12 @@ class StepRun:
         self._record_result(attempt, result)
         return result
 
-    def _begin_check(self, offer: Offer, input: Fields) -> StepCheck | None:
+    def _begin_check(self, attempt: AttemptRun, input: Fields) -> StepCheck | None:
+        if attempt.has_answer_key and not self._step.plan.must_agree:
+            # A key outranks agreement, so no majority may outvote the answer that it expects.
+            return None
         begin = Agreement if self._step.plan.must_agree else CrossCheck.if_due
-        self._check = begin(self._task, self._step, offer, input, self._deps)
+        self._check = begin(self._task, self._step, attempt.offer, input, self._deps)
         return self._check
 
     def _record_result(self, attempt: AttemptRun, result: AttemptResult) -> None:

@@ -1,5 +1,5 @@
 """The playground, and the pages of tasks."""
 
-from piecework.server.web.buying import playground, tasks
+from piecework.server.web.buying import cases, playground, tasks
 
-ROUTES = (*playground.ROUTES, *tasks.ROUTES)
+ROUTES = (*playground.ROUTES, *tasks.ROUTES, *cases.ROUTES)

@@ -11,6 +11,7 @@ from piecework.server.tasks.state import StepState
 from piecework_metering.ledger import Posting
 from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
 from piecework_metering.wallet_credit import compensate
+from piecework_routing.accuracy.evidence import Finding, Source
 from piecework_routing.offers import Offer
 from piecework_routing.reputation.observations import CheckResult, Observation
 from piecework_schemas.money import Money
@@ -131,6 +132,22 @@ def observe_checks(task: LiveTask, offer: Offer, deps: ExecutorDeps, *, passed: 
             at=deps.clock.now().timestamp(),
         )
     )
+
+
+def note_finding(
+    task: LiveTask,
+    offer: Offer,
+    attempt_id: str,
+    source: Source,
+    deps: ExecutorDeps,
+    *,
+    right: bool,
+) -> None:
+    """Add a verdict to the listing's record of accuracy, unless the order was its seller's own."""
+    if (customer_id := task.order.account_id) != offer.seller_id:
+        at = deps.clock.now().timestamp()
+        finding = Finding.of(offer, source=source, right=right, at=at, customer_id=customer_id)
+        deps.accuracy.note(task, finding, [(task.id, attempt_id)])
 
 
 def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptResult) -> None:

@@ -20,6 +20,8 @@ FieldAction = Literal[
     "amended",
     "deprecated",
 ]
+#: The SDK knows by these words that a manifest has only to wait.
+NOT_YET_APPROVED = "is proposed, but the operator has not approved it yet"
 Likeness = Literal["name", "alias", "meaning", "type"]
 _Aliases = Annotated[tuple[FieldName, ...], Meta(max_length=limits.ALIASES_PER_FIELD)]
 _ANNOTATIONS = {"title", "description", "$comment", "examples", "default", "deprecated"}
@@ -28,6 +30,7 @@ _NAMED_SCHEMAS = {
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
     *("$defs", "definitions"),
 }
+_LEAST_SIZES = {"minLength", "minItems", "minProperties"}
 _SHOWN_RULE_CHARS = 80
 _UNORDERED = {"type", "required", "enum", "allOf", "anyOf", "oneOf"}
 
@@ -180,6 +183,8 @@ def extra_rule(declared: object, approved: object) -> str | None:
             for name, schema in value.items():
                 if inner := extra_rule(schema, ours.get(key, {}).get(name)):
                     return f"properties.{name}.{inner}"
+        elif key in _LEAST_SIZES and value == 0:
+            continue
         elif _canonical_json(value) != _canonical_json(ours.get(key)):
             shown = value[0] if key == "type" and len(value) == 1 else value
             return f"{key}: {json.encode(shown).decode()[:_SHOWN_RULE_CHARS]}"

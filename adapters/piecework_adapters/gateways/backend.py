@@ -20,7 +20,7 @@ from piecework_schemas.manifests import Capability
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Reply, TaskRequest
-from piecework_schemas.tasks import Event, Task, TaskStatus
+from piecework_schemas.tasks import Event, Question, Task, TaskStatus
 
 Json = dict[str, Any]
 
@@ -168,7 +168,10 @@ class CatalogView(Protocol):
     async def search(
         self, query: SearchQuery, cursor: str | None, limit: int
     ) -> Page[SearchHit]: ...
-    def fields(self, names: Iterable[str]) -> tuple[Field, ...]: ...
+    def asked(self, task: Task, questions: Iterable[Question]) -> FieldSet:
+        """The fields that these questions of the task ask for."""
+
+    def inputs_of(self, hit: SearchHit) -> tuple[Field, ...]: ...
 
 
 class FileAccessor(Protocol):
@@ -178,7 +181,7 @@ class FileAccessor(Protocol):
     async def keep(self, attachment: Attachment) -> str:
         """The same attachment gets the same id again, so that a replay is the same request."""
 
-    async def named_in(self, fields: dict[str, Any]) -> list[File]: ...
+    async def named_in(self, task: Task) -> list[File]: ...
     async def read(self, file: File) -> bytes: ...
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from piecework_schemas import limits
 from piecework_schemas.documents.reader import read_document, syntax_of, text_of, with_line
-from piecework_schemas.documents.struct_coercion import FieldSchemas
+from piecework_schemas.documents.struct_coercion import FieldSchemas, OwnSchemas
 from piecework_schemas.errors import (
     InvalidInput,
     InvalidManifest,
@@ -68,6 +68,13 @@ def marketplace_schema(field: str) -> object:
         return None
 
 
+def marketplace_own_schemas(capability: str) -> dict[str, object]:
+    from piecework.cli.api import connect
+    from piecework.cli.buying.inputs import own_fields
+
+    return {name: each.schema for name, each in own_fields([(capability, None)], connect()).items()}
+
+
 def read_document_file(
     name: str,
     kind: type[T],
@@ -85,11 +92,12 @@ def document_file(
     kind: type[T],
     error: type[PieceworkError] = InvalidRequest,
     schemas: FieldSchemas | None = None,
+    own: OwnSchemas | None = None,
 ) -> Iterator[T]:
     """Read a document. An error raised in the block, such as by the API, gets its line number."""
     data, syntax = read_bytes(name, limits.DOCUMENT_BYTES), syntax_of(name)
     try:
-        document = read_document(data, kind, error, syntax=syntax, schemas=schemas)
+        document = read_document(data, kind, error, syntax=syntax, schemas=schemas, own=own)
     except error as fault:
         raise error(f"{display_name(name)}: {fault.detail}") from None
     try:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 import msgspec
 
 from piecework.kit.results import SkillError
-from piecework.sdk.agent.handlers import Signature
+from piecework.sdk.agent.signatures import Signature
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidManifest, choose_one_of, quoted
 

@@ -14,7 +14,7 @@ from piecework.kit.schemas import Parameter, Schema, checked, object_schema, par
 from piecework.kit.truncation import as_json
 from piecework.sdk.agent.concurrency import call_sync_or_async
 from piecework.sdk.agent.context import Context
-from piecework.sdk.agent.handlers import Signature
+from piecework.sdk.agent.signatures import Signature
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidManifest, PieceworkError, TryLater, did_you_mean
 from piecework_schemas.tasks import Task

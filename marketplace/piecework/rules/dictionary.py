@@ -16,7 +16,13 @@ from msgspec.structs import replace
 from piecework.rules.file_fields import FileLocation, places_in
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
-from piecework_schemas.fields import DictionaryFile, Field, FieldProposal, OwnField
+from piecework_schemas.fields import (
+    NOT_YET_APPROVED,
+    DictionaryFile,
+    Field,
+    FieldProposal,
+    OwnField,
+)
 from piecework_schemas.files import FILE_FORMAT
 from piecework_schemas.manifests import Capability, entry_of
 from piecework_schemas.mappings import Mapping
@@ -89,13 +95,16 @@ class FieldIndex(Generic[E]):
         """The same for several. Where they differ over a name, the first decides."""
         if not (declaring := tuple(each for each in capabilities if each.fields)):
             return self._base
-        overlay = copy(base := self._base)
+        overlay = self.with_fields(field for each in declaring for field in each.fields or ())
         overlay._capabilities = declaring
+        return overlay
+
+    def with_fields(self, fields: Iterable[OwnField]) -> Self:
+        overlay = copy(base := self._base)
         overlay._approved = ChainMap({}, base._approved)
         overlay._merged = ChainMap({}, base._merged)
-        for capability in reversed(declaring):
-            for field in capability.fields or ():
-                overlay._add_own(field)
+        for field in reversed(list(fields)):
+            overlay._add_own(field)
         return overlay
 
     def __getitem__(self, name: str) -> E:
@@ -122,7 +131,7 @@ class FieldIndex(Generic[E]):
             way_out = did_you_mean(name, names) or f" Its fields are {', '.join(names)}."
             return f"{quoted(name)} is not a field of {ids}.{way_out}"[: limits.MESSAGE_CHARS]
         if (entry := self._entries.get(name)) and entry.field.status == "proposed":
-            return f"{quoted(name)} is proposed, but the operator has not approved it yet."
+            return f"{quoted(name)} {NOT_YET_APPROVED}."
         if (option := option_like(name)) and "_" in option:
             return (
                 f'{quoted(name)} is not in the dictionary. If you mean the option "{option}", '

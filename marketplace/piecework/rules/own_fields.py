@@ -17,6 +17,7 @@ from piecework_schemas.documents.schema_coercion import types_of
 from piecework_schemas.errors import InvalidManifest
 from piecework_schemas.fields import OwnField, extra_rule
 from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.validation import FieldSchema
 
 FIELD_LISTS = ("inputs", "optional_inputs", "outputs", "optional_outputs")
 _NUMBERS = {"integer", "number"}
@@ -162,6 +163,18 @@ def declarations(manifest: Manifest) -> Iterator[tuple[str, OwnField]]:
     for number, capability in enumerate(manifest.capabilities):
         for index, field in enumerate(capability.fields or ()):
             yield f"capabilities[{number}].fields[{index}]", field
+
+
+def require_usable_schemas(manifest: Manifest) -> None:
+    """It blocks while the schemas compile, so a server has its `Checker` do this."""
+    require_small(manifest)
+    problems = []
+    for where, field in declarations(manifest):
+        try:
+            FieldSchema(field.schema)
+        except ValueError as fault:
+            problems.append(f'{where}.schema: "{field.name}": {fault}')
+    refuse(problems)
 
 
 def require_small(manifest: Manifest) -> None:

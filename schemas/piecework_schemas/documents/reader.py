@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 from piecework_schemas import limits
 from piecework_schemas.documents.json_parser import read_json
 from piecework_schemas.documents.schema_coercion import typed_by
-from piecework_schemas.documents.struct_coercion import FieldSchemas, build
+from piecework_schemas.documents.struct_coercion import FieldSchemas, OwnSchemas, build
 from piecework_schemas.documents.toml_parser import read_toml
 from piecework_schemas.documents.tree import (
     DocumentFault,
@@ -53,16 +53,17 @@ def read_document(
     *,
     syntax: Syntax | None = None,
     schemas: FieldSchemas | None = None,
+    own: OwnSchemas | None = None,
 ) -> T:
     """Read an untrusted file as `kind`, or raise `error` or TooLarge.
 
     Without `syntax`, the way that the content starts decides. `schemas` finds a dictionary field's
-    schema, by which the field's unquoted YAML values are typed.
+    schema, by which the field's unquoted YAML values are typed, and `own` a capability's own.
     """
     if len(data) > limits.DOCUMENT_BYTES:
         raise TooLarge(f"A document may have {limits.DOCUMENT_BYTES:,} bytes at most.")
     try:
-        return build(tree_of(text_of(data, error), _DOCUMENT, syntax), kind, schemas)
+        return build(tree_of(text_of(data, error), _DOCUMENT, syntax), kind, schemas, own)
     except DocumentFault as fault:
         raise error(str(fault)) from None
 

@@ -1,6 +1,6 @@
 """Converts a document's tree to a struct, coercing each value to the type of its field."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, UnsetType, structs
 
 from piecework_schemas import wire
 from piecework_schemas.documents.schema_coercion import BOOLEAN_WORDS, is_ambiguous, typed_by
-from piecework_schemas.documents.tree import DocumentFault, Node, Path, children, number_in
+from piecework_schemas.documents.tree import DocumentFault, Node, Path, children, number_in, plain
 from piecework_schemas.errors import InvalidRequest, choose_one_of, did_you_mean, quoted
 from piecework_schemas.money import Money
 from piecework_schemas.names import Fact, FieldName, Slug, Version
@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 #: Finds the JSON Schema of the dictionary's field with this name, or None.
 FieldSchemas = Callable[[str], object]
+#: Finds the JSON Schemas of the own fields of the capability with this id, by name.
+OwnSchemas = Callable[[str], Mapping[str, object]]
 
 #: A list of these may be written as its only item. None can hold a comma or a space.
 _NAMES = (FieldName, Fact, Slug)
@@ -33,14 +35,17 @@ class _Slot(NamedTuple):
     kind: Any
     path: Path
     schemas: FieldSchemas
+    own: OwnSchemas
 
     def within(self, key: str | int, node: Node, kind: Any) -> "_Slot":
-        return _Slot(_in_long_form(node, kind), kind, (*self.path, key), self.schemas)
+        return _Slot(_in_long_form(node, kind), kind, (*self.path, key), self.schemas, self.own)
 
 
-def build(root: Node, kind: type[T], schemas: FieldSchemas | None = None) -> T:
+def build(
+    root: Node, kind: type[T], schemas: FieldSchemas | None = None, own: OwnSchemas | None = None
+) -> T:
     """Raises DocumentFault."""
-    slot = _Slot(root, kind, (), cache(schemas or {}.get))
+    slot = _Slot(root, kind, (), cache(schemas or {}.get), cache(own or (lambda _: {})))
     try:
         return wire.convert(_plain(slot), kind)
     except InvalidRequest as fault:
@@ -141,6 +146,7 @@ def _slots_within(slot: _Slot) -> Iterator[_Slot]:
 
 def _struct_slots(slot: _Slot, struct: Any) -> Iterator[_Slot]:
     fields, config = _fields(struct), struct.__struct_config__
+    slot = _with_own_fields(slot)
     for key, node in slot.node.value.items():
         if key == config.tag_field:
             yield slot.within(key, Node(config.tag, node.line), str)
@@ -155,6 +161,20 @@ def _struct_slots(slot: _Slot, struct: Any) -> Iterator[_Slot]:
         elif key not in fields and config.forbid_unknown_fields:
             cause = f"{quoted(key)} is not a known key.{did_you_mean(key.strip(), fields)}"
             raise DocumentFault(node.line, slot.path, cause)
+
+
+def _with_own_fields(slot: _Slot) -> _Slot:
+    """Within a manifest its `fields` come first, and within a step or a task its capability's."""
+    entries, outer = slot.node.value, slot.schemas
+    if (listed := entries.get("fields")) and isinstance(listed.value, list):
+        items = (each.value for each in listed.value if isinstance(each.value, dict))
+        nodes = {str(it["name"].value): it["schema"] for it in items if {"name", "schema"} <= {*it}}
+        return slot._replace(
+            schemas=cache(lambda name: plain(nodes[name]) if name in nodes else outer(name))
+        )
+    if (id := entries.get("capability")) and isinstance(id.value, str):
+        return slot._replace(schemas=lambda name: slot.own(id.value).get(name) or outer(name))
+    return slot
 
 
 def _holds_fields(kind: Any) -> bool:

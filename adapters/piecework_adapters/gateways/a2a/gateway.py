@@ -47,7 +47,6 @@ from piecework_adapters.gateways.a2a.messages import (
 )
 from piecework_adapters.gateways.a2a.updates import UpdateWriter
 from piecework_adapters.gateways.backend import (
-    FieldSet,
     GatewayBackend,
     Json,
     ListingOfferings,
@@ -315,7 +314,7 @@ async def _reply(
             f"The task is {task.status}, and asks nothing. Leave taskId out to begin another."
         )
     contents = contents_of(message, backend.origin)
-    asked = FieldSet(backend.catalog.fields(task.questions[0].fields))
+    asked = backend.catalog.asked(task, task.questions[:1])
     input = await with_files(asked, contents, backend.files)
     question = metadata_of(request).get("question_id")
     reply = wire.convert({"message": contents.text, "input": input, "question": question}, Reply)

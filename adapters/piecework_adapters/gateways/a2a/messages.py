@@ -183,7 +183,7 @@ def _status_parts(task: Task, backend: GatewayBackend) -> list[Part]:
         return [Part(text=f"{problem.code}: {problem.detail}")]
     if not task.questions:
         return []
-    asked = FieldSet(backend.catalog.fields(task.questions[0].fields))
+    asked = backend.catalog.asked(task, task.questions[:1])
     schemas = [{"inputSchema": asked.schema()}] if asked.fields else []
     return [Part(text=question_of(task)), *map(_data, filter(fits_data_part, schemas))]
 
@@ -195,7 +195,7 @@ async def _artifact(
     skill, output = task.steps[0].capability, task.output
     promised = next((each.outputs for each in listing.offerings if each.id == skill), FieldSet())
     words = output_text(output, promised, backend.files)
-    parts = await _file_parts(output, backend) + _field_parts(output, words, most_values)
+    parts = await _file_parts(task, backend) + _field_parts(output, words, most_values)
     return Artifact(artifact_id=task.steps[0].id, name=skill, parts=parts)
 
 
@@ -207,9 +207,9 @@ def _field_parts(output: Json, words: str | None, most_values: int) -> list[Part
     return [_data(output), written] if is_data else [written]
 
 
-async def _file_parts(output: Json, backend: GatewayBackend) -> list[Part]:
+async def _file_parts(task: Task, backend: GatewayBackend) -> list[Part]:
     parts, room_bytes = [], limits.INLINE_FILE_BYTES
-    for file in await backend.files.named_in(output):
+    for file in await backend.files.named_in(task):
         part = Part(filename=file.name, media_type=file.media_type, metadata={"id": file.id})
         if file.size <= room_bytes:
             part.raw, room_bytes = await backend.files.read(file), room_bytes - file.size

@@ -245,9 +245,17 @@ class _ToolCall:
         catalog, cursor = self._backend.catalog, wire.convert(self._arguments, _Paged).cursor
         query = wire.convert(self._without("cursor"), SearchQuery)
         page = await catalog.search(query, cursor, _SEARCH_HITS)
-        names = {name for hit in page.items for name in hit.inputs + hit.optional_inputs}
-        inputs = {"type": "object", "properties": properties_of(catalog.fields(sorted(names)))}
-        return _result(wire.to_plain(page) | {"input_fields": inputs})
+        taken = [(hit, catalog.inputs_of(hit)) for hit in page.items]
+        shared = {each.name: each for _, fields in taken for each in fields if each.status != "own"}
+        inputs = {
+            "type": "object",
+            "properties": properties_of(map(shared.__getitem__, sorted(shared))),
+        }
+        found = wire.to_plain(page)
+        for item, (_, fields) in zip(found["items"], taken, strict=True):
+            if own := [each for each in fields if each.status == "own"]:
+                item["input_fields"] = {"type": "object", "properties": properties_of(own)}
+        return _result(found | {"input_fields": inputs})
 
     async def _quote(self) -> CallToolResult:
         request = self._backend.options.request(self._arguments, self._meta)

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 
 from piecework_adapters.gateways.backend import (
-    FieldSet,
     GatewayBackend,
     Json,
     Offering,
@@ -128,8 +127,8 @@ class Completion:
         backend = self._backend
         if task_id := self._request.reply_to:
             contents = self._request.last_message()
-            questions = (await backend.task(task_id, 0)).questions
-            asked = FieldSet(backend.catalog.fields(n for each in questions for n in each.fields))
+            asking = await backend.task(task_id, 0)
+            asked = backend.catalog.asked(asking, asking.questions)
             input = await with_files(asked, contents, backend.files)
             said = {"message": contents.text, "input": input, "question": self._request.question_id}
             seconds = 0 if self._request.stream and offering.capability.streams else wait_seconds

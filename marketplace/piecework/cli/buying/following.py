@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 import click
 
 from piecework.cli.api import connect
-from piecework.cli.buying.inputs import read_input
+from piecework.cli.buying.inputs import read_input, targets_of
 from piecework.cli.buying.receipts import coloured, print_task
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.live_output import LiveOutput
@@ -106,7 +106,11 @@ def ask_user(task_id: str, question: Question) -> bool:
 def _prompt_and_reply(task_id: str, question: Question) -> None:
     """Prompt for each field, or for a message if there are no fields or all are left empty."""
     typed = {name: _prompt(one_line(name), default="") for name in dict.fromkeys(question.fields)}
-    input = read_input([f"{name}={text}" for name, text in typed.items() if text], connect())
+    input = read_input(
+        [f"{name}={text}" for name, text in typed.items() if text],
+        connect(),
+        targets_of(connect().task(task_id)),
+    )
     message = "" if input else _prompt("Your reply")
     connect().reply(task_id, message, input, step=question.step, question=question.id, wait=False)
 

@@ -1,7 +1,8 @@
 """Parsing a task's input from `name=value` and `name=@file` on the command line."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -10,12 +11,17 @@ from piecework.cli.files import display_name, read_text
 from piecework.cli.output import print_warning
 from piecework.cli.transfers import upload_once
 from piecework.sdk.client.sync_client import Client
+from piecework.sdk.client.transport import path
 from piecework_schemas import limits
+from piecework_schemas.catalog import CapabilityDetail
 from piecework_schemas.documents.reader import read_value, syntax_of
 from piecework_schemas.documents.schema_coercion import branches, types_of
 from piecework_schemas.errors import InvalidInput, NotFound, TooLarge, quoted
-from piecework_schemas.fields import Field
+from piecework_schemas.fields import Field, OwnField
 from piecework_schemas.files import FILE_FORMAT, SEND_AS_FILE
+from piecework_schemas.requests import TaskRequest
+from piecework_schemas.tasks import Task
+from piecework_schemas.workflows import Workflow
 
 _EXPECTED = {
     "integer": "a whole number",
@@ -29,21 +35,55 @@ _EXPECTED = {
 _FORMAT_KEYWORDS = frozenset({"enum", "const", "format", "pattern"})
 
 
-def read_input(arguments: Sequence[str], client: Client) -> dict[str, Any]:
+#: A capability's id, and the listing that it is pinned to or served by.
+Target = tuple[str, str | None]
+
+
+def read_input(
+    arguments: Sequence[str], client: Client, targets: Iterable[Target] = ()
+) -> dict[str, Any]:
     """Parse each value by its field's schema. A list of files repeats its name for each file."""
     fields: dict[str, Field] = {}
     given: dict[str, list[str]] = {}
-    for name, value in _pairs(arguments):
-        field = _field(name, client)
+    pairs = _pairs(arguments)
+    own = own_fields(targets, client) if pairs else {}
+    for name, value in pairs:
+        field = own.get(name) or _field(name, client, is_lenient=bool(own))
         fields[field.name] = field
         given.setdefault(field.name, []).append(value)
     return {name: _value(given[name], field, client) for name, field in fields.items()}
 
 
-def _field(name: str, client: Client) -> Field:
+def targets_of(order: TaskRequest | Task) -> list[Target]:
+    if isinstance(order, Task):
+        return [
+            (step.capability, step.agent) for step in order.steps if step.status == "input_required"
+        ]
+    if order.capability:
+        return [(order.capability, order.agent)]
+    steps = order.workflow.steps if isinstance(order.workflow, Workflow) else order.workflow
+    return [(step.capability, step.agent or order.agent) for step in steps or ()]
+
+
+def own_fields(targets: Iterable[Target], client: Client) -> dict[str, Field]:
+    """The sellers' own fields of these capabilities. The order itself reports an unknown one."""
+    found: list[OwnField] = []
+    for id, agent in dict.fromkeys(targets):
+        with suppress(NotFound):
+            if agent and (offered := [c for c in client.listing(agent).capabilities if c.id == id]):
+                found += offered[0].fields or ()
+            else:
+                found += client.request("GET", path("capabilities", id), CapabilityDetail).fields
+    return {each.name: Field(each.name, each.description, each.schema) for each in reversed(found)}
+
+
+def _field(name: str, client: Client, *, is_lenient: bool) -> Field:
+    """With `is_lenient`, an unknown name is left for the order to refuse, with the right hint."""
     try:
         return client.field(name)
     except NotFound as fault:
+        if is_lenient:
+            return Field(name, name, {})
         raise InvalidInput(f"input: {fault.detail}") from None
 
 

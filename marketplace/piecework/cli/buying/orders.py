@@ -198,13 +198,15 @@ def workflow(file: str, input: tuple[str, ...], **options: Any) -> None:
       piecework workflow digest.yaml page_html=@page.html
       piecework workflow trip.yaml --on-failure rollback --max-price 2.00
     """
-    from piecework.cli.files import document_file, marketplace_schema
+    from piecework.cli.files import document_file, marketplace_own_schemas, marketplace_schema
     from piecework_schemas.workflows import Steps, Workflow
 
     if file == "-" and any(argument.endswith("=@-") for argument in input):
         raise click.UsageError("Standard input can give the workflow or a field, but not both.")
     either: Any = Workflow | Steps
-    with document_file(file, either, schemas=marketplace_schema) as steps:
+    with document_file(
+        file, either, schemas=marketplace_schema, own=marketplace_own_schemas
+    ) as steps:
         _order(input, workflow=steps, **options)
 
 
@@ -276,13 +278,13 @@ def _request(input: Sequence[str], terms: dict[str, Any]) -> "TaskRequest":
     """Check the options before reading the input, so that a mistake in one uploads nothing."""
     from msgspec.structs import replace
 
-    from piecework.cli.buying.inputs import read_input
+    from piecework.cli.buying.inputs import read_input, targets_of
     from piecework_schemas import wire
     from piecework_schemas.requests import TaskRequest
 
     given = {name: value for name, value in terms.items() if value not in ((), None)}
     request = wire.convert(given, TaskRequest)
-    return replace(request, input=read_input(input, connect()))
+    return replace(request, input=read_input(input, connect(), targets_of(request)))
 
 
 @click.group()

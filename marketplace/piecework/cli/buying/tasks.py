@@ -128,10 +128,11 @@ def reply(
       piecework tasks reply TASK_ID page_url=https://example.com/ --step read
     """
     from piecework.cli.buying.following import follow_task
-    from piecework.cli.buying.inputs import read_input
+    from piecework.cli.buying.inputs import read_input, targets_of
 
     message = " ".join(word for word in words if not _ASSIGNMENT.match(word))
-    input = read_input([word for word in words if _ASSIGNMENT.match(word)], connect())
+    given = [word for word in words if _ASSIGNMENT.match(word)]
+    input = read_input(given, connect(), targets_of(connect().task(task_id)) if given else ())
     task = connect().reply(task_id, message, input, step=step, question=question, wait=False)
     follow_task(task, as_json)
 

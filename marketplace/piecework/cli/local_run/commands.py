@@ -131,7 +131,9 @@ def eval(
 
     earlier = read_document_file(against, Evaluation) if against else None
     _, new_runner = _load_agents(file, others, fields)
-    with document_file(cases, Cases, schemas=new_runner().dictionary.schema_of) as listed:
+    runner = new_runner()
+    schemas = runner.dictionary.schema_of
+    with document_file(cases, Cases, schemas=schemas, own=runner.schemas) as listed:
         if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
             raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
         scores = _run(evaluate(listed, new_runner, Path(cases).parent), decisions)
@@ -184,7 +186,9 @@ def _typed_case(
     from piecework_schemas.requests import Reply
 
     given = tuple(wire.convert({"message": text}, Reply) for text in replies)
-    return Case(capability, capability, typed_input(inputs, runner), replies=given)
+    return Case(
+        capability, capability, typed_input(inputs, runner.fields(capability)), replies=given
+    )
 
 
 def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from piecework.cli.buying.inputs import parse_value
 from piecework.cli.files import read_bytes
 from piecework.cli.local_run.runner import LocalRunner, RunResult
+from piecework.cli.local_run.stores import LocalDictionary
 from piecework.cli.output import shortened
 from piecework.cli.selling.decision_log import capture_decisions
 from piecework.cli.terminal import show_progress
@@ -63,7 +64,7 @@ def example_cases(manifest: Manifest, *, with_effects: bool) -> list[Case]:
 
 def expected_example(case: Case, runner: LocalRunner, folder: Path) -> Example:
     """The case with canonical field names, and each `@PATH` in a file field stored as a file."""
-    given = Example(_with_files(case.input, runner, folder), case.output, case.checks)
+    given = Example(_with_files(case, runner, folder), case.output, case.checks)
     return checked_example(given, runner.capability(case.capability), runner.dictionary)
 
 
@@ -78,27 +79,27 @@ def mismatches(result: RunResult, outcome: Outcome, example: Example) -> Iterato
     yield from failed_checks(result.output, example.checks)
 
 
-def typed_input(arguments: Sequence[str], runner: LocalRunner) -> dict[str, Any]:
+def typed_input(arguments: Sequence[str], fields: LocalDictionary) -> dict[str, Any]:
     """From `name=value` and `name=@file`. A value is text if its field allows, and else JSON."""
     input = {}
     for argument in arguments:
         name, equals, text = argument.partition("=")
         if not equals or name in input:
             raise click.UsageError(f"{quoted(argument)} is not name=value, or repeats a name.")
-        if not runner.dictionary.find(name):
-            raise InvalidInput(f"input: {runner.dictionary.explain_unknown(name)}")
-        input[name] = _typed(name, text, runner)
+        if not fields.find(name):
+            raise InvalidInput(f"input: {fields.explain_unknown(name)}")
+        input[name] = _typed(name, text, fields)
     return input
 
 
-def _typed(name: str, text: str, runner: LocalRunner) -> object:
-    field = runner.dictionary[name].field
-    if text.startswith("@") and runner.dictionary.holds_files([name]):
+def _typed(name: str, text: str, fields: LocalDictionary) -> object:
+    field = fields[name].field
+    if text.startswith("@") and fields.holds_files([name]):
         return [text] if field.schema.get("type") == "array" else text
     return parse_value(text, field)
 
 
-def _with_files(input: dict[str, Any], runner: LocalRunner, folder: Path) -> dict[str, Any]:
+def _with_files(case: Case, runner: LocalRunner, folder: Path) -> dict[str, Any]:
     def stored(value: object) -> object:
         if isinstance(value, list):
             return [stored(each) for each in value]
@@ -107,10 +108,10 @@ def _with_files(input: dict[str, Any], runner: LocalRunner, folder: Path) -> dic
         path = folder / value[1:]
         return runner.stores.keep_file(read_bytes(str(path), limits.FILE_BYTES), path.name).id
 
-    dictionary = runner.dictionary
+    dictionary = runner.fields(case.capability)
     return {
         name: stored(value) if dictionary.find(name) and dictionary.holds_files([name]) else value
-        for name, value in input.items()
+        for name, value in case.input.items()
     }
 
 

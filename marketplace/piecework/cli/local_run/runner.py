@@ -112,7 +112,7 @@ class LocalRunner:
         self._offers = {
             each.id: _Offer(agent.name, agent._handlers[each.id], self._checked(each))
             for agent in reversed(agents)
-            for each in agent.manifest().capabilities
+            for each in self.dictionary.resolved(agent.manifest()).capabilities
         }
 
     def capability(self, id: str) -> Capability:
@@ -123,6 +123,13 @@ class LocalRunner:
                 "To add an agent, use --with FILE.py."
             )
         return self._offers[id].capability
+
+    def fields(self, id: str) -> LocalDictionary:
+        return self.dictionary.for_capability(self.capability(id))
+
+    def schemas(self, id: str) -> dict[str, object]:
+        fields = self._offers[id].capability.fields if id in self._offers else ()
+        return {each.name: each.schema for each in fields or ()}
 
     async def call(
         self,
@@ -138,7 +145,7 @@ class LocalRunner:
             await self._attempt(step)
             if step.result.outcome != "input_required" or reply is None:
                 break
-            given = self.dictionary.check_input(reply.input, "reply")
+            given = self.fields(capability).check_input(reply.input, "reply")
             step.replies += (
                 Exchanged(step.result.detail or "", reply.message, given, step.continuation),
             )
@@ -146,9 +153,6 @@ class LocalRunner:
         return step.result
 
     def _checked(self, capability: Capability) -> Capability:
-        for name in capability.all_fields:
-            if not self.dictionary.find(name):
-                raise InvalidManifest(f"{capability.id}: {self.dictionary.explain_unknown(name)}")
         try:
             capability = in_own_names(capability, self.dictionary)
             mapping_of(capability, self.dictionary)
@@ -160,7 +164,7 @@ class LocalRunner:
         self, id: str, input: Mapping[str, Any], conversation: str | None, hirer: _Step | None
     ) -> _Step:
         given = checked_example(Example(dict(input)), self.capability(id), self.dictionary).input
-        if absent := self.dictionary.files_in(given) - self.stores.files.keys():
+        if absent := self.fields(id).files_in(given) - self.stores.files.keys():
             raise InvalidInput(f"input: there is no file {quoted(min(absent))}. Write @PATH.")
         now = self._clock()
         trace_id, depth = (hirer.trace_id, hirer.depth + 1) if hirer else (new_id("trace", now), 0)
@@ -220,7 +224,7 @@ class LocalRunner:
             self._show(shown)
 
     def _assignment(self, step: _Step, allowance: Usage) -> Assignment:
-        capability, dictionary = step.offer.capability, self.dictionary
+        capability, dictionary = step.offer.capability, self.fields(step.offer.capability.id)
         try:
             input = mapping_of(capability, dictionary).to_agent(step.input)
         except MappingError as fault:
@@ -271,7 +275,7 @@ class LocalRunner:
             updates.place_in(output[updates.field])
         if success.state is not UNSET:
             verifier.verify_state(success.state)
-        if self.dictionary.files_in(output) - self.stores.files.keys():
+        if self.fields(capability.id).files_in(output) - self.stores.files.keys():
             raise verifier.Rejected("The result names a file that the agent did not upload.")
         return output
 

@@ -7,14 +7,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict, replace
 
+from piecework.rules import own_fields
 from piecework.rules.dictionary import FieldIndex, IndexedField, require_valid_file
-from piecework.rules.file_fields import ids_at, places_in
+from piecework.rules.file_fields import ids_at
 from piecework.rules.note_terms import terms_of
-from piecework.rules.starter import starter_fields
+from piecework.rules.own_fields import FieldResolver
+from piecework.rules.starter import STARTER_PREFIXES, starter_fields
 from piecework_schemas import limits
 from piecework_schemas.errors import NotFound, TooLarge, did_you_mean, quoted
 from piecework_schemas.fields import DictionaryFile, Field
 from piecework_schemas.files import File
+from piecework_schemas.manifests import Manifest
 from piecework_schemas.memory import Note
 from piecework_schemas.names import new_id
 
@@ -73,6 +76,10 @@ def _terms(text: str) -> set[str]:
     return set(" ".join(terms_of(text, limits.NOTE_CHARS)).split())
 
 
+def _may_be_own(capability_id: str) -> bool:
+    return capability_id.partition(".")[0] not in STARTER_PREFIXES
+
+
 class LocalDictionary(FieldIndex[IndexedField]):
     """The starter fields and those of a file. A deprecated field counts as a separate field."""
 
@@ -86,7 +93,19 @@ class LocalDictionary(FieldIndex[IndexedField]):
         for entry in self._entries.values():
             self._index(entry.field, entry.name)
 
+    def resolved(self, manifest: Manifest) -> Manifest:
+        """Only the marketplace knows which ids are the seller's own, so either reading may do."""
+        own_fields.require_usable_schemas(manifest)
+        as_own = FieldResolver(self, "ACCOUNT", _may_be_own).resolve(manifest)
+        as_shared = FieldResolver(self, "ACCOUNT", lambda _: False).resolve(manifest)
+        if as_own.problems and not as_shared.problems:
+            return as_shared.manifest
+        own_fields.refuse(as_own.problems)
+        return as_own.manifest
+
     def explain_unknown(self, name: str) -> str:
+        if self._capabilities:
+            return super().explain_unknown(name)
         return (
             f"{quoted(name)} is not in the starter dictionary, which is all that is known here."
             f"{did_you_mean(name, self._approved)} Add fields with --fields FILE.\n"
@@ -96,12 +115,12 @@ class LocalDictionary(FieldIndex[IndexedField]):
         )
 
     def holds_files(self, names: Iterable[str]) -> bool:
-        return any(places_in(self[name].field.schema) for name in names)
+        return any(self[name].file_places for name in names)
 
     def files_in(self, fields: dict[str, object]) -> set[str]:
         return {
             file_id
             for name, value in fields.items()
-            for place in places_in(self[name].field.schema)
+            for place in self[name].file_places
             for file_id in ids_at(place, value)
         }

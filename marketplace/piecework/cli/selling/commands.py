@@ -114,8 +114,10 @@ def check(file: str, as_json: bool) -> None:
     from piecework.cli.catalog.listings import print_capabilities
     from piecework.cli.selling.agent_files import read_with_skills
     from piecework.cli.selling.lint import lint_warnings
+    from piecework.rules.own_fields import require_usable_schemas
 
     manifest, skills = read_with_skills(file)
+    require_usable_schemas(manifest)
     for warning in lint_warnings(manifest, skills):
         print_warning(warning)
     if as_json:

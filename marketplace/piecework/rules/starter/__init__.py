@@ -28,3 +28,7 @@ def starter_fields() -> tuple[FieldProposal, ...]:
 def _read(topic: str) -> list[FieldProposal]:
     data = files(__name__).joinpath(f"{topic}.yaml").read_bytes()
     return read_document(data, list[FieldProposal], PieceworkError, syntax="yaml")
+
+
+#: The first words of the starter capabilities' ids, which no account can be named after.
+STARTER_PREFIXES = ("text", "page", "product", "competitor", "report", "operations")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, Unpack
@@ -14,7 +14,7 @@ from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.handlers import CapabilityOptions, Handler
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
-from piecework_schemas.manifests import Manifest, Visibility
+from piecework_schemas.manifests import Capability, Manifest, Visibility
 
 #: Set while a command loads an agent's file, so that an `agent.run()` in it publishes nothing.
 is_loading_agent_file = ContextVar("is_being_read", default=False)
@@ -35,6 +35,8 @@ class Agent:
         accepts_checks: bool = False,
         visibility: Visibility = "public",
         shared_with: Sequence[str] = (),
+        own_fields: Sequence[str] = (),
+        same_as: Mapping[str, str] = {},
     ) -> None:
         self.name = name
         self.version = version
@@ -42,13 +44,17 @@ class Agent:
         self.accepts_checks = accepts_checks
         self.visibility = visibility
         self.shared_with = shared_with
+        #: The names that stay the seller's own fields although the dictionary has them.
+        self.own_fields = own_fields
+        #: For an own field's name, the dictionary's field to use in its place.
+        self.same_as = same_as
         self._handlers: dict[str, Handler] = {}
 
     def capability(self, id: str, **terms: Unpack[CapabilityOptions]) -> Callable[[F], F]:
         """Offer a function, which is returned unchanged. `terms` are the manifest's keys.
 
-        Its parameters are dictionary fields, optional where they have a default, and its
-        docstring is the description. A dataclass, Struct or TypedDict result names the outputs.
+        Its parameters are its inputs, optional where they have a default, and its docstring is the
+        description. Its result's type gives the outputs, and type hints give the fields' schemas.
         A plain `def` runs in a thread.
         """
 
@@ -76,9 +82,18 @@ class Agent:
             "accepts_checks": self.accepts_checks,
             "visibility": self.visibility,
             "shared_with": self.shared_with,
-            "capabilities": [wire.to_plain(each.capability) for each in self._handlers.values()],
+            "capabilities": [self._entry(each.capability) for each in self._handlers.values()],
         }
         return wire.convert(entries, Manifest, InvalidManifest)
+
+    def _entry(self, capability: Capability) -> dict[str, Any]:
+        entry: dict[str, Any] = wire.to_plain(capability)
+        for field in entry["fields"]:
+            if field["name"] in self.own_fields:
+                field["own"] = True
+            if field["name"] in self.same_as:
+                field["same_as"] = self.same_as[field["name"]]
+        return entry
 
     def run(
         self,
@@ -145,7 +160,8 @@ class Agent:
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
         async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as grants:
-            listing = await client.publish(self.manifest())
+            if not (listing := await client.publish_once_approved(self.manifest(), stop)):
+                return
             instance = Instance(
                 client, grants, listing.name, self.version, self._handlers, capacity
             )

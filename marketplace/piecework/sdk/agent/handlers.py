@@ -5,16 +5,18 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Required, TypedDict, get_args, get_type_hints
+from typing import Any, Required, TypedDict
 
-from msgspec import inspect as types
+from msgspec.structs import replace
 
 from piecework.rules.streams import StreamedText
 from piecework.sdk.agent.concurrency import call_sync_or_async
 from piecework.sdk.agent.context import Context, InputRequired
 from piecework.sdk.agent.generators import drain
 from piecework.sdk.agent.log_capture import capture_records, current_log
+from piecework.sdk.agent.signatures import Signature
 from piecework.sdk.agent.tracing import handler_span
+from piecework.sdk.agent.type_hints import to_plain
 from piecework.sdk.errors import AgentError
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest
@@ -23,73 +25,11 @@ from piecework_schemas.messages import Failure, Result, Success
 from piecework_schemas.money import Money
 from piecework_schemas.prices import Price
 
-_Parameter = inspect.Parameter
-_RECORDS = (types.DataclassType, types.StructType, types.TypedDictType)
 log = logging.getLogger("piecework.agent")
 
 # Customers read these, so they carry nothing of the exception or of the result.
 CRASHED = Failure(message="The agent failed. Its seller's log has the cause.")
 _UNENCODABLE = Failure("invalid_result", "The agent's result is not an object that JSON can hold.")
-
-
-class Signature:
-    """A handler's input fields, `Context` parameters and output fields, from its type hints."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._hints = _type_hints(function)
-        self.contexts: list[str] = []
-        self.takes_any_field = False
-        #: Each name, and whether it is required.
-        self.inputs: dict[str, bool] = {}
-        for parameter in inspect.signature(function).parameters.values():
-            self._add(parameter)
-
-    def _add(self, parameter: _Parameter) -> None:
-        hint = self._hints.get(parameter.name)
-        if parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.VAR_POSITIONAL):
-            raise InvalidManifest(f'fields are passed by name, which "{parameter}" does not allow.')
-        if parameter.kind is _Parameter.VAR_KEYWORD:
-            self.takes_any_field = True
-        elif Context in (hint, *get_args(hint)):
-            self.contexts.append(parameter.name)
-        else:
-            self.inputs[parameter.name] = parameter.default is _Parameter.empty
-
-    def outputs(self) -> dict[str, bool]:
-        """Each field of a typed result, and whether it is required."""
-        result = _without_metadata(types.type_info(self._hints.get("return", Any)))
-        if not isinstance(result, _RECORDS):
-            return {}
-        return {
-            field.encode_name: field.required and not _allows_none(field.type)
-            for field in result.fields
-        }
-
-    def arguments(self, input: dict[str, Any], context: Context) -> dict[str, Any]:
-        """The keyword arguments for one call, each of the type that its parameter names."""
-        arguments = dict(input) if self.takes_any_field else {}
-        for name in self.inputs.keys() & input.keys():
-            hint, value = self._hints.get(name, Any), input[name]
-            arguments[name] = value if hint in (Any, type(value)) else wire.convert(value, hint)
-        for name in self.contexts:
-            arguments[name] = context
-        return arguments
-
-
-def _type_hints(function: Callable[..., Any]) -> dict[str, Any]:
-    try:
-        return get_type_hints(function)
-    except (NameError, TypeError) as fault:
-        raise InvalidManifest(f"the handler's annotations cannot be read: {fault}.") from None
-
-
-def _without_metadata(kind: types.Type) -> types.Type:
-    return kind.type if isinstance(kind, types.Metadata) else kind
-
-
-def _allows_none(kind: types.Type) -> bool:
-    bare = _without_metadata(kind)
-    return isinstance(bare, types.UnionType) and bare.includes_none
 
 
 class CapabilityOptions(TypedDict, total=False):
@@ -103,6 +43,7 @@ class CapabilityOptions(TypedDict, total=False):
     optional_inputs: Sequence[str]
     outputs: Sequence[str]
     optional_outputs: Sequence[str]
+    fields: Sequence[Mapping[str, Any]]
     streams: str
     mapping: Mapping[str, str | Mapping[str, str]]
     requires: Sequence[str]
@@ -130,19 +71,19 @@ def declare(
     if "outputs" not in terms:
         entry |= _field_lists("outputs", signature.outputs(), field_names)
     entry |= terms
-    if _is_generator(function):
+    if signature.is_generator:
         entry |= _streamed_output(entry)
     if "price" in terms and not isinstance(terms["price"], Price | Mapping):
         entry["price"] = {"base": terms["price"]}
     _require_complete(entry)
     capability = wire.convert(entry, Capability, InvalidManifest)
     _require_parameters_covered(signature, capability)
-    return capability
-
-
-def _is_generator(function: Callable[..., Any]) -> bool:
-    bare = inspect.unwrap(function)
-    return inspect.isgeneratorfunction(bare) or inspect.isasyncgenfunction(bare)
+    if signature.returns_one_value and len(capability.all_outputs) > 1:
+        raise InvalidManifest("it returns one value, so it can have only one output.")
+    fields = {
+        each.name: each for each in (*signature.fields(capability), *(capability.fields or ()))
+    }
+    return replace(capability, fields=tuple(fields.values()))
 
 
 def _streamed_output(entry: dict[str, Any]) -> dict[str, Any]:
@@ -172,7 +113,7 @@ def _require_complete(entry: dict[str, Any]) -> None:
     if not entry["outputs"]:
         raise InvalidManifest(
             'name what it gives, as in outputs=["summary"], or annotate its result with a '
-            "dataclass, Struct or TypedDict that has a required field."
+            "type such as str, or a dataclass, Struct, TypedDict or model with a required field."
         )
 
 
@@ -195,7 +136,7 @@ class Handler:
         self._signature = Signature(function)
         self.capability = declare(capability_id, terms, function, self._signature)
         #: A plain `def` runs in a thread, which cannot be stopped unless it yields.
-        self.is_cancellable = inspect.iscoroutinefunction(function) or _is_generator(function)
+        self.is_cancellable = inspect.iscoroutinefunction(function) or self._signature.is_generator
         capture_records()
 
     async def answer(
@@ -242,6 +183,8 @@ class Handler:
         return context._run_state.success(self._outputs(value, context._run_state.streamed))
 
     def _outputs(self, value: object, streamed: StreamedText | None) -> dict[str, Any]:
+        if self._signature.returns_one_value and value is not None:
+            value = {path_of(self.capability.outputs[0], self.capability.mapping)[0]: value}
         if not (streamed and self.capability.streams):
             return _output_fields(value)
         fields = {} if value is None else _output_fields(value)
@@ -254,7 +197,7 @@ class Handler:
 
 def _output_fields(value: object) -> dict[str, Any]:
     """A result's fields. A value of None counts as an optional output that was left out."""
-    fields = value if isinstance(value, Mapping) else wire.to_plain(value)
+    fields = to_plain(value)
     if not isinstance(fields, Mapping):
         raise TypeError(f"expected a dict, dataclass or Struct, not {type(value).__name__}")
     return {name: field for name, field in fields.items() if field is not None}

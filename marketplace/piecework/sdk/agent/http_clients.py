@@ -1,10 +1,14 @@
 """The HTTP clients of a running agent: one uses the seller's key, and one an attempt's grant."""
 
+import asyncio
+import logging
+import re
 from dataclasses import replace
 from functools import cached_property
 
 import httpx
 
+from piecework.sdk.agent.concurrency import race
 from piecework.sdk.client import requests
 from piecework.sdk.client.async_client import AsyncClient
 from piecework.sdk.client.config import http_options
@@ -12,11 +16,23 @@ from piecework.sdk.client.sessions import AsyncSession
 from piecework.sdk.client.transport import Request, ResponseOrError, encode_body, fetch, path
 from piecework_schemas import wire
 from piecework_schemas.accounts import Account
+from piecework_schemas.errors import InvalidManifest
+from piecework_schemas.fields import NOT_YET_APPROVED
 from piecework_schemas.files import File
+from piecework_schemas.listings import Listing
+from piecework_schemas.manifests import Manifest
 from piecework_schemas.memory import Note, RecallRequest
 from piecework_schemas.messages import Credentials
 from piecework_schemas.pages import Page
 
+log = logging.getLogger("piecework.agent")
+
+_POLL_SECONDS = 2
+_PROPOSED = re.compile(rf'"(\w+)" {NOT_YET_APPROVED}')
+_WAITING = (
+    "Waiting for the operator to approve %s. The agent starts then. To take a proposal back, "
+    "run: piecework fields withdraw NAME"
+)
 NOT_ADMITTED = (
     "The operator has not admitted this account yet. Until then {name} gets only the tasks that "
     "name it, as with --agent {name}"
@@ -26,6 +42,24 @@ NOT_ADMITTED = (
 class InstanceClient(AsyncClient):
     async def account(self) -> Account:
         return await self._session.complete(fetch(Request("GET", path("account")), Account))
+
+    async def publish_once_approved(
+        self, manifest: Manifest, stop: asyncio.Event
+    ) -> Listing | None:
+        """Waits while proposed fields are all that is wrong with it. None if it is stopped."""
+        announced: list[str] = []
+        while not stop.is_set():
+            try:
+                return await self.publish(manifest)
+            except InvalidManifest as refusal:
+                problems = refusal.detail.splitlines()
+                awaited = [found[1] for found in map(_PROPOSED.search, problems) if found]
+                if len(awaited) < len(problems):
+                    raise
+            if awaited != announced:
+                log.warning(_WAITING, ", ".join(announced := awaited))
+            await race(stop.wait(), asyncio.sleep(_POLL_SECONDS))
+        return None
 
     async def credentials(
         self, name: str, version: str, *, instance: str | None = None

@@ -134,11 +134,13 @@ class Catalog:
 
     def fields_of(self, steps: Iterable[Step]) -> Dictionary:
         """For showing a task's values: the fields as its steps' listings now have them."""
-        served = ((self.find(step.agent or ""), step.capability) for step in steps)
+        return self.fields_in((step.agent, step.capability) for step in steps)
+
+    def fields_in(self, offers: Iterable[tuple[str | None, str]]) -> Dictionary:
+        """The same, for pairs of a listing's name and a capability's id."""
+        served = ((self.find(name or ""), id) for name, id in dict.fromkeys(offers))
         return self.dictionary.for_all(
-            version.offers[id].capability
-            for version, id in served
-            if version and id in version.offers
+            each.offers[id].capability for each, id in served if each and id in each.offers
         )
 
     def using(self, field: str) -> Collection[Version]:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any
 
 from msgspec.structs import replace
 
 from piecework.rules.file_fields import places_in
 from piecework.server.accounts.callers import Caller
+from piecework.server.catalog.catalog import Catalog
 from piecework.server.db.database import IgnoringOutage
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.streams.cursor import Cursor
@@ -55,7 +55,9 @@ class ServerBackend:
             market.reputation.profiles,
             call.user,
         )
-        self.files: FileAccessor = _Attachments(market.file_access, lambda: call.caller)
+        self.files: FileAccessor = _Attachments(
+            market.file_access, market.catalog, lambda: call.caller
+        )
         self.threads: Threads = StoredThreads(market.database, lambda: call.caller)
         self.origin = market.settings.origin(str(call.base_url))
         self.currency = market.settings.currency
@@ -155,8 +157,11 @@ class ServerBackend:
 class _Attachments:
     """The files that gateway messages carry, stored and read as one caller."""
 
-    def __init__(self, file_access: FileAccess, caller: Callable[[], Caller]) -> None:
+    def __init__(
+        self, file_access: FileAccess, catalog: Catalog, caller: Callable[[], Caller]
+    ) -> None:
         self._file_access = file_access
+        self._catalog = catalog
         self._caller = caller
 
     def is_file(self, field: Field) -> bool:
@@ -175,10 +180,10 @@ class _Attachments:
         earlier = await file_store.find_identical(caller.account_id, upload, digest)
         return earlier or (await file_store.store(caller, upload)).id
 
-    async def named_in(self, fields: dict[str, Any]) -> list[File]:
-        """The files that the fields name, without those that have been deleted."""
+    async def named_in(self, task: Task) -> list[File]:
+        """The files that the task's output names, without those that have been deleted."""
         found = []
-        for file_id in self._file_access.named_in(fields):
+        for file_id in self._file_access.named_in(task.output, self._catalog.fields_of(task.steps)):
             with suppress(NotFound):
                 found.append(await self._file_access.file_store.find(self._caller(), file_id))
         return found

@@ -14,13 +14,13 @@ from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.search.query import CatalogSearch
 from piecework_adapters.gateways.backend import FieldSet, ListingOfferings, Offering
-from piecework_routing.ranking.explanations import scores
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
 from piecework_schemas.errors import NotFound, quoted
 from piecework_schemas.fields import Field
 from piecework_schemas.manifests import Capability
 from piecework_schemas.pages import Page
+from piecework_schemas.tasks import Question, Task
 
 T = TypeVar("T")
 
@@ -68,9 +68,14 @@ class CallerCatalog:
     async def search(self, query: SearchQuery, cursor: str | None, limit: int) -> Page[SearchHit]:
         return await self._search.search(query, PageRequest(cursor, limit), self._account_id)
 
-    def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
-        entries = filter(None, map(self._dictionary.find, names))
-        return tuple(entry.field for entry in entries)
+    def asked(self, task: Task, questions: Iterable[Question]) -> FieldSet:
+        names = (name for each in questions for name in each.fields)
+        asking = (step for step in task.steps if step.status == "input_required")
+        return FieldSet(_found(names, self._catalog.fields_of(asking)))
+
+    def inputs_of(self, hit: SearchHit) -> tuple[Field, ...]:
+        fields = self._catalog.fields_in([(hit.listing, hit.capability)])
+        return _found(hit.inputs + hit.optional_inputs, fields)
 
     async def _with_refresh(self, find: Callable[[], T]) -> T:
         try:
@@ -121,18 +126,27 @@ class CallerCatalog:
     def _described(self, version: Version, id: str, terms: ContractTerms | Capability) -> Offering:
         """The required fields come from `terms`, which every agent that may be chosen satisfies."""
         capability = version.offers[id].capability
+        fields = self._dictionary.for_capability(capability)
+        if capability.fields:
+            terms = capability
         return Offering(
             capability=capability,
             listing=version.listing.name,
             published_at=version.published_at,
-            standing=scores(version.offers[id], self._profiles).standing,
-            inputs=self._field_set(terms.inputs, capability.all_inputs + terms.optional_inputs),
-            outputs=self._field_set(terms.outputs, capability.all_outputs + terms.optional_outputs),
+            inputs=_field_set(terms.inputs, capability.all_inputs + terms.optional_inputs, fields),
+            outputs=_field_set(
+                terms.outputs, capability.all_outputs + terms.optional_outputs, fields
+            ),
         )
 
-    def _field_set(self, required: tuple[str, ...], others: tuple[str, ...]) -> FieldSet:
-        optional = (name for name in dict.fromkeys(others) if name not in required)
-        return FieldSet(self.fields(required), self.fields(optional))
+
+def _field_set(required: tuple[str, ...], others: tuple[str, ...], fields: Dictionary) -> FieldSet:
+    optional = (name for name in dict.fromkeys(others) if name not in required)
+    return FieldSet(_found(required, fields), _found(optional, fields))
+
+
+def _found(names: Iterable[str], fields: Dictionary) -> tuple[Field, ...]:
+    return tuple(entry.field for entry in map(fields.find, names) if entry)
 
 
 def _fitting(version: Version) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from litestar import Request
@@ -12,6 +12,7 @@ from litestar import Request
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.rate_limit import network_of
 from piecework.server.admission.tickets import current_ticket
+from piecework.server.catalog.scope import CatalogScope
 from piecework.server.db.pagination import PageRequest
 from piecework.server.marketplace import Marketplace
 from piecework.server.pacing import pace
@@ -167,8 +168,16 @@ async def parse_document(
             error,
             syntax=syntax,
             schemas=request.market.dictionary.schema_of,
+            own=partial(_own_schemas, request),
         )
     try:
         yield document
     except error as fault:
         raise type(fault)(await asyncio.to_thread(with_line, fault.detail, body, syntax)) from None
+
+
+def _own_schemas(request: ApiRequest, capability_id: str) -> dict[str, object]:
+    scope = CatalogScope(
+        request.market.catalog, request.user.account_id if request.user else "", ()
+    )
+    return {each.name: each.schema for each in scope.fields(capability_id)}

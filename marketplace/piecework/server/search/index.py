@@ -55,7 +55,8 @@ class SearchEntry(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, offer: Offer, version: Version, dictionary: Dictionary) -> Self:
-        names = (_names_of(field, dictionary) for field in offer.capability.all_fields)
+        fields = dictionary.for_capability(offer.capability)
+        names = (_names_of(field, fields) for field in offer.capability.all_fields)
         return cls(offer, version, " ".join(names))
 
     def terms(self) -> tuple[set[str], set[str], set[str]]:

@@ -68,10 +68,10 @@ class CatalogSearch:
     async def search(
         self, query: SearchQuery, window: PageRequest, account_id: str | None
     ) -> Page[SearchHit]:
+        await self._indexer.catch_up()
         query = replace(
             query, input=self._field("input", query), output=self._field("output", query)
         )
-        await self._indexer.catch_up()
         relevance = await self._relevance(query.q, account_id) if query.q.strip() else None
         page = ranking.page_of(self._index, query, relevance, window)
         return Page([self._hit(entry) for entry in page.items], page.next)
@@ -107,6 +107,11 @@ class CatalogSearch:
     def _field(self, side: str, query: SearchQuery) -> str | None:
         if not (name := getattr(query, side)):
             return None
+        if (
+            not self._dictionary.find(name)
+            and self._index.tags[tag(side, name)] & self._index.listed()
+        ):
+            return str(name)
         if not (entry := self._dictionary.find(name)):
             raise InvalidRequest(f"{side}: {self._dictionary.explain_unknown(name)}")
         return entry.name

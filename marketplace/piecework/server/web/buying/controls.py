@@ -83,24 +83,26 @@ def fill(form: Form, controls: Iterable[Control], values: Fields) -> Form:
     return form
 
 
-def posted_controls(request: WebRequest) -> list[Control]:
+def posted_controls(request: WebRequest, fields: Dictionary) -> list[Control]:
     names = request.posted["have"].split()
     if len(names) > limits.INPUT_FIELDS:
         raise TooLarge(f"A task may be given {limits.INPUT_FIELDS} fields at most.")
-    return controls_for(request.market.dictionary, names)
+    return controls_for(fields, names)
 
 
-async def posted_input(request: WebRequest) -> Fields:
-    await store_uploads(request)
-    values = {each.field.name: each.read(request.posted) for each in posted_controls(request)}
+async def posted_input(request: WebRequest, fields: Dictionary) -> Fields:
+    await store_uploads(request, fields)
+    values = {
+        each.field.name: each.read(request.posted) for each in posted_controls(request, fields)
+    }
     return {name: value for name, value in values.items() if value is not None}
 
 
-async def store_uploads(request: WebRequest) -> None:
+async def store_uploads(request: WebRequest, fields: Dictionary) -> None:
     """Store the uploads and add their ids to the form, as a page cannot refill a file input."""
     form, names = (
         request.posted,
-        {each.name for each in posted_controls(request) if each.takes_files},
+        {each.name for each in posted_controls(request, fields) if each.takes_files},
     )
     sent = [(name, file) for name, file in form.all_uploads if name in names]
     if len(sent) > limits.FILES_PER_FORM:

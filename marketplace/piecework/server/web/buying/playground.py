@@ -58,7 +58,13 @@ async def quote_page(request: WebRequest, id: str) -> View:
             request.caller, (step.agent for step in quoted.quote.steps)
         ),
         graph=lay_out(graph.nodes_of_quote(quoted.quote)),
-        input=await results.values_of(request, quoted.request.input),
+        input=await results.values_of(
+            request,
+            quoted.request.input,
+            request.market.catalog.fields_in(
+                (step.agent, step.capability) for step in quoted.quote.steps
+            ),
+        ),
     )
 
 
@@ -94,8 +100,8 @@ async def _earlier_form(request: WebRequest) -> TaskForm | None:
 
 
 async def _change_fields(request: WebRequest) -> View:
-    await controls.store_uploads(request)
-    form, dictionary = request.posted, request.market.dictionary
+    form, dictionary = request.posted, task_form.fields_of(request, request.posted)
+    await controls.store_uploads(request, dictionary)
     have = [name for name in form["have"].split() if name != form["drop"]]
     if not form["drop"]:
         if not (entry := dictionary.find(form["add"])):

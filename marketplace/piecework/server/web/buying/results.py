@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.http.responses import find_file
 from piecework.server.pacing import decoded, json_start
 from piecework.server.tasks.state import Fields
@@ -49,7 +50,11 @@ class ShownValue(Struct, frozen=True):
     files: list[Attachment]
 
 
-async def values_of(request: WebRequest, fields: Fields) -> list[ShownValue]:
+async def values_of(
+    request: WebRequest, fields: Fields, known: Dictionary | None = None
+) -> list[ShownValue]:
+    """`known` has the sellers' own fields, if the values may be of such."""
+    known = known or request.market.dictionary
     most = max(
         _LEAST_CHARS,
         min(limits.SHOWN_CHARS_PER_VALUE, limits.SHOWN_CHARS_PER_PAGE // max(1, len(fields))),
@@ -58,13 +63,13 @@ async def values_of(request: WebRequest, fields: Fields) -> list[ShownValue]:
     shaped: dict[str, tuple[Presentation, str]] = {}
     for name, stored in fields.items():
         value = await decoded(stored)
-        named[name] = request.market.file_access.named_in({name: value})
+        named[name] = request.market.file_access.named_in({name: value}, known)
         shape, text = _shaped(name, value, named[name])
         shaped[name] = shape, text[: most + 1]
     files = await _attached(request, (id for ids in named.values() for id in ids))
     values = []
     for name, (shape, text) in shaped.items():
-        unit = entry.field.unit if (entry := request.market.dictionary.find(name)) else None
+        unit = entry.field.unit if (entry := known.find(name)) else None
         own = [files[id] for id in named[name] if id in files]
         values.append(ShownValue(name, shape, text[:most], len(text) > most, unit, own))
     return values

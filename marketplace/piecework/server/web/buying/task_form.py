@@ -39,6 +39,8 @@ from piecework_schemas.requests import TaskRequest
 _SHOWN = 24
 #: Each listing of a capability is a separate hit, so more hits are needed than are shown.
 _HITS = 200
+#: A step's capability, in a workflow that may be only half written.
+_CAPABILITY = re.compile(r'"capability"\s*:\s*"([^"]+)"')
 _PARAGRAPH = re.compile(r"<p>(.*?)</p>", re.DOTALL)
 #: The kinds of request, each with the error for when its control is empty.
 REQUEST_KINDS = {
@@ -144,7 +146,9 @@ def prefilled_input(dictionary: Dictionary, names: Collection[str], offers: list
             with suppress(InvalidInput):
                 return named_example(example, capability, dictionary).input
     guessed = sample_input(offers[0].capability, dictionary) if offers else {}
-    return {name: _starter_samples().get(name, guessed.get(name)) for name in names}
+    own = offers[0].capability.own_names if offers else ()
+    samples = {name: value for name, value in _starter_samples().items() if name not in own}
+    return {name: samples.get(name, guessed.get(name)) for name in names}
 
 
 @cache
@@ -198,18 +202,27 @@ class TaskForm(Struct, frozen=True):
         return _request_kind(self.typed)
 
 
+def fields_of(request: WebRequest, typed: Form) -> Dictionary:
+    """The dictionary, with the own fields of the capabilities that a form names."""
+    named = _CAPABILITY.findall(typed["workflow"])[: limits.WORKFLOW_STEPS]
+    ids = dict.fromkeys([typed["capability"], *named])
+    offers = (offers_of(request, id, typed["agent"]) for id in ids)
+    return request.market.dictionary.for_all(each[0].capability for each in offers if each)
+
+
 def form_as_typed(request: WebRequest, typed: Form) -> TaskForm:
     have = typed["have"].split()[: limits.INPUT_FIELDS]
     if _request_kind(typed) != "capability":
-        return TaskForm(typed, controls.controls_for(request.market.dictionary, have), [])
+        return TaskForm(typed, controls.controls_for(fields_of(request, typed), have), [])
     id, pinned = typed["capability"], typed["agent"]
     if not (offers := offers_of(request, id, pinned)):
         raise NotFound(f"No agent offers {quoted(id)}. Search for another in the playground.")
     first = offers[0].capability
-    terms = first if offers[0].listing == pinned else catalog_scope(request).contract(id) or first
+    is_its_own = first.fields or offers[0].listing == pinned
+    terms = first if is_its_own else catalog_scope(request).contract(id) or first
     names = (*terms.inputs, *terms.optional_inputs, *first.all_inputs, *have)
     return TaskForm(
-        typed, controls.controls_for(request.market.dictionary, names, terms.inputs), offers
+        typed, controls.controls_for(fields_of(request, typed), names, terms.inputs), offers
     )
 
 
@@ -237,7 +250,7 @@ def form_from_query(request: WebRequest) -> TaskForm:
 
 def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskForm:
     plain: dict[str, Any] = wire.to_plain(task_request)
-    input = request.market.dictionary.in_own_names(plain.pop("input", {}))
+    input = plain.pop("input", {})
     if task_request.agree != 1:
         plain["agree"] = str(task_request.agree)
     if task_request.want:
@@ -247,9 +260,9 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
     shown = {
         k: v for k, v in plain.items() if k in (*REQUEST_KINDS, *_OPTIONS) and isinstance(v, str)
     }
-    typed = Form([("have", " ".join(input))])
-    for name, text in shown.items():
-        typed.add(name, text)
+    typed = Form(shown.items())
+    input = fields_of(request, typed).in_own_names(input)
+    typed.add("have", " ".join(input))
     if more := {name: value for name, value in plain.items() if name not in shown}:
         typed.add("more", as_json(more))
     filled_form = form_as_typed(request, typed)
@@ -258,7 +271,10 @@ def form_from_request(request: WebRequest, task_request: TaskRequest) -> TaskFor
 
 
 async def posted_request(request: WebRequest) -> TaskRequest:
-    form, input = request.posted, await controls.posted_input(request)
+    form, input = (
+        request.posted,
+        await controls.posted_input(request, fields_of(request, request.posted)),
+    )
     options: dict[str, Any] = {name: form[name] for name in _OPTIONS if form[name]}
     if form["agree"] == "2":
         options["agree"] = 2

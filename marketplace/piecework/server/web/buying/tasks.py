@@ -5,6 +5,7 @@ from litestar.response import Stream
 from msgspec import Struct
 
 from piecework.server.db.pagination import PageRequest
+from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.orders import Submission
 from piecework.server.engine.watcher import is_finished
 from piecework.server.http.request import whole_number
@@ -113,8 +114,14 @@ async def task_page(request: WebRequest, id: str) -> View:
         progress=_progress(state),
         graph=lay_out(graph.nodes_of_task(state)),
         timeline=timeline(state),
-        input=await results.values_of(request, task_request.input if task_request else {}),
-        output=await results.values_of(request, _latest_first(task)),
+        input=await results.values_of(
+            request,
+            task_request.input if task_request else {},
+            request.market.catalog.fields_of(task.steps),
+        ),
+        output=await results.values_of(
+            request, _latest_first(task), request.market.catalog.fields_of(reversed(task.steps))
+        ),
         wanted=_wanted(request, task_request) if task_request else set(),
         replies=[await _reply_form(request, task, question) for question in task.questions],
         turns=await chats.turns_up_to(request, task, chat) if chat else [],
@@ -181,11 +188,15 @@ def _wanted(request: WebRequest, task_request: TaskRequest) -> set[str]:
     }
 
 
+def _fields_of_step(request: WebRequest, task: Task, step_id: str) -> Dictionary:
+    return request.market.catalog.fields_of(step for step in task.steps if step.id == step_id)
+
+
 async def _reply_form(request: WebRequest, task: Task, question: Question) -> ReplyForm:
     step_id = next(step.id for step in task.steps if step.name == question.step)
     action, refusal = f"/tasks/{task.id}/steps/{step_id}/reply", request.rejected_form
     typed = refusal.form if refusal and refusal.action == action else Form()
-    asked = controls.controls_for(request.market.dictionary, question.fields)
+    asked = controls.controls_for(_fields_of_step(request, task, step_id), question.fields)
     files = await results.files_chosen(request, asked, typed)
     return ReplyForm(question, action, asked, typed, files)
 
@@ -208,7 +219,8 @@ async def cancel_task(request: WebRequest, id: str) -> View:
 
 @action("/tasks/{id:str}/steps/{step:str}/reply", most_bytes=limits.FORM_BYTES)
 async def reply_to_step(request: WebRequest, id: str, step: str) -> View:
-    input = await controls.posted_input(request)
+    task = await request.market.watcher.wait(request.caller, id, 0)
+    input = await controls.posted_input(request, _fields_of_step(request, task, step))
     reply = request.posted.read(Reply, "message", "question", input=input, step=step)
     if len(wire.encode(reply)) > limits.TASK_BYTES:
         raise TooLarge(f"A reply may be {limits.TASK_BYTES:,} bytes at most. {SEND_AS_FILE}")

@@ -73,7 +73,7 @@ async def capability_page(request: WebRequest, id: str) -> View:
         rows=rows,
         by_quality=_by_quality(rows.items),
         by_time=_by_time(rows.items),
-        sides=sides_of(detail.contract, market.dictionary),
+        sides=sides_of(detail.contract, market.dictionary.with_fields(detail.fields)),
     )
 
 

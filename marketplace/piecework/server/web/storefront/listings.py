@@ -62,7 +62,7 @@ async def listing_page(request: WebRequest, account: str, name: str) -> View:
         listing=market.listings.view(request.user, version),
         offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
-        sides=sides_of(offer.capability, market.dictionary),
+        sides=sides_of(offer.capability, market.dictionary.for_capability(offer.capability)),
         worked=price_examples(offer.capability),
         snippets=snippets_for(offer, market.dictionary, request.origin),
         is_compared=version.is_listed_for(request.user)

@@ -64,7 +64,8 @@ def sample_input(capability: Capability, dictionary: Dictionary) -> dict[str, An
         if len(wire.encode(example.input)) <= _EXAMPLE_BYTES:
             with suppress(InvalidInput):
                 return named_example(example, capability, dictionary).input
-    return {name: _sample(dictionary[name]) for name in capability.inputs}
+    fields = dictionary.for_capability(capability)
+    return {name: _sample(fields[name]) for name in capability.inputs}
 
 
 def _sample(entry: FieldEntry) -> Any:

@@ -177,8 +177,10 @@ async def _many_streams(
     database, pid = await asyncpg.connect(market.database_url), market.server_pid
     saves = "SELECT sum(revision), pg_current_xact_id()::text::bigint FROM tasks"
     before, cpu, began = await database.fetchrow(saves), gauges.cpu_seconds(pid), time.monotonic()
+    own_cpu = time.process_time()
     pieces = await _write_for(seconds, list(writer.running.values()))
     took, cpu = time.monotonic() - began, gauges.cpu_seconds(pid) - cpu
+    own_cpu = time.process_time() - own_cpu
     after, resident_mib = await database.fetchrow(saves), gauges.resident_mib(pid)
     await database.close()
     writer.end_all()
@@ -194,6 +196,7 @@ async def _many_streams(
         f"  delay: median {statistics.median(delays) * 1000:.1f} ms, "
         f"p99 {delays[len(delays) * 99 // 100] * 1000:.1f} ms\n"
         f"  server: {megabytes:.0f} MB, {cpu / pieces * 1e6:.0f} µs of CPU a piece\n"
+        f"  the agent and the readers: {own_cpu / pieces * 1e6:.0f} µs of CPU a piece\n"
         f"  database: {after[0] - before[0]} saves of a task, "
         f"{after[1] - before[1] - 1} writing transactions of any kind"
     )
@@ -211,7 +214,7 @@ async def _run(market: rig.Served, count: int, seconds: float) -> int:
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("streams", nargs="?", type=int, default=1_000)
-    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--seconds", type=float, default=10)
     options = parser.parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -12,8 +12,15 @@ FREE = "0.000000"
 
 
 async def test_every_reader_gets_the_text_once_and_in_order(deployment, seller, customer, sql):
-    more, end, whole = asyncio.Event(), asyncio.Event(), "Once upon 🦊 a time."
-    script = (progress("Thinking"), delta("Once "), more, delta("upon 🦊"), progress("Nearly"), end)
+    more, end, whole = asyncio.Event(), asyncio.Event(), "Once upon\u2028🦊 a time."
+    script = (
+        progress("Thinking"),
+        delta("Once "),
+        more,
+        delta("upon\u2028🦊"),
+        progress("Nearly"),
+        end,
+    )
     await seller.sell(lines(*script, delta(" a"), ok(reply=whole)), **WRITER)
     task = await customer.task(wait=0.01, **ORDER)
     elsewhere = customer.at(await deployment.start())
@@ -33,8 +40,10 @@ async def test_every_reader_gets_the_text_once_and_in_order(deployment, seller, 
                 await reader.to_the_end()
 
     rest = [("progress", "Nearly"), ("delta", " a time.")]
-    assert here.live == there.live == [("progress", "Thinking"), ("delta", "Once upon 🦊"), *rest]
-    assert resumed.live == [("delta", "upon 🦊"), *rest]
+    assert (
+        here.live == there.live == [("progress", "Thinking"), ("delta", "Once upon\u2028🦊"), *rest]
+    )
+    assert resumed.live == [("delta", "upon\u2028🦊"), *rest]
     piece = next(event for event in there.events if event["type"] == "delta")
     assert (piece["step"], piece["field"], piece["agent"]) == ("shop-chat", "reply", "acme/agent")
     for after, text in ((None, whole), (broke_off_at, whole.removeprefix("Once "))):
@@ -56,6 +65,22 @@ async def test_a_fail_over_resets_the_text_and_only_the_rival_is_paid(seller, ri
     assert reader.live[:2] == [("delta", "Wrong"), ("reset", None)]
     assert reader.text.strip() == "Right."
     assert (await customer.wait_for(task))["charge"]["total"] == "0.100000"
+
+
+async def test_a_result_that_is_cross_checked_first_is_not_shown_before(seller, rival, customer):
+    end = asyncio.Event()
+    for party in (seller, rival):
+        await party.sell(
+            lines(delta("Same"), progress(party.name), end, ok(reply="Same")), **WRITER
+        )
+    task = await customer.task(wait=0.01, agree=2, **ORDER)
+    async with reading(customer, task) as reader:
+        await reader.until(lambda: reader.live)
+        assert reader.text == ""
+        end.set()
+        await reader.to_the_end()
+    assert [kind for kind, _ in reader.live] == ["progress", "delta"]
+    assert reader.text == (await customer.wait_for(task))["output"]["reply"] == "Same"
 
 
 async def test_text_that_has_been_read_is_paid_for(seller, customer):
@@ -137,6 +162,20 @@ async def test_over_nats_a_lost_or_repeated_piece_does_no_harm(seller, customer)
     assert attempts(await customer.wait_for(task)) == [("acme/agent", "verified")]
     log = await seller.read(f"/v1/attempts/{assignment['attempt_id']}/log")
     assert log["text"].startswith("Hm \nThe marketplace could not read an update: ")
+
+
+async def test_a_flood_over_nats_is_cancelled_and_free(seller, customer):
+    async with raw_instance(seller, **WRITER) as instance:
+        ordering = asyncio.create_task(customer.task(**ORDER))
+        assignment, reply = await instance.take()
+        while not instance.control:
+            for _ in range(1000):
+                await instance.client.publish(f"{reply}.stream", b'{"status":"delta","text":"x"}')
+            await instance.client.flush()
+        task = await ordering
+    assert instance.control[0] == {"type": "cancel", "attempt": assignment["attempt_id"]}
+    assert "flooded its stream" in task["error"]["detail"]
+    assert task["charge"]["total"] == FREE
 
 
 async def test_in_a_workflow_each_piece_names_its_step(seller, customer):

@@ -32,8 +32,8 @@ async def test_waiting_reads_nothing_until_the_end_which_is_found_without_a_sign
 
     waits = [customer.get(path, headers={"Prefer": "wait=300"}) for path in paths * 2]
     answers = asyncio.gather(customer.get(f"{paths[0]}/events"), *waits)
-    await eventually(lambda: polls and len(reads) >= 12)
-    assert len(reads) == 12  # One for each request, and one to see whose the stream's task is.
+    await eventually(lambda: polls and len(reads) >= 11)
+    assert len(reads) == 11  # One for each request.
     go.set()
 
     stream, *waited = await answers

@@ -22,6 +22,8 @@ from piecework_schemas.files import File
 from piecework_schemas.tasks import Event, Task
 
 T = TypeVar("T")
+#: JSON may hold these unescaped, but readers such as httpx end a line at them.
+_UNICODE_LINE_ENDS = "\x85\u2028\u2029"
 #: A download is untrusted, so no browser may run it as a page of the marketplace.
 _DOWNLOAD_HEADERS = {
     "x-content-type-options": "nosniff",
@@ -108,7 +110,10 @@ async def _messages(first: Event | None, rest: AsyncIterator[Event | None]) -> A
 def _message(event: Event | None) -> bytes:
     if not event:
         return b": waiting\n\n"
-    return f"id: {event.id}\nevent: {event.type}\ndata: ".encode() + wire.encode(event) + b"\n\n"
+    if not (data := wire.encode(event)).isascii():
+        for char in _UNICODE_LINE_ENDS:
+            data = data.replace(char.encode(), b"\\u%04x" % ord(char))
+    return f"id: {event.id}\nevent: {event.type}\ndata: ".encode() + data + b"\n\n"
 
 
 async def find_file(request: ApiRequest, file_id: str) -> File:

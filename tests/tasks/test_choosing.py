@@ -20,6 +20,11 @@ async def buyer(market):
     return await market.account("bob", "500")
 
 
+def agents_tried(task):
+    """Those that had the step's turn. Others may have answered too, in a cross-check."""
+    return [attempt["agent"] for attempt in task["steps"][0]["attempts"]]
+
+
 async def first_agent(party, **request):
     [step] = (await party.task(**request))["steps"]
     return step["attempts"][0]["agent"]
@@ -98,14 +103,14 @@ async def test_included_calls_are_used_before_a_rival_is_paid(seller, rival, cus
         return ok(word_count=3)
 
     await seller.sell(slowly, price="2")
-    quick = await rival.sell(ok(word_count=3), price="0.000001")
+    await rival.sell(ok(word_count=3), price="0.000001")
     await customer.task(agent="rival/agent")
     await subscribe(seller, customer, calls=9)
 
     for request in ({}, {"prefer": "speed"}, {"want": ["word_count"], "prefer": "speed"}) * 2:
-        assert (await customer.task(**request))["charge"]["total"] == "0.000000"
+        task = await customer.task(**request)
+        assert (task["charge"]["total"], agents_tried(task)) == ("0.000000", ["acme/agent"])
     assert "included calls" in (await reasons(customer))["rival/agent"]
-    assert len(quick.calls) == 1
 
     steps = [{"capability": "text.count_words", "input": {"text": text}} for text in "abc"]
     task = await customer.task(workflow=steps)
@@ -114,14 +119,13 @@ async def test_included_calls_are_used_before_a_rival_is_paid(seller, rival, cus
 
 
 async def test_listings_that_accept_a_customers_checks_go_first(seller, rival, customer):
-    careless = await seller.sell(ok(word_count=9), price="0.001")
+    await seller.sell(ok(word_count=9), price="0.001")
     await rival.sell(ok(word_count=3), price="0.05", accepts_checks=True)
     in_a_step = {"workflow": [{"capability": "text.count_words", **CHECKS}]}
 
     for request in (CHECKS, CHECKS | {"want": ["word_count"]}, in_a_step) * 2:
-        assert await first_agent(customer, prefer="cost", **request) == "rival/agent"
+        assert agents_tried(await customer.task(prefer="cost", **request)) == ["rival/agent"]
     assert "fails your checks" in (await reasons(customer, **CHECKS))["acme/agent"]
-    assert careless.calls == []
     assert await first_agent(customer, prefer="cost", trials=False) == "acme/agent"
 
 
@@ -129,13 +133,12 @@ async def test_listings_that_accept_a_customers_checks_go_first(seller, rival, c
 async def test_a_failed_check_steers_only_that_customer(
     deployment, market, seller, rival, customer, buyer, accepts
 ):
-    wrong = await seller.sell(ok(word_count=9), price="0.01", accepts_checks=accepts)
+    await seller.sell(ok(word_count=9), price="0.01", accepts_checks=accepts)
     await rival.sell(ok(word_count=3), price="0.02", accepts_checks=accepts)
 
-    for _ in range(8):
-        await customer.task(prefer="cost", **CHECKS)
+    tasks = [await customer.task(prefer="cost", **CHECKS) for _ in range(8)]
 
-    assert len(wrong.calls) == 1
+    assert sum(agents_tried(task).count("acme/agent") for task in tasks) == 1
     assert "failed your checks" in (await reasons(customer, **CHECKS))["acme/agent"]
     await market.inner.reputation.share()
     elsewhere = customer.at(await deployment.start())

@@ -185,7 +185,7 @@ class Journal:
         if task.saved_state:
             task.saved_state = state
         self._recorder.note_commit(task, changes, is_last=row.finished_at is not None)
-        if task.order.probe_for and row.finished_at:
+        if changes.has_probes or (task.order.probe_for and row.finished_at):
             await self._signals.send("probes")
 
     async def _open(self, connection: "Driver", batch: list[_Opening]) -> list[OpenResult]:

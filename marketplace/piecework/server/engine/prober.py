@@ -166,6 +166,7 @@ class Prober:
             # The row is how the erasure of the origin finds the task.
             answered = update(probes).values(status="answered", probe=None)
             await connection.execute((answered if probe.origin_id else delete(probes)).where(this))
+        await self._intake.signals.send("findings")
 
 
 async def _answer(connection: AsyncConnection, probe: Probe, task_id: str | None) -> ProbeAnswer:

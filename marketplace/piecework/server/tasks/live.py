@@ -49,6 +49,8 @@ class PendingWrites(Struct):
     #: SQL statements with their arguments. Each must be idempotent.
     extra_statements: list[tuple[str, tuple[object, ...]]] = []
     on_commit: list[Callable[[], None]] = []
+    #: Whether one of those statements queues a probe.
+    has_probes: bool = False
 
 
 class OneShotEvent:

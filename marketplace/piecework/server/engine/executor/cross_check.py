@@ -250,6 +250,7 @@ class CrossCheck(StepCheck):
             return
         ids = [(task.id, attempt.id) for attempt in self._attempts]
         check = later_checks.LaterCheck.of(self._step.shown.id, self._case, self._rivals, ids)
+        task.changes().has_probes = True
         task.changes().extra_statements.append(
             later_checks.statement(check, offer, self._input, self._deps.clock.now())
         )

@@ -122,7 +122,9 @@ class ListingRecord(Struct, kw_only=True, dict=True):
     def restart(self, probation: int) -> None:
         """Ends a quarantine, and drops the evidence that led to it."""
         self.quarantined_at, self.quarantined_by = None, ""
-        self.tests, self.customers, self.fields, self.key_misses = {}, {}, {}, Rate()
+        self.tests, self.customers, self.fields = {}, {}, {}
+        # A clean record on keys stays, as it shows that the keys which rivals miss are fair.
+        self.key_misses = Rate() if self.key_misses.hits else self.key_misses
         self.probation, self.owed, self.unresolved = probation, 0, 0
 
     def is_watched(self, customer_id: str, size_class: int) -> bool:

@@ -47,3 +47,13 @@ def demotion(opinions: Mapping[str, Opinion], listing_id: str, now: float) -> in
     if opinion and opinion.answered:
         return _STEPS * opinion.wrong // opinion.answered
     return UNTESTED if any(each.answered for each in opinions.values()) else 0
+
+
+def thinks_less_of(
+    opinions: Mapping[str, Opinion], listing_id: str, than_id: str, now: float
+) -> bool:
+    """Whether the customer's own evidence puts the listing behind the other. Untested is not."""
+    opinion = opinions.get(listing_id)
+    if not (opinion and (opinion.answered or opinion.has_complaints(now))):
+        return False
+    return demotion(opinions, listing_id, now) > demotion(opinions, than_id, now)

@@ -150,12 +150,13 @@ def compare(
 def _add(capability: str, file: str) -> list["Case"]:
     from msgspec.structs import replace
 
-    from piecework.cli.files import document_file, marketplace_schema
+    from piecework.cli.files import document_file, marketplace_own_schemas, marketplace_schema
     from piecework.cli.transfers import upload_once
     from piecework.rules.file_fields import with_files
     from piecework_schemas.cases import CaseFile, storable_cases
 
-    schema_of, folder = cache(marketplace_schema), Path(file).parent
+    own, folder = marketplace_own_schemas(capability), Path(file).parent
+    schema_of = cache(lambda name: own.get(name) or marketplace_schema(name))
     with document_file(file, CaseFile, schemas=schema_of) as listed:
         storable = storable_cases(listed, capability)
         if left_out := len(listed) - len(storable):

@@ -17,10 +17,10 @@ from piecework.cli.selling.commands import decisions_option
 from piecework_schemas.errors import InvalidRequest, choose_one_of
 
 if TYPE_CHECKING:
-    from piecework.cli.local_run.evaluation import Case
     from piecework.cli.local_run.reports import Bill
     from piecework.cli.local_run.runner import LocalRunner
     from piecework.sdk.agent.agent import Agent
+    from piecework_schemas.cases import FileCase
     from piecework_schemas.messages import Update
 
 T = TypeVar("T")
@@ -126,14 +126,15 @@ def eval(
       piecework eval agent.py cases.yaml --against before.json
     """
     from piecework.cli.files import document_file, read_document_file
-    from piecework.cli.local_run.evaluation import Cases, Evaluation, evaluate, evaluation_of
+    from piecework.cli.local_run.evaluation import Evaluation, evaluate, evaluation_of
     from piecework.cli.local_run.reports import print_evaluation
+    from piecework_schemas.cases import CaseFile
 
     earlier = read_document_file(against, Evaluation) if against else None
     _, new_runner = _load_agents(file, others, fields)
     runner = new_runner()
     schemas = runner.dictionary.schema_of
-    with document_file(cases, Cases, schemas=schemas, own=runner.schemas) as listed:
+    with document_file(cases, CaseFile, schemas=schemas, own=runner.schemas) as listed:
         if earlier and not {each.name for each in earlier.cases} & {each.name for each in listed}:
             raise InvalidRequest(f"{against} has none of these cases. Runs are compared by name.")
         scores = _run(evaluate(listed, new_runner, Path(cases).parent), decisions)
@@ -180,18 +181,19 @@ def _only_capability(agent: "Agent") -> str:
 
 def _typed_case(
     capability: str, inputs: Sequence[str], replies: Sequence[str], runner: "LocalRunner"
-) -> "Case":
-    from piecework.cli.local_run.evaluation import Case, typed_input
+) -> "FileCase":
+    from piecework.cli.local_run.evaluation import typed_input
     from piecework_schemas import wire
+    from piecework_schemas.cases import FileCase
     from piecework_schemas.requests import Reply
 
     given = tuple(wire.convert({"message": text}, Reply) for text in replies)
-    return Case(
+    return FileCase(
         capability, capability, typed_input(inputs, runner.fields(capability)), replies=given
     )
 
 
-def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
+def _examples(agent: "Agent", file: str, with_effects: bool) -> list["FileCase"]:
     from piecework.cli.local_run.evaluation import example_cases
 
     manifest = agent.manifest()
@@ -205,7 +207,7 @@ def _examples(agent: "Agent", file: str, with_effects: bool) -> list["Case"]:
 
 
 async def _bills(
-    cases: Sequence["Case"], conversation: str | None, new_runner: Callable[..., "LocalRunner"]
+    cases: Sequence["FileCase"], conversation: str | None, new_runner: Callable[..., "LocalRunner"]
 ) -> list["Bill"]:
     live, bills = LiveOutput(), []
     for case in cases:
@@ -224,7 +226,7 @@ def _show(live: LiveOutput, capability: str, update: "Update") -> None:
         live.line(printable(update.message))
 
 
-async def _bill(case: "Case", conversation: str | None, runner: "LocalRunner") -> "Bill":
+async def _bill(case: "FileCase", conversation: str | None, runner: "LocalRunner") -> "Bill":
     from piecework.cli.local_run.evaluation import expected_example, mismatches
     from piecework.cli.local_run.reports import bill_of
 

@@ -1,70 +1,55 @@
-"""Evaluation: reading test cases, running them, and scoring the agent."""
+"""Evaluation: running test cases, and scoring the agent."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import click
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from piecework.cli.buying.inputs import parse_value
 from piecework.cli.files import read_bytes
 from piecework.cli.local_run.runner import LocalRunner, RunResult
 from piecework.cli.local_run.stores import LocalDictionary
-from piecework.cli.output import shortened
 from piecework.cli.selling.decision_log import capture_decisions
 from piecework.cli.terminal import show_progress
 from piecework.kit.decisions import Decision
 from piecework.kit.loop import canonical_json
-from piecework.kit.truncation import as_json
-from piecework.rules.examples import checked_example
+from piecework.rules.examples import checked_example, differences
+from piecework.rules.file_fields import with_files
 from piecework.rules.verifier import failed_checks
 from piecework_schemas import limits
-from piecework_schemas.checks import Check
+from piecework_schemas.cases import FileCase
 from piecework_schemas.errors import InvalidInput, InvalidRequest, PieceworkError, quoted
 from piecework_schemas.manifests import Example, Manifest
-from piecework_schemas.names import CapabilityId, FieldName, Label
-from piecework_schemas.requests import Reply
 from piecework_schemas.tasks import Outcome
 
 COUNTS = ("steps", "rework", "wrong_skill_calls", "tokens")
 _NOT_RUN = ("invalid_arguments", "missing_argument", "allowance_spent", "circuit_open")
 
 
-class Case(Struct, frozen=True, forbid_unknown_fields=True):
-    """One call, and what to expect of it."""
-
-    name: Label
-    capability: CapabilityId
-    input: dict[FieldName, Any]
-    #: Cases that share a conversation are its turns, in the file's order. All others are
-    #: independent.
-    conversation: Label | None = None
-    replies: tuple[Reply, ...] = ()
-    outcome: Outcome = "verified"
-    output: dict[FieldName, Any] = {}
-    checks: dict[FieldName, Check] = {}
-    #: The skills that it should call. A call of any other skill counts as wrong.
-    skills: tuple[str, ...] | None = None
-
-
-Cases = Annotated[list[Case], Meta(min_length=1, max_length=limits.CASES_PER_FILE)]
-
-
-def example_cases(manifest: Manifest, *, with_effects: bool) -> list[Case]:
+def example_cases(manifest: Manifest, *, with_effects: bool) -> list[FileCase]:
     return [
-        Case(f"{each.id}[{index}]", each.id, given.input, output=given.output, checks=given.checks)
+        FileCase(
+            f"{each.id}[{index}]", each.id, given.input, output=given.output, checks=given.checks
+        )
         for each in manifest.capabilities
         if with_effects or not each.effects
         for index, given in enumerate(each.examples)
     ]
 
 
-def expected_example(case: Case, runner: LocalRunner, folder: Path) -> Example:
+def expected_example(case: FileCase, runner: LocalRunner, folder: Path) -> Example:
     """The case with canonical field names, and each `@PATH` in a file field stored as a file."""
-    given = Example(_with_files(case, runner, folder), case.output, case.checks)
+
+    def store(name: str) -> str:
+        path = folder / name
+        return runner.stores.keep_file(read_bytes(str(path), limits.FILE_BYTES), path.name).id
+
+    input = with_files(case.input, runner.fields(case.capability).schema_of, store)
+    given = Example(input, case.output, case.checks)
     return checked_example(given, runner.capability(case.capability), runner.dictionary)
 
 
@@ -72,10 +57,7 @@ def mismatches(result: RunResult, outcome: Outcome, example: Example) -> Iterato
     if result.outcome != outcome:
         yield f"The outcome is {result.outcome}, not {outcome}. {result.detail or ''}".strip()
         return
-    for name, value in example.output.items():
-        if (given := result.output.get(name)) != value:
-            yield f'"{name}" is {shortened(as_json(given))}, not {shortened(as_json(value))}.'
-    yield from (f'There is no "{name}".' for name in example.checks if name not in result.output)
+    yield from differences(result.output, example)
     yield from failed_checks(result.output, example.checks)
 
 
@@ -97,22 +79,6 @@ def _typed(name: str, text: str, fields: LocalDictionary) -> object:
     if text.startswith("@") and fields.holds_files([name]):
         return [text] if field.schema.get("type") == "array" else text
     return parse_value(text, field)
-
-
-def _with_files(case: Case, runner: LocalRunner, folder: Path) -> dict[str, Any]:
-    def stored(value: object) -> object:
-        if isinstance(value, list):
-            return [stored(each) for each in value]
-        if not (isinstance(value, str) and value.startswith("@")):
-            return value
-        path = folder / value[1:]
-        return runner.stores.keep_file(read_bytes(str(path), limits.FILE_BYTES), path.name).id
-
-    dictionary = runner.fields(case.capability)
-    return {
-        name: stored(value) if dictionary.find(name) and dictionary.holds_files([name]) else value
-        for name, value in case.input.items()
-    }
 
 
 class Score(Struct, frozen=True):
@@ -160,7 +126,7 @@ class _Decisions(logging.Handler):
 
 
 async def evaluate(
-    cases: Sequence[Case], new_runner: Callable[[], LocalRunner], folder: Path
+    cases: Sequence[FileCase], new_runner: Callable[[], LocalRunner], folder: Path
 ) -> list[Score]:
     """Every case is checked before any is run, because running one may cost tokens."""
     ready, decisions, scores = _prepared(cases, new_runner, folder), _Decisions(), []
@@ -191,8 +157,8 @@ def evaluation_of(scores: list[Score], earlier: Evaluation | None) -> Evaluation
 
 
 def _prepared(
-    cases: Sequence[Case], new_runner: Callable[[], LocalRunner], folder: Path
-) -> list[tuple[Case, LocalRunner, Example]]:
+    cases: Sequence[FileCase], new_runner: Callable[[], LocalRunner], folder: Path
+) -> list[tuple[FileCase, LocalRunner, Example]]:
     [(name, count)] = Counter(case.name for case in cases).most_common(1)
     if count > 1:
         raise InvalidRequest(f'{count} cases are named "{name}". Runs are compared by name.')
@@ -209,7 +175,7 @@ def _prepared(
     return ready
 
 
-def _score(case: Case, faults: list[str], decisions: list[Decision]) -> Score:
+def _score(case: FileCase, faults: list[str], decisions: list[Decision]) -> Score:
     calls = [each for each in decisions if each.kind == "skill"]
     called = {each.tool for each in calls if each.outcome not in _NOT_RUN}
     faults += [f"It never called {name}." for name in case.skills or () if name not in called]
@@ -231,7 +197,7 @@ def _rework(decisions: list[Decision]) -> int:
     return failed + len(good) - len({canonical_json([each.tool, each.arguments]) for each in good})
 
 
-def _is_wrong(call: Decision, case: Case) -> bool:
+def _is_wrong(call: Decision, case: FileCase) -> bool:
     is_unwanted = case.skills is not None and call.tool not in case.skills
     return is_unwanted or call.outcome == "unknown_skill"
 

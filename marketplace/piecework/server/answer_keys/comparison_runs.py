@@ -40,7 +40,13 @@ from piecework_routing.offers import Offer
 from piecework_routing.ranking.results import Ranked
 from piecework_schemas import limits, wire
 from piecework_schemas.cases import CaseComparison, CaseRequest, ComparedAgent
-from piecework_schemas.errors import BudgetExceeded, InsufficientFunds, PieceworkError
+from piecework_schemas.errors import (
+    BudgetExceeded,
+    InsufficientFunds,
+    NoAgentAvailable,
+    PieceworkError,
+    TryLater,
+)
 from piecework_schemas.money import Money
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import FINISHED, Task
@@ -171,7 +177,7 @@ class ComparisonRuns:
             return []
         orders = map(partial(self._order, caller, progress, case), round.rivals, caps)
         tasks = await asyncio.gather(*orders)
-        if any(isinstance(task, Task) and task.status not in FINISHED for task in tasks):
+        if not all(map(_has_ended, tasks)):
             await asyncio.sleep(_POLL_SECONDS)
             return []
         runs = []
@@ -259,6 +265,13 @@ class ComparisonRuns:
                 now, was_paid = self.clock.now(), task.charge.total > 0
                 await cases.record(connection, case_id, offer, now, right=right, was_paid=was_paid)
             await change.touch("opinion", account_id)
+
+
+def _has_ended(run: Task | PieceworkError) -> bool:
+    """If the marketplace was busy, the run may exist all the same, and is asked for again."""
+    if isinstance(run, Task):
+        return run.status in FINISHED
+    return isinstance(run, NoAgentAvailable) or not isinstance(run, TryLater)
 
 
 def _why_stopped(case: CaseRequest | None, caller: Caller | None) -> str:

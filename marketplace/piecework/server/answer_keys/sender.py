@@ -40,7 +40,9 @@ _Results = dict[str, Row[*tuple[Any, ...]]]
 
 _POLL_SECONDS = 0.25
 #: With no change to the catalog and no new answer, a process looks for work only this often.
-_IDLE_PERIOD = timedelta(minutes=1)
+_IDLE_SECONDS = 60
+#: An answer is taken before it is committed, so passes go on for this long after one.
+_COMMIT_SECONDS = 1
 #: How many keys a version gets at first, and how many more after a miss or when some are added.
 _FIRST_KEYS, _FURTHER_KEYS = 12, 4
 _ROUTINE_PERIOD = timedelta(hours=6)
@@ -60,17 +62,23 @@ class KeySender:
     prober: Prober
     accuracy: AccuracyRecords
     policy: CheckPolicy
-    #: The cache's revision at the last pass, and its time. None asks for another pass.
-    _last_pass: tuple[int, datetime] | None = None
+    #: The cache's revision at the last pass, the time of that pass, and that of the last answer.
+    _revision: int = -1
+    _passed_at: float = 0.0
+    _answered_at: float = 0.0
 
     def start(self, background: BackgroundJobs) -> None:
         background.every(_POLL_SECONDS, self.send_due, name="KeySender.send_due")
 
     async def send_due(self) -> None:
-        now, last = self.clock.now(), self._last_pass
-        if last and last[0] == self.cache.revision and now - last[1] < _IDLE_PERIOD:
+        now = self.clock.now()
+        has_news = (
+            self._revision != self.cache.revision
+            or self._passed_at < self._answered_at + _COMMIT_SECONDS
+        )
+        if not has_news and now.timestamp() - self._passed_at < _IDLE_SECONDS:
             return
-        self._last_pass = self.cache.revision, now
+        self._revision, self._passed_at = self.cache.revision, now.timestamp()
         if not (sets := self.index.sets.get(OPERATOR.account_id)):
             return
         await self.accuracy.catch_up()
@@ -96,7 +104,7 @@ class KeySender:
             finding = Finding.of(offer, source="answer_key", right=right, at=now.timestamp())
             attempt = answer.task_id or "", answer.attempt_id or ""
             await findings.add(connection, finding, [attempt], case_id)
-        self._last_pass = None
+        self._answered_at = now.timestamp()
 
     async def _send(self, capability_id: str, keys: CaseSet, now: datetime) -> None:
         """A quarantined listing gets keys too, as passing them shows that it was right."""

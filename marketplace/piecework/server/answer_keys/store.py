@@ -11,12 +11,12 @@ from sqlalchemy import ColumnElement, Row, delete, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.rules.examples import named_example
+from piecework.rules.own_fields import FIELD_LISTS
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog.cases import digest_of
 from piecework.server.catalog.catalog import Catalog
-from piecework.server.catalog.contracts import FIELD_LISTS
 from piecework.server.catalog.scope import CatalogScope
 from piecework.server.clock import Clock
 from piecework.server.db import recovery_log

@@ -68,11 +68,14 @@ class OpinionCache:
             _any_of(row.account_id, account_ids), row.forgiven_at > self._clock.now()
         )
         found = {
-            Subject(*each[:3]): Opinion(each.forgiven_at.timestamp())
+            Subject(each.account_id, each.listing_id, each.capability_id): Opinion(
+                each.forgiven_at.timestamp()
+            )
             for each in await connection.execute(query)
         }
         for each in await connection.execute(_case_counts(account_ids)):
-            complaints = found.get(subject := Subject(*each[:3]), Opinion())
+            subject = Subject(each.account_id, each.listing_id, each.capability_id)
+            complaints = found.get(subject, Opinion())
             found[subject] = Opinion(complaints.forgiven_at, each.answered, each.wrong)
         known = self._profiles.opinions
         for id in account_ids or ():

@@ -15,6 +15,7 @@ from piecework_routing.accuracy.policy import CheckPolicy
 from piecework_routing.offers import Offer
 from piecework_routing.ranking.constraints import RoutingConstraints
 from piecework_routing.ranking.results import Capacity
+from piecework_routing.reputation.opinions import thinks_less_of
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas import limits
 from piecework_schemas.errors import RateLimited
@@ -36,6 +37,7 @@ class Rivals:
     ) -> None:
         # Not the router's generator, whose draws a customer can watch.
         self.policy = CheckPolicy(profiles, Random())
+        self._profiles = profiles
         self._catalog = catalog
         self._availability = availability
         self._dictionary = dictionary
@@ -50,16 +52,20 @@ class Rivals:
         """The offers that the request allowed and still allows, the step's candidates first.
 
         Each takes just the fields of the input that `own` takes, or they could rightly differ.
+        One that the customer has found worse than `own` may not outvote it on their tasks.
         """
         request, taken = task.order.request, input.keys() & own.capability.all_inputs
         lists = RoutingConstraints(
             customer_id=task.order.account_id, allow=request.allow, deny=request.deny
         )
+        opinions = self._profiles.opinions.get(lists.customer_id, {}).get(own.capability.id, {})
+        now = self._clock.now().timestamp()
         return [
             offer
             for offer in self._ranked(task, step)
             if offer.seller_id != own.seller_id
             and not lists.exclusion_reason(offer)
+            and not thinks_less_of(opinions, offer.listing_id, own.listing_id, now)
             and taken == input.keys() & offer.capability.all_inputs
             and taken.issuperset(offer.capability.inputs)
             and self.can_answer(offer)

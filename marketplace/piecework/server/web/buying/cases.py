@@ -1,15 +1,15 @@
 """The page of an account's cases for a capability, where rivals are compared on them."""
 
-import asyncio
 from contextlib import suppress
 
 from piecework.server.db.pagination import PageRequest
+from piecework.server.http.request import parse_document
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, redirect_back, render_page
 from piecework.server.web.routing import action, page
 from piecework_schemas import limits
 from piecework_schemas.cases import CaseFile, ComparedSellers, ComparisonRequest, storable_cases
-from piecework_schemas.documents.reader import read_document, syntax_of
+from piecework_schemas.documents.reader import syntax_of
 from piecework_schemas.errors import InvalidRequest, NoPlan, NotFound
 
 _CASES_PER_PAGE = 25
@@ -37,15 +37,9 @@ async def add_cases(request: WebRequest, id: str) -> View:
     upload, typed = request.posted.uploads.get("file"), request.posted.verbatim("cases")
     if not (upload or typed.strip()):
         raise InvalidRequest("cases: write some, or choose a file.")
-    listed = await asyncio.to_thread(
-        read_document,
-        upload.content if upload else typed.encode(),
-        CaseFile,
-        InvalidRequest,
-        syntax=syntax_of(upload.name) if upload else None,
-        schemas=request.market.dictionary.schema_of,
-    )
-    added = await request.market.cases.add(request.caller, id, storable_cases(listed, id))
+    body, syntax = (upload.content, syntax_of(upload.name)) if upload else (typed.encode(), None)
+    async with parse_document(request, body, syntax, CaseFile, InvalidRequest) as listed:
+        added = await request.market.cases.add(request.caller, id, storable_cases(listed, id))
     return redirect_back(request, f"Stored {len(added):,} of the {len(listed):,} cases.")
 
 

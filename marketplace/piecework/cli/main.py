@@ -57,6 +57,7 @@ _SECTIONS = {
         "credentials": "importing.commands",
         "bridge": "selling.commands",
         "plans": "billing.subscriptions",
+        "quarantines": "operator.quarantines",
         "payouts": "billing.payouts",
     },
     "Your account and its money": {

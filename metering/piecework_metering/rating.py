@@ -130,7 +130,7 @@ def is_rise(old: Price, new: Price) -> bool:
 
 
 def _time(price: Price) -> Meter:
-    return Meter(price.per_second, limits.TIMEOUT_SECONDS, included=price.included_seconds)
+    return Meter(price.per_second, limits.LONG_TIMEOUT_SECONDS, included=price.included_seconds)
 
 
 def _calls(price: Price) -> Meter:

@@ -10,6 +10,7 @@ from piecework_schemas.manifests import Capability, Checker, Runtime, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.names import CapabilityId
 from piecework_schemas.prices import PriceRise
+from piecework_schemas.releases import Release
 from piecework_schemas.requests import Preset
 from piecework_schemas.tasks import Outcome
 
@@ -111,6 +112,13 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
             "operator has set."
         ),
     ] = {}
+    releases: Annotated[
+        tuple[Release, ...],
+        Meta(description="For its owner: the serving, upcoming and standby versions."),
+    ] = ()
+    canary_percent: Annotated[
+        int | None, Meta(description="The share that a new version takes until it is promoted.")
+    ] = None
     runtime: Runtime | None = None
     signing_secret: Annotated[
         str | None,
@@ -132,10 +140,9 @@ class Standings(Struct, frozen=True):
     ] = None
 
 
-class ListingVersion(Struct):
+class ListingVersion(Release, frozen=True, kw_only=True):
     """One of the versions that a listing has had."""
 
-    version: str
     capabilities: tuple[Capability, ...]
     published_at: datetime
 

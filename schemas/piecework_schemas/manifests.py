@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from hashlib import sha256
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from piecework_schemas import limits
+from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
 from piecework_schemas.fields import OwnField
@@ -43,7 +44,7 @@ AccountNames = Annotated[tuple[Slug, ...], Meta(max_length=limits.SHARED_WITH_AC
 FieldNames = Annotated[tuple[FieldName, ...], Meta(max_length=limits.FIELDS_PER_CAPABILITY)]
 Facts = Annotated[tuple[Fact, ...], Meta(max_length=limits.FACTS_PER_CAPABILITY)]
 OwnFields = Annotated[tuple[OwnField, ...], Meta(max_length=limits.OWN_FIELDS)]
-_TIMEOUT = Meta(gt=0, le=limits.TIMEOUT_SECONDS)
+_TIMEOUT = Meta(gt=0, le=limits.LONG_TIMEOUT_SECONDS)
 _BY_PRICE = -1
 DEFAULT_TIMEOUT_SECONDS = 60
 
@@ -290,7 +291,9 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
     """One version of an agent. Once published it never changes."""
 
     name: Slug
-    version: Version
+    version: Annotated[
+        Version, Meta(description="Without it, one is made from the rest of the manifest.")
+    ] = field(default_factory=str)
     description: Prose
     runtime: Runtime = NatsRuntime()
     visibility: Visibility = "public"
@@ -319,8 +322,11 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
             self.runtime.require_routes(by_id)
         for capability in self.capabilities:
             capability.accepts_checks |= self.accepts_checks
+            if not isinstance(self.runtime, HttpRuntime):
+                _require_short(capability)
             if capability.undo:
                 _require_usable_undo(capability, by_id.get(capability.undo))
+        self.version = self.version or version_from(wire.encode(self))
 
     @property
     def knows_repeats(self) -> bool:
@@ -345,6 +351,11 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
         return isinstance(self.runtime, NatsRuntime)
 
 
+def version_from(*contents: bytes) -> str:
+    """A version for an agent whose seller numbers none. The same contents give the same one."""
+    return f"auto-{sha256(b''.join(contents)).hexdigest()[:10]}"
+
+
 def unnamed_effect(capability_id: str) -> str:
     """The effect of an operation that may change something, where nobody has said what."""
     return f"{capability_id}:ran"
@@ -363,6 +374,14 @@ def _require_among(where: str, names: Iterable[str], kind: str, known: tuple[str
                 f"{where} names {quoted(name)}, which is not one of this capability's {kind}."
                 + did_you_mean(name, known)
             )
+
+
+def _require_short(capability: Capability) -> None:
+    if capability.timeout_seconds > limits.TIMEOUT_SECONDS:
+        raise ValueError(
+            f'the timeout_seconds of "{capability.id}" may be {limits.TIMEOUT_SECONDS} at most. '
+            "Only an HTTP agent, which can post its result later, may take longer"
+        )
 
 
 def _require_usable_undo(capability: Capability, undo: Capability | None) -> None:

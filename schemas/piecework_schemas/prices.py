@@ -34,7 +34,7 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
     """A base fee that covers some time and some tool calls, and the rates beyond them."""
 
     base: Annotated[Money, Meta(description="For each verified result.")]
-    included_seconds: Annotated[int, Meta(ge=0, le=limits.TIMEOUT_SECONDS)] = 30
+    included_seconds: Annotated[int, Meta(ge=0, le=limits.LONG_TIMEOUT_SECONDS)] = 30
     included_tool_calls: ToolCalls = 10
     # msgspec cannot put a default of a custom type in a JSON Schema, so these have factories.
     per_second: Annotated[

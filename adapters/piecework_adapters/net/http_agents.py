@@ -27,11 +27,12 @@ async def call_agent(
     now: datetime,
     pieces: list[bytes] | None = None,
     report: Callable[[Update], None] = lambda _: None,
-) -> bytes:
+) -> bytes | None:
     """Post a signed assignment, and return what to decode as a `Result`. Raises OutboundError.
 
-    `pieces` are the assignment's JSON, where the caller has encoded it already. `report` is given
-    the lines that a streamed answer has before its result.
+    None says that the agent will post its result later. `pieces` are the assignment's JSON, where
+    the caller has encoded it already. `report` is given the lines that a streamed answer has before
+    its result.
     """
     pieces = pieces or [wire.encode(assignment)]
     signature = signed_headers(secret, assignment.attempt_id, b"".join(pieces), now)
@@ -48,7 +49,9 @@ async def call_agent(
         if 200 <= stream.status < 300 and _NDJSON in stream.headers.get("Content-Type", "").lower():
             return await _result_line(stream, report)
         response = await stream.whole()
-    if 200 <= response.status < 300 or _is_failure(response.body):
+    if response.status == HTTPStatus.ACCEPTED and not _result_in(response.body):
+        return None
+    if 200 <= response.status < 300 or isinstance(_result_in(response.body), Failure):
         return response.body
     return wire.encode(_failure(response))
 
@@ -72,12 +75,12 @@ async def _result_line(stream: Stream, report: Callable[[Update], None]) -> byte
     raise Broken("The agent's stream ended without a result.")
 
 
-def _is_failure(body: bytes) -> bool:
-    # Decoded as `Failure` alone, any object would pass, since the tag is then optional.
+def _result_in(body: bytes) -> Result | None:
     try:
-        return isinstance(wire.decode(body, Result), Failure)  # type: ignore[arg-type]
+        result: Result = wire.decode(body, Result)  # type: ignore[arg-type]
     except InvalidRequest:
-        return False
+        return None
+    return result
 
 
 def _failure(response: Response) -> Failure:

@@ -28,7 +28,7 @@ _REENCRYPT_SECONDS = 60
 
 @asynccontextmanager
 async def open_marketplace(
-    settings: Settings, clock: Clock, random: Random
+    settings: Settings, clock: Clock, random: Random, listens_at: str = ""
 ) -> AsyncIterator[Marketplace]:
     await require_confined(settings)
     async with AsyncExitStack() as stack:
@@ -38,7 +38,7 @@ async def open_marketplace(
             deployment = await establish(connection, settings, clock.now())
             await require_same_mode(connection, settings.stripe_key)
             await accounts.establish_operator(connection, clock.now())
-        marketplace = Marketplace(settings, database, deployment, clock, random)
+        marketplace = Marketplace(settings, database, deployment, clock, random, listens_at)
         await _start(marketplace, stack)
         yield marketplace
 
@@ -75,6 +75,7 @@ async def _start(market: Marketplace, stack: AsyncExitStack) -> None:
     await market.streams.start(background)
     await market.watcher.start(market.signals, background)
     market.comparisons.start(background)
+    await market.long_work.start(background)
     await market.runner.start(background)
     await market.prober.start(background)
     await market.unkeyed_orders.start(background)
@@ -85,6 +86,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     """Every process runs them, and each job makes sure that its work is done once."""
     market.sign_in.start(background)
     market.waiting_listings.start(background)
+    market.rollouts.start(background)
     if market.stripe.api:
         market.stripe_inbox.start(background)
         market.topups.refunds.start(background)

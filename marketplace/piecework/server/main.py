@@ -83,7 +83,8 @@ async def serving(
 ) -> AsyncIterator[Marketplace]:
     _allow_many_connections()
     all_routes()  # Built now, as it would hold up the loop while a lease runs.
-    async with open_marketplace(settings, clock or Clock(), random or Random()) as market:
+    clock, random = clock or Clock(), random or Random()
+    async with open_marketplace(settings, clock, random, url_of(listener)) as market:
         await market.monitor.workers.join(slot)
         server = _Server(market)
         await _await_roll_call(market)

@@ -43,6 +43,7 @@ from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.opinions import OpinionCache
 from piecework.server.catalog.publishing import Publisher
+from piecework.server.catalog.releases import Releases
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -53,11 +54,13 @@ from piecework.server.dictionary.queries import FieldQueries
 from piecework.server.engine.commands import TaskCommands
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.engine.dispatch.http import HttpDispatcher
+from piecework.server.engine.dispatch.long_work import LongWork
 from piecework.server.engine.dispatch.nats_transport import NatsTransport
 from piecework.server.engine.executor.answer_keys import AnswerKeys
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.executor.rollback import FailedUndos
+from piecework.server.engine.executor.stand_ins import StandIns
 from piecework.server.engine.gateway_retries import UnkeyedOrders
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.intake import Intake
@@ -89,6 +92,7 @@ from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
+from piecework.server.oversight.rollouts import Rollouts
 from piecework.server.oversight.trials import Trials
 from piecework.server.retention import Retention
 from piecework.server.search.query import CatalogSearch
@@ -119,6 +123,7 @@ class Marketplace:
         deployment: Deployment,
         clock: Clock,
         random: Random,
+        listens_at: str,
     ) -> None:
         self.settings = settings
         self.database = database
@@ -142,7 +147,6 @@ class Marketplace:
         self.authenticator = Authenticator(database, self.cache, settings.operator_key)
         self.dictionary = Dictionary(self.cache)
         self.catalog = Catalog(self.cache, self.dictionary, self.cipher)
-        self.publisher = Publisher(self.catalog, self.dictionary, self.outbound, self.shared)
         self.reputation = Reputation(database)
         self.opinions = OpinionCache(self.cache, self.reputation.profiles, clock)
         self.accuracy = AccuracyRecords(database, self.signals, self.reputation.profiles.accuracy)
@@ -150,6 +154,10 @@ class Marketplace:
 
         self.nats_transport = NatsTransport(self.bus, self.process_id, settings, clock, self.cache)
         self.availability = Availability(self.catalog, self.nats_transport.instances)
+        self.stand_ins = StandIns(self.catalog, self.availability)
+        self.publisher = Publisher(
+            self.catalog, self.availability, self.dictionary, self.outbound, self.shared
+        )
         self.planner = Planner(
             self.catalog,
             self.dictionary,
@@ -178,6 +186,8 @@ class Marketplace:
         self.conversations = Conversations(database, self.catalog, clock)
         self.notes = Notes(database, self.models, clock)
         self.webhooks = Webhooks(settings, database, self.cipher, self.cache, self.outbound, clock)
+
+        self.long_work = LongWork(database, self.signals, clock, settings.origin(listens_at))
 
         self._build_engine()
         self._build_catalog_operations()
@@ -210,7 +220,7 @@ class Marketplace:
         settings, database, clock = self.settings, self.database, self.clock
         self.vault = CredentialVault(self.cipher, self.cache)
         http_dispatcher = HttpDispatcher(
-            self.outbound, self.vault, clock, settings.capacity_wait_seconds
+            self.outbound, self.vault, self.long_work, clock, settings.capacity_wait_seconds
         )
         self.dispatcher = Dispatcher(
             self.nats_transport, http_dispatcher, clock, settings.capacity_wait_seconds
@@ -259,6 +269,7 @@ class Marketplace:
             accuracy=self.accuracy,
             rivals=self.rivals,
             availability=self.availability,
+            stand_ins=self.stand_ins,
             hire_deps=HireDeps(
                 submit=self._submit_hire,
                 watcher=self.watcher,
@@ -329,18 +340,36 @@ class Marketplace:
         self.fields = FieldQueries(database, cache, dictionary)
         self.proposals = proposals.Proposals(cache, clock, dictionary, self.models, require_storage)
         self.field_reviews = FieldReviews(cache, clock, dictionary, catalog)
+        self.releases = Releases(
+            database=database,
+            cache=cache,
+            clock=clock,
+            catalog=catalog,
+            publisher=self.publisher,
+            availability=self.availability,
+            outbound=self.outbound,
+        )
         self.listings = listings = Listings(
             database,
             cache,
             clock,
             catalog,
             self.publisher,
+            self.releases,
             self.availability,
             self.router,
             require_storage,
         )
         self.ratings = Ratings(database, cache, clock, catalog, self.reputation)
         self.trials = Trials(listings, dictionary, self.dispatcher, clock)
+        self.rollouts = Rollouts(
+            releases=self.releases,
+            trials=self.trials,
+            stand_ins=self.stand_ins,
+            instances=self.nats_transport.instances,
+            webhooks=self.webhooks,
+            heartbeat_seconds=self.settings.heartbeat_seconds,
+        )
         self.activity = ListingActivity(
             database, clock, listings, self.nats_transport.instances, self.admission
         )
@@ -418,6 +447,7 @@ class Marketplace:
             credentials=self.upstream_credentials,
             unfunded=self.file_access.unfunded,
             outbound=self.outbound,
+            releases=self.releases,
         )
         self.import_reviews = reviews.ImportReviews(
             database=self.database, cipher=self.cipher, clock=self.clock, importer=self.importer

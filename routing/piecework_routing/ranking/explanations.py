@@ -36,7 +36,7 @@ _Measure = Literal["cost", "speed", "reliability", "marks"]
 _NEGLIGIBLE = 0.005
 EXCLUSIONS: dict[ExclusionReason, str] = {
     "not_pinned": "The task is pinned to another agent.",
-    "other_version": "It is not at the version that the task is pinned to.",
+    "other_version": "It does not offer the version that the task is pinned to.",
     "not_admitted": "Its seller has not been admitted, so it gets only tasks pinned to it.",
     "quarantined": "It is in quarantine for wrong answers, so it gets only tasks pinned to it.",
     "denied": "It is on the task's deny list.",

@@ -1,11 +1,14 @@
 """`Agent`: declares Python functions as capabilities, publishes them and serves them."""
 
 import asyncio
+import inspect
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 import uvloop
@@ -14,7 +17,7 @@ from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.handlers import CapabilityOptions, Handler
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
-from piecework_schemas.manifests import Capability, Manifest, Visibility
+from piecework_schemas.manifests import Capability, Manifest, Visibility, version_from
 
 #: Set while a command loads an agent's file, so that an `agent.run()` in it publishes nothing.
 is_loading_agent_file = ContextVar("is_being_read", default=False)
@@ -30,7 +33,7 @@ class Agent:
         self,
         name: str,
         *,
-        version: str,
+        version: str | None = None,
         description: str,
         accepts_checks: bool = False,
         visibility: Visibility = "public",
@@ -49,6 +52,8 @@ class Agent:
         #: For an own field's name, the dictionary's field to use in its place.
         self.same_as = same_as
         self._handlers: dict[str, Handler] = {}
+        #: Without a version, a change to any of these files makes a new one.
+        self._files = [sys._getframe(1).f_code.co_filename]
 
     def capability(self, id: str, **terms: Unpack[CapabilityOptions]) -> Callable[[F], F]:
         """Offer a function, which is returned unchanged. `terms` are the manifest's keys.
@@ -65,6 +70,8 @@ class Agent:
                 self._handlers[id] = Handler(id, terms, function)
             except InvalidManifest as error:
                 raise InvalidManifest(f"{id}: {error.detail}") from None
+            if code := getattr(inspect.unwrap(function), "__code__", None):
+                self._files.append(code.co_filename)
             return function
 
         return offer
@@ -77,14 +84,18 @@ class Agent:
             )
         entries = {
             "name": self.name,
-            "version": self.version,
             "description": self.description,
             "accepts_checks": self.accepts_checks,
             "visibility": self.visibility,
             "shared_with": self.shared_with,
             "capabilities": [self._entry(each.capability) for each in self._handlers.values()],
         }
+        entries["version"] = self._version_of(entries) if self.version is None else self.version
         return wire.convert(entries, Manifest, InvalidManifest)
+
+    def _version_of(self, entries: Mapping[str, object]) -> str:
+        files = filter(Path.is_file, map(Path, dict.fromkeys(self._files)))
+        return version_from(wire.encode(entries), *(file.read_bytes() for file in files))
 
     def _entry(self, capability: Capability) -> dict[str, Any]:
         entry: dict[str, Any] = wire.to_plain(capability)
@@ -160,10 +171,11 @@ class Agent:
         if not 1 <= capacity <= limits.INSTANCE_CAPACITY:
             raise InvalidRequest(f"capacity must be from 1 to {limits.INSTANCE_CAPACITY:,}.")
         async with InstanceClient(url, api_key) as client, aclosing(GrantClient(url)) as grants:
-            if not (listing := await client.publish_once_approved(self.manifest(), stop)):
+            manifest = self.manifest()
+            if not (listing := await client.publish_once_approved(manifest, stop)):
                 return
             instance = Instance(
-                client, grants, listing.name, self.version, self._handlers, capacity
+                client, grants, listing.name, manifest.version, self._handlers, capacity
             )
             await instance.serve(ready, stop)
 

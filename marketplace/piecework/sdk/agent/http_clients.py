@@ -24,6 +24,7 @@ from piecework_schemas.manifests import Manifest
 from piecework_schemas.memory import Note, RecallRequest
 from piecework_schemas.messages import Credentials
 from piecework_schemas.pages import Page
+from piecework_schemas.releases import Release
 
 log = logging.getLogger("piecework.agent")
 
@@ -60,6 +61,10 @@ class InstanceClient(AsyncClient):
                 log.warning(_WAITING, ", ".join(announced := awaited))
             await race(stop.wait(), asyncio.sleep(_POLL_SECONDS))
         return None
+
+    async def release(self, name: str, version: str) -> Release:
+        asked = Request("GET", requests.listing_path(name, "versions", version))
+        return await self._session.complete(fetch(asked, Release))
 
     async def credentials(
         self, name: str, version: str, *, instance: str | None = None

@@ -27,9 +27,16 @@ from piecework_schemas.errors import (
 )
 from piecework_schemas.listings import Listing
 from piecework_schemas.messages import Acknowledge, Assignment, Cancel, Control, Hired
+from piecework_schemas.releases import Release
 
 _STARTUP_POLLS_SECONDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 _PAUSE_SECONDS = 10
+_ONLY_PINNED = "Only tasks that pin this version come here."
+_TASKS_OF = {
+    "canary": "This one takes {share}% of the tasks.",
+    "standby": "This one takes the tasks that it fails, and can be stopped.",
+    "retired": "This one is retired, and gets no tasks.",
+}
 #: Errors from a request for credentials that a retry cannot fix.
 _FATAL_ERRORS = (Unauthenticated, Forbidden, NotFound, InvalidRequest)
 _RENEW_AT_SHARE_OF_LIFETIME = 0.6
@@ -197,13 +204,19 @@ class ListingMonitor:
         self._name = name
         self._version = version
         self._warning: str | None = None
+        self._is_waiting = False
 
     async def await_listed(self) -> None:
-        """Wait briefly for the catalog to show that the first heartbeat has arrived."""
+        """Wait for the catalog to show the first heartbeat, and for a new version's checks."""
         for pause_seconds in _STARTUP_POLLS_SECONDS:
             await asyncio.sleep(pause_seconds)
             if await self._poll() or self._warning:
                 return
+        for _ in range(limits.TRIAL_SECONDS):
+            if not self._is_waiting:
+                return
+            await asyncio.sleep(1)
+            await self._poll()
 
     async def keep_watching(self) -> NoReturn:
         with suppress(PieceworkError):
@@ -216,21 +229,26 @@ class ListingMonitor:
     async def _poll(self) -> bool:
         try:
             listing = await self._client.listing(self._name)
+            is_serving = listing.version == self._version
+            release = None if is_serving else await self._client.release(self._name, self._version)
         except Unauthenticated:
             raise  # The key is revoked. NATS would not say so until the credentials expire.
         except PieceworkError:
             return False
-        warning = self._reason_for_idleness(listing)
+        self._is_waiting = release is not None and release.state == "waiting"
+        warning = self._reason_for_idleness(listing, release)
         if warning and warning != self._warning:
             log.warning("%s", warning)
         self._warning = warning
-        return listing.available
+        return listing.available and not self._is_waiting
 
-    def _reason_for_idleness(self, listing: Listing) -> str | None:
-        if listing.version != self._version:
+    def _reason_for_idleness(self, listing: Listing, release: Release | None) -> str | None:
+        if release and release.state != "waiting":
             return (
                 f"This is {self._name} {self._version}, but the current version is "
-                f"{listing.version}. No new task will come here."
+                f"{listing.version}. {release.reason + ' ' if release.reason else ''}"
+                f"{_TASKS_OF.get(release.state, _ONLY_PINNED).format(share=release.share)} To give "
+                f"it all, run: piecework agents promote {self._name} {self._version}"
             )
         if listing.status == "paused":
             return f"{self._name} is paused. To get work, run: piecework agents resume {self._name}"

@@ -271,6 +271,11 @@ def publish(manifest: Manifest) -> Exchange[Listing]:
     return fetch(post, Listing)
 
 
+def release(name: str, action: str, **body: object) -> Exchange[Listing]:
+    """It is not retried, since a second rollback would go back a second version."""
+    return fetch(Request("POST", listing_path(name, action), wire.encode(body)), Listing)
+
+
 def get_listing(name: str) -> Exchange[Listing]:
     return fetch(Request("GET", listing_path(name)), Listing)
 

@@ -81,7 +81,7 @@ async def list_agents(request: ApiRequest) -> Page[Listing]:
 
 @get(LISTING, public=True)
 async def get_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
-    """A listing's current version."""
+    """A listing, as the version that serves it describes it."""
     version = await request.market.listings.readable(request.user, f"{account}/{name}")
     return shown(request, version)
 
@@ -94,6 +94,16 @@ async def list_versions(
     listings = request.market.listings
     current = await listings.readable(request.user, f"{account}/{name}")
     return await listings.versions(request.user, current, request.page_request())
+
+
+@get(f"{LISTING}/versions/{{version:str}}", public=True)
+async def get_version(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str], version: FromPath[str]
+) -> ListingVersion:
+    """One version of a listing, with its state and its share of the tasks."""
+    listings = request.market.listings
+    current = await listings.readable(request.user, f"{account}/{name}")
+    return await listings.version(request.user, current, version)
 
 
 @get("/v1/capabilities", public=True, reads=PAGED)
@@ -215,6 +225,7 @@ ROUTES = (
         list_agents,
         get_agent,
         list_versions,
+        get_version,
         list_capabilities,
         get_capability,
         pause_agent,

@@ -8,6 +8,8 @@ from piecework.server.engine.orders import Submission
 from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parameter, tagged
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import events_response, streamed_response, task_response
+from piecework_schemas import limits
+from piecework_schemas.messages import Success
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote, QuotedRequest
 from piecework_schemas.requests import Reply, TaskRequest
@@ -102,6 +104,16 @@ async def get_attempt_log(request: ApiRequest, id: FromPath[str]) -> AttemptLog:
     return await request.market.traces.log(request.caller, id)
 
 
+@post("/v1/attempts/{id:str}/result", status_code=204, takes=Success, granted=True)
+async def post_result(request: ApiRequest, id: FromPath[str]) -> None:
+    """Takes the result, error, question or progress of an HTTP agent that has answered 202.
+
+    The agent sends its assignment's `result_token` in place of a key.
+    """
+    body = await request.read_bytes(limits.RESULT_BYTES)
+    await request.market.long_work.accept(request.auth, id, body)
+
+
 @get("/v1/tasks/{id:str}/routing")
 async def list_task_routing(request: ApiRequest, id: FromPath[str]) -> Page[Routing]:
     """For each step, who was considered and why each won or lost."""
@@ -144,6 +156,7 @@ ROUTES = (
         get_trace,
         list_attempts,
         get_attempt_log,
+        post_result,
         list_task_routing,
         erase_task,
         list_failed_undos,

@@ -6,16 +6,17 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Row, func, select, true
+from sqlalchemy import ColumnElement, Row, func, select, true
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.accounts import prefixes
 from piecework.server.bus.instances import Instances
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import price_changes, quarantined
+from piecework.server.catalog.access import Access
 from piecework.server.catalog.contracts import Contract, OwnContract, tool_name
 from piecework.server.catalog.quarantined import QuarantineScope
-from piecework.server.catalog.versions import ExampleResults, ListingRecord, Version
+from piecework.server.catalog.versions import ExampleResults, ListingRecord, ReleaseRecord, Version
 from piecework.server.db import encryption
 from piecework.server.db.database import among
 from piecework.server.db.encryption import Cipher, DecryptionFailed
@@ -38,10 +39,15 @@ from piecework_schemas.tasks import Step
 
 log = logging.getLogger(__name__)
 
+_OTHERS_PER_LISTING = 20
 _VERSIONS = select(
     versions,
     listings.c.account_id,
     listings.c.paused,
+    listings.c.upcoming_version_id,
+    listings.c.standby_version_id,
+    listings.c.canary_percent,
+    listings.c.access,
     listings.c.signing_secret,
     example_runs.c.results.label("example_results"),
     accounts.c.admitted,
@@ -71,7 +77,11 @@ class Catalog:
         #: The ids that some version has offered with own fields.
         self.ids_with_own_fields: set[str] = set()
         self.dictionary = dictionary
+        #: By listing id, the serving versions that have an upcoming one or one on standby.
+        self.with_other_versions: dict[str, Version] = {}
         self._by_name: dict[str, Version] = {}
+        #: By id, the `others` of every serving version.
+        self._others: dict[str, Version] = {}
         self._by_id: dict[str, Version] = {}
         self._by_listing: dict[str, Version] = {}
         self._by_capability: defaultdict[str, set[Version]] = defaultdict(set)
@@ -165,6 +175,26 @@ class Catalog:
         """Those of these versions that no later one has replaced."""
         return {id: self._by_id[id] for id in ids if id in self._by_id}
 
+    def callable(self, version_id: str) -> Version | None:
+        """The version with this id, if it serves or a task may pin it."""
+        return self._by_id.get(version_id) or self._others.get(version_id)
+
+    def all_callable(self, ids: Iterable[str]) -> dict[str, Version]:
+        return {id: version for id in ids if (version := self.callable(id))}
+
+    def lacks(self, listing: str, number: str) -> bool:
+        """Whether `load_pinned` is due before a task can be pinned to this version."""
+        serving = self._by_name.get(listing)
+        return bool(serving and number != serving.manifest.version and number not in serving.others)
+
+    async def load_pinned(self, connection: AsyncConnection, listing: str, number: str) -> None:
+        row, serving = versions.c, self.named(listing)
+        this = (row.listing_id == serving.listing.id) & (row.version == number)
+        wanted = this & row.withdrawal.is_distinct_from("retired")
+        for found in await self._read_others(connection, wanted):
+            if self._by_name.get(listing) is serving:
+                self._attach(*found)
+
     async def load(self, connection: AsyncConnection, ids: Collection[str]) -> dict[str, Version]:
         """These versions, current or not. Tasks keep the ones that they were accepted with."""
         found = self.all_current(ids)
@@ -201,7 +231,7 @@ class Catalog:
     ) -> None:
         wanted = true() if ids is None else listings.c.id.in_(ids)
         current = _VERSIONS.where(versions.c.id == listings.c.current_version_id, wanted)
-        rows = [(row, self._manifest(row)) for row in await connection.execute(current)]
+        rows = [(row, self._served_manifest(row)) for row in await connection.execute(current)]
         guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
         rises = await price_changes.pending(connection, ids)
         self._quarantines |= await quarantined.scopes_of(
@@ -209,9 +239,55 @@ class Catalog:
         )
         offered = (each.id for _, manifest in rows for each in manifest.capabilities)
         owners = await prefixes.owners_of(connection, offered)
+        other_ids = [
+            id for row, _ in rows for id in (row.upcoming_version_id, row.standby_version_id) if id
+        ]
+        others = (
+            await self._read_others(connection, among(versions.c.id, other_ids))
+            if other_ids
+            else []
+        )
         for row, manifest in rows:
             guest_ids = map(guests.__getitem__, manifest.shared_with)
             self._add(self._version(row, manifest, guest_ids, rises.get(row.listing_id)), owners)
+        for found in others:
+            self._attach(*found)
+
+    async def _read_others(
+        self, connection: AsyncConnection, wanted: ColumnElement[bool]
+    ) -> list[tuple[Row[*tuple[Any, ...]], Version]]:
+        """Versions that do not serve, with their guests and their contracts."""
+        found = await connection.execute(_VERSIONS.where(wanted))
+        if not (rows := [(row, self._manifest(row)) for row in found]):
+            return []
+        guests = await _ids_of(connection, {name for _, each in rows for name in each.shared_with})
+        rises = await price_changes.pending(connection, {row.listing_id for row, _ in rows})
+        offered = (each.id for _, manifest in rows for each in manifest.capabilities)
+        owners, others = await prefixes.owners_of(connection, offered), []
+        for row, manifest in rows:
+            guest_ids = filter(None, map(guests.get, manifest.shared_with))
+            other = self._version(row, manifest, guest_ids, rises.get(row.listing_id))
+            for id in other.offers:
+                self._match_contract(other, id, owners)
+            others.append((row, other))
+        return others
+
+    def _attach(self, row: Row[*tuple[Any, ...]], other: Version) -> None:
+        serving = self._by_listing.get(other.listing.id)
+        if not serving or serving.id == other.id or other.id in self._others:
+            return
+        other.keep_to_prices_of(serving)
+        if other.id == row.upcoming_version_id:
+            serving.upcoming = other
+        if other.id == row.standby_version_id and not other.shares_endpoint_with(serving):
+            serving.standby = other
+        if serving.upcoming or serving.standby:
+            self.with_other_versions[serving.listing.id] = serving
+        if len(serving.others) >= _OTHERS_PER_LISTING:
+            kept = (serving.upcoming, serving.standby)
+            oldest = next(each for each in serving.others.values() if each not in kept)
+            del serving.others[oldest.manifest.version], self._others[oldest.id]
+        serving.others[other.manifest.version] = self._others[other.id] = other
 
     def _add(self, version: Version, owners: prefixes.Owners) -> None:
         listing = version.listing
@@ -228,6 +304,9 @@ class Catalog:
 
     def _remove(self, version: Version) -> None:
         del self._by_id[version.id]
+        self.with_other_versions.pop(version.listing.id, None)
+        for other in version.others.values():
+            del self._others[other.id]
         for index in self._indexes_of(version):
             index.remove(version.listing.id)
         for postings in self._postings_of(version):
@@ -276,6 +355,10 @@ class Catalog:
             stored = row.manifest
         return wire.load(stored, Manifest)
 
+    def _served_manifest(self, row: Row[*tuple[Any, ...]]) -> Manifest:
+        manifest = self._manifest(row)
+        return wire.load(row.access, Access).restrict(manifest) if row.access else manifest
+
     def _signing_secret(self, row: Row[*tuple[Any, ...]]) -> tuple[str, str | None]:
         """The secret and the suspension. A listing that cannot be decrypted counts as suspended."""
         try:
@@ -305,11 +388,18 @@ class Catalog:
             suspension=suspension,
             guest_ids=frozenset(guest_ids),
             take_basis_points=row.take_basis_points,
+            canary_percent=row.canary_percent,
             quarantines=self._quarantines.get(row.account_id, ()),
             price_rises={id: replace(rise, agent=row.name) for id, rise in (rises or {}).items()},
         )
         results = wire.load(row.example_results or b"{}", ExampleResults)
-        return Version(row.id, listing, manifest, row.published_at, self.dictionary, results)
+        version = Version(row.id, listing, manifest, row.published_at, self.dictionary, results)
+        version.record = record_of(row)
+        return version
+
+
+def record_of(row: Row[*tuple[Any, ...]]) -> ReleaseRecord:
+    return ReleaseRecord(row.live_at, row.canary_at, row.withdrawal, row.reason)
 
 
 def no_such_listing(name: str) -> NotFound:
@@ -331,8 +421,8 @@ class Availability:
         self._instances = instances
 
     def of(self, offer: Offer) -> Capacity:
-        version = self._catalog.current(offer.version_id)
-        return self.of_version(version) if version else Capacity.ABSENT
+        version = self._catalog.callable(offer.version_id)
+        return self.of_version(version, offer.capability.id) if version else Capacity.ABSENT
 
     def is_suspended(self, listing_id: str) -> bool:
         """A suspension stops even the tasks that were accepted before it."""
@@ -346,9 +436,19 @@ class Availability:
             return False
         return version.listing.is_quarantined_for(offer.capability)
 
-    def of_version(self, version: Version) -> Capacity:
-        listing = version.listing
-        return Capacity.ABSENT if listing.paused or listing.suspension else self.room_of(version)
+    def of_version(self, version: Version, capability_id: str | None = None) -> Capacity:
+        """While a serving version is not running, its standby or its canary takes its steps."""
+        if version.listing.paused or version.listing.suspension:
+            return Capacity.ABSENT
+        if (room := self.room_of(version)) is not Capacity.ABSENT:
+            return room
+        for other in filter(None, (version.standby, version.canary)):
+            if self.may_be_running(other) and capability_id in (None, *other.contracts):
+                return self.room_of(other)
+        return room
+
+    def may_be_running(self, version: Version) -> bool:
+        return self.room_of(version) is not Capacity.ABSENT
 
     def room_of(self, version: Version) -> Capacity:
         """Its capacity, even if paused. An endpoint counts as free until calls to it fail."""

@@ -2,16 +2,19 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import select
+from msgspec.structs import asdict, replace
+from sqlalchemy import Row, select
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.bus.subjects import Address
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog import checkers
-from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing
+from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing, record_of
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.catalog.publishing import Publisher, own_listing
+from piecework.server.catalog.releases import Releases
 from piecework.server.catalog.versions import ListingRecord, Version
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -21,7 +24,7 @@ from piecework_routing.ranking.explanations import scores, standing
 from piecework_routing.ranking.results import Capacity
 from piecework_routing.ranking.router import Router
 from piecework_schemas import wire
-from piecework_schemas.errors import InvalidRequest, NotFound
+from piecework_schemas.errors import InvalidRequest, NotFound, quoted
 from piecework_schemas.listings import (
     Listing,
     ListingStatus,
@@ -32,6 +35,7 @@ from piecework_schemas.manifests import Capability, HttpRuntime, Manifest
 from piecework_schemas.messages import CredentialsRequest
 from piecework_schemas.names import is_id, new_id
 from piecework_schemas.pages import Page
+from piecework_schemas.releases import Release
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Listings:
     clock: Clock
     catalog: Catalog
     publisher: Publisher
+    releases: Releases
     availability: Availability
     router: Router
     #: Raises if an account, by id, may not store this many more bytes.
@@ -93,6 +98,8 @@ class Listings:
         if version.is_overseen_by(caller):
             view.shared_with, view.suspension = manifest.shared_with, listing.suspension
             view.misfits = version.misfits
+            view.releases = _releases(self.catalog.of_listing(listing.id) or version)
+            view.canary_percent = listing.canary_percent
             view.example_failures = {id: why for id, why in version.example_results.items() if why}
         if caller and caller.account_id == listing.seller_id:
             view.runtime = manifest.runtime
@@ -110,7 +117,10 @@ class Listings:
             is_new = await self.publisher.publish(
                 change, caller, manifest, self.clock.now(), value_problems=problems
             )
-        version = self.catalog.named(name)
+        if not (is_new or manifest.is_over_nats):
+            await self.releases.note_start(name, manifest.version)
+        await self.releases.await_verdict(name)
+        version = await self._just_published(name, manifest.version, is_new=is_new)
         if is_new and manifest.visibility == "private":
             offering = (each for id in version.offers for each in self.catalog.offering(id))
             if any(each.listing.seller_id != caller.account_id for each in offering):
@@ -120,6 +130,15 @@ class Listings:
         if isinstance(version.manifest.runtime, HttpRuntime):
             listing.signing_secret = version.listing.signing_secret
         return listing, is_new
+
+    async def _just_published(self, name: str, number: str, *, is_new: bool) -> Version:
+        """That version if it is new or upcoming, and otherwise the one that serves."""
+        if is_new and self.catalog.lacks(name, number):
+            async with self.database.connection() as connection:
+                await self.catalog.load_pinned(connection, name, number)
+        serving = self.catalog.named(name)
+        other = serving.others.get(number)
+        return other if other and (is_new or other is serving.upcoming) else serving
 
     async def set_paused(self, caller: Caller, name: str, *, paused: bool) -> Listing:
         caller.require("sell")
@@ -159,14 +178,17 @@ class Listings:
             rows = (
                 await connection.execute(query.order_by(versions.c.id).limit(window.limit + 1))
             ).all()
-        shown = []
-        for row in rows[: window.limit]:
-            manifest = wire.load(row.manifest, Manifest)
-            if current.is_overseen_by(caller) or _was_open_to(manifest, caller):
-                shown.append(
-                    ListingVersion(manifest.version, manifest.capabilities, row.published_at)
-                )
+        views = (_version_view(caller, current, row) for row in rows[: window.limit])
+        shown = list(filter(None, views))
         return Page(shown, rows[window.limit - 1].id if rows[window.limit :] else None)
+
+    async def version(self, caller: Caller | None, current: Version, number: str) -> ListingVersion:
+        this = versions.c.listing_id == current.listing.id, versions.c.version == number
+        async with self.database.connection() as connection:
+            row = (await connection.execute(select(versions).where(*this))).first()
+        if not (row and (view := _version_view(caller, current, row))):
+            raise NotFound(f"{current.listing.name} has no version {quoted(number)}.")
+        return view
 
     async def instance_address(
         self, caller: Caller, name: str, asked: CredentialsRequest
@@ -178,8 +200,29 @@ class Listings:
             raise NotFound(f"{listing.name} has no version {asked.version}. Publish it first.")
         if asked.instance and not is_id(asked.instance):
             raise InvalidRequest("instance: give the id that earlier credentials had, or none.")
+        if not asked.instance:
+            await self.releases.note_start(name, asked.version)
         instance_id = asked.instance or new_id("instance", self.clock.now())
         return Address(ids[asked.version], caller.key_id, instance_id)
+
+
+def _version_view(
+    caller: Caller | None, serving: Version, row: Row[*tuple[Any, ...]]
+) -> ListingVersion | None:
+    manifest = wire.load(row.manifest, Manifest)
+    release = serving.release_of(row.id, manifest.version, record_of(row))
+    if not serving.is_overseen_by(caller):
+        if not _was_open_to(manifest, caller):
+            return None
+        release = replace(release, reason=None)
+    return ListingVersion(
+        **asdict(release), capabilities=manifest.capabilities, published_at=row.published_at
+    )
+
+
+def _releases(serving: Version) -> tuple[Release, ...]:
+    in_use = dict.fromkeys(filter(None, (serving, serving.upcoming, serving.standby)))
+    return tuple(serving.release_of(v.id, v.manifest.version, v.record) for v in in_use)
 
 
 def _at_todays_price(capability: Capability, listing: ListingRecord) -> Capability:

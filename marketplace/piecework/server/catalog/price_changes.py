@@ -15,6 +15,7 @@ from sqlalchemy import (
     insert,
     select,
     true,
+    tuple_,
     union_all,
     update,
 )
@@ -111,7 +112,7 @@ class RiseCheck:
     #: Whether `want` could choose this capability in place of that id, which is withdrawn.
     can_replace: Callable[[Capability, str], bool]
 
-    async def after_publishing(self, previous: Manifest | None) -> None:
+    async def after_release(self, previous: Manifest | None) -> None:
         """`previous` is the version that this one has just replaced."""
         waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
         ids = {each.id for each in self.manifest.capabilities}
@@ -121,9 +122,9 @@ class RiseCheck:
             old = last.get(new.id)
             if earlier := waiting.get(new.id):
                 await self._revise(earlier, new)
-            elif old and _is_dearer(old, new) and await self._has_customers(new.id):
+            elif old and is_dearer(old, new) and await self._has_customers(new.id):
                 await self._add(old, new, self.now + self.notice)
-            elif not old or _is_dearer(old, new) or self._reaches_more(previous, new.id):
+            elif not old or is_dearer(old, new) or self._reaches_more(previous, new.id):
                 unsold.append(new)
         await self._compare_with_other_listings(unsold)
 
@@ -143,9 +144,9 @@ class RiseCheck:
         if announced == new:
             return
         await end_wait(self.connection, earlier.id)
-        if _is_dearer(old := _on_terms(new, earlier.old_price, earlier.old_limits), new):
+        if is_dearer(old := _on_terms(new, earlier.old_price, earlier.old_limits), new):
             due, unpinned_only = earlier.effective_at, earlier.unpinned_only
-            if _is_dearer(announced, new):
+            if is_dearer(announced, new):
                 due = self.now + self.notice
                 unpinned_only = unpinned_only and not await self._has_customers(new.id)
             if unpinned_only and earlier.replaces:
@@ -173,7 +174,7 @@ class RiseCheck:
                     sold[successor].append(before_rise(old, rise) if rise else old)
         for new in unsold:
             olds = [old for old in sold[new.id] if old.id == new.id] or sold[new.id]
-            if olds and all(_is_dearer(old, new) for old in olds):
+            if olds and all(is_dearer(old, new) for old in olds):
                 due = self.now + self.notice
                 await self._add(max(olds, key=ceiling), new, due, unpinned_only=True)
 
@@ -193,14 +194,15 @@ class RiseCheck:
     ) -> dict[str, Capability]:
         """Each capability as it was last offered.
 
-        It searches all recent versions, so that leaving one out of a version does not avoid the
-        notice.
+        It searches all versions that have lately served, so that leaving it out of one does not
+        avoid the notice.
         """
         row, since = versions.c, self.now - max(_RECENT, self.notice)
-        mine = select(row.id, row.manifest, row.published_at).where(row.listing_id == listing_id)
+        mine = select(row.id, row.manifest, row.live_at)
+        mine = mine.where(row.listing_id == listing_id, row.live_at.is_not(None))
         if listing_id == self.listing_id:
             mine = mine.where(row.version != self.manifest.version)
-        page = newest = mine.order_by(row.id.desc()).limit(_VERSIONS_AT_ONCE)
+        page = newest = mine.order_by(row.live_at.desc(), row.id.desc()).limit(_VERSIONS_AT_ONCE)
         last: dict[str, Capability] = {}
         while found := (await self.connection.execute(page)).all():
             for version in found:
@@ -209,9 +211,9 @@ class RiseCheck:
                     last = {each.id: each for each in manifest.capabilities} | last
                 if last.keys() >= capability_ids:
                     return last
-            if found[-1].published_at < since:
+            if found[-1].live_at < since:
                 break
-            page = newest.where(row.id < found[-1].id)
+            page = newest.where(tuple_(row.live_at, row.id) < (found[-1].live_at, found[-1].id))
         return last
 
     async def _add(
@@ -234,7 +236,7 @@ class RiseCheck:
         )
 
 
-def _is_dearer(old: Capability, new: Capability) -> bool:
+def is_dearer(old: Capability, new: Capability) -> bool:
     return is_rise(old.price, new.price) or ceiling(new) > ceiling(old)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
-from sqlalchemy import func, select, update
+from sqlalchemy import case, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from piecework.rules import own_fields
@@ -16,8 +16,9 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change
 from piecework.server.catalog import checkers, price_changes
+from piecework.server.catalog.access import Access
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
-from piecework.server.catalog.catalog import Catalog
+from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.contracts import tool_name, tool_name_clash
 from piecework.server.catalog.versions import Version, sets_shared_contracts
 from piecework.server.db import encryption
@@ -46,8 +47,14 @@ _SHORT_TIMEOUT_SECONDS = 10
 
 class Publisher:
     def __init__(
-        self, catalog: Catalog, dictionary: Dictionary, outbound: Outbound, shared: SettingsStore
+        self,
+        catalog: Catalog,
+        availability: Availability,
+        dictionary: Dictionary,
+        outbound: Outbound,
+        shared: SettingsStore,
     ) -> None:
+        self._availability = availability
         self._shared = shared
         self._catalog = catalog
         self._dictionary = dictionary
@@ -89,16 +96,67 @@ class Publisher:
         await self._check_contracts(change, caller, manifest, capabilities, now)
         if not current:
             await _require_room(change, caller)
-        listing_id = await _store(change, self._catalog.cipher, caller, manifest, now)
+        listing_id, version_id = await _store(change, self._catalog.cipher, caller, manifest, now)
+        if current and self._must_wait(manifest, current):
+            await self._stage(change, current, version_id, manifest, now)
+        else:
+            await self.serve(change, caller.account_id, listing_id, version_id, manifest, now)
+        return True
+
+    async def serve(
+        self,
+        change: Change,
+        seller_id: str,
+        listing_id: str,
+        version_id: str,
+        manifest: Manifest,
+        now: datetime,
+    ) -> None:
+        """Gives a version its listing's tasks. Notice of a higher price runs from this moment."""
+        current, access = self._catalog.of_listing(listing_id), None
+        later = select(versions.c.id).where(
+            versions.c.listing_id == listing_id, versions.c.id > version_id
+        )
+        if current and await change.connection.scalar(later.limit(1)):
+            access = Access.of(current.manifest)
+            manifest = access.restrict(manifest)
+        standby_id = self._next_standby(current, version_id) if current else None
+        await _point_at(change, listing_id, version_id, standby_id, access, now)
         kept = {each.id for each in manifest.capabilities if manifest.visibility == "public"}
-        can_replace = partial(self._can_replace, caller.account_id, listing_id, kept)
-        check = self._rise_check(change, caller.account_id, listing_id, manifest, now, can_replace)
-        await check.after_publishing(current.manifest if current else None)
+        can_replace = partial(self._can_replace, seller_id, listing_id, kept)
+        check = self._rise_check(change, seller_id, listing_id, manifest, now, can_replace)
+        await check.after_release(current.manifest if current else None)
         if current:
             await self._note_withdrawal(change, current, kept, now)
             if kept:
                 await check.after_withdrawal(current.offers.keys() - kept)
-        return True
+
+    def _must_wait(self, manifest: Manifest, current: Version) -> bool:
+        """Whether there is a running version to protect, and anything to check the new one by."""
+        if current.endpoint and manifest.runtime == current.manifest.runtime:
+            return any(c.examples and not manifest.effects_of(c) for c in manifest.capabilities)
+        return self._availability.may_be_running(current)
+
+    async def _stage(
+        self, change: Change, current: Version, version_id: str, manifest: Manifest, now: datetime
+    ) -> None:
+        """The version waits until it is ready, but a narrower visibility applies at once."""
+        narrowed = Access.of(manifest).restrict(current.manifest)
+        this = update(listings).where(listings.c.id == current.listing.id)
+        access = wire.encode(Access.of(narrowed))
+        await change.connection.execute(this.values(upcoming_version_id=version_id, access=access))
+        if narrowed.visibility != "public":
+            await self._note_withdrawal(change, current, set(), now)
+
+    def _next_standby(self, outgoing: Version, incoming_id: str) -> str | None:
+        """The outgoing version, unless it has stopped and its own standby still runs."""
+        fit = [
+            each
+            for each in (outgoing, outgoing.standby)
+            if each and each.id < incoming_id and not each.record.withdrawal
+        ]
+        running = filter(self._availability.may_be_running, fit)
+        return next((each.id for each in (*running, *fit)), None)
 
     async def check_values(self, caller: Caller, manifest: Manifest) -> list[str]:
         """The problems of its own fields' schemas and of its examples' values.
@@ -140,7 +198,9 @@ class Publisher:
         account = caller.account_name
         current = self._catalog.find(f"{account}/{manifest.name}")
         is_own_id = partial(self._catalog.is_own_id, account_name=account)
-        return FieldResolver(self._dictionary, account, is_own_id, current and current.manifest)
+        return FieldResolver(
+            self._dictionary, account, is_own_id, current.latest.manifest if current else None
+        )
 
     async def set_paused(
         self, change: Change, version: Version, now: datetime, *, paused: bool
@@ -302,7 +362,7 @@ async def _was_published(
     if stored != manifest:
         raise VersionExists(
             f'Version {manifest.version} of "{manifest.name}" is published with other content, '
-            "and versions never change. Give this one a new version."
+            "and versions never change. Give this one a new version, or leave the version out."
         )
     return True
 
@@ -326,8 +386,8 @@ async def _require_room(change: Change, caller: Caller) -> None:
 
 async def _store(
     change: Change, cipher: Cipher, caller: Caller, manifest: Manifest, now: datetime
-) -> str:
-    """Returns the listing's id."""
+) -> tuple[str, str]:
+    """Returns the ids of the listing and of the version."""
     version_id, new_listing_id = new_id("version", now), new_id("listing", now)
     listing = insert(listings).values(
         id=new_listing_id,
@@ -337,7 +397,7 @@ async def _store(
         signing_secret=cipher.encrypt(new_secret().encode(), new_listing_id),
     )
     listing = listing.on_conflict_do_update(
-        index_elements=["account_id", "name"], set_={"current_version_id": version_id}
+        index_elements=["account_id", "name"], set_={"upcoming_version_id": version_id}
     )
     listing_id = (await change.connection.execute(listing.returning(listings.c.id))).scalar_one()
     await change.connection.execute(
@@ -350,4 +410,30 @@ async def _store(
         )
     )
     await change.touch("listing", listing_id)
-    return str(listing_id)
+    return str(listing_id), version_id
+
+
+async def _point_at(
+    change: Change,
+    listing_id: str,
+    version_id: str,
+    standby_id: str | None,
+    access: Access | None,
+    now: datetime,
+) -> None:
+    """An upcoming version stays so only if it is newer than the one that now serves."""
+    upcoming, row = listings.c.upcoming_version_id, versions.c
+    await change.connection.execute(
+        update(listings)
+        .where(listings.c.id == listing_id)
+        .values(
+            current_version_id=version_id,
+            upcoming_version_id=case((upcoming > version_id, upcoming)),
+            standby_version_id=standby_id,
+            access=access and wire.encode(access),
+        )
+    )
+    reason = case((row.withdrawal.is_not(None), row.reason))
+    this = update(versions).where(row.id == version_id)
+    await change.connection.execute(this.values(live_at=now, canary_at=None, reason=reason))
+    await change.touch("listing", listing_id)

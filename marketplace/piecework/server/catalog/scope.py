@@ -26,7 +26,10 @@ class CatalogScope:
         customer_id: str,
         pins: Collection[Pin],
         lists: RoutingConstraints | None = None,
+        numbers: Mapping[Pin, str] | None = None,
     ) -> None:
+        #: The version of each pin that names one.
+        self._numbers = numbers or {}
         self._catalog = catalog
         self._customer_id = customer_id
         self._pins = pins
@@ -41,10 +44,12 @@ class CatalogScope:
         if pins and (pinned := self._pinned_index()):
             self.index = _UnionIndex(self.open, pinned)
 
-    def named(self, listing: str) -> Version:
+    def named(self, listing: str, number: str | None = None) -> Version:
+        """The version with this number if the customer may pin it, or else the serving one."""
         if not (version := self._find(listing)):
             raise no_such_listing(listing)
-        return version
+        other = version.others.get(number) if number else None
+        return other if other and other.may_be_pinned_by(self._customer_id) else version
 
     def private_listings(self, capability_id: str) -> list[Version]:
         """The listings that an unpinned step for this id must keep to, working or not; or none.
@@ -159,8 +164,9 @@ class CatalogScope:
         return not private or any(each.id == offer.version_id for each in private)
 
     def _pinned_for(self, id: str) -> list[Version]:
-        pinned = (self._find(listing) for listing, pin in self._pins if pin in (None, id))
-        return [version for version in pinned if version and id in version.offers]
+        pins = (pin for pin in self._pins if pin[1] in (None, id) and self._find(pin[0]))
+        pinned = (self.named(pin[0], self._numbers.get(pin)) for pin in pins)
+        return [version for version in pinned if id in version.offers]
 
     def _pinned_index(self) -> OfferIndex | None:
         index = None

@@ -1,6 +1,6 @@
 """A published version of a listing, ready to be routed to and called."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from contextlib import suppress
 from datetime import datetime
 
@@ -10,14 +10,15 @@ from msgspec.structs import replace
 from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.server.accounts.callers import Caller
 from piecework.server.catalog.contracts import Contract
-from piecework.server.catalog.price_changes import before_rise
+from piecework.server.catalog.price_changes import before_rise, is_dearer
 from piecework.server.catalog.quarantined import QuarantineScope
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
-from piecework_schemas.manifests import Capability, Manifest
+from piecework_schemas.manifests import Capability, Manifest, NatsRuntime
 from piecework_schemas.mappings import Mapping
 from piecework_schemas.prices import PriceRise
+from piecework_schemas.releases import Release, VersionState, Withdrawal
 from piecework_schemas.runtimes import ForeignRuntime
 
 #: By capability id, why it failed its examples, or None if it passed them.
@@ -38,6 +39,8 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     guest_ids: frozenset[str] = frozenset()
     #: The operator's cut, where the seller has a rate of their own.
     take_basis_points: int | None = None
+    #: The share of tasks that a new version takes until it is promoted.
+    canary_percent: int | None = None
     #: By capability id, those that are still waiting out their notice.
     price_rises: dict[str, PriceRise] = {}
     #: Those of any of its account's listings.
@@ -51,7 +54,21 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
         return self.paused or self.suspension is not None
 
 
+class ReleaseRecord(Struct, frozen=True):
+    """What has become of a version since it was published."""
+
+    live_at: datetime | None = None
+    canary_at: datetime | None = None
+    withdrawal: Withdrawal | None = None
+    reason: str | None = None
+
+
 class Version:
+    record = ReleaseRecord()
+    #: Only a serving version has these two: the one that is to follow it, and its fallback.
+    upcoming: "Version | None" = None
+    standby: "Version | None" = None
+
     def __init__(
         self,
         id: str,
@@ -85,6 +102,85 @@ class Version:
         self.contracts: dict[str, Contract] = {}
         self._dictionary = dictionary
         self._mappings: dict[str, Mapping] = {}
+        #: By number, those two and the listing's other versions that tasks have lately pinned.
+        self.others: dict[str, Version] = {}
+
+    @property
+    def canary(self) -> "Version | None":
+        return self.upcoming if self.upcoming and self.upcoming.record.canary_at else None
+
+    @property
+    def latest(self) -> "Version":
+        """The version that a change to the listing should build on."""
+        return self.upcoming if self.upcoming and self.upcoming.id > self.id else self
+
+    @property
+    def endpoint(self) -> str | None:
+        runtime = self.manifest.runtime
+        return (
+            None if isinstance(runtime, NatsRuntime) or self.manifest.is_over_nats else runtime.url
+        )
+
+    @property
+    def has_runnable_examples(self) -> bool:
+        return any(o.capability.examples and not o.capability.effects for o in self.offers.values())
+
+    def shares_endpoint_with(self, other: "Version") -> bool:
+        """If so, the same code answers for both, and neither can stand in for the other."""
+        return not self.manifest.is_over_nats and self.manifest.runtime == other.manifest.runtime
+
+    def has_same_releases(self, other: "Version | None") -> bool:
+        return other is not None and self._release_ids() == other._release_ids()
+
+    def _release_ids(self) -> list[str | None]:
+        return [
+            each.id if each else None for each in (self, self.upcoming, self.canary, self.standby)
+        ]
+
+    def release_of(self, id: str, number: str, record: ReleaseRecord) -> Release:
+        """The state of any of the listing's versions, while this one serves."""
+        canary_share = (self.listing.canary_percent or 0) if self.canary else 0
+        state: VersionState = record.withdrawal or "earlier"
+        if id == self.id:
+            state = "serving"
+        elif self.upcoming and id == self.upcoming.id:
+            state = "canary" if self.canary else "waiting"
+        elif self.standby and id == self.standby.id:
+            state = "standby"
+        share = {"serving": 100 - canary_share, "canary": canary_share}.get(state, 0)
+        return Release(version=number, state=state, share=share, reason=record.reason)
+
+    def can_replace(self, other: "Version", capability_id: str, given: Container[str]) -> bool:
+        """Whether it can take a step that was planned for `other`, with the `given` inputs."""
+        if capability_id not in self.contracts or self.shares_endpoint_with(other):
+            return False
+        if capability_id in self.misfits.keys() - other.misfits.keys() or self.listing.suspension:
+            return False
+        own, planned = (each.offers[capability_id].capability for each in (self, other))
+        passed = (name for name in planned.optional_inputs if name in given)
+        return (
+            all(name in given for name in own.inputs)
+            and all(name in own.all_inputs for name in passed)
+            and set(own.outputs) >= set(planned.outputs)
+            and set(own.requires) <= set(planned.requires)
+            and (own.effects, bool(own.undo)) == (planned.effects, bool(planned.undo))
+            and (own.accepts_checks or not planned.accepts_checks)
+            and _own_schemas(own).items() >= _own_schemas(planned).items()
+        )
+
+    def keep_to_prices_of(self, serving: "Version") -> None:
+        """No version costs more than the serving one does today, so a pin avoids no notice.
+
+        One that has not served offers nothing new. Nor does one at the same endpoint, whose old
+        price would otherwise be on offer for ever.
+        """
+        is_alias = self.shares_endpoint_with(serving)
+        for id, offer in self.offers.items():
+            if not (today := serving.offers.get(id)):
+                if is_alias or not self.record.live_at:
+                    self.contracts.pop(id, None)
+            elif is_alias or is_dearer(today.capability, offer.capability):
+                self.offers[id] = _at_terms_of(offer, today.capability)
 
     @property
     def is_listed(self) -> bool:
@@ -171,12 +267,29 @@ class Version:
             is_imported=isinstance(self.manifest.runtime, ForeignRuntime),
         )
         rise = self.listing.price_rises.get(capability.id)
-        return _held(offer, rise) if rise and not rise.unpinned_only else offer
+        if not rise or rise.unpinned_only:
+            return offer
+        held = _held(offer, rise)
+        return held if is_dearer(held.capability, capability) else offer
 
 
 def _held(offer: Offer, rise: PriceRise) -> Offer:
     capability = before_rise(offer.capability, rise)
     return replace(offer, capability=capability, ceiling=int(ceiling(capability)), will_rise=True)
+
+
+def _at_terms_of(offer: Offer, today: Capability) -> Offer:
+    capability = replace(offer.capability, price=today.price)
+    return replace(
+        offer,
+        capability=capability,
+        ceiling=int(min(map(ceiling, (capability, today)))),
+        will_rise=True,
+    )
+
+
+def _own_schemas(capability: Capability) -> dict[str, object]:
+    return {each.name: each.schema for each in capability.fields or ()}
 
 
 def sets_shared_contracts(manifest: Manifest, *, admitted: bool) -> bool:

@@ -40,7 +40,13 @@ def at_price(offer: Offer, price: Price) -> Offer:
 def as_accepted(step: StepState, offer: Offer) -> Offer:
     """The offer at the price that was listed when the task was accepted."""
     price = step.plan.held_prices.get(offer.version_id)
-    return at_price(offer, price) if price else offer
+    return _within_ceiling(step, at_price(offer, price)) if price else offer
+
+
+def _within_ceiling(step: StepState, offer: Offer) -> Offer:
+    """A version that stands in is paid no more than the accepted one could have been."""
+    most = step.plan.held_ceilings.get(offer.version_id, offer.ceiling)
+    return replace(offer, ceiling=most) if most < offer.ceiling else offer
 
 
 def claim_of(step: StepState, offer: Offer) -> Claim | None:
@@ -51,7 +57,7 @@ def claim_of(step: StepState, offer: Offer) -> Claim | None:
 def as_billed(step: StepState, offer: Offer) -> Offer:
     """The offer at the price that this run of the step pays."""
     claim = claim_of(step, offer)
-    return at_price(offer, claim.price) if claim else offer
+    return _within_ceiling(step, at_price(offer, claim.price)) if claim else offer
 
 
 def reservations_for(task_id: str, steps: Iterable[PlannedStep]) -> list[Reservation]:

@@ -215,7 +215,8 @@ class Intake:
         if caller.task_defaults:
             deny = caller.task_defaults.applied_to(proposal.request).deny
             proposal.request = replace(proposal.request, deny=deny)
-        return quotes.as_draft(proposal, self.catalog, self.availability)
+        await self.planner.load_pinned_versions(proposal.request)
+        return quotes.as_draft(proposal, caller.account_id, self.catalog, self.availability)
 
     async def _planned(
         self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool
@@ -231,6 +232,8 @@ class Intake:
         return await self._plan(caller, request, agrees_to_ceiling)
 
     async def _plan(self, caller: Caller, request: TaskRequest, agrees_to_ceiling: bool) -> Draft:
+        if request.version or request.workflow:
+            await self.planner.load_pinned_versions(request)
         pins, subscribed = {}, {}
         if request.conversation:
             pins = await self.conversations.partners(caller.account_id, request.conversation)
@@ -281,7 +284,7 @@ class Intake:
         if not draft.choices:
             return False
         proposal.ceiling = pricing.fit_to(draft.choices, room)
-        draft.versions = self.catalog.all_current(proposal.version_ids())
+        draft.versions = self.catalog.all_callable(proposal.version_ids())
         return proposal.ceiling <= room and draft.versions.keys() == set(proposal.version_ids())
 
     async def _open(

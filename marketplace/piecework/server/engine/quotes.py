@@ -1,5 +1,6 @@
 """Quotes. A quote stores its plan, so that accepting it runs exactly what the customer saw."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from math import ceil
 
@@ -8,6 +9,7 @@ from sqlalchemy import delete, exists, func, insert, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.versions import Version
 from piecework.server.db.tables.tasks import quotes, tasks
 from piecework.server.engine.planner.drafts import Draft, Proposal
 from piecework.server.engine.planner.selection import Choice
@@ -91,9 +93,14 @@ async def proposal_of(
     return wire.load(row.proposal, Proposal)
 
 
-def as_draft(proposal: Proposal, catalog: Catalog, availability: Availability) -> Draft:
+def as_draft(
+    proposal: Proposal, account_id: str, catalog: Catalog, availability: Availability
+) -> Draft:
     """The quoted task, provided that every agent in it is still listed unchanged, and wanted."""
     versions = catalog.all_current(proposal.version_ids())
+    for step in proposal.steps:
+        if step.is_version_pinned:
+            versions |= _still_pinnable(catalog, step.candidates, account_id)
     lists = RoutingConstraints(customer_id="", deny=proposal.request.deny)
     for step in proposal.steps:
         if any(id not in versions or versions[id].listing.is_stopped for id in step.candidates):
@@ -111,6 +118,14 @@ def as_draft(proposal: Proposal, catalog: Catalog, availability: Availability) -
         if all(availability.of_version(versions[id]) is Capacity.ABSENT for id in step.candidates):
             raise NoAgentAvailable(f'No quoted agent for "{step.capability}" is running now.', 5)
     return Draft(proposal, [], versions)
+
+
+def _still_pinnable(catalog: Catalog, ids: Iterable[str], account_id: str) -> dict[str, Version]:
+    return {
+        id: version
+        for id, version in catalog.all_callable(ids).items()
+        if catalog.named(version.listing.name).may_be_pinned_by(account_id)
+    }
 
 
 async def clear_expired(connection: AsyncConnection, now: datetime) -> None:

@@ -12,17 +12,18 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.bus.signals import Signals
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.clock import loop_seconds
-from piecework.server.db.database import Database, is_outage
+from piecework.server.db.database import Database, IgnoringOutage, is_outage
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.engine import leases
 from piecework.server.engine.executor.deps import ExecutorDeps
+from piecework.server.engine.executor.rejoining import note_handover
 from piecework.server.engine.executor.task_run import TaskRun
 from piecework.server.engine.journal import NotOwner
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.pacing import pace
 from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
-from piecework.server.tasks.state import Order, TaskState
+from piecework.server.tasks.state import ACTIVE, Order, TaskState
 from piecework.server.telemetry.context import current_order
 from piecework_schemas import wire
 from piecework_schemas.errors import TryLater
@@ -34,11 +35,19 @@ _PROGRESS_SECONDS = 0.2
 #: A task that keeps crashing its owners is ended after this many, so that its hold is released.
 _MOST_ADOPTIONS = 10
 _MOST_OFFERED = 10_000
+_HANDOVER_SECONDS = 3
 
 
 class _Run(NamedTuple):
     task: LiveTask
     running: asyncio.Task[None]
+
+
+def _only_waits(state: TaskState) -> bool:
+    """A reply or a posted result reaches any process, so a drain need not wait for either."""
+    active = [step for step in state.steps if step.shown.status in ACTIVE and not step.is_group]
+    awaits_posts = bool(active) and all(step.awaits_post for step in active)
+    return awaits_posts or state.status == "input_required"
 
 
 class Runner:
@@ -111,7 +120,17 @@ class Runner:
         self._drained_at = give_up_at = self._drained_at or loop_seconds() + seconds
         while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
+        left = [task for task, _ in self._running.values()]
         await self._runs.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HANDOVER_SECONDS):
+                await asyncio.gather(*map(self._save_for_handover, left))
+
+    async def _save_for_handover(self, task: LiveTask) -> None:
+        """The next owner needs to know where each step runs, and for how long it has."""
+        note_handover(task, self._deps.clock.now())
+        with IgnoringOutage():
+            await self._save_quietly(task)
 
     async def surrender(self) -> None:
         await self._runs.close()
@@ -119,8 +138,8 @@ class Runner:
             await leases.surrender(connection, self._process_id)
 
     def _is_working(self) -> bool:
-        statuses = (task.state.status for task, _ in self._running.values())
-        return bool(self._opening) or any(status != "input_required" for status in statuses)
+        states = (task.state for task, _ in self._running.values())
+        return bool(self._opening) or not all(map(_only_waits, states))
 
     async def _run(self, task: LiveTask, give_up: bool) -> None:
         current_order.set(task.order)

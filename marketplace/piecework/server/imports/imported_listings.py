@@ -172,9 +172,9 @@ class WaitingListings:
     def _blocked(self, record: ImportRecord) -> ImportRecord | None:
         """The record with its waiting or stalled status, or None if it can be published."""
         current = self._catalog.find(record.listing)
-        if current and current.id != record.replaces_version_id:
+        if current and current.latest.id != record.replaces_version_id:
             # Its seller may have published this very manifest by hand, which publishing checks.
-            is_same = current.manifest.version == record.version
+            is_same = current.latest.manifest.version == record.version
             return None if is_same else replace(record, status="stalled", problem=_SUPERSEDED)
         if not (awaited := record.awaited_fields(self._dictionary)):
             return None

@@ -19,6 +19,7 @@ from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import Contract, tool_name
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.publishing import Publisher
+from piecework.server.catalog.releases import Releases
 from piecework.server.clock import Clock
 from piecework.server.dictionary import proposals
 from piecework.server.dictionary.changes import DictionaryChange
@@ -68,7 +69,9 @@ class Importer:
         credentials: UpstreamCredentials,
         unfunded: UnfundedQuota,
         outbound: Outbound,
+        releases: Releases,
     ) -> None:
+        self._releases = releases
         self._cache = cache
         self._catalog = catalog
         self._dictionary = dictionary
@@ -115,7 +118,9 @@ class Importer:
         )
         if request.dry_run:
             return Imported(**asdict(drafted), listing=None)
-        return await self._submit(caller, request, drafted)
+        imported = await self._submit(caller, request, drafted)
+        await self._releases.await_verdict(listing)
+        return imported
 
     async def _document(self, caller: Caller, request: ImportRequest) -> Any:
         """A named listing's description is fetched with its stored credential and header."""
@@ -192,8 +197,8 @@ class Importer:
         """An unchanged manifest keeps its version. Any other gets a version that is unused."""
         if not (current := self._catalog.find(listing)):
             return manifest
-        if replace(manifest, version=current.manifest.version) == current.manifest:
-            return current.manifest
+        if replace(manifest, version=(latest := current.latest.manifest).version) == latest:
+            return latest
         used = await self._catalog.history(change.connection, current.listing.id)
         return replace(manifest, version=_unused(manifest.version, used))
 
@@ -230,7 +235,7 @@ class Importer:
             version=manifest.version,
             status="waiting" if awaited else "live",
             problem=None,
-            replaces_version_id=current.id if current else None,
+            replaces_version_id=current.latest.id if current else None,
             awaited=awaited,
             imported_at=self._clock.now(),
         )

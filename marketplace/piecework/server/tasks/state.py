@@ -102,6 +102,10 @@ class PlannedStep(Struct, kw_only=True, omit_defaults=True):
     claims: dict[str, Claim] = {}
     #: By version id, the price that this task pays a candidate whose price is about to rise.
     held_prices: dict[str, Price] = {}
+    #: By version id, the most that a version is paid when it stands in for the accepted one.
+    held_ceilings: dict[str, int] = {}
+    #: Whether the customer named the version, so that no other may stand in.
+    is_version_pinned: bool = False
     #: Its index in the derivation that the task began with.
     place: int | None = None
     #: Why other listings with this capability are not among the candidates.
@@ -168,6 +172,25 @@ class Streamed(Struct, frozen=True):
         return self.start is not None and self.attempt_id.endswith(end_of_attempt_id)
 
 
+class Sending(Struct, omit_defaults=True):
+    """The attempt that is with its agent. It is all that the task's next owner knows of it."""
+
+    #: Its id comes last, after those of the attempts that restarts interrupted.
+    attempt_ids: tuple[str, ...]
+    #: When the run began, and when the step was first sent if restarts came in between.
+    at: datetime
+    first_at: datetime
+    instance_id: str | None = None
+    #: How long the step is known to have run.
+    worked_ms: int = 0
+    is_answered: bool = False
+    hires: int = 0
+    #: Set once the agent has answered 202: the deadline for posting its result.
+    result_due: datetime | None = None
+    #: Whether an attempt before it may have caused the effects.
+    is_repeat: bool = False
+
+
 class StepState(Struct, kw_only=True, omit_defaults=True):
     plan: PlannedStep
     #: The step as the customer sees it, without the output, which is stored with its attempt.
@@ -186,6 +209,7 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     exposed: bool = False
     #: The instance that may still be causing the effects. Only that instance may get a retry.
     instance_id: str | None = None
+    sending: Sending | None = None
     undo_failed: bool = False
     #: Whether the current candidate has failed, and only its undo is left to run.
     is_undoing: bool = False
@@ -200,6 +224,11 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     #: The questions that the customer has answered, with the replies.
     replies: tuple[Exchanged, ...] = ()
     streamed: Streamed | None = None
+
+    @property
+    def awaits_post(self) -> bool:
+        """Whether its agent has answered 202, and is to post the result."""
+        return self.sending is not None and self.sending.result_due is not None
 
     @property
     def is_group(self) -> bool:

@@ -13,6 +13,7 @@ from piecework.server.engine.dispatch.nats_transport import OnHire
 from piecework.server.fair_queue import FairSemaphore, Permit
 from piecework.server.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.cancel_scope import CancelScope, Wait
+from piecework.server.tasks.state import Sending
 from piecework_adapters.connectors.calls import NO_FILES, Files
 from piecework_adapters.net.loop_stalls import Stopwatch
 from piecework_schemas import limits, wire
@@ -52,6 +53,14 @@ class DeliveryOptions(Struct):
     timer: "AgentTimer | None" = None
     #: Called when the instance reports that it has received the assignment.
     on_receipt: Callable[[], None] | None = None
+    #: How the task's last owner had sent the step, if the marketplace has restarted since.
+    earlier: Sending | None = None
+    #: Called with the deadline when an HTTP agent answers that it will post its result later.
+    on_deferred: Callable[[datetime], Awaitable[None]] | None = None
+    #: Gives the token for posting that result, once the deadline is known.
+    issue_result_token: Callable[[datetime], str] | None = None
+    #: Called with the time and the instance's id, if any, as the assignment is sent.
+    on_sent: Callable[[Assignment, datetime, str | None], None] | None = None
     #: Replaces `stop` once the assignment has been sent.
     stop_once_sent: CancelScope | None = None
     #: Takes what the agent sends before its result. If it returns False, the delivery is cut off.
@@ -63,10 +72,18 @@ class DeliveryOptions(Struct):
             self.waiting.expire()
 
     def start_timer(
-        self, assignment: Assignment, clock: Clock, *, is_one_exchange: bool
+        self,
+        assignment: Assignment,
+        clock: Clock,
+        *,
+        is_one_exchange: bool,
+        instance_id: str | None = None,
     ) -> "AgentTimer":
         """Start the agent's deadline and its grant now, after any wait for capacity."""
-        assignment.deadline = clock.now() + timedelta(seconds=assignment.timeout_seconds)
+        now = clock.now()
+        assignment.deadline = now + timedelta(seconds=assignment.timeout_seconds)
+        if self.on_sent:
+            self.on_sent(assignment, now, instance_id)
         if self.issue_grant:
             assignment.grant = self.issue_grant(assignment.deadline)
         # With a grant, the agent may be waiting for the platform's files or notes at any moment.

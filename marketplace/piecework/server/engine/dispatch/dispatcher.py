@@ -5,7 +5,7 @@ from functools import partial
 
 from piecework.server.bus.instances import Instance
 from piecework.server.catalog.versions import Version
-from piecework.server.clock import Clock
+from piecework.server.clock import Clock, loop_seconds
 from piecework.server.engine.dispatch.delivery import (
     NO_CAPACITY,
     TIMED_OUT,
@@ -56,16 +56,18 @@ class Dispatcher:
         self._large_inputs = LargeInputs()
         self._clock = clock
         self._wait_seconds = wait_seconds
+        #: By then, every instance that outlived a restart has been heard.
+        self._all_heard_at = loop_seconds() + wait_seconds
 
     async def deliver(
         self, version: Version, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery:
+        if isinstance(runtime := version.manifest.runtime, HttpRuntime):
+            return await self.http_dispatcher.post(runtime, version, assignment, options)
         if options.stop.reason:
             return Delivery(NO_CAPACITY)
-        if isinstance(runtime := version.manifest.runtime, HttpRuntime):
-            return await self.http_dispatcher.deliver(runtime, version, assignment, options)
         if isinstance(runtime, ForeignRuntime) and not runtime.is_bridged:
-            return await self.http_dispatcher.deliver(runtime, version, assignment, options)
+            return await self.http_dispatcher.call(runtime, version, assignment, options)
         if not options.large_values:
             return await self._offer_while_task_progresses(version.id, assignment, options)
         # All instances share one NATS connection, and NATS drops a connection that falls too far
@@ -79,12 +81,32 @@ class Dispatcher:
     async def _offer_while_task_progresses(
         self, version_id: str, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery:
+        id = options.earlier.instance_id if options.earlier and not options.instance_id else None
+        if id and (delivery := await self._rejoin(version_id, id, assignment, options)):
+            return delivery
         while True:
             progress = options.progress()
             if delivery := await self._offer_to_instances(version_id, assignment, options):
                 return delivery
             if options.stop.reason or options.progress() == progress:
                 return Delivery(NO_CAPACITY)
+
+    async def _rejoin(
+        self, version_id: str, instance_id: str, assignment: Assignment, options: DeliveryOptions
+    ) -> Delivery | None:
+        """Return None if the instance has gone, or no longer has the step and is full."""
+        instances, attempt_id = self._instances, assignment.attempt_id
+        with suppress(TimeoutError):
+            async with options.stop.within(max(0, self._all_heard_at - loop_seconds())):
+                while not instances.named(version_id, instance_id):
+                    await instances.next_turn(version_id, options.customer_id, instance_id)
+        if options.stop.reason or not (instance := instances.named(version_id, instance_id)):
+            return None
+        instance.attempts.add(attempt_id)
+        try:
+            return await self._ask(instance, assignment, options)
+        finally:
+            instances.release(instance, attempt_id)
 
     def if_alive(self, version: Version, instance_id: str | None) -> str | None:
         instance = self._instances.named(version.id, instance_id) if instance_id else None
@@ -137,7 +159,9 @@ class Dispatcher:
         self, instance: Instance, assignment: Assignment, options: DeliveryOptions
     ) -> Delivery | None:
         """Return None if the instance did not accept the work, so that another can be tried."""
-        timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
+        timer = options.start_timer(
+            assignment, self._clock, is_one_exchange=True, instance_id=instance.address.instance_id
+        )
         seconds, link = assignment.timeout_seconds, self._exchange.link_monitor.outage_count()
         if not self._exchange.fits(message := pieces_of(assignment, options)):
             return Delivery(_TOO_LARGE)

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import timedelta
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from piecework.server.engine.dispatch.delivery import (
     pieces_of,
     read_answer,
 )
+from piecework.server.engine.dispatch.long_work import LongWork
 from piecework.server.fair_queue import FairSemaphore, Permit
 from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
@@ -55,8 +57,14 @@ _NO_CREDENTIAL = DeliveryError(
 
 class HttpDispatcher:
     def __init__(
-        self, web: outbound.Outbound, vault: CredentialVault, clock: Clock, wait_seconds: float
+        self,
+        web: outbound.Outbound,
+        vault: CredentialVault,
+        long_work: LongWork,
+        clock: Clock,
+        wait_seconds: float,
     ) -> None:
+        self._long_work = long_work
         self._connectors = ConnectorClient(web, vault)
         self._vault = vault
         self._outbound = web
@@ -65,9 +73,33 @@ class HttpDispatcher:
         self._clock = clock
         self._wait_seconds = wait_seconds
 
-    async def deliver(
+    async def post(
         self,
-        runtime: HttpRuntime | ForeignRuntime,
+        runtime: HttpRuntime,
+        version: Version,
+        assignment: Assignment,
+        options: DeliveryOptions,
+    ) -> Delivery:
+        """Sends to a native agent. After a 202, its slot is free while it works."""
+        listing = version.listing
+        with self._long_work.listening(assignment, options):
+            if options.earlier and (delivery := await self._long_work.rejoin(assignment, options)):
+                return delivery
+            if not (slot := await self._wait_for_slot(listing.seller_id, options.stop)):
+                return Delivery(NO_CAPACITY)
+            with slot:
+                if delivery := await self._post(
+                    runtime.url, listing.signing_secret, assignment, options
+                ):
+                    return delivery
+            if options.on_deferred:
+                await options.on_deferred(assignment.deadline)
+            sent_at = assignment.deadline - timedelta(seconds=assignment.timeout_seconds)
+            return await self._long_work.wait(assignment, options, sent_at, assignment.deadline)
+
+    async def call(
+        self,
+        runtime: ForeignRuntime,
         version: Version,
         assignment: Assignment,
         options: DeliveryOptions,
@@ -78,9 +110,6 @@ class HttpDispatcher:
         if not (slot := await self._wait_for_slot(version.listing.seller_id, options.stop)):
             return Delivery(NO_CAPACITY)
         with slot:
-            if isinstance(runtime, HttpRuntime):
-                secret = version.listing.signing_secret
-                return await self._post(runtime.url, secret, assignment, options)
             if not options.large_values:
                 return await self._call(runtime, version, assignment, options)
             if not (permit := await self._large_inputs.acquire(options)):
@@ -104,13 +133,18 @@ class HttpDispatcher:
 
     async def _post(
         self, url: str, secret: str, assignment: Assignment, options: DeliveryOptions
-    ) -> Delivery:
+    ) -> Delivery | None:
+        """Return None if the agent will post its result later."""
         if options.large_values:
             await pace()
         if options.stop.reason:
             return Delivery(NO_CAPACITY)
         timer = options.start_timer(assignment, self._clock, is_one_exchange=True)
-        seconds, pieces = assignment.timeout_seconds, pieces_of(assignment, options)
+        if options.issue_result_token:
+            assignment.result_url = self._long_work.url_for(assignment.attempt_id)
+            assignment.result_token = options.issue_result_token(assignment.deadline)
+        seconds = min(assignment.timeout_seconds, limits.TIMEOUT_SECONDS)
+        pieces = pieces_of(assignment, options)
         try:
             async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
                 now = self._clock.now()
@@ -120,7 +154,7 @@ class HttpDispatcher:
         except (TimeoutError, outbound.OutboundError) as fault:
             return _failed(fault, timer)
         elapsed_ms = timer.elapsed_ms()
-        return Delivery(await read_answer(body), elapsed_ms, body)
+        return None if body is None else Delivery(await read_answer(body), elapsed_ms, body)
 
     async def _call(
         self,

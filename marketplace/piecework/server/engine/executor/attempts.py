@@ -1,5 +1,6 @@
 """One attempt: sends the step to an agent, verifies the answer, and records it."""
 
+from datetime import datetime
 from functools import partial
 
 from msgspec import UNSET
@@ -14,10 +15,13 @@ from piecework.server.engine.executor.attempt_stream import AttemptStream
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
+from piecework.server.engine.executor.rejoining import SendingRecord
 from piecework.server.pacing import LARGE_BYTES, pace
 from piecework.server.tasks.cancel_scope import CancelScope, StopReason
+from piecework.server.tasks.grants import Grant
 from piecework.server.tasks.live import AttemptRow, LiveTask
-from piecework.server.tasks.state import Fields, StepState
+from piecework.server.tasks.posted_results import TOKEN_GRACE
+from piecework.server.tasks.state import Fields, Sending, StepState
 from piecework.server.tasks.verification import find_failed_checks, verify_async
 from piecework_adapters.connectors.calls import NO_FILES
 from piecework_metering.rating import Usage, full_allowance
@@ -34,11 +38,18 @@ _NOTHING_REPORTED = messages.Usage()
 
 class AttemptRun:
     def __init__(
-        self, task: LiveTask, step: StepState, offer: Offer, input: Fields, deps: ExecutorDeps
+        self,
+        task: LiveTask,
+        step: StepState,
+        offer: Offer,
+        input: Fields,
+        deps: ExecutorDeps,
+        continues: Sending | None = None,
     ) -> None:
+        """`continues` is an attempt of the task's last owner, whose result is to be posted."""
         self.offer = offer
-        self.started_at = deps.clock.now()
-        self.id = new_id("attempt", self.started_at)
+        self.started_at = continues.at if continues else deps.clock.now()
+        self.id = continues.attempt_ids[-1] if continues else new_id("attempt", self.started_at)
         self.usage = Usage()
         #: The real usage, even if a cap pays for less. The router learns from this.
         self.uncapped_usage = Usage()
@@ -56,6 +67,8 @@ class AttemptRun:
         self._options: DeliveryOptions | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
+        #: Set for the step's own attempts, which a restart must not lose.
+        self.sending: SendingRecord | None = None
         self._cases = deps.answer_keys.matches(task, step, offer, self.input)
 
     async def perform(
@@ -81,6 +94,8 @@ class AttemptRun:
             self.stream.hold()
         options.announce = self._record_instance if step.exposed else None
         options.is_repeat = self._is_repeat
+        if self.sending:
+            self.sending.watch(options)
         result = await self._send(step.shown.id, seconds, allowance, options)
         self._options = options
         return result
@@ -182,19 +197,24 @@ class AttemptRun:
         for shared in self._shared.values():
             if len(shared.encoded) > LARGE_BYTES:
                 options.large_values[id(shared.value)] = shared.encoded
-        options.on_update = self.stream.receive
+        options.on_update, options.issue_result_token = self.stream.receive, self._result_token
         try:
             self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
         finally:
             self.stream.close()
+        elapsed_ms, hires = (
+            self._delivery.elapsed_ms,
+            len(self._hiring.costs) if self._hiring else 0,
+        )
+        if self.sending:
+            elapsed_ms, hires = self.sending.elapsed_ms(self._delivery), self.sending.hires(hires)
         if options.large_values:
             await pace()
         result = await self._result_of(self._delivery, options, seconds, allowance)
         if result.outcome == "cancelled":
             result.reported = self.stream.usage
         reported = result.reported or _NOTHING_REPORTED
-        tool_calls = reported.tool_calls + (len(self._hiring.costs) if self._hiring else 0)
-        self.uncapped_usage = Usage(self._delivery.elapsed_ms, tool_calls, reported.meters)
+        self.uncapped_usage = Usage(elapsed_ms, reported.tool_calls + hires, reported.meters)
         self.usage = self.uncapped_usage.within(allowance)
         return result
 
@@ -208,6 +228,22 @@ class AttemptRun:
         return replace(
             result, outcome="lost", detail=reason, blame="no", retryable=False, is_unstorable=True
         )
+
+    def _result_token(self, deadline: datetime) -> str:
+        grant = Grant(
+            attempt_id=self.id,
+            step_id=self._step.shown.id,
+            task_id=self._task.id,
+            customer_id="",
+            seller_id=self.offer.seller_id,
+            listing_id=self.offer.listing_id,
+            files=(),
+            may_upload=False,
+            may_recall=False,
+            expires_at=deadline + TOKEN_GRACE,
+            result_due=deadline,
+        )
+        return self._deps.grants.issue(grant)
 
     def _count_results(self) -> int:
         return len(self._task.outputs)
@@ -229,7 +265,10 @@ class AttemptRun:
         self._hiring = self._hiring or Hiring(
             hire_deps, self._task, self._step, self.offer, assignment
         )
-        return await self._hiring.hire(key_id, hire)
+        hired = await self._hiring.hire(key_id, hire)
+        if self.sending:
+            self.sending.note_hire(hire.number)
+        return hired
 
     def _assignment(self, step_id: str, seconds: float, allowance: Usage) -> Assignment:
         is_undo, lineage = step_id != self._step.shown.id, self._task.order.lineage

@@ -10,6 +10,7 @@ from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine.dispatch.dispatcher import Dispatcher
 from piecework.server.engine.executor.answer_keys import AnswerKeys
 from piecework.server.engine.executor.hiring import HireDeps
+from piecework.server.engine.executor.stand_ins import StandIns
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
 from piecework.server.engine.planner.planner import Planner
@@ -39,6 +40,7 @@ class ExecutorDeps:
     accuracy: AccuracyRecords
     rivals: Rivals
     availability: Availability
+    stand_ins: StandIns
     hire_deps: HireDeps
     grants: Grants
     file_access: FileAccess

@@ -40,7 +40,7 @@ async def undo(task: LiveTask, step: StepState, deps: ExecutorDeps, output: Fiel
     version = task.versions[step.plan.candidates[step.turn]]
     if not (undo_id := version.offers[step.plan.capability].capability.undo):
         return False
-    offer = version.offers[undo_id]
+    offer = deps.stand_ins.for_undo(task, step, undo_id).offers[undo_id]
     fields = deps.dictionary.for_capability(version.offers[step.plan.capability].capability)
     known = input_of(task, step, fields) | output
     # After a time-out there is no output, and an undo that needs one cannot be asked for.

@@ -95,6 +95,7 @@ def observe(
                 capability_id=offer.capability.id,
                 version_id=offer.version_id,
                 customer_id=task.order.account_id,
+                serving_version_id=deps.stand_ins.serving_id(offer.listing_id),
                 verified=paid is not None,
                 seconds=usage.elapsed_ms / 1000,
                 tool_calls=usage.tool_calls,

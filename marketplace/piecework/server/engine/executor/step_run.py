@@ -26,6 +26,7 @@ from piecework.server.engine.executor.inputs import (
     input_of,
     store_context,
 )
+from piecework.server.engine.executor.rejoining import SendingRecord
 from piecework.server.engine.planner.workflows import names_listing
 from piecework.server.pacing import pace
 from piecework.server.tasks.cancel_scope import CancelScope
@@ -55,6 +56,9 @@ class StepRun:
         #: A result that passed the rules and was then refused. It may be passed only to the undo.
         self._withheld: Fields = {}
         self._refusals: list[AttemptRun] = []
+        #: Failures that count against their listing unless its other version then succeeds.
+        self._redeemable: list[tuple[AttemptRun, int | None]] = []
+        self._unreachable: set[str] = set()
         self._check: StepCheck | None = None
 
     async def run(self, *, resumed: bool = False) -> None:
@@ -76,7 +80,17 @@ class StepRun:
             raise
         if self._check:
             await self._end_check(self._check)
+        self._observe_unredeemed()
+        self._deps.stand_ins.report_failures(self._task, self._step)
         self._task.notify()
+
+    def _observe_unredeemed(self) -> None:
+        task, shown = self._task, self._step.shown
+        for attempt, score in self._redeemable:
+            offer = attempt.offer
+            is_other_version = shown.agent == offer.listing and shown.version != offer.version
+            if not (shown.status == "completed" and is_other_version):
+                settlement.observe(task, offer, attempt.usage, self._deps, score=score)
 
     async def _end_check(self, check: StepCheck) -> None:
         self._check = None
@@ -88,7 +102,7 @@ class StepRun:
 
     def _note_interruption(self) -> None:
         step = self._step
-        if step.shown.agent and not step.question and not step.is_undoing:
+        if step.shown.agent and not (step.question or step.is_undoing or step.awaits_post):
             detail = "The marketplace restarted while the agent was working."
             attempt = self._attempt(self._offer())
             attempt.record(AttemptResult(outcome="interrupted", detail=detail))
@@ -111,8 +125,9 @@ class StepRun:
                 return
             if not await self._clear_effects() or not self._may_fall_back():
                 break
+            self._deps.stand_ins.add_fallback(task, step, self._unreachable)
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
-            step.is_undoing, step.instance_id, self._withheld = False, None, {}
+            step.is_undoing, step.instance_id, step.sending, self._withheld = False, None, None, {}
             questions.drop_continuations(step)
             task.notify()
         self._give_up()
@@ -141,8 +156,17 @@ class StepRun:
         tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
         if not self._has_begun() and not await self._can_be_judged(offer, usual):
             return
-        while await self._has_reply_if_asked(offer) and await self._take_share(billed, usual):
-            result = await self._try(offer, cap.allowance_of(billed, self._step, usual))
+        step, stand_ins = self._step, self._deps.stand_ins
+        while step.awaits_post or await self._has_reply_if_asked(offer):
+            if stand_ins.switch(self._task, step, self._unreachable):
+                tries, billed = 0, as_billed(step, offer := self._offer())
+            if not (step.awaits_post or await self._take_share(billed, usual)):
+                return
+            result = await self._try(offer, cap.allowance_of(billed, step, usual))
+            if result.outcome == "unavailable" and not result.is_unstorable:
+                self._unreachable.add(offer.version_id)
+                if stand_ins.replacement(self._task, step, self._unreachable):
+                    continue
             if result.inquiry:
                 if self._check:
                     await self._end_check(self._check)
@@ -251,16 +275,20 @@ class StepRun:
         task, step = self._task, self._step
         input = await checked_input(task, step, offer, self._deps)
         call = self._check.calls.take(offer) if self._check else None
-        attempt = call.attempt if call else AttemptRun(task, step, offer, input, self._deps)
+        attempt = call.attempt if call else self._attempt(offer, input)
         if task.data_bytes > limits.TASK_DATA_BYTES:
             raise TooLarge(f"A task's steps may pass {limits.TASK_DATA_BYTES:,} bytes in all.")
         was_exposed, stop = step.exposed, self._stop()
-        if offer.capability.effects and not was_exposed:
+        if step.sending and step.awaits_post:
+            was_exposed = step.sending.is_repeat
+        elif offer.capability.effects and not was_exposed:
             # After a crash, this is how the next owner knows who may already have acted.
             step.exposed = True
             task.changes()
             await self._deps.journal.save(task)
         is_last = step.turn == len(step.plan.candidates) - 1
+        is_last = is_last and not self._deps.stand_ins.fallback(task, step)
+        attempt.sending = SendingRecord(task, step, self._deps, is_repeat=was_exposed)
         waits_for_instance = is_last or self._resumed or was_exposed
         attempt.stream.open()
         if (check := self._check or self._begin_check(attempt, input)) and check.is_before:
@@ -272,8 +300,10 @@ class StepRun:
         if check and (refusal := await check.refusal(attempt, result)):
             if refusal.detail:
                 self._failures.note(f"{offer.listing}: {refusal.detail}", code_of(refusal.outcome))
+            step.sending = None
             return refusal
         result = await attempt.review(result, stop)
+        step.sending = None
         if result.nothing_done:
             step.exposed = was_exposed
         if not step.exposed or attempt.was_answered:
@@ -342,6 +372,8 @@ class StepRun:
             )
         if result.blame == "if_a_rival_succeeds":
             self._refusals.append(attempt)
+        elif result.blame == "yes" and self._deps.stand_ins.fallback(self._task, self._step):
+            self._redeemable.append((attempt, result.score))
         elif result.blame == "yes":
             settlement.observe(
                 self._task, attempt.offer, attempt.usage, self._deps, score=result.score
@@ -361,10 +393,13 @@ class StepRun:
         version = self._task.versions[plan.candidates[self._step.turn]]
         return as_accepted(self._step, version.offers[plan.capability])
 
-    def _attempt(self, offer: Offer) -> AttemptRun:
+    def _attempt(self, offer: Offer, input: Fields | None = None) -> AttemptRun:
         deps = self._deps
-        input = input_of(self._task, self._step, deps.dictionary.for_capability(offer.capability))
-        return AttemptRun(self._task, self._step, offer, input, deps)
+        if input is None:
+            fields = deps.dictionary.for_capability(offer.capability)
+            input = input_of(self._task, self._step, fields)
+        continues = self._step.sending if self._step.awaits_post else None
+        return AttemptRun(self._task, self._step, offer, input, deps, continues)
 
 
 class _FailureLog:

@@ -91,6 +91,15 @@ class Planner:
         self._clock = clock
         self._selector = Selector(catalog, router, availability)
 
+    async def load_pinned_versions(self, request: TaskRequest) -> None:
+        """Earlier versions are in memory only once a task has named them."""
+        pins = [(request.agent, request.version)]
+        pins += [(step.agent, step.version) for step in workflows.steps_of(request)]
+        for listing, number in dict.fromkeys(pins):
+            if listing and number and self._catalog.lacks(listing, number):
+                async with self._database.connection() as connection:
+                    await self._catalog.load_pinned(connection, listing, number)
+
     async def plan(self, buyer: Buyer, request: TaskRequest) -> Draft:
         if request.want:
             input = await self._dictionary.checked_input(request.input, buyer.id)
@@ -183,9 +192,10 @@ class Planner:
             usual = UsualUsage(self._router.profiles, buyer.id, size, now, buyer.waivers)
         constraints = _constraints(buyer, request, usual, self._shared.current.safe_ceiling)
         calls = {listing_id: waiver.calls for listing_id, waiver in buyer.waivers.items()}
-        return SelectionContext(
-            constraints, partners, CatalogScope(self._catalog, buyer.id, pins, constraints), calls
+        scope = CatalogScope(
+            self._catalog, buyer.id, pins, constraints, _version_pins(request, steps)
         )
+        return SelectionContext(constraints, partners, scope, calls)
 
     def material_of(self, request: TaskRequest) -> frozenset[str]:
         """The input fields that are to be worked on. Options count only if there are no others."""
@@ -299,6 +309,9 @@ class Planner:
         if now is not None and self._availability.of(offer) is Capacity.ABSENT:
             return None
         constraints = self._selector.constraints_for(capability, context)
+        if constraints.version:
+            # The route is found among serving versions, and the pin is applied to its steps.
+            constraints = replace(constraints, version=None)
         return self._router.usable(offer, constraints, float("inf") if now is None else now)
 
     def _draft(
@@ -325,7 +338,7 @@ class Planner:
         ceiling = pricing.fix_candidates(choices, request.max_price)
         steps = [choice.plan for choice in choices]
         proposal = Proposal(request=request, steps=steps, ceiling=ceiling)
-        return Draft(proposal, choices, self._catalog.all_current(proposal.version_ids()))
+        return Draft(proposal, choices, self._catalog.all_callable(proposal.version_ids()))
 
     def _wanted(self, request: TaskRequest) -> tuple[str, ...]:
         wanted = []
@@ -343,12 +356,21 @@ class Planner:
         self, request: TaskRequest, choices: list[Choice], scope: CatalogScope
     ) -> None:
         if request.agent:
-            offers = scope.named(request.agent).offers
+            offers = scope.named(request.agent, request.version).offers
             if not any(choice.plan.capability in offers for choice in choices):
                 asked = choices[0].plan.capability
                 raise NoPlan(
                     f'{request.agent} does not offer "{asked}". It has {", ".join(offers)}.'
                 )
+
+
+def _version_pins(request: TaskRequest, steps: Sequence[WorkflowStep]) -> dict[Pin, str]:
+    pins: dict[Pin, str] = {
+        (step.agent, step.capability): step.version for step in steps if step.agent and step.version
+    }
+    if request.agent and request.version:
+        pins[request.agent, None] = request.version
+    return pins
 
 
 def _put_first(choice: Choice, chosen: Offer) -> None:

@@ -107,7 +107,7 @@ class Selector:
         for entry in ranking.ranked if context.included_calls else ():
             if entry.offer.listing_id in context.included_calls:
                 context.included_calls[entry.offer.listing_id] -= plan.runs
-        plan.ranking = ranking.summary()
+        plan.ranking, plan.is_version_pinned = ranking.summary(), bool(constraints.version)
         if plan.ranking.omitted:
             plan.more_rivals = _other_accounts(ranking.ranked, len(plan.ranking.ranked))
         plan.left_out = tuple(
@@ -138,7 +138,10 @@ class Selector:
         constraints = context.constraints
         if step and step.agent:
             return replace(constraints, agent=step.agent, version=step.version)
-        if constraints.agent and capability in context.scope.named(constraints.agent).offers:
+        if (
+            constraints.agent
+            and capability in context.scope.named(constraints.agent, constraints.version).offers
+        ):
             return constraints
         if constraints.agent or capability in context.partners:
             return replace(constraints, agent=context.partners.get(capability), version=None)
@@ -205,7 +208,9 @@ def _offers(
 ) -> Collection[Offer]:
     """`is_named` says that the customer made the pin, rather than a conversation."""
     if constraints.agent:
-        offer = _pinned_offer(version := scope.named(constraints.agent), capability)
+        offer = _pinned_offer(
+            version := scope.named(constraints.agent, constraints.version), capability
+        )
         return [offer if is_named else version.unpinned_offers[capability]]
     if not (offers := scope.open.offers(capability)):
         detail = f'Every listing that offers "{capability}" is paused, or stopped by the operator.'

@@ -14,6 +14,7 @@ from piecework.server.db.pagination import PageRequest, by_name
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.search.query import CatalogSearch
 from piecework_adapters.gateways.backend import FieldSet, ListingOfferings, Offering
+from piecework_routing.ranking.explanations import scores
 from piecework_routing.reputation.profiles import Profiles
 from piecework_schemas.catalog import ContractTerms, SearchHit, SearchQuery
 from piecework_schemas.errors import NotFound, quoted
@@ -133,6 +134,7 @@ class CallerCatalog:
             capability=capability,
             listing=version.listing.name,
             published_at=version.published_at,
+            standing=scores(version.offers[id], self._profiles).standing,
             inputs=_field_set(terms.inputs, capability.all_inputs + terms.optional_inputs, fields),
             outputs=_field_set(
                 terms.outputs, capability.all_outputs + terms.optional_outputs, fields

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.api import connect, list_items_at, listing_name, listing_segments, request, take
+from piecework.cli.catalog import releases
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import json_option, limit_option
 from piecework.cli.output import one_line, print_json, print_list, print_table, printable
@@ -29,6 +30,10 @@ def agents() -> None:
       piecework agents standings word-counter
       piecework agents pause word-counter
     """
+
+
+for _command in releases.COMMANDS:
+    agents.add_command(_command)
 
 
 @agents.command("list")
@@ -91,15 +96,26 @@ def show(listing: str, as_json: bool) -> None:
 @limit_option
 @json_option
 def versions(listing: str, limit: int | None, as_json: bool) -> None:
-    """List every version that a listing has had.
+    """List every version that a listing has had, with its state and its share of the tasks.
 
     \b
     Examples:
       piecework agents versions acme/page-reader
     """
     found = take(connect().versions(listing_name(listing)), limit)
-    rows = [(v.version, v.published_at, [each.id for each in v.capabilities]) for v in found]
-    print_list(found, as_json, ("VERSION", "PUBLISHED", "CAPABILITIES"), rows, "No versions.")
+    rows = [
+        (
+            v.version,
+            v.state,
+            f"{v.share}%",
+            v.published_at,
+            [c.id for c in v.capabilities],
+            v.reason,
+        )
+        for v in found
+    ]
+    headings = ("VERSION", "STATE", "SHARE", "PUBLISHED", "CAPABILITIES", "REASON")
+    print_list(found, as_json, headings, rows, "No versions.")
 
 
 @agents.command()

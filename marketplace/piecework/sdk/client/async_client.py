@@ -196,6 +196,14 @@ class AsyncClient:
         """Publish a version of an agent. Publishing the same content again changes nothing."""
         return await self._session.complete(requests.publish(manifest))
 
+    async def rollback(self, name: str, version: str | None = None) -> Listing:
+        """Give a listing's tasks back to its previous version, or to this one."""
+        return await self._session.complete(requests.release(name, "rollback", version=version))
+
+    async def promote(self, name: str, version: str | None = None) -> Listing:
+        """Give all of a listing's tasks to its newest version, or to this one."""
+        return await self._session.complete(requests.release(name, "promote", version=version))
+
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
         return await self._session.complete(requests.get_listing(name))

@@ -274,6 +274,26 @@ class Client:
         """Every version that a listing has had."""
         return paginate(self, listing_path(name, "versions"), ListingVersion)
 
+    def release(self, name: str, version: str) -> ListingVersion:
+        """One version of a listing, with its state and its share of the tasks."""
+        return self.request("GET", listing_path(name, "versions", version), ListingVersion)
+
+    def rollback(self, name: str, version: str | None = None) -> Listing:
+        """Give a listing's tasks back to its previous version, or to this one."""
+        return self._session.complete(requests.release(name, "rollback", version=version))
+
+    def promote(self, name: str, version: str | None = None) -> Listing:
+        """Give all of a listing's tasks to its newest version, or to this one."""
+        return self._session.complete(requests.release(name, "promote", version=version))
+
+    def set_canary(self, name: str, percent: int) -> Listing:
+        """Have each new version take this share of the tasks until it is promoted."""
+        return self._session.complete(requests.release(name, "canary", percent=percent))
+
+    def retire(self, name: str, version: str) -> Listing:
+        """Stop new tasks from reaching a version that is not serving, even by a pin."""
+        return self._session.complete(requests.release(name, "retire", version=version))
+
     def pause(self, name: str) -> Listing:
         """Stop new tasks from reaching one of the account's listings."""
         return self.request("POST", listing_path(name, "pause"), Listing)

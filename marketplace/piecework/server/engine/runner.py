@@ -35,7 +35,7 @@ _PROGRESS_SECONDS = 0.2
 #: A task that keeps crashing its owners is ended after this many, so that its hold is released.
 _MOST_ADOPTIONS = 10
 _MOST_OFFERED = 10_000
-_HANDOVER_SECONDS = 3
+_HANDOVER_SECONDS = 2
 
 
 class _Run(NamedTuple):
@@ -121,16 +121,18 @@ class Runner:
         while self._is_working() and loop_seconds() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         left = [task for task, _ in self._running.values()]
+        # A task whose save is cancelled cannot be saved again, so this comes before the close too.
+        await self._save_for_handover(left)
         await self._runs.close()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_HANDOVER_SECONDS):
-                await asyncio.gather(*map(self._save_for_handover, left))
+        await self._save_for_handover(left)
 
-    async def _save_for_handover(self, task: LiveTask) -> None:
+    async def _save_for_handover(self, left: list[LiveTask]) -> None:
         """The next owner needs to know where each step runs, and for how long it has."""
-        note_handover(task, self._deps.clock.now())
-        with IgnoringOutage():
-            await self._save_quietly(task)
+        for task in left:
+            note_handover(task, self._deps.clock.now())
+        with suppress(TimeoutError), IgnoringOutage():
+            async with asyncio.timeout(_HANDOVER_SECONDS):
+                await asyncio.gather(*map(self._save_quietly, left))
 
     async def surrender(self) -> None:
         await self._runs.close()

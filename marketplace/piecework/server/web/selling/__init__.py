@@ -1,9 +1,10 @@
 """A seller's pages: listings, imports, fields, earnings and payouts."""
 
-from piecework.server.web.selling import earnings, fields, importing, listings, publishing
+from piecework.server.web.selling import earnings, fields, importing, listings, publishing, releases
 
 ROUTES = (
     *listings.ROUTES,
+    *releases.ROUTES,
     *publishing.ROUTES,
     *importing.ROUTES,
     *fields.ROUTES,

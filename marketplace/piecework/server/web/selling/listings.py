@@ -88,7 +88,7 @@ def health_of(market: Marketplace, version: Version) -> ListingHealth:
         return _QUARANTINED
     if version.listing.paused:
         return _PAUSED
-    if (room := market.availability.room_of(version)) is Capacity.ABSENT:
+    if (room := market.availability.of_version(version)) is Capacity.ABSENT:
         return _OFFLINE
     if version.misfits:
         return _MISFIT

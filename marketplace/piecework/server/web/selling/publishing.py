@@ -79,7 +79,9 @@ def _manifest_text(request: WebRequest) -> tuple[str, str | None]:
 
 def _outcome_message(listing: Listing, sent: Manifest, *, is_new: bool) -> str:
     if is_new:
-        return f"Version {listing.version} of {listing.name} is published."
+        serving = listing.releases[0].version
+        waits = "" if serving == listing.version else f" {serving} still serves: see Versions."
+        return f"Version {listing.version} of {listing.name} is published.{waits}"
     return (
         f"Version {sent.version} was published before, so nothing has changed. "
         f"The current version is {listing.version}."

@@ -101,12 +101,16 @@ def has_result(task: Task) -> bool:
 
 
 def receipt_of(task: Task) -> Json:
-    """The task without its output. Each step also says in words what it was checked by."""
+    """The task without its output."""
     rest = {name: getattr(task, name) for name in Task.__struct_fields__ if name != "output"}
     receipt: Json = wire.to_plain(rest)
-    for shown, step in zip(receipt["steps"], task.steps, strict=True):
-        shown["checked"] = checks_label(step.checked_by)
     return receipt
+
+
+def accounting_of(task: Task) -> Json:
+    """The receipt and, by step, what each result was checked by in plain words."""
+    checks = {step.name: checks_label(step.checked_by) for step in task.steps if step.checked_by}
+    return {"receipt": receipt_of(task), "checks": checks}
 
 
 def output_text(output: Json, promised: FieldSet, files: FileAccessor) -> str | None:

@@ -22,12 +22,12 @@ from piecework_adapters.gateways.options import OptionLayout, merge_options
 from piecework_adapters.gateways.payloads import (
     MessageContents,
     UnwantedFile,
+    accounting_of,
     as_json,
     is_single_text,
     json_object,
     output_text,
     question_of,
-    receipt_of,
     why_no_result,
 )
 from piecework_schemas import limits, tasks
@@ -152,7 +152,7 @@ async def a2a_task(
 ) -> A2aTask:
     """`among` is the number of tasks in the answer, which share its allowance of data values."""
     shown = A2aTask(id=task.id, context_id=context, status=_status(task, context, backend))
-    shown.metadata.update({"receipt": receipt_of(task)})
+    shown.metadata.update(accounting_of(task))
     if task.output and task.finished_at:
         shown.artifacts.append(
             await _artifact(task, listing, backend, limits.A2A_MESSAGE_VALUES // among)

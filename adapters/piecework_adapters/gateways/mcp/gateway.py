@@ -36,6 +36,7 @@ from piecework_adapters.gateways.mcp import tool_definitions
 from piecework_adapters.gateways.mcp.progress import ProgressRelay
 from piecework_adapters.gateways.options import OptionLayout
 from piecework_adapters.gateways.payloads import (
+    accounting_of,
     as_json,
     has_result,
     is_retryable,
@@ -228,7 +229,7 @@ class _ToolCall:
         task = await backend.submit(request, how, backend.wait_seconds, on_accepted=self._follow)
         if not has_result(task):
             return _failure(why_no_result(task), retryable=False, receipt=receipt_of(task))
-        result = _result(task.output, {"receipt": receipt_of(task)})
+        result = _result(task.output, accounting_of(task))
         paid = f"Paid {task.charge.total} {backend.currency} to {task.steps[-1].agent} ({task.id})."
         result.content.append(TextContent(text=paid))
         return result

@@ -13,6 +13,7 @@ from piecework_adapters.gateways.backend import (
 from piecework_adapters.gateways.openai.chat_request import LAYOUT, ChatRequest
 from piecework_adapters.gateways.openai.content import StreamedContent
 from piecework_adapters.gateways.payloads import (
+    accounting_of,
     as_json,
     has_result,
     input_for,
@@ -213,7 +214,7 @@ def _seconds_until_retry(retries: int) -> float:
 
 
 def _result_of(task: Task) -> Json:
-    return {"output": task.output, "receipt": receipt_of(task)}
+    return {"output": task.output, **accounting_of(task)}
 
 
 def _comment(change: Task | Event | None) -> bytes:

@@ -42,6 +42,8 @@ _SECTIONS = {
         "goal": "buying.orders",
         "quotes": "buying.orders",
         "tasks": "buying.tasks",
+        "cases": "buying.cases",
+        "compare": "buying.cases",
         "files": "buying.files",
         "memory": "buying.memory",
     },

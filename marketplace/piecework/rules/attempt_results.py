@@ -22,6 +22,8 @@ from piecework_schemas.tasks import CheckedBy, Outcome
 Blame = Literal["no", "yes", "if_a_rival_succeeds"]
 JUDGE_UNAVAILABLE = "judge_unavailable"
 STORAGE_FAILED = "storage_failed"
+#: The same for a cross-check as for a stored case, so that a seller cannot tell which it was.
+FOUND_WRONG = "A check of its accuracy found its answer wrong."
 _CODES: dict[Outcome, str] = {
     "rejected": "verification_failed",
     "unpaid": "no_agreement",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from piecework.cli.api import connect, take
+from piecework.cli.api import connect, list_items_at, take
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import FILE, json_option, limit_option, yes_option
 from piecework.cli.output import (
@@ -96,6 +96,28 @@ def delete(capability: str, case_id: str | None, yes: bool, as_json: bool) -> No
     confirm(f"Erase {what}?", yes)
     connect().delete_cases(capability, case_id)
     print_done(f"Erased {what}.", {"capability": capability, "id": case_id}, as_json)
+
+
+@cases.command()
+@click.argument("capability")
+@limit_option
+@json_option
+def comparisons(capability: str, limit: int | None, as_json: bool) -> None:
+    """List your recent comparisons, with those that your orders began.
+
+    \b
+    Examples:
+      piecework cases comparisons text.count_words
+    """
+    from piecework_schemas.cases import CaseComparison
+
+    found = take(list_items_at(CaseComparison, "capabilities", capability, "comparisons"), limit)
+    rows = [
+        (c.created_at, c.status, c.automatic, c.cases_run, c.charged, c.agents[0].agent)
+        for c in found
+    ]
+    headings = ("BEGUN", "STATUS", "AUTOMATIC", "CASES", "CHARGED", "BEST")
+    print_list(found, as_json, headings, rows, "No comparisons.")
 
 
 @click.command()

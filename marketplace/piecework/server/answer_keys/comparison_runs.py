@@ -56,6 +56,7 @@ _WAIT_SECONDS = 5
 #: After this long without progress, another process takes the comparison over.
 _LEASE = timedelta(seconds=3 * _WAIT_SECONDS)
 _TAKEN_AT_ONCE = 20
+_WITHHELD = ("verification_failed", "check_failed")
 _Row = Row[*tuple[Any, ...]]
 
 
@@ -220,7 +221,7 @@ class ComparisonRuns:
     ) -> bool | None:
         """None if it gave no result. One that a check withheld was wrong."""
         if task.status != "completed":
-            return False if task.error and task.error.code == "check_failed" else None
+            return False if task.error and task.error.code in _WITHHELD else None
         output = {name: await decoded(value) for name, value in task.output.items()}
         who = Requester(caller.account_id, is_accepted=True)
         return await is_right_answer(output, case, offer.capability, self.checker, who)

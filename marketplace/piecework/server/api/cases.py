@@ -46,10 +46,10 @@ async def delete_cases(request: ApiRequest, id: FromPath[str]) -> None:
     await request.market.cases.delete(request.caller, id)
 
 
-@delete(_CASES + "/{case_id:str}")
-async def delete_case(request: ApiRequest, id: FromPath[str], case_id: FromPath[str]) -> None:
+@delete(_CASES + "/{case:str}")
+async def delete_case(request: ApiRequest, id: FromPath[str], case: FromPath[str]) -> None:
     """Erases one case."""
-    await request.market.cases.delete(request.caller, id, case_id)
+    await request.market.cases.delete(request.caller, id, case)
 
 
 @post(f"{_COMPARISONS}/estimate", status_code=200, takes=ComparedSellers)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from piecework.rules.attempt_results import AttemptResult
+from piecework.rules.attempt_results import FOUND_WRONG, AttemptResult
 from piecework.server.accounts.authentication import OPERATOR
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.catalog import cases, findings
@@ -17,8 +17,6 @@ from piecework.server.tasks.verification import is_right_answer
 from piecework_routing.accuracy.evidence import Finding
 from piecework_routing.offers import Offer
 
-#: The seller reads this too, so it names neither the kind of check nor the right answer.
-_FOUND_WRONG = "The result was found to be wrong."
 _FAILS_OWN_CASE = "The result is not the one that your own case expects."
 
 
@@ -83,9 +81,9 @@ class AnswerKeys:
                 result.checked_by = list(dict.fromkeys([*result.checked_by, "answer_key"]))
             elif match.is_key:
                 await self._count_miss(match.case_id, offer, attempt)
-                return AttemptResult(outcome="check_failed", detail=_FOUND_WRONG)
+                return AttemptResult(outcome="rejected", detail=FOUND_WRONG)
             elif offer.capability.accepts_checks or await self._is_borne_out(match, customer_id):
-                return AttemptResult(outcome="check_failed", detail=_FOUND_WRONG)
+                return AttemptResult(outcome="rejected", detail=FOUND_WRONG)
             else:
                 result.flags += [_FAILS_OWN_CASE]
         return result

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 
 from msgspec.structs import replace
 
-from piecework.rules.attempt_results import AttemptResult
+from piecework.rules.attempt_results import FOUND_WRONG, AttemptResult
 from piecework.server.clock import loop_seconds
 from piecework.server.engine import later_checks
 from piecework.server.engine.executor.attempts import AttemptRun
@@ -25,7 +25,6 @@ from piecework_routing.offers import Offer
 from piecework_routing.ranking.results import Considered
 from piecework_schemas import limits
 
-LOST = "Its answer lost a cross-check against other sellers' answers to the same input."
 #: How much of the step's own time a rival gets on top of the grace: one that began with the step,
 #: and one that is asked because two answers differ.
 _SHARE_FOR_FIRST, _SHARE_FOR_LATER = 0.25, 1.5
@@ -137,7 +136,7 @@ class CrossCheck(StepCheck):
 
     def finish(self, delivered: AttemptRun | None) -> None:
         comparison, self._comparison = self._comparison, None
-        self.calls.record(comparison.wrong if comparison else (), LOST)
+        self.calls.record(comparison.wrong if comparison else (), FOUND_WRONG)
         if comparison:
             self._note(_as_paid(comparison, self._attempts, delivered))
             if delivered in self._attempts and _is_confirmed(delivered, comparison):
@@ -212,7 +211,7 @@ class CrossCheck(StepCheck):
             self._put_next(
                 [o for o in answered if o.listing_id not in comparison.wrong], comparison
             )
-            lost = replace(result, outcome="rejected", detail=LOST)
+            lost = replace(result, outcome="rejected", detail=FOUND_WRONG)
             attempt.record(lost)
             return lost
         task = self._task

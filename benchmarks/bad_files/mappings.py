@@ -6,7 +6,7 @@ from typing import Any, cast
 from urllib.parse import unquote
 
 from benchmarks.bad_files.damage import TEXTS, Damage
-from benchmarks.bad_files.promises import require, starter
+from benchmarks.bad_files.promises import fields_of, require
 from piecework_adapters.connectors.calls import NO_FILES, Access, Call
 from piecework_adapters.connectors.openapi.requests import Request, body_of
 from piecework_adapters.net.outbound import Outbound
@@ -61,8 +61,8 @@ def try_templates(drafted: Draft, damage: Damage) -> None:
     """Builds each operation's request, and sends none."""
     if not (drafted.manifest and isinstance(runtime := drafted.manifest.runtime, OpenApiRuntime)):
         return
-    fields = starter() | {each.name: each for each in drafted.proposed_fields}
     for capability in drafted.manifest.capabilities:
+        fields = fields_of(capability)
         given = {name: damage.odd_value() for name in capability.all_inputs}
         try:
             sent = Mapping(capability, fields.__getitem__).to_agent(given)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from piecework.rules.dictionary import require_valid_definition
+from piecework.rules.own_fields import require_usable_schemas
 from piecework.rules.starter import starter_fields
 from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_adapters.drafting import sources
@@ -21,7 +21,7 @@ from piecework_schemas.documents.reader import read_document, text_of, unfenced
 from piecework_schemas.errors import InvalidManifest, PieceworkError
 from piecework_schemas.fields import DictionaryFile, Field, FiledField
 from piecework_schemas.imports import Draft, ImportRequest
-from piecework_schemas.manifests import Manifest
+from piecework_schemas.manifests import Capability, Manifest
 from piecework_schemas.mappings import Mapping
 from piecework_schemas.workflows import Steps, Workflow
 
@@ -69,7 +69,7 @@ def try_import(kind: str, content: bytes) -> Draft | None:
     require(len(capabilities) + len(drafted.skipped) == offered, "each is imported or skipped")
     wire.encode(drafted)
     if drafted.manifest:
-        _require_publishable(drafted, drafted.manifest)
+        _require_publishable(drafted.manifest)
         again = _draft(agent, replace(request, edited=drafted.manifest, baseline=drafted.baseline))
         require(again.manifest == drafted.manifest, "importing again changes nothing")
     return drafted
@@ -108,14 +108,16 @@ def _require_as_json_has_it(described: Any, content: bytes) -> None:
             require(described == plain, "JSON reads as the standard parser reads it")
 
 
-def _require_publishable(drafted: Draft, manifest: Manifest) -> None:
+def _require_publishable(manifest: Manifest) -> None:
     for written in (wire.encode(manifest), as_yaml(manifest).encode()):
         require(_read(written, "manifest") == manifest, "a draft passes check")
-    fields = starter() | {each.name: each for each in drafted.proposed_fields}
-    for proposal in drafted.proposed_fields:
-        require_valid_definition(
-            read_document(wire.encode(proposal), type(proposal), InvalidManifest)
-        )
+    require_usable_schemas(manifest)
     for capability in manifest.capabilities:
-        require(fields.keys() >= set(capability.all_fields), "each field is known or proposed")
+        fields = fields_of(capability)
+        require(fields.keys() >= set(capability.all_fields), "each field is known or declared")
         Mapping(capability, fields.__getitem__)
+
+
+def fields_of(capability: Capability) -> dict[str, Field]:
+    own = (Field(each.name, each.description, each.schema) for each in capability.fields or ())
+    return starter() | {each.name: each for each in own}

@@ -66,6 +66,7 @@ def _selling(stock: Stock, fresh: str) -> dict[str, list[Json]]:
     source = {"kind": "openapi", "url": stock.mock, "choices": choices}
     contract = {"inputs": ["text"], "outputs": ["word_count"], "reserved_for": None}
     return {
+        "sign_up": [{"name": fresh}],
         "create_account": [{"name": fresh, "admitted": False}],
         "publish_agent": [rich, rich | {"visibility": "private", "shared_with": [stock.customer]}],
         "issue_credentials": [{"version": "1.0.0"}],

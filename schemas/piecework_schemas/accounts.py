@@ -223,7 +223,13 @@ class SignInLink(Struct, frozen=True):
     expires_at: datetime
 
 
+class SignUpRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """An account to open without the operator."""
+
+    name: str
+
+
 class SignUp(Struct, frozen=True, forbid_unknown_fields=True):
-    """Whether anyone may open an account in the web app."""
+    """Whether anyone may open an account."""
 
     open: bool

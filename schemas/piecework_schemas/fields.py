@@ -12,7 +12,6 @@ from piecework_schemas.names import FieldName, Label, Prose, Slug
 FieldStatus = Literal["proposed", "approved", "rejected", "deprecated", "own"]
 FieldAction = Literal[
     "proposed",
-    "withdrawn",
     "rejected",
     "displaced",
     "approved",

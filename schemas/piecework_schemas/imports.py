@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from piecework_schemas import limits
-from piecework_schemas.fields import FieldProposal
+from piecework_schemas.fields import FieldProposal, OwnField
 from piecework_schemas.manifests import Manifest, SimpleType, Visibility
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Label, MeterName, Slug, Url
@@ -14,7 +14,8 @@ from piecework_schemas.runtimes import KeyHeader
 
 Kind = Literal["a2a", "mcp", "openapi", "openai", "apify"]
 Role = Literal["input", "output"]
-Basis = Literal["name", "alias", "description", "chosen", "proposed"]
+#: "own" is a seller's own field. Only a review that an earlier release stored has "proposed".
+Basis = Literal["name", "alias", "description", "chosen", "own", "proposed"]
 ImportStatus = Literal["waiting", "stalled", "live"]
 _FEW = Meta(max_length=limits.CHOICES_PER_IMPORT)
 _Labels = Annotated[tuple[Label, ...], _FEW]
@@ -115,9 +116,7 @@ class Match(Struct, frozen=True, kw_only=True):
     required: bool
     field: str
     basis: Basis
-    confidence: Annotated[
-        float | None, Meta(description="Null for a field that is proposed or chosen.")
-    ]
+    confidence: Annotated[float | None, Meta(description="Null for an own or a chosen field.")]
     suggestions: Annotated[
         tuple[Suggestion, ...],
         Meta(description="The doubtful matches, the likeliest first. None of them is applied."),
@@ -155,6 +154,7 @@ class Outline(Struct, kw_only=True):
         dict[str, Any],
         Meta(description="What the runtime keeps for it, under each of the runtime's keys."),
     ]
+    fields: Annotated[dict[str, OwnField], Meta(description="Its own fields, by name.")] = {}
 
 
 class Baseline(Struct, kw_only=True):
@@ -205,7 +205,9 @@ class Draft(Struct, kw_only=True):
     manifest: Annotated[
         Manifest | None, Meta(description="Null where no operation could be imported.")
     ]
-    proposed_fields: list[FieldProposal]
+    proposed_fields: Annotated[
+        list[FieldProposal], Meta(description="Empty: the manifest declares what it needs.")
+    ] = []
     skipped: list[Skipped]
     warnings: list[str]
     matches: list[Match]

@@ -35,6 +35,7 @@ EventType = Literal[
     "statement.closed",
     "listing.quarantined",
     "quarantine.updated",
+    "field.proposed",
     "listing.live",
     "listing.stalled",
     "version.live",

@@ -68,4 +68,5 @@ reject_field remove_upstream_credential reply_to_task resolve_failed_undo resume
 return_from_checkout revoke_key run_payouts run_trial search_catalog serve_a2a serve_mcp
 set_contract set_sign_up set_take_rate set_upstream_credential stream_task_events suspend_account
 suspend_agent take_back_credit uphold_contest upload_file withdraw_admission withdraw_import
+sign_up withdraw_proposal
 """

@@ -154,8 +154,6 @@ async def test_one_workflow_chains_four_kinds_of_agent_and_pays_four_developers(
         counter.serving(market.url, dan.key),
     ):
         zones = await imported(bob, "a2a", agent.url)
-        await until_logged(process, "Waiting for the operator")
-        await imports.approved(ann, clock)
         await until_logged(process, "Serving ann/")
         time, loud = fields_of(clock, "output")["timezone"], fields_of(shouter, "output")["summary"]
         steps = [

@@ -5,8 +5,6 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from tests.harness.waiting import eventually
-
 SECRET_KEY = "a-secret-key-that-is-for-tests-only"
 TEXT, INTEGER = {"type": "string"}, {"type": "integer"}
 
@@ -81,18 +79,3 @@ async def imported(party, document=None, **request):
     response = await ask_import(party, document, **request)
     assert response.is_success, response.text
     return response.json()
-
-
-async def reaches(party, listing, status):
-    async def standing():
-        found = await party.read(f"/v1/imports/{listing}")
-        return found if found["status"] == status else None
-
-    return await eventually(standing, seconds=15)
-
-
-async def approved(party, draft):
-    """Has the operator approve all that an import waits for, and waits until it is live."""
-    names = [field["name"] for field in draft["listing"]["awaited_fields"]]
-    await party.market.operator.send("/v1/proposals/approve", {"names": names})
-    return await reaches(party, draft["listing"]["name"], "live")

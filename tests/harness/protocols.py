@@ -137,19 +137,11 @@ async def mcp_server(answer, tools=()):
 async def imported(
     seller, kind, source_url=None, credential=None, document=None, target=None, **choices
 ):
-    """Imports an agent, has its new fields approved, and gives the draft once it is live."""
+    """Imports an agent, and gives the draft."""
     request = {"kind": kind, "source_url": source_url, "credential": credential}
     request |= {"document": document and json.dumps(document), "target": target}
     choices = {"price": "0.10", "visibility": "public"} | choices
-    draft = await seller.send("/v1/imports", request | {"choices": choices})
-    for field in draft["proposed_fields"]:
-        await seller.market.operator.send(f"/v1/fields/{field['name']}/approve")
-
-    async def is_live():
-        return (await seller.read(f"/v1/imports/{draft['listing']['name']}"))["status"] == "live"
-
-    await eventually(is_live)
-    return draft
+    return await seller.send("/v1/imports", request | {"choices": choices})
 
 
 def ids_of(draft):

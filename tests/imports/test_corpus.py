@@ -5,7 +5,6 @@ import shlex
 
 from piecework_schemas.documents.reader import text_of
 from tests.cli.terminal import as_json
-from tests.harness.imports import approved
 
 TYPING_RULES = {"type", "enum", "const", "anyOf", "oneOf", "allOf"}
 
@@ -28,9 +27,10 @@ def test_nearly_every_capability_is_imported_with_its_required_inputs_typed(outs
         assert len(capabilities) + len(draft["skipped"]) == count, file
         assert all(each["reason"] for each in draft["skipped"])
         assert as_json(f"check {number}.yaml") == draft["manifest"], file
-        proposed = draft["proposed_fields"]
-        untyped = {each["name"] for each in proposed if TYPING_RULES.isdisjoint(each["schema"])}
-        typed += sum(untyped.isdisjoint(each["inputs"]) for each in capabilities)
+        for capability in capabilities:
+            own = capability.get("fields", ())
+            untyped = {each["name"] for each in own if TYPING_RULES.isdisjoint(each["schema"])}
+            typed += untyped.isdisjoint(capability["inputs"])
         stated += count
     assert typed >= 0.95 * stated > 0
 
@@ -47,7 +47,6 @@ async def test_one_of_each_kind_goes_live_and_imports_again_unchanged(outside_fi
             "choices": {"name": kind},
         }
         draft = await seller.send("/v1/imports", request)
-        await approved(seller, draft)
 
         again = await seller.send("/v1/imports", request)
         listing = await seller.read(f"/v1/agents/acme/{kind}")

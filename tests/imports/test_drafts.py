@@ -73,9 +73,9 @@ def test_a_doubtful_match_is_listed_and_applied_only_when_accepted(name, schema,
 
     best = draft["matches"][0]["suggestions"][0]
     assert (best["field"], doubt in best["doubt"], best["confidence"] < 0.9) == (field, True, True)
-    assert offers(draft)["read_page"]["inputs"] == [f"shop_{name}"]
+    assert offers(draft)["read_page"]["inputs"] == [name]
     assert offers(accepted)["read_page"]["inputs"] == [field]
-    assert [each["name"] for each in accepted["proposed_fields"]] == ["shop_done"]
+    assert [each["name"] for each in offers(accepted)["read_page"]["fields"]] == ["done"]
 
 
 def test_an_accepted_match_converts_the_agents_type_and_unit():
@@ -90,7 +90,7 @@ def test_an_accepted_match_converts_the_agents_type_and_unit():
     }
 
 
-def test_proposals_share_a_name_only_where_schema_and_meaning_agree():
+def test_each_operation_keeps_its_own_names_whatever_their_types():
     draft = drafted(
         [
             tool(
@@ -101,10 +101,10 @@ def test_proposals_share_a_name_only_where_schema_and_meaning_agree():
         ]
     )
 
-    assert offers(draft)["a"]["inputs"] == ["shop_owner", "shop_user_id", "shop_a_id"]
-    assert offers(draft)["b"]["inputs"] == ["shop_owner", "shop_user_id", "shop_b_id"]
-    assert offers(draft)["c"]["inputs"][:2] == ["shop_c_owner", "shop_c_user_id"]
-    assert len(draft["proposed_fields"]) == 7
+    a, b, c = (offers(draft)[name] for name in "abc")
+    assert a["inputs"] == b["inputs"] == ["owner", "user_id", "id"]
+    assert c["inputs"][:2] == ["owner", "user_id"]
+    assert [each["fields"][1]["schema"] for each in (b, c)] == [TEXT, INTEGER]
 
 
 def test_ids_are_distinct_and_owe_nothing_to_order_or_newcomers():
@@ -175,7 +175,7 @@ def test_a_reimport_keeps_edits_and_choices_and_shows_what_changed():
         "Mine.",
         "Counts better.",
     )
-    assert (look["inputs"], look["optional_inputs"]) == (["page_url", "shop_mode"], ["shop_fast"])
+    assert (look["inputs"], look["optional_inputs"]) == (["page_url", "mode"], ["fast"])
     assert [each["name"] for each in draft["skipped"]] == ["new", "unwanted"]
     changes = {(each["action"], each["detail"]) for each in draft["changes"]}
     assert changes == {

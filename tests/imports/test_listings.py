@@ -1,23 +1,18 @@
-"""Imports at a marketplace: waiting for fields, going live, and importing again."""
+"""Imports at a marketplace: going live at once, and importing again."""
 
 import json
 
-from piecework_schemas import limits
-from tests.cli.terminal import at_terminal, says
+from tests.cli.terminal import says
 from tests.harness import manifest, ok
 from tests.harness.imports import (
     INTEGER,
-    SECRET_KEY,
     TEXT,
     api,
-    approved,
     ask_import,
     imported,
-    reaches,
     upstream,
 )
 from tests.harness.refusals import refusal
-from tests.harness.webhooks import listen
 
 SEARCH = ("search", {"query": TEXT}, {"hits": INTEGER})
 
@@ -27,38 +22,26 @@ def ids(draft):
 
 
 async def test_two_sellers_who_import_search_are_each_reached_and_paid(
-    deployment, market, seller, rival, customer, folder
+    market, seller, rival, customer, folder
 ):
-    listener, other = await listen(seller), await deployment.start(secret_key=SECRET_KEY)
     async with upstream(hits=1) as ours, upstream(hits=2) as theirs:
         ours.document = api(SEARCH, url=ours.url)
         said = await says(seller, f"import openapi {ours.url}/openapi.json --price 0.10")
         second = await imported(rival, api(SEARCH, url=theirs.url), choices={"price": "0.20"})
 
-        assert "goes live once the operator approves 2 fields" in said
-        refusal(await customer.get("/v1/agents/acme/books"), 404)
+        assert "acme/books 1.0.0 is live" in said
         refusal(await rival.get("/v1/imports/acme/books"), 404)
-        refusal(await seller.post("/v1/proposals/approve", {"names": ["books_query"]}), 403)
-        assert "rival/books" in await says(market.operator, "imports list")
-        async with at_terminal(market.operator.at(other), "imports approve acme/books") as review:
-            await review.shows("books_query")
-            await review.answers("fields?", "y")
-            await review.shows("Approved")
-        await reaches(seller, "acme/books", "live")
-        await approved(rival, second)
 
-        first = await customer.task(capability="acme.books.search", input={"books_query": "a"})
-        last = await customer.task(capability=ids(second)[0], input={"books_search_query": "b"})
+        first = await customer.task(capability="acme.books.search", input={"query": "a"})
+        last = await customer.task(capability=ids(second)[0], input={"query": "b"})
 
-    assert (first["output"], last["output"]) == ({"books_hits": 1}, {"books_search_hits": 2})
+    assert (first["output"], last["output"]) == ({"hits": 1}, {"hits": 2})
     assert [each.requests[0].query["query"] for each in (ours, theirs)] == ["a", "b"]
     assert [(await each.balance())["earnings"] for each in (seller, rival)] == [
         "0.085000",
         "0.170000",
     ]
-    [notice] = await listener.notices(1)
-    assert (notice["type"], notice["data"]["name"]) == ("listing.live", "acme/books")
-    assert len(await listener.deliveries()) == 1
+    assert (await market.operator.read("/v1/proposals"))["items"] == []
 
 
 async def test_an_operation_offered_as_a_capability_competes_with_native_agents(
@@ -79,9 +62,8 @@ async def test_an_operation_offered_as_a_capability_competes_with_native_agents(
     assert (task["output"], task["steps"][0]["agent"]) == ({"word_count": 7}, "acme/books")
 
 
-async def test_a_reimport_keeps_published_edits_and_outgrows_its_contract(seller):
+async def test_a_reimport_keeps_published_edits_and_its_id(seller):
     first = await imported(seller, api(SEARCH), choices={"price": "0.30"})
-    await approved(seller, first)
     edited = first["manifest"] | {"version": "1.0.1", "description": "In my own words."}
     await seller.send("/v1/agents", edited)
 
@@ -92,81 +74,71 @@ async def test_a_reimport_keeps_published_edits_and_outgrows_its_contract(seller
     later = await imported(seller, grown)
 
     assert (same["changes"], same["manifest"], same["listing"]["status"]) == ([], edited, "live")
-    assert [each["name"] for each in later["proposed_fields"]] == ["books_shelf"]
-    assert (await seller.read("/v1/agents/acme/books"))["version"] == "1.0.1"
-    await approved(seller, later)
     listing = await seller.read("/v1/agents/acme/books")
     [offer] = listing["capabilities"]
     assert (listing["version"], listing["description"]) == ("1.0.2", "In my own words.")
-    assert (offer["id"], offer["price"]["base"]) == ("acme.books.search-v2", "0.300000")
-    assert ids(await imported(seller, grown)) == ["acme.books.search-v2"]
+    assert (offer["id"], offer["price"]["base"]) == ("acme.books.search", "0.300000")
+    assert (ids(later), offer["inputs"]) == (["acme.books.search"], ["query", "shelf"])
 
 
-async def test_a_rejected_field_stalls_the_listing_until_it_is_imported_again(market, seller):
-    operator, listener = market.operator, await listen(seller)
-    document = api(SEARCH, ("weigh", {"isbn": TEXT}, {"hits": INTEGER}))
-    await imported(seller, document)
-    await operator.send("/v1/fields/books_hits/approve")
-    await operator.send("/v1/fields/books_query/reject", {"reason": "Use text."})
-    stalled = await reaches(seller, "acme/books", "stalled")
-    await operator.send("/v1/fields/books_isbn/reject", {"reason": "Not here."})
+async def test_mapping_a_field_later_keeps_its_callers_and_refuses_prose_as_a_number(
+    seller, customer
+):
+    async with upstream(hits=1, note="None left.") as served:
+        search = ("search_search_get", {"query": TEXT}, {"hits": INTEGER, "note": TEXT})
+        document = api(search, url=served.url)
+        document["paths"]["/search"] = document["paths"].pop("/search_search_get")
+        await imported(seller, document)
+        wrong = await ask_import(seller, document, choices={"fields": {"note": "word_count"}})
+        fields = {"query": "text", "hits": "word_count"}
+        mapped = await imported(seller, document, choices={"fields": fields})
+        again = await imported(seller, document)
+        for name in ("query", "text"):
+            task = await customer.task(capability="acme.books.search", input={name: "a"})
+            assert task["output"] == {"hits": 1, "word_count": 1, "note": "None left."}
 
-    again = await imported(seller, document, choices={"fields": {"query": "text"}})
-
-    assert '"books_query" was rejected: "Use text."' in stalled["problem"]
-    assert (await listener.notices(1))[0]["type"] == "listing.stalled"
-    assert (again["listing"]["status"], ids(again)) == ("live", ["acme.books.search"])
-    assert "Not here." in again["skipped"][0]["reason"]
-    mended = await imported(seller, document, choices={"fields": {"isbn": "product_sku"}})
-    assert ids(mended) == ["acme.books.search", "acme.books.weigh"]
-
-
-async def test_a_field_that_the_operator_merges_serves_only_if_its_schema_fits(market, seller):
-    operator = market.operator
-    fields = [{"name": "search_words", "description": "What to look for.", "schema": TEXT}]
-    await operator.send("/v1/dictionary", {"fields": fields})
-    await imported(seller, api(SEARCH))
-    await imported(seller, api(SEARCH, title="Films"))
-    await operator.send("/v1/proposals/approve", {"names": ["books_hits", "films_hits"]})
-
-    for field, alias in (("search_words", "books_query"), ("keywords", "films_query")):
-        await operator.request("PATCH", f"/v1/fields/{field}", json={"aliases": [alias]})
-
-    await reaches(seller, "acme/books", "live")
-    assert 'is now "keywords"' in (await reaches(seller, "acme/films", "stalled"))["problem"]
-    assert (await imported(seller, api(SEARCH)))["proposed_fields"] == []
-    await says(seller, "imports withdraw films --yes")
-    refusal(await seller.get("/v1/imports/acme/films"), 404)
-    assert "pause" in refusal(await seller.delete("/v1/imports/acme/books"), 409)
+    assert "has the type string" in refusal(wrong, 400)
+    assert (again["changes"], again["manifest"]) == ([], mapped["manifest"])
 
 
-async def test_an_import_replaces_no_other_listing(market, seller):
+async def test_an_import_in_approved_fields_keeps_their_names(market, seller):
+    """Imports used to propose such fields, and the baseline had them as the dictionary's."""
+    fields = [{"name": "books_query", "description": "What to look for.", "schema": TEXT}]
+    await market.operator.send("/v1/dictionary", {"fields": fields})
+    first = await imported(seller, api(SEARCH), choices={"fields": {"query": "books_query"}})
+    earlier = first["baseline"]["operations"]["search"]
+    [slot] = earlier["slots"]["input"].values()
+    slot["field"] = "books_query"
+    del earlier["fields"]["query"]
+    again = {"edited": first["manifest"], "baseline": first["baseline"]}
+
+    same = await imported(seller, api(SEARCH), **again)
+    changed = await imported(seller, api(("search", {"query": INTEGER}, {"hits": INTEGER})))
+
+    assert (same["changes"], same["manifest"]) == ([], first["manifest"])
+    [offer] = changed["manifest"]["capabilities"]
+    assert (offer["id"], offer["inputs"]) == ("acme.books.search", ["books_query"])
+    assert offer["fields"][0]["schema"] == INTEGER
+
+
+async def test_an_import_replaces_no_other_listing(seller):
     await seller.send("/v1/agents", manifest(name="native"))
-    waiting = await imported(seller, api(SEARCH))
+    await imported(seller, api(SEARCH))
     unrelated = api(("count", {"text": TEXT}, {"word_count": INTEGER}))
 
     assert "--name" in refusal(await ask_import(seller, api(SEARCH, title="Native")), 409)
     assert "--name" in refusal(await ask_import(seller, unrelated), 409)
-    await seller.send("/v1/agents", manifest(name="books", version="2.0.0"))
-    names = [each["name"] for each in waiting["proposed_fields"]]
-    await market.operator.send("/v1/proposals/approve", {"names": names})
-
-    assert "Another version" in (await reaches(seller, "acme/books", "stalled"))["problem"]
-    assert (await seller.read("/v1/agents/acme/books"))["version"] == "2.0.0"
 
 
 async def test_an_import_that_cannot_be_published_leaves_nothing_behind(deployment):
     market = await deployment.start(allow_private_endpoints=False)
     seller = await market.account("acme")
     reader = await seller.new_key(scopes=["read"])
-    too_many = range(limits.PROPOSALS_PER_ACCOUNT // 50 + 1)
-    wide = [(f"o{n}", {f"f_{n}_{m}": TEXT for m in range(50)}, {"n": TEXT}) for n in too_many]
     async with upstream() as served:
         refused = [
             (await ask_import(seller, source_url=f"{served.url}/x"), 400, "not public"),
             (await ask_import(seller, api(SEARCH, url=served.url)), 422, "not public"),
             (await ask_import(seller, api(SEARCH) | {"servers": []}), 422, "--url"),
-            (await ask_import(seller, api(*wide)), 413, "--only"),
             (await ask_import(seller, json.loads("[" * 150 + "]" * 150)), 413, "nest"),
             (await ask_import(seller), 400, "source_url or a document"),
             (await ask_import(reader, api(SEARCH)), 403, "sell"),

@@ -15,7 +15,6 @@ from tests.harness.imports import (
     SECRET_KEY,
     TEXT,
     api,
-    ask_import,
     imported,
     tool,
     upstream,
@@ -172,8 +171,6 @@ async def test_a_credential_that_comes_later_exposes_nothing_unasked(seller):
 
     refused = await seller.request("PUT", CREDENTIAL, json={"credential": KEY})
     assert (refused.status_code, "--include" in refused.text) == (409, True)
-    waiting = api(("find", {"shelf": TEXT}, {"word_count": INTEGER}))
-    assert (await ask_import(seller, waiting, credential=KEY)).status_code == 409
 
     await imported(seller, records(), choices={"include": ["wipe"], "exclude": ["save", "fix"]})
     refused = await seller.request("PUT", CREDENTIAL, json={"credential": KEY})
@@ -184,12 +181,16 @@ async def test_a_credential_that_comes_later_exposes_nothing_unasked(seller):
     assert terms(await imported(seller, records())) == ("public", ["add", "find", "wipe"])
 
 
-async def test_a_private_version_that_waits_does_not_excuse_the_public_one_on_sale(seller):
-    await imported(seller, records())
-    waiting = api(("find", {"shelf": TEXT}, {"word_count": INTEGER}))
-    await imported(seller, waiting, choices={"visibility": "private"})
+async def test_a_version_that_was_replaced_is_not_called_with_a_later_credential(seller, customer):
+    async with upstream(word_count=3) as served:
+        first = await imported(seller, records(served.url))
+        await imported(
+            seller, records(served.url), credential=KEY, choices={"visibility": "public"}
+        )
+        pin = {"agent": "acme/books", "version": first["manifest"]["version"]}
+        await customer.order(capability="acme.books.wipe", **pin)
 
-    assert (await seller.request("PUT", CREDENTIAL, json={"credential": KEY})).status_code == 409
+    assert served.requests == []
 
 
 def test_a_local_servers_destructive_tools_wait_too(folder):

@@ -1,15 +1,26 @@
 """A handler's type hints become its fields."""
 
+import asyncio
 import enum
+import json
+import re
+import shlex
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
 
 import msgspec
 import pydantic
+import pytest
 
-from piecework import Agent
+from piecework import Agent, InvalidManifest
+from tests.cli.terminal import data, piecework, says
+from tests.harness import eventually
+from tests.harness.browsers import reading
+from tests.harness.gateways import mcp_client
+from tests.harness.webhooks import listen
 
 
 class Sky(enum.Enum):
@@ -106,3 +117,65 @@ async def test_type_hints_become_fields_that_are_checked_and_converted(market, c
     assert (described["start"], described["length"]) == ("The first day.", "In days.")
     assert (forecast["optional_outputs"], pack["optional_outputs"]) == (["warning"], ["note"])
     assert [each["name"] for each in greet["fields"]] == ["result"]
+
+
+async def test_a_stranger_signs_up_and_sells_in_every_way_without_the_operator(
+    market, customer, tmp_path
+):
+    line = f"login {market.url} --sign-up north"
+    home = {"XDG_CONFIG_HOME": str(tmp_path), "HOME": str(tmp_path), "PIECEWORK_API_KEY": None}
+    saved = json.loads((await asyncio.to_thread(piecework, f"{line} --json", **home)).stdout)
+    key = re.search("pw_[0-9a-f]+", Path(saved["file"]).read_text())[0]
+    pin, oslo = "--agent north/weather", {"place": {"town": "Oslo"}, "start": "2030-01-02"}
+
+    async with weather().serving(market.url, key):
+        place = shlex.quote(json.dumps(oslo["place"]))
+        call = f"call north.forecast place={place} start=2030-01-02 length=2 {pin}"
+        assert len((await data(customer, call))["output"]["days"]) == 2
+        async with mcp_client(customer, "?agent=north/weather") as client:
+            tools = {each.name: each for each in (await client.list_tools()).tools}
+            assert tools["north_forecast"].input_schema["properties"]["length"]["maximum"] == 7
+            assert (await client.call_tool("north_forecast", oslo)).structured_content["fare"] == 3
+        async with reading(market, customer) as reader:
+            assert await reader.open("/agents/north/weather") == 200
+            assert "The first day." in reader.text
+            assert await reader.open("/capabilities/north.forecast") == 200
+            await reader.open("/playground?capability=north.pack&agent=north/weather")
+            typed = {"input.tags": '[{"code": "A"}]', "input.length": "long"}
+            assert await reader.submit("/playground", **typed) == 200
+            await reader.submit(f"{reader.path}/accept")
+            assert "long" in reader.text
+    [hit] = (await customer.read("/v1/search?input=place"))["items"]
+    assert hit["capability"] == "north.forecast"
+
+
+async def test_an_agent_waits_for_a_proposed_field_until_it_is_approved(market, seller, caplog):
+    agent = Agent("sizer", version="1.0.0", description="Sizes shoes.")
+
+    @agent.capability("shoe.size", outputs=["shoe_size"], price="0.01")
+    def size(text: str) -> int:
+        """Sizes a shoe."""
+        return 42
+
+    listener, stop = await listen(market.operator), asyncio.Event()
+    propose = 'fields propose shoe_size --description "An EU size." --schema integer'
+    await says(seller, propose)
+    serving = asyncio.create_task(agent.serve(market.url, seller.key, stop=stop))
+    await eventually(lambda: "Waiting for the operator to approve shoe_size" in caplog.text)
+    assert (await market.operator.delete("/v1/proposals/shoe_size")).status_code == 404
+    await says(seller, "fields withdraw shoe_size")
+    with pytest.raises(InvalidManifest, match=r"acme\.size"):
+        await serving
+
+    await says(seller, propose)
+    serving = asyncio.create_task(agent.serve(market.url, seller.key, stop=stop))
+    await market.operator.send("/v1/fields/shoe_size/approve")
+
+    async def is_served():
+        return (await seller.get("/v1/agents/acme/sizer")).json().get("available")
+
+    await eventually(is_served)
+    stop.set()
+    await serving
+    assert (await seller.delete("/v1/proposals/shoe_size")).status_code == 409
+    assert (await listener.notices(2))[0]["type"] == "field.proposed"

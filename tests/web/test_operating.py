@@ -1,12 +1,16 @@
 """The operator's pages."""
 
-import json
 import re
 
+from msgspec.structs import replace
 from playwright.async_api import expect
 
+from piecework.server.accounts.authentication import OPERATOR
+from piecework.server.dictionary import proposals
+from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.web import operating
-from tests.harness import Party, eventually, failure, ok, problem
+from piecework_schemas.fields import FieldProposal
+from tests.harness import Party, failure, ok, problem
 from tests.harness.clocks import SkippingClock
 from tests.harness.payouts import Town, owed
 from tests.harness.posting import HOSTILE, post_twice
@@ -20,21 +24,14 @@ async def propose(seller, name, description=HOSTILE, **keys):
     await seller.send("/v1/fields", proposal | keys)
 
 
-async def import_api(seller, name, inputs):
-    """Its listing waits for a field for each input."""
-    parameters = [
-        {"name": each, "in": "query", "required": True, "schema": {"type": "boolean"}}
-        for each in inputs
-    ]
-    answer = {"description": "Done.", "content": {"text/plain": {"schema": {"type": "string"}}}}
-    operation = {"operationId": name, "parameters": parameters, "responses": {"200": answer}}
-    document = {
-        "openapi": "3.1.0",
-        "info": {"title": name, "version": "1.0.0"},
-        "servers": [{"url": seller.market.host(ok()).url}],
-        "paths": {"/": {"get": operation}},
-    }
-    await seller.send("/v1/imports", {"kind": "openapi", "document": json.dumps(document)})
+async def propose_together(seller, names):
+    """As an import of an earlier release did."""
+    inner, account = seller.market.inner, await seller.read("/v1/account")
+    caller = replace(OPERATOR, account_id=account["id"], account_name=seller.name, operator=False)
+    fields = [FieldProposal(name, "A switch.", {"type": "boolean"}) for name in names]
+    async with inner.cache.change() as change:
+        edit = DictionaryChange(change, inner.dictionary, caller, inner.clock.now())
+        await proposals.propose(edit, *fields)
 
 
 async def test_the_operator_clears_what_waits(market, seller, customer, browse):
@@ -136,8 +133,8 @@ async def test_accounts_and_cases_are_the_operators_alone(deployment, market, cu
     assert shown == (await market.audit())["problems"] != []
 
 
-async def test_an_import_is_approved_at_once(market, seller, rival, read):
-    await import_api(seller, "kiln", [f"glaze_{n}_on" for n in range(30)])
+async def test_a_batch_of_proposals_is_approved_at_once(market, seller, rival, read):
+    await propose_together(seller, [f"glaze_{n}_on" for n in range(30)])
     await propose(rival, "is_waterproof")
     reader = await read(market, market.operator)
     await reader.open("/operate/fields?proposer=acme")
@@ -147,10 +144,6 @@ async def test_an_import_is_approved_at_once(market, seller, rival, read):
 
     await reader.submit("/operate/field-batches")
 
-    async def is_live():
-        return (await seller.get("/v1/agents/acme/kiln")).is_success
-
-    await eventually(is_live)
     waiting = (await market.operator.read("/v1/proposals"))["items"]
     assert [each["name"] for each in waiting] == ["is_waterproof", "came_later"]
     await reader.open(here := "/operate/fields/is_waterproof")

@@ -30,6 +30,8 @@ class Operation(Struct, frozen=True, kw_only=True):
 
     #: As its author wrote it. It is unique within the agent, and does not depend on the order.
     name: str
+    #: The name without what a framework has added to it, where that can be told.
+    short_name: str | None = None
     description: str = ""
     inputs: tuple[ForeignField, ...]
     #: At least one is required.

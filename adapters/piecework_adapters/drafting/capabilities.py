@@ -1,17 +1,19 @@
 """Turns an outline into a capability that can be published, or says why it cannot be."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
-from piecework_adapters.connectors.agents import ForeignField, Operation
+from piecework_adapters.connectors.agents import Operation
 from piecework_adapters.drafting import effects
 from piecework_adapters.drafting.context import DraftContext
-from piecework_adapters.drafting.edits import capability_of
-from piecework_adapters.drafting.field_names import FieldNamer, foreign_fields
+from piecework_adapters.drafting.edits import capability_of, used_fields
+from piecework_adapters.drafting.field_names import FieldLocation, FieldNamer, foreign_fields
 from piecework_adapters.drafting.names import revisions
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, quoted
-from piecework_schemas.fields import FieldProposal, fingerprint
+from piecework_schemas.fields import OwnField
 from piecework_schemas.imports import Outline, Role, Slot
 from piecework_schemas.manifests import Capability
 from piecework_schemas.validation import FieldSchema
@@ -24,9 +26,9 @@ class CapabilityResolver:
     def __init__(self, namer: FieldNamer, context: DraftContext) -> None:
         self._namer = namer
         self._context = context
-        #: Each field that is not approved yet, as it is to be proposed.
-        self.definitions: dict[str, FieldProposal] = {}
         self.warnings: list[str] = []
+        #: By the identity of a schema, which readers share, why it cannot be used.
+        self._faults: dict[int, tuple[object, str | None]] = {}
         self._schema_bytes = self._patterns = 0
 
     def resolve(self, outline: Outline, operation: Operation | None, own_id: str) -> Capability:
@@ -38,7 +40,8 @@ class CapabilityResolver:
             self._resolve_fields(outline, role, operation)
             self._trim(outline, role)
         later_ids = list(revisions(outline.id, own_id))
-        if not later_ids and (contract := self._context.contracts.get(outline.id)):
+        is_bound = not (later_ids or used_fields(outline))
+        if is_bound and (contract := self._context.contracts.get(outline.id)):
             _require_contract_outputs(outline, contract)
             effects.fit_to(contract, outline, operation)
         capability = capability_of(outline)
@@ -62,61 +65,73 @@ class CapabilityResolver:
 
     def _resolve_fields(self, outline: Outline, role: Role, operation: Operation | None) -> None:
         foreign = foreign_fields(operation)[role] if operation else {}
-        slots = outline.slots[role]
+        slots, may_have_own = outline.slots[role], self._context.is_own_id(outline.id)
         for place, slot in list(slots.items()):
-            if slot.field in self._context.approved:
+            name, at_path = slot.field, foreign.get(slot.path)
+            if name not in outline.fields and name in self._context.approved:
                 continue
-            if not (fault := self._define(slot.field, operation, foreign.get(slot.path))):
+            if name not in outline.fields and operation and at_path:
+                location = FieldLocation(operation, role, at_path)
+                outline.fields[name] = self._namer.definition(name, location)
+            fault = self._fault(name, outline.fields.get(name)) if may_have_own else None
+            if may_have_own and not fault:
                 continue
             remedy = f"To use another field, give --map {quoted(f'{slot.path}=FIELD')}."
+            fault = fault or f'A shared id cannot have the field "{name}" of its own.'
             if _is_needed(slot, role, slots):
-                raise InvalidManifest(f"{fault} {remedy}")
+                refusal = InvalidManifest if may_have_own else InvalidRequest
+                raise refusal(f"{fault} {remedy}")
             del slots[place]
             self.warnings.append(f'"{outline.id}" goes without an {role}. {fault} {remedy}')
 
-    def _define(
-        self, name: str, operation: Operation | None, foreign: ForeignField | None
-    ) -> str | None:
-        """Adds the field to `definitions`, or returns the reason why it cannot be proposed."""
-        if name in self.definitions:
-            return None
-        known = self._context.proposed.get(name) or self._namer.proposals.get(name)
-        if known:
-            definition = FieldProposal(name, known.description, known.schema, known.unit)
-        elif operation and foreign:
-            definition = self._namer.definition(name, operation, foreign)
-        else:
+    def _fault(self, name: str, field: OwnField | None) -> str | None:
+        if not field:
             return f'"{name}" is not in the dictionary, and the agent has nothing at its path.'
-        if not (fault := self._fault(definition)):
-            self.definitions[name] = definition
-        return fault
-
-    def _fault(self, definition: FieldProposal) -> str | None:
-        name, context = definition.name, self._context
-        if name in context.proposed:
-            return None
-        if not context.is_free(name):
-            return f'Another account has proposed "{name}".'
-        rejected = context.rejected.get(name)
-        if rejected and fingerprint(rejected.schema) == fingerprint(definition.schema):
-            return f'The operator rejected "{name}": {quoted(rejected.reason or "", 200)}.'
-        if not self._has_room_for(definition):
+        if not self._has_room_for(field):
             return f'The draft has no room for the schema of "{name}". Import fewer operations.'
-        try:
-            FieldSchema(definition.schema)
-        except ValueError as fault:
-            return f'The schema of "{name}" cannot be used: {fault}.'
-        return None
+        if id(field.schema) not in self._faults:
+            self._faults[id(field.schema)] = field.schema, _schema_fault(field.schema)
+        fault = self._faults[id(field.schema)][1]
+        return fault and f'The schema of "{name}" cannot be used: {fault}.'
 
-    def _has_room_for(self, definition: FieldProposal) -> bool:
+    def _has_room_for(self, field: OwnField) -> bool:
         """Limits the total size: references let a small document have many large schemas."""
-        if self._schema_bytes > limits.PROPOSED_SCHEMA_BYTES:
+        if self._schema_bytes > limits.OWN_FIELD_BYTES:
             return False
-        written = wire.encode(definition.schema)
-        patterns = written.count(b'"pattern"')
+        written = wire.encode(field)
+        patterns = written.count(b'"pattern')
         self._schema_bytes += len(written)
         self._patterns += patterns
-        return not patterns or self._patterns <= limits.PROPOSED_PATTERNS
+        is_small = self._schema_bytes <= limits.OWN_FIELD_BYTES
+        return is_small and (not patterns or self._patterns <= limits.OWN_FIELD_PATTERNS)
+
+    def keep_former_names(self, outline: Outline, before: Outline) -> None:
+        """Where a field has become one of the dictionary's, callers may still use its old name."""
+        if not self._context.is_own_id(outline.id):
+            return
+        in_use = {slot.field for slots in outline.slots.values() for slot in slots.values()}
+        for role, slots in before.slots.items():
+            for place, old in slots.items():
+                new = outline.slots[role].get(place)
+                if new and new.field != old.field and old.field not in in_use:
+                    self._keep_name(outline, old, new, before)
+
+    def _keep_name(self, outline: Outline, old: Slot, new: Slot, before: Outline) -> None:
+        approved = self._context.approved
+        former = before.fields.get(old.field) or approved.get(old.field)
+        field = None if new.field in outline.fields else approved.get(new.field)
+        if not former or former is field:
+            return
+        if not field or (old.type, old.unit) != (new.type, new.unit):
+            self.warnings.append(
+                f'Callers of "{outline.id}" must now use "{new.field}" in place of "{old.field}".'
+            )
+            return
+        older = (each for each in before.fields.values() if each.same_as == old.field)
+        for each in (former, *older):
+            outline.fields[each.name] = OwnField(
+                each.name, each.description, each.schema, same_as=new.field
+            )
 
     def _trim(self, outline: Outline, role: Role) -> None:
         slots = outline.slots[role]
@@ -125,6 +140,14 @@ class CapabilityResolver:
             self.warnings.append(f'"{outline.id}" has no room for {len(extra)} optional {role}s.')
         for place in extra:
             del slots[place]
+
+
+def _schema_fault(schema: dict[str, Any]) -> str | None:
+    try:
+        FieldSchema(schema)
+    except ValueError as fault:
+        return str(fault)
+    return None
 
 
 def _is_needed(slot: Slot, role: Role, slots: dict[str, Slot]) -> bool:

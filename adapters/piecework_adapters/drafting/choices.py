@@ -97,7 +97,7 @@ class FieldChooser:
         return [p for p in places if p.role == "input" or p.operation.name not in taking]
 
     def _fit(self, place: FieldLocation, name: str) -> Fit:
-        """A name that is not in the dictionary will be proposed."""
+        """A name that is not in the dictionary becomes an own field."""
         if not (field := self._context.approved.get(name)):
             return Fit()
         if not (found := fit(place.foreign, place.role, field)):
@@ -120,6 +120,8 @@ def _put(outlines: Mapping[str, Outline], place: FieldLocation, field: str, foun
     slots, foreign = outlines[place.operation.name].slots[place.role], place.foreign
     slot = slots.get(foreign.path) or Slot(field, foreign.path, foreign.required)
     slots[foreign.path] = replace(slot, field=field, type=found.type, unit=found.unit)
+    # The dictionary's field is meant, if it has the name.
+    outlines[place.operation.name].fields.pop(field, None)
 
 
 class OperationNames:

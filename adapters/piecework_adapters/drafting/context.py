@@ -8,21 +8,18 @@ from piecework_schemas.manifests import Capability
 
 
 class DraftContext:
-    """`fields` are those in use and the account's own proposals.
-
-    `reserved` are others' proposals.
-    """
-
     def __init__(
         self,
         fields: Iterable[Field],
         *,
         account: str | None = None,
-        reserved: Iterable[str] = (),
+        is_own_id: Callable[[str], bool] = lambda _: True,
         contracts: Mapping[str, ContractTerms] = {},
         breach: Callable[[Capability], str | None] = lambda _: None,
     ) -> None:
         self.account = account
+        #: Whether a capability with this id may have own fields.
+        self.is_own_id = is_own_id
         self.contracts = contracts
         #: Why a capability may not be offered under its id.
         self.breach = breach
@@ -34,16 +31,6 @@ class DraftContext:
             if field.status in ("approved", "deprecated")
             for name in (field.name, *field.aliases)
         }
-        self.proposed = {name: each for name, each in by_name.items() if each.status == "proposed"}
-        self.rejected = {name: each for name, each in by_name.items() if each.status == "rejected"}
-        self._taken = {*reserved, *self.approved, *self.proposed}
-
-    def known(self, name: str) -> Field | None:
-        return self.approved.get(name) or self.proposed.get(name) or self.rejected.get(name)
-
-    def is_free(self, name: str) -> bool:
-        """Whether the account may propose it."""
-        return name not in self._taken
 
 
 def _successor(field: Field, by_name: Mapping[str, Field]) -> Field:

@@ -74,13 +74,13 @@ class _Drafter:
         self._agent, self._name, self._request = agent, name, request
         self._context = context
         self._routes = Routes(agent)
-        self._namer = FieldNamer(name, context)
+        self._namer = FieldNamer(context)
         self._resolver = CapabilityResolver(self._namer, context)
         self._base = base = request.baseline if request.edited else None
         self._before, self._by_hand = (
             edits.by_operation(request.edited, base, self._routes) if request.edited else ({}, [])
         )
-        self._stems = stems_of(self._routes.by_operation, base.stems if base else {})
+        self._stems = stems_of(agent.operations, base.stems if base else {})
         self._names = names = choices.OperationNames(agent, self._stems)
         if not keyed_as and has_key_in_query(self._routes.settings.get("url")):
             keyed_as = request.edited.visibility if request.edited else "private"
@@ -106,13 +106,8 @@ class _Drafter:
         self._choose(outlines)
         head = self._head()
         manifest = self._manifest(head, outlines, self._resolved(outlines, fresh))
-        used = (
-            (name for each in manifest.capabilities for name in each.all_fields) if manifest else ()
-        )
-        definitions = self._resolver.definitions
         draft = Draft(
             manifest=manifest,
-            proposed_fields=[definitions[name] for name in sorted(definitions.keys() & used)],
             skipped=self._skipped(),
             warnings=[*self._warnings, *self._agent.warnings, *self._resolver.warnings],
             matches=_field_matches(self._operations, outlines, self._namer),
@@ -127,19 +122,19 @@ class _Drafter:
     def _fresh(self, operation: Operation) -> Outline:
         id = capability_id(self._context.account, self._name, self._stems[operation.name])
         earlier = self._base.operations.get(operation.name) if self._base else None
-        slots = self._namer.slots(operation, earlier.slots if earlier else {})
         route = self._routes.by_operation[operation.name]
         is_evident = operation.name in self._routes.only_reading
         terms = _terms(operation, id) | effects.described(operation, id, is_evident=is_evident)
-        if any(slot.path == operation.streams for slot in slots["output"].values()):
+        outline = Outline(id=id, terms=terms, slots={"input": {}, "output": {}}, route=route)
+        self._namer.fill(outline, operation, earlier)
+        if operation.streams in outline.slots["output"]:
             terms["streams"] = operation.streams
-        return Outline(id=id, terms=terms, slots=slots, route=route)
+        return outline
 
     def _edited(self, name: str, fresh: Outline) -> Outline:
         if name not in self._before:
-            return self._priced_like_the_rest(
-                replace(fresh, slots={role: dict(each) for role, each in fresh.slots.items()})
-            )
+            slots = {role: dict(each) for role, each in fresh.slots.items()}
+            return self._priced_like_the_rest(replace(fresh, slots=slots, fields={**fresh.fields}))
         base = self._base.operations.get(name) if self._base else None
         conflicts: list[tuple[str, ...]] = []
         outline = edits.merged_outline(base or fresh, self._before[name], fresh, conflicts)
@@ -175,6 +170,8 @@ class _Drafter:
         capabilities = {}
         for operation in self._operations:
             name = operation.name
+            if name in self._before:
+                self._resolver.keep_former_names(outlines[name], self._before[name])
             try:
                 capabilities[name] = self._resolver.resolve(
                     outlines[name], operation, fresh[name].id
@@ -271,7 +268,9 @@ def _matches(operation: Operation, outline: Outline, namer: FieldNamer) -> Itera
             if not (slot := outline.slots[role].get(path)):
                 continue
             verdict = namer.verdicts[operation.name, role, path]
-            if slot.field != verdict.field:
+            if slot.field != verdict.field or (verdict.basis == "own") != (
+                slot.field in outline.fields
+            ):
                 verdict = FieldMatch(slot.field, "chosen", None, ())
             yield Match(
                 operation=operation.name,
@@ -298,12 +297,6 @@ def _review_warnings(
         yield f"No price was given, so each call costs {default_price}. Set one with --price."
     yield from _presumed_effects(draft, manifest, operations)
     yield from _unpriced_meters(manifest, operations)
-    if len(draft.proposed_fields) > limits.PROPOSALS_PER_ACCOUNT:
-        yield (
-            f"An account may have {limits.PROPOSALS_PER_ACCOUNT:,} proposals waiting, and this has "
-            f"{len(draft.proposed_fields):,}. Begin with some operations, by --only. Once their "
-            "fields are approved, add more by --include."
-        )
 
 
 def _presumed_effects(

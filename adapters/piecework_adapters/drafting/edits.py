@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidManifest, quoted
+from piecework_schemas.fields import OwnField
 from piecework_schemas.imports import Baseline, Difference, ImportRequest, Outline, Role, Slot
 from piecework_schemas.manifests import Capability, Manifest, entry_of
 
@@ -62,10 +64,11 @@ def head_of(manifest: Manifest, routes: Routes) -> _Plain:
     """The manifest without its name, its capabilities and their routes."""
     head: _Plain = wire.to_plain(manifest)
     del head["capabilities"], head["name"]
+    head.pop("fields", None)
     return head | {"runtime": routes.settings_in(head["runtime"])}
 
 
-def _outline_of(capability: Capability, route: _Plain) -> Outline:
+def _outline_of(capability: Capability, route: _Plain, for_all: Iterable[OwnField]) -> Outline:
     slots: dict[Role, dict[str, Slot]] = {"input": {}, "output": {}}
     for key, (role, required) in _LISTS.items():
         for field in getattr(capability, key):
@@ -74,7 +77,19 @@ def _outline_of(capability: Capability, route: _Plain) -> Outline:
             # Two outputs may be read from one path.
             place = f"{path} {field}" if path in slots[role] else path
             slots[role][place] = Slot(field, path, required, entry.type, entry.unit)
-    return Outline(id=capability.id, terms=terms_of(capability), slots=slots, route=route)
+    fields = {each.name: each for each in (*for_all, *(capability.fields or ()))}
+    outline = Outline(
+        id=capability.id, terms=terms_of(capability), slots=slots, route=route, fields=fields
+    )
+    outline.fields = used_fields(outline)
+    return outline
+
+
+def used_fields(outline: Outline) -> dict[str, OwnField]:
+    """The own fields of its slots, in their order, and then the former names of the others."""
+    names = dict.fromkeys(slot.field for each in outline.slots.values() for slot in each.values())
+    own = {name: outline.fields[name] for name in names if name in outline.fields}
+    return own | {name: each for name, each in outline.fields.items() if each.same_as in names}
 
 
 def terms_of(capability: Capability) -> _Plain:
@@ -82,7 +97,11 @@ def terms_of(capability: Capability) -> _Plain:
     plain: _Plain = wire.to_plain(capability)
     if capability.streams:
         plain["streams"] = entry_of(capability.streams, capability.mapping).path or plain["streams"]
-    return {key: value for key, value in plain.items() if key not in (*_LISTS, "id", "mapping")}
+    return {
+        key: value
+        for key, value in plain.items()
+        if key not in (*_LISTS, "id", "mapping", "fields")
+    }
 
 
 def capability_of(outline: Outline) -> Capability:
@@ -96,7 +115,9 @@ def capability_of(outline: Outline) -> Capability:
     for slot in outline.slots["output"].values():
         if slot.path == path and slot.required and not slot.type:
             plain["streams"] = slot.field
-    return wire.convert(plain, Capability, InvalidManifest)
+    capability = wire.convert(plain, Capability, InvalidManifest)
+    capability.fields = tuple(used_fields(outline).values()) or msgspec.UNSET
+    return capability
 
 
 def _mapping(slots: Mapping[Role, Mapping[str, Slot]]) -> _Plain:
@@ -125,7 +146,9 @@ def by_operation(
     found: dict[str, Outline] = {}
     others = []
     for capability in sorted(edited.capabilities, key=lambda each: each.id not in by_id):
-        outline = _outline_of(capability, routes.route_in(runtime, capability.id))
+        outline = _outline_of(
+            capability, routes.route_in(runtime, capability.id), edited.fields or ()
+        )
         name = by_id.get(capability.id) or by_route.get(_spelling(outline.route))
         if name is None or name in found:
             others.append(outline)
@@ -156,6 +179,8 @@ def merged(base: Any, edited: Any, fresh: Any, conflicts: list[_KeyPath], at: _K
 def merged_outline(
     base: Outline, edited: Outline, fresh: Outline, conflicts: list[_KeyPath]
 ) -> Outline:
+    # A field that was edited out of the slots may have to come back, and keeps its definition.
+    edited = replace(edited, fields=_unused(base, edited) | edited.fields)
     was, ours, theirs = map(msgspec.to_builtins, (base, edited, fresh))
     outline = msgspec.convert(merged(was, ours, theirs, conflicts), Outline)
     for role, slots in base.slots.items():
@@ -166,6 +191,11 @@ def merged_outline(
                 # No call would succeed without it, even if it was edited out while optional.
                 outline.slots[role].setdefault(place, slot)
     return outline
+
+
+def _unused(base: Outline, edited: Outline) -> dict[str, OwnField]:
+    used = {slot.field for slots in edited.slots.values() for slot in slots.values()}
+    return {name: field for name, field in base.fields.items() if name not in used}
 
 
 def merged_head(
@@ -210,7 +240,10 @@ def differences(before: Mapping[str, Outline], after: Mapping[str, Outline]) -> 
     ]
     for name, outline in after.items():
         if name in before:
-            found += changes(outline.id, *map(msgspec.to_builtins, (before[name], outline)))
+            kept_fields = {k: v for k, v in outline.fields.items() if k in before[name].fields}
+            was = replace(before[name], fields={k: before[name].fields[k] for k in kept_fields})
+            pair = (was, replace(outline, fields=kept_fields))
+            found += changes(outline.id, *map(msgspec.to_builtins, pair))
         else:
             found.append(Difference("added", outline.id, f"the operation {quoted(name)}"))
     return found

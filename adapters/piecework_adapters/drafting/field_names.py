@@ -1,34 +1,16 @@
-"""Names each of an agent's fields: after a sure match in the dictionary, or as a new proposal.
+"""Names each of an agent's fields: after a sure match in the dictionary, or else as its own."""
 
-A proposal's name starts with the agent's, because `id` or `query` means something different to each
-agent.
-"""
-
-from collections.abc import Iterator, Mapping
-from itertools import count, islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
 
 from piecework_adapters.connectors.agents import ForeignField, Operation
 from piecework_adapters.drafting.context import DraftContext
 from piecework_adapters.drafting.matching import SURE, Matcher
-from piecework_adapters.drafting.names import (
-    overlap,
-    prose,
-    shortened,
-    snake_case,
-    with_hash,
-    words_in,
-)
-from piecework_schemas.fields import FieldProposal, fingerprint
-from piecework_schemas.imports import Basis, Role, Slot, Suggestion
-
-_PREFIX_CHARS = 20
-_NOISE = {"a2a", "actor", "agent", "api", "mcp", "openapi", "server", "service", "swagger", "the"}
-#: Without a description, nothing says that two operations mean the same by these.
-_IDENTIFIERS = {"id", "ids", "uuid", "key"}
-_SAME_MEANING = 0.5
-_MARKED_NAMES = 8
-_VARIANTS = 50
+from piecework_adapters.drafting.names import prose, shortened, snake_case, with_hash, words_in
+from piecework_schemas import wire
+from piecework_schemas.fields import OwnField, fingerprint
+from piecework_schemas.imports import Basis, Outline, Role, Slot, Suggestion
 
 
 class FieldMatch(NamedTuple):
@@ -53,160 +35,84 @@ def foreign_fields(operation: Operation) -> dict[Role, dict[str, ForeignField]]:
 
 
 class FieldNamer:
-    def __init__(self, listing: str, context: DraftContext) -> None:
-        self._listing = listing
-        self._prefix = _prefix(listing)
+    def __init__(self, context: DraftContext) -> None:
         self._context = context
         self._matcher = Matcher(context.approved)
-        self.proposals: dict[str, FieldProposal] = {}
         #: By operation, role and path.
         self.verdicts: dict[tuple[str, Role, str], FieldMatch] = {}
-        #: The names given so far to fields with the same original name and schema.
-        self._variants: dict[tuple[str, bytes], list[str]] = {}
-        #: Keyed by `id()`, since readers share schemas. The schema is kept so that its id is not
-        #: reused.
-        self._fingerprints: dict[int, tuple[object, bytes]] = {}
 
-    def slots(
-        self, operation: Operation, earlier: Mapping[Role, Mapping[str, Slot]]
-    ) -> dict[Role, dict[str, Slot]]:
-        """Names an operation's fields.
-
-        Each keeps its `earlier` name while its schema is unchanged.
-        """
+    def fill(self, outline: Outline, operation: Operation, earlier: Outline | None) -> None:
+        """Gives the outline its slots and own fields. Each keeps the name that it had `earlier`."""
         context = words_in(f"{snake_case(operation.name)} {operation.description[:300]}")
-        slots: dict[Role, dict[str, Slot]] = {"input": {}, "output": {}}
-        paths = _Paths()
+        taken = _Taken()
         for role, fields in foreign_fields(operation).items():
             for path, foreign in fields.items():
-                former = earlier.get(role, {}).get(path)
-                verdict = self._verdict(
-                    FieldLocation(operation, role, foreign), context, former, paths
-                )
+                place = FieldLocation(operation, role, foreign)
+                verdict = self._verdict(place, context, earlier, taken)
                 self.verdicts[operation.name, role, path] = verdict
-                paths[verdict.field] = path
-                slots[role][path] = Slot(verdict.field, path, foreign.required)
-        return slots
+                if verdict.basis == "own" and verdict.field not in taken:
+                    outline.fields[verdict.field] = self.definition(verdict.field, place)
+                    taken.own.add(verdict.field)
+                taken[verdict.field] = foreign
+                outline.slots[role][path] = Slot(verdict.field, path, foreign.required)
 
-    def definition(self, name: str, operation: Operation, foreign: ForeignField) -> FieldProposal:
-        return FieldProposal(name, self._description(operation, foreign), foreign.schema)
+    def definition(self, name: str, place: FieldLocation) -> OwnField:
+        operation, role, foreign = place
+        described = prose(foreign.description)
+        description = described or prose(f'The {role} "{foreign.name}" of {operation.name}.')
+        schema = foreign.schema
+        # A manifest holds a schema five levels down.
+        if wire.is_too_deep([[[[[schema]]]]]):
+            schema = {"type": schema["type"]} if "type" in schema else {}
+        return OwnField(name, description, schema, own=name in self._context.approved)
 
     def _verdict(
-        self, place: FieldLocation, context: set[str], former: Slot | None, paths: "_Paths"
+        self, place: FieldLocation, context: set[str], earlier: Outline | None, taken: "_Taken"
     ) -> FieldMatch:
-        found, path = self._matcher.suggest(place.foreign, place.role, context), place.foreign.path
-        found = [each for each in found if paths.allows(each.field, path)]
+        foreign, approved = place.foreign, self._context.approved
+        found = self._matcher.suggest(foreign, place.role, context)
+        found = [each for each in found if taken.allows(each.field, foreign, is_own=False)]
         sure = next((each for each in found if each.confidence >= SURE), None)
-        name = former and self._kept(former.field, place, paths)
-        if sure and name in (None, sure.field):
+        slot = earlier.slots[place.role].get(foreign.path) if earlier else None
+        was_own = bool(earlier and slot and slot.field in earlier.fields)
+        shared = approved.get(slot.field) if slot and not was_own else None
+        if sure and not was_own and (not shared or shared.name == sure.field):
             return FieldMatch(sure.field, sure.basis, sure.confidence, ())
-        name = name or self._name(place, paths)
-        others = tuple(each for each in found if each.field != name)
-        if name in self._context.approved:
-            return FieldMatch(name, "name", 1.0, others)
-        return FieldMatch(name, "proposed", None, others)
+        is_unchanged = shared and fingerprint(shared.schema) == fingerprint(foreign.schema)
+        if shared and is_unchanged and taken.allows(shared.name, foreign, is_own=False):
+            others = tuple(each for each in found if each.field != shared.name)
+            return FieldMatch(shared.name, "name", 1.0, others)
+        names = _names(place, slot.field if slot and (was_own or shared) else None)
+        name = next(name for name in names if taken.allows(name, foreign, is_own=True))
+        return FieldMatch(name, "own", None, tuple(found))
 
-    def _kept(self, name: str, place: FieldLocation, paths: "_Paths") -> str | None:
-        known = self._context.known(name)
-        if (
-            known
-            and self._has_schema(known, place)
-            and paths.allows(known.name, place.foreign.path)
-        ):
-            return known.name
-        return None
 
-    def _name(self, place: FieldLocation, paths: "_Paths") -> str:
-        key = (snake_case(place.foreign.name), self._fingerprint(place.foreign.schema))
-        variants = self._variants.setdefault(key, [])
-        name = self._existing(variants[:_VARIANTS], place, paths)
-        if not name:
-            names = list(islice(self._names(place, paths), _MARKED_NAMES))
-            name = self._existing(names, place, paths) or self._propose(place, paths)
-            variants.append(name)
-        return name
+class _Taken(dict[str, ForeignField]):
+    """The fields of one capability so far. An input and an output can be one, if they are alike."""
 
-    def _existing(self, names: list[str], place: FieldLocation, paths: "_Paths") -> str | None:
-        for name in names:
-            known = self.proposals.get(name) or self._context.known(name)
-            if known and paths.allows(known.name, place.foreign.path) and self._is(known, place):
-                return known.name
-        return None
+    def __init__(self) -> None:
+        super().__init__()
+        self.own: set[str] = set()
 
-    def _propose(self, place: FieldLocation, paths: "_Paths") -> str:
-        name = next(
-            name
-            for name in self._names(place, paths)
-            if self._context.is_free(name) and name not in self.proposals and name not in paths
-        )
-        self.proposals[name] = self.definition(name, place.operation, place.foreign)
-        return name
-
-    def _names(self, place: FieldLocation, paths: "_Paths") -> Iterator[str]:
-        """Candidate names, best first.
-
-        Only finitely many are taken, so a search for a free one ends.
-        """
-        operation, role, foreign = place
-        own = snake_case(foreign.name) or with_hash("field", foreign.name)
-        plain, stem = self._prefixed(own), snake_case(operation.name)
-        for scope in (f"{stem}_",) if _is_vague(foreign) else ("", f"{stem}_"):
-            yield (name := self._prefixed(snake_case(scope + own)))
-            if role == "output" and name in paths:
-                yield self._prefixed(snake_case(f"{scope}result_{own}"))
-        source = f"{self._context.account} {operation.name} {role} {foreign.path}"
-        yield from (with_hash(plain, f"{source} {number}") for number in count())
-
-    def _prefixed(self, name: str) -> str:
-        has_it = name.startswith(f"{self._prefix}_")
-        return shortened(name if has_it else f"{self._prefix}_{name}")
-
-    def _is(self, known: FieldProposal, place: FieldLocation) -> bool:
-        """Whether it is the same field. In one agent, a name of several words has one meaning."""
-        if not self._has_schema(known, place):
-            return False
-        name = snake_case(place.foreign.name)
-        if "_" in name and known.name in self.proposals:
+    def allows(self, name: str, foreign: ForeignField, *, is_own: bool) -> bool:
+        if not (other := self.get(name)):
             return True
-        description = self._description(place.operation, place.foreign)
-        if description == known.description:
-            return True
-        if not place.foreign.description.strip():
+        if other.path != foreign.path or is_own != (name in self.own):
             return False
-        ours, theirs = (words_in(text[:300]) for text in (description, known.description))
-        return overlap(ours - {name}, theirs - {name}) > _SAME_MEANING
-
-    def _has_schema(self, known: FieldProposal, place: FieldLocation) -> bool:
-        same = self._fingerprint(known.schema) == self._fingerprint(place.foreign.schema)
-        return same and known.unit is None
-
-    def _fingerprint(self, schema: dict[str, Any]) -> bytes:
-        if id(schema) not in self._fingerprints:
-            self._fingerprints[id(schema)] = (schema, fingerprint(schema))
-        return self._fingerprints[id(schema)][1]
-
-    def _description(self, operation: Operation, foreign: ForeignField) -> str:
-        if described := prose(foreign.description):
-            return described
-        owner = f'"{operation.name}" of {self._listing}' if _is_vague(foreign) else self._listing
-        return prose(f'What {owner} calls "{foreign.name}".')
+        return not is_own or fingerprint(other.schema) == fingerprint(foreign.schema)
 
 
-class _Paths(dict[str, str]):
-    """The path of each field of a capability so far. A field has one path, as input or output."""
+def _names(place: FieldLocation, earlier: str | None) -> Iterator[str]:
+    """Candidate names, best first."""
+    _, role, foreign = place
+    if earlier:
+        yield earlier
+    natural = _as_name(foreign.name) or with_hash("field", foreign.name)
+    yield natural
+    yield _as_name(f"result {natural}" if role == "output" else foreign.path) or natural
+    yield from (with_hash(natural, f"{role} {foreign.path} {number}") for number in count())
 
-    def allows(self, field: str, path: str) -> bool:
-        return self.get(field, path) == path
 
-
-def _is_vague(foreign: ForeignField) -> bool:
-    return snake_case(foreign.name) in _IDENTIFIERS and not foreign.description.strip()
-
-
-def _prefix(listing: str) -> str:
-    words = snake_case(listing).split("_")
-    prefix, *more = [word for word in words if word not in _NOISE] or words
-    for word in more[:1]:
-        if len(f"{prefix}_{word}") <= _PREFIX_CHARS:
-            prefix = f"{prefix}_{word}"
-    return (prefix if prefix[0].isalpha() else f"x{prefix}")[:_PREFIX_CHARS]
+def _as_name(text: str) -> str:
+    name = snake_case(text)
+    return shortened(f"field_{name}" if name[:1].isdigit() else name)

@@ -36,6 +36,7 @@ _COMMON = 200
 _TEXT_CHARS = 300
 #: Qualifiers that do not change a noun's meaning.
 _NEUTRAL = words_in("input output given some this full raw original optional required new your")
+_FIGURES = {"n", "num", "number", "count", "total", "amount", "size", "length", "score", "value"}
 _Score = tuple[float, Basis]
 
 
@@ -152,10 +153,20 @@ def fit(foreign: ForeignField, role: Role, field: FieldProposal) -> Fit | None:
         return Fit(unit_doubt or _rule_doubt(foreign.schema, role, field.schema), unit=unit)
     if theirs is None or ours is None:
         return Fit("One of the two has no single type.")
+    if (role, theirs) == ("output", "string") and not _may_be_a_figure(foreign, field):
+        return None
     if {theirs, ours} <= set(get_args(SimpleType)):
         doubt = f"The agent's type is {theirs}, and the field's is {ours}."
         return Fit(doubt, cast(SimpleType, theirs), unit)
     return None
+
+
+def _may_be_a_figure(foreign: ForeignField, field: FieldProposal) -> bool:
+    """Whether a text that an agent gives could be a number or a switch, rather than prose."""
+    if not foreign.schema.keys().isdisjoint(("pattern", "format", "enum")):
+        return True
+    words = set(snake_case(foreign.name).split("_"))
+    return not words.isdisjoint(_FIGURES.union(field.name.split("_")) - {"text"})
 
 
 def type_of(schema: Any) -> str | None:

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
-from piecework_adapters.connectors.agents import ForeignAgent
+from piecework_adapters.connectors.agents import ForeignAgent, Operation
 from piecework_schemas import limits
 from piecework_schemas.imports import ImportRequest
 from piecework_schemas.words import tokens_in
@@ -78,12 +78,12 @@ def listing_name(request: ImportRequest, agent: ForeignAgent) -> str:
     return name if len(name) <= _NAME_CHARS else name[: _NAME_CHARS + 1].rsplit("-", 1)[0]
 
 
-def stems_of(names: Iterable[str], earlier: Mapping[str, str]) -> dict[str, str]:
+def stems_of(operations: Iterable[Operation], earlier: Mapping[str, str]) -> dict[str, str]:
     """Each operation's part of its id.
 
     It does not depend on their order, or change when more are added.
     """
-    plain = {name: snake_case(name) for name in names}
+    plain = {each.name: snake_case(each.short_name or each.name) for each in operations}
     kept = {name: earlier[name] for name in plain if name in earlier}
     claims = Counter(stem for name, stem in plain.items() if name not in kept)
     taken = set(kept.values())

@@ -90,6 +90,7 @@ from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.moderation import Moderation
+from piecework.server.oversight.proposal_notices import ProposalNotices
 from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
 from piecework.server.oversight.rollouts import Rollouts
@@ -338,7 +339,10 @@ class Marketplace:
             self.settings, database, self.authenticator, clock, self.deployment.secret, release_slot
         )
         self.fields = FieldQueries(database, cache, dictionary)
-        self.proposals = proposals.Proposals(cache, clock, dictionary, self.models, require_storage)
+        notices = ProposalNotices(self.settings, self.webhooks)
+        self.proposals = proposals.Proposals(
+            cache, clock, dictionary, self.models, require_storage, notices.announce
+        )
         self.field_reviews = FieldReviews(cache, clock, dictionary, catalog)
         self.releases = Releases(
             database=database,

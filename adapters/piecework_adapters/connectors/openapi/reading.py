@@ -54,6 +54,12 @@ class _PathOperation(NamedTuple):
     def id(self) -> str:
         return as_str(as_dict(self.operation).get("operationId"))
 
+    @property
+    def function_name(self) -> str | None:
+        """FastAPI makes an id of the function's name, the path and the method."""
+        added = re.sub(r"\W", "_", f"{self.path}_{self.method.lower()}")
+        return self.id.removesuffix(added) if self.id.endswith(added) else None
+
 
 class _Document:
     def __init__(self, document: dict[str, Any], source: Source) -> None:
@@ -132,6 +138,7 @@ class _Document:
         )
         return Operation(
             name=name,
+            short_name=entry.function_name,
             description=_description(operation) or _description(entry.item),
             inputs=inputs.fields,
             outputs=outputs.fields,

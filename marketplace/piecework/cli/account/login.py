@@ -14,8 +14,9 @@ _MAX_KEY_BYTES = 4_096
 
 @click.command()
 @click.argument("url", required=False)
+@click.option("--sign-up", "new_name", metavar="NAME", help="Open a new account, and use its key.")
 @json_option
-def login(url: str | None, as_json: bool) -> None:
+def login(url: str | None, new_name: str | None, as_json: bool) -> None:
     """Save a marketplace's address and your API key.
 
     It asks for the key, or reads it from standard input, and checks it. URL is by default the
@@ -25,6 +26,7 @@ def login(url: str | None, as_json: bool) -> None:
     \b
     Examples:
       piecework login https://market.example.com
+      piecework login https://market.example.com --sign-up north
       piecework login < ~/.piecework/operator.key
     """
     from piecework.cli.saved_login import Login, effective_login, login_file, save_login
@@ -34,7 +36,10 @@ def login(url: str | None, as_json: bool) -> None:
     url = (url or effective_login(os.environ).url).strip().rstrip("/")
     if is_unencrypted(url):
         print_warning(f"{url} is not https, so whoever is on the way can read your key.")
-    given, file = Login(url, _read_key(url)), login_file(os.environ)
+    file = login_file(os.environ)
+    if new_name and file.exists():
+        raise click.UsageError(f"{file} has a key, which would be lost. Keep it, then log out.")
+    given = Login(url, _sign_up(url, new_name) if new_name else _read_key(url))
     with Client(given.url, given.api_key) as client:
         name = client.account().name
     save_login(file, given)
@@ -61,6 +66,14 @@ def logout(as_json: bool) -> None:
     file.unlink(missing_ok=True)
     sentence = f"Deleted {file}." if was_saved else "No login was saved."
     print_done(sentence, {"file": str(file), "deleted": was_saved}, as_json)
+
+
+def _sign_up(url: str, name: str) -> str:
+    from piecework.sdk.client.sync_client import Client
+    from piecework_schemas.accounts import NewAccount
+
+    with Client(url, "") as client:
+        return client.request("POST", "/v1/sign-up", NewAccount, body={"name": name}).api_key
 
 
 def _read_key(url: str) -> str:

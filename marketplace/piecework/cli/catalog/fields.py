@@ -1,12 +1,20 @@
 """The `fields` commands: reading the dictionary, proposing fields, and the operator's decisions."""
 
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from piecework.cli.api import connect, list_items_at, request, take
 from piecework.cli.options import FILE, account_option, json_option, limit_option
-from piecework.cli.output import print_details, print_json, print_list, print_table, shortened
+from piecework.cli.output import (
+    print_details,
+    print_done,
+    print_json,
+    print_list,
+    print_table,
+    shortened,
+)
 from piecework.cli.terminal import show_progress
 
 if TYPE_CHECKING:
@@ -172,6 +180,20 @@ def approve(name: str, as_json: bool) -> None:
       piecework fields approve shoe_size
     """
     _decide(name, "approve", None, as_json)
+
+
+@fields.command()
+@click.argument("name", metavar="FIELD")
+@json_option
+def withdraw(name: str, as_json: bool) -> None:
+    """Take back your own proposal.
+
+    \b
+    Examples:
+      piecework fields withdraw shoe_size
+    """
+    request("DELETE", NoneType, "proposals", name)
+    print_done(f"Withdrew {name}.", {"name": name, "withdrawn": True}, as_json)
 
 
 @fields.command()

@@ -124,8 +124,7 @@ def import_(
     """Turn a foreign agent into a listing, or update one.
 
     KIND is a2a, mcp, openapi, openai or apify. SOURCE is a file or a URL, or for mcp the command
-    of a stdio server after "--". New fields are proposed, and the listing goes live by itself
-    once the operator has approved them.
+    of a stdio server after "--". The listing is live at once, and its fields keep their names.
 
     \b
     Examples:

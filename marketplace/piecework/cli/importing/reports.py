@@ -17,8 +17,8 @@ def print_import(imported: Imported, manifest_file: Path | None) -> None:
     _section(("CAPABILITY", "PRICE", "EFFECTS", "NEEDS"), offers)
     _section(("MATCHED", "FIELD", "BY", "CONFIDENCE"), _matched(imported.matches))
     _section(("NOT APPLIED", "MAY BE", "CONFIDENCE", "DOUBT"), _doubtful(imported.matches))
-    proposals = [(each.name, shortened(each.description)) for each in imported.proposed_fields]
-    _section(("NEW FIELD", "DESCRIPTION"), proposals)
+    own = {it.name: shortened(it.description) for each in capabilities for it in each.fields or ()}
+    _section(("OWN FIELD", "DESCRIPTION"), list(own.items()))
     _section(("SKIPPED", "REASON"), [(each.name, each.reason) for each in imported.skipped])
     changes = [(each.action, each.capability, each.detail) for each in imported.changes]
     _section(("SINCE LAST TIME", "CAPABILITY", "WHAT"), changes)
@@ -54,7 +54,7 @@ def _print_outcome(imported: Imported, manifest_file: Path | None) -> None:
 
 
 def _matched(matches: list[Match]) -> list[tuple[object, ...]]:
-    applied = (each for each in matches if each.basis != "proposed")
+    applied = (each for each in matches if each.basis != "own")
     rows = ((m.name, m.field, m.basis, m.confidence and f"{m.confidence:.2f}") for m in applied)
     return list(dict.fromkeys(rows))
 

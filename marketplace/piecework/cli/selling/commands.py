@@ -1,8 +1,6 @@
 """The `init`, `check`, `publish`, `run` and `bridge` commands."""
 
 import os
-import time
-from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from piecework.cli.api import connect, listing_name, request
+from piecework.cli.api import connect
 from piecework.cli.install import require_full_install
 from piecework.cli.options import FILE, json_option
 from piecework.cli.output import print_json, print_warning
@@ -42,7 +40,6 @@ async def count(text: str) -> dict[str, int]:
 if __name__ == "__main__":
     agent.run()
 '''
-_POLL_SECONDS = 1
 
 
 @click.command()
@@ -222,24 +219,4 @@ def bridge(file: str, command: tuple[str, ...], capacity: int) -> None:
     from piecework.sdk.agent.agent import serve_until_signalled
 
     manifest = read_manifest(file)
-    _wait_for_fields(manifest.name)
     serve_until_signalled(partial(serve_bridged, manifest, command, os.environ, capacity))
-
-
-def _wait_for_fields(name: str) -> None:
-    """An import that has stalled is not waited for: publishing then says what is missing."""
-    from piecework_schemas.errors import NotFound
-    from piecework_schemas.imports import ImportedListing
-
-    listing = listing_name(name)
-
-    def is_waiting() -> bool:
-        with suppress(NotFound):
-            found = request("GET", ImportedListing, "imports", *listing.split("/"))
-            return found.status == "waiting"
-        return False
-
-    if is_waiting():
-        click.echo(f"Waiting for the operator to approve the fields of {listing}.", err=True)
-        while is_waiting():
-            time.sleep(_POLL_SECONDS)

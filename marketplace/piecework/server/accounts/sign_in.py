@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import asdict
 from sqlalchemy import Row, delete, or_, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -23,7 +24,7 @@ from piecework.server.db.tables.signin import logins
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.settings import Settings
 from piecework_schemas import limits, wire
-from piecework_schemas.accounts import ALL_SCOPES, AccountRequest, SignInLink
+from piecework_schemas.accounts import ALL_SCOPES, AccountRequest, NewAccount, SignInLink
 from piecework_schemas.errors import Forbidden, InvalidRequest, Unauthenticated
 
 log = logging.getLogger(__name__)
@@ -114,9 +115,7 @@ class SignIn:
 
     async def sign_up(self, name: str, password: str, email: str, address: str) -> Cookies:
         """The account has no credit, and waits to be admitted as a seller."""
-        if not await self.is_sign_up_open():
-            raise Forbidden("Sign-up is closed. Ask the operator for an account.")
-        asked = wire.convert({"name": _normalized_name(name), "admitted": False}, AccountRequest)
+        asked = await self._asked_for(name)
         checked_email = _checked_email(email)
         await self._count_try_from(address)
         hashed = await self._passwords.hashed(password)
@@ -126,6 +125,20 @@ class SignIn:
             cookies = await self._begin(connection, account.id, account.name, hashed)
         self._background.spawn(self._mail_link(account.name, "confirm"))
         return cookies
+
+    async def sign_up_for_key(self, name: str, address: str) -> NewAccount:
+        """Likewise, but with a key in place of a password."""
+        asked, now = await self._asked_for(name), self._clock.now()
+        await self._count_try_from(address)
+        async with self._database.transaction() as connection:
+            account = await accounts.register(connection, asked, now)
+            key = await keys.issue(connection, account.id, "first key", ALL_SCOPES, now)
+        return NewAccount(**asdict(account), api_key=key.api_key)
+
+    async def _asked_for(self, name: str) -> AccountRequest:
+        if not await self.is_sign_up_open():
+            raise Forbidden("Sign-up is closed. Ask the operator for an account.")
+        return wire.convert({"name": _normalized_name(name), "admitted": False}, AccountRequest)
 
     async def sign_in(self, name: str, password: str, client: SignInClient) -> Cookies:
         name = _normalized_name(name)

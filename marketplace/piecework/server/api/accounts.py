@@ -21,6 +21,7 @@ from piecework_schemas.accounts import (
     SignInLink,
     SignInLinkRequest,
     SignUp,
+    SignUpRequest,
 )
 from piecework_schemas.pages import Page
 
@@ -123,6 +124,13 @@ async def get_sign_up(request: ApiRequest) -> SignUp:
     return SignUp(await request.market.sign_in.is_sign_up_open())
 
 
+@post("/v1/sign-up", public=True, takes=SignUpRequest)
+async def sign_up(request: ApiRequest) -> NewAccount:
+    """Opens an account with no credit, and shows its first key this once, if sign-up is open."""
+    asked = await request.read(SignUpRequest)
+    return await request.market.sign_in.sign_up_for_key(asked.name, request.address)
+
+
 @put("/v1/sign-up", takes=SignUp)
 async def set_sign_up(request: ApiRequest) -> SignUp:
     """Opens or closes sign-up. For the operator."""
@@ -147,5 +155,5 @@ ROUTES = (
         get_own_key,
         revoke_key,
     ),
-    *tagged("Signing in", create_sign_in_link, get_sign_up, set_sign_up),
+    *tagged("Signing in", create_sign_in_link, get_sign_up, sign_up, set_sign_up),
 )

@@ -3,7 +3,7 @@
 import asyncio
 from typing import get_args
 
-from litestar import Response, get, patch, post
+from litestar import Response, delete, get, patch, post
 from litestar.params import FromPath
 
 from piecework.rules.dictionary import require_valid_file
@@ -92,6 +92,12 @@ async def list_proposals(request: ApiRequest) -> Page[Proposal]:
     return await request.market.proposals.queue(request.caller, request.page_request(), proposer)
 
 
+@delete("/v1/proposals/{name:str}")
+async def withdraw_proposal(request: ApiRequest, name: FromPath[str]) -> None:
+    """Takes back the account's own proposal, which frees its name."""
+    await request.market.proposals.withdraw(request.caller, name)
+
+
 @post(f"{_FIELD}/approve", status_code=200)
 async def approve_field(request: ApiRequest, name: FromPath[str]) -> Field:
     """Approves a proposal. For the operator."""
@@ -171,6 +177,7 @@ ROUTES = tagged(
     list_field_usage,
     propose_field,
     list_proposals,
+    withdraw_proposal,
     approve_field,
     approve_fields,
     reject_field,

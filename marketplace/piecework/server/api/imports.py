@@ -23,18 +23,16 @@ _IMPORT = "/v1/imports/{account:str}/{name:str}"
 _CREDENTIAL = f"{LISTING}/upstream-credential"
 
 
-@post("/v1/imports", takes=ImportRequest, also=[200, 202])
+@post("/v1/imports", takes=ImportRequest, also=[200])
 async def import_agent(request: ApiRequest) -> Response[Imported]:
-    """Imports a foreign agent: 201 if it is live, 202 if it waits for fields, 200 for a dry run."""
+    """Imports a foreign agent: 201 once it is live, or 200 for a dry run."""
     request.caller.require("sell")
     body = await request.read_bytes(limits.IMPORT_REQUEST_BYTES)
     asked = await asyncio.to_thread(wire.decode, body, ImportRequest)
     imported = await request.market.importer.run(request.caller, asked)
     if not (listing := imported.listing):
         return JsonResponse(imported, 200)
-    return JsonResponse(
-        imported, 201 if listing.status == "live" else 202, f"/v1/imports/{listing.name}"
-    )
+    return JsonResponse(imported, 201, f"/v1/imports/{listing.name}")
 
 
 @get("/v1/imports", reads=PAGED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from msgspec.structs import asdict, replace
+from sqlalchemy import delete
 
 from piecework.rules.dictionary import require_distinct_aliases
 from piecework.rules.starter import starter_fields
@@ -14,13 +15,14 @@ from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.clock import Clock
 from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.db.tables.market import field_events, fields
 from piecework.server.dictionary.changes import DictionaryChange
-from piecework.server.dictionary.dictionary import Dictionary, FieldEntry
+from piecework.server.dictionary.dictionary import IN_USE, Dictionary, FieldEntry
 from piecework.server.dictionary.near_duplicates import near_duplicates
 from piecework.server.llm import Models
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, InvalidRequest, NotFound, TooLarge, quoted
-from piecework_schemas.fields import Field, FieldProposal, Proposal
+from piecework_schemas.fields import Field, FieldProposal, NearDuplicate, Proposal
 from piecework_schemas.pages import Page
 
 #: How long a proposal that nobody reviews keeps others from proposing its name.
@@ -35,9 +37,11 @@ class Proposals:
     models: Models
     #: Raises if an account, by id, may not store this many more bytes.
     require_storage: Callable[[str, int], Awaitable[None]]
+    #: Tells the operator of a new proposal, in the transaction that stores it.
+    announce: Callable[[Change, Proposal], Awaitable[None]]
 
     async def submit(self, caller: Caller, proposal: FieldProposal, *, dry_run: bool) -> Proposal:
-        """A proposal cannot be taken back, so a dry run shows its near-duplicates first."""
+        """A dry run only shows its near-duplicates."""
         caller.require("sell")
         dictionary, now = self.dictionary, self.clock.now()
         if fault := await dictionary.checker.schema_fault(
@@ -45,12 +49,27 @@ class Proposals:
         ):
             raise InvalidRequest(f"schema: {fault}")
         require_distinct_aliases(proposal)
+        entry = FieldEntry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)
         if not dry_run:
             await self.require_storage(caller.account_id, len(wire.encode(proposal)))
             async with self.cache.change() as change:
                 await propose(DictionaryChange(change, dictionary, caller, now), proposal)
-        entry = FieldEntry(Field(**asdict(proposal)), caller.account_id, caller.account_name, now)
+                if not caller.operator:
+                    await self.announce(change, _as_proposal(entry, []))
         return (await self._for_review([entry], caller))[0]
+
+    async def withdraw(self, caller: Caller, name: str) -> None:
+        """Deletes the account's waiting or rejected proposal, with its history."""
+        caller.require("sell")
+        async with self.cache.change() as change:
+            entry = self.dictionary.entry(name)
+            if not entry or entry.proposed_by != caller.account_id:
+                raise NotFound(f"This account has proposed no field {quoted(name)}.")
+            if entry.field.status in IN_USE:
+                raise Conflict(f'"{name}" is approved, and may be in use. It cannot be withdrawn.')
+            await change.connection.execute(delete(field_events).filter_by(field=name))
+            await change.connection.execute(delete(fields).filter_by(name=name))
+            await change.touch("field", name)
 
     async def queue(
         self, caller: Caller, window: PageRequest, proposer: str | None = None
@@ -78,27 +97,24 @@ class Proposals:
     async def approved(self, caller: Caller, window: PageRequest) -> Page[Field]:
         """The fields in use that the caller's account proposed."""
         await self.cache.refresh()
-        fields = (
+        own = (
             entry.field
             for entry in self.dictionary.entries()
             if entry.proposed_by == caller.account_id and entry.is_visible_to(None)
         )
-        return by_name(fields, lambda field: field.name, window, lambda field: field)
+        return by_name(own, lambda field: field.name, window, lambda field: field)
 
     async def _for_review(self, entries: list[FieldEntry], caller: Caller) -> list[Proposal]:
         """Only the operator is shown other proposals among the near-duplicates."""
         statuses = ("approved", "proposed") if caller.operator else ("approved",)
         known = [entry for entry in self.dictionary.entries() if entry.field.status in statuses]
         found = await near_duplicates(entries, known, self.models.embedder)
-        return [
-            Proposal(
-                **asdict(entry.field),
-                proposed_by=entry.proposer,
-                proposed_at=entry.proposed_at,
-                near_duplicates=alike,
-            )
-            for entry, alike in zip(entries, found, strict=True)
-        ]
+        return [_as_proposal(entry, alike) for entry, alike in zip(entries, found, strict=True)]
+
+
+def _as_proposal(entry: FieldEntry, alike: list[NearDuplicate]) -> Proposal:
+    made = {"proposed_by": entry.proposer, "proposed_at": entry.proposed_at}
+    return Proposal(**asdict(entry.field) | made, near_duplicates=alike)
 
 
 async def add_starter_fields(change: Change, dictionary: Dictionary, now: datetime) -> None:
@@ -133,7 +149,7 @@ def _require_released(earlier: FieldEntry, caller: Caller, now: datetime) -> Non
     if earlier.proposed_by == caller.account_id:
         raise Conflict(
             f'This account has proposed "{earlier.name}" already. '
-            "To change the proposal, ask the operator to reject it."
+            f"To change the proposal, first run: piecework fields withdraw {earlier.name}"
         )
     if now < earlier.proposed_at + PROPOSAL_HOLD:
         raise Conflict(

@@ -95,7 +95,7 @@ def _no_import(listing: str) -> NotFound:
 
 
 class WaitingListings:
-    """A background job that publishes each waiting import once its fields are approved."""
+    """A background job that publishes the imports that an earlier release left waiting."""
 
     def __init__(
         self,

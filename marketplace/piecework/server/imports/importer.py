@@ -1,7 +1,6 @@
-"""Runs an import: fetches the description, drafts a manifest, and submits the draft.
+"""Runs an import: fetches the description, drafts a manifest, and publishes it.
 
-The draft's field proposals, credential and manifest are stored in one commit. The listing goes live
-at once, or waits until its fields are approved.
+The manifest and the credential are stored in one commit.
 """
 
 import asyncio
@@ -12,7 +11,6 @@ from typing import Any, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from piecework.server.accounts import accounts
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog.catalog import Catalog
@@ -21,13 +19,10 @@ from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.releases import Releases
 from piecework.server.clock import Clock
-from piecework.server.dictionary import proposals
-from piecework.server.dictionary.changes import DictionaryChange
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.files.unfunded_quota import UnfundedQuota
-from piecework.server.imports import records
 from piecework.server.imports.credentials import UpstreamCredentials, endpoint_of
-from piecework.server.imports.records import FieldDigest, ImportHistory, ImportRecord
+from piecework.server.imports.records import ImportHistory, ImportRecord
 from piecework_adapters.connectors.agents import ForeignAgent
 from piecework_adapters.connectors.origins import origin_of
 from piecework_adapters.drafting import sources
@@ -41,10 +36,8 @@ from piecework_schemas.errors import (
     InvalidManifest,
     InvalidRequest,
     RateLimited,
-    TooLarge,
     quoted,
 )
-from piecework_schemas.fields import FieldProposal
 from piecework_schemas.imports import Baseline, Draft, Imported, ImportRequest
 from piecework_schemas.manifests import Capability, Manifest, Visibility
 
@@ -144,13 +137,11 @@ class Importer:
             for id, by_account in catalog.own_contracts.items()
             if caller.account_id in by_account
         } | catalog.contracts
-        own = replace(caller, operator=False)
-        hidden = (entry for entry in entries if not entry.is_visible_to(own))
         tools = {tool_name(id): id for id in contracts}
         return DraftContext(
-            (entry.field for entry in entries if entry.is_visible_to(own)),
+            (entry.field for entry in entries if entry.is_visible_to(None)),
             account=caller.account_name,
-            reserved=(entry.name for entry in hidden if entry.field.status == "proposed"),
+            is_own_id=partial(catalog.is_own_id, account_name=caller.account_name),
             contracts=contracts,
             breach=partial(_breach, contracts, tools, caller.account_name),
         )
@@ -158,19 +149,12 @@ class Importer:
     async def _submit(self, caller: Caller, request: ImportRequest, draft: Draft) -> Imported:
         manifest = self._publishable(request, draft)
         listing = f"{caller.account_name}/{manifest.name}"
-        awaited = await asyncio.to_thread(
-            lambda: [FieldDigest.of(each) for each in draft.proposed_fields]
-        )
-        if request.credential and awaited:
-            self._credentials.require_confirmed_on_sale(
-                listing, manifest, draft.baseline, request.baseline
-            )
+        problems = await self._publisher.check_values(caller, manifest)
         async with self._cache.change() as change:
-            if unknown := await accounts.first_unknown(change.connection, manifest.shared_with):
-                raise InvalidManifest(f'shared_with: there is no account "{unknown}".')
             draft.manifest = manifest = await self._numbered(change, listing, manifest)
-            await self._propose(change, caller, draft.proposed_fields)
-            record = await self._record(change, caller, manifest, draft, awaited)
+            now = self._clock.now()
+            await self._publisher.publish(change, caller, manifest, now, value_problems=problems)
+            record = await self._record(change, caller, manifest, draft.baseline)
             if request.credential:
                 await self._credentials.put(change, listing, manifest, request.credential)
             included = [draft.baseline.ids[name] for name in draft.baseline.included]
@@ -178,7 +162,6 @@ class Importer:
         return Imported(**asdict(draft), listing=record.view(self._dictionary))
 
     def _publishable(self, request: ImportRequest, draft: Draft) -> Manifest:
-        """Refuses now what publishing would refuse after the operator's review."""
         if not (manifest := draft.manifest):
             reasons = (f" {quoted(each.name)}: {each.reason}" for each in draft.skipped[:3])
             raise InvalidRequest(f"The agent has nothing that can be imported.{''.join(reasons)}")
@@ -202,50 +185,20 @@ class Importer:
         used = await self._catalog.history(change.connection, current.listing.id)
         return replace(manifest, version=_unused(manifest.version, used))
 
-    async def _propose(self, change: Change, caller: Caller, fields: list[FieldProposal]) -> None:
-        def is_new(field: FieldProposal) -> bool:
-            entry = self._dictionary.entry(field.name)
-            return (
-                not entry
-                or entry.proposed_by != caller.account_id
-                or entry.field.status == "rejected"
-            )
-
-        edit = DictionaryChange(change, self._dictionary, caller, self._clock.now())
-        try:
-            await proposals.propose(edit, *filter(is_new, fields))
-        except TooLarge as fault:
-            raise TooLarge(f"{fault.detail} Begin with fewer operations, by --only.") from None
-        except Conflict:
-            raise Conflict("The dictionary changed during the import. Import again.") from None
-
     async def _record(
-        self,
-        change: Change,
-        caller: Caller,
-        manifest: Manifest,
-        draft: Draft,
-        awaited: list[FieldDigest],
+        self, change: Change, caller: Caller, manifest: Manifest, baseline: Baseline
     ) -> ImportRecord:
-        listing = f"{caller.account_name}/{manifest.name}"
-        current = self._catalog.find(listing)
         record = ImportRecord(
-            listing=listing,
+            listing=f"{caller.account_name}/{manifest.name}",
             account_id=caller.account_id,
             version=manifest.version,
-            status="waiting" if awaited else "live",
+            status="live",
             problem=None,
-            replaces_version_id=current.latest.id if current else None,
-            awaited=awaited,
+            replaces_version_id=None,
+            awaited=[],
             imported_at=self._clock.now(),
         )
-        if record.awaited:
-            await _require_room_to_wait(change, record)
-            # This makes every process check the import, in case its last field was just approved.
-            await change.touch("field", record.awaited[0].name)
-        else:
-            await self._publisher.publish(change, caller, manifest, record.imported_at)
-        await self._history.store(change.connection, record, manifest, draft.baseline)
+        await self._history.store(change.connection, record, manifest, baseline)
         return record
 
     async def _visibility_if_keyed(self, listing: str) -> Visibility | None:
@@ -285,16 +238,6 @@ def _unused(version: str, used: Collection[str]) -> str:
         last = None if _DATE.fullmatch(version) else _LAST_NUMBER.fullmatch(version)
         version = f"{last[1]}{int(last[2]) + 1}" if last else f"{version[:50]}+1"
     return version
-
-
-async def _require_room_to_wait(change: Change, record: ImportRecord) -> None:
-    others = await records.count_others_waiting(
-        change.connection, record.account_id, record.listing
-    )
-    if others >= limits.WAITING_LISTINGS_PER_ACCOUNT:
-        raise TooLarge(
-            f"An account may have {limits.WAITING_LISTINGS_PER_ACCOUNT} listings waiting."
-        )
 
 
 def _breach(

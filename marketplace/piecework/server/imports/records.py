@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import Any, Self
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Row, func, select, update
+from sqlalchemy import ColumnElement, Row, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -132,11 +132,6 @@ class ImportHistory:
         if current and (record.status == "live" or current.id != record.replaces_version_id):
             return current.manifest, baseline
         return manifest, baseline
-
-
-async def count_others_waiting(connection: AsyncConnection, account_id: str, listing: str) -> int:
-    own = (imports.c.account_id == account_id, imports.c.listing != listing)
-    return (await connection.execute(select(func.count()).where(NOT_LIVE, *own))).scalar_one()
 
 
 async def set_status(connection: AsyncConnection, record: ImportRecord) -> None:

@@ -50,7 +50,7 @@ class DraftSummary(Struct, frozen=True, kw_only=True):
     manifest: Manifest | None
     #: By operation, its capability's id.
     ids: dict[str, str]
-    #: The description of each field that would be proposed.
+    #: The description of each field that would be the seller's own.
     proposed: dict[str, str]
     matches: list[Match]
     #: The operations that could be imported, and are not.
@@ -188,7 +188,12 @@ def _draft(imported: Imported) -> DraftSummary:
     return DraftSummary(
         manifest=imported.manifest,
         ids=imported.baseline.ids,
-        proposed={field.name: field.description for field in imported.proposed_fields},
+        proposed={
+            field.name: field.description
+            for each in (imported.manifest.capabilities if imported.manifest else ())
+            for field in each.fields or ()
+            if not field.same_as
+        },
         matches=imported.matches,
         left_out=[each for each in imported.skipped if each.name in left_out],
         skipped=[each for each in imported.skipped if each.name not in left_out],

@@ -57,6 +57,12 @@ async def propose(request: WebRequest) -> View:
     )
 
 
+@action("/sell/fields/{name:str}/withdraw")
+async def withdraw(request: WebRequest, name: str) -> View:
+    await request.market.proposals.withdraw(request.caller, name)
+    return redirect(request, "/sell/fields", f"{name} is withdrawn.")
+
+
 def _proposal(form: Form) -> FieldProposal:
     aliases = form["aliases"].replace(",", " ").split()
     schema = _schema(form["schema"]) if form["schema"] else _SCHEMAS.get(form["type"])
@@ -70,4 +76,4 @@ def _schema(text: str) -> dict[str, Any]:
         raise InvalidRequest(f"schema: {fault.detail}") from None
 
 
-ROUTES = (proposals_page, approved_page, propose)
+ROUTES = (proposals_page, approved_page, propose, withdraw)

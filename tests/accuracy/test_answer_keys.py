@@ -116,6 +116,19 @@ async def test_keys_vindicate_a_seller_whom_a_colluding_pair_outvoted(market, se
     await eventually(is_served_right)
 
 
+async def test_keys_settle_a_dispute_between_two_sellers(market, seller, rival, buyer):
+    await seller.sell(counter(1), price="0.01")
+    await rival.sell(counter(), price="0.02")
+    for count in range(1, 25):
+        await buyer.task(input=words(count, "order"))
+    await comes_to(buyer, "rival/agent", "disputed")
+
+    await add(market.operator, 2, 3, 4)
+
+    await comes_to(buyer, "acme/agent", "quarantined")
+    await comes_to(buyer, "rival/agent", "unchecked", "probation", "trusted")
+
+
 async def test_bad_cases_are_refused_whole(market, seller, buyer):
     await seller.sell(counter())
     await seller.sell(counter(), name="clerk", id="acme.file_report", effects=["report_filed"])

@@ -212,6 +212,7 @@ class Record(Struct):
         misses.add(not seen.right)
         if seen.right:
             listing.unpaid += is_key and seen.version_id == listing.version_id
+            listing.unresolved = 0 if is_key else listing.unresolved
             listing.probation = max(0, listing.probation - (seen.source != "judge"))
             return
         listing.watch(seen.customer_id, 0, seen.at)

@@ -35,7 +35,7 @@ async def test_a_trial_verifies_and_moves_no_money_and_no_profile(market, seller
     answers = {"good": ok(n=2), "negative": ok(n=-1), "broken": failure(), "garbled": b"<html>"}
     expected = [
         (example("good", output={"num_words": 2}, checks={"num_words": {"min": 1}}), None),
-        (example("good", output={"word_count": 3}), '"word_count" should be 3, and is 2.'),
+        (example("good", output={"word_count": 3}), '"word_count" is 2, not 3.'),
         (example("good", checks={"word_count": {"max": 1}}), "at most 1"),
         (example("negative"), "does not fit its schema"),
         (example("broken"), "It broke."),

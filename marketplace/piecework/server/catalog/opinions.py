@@ -87,12 +87,14 @@ class OpinionCache:
         self, connection: AsyncConnection, listing_ids: Collection[str] | None
     ) -> None:
         row, rated = opinions.c, opinions.c["listing_id", "capability_id"]
-        mean = func.avg(cast(row.stars, Float) / row.ratings)
-        query = select(*rated, mean, func.sum(row.ratings), func.count()).group_by(*rated)
+        mean = func.avg(cast(row.stars, Float) / row.ratings).label("mean")
+        counts = func.sum(row.ratings).label("ratings"), func.count().label("customers")
+        query = select(*rated, mean, *counts).group_by(*rated)
         query = query.where(_any_of(row.listing_id, listing_ids), row.ratings > 0)
         found: defaultdict[str, dict[str, Stars]] = defaultdict(dict)
-        for listing_id, capability_id, stars, count, customers in await connection.execute(query):
-            found[listing_id][capability_id] = Stars(round(stars, 2), int(count), customers)
+        for each in await connection.execute(query):
+            stars = Stars(round(each.mean, 2), int(each.ratings), each.customers)
+            found[each.listing_id][each.capability_id] = stars
         self._profiles.stars.update(found)
 
 

@@ -1,12 +1,11 @@
 """Trials: runs a listing's examples as paid work is run, but with no task, money or record."""
 
 import asyncio
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from piecework.rules import attempt_results, verifier
-from piecework.rules.examples import named_example
+from piecework.rules.examples import differences, named_example
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.catalog.catalog import Availability
@@ -20,16 +19,15 @@ from piecework.server.tasks.cancel_scope import CancelScope
 from piecework.server.tasks.state import Fields
 from piecework.server.tasks.verification import find_failed_checks, verify_async
 from piecework_routing.ranking.results import Capacity
-from piecework_schemas import limits, wire
+from piecework_schemas import limits
 from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
 from piecework_schemas.listings import ExampleResult, Trial, TrialRequest
-from piecework_schemas.manifests import Capability, Example
+from piecework_schemas.manifests import Capability
 from piecework_schemas.mappings import MappingError
 from piecework_schemas.messages import Assignment, Failure, Inquiry, Result
 from piecework_schemas.names import new_id
 
 _EXAMPLES_AT_ONCE = 5
-_SHOWN_CHARS = 200
 
 _OUT_OF_TIME = DeliveryError("capped", f"The trial's {limits.TRIAL_SECONDS} seconds ran out.")
 _SUSPENDED = DeliveryError("unavailable", "The listing was suspended during the trial.")
@@ -114,7 +112,7 @@ class _TrialRun:
             return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
         checker = self.dictionary.checker
         failures = await find_failed_checks(output, example.checks, checker, who)
-        detail = " ".join([*_differences(output, example), *failures]) or None
+        detail = " ".join([*differences(output, example), *failures]) or None
         status: Literal["failed", "passed"] = "failed" if detail else "passed"
         return ExampleResult(capability.id, index, status, detail, seconds, output)
 
@@ -166,15 +164,3 @@ class _TrialRun:
                 raise verifier.Rejected("The agent asked a question, which a trial cannot answer.")
         mapping = self.version.mapping(capability.id)
         return await verify_async(answer.data, capability, mapping, self.dictionary, who)
-
-
-def _differences(output: Fields, example: Example) -> Iterator[str]:
-    for name, expected in example.output.items():
-        if output.get(name) != expected:
-            yield f'"{name}" should be {_shown(expected)}, and is {_shown(output.get(name))}.'
-    yield from (f'The result has no "{name}".' for name in example.checks if name not in output)
-
-
-def _shown(value: object) -> str:
-    text = wire.encode(value).decode()
-    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]}…"

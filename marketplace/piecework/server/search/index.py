@@ -234,9 +234,12 @@ class Indexer:
         self._scored_until = now
 
     def scores(self, offer: Offer) -> Scores:
-        return scores(
-            offer, self._profiles if offer.listing_id in self._with_profiles else Profiles()
-        )
+        if offer.listing_id in self._with_profiles:
+            return scores(offer, self._profiles)
+        # Stars and accuracy are kept apart from the profile, and may come before it.
+        blank = Profiles()
+        blank.stars, blank.accuracy = self._profiles.stars, self._profiles.accuracy
+        return scores(offer, blank)
 
     def _index_listing(self, listing_id: str) -> int:
         version, entries = self._catalog.of_listing(listing_id), []

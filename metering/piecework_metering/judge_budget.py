@@ -22,5 +22,5 @@ async def try_to_spend(connection: AsyncConnection, cost: int, basis_points: int
 
 
 async def add(connection: AsyncConnection, cost: int) -> None:
-    """Counts a cost that could not be refused. A negative one takes back what was not spent."""
+    """Counts a cost that could not be refused. A negative one was counted, and then not spent."""
     await connection.execute(_ADD, {"cost": int(cost)})

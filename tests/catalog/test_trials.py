@@ -1,10 +1,13 @@
 """A manifest's examples, run as a free trial."""
 
 import asyncio
+from collections import Counter
 
 from tests.harness import capability, eventually, failure, manifest, ok
+from tests.harness.clocks import SkippingClock
 from tests.harness.instances import raw_instance
 from tests.harness.refusals import refusal
+from tests.harness.webhooks import listen
 
 TRIAL = "/v1/agents/acme/agent/trial"
 
@@ -46,7 +49,7 @@ async def test_a_trial_verifies_and_moves_no_money_and_no_profile(market, seller
         mapping={"text": "body", "word_count": "n"},
         examples=[each for each, _ in expected],
     )
-    before = await rival.read("/v1/agents/acme/agent"), await market.audit()
+    before = (await rival.read("/v1/agents/acme/agent"))["scores"], await seller.balance()
 
     for party in (seller, market.operator):
         trial = await party.send(TRIAL)
@@ -57,8 +60,10 @@ async def test_a_trial_verifies_and_moves_no_money_and_no_profile(market, seller
             assert (result["status"], words in result["detail"]) == ("failed", True)
 
     refusal(await rival.post(TRIAL), 404)
-    assert (await rival.read("/v1/agents/acme/agent"), await market.audit()) == before
-    assert (await seller.read("/v1/attempts"))["items"] == []
+    assert ((await rival.read("/v1/agents/acme/agent"))["scores"], await seller.balance()) == before
+    assert {each["charged"] for each in (await seller.read("/v1/attempts"))["items"]} == {
+        "0.000000"
+    }
 
 
 async def test_effects_are_caused_only_when_the_owner_asks(market, seller):
@@ -97,3 +102,45 @@ async def test_a_trial_reaches_an_agent_over_nats(seller):
         assert (await trial)["passed"]
         [acknowledgement] = await eventually(lambda: instance.control)
         assert acknowledgement["attempts"] == [assignment["attempt_id"]]
+
+
+async def test_examples_run_once_a_day_and_a_failure_is_marked_told_and_cleared(deployment):
+    clock = SkippingClock()
+    market, _ = await deployment.start(clock=clock), await deployment.start(clock=clock)
+    seller, rival = await market.account("acme"), await market.account("rival")
+    customer, listener = await market.account("alice", credit="5"), await listen(seller)
+    sending = capability("text.send", effects=["sent"], examples=[example("never")])
+    examples = [example(output={"word_count": 2})]
+    agent = await seller.sell(ok(word_count=2), sending, price="0.01", examples=examples)
+    await rival.sell(ok(word_count=2), price="0.50")
+
+    async def listing_once(status):
+        async def shown():
+            listing = await customer.read("/v1/agents/acme/agent")
+            return listing.get("examples") == {"text.count_words": status} and listing
+
+        return await eventually(shown)
+
+    async def chosen():
+        return (await customer.task(prefer="cost", trials=False))["steps"][0]["agent"]
+
+    await listing_once("passed")
+    assert await chosen() == "acme/agent"
+    agent.answer = ok(word_count=7)
+    clock.seconds += 25 * 3600
+
+    assert "example_failures" not in await listing_once("failed")
+    cause = 'examples[0]: "word_count" is 7, not 2.'
+    own = await seller.read("/v1/agents/acme/agent")
+    assert own["example_failures"] == {"text.count_words": cause}
+    assert "Fails its examples" in (await market.stranger.get("/agents/acme/agent")).text
+    assert await chosen() == "rival/agent"
+
+    agent.answer = ok(word_count=2)
+    assert (await seller.send(TRIAL))["passed"]
+    assert await chosen() == "acme/agent"
+    await eventually(lambda: len(listener.endpoint.calls) == 2)
+    told = sorted((each["type"], each["data"]["cause"]) for each in listener.endpoint.calls)
+    assert told == [("listing.examples_failed", cause), ("listing.examples_passed", None)]
+    texts = Counter(call["input"]["text"] for call in agent.calls)
+    assert texts == {"one two": 3, "one two three": 2}

@@ -32,7 +32,8 @@ async def test_each_printed_command_does_its_job(market, customer, tmp_path, mon
         for seller, agent in example_agents():
             key = (await market.account(seller)).key
             await stack.enter_async_context(agent.serving(market.url, key))
-        report, listing, mailer, chat = [await data(customer, each) for each in commands]
+        report, listing, mailer, regex, chat = [await data(customer, each) for each in commands]
+        assert regex["output"] == {"regex_pattern": r"INV\-[0-9]{1,4}"}
 
         undone = await customer.send(
             "/v1/tasks",

@@ -29,6 +29,8 @@ _MODULES = {
     "beacon/alert-writer": "operations_check.alert_writer",
     "helpdesk/todo-assistant": "todo_assistant",
     "wipers/wiper-shop": "wiper_shop",
+    "umpire/pattern-tester": "regular_expressions.pattern_tester",
+    "weaver/pattern-writer": "regular_expressions.pattern_writer",
 }
 LISTINGS = tuple(_MODULES)
 

@@ -86,6 +86,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     """Every process runs them, and each job makes sure that its work is done once."""
     market.sign_in.start(background)
     market.waiting_listings.start(background)
+    market.example_runs.start(background, market.trials.run_version)
     market.rollouts.start(background)
     if market.stripe.api:
         market.stripe_inbox.start(background)
@@ -98,6 +99,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.price_rises.start(background)
     market.statements.start(background)
     market.alerts.start(background)
+    market.checker_payments.start(background)
     market.cross_checks.start(background)
     market.retention.start(background)
     market.key_sender.start(background)

@@ -21,6 +21,7 @@ from piecework.server.answer_keys.store import CaseStore
 from piecework.server.backups.recovery import RestoreRecovery
 from piecework.server.billing.alerts import Alerts
 from piecework.server.billing.bulk_refunds import BulkRefunds
+from piecework.server.billing.checker_payments import CheckerPayments
 from piecework.server.billing.contests import Contests
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts.operations import Payouts
@@ -39,6 +40,7 @@ from piecework.server.bus.signals import Signals
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.cases import CaseIndex
 from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.checkers import CheckerChoice
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.opinions import OpinionCache
@@ -66,6 +68,7 @@ from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.intake import Intake
 from piecework.server.engine.journal import Journal
 from piecework.server.engine.judge import Judge
+from piecework.server.engine.judge_sampling import JudgeSampling
 from piecework.server.engine.orders import Orders, Submission
 from piecework.server.engine.planner.goals.planner import GoalPlanner
 from piecework.server.engine.planner.planner import Planner
@@ -88,6 +91,7 @@ from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oversight.activity import ListingActivity
 from piecework.server.oversight.cross_checks import CrossChecks
+from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.oversight.field_reviews import FieldReviews
 from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.proposal_notices import ProposalNotices
@@ -177,7 +181,9 @@ class Marketplace:
             self.models,
             database,
         )
-        self.judge = Judge(self.settings, self.shared, self.models, self.dictionary)
+        accuracy = self.reputation.profiles.accuracy
+        sampling = JudgeSampling(database, self.shared, self.catalog, accuracy, random)
+        self.judge = Judge(self.settings, self.shared, self.models, self.dictionary, sampling)
         self.case_index = CaseIndex(self.cache)
         self.answer_keys = AnswerKeys(
             self.case_index, self.catalog, self.dictionary.checker, database, clock
@@ -281,6 +287,9 @@ class Marketplace:
             grants=self.grants,
             file_access=self.file_access,
             judge=self.judge,
+            catalog=self.catalog,
+            checkers=CheckerChoice(self.catalog, self.availability, self.router),
+            ask_probe=lambda probe, seconds, key: self.prober.ask(probe, seconds, key),
             conversations=self.conversations,
             notes=self.notes,
             webhooks=self.webhooks,
@@ -365,7 +374,10 @@ class Marketplace:
             require_storage,
         )
         self.ratings = Ratings(database, cache, clock, catalog, self.reputation)
-        self.trials = Trials(listings, dictionary, self.dispatcher, clock)
+        self.example_runs = ExampleRuns(
+            self.settings, database, cache, catalog, self.availability, self.webhooks, clock
+        )
+        self.trials = Trials(listings, dictionary, self.file_access, self.prober, self.example_runs)
         self.rollouts = Rollouts(
             releases=self.releases,
             trials=self.trials,
@@ -503,4 +515,5 @@ class Marketplace:
         self.statements = Statements(billing, self.admission.heavy_jobs)
         self.reports = Reports(billing, self.admission.heavy_jobs)
         self.alerts = Alerts(billing)
+        self.checker_payments = CheckerPayments(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, self.deployment.id)

@@ -49,6 +49,10 @@ def commands(folder: Path) -> dict[str, str]:
         "An operations check": (
             f"piecework workflow {path('operations-check.yaml')} folder_path=mailer"
         ),
+        "A regular expression, which is free unless it passes a checker": (
+            'piecework call regex.write matching_texts=\'["INV-2041", "INV-7"]\' '
+            "non_matching_texts='[\"ORD-2041\"]'"
+        ),
         "A shop's chat": (
             'piecework call shop.chat message="2018 Toyota Camry" --conversation first'
         ),

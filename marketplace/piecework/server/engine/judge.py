@@ -1,4 +1,7 @@
-"""The judge: a language model scores final results and amounts of money before they are paid."""
+"""The judge: a language model scores results before they are paid.
+
+Costly final results and amounts of money must have a score. Of the others it sees samples.
+"""
 
 import asyncio
 import logging
@@ -12,6 +15,7 @@ from msgspec.structs import replace
 
 from piecework.rules.attempt_results import AttemptResult
 from piecework.server.dictionary.dictionary import Dictionary
+from piecework.server.engine.judge_sampling import JudgeSampling
 from piecework.server.fair_queue import FairSemaphore, Permit
 from piecework.server.llm import Models
 from piecework.server.settings import Settings
@@ -31,6 +35,7 @@ _PASSING_SCORE = 6
 COOLDOWN_SECONDS = 5
 #: After this many unusable answers in a row, the model is tried on the probe.
 _BAD_ANSWERS_BEFORE_PROBE = 5
+_SAMPLES_SHARE_OF_DEADLINE = 0.25
 _SHOWN_FIELDS = 20
 _JOB_CHARS = 600
 _MEANING_CHARS = 120
@@ -81,12 +86,15 @@ class _CircuitBreaker:
     def is_open(self) -> bool:
         return self._next_try_at is not None
 
+    @property
+    def is_cooling(self) -> bool:
+        return asyncio.get_running_loop().time() < (self._next_try_at or 0)
+
     def admits(self) -> bool:
-        if self._next_try_at is None:
-            return True
-        if (now := asyncio.get_running_loop().time()) < self._next_try_at:
+        if self.is_cooling:
             return False
-        self._next_try_at = now + self._timeout_seconds
+        if self.is_open:
+            self._next_try_at = asyncio.get_running_loop().time() + self._timeout_seconds
         return True
 
     def trip(self, outage: ModelUnavailable) -> None:
@@ -101,15 +109,28 @@ class _CircuitBreaker:
 
 class Judge:
     def __init__(
-        self, settings: Settings, shared: SettingsStore, models: Models, dictionary: Dictionary
+        self,
+        settings: Settings,
+        shared: SettingsStore,
+        models: Models,
+        dictionary: Dictionary,
+        sampling: JudgeSampling,
     ) -> None:
         self._settings = settings
         self._models = models
         self._dictionary = dictionary
         self._shared = shared
         self._breaker = _CircuitBreaker(settings.model_seconds)
+        self._sampling = sampling
+        #: Samples are given less time, so their failures must not stop the results that can wait.
+        self._sample_breaker = _CircuitBreaker(settings.model_seconds)
+        self._samples_under_way = 0
         self._semaphore = FairSemaphore(limits.JUDGEMENTS_AT_ONCE, "results to judge")
         self._bad_answers = 0
+
+    @property
+    def is_set(self) -> bool:
+        return self._models.judge is not None
 
     @property
     def _withholds(self) -> bool:
@@ -182,15 +203,49 @@ class Judge:
                     verdict = await self._verdict(model, case, stop, task_id)
         if verdict is None:
             return self._unjudged(stop, result)
-        if verdict.score >= _PASSING_SCORE:
-            return replace(result, score=verdict.score)
-        return AttemptResult(
-            outcome="rejected",
-            detail=f"The judge scored the result below {_PASSING_SCORE} of 10.",
-            diagnosis=f"The judge scored the result {verdict.score} of 10: {verdict.reason}",
-            blame="yes",
-            score=verdict.score,
-        )
+        await self._sampling.count_verdict()
+        return _judged(result, verdict)
+
+    async def sample(
+        self, task: LiveTask, offer: Offer, input: Fields, output: Fields, result: AttemptResult
+    ) -> AttemptResult:
+        """Like `review`, if the result is drawn as a sample. With no score it is returned as is."""
+        if not (model := self._models.judge) or not self._can_sample(task, offer):
+            return result
+        self._samples_under_way += 1
+        try:
+            if await self._sampling.takes(offer) and self._sample_breaker.admits():
+                verdict = await self._sample_verdict(model, self._case(offer, input, output), task)
+                return _judged(result, verdict) if verdict else result
+            return result
+        finally:
+            self._samples_under_way -= 1
+
+    def _can_sample(self, task: LiveTask, offer: Offer) -> bool:
+        """A step with effects has done its work, and a seller's own orders prove nothing."""
+        if offer.capability.effects or offer.seller_id == task.order.account_id:
+            return False
+        has_room = self._samples_under_way < limits.JUDGE_SAMPLES_AT_ONCE
+        return has_room and not self._sample_breaker.is_cooling
+
+    async def _sample_verdict(self, model: ChatModel, case: str, task: LiveTask) -> _Verdict | None:
+        most = seconds = min(self._settings.model_seconds, limits.JUDGE_SAMPLE_SECONDS)
+        if (seconds_left := task.seconds_left()) is not None:
+            seconds = min(most, seconds_left * _SAMPLES_SHARE_OF_DEADLINE)
+        verdict = None
+        try:
+            async with task.stop.within(seconds):
+                with suppress(BadAnswer):
+                    verdict = await _ask(model, case)
+        except TimeoutError:
+            if seconds == most and not task.stop.reason:
+                self._sample_breaker.trip(ModelUnavailable("The model did not answer in time."))
+        except ModelUnavailable as outage:
+            self._sample_breaker.trip(outage)
+            await self._sampling.give_back()
+        else:
+            self._sample_breaker.reset()
+        return verdict
 
     async def _wait_for_slot(self, stop: CancelScope, seller_id: str) -> Permit | None:
         """Wait for a fair slot.
@@ -266,6 +321,18 @@ def _shown(values: Fields, fields: Dictionary, most_chars: int) -> dict[str, dic
 def _meaning(name: str, fields: Dictionary) -> str:
     entry = fields.find(name)
     return excerpt(entry.field.description, _MEANING_CHARS) if entry else ""
+
+
+def _judged(result: AttemptResult, verdict: _Verdict) -> AttemptResult:
+    if verdict.score >= _PASSING_SCORE:
+        return replace(result, score=verdict.score, checked_by=[*result.checked_by, "judge"])
+    return AttemptResult(
+        outcome="rejected",
+        detail=f"The judge scored the result below {_PASSING_SCORE} of 10.",
+        diagnosis=f"The judge scored the result {verdict.score} of 10: {verdict.reason}",
+        blame="yes",
+        score=verdict.score,
+    )
 
 
 async def _ask(model: ChatModel, case: str) -> _Verdict:

@@ -177,6 +177,8 @@ async def _answer(connection: AsyncConnection, probe: Probe, task_id: str | None
     last = step.attempts[-1]
     query = select(attempts.c.output, attempts.c.diagnosis).filter_by(task_id=task_id, id=last.id)
     output, diagnosis = (await connection.execute(query)).one()
+    if last.outcome != "rejected" and diagnosis != last.detail:
+        diagnosis = f"{last.detail} {diagnosis}"
     return ProbeAnswer(
         probe=probe,
         outcome=last.outcome,

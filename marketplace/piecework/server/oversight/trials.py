@@ -1,46 +1,57 @@
-"""Trials: runs a listing's examples as paid work is run, but with no task, money or record."""
+"""Trials: runs a version's own examples as probes, and holds each result to its example."""
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
-from piecework.rules import attempt_results, verifier
 from piecework.rules.examples import differences, named_example
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
-from piecework.server.catalog.catalog import Availability
 from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.versions import Version
-from piecework.server.clock import Clock
+from piecework.server.clock import loop_seconds
 from piecework.server.dictionary.dictionary import Dictionary
-from piecework.server.engine.dispatch.delivery import DeliveryError, DeliveryOptions
-from piecework.server.engine.dispatch.dispatcher import Dispatcher
-from piecework.server.tasks.cancel_scope import CancelScope
-from piecework.server.tasks.state import Fields
-from piecework.server.tasks.verification import find_failed_checks, verify_async
+from piecework.server.engine.prober import Prober
+from piecework.server.files.access import FileAccess
+from piecework.server.oversight.example_runs import ExampleRuns
+from piecework.server.search.daily_quota import DailyQuota
+from piecework.server.tasks.probes import Probe, ProbeAnswer
+from piecework.server.tasks.verification import find_failed_checks
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits
-from piecework_schemas.errors import Conflict, Forbidden, InvalidRequest, NotFound, TooLarge
+from piecework_schemas.errors import (
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    RateLimited,
+    TooLarge,
+)
 from piecework_schemas.listings import ExampleResult, Trial, TrialRequest
-from piecework_schemas.manifests import Capability
-from piecework_schemas.mappings import MappingError
-from piecework_schemas.messages import Assignment, Failure, Inquiry, Result
-from piecework_schemas.names import new_id
+from piecework_schemas.manifests import Capability, Example
 
 _EXAMPLES_AT_ONCE = 5
+_HOUR_SECONDS = 3_600
 
-_OUT_OF_TIME = DeliveryError("capped", f"The trial's {limits.TRIAL_SECONDS} seconds ran out.")
-_SUSPENDED = DeliveryError("unavailable", "The listing was suspended during the trial.")
-_ABSENT = DeliveryError("unavailable", "No instance of this version is running. Start one.")
+_SUSPENDED = "The listing was suspended during the trial."
+_ABSENT = "No instance of this version is running. Start one."
+_ASKED = "The agent asked a question, which a trial cannot answer."
 _HAS_EFFECTS = "The capability has effects. Its owner may run it, with with_effects."
+_HAS_FILES = "Its input names a file, and a trial has none."
+#: These outcomes say nothing about the agent's answers.
+_UNANSWERED = ("unavailable", "lost", "interrupted", "capped", "cancelled")
+
+#: A capability, and the index of one of its examples.
+_Case = tuple[Capability, int]
 
 
 @dataclass(frozen=True)
 class Trials:
     listings: Listings
     dictionary: Dictionary
-    dispatcher: Dispatcher
-    clock: Clock
+    file_access: FileAccess
+    prober: Prober
+    runs: ExampleRuns
 
     async def run(self, caller: Caller, name: str, request: TrialRequest) -> Trial:
         """For the listing's owner and the operator."""
@@ -50,117 +61,110 @@ class Trials:
             version = self.listings.catalog.named(name)
         else:
             version = await self.listings.own(caller, name)
-        trial = _TrialRun(
-            version=version,
-            dictionary=self.dictionary,
-            availability=self.listings.availability,
-            dispatcher=self.dispatcher,
-            clock=self.clock,
-        )
-        return await trial.run(caller, request)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _TrialRun:
-    version: Version
-    dictionary: Dictionary
-    availability: Availability
-    dispatcher: Dispatcher
-    clock: Clock
-    _stop: CancelScope = field(default_factory=CancelScope)
-    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_EXAMPLES_AT_ONCE))
-
-    async def run(self, caller: Caller, request: TrialRequest) -> Trial:
-        listing = self.version.listing
-        if request.with_effects and caller.account_id != listing.seller_id:
+        if request.with_effects and caller.account_id != version.listing.seller_id:
             raise Forbidden("Only a listing's owner may run examples that have effects.")
-        if listing.suspension:
-            raise Conflict(f"{listing.name} is suspended, so it gets no work.")
-        due = self._examples(request.capability)
-        deadline = self._stop.request_after(limits.TRIAL_SECONDS)
-        who = Requester(caller.account_id, is_accepted=True)
-        results = await asyncio.gather(*(self._result(*each, request, who) for each in due))
-        deadline.cancel()
+        if version.listing.suspension:
+            raise Conflict(f"{version.listing.name} is suspended, so it gets no work.")
+        cases = _chosen(version, request.capability)
+        await self._count(caller)
+        return await self._run(version, cases, with_effects=request.with_effects)
+
+    async def run_version(self, version: Version) -> Trial:
+        """The platform's own run. If there are too many examples, it takes each one's first."""
+        cases = [(each, index) for each, index in _cases(version) if not each.effects]
+        cases.sort(key=lambda case: case[1])
+        return await self._run(version, cases[: limits.EXAMPLES_PER_TRIAL], with_effects=False)
+
+    async def _count(self, caller: Caller) -> None:
+        today = self.listings.clock.now().date()
+        quota = DailyQuota("trial", caller.account_id, today, limits.TRIALS_PER_DAY)
+        async with self.listings.database.connection() as connection:
+            if not await quota.spend(connection):
+                raise RateLimited(f"An account may run {quota.most} trials a day.", _HOUR_SECONDS)
+
+    async def _run(self, version: Version, cases: list[_Case], *, with_effects: bool) -> Trial:
+        run = _TrialRun(self, version, with_effects=with_effects)
+        results = await asyncio.gather(*(run.result(*case) for case in cases))
+        await self.runs.record(version, run.findings())
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
-        return Trial(listing.name, self.version.manifest.version, passed, results)
+        return Trial(version.listing.name, version.manifest.version, passed, results)
 
-    def _examples(self, only: str | None) -> list[tuple[Capability, int]]:
-        offers, name = self.version.offers, self.version.listing.name
-        if only and only not in offers:
-            raise NotFound(f'{name} does not offer "{only}".')
-        capabilities = [offer.capability for id, offer in offers.items() if only in (None, id)]
-        due = [(each, index) for each in capabilities for index in range(len(each.examples))]
-        if not due:
-            raise InvalidRequest("There are no examples to run. Publish a version that has some.")
-        if len(due) > limits.EXAMPLES_PER_TRIAL:
-            raise TooLarge(
-                f"A trial runs {limits.EXAMPLES_PER_TRIAL} examples at most. Name a capability."
-            )
-        return due
 
-    async def _result(
-        self, capability: Capability, index: int, request: TrialRequest, who: Requester
-    ) -> ExampleResult:
-        if capability.effects and not request.with_effects:
+class _TrialRun:
+    def __init__(self, trials: Trials, version: Version, *, with_effects: bool) -> None:
+        self._trials = trials
+        self._version = version
+        self._with_effects = with_effects
+        self._slots = asyncio.Semaphore(_EXAMPLES_AT_ONCE)
+        self._ends_at = loop_seconds() + limits.TRIAL_SECONDS
+        self._answered: list[ExampleResult] = []
+        self._unanswered: set[str] = set()
+
+    async def result(self, capability: Capability, index: int) -> ExampleResult:
+        fields = self._trials.dictionary.for_capability(capability)
+        example = named_example(capability.examples[index], capability, self._trials.dictionary)
+        if capability.effects and not self._with_effects:
             return ExampleResult(capability.id, index, "skipped", _HAS_EFFECTS)
-        example = named_example(capability.examples[index], capability, self.dictionary)
+        if self._trials.file_access.named_in(example.input, fields):
+            return ExampleResult(capability.id, index, "skipped", _HAS_FILES)
         async with self._slots:
-            answer, seconds = await self._ask(capability, example.input)
-        try:
-            output = await self._verified(answer, capability, who)
-        except verifier.Rejected as fault:
-            return ExampleResult(capability.id, index, "failed", fault.diagnosis, seconds)
-        checker = self.dictionary.checker
-        failures = await find_failed_checks(output, example.checks, checker, who)
-        detail = " ".join([*differences(output, example), *failures]) or None
+            answer = await self._ask(
+                Probe("example", self._version.id, capability.id, example.input)
+            )
+        detail = await self._faults(answer, example)
         status: Literal["failed", "passed"] = "failed" if detail else "passed"
-        return ExampleResult(capability.id, index, status, detail, seconds, output)
+        result = ExampleResult(capability.id, index, status, detail, answer.seconds, answer.output)
+        if answer.outcome in _UNANSWERED:
+            self._unanswered.add(capability.id)
+        elif not capability.effects:
+            self._answered.append(result)
+        return result
 
-    async def _ask(
-        self, capability: Capability, input: Fields
-    ) -> tuple[Result | DeliveryError, float]:
-        if self._stop.reason:
-            return _OUT_OF_TIME, 0.0
-        if self.availability.is_suspended(self.version.listing.id):
-            return _SUSPENDED, 0.0
-        if self.availability.room_of(self.version) is Capacity.ABSENT:
-            return _ABSENT, 0.0
-        try:
-            assignment = self._assignment(capability, input)
-        except MappingError as fault:
-            return DeliveryError("invalid_input", str(fault)), 0.0
-        delivery = await self.dispatcher.deliver(
-            self.version, assignment, DeliveryOptions(self._stop, waits_for_instance=False)
+    def findings(self) -> dict[str, str | None]:
+        """By capability id, why it failed, or None if it passed. Others have shown neither."""
+        found: dict[str, str | None] = {}
+        for result in sorted(self._answered, key=lambda result: result.example):
+            if result.detail and not found.get(result.capability):
+                found[result.capability] = f"examples[{result.example}]: {result.detail}"
+            elif result.capability not in self._unanswered:
+                found.setdefault(result.capability, None)
+        return found
+
+    async def _ask(self, probe: Probe) -> ProbeAnswer:
+        availability = self._trials.listings.availability
+        if (seconds := self._ends_at - loop_seconds()) <= 0:
+            return ProbeAnswer(probe=probe, outcome="capped")
+        if availability.is_suspended(self._version.listing.id):
+            return ProbeAnswer(probe=probe, outcome="unavailable", diagnosis=_SUSPENDED)
+        if availability.room_of(self._version) is Capacity.ABSENT:
+            return ProbeAnswer(probe=probe, outcome="unavailable", diagnosis=_ABSENT)
+        return await self._trials.prober.ask(probe, seconds)
+
+    async def _faults(self, answer: ProbeAnswer, example: Example) -> str | None:
+        if answer.outcome == "capped":
+            return f"The trial's {limits.TRIAL_SECONDS} seconds ran out."
+        if answer.outcome == "input_required":
+            return _ASKED
+        if answer.output is None:
+            return answer.diagnosis or answer.outcome
+        who = Requester(self._version.listing.seller_id, is_accepted=True)
+        checker = self._trials.dictionary.checker
+        failures = await find_failed_checks(answer.output, example.checks, checker, who)
+        return " ".join([*differences(answer.output, example), *failures]) or None
+
+
+def _cases(version: Version) -> list[_Case]:
+    capabilities = [offer.capability for offer in version.offers.values()]
+    return [(each, index) for each in capabilities for index in range(len(each.examples))]
+
+
+def _chosen(version: Version, only: str | None) -> list[_Case]:
+    if only and only not in version.offers:
+        raise NotFound(f'{version.listing.name} does not offer "{only}".')
+    if not (cases := [case for case in _cases(version) if only in (None, case[0].id)]):
+        raise InvalidRequest("There are no examples to run. Publish a version that has some.")
+    if len(cases) > limits.EXAMPLES_PER_TRIAL:
+        raise TooLarge(
+            f"A trial runs {limits.EXAMPLES_PER_TRIAL} examples at most. Name a capability."
         )
-        if delivery.acknowledge:
-            delivery.acknowledge()
-        is_cut_short = self._stop.reason and isinstance(delivery.answer, DeliveryError)
-        return _OUT_OF_TIME if is_cut_short else delivery.answer, delivery.elapsed_ms / 1000
-
-    def _assignment(self, capability: Capability, input: Fields) -> Assignment:
-        now = self.clock.now()
-        return Assignment(
-            capability=capability.id,
-            input=self.version.mapping(capability.id).to_agent(input),
-            task_id=new_id("trial", now),
-            step_id=new_id("step", now),
-            attempt_id=new_id("attempt", now),
-            deadline=now,
-            timeout_seconds=capability.timeout_seconds,
-            max_tool_calls=capability.max_tool_calls,
-            max_meters={name: meter.cap for name, meter in capability.price.meters.items()},
-        )
-
-    async def _verified(
-        self, answer: Result | DeliveryError, capability: Capability, who: Requester
-    ) -> Fields:
-        """Raises `Rejected` for anything but a result that would have been paid for."""
-        match answer:
-            case DeliveryError():
-                raise verifier.Rejected(f"{answer.detail} {answer.diagnosis or ''}".strip())
-            case Failure():
-                raise verifier.Rejected(attempt_results.of_failure(answer).detail or answer.code)
-            case Inquiry():
-                raise verifier.Rejected("The agent asked a question, which a trial cannot answer.")
-        mapping = self.version.mapping(capability.id)
-        return await verify_async(answer.data, capability, mapping, self.dictionary, who)
+    return cases

@@ -218,6 +218,8 @@ class StepState(Struct, kw_only=True, omit_defaults=True):
     #: The basis of compensation: the base fee of the first candidate that was at fault. It is zero
     #: if the customer may have caused the failure.
     fault_base: int | None = None
+    #: By version id, each attempt that a checker refused, until a later result passes.
+    refused: dict[str, str] = {}
     question: Question | None = None
     #: The opaque token that came with the question. Only the agent that asked gets it back.
     continuation: str | None = None

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from piecework.rules import attempt_results, verifier
 from piecework.rules.attempt_results import AttemptResult
 from piecework.server.admission.checker import Requester
+from piecework.server.catalog.checkers import named_for
 from piecework.server.engine.dispatch.delivery import Delivery, DeliveryError, DeliveryOptions
 from piecework.server.engine.executor import settlement
 from piecework.server.engine.executor.attempt_stream import AttemptStream
+from piecework.server.engine.executor.checkers import CheckerRun
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import Hiring
 from piecework.server.engine.executor.inputs import add_context
@@ -67,6 +69,12 @@ class AttemptRun:
         self._options: DeliveryOptions | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
+        self._checkers: CheckerRun | None = None
+        if not task.order.probe_for and (
+            named := named_for(self._version, offer.capability.id, deps.catalog)
+        ):
+            self._checkers = CheckerRun(task, step, offer, input, named, deps)
+            self.stream.hold()
         #: Set for the step's own attempts, which a restart must not lose.
         self.sending: SendingRecord | None = None
         self._cases = deps.answer_keys.matches(task, step, offer, self.input)
@@ -85,6 +93,8 @@ class AttemptRun:
             return AttemptResult(
                 outcome="unavailable", detail=reason, nothing_done=True, is_unstorable=True
             )
+        if self._checkers and (reason := await self._checkers.obstacle()):
+            return AttemptResult(outcome="unavailable", detail=reason, nothing_done=True)
         options = DeliveryOptions(stop, waits_for_instance, step.instance_id, self._count_results)
         if self.offer.capability.effects:
             options.stop_once_sent = self._task.stop.for_effects()
@@ -147,6 +157,12 @@ class AttemptRun:
     def record(self, result: AttemptResult, charged: int = 0) -> None:
         """Add the attempt to the task and its receipt, to be committed with them."""
         self._task.data_bytes += self._add_row(result, charged)
+        if (
+            self._checkers
+            and result.output
+            and self._task.outputs.get(self._step.shown.id) is result.output
+        ):
+            self._checkers.cover_fees()
         seconds = self.usage.elapsed_ms / 1000
         attempt = Attempt(self.id, self.offer.listing, result.outcome, seconds, result.detail)
         self._task.add_attempt(self._step, attempt)
@@ -339,9 +355,9 @@ class AttemptRun:
     async def _review(
         self, result: AttemptResult, output: Fields, stop: CancelScope
     ) -> AttemptResult:
-        """After the rules come the files, the customer's checks, stored cases and the judge."""
+        """After the rules: the files, the customer's checks, stored cases, checkers, the judge."""
         task, step = self._task, self._step
-        file_access, judge = self._deps.file_access, self._deps.judge
+        file_access = self._deps.file_access
         fields = self._deps.dictionary.for_capability(self.offer.capability)
         files = file_access.named_in(output, fields)
         if made := files and tuple(set(files) - set(file_access.named_in(self.input, fields))):
@@ -357,14 +373,29 @@ class AttemptRun:
             result = await self._deps.answer_keys.review(
                 self._cases, (task.id, self.id), task.order.account_id, self.offer, result
             )
-        if result.output is not None and judge.is_due(
-            task, step, self.offer, output, step.used + self.usage
-        ):
+        if result.output is not None and self._checkers:
             task.move_step(step, "verifying")
-            result = await judge.review(task.id, self.offer, self.input, output, result, stop)
-            if result.output is None:
-                task.move_step(step, "executing")
+            result = await self._checkers.review(self.id, result, output, stop)
+        if result.output is not None and self._deps.judge.is_set:
+            result = await self._judge(result, output, stop)
+        if result.output is None:
+            task.move_step(step, "executing")
         return result
+
+    async def _judge(
+        self, result: AttemptResult, output: Fields, stop: CancelScope
+    ) -> AttemptResult:
+        """A sample of a stream that the customer has read is judged for the record alone."""
+        task, step, offer, deps = self._task, self._step, self.offer, self._deps
+        if is_due := deps.judge.is_due(task, step, offer, output, step.used + self.usage):
+            task.move_step(step, "verifying")
+            judged = await deps.judge.review(task.id, offer, self.input, output, result, stop)
+        else:
+            judged = await deps.judge.sample(task, offer, self.input, output, result)
+        is_passed = judged.output is not None
+        if judged.score is not None:
+            settlement.note_finding(task, offer, self.id, "judge", deps, right=is_passed)
+        return judged if is_due or is_passed or not self.stream.is_shown else result
 
     def _take_question(self, inquiry: Inquiry) -> AttemptResult:
         if len(self._step.replies) >= limits.QUESTIONS_PER_STEP:

@@ -1,8 +1,10 @@
 """The executor's dependencies."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from piecework.server.catalog.catalog import Availability
+from piecework.server.catalog.catalog import Availability, Catalog
+from piecework.server.catalog.checkers import CheckerChoice
 from piecework.server.catalog.reputation import Reputation
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
@@ -23,6 +25,7 @@ from piecework.server.settings import Settings
 from piecework.server.shared_settings import SettingsStore
 from piecework.server.tasks.accuracy import AccuracyRecords
 from piecework.server.tasks.grants import Grants
+from piecework.server.tasks.probes import Probe, ProbeAnswer
 from piecework.server.webhooks.events import Webhooks
 
 
@@ -45,6 +48,10 @@ class ExecutorDeps:
     grants: Grants
     file_access: FileAccess
     judge: Judge
+    catalog: Catalog
+    checkers: CheckerChoice
+    #: `Prober.ask`, which is built later, as it needs the intake.
+    ask_probe: Callable[[Probe, float, str], Awaitable[ProbeAnswer]]
     answer_keys: AnswerKeys
     conversations: Conversations
     notes: Notes

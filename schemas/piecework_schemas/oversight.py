@@ -16,6 +16,7 @@ DecisionAction = Literal[
     "quarantine",
     "uphold_quarantine",
     "release",
+    "dismiss_dispute",
     "refund_since",
     "set_contract",
     "set_take_rate",

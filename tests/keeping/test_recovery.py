@@ -121,6 +121,7 @@ async def test_the_recovery_log_repeats_what_the_backup_lacks(deployment, backup
     for subject in ("fraud", "rival/agent", "acme"):
         await says(operator, f"oversight suspend {subject} --reason Fraud")
     await says(operator, "oversight reinstate acme")
+    await says(operator, "quarantines impose rival/agent --reason Wrong")
     await town.change_settings(retention_days=365)
     async with reading(town.market) as bob:
         await bob.open("/sign-in")
@@ -137,6 +138,7 @@ async def test_the_recovery_log_repeats_what_the_backup_lacks(deployment, backup
     assert problem(await leaked.at(market).get("/v1/balance"))[0] == 401
     assert "Fraud" in refusal(await fraud.at(market).get("/v1/balance"), 403)
     assert not (await alice.order(agent="rival/agent")).is_success
+    assert (await market.operator.read("/v1/quarantines"))["items"][0]["status"] == "quarantined"
     assert (await alice.read(f"/v1/tasks/{task['id']}"))["erased_at"]
     assert (await download(alice, file), (await alice.read("/v1/webhooks"))["items"]) == (404, [])
     assert not await signs_in(market, "bob")

@@ -85,6 +85,7 @@ async def test_the_demo_prints_one_json_value_for_programs():
     text, code = await run(PIECEWORK, "demo", "--json")
     shown = json.loads(text)
     assert [task["status"] for task in shown["tasks"]] == ["completed"] * 3
+    assert shown["quarantine"]["agent"] == "shady/lucky-seven"
     assert (code, shown["audit"]["ok"]) == (0, True)
 
 

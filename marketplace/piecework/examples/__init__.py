@@ -33,14 +33,23 @@ _MODULES = {
     "weaver/pattern-writer": "regular_expressions.pattern_writer",
 }
 LISTINGS = tuple(_MODULES)
+#: Only `piecework demo` serves these, as one of them cheats. Each has its agent's name.
+WORD_COUNTERS = {
+    "tally/splitter": "splitter",
+    "abacus/matcher": "matcher",
+    "shady/lucky-seven": "lucky_seven",
+}
 
 
 def example_agents(listings: Sequence[str] = LISTINGS) -> list[tuple[str, "Agent"]]:
     """Each example, with the name of the account that sells it. This loads their libraries."""
-    return [
-        (listing.partition("/")[0], import_module(f"{__name__}.{_MODULES[listing]}").agent)
-        for listing in listings
-    ]
+    return [(listing.partition("/")[0], _agent_of(listing)) for listing in listings]
+
+
+def _agent_of(listing: str) -> "Agent":
+    module = import_module(f"{__name__}.{_MODULES.get(listing, 'word_counters')}")
+    agent: Agent = getattr(module, WORD_COUNTERS.get(listing, "agent"))
+    return agent
 
 
 def sample_page() -> str:

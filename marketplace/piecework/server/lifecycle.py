@@ -95,6 +95,7 @@ def _start_periodic_jobs(market: Marketplace, background: BackgroundJobs) -> Non
     market.payouts.start(background)
     market.bulk_refunds.start(background)
     market.quarantines.start(background)
+    market.automatic_quarantines.start(background)
     market.renewals.start(background)
     market.price_rises.start(background)
     market.statements.start(background)

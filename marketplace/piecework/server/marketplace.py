@@ -90,6 +90,7 @@ from piecework.server.memory.customer_data import CustomerMemory
 from piecework.server.memory.notes import Notes
 from piecework.server.monitoring.metrics import Monitor
 from piecework.server.oversight.activity import ListingActivity
+from piecework.server.oversight.automatic_quarantines import AutomaticQuarantines
 from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.oversight.field_reviews import FieldReviews
@@ -97,6 +98,7 @@ from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.proposal_notices import ProposalNotices
 from piecework.server.oversight.quarantines import Quarantines
 from piecework.server.oversight.ratings import Ratings
+from piecework.server.oversight.reviews import Reviews
 from piecework.server.oversight.rollouts import Rollouts
 from piecework.server.oversight.trials import Trials
 from piecework.server.retention import Retention
@@ -510,10 +512,20 @@ class Marketplace:
         self.prober.on("agreement", self.cross_checks.take_answer)
         self.contests = Contests(billing, self.refunds, self.cache)
         self.bulk_refunds = BulkRefunds(billing, self.catalog)
-        self.quarantines = Quarantines(billing, self.cache, self.catalog)
+        self._build_quarantines(billing)
         self.price_rises = PriceRises(billing, self.catalog, self.cache)
         self.statements = Statements(billing, self.admission.heavy_jobs)
         self.reports = Reports(billing, self.admission.heavy_jobs)
         self.alerts = Alerts(billing)
         self.checker_payments = CheckerPayments(billing)
         self.recovery = RestoreRecovery(billing, self.cache, self.payouts.books, self.deployment.id)
+
+    def _build_quarantines(self, billing: BillingContext) -> None:
+        cache, catalog, accuracy = self.cache, self.catalog, self.reputation.profiles.accuracy
+        self.quarantines = Quarantines(billing, cache, catalog)
+        self.automatic_quarantines = AutomaticQuarantines(
+            cache, catalog, accuracy, self.accuracy, self.quarantines
+        )
+        self.reviews = Reviews(
+            self.database, cache, self.clock, catalog, accuracy, self.quarantines, self.traces
+        )

@@ -340,6 +340,11 @@ class Accuracy:
         listing = self.of(offer)
         return (listing.checked, listing.wrong) if listing else (0, 0)
 
+    def disputed(self) -> set[str]:
+        """The ids of the listings that are disputed for some capability."""
+        listings = (each for record in self._records.values() for each in record.listings.items())
+        return {id for id, one in listings if one.standing(one.version_id) == "disputed"}
+
     def quarantined(self) -> list[Quarantine]:
         return [
             Quarantine(

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from piecework.cli.buying.receipts import coloured
 from piecework.cli.output import one_line, print_details, print_table
+from piecework_schemas.accuracy import checks_label
 from piecework_schemas.statements import (
     Line,
     Receipt,
@@ -93,6 +94,7 @@ def _print_step(step: ReceiptStep) -> None:
     details = {
         "Agent": step.agent and f"{step.agent} {step.version}",
         "Used": [f"{step.seconds:.3f} s", f"tool calls {step.tool_calls}", *meters],
+        "Checks": checks_label(step.checked_by),
         "Charge": f"base {step.base} + overage {step.overage} = {step.total}",
         "Waived": step.waived,
     }

@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
+import time
 from contextlib import redirect_stdout
 from functools import partial
 from io import StringIO
+from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import indent
@@ -12,11 +14,13 @@ from textwrap import indent
 import click
 
 from piecework.cli.buying.receipts import print_quote, print_receipt
+from piecework.cli.catalog.listings import accuracy_of
 from piecework.cli.operator.examples import CUSTOMER, ExampleSetup, serving_examples
 from piecework.cli.operator.launcher import embedded, local_marketplace
+from piecework.cli.operator.quarantines import print_evidence
 from piecework.cli.operator.servers import print_audit
 from piecework.cli.output import print_details, print_json, print_table, printable, shortened
-from piecework.examples import sample_page
+from piecework.examples import WORD_COUNTERS, sample_page
 from piecework.sdk.client.sync_client import Client
 from piecework.server.embedded.services import Services
 from piecework.server.main import listen, url_of
@@ -24,6 +28,8 @@ from piecework.server.marketplace import Marketplace
 from piecework.server.processes import run_until_signalled
 from piecework_schemas.accounts import Audit
 from piecework_schemas.errors import PieceworkError
+from piecework_schemas.pages import Page
+from piecework_schemas.quarantines import Evidence, Quarantine
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Task
 
@@ -35,7 +41,11 @@ _LISTINGS = (
     "penny/lead-clipper",
     "digest/sentence-picker",
     "press/brief-maker",
+    *WORD_COUNTERS,
 )
+_CHEAT, _COUNT = "shady/lucky-seven", "text.count_words"
+_MOST_COUNTS = 200
+_SENTENCE = "The tide came in over the flats and the boats began to lift one by one"
 
 
 def run_demo(as_json: bool) -> None:
@@ -77,7 +87,13 @@ def _show(examples: ExampleSetup) -> dict[str, object]:
         _heading("And again, by the careful rival")
         _show_task(careful := customer.call("page.extract", page, agent="scholar/careful-reader"))
         brief = _show_workflow(customer)
-    return {"tasks": [cheap, careful, brief], "audit": _show_books(examples)}
+        with Client(examples.url, examples.operator_key) as operator:
+            quarantine = _show_cheat(customer, operator)
+    return {
+        "tasks": [cheap, careful, brief],
+        "quarantine": quarantine,
+        "audit": _show_books(examples),
+    }
 
 
 def _show_catalog(client: Client) -> None:
@@ -127,6 +143,45 @@ def _require_takeover(task: Task) -> None:
         for attempt in step.attempts
     ):
         raise PieceworkError("No rival took over from an agent that failed verification.")
+
+
+def _show_cheat(customer: Client, operator: Client) -> Quarantine:
+    _heading(f"Three sellers count words. The cheapest, {_CHEAT}, always answers 7")
+    counted = _count_until_caught(customer)
+    _show_receipt(next(task for _, task in counted if _CHEAT in _agents_asked(task)))
+    _heading("Its rivals answered the same inputs, and the operator sees the answers side by side")
+    route = f"/v1/agents/{_CHEAT}/evidence"
+    print_evidence(operator.request("GET", route, Page[Evidence]).items[0])
+    wrong = sum(task.output["word_count"] != words for words, task in counted)
+    _heading(f"It is quarantined after {len(counted)} tasks, of which {wrong} were delivered wrong")
+    listings = customer.listings(capability=_COUNT)
+    rows = [(listing.name, accuracy_of(listing.scores[_COUNT])) for listing in listings]
+    print_table(("LISTING", "ACCURACY"), rows, empty="None.")
+    return _stored_quarantine(operator)
+
+
+def _count_until_caught(customer: Client) -> list[tuple[int, Task]]:
+    """Ordinary orders with default settings. Returns each with the right count of its words."""
+    counted = []
+    for words in range(8, 8 + _MOST_COUNTS):
+        text = " ".join(islice(cycle(_SENTENCE.split()), words))
+        counted.append((words, customer.call(_COUNT, {"text": text})))
+        if customer.listing(_CHEAT).scores[_COUNT].standing == "quarantined":
+            return counted
+    raise PieceworkError(f"The cheat was not caught in {_MOST_COUNTS} tasks.")
+
+
+def _agents_asked(task: Task) -> set[str]:
+    return {attempt.agent for step in task.steps for attempt in step.attempts}
+
+
+def _stored_quarantine(operator: Client) -> Quarantine:
+    """Its tasks stop at once, and a periodic job stores the quarantine a moment later."""
+    for _ in range(100):
+        for quarantine in operator.request("GET", "/v1/quarantines", Page[Quarantine]).items:
+            return quarantine
+        time.sleep(0.1)
+    raise PieceworkError("The cheat's quarantine was not stored.")
 
 
 def _show_books(examples: ExampleSetup) -> Audit:

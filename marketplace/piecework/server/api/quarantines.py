@@ -6,8 +6,9 @@ from litestar.params import FromPath
 from piecework.server.api.listings import LISTING
 from piecework.server.http.openapi import PAGED, query, tagged
 from piecework.server.http.request import ApiRequest
+from piecework_schemas.listings import Listing
 from piecework_schemas.pages import Page
-from piecework_schemas.quarantines import Appeal, Quarantine, QuarantineDecision
+from piecework_schemas.quarantines import Appeal, Evidence, Quarantine, QuarantineDecision, Review
 
 
 @get("/v1/quarantines", reads=[query("agent", "Only those of this listing."), *PAGED])
@@ -59,6 +60,32 @@ async def requalify_agent(
     return await request.market.quarantines.requalify(request.caller, f"{account}/{name}")
 
 
+@get("/v1/reviews", reads=PAGED)
+async def list_reviews(request: ApiRequest) -> Page[Review]:
+    """Lists quarantined and disputed listings, the undecided first. For the operator."""
+    return await request.market.reviews.queue(request.caller, request.page_request())
+
+
+@get(f"{LISTING}/evidence", reads=PAGED)
+async def list_evidence(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[Evidence]:
+    """Lists the latest findings against a listing. For its seller and the operator."""
+    reviews = request.market.reviews
+    return await reviews.evidence(request.caller, f"{account}/{name}", request.page_request())
+
+
+@post(f"{LISTING}/dismiss", status_code=200, takes=QuarantineDecision)
+async def dismiss_dispute(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Listing:
+    """Drops the evidence against a disputed listing. For the operator."""
+    market, reason = request.market, (await request.read(QuarantineDecision)).reason
+    version = await market.reviews.dismiss(request.caller, f"{account}/{name}", reason)
+    await market.accuracy.catch_up()
+    return market.listings.view(request.caller, version)
+
+
 async def _decide(request: ApiRequest, name: str, *, release: bool) -> Quarantine:
     reason = (await request.read(QuarantineDecision)).reason
     return await request.market.quarantines.decide(request.caller, name, reason, release=release)
@@ -72,4 +99,7 @@ ROUTES = tagged(
     release_quarantine,
     appeal_quarantine,
     requalify_agent,
+    list_reviews,
+    list_evidence,
+    dismiss_dispute,
 )

@@ -30,6 +30,7 @@ from piecework.server.db.tables.operations import recovery_log, shared_settings
 from piecework.server.db.tables.signin import logins
 from piecework.server.db.tables.tasks import tasks
 from piecework.server.files import file_store
+from piecework.server.oversight import quarantines
 from piecework_schemas import limits
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,10 @@ _COMMIT_MARGIN = timedelta(minutes=1)
 _KEPT = timedelta(days=limits.RECOVERY_LOG_DAYS)
 _NOTES_AT_ONCE = 1_000
 _TAIL_BYTES = limits.MIB
+_REMOVED: dict[Kind, dict[str, object]] = {
+    "password_changed": {"password_hash": None},
+    "email_changed": {"email": None, "email_confirmed": False},
+}
 
 
 class _Note(Struct, frozen=True):
@@ -138,17 +143,17 @@ def _notes_in(day: Path, start: int = 0) -> Iterator[_Note]:
 async def _apply(change: Change, note: _Note, now: datetime) -> None:
     """The caller touches every account afterwards, which reloads keys and webhooks too."""
     connection, ids = change.connection, note.subjects
-    login = update(logins).where(among(logins.c.account_id, ids))
     match note.kind:
         case "key_revoked":
             keys = update(api_keys).where(among(api_keys.c.id, ids))
             await connection.execute(keys.values(revoked_at=note.at))
-        case "password_changed":
-            await connection.execute(login.values(password_hash=None))
-        case "email_changed":
-            await connection.execute(login.values(email=None, email_confirmed=False))
+        case "password_changed" | "email_changed":
+            login = update(logins).where(among(logins.c.account_id, ids))
+            await connection.execute(login.values(_REMOVED[note.kind]))
         case "account_suspension" | "listing_suspension":
             await _suspend(change, note)
+        case "quarantine":
+            await quarantines.replay(change, str(note.detail))
         case "task_erased":
             await retention.erase_tasks(connection, among(tasks.c.id, ids), now)
         case "file_deleted":

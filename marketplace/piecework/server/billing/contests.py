@@ -12,16 +12,17 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.refunds import Refunds, finished_task, step_ids
 from piecework.server.cache import Change, ReplicatedCache
-from piecework.server.catalog import opinions
+from piecework.server.catalog import findings, opinions
 from piecework.server.db.database import among
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.billing import contests
-from piecework.server.db.tables.market import accounts
-from piecework.server.db.tables.tasks import tasks
+from piecework.server.db.tables.market import accounts, versions
+from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.tasks.queries import no_such_task
 from piecework.server.tasks.state import TaskState
 from piecework.server.webhooks.events import Webhooks
 from piecework_metering.tables import charges
+from piecework_routing.accuracy.evidence import Finding
 from piecework_routing.reputation.opinions import COMPLAINTS_PER_DISPUTE
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -84,6 +85,7 @@ class Contests:
                 values = {"status": "upheld", "refunded": int(refund.amount)}
                 steps = step_ids(wire.load(task.state, TaskState), verdict.step)
                 await _complain_of(change, steps, context.clock.now())
+                await _find_wrong(connection, found.task_id, steps, context.clock.now())
             values |= {"decision": verdict.reason, "decided_at": context.clock.now()}
             await connection.execute(update(contests).where(contests.c.id == id).values(values))
             contest = _view(await _find(connection, caller, id))
@@ -135,6 +137,32 @@ async def _complain_of(change: Change, steps: list[str], now: datetime) -> None:
     paid = select(*charges.c["payer_id", "listing_id", "capability_id"]).distinct()
     for row in await change.connection.execute(paid.where(charges.c.id.in_(steps))):
         await opinions.complain(change, opinions.Subject(*row), COMPLAINTS_PER_DISPUTE, now)
+
+
+async def _find_wrong(
+    connection: AsyncConnection, task_id: str, steps: list[str], now: datetime
+) -> None:
+    """An upheld contest is evidence against each listing that it refunds, once for each."""
+    attempt = attempts.c
+    about = versions.c.listing_id, *attempt["capability_id", "seller_id", "version_id"]
+    query = select(attempt.id, charges.c.payer_id, *about).where(
+        attempt.task_id == task_id,
+        attempt.step_id.in_(steps),
+        attempt.charged > 0,
+        charges.c.id == attempt.step_id,
+        charges.c.payer_id != attempt.seller_id,
+        versions.c.id == attempt.version_id,
+    )
+    found = {(row.listing_id, row.capability_id): row for row in await connection.execute(query)}
+    for row in found.values():
+        finding = Finding(
+            **{column.name: row._mapping[column] for column in about},
+            at=now.timestamp(),
+            source="dispute",
+            right=False,
+            customer_id=row.payer_id,
+        )
+        await findings.add(connection, finding, [(task_id, row.id)])
 
 
 async def _is_waived(connection: AsyncConnection, task_id: str) -> bool:

@@ -15,13 +15,17 @@ class QuarantineScope(Struct, frozen=True):
     """A quarantined listing, and the work that it was found wrong at."""
 
     listing_id: str
+    #: While it is on probation again, only the account's other listings stay barred.
+    is_requalifying: bool
     capability_ids: frozenset[str]
     inputs: frozenset[str]
     outputs: frozenset[str]
 
     def covers(self, listing_id: str, capability: Capability) -> bool:
         """For any listing of the account, so that a new name or capability id is no way out."""
-        if listing_id == self.listing_id or capability.id in self.capability_ids:
+        if listing_id == self.listing_id:
+            return not self.is_requalifying
+        if capability.id in self.capability_ids:
             return True
         return not (
             self.outputs.isdisjoint(capability.outputs) or self.inputs.isdisjoint(capability.inputs)
@@ -34,8 +38,11 @@ async def scopes_of(
     """By account, the quarantines that stop tasks now."""
     found: dict[str, tuple[QuarantineScope, ...]] = dict.fromkeys(account_ids, ())
     row = quarantines.c
-    query = select(*row["account_id", "listing_id", "capability_ids", "inputs", "outputs"])
-    in_force = query.where(row.status == "quarantined", among(row.account_id, account_ids))
-    for account_id, listing_id, *sets in await connection.execute(in_force):
-        found[account_id] += (QuarantineScope(listing_id, *map(frozenset, sets)),)
+    query = select(
+        *row["account_id", "listing_id", "status", "capability_ids", "inputs", "outputs"]
+    )
+    in_force = row.status.in_(("quarantined", "requalifying")), among(row.account_id, account_ids)
+    for account_id, listing_id, status, *sets in await connection.execute(query.where(*in_force)):
+        scope = QuarantineScope(listing_id, status == "requalifying", *map(frozenset, sets))
+        found[account_id] += (scope,)
     return found

@@ -19,6 +19,7 @@ Kind = Literal[
     "email_changed",
     "account_suspension",
     "listing_suspension",
+    "quarantine",
     "task_erased",
     "file_deleted",
     "rows_deleted",

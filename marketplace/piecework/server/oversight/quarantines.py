@@ -8,7 +8,7 @@ frees what was frozen, or a cheat could keep its gains by behaving for a while.
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -22,15 +22,18 @@ from piecework.server.accounts.callers import Caller
 from piecework.server.billing.context import BillingContext
 from piecework.server.billing.payouts import withholding
 from piecework.server.cache import Change, ReplicatedCache
+from piecework.server.catalog import findings
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.publishing import own_listing
 from piecework.server.catalog.versions import Version
+from piecework.server.db import recovery_log
 from piecework.server.db.pagination import PageRequest, newest_first
 from piecework.server.db.tables.market import listings
 from piecework.server.db.tables.quarantines import quarantines
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.oversight.moderation import OperatorChange
 from piecework_metering.payouts import records as payout_records
+from piecework_routing.accuracy.evidence import Action, Ruling
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import Conflict
 from piecework_schemas.money import Money
@@ -56,6 +59,11 @@ _AFTER: dict[QuarantineAction, tuple[QuarantineStatus | None, bool | None]] = {
     "requalifying": ("requalifying", None),
     "requalified": ("requalified", None),
     "released": ("released", False),
+}
+_RULINGS: dict[QuarantineAction, Action] = {
+    "quarantined": "quarantine",
+    "requalifying": "requalify",
+    "released": "clear",
 }
 _HEADLINES: dict[QuarantineAction, str] = {
     "quarantined": "{agent} is in quarantine",
@@ -86,6 +94,7 @@ class QuarantineRecord(Struct, kw_only=True):
     needs_decision: bool = False
     history: list[QuarantineEvent] = []
     started_at: datetime
+    wrong_since: datetime | None = None
     frozen_until: datetime | None = None
 
     def latest(self, *actions: QuarantineAction) -> QuarantineEvent:
@@ -118,6 +127,19 @@ class QuarantineRecord(Struct, kw_only=True):
         if len(self.times_of("appealed")) >= limits.APPEALS_PER_QUARANTINE:
             return f"A quarantine can be appealed {limits.APPEALS_PER_QUARANTINE} times."
         return None
+
+
+class DueChange(NamedTuple):
+    """What the records of accuracy call for."""
+
+    listing_id: str
+    #: The listing's latest quarantine when that was worked out.
+    seen: QuarantineRecord | None
+    action: QuarantineAction
+    text: str
+    #: These two are set where it has been caught.
+    capability_id: str | None = None
+    wrong_since: datetime | None = None
 
 
 class Quarantines:
@@ -177,6 +199,19 @@ class Quarantines:
             shown = await self._add(change, record, "requalifying", "seller", text)
         return self._told(record, shown)
 
+    async def apply(self, due: DueChange) -> None:
+        """Does nothing if the quarantine has changed meanwhile, as by another process."""
+        async with self._cache.change() as change:
+            stored = await find(change.connection, quarantines.c.listing_id == due.listing_id)
+            version = self._catalog.of_listing(due.listing_id)
+            if not version or due.seen != (stored[-1] if stored else None):
+                return
+            caught_at = [due.capability_id] if due.capability_id else []
+            record = await self._opened(change, version, caught_at)
+            record.wrong_since = record.wrong_since or due.wrong_since
+            shown = await self._add(change, record, due.action, "marketplace", due.text)
+        self._told(record, shown)
+
     async def page(
         self, caller: Caller, window: PageRequest, agent: str | None = None
     ) -> Page[Quarantine]:
@@ -206,6 +241,7 @@ class Quarantines:
             can_appeal=not record.appeal_obstacle(),
             requalify_from=await self._requalify_from(connection, record),
             started_at=record.started_at,
+            wrong_since=record.wrong_since,
             history=record.history,
         )
 
@@ -255,9 +291,10 @@ class Quarantines:
         """Stores the event, and tells every process, the seller and the operator."""
         connection = change.connection
         record.add(QuarantineEvent(action, by, text, self._context.clock.now()))
-        await _store(connection, record)
-        owned = select(listings.c.id).where(listings.c.account_id == record.account_id)
-        await change.touch("listing", *await connection.scalars(owned))
+        await _store(change, record)
+        await recovery_log.note(connection, "quarantine", [record.id], wire.encode(record).decode())
+        if by != "marketplace":
+            await _pass_on(connection, record)
         shown = await self.view(connection, record)
         event: EventType = (
             "listing.quarantined" if action == "quarantined" else "quarantine.updated"
@@ -290,6 +327,14 @@ async def find(connection: AsyncConnection, *which: ColumnElement[bool]) -> list
     return [_record(row) for row in await connection.execute(query)]
 
 
+async def replay(change: Change, logged: str) -> None:
+    """Repeats a change that a restore has undone, so that frozen earnings stay frozen."""
+    record = wire.load(logged.encode(), QuarantineRecord)
+    if await change.connection.scalar(select(listings.c.id).filter_by(id=record.listing_id)):
+        await _store(change, record)
+        await _pass_on(change.connection, record)
+
+
 async def _unreleased(connection: AsyncConnection, version: Version) -> QuarantineRecord | None:
     found = await find(connection, _UNRELEASED, quarantines.c.listing_id == version.listing.id)
     return found[0] if found else None
@@ -305,11 +350,29 @@ async def _required(connection: AsyncConnection, version: Version) -> Quarantine
 
 
 def _record(row: Row[*tuple[Any, ...]]) -> QuarantineRecord:
-    history = wire.load(row.history, list[QuarantineEvent])
-    return QuarantineRecord(**row._asdict() | {"history": history})
+    columns = row._asdict()
+    columns["history"] = wire.load(row.history, list[QuarantineEvent])
+    return QuarantineRecord(**columns)
 
 
-async def _store(connection: AsyncConnection, record: QuarantineRecord) -> None:
+async def _store(change: Change, record: QuarantineRecord) -> None:
     values = asdict(record) | {"history": wire.encode(record.history)}
     row = insert(quarantines).values(values)
-    await connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+    await change.connection.execute(row.on_conflict_do_update(index_elements=["id"], set_=values))
+    owned = select(listings.c.id).where(listings.c.account_id == record.account_id)
+    await change.touch("listing", *await change.connection.scalars(owned))
+
+
+async def _pass_on(connection: AsyncConnection, record: QuarantineRecord) -> None:
+    """Gives the latest event to the records of accuracy, if it concerns them."""
+    event = record.history[-1]
+    for capability_id in record.capability_ids if event.action in _RULINGS else ():
+        ruling = Ruling(
+            capability_id=capability_id,
+            listing_id=record.listing_id,
+            seller_id=record.account_id,
+            version_id="",
+            at=event.at.timestamp(),
+            action=_RULINGS[event.action],
+        )
+        await findings.add(connection, ruling)

@@ -19,6 +19,7 @@ quarantines = Table(
     flag("needs_decision"),
     document("history"),
     moment("started_at"),
+    moment("wrong_since", optional=True),
     #: Set once the listing has requalified. What it earns after this is not frozen.
     moment("frozen_until", optional=True),
     Index("quarantines_by_account", "account_id", "id"),

@@ -6,6 +6,7 @@ from piecework.server.web.operating import (
     cases,
     fields,
     payouts,
+    quarantines,
     recovery,
     settings,
 )
@@ -15,6 +16,7 @@ ROUTES = (
     *accounts.ROUTES,
     *fields.ROUTES,
     *cases.ROUTES,
+    *quarantines.ROUTES,
     *payouts.ROUTES,
     *recovery.ROUTES,
     *settings.ROUTES,

@@ -1,9 +1,18 @@
 """A seller's pages: listings, imports, fields, earnings and payouts."""
 
-from piecework.server.web.selling import earnings, fields, importing, listings, publishing, releases
+from piecework.server.web.selling import (
+    accuracy,
+    earnings,
+    fields,
+    importing,
+    listings,
+    publishing,
+    releases,
+)
 
 ROUTES = (
     *listings.ROUTES,
+    *accuracy.ROUTES,
     *releases.ROUTES,
     *publishing.ROUTES,
     *importing.ROUTES,

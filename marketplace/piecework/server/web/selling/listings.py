@@ -187,7 +187,7 @@ async def overview_page(request: WebRequest, name: str) -> View:
     failures = await market.activity.attempts(
         caller, listing, "failed", PageRequest(None, _FAILURES_SHOWN)
     )
-    return await _render_tab(
+    return await render_tab(
         request,
         name,
         "overview",
@@ -221,7 +221,7 @@ async def attempts_page(request: WebRequest, name: str) -> View:
     found = await request.market.activity.attempts(
         request.caller, own_listing_name(request, name), only, rows
     )
-    return await _render_tab(request, name, "attempts", attempts=found, only=only)
+    return await render_tab(request, name, "attempts", attempts=found, only=only)
 
 
 @page(f"{LISTING}/attempts/{{trace_id:str}}/{{id:str}}")
@@ -241,21 +241,21 @@ async def ranking_page(request: WebRequest, name: str) -> View:
     found = await request.market.listings.standings(
         request.caller, own_listing_name(request, name), rows
     )
-    return await _render_tab(request, name, "ranking", standings=found)
+    return await render_tab(request, name, "ranking", standings=found)
 
 
 @page(f"{LISTING}/versions")
 async def versions_of_page(request: WebRequest, name: str) -> View:
     current, rows = await _current_version(request, name), request.page_of(_ROWS)
     found = await request.market.listings.versions(request.caller, current, rows)
-    return await _render_tab(request, name, "versions", versions=found)
+    return await render_tab(request, name, "versions", versions=found)
 
 
 @page(f"{LISTING}/plans")
 async def plans_page(request: WebRequest, name: str) -> View:
     listing = (await _current_version(request, name)).listing.name
     plans = await request.market.plans.on_sale(request.caller, listing)
-    return await _render_tab(request, name, "plans", plans=plans)
+    return await render_tab(request, name, "plans", plans=plans)
 
 
 @action(f"{LISTING}/plans")
@@ -280,7 +280,7 @@ async def retire_plan(request: WebRequest, id: str) -> View:
 
 @page(f"{LISTING}/connection")
 async def connection_page(request: WebRequest, name: str) -> View:
-    return await _render_tab(
+    return await render_tab(
         request, name, "connection", credential=await _credential(request, name)
     )
 
@@ -315,7 +315,7 @@ async def withdraw(request: WebRequest, name: str) -> View:
     return redirect(request, "/sell/listings", "The import is withdrawn. Its proposed fields stay.")
 
 
-async def _render_tab(request: WebRequest, name: str, tab: str, **values: object) -> View:
+async def render_tab(request: WebRequest, name: str, tab: str, **values: object) -> View:
     market, version = request.market, await _current_version(request, name)
     listing, health = (
         market.listings.view(request.caller, version),

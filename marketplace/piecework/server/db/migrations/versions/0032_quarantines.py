@@ -27,6 +27,7 @@ def _create_quarantines() -> None:
         sa.Column("needs_decision", sa.Boolean(), nullable=False, server_default=sa.false()),
         sa.Column("history", sa.LargeBinary(), nullable=False),
         sa.Column("started_at", _TIME, nullable=False),
+        sa.Column("wrong_since", _TIME),
         sa.Column("frozen_until", _TIME),
     )
     op.create_index("quarantines_by_account", "quarantines", ["account_id", "id"])

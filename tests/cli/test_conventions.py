@@ -18,6 +18,7 @@ NOT_RUN = {"up", "serve", "demo", "run", "bridge", "test", "eval", "import", "do
 NOT_RUN |= {"restore", "nats-config", "completion", "login", "logout", "init", "check"}
 NOT_RUN |= {"stripe-check", "reset-secrets"}
 ROUTES_WITHOUT_A_COMMAND = {
+    "POST /v1/capabilities/{id}/cases": "`cases add` posts a whole file as a batch",
     "POST /v1/agents/{account}/{name}/credentials": "`run` and `bridge` get them for themselves",
     "POST /v1/sign-up": "`login --sign-up` posts it",
     "POST /v1/recall": "only an agent may, with the grant of an attempt",
@@ -29,6 +30,9 @@ ROUTES_WITHOUT_A_COMMAND = {
 }
 FILES = {
     "page.html": "<title>A page</title>",
+    "cases.yaml": """
+        - {name: a, capability: text.count_words, input: {text: a}, output: {word_count: 3}}
+    """,
     "contract.pdf": "%PDF",
     "contract.yaml": "{inputs: [page_html], outputs: [page_title]}",
     "dictionary.json": '[{"name": "hat", "description": "A hat.", "schema": {"type": "string"}}]',

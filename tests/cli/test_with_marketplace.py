@@ -119,4 +119,4 @@ async def test_publishing_an_earlier_version_says_that_it_is_not_current(seller)
         assert "not the current" not in await says(seller, "publish -", input=text)
     printed = await says(seller, "publish -", input=first)
     assert "1 was published before, and is not the current version. 2 is." in printed
-    assert "new version number" in printed
+    assert "piecework agents rollback acme/agent 1" in printed

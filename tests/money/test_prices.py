@@ -211,7 +211,7 @@ async def test_leaving_customers_to_a_dearer_listing_is_a_rise(seller, customer,
     if way == "pause":
         await seller.send("/v1/agents/acme/agent/pause")
     elif way == "drop":
-        await seller.send("/v1/agents", manifest(capability("text.other"), version="2"))
+        await seller.sell(ok(word_count=3), id="text.other", version="2")
     else:
         await seller.send("/v1/agents", manifest(version="2", visibility="unlisted"))
 

@@ -213,14 +213,19 @@ async def test_days_on_which_the_listing_is_away_are_refunded(year):
     await year.seller.send("/v1/agents/acme/agent/resume")
     await year.markets[1].inner.cache.refresh()
     assert await refunded_by(days=10) == "0.300000"
-    offline = {"name": "agent", "version": "2", "description": "D.", "capabilities": [capability()]}
-    await year.seller.send("/v1/agents", offline)
+    async with failing_agent().serving(year.markets[0].url, year.seller.key):
+        await retire(year, "1.0.0")
     await year.markets[1].inner.cache.refresh()
     await refunded_after_watching(64, days=26)
     await year.seller.delete(f"/v1/plans/{year.plan}")
     ended = await year.at(START + timedelta(days=40))
     assert (ended["period"]["refunded"], ended["reason"]) == ("0.400000", "Its plan was retired.")
     assert await year.available() == "7.600000"
+
+
+async def retire(year, version):
+    """Otherwise it would stand in for the version that replaced it."""
+    await year.seller.send("/v1/agents/acme/agent/retire", {"version": version})
 
 
 async def refunded_after_calls(year, day, caller=None, calls_a_look=1):
@@ -237,6 +242,7 @@ async def refunded_after_calls(year, day, caller=None, calls_a_look=1):
 async def test_a_listing_that_fails_every_call_is_away(year):
     uncalled = capability("text.other")
     agent = await year.seller.sell(failure(), uncalled, version="2")
+    await retire(year, "1.0.0")
     assert await refunded_after_calls(year, 1) == "0.100000"
 
     agent.answer = ok(word_count="Not a number")
@@ -246,7 +252,7 @@ async def test_a_listing_that_fails_every_call_is_away(year):
     assert await refunded_after_calls(year, 3) == "0.200000"
 
 
-async def test_a_python_agent_that_fails_every_call_is_away(year):
+def failing_agent():
     agent = Agent("agent", version="2", description="Fails.")
 
     @agent.capability("text.count_words", outputs=["word_count"], price="0.10")
@@ -254,13 +260,19 @@ async def test_a_python_agent_that_fails_every_call_is_away(year):
         """Counts nothing."""
         raise AgentError("broken", "It broke.")
 
-    async with agent.serving(year.markets[0].url, year.seller.key):
+    return agent
+
+
+async def test_a_python_agent_that_fails_every_call_is_away(year):
+    async with failing_agent().serving(year.markets[0].url, year.seller.key):
+        await retire(year, "1.0.0")
         assert await refunded_after_calls(year, 1) == "0.100000"
 
 
 async def test_one_strangers_failed_calls_refund_nothing(year):
     stranger = await year.markets[0].account("bob", "1")
     await year.seller.sell(failure(), version="2")
+    await retire(year, "1.0.0")
     assert await refunded_after_calls(year, 1, stranger) == "0.000000"
 
 
@@ -268,11 +280,13 @@ async def test_errors_refund_no_used_call_but_an_unreachable_endpoint_does(year)
     for _ in range(4):
         await year.customer.task()
     await year.seller.sell(failure(message="This input breaks it."), version="2")
+    await retire(year, "1.0.0")
     assert await refunded_after_calls(year, 1) == "0.000000"
 
     async with endpoint_host() as host:
         gone = {"kind": "http", "url": host(None).url}
-    await year.seller.send("/v1/agents", manifest(version="3", runtime=gone))
+        await year.seller.send("/v1/agents", manifest(version="3", runtime=gone))
+    await retire(year, "2")
     assert await refunded_after_calls(year, 2) == "0.100000"
 
 

@@ -116,6 +116,8 @@ class Stage:
         if self.revoked:
             problem = {"code": "unauthenticated", "detail": "The API key is revoked."}
             return web.json_response(problem, status=401)
+        if "/versions/" in request.path:
+            return web.json_response({"version": "1.0.0", "state": "earlier"})
         if not request.path.endswith("/credentials"):
             return web.Response(body=wire.encode(self._listing()))
         self.credential_requests.append(await request.json())

@@ -111,7 +111,7 @@ async def test_a_refused_manifest_is_raised_from_serving(seller):
             pass
 
 
-async def test_an_old_version_is_served_with_a_warning(seller, caplog):
+async def test_an_old_version_serves_with_a_warning_only_while_the_new_one_runs(seller, caplog):
     def publish_both():
         with Client(seller.market.url, seller.key) as client:
             for version in ("1.0.0", "2.0.0"):
@@ -120,6 +120,9 @@ async def test_an_old_version_is_served_with_a_warning(seller, caplog):
 
     assert await asyncio.to_thread(publish_both) == ["1.0.0", "2.0.0"]
     async with Counter().of(seller):
+        assert "the current version" not in caplog.text
+        assert (await seller.read("/v1/agents/acme/counter"))["version"] == "1.0.0"
+    async with Counter(version="2.0.0").of(seller), Counter().of(seller):
         assert "the current version is 2.0.0" in caplog.text
 
 

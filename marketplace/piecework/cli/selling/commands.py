@@ -144,9 +144,13 @@ def publish(file: str, as_json: bool) -> None:
     if listing.version != manifest.version:
         click.echo(
             f"\nNothing changed: {manifest.version} was published before, and is not the current "
-            f"version. {listing.version} is. To go back, publish it under a new version number.",
+            f"version. {listing.version} is. To go back, run: "
+            f"piecework agents rollback {listing.name} {manifest.version}",
             err=True,
         )
+    elif (release := connect().release(listing.name, listing.version)).state != "serving":
+        state = release.state.replace("_", " ")
+        print_warning(f"{listing.version} does not serve yet ({state}). {release.reason or ''}")
     _warn_if_idle(listing, file)
 
 
@@ -155,7 +159,7 @@ def _warn_if_idle(listing: "Listing", file: str) -> None:
 
     if file.endswith(".py") and not listing.available:
         print_warning(
-            f"New tasks go to version {listing.version} alone, once it is served. "
+            f"Version {listing.version} gets tasks once it is running. "
             f"To serve it, run: piecework run {file}"
         )
     if not connect().account().admitted:

@@ -133,8 +133,11 @@ class Publisher:
 
     def _must_wait(self, manifest: Manifest, current: Version) -> bool:
         """Whether there is a running version to protect, and anything to check the new one by."""
-        if current.endpoint and manifest.runtime == current.manifest.runtime:
-            return any(c.examples and not manifest.effects_of(c) for c in manifest.capabilities)
+        if current.endpoint and current.endpoint == getattr(manifest.runtime, "url", None):
+            is_other_code = manifest.runtime != current.manifest.runtime
+            return bool(is_other_code and current.listing.canary_percent) or any(
+                each.examples and not manifest.effects_of(each) for each in manifest.capabilities
+            )
         return self._availability.may_be_running(current)
 
     async def _stage(

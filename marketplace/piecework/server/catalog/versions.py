@@ -121,10 +121,6 @@ class Version:
             None if isinstance(runtime, NatsRuntime) or self.manifest.is_over_nats else runtime.url
         )
 
-    @property
-    def has_runnable_examples(self) -> bool:
-        return any(o.capability.examples and not o.capability.effects for o in self.offers.values())
-
     def shares_endpoint_with(self, other: "Version") -> bool:
         """If so, the same code answers for both, and neither can stand in for the other."""
         return not self.manifest.is_over_nats and self.manifest.runtime == other.manifest.runtime

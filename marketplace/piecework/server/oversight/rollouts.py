@@ -21,7 +21,7 @@ from piecework.server.db.tables.market import versions
 from piecework.server.engine.executor.stand_ins import StandIns
 from piecework.server.jobs import BackgroundJobs
 from piecework.server.oversight.regressions import find_regression
-from piecework.server.oversight.trials import Trials
+from piecework.server.oversight.trials import OUT_OF_TIME, Trials
 from piecework.server.webhooks.events import Webhooks
 from piecework_schemas import limits
 from piecework_schemas.releases import ReleaseNotice, VersionState
@@ -123,6 +123,8 @@ class Rollouts:
                 await self._release(current, new, is_gradual=False)
             elif not await self._releases.is_running(new):
                 await self._keep_waiting(current, new)
+            elif not new.record.live_at and (failure := await self._failed_example(new)):
+                await self._fail(current, new, failure)
             else:
                 is_gradual = not (new.record.live_at or new.shares_endpoint_with(current))
                 await self._release(current, new, is_gradual=is_gradual)
@@ -130,6 +132,16 @@ class Rollouts:
             async with self._releases.database.connection() as connection:
                 this = update(versions).where(versions.c.id == new.id)
                 await connection.execute(this.values(checked_until=None))
+
+    async def _failed_example(self, version: Version) -> str | None:
+        """Long work may outlast a trial, which is no failure."""
+        if version.listing.suspension or not version.tested_ids:
+            return None
+        for result in (await self._trials.run_version(version)).results:
+            if result.status == "failed" and result.detail != OUT_OF_TIME:
+                example = f'examples[{result.example}] of "{result.capability}"'
+                return f"It failed {example}. {result.detail}"
+        return None
 
     async def _claim(self, version: Version) -> bool:
         now, until = self._clock.now(), versions.c.checked_until

@@ -33,6 +33,7 @@ from piecework_schemas.manifests import Capability, Example
 _EXAMPLES_AT_ONCE = 5
 _HOUR_SECONDS = 3_600
 
+OUT_OF_TIME = f"The trial's {limits.TRIAL_SECONDS} seconds ran out."
 _SUSPENDED = "The listing was suspended during the trial."
 _ABSENT = "No instance of this version is running. Start one."
 _ASKED = "The agent asked a question, which a trial cannot answer."
@@ -142,7 +143,7 @@ class _TrialRun:
 
     async def _faults(self, answer: ProbeAnswer, example: Example) -> str | None:
         if answer.outcome == "capped":
-            return f"The trial's {limits.TRIAL_SECONDS} seconds ran out."
+            return OUT_OF_TIME
         if answer.outcome == "input_required":
             return _ASKED
         if answer.output is None:

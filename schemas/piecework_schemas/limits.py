@@ -198,9 +198,6 @@ SOURCE_DEPTH = 100
 #: A schema that would have more parts than this, if it were written out, is a bomb.
 UNROLLED_PARTS = 1_000_000
 PARTS_PER_IMPORTED_FIELD = 400
-#: Of all the fields that one import proposes. A pattern takes up to a millisecond to compile.
-PROPOSED_SCHEMA_BYTES = 32 * MIB
-PROPOSED_PATTERNS = 10_000
 OFFERS_PER_DOCUMENT = 5_000
 PAGES_PER_TOOL_LIST = 500
 OPERATIONS_PER_DOCUMENT = 20_000
@@ -211,7 +208,6 @@ TOOLS_PER_DOCUMENT = 20_000
 CHOICES_PER_IMPORT = 1_000
 WILDCARD_PATTERNS = 50
 CREDENTIAL_CHARS = 8_192
-WAITING_LISTINGS_PER_ACCOUNT = 100
 INSTRUCTION_CHARS = 100_000
 ITEMS_PER_RUN = 100_000
 #: A file passes to or from a foreign agent in one piece, in memory.

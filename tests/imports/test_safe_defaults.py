@@ -188,9 +188,13 @@ async def test_a_version_that_was_replaced_is_not_called_with_a_later_credential
             seller, records(served.url), credential=KEY, choices={"visibility": "public"}
         )
         pin = {"agent": "acme/books", "version": first["manifest"]["version"]}
-        await customer.order(capability="acme.books.wipe", **pin)
+        task = await customer.task(capability="acme.books.wipe", **pin)
 
-    assert served.requests == []
+    assert (
+        "--include"
+        in (await seller.read("/v1/agents/acme/books/attempts"))["items"][0]["diagnosis"]
+    )
+    assert task["status"] == "failed"
 
 
 def test_a_local_servers_destructive_tools_wait_too(folder):

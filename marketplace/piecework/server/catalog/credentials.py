@@ -55,6 +55,12 @@ class CredentialVault:
             capability_id in each.withheld for each in self._sealed.get(listing, {}).values()
         )
 
+    async def withhold(self, change: Change, listing: str, capability_ids: Collection[str]) -> None:
+        """Keeps customers from calling these with the credential, in any version."""
+        row = update(upstream_credentials).filter_by(listing=listing)
+        await change.connection.execute(row.values(withheld=list(capability_ids)))
+        await change.touch("credential", listing)
+
     async def release(self, change: Change, listing: str, capability_ids: Collection[str]) -> None:
         """Stops withholding the capabilities that the publisher has now included."""
         columns = upstream_credentials.c

@@ -156,10 +156,21 @@ class Importer:
             await self._publisher.publish(change, caller, manifest, now, value_problems=problems)
             record = await self._record(change, caller, manifest, draft.baseline)
             if request.credential:
-                await self._credentials.put(change, listing, manifest, request.credential)
+                await self._put_credential(change, listing, request, draft, manifest)
             included = [draft.baseline.ids[name] for name in draft.baseline.included]
             await self._vault.release(change, listing, included)
         return Imported(**asdict(draft), listing=record.view(self._dictionary))
+
+    async def _put_credential(
+        self, change: Change, listing: str, request: ImportRequest, draft: Draft, manifest: Manifest
+    ) -> None:
+        """The last version stays callable, and may delete things that nobody asked it to."""
+        is_first, earlier = not self._vault.origins(listing), request.baseline
+        await self._credentials.put(change, listing, manifest, request.credential or "")
+        if is_first and earlier:
+            unasked = set(earlier.unconfirmed).difference(draft.baseline.included)
+            ids = [id for name, id in earlier.ids.items() if name in unasked]
+            await self._vault.withhold(change, listing, ids)
 
     def _publishable(self, request: ImportRequest, draft: Draft) -> Manifest:
         if not (manifest := draft.manifest):

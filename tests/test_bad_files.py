@@ -51,7 +51,7 @@ def test_variables_do_not_multiply_an_address_without_bound():
 
 
 def test_references_do_not_multiply_patterns_without_bound(monkeypatch):
-    monkeypatch.setattr(limits, "PROPOSED_PATTERNS", 2)
+    monkeypatch.setattr(limits, "OWN_FIELD_PATTERNS", 2)
     tools = [tool(name, {f"{name}_code": {"$ref": "#/code"}}) for name in "abc"]
     document = {"tools": tools, "code": {"type": "string", "pattern": "^a"}}
     [skipped] = try_import("mcp", json.dumps(document).encode()).skipped

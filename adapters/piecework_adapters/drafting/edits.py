@@ -86,8 +86,13 @@ def _outline_of(capability: Capability, route: _Plain, for_all: Iterable[OwnFiel
 
 
 def used_fields(outline: Outline) -> dict[str, OwnField]:
-    """The own fields of its slots, in their order, and then the former names of the others."""
-    names = dict.fromkeys(slot.field for each in outline.slots.values() for slot in each.values())
+    """The own fields of its slots, and then former names, in the order that publishing gives."""
+    names = dict.fromkeys(
+        slot.field
+        for role, required in _LISTS.values()
+        for slot in outline.slots[role].values()
+        if slot.required == required
+    )
     own = {name: outline.fields[name] for name in names if name in outline.fields}
     return own | {name: each for name, each in outline.fields.items() if each.same_as in names}
 

@@ -73,7 +73,7 @@ class FieldIndex(Generic[E]):
         #: For each field that a deprecation concerns, the names of all that were merged.
         self._merged: MutableMapping[str, list[str]] = {}
         #: In an overlay, the dictionary under it.
-        self._base: Self = self
+        self._base: Self = self  # type: ignore[assignment]
         #: Set in an overlay: the capabilities whose own fields hide the dictionary's.
         self._capabilities: tuple[Capability, ...] = ()
         #: The overlays that are in use, by the identity of the fields that each holds on to.

@@ -74,7 +74,7 @@ class Signature:
         is_mapping = isinstance(origin, type) and issubclass(origin, Mapping)
         if is_mapping or kind in (Any, NoneType, object) or self._parts is not None:
             return False
-        return type_hints.schema_of(kind).get("type", "object") != "object"
+        return str(type_hints.schema_of(kind).get("type", "object")) != "object"
 
     def outputs(self) -> dict[str, bool]:
         """Each field of a typed result, and whether it is required."""

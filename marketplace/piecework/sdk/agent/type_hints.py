@@ -37,7 +37,7 @@ def schema_of(hint: Any, *, is_result: bool = False) -> Schema:
         root = _pydantic_schema(hint, is_result) if _needs_pydantic(hint) else _own_schema(hint)
     except (TypeError, RuntimeError):
         return {}
-    schema = _inlined(root, root.pop("$defs", {}))
+    schema: Schema = _inlined(root, root.pop("$defs", {}))
     notes = (note for each in (hint, *get_args(hint)) for note in getattr(each, "__metadata__", ()))
     text = next((note for note in notes if isinstance(note, str)), None)
     return schema | {"description": text} if text else schema

@@ -113,8 +113,12 @@ class Proposals:
 
 
 def _as_proposal(entry: FieldEntry, alike: list[NearDuplicate]) -> Proposal:
-    made = {"proposed_by": entry.proposer, "proposed_at": entry.proposed_at}
-    return Proposal(**asdict(entry.field) | made, near_duplicates=alike)
+    return Proposal(
+        **asdict(entry.field),
+        proposed_by=entry.proposer,
+        proposed_at=entry.proposed_at,
+        near_duplicates=alike,
+    )
 
 
 async def add_starter_fields(change: Change, dictionary: Dictionary, now: datetime) -> None:

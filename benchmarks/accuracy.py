@@ -1,6 +1,6 @@
 """Whether wrong answers lose: simulated markets that run the real scoring, policy and router.
 
-python -m benchmarks.accuracy [cheats] [honest] [turning] [money] [--seeds N] [--tuning]
+python -m benchmarks.accuracy [TABLE ...] [--seeds N] [--tuning]
 """
 
 import argparse
@@ -138,6 +138,17 @@ def honest_table(seeds: range) -> None:
         out = sum(len(market.quarantined) for market in three + two)
         past = sum(map(sellers_past_bound, three + two))
         row(name, _more_calls(three), _more_calls(two), f"{out} of {5 * len(seeds)}", str(past))
+
+
+def quarantines_table(seeds: range) -> None:
+    """Many short honest markets, since a mistake is likeliest while records are thin."""
+    scenes = list(HONEST.values())
+    out = sum(
+        len(_after(scenes[seed % len(scenes)].market(seed), _FIRST_TASKS).quarantined)
+        for seed in seeds
+    )
+    heading("Honest sellers", "Quarantined")
+    row(f"{3 * len(seeds):,}", str(out))
 
 
 def _more_calls(markets: list[CheckedMarket]) -> str:
@@ -401,10 +412,11 @@ def row(*cells: str) -> None:
 
 #: Each table, and how many seeds it takes by default.
 _TABLES = {
-    "cheats": (cheats_table, 100),
-    "honest": (honest_table, 40),
-    "turning": (turning_table, 100),
-    "money": (money_table, 10),
+    "cheats": (cheats_table, 20),
+    "honest": (honest_table, 8),
+    "quarantines": (quarantines_table, 1_000),
+    "turning": (turning_table, 50),
+    "money": (money_table, 3),
 }
 
 

@@ -17,7 +17,7 @@ PROBATION, SHORT_PROBATION, LONG_PROBATION = 12, 6, 20
 #: of the promised 30 are kept back, for right answers that are taken for wrong.
 FREE_ANSWERS, UNPAID_SHARE = 28, 0.05
 #: How many are checked after a miss, and after a miss by a suspect.
-_CHECKS_AFTER_MISS, _CHECKS_OF_SUSPECT = 7, 20
+_CHECKS_AFTER_MISS, _CHECKS_OF_SUSPECT = 6, 20
 #: How many are checked of each size of input, and for each of the first few customers.
 _FIRST_CHECKS, _FIRST_CUSTOMERS = 3, 3
 _MOST_CUSTOMERS = 16

@@ -21,7 +21,7 @@ from piecework_routing.offers import Offer
 from piecework_routing.reputation.profiles import Profiles
 
 #: The share of a trusted listing's results that are checked.
-SAMPLED_SHARE = 0.03
+SAMPLED_SHARE = 0.025
 _SUSPECT_SHARE = 0.1
 #: Unpaid answers that routine checks leave alone, so that a third can be asked on a mismatch.
 _RESERVE = 12

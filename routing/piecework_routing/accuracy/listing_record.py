@@ -101,7 +101,7 @@ class ListingRecord(Struct, kw_only=True, dict=True):
 
     def watch(self, customer_id: str, size_class: int, at: float) -> None:
         """After a miss, the next results are checked: any, this customer's, and of this size."""
-        is_suspect = self.level_for(customer_id) >= _SUSPECT
+        is_suspect = self.is_suspect_for(customer_id)
         owed = _CHECKS_OF_SUSPECT if is_suspect else _CHECKS_AFTER_MISS
         self.owed = max(self.owed, owed if self.is_suspect else _CHECKS_AFTER_MISS)
         if self.probation:
@@ -155,9 +155,12 @@ class ListingRecord(Struct, kw_only=True, dict=True):
         )
         return max(levels, default=0.0)
 
+    def is_suspect_for(self, customer_id: str) -> bool:
+        return bool(self.tests) and self.level_for(customer_id) >= _SUSPECT
+
     @property
     def is_suspect(self) -> bool:
-        return bool(self.tests) and self.level_for("") >= _SUSPECT
+        return self.is_suspect_for("")
 
     @property
     def is_established(self) -> bool:

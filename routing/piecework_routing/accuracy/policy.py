@@ -29,6 +29,9 @@ _RESERVE = 12
 #: bill than a rival at this many times the price would.
 _DEAR_RATIO = 3
 _MOST_ANSWERS = 4
+#: How many of one listing's results may await a check before delivery at once. It starts low,
+#: since each verdict rests on the answers before it, and grows by one with every two checks.
+_FIRST_AT_ONCE, _MOST_AT_ONCE = 2, 12
 
 
 class Plan(Struct, frozen=True):
@@ -39,6 +42,8 @@ class Plan(Struct, frozen=True):
     rival: Offer
     #: The offers of which one unpaid answer is set aside until the plan is released.
     reserved: tuple[Offer, ...] = ()
+    #: The step's own offer, if this is no sample but a check that every result of it needs.
+    watched: tuple[Offer, ...] = ()
 
 
 class CheckPolicy:
@@ -47,6 +52,7 @@ class CheckPolicy:
         self._accuracy = profiles.accuracy
         self._random = random
         self._reserved: Counter[tuple[str, str]] = Counter()
+        self._under_way: Counter[tuple[str, str]] = Counter()
         #: How many server processes draw on the same unpaid answers, unknown to each other.
         self.processes = 1
 
@@ -67,11 +73,29 @@ class CheckPolicy:
             plan = self._urgent_plan(offer, rivals)
         else:
             plan = self._routine_plan(offer, rivals)
-        self._reserved.update(_key(each) for each in (plan.reserved if plan else ()))
+        if plan:
+            self._reserved.update(map(_key, plan.reserved))
+            self._under_way.update(map(_key, plan.watched))
         return plan
 
     def release(self, plan: Plan) -> None:
-        self._reserved -= Counter(_key(offer) for offer in plan.reserved)
+        self._reserved -= Counter(map(_key, plan.reserved))
+        self._under_way -= Counter(map(_key, plan.watched))
+
+    def is_crowded(self, offer: Offer) -> bool:
+        """Whether a step should wait for the verdict of the checks that are under way.
+
+        A burst of orders would otherwise use up every unpaid answer, and the rest go unchecked.
+        """
+        if not self._under_way:
+            return False
+        listing = self._accuracy.of(offer)
+        most = min(_FIRST_AT_ONCE + (listing.revision // 2 if listing else 0), _MOST_AT_ONCE)
+        return self.processes * self._under_way[_key(offer)] >= most
+
+    def distrusts(self, offer: Offer, customer_id: str) -> bool:
+        listing = self._accuracy.of(offer)
+        return listing is not None and listing.is_suspect_for(customer_id)
 
     def next_offer(self, case: Case, rivals: Sequence[Offer]) -> Offer | None:
         """Who answers next: a rival, a third on a mismatch, or failing that the same again."""
@@ -146,7 +170,7 @@ class CheckPolicy:
             return None
         rival = self._pick(rivals)
         unpaid = max(offer, rival, key=self.unreserved)
-        return Plan(True, rival, (unpaid,))
+        return Plan(True, rival, (unpaid,), (offer,))
 
     def _routine_plan(self, offer: Offer, rivals: list[Offer]) -> Plan | None:
         """Any rival may be drawn, since this is the only check of one that gets no tasks."""

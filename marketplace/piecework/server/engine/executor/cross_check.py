@@ -6,6 +6,8 @@ withheld, and the winner's listing gets the step's next turn, so it is paid like
 
 import asyncio
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from math import inf
 
 from msgspec.structs import replace
 
@@ -30,6 +32,8 @@ from piecework_schemas import limits
 _SHARE_FOR_FIRST, _SHARE_FOR_LATER = 0.25, 1.5
 #: A commit that has not come by then has failed.
 _COMMIT_SECONDS = 10
+#: The longest that a step waits for the checks of a crowded listing, and how often it looks.
+_CROWDED_SECONDS, _POLL_SECONDS = 10, 0.05
 
 
 class StepCheck(ABC):
@@ -253,6 +257,23 @@ class CrossCheck(StepCheck):
         task.changes().extra_statements.append(
             later_checks.statement(check, offer, self._input, self._deps.clock.now())
         )
+
+
+async def is_passed_over(task: LiveTask, step: StepState, own: Offer, deps: ExecutorDeps) -> bool:
+    """Waits for a crowded listing's checks. Says whether the step should go to the next candidate.
+
+    It does if they find against the listing, since the step was routed before that was known.
+    """
+    policy, customer_id = deps.rivals.policy, task.order.account_id
+    has_fallback = step.turn + 1 < len(step.plan.candidates)
+    if not (policy.is_crowded(own) and has_fallback and task.order.request.trials):
+        return False
+    seconds = min(_CROWDED_SECONDS, (task.seconds_left() or inf) / 4)
+    with suppress(TimeoutError):
+        async with task.stop.within(seconds):
+            while policy.is_crowded(own) and not policy.distrusts(own, customer_id):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_SECONDS)
+    return policy.distrusts(own, customer_id)
 
 
 def _size_of(task: LiveTask, input: Fields) -> int:

@@ -19,7 +19,7 @@ from piecework.server.engine.agreed_prices import UsualUsage, as_accepted, as_bi
 from piecework.server.engine.executor import cap, questions, rollback, settlement
 from piecework.server.engine.executor.agreement import Agreement
 from piecework.server.engine.executor.attempts import AttemptRun, back_off_seconds
-from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck
+from piecework.server.engine.executor.cross_check import CrossCheck, StepCheck, is_passed_over
 from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.inputs import (
     checked_input,
@@ -154,7 +154,7 @@ class StepRun:
     async def _try_with_retries(self, offer: Offer) -> None:
         """Try one candidate until it succeeds, or until a retry would not help."""
         tries, billed, usual = 0, as_billed(self._step, offer), self._usual_usage(offer)
-        if not self._has_begun() and not await self._can_be_judged(offer, usual):
+        if not self._has_begun() and not await self._may_begin(offer, usual):
             return
         step, stand_ins = self._step, self._deps.stand_ins
         while step.awaits_post or await self._has_reply_if_asked(offer):
@@ -196,6 +196,12 @@ class StepRun:
         now = deps.clock.now().timestamp()
         profiles = deps.reputation.profiles
         return UsualUsage(profiles, task.order.account_id, task.input_size, now).of(offer)
+
+    async def _may_begin(self, offer: Offer, usual: Usage) -> bool:
+        if await is_passed_over(self._task, self._step, offer, self._deps):
+            self._failures.note(f"The answers of {offer.listing} have just been found wrong.")
+            return False
+        return await self._can_be_judged(offer, usual)
 
     async def _can_be_judged(self, offer: Offer, usual: Usage) -> bool:
         """No seller is asked for a result that would be withheld because the judge is down."""

@@ -5,6 +5,7 @@ from decimal import Decimal
 from itertools import count
 
 from tests.harness import eventually, failure, never, ok
+from tests.harness.files import download, granted, upload
 from tests.harness.markets import FAST_TIMERS
 
 _numbers = count(8)
@@ -102,6 +103,42 @@ async def test_only_sellers_that_the_request_allows_see_its_input(market, custom
     task = await customer.task(quote=quote["id"])
     assert first.calls[-1]["task_id"] == second.calls[-1]["task_id"] == task["id"]
     assert len(denied.calls) == seen
+
+
+async def test_the_last_version_does_not_stand_in_for_a_result_that_lost(market, customer):
+    cheat = await market.account("cheat")
+    await cheat.sell(always_seven, price="0.001")
+    await cheat.sell(always_seven, price="0.001", version="1.0.1")
+    for name in ("bob", "carol"):
+        await (await market.account(name)).sell(honest, price="0.01")
+
+    assert all([(await order(customer))[1] for _ in range(6)])
+
+
+async def test_an_agent_that_is_asked_again_is_given_new_ids(market, customer):
+    guesses = count(1_000)
+    agents = await sell(market, guesser=lambda _: ok(word_count=next(guesses)), bob=honest)
+
+    for _ in range(4):
+        await order(customer)
+
+    for agent in agents:
+        assert len({call["step_id"] for call in agent.calls}) == len(agent.calls)
+    assert max(len(agent.calls) for agent in agents) > 4
+
+
+async def test_a_rival_can_read_the_files_of_the_input_that_it_checks(market, customer):
+    async def count_in_file(call):
+        content = await download(granted(market, call), call["input"]["document_file"])
+        return ok(word_count=len(content.split()))
+
+    for name in ("acme", "bob"):
+        await (await market.account(name)).sell(count_in_file, inputs=["document_file"])
+
+    task = await customer.task(input={"document_file": await upload(customer, b"one two three")})
+
+    trace = (await market.operator.read(f"/v1/traces/{task['id']}"))["attempts"]
+    assert [each["output"] for each in trace] == [{"word_count": 3}] * 2
 
 
 async def test_a_failing_rival_costs_nothing_and_a_fallback_is_not_asked_twice(market, customer):

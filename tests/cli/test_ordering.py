@@ -67,7 +67,7 @@ async def test_wanted_fields_are_quoted_accepted_explained_and_rated(reader, cus
 async def test_a_workflow_file_runs_and_its_receipt_names_skips_and_flags(folder, reader, customer):
     (folder / "steps.yaml").write_text(STEPS, encoding="utf-16")
     printed = await says(customer, "workflow steps.yaml page_html=x --check page_text.contains=Bye")
-    assert re.search(r"Step read \(page.extract\): completed\n.*\n +flagged: .*Bye", printed)
+    assert re.search(r"Step read \(page.extract\): completed\n.*\n.*\n +flagged: .*Bye", printed)
     assert "Step sum (page.summarise): skipped (a condition did not hold)" in printed
 
     reader.answer = failure()
@@ -164,7 +164,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
     monkeypatch.setattr(Client, "submit", interrupt)
     line = """call a.b --max-price 0.5 --prefer speed=2,cost=0.5 --agent a/b --version 1.10
         --allow a --allow b/c --deny d --max-latency 2 --min-quality 0.9 --no-trials --fact paid
-        --on-failure rollback --deadline 60 --conversation Chat
+        --agree 2 --on-failure rollback --deadline 60 --conversation Chat
         --after task_0197c0de5e7a7d1c8f0b3a9d4e6f2a11
         --check s.max_length=9 --check s.contains=x=y --check s.contains=z"""
     assert "may have started" in piecework(line, exits=130).stderr
@@ -180,6 +180,7 @@ def test_every_option_of_a_task_has_a_flag_that_reaches_the_request(monkeypatch)
             "max_latency_seconds": 2,
             "min_quality": 0.9,
             "trials": False,
+            "agree": 2,
             "facts": ["paid"],
             "checks": {"s": {"max_length": 9, "contains": ["x=y", "z"]}},
             "on_failure": "rollback",

@@ -239,7 +239,7 @@ async def test_no_seller_works_while_the_judge_is_down(model, seller, rival, cus
     first = await seller.sell(ok(summary="Words."), name="cheap", **cheap)
     steps = [{"capability": "text.summarize"}, {"capability": "text.count_words"}]
     model.answer = lambda _: error(503)
-    assert (await customer.task())["error"]["code"] == "judge_unavailable"
+    assert (await customer.task(trials=False))["error"]["code"] == "judge_unavailable"
 
     for request in ({}, {"workflow": steps}, {"want": ["word_count"]}):
         refused = await customer.order(**request)

@@ -4,11 +4,10 @@ Evidence from a task of this process applies here as soon as it is committed.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from msgspec import Struct
 from sqlalchemy import delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -22,9 +21,8 @@ from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework.server.pacing import pace
 from piecework.server.tasks.live import LiveTask
 from piecework_routing.accuracy.evidence import AccuracyEvidence
-from piecework_routing.accuracy.records import Accuracy, Quarantine, Record
+from piecework_routing.accuracy.records import Accuracy, Record
 from piecework_schemas import wire
-from piecework_schemas.listings import AccuracyStanding
 
 _POLL_SECONDS = 1
 #: A record is written whole, so evidence that comes this close together shares one write.
@@ -34,36 +32,17 @@ _OVERLAP = timedelta(seconds=5)
 _EVIDENCE_AT_ONCE = 500
 
 
-class StandingChange(Struct, frozen=True, kw_only=True):
-    listing_id: str
-    seller_id: str
-    capability_id: str
-    before: AccuracyStanding
-    standing: AccuracyStanding
-    #: Why, and since when its answers were wrong, if it is now quarantined.
-    quarantine: Quarantine | None
-
-
-#: Its writes commit together with the record.
-Hook = Callable[[AsyncConnection, StandingChange], Awaitable[None]]
-
-
 class AccuracyRecords:
     def __init__(self, database: Database, signals: Signals, accuracy: Accuracy) -> None:
         self._database = database
         self._signals = signals
         self._accuracy = accuracy
-        self._hooks: list[Hook] = []
         #: The revision of the stored record that each one in memory was loaded from.
         self._revisions: dict[str, int] = {}
         #: By id, the evidence that has been applied here since the last load began.
         self._applied: dict[str, AccuracyEvidence] = {}
         self._read_until = datetime.fromtimestamp(0, UTC)
         self._catching_up = asyncio.Lock()
-
-    def on_change(self, hook: Hook) -> None:
-        """The hook is called once, in one process, for each change of a listing's standing."""
-        self._hooks.append(hook)
 
     async def start(self, background: BackgroundJobs) -> None:
         await self._load()
@@ -105,7 +84,6 @@ class AccuracyRecords:
             record = await _locked(connection, capability_id)
             if not (queued := await _take_evidence(connection, capability_id)):
                 return
-            before = _standings(record)
             for evidence in queued:
                 record.observe(evidence)
             saved = (
@@ -117,9 +95,6 @@ class AccuracyRecords:
                     saved_at=func.clock_timestamp(),
                 )
             )
-            for change in _changes(capability_id, record, before):
-                for hook in self._hooks:
-                    await hook(connection, change)
             await connection.execute(saved)
         await self._signals.send("findings")
 
@@ -175,24 +150,3 @@ async def _take_evidence(connection: AsyncConnection, capability_id: str) -> lis
 def _evidence(stored: bytes) -> AccuracyEvidence:
     evidence: AccuracyEvidence = wire.load(stored, AccuracyEvidence)  # type: ignore[arg-type]
     return evidence
-
-
-def _standings(record: Record) -> dict[str, AccuracyStanding]:
-    return {id: listing.standing(listing.version_id) for id, listing in record.listings.items()}
-
-
-def _changes(
-    capability_id: str, record: Record, before: dict[str, AccuracyStanding]
-) -> Iterator[StandingChange]:
-    (alone := Accuracy()).replace(capability_id, record)
-    quarantines = {each.listing_id: each for each in alone.quarantined()}
-    for id, standing in _standings(record).items():
-        if standing != (was := before.get(id, "unchecked")):
-            yield StandingChange(
-                listing_id=id,
-                seller_id=record.listings[id].seller_id,
-                capability_id=capability_id,
-                before=was,
-                standing=standing,
-                quarantine=quarantines.get(id),
-            )

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import partial
+from secrets import token_hex
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -25,6 +26,7 @@ from piecework.server.tasks.live import AttemptRow, LiveTask
 from piecework.server.tasks.posted_results import TOKEN_GRACE
 from piecework.server.tasks.state import Fields, Sending, StepState
 from piecework.server.tasks.verification import find_failed_checks, verify_async
+from piecework.server.telemetry.context import TraceContext
 from piecework_adapters.connectors.calls import NO_FILES
 from piecework_metering.rating import Usage, full_allowance
 from piecework_routing.offers import Offer
@@ -69,6 +71,8 @@ class AttemptRun:
         self._options: DeliveryOptions | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
+        #: Set where a check asks an agent again. It would know the step's ids, and repeat itself.
+        self.has_own_ids = False
         self._checkers: CheckerRun | None = None
         if not task.order.probe_for and (
             named := named_for(self._version, offer.capability.id, deps.catalog)
@@ -207,6 +211,8 @@ class AttemptRun:
             assignment = self._assignment(step_id, seconds, allowance)
         except MappingError as fault:
             return AttemptResult(outcome="invalid_input", detail=str(fault), nothing_done=True)
+        if self.has_own_ids:
+            _give_new_ids(assignment, self._task.order.lineage)
         await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
         options.hire, options.hops = partial(self._hire, assignment, options), self._task.order.hops
         options.customer_id = self._task.order.account_id
@@ -420,6 +426,16 @@ class AttemptRun:
             )
         result.flags += [f"The result fails a check: {failure}" for failure in failures]
         return result
+
+
+def _give_new_ids(assignment: Assignment, lineage: TraceContext | None) -> None:
+    """Make it look like the first step of another task."""
+    id = assignment.task_id = assignment.trace_id = new_id("task", assignment.deadline)
+    assignment.step_id = f"step{id.removeprefix('task')}_1"
+    if lineage:
+        assignment.traceparent = lineage._replace(trace_id=token_hex(16)).traceparent(
+            assignment.attempt_id
+        )
 
 
 def back_off_seconds(tries: int) -> float:

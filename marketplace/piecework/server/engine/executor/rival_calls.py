@@ -56,6 +56,7 @@ class RivalCalls:
     def send(self, offer: Offer) -> Call:
         """A rival gets its whole allowance, so that the customer's cap cannot spoil its answer."""
         attempt = AttemptRun(self._task, self._step, offer, self._input, self._deps)
+        attempt.has_own_ids = offer.listing == self._step.shown.agent or bool(self.find(offer))
         stop, allowance = CancelScope(), full_allowance(offer.capability)
         answer = asyncio.create_task(attempt.perform(allowance, stop, waits_for_instance=False))
         self._calls.append(Call(attempt, answer, stop))

@@ -125,7 +125,8 @@ class StepRun:
                 return
             if not await self._clear_effects() or not self._may_fall_back():
                 break
-            self._deps.stand_ins.add_fallback(task, step, self._unreachable)
+            if not (self._check and self._check.has_compared):
+                self._deps.stand_ins.add_fallback(task, step, self._unreachable)
             step.turn, step.used, step.share, step.shown.agent = step.turn + 1, Usage(), 0, None
             step.is_undoing, step.instance_id, step.sending, self._withheld = False, None, None, {}
             questions.drop_continuations(step)

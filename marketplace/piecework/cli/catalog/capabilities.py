@@ -77,7 +77,7 @@ def set_contract(capability: str, file: str, as_json: bool) -> None:
     """Correct a contract or reserve an id, as the operator.
 
     FILE is YAML, JSON or TOML with inputs and outputs, and any of optional_inputs,
-    optional_outputs, requires, effects and reserved_for (a list of accounts).
+    optional_outputs, requires, effects, checker and reserved_for (a list of accounts).
 
     \b
     Examples:

@@ -176,12 +176,12 @@ async def _many_streams(
         await reader.until(re.compile(b'"type":"step"'))
     database, pid = await asyncpg.connect(market.database_url), market.server_pid
     saves = "SELECT sum(revision), pg_current_xact_id()::text::bigint FROM tasks"
-    before, cpu, began = await database.fetchrow(saves), gauges.cpu_seconds(pid), time.monotonic()
+    before, cpu, began = (await database.fetch(saves))[0], gauges.cpu_seconds(pid), time.monotonic()
     own_cpu = time.process_time()
     pieces = await _write_for(seconds, list(writer.running.values()))
     took, cpu = time.monotonic() - began, gauges.cpu_seconds(pid) - cpu
     own_cpu = time.process_time() - own_cpu
-    after, resident_mib = await database.fetchrow(saves), gauges.resident_mib(pid)
+    after, resident_mib = (await database.fetch(saves))[0], gauges.resident_mib(pid)
     await database.close()
     writer.end_all()
     for transport, reader in connections:

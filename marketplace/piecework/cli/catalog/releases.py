@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.api import connect, listing_name
-from piecework.cli.options import json_option
+from piecework.cli.options import json_option, yes_option
 from piecework.cli.output import print_json, print_table
+from piecework.cli.terminal import confirm
 
 if TYPE_CHECKING:
     from piecework_schemas.listings import Listing
@@ -60,14 +61,16 @@ def canary(listing: str, percent: int, as_json: bool) -> None:
 @click.command()
 @click.argument("listing")
 @click.argument("version")
+@yes_option
 @json_option
-def retire(listing: str, version: str, as_json: bool) -> None:
+def retire(listing: str, version: str, yes: bool, as_json: bool) -> None:
     """Stop new tasks from reaching an earlier version, even by a pin.
 
     \b
     Examples:
       piecework agents retire page-reader 1.0.0
     """
+    confirm(f"Refuse the tasks of customers who pin {version}?", yes)
     _show(connect().retire(listing_name(listing), version), as_json)
 
 

@@ -243,7 +243,7 @@ class ListingMonitor:
         return listing.available and not self._is_waiting
 
     def _reason_for_idleness(self, listing: Listing, release: Release | None) -> str | None:
-        if release and release.state != "waiting":
+        if release and release.state not in ("waiting", "serving"):
             return (
                 f"This is {self._name} {self._version}, but the current version is "
                 f"{listing.version}. {release.reason + ' ' if release.reason else ''}"

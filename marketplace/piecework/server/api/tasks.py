@@ -9,7 +9,6 @@ from piecework.server.http.openapi import IDEMPOTENCY_KEY, PAGED, PREFER, Parame
 from piecework.server.http.request import ApiRequest
 from piecework.server.http.responses import events_response, streamed_response, task_response
 from piecework_schemas import limits
-from piecework_schemas.messages import Success
 from piecework_schemas.pages import Page
 from piecework_schemas.quotes import Quote, QuotedRequest
 from piecework_schemas.requests import Reply, TaskRequest
@@ -104,7 +103,7 @@ async def get_attempt_log(request: ApiRequest, id: FromPath[str]) -> AttemptLog:
     return await request.market.traces.log(request.caller, id)
 
 
-@post("/v1/attempts/{id:str}/result", status_code=204, takes=Success, granted=True)
+@post("/v1/attempts/{id:str}/result", status_code=204, takes=dict, granted=True)
 async def post_result(request: ApiRequest, id: FromPath[str]) -> None:
     """Takes the result, error, question or progress of an HTTP agent that has answered 202.
 

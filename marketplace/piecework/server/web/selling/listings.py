@@ -143,9 +143,7 @@ async def listings_page(request: WebRequest) -> View:
 
 async def _waiting(request: WebRequest) -> list[ImportedListing]:
     """The operator's list has other accounts' imports too, so those are filtered out."""
-    everything = PageRequest(
-        None, limits.LISTINGS_PER_ACCOUNT + limits.WAITING_LISTINGS_PER_ACCOUNT
-    )
+    everything = PageRequest(None, 2 * limits.LISTINGS_PER_ACCOUNT)
     found = (await request.market.imported_listings.page(request.caller, everything)).items
     return [
         it

@@ -248,7 +248,7 @@ async def test_no_seller_works_while_the_judge_is_down(model, seller, rival, cus
     assert (await customer.task(capability="text.summarize"))["status"] == "completed"
 
     async def is_accepted():
-        return (await customer.order()).is_success
+        return (await customer.order(trials=False)).is_success
 
     model.answer = GOOD
     await eventually(is_accepted)

@@ -23,6 +23,7 @@ ROUTES_WITHOUT_A_COMMAND = {
     "POST /v1/sign-up": "`login --sign-up` posts it",
     "POST /v1/recall": "only an agent may, with the grant of an attempt",
     "POST /v1/attempts/{id}/result": "only an agent may, with the token of an attempt",
+    "GET /v1/bulk-refunds/{id}": "`quarantines refunds` lists the same",
     "POST /v1/stripe/events": "Stripe calls it",
     "GET /v1/topups/{id}/return": "Stripe sends a browser there",
     "GET /v1/statements/{book}/{month}/lines": "`statements download` has the same lines",

@@ -144,7 +144,7 @@ async def test_only_the_sellers_key_is_sent(api, monkeypatch):
     assert await ask(api) == Success({"reply": "Hello."}, Usage(meters={"tokens": 30}))
     assert api.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert "the-operators" not in api.seen[0].headers.values()
-    assert api.seen[0].json.keys() == {"model", "messages", "max_completion_tokens"}
+    assert api.seen[0].json.keys() == {"model", "messages", "max_completion_tokens", "max_tokens"}
     await ask(api, credential=f"Bearer {KEY}")
     assert api.seen[1].headers["Authorization"] == f"Bearer {KEY}"
 

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Awaitable, Sequence
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar
 
 import httpx2
 import msgspec
 import openai
 from msgspec import Meta, Struct
-from openai.types.chat import ChatCompletionMessageParam
 
+from piecework_adapters.llm.dialects import dialect_of, may_refuse_cap
 from piecework_adapters.llm.interfaces import BadAnswer, ModelUnavailable
+from piecework_adapters.llm.reasoning import Content, text_in, without_reasoning
 from piecework_adapters.net.loop_stalls import Stopwatch
 from piecework_adapters.net.outbound import Outbound
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
 from piecework_schemas import limits
+from piecework_schemas.documents.reader import unfenced
 
 _ANSWER_BYTES = 8 * limits.MIB
 _JSON = {"Accept": "application/json", "Content-Type": "application/json"}
@@ -32,7 +34,7 @@ _Answer = TypeVar("_Answer")
 
 
 class _Message(Struct):
-    content: str | None = None
+    content: Content = None
     refusal: str | None = None
 
 
@@ -58,6 +60,10 @@ class _TemperatureRefused(BadAnswer):
     """Reasoning models accept only their default temperature."""
 
 
+class _CapRefused(BadAnswer):
+    """The endpoint may know the cap on tokens by another name."""
+
+
 class ModelEndpoint:
     """A request is tried twice at most, and both tries share `timeout_seconds`."""
 
@@ -67,6 +73,7 @@ class ModelEndpoint:
         guarded = GuardedTransport(
             outbound, headers, timeout_seconds, _ANSWER_BYTES, only_own_headers=True
         )
+        self._url = url
         self._timeout_seconds = timeout_seconds
         self._stalls = outbound.stalls
         client = openai.AsyncOpenAI(
@@ -76,8 +83,24 @@ class ModelEndpoint:
             http_client=client_over(guarded, httpx2),
         )
         # The package's own types accept any answer, so the raw one is checked instead.
-        self.completions = client.chat.completions.with_raw_response
+        self._completions = client.chat.completions.with_raw_response
         self.embeddings = client.embeddings.with_raw_response
+
+    async def complete(
+        self, model: str, request: dict[str, Any], max_tokens: int, kind: type[_Answer]
+    ) -> _Answer:
+        """Asks for a chat completion, with the cap under the name that the endpoint takes."""
+        dialect = dialect_of(self._url, model)
+        for cap in dialect.caps(max_tokens):
+            try:
+                sending = self._completions.create(model=model, **request | cap)
+                answer = await self.read(sending, kind)
+            except _CapRefused as refused:
+                refusal = refused
+            else:
+                dialect.note_accepted(cap)
+                return answer
+        raise refusal
 
     async def read(self, request: Awaitable[Any], kind: type[_Answer]) -> _Answer:
         try:
@@ -111,18 +134,15 @@ class EndpointChat:
         temperature: float | None,
         max_tokens: int,
     ) -> str:
+        form = {
+            "type": "json_schema",
+            "json_schema": {"name": name, "schema": schema, "strict": True},
+        }
+
         async def complete(temperature: float | openai.Omit) -> str:
-            request = self._endpoint.completions.create(
-                model=self._model,
-                messages=cast(list[ChatCompletionMessageParam], messages),
-                response_format={
-                    "type": "json_schema",
-                    "json_schema": {"name": name, "schema": schema, "strict": True},
-                },
-                max_completion_tokens=max_tokens,
-                temperature=temperature,
-            )
-            return _text((await self._endpoint.read(request, _Completion)).choices[0])
+            request = {"messages": messages, "response_format": form, "temperature": temperature}
+            answer = await self._endpoint.complete(self._model, request, max_tokens, _Completion)
+            return _text(answer.choices[0])
 
         if temperature is None or not self._takes_temperature:
             return await complete(openai.omit)
@@ -158,8 +178,12 @@ class EndpointEmbedder:
 
 def _refusal(fault: openai.APIStatusError) -> BadAnswer:
     """The endpoint's message may repeat the key or the prompt, so it is left out."""
-    kind = _TemperatureRefused if "temperature" in fault.response.text.lower() else BadAnswer
-    return kind(f"The model's endpoint refused the request with {fault.status_code}.")
+    reason = f"The model's endpoint refused the request with {fault.status_code}."
+    said = fault.response.text.lower()
+    if "temperature" in said and "max_completion_tokens" not in said:
+        return _TemperatureRefused(reason)
+    is_about_cap = may_refuse_cap(fault.status_code, fault.response.content)
+    return _CapRefused(reason) if is_about_cap else BadAnswer(reason)
 
 
 def _text(choice: _Choice) -> str:
@@ -167,9 +191,9 @@ def _text(choice: _Choice) -> str:
         raise BadAnswer("The model refused to answer.")
     if choice.finish_reason == "length":
         raise BadAnswer("The model's answer was cut off.")
-    if not (text := (choice.message.content or "").strip()):
+    if not (text := without_reasoning(text_in(choice.message.content)).strip()):
         raise BadAnswer("The model's answer was empty.")
-    return text
+    return unfenced(text).strip()
 
 
 def _unit(vector: list[float]) -> list[float]:

@@ -18,6 +18,7 @@ from piecework.kit.decisions import Decision, record
 from piecework.kit.schemas import schema_of
 from piecework.sdk.agent.context import Context
 from piecework_adapters.llm.interfaces import BadAnswer, ModelError
+from piecework_adapters.llm.reasoning import Content, text_in, without_reasoning
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidRequest
 
@@ -140,7 +141,7 @@ class _ToolCall(Struct):
 
 
 class _AssistantMessage(Struct):
-    content: str | None = None
+    content: Content = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | None = None
 
@@ -168,7 +169,7 @@ class Completion(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return (self.said.content or "").strip()
+        return without_reasoning(text_in(self.said.content)).strip()
 
     @property
     def fault(self) -> str | None:
@@ -193,8 +194,7 @@ async def complete(
 ) -> Completion:
     """Raises `BadAnswer` only where the endpoint refuses the request itself."""
     sent_bytes = len(wire.encode(request))
-    request = request | {"max_completion_tokens": _room(context, sent_bytes, max_tokens)}
-    answer = await _send(endpoint, request, context)
+    answer = await _send(endpoint, request, _room(context, sent_bytes, max_tokens), context)
     choice = answer.choices[0]
     guess = (sent_bytes + len(wire.encode(choice.message))) // _BYTES_PER_TOKEN
     tokens = (answer.usage and answer.usage.total_tokens) or guess
@@ -217,7 +217,9 @@ def load_client() -> None:
     import_module(_ENDPOINT_MODULE)
 
 
-async def _send(endpoint: _Endpoint, request: dict[str, Any], context: Context) -> _Completion:
+async def _send(
+    endpoint: _Endpoint, request: dict[str, Any], max_tokens: int, context: Context
+) -> _Completion:
     # The instance's other calls must not wait for openai to load.
     if not hasattr(sys.modules.get(_ENDPOINT_MODULE), "ModelEndpoint"):
         await asyncio.to_thread(load_client)
@@ -229,8 +231,7 @@ async def _send(endpoint: _Endpoint, request: dict[str, Any], context: Context) 
     # The seller chose this address, and a model on a private one is common.
     async with Outbound(allow_private=True) as outbound:
         client = ModelEndpoint(outbound, endpoint.url, endpoint.key, round(seconds, 3))
-        sending = client.completions.create(model=endpoint.model, **request)
-        return await client.read(sending, _Completion)
+        return await client.complete(endpoint.model, request, max_tokens, _Completion)
 
 
 @lru_cache(maxsize=1)

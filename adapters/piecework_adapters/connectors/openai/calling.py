@@ -1,6 +1,7 @@
 """Calls an OpenAI-compatible chat endpoint, or a seller's endpoint that runs function calls.
 
-A request is sent again only if the endpoint refuses to stream. The marketplace decides on retries.
+A request is sent again only if the endpoint refuses to stream, or refuses the name of the cap on
+tokens. The marketplace decides on retries.
 """
 
 from contextlib import aclosing
@@ -26,6 +27,7 @@ from piecework_adapters.connectors.openai.chunks import (
 )
 from piecework_adapters.connectors.openai.prompts import Prompt, StructuredOutput, prompt_for
 from piecework_adapters.connectors.openai.reading import api_of
+from piecework_adapters.llm.dialects import Dialect, dialect_of, may_refuse_cap
 from piecework_adapters.net.outbound import Broken, Response
 from piecework_adapters.net.sdk_transport import GuardedTransport, client_over
 from piecework_schemas import limits, wire
@@ -72,7 +74,6 @@ async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Re
     request = {
         "model": runtime.model,
         "messages": prompt.messages,
-        "max_completion_tokens": answer_tokens,
         "temperature": openai.omit if route.temperature is None else route.temperature,
         "response_format": structure.response_format if structure else openai.omit,
     }
@@ -81,10 +82,9 @@ async def _call_chat(runtime: OpenAiRuntime, route: ChatRoute, call: Call) -> Re
         request["extra_body"] = {"input": assignment.input, "idempotency_key": assignment.step_id}
     # An answer that the customer's cap cuts off is free, so it must not have been read by then.
     is_streamed = call.streams and not structure and answer_tokens == route.max_answer_tokens
-    url = URL(runtime.url or "")
-    answer = await _exchange(url, request | _STREAM if is_streamed else request, call)
+    answer = await _ask(runtime, request | _STREAM if is_streamed else request, answer_tokens, call)
     if is_streamed and _refuses_streams(answer):
-        answer = await _exchange(url, request, call)
+        answer = await _ask(runtime, request, answer_tokens, call)
     completion = _completion(answer) if isinstance(answer, Response) else answer
     if isinstance(completion, Failure):
         return completion
@@ -107,8 +107,24 @@ def _refuses_streams(answer: object) -> bool:
     return isinstance(answer, Response) and answer.status in (400, 422) and b"stream" in answer.body
 
 
+async def _ask(
+    runtime: OpenAiRuntime, request: dict[str, Any], tokens: int, call: Call
+) -> Response | Completion | Failure:
+    """Sends the request, with the cap under the name that the endpoint takes."""
+    url, dialect = URL(runtime.url or ""), dialect_of(runtime.url or "", runtime.model or "")
+    for cap in dialect.caps(tokens):
+        answer = await _exchange(url, request | cap, call, dialect)
+        if not isinstance(answer, Response) or answer.status < 300:
+            dialect.note_accepted(cap)
+            break
+        # Another marketplace takes either name, and may have run its agent before it refused.
+        if "extra_body" in request or not may_refuse_cap(answer.status, answer.body):
+            break
+    return answer
+
+
 async def _exchange(
-    url: URL, request: dict[str, Any], call: Call
+    url: URL, request: dict[str, Any], call: Call, dialect: Dialect
 ) -> Response | Completion | Failure:
     access, seconds = call.access, call.assignment.timeout_seconds
     headers, max_bytes = _JSON | access.keyed_headers(), limits.RESULT_BYTES
@@ -130,7 +146,7 @@ async def _exchange(
         answer = (await AsyncCompletions(client).with_raw_response.create(**request)).http_response
         async with aclosing(answer):
             if _EVENTS in answer.headers.get("Content-Type", "").lower():
-                return await read_stream(answer.aiter_bytes(), call)
+                return await read_stream(answer.aiter_bytes(), call, dialect)
             await answer.aread()
     except openai.APIStatusError as fault:
         answer = fault.response
@@ -156,7 +172,7 @@ def _data(
 ) -> dict[str, Any] | Failure:
     if failure := _shortfall(choice, answer_tokens):
         return failure
-    if not (text := choice.message.text.strip()):
+    if not (text := choice.message.answer):
         return Failure("empty_answer", "The model's answer was empty.")
     if structure is None:
         return {"result" if route.function else "reply": text}

@@ -8,30 +8,31 @@ from msgspec import Meta, Struct
 
 from piecework_adapters.connectors import http_responses
 from piecework_adapters.connectors.calls import Call
+from piecework_adapters.llm.dialects import Dialect
+from piecework_adapters.llm.reasoning import (
+    AnswerStream,
+    Content,
+    text_in,
+    untagged_reasoning_end,
+    without_reasoning,
+)
 from piecework_adapters.net.lines import lines_of
 from piecework_adapters.net.outbound import Broken
-from piecework_schemas.messages import Delta, Failure, Usage
+from piecework_schemas.messages import Delta, Failure, Retraction, Usage
 from piecework_schemas.runtimes import TOKENS
 
 NOT_OPENAI = Failure("bad_answer", "The answer is not in OpenAI's format.")
 _Count = Annotated[int, Meta(ge=0)]
 
 
-class _Text(Struct):
-    type: str = "text"
-    text: str = ""
-
-
 class Message(Struct):
-    content: str | list[_Text] | None = None
+    content: Content = None
     refusal: str | None = None
     tool_calls: list[Any] | None = None
 
     @property
-    def text(self) -> str:
-        if isinstance(self.content, list):
-            return "".join(part.text for part in self.content if part.type == "text")
-        return self.content or ""
+    def answer(self) -> str:
+        return without_reasoning(text_in(self.content)).strip()
 
 
 class Choice(Struct):
@@ -64,10 +65,12 @@ class _Chunk(Struct):
 class _Assembly:
     """Puts a completion together from its chunks, and reports its text as it grows."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, dialect: Dialect) -> None:
         self.choice = Choice(Message())
         self.usage: Tokens | None = None
         self._call = call
+        self._dialect = dialect
+        self._answer = AnswerStream(is_held=dialect.omits_opening_tag)
         self._pieces: list[str] = []
         self._reported = 0
         self._has_begun = False
@@ -78,7 +81,7 @@ class _Assembly:
         for choice in (chunk.choices or [])[:1]:
             self.choice.finish_reason = choice.finish_reason or self.choice.finish_reason
             if delta := choice.delta:
-                self._pieces += filter(None, [delta.text])
+                self._pieces += filter(None, [text_in(delta.content)])
                 message.refusal = (message.refusal or "") + (delta.refusal or "")
                 message.tool_calls = message.tool_calls or delta.tool_calls
 
@@ -87,19 +90,24 @@ class _Assembly:
 
         Usage comes only at the end. Until then a chunk counts as one token, the least it can be.
         """
-        text = self._held_space + "".join(self._pieces[self._reported :])
+        text = self._held_space + self._answer.add("".join(self._pieces[self._reported :]))
         text, self._reported = text if self._has_begun else text.lstrip(), len(self._pieces)
         piece = text.rstrip()
         self._held_space, self._has_begun = text[len(piece) :], self._has_begun or bool(piece)
         self._call.report(Delta(piece, usage=Usage(meters={TOKENS: self._reported})))
 
     def completion(self) -> Completion:
-        self.choice.message.content = "".join(self._pieces)
+        self.choice.message.content = text = "".join(self._pieces)
+        self._dialect.omits_opening_tag = untagged_reasoning_end(text) > 0
+        if not self.choice.message.answer.startswith(self._answer.shown.strip()):
+            self._call.report(Retraction())
         return Completion([self.choice], self.usage)
 
 
-async def read_stream(body: AsyncIterable[bytes], call: Call) -> Completion | Failure:
-    assembly = _Assembly(call)
+async def read_stream(
+    body: AsyncIterable[bytes], call: Call, dialect: Dialect
+) -> Completion | Failure:
+    assembly = _Assembly(call, dialect)
     async for lines in lines_of(body):
         for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
             if data == b"[DONE]":

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 from benchmarks.bad_files.damage import TEXTS, Damage
 from benchmarks.bad_files.promises import fields_of, require
 from piecework_adapters.connectors.calls import NO_FILES, Access, Call
-from piecework_adapters.connectors.openapi.requests import Request, body_of
+from piecework_adapters.connectors.openapi.bodies import body_of
+from piecework_adapters.connectors.openapi.requests import Request
 from piecework_adapters.net.outbound import Outbound
 from piecework_schemas import wire
 from piecework_schemas.errors import InvalidInput, InvalidRequest
@@ -87,8 +88,7 @@ def _require_contained(runtime: OpenApiRuntime, route: HttpRoute, input: dict[st
     if ".." not in unquote(route.path):
         require(".." not in url.path.split("/"), "no value climbs out of its path")
     require(not {*"\r\n\0"} & {*"".join((*headers, *headers.values()))}, "a header is one line")
-    if (body := input.get("body")) is not None:
-        asyncio.run(body_of(body, route, NO_FILES))
+    asyncio.run(body_of(input, route, NO_FILES))
 
 
 def _call(input: dict[str, Any]) -> Call:

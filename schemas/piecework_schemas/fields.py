@@ -198,6 +198,17 @@ def _without_null(rules: object) -> dict[str, Any]:
     return rules | {"type": types} if types else rules
 
 
+def allows_null(schema: dict[str, Any]) -> bool:
+    declared = schema.get("type", "null")
+    branches = schema.get("anyOf") or schema.get("oneOf")
+    return (
+        "null" in declared
+        and None in schema.get("enum", [schema.get("const")])
+        and schema.keys().isdisjoint({"allOf", "not", "$ref"})
+        and (not branches or any(isinstance(each, dict) and allows_null(each) for each in branches))
+    )
+
+
 def fingerprint(schema: dict[str, Any]) -> bytes:
     """The same for schemas that differ only in annotations and order."""
     return _canonical_json(_rules(schema))

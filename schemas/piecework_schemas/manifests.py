@@ -11,7 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.errors import did_you_mean, quoted
-from piecework_schemas.fields import OwnField
+from piecework_schemas.fields import OwnField, allows_null
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import (
     CapabilityId,
@@ -55,6 +55,9 @@ class MappingEntry(Struct, frozen=True, forbid_unknown_fields=True, omit_default
     path: Label | None = None
     unit: Slug | None = None
     type: SimpleType | None = None
+    nullable: Annotated[
+        bool, Meta(description="Whether a null input is sent as null, and not left out.")
+    ] = False
 
 
 Entries = dict[str, str | MappingEntry]
@@ -285,6 +288,13 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
     def own_names(self) -> frozenset[str]:
         """The names of its fields that are not the dictionary's."""
         return frozenset(each.name for each in self.fields or () if not each.same_as)
+
+    @property
+    def nullable_inputs(self) -> frozenset[str]:
+        """The inputs for which null is a value. For any other, it counts as not given."""
+        own = {each.same_as or each.name for each in self.fields or () if allows_null(each.schema)}
+        marked = {name for name in self.mapping if entry_of(name, self.mapping).nullable}
+        return frozenset(own | marked).intersection(self.all_inputs)
 
 
 class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):

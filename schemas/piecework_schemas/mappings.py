@@ -143,6 +143,11 @@ class _Conversion(NamedTuple):
         return _write(_amount(int(value) if isinstance(value, bool) else value), self.target)
 
 
+def converted(value: object, target: str) -> object:
+    """The same value in another simple type. Raises ValueError."""
+    return _Conversion(cast(SimpleType, target), None).apply(value)
+
+
 def _amount(value: str | float) -> Fraction:
     # A float is read by its shortest digits, so 0.1 is a tenth.
     if isinstance(value, int) and not isinstance(value, bool):
@@ -210,6 +215,7 @@ class Mapping:
 
     def __init__(self, capability: Capability, fields: FieldLookup) -> None:
         self._is_plain = not capability.mapping
+        self._nullable = capability.nullable_inputs
         self._inputs = [
             _route(name, capability, fields, inward=False) for name in capability.all_inputs
         ]
@@ -219,6 +225,8 @@ class Mapping:
 
     def to_agent(self, input: dict[str, Any]) -> dict[str, Any]:
         """The declared inputs in the agent's shape. Raises MappingError."""
+        if None in input.values():
+            input = {k: v for k, v in input.items() if v is not None or k in self._nullable}
         if self._is_plain:
             return {name: input[name] for name, _, _ in self._inputs if name in input}
         shaped: dict[str, Any] = {}
@@ -236,6 +244,15 @@ class Mapping:
             for route in self._outputs
             if (value := _get(data, route.path)) is not None
         }
+
+    def nulls_in(self, data: dict[str, Any]) -> list[str]:
+        """The declared outputs that the agent gave as null, and did not just leave out."""
+        holders = ((route, _get(data, route.path[:-1])) for route in self._outputs)
+        return [
+            route.field
+            for route, holder in holders
+            if isinstance(holder, dict) and holder.get(route.path[-1], ...) is None
+        ]
 
 
 def _route(name: str, capability: Capability, fields: FieldLookup, *, inward: bool) -> _Route:

@@ -189,6 +189,12 @@ class Style(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         ),
     ] = None
     any_keys_but: tuple[str, ...] | None = None
+    allow_reserved: Annotated[
+        bool, Meta(description="Whether characters such as `/` and `:` are sent unescaped.")
+    ] = False
+    content_type: Annotated[
+        Label | None, Meta(description="The media types that a part of a multipart form may have.")
+    ] = None
 
 
 class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -204,13 +210,19 @@ class HttpRoute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, o
     requires_body: Annotated[
         bool, Meta(description="Whether an empty object is sent where the input has no `body`.")
     ] = False
+    body_properties: Annotated[
+        tuple[str, ...], Meta(description="The properties that the input `rest` may not set.")
+    ] = ()
     accept: Annotated[
         Label | None,
-        Meta(description="What the answer is read as. By default, as what it says that it is."),
+        Meta(description="The media types that the answer may have. By default, it may have any."),
     ] = None
+    answer_properties: Annotated[
+        tuple[str, ...], Meta(description="The properties that the output `rest` does not hold.")
+    ] = ()
 
 
-# A call's input has the parts `path`, `query`, `header`, `cookie` and `body`.
+# A call's input has the parts `path`, `query`, `header`, `cookie`, `body` and `rest`.
 class OpenApiRuntime(ForeignRuntime, frozen=True, kw_only=True, tag="openapi"):
     """A web API."""
 

@@ -106,23 +106,24 @@ def test_each_direction_has_its_own_properties():
     user = as_json({"required": ["id", "password"], "properties": properties})
     operation = only(requestBody=user, responses={"201": user, "400": as_json(TEXT)})
     assert [field.path for field in operation.inputs] == ["body.password"]
-    assert [field.path for field in operation.outputs] == ["body.id"]
+    assert [field.path for field in operation.outputs] == ["body.id", "rest", "header.location"]
+    assert operation.route.answer_properties == ("id", "password")
 
 
 @pytest.mark.parametrize(
     ("responses", "promised", "others"),
     [
-        ({"204": {}}, {"status": "integer"}, []),
-        ({"200": {"description": "OK"}}, {"status": "integer"}, ["body"]),
+        ({"204": {}}, {"status": "integer"}, ["body"]),
+        ({"200": {"description": "OK"}}, {"status": "integer"}, ["body", "file"]),
         ({"2XX": as_json({"items": TEXT})}, {"body": "array"}, []),
         ({"default": as_json(WHOLE)}, {"body": "integer"}, []),
         ({"200": as_json(WHOLE), "204": {}}, {"status": "integer"}, ["body"]),
         ({"200": {"content": {"text/csv": {}}}}, {"body": "string"}, []),
-        ({"200": {"$ref": "#/nowhere"}}, {"status": "integer"}, ["body"]),
+        ({"200": {"$ref": "#/nowhere"}}, {"status": "integer"}, ["body", "file"]),
         (
             {"200": as_json({"required": ["a"], "properties": {"a": TEXT | {"nullable": True}}})},
             {"status": "integer"},
-            ["body.a"],
+            ["body.a", "rest"],
         ),
     ],
 )

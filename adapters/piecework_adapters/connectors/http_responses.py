@@ -1,11 +1,16 @@
 """Reading an agent's HTTP response, and turning error responses into step failures."""
 
+import json
 import re
+from collections.abc import Iterator
 from http import HTTPStatus
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from piecework_adapters.connectors import blame
 from piecework_adapters.net.outbound import Response
 from piecework_schemas import limits
 from piecework_schemas.messages import INVALID_INPUT, Failure
@@ -13,13 +18,20 @@ from piecework_schemas.text import NotText, decode, label_of
 
 Medium = Literal["json", "form", "multipart", "text", "file"]
 
-_BAD_INPUT = frozenset({400, 404, 409, 410, 412, 413, 414, 416, 422})
+_BAD_INPUT = frozenset({304, 400, 404, 409, 410, 412, 413, 414, 416, 422, 423, 428, 431, 451})
 _NOT_PROCESSED = frozenset({408, 425, 429})
-_ERROR_KEYS = ("error", "errors", "error_description", "detail", "message", "msg", "title", "text")
+_ERROR_KEYS = frozenset(
+    {"error", "errors", "errordescription", "errormessage", "errormessages", "detail", "details"}
+    | {"message", "msg", "title", "text", "reason", "description", "statusmessage", "issues"}
+    | {"invalidparams", "violations", "fielderrors", "fieldviolations", "validationerrors"}
+)
+#: Where the usual frameworks name the field that an error is about.
+_FIELD_KEYS = ("loc", "field", "param", "parameter", "property", "propertyPath", "pointer")
+_ITEM_FIELD_KEYS = (*_FIELD_KEYS, "path", "instancePath", "name")
 _ONLY_ERRORS = frozenset({"error", "errors", "error_description", "message", "code", "status"})
 _ERROR_BYTES = 64 * limits.KIB
 _ERROR_DEPTH = 4
-_ERRORS_SHOWN = 3
+_ERRORS_SHOWN = 5
 _TEXT_TYPES = ("xml", "yaml", "ndjson", "jsonl", "javascript", "graphql", "sql")
 _PAGE = re.compile(
     rb"(?:\xef\xbb\xbf)?(?:\s++|<!--.*?-->)*+<(?:!doctype\s+html|html|head|body)[\s>]",
@@ -65,10 +77,21 @@ def text_of(response: Response) -> str:
 
 def json_of(response: Response) -> Any:
     """Raises ValueError."""
+    text = text_of(response)
     try:
-        return msgspec.json.decode(text_of(response))
+        return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
+        return _nearly_json(text)
+
+
+def _nearly_json(text: str) -> Any:
+    """Python writes a missing number as NaN, and templates leave raw line breaks in texts."""
+    try:
+        value = json.loads(text, strict=False, parse_constant={"NaN": None}.__getitem__)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, KeyError, RecursionError):
         raise ValueError("not JSON") from None
+    return value
 
 
 def json_or_text(response: Response) -> Any:
@@ -94,10 +117,21 @@ def unreadable(fault: NotText) -> Failure:
     )
 
 
-def failure_of(response: Response, *, is_repeatable: bool, may_blame_input: bool = True) -> Failure:
+def failure_of(
+    response: Response, *, is_repeatable: bool, may_blame_input: bool = True, input: Any = None
+) -> Failure:
     """The failure for a non-2xx response. `is_repeatable` says that a retry is harmless."""
-    status, message = response.status, _message(response)
-    if status in _BAD_INPUT and may_blame_input:
+    status, text = response.status, _error_text(response)
+    cause = blame.cause_of(text, input)
+    if status == HTTPStatus.UNAUTHORIZED or cause == "credential":
+        # Such answers quote a part of the key.
+        cause, text = "credential", blame.CREDENTIAL_REFUSED
+    # It is not truncated here, because redaction would miss half of a secret.
+    message = f"The agent answered HTTP {status}. {text}".strip()
+    # Some APIs answer 403 for a thing that does not exist, and 500 for a value that they refuse.
+    is_telling = status == HTTPStatus.FORBIDDEN or (status == 500 and is_repeatable and cause)
+    is_input = status in _BAD_INPUT or (is_telling and blame.quotes_a_value(text, input))
+    if is_input and may_blame_input and cause in (None, "input"):
         return Failure(INVALID_INPUT, message, nothing_done=True)
     is_shed = status == HTTPStatus.SERVICE_UNAVAILABLE and "Retry-After" in response.headers
     not_processed = status in _NOT_PROCESSED or is_shed
@@ -109,7 +143,7 @@ def failure_of(response: Response, *, is_repeatable: bool, may_blame_input: bool
     )
 
 
-def failure_in_body(body: Any) -> Failure | None:
+def failure_in_body(body: Any, input: Any = None) -> Failure | None:
     """Detects an error in the body, since some APIs answer 200 whatever happens."""
     if not isinstance(body, dict):
         return None
@@ -119,7 +153,8 @@ def failure_in_body(body: Any) -> Failure | None:
     is_excused = (is_denied or body.get("status") == "error") and body.get("message") and is_bare
     if body.get("isError") is True or is_excused or (has_error and (is_denied or is_bare)):
         cause = _cause(body) or _cause(body.get("content"))
-        return Failure("upstream_error", f"The agent reported an error. {cause}".strip())
+        failure = blame.failure(cause, input, "upstream_error")
+        return replace(failure, message=f"The agent reported an error. {failure.message}".strip())
     return None
 
 
@@ -127,25 +162,47 @@ def _is_void(key: str, value: Any) -> bool:
     return value is None or (value is False and key in ("ok", "success"))
 
 
-def _message(response: Response) -> str:
-    """The message is not truncated here, because redaction would miss half of a secret."""
-    if response.status == HTTPStatus.UNAUTHORIZED:
-        # Such answers quote a part of the key.
-        return "The agent answered HTTP 401. Its seller must set or renew its credential."
+def _error_text(response: Response) -> str:
     body = error_body(response) if len(response.body) <= _ERROR_BYTES else ""
-    is_page = isinstance(body, str) and body.lstrip().startswith("<")
-    return f"The agent answered HTTP {response.status}. {'' if is_page else _cause(body)}".strip()
+    return "" if isinstance(body, str) and body.lstrip().startswith("<") else _cause(body)
 
 
-def _cause(body: Any, depth: int = _ERROR_DEPTH) -> str:
+def _cause(body: Any) -> str:
+    causes = islice(filter(None, _causes(body, _ERROR_DEPTH, _FIELD_KEYS)), _ERRORS_SHOWN)
+    return "; ".join(dict.fromkeys(causes))
+
+
+def _causes(body: Any, depth: int, field_keys: tuple[str, ...]) -> Iterator[str]:
+    """Each error text in a body, after the name of its field if the body gives one."""
     if isinstance(body, str):
-        return body.strip()
-    if isinstance(body, dict):
-        body = [body[key] for key in _ERROR_KEYS if key in body]
-    if not (depth and isinstance(body, list)):
-        return ""
-    causes = (_cause(each, depth - 1) for each in body[:_ERRORS_SHOWN])
-    return "; ".join(dict.fromkeys(filter(None, causes)))
+        yield body.strip()
+    elif depth and isinstance(body, list):
+        for item in body[:_ERRORS_SHOWN]:
+            yield from _causes(item, depth - 1, _ITEM_FIELD_KEYS)
+    elif depth and isinstance(body, dict):
+        is_by_field = not any(map(_is_error_key, body))
+        for key, held in body.items():
+            is_listed = _is_texts(held) and (is_by_field or key.lower() in ("title", "text"))
+            if is_listed or _is_error_key(key):
+                field = key if is_listed else _field_in(body, field_keys)
+                causes = _causes(held, depth - 1, _FIELD_KEYS)
+                yield from (f"{field}: {each}" if field else each for each in causes if each)
+
+
+def _is_error_key(key: str) -> bool:
+    return re.sub("[-_]", "", key).lower() in _ERROR_KEYS
+
+
+def _is_texts(value: Any) -> bool:
+    """Django, Rails, Laravel and ASP.NET give a list of texts under each field's name."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], str)
+
+
+def _field_in(error: dict[str, Any], keys: tuple[str, ...]) -> str:
+    places = error | source if isinstance(source := error.get("source"), dict) else error
+    place = next((places[key] for key in keys if places.get(key)), "")
+    steps = place if isinstance(place, list) else [place]
+    return ".".join(str(step) for step in steps if isinstance(step, str | int))
 
 
 def endpoint_failure(status: int) -> Failure:

@@ -13,9 +13,9 @@ from piecework_adapters.drafting.names import revisions
 from piecework_schemas import limits, wire
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, quoted
-from piecework_schemas.fields import OwnField
+from piecework_schemas.fields import OwnField, allows_null
 from piecework_schemas.imports import Outline, Role, Slot
-from piecework_schemas.manifests import Capability
+from piecework_schemas.manifests import Capability, entry_of
 from piecework_schemas.validation import FieldSchema
 
 _IF_READ_ONLY = "If it changes nothing, say so with --read-only."
@@ -45,6 +45,8 @@ class CapabilityResolver:
             _require_contract_outputs(outline, contract)
             effects.fit_to(contract, outline, operation)
         capability = capability_of(outline)
+        if operation:
+            _mark_nullable_inputs(capability, outline, operation)
         for id in (outline.id, *later_ids):
             capability.id = id
             if not (breach := self._context.breach(capability)):
@@ -140,6 +142,15 @@ class CapabilityResolver:
             self.warnings.append(f'"{outline.id}" has no room for {len(extra)} optional {role}s.')
         for place in extra:
             del slots[place]
+
+
+def _mark_nullable_inputs(capability: Capability, outline: Outline, operation: Operation) -> None:
+    """An own field's schema says that it may be null. For a matched field, the mapping must."""
+    paths = {field.path for field in operation.inputs if allows_null(field.schema)}
+    for slot in outline.slots["input"].values():
+        if slot.path in paths and slot.field not in outline.fields:
+            entry = entry_of(slot.field, capability.mapping)
+            capability.mapping[slot.field] = replace(entry, nullable=True)
 
 
 def _schema_fault(schema: dict[str, Any]) -> str | None:

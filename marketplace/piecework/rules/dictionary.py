@@ -14,6 +14,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from piecework.rules.file_fields import FileLocation, places_in
+from piecework.rules.tolerance import relaxed
 from piecework_schemas import limits
 from piecework_schemas.errors import InvalidInput, InvalidRequest, did_you_mean, quoted
 from piecework_schemas.fields import (
@@ -46,6 +47,15 @@ class IndexedField:
     @cached_property
     def schema(self) -> FieldSchema:
         return FieldSchema(self.field.schema)
+
+    @cached_property
+    def relaxed_schema(self) -> FieldSchema:
+        """What an imported agent's answer must fit."""
+        try:
+            return FieldSchema(relaxed(self.field.schema, is_own=self.is_own))
+        except ValueError:
+            # Relaxing adds a few parts, which may take a schema past a limit.
+            return self.schema
 
     @cached_property
     def file_places(self) -> tuple[FileLocation, ...]:

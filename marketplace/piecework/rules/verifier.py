@@ -1,14 +1,21 @@
 """The verifier: checks that a result has the fields, schemas and checks that were promised."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from piecework.rules.dictionary import AnyFieldIndex, IndexedField
+from piecework.rules.tolerance import repaired
 from piecework_schemas import limits, wire
 from piecework_schemas.checks import Check
 from piecework_schemas.manifests import Capability
 from piecework_schemas.mappings import Mapping, MappingError
-from piecework_schemas.validation import TOO_COSTLY, Misfit, first_misfit, unmet_demand
+from piecework_schemas.validation import (
+    TOO_COSTLY,
+    Misfit,
+    SchemaAndValue,
+    first_misfit,
+    unmet_demand,
+)
 
 _SLOWER_THAN_TEXT = 10
 
@@ -24,14 +31,32 @@ class Rejected(Exception):
 
 
 def verify(
-    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
+    data: dict[str, Any],
+    capability: Capability,
+    mapping: Mapping,
+    dictionary: AnyFieldIndex,
+    imported_by: str | None = None,
 ) -> dict[str, Any]:
-    """The result's declared fields, under canonical names. It blocks, and raises `Rejected`."""
+    """The result's declared fields, under canonical names. It blocks, and raises `Rejected`.
+
+    `imported_by` is the seller's account name, if the agent is an imported one.
+    """
     dictionary = dictionary.for_capability(capability)
-    output = declared_output(data, capability, mapping, dictionary)
-    require_fit(output, first_misfit(dictionary.with_schemas(output.items())))
+    output = declared_output(data, capability, mapping, dictionary, imported_by)
+    misfit = first_misfit(dictionary.with_schemas(output.items()))
+    if misfit and imported_by and misfit.cause == "schema":
+        misfit = first_misfit(tolerate(output, dictionary))
+    require_fit(output, misfit)
     require_passed(failed_checks(output, capability.checks))
     return dictionary.with_former_names(output)
+
+
+def tolerate(output: dict[str, Any], dictionary: AnyFieldIndex) -> list[SchemaAndValue]:
+    """Repairs an imported agent's output in place, and pairs it with the relaxed schemas."""
+    for name, value in output.items():
+        entry = dictionary[name]
+        output[name] = repaired(value, entry.field.schema, is_own=entry.is_own)
+    return [(dictionary[name].relaxed_schema, value) for name, value in output.items()]
 
 
 def verify_state(state: object) -> None:
@@ -62,22 +87,40 @@ def describe_failures(names: list[str], demands: Iterable[str | None]) -> Iterat
 
 
 def declared_output(
-    data: dict[str, Any], capability: Capability, mapping: Mapping, dictionary: AnyFieldIndex
+    data: dict[str, Any],
+    capability: Capability,
+    mapping: Mapping,
+    dictionary: AnyFieldIndex,
+    imported_by: str | None,
 ) -> dict[str, Any]:
     """The declared fields that have a value, which every required one must."""
     try:
         output = mapping.from_agent(data)
     except MappingError as fault:
         raise Rejected(str(fault)) from None
+    true_blanks: Collection[str] = ()
+    # Under a shared id, the contract decides what is empty, for every rival alike.
+    if imported_by and capability.id.startswith(f"{imported_by}."):
+        nulls = (name for name in mapping.nulls_in(data) if name in capability.outputs)
+        output |= {n: [] for n in nulls if dictionary[n].field.schema.get("type") == "array"}
+        true_blanks = _true_blanks(output, dictionary)
     for name in capability.outputs:
         if name not in output:
             raise Rejected(f'The result has no "{dictionary[name].name}".')
-        if _is_empty(dictionary[name], output[name]):
+        if _is_empty(dictionary[name], output[name]) and name not in true_blanks:
             raise Rejected(f'The result\'s "{dictionary[name].name}" is empty.')
     for name in capability.optional_outputs:
-        if _is_empty(dictionary[name], output.get(name)):
+        if _is_empty(dictionary[name], output.get(name)) and name not in true_blanks:
             output.pop(name, None)
     return output
+
+
+def _true_blanks(output: dict[str, Any], dictionary: AnyFieldIndex) -> list[str]:
+    """The blank values that are a part of an answer: a list of nothing, or any beside a value."""
+    blanks = [name for name, value in output.items() if _is_blank(value)]
+    says_something = len(blanks) < len(output) or [] in output.values()
+    fitting = (name for name in blanks if dictionary[name].relaxed_schema.accepts(output[name]))
+    return list(fitting) if says_something else []
 
 
 def require_fit(output: dict[str, Any], misfit: Misfit | None) -> None:
@@ -97,5 +140,8 @@ def require_passed(failures: Iterable[str]) -> None:
 
 
 def _is_empty(entry: IndexedField, value: object) -> bool:
-    blank = value in ("", [], {}) or (isinstance(value, str) and value.isspace())
-    return value is None or (blank and not entry.schema.allows_empty)
+    return value is None or (_is_blank(value) and not entry.schema.allows_empty)
+
+
+def _is_blank(value: object) -> bool:
+    return value in ("", [], {}) or (isinstance(value, str) and value.isspace())

@@ -120,6 +120,13 @@ class Schemas:
         members = self._members(self.shape(object_schema), set())
         return {name: _any_of(schemas) for name, schemas in members.schemas.items()}
 
+    def hidden_names(self, object_schema: Any) -> list[str]:
+        """The properties of an object, or of its branches, that travel only the other way."""
+        shape = self.shape(object_schema)
+        branches = (branch for choice in shape.choices for branch in choice[:_BRANCHES_PER_OBJECT])
+        shapes = (shape, *map(self._shapes.of, branches))
+        return sorted({n for s in shapes for n in s.properties.keys() - self._inliner.shown(s)})
+
     def _undescribed(self, schema: Any) -> dict[str, Any]:
         return {key: value for key, value in self.plain(schema).items() if key != "description"}
 

@@ -32,6 +32,8 @@ class Shape:
     flags: frozenset[str] = frozenset()
     #: Whether it stands for a file's bytes.
     is_binary: bool = False
+    #: Whether it says outright that an object has more properties than it names.
+    is_extensible: bool = False
     properties: dict[str, Any] = field(default_factory=dict)
     required: tuple[str, ...] = ()
     #: `additionalProperties`, `items` and `prefixItems`.
@@ -163,6 +165,7 @@ def _own(schema: dict[str, Any]) -> Shape:
         pattern=_text(schema.get("pattern")),
         flags=frozenset(flag for flag in _FLAGS if schema.get(flag) is True),
         is_binary=_is_binary(schema),
+        is_extensible=_is_extensible(schema),
         properties={name: held for name, held in properties.items() if held is not False},
         required=_required(schema, properties),
         others=None if "patternProperties" in schema else schema.get("additionalProperties"),
@@ -174,6 +177,13 @@ def _own(schema: dict[str, Any]) -> Shape:
 def _is_binary(schema: dict[str, Any]) -> bool:
     is_raw = "contentMediaType" in schema and "contentEncoding" not in schema
     return is_raw or schema.get("format") == "binary" or schema.get("type") == "file"
+
+
+def _is_extensible(schema: dict[str, Any]) -> bool:
+    """A discriminator beside properties marks a base type, to which each subtype adds its own."""
+    is_base = "discriminator" in schema and "properties" in schema
+    has_others = schema.get("additionalProperties", False) is not False
+    return is_base or has_others or "patternProperties" in schema
 
 
 def _required(schema: dict[str, Any], properties: dict[str, Any]) -> tuple[str, ...]:
@@ -195,6 +205,7 @@ def _merged(base: Shape, over: Shape) -> Shape:
         pattern=over.pattern or base.pattern,
         flags=base.flags | over.flags,
         is_binary=base.is_binary or over.is_binary,
+        is_extensible=base.is_extensible or over.is_extensible,
         properties=_merged_properties(base.properties, over.properties),
         required=_merged_names(base.required, over.required),
         others=_merged_others(base, over),

@@ -16,7 +16,8 @@ from piecework_adapters.connectors.json_schema.references import (
     UnresolvedReference,
 )
 from piecework_adapters.connectors.openapi import swagger
-from piecework_adapters.connectors.openapi.fields import Inputs, outputs_of
+from piecework_adapters.connectors.openapi.inputs import Inputs
+from piecework_adapters.connectors.openapi.outputs import outputs_of
 from piecework_adapters.connectors.openapi.security import Security, looks_like_a_key
 from piecework_adapters.net.outbound import http_url
 from piecework_schemas import limits
@@ -134,7 +135,9 @@ class _Document:
             styles=inputs.styles,
             content_type=inputs.content_type,
             requires_body=inputs.requires_body and entry.method not in SAFE_METHODS,
+            body_properties=inputs.body_properties,
             accept=outputs.accept,
+            answer_properties=outputs.properties,
         )
         return Operation(
             name=name,

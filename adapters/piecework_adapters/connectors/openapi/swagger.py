@@ -50,8 +50,9 @@ def _form(fields: dict[str, dict[str, Any]], media_types: list[str]) -> dict[str
         "properties": {name: each.get("schema", {}) for name, each in fields.items()},
         "required": [name for name, each in fields.items() if each.get("required") is True],
     }
+    encoding = {name: each for name, each in fields.items() if each.get("type") == "array"}
     media_type = "multipart/form-data" if is_multipart else _FORM
-    return {media_type: {"schema": schema, "encoding": fields}}
+    return {media_type: {"schema": schema, "encoding": encoding}}
 
 
 def _style(old: dict[str, Any]) -> dict[str, Any]:

@@ -237,6 +237,12 @@ class Version:
         barred = {*ids, *(self.offers[id].capability.undo for id in ids)}
         return [offer for id, offer in self.offers.items() if id not in barred]
 
+    @property
+    def imported_by(self) -> str | None:
+        """Its seller's account name, if it is an imported agent."""
+        is_imported = isinstance(self.manifest.runtime, ForeignRuntime)
+        return self.listing.name.partition("/")[0] if is_imported else None
+
     def mapping(self, capability_id: str) -> Mapping:
         if capability_id not in self._mappings:
             capability = self.offers[capability_id].capability

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from piecework.rules.tolerance import relaxed
 from piecework.server.accounts.callers import Caller
 from piecework.server.cache import ReplicatedCache
 from piecework.server.catalog.catalog import Catalog, no_such_listing
@@ -130,21 +133,30 @@ class CallerCatalog:
         fields = self._dictionary.for_capability(capability)
         if capability.fields:
             terms = capability
+        outputs = _field_set(terms.outputs, capability.all_outputs + terms.optional_outputs, fields)
         return Offering(
             capability=capability,
             listing=version.listing.name,
             published_at=version.published_at,
             standing=scores(version.offers[id], self._profiles).standing,
             inputs=_field_set(terms.inputs, capability.all_inputs + terms.optional_inputs, fields),
-            outputs=_field_set(
-                terms.outputs, capability.all_outputs + terms.optional_outputs, fields
-            ),
+            outputs=_relaxed(outputs) if version.imported_by else outputs,
         )
 
 
 def _field_set(required: tuple[str, ...], others: tuple[str, ...], fields: Dictionary) -> FieldSet:
     optional = (name for name in dict.fromkeys(others) if name not in required)
     return FieldSet(_found(required, fields), _found(optional, fields))
+
+
+def _relaxed(outputs: FieldSet) -> FieldSet:
+    """An MCP client checks a result against its schema, after it has paid for it."""
+
+    def as_verified(field: Field) -> Field:
+        return replace(field, schema=relaxed(field.schema, is_own=field.status == "own"))
+
+    required, optional = outputs.required, outputs.optional
+    return FieldSet(tuple(map(as_verified, required)), tuple(map(as_verified, optional)))
 
 
 def _found(names: Iterable[str], fields: Dictionary) -> tuple[Field, ...]:

@@ -3,10 +3,17 @@
 Costly schema checks go through the `Checker`, so that they never block the event loop.
 """
 
+import asyncio
 from typing import Any
 
 from piecework.rules.examples import differences
-from piecework.rules.verifier import declared_output, describe_failures, require_fit, require_passed
+from piecework.rules.verifier import (
+    declared_output,
+    describe_failures,
+    require_fit,
+    require_passed,
+    tolerate,
+)
 from piecework.server.admission.checker import Checker, Requester
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.tasks.state import Fields
@@ -21,12 +28,16 @@ async def verify_async(
     mapping: Mapping,
     dictionary: Dictionary,
     who: Requester,
+    imported_by: str | None,
 ) -> Fields:
     """The result's declared fields, under their canonical names. Raises `Rejected`."""
     dictionary = dictionary.for_capability(capability)
     await dictionary.compile(capability.all_outputs)
-    output = declared_output(data, capability, mapping, dictionary)
+    output = declared_output(data, capability, mapping, dictionary, imported_by)
     misfit = await dictionary.checker.first_misfit(dictionary.with_schemas(output.items()), who)
+    if misfit and imported_by and misfit.cause == "schema":
+        pairs = await asyncio.to_thread(tolerate, output, dictionary)
+        misfit = await dictionary.checker.first_misfit(pairs, who)
     require_fit(output, misfit)
     if capability.checks:
         require_passed(await find_failed_checks(output, capability.checks, dictionary.checker, who))

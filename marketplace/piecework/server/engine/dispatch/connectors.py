@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from piecework.server.catalog.credentials import CredentialVault
 from piecework.server.db.database import is_outage
 from piecework.server.engine.dispatch.delivery import DeliveryOptions
-from piecework_adapters.connectors import kinds
+from piecework_adapters.connectors import blame, kinds
 from piecework_adapters.connectors.calls import (
     Access,
     Attachment,
@@ -127,7 +127,7 @@ async def _call(
     sent = Call(access, assignment, parts, options.is_repeat, streamed_part(capability), report)
     try:
         with suppress_sdk_logs():
-            return _encoded(await call(sent), secrets)
+            return _encoded(_in_customers_names(await call(sent), capability), secrets)
     except InvalidInput as fault:
         return _encoded(Failure(INVALID_INPUT, fault.detail), secrets)
     except (TimeoutError, OutboundError, TryLater):
@@ -136,6 +136,12 @@ async def _call(
         return _encoded(Failure(message=fault.detail), secrets)
     except Exception as fault:
         return wire.encode(_unexpected(fault, assignment))
+
+
+def _in_customers_names(result: Result, capability: Capability) -> Result:
+    if isinstance(result, Failure) and result.code == INVALID_INPUT:
+        return replace(result, message=blame.with_field_names(result.message, capability))
+    return result
 
 
 def _report(

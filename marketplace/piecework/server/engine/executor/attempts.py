@@ -347,7 +347,12 @@ class AttemptRun:
         dictionary, capability = self._deps.dictionary, self.offer.capability
         try:
             output = await verify_async(
-                success.data, capability, self._mapping, dictionary, self._requester()
+                success.data,
+                capability,
+                self._mapping,
+                dictionary,
+                self._requester(),
+                self._version.imported_by,
             )
             self.stream.verify(output)
             if success.state is not UNSET:

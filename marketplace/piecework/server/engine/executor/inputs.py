@@ -56,7 +56,7 @@ async def checked_input(
         await _check_bound_values(bound, task, fields, where=step.shown.name)
     input = input_of(task, step, fields)
     for name in capability.inputs:
-        if name not in input:
+        if input.get(name) is None and not (name in input and name in capability.nullable_inputs):
             raise InvalidInput(f'"{name}" is needed, and {step.plan.sources.get(name)} is absent.')
     if files := deps.file_access.named_in(input, fields):
         if not has_own_fields:
@@ -100,8 +100,12 @@ def input_of(task: LiveTask, step: StepState, fields: Dictionary) -> Fields:
     gathered: Fields = {}
     for name, source in step.plan.sources.items():
         # The field may have been deprecated in favour of another since the task was planned.
-        if (entry := fields.find(name)) and (value := _value_for(task, step, source)) is not None:
-            gathered[entry.name] = value
+        if entry := fields.find(name):
+            value = _value_for(task, step, source)
+            # The planner keeps a null only where it is a value.
+            is_given = source.step == INPUT and source.field in task.order.request.input
+            if value is not None or is_given:
+                gathered[entry.name] = value
     for reply in step.replies:
         gathered |= reply.input
     return fields.with_former_names(gathered)

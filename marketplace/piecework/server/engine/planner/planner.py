@@ -114,7 +114,7 @@ class Planner:
     ) -> Draft:
         """Check the input and the steps' values, and plan exactly these steps."""
         context = self.context(buyer, request, steps)
-        own = self._selector.offers_with_own_fields(steps, context)
+        own = self._selector.offers_with_own_fields(steps, context, request.input)
         fields = TaskFields(self._dictionary, buyer.id, own)
         try:
             request = replace(request, input=await fields.checked_input(request.input))

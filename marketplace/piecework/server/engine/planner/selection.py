@@ -118,16 +118,18 @@ class Selector:
         return Choice(plan, ranking.ranked, needs=constraints.needs)
 
     def offers_with_own_fields(
-        self, steps: Iterable[WorkflowStep], context: SelectionContext
+        self, steps: Iterable[WorkflowStep], context: SelectionContext, input: Mapping[str, object]
     ) -> dict[StepKey, Collection[Offer]]:
-        """All the offers of each step for which any offer has own fields."""
+        """All the offers of each step where any has own fields, or may take a given null."""
         found: dict[StepKey, Collection[Offer]] = {}
         for step in steps:
             id = step.capability
-            if id in self._catalog.ids_with_own_fields and context.scope.contract(id):
+            has_null = None in input.values() or None in step.input.values()
+            if (has_null or id in self._catalog.ids_with_own_fields) and context.scope.contract(id):
                 constraints = self.constraints_for(id, context, step)
                 offers = list(_offers(context.scope, id, constraints, is_named=True))
-                if any(offer.capability.fields for offer in offers):
+                capabilities = (offer.capability for offer in offers)
+                if any(each.fields or (has_null and each.nullable_inputs) for each in capabilities):
                     found[key_of(step)] = offers
         return found
 

@@ -55,7 +55,16 @@ class TaskFields:
             cause = f'no step takes "{name}".' if self.all.find(name) else None
             raise InvalidInput(f"input: {cause or self.all.explain_unknown(name)}")
         own = {k: value for k, value in input.items() if k not in shared and value is not None}
-        return await self.dictionary.checked_input(shared, self._account_id) | own
+        checked = await self.dictionary.checked_input(shared, self._account_id)
+        return self.nulls_in(input) | checked | own
+
+    def nulls_in(self, input: Fields) -> Fields:
+        """The nulls that some offer takes as values. Any other null counts as not given."""
+        given = {self.name_in_input(name) for name, value in input.items() if value is None}
+        offers = (offer for each in self._offers.values() for offer in each) if given else ()
+        taken = {name for offer in offers for name in offer.capability.nullable_inputs}
+        entries = ((name, self.all.find(name)) for name in sorted(filter(None, given)))
+        return {name: None for name, entry in entries if entry and entry.name in taken}
 
     async def check_written_values(self, steps: Mapping[str, WorkflowStep]) -> None:
         """Likewise, for the values that are written into the steps."""

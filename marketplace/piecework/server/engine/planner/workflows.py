@@ -110,9 +110,8 @@ class Wiring:
         sources: dict[str, Source] = {}
         if step.input:
             self._refuse_references(name, step.input)
-            for field, value in (
-                self._fields.of(step).in_own_names(step.input, f"{name}.input").items()
-            ):
+            given = self._fields.of(step).in_own_names(step.input, f"{name}.input")
+            for field, value in (self._fields.nulls_in(step.input) | given).items():
                 self._input[f"{name}.{field}"] = value
                 sources[field] = Source(INPUT, f"{name}.{field}")
         for written, reference in step.bind.items():

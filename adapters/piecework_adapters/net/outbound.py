@@ -287,6 +287,8 @@ class Outbound:
                 headers=headers,
                 data=_slices(body) if isinstance(body, list) else body,
                 allow_redirects=False,
+                # aiohttp labels even an absent body, which strict servers answer with 415.
+                skip_auto_headers=("Content-Type",) if body is None else None,
                 middlewares=(_only_once,) if request.method in ("PUT", "DELETE") else (),
             )
         except _FAULTS as fault:

@@ -1,11 +1,13 @@
 """One call from request to receipt, and money rules 1 to 5."""
 
 import asyncio
+import gc
 from decimal import Decimal
 
 import pytest
 from standardwebhooks import Webhook
 
+from piecework.server.tasks.live import LiveTask
 from tests.harness import eventually, failure, never, ok
 from tests.harness.clocks import SkippingClock
 
@@ -33,6 +35,20 @@ async def test_a_verified_result_is_delivered_and_split(market, seller, customer
     }
     assert (await seller.balance())["earnings"] == "0.085000"
     assert (await market.audit())["platform"] == "0.015000"
+
+
+async def test_a_finished_task_is_freed_without_the_garbage_collector(seller, customer):
+    """A reference cycle through a task makes every call about a sixth dearer."""
+    await seller.sell(ok(word_count=3))
+    gc.disable()
+    try:
+        id = (await customer.order()).json()["id"]
+
+        await eventually(
+            lambda: not any(type(o) is LiveTask and o.id == id for o in gc.get_objects())
+        )
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

@@ -89,8 +89,11 @@ class Stopwatch:
                 total -= stalls.total_as_of(read_from) - stalls.total_as_of(sent_by)
         return max(0.0, total - before)
 
+    def seconds_with_stalls(self) -> float:
+        return time.monotonic() - self._started_at
+
     def seconds(self) -> float:
-        return time.monotonic() - self._started_at - self.delay_seconds()
+        return self.seconds_with_stalls() - self.delay_seconds()
 
     def timeout(self, seconds: float) -> "_Timeout":
         """Like `asyncio.timeout`, but it expires when this stopwatch shows `seconds`."""
@@ -103,11 +106,12 @@ class _Timeout:
     def __init__(self, stopwatch: Stopwatch, seconds: float) -> None:
         self._stopwatch = stopwatch
         self._seconds = seconds
-        self._timeout = asyncio.timeout(None)
+        self._timeout = asyncio.Timeout(None)
 
-    async def __aenter__(self) -> None:
-        await self._timeout.__aenter__()
-        self._check_after(self._seconds - self._stopwatch.seconds())
+    async def __aenter__(self) -> asyncio.Timeout:
+        # Stalls only make the stopwatch show less, so this first check is never late.
+        self._check_after(self._seconds - self._stopwatch.seconds_with_stalls())
+        return await self._timeout.__aenter__()
 
     async def __aexit__(
         self,
@@ -122,6 +126,8 @@ class _Timeout:
         self._timer = asyncio.get_running_loop().call_later(max(0, seconds), self._check)
 
     def _check(self) -> None:
+        if self._timeout.expired():
+            return
         if (seconds_left := self._seconds - self._stopwatch.seconds()) <= 0:
             self._timeout.reschedule(0)
         else:

@@ -1,6 +1,7 @@
 """Cancel scopes: a cancellation or a deadline interrupts a task's steps wherever they wait."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 from types import TracebackType
 from typing import Literal
 
@@ -47,21 +48,29 @@ class CancelScope:
 
     def within(self, seconds: float) -> "Wait":
         """Like `asyncio.timeout`, but it also expires on a stop. `reason` tells the two apart."""
-        return Wait(self, asyncio.timeout(0 if self.reason else seconds))
+        return Wait(self, asyncio.timeout(seconds))
 
 
 class Wait:
-    def __init__(self, stop: CancelScope, timeout: asyncio.Timeout) -> None:
+    """A time limit, such as `asyncio.timeout` or a stopwatch's, that a stop ends early."""
+
+    def __init__(
+        self, stop: CancelScope, limit: AbstractAsyncContextManager[asyncio.Timeout]
+    ) -> None:
         self._stop = stop
-        self._timeout = timeout
+        self._limit = limit
+        self._timeout: asyncio.Timeout | None = None
 
     def expire(self) -> None:
         """End this one wait now, if it is still going on."""
-        if self._timeout in self._stop.waits and not self._timeout.expired():
+        if self._timeout and not self._timeout.expired():
             self._timeout.reschedule(0)
 
     async def __aenter__(self) -> None:
-        self._stop.waits.add(await self._timeout.__aenter__())
+        self._timeout = await self._limit.__aenter__()
+        self._stop.waits.add(self._timeout)
+        if self._stop.reason:
+            self.expire()
 
     async def __aexit__(
         self,
@@ -70,4 +79,5 @@ class Wait:
         traceback: TracebackType | None,
     ) -> None:
         self._stop.waits.discard(self._timeout)
-        await self._timeout.__aexit__(kind, error, traceback)
+        self._timeout = None
+        await self._limit.__aexit__(kind, error, traceback)

@@ -1,5 +1,6 @@
 """What all transports share: delivery options and errors, the agent's timer, and encoding."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from datetime import datetime, timedelta
@@ -90,9 +91,12 @@ class DeliveryOptions(Struct):
         self.timer = AgentTimer(clock, is_one_exchange=is_one_exchange and not assignment.grant)
         return self.timer
 
-    def wait_for_answer(self) -> AbstractAsyncContextManager[None]:
+    def wait_for_answer(
+        self, limit: AbstractAsyncContextManager[asyncio.Timeout] | None = None
+    ) -> Wait:
         """Raises `TimeoutError` when the wait for an assignment that has been sent must end."""
-        self.waiting = (self.stop_once_sent or self.stop).within(limits.TASK_SECONDS)
+        stop = self.stop_once_sent or self.stop
+        self.waiting = Wait(stop, limit) if limit else stop.within(limits.TASK_SECONDS)
         return self.waiting
 
 

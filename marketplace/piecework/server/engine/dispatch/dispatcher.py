@@ -1,5 +1,6 @@
 """The dispatcher: sends an assignment to an instance over NATS, or passes it to `http.py`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -23,6 +24,7 @@ from piecework.server.engine.dispatch.nats_transport import (
     NatsTransport,
 )
 from piecework.server.pacing import pace
+from piecework.server.tasks.cancel_scope import Wait
 from piecework_adapters.net.loop_stalls import Stopwatch
 from piecework_routing.ranking.results import Capacity
 from piecework_schemas import limits
@@ -118,8 +120,9 @@ class Dispatcher:
     ) -> Delivery | None:
         """Return None if no instance accepted the work within the wait for capacity."""
         waited = Stopwatch(self._clock.stalls)
-        while instance := await self._wait_for_instance(
-            version_id, assignment.attempt_id, options, waited
+        take = partial(self._instances.take, version_id, assignment.attempt_id, options.instance_id)
+        while not options.stop.reason and (
+            instance := take() or await self._wait_for_instance(take, version_id, options, waited)
         ):
             try:
                 if options.announce:
@@ -133,18 +136,20 @@ class Dispatcher:
                 self._instances.pause(instance)
             finally:
                 self._instances.release(instance, assignment.attempt_id)
+            if waited.seconds() >= self._wait_seconds:
+                break
         return None
 
     async def _wait_for_instance(
-        self, version_id: str, attempt_id: str, options: DeliveryOptions, waited: Stopwatch
+        self,
+        take: Callable[[], Instance | None],
+        version_id: str,
+        options: DeliveryOptions,
+        waited: Stopwatch,
     ) -> Instance | None:
-        if options.stop.reason or waited.seconds() >= self._wait_seconds:
-            return None
-        take = partial(self._instances.take, version_id, attempt_id, options.instance_id)
-        if instance := take():
-            return instance
+        instance = None
         with suppress(TimeoutError):
-            async with options.stop.within(limits.TASK_SECONDS), waited.timeout(self._wait_seconds):
+            async with Wait(options.stop, waited.timeout(self._wait_seconds)):
                 while not instance and (options.waits_for_instance or self._is_served(version_id)):
                     await self._instances.next_turn(
                         version_id, options.customer_id, options.instance_id
@@ -166,7 +171,7 @@ class Dispatcher:
         if not self._exchange.fits(message := pieces_of(assignment, options)):
             return Delivery(_TOO_LARGE)
         try:
-            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+            async with options.wait_for_answer(timer.stopwatch.timeout(seconds)):
                 body = await self._exchange.ask(
                     instance,
                     assignment.attempt_id,

@@ -146,7 +146,7 @@ class HttpDispatcher:
         seconds = min(assignment.timeout_seconds, limits.TIMEOUT_SECONDS)
         pieces = pieces_of(assignment, options)
         try:
-            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+            async with options.wait_for_answer(timer.stopwatch.timeout(seconds)):
                 now = self._clock.now()
                 body = await call_agent(
                     self._outbound, url, secret, assignment, now, pieces, options.report
@@ -180,7 +180,7 @@ class HttpDispatcher:
         # It runs as a separate asyncio task, so that its clean-up time is not billed.
         calling = asyncio.create_task(call(assignment, offer.capability))
         try:
-            async with options.wait_for_answer(), timer.stopwatch.timeout(seconds):
+            async with options.wait_for_answer(timer.stopwatch.timeout(seconds)):
                 body = await asyncio.shield(calling)
             elapsed_ms = timer.elapsed_ms()
             return Delivery(await read_answer(body), elapsed_ms, body[: limits.RESULT_BYTES])

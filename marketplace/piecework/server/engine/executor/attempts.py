@@ -4,7 +4,7 @@ from datetime import datetime
 from functools import partial
 from secrets import token_hex
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from piecework.rules import attempt_results, verifier
@@ -40,6 +40,14 @@ from piecework_schemas.tasks import Attempt, Outcome, Task
 _NOTHING_REPORTED = messages.Usage()
 
 
+class _Performed(Struct, frozen=True):
+    """What the review of a result must know of its delivery."""
+
+    #: The scope that replaced the step's own once the assignment was sent, if any.
+    stop: CancelScope | None
+    had_files: bool
+
+
 class AttemptRun:
     def __init__(
         self,
@@ -68,7 +76,10 @@ class AttemptRun:
         self._version = task.versions[offer.version_id]
         self._mapping = self._version.mapping(offer.capability.id)
         self._delivery: Delivery | None = None
-        self._options: DeliveryOptions | None = None
+        #: Set only during the delivery. The options refer to this attempt, and a cycle would leave
+        #: the whole task to the garbage collector.
+        self._delivering: DeliveryOptions | None = None
+        self._performed: _Performed | None = None
         self._hiring: Hiring | None = None
         self._is_repeat = step.exposed
         #: Set where a check asks an agent again. It would know the step's ids, and repeat itself.
@@ -111,17 +122,18 @@ class AttemptRun:
         if self.sending:
             self.sending.watch(options)
         result = await self._send(step.shown.id, seconds, allowance, options)
-        self._options = options
+        self._performed = _Performed(options.stop_once_sent, options.files is not NO_FILES)
         return result
 
     async def review(self, result: AttemptResult, stop: CancelScope) -> AttemptResult:
-        if not (options := self._options):
+        if not (performed := self._performed):
             return result
         if (output := result.output) is not None:
-            result = await self._review(result, output, options.stop_once_sent or stop)
+            result = await self._review(result, output, performed.stop or stop)
             result.withheld = output if result.output is None else None
-        if result.blame != "no" or result.retryable or result.outcome == "error":
-            return await self._excuse_storage_failure(result, options)
+        is_failure = result.blame != "no" or result.retryable or result.outcome == "error"
+        if is_failure and performed.had_files:
+            return await self._excuse_storage_failure(result)
         return result
 
     def move_to(self, step: StepState) -> None:
@@ -214,15 +226,17 @@ class AttemptRun:
         if self.has_own_ids:
             _give_new_ids(assignment, self._task.order.lineage)
         await add_context(assignment, options, self._task, self.offer, self.input, self._deps)
-        options.hire, options.hops = partial(self._hire, assignment, options), self._task.order.hops
+        options.hire, options.hops = partial(self._hire, assignment), self._task.order.hops
         options.customer_id = self._task.order.account_id
         for shared in self._shared.values():
             if len(shared.encoded) > LARGE_BYTES:
                 options.large_values[id(shared.value)] = shared.encoded
         options.on_update, options.issue_result_token = self.stream.receive, self._result_token
+        self._delivering = options
         try:
             self._delivery = await self._deps.dispatcher.deliver(self._version, assignment, options)
         finally:
+            self._delivering = None
             self.stream.close()
         elapsed_ms, hires = (
             self._delivery.elapsed_ms,
@@ -240,12 +254,10 @@ class AttemptRun:
         self.usage = self.uncapped_usage.within(allowance)
         return result
 
-    async def _excuse_storage_failure(
-        self, result: AttemptResult, options: DeliveryOptions
-    ) -> AttemptResult:
+    async def _excuse_storage_failure(self, result: AttemptResult) -> AttemptResult:
         """An agent is not at fault if the marketplace could not store or read its files."""
         contents = self._deps.file_access.file_store
-        if options.files is NO_FILES or not (reason := await contents.failure_of(self.id)):
+        if not (reason := await contents.failure_of(self.id)):
             return result
         return replace(
             result, outcome="lost", detail=reason, blame="no", retryable=False, is_unstorable=True
@@ -277,10 +289,8 @@ class AttemptRun:
             self._task.changes()
             await self._deps.journal.save(self._task)
 
-    async def _hire(
-        self, assignment: Assignment, options: DeliveryOptions, key_id: str, hire: Hire
-    ) -> Task:
-        if options.timer:
+    async def _hire(self, assignment: Assignment, key_id: str, hire: Hire) -> Task:
+        if (options := self._delivering) and options.timer:
             # The agent waits for the platform, so any stall delays it.
             options.timer.stopwatch.is_one_exchange = False
         hire_deps = self._deps.hire_deps

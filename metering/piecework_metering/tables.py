@@ -203,7 +203,7 @@ kept_periods = Table(
     Column("ends_at", DateTime(timezone=True), nullable=False),
 )
 
-#: A number of calls to one listing without their base fee. The wallet's lock guards it.
+#: Calls to one listing without their base fee, or free. The wallet's lock guards it.
 waivers = Table(
     "waivers",
     metadata,

@@ -1,10 +1,11 @@
-"""Waivers: the calls without a base fee that a subscription period includes."""
+"""Waivers: the calls without a base fee that a subscription period includes, and free calls."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
-from sqlalchemy import func, insert, select, text, update
+from sqlalchemy import func, select, text, update
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from piecework_metering.ledger import lock_wallet
@@ -12,6 +13,9 @@ from piecework_metering.tables import waivers
 from piecework_schemas import wire
 from piecework_schemas.prices import Price
 
+#: How the ids of free waivers begin.
+FREE_PREFIX = "free_"
+_NEVER_RUNS = datetime.fromtimestamp(0, UTC)
 _RESERVE = text("""
     SELECT add_calls(
         :hold,
@@ -26,6 +30,8 @@ class Waiver(Struct, frozen=True, kw_only=True):
     calls: int
     #: By capability id, the prices whose overage rates hold for these calls.
     prices: dict[str, Price]
+    #: For a free waiver, the capabilities that it covers. They have no overage either.
+    free_for: Collection[str] = ()
 
 
 class Reservation(Struct, frozen=True):
@@ -58,6 +64,45 @@ async def grant(
             ends_at=ends_at,
         )
     )
+
+
+def free_id(listing_id: str, owner_id: str) -> str:
+    """An account has one free waiver for a listing, ever."""
+    return f"{FREE_PREFIX}{listing_id}_{owner_id}"
+
+
+def is_free(waiver_id: str) -> bool:
+    return waiver_id.startswith(FREE_PREFIX)
+
+
+async def grant_free(
+    connection: AsyncConnection, owner_id: str, listing_id: str, calls: int, now: datetime
+) -> None:
+    """Sets how many free calls the owner has in all, the used ones among them.
+
+    The waiver has no period, so `available_to` never finds it.
+    """
+    await lock_wallet(connection, owner_id)
+    row = insert(waivers).values(
+        id=free_id(listing_id, owner_id),
+        owner_id=owner_id,
+        listing_id=listing_id,
+        calls=calls,
+        prices=b"{}",
+        cut=0,
+        starts_at=now,
+        ends_at=_NEVER_RUNS,
+    )
+    total = func.greatest(calls, waivers.c.used + waivers.c.reserved)
+    await connection.execute(
+        row.on_conflict_do_update(index_elements=["id"], set_={"calls": total})
+    )
+
+
+async def used_and_reserved(connection: AsyncConnection, waiver_id: str) -> tuple[int, int]:
+    query = select(waivers.c.used, waivers.c.reserved).where(waivers.c.id == waiver_id)
+    row = (await connection.execute(query)).first()
+    return (row.used, row.reserved) if row else (0, 0)
 
 
 async def end(connection: AsyncConnection, owner_id: str, waiver_id: str, now: datetime) -> None:

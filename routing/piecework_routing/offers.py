@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from piecework_schemas.manifests import Capability
+from piecework_schemas.prices import Price
 
 #: Derivation treats fields and facts alike, as "items". This prefix marks a fact, and no field's
 #: name has it.
@@ -31,8 +32,10 @@ class Offer(Struct, frozen=True, eq=False, kw_only=True):
     admitted: bool
     #: Whether a quarantine, of its listing or of one like it, keeps it to pinned tasks.
     quarantined: bool = False
-    #: Whether its price is an old one, which the same version will not have for long.
+    #: Whether its price is not its manifest's, so that the same version may not keep it.
     will_rise: bool = False
+    #: The manifest's price, which holds for a task that was accepted before any other did.
+    published_price: Price | None = None
     #: Whether an import named its fields, rather than its seller.
     is_imported: bool = False
     #: Whether it failed its own examples when they were last run.

@@ -10,6 +10,7 @@ from piecework_schemas.listings import Scores
 from piecework_schemas.manifests import AccountNames, Checker, Facts, FieldNames
 from piecework_schemas.money import Money, require_payable
 from piecework_schemas.names import CapabilityId, FieldName, Slug
+from piecework_schemas.presentation import Category
 from piecework_schemas.prices import Price
 
 SearchSort = Literal["relevance", "price", "quality", "speed", "cost"]
@@ -77,6 +78,7 @@ class SearchQuery(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     input: FieldName | None = None
     output: FieldName | None = None
     account: Slug | None = None
+    category: Category | None = None
     #: The highest base fee.
     max_price: Money | None = None
     min_quality: _Score | None = None
@@ -103,3 +105,6 @@ class SearchHit(Struct, frozen=True, kw_only=True):
     optional_outputs: tuple[str, ...]
     price: Price
     scores: Scores
+    title: Annotated[str | None, Meta(description="The listing's, as are the next two.")] = None
+    icon_url: str | None = None
+    categories: tuple[Category, ...] = ()

@@ -9,6 +9,7 @@ from piecework_schemas.accuracy import AccuracyCounts, AccuracyStanding
 from piecework_schemas.manifests import Capability, Checker, Runtime, Visibility
 from piecework_schemas.money import Money
 from piecework_schemas.names import CapabilityId
+from piecework_schemas.presentation import Category, FreeCalls
 from piecework_schemas.prices import PriceRise
 from piecework_schemas.releases import Release
 from piecework_schemas.requests import Preset
@@ -79,6 +80,11 @@ class Listing(Struct, kw_only=True, omit_defaults=True):
     capabilities: tuple[Capability, ...]
     published_at: datetime
     visibility: Visibility = "public"
+    title: str | None = None
+    readme: Annotated[str | None, Meta(description="In Markdown. Lists leave it out.")] = None
+    icon_url: Annotated[str | None, Meta(description="A path on this marketplace.")] = None
+    categories: tuple[Category, ...] = ()
+    free_calls: FreeCalls | None = None
     price_rises: Annotated[
         tuple[PriceRise, ...],
         Meta(description="Those still to come. Until then `capabilities` has the old prices."),

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 from hashlib import sha256
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
@@ -20,9 +21,18 @@ from piecework_schemas.names import (
     Label,
     ListingName,
     Prose,
+    Readme,
     Slug,
+    Title,
     Url,
     Version,
+)
+from piecework_schemas.presentation import (
+    PRESENTATION_KEYS,
+    Categories,
+    FreeCalls,
+    Icon,
+    ListingEdit,
 )
 from piecework_schemas.prices import Price, ToolCalls
 from piecework_schemas.runtimes import (
@@ -298,13 +308,18 @@ class Capability(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
-    """One version of an agent. Once published it never changes."""
+    """One version of an agent, which never changes, and how its listing is to be shown."""
 
     name: Slug
     version: Annotated[
         Version, Meta(description="Without it, one is made from the rest of the manifest.")
     ] = field(default_factory=str)
+    title: Title | UnsetType = UNSET
     description: Prose
+    readme: Annotated[Readme | UnsetType, Meta(description="In Markdown, without HTML.")] = UNSET
+    icon: Icon | UnsetType = UNSET
+    categories: Categories | UnsetType = UNSET
+    free_calls: FreeCalls | UnsetType = UNSET
     runtime: Runtime = NatsRuntime()
     visibility: Visibility = "public"
     shared_with: Annotated[
@@ -336,7 +351,18 @@ class Manifest(Struct, kw_only=True, forbid_unknown_fields=True):
                 _require_short(capability)
             if capability.undo:
                 _require_usable_undo(capability, by_id.get(capability.undo))
-        self.version = self.version or version_from(wire.encode(self))
+        self.version = self.version or version_from(wire.encode(self.without_presentation()))
+
+    @property
+    def presentation(self) -> ListingEdit:
+        return ListingEdit(**{key: getattr(self, key) for key in PRESENTATION_KEYS})
+
+    def without_presentation(self) -> Self:
+        """What is stored as the version."""
+        bare = copy(self)
+        for key in PRESENTATION_KEYS:
+            setattr(bare, key, UNSET)
+        return bare
 
     @property
     def knows_repeats(self) -> bool:

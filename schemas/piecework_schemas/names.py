@@ -52,6 +52,15 @@ Reference = Annotated[
 Version = Annotated[str, _form("[0-9A-Za-z][0-9A-Za-z.+_-]*", 'a version, like "1.0.0"')]
 Id = Annotated[str, _form("[a-z]+_[0-9a-z_]+", "an id that the marketplace gave out")]
 Label = Annotated[str, _form(r"[^\x00-\x1f]+", "one line of text", limits.MESSAGE_CHARS)]
+Title = Annotated[
+    str,
+    _form(
+        r"(?=.*\S)[^\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]+",
+        "one line of text",
+        limits.TITLE_CHARS,
+    ),
+]
+Readme = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.README_CHARS)]
 Prose = Annotated[str, _form(_VISIBLE, "text that is not blank", limits.DESCRIPTION_CHARS)]
 Url = Annotated[
     str, _form(r"https?://[^\s\x00-\x1f]+", "an http:// or https:// address", limits.URL_CHARS)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from piecework_schemas import limits
 from piecework_schemas.money import ZERO, Money, require_payable
@@ -49,6 +49,21 @@ class Price(Struct, frozen=True, forbid_unknown_fields=True):
         require_payable("base", self.base)
         require_payable("per_second", self.per_second)
         require_payable("per_tool_call", self.per_tool_call)
+
+
+class PriceChange(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The parts of a price to change. The others stay as they are."""
+
+    base: Money | UnsetType = UNSET
+    included_seconds: int | UnsetType = UNSET
+    included_tool_calls: int | UnsetType = UNSET
+    per_second: Money | UnsetType = UNSET
+    per_tool_call: Money | UnsetType = UNSET
+    meters: Annotated[
+        dict[MeterName, Money],
+        Meta(max_length=limits.METERS_PER_PRICE),
+        Meta(description="By name, the new `price` of meters that it already has."),
+    ] = {}
 
 
 class Charge(Struct, frozen=True):

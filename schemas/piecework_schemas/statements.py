@@ -160,8 +160,11 @@ class ReceiptStep(Struct, frozen=True, kw_only=True):
     meters: dict[str, int]
     checked_by: list[CheckedBy] = []
     waived: Annotated[
-        Money | None, Meta(description="The base fee that a subscription spared the customer.")
+        Money | None, Meta(description="What a subscription or a free call spared the customer.")
     ]
+    free_call: Annotated[
+        bool, Meta(description="Whether it was a free call, at the seller's expense.")
+    ] = False
     base: Money
     overage: Money
     total: Money

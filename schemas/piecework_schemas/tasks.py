@@ -109,8 +109,11 @@ class Step(Struct, kw_only=True):
     ] = {}
     charge: Charge = field(default_factory=lambda: FREE)
     waived: Annotated[
-        Money | None, Meta(description="The base fee that a subscription spared the customer.")
+        Money | None, Meta(description="What a subscription or a free call spared the customer.")
     ] = None
+    free_call: Annotated[
+        bool, Meta(description="Whether it was a free call, at the seller's expense.")
+    ] = False
     compensation: Annotated[
         Money | None, Meta(description="What the customer was credited because it failed.")
     ] = None

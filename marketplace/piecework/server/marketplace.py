@@ -63,6 +63,7 @@ from piecework.server.engine.executor.deps import ExecutorDeps
 from piecework.server.engine.executor.hiring import HireDeps
 from piecework.server.engine.executor.rollback import FailedUndos
 from piecework.server.engine.executor.stand_ins import StandIns
+from piecework.server.engine.free_calls import FreeCallGrants
 from piecework.server.engine.gateway_retries import UnkeyedOrders
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.intake import Intake
@@ -94,6 +95,7 @@ from piecework.server.oversight.automatic_quarantines import AutomaticQuarantine
 from piecework.server.oversight.cross_checks import CrossChecks
 from piecework.server.oversight.example_runs import ExampleRuns
 from piecework.server.oversight.field_reviews import FieldReviews
+from piecework.server.oversight.listing_deletion import ListingDeletion
 from piecework.server.oversight.moderation import Moderation
 from piecework.server.oversight.proposal_notices import ProposalNotices
 from piecework.server.oversight.quarantines import Quarantines
@@ -314,6 +316,7 @@ class Marketplace:
             availability=self.availability,
             planner=self.planner,
             goals=self._goal_planner(),
+            free_calls=FreeCallGrants(self.database, self.catalog, self.clock),
             rivals=self.rivals,
             judge=self.judge,
             admission=self.admission,
@@ -506,6 +509,9 @@ class Marketplace:
         self.subscriptions = Subscriptions(billing, self.catalog, self.cache)
         self.renewals = Renewals(
             billing, self.catalog, self.availability, self.reputation.profiles, self.bus
+        )
+        self.listing_deletion = ListingDeletion(
+            self.cache, clock, self.catalog, self.publisher, self.vault, self.renewals
         )
         self.refunds = Refunds(billing)
         self.cross_checks = CrossChecks(database, clock, self.catalog, self.rivals, self.refunds)

@@ -192,6 +192,7 @@ def _receipt_step(step: Step, entries: list[Entry], refunds: list[ReceiptRefund]
         meters=step.meters,
         checked_by=step.checked_by,
         waived=step.waived,
+        free_call=step.free_call,
         base=step.charge.base,
         overage=step.charge.overage,
         total=step.charge.total,

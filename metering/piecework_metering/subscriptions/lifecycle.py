@@ -140,6 +140,20 @@ async def revoke(
     return sum(entry.amount for entry in entries), bool(ends)
 
 
+async def terminate(
+    connection: AsyncConnection, subscription: AnyRow, reason: str, now: datetime
+) -> Renewal | None:
+    """Ends it now, and refunds what has not been used."""
+    if subscription.status == "ended":
+        return None
+    entries = []
+    for period in await periods.running(connection, subscription.id, now):
+        entries += await periods.cut_short(connection, period, now)
+    if entries:
+        await ledger.post(connection, entries, now)
+    return await _end(connection, subscription, reason, now, now)
+
+
 async def amend(connection: AsyncConnection, subscription: AnyRow, **values: object) -> None:
     this = subscriptions.c.id == subscription.id
     await connection.execute(update(subscriptions).where(this).values(values))

@@ -57,6 +57,8 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
     waived: frozenset[str] = frozenset()
     #: Those of them with enough included calls left for the whole step. They go first.
     prepaid: frozenset[str] = frozenset()
+    #: The ids of listings that a free call lets fit any `max_price`. They rank as they would.
+    free: frozenset[str] = frozenset()
     #: Whether the customer checks the step's output. Listings that accept checks go next.
     has_checks: bool = False
     #: Set where the customer has seen no price and set no cap. An offer whose ceiling is above
@@ -70,6 +72,8 @@ class RoutingConstraints(Struct, frozen=True, kw_only=True):
 
     def least_bill(self, offer: Offer) -> int:
         """The least that `max_price` must allow for this offer to be used."""
+        if offer.listing_id in self.free:
+            return 0
         return self.base_fee(offer) + (self.needs.overage(offer) if self.needs else 0)
 
     def exclusion_reason(self, offer: Offer) -> ExclusionReason | None:

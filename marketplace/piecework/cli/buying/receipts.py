@@ -100,7 +100,9 @@ def _print_step(step: Step) -> None:
         click.echo(f"    judged: {step.score} of 10")
     for flag in step.flags:
         click.echo(f"    flagged: {one_line(flag)}")
-    if step.waived is not None:
+    if step.free_call:
+        click.echo(f"    a free call worth {step.waived}, at the seller's expense")
+    elif step.waived is not None:
         click.echo(f"    a subscription waives the base fee of {step.waived}")
     if charge := step.charge.total:
         usage = f"{step.seconds:.3f} s, tool calls: {step.tool_calls}"

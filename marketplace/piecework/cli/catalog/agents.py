@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from piecework.cli.api import connect, list_items_at, listing_name, listing_segments, request, take
-from piecework.cli.catalog import releases
+from piecework.cli.catalog import editing, releases
 from piecework.cli.exit_codes import ExitCode
 from piecework.cli.options import json_option, limit_option
 from piecework.cli.output import one_line, print_json, print_list, print_table, printable
@@ -32,17 +32,22 @@ def agents() -> None:
     """
 
 
-for _command in releases.COMMANDS:
+for _command in (*editing.COMMANDS, *releases.COMMANDS):
     agents.add_command(_command)
 
 
 @agents.command("list")
 @click.option("--capability", metavar="ID", help="Only listings that offer this.")
 @click.option("--account", metavar="NAME", help="Only this seller's listings.")
+@click.option("--category", metavar="NAME", help="Only listings in this category.")
 @limit_option
 @json_option
 def list_agents(
-    capability: str | None, account: str | None, limit: int | None, as_json: bool
+    capability: str | None,
+    account: str | None,
+    category: str | None,
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """List the capabilities on offer, with their base fees.
 
@@ -53,7 +58,9 @@ def list_agents(
     """
     from piecework.cli.catalog.listings import accuracy_of, state_of
 
-    found = take(connect().listings(capability=capability, account=account), limit)
+    found = take(
+        connect().listings(capability=capability, account=account, category=category), limit
+    )
     rows = [
         (
             listing.name,

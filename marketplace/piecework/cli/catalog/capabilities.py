@@ -118,6 +118,7 @@ def _print_detail(detail: "CapabilityDetail") -> None:
 @click.option("--input", metavar="FIELD", help="Only what takes this field.")
 @click.option("--output", metavar="FIELD", help="Only what gives this field.")
 @click.option("--account", metavar="NAME", help="Only this seller's listings.")
+@click.option("--category", metavar="NAME", help="Only listings in this category.")
 @click.option("--max-price", metavar="AMOUNT", help="The highest base fee.")
 @click.option("--min-quality", type=float, metavar="SCORE", help="The least quality, 0 to 1.")
 @click.option("--min-speed", type=float, metavar="SCORE", help="The least speed, 0 to 1.")

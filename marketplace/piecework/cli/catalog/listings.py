@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import click
 
-from piecework.cli.output import counted, one_line, print_details
+from piecework.cli.output import counted, one_line, print_details, printable
 from piecework_schemas.accuracy import accuracy_label
 from piecework_schemas.catalog import ContractTerms
 from piecework_schemas.listings import Listing, Scores
@@ -27,9 +27,11 @@ def stars_of(scores: Scores) -> str | None:
 
 
 def print_listing(listing: Listing) -> None:
+    free = listing.free_calls
     print_details(
         {
             "Listing": listing.name,
+            "Title": listing.title,
             "Version": listing.version,
             "State": state_of(listing),
             "Suspended for": listing.suspension,
@@ -37,6 +39,10 @@ def print_listing(listing: Listing) -> None:
             "Shared with": listing.shared_with,
             "Published": listing.published_at,
             "Description": listing.description,
+            "Categories": listing.categories,
+            "Icon": listing.icon_url,
+            "Free calls": free
+            and f"{free.per_customer:,} a customer, {free.per_day:,} a day in all",
             "Endpoint": getattr(listing.runtime, "url", None),
             "Signing secret": listing.signing_secret,
         }
@@ -44,6 +50,16 @@ def print_listing(listing: Listing) -> None:
     for capability in listing.capabilities:
         record = _record(listing.scores.get(capability.id))
         _print_capability(capability, record | _checks(listing, capability.id))
+    if listing.readme:
+        click.echo(f"\n{printable(listing.readme.strip())}")
+
+
+def print_price(listing: Listing, id: str) -> None:
+    today = next(each.price for each in listing.capabilities if each.id == id)
+    click.echo(f"{id} costs {_price(today)}.")
+    for rise in (each for each in listing.price_rises if each.capability == id):
+        whom = " for tasks that do not name it" if rise.unpinned_only else ""
+        click.echo(f"It rises to {_price(rise.new_price)}{whom} at {one_line(rise.effective_at)}.")
 
 
 def print_capabilities(capabilities: Iterable[Capability]) -> None:

@@ -13,11 +13,13 @@ from typing import Any, TypeVar, Unpack
 
 import uvloop
 
+from piecework.sdk.agent import presentation
 from piecework.sdk.agent.concurrency import race
 from piecework.sdk.agent.handlers import CapabilityOptions, Handler
 from piecework_schemas import limits, wire
 from piecework_schemas.errors import InvalidManifest, InvalidRequest, PieceworkError
 from piecework_schemas.manifests import Capability, Manifest, Visibility, version_from
+from piecework_schemas.presentation import Category, FreeCalls
 
 #: Set while a command loads an agent's file, so that an `agent.run()` in it publishes nothing.
 is_loading_agent_file = ContextVar("is_being_read", default=False)
@@ -35,6 +37,11 @@ class Agent:
         *,
         version: str | None = None,
         description: str,
+        title: str | None = None,
+        readme: str | Path | None = None,
+        icon: bytes | str | Path | None = None,
+        categories: Sequence[Category] = (),
+        free_calls: int | FreeCalls | None = None,
         accepts_checks: bool = False,
         visibility: Visibility = "public",
         shared_with: Sequence[str] = (),
@@ -44,6 +51,14 @@ class Agent:
         self.name = name
         self.version = version
         self.description = description
+        self.title = title
+        #: Markdown, or the `Path` of a file. A relative path starts at the agent's own file.
+        self.readme = readme
+        #: An image, or the path of one.
+        self.icon = icon
+        self.categories = categories
+        #: A number stands for so many calls for each customer.
+        self.free_calls = free_calls
         self.accepts_checks = accepts_checks
         self.visibility = visibility
         self.shared_with = shared_with
@@ -54,6 +69,7 @@ class Agent:
         self._handlers: dict[str, Handler] = {}
         #: Without a version, a change to any of these files makes a new one.
         self._files = [sys._getframe(1).f_code.co_filename]
+        self._folder = Path(self._files[0]).absolute().parent
 
     def capability(self, id: str, **terms: Unpack[CapabilityOptions]) -> Callable[[F], F]:
         """Offer a function, which is returned unchanged. `terms` are the manifest's keys.
@@ -91,11 +107,23 @@ class Agent:
             "capabilities": [self._entry(each.capability) for each in self._handlers.values()],
         }
         entries["version"] = self._version_of(entries) if self.version is None else self.version
-        return wire.convert(entries, Manifest, InvalidManifest)
+        return wire.convert(entries | self._presentation(), Manifest, InvalidManifest)
+
+    def _presentation(self) -> dict[str, object]:
+        folder, free = self._folder, self.free_calls
+        entries = {
+            "title": self.title,
+            "readme": self.readme and presentation.readme_text(self.readme, folder),
+            "icon": self.icon and presentation.icon_text(self.icon, folder),
+            "categories": self.categories,
+            "free_calls": free
+            and ({"per_customer": free} if isinstance(free, int) else wire.to_plain(free)),
+        }
+        return {key: value for key, value in entries.items() if value}
 
     def _version_of(self, entries: Mapping[str, object]) -> str:
         files = filter(Path.is_file, map(Path, dict.fromkeys(self._files)))
-        return version_from(wire.encode(entries), *(file.read_bytes() for file in files))
+        return version_from(wire.encode(entries), *map(presentation.code_without_it, files))
 
     def _entry(self, capability: Capability) -> dict[str, Any]:
         entry: dict[str, Any] = wire.to_plain(capability)

@@ -4,7 +4,6 @@ import asyncio
 import random
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NoReturn
 
 from nats.aio.msg import Msg
 
@@ -78,7 +77,7 @@ class Instance:
         """Set `ready` once tasks can arrive. After `stop`, finish what has begun and return."""
         try:
             await race(
-                self._stay_connected(ready),
+                self._stay_connected(ready, stop),
                 self._outbox.keep_repeating(),
                 self._updates.keep_sending(),
                 self._drain_after(stop),
@@ -101,9 +100,9 @@ class Instance:
         await wait_until(lambda: self._uploads.is_idle, limits.TIMEOUT_SECONDS)
         await wait_until(lambda: self._outbox.is_empty, _ACKNOWLEDGE_SECONDS)
 
-    async def _stay_connected(self, ready: asyncio.Event) -> None:
+    async def _stay_connected(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
         await self._connect()
-        await race(self._send_heartbeats(), self._keep_renewing(), self._watch_listing(ready))
+        await race(self._send_heartbeats(), self._keep_renewing(), self._watch_listing(ready, stop))
 
     async def _send_heartbeats(self) -> None:
         while connection := self._connection:
@@ -153,11 +152,14 @@ class Instance:
             if old:
                 await old.close()
 
-    async def _watch_listing(self, ready: asyncio.Event) -> None:
+    async def _watch_listing(self, ready: asyncio.Event, stop: asyncio.Event) -> None:
         await self._monitor.await_listed()
         log.info("Serving %s %s", self._name, self._version)
         ready.set()
-        await self._monitor.keep_watching()
+        await self._monitor.watch_until_deleted()
+        log.warning("%s has been deleted. Starting this agent again publishes it anew", self._name)
+        stop.set()
+        await asyncio.Future()  # Returning would close the connection before the work is done.
 
     async def _on_work(self, message: Msg) -> None:
         await self._workload.take(wire.load(message.data, Assignment), message.reply)
@@ -205,6 +207,8 @@ class ListingMonitor:
         self._version = version
         self._warning: str | None = None
         self._is_waiting = False
+        self._is_deleted = False
+        self._listing_id: str | None = None
 
     async def await_listed(self) -> None:
         """Wait for the catalog to show the first heartbeat, and for a new version's checks."""
@@ -218,21 +222,26 @@ class ListingMonitor:
             await asyncio.sleep(1)
             await self._poll()
 
-    async def keep_watching(self) -> NoReturn:
+    async def watch_until_deleted(self) -> None:
         with suppress(PieceworkError):
             if not (await self._client.account()).admitted:
                 log.warning("%s", NOT_ADMITTED.format(name=self._name))
-        while True:
+        while not self._is_deleted:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._poll()
 
     async def _poll(self) -> bool:
         try:
             listing = await self._client.listing(self._name)
+            self._listing_id = self._listing_id or listing.id
+            self._is_deleted = listing.id != self._listing_id
             is_serving = listing.version == self._version
             release = None if is_serving else await self._client.release(self._name, self._version)
         except Unauthenticated:
             raise  # The key is revoked. NATS would not say so until the credentials expire.
+        except NotFound:
+            self._is_deleted = self._listing_id is not None
+            return False
         except PieceworkError:
             return False
         self._is_waiting = release is not None and release.state == "waiting"

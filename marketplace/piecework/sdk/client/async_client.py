@@ -204,6 +204,18 @@ class AsyncClient:
         """Give all of a listing's tasks to its newest version, or to this one."""
         return await self._session.complete(requests.release(name, "promote", version=version))
 
+    async def edit_listing(self, name: str, **changes: object) -> Listing:
+        """Change `title`, `readme`, `icon`, `categories` or `free_calls`. None removes one."""
+        return await self._session.complete(requests.edit_listing(name, changes))
+
+    async def set_price(self, name: str, capability: str, **parts: object) -> Listing:
+        """Change parts of a price, such as `base`, with no new version. A rise has its notice."""
+        return await self._session.complete(requests.set_price(name, capability, parts))
+
+    async def delete_listing(self, name: str) -> None:
+        """Delete one of the account's listings for good. Its running tasks finish."""
+        await self._session.complete(requests.delete_listing(name))
+
     async def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
         return await self._session.complete(requests.get_listing(name))

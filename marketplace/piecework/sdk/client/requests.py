@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from types import NoneType
 from typing import Any, Literal, TypedDict
 
 from piecework.sdk.client.transport import (
@@ -27,6 +28,8 @@ from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials, CredentialsRequest
 from piecework_schemas.money import Money
 from piecework_schemas.pages import Page
+from piecework_schemas.presentation import ListingEdit
+from piecework_schemas.prices import PriceChange
 from piecework_schemas.quotes import Quote
 from piecework_schemas.requests import Preset, Reply, TaskRequest
 from piecework_schemas.tasks import RatingRequest, Task, TaskRating, is_finished_or_asking
@@ -274,6 +277,21 @@ def publish(manifest: Manifest) -> Exchange[Listing]:
 def release(name: str, action: str, **body: object) -> Exchange[Listing]:
     """It is not retried, since a second rollback would go back a second version."""
     return fetch(Request("POST", listing_path(name, action), wire.encode(body)), Listing)
+
+
+def edit_listing(name: str, changes: Mapping[str, object]) -> Exchange[Listing]:
+    body = wire.encode(wire.convert(wire.to_plain(dict(changes)), ListingEdit))
+    return fetch(Request("PATCH", listing_path(name), body, is_idempotent=True), Listing)
+
+
+def set_price(name: str, capability: str, parts: Mapping[str, object]) -> Exchange[Listing]:
+    body = wire.encode(wire.convert(wire.to_plain(dict(parts)), PriceChange))
+    target = listing_path(name, "prices", capability)
+    return fetch(Request("PATCH", target, body, is_idempotent=True), Listing)
+
+
+def delete_listing(name: str) -> Exchange[None]:
+    return fetch(Request("DELETE", listing_path(name)), NoneType)
 
 
 def get_listing(name: str) -> Exchange[Listing]:

@@ -60,6 +60,7 @@ class SearchFilters(TypedDict, total=False):
     input: str | None
     output: str | None
     account: str | None
+    category: str | None
     max_price: Money | Decimal | str | None
     min_quality: float | None
     min_speed: float | None
@@ -260,15 +261,33 @@ class Client:
         """Publish a version of an agent. Publishing the same content again changes nothing."""
         return self._session.complete(requests.publish(manifest))
 
+    def edit_listing(self, name: str, **changes: object) -> Listing:
+        """Change `title`, `readme`, `icon`, `categories` or `free_calls`. None removes one."""
+        return self._session.complete(requests.edit_listing(name, changes))
+
+    def set_price(self, name: str, capability: str, **parts: object) -> Listing:
+        """Change parts of a price, such as `base`, with no new version. A rise has its notice."""
+        return self._session.complete(requests.set_price(name, capability, parts))
+
+    def delete_listing(self, name: str) -> None:
+        """Delete one of the account's listings for good. Its running tasks finish."""
+        self._session.complete(requests.delete_listing(name))
+
     def listing(self, name: str) -> Listing:
         """The listing ACCOUNT/NAME."""
         return self._session.complete(requests.get_listing(name))
 
     def listings(
-        self, *, capability: str | None = None, account: str | None = None
+        self,
+        *,
+        capability: str | None = None,
+        account: str | None = None,
+        category: str | None = None,
     ) -> Iterator[Listing]:
-        """The catalog, or the part of it that offers a capability or belongs to an account."""
-        return paginate(self, path("agents"), Listing, capability=capability, account=account)
+        """The catalog, or the part of it with a capability, an account or a category."""
+        return paginate(
+            self, path("agents"), Listing, capability=capability, account=account, category=category
+        )
 
     def versions(self, name: str) -> Iterator[ListingVersion]:
         """Every version that a listing has had."""

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from litestar import Response, get, post
+from litestar import Response, delete, get, patch, post
 from litestar.params import FromPath
 
 from piecework.server.catalog import capabilities
@@ -29,11 +29,20 @@ from piecework_schemas.listings import (
 from piecework_schemas.manifests import Manifest
 from piecework_schemas.messages import Credentials, CredentialsRequest
 from piecework_schemas.pages import Page
+from piecework_schemas.presentation import CATEGORIES, ListingEdit, ShownExample
+from piecework_schemas.prices import PriceChange
 from piecework_schemas.tasks import RatingRequest, TaskRating
 from piecework_schemas.traces import AttemptSummary
 
 LISTING = "/v1/agents/{account:str}/{name:str}"
+_CATEGORY = query("category", "Only listings in it.", enum=list(CATEGORIES))
 _FILTERS = (query("capability", "Only those that offer it."), query("account", "Only its own."))
+_EXAMPLES_OF = query("capability", "By default, the listing's first.")
+_ICON_HEADERS = {
+    "cache-control": "private, max-age=86400, immutable",
+    "content-security-policy": "default-src 'none'; sandbox",
+    "x-content-type-options": "nosniff",
+}
 _SCORE = {"type": "number", "minimum": 0, "maximum": 1}
 _QUERY = (
     query("q", "Words to look for.", maxLength=limits.SEARCH_CHARS),
@@ -41,6 +50,7 @@ _QUERY = (
     query("input", "Only those that take this field."),
     query("output", "Only those that give this field."),
     query("account", "Only this account's listings."),
+    _CATEGORY,
     query("max_price", "The highest base fee."),
     query("min_quality", "The least quality score.", **_SCORE),
     query("min_speed", "The least speed score.", **_SCORE),
@@ -60,22 +70,24 @@ async def publish_agent(request: ApiRequest) -> Response[Listing]:
     return JsonResponse(listing, 201 if is_new else 200)
 
 
-@get("/v1/agents", public=True, reads=[*_FILTERS, *PAGED])
+@get("/v1/agents", public=True, reads=[*_FILTERS, _CATEGORY, *PAGED])
 async def list_agents(request: ApiRequest) -> Page[Listing]:
     """Lists the catalog, by name: what is public, one's own, or shared with one."""
     catalog = request.market.catalog
     capability, account = (request.query_params.get(each.name) for each in _FILTERS)
+    category = read_query({"category": request.query_params.get("category", "")}).category
     versions = (
         version
         for version in (catalog.offering(capability) if capability else catalog.all())
         if version.is_listed_for(request.user)
         and (not account or version.listing.name.startswith(f"{account}/"))
+        and (not category or category in version.listing.presentation.categories)
     )
     return by_name(
         versions,
         lambda each: each.listing.name,
         request.page_request(),
-        lambda v: shown(request, v),
+        lambda each: request.market.listings.view(request.user, each, is_brief=True),
     )
 
 
@@ -84,6 +96,46 @@ async def get_agent(request: ApiRequest, account: FromPath[str], name: FromPath[
     """A listing, as the version that serves it describes it."""
     version = await request.market.listings.readable(request.user, f"{account}/{name}")
     return shown(request, version)
+
+
+@patch(LISTING, takes=ListingEdit)
+async def edit_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> Listing:
+    """Changes the title, README, icon, categories or free calls of one's own listing."""
+    request.caller.require("sell")
+    asked = wire.decode(await request.read_bytes(limits.DOCUMENT_BYTES), ListingEdit)
+    return await request.market.listings.edit(request.caller, f"{account}/{name}", asked)
+
+
+@patch(f"{LISTING}/prices/{{capability:str}}", takes=PriceChange)
+async def set_price(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str], capability: FromPath[str]
+) -> Listing:
+    """Changes a price of one's own listing with no new version. A rise waits out its notice."""
+    listing, asked = f"{account}/{name}", await request.read(PriceChange)
+    return await request.market.listings.set_price(request.caller, listing, capability, asked)
+
+
+@delete(LISTING)
+async def delete_agent(request: ApiRequest, account: FromPath[str], name: FromPath[str]) -> None:
+    """Deletes one's own listing. Running tasks finish, and its subscribers are refunded."""
+    await request.market.listing_deletion.delete(request.caller, f"{account}/{name}")
+
+
+@get(f"{LISTING}/examples", public=True, reads=[_EXAMPLES_OF, *PAGED])
+async def list_examples(
+    request: ApiRequest, account: FromPath[str], name: FromPath[str]
+) -> Page[ShownExample]:
+    """Lists a capability's examples with their outputs, and says which were really produced."""
+    listings = request.market.listings
+    version = await listings.readable(request.user, f"{account}/{name}")
+    found = enumerate(await listings.examples(version, request.query_params.get("capability")))
+    return by_name(found, lambda each: f"{each[0]:03}", request.page_request(), lambda e: e[1])
+
+
+@get("/v1/icons/{id:str}", public=True, keyed=False, include_in_schema=False)
+async def get_icon(request: ApiRequest, id: FromPath[str]) -> Response[bytes]:
+    png = await request.market.listings.icon(id)
+    return Response(png, media_type="image/png", headers=_ICON_HEADERS)
 
 
 @get(f"{LISTING}/versions", public=True, reads=PAGED)
@@ -224,6 +276,10 @@ ROUTES = (
         publish_agent,
         list_agents,
         get_agent,
+        edit_agent,
+        set_price,
+        delete_agent,
+        list_examples,
         list_versions,
         get_version,
         list_capabilities,
@@ -232,6 +288,7 @@ ROUTES = (
         resume_agent,
         issue_credentials,
     ),
+    get_icon,
     *tagged("Search", search_catalog),
     *tagged("Ratings and trials", rate_task, get_task_rating, list_standings, run_trial),
     *tagged("Activity", list_instances, get_activity, list_agent_attempts),

@@ -12,7 +12,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from piecework.server.accounts import prefixes
 from piecework.server.bus.instances import Instances
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog import price_changes, quarantined
+from piecework.server.catalog import presentation, price_changes, quarantined, set_prices
 from piecework.server.catalog.access import Access
 from piecework.server.catalog.contracts import Contract, OwnContract, tool_name
 from piecework.server.catalog.quarantined import QuarantineScope
@@ -49,6 +49,9 @@ _VERSIONS = select(
     listings.c.canary_percent,
     listings.c.access,
     listings.c.signing_secret,
+    listings.c.presentation,
+    listings.c.prices,
+    listings.c.former_name,
     example_runs.c.results.label("example_results"),
     accounts.c.admitted,
     accounts.c.take_basis_points,
@@ -94,8 +97,11 @@ class Catalog:
         cache.follow("listing", self._reload_listings)
 
     def all(self) -> Iterable[Version]:
-        """Like every look-up here, it includes private listings. `CatalogScope` filters them."""
-        return self._by_name.values()
+        """Like every look-up here, it includes private listings. `CatalogScope` filters them.
+
+        A deleted listing is found only by its id or its new name, for the sake of its records.
+        """
+        return (each for each in self._by_name.values() if not each.listing.is_deleted)
 
     def offering(self, capability_id: str) -> Collection[Version]:
         return self._by_capability.get(capability_id, ())
@@ -291,7 +297,7 @@ class Catalog:
 
     def _add(self, version: Version, owners: prefixes.Owners) -> None:
         listing = version.listing
-        if replaced := self._by_name.get(listing.name):
+        if replaced := self._by_listing.get(listing.id):
             self._remove(replaced)
         self._by_name[listing.name] = self._by_id[version.id] = version
         self._by_listing[listing.id] = version
@@ -304,6 +310,8 @@ class Catalog:
 
     def _remove(self, version: Version) -> None:
         del self._by_id[version.id]
+        if self._by_name.get(version.listing.name) is version:
+            del self._by_name[version.listing.name]
         self.with_other_versions.pop(version.listing.id, None)
         for other in version.others.values():
             del self._others[other.id]
@@ -319,7 +327,7 @@ class Catalog:
         return [self.hidden_offers[id] for id in {listing.seller_id, *listing.guest_ids}]
 
     def _postings_of(self, version: Version) -> Iterator[set[Version]]:
-        for id, offer in version.offers.items():
+        for id, offer in () if version.listing.is_deleted else version.offers.items():
             yield self._by_capability[id]
             shared = set(offer.capability.all_fields) - offer.capability.own_names
             shared.update(each.same_as for each in offer.capability.fields or () if each.same_as)
@@ -357,6 +365,8 @@ class Catalog:
 
     def _served_manifest(self, row: Row[*tuple[Any, ...]]) -> Manifest:
         manifest = self._manifest(row)
+        if row.former_name:
+            return replace(manifest, visibility="private", shared_with=())
         return wire.load(row.access, Access).restrict(manifest) if row.access else manifest
 
     def _signing_secret(self, row: Row[*tuple[Any, ...]]) -> tuple[str, str | None]:
@@ -383,7 +393,10 @@ class Catalog:
             name=row.name,
             seller_id=row.account_id,
             admitted=row.admitted,
-            paused=row.paused,
+            paused=row.paused or row.former_name is not None,
+            is_deleted=row.former_name is not None,
+            presentation=presentation.load(row.presentation),
+            set_prices=set_prices.load(row.prices),
             signing_secret=signing_secret,
             suspension=suspension,
             guest_ids=frozenset(guest_ids),

@@ -1,17 +1,18 @@
-"""Operations on listings: reading, publishing and pausing them, and their standings."""
+"""Operations on listings: reading, publishing, editing and pausing them, and their standings."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import asdict, replace
-from sqlalchemy import Row, select
+from sqlalchemy import Row, func, select
 
 from piecework.server.accounts.callers import Caller
 from piecework.server.bus.subjects import Address
 from piecework.server.cache import ReplicatedCache
-from piecework.server.catalog import checkers
+from piecework.server.catalog import checkers, example_outputs
 from piecework.server.catalog.catalog import Availability, Catalog, no_such_listing, record_of
+from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.price_changes import before_rise
 from piecework.server.catalog.publishing import Publisher, own_listing
 from piecework.server.catalog.releases import Releases
@@ -19,7 +20,7 @@ from piecework.server.catalog.versions import ListingRecord, Version
 from piecework.server.clock import Clock
 from piecework.server.db.database import Database
 from piecework.server.db.pagination import PageRequest, bad_cursor, by_name
-from piecework.server.db.tables.market import versions
+from piecework.server.db.tables.market import icons, listings, versions
 from piecework_routing.ranking.explanations import scores, standing
 from piecework_routing.ranking.results import Capacity
 from piecework_routing.ranking.router import Router
@@ -35,6 +36,8 @@ from piecework_schemas.manifests import Capability, HttpRuntime, Manifest
 from piecework_schemas.messages import CredentialsRequest
 from piecework_schemas.names import is_id, new_id
 from piecework_schemas.pages import Page
+from piecework_schemas.presentation import ListingEdit, ShownExample
+from piecework_schemas.prices import PriceChange
 from piecework_schemas.releases import Release
 
 
@@ -68,8 +71,9 @@ class Listings:
         """For a page that reads the catalog itself, and must show what was only just published."""
         await self.cache.refresh()
 
-    def view(self, caller: Caller | None, version: Version) -> Listing:
-        listing, manifest = version.listing, version.manifest
+    def view(self, caller: Caller | None, version: Version, *, is_brief: bool = False) -> Listing:
+        listing, manifest = version.listing, version.priced_manifest
+        shown = listing.presentation
         view = Listing(
             id=listing.id,
             name=listing.name,
@@ -83,6 +87,11 @@ class Listings:
             ),
             published_at=version.published_at,
             visibility=manifest.visibility,
+            title=shown.title,
+            readme=None if is_brief else shown.readme,
+            icon_url=shown.icon_url,
+            categories=shown.categories,
+            free_calls=shown.free_calls,
             examples={
                 id: "failed" if cause else "passed" for id, cause in version.example_results.items()
             },
@@ -105,18 +114,27 @@ class Listings:
             view.runtime = manifest.runtime
         return view
 
-    async def publish(self, caller: Caller, manifest: Manifest) -> tuple[Listing, bool]:
-        """The listing, with its signing secret if it uses one, and whether the version is new."""
+    async def publish(
+        self, caller: Caller, manifest: Manifest, *, is_whole: bool = True
+    ) -> tuple[Listing, bool]:
+        """The listing, with its signing secret if it uses one, and whether the version is new.
+
+        Unless the manifest `is_whole`, the parts of the presentation that it lacks are kept.
+        """
         name = f"{caller.account_name}/{manifest.name}"
         current = self.catalog.find(name)
         # An agent publishes its manifest again at every start, which stores nothing.
         if not current or current.manifest.version != manifest.version:
             await self.require_storage(caller.account_id, len(wire.encode(manifest)))
         problems = await self.publisher.check_values(caller, manifest)
+        edit = await Edit.of(manifest.presentation)
         async with self.cache.change() as change:
+            now = self.clock.now()
             is_new = await self.publisher.publish(
-                change, caller, manifest, self.clock.now(), value_problems=problems
+                change, caller, manifest, now, value_problems=problems
             )
+            if is_new or self._is_latest(name, manifest.version):
+                await edit.declare(change, caller.account_id, manifest.name, now, is_whole=is_whole)
         if not (is_new or manifest.is_over_nats):
             await self.releases.note_start(name, manifest.version)
         await self.releases.await_verdict(name)
@@ -131,6 +149,10 @@ class Listings:
             listing.signing_secret = version.listing.signing_secret
         return listing, is_new
 
+    def _is_latest(self, name: str, number: str) -> bool:
+        """An earlier version that is started again does not bring its words back."""
+        return self.catalog.named(name).latest.manifest.version == number
+
     async def _just_published(self, name: str, number: str, *, is_new: bool) -> Version:
         """That version if it is new or upcoming, and otherwise the one that serves."""
         if is_new and self.catalog.lacks(name, number):
@@ -139,6 +161,34 @@ class Listings:
         serving = self.catalog.named(name)
         other = serving.others.get(number)
         return other if other and (is_new or other is serving.upcoming) else serving
+
+    async def edit(self, caller: Caller, name: str, asked: ListingEdit) -> Listing:
+        caller.require("sell")
+        await self.own(caller, name)
+        if asked.readme or asked.icon:
+            await self.require_storage(caller.account_id, len(wire.encode(asked)))
+        edit = await Edit.of(asked)
+        async with self.cache.change() as change:
+            listing = own_listing(self.catalog, caller, name).listing
+            await edit.apply(change, listing.id, listing.presentation, self.clock.now())
+        return self.view(caller, self.catalog.named(name))
+
+    async def icon(self, id: str) -> bytes:
+        """Its id is unguessable, and is shown only to those who may see the listing."""
+        query = select(icons.c.png).where(icons.c.id == id)
+        async with self.database.connection() as connection:
+            if not (png := await connection.scalar(query)):
+                raise NotFound("There is no such icon.")
+        return bytes(png)
+
+    async def set_price(
+        self, caller: Caller, name: str, capability_id: str, asked: PriceChange
+    ) -> Listing:
+        caller.require("sell")
+        async with self.cache.change() as change:
+            version = own_listing(self.catalog, caller, name)
+            await self.publisher.set_price(change, version, capability_id, asked, self.clock.now())
+        return self.view(caller, self.catalog.named(name))
 
     async def set_paused(self, caller: Caller, name: str, *, paused: bool) -> Listing:
         caller.require("sell")
@@ -159,6 +209,14 @@ class Listings:
             return Standings(id, standing(version.offers[id], rivals, self.router, now))
 
         return by_name(version.offers, str, window, of_capability)
+
+    async def examples(self, version: Version, capability_id: str | None) -> list[ShownExample]:
+        """Without an id, those of its first capability."""
+        id = capability_id or next(iter(version.offers))
+        if id not in version.offers:
+            raise NotFound(f"{version.listing.name} does not offer {quoted(id)}.")
+        async with self.database.connection() as connection:
+            return await example_outputs.shown(connection, version, id)
 
     async def version_ids(self, listing_id: str) -> dict[str, str]:
         """The id of each of a listing's versions."""
@@ -194,6 +252,8 @@ class Listings:
         self, caller: Caller, name: str, asked: CredentialsRequest
     ) -> Address:
         """Where one instance of a version of the caller's own listing is reached on the bus."""
+        if asked.instance and (address := await self._address_if_deleted(caller, name, asked)):
+            return address
         listing = (await self.own(caller, name)).listing
         ids = await self.version_ids(listing.id)
         if asked.version not in ids:
@@ -204,6 +264,30 @@ class Listings:
             await self.releases.note_start(name, asked.version)
         instance_id = asked.instance or new_id("instance", self.clock.now())
         return Address(ids[asked.version], caller.key_id, instance_id)
+
+    async def _address_if_deleted(
+        self, caller: Caller, name: str, asked: CredentialsRequest
+    ) -> Address | None:
+        """An instance of a deleted listing renews its credentials while it finishes its work."""
+        await self.cache.refresh()
+        account, _, own_name = name.partition("/")
+        if self.catalog.find(name) or account != caller.account_name:
+            return None
+        query = (
+            select(func.max(versions.c.id))
+            .select_from(versions.join(listings))
+            .where(
+                listings.c.account_id == caller.account_id,
+                listings.c.former_name == own_name,
+                versions.c.version == asked.version,
+            )
+        )
+        async with self.database.connection() as connection:
+            version_id = await connection.scalar(query)
+        instance = asked.instance or ""
+        return (
+            Address(version_id, caller.key_id, instance) if version_id and is_id(instance) else None
+        )
 
 
 def _version_view(

@@ -1,7 +1,7 @@
 """Notice periods for price rises. Until one is due, the new version has the old price."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
@@ -11,7 +11,9 @@ from sqlalchemy import (
     ColumnElement,
     CompoundSelect,
     Row,
+    Select,
     and_,
+    func,
     insert,
     select,
     true,
@@ -21,8 +23,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
 
+from piecework.server.catalog import set_prices
 from piecework.server.db.tables.billing import price_rises
-from piecework.server.db.tables.market import versions
+from piecework.server.db.tables.market import listings, versions
 from piecework_metering.rating import ceiling, is_rise
 from piecework_metering.subscriptions.tables import subscriptions
 from piecework_metering.tables import charges
@@ -87,11 +90,26 @@ def customers_of(
     buyers = select(charges.c.payer_id).where(_recently_paid(seller_id, now))
     buyers = buyers.where(charges.c.capability_id == capability_id)
     if listing_id:
-        buyers = buyers.where(charges.c.listing_id == listing_id)
+        buyers = buyers.where(charges.c.listing_id.in_(_namesakes(listing_id)))
     subscribers = select(subscriptions.c.owner_id).where(
         subscriptions.c.listing_id == listing_id, subscriptions.c.status != "ended"
     )
     return union_all(buyers, subscribers)
+
+
+def _namesakes(listing_id: str) -> Select[str]:
+    """A listing and the deleted ones that had its name, so that deleting avoids no notice."""
+    row, this = listings.c, listings.alias().c
+    is_namesake = func.coalesce(row.former_name, row.name) == this.name
+    return select(row.id).where(
+        this.id == listing_id, row.account_id == this.account_id, is_namesake | (row.id == this.id)
+    )
+
+
+async def inherit(connection: AsyncConnection, listing_id: str) -> None:
+    """Gives a new listing the rises that its deleted namesakes were waiting out."""
+    theirs = price_rises.c.listing_id.in_(_namesakes(listing_id)), price_rises.c.is_pending
+    await connection.execute(update(price_rises).where(*theirs).values(listing_id=listing_id))
 
 
 async def end_wait(connection: AsyncConnection, rise_id: str) -> None:
@@ -114,11 +132,19 @@ class RiseCheck:
 
     async def after_release(self, previous: Manifest | None) -> None:
         """`previous` is the version that this one has just replaced."""
-        waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
         ids = {each.id for each in self.manifest.capabilities}
-        last = await self._last_offered(self.listing_id, ids) if previous else {}
+        last = await self._last_offered(self.listing_id, ids)
+        await self._compare(self.manifest.capabilities, last, previous)
+
+    async def after_repricing(self, old: Capability, new: Capability) -> None:
+        await self._compare([new], {old.id: old}, self.manifest)
+
+    async def _compare(
+        self, offered: Iterable[Capability], last: dict[str, Capability], previous: Manifest | None
+    ) -> None:
+        waiting = (await pending(self.connection, [self.listing_id]))[self.listing_id]
         unsold = []
-        for new in self.manifest.capabilities:
+        for new in offered:
             old = last.get(new.id)
             if earlier := waiting.get(new.id):
                 await self._revise(earlier, new)
@@ -198,15 +224,18 @@ class RiseCheck:
         avoid the notice.
         """
         row, since = versions.c, self.now - max(_RECENT, self.notice)
-        mine = select(row.id, row.manifest, row.live_at)
-        mine = mine.where(row.listing_id == listing_id, row.live_at.is_not(None))
+        mine = select(row.id, row.manifest, row.live_at, listings.c.prices).join(listings)
+        mine = mine.where(row.listing_id.in_(_namesakes(listing_id)), row.live_at.is_not(None))
         if listing_id == self.listing_id:
-            mine = mine.where(row.version != self.manifest.version)
+            mine = mine.where(
+                (row.version != self.manifest.version) | (row.listing_id != listing_id)
+            )
         page = newest = mine.order_by(row.live_at.desc(), row.id.desc()).limit(_VERSIONS_AT_ONCE)
         last: dict[str, Capability] = {}
         while found := (await self.connection.execute(page)).all():
             for version in found:
-                manifest = wire.load(version.manifest, Manifest)
+                prices = set_prices.load(version.prices)
+                manifest = set_prices.all_priced(wire.load(version.manifest, Manifest), prices)
                 if manifest.visibility == "public" or not public:
                     last = {each.id: each for each in manifest.capabilities} | last
                 if last.keys() >= capability_ids:

@@ -1,9 +1,10 @@
-"""Publishing: validates a manifest and stores it as a version. Also pausing and resuming."""
+"""Publishing: validates a manifest and stores it as a version. Also repricing and pausing."""
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import partial
 
+from msgspec.structs import replace
 from sqlalchemy import case, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
@@ -15,7 +16,7 @@ from piecework.server.accounts import accounts, prefixes
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
 from piecework.server.cache import Change
-from piecework.server.catalog import checkers, price_changes
+from piecework.server.catalog import checkers, price_changes, set_prices
 from piecework.server.catalog.access import Access
 from piecework.server.catalog.capabilities import set_own_contracts, set_shared_contracts
 from piecework.server.catalog.catalog import Availability, Catalog
@@ -33,14 +34,17 @@ from piecework_schemas import limits, wire
 from piecework_schemas.errors import (
     InvalidInput,
     InvalidManifest,
+    InvalidRequest,
     NotFound,
     TooLarge,
     VersionExists,
+    did_you_mean,
     quoted,
 )
 from piecework_schemas.manifests import DEFAULT_TIMEOUT_SECONDS, Capability, Manifest, NatsRuntime
 from piecework_schemas.money import require_payable
 from piecework_schemas.names import new_id
+from piecework_schemas.prices import PriceChange
 
 _SHORT_TIMEOUT_SECONDS = 10
 
@@ -74,6 +78,7 @@ class Publisher:
         `value_problems` is what `check_values` found, if it has been called.
         """
         caller.require("sell")
+        manifest = manifest.without_presentation()
         current = self._catalog.find(f"{caller.account_name}/{manifest.name}")
         resolver = self._resolver(caller, manifest)
         if current and await _was_published(
@@ -97,6 +102,11 @@ class Publisher:
         if not current:
             await _require_room(change, caller)
         listing_id, version_id = await _store(change, self._catalog.cipher, caller, manifest, now)
+        if not current:
+            await price_changes.inherit(change.connection, listing_id)
+        elif prices := current.listing.set_prices:
+            kept = set_prices.kept_by(manifest, current.latest.manifest, prices)
+            await set_prices.store(change.connection, listing_id, kept)
         if current and self._must_wait(manifest, current):
             await self._stage(change, current, version_id, manifest, now)
         else:
@@ -124,6 +134,8 @@ class Publisher:
         await _point_at(change, listing_id, version_id, standby_id, access, now)
         kept = {each.id for each in manifest.capabilities if manifest.visibility == "public"}
         can_replace = partial(self._can_replace, seller_id, listing_id, kept)
+        prices = await change.connection.scalar(select(listings.c.prices).filter_by(id=listing_id))
+        manifest = set_prices.all_priced(manifest, set_prices.load(prices))
         check = self._rise_check(change, seller_id, listing_id, manifest, now, can_replace)
         await check.after_release(current.manifest if current else None)
         if current:
@@ -205,6 +217,29 @@ class Publisher:
             self._dictionary, account, is_own_id, current.latest.manifest if current else None
         )
 
+    async def set_price(
+        self, change: Change, version: Version, id: str, asked: PriceChange, now: datetime
+    ) -> None:
+        """A lower price applies at once. A higher one waits out its notice, as a version's does."""
+        listing = version.listing
+        if not (published := next((c for c in version.manifest.capabilities if c.id == id), None)):
+            hint = did_you_mean(id, version.offers)
+            raise NotFound(f"{listing.name} does not offer {quoted(id)}.{hint}")
+        old = set_prices.priced(published, listing.set_prices)
+        new = replace(old, price=set_prices.changed(old.price, asked))
+        try:
+            self._require_affordable(new, listing.name.partition("/")[0])
+        except ValueError as fault:
+            raise InvalidRequest(str(fault)) from None
+        prices = {**listing.set_prices, id: set_prices.SetPrice(new.price, published.price)}
+        await set_prices.store(change.connection, listing.id, prices)
+        await change.touch("listing", listing.id)
+        kept = set(version.offers if version.manifest.visibility == "public" else ())
+        can_replace = partial(self._can_replace, listing.seller_id, listing.id, kept)
+        manifest = set_prices.all_priced(version.manifest, prices)
+        check = self._rise_check(change, listing.seller_id, listing.id, manifest, now, can_replace)
+        await check.after_repricing(old, new)
+
     async def set_paused(
         self, change: Change, version: Version, now: datetime, *, paused: bool
     ) -> None:
@@ -227,7 +262,7 @@ class Publisher:
         for other in {each for field in outputs for each in self._catalog.using(field)} - {version}:
             if other.listing.seller_id == seller_id:
                 check = self._rise_check(
-                    change, seller_id, other.listing.id, other.manifest, now, can_replace
+                    change, seller_id, other.listing.id, other.priced_manifest, now, can_replace
                 )
                 await check.after_withdrawal(ids)
                 await change.touch("listing", other.listing.id)
@@ -281,12 +316,15 @@ class Publisher:
         try:
             capability = in_own_names(capability, self._dictionary)
             mapping_of(capability, self._dictionary)
-            require_payable("the price at its time-out and caps", ceiling(capability))
-            checkers.require_suitable(capability, seller.account_name, self._catalog)
+            self._require_affordable(capability, seller.account_name)
         except ValueError as fault:
             raise InvalidManifest(f"{where}: {fault}") from None
         self._check_examples(where, capability)
         return capability
+
+    def _require_affordable(self, capability: Capability, account_name: str) -> None:
+        require_payable("the price at its time-out and caps", ceiling(capability))
+        checkers.require_suitable(capability, account_name, self._catalog)
 
     def _check_examples(self, where: str, capability: Capability) -> None:
         for index, example in enumerate(capability.examples):
@@ -343,9 +381,12 @@ class Publisher:
             raise InvalidManifest(f"capabilities: {clash}")
 
 
-def own_listing(catalog: Catalog, caller: Caller, name: str) -> Version:
+def own_listing(
+    catalog: Catalog, caller: Caller, name: str, *, or_deleted: bool = False
+) -> Version:
     version = catalog.find(name)
-    if not version or version.listing.seller_id != caller.account_id:
+    is_gone = version and version.listing.is_deleted and not or_deleted
+    if not version or is_gone or version.listing.seller_id != caller.account_id:
         raise NotFound(f"This account has no listing {quoted(name, 130)}.")
     return version
 
@@ -382,7 +423,9 @@ def _match_default_timeouts(stored: Manifest, given: Manifest) -> None:
 
 
 async def _require_room(change: Change, caller: Caller) -> None:
-    count = select(func.count()).where(listings.c.account_id == caller.account_id)
+    count = select(func.count()).where(
+        listings.c.account_id == caller.account_id, listings.c.former_name.is_(None)
+    )
     if (await change.connection.execute(count)).scalar_one() >= limits.LISTINGS_PER_ACCOUNT:
         raise TooLarge(f"An account may have {limits.LISTINGS_PER_ACCOUNT:,} listings.")
 

@@ -4,14 +4,16 @@ from collections.abc import Collection, Container
 from contextlib import suppress
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from piecework.rules.dictionary import in_own_names, mapping_of
 from piecework.server.accounts.callers import Caller
 from piecework.server.catalog.contracts import Contract
+from piecework.server.catalog.presentation import Presentation
 from piecework.server.catalog.price_changes import before_rise, is_dearer
 from piecework.server.catalog.quarantined import QuarantineScope
+from piecework.server.catalog.set_prices import SetPrice, all_priced, priced
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework_metering.rating import ceiling
 from piecework_routing.offers import Offer
@@ -45,6 +47,10 @@ class ListingRecord(Struct, frozen=True, kw_only=True):
     price_rises: dict[str, PriceRise] = {}
     #: Those of any of its account's listings.
     quarantines: tuple[QuarantineScope, ...] = ()
+    presentation: Presentation = field(default_factory=Presentation)
+    set_prices: dict[str, SetPrice] = {}
+    #: A deleted listing is private and paused for good, and has been given another name.
+    is_deleted: bool = False
 
     def is_quarantined_for(self, capability: Capability) -> bool:
         return any(each.covers(self.id, capability) for each in self.quarantines)
@@ -113,6 +119,11 @@ class Version:
     def latest(self) -> "Version":
         """The version that a change to the listing should build on."""
         return self.upcoming if self.upcoming and self.upcoming.id > self.id else self
+
+    @property
+    def priced_manifest(self) -> Manifest:
+        """With the prices that its seller has set since, whether or not they are due yet."""
+        return all_priced(self.manifest, self.listing.set_prices)
 
     @property
     def endpoint(self) -> str | None:
@@ -255,6 +266,8 @@ class Version:
             capability = in_own_names(capability, dictionary)
         if (effects := self.manifest.effects_of(capability)) != capability.effects:
             capability = replace(capability, effects=effects)
+        published, capability = capability.price, priced(capability, self.listing.set_prices)
+        is_repriced = capability.price != published
         offer = Offer(
             listing_id=self.listing.id,
             listing=self.listing.name,
@@ -264,6 +277,8 @@ class Version:
             capability=capability,
             ceiling=int(ceiling(capability)),
             admitted=self.listing.admitted,
+            will_rise=is_repriced,
+            published_price=published,
             fails_examples=bool(self.example_results.get(capability.id)),
             quarantined=self.listing.is_quarantined_for(capability),
             is_imported=isinstance(self.manifest.runtime, ForeignRuntime),

@@ -1,7 +1,7 @@
 """What a step will cost one customer: the agreed price, and the listing's usual usage.
 
-The agreed price differs from the version's on a subscription, and before an announced rise. The
-usual usage is what `max_price` and a deadline must leave an agent for it to be tried.
+The agreed price differs from the version's on a subscription or a free call, and around a change
+of price. The usual usage is what `max_price` and a deadline must leave an agent to be tried.
 """
 
 from collections import Counter
@@ -25,6 +25,10 @@ _MOST_MICROS = limits.AMOUNT_UNITS * MICROS_PER_UNIT
 def claim_on(waiver: Waiver, offer: Offer, calls: int) -> Claim:
     """A subscriber pays the frozen rates after a rise, and the listed rates if those are lower."""
     listed = replace(offer.capability.price, base=ZERO)
+    if waiver.free_for:
+        meters = {name: replace(meter, price=ZERO) for name, meter in listed.meters.items()}
+        free = replace(listed, per_second=ZERO, per_tool_call=ZERO, meters=meters)
+        return Claim(waiver.id, calls, free)
     frozen = replace(waiver.prices.get(offer.capability.id, listed), base=ZERO)
     # The usage caps are the current version's. With those, an old rate could exceed the largest
     # amount.
@@ -40,6 +44,8 @@ def at_price(offer: Offer, price: Price) -> Offer:
 def as_accepted(step: StepState, offer: Offer) -> Offer:
     """The offer at the price that was listed when the task was accepted."""
     price = step.plan.held_prices.get(offer.version_id)
+    if not price and offer.will_rise and offer.version_id in step.plan.candidates:
+        price = offer.published_price
     return _within_ceiling(step, at_price(offer, price)) if price else offer
 
 

@@ -22,6 +22,7 @@ from piecework.server.clock import Clock, loop_seconds
 from piecework.server.db.database import Database, IgnoringOutage
 from piecework.server.dictionary.dictionary import Dictionary
 from piecework.server.engine import quotes
+from piecework.server.engine.free_calls import FreeCallGrants, free_calls_in
 from piecework.server.engine.instrumentation import TaskRecorder
 from piecework.server.engine.journal import Journal, OpenResult, RequestIdentity
 from piecework.server.engine.judge import COOLDOWN_SECONDS, Judge
@@ -41,7 +42,7 @@ from piecework.server.tasks import queries
 from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.probes import PLATFORM_ID, Probe
 from piecework.server.tasks.state import Order, PlannedStep, Source, TaskState
-from piecework_metering import budgets, waivers
+from piecework_metering import budgets, ledger, waivers
 from piecework_metering.budgets import BudgetCap
 from piecework_metering.rating import NO_USAGE
 from piecework_schemas import limits
@@ -62,8 +63,8 @@ from piecework_schemas.requests import TaskRequest
 from piecework_schemas.tasks import Event, Task
 from piecework_schemas.workflows import INPUT
 
-#: Other tasks may drain the wallet, or take subscribed calls, between the plan and the hold.
-_HOLD_TRIES = 5
+#: Other tasks may drain the wallet, or take waived calls, between the plan and the hold.
+_HOLD_TRIES = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +77,7 @@ class Intake:
     availability: Availability
     planner: Planner
     goals: GoalPlanner
+    free_calls: FreeCallGrants
     rivals: Rivals
     judge: Judge
     admission: Admission
@@ -157,9 +159,30 @@ class Intake:
         without_trials = replace(caller.with_defaults(request), trials=False)
         draft = await self._draft(caller, without_trials, agrees_to_ceiling=True)
         draft.proposal.request = replace(draft.proposal.request, trials=request.trials)
+        if draft.proposal.ceiling and self.free_calls.may_apply(draft, caller.account_id):
+            await self._fit_to_wallet(caller, draft)
         async with self.database.connection() as connection:
             now, seconds = self.clock.now(), self.settings.quote_seconds
             return await quotes.offer(connection, caller.account_id, draft, now, seconds)
+
+    async def _fit_to_wallet(self, caller: Caller, draft: Draft) -> None:
+        """A quote uses the free calls that its customer would get by ordering directly."""
+        async with self.database.connection() as connection:
+            balance = await ledger.balance(connection, caller.account_id, self.settings.currency)
+        if draft.proposal.ceiling > (room := max(0, balance.available)):
+            await self._use_free_calls(caller, draft, room)
+
+    async def _use_free_calls(self, caller: Caller, draft: Draft, room: int) -> bool:
+        """Returns whether free calls have brought the ceiling within `room`."""
+        await self.free_calls.apply(draft, caller.account_id, cannot_pay=True)
+        claims = (claim for choice in draft.choices for claim in choice.claims.values())
+        if not any(waivers.is_free(claim.waiver_id) for claim in claims):
+            return False
+        if draft.proposal.ceiling <= room or self._make_cheaper(draft, room):
+            return True
+        if (cap := draft.proposal.request.max_price) is not None:
+            draft.proposal.ceiling = min(draft.proposal.ceiling, cap)
+        return False
 
     async def _draft(
         self, caller: Caller, request: TaskRequest, *, agrees_to_ceiling: bool
@@ -243,9 +266,14 @@ class Intake:
                     connection, caller.account_id, self.clock.now()
                 )
         buyer = Buyer(caller.account_id, pins, subscribed, agrees_to_ceiling)
+        if must_be_free := request.max_price == 0:
+            buyer = replace(buyer, free=await self.free_calls.listings_for(buyer.id, request))
         if request.goal:
-            return await self.goals.plan(buyer, request, request.goal)
-        return await self.planner.plan(buyer, request)
+            draft = await self.goals.plan(buyer, request, request.goal)
+        else:
+            draft = await self.planner.plan(buyer, request)
+        await self.free_calls.apply(draft, buyer.id, cannot_pay=must_be_free)
+        return draft
 
     async def _accept(
         self, submission: Submission, identity: RequestIdentity, request: TaskRequest
@@ -255,22 +283,22 @@ class Intake:
         # A hirer's budget and an account's default cap were not chosen for this task.
         has_own_cap = submission.request.max_price is not None
         draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
-        # An account that has never been funded can only place a hold of zero.
-        if not draft.proposal.ceiling:
-            size = current_ticket().body_bytes
-            await self.file_access.unfunded.require(caller.account_id, size, is_task=True)
         for _ in range(_HOLD_TRIES):
-            task = self._new_task(submission, draft)
-            opened = await self._open(task, identity, cap, run_here=bool(submission.wait_seconds))
+            # An account that has never been funded can only place a hold of zero.
+            if not draft.proposal.ceiling:
+                size = current_ticket().body_bytes
+                await self.file_access.unfunded.require(caller.account_id, size, is_task=True)
+            task, opened = await self._try_hold(submission, draft, identity, cap)
             if opened.task_id:
                 return task, opened
             room, proposal = _largest_hold(opened), draft.proposal
             if proposal.ceiling <= room:
-                # The funds were enough, so other tasks must have taken the subscription calls
-                # first.
+                # The funds were enough, so other tasks must have taken the waived calls first.
                 if request.quote:
                     raise QuoteStale(quotes.CALLS_GONE)
                 draft = await self._draft(caller, request, agrees_to_ceiling=has_own_cap)
+            elif await self._use_free_calls(caller, draft, room):
+                continue
             elif has_own_cap or not self._make_cheaper(draft, room):
                 refusal = _refusal_of_hold(proposal, opened, caller, cap)
                 if cap and isinstance(refusal, BudgetExceeded):
@@ -278,6 +306,19 @@ class Intake:
                         await budgets.note_refusal(connection, cap)
                 raise refusal
         raise TryLater("Other tasks of this account took what this one needed. Try again.")
+
+    async def _try_hold(
+        self, submission: Submission, draft: Draft, identity: RequestIdentity, cap: BudgetCap | None
+    ) -> tuple[LiveTask, OpenResult]:
+        """Free calls count towards their quotas first, so a crash costs the seller nothing."""
+        free, spent = free_calls_in(draft), None
+        task = self._new_task(submission, draft, tuple(free))
+        if free and not (spent := await self.free_calls.spend(task.order.account_id, free)):
+            return task, OpenResult(None, None, available=draft.proposal.ceiling)
+        opened = await self._open(task, identity, cap, run_here=bool(submission.wait_seconds))
+        if spent and opened.task_id != task.id:
+            await self.free_calls.give_back(spent)
+        return task, opened
 
     def _make_cheaper(self, draft: Draft, room: int) -> bool:
         proposal = draft.proposal
@@ -305,7 +346,7 @@ class Intake:
                 self.runner.run(task)
         return opened
 
-    def _new_task(self, submission: Submission, draft: Draft) -> LiveTask:
+    def _new_task(self, submission: Submission, draft: Draft, free: tuple[str, ...]) -> LiveTask:
         proposal, parent, now = draft.proposal, submission.parent, self.clock.now()
         task_id = new_id("task", now)
         order = Order(
@@ -319,6 +360,7 @@ class Intake:
             is_quoted=bool(submission.request.quote),
             has_implied_cap=proposal.request.max_price != submission.request.max_price,
             is_case_run=submission.is_case_run,
+            free_listing_ids=free,
             parent=parent,
             hops=submission.hops,
             lineage=self.recorder.trace_context_for(submission.traceparent),

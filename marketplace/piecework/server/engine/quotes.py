@@ -38,7 +38,7 @@ _IS_ACCEPTED = exists().where(tasks.c.quote_id == quotes.c.id)
 _ITS_TASK = select(tasks.c.id).where(tasks.c.quote_id == quotes.c.id).scalar_subquery()
 
 ACCEPTED_ALREADY = "This quote has been accepted already. To pay again, ask for a new one."
-CALLS_GONE = "The subscribed calls that this quote counted on are used up. Ask for a new one."
+CALLS_GONE = "The subscribed or free calls in this quote are used up. Ask for a new one."
 
 
 async def offer(

@@ -47,6 +47,12 @@ _MEASURE = text(f"""
         FROM deliveries JOIN webhooks ON webhooks.id = webhook_id WHERE account_id = :id
         UNION ALL SELECT octet_length(manifest)
         FROM versions JOIN listings ON listings.id = listing_id WHERE account_id = :id
+        UNION ALL SELECT octet_length(presentation) + coalesce(octet_length(png), 0)
+        FROM listings LEFT JOIN icons ON listing_id = listings.id
+        WHERE account_id = :id AND presentation IS NOT NULL
+        UNION ALL SELECT octet_length(output) FROM example_outputs
+        JOIN versions ON versions.id = version_id JOIN listings ON listings.id = listing_id
+        WHERE account_id = :id
         UNION ALL SELECT octet_length(definition) FROM fields WHERE proposed_by = :id
         UNION ALL SELECT octet_length(manifest) + octet_length(baseline)
         FROM imports WHERE account_id = :id

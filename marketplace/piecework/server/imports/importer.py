@@ -16,6 +16,7 @@ from piecework.server.cache import Change, ReplicatedCache
 from piecework.server.catalog.catalog import Catalog
 from piecework.server.catalog.contracts import Contract, tool_name
 from piecework.server.catalog.credentials import CredentialVault
+from piecework.server.catalog.presentation import Edit
 from piecework.server.catalog.publishing import Publisher
 from piecework.server.catalog.releases import Releases
 from piecework.server.clock import Clock
@@ -40,6 +41,7 @@ from piecework_schemas.errors import (
 )
 from piecework_schemas.imports import Baseline, Draft, Imported, ImportRequest
 from piecework_schemas.manifests import Capability, Manifest, Visibility
+from piecework_schemas.presentation import ListingEdit
 
 _LAST_NUMBER = re.compile(r"(.*?)(\d{1,9})")
 _DATE = re.compile(r"\d{4}[^+]*")
@@ -111,7 +113,7 @@ class Importer:
         )
         if request.dry_run:
             return Imported(**asdict(drafted), listing=None)
-        imported = await self._submit(caller, request, drafted)
+        imported = await self._submit(caller, request, drafted, agent)
         await self._releases.await_verdict(listing)
         return imported
 
@@ -146,14 +148,19 @@ class Importer:
             breach=partial(_breach, contracts, tools, caller.account_name),
         )
 
-    async def _submit(self, caller: Caller, request: ImportRequest, draft: Draft) -> Imported:
+    async def _submit(
+        self, caller: Caller, request: ImportRequest, draft: Draft, agent: ForeignAgent
+    ) -> Imported:
         manifest = self._publishable(request, draft)
+        edit = await Edit.of(_presentation(manifest, agent))
+        manifest = manifest.without_presentation()
         listing = f"{caller.account_name}/{manifest.name}"
         problems = await self._publisher.check_values(caller, manifest)
         async with self._cache.change() as change:
             draft.manifest = manifest = await self._numbered(change, listing, manifest)
             now = self._clock.now()
             await self._publisher.publish(change, caller, manifest, now, value_problems=problems)
+            await edit.declare(change, caller.account_id, manifest.name, now, is_whole=False)
             record = await self._record(change, caller, manifest, draft.baseline)
             if request.credential:
                 await self._put_credential(change, listing, request, draft, manifest)
@@ -241,6 +248,14 @@ class Importer:
         return replace(
             request, edited=request.edited or manifest, baseline=request.baseline or baseline
         )
+
+
+def _presentation(manifest: Manifest, agent: ForeignAgent) -> ListingEdit:
+    """The agent's own name is the title, unless the manifest has one or it adds nothing."""
+    title = " ".join("".join(c if c.isprintable() else " " for c in agent.name[:500]).split())
+    if manifest.title or title in ("", manifest.name):
+        return manifest.presentation
+    return replace(manifest.presentation, title=title[: limits.TITLE_CHARS])
 
 
 def _unused(version: str, used: Collection[str]) -> str:

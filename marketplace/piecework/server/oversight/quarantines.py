@@ -175,7 +175,8 @@ class Quarantines:
     async def appeal(self, caller: Caller, name: str, message: str) -> Quarantine:
         caller.require("sell")
         async with self._cache.change() as change:
-            record = await _required(change.connection, own_listing(self._catalog, caller, name))
+            version = own_listing(self._catalog, caller, name, or_deleted=True)
+            record = await _required(change.connection, version)
             if obstacle := record.appeal_obstacle():
                 raise Conflict(obstacle)
             shown = await self._add(change, record, "appealed", "seller", message)

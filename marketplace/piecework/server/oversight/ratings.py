@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -20,6 +21,7 @@ from piecework.server.db.tables.operations import ratings
 from piecework.server.db.tables.tasks import attempts, tasks
 from piecework.server.tasks.queries import visible
 from piecework_metering.tables import charges
+from piecework_metering.waivers import FREE_PREFIX
 from piecework_routing.reputation.observations import Rating
 from piecework_routing.reputation.opinions import COMPLAINTS_BY_STARS
 from piecework_schemas.errors import Conflict, NotFound, quoted
@@ -42,9 +44,9 @@ class Ratings:
             rated = await _ratings_of(connection, caller, task_id, stars, now)
         async with self.cache.change() as change:
             await _store(change.connection, task_id, stars, now)
-            for rating, was_paid in rated:
-                await _count(change, rating, now, was_paid=was_paid)
-        for rating, _ in rated:
+            for each in rated:
+                await _count(change, each.rating, now, was_paid=each.was_paid)
+        for rating in (each.rating for each in rated if not each.was_free_call):
             self.reputation.observe(rating)
         return await self.of_task(caller, task_id)
 
@@ -53,15 +55,22 @@ class Ratings:
             return await _of_task(connection, self.catalog, caller, task_id)
 
 
+class _Rated(NamedTuple):
+    rating: Rating
+    was_paid: bool
+    was_free_call: bool
+
+
 async def _ratings_of(
     connection: AsyncConnection, caller: Caller, task_id: str, stars: int, now: datetime
-) -> list[tuple[Rating, bool]]:
-    """One for each listing of another account that gave a result, and whether it was paid."""
+) -> list[_Rated]:
+    """One for each listing of another account that gave a result."""
     attempt, charge = attempts.c, charges.c
     served = (attempt.seller_id, versions.c.listing_id, attempt.capability_id)
-    was_paid = (charge.base + charge.overage > 0) | charge.waiver_id.is_not(None)
+    was_free = charge.waiver_id.startswith(FREE_PREFIX)
+    was_paid = (charge.base + charge.overage > 0) | ~was_free
     query = (
-        select(*served, func.max(versions.c.id), func.bool_or(was_paid))
+        select(*served, func.max(versions.c.id), func.bool_or(was_paid), func.bool_or(was_free))
         .join_from(attempts, versions, versions.c.id == attempt.version_id)
         .outerjoin(charges, charge.id == attempt.step_id)
         .where(attempt.task_id == task_id, attempt.outcome == "verified")
@@ -71,8 +80,12 @@ async def _ratings_of(
         raise Conflict("This task has no verified result, so there is nothing to rate.")
     rating = partial(Rating, customer_id=caller.account_id, stars=stars, at=now.timestamp())
     return [
-        (rating(listing_id=listing_id, capability_id=capability_id, version_id=id), bool(paid))
-        for seller_id, listing_id, capability_id, id, paid in rows
+        _Rated(
+            rating(listing_id=listing_id, capability_id=capability_id, version_id=id),
+            bool(paid),
+            bool(free and not paid),
+        )
+        for seller_id, listing_id, capability_id, id, paid, free in rows
         if seller_id != caller.account_id
     ]
 

@@ -7,6 +7,7 @@ from typing import Literal
 from piecework.rules.examples import differences, named_example
 from piecework.server.accounts.callers import Caller
 from piecework.server.admission.checker import Requester
+from piecework.server.catalog import example_outputs
 from piecework.server.catalog.listings import Listings
 from piecework.server.catalog.versions import Version
 from piecework.server.clock import loop_seconds
@@ -86,6 +87,9 @@ class Trials:
     async def _run(self, version: Version, cases: list[_Case], *, with_effects: bool) -> Trial:
         run = _TrialRun(self, version, with_effects=with_effects)
         results = await asyncio.gather(*(run.result(*case) for case in cases))
+        async with self.listings.database.connection() as connection:
+            now = self.listings.clock.now()
+            await example_outputs.store(connection, version, run.answered, now)
         await self.runs.record(version, run.findings())
         passed = {result.status for result in results} - {"skipped"} == {"passed"}
         return Trial(version.listing.name, version.manifest.version, passed, results)
@@ -98,7 +102,7 @@ class _TrialRun:
         self._with_effects = with_effects
         self._slots = asyncio.Semaphore(_EXAMPLES_AT_ONCE)
         self._ends_at = loop_seconds() + limits.TRIAL_SECONDS
-        self._answered: list[ExampleResult] = []
+        self.answered: list[ExampleResult] = []
         self._unanswered: set[str] = set()
 
     async def result(self, capability: Capability, index: int) -> ExampleResult:
@@ -118,13 +122,13 @@ class _TrialRun:
         if answer.outcome in _UNANSWERED:
             self._unanswered.add(capability.id)
         elif not capability.effects:
-            self._answered.append(result)
+            self.answered.append(result)
         return result
 
     def findings(self) -> dict[str, str | None]:
         """By capability id, why it failed, or None if it passed. Others have shown neither."""
         found: dict[str, str | None] = {}
-        for result in sorted(self._answered, key=lambda result: result.example):
+        for result in sorted(self.answered, key=lambda result: result.example):
             if result.detail and not found.get(result.capability):
                 found[result.capability] = f"examples[{result.example}]: {result.detail}"
             elif result.capability not in self._unanswered:

@@ -1,9 +1,9 @@
-"""Daily quotas on work that the operator pays a model for, shared by all processes."""
+"""Daily quotas on work that its customer does not pay for, shared by all processes."""
 
 from datetime import date
 
 from msgspec import Struct
-from sqlalchemy import ColumnElement, case, func, update
+from sqlalchemy import ColumnElement, case, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -16,19 +16,26 @@ class DailyQuota(Struct, frozen=True):
     day: date | ColumnElement[date]
     most: int
 
-    async def spend(self, connection: AsyncConnection) -> bool:
-        """Uses one unit, and says whether any was left. One statement does both, so none race."""
-        if not self.most:
+    async def spend(self, connection: AsyncConnection, units: int = 1) -> bool:
+        """Uses the units, and says whether they were left. It is one statement, so none race."""
+        if units > self.most:
             return False
-        first = insert(allowances).values(kind=self.kind, owner=self.owner, day=self.day, used=1)
+        first = insert(allowances).values(
+            kind=self.kind, owner=self.owner, day=self.day, used=units
+        )
         used = case((allowances.c.day < first.excluded.day, 0), else_=allowances.c.used)
         counted = first.on_conflict_do_update(
             index_elements=["kind", "owner"],
-            set_={"day": func.greatest(allowances.c.day, first.excluded.day), "used": used + 1},
-            where=used < self.most,
+            set_={"day": func.greatest(allowances.c.day, first.excluded.day), "used": used + units},
+            where=used + units <= self.most,
         )
         return await connection.scalar(counted.returning(allowances.c.used)) is not None
 
-    async def give_back(self, connection: AsyncConnection) -> None:
+    async def left(self, connection: AsyncConnection) -> int:
+        row = select(allowances.c.used).filter_by(kind=self.kind, owner=self.owner)
+        used = await connection.scalar(row.where(allowances.c.day >= self.day))
+        return max(0, self.most - int(used or 0))
+
+    async def give_back(self, connection: AsyncConnection, units: int = 1) -> None:
         spent = update(allowances).filter_by(kind=self.kind, owner=self.owner, day=self.day)
-        await connection.execute(spent.values(used=allowances.c.used - 1))
+        await connection.execute(spent.values(used=allowances.c.used - units))

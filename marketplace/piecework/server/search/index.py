@@ -7,6 +7,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Self
 
@@ -35,6 +36,8 @@ LISTED = "listed"
 OPEN = "open"
 #: Past this many terms a description counts for less, so that length buys little.
 _LEADING_TERMS = 60
+#: A listing's capabilities share this many terms of its README, so that indexing it stays cheap.
+_README_TERMS = 10_000
 _EMBEDDED_CHARS = 1_000
 #: Scores have three decimals.
 SCORE_STEPS = 1_000
@@ -61,11 +64,14 @@ class SearchEntry(Struct, frozen=True, gc=False):
 
     def terms(self) -> tuple[set[str], set[str], set[str]]:
         """Its terms, grouped as in `PROMINENCE`. Each is only in the group that counts most."""
-        capability = self.offer.capability
-        named = set(terms_in(f"{capability.id} {self.offer.listing}"))
+        capability, shown = self.offer.capability, self.version.listing.presentation
+        named = set(terms_in(f"{capability.id} {self.offer.listing} {shown.title or ''}"))
         described = terms_in(f"{capability.description} {capability.use_when or ''}")
         leading = set(described[:_LEADING_TERMS]) - named
         rest = {*described, *terms_in(f"{self.field_names} {self.version.manifest.description}")}
+        rest.update(terms_in(" ".join(shown.categories)))
+        if shown.readme:
+            rest.update(_distinct_terms(shown.readme)[: _README_TERMS // len(self.version.offers)])
         return named, leading, rest - leading - named
 
     def tags(self) -> set[str]:
@@ -73,6 +79,7 @@ class SearchEntry(Struct, frozen=True, gc=False):
         return {
             tag("capability", capability.id),
             tag("account", offer.listing.partition("/")[0]),
+            *(tag("category", name) for name in self.version.listing.presentation.categories),
             *(tag("input", field) for field in capability.all_inputs),
             *(tag("output", field) for field in capability.all_outputs),
             *(tag("effect", fact) for fact in capability.effects),
@@ -102,6 +109,11 @@ class SearchEntry(Struct, frozen=True, gc=False):
 
 def tag(kind: str, name: str) -> str:
     return f"{kind}:{name}"
+
+
+@lru_cache(maxsize=2)
+def _distinct_terms(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(terms_in(text)))
 
 
 def _names_of(field: str, dictionary: Dictionary) -> str:

@@ -118,7 +118,11 @@ class CatalogSearch:
 
     def _hit(self, entry: SearchEntry) -> SearchHit:
         offer, capability = entry.offer, entry.offer.capability
+        shown = entry.version.listing.presentation
         return SearchHit(
+            title=shown.title,
+            icon_url=shown.icon_url,
+            categories=shown.categories,
             listing=offer.listing,
             version=offer.version,
             admitted=offer.admitted,

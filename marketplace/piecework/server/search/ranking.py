@@ -99,7 +99,7 @@ def _order_of(
 
 def _filtered(index: SearchIndex, query: SearchQuery) -> int:
     members = index.listed()
-    for kind in ("capability", "input", "output", "account"):
+    for kind in ("capability", "input", "output", "account", "category"):
         if name := getattr(query, kind):
             members &= index.tags[tag(kind, name)]
     if query.max_price is not None:

@@ -69,7 +69,7 @@ class Source(NamedTuple):
 
 
 class Claim(Struct, frozen=True):
-    """The subscription calls that a step's first runs may use, and the price of those runs."""
+    """The waived calls that a step's first runs may use, and the price of those runs."""
 
     waiver_id: str
     calls: int
@@ -147,6 +147,8 @@ class Order(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_quoted: bool = False
     #: Whether it runs one of the customer's own cases, and so is paid even if it gets that wrong.
     is_case_run: bool = False
+    #: The listings whose free calls it may use. Its results earn them no reputation.
+    free_listing_ids: tuple[str, ...] = ()
     #: Set for a probe, which is unpaid: the account whose files its input may name.
     probe_for: str | None = None
     #: Whether `max_price` is the account's or a hirer's. It agrees to no price.

@@ -20,6 +20,7 @@ from piecework_metering.stripe.amounts import has_cents
 from piecework_schemas import limits, wire
 from piecework_schemas.accuracy import STANDING_LABELS, accuracy_label, checks_label
 from piecework_schemas.money import MICROS_PER_UNIT
+from piecework_schemas.presentation import CATEGORIES
 
 _SYMBOLS = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "KRW": "₩"}
 _NO_VALUE = "\N{EN DASH}"
@@ -78,6 +79,7 @@ def _with_query(context: Context, changes: dict[str, object]) -> str:
 
 _FILTERS: dict[str, Callable[..., Any]] = {
     "money": _money,
+    "typed_amount": lambda amount: str(amount).rstrip("0").rstrip("."),
     "when": _when,
     "day": _day,
     "with_query": _with_query,
@@ -155,6 +157,7 @@ def templates() -> Environment:
     environment.filters |= _FILTERS
     environment.globals |= {
         "asset": assets.asset_url,
+        "categories": CATEGORIES,
         "chart_of": chart_of,
         "csrf_token": csrf_token,
         "limits": limits,

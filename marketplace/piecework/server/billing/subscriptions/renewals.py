@@ -1,5 +1,8 @@
 """The periodic job that renews subscriptions, and refunds days on which a listing was down."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 from sqlalchemy import ColumnElement, select
 
 from piecework.server.billing.context import BillingContext
@@ -8,7 +11,7 @@ from piecework.server.billing.subscriptions.plans import terms_of
 from piecework.server.bus.connection import Bus
 from piecework.server.catalog.catalog import Availability, Catalog
 from piecework.server.catalog.versions import Version
-from piecework.server.db.tables.market import accounts
+from piecework.server.db.tables.market import accounts, listings
 from piecework.server.db.tables.tasks import attempts
 from piecework.server.jobs import BackgroundJobs, BatchRun
 from piecework_metering.subscriptions import lifecycle, periods
@@ -53,6 +56,7 @@ class Renewals:
     async def run_once(self) -> None:
         """Downtime is recorded first, while a subscription on its last day is still active."""
         has_run, self._has_run = self._has_run, True
+        await self.end_those_of_deleted_listings()
         with BatchRun() as batch:
             # While NATS is down, an agent's silence does not count as its downtime.
             if has_run and self._bus.link_monitor.outage_count() is not None:
@@ -63,6 +67,14 @@ class Renewals:
             for due in await self._live(subscriptions.c.paid_until <= soon):
                 with batch.item(due.id):
                     await self._renew(due)
+
+    async def end_those_of_deleted_listings(self) -> None:
+        deleted = select(listings.c.id).where(listings.c.former_name.is_not(None))
+        terminate = partial(lifecycle.terminate, reason="Its listing was deleted.")
+        with BatchRun() as batch:
+            for live in await self._live(subscriptions.c.listing_id.in_(deleted)):
+                with batch.item(live.id):
+                    await self._advance(live, terminate)
 
     async def _live(self, *conditions: ColumnElement[bool]) -> list[AnyRow]:
         row = subscriptions.c
@@ -83,12 +95,16 @@ class Renewals:
         context = self._context
         version = None if due.suspension else self._on_sale(due)
         terms = terms_of(version, context.shared.current) if version else None
+        await self._advance(due, partial(lifecycle.renew, terms=terms))
+
+    async def _advance(
+        self, due: AnyRow, move: Callable[..., Awaitable[lifecycle.Renewal | None]]
+    ) -> None:
+        context = self._context
         async with context.database.transaction() as connection:
             subscription = await lifecycle.locked(connection, due.owner_id, due.id)
             now = context.clock.now()
-            if subscription and (
-                outcome := await lifecycle.renew(connection, subscription, terms, now)
-            ):
+            if subscription and (outcome := await move(connection, subscription, now=now)):
                 shown = await read_subscription(connection, self._catalog, due.owner_id, due.id)
                 await context.webhooks.emit(connection, due.owner_id, _EVENTS[outcome], shown)
         context.webhooks.sender.wake()

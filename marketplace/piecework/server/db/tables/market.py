@@ -135,7 +135,31 @@ listings = Table(
     flag("paused"),
     words("suspension", optional=True),
     sealed("signing_secret"),
+    document("presentation", optional=True),
+    #: By capability id, the prices that its seller has set in place of a manifest's.
+    document("prices", optional=True),
+    #: Set once it is deleted. `name` is then one that no manifest can have.
+    words("former_name", optional=True),
     UniqueConstraint("account_id", "name"),
+)
+
+icons = Table(
+    "icons",
+    metadata,
+    link("listing_id", "listings.id", primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("png", LargeBinary, nullable=False),
+)
+
+#: What a version last answered to each of its own examples that it passed.
+example_outputs = Table(
+    "example_outputs",
+    metadata,
+    key("version_id"),
+    key("capability_id"),
+    Column("example", SmallInteger, primary_key=True),
+    document("output"),
+    moment("produced_at"),
 )
 
 versions = Table(
@@ -206,7 +230,7 @@ own_contracts = Table(
     moment("since"),
     flag("came_first"),
 )
-#: How often each owner has used a model for one kind of work, on the last day that it did.
+#: How often each owner has used one kind of daily quota, on the last day that it did.
 allowances = Table(
     "allowances",
     metadata,

@@ -10,6 +10,7 @@ from piecework.server.tasks.live import LiveTask
 from piecework.server.tasks.state import StepState
 from piecework_metering.ledger import Posting
 from piecework_metering.rating import Usage, affordable, full_allowance, platform_cut, rate
+from piecework_metering.waivers import is_free
 from piecework_metering.wallet_credit import compensate
 from piecework_routing.accuracy.evidence import Finding, Source
 from piecework_routing.offers import Offer
@@ -38,6 +39,8 @@ def charge(
         bill = _with_base_pro_rata(bill, usage, offer)
     shown.seconds, shown.tool_calls = usage.elapsed_ms / 1000, usage.tool_calls
     shown.meters, shown.waived = usage.meters, price.base if claim else None
+    if claim and is_free(claim.waiver_id):
+        shown.free_call, shown.waived = True, rate(price, usage).total
     if task.order.probe_for:
         return FREE
     shown.charge = bill
@@ -85,9 +88,11 @@ def observe(
 ) -> None:
     """Report an attempt to the router. `paid` is None for a failure.
 
-    A seller's calls to their own agents are not reported, and nor are probes.
+    A seller's calls to their own agents are not reported, and nor are probes and free calls.
     """
-    if offer.seller_id != task.order.account_id and not task.order.probe_for:
+    order = task.order
+    is_free_call = offer.listing_id in order.free_listing_ids
+    if offer.seller_id != order.account_id and not (order.probe_for or is_free_call):
         usage = usage.within(full_allowance(offer.capability))
         deps.reputation.observe(
             Observation(
@@ -144,7 +149,12 @@ def note_finding(
     *,
     right: bool,
 ) -> None:
-    """Add a verdict to the listing's record of accuracy, unless the order was its seller's own."""
+    """Add a verdict to the listing's record of accuracy, unless the order was its seller's own.
+
+    A free call can count against a listing, but not for it.
+    """
+    if right and offer.listing_id in task.order.free_listing_ids:
+        return
     if (customer_id := task.order.account_id) != offer.seller_id:
         at = deps.clock.now().timestamp()
         finding = Finding.of(offer, source=source, right=right, at=at, customer_id=customer_id)
@@ -158,6 +168,7 @@ def note_fault(task: LiveTask, step: StepState, offer: Offer, result: AttemptRes
         result.blame == "yes"
         and step.fault_base is None
         and offer.seller_id != task.order.account_id
+        and offer.listing_id not in task.order.free_listing_ids
     ):
         step.fault_base = int(offer.capability.price.base)
 

@@ -51,6 +51,8 @@ class Buyer(Struct, frozen=True):
     waivers: Mapping[str, Waiver] = {}
     #: Whether the buyer has set a cap for this task, or will see its ceiling before anything runs.
     agrees_to_ceiling: bool = False
+    #: The ids of the listings with free calls left, if nothing else fits the task's cap.
+    free: frozenset[str] = frozenset()
 
 
 class Progress(Struct, frozen=True, kw_only=True):
@@ -395,5 +397,6 @@ def _constraints(
         min_quality=request.min_quality,
         trials=request.trials,
         waived=frozenset(buyer.waivers),
+        free=buyer.free,
         safe_ceiling=None if buyer.agrees_to_ceiling else safe_ceiling,
     )

@@ -15,7 +15,7 @@ from piecework_schemas.money import Money
 
 
 def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
-    """Share the remaining subscription calls among the steps, in order.
+    """Share the waivers' remaining calls among the steps, in order.
 
     For a step that has more runs than calls, the hold uses the listed price.
     """
@@ -23,11 +23,18 @@ def apply_waivers(choices: list[Choice], waivers: Mapping[str, Waiver]) -> None:
     for choice in choices:
         for entry in choice.ranked:
             offer = entry.offer
-            if calls := min(left.get(offer.listing_id, 0), choice.plan.runs):
+            calls = min(left.get(offer.listing_id, 0), choice.plan.runs)
+            if calls and offer.version_id not in choice.claims and _covers(waivers, offer):
+                choice.listed_prices[offer.version_id] = offer.capability.price
                 left[offer.listing_id] -= calls
                 claim = claim_on(waivers[offer.listing_id], offer, calls)
                 choice.claims[offer.version_id] = claim
                 entry.offer = at_price(offer, claim.price) if calls == choice.plan.runs else offer
+
+
+def _covers(waivers: Mapping[str, Waiver], offer: Offer) -> bool:
+    free_for = waivers[offer.listing_id].free_for
+    return not free_for or offer.capability.id in free_for
 
 
 def fix_candidates(choices: list[Choice], max_price: int | None) -> Money:
@@ -98,7 +105,10 @@ def _fix(choice: Choice, offers: list[Offer]) -> None:
     if plan.must_agree:
         plan.floor = sum(nlargest(2, [_least(choice, offer) for offer in offers]))
         plan.ceiling = sum(nlargest(2, [offer.ceiling for offer in offers]))
-    plan.held_prices = {o.version_id: o.capability.price for o in offers if o.will_rise}
+    listed = choice.listed_prices
+    plan.held_prices = {
+        o.version_id: listed.get(o.version_id, o.capability.price) for o in offers if o.will_rise
+    }
     if choice.claims:
         plan.claims = {id: claim for id, claim in choice.claims.items() if id in plan.candidates}
 

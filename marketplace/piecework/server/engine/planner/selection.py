@@ -30,6 +30,7 @@ from piecework_schemas.errors import (
     PriceAboveCap,
 )
 from piecework_schemas.money import Money
+from piecework_schemas.prices import Price
 from piecework_schemas.requests import TaskRequest
 from piecework_schemas.workflows import WorkflowStep
 
@@ -43,8 +44,9 @@ class Choice(Struct):
 
     plan: PlannedStep
     ranked: list[Ranked]
-    #: By version id, the subscribed calls that the step would use.
+    #: By version id, the subscribed or free calls that it would use, and the prices without them.
     claims: dict[str, Claim] = {}
+    listed_prices: dict[str, Price] = {}
     #: Set where the task has a cap or a deadline.
     needs: UsualNeeds | None = None
 

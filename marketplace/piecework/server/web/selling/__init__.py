@@ -3,6 +3,7 @@
 from piecework.server.web.selling import (
     accuracy,
     earnings,
+    editing,
     fields,
     importing,
     listings,
@@ -12,6 +13,7 @@ from piecework.server.web.selling import (
 
 ROUTES = (
     *listings.ROUTES,
+    *editing.ROUTES,
     *accuracy.ROUTES,
     *releases.ROUTES,
     *publishing.ROUTES,

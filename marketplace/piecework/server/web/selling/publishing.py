@@ -51,7 +51,7 @@ async def publish_page(request: WebRequest) -> View:
         current = own_listing(
             request.market.catalog, request.caller, own_listing_name(request, name)
         )
-        start = await asyncio.to_thread(as_yaml, current.manifest)
+        start = await asyncio.to_thread(as_yaml, current.priced_manifest)
     return await render_page(request, "selling/publish.html", name=name, start=start, lines=lines)
 
 
@@ -60,7 +60,9 @@ async def publish(request: WebRequest) -> View:
     text, file_name = _manifest_text(request)
     data, syntax = text.encode(), syntax_of(file_name)
     async with parse_document(request, data, syntax, Manifest, InvalidManifest) as manifest:
-        listing, is_new = await request.market.listings.publish(request.caller, manifest)
+        listing, is_new = await request.market.listings.publish(
+            request.caller, manifest, is_whole=False
+        )
     news = _outcome_message(listing, manifest, is_new=is_new)
     if listing.signing_secret:
         return await render_page(request, "selling/published.html", listing=listing, news=news)

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from piecework.server.catalog.versions import Version
 from piecework.server.db.pagination import PageRequest, by_name
+from piecework.server.web import markdown
 from piecework.server.web.request import WebRequest
 from piecework.server.web.responses import View, render_page
 from piecework.server.web.routing import page
@@ -56,12 +57,19 @@ async def listing_page(request: WebRequest, account: str, name: str) -> View:
     market = request.market
     version = await market.listings.readable(request.user, f"{account}/{name}")
     offer, offers = _chosen(request, version), version.offers
+    readme, me = version.listing.presentation.readme, request.user
+    is_customer = me and me.account_id != version.listing.seller_id
+    free_calls = market.intake.free_calls
     return await render_page(
         request,
         "storefront/listing.html",
         listing=market.listings.view(request.user, version),
         offers=by_name(offers, str, request.page_of(_CAPABILITIES), offers.__getitem__),
         offer=offer,
+        readme=readme and await markdown.render(readme, top_level=2),
+        examples=await market.listings.examples(version, offer.capability.id),
+        may_be_free=free_calls.may_be_free(version, offer.capability.id),
+        free_left=await free_calls.left_for(me.account_id, offer) if me and is_customer else None,
         sides=sides_of(offer.capability, market.dictionary.for_capability(offer.capability)),
         worked=price_examples(offer.capability),
         snippets=snippets_for(offer, market.dictionary, request.origin),

@@ -19,6 +19,7 @@ from piecework_schemas.errors import InvalidRequest
 from piecework_schemas.listings import ListingStatus, Scores
 from piecework_schemas.manifests import Capability, Visibility
 from piecework_schemas.pages import Page
+from piecework_schemas.presentation import Category
 
 _CAPABILITIES_PER_CARD = 2
 _CARDS = 24
@@ -29,6 +30,10 @@ _BACKWARDS = str.maketrans("0123456789abcdef", "fedcba9876543210")
 
 class Card(Struct, frozen=True, kw_only=True):
     name: str
+    title: str | None
+    icon_url: str | None
+    categories: tuple[Category, ...]
+    has_free_calls: bool
     description: str
     status: ListingStatus
     available: bool
@@ -43,8 +48,14 @@ class Card(Struct, frozen=True, kw_only=True):
 def card_of(market: Marketplace, version: Version) -> Card:
     listing, offers = version.listing, list(islice(version.offers.values(), _CAPABILITIES_PER_CARD))
     records = (scores(offer, market.reputation.profiles) for offer in offers)
+    shown, may_be_free = listing.presentation, market.intake.free_calls.may_be_free
     return Card(
         name=listing.name,
+        title=shown.title,
+        icon_url=shown.icon_url,
+        categories=shown.categories,
+        has_free_calls=bool(shown.free_calls)
+        and any(may_be_free(version, each.capability.id) for each in offers),
         description=version.manifest.description,
         status="suspended" if listing.suspension else "paused" if listing.paused else "active",
         available=market.availability.of_version(version) is not Capacity.ABSENT,
@@ -72,8 +83,8 @@ async def store_page(request: WebRequest) -> View:
 async def _results(request: WebRequest, asked: dict[str, str]) -> View:
     query, window = read_query(asked), request.page_of(_CARDS)
     found: dict[str, object]
-    if query == SearchQuery():
-        found = {"listings": _catalog(request, window)}
+    if query == SearchQuery(category=query.category):
+        found = {"listings": _catalog(request, window, query.category)}
     elif await _is_index_ready(request):
         account_id = request.user.account_id if request.user else None
         found = {"hits": await request.market.search.search(query, window, account_id)}
@@ -92,10 +103,14 @@ async def _is_index_ready(request: WebRequest) -> bool:
     return True
 
 
-def _catalog(request: WebRequest, window: PageRequest) -> Page[Card]:
+def _catalog(
+    request: WebRequest, window: PageRequest, category: Category | None = None
+) -> Page[Card]:
     """Lists the catalog without the search index."""
     market, caller = request.market, request.user
     listed = (version for version in market.catalog.all() if version.is_listed_for(caller))
+    if category:
+        listed = (each for each in listed if category in each.listing.presentation.categories)
     return by_name(listed, _sort_key, window, lambda version: card_of(market, version))
 
 

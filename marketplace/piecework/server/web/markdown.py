@@ -1,0 +1,65 @@
+"""Renders users' Markdown as HTML that is safe to put in a page."""
+
+import asyncio
+import re
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+_SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_LINK_RELATION = "nofollow noopener noreferrer ugc"
+#: References and tables can multiply a text's size. Past this, it is shown as it was written.
+_HTML_CHARS = 400_000
+
+
+async def render(text: str, *, top_level: int) -> Markup:
+    """The highest heading becomes `top_level`. Crafted text is slow, so it runs in a thread."""
+    return await asyncio.to_thread(_render, text, top_level)
+
+
+@lru_cache(maxsize=128)
+def _render(text: str, top_level: int) -> Markup:
+    parser = _parser()
+    blocks = parser.parse(text)
+    _lower_headings(blocks, top_level)
+    for block in blocks:
+        # The page's policy forbids the `style` attribute, which aligns a table's cells.
+        if style := block.attrs.pop("style", None):
+            block.attrSet("class", str(style).replace("text-align:", "align-"))
+        if block.children:
+            block.children = _defused(block.children)
+    html = parser.renderer.render(blocks, parser.options, {})
+    if len(html) > _HTML_CHARS:
+        return Markup("<pre>{}</pre>").format(text)
+    return Markup(html)  # noqa: S704
+
+
+@cache
+def _parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
+
+def _lower_headings(blocks: "list[Token]", top_level: int) -> None:
+    headings = [each for each in blocks if each.type in ("heading_open", "heading_close")]
+    highest = min((int(each.tag[1]) for each in headings), default=1)
+    for each in headings:
+        each.tag = f"h{min(6, int(each.tag[1]) - highest + top_level)}"
+
+
+def _defused(tokens: "list[Token]") -> "list[Token]":
+    """An image is replaced by its description, and only a link to the web or to mail stays one."""
+    for token in tokens:
+        if token.type == "image":
+            token.type, token.attrs, token.children = "text", {}, None
+        elif token.type == "link_open" and _SAFE_LINK.match(str(token.attrs.get("href"))):
+            token.attrSet("rel", _LINK_RELATION)
+        elif token.type == "link_open":
+            token.attrs = {}
+    return tokens
